@@ -1,0 +1,35 @@
+"""Two players of rock-paper-scissors."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import trialyard as ty
+
+spec = ty.Spec.load(Path(__file__).parent.parent / "trial.yaml")
+PlayerAction = spec.message("rps.PlayerAction")
+
+MOVES = ROCK, PAPER, SCISSORS = 0, 1, 2
+BEATEN_BY = {ROCK: PAPER, PAPER: SCISSORS, SCISSORS: ROCK}
+
+
+class Random(ty.Actor):
+    def act(self, turn: ty.Turn) -> Any:
+        # turn.rng follows the trial's seed, so that the seed replays the trial.
+        return PlayerAction(move=turn.rng.choice(MOVES))
+
+
+class Heuristic(ty.Actor):
+    """Repeats a winning move, answers a loss with what would have won, and otherwise plays at random."""
+
+    def act(self, turn: ty.Turn) -> Any:
+        me, them = turn.observation.me, turn.observation.them
+        if me.won_last:
+            return PlayerAction(move=me.last_move)
+        if them.won_last:
+            return PlayerAction(move=BEATEN_BY[them.last_move])
+        return PlayerAction(move=turn.rng.choice(MOVES))
+
+
+if __name__ == "__main__":
+    ty.serve(spec, actors={"random": Random, "heuristic": Heuristic}, port=int(os.environ.get("AGENT_PORT") or 9002))

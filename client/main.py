@@ -1,0 +1,37 @@
+"""Starts a trial, lets it run, and terminates it."""
+
+import asyncio
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+import trialyard as ty
+
+SECONDS = 3
+
+
+async def main() -> None:
+    print("Client starting...", flush=True)
+    params = ty.TrialParams.load(Path(__file__).parent.parent / "trial.yaml")
+    async with ty.connect(f"127.0.0.1:{os.environ.get('ORCHESTRATOR_PORT') or 9000}") as client:
+        trial = await client.start(params.with_config(target_score=0))  # 0: play until terminated
+        print(f"Trial '{trial.id}' started", flush=True)
+        try:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(trial.result(), SECONDS)  # returns early if something fails
+        finally:
+            await trial.terminate()
+        result = await trial.result()
+
+    if not result.end.ok:
+        sys.exit(f"Trial '{trial.id}' failed: {result.end}")
+    print(f"Trial '{trial.id}' {result.end.reason}")
+    score = result.info.get("score", {})
+    print(f"Score after {result.ticks} rounds:")
+    for actor in result.actors:
+        print(f"  {actor.name} ({actor.implementation}): {score.get(actor.name, 0)}")
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

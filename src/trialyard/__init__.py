@@ -1,0 +1,84 @@
+"""Trials between environments and actors, over gRPC. Names load on first use, which keeps the import quick."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from trialyard.client.blocking import BlockingClient as BlockingClient
+    from trialyard.client.blocking import BlockingTrialHandle as BlockingTrialHandle
+    from trialyard.client.client import Client as Client
+    from trialyard.client.client import TrialHandle as TrialHandle
+    from trialyard.client.history import Tick as Tick
+    from trialyard.client.results import ActorResult as ActorResult
+    from trialyard.client.results import ServiceInfo as ServiceInfo
+    from trialyard.client.results import TrialInfo as TrialInfo
+    from trialyard.client.results import TrialResult as TrialResult
+    from trialyard.errors import ContractError as ContractError
+    from trialyard.errors import Error as Error
+    from trialyard.errors import InputError as InputError
+    from trialyard.errors import NotFoundError as NotFoundError
+    from trialyard.errors import StoreError as StoreError
+    from trialyard.errors import UnreachableError as UnreachableError
+    from trialyard.launch.connection import connect as connect
+    from trialyard.launch.connection import embedded as embedded
+    from trialyard.launch.targets import game as game
+    from trialyard.orchestrator.server import Orchestrator as Orchestrator
+    from trialyard.orchestrator.server import orchestrate as orchestrate
+    from trialyard.service.actor import Actor as Actor
+    from trialyard.service.actor import BatchActor as BatchActor
+    from trialyard.service.actor import Ending as Ending
+    from trialyard.service.actor import Forfeit as Forfeit
+    from trialyard.service.actor import Reply as Reply
+    from trialyard.service.actor import Seat as Seat
+    from trialyard.service.actor import Turn as Turn
+    from trialyard.service.actor import Unavailable as Unavailable
+    from trialyard.service.actor import Unreadable as Unreadable
+    from trialyard.service.environment import Environment as Environment
+    from trialyard.service.environment import Step as Step
+    from trialyard.service.environment import Trial as Trial
+    from trialyard.service.server import Service as Service
+    from trialyard.service.server import serve as serve
+    from trialyard.service.threads import threaded as threaded
+    from trialyard.spec.params import ActorParams as ActorParams
+    from trialyard.spec.params import EnvironmentParams as EnvironmentParams
+    from trialyard.spec.params import TrialParams as TrialParams
+    from trialyard.spec.space import Space as Space
+    from trialyard.spec.spec import Spec as Spec
+    from trialyard.values import End as End
+    from trialyard.values import EndReason as EndReason
+    from trialyard.values import Feedback as Feedback
+    from trialyard.values import Message as Message
+    from trialyard.values import Outcome as Outcome
+    from trialyard.values import TrialState as TrialState
+
+_EXPORTS = {
+    "client.blocking": "BlockingClient BlockingTrialHandle",
+    "client.client": "Client TrialHandle",
+    "client.history": "Tick",
+    "client.results": "ActorResult ServiceInfo TrialInfo TrialResult",
+    "errors": "ContractError Error InputError NotFoundError StoreError UnreachableError",
+    "launch.connection": "connect embedded",
+    "launch.targets": "game",
+    "orchestrator.server": "Orchestrator orchestrate",
+    "service.actor": "Actor BatchActor Ending Forfeit Reply Seat Turn Unavailable Unreadable",
+    "service.environment": "Environment Step Trial",
+    "service.server": "Service serve",
+    "service.threads": "threaded",
+    "spec.params": "ActorParams EnvironmentParams TrialParams",
+    "spec.space": "Space",
+    "spec.spec": "Spec",
+    "values": "End EndReason Feedback Message Outcome TrialState",
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'trialyard' has no attribute '{name}'")
+        globals()[name] = value = getattr(importlib.import_module(f"trialyard.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,3 @@
+from trialyard.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Bundled actors that play any game."""

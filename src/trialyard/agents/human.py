@@ -1,0 +1,107 @@
+"""A person at the terminal. Everything is written to standard error, which leaves standard output to results."""
+
+import asyncio
+import os
+import sys
+from typing import Any
+
+import trialyard as ty
+from trialyard.agents.views import describe_choices, describe_observation
+from trialyard.logs import printable
+
+_HELP = "Type an action, `quit` to give up, or `say NAME TEXT` to send a message."
+_JUDGE_HELP = "Type `NAME VALUE [CONFIDENCE]` to give feedback on this tick, or nothing to go on."
+
+
+class _Keyboard:
+    """One line at a time. A read that was cancelled is carried on by the next, so no line is lost."""
+
+    def __init__(self) -> None:
+        self.free = asyncio.Lock()
+        self._reading: asyncio.Future[str | None] | None = None
+
+    async def ask(self, prompt: str) -> str | None:
+        print(printable(prompt), end="", file=sys.stderr, flush=True)
+        if self._reading is None or self._reading.get_loop() is not asyncio.get_running_loop():
+            self._reading = asyncio.ensure_future(self._read_line())
+        line = await asyncio.shield(self._reading)
+        self._reading = None
+        return line
+
+    @ty.threaded
+    def _read_line(self) -> str | None:
+        # Unbuffered: a thread that is blocked in sys.stdin holds a lock that Python needs to exit.
+        line = bytearray()
+        while (byte := os.read(0, 1)) not in (b"", b"\n"):
+            line += byte
+        return line.decode(errors="replace").strip() if byte or line else None
+
+
+_keyboard = _Keyboard()
+
+
+def _show(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+class Human(ty.Actor):
+    uses = ("legal_actions", "text")
+    response_timeout = 3600
+
+    def on_start(self, seat: ty.Seat) -> None:
+        self._judges = seat.spec.actor_classes[seat.actor_class].gives_feedback and seat.action_space is None
+        _show(f"\nYou are '{seat.name}' in trial '{seat.trial_id}'.\n{seat.rules}".rstrip())
+        if seat.action_space or self._judges:
+            _show(_HELP if seat.action_space else _JUDGE_HELP)
+
+    async def act(self, turn: ty.Turn) -> Any:
+        space = turn.seat.action_space
+        assert space
+        async with _keyboard.free:
+            self._show_turn(turn)
+            _show(describe_choices(turn))
+            while True:
+                line = await _keyboard.ask(f"{turn.seat.name}> ")
+                if line is None or line.lower() == "quit":
+                    raise ty.Forfeit("the input ended" if line is None else "the player gave up")
+                try:
+                    if line.startswith("say "):
+                        to, _, text = line.removeprefix("say ").strip().partition(" ")
+                        turn.seat.send(text, to)
+                        continue
+                    action = space.from_text(line)
+                except ty.Error as error:
+                    _show(f"Cannot use that: {error}")
+                    continue
+                if not turn.legal_actions or space.to_json(action) in map(space.to_json, turn.legal_actions):
+                    return action
+                _show(f"That is not legal now. {describe_choices(turn)}")
+
+    async def on_observation(self, turn: ty.Turn) -> None:
+        async with _keyboard.free:
+            self._show_turn(turn)
+            while self._judges and (line := await _keyboard.ask("feedback> ")):
+                to, *numbers = line.split()
+                try:
+                    value, confidence = map(float, [*numbers, "1"] if len(numbers) == 1 else numbers)
+                    turn.seat.give_feedback(to, value, confidence=confidence)
+                except ty.Error as error:
+                    _show(f"Cannot use that: {error}")
+                except ValueError:
+                    _show(_JUDGE_HELP)
+
+    def on_message(self, message: ty.Message) -> None:
+        _show(f"{message.sender} says: {str(message.content).strip()}")
+
+    def on_feedback(self, feedback: ty.Feedback) -> None:
+        _show(f"Feedback on tick {feedback.tick}: {feedback.value:g}")
+
+    def on_end(self, ending: ty.Ending) -> None:
+        outcome = f" It is a {ending.outcome} for '{ending.seat.name}'." if ending.outcome else ""
+        _show(f"\nThe trial is over: {ending.end}.{outcome} Return: {ending.total_reward:g}")
+
+    def _show_turn(self, turn: ty.Turn) -> None:
+        _show(f"\nTick {turn.tick}" + (f", reward {turn.reward:g}" if turn.reward else ""))
+        _show(describe_observation(turn))
+        if turn.rejection:
+            _show(f"Your last move was rejected: {turn.rejection}")

@@ -1,0 +1,25 @@
+"""A turn in words, for people and language models."""
+
+import json
+
+import trialyard as ty
+
+MOST_LISTED = 400
+
+
+def describe_observation(turn: ty.Turn) -> str:
+    """The text view, or failing that the decoded observation."""
+    if turn.text is not None:
+        return turn.text
+    return json.dumps(turn.seat.observation_space.to_json(turn.observation), ensure_ascii=False)
+
+
+def describe_choices(turn: ty.Turn) -> str:
+    """The legal actions, or failing that what an action looks like."""
+    space = turn.seat.action_space
+    assert space
+    if not turn.legal_actions:
+        return f"An action has this JSON Schema: {json.dumps(space.schema(), ensure_ascii=False)}"
+    listed = ", ".join(space.to_text(action) for action in turn.legal_actions[:MOST_LISTED])
+    more = len(turn.legal_actions) - MOST_LISTED
+    return f"Legal actions: {listed}" + (f", and {more} more" if more > 0 else "")

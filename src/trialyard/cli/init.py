@@ -1,0 +1,78 @@
+"""`trialyard init`: a copy of the application that runs wherever this Trialyard came from."""
+
+import shlex
+import shutil
+from pathlib import Path
+
+import click
+
+from trialyard.cli.terminal import say
+from trialyard.errors import InputError
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+_APPLICATION = [
+    "run.sh",
+    "trial.yaml",
+    "protos/rps.proto",
+    "environment_service/main.py",
+    "agent_service/main.py",
+    "orchestrator/main.py",
+    "client/main.py",
+    "tests/test_application.py",
+]
+_README = """\
+# A Trialyard application
+
+```sh
+./run.sh demo    # start the services, play a trial, stop
+./run.sh test
+```
+
+The spaces are in `protos/`, the rules in `environment_service/`, the players in `agent_service/`,
+and who sits where in `trial.yaml`. Add your own dependencies to `requirements.txt`.
+"""
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+def init(folder: Path) -> None:
+    """Write a working rock-paper-scissors application to DIR, to change into your own."""
+    is_installed = (_PACKAGE / "application").is_dir()
+    source = _PACKAGE / "application" if is_installed else _PACKAGE.parent.parent
+    try:
+        if folder.exists() and any(entry.name not in (".git", ".venv") for entry in folder.iterdir()):
+            raise InputError(f"{folder} is not empty, and nothing in it was changed")
+        for name in _APPLICATION:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / name, folder / name)
+        (folder / "run.sh").chmod(0o755)
+        requirement = f"./vendor/{_vendor(folder / 'vendor')}" if is_installed else f"-e {source.as_uri()}"
+        (folder / "requirements.txt").write_text(f"{requirement}\n")
+        (folder / "requirements-test.txt").write_text("pytest\n")
+        (folder / "pytest.ini").write_text("[pytest]\npythonpath = .\ntestpaths = tests\n")
+        (folder / ".gitignore").write_text(".venv/\n.trialyard/\n__pycache__/\n*_pb2.py\n*_pb2.pyi\n")
+        (folder / "README.md").write_text(_README)
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+    say(f"Wrote the application to {folder}. Try it:\n\n  cd {shlex.quote(str(folder))} && ./run.sh demo")
+
+
+def _vendor(folder: Path) -> str:
+    """Packs the installed package into a wheel again: its name is on no index, and its source may be gone."""
+    import zipfile
+    from importlib.metadata import distribution
+
+    installed = distribution("trialyard")
+    name = f"trialyard-{installed.version}-py3-none-any.whl"
+    metadata = f"trialyard-{installed.version}.dist-info"
+    folder.mkdir()
+    with zipfile.ZipFile(folder / name, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as wheel:
+        for path in sorted(_PACKAGE.rglob("*")):
+            if path.is_file() and "__pycache__" not in path.parts:
+                wheel.write(path, path.relative_to(_PACKAGE.parent))
+        for file in ("METADATA", "WHEEL", "entry_points.txt"):
+            wheel.writestr(f"{metadata}/{file}", installed.read_text(file) or "")
+        wheel.writestr(
+            f"{metadata}/RECORD", "".join(f"{file},,\n" for file in [*wheel.namelist(), f"{metadata}/RECORD"])
+        )
+    return name

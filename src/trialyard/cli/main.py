@@ -1,0 +1,43 @@
+"""The `trialyard` command, and what each kind of failure does to its exit status."""
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from trialyard.cli import check, init, run, servers, supervise, trials
+from trialyard.cli.terminal import warn
+from trialyard.errors import Error, InputError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            warn(f"error: {error}")
+            sys.exit(2 if isinstance(error, InputError) else 1)
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="trialyard")
+def main() -> None:
+    """Runs trials between environments and actors, and records them."""
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+
+
+for command in (
+    run.run,
+    trials.trials,
+    servers.orchestrator,
+    servers.serve,
+    servers.services,
+    run.join,
+    check.check,
+    init.init,
+    supervise.supervise,
+):
+    main.add_command(command)

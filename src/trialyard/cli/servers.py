@@ -1,0 +1,77 @@
+"""`trialyard orchestrator`, `trialyard serve` and `trialyard services`."""
+
+import dataclasses
+from typing import Any
+
+import click
+
+from trialyard.cli import options
+from trialyard.cli.terminal import say, say_json, table
+from trialyard.errors import InputError
+
+_PORT = click.IntRange(0, 65535)
+
+
+@click.command()
+@click.option("--port", type=_PORT, default=9000, show_default=True, metavar="P")
+@options.host
+@options.store
+def orchestrator(port: int, host: str, store: str | None) -> None:
+    """Run an orchestrator until Ctrl-C."""
+    from trialyard.orchestrator.server import orchestrate
+
+    orchestrate(port=port, host=host, store=store)
+
+
+@click.command()
+@click.argument("target", required=False)
+@click.option(
+    "--actor", "actors", multiple=True, metavar=options.WHO, help="A bundled name or module:Class, served as LABEL."
+)
+@click.option("--environment", "environments", multiple=True, metavar=options.WHO, help="Likewise.")
+@click.option(
+    "--config", multiple=True, metavar="KEY=VALUE", help="An argument of a PettingZoo or Gymnasium environment."
+)
+@click.option("--port", type=_PORT, metavar="P", help="Listen on this port; 0 takes a free one.")
+@options.host
+@click.option("--orchestrator", metavar="HOST:PORT", help="Dial in to this orchestrator. No port need be open.")
+@click.option("--name", help="What `trialyard services` calls it.")
+def serve(
+    target: str | None, actors: tuple[str, ...], environments: tuple[str, ...], config: tuple[str, ...], **place: Any
+) -> None:
+    """Serve actors and environments until Ctrl-C.
+
+    TARGET is the trial file or bundled game whose spec they follow. Actors need none, and a bundled game
+    given alone serves its own environment.
+    """
+    from trialyard.launch.offers import build_service
+    from trialyard.service.server import run_service
+    from trialyard.spec.notation import parse_pairs
+
+    if place["port"] is None and place["orchestrator"] is None:
+        raise InputError("give --port to listen, --orchestrator to dial in, or both")
+    run_service(build_service(target, environments, actors, parse_pairs(list(config)), **place))
+
+
+@click.command()
+@options.running_orchestrator
+@options.as_json
+def services(orchestrator: str, as_json: bool) -> None:
+    """List the services that an orchestrator is connected to."""
+    with options.open_client(None, orchestrator) as client:
+        found = client.services()
+    if as_json:
+        for service in found:
+            say_json(dataclasses.asdict(service))
+        return
+    rows = [
+        [
+            s.name,
+            ", ".join(s.environments) or "-",
+            ", ".join(s.actors) or "-",
+            s.load,
+            "draining" if s.draining else "ready",
+        ]
+        for s in found
+    ]
+    say(table(["service", "environments", "actors", "load", "state"], rows) if rows else "No services are connected.")

@@ -1,0 +1,78 @@
+"""The summary of a run."""
+
+from collections import Counter, defaultdict
+from typing import TYPE_CHECKING
+
+from trialyard.cli.terminal import counted, table
+
+if TYPE_CHECKING:
+    from trialyard.client.results import TrialResult
+
+_MOST_FAILURES = 5
+
+
+class Summary:
+    """Keeps totals only, so that a run of any length fits."""
+
+    def __init__(self) -> None:
+        self.trials = 0
+        self.all_ok = True
+        self._ticks = 0
+        self._reasons: Counter[str] = Counter()
+        self._seats: dict[tuple[str, str], defaultdict[str, float]] = {}
+        self._usage: dict[str, None] = {}
+        self._failures: dict[str, str] = {}
+        self._last: TrialResult | None = None
+
+    def add(self, result: "TrialResult") -> None:
+        self.trials += 1
+        self.all_ok &= result.end.ok
+        self._ticks += result.ticks
+        self._reasons[result.end.reason] += 1
+        self._last = result
+        if (not result.end.ok or result.end.reason == "forfeit") and len(self._failures) < _MOST_FAILURES:
+            self._failures.setdefault(str(result.end), f"trial {result.id}, seed {result.seed}")
+        for actor in result.actors:
+            totals = self._seats.setdefault((actor.name, actor.label), defaultdict(float))
+            totals["trials"] += 1
+            totals[actor.outcome or "undecided"] += 1
+            totals["return"] += actor.total_reward
+            totals["answers"] += actor.answers
+            totals["invalid"] += actor.rejected + actor.unreadable
+            if actor.feedback is not None:
+                totals["graded"] += 1
+                totals["feedback"] += actor.feedback
+            for name, amount in actor.usage.items():
+                self._usage[name] = None
+                totals[f"usage {name}"] += amount
+
+    def render(self, seconds: float) -> str:
+        if self._last is None:
+            return "No trial ended."
+        if self.trials == 1:
+            lines = [
+                f"Trial {self._last.id}, seed {self._last.seed}: {self._last.end}, after {counted(self._ticks, 'tick')}"
+            ]
+            lines += [", ".join(f"{key}: {value}" for key, value in self._last.info.items())] if self._last.info else []
+        else:
+            reasons = ", ".join(f"{count:,} {reason}" for reason, count in self._reasons.most_common())
+            lines = [f"{counted(self.trials, 'trial')}, {counted(self._ticks, 'tick')} in {seconds:.1f} s: {reasons}"]
+            lines += [f"  {end} ({example})" for end, example in self._failures.items()]
+        return "\n".join([*lines, "", self._table()])
+
+    def _table(self) -> str:
+        invalid = any(totals["invalid"] for totals in self._seats.values())
+        graded = any(totals["graded"] for totals in self._seats.values())
+        header = ["seat", "actor", "wins", "draws", "losses", "mean return"]
+        header += ["invalid"] * invalid + ["feedback"] * graded + [name.replace("_", " ") for name in self._usage]
+        rows = []
+        for (name, label), totals in self._seats.items():
+            row = [name, label, *(f"{totals[key]:,.0f}" for key in ("win", "draw", "loss"))]
+            row.append(f"{totals['return'] / totals['trials']:.3f}")
+            if invalid:
+                share = totals["invalid"] / (totals["answers"] or 1)
+                row.append(f"{totals['invalid']:,.0f} of {totals['answers']:,.0f} ({share:.0%})")
+            if graded:
+                row.append(f"{totals['feedback'] / totals['graded']:.3f}" if totals["graded"] else "-")
+            rows.append(row + [f"{totals[f'usage {name}']:,.10g}" for name in self._usage])
+        return table(header, rows)

@@ -1,0 +1,33 @@
+"""Writes to the terminal. Users' text never reaches it with control characters in."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import IO, Any
+
+import click
+
+from trialyard.logs import printable
+
+
+def say(text: str = "", file: IO[str] | None = None) -> None:
+    click.echo(printable(text), file)
+
+
+def warn(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def say_json(value: Any, file: IO[str] | None = None) -> None:
+    click.echo(json.dumps(value), file)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = [list(header), *([" ".join(str(cell).split()) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in cells
+    )
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,246 @@
+"""`trialyard trials`: what is in a store, or in an orchestrator's."""
+
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from trialyard.cli import options
+from trialyard.cli.run import run_until_signal
+from trialyard.cli.terminal import counted, say, say_json, table
+from trialyard.errors import InputError, NotFoundError
+
+if TYPE_CHECKING:
+    from trialyard.client.client import Client
+    from trialyard.client.history import Tick
+    from trialyard.client.results import TrialInfo
+
+_filters = options.together(
+    click.option("--state", help="Only those that are pending, running or ended."),
+    click.option("--reason", help="Only those with this end reason."),
+    options.properties,
+)
+
+
+@click.group()
+def trials() -> None:
+    """List, show, watch, grade and terminate trials. An ID may be cut to its first few characters."""
+
+
+@trials.command("list")
+@_filters
+@click.option(
+    "--limit", type=click.IntRange(0), metavar="N", help="At most N; 0 is all. Default: 50, or all with --json."
+)
+@options.where
+@options.as_json
+def list_trials(
+    limit: int | None,
+    properties: tuple[str, ...],
+    store: str | None,
+    orchestrator: str | None,
+    as_json: bool,
+    **wanted: Any,
+) -> None:
+    """List trials, newest first."""
+    most = (None if as_json else 50) if limit is None else limit or None
+
+    async def fetch() -> list["TrialInfo"]:
+        async with options.open_client(store, orchestrator, must_exist=True) as client:
+            return await client.list(properties=options.read_properties(properties), limit=most and most + 1, **wanted)
+
+    found = run_until_signal(fetch())
+    if as_json:
+        for trial in found[:most]:
+            say_json(trial.to_json())
+    else:
+        say(
+            table(["id", "started", "game", "state", "ticks", "actors"], map(_row, found[:most]))
+            if found
+            else "No trials."
+        )
+        if most and len(found) > most:
+            say("There are more: see --limit.")
+
+
+@trials.command()
+@click.argument("trial_id", metavar="ID")
+@options.where
+@options.as_json
+def show(trial_id: str, store: str | None, orchestrator: str | None, as_json: bool) -> None:
+    """Show a trial and each of its ticks, decoded."""
+
+    async def fetch() -> tuple["TrialInfo", list["Tick"]]:
+        async with options.open_client(store, orchestrator, must_exist=True) as client:
+            trial = await client.get(await full_id(client, trial_id))
+            return trial, await client.trial(trial.id).history()
+
+    trial, history = run_until_signal(fetch())
+    if as_json:
+        return say_json({**trial.to_json(), "history": [tick.to_json() for tick in history]})
+    say(_heading(trial))
+    for tick in history:
+        say("\n".join(_tick_lines(tick)))
+    return None
+
+
+@trials.command()
+@click.argument("trial_id", metavar="[ID]", required=False)
+@_filters
+@options.where
+@options.as_json
+def watch(
+    trial_id: str | None,
+    properties: tuple[str, ...],
+    store: str | None,
+    orchestrator: str | None,
+    as_json: bool,
+    **wanted: Any,
+) -> None:
+    """Print trials as they start and end, or the ticks of the trial ID as they are played."""
+
+    async def follow() -> None:
+        async with options.open_client(store, orchestrator, must_exist=True) as client:
+            if trial_id is None:
+                async for trial in client.watch(properties=options.read_properties(properties), **wanted):
+                    say_json(trial.to_json()) if as_json else say("  ".join(_row(trial)))
+                return
+            handle = client.trial(await full_id(client, trial_id))
+            async for tick in handle.follow():
+                say_json(tick.to_json()) if as_json else say("\n".join(_tick_lines(tick)))
+            result = await handle.result()
+            say_json(result.to_json()) if as_json else say("\n" + _heading(result))
+
+    run_until_signal(follow())
+
+
+@trials.command()
+@click.argument("trial_ids", metavar="ID...", nargs=-1, required=True)
+@click.option("--hard", is_flag=True, help="End now, without playing out the present tick.")
+@options.where
+@options.as_json
+def terminate(
+    trial_ids: tuple[str, ...], hard: bool, store: str | None, orchestrator: str | None, as_json: bool
+) -> None:
+    """End trials, and wait until they have ended."""
+
+    async def ask() -> None:
+        async with options.open_client(store, orchestrator, must_exist=True) as client:
+            ids = [await full_id(client, trial_id) for trial_id in trial_ids]
+            await client.terminate(*ids, hard=hard)
+            for trial_id in ids:
+                result = await client.trial(trial_id).result()
+                say_json(result.to_json()) if as_json else say(f"Trial '{result.id}' has ended: {result.end}")
+
+    run_until_signal(ask())
+
+
+@trials.command(context_settings={"ignore_unknown_options": True})
+@click.argument("trial_id", metavar="ID")
+@click.argument("to")
+@click.argument("value", type=float)
+@click.option("--tick", type=click.IntRange(0), help="The tick that is graded. Default: the latest.")
+@click.option("--confidence", type=click.FloatRange(0), default=1.0, show_default=True)
+@click.option("--comment", default="")
+@click.option("--sender", default="client", show_default=True, help="Whose opinion it is.")
+@options.where
+def feedback(trial_id: str, to: str, value: float, store: str | None, orchestrator: str | None, **details: Any) -> None:
+    """Give feedback TO an actor's name, CLASS.* or *, during a trial or after it."""
+    from trialyard.errors import ContractError
+
+    async def give() -> None:
+        async with options.open_client(store, orchestrator, must_exist=True) as client:
+            await client.trial(await full_id(client, trial_id)).give_feedback(to, value, **details)
+
+    try:
+        run_until_signal(give())
+    except ContractError as error:
+        raise InputError(str(error)) from None
+    say("Recorded.")
+
+
+async def full_id(client: "Client", start: str) -> str:
+    try:
+        return (await client.get(start)).id
+    except NotFoundError:
+        found = await client.list(id_prefix=start, limit=2) if start else []
+        if not found:
+            raise
+    if len(found) > 1:
+        raise InputError(f"several trials begin with '{start}', such as {found[0].id} and {found[1].id}")
+    return found[0].id
+
+
+def _row(trial: "TrialInfo") -> list[str]:
+    actors = ", ".join(
+        ("(open)" if a.open else a.label) + (f" ({a.outcome})" if a.outcome else "") for a in trial.actors
+    )
+    started = f"{trial.started_at.astimezone():%Y-%m-%d %H:%M:%S}"
+    return [
+        trial.id,
+        started,
+        trial.environment,
+        trial.end.reason if trial.end else trial.state,
+        str(trial.ticks),
+        actors,
+    ]
+
+
+def _heading(trial: "TrialInfo") -> str:
+    lines = [
+        f"Trial {trial.id} of {trial.environment}, seed {trial.seed}: "
+        f"{trial.end or trial.state}, after {counted(trial.ticks, 'tick')}"
+    ]
+    lines += [
+        f"{name}: {_compact(values)}"
+        for name, values in (("info", trial.info), ("properties", trial.properties))
+        if values
+    ]
+    rows = [
+        [a.name, a.label, f"{a.total_reward:g}", a.outcome or "-", "-" if a.feedback is None else f"{a.feedback:g}"]
+        for a in trial.actors
+    ]
+    return "\n".join([*lines, "", table(["seat", "actor", "return", "outcome", "feedback"], rows)])
+
+
+def _tick_lines(tick: "Tick") -> Iterator[str]:
+    data = tick.to_json()
+    yield f"\nTick {tick.tick}"
+    for name, observation in data["observations"].items():
+        yield f"  {name} sees {_block(tick.texts[name]) if name in tick.texts else _compact(observation)}"
+    for message in data.get("messages", ()):
+        yield f"  {message['sender']} tells {message['to']} {_compact(message['content'])}"
+    for attempt in tick.unreadable:
+        yield f"  {attempt.actor} answers {_compact(attempt.text)}, which is unreadable: {attempt.reason}"
+        yield from _note_lines(attempt.note)
+    for name, action in data["actions"].items():
+        yield f"  {name} plays {_compact(action)}" + (" by default" if name in tick.absent else "")
+        yield from _note_lines(tick.notes.get(name))
+    yield from (f"  {name} gives no action" for name in tick.absent if name not in tick.actions)
+    yield from (f"  {name} is rejected: {reason}" for name, reason in tick.rejected.items())
+    yield from (f"  {name} earns {reward:g}" for name, reward in tick.rewards.items() if reward)
+    yield from (f"  {name} has finished" for name in tick.finished)
+    yield from (f"  {name} is dropped: {end}" for name, end in tick.dropped.items())
+    yield from (f"  refused from {refusal}" for refusal in tick.refusals)
+    for graded in tick.feedback:
+        sources = "; ".join(
+            f"{s.sender} {s.value:g} at confidence {s.confidence:g} {s.comment}".strip() for s in graded.sources
+        )
+        yield f"  {graded.actor} gets feedback {graded.value:g} for tick {graded.tick} ({sources})"
+    if tick.info:
+        yield f"  info {_compact(tick.info)}"
+
+
+def _note_lines(note: Any) -> Iterator[str]:
+    if note is not None:
+        for key, value in note.items() if isinstance(note, dict) else [("note", note)]:
+            yield f"    {key}: {_block(value) if isinstance(value, str) else _compact(value)}"
+
+
+def _block(text: str) -> str:
+    return text if "\n" not in text else "".join(f"\n      {line}" for line in text.splitlines())
+
+
+def _compact(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,1 @@
+"""Starts trials, and reads what became of them."""

@@ -1,0 +1,108 @@
+"""The client for scripts and notebooks: each method waits for its async twin, on a loop in another thread."""
+
+import asyncio
+import builtins
+import functools
+import sys
+import threading
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from trialyard.client.client import Client, TrialHandle
+from trialyard.spec.params import Implementation, TrialParams
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Twin = TypeVar("Twin")
+
+
+@functools.cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="trialyard-client", daemon=True).start()
+    return loop
+
+
+def wait_for(work: Coroutine[Any, Any, Result]) -> Result:
+    future = asyncio.run_coroutine_threadsafe(work, _loop())
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # after Ctrl-C
+
+
+def _waiting(
+    method: Callable[Concatenate[Twin, Arguments], Coroutine[Any, Any, Result]],
+) -> Callable[Concatenate[Any, Arguments], Result]:
+    @functools.wraps(method)
+    def call(self: Any, /, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        return wait_for(method(self._twin, *arguments, **keywords))
+
+    return call
+
+
+def _iterating(
+    method: Callable[Concatenate[Twin, Arguments], AsyncGenerator[Result, None]],
+) -> Callable[Concatenate[Any, Arguments], Generator[Result, None, None]]:
+    @functools.wraps(method)
+    def call(self: Any, /, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Generator[Result, None, None]:
+        items = method(self._twin, *arguments, **keywords)
+        turn = asyncio.Lock()  # a step that was cancelled must finish before the close
+
+        async def step() -> builtins.list[Result]:
+            async with turn:
+                async for item in items:
+                    return [item]
+            return []
+
+        async def close() -> None:
+            async with turn:
+                await items.aclose()
+
+        try:
+            while found := wait_for(step()):
+                yield found[0]
+        finally:
+            if not sys.is_finalizing():  # by then the loop's thread no longer runs
+                wait_for(close())
+
+    return call
+
+
+class BlockingTrialHandle:
+    def __init__(self, twin: TrialHandle) -> None:
+        self.id = twin.id
+        self._twin = twin
+
+    result = _waiting(TrialHandle.result)
+    terminate = _waiting(TrialHandle.terminate)
+    history = _waiting(TrialHandle.history)
+    follow = _iterating(TrialHandle.follow)
+    give_feedback = _waiting(TrialHandle.give_feedback)
+
+
+class BlockingClient:
+    def __init__(self, twin: Client) -> None:
+        self._twin = twin
+
+    def start(self, params: TrialParams) -> BlockingTrialHandle:
+        return BlockingTrialHandle(wait_for(self._twin.start(params)))
+
+    def start_many(self, trials: Iterable[TrialParams]) -> builtins.list[BlockingTrialHandle]:
+        return [BlockingTrialHandle(handle) for handle in wait_for(self._twin.start_many(trials))]
+
+    def trial(self, trial_id: str) -> BlockingTrialHandle:
+        return BlockingTrialHandle(self._twin.trial(trial_id))
+
+    def join(
+        self, trial_id: str, actor: Implementation, *, name: str = "", actor_class: str = ""
+    ) -> BlockingTrialHandle:
+        return BlockingTrialHandle(wait_for(self._twin.join(trial_id, actor, name=name, actor_class=actor_class)))
+
+    run = _iterating(Client.run)
+    get = _waiting(Client.get)
+    list = _waiting(Client.list)
+    watch = _iterating(Client.watch)
+    terminate = _waiting(Client.terminate)
+    serve = _waiting(Client.serve)
+    services = _waiting(Client.services)

@@ -1,0 +1,293 @@
+"""The client: the same whether its orchestrator is remote or embedded."""
+
+import asyncio
+import builtins
+import contextlib
+import itertools
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from contextlib import aclosing
+from typing import Any, Protocol, cast
+
+from trialyard import pb
+from trialyard.client.history import Historian, Tick
+from trialyard.client.results import ServiceInfo, TrialInfo, TrialResult
+from trialyard.errors import Error, InputError, choose_from
+from trialyard.spec.params import Implementation, ParticipantParams, TrialParams
+from trialyard.spec.spec import Spec
+from trialyard.values import REASONS, STATES
+from trialyard.wire.api import Api
+
+DEFAULT_CONCURRENCY = 16
+Factories = Mapping[str, Callable[[], Any]] | None
+
+
+class Hosting(Protocol):
+    """Runs environments and actors in this process, as services that have dialled in."""
+
+    async def host(self, participant: ParticipantParams, spec: Spec | None) -> tuple[str, str]:
+        """Returns the endpoint and the implementation's name. Only an environment has a spec."""
+
+    async def serve(self, spec: Spec | None, environments: Factories, actors: Factories) -> None: ...
+
+
+class Client:
+    def __init__(self, api: Api, hosting: Hosting) -> None:
+        self._api = api
+        self._hosting = hosting
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def start(self, params: TrialParams) -> "TrialHandle":
+        """The trial is stored by the time this returns."""
+        return (await self.start_many([params]))[0]
+
+    async def start_many(self, trials: Iterable[TrialParams]) -> builtins.list["TrialHandle"]:
+        """Starts trials of one spec in one call: all of them, or none."""
+        ids = await self._start(builtins.list(trials))
+        results = _Results(self, ids)
+        return [TrialHandle(self, trial_id, results) for trial_id in ids]
+
+    async def run(
+        self, trials: Iterable[TrialParams], *, concurrency: int = DEFAULT_CONCURRENCY
+    ) -> AsyncGenerator[TrialResult, None]:
+        """Keeps `concurrency` trials running, and yields each result as it comes.
+
+        A permanent outage terminates the running trials and starts no more. So does closing the iterator.
+        """
+        if concurrency < 1:
+            raise InputError(f"concurrency is 1 or more, not {concurrency}")
+        upcoming = iter(trials)
+        running: set[str] = set()
+        news: asyncio.Queue[builtins.list[TrialResult] | Exception] = asyncio.Queue()  # bounded by `concurrency`
+        try:
+            while True:
+                fresh = builtins.list(itertools.islice(upcoming, concurrency - len(running)))
+                for _, group in itertools.groupby(fresh, lambda params: params.spec._id):
+                    ids = [trial_id for trial_id in await self._start(builtins.list(group)) if trial_id not in running]
+                    running.update(ids)
+                    self._collect(ids, news.put_nowait, news.put_nowait)
+                if not running:
+                    return
+                for results in [await news.get(), *(news.get_nowait() for _ in range(news.qsize()))]:
+                    if isinstance(results, Exception):
+                        raise results
+                    for result in results:
+                        running.discard(result.id)
+                        if result.end.permanent:
+                            upcoming = iter(())
+                            await self.terminate(*running, hard=True)
+                        yield result
+        finally:
+            if running:
+                with contextlib.suppress(Error):  # if the orchestrator is gone, so are they
+                    await self.terminate(*running, hard=True)
+
+    def trial(self, trial_id: str) -> "TrialHandle":
+        """A handle on a trial that was started earlier, or by someone else."""
+        return TrialHandle(self, trial_id, _Results(self, [trial_id]))
+
+    async def get(self, trial_id: str) -> TrialInfo:
+        return TrialInfo._read(await self._api.call("GetTrial", pb.TrialId(id=trial_id)))
+
+    async def list(
+        self,
+        *,
+        state: str | None = None,
+        reason: str | None = None,
+        properties: Mapping[str, str] | None = None,
+        id_prefix: str = "",
+        limit: int | None = None,
+    ) -> builtins.list[TrialInfo]:
+        """Newest first."""
+        request = pb.ListTrialsRequest(filter=_filter(state, reason, properties, id_prefix))
+        trials: builtins.list[TrialInfo] = []
+        while limit is None or len(trials) < limit:
+            request.page_size = min(limit - len(trials), 1000) if limit else 0
+            reply = await self._api.call("ListTrials", request)
+            trials += map(TrialInfo._read, reply.trials)
+            request.page = reply.next_page
+            if not request.page:
+                break
+        return trials
+
+    async def watch(
+        self, *, state: str | None = None, reason: str | None = None, properties: Mapping[str, str] | None = None
+    ) -> AsyncGenerator[TrialInfo, None]:
+        """The trials that have not ended, then each change of state. A short trial may show only its end."""
+        async with aclosing(self._api.stream("WatchTrials", _filter(state, reason, properties, ""))) as replies:
+            async for reply in replies:
+                for trial in reply.trials:
+                    yield TrialInfo._read(trial)
+
+    async def terminate(self, *trial_ids: str, hard: bool = False) -> None:
+        """Ends trials after their present tick or, if `hard`, now."""
+        await self._api.call("TerminateTrials", pb.TerminateTrialsRequest(ids=trial_ids, hard=hard))
+
+    async def join(
+        self, trial_id: str, actor: Implementation, *, name: str = "", actor_class: str = ""
+    ) -> "TrialHandle":
+        """Takes an open seat, with an actor that runs in this process for as long as the client is open."""
+        endpoint, implementation = await self._hosting.host(ParticipantParams._local(name, actor), None)
+        request = pb.JoinTrialRequest(
+            id=trial_id, name=name, actor_class=actor_class, endpoint=endpoint, implementation=implementation
+        )
+        await self._api.call("JoinTrial", request)
+        return self.trial(trial_id)
+
+    async def serve(
+        self, spec: Spec | None = None, *, environments: Factories = None, actors: Factories = None
+    ) -> None:
+        """Offers implementations to every trial that names them with no endpoint, for as long as the client is open."""
+        await self._hosting.serve(spec, environments, actors)
+
+    async def services(self) -> builtins.list[ServiceInfo]:
+        reply = await self._api.call("ListServices", pb.ListServicesRequest())
+        return [
+            ServiceInfo(s.name, s.endpoint, tuple(s.environments), tuple(s.actors), s.load, s.draining)
+            for s in reply.services
+        ]
+
+    async def _start(self, trials: builtins.list[TrialParams]) -> builtins.list[str]:
+        if not trials:
+            return []
+        spec = trials[0].spec
+        request = pb.StartTrialsRequest(spec=spec._wire)
+        places: dict[int, tuple[str, str]] = {}
+        for params in trials:
+            if params.spec._id != spec._id:
+                raise InputError("the trials of one call must share a spec")
+            for participant in (params.environment, *params.actors):
+                if id(participant) not in places and participant._is_local:
+                    places[id(participant)] = await self._hosting.host(
+                        participant, spec if participant is params.environment else None
+                    )
+            request.trials.append(params._to_wire(lambda participant: places[id(participant)]))
+        return builtins.list((await self._api.call("StartTrials", request)).ids)
+
+    def _collect(
+        self,
+        ids: builtins.list[str],
+        on_results: Callable[[builtins.list[TrialResult]], object],
+        on_error: Callable[[Exception], object],
+    ) -> None:
+        async def collect() -> None:
+            try:
+                async with aclosing(self._api.stream("AwaitTrials", pb.TrialIds(ids=ids))) as replies:
+                    async for reply in replies:
+                        on_results([cast(TrialResult, TrialInfo._read(trial)) for trial in reply.trials])
+            except Exception as error:
+                on_error(error)
+            except asyncio.CancelledError:
+                on_error(Error("the client was closed"))
+                raise
+
+        task = asyncio.create_task(collect())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+class _Results:
+    """The results of trials that were started together, which come on one stream."""
+
+    def __init__(self, client: Client, ids: list[str]) -> None:
+        self._client = client
+        self._ids = ids
+        self._results: dict[str, TrialResult] = {}
+        self._arrivals: dict[str, asyncio.Event] = {}
+        self._collecting = False
+        self._error: Exception | None = None
+
+    async def get(self, trial_id: str) -> TrialResult:
+        if trial_id not in self._results:
+            if not self._collecting:
+                self._collecting = True
+                self._client._collect(self._ids, self._take, self._fail)
+            await self._arrivals.setdefault(trial_id, asyncio.Event()).wait()
+        if trial_id not in self._results and self._error:
+            raise self._error
+        return self._results[trial_id]
+
+    def _take(self, results: list[TrialResult]) -> None:
+        for result in results:
+            self._results[result.id] = result
+            if arrival := self._arrivals.pop(result.id, None):
+                arrival.set()
+
+    def _fail(self, error: Exception) -> None:
+        self._error, self._collecting = error, False
+        while self._arrivals:
+            self._arrivals.popitem()[1].set()
+
+
+class TrialHandle:
+    def __init__(self, client: Client, trial_id: str, results: _Results) -> None:
+        self.id = trial_id
+        self._client = client
+        self._results = results
+
+    def __repr__(self) -> str:
+        return f"TrialHandle({self.id!r})"
+
+    async def result(self) -> TrialResult:
+        """Waits until the trial has ended and its whole record is stored."""
+        return await self._results.get(self.id)
+
+    async def terminate(self, *, hard: bool = False) -> None:
+        await self._client.terminate(self.id, hard=hard)
+
+    async def history(self) -> list[Tick]:
+        """The ticks so far, from 0. The last one of a finished trial holds the final observations."""
+        return [tick async for tick in self._read(follow=False)]
+
+    def follow(self) -> AsyncGenerator[Tick, None]:
+        """Each tick from 0, as soon as it is complete, until the trial ends."""
+        return self._read(follow=True)
+
+    async def give_feedback(
+        self,
+        to: str,
+        value: float,
+        *,
+        confidence: float = 1.0,
+        tick: int | None = None,
+        comment: str = "",
+        sender: str = "client",
+    ) -> None:
+        """Grades a name, `CLASS.*` or `*`, during the trial or after it. `tick` defaults to the latest."""
+        if tick is not None and tick < 0:
+            raise InputError(f"feedback cannot be for tick {tick}")
+        feedback = pb.Feedback(to=to, value=value, confidence=confidence, tick=tick, comment=comment, sender=sender)
+        await self._client._api.call("GiveFeedback", pb.GiveFeedbackRequest(id=self.id, feedback=feedback))
+
+    async def _read(self, *, follow: bool) -> AsyncGenerator[Tick, None]:
+        async with aclosing(
+            self._client._api.stream("ReadRecord", pb.ReadRecordRequest(id=self.id, follow=follow))
+        ) as parts:
+            historian = Historian(await anext(parts))
+            async for part in parts:
+                historian.feed(part.record)
+                for tick in historian.take(last=False) if follow else ():
+                    yield tick
+        for tick in historian.take(last=True):
+            yield tick
+
+
+def _filter(
+    state: str | None, reason: str | None, properties: Mapping[str, str] | None, id_prefix: str
+) -> pb.TrialFilter:
+    def number(word: str | None, known: Mapping[Any, Any], what: str) -> Any:
+        numbers = {str(name): number for number, name in known.items()}
+        if word and word not in numbers:
+            raise InputError(f"unknown {what} '{word}'; {choose_from(word, numbers)}")
+        return numbers[word] if word else 0
+
+    return pb.TrialFilter(
+        state=number(state, STATES, "state"),
+        reason=number(reason, REASONS, "end reason"),
+        properties=properties,
+        id_prefix=id_prefix,
+    )

@@ -1,0 +1,203 @@
+"""Turns a trial's record into decoded ticks."""
+
+import base64
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from google.protobuf.message import Message as ProtobufMessage
+
+from trialyard import pb
+from trialyard.client.results import end_to_json
+from trialyard.core.addressing import mean_feedback
+from trialyard.errors import ContractError
+from trialyard.spec import messages
+from trialyard.spec.spec import ActorClass, Spec
+from trialyard.values import End, Feedback, Message, Opinion
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """An answer that could not be read."""
+
+    actor: str
+    text: str
+    reason: str
+    note: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Invalid:
+    """Stands in for recorded bytes that are not in their space."""
+
+    payload: bytes
+    problem: str
+
+
+@dataclass(slots=True)
+class Tick:
+    """What the actors saw at one tick, what they did, and what the environment gave for it. Mappings are by name."""
+
+    tick: int
+    observations: dict[str, Any] = field(default_factory=dict)
+    actions: dict[str, Any] = field(default_factory=dict)
+    rewards: dict[str, float] = field(default_factory=dict)
+    rejected: dict[str, str] = field(default_factory=dict)
+    unreadable: list[Attempt] = field(default_factory=list)
+    notes: dict[str, Any] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
+    legal_actions: dict[str, list[Any]] = field(default_factory=dict)
+    """These two are there for the seats that use them."""
+    absent: list[str] = field(default_factory=list)
+    """Optional actors that gave no action. Their default action, if any, is in `actions`."""
+    finished: list[str] = field(default_factory=list)
+    dropped: dict[str, End] = field(default_factory=dict)
+    messages: list[Message] = field(default_factory=list)
+    feedback: list[Feedback] = field(default_factory=list)
+    refusals: list[str] = field(default_factory=list)
+    info: dict[str, Any] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict, compare=False)
+    """How long each action took."""
+    _classes: Mapping[str, ActorClass] = field(default_factory=dict, compare=False, repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        """Leaves out timings, so that equal trials give equal JSON, and legal actions and empty extras, for size."""
+        spaces: Any = self._classes
+        rare = {
+            "rejected": self.rejected,
+            "unreadable": [asdict(attempt) for attempt in self.unreadable],
+            "notes": self.notes,
+            "texts": self.texts,
+            "absent": self.absent,
+            "finished": self.finished,
+            "dropped": {name: end_to_json(end) for name, end in self.dropped.items()},
+            "messages": [{"sender": m.sender, "to": m.to, "content": _content(m.content)} for m in self.messages],
+            "feedback": [
+                {"actor": f.actor, "tick": f.tick, "value": f.value, "sources": [asdict(s) for s in f.sources]}
+                for f in self.feedback
+            ],
+            "refusals": self.refusals,
+            "info": self.info,
+        }
+        return {
+            "tick": self.tick,
+            "observations": {n: _json(spaces[n].observation_space.to_json, v) for n, v in self.observations.items()},
+            "actions": {n: _json(spaces[n].action_space.to_json, v) for n, v in self.actions.items()},
+            "rewards": self.rewards,
+            **{name: value for name, value in rare.items() if value},
+        }
+
+
+def _json(convert: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, Invalid):
+        return {"invalid": value.problem, "base64": base64.b64encode(value.payload).decode()}
+    return convert(value)
+
+
+def _content(content: Any) -> Any:
+    return _json(messages.to_json, content) if isinstance(content, ProtobufMessage | Invalid) else content
+
+
+class Historian:
+    """Feedback goes with the tick that it grades, or with the present one if that has been taken away."""
+
+    def __init__(self, heading: pb.RecordPart) -> None:
+        self._names = [actor.name for actor in heading.params.actors]
+        self._spec = Spec(heading.spec)
+        classes = self._spec.actor_classes
+        self._classes = {a.name: classes[a.actor_class] for a in heading.params.actors if a.actor_class in classes}
+        self._present = Tick(0, _classes=self._classes)
+        self._ticks = {0: self._present}
+        self._begun = False
+        self._sources: dict[tuple[int, int], list[pb.Feedback]] = {}
+
+    def take(self, *, last: bool) -> Iterator[Tick]:
+        """Gives up the ticks that are complete, and the present one too if it is the last."""
+        for number in list(self._ticks):
+            tick = self._ticks[number]
+            if tick is not self._present or (last and tick != Tick(0)):
+                # In seat order, not in the order that they happened to arrive.
+                tick.actions = {name: tick.actions[name] for name in self._names if name in tick.actions}
+                tick.unreadable.sort(key=lambda attempt: self._names.index(attempt.actor))
+                yield self._ticks.pop(number)
+
+    def feed(self, record: pb.Record) -> None:
+        for entry in record.entries:
+            kind, name, tick = entry.WhichOneof("kind"), self._names[entry.seat], self._present
+            if kind == "step":
+                self._step(entry.step)
+            elif kind == "action":
+                self._action(name, entry)
+            elif kind == "absence":
+                tick.absent.append(name)
+                if entry.absence.HasField("default_action"):
+                    tick.actions[name] = _decoded(self._classes[name].action_space, entry.absence.default_action)
+            elif kind == "dropped":
+                tick.dropped[name] = End._read(entry.dropped)
+            elif kind == "message":
+                self._message(entry.message)
+            elif kind == "feedback":
+                self._feedback(entry)
+            elif kind == "refusal":
+                tick.refusals.append(entry.refusal.detail)
+
+    def _step(self, step: pb.Step) -> None:
+        cause = self._present
+        if self._begun:
+            self._present = self._ticks[step.tick] = Tick(step.tick, _classes=self._classes)
+        self._begun = True
+        if step.info:
+            cause.info.update(json.loads(step.info))
+        for view in step.views:
+            name = self._names[view.seat]
+            if view.HasField("observation"):
+                self._present.observations[name] = _decoded(self._classes[name].observation_space, view.observation)
+            if view.aids.HasField("text"):
+                self._present.texts[name] = view.aids.text
+            if view.aids.HasField("legal_actions"):
+                space = self._classes[name].action_space
+                self._present.legal_actions[name] = [
+                    _decoded(space, one) for one in view.aids.legal_actions.payloads if space
+                ]
+            if view.reward or (name in cause.actions and cause is not self._present):
+                cause.rewards[name] = cause.rewards.get(name, 0.0) + view.reward
+            if view.rejection:
+                cause.rejected[name] = view.rejection
+            if view.finished:
+                cause.finished.append(name)
+
+    def _action(self, name: str, entry: pb.Entry) -> None:
+        action, tick = entry.action, self._present
+        note = json.loads(action.note) if action.note else None
+        tick.seconds[name] = tick.seconds.get(name, 0.0) + entry.seconds
+        if action.HasField("unreadable"):
+            tick.unreadable.append(Attempt(name, action.unreadable.text, action.unreadable.reason, note))
+            return
+        tick.actions[name] = _decoded(self._classes[name].action_space, action.payload)
+        if action.note:
+            tick.notes[name] = note
+
+    def _message(self, message: pb.Message) -> None:
+        try:
+            content = self._spec._unpack(message)
+        except ContractError as error:
+            content = Invalid(message.payload, str(error))
+        self._present.messages.append(Message(message.sender, message.to, message.tick, content))
+
+    def _feedback(self, entry: pb.Entry) -> None:
+        graded = entry.feedback.tick
+        tick = self._ticks.get(graded, self._present)
+        for seat in entry.receivers:
+            sources = self._sources.setdefault((seat, graded), [])
+            sources.append(entry.feedback)
+            name = self._names[seat]
+            tick.feedback = [other for other in tick.feedback if (other.actor, other.tick) != (name, graded)]
+            tick.feedback.append(Feedback(name, graded, mean_feedback(sources), tuple(map(Opinion._read, sources))))
+
+
+def _decoded(space: Any, payload: bytes) -> Any:
+    try:
+        return space.decode_strictly(payload)
+    except ContractError as error:
+        return Invalid(payload, str(error))

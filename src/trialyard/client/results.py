@@ -1,0 +1,120 @@
+"""What a client is told about trials and services."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from trialyard import pb
+from trialyard.errors import InputError, choose_from
+from trialyard.values import OUTCOMES, STATES, End, Outcome, TrialState
+
+
+@dataclass(frozen=True, slots=True)
+class ActorResult:
+    name: str
+    actor_class: str
+    implementation: str
+    label: str
+    total_reward: float
+    """The return: the sum of its rewards."""
+    outcome: Outcome | None
+    feedback: float | None
+    """The mean of all the feedback that it got, weighted by confidence."""
+    answers: int
+    rejected: int
+    unreadable: int
+    timeouts: int
+    seconds: float
+    usage: Mapping[str, float]
+    dropped: End | None
+    """Why the trial went on without it."""
+    observer: bool
+    open: bool
+    """Nobody has joined this seat yet."""
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {"return" if name == "total_reward" else name: getattr(self, name) for name in self.__slots__}
+        return {**fields, "dropped": end_to_json(self.dropped)}
+
+    @classmethod
+    def _read(cls, actor: pb.ActorInfo) -> Self:
+        return cls(
+            actor.name, actor.actor_class, actor.implementation, actor.label, actor.total_reward,
+            OUTCOMES.get(actor.outcome), actor.feedback if actor.feedback_confidence else None,
+            actor.answers, actor.rejected, actor.unreadable, actor.timeouts, actor.seconds, dict(actor.usage),
+            End._read(actor.dropped) if actor.HasField("dropped") else None, actor.observer, actor.open,
+        )  # fmt: skip
+
+
+@dataclass(frozen=True, slots=True)
+class TrialInfo:
+    """A trial in any state. One that has ended is a `TrialResult`."""
+
+    id: str
+    state: TrialState
+    seed: int
+    ticks: int
+    end: End | None
+    info: Mapping[str, Any]
+    environment: str
+    actors: tuple[ActorResult, ...]
+    properties: Mapping[str, str]
+    started_at: datetime
+    ended_at: datetime | None
+
+    def actor(self, name: str) -> ActorResult:
+        for actor in self.actors:
+            if actor.name == name:
+                return actor
+        raise InputError(f"the trial has no actor '{name}'; {choose_from(name, (actor.name for actor in self.actors))}")
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "state": self.state,
+            "seed": self.seed,
+            "ticks": self.ticks,
+            "info": self.info,
+            "end": end_to_json(self.end),
+            "environment": self.environment,
+            "actors": [actor.to_json() for actor in self.actors],
+            "properties": self.properties,
+            "started_at": self.started_at.isoformat(),
+            "ended_at": self.ended_at and self.ended_at.isoformat(),
+        }
+
+    @classmethod
+    def _read(cls, trial: pb.TrialInfo) -> Self:
+        ended = trial.state == pb.TRIAL_STATE_ENDED
+        made: Any = TrialResult if ended else cls
+        result: Self = made(
+            trial.id, STATES[trial.state], trial.seed, trial.ticks, End._read(trial.end) if ended else None,
+            json.loads(trial.info) if trial.info else {}, trial.environment,
+            tuple(map(ActorResult._read, trial.actors)),
+            dict(trial.properties), datetime.fromtimestamp(trial.started_at, UTC),
+            datetime.fromtimestamp(trial.ended_at, UTC) if ended else None,
+        )  # fmt: skip
+        return result
+
+
+@dataclass(frozen=True, slots=True)
+class TrialResult(TrialInfo):
+    end: End
+    ended_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceInfo:
+    name: str
+    endpoint: str
+    environments: tuple[str, ...]
+    actors: tuple[str, ...]
+    load: int
+    """How many environment and actor instances it is running."""
+    draining: bool
+
+
+def end_to_json(end: End | None) -> dict[str, Any] | None:
+    return {"reason": end.reason, "actor": end.actor, "detail": end.detail} if end else None

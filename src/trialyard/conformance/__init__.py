@@ -1,0 +1,1 @@
+"""Plays an environment or actor, and reports where it breaks the contract."""

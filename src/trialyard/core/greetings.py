@@ -1,0 +1,47 @@
+"""What each party is told about a trial at its start, and no more: actors never get the trial's seed."""
+
+from collections.abc import Sequence
+
+from trialyard import pb
+from trialyard.core.participants import OPEN_SEAT, Participant, Seat
+from trialyard.core.seeds import seat_seed
+
+
+def describe_trial(params: pb.TrialParams, seed: int) -> pb.TrialInfo:
+    info = pb.TrialInfo(
+        id=params.id,
+        state=pb.TRIAL_STATE_PENDING,
+        seed=seed,
+        environment=params.environment.label or params.environment.implementation,
+        properties=params.properties,
+    )
+    for actor in params.actors:
+        info.actors.add(
+            name=actor.name,
+            actor_class=actor.actor_class,
+            implementation=actor.implementation,
+            label=actor.label or actor.implementation,
+            open=actor.endpoint == OPEN_SEAT,
+        )
+    return info
+
+
+def send_start(trial: pb.TrialInfo, params: pb.TrialParams, environment: Participant, seats: Sequence[Seat]) -> None:
+    config = environment.params.config
+    start = environment.outlet.frame(environment.slot, len(config) + len(params.trial_config)).start
+    start.trial_id, start.name, start.seed = trial.id, environment.name, trial.seed
+    start.implementation = environment.offer.announced.name
+    start.config, start.trial_config = config, params.trial_config
+    for seat in seats:
+        start.seats.add(name=seat.name, actor_class=seat.params.actor_class)
+        start.uses.append(seat.offer.announced.uses if seat.uses_aids else pb.Uses())
+
+
+def send_join(trial: pb.TrialInfo, environment: Participant, seat: Seat, rules: str) -> None:
+    config = seat.params.config
+    join = seat.outlet.frame(seat.slot, len(config) + len(rules)).join
+    join.trial_id, join.implementation, join.seat = trial.id, seat.offer.announced.name, seat.index
+    join.environment_name, join.spec_id = environment.name, environment.offer.spec_id
+    join.config, join.seed, join.rules = config, seat_seed(trial.seed, seat.index), rules
+    for actor in trial.actors:
+        join.seats.add(name=actor.name, actor_class=actor.actor_class)

@@ -1,0 +1,46 @@
+"""Who won."""
+
+from collections.abc import Container, Sequence
+
+from trialyard import pb
+
+OWN_FAULTS = frozenset({pb.END_REASON_FORFEIT, pb.END_REASON_ACTOR_TIMEOUT, pb.END_REASON_ACTOR_FAILED})
+
+
+def settle_outcomes(actors: Sequence[pb.ActorInfo], end: pb.End, absent: Container[str], *, competitive: bool) -> None:
+    """Turns the outcomes that the environment gave along the way into the final ones.
+
+    `absent` names those that were dropped while they were still in the game.
+    """
+    players = [actor for actor in actors if not actor.observer]
+    if end.reason == pb.END_REASON_COMPLETED:
+        undecided = [player for player in players if not player.outcome]
+        # The returns decide only among those of whom the environment said nothing.
+        if competitive and len(undecided) > 1:
+            _rank(undecided, beaten=any(player.outcome == pb.OUTCOME_WIN for player in players))
+    elif end.reason in OWN_FAULTS:
+        if any(player.name == end.actor for player in players):
+            for player in players:
+                if player.name == end.actor:
+                    player.outcome = pb.OUTCOME_LOSS
+                elif competitive and len(players) == 2:
+                    player.outcome = pb.OUTCOME_WIN
+    else:
+        for player in players:
+            player.outcome = pb.OUTCOME_UNSPECIFIED
+        return
+    for player in players:
+        if player.name in absent and player.dropped.reason in OWN_FAULTS:
+            player.outcome = pb.OUTCOME_LOSS
+        elif player.name in absent and player.outcome == pb.OUTCOME_LOSS:
+            player.outcome = pb.OUTCOME_UNSPECIFIED  # an outage is never scored as a loss
+
+
+def _rank(players: list[pb.ActorInfo], *, beaten: bool) -> None:
+    best = max(player.total_reward for player in players)
+    tied = sum(player.total_reward == best for player in players) > 1
+    for player in players:
+        if beaten or player.total_reward < best:
+            player.outcome = pb.OUTCOME_LOSS
+        else:
+            player.outcome = pb.OUTCOME_DRAW if tied else pb.OUTCOME_WIN

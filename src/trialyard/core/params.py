@@ -1,0 +1,76 @@
+"""Which trial parameters are acceptable."""
+
+import math
+
+from trialyard import pb
+from trialyard.core.participants import OPEN_SEAT
+from trialyard.core.seeds import SEED_LIMIT
+from trialyard.errors import InputError, choose_from
+
+DIALLED = "grpc://"
+ATTACHED = "service://"
+
+
+def check_params(params: pb.TrialParams) -> None:
+    check_seed(params.seed)
+    if params.id and not (len(params.id) <= 200 and params.id.isprintable()):
+        raise InputError("a trial id is at most 200 printable characters")
+    check_seconds("max_inactivity", params.max_inactivity)
+    if not params.actors:
+        raise InputError("a trial needs at least one actor")
+    if params.environment.endpoint == OPEN_SEAT:
+        raise InputError(f"only an actor's endpoint can be '{OPEN_SEAT}'")
+    names: set[str] = set()
+    for participant in (params.environment, *params.actors):
+        check_participant(participant, names)
+
+
+def check_participant(params: pb.ParticipantParams, taken_names: set[str]) -> None:
+    name = params.name
+    check_name(name)
+    if name in taken_names:
+        raise InputError(f"two participants are named '{name}'")
+    taken_names.add(name)
+    check_endpoint(params.endpoint)
+    check_seconds("response_timeout", params.response_timeout)
+    check_seconds("initial_connection_timeout", params.initial_connection_timeout)
+    if params.HasField("default_action") and not params.optional:
+        raise InputError(f"'{name}' has a default_action, which only an optional actor plays: add `optional: true`")
+
+
+def check_name(name: str) -> None:
+    if not name or "*" in name or not name.isprintable():
+        raise InputError(f"{name!r} cannot be a name: a name is printable, not empty, and has no '*'")
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < SEED_LIMIT:
+        raise InputError(f"a seed is from 0 to 2^53 - 1, not {seed}")
+
+
+def check_seconds(name: str, seconds: float) -> None:
+    if not (math.isfinite(seconds) and seconds >= 0):
+        raise InputError(f"{name} is a number of seconds, or 0 for no limit, not {seconds:g}")
+
+
+def check_endpoint(endpoint: str) -> None:
+    if endpoint.startswith(DIALLED):
+        check_address(endpoint.removeprefix(DIALLED))
+    elif endpoint not in ("", OPEN_SEAT) and not endpoint.startswith(ATTACHED):
+        raise InputError(f"'{endpoint}' is not an endpoint: write grpc://HOST:PORT or {OPEN_SEAT}, or leave it out")
+
+
+def check_address(address: str) -> None:
+    host, _, port = address.rpartition(":")
+    # gRPC would read a further colon or a slash as a scheme, such as unix:.
+    plain_host = host and "/" not in host and (":" not in host or host.startswith("["))
+    if not (plain_host and port.isascii() and port.isdigit() and 0 < int(port) < 65536):
+        raise InputError(f"'{address}' is not an address: write HOST:PORT, such as 127.0.0.1:9000")
+
+
+def actor_class_of(seat: pb.ParticipantParams, spec: pb.Spec) -> pb.ActorClass:
+    for actor_class in spec.actor_classes:
+        if actor_class.name == seat.actor_class:
+            return actor_class
+    known = choose_from(seat.actor_class, (actor_class.name for actor_class in spec.actor_classes))
+    raise InputError(f"'{seat.name}' has the unknown actor class '{seat.actor_class}'; {known}")

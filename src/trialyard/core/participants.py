@@ -1,0 +1,113 @@
+"""What a trial knows about its environment and each of its seats."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+from trialyard import pb
+from trialyard.core.stalls import Stalls
+
+DEFAULT_RESPONSE_TIMEOUT = 60.0
+OPEN_SEAT_TIMEOUT = 600.0
+OPEN_SEAT = "client"
+
+
+class Outlet(Protocol):
+    """Where a trial writes the frames for one service."""
+
+    stalls: Stalls
+
+    def frame(self, slot: int, size: int = 0) -> pb.Frame:
+        """A new frame to fill in. `size` is about how many bytes of payload it will hold."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """An implementation that a service announced."""
+
+    announced: pb.Implementation
+    spec_id: str
+
+
+def limit(seconds: float) -> float:
+    """An explicit 0 is no limit."""
+    return seconds or math.inf
+
+
+class Participant:
+    __slots__ = ("asked", "asked_at", "bound", "expected_by", "name", "offer", "outlet", "params", "slot", "timeout")
+
+    outlet: Outlet
+    slot: int
+    offer: Offer
+    timeout: float
+
+    def __init__(self, params: pb.ParticipantParams, now: float) -> None:
+        self.params = params
+        self.name = params.name
+        self.bound = False
+        self.asked = False
+        self.asked_at = now
+        if params.HasField("initial_connection_timeout"):
+            self.expected_by = now + limit(params.initial_connection_timeout)
+        else:
+            # Others get one try, which the orchestrator bounds, and whose failure it reports.
+            self.expected_by = now + OPEN_SEAT_TIMEOUT if params.endpoint == OPEN_SEAT else math.inf
+
+    def bind(self, outlet: Outlet, slot: int, offer: Offer) -> None:
+        self.outlet, self.slot, self.offer, self.bound = outlet, slot, offer, True
+        if self.params.HasField("response_timeout"):
+            self.timeout = limit(self.params.response_timeout)
+        elif offer.announced.HasField("response_timeout"):
+            self.timeout = limit(offer.announced.response_timeout)
+        else:
+            self.timeout = DEFAULT_RESPONSE_TIMEOUT
+
+    @property
+    def deadline(self) -> float:
+        return self.asked_at + self.timeout if self.asked else math.inf
+
+
+class Seat(Participant):
+    __slots__ = (
+        "absent", "action", "aids", "answers", "attempt", "due", "finished", "gives_feedback", "index", "info",
+        "observation", "plays", "present", "rejection", "reward", "seconds", "streak", "told_of_end", "total_reward",
+        "uses_aids", "waited", "waiting_since", "waiting_until",
+    )  # fmt: skip
+
+    def __init__(self, index: int, params: pb.ParticipantParams, info: pb.ActorInfo, now: float) -> None:
+        super().__init__(params, now)
+        self.index = index
+        self.info = info
+        self.plays = True
+        self.gives_feedback = False
+        self.uses_aids = False
+        self.present = False  # it has been sent its Join, and has not been let go
+        self.told_of_end = False
+        self.finished = False
+        self.absent = False  # it was dropped while still in the game
+        self.due = False  # the environment wants its action for this tick
+        self.action: bytes | None = None
+        self.observation: bytes | None = None
+        self.aids = b""
+        self.reward = 0.0
+        self.rejection = ""
+        self.attempt = 0
+        self.streak = 0  # invalid moves in a row
+        self.waiting_since: float | None = None
+        self.waiting_until = 0.0
+        self.waited = 0.0
+        # These change every tick, where a message's fields would be slow.
+        self.total_reward = 0.0
+        self.answers = 0
+        self.seconds = 0.0
+
+    @property
+    def deadline(self) -> float:
+        if not self.asked:
+            return math.inf
+        return self.asked_at + self.timeout if self.waiting_since is None else self.waiting_until
+
+    @property
+    def dropped(self) -> bool:
+        return self.info.HasField("dropped")

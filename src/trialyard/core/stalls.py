@@ -1,0 +1,41 @@
+"""Whose code kept a service busy, and when: what decides who is blamed for a missed deadline."""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class _Stall:
+    slots: frozenset[int]
+    detail: str
+    start: float
+    end: float = math.inf
+
+
+class Stalls:
+    def __init__(self) -> None:
+        self._recent: deque[_Stall] = deque(maxlen=4096)
+
+    def report(self, slots: Iterable[int], detail: str, now: float) -> None:
+        if self._recent:
+            self._recent[-1].end = min(self._recent[-1].end, now)
+        if detail:
+            self._recent.append(_Stall(frozenset(slots), detail, now))
+
+    def excuse(self, slot: int, since: float, now: float) -> str | None:
+        """What held this slot up, if others took more of its time than it did, and over a tenth."""
+        own = others = longest = 0.0
+        detail = None
+        for stall in reversed(self._recent):
+            overlap = min(stall.end, now) - max(stall.start, since)
+            if overlap < 0:
+                break
+            if slot in stall.slots:
+                own += overlap
+            else:
+                others += overlap
+                if overlap > longest:
+                    longest, detail = overlap, stall.detail
+        return detail if others > max(own, (now - since) / 10) else None

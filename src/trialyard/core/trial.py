@@ -1,0 +1,462 @@
+"""The trial state machine.
+
+    GATHERING --all bound--> STEPPING <--> ACTING --end--> LINGERING --judges done--> ENDED
+
+Every phase can also go straight to an end. The caller feeds it frames and the time, calls `expire`
+once `next_check` has passed, and collects `record`.
+"""
+
+import json
+import math
+from collections.abc import Callable
+from enum import Enum, auto
+
+from trialyard import pb
+from trialyard.core.contract import breach_in_extras, breach_in_step
+from trialyard.core.deadlines import apply_wait, blame, judge_absence, judge_silence
+from trialyard.core.greetings import describe_trial, send_join, send_start
+from trialyard.core.outcomes import settle_outcomes
+from trialyard.core.params import actor_class_of
+from trialyard.core.participants import Offer, Outlet, Participant, Seat, limit
+from trialyard.core.post import Post
+from trialyard.errors import ContractError
+
+DEFAULT_MAX_REJECTIONS = 3
+
+
+class Phase(Enum):
+    GATHERING = auto()
+    STEPPING = auto()
+    ACTING = auto()
+    LINGERING = auto()
+    ENDED = auto()
+
+
+class Trial:
+    __slots__ = (
+        "_active_at", "_begun", "_info", "_max_rejections", "_max_steps", "_on_change", "_post", "_stopping",
+        "_summary", "_unanswered", "environment", "next_check", "params", "phase", "record", "seats", "tick",
+    )  # fmt: skip
+
+    def __init__(self, params: pb.TrialParams, seed: int, now: float, on_change: Callable[["Trial"], None]) -> None:
+        """`on_change` is called when the trial starts running and when it has ended."""
+        self.params = params
+        self._summary = describe_trial(params, seed)
+        self.environment = Participant(params.environment, now)
+        self.seats = [Seat(index, actor, self._summary.actors[index], now) for index, actor in enumerate(params.actors)]
+        self.phase = Phase.GATHERING
+        self.tick = 0
+        self.record = pb.Record()
+        self.next_check = now
+        self._on_change = on_change
+        self._post = Post(self)
+        self._info: dict[str, object] = {}
+        self._max_steps = limit(params.max_steps)
+        self._max_rejections = math.inf
+        self._active_at = now
+        self._unanswered = 0
+        self._begun = False
+        self._stopping = False
+
+    @property
+    def over(self) -> bool:
+        return self.phase in (Phase.LINGERING, Phase.ENDED)
+
+    @property
+    def missing(self) -> list[Participant]:
+        """Those that the trial is still waiting for, the environment first."""
+        if self.phase is not Phase.GATHERING:
+            return []
+        seats: list[Participant] = [seat for seat in self.seats if not seat.bound and not seat.dropped]
+        return seats if self.environment.bound else [self.environment, *seats]
+
+    def describe(self) -> pb.TrialInfo:
+        summary = self._summary
+        summary.ticks = self.tick
+        if self._info:
+            summary.info = json.dumps(self._info)
+        for seat in self.seats:
+            seat.info.total_reward, seat.info.answers, seat.info.seconds = seat.total_reward, seat.answers, seat.seconds
+        return summary
+
+    # Events
+
+    def bind(self, participant: Participant, outlet: Outlet, slot: int, offer: Offer, now: float) -> None:
+        """A service takes a participant on."""
+        participant.bind(outlet, slot, offer)
+        self._active_at = now
+        if isinstance(participant, Seat):
+            participant.info.implementation = offer.announced.name
+            participant.info.label = participant.params.label or offer.announced.name
+            participant.info.open = False
+            participant.uses_aids = offer.announced.uses.ByteSize() > 0
+        else:
+            self._summary.environment = participant.params.label or offer.announced.name
+            for seat in self.seats:
+                actor_class = actor_class_of(seat.params, offer.announced.spec)
+                seat.plays, seat.gives_feedback = bool(actor_class.action_type), actor_class.gives_feedback
+                seat.info.observer = not seat.plays
+        self._start_if_gathered(now)
+
+    def receive(self, sender: Participant, frame: pb.Frame, now: float) -> None:
+        kind = frame.WhichOneof("kind")
+        self._active_at = now
+        try:
+            if kind == "action" and isinstance(sender, Seat):
+                self._take_action(sender, frame.action, now)
+            elif kind == "step" and sender is self.environment:
+                self._take_step(frame.step, now)
+            elif self.phase is Phase.GATHERING or (isinstance(sender, Seat) and not sender.present):
+                self._fail_if_early(sender, now)
+            elif kind == "message":
+                self._post.send(sender, frame.message)
+            elif kind == "feedback":
+                self._post.give(sender, frame.feedback)
+            elif kind == "failure":
+                self._take_failure(sender, frame.failure, now)
+            elif kind == "wait" and isinstance(sender, Seat):
+                if self.phase is Phase.ACTING and sender.asked and frame.wait.tick == self.tick:
+                    apply_wait(sender, frame.wait.seconds, now)
+                    self.next_check = min(self.next_check, sender.deadline)
+            elif kind == "done" and isinstance(sender, Seat) and self.phase is Phase.LINGERING:
+                self._stop_waiting_for(sender)
+            elif kind is not None:
+                self._fail(sender, f"it sent a frame of kind '{kind}', which is not its to send now", now)
+        except ContractError as error:
+            refusal = pb.Refusal(detail=f"{sender.name}: {error}")
+            self.record.entries.add(refusal=refusal)
+            sender.outlet.frame(sender.slot).refusal.CopyFrom(refusal)
+
+    def give_feedback(self, feedback: pb.Feedback) -> None:
+        """Feedback from a client."""
+        self._post.give(None, feedback)
+
+    def lose(self, participant: Participant, detail: str, now: float) -> None:
+        """A participant's service could not be reached, or was lost."""
+        self._fault(participant, blame(participant, pb.END_REASON_UNREACHABLE, detail), now)
+
+    def terminate(self, now: float, *, hard: bool) -> None:
+        if hard or self.phase is Phase.GATHERING:
+            self.abort(pb.End(reason=pb.END_REASON_TERMINATED), now)
+        self._stopping = True
+
+    def abort(self, end: pb.End, now: float) -> None:
+        """Ends the trial now, waiting for nobody. One that was only lingering keeps its reason."""
+        if self.phase is Phase.LINGERING:
+            self._close()
+        elif self.phase is not Phase.ENDED:
+            self._end(end, now, linger=False)
+
+    def expire(self, now: float) -> None:
+        everyone = [self.environment, *self.seats]
+        for participant in self.missing:
+            if participant.expected_by <= now and not self.over:
+                self._fault(participant, judge_absence(participant), now)
+        late = [(p, judge_silence(p, now)) for p in everyone if p.deadline <= now]
+        # When one seat stalls another's service, the culprit must end the trial and not its victim.
+        for participant, end in sorted(late, key=lambda pair: pair[1].reason == pb.END_REASON_UNREACHABLE):
+            if participant.deadline <= now:
+                self._miss(participant, end, now)
+        deadlines = [p.deadline for p in everyone] + [p.expected_by for p in self.missing]
+        pending = min(deadlines)
+        idle_until = self._active_at + limit(self.params.max_inactivity)
+        if idle_until <= now and pending == math.inf and not self.over:
+            detail = f"nothing happened for {self.params.max_inactivity:g} s"
+            self._end(pb.End(reason=pb.END_REASON_INACTIVE, detail=detail), now)
+        # No deadline that is set from now on can come sooner than this, so ticks need not touch it.
+        soonest = min([p.timeout for p in everyone if p.bound] + [limit(self.params.max_inactivity)])
+        self.next_check = min(self.next_check if self.next_check > now else math.inf, pending, now + soonest)
+        if idle_until > now:
+            self.next_check = min(self.next_check, idle_until)
+
+    # Ticks
+
+    def _start_if_gathered(self, now: float) -> None:
+        if self.phase is not Phase.GATHERING or self.missing:
+            return
+        announced = self.environment.offer.announced
+        setter = next((s for s in (self.params, announced) if s.HasField("max_rejections")), None)
+        self._max_rejections = limit(setter.max_rejections) if setter else DEFAULT_MAX_REJECTIONS
+        self.phase = Phase.STEPPING
+        self.next_check = now
+        self.environment.asked, self.environment.asked_at = True, now
+        self._summary.state = pb.TRIAL_STATE_RUNNING
+        send_start(self._summary, self.params, self.environment, self.seats)
+        self._on_change(self)
+
+    def _take_step(self, step: pb.Step, now: float) -> None:
+        if self.phase is not Phase.STEPPING:
+            return self._fail(self.environment, "it sent a step that it was not asked for", now)
+        seats, views, tick = self.seats, step.views[:], self.tick + self._begun
+        if breach := breach_in_step(step, views, seats, tick):
+            return self._fail(self.environment, breach, now)
+        self.record.entries.add().step.CopyFrom(step)
+        self.environment.asked = False
+        self.tick = tick
+        if step.info:
+            self._info.update(json.loads(step.info))
+        if not self._begun:
+            self._begun = True
+            for seat in seats:
+                if not seat.dropped:
+                    seat.present = True
+                    send_join(self._summary, self.environment, seat, step.rules)
+            self._post.deliver_early()
+
+        exhausted = None
+        for view in views:
+            seat = seats[view.seat]
+            if reward := view.reward:
+                seat.reward += reward
+                seat.total_reward += reward
+            if view.outcome:
+                seat.info.outcome = view.outcome
+            if view.finished:
+                seat.finished = True
+            if view.rejection:
+                seat.rejection, seat.due = view.rejection, False
+                seat.info.rejected += 1
+                seat.streak += 1
+                if seat.streak >= self._max_rejections and seat.present:
+                    exhausted = [*(exhausted or ()), seat]
+        for seat in seats:
+            if seat.due:
+                seat.due, seat.streak = False, 0
+
+        end = None
+        if step.done:
+            end = pb.End(reason=pb.END_REASON_COMPLETED)
+        elif exhausted and (culprit := next((seat for seat in exhausted if _needed(seat)), None)):
+            end = _out_of_tries(culprit)
+        elif step.truncated or tick >= self._max_steps:
+            end = pb.End(reason=pb.END_REASON_TRUNCATED, detail=f"stopped after {tick} steps")
+        elif self._stopping:
+            end = pb.End(reason=pb.END_REASON_TERMINATED)
+        elif exhausted:
+            for seat in exhausted:
+                self._drop(seat, _out_of_tries(seat))
+        self._show(views, now, asking=end is None)
+        if end is not None:
+            self._end(end, now)
+        elif self._unanswered:
+            self.phase = Phase.ACTING
+        else:
+            self._send_actions(now)
+        return None
+
+    def _show(self, views: list[pb.View], now: float, *, asking: bool) -> None:
+        for view in views:
+            seat = self.seats[view.seat]
+            if fresh := view.HasField("observation"):
+                seat.observation = view.observation
+            if seat.uses_aids:
+                seat.aids = view.aids.SerializeToString()
+            if asking and view.act:
+                seat.due = True
+                if seat.present:
+                    seat.attempt = 0
+                    self._unanswered += 1
+                    self._send_turn(seat, now, act=True)
+                else:
+                    self._stand_in(seat)
+            elif seat.present and (fresh or (view.finished and seat.observation is not None)):
+                self._send_turn(seat, now, act=False)
+
+    def _send_turn(self, seat: Seat, now: float, *, act: bool) -> None:
+        observation = seat.observation or b""
+        turn = seat.outlet.frame(seat.slot, len(observation) + len(seat.aids)).turn
+        turn.tick = self.tick
+        turn.observation = observation
+        if seat.reward:
+            turn.reward = seat.reward
+        if seat.aids:
+            turn.aids.MergeFromString(seat.aids)
+        if seat.rejection:
+            turn.rejection, turn.attempt = seat.rejection, seat.attempt
+        if act:
+            turn.act = seat.asked = True
+            seat.asked_at, seat.reward, seat.rejection = now, 0.0, ""
+            seat.waiting_since, seat.waited = None, 0.0
+        elif seat.finished:
+            turn.finished = True
+
+    def _take_action(self, seat: Seat, action: pb.Action, now: float) -> None:
+        if not (seat.asked and action.tick == self.tick and action.attempt == seat.attempt) or self.over:
+            if action.tick > self.tick or not seat.plays or not self._begun:
+                return self._fail(seat, f"it sent an action for tick {action.tick} without being asked", now)
+            if self.over or not seat.present:
+                return None  # it crossed the Ending on its way
+            raise ContractError(f"the action for tick {action.tick} was not played, since that turn is over")
+        if action.note or action.usage:
+            if breach := breach_in_extras(action):
+                return self._fail(seat, breach, now)
+            for name, amount in action.usage.items():
+                seat.info.usage[name] += amount
+        if seat.waiting_since is not None:
+            apply_wait(seat, 0, now)
+        entry = self.record.entries.add()
+        entry.seat = seat.index
+        entry.seconds = seconds = now - seat.asked_at
+        entry.action.CopyFrom(action)
+        seat.answers += 1
+        seat.seconds += seconds
+        if action.HasField("unreadable"):
+            return self._ask_again(seat, action.unreadable.reason or "the answer could not be read", now)
+        seat.action = action.payload
+        seat.asked = False
+        self._unanswered -= 1
+        if not self._unanswered:
+            self._send_actions(now)
+        return None
+
+    def _ask_again(self, seat: Seat, reason: str, now: float) -> None:
+        seat.info.unreadable += 1
+        seat.streak += 1
+        seat.attempt += 1
+        seat.rejection = reason
+        if seat.streak >= self._max_rejections:
+            self._fault(seat, _out_of_tries(seat), now)
+        elif self._stopping:
+            self._end(pb.End(reason=pb.END_REASON_TERMINATED), now)
+        else:
+            self._send_turn(seat, now, act=True)
+
+    def _send_actions(self, now: float) -> None:
+        indices, payloads, size = [], [], 0
+        for seat in self.seats:
+            if seat.action is not None:
+                indices.append(seat.index)
+                payloads.append(seat.action)
+                size += len(seat.action)
+                seat.action = None
+        environment = self.environment
+        actions = environment.outlet.frame(environment.slot, size).actions
+        actions.tick = self.tick
+        actions.seats.extend(indices)
+        actions.payloads.extend(payloads)
+        environment.asked, environment.asked_at = True, now
+        self.phase = Phase.STEPPING
+
+    # Faults
+
+    def _take_failure(self, sender: Participant, failure: pb.Failure, now: float) -> None:
+        is_seat = isinstance(sender, Seat)
+        if failure.kind == pb.Failure.KIND_UNAVAILABLE:
+            end = blame(sender, pb.END_REASON_UNREACHABLE, failure.detail, permanent=failure.permanent)
+            self._fault(sender, end, now)
+        elif failure.kind == pb.Failure.KIND_FORFEIT and is_seat:
+            self._fault(sender, blame(sender, pb.END_REASON_FORFEIT, failure.detail), now)
+        elif failure.kind == pb.Failure.KIND_FOREIGN_ACTION and not is_seat and failure.seat < len(self.seats):
+            # Even an optional seat ends the trial here: the environment has given its instance up.
+            if not self.over:
+                self._end(blame(self.seats[failure.seat], pb.END_REASON_ACTOR_FAILED, failure.detail), now)
+        else:
+            self._fail(sender, failure.detail, now)
+
+    def _fail_if_early(self, sender: Participant, now: float) -> None:
+        if not self._begun:
+            self._fail(sender, "it spoke before it was started", now)
+
+    def _fail(self, culprit: Participant, detail: str, now: float) -> None:
+        reason = pb.END_REASON_ACTOR_FAILED if isinstance(culprit, Seat) else pb.END_REASON_ENVIRONMENT_FAILED
+        self._fault(culprit, blame(culprit, reason, detail), now)
+
+    def _fault(self, culprit: Participant, end: pb.End, now: float) -> None:
+        """Ends the trial, unless it can do without the culprit."""
+        if self.over:
+            if isinstance(culprit, Seat) and culprit.asked:
+                self._drop(culprit, end)
+                self._stop_waiting_for(culprit)
+        elif not isinstance(culprit, Seat) or _needed(culprit):
+            self._end(end, now, culprit=culprit)
+        elif not culprit.dropped:
+            self._drop(culprit, end)
+            self._pass_over(culprit, now)
+            self._start_if_gathered(now)
+
+    def _miss(self, participant: Participant, end: pb.End, now: float) -> None:
+        if isinstance(participant, Seat) and not self.over:
+            participant.info.timeouts += end.reason == pb.END_REASON_ACTOR_TIMEOUT
+            if participant.params.optional:
+                return self._pass_over(participant, now)
+        return self._fault(participant, end, now)
+
+    def _drop(self, seat: Seat, end: pb.End) -> None:
+        seat.info.dropped.CopyFrom(end)
+        seat.info.open = False
+        seat.absent = not seat.finished
+        self.record.entries.add(seat=seat.index, dropped=end)
+        self._let_go(seat, end)
+
+    def _pass_over(self, seat: Seat, now: float) -> None:
+        if seat.asked:
+            seat.asked = False
+            self._stand_in(seat)
+            self._unanswered -= 1
+            if not self._unanswered:
+                self._active_at = now
+                self._send_actions(now)
+
+    def _stand_in(self, seat: Seat) -> None:
+        seat.action = seat.params.default_action if seat.params.HasField("default_action") else None
+        self.record.entries.add(seat=seat.index, absence=pb.Absence(default_action=seat.action))
+
+    # The end
+
+    def _end(self, end: pb.End, now: float, *, culprit: Participant | None = None, linger: bool = True) -> None:
+        environment = self.environment
+        if self.phase is not Phase.GATHERING:
+            ending = environment.outlet.frame(environment.slot).ending
+            ending.end.CopyFrom(end)
+            ending.tick = self.tick
+        self.phase = Phase.LINGERING
+        environment.asked = False
+        summary = self.describe()
+        summary.end.CopyFrom(end)
+        competitive = environment.bound and environment.offer.announced.competitive
+        settle_outcomes(summary.actors, end, [seat.name for seat in self.seats if seat.absent], competitive=competitive)
+        for seat in self.seats:
+            # Judges hear of the end first, so that their last word reaches the others before it.
+            seat.asked = linger and seat.present and seat.gives_feedback and seat is not culprit
+            if seat.asked:
+                seat.asked_at, seat.waiting_since = now, None
+                self._send_ending(seat, end).linger = True
+        if not any(seat.asked for seat in self.seats):
+            self._close()
+
+    def _stop_waiting_for(self, judge: Seat) -> None:
+        judge.asked = False
+        if not any(seat.asked for seat in self.seats):
+            self._close()
+
+    def _close(self) -> None:
+        self.phase = Phase.ENDED
+        self._summary.state = pb.TRIAL_STATE_ENDED
+        for seat in self.seats:
+            seat.asked = seat.info.open = False
+            self._let_go(seat, self._summary.end)
+        self._on_change(self)
+
+    def _let_go(self, seat: Seat, end: pb.End) -> None:
+        if seat.present and seat.told_of_end:
+            seat.outlet.frame(seat.slot).release.SetInParent()
+        elif seat.present:
+            self._send_ending(seat, end)
+        seat.present = False
+
+    def _send_ending(self, seat: Seat, end: pb.End) -> pb.Ending:
+        ending = seat.outlet.frame(seat.slot).ending
+        ending.end.CopyFrom(end)
+        ending.tick, ending.reward, ending.total_reward = self.tick, seat.reward, seat.total_reward
+        if self.over:
+            ending.outcome = seat.info.outcome
+        seat.told_of_end = True
+        return ending
+
+
+def _needed(seat: Seat) -> bool:
+    return not (seat.params.optional or seat.finished)
+
+
+def _out_of_tries(seat: Seat) -> pb.End:
+    return blame(seat, pb.END_REASON_FORFEIT, f"{seat.streak} invalid moves in a row; the last: {seat.rejection}")

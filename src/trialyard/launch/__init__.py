@@ -1,0 +1,1 @@
+"""Puts the three roles together in one process, and finds what a name means."""

@@ -1,0 +1,67 @@
+"""The two ways to get a client."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+
+from trialyard.client.blocking import BlockingClient, wait_for
+from trialyard.client.client import Client
+from trialyard.launch.hosting import LocalServices
+from trialyard.orchestrator.server import Orchestrator, Store
+from trialyard.wire.api import RemoteApi
+
+DEFAULT_ADDRESS = "127.0.0.1:9000"
+
+
+class Connection:
+    """`async with` gives the client, and `with` the blocking one."""
+
+    def __init__(self, open_client: Callable[[], AbstractAsyncContextManager[Client]]) -> None:
+        self._open_client = open_client
+
+    async def __aenter__(self) -> Client:
+        self._context = self._open_client()
+        return await self._context.__aenter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._context.__aexit__(None, None, None)
+
+    def __enter__(self) -> BlockingClient:
+        return BlockingClient(wait_for(self.__aenter__()))
+
+    def __exit__(self, *_: object) -> None:
+        wait_for(self.__aexit__())
+
+
+def connect(address: str = DEFAULT_ADDRESS) -> Connection:
+    """A client of the orchestrator at HOST:PORT."""
+
+    @asynccontextmanager
+    async def open_client() -> AsyncIterator[Client]:
+        async with AsyncExitStack() as stack:
+            api = RemoteApi(address.removeprefix("grpc://"))
+            stack.push_async_callback(api.close)
+            await api.reach()
+            services = LocalServices(api)
+            stack.push_async_callback(services.close)
+            client = Client(api, services)
+            stack.push_async_callback(client._close)
+            yield client
+
+    return Connection(open_client)
+
+
+def embedded(*, store: Store = None) -> Connection:
+    """A client with an orchestrator of its own, in this process. The store ":memory:" is thrown away at the end."""
+
+    @asynccontextmanager
+    async def open_client() -> AsyncIterator[Client]:
+        async with AsyncExitStack() as services_last, Orchestrator(port=None, store=store) as orchestrator:
+            services = LocalServices(orchestrator._api)
+            services_last.push_async_callback(services.close)
+            client = Client(orchestrator._api, services)
+            try:
+                yield client
+            finally:
+                await client._close()
+
+    return Connection(open_client)

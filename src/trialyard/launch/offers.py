@@ -1,0 +1,53 @@
+"""Builds a service from names, as `trialyard serve` is given them."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from trialyard.errors import InputError
+from trialyard.launch.names import RESERVED, find_factory, is_bundled_game
+from trialyard.launch.targets import game
+from trialyard.service.catalogue import Entry
+from trialyard.service.server import Service
+from trialyard.spec.params import ParticipantParams
+from trialyard.spec.spec import Spec
+
+
+def build_service(
+    target: str | None, environments: Sequence[str], actors: Sequence[str], config: Mapping[str, Any], **place: Any
+) -> Service:
+    spec = None
+    if target and is_bundled_game(target):
+        spec = game(target, **config).spec
+        environments = environments or ([] if actors else [target])
+    elif target:
+        spec = Spec.load(Path(target) / "trial.yaml" if Path(target).is_dir() else target)
+    bridged = [what for what in (target or "", *environments) if what.rpartition("=")[2].partition(":")[0] in RESERVED]
+    if config and not bridged:
+        raise InputError(
+            "--config is for PettingZoo and Gymnasium environments; others get their config with each trial"
+        )
+    service = Service(**place)
+    for what in environments:
+        offered, own_spec = ParticipantParams._local("", what), spec
+        if is_bundled_game(str(offered.implementation)):
+            params = game(str(offered.implementation), **{**config, **offered.options})
+            offered, own_spec = dataclasses.replace(offered, options=params.environment.options), params.spec
+        elif spec is None:
+            raise InputError(f"the environment '{what}' needs a spec: name its trial file first")
+        _offer(service._environments, what, offered, own_spec, is_environment=True)
+    for what in actors:
+        _offer(service._actors, what, ParticipantParams._local("", what), spec, is_environment=False)
+    return service
+
+
+def _offer(
+    entries: dict[str, Entry], what: str, offered: ParticipantParams, spec: Spec | None, *, is_environment: bool
+) -> None:
+    """It is served under its label, or else under what follows the colon."""
+    name = offered.label if "=" in what.partition("?")[0] else str(offered.implementation).split(":", 1)[-1]
+    if name in entries:
+        raise InputError(f"two implementations would be served as '{name}': give one a label, as in other={what}")
+    factory = find_factory(offered.implementation, offered.options, is_environment=is_environment)
+    entries[name] = Entry(name, factory, spec, is_environment=is_environment)

@@ -1,0 +1,85 @@
+"""Turns the name of a game into the parameters of a trial."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from trialyard import pb
+from trialyard.client.blocking import wait_for
+from trialyard.core.params import DIALLED
+from trialyard.errors import InputError, UnreachableError, choose_from
+from trialyard.launch.names import ENVIRONMENTS
+from trialyard.spec.notation import LOCAL, parse_who
+from trialyard.spec.params import ActorParams, EnvironmentParams, TrialParams
+from trialyard.spec.spec import Spec
+from trialyard.wire.api import dial_service
+from trialyard.wire.stream import Stream, StreamLostError
+
+GAMES = Path(__file__).resolve().parent.parent / "games"
+_GREETING_SECONDS = 10
+
+
+def game(target: str | os.PathLike[str], /, **config: Any) -> TrialParams:
+    """The parameters of a trial file, a bundled game, or an environment at grpc://HOST:PORT/NAME."""
+    name = os.fspath(target)
+    if name in ENVIRONMENTS:
+        params = TrialParams.load(GAMES / name / "trial.yaml")
+    elif name.startswith(DIALLED):
+        who = parse_who(name)
+        params = remote_game(
+            who.endpoint, pick(who.implementation, fetch_hello(who.endpoint).environments, who.endpoint)
+        )
+    elif Path(name).is_dir() or Path(name).exists() or Path(name).suffix or os.sep in name:
+        params = TrialParams.load(Path(name) / "trial.yaml" if Path(name).is_dir() else name)
+    else:
+        raise InputError(f"'{name}' is neither a trial file nor a bundled game; {choose_from(name, ENVIRONMENTS)}")
+    return params.with_config(**config)
+
+
+def random_seats(spec: Spec) -> tuple[ActorParams, ...]:
+    """The game's usual seats, or one for each actor class, with the random actor in each."""
+    seats = [(seat.name, seat.actor_class) for seat in spec._wire.seats] or [
+        (name, name) for name in spec.actor_classes
+    ]
+    return tuple(
+        ActorParams(name=name, actor_class=kind, implementation="random", endpoint=LOCAL) for name, kind in seats
+    )
+
+
+def remote_game(endpoint: str, environment: pb.Implementation) -> TrialParams:
+    spec = Spec(environment.spec)
+    return TrialParams(
+        spec=spec,
+        environment=EnvironmentParams(implementation=environment.name, endpoint=endpoint),
+        actors=random_seats(spec),
+    )
+
+
+def pick(name: str, offered: Any, endpoint: str) -> pb.Implementation:
+    by_name: Mapping[str, pb.Implementation] = {entry.name: entry for entry in offered}
+    if not name and len(by_name) == 1:
+        (name,) = by_name
+    if name not in by_name:
+        raise InputError(f"{endpoint} has no environment '{name}'; {choose_from(name, by_name)}")
+    return by_name[name]
+
+
+def fetch_hello(endpoint: str) -> pb.Hello:
+    """What a service says of itself."""
+    hellos: list[pb.Hello] = []
+
+    async def listen(stream: Stream) -> str:
+        try:
+            async with asyncio.timeout(_GREETING_SECONDS):
+                batch = await stream.read()
+        except (StreamLostError, TimeoutError) as error:
+            return str(error) or f"it sent no Hello within {_GREETING_SECONDS} s"
+        hellos.extend(frame.hello for frame in batch.frames[:1] if frame.HasField("hello"))
+        return "its first frame is not a Hello"
+
+    why = wait_for(dial_service(endpoint.removeprefix(DIALLED), listen))
+    if not hellos:
+        raise UnreachableError(f"cannot reach {endpoint}: {why}")
+    return hellos[0]

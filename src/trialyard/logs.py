@@ -1,0 +1,48 @@
+"""Logs that neither flood a terminal nor let users' text control it."""
+
+import logging
+import re
+import time
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Control characters written out, but for tabs and line ends."""
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
+        return printable(level + super().format(record))
+
+
+def show_logs(level: int = logging.INFO) -> None:
+    """Writes Trialyard's logs to standard error, unless the program has set logging up itself."""
+    logger = logging.getLogger("trialyard")
+    if not logger.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(_Formatter())
+        logger.addHandler(handler)
+        logger.setLevel(level)
+
+
+class Throttle:
+    """Logs at most `burst` lines in five seconds, and says how many it left out."""
+
+    def __init__(self, logger: logging.Logger, level: int, burst: int = 10) -> None:
+        self._logger = logger
+        self._level = level
+        self._burst = burst
+        self._window_end = 0.0
+        self._count = 0
+
+    def __call__(self, message: str, *arguments: object, error: BaseException | None = None) -> None:
+        if (now := time.monotonic()) > self._window_end:
+            if self._count > self._burst:
+                self._logger.log(self._level, "(%d lines like the ones above were left out)", self._count - self._burst)
+            self._window_end, self._count = now + 5, 0
+        self._count += 1
+        if self._count <= self._burst:
+            self._logger.log(self._level, message, *arguments, exc_info=error)

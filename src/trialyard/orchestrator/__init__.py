@@ -1,0 +1,1 @@
+"""Starts trials, routes their frames, enforces their deadlines and records them."""

@@ -1,0 +1,98 @@
+"""The services that the orchestrator is talking to, whichever side dialled."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+
+from trialyard.core.params import ATTACHED, DIALLED
+from trialyard.orchestrator.link import Link
+from trialyard.wire.api import dial_service
+from trialyard.wire.stream import Stream
+
+log = logging.getLogger(__name__)
+
+
+class Directory:
+    def __init__(self, room: Callable[[], Awaitable[None]], on_arrival: Callable[[], None]) -> None:
+        self.links: dict[str, Link] = {}
+        self.failures: dict[str, str] = {}
+        """Why an endpoint's last dial failed."""
+        self._room = room
+        self._on_arrival = on_arrival
+        self._all: set[Link] = set()
+        self._dialling: dict[str, asyncio.Event] = {}
+        self._dials: set[asyncio.Task[None]] = set()
+        self._closed = False
+
+    @property
+    def replicas(self) -> list[Link]:
+        """Those that dialled in and take any trial."""
+        return [link for link in self.links.values() if link.endpoint.startswith(ATTACHED) and not link.private]
+
+    async def welcome(self, stream: Stream) -> str:
+        return await self._converse(ATTACHED + secrets.token_hex(12), stream)
+
+    async def reach(self, endpoints: Iterable[str]) -> None:
+        """Dials each endpoint that has no link, once. Returns when each has greeted or failed."""
+        for settled in [self.dial(endpoint) for endpoint in endpoints]:
+            if settled:
+                await settled.wait()
+
+    def dial(self, endpoint: str) -> asyncio.Event | None:
+        if endpoint.startswith(DIALLED) and endpoint not in self.links and endpoint not in self._dialling:
+            self._dialling[endpoint] = asyncio.Event()
+            task = asyncio.create_task(self._dial(endpoint, self._dialling[endpoint]))
+            self._dials.add(task)
+            task.add_done_callback(self._dials.discard)
+        return self._dialling.get(endpoint)
+
+    async def close(self) -> None:
+        """Lets the last frames out first."""
+        self._closed = True
+        if flushes := [asyncio.create_task(link.pump.flushed()) for link in self.links.values()]:
+            await asyncio.wait(flushes, timeout=1)
+        for link in self._all:
+            link.pump.stop("the orchestrator stopped")
+        await asyncio.gather(*self._dials, *flushes)
+
+    async def _dial(self, endpoint: str, settled: asyncio.Event) -> None:
+        try:
+            why = await dial_service(endpoint.removeprefix(DIALLED), partial(self._converse, endpoint))
+            if len(self.failures) > 1000:
+                del self.failures[next(iter(self.failures))]
+            self.failures[endpoint] = why
+        finally:
+            if not settled.is_set():
+                self._dialling.pop(endpoint).set()
+
+    async def _converse(self, endpoint: str, stream: Stream) -> str:
+        why = "the orchestrator stopped"
+        if self._closed:
+            return why
+        link = Link(stream, endpoint, self._room, self._arrive)
+        self._all.add(link)
+        try:
+            why = "the connection was closed"  # a server's handler is cancelled when its client goes
+            why = await link.run()
+        finally:
+            self._all.discard(link)
+            if self.links.get(endpoint) is link:
+                del self.links[endpoint]
+                if not (link.private or self._closed):
+                    log.log(logging.WARNING if link.load else logging.INFO, "Service %s left: %s", link.name, why)
+                link.lose_all(why)
+            elif endpoint.startswith(ATTACHED):
+                log.warning("A service that dialled in was turned away: %s", why)
+        return why
+
+    def _arrive(self, link: Link) -> None:
+        self.links[link.endpoint] = link
+        if link.endpoint.startswith(DIALLED):
+            link.name = link.endpoint
+            self.failures.pop(link.endpoint, None)
+            self._dialling.pop(link.endpoint).set()
+        if not link.private:
+            log.info("Service %s offers %s", link.name, ", ".join([*link.environments, *link.actors]))
+        self._on_arrival()

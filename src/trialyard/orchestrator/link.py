@@ -1,0 +1,142 @@
+"""The orchestrator's end of the stream to one service."""
+
+import asyncio
+import itertools
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from trialyard import pb
+from trialyard.core.params import check_name, check_seconds
+from trialyard.core.participants import Offer, Participant, Seat
+from trialyard.core.stalls import Stalls
+from trialyard.core.trial import Trial
+from trialyard.errors import InputError, describe
+from trialyard.spec.spec import Spec
+from trialyard.wire.stream import Pump, Stream
+
+log = logging.getLogger(__name__)
+
+GREETING_SECONDS = 10.0
+
+
+class Link:
+    def __init__(
+        self, stream: Stream, endpoint: str, room: Callable[[], Awaitable[None]], on_hello: Callable[["Link"], None]
+    ) -> None:
+        """`room` returns once the store can take more."""
+        self.endpoint = endpoint
+        self.name = endpoint
+        self.private = False
+        self.draining = False
+        self.environments: dict[str, Offer] = {}
+        self.actors: dict[str, Offer] = {}
+        self.specs: dict[str, Spec] = {}
+        self.stalls = Stalls()
+        self.pump = Pump(stream)
+        self.frame = self.pump.outbox.frame
+        self._room = room
+        self._on_hello = on_hello
+        self._greeted = False
+        self._slots: dict[int, tuple[Trial, Participant]] = {}
+        self._slot_numbers = itertools.count(1)
+        self._introduced: set[str] = set()
+
+    @property
+    def load(self) -> int:
+        return len(self._slots)
+
+    async def run(self) -> str:
+        """Works the stream until it ends, and returns why it did."""
+        self._silence = asyncio.get_running_loop().call_later(
+            GREETING_SECONDS, self.pump.stop, f"it sent no Hello within {GREETING_SECONDS:g} s"
+        )
+        try:
+            return await self.pump.run(self._receive)
+        finally:
+            self._silence.cancel()
+
+    def lose_all(self, why: str) -> None:
+        now = time.monotonic()
+        for trial, participant in list(self._slots.values()):
+            trial.lose(participant, f"its service, {self.name}, was lost: {why}", now)
+
+    def bind(self, trial: Trial, participant: Participant, offer: Offer, now: float) -> None:
+        if isinstance(participant, Seat) and (game := trial.environment.offer).spec_id not in self._introduced:
+            self._introduced.add(game.spec_id)
+            known = pb.KnownSpec(id=game.spec_id, spec=game.announced.spec)
+            self.frame(0, known.ByteSize()).known_spec.CopyFrom(known)
+        slot = next(self._slot_numbers)
+        self._slots[slot] = trial, participant
+        self._resize()
+        trial.bind(participant, self, slot, offer, now)
+
+    def release(self, slot: int) -> None:
+        del self._slots[slot]
+        self._resize()
+        self._answer_drain()
+
+    def _resize(self) -> None:
+        # Half of the slots to a batch keeps two in flight, so that the processes work side by side.
+        self.pump.outbox.most_frames = min(max(len(self._slots) // 2, 32), 512)
+
+    def _answer_drain(self) -> None:
+        if self.draining and not self._slots:
+            self.frame(0).drain.SetInParent()
+
+    async def _receive(self, batch: pb.Batch) -> None:
+        now, slots = time.monotonic(), self._slots
+        for frame in batch.frames:
+            bound = slots.get(frame.slot)
+            if bound is None:
+                self._receive_unbound(frame, now)
+                continue
+            try:
+                bound[0].receive(bound[1], frame, now)
+            except Exception as error:  # a bug of ours must not take the stream's other trials with it
+                log.exception("Trial '%s' met an internal error", bound[0].params.id)
+                bound[0].abort(
+                    pb.End(reason=pb.END_REASON_INTERRUPTED, detail=f"internal error: {describe(error)}"), now
+                )
+        await self._room()
+
+    def _receive_unbound(self, frame: pb.Frame, now: float) -> None:
+        kind = frame.WhichOneof("kind")
+        if not self._greeted:
+            try:
+                self._greet(frame)
+            except InputError as error:
+                self.pump.stop(f"its Hello was refused: {error}")
+        elif kind == "stall":
+            self.stalls.report(frame.stall.slots, frame.stall.detail, now)
+        elif kind == "drain":
+            self.draining = True
+            self._answer_drain()
+        elif kind in ("message", "feedback"):
+            self.frame(
+                frame.slot
+            ).refusal.detail = f"the {kind} for '{getattr(frame, kind).to}' came after the trial's end"
+
+    def _greet(self, frame: pb.Frame) -> None:
+        if not frame.HasField("hello"):
+            raise InputError("the first frame must be a Hello")
+        hello = frame.hello
+        self.environments = {entry.name: self._offer(entry, is_environment=True) for entry in hello.environments}
+        self.actors = {entry.name: self._offer(entry, is_environment=False) for entry in hello.actors}
+        self.name, self.private, self._greeted = hello.name or self.endpoint, hello.private, True
+        self._silence.cancel()
+        self.frame(0).welcome.endpoint = self.endpoint
+        self._on_hello(self)
+
+    def _offer(self, announced: pb.Implementation, *, is_environment: bool) -> Offer:
+        check_name(announced.name)
+        check_seconds("response_timeout", announced.response_timeout)
+        if not announced.HasField("spec"):
+            if is_environment:
+                raise InputError(f"the environment '{announced.name}' has no spec")
+            return Offer(announced, "")
+        spec = Spec(announced.spec)
+        if is_environment or announced.spec.descriptors:
+            spec._check()
+        self.specs[spec._id] = spec
+        return Offer(announced, spec._id)

@@ -1,0 +1,161 @@
+"""Finds a service for each participant of a trial, and refuses one whose spaces do not fit."""
+
+import functools
+import time
+from dataclasses import dataclass, field
+
+from trialyard import pb
+from trialyard.core.params import DIALLED, actor_class_of
+from trialyard.core.participants import OPEN_SEAT, Offer, Participant, Seat
+from trialyard.core.trial import Trial
+from trialyard.errors import InputError, choose_from
+from trialyard.orchestrator.directory import Directory
+from trialyard.orchestrator.link import Link
+from trialyard.spec.spec import Spec
+
+
+@dataclass
+class _Waiting:
+    trial: Trial
+    expected: Spec | None
+    """The spec that the client wrote the parameters for."""
+    game: Spec | None = None
+    claims: dict[str, pb.ParticipantParams] = field(default_factory=dict)
+    """Who has joined each open seat."""
+
+
+class Placement:
+    def __init__(self, directory: Directory) -> None:
+        self._directory = directory
+        self._waiting: dict[str, _Waiting] = {}
+
+    def vet(self, params: pb.TrialParams, expected: Spec | None) -> None:
+        """Raises InputError for what can be seen to be wrong already."""
+        game = expected
+        if found := self._find(params.environment, expected, is_actor=False):
+            game = found[0].specs[found[1].spec_id]
+        for actor in params.actors:
+            if game:
+                actor_class_of(actor, game._wire)
+            self._find(actor, game, is_actor=True)
+
+    def place(self, trial: Trial, expected: Spec | None) -> None:
+        self._try(_Waiting(trial, expected))
+
+    def retry(self) -> None:
+        for waiting in list(self._waiting.values()):
+            self._try(waiting)
+
+    def redial(self) -> None:
+        for endpoint in {p.params.endpoint for waiting in self._waiting.values() for p in waiting.trial.missing}:
+            self._directory.dial(endpoint)
+
+    def forget(self, trial: Trial) -> None:
+        self._waiting.pop(trial.params.id, None)
+
+    def join(self, trial: Trial, request: pb.JoinTrialRequest) -> Seat:
+        waiting = self._waiting.get(trial.params.id)
+        seats = [p for p in trial.missing if isinstance(p, Seat) and p.info.open]
+        fitting = [
+            s for s in seats if request.name in ("", s.name) and request.actor_class in ("", s.params.actor_class)
+        ]
+        if not (waiting and fitting):
+            wanted = f" '{request.name}'" * bool(request.name) + f" of class '{request.actor_class}'" * bool(
+                request.actor_class
+            )
+            still_open = ", ".join(f"{seat.name} ({seat.params.actor_class})" for seat in seats) or "none"
+            raise InputError(f"trial '{request.id}' has no open seat{wanted}; open: {still_open}")
+        seat = fitting[0]
+        claim = pb.ParticipantParams(
+            name=seat.name,
+            actor_class=seat.params.actor_class,
+            endpoint=request.endpoint,
+            implementation=request.implementation,
+        )
+        if not self._find(claim, waiting.game or waiting.expected, is_actor=True):
+            raise InputError(self._why_missing(claim))
+        waiting.claims[seat.name], seat.info.open = claim, False
+        self._try(waiting)
+        return seat
+
+    def _try(self, waiting: _Waiting) -> None:
+        trial = waiting.trial
+        for participant in trial.missing:
+            if not trial.over and (trial.environment.bound or participant is trial.environment):
+                self._seat(waiting, participant)
+        if trial.missing:
+            self._waiting[trial.params.id] = waiting
+        else:
+            self.forget(trial)
+
+    def _seat(self, waiting: _Waiting, participant: Participant) -> None:
+        trial, now = waiting.trial, time.monotonic()
+        params = waiting.claims.get(participant.name, participant.params)
+        is_actor = participant is not trial.environment
+        try:
+            found = self._find(params, waiting.game if is_actor else waiting.expected, is_actor=is_actor)
+            if found and not is_actor:
+                waiting.game = found[0].specs[found[1].spec_id]
+                for actor in trial.params.actors:
+                    actor_class_of(actor, waiting.game._wire)
+        except InputError as error:
+            return trial.lose(participant, str(error), now)
+        if found:
+            found[0].bind(trial, participant, found[1], now)
+        elif not _is_patient(params):
+            trial.lose(participant, self._why_missing(params), now)
+        return None
+
+    def _find(self, params: pb.ParticipantParams, spec: Spec | None, *, is_actor: bool) -> tuple[Link, Offer] | None:
+        """None if its service is not there. Raises InputError if it is, and cannot play this part."""
+        kind, name = "actor" if is_actor else "environment", params.implementation
+        if params.endpoint:
+            link = self._directory.links.get(params.endpoint)
+            if link is None or link.draining:
+                return None
+            offers = link.actors if is_actor else link.environments
+            if not name and len(offers) == 1:
+                (name,) = offers
+            if name not in offers:
+                raise InputError(f"{link.name} has no {kind} implementation '{name}'; {choose_from(name, offers)}")
+            candidates = [(link, offers[name])]
+        else:
+            pool = [(link, link.actors if is_actor else link.environments) for link in self._directory.replicas]
+            candidates = [(link, offers[name]) for link, offers in pool if name in offers and not link.draining]
+            if not name:
+                raise InputError(f"'{params.name}' has no implementation")
+            if not candidates and not (
+                _is_patient(params) or params.optional or any(name in offers for _, offers in pool)
+            ):
+                known = choose_from(name, sorted({known for _, offers in pool for known in offers}))
+                raise InputError(
+                    f"no service that has dialled in has the {kind} implementation '{name}'; {known}. "
+                    "A bundled one needs `endpoint: local`"
+                )
+        mismatch = None
+        for link, offer in sorted(candidates, key=lambda candidate: candidate[0].load):
+            if spec and offer.spec_id and offer.spec_id != spec._id:
+                mismatch = _mismatch(spec, link.specs[offer.spec_id], params.actor_class if is_actor else None)
+                if mismatch:
+                    continue
+            return link, offer
+        if mismatch:
+            raise InputError(f"the trial's spaces are not those of the {kind} '{name}' for '{params.name}': {mismatch}")
+        return None
+
+    def _why_missing(self, params: pb.ParticipantParams) -> str:
+        endpoint = params.endpoint
+        if endpoint in self._directory.links:
+            return f"the service at {endpoint} is shutting down"
+        if endpoint.startswith(DIALLED):
+            return f"cannot reach {endpoint}: {self._directory.failures.get(endpoint, 'the connection was lost')}"
+        return f"no service with '{params.implementation}' is connected"
+
+
+def _is_patient(params: pb.ParticipantParams) -> bool:
+    return params.endpoint == OPEN_SEAT or params.HasField("initial_connection_timeout")
+
+
+@functools.lru_cache(maxsize=256)
+def _mismatch(game: Spec, other: Spec, actor_class: str | None) -> str | None:
+    return game._mismatch(other, actor_class)

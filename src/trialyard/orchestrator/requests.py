@@ -1,0 +1,202 @@
+"""Answers clients' requests. What they read comes from the store, so a slow reader holds up nobody."""
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+from trialyard import pb
+from trialyard.core.addressing import credit_feedback
+from trialyard.core.params import check_name
+from trialyard.errors import InputError, StoreError, UnreachableError
+from trialyard.orchestrator.engine import Engine
+from trialyard.orchestrator.recorder import POLL_INTERVAL, unfinished
+from trialyard.store.reader import PAGE
+from trialyard.wire.api import Converse
+from trialyard.wire.stream import Pipe
+
+
+class Requests:
+    """The orchestrator's own `Api`. Each method is named after its RPC."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.closed = False
+        self._engine = engine
+        self._recorder = engine.recorder
+        self._reader = engine.recorder.reader
+
+    async def call(self, method: str, request: Any) -> Any:
+        self._check_open()
+        return await self._method(method)(request)
+
+    def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]:
+        self._check_open()
+        replies: AsyncGenerator[Any, None] = self._method(method)(request)
+        return replies
+
+    async def attach(self, converse: Converse) -> str:
+        async def work(end: Pipe, talk: Converse) -> str:
+            try:
+                return await talk(end)
+            finally:
+                end.close()
+
+        ours, theirs = Pipe.pair()
+        return (await asyncio.gather(work(theirs, converse), work(ours, self._engine.directory.welcome)))[0]
+
+    async def start_trials(self, request: pb.StartTrialsRequest) -> pb.TrialIds:
+        return pb.TrialIds(ids=await self._engine.start(request))
+
+    async def get_trial(self, request: pb.TrialId) -> pb.TrialInfo:
+        if run := self._recorder.runs.get(request.id):
+            return unfinished(run.trial.describe())
+        return (await self._stored([request.id]))[0]
+
+    async def list_trials(self, request: pb.ListTrialsRequest) -> pb.TrialList:
+        if not request.page:
+            await self._recorder.flush()
+        return await self._recorder.read(self._reader.page, request.filter, request.page_size, request.page)
+
+    async def watch_trials(self, wanted: pb.TrialFilter) -> AsyncGenerator[pb.TrialList, None]:
+        place = (await self._recorder.read(self._reader.revision), 2**62)
+        present = await self._recorder.read(self._reader.unfinished, wanted)
+        told = {info.id: info.state for info in present}
+        for start in range(0, len(present) or 1, PAGE):
+            yield pb.TrialList(trials=present[start : start + PAGE])
+        while True:
+            changed, place = await self._recorder.read(self._reader.changed, wanted, place)
+            if news := [info for info in changed if told.pop(info.id, None) != info.state]:
+                yield pb.TrialList(trials=news)
+            if len(changed) < PAGE:
+                await self._next_commit()
+
+    async def await_trials(self, request: pb.TrialIds) -> AsyncGenerator[pb.TrialList, None]:
+        ended: list[pb.TrialInfo] = []
+        news = asyncio.Event()
+
+        def note(info: pb.TrialInfo) -> None:
+            ended.append(info)
+            news.set()
+
+        ids = dict.fromkeys(request.ids)
+        ours = [run for trial_id in ids if (run := self._recorder.runs.get(trial_id))]
+        others = [trial_id for trial_id in ids if trial_id not in self._recorder.runs]
+        for run in ours:
+            run.waiters.append(note)
+        try:
+            left = len(ids)
+            while left:
+                if others:
+                    stored = await self._stored(others)
+                    ended += [info for info in stored if info.state == pb.TRIAL_STATE_ENDED]
+                    others = [info.id for info in stored if info.state != pb.TRIAL_STATE_ENDED]
+                if ended:
+                    reply, ended[:] = pb.TrialList(trials=ended[:PAGE]), ended[PAGE:]
+                    left -= len(reply.trials)
+                    yield reply
+                    continue
+                self._check_open()
+                if self._recorder.failure:
+                    raise StoreError(str(self._recorder.failure))
+                news.clear()
+                timer = asyncio.get_running_loop().call_later(POLL_INTERVAL if others else 1, news.set)
+                await news.wait()
+                timer.cancel()
+        finally:
+            for run in ours:
+                run.waiters.remove(note)
+
+    async def terminate_trials(self, request: pb.TerminateTrialsRequest) -> pb.Accepted:
+        for info in await self._stored([trial_id for trial_id in request.ids if trial_id not in self._recorder.runs]):
+            _check_ended(info)
+        for trial_id in request.ids:
+            if trial := self._engine.trials.get(trial_id):
+                trial.terminate(time.monotonic(), hard=request.hard)
+        return pb.Accepted()
+
+    async def read_record(self, request: pb.ReadRecordRequest) -> AsyncGenerator[pb.RecordPart, None]:
+        if request.id in self._recorder.runs:
+            await self._recorder.flush()
+        self._recorder.followers += request.follow
+        try:
+            number, info, heading = await self._recorder.read(self._reader.heading, request.id)
+            while request.follow and info.state == pb.TRIAL_STATE_PENDING:
+                await self._next_commit()
+                number, info, heading = await self._recorder.read(self._reader.heading, request.id)
+            yield heading
+            place = 0
+            while True:
+                record, place = await self._recorder.read(self._reader.record, number, place)
+                if record:
+                    yield pb.RecordPart(record=pb.Record.FromString(record))
+                elif not request.follow or info.state == pb.TRIAL_STATE_ENDED:
+                    return
+                else:
+                    await self._next_commit()
+                    (info,) = await self._stored([request.id])
+        finally:
+            self._recorder.followers -= request.follow
+
+    async def give_feedback(self, request: pb.GiveFeedbackRequest) -> pb.Accepted:
+        feedback = request.feedback
+        check_name(feedback.sender)
+        if any(actor.name == feedback.sender for actor in (await self.get_trial(pb.TrialId(id=request.id))).actors):
+            raise InputError(f"a client cannot give feedback in the name of the actor '{feedback.sender}'")
+        if trial := self._engine.trials.get(request.id):
+            trial.give_feedback(feedback)
+            await self._recorder.flush()
+            return pb.Accepted()
+        if request.id in self._recorder.runs:
+            async with aclosing(self.await_trials(pb.TrialIds(ids=[request.id]))) as ends:
+                await anext(ends)
+
+        def credit(info: pb.TrialInfo) -> pb.Entry:
+            _check_ended(info)
+            return credit_feedback(info, feedback)
+
+        await self._recorder.write(self._recorder.writer.amend, request.id, credit)
+        return pb.Accepted()
+
+    async def join_trial(self, request: pb.JoinTrialRequest) -> pb.SeatName:
+        trial = self._engine.trials.get(request.id)
+        if trial is None:
+            for info in await self._stored([request.id] if request.id not in self._recorder.runs else []):
+                _check_ended(info)
+            raise InputError(f"trial '{request.id}' has ended")
+        seat = self._engine.placement.join(trial, request)
+        if not trial.over:
+            self._recorder.note_change(trial)
+        return pb.SeatName(name=seat.name, actor_class=seat.params.actor_class)
+
+    async def list_services(self, _: pb.ListServicesRequest) -> pb.ServiceList:
+        listed = pb.ServiceList()
+        for link in self._engine.directory.links.values():
+            if not link.private:
+                entry = listed.services.add(
+                    name=link.name, endpoint=link.endpoint, load=link.load, draining=link.draining
+                )
+                entry.environments.extend(link.environments)
+                entry.actors.extend(link.actors)
+        return listed
+
+    def _method(self, name: str) -> Any:
+        return getattr(self, re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower())
+
+    async def _stored(self, ids: list[str]) -> list[pb.TrialInfo]:
+        self._check_open()
+        return await self._recorder.read(self._reader.get, ids) if ids else []
+
+    async def _next_commit(self) -> None:
+        await self._recorder.next_commit()
+        self._check_open()
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise UnreachableError("the orchestrator has stopped")
+
+
+def _check_ended(info: pb.TrialInfo) -> None:
+    if info.state != pb.TRIAL_STATE_ENDED:
+        raise InputError(f"trial '{info.id}' is being run by another orchestrator on this store: ask that one")

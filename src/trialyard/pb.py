@@ -1,0 +1,6 @@
+"""Every wire message under one short name."""
+
+from trialyard.v1.orchestrator_pb2 import *  # noqa: F403
+from trialyard.v1.service_pb2 import *  # noqa: F403
+from trialyard.v1.spec_pb2 import *  # noqa: F403
+from trialyard.v1.trial_pb2 import *  # noqa: F403

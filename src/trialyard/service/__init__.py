@@ -1,0 +1,1 @@
+"""Runs the environments and actors that users write."""

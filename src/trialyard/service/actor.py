@@ -1,0 +1,224 @@
+"""What an actor's author implements and is given."""
+
+import random
+from collections.abc import Awaitable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Protocol
+
+from trialyard import pb
+from trialyard.core.seeds import turn_rng
+from trialyard.errors import ContractError, Error
+from trialyard.service.environment import SeatName
+from trialyard.spec.space import Space
+from trialyard.spec.spec import Spec
+from trialyard.values import End, Feedback, Message, Outcome
+
+
+class Forfeit(Error):  # noqa: N818
+    """Raised by an actor that gives up."""
+
+
+class Unavailable(Error):  # noqa: N818
+    """Raised for an outage behind an actor or environment. Nobody is blamed.
+
+    `permanent` says that waiting will not mend it, which also stops a run of many trials.
+    """
+
+    def __init__(self, detail: str = "", *, permanent: bool = False) -> None:
+        super().__init__(detail)
+        self.permanent = permanent
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """An action with a note, which is any JSON value: recorded, and shown to no participant."""
+
+    action: Any
+    _: KW_ONLY
+    note: Any = None
+    usage: Mapping[str, float] | None = None
+    """What the answer cost, such as tokens. Summed in the trial's result."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """An attempt that gave no action. It is recorded, and the actor is asked again with `reason` as its rejection."""
+
+    text: str
+    _: KW_ONLY
+    reason: str = ""
+    note: Any = None
+    usage: Mapping[str, float] | None = None
+
+
+class _Sender(Protocol):
+    def send(self, content: object, to: str) -> None: ...
+    def give_feedback(self, feedback: pb.Feedback) -> None: ...
+    def wait(self, tick: int, seconds: float) -> None: ...
+
+
+@dataclass(eq=False, slots=True)
+class Seat:
+    """An actor's place in one trial."""
+
+    trial_id: str
+    name: str
+    actor_class: str
+    config: Any
+    rules: str
+    actors: tuple[SeatName, ...]
+    environment_name: str
+    spec: Spec
+    observation_space: Space
+    action_space: Space | None
+    state: Any
+    """The actor's own. It starts as an empty dictionary."""
+    _seed: int
+    _uses: Collection[str]
+    _sender: _Sender
+
+    def send(self, content: object, to: str) -> None:
+        """Sends a string or one of the spec's messages to a name, `CLASS.*` or `*`."""
+        self._sender.send(content, to)
+
+    def give_feedback(
+        self, to: str, value: float, *, confidence: float = 1.0, tick: int | None = None, comment: str = ""
+    ) -> None:
+        """Grades a name, `CLASS.*` or `*`. `tick` defaults to the one that this actor last saw."""
+        if tick is not None and tick < 0:
+            raise ContractError(f"feedback cannot be for tick {tick}")
+        self._sender.give_feedback(pb.Feedback(to=to, value=value, confidence=confidence, tick=tick, comment=comment))
+
+
+class Turn:
+    """One observation, and all that comes with it."""
+
+    __slots__ = ("_legal_actions", "_rng", "_wire", "observation", "seat", "tick")
+
+    _rng: random.Random
+    _legal_actions: list[Any] | None
+
+    def __init__(self, seat: Seat, wire: pb.Turn) -> None:
+        self.seat = seat
+        self.tick = wire.tick
+        self.observation: Any = seat.observation_space.decode(wire.observation)
+        self._wire = wire
+
+    @property
+    def reward(self) -> float:
+        """The sum of this seat's rewards since it was last asked to act."""
+        return self._wire.reward
+
+    @property
+    def rejection(self) -> str | None:
+        """Why its last action or attempt was invalid."""
+        return self._wire.rejection or None
+
+    @property
+    def finished(self) -> bool:
+        """The seat has left the game, and will not be asked again."""
+        return self._wire.finished
+
+    @property
+    def rng(self) -> random.Random:
+        if not hasattr(self, "_rng"):
+            self._rng = turn_rng(self.seat._seed, self.tick, self._wire.attempt)
+        return self._rng
+
+    @property
+    def legal_actions(self) -> list[Any] | None:
+        """None if the environment does not list them, or the seat is not asked to act."""
+        if not hasattr(self, "_legal_actions"):
+            aids, space = self._aids("legal_actions"), self.seat.action_space
+            listed = space is not None and aids.HasField("legal_actions")
+            self._legal_actions = list(map(space.decode, aids.legal_actions.payloads)) if space and listed else None
+        return self._legal_actions
+
+    @property
+    def text(self) -> str | None:
+        """None if the environment has no text view."""
+        aids = self._aids("text")
+        return aids.text if aids.HasField("text") else None
+
+    @property
+    def image(self) -> bytes | None:
+        """A PNG file. None if the environment draws none."""
+        aids = self._aids("image")
+        return aids.image if aids.HasField("image") else None
+
+    @contextmanager
+    def pause_clock(self, at_most: float) -> Iterator[None]:
+        """For time that is not the actor's, such as queueing for a provider. Any longer is an outage."""
+        self.seat._sender.wait(self.tick, at_most)
+        try:
+            yield
+        finally:
+            self.seat._sender.wait(self.tick, 0)
+
+    def _aids(self, name: str) -> pb.Aids:
+        if name not in self.seat._uses:
+            raise ContractError(
+                f"turn.{name} is computed only for actors that use it: set `uses = {{'{name}'}}` on the class"
+            )
+        return self._wire.aids
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """How the trial ended for one seat."""
+
+    seat: Seat
+    end: End
+    tick: int
+    observation: Any
+    """The last one that the seat was given, if any."""
+    reward: float
+    """Since it was last asked to act."""
+    total_reward: float
+    outcome: Outcome | None
+
+
+class _Hooks:
+    uses: Collection[str] | None = None
+    """Which of legal_actions, text and image it reads from a turn. None: those that its code mentions."""
+    response_timeout: float | None = None
+    """Seconds for a turn; 0 is no limit. None: 60."""
+
+    def on_start(self, seat: Seat) -> Awaitable[None] | None:
+        return None
+
+    def on_observation(self, turn: Turn) -> Awaitable[None] | None:
+        """An observation that asks for no action."""
+        return None
+
+    def on_message(self, message: Message) -> Awaitable[None] | None:
+        return None
+
+    def on_feedback(self, feedback: Feedback) -> Awaitable[None] | None:
+        return None
+
+    def on_end(self, ending: Ending) -> Awaitable[None] | None:
+        return None
+
+    def close(self) -> Awaitable[None] | None:
+        """Called last, whatever happened."""
+        return None
+
+
+class Actor(_Hooks):
+    """A player or observer. There is one instance for each seat in a trial, and any method may be `async def`."""
+
+    seat: Seat
+
+    def act(self, turn: Turn) -> Any:
+        """Returns an action, a `Reply` or an `Unreadable`."""
+        raise NotImplementedError(f"{type(self).__name__} needs an act method")
+
+
+class BatchActor(_Hooks):
+    """One instance for a whole service. Keep what belongs to a seat in `turn.seat.state`."""
+
+    def act(self, turns: Sequence[Turn]) -> Any:
+        """Returns one answer for each of the waiting turns, in order."""
+        raise NotImplementedError(f"{type(self).__name__} needs an act method")

@@ -1,0 +1,177 @@
+"""Translates between frames and the actor in one seat."""
+
+import inspect
+from typing import TYPE_CHECKING, Any
+
+from trialyard import pb
+from trialyard.core.addressing import check_feedback, check_giver, receivers
+from trialyard.errors import ContractError
+from trialyard.service.actor import Actor, Ending, Reply, Seat, Turn, Unreadable
+from trialyard.service.catalogue import Entry
+from trialyard.service.instance import Instance, Work, check_size, settled, to_json, wire_text
+from trialyard.spec.spec import Spec
+from trialyard.values import OUTCOMES, End, Feedback, Message, Opinion
+
+if TYPE_CHECKING:
+    from trialyard.service.batching import Batcher
+    from trialyard.service.session import Session
+
+
+class ActorInstance(Instance):
+    _seat: Seat
+
+    def __init__(self, session: "Session", slot: int, join: pb.Join, batcher: "Batcher | None") -> None:
+        super().__init__(session, slot, join.trial_id, join.seats[join.seat].name, join.seats)
+        self.environment_name = join.environment_name
+        self.latest: pb.Turn | None = None
+        """The last turn received. A request to act in an earlier one has run out."""
+        self._batcher = batcher
+        self._actor: Any = None
+        self._seen: Turn | None = None
+        self._shown_tick = 0
+        self._present_tick = 0
+        self._deciding = False
+        self._may_grade = True
+        self._told_of_end = False
+
+    def begin(self, entry: Entry, game: Spec, join: pb.Join) -> Work:
+        # The orchestrator has checked that the two specs agree on this seat's messages.
+        self.spec = game
+        actor_class = (entry.spec or game).actor_classes[self.actors[join.seat].actor_class]
+        self._own_spec = entry.spec or game
+        self._gives_feedback = game.actor_classes[actor_class.name].gives_feedback
+        self._action_space: Any = actor_class.action_space
+        config = actor_class.config_space.decode(join.config) if actor_class.config_space else None
+        self._seat = Seat(
+            self.trial_id, self.name, actor_class.name, config, join.rules, self.actors, self.environment_name,
+            self._own_spec, actor_class.observation_space, actor_class.action_space, {}, join.seed, entry.uses, self,
+        )  # fmt: skip
+        self._actor = entry.shared or entry.make()
+        if isinstance(self._actor, Actor):
+            self._actor.seat = self._seat
+        yield from settled(self._actor.on_start(self._seat))
+
+    def receive(self, frame: pb.Frame) -> None:
+        kind = frame.WhichOneof("kind")
+        if kind == "turn":
+            self.latest = turn = frame.turn
+            self.run(self._take_turn(turn))
+        elif kind == "message":
+            self._present_tick = frame.message.tick
+            self.run(self._hear(frame.message))
+        elif kind == "grade":
+            self.run(self._take_grade(frame.grade))
+        elif kind == "ending":
+            self._wind_up(frame.ending)
+        elif kind == "release":
+            self.abandon("")
+
+    def abandon(self, why: str) -> None:
+        if self._told_of_end:
+            if self._may_grade:  # the trial gave up waiting for its on_end
+                self.interrupt()
+            self._let_go()
+        else:
+            end = pb.End(reason=pb.END_REASON_UNREACHABLE, detail=f"the orchestrator was lost: {why}")
+            self._wind_up(pb.Ending(end=end, tick=self.latest.tick if self.latest else 0))
+
+    def give_feedback(self, feedback: pb.Feedback) -> None:
+        check_giver(self._seat.actor_class, gives_feedback=self._gives_feedback)
+        if self.failed or not self._may_grade:
+            raise ContractError(f"the feedback for '{feedback.to}' came after the trial's end")
+        receivers(feedback.to, self.actors, self.name)
+        if not feedback.HasField("tick"):
+            feedback.tick = self._shown_tick
+        check_feedback(feedback, max(self._present_tick, self.latest.tick if self.latest else 0))
+        self.emit(lambda: self.session.frame(self.slot, len(feedback.comment)).feedback.CopyFrom(feedback))
+
+    def wait(self, tick: int, seconds: float) -> None:
+        self.emit(lambda: self.session.frame(self.slot).wait.CopyFrom(pb.Wait(tick=tick, seconds=seconds)))
+
+    def answer(self, turn: pb.Turn, answer: Any) -> None:
+        extras = None
+        if isinstance(answer, Reply | Unreadable):
+            extras = pb.Action(note="" if answer.note is None else to_json(answer.note, "its note"), usage=answer.usage)
+            if isinstance(answer, Unreadable):
+                extras.unreadable.text, extras.unreadable.reason = wire_text(answer.text), wire_text(answer.reason)
+            else:
+                answer = answer.action
+        try:
+            payload = b"" if extras and extras.HasField("unreadable") else self._action_space.encode(answer)
+        except ContractError as error:
+            raise ContractError(f"its action is outside its action space: {error}") from None
+        size = len(payload) + extras.ByteSize() if extras else len(payload)
+        check_size(size, "its answer")
+        action = self.session.frame(self.slot, size).action
+        action.tick = turn.tick
+        action.payload = payload
+        if turn.attempt:
+            action.attempt = turn.attempt
+        if extras:
+            action.MergeFrom(extras)
+
+    def _take_turn(self, wire: pb.Turn) -> Work:
+        if self.failed:
+            return
+        self._seen = turn = Turn(self._seat, wire)
+        self._shown_tick = turn.tick
+        if not wire.act or wire is not self.latest or self.over:
+            yield from settled(self._actor.on_observation(turn))
+        elif self._batcher:
+            self._batcher.add(self, turn)
+        else:
+            answer = self._actor.act(turn)
+            if not hasattr(answer, "DESCRIPTOR") and inspect.isawaitable(answer):
+                self._deciding = True
+                try:
+                    answer = yield answer
+                finally:
+                    self._deciding = False
+            self.answer(wire, answer)
+
+    def _hear(self, wire: pb.Message) -> Work:
+        if not self.failed:
+            spec = self._own_spec if wire.type in self._own_spec._types.names else self.spec
+            message = Message(wire.sender, self.name, wire.tick, spec._unpack(wire), self._seat)
+            yield from settled(self._actor.on_message(message))
+
+    def _take_grade(self, grade: pb.Grade) -> Work:
+        if not self.failed:
+            sources = tuple(map(Opinion._read, grade.sources))
+            yield from settled(
+                self._actor.on_feedback(Feedback(self.name, grade.tick, grade.value, sources, self._seat))
+            )
+
+    def _wind_up(self, ending: pb.Ending) -> None:
+        self.over = self._told_of_end = True
+        self._may_grade, self._present_tick = ending.linger, ending.tick
+        if self._deciding or ending.end.actor == self.name:
+            self.interrupt()
+        self.run(self._end(ending))
+        if not ending.linger:
+            self._let_go()
+
+    def _end(self, wire: pb.Ending) -> Work:
+        if self._actor is not None:
+            self._shown_tick = wire.tick
+            observation = self._seen.observation if self._seen else None
+            outcome = OUTCOMES.get(wire.outcome)
+            ending = Ending(
+                self._seat, End._read(wire.end), wire.tick, observation, wire.reward, wire.total_reward, outcome
+            )
+            yield from settled(self._actor.on_end(ending))
+        if wire.linger:
+            self._may_grade = False
+            self.session.frame(self.slot).done.SetInParent()
+
+    def _let_go(self) -> None:
+        self._may_grade = False
+        self.session.forget(self)
+        self.run(self._close())
+
+    def _close(self) -> Work:
+        try:
+            if isinstance(self._actor, Actor):
+                yield from settled(self._actor.close())
+        finally:
+            self.session.closed(self)

@@ -1,0 +1,79 @@
+"""The implementations that a service offers, and how it announces them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from trialyard import pb
+from trialyard.core.params import check_name, check_seconds
+from trialyard.errors import InputError, choose_from, describe
+from trialyard.service.actor import Actor, BatchActor
+from trialyard.service.environment import Environment
+from trialyard.service.uses import AIDS, mentioned_aids
+from trialyard.spec.spec import Spec
+
+Factory = Callable[[], Any]
+
+
+class Entry:
+    """One implementation. Its factory is a class, or anything else that makes an instance when called."""
+
+    def __init__(self, name: str, factory: Factory, spec: Spec | None, *, is_environment: bool) -> None:
+        check_name(name)
+        self.name = name
+        self.spec = spec
+        self.is_environment = is_environment
+        self._factory = factory
+        self._spare: Any = None
+        self.shared: BatchActor | None = None
+        self.uses: frozenset[str] = frozenset()
+
+    def make(self) -> Any:
+        spare, self._spare = self._spare, None
+        return spare or self._factory()
+
+    def announce(self) -> pb.Implementation:
+        """Runs the user's code, so it belongs on the worker."""
+        model = self._model()
+        announced = pb.Implementation(name=self.name, spec=self.spec._wire if self.spec else None)
+        if model.response_timeout is not None:
+            check_seconds("response_timeout", model.response_timeout)
+            announced.response_timeout = model.response_timeout
+        if self.is_environment:
+            announced.MergeFrom(pb.Implementation(competitive=model.competitive, max_rejections=model.max_rejections))
+            return announced
+        self.uses = (
+            _mentioned(model if isinstance(model, type) else type(model))
+            if model.uses is None
+            else frozenset(model.uses)
+        )
+        for aid in self.uses:
+            if aid not in AIDS:
+                raise InputError(f"'{self.name}' uses the unknown '{aid}'; {choose_from(aid, sorted(AIDS))}")
+            setattr(announced.uses, aid, True)
+        return announced
+
+    def _model(self) -> Any:
+        """The class, or a first instance where the class is unknown, has arguments to check or is shared."""
+        model: Any = self._factory
+        bases = (Environment,) if self.is_environment else (Actor, BatchActor)
+        wanted = "ty.Environment" if self.is_environment else "ty.Actor or ty.BatchActor"
+        if isinstance(model, BatchActor) and not self.is_environment:
+            self.shared = model
+            return model
+        if isinstance(model, bases) or not callable(model):
+            raise InputError(f"'{self.name}' must be a subclass of {wanted}, not an instance of {type(model).__name__}")
+        if not isinstance(model, type) or issubclass(model, BatchActor):
+            try:
+                model = self._spare = self._factory()
+            except Exception as error:
+                raise InputError(f"cannot make '{self.name}': {describe(error)}") from error
+        kind = model if isinstance(model, type) else type(model)
+        if not issubclass(kind, bases):
+            raise InputError(f"'{self.name}' must be a subclass of {wanted}, and {kind.__name__} is not")
+        if isinstance(model, BatchActor):
+            self.shared = model
+        return model
+
+
+_mentioned = functools.lru_cache(maxsize=256)(mentioned_aids)

@@ -1,0 +1,112 @@
+"""What an environment's author implements and is given."""
+
+import random
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+from trialyard.spec.spec import Spec
+from trialyard.values import Message
+
+NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+class Step:
+    """The state of the game after a reset or a step. Every mapping is by actor name."""
+
+    __slots__ = ("done", "finished", "info", "observations", "outcomes", "rejected", "rewards", "to_act", "truncated")
+
+    def __init__(
+        self,
+        observations: Mapping[str, Any] = NOTHING,
+        *,
+        to_act: Collection[str] | None = None,
+        rewards: Mapping[str, float] = NOTHING,
+        rejected: Mapping[str, str] = NOTHING,
+        finished: Collection[str] = (),
+        done: bool = False,
+        truncated: bool = False,
+        outcomes: Mapping[str, str] = NOTHING,
+        info: Mapping[str, Any] = NOTHING,
+    ) -> None:
+        self.observations = observations
+        self.to_act = to_act
+        self.rewards = rewards
+        self.rejected = rejected
+        self.finished = finished
+        self.done = done
+        self.truncated = truncated
+        self.outcomes = outcomes
+        self.info = info
+
+    def __repr__(self) -> str:
+        return f"Step({', '.join(f'{name}={getattr(self, name)!r}' for name in self.__slots__ if getattr(self, name))})"
+
+
+@dataclass(frozen=True, slots=True)
+class SeatName:
+    name: str
+    actor_class: str
+
+
+@dataclass
+class Trial:
+    """The trial that an environment instance serves."""
+
+    id: str
+    actors: tuple[SeatName, ...]
+    config: Any
+    trial_config: Any
+    seed: int
+    spec: Spec
+    _send: Callable[[object, str], None]
+
+    @cached_property
+    def rng(self) -> random.Random:
+        return random.Random(self.seed)
+
+    def send(self, content: object, to: str) -> None:
+        """Sends a string or one of the spec's messages to a name, `CLASS.*` or `*`."""
+        self._send(content, to)
+
+
+class Environment:
+    """A game. There is one instance for each trial, and any method may be `async def`."""
+
+    competitive: bool = False
+    """Outcomes follow the returns, and in a game of two one player's fault is the other's win."""
+    max_rejections: int | None = None
+    """Invalid moves in a row after which a seat forfeits; 0 is no limit. None: 3."""
+    response_timeout: float | None = None
+    """Seconds for a step; 0 is no limit. None: 60."""
+
+    def reset(self, trial: Trial) -> Step | Awaitable[Step]:
+        raise NotImplementedError(f"{type(self).__name__} needs a reset method")
+
+    def step(self, actions: dict[str, Any]) -> Step | Awaitable[Step]:
+        raise NotImplementedError(f"{type(self).__name__} needs a step method")
+
+    def rules(self) -> str | Awaitable[str]:
+        """The rules in words. Called once, after `reset`."""
+        return ""
+
+    def text(self, name: str) -> str | Awaitable[str | None] | None:
+        """What this actor sees, in words."""
+        return None
+
+    def image(self, name: str) -> bytes | Awaitable[bytes | None] | None:
+        """What this actor sees, as a PNG file."""
+        return None
+
+    def legal_actions(self, name: str) -> Iterable[Any] | Awaitable[Iterable[Any] | None] | None:
+        """None if they cannot be listed."""
+        return None
+
+    def on_message(self, message: Message) -> Awaitable[None] | None:
+        return None
+
+    def close(self) -> Awaitable[None] | None:
+        """Called last, however the trial ended."""
+        return None

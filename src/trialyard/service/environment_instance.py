@@ -1,0 +1,205 @@
+"""Translates between frames and one `Environment`."""
+
+from collections.abc import Awaitable, Generator
+from typing import TYPE_CHECKING, Any
+
+from trialyard import pb
+from trialyard.errors import ContractError, choose_from
+from trialyard.service.catalogue import Entry
+from trialyard.service.environment import Environment, Step, Trial
+from trialyard.service.instance import Instance, Work, check_size, settled, to_json, wire_text
+from trialyard.spec.space import Space
+from trialyard.values import OUTCOMES, Message
+
+if TYPE_CHECKING:
+    from trialyard.service.session import Session
+
+_WIRE_OUTCOMES = {str(outcome): number for number, outcome in OUTCOMES.items()}
+
+
+class EnvironmentInstance(Instance):
+    _environment: Environment
+
+    def __init__(self, session: "Session", slot: int, start: pb.Start) -> None:
+        super().__init__(session, slot, start.trial_id, start.name, start.seats)
+        self._names = {actor.name: index for index, actor in enumerate(self.actors)}
+        self._uses = {index: uses for index, uses in enumerate(start.uses) if uses.ByteSize()}
+        self._made = False
+
+    def begin(self, entry: Entry, start: pb.Start) -> Work:
+        assert entry.spec
+        self.spec = spec = entry.spec
+        classes = [spec.actor_classes[actor.actor_class] for actor in self.actors]
+        self._observation_spaces = [actor_class.observation_space for actor_class in classes]
+        self._action_spaces: list[Any] = [actor_class.action_space for actor_class in classes]
+        self._may_act = {name for name, index in self._names.items() if self._action_spaces[index]}
+        config, trial_config = (
+            _config(spec._environment_config, start.config),
+            _config(spec._trial_config, start.trial_config),
+        )
+        self._environment, self._made = entry.make(), True
+        step = yield from settled(
+            self._environment.reset(
+                Trial(self.trial_id, self.actors, config, trial_config, start.seed, spec, self.send)
+            )
+        )
+        rules = yield from settled(self._environment.rules())
+        yield from self._answer(step, 0, "reset", wire_text(rules or ""))
+
+    def receive(self, frame: pb.Frame) -> None:
+        kind = frame.WhichOneof("kind")
+        if kind == "actions":
+            self.run(self._step(frame.actions))
+        elif kind == "message":
+            self.run(self._hear(frame.message))
+        elif kind == "ending":
+            self.abandon("")
+
+    def abandon(self, why: str) -> None:
+        self.over = True
+        self.session.forget(self)
+        self.interrupt()
+        self.run(self._close())
+
+    def _step(self, wire: pb.Actions) -> Work:
+        if self.over:
+            return
+        actions = {}
+        for index, payload in zip(wire.seats, wire.payloads, strict=False):
+            try:
+                actions[self.actors[index].name] = self._action_spaces[index].decode_strictly(payload)
+            except ContractError as error:
+                self.failed = self.over = True
+                failure = self.session.frame(self.slot).failure
+                failure.kind, failure.seat = pb.Failure.KIND_FOREIGN_ACTION, index
+                failure.detail = f"its action is outside its action space: {error}"
+                return
+        step = self._environment.step(actions)
+        if type(step) is not Step:
+            step = yield from settled(step)
+        yield from self._answer(step, wire.tick + 1, "step", "")
+
+    def _answer(self, step: Any, tick: int, method: str, rules: str) -> Work:
+        if not isinstance(step, Step):
+            raise ContractError(f"{method} must return a ty.Step, not {type(step).__name__}")
+        names, observations = self._names, step.observations
+        if step.finished:
+            self._may_act.difference_update(step.finished)
+        if step.done or step.truncated:
+            to_act: Any = ()
+        else:
+            to_act = self._may_act.intersection(observations) if step.to_act is None else step.to_act
+
+        payloads, size = [], 0
+        for name, observation in observations.items():
+            index = names[name] if name in names else self._unknown(name, "observations")
+            try:
+                payload = self._observation_spaces[index].encode(observation)
+            except ContractError as error:
+                raise ContractError(f"the observation for '{name}': {error}") from None
+            payloads.append((name, index, payload))
+            size += len(payload)
+        aids = None
+        if self._uses:
+            aids = yield from self._gather_aids(step, to_act)
+            size += sum(found.ByteSize() for found in aids.values())
+        check_size(size, "the step")
+
+        frame = self.session.frame(self.slot, size)
+        try:
+            wire, views = frame.step, {}
+            wire.tick = tick
+            add = wire.views.add
+            for name, index, payload in payloads:
+                view = views[name] = add()
+                view.seat = index
+                view.observation = payload
+            for name in to_act:
+                (views[name] if name in views else self._view(wire, views, name, to_act)).act = True
+            if (
+                step.rewards
+                or step.done
+                or step.truncated
+                or step.rejected
+                or step.finished
+                or step.outcomes
+                or step.info
+            ):
+                self._write_events(step, wire, views)
+            if aids:
+                for name, found in aids.items():
+                    views[name].aids.CopyFrom(found)
+            if rules:
+                wire.rules = rules
+        except BaseException:
+            frame.ClearField("step")
+            raise
+
+    def _write_events(self, step: Step, wire: pb.Step, views: dict[str, pb.View]) -> None:
+        wire.done, wire.truncated = bool(step.done), bool(step.truncated)
+        for name, reward in step.rewards.items():
+            if not hasattr(reward, "__float__"):
+                raise ContractError(f"the reward for '{name}' must be a number, not {type(reward).__name__}")
+            self._view(wire, views, name, "rewards").reward = float(reward)
+        for name, reason in step.rejected.items():
+            self._view(wire, views, name, "rejected").rejection = wire_text(reason) or "the move is not allowed"
+        for name in step.finished:
+            self._view(wire, views, name, step.finished).finished = True
+        for name, outcome in step.outcomes.items():
+            if outcome not in _WIRE_OUTCOMES:
+                raise ContractError(f"the outcome for '{name}' must be 'win', 'draw' or 'loss', not {outcome!r}")
+            self._view(wire, views, name, "outcomes").outcome = _WIRE_OUTCOMES[outcome]  # type: ignore[assignment]
+        if step.info:
+            wire.info = to_json(dict(step.info), "the step's info")
+
+    def _view(self, wire: pb.Step, views: dict[str, pb.View], name: str, source: object) -> pb.View:
+        if name not in views:
+            views[name] = wire.views.add(seat=self._names[name] if name in self._names else self._unknown(name, source))
+        return views[name]
+
+    def _unknown(self, name: object, source: object) -> int:
+        if source not in ("observations", "rewards", "rejected", "outcomes"):
+            if isinstance(source, str):
+                raise ContractError(f"to_act and finished are lists of names: write ['{source}']")
+            source = "to_act or finished"
+        raise ContractError(
+            f"the step's {source} name '{name}', who is not in the trial; {choose_from(name, self._names)}"
+        )
+
+    def _gather_aids(self, step: Step, to_act: Any) -> Generator[Awaitable[Any], Any, dict[str, pb.Aids]]:
+        gathered = {}
+        for index, uses in self._uses.items():
+            name, space = self.actors[index].name, self._action_spaces[index]
+            acts = not isinstance(to_act, str) and name in to_act
+            if not (acts or name in step.observations):
+                continue
+            aids = gathered[name] = pb.Aids()
+            if uses.legal_actions and acts and space:
+                legal = yield from settled(self._environment.legal_actions(name))
+                if legal is not None:
+                    aids.legal_actions.SetInParent()
+                    try:
+                        aids.legal_actions.payloads.extend([space.encode(action) for action in legal])
+                    except ContractError as error:
+                        raise ContractError(f"a legal action for '{name}': {error}") from None
+            if uses.text and (text := (yield from settled(self._environment.text(name)))) is not None:
+                aids.text = wire_text(text)
+            if uses.image and (image := (yield from settled(self._environment.image(name)))) is not None:
+                aids.image = image
+        return gathered
+
+    def _hear(self, wire: pb.Message) -> Work:
+        if not self.failed:
+            message = Message(wire.sender, self.name, wire.tick, self.spec._unpack(wire))
+            yield from settled(self._environment.on_message(message))
+
+    def _close(self) -> Work:
+        try:
+            if self._made:
+                yield from settled(self._environment.close())
+        finally:
+            self.session.closed(self)
+
+
+def _config(space: Space | None, payload: bytes) -> Any:
+    return space.decode(payload) if space else None

@@ -1,0 +1,162 @@
+"""Runs one environment's or actor's methods one at a time, in order, whether they are `def` or `async def`.
+
+A piece of work is a generator that yields whatever must be awaited. Work that awaits nothing is
+done on the spot, without the cost of a task.
+"""
+
+import asyncio
+import inspect
+import json
+from collections import deque
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from trialyard import pb
+from trialyard.core.addressing import receivers
+from trialyard.errors import ContractError, Error, describe
+from trialyard.service.actor import Forfeit, Unavailable
+from trialyard.service.environment import SeatName
+from trialyard.spec.spec import Spec
+
+if TYPE_CHECKING:
+    from trialyard.service.session import Session
+
+Work = Generator[Awaitable[Any], Any, None]
+
+MOST_BACKLOG = 100_000
+LARGEST_PAYLOAD = 64 * 2**20
+
+
+def settled(value: Any) -> Generator[Awaitable[Any], Any, Any]:
+    """What a user's method returned, awaited if it needs to be."""
+    return (yield value) if value is not None and inspect.isawaitable(value) else value
+
+
+def to_json(value: Any, what: str) -> str:
+    try:
+        return json.dumps(value, allow_nan=False, default=_plain)
+    except (TypeError, ValueError) as error:
+        raise ContractError(f"{what} cannot be written as JSON: {error}") from None
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy's and PyTorch's values
+        return value.tolist()
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def check_size(size: int, what: str) -> None:
+    if size > LARGEST_PAYLOAD:
+        raise ContractError(f"{what} takes {size:,} bytes, over the limit of {LARGEST_PAYLOAD // 2**20} MiB")
+
+
+def wire_text(text: object) -> str:
+    """Protobuf refuses the lone surrogates that a Python string may hold."""
+    return str(text).encode(errors="backslashreplace").decode()
+
+
+class Instance:
+    spec: Spec
+
+    def __init__(self, session: "Session", slot: int, trial_id: str, name: str, seats: Sequence[pb.SeatName]) -> None:
+        self.session = session
+        self.slot = slot
+        self.trial_id = trial_id
+        self.name = name
+        self.actors = tuple(SeatName(seat.name, seat.actor_class) for seat in seats)
+        self.environment_name = name
+        self.failed = False
+        self.over = False
+        """It has been told of the end, or has failed: what it sends now would go nowhere."""
+        self._task: asyncio.Task[None] | None = None
+        self._backlog: deque[Work] = deque()
+
+    @property
+    def description(self) -> str:
+        return f"'{self.name}' in trial '{self.trial_id}'"
+
+    @property
+    def busy(self) -> bool:
+        return self._task is not None
+
+    def slots_in(self, session: object) -> list[int]:
+        return [self.slot] if session is self.session else []
+
+    def receive(self, frame: pb.Frame) -> None:
+        raise NotImplementedError
+
+    def abandon(self, why: str) -> None:
+        """The orchestrator is gone."""
+        raise NotImplementedError
+
+    def run(self, work: Work) -> None:
+        if self._task is not None:
+            self._backlog.append(work)
+            if len(self._backlog) > MOST_BACKLOG and not self.over:
+                self.fail(ContractError(f"it fell more than {MOST_BACKLOG:,} events behind its trial"))
+            return
+        worker = self.session.worker
+        worker.occupant = self
+        try:
+            awaitable = next(work, None)
+        except BaseException as error:  # even sys.exit() ends only its own trial
+            self.fail(error)
+        else:
+            if awaitable is not None:
+                self._task = worker.spawn(self._finish(work, awaitable), self)
+        worker.occupant = None
+
+    def interrupt(self) -> None:
+        """Cancels the work that is being awaited, and goes on to the next."""
+        if self._task is not None:
+            self.session.worker.loop.call_soon(self._task.cancel)  # by then it has begun, and will clean up
+
+    def fail(self, error: BaseException) -> None:
+        if not isinstance(error, Forfeit | Unavailable):
+            shown = None if isinstance(error, Error) else error
+            self.session.complain("%s failed: %s", self.description, describe(error), error=shown)
+        if self.failed:
+            return
+        self.failed = self.over = True
+        failure = self.session.frame(self.slot).failure
+        failure.detail = wire_text(describe(error))[:10_000]
+        if isinstance(error, Forfeit):
+            failure.kind = pb.Failure.KIND_FORFEIT
+        elif isinstance(error, Unavailable):
+            failure.kind, failure.permanent = pb.Failure.KIND_UNAVAILABLE, error.permanent
+
+    def send(self, content: object, to: str) -> None:
+        if self.over:
+            raise ContractError(f"the message to '{to}' came after the trial's end")
+        if to != self.environment_name:
+            receivers(to, self.actors, self.name)
+        message = self.spec._pack(content, to)
+        check_size(size := message.ByteSize(), "the message")
+        self.emit(lambda: self.session.frame(self.slot, size).message.CopyFrom(message))
+
+    def emit(self, write: Callable[[], object]) -> None:
+        """Writes a frame on the worker, since a @threaded method may be the caller."""
+        if self.session.worker.is_current:
+            write()
+        else:
+            self.session.worker.post(write)
+
+    async def _finish(self, work: Work, awaitable: Awaitable[Any]) -> None:
+        try:
+            while True:
+                try:
+                    value = await awaitable
+                except Exception as error:
+                    awaitable = work.throw(error)
+                else:
+                    awaitable = work.send(value)
+        except StopIteration:
+            pass
+        except BaseException as error:
+            # A cancellation of ours has done its job. One that the user's code let escape is its failure.
+            if not (isinstance(error, asyncio.CancelledError) and self._task and self._task.cancelling()):
+                self.fail(error)
+        work.close()
+        self._task = None
+        while self._backlog and self._task is None:
+            self.run(self._backlog.popleft())

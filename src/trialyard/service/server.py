@@ -1,0 +1,226 @@
+"""A service as a whole: listening on a port, dialled in to an orchestrator, or both."""
+
+import asyncio
+import inspect
+import logging
+import os
+import socket
+import time
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from typing import Any, Self
+
+from trialyard import pb
+from trialyard.errors import InputError, UnreachableError, describe
+from trialyard.logs import show_logs
+from trialyard.service.catalogue import Entry, Factory
+from trialyard.service.session import Session, Workshop
+from trialyard.service.worker import Occupant, Worker
+from trialyard.signals import stop_requests
+from trialyard.spec.spec import Spec
+from trialyard.wire.api import SERVICE, Api, RemoteApi, stream_handler
+from trialyard.wire.stream import Stream
+from trialyard.wire.transport import LOOPBACK, check_port_free, join_address, start_server
+
+log = logging.getLogger("trialyard.service")
+
+DRAIN_SECONDS = 3600.0
+_CLOSE_SECONDS = 10.0
+_REDIAL_SECONDS = 0.5
+
+
+class Service:
+    """Runs while its `async with` block does. Port 0 takes any free one.
+
+    Actors need no spec: without one they play any game, with the spec of its environment.
+    """
+
+    def __init__(
+        self,
+        spec: Spec | None = None,
+        *,
+        environments: Mapping[str, Factory] | None = None,
+        actors: Mapping[str, Factory] | None = None,
+        port: int | None = None,
+        host: str = LOOPBACK,
+        orchestrator: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        if environments and spec is None:
+            raise InputError("an environment needs a spec")
+        self.port = port
+        self._host = host
+        self._orchestrator = orchestrator
+        self._hello = pb.Hello(name=name or f"{socket.gethostname()}/{os.getpid()}")
+        self._environments = {
+            key: Entry(key, made, spec, is_environment=True) for key, made in (environments or {}).items()
+        }
+        self._actors = {key: Entry(key, made, spec, is_environment=False) for key, made in (actors or {}).items()}
+        self._sessions: dict[Session, asyncio.Event] = {}
+        self._attachments: list[asyncio.Task[object]] = []
+        self._draining = False
+
+    @property
+    def endpoint(self) -> str:
+        """What trial parameters call this service, if it listens."""
+        return f"grpc://{join_address(self._host, self.port or 0)}"
+
+    async def __aenter__(self) -> Self:
+        if not (self._environments or self._actors):
+            raise InputError("there is nothing to serve: give environments or actors")
+        if self.port is not None:
+            check_port_free(self._host, self.port)
+        async with AsyncExitStack() as stack:
+            self._worker = Worker(self._report_stall)
+            stack.push_async_callback(self._worker.stop)
+            self._hello.environments.extend(
+                [await self._worker.call(entry.announce) for entry in self._environments.values()]
+            )
+            self._hello.actors.extend([await self._worker.call(entry.announce) for entry in self._actors.values()])
+            self._workshop = Workshop(self._worker, self._environments, self._actors)
+            stack.push_async_callback(self._close_instances)
+            if self.port is not None:
+                server, self.port = await start_server(
+                    SERVICE, {"Run": stream_handler(self._converse)}, self._host, self.port
+                )
+                stack.push_async_callback(server.stop, 0.2)
+            if self._orchestrator is not None:
+                api = RemoteApi(self._orchestrator)
+                stack.push_async_callback(api.close)
+                tried = asyncio.Event()
+                self._attachments.append(asyncio.create_task(self._stay_attached(api, tried)))
+            stack.push_async_callback(self._hang_up)
+            if self._orchestrator is not None:
+                await tried.wait()
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def drain(self) -> None:
+        """Takes no new trials, and returns when those that it has are over."""
+        self._draining = True
+        for session in self._sessions:
+            session.on_io_drain()
+        for ended in list(self._sessions.values()):
+            await ended.wait()
+
+    async def _attach(self, api: Api) -> tuple[str, asyncio.Task[str]]:
+        """Dials in once. Returns its endpoint, and the task that works the stream."""
+        opened: asyncio.Future[Session] = asyncio.get_running_loop().create_future()
+        task = asyncio.create_task(api.attach(lambda stream: self._converse(stream, opened)))
+        self._attachments = [*(other for other in self._attachments if not other.done()), task]
+        await _first_of(opened, task)
+        if opened.done():
+            await _first_of(opened.result().endpoint, task)
+            if opened.result().endpoint.done():
+                return opened.result().endpoint.result(), task
+        raise UnreachableError(task.result())
+
+    async def _stay_attached(self, api: Api, tried: asyncio.Event) -> None:
+        complained = False
+        while not self._draining:
+            try:
+                _, task = await self._attach(api)
+                tried.set()
+                log.info("Dialled in to the orchestrator at %s", self._orchestrator)
+                why, complained = await asyncio.shield(task), False
+            except UnreachableError as error:
+                why = str(error)
+            if not (complained or self._draining):
+                log.warning(
+                    "No connection to the orchestrator at %s (%s). Trying until there is one", self._orchestrator, why
+                )
+            complained = True
+            tried.set()
+            await asyncio.sleep(_REDIAL_SECONDS)
+
+    async def _converse(self, stream: Stream, opened: asyncio.Future[Session] | None = None) -> str:
+        if self._draining:
+            return "the service is stopping"
+        session = Session(stream, self._workshop)
+        self._sessions[session] = asyncio.Event()
+        if opened:
+            opened.set_result(session)
+        try:
+            return await session.run(self._hello)
+        finally:
+            self._sessions.pop(session).set()
+
+    def _report_stall(self, culprit: Occupant | None, detail: str) -> None:
+        for session in self._sessions:
+            session.on_io_stall(culprit, detail)
+
+    async def _hang_up(self) -> None:
+        self._draining = True
+        for session, ended in list(self._sessions.items()):
+            session.pump.stop("the service stopped")
+            await ended.wait()
+        for task in self._attachments:
+            task.cancel()
+        await asyncio.gather(*self._attachments, return_exceptions=True)
+
+    async def _close_instances(self) -> None:
+        async def close() -> None:
+            while self._workshop.unclosed:
+                await asyncio.sleep(0.002)
+            for entry in self._actors.values():
+                try:
+                    if entry.shared and inspect.isawaitable(closing := entry.shared.close()):
+                        await closing
+                except Exception as error:
+                    log.exception("'%s' failed to close: %s", entry.name, describe(error))
+
+        closed = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(close(), self._worker.loop))
+        began = time.monotonic()
+        while not closed.done():
+            waited = time.monotonic() - began
+            # Code that was already hanging is not waited for.
+            if waited > _CLOSE_SECONDS or self._worker.stalled_for > waited + 0.1:
+                log.warning("Stopping without waiting for code that has not returned")
+                closed.cancel()
+                return
+            await asyncio.wait([closed], timeout=0.05)
+
+
+async def _first_of(*futures: asyncio.Future[Any]) -> None:
+    await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
+
+
+def serve(
+    spec: Spec | None = None,
+    *,
+    environments: Mapping[str, Factory] | None = None,
+    actors: Mapping[str, Factory] | None = None,
+    port: int | None = None,
+    host: str = LOOPBACK,
+    orchestrator: str | None = None,
+    name: str | None = None,
+) -> None:
+    """Serves until Ctrl-C or SIGTERM. One that has dialled in then finishes its trials, unless it is asked twice."""
+    run_service(
+        Service(
+            spec, environments=environments, actors=actors, port=port, host=host, orchestrator=orchestrator, name=name
+        )
+    )
+
+
+def run_service(service: Service) -> None:
+    if service.port is None and service._orchestrator is None:
+        raise InputError("give a port to listen on, an orchestrator to dial in to, or both")
+
+    async def main() -> None:
+        async with service:
+            with stop_requests() as (stop, insist):
+                where = f" on {service.endpoint}" if service.port is not None else ""
+                log.info("Serving %s%s", ", ".join([*service._environments, *service._actors]), where)
+                await stop.wait()
+                if service._orchestrator is not None:
+                    log.info("Finishing the running trials. Ask again to stop now")
+                    waits = [asyncio.create_task(service.drain()), asyncio.create_task(insist.wait())]
+                    await asyncio.wait(waits, timeout=DRAIN_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        log.info("Service stopped")
+
+    show_logs()
+    asyncio.run(main())

@@ -1,0 +1,153 @@
+"""A service's end of the stream to one orchestrator.
+
+Methods whose names contain `on_io_` and coroutines run on the loop that talks; the rest, on the worker.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Mapping
+
+from trialyard import pb
+from trialyard.logs import Throttle
+from trialyard.service.actor_instance import ActorInstance
+from trialyard.service.batching import Batcher
+from trialyard.service.catalogue import Entry
+from trialyard.service.environment_instance import EnvironmentInstance
+from trialyard.service.instance import Instance
+from trialyard.service.worker import Occupant, Worker
+from trialyard.spec.spec import Spec
+from trialyard.wire.outbox import Outbox
+from trialyard.wire.stream import Pump, Stream
+
+log = logging.getLogger("trialyard.service")
+
+WIND_UP_SECONDS = 600.0
+
+
+class Workshop:
+    """What a service's sessions share."""
+
+    def __init__(self, worker: Worker, environments: Mapping[str, Entry], actors: Mapping[str, Entry]) -> None:
+        self.worker = worker
+        self.environments = environments
+        self.actors = actors
+        self.batchers = {name: Batcher(entry.shared, name, worker) for name, entry in actors.items() if entry.shared}
+        self.unclosed: dict[Instance, asyncio.TimerHandle | None] = {}
+        self.say = Throttle(log, logging.INFO)
+        self.complain = Throttle(log, logging.ERROR, burst=3)
+
+
+class Session:
+    def __init__(self, stream: Stream, workshop: Workshop) -> None:
+        self.worker = workshop.worker
+        self.complain = workshop.complain
+        self.pump = Pump(stream)
+        self.endpoint: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._workshop = workshop
+        self._io = asyncio.get_running_loop()
+        self._outbox = Outbox(self._flush_soon)
+        self.frame = self._outbox.frame
+        self._flush_is_due = False
+        self._instances: dict[int, Instance] = {}
+        self._specs: dict[str, Spec] = {}
+
+    async def run(self, hello: pb.Hello) -> str:
+        self.pump.outbox.frame(0, hello.ByteSize()).hello.CopyFrom(hello)
+        why = "the connection was closed"
+        try:
+            why = await self.pump.run(self._hand_over)
+        finally:
+            self.worker.post(self._abandon, why)
+        return why
+
+    def on_io_stall(self, culprit: Occupant | None, detail: str) -> None:
+        self.pump.outbox.frame(0).stall.CopyFrom(
+            pb.Stall(slots=culprit.slots_in(self) if culprit else [], detail=detail)
+        )
+
+    def on_io_drain(self) -> None:
+        self.pump.outbox.frame(0).drain.SetInParent()
+
+    def forget(self, instance: Instance) -> None:
+        """No more frames will come for it. Its last methods get a bounded time."""
+        del self._instances[instance.slot]
+        if instance.busy:
+            self._workshop.unclosed[instance] = self.worker.loop.call_later(WIND_UP_SECONDS, instance.interrupt)
+
+    def closed(self, instance: Instance) -> None:
+        if timer := self._workshop.unclosed.pop(instance):
+            timer.cancel()
+
+    async def _hand_over(self, batch: pb.Batch) -> None:
+        # Waiting bounds what is queued, and gets one batch's answers written before the next takes the GIL.
+        handled = self._io.create_future()
+        self.worker.post(self._handle, batch, handled)
+        await handled
+
+    def _handle(self, batch: pb.Batch, handled: asyncio.Future[None]) -> None:
+        self._flush_is_due = True
+        try:
+            instances = self._instances
+            for frame in batch.frames:
+                instance = instances.get(frame.slot)
+                if instance is None or frame.HasField("refusal"):
+                    self._handle_other(frame)
+                else:
+                    instance.receive(frame)
+            for batcher in self._workshop.batchers.values():
+                batcher.flush()
+        except Exception as error:
+            log.exception("A frame could not be handled")
+            self._to_io(self.pump.stop, f"a frame could not be handled: {error!r}")
+        self._flush(handled)
+
+    def _handle_other(self, frame: pb.Frame) -> None:
+        kind, workshop = frame.WhichOneof("kind"), self._workshop
+        if kind == "start":
+            start = frame.start
+            environment = EnvironmentInstance(self, frame.slot, start)
+            self._admit(environment, start.implementation)
+            environment.run(environment.begin(workshop.environments[start.implementation], start))
+        elif kind == "join":
+            join = frame.join
+            actor = ActorInstance(self, frame.slot, join, workshop.batchers.get(join.implementation))
+            self._admit(actor, join.implementation)
+            actor.run(actor.begin(workshop.actors[join.implementation], self._specs[join.spec_id], join))
+        elif kind == "known_spec":
+            self._specs[frame.known_spec.id] = Spec(frame.known_spec.spec)
+        elif kind == "refusal":
+            self.complain("The orchestrator refused what was sent: %s", frame.refusal.detail)
+        elif kind == "welcome":
+            self._to_io(self.endpoint.set_result, frame.welcome.endpoint)
+        elif kind == "drain":
+            self._to_io(self.pump.stop, "it has finished its trials")
+
+    def _admit(self, instance: Instance, implementation: str) -> None:
+        self._instances[instance.slot] = instance
+        self._workshop.unclosed[instance] = None
+        self._workshop.say("Trial '%s': %s starts as '%s'", instance.trial_id, implementation, instance.name)
+
+    def _abandon(self, why: str) -> None:
+        for instance in list(self._instances.values()):
+            instance.abandon(why)
+
+    def _flush_soon(self) -> None:
+        if not self._flush_is_due:
+            self._flush_is_due = True
+            self.worker.loop.call_soon(self._flush, None)
+
+    def _flush(self, handled: asyncio.Future[None] | None) -> None:
+        self._flush_is_due = False
+        self._to_io(self._on_io_flush, list(iter(self._outbox.take, None)), handled)
+
+    def _to_io(self, call: Callable[..., object], *arguments: object) -> None:
+        # Code that hung may come back after the program has moved on.
+        with contextlib.suppress(RuntimeError):
+            self._io.call_soon_threadsafe(call, *arguments)
+
+    def _on_io_flush(self, batches: list[tuple[pb.Batch, int]], handled: asyncio.Future[None] | None) -> None:
+        for batch, size in batches:
+            self.pump.outbox.put(batch, size)
+        if handled and not handled.done():
+            handled.set_result(None)

@@ -1,0 +1,36 @@
+"""Lets code that blocks run without holding up its service."""
+
+import asyncio
+import concurrent.futures
+import functools
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any, ParamSpec, TypeVar
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def threaded(method: Callable[Arguments, Result]) -> Callable[Arguments, Coroutine[Any, Any, Result]]:
+    """Runs each call of a plain `def` on a thread of its own.
+
+    A pool would make slow seats queue behind each other, and a hung one keep the process alive.
+    """
+
+    @functools.wraps(method)
+    async def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        future: concurrent.futures.Future[Result] = concurrent.futures.Future()
+        future.set_running_or_notify_cancel()
+
+        def run() -> None:
+            try:
+                future.set_result(method(*arguments, **keywords))
+            except StopIteration as error:  # which a future cannot carry
+                future.set_exception(RuntimeError(repr(error)))
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=run, name=f"trialyard-{method.__name__}", daemon=True).start()
+        return await asyncio.wrap_future(future)
+
+    return call

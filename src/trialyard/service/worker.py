@@ -1,0 +1,104 @@
+"""The thread that users' code runs on.
+
+It is not the thread that talks, so a service can still answer health checks, and say who is
+stalling it, while a plain `def` hangs.
+"""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+log = logging.getLogger("trialyard.service")
+Result = TypeVar("Result")
+
+_WATCH_INTERVAL = 0.025
+_WARN_AFTER = 1.0
+
+
+class Occupant(Protocol):
+    """Something whose code can keep the worker busy."""
+
+    @property
+    def description(self) -> str: ...
+
+    def slots_in(self, session: object) -> list[int]: ...
+
+
+class Worker:
+    def __init__(self, on_stall: Callable[[Occupant | None, str], None]) -> None:
+        """`on_stall` is called on the caller's loop with the culprit and its description, or "" once it is over."""
+        self.loop = asyncio.new_event_loop()
+        self.occupant: Occupant | None = None
+        self.tasks: dict[asyncio.Task[Any], Occupant] = {}
+        self.stalled_for = 0.0
+        self._on_stall = on_stall
+        self._answered = True
+        self._thread = threading.Thread(target=self._run, name="trialyard-worker", daemon=True)
+        self._thread.start()
+        self._watch_task = asyncio.create_task(self._watch())
+
+    @property
+    def is_current(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    def post(self, call: Callable[..., object], *arguments: Any) -> None:
+        self.loop.call_soon_threadsafe(call, *arguments)
+
+    async def call(self, function: Callable[[], Result]) -> Result:
+        async def run() -> Result:
+            return function()
+
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(run(), self.loop))
+
+    def spawn(self, work: Any, owner: Occupant) -> asyncio.Task[None]:
+        task = self.loop.create_task(work)
+        self.tasks[task] = owner
+        task.add_done_callback(self.tasks.pop)
+        return task
+
+    async def stop(self) -> None:
+        """A thread that hangs is left behind; it does not keep the process alive."""
+        self._watch_task.cancel()
+        await asyncio.gather(self._watch_task, return_exceptions=True)
+        self.post(self.loop.stop)
+
+    def _run(self) -> None:
+        asyncio.set_event_loop(self.loop)
+        self.loop.run_forever()
+        if leftovers := asyncio.all_tasks(self.loop):
+            for task in leftovers:
+                task.cancel()
+            self.loop.run_until_complete(asyncio.wait(leftovers, timeout=1))
+        self.loop.run_until_complete(self.loop.shutdown_asyncgens())
+        self.loop.close()
+
+    def _answer(self) -> None:
+        self._answered = True
+
+    async def _watch(self) -> None:
+        reported: tuple[Occupant | None, str] = (None, "")
+        since, warned = 0.0, False
+        while True:
+            await asyncio.sleep(_WATCH_INTERVAL)
+            now = time.monotonic()
+            state: tuple[Occupant | None, str] = (None, "")
+            if self._answered:
+                self._answered = False
+                self.post(self._answer)
+            else:
+                task = asyncio.current_task(self.loop)
+                culprit = self.occupant or (self.tasks.get(task) if task else None)
+                state = (culprit, culprit.description if culprit else "code that belongs to no one seat")
+            if state != reported:
+                reported, since, warned = state, now, False
+                self._on_stall(*state)
+            self.stalled_for = now - since if state[1] else 0.0
+            if state[0] and self.stalled_for > _WARN_AFTER and not warned:
+                warned = True
+                log.warning(
+                    "This service is stalled by %s. Make code that blocks `async def`, or mark it @ty.threaded",
+                    state[1],
+                )

@@ -1,0 +1,1 @@
+"""Trial files, and the spaces that they name."""

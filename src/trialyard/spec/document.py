@@ -1,0 +1,145 @@
+"""Parses YAML into values that remember their line.
+
+Scalars stay text, since only the reader knows whether `no` is a name or a truth value.
+"""
+
+import os
+import re
+from collections.abc import Collection
+from typing import Any
+
+import yaml
+
+from trialyard.errors import InputError, choose_from
+
+MOST_VALUES = 200_000  # counted after aliases are expanded
+DEEPEST = 64
+
+_VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
+_REFERENCE = re.compile(r"([A-Za-z_]\w*)(?::-(.*))?", re.DOTALL)
+
+
+class Text(str):
+    line: int | None = None
+    quoted = False
+
+
+class Table(dict[str, Any]):
+    line: int | None = None
+
+
+class Items(list[Any]):
+    line: int | None = None
+
+
+def line_of(value: object) -> int | None:
+    return value.line if isinstance(value, Text | Table | Items) else None
+
+
+def mistake(value: object, cause: str) -> InputError:
+    return InputError(cause, line=line_of(value))
+
+
+def check_keys(table: Collection[str], known: Collection[str], where: str) -> None:
+    for key in table:
+        if key not in known:
+            raise mistake(key, f"unknown key '{key}' in {where}; {choose_from(key, known)}")
+
+
+def parse(text: str, *, variables: bool = True) -> Any:
+    try:
+        node = yaml.compose(text, yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        cause = ", ".join(part for part in (error.context, error.problem) if part)
+        if "'\\t'" in cause:
+            cause = "it has a tab where only spaces may stand"
+        raise InputError(f"this is not valid YAML: {cause}", line=mark.line + 1 if mark else None) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise InputError(f"YAML does not allow the character {chr(error.character)!r}", line=line) from None
+    except RecursionError:
+        raise InputError(f"values are nested deeper than the limit of {DEEPEST}") from None
+    return None if node is None else _Converter(variables).convert(node, 0)
+
+
+def parse_value(text: str) -> Any:
+    """The VALUE of a KEY=VALUE argument: a YAML list or mapping, or else the text as it is."""
+    return parse(text, variables=False) if text[:1] in ("[", "{") else Text(text)
+
+
+def plain(value: Any) -> Any:
+    """Ordinary Python values, for a reader that has no types to go by."""
+    if isinstance(value, dict):
+        return {str(key): plain(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [plain(member) for member in value]
+    if not isinstance(value, Text):
+        return value
+    if not value.quoted:
+        words = {"true": True, "false": False, "null": None}
+        if value.lower() in words:
+            return words[value.lower()]
+        if re.fullmatch(r"[-+]?(0|[1-9]\d*)", value):
+            return int(value)
+        if re.fullmatch(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?", value):
+            return float(value)
+    return str(value)
+
+
+class _Converter:
+    def __init__(self, variables: bool) -> None:
+        self._variables = variables
+        self._count = 0
+
+    def convert(self, node: yaml.Node, depth: int) -> Any:
+        line = node.start_mark.line + 1
+        self._count += 1
+        if self._count > MOST_VALUES:
+            raise InputError(f"with its aliases expanded, it has more than {MOST_VALUES:,} values", line=line)
+        if depth > DEEPEST:
+            raise InputError(f"values are nested deeper than the limit of {DEEPEST}", line=line)
+        value: Text | Table | Items
+        if isinstance(node, yaml.MappingNode):
+            value = self._table(node, depth)
+        elif isinstance(node, yaml.SequenceNode):
+            value = Items(self.convert(item, depth + 1) for item in node.value)
+        elif node.tag.endswith(":null"):
+            return None
+        else:
+            text = _VARIABLE.sub(lambda found: _expand(found, line), node.value) if self._variables else node.value
+            value = Text(text)
+            value.quoted = isinstance(node, yaml.ScalarNode) and bool(node.style)
+        value.line = line
+        return value
+
+    def _table(self, node: yaml.MappingNode, depth: int) -> Table:
+        table, inherited = Table(), Table()
+        for key_node, value_node in node.value:
+            key, value = self.convert(key_node, depth + 1), self.convert(value_node, depth + 1)
+            if not isinstance(key, Text):
+                raise InputError("a key must be a word", line=key_node.start_mark.line + 1)
+            if key_node.tag.endswith(":merge"):
+                for parent in reversed(value if isinstance(value, list) else [value]):
+                    if not isinstance(parent, Table):
+                        raise mistake(key, "'<<' takes a mapping, or a list of them")
+                    inherited.update(parent)
+            elif key in table:
+                first = next(known for known in table if known == key)
+                raise mistake(key, f"the key '{key}' is given twice; the first is on line {line_of(first)}")
+            else:
+                table[key] = value
+        return Table({**inherited, **table})
+
+
+def _expand(found: re.Match[str], line: int) -> str:
+    if found[1]:
+        return found[0][1:]
+    reference = _REFERENCE.fullmatch(found[2])
+    if not reference:
+        raise InputError(f"cannot read {found[0]}: write ${{NAME}} or ${{NAME:-default}}", line=line)
+    name, default = reference.groups()
+    value = os.environ.get(name) or default
+    if value is None:
+        raise InputError(f"the environment variable {name} is not set, and {found[0]} gives no default", line=line)
+    return value

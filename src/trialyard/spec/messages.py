@@ -1,0 +1,157 @@
+"""Builds any protobuf message from plain data, as people and language models write it."""
+
+import base64
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from google.protobuf import json_format
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.message import Message
+
+from trialyard.errors import choose_from
+from trialyard.spec.document import mistake, plain
+
+FLOATS = (FieldDescriptor.CPPTYPE_FLOAT, FieldDescriptor.CPPTYPE_DOUBLE)
+_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def to_json(message: Any) -> Any:
+    return json_format.MessageToDict(
+        message,
+        preserving_proto_field_name=True,
+        always_print_fields_with_no_presence=True,
+        descriptor_pool=message.DESCRIPTOR.file.pool,
+    )
+
+
+def is_map(field: FieldDescriptor) -> bool:
+    return field.message_type is not None and field.message_type.GetOptions().map_entry
+
+
+def is_well_known(descriptor: Descriptor) -> bool:
+    return descriptor.full_name.startswith("google.protobuf.") and descriptor.name != "Empty"
+
+
+def fill(message: Message, data: Any) -> None:
+    """Sets the fields that `data` names. A message of one field also takes that field's value alone."""
+    descriptor: Any = message.DESCRIPTOR
+    message.SetInParent()
+    if is_well_known(descriptor):
+        try:
+            json_format.ParseDict(plain(data), message, descriptor_pool=descriptor.file.pool)
+        except (json_format.ParseError, TypeError, ValueError) as error:
+            raise mistake(data, f"this is not a {descriptor.full_name}: {error}") from None
+        return
+    if not isinstance(data, Mapping):
+        if len(descriptor.fields) != 1:
+            names = ", ".join(field.name for field in descriptor.fields) or "none"
+            raise mistake(data, f"{descriptor.full_name} is a mapping of its fields ({names}), not {_quote(data)}")
+        data = {descriptor.fields[0].name: data}
+    chosen: dict[str, str] = {}
+    for key, value in data.items():
+        field = _field_named(descriptor, key)
+        if value is None:
+            continue
+        if field.containing_oneof and chosen.setdefault(field.containing_oneof.name, key) != key:
+            raise mistake(key, f"give only one of '{chosen[field.containing_oneof.name]}' and '{key}'")
+        _set(message, field, value)
+
+
+def read_bool(name: str, value: Any) -> bool:
+    if (truth := _TRUTH.get(str(value).strip().lower())) is None:
+        raise mistake(value, f"{name} is true or false, not {_quote(value)}")
+    return truth
+
+
+def read_number(name: str, value: Any) -> float:
+    if not isinstance(value, bool):
+        try:
+            return float(value)
+        except (TypeError, ValueError, OverflowError):
+            pass
+    raise mistake(value, f"{name} is a number, not {_quote(value)}")
+
+
+def read_integer(name: str, value: Any) -> int:
+    if re.fullmatch(r"\s*[-+]?\d[\d_]{0,40}(?<!_)\s*", str(value)) and "__" not in str(value):
+        return int(value)
+    if re.fullmatch(r"\s*[-+]?[\d.]+(e\+?\d+)?\s*", str(value)) and (number := read_number(name, value)).is_integer():
+        return int(number)
+    raise mistake(value, f"{name} is a whole number, not {_quote(value)}")
+
+
+def _field_named(descriptor: Descriptor, key: Any) -> FieldDescriptor:
+    if key in descriptor.fields_by_name:
+        return descriptor.fields_by_name[key]
+    for field in descriptor.fields:
+        if str(key).lower() in (field.name.lower(), field.json_name.lower()):
+            return field
+    raise mistake(key, f"{descriptor.full_name} has no field '{key}'; {choose_from(key, descriptor.fields_by_name)}")
+
+
+def _set(message: Message, field: Any, value: Any) -> None:
+    target = getattr(message, field.name)
+    if is_map(field):
+        if not isinstance(value, Mapping):
+            raise mistake(value, f"{field.name} is a mapping, not {_quote(value)}")
+        key_field, value_field = field.message_type.fields
+        for key, member in value.items():
+            if value_field.message_type:
+                fill(target[_scalar(key_field, key)], member)
+            else:
+                target[_scalar(key_field, key)] = _scalar(value_field, member)
+    elif field.is_repeated:
+        if not isinstance(value, list | tuple):
+            raise mistake(value, f"{field.name} is a list, not {_quote(value)}")
+        del target[:]
+        for member in value:
+            if field.message_type:
+                fill(target.add(), member)
+            else:
+                target.append(_scalar(field, member))
+    elif field.message_type:
+        fill(target, value)
+    else:
+        setattr(message, field.name, _scalar(field, value))
+
+
+def _scalar(field: FieldDescriptor, value: Any) -> Any:
+    if isinstance(value, Mapping | list | tuple) or value is None:
+        raise mistake(value, f"{field.name} is a single value, not {_quote(value)}")
+    if field.enum_type:
+        return _enum(field, value)
+    if field.type == field.TYPE_STRING:
+        return str(value).encode(errors="replace").decode()
+    if field.type == field.TYPE_BYTES:
+        try:
+            return value if isinstance(value, bytes) else base64.b64decode(str(value), validate=True)
+        except ValueError:
+            raise mistake(value, f"{field.name} is bytes, written in base64") from None
+    if field.type == field.TYPE_BOOL:
+        return read_bool(field.name, value)
+    if field.cpp_type in FLOATS:
+        if math.isnan(number := read_number(field.name, value)):
+            raise mistake(value, f"{field.name} is a number, not {_quote(value)}")
+        return number
+    bits = 32 if field.cpp_type in (field.CPPTYPE_INT32, field.CPPTYPE_UINT32) else 64
+    low = 0 if field.cpp_type in (field.CPPTYPE_UINT32, field.CPPTYPE_UINT64) else -(2 ** (bits - 1))
+    if not low <= (integer := read_integer(field.name, value)) < low + 2**bits:
+        raise mistake(value, f"{field.name} is from {low} to {low + 2**bits - 1}, not {integer}")
+    return integer
+
+
+def _enum(field: Any, value: Any) -> int:
+    word = str(value).strip().lower()
+    prefix = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", field.enum_type.name).lower()
+    for member in field.enum_type.values:
+        if member.name.lower() in (word, f"{prefix}_{word}") or word == str(member.number):
+            return int(member.number)
+    raise mistake(value, f"{field.name} cannot be '{value}'; {choose_from(value, field.enum_type.values_by_name)}")
+
+
+def _quote(value: Any) -> str:
+    if isinstance(value, Mapping | list | tuple):
+        return "a mapping" if isinstance(value, Mapping) else "a list"
+    return "nothing" if value is None else f"'{value}'"

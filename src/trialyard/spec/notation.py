@@ -1,0 +1,66 @@
+"""Reads `[LABEL=]WHAT[?key=value&...]`, the short way to say who plays."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from trialyard.core.params import DIALLED, check_endpoint
+from trialyard.core.participants import OPEN_SEAT
+from trialyard.errors import InputError
+from trialyard.spec.document import parse_value
+
+LOCAL = "local"  # the endpoint of what runs in the client's own process
+_SECRET = re.compile(r"(^|_)(key|secret|password|token|url)$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Who:
+    label: str
+    endpoint: str
+    implementation: str
+    options: dict[str, Any]
+
+
+def parse_who(text: str) -> Who:
+    head, _, query = text.partition("?")
+    label, _, what = head.rpartition("=")
+    if not what:
+        raise InputError(f"'{text}' names nothing: write [LABEL=]WHAT[?key=value&...]")
+    pairs = [pair for pair in query.split("&") if pair]
+    options = parse_pairs(pairs, decode=True)
+    endpoint, implementation = LOCAL, what
+    if what.startswith(DIALLED):
+        address, _, implementation = what.removeprefix(DIALLED).partition("/")
+        endpoint = DIALLED + address
+        check_endpoint(endpoint)
+    elif what.startswith("service:"):
+        endpoint, implementation = "", what.removeprefix("service:")
+    elif what == OPEN_SEAT:
+        endpoint, implementation = OPEN_SEAT, ""
+    elif "://" in what:
+        raise InputError(f"cannot read '{what}': a remote one is written grpc://HOST:PORT/IMPLEMENTATION")
+    # The label is recorded, and tells two settings of one implementation apart.
+    shown = [pair for pair in pairs if not _SECRET.search(unquote(pair.partition("=")[0]))]
+    if shown and not label:
+        label = f"{implementation}?{'&'.join(shown)}"
+    return Who(label, endpoint, implementation, options)
+
+
+def parse_pairs(pairs: list[str], *, decode: bool = False) -> dict[str, Any]:
+    """KEY=VALUE arguments as a mapping. A key with dots reaches into a nested one."""
+    options: dict[str, Any] = {}
+    for pair in pairs:
+        key, equals, value = (unquote(part) if decode else part for part in pair.partition("="))
+        if not (key and equals):
+            raise InputError(f"cannot read '{pair}': write KEY=VALUE")
+        *parents, last = key.split(".")
+        table = options
+        for parent in parents:
+            table = table.setdefault(parent, {})
+            if not isinstance(table, dict):
+                raise InputError(f"'{parent}' is given twice")
+        if last in table:
+            raise InputError(f"'{key}' is given twice")
+        table[last] = parse_value(value)
+    return options

@@ -1,0 +1,215 @@
+"""A trial's parameters, as programs write them."""
+
+import dataclasses
+import os
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from trialyard import pb
+from trialyard.core.params import check_seed
+from trialyard.core.seeds import SEED_LIMIT, seed_of_name, trial_seed
+from trialyard.errors import ContractError, InputError, choose_from
+from trialyard.spec import messages
+from trialyard.spec.document import mistake, plain
+from trialyard.spec.notation import LOCAL, parse_who
+from trialyard.spec.space import MessageSpace, Space
+from trialyard.spec.spec import Spec
+
+Implementation = str | Callable[..., Any]
+TIMEOUTS = ("response_timeout", "initial_connection_timeout")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParticipantParams:
+    name: str
+    implementation: Implementation = ""
+    """A name, or a class to run in this process."""
+    endpoint: str = ""
+    label: str = ""
+    config: Any = None
+    """A message of the spec's config type, or a mapping of its fields."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Arguments for the class of one that runs in this process. They are neither sent nor recorded."""
+    response_timeout: float | None = None
+    initial_connection_timeout: float | None = None
+
+    @classmethod
+    def _local(cls, name: str, what: Implementation) -> "ParticipantParams":
+        params = _recast(ParticipantParams(name=name), what, None)
+        if not params._is_local:
+            raise InputError(f"'{what}' does not run in this process: give a class, a bundled name or module:Class")
+        return params
+
+    @property
+    def _is_local(self) -> bool:
+        implementation = self.implementation
+        return callable(implementation) or self.endpoint == LOCAL or (not self.endpoint and ":" in implementation)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvironmentParams(ParticipantParams):
+    name: str = "env"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorParams(ParticipantParams):
+    actor_class: str
+    optional: bool = False
+    default_action: Any = None
+
+
+Participant = TypeVar("Participant", bound=ParticipantParams)
+Locate = Callable[[ParticipantParams], tuple[str, str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialParams:
+    spec: Spec
+    environment: EnvironmentParams = field(default_factory=EnvironmentParams)
+    actors: tuple[ActorParams, ...] = ()
+    config: Any = None
+    id: str | None = None
+    seed: int | None = None
+    max_steps: int = 0
+    max_inactivity: float = 0
+    max_rejections: int | None = None
+    properties: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "TrialParams":
+        """Reads a trial file's spec and its `trial_params`."""
+        from trialyard.spec.trial_file import load_params
+
+        return load_params(Path(path))
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def series(self, count: int) -> Iterator[Self]:
+        """`count` trials. The first has this seed, and the others' follow from it.
+
+        Without a seed it is random, or follows from the id so that a retry asks for the same trials.
+        """
+        seed = self.seed
+        if seed is None:
+            seed = seed_of_name(self.id) if self.id else secrets.randbelow(SEED_LIMIT)
+        check_seed(seed)
+        for index in range(count):
+            trial_id = f"{self.id}-{index}" if self.id and count > 1 else self.id
+            yield self.replace(seed=trial_seed(seed, index), id=trial_id)
+
+    def with_config(self, **fields: Any) -> Self:
+        """Changes fields of the environment's config, and keeps the others."""
+        config = _merged(self.spec._environment_config, self.environment.config, fields, "the environment")
+        return self.replace(environment=dataclasses.replace(self.environment, config=config))
+
+    def with_environment(self, what: Implementation) -> Self:
+        """Takes a class, or text as `--environment` does."""
+        return self.replace(environment=_recast(self.environment, what, self.spec._environment_config))
+
+    def with_actors(self, *whats: Implementation | None) -> Self:
+        """Fills the seats in order, with classes or text as `--actor` takes. None leaves a seat as it is."""
+        if len(whats) > len(self.actors):
+            names = ", ".join(actor.name for actor in self.actors) or "none"
+            raise InputError(f"{len(whats)} actors were given, but the seats are: {names}")
+        actors = list(self.actors)
+        for index, what in enumerate(whats):
+            if what is not None:
+                config_space = self.spec._actor_class(actors[index].actor_class).config_space
+                actors[index] = _recast(actors[index], what, config_space)
+        return self.replace(actors=tuple(actors))
+
+    def _to_wire(self, locate: Locate) -> pb.TrialParams:
+        """`locate` gives the endpoint and implementation name of a participant that runs in this process."""
+        check_seed(self.seed or 0)
+        try:
+            wire = pb.TrialParams(
+                id=self.id,
+                seed=self.seed,
+                trial_config=encode_setting(self.spec._trial_config, self.config, "the trial's config"),
+                max_steps=self.max_steps,
+                max_inactivity=self.max_inactivity,
+                max_rejections=self.max_rejections,
+                properties=self.properties,
+            )
+        except InputError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise InputError(f"limits are numbers of 0 or more, and ids and properties are text: {error}") from None
+        _write(wire.environment, self.environment, self.spec._environment_config, locate)
+        for actor in self.actors:
+            actor_class = self.spec._actor_class(actor.actor_class)
+            seat = wire.actors.add(actor_class=actor.actor_class, optional=actor.optional)
+            _write(seat, actor, actor_class.config_space, locate)
+            if actor.default_action is not None:
+                what = f"the default action of '{actor.name}'"
+                seat.default_action = encode_setting(actor_class.action_space, actor.default_action, what)
+        return wire
+
+
+def encode_setting(space: Space | None, value: Any, what: str) -> bytes:
+    """A config or default action, from a message or from plain data."""
+    if value is None or (space is None and value == {}):
+        return b""
+    if space is None:
+        raise mistake(value, f"{what} is given, but the spec has no type for it")
+    try:
+        return space.encode(value if hasattr(value, "DESCRIPTOR") else space.from_json(value))
+    except ContractError as error:
+        raise mistake(value, f"{what}: {error}") from None
+
+
+def _write(wire: pb.ParticipantParams, params: ParticipantParams, config_space: Space | None, locate: Locate) -> None:
+    wire.name, wire.label = params.name, params.label
+    if params._is_local:
+        wire.endpoint, wire.implementation = locate(params)
+    elif params.options:
+        raise InputError(f"'{params.name}' runs in another process, so it takes a config and no options")
+    else:
+        wire.endpoint, wire.implementation = params.endpoint, str(params.implementation)
+    wire.config = encode_setting(config_space, params.config, f"the config of '{params.name}'")
+    for name in TIMEOUTS:
+        if getattr(params, name) is not None:
+            setattr(wire, name, getattr(params, name))
+
+
+def _merged(space: Space | None, config: Any, fields: Mapping[str, Any], owner: str) -> Any:
+    if not fields:
+        return config
+    if not isinstance(space, MessageSpace):
+        raise InputError(f"{owner} takes no config, so '{next(iter(fields))}' cannot be set")
+    message = space.decode(encode_setting(space, config, f"the config of {owner}"))
+    messages.fill(message, fields)
+    return message
+
+
+def _recast(params: Participant, what: Implementation, config_space: Space | None) -> Participant:
+    """Another implementation in the same place. An option sets the seat, its config or its class, in that order."""
+    if not isinstance(what, str):
+        return dataclasses.replace(params, implementation=what, endpoint=LOCAL, label="", options={})
+    who = parse_who(what)
+    options = dict(who.options)
+    changes: dict[str, Any] = {
+        name: messages.read_number(name, options.pop(name)) for name in TIMEOUTS if name in options
+    }
+    if isinstance(params, ActorParams) and "optional" in options:
+        changes["optional"] = messages.read_bool("optional", options.pop("optional"))
+    config_fields = list(config_space.schema()["properties"]) if config_space else []
+    fields = {name: options.pop(name) for name in config_fields if name in options}
+    if options and who.endpoint != LOCAL:
+        key = next(iter(options))
+        raise InputError(
+            f"a remote implementation has no option '{key}'; {choose_from(key, [*config_fields, *TIMEOUTS])}"
+        )
+    return dataclasses.replace(
+        params,
+        implementation=who.implementation,
+        endpoint=who.endpoint,
+        label=who.label,
+        config=_merged(config_space, params.config, fields, f"'{params.name}'"),
+        options=plain(options),
+        **changes,
+    )

@@ -1,0 +1,85 @@
+"""Compiles .proto files to descriptors."""
+
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
+
+from trialyard.errors import InputError, choose_from
+from trialyard.spec.text import read_text
+
+_IMPORT = re.compile(r"""(?<![\w.])(import\s+(?:public\s+|weak\s+)?)(["'])(.+?)\2""")
+_PROBLEM = re.compile(r"(?P<name>.+?):(?P<line>\d+):\d+: (?!warning)(?P<cause>.*)")
+_SCALARS = [name.removeprefix("TYPE_").lower() for name in FieldDescriptorProto.Type.keys()]  # noqa: SIM118
+
+
+def compile_protos(paths: Sequence[Path], root: Path) -> bytes:
+    """A serialised FileDescriptorSet, with comments. Imports are looked for in `root`, then beside the importer."""
+    with tempfile.TemporaryDirectory() as folder:
+        stage = _Stage(Path(folder), root)
+        names = dict.fromkeys(stage.add(path) for path in paths)
+        # protoc writes its errors straight to file descriptor 2, so it gets a process of its own.
+        options = ["-I.", "--include_imports", "--include_source_info", "--descriptor_set_out=.descriptors"]
+        command = [sys.executable, "-m", "grpc_tools.protoc", *options, *(f"./{name}" for name in names)]
+        run = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace", check=False)
+        if run.returncode:
+            raise stage.explain(run.stderr)
+        files = FileDescriptorSet.FromString((Path(folder) / ".descriptors").read_bytes())
+    for file in files.file:
+        commented = [
+            place for place in file.source_code_info.location if place.leading_comments or place.trailing_comments
+        ]
+        file.ClearField("source_code_info")
+        if file.name in stage.sources:
+            file.source_code_info.location.extend(commented)
+    return files.SerializeToString(deterministic=True)
+
+
+class _Stage:
+    """Clean UTF-8 copies for protoc, each under one name however it is imported."""
+
+    def __init__(self, folder: Path, root: Path) -> None:
+        self._folder = folder
+        self._root = root
+        self._names: dict[Path, str] = {}
+        self.sources: dict[str, Path] = {}
+
+    def add(self, path: Path) -> str:
+        real, root = path.resolve(), self._root.resolve()
+        if real in self._names:
+            return self._names[real]
+        name = real.relative_to(root).as_posix() if real.is_relative_to(root) else f"{len(self._names)}/{real.name}"
+        name = re.sub(r"[^\w./-]", lambda found: f"_{ord(found[0]):x}", name, flags=re.ASCII)
+        self._names[real], self.sources[name] = name, path
+
+        def redirect(found: re.Match[str]) -> str:
+            for base in (self._root, path.parent):
+                if (base / found[3]).is_file():
+                    return f'{found[1]}"{self.add(base / found[3])}"'
+            return found[0]
+
+        lines = read_text(path).split("\n")
+        text = "\n".join(line if line.lstrip().startswith("//") else _IMPORT.sub(redirect, line) for line in lines)
+        copy = self._folder / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_text(text, encoding="utf-8")
+        return name
+
+    def explain(self, output: str) -> InputError:
+        for line in output.splitlines():
+            found = _PROBLEM.fullmatch(line)
+            if found and (source := self.sources.get(found["name"].removeprefix("./"))):
+                cause = found["cause"]
+                if undefined := re.match(r'"(.+)" is not defined\.', cause):
+                    cause = f"unknown type '{undefined[1]}'; {choose_from(undefined[1], self._types())}"
+                return InputError(cause, file=str(source), line=int(found["line"]))
+        return InputError(f"protoc failed: {output.strip()}")
+
+    def _types(self) -> list[str]:
+        texts = (read_text(path) for path in self.sources.values())
+        declared = [name for text in texts for name in re.findall(r"\b(?:message|enum)\s+(\w+)\s*\{", text)]
+        return declared + [name for name in _SCALARS if name not in ("group", "message", "enum")]

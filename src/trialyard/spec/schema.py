@@ -1,0 +1,87 @@
+"""Describes a protobuf message as JSON Schema, with the comments of its .proto file."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
+
+from trialyard.spec.messages import FLOATS, is_map, is_well_known
+
+Schema = dict[str, Any]
+
+
+def read_comments(files: FileDescriptorSet) -> dict[str, str]:
+    """The comments on messages, fields and enum values, by full name."""
+    comments = {}
+    for file in files.file:
+        names = dict(_paths(file.package, (), messages=(4, file.message_type), enums=(5, file.enum_type)))
+        for place in file.source_code_info.location:
+            if name := names.get(tuple(place.path)):
+                comments[name] = " ".join(f"{place.leading_comments} {place.trailing_comments}".split())
+    return comments
+
+
+def _paths(scope: str, at: tuple[int, ...], messages: Any, enums: Any) -> Iterator[tuple[tuple[int, ...], str]]:
+    # A path is made of descriptor.proto's own field numbers, each followed by an index.
+    prefix = f"{scope}." if scope else ""
+    for index, message in enumerate(messages[1]):
+        path, name = (*at, messages[0], index), prefix + message.name
+        yield path, name
+        yield from (((*path, 2, place), f"{name}.{field.name}") for place, field in enumerate(message.field))
+        yield from _paths(name, path, messages=(3, message.nested_type), enums=(4, message.enum_type))
+    for index, enum in enumerate(enums[1]):
+        for place, value in enumerate(enum.value):
+            yield (*at, enums[0], index, 2, place), f"{prefix}{enum.name}.{value.name}"
+
+
+def message_schema(descriptor: Any, comments: Mapping[str, str], within: tuple[str, ...] = ()) -> Schema:
+    """A field is required unless it can be told apart from its absence: optional, in a oneof, a message or a list."""
+    if is_well_known(descriptor) or descriptor.full_name in within:
+        return {"description": f"A {descriptor.full_name} in protobuf's JSON form."}
+    within = (*within, descriptor.full_name)
+    notes = [comments.get(descriptor.full_name, "")]
+    for oneof in descriptor.oneofs:
+        if len(oneof.fields) > 1:
+            notes.append(f"Give only one of: {', '.join(field.name for field in oneof.fields)}.")
+    schema = {
+        "type": "object",
+        "properties": {field.name: _field_schema(field, comments, within) for field in descriptor.fields},
+        "required": [field.name for field in descriptor.fields if not (field.has_presence or field.is_repeated)],
+        "additionalProperties": False,
+    }
+    return _described(schema, notes)
+
+
+def _field_schema(field: Any, comments: Mapping[str, str], within: tuple[str, ...]) -> Schema:
+    schema: Schema
+    if is_map(field):
+        schema = {
+            "type": "object",
+            "additionalProperties": _type_schema(field.message_type.fields[1], comments, within),
+        }
+    elif field.is_repeated:
+        schema = {"type": "array", "items": _type_schema(field, comments, within)}
+    else:
+        schema = _type_schema(field, comments, within)
+    return _described(schema, [comments.get(field.full_name, ""), schema.get("description", "")])
+
+
+def _type_schema(field: Any, comments: Mapping[str, str], within: tuple[str, ...]) -> Schema:
+    if field.message_type:
+        return message_schema(field.message_type, comments, within)
+    if enum := field.enum_type:
+        names = [value.name for value in enum.values]
+        notes = [f"{name}: {note}" for name in names if (note := comments.get(f"{enum.full_name}.{name}"))]
+        return _described({"type": "string", "enum": names}, notes)
+    if field.type == field.TYPE_BYTES:
+        return {"type": "string", "contentEncoding": "base64"}
+    if field.type in (field.TYPE_STRING, field.TYPE_BOOL):
+        return {"type": "string" if field.type == field.TYPE_STRING else "boolean"}
+    if field.cpp_type in (field.CPPTYPE_UINT32, field.CPPTYPE_UINT64):
+        return {"type": "integer", "minimum": 0}
+    return {"type": "number" if field.cpp_type in FLOATS else "integer"}
+
+
+def _described(schema: Schema, notes: list[str]) -> Schema:
+    description = " ".join(note for note in notes if note)
+    return {**schema, "description": description} if description else schema

@@ -1,0 +1,174 @@
+"""A space: the values that an observation or action can take, as bytes, JSON and text."""
+
+import json
+import random
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from trialyard.errors import ContractError, InputError
+from trialyard.spec import messages
+from trialyard.spec.document import parse
+from trialyard.spec.sampling import fill_at_random
+from trialyard.spec.schema import Schema, message_schema
+
+
+class Space(ABC):
+    name: str
+    decode: Callable[[bytes], Any]
+
+    @abstractmethod
+    def encode(self, value: Any) -> bytes:
+        """Raises ContractError for a value of another type."""
+
+    @abstractmethod
+    def decode_strictly(self, payload: bytes) -> Any:
+        """Raises ContractError for bytes that are not in the space."""
+
+    @abstractmethod
+    def to_json(self, value: Any) -> Any: ...
+
+    @abstractmethod
+    def from_json(self, data: Any) -> Any:
+        """Raises InputError. Fields that are left out keep their defaults."""
+
+    @abstractmethod
+    def schema(self) -> Schema:
+        """The JSON Schema of what `from_json` reads."""
+
+    @abstractmethod
+    def sample(self, rng: random.Random) -> Any: ...
+
+    def to_text(self, value: Any) -> str:
+        """The shortest form that `from_text` reads back."""
+        data = self.to_json(value)
+        if isinstance(data, dict) and len(data) == 1 == len(self.schema().get("properties", ())):
+            (only,) = data.values()
+            if re.fullmatch(r"[\w.+-]+", str(only)):
+                return only if isinstance(only, str) else json.dumps(only)
+        return json.dumps(data, ensure_ascii=False)
+
+    def from_text(self, text: str) -> Any:
+        """Reads JSON, `field=value` pairs, or the fields' values in order. Raises InputError, and guesses nothing."""
+        data = self._read(text.strip())
+        check_complete(data, self.schema())
+        return self.from_json(data)
+
+    def _read(self, text: str) -> Any:
+        schema = self.schema()
+        fields = schema.get("properties", {})
+        if not text:
+            raise InputError("nothing was given")
+        only = next(iter(fields.values())) if len(fields) == 1 else schema
+        if text[0] == "{" or (text[0] == "[" and only.get("type") == "array"):
+            return _parse_json(text)
+        named = re.match(r"(\w+)\s*[=:]", text)
+        if only.get("type") == "string" and "enum" not in only and not (named and named[1] in fields):
+            return text
+        text = text.strip("[]() ")
+        if named or re.match(r"\w+\s*[=:]", text):
+            pairs = re.sub(r",?\s+(?=\w+\s*[=:])|,(?=\w+\s*[=:])", ", ", text)
+            return parse("{" + re.sub(r"(\w+)\s*[=:]\s*", r"\1: ", pairs) + "}", variables=False)
+        words = [word.strip("\"'") for word in re.split(r"[\s,]+", text)]
+        if only.get("type") == "array":
+            return words
+        if len(words) != max(len(fields), 1):
+            wanted = f"a value for each of {', '.join(fields)}" if len(fields) > 1 else "one value"
+            raise InputError(f"expected {wanted}, not '{text}'")
+        return dict(zip(fields, words, strict=True)) if len(fields) > 1 else words[0]
+
+
+def check_complete(data: Any, schema: Schema) -> None:
+    """Refuses data that leaves a required field out, which protobuf would quietly read as its zero."""
+    if isinstance(data, list):
+        for item in data:
+            check_complete(item, schema.get("items", {}))
+    elif isinstance(data, Mapping) and "properties" in schema:
+        given = {_loosely(key): value for key, value in data.items() if value is not None}
+        known = {_loosely(name): member for name, member in schema["properties"].items()}
+        if not given.keys() <= known.keys():
+            return  # from_json names the unknown field, which is the better message
+        if missing := [name for name in schema.get("required", ()) if _loosely(name) not in given]:
+            raise InputError(f"{' and '.join(missing)} must be given")
+        for key, value in given.items():
+            check_complete(value, known[key])
+
+
+def _loosely(key: object) -> str:
+    return str(key).lower().replace("_", "")
+
+
+def _parse_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return parse(text, variables=False)  # YAML also takes single quotes and bare keys
+
+
+class MessageSpace(Space):
+    def __init__(self, message_class: type[Message], comments: Mapping[str, str]) -> None:
+        self.message_class = message_class
+        self.name = message_class.DESCRIPTOR.full_name
+        self.decode = message_class.FromString
+        self._comments = comments
+        self._schema: Schema | None = None
+        self._valid: set[bytes] = set()
+
+    def encode(self, value: Any) -> bytes:
+        # A class generated from the same .proto is another class, with the same name.
+        if type(value) is self.message_class or (
+            isinstance(value, Message) and value.DESCRIPTOR.full_name == self.name
+        ):
+            return value.SerializeToString()
+        kind = value.DESCRIPTOR.full_name if isinstance(value, Message) else type(value).__name__
+        raise ContractError(f"expected a {self.name}, not {'None' if value is None else kind}")
+
+    def decode_strictly(self, payload: bytes) -> Any:
+        if payload in self._valid:
+            return self.decode(payload)
+        try:
+            message = self.decode(payload)
+        except DecodeError:
+            raise ContractError(f"the bytes are not a {self.name}") from None
+        _check_known(message)
+        if len(payload) <= 64 and len(self._valid) < 10_000:
+            self._valid.add(payload)
+        return message
+
+    def to_json(self, value: Any) -> Any:
+        return messages.to_json(value)
+
+    def from_json(self, data: Any) -> Any:
+        message = self.message_class()
+        messages.fill(message, data)
+        return message
+
+    def schema(self) -> Schema:
+        if self._schema is None:
+            self._schema = message_schema(self.message_class.DESCRIPTOR, self._comments)
+        return self._schema
+
+    def sample(self, rng: random.Random) -> Any:
+        message = self.message_class()
+        fill_at_random(message, rng)
+        return message
+
+
+def _check_known(message: Message) -> None:
+    """Protobuf lets unknown fields and enum numbers through; a space does not."""
+    if len(unknown := UnknownFieldSet(message)):
+        raise ContractError(f"{message.DESCRIPTOR.full_name} has no such field {unknown[0].field_number}")
+    field: Any
+    for field, value in message.ListFields():
+        typed, members = field, value if field.is_repeated else [value]
+        if messages.is_map(field):
+            typed, members = field.message_type.fields[1], value.values()
+        for member in members if typed.message_type or typed.enum_type else ():
+            if typed.message_type:
+                _check_known(member)
+            elif member not in typed.enum_type.values_by_number:
+                raise ContractError(f"{member} is not a {typed.enum_type.full_name}")

@@ -1,0 +1,1 @@
+"""Keeps trials in SQLite."""

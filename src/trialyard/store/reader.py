@@ -1,0 +1,89 @@
+"""Reads the store. Every call blocks: keep it off the event loop."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from trialyard import pb
+from trialyard.errors import NotFoundError
+from trialyard.store.database import explained, open_database, with_rows
+
+PAGE = 1000
+_PART_BYTES = 2**20
+
+
+class Reader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._connection = open_database(path)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def get(self, ids: Sequence[str]) -> list[pb.TrialInfo]:
+        with explained(self._path):
+            query = "SELECT id, info FROM trials WHERE id IN (VALUES {rows})"
+            found = dict(with_rows(self._connection, query, [(trial_id,) for trial_id in ids]))
+        for trial_id in ids:
+            if trial_id not in found:
+                raise NotFoundError(f"there is no trial '{trial_id}'")
+        return [pb.TrialInfo.FromString(found[trial_id]) for trial_id in ids]
+
+    def page(self, wanted: pb.TrialFilter, size: int, before: int) -> pb.TrialList:
+        """Newest first."""
+        size = min(size or PAGE, PAGE)
+        rows = self._select(wanted, "number < ?", [min(before, 2**63 - 1) or 2**63 - 1], "number DESC", size + 1)
+        trials = [pb.TrialInfo.FromString(info) for _, _, info in rows[:size]]
+        return pb.TrialList(trials=trials, next_page=rows[size - 1][0] if len(rows) > size else 0)
+
+    def revision(self) -> int:
+        return self._query("SELECT max(revision) FROM trials", [])[0][0] or 0
+
+    def unfinished(self, wanted: pb.TrialFilter) -> list[pb.TrialInfo]:
+        return [pb.TrialInfo.FromString(row[2]) for row in self._select(wanted, "state != 3", [], "+number", -1)]
+
+    def changed(self, wanted: pb.TrialFilter, after: tuple[int, int]) -> tuple[list[pb.TrialInfo], tuple[int, int]]:
+        """A page of the trials whose state changed after a (revision, number), and where it stopped."""
+        rows = self._select(wanted, "(revision, number) > (?, ?)", list(after), "revision, number", PAGE)
+        return [pb.TrialInfo.FromString(row[2]) for row in rows], (rows[-1][1], rows[-1][0]) if rows else after
+
+    def heading(self, trial_id: str) -> tuple[int, pb.TrialInfo, pb.RecordPart]:
+        """A trial's number and info, and its parameters and spec as the first part of its record."""
+        query = "SELECT number, info, params, (SELECT spec FROM specs WHERE id = t.spec) FROM trials t WHERE id = ?"
+        rows = self._query(query, [trial_id])
+        if not rows:
+            raise NotFoundError(f"there is no trial '{trial_id}'")
+        number, info, params, spec = rows[0]
+        part = pb.RecordPart(params=pb.TrialParams.FromString(params), spec=spec and pb.Spec.FromString(spec))
+        return number, pb.TrialInfo.FromString(info), part
+
+    def record(self, number: int, after: int) -> tuple[bytes, int]:
+        """About a megabyte of a record, from the part after `after`, and the id of the last part in it."""
+        parts, size = [], 0
+        with explained(self._path):
+            query = "SELECT id, record FROM parts WHERE trial = ? AND id > ? ORDER BY id"
+            cursor = self._connection.execute(query, [number, after])
+            while size < _PART_BYTES and (row := cursor.fetchone()):
+                after, size = row[0], size + len(row[1])
+                parts.append(row[1])
+            cursor.close()
+        return b"".join(parts), after  # joined protobuf messages read as one
+
+    def _select(self, wanted: pb.TrialFilter, condition: str, values: list[Any], order: str, most: int) -> list[Any]:
+        conditions, values = [condition], list(values)
+        for column, value in (("state", wanted.state), ("reason", wanted.reason)):
+            if value:
+                conditions.append(f"{column} = ?")
+                values.append(value)
+        if wanted.id_prefix:
+            conditions.append("id >= ? AND id < ?")
+            values += [wanted.id_prefix, wanted.id_prefix + "\U0010ffff"]
+        for key, text in wanted.properties.items():
+            conditions.append("number IN (SELECT trial FROM properties WHERE key = ? AND value = ?)")
+            values += [key, text]
+        query = f"SELECT number, revision, info FROM trials WHERE {' AND '.join(conditions)} ORDER BY {order} LIMIT ?"
+        return self._query(query, [*values, most])
+
+    def _query(self, query: str, values: list[Any]) -> list[Any]:
+        with explained(self._path):
+            return self._connection.execute(query, values).fetchall()

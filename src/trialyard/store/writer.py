@@ -1,0 +1,124 @@
+"""Writes to the store, one transaction a call. Every call blocks: keep it off the event loop."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trialyard import pb
+from trialyard.errors import NotFoundError
+from trialyard.store.database import explained, open_database, transaction, with_rows
+from trialyard.store.owners import Owner, is_alive
+
+
+@dataclass(frozen=True, slots=True)
+class NewTrial:
+    id: str
+    params: bytes
+    info: bytes
+    properties: list[tuple[str, str]]
+
+
+@dataclass
+class Changes:
+    specs: list[tuple[str, bytes]] = field(default_factory=list)
+    parts: list[tuple[int, bytes]] = field(default_factory=list)
+    trials: dict[int, tuple[int, int, int, str | None, bytes]] = field(default_factory=dict)
+    """By number: the number, state, end reason, spec id and info."""
+
+
+class Writer:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._connection = open_database(path)
+        with explained(path):
+            self._owner = Owner(path)
+
+    def close(self) -> None:
+        self._connection.close()
+        self._owner.release()
+
+    def add(self, trials: Sequence[NewTrial], check_repeat: Callable[[NewTrial, bytes], None]) -> list[int | None]:
+        """Returns each trial's number, or None if its id was there. `check_repeat` may then refuse them all."""
+        with explained(self._path), transaction(self._connection):
+            query = "SELECT id, params FROM trials WHERE id IN (VALUES {rows})"
+            stored = dict(with_rows(self._connection, query, [(trial.id,) for trial in trials]))
+            number = self._one("SELECT max(seq) FROM sqlite_sequence WHERE name = 'trials'")
+            revision = self._next_revision()
+            numbers: list[int | None] = []
+            rows, properties = [], []
+            for trial in trials:
+                if trial.id in stored:
+                    check_repeat(trial, stored[trial.id])
+                    numbers.append(None)
+                    continue
+                stored[trial.id] = trial.params
+                number += 1
+                numbers.append(number)
+                rows.append(
+                    (
+                        number,
+                        trial.id,
+                        self._owner.id,
+                        revision,
+                        pb.TRIAL_STATE_PENDING,
+                        0,
+                        None,
+                        trial.params,
+                        trial.info,
+                    )
+                )
+                properties += [(key, value, number) for key, value in trial.properties]
+            with_rows(self._connection, "INSERT INTO trials VALUES {rows}", rows)
+            with_rows(self._connection, "INSERT INTO properties VALUES {rows}", properties)
+            return numbers
+
+    def write(self, changes: Changes) -> None:
+        with explained(self._path), transaction(self._connection):
+            self._apply(changes)
+
+    def amend(self, trial_id: str, change: Callable[[pb.TrialInfo], pb.Entry]) -> None:
+        """Adds to the record of a stored trial. `change` may also edit its info."""
+        with explained(self._path), transaction(self._connection):
+            row = self._connection.execute("SELECT number, info FROM trials WHERE id = ?", [trial_id]).fetchone()
+            if row is None:
+                raise NotFoundError(f"there is no trial '{trial_id}'")
+            info = pb.TrialInfo.FromString(row[1])
+            self._apply(Changes(parts=[(row[0], pb.Record(entries=[change(info)]).SerializeToString())]))
+            self._connection.execute("UPDATE trials SET info = ? WHERE number = ?", [info.SerializeToString(), row[0]])
+
+    def end_orphans(self) -> int:
+        """Ends the trials whose orchestrator died, and returns how many there were."""
+        with explained(self._path):
+            owners = self._connection.execute("SELECT DISTINCT owner FROM trials WHERE state != 3").fetchall()
+            dead = [row for row in owners if not is_alive(self._path, row[0])]
+            if not dead:
+                return 0
+            with transaction(self._connection):
+                changes = Changes()
+                query = "SELECT number, spec, info FROM trials WHERE state != 3 AND owner IN (VALUES {rows})"
+                for number, spec, stored in with_rows(self._connection, query, dead):
+                    info = pb.TrialInfo.FromString(stored)
+                    info.state, info.ended_at = pb.TRIAL_STATE_ENDED, time.time()
+                    info.end.reason, info.end.detail = pb.END_REASON_INTERRUPTED, "its orchestrator died"
+                    for actor in info.actors:
+                        actor.outcome, actor.open = pb.OUTCOME_UNSPECIFIED, False
+                    changes.trials[number] = (number, info.state, info.end.reason, spec, info.SerializeToString())
+                self._apply(changes)
+            return len(changes.trials)
+
+    def _apply(self, changes: Changes) -> None:
+        with_rows(self._connection, "INSERT OR IGNORE INTO specs VALUES {rows}", changes.specs)
+        with_rows(self._connection, "INSERT INTO parts (trial, record) VALUES {rows}", changes.parts)
+        update = f"""
+            UPDATE trials
+            SET revision = iif(state = column2, revision, {self._next_revision()}),
+                state = column2, reason = column3, spec = column4, info = column5
+            FROM (VALUES {{rows}}) WHERE number = column1"""
+        with_rows(self._connection, update, list(changes.trials.values()))
+
+    def _next_revision(self) -> int:
+        return self._one("SELECT max(revision) FROM trials") + 1
+
+    def _one(self, query: str) -> int:
+        return self._connection.execute(query).fetchone()[0] or 0

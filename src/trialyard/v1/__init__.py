@@ -1,0 +1,1 @@
+"""Generated from protos/trialyard/v1 by scripts/generate.py."""

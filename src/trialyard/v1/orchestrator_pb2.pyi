@@ -1,0 +1,145 @@
+from trialyard.v1 import service_pb2 as _service_pb2
+from trialyard.v1 import spec_pb2 as _spec_pb2
+from trialyard.v1 import trial_pb2 as _trial_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Accepted(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class TrialId(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class TrialIds(_message.Message):
+    __slots__ = ("ids",)
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class StartTrialsRequest(_message.Message):
+    __slots__ = ("trials", "spec")
+    TRIALS_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    trials: _containers.RepeatedCompositeFieldContainer[_trial_pb2.TrialParams]
+    spec: _spec_pb2.Spec
+    def __init__(self, trials: _Optional[_Iterable[_Union[_trial_pb2.TrialParams, _Mapping]]] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ...) -> None: ...
+
+class TrialFilter(_message.Message):
+    __slots__ = ("state", "reason", "properties", "id_prefix")
+    class PropertiesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    ID_PREFIX_FIELD_NUMBER: _ClassVar[int]
+    state: _trial_pb2.TrialState
+    reason: _service_pb2.EndReason
+    properties: _containers.ScalarMap[str, str]
+    id_prefix: str
+    def __init__(self, state: _Optional[_Union[_trial_pb2.TrialState, str]] = ..., reason: _Optional[_Union[_service_pb2.EndReason, str]] = ..., properties: _Optional[_Mapping[str, str]] = ..., id_prefix: _Optional[str] = ...) -> None: ...
+
+class ListTrialsRequest(_message.Message):
+    __slots__ = ("filter", "page_size", "page")
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_FIELD_NUMBER: _ClassVar[int]
+    filter: TrialFilter
+    page_size: int
+    page: int
+    def __init__(self, filter: _Optional[_Union[TrialFilter, _Mapping]] = ..., page_size: _Optional[int] = ..., page: _Optional[int] = ...) -> None: ...
+
+class TrialList(_message.Message):
+    __slots__ = ("trials", "next_page")
+    TRIALS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_FIELD_NUMBER: _ClassVar[int]
+    trials: _containers.RepeatedCompositeFieldContainer[_trial_pb2.TrialInfo]
+    next_page: int
+    def __init__(self, trials: _Optional[_Iterable[_Union[_trial_pb2.TrialInfo, _Mapping]]] = ..., next_page: _Optional[int] = ...) -> None: ...
+
+class TerminateTrialsRequest(_message.Message):
+    __slots__ = ("ids", "hard")
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    HARD_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    hard: bool
+    def __init__(self, ids: _Optional[_Iterable[str]] = ..., hard: _Optional[bool] = ...) -> None: ...
+
+class ReadRecordRequest(_message.Message):
+    __slots__ = ("id", "follow")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    FOLLOW_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    follow: bool
+    def __init__(self, id: _Optional[str] = ..., follow: _Optional[bool] = ...) -> None: ...
+
+class RecordPart(_message.Message):
+    __slots__ = ("params", "spec", "record")
+    PARAMS_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    RECORD_FIELD_NUMBER: _ClassVar[int]
+    params: _trial_pb2.TrialParams
+    spec: _spec_pb2.Spec
+    record: _trial_pb2.Record
+    def __init__(self, params: _Optional[_Union[_trial_pb2.TrialParams, _Mapping]] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., record: _Optional[_Union[_trial_pb2.Record, _Mapping]] = ...) -> None: ...
+
+class GiveFeedbackRequest(_message.Message):
+    __slots__ = ("id", "feedback")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    FEEDBACK_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    feedback: _service_pb2.Feedback
+    def __init__(self, id: _Optional[str] = ..., feedback: _Optional[_Union[_service_pb2.Feedback, _Mapping]] = ...) -> None: ...
+
+class JoinTrialRequest(_message.Message):
+    __slots__ = ("id", "name", "actor_class", "endpoint", "implementation")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_CLASS_FIELD_NUMBER: _ClassVar[int]
+    ENDPOINT_FIELD_NUMBER: _ClassVar[int]
+    IMPLEMENTATION_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    name: str
+    actor_class: str
+    endpoint: str
+    implementation: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., actor_class: _Optional[str] = ..., endpoint: _Optional[str] = ..., implementation: _Optional[str] = ...) -> None: ...
+
+class ListServicesRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ServiceList(_message.Message):
+    __slots__ = ("services",)
+    SERVICES_FIELD_NUMBER: _ClassVar[int]
+    services: _containers.RepeatedCompositeFieldContainer[ServiceInfo]
+    def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ...) -> None: ...
+
+class ServiceInfo(_message.Message):
+    __slots__ = ("name", "endpoint", "environments", "actors", "load", "draining")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ENDPOINT_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
+    ACTORS_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    DRAINING_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    endpoint: str
+    environments: _containers.RepeatedScalarFieldContainer[str]
+    actors: _containers.RepeatedScalarFieldContainer[str]
+    load: int
+    draining: bool
+    def __init__(self, name: _Optional[str] = ..., endpoint: _Optional[str] = ..., environments: _Optional[_Iterable[str]] = ..., actors: _Optional[_Iterable[str]] = ..., load: _Optional[int] = ..., draining: _Optional[bool] = ...) -> None: ...

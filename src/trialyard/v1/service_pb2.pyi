@@ -1,0 +1,428 @@
+from trialyard.v1 import spec_pb2 as _spec_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Outcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    OUTCOME_UNSPECIFIED: _ClassVar[Outcome]
+    OUTCOME_WIN: _ClassVar[Outcome]
+    OUTCOME_DRAW: _ClassVar[Outcome]
+    OUTCOME_LOSS: _ClassVar[Outcome]
+
+class EndReason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    END_REASON_UNSPECIFIED: _ClassVar[EndReason]
+    END_REASON_COMPLETED: _ClassVar[EndReason]
+    END_REASON_TRUNCATED: _ClassVar[EndReason]
+    END_REASON_TERMINATED: _ClassVar[EndReason]
+    END_REASON_FORFEIT: _ClassVar[EndReason]
+    END_REASON_ACTOR_TIMEOUT: _ClassVar[EndReason]
+    END_REASON_ACTOR_FAILED: _ClassVar[EndReason]
+    END_REASON_ENVIRONMENT_FAILED: _ClassVar[EndReason]
+    END_REASON_UNREACHABLE: _ClassVar[EndReason]
+    END_REASON_INACTIVE: _ClassVar[EndReason]
+    END_REASON_INTERRUPTED: _ClassVar[EndReason]
+OUTCOME_UNSPECIFIED: Outcome
+OUTCOME_WIN: Outcome
+OUTCOME_DRAW: Outcome
+OUTCOME_LOSS: Outcome
+END_REASON_UNSPECIFIED: EndReason
+END_REASON_COMPLETED: EndReason
+END_REASON_TRUNCATED: EndReason
+END_REASON_TERMINATED: EndReason
+END_REASON_FORFEIT: EndReason
+END_REASON_ACTOR_TIMEOUT: EndReason
+END_REASON_ACTOR_FAILED: EndReason
+END_REASON_ENVIRONMENT_FAILED: EndReason
+END_REASON_UNREACHABLE: EndReason
+END_REASON_INACTIVE: EndReason
+END_REASON_INTERRUPTED: EndReason
+
+class Batch(_message.Message):
+    __slots__ = ("frames",)
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    frames: _containers.RepeatedCompositeFieldContainer[Frame]
+    def __init__(self, frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ...) -> None: ...
+
+class Frame(_message.Message):
+    __slots__ = ("slot", "welcome", "known_spec", "start", "actions", "join", "turn", "grade", "ending", "release", "refusal", "hello", "step", "action", "feedback", "wait", "failure", "done", "stall", "message", "drain")
+    SLOT_FIELD_NUMBER: _ClassVar[int]
+    WELCOME_FIELD_NUMBER: _ClassVar[int]
+    KNOWN_SPEC_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    JOIN_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    GRADE_FIELD_NUMBER: _ClassVar[int]
+    ENDING_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    FEEDBACK_FIELD_NUMBER: _ClassVar[int]
+    WAIT_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    STALL_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    DRAIN_FIELD_NUMBER: _ClassVar[int]
+    slot: int
+    welcome: Welcome
+    known_spec: KnownSpec
+    start: Start
+    actions: Actions
+    join: Join
+    turn: Turn
+    grade: Grade
+    ending: Ending
+    release: Release
+    refusal: Refusal
+    hello: Hello
+    step: Step
+    action: Action
+    feedback: Feedback
+    wait: Wait
+    failure: Failure
+    done: Done
+    stall: Stall
+    message: Message
+    drain: Drain
+    def __init__(self, slot: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., known_spec: _Optional[_Union[KnownSpec, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., actions: _Optional[_Union[Actions, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., grade: _Optional[_Union[Grade, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., step: _Optional[_Union[Step, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., feedback: _Optional[_Union[Feedback, _Mapping]] = ..., wait: _Optional[_Union[Wait, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., stall: _Optional[_Union[Stall, _Mapping]] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ...) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("environments", "actors", "name", "private")
+    ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
+    ACTORS_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PRIVATE_FIELD_NUMBER: _ClassVar[int]
+    environments: _containers.RepeatedCompositeFieldContainer[Implementation]
+    actors: _containers.RepeatedCompositeFieldContainer[Implementation]
+    name: str
+    private: bool
+    def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: _Optional[bool] = ...) -> None: ...
+
+class Implementation(_message.Message):
+    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    USES_FIELD_NUMBER: _ClassVar[int]
+    COMPETITIVE_FIELD_NUMBER: _ClassVar[int]
+    MAX_REJECTIONS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    spec: _spec_pb2.Spec
+    response_timeout: float
+    uses: Uses
+    competitive: bool
+    max_rejections: int
+    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: _Optional[bool] = ..., max_rejections: _Optional[int] = ...) -> None: ...
+
+class Uses(_message.Message):
+    __slots__ = ("legal_actions", "text", "image")
+    LEGAL_ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    legal_actions: bool
+    text: bool
+    image: bool
+    def __init__(self, legal_actions: _Optional[bool] = ..., text: _Optional[bool] = ..., image: _Optional[bool] = ...) -> None: ...
+
+class Welcome(_message.Message):
+    __slots__ = ("endpoint",)
+    ENDPOINT_FIELD_NUMBER: _ClassVar[int]
+    endpoint: str
+    def __init__(self, endpoint: _Optional[str] = ...) -> None: ...
+
+class KnownSpec(_message.Message):
+    __slots__ = ("id", "spec")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    spec: _spec_pb2.Spec
+    def __init__(self, id: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ...) -> None: ...
+
+class Start(_message.Message):
+    __slots__ = ("trial_id", "implementation", "name", "seats", "uses", "config", "trial_config", "seed")
+    TRIAL_ID_FIELD_NUMBER: _ClassVar[int]
+    IMPLEMENTATION_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SEATS_FIELD_NUMBER: _ClassVar[int]
+    USES_FIELD_NUMBER: _ClassVar[int]
+    CONFIG_FIELD_NUMBER: _ClassVar[int]
+    TRIAL_CONFIG_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    trial_id: str
+    implementation: str
+    name: str
+    seats: _containers.RepeatedCompositeFieldContainer[_spec_pb2.SeatName]
+    uses: _containers.RepeatedCompositeFieldContainer[Uses]
+    config: bytes
+    trial_config: bytes
+    seed: int
+    def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., name: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., uses: _Optional[_Iterable[_Union[Uses, _Mapping]]] = ..., config: _Optional[bytes] = ..., trial_config: _Optional[bytes] = ..., seed: _Optional[int] = ...) -> None: ...
+
+class Actions(_message.Message):
+    __slots__ = ("tick", "seats", "payloads")
+    TICK_FIELD_NUMBER: _ClassVar[int]
+    SEATS_FIELD_NUMBER: _ClassVar[int]
+    PAYLOADS_FIELD_NUMBER: _ClassVar[int]
+    tick: int
+    seats: _containers.RepeatedScalarFieldContainer[int]
+    payloads: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, tick: _Optional[int] = ..., seats: _Optional[_Iterable[int]] = ..., payloads: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Step(_message.Message):
+    __slots__ = ("tick", "views", "done", "truncated", "info", "rules")
+    TICK_FIELD_NUMBER: _ClassVar[int]
+    VIEWS_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    RULES_FIELD_NUMBER: _ClassVar[int]
+    tick: int
+    views: _containers.RepeatedCompositeFieldContainer[View]
+    done: bool
+    truncated: bool
+    info: str
+    rules: str
+    def __init__(self, tick: _Optional[int] = ..., views: _Optional[_Iterable[_Union[View, _Mapping]]] = ..., done: _Optional[bool] = ..., truncated: _Optional[bool] = ..., info: _Optional[str] = ..., rules: _Optional[str] = ...) -> None: ...
+
+class View(_message.Message):
+    __slots__ = ("seat", "observation", "act", "reward", "rejection", "finished", "outcome", "aids")
+    SEAT_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    ACT_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    REJECTION_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    AIDS_FIELD_NUMBER: _ClassVar[int]
+    seat: int
+    observation: bytes
+    act: bool
+    reward: float
+    rejection: str
+    finished: bool
+    outcome: Outcome
+    aids: Aids
+    def __init__(self, seat: _Optional[int] = ..., observation: _Optional[bytes] = ..., act: _Optional[bool] = ..., reward: _Optional[float] = ..., rejection: _Optional[str] = ..., finished: _Optional[bool] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ...) -> None: ...
+
+class Aids(_message.Message):
+    __slots__ = ("legal_actions", "text", "image")
+    LEGAL_ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    legal_actions: LegalActions
+    text: str
+    image: bytes
+    def __init__(self, legal_actions: _Optional[_Union[LegalActions, _Mapping]] = ..., text: _Optional[str] = ..., image: _Optional[bytes] = ...) -> None: ...
+
+class LegalActions(_message.Message):
+    __slots__ = ("payloads",)
+    PAYLOADS_FIELD_NUMBER: _ClassVar[int]
+    payloads: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, payloads: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Join(_message.Message):
+    __slots__ = ("trial_id", "implementation", "seat", "seats", "environment_name", "spec_id", "config", "seed", "rules")
+    TRIAL_ID_FIELD_NUMBER: _ClassVar[int]
+    IMPLEMENTATION_FIELD_NUMBER: _ClassVar[int]
+    SEAT_FIELD_NUMBER: _ClassVar[int]
+    SEATS_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_NAME_FIELD_NUMBER: _ClassVar[int]
+    SPEC_ID_FIELD_NUMBER: _ClassVar[int]
+    CONFIG_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    RULES_FIELD_NUMBER: _ClassVar[int]
+    trial_id: str
+    implementation: str
+    seat: int
+    seats: _containers.RepeatedCompositeFieldContainer[_spec_pb2.SeatName]
+    environment_name: str
+    spec_id: str
+    config: bytes
+    seed: int
+    rules: str
+    def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., seat: _Optional[int] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., environment_name: _Optional[str] = ..., spec_id: _Optional[str] = ..., config: _Optional[bytes] = ..., seed: _Optional[int] = ..., rules: _Optional[str] = ...) -> None: ...
+
+class Turn(_message.Message):
+    __slots__ = ("tick", "observation", "act", "reward", "rejection", "attempt", "finished", "aids")
+    TICK_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    ACT_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    REJECTION_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    AIDS_FIELD_NUMBER: _ClassVar[int]
+    tick: int
+    observation: bytes
+    act: bool
+    reward: float
+    rejection: str
+    attempt: int
+    finished: bool
+    aids: Aids
+    def __init__(self, tick: _Optional[int] = ..., observation: _Optional[bytes] = ..., act: _Optional[bool] = ..., reward: _Optional[float] = ..., rejection: _Optional[str] = ..., attempt: _Optional[int] = ..., finished: _Optional[bool] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ...) -> None: ...
+
+class Action(_message.Message):
+    __slots__ = ("tick", "attempt", "payload", "unreadable", "note", "usage")
+    class UsageEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    TICK_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    UNREADABLE_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    tick: int
+    attempt: int
+    payload: bytes
+    unreadable: Unreadable
+    note: str
+    usage: _containers.ScalarMap[str, float]
+    def __init__(self, tick: _Optional[int] = ..., attempt: _Optional[int] = ..., payload: _Optional[bytes] = ..., unreadable: _Optional[_Union[Unreadable, _Mapping]] = ..., note: _Optional[str] = ..., usage: _Optional[_Mapping[str, float]] = ...) -> None: ...
+
+class Unreadable(_message.Message):
+    __slots__ = ("text", "reason")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    reason: str
+    def __init__(self, text: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class Wait(_message.Message):
+    __slots__ = ("tick", "seconds")
+    TICK_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    tick: int
+    seconds: float
+    def __init__(self, tick: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
+
+class Message(_message.Message):
+    __slots__ = ("to", "type", "payload", "sender", "tick")
+    TO_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    SENDER_FIELD_NUMBER: _ClassVar[int]
+    TICK_FIELD_NUMBER: _ClassVar[int]
+    to: str
+    type: str
+    payload: bytes
+    sender: str
+    tick: int
+    def __init__(self, to: _Optional[str] = ..., type: _Optional[str] = ..., payload: _Optional[bytes] = ..., sender: _Optional[str] = ..., tick: _Optional[int] = ...) -> None: ...
+
+class Feedback(_message.Message):
+    __slots__ = ("to", "tick", "value", "confidence", "comment", "sender")
+    TO_FIELD_NUMBER: _ClassVar[int]
+    TICK_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
+    COMMENT_FIELD_NUMBER: _ClassVar[int]
+    SENDER_FIELD_NUMBER: _ClassVar[int]
+    to: str
+    tick: int
+    value: float
+    confidence: float
+    comment: str
+    sender: str
+    def __init__(self, to: _Optional[str] = ..., tick: _Optional[int] = ..., value: _Optional[float] = ..., confidence: _Optional[float] = ..., comment: _Optional[str] = ..., sender: _Optional[str] = ...) -> None: ...
+
+class Grade(_message.Message):
+    __slots__ = ("tick", "value", "sources")
+    TICK_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    tick: int
+    value: float
+    sources: _containers.RepeatedCompositeFieldContainer[Feedback]
+    def __init__(self, tick: _Optional[int] = ..., value: _Optional[float] = ..., sources: _Optional[_Iterable[_Union[Feedback, _Mapping]]] = ...) -> None: ...
+
+class Ending(_message.Message):
+    __slots__ = ("end", "tick", "reward", "total_reward", "outcome", "linger")
+    END_FIELD_NUMBER: _ClassVar[int]
+    TICK_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_REWARD_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    LINGER_FIELD_NUMBER: _ClassVar[int]
+    end: End
+    tick: int
+    reward: float
+    total_reward: float
+    outcome: Outcome
+    linger: bool
+    def __init__(self, end: _Optional[_Union[End, _Mapping]] = ..., tick: _Optional[int] = ..., reward: _Optional[float] = ..., total_reward: _Optional[float] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., linger: _Optional[bool] = ...) -> None: ...
+
+class Done(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Release(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class End(_message.Message):
+    __slots__ = ("reason", "actor", "detail", "permanent")
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    PERMANENT_FIELD_NUMBER: _ClassVar[int]
+    reason: EndReason
+    actor: str
+    detail: str
+    permanent: bool
+    def __init__(self, reason: _Optional[_Union[EndReason, str]] = ..., actor: _Optional[str] = ..., detail: _Optional[str] = ..., permanent: _Optional[bool] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("kind", "detail", "seat", "permanent")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        KIND_UNSPECIFIED: _ClassVar[Failure.Kind]
+        KIND_FORFEIT: _ClassVar[Failure.Kind]
+        KIND_UNAVAILABLE: _ClassVar[Failure.Kind]
+        KIND_FOREIGN_ACTION: _ClassVar[Failure.Kind]
+    KIND_UNSPECIFIED: Failure.Kind
+    KIND_FORFEIT: Failure.Kind
+    KIND_UNAVAILABLE: Failure.Kind
+    KIND_FOREIGN_ACTION: Failure.Kind
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    SEAT_FIELD_NUMBER: _ClassVar[int]
+    PERMANENT_FIELD_NUMBER: _ClassVar[int]
+    kind: Failure.Kind
+    detail: str
+    seat: int
+    permanent: bool
+    def __init__(self, kind: _Optional[_Union[Failure.Kind, str]] = ..., detail: _Optional[str] = ..., seat: _Optional[int] = ..., permanent: _Optional[bool] = ...) -> None: ...
+
+class Refusal(_message.Message):
+    __slots__ = ("detail",)
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    detail: str
+    def __init__(self, detail: _Optional[str] = ...) -> None: ...
+
+class Stall(_message.Message):
+    __slots__ = ("slots", "detail")
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    slots: _containers.RepeatedScalarFieldContainer[int]
+    detail: str
+    def __init__(self, slots: _Optional[_Iterable[int]] = ..., detail: _Optional[str] = ...) -> None: ...
+
+class Drain(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...

@@ -1,0 +1,110 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Spec(_message.Message):
+    __slots__ = ("descriptors", "actor_classes", "environment_config_type", "trial_config_type", "seats")
+    DESCRIPTORS_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_CLASSES_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_CONFIG_TYPE_FIELD_NUMBER: _ClassVar[int]
+    TRIAL_CONFIG_TYPE_FIELD_NUMBER: _ClassVar[int]
+    SEATS_FIELD_NUMBER: _ClassVar[int]
+    descriptors: bytes
+    actor_classes: _containers.RepeatedCompositeFieldContainer[ActorClass]
+    environment_config_type: str
+    trial_config_type: str
+    seats: _containers.RepeatedCompositeFieldContainer[SeatName]
+    def __init__(self, descriptors: _Optional[bytes] = ..., actor_classes: _Optional[_Iterable[_Union[ActorClass, _Mapping]]] = ..., environment_config_type: _Optional[str] = ..., trial_config_type: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[SeatName, _Mapping]]] = ...) -> None: ...
+
+class ActorClass(_message.Message):
+    __slots__ = ("name", "observation_type", "action_type", "config_type", "gives_feedback", "observation_values", "action_values")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_TYPE_FIELD_NUMBER: _ClassVar[int]
+    ACTION_TYPE_FIELD_NUMBER: _ClassVar[int]
+    CONFIG_TYPE_FIELD_NUMBER: _ClassVar[int]
+    GIVES_FEEDBACK_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_VALUES_FIELD_NUMBER: _ClassVar[int]
+    ACTION_VALUES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    observation_type: str
+    action_type: str
+    config_type: str
+    gives_feedback: bool
+    observation_values: ValueSpace
+    action_values: ValueSpace
+    def __init__(self, name: _Optional[str] = ..., observation_type: _Optional[str] = ..., action_type: _Optional[str] = ..., config_type: _Optional[str] = ..., gives_feedback: _Optional[bool] = ..., observation_values: _Optional[_Union[ValueSpace, _Mapping]] = ..., action_values: _Optional[_Union[ValueSpace, _Mapping]] = ...) -> None: ...
+
+class SeatName(_message.Message):
+    __slots__ = ("name", "actor_class")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_CLASS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    actor_class: str
+    def __init__(self, name: _Optional[str] = ..., actor_class: _Optional[str] = ...) -> None: ...
+
+class Value(_message.Message):
+    __slots__ = ("integer", "array", "text", "members")
+    INTEGER_FIELD_NUMBER: _ClassVar[int]
+    ARRAY_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    integer: int
+    array: Array
+    text: str
+    members: Values
+    def __init__(self, integer: _Optional[int] = ..., array: _Optional[_Union[Array, _Mapping]] = ..., text: _Optional[str] = ..., members: _Optional[_Union[Values, _Mapping]] = ...) -> None: ...
+
+class Values(_message.Message):
+    __slots__ = ("values",)
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.RepeatedCompositeFieldContainer[Value]
+    def __init__(self, values: _Optional[_Iterable[_Union[Value, _Mapping]]] = ...) -> None: ...
+
+class Array(_message.Message):
+    __slots__ = ("dtype", "shape", "data")
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    data: bytes
+    def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class ValueSpace(_message.Message):
+    __slots__ = ("kind", "low", "high", "characters", "members", "keys")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        KIND_UNSPECIFIED: _ClassVar[ValueSpace.Kind]
+        KIND_DISCRETE: _ClassVar[ValueSpace.Kind]
+        KIND_BOX: _ClassVar[ValueSpace.Kind]
+        KIND_MULTI_DISCRETE: _ClassVar[ValueSpace.Kind]
+        KIND_MULTI_BINARY: _ClassVar[ValueSpace.Kind]
+        KIND_TEXT: _ClassVar[ValueSpace.Kind]
+        KIND_TUPLE: _ClassVar[ValueSpace.Kind]
+        KIND_DICT: _ClassVar[ValueSpace.Kind]
+    KIND_UNSPECIFIED: ValueSpace.Kind
+    KIND_DISCRETE: ValueSpace.Kind
+    KIND_BOX: ValueSpace.Kind
+    KIND_MULTI_DISCRETE: ValueSpace.Kind
+    KIND_MULTI_BINARY: ValueSpace.Kind
+    KIND_TEXT: ValueSpace.Kind
+    KIND_TUPLE: ValueSpace.Kind
+    KIND_DICT: ValueSpace.Kind
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    CHARACTERS_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    kind: ValueSpace.Kind
+    low: Array
+    high: Array
+    characters: str
+    members: _containers.RepeatedCompositeFieldContainer[ValueSpace]
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, kind: _Optional[_Union[ValueSpace.Kind, str]] = ..., low: _Optional[_Union[Array, _Mapping]] = ..., high: _Optional[_Union[Array, _Mapping]] = ..., characters: _Optional[str] = ..., members: _Optional[_Iterable[_Union[ValueSpace, _Mapping]]] = ..., keys: _Optional[_Iterable[str]] = ...) -> None: ...

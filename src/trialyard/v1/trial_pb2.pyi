@@ -1,0 +1,187 @@
+from trialyard.v1 import service_pb2 as _service_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class TrialState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    TRIAL_STATE_UNSPECIFIED: _ClassVar[TrialState]
+    TRIAL_STATE_PENDING: _ClassVar[TrialState]
+    TRIAL_STATE_RUNNING: _ClassVar[TrialState]
+    TRIAL_STATE_ENDED: _ClassVar[TrialState]
+TRIAL_STATE_UNSPECIFIED: TrialState
+TRIAL_STATE_PENDING: TrialState
+TRIAL_STATE_RUNNING: TrialState
+TRIAL_STATE_ENDED: TrialState
+
+class TrialParams(_message.Message):
+    __slots__ = ("id", "seed", "environment", "actors", "trial_config", "max_steps", "max_inactivity", "max_rejections", "properties")
+    class PropertiesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    ACTORS_FIELD_NUMBER: _ClassVar[int]
+    TRIAL_CONFIG_FIELD_NUMBER: _ClassVar[int]
+    MAX_STEPS_FIELD_NUMBER: _ClassVar[int]
+    MAX_INACTIVITY_FIELD_NUMBER: _ClassVar[int]
+    MAX_REJECTIONS_FIELD_NUMBER: _ClassVar[int]
+    PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    seed: int
+    environment: ParticipantParams
+    actors: _containers.RepeatedCompositeFieldContainer[ParticipantParams]
+    trial_config: bytes
+    max_steps: int
+    max_inactivity: float
+    max_rejections: int
+    properties: _containers.ScalarMap[str, str]
+    def __init__(self, id: _Optional[str] = ..., seed: _Optional[int] = ..., environment: _Optional[_Union[ParticipantParams, _Mapping]] = ..., actors: _Optional[_Iterable[_Union[ParticipantParams, _Mapping]]] = ..., trial_config: _Optional[bytes] = ..., max_steps: _Optional[int] = ..., max_inactivity: _Optional[float] = ..., max_rejections: _Optional[int] = ..., properties: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class ParticipantParams(_message.Message):
+    __slots__ = ("name", "implementation", "endpoint", "config", "response_timeout", "initial_connection_timeout", "label", "actor_class", "optional", "default_action")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    IMPLEMENTATION_FIELD_NUMBER: _ClassVar[int]
+    ENDPOINT_FIELD_NUMBER: _ClassVar[int]
+    CONFIG_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    INITIAL_CONNECTION_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_CLASS_FIELD_NUMBER: _ClassVar[int]
+    OPTIONAL_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_ACTION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    implementation: str
+    endpoint: str
+    config: bytes
+    response_timeout: float
+    initial_connection_timeout: float
+    label: str
+    actor_class: str
+    optional: bool
+    default_action: bytes
+    def __init__(self, name: _Optional[str] = ..., implementation: _Optional[str] = ..., endpoint: _Optional[str] = ..., config: _Optional[bytes] = ..., response_timeout: _Optional[float] = ..., initial_connection_timeout: _Optional[float] = ..., label: _Optional[str] = ..., actor_class: _Optional[str] = ..., optional: _Optional[bool] = ..., default_action: _Optional[bytes] = ...) -> None: ...
+
+class TrialInfo(_message.Message):
+    __slots__ = ("id", "state", "seed", "ticks", "end", "info", "environment", "actors", "properties", "started_at", "ended_at")
+    class PropertiesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    TICKS_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    ACTORS_FIELD_NUMBER: _ClassVar[int]
+    PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    STARTED_AT_FIELD_NUMBER: _ClassVar[int]
+    ENDED_AT_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    state: TrialState
+    seed: int
+    ticks: int
+    end: _service_pb2.End
+    info: str
+    environment: str
+    actors: _containers.RepeatedCompositeFieldContainer[ActorInfo]
+    properties: _containers.ScalarMap[str, str]
+    started_at: float
+    ended_at: float
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., seed: _Optional[int] = ..., ticks: _Optional[int] = ..., end: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., info: _Optional[str] = ..., environment: _Optional[str] = ..., actors: _Optional[_Iterable[_Union[ActorInfo, _Mapping]]] = ..., properties: _Optional[_Mapping[str, str]] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ...) -> None: ...
+
+class ActorInfo(_message.Message):
+    __slots__ = ("name", "actor_class", "implementation", "label", "total_reward", "outcome", "feedback", "feedback_confidence", "answers", "rejected", "unreadable", "timeouts", "seconds", "usage", "dropped", "open", "observer")
+    class UsageEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_CLASS_FIELD_NUMBER: _ClassVar[int]
+    IMPLEMENTATION_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_REWARD_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    FEEDBACK_FIELD_NUMBER: _ClassVar[int]
+    FEEDBACK_CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
+    ANSWERS_FIELD_NUMBER: _ClassVar[int]
+    REJECTED_FIELD_NUMBER: _ClassVar[int]
+    UNREADABLE_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUTS_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    OPEN_FIELD_NUMBER: _ClassVar[int]
+    OBSERVER_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    actor_class: str
+    implementation: str
+    label: str
+    total_reward: float
+    outcome: _service_pb2.Outcome
+    feedback: float
+    feedback_confidence: float
+    answers: int
+    rejected: int
+    unreadable: int
+    timeouts: int
+    seconds: float
+    usage: _containers.ScalarMap[str, float]
+    dropped: _service_pb2.End
+    open: bool
+    observer: bool
+    def __init__(self, name: _Optional[str] = ..., actor_class: _Optional[str] = ..., implementation: _Optional[str] = ..., label: _Optional[str] = ..., total_reward: _Optional[float] = ..., outcome: _Optional[_Union[_service_pb2.Outcome, str]] = ..., feedback: _Optional[float] = ..., feedback_confidence: _Optional[float] = ..., answers: _Optional[int] = ..., rejected: _Optional[int] = ..., unreadable: _Optional[int] = ..., timeouts: _Optional[int] = ..., seconds: _Optional[float] = ..., usage: _Optional[_Mapping[str, float]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., open: _Optional[bool] = ..., observer: _Optional[bool] = ...) -> None: ...
+
+class Record(_message.Message):
+    __slots__ = ("entries",)
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.RepeatedCompositeFieldContainer[Entry]
+    def __init__(self, entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ...) -> None: ...
+
+class Entry(_message.Message):
+    __slots__ = ("seat", "seconds", "step", "action", "absence", "message", "feedback", "dropped", "refusal", "receivers")
+    SEAT_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    ABSENCE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    FEEDBACK_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    RECEIVERS_FIELD_NUMBER: _ClassVar[int]
+    seat: int
+    seconds: float
+    step: _service_pb2.Step
+    action: _service_pb2.Action
+    absence: Absence
+    message: _service_pb2.Message
+    feedback: _service_pb2.Feedback
+    dropped: _service_pb2.End
+    refusal: _service_pb2.Refusal
+    receivers: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, seat: _Optional[int] = ..., seconds: _Optional[float] = ..., step: _Optional[_Union[_service_pb2.Step, _Mapping]] = ..., action: _Optional[_Union[_service_pb2.Action, _Mapping]] = ..., absence: _Optional[_Union[Absence, _Mapping]] = ..., message: _Optional[_Union[_service_pb2.Message, _Mapping]] = ..., feedback: _Optional[_Union[_service_pb2.Feedback, _Mapping]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., refusal: _Optional[_Union[_service_pb2.Refusal, _Mapping]] = ..., receivers: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Absence(_message.Message):
+    __slots__ = ("default_action",)
+    DEFAULT_ACTION_FIELD_NUMBER: _ClassVar[int]
+    default_action: bytes
+    def __init__(self, default_action: _Optional[bytes] = ...) -> None: ...

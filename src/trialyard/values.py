@@ -1,0 +1,99 @@
+"""The words that results, records and participants share, and their wire forms."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Self
+
+from trialyard import pb
+
+
+class EndReason(StrEnum):
+    COMPLETED = "completed"
+    TRUNCATED = "truncated"
+    TERMINATED = "terminated"
+    FORFEIT = "forfeit"
+    ACTOR_TIMEOUT = "actor_timeout"
+    ACTOR_FAILED = "actor_failed"
+    ENVIRONMENT_FAILED = "environment_failed"
+    UNREACHABLE = "unreachable"
+    INACTIVE = "inactive"
+    INTERRUPTED = "interrupted"
+
+
+class Outcome(StrEnum):
+    WIN = "win"
+    DRAW = "draw"
+    LOSS = "loss"
+
+
+class TrialState(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    ENDED = "ended"
+
+
+REASONS = {pb.EndReason.Value(f"END_REASON_{reason.name}"): reason for reason in EndReason}
+OUTCOMES = {pb.Outcome.Value(f"OUTCOME_{outcome.name}"): outcome for outcome in Outcome}
+STATES = {pb.TrialState.Value(f"TRIAL_STATE_{state.name}"): state for state in TrialState}
+
+_ORDERLY = {EndReason.COMPLETED, EndReason.TRUNCATED, EndReason.TERMINATED, EndReason.FORFEIT}
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    """Why a trial ended. `actor` is the one at fault, or the one that could not be reached."""
+
+    reason: EndReason
+    actor: str | None = None
+    detail: str = ""
+    permanent: bool = False
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing went wrong: completed, truncated, terminated or forfeit."""
+        return self.reason in _ORDERLY
+
+    def __str__(self) -> str:
+        return self.reason + (f" ({self.actor})" if self.actor else "") + (f": {self.detail}" if self.detail else "")
+
+    @classmethod
+    def _read(cls, end: pb.End) -> Self:
+        return cls(REASONS[end.reason], end.actor or None, end.detail, end.permanent)
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """What one participant sent to another. `content` is a protobuf message or a string."""
+
+    sender: str
+    to: str
+    tick: int
+    content: Any
+    seat: Any = field(default=None, compare=False, repr=False)
+    """For an actor, the seat that received it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Opinion:
+    """One source's feedback."""
+
+    sender: str
+    value: float
+    confidence: float
+    comment: str
+
+    @classmethod
+    def _read(cls, feedback: pb.Feedback) -> Self:
+        return cls(feedback.sender, feedback.value, feedback.confidence, feedback.comment)
+
+
+@dataclass(frozen=True, slots=True)
+class Feedback:
+    """All the feedback on one tick of one actor. `value` is the sources' mean, weighted by confidence."""
+
+    actor: str
+    tick: int
+    value: float
+    sources: tuple[Opinion, ...]
+    seat: Any = field(default=None, compare=False, repr=False)
+    """For an actor, the seat that received it."""

@@ -1,0 +1,1 @@
+"""Moves batches of frames, over gRPC or within a process."""

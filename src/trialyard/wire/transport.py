@@ -1,0 +1,96 @@
+"""gRPC channels and servers, with the settings that both ends must share."""
+
+import errno
+import os
+import socket
+from collections.abc import Mapping
+from typing import Any
+
+import grpc
+
+from trialyard.core.params import check_address
+from trialyard.errors import InputError
+
+LOOPBACK = "127.0.0.1"
+LARGEST_MESSAGE = 256 * 2**20
+
+_SHARED = [
+    ("grpc.max_receive_message_length", LARGEST_MESSAGE),
+    ("grpc.max_send_message_length", -1),
+    # Without pings a half-open connection is never noticed.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 15_000),
+    ("grpc.http2.ping_timeout_ms", 15_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+_SERVER = [
+    # By default two servers share a port in silence.
+    ("grpc.so_reuseport", 0),
+    # By default the pings above are punished as too many.
+    ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
+    ("grpc.http2.max_ping_strikes", 0),
+]
+_CHANNEL = [
+    # http_proxy would capture even loopback connections.
+    ("grpc.enable_http_proxy", 0),
+    # A new channel must not inherit an old one's back-off, which grows to two minutes by default.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1_000),
+]
+
+
+def open_channel(address: str) -> grpc.aio.Channel:
+    check_address(address)
+    return grpc.aio.insecure_channel(f"dns:///{address}", options=_SHARED + _CHANNEL)
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def check_port_free(host: str, port: int) -> None:
+    """gRPC's own refusal does not say why, so this asks first."""
+    if not 0 <= port < 65536:
+        raise InputError(f"a port is from 0 to 65535, not {port}")
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise InputError(
+                f"port {port} on {host} is already in use: stop what holds it, or choose another"
+            ) from None
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise InputError(f"cannot listen on {join_address(host, port)}: {cause}") from None
+
+
+async def start_server(service: str, methods: Mapping[str, Any], host: str, port: int) -> tuple[grpc.aio.Server, int]:
+    """Serves `methods` with health checks and reflection. Returns the server and its port."""
+    from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+    from grpc_reflection.v1alpha import reflection
+
+    check_port_free(host, port)
+    server = grpc.aio.server(
+        handlers=[grpc.method_handlers_generic_handler(service, dict(methods))], options=_SHARED + _SERVER
+    )
+    checks = health.aio.HealthServicer()
+    await checks.set(service, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    reflection.enable_server_reflection([service, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    try:
+        port = server.add_insecure_port(join_address(host, port))
+    except RuntimeError:
+        raise InputError(f"cannot listen on {join_address(host, port)}: is the port in use?") from None
+    await server.start()
+    return server, port
+
+
+async def is_healthy(address: str) -> bool:
+    from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+    async with open_channel(address) as channel:
+        try:
+            reply = await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=2)
+        except grpc.aio.AioRpcError:
+            return False
+    return bool(reply.status == health_pb2.HealthCheckResponse.SERVING)
