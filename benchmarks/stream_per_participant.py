@@ -17,7 +17,9 @@ import trialyard as ty
 from trialyard import pb
 
 spec = ty.Spec.load(Path(__file__).parent.parent / "trial.yaml")
-Observation, PlayerAction, PlayerState = (spec.message(f"rps.{n}") for n in ("Observation", "PlayerAction", "PlayerState"))
+Observation, PlayerAction, PlayerState = (
+    spec.message(f"rps.{n}") for n in ("Observation", "PlayerAction", "PlayerState")
+)
 
 
 def referee(data):
@@ -31,7 +33,9 @@ def referee(data):
 def player(data):
     turn = pb.Turn.FromString(data)
     Observation.FromString(turn.observation)
-    return pb.Action(tick=turn.tick, payload=PlayerAction(move=random.randrange(3)).SerializeToString()).SerializeToString()
+    return pb.Action(
+        tick=turn.tick, payload=PlayerAction(move=random.randrange(3)).SerializeToString()
+    ).SerializeToString()
 
 
 def serve(reply, ports):
@@ -40,7 +44,9 @@ def serve(reply, ports):
             await context.write(reply(data))
 
     async def main():
-        handler = grpc.method_handlers_generic_handler("baseline", {"Play": grpc.stream_stream_rpc_method_handler(echo)})
+        handler = grpc.method_handlers_generic_handler(
+            "baseline", {"Play": grpc.stream_stream_rpc_method_handler(echo)}
+        )
         server = grpc.aio.server(handlers=[handler])
         ports.put(server.add_insecure_port("127.0.0.1:0"))
         await server.start()
@@ -64,7 +70,9 @@ async def measure(trials, seconds, ports):
             step = pb.Actions.FromString(await environment.read())
             for stream, view in zip(players, step.payloads, strict=True):
                 await stream.write(pb.Turn(tick=step.tick, observation=view).SerializeToString())
-            actions = pb.Actions(tick=step.tick, payloads=[pb.Action.FromString(await s.read()).payload for s in players])
+            actions = pb.Actions(
+                tick=step.tick, payloads=[pb.Action.FromString(await s.read()).payload for s in players]
+            )
             ticks += 1
 
     async with asyncio.TaskGroup() as group:

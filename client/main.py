@@ -23,14 +23,15 @@ async def main() -> None:
         finally:
             await trial.terminate()
         result = await trial.result()
+        history = await trial.history()
 
     if not result.end.ok:
         sys.exit(f"Trial '{trial.id}' failed: {result.end}")
     print(f"Trial '{trial.id}' {result.end.reason}")
-    score = result.info.get("score", {})
     print(f"Score after {result.ticks} rounds:")
     for actor in result.actors:
-        print(f"  {actor.name} ({actor.implementation}): {score.get(actor.name, 0)}")
+        won = sum(tick.observations[actor.name].me.won_last for tick in history)
+        print(f"  {actor.name} ({actor.implementation}): {won}")
 
 
 if __name__ == "__main__":

@@ -33,15 +33,13 @@ class RockPaperScissors(ty.Environment):
         one = PlayerState(last_move=move, won_last=BEATS[move] == answer)
         other = PlayerState(last_move=answer, won_last=BEATS[answer] == move)
         observations = {first: Observation(me=one, them=other), second: Observation(me=other, them=one)}
-        if move == answer:
-            return ty.Step(observations)
-
-        winner = first if one.won_last else second
-        self.score[winner] += 1
-        if self.score[winner] == self.target_score:
-            rewards = {winner: 1, self.opponent[winner]: -1}
-            return ty.Step(observations, rewards=rewards, done=True, info={"score": self.score})
-        return ty.Step(observations, info={"score": self.score})
+        if move != answer:
+            winner = first if BEATS[move] == answer else second
+            self.score[winner] += 1
+            if self.score[winner] == self.target_score:
+                rewards = {winner: 1, self.opponent[winner]: -1}
+                return ty.Step(observations, rewards=rewards, done=True, info={"score": self.score})
+        return ty.Step(observations)
 
     # The rest is optional. It lets people, language models and the bundled random actor play.
 

@@ -32,10 +32,15 @@ class Phase(Enum):
     ENDED = auto()
 
 
+# Looking a member up in its enum is slow enough to show in every tick.
+GATHERING, STEPPING, ACTING, LINGERING, ENDED = Phase
+
+
 class Trial:
     __slots__ = (
         "_active_at", "_begun", "_info", "_max_rejections", "_max_steps", "_on_change", "_post", "_stopping",
-        "_summary", "_unanswered", "environment", "next_check", "params", "phase", "record", "seats", "tick",
+        "_summary", "_unanswered", "environment", "next_check", "over", "params", "phase", "record", "seats",
+        "tick",
     )  # fmt: skip
 
     def __init__(self, params: pb.TrialParams, seed: int, now: float, on_change: Callable[["Trial"], None]) -> None:
@@ -44,7 +49,8 @@ class Trial:
         self._summary = describe_trial(params, seed)
         self.environment = Participant(params.environment, now)
         self.seats = [Seat(index, actor, self._summary.actors[index], now) for index, actor in enumerate(params.actors)]
-        self.phase = Phase.GATHERING
+        self.phase = GATHERING
+        self.over = False
         self.tick = 0
         self.record = pb.Record()
         self.next_check = now
@@ -59,13 +65,9 @@ class Trial:
         self._stopping = False
 
     @property
-    def over(self) -> bool:
-        return self.phase in (Phase.LINGERING, Phase.ENDED)
-
-    @property
     def missing(self) -> list[Participant]:
         """Those that the trial is still waiting for, the environment first."""
-        if self.phase is not Phase.GATHERING:
+        if self.phase is not GATHERING:
             return []
         seats: list[Participant] = [seat for seat in self.seats if not seat.bound and not seat.dropped]
         return seats if self.environment.bound else [self.environment, *seats]
@@ -106,7 +108,7 @@ class Trial:
                 self._take_action(sender, frame.action, now)
             elif kind == "step" and sender is self.environment:
                 self._take_step(frame.step, now)
-            elif self.phase is Phase.GATHERING or (isinstance(sender, Seat) and not sender.present):
+            elif self.phase is GATHERING or (isinstance(sender, Seat) and not sender.present):
                 self._fail_if_early(sender, now)
             elif kind == "message":
                 self._post.send(sender, frame.message)
@@ -115,10 +117,10 @@ class Trial:
             elif kind == "failure":
                 self._take_failure(sender, frame.failure, now)
             elif kind == "wait" and isinstance(sender, Seat):
-                if self.phase is Phase.ACTING and sender.asked and frame.wait.tick == self.tick:
+                if self.phase is ACTING and sender.asked and frame.wait.tick == self.tick:
                     apply_wait(sender, frame.wait.seconds, now)
                     self.next_check = min(self.next_check, sender.deadline)
-            elif kind == "done" and isinstance(sender, Seat) and self.phase is Phase.LINGERING:
+            elif kind == "done" and isinstance(sender, Seat) and self.phase is LINGERING:
                 self._stop_waiting_for(sender)
             elif kind is not None:
                 self._fail(sender, f"it sent a frame of kind '{kind}', which is not its to send now", now)
@@ -136,15 +138,15 @@ class Trial:
         self._fault(participant, blame(participant, pb.END_REASON_UNREACHABLE, detail), now)
 
     def terminate(self, now: float, *, hard: bool) -> None:
-        if hard or self.phase is Phase.GATHERING:
+        if hard or self.phase is GATHERING:
             self.abort(pb.End(reason=pb.END_REASON_TERMINATED), now)
         self._stopping = True
 
     def abort(self, end: pb.End, now: float) -> None:
         """Ends the trial now, waiting for nobody. One that was only lingering keeps its reason."""
-        if self.phase is Phase.LINGERING:
+        if self.phase is LINGERING:
             self._close()
-        elif self.phase is not Phase.ENDED:
+        elif self.phase is not ENDED:
             self._end(end, now, linger=False)
 
     def expire(self, now: float) -> None:
@@ -172,12 +174,12 @@ class Trial:
     # Ticks
 
     def _start_if_gathered(self, now: float) -> None:
-        if self.phase is not Phase.GATHERING or self.missing:
+        if self.phase is not GATHERING or self.missing:
             return
         announced = self.environment.offer.announced
         setter = next((s for s in (self.params, announced) if s.HasField("max_rejections")), None)
         self._max_rejections = limit(setter.max_rejections) if setter else DEFAULT_MAX_REJECTIONS
-        self.phase = Phase.STEPPING
+        self.phase = STEPPING
         self.next_check = now
         self.environment.asked, self.environment.asked_at = True, now
         self._summary.state = pb.TRIAL_STATE_RUNNING
@@ -185,7 +187,7 @@ class Trial:
         self._on_change(self)
 
     def _take_step(self, step: pb.Step, now: float) -> None:
-        if self.phase is not Phase.STEPPING:
+        if self.phase is not STEPPING:
             return self._fail(self.environment, "it sent a step that it was not asked for", now)
         seats, views, tick = self.seats, step.views[:], self.tick + self._begun
         if breach := breach_in_step(step, views, seats, tick):
@@ -239,7 +241,7 @@ class Trial:
         if end is not None:
             self._end(end, now)
         elif self._unanswered:
-            self.phase = Phase.ACTING
+            self.phase = ACTING
         else:
             self._send_actions(now)
         return None
@@ -332,10 +334,11 @@ class Trial:
         environment = self.environment
         actions = environment.outlet.frame(environment.slot, size).actions
         actions.tick = self.tick
-        actions.seats.extend(indices)
         actions.payloads.extend(payloads)
+        if len(indices) < len(self.seats):
+            actions.seats.extend(indices)
         environment.asked, environment.asked_at = True, now
-        self.phase = Phase.STEPPING
+        self.phase = STEPPING
 
     # Faults
 
@@ -405,11 +408,11 @@ class Trial:
 
     def _end(self, end: pb.End, now: float, *, culprit: Participant | None = None, linger: bool = True) -> None:
         environment = self.environment
-        if self.phase is not Phase.GATHERING:
+        if self.phase is not GATHERING:
             ending = environment.outlet.frame(environment.slot).ending
             ending.end.CopyFrom(end)
             ending.tick = self.tick
-        self.phase = Phase.LINGERING
+        self.phase, self.over = LINGERING, True
         environment.asked = False
         summary = self.describe()
         summary.end.CopyFrom(end)
@@ -430,7 +433,7 @@ class Trial:
             self._close()
 
     def _close(self) -> None:
-        self.phase = Phase.ENDED
+        self.phase = ENDED
         self._summary.state = pb.TRIAL_STATE_ENDED
         for seat in self.seats:
             seat.asked = seat.info.open = False

@@ -125,6 +125,7 @@ class Link:
         self.actors = {entry.name: self._offer(entry, is_environment=False) for entry in hello.actors}
         self.name, self.private, self._greeted = hello.name or self.endpoint, hello.private, True
         self._silence.cancel()
+        self.pump.paced = hello.acknowledges
         self.frame(0).welcome.endpoint = self.endpoint
         self._on_hello(self)
 

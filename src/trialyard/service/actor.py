@@ -96,7 +96,6 @@ class Turn:
 
     __slots__ = ("_legal_actions", "_rng", "_wire", "observation", "seat", "tick")
 
-    _rng: random.Random
     _legal_actions: list[Any] | None
 
     def __init__(self, seat: Seat, wire: pb.Turn) -> None:
@@ -104,6 +103,7 @@ class Turn:
         self.tick = wire.tick
         self.observation: Any = seat.observation_space.decode(wire.observation)
         self._wire = wire
+        self._rng: random.Random | None = None
 
     @property
     def reward(self) -> float:
@@ -122,7 +122,7 @@ class Turn:
 
     @property
     def rng(self) -> random.Random:
-        if not hasattr(self, "_rng"):
+        if self._rng is None:
             self._rng = turn_rng(self.seat._seed, self.tick, self._wire.attempt)
         return self._rng
 

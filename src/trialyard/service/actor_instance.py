@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from trialyard.service.session import Session
 
 
+_WITH_EXTRAS = (Reply, Unreadable)
+
+
 class ActorInstance(Instance):
     _seat: Seat
 
@@ -37,8 +40,8 @@ class ActorInstance(Instance):
     def begin(self, entry: Entry, game: Spec, join: pb.Join) -> Work:
         # The orchestrator has checked that the two specs agree on this seat's messages.
         self.spec = game
-        actor_class = (entry.spec or game).actor_classes[self.actors[join.seat].actor_class]
-        self._own_spec = entry.spec or game
+        self._own_spec = entry.spec_in(game)
+        actor_class = self._own_spec.actor_classes[self.actors[join.seat].actor_class]
         self._gives_feedback = game.actor_classes[actor_class.name].gives_feedback
         self._action_space: Any = actor_class.action_space
         config = actor_class.config_space.decode(join.config) if actor_class.config_space else None
@@ -56,6 +59,8 @@ class ActorInstance(Instance):
         if kind == "turn":
             self.latest = turn = frame.turn
             self.run(self._take_turn(turn))
+        elif kind == "refusal":
+            self.session.refused(frame.refusal)
         elif kind == "message":
             self._present_tick = frame.message.tick
             self.run(self._hear(frame.message))
@@ -90,7 +95,7 @@ class ActorInstance(Instance):
 
     def answer(self, turn: pb.Turn, answer: Any) -> None:
         extras = None
-        if isinstance(answer, Reply | Unreadable):
+        if isinstance(answer, _WITH_EXTRAS):
             extras = pb.Action(note="" if answer.note is None else to_json(answer.note, "its note"), usage=answer.usage)
             if isinstance(answer, Unreadable):
                 extras.unreadable.text, extras.unreadable.reason = wire_text(answer.text), wire_text(answer.reason)

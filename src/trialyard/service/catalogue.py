@@ -1,7 +1,9 @@
 """The implementations that a service offers, and how it announces them."""
 
 import functools
+import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from trialyard import pb
@@ -25,6 +27,7 @@ class Entry:
         self.is_environment = is_environment
         self._factory = factory
         self._spare: Any = None
+        self._imports_generated = False
         self.shared: BatchActor | None = None
         self.uses: frozenset[str] = frozenset()
 
@@ -32,9 +35,17 @@ class Entry:
         spare, self._spare = self._spare, None
         return spare or self._factory()
 
+    def spec_in(self, game: Spec | None) -> Spec:
+        """Its own spec or else the game's, with the kind of message classes that its module imports."""
+        spec = self.spec or game
+        assert spec
+        return spec._with_generated_classes if self._imports_generated else spec
+
     def announce(self) -> pb.Implementation:
         """Runs the user's code, so it belongs on the worker."""
         model = self._model()
+        module = sys.modules.get(model.__module__)
+        self._imports_generated = any(_is_generated(value) for value in vars(module).values()) if module else False
         announced = pb.Implementation(name=self.name, spec=self.spec._wire if self.spec else None)
         if model.response_timeout is not None:
             check_seconds("response_timeout", model.response_timeout)
@@ -74,6 +85,11 @@ class Entry:
         if isinstance(model, BatchActor):
             self.shared = model
         return model
+
+
+def _is_generated(value: object) -> bool:
+    home = value.__name__ if isinstance(value, ModuleType) else value.__module__ if isinstance(value, type) else None
+    return str(home).endswith("_pb2") and not str(home).startswith(("google.", "grpc", "trialyard."))
 
 
 _mentioned = functools.lru_cache(maxsize=256)(mentioned_aids)

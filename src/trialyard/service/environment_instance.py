@@ -24,11 +24,11 @@ class EnvironmentInstance(Instance):
         super().__init__(session, slot, start.trial_id, start.name, start.seats)
         self._names = {actor.name: index for index, actor in enumerate(self.actors)}
         self._uses = {index: uses for index, uses in enumerate(start.uses) if uses.ByteSize()}
+        self._indices = range(len(self.actors))
         self._made = False
 
     def begin(self, entry: Entry, start: pb.Start) -> Work:
-        assert entry.spec
-        self.spec = spec = entry.spec
+        self.spec = spec = entry.spec_in(None)
         classes = [spec.actor_classes[actor.actor_class] for actor in self.actors]
         self._observation_spaces = [actor_class.observation_space for actor_class in classes]
         self._action_spaces: list[Any] = [actor_class.action_space for actor_class in classes]
@@ -50,6 +50,8 @@ class EnvironmentInstance(Instance):
         kind = frame.WhichOneof("kind")
         if kind == "actions":
             self.run(self._step(frame.actions))
+        elif kind == "refusal":
+            self.session.refused(frame.refusal)
         elif kind == "message":
             self.run(self._hear(frame.message))
         elif kind == "ending":
@@ -65,7 +67,7 @@ class EnvironmentInstance(Instance):
         if self.over:
             return
         actions = {}
-        for index, payload in zip(wire.seats, wire.payloads, strict=False):
+        for index, payload in zip(wire.seats or self._indices, wire.payloads[:], strict=False):
             try:
                 actions[self.actors[index].name] = self._action_spaces[index].decode_strictly(payload)
             except ContractError as error:

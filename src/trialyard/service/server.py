@@ -51,7 +51,7 @@ class Service:
         self.port = port
         self._host = host
         self._orchestrator = orchestrator
-        self._hello = pb.Hello(name=name or f"{socket.gethostname()}/{os.getpid()}")
+        self._hello = pb.Hello(name=name or f"{socket.gethostname()}/{os.getpid()}", acknowledges=True)
         self._environments = {
             key: Entry(key, made, spec, is_environment=True) for key, made in (environments or {}).items()
         }

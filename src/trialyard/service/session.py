@@ -75,6 +75,9 @@ class Session:
         if instance.busy:
             self._workshop.unclosed[instance] = self.worker.loop.call_later(WIND_UP_SECONDS, instance.interrupt)
 
+    def refused(self, refusal: pb.Refusal) -> None:
+        self.complain("The orchestrator refused what was sent: %s", refusal.detail)
+
     def closed(self, instance: Instance) -> None:
         if timer := self._workshop.unclosed.pop(instance):
             timer.cancel()
@@ -91,7 +94,7 @@ class Session:
             instances = self._instances
             for frame in batch.frames:
                 instance = instances.get(frame.slot)
-                if instance is None or frame.HasField("refusal"):
+                if instance is None:
                     self._handle_other(frame)
                 else:
                     instance.receive(frame)
@@ -117,7 +120,7 @@ class Session:
         elif kind == "known_spec":
             self._specs[frame.known_spec.id] = Spec(frame.known_spec.spec)
         elif kind == "refusal":
-            self.complain("The orchestrator refused what was sent: %s", frame.refusal.detail)
+            self.refused(frame.refusal)
         elif kind == "welcome":
             self._to_io(self.endpoint.set_result, frame.welcome.endpoint)
         elif kind == "drain":
@@ -150,4 +153,5 @@ class Session:
         for batch, size in batches:
             self.pump.outbox.put(batch, size)
         if handled and not handled.done():
+            self.pump.acknowledge()
             handled.set_result(None)

@@ -30,7 +30,8 @@ class ActorClass:
 
 
 class Spec:
-    def __init__(self, wire: pb.Spec) -> None:
+    def __init__(self, wire: pb.Spec, *, _generated: bool = False) -> None:
+        self._generated = _generated
         self._wire = wire
         self._types = types_of(wire.descriptors)
 
@@ -43,7 +44,7 @@ class Spec:
 
     def message(self, name: str) -> Any:
         """The class of a message, by its full name."""
-        return self._types.message_class(name, settle=True)
+        return self._types.message_class(name, settle=not self._generated, generated=self._generated)
 
     @cached_property
     def actor_classes(self) -> Mapping[str, ActorClass]:
@@ -57,6 +58,10 @@ class Spec:
             )
             for entry in self._wire.actor_classes
         }
+
+    @cached_property
+    def _with_generated_classes(self) -> "Spec":
+        return Spec(self._wire, _generated=True)
 
     @cached_property
     def _id(self) -> str:
@@ -76,7 +81,7 @@ class Spec:
         return self.actor_classes[name]
 
     def _space(self, name: str, values: pb.ValueSpace | None = None) -> Space:
-        return MessageSpace(self._types.message_class(name), self._types.comments)
+        return MessageSpace(self._types.message_class(name, generated=self._generated), self._types.comments)
 
     def _optional_space(self, name: str) -> Space | None:
         return self._space(name) if name else None
@@ -92,7 +97,7 @@ class Spec:
         try:
             if message.type == _TEXT_MESSAGE:
                 return StringValue.FromString(message.payload).value
-            return self._types.message_class(message.type).FromString(message.payload)
+            return self._types.message_class(message.type, generated=self._generated).FromString(message.payload)
         except (InputError, DecodeError) as error:
             raise ContractError(f"the message cannot be read: {error}") from None
 

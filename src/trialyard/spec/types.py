@@ -35,13 +35,14 @@ class Types:
             raise mistake(name, f"unknown message type '{name}'; {choose_from(name, ours)}")
         return self._pool.FindMessageTypeByName(str(name))
 
-    def message_class(self, name: str, *, settle: bool = False) -> type[Message]:
+    def message_class(self, name: str, *, settle: bool = False, generated: bool = False) -> type[Message]:
         """Generated classes if the program has imported them, so that its own messages compare equal to ours.
 
-        Once a class has been handed to the program, `settle` keeps the choice.
+        Once a class has been handed to the program, `settle` keeps the choice for all but the code that is
+        known to use `generated` ones.
         """
         self.descriptor(name)
-        pool = self._settled or (descriptor_pool.Default() if self._are_generated() else self._pool)
+        pool = (not generated and self._settled) or (descriptor_pool.Default() if self._are_generated() else self._pool)
         if settle:
             self._settled = pool
         return message_factory.GetMessageClass(pool.FindMessageTypeByName(str(name)))

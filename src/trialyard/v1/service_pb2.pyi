@@ -45,10 +45,12 @@ END_REASON_INACTIVE: EndReason
 END_REASON_INTERRUPTED: EndReason
 
 class Batch(_message.Message):
-    __slots__ = ("frames",)
+    __slots__ = ("frames", "handled")
     FRAMES_FIELD_NUMBER: _ClassVar[int]
+    HANDLED_FIELD_NUMBER: _ClassVar[int]
     frames: _containers.RepeatedCompositeFieldContainer[Frame]
-    def __init__(self, frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ...) -> None: ...
+    handled: int
+    def __init__(self, frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., handled: _Optional[int] = ...) -> None: ...
 
 class Frame(_message.Message):
     __slots__ = ("slot", "welcome", "known_spec", "start", "actions", "join", "turn", "grade", "ending", "release", "refusal", "hello", "step", "action", "feedback", "wait", "failure", "done", "stall", "message", "drain")
@@ -97,16 +99,18 @@ class Frame(_message.Message):
     def __init__(self, slot: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., known_spec: _Optional[_Union[KnownSpec, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., actions: _Optional[_Union[Actions, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., grade: _Optional[_Union[Grade, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., step: _Optional[_Union[Step, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., feedback: _Optional[_Union[Feedback, _Mapping]] = ..., wait: _Optional[_Union[Wait, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., stall: _Optional[_Union[Stall, _Mapping]] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("environments", "actors", "name", "private")
+    __slots__ = ("environments", "actors", "name", "private", "acknowledges")
     ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
     ACTORS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PRIVATE_FIELD_NUMBER: _ClassVar[int]
+    ACKNOWLEDGES_FIELD_NUMBER: _ClassVar[int]
     environments: _containers.RepeatedCompositeFieldContainer[Implementation]
     actors: _containers.RepeatedCompositeFieldContainer[Implementation]
     name: str
     private: bool
-    def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: _Optional[bool] = ...) -> None: ...
+    acknowledges: bool
+    def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: _Optional[bool] = ..., acknowledges: _Optional[bool] = ...) -> None: ...
 
 class Implementation(_message.Message):
     __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections")
@@ -169,14 +173,14 @@ class Start(_message.Message):
     def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., name: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., uses: _Optional[_Iterable[_Union[Uses, _Mapping]]] = ..., config: _Optional[bytes] = ..., trial_config: _Optional[bytes] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class Actions(_message.Message):
-    __slots__ = ("tick", "seats", "payloads")
+    __slots__ = ("tick", "payloads", "seats")
     TICK_FIELD_NUMBER: _ClassVar[int]
-    SEATS_FIELD_NUMBER: _ClassVar[int]
     PAYLOADS_FIELD_NUMBER: _ClassVar[int]
+    SEATS_FIELD_NUMBER: _ClassVar[int]
     tick: int
-    seats: _containers.RepeatedScalarFieldContainer[int]
     payloads: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, tick: _Optional[int] = ..., seats: _Optional[_Iterable[int]] = ..., payloads: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    seats: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, tick: _Optional[int] = ..., payloads: _Optional[_Iterable[bytes]] = ..., seats: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Step(_message.Message):
     __slots__ = ("tick", "views", "done", "truncated", "info", "rules")

@@ -12,6 +12,7 @@ from trialyard.errors import Error
 from trialyard.wire.outbox import Outbox
 
 MOST_QUEUED_BYTES = 2**31
+WINDOW = 2
 
 
 class StreamLostError(Error):
@@ -45,6 +46,7 @@ class GrpcStream:
         try:
             await self._call.write(batch.SerializeToString())
         except (grpc.RpcError, grpc.aio.BaseError, asyncio.InvalidStateError):
+            await asyncio.sleep(1)  # a read is about to fail too, and it knows why
             raise StreamLostError("the connection was closed") from None
 
 
@@ -93,6 +95,10 @@ class Pump:
 
     def __init__(self, stream: Stream) -> None:
         self.outbox = Outbox(self._wake)
+        self.paced = False
+        """The other end acknowledges, so at most WINDOW batches are in flight."""
+        self._in_flight = 0
+        self._owed = 0
         self._stream = stream
         self._ready = asyncio.Event()
         self._idle = asyncio.Event()
@@ -119,7 +125,14 @@ class Pump:
         if not self._stopped.done():
             self._stopped.set_result(why)
 
+    def acknowledge(self) -> None:
+        self._owed += 1
+        if self._owed >= WINDOW:
+            self._wake()
+
     async def flushed(self) -> None:
+        self.paced = False
+        self._ready.set()
         await self._idle.wait()
 
     def _wake(self) -> None:
@@ -130,12 +143,22 @@ class Pump:
 
     async def _read(self, receive: Callable[[pb.Batch], Awaitable[None]]) -> None:
         while True:
-            await receive(await self._stream.read())
+            batch = await self._stream.read()
+            await receive(batch)
+            if batch.handled:
+                self._in_flight = max(self._in_flight - batch.handled, 0)
+                self._ready.set()
 
     async def _write(self) -> None:
         while True:
-            while taken := self.outbox.take():
-                await self._stream.write(taken[0])
+            while not (self.paced and self._in_flight >= WINDOW):
+                taken = self.outbox.take()
+                if taken is None and self._owed < WINDOW:
+                    self._idle.set()
+                    break
+                batch = taken[0] if taken else pb.Batch()
+                batch.handled, self._owed = self._owed, 0
+                self._in_flight += 1
+                await self._stream.write(batch)
             self._ready.clear()
-            self._idle.set()
             await self._ready.wait()

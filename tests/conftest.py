@@ -1,0 +1,72 @@
+import os
+import sys
+
+import pytest
+from support import Process, free_ports
+
+import trialyard as ty
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path, monkeypatch):
+    path = tmp_path / "trials.db"
+    monkeypatch.setenv("TRIALYARD_STORE", str(path))
+    return path
+
+
+@pytest.fixture
+async def orchestrator():
+    async with ty.Orchestrator(port=0) as running:
+        yield running
+
+
+@pytest.fixture
+async def remote(orchestrator):
+    async with ty.connect(orchestrator.address) as client:
+        yield client
+
+
+@pytest.fixture
+async def embedded():
+    async with ty.embedded() as client:
+        yield client
+
+
+@pytest.fixture(params=["embedded", "remote"])
+def client(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def spawn():
+    """Starts processes, and ends them after the test. A first argument of `trialyard` means this checkout's."""
+    started = []
+
+    def start(*command, **options):
+        prefix = [sys.executable, "-m"] if command[0] == "trialyard" else []
+        started.append(Process(*prefix, *command, **options))
+        return started[-1]
+
+    yield start
+    for process in reversed(started):
+        process.close()
+
+
+@pytest.fixture
+def ports(monkeypatch):
+    """Moves the application's three services to free ports."""
+    chosen = dict(zip(("ORCHESTRATOR", "ENVIRONMENT", "AGENT"), free_ports(3), strict=True))
+    for name, port in chosen.items():
+        monkeypatch.setenv(f"{name}_PORT", str(port))
+    return chosen
+
+
+@pytest.fixture
+def need():
+    """Skips a test that lacks a program, except in CI, which must have them all."""
+
+    def check(present, what):
+        if not present:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+    return check

@@ -1,0 +1,152 @@
+"""A small game, and the helpers that the tests share."""
+
+import asyncio
+import contextlib
+import dataclasses
+import json
+import os
+import queue
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import trialyard as ty
+
+ROOT = Path(__file__).resolve().parent.parent
+TABLE_FILE = ROOT / "tests/table/trial.yaml"
+TABLE = ty.TrialParams.load(TABLE_FILE)
+Observation, Action, Overview, Hint = (
+    TABLE.spec.message(f"table.{n}") for n in ("Observation", "Action", "Overview", "Hint")
+)
+RPS_HERE = [
+    "--environment",
+    "environment_service.main:RockPaperScissors",
+    "--actor",
+    "agent_service.main:Random",
+    "--actor",
+    "agent_service.main:Heuristic",
+]
+
+
+class Table(ty.Environment):
+    """Each player earns the number that it names. With no `ticks` it never ends."""
+
+    competitive = True
+
+    def reset(self, trial):
+        self.trial, self.tick = trial, 0
+        return ty.Step(self.observe())
+
+    def step(self, actions):
+        self.tick += 1
+        rewards = {name: action.number for name, action in actions.items()}
+        return ty.Step(self.observe(), rewards=rewards, done=self.tick == self.trial.config.ticks)
+
+    def observe(self):
+        players = [actor.name for actor in self.trial.actors if actor.actor_class == "player"]
+        views = {name: Observation(tick=self.tick, secret=name) for name in players}
+        return {actor.name: views.get(actor.name, Overview(players=players)) for actor in self.trial.actors}
+
+
+class Orders(ty.Environment):
+    """Takes any three actions. It has no rules, text view or legal actions."""
+
+    def reset(self, trial):
+        self.book = trial.spec.message("orders.Book")()
+        return ty.Step({"trader": self.book})
+
+    def step(self, actions):
+        self.book.past.append(actions["trader"])
+        return ty.Step({"trader": self.book}, done=len(self.book.past) == 3)
+
+
+class One(ty.Actor):
+    def act(self, turn):
+        return Action(number=1)
+
+
+class Hangs(ty.Actor):
+    async def act(self, turn):
+        await asyncio.Event().wait()
+
+
+def seat(params, name, **changes):
+    actors = tuple(dataclasses.replace(a, **changes) if a.name == name else a for a in params.actors)
+    return params.replace(actors=actors)
+
+
+def with_judge(params, judge, name="judy"):
+    return params.replace(actors=(*params.actors, ty.ActorParams(name=name, actor_class="judge", implementation=judge)))
+
+
+async def play(client, params):
+    trial = await client.start(params)
+    return await trial.result(), await trial.history()
+
+
+async def until(condition, seconds=20):
+    async with asyncio.timeout(seconds):
+        while True:
+            value = condition()
+            if value := await value if asyncio.iscoroutine(value) else value:
+                return value
+            await asyncio.sleep(0.01)
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as held:
+        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def trialyard(*arguments, status=0, cwd=ROOT, stdin="", env=None):
+    command = [sys.executable, "-m", "trialyard", *map(str, arguments)]
+    env = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), **(env or {})}
+    done = subprocess.run(command, cwd=cwd, input=stdin, capture_output=True, text=True, timeout=150, env=env)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def json_lines(done):
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+class Process:
+    """A child whose output can be waited for."""
+
+    def __init__(self, *command, cwd=ROOT, env=None):
+        env = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), "PYTHONUNBUFFERED": "1", **(env or {})}
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        self.popen = subprocess.Popen(list(map(str, command)), cwd=cwd, env=env, text=True, **pipes)
+        self.lines = []
+        self._unread = queue.SimpleQueue()
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self):
+        with self.popen.stdout as output:
+            for line in output:
+                self.lines.append(line)
+                self._unread.put(line)
+        self._unread.put(None)
+
+    def wait_for(self, text, seconds=60):
+        deadline = time.monotonic() + seconds
+        while (line := self._unread.get(timeout=max(deadline - time.monotonic(), 0))) is not None:
+            if text in line:
+                return line.strip()
+        raise AssertionError(f"it ended without printing {text!r}:\n{''.join(self.lines)}")
+
+    def finish(self):
+        status = self.popen.wait(60)
+        self._reader.join(10)
+        return status, "".join(self.lines)
+
+    def close(self):
+        self.popen.terminate()
+        try:
+            self.popen.wait(10)
+        except subprocess.TimeoutExpired:
+            self.popen.kill()

@@ -1,0 +1,236 @@
+"""Whatever goes wrong ends its own trial, with the reason, the culprit and the cause."""
+
+import asyncio
+import dataclasses
+import sys
+import threading
+
+import pytest
+from support import ROOT, TABLE, TABLE_FILE, Action, Hangs, Hint, Observation, One, Table, free_ports, play, seat, until
+
+import trialyard as ty
+
+
+def acting(behaviour):
+    return type("Acting", (ty.Actor,), {"act": lambda self, turn: behaviour()})
+
+
+def raising(error):
+    def behaviour():
+        raise error
+
+    return acting(behaviour)
+
+
+async def cancelled():
+    raise asyncio.CancelledError
+
+
+@pytest.mark.parametrize(
+    ("actor", "reason", "detail", "outcomes"),
+    [
+        (raising(KeyError("oops")), "actor_failed", "KeyError: 'oops'", ["loss", "win"]),
+        (acting(lambda: sys.exit(3)), "actor_failed", "SystemExit: 3", ["loss", "win"]),
+        (acting(cancelled), "actor_failed", "CancelledError", ["loss", "win"]),
+        (acting(ty.threaded(lambda: 1 / 0)), "actor_failed", "ZeroDivisionError", ["loss", "win"]),
+        (acting(Hint), "actor_failed", "expected a table.Action, not table.Hint", ["loss", "win"]),
+        (acting(lambda: None), "actor_failed", "expected a table.Action, not None", ["loss", "win"]),
+        (acting(lambda: ty.Reply(Action(), note=object())), "actor_failed", "JSON", ["loss", "win"]),
+        (raising(ty.Forfeit("enough")), "forfeit", "enough", ["loss", "win"]),
+        (acting(lambda: ty.Unreadable("?")), "forfeit", "3 invalid moves", ["loss", "win"]),
+        (raising(ty.Unavailable("provider down")), "unreachable", "provider down", [None, None]),
+        (Hangs, "actor_timeout", "within 0.5 s", ["loss", "win"]),
+    ],
+)
+async def test_an_actors_fault(remote, actor, reason, detail, outcomes):
+    faulty = seat(TABLE.with_actors(actor), "alice", response_timeout=0.5 if actor is Hangs else None)
+    result, bystander = [await handle.result() for handle in await remote.start_many([faulty, TABLE])]
+    assert (result.end.reason, result.end.actor) == (reason, "alice")
+    assert detail in result.end.detail
+    assert [actor.outcome for actor in result.actors] == outcomes
+    assert bystander.end.reason == "completed"
+
+
+@pytest.mark.parametrize(
+    ("step", "detail"),
+    [
+        (lambda: 1 / 0, "ZeroDivisionError"),
+        (lambda: None, "must return a ty.Step"),
+        (ty.Step, "asks nobody"),
+        (lambda: ty.Step({"alicia": Observation()}), "did you mean 'alice'"),
+        (lambda: ty.Step({"alice": Hint()}), "the observation for 'alice': expected a table.Observation"),
+        (lambda: ty.Step(to_act="alice"), "write ['alice']"),
+        (lambda: ty.Step(done=True, rewards={"bob": float("nan")}), "reward for 'bob' is nan"),
+        (lambda: ty.Step(done=True, rewards={"bob": "1"}), "must be a number"),
+        (lambda: ty.Step(done=True, outcomes={"bob": "victory"}), "'win', 'draw' or 'loss'"),
+        (lambda: ty.Step(to_act=["bob"], finished=["bob"]), "has finished"),
+        (lambda: asyncio.Event().wait(), "no step within 1 s"),
+    ],
+)
+async def test_an_environments_fault(embedded, step, detail):
+    broken = type("Broken", (Table,), {"step": lambda self, actions: step(), "response_timeout": 1})
+    result, _ = await play(embedded, TABLE.with_environment(broken))
+    assert (result.end.reason, result.end.actor) == ("environment_failed", None)
+    assert detail in result.end.detail
+    assert [actor.outcome for actor in result.actors] == [None, None]
+
+
+async def test_a_stalling_def_times_out_and_its_bystanders_are_not_blamed(client, caplog):
+    release, stalled = threading.Event(), threading.Event()
+
+    class Staller(ty.Actor):
+        response_timeout = 1.5
+
+        def act(self, turn):
+            if turn.seat.config.favourite:
+                stalled.set()
+                release.wait(60)
+            return Action()
+
+    try:
+        culprit = await client.start(seat(TABLE.with_actors(Staller, Staller), "bob", config={"favourite": 1}))
+        await until(stalled.is_set)
+        bystander = await client.start(TABLE.with_actors(Staller))
+        end = (await culprit.result()).end
+        assert (end.reason, end.actor) == ("actor_timeout", "bob")
+        result = await bystander.result()
+        assert (result.end.reason, result.actors[0].outcome) == ("unreachable", None)
+        assert f"stalled by 'bob' in trial '{culprit.id}'" in result.end.detail
+        assert f"stalled by 'bob' in trial '{culprit.id}'" in caplog.text
+    finally:
+        release.set()
+    assert (await play(client, TABLE.with_actors(Staller)))[0].end.reason == "completed"
+
+
+@pytest.mark.parametrize("style", ["async", "threaded"])
+async def test_a_slow_actor_does_not_hold_up_the_others_on_its_service(remote, style):
+    release = threading.Event()
+
+    class Mixed(ty.Actor):
+        def act(self, turn):
+            if not turn.seat.config.favourite:
+                return Action()
+            return self.think() if style == "threaded" else self.ponder()
+
+        @ty.threaded
+        def think(self):
+            release.wait(60)
+            return Action()
+
+        async def ponder(self):
+            await until(release.is_set, 60)
+            return Action()
+
+    params = TABLE.with_actors(Mixed, Mixed)
+    slow = await remote.start_many([seat(params, "bob", config={"favourite": 1})] * 20)
+    assert {result.end.reason async for result in remote.run(params.series(50))} == {"completed"}
+    assert {(await remote.get(handle.id)).ticks for handle in slow} == {0}
+    release.set()
+    assert {(await handle.result()).end.reason for handle in slow} == {"completed"}
+
+
+@pytest.mark.parametrize("victim", ["actor", "environment"])
+async def test_a_killed_service_is_an_outage_for_its_own_trials(embedded, spawn, victim):
+    offer = ["--actor", "it=support:One"] if victim == "actor" else ["--environment", "it=support:Table"]
+    service = spawn("trialyard", "serve", TABLE_FILE, *offer, "--port", 0)
+    what = service.wait_for("Serving").split()[-1] + "/it"
+    endless = TABLE.with_config(ticks=0)
+    doomed = await embedded.start(endless.with_actors(what) if victim == "actor" else endless.with_environment(what))
+    bystander = await embedded.start(endless.with_actors(Hangs))
+    await anext(doomed.follow())
+    service.popen.kill()
+    result = await doomed.result()
+    assert (result.end.reason, result.end.actor) == ("unreachable", "alice" if victim == "actor" else None)
+    assert [actor.outcome for actor in result.actors] == [None, None]
+    assert (await embedded.get(bystander.id)).state == "running"
+
+
+async def test_a_killed_orchestrators_trials_are_marked_interrupted(spawn):
+    address = f"127.0.0.1:{free_ports(1)[0]}"
+    process = spawn("trialyard", "orchestrator", "--port", address.split(":")[1])
+    process.wait_for("listening")
+    async with ty.connect(address) as client:
+        trial = await client.start(TABLE.with_config(ticks=0))
+        async for tick in trial.follow():
+            if tick.tick == 5:
+                break
+        process.popen.kill()
+        process.finish()
+        with pytest.raises(ty.UnreachableError):
+            await trial.result()
+    async with ty.embedded() as client:
+        result = await client.get(trial.id)
+        assert result.end.reason == "interrupted"
+        assert len(await client.trial(trial.id).history()) == result.ticks + 1 > 5
+
+
+async def test_unknown_implementations_are_refused_and_never_imported(remote):
+    async with ty.Service(TABLE.spec, actors={"one": One}, port=0) as service:
+        for name in ("onee", "this:s"):
+            with pytest.raises(ty.InputError, match=rf"no actor implementation '{name}'.*nown: one"):
+                await remote.start(TABLE.with_actors(f"{service.endpoint}/{name}"))
+    assert "this" not in sys.modules
+
+
+async def test_mismatched_spaces_are_refused_before_the_first_tick(remote, tmp_path):
+    (tmp_path / "trial.yaml").write_text(TABLE_FILE.read_text())
+    (tmp_path / "table.proto").write_text(
+        (TABLE_FILE.parent / "table.proto").read_text().replace("int32 number", "string number")
+    )
+    for spec_file, cause in (
+        (tmp_path / "trial.yaml", "'int32 number' against 'string number'"),
+        (ROOT / "trial.yaml", "rps.Observation"),
+    ):
+        async with ty.Service(
+            ty.Spec.load(spec_file), actors={"one": One}, environments={"t": Table}, port=0
+        ) as service:
+            for params in (
+                TABLE.with_actors(f"{service.endpoint}/one"),
+                TABLE.with_environment(f"{service.endpoint}/t"),
+            ):
+                with pytest.raises(ty.InputError, match=cause):
+                    await remote.start(params)
+    assert await remote.list() == []
+
+
+async def test_a_service_that_is_down_ends_the_trial_unless_it_may_be_waited_for(embedded):
+    (port,) = free_ports(1)
+    params = TABLE.with_actors(f"grpc://127.0.0.1:{port}/one")
+    result, _ = await play(embedded, params)
+    assert (result.end.reason, result.end.actor) == ("unreachable", "alice")
+    assert "nothing is listening" in result.end.detail
+    patient = await embedded.start(seat(params, "alice", initial_connection_timeout=30))
+    assert (await embedded.get(patient.id)).state == "pending"
+    async with ty.Service(actors={"one": One}, port=port):
+        assert (await patient.result()).end.reason == "completed"
+
+
+async def test_an_unknown_enum_number_is_the_actors_fault(embedded):
+    from environment_service.main import PlayerAction, RockPaperScissors
+
+    params = ty.TrialParams.load(ROOT / "trial.yaml").with_environment(RockPaperScissors)
+    result, history = await play(embedded, params.with_actors("random", acting(lambda: PlayerAction(move=7))))
+    assert (result.end.reason, result.end.actor) == ("actor_failed", "player_2")
+    assert history[0].to_json()["actions"]["player_2"]["invalid"] == "7 is not a rps.Move"
+
+
+async def test_max_inactivity_ends_a_trial_that_has_no_deadline(embedded):
+    params = seat(TABLE.with_actors(Hangs), "alice", response_timeout=0).replace(max_inactivity=0.2)
+    assert (await play(embedded, params))[0].end.reason == "inactive"
+
+
+async def test_a_large_observation_works_and_an_oversized_one_ends_its_trial(remote):
+    def sized(size):
+        return type("Large", (Table,), {"observe": lambda self: {"alice": Observation(secret="x" * size)}})
+
+    result, history = await play(remote, TABLE.with_environment(sized(5 * 2**20)))
+    assert (result.end.reason, len(history[3].observations["alice"].secret)) == ("completed", 5 * 2**20)
+    result, _ = await play(remote, TABLE.with_environment(sized(65 * 2**20)))
+    assert "over the limit of 64 MiB" in result.end.detail
+
+
+async def test_a_permanent_outage_stops_a_run(embedded):
+    params = TABLE.with_actors(raising(ty.Unavailable("wrong key", permanent=True)))
+    results = [result async for result in embedded.run(params.series(100), concurrency=2)]
+    assert len(results) == 2
+    assert dataclasses.astuple(results[0].end) == ("unreachable", "alice", "wrong key", True)

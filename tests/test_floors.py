@@ -1,0 +1,60 @@
+"""The architecture: who may import whom."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import trialyard
+
+PACKAGE = Path(trialyard.__file__).parent
+BASICS = {"v1", "pb", "errors", "values", "logs", "signals"}
+FLOORS = [
+    BASICS,
+    {"core"},
+    {"spec", "wire", "store"},
+    {"orchestrator", "service", "client"},
+    {"games", "agents"},
+    {"launch"},
+    {"conformance"},
+    {"cli"},
+    {"__main__", "__init__"},
+]
+FLOOR = {name: height for height, names in enumerate(FLOORS) for name in names}
+
+
+def imports():
+    for path in PACKAGE.rglob("*.py"):
+        home = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((home, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{path} has a relative import"
+                yield from ((home, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+def test_a_floor_imports_only_from_the_floors_below_it():
+    for home, name in imports():
+        if name == "trialyard":
+            assert home in {"games", "agents"}, f"{home} must import what it needs by name"
+        elif name.startswith("trialyard."):
+            target = name.split(".")[1]
+            assert target == home or FLOOR[target] < FLOOR[home] or {home, target} <= BASICS, f"{home} imports {name}"
+
+
+def test_the_core_has_no_io_or_clock():
+    pure = {"collections", "dataclasses", "enum", "hashlib", "json", "math", "random", "typing", "trialyard"}
+    assert {name.split(".")[0] for home, name in imports() if home == "core"} <= pure
+
+
+def test_games_and_agents_use_the_public_api():
+    for home, name in imports():
+        if home in {"games", "agents"} and name.startswith("trialyard."):
+            assert name.split(".")[1] in {home, *BASICS}, f"{home} imports {name}"
+
+
+def test_every_public_name_loads_and_none_before_it_is_used():
+    assert all(getattr(trialyard, name) for name in trialyard.__all__)
+    code = "import sys, trialyard.cli.main; print(sorted({'grpc', 'numpy', 'yaml'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
