@@ -3,7 +3,7 @@ import sqlite3
 from contextlib import aclosing, closing
 
 import pytest
-from support import TABLE, Action, Hangs, free_ports, play, seat, until
+from support import TABLE, Action, Hangs, One, free_ports, play, seat, until
 
 import trialyard as ty
 
@@ -133,3 +133,30 @@ def test_a_store_of_another_kind_is_refused(store, change, cause):
         database.execute(change)
     with pytest.raises(ty.InputError, match=cause), ty.embedded():
         pass
+
+
+async def test_cancelling_a_run_while_it_starts_leaves_no_trial_running(orchestrator, remote):
+    run = asyncio.create_task(anext(remote.run(ENDLESS.series(4))))
+    while not orchestrator._api._engine._starts:
+        await asyncio.sleep(0)
+    run.cancel()
+    await asyncio.gather(run, return_exceptions=True)
+    assert [(await remote.trial(t.id).result()).end.reason for t in await remote.list()] == ["terminated"] * 4
+
+
+async def test_a_clients_own_classes_outlive_a_restart_of_the_orchestrator():
+    (port,) = free_ports(1)
+    first = await ty.Orchestrator(port=port).__aenter__()
+    async with ty.connect(first.address) as client:
+        await client.serve(actors={"offered": One})
+        params = TABLE.with_actors("service:offered")
+        await play(client, params)
+        await first.__aexit__()
+        async with ty.Orchestrator(port=port) as second:
+            await until(lambda: second._api._engine.directory.replicas)
+            assert (await play(client, params))[0].end.reason == "completed"
+
+
+def test_calling_the_blocking_client_from_its_own_generator_is_an_error_not_a_hang():
+    with ty.embedded() as client, pytest.raises(ty.ContractError, match="own thread"):
+        list(client.run(TABLE for _ in range(2) if client.list() is not None))

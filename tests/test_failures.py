@@ -1,7 +1,9 @@
 """Whatever goes wrong ends its own trial, with the reason, the culprit and the cause."""
 
 import asyncio
+import contextlib
 import dataclasses
+import sqlite3
 import sys
 import threading
 
@@ -234,3 +236,80 @@ async def test_a_permanent_outage_stops_a_run(embedded):
     results = [result async for result in embedded.run(params.series(100), concurrency=2)]
     assert len(results) == 2
     assert dataclasses.astuple(results[0].end) == ("unreachable", "alice", "wrong key", True)
+
+
+async def test_time_that_the_store_takes_is_not_the_actors(embedded, store):
+    class Steady(ty.Actor):
+        response_timeout = 1.5
+
+        async def act(self, turn):
+            await asyncio.sleep(turn.rng.uniform(0.01, 0.05))
+            return Action()
+
+    handles = await embedded.start_many(
+        TABLE.with_config(ticks=40).with_actors(Steady, Steady).replace(seed=0).series(32)
+    )
+    with contextlib.closing(sqlite3.connect(store, isolation_level=None)) as rival:
+        rival.execute("BEGIN IMMEDIATE")
+        await asyncio.sleep(3.5)  # the length of the outage is what is under test
+    assert {(await handle.result()).end.reason for handle in handles} == {"completed"}
+
+
+async def test_a_hung_batch_does_not_cost_the_trials_that_queue_behind_it(embedded):
+    hanging = []
+
+    class Picky(ty.BatchActor):
+        async def act(self, turns):
+            if turns[0].seat.config.favourite:
+                hanging.append(True)
+                await asyncio.Event().wait()
+            return [Action()] * len(turns)
+
+    params = TABLE.with_actors(Picky)
+    bad = await embedded.start(seat(params, "alice", config={"favourite": 1}, response_timeout=2))
+    await until(lambda: hanging)
+    good, _ = await play(embedded, seat(params, "alice", response_timeout=1))
+    assert ((await bad.result()).end.reason, good.end.reason) == ("actor_timeout", "completed")
+
+
+async def test_an_optional_actor_that_hangs_once_plays_on(embedded):
+    once = type("Once", (ty.Actor,), {"act": lambda self, turn: Action() if turn.tick else asyncio.Event().wait()})
+    result, history = await play(embedded, seat(TABLE.with_actors(once), "alice", optional=True, response_timeout=1))
+    assert (result.actor("alice").timeouts, [tick.absent for tick in history]) == (1, [["alice"], [], [], []])
+
+
+async def test_a_dropped_actor_loses_even_if_its_default_action_would_have_won(embedded):
+    params = seat(TABLE.with_actors(raising(KeyError())), "alice", optional=True, default_action={"number": 9})
+    result, _ = await play(embedded, params)
+    assert [(actor.total_reward, actor.outcome) for actor in result.actors] == [(27, "loss"), (3, "win")]
+
+
+async def test_a_plain_def_can_pause_its_clock_and_overrunning_the_pause_is_an_outage(embedded):
+    release = threading.Event()
+
+    class Waiting(ty.Actor):
+        response_timeout = 0.5
+
+        def act(self, turn):
+            with turn.pause_clock(1):
+                release.wait(60)
+            return Action()
+
+    result, _ = await play(embedded, TABLE.with_actors(Waiting))
+    release.set()
+    assert (result.end.reason, result.end.detail) == ("unreachable", "it waited too long for its provider")
+
+
+async def test_a_stalled_replica_is_passed_over_and_can_still_drain(orchestrator, remote):
+    release = threading.Event()
+    stuck = ty.Service(actors={"it": acting(lambda: release.wait(60))}, orchestrator=orchestrator.address)
+    params = TABLE.with_actors("service:it?response_timeout=1.5")
+    try:
+        async with stuck:
+            assert (await play(remote, params))[0].end.reason == "actor_timeout"
+            await remote.serve(actors={"it": One})
+            assert (await play(remote, params))[0].end.reason == "completed"
+            assert [service.stalled for service in await remote.services()] == [True, False]
+            await asyncio.wait_for(stuck.drain(), 20)
+    finally:
+        release.set()

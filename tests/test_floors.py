@@ -8,15 +8,15 @@ from pathlib import Path
 import trialyard
 
 PACKAGE = Path(trialyard.__file__).parent
-BASICS = {"v1", "pb", "errors", "values", "logs", "signals"}
+BASICS = {"v1", "pb", "errors", "values", "logs", "signals", "extras"}
 FLOORS = [
     BASICS,
     {"core"},
     {"spec", "wire", "store"},
     {"orchestrator", "service", "client"},
-    {"games", "agents"},
+    {"games", "agents", "adapters"},
     {"launch"},
-    {"conformance"},
+    {"conformance", "bridges"},
     {"cli"},
     {"__main__", "__init__"},
 ]

@@ -58,7 +58,7 @@ def test_transcript(path):
         output.append(line)
         verb, _, rest = line.partition(" ")
         if verb == "trial":
-            params = text_format.Parse(rest, pb.TrialParams(environment={"name": "env"}))
+            params = text_format.Merge(rest, pb.TrialParams(environment={"name": "env"}))
             for actor in params.actors:
                 actor.actor_class = actor.actor_class or "player"
             driver = Driver(params)

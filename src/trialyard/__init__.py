@@ -4,6 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trialyard.bridges.gymnasium import GymnasiumEnv as GymnasiumEnv
+    from trialyard.bridges.gymnasium import GymnasiumVectorEnv as GymnasiumVectorEnv
+    from trialyard.bridges.pettingzoo import AECEnv as AECEnv
+    from trialyard.bridges.pettingzoo import ParallelEnv as ParallelEnv
+    from trialyard.bridges.text import TextEnv as TextEnv
     from trialyard.client.blocking import BlockingClient as BlockingClient
     from trialyard.client.blocking import BlockingTrialHandle as BlockingTrialHandle
     from trialyard.client.client import Client as Client
@@ -52,6 +57,9 @@ if TYPE_CHECKING:
     from trialyard.values import TrialState as TrialState
 
 _EXPORTS = {
+    "bridges.gymnasium": "GymnasiumEnv GymnasiumVectorEnv",
+    "bridges.pettingzoo": "AECEnv ParallelEnv",
+    "bridges.text": "TextEnv",
     "client.blocking": "BlockingClient BlockingTrialHandle",
     "client.client": "Client TrialHandle",
     "client.history": "Tick",
@@ -70,9 +78,11 @@ _EXPORTS = {
     "values": "End EndReason Feedback Message Outcome TrialState",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+_NEED_EXTRAS = ("bridges.gymnasium", "bridges.pettingzoo")
 
 if not TYPE_CHECKING:
-    __all__ = sorted(_HOMES)
+    # `import *` must work without the extras.
+    __all__ = sorted(name for name, module in _HOMES.items() if module not in _NEED_EXTRAS)
 
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from trialyard.cli import check, init, run, servers, supervise, trials
+from trialyard.cli import check, games, init, run, servers, supervise, trials
 from trialyard.cli.terminal import warn
 from trialyard.errors import Error, InputError
 
@@ -32,6 +32,7 @@ def main() -> None:
 for command in (
     run.run,
     trials.trials,
+    games.games,
     servers.orchestrator,
     servers.serve,
     servers.services,

@@ -58,7 +58,7 @@ def run(
             properties={**params.properties, **options.read_properties(properties)},
         )
         has_person = any(actor.implementation == "human" for actor in params.actors)
-        if open_seats := [actor.name for actor in params.actors if actor.endpoint == "client" and not actor.optional]:
+        if open_seats := [actor.name for actor in params.actors if actor.endpoint == "client"]:
             if not orchestrator:
                 raise click.UsageError(
                     f"nobody can join the seat '{open_seats[0]}' of an embedded orchestrator: give --orchestrator"
@@ -148,18 +148,25 @@ def join(trial_id: str | None, name: str, actor_class: str, actor: str, orchestr
 
     async def play() -> "TrialResult":
         async with options.open_client(None, orchestrator) as client:
-            chosen = await full_id(client, trial_id) if trial_id else None
-            for trial in () if chosen else await client.list(state="pending"):
-                if any(
-                    seat.open and name in ("", seat.name) and actor_class in ("", seat.actor_class)
-                    for seat in trial.actors
-                ):
-                    chosen = trial.id
-            if chosen is None:
-                raise InputError("no trial has such an open seat: `trialyard run` opens one with --actor client")
-            handle = await client.join(chosen, actor, name=name, actor_class=actor_class)
-            warn(f"Joined trial '{chosen}'")
-            return await handle.result()
+            for chosen in await candidates(client):
+                try:
+                    handle = await client.join(chosen, actor, name=name, actor_class=actor_class)
+                except InputError:
+                    if trial_id or chosen in await candidates(client):
+                        raise
+                    continue  # somebody else was quicker
+                warn(f"Joined trial '{chosen}'")
+                return await handle.result()
+            raise InputError("no trial has such an open seat: `trialyard run` opens one with --actor client")
+
+    async def candidates(client: "Client") -> list[str]:
+        if trial_id:
+            return [await full_id(client, trial_id)]
+        return [
+            trial.id
+            for trial in reversed(await client.list(state="pending"))
+            if any(s.open and name in ("", s.name) and actor_class in ("", s.actor_class) for s in trial.actors)
+        ]
 
     summary = Summary()
     summary.add(run_until_signal(play()))

@@ -70,7 +70,7 @@ def services(orchestrator: str, as_json: bool) -> None:
             ", ".join(s.environments) or "-",
             ", ".join(s.actors) or "-",
             s.load,
-            "draining" if s.draining else "ready",
+            "stalled" if s.stalled else "draining" if s.draining else "ready",
         ]
         for s in found
     ]

@@ -22,6 +22,7 @@ class Summary:
         self._seats: dict[tuple[str, str], defaultdict[str, float]] = {}
         self._usage: dict[str, None] = {}
         self._failures: dict[str, str] = {}
+        self._drops: dict[str, tuple[int, object]] = {}
         self._last: TrialResult | None = None
 
     def add(self, result: "TrialResult") -> None:
@@ -33,6 +34,9 @@ class Summary:
         if (not result.end.ok or result.end.reason == "forfeit") and len(self._failures) < _MOST_FAILURES:
             self._failures.setdefault(str(result.end), f"trial {result.id}, seed {result.seed}")
         for actor in result.actors:
+            if actor.dropped:
+                count, example = self._drops.get(actor.name, (0, actor.dropped))
+                self._drops[actor.name] = count + 1, example
             totals = self._seats.setdefault((actor.name, actor.label), defaultdict(float))
             totals["trials"] += 1
             totals[actor.outcome or "undecided"] += 1
@@ -58,6 +62,9 @@ class Summary:
             reasons = ", ".join(f"{count:,} {reason}" for reason, count in self._reasons.most_common())
             lines = [f"{counted(self.trials, 'trial')}, {counted(self._ticks, 'tick')} in {seconds:.1f} s: {reasons}"]
             lines += [f"  {end} ({example})" for end, example in self._failures.items()]
+        lines += [
+            f"  {counted(count, 'trial')} went on without {name}: {why}" for name, (count, why) in self._drops.items()
+        ]
         return "\n".join([*lines, "", self._table()])
 
     def _table(self) -> str:

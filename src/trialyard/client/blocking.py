@@ -3,27 +3,38 @@
 import asyncio
 import builtins
 import functools
+import os
 import sys
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from trialyard.client.client import Client, TrialHandle
+from trialyard.errors import ContractError
 from trialyard.spec.params import Implementation, TrialParams
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Twin = TypeVar("Twin")
 
+_THREAD = "trialyard-client"
+
 
 @functools.cache
 def _loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="trialyard-client", daemon=True).start()
+    threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
     return loop
 
 
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_loop.cache_clear)  # a fork leaves the loop's thread behind
+
+
 def wait_for(work: Coroutine[Any, Any, Result]) -> Result:
+    if threading.current_thread().name == _THREAD:
+        work.close()
+        raise ContractError("the trials given to `run` are drawn on the client's own thread, so they cannot call it")
     future = asyncio.run_coroutine_threadsafe(work, _loop())
     try:
         return future.result()

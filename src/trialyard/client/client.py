@@ -58,13 +58,19 @@ class Client:
         upcoming = iter(trials)
         running: set[str] = set()
         news: asyncio.Queue[builtins.list[TrialResult] | Exception] = asyncio.Queue()  # bounded by `concurrency`
+        starting: asyncio.Task[None] | None = None
+
+        async def start(group: builtins.list[TrialParams]) -> None:
+            ids = [trial_id for trial_id in await self._start(group) if trial_id not in running]
+            running.update(ids)
+            self._collect(ids, news.put_nowait, news.put_nowait)
+
         try:
             while True:
                 fresh = builtins.list(itertools.islice(upcoming, concurrency - len(running)))
                 for _, group in itertools.groupby(fresh, lambda params: params.spec._id):
-                    ids = [trial_id for trial_id in await self._start(builtins.list(group)) if trial_id not in running]
-                    running.update(ids)
-                    self._collect(ids, news.put_nowait, news.put_nowait)
+                    starting = asyncio.create_task(start(builtins.list(group)))
+                    await asyncio.shield(starting)
                 if not running:
                     return
                 for results in [await news.get(), *(news.get_nowait() for _ in range(news.qsize()))]:
@@ -77,6 +83,8 @@ class Client:
                             await self.terminate(*running, hard=True)
                         yield result
         finally:
+            if starting and not starting.done():  # its trials will run, so we must learn their ids
+                await asyncio.gather(starting, return_exceptions=True)
             if running:
                 with contextlib.suppress(Error):  # if the orchestrator is gone, so are they
                     await self.terminate(*running, hard=True)
@@ -142,7 +150,7 @@ class Client:
     async def services(self) -> builtins.list[ServiceInfo]:
         reply = await self._api.call("ListServices", pb.ListServicesRequest())
         return [
-            ServiceInfo(s.name, s.endpoint, tuple(s.environments), tuple(s.actors), s.load, s.draining)
+            ServiceInfo(s.name, s.endpoint, tuple(s.environments), tuple(s.actors), s.load, s.draining, s.stalled)
             for s in reply.services
         ]
 

@@ -114,6 +114,7 @@ class ServiceInfo:
     load: int
     """How many environment and actor instances it is running."""
     draining: bool
+    stalled: bool
 
 
 def end_to_json(end: End | None) -> dict[str, Any] | None:

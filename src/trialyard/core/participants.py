@@ -70,9 +70,9 @@ class Participant:
 
 class Seat(Participant):
     __slots__ = (
-        "absent", "action", "aids", "answers", "attempt", "due", "finished", "gives_feedback", "index", "info",
-        "observation", "plays", "present", "rejection", "reward", "seconds", "streak", "told_of_end", "total_reward",
-        "uses_aids", "waited", "waiting_since", "waiting_until",
+        "absent", "action", "aids", "answers", "attempt", "due", "finished", "gives_feedback", "graded_tick", "index",
+        "info", "observation", "plays", "present", "rejection", "reward", "seconds", "streak", "told_of_end",
+        "total_reward", "uses_aids", "waited", "waiting_since", "waiting_until",
     )  # fmt: skip
 
     def __init__(self, index: int, params: pb.ParticipantParams, info: pb.ActorInfo, now: float) -> None:
@@ -81,6 +81,7 @@ class Seat(Participant):
         self.info = info
         self.plays = True
         self.gives_feedback = False
+        self.graded_tick = -1
         self.uses_aids = False
         self.present = False  # it has been sent its Join, and has not been let go
         self.told_of_end = False

@@ -86,7 +86,7 @@ class Trial:
     def bind(self, participant: Participant, outlet: Outlet, slot: int, offer: Offer, now: float) -> None:
         """A service takes a participant on."""
         participant.bind(outlet, slot, offer)
-        self._active_at = now
+        self._active_at = self.next_check = now
         if isinstance(participant, Seat):
             participant.info.implementation = offer.announced.name
             participant.info.label = participant.params.label or offer.announced.name
@@ -114,6 +114,9 @@ class Trial:
                 self._post.send(sender, frame.message)
             elif kind == "feedback":
                 self._post.give(sender, frame.feedback)
+                if isinstance(sender, Seat) and self.over and frame.feedback.tick > sender.graded_tick:
+                    # A judge that is working through the game gets its time for each tick.
+                    sender.graded_tick, sender.asked_at = frame.feedback.tick, now
             elif kind == "failure":
                 self._take_failure(sender, frame.failure, now)
             elif kind == "wait" and isinstance(sender, Seat):
@@ -149,9 +152,17 @@ class Trial:
         elif self.phase is not ENDED:
             self._end(end, now, linger=False)
 
+    def hold(self, seconds: float, now: float) -> None:
+        """The orchestrator was not listening for this long, which is nobody else's time."""
+        self._active_at = min(self._active_at + seconds, now)
+        for participant in (self.environment, *self.seats):
+            participant.asked_at = min(participant.asked_at + seconds, now)
+
     def expire(self, now: float) -> None:
         everyone = [self.environment, *self.seats]
-        for participant in self.missing:
+        # No seat can be placed until the environment is, so until then none is late.
+        awaited = slice(None if self.environment.bound else 1)
+        for participant in self.missing[awaited]:
             if participant.expected_by <= now and not self.over:
                 self._fault(participant, judge_absence(participant), now)
         late = [(p, judge_silence(p, now)) for p in everyone if p.deadline <= now]
@@ -159,12 +170,12 @@ class Trial:
         for participant, end in sorted(late, key=lambda pair: pair[1].reason == pb.END_REASON_UNREACHABLE):
             if participant.deadline <= now:
                 self._miss(participant, end, now)
-        deadlines = [p.deadline for p in everyone] + [p.expected_by for p in self.missing]
+        deadlines = [p.deadline for p in everyone] + [p.expected_by for p in self.missing[awaited]]
         pending = min(deadlines)
         idle_until = self._active_at + limit(self.params.max_inactivity)
-        if idle_until <= now and pending == math.inf and not self.over:
+        if idle_until <= now and pending == math.inf:
             detail = f"nothing happened for {self.params.max_inactivity:g} s"
-            self._end(pb.End(reason=pb.END_REASON_INACTIVE, detail=detail), now)
+            self.abort(pb.End(reason=pb.END_REASON_INACTIVE, detail=detail), now)
         # No deadline that is set from now on can come sooner than this, so ticks need not touch it.
         soonest = min([p.timeout for p in everyone if p.bound] + [limit(self.params.max_inactivity)])
         self.next_check = min(self.next_check if self.next_check > now else math.inf, pending, now + soonest)
@@ -202,7 +213,7 @@ class Trial:
             for seat in seats:
                 if not seat.dropped:
                     seat.present = True
-                    send_join(self._summary, self.environment, seat, step.rules)
+                    send_join(self._summary, self.environment, seat, step.rules, self._max_rejections)
             self._post.deliver_early()
 
         exhausted = None
@@ -263,6 +274,9 @@ class Trial:
                     self._stand_in(seat)
             elif seat.present and (fresh or (view.finished and seat.observation is not None)):
                 self._send_turn(seat, now, act=False)
+        for seat in self.seats:
+            if seat.uses_aids and seat.present and seat.offer.announced.uses.shown:
+                seat.outlet.frame(seat.slot).shown.SetInParent()
 
     def _send_turn(self, seat: Seat, now: float, *, act: bool) -> None:
         observation = seat.observation or b""

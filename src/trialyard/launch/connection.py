@@ -63,5 +63,6 @@ def embedded(*, store: Store = None) -> Connection:
                 yield client
             finally:
                 await client._close()
+                services.stop_redialling()
 
     return Connection(open_client)

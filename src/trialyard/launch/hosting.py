@@ -5,6 +5,7 @@ from collections.abc import Hashable
 
 from trialyard.client.client import Factories
 from trialyard.launch.names import find_factory, name_of
+from trialyard.launch.targets import spec_of_actor
 from trialyard.service.server import Service
 from trialyard.spec.params import ParticipantParams
 from trialyard.spec.spec import Spec
@@ -19,30 +20,37 @@ class LocalServices:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._services: list[Service] = []
-        self._places: dict[Hashable, tuple[str, str]] = {}
+        self._hosts: dict[Hashable, Service] = {}
+        self._attached: dict[Service, tuple[str, asyncio.Task[str]]] = {}
         self._adding = asyncio.Lock()
 
     async def host(self, participant: ParticipantParams, spec: Spec | None) -> tuple[str, str]:
         what = participant.implementation
         key = (what, repr(participant.options), spec and spec._id)
         async with self._adding:
-            if key not in self._places:
+            if key not in self._hosts:
                 offered = {name_of(what): find_factory(what, participant.options, is_environment=spec is not None)}
-                service = Service(spec, environments=offered) if spec else Service(actors=offered)
+                service = Service(spec, environments=offered) if spec else Service(spec_of_actor(what), actors=offered)
                 service._hello.private = True
-                self._places[key] = await self._add(service), name_of(what)
-        return self._places[key]
+                self._hosts[key] = await self._add(service)
+            service = self._hosts[key]
+            if service not in self._attached or self._attached[service][1].done():
+                self._attached[service] = await service._attach(self._api)
+            return self._attached[service][0], name_of(what)
 
     async def serve(self, spec: Spec | None, environments: Factories, actors: Factories) -> None:
-        await self._add(Service(spec, environments=environments, actors=actors))
+        await (await self._add(Service(spec, environments=environments, actors=actors)))._keep_attached(self._api)
+
+    def stop_redialling(self) -> None:
+        for service in self._services:
+            service._draining = True
 
     async def close(self) -> None:
         await asyncio.gather(*map(self._close, self._services))
 
-    async def _add(self, service: Service) -> str:
-        await service.__aenter__()
-        self._services.append(service)
-        return (await service._attach(self._api))[0]
+    async def _add(self, service: Service) -> Service:
+        self._services.append(await service.__aenter__())
+        return service
 
     async def _close(self, service: Service) -> None:
         # The endings of its last trials may still be on their way.

@@ -4,24 +4,30 @@ Only text from this process's own arguments and files comes here, never anything
 """
 
 import functools
-import importlib
 import inspect
-import os
-import sys
-import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from trialyard.errors import InputError, choose_from, describe
+from trialyard.errors import InputError, choose_from
+from trialyard.extras import import_object
 
 ACTORS = {
     "random": "trialyard.agents.random_actor:RandomActor",
     "human": "trialyard.agents.human:Human",
+    "minimax": "trialyard.games.tictactoe.minimax:Minimax",
+    "hanoi-solver": "trialyard.games.hanoi.solver:Solver",
 }
-ENVIRONMENTS: dict[str, str] = {}
+PLAYS_ONLY = {"minimax": "tictactoe", "hanoi-solver": "hanoi"}
+ENVIRONMENTS = {
+    "tictactoe": "trialyard.games.tictactoe.environment:TicTacToe",
+    "hanoi": "trialyard.games.hanoi.environment:Hanoi",
+}
 # The text after a prefix is the first argument of its class.
 ACTOR_PREFIXES: dict[str, str] = {}
-ENVIRONMENT_PREFIXES: dict[str, str] = {}
+ENVIRONMENT_PREFIXES = {
+    "pettingzoo": "trialyard.adapters.pettingzoo:PettingZooGame",
+    "gymnasium": "trialyard.adapters.gymnasium:GymnasiumGame",
+}
 RESERVED = ("llm", "react", "pettingzoo", "gymnasium")
 
 
@@ -61,33 +67,6 @@ def name_of(what: str | Callable[..., Any]) -> str:
     if isinstance(what, str):
         return what
     return name_of(what.func) if isinstance(what, functools.partial) else getattr(what, "__name__", type(what).__name__)
-
-
-def import_object(path: str) -> Any:
-    """`module:name`, looked for in the current folder first."""
-    module_name, _, attribute = path.partition(":")
-    module_name = module_name.removeprefix("./").removesuffix(".py").replace("/", ".")
-    if not (module_name.strip(".") and attribute) or module_name.startswith("."):
-        raise InputError(f"cannot read '{path}': write module:Class, with a module in or below the current folder")
-    if not module_name.startswith("trialyard.") and os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
-    try:
-        module = importlib.import_module(module_name)
-    except InputError:
-        raise
-    except ModuleNotFoundError as error:
-        raise InputError(f"cannot import '{module_name}' from {os.getcwd()}: {error}") from None
-    except SyntaxError as error:
-        raise InputError(error.msg, file=error.filename, line=error.lineno) from None
-    except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        raise InputError(
-            f"importing '{module_name}' raised {describe(error)}", file=place.filename, line=place.lineno
-        ) from error
-    if not hasattr(module, attribute):
-        own = [name for name, value in vars(module).items() if getattr(value, "__module__", None) == module_name]
-        raise InputError(f"'{module_name}' has no '{attribute}'; {choose_from(attribute, own)}")
-    return getattr(module, attribute)
 
 
 def is_bundled_game(name: str) -> bool:

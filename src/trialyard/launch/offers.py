@@ -7,7 +7,7 @@ from typing import Any
 
 from trialyard.errors import InputError
 from trialyard.launch.names import RESERVED, find_factory, is_bundled_game
-from trialyard.launch.targets import game
+from trialyard.launch.targets import game, spec_of_actor
 from trialyard.service.catalogue import Entry
 from trialyard.service.server import Service
 from trialyard.spec.params import ParticipantParams
@@ -38,7 +38,8 @@ def build_service(
             raise InputError(f"the environment '{what}' needs a spec: name its trial file first")
         _offer(service._environments, what, offered, own_spec, is_environment=True)
     for what in actors:
-        _offer(service._actors, what, ParticipantParams._local("", what), spec, is_environment=False)
+        offered = ParticipantParams._local("", what)
+        _offer(service._actors, what, offered, spec or spec_of_actor(offered.implementation), is_environment=False)
     return service
 
 

@@ -10,7 +10,8 @@ from trialyard import pb
 from trialyard.client.blocking import wait_for
 from trialyard.core.params import DIALLED
 from trialyard.errors import InputError, UnreachableError, choose_from
-from trialyard.launch.names import ENVIRONMENTS
+from trialyard.launch.names import ENVIRONMENTS, PLAYS_ONLY, find_factory, is_bundled_game
+from trialyard.spec.document import plain
 from trialyard.spec.notation import LOCAL, parse_who
 from trialyard.spec.params import ActorParams, EnvironmentParams, TrialParams
 from trialyard.spec.spec import Spec
@@ -26,6 +27,11 @@ def game(target: str | os.PathLike[str], /, **config: Any) -> TrialParams:
     name = os.fspath(target)
     if name in ENVIRONMENTS:
         params = TrialParams.load(GAMES / name / "trial.yaml")
+    elif is_bundled_game(name):
+        options = plain(config)
+        spec = find_factory(name, options, is_environment=True)().describe()
+        environment = EnvironmentParams(implementation=name, endpoint=LOCAL, options=options)
+        return TrialParams(spec=spec, environment=environment, actors=random_seats(spec))
     elif name.startswith(DIALLED):
         who = parse_who(name)
         params = remote_game(
@@ -36,6 +42,11 @@ def game(target: str | os.PathLike[str], /, **config: Any) -> TrialParams:
     else:
         raise InputError(f"'{name}' is neither a trial file nor a bundled game; {choose_from(name, ENVIRONMENTS)}")
     return params.with_config(**config)
+
+
+def spec_of_actor(what: object) -> Spec | None:
+    """A bundled actor that plays one game announces its spec, so that other games refuse it."""
+    return Spec.load(GAMES / PLAYS_ONLY[what] / "trial.yaml") if isinstance(what, str) and what in PLAYS_ONLY else None
 
 
 def random_seats(spec: Spec) -> tuple[ActorParams, ...]:

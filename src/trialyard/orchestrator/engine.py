@@ -116,16 +116,17 @@ class Engine:
     async def _sweep(self) -> None:
         """One timer for all deadlines: a timer for each would cost more than a tick."""
         redial_at = before = time.monotonic()
-        excused = False
         while True:
             await asyncio.sleep(SWEEP_INTERVAL)
             now = time.monotonic()
-            # If we were the ones held up, answers may be lying unread: give them one more round.
-            excused = self.recorder.lagging or (now - before > _LONGEST_PAUSE and not excused)
+            # While the store was behind or this loop was held up, answers lay unread.
+            deaf_for = now - before if self.recorder.lagging else now - before - _LONGEST_PAUSE
             before = now
-            if not excused:
-                for trial in [trial for trial in self.trials.values() if trial.next_check <= now]:
-                    trial.expire(now)
+            if deaf_for > 0:
+                for trial in self.trials.values():
+                    trial.hold(deaf_for, now)
+            for trial in [trial for trial in self.trials.values() if trial.next_check <= now]:
+                trial.expire(now)
             if now >= redial_at:
                 redial_at = now + _REDIAL_INTERVAL
                 self.placement.redial()

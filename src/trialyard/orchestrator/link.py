@@ -46,6 +46,10 @@ class Link:
     def load(self) -> int:
         return len(self._slots)
 
+    @property
+    def stalled(self) -> bool:
+        return self.stalls.is_stuck(time.monotonic())
+
     async def run(self) -> str:
         """Works the stream until it ends, and returns why it did."""
         self._silence = asyncio.get_running_loop().call_later(

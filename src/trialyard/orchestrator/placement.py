@@ -133,7 +133,7 @@ class Placement:
                     "A bundled one needs `endpoint: local`"
                 )
         mismatch = None
-        for link, offer in sorted(candidates, key=lambda candidate: candidate[0].load):
+        for link, offer in sorted(candidates, key=lambda candidate: (candidate[0].stalled, candidate[0].load)):
             if spec and offer.spec_id and offer.spec_id != spec._id:
                 mismatch = _mismatch(spec, link.specs[offer.spec_id], params.actor_class if is_actor else None)
                 if mismatch:

@@ -5,7 +5,6 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +13,7 @@ from trialyard import pb
 from trialyard.core.trial import Phase, Trial
 from trialyard.errors import StoreError
 from trialyard.store.reader import Reader
+from trialyard.store.thread import StoreThread
 from trialyard.store.writer import Changes, Writer
 
 log = logging.getLogger(__name__)
@@ -42,8 +42,8 @@ class Recorder:
         self.writer = Writer(path)
         self.reader = Reader(path)
         self._on_failure = on_failure
-        self._writing = ThreadPoolExecutor(1, "trialyard-store-writer")
-        self._reading = ThreadPoolExecutor(1, "trialyard-store-reader")
+        self._writing = StoreThread("trialyard-store-writer")
+        self._reading = StoreThread("trialyard-store-reader")
         self._changed: dict[Run, None] = {}
         self._unwritten = Changes()
         self._ending: list[Run] = []
@@ -56,10 +56,10 @@ class Recorder:
         self._task = asyncio.create_task(self._run())
 
     async def write(self, call: Callable[..., Result], *arguments: Any) -> Result:
-        return await asyncio.get_running_loop().run_in_executor(self._writing, call, *arguments)
+        return await self._writing.call(call, *arguments)
 
     async def read(self, call: Callable[..., Result], *arguments: Any) -> Result:
-        return await asyncio.get_running_loop().run_in_executor(self._reading, call, *arguments)
+        return await self._reading.call(call, *arguments)
 
     def note_change(self, trial: Trial) -> None:
         self._changed[self.runs[trial.params.id]] = None
@@ -95,8 +95,8 @@ class Recorder:
         await self._task
         await self.write(self.writer.close)
         await self.read(self.reader.close)
-        self._writing.shutdown()
-        self._reading.shutdown()
+        self._writing.stop()
+        self._reading.stop()
 
     async def _run(self) -> None:
         last_full = time.monotonic()

@@ -177,6 +177,7 @@ class Requests:
                 entry = listed.services.add(
                     name=link.name, endpoint=link.endpoint, load=link.load, draining=link.draining
                 )
+                entry.stalled = link.stalled
                 entry.environments.extend(link.environments)
                 entry.actors.extend(link.actors)
         return listed

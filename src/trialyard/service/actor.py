@@ -1,7 +1,7 @@
 """What an actor's author implements and is given."""
 
 import random
-from collections.abc import Awaitable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Protocol
@@ -55,7 +55,7 @@ class Unreadable:
 class _Sender(Protocol):
     def send(self, content: object, to: str) -> None: ...
     def give_feedback(self, feedback: pb.Feedback) -> None: ...
-    def wait(self, tick: int, seconds: float) -> None: ...
+    def wait(self, tick: int, seconds: float, *, at_once: bool = False) -> None: ...
 
 
 @dataclass(eq=False, slots=True)
@@ -74,6 +74,8 @@ class Seat:
     action_space: Space | None
     state: Any
     """The actor's own. It starts as an empty dictionary."""
+    max_rejections: int
+    """Invalid moves in a row after which it forfeits. 0: no limit."""
     _seed: int
     _uses: Collection[str]
     _sender: _Sender
@@ -150,7 +152,7 @@ class Turn:
     @contextmanager
     def pause_clock(self, at_most: float) -> Iterator[None]:
         """For time that is not the actor's, such as queueing for a provider. Any longer is an outage."""
-        self.seat._sender.wait(self.tick, at_most)
+        self.seat._sender.wait(self.tick, at_most, at_once=True)
         try:
             yield
         finally:
@@ -204,6 +206,17 @@ class _Hooks:
     def close(self) -> Awaitable[None] | None:
         """Called last, whatever happened."""
         return None
+
+
+class _Driven(_Hooks):
+    """For seats that a program drives from outside: `act` only takes note, and the answer comes when it comes."""
+
+    def act(self, turn: Turn, answer: Callable[[Any], None]) -> None:
+        """`answer` may be called from any thread."""
+        raise NotImplementedError
+
+    def on_shown(self, seat: Seat) -> None:
+        """Every turn of the present tick has been handed over, for all seats."""
 
 
 class Actor(_Hooks):

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 from trialyard import pb
 from trialyard.core.addressing import check_feedback, check_giver, receivers
 from trialyard.errors import ContractError
-from trialyard.service.actor import Actor, Ending, Reply, Seat, Turn, Unreadable
+from trialyard.service.actor import Actor, Ending, Reply, Seat, Turn, Unreadable, _Driven
 from trialyard.service.catalogue import Entry
 from trialyard.service.instance import Instance, Work, check_size, settled, to_json, wire_text
+from trialyard.service.threads import on_threads
 from trialyard.spec.spec import Spec
 from trialyard.values import OUTCOMES, End, Feedback, Message, Opinion
 
@@ -47,9 +48,11 @@ class ActorInstance(Instance):
         config = actor_class.config_space.decode(join.config) if actor_class.config_space else None
         self._seat = Seat(
             self.trial_id, self.name, actor_class.name, config, join.rules, self.actors, self.environment_name,
-            self._own_spec, actor_class.observation_space, actor_class.action_space, {}, join.seed, entry.uses, self,
+            self._own_spec, actor_class.observation_space, actor_class.action_space, {}, join.max_rejections,
+            join.seed, entry.uses, self,
         )  # fmt: skip
         self._actor = entry.shared or entry.make()
+        self._driven = isinstance(self._actor, _Driven)
         if isinstance(self._actor, Actor):
             self._actor.seat = self._seat
         yield from settled(self._actor.on_start(self._seat))
@@ -58,6 +61,8 @@ class ActorInstance(Instance):
         kind = frame.WhichOneof("kind")
         if kind == "turn":
             self.latest = turn = frame.turn
+            if self._deciding and self._task not in on_threads:
+                self.interrupt()  # its turn has run out. A thread cannot be stopped, so that is waited for
             self.run(self._take_turn(turn))
         elif kind == "refusal":
             self.session.refused(frame.refusal)
@@ -68,6 +73,8 @@ class ActorInstance(Instance):
             self.run(self._take_grade(frame.grade))
         elif kind == "ending":
             self._wind_up(frame.ending)
+        elif kind == "shown" and not self.failed:
+            self._actor.on_shown(self._seat)
         elif kind == "release":
             self.abandon("")
 
@@ -90,8 +97,10 @@ class ActorInstance(Instance):
         check_feedback(feedback, max(self._present_tick, self.latest.tick if self.latest else 0))
         self.emit(lambda: self.session.frame(self.slot, len(feedback.comment)).feedback.CopyFrom(feedback))
 
-    def wait(self, tick: int, seconds: float) -> None:
+    def wait(self, tick: int, seconds: float, *, at_once: bool = False) -> None:
         self.emit(lambda: self.session.frame(self.slot).wait.CopyFrom(pb.Wait(tick=tick, seconds=seconds)))
+        if at_once:  # a plain `def` is about to keep the worker from sending it
+            self.emit(self.session.flush)
 
     def answer(self, turn: pb.Turn, answer: Any) -> None:
         extras = None
@@ -124,6 +133,8 @@ class ActorInstance(Instance):
             yield from settled(self._actor.on_observation(turn))
         elif self._batcher:
             self._batcher.add(self, turn)
+        elif self._driven:
+            self._actor.act(turn, lambda answer: self.emit(lambda: self.run(self._answer_later(wire, answer))))
         else:
             answer = self._actor.act(turn)
             if not hasattr(answer, "DESCRIPTOR") and inspect.isawaitable(answer):
@@ -133,6 +144,10 @@ class ActorInstance(Instance):
                 finally:
                     self._deciding = False
             self.answer(wire, answer)
+
+    def _answer_later(self, turn: pb.Turn, answer: Any) -> Work:
+        yield from ()
+        self.answer(turn, answer)
 
     def _hear(self, wire: pb.Message) -> Work:
         if not self.failed:

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Awaitable
 from typing import Any
 
+from trialyard.core.deadlines import LONGEST_WAIT
 from trialyard.errors import ContractError
 from trialyard.service.actor import BatchActor, Turn
 from trialyard.service.actor_instance import ActorInstance
@@ -18,6 +19,7 @@ class Batcher:
         self._actor = actor
         self._worker = worker
         self._waiting: dict[ActorInstance, Turn] = {}
+        self._queued: Waiting = []
         self._acting: Waiting = []
         self._task: Any = None
 
@@ -28,6 +30,9 @@ class Batcher:
         if not self._waiting:
             self._worker.loop.call_soon(self.flush)
         self._waiting[instance] = turn
+        if self._task is not None:
+            self._queued.append((instance, turn))
+            instance.wait(turn.tick, LONGEST_WAIT)  # the time is another batch's
 
     def flush(self) -> None:
         """Acts on what is waiting, unless an `async def act` is still busy with the last batch."""
@@ -37,6 +42,9 @@ class Batcher:
             return
         self._acting = [(instance, turn) for instance, turn in self._waiting.items() if not instance.over]
         self._waiting.clear()
+        while self._queued:
+            instance, turn = self._queued.pop()
+            instance.wait(turn.tick, 0)
         if not self._acting:
             return
         self._worker.occupant = self

@@ -9,7 +9,7 @@ from typing import Any
 from trialyard import pb
 from trialyard.core.params import check_name, check_seconds
 from trialyard.errors import InputError, choose_from, describe
-from trialyard.service.actor import Actor, BatchActor
+from trialyard.service.actor import Actor, BatchActor, _Driven
 from trialyard.service.environment import Environment
 from trialyard.service.uses import AIDS, mentioned_aids
 from trialyard.spec.spec import Spec
@@ -62,12 +62,13 @@ class Entry:
             if aid not in AIDS:
                 raise InputError(f"'{self.name}' uses the unknown '{aid}'; {choose_from(aid, sorted(AIDS))}")
             setattr(announced.uses, aid, True)
+        announced.uses.shown = isinstance(model, type) and issubclass(model, _Driven)
         return announced
 
     def _model(self) -> Any:
         """The class, or a first instance where the class is unknown, has arguments to check or is shared."""
         model: Any = self._factory
-        bases = (Environment,) if self.is_environment else (Actor, BatchActor)
+        bases = (Environment,) if self.is_environment else (Actor, BatchActor, _Driven)
         wanted = "ty.Environment" if self.is_environment else "ty.Actor or ty.BatchActor"
         if isinstance(model, BatchActor) and not self.is_environment:
             self.shared = model

@@ -61,6 +61,8 @@ class Trial:
     trial_config: Any
     seed: int
     spec: Spec
+    uses: frozenset[str]
+    """Which of legal_actions, text and image any seat uses."""
     _send: Callable[[object, str], None]
 
     @cached_property

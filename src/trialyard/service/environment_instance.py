@@ -8,6 +8,7 @@ from trialyard.errors import ContractError, choose_from
 from trialyard.service.catalogue import Entry
 from trialyard.service.environment import Environment, Step, Trial
 from trialyard.service.instance import Instance, Work, check_size, settled, to_json, wire_text
+from trialyard.service.uses import AIDS
 from trialyard.spec.space import Space
 from trialyard.values import OUTCOMES, Message
 
@@ -37,10 +38,11 @@ class EnvironmentInstance(Instance):
             _config(spec._environment_config, start.config),
             _config(spec._trial_config, start.trial_config),
         )
+        uses = frozenset(aid for aid in AIDS for used in self._uses.values() if getattr(used, aid))
         self._environment, self._made = entry.make(), True
         step = yield from settled(
             self._environment.reset(
-                Trial(self.trial_id, self.actors, config, trial_config, start.seed, spec, self.send)
+                Trial(self.trial_id, self.actors, config, trial_config, start.seed, spec, uses, self.send)
             )
         )
         rules = yield from settled(self._environment.rules())

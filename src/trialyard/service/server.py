@@ -1,6 +1,7 @@
 """A service as a whole: listening on a port, dialled in to an orchestrator, or both."""
 
 import asyncio
+import contextlib
 import inspect
 import logging
 import os
@@ -58,6 +59,7 @@ class Service:
         self._actors = {key: Entry(key, made, spec, is_environment=False) for key, made in (actors or {}).items()}
         self._sessions: dict[Session, asyncio.Event] = {}
         self._attachments: list[asyncio.Task[object]] = []
+        self._api: Api | None = None
         self._draining = False
 
     @property
@@ -87,11 +89,9 @@ class Service:
             if self._orchestrator is not None:
                 api = RemoteApi(self._orchestrator)
                 stack.push_async_callback(api.close)
-                tried = asyncio.Event()
-                self._attachments.append(asyncio.create_task(self._stay_attached(api, tried)))
             stack.push_async_callback(self._hang_up)
             if self._orchestrator is not None:
-                await tried.wait()
+                await self._keep_attached(api)
             self._stack = stack.pop_all()
         return self
 
@@ -103,8 +103,28 @@ class Service:
         self._draining = True
         for session in self._sessions:
             session.on_io_drain()
-        for ended in list(self._sessions.values()):
-            await ended.wait()
+        for session, ended in list(self._sessions.items()):
+            while not ended.is_set():
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(ended.wait(), _REDIAL_SECONDS)
+                if self._worker.stalled_for and await self._is_idle(session):
+                    session.pump.stop("it has no trials left")
+
+    async def _is_idle(self, session: Session) -> bool:
+        """A stalled service reads nothing from its stream, so it must ask."""
+        if self._api is None or not session.endpoint.done():
+            return False
+        try:
+            listed = await self._api.call("ListServices", pb.ListServicesRequest())
+        except UnreachableError:
+            return True
+        return any(entry.endpoint == session.endpoint.result() and not entry.load for entry in listed.services)
+
+    async def _keep_attached(self, api: Api) -> None:
+        """Dials in now, and again whenever the connection is lost."""
+        self._api, tried = api, asyncio.Event()
+        self._attachments.append(asyncio.create_task(self._stay_attached(api, tried)))
+        await tried.wait()
 
     async def _attach(self, api: Api) -> tuple[str, asyncio.Task[str]]:
         """Dials in once. Returns its endpoint, and the task that works the stream."""
@@ -119,19 +139,17 @@ class Service:
         raise UnreachableError(task.result())
 
     async def _stay_attached(self, api: Api, tried: asyncio.Event) -> None:
-        complained = False
+        complained, where = False, f" at {self._orchestrator}" if self._orchestrator else ""
         while not self._draining:
             try:
                 _, task = await self._attach(api)
                 tried.set()
-                log.info("Dialled in to the orchestrator at %s", self._orchestrator)
+                log.info("Dialled in to the orchestrator%s", where)
                 why, complained = await asyncio.shield(task), False
             except UnreachableError as error:
                 why = str(error)
             if not (complained or self._draining):
-                log.warning(
-                    "No connection to the orchestrator at %s (%s). Trying until there is one", self._orchestrator, why
-                )
+                log.warning("No connection to the orchestrator%s (%s). Trying until there is one", where, why)
             complained = True
             tried.set()
             await asyncio.sleep(_REDIAL_SECONDS)

@@ -103,7 +103,7 @@ class Session:
         except Exception as error:
             log.exception("A frame could not be handled")
             self._to_io(self.pump.stop, f"a frame could not be handled: {error!r}")
-        self._flush(handled)
+        self.flush(handled)
 
     def _handle_other(self, frame: pb.Frame) -> None:
         kind, workshop = frame.WhichOneof("kind"), self._workshop
@@ -138,9 +138,9 @@ class Session:
     def _flush_soon(self) -> None:
         if not self._flush_is_due:
             self._flush_is_due = True
-            self.worker.loop.call_soon(self._flush, None)
+            self.worker.loop.call_soon(self.flush)
 
-    def _flush(self, handled: asyncio.Future[None] | None) -> None:
+    def flush(self, handled: asyncio.Future[None] | None = None) -> None:
         self._flush_is_due = False
         self._to_io(self._on_io_flush, list(iter(self._outbox.take, None)), handled)
 

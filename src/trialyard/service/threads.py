@@ -10,6 +10,9 @@ from typing import Any, ParamSpec, TypeVar
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+on_threads: set[object] = set()
+"""The tasks that are waiting for a threaded call."""
+
 
 def threaded(method: Callable[Arguments, Result]) -> Callable[Arguments, Coroutine[Any, Any, Result]]:
     """Runs each call of a plain `def` on a thread of its own.
@@ -31,6 +34,10 @@ def threaded(method: Callable[Arguments, Result]) -> Callable[Arguments, Corouti
                 future.set_exception(error)
 
         threading.Thread(target=run, name=f"trialyard-{method.__name__}", daemon=True).start()
-        return await asyncio.wrap_future(future)
+        on_threads.add(task := asyncio.current_task())
+        try:
+            return await asyncio.wrap_future(future)
+        finally:
+            on_threads.discard(task)
 
     return call

@@ -1,6 +1,7 @@
 """A trial's parameters, as programs write them."""
 
 import dataclasses
+import math
 import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping
@@ -157,7 +158,13 @@ def encode_setting(space: Space | None, value: Any, what: str) -> bytes:
     if space is None:
         raise mistake(value, f"{what} is given, but the spec has no type for it")
     try:
-        return space.encode(value if hasattr(value, "DESCRIPTOR") else space.from_json(value))
+        payload = space.encode(
+            value if hasattr(value, "DESCRIPTOR") or hasattr(value, "dtype") else space.from_json(value)
+        )
+        # A retried id is compared by these bytes, and a map's order would differ between processes.
+        return (
+            space.decode(payload).SerializeToString(deterministic=True) if isinstance(space, MessageSpace) else payload
+        )
     except ContractError as error:
         raise mistake(value, f"{what}: {error}") from None
 
@@ -183,6 +190,11 @@ def _merged(space: Space | None, config: Any, fields: Mapping[str, Any], owner: 
         raise InputError(f"{owner} takes no config, so '{next(iter(fields))}' cannot be set")
     message = space.decode(encode_setting(space, config, f"the config of {owner}"))
     messages.fill(message, fields)
+    for name, schema in space.schema()["properties"].items():
+        if name in fields and schema.get("type") in ("integer", "number"):
+            low, high = schema.get("minimum", -math.inf), schema.get("maximum", math.inf)
+            if not low <= getattr(message, name) <= high:
+                raise InputError(f"{name} is from {low} to {high}, not {fields[name]}")
     return message
 
 

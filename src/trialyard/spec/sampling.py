@@ -2,17 +2,20 @@
 
 import random
 import string
+from collections.abc import Mapping
 from typing import Any
 
 from google.protobuf.message import Message
 
+from trialyard import pb
 from trialyard.spec.messages import FLOATS, is_map, is_well_known
 
 _DEEPEST = 4
+_NONE = pb.Bounds()
 
 
-def fill_at_random(message: Message, rng: random.Random, depth: int = 0) -> None:
-    """Protobuf types have no bounds, so integers are from 0 to 9 and other numbers from -1 to 1."""
+def fill_at_random(message: Message, rng: random.Random, bounds: Mapping[str, pb.Bounds], depth: int = 0) -> None:
+    """Where the spec gives no bounds, integers are from 0 to 9 and other numbers from -1 to 1."""
     descriptor: Any = message.DESCRIPTOR
     message.SetInParent()
     if is_well_known(descriptor):
@@ -22,22 +25,23 @@ def fill_at_random(message: Message, rng: random.Random, depth: int = 0) -> None
         if (field.containing_oneof and field.name not in chosen) or (field.message_type and depth >= _DEEPEST):
             continue
         target = getattr(message, field.name)
-        for _ in range(rng.randint(0, 3) if field.is_repeated else 1):
+        bound = bounds.get(field.full_name, _NONE)
+        for _ in range((bound.length or rng.randint(0, 3)) if field.is_repeated else 1):
             if is_map(field):
                 key, value = field.message_type.fields
                 if value.message_type:
-                    fill_at_random(target[_scalar(key, rng)], rng, depth + 1)
+                    fill_at_random(target[_scalar(key, rng)], rng, bounds, depth + 1)
                 else:
                     target[_scalar(key, rng)] = _scalar(value, rng)
             elif field.message_type:
-                fill_at_random(target.add() if field.is_repeated else target, rng, depth + 1)
+                fill_at_random(target.add() if field.is_repeated else target, rng, bounds, depth + 1)
             elif field.is_repeated:
-                target.append(_scalar(field, rng))
+                target.append(_scalar(field, rng, bound))
             else:
-                setattr(message, field.name, _scalar(field, rng))
+                setattr(message, field.name, _scalar(field, rng, bound))
 
 
-def _scalar(field: Any, rng: random.Random) -> Any:
+def _scalar(field: Any, rng: random.Random, bound: pb.Bounds = _NONE) -> Any:
     if field.enum_type:
         meant = [member for member in field.enum_type.values if not member.name.endswith("UNSPECIFIED")]
         return rng.choice(meant or list(field.enum_type.values)).number
@@ -47,4 +51,9 @@ def _scalar(field: Any, rng: random.Random) -> Any:
         return rng.randbytes(4)
     if field.type == field.TYPE_STRING:
         return "".join(rng.choices(string.ascii_lowercase, k=4))
-    return rng.uniform(-1, 1) if field.cpp_type in FLOATS else rng.randrange(10)
+    low, high = (-1.0, 1.0) if field.cpp_type in FLOATS else (0.0, 9.0)
+    if bound.HasField("min"):
+        low, high = bound.min, bound.min + high - low
+    if bound.HasField("max"):
+        low, high = min(low, bound.max), bound.max
+    return rng.uniform(low, high) if field.cpp_type in FLOATS else rng.randint(int(low), int(high))

@@ -1,13 +1,23 @@
 """Describes a protobuf message as JSON Schema, with the comments of its .proto file."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
+from trialyard import pb
 from trialyard.spec.messages import FLOATS, is_map, is_well_known
 
 Schema = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What is known about messages and fields beyond their types, by full name."""
+
+    comments: Mapping[str, str]
+    bounds: Mapping[str, pb.Bounds]
 
 
 def read_comments(files: FileDescriptorSet) -> dict[str, str]:
@@ -34,52 +44,56 @@ def _paths(scope: str, at: tuple[int, ...], messages: Any, enums: Any) -> Iterat
             yield (*at, enums[0], index, 2, place), f"{prefix}{enum.name}.{value.name}"
 
 
-def message_schema(descriptor: Any, comments: Mapping[str, str], within: tuple[str, ...] = ()) -> Schema:
+def message_schema(descriptor: Any, notes: Notes, within: tuple[str, ...] = ()) -> Schema:
     """A field is required unless it can be told apart from its absence: optional, in a oneof, a message or a list."""
     if is_well_known(descriptor) or descriptor.full_name in within:
         return {"description": f"A {descriptor.full_name} in protobuf's JSON form."}
     within = (*within, descriptor.full_name)
-    notes = [comments.get(descriptor.full_name, "")]
+    remarks = [notes.comments.get(descriptor.full_name, "")]
     for oneof in descriptor.oneofs:
         if len(oneof.fields) > 1:
-            notes.append(f"Give only one of: {', '.join(field.name for field in oneof.fields)}.")
+            remarks.append(f"Give only one of: {', '.join(field.name for field in oneof.fields)}.")
     schema = {
         "type": "object",
-        "properties": {field.name: _field_schema(field, comments, within) for field in descriptor.fields},
+        "properties": {field.name: _field_schema(field, notes, within) for field in descriptor.fields},
         "required": [field.name for field in descriptor.fields if not (field.has_presence or field.is_repeated)],
         "additionalProperties": False,
     }
-    return _described(schema, notes)
+    return _described(schema, remarks)
 
 
-def _field_schema(field: Any, comments: Mapping[str, str], within: tuple[str, ...]) -> Schema:
+def _field_schema(field: Any, notes: Notes, within: tuple[str, ...]) -> Schema:
     schema: Schema
     if is_map(field):
         schema = {
             "type": "object",
-            "additionalProperties": _type_schema(field.message_type.fields[1], comments, within),
+            "additionalProperties": _type_schema(field.message_type.fields[1], notes, within),
         }
     elif field.is_repeated:
-        schema = {"type": "array", "items": _type_schema(field, comments, within)}
+        schema = {"type": "array", "items": _type_schema(field, notes, within)}
     else:
-        schema = _type_schema(field, comments, within)
-    return _described(schema, [comments.get(field.full_name, ""), schema.get("description", "")])
+        schema = _type_schema(field, notes, within)
+    return _described(schema, [notes.comments.get(field.full_name, ""), schema.get("description", "")])
 
 
-def _type_schema(field: Any, comments: Mapping[str, str], within: tuple[str, ...]) -> Schema:
+def _type_schema(field: Any, notes: Notes, within: tuple[str, ...]) -> Schema:
     if field.message_type:
-        return message_schema(field.message_type, comments, within)
+        return message_schema(field.message_type, notes, within)
     if enum := field.enum_type:
         names = [value.name for value in enum.values]
-        notes = [f"{name}: {note}" for name in names if (note := comments.get(f"{enum.full_name}.{name}"))]
-        return _described({"type": "string", "enum": names}, notes)
+        remarks = [f"{name}: {note}" for name in names if (note := notes.comments.get(f"{enum.full_name}.{name}"))]
+        return _described({"type": "string", "enum": names}, remarks)
     if field.type == field.TYPE_BYTES:
         return {"type": "string", "contentEncoding": "base64"}
     if field.type in (field.TYPE_STRING, field.TYPE_BOOL):
         return {"type": "string" if field.type == field.TYPE_STRING else "boolean"}
+    schema: Schema = {"type": "number" if field.cpp_type in FLOATS else "integer"}
     if field.cpp_type in (field.CPPTYPE_UINT32, field.CPPTYPE_UINT64):
-        return {"type": "integer", "minimum": 0}
-    return {"type": "number" if field.cpp_type in FLOATS else "integer"}
+        schema["minimum"] = 0
+    for key, name in (("minimum", "min"), ("maximum", "max")):
+        if (bound := notes.bounds.get(field.full_name)) and bound.HasField(name):
+            schema[key] = getattr(bound, name) if field.cpp_type in FLOATS else int(getattr(bound, name))
+    return schema
 
 
 def _described(schema: Schema, notes: list[str]) -> Schema:

@@ -14,7 +14,7 @@ from trialyard.errors import ContractError, InputError
 from trialyard.spec import messages
 from trialyard.spec.document import parse
 from trialyard.spec.sampling import fill_at_random
-from trialyard.spec.schema import Schema, message_schema
+from trialyard.spec.schema import Notes, Schema, message_schema
 
 
 class Space(ABC):
@@ -110,11 +110,11 @@ def _parse_json(text: str) -> Any:
 
 
 class MessageSpace(Space):
-    def __init__(self, message_class: type[Message], comments: Mapping[str, str]) -> None:
+    def __init__(self, message_class: type[Message], notes: Notes) -> None:
         self.message_class = message_class
         self.name = message_class.DESCRIPTOR.full_name
         self.decode = message_class.FromString
-        self._comments = comments
+        self.notes = notes
         self._schema: Schema | None = None
         self._valid: set[bytes] = set()
 
@@ -149,12 +149,12 @@ class MessageSpace(Space):
 
     def schema(self) -> Schema:
         if self._schema is None:
-            self._schema = message_schema(self.message_class.DESCRIPTOR, self._comments)
+            self._schema = message_schema(self.message_class.DESCRIPTOR, self.notes)
         return self._schema
 
     def sample(self, rng: random.Random) -> Any:
         message = self.message_class()
-        fill_at_random(message, rng)
+        fill_at_random(message, rng, self.notes.bounds)
         return message
 
 

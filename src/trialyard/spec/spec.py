@@ -13,7 +13,9 @@ from google.protobuf.wrappers_pb2 import StringValue
 
 from trialyard import pb
 from trialyard.errors import ContractError, InputError, choose_from
+from trialyard.extras import require
 from trialyard.spec.compatibility import difference
+from trialyard.spec.schema import Notes
 from trialyard.spec.space import MessageSpace, Space
 from trialyard.spec.types import types_of
 
@@ -52,7 +54,7 @@ class Spec:
             entry.name: ActorClass(
                 entry.name,
                 self._space(entry.observation_type, entry.observation_values),
-                self._space(entry.action_type, entry.action_values) if entry.action_type else None,
+                self._space(entry.action_type, entry.action_values, is_action=True) if entry.action_type else None,
                 self._optional_space(entry.config_type),
                 entry.gives_feedback,
             )
@@ -80,8 +82,14 @@ class Spec:
             raise InputError(f"unknown actor class '{name}'; {choose_from(name, self.actor_classes)}")
         return self.actor_classes[name]
 
-    def _space(self, name: str, values: pb.ValueSpace | None = None) -> Space:
-        return MessageSpace(self._types.message_class(name, generated=self._generated), self._types.comments)
+    def _space(self, name: str, values: pb.ValueSpace | None = None, *, is_action: bool = False) -> Space:
+        if values is not None and values.kind:
+            require("numpy", "gymnasium")
+            from trialyard.spec.arrays import ValueSpace
+
+            return ValueSpace(values, is_action=is_action)
+        notes = Notes(self._types.comments, dict(self._wire.bounds))
+        return MessageSpace(self._types.message_class(name, generated=self._generated), notes)
 
     def _optional_space(self, name: str) -> Space | None:
         return self._space(name) if name else None

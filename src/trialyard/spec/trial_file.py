@@ -1,5 +1,6 @@
 """Reads a trial file: a spec, and optionally the parameters of a trial."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import Any
 from trialyard import pb
 from trialyard.core.params import check_endpoint, check_name
 from trialyard.core.seeds import SEED_LIMIT
-from trialyard.errors import InputError
+from trialyard.errors import InputError, choose_from
 from trialyard.spec.document import Text, mistake, parse
+from trialyard.spec.messages import read_number
 from trialyard.spec.notation import LOCAL
 from trialyard.spec.params import TIMEOUTS, ActorParams, EnvironmentParams, TrialParams, encode_setting
 from trialyard.spec.protos import compile_protos
@@ -19,7 +21,7 @@ from trialyard.spec.spec import Spec
 from trialyard.spec.text import read_text
 from trialyard.spec.types import types_of
 
-_FILE = ("import", "environment", "trial", "actor_classes", "trial_params")
+_FILE = ("import", "environment", "trial", "actor_classes", "bounds", "trial_params")
 _CLASS = ("name", "observation", "action", "config_type", "gives_feedback")
 _PARAMS = ("environment", "actors", "config", "seed", "max_steps", "max_inactivity", "max_rejections", "properties")
 _PARTICIPANT = ("name", "endpoint", "implementation", "label", "config", *TIMEOUTS)
@@ -96,7 +98,36 @@ def _read_spec(file: Section, folder: Path) -> Spec:
         raise mistake(file.table, "the file needs a list of `actor_classes`")
     for actor in _actors(file):
         wire.seats.add(name=actor.text("name"), actor_class=actor.text("actor_class"))
+    bounds = file.section("bounds", None)
+    for name in bounds.table:
+        wire.bounds[name].CopyFrom(_read_bounds(name, bounds.section(name, ("min", "max", "length")), wire))
     return Spec(wire)
+
+
+def _read_bounds(name: str, section: Section, spec: pb.Spec) -> pb.Bounds:
+    def field_of(message: str, field_name: str) -> Any:
+        with located(name):
+            fields = types_of(spec.descriptors).descriptor(message).fields_by_name
+        if field_name not in fields:
+            raise mistake(name, f"{message} has no field '{field_name}'; {choose_from(field_name, fields)}")
+        return fields[str(field_name)]
+
+    field, bounds = field_of(*name.rpartition(".")[::2]), pb.Bounds()
+    for key in ("min", "max"):
+        if section.get(key) is not None:
+            setattr(bounds, key, read_number(key, section.text(key)))
+            if not math.isfinite(getattr(bounds, key)):
+                raise mistake(name, f"{key} must be finite; leave it out for no bound")
+    if bounds.HasField("max") and bounds.HasField("min") and bounds.max < bounds.min:
+        raise mistake(name, "max is below min")
+    if length := section.text("length", ""):
+        if not field.is_repeated:
+            raise mistake(name, f"{name} is not repeated, so it has no length")
+        if length[0].isalpha():
+            bounds.length_from = field_of(spec.environment_config_type, length).name
+        else:
+            bounds.length = section.count("length", 2**32) or 0
+    return bounds
 
 
 def _proto_path(entry: Any, folder: Path) -> Path:

@@ -129,17 +129,19 @@ class ServiceList(_message.Message):
     def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ...) -> None: ...
 
 class ServiceInfo(_message.Message):
-    __slots__ = ("name", "endpoint", "environments", "actors", "load", "draining")
+    __slots__ = ("name", "endpoint", "environments", "actors", "load", "draining", "stalled")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ENDPOINT_FIELD_NUMBER: _ClassVar[int]
     ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
     ACTORS_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
     DRAINING_FIELD_NUMBER: _ClassVar[int]
+    STALLED_FIELD_NUMBER: _ClassVar[int]
     name: str
     endpoint: str
     environments: _containers.RepeatedScalarFieldContainer[str]
     actors: _containers.RepeatedScalarFieldContainer[str]
     load: int
     draining: bool
-    def __init__(self, name: _Optional[str] = ..., endpoint: _Optional[str] = ..., environments: _Optional[_Iterable[str]] = ..., actors: _Optional[_Iterable[str]] = ..., load: _Optional[int] = ..., draining: _Optional[bool] = ...) -> None: ...
+    stalled: bool
+    def __init__(self, name: _Optional[str] = ..., endpoint: _Optional[str] = ..., environments: _Optional[_Iterable[str]] = ..., actors: _Optional[_Iterable[str]] = ..., load: _Optional[int] = ..., draining: _Optional[bool] = ..., stalled: _Optional[bool] = ...) -> None: ...

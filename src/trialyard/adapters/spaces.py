@@ -1,0 +1,71 @@
+"""Describes Gymnasium spaces in a spec."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
+from gymnasium import spaces
+
+from trialyard import pb
+from trialyard.errors import InputError
+from trialyard.spec.arrays import Kind, pack_array
+from trialyard.spec.spec import Spec
+
+SPECTATOR = "spectator"
+
+
+def spec_for(seats: Mapping[str, tuple[Any, Any]]) -> Spec:
+    """`seats` gives each name's observation and action space. If they are all alike they share the class `player`."""
+    files = FileDescriptorSet()
+    files.file.add().ParseFromString(pb.Value.DESCRIPTOR.file.serialized_pb)
+    spec, value = pb.Spec(descriptors=files.SerializeToString()), pb.Value.DESCRIPTOR.full_name
+    described = {
+        name: (describe(observation, f"the observation of '{name}'"), describe(action, f"the action of '{name}'"))
+        for name, (observation, action) in seats.items()
+    }
+    alike = all(pair == next(iter(described.values())) for pair in described.values())
+    for name, (observation, action) in described.items():
+        seat = spec.seats.add(name=name, actor_class="player" if alike else name)
+        if not (alike and spec.actor_classes):
+            spec.actor_classes.add(
+                name=seat.actor_class,
+                observation_type=value,
+                action_type=value,
+                observation_values=observation,
+                action_values=action,
+            )
+    nothing = pb.ValueSpace(kind=Kind.KIND_TUPLE)
+    spec.actor_classes.add(name=SPECTATOR, observation_type=value, observation_values=nothing, gives_feedback=True)
+    return Spec(spec)
+
+
+def describe(space: Any, where: str) -> pb.ValueSpace:
+    def bounded(kind: Any, low: Any, high: Any, dtype: Any) -> pb.ValueSpace:
+        return pb.ValueSpace(
+            kind=kind, low=pack_array(np.asarray(low, dtype)), high=pack_array(np.asarray(high, dtype))
+        )
+
+    if isinstance(space, spaces.Discrete):
+        return bounded(Kind.KIND_DISCRETE, space.start, space.start + space.n - 1, space.dtype)
+    if isinstance(space, spaces.Box):
+        return bounded(Kind.KIND_BOX, space.low, space.high, space.dtype)
+    if isinstance(space, spaces.MultiDiscrete):
+        return bounded(Kind.KIND_MULTI_DISCRETE, space.start, space.start + space.nvec - 1, space.dtype)
+    if isinstance(space, spaces.MultiBinary):
+        return bounded(Kind.KIND_MULTI_BINARY, np.zeros(space.shape), np.ones(space.shape), space.dtype)
+    if isinstance(space, spaces.Text):
+        text = bounded(Kind.KIND_TEXT, space.min_length, space.max_length, np.int64)
+        text.characters = "".join(sorted(space.character_set))
+        return text
+    if isinstance(space, spaces.Tuple):
+        return pb.ValueSpace(
+            kind=Kind.KIND_TUPLE, members=[describe(m, f"{where}[{i}]") for i, m in enumerate(space.spaces)]
+        )
+    if isinstance(space, spaces.Dict) and all(isinstance(key, str) for key in space.spaces):
+        members = [describe(member, f"{where}['{key}']") for key, member in space.spaces.items()]
+        return pb.ValueSpace(kind=Kind.KIND_DICT, keys=list(space.spaces), members=members)
+    raise InputError(
+        f"{where} is a {type(space).__name__} space. Those that can be sent are Discrete, Box, MultiDiscrete, "
+        "MultiBinary, Text, Tuple, and Dict with text keys"
+    )

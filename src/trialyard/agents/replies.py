@@ -1,0 +1,83 @@
+"""Asks for a move in plain text, and reads the move out of a reply."""
+
+import json
+import re
+from typing import Any
+
+import trialyard as ty
+from trialyard.agents.views import describe_choices, describe_observation
+
+_TAG = re.compile(r"<\s*action\s*>", re.IGNORECASE)
+_CLOSING_TAG = re.compile(r"<\s*/\s*action\s*>", re.IGNORECASE)
+_AFTERTHOUGHT = re.compile(r"\n|[.!]\s|\s+(?:\(|[-\u2013\u2014]+\s|because\b|since\b)")
+_SECOND_THOUGHTS = re.compile(
+    r"\b(actually|wait|instead|rather|on second thought|scratch that|changed? my|no,)", re.IGNORECASE
+)
+_DECORATION = " \t\r\n*_`$"
+
+
+def instructions(seat: ty.Seat) -> str:
+    return f"You are playing as '{seat.name}'.\n{seat.rules}".rstrip()
+
+
+def situation(turn: ty.Turn) -> str:
+    rejection = f"Your last move was rejected: {turn.rejection}\n\n" if turn.rejection else ""
+    return f"{rejection}{describe_observation(turn)}\n\n{describe_choices(turn)}"
+
+
+def question(turn: ty.Turn) -> str:
+    return f"{situation(turn)}\n\nThink briefly, then end your reply with one line: <Action> followed by your action."
+
+
+def without_thoughts(reply: str) -> str:
+    """Some chat templates open the <think> block themselves, and a token cap can leave one open."""
+    reply = re.sub(r"(?is)<(think(?:ing)?)>.*?(</\1>|\Z)", "", reply)
+    return re.split(r"(?i)</think(?:ing)?>", reply)[-1]
+
+
+def read_reply(reply: str, space: ty.Space) -> Any:
+    """The action after the last <Action>. Raises InputError, saying what was wrong."""
+    answers = [part for part in _TAG.split(without_thoughts(reply))[1:] if part.strip(_DECORATION)]
+    if not answers:
+        raise ty.InputError("the reply has no <Action> followed by a move")
+    answer, *rest = _CLOSING_TAG.split(answers[-1], maxsplit=1)
+    answer = re.sub(r"^(json\b)?\s*", "", answer.lstrip(_DECORATION + ":"))
+    move, afterthought = _first_value(answer, free_text=_takes_free_text(space), closed=bool(rest))
+    if _SECOND_THOUGHTS.search(" ".join([afterthought, *rest])):
+        raise ty.InputError("the reply goes on to doubt its <Action>; put the final one last")
+    return space.from_text(move)
+
+
+def read_reply_strictly(reply: str, space: ty.Space) -> Any:
+    """As CAMEL does: the first <Action> that bare digits follow, wherever it stands."""
+    found = re.search(r"<Action>\s*(\d+)", reply)
+    if not found:
+        raise ty.InputError("the reply has no <Action> followed by a bare number")
+    return space.from_text(found[1])
+
+
+def _takes_free_text(space: ty.Space) -> bool:
+    schema = space.schema()
+    fields = list(schema.get("properties", {}).values())
+    only = fields[0] if len(fields) == 1 else schema
+    return only.get("type") == "string" and "enum" not in only
+
+
+def _first_value(answer: str, *, free_text: bool, closed: bool) -> tuple[str, str]:
+    """The move, and whatever follows it."""
+    if answer.startswith(("{", "[")):
+        try:
+            value, end = json.JSONDecoder().raw_decode(answer)
+        except (ValueError, RecursionError):
+            pass  # perhaps [ROCK], or JSON's looser cousins, which the space can read
+        else:
+            if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
+                return json.dumps(value[0]), answer[end:]
+            if not re.match(r"\s*(or\b|and\b|,?\s*\[)", answer[end:]):
+                return answer[:end], answer[end:]
+    if free_text:
+        move, _, rest = (answer, "", "") if closed else answer.partition("\n")
+        return move.strip(), rest
+    found = _AFTERTHOUGHT.search(answer)
+    move, rest = (answer[: found.start()], answer[found.start() :]) if found else (answer, "")
+    return move.strip(_DECORATION + ".!\"'").replace("**", ""), rest

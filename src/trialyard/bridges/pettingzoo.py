@@ -1,0 +1,150 @@
+"""A trial's seats as a PettingZoo environment."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+from trialyard.extras import require
+
+require("pettingzoo", "pettingzoo")
+
+import pettingzoo
+
+from trialyard.bridges.episode import Episode
+from trialyard.bridges.mapping import SeatMapping, rendering
+from trialyard.bridges.table import Table, Target
+from trialyard.core.seeds import SEED_LIMIT
+from trialyard.errors import ContractError, InputError
+from trialyard.orchestrator.server import Store
+from trialyard.spec.params import Implementation
+
+
+class _Seats:
+    """Each episode is a recorded trial. `seats` defaults to every player's, and `others` fill the rest in order."""
+
+    metadata: dict[str, Any] = {"name": "trialyard", "render_modes": ["ansi", "rgb_array"]}  # noqa: RUF012
+
+    def __init__(
+        self,
+        target: Target,
+        *,
+        seats: Sequence[str] | None = None,
+        others: Sequence[Implementation] = (),
+        orchestrator: str | None = None,
+        store: Store = None,
+        render_mode: str | None = None,
+    ) -> None:
+        self._table = Table(target, seats, others, orchestrator, store, render_mode)
+        self._mappings = {
+            name: SeatMapping(self._table.classes[name], self._table.params) for name in self._table.names
+        }
+        self._seeds = random.Random()
+        self._current: Episode | None = None
+        self.possible_agents = list(self._table.names)
+        self.agents: list[str] = []
+        self.render_mode: Any = render_mode
+
+    @property
+    def trial_id(self) -> str | None:
+        return self._current.id if self._current else None
+
+    def observation_space(self, agent: str) -> Any:
+        return self._mappings[agent].observation_space
+
+    def action_space(self, agent: str) -> Any:
+        return self._mappings[agent].action_space
+
+    def observe(self, agent: str) -> Any:
+        return self._mappings[agent].observe(self._episode.places[agent])
+
+    def render(self) -> Any:
+        """As the seat that is asked to act sees it."""
+        return rendering(self._episode.places[(self._episode.asked or self.possible_agents)[0]], self.render_mode)
+
+    def close(self) -> None:
+        self._table.close()
+
+    @property
+    def _episode(self) -> Episode:
+        if self._current is None:
+            raise ContractError("call reset first")
+        return self._current
+
+    def _begin(self, seed: int | None) -> None:
+        if seed is not None:
+            self._seeds.seed(int(seed))
+        (self._current,) = self._table.start(
+            [self._seeds.randrange(SEED_LIMIT) if seed is None else int(seed)], [self._current]
+        )
+        self._current.advance()
+        self.agents = list(self.possible_agents)
+
+    def _info(self, agent: str) -> dict[str, Any]:
+        return self._mappings[agent].info(self._episode.places[agent])
+
+
+class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
+    """Seats that are asked at the same tick are selected one after the other."""
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
+        self._begin(seed)
+        self._cumulative_rewards = dict.fromkeys(self.agents, 0.0)
+        self._refresh(with_rewards=False)
+
+    def step(self, action: Any) -> None:
+        if not self.agents:
+            raise ContractError("the episode is over: call reset")
+        agent = self.agent_selection
+        if self._episode.places[agent].over:
+            if action is not None:
+                raise InputError(f"'{agent}' has left the game, so its only action is None")
+            self.agents.remove(agent)
+            del self._cumulative_rewards[agent]
+        else:
+            self._episode.answer(agent, self._mappings[agent].act(action))
+            self._cumulative_rewards[agent] = 0.0
+            self._episode.advance()
+        self._refresh(with_rewards=True)
+
+    def _refresh(self, *, with_rewards: bool) -> None:
+        places = {agent: self._episode.places[agent] for agent in self.agents}
+        left = [agent for agent, place in places.items() if place.over]
+        # PettingZoo has no rewards at a reset, so they wait for the first step unless there will be none.
+        self.rewards = {agent: place.take_reward() if with_rewards or left else 0.0 for agent, place in places.items()}
+        self._accumulate_rewards()
+        self.terminations = {agent: place.terminated for agent, place in places.items()}
+        self.truncations = {agent: place.truncated for agent, place in places.items()}
+        self.infos = {agent: self._info(agent) for agent in places}
+        if places:
+            self.agent_selection: str = (left or self._episode.asked)[0]
+
+
+class ParallelEnv(_Seats, pettingzoo.ParallelEnv):  # type: ignore[misc]
+    """In a game of turns, only the actions of agents whose info has `asked` are played."""
+
+    def reset(
+        self, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        self._begin(seed)
+        return {agent: self.observe(agent) for agent in self.agents}, self._infos()
+
+    def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+        episode = self._episode
+        if missing := [agent for agent in episode.asked if agent not in actions]:
+            raise InputError(f"there is no action for {', '.join(missing)}")
+        for agent, action in [(agent, self._mappings[agent].act(actions[agent])) for agent in episode.asked]:
+            episode.answer(agent, action)
+        episode.advance()
+        places = {agent: episode.places[agent] for agent in self.agents}
+        results = (
+            {agent: self.observe(agent) for agent in places},
+            {agent: place.take_reward() for agent, place in places.items()},
+            {agent: place.terminated for agent, place in places.items()},
+            {agent: place.truncated for agent, place in places.items()},
+            self._infos(),
+        )
+        self.agents = [agent for agent, place in places.items() if not place.over]
+        return results
+
+    def _infos(self) -> dict[str, Any]:
+        return {agent: {**self._info(agent), "asked": agent in self._episode.asked} for agent in self.agents}

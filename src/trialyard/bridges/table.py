@@ -1,0 +1,166 @@
+"""Starts the episodes of one game for a bridge."""
+
+import atexit
+import dataclasses
+import os
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from trialyard.bridges.episode import PUPPETS, Episode, failure, inboxes
+from trialyard.client.blocking import BlockingClient, wait_for
+from trialyard.client.results import TrialResult
+from trialyard.core.seeds import SEED_LIMIT
+from trialyard.errors import InputError, choose_from
+from trialyard.launch.connection import Connection, connect, embedded
+from trialyard.launch.targets import game
+from trialyard.orchestrator.server import Store
+from trialyard.spec.params import Implementation, TrialParams
+from trialyard.store.database import store_path
+from trialyard.values import EndReason
+
+Target = TrialParams | str | os.PathLike[str]
+Where = tuple[str | None, str | None]
+
+
+class _Clients:
+    """Hundreds of bridges in one process should not each run an orchestrator."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._open: dict[Where, tuple[Connection, BlockingClient]] = {}
+        self._users: Counter[Where] = Counter()
+
+    def take(self, where: Where) -> BlockingClient:
+        with self._lock:
+            if where not in self._open:
+                connection = connect(where[0]) if where[0] else embedded(store=where[1])
+                self._open[where] = connection, connection.__enter__()
+            self._users[where] += 1
+            return self._open[where][1]
+
+    def give_back(self, where: Where) -> None:
+        with self._lock:
+            self._users[where] -= 1
+            if not self._users[where]:
+                self._open.pop(where)[0].__exit__()
+
+
+_clients = _Clients()
+
+
+class Table:
+    """Tables with the same orchestrator or store share a client."""
+
+    def __init__(
+        self,
+        target: Target,
+        seats: Sequence[str] | None,
+        others: Sequence[Implementation],
+        orchestrator: str | None,
+        store: Store,
+        render_mode: str | None,
+    ) -> None:
+        """`seats` are the caller's, by default every player's. `others` fill the remaining ones in order."""
+        params = load(target)
+        if render_mode not in PUPPETS:
+            raise InputError(f"render_mode is 'ansi' or 'rgb_array', not '{render_mode}'")
+        if orchestrator and store:
+            raise InputError("give a store or an orchestrator, not both: an orchestrator has its own store")
+        self.classes = {actor.name: params.spec._actor_class(actor.actor_class) for actor in params.actors}
+        known = players(params)
+        self.names = known if seats is None else list(seats)
+        for name in self.names:
+            if name not in known:
+                raise InputError(f"the game has no player's seat '{name}'; {choose_from(name, known)}")
+        fillers = [others] if isinstance(others, str) or callable(others) else list(others)
+        if len(fillers) > len(params.actors) - len(self.names):
+            raise InputError(
+                f"{len(fillers)} other actors were given, for {len(params.actors) - len(self.names)} other seats"
+            )
+        rest = iter(fillers)
+        params = params.with_actors(
+            *(PUPPETS[render_mode] if a.name in self.names else next(rest, None) for a in params.actors)
+        )
+        actors = [
+            dataclasses.replace(a, label="bridge", optional=False, default_action=None) if a.name in self.names else a
+            for a in params.actors
+        ]
+        self.params = params.replace(actors=tuple(actors))
+        self._where = (
+            orchestrator,
+            None if orchestrator else str(store_path(store).absolute() if store != ":memory:" else store),
+        )
+        self._client: BlockingClient | None = None
+        self._episodes: dict[str, Episode] = {}
+
+    @classmethod
+    def for_one(cls, target: Target, seat: str | None, *rest: Any) -> "Table":
+        params = load(target)
+        return cls(params, [seat] if seat else players(params)[:1], *rest)
+
+    def open(self) -> BlockingClient:
+        if self._client is None:
+            self._client = _clients.take(self._where)
+            atexit.register(self.close)  # training scripts seldom close their environments
+        return self._client
+
+    def start(self, seeds: Sequence[int], replacing: Sequence[Episode | None] = ()) -> list[Episode]:
+        """Starts the trials in one call. Call `advance` on each."""
+        client = self.open()._twin
+        self.abandon([episode for episode in replacing if episode])
+        episodes = [Episode(self.names) for _ in seeds]
+        self._episodes.update((episode.id, episode) for episode in episodes)
+        trials = [
+            self.params.replace(id=episode.id, seed=seed % SEED_LIMIT)
+            for episode, seed in zip(episodes, seeds, strict=True)
+        ]
+
+        def fail(ids: list[str], error: Exception) -> None:
+            for trial_id in ids:
+                if inbox := inboxes.get(trial_id):
+                    inbox.put(("", error, None))
+
+        def note(results: list[TrialResult]) -> None:
+            # A trial that ends before its first tick tells its seats nothing, so its result must.
+            for result in results:
+                if not result.end.ok or _unplayed(result):
+                    fail([result.id], failure(result.id, result.end))
+
+        async def start() -> None:
+            ids = await client._start(trials)
+            client._collect(ids, note, lambda error: fail(ids, error))
+
+        wait_for(start())
+        return episodes
+
+    def abandon(self, episodes: Sequence[Episode]) -> None:
+        for episode in episodes:
+            inboxes.pop(episode.id, None)
+            self._episodes.pop(episode.id, None)
+        if self._client and (
+            unfinished := [episode.id for episode in episodes if not (episode.over or episode.failed)]
+        ):
+            self._client.terminate(*unfinished, hard=True)
+
+    def close(self) -> None:
+        if self._client is not None:
+            atexit.unregister(self.close)
+            try:
+                self.abandon(list(self._episodes.values()))
+            finally:
+                self._client = None
+                _clients.give_back(self._where)
+
+
+def load(target: Target) -> TrialParams:
+    return target if isinstance(target, TrialParams) else game(target)
+
+
+def players(params: TrialParams) -> list[str]:
+    return [actor.name for actor in params.actors if params.spec._actor_class(actor.actor_class).action_space]
+
+
+def _unplayed(result: TrialResult) -> bool:
+    return result.end.reason == EndReason.TERMINATED and not result.ticks

@@ -1,0 +1,89 @@
+"""One seat of a trial as a text environment, for training language models."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Any, Self
+
+from trialyard.agents.replies import instructions, question, read_reply, read_reply_strictly
+from trialyard.agents.views import describe_observation
+from trialyard.bridges.episode import Episode
+from trialyard.bridges.table import Table, Target
+from trialyard.core.seeds import SEED_LIMIT
+from trialyard.errors import ContractError, InputError
+from trialyard.orchestrator.server import Store
+from trialyard.service.actor import Reply, Unreadable
+from trialyard.service.threads import threaded
+from trialyard.spec.params import Implementation
+
+
+class TextEnv:
+    """An observation is a prompt, and an action is a model's raw reply. A reply that cannot be read is a step too."""
+
+    def __init__(
+        self,
+        target: Target,
+        *,
+        seat: str | None = None,
+        others: Sequence[Implementation] = (),
+        orchestrator: str | None = None,
+        store: Store = None,
+        strict: bool = False,
+    ) -> None:
+        self._table = Table.for_one(target, seat, others, orchestrator, store, "ansi")
+        (self._name,) = self._table.names
+        self._read = read_reply_strictly if strict else read_reply
+        self._episode: Episode | None = None
+        self._done = False
+
+    @property
+    def trial_id(self) -> str | None:
+        return self._episode.id if self._episode else None
+
+    @threaded
+    def setup(self) -> None:
+        self._table.open()
+
+    @threaded
+    def reset(self, *, seed: int | None = None) -> str:
+        (self._episode,) = self._table.start([secrets.randbelow(SEED_LIMIT) if seed is None else seed], [self._episode])
+        self._episode.advance()
+        self._done = False
+        return self._prompt(self._episode)
+
+    @threaded
+    def step(self, reply: str) -> tuple[str, float, bool, dict[str, Any]]:
+        episode, space = self._episode, self._table.classes[self._name].action_space
+        if episode is None or self._done or space is None:
+            raise ContractError("no episode is running: call reset")
+        answer: Reply | Unreadable
+        try:
+            answer = Reply(self._read(reply, space), note={"reply": reply})
+        except InputError as error:
+            answer = Unreadable(reply, reason=str(error))
+        episode.answer(self._name, answer)
+        episode.advance()
+        place = episode.places[self._name]
+        self._done = place.over
+        return self._prompt(episode), place.take_reward(), self._done, place.info()
+
+    def is_done(self) -> bool:
+        return self._done
+
+    @threaded
+    def close(self) -> None:
+        self._table.close()
+
+    async def __aenter__(self) -> Self:
+        await self.setup()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _prompt(self, episode: Episode) -> str:
+        place = episode.places[self._name]
+        if place.turn and not place.over:
+            return f"{instructions(place.turn.seat)}\n\n{question(place.turn)}"
+        last = f"{describe_observation(place.turn)}\n\n" if place.turn else ""
+        outcome = place.ending and place.ending.outcome
+        return f"{last}The game is over{f': a {outcome}' if outcome else ''}."

@@ -1,0 +1,42 @@
+"""`trialyard games`."""
+
+import click
+
+from trialyard.cli import options
+from trialyard.cli.terminal import say, say_json, table
+
+_BRIDGED = [
+    ("pettingzoo:NAME", "Any PettingZoo environment, such as pettingzoo:connect_four."),
+    ("gymnasium:NAME", "Any Gymnasium environment, such as gymnasium:CartPole-v1."),
+]
+
+
+@click.command()
+@options.as_json
+def games(as_json: bool) -> None:
+    """List the bundled games, with their seats, config and own actors."""
+    import importlib
+
+    from trialyard.launch.names import ENVIRONMENTS, PLAYS_ONLY
+    from trialyard.launch.targets import game
+
+    rows = []
+    for name in ENVIRONMENTS:
+        params = game(name)
+        config = params.spec._environment_config
+        lists = {
+            "seats": [actor.name for actor in params.actors],
+            "config": list(config.schema()["properties"]) if config else [],
+            "actors": [actor for actor, played in PLAYS_ONLY.items() if played == name],
+        }
+        about = importlib.import_module(f"trialyard.games.{name}").__doc__
+        rows.append([name, *(", ".join(words) or "-" for words in lists.values()), about])
+        if as_json:
+            say_json({"name": name, **lists, "about": about})
+    if not as_json:
+        say(
+            table(
+                ["game", "seats", "config", "actors", ""],
+                [*rows, *([name, "", "", "", about] for name, about in _BRIDGED)],
+            )
+        )

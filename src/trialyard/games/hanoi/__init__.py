@@ -1,0 +1,1 @@
+"""The Tower of Hanoi for one seat, with a solver."""

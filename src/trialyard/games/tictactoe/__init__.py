@@ -1,0 +1,1 @@
+"""Tic-tac-toe for two seats, with a perfect player."""

@@ -1,0 +1,218 @@
+"""The spaces of games that come from Gymnasium or PettingZoo, whose values are NumPy's."""
+
+import functools
+import math
+import operator
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from trialyard import pb
+from trialyard.errors import ContractError, InputError
+from trialyard.spec.document import Text, plain
+from trialyard.spec.messages import read_integer
+from trialyard.spec.schema import Schema
+from trialyard.spec.space import Space
+
+Kind = pb.ValueSpace
+_DTYPES = {np.dtype(code).name: np.dtype(code).newbyteorder("<") for code in "?bhiqBHIQefd"}
+
+
+def pack_array(value: Any) -> pb.Array:
+    array = np.asarray(value)
+    if array.dtype.name not in _DTYPES:
+        raise ContractError(f"an array of {array.dtype} cannot be sent")
+    return pb.Array(
+        dtype=array.dtype.name, shape=array.shape, data=array.astype(_DTYPES[array.dtype.name], copy=False).tobytes()
+    )
+
+
+def unpack_array(array: pb.Array) -> Any:
+    try:
+        return np.frombuffer(array.data, _DTYPES[array.dtype]).reshape(array.shape).copy()
+    except (KeyError, ValueError):
+        raise ContractError("an array's dtype, shape and bytes do not agree") from None
+
+
+class ValueSpace(Space):
+    """Only actions are held to their bounds and dtype. Observations travel as the environment gave them."""
+
+    def __init__(self, wire: pb.ValueSpace, *, is_action: bool) -> None:
+        self.wire = wire
+        self.kind = wire.kind
+        self.name = Kind.Kind.Name(wire.kind).removeprefix("KIND_").title().replace("_", "")
+        self.members = [ValueSpace(member, is_action=is_action) for member in wire.members]
+        self.keys = list(wire.keys)
+        self.is_container = wire.kind in (Kind.KIND_TUPLE, Kind.KIND_DICT)
+        self.low, self.high = (None, None) if self.is_container else (unpack_array(wire.low), unpack_array(wire.high))
+        self.decode = self._decode
+        self._is_action = is_action
+
+    low: Any
+    high: Any
+
+    def encode(self, value: Any) -> bytes:
+        if self.kind == Kind.KIND_DISCRETE and self._is_action:
+            return _encode_integer(self._integer(value))
+        return self._pack(value).SerializeToString()
+
+    def decode_strictly(self, payload: bytes) -> Any:
+        try:
+            value = self._decode(payload)
+        except DecodeError:
+            raise ContractError("the bytes are not a trialyard.v1.Value") from None
+        if self._is_action:
+            self._check_bounds(value)
+        return value
+
+    def to_json(self, value: Any) -> Any:
+        if self.is_container:
+            members = [member.to_json(part) for member, part in self._parts(value)]
+            return dict(zip(self.keys, members, strict=True)) if self.kind == Kind.KIND_DICT else members
+        if self.kind == Kind.KIND_TEXT:
+            return value
+        array = np.asarray(value)
+        if array.dtype.kind == "f" and not np.isfinite(array).all():  # JSON has no such numbers
+            return np.where(np.isfinite(array), array.astype(object), array.astype(str)).tolist()
+        return array.tolist()
+
+    def from_json(self, data: Any) -> Any:
+        try:
+            return self.decode_strictly(self.encode(self._read_json(data)))
+        except ContractError as error:
+            raise InputError(str(error)) from None
+
+    def schema(self) -> Schema:
+        members = [member.schema() for member in self.members]
+        if self.kind == Kind.KIND_DICT:
+            properties = dict(zip(self.keys, members, strict=True))
+            return {"type": "object", "properties": properties, "required": self.keys, "additionalProperties": False}
+        if self.kind == Kind.KIND_TUPLE:
+            return {
+                "type": "array",
+                "prefixItems": members,
+                "items": {},
+                "minItems": len(members),
+                "maxItems": len(members),
+            }
+        if self.kind == Kind.KIND_TEXT:
+            return {"type": "string", "minLength": int(self.low), "maxLength": int(self.high)}
+        schema: Schema = {"type": {"f": "number", "b": "boolean"}.get(self.low.dtype.kind, "integer")}
+        for key, bound in (("minimum", self.low.min().item()), ("maximum", self.high.max().item())):
+            if math.isfinite(bound) and self.low.dtype.kind != "b":
+                schema[key] = bound
+        for length in reversed(self.low.shape):
+            schema = {"type": "array", "items": schema, "minItems": length, "maxItems": length}
+        return schema
+
+    def sample(self, rng: random.Random) -> Any:
+        if self.is_container:
+            return self._join([member.sample(rng) for member in self.members])
+        if self.kind == Kind.KIND_DISCRETE:
+            return self.low.dtype.type(rng.randint(int(self.low), int(self.high)))
+        if self.kind == Kind.KIND_TEXT:
+            return "".join(rng.choices(self.wire.characters, k=rng.randint(int(self.low), int(self.high))))
+        draw, low, high = np.random.default_rng(rng.getrandbits(64)), self.low, self.high
+        if low.dtype.kind != "f":
+            return np.asarray(draw.integers(low, high, endpoint=True, dtype=low.dtype))
+        share, spread = draw.random(low.shape), draw.normal(size=low.shape)
+        with np.errstate(invalid="ignore"):
+            choices = [low * (1 - share) + high * share, low + abs(spread), high - abs(spread)]
+        drawn = np.select([np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)], choices, spread)
+        return np.asarray(np.clip(drawn.astype(low.dtype), low, high))
+
+    def _decode(self, payload: bytes) -> Any:
+        return self._unpack(pb.Value.FromString(payload))
+
+    def _integer(self, value: Any) -> int:
+        try:
+            integer = operator.index(value)
+        except TypeError:
+            raise ContractError(f"expected an integer, not {type(value).__name__}") from None
+        if not -(2**63) <= integer < 2**63:
+            raise ContractError(f"{integer} is not from {self.low} to {self.high}")
+        return integer
+
+    def _parts(self, value: Any) -> list[tuple["ValueSpace", Any]]:
+        if self.kind == Kind.KIND_DICT:
+            if not isinstance(value, Mapping) or set(value) != set(self.keys):
+                raise ContractError(f"expected a dictionary with the keys {', '.join(self.keys)}")
+            value = [value[key] for key in self.keys]
+        elif not isinstance(value, tuple | list | np.ndarray) or len(value) != len(self.members):
+            raise ContractError(f"expected a tuple of {len(self.members)}")
+        return list(zip(self.members, value, strict=True))
+
+    def _join(self, parts: list[Any]) -> Any:
+        return dict(zip(self.keys, parts, strict=True)) if self.kind == Kind.KIND_DICT else tuple(parts)
+
+    def _pack(self, value: Any) -> pb.Value:
+        if self.is_container:
+            return pb.Value(members=pb.Values(values=[member._pack(part) for member, part in self._parts(value)]))
+        if self.kind == Kind.KIND_DISCRETE and (self._is_action or not isinstance(value, np.ndarray)):
+            return pb.Value(integer=self._integer(value))
+        if self.kind == Kind.KIND_TEXT:
+            if not isinstance(value, str):
+                raise ContractError(f"expected a string, not {type(value).__name__}")
+            return pb.Value(text=value)
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            raise ContractError(f"expected an array of shape {self.low.shape}") from None
+        if array.dtype.name not in _DTYPES or array.shape != self.low.shape:
+            raise ContractError(f"expected numbers of shape {self.low.shape}, not {array.dtype} of shape {array.shape}")
+        if self._is_action or not isinstance(value, np.ndarray):
+            with np.errstate(invalid="ignore", over="ignore"):
+                cast = array.astype(self.low.dtype)
+            if cast.dtype.kind != "f" and not np.array_equal(cast, array):
+                raise ContractError(f"the values do not fit in {cast.dtype}")
+            array = cast
+        return pb.Value(array=pack_array(array))
+
+    def _unpack(self, value: pb.Value) -> Any:
+        kind = value.WhichOneof("kind")
+        if self.is_container:
+            if kind == "members" and len(parts := value.members.values) == len(self.members):
+                return self._join([member._unpack(part) for member, part in zip(self.members, parts, strict=True)])
+        elif self.kind == Kind.KIND_DISCRETE and (kind == "integer" or self._is_action):
+            if kind == "integer":
+                fits = self.low <= value.integer <= self.high
+                return (self.low.dtype.type if fits else np.int64)(value.integer)
+        elif self.kind == Kind.KIND_TEXT:
+            if kind == "text":
+                return value.text
+        elif kind == "array" and (array := unpack_array(value.array)).shape == self.low.shape:
+            return array
+        raise ContractError(f"the value does not have the form of its {self.name} space")
+
+    def _check_bounds(self, value: Any) -> None:
+        if self.is_container:
+            for member, part in self._parts(value):
+                member._check_bounds(part)
+        elif self.kind == Kind.KIND_TEXT:
+            if not (self.low <= len(value) <= self.high and set(value) <= set(self.wire.characters)):
+                raise ContractError(
+                    f"the text must be {self.low} to {self.high} characters of {self.wire.characters!r}"
+                )
+        elif not ((self.low <= value) & (value <= self.high)).all():
+            raise ContractError(f"{value} is not from {self.low} to {self.high}")
+
+    def _read_json(self, data: Any) -> Any:
+        if self.is_container:
+            return self._join([member._read_json(part) for member, part in self._parts(data)])
+        if self.kind == Kind.KIND_DISCRETE:
+            return read_integer("the value", data)
+        return str(data) if self.kind == Kind.KIND_TEXT else _numbers(data)
+
+
+def _numbers(data: Any) -> Any:
+    if isinstance(data, list):
+        return [_numbers(item) for item in data]
+    return plain(Text(data)) if isinstance(data, str) else data
+
+
+@functools.lru_cache(maxsize=8192)
+def _encode_integer(integer: int) -> bytes:
+    return pb.Value(integer=integer).SerializeToString()
