@@ -4,6 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trialyard.agents.llm.react import ReActActor as ReActActor
+    from trialyard.agents.llm.text import LLMActor as LLMActor
     from trialyard.bridges.gymnasium import GymnasiumEnv as GymnasiumEnv
     from trialyard.bridges.gymnasium import GymnasiumVectorEnv as GymnasiumVectorEnv
     from trialyard.bridges.pettingzoo import AECEnv as AECEnv
@@ -57,6 +59,8 @@ if TYPE_CHECKING:
     from trialyard.values import TrialState as TrialState
 
 _EXPORTS = {
+    "agents.llm.react": "ReActActor",
+    "agents.llm.text": "LLMActor",
     "bridges.gymnasium": "GymnasiumEnv GymnasiumVectorEnv",
     "bridges.pettingzoo": "AECEnv ParallelEnv",
     "bridges.text": "TextEnv",

@@ -1,11 +1,14 @@
 """Asks for a move in plain text, and reads the move out of a reply."""
 
 import json
+import math
 import re
 from typing import Any
 
 import trialyard as ty
 from trialyard.agents.views import describe_choices, describe_observation
+
+ASK_FOR_ACTION = "Think briefly, then end your reply with one line: <Action> followed by your action."
 
 _TAG = re.compile(r"<\s*action\s*>", re.IGNORECASE)
 _CLOSING_TAG = re.compile(r"<\s*/\s*action\s*>", re.IGNORECASE)
@@ -26,7 +29,7 @@ def situation(turn: ty.Turn) -> str:
 
 
 def question(turn: ty.Turn) -> str:
-    return f"{situation(turn)}\n\nThink briefly, then end your reply with one line: <Action> followed by your action."
+    return f"{situation(turn)}\n\n{ASK_FOR_ACTION}"
 
 
 def without_thoughts(reply: str) -> str:
@@ -53,14 +56,20 @@ def read_reply_strictly(reply: str, space: ty.Space) -> Any:
     found = re.search(r"<Action>\s*(\d+)", reply)
     if not found:
         raise ty.InputError("the reply has no <Action> followed by a bare number")
+    schema = _only_field(space)
+    if not schema.get("minimum", 0) <= float(found[1]) <= schema.get("maximum", math.inf):
+        raise ty.InputError(f"{found[1]} is out of range")
     return space.from_text(found[1])
 
 
-def _takes_free_text(space: ty.Space) -> bool:
+def _only_field(space: ty.Space) -> dict[str, Any]:
     schema = space.schema()
     fields = list(schema.get("properties", {}).values())
-    only = fields[0] if len(fields) == 1 else schema
-    return only.get("type") == "string" and "enum" not in only
+    return dict(fields[0] if len(fields) == 1 else schema)
+
+
+def _takes_free_text(space: ty.Space) -> bool:
+    return _only_field(space).get("type") == "string" and "enum" not in _only_field(space)
 
 
 def _first_value(answer: str, *, free_text: bool, closed: bool) -> tuple[str, str]:

@@ -76,6 +76,8 @@ def run(
         finally:
             if summary.trials and not as_json:
                 say(summary.render(time.monotonic() - began))
+            if summary.stopped_by:
+                warn(f"error: the run was stopped: {summary.stopped_by}")
     sys.exit(0 if summary.all_ok else 1)
 
 

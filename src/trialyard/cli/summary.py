@@ -17,6 +17,7 @@ class Summary:
     def __init__(self) -> None:
         self.trials = 0
         self.all_ok = True
+        self.stopped_by: str | None = None
         self._ticks = 0
         self._reasons: Counter[str] = Counter()
         self._seats: dict[tuple[str, str], defaultdict[str, float]] = {}
@@ -28,6 +29,8 @@ class Summary:
     def add(self, result: "TrialResult") -> None:
         self.trials += 1
         self.all_ok &= result.end.ok
+        if result.end.permanent:
+            self.stopped_by = self.stopped_by or result.end.detail
         self._ticks += result.ticks
         self._reasons[result.end.reason] += 1
         self._last = result
@@ -68,7 +71,7 @@ class Summary:
         return "\n".join([*lines, "", self._table()])
 
     def _table(self) -> str:
-        invalid = any(totals["invalid"] for totals in self._seats.values())
+        invalid = bool(self._usage) or any(totals["invalid"] for totals in self._seats.values())
         graded = any(totals["graded"] for totals in self._seats.values())
         header = ["seat", "actor", "wins", "draws", "losses", "mean return"]
         header += ["invalid"] * invalid + ["feedback"] * graded + [name.replace("_", " ") for name in self._usage]

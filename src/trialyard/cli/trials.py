@@ -234,12 +234,23 @@ def _tick_lines(tick: "Tick") -> Iterator[str]:
 
 def _note_lines(note: Any) -> Iterator[str]:
     if note is not None:
-        for key, value in note.items() if isinstance(note, dict) else [("note", note)]:
-            yield f"    {key}: {_block(value) if isinstance(value, str) else _compact(value)}"
+        yield from _outline(note if isinstance(note, dict) else {"note": note}, "    ")
 
 
-def _block(text: str) -> str:
-    return text if "\n" not in text else "".join(f"\n      {line}" for line in text.splitlines())
+def _outline(table: dict[str, Any], indent: str) -> Iterator[str]:
+    for key, value in table.items():
+        if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+            yield f"{indent}{key}:"
+            for item in value:
+                yield from _outline(
+                    {str(item["role"]): item["content"]} if list(item) == ["role", "content"] else item, indent + "  "
+                )
+        else:
+            yield f"{indent}{key}: {_block(value, indent + '  ') if isinstance(value, str) else _compact(value)}"
+
+
+def _block(text: str, indent: str = "      ") -> str:
+    return text if "\n" not in text else "".join(f"\n{indent}{line}" for line in text.splitlines())
 
 
 def _compact(value: Any) -> str:

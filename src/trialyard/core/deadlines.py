@@ -6,15 +6,15 @@ from trialyard.core.participants import OPEN_SEAT, Participant, Seat
 LONGEST_WAIT = 3600.0  # for all of one turn's waits on a provider
 
 
-def apply_wait(seat: Seat, seconds: float, now: float) -> None:
+def apply_wait(seat: Seat, seconds: float, now: float, since: float = 0) -> None:
     """Stops the seat's clock for at most `seconds`, or with 0 starts it again."""
     if seat.waiting_since is not None:
         seat.waited += now - seat.waiting_since
         seat.asked_at += now - seat.waiting_since
         seat.waiting_since = None
     if seconds > 0:
-        seat.waiting_since = now
-        seat.waiting_until = now + min(seconds, LONGEST_WAIT - seat.waited)
+        seat.waiting_since = max(seat.asked_at, now - since) if since > 0 else now
+        seat.waiting_until = now + min(seconds, LONGEST_WAIT - seat.waited - (now - seat.waiting_since))
 
 
 def judge_absence(participant: Participant) -> pb.End:

@@ -121,7 +121,7 @@ class Trial:
                 self._take_failure(sender, frame.failure, now)
             elif kind == "wait" and isinstance(sender, Seat):
                 if self.phase is ACTING and sender.asked and frame.wait.tick == self.tick:
-                    apply_wait(sender, frame.wait.seconds, now)
+                    apply_wait(sender, frame.wait.seconds, now, frame.wait.since)
                     self.next_check = min(self.next_check, sender.deadline)
             elif kind == "done" and isinstance(sender, Seat) and self.phase is LINGERING:
                 self._stop_waiting_for(sender)

@@ -23,12 +23,14 @@ ENVIRONMENTS = {
     "hanoi": "trialyard.games.hanoi.environment:Hanoi",
 }
 # The text after a prefix is the first argument of its class.
-ACTOR_PREFIXES: dict[str, str] = {}
+ACTOR_PREFIXES = {
+    "llm": "trialyard.agents.llm.text:LLMActor",
+    "react": "trialyard.agents.llm.react:ReActActor",
+}
 ENVIRONMENT_PREFIXES = {
     "pettingzoo": "trialyard.adapters.pettingzoo:PettingZooGame",
     "gymnasium": "trialyard.adapters.gymnasium:GymnasiumGame",
 }
-RESERVED = ("llm", "react", "pettingzoo", "gymnasium")
 
 
 def find_factory(
@@ -48,19 +50,34 @@ def find_factory(
                 f"there is no bundled {kind} '{what}'; {choose_from(what, names)}. "
                 "Others are written module:Class, grpc://HOST:PORT/NAME or service:NAME"
             )
-        if prefix in RESERVED and prefix not in prefixes:
+        if prefix in {*ACTOR_PREFIXES, *ENVIRONMENT_PREFIXES} and prefix not in prefixes:
             raise InputError(f"'{prefix}:' does not name an {kind}, and cannot be the name of your own module")
         factory, arguments = (
             (import_object(prefixes[prefix]), [rest]) if prefix in prefixes else (import_object(what), [])
         )
     if not (arguments or options):
         return factory
-    accepted = list(inspect.signature(factory).parameters.values())[len(arguments) :]
-    known = [parameter.name for parameter in accepted]
+    known = _option_names(factory)
     for option in options:
-        if option not in known and all(parameter.kind != parameter.VAR_KEYWORD for parameter in accepted):
-            raise InputError(f"'{name_of(what)}' has no option '{option}'; {choose_from(option, known)}")
+        if known is not None and option not in known[len(arguments) :]:
+            raise InputError(
+                f"'{name_of(what)}' has no option '{option}'; {choose_from(option, known[len(arguments) :])}"
+            )
     return functools.partial(factory, *arguments, **options)
+
+
+def _option_names(factory: Callable[..., Any]) -> list[str] | None:
+    """None if it takes any. A class that takes **options is taken to pass them to its base."""
+    names: dict[str, None] = {}
+    bases: list[Any] = (
+        [base for base in factory.__mro__[:-1] if "__init__" in vars(base)] if isinstance(factory, type) else []
+    )
+    for made in bases or [factory]:
+        parameters = inspect.signature(made).parameters.values()
+        names.update((p.name, None) for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL))
+        if all(p.kind != p.VAR_KEYWORD for p in parameters):
+            return list(names)
+    return None
 
 
 def name_of(what: str | Callable[..., Any]) -> str:

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError
-from trialyard.launch.names import RESERVED, find_factory, is_bundled_game
+from trialyard.launch.names import ENVIRONMENT_PREFIXES, find_factory, is_bundled_game
 from trialyard.launch.targets import game, spec_of_actor
 from trialyard.service.catalogue import Entry
 from trialyard.service.server import Service
+from trialyard.spec.notation import parse_who
 from trialyard.spec.params import ParticipantParams
 from trialyard.spec.spec import Spec
 
@@ -23,7 +24,11 @@ def build_service(
         environments = environments or ([] if actors else [target])
     elif target:
         spec = Spec.load(Path(target) / "trial.yaml" if Path(target).is_dir() else target)
-    bridged = [what for what in (target or "", *environments) if what.rpartition("=")[2].partition(":")[0] in RESERVED]
+    bridged = [
+        what
+        for what in filter(None, (target, *environments))
+        if parse_who(what).implementation.partition(":")[0] in ENVIRONMENT_PREFIXES
+    ]
     if config and not bridged:
         raise InputError(
             "--config is for PettingZoo and Gymnasium environments; others get their config with each trial"

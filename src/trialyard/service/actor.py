@@ -55,7 +55,7 @@ class Unreadable:
 class _Sender(Protocol):
     def send(self, content: object, to: str) -> None: ...
     def give_feedback(self, feedback: pb.Feedback) -> None: ...
-    def wait(self, tick: int, seconds: float, *, at_once: bool = False) -> None: ...
+    def wait(self, tick: int, seconds: float, *, since: float = 0, at_once: bool = False) -> None: ...
 
 
 @dataclass(eq=False, slots=True)
@@ -74,6 +74,8 @@ class Seat:
     action_space: Space | None
     state: Any
     """The actor's own. It starts as an empty dictionary."""
+    shared: dict[Any, Any]
+    """One dictionary for all the seats that this implementation has in this service."""
     max_rejections: int
     """Invalid moves in a row after which it forfeits. 0: no limit."""
     _seed: int
@@ -150,9 +152,12 @@ class Turn:
         return aids.image if aids.HasField("image") else None
 
     @contextmanager
-    def pause_clock(self, at_most: float) -> Iterator[None]:
-        """For time that is not the actor's, such as queueing for a provider. Any longer is an outage."""
-        self.seat._sender.wait(self.tick, at_most, at_once=True)
+    def pause_clock(self, at_most: float, *, since: float = 0) -> Iterator[None]:
+        """For time that is not the actor's, such as queueing for a provider. Any longer is an outage.
+
+        `since` counts the pause from that many seconds ago.
+        """
+        self.seat._sender.wait(self.tick, at_most, since=since, at_once=True)
         try:
             yield
         finally:

@@ -48,8 +48,8 @@ class ActorInstance(Instance):
         config = actor_class.config_space.decode(join.config) if actor_class.config_space else None
         self._seat = Seat(
             self.trial_id, self.name, actor_class.name, config, join.rules, self.actors, self.environment_name,
-            self._own_spec, actor_class.observation_space, actor_class.action_space, {}, join.max_rejections,
-            join.seed, entry.uses, self,
+            self._own_spec, actor_class.observation_space, actor_class.action_space, {}, entry.state,
+            join.max_rejections, join.seed, entry.uses, self,
         )  # fmt: skip
         self._actor = entry.shared or entry.make()
         self._driven = isinstance(self._actor, _Driven)
@@ -97,8 +97,8 @@ class ActorInstance(Instance):
         check_feedback(feedback, max(self._present_tick, self.latest.tick if self.latest else 0))
         self.emit(lambda: self.session.frame(self.slot, len(feedback.comment)).feedback.CopyFrom(feedback))
 
-    def wait(self, tick: int, seconds: float, *, at_once: bool = False) -> None:
-        self.emit(lambda: self.session.frame(self.slot).wait.CopyFrom(pb.Wait(tick=tick, seconds=seconds)))
+    def wait(self, tick: int, seconds: float, *, since: float = 0, at_once: bool = False) -> None:
+        self.emit(lambda: self.session.frame(self.slot).wait.CopyFrom(pb.Wait(tick=tick, seconds=seconds, since=since)))
         if at_once:  # a plain `def` is about to keep the worker from sending it
             self.emit(self.session.flush)
 

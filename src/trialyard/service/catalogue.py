@@ -29,6 +29,7 @@ class Entry:
         self._spare: Any = None
         self._imports_generated = False
         self.shared: BatchActor | None = None
+        self.state: dict[Any, Any] = {}
         self.uses: frozenset[str] = frozenset()
 
     def make(self) -> Any:

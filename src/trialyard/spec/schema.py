@@ -59,6 +59,8 @@ def message_schema(descriptor: Any, notes: Notes, within: tuple[str, ...] = ()) 
         "required": [field.name for field in descriptor.fields if not (field.has_presence or field.is_repeated)],
         "additionalProperties": False,
     }
+    if descriptor.fields and all(f.containing_oneof and len(f.containing_oneof.fields) > 1 for f in descriptor.fields):
+        schema["minProperties"] = 1
     return _described(schema, remarks)
 
 

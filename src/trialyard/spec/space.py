@@ -92,6 +92,8 @@ def check_complete(data: Any, schema: Schema) -> None:
         known = {_loosely(name): member for name, member in schema["properties"].items()}
         if not given.keys() <= known.keys():
             return  # from_json names the unknown field, which is the better message
+        if len(given) < schema.get("minProperties", 0):
+            raise InputError(f"one of {', '.join(schema['properties'])} must be given")
         if missing := [name for name in schema.get("required", ()) if _loosely(name) not in given]:
             raise InputError(f"{' and '.join(missing)} must be given")
         for key, value in given.items():

@@ -318,12 +318,14 @@ class Unreadable(_message.Message):
     def __init__(self, text: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Wait(_message.Message):
-    __slots__ = ("tick", "seconds")
+    __slots__ = ("tick", "seconds", "since")
     TICK_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
     tick: int
     seconds: float
-    def __init__(self, tick: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
+    since: float
+    def __init__(self, tick: _Optional[int] = ..., seconds: _Optional[float] = ..., since: _Optional[float] = ...) -> None: ...
 
 class Message(_message.Message):
     __slots__ = ("to", "type", "payload", "sender", "tick")

@@ -1,0 +1,1 @@
+"""Actors that ask a language model behind any OpenAI-compatible server."""

@@ -1,0 +1,125 @@
+"""An action space as tools, and a tool call as an action."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import trialyard as ty
+from trialyard.agents.llm.provider import ToolCall
+from trialyard.errors import choose_from
+
+
+@dataclass
+class _Tool:
+    description: str
+    parameters: dict[str, Any]
+    to_action: Callable[[dict[str, Any]], Any]
+
+
+class Toolbox:
+    def __init__(self, space: ty.Space) -> None:
+        self._space = space
+        self._tools: dict[str, _Tool] = {}
+        schema, message = space.schema(), getattr(space, "message_class", None)
+        if message is None:
+            self._tools["act"] = _Tool("Take an action.", _object({"action": schema}, ["action"]), self._plain_action)
+            return
+        oneof = next((oneof for oneof in message.DESCRIPTOR.oneofs if not oneof.name.startswith("_")), None)
+        if oneof is None:
+            name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", message.DESCRIPTOR.name).lower()
+            self._add(name, schema, schema, self._action)
+            return
+        members = [field.name for field in oneof.fields]
+        common = {name: member for name, member in schema["properties"].items() if name not in members}
+        for name in members:
+            self._add_member(name, schema["properties"][name], common, schema["required"])
+
+    @property
+    def definitions(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "type": "function",
+                "function": {"name": name, "description": tool.description, "parameters": tool.parameters},
+            }
+            for name, tool in self._tools.items()
+        ]
+
+    @property
+    def forced_choice(self) -> Any:
+        """Naming the function works on more servers than "required" does."""
+        return (
+            {"type": "function", "function": {"name": next(iter(self._tools))}} if len(self._tools) == 1 else "required"
+        )
+
+    @property
+    def call_schema(self) -> dict[str, Any]:
+        """Of a call that is written as the reply itself."""
+        calls = [
+            _object({"name": {"enum": [name]}, "arguments": tool.parameters}, ["name", "arguments"])
+            for name, tool in self._tools.items()
+        ]
+        return calls[0] if len(calls) == 1 else {"type": "object", "anyOf": calls}
+
+    def action(self, call: ToolCall) -> Any:
+        """Raises InputError with what the model should be told."""
+        if call.name not in self._tools:
+            raise ty.InputError(f"there is no tool '{call.name}'; {choose_from(call.name, self._tools)}")
+        try:
+            arguments = json.loads(call.arguments or "{}")
+        except (ValueError, RecursionError) as error:
+            raise ty.InputError(f"the arguments are not valid JSON: {error}") from None
+        if not isinstance(arguments, dict):
+            raise ty.InputError("the arguments must be a JSON object")
+        return self._tools[call.name].to_action(arguments)
+
+    def _add(
+        self,
+        name: str,
+        described: dict[str, Any],
+        parameters: dict[str, Any],
+        to_action: Callable[[dict[str, Any]], Any],
+    ) -> None:
+        bare = {key: value for key, value in parameters.items() if key != "description"}
+        self._tools[name] = _Tool(described.get("description", "Take this action."), bare, to_action)
+
+    def _add_member(self, name: str, schema: dict[str, Any], common: dict[str, Any], required: list[str]) -> None:
+        if "properties" in schema and not common:
+            self._add(name, schema, schema, lambda arguments: self._action({name: arguments}))
+            return
+
+        def to_action(arguments: dict[str, Any]) -> Any:
+            if arguments.get(name) is None:
+                raise ty.InputError(f"{name} must be given")
+            return self._action(arguments)
+
+        self._add(name, schema, _object({name: schema, **common}, [name, *required]), to_action)
+
+    def _action(self, fields: dict[str, Any]) -> Any:
+        return self._space.from_text(json.dumps(fields))
+
+    def _plain_action(self, arguments: dict[str, Any]) -> Any:
+        if list(arguments) != ["action"]:
+            raise ty.InputError("the one argument is 'action'")
+        return self._space.from_json(arguments["action"])
+
+
+def calls_in_text(text: str) -> list[ToolCall]:
+    """Calls that a server left in the text: in <tool_call> tags, or as the whole of a JSON reply."""
+    calls = []
+    for written in re.findall(r"(?s)<tool_call>(.*?)(?:</tool_call>|\Z)", text) or [
+        re.sub(r"^```\w*|```$", "", text.strip())
+    ]:
+        try:
+            call = json.loads(written)
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(call, dict) and isinstance(call.get("name"), str):
+            arguments = call.get("arguments", call.get("parameters", {}))
+            calls.append(ToolCall(call["name"], arguments if isinstance(arguments, str) else json.dumps(arguments)))
+    return calls
+
+
+def _object(properties: dict[str, Any], required: list[str]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}

@@ -1,0 +1,68 @@
+"""An OpenAI-compatible server on loopback that answers from a script."""
+
+import json
+import threading
+import time
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass
+class Status:
+    code: int
+    text: str = "trouble"
+    headers: dict = field(default_factory=dict)
+
+
+def calls(*pairs, content=None):
+    written = [(name, text if isinstance(text, str) else json.dumps(text)) for name, text in pairs]
+    return {
+        "content": content,
+        "tool_calls": [{"id": "same", "type": "function", "function": {"name": n, "arguments": a}} for n, a in written],
+    }
+
+
+class ModelServer(ThreadingHTTPServer):
+    """`script` is a list of answers or a function of the request. An answer is text, a message or a Status."""
+
+    request_queue_size = 64
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.script = []
+        self.requests, self.keys, self.times = [], [], []
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, address):
+        """Clients hang up on purpose here, and a script that runs out shows as a failed trial."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        server, request = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        server.requests.append(request)
+        server.keys.append(self.headers["Authorization"].removeprefix("Bearer "))
+        server.times.append(time.monotonic())
+        answer = server.script if callable(server.script) else server.script.pop(0)
+        answer = answer(request) if callable(answer) else answer
+        if isinstance(answer, Status):
+            return self.reply(answer.code, {"error": {"message": answer.text}}, answer.headers)
+        message = {"role": "assistant", **({"content": answer} if isinstance(answer, str) else answer)}
+        choice = {"index": 0, "finish_reason": message.pop("finish_reason", "stop"), "message": message}
+        return self.reply(200, {"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 10}}, {})
+
+    def reply(self, code, body, headers):
+        data = json.dumps(body).encode()
+        self.send_response(code)
+        for name, value in {"Content-Type": "application/json", "Content-Length": len(data), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass

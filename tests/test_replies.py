@@ -1,0 +1,81 @@
+"""Reading a move out of a model's text."""
+
+import pytest
+from support import ROOT
+
+import trialyard as ty
+from trialyard.agents.replies import read_reply, read_reply_strictly
+
+
+def space(target):
+    return next(iter(ty.game(target).spec.actor_classes.values())).action_space
+
+
+CELL, HANOI, RPS, ORDERS = map(space, ["tictactoe", "hanoi", ROOT / "trial.yaml", ROOT / "tests/orders/trial.yaml"])
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "<Action> 7",
+        "I like 5.\n<Action> [7]",
+        "**<Action> 7**",
+        "<ACTION>: **7**.",
+        "<action>7</action>\nGood luck!",
+        "<Action>\n`7`\n</Action>",
+        '<Action> {"cell": 7}',
+        '<Action>\n```json\n{\n "Cell": "7"\n}\n```',
+        "<Action> cell=7",
+        "<Action> 7 (it blocks the row)",
+        "<Action> 3 looks good. Wait, no: that loses.\n<Action> 7",
+        "<think>Maybe <Action> 1</think><Action> 7",
+        "<Action> 1, perhaps</think>\n<Action> 7",
+        "<Action> 7<think>or <Action> 2</think>",
+        "<Action> 7 <Action>",
+    ],
+)
+def test_the_final_answer_is_read(reply):
+    assert read_reply(reply, CELL).cell == 7
+
+
+@pytest.mark.parametrize(
+    ("where", "reply"),
+    [
+        (CELL, ""),
+        (CELL, "I play 7"),
+        (CELL, "<Action>"),
+        (CELL, "<think>so <Action> 7"),
+        (CELL, "<Action> 5 or 7"),
+        (CELL, "<Action> [5] or [7]"),
+        (CELL, "<Action> 7.5"),
+        (CELL, "<Action> 3\nActually, 7 is better."),
+        (CELL, "<Action> 3\n<Action> the corner"),
+        (CELL, "<Action> {}"),
+        (CELL, '<Action> {"cell": null}'),
+        (CELL, '<Action> {"cell": 7'),
+        (RPS, "<Action> lizard"),
+        (RPS, "<Action> 3"),
+        (HANOI, '<Action> {"to_peg": 2}'),
+        (HANOI, "<Action> 2"),
+        (ORDERS, "<Action> {}"),
+        (ORDERS, '<Action> {"hold": {}, "cancel": 1}'),
+    ],
+)
+def test_nothing_else_is_turned_into_a_move(where, reply):
+    with pytest.raises(ty.InputError):
+        read_reply(reply, where)
+
+
+def test_enum_names_and_several_fields():
+    assert [
+        read_reply(f"<Action> {word}", RPS).move for word in ("rock", "[Paper]", '"SCISSORS"', "{move: paper}")
+    ] == [0, 1, 2, 1]
+    for written in ("0 2", "[0, 2]", "(0, 2)", "from_peg=0, to_peg=2", '{"fromPeg": 0, "to_peg": 2}'):
+        assert HANOI.to_json(read_reply(f"<Action> {written}", HANOI)) == {"from_peg": 0, "to_peg": 2}
+
+
+def test_strict_mode_reads_as_camel_does():
+    assert read_reply_strictly("<think><Action> 3</think> <Action> 7", CELL).cell == 3
+    for reply in ("<Action> [7]", "<action> 7", "<Action> 10 <Action> 7"):
+        with pytest.raises(ty.InputError):
+            read_reply_strictly(reply, CELL)
