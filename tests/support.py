@@ -150,3 +150,8 @@ class Process:
             self.popen.wait(10)
         except subprocess.TimeoutExpired:
             self.popen.kill()
+
+
+def comparable(report):
+    """An evaluation's JSON, without its timings."""
+    return {**report, "agents": [{**agent, "seconds_per_move": None} for agent in report["agents"]]}

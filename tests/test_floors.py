@@ -16,7 +16,8 @@ FLOORS = [
     {"orchestrator", "service", "client"},
     {"games", "agents", "adapters"},
     {"launch"},
-    {"conformance", "bridges"},
+    {"replay"},
+    {"conformance", "bridges", "evaluation", "datasets"},
     {"cli"},
     {"__main__", "__init__"},
 ]
@@ -44,7 +45,7 @@ def test_a_floor_imports_only_from_the_floors_below_it():
 
 
 def test_the_core_has_no_io_or_clock():
-    pure = {"collections", "dataclasses", "enum", "hashlib", "json", "math", "random", "typing", "trialyard"}
+    pure = {"collections", "dataclasses", "enum", "hashlib", "json", "math", "random", "typing", "zlib", "trialyard"}
     assert {name.split(".")[0] for home, name in imports() if home == "core"} <= pure
 
 

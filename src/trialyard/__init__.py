@@ -20,12 +20,17 @@ if TYPE_CHECKING:
     from trialyard.client.results import ServiceInfo as ServiceInfo
     from trialyard.client.results import TrialInfo as TrialInfo
     from trialyard.client.results import TrialResult as TrialResult
+    from trialyard.datasets.decisions import Decision as Decision
+    from trialyard.datasets.decisions import decisions as decisions
+    from trialyard.datasets.export import export as export
     from trialyard.errors import ContractError as ContractError
     from trialyard.errors import Error as Error
     from trialyard.errors import InputError as InputError
     from trialyard.errors import NotFoundError as NotFoundError
     from trialyard.errors import StoreError as StoreError
     from trialyard.errors import UnreachableError as UnreachableError
+    from trialyard.evaluation.report import Evaluation as Evaluation
+    from trialyard.evaluation.runner import evaluate as evaluate
     from trialyard.launch.connection import connect as connect
     from trialyard.launch.connection import embedded as embedded
     from trialyard.launch.targets import game as game
@@ -68,6 +73,10 @@ _EXPORTS = {
     "client.client": "Client TrialHandle",
     "client.history": "Tick",
     "client.results": "ActorResult ServiceInfo TrialInfo TrialResult",
+    "datasets.decisions": "Decision decisions",
+    "datasets.export": "export",
+    "evaluation.report": "Evaluation",
+    "evaluation.runner": "evaluate",
     "errors": "ContractError Error InputError NotFoundError StoreError UnreachableError",
     "launch.connection": "connect embedded",
     "launch.targets": "game",

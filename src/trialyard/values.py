@@ -36,6 +36,7 @@ REASONS = {pb.EndReason.Value(f"END_REASON_{reason.name}"): reason for reason in
 OUTCOMES = {pb.Outcome.Value(f"OUTCOME_{outcome.name}"): outcome for outcome in Outcome}
 STATES = {pb.TrialState.Value(f"TRIAL_STATE_{state.name}"): state for state in TrialState}
 
+OWN_FAULTS = (EndReason.FORFEIT, EndReason.ACTOR_TIMEOUT, EndReason.ACTOR_FAILED)
 _ORDERLY = {EndReason.COMPLETED, EndReason.TRUNCATED, EndReason.TERMINATED, EndReason.FORFEIT}
 
 

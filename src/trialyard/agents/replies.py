@@ -8,6 +8,7 @@ from typing import Any
 import trialyard as ty
 from trialyard.agents.views import describe_choices, describe_observation
 
+DEFAULT_SYSTEM = "You are playing a game. Play to win."
 ASK_FOR_ACTION = "Think briefly, then end your reply with one line: <Action> followed by your action."
 
 _TAG = re.compile(r"<\s*action\s*>", re.IGNORECASE)

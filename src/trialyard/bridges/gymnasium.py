@@ -14,9 +14,10 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 
 from trialyard.bridges.episode import Episode, Place
 from trialyard.bridges.mapping import SeatMapping, rendering
-from trialyard.bridges.table import Table, Target
+from trialyard.bridges.table import Table
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
+from trialyard.launch.targets import Target
 from trialyard.orchestrator.server import Store
 from trialyard.spec.params import Implementation
 

@@ -2,7 +2,6 @@
 
 import atexit
 import dataclasses
-import os
 import threading
 from collections import Counter
 from collections.abc import Sequence
@@ -13,14 +12,13 @@ from trialyard.client.blocking import BlockingClient, wait_for
 from trialyard.client.results import TrialResult
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import InputError, choose_from
-from trialyard.launch.connection import Connection, connect, embedded
-from trialyard.launch.targets import game
+from trialyard.launch.connection import Connection, connection_to
+from trialyard.launch.targets import Target, load, players
 from trialyard.orchestrator.server import Store
-from trialyard.spec.params import Implementation, TrialParams
+from trialyard.spec.params import Implementation
 from trialyard.store.database import store_path
 from trialyard.values import EndReason
 
-Target = TrialParams | str | os.PathLike[str]
 Where = tuple[str | None, str | None]
 
 
@@ -35,7 +33,7 @@ class _Clients:
     def take(self, where: Where) -> BlockingClient:
         with self._lock:
             if where not in self._open:
-                connection = connect(where[0]) if where[0] else embedded(store=where[1])
+                connection = connection_to(*where)
                 self._open[where] = connection, connection.__enter__()
             self._users[where] += 1
             return self._open[where][1]
@@ -66,8 +64,6 @@ class Table:
         params = load(target)
         if render_mode not in PUPPETS:
             raise InputError(f"render_mode is 'ansi' or 'rgb_array', not '{render_mode}'")
-        if orchestrator and store:
-            raise InputError("give a store or an orchestrator, not both: an orchestrator has its own store")
         self.classes = {actor.name: params.spec._actor_class(actor.actor_class) for actor in params.actors}
         known = players(params)
         self.names = known if seats is None else list(seats)
@@ -90,7 +86,7 @@ class Table:
         self.params = params.replace(actors=tuple(actors))
         self._where = (
             orchestrator,
-            None if orchestrator else str(store_path(store).absolute() if store != ":memory:" else store),
+            None if orchestrator and not store else str(store_path(store).absolute() if store != ":memory:" else store),
         )
         self._client: BlockingClient | None = None
         self._episodes: dict[str, Episode] = {}
@@ -152,14 +148,6 @@ class Table:
             finally:
                 self._client = None
                 _clients.give_back(self._where)
-
-
-def load(target: Target) -> TrialParams:
-    return target if isinstance(target, TrialParams) else game(target)
-
-
-def players(params: TrialParams) -> list[str]:
-    return [actor.name for actor in params.actors if params.spec._actor_class(actor.actor_class).action_space]
 
 
 def _unplayed(result: TrialResult) -> bool:

@@ -7,9 +7,10 @@ from typing import Any, Self
 from trialyard.agents.replies import instructions, question, read_reply, read_reply_strictly
 from trialyard.agents.views import describe_observation
 from trialyard.bridges.episode import Episode
-from trialyard.bridges.table import Table, Target
+from trialyard.bridges.table import Table
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
+from trialyard.launch.targets import Target
 from trialyard.orchestrator.server import Store
 from trialyard.service.actor import Reply, Unreadable
 from trialyard.service.threads import threaded

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from trialyard.cli import check, games, init, run, servers, supervise, trials
+from trialyard.cli import check, evaluate, export, games, init, replay, run, servers, supervise, trials
 from trialyard.cli.terminal import warn
 from trialyard.errors import Error, InputError
 
@@ -32,6 +32,9 @@ def main() -> None:
 for command in (
     run.run,
     trials.trials,
+    evaluate.evaluate,
+    replay.replay,
+    export.export,
     games.games,
     servers.orchestrator,
     servers.serve,

@@ -60,27 +60,18 @@ def load_game(
     return params if max_steps is None else params.replace(max_steps=max_steps)
 
 
-def read_properties(pairs: Sequence[str]) -> dict[str, str]:
+def read_properties(pairs: Sequence[str], run: str | None = None) -> dict[str, str]:
     for pair in pairs:
         if "=" not in pair:
             raise InputError(f"cannot read the property '{pair}': write KEY=VALUE")
-    return dict(pair.split("=", 1) for pair in pairs)
+    return dict(pair.split("=", 1) for pair in pairs) | ({} if run is None else {"run": run})
 
 
 def open_client(store: str | None, orchestrator: str | None, *, must_exist: bool = False) -> "Connection":
     import logging
 
-    from trialyard.launch.connection import connect, embedded
+    from trialyard.launch.connection import connection_to
     from trialyard.logs import show_logs
-    from trialyard.store.database import store_path
 
     show_logs(logging.WARNING)
-    if orchestrator and store:
-        raise InputError("give --store or --orchestrator, not both: an orchestrator has its own store")
-    if orchestrator:
-        return connect(orchestrator)
-    if must_exist and not store_path(store).exists():
-        raise InputError(
-            f"there is no store at {store_path(store)}: run a trial first, or give --store or --orchestrator"
-        )
-    return embedded(store=store)
+    return connection_to(orchestrator, store, must_exist=must_exist)

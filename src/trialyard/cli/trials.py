@@ -1,12 +1,11 @@
 """`trialyard trials`: what is in a store, or in an orchestrator's."""
 
-import json
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from trialyard.cli import options
+from trialyard.cli.record_text import heading, tick_lines
 from trialyard.cli.run import run_until_signal
 from trialyard.cli.terminal import counted, say, say_json, table
 from trialyard.errors import InputError, NotFoundError
@@ -25,7 +24,7 @@ _filters = options.together(
 
 @click.group()
 def trials() -> None:
-    """List, show, watch, grade and terminate trials. An ID may be cut to its first few characters."""
+    """List, show, watch, grade, terminate and delete trials. An ID may be cut to its first few characters."""
 
 
 @trials.command("list")
@@ -79,9 +78,9 @@ def show(trial_id: str, store: str | None, orchestrator: str | None, as_json: bo
     trial, history = run_until_signal(fetch())
     if as_json:
         return say_json({**trial.to_json(), "history": [tick.to_json() for tick in history]})
-    say(_heading(trial))
+    say(heading(trial))
     for tick in history:
-        say("\n".join(_tick_lines(tick)))
+        say("\n".join(tick_lines(tick)))
     return None
 
 
@@ -108,9 +107,9 @@ def watch(
                 return
             handle = client.trial(await full_id(client, trial_id))
             async for tick in handle.follow():
-                say_json(tick.to_json()) if as_json else say("\n".join(_tick_lines(tick)))
+                say_json(tick.to_json()) if as_json else say("\n".join(tick_lines(tick)))
             result = await handle.result()
-            say_json(result.to_json()) if as_json else say("\n" + _heading(result))
+            say_json(result.to_json()) if as_json else say("\n" + heading(result))
 
     run_until_signal(follow())
 
@@ -160,6 +159,31 @@ def feedback(trial_id: str, to: str, value: float, store: str | None, orchestrat
     say("Recorded.")
 
 
+@trials.command()
+@click.argument("trial_ids", metavar="[ID]...", nargs=-1)
+@click.option("--run", metavar="NAME", help="The trials of this evaluation.")
+@click.option("--reason", help="Those with this end reason.")
+@options.properties
+@click.option("--all", "everything", is_flag=True, help="Every trial that has ended.")
+@options.where
+def delete(
+    trial_ids: tuple[str, ...],
+    run: str | None,
+    properties: tuple[str, ...],
+    store: str | None,
+    orchestrator: str | None,
+    **wanted: Any,
+) -> None:
+    """Delete trials that have ended, and free their space."""
+
+    async def remove() -> int:
+        async with options.open_client(store, orchestrator, must_exist=True) as client:
+            ids = [await full_id(client, trial_id) for trial_id in trial_ids]
+            return await client.delete(*ids, properties=options.read_properties(properties, run), **wanted)
+
+    say(f"Deleted {counted(run_until_signal(remove()), 'trial')}.")
+
+
 async def full_id(client: "Client", start: str) -> str:
     try:
         return (await client.get(start)).id
@@ -185,73 +209,3 @@ def _row(trial: "TrialInfo") -> list[str]:
         str(trial.ticks),
         actors,
     ]
-
-
-def _heading(trial: "TrialInfo") -> str:
-    lines = [
-        f"Trial {trial.id} of {trial.environment}, seed {trial.seed}: "
-        f"{trial.end or trial.state}, after {counted(trial.ticks, 'tick')}"
-    ]
-    lines += [
-        f"{name}: {_compact(values)}"
-        for name, values in (("info", trial.info), ("properties", trial.properties))
-        if values
-    ]
-    rows = [
-        [a.name, a.label, f"{a.total_reward:g}", a.outcome or "-", "-" if a.feedback is None else f"{a.feedback:g}"]
-        for a in trial.actors
-    ]
-    return "\n".join([*lines, "", table(["seat", "actor", "return", "outcome", "feedback"], rows)])
-
-
-def _tick_lines(tick: "Tick") -> Iterator[str]:
-    data = tick.to_json()
-    yield f"\nTick {tick.tick}"
-    for name, observation in data["observations"].items():
-        yield f"  {name} sees {_block(tick.texts[name]) if name in tick.texts else _compact(observation)}"
-    for message in data.get("messages", ()):
-        yield f"  {message['sender']} tells {message['to']} {_compact(message['content'])}"
-    for attempt in tick.unreadable:
-        yield f"  {attempt.actor} answers {_compact(attempt.text)}, which is unreadable: {attempt.reason}"
-        yield from _note_lines(attempt.note)
-    for name, action in data["actions"].items():
-        yield f"  {name} plays {_compact(action)}" + (" by default" if name in tick.absent else "")
-        yield from _note_lines(tick.notes.get(name))
-    yield from (f"  {name} gives no action" for name in tick.absent if name not in tick.actions)
-    yield from (f"  {name} is rejected: {reason}" for name, reason in tick.rejected.items())
-    yield from (f"  {name} earns {reward:g}" for name, reward in tick.rewards.items() if reward)
-    yield from (f"  {name} has finished" for name in tick.finished)
-    yield from (f"  {name} is dropped: {end}" for name, end in tick.dropped.items())
-    yield from (f"  refused from {refusal}" for refusal in tick.refusals)
-    for graded in tick.feedback:
-        sources = "; ".join(
-            f"{s.sender} {s.value:g} at confidence {s.confidence:g} {s.comment}".strip() for s in graded.sources
-        )
-        yield f"  {graded.actor} gets feedback {graded.value:g} for tick {graded.tick} ({sources})"
-    if tick.info:
-        yield f"  info {_compact(tick.info)}"
-
-
-def _note_lines(note: Any) -> Iterator[str]:
-    if note is not None:
-        yield from _outline(note if isinstance(note, dict) else {"note": note}, "    ")
-
-
-def _outline(table: dict[str, Any], indent: str) -> Iterator[str]:
-    for key, value in table.items():
-        if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
-            yield f"{indent}{key}:"
-            for item in value:
-                yield from _outline(
-                    {str(item["role"]): item["content"]} if list(item) == ["role", "content"] else item, indent + "  "
-                )
-        else:
-            yield f"{indent}{key}: {_block(value, indent + '  ') if isinstance(value, str) else _compact(value)}"
-
-
-def _block(text: str, indent: str = "      ") -> str:
-    return text if "\n" not in text else "".join(f"\n{indent}{line}" for line in text.splitlines())
-
-
-def _compact(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)

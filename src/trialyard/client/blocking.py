@@ -18,6 +18,7 @@ Result = TypeVar("Result")
 Twin = TypeVar("Twin")
 
 _THREAD = "trialyard-client"
+_WIND_UP_SECONDS = 15
 
 
 @functools.cache
@@ -35,11 +36,20 @@ def wait_for(work: Coroutine[Any, Any, Result]) -> Result:
     if threading.current_thread().name == _THREAD:
         work.close()
         raise ContractError("the trials given to `run` are drawn on the client's own thread, so they cannot call it")
-    future = asyncio.run_coroutine_threadsafe(work, _loop())
+    over = threading.Event()
+
+    async def run() -> Result:
+        try:
+            return await work
+        finally:
+            over.set()
+
+    future = asyncio.run_coroutine_threadsafe(run(), _loop())
     try:
         return future.result()
     finally:
-        future.cancel()  # after Ctrl-C
+        if future.cancel():  # after Ctrl-C, let it wind up
+            over.wait(_WIND_UP_SECONDS)
 
 
 def _waiting(
@@ -57,27 +67,23 @@ def _iterating(
 ) -> Callable[Concatenate[Any, Arguments], Generator[Result, None, None]]:
     @functools.wraps(method)
     def call(self: Any, /, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Generator[Result, None, None]:
-        items = method(self._twin, *arguments, **keywords)
-        turn = asyncio.Lock()  # a step that was cancelled must finish before the close
-
-        async def step() -> builtins.list[Result]:
-            async with turn:
-                async for item in items:
-                    return [item]
-            return []
-
-        async def close() -> None:
-            async with turn:
-                await items.aclose()
-
-        try:
-            while found := wait_for(step()):
-                yield found[0]
-        finally:
-            if not sys.is_finalizing():  # by then the loop's thread no longer runs
-                wait_for(close())
+        return iterate(method(self._twin, *arguments, **keywords))
 
     return call
+
+
+def iterate(items: AsyncGenerator[Result, None]) -> Generator[Result, None, None]:
+    async def step() -> builtins.list[Result]:
+        async for item in items:
+            return [item]
+        return []
+
+    try:
+        while found := wait_for(step()):
+            yield found[0]
+    finally:
+        if not sys.is_finalizing():  # by then the loop's thread no longer runs
+            wait_for(items.aclose())
 
 
 class BlockingTrialHandle:
@@ -113,6 +119,8 @@ class BlockingClient:
     run = _iterating(Client.run)
     get = _waiting(Client.get)
     list = _waiting(Client.list)
+    results = _iterating(Client.results)
+    delete = _waiting(Client.delete)
     watch = _iterating(Client.watch)
     terminate = _waiting(Client.terminate)
     serve = _waiting(Client.serve)

@@ -9,7 +9,7 @@ from contextlib import aclosing
 from typing import Any, Protocol, cast
 
 from trialyard import pb
-from trialyard.client.history import Historian, Tick
+from trialyard.client.history import Tick, read_ticks
 from trialyard.client.results import ServiceInfo, TrialInfo, TrialResult
 from trialyard.errors import Error, InputError, choose_from
 from trialyard.spec.params import Implementation, ParticipantParams, TrialParams
@@ -106,16 +106,38 @@ class Client:
         limit: int | None = None,
     ) -> builtins.list[TrialInfo]:
         """Newest first."""
-        request = pb.ListTrialsRequest(filter=_filter(state, reason, properties, id_prefix))
+        request = pb.ListTrialsRequest(
+            filter=_filter(state, reason, properties, id_prefix), page_size=min(limit or 0, 1000)
+        )
         trials: builtins.list[TrialInfo] = []
-        while limit is None or len(trials) < limit:
-            request.page_size = min(limit - len(trials), 1000) if limit else 0
-            reply = await self._api.call("ListTrials", request)
-            trials += map(TrialInfo._read, reply.trials)
-            request.page = reply.next_page
-            if not request.page:
-                break
+        async with aclosing(self._pages(request)) as found:
+            while (limit is None or len(trials) < limit) and (trial := await anext(found, None)):
+                trials.append(trial)
         return trials
+
+    async def results(
+        self, *, reason: str | None = None, properties: Mapping[str, str] | None = None, live: bool = False
+    ) -> AsyncGenerator[TrialResult, None]:
+        """The trials that have ended, oldest first and a page at a time; or if `live`, those that end from now on."""
+        request = pb.ListTrialsRequest(filter=_filter("ended", reason, properties, ""), oldest_first=True)
+        async with aclosing(
+            self.watch(state="ended", reason=reason, properties=properties) if live else self._pages(request)
+        ) as found:
+            async for trial in found:
+                yield cast(TrialResult, trial)
+
+    async def delete(
+        self,
+        *trial_ids: str,
+        reason: str | None = None,
+        properties: Mapping[str, str] | None = None,
+        everything: bool = False,
+    ) -> int:
+        """Removes trials that have ended, and returns how many there were."""
+        if not (trial_ids or reason or properties or everything):
+            raise InputError("say which trials to delete")
+        request = pb.DeleteTrialsRequest(ids=trial_ids, filter=_filter(None, reason, properties, ""))
+        return int((await self._api.call("DeleteTrials", request)).count)
 
     async def watch(
         self, *, state: str | None = None, reason: str | None = None, properties: Mapping[str, str] | None = None
@@ -153,6 +175,18 @@ class Client:
             ServiceInfo(s.name, s.endpoint, tuple(s.environments), tuple(s.actors), s.load, s.draining, s.stalled)
             for s in reply.services
         ]
+
+    async def _pages(self, request: pb.ListTrialsRequest) -> AsyncGenerator[TrialInfo, None]:
+        while True:
+            reply = await self._api.call("ListTrials", request)
+            for trial in reply.trials:
+                yield TrialInfo._read(trial)
+            request.page = reply.next_page
+            if not request.page:
+                return
+
+    def _record(self, trial_id: str, *, follow: bool = False) -> AsyncGenerator[pb.RecordPart, None]:
+        return self._api.stream("ReadRecord", pb.ReadRecordRequest(id=trial_id, follow=follow))
 
     async def _start(self, trials: builtins.list[TrialParams]) -> builtins.list[str]:
         if not trials:
@@ -272,16 +306,9 @@ class TrialHandle:
         await self._client._api.call("GiveFeedback", pb.GiveFeedbackRequest(id=self.id, feedback=feedback))
 
     async def _read(self, *, follow: bool) -> AsyncGenerator[Tick, None]:
-        async with aclosing(
-            self._client._api.stream("ReadRecord", pb.ReadRecordRequest(id=self.id, follow=follow))
-        ) as parts:
-            historian = Historian(await anext(parts))
-            async for part in parts:
-                historian.feed(part.record)
-                for tick in historian.take(last=False) if follow else ():
-                    yield tick
-        for tick in historian.take(last=True):
-            yield tick
+        async with aclosing(read_ticks(self._client._record(self.id, follow=follow), promptly=follow)) as ticks:
+            async for tick in ticks:
+                yield tick
 
 
 def _filter(

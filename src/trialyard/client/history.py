@@ -1,8 +1,10 @@
 """Turns a trial's record into decoded ticks."""
 
 import base64
+import functools
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from contextlib import aclosing
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -59,6 +61,8 @@ class Tick:
     info: dict[str, Any] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict, compare=False)
     """How long each action took."""
+    rules: str = field(default="", repr=False)
+    """At tick 0."""
     _classes: Mapping[str, ActorClass] = field(default_factory=dict, compare=False, repr=False)
 
     def to_json(self) -> dict[str, Any]:
@@ -99,12 +103,18 @@ def _content(content: Any) -> Any:
     return _json(messages.to_json, content) if isinstance(content, ProtobufMessage | Invalid) else content
 
 
+@functools.lru_cache(maxsize=32)
+def spec_of(wire: bytes) -> Spec:
+    """Records that are read one after another mostly share their spec."""
+    return Spec(pb.Spec.FromString(wire))
+
+
 class Historian:
     """Feedback goes with the tick that it grades, or with the present one if that has been taken away."""
 
     def __init__(self, heading: pb.RecordPart) -> None:
         self._names = [actor.name for actor in heading.params.actors]
-        self._spec = Spec(heading.spec)
+        self._spec = spec_of(heading.spec.SerializeToString())
         classes = self._spec.actor_classes
         self._classes = {a.name: classes[a.actor_class] for a in heading.params.actors if a.actor_class in classes}
         self._present = Tick(0, _classes=self._classes)
@@ -122,31 +132,30 @@ class Historian:
                 tick.unreadable.sort(key=lambda attempt: self._names.index(attempt.actor))
                 yield self._ticks.pop(number)
 
-    def feed(self, record: pb.Record) -> None:
-        for entry in record.entries:
-            kind, name, tick = entry.WhichOneof("kind"), self._names[entry.seat], self._present
-            if kind == "step":
-                self._step(entry.step)
-            elif kind == "action":
-                self._action(name, entry)
-            elif kind == "absence":
-                tick.absent.append(name)
-                if entry.absence.HasField("default_action"):
-                    tick.actions[name] = _decoded(self._classes[name].action_space, entry.absence.default_action)
-            elif kind == "dropped":
-                tick.dropped[name] = End._read(entry.dropped)
-            elif kind == "message":
-                self._message(entry.message)
-            elif kind == "feedback":
-                self._feedback(entry)
-            elif kind == "refusal":
-                tick.refusals.append(entry.refusal.detail)
+    def feed(self, entry: pb.Entry) -> None:
+        kind, name, tick = entry.WhichOneof("kind"), self._names[entry.seat], self._present
+        if kind == "step":
+            self._step(entry.step)
+        elif kind == "action":
+            self._action(name, entry)
+        elif kind == "absence":
+            tick.absent.append(name)
+            if entry.absence.HasField("default_action"):
+                tick.actions[name] = _decoded(self._classes[name].action_space, entry.absence.default_action)
+        elif kind == "dropped":
+            tick.dropped[name] = End._read(entry.dropped)
+        elif kind == "message":
+            self._message(entry.message)
+        elif kind == "feedback":
+            self._feedback(entry)
+        elif kind == "refusal":
+            tick.refusals.append(entry.refusal.detail)
 
     def _step(self, step: pb.Step) -> None:
         cause = self._present
         if self._begun:
             self._present = self._ticks[step.tick] = Tick(step.tick, _classes=self._classes)
-        self._begun = True
+        self._begun, self._present.rules = True, step.rules
         if step.info:
             cause.info.update(json.loads(step.info))
         for view in step.views:
@@ -194,6 +203,19 @@ class Historian:
             name = self._names[seat]
             tick.feedback = [other for other in tick.feedback if (other.actor, other.tick) != (name, graded)]
             tick.feedback.append(Feedback(name, graded, mean_feedback(sources), tuple(map(Opinion._read, sources))))
+
+
+async def read_ticks(record: AsyncGenerator[pb.RecordPart, None], *, promptly: bool) -> AsyncGenerator[Tick, None]:
+    """`promptly` gives each tick up when it is complete, which keeps memory bounded."""
+    async with aclosing(record) as parts:
+        historian = Historian(await anext(parts))
+        async for part in parts:
+            for entry in part.record.entries:
+                historian.feed(entry)
+                for tick in historian.take(last=False) if promptly else ():
+                    yield tick
+    for tick in historian.take(last=True):
+        yield tick
 
 
 def _decoded(space: Any, payload: bytes) -> Any:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -63,6 +63,7 @@ class TrialInfo:
     properties: Mapping[str, str]
     started_at: datetime
     ended_at: datetime | None
+    _wire: pb.TrialInfo = field(compare=False, repr=False)
 
     def actor(self, name: str) -> ActorResult:
         for actor in self.actors:
@@ -94,7 +95,7 @@ class TrialInfo:
             json.loads(trial.info) if trial.info else {}, trial.environment,
             tuple(map(ActorResult._read, trial.actors)),
             dict(trial.properties), datetime.fromtimestamp(trial.started_at, UTC),
-            datetime.fromtimestamp(trial.ended_at, UTC) if ended else None,
+            datetime.fromtimestamp(trial.ended_at, UTC) if ended else None, trial,
         )  # fmt: skip
         return result
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Container, Sequence
 
-from trialyard import pb
+from trialyard import pb, values
 
-OWN_FAULTS = frozenset({pb.END_REASON_FORFEIT, pb.END_REASON_ACTOR_TIMEOUT, pb.END_REASON_ACTOR_FAILED})
+OWN_FAULTS = frozenset(number for number, reason in values.REASONS.items() if reason in values.OWN_FAULTS)
 
 
 def settle_outcomes(actors: Sequence[pb.ActorInfo], end: pb.End, absent: Container[str], *, competitive: bool) -> None:

@@ -10,6 +10,7 @@ import json
 import math
 from collections.abc import Callable
 from enum import Enum, auto
+from zlib import crc32
 
 from trialyard import pb
 from trialyard.core.contract import breach_in_extras, breach_in_step
@@ -38,9 +39,9 @@ GATHERING, STEPPING, ACTING, LINGERING, ENDED = Phase
 
 class Trial:
     __slots__ = (
-        "_active_at", "_begun", "_info", "_max_rejections", "_max_steps", "_on_change", "_post", "_stopping",
-        "_summary", "_unanswered", "environment", "next_check", "over", "params", "phase", "record", "seats",
-        "tick",
+        "_active_at", "_begun", "_fingerprint", "_info", "_max_rejections", "_max_steps", "_on_change", "_post",
+        "_stopping", "_summary", "_unanswered", "environment", "next_check", "over", "params", "phase",
+        "record", "seats", "tick",
     )  # fmt: skip
 
     def __init__(self, params: pb.TrialParams, seed: int, now: float, on_change: Callable[["Trial"], None]) -> None:
@@ -60,6 +61,7 @@ class Trial:
         self._max_steps = limit(params.max_steps)
         self._max_rejections = math.inf
         self._active_at = now
+        self._fingerprint = 0
         self._unanswered = 0
         self._begun = False
         self._stopping = False
@@ -74,7 +76,7 @@ class Trial:
 
     def describe(self) -> pb.TrialInfo:
         summary = self._summary
-        summary.ticks = self.tick
+        summary.ticks, summary.fingerprint = self.tick, self._fingerprint
         if self._info:
             summary.info = json.dumps(self._info)
         for seat in self.seats:
@@ -93,6 +95,7 @@ class Trial:
             participant.info.open = False
             participant.uses_aids = offer.announced.uses.ByteSize() > 0
         else:
+            self._summary.competitive = offer.announced.competitive
             self._summary.environment = participant.params.label or offer.announced.name
             for seat in self.seats:
                 actor_class = actor_class_of(seat.params, offer.announced.spec)
@@ -262,6 +265,7 @@ class Trial:
             seat = self.seats[view.seat]
             if fresh := view.HasField("observation"):
                 seat.observation = view.observation
+                self._fingerprint = crc32(seat.observation, self._fingerprint)
             if seat.uses_aids:
                 seat.aids = view.aids.SerializeToString()
             if asking and view.act:
@@ -349,6 +353,7 @@ class Trial:
         actions = environment.outlet.frame(environment.slot, size).actions
         actions.tick = self.tick
         actions.payloads.extend(payloads)
+        self._fingerprint = crc32(b"|".join(payloads), self._fingerprint + 1)
         if len(indices) < len(self.seats):
             actions.seats.extend(indices)
         environment.asked, environment.asked_at = True, now
@@ -430,8 +435,9 @@ class Trial:
         environment.asked = False
         summary = self.describe()
         summary.end.CopyFrom(end)
-        competitive = environment.bound and environment.offer.announced.competitive
-        settle_outcomes(summary.actors, end, [seat.name for seat in self.seats if seat.absent], competitive=competitive)
+        settle_outcomes(
+            summary.actors, end, [seat.name for seat in self.seats if seat.absent], competitive=summary.competitive
+        )
         for seat in self.seats:
             # Judges hear of the end first, so that their last word reaches the others before it.
             seat.asked = linger and seat.present and seat.gives_feedback and seat is not culprit

@@ -1,12 +1,15 @@
 """The two ways to get a client."""
 
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
 from trialyard.client.blocking import BlockingClient, wait_for
 from trialyard.client.client import Client
+from trialyard.errors import InputError
 from trialyard.launch.hosting import LocalServices
 from trialyard.orchestrator.server import Orchestrator, Store
+from trialyard.store.database import store_path
 from trialyard.wire.api import RemoteApi
 
 DEFAULT_ADDRESS = "127.0.0.1:9000"
@@ -29,7 +32,16 @@ class Connection:
         return BlockingClient(wait_for(self.__aenter__()))
 
     def __exit__(self, *_: object) -> None:
-        wait_for(self.__aexit__())
+        if not sys.is_finalizing():  # a generator that was left open gets here too late
+            wait_for(self.__aexit__())
+
+
+def connection_to(orchestrator: str | None, store: Store, *, must_exist: bool = False) -> Connection:
+    if orchestrator and store:
+        raise InputError("give a store or an orchestrator, not both: an orchestrator has its own store")
+    if must_exist and not orchestrator and not store_path(store).exists():
+        raise InputError(f"there is no store at {store_path(store)}: run a trial first, or name another")
+    return connect(orchestrator) if orchestrator else embedded(store=store)
 
 
 def connect(address: str = DEFAULT_ADDRESS) -> Connection:

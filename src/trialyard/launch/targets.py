@@ -18,6 +18,8 @@ from trialyard.spec.spec import Spec
 from trialyard.wire.api import dial_service
 from trialyard.wire.stream import Stream, StreamLostError
 
+Target = TrialParams | str | os.PathLike[str]
+
 GAMES = Path(__file__).resolve().parent.parent / "games"
 _GREETING_SECONDS = 10
 
@@ -94,3 +96,11 @@ def fetch_hello(endpoint: str) -> pb.Hello:
     if not hellos:
         raise UnreachableError(f"cannot reach {endpoint}: {why}")
     return hellos[0]
+
+
+def load(target: Target) -> TrialParams:
+    return target if isinstance(target, TrialParams) else game(target)
+
+
+def players(params: TrialParams) -> list[str]:
+    return [actor.name for actor in params.actors if params.spec._actor_class(actor.actor_class).action_space]

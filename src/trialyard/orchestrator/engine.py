@@ -28,7 +28,8 @@ _LONGEST_PAUSE = 0.25
 
 
 class Engine:
-    def __init__(self, store: Path) -> None:
+    def __init__(self, store: Path, *, embedded: bool) -> None:
+        self._embedded = embedded
         self.recorder = Recorder(store, self._on_store_failure)
         self.directory = Directory(self.recorder.room, lambda: self.placement.retry())
         self.placement: Placement = Placement(self.directory)
@@ -80,7 +81,7 @@ class Engine:
             seed = params.seed if params.HasField("seed") else secrets.randbelow(SEED_LIMIT)
             trial = Trial(params, seed, now, self._on_change)
             info = trial.describe()
-            info.started_at = wall_clock
+            info.started_at, info.embedded = wall_clock, self._embedded
             trials.append(trial)
             rows.append(
                 NewTrial(

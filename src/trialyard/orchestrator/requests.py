@@ -57,7 +57,7 @@ class Requests:
     async def list_trials(self, request: pb.ListTrialsRequest) -> pb.TrialList:
         if not request.page:
             await self._recorder.flush()
-        return await self._recorder.read(self._reader.page, request.filter, request.page_size, request.page)
+        return await self._recorder.read(self._reader.page, request)
 
     async def watch_trials(self, wanted: pb.TrialFilter) -> AsyncGenerator[pb.TrialList, None]:
         place = (await self._recorder.read(self._reader.revision), 2**62)
@@ -115,6 +115,12 @@ class Requests:
             if trial := self._engine.trials.get(trial_id):
                 trial.terminate(time.monotonic(), hard=request.hard)
         return pb.Accepted()
+
+    async def delete_trials(self, request: pb.DeleteTrialsRequest) -> pb.Deleted:
+        for info in await self._stored(list(request.ids)):
+            if info.state != pb.TRIAL_STATE_ENDED:
+                raise InputError(f"trial '{info.id}' has not ended: terminate it first")
+        return pb.Deleted(count=await self._recorder.write(self._recorder.writer.delete, request))
 
     async def read_record(self, request: pb.ReadRecordRequest) -> AsyncGenerator[pb.RecordPart, None]:
         if request.id in self._recorder.runs:

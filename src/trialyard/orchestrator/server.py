@@ -40,7 +40,7 @@ class Orchestrator:
         async with AsyncExitStack() as stack:
             if str(self._store) == TEMPORARY:
                 self._store = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trialyard-"))) / "trials.db"
-            engine = Engine(self._store)
+            engine = Engine(self._store, embedded=self.port is None)
             self._api = Requests(engine)
             stack.push_async_callback(engine.recorder.close)
             stack.callback(setattr, self._api, "closed", True)

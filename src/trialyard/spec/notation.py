@@ -1,6 +1,7 @@
 """Reads `[LABEL=]WHAT[?key=value&...]`, the short way to say who plays."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -45,6 +46,14 @@ def parse_who(text: str) -> Who:
     if shown and not label:
         label = f"{implementation}?{'&'.join(shown)}"
     return Who(label, endpoint, implementation, options)
+
+
+def without_secrets(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: without_secrets(value) if isinstance(value, Mapping) else value
+        for key, value in options.items()
+        if not _SECRET.search(str(key))
+    }
 
 
 def parse_pairs(pairs: list[str], *, decode: bool = False) -> dict[str, Any]:

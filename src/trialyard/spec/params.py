@@ -1,6 +1,7 @@
 """A trial's parameters, as programs write them."""
 
 import dataclasses
+import json
 import math
 import os
 import secrets
@@ -15,7 +16,7 @@ from trialyard.core.seeds import SEED_LIMIT, seed_of_name, trial_seed
 from trialyard.errors import ContractError, InputError, choose_from
 from trialyard.spec import messages
 from trialyard.spec.document import mistake, plain
-from trialyard.spec.notation import LOCAL, parse_who
+from trialyard.spec.notation import LOCAL, parse_who, without_secrets
 from trialyard.spec.space import MessageSpace, Space
 from trialyard.spec.spec import Spec
 
@@ -33,7 +34,7 @@ class ParticipantParams:
     config: Any = None
     """A message of the spec's config type, or a mapping of its fields."""
     options: Mapping[str, Any] = field(default_factory=dict)
-    """Arguments for the class of one that runs in this process. They are neither sent nor recorded."""
+    """Arguments for the class of one that runs in this process. An actor's are not recorded."""
     response_timeout: float | None = None
     initial_connection_timeout: float | None = None
 
@@ -141,6 +142,10 @@ class TrialParams:
         except (TypeError, ValueError) as error:
             raise InputError(f"limits are numbers of 0 or more, and ids and properties are text: {error}") from None
         _write(wire.environment, self.environment, self.spec._environment_config, locate)
+        if self.environment.options:
+            wire.environment.options = json.dumps(
+                without_secrets(self.environment.options), default=lambda value: type(value).__name__
+            )
         for actor in self.actors:
             actor_class = self.spec._actor_class(actor.actor_class)
             seat = wire.actors.add(actor_class=actor.actor_class, optional=actor.optional)

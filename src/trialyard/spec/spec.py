@@ -44,6 +44,9 @@ class Spec:
 
         return load_spec(Path(path))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spec, (self._wire,)
+
     def message(self, name: str) -> Any:
         """The class of a message, by its full name."""
         return self._types.message_class(name, settle=not self._generated, generated=self._generated)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from trialyard import pb
 from trialyard.errors import InputError, StoreError
 
 FORMAT_VERSION = 1
@@ -71,6 +72,7 @@ def _is_blank(connection: sqlite3.Connection, path: Path) -> bool:
 
 
 def _create(connection: sqlite3.Connection, path: Path) -> None:
+    connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # so that deleting trials can shrink the file
     give_up = time.monotonic() + _BUSY_SECONDS
     while True:
         try:
@@ -116,3 +118,20 @@ def with_rows(connection: sqlite3.Connection, statement: str, rows: Sequence[Seq
         marks = ",".join([f"({','.join('?' * width)})"] * len(some))
         results += connection.execute(statement.format(rows=marks), [value for row in some for value in row]).fetchall()
     return results
+
+
+def conditions_of(wanted: pb.TrialFilter) -> tuple[str, list[Any]]:
+    """A filter as an SQL condition on `trials`, and its values."""
+    conditions: list[str] = ["true"]
+    values: list[Any] = []
+    for column, value in (("state", wanted.state), ("reason", wanted.reason)):
+        if value:
+            conditions.append(f"{column} = ?")
+            values.append(value)
+    if wanted.id_prefix:
+        conditions.append("id >= ? AND id < ?")
+        values += [wanted.id_prefix, wanted.id_prefix + "\U0010ffff"]
+    for key, text in wanted.properties.items():
+        conditions.append("number IN (SELECT trial FROM properties WHERE key = ? AND value = ?)")
+        values += [key, text]
+    return " AND ".join(conditions), values

@@ -6,7 +6,7 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.errors import NotFoundError
-from trialyard.store.database import explained, open_database, with_rows
+from trialyard.store.database import conditions_of, explained, open_database, with_rows
 
 PAGE = 1000
 _PART_BYTES = 2**20
@@ -29,10 +29,12 @@ class Reader:
                 raise NotFoundError(f"there is no trial '{trial_id}'")
         return [pb.TrialInfo.FromString(found[trial_id]) for trial_id in ids]
 
-    def page(self, wanted: pb.TrialFilter, size: int, before: int) -> pb.TrialList:
-        """Newest first."""
-        size = min(size or PAGE, PAGE)
-        rows = self._select(wanted, "number < ?", [min(before, 2**63 - 1) or 2**63 - 1], "number DESC", size + 1)
+    def page(self, request: pb.ListTrialsRequest) -> pb.TrialList:
+        size, last = min(request.page_size or PAGE, PAGE), min(request.page, 2**63 - 1)
+        if request.oldest_first:
+            rows = self._select(request.filter, "number > ?", [last], "number", size + 1)
+        else:
+            rows = self._select(request.filter, "number < ?", [last or 2**63 - 1], "number DESC", size + 1)
         trials = [pb.TrialInfo.FromString(info) for _, _, info in rows[:size]]
         return pb.TrialList(trials=trials, next_page=rows[size - 1][0] if len(rows) > size else 0)
 
@@ -70,19 +72,9 @@ class Reader:
         return b"".join(parts), after  # joined protobuf messages read as one
 
     def _select(self, wanted: pb.TrialFilter, condition: str, values: list[Any], order: str, most: int) -> list[Any]:
-        conditions, values = [condition], list(values)
-        for column, value in (("state", wanted.state), ("reason", wanted.reason)):
-            if value:
-                conditions.append(f"{column} = ?")
-                values.append(value)
-        if wanted.id_prefix:
-            conditions.append("id >= ? AND id < ?")
-            values += [wanted.id_prefix, wanted.id_prefix + "\U0010ffff"]
-        for key, text in wanted.properties.items():
-            conditions.append("number IN (SELECT trial FROM properties WHERE key = ? AND value = ?)")
-            values += [key, text]
-        query = f"SELECT number, revision, info FROM trials WHERE {' AND '.join(conditions)} ORDER BY {order} LIMIT ?"
-        return self._query(query, [*values, most])
+        filtered, filter_values = conditions_of(wanted)
+        query = f"SELECT number, revision, info FROM trials WHERE {condition} AND {filtered} ORDER BY {order} LIMIT ?"
+        return self._query(query, [*values, *filter_values, most])
 
     def _query(self, query: str, values: list[Any]) -> list[Any]:
         with explained(self._path):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trialyard import pb
 from trialyard.errors import NotFoundError
-from trialyard.store.database import explained, open_database, transaction, with_rows
+from trialyard.store.database import conditions_of, explained, open_database, transaction, with_rows
 from trialyard.store.owners import Owner, is_alive
 
 
@@ -87,6 +87,47 @@ class Writer:
             self._apply(Changes(parts=[(row[0], pb.Record(entries=[change(info)]).SerializeToString())]))
             self._connection.execute("UPDATE trials SET info = ? WHERE number = ?", [info.SerializeToString(), row[0]])
 
+    def delete(self, request: pb.DeleteTrialsRequest) -> int:
+        run = self._connection.execute
+        condition, values = conditions_of(request.filter)
+        with explained(self._path):
+            with transaction(self._connection):
+                run("CREATE TEMP TABLE doomed (number INTEGER PRIMARY KEY)")
+                choose = f"INSERT OR IGNORE INTO doomed SELECT number FROM trials WHERE state = 3 AND {condition}"
+                if request.ids:
+                    self._connection.executemany(f"{choose} AND id = ?", [[*values, one] for one in request.ids])
+                else:
+                    run(choose, values)
+                for table in ("parts", "properties"):
+                    run(f"DELETE FROM {table} WHERE trial IN doomed")
+                count = run("DELETE FROM trials WHERE number IN doomed").rowcount
+                run("DROP TABLE doomed")
+            self._connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+        return count
+
+    def absorb(self, other: Path) -> None:
+        """Copies the ended trials of another store that this one does not have: all of them, or none."""
+        run = self._connection.execute
+        with explained(self._path):
+            run("ATTACH ? AS other", [str(other)])
+            try:
+                with transaction(self._connection):
+                    shift = self._one("SELECT max(seq) FROM main.sqlite_sequence WHERE name = 'trials'")
+                    run(
+                        """INSERT INTO main.trials SELECT number + ?, id, owner, ?, state, reason, spec, params, info
+                        FROM other.trials WHERE state = 3 AND id NOT IN (SELECT id FROM main.trials)""",
+                        [shift, self._next_revision()],
+                    )
+                    copied = "WHERE trial + :shift IN (SELECT number FROM main.trials WHERE number > :shift)"
+                    for copy in (
+                        f"INTO main.parts SELECT NULL, trial + :shift, record FROM other.parts {copied} ORDER BY id",
+                        f"INTO main.properties SELECT key, value, trial + :shift FROM other.properties {copied}",
+                        "OR IGNORE INTO main.specs SELECT * FROM other.specs",
+                    ):
+                        run(f"INSERT {copy}", {"shift": shift})
+            finally:
+                run("DETACH other")
+
     def end_orphans(self) -> int:
         """Ends the trials whose orchestrator died, and returns how many there were."""
         with explained(self._path):
@@ -118,7 +159,8 @@ class Writer:
         with_rows(self._connection, update, list(changes.trials.values()))
 
     def _next_revision(self) -> int:
-        return self._one("SELECT max(revision) FROM trials") + 1
+        # The clock keeps it rising even after the latest trials are deleted.
+        return max(self._one("SELECT max(revision) FROM trials") + 1, time.time_ns() // 1000)
 
     def _one(self, query: str) -> int:
         return self._connection.execute(query).fetchone()[0] or 0

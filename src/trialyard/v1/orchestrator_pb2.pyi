@@ -53,14 +53,16 @@ class TrialFilter(_message.Message):
     def __init__(self, state: _Optional[_Union[_trial_pb2.TrialState, str]] = ..., reason: _Optional[_Union[_service_pb2.EndReason, str]] = ..., properties: _Optional[_Mapping[str, str]] = ..., id_prefix: _Optional[str] = ...) -> None: ...
 
 class ListTrialsRequest(_message.Message):
-    __slots__ = ("filter", "page_size", "page")
+    __slots__ = ("filter", "page_size", "page", "oldest_first")
     FILTER_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_FIRST_FIELD_NUMBER: _ClassVar[int]
     filter: TrialFilter
     page_size: int
     page: int
-    def __init__(self, filter: _Optional[_Union[TrialFilter, _Mapping]] = ..., page_size: _Optional[int] = ..., page: _Optional[int] = ...) -> None: ...
+    oldest_first: bool
+    def __init__(self, filter: _Optional[_Union[TrialFilter, _Mapping]] = ..., page_size: _Optional[int] = ..., page: _Optional[int] = ..., oldest_first: _Optional[bool] = ...) -> None: ...
 
 class TrialList(_message.Message):
     __slots__ = ("trials", "next_page")
@@ -77,6 +79,20 @@ class TerminateTrialsRequest(_message.Message):
     ids: _containers.RepeatedScalarFieldContainer[str]
     hard: bool
     def __init__(self, ids: _Optional[_Iterable[str]] = ..., hard: _Optional[bool] = ...) -> None: ...
+
+class DeleteTrialsRequest(_message.Message):
+    __slots__ = ("ids", "filter")
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    filter: TrialFilter
+    def __init__(self, ids: _Optional[_Iterable[str]] = ..., filter: _Optional[_Union[TrialFilter, _Mapping]] = ...) -> None: ...
+
+class Deleted(_message.Message):
+    __slots__ = ("count",)
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    def __init__(self, count: _Optional[int] = ...) -> None: ...
 
 class ReadRecordRequest(_message.Message):
     __slots__ = ("id", "follow")

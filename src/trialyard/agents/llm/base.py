@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import trialyard as ty
 from trialyard.agents.llm.provider import Completion, PromptTooLong, Provider, estimate_tokens
-from trialyard.agents.replies import instructions
+from trialyard.agents.replies import DEFAULT_SYSTEM, instructions
 from trialyard.extras import require
 
 Chat = list[dict[str, Any]]
@@ -27,7 +27,7 @@ class ModelActor(ty.Actor):
         self,
         model: str,
         *,
-        system: str = "You are playing a game. Play to win.",
+        system: str = DEFAULT_SYSTEM,
         temperature: float | None = None,
         max_tokens: int = 2048,
         extra: Mapping[str, Any] | None = None,

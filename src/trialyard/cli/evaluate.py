@@ -1,0 +1,107 @@
+"""`trialyard eval`."""
+
+import contextlib
+import sys
+from typing import Any
+
+import click
+
+from trialyard.cli import options
+from trialyard.cli.terminal import say, say_json, warn, wind_up_on_sigterm
+
+
+@click.command("eval")
+@options.game
+@click.option(
+    "--trials", type=click.IntRange(1), default=100, show_default=True, metavar="N", help="Games for each pairing."
+)
+@options.seed
+@click.option(
+    "--name", metavar="RUN", help="Names the run. The same command with the same name plays only what is missing."
+)
+@click.option("--baseline", metavar="ACTOR", help="Pair everyone with this one only: a label, or another actor.")
+@click.option(
+    "--versus/--cooperative",
+    default=None,
+    help="Whether the agents meet, or each fills every seat. Default: as the game is.",
+)
+@click.option("--stop-early", is_flag=True, help="Stop a pairing once a sequential test has decided it.")
+@click.option(
+    "--gate",
+    type=float,
+    metavar="MARGIN",
+    help="Exit with 3 unless the first actor's score is shown to be 0.5 - MARGIN or more.",
+)
+@click.option(
+    "--retries",
+    type=click.IntRange(0),
+    default=2,
+    show_default=True,
+    metavar="N",
+    help="For a game that meets an outage.",
+)
+@click.option(
+    "--concurrency", type=click.IntRange(1), metavar="N", help="Trials at a time. Default: 16, or 1 with a person."
+)
+@click.option("--ray", metavar="HOST:PORT", help="Share the trials out over this Ray cluster.")
+@options.where
+@options.as_json
+def evaluate(
+    target: str,
+    actors: tuple[str, ...],
+    environment: str | None,
+    config: tuple[str, ...],
+    max_steps: int | None,
+    name: str | None,
+    baseline: str | None,
+    concurrency: int | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Find out which --actor is better at TARGET, and how sure that is."""
+    import logging
+
+    from tqdm import tqdm
+
+    from trialyard.cli.evaluation_text import render
+    from trialyard.client.client import DEFAULT_CONCURRENCY
+    from trialyard.evaluation import runner
+    from trialyard.logs import show_logs
+    from trialyard.spec.notation import parse_who
+
+    show_logs(logging.WARNING)
+    wind_up_on_sigterm()
+    if baseline is not None:
+        labels = [who.label or who.implementation for who in map(parse_who, actors)]
+        if baseline not in labels:
+            actors = actors if baseline in actors else (*actors, baseline)
+            baseline = parse_who(baseline).label or parse_who(baseline).implementation
+    has_person = any(parse_who(actor).implementation == "human" for actor in actors)
+    name = name or runner.new_name()
+    with (
+        contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout),
+        tqdm(unit="trial", leave=False, disable=has_person or None) as bar,
+    ):
+
+        def progress(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        params = options.load_game(target, (), environment, config, max_steps)
+        at_once = concurrency or (1 if has_person else DEFAULT_CONCURRENCY)
+        try:
+            report = runner.evaluate(
+                params, actors, name=name, baseline=baseline, concurrency=at_once, progress=progress, **settings
+            )
+        except KeyboardInterrupt:
+            warn(f"\nTo go on, run the same command with --name {name}")
+            raise
+    if as_json:
+        say_json(report.to_json())
+        for warning in report.warnings:
+            warn(f"warning: {warning}")
+    else:
+        say(render(report, settings["gate"]))
+    if report.passes_gate is False and not report.missing:
+        sys.exit(3)
+    sys.exit(1 if report.missing or any(agent.timeouts or agent.failures for agent in report.agents) else 0)

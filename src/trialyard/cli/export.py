@@ -1,0 +1,29 @@
+"""`trialyard export`."""
+
+from typing import Any
+
+import click
+
+from trialyard.cli import options
+from trialyard.cli.terminal import counted, say, wind_up_on_sigterm
+
+
+@click.command()
+@click.argument("path", metavar="FILE")
+@click.option("--format", type=click.Choice(["parquet", "jsonl", "chat"]), help="Default: by FILE's extension.")
+@click.option("--run", metavar="NAME", help="Only the trials of this evaluation.")
+@click.option("--game", metavar="NAME", help="Only this game, as `trials list` names it.")
+@click.option("--actor", metavar="NAME", help="Only the decisions of this label, implementation or seat.")
+@click.option(
+    "--outcome", type=click.Choice(["win", "draw", "loss"]), help="Only the decisions of seats with this outcome."
+)
+@options.properties
+@click.option("--environment", metavar=options.WHO, help="For chat: where to get text views that the record lacks.")
+@options.where
+def export(path: str, properties: tuple[str, ...], **settings: Any) -> None:
+    """Write the stored trials to FILE, one row for each decision."""
+
+    from trialyard.datasets.export import export
+
+    wind_up_on_sigterm()
+    say(f"Wrote {counted(export(path, properties=options.read_properties(properties), **settings), 'row')} to {path}")

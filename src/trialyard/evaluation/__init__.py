@@ -1,0 +1,1 @@
+"""Says which agent is better, and how sure that is."""

@@ -1,0 +1,175 @@
+"""Plays an evaluation's missing trials, and tries again after outages."""
+
+import asyncio
+import json
+import secrets
+import time
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from trialyard.client.blocking import wait_for
+from trialyard.client.client import DEFAULT_CONCURRENCY, Client
+from trialyard.client.results import TrialResult
+from trialyard.core.params import check_seed
+from trialyard.core.seeds import seed_of_name
+from trialyard.errors import InputError, UnreachableError
+from trialyard.evaluation.ledger import Ledger
+from trialyard.evaluation.plan import Plan, Slot
+from trialyard.evaluation.report import Evaluation, build_report
+from trialyard.extras import require
+from trialyard.launch.connection import connection_to, embedded
+from trialyard.launch.targets import Target, load, players
+from trialyard.orchestrator.server import Store
+from trialyard.spec.params import Implementation, TrialParams
+from trialyard.values import Outcome
+
+Play = Callable[[Iterable[TrialParams]], AsyncGenerator[TrialResult, None]]
+Progress = Callable[[int, int], object]
+
+_PROBE_STEPS = 500
+
+
+def evaluate(
+    target: Target,
+    actors: Sequence[Implementation],
+    *,
+    trials: int,
+    seed: int | None = None,
+    name: str | None = None,
+    baseline: str | None = None,
+    versus: bool | None = None,
+    stop_early: bool = False,
+    gate: float | None = None,
+    retries: int = 2,
+    concurrency: int = DEFAULT_CONCURRENCY,
+    store: Store = None,
+    orchestrator: str | None = None,
+    ray: str | None = None,
+    progress: Progress | None = None,
+) -> Evaluation:
+    """Plays `trials` games for each pairing of `actors`. Called again with its `name`, it plays only what is missing."""
+    require("scipy", "eval")
+    params, name = load(target), name or new_name()
+    if isinstance(actors, str) or len(actors) < 2:
+        raise InputError("an evaluation compares two or more actors")
+    if trials < 1 or retries < 0:
+        raise InputError("trials is 1 or more, and retries 0 or more")
+    if gate is not None and not 0 <= gate < 0.5:
+        raise InputError(f"the gate's margin is in points of score, from 0 to below 0.5, not {gate}")
+    if len(players(params)) < 1 + bool(versus):
+        raise InputError("the game has too few players' seats for that")
+    if ray and orchestrator:
+        raise InputError("Ray's shards have orchestrators of their own, so give a store and no orchestrator")
+    chosen_seed = next(value for value in (seed, params.seed, seed_of_name(name)) if value is not None)
+    check_seed(chosen_seed)
+
+    async def run() -> Evaluation:
+        async with connection_to(orchestrator, store) as client:
+            stored = await _stored_settings(client, name)
+            meet = versus if versus is not None else stored["versus"] if stored else await _is_versus(params)
+            plan = Plan(name, params, list(actors), trials, chosen_seed, meet, baseline, stop_early, gate)
+            _check_unchanged(plan, stored)
+            ledger = Ledger(plan)
+            for trial in reversed(await client.list(properties={"run": name})):
+                ledger.add(trial if isinstance(trial, TrialResult) else await client.trial(trial.id).result())
+            if ray:
+                from trialyard.evaluation.cluster import Cluster
+
+                async with Cluster(ray, client, store, concurrency) as cluster:
+                    await _play_all(ledger, cluster.run, retries, cluster.width, progress)
+            else:
+                await _play_all(
+                    ledger, lambda some: client.run(some, concurrency=concurrency), retries, concurrency, progress
+                )
+        return build_report(ledger)
+
+    return wait_for(run())
+
+
+def new_name() -> str:
+    return f"eval-{time.strftime('%Y%m%d')}-{secrets.token_hex(3)}"
+
+
+async def _stored_settings(client: Client, name: str) -> dict[str, Any] | None:
+    for trial in await client.list(properties={"run": name}, limit=1):
+        if "run_settings" not in trial.properties:
+            raise InputError(
+                f"trials that are no evaluation's already have the property run={name}: choose another name"
+            )
+        return dict(json.loads(trial.properties["run_settings"]))
+    return None
+
+
+def _check_unchanged(plan: Plan, stored: dict[str, Any] | None) -> None:
+    if stored and (changed := [key for key, value in plan.settings.items() if stored.get(key) != value]):
+        differences = [
+            "the game or its config has changed"
+            if key == "game"
+            else f"{key} was {stored.get(key)} and is now {plan.settings[key]}"
+            for key in changed
+        ]
+        raise InputError(f"the run '{plan.name}' has other settings: {'; '.join(differences)}. Choose another name")
+
+
+async def _is_versus(params: TrialParams) -> bool:
+    """Plays one unrecorded game between random actors, to see whether the game has winners and losers."""
+    seats = players(params)
+    if len(seats) == 1:
+        return False
+    if not (params.environment.endpoint or params.environment._is_local):
+        raise InputError(
+            "for an environment that has dialled in, say whether the agents meet: --versus or --cooperative"
+        )
+    probe = params.with_actors(*["random"] * len(params.actors)).replace(id=None, seed=0, max_steps=_PROBE_STEPS)
+    async with embedded(store=":memory:") as client:
+        result = await (await client.start(probe)).result()
+    outcomes = {result.actor(name).outcome for name in seats}
+    if result._wire.competitive or (
+        result.end.reason == "completed" and (len(outcomes) > 1 or Outcome.DRAW in outcomes)
+    ):
+        return True
+    if result.end.reason == "unreachable":
+        raise UnreachableError(result.end.detail)
+    shared = len({result.actor(name).total_reward for name in seats}) == 1
+    if not (result.end.reason == "completed" or (result.end.reason == "truncated" and shared)):
+        raise InputError(f"a game of random actors ended as {result.end}. Say which it is: --versus or --cooperative")
+    return False
+
+
+async def _play_all(ledger: Ledger, play: Play, retries: int, width: int, progress: Progress | None) -> None:
+    plan, given_up = ledger.plan, set[int]()
+    while True:
+        needed = ledger.needed()
+        wave = [slot for slot in needed if slot.number not in ledger.results and slot.number not in given_up]
+        if not wave:
+            return
+        if plan.stop_early:  # look after each wave, and let the waves grow so that looking stays cheap
+            wave = wave[: max(width, len(ledger.results) // 10)]
+
+        def report(total: int = len(needed)) -> None:
+            if progress:
+                progress(min(len(ledger.results), total), total)
+
+        for attempt in range(retries + 1):
+            await asyncio.sleep(attempt)  # an outage needs time to pass
+            if not await _play_wave(ledger, play, wave, report):
+                return
+            if not (wave := [slot for slot in wave if slot.number not in ledger.results]):
+                break
+        if wave and plan.stop_early:
+            return  # the test cannot get past a missing game
+        given_up.update(slot.number for slot in wave)
+
+
+async def _play_wave(ledger: Ledger, play: Play, wave: list[Slot], report: Callable[[], None]) -> bool:
+    """False after an outage that trying again would not mend."""
+    permanent = False
+    async with aclosing(
+        play(ledger.plan.trials_for([(slot, ledger.attempts[slot.number]) for slot in wave]))
+    ) as results:
+        async for result in results:
+            ledger.add(result)
+            permanent |= result.end.permanent
+            report()
+    return not permanent

@@ -1,0 +1,1 @@
+"""Plays a record into its environment again."""
