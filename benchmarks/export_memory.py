@@ -34,16 +34,14 @@ def main():
             subprocess.run(run, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
         for kind in ("parquet", "jsonl"):
             (few, _), (many, seconds) = (export(f"{folder}/out.{kind}", f"{folder}/{size}.db") for size in sizes)
-            print(
-                f"{kind}: {sizes[1]:,} decisions in {seconds:.0f} s and {many:.0f} MB, {many / few:.2f} times that of {sizes[0]}"
-            )
+            print(f"{kind}: {sizes[1]:,} rows in {seconds:.0f} s and {many:.0f} MB, {many / few:.2f} times the least")
 
         # Only now: a child's peak includes what its parent held when it was started.
         import duckdb
         import pandas as pd
 
         counts = [
-            duckdb.sql(f"SELECT count(action.move) FROM '{folder}/out.{kind}'").fetchone()[0]
+            duckdb.sql(f"SELECT count(action.move) FROM '{folder}/out.{kind}'").fetchall()[0][0]
             for kind in ("parquet", "jsonl")
         ]
         counts.append(len(pd.read_parquet(f"{folder}/out.parquet")))

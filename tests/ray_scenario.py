@@ -1,6 +1,7 @@
 """Runs `trialyard ARGUMENTS --ray` on two nodes, and kills one midway. Only for a namespace of its own."""
 
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -46,16 +47,21 @@ def main():
     os.environ.update(
         RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="1", PYTHONPATH=str(tests), PYTHONUNBUFFERED="1"
     )
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
     with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder:
         node("--head", "--port=6379", "--include-dashboard=false", f"--temp-dir={folder}")
         doomed = node(f"--address={ADDRESS}")
-        run = subprocess.Popen([sys.executable, "-m", "trialyard", *sys.argv[1:], "--ray", ADDRESS])
+        run = subprocess.Popen(
+            [sys.executable, "-m", "trialyard", *sys.argv[1:], "--ray", ADDRESS], stderr=subprocess.PIPE, text=True
+        )
         with ty.embedded() as client:
             wait_until(lambda: run.poll() is not None or (len(client.list()) >= 30 and is_playing(doomed)))
             assert run.poll() is None and len(client.list()) < 250, "the run was not caught midway"
         for pid in descendants(doomed.pid):
             os.kill(pid, signal.SIGKILL)
-        sys.exit(run.wait(240))
+        _, errors = run.communicate(timeout=240)
+        assert run.returncode == 0, errors
+        assert "external connectivity" not in errors, "the client probed an outside address"
 
 
 if __name__ == "__main__":

@@ -123,9 +123,7 @@ def test_parquet_has_typed_columns_and_loads_in_pandas_and_duckdb(tmp_path):
     for index, game in enumerate(["tictactoe", "support:Orders", "gymnasium:CartPole-v1", "pettingzoo:connect_four"]):
         path = tmp_path / f"{index}.parquet"
         assert (
-            ty.export(path, game=game)
-            == len(pd.read_parquet(path))
-            == duckdb.read_parquet(str(path)).count("*").fetchone()[0]
+            ty.export(path, game=game) == len(pd.read_parquet(path)) == len(duckdb.read_parquet(str(path)).fetchall())
         )
     query = f"SELECT DISTINCT action.cell FROM '{tmp_path}/0.parquet' WHERE tick = 1 AND observation.board[5] = 'X'"
     assert duckdb.sql(query).fetchall() == [(1,)]

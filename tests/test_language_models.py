@@ -306,7 +306,7 @@ async def test_two_providers_meet_and_neither_gets_the_others_key(embedded, serv
             )
             assert (result.end.reason, other.url in json.dumps(result.to_json())) == ("truncated", False)
     assert (server.keys, other.keys) == ([KEY] * 2, ["other-key", "other-key", "unset-api-key"])
-    assert other.requests[1]["max_completion_tokens"] == 2048
+    assert other.requests[1]["max_completion_tokens"] == 1024
 
 
 class Terse(ty.LLMActor):

@@ -48,7 +48,7 @@ def evaluate(
     ray: str | None = None,
     progress: Progress | None = None,
 ) -> Evaluation:
-    """Plays `trials` games for each pairing of `actors`. Called again with its `name`, it plays only what is missing."""
+    """Plays `trials` games for each pairing of `actors`. With a `name` that exists, it plays what is missing."""
     require("scipy", "eval")
     params, name = load(target), name or new_name()
     if isinstance(actors, str) or len(actors) < 2:

@@ -29,7 +29,7 @@ class ModelActor(ty.Actor):
         *,
         system: str = DEFAULT_SYSTEM,
         temperature: float | None = None,
-        max_tokens: int = 2048,
+        max_tokens: int = 1024,
         extra: Mapping[str, Any] | None = None,
         history_tokens: int = 8000,
         attempts: int | None = None,
@@ -46,16 +46,18 @@ class ModelActor(ty.Actor):
             raise ty.InputError("name a model, as in llm:MODEL")
         counts = {"max_tokens": max_tokens, "history_tokens": history_tokens, "retries": retries}
         for name, value in counts.items():
-            _check_number(name, value, int, 0)
+            check_number(name, value, int, 0)
         for name, number in {"attempts": attempts, "token_budget": token_budget, "concurrency": concurrency}.items():
-            _check_number(name, 1 if number is None else number, int, 1)
-        _check_number("temperature", temperature or 0, float, 0)
-        _check_number("timeout", timeout, float, 0.001)
+            check_number(name, 1 if number is None else number, int, 1)
+        check_number("temperature", temperature or 0, float, 0)
+        check_number("timeout", timeout, float, 0.001)
         if not isinstance(extra or {}, Mapping):
             raise ty.InputError("extra is a mapping of request fields, as in extra.top_p=0.9")
         self.model = model
         self._system = str(system)
         settings = {"temperature": temperature, "max_tokens": max_tokens or None, **(extra or {})}
+        if "max_completion_tokens" in settings:
+            del settings["max_tokens"]
         self._settings = {name: value for name, value in settings.items() if value is not None}
         self._history_tokens = history_tokens
         self._attempts = attempts
@@ -136,7 +138,7 @@ def _noted(completion: Completion) -> dict[str, Any]:
     return {**fields, "seconds": round(completion.seconds, 3)}
 
 
-def _check_number(name: str, value: Any, kind: type, least: float) -> None:
+def check_number(name: str, value: Any, kind: type, least: float) -> None:
     if type(value) not in (int, kind) or not value >= least:
         raise ty.InputError(f"{name} is a {'whole ' * (kind is int)}number of {least:g} or more, not {value!r}")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import trialyard as ty
-from trialyard.agents.llm.base import STRIKES, Chat, ModelActor
+from trialyard.agents.llm.base import STRIKES, Chat, ModelActor, check_number
 from trialyard.agents.llm.provider import Completion, ToolCall
 from trialyard.agents.llm.tools import Toolbox, calls_in_text
 from trialyard.agents.replies import ASK_FOR_ACTION, read_reply, situation, without_thoughts
@@ -30,11 +30,14 @@ class _Exchange:
 class ReActActor(ModelActor):
     """Override `system_prompt`, `prompt` or `result` to change what the model is told."""
 
-    def __init__(self, model: str, *, think: bool = True, **options: Any) -> None:
+    def __init__(self, model: str, *, think: bool = True, thought_tokens: int = 200, **options: Any) -> None:
         super().__init__(model, **options)
         if think not in (True, False):
             raise ty.InputError("think is true or false")
+        check_number("thought_tokens", thought_tokens, int, 1)
         self._thinks = think
+        cap = "max_completion_tokens" if "max_completion_tokens" in self._settings else "max_tokens"
+        self._thought_cap = {cap: min(thought_tokens, self._settings.get(cap, thought_tokens))}
         self._history: list[_Exchange] = []
         self._unplayed: deque[dict[str, str]] = deque()
         self._played: dict[str, str] | None = None
@@ -88,8 +91,9 @@ class ReActActor(ModelActor):
                     "messages": self._chat(turn, tools=True) + ask,
                     "tools": toolbox.definitions,
                     "tool_choice": "none",
+                    **self._thought_cap,
                 },
-                "thought without tools": {"messages": self._chat(turn, tools=False) + ask},
+                "thought without tools": {"messages": self._chat(turn, tools=False) + ask, **self._thought_cap},
             }
 
         return _prose((await self._ask(turn, self._history, forms)).text)
