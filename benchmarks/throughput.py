@@ -43,6 +43,7 @@ async def measure(address, trials, seconds):
     """From the first start to the last stored result, so only committed ticks count."""
     params = ty.TrialParams.load(ROOT / "trial.yaml").with_config(target_score=0).replace(seed=1)
     async with ty.connect(address) as client:
+        await (await client.start(params.replace(max_steps=10))).result()  # connects, as the baseline's warm-up does
         began = time.perf_counter()
         handles = await client.start_many(params.series(trials))
         await asyncio.sleep(seconds)

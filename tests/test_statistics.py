@@ -7,6 +7,8 @@ import pytest
 
 from trialyard.evaluation.statistics import first_decision, mean_interval, ratings, score_interval, sequential_interval
 
+KINDS = ["independent", "draws", "seat advantage", "seed decides"]
+
 
 def pairs(rng, trials, score, kind):
     """Scores of games in pairs that share a seed, with the given true mean."""
@@ -28,7 +30,7 @@ def wilson_width(blocks):
     return 2 * z * math.sqrt(mean * (1 - mean) / games + z**2 / (4 * games**2)) / (1 + z**2 / games)
 
 
-@pytest.mark.parametrize("kind", ["independent", "draws", "seat advantage", "seed decides"])
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("score", [0.5, 0.9, 0.99])
 def test_intervals_cover_the_truth_and_are_not_much_wider_than_wilsons(score, kind):
     rng = np.random.default_rng(0)

@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+from typing import Any
 
 SEED_LIMIT = 2**53  # JavaScript's integers end here
 
@@ -25,4 +26,42 @@ def seat_seed(seed: int, seat: int) -> int:
 
 
 def turn_rng(seed: int, tick: int, attempt: int) -> random.Random:
-    return random.Random(attempt << 128 | tick << 64 | seed)
+    return _TurnRandom(b"%d/%d/%d" % (seed, tick, attempt))
+
+
+class _TurnRandom(random.Random):
+    """Seeding a Mersenne Twister costs more than a whole turn, so the first few draws come from a hash."""
+
+    def __init__(self, key: bytes = b"") -> None:
+        self.gauss_next = None
+        self._key = key
+        self._bits = int.from_bytes(hashlib.blake2b(key, digest_size=32).digest())
+        self._left = 256
+
+    def getrandbits(self, count: int, /) -> int:
+        if not 0 <= count <= self._left:
+            self._twist()
+            return super().getrandbits(count)
+        self._left -= count
+        return self._bits >> self._left & (1 << count) - 1
+
+    def random(self) -> float:
+        return self.getrandbits(53) / 2**53
+
+    def seed(self, *arguments: Any, **keywords: Any) -> None:
+        self._twist()
+        super().seed(*arguments, **keywords)
+
+    def getstate(self) -> tuple[Any, ...]:
+        self._twist()
+        return super().getstate()
+
+    def setstate(self, state: tuple[Any, ...]) -> None:
+        self._twist()
+        super().setstate(state)
+
+    def _twist(self) -> None:
+        if self._left >= 0:
+            self._left = -1
+            super().seed(self._key)
+            vars(self).update(random=super().random, getrandbits=super().getrandbits)

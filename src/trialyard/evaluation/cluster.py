@@ -92,7 +92,8 @@ class Cluster:
 
     def _connect(self) -> None:
         # Ray would report usage, and find this machine's address by routing to a public one.
-        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        # The second setting stops that; the address that we work out below is used in its place.
+        os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
         import ray
 
         self._ray: Any = ray
