@@ -151,7 +151,7 @@ async def test_a_killed_orchestrators_trials_are_marked_interrupted(spawn):
     address = f"127.0.0.1:{free_ports(1)[0]}"
     process = spawn("trialyard", "orchestrator", "--port", address.split(":")[1])
     process.wait_for("listening")
-    async with ty.connect(address) as client:
+    async with ty.connect(address, reconnect_timeout=0) as client:
         trial = await client.start(TABLE.with_config(ticks=0))
         async for tick in trial.follow():
             if tick.tick == 5:

@@ -23,9 +23,11 @@ if TYPE_CHECKING:
     from trialyard.datasets.decisions import Decision as Decision
     from trialyard.datasets.decisions import decisions as decisions
     from trialyard.datasets.export import export as export
+    from trialyard.errors import AccessError as AccessError
     from trialyard.errors import ContractError as ContractError
     from trialyard.errors import Error as Error
     from trialyard.errors import InputError as InputError
+    from trialyard.errors import LimitError as LimitError
     from trialyard.errors import NotFoundError as NotFoundError
     from trialyard.errors import StoreError as StoreError
     from trialyard.errors import UnreachableError as UnreachableError
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
     from trialyard.service.actor import BatchActor as BatchActor
     from trialyard.service.actor import Ending as Ending
     from trialyard.service.actor import Forfeit as Forfeit
+    from trialyard.service.actor import PastTurn as PastTurn
     from trialyard.service.actor import Reply as Reply
     from trialyard.service.actor import Seat as Seat
     from trialyard.service.actor import Turn as Turn
@@ -62,6 +65,7 @@ if TYPE_CHECKING:
     from trialyard.values import Message as Message
     from trialyard.values import Outcome as Outcome
     from trialyard.values import TrialState as TrialState
+    from trialyard.wire.security import Security as Security
 
 _EXPORTS = {
     "agents.llm.react": "ReActActor",
@@ -77,17 +81,18 @@ _EXPORTS = {
     "datasets.export": "export",
     "evaluation.report": "Evaluation",
     "evaluation.runner": "evaluate",
-    "errors": "ContractError Error InputError NotFoundError StoreError UnreachableError",
+    "errors": "AccessError ContractError Error InputError LimitError NotFoundError StoreError UnreachableError",
     "launch.connection": "connect embedded",
     "launch.targets": "game",
     "orchestrator.server": "Orchestrator orchestrate",
-    "service.actor": "Actor BatchActor Ending Forfeit Reply Seat Turn Unavailable Unreadable",
+    "service.actor": "Actor BatchActor Ending Forfeit PastTurn Reply Seat Turn Unavailable Unreadable",
     "service.environment": "Environment Step Trial",
     "service.server": "Service serve",
     "service.threads": "threaded",
     "spec.params": "ActorParams EnvironmentParams TrialParams",
     "spec.space": "Space",
     "spec.spec": "Spec",
+    "wire.security": "Security",
     "values": "End EndReason Feedback Message Outcome TrialState",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

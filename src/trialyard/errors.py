@@ -23,6 +23,14 @@ class NotFoundError(InputError):
     """There is no such trial."""
 
 
+class AccessError(InputError):
+    """A token or ticket is missing or wrong, or does not allow this."""
+
+
+class LimitError(Error):
+    """The orchestrator has as many trials as it may."""
+
+
 class UnreachableError(Error):
     """The orchestrator could not be reached, or was lost."""
 

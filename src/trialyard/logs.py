@@ -1,6 +1,9 @@
 """Logs that neither flood a terminal nor let users' text control it."""
 
+import json
 import logging
+import math
+import os
 import re
 import time
 
@@ -18,12 +21,18 @@ class _Formatter(logging.Formatter):
         return printable(level + super().format(record))
 
 
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"time": record.created, "level": record.levelname.lower(), "trial": getattr(record, "trial", None)}
+        return json.dumps({**line, "message": super().format(record)})
+
+
 def show_logs(level: int = logging.INFO) -> None:
     """Writes Trialyard's logs to standard error, unless the program has set logging up itself."""
     logger = logging.getLogger("trialyard")
     if not logger.hasHandlers():
         handler = logging.StreamHandler()
-        handler.setFormatter(_Formatter())
+        handler.setFormatter(_JsonFormatter() if os.environ.get("TRIALYARD_LOG_FORMAT") == "json" else _Formatter())
         logger.addHandler(handler)
         logger.setLevel(level)
 
@@ -34,15 +43,18 @@ class Throttle:
     def __init__(self, logger: logging.Logger, level: int, burst: int = 10) -> None:
         self._logger = logger
         self._level = level
-        self._burst = burst
+        # JSON is read by programs, which want every line.
+        self._burst = math.inf if os.environ.get("TRIALYARD_LOG_FORMAT") == "json" else burst
         self._window_end = 0.0
         self._count = 0
 
-    def __call__(self, message: str, *arguments: object, error: BaseException | None = None) -> None:
+    def __call__(
+        self, message: str, *arguments: object, error: BaseException | None = None, trial: str | None = None
+    ) -> None:
         if (now := time.monotonic()) > self._window_end:
             if self._count > self._burst:
                 self._logger.log(self._level, "(%d lines like the ones above were left out)", self._count - self._burst)
             self._window_end, self._count = now + 5, 0
         self._count += 1
         if self._count <= self._burst:
-            self._logger.log(self._level, message, *arguments, exc_info=error)
+            self._logger.log(self._level, message, *arguments, exc_info=error, extra={"trial": trial})

@@ -3,8 +3,9 @@
 import asyncio
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 @contextmanager
@@ -27,3 +28,10 @@ def stop_requests() -> Iterator[tuple[asyncio.Event, asyncio.Event]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+async def until_done_or(work: Coroutine[Any, Any, object], event: asyncio.Event, seconds: float) -> None:
+    waits = [asyncio.create_task(work), asyncio.create_task(event.wait())]
+    await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    for wait in waits:
+        wait.cancel()

@@ -19,6 +19,7 @@ _MAX_STEPS = 1000
     "--trials", type=click.IntRange(1), default=10, show_default=True, metavar="N", help="Seeds to play, each twice."
 )
 @options.seed
+@options.endpoints
 @click.option(
     "--spec",
     "spec_file",

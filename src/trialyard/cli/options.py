@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -26,11 +27,38 @@ def together(*decorators: Decorator) -> Decorator:
     return apply
 
 
+def _setting(flag: str, about: str, **details: Any) -> Decorator:
+    """An option that stands for an environment variable, which is where the engine looks for it."""
+    variable = f"TRIALYARD_{flag[2:].replace('-', '_').upper()}"
+
+    def apply(_context: object, _parameter: object, value: object) -> None:
+        if value:
+            os.environ[variable] = str(value)
+
+    return click.option(flag, expose_value=False, callback=apply, help=f"{about} Or set {variable}.", **details)
+
+
+security = together(
+    _setting("--token", "The shared secret, or a seat's ticket.", metavar="TEXT"),
+    _setting("--tls-ca", "Trust this CA. A server then demands client certificates.", metavar="FILE"),
+    _setting("--tls-cert", "This side's certificate.", metavar="FILE"),
+    _setting("--tls-key", "Its key.", metavar="FILE"),
+)
+endpoints = _setting("--endpoints", "Which services may be dialled, and with which credentials.", metavar="FILE")
+server = together(
+    security,
+    _setting("--insecure", "Listen beyond loopback with no token or mutual TLS.", is_flag=True),
+    _setting("--log-format", "How logs are written.", type=click.Choice(["text", "json"])),
+)
 store = click.option("--store", metavar="PATH", help="The store. Default: TRIALYARD_STORE, or .trialyard/trials.db.")
 where = together(
-    store, click.option("--orchestrator", metavar="HOST:PORT", help="Use this orchestrator, not an embedded one.")
+    security,
+    endpoints,
+    store,
+    click.option("--orchestrator", metavar="HOST:PORT", help="Use this orchestrator, not an embedded one."),
 )
 running_orchestrator = click.option("--orchestrator", metavar="HOST:PORT", default="127.0.0.1:9000", show_default=True)
+running_orchestrator = together(running_orchestrator, security)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line, and nothing else.")
 host = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 seed = click.option(

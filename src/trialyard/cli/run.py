@@ -1,6 +1,7 @@
 """`trialyard run` and `trialyard join`."""
 
 import contextlib
+import os
 import sys
 import time
 from collections import deque
@@ -31,6 +32,9 @@ Result = TypeVar("Result")
 @click.option(
     "--id", "trial_id", help="The trial's id, or with --trials their stem. An id that exists is not run again."
 )
+@click.option(
+    "--reconnect-timeout", type=click.FloatRange(0), metavar="SECONDS", help="Let trials survive a loss for this long."
+)
 @options.properties
 @options.where
 @options.as_json
@@ -39,6 +43,7 @@ def run(
     concurrency: int | None,
     seed: int | None,
     trial_id: str | None,
+    reconnect_timeout: float | None,
     properties: tuple[str, ...],
     store: str | None,
     orchestrator: str | None,
@@ -57,6 +62,8 @@ def run(
             id=trial_id,
             properties={**params.properties, **options.read_properties(properties)},
         )
+        if reconnect_timeout is not None:
+            params = params.replace(reconnect_timeout=reconnect_timeout)
         has_person = any(actor.implementation == "human" for actor in params.actors)
         if open_seats := [actor.name for actor in params.actors if actor.endpoint == "client"]:
             if not orchestrator:
@@ -147,6 +154,7 @@ def join(trial_id: str | None, name: str, actor_class: str, actor: str, orchestr
     """Take an open seat in the trial ID, or in the oldest trial that has one."""
     from trialyard.cli.trials import full_id
     from trialyard.errors import InputError
+    from trialyard.wire.security import read_ticket
 
     async def play() -> "TrialResult":
         async with options.open_client(None, orchestrator) as client:
@@ -162,6 +170,8 @@ def join(trial_id: str | None, name: str, actor_class: str, actor: str, orchestr
             raise InputError("no trial has such an open seat: `trialyard run` opens one with --actor client")
 
     async def candidates(client: "Client") -> list[str]:
+        if ticket := read_ticket(os.environ.get("TRIALYARD_TOKEN", "")):
+            return [ticket[0]]
         if trial_id:
             return [await full_id(client, trial_id)]
         return [

@@ -15,12 +15,23 @@ _PORT = click.IntRange(0, 65535)
 @click.command()
 @click.option("--port", type=_PORT, default=9000, show_default=True, metavar="P")
 @options.host
+@options.server
 @options.store
-def orchestrator(port: int, host: str, store: str | None) -> None:
+@options.endpoints
+@click.option("--metrics-port", type=_PORT, metavar="P", help="Serve Prometheus metrics on this port.")
+@click.option(
+    "--drain-timeout",
+    type=click.FloatRange(0),
+    default=5,
+    show_default=True,
+    metavar="SECONDS",
+    help="For trials to end when it is stopped.",
+)
+def orchestrator(**settings: Any) -> None:
     """Run an orchestrator until Ctrl-C."""
     from trialyard.orchestrator.server import orchestrate
 
-    orchestrate(port=port, host=host, store=store)
+    orchestrate(**settings)
 
 
 @click.command()
@@ -34,6 +45,7 @@ def orchestrator(port: int, host: str, store: str | None) -> None:
 )
 @click.option("--port", type=_PORT, metavar="P", help="Listen on this port; 0 takes a free one.")
 @options.host
+@options.server
 @click.option("--orchestrator", metavar="HOST:PORT", help="Dial in to this orchestrator. No port need be open.")
 @click.option("--name", help="What `trialyard services` calls it.")
 def serve(

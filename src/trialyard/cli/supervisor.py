@@ -35,10 +35,11 @@ class Child:
         self.exited = asyncio.create_task(self._relay(prefix))
 
     async def stop(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGKILL):
+        # The second request cuts a drain short.
+        for number, seconds in ((signal.SIGTERM, 1), (signal.SIGTERM, _STOP_SECONDS), (signal.SIGKILL, _STOP_SECONDS)):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, number)
-            await asyncio.wait([self.exited], timeout=_STOP_SECONDS)
+            await asyncio.wait([self.exited], timeout=seconds)
 
     async def _relay(self, prefix: str) -> int:
         assert self.process.stdout

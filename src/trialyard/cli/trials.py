@@ -184,6 +184,20 @@ def delete(
     say(f"Deleted {counted(run_until_signal(remove()), 'trial')}.")
 
 
+@trials.command()
+@click.argument("trial_id", metavar="ID")
+@click.argument("seat")
+@options.running_orchestrator
+def ticket(trial_id: str, seat: str, orchestrator: str) -> None:
+    """Print a token that lets its holder play the open SEAT, with `trialyard join --token`, and do nothing else."""
+
+    async def issue() -> str:
+        async with options.open_client(None, orchestrator) as client:
+            return await client.trial(await full_id(client, trial_id)).ticket(seat)
+
+    say(run_until_signal(issue()))
+
+
 async def full_id(client: "Client", start: str) -> str:
     try:
         return (await client.get(start)).id

@@ -93,6 +93,7 @@ class BlockingTrialHandle:
 
     result = _waiting(TrialHandle.result)
     terminate = _waiting(TrialHandle.terminate)
+    ticket = _waiting(TrialHandle.ticket)
     history = _waiting(TrialHandle.history)
     follow = _iterating(TrialHandle.follow)
     give_feedback = _waiting(TrialHandle.give_feedback)

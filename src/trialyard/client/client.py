@@ -4,6 +4,7 @@ import asyncio
 import builtins
 import contextlib
 import itertools
+import uuid
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
 from typing import Any, Protocol, cast
@@ -203,6 +204,7 @@ class Client:
                         participant, spec if participant is params.environment else None
                     )
             request.trials.append(params._to_wire(lambda participant: places[id(participant)]))
+            request.trials[-1].id = params.id or str(uuid.uuid4())  # so that the call is safe to repeat
         return builtins.list((await self._api.call("StartTrials", request)).ids)
 
     def _collect(
@@ -280,6 +282,10 @@ class TrialHandle:
 
     async def terminate(self, *, hard: bool = False) -> None:
         await self._client.terminate(self.id, hard=hard)
+
+    async def ticket(self, name: str) -> str:
+        """A token that lets its holder play this open seat, and do nothing else."""
+        return str((await self._client._api.call("IssueTicket", pb.IssueTicketRequest(id=self.id, name=name))).text)
 
     async def history(self) -> list[Tick]:
         """The ticks so far, from 0. The last one of a finished trial holds the final observations."""

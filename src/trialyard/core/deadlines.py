@@ -20,7 +20,9 @@ def apply_wait(seat: Seat, seconds: float, now: float, since: float = 0) -> None
 def judge_absence(participant: Participant) -> pb.End:
     """The participant did not appear in time."""
     params = participant.params
-    if params.endpoint == OPEN_SEAT:
+    if participant.lost:
+        detail = f"{participant.lost}, and it was not back within the reconnect_timeout"
+    elif params.endpoint == OPEN_SEAT:
         detail = f"nobody took the seat '{params.name}' in time"
     elif params.endpoint:
         detail = f"{params.endpoint} could not be reached in time"

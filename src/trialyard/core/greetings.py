@@ -1,6 +1,5 @@
 """What each party is told about a trial at its start, and no more: actors never get the trial's seed."""
 
-import math
 from collections.abc import Sequence
 
 from trialyard import pb
@@ -38,12 +37,12 @@ def send_start(trial: pb.TrialInfo, params: pb.TrialParams, environment: Partici
         start.uses.append(seat.offer.announced.uses if seat.uses_aids else pb.Uses())
 
 
-def send_join(trial: pb.TrialInfo, environment: Participant, seat: Seat, rules: str, max_rejections: float) -> None:
+def send_join(trial: pb.TrialInfo, environment: Participant, seat: Seat, rules: str) -> None:
     config = seat.params.config
     join = seat.outlet.frame(seat.slot, len(config) + len(rules)).join
     join.trial_id, join.implementation, join.seat = trial.id, seat.offer.announced.name, seat.index
     join.environment_name, join.spec_id = environment.name, environment.offer.spec_id
     join.config, join.seed, join.rules = config, seat_seed(trial.seed, seat.index), rules
-    join.max_rejections = 0 if max_rejections == math.inf else int(max_rejections)
+    join.max_rejections = trial.max_rejections
     for actor in trial.actors:
         join.seats.add(name=actor.name, actor_class=actor.actor_class)

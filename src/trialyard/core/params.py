@@ -16,6 +16,7 @@ def check_params(params: pb.TrialParams) -> None:
     if params.id and not (len(params.id) <= 200 and params.id.isprintable()):
         raise InputError("a trial id is at most 200 printable characters")
     check_seconds("max_inactivity", params.max_inactivity)
+    check_seconds("reconnect_timeout", params.reconnect_timeout)
     if not params.actors:
         raise InputError("a trial needs at least one actor")
     if params.environment.endpoint == OPEN_SEAT:

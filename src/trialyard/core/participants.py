@@ -1,6 +1,8 @@
 """What a trial knows about its environment and each of its seats."""
 
 import math
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -21,12 +23,24 @@ class Outlet(Protocol):
         """A new frame to fill in. `size` is about how many bytes of payload it will hold."""
 
 
+class _Nowhere:
+    stalls = Stalls()
+
+    def frame(self, slot: int, size: int = 0) -> pb.Frame:
+        return pb.Frame()
+
+
+NOWHERE: Outlet = _Nowhere()
+
+
 @dataclass(frozen=True)
 class Offer:
     """An implementation that a service announced."""
 
     announced: pb.Implementation
     spec_id: str
+    same_observation: Callable[[str, bytes, bytes], bool] = lambda actor_class, one, other: one == other
+    """Whether two payloads mean the same, which the core cannot tell."""
 
 
 def limit(seconds: float) -> float:
@@ -35,7 +49,21 @@ def limit(seconds: float) -> float:
 
 
 class Participant:
-    __slots__ = ("asked", "asked_at", "bound", "expected_by", "name", "offer", "outlet", "params", "slot", "timeout")
+    __slots__ = (
+        "asked",
+        "asked_at",
+        "bound",
+        "expected",
+        "expected_by",
+        "lost",
+        "name",
+        "offer",
+        "outlet",
+        "params",
+        "repeats",
+        "slot",
+        "timeout",
+    )
 
     outlet: Outlet
     slot: int
@@ -46,6 +74,9 @@ class Participant:
         self.params = params
         self.name = params.name
         self.bound = False
+        self.lost = ""  # why, while the trial waits for it to come back
+        self.expected: deque[pb.Step] | None = None  # what a rebuilt environment has yet to give again
+        self.repeats: Sequence[pb.Frame] = ()
         self.asked = False
         self.asked_at = now
         if params.HasField("initial_connection_timeout"):
@@ -63,9 +94,12 @@ class Participant:
         else:
             self.timeout = DEFAULT_RESPONSE_TIMEOUT
 
+    def suspend(self, why: str, until: float) -> None:
+        self.outlet, self.slot, self.bound, self.lost, self.expected_by = NOWHERE, 0, False, why, until
+
     @property
     def deadline(self) -> float:
-        return self.asked_at + self.timeout if self.asked else math.inf
+        return self.asked_at + self.timeout if self.bound and (self.asked or self.expected) else math.inf
 
 
 class Seat(Participant):
@@ -103,9 +137,13 @@ class Seat(Participant):
         self.answers = 0
         self.seconds = 0.0
 
+    def suspend(self, why: str, until: float) -> None:
+        super().suspend(why, until)
+        self.info.open = self.params.endpoint == OPEN_SEAT and not self.dropped
+
     @property
     def deadline(self) -> float:
-        if not self.asked:
+        if not (self.asked and self.bound):
             return math.inf
         return self.asked_at + self.timeout if self.waiting_since is None else self.waiting_until
 

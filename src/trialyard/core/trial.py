@@ -6,8 +6,10 @@ Every phase can also go straight to an end. The caller feeds it frames and the t
 once `next_check` has passed, and collects `record`.
 """
 
+import dataclasses
 import json
 import math
+from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
 from zlib import crc32
@@ -20,6 +22,7 @@ from trialyard.core.outcomes import settle_outcomes
 from trialyard.core.params import actor_class_of
 from trialyard.core.participants import Offer, Outlet, Participant, Seat, limit
 from trialyard.core.post import Post
+from trialyard.core.recovery import catch_up, is_repeat, step_difference
 from trialyard.errors import ContractError
 
 DEFAULT_MAX_REJECTIONS = 3
@@ -39,9 +42,9 @@ GATHERING, STEPPING, ACTING, LINGERING, ENDED = Phase
 
 class Trial:
     __slots__ = (
-        "_active_at", "_begun", "_fingerprint", "_info", "_max_rejections", "_max_steps", "_on_change", "_post",
-        "_stopping", "_summary", "_unanswered", "environment", "next_check", "over", "params", "phase",
-        "record", "seats", "tick",
+        "_active_at", "_begun", "_fingerprint", "_info", "_max_rejections", "_max_steps", "_post", "_summary",
+        "_unanswered", "environment", "kept", "next_check", "on_change", "over", "params", "phase", "record", "seats",
+        "spec_id", "tick",
     )  # fmt: skip
 
     def __init__(self, params: pb.TrialParams, seed: int, now: float, on_change: Callable[["Trial"], None]) -> None:
@@ -54,8 +57,10 @@ class Trial:
         self.over = False
         self.tick = 0
         self.record = pb.Record()
+        self.kept: list[bytes] = []  # the earlier parts of a recoverable trial's record
+        self.spec_id = ""
         self.next_check = now
-        self._on_change = on_change
+        self.on_change = on_change
         self._post = Post(self)
         self._info: dict[str, object] = {}
         self._max_steps = limit(params.max_steps)
@@ -64,12 +69,11 @@ class Trial:
         self._fingerprint = 0
         self._unanswered = 0
         self._begun = False
-        self._stopping = False
 
     @property
     def missing(self) -> list[Participant]:
         """Those that the trial is still waiting for, the environment first."""
-        if self.phase is not GATHERING:
+        if self.over:
             return []
         seats: list[Participant] = [seat for seat in self.seats if not seat.bound and not seat.dropped]
         return seats if self.environment.bound else [self.environment, *seats]
@@ -83,10 +87,23 @@ class Trial:
             seat.info.total_reward, seat.info.answers, seat.info.seconds = seat.total_reward, seat.answers, seat.seconds
         return summary
 
+    def take_record(self) -> bytes:
+        """What has been recorded since the last call."""
+        part, self.record = self.record.SerializeToString(), pb.Record()
+        if part and self.params.reconnect_timeout:
+            self.kept.append(part)
+        return part
+
+    def whole_record(self) -> list[pb.Entry]:
+        return [*pb.Record.FromString(b"".join(self.kept)).entries, *self.record.entries]
+
     # Events
 
     def bind(self, participant: Participant, outlet: Outlet, slot: int, offer: Offer, now: float) -> None:
-        """A service takes a participant on."""
+        """A service takes a participant on, for the first time or in place of one that was lost."""
+        if participant is self.environment:
+            self.spec_id = self.spec_id or offer.spec_id
+            offer = offer if offer.spec_id == self.spec_id else dataclasses.replace(offer, spec_id=self.spec_id)
         participant.bind(outlet, slot, offer)
         self._active_at = self.next_check = now
         if isinstance(participant, Seat):
@@ -94,6 +111,8 @@ class Trial:
             participant.info.label = participant.params.label or offer.announced.name
             participant.info.open = False
             participant.uses_aids = offer.announced.uses.ByteSize() > 0
+            if participant.uses_aids:
+                participant.info.uses.CopyFrom(offer.announced.uses)
         else:
             self._summary.competitive = offer.announced.competitive
             self._summary.environment = participant.params.label or offer.announced.name
@@ -101,11 +120,18 @@ class Trial:
                 actor_class = actor_class_of(seat.params, offer.announced.spec)
                 seat.plays, seat.gives_feedback = bool(actor_class.action_type), actor_class.gives_feedback
                 seat.info.observer = not seat.plays
+        if participant.lost and self.phase is not GATHERING:
+            catch_up(self, participant, now)
+        participant.lost = ""
         self._start_if_gathered(now)
 
     def receive(self, sender: Participant, frame: pb.Frame, now: float) -> None:
         kind = frame.WhichOneof("kind")
         self._active_at = now
+        if sender.expected:
+            return self._check_rebuilt(sender.expected, frame, now)
+        if sender.repeats and is_repeat(sender, frame):
+            return None
         try:
             if kind == "action" and isinstance(sender, Seat):
                 self._take_action(sender, frame.action, now)
@@ -141,12 +167,16 @@ class Trial:
 
     def lose(self, participant: Participant, detail: str, now: float) -> None:
         """A participant's service could not be reached, or was lost."""
-        self._fault(participant, blame(participant, pb.END_REASON_UNREACHABLE, detail), now)
+        if self.params.reconnect_timeout and participant.bound and not self.over:
+            participant.suspend(detail, now + self.params.reconnect_timeout)
+            self.next_check = now
+        else:
+            self.fault(participant, blame(participant, pb.END_REASON_UNREACHABLE, detail), now)
 
     def terminate(self, now: float, *, hard: bool) -> None:
         if hard or self.phase is GATHERING:
             self.abort(pb.End(reason=pb.END_REASON_TERMINATED), now)
-        self._stopping = True
+        self._summary.stopping = True
 
     def abort(self, end: pb.End, now: float) -> None:
         """Ends the trial now, waiting for nobody. One that was only lingering keeps its reason."""
@@ -164,10 +194,10 @@ class Trial:
     def expire(self, now: float) -> None:
         everyone = [self.environment, *self.seats]
         # No seat can be placed until the environment is, so until then none is late.
-        awaited = slice(None if self.environment.bound else 1)
+        awaited = slice(None if self.spec_id else 1)
         for participant in self.missing[awaited]:
             if participant.expected_by <= now and not self.over:
-                self._fault(participant, judge_absence(participant), now)
+                self.fault(participant, judge_absence(participant), now)
         late = [(p, judge_silence(p, now)) for p in everyone if p.deadline <= now]
         # When one seat stalls another's service, the culprit must end the trial and not its victim.
         for participant, end in sorted(late, key=lambda pair: pair[1].reason == pb.END_REASON_UNREACHABLE):
@@ -192,13 +222,14 @@ class Trial:
             return
         announced = self.environment.offer.announced
         setter = next((s for s in (self.params, announced) if s.HasField("max_rejections")), None)
-        self._max_rejections = limit(setter.max_rejections) if setter else DEFAULT_MAX_REJECTIONS
+        self._summary.max_rejections = setter.max_rejections if setter else DEFAULT_MAX_REJECTIONS
+        self._max_rejections = limit(self._summary.max_rejections)
         self.phase = STEPPING
         self.next_check = now
         self.environment.asked, self.environment.asked_at = True, now
         self._summary.state = pb.TRIAL_STATE_RUNNING
         send_start(self._summary, self.params, self.environment, self.seats)
-        self._on_change(self)
+        self.on_change(self)
 
     def _take_step(self, step: pb.Step, now: float) -> None:
         if self.phase is not STEPPING:
@@ -216,7 +247,7 @@ class Trial:
             for seat in seats:
                 if not seat.dropped:
                     seat.present = True
-                    send_join(self._summary, self.environment, seat, step.rules, self._max_rejections)
+                    send_join(self._summary, self.environment, seat, step.rules)
             self._post.deliver_early()
 
         exhausted = None
@@ -246,7 +277,7 @@ class Trial:
             end = _out_of_tries(culprit)
         elif step.truncated or tick >= self._max_steps:
             end = pb.End(reason=pb.END_REASON_TRUNCATED, detail=f"stopped after {tick} steps")
-        elif self._stopping:
+        elif self._summary.stopping:
             end = pb.End(reason=pb.END_REASON_TERMINATED)
         elif exhausted:
             for seat in exhausted:
@@ -335,8 +366,8 @@ class Trial:
         seat.attempt += 1
         seat.rejection = reason
         if seat.streak >= self._max_rejections:
-            self._fault(seat, _out_of_tries(seat), now)
-        elif self._stopping:
+            self.fault(seat, _out_of_tries(seat), now)
+        elif self._summary.stopping:
             self._end(pb.End(reason=pb.END_REASON_TERMINATED), now)
         else:
             self._send_turn(seat, now, act=True)
@@ -361,13 +392,30 @@ class Trial:
 
     # Faults
 
+    def _check_rebuilt(self, expected: deque[pb.Step], frame: pb.Frame, now: float) -> None:
+        """Its messages are in the record already, so only its steps and failures count."""
+        environment, recorded = self.environment, expected[0]
+        if frame.HasField("failure"):
+            self._fail(
+                environment, f"it failed at tick {recorded.tick} while being rebuilt: {frame.failure.detail}", now
+            )
+        elif frame.HasField("step"):
+            same = environment.offer.same_observation
+            if found := step_difference(
+                expected.popleft(), frame.step, lambda seat, a, b: same(self.seats[seat].params.actor_class, a, b)
+            ):
+                self._fail(
+                    environment, f"rebuilt from its seed and actions, it differs at tick {recorded.tick}: {found}", now
+                )
+            environment.asked_at = now
+
     def _take_failure(self, sender: Participant, failure: pb.Failure, now: float) -> None:
         is_seat = isinstance(sender, Seat)
         if failure.kind == pb.Failure.KIND_UNAVAILABLE:
             end = blame(sender, pb.END_REASON_UNREACHABLE, failure.detail, permanent=failure.permanent)
-            self._fault(sender, end, now)
+            self.fault(sender, end, now)
         elif failure.kind == pb.Failure.KIND_FORFEIT and is_seat:
-            self._fault(sender, blame(sender, pb.END_REASON_FORFEIT, failure.detail), now)
+            self.fault(sender, blame(sender, pb.END_REASON_FORFEIT, failure.detail), now)
         elif failure.kind == pb.Failure.KIND_FOREIGN_ACTION and not is_seat and failure.seat < len(self.seats):
             # Even an optional seat ends the trial here: the environment has given its instance up.
             if not self.over:
@@ -381,9 +429,9 @@ class Trial:
 
     def _fail(self, culprit: Participant, detail: str, now: float) -> None:
         reason = pb.END_REASON_ACTOR_FAILED if isinstance(culprit, Seat) else pb.END_REASON_ENVIRONMENT_FAILED
-        self._fault(culprit, blame(culprit, reason, detail), now)
+        self.fault(culprit, blame(culprit, reason, detail), now)
 
-    def _fault(self, culprit: Participant, end: pb.End, now: float) -> None:
+    def fault(self, culprit: Participant, end: pb.End, now: float) -> None:
         """Ends the trial, unless it can do without the culprit."""
         if self.over:
             if isinstance(culprit, Seat) and culprit.asked:
@@ -393,15 +441,15 @@ class Trial:
             self._end(end, now, culprit=culprit)
         elif not culprit.dropped:
             self._drop(culprit, end)
-            self._pass_over(culprit, now)
+            self.pass_over(culprit, now)
             self._start_if_gathered(now)
 
     def _miss(self, participant: Participant, end: pb.End, now: float) -> None:
         if isinstance(participant, Seat) and not self.over:
             participant.info.timeouts += end.reason == pb.END_REASON_ACTOR_TIMEOUT
             if participant.params.optional:
-                return self._pass_over(participant, now)
-        return self._fault(participant, end, now)
+                return self.pass_over(participant, now)
+        return self.fault(participant, end, now)
 
     def _drop(self, seat: Seat, end: pb.End) -> None:
         seat.info.dropped.CopyFrom(end)
@@ -410,7 +458,7 @@ class Trial:
         self.record.entries.add(seat=seat.index, dropped=end)
         self._let_go(seat, end)
 
-    def _pass_over(self, seat: Seat, now: float) -> None:
+    def pass_over(self, seat: Seat, now: float) -> None:
         if seat.asked:
             seat.asked = False
             self._stand_in(seat)
@@ -432,7 +480,7 @@ class Trial:
             ending.end.CopyFrom(end)
             ending.tick = self.tick
         self.phase, self.over = LINGERING, True
-        environment.asked = False
+        environment.asked, environment.expected = False, None
         summary = self.describe()
         summary.end.CopyFrom(end)
         settle_outcomes(
@@ -440,7 +488,7 @@ class Trial:
         )
         for seat in self.seats:
             # Judges hear of the end first, so that their last word reaches the others before it.
-            seat.asked = linger and seat.present and seat.gives_feedback and seat is not culprit
+            seat.asked = linger and seat.present and seat.bound and seat.gives_feedback and seat is not culprit
             if seat.asked:
                 seat.asked_at, seat.waiting_since = now, None
                 self._send_ending(seat, end).linger = True
@@ -458,7 +506,7 @@ class Trial:
         for seat in self.seats:
             seat.asked = seat.info.open = False
             self._let_go(seat, self._summary.end)
-        self._on_change(self)
+        self.on_change(self)
 
     def _let_go(self, seat: Seat, end: pb.End) -> None:
         if seat.present and seat.told_of_end:

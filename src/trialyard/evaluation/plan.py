@@ -107,7 +107,7 @@ class Plan:
         for actor in wire.actors:
             if actor.name in self.seats:
                 actor.Clear()
-        for name in ("id", "seed", "max_steps", "properties"):
+        for name in ("id", "seed", "max_steps", "reconnect_timeout", "properties"):
             wire.ClearField(name)
         return {
             "game": _digest([self.params.spec._id, wire.SerializeToString(deterministic=True).hex()]),

@@ -10,7 +10,8 @@ from trialyard.errors import InputError
 from trialyard.launch.hosting import LocalServices
 from trialyard.orchestrator.server import Orchestrator, Store
 from trialyard.store.database import store_path
-from trialyard.wire.api import RemoteApi
+from trialyard.wire.api import RECONNECT_SECONDS, RemoteApi
+from trialyard.wire.security import Security
 
 DEFAULT_ADDRESS = "127.0.0.1:9000"
 
@@ -44,13 +45,15 @@ def connection_to(orchestrator: str | None, store: Store, *, must_exist: bool = 
     return connect(orchestrator) if orchestrator else embedded(store=store)
 
 
-def connect(address: str = DEFAULT_ADDRESS) -> Connection:
-    """A client of the orchestrator at HOST:PORT."""
+def connect(
+    address: str = DEFAULT_ADDRESS, *, security: Security | None = None, reconnect_timeout: float = RECONNECT_SECONDS
+) -> Connection:
+    """A client of the orchestrator at HOST:PORT. It waits out a restart for this long, or as long as its trials do."""
 
     @asynccontextmanager
     async def open_client() -> AsyncIterator[Client]:
         async with AsyncExitStack() as stack:
-            api = RemoteApi(address.removeprefix("grpc://"))
+            api = RemoteApi(address.removeprefix("grpc://"), security or Security.from_environment(), reconnect_timeout)
             stack.push_async_callback(api.close)
             await api.reach()
             services = LocalServices(api)

@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Hashable
 
 from trialyard.client.client import Factories
+from trialyard.errors import UnreachableError
 from trialyard.launch.names import find_factory, name_of
 from trialyard.launch.targets import spec_of_actor
 from trialyard.service.server import Service
 from trialyard.spec.params import ParticipantParams
 from trialyard.spec.spec import Spec
-from trialyard.wire.api import Api
+from trialyard.wire.api import RECONNECT_SECONDS, Api
 
 _LAST_FRAMES_SECONDS = 1.0
 
@@ -21,7 +22,6 @@ class LocalServices:
         self._api = api
         self._services: list[Service] = []
         self._hosts: dict[Hashable, Service] = {}
-        self._attached: dict[Service, tuple[str, asyncio.Task[str]]] = {}
         self._adding = asyncio.Lock()
 
     async def host(self, participant: ParticipantParams, spec: Spec | None) -> tuple[str, str]:
@@ -33,10 +33,14 @@ class LocalServices:
                 service = Service(spec, environments=offered) if spec else Service(spec_of_actor(what), actors=offered)
                 service._hello.private = True
                 self._hosts[key] = await self._add(service)
+                await service._keep_attached(self._api)
             service = self._hosts[key]
-            if service not in self._attached or self._attached[service][1].done():
-                self._attached[service] = await service._attach(self._api)
-            return self._attached[service][0], name_of(what)
+            try:
+                async with asyncio.timeout(getattr(self._api, "patience", 0) or RECONNECT_SECONDS):
+                    await service._attached.wait()
+            except TimeoutError:
+                raise UnreachableError(f"'{name_of(what)}' cannot be connected to the orchestrator") from None
+            return service._attached_as, name_of(what)
 
     async def serve(self, spec: Spec | None, environments: Factories, actors: Factories) -> None:
         await (await self._add(Service(spec, environments=environments, actors=actors)))._keep_attached(self._api)

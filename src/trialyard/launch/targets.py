@@ -11,6 +11,7 @@ from trialyard.client.blocking import wait_for
 from trialyard.core.params import DIALLED
 from trialyard.errors import InputError, UnreachableError, choose_from
 from trialyard.launch.names import ENVIRONMENTS, PLAYS_ONLY, find_factory, is_bundled_game
+from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.spec.document import plain
 from trialyard.spec.notation import LOCAL, parse_who
 from trialyard.spec.params import ActorParams, EnvironmentParams, TrialParams
@@ -92,7 +93,7 @@ def fetch_hello(endpoint: str) -> pb.Hello:
         hellos.extend(frame.hello for frame in batch.frames[:1] if frame.HasField("hello"))
         return "its first frame is not a Hello"
 
-    why = wait_for(dial_service(endpoint.removeprefix(DIALLED), listen))
+    why = wait_for(dial_service(endpoint.removeprefix(DIALLED), listen, Endpoints.load().security_for(endpoint)))
     if not hellos:
         raise UnreachableError(f"cannot reach {endpoint}: {why}")
     return hellos[0]

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
 from trialyard.core.params import ATTACHED, DIALLED
+from trialyard.core.trial import Trial
+from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.orchestrator.link import Link
 from trialyard.wire.api import dial_service
 from trialyard.wire.stream import Stream
@@ -15,7 +17,15 @@ log = logging.getLogger(__name__)
 
 
 class Directory:
-    def __init__(self, room: Callable[[], Awaitable[None]], on_arrival: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        room: Callable[[], Awaitable[None]],
+        on_arrival: Callable[[], None],
+        on_loss: Callable[[list[Trial]], None],
+        endpoints: Endpoints,
+    ) -> None:
+        self.endpoints = endpoints
+        self._on_loss = on_loss
         self.links: dict[str, Link] = {}
         self.failures: dict[str, str] = {}
         """Why an endpoint's last dial failed."""
@@ -31,8 +41,8 @@ class Directory:
         """Those that dialled in and take any trial."""
         return [link for link in self.links.values() if link.endpoint.startswith(ATTACHED) and not link.private]
 
-    async def welcome(self, stream: Stream) -> str:
-        return await self._converse(ATTACHED + secrets.token_hex(12), stream)
+    async def welcome(self, stream: Stream, *, private: bool = False) -> str:
+        return await self._converse(ATTACHED + secrets.token_hex(12), stream, private=private)
 
     async def reach(self, endpoints: Iterable[str]) -> None:
         """Dials each endpoint that has no link, once. Returns when each has greeted or failed."""
@@ -59,7 +69,9 @@ class Directory:
 
     async def _dial(self, endpoint: str, settled: asyncio.Event) -> None:
         try:
-            why = await dial_service(endpoint.removeprefix(DIALLED), partial(self._converse, endpoint))
+            why = await dial_service(
+                endpoint.removeprefix(DIALLED), partial(self._converse, endpoint), self.endpoints.security_for(endpoint)
+            )
             if len(self.failures) > 1000:
                 del self.failures[next(iter(self.failures))]
             self.failures[endpoint] = why
@@ -67,27 +79,30 @@ class Directory:
             if not settled.is_set():
                 self._dialling.pop(endpoint).set()
 
-    async def _converse(self, endpoint: str, stream: Stream) -> str:
+    async def _converse(self, endpoint: str, stream: Stream, *, private: bool = False) -> str:
         why = "the orchestrator stopped"
         if self._closed:
             return why
-        link = Link(stream, endpoint, self._room, self._arrive)
+        link = Link(stream, endpoint, self._room, self._arrive, private=private)
         self._all.add(link)
         try:
             why = "the connection was closed"  # a server's handler is cancelled when its client goes
             why = await link.run()
         finally:
             self._all.discard(link)
-            if self.links.get(endpoint) is link:
-                del self.links[endpoint]
+            if self.links.get(link.endpoint) is link:
+                del self.links[link.endpoint]
                 if not (link.private or self._closed):
                     log.log(logging.WARNING if link.load else logging.INFO, "Service %s left: %s", link.name, why)
-                link.lose_all(why)
-            elif endpoint.startswith(ATTACHED):
+                self._on_loss(link.lose_all(why))
+            elif link.endpoint == endpoint and endpoint.startswith(ATTACHED):
                 log.warning("A service that dialled in was turned away: %s", why)
         return why
 
     def _arrive(self, link: Link) -> None:
+        if stale := self.links.pop(link.endpoint, None):  # it has dialled in again before we noticed its loss
+            stale.pump.stop("it has connected anew")
+            self._on_loss(stale.lose_all("it has connected anew"))
         self.links[link.endpoint] = link
         if link.endpoint.startswith(DIALLED):
             link.name = link.endpoint

@@ -7,18 +7,22 @@ import time
 import uuid
 from pathlib import Path
 
-from trialyard import pb
+from trialyard import limits, pb
 from trialyard.core.params import ATTACHED, check_params
+from trialyard.core.participants import Offer
+from trialyard.core.recovery import resume
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.core.trial import Phase, Trial
-from trialyard.errors import InputError, StoreError, UnreachableError
+from trialyard.errors import InputError, LimitError, StoreError, UnreachableError
 from trialyard.orchestrator.directory import Directory
+from trialyard.orchestrator.endpoints import Endpoints
+from trialyard.orchestrator.held import HeldOutlet
 from trialyard.orchestrator.link import Link
 from trialyard.orchestrator.narrator import Narrator
-from trialyard.orchestrator.placement import Placement
+from trialyard.orchestrator.placement import Placement, may_wait
 from trialyard.orchestrator.recorder import Recorder, Run
 from trialyard.spec.spec import Spec
-from trialyard.store.writer import NewTrial
+from trialyard.store.writer import NewTrial, Orphan
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +32,14 @@ _LONGEST_PAUSE = 0.25
 
 
 class Engine:
-    def __init__(self, store: Path, *, embedded: bool) -> None:
+    def __init__(self, store: Path, endpoints: Endpoints, *, embedded: bool) -> None:
+        self._limits = {
+            limit: limit.value for limit in (limits.ACTORS, limits.TRIALS, limits.WAITING_TRIALS, limits.PAYLOAD_MIB)
+        }
         self._embedded = embedded
         self.recorder = Recorder(store, self._on_store_failure)
-        self.directory = Directory(self.recorder.room, lambda: self.placement.retry())
-        self.placement: Placement = Placement(self.directory)
+        self.directory = Directory(self.recorder.room, lambda: self.placement.retry(), self._on_loss, endpoints)
+        self.placement: Placement = Placement(self.directory, self.recorder)
         self.trials: dict[str, Trial] = {}
         """Those that have not ended."""
         self._narrator = Narrator()
@@ -40,9 +47,15 @@ class Engine:
         self._stopping = False
         self._sweeper = asyncio.create_task(self._sweep())
 
-    async def end_orphans(self) -> None:
-        if count := await self.recorder.write(self.recorder.writer.end_orphans):
-            log.warning("Marked %d trials as interrupted: the orchestrator that ran them died", count)
+    async def settle_orphans(self) -> None:
+        adopt = not (self._embedded or self._stopping)
+        ended, adopted = await self.recorder.write(lambda: self.recorder.writer.settle_orphans(adopt=adopt))
+        for orphan in adopted:
+            self._adopt(orphan)
+        if ended:
+            log.warning("Marked %d trials as interrupted: the orchestrator that ran them was lost", ended)
+        if adopted:
+            log.info("Resuming %d trials", len(adopted))
 
     async def start(self, request: pb.StartTrialsRequest) -> list[str]:
         expected = Spec(request.spec) if request.HasField("spec") else None
@@ -50,10 +63,16 @@ class Engine:
             expected._check()
         for params in request.trials:
             check_params(params)
+            self._check_size(params)
             params.id = params.id or str(uuid.uuid4())
         await self.directory.reach(
             {p.endpoint for params in request.trials for p in (params.environment, *params.actors)}
         )
+        if len(self.trials) + len(request.trials) > self._limits[limits.TRIALS]:
+            raise LimitError(f"{len(request.trials):,} more would be over {limits.TRIALS.name()}")
+        patient = sum(map(may_wait, request.trials))
+        if patient and self.placement.waiting + patient > self._limits[limits.WAITING_TRIALS]:
+            raise LimitError(f"{patient:,} more could be over {limits.WAITING_TRIALS.name()}")
         if self._stopping:
             raise UnreachableError("the orchestrator is stopping")
         if self.recorder.failure:
@@ -67,12 +86,20 @@ class Engine:
         await asyncio.shield(task)
         return [params.id for params in request.trials]
 
+    async def drain(self) -> None:
+        """Takes no new trials, and returns when only those that a restart can resume are left."""
+        self._stopping = True
+        while self._starts or not all(map(self._can_resume, self.trials.values())):
+            await asyncio.sleep(SWEEP_INTERVAL)
+
     async def stop_trials(self) -> None:
-        """Ends every trial, and commits it."""
+        """Ends every trial that cannot be resumed, and commits them all."""
         self._stopping = True
         self._sweeper.cancel()
         await asyncio.gather(self._sweeper, *self._starts, return_exceptions=True)
-        self._interrupt("the orchestrator stopped")
+        self._interrupt(
+            [trial for trial in self.trials.values() if not self._can_resume(trial)], "the orchestrator stopped"
+        )
         await self.recorder.flush()
 
     async def _store_and_launch(self, request: pb.StartTrialsRequest, expected: Spec | None) -> None:
@@ -102,16 +129,52 @@ class Engine:
             del self.trials[trial.params.id]
             self.placement.forget(trial)
             for participant in (trial.environment, *trial.seats):
-                if participant.bound and isinstance(participant.outlet, Link):
-                    participant.outlet.release(participant.slot)
+                outlet = participant.outlet if participant.bound else None
+                if isinstance(link := outlet.link if isinstance(outlet, HeldOutlet) else outlet, Link):
+                    link.release(participant.slot)
             self._narrator.ended(trial)
         self.recorder.note_change(trial)
 
-    def _on_store_failure(self, error: StoreError) -> None:
-        self._interrupt(str(error))
+    def _on_loss(self, trials: list[Trial]) -> None:
+        for trial in trials:
+            self.placement.replace_lost(trial)
 
-    def _interrupt(self, detail: str) -> None:
-        for trial in list(self.trials.values()):
+    def _can_resume(self, trial: Trial) -> bool:
+        return bool(trial.params.reconnect_timeout) and not (self._embedded or trial.over)
+
+    def _check_size(self, params: pb.TrialParams) -> None:
+        if len(params.actors) > self._limits[limits.ACTORS]:
+            raise InputError(f"{len(params.actors):,} actors are over {limits.ACTORS.name()}")
+        if params.ByteSize() > self._limits[limits.PAYLOAD_MIB] * 2**20:
+            raise InputError(f"the trial's parameters are over {limits.PAYLOAD_MIB.name()}")
+        for participant in (params.environment, *params.actors):
+            self.directory.endpoints.check(participant.endpoint)
+
+    def _adopt(self, orphan: Orphan) -> None:
+        info, now, game = orphan.info, time.monotonic(), None
+        if orphan.spec:
+            spec = Spec(pb.Spec.FromString(orphan.spec))
+            game = Offer(
+                pb.Implementation(spec=spec._wire, competitive=info.competitive, max_rejections=info.max_rejections),
+                spec._id,
+            )
+        trial = Trial(orphan.params, info.seed, now, lambda _: None)
+        resume(trial, info, game, orphan.record, now)
+        trial.on_change = self._on_change
+        self.trials[info.id] = trial
+        self.recorder.runs[info.id] = Run(trial, orphan.number)
+        try:
+            self._check_size(orphan.params)  # the limits may have changed
+        except InputError as error:
+            if not trial.over:
+                return self._interrupt([trial], str(error))
+        return self._on_change(trial) if trial.over else self.placement.replace_lost(trial)
+
+    def _on_store_failure(self, error: StoreError) -> None:
+        self._interrupt(list(self.trials.values()), str(error))
+
+    def _interrupt(self, trials: list[Trial], detail: str) -> None:
+        for trial in trials:
             trial.abort(pb.End(reason=pb.END_REASON_INTERRUPTED, detail=detail), time.monotonic())
 
     async def _sweep(self) -> None:

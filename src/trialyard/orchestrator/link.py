@@ -1,33 +1,44 @@
 """The orchestrator's end of the stream to one service."""
 
 import asyncio
+import hashlib
 import itertools
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 from trialyard import pb
-from trialyard.core.params import check_name, check_seconds
-from trialyard.core.participants import Offer, Participant, Seat
+from trialyard.core.params import ATTACHED, check_name, check_seconds
+from trialyard.core.participants import Offer, Outlet, Participant, Seat
 from trialyard.core.stalls import Stalls
 from trialyard.core.trial import Trial
 from trialyard.errors import InputError, describe
+from trialyard.limits import PAYLOAD_MIB
 from trialyard.spec.spec import Spec
 from trialyard.wire.stream import Pump, Stream
 
 log = logging.getLogger(__name__)
 
 GREETING_SECONDS = 10.0
+_ENVELOPE_BYTES = 2**16  # what a frame may hold beside its payload
 
 
 class Link:
     def __init__(
-        self, stream: Stream, endpoint: str, room: Callable[[], Awaitable[None]], on_hello: Callable[["Link"], None]
+        self,
+        stream: Stream,
+        endpoint: str,
+        room: Callable[[], Awaitable[None]],
+        on_hello: Callable[["Link"], None],
+        *,
+        private: bool = False,
     ) -> None:
         """`room` returns once the store can take more."""
         self.endpoint = endpoint
         self.name = endpoint
-        self.private = False
+        self.private = private
+        self._largest = PAYLOAD_MIB.value * 2**20
+        self._stream = stream
         self.draining = False
         self.environments: dict[str, Offer] = {}
         self.actors: dict[str, Offer] = {}
@@ -60,12 +71,15 @@ class Link:
         finally:
             self._silence.cancel()
 
-    def lose_all(self, why: str) -> None:
+    def lose_all(self, why: str) -> list[Trial]:
+        """Returns the trials that were on it."""
         now = time.monotonic()
-        for trial, participant in list(self._slots.values()):
+        for trial, participant in (bound := list(self._slots.values())):
             trial.lose(participant, f"its service, {self.name}, was lost: {why}", now)
+        return [trial for trial, _ in bound]
 
-    def bind(self, trial: Trial, participant: Participant, offer: Offer, now: float) -> None:
+    def bind(self, trial: Trial, participant: Participant, offer: Offer, outlet: Outlet, now: float) -> None:
+        """`outlet` is this link, or something in front of it."""
         if isinstance(participant, Seat) and (game := trial.environment.offer).spec_id not in self._introduced:
             self._introduced.add(game.spec_id)
             known = pb.KnownSpec(id=game.spec_id, spec=game.announced.spec)
@@ -73,7 +87,7 @@ class Link:
         slot = next(self._slot_numbers)
         self._slots[slot] = trial, participant
         self._resize()
-        trial.bind(participant, self, slot, offer, now)
+        trial.bind(participant, outlet, slot, offer, now)
 
     def release(self, slot: int) -> None:
         del self._slots[slot]
@@ -90,7 +104,7 @@ class Link:
 
     async def _receive(self, batch: pb.Batch) -> None:
         now, slots = time.monotonic(), self._slots
-        for frame in batch.frames:
+        for frame in batch.frames if self._stream.last_size <= self._largest else self._without_oversized(batch):
             bound = slots.get(frame.slot)
             if bound is None:
                 self._receive_unbound(frame, now)
@@ -103,6 +117,12 @@ class Link:
                     pb.End(reason=pb.END_REASON_INTERRUPTED, detail=f"internal error: {describe(error)}"), now
                 )
         await self._room()
+
+    def _without_oversized(self, batch: pb.Batch) -> Iterator[pb.Frame]:
+        for frame in batch.frames:
+            if (size := frame.ByteSize()) > self._largest + _ENVELOPE_BYTES and frame.slot:
+                frame.failure.detail = f"it sent {size:,} bytes, over {PAYLOAD_MIB.name()}"
+            yield frame
 
     def _receive_unbound(self, frame: pb.Frame, now: float) -> None:
         kind = frame.WhichOneof("kind")
@@ -127,10 +147,12 @@ class Link:
         hello = frame.hello
         self.environments = {entry.name: self._offer(entry, is_environment=True) for entry in hello.environments}
         self.actors = {entry.name: self._offer(entry, is_environment=False) for entry in hello.actors}
-        self.name, self.private, self._greeted = hello.name or self.endpoint, hello.private, True
+        if hello.identity and self.endpoint.startswith(ATTACHED):
+            self.endpoint = ATTACHED + hashlib.sha256(hello.identity).hexdigest()[:24]
+        self.name, self.private, self._greeted = hello.name or self.endpoint, self.private or hello.private, True
         self._silence.cancel()
         self.pump.paced = hello.acknowledges
-        self.frame(0).welcome.endpoint = self.endpoint
+        self.frame(0).welcome.CopyFrom(pb.Welcome(endpoint=self.endpoint, max_frame_bytes=self._largest))
         self._on_hello(self)
 
     def _offer(self, announced: pb.Implementation, *, is_environment: bool) -> Offer:
@@ -144,4 +166,4 @@ class Link:
         if is_environment or announced.spec.descriptors:
             spec._check()
         self.specs[spec._id] = spec
-        return Offer(announced, spec._id)
+        return Offer(announced, spec._id, spec._same_observation)

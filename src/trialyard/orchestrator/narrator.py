@@ -23,14 +23,18 @@ class Narrator:
         self._interval = PROGRESS_INTERVAL
 
     def started(self, trial: Trial) -> None:
-        self._say("Trial '%s' started", trial.params.id)
+        self._say("Trial '%s' started", trial.params.id, trial=trial.params.id)
 
     def ended(self, trial: Trial) -> None:
         self._ended += 1
         self._ended_ticks += trial.tick
         if log.isEnabledFor(logging.INFO):
             self._say(
-                "Trial '%s' ended after %d ticks: %s", trial.params.id, trial.tick, End._read(trial.describe().end)
+                "Trial '%s' ended after %d ticks: %s",
+                trial.params.id,
+                trial.tick,
+                End._read(trial.describe().end),
+                trial=trial.params.id,
             )
 
     def progress(self, trials: Collection[Trial], now: float) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from trialyard import pb
 from trialyard.core.params import DIALLED, actor_class_of
@@ -10,7 +10,9 @@ from trialyard.core.participants import OPEN_SEAT, Offer, Participant, Seat
 from trialyard.core.trial import Trial
 from trialyard.errors import InputError, choose_from
 from trialyard.orchestrator.directory import Directory
+from trialyard.orchestrator.held import HeldOutlet
 from trialyard.orchestrator.link import Link
+from trialyard.orchestrator.recorder import Recorder
 from trialyard.spec.spec import Spec
 
 
@@ -20,12 +22,11 @@ class _Waiting:
     expected: Spec | None
     """The spec that the client wrote the parameters for."""
     game: Spec | None = None
-    claims: dict[str, pb.ParticipantParams] = field(default_factory=dict)
-    """Who has joined each open seat."""
 
 
 class Placement:
-    def __init__(self, directory: Directory) -> None:
+    def __init__(self, directory: Directory, recorder: Recorder) -> None:
+        self._recorder = recorder
         self._directory = directory
         self._waiting: dict[str, _Waiting] = {}
 
@@ -41,6 +42,15 @@ class Placement:
 
     def place(self, trial: Trial, expected: Spec | None) -> None:
         self._try(_Waiting(trial, expected))
+
+    def replace_lost(self, trial: Trial) -> None:
+        if trial.missing:
+            game = Spec(trial.environment.offer.announced.spec) if trial.spec_id else None
+            self._try(self._waiting.get(trial.params.id) or _Waiting(trial, game, game))
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
 
     def retry(self) -> None:
         for waiting in list(self._waiting.values()):
@@ -72,16 +82,17 @@ class Placement:
             endpoint=request.endpoint,
             implementation=request.implementation,
         )
+        self._directory.endpoints.check(claim.endpoint)
         if not self._find(claim, waiting.game or waiting.expected, is_actor=True):
             raise InputError(self._why_missing(claim))
-        waiting.claims[seat.name], seat.info.open = claim, False
+        seat.info.endpoint, seat.info.implementation, seat.info.open = claim.endpoint, claim.implementation, False
         self._try(waiting)
         return seat
 
     def _try(self, waiting: _Waiting) -> None:
         trial = waiting.trial
         for participant in trial.missing:
-            if not trial.over and (trial.environment.bound or participant is trial.environment):
+            if not trial.over and (trial.spec_id or participant is trial.environment):
                 self._seat(waiting, participant)
         if trial.missing:
             self._waiting[trial.params.id] = waiting
@@ -90,7 +101,15 @@ class Placement:
 
     def _seat(self, waiting: _Waiting, participant: Participant) -> None:
         trial, now = waiting.trial, time.monotonic()
-        params = waiting.claims.get(participant.name, participant.params)
+        params = participant.params
+        if isinstance(participant, Seat) and participant.info.endpoint:
+            joined = participant.info
+            params = pb.ParticipantParams(
+                name=joined.name,
+                actor_class=joined.actor_class,
+                endpoint=joined.endpoint,
+                implementation=joined.implementation,
+            )
         is_actor = participant is not trial.environment
         try:
             found = self._find(params, waiting.game if is_actor else waiting.expected, is_actor=is_actor)
@@ -99,10 +118,19 @@ class Placement:
                 for actor in trial.params.actors:
                     actor_class_of(actor, waiting.game._wire)
         except InputError as error:
-            return trial.lose(participant, str(error), now)
+            # One that was lost has its whole grace period for the right service to come.
+            return None if participant.lost else trial.lose(participant, str(error), now)
         if found:
-            found[0].bind(trial, participant, found[1], now)
-        elif not _is_patient(params):
+            link, offer = found
+            outlet = (
+                HeldOutlet(link, functools.partial(self._recorder.hold, trial))
+                if trial.params.reconnect_timeout
+                else link
+            )
+            link.bind(trial, participant, offer, outlet, now)
+        elif trial.params.reconnect_timeout and not (participant.lost or _is_patient(params)):
+            participant.suspend(self._why_missing(params), now + trial.params.reconnect_timeout)
+        elif not (participant.lost or _is_patient(params)):
             trial.lose(participant, self._why_missing(params), now)
         return None
 
@@ -150,6 +178,10 @@ class Placement:
         if endpoint.startswith(DIALLED):
             return f"cannot reach {endpoint}: {self._directory.failures.get(endpoint, 'the connection was lost')}"
         return f"no service with '{params.implementation}' is connected"
+
+
+def may_wait(params: pb.TrialParams) -> bool:
+    return any(map(_is_patient, (params.environment, *params.actors)))
 
 
 def _is_patient(params: pb.ParticipantParams) -> bool:

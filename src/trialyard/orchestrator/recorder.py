@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from trialyard import pb
+from trialyard.core.participants import Outlet
 from trialyard.core.trial import Phase, Trial
 from trialyard.errors import StoreError
 from trialyard.store.reader import Reader
@@ -39,6 +40,9 @@ class Recorder:
         self.runs: dict[str, Run] = {}
         self.failure: StoreError | None = None
         self.followers = 0
+        self.on_collect: Callable[[Trial], None] | None = None
+        self._whole_at = time.monotonic()
+        self._held: list[tuple[Outlet, pb.Frame, int]] = []
         self.writer = Writer(path)
         self.reader = Reader(path)
         self._on_failure = on_failure
@@ -65,6 +69,16 @@ class Recorder:
         self._changed[self.runs[trial.params.id]] = None
         if trial.phase is Phase.ENDED:
             self._due.set()
+
+    def hold(self, trial: Trial, link: Outlet, frame: pb.Frame, size: int) -> None:
+        """Sends the frame once the trial's record so far is committed."""
+        self._held.append((link, frame, size))
+        self._changed[self.runs[trial.params.id]] = None
+        self._due.set()
+
+    @property
+    def lag(self) -> float:
+        return time.monotonic() - self._whole_at
 
     @property
     def lagging(self) -> bool:
@@ -93,7 +107,7 @@ class Recorder:
         self._closing = True
         self._due.set()
         await self._task
-        await self.write(self.writer.close)
+        await self.write(lambda: self.writer.close(leaves_trials=bool(self.runs)))
         await self.read(self.reader.close)
         self._writing.stop()
         self._reading.stop()
@@ -110,23 +124,29 @@ class Recorder:
             if closing or self._flush_all or time.monotonic() >= last_full + interval:
                 self._flush_all, last_full = False, time.monotonic()
                 self._changed.update((run, None) for run in self.runs.values() if run.trial.record.entries)
+                self.writer.beat()
             self._collect()
+            held = len(self._held)
             await self._commit()
+            if not self.failure:
+                self._whole_at = last_full
+                for link, frame, size in self._held[:held]:
+                    link.frame(frame.slot, size).CopyFrom(frame)
+                del self._held[:held]
             if closing:
                 return
 
     def _collect(self) -> None:
         changes = self._unwritten
         for run in self._changed:
-            trial, spec_id = run.trial, None
-            if trial.environment.bound:
-                spec_id = trial.environment.offer.spec_id
-                if spec_id not in self._known_specs:
-                    self._known_specs.add(spec_id)
-                    changes.specs.append((spec_id, trial.environment.offer.announced.spec.SerializeToString()))
-            if record := trial.record.SerializeToString():
+            trial, spec_id = run.trial, run.trial.spec_id or None
+            if self.on_collect:
+                self.on_collect(trial)
+            if spec_id and spec_id not in self._known_specs:
+                self._known_specs.add(spec_id)
+                changes.specs.append((spec_id, trial.environment.offer.announced.spec.SerializeToString()))
+            if record := trial.take_record():
                 changes.parts.append((run.number, record))
-                trial.record = pb.Record()
             info = trial.describe()
             if trial.phase is Phase.ENDED:
                 self._ending.append(run)

@@ -10,18 +10,21 @@ from typing import Any
 from trialyard import pb
 from trialyard.core.addressing import credit_feedback
 from trialyard.core.params import check_name
-from trialyard.errors import InputError, StoreError, UnreachableError
+from trialyard.core.participants import OPEN_SEAT
+from trialyard.errors import AccessError, InputError, StoreError, UnreachableError
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.recorder import POLL_INTERVAL, unfinished
 from trialyard.store.reader import PAGE
 from trialyard.wire.api import Converse
+from trialyard.wire.security import Security
 from trialyard.wire.stream import Pipe
 
 
 class Requests:
     """The orchestrator's own `Api`. Each method is named after its RPC."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, security: Security) -> None:
+        self._security = security
         self.closed = False
         self._engine = engine
         self._recorder = engine.recorder
@@ -60,15 +63,17 @@ class Requests:
         return await self._recorder.read(self._reader.page, request)
 
     async def watch_trials(self, wanted: pb.TrialFilter) -> AsyncGenerator[pb.TrialList, None]:
-        place = (await self._recorder.read(self._reader.revision), 2**62)
-        present = await self._recorder.read(self._reader.unfinished, wanted)
+        place, present = (min(wanted.since_revision, 2**62), 0), []
+        if not wanted.since_revision:
+            place = (await self._recorder.read(self._reader.revision), 2**62)
+            present = await self._recorder.read(self._reader.unfinished, wanted)
         told = {info.id: info.state for info in present}
         for start in range(0, len(present) or 1, PAGE):
-            yield pb.TrialList(trials=present[start : start + PAGE])
+            yield pb.TrialList(trials=present[start : start + PAGE], revision=place[0] + bool(place[1]))
         while True:
             changed, place = await self._recorder.read(self._reader.changed, wanted, place)
             if news := [info for info in changed if told.pop(info.id, None) != info.state]:
-                yield pb.TrialList(trials=news)
+                yield pb.TrialList(trials=news, revision=place[0] + (len(changed) < PAGE))
             if len(changed) < PAGE:
                 await self._next_commit()
 
@@ -89,6 +94,7 @@ class Requests:
             left = len(ids)
             while left:
                 if others:
+                    await self._engine.settle_orphans()  # another process on this store may have died
                     stored = await self._stored(others)
                     ended += [info for info in stored if info.state == pb.TRIAL_STATE_ENDED]
                     others = [info.id for info in stored if info.state != pb.TRIAL_STATE_ENDED]
@@ -114,6 +120,8 @@ class Requests:
         for trial_id in request.ids:
             if trial := self._engine.trials.get(trial_id):
                 trial.terminate(time.monotonic(), hard=request.hard)
+                if not trial.over:
+                    self._recorder.note_change(trial)
         return pb.Accepted()
 
     async def delete_trials(self, request: pb.DeleteTrialsRequest) -> pb.Deleted:
@@ -131,12 +139,13 @@ class Requests:
             while request.follow and info.state == pb.TRIAL_STATE_PENDING:
                 await self._next_commit()
                 number, info, heading = await self._recorder.read(self._reader.heading, request.id)
-            yield heading
-            place = 0
+            if not request.after:
+                yield heading
+            place = min(request.after, 2**62)
             while True:
                 record, place = await self._recorder.read(self._reader.record, number, place)
                 if record:
-                    yield pb.RecordPart(record=pb.Record.FromString(record))
+                    yield pb.RecordPart(record=pb.Record.FromString(record), place=place)
                 elif not request.follow or info.state == pb.TRIAL_STATE_ENDED:
                     return
                 else:
@@ -165,7 +174,10 @@ class Requests:
         await self._recorder.write(self._recorder.writer.amend, request.id, credit)
         return pb.Accepted()
 
-    async def join_trial(self, request: pb.JoinTrialRequest) -> pb.SeatName:
+    async def join_trial(self, request: pb.JoinTrialRequest, *, private_only: bool = False) -> pb.SeatName:
+        link = self._engine.directory.links.get(request.endpoint)
+        if private_only and not (link and link.private):
+            raise AccessError("a ticket's holder must bring an actor of its own")
         trial = self._engine.trials.get(request.id)
         if trial is None:
             for info in await self._stored([request.id] if request.id not in self._recorder.runs else []):
@@ -175,6 +187,12 @@ class Requests:
         if not trial.over:
             self._recorder.note_change(trial)
         return pb.SeatName(name=seat.name, actor_class=seat.params.actor_class)
+
+    async def issue_ticket(self, request: pb.IssueTicketRequest) -> pb.Ticket:
+        trial = self._engine.trials.get(request.id)
+        if not (trial and any(seat.name == request.name and seat.params.endpoint == OPEN_SEAT for seat in trial.seats)):
+            raise InputError(f"no trial '{request.id}' with an open seat '{request.name}' is running here")
+        return pb.Ticket(text=self._security._ticket(request.id, request.name))
 
     async def list_services(self, _: pb.ListServicesRequest) -> pb.ServiceList:
         listed = pb.ServiceList()

@@ -5,15 +5,20 @@ import logging
 import os
 import tempfile
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from trialyard.logs import show_logs
+from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.orchestrator.engine import Engine
+from trialyard.orchestrator.metrics import serve_metrics
 from trialyard.orchestrator.requests import Requests
-from trialyard.signals import stop_requests
+from trialyard.orchestrator.tickets import SeatRequests
+from trialyard.signals import stop_requests, until_done_or
 from trialyard.store.database import store_path
-from trialyard.wire.api import ORCHESTRATOR, api_handlers
+from trialyard.wire.api import ORCHESTRATOR, Calls, Converse, api_handlers
+from trialyard.wire.security import File, Security
 from trialyard.wire.transport import LOOPBACK, check_port_free, join_address, start_server
 
 log = logging.getLogger("trialyard.orchestrator")
@@ -25,10 +30,32 @@ Store = str | os.PathLike[str] | None
 class Orchestrator:
     """Runs while its `async with` block does. Port 0 takes any free one, and None takes none."""
 
-    def __init__(self, *, port: int | None = 9000, host: str = LOOPBACK, store: Store = None) -> None:
+    def __init__(
+        self,
+        *,
+        port: int | None = 9000,
+        host: str = LOOPBACK,
+        store: Store = None,
+        security: Security | None = None,
+        endpoints: File = None,
+        metrics_port: int | None = None,
+    ) -> None:
         self.port = port
+        self.metrics_port = metrics_port
         self._host = host
         self._store = store_path(store)
+        self._security = security or Security.from_environment()
+        self._endpoints = Endpoints.load(endpoints)
+
+    async def drain(self) -> None:
+        """Takes no new trials, and returns when only those that a restart can resume are left."""
+        await self._engine.drain()
+
+    def _for_caller(self, context: object) -> tuple[Calls, Converse]:
+        welcome = self._engine.directory.welcome
+        if ticket := self._security._admit(context):
+            return SeatRequests(self._api, ticket), partial(welcome, private=True)
+        return self._api, welcome
 
     @property
     def address(self) -> str:
@@ -36,19 +63,27 @@ class Orchestrator:
 
     async def __aenter__(self) -> Self:
         if self.port is not None:
+            self._security._check_exposure(self._host)
             check_port_free(self._host, self.port)
         async with AsyncExitStack() as stack:
             if str(self._store) == TEMPORARY:
                 self._store = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trialyard-"))) / "trials.db"
-            engine = Engine(self._store, embedded=self.port is None)
-            self._api = Requests(engine)
+            self._engine = engine = Engine(self._store, self._endpoints, embedded=self.port is None)
+            self._api = Requests(engine, self._security)
             stack.push_async_callback(engine.recorder.close)
             stack.callback(setattr, self._api, "closed", True)
             try:
-                await engine.end_orphans()
+                await engine.settle_orphans()
+                if self.metrics_port is not None:
+                    # The page has no token, so it leaves the machine only when that is said to be all right.
+                    host = self._host if self._security.insecure else LOOPBACK
+                    self.metrics_port, stop = serve_metrics(engine, host, self.metrics_port)
+                    stack.push_async_callback(asyncio.to_thread, stop)
                 if self.port is not None:
-                    handlers = api_handlers(self._api, engine.directory.welcome)
-                    server, self.port = await start_server(ORCHESTRATOR.full_name, handlers, self._host, self.port)
+                    handlers = api_handlers(self._for_caller)
+                    server, self.port = await start_server(
+                        ORCHESTRATOR.full_name, handlers, self._host, self.port, self._security
+                    )
                     stack.push_async_callback(server.stop, 0.5)
             finally:
                 stack.push_async_callback(engine.directory.close)
@@ -60,14 +95,17 @@ class Orchestrator:
         await self._stack.aclose()
 
 
-def orchestrate(*, port: int = 9000, host: str = LOOPBACK, store: Store = None) -> None:
-    """Runs an orchestrator until Ctrl-C or SIGTERM."""
+def orchestrate(*, drain_timeout: float = 5, **options: Any) -> None:
+    """Runs an `Orchestrator` until Ctrl-C or SIGTERM, and then drains it until a second one or `drain_timeout`."""
 
     async def main() -> None:
-        with stop_requests() as (stop, _):
-            async with Orchestrator(port=port, host=host, store=store) as orchestrator:
-                log.info("Orchestrator listening on %s, recording to %s", orchestrator.address, store_path(store))
+        with stop_requests() as (stop, insist):
+            async with Orchestrator(**options) as orchestrator:
+                log.info("Orchestrator listening on %s, recording to %s", orchestrator.address, orchestrator._store)
                 await stop.wait()
+                if orchestrator._engine.trials:
+                    log.info("Giving the running trials %g s to end. Ask again to stop now", drain_timeout)
+                await until_done_or(orchestrator.drain(), insist, drain_timeout)
         log.info("Orchestrator stopped")
 
     show_logs()

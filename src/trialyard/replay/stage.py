@@ -14,6 +14,7 @@ from trialyard.core.participants import DEFAULT_RESPONSE_TIMEOUT
 from trialyard.errors import InputError, UnreachableError
 from trialyard.launch.names import ENVIRONMENT_PREFIXES, ENVIRONMENTS, find_factory
 from trialyard.launch.targets import pick
+from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.service.server import Service
 from trialyard.spec.document import plain
 from trialyard.spec.notation import LOCAL, parse_who
@@ -72,7 +73,9 @@ class Stage:
                     opened.set_result(stream)
                     return await asyncio.Future[str]()
 
-                task = asyncio.create_task(dial_service(endpoint.removeprefix(DIALLED), hold))
+                task = asyncio.create_task(
+                    dial_service(endpoint.removeprefix(DIALLED), hold, Endpoints.load().security_for(endpoint))
+                )
                 stack.push_async_callback(_cancel, task)
                 self._stream = await opened
             self._task = task

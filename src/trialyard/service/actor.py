@@ -186,6 +186,15 @@ class Ending:
     outcome: Outcome | None
 
 
+@dataclass(slots=True)
+class PastTurn:
+    """A turn that an earlier instance had. `action` is None if it was not asked, or gave none."""
+
+    turn: Turn
+    action: Any = None
+    note: Any = None
+
+
 class _Hooks:
     uses: Collection[str] | None = None
     """Which of legal_actions, text and image it reads from a turn. None: those that its code mentions."""
@@ -193,6 +202,10 @@ class _Hooks:
     """Seconds for a turn; 0 is no limit. None: 60."""
 
     def on_start(self, seat: Seat) -> Awaitable[None] | None:
+        return None
+
+    def restore(self, history: Sequence[PastTurn | Message | Feedback]) -> Awaitable[None] | None:
+        """After `on_start`, in an instance that replaces a lost one: all that happened to the seat, in order."""
         return None
 
     def on_observation(self, turn: Turn) -> Awaitable[None] | None:

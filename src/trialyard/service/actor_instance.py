@@ -1,14 +1,15 @@
 """Translates between frames and the actor in one seat."""
 
 import inspect
+import json
 from typing import TYPE_CHECKING, Any
 
 from trialyard import pb
 from trialyard.core.addressing import check_feedback, check_giver, receivers
 from trialyard.errors import ContractError
-from trialyard.service.actor import Actor, Ending, Reply, Seat, Turn, Unreadable, _Driven
+from trialyard.service.actor import Actor, Ending, PastTurn, Reply, Seat, Turn, Unreadable, _Driven
 from trialyard.service.catalogue import Entry
-from trialyard.service.instance import Instance, Work, check_size, settled, to_json, wire_text
+from trialyard.service.instance import Instance, Work, settled, to_json, wire_text
 from trialyard.service.threads import on_threads
 from trialyard.spec.spec import Spec
 from trialyard.values import OUTCOMES, End, Feedback, Message, Opinion
@@ -34,6 +35,8 @@ class ActorInstance(Instance):
         self._seen: Turn | None = None
         self._shown_tick = 0
         self._present_tick = 0
+        self.muted = join.restoring
+        self._past: list[pb.Frame] = []
         self._deciding = False
         self._may_grade = True
         self._told_of_end = False
@@ -75,6 +78,13 @@ class ActorInstance(Instance):
             self._wind_up(frame.ending)
         elif kind == "shown" and not self.failed:
             self._actor.on_shown(self._seat)
+        elif kind == "past":
+            if not frame.past.HasField("frame"):
+                self.run(self._restore())
+            else:
+                self._past.append(frame.past.frame)
+                if frame.past.frame.HasField("turn"):
+                    self.latest = frame.past.frame.turn
         elif kind == "release":
             self.abandon("")
 
@@ -115,7 +125,7 @@ class ActorInstance(Instance):
         except ContractError as error:
             raise ContractError(f"its action is outside its action space: {error}") from None
         size = len(payload) + extras.ByteSize() if extras else len(payload)
-        check_size(size, "its answer")
+        self.check_size(size, "its answer")
         action = self.session.frame(self.slot, size).action
         action.tick = turn.tick
         action.payload = payload
@@ -151,16 +161,37 @@ class ActorInstance(Instance):
 
     def _hear(self, wire: pb.Message) -> Work:
         if not self.failed:
-            spec = self._own_spec if wire.type in self._own_spec._types.names else self.spec
-            message = Message(wire.sender, self.name, wire.tick, spec._unpack(wire), self._seat)
-            yield from settled(self._actor.on_message(message))
+            yield from settled(self._actor.on_message(self._message(wire)))
 
     def _take_grade(self, grade: pb.Grade) -> Work:
         if not self.failed:
-            sources = tuple(map(Opinion._read, grade.sources))
-            yield from settled(
-                self._actor.on_feedback(Feedback(self.name, grade.tick, grade.value, sources, self._seat))
-            )
+            yield from settled(self._actor.on_feedback(self._feedback(grade)))
+
+    def _restore(self) -> Work:
+        history: list[PastTurn | Message | Feedback] = []
+        for frame in self._past if not self.failed else ():
+            kind = frame.WhichOneof("kind")
+            if kind == "turn":
+                history.append(last := PastTurn(Turn(self._seat, frame.turn)))
+                self._seen, self._shown_tick = last.turn, last.turn.tick
+            elif kind == "action":
+                last.action = (
+                    None if frame.action.HasField("unreadable") else self._action_space.decode(frame.action.payload)
+                )
+                last.note = json.loads(frame.action.note or "null")
+            elif kind in ("message", "grade"):
+                history.append(self._message(frame.message) if kind == "message" else self._feedback(frame.grade))
+        self._past = []
+        if not self.failed:
+            yield from settled(self._actor.restore(history))
+        self.muted = False
+
+    def _message(self, wire: pb.Message) -> Message:
+        spec = self._own_spec if wire.type in self._own_spec._types.names else self.spec
+        return Message(wire.sender, self.name, wire.tick, spec._unpack(wire), self._seat)
+
+    def _feedback(self, grade: pb.Grade) -> Feedback:
+        return Feedback(self.name, grade.tick, grade.value, tuple(map(Opinion._read, grade.sources)), self._seat)
 
     def _wind_up(self, ending: pb.Ending) -> None:
         self.over = self._told_of_end = True

@@ -7,7 +7,7 @@ from trialyard import pb
 from trialyard.errors import ContractError, choose_from
 from trialyard.service.catalogue import Entry
 from trialyard.service.environment import Environment, Step, Trial
-from trialyard.service.instance import Instance, Work, check_size, settled, to_json, wire_text
+from trialyard.service.instance import Instance, Work, settled, to_json, wire_text
 from trialyard.service.uses import AIDS
 from trialyard.spec.space import Space
 from trialyard.values import OUTCOMES, Message
@@ -107,7 +107,7 @@ class EnvironmentInstance(Instance):
         if self._uses:
             aids = yield from self._gather_aids(step, to_act)
             size += sum(found.ByteSize() for found in aids.values())
-        check_size(size, "the step")
+        self.check_size(size, "the step")
 
         frame = self.session.frame(self.slot, size)
         try:

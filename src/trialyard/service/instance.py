@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from trialyard import pb
 from trialyard.core.addressing import receivers
 from trialyard.errors import ContractError, Error, describe
+from trialyard.limits import PAYLOAD_MIB
 from trialyard.service.actor import Forfeit, Unavailable
 from trialyard.service.environment import SeatName
 from trialyard.spec.spec import Spec
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 Work = Generator[Awaitable[Any], Any, None]
 
 MOST_BACKLOG = 100_000
-LARGEST_PAYLOAD = 64 * 2**20
 
 
 def settled(value: Any) -> Generator[Awaitable[Any], Any, Any]:
@@ -45,11 +45,6 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
-def check_size(size: int, what: str) -> None:
-    if size > LARGEST_PAYLOAD:
-        raise ContractError(f"{what} takes {size:,} bytes, over the limit of {LARGEST_PAYLOAD // 2**20} MiB")
-
-
 def wire_text(text: object) -> str:
     """Protobuf refuses the lone surrogates that a Python string may hold."""
     return str(text).encode(errors="backslashreplace").decode()
@@ -65,6 +60,8 @@ class Instance:
         self.name = name
         self.actors = tuple(SeatName(seat.name, seat.actor_class) for seat in seats)
         self.environment_name = name
+        self.muted = False
+        """It is being restored, and what it sends is in the record already."""
         self.failed = False
         self.over = False
         """It has been told of the end, or has failed: what it sends now would go nowhere."""
@@ -114,7 +111,7 @@ class Instance:
     def fail(self, error: BaseException) -> None:
         if not isinstance(error, Forfeit | Unavailable):
             shown = None if isinstance(error, Error) else error
-            self.session.complain("%s failed: %s", self.description, describe(error), error=shown)
+            self.session.complain("%s failed: %s", self.description, describe(error), error=shown, trial=self.trial_id)
         if self.failed:
             return
         self.failed = self.over = True
@@ -131,11 +128,17 @@ class Instance:
         if to != self.environment_name:
             receivers(to, self.actors, self.name)
         message = self.spec._pack(content, to)
-        check_size(size := message.ByteSize(), "the message")
+        self.check_size(size := message.ByteSize(), "the message")
         self.emit(lambda: self.session.frame(self.slot, size).message.CopyFrom(message))
+
+    def check_size(self, size: int, what: str) -> None:
+        if size > self.session.largest:
+            raise ContractError(f"{what} takes {size:,} bytes, over {PAYLOAD_MIB.name(self.session.largest // 2**20)}")
 
     def emit(self, write: Callable[[], object]) -> None:
         """Writes a frame on the worker, since a @threaded method may be the caller."""
+        if self.muted:
+            return
         if self.session.worker.is_current:
             write()
         else:

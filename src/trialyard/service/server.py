@@ -12,14 +12,15 @@ from contextlib import AsyncExitStack
 from typing import Any, Self
 
 from trialyard import pb
-from trialyard.errors import InputError, UnreachableError, describe
+from trialyard.errors import AccessError, InputError, UnreachableError, describe
 from trialyard.logs import show_logs
 from trialyard.service.catalogue import Entry, Factory
 from trialyard.service.session import Session, Workshop
 from trialyard.service.worker import Occupant, Worker
-from trialyard.signals import stop_requests
+from trialyard.signals import stop_requests, until_done_or
 from trialyard.spec.spec import Spec
-from trialyard.wire.api import SERVICE, Api, RemoteApi, stream_handler
+from trialyard.wire.api import SERVICE, Api, Converse, RemoteApi, stream_handler
+from trialyard.wire.security import Security
 from trialyard.wire.stream import Stream
 from trialyard.wire.transport import LOOPBACK, check_port_free, join_address, start_server
 
@@ -46,13 +47,17 @@ class Service:
         host: str = LOOPBACK,
         orchestrator: str | None = None,
         name: str | None = None,
+        security: Security | None = None,
     ) -> None:
+        self._security = security or Security.from_environment()
         if environments and spec is None:
             raise InputError("an environment needs a spec")
         self.port = port
         self._host = host
         self._orchestrator = orchestrator
-        self._hello = pb.Hello(name=name or f"{socket.gethostname()}/{os.getpid()}", acknowledges=True)
+        self._hello = pb.Hello(
+            name=name or f"{socket.gethostname()}/{os.getpid()}", acknowledges=True, identity=os.urandom(16)
+        )
         self._environments = {
             key: Entry(key, made, spec, is_environment=True) for key, made in (environments or {}).items()
         }
@@ -60,6 +65,8 @@ class Service:
         self._sessions: dict[Session, asyncio.Event] = {}
         self._attachments: list[asyncio.Task[object]] = []
         self._api: Api | None = None
+        self._attached = asyncio.Event()
+        self._attached_as = ""
         self._draining = False
 
     @property
@@ -71,6 +78,7 @@ class Service:
         if not (self._environments or self._actors):
             raise InputError("there is nothing to serve: give environments or actors")
         if self.port is not None:
+            self._security._check_exposure(self._host)
             check_port_free(self._host, self.port)
         async with AsyncExitStack() as stack:
             self._worker = Worker(self._report_stall)
@@ -83,12 +91,14 @@ class Service:
             stack.push_async_callback(self._close_instances)
             if self.port is not None:
                 server, self.port = await start_server(
-                    SERVICE, {"Run": stream_handler(self._converse)}, self._host, self.port
+                    SERVICE, {"Run": stream_handler(self._admit)}, self._host, self.port, self._security
                 )
                 stack.push_async_callback(server.stop, 0.2)
             if self._orchestrator is not None:
-                api = RemoteApi(self._orchestrator)
+                api = RemoteApi(self._orchestrator, self._security)
                 stack.push_async_callback(api.close)
+                with contextlib.suppress(UnreachableError):  # worth waiting for, as a wrong token is not
+                    await api.reach()
             stack.push_async_callback(self._hang_up)
             if self._orchestrator is not None:
                 await self._keep_attached(api)
@@ -109,6 +119,11 @@ class Service:
                     await asyncio.wait_for(ended.wait(), _REDIAL_SECONDS)
                 if self._worker.stalled_for and await self._is_idle(session):
                     session.pump.stop("it has no trials left")
+
+    def _admit(self, context: object) -> Converse:
+        if self._security._admit(context):
+            raise AccessError("a ticket is no service's token")
+        return self._converse
 
     async def _is_idle(self, session: Session) -> bool:
         """A stalled service reads nothing from its stream, so it must ask."""
@@ -142,13 +157,17 @@ class Service:
         complained, where = False, f" at {self._orchestrator}" if self._orchestrator else ""
         while not self._draining:
             try:
-                _, task = await self._attach(api)
+                self._attached_as, task = await self._attach(api)
+                self._attached.set()
                 tried.set()
-                log.info("Dialled in to the orchestrator%s", where)
+                log.log(
+                    logging.DEBUG if self._hello.private else logging.INFO, "Dialled in to the orchestrator%s", where
+                )
                 why, complained = await asyncio.shield(task), False
             except UnreachableError as error:
                 why = str(error)
-            if not (complained or self._draining):
+            self._attached.clear()
+            if not (complained or self._draining or self._hello.private):
                 log.warning("No connection to the orchestrator%s (%s). Trying until there is one", where, why)
             complained = True
             tried.set()
@@ -215,11 +234,19 @@ def serve(
     host: str = LOOPBACK,
     orchestrator: str | None = None,
     name: str | None = None,
+    security: Security | None = None,
 ) -> None:
     """Serves until Ctrl-C or SIGTERM. One that has dialled in then finishes its trials, unless it is asked twice."""
     run_service(
         Service(
-            spec, environments=environments, actors=actors, port=port, host=host, orchestrator=orchestrator, name=name
+            spec,
+            environments=environments,
+            actors=actors,
+            port=port,
+            host=host,
+            orchestrator=orchestrator,
+            name=name,
+            security=security,
         )
     )
 
@@ -229,15 +256,14 @@ def run_service(service: Service) -> None:
         raise InputError("give a port to listen on, an orchestrator to dial in to, or both")
 
     async def main() -> None:
-        async with service:
-            with stop_requests() as (stop, insist):
-                where = f" on {service.endpoint}" if service.port is not None else ""
-                log.info("Serving %s%s", ", ".join([*service._environments, *service._actors]), where)
-                await stop.wait()
-                if service._orchestrator is not None:
-                    log.info("Finishing the running trials. Ask again to stop now")
-                    waits = [asyncio.create_task(service.drain()), asyncio.create_task(insist.wait())]
-                    await asyncio.wait(waits, timeout=DRAIN_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        async with AsyncExitStack() as handlers_last, service:
+            stop, insist = handlers_last.enter_context(stop_requests())
+            where = f" on {service.endpoint}" if service.port is not None else ""
+            log.info("Serving %s%s", ", ".join([*service._environments, *service._actors]), where)
+            await stop.wait()
+            if service._orchestrator is not None:
+                log.info("Finishing the running trials. Ask again to stop now")
+                await until_done_or(service.drain(), insist, DRAIN_SECONDS)
         log.info("Service stopped")
 
     show_logs()

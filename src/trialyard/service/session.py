@@ -9,6 +9,7 @@ import logging
 from collections.abc import Callable, Mapping
 
 from trialyard import pb
+from trialyard.limits import PAYLOAD_MIB
 from trialyard.logs import Throttle
 from trialyard.service.actor_instance import ActorInstance
 from trialyard.service.batching import Batcher
@@ -42,6 +43,7 @@ class Session:
     def __init__(self, stream: Stream, workshop: Workshop) -> None:
         self.worker = workshop.worker
         self.complain = workshop.complain
+        self.largest = PAYLOAD_MIB.default * 2**20
         self.pump = Pump(stream)
         self.endpoint: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._workshop = workshop
@@ -122,6 +124,7 @@ class Session:
         elif kind == "refusal":
             self.refused(frame.refusal)
         elif kind == "welcome":
+            self.largest = frame.welcome.max_frame_bytes or self.largest
             self._to_io(self.endpoint.set_result, frame.welcome.endpoint)
         elif kind == "drain":
             self._to_io(self.pump.stop, "it has finished its trials")
@@ -129,7 +132,9 @@ class Session:
     def _admit(self, instance: Instance, implementation: str) -> None:
         self._instances[instance.slot] = instance
         self._workshop.unclosed[instance] = None
-        self._workshop.say("Trial '%s': %s starts as '%s'", instance.trial_id, implementation, instance.name)
+        self._workshop.say(
+            "Trial '%s': %s starts as '%s'", instance.trial_id, implementation, instance.name, trial=instance.trial_id
+        )
 
     def _abandon(self, why: str) -> None:
         for instance in list(self._instances.values()):

@@ -11,9 +11,7 @@ from typing import Any
 import yaml
 
 from trialyard.errors import InputError, choose_from
-
-MOST_VALUES = 200_000  # counted after aliases are expanded
-DEEPEST = 64
+from trialyard.limits import FILE_DEPTH, FILE_VALUES
 
 _VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
 _REFERENCE = re.compile(r"([A-Za-z_]\w*)(?::-(.*))?", re.DOTALL)
@@ -49,6 +47,7 @@ def check_keys(table: Collection[str], known: Collection[str], where: str) -> No
 def parse(text: str, *, variables: bool = True) -> Any:
     try:
         node = yaml.compose(text, yaml.SafeLoader)
+        return None if node is None else _Converter(variables).convert(node, 0)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = ", ".join(part for part in (error.context, error.problem) if part)
@@ -59,8 +58,7 @@ def parse(text: str, *, variables: bool = True) -> Any:
         line = text.count("\n", 0, error.position) + 1
         raise InputError(f"YAML does not allow the character {chr(error.character)!r}", line=line) from None
     except RecursionError:
-        raise InputError(f"values are nested deeper than the limit of {DEEPEST}") from None
-    return None if node is None else _Converter(variables).convert(node, 0)
+        raise InputError(f"values are nested deeper than {FILE_DEPTH.name()}") from None
 
 
 def parse_value(text: str) -> Any:
@@ -90,15 +88,16 @@ def plain(value: Any) -> Any:
 class _Converter:
     def __init__(self, variables: bool) -> None:
         self._variables = variables
+        self._most_values, self._deepest = FILE_VALUES.value, FILE_DEPTH.value
         self._count = 0
 
     def convert(self, node: yaml.Node, depth: int) -> Any:
         line = node.start_mark.line + 1
         self._count += 1
-        if self._count > MOST_VALUES:
-            raise InputError(f"with its aliases expanded, it has more than {MOST_VALUES:,} values", line=line)
-        if depth > DEEPEST:
-            raise InputError(f"values are nested deeper than the limit of {DEEPEST}", line=line)
+        if self._count > self._most_values:
+            raise InputError(f"with its aliases expanded, it is over {FILE_VALUES.name()}", line=line)
+        if depth > self._deepest:
+            raise InputError(f"values are nested deeper than {FILE_DEPTH.name()}", line=line)
         value: Text | Table | Items
         if isinstance(node, yaml.MappingNode):
             value = self._table(node, depth)

@@ -78,6 +78,7 @@ class TrialParams:
     max_steps: int = 0
     max_inactivity: float = 0
     max_rejections: int | None = None
+    reconnect_timeout: float = 0
     properties: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -135,6 +136,7 @@ class TrialParams:
                 max_steps=self.max_steps,
                 max_inactivity=self.max_inactivity,
                 max_rejections=self.max_rejections,
+                reconnect_timeout=self.reconnect_timeout,
                 properties=self.properties,
             )
         except InputError:

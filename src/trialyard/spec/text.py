@@ -4,8 +4,7 @@ import codecs
 from pathlib import Path
 
 from trialyard.errors import InputError
-
-LARGEST_FILE = 4 * 2**20
+from trialyard.limits import FILE_MIB
 
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKS = [
@@ -17,13 +16,14 @@ _MARKS = [
 
 
 def read_text(path: Path) -> str:
+    largest = FILE_MIB.value * 2**20
     try:
         with path.open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
+            data = file.read(largest + 1)
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}", file=str(path)) from None
-    if len(data) > LARGEST_FILE:
-        raise InputError(f"is larger than the limit of {LARGEST_FILE // 2**20} MiB", file=str(path))
+    if len(data) > largest:
+        raise InputError(f"is larger than {FILE_MIB.name()}", file=str(path))
     encoding = _encoding(data)
     try:
         text = data.decode(encoding)

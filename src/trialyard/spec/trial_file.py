@@ -23,7 +23,17 @@ from trialyard.spec.types import types_of
 
 _FILE = ("import", "environment", "trial", "actor_classes", "bounds", "trial_params")
 _CLASS = ("name", "observation", "action", "config_type", "gives_feedback")
-_PARAMS = ("environment", "actors", "config", "seed", "max_steps", "max_inactivity", "max_rejections", "properties")
+_PARAMS = (
+    "environment",
+    "actors",
+    "config",
+    "seed",
+    "max_steps",
+    "max_inactivity",
+    "max_rejections",
+    "reconnect_timeout",
+    "properties",
+)
 _PARTICIPANT = ("name", "endpoint", "implementation", "label", "config", *TIMEOUTS)
 _ACTOR = (*_PARTICIPANT, "actor_class", "optional", "default_action")
 
@@ -51,6 +61,7 @@ def load_params(path: Path) -> TrialParams:
             max_steps=section.count("max_steps", 2**63) or 0,
             max_inactivity=section.seconds("max_inactivity") or 0,
             max_rejections=section.count("max_rejections", 2**32),
+            reconnect_timeout=section.seconds("reconnect_timeout") or 0,
             properties={str(key): str(properties.text(key, "")) for key in properties.table},
         )
 

@@ -1,5 +1,7 @@
 """Tells a running orchestrator from a dead one, by a file lock that dies with its process."""
 
+import contextlib
+import os
 import sqlite3
 import uuid
 from pathlib import Path
@@ -11,21 +13,33 @@ class Owner:
         self._path = _lock_path(store, self.id)
         self._lock = _lock(self._path)
 
-    def release(self) -> None:
+    def beat(self) -> None:
+        """The file's time says when its owner was last alive, which is when a grace period begins."""
+        with contextlib.suppress(FileNotFoundError):  # the store's folder has been removed
+            os.utime(self._path)
+
+    def release(self, *, leaves_trials: bool) -> None:
+        self.beat()
         self._lock.close()
-        self._path.unlink(missing_ok=True)
+        if not leaves_trials:
+            self._path.unlink(missing_ok=True)
 
 
-def is_alive(store: Path, owner: str) -> bool:
+def died_at(store: Path, owner: str) -> float | None:
+    """None while it lives."""
     path = _lock_path(store, owner)
-    if not path.exists():
-        return False
     try:
+        last_beat = path.stat().st_mtime
         _lock(path).close()
+    except FileNotFoundError:
+        return 0.0
     except sqlite3.OperationalError:
-        return True
-    path.unlink(missing_ok=True)
-    return False
+        return None
+    return last_beat
+
+
+def forget(store: Path, owner: str) -> None:
+    _lock_path(store, owner).unlink(missing_ok=True)
 
 
 def _lock_path(store: Path, owner: str) -> Path:

@@ -8,7 +8,7 @@ from pathlib import Path
 from trialyard import pb
 from trialyard.errors import NotFoundError
 from trialyard.store.database import conditions_of, explained, open_database, transaction, with_rows
-from trialyard.store.owners import Owner, is_alive
+from trialyard.store.owners import Owner, died_at, forget
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +17,15 @@ class NewTrial:
     params: bytes
     info: bytes
     properties: list[tuple[str, str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Orphan:
+    number: int
+    params: pb.TrialParams
+    info: pb.TrialInfo
+    spec: bytes | None
+    record: bytes
 
 
 @dataclass
@@ -34,9 +43,12 @@ class Writer:
         with explained(path):
             self._owner = Owner(path)
 
-    def close(self) -> None:
+    def close(self, *, leaves_trials: bool = False) -> None:
         self._connection.close()
-        self._owner.release()
+        self._owner.release(leaves_trials=leaves_trials)
+
+    def beat(self) -> None:
+        self._owner.beat()
 
     def add(self, trials: Sequence[NewTrial], check_repeat: Callable[[NewTrial, bytes], None]) -> list[int | None]:
         """Returns each trial's number, or None if its id was there. `check_repeat` may then refuse them all."""
@@ -128,25 +140,43 @@ class Writer:
             finally:
                 run("DETACH other")
 
-    def end_orphans(self) -> int:
-        """Ends the trials whose orchestrator died, and returns how many there were."""
+    def settle_orphans(self, *, adopt: bool) -> tuple[int, list[Orphan]]:
+        """Takes over, or ends, the trials whose orchestrator is gone. Returns how many it ended, and those taken."""
+        run, changes, adopted = self._connection.execute, Changes(), []
         with explained(self._path):
-            owners = self._connection.execute("SELECT DISTINCT owner FROM trials WHERE state != 3").fetchall()
-            dead = [row for row in owners if not is_alive(self._path, row[0])]
-            if not dead:
-                return 0
+            owners = [row[0] for row in run("SELECT DISTINCT owner FROM trials WHERE state != 3").fetchall()]
+            if not (dead := {owner: at for owner in owners if (at := died_at(self._path, owner)) is not None}):
+                return 0, []
+            settled = set(dead)
             with transaction(self._connection):
-                changes = Changes()
-                query = "SELECT number, spec, info FROM trials WHERE state != 3 AND owner IN (VALUES {rows})"
-                for number, spec, stored in with_rows(self._connection, query, dead):
-                    info = pb.TrialInfo.FromString(stored)
-                    info.state, info.ended_at = pb.TRIAL_STATE_ENDED, time.time()
-                    info.end.reason, info.end.detail = pb.END_REASON_INTERRUPTED, "its orchestrator died"
-                    for actor in info.actors:
-                        actor.outcome, actor.open = pb.OUTCOME_UNSPECIFIED, False
-                    changes.trials[number] = (number, info.state, info.end.reason, spec, info.SerializeToString())
+                query = (
+                    "SELECT number, owner, spec, params, info FROM trials WHERE state != 3 AND owner IN (VALUES {rows})"
+                )
+                for number, owner, spec, *stored in with_rows(self._connection, query, [(owner,) for owner in dead]):
+                    params, info = pb.TrialParams.FromString(stored[0]), pb.TrialInfo.FromString(stored[1])
+                    if (
+                        info.embedded
+                        or time.time() >= dead[owner] + params.reconnect_timeout
+                        or not params.reconnect_timeout
+                    ):
+                        changes.trials[number] = (
+                            number,
+                            pb.TRIAL_STATE_ENDED,
+                            pb.END_REASON_INTERRUPTED,
+                            spec,
+                            _interrupted(info),
+                        )
+                    elif adopt:
+                        run("UPDATE trials SET owner = ? WHERE number = ?", [self._owner.id, number])
+                        parts = run("SELECT record FROM parts WHERE trial = ? ORDER BY id", [number]).fetchall()
+                        (game,) = run("SELECT (SELECT spec FROM specs WHERE id = ?)", [spec]).fetchone()
+                        adopted.append(Orphan(number, params, info, game, b"".join(part for (part,) in parts)))
+                    else:
+                        settled.discard(owner)  # it may yet be restarted
                 self._apply(changes)
-            return len(changes.trials)
+        for owner in settled:
+            forget(self._path, owner)
+        return len(changes.trials), adopted
 
     def _apply(self, changes: Changes) -> None:
         with_rows(self._connection, "INSERT OR IGNORE INTO specs VALUES {rows}", changes.specs)
@@ -164,3 +194,11 @@ class Writer:
 
     def _one(self, query: str) -> int:
         return self._connection.execute(query).fetchone()[0] or 0
+
+
+def _interrupted(info: pb.TrialInfo) -> bytes:
+    info.state, info.ended_at = pb.TRIAL_STATE_ENDED, time.time()
+    info.end.reason, info.end.detail = pb.END_REASON_INTERRUPTED, "its orchestrator was lost"
+    for actor in info.actors:
+        actor.outcome, actor.open = pb.OUTCOME_UNSPECIFIED, False
+    return info.SerializeToString()

@@ -34,7 +34,7 @@ class StartTrialsRequest(_message.Message):
     def __init__(self, trials: _Optional[_Iterable[_Union[_trial_pb2.TrialParams, _Mapping]]] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ...) -> None: ...
 
 class TrialFilter(_message.Message):
-    __slots__ = ("state", "reason", "properties", "id_prefix")
+    __slots__ = ("state", "reason", "properties", "id_prefix", "since_revision")
     class PropertiesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -46,11 +46,13 @@ class TrialFilter(_message.Message):
     REASON_FIELD_NUMBER: _ClassVar[int]
     PROPERTIES_FIELD_NUMBER: _ClassVar[int]
     ID_PREFIX_FIELD_NUMBER: _ClassVar[int]
+    SINCE_REVISION_FIELD_NUMBER: _ClassVar[int]
     state: _trial_pb2.TrialState
     reason: _service_pb2.EndReason
     properties: _containers.ScalarMap[str, str]
     id_prefix: str
-    def __init__(self, state: _Optional[_Union[_trial_pb2.TrialState, str]] = ..., reason: _Optional[_Union[_service_pb2.EndReason, str]] = ..., properties: _Optional[_Mapping[str, str]] = ..., id_prefix: _Optional[str] = ...) -> None: ...
+    since_revision: int
+    def __init__(self, state: _Optional[_Union[_trial_pb2.TrialState, str]] = ..., reason: _Optional[_Union[_service_pb2.EndReason, str]] = ..., properties: _Optional[_Mapping[str, str]] = ..., id_prefix: _Optional[str] = ..., since_revision: _Optional[int] = ...) -> None: ...
 
 class ListTrialsRequest(_message.Message):
     __slots__ = ("filter", "page_size", "page", "oldest_first")
@@ -65,12 +67,14 @@ class ListTrialsRequest(_message.Message):
     def __init__(self, filter: _Optional[_Union[TrialFilter, _Mapping]] = ..., page_size: _Optional[int] = ..., page: _Optional[int] = ..., oldest_first: _Optional[bool] = ...) -> None: ...
 
 class TrialList(_message.Message):
-    __slots__ = ("trials", "next_page")
+    __slots__ = ("trials", "next_page", "revision")
     TRIALS_FIELD_NUMBER: _ClassVar[int]
     NEXT_PAGE_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
     trials: _containers.RepeatedCompositeFieldContainer[_trial_pb2.TrialInfo]
     next_page: int
-    def __init__(self, trials: _Optional[_Iterable[_Union[_trial_pb2.TrialInfo, _Mapping]]] = ..., next_page: _Optional[int] = ...) -> None: ...
+    revision: int
+    def __init__(self, trials: _Optional[_Iterable[_Union[_trial_pb2.TrialInfo, _Mapping]]] = ..., next_page: _Optional[int] = ..., revision: _Optional[int] = ...) -> None: ...
 
 class TerminateTrialsRequest(_message.Message):
     __slots__ = ("ids", "hard")
@@ -95,22 +99,26 @@ class Deleted(_message.Message):
     def __init__(self, count: _Optional[int] = ...) -> None: ...
 
 class ReadRecordRequest(_message.Message):
-    __slots__ = ("id", "follow")
+    __slots__ = ("id", "follow", "after")
     ID_FIELD_NUMBER: _ClassVar[int]
     FOLLOW_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
     id: str
     follow: bool
-    def __init__(self, id: _Optional[str] = ..., follow: _Optional[bool] = ...) -> None: ...
+    after: int
+    def __init__(self, id: _Optional[str] = ..., follow: _Optional[bool] = ..., after: _Optional[int] = ...) -> None: ...
 
 class RecordPart(_message.Message):
-    __slots__ = ("params", "spec", "record")
+    __slots__ = ("params", "spec", "record", "place")
     PARAMS_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     RECORD_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
     params: _trial_pb2.TrialParams
     spec: _spec_pb2.Spec
     record: _trial_pb2.Record
-    def __init__(self, params: _Optional[_Union[_trial_pb2.TrialParams, _Mapping]] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., record: _Optional[_Union[_trial_pb2.Record, _Mapping]] = ...) -> None: ...
+    place: int
+    def __init__(self, params: _Optional[_Union[_trial_pb2.TrialParams, _Mapping]] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., record: _Optional[_Union[_trial_pb2.Record, _Mapping]] = ..., place: _Optional[int] = ...) -> None: ...
 
 class GiveFeedbackRequest(_message.Message):
     __slots__ = ("id", "feedback")
@@ -133,6 +141,20 @@ class JoinTrialRequest(_message.Message):
     endpoint: str
     implementation: str
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., actor_class: _Optional[str] = ..., endpoint: _Optional[str] = ..., implementation: _Optional[str] = ...) -> None: ...
+
+class IssueTicketRequest(_message.Message):
+    __slots__ = ("id", "name")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    name: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
+class Ticket(_message.Message):
+    __slots__ = ("text",)
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    def __init__(self, text: _Optional[str] = ...) -> None: ...
 
 class ListServicesRequest(_message.Message):
     __slots__ = ()

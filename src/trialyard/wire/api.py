@@ -4,6 +4,9 @@ An embedded client calls the orchestrator's own `Api`; a remote one calls `Remot
 """
 
 import asyncio
+import contextlib
+import logging
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any, Protocol
@@ -12,16 +15,32 @@ import grpc
 from google.protobuf.message_factory import GetMessageClass
 
 from trialyard import pb
-from trialyard.errors import ContractError, Error, InputError, NotFoundError, StoreError, UnreachableError
+from trialyard.errors import (
+    AccessError,
+    ContractError,
+    Error,
+    InputError,
+    LimitError,
+    NotFoundError,
+    StoreError,
+    UnreachableError,
+)
 from trialyard.v1 import orchestrator_pb2
+from trialyard.wire.security import Security
 from trialyard.wire.stream import GrpcStream, Stream, explain
 from trialyard.wire.transport import open_channel
 
 ORCHESTRATOR = orchestrator_pb2.DESCRIPTOR.services_by_name["Orchestrator"]
 SERVICE = "trialyard.v1.Service"
 CALL_TIMEOUT = 120.0
+RECONNECT_SECONDS = 10.0
+_UNSAFE_TO_REPEAT = ("GiveFeedback", "JoinTrial", "ListServices")
+
+log = logging.getLogger("trialyard.client")
 
 _CODES: dict[type[Error], grpc.StatusCode] = {
+    AccessError: grpc.StatusCode.UNAUTHENTICATED,
+    LimitError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     NotFoundError: grpc.StatusCode.NOT_FOUND,
     InputError: grpc.StatusCode.INVALID_ARGUMENT,
     ContractError: grpc.StatusCode.FAILED_PRECONDITION,
@@ -33,35 +52,44 @@ Converse = Callable[[Stream], Awaitable[str]]
 """Works a stream until it ends, and returns why it did."""
 
 
-class Api(Protocol):
+class Calls(Protocol):
     """Methods go by their names in orchestrator.proto."""
 
     async def call(self, method: str, request: Any) -> Any: ...
 
     def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]: ...
 
+
+class Api(Calls, Protocol):
     async def attach(self, converse: Converse) -> str:
         """Opens a stream for a service that dials in."""
 
 
-def stream_handler(converse: Converse) -> Any:
+def stream_handler(admit: Callable[[Any], Converse]) -> Any:
+    """`admit` looks at the call's context, and raises AccessError for a stranger."""
+
     async def handle(_: object, context: Any) -> None:
+        try:
+            converse = admit(context)
+        except AccessError as error:
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, str(error))
         await converse(GrpcStream(context))
 
     return grpc.stream_stream_rpc_method_handler(handle)
 
 
-def api_handlers(api: Api, welcome: Converse) -> dict[str, Any]:
-    handlers = {"Attach": stream_handler(welcome)}
+def api_handlers(admit: Callable[[Any], tuple[Calls, Converse]]) -> dict[str, Any]:
+    handlers = {"Attach": stream_handler(lambda context: admit(context)[1])}
     for method in ORCHESTRATOR.methods:
         if not method.client_streaming:
-            handlers[method.name] = _handler(api, method)
+            handlers[method.name] = _handler(admit, method)
     return handlers
 
 
-def _handler(api: Api, method: Any) -> Any:
+def _handler(admit: Callable[[Any], tuple[Calls, Converse]], method: Any) -> Any:
     async def handle(request: Any, context: Any) -> Any:
         try:
+            api = admit(context)[0]
             if not method.server_streaming:
                 return await api.call(method.name, request)
             async with aclosing(api.stream(method.name, request)) as replies:
@@ -81,32 +109,71 @@ def _serialise(message: Any) -> bytes:
 
 
 class RemoteApi:
-    def __init__(self, address: str) -> None:
+    """Rides out a restart of the orchestrator: calls are repeated, and streams go on from where they were."""
+
+    def __init__(self, address: str, security: Security, patience: float = RECONNECT_SECONDS) -> None:
+        self.patience = patience
         self._address = address
-        self._channel = open_channel(address)
+        self._metadata = security._metadata
+        self._channel = open_channel(address, security)
+        self._lost_at: float | None = None
 
     async def reach(self) -> None:
         """Fails soon and plainly if there is no orchestrator."""
         await self.call("ListServices", pb.ListServicesRequest(), seconds=10)
 
     async def call(self, method: str, request: Any, seconds: float = CALL_TIMEOUT) -> Any:
-        try:
-            return await self._channel.unary_unary(*self._signature(method))(request, timeout=seconds)
-        except grpc.aio.AioRpcError as error:
-            raise self._translate(error) from None
+        if method == "StartTrials":
+            self.patience = max([self.patience, *(params.reconnect_timeout for params in request.trials)])
+        while True:
+            try:
+                reply = await self._channel.unary_unary(*self._signature(method))(
+                    request, timeout=seconds, metadata=self._metadata
+                )
+            except grpc.aio.AioRpcError as error:
+                if method in _UNSAFE_TO_REPEAT:
+                    raise self._translate(error) from None
+                await self._await_return(error)
+            else:
+                self._lost_at = None
+                return reply
 
     async def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]:
-        call = self._channel.unary_stream(*self._signature(method))(request)
-        try:
-            async for reply in call:
-                yield reply
-        except grpc.aio.AioRpcError as error:
-            raise self._translate(error) from None
-        finally:
-            call.cancel()
+        began = False
+        while True:
+            call = self._channel.unary_stream(*self._signature(method))(request, metadata=self._metadata)
+            try:
+                async for reply in call:
+                    if not (began and method == "ReadRecord" and reply.HasField("params")):
+                        yield reply
+                    began = True
+                    _advance(request, reply)
+                return
+            except grpc.aio.AioRpcError as error:
+                await self._await_return(error)
+            finally:
+                call.cancel()
 
     async def attach(self, converse: Converse) -> str:
-        return await _converse(self._channel, f"/{ORCHESTRATOR.full_name}/Attach", converse)
+        return await _converse(self._channel, f"/{ORCHESTRATOR.full_name}/Attach", converse, self._metadata)
+
+    async def _await_return(self, error: grpc.aio.AioRpcError) -> None:
+        """Raises unless the orchestrator is only away, and is back in time."""
+        if (
+            not isinstance(problem := self._translate(error), UnreachableError)
+            or error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+        ):
+            raise problem from None
+        if self._lost_at is None:
+            self._lost_at = time.monotonic()
+            if self.patience:
+                log.warning("Lost the orchestrator at %s. Waiting up to %g s for it", self._address, self.patience)
+        give_up = self._lost_at + self.patience
+        while time.monotonic() < give_up:
+            await asyncio.sleep(0.1)
+            with contextlib.suppress(UnreachableError):
+                return await self.reach()
+        raise problem from None
 
     async def close(self) -> None:
         await self._channel.close()
@@ -119,21 +186,32 @@ class RemoteApi:
         for kind, code in _CODES.items():
             if error.code() == code and kind is not UnreachableError:
                 return kind(error.details() or "")
-        if error.code() in (grpc.StatusCode.UNKNOWN, grpc.StatusCode.RESOURCE_EXHAUSTED):
+        if error.code() == grpc.StatusCode.UNKNOWN:
             return Error(f"the orchestrator at {self._address} failed: {error.details()}")
         return UnreachableError(f"cannot reach the orchestrator at {self._address}: {explain(error)}. Is it running?")
 
 
-async def dial_service(address: str, converse: Converse) -> str:
-    channel = open_channel(address)
+def _advance(request: Any, reply: Any) -> None:
+    """Changes a stream's request so that asking again goes on after this reply."""
+    if isinstance(request, pb.TrialIds):
+        told = {trial.id for trial in reply.trials}
+        request.ids[:] = [trial_id for trial_id in request.ids if trial_id not in told]
+    elif isinstance(request, pb.TrialFilter):
+        request.since_revision = reply.revision
+    else:
+        request.after = reply.place
+
+
+async def dial_service(address: str, converse: Converse, security: Security) -> str:
+    channel = open_channel(address, security)
     try:
-        return await _converse(channel, f"/{SERVICE}/Run", converse)
+        return await _converse(channel, f"/{SERVICE}/Run", converse, security._metadata)
     finally:
         await asyncio.shield(channel.close())
 
 
-async def _converse(channel: grpc.aio.Channel, method: str, converse: Converse) -> str:
-    call: Any = channel.stream_stream(method)()
+async def _converse(channel: grpc.aio.Channel, method: str, converse: Converse, metadata: Any) -> str:
+    call: Any = channel.stream_stream(method)(metadata=metadata)
     try:
         return await converse(GrpcStream(call))
     finally:

@@ -20,6 +20,9 @@ class StreamLostError(Error):
 
 
 class Stream(Protocol):
+    last_size: int
+    """Of the batch that was last read, where it came as bytes."""
+
     async def read(self) -> pb.Batch: ...
     async def write(self, batch: pb.Batch) -> None: ...
 
@@ -29,6 +32,7 @@ class GrpcStream:
 
     def __init__(self, call: Any) -> None:
         self._call = call
+        self.last_size = 0
 
     async def read(self) -> pb.Batch:
         try:
@@ -37,6 +41,7 @@ class GrpcStream:
             raise StreamLostError(explain(error)) from None
         if not isinstance(data, bytes):
             raise StreamLostError("the connection was closed")
+        self.last_size = len(data)
         try:
             return pb.Batch.FromString(data)
         except DecodeError:
@@ -63,6 +68,7 @@ class Pipe:
 
     def __init__(self) -> None:
         self._inbox: asyncio.Queue[pb.Batch | None] = asyncio.Queue(2)
+        self.last_size = 0
         self._closed = False
         self._peer = self
 

@@ -10,12 +10,12 @@ import grpc
 
 from trialyard.core.params import check_address
 from trialyard.errors import InputError
+from trialyard.limits import PAYLOAD_MIB
+from trialyard.wire.security import Security
 
 LOOPBACK = "127.0.0.1"
-LARGEST_MESSAGE = 256 * 2**20
 
 _SHARED = [
-    ("grpc.max_receive_message_length", LARGEST_MESSAGE),
     ("grpc.max_send_message_length", -1),
     # Without pings a half-open connection is never noticed.
     ("grpc.keepalive_time_ms", 10_000),
@@ -40,9 +40,17 @@ _CHANNEL = [
 ]
 
 
-def open_channel(address: str) -> grpc.aio.Channel:
+def _shared() -> list[tuple[str, int]]:
+    # Well above the payload limit, so that a frame over that fails its own trial and not the stream.
+    return [("grpc.max_receive_message_length", min(max(4 * PAYLOAD_MIB.value, 256) * 2**20, 2**31 - 1)), *_SHARED]
+
+
+def open_channel(address: str, security: Security) -> grpc.aio.Channel:
     check_address(address)
-    return grpc.aio.insecure_channel(f"dns:///{address}", options=_SHARED + _CHANNEL)
+    target, options = f"dns:///{address}", _shared() + _CHANNEL
+    if credentials := security._channel_credentials():
+        return grpc.aio.secure_channel(target, credentials, options)
+    return grpc.aio.insecure_channel(target, options)
 
 
 def join_address(host: str, port: int) -> str:
@@ -64,21 +72,24 @@ def check_port_free(host: str, port: int) -> None:
         raise InputError(f"cannot listen on {join_address(host, port)}: {cause}") from None
 
 
-async def start_server(service: str, methods: Mapping[str, Any], host: str, port: int) -> tuple[grpc.aio.Server, int]:
+async def start_server(
+    service: str, methods: Mapping[str, Any], host: str, port: int, security: Security
+) -> tuple[grpc.aio.Server, int]:
     """Serves `methods` with health checks and reflection. Returns the server and its port."""
     from grpc_health.v1 import health, health_pb2, health_pb2_grpc
     from grpc_reflection.v1alpha import reflection
 
     check_port_free(host, port)
     server = grpc.aio.server(
-        handlers=[grpc.method_handlers_generic_handler(service, dict(methods))], options=_SHARED + _SERVER
+        handlers=[grpc.method_handlers_generic_handler(service, dict(methods))], options=_shared() + _SERVER
     )
     checks = health.aio.HealthServicer()
     await checks.set(service, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     reflection.enable_server_reflection([service, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     try:
-        port = server.add_insecure_port(join_address(host, port))
+        address, credentials = join_address(host, port), security._server_credentials()
+        port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
     except RuntimeError:
         raise InputError(f"cannot listen on {join_address(host, port)}: is the port in use?") from None
     await server.start()
@@ -88,7 +99,7 @@ async def start_server(service: str, methods: Mapping[str, Any], host: str, port
 async def is_healthy(address: str) -> bool:
     from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-    async with open_channel(address) as channel:
+    async with open_channel(address, Security.from_environment()) as channel:
         try:
             reply = await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=2)
         except grpc.aio.AioRpcError:

@@ -1,0 +1,32 @@
+"""The limits, each of which an environment variable can move."""
+
+import os
+from dataclasses import dataclass
+
+from trialyard.errors import InputError
+
+
+@dataclass(frozen=True)
+class Limit:
+    variable: str
+    default: int
+    unit: str
+
+    @property
+    def value(self) -> int:
+        text = os.environ.get(self.variable) or str(self.default)
+        if not (text.isascii() and text.isdigit() and int(text) > 0):
+            raise InputError(f"{self.variable} must be a whole number of 1 or more, not '{text}'")
+        return int(text)
+
+    def name(self, value: int | None = None) -> str:
+        return f"the limit of {value or self.value:,} {self.unit} ({self.variable})"
+
+
+PAYLOAD_MIB = Limit("TRIALYARD_MAX_PAYLOAD_MIB", 64, "MiB")
+ACTORS = Limit("TRIALYARD_MAX_ACTORS", 1024, "actors in a trial")
+TRIALS = Limit("TRIALYARD_MAX_TRIALS", 100_000, "trials at a time")
+WAITING_TRIALS = Limit("TRIALYARD_MAX_WAITING_TRIALS", 10_000, "trials waiting for a participant")
+FILE_MIB = Limit("TRIALYARD_MAX_FILE_MIB", 4, "MiB")
+FILE_DEPTH = Limit("TRIALYARD_MAX_FILE_DEPTH", 64, "levels")
+FILE_VALUES = Limit("TRIALYARD_MAX_FILE_VALUES", 200_000, "values")

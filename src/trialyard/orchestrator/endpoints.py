@@ -1,0 +1,59 @@
+"""Which endpoints may be dialled, and which credentials go to which."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from trialyard.core.params import DIALLED, check_endpoint
+from trialyard.errors import InputError
+from trialyard.spec.document import mistake, parse
+from trialyard.spec.section import Section, located
+from trialyard.spec.text import read_text
+from trialyard.wire.security import File, Security
+
+_FILES = ("tls_cert", "tls_key", "tls_ca")
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    allowed: list[str] | None = None
+    credentials: dict[str, Security] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, given: File = None) -> Self:
+        if not (name := given or os.environ.get("TRIALYARD_ENDPOINTS")):
+            return cls()
+        path = Path(name)
+        try:
+            file = Section(parse(read_text(path)), "an endpoints file", ("allow", "credentials"), line=1)
+            listed, credentials = file.section("credentials", None), {}
+            for endpoint in listed.table:
+                entry = listed.section(endpoint, ("token", *_FILES))
+                files: Any = {
+                    key: text if text == "system" else path.parent / text
+                    for key in _FILES
+                    if (text := entry.text(key, ""))
+                }
+                if not endpoint.startswith(DIALLED) or "*" in endpoint:
+                    raise mistake(endpoint, "credentials go to one exact grpc://HOST:PORT")
+                with located(endpoint):
+                    check_endpoint(endpoint)
+                    credentials[str(endpoint)] = Security(token=str(entry.text("token", "")) or None, **files)
+                    credentials[endpoint]._channel_credentials()
+            return cls(list(map(str, file.items("allow"))) if "allow" in file.table else None, credentials)
+        except InputError as error:
+            raise InputError(error.cause, file=error.file or str(path), line=error.line) from None
+
+    def check(self, endpoint: str) -> None:
+        if self.allowed is None or not endpoint.startswith(DIALLED) or endpoint in self.credentials:
+            return
+        # A star stops at dots, so that 10.0.0.* cannot match a name such as 10.0.0.example.com.
+        if not any(re.fullmatch(re.escape(pattern).replace(r"\*", "[^.:]*"), endpoint) for pattern in self.allowed):
+            raise InputError(
+                f"this orchestrator may not dial {endpoint}: it is not under `allow` in its endpoints file"
+            )
+
+    def security_for(self, endpoint: str) -> Security:
+        return self.credentials.get(endpoint, Security())

@@ -1,0 +1,120 @@
+"""Tokens, TLS and seats' tickets."""
+
+import base64
+import hmac
+import ipaddress
+import json
+import os
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import grpc
+
+from trialyard.errors import AccessError, InputError
+
+File = str | os.PathLike[str] | None
+Ticket = tuple[str, str]
+"""A trial's id and a seat's name."""
+
+_TICKET = "seat."
+_SYSTEM = "system"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Security:
+    """For a server, what it demands and shows; for whoever dials, what it presents and trusts."""
+
+    token: str | None = field(default=None, repr=False)
+    tls_cert: File = None
+    tls_key: File = None
+    tls_ca: File = None
+    """A server with this demands client certificates. A dialler may give "system"."""
+    insecure: bool = False
+
+    def __post_init__(self) -> None:
+        if self.token is not None and not (
+            self.token.isascii() and self.token.isprintable() and self.token.strip() == self.token != ""
+        ):
+            raise InputError("a token is printable ASCII, with no space at either end")
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise InputError("a TLS certificate and its key go together")
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        names = ("token", "tls_cert", "tls_key", "tls_ca")
+        values: dict[str, Any] = {name: os.environ.get(f"TRIALYARD_{name.upper()}") or None for name in names}
+        return cls(**values, insecure=os.environ.get("TRIALYARD_INSECURE", "").lower() in ("1", "true"))
+
+    def _check_exposure(self, host: str) -> None:
+        if not (is_loopback(host) or self.token or (self.tls_cert and self.tls_ca) or self.insecure):
+            raise InputError(f"listening on {host} needs a token, mutual TLS or --insecure, since anyone could connect")
+
+    def _server_credentials(self) -> Any:
+        if not self.tls_cert:
+            return None
+        if self.tls_ca == _SYSTEM:
+            raise InputError("a server's TLS CA must be a file: anyone can get a certificate from the system's")
+        authority, key, certificate = self._pem_files()
+        return grpc.ssl_server_credentials([(key, certificate)], authority, require_client_auth=bool(authority))
+
+    def _channel_credentials(self) -> Any:
+        return grpc.ssl_channel_credentials(*self._pem_files()) if self.tls_ca or self.tls_cert else None
+
+    def _pem_files(self) -> list[Any]:
+        files = [None if self.tls_ca == _SYSTEM else self.tls_ca, self.tls_key, self.tls_cert]
+        try:  # gRPC would fail later, without saying why
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            if files[0]:
+                context.load_verify_locations(files[0])
+            if self.tls_cert:
+                context.load_cert_chain(self.tls_cert, self.tls_key, password="")
+            return [Path(file).read_bytes() if file else None for file in files]
+        except OSError as error:
+            raise InputError(
+                f"cannot use the TLS files {', '.join(str(file) for file in files if file)}: {error}"
+            ) from None
+
+    @property
+    def _metadata(self) -> tuple[tuple[str, str], ...]:
+        return (("authorization", f"Bearer {self.token}"),) if self.token else ()
+
+    def _admit(self, context: Any) -> Ticket | None:
+        """None for a caller with full rights. Raises AccessError for one with none."""
+        if self.token is None:
+            return None
+        shown = next((str(value) for key, value in context.invocation_metadata() or () if key == "authorization"), "")
+        shown = shown.removeprefix("Bearer ")
+        if hmac.compare_digest(shown.encode(), self.token.encode()):
+            return None
+        if (ticket := read_ticket(shown)) and hmac.compare_digest(shown.encode(), self._ticket(*ticket).encode()):
+            return ticket
+        raise AccessError("the token or ticket is wrong" if shown else "a token is needed")
+
+    def _ticket(self, trial_id: str, seat: str) -> str:
+        """Signed with the token, so it outlives a restart and needs no storing."""
+        if self.token is None:
+            raise InputError(
+                "this orchestrator has no token, so anyone may do anything, and a ticket would limit nothing"
+            )
+        claim = base64.urlsafe_b64encode(json.dumps([trial_id, seat]).encode()).decode().rstrip("=")
+        return f"{_TICKET}{claim}.{hmac.new(self.token.encode(), claim.encode(), 'sha256').hexdigest()[:32]}"
+
+
+def read_ticket(text: str) -> Ticket | None:
+    """What a ticket claims, unverified."""
+    try:
+        trial_id, seat = json.loads(base64.urlsafe_b64decode(text.split(".")[1] + "=="))
+    except (ValueError, IndexError, TypeError, RecursionError):
+        return None
+    return (
+        (trial_id, seat) if text.startswith(_TICKET) and isinstance(trial_id, str) and isinstance(seat, str) else None
+    )
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
