@@ -98,6 +98,7 @@ def test_one_seat_and_cooperative_games_are_compared_on_the_same_seeds():
 def test_a_step_limit_is_not_called_a_draw():
     (pairing,) = ty.evaluate(TABLE.replace(max_steps=1), [One, Two], trials=4).pairings
     assert (pairing.undecided, pairing.draws, pairing.score, pairing.return_difference) == (4, 0, None, -1)
+    assert ty.evaluate(TABLE.replace(max_steps=1), [One, Two], trials=4, by_return=True).pairings[0].losses == 4
 
 
 def test_own_faults_count_and_outages_are_played_again():
@@ -200,6 +201,7 @@ async def test_a_run_that_is_killed_and_resumed_equals_an_undisturbed_one(spawn,
     assert comparable(resumed) == comparable(undisturbed)
     after = {trial.id for trial in await embedded.list(reason="completed")}
     assert before < after and len(after) == 300
+    assert ty.export(tmp_path / "rows.jsonl", run="r") == 300 * 6
 
 
 @pytest.mark.parametrize(

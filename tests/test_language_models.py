@@ -128,7 +128,7 @@ async def test_react_thinks_then_calls_and_is_told_each_result(embedded, server)
 
 async def test_several_calls_are_played_in_order_and_each_is_answered(embedded, server):
     server.script = [
-        calls(move(0, 1), ("move_disk", '{"from_peg": 0, "to'), ("jump", {}), move(0, 2)),
+        calls(move(0, 1), ("move_disk", '{"from_peg": 0, "to'), move(0, 2), ("jump", {})),
         calls(move(1, 2)),
     ]
     result, _ = await play(embedded, HANOI.with_actors("react:m?think=false"))
@@ -144,7 +144,7 @@ async def test_several_calls_are_played_in_order_and_each_is_answered(embedded, 
         dict.fromkeys(call["id"] for call in assistant["tool_calls"])
     )
     assert all(isinstance(json.loads(call["function"]["arguments"]), dict) for call in assistant["tool_calls"])
-    assert "not valid JSON" in answers[1]["content"] and "no tool 'jump'" in answers[2]["content"]
+    assert "not valid JSON" in answers[1]["content"] and "no tool 'jump'" in answers[3]["content"]
 
 
 async def test_a_missing_argument_is_not_taken_for_zero(embedded, server):
@@ -359,3 +359,23 @@ async def test_a_real_model_plays_to_an_orderly_end(embedded, kind):
     result, _ = await play(embedded, HANOI.with_actors(actor).replace(max_steps=4))
     assert result.end.ok, result.end
     assert result.actors[0].usage["output_tokens"] > 0
+
+
+async def test_one_reply_cannot_use_up_every_try(embedded, server):
+    server.script = [calls(*[("move_disk", {"from": 0})] * 5), calls(*SOLUTION)]
+    result, _ = await play(embedded, HANOI.with_actors("react:m?think=false"))
+    assert (result.actors[0].outcome, result.actors[0].unreadable) == ("win", 2)
+    assert [m["content"][:8] for m in server.requests[1]["messages"] if m["role"] == "tool"] == ["Rejected"] * 2 + [
+        "Not play"
+    ] * 3
+
+
+async def test_a_reply_spent_on_reasoning_does_not_turn_tools_off(embedded, server):
+    server.script = [
+        {"content": "", "finish_reason": "length"},
+        {"content": None, "finish_reason": "length"},
+        calls(*SOLUTION),
+    ]
+    result, _ = await play(embedded, HANOI.with_actors("react:m?think=false&extra.apiKey=hush"))
+    assert (result.actors[0].unreadable, result.actors[0].label) == (2, "react:m?think=false")
+    assert all("tools" in request for request in server.requests)

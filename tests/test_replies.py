@@ -32,6 +32,8 @@ CELL, HANOI, RPS, ORDERS = map(space, ["tictactoe", "hanoi", ROOT / "trial.yaml"
         "<Action> 1, perhaps</think>\n<Action> 7",
         "<Action> 7<think>or <Action> 2</think>",
         "<Action> 7 <Action>",
+        "<Action> 7\nNow I wait for O.",
+        "<Action> 7 (a corner rather than the centre)",
     ],
 )
 def test_the_final_answer_is_read(reply):
@@ -48,6 +50,10 @@ def test_the_final_answer_is_read(reply):
         (CELL, "<Action> 5 or 7"),
         (CELL, "<Action> [5] or [7]"),
         (CELL, "<Action> 7.5"),
+        (CELL, "I could play <Action> 5\nBut that loses, so I choose 7."),
+        (CELL, "<Action> 5\nNo. Final answer: 7"),
+        (CELL, "<Action> 5 (or 7)"),
+        (CELL, "<Action>5</Action> or 7"),
         (CELL, "<Action> 3\nActually, 7 is better."),
         (CELL, "<Action> 3\n<Action> the corner"),
         (CELL, "<Action> {}"),

@@ -15,7 +15,10 @@ _TAG = re.compile(r"<\s*action\s*>", re.IGNORECASE)
 _CLOSING_TAG = re.compile(r"<\s*/\s*action\s*>", re.IGNORECASE)
 _AFTERTHOUGHT = re.compile(r"\n|[.!]\s|\s+(?:\(|[-\u2013\u2014]+\s|because\b|since\b)")
 _SECOND_THOUGHTS = re.compile(
-    r"\b(actually|wait|instead|rather|on second thought|scratch that|changed? my|no,)", re.IGNORECASE
+    r"(?im)(?:^|[.!(])\W*(?:actually|wait[,.!]|no[,.!]|but wait|on second thought|scratch that)"
+)
+_ANOTHER_CHOICE = re.compile(
+    r"(?i)\b(?:or|choose|pick|prefer|play|go with|mean|make it|answer(?: is)?)\W+(?:cell\s+)?(\w+)"
 )
 _DECORATION = " \t\r\n*_`$"
 
@@ -47,9 +50,18 @@ def read_reply(reply: str, space: ty.Space) -> Any:
     answer, *rest = _CLOSING_TAG.split(answers[-1], maxsplit=1)
     answer = re.sub(r"^(json\b)?\s*", "", answer.lstrip(_DECORATION + ":"))
     move, afterthought = _first_value(answer, free_text=_takes_free_text(space), closed=bool(rest))
-    if _SECOND_THOUGHTS.search(" ".join([afterthought, *rest])):
+    action, remarks = space.from_text(move), "\n".join([afterthought, *rest])
+    others = [] if _takes_free_text(space) else _ANOTHER_CHOICE.findall(remarks)
+    if _SECOND_THOUGHTS.search(remarks) or any(_is_another_move(word, action, space) for word in others):
         raise ty.InputError("the reply goes on to doubt its <Action>; put the final one last")
-    return space.from_text(move)
+    return action
+
+
+def _is_another_move(word: str, action: Any, space: ty.Space) -> bool:
+    try:
+        return space.to_text(space.from_text(word)) != space.to_text(action)
+    except ty.InputError:
+        return False
 
 
 def read_reply_strictly(reply: str, space: ty.Space) -> Any:

@@ -49,6 +49,7 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         return self._episode.id if self._episode else None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        _refuse(options)
         super().reset(seed=seed)
         (self._episode,) = self._table.start(
             [int(self.np_random.integers(SEED_LIMIT)) if seed is None else seed], [self._episode]
@@ -119,17 +120,26 @@ class GymnasiumVectorEnv(VectorEnv):
         self._over: list[bool] = []
 
     def reset(
-        self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None
+        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        if seed is None:
-            seeds = self._draw(self.num_envs)
-        else:
-            seeds = list(seed) if isinstance(seed, Sequence) else [int(seed) + index for index in range(self.num_envs)]
-            if len(seeds) != self.num_envs:
-                raise InputError(f"{len(seeds)} seeds were given for {self.num_envs} environments")
+        options = dict(options or {})
+        chosen = np.flatnonzero(options.pop("reset_mask", True) | np.full(self.num_envs, not self._episodes))
+        _refuse(options)
+        seeds = (
+            list(seed)
+            if isinstance(seed, Sequence)
+            else [None if seed is None else int(seed) + i for i in range(self.num_envs)]
+        )
+        if len(seeds) != self.num_envs:
+            raise InputError(f"{len(seeds)} seeds were given for {self.num_envs} environments")
+        if seeds[0] is not None:
             super().reset(seed=int(seeds[0]))
-        self._episodes = self._table.start(seeds, self._episodes)
-        self._over = [False] * self.num_envs
+        drawn = [self._draw(1)[0] if (given := seeds[index]) is None else int(given) for index in chosen]
+        fresh = self._table.start(drawn, [self._episodes[index] for index in chosen if self._episodes])
+        if not self._episodes:
+            self._episodes, self._over = fresh, [False] * self.num_envs
+        for index, episode in zip(chosen, fresh, strict=True):
+            self._episodes[index], self._over[index] = episode, False
         return self._gather()
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -175,6 +185,11 @@ class GymnasiumVectorEnv(VectorEnv):
         observations = [self._mapping.observe(place) for place in self._places()]
         batch: Any = create_empty_array(space, self.num_envs)
         return concatenate(space, observations, batch), infos
+
+
+def _refuse(options: dict[str, Any] | None) -> None:
+    if options:
+        raise InputError(f"reset's options ({', '.join(options)}) cannot reach the game: set its config instead")
 
 
 def _flags(mapping: SeatMapping, place: Place) -> Any:

@@ -1,6 +1,7 @@
 """A trial's seats as a PettingZoo environment."""
 
 import random
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -71,7 +72,9 @@ class _Seats:
             raise ContractError("call reset first")
         return self._current
 
-    def _begin(self, seed: int | None) -> None:
+    def _begin(self, seed: int | None, options: dict[str, Any] | None) -> None:
+        if options:  # PettingZoo's own checks pass some, so this cannot be an error
+            warnings.warn("reset's options do not reach the game: set its config instead", stacklevel=3)
         if seed is not None:
             self._seeds.seed(int(seed))
         (self._current,) = self._table.start(
@@ -81,14 +84,17 @@ class _Seats:
         self.agents = list(self.possible_agents)
 
     def _info(self, agent: str) -> dict[str, Any]:
-        return self._mappings[agent].info(self._episode.places[agent])
+        info = self._mappings[agent].info(self._episode.places[agent])
+        if "action_mask" in info and agent not in self._episode.asked:
+            info["action_mask"][:] = 0
+        return info
 
 
 class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
     """Seats that are asked at the same tick are selected one after the other."""
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
-        self._begin(seed)
+        self._begin(seed, options)
         self._cumulative_rewards = dict.fromkeys(self.agents, 0.0)
         self._refresh(with_rewards=False)
 
@@ -126,7 +132,7 @@ class ParallelEnv(_Seats, pettingzoo.ParallelEnv):  # type: ignore[misc]
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        self._begin(seed)
+        self._begin(seed, options)
         return {agent: self.observe(agent) for agent in self.agents}, self._infos()
 
     def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:

@@ -2,6 +2,7 @@
 
 import atexit
 import dataclasses
+import os
 import threading
 from collections import Counter
 from collections.abc import Sequence
@@ -46,6 +47,8 @@ class _Clients:
 
 
 _clients = _Clients()
+if hasattr(os, "register_at_fork"):  # a forked worker has none of the parent's threads, so it needs clients of its own
+    os.register_at_fork(after_in_child=lambda: _Clients.__init__(_clients))
 
 
 class Table:

@@ -25,6 +25,7 @@ from trialyard.cli.terminal import say, say_json, warn, wind_up_on_sigterm
     default=None,
     help="Whether the agents meet, or each fills every seat. Default: as the game is.",
 )
+@click.option("--by-return", is_flag=True, help="The higher return wins, as for a game that is always truncated.")
 @click.option("--stop-early", is_flag=True, help="Stop a pairing once a sequential test has decided it.")
 @click.option(
     "--gate",

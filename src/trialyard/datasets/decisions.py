@@ -58,6 +58,9 @@ class Selection:
                     and self.actor in (None, actor.label, actor.implementation, actor.name)
                     and self.outcome in (None, actor.outcome)
                 ]
+                counts = trial.end.reason in (EndReason.COMPLETED, EndReason.TRUNCATED, *OWN_FAULTS)
+                if not counts and "run_settings" in trial.properties:
+                    continue  # an evaluation plays such a game again
                 if actors and trial.ticks and self.game in (None, trial.environment):
                     yield trial, actors
 

@@ -42,7 +42,7 @@ def is_models_own(decision: Decision) -> bool:
 
 
 def as_chat(decision: Decision) -> dict[str, Any] | None:
-    """None for a rejected move, and for a later call of a reply that has been given whole already."""
+    """None for a rejected move, and for a later call of a reply, which had no prompt of its own."""
     space, tick, name = decision.actor_class.action_space, decision._tick, decision.actor.name
     assert space and tick
     if decision.rejected:
@@ -60,7 +60,7 @@ def as_chat(decision: Decision) -> dict[str, Any] | None:
         text=tick.texts.get(name),
         legal_actions=tick.legal_actions.get(name),
     )
-    said = decision.note.get("reply") if isinstance(decision.note, dict) else None
+    said = decision.note.get("reply") if isinstance(decision.note, dict) and decision.actor.label == "bridge" else None
     contents = (
         f"{DEFAULT_SYSTEM}\n\n{instructions(seat)}",
         question(turn),
@@ -77,6 +77,7 @@ def as_chat(decision: Decision) -> dict[str, Any] | None:
 def _own_turn(request: dict[str, Any], space: Space) -> dict[str, Any]:
     answer: dict[str, Any] = {"role": "assistant", "content": request["reply"]}
     if calls := request.get("tool_calls"):
+        calls = calls[:1]  # the one that this decision played; the later ones may have been rejected
         answer["tool_calls"] = [
             {"id": f"reply{index:04}", "type": "function", "function": call} for index, call in enumerate(calls)
         ]

@@ -110,6 +110,10 @@ class Ledger:
             ]
         elif not all(sound):
             ranks = [(ok,) for ok in sound]
+        elif self.plan.by_return or (
+            not any(points) and self.results[slots[0].number].end.reason == EndReason.COMPLETED
+        ):
+            ranks = [(first,), (second,)]
         else:
             ranks = [(fmean(some or [0.5]),) for some in points] if any(points) else None
         score = 0.5 + ((ranks[0] > ranks[1]) - (ranks[0] < ranks[1])) / 2 if ranks else None

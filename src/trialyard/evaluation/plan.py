@@ -45,6 +45,8 @@ class Plan:
     baseline: str | None
     stop_early: bool
     gate: float | None
+    by_return: bool
+    """Games that the agents meet in are decided by their returns, whatever their outcomes."""
 
     @cached_property
     def seats(self) -> list[str]:
@@ -116,7 +118,10 @@ class Plan:
                 for label, params in zip(self.labels, self._everywhere, strict=True)
             ],
             "max_steps": self.params.max_steps,
-            **{name: getattr(self, name) for name in ("trials", "seed", "versus", "baseline", "stop_early")},
+            **{
+                name: getattr(self, name)
+                for name in ("trials", "seed", "versus", "baseline", "stop_early", "by_return")
+            },
             # The margin decides where a sequential run stops; otherwise it is only applied to the results.
             "gate": self.gate if self.stop_early else None,
         }
@@ -160,6 +165,7 @@ def _identity(actor: Any) -> list[Any]:
         name_of(plain.implementation),
         plain.endpoint,
         without_secrets(plain.options),
+        plain.options.get("base_url"),  # kept out of records, but another server is another agent
         plain.config,
         plain.response_timeout,
         plain.optional,

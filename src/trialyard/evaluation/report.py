@@ -208,7 +208,7 @@ def _warnings(ledger: Ledger, pairings: list[PairingReport], missing: int) -> It
     for report in pairings:
         games, who = report.wins + report.draws + report.losses + report.undecided, f"{report.a} against {report.b}"
         if report.undecided:
-            yield f"{who}: {report.undecided} games had no outcome, as after a step limit, and are not in the score."
+            yield f"{who}: {report.undecided} games had no outcome, as after a step limit. --by-return scores them."
         if report.distinct_games <= (len(plan.patterns) if plan.versus else 1) < games:
             yield (
                 f"{who}: only {report.distinct_games} of {games} games were distinct. Deterministic players repeat "

@@ -28,6 +28,7 @@ Play = Callable[[Iterable[TrialParams]], AsyncGenerator[TrialResult, None]]
 Progress = Callable[[int, int], object]
 
 _PROBE_STEPS = 500
+_PROBE_GAMES = 16
 
 
 def evaluate(
@@ -41,6 +42,7 @@ def evaluate(
     versus: bool | None = None,
     stop_early: bool = False,
     gate: float | None = None,
+    by_return: bool = False,
     retries: int = 2,
     concurrency: int = DEFAULT_CONCURRENCY,
     store: Store = None,
@@ -68,7 +70,7 @@ def evaluate(
         async with connection_to(orchestrator, store) as client:
             stored = await _stored_settings(client, name)
             meet = versus if versus is not None else stored["versus"] if stored else await _is_versus(params)
-            plan = Plan(name, params, list(actors), trials, chosen_seed, meet, baseline, stop_early, gate)
+            plan = Plan(name, params, list(actors), trials, chosen_seed, meet, baseline, stop_early, gate, by_return)
             _check_unchanged(plan, stored)
             ledger = Ledger(plan)
             for trial in reversed(await client.list(properties={"run": name})):
@@ -113,7 +115,7 @@ def _check_unchanged(plan: Plan, stored: dict[str, Any] | None) -> None:
 
 
 async def _is_versus(params: TrialParams) -> bool:
-    """Plays one unrecorded game between random actors, to see whether the game has winners and losers."""
+    """Plays a few unrecorded games between random actors, to see whether the game has winners and losers."""
     seats = players(params)
     if len(seats) == 1:
         return False
@@ -123,17 +125,20 @@ async def _is_versus(params: TrialParams) -> bool:
         )
     probe = params.with_actors(*["random"] * len(params.actors)).replace(id=None, seed=0, max_steps=_PROBE_STEPS)
     async with embedded(store=":memory:") as client:
-        result = await (await client.start(probe)).result()
-    outcomes = {result.actor(name).outcome for name in seats}
-    if result._wire.competitive or (
-        result.end.reason == "completed" and (len(outcomes) > 1 or Outcome.DRAW in outcomes)
-    ):
-        return True
-    if result.end.reason == "unreachable":
-        raise UnreachableError(result.end.detail)
-    shared = len({result.actor(name).total_reward for name in seats}) == 1
-    if not (result.end.reason == "completed" or (result.end.reason == "truncated" and shared)):
-        raise InputError(f"a game of random actors ended as {result.end}. Say which it is: --versus or --cooperative")
+        for one in probe.series(_PROBE_GAMES):
+            result = await (await client.start(one)).result()
+            outcomes = {result.actor(name).outcome for name in seats}
+            if result._wire.competitive or (
+                result.end.reason == "completed" and (len(outcomes) > 1 or Outcome.DRAW in outcomes)
+            ):
+                return True
+            if result.end.reason == "unreachable":
+                raise UnreachableError(result.end.detail)
+            shared = len({result.actor(name).total_reward for name in seats}) == 1
+            if not (result.end.reason == "completed" or (result.end.reason == "truncated" and shared)):
+                raise InputError(
+                    f"a game of random actors ended as {result.end}. Say which it is: --versus or --cooperative"
+                )
     return False
 
 

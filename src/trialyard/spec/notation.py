@@ -12,7 +12,7 @@ from trialyard.errors import InputError
 from trialyard.spec.document import parse_value
 
 LOCAL = "local"  # the endpoint of what runs in the client's own process
-_SECRET = re.compile(r"(^|[_.-])(key|secret|password|token|url)$", re.IGNORECASE)
+_SECRET = re.compile(r"(key|secret|password|token|authorization|url)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ class ReActActor(ModelActor):
         self._history: list[_Exchange] = []
         self._unplayed: deque[dict[str, str]] = deque()
         self._played: dict[str, str] | None = None
+        self._rejections = 0
         self._call_numbers = itertools.count(1)
 
     def prompt(self, turn: ty.Turn) -> str:
@@ -58,6 +59,9 @@ class ReActActor(ModelActor):
         toolbox = Toolbox(space)
         if self._played is not None:
             self._played["result"], self._played = self.result(turn), None
+        self._rejections = self._rejections + 1 if turn.rejection else 0
+        while self._unplayed and self._rejections >= 2:  # or one reply could use up every try, untold
+            self._unplayed.popleft()["result"] = "Not played, since the two calls before it were rejected."
         thought, cut_short = "", False
         if not self._unplayed:
             thought = await self._think(turn, toolbox) if self._thinks else ""
@@ -133,7 +137,8 @@ class ReActActor(ModelActor):
                 self._strikes[reply.form] = 0
             # A server that held the model to the form would have given a call, or the start of one.
             begun = reply.form == "json" and reply.text.lstrip().startswith("{")
-            if calls or begun or reply.form == "text":
+            # And a reasoning model may spend its whole cap before it writes anything.
+            if calls or begun or (reply.cut_short and not _prose(reply.text)) or reply.form == "text":
                 return reply, calls
             ignored.append(reply.form)
             self._strikes[reply.form] += 1
