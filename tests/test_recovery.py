@@ -1,0 +1,149 @@
+import asyncio
+import itertools
+import signal
+import time
+from contextlib import aclosing, closing
+
+import pytest
+from faults import Application, Summing, play_under_fire, play_undisturbed
+from support import TABLE, Action, Hangs, Observation, One, Table, free_ports, until
+
+import trialyard as ty
+
+
+@pytest.fixture
+def application(store):
+    with closing(Application(store)) as running:
+        yield running
+
+
+@pytest.mark.timeout(400)
+async def test_a_thousand_trials_survive_kills_of_every_process_with_the_same_records(application):
+    assert await play_under_fire(application, 1000, 10, 6, seed=1) == await play_undisturbed(1000, 10, seed=1)
+
+
+@pytest.mark.parametrize(
+    ("victim", "reason"), [("environment", "unreachable"), ("actors", "unreachable"), ("orchestrator", "interrupted")]
+)
+async def test_without_recovery_a_kill_ends_every_trial_with_its_reason(application, victim, reason):
+    async with ty.connect(application.address) as client:
+        handles = await client.start_many([application.params.with_config(ticks=0)] * 100)
+        results = asyncio.gather(*(handle.result() for handle in handles))
+        await anext(handles[-1].follow())
+        await asyncio.to_thread(application.kill, victim)
+        if victim == "orchestrator":
+            await asyncio.to_thread(application.start, victim)
+        assert {(result.end.reason, result.actors[0].outcome) for result in await results} == {(reason, None)}
+
+
+async def test_a_replica_takes_a_lost_seat_with_its_history_and_without_acting_again(orchestrator, remote):
+    acted, restored = [], []
+
+    def replica(name):
+        class Player(ty.Actor):
+            def restore(self, history):
+                restored.extend((past.turn.tick, past.action.number, past.note) for past in history)
+
+            async def act(self, turn):
+                acted.append((name, turn.tick))
+                if (name, turn.tick) == ("first", 2):
+                    await asyncio.Event().wait()
+                return ty.Reply(Action(number=10 + turn.tick), note=name)
+
+        return ty.Service(actors={"player": Player}, orchestrator=orchestrator.address)
+
+    async with replica("first"):
+        trial = await remote.start(TABLE.with_actors("service:player").replace(reconnect_timeout=30))
+        await until(lambda: len(acted) == 3)
+    async with replica("second"):
+        assert (await trial.result()).actor("alice").total_reward == 33
+    assert (acted[2:], restored) == ([("first", 2), ("second", 2)], [(0, 10, "first"), (1, 11, "first")])
+
+
+async def test_an_open_seat_can_be_joined_again_and_the_grace_period_ends(orchestrator, remote):
+    for grace, reason in ((30, "completed"), (0.3, "unreachable")):
+        trial = await remote.start(TABLE.with_actors("client").replace(reconnect_timeout=grace))
+        async with ty.connect(orchestrator.address) as guest:
+            await guest.join(trial.id, Hangs)
+        if reason == "completed":
+
+            async def is_open(trial=trial):
+                return (await remote.get(trial.id)).actors[0].open
+
+            await until(is_open)
+            await remote.join(trial.id, One)
+        assert (await trial.result()).end.reason == reason
+
+
+async def test_an_environment_that_rebuilds_differently_ends_the_trial_and_says_so(orchestrator, remote):
+    counter, asked = itertools.count(), []
+
+    class Unseeded(Table):
+        def observe(self):
+            return {"alice": Observation(tick=next(counter) if self.tick else 0)}
+
+    slow = type(
+        "Slow",
+        (ty.Actor,),
+        {"act": lambda self, turn: asked.append(1) or asyncio.Event().wait() if turn.tick else Action()},
+    )
+    async with ty.Service(TABLE.spec, environments={"e": Unseeded}, orchestrator=orchestrator.address):
+        trial = await remote.start(TABLE.with_environment("service:e").with_actors(slow).replace(reconnect_timeout=30))
+        await until(lambda: asked)
+    async with ty.Service(TABLE.spec, environments={"e": Unseeded}, orchestrator=orchestrator.address):
+        end = (await trial.result()).end
+    assert (end.reason, "differs at tick 1" in end.detail) == ("environment_failed", True)
+
+
+async def test_no_service_is_ahead_of_a_recoverable_trials_record(remote, store):
+    class Checking(Table):
+        async def step(self, actions):
+            async with ty.embedded(store=store) as other:
+                assert (await other.trial(self.trial.id).history())[self.tick].actions == actions
+            return super().step(actions)
+
+    assert (
+        await (await remote.start(TABLE.with_environment(Checking).replace(reconnect_timeout=5))).result()
+    ).end.reason == "completed"
+
+
+async def test_sigterm_drains_and_a_restart_resumes_with_clients_none_the_wiser(spawn):
+    (port,) = free_ports(1)
+    first, gate = spawn("trialyard", "orchestrator", "--port", port, "--drain-timeout", 60), []
+    first.wait_for("listening")
+
+    class Waiting(Summing):
+        async def act(self, turn):
+            await until(lambda: turn.tick < 2 or turn.seat.trial_id in gate, 60)
+            return super().act(turn)
+
+    async with ty.connect(f"127.0.0.1:{port}") as client, aclosing(client.watch()) as changes:
+        plain = await client.start(TABLE.with_actors(Waiting).replace(id="plain"))
+        lasting = await client.start(TABLE.with_actors(Waiting).replace(id="lasting", reconnect_timeout=60))
+        await anext(changes)
+        ticks = lasting.follow()
+        followed = [await anext(ticks)]
+        first.popen.send_signal(signal.SIGTERM)
+        await asyncio.to_thread(first.wait_for, "Giving")
+        gate.append("plain")
+        assert (await asyncio.to_thread(first.finish))[0] == 0
+        async with ty.embedded() as reader:
+            assert [trial.state for trial in await reader.list()] == ["running", "ended"]
+        spawn("trialyard", "orchestrator", "--port", port)
+        gate.append("lasting")
+        assert [(await handle.result()).end.reason for handle in (plain, lasting)] == ["completed"] * 2
+        assert followed + [tick async for tick in ticks] == await lasting.history()
+        ended = set()
+        while len(ended) < 2:
+            change = await anext(changes)
+            ended |= {change.id} if change.end else set()
+
+
+async def test_a_trial_whose_orchestrator_never_returns_is_interrupted_after_its_grace(application):
+    async with ty.connect(application.address) as client:
+        trial = await client.start(application.params.with_config(ticks=0).replace(reconnect_timeout=2))
+    application.kill("orchestrator")
+    killed = time.time()
+    async with ty.embedded() as reader:
+        result = await reader.trial(trial.id).result()
+    assert result.end.reason == "interrupted" and result.ended_at.timestamp() > killed + 1
