@@ -45,7 +45,7 @@ def main():
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     tests = Path(__file__).parent
     os.environ.update(
-        RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", PYTHONPATH=str(tests), PYTHONUNBUFFERED="1"
+        RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="1", PYTHONPATH=str(tests), PYTHONUNBUFFERED="1"
     )
     os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
     unaided = {name: value for name, value in os.environ.items() if "USAGE" not in name and "OSX" not in name}

@@ -43,7 +43,8 @@ class ActorResult:
         return cls(
             actor.name, actor.actor_class, actor.implementation, actor.label, actor.total_reward,
             OUTCOMES.get(actor.outcome), actor.feedback if actor.feedback_confidence else None,
-            actor.answers, actor.rejected, actor.unreadable, actor.timeouts, actor.seconds, dict(actor.usage),
+            actor.answers, actor.rejected, actor.unreadable, actor.timeouts, actor.seconds,
+            dict(sorted(actor.usage.items())),
             End._read(actor.dropped) if actor.HasField("dropped") else None, actor.observer, actor.open,
         )  # fmt: skip
 
