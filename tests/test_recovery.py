@@ -2,11 +2,11 @@ import asyncio
 import itertools
 import signal
 import time
-from contextlib import aclosing, closing
+from contextlib import aclosing, closing, suppress
 
 import pytest
 from faults import Application, Summing, play_under_fire, play_undisturbed
-from support import TABLE, Action, Hangs, Observation, One, Table, free_ports, until
+from support import TABLE, Action, Hangs, Observation, One, Table, free_ports, until, with_judge
 
 import trialyard as ty
 
@@ -147,3 +147,66 @@ async def test_a_trial_whose_orchestrator_never_returns_is_interrupted_after_its
     async with ty.embedded() as reader:
         result = await reader.trial(trial.id).result()
     assert result.end.reason == "interrupted" and result.ended_at.timestamp() > killed + 1
+
+
+async def test_a_judge_that_is_away_misses_no_tick_and_is_waited_for(orchestrator, remote):
+    seen, gate = [], []
+
+    class Judge(ty.Actor):
+        def on_observation(self, turn):
+            seen.append(turn.tick)
+            turn.seat.give_feedback("alice", turn.tick)
+
+    class Held(One):
+        async def act(self, turn):
+            await until(lambda: gate)
+            return Action()
+
+    async def has_reached(ticks, graded):
+        history = await trial.history()
+        return len(history) == ticks + 1 and len(history[0].feedback) == graded
+
+    async with ty.Service(actors={"judge": Judge}, orchestrator=orchestrator.address):
+        trial = await remote.start(with_judge(TABLE, "judge").with_actors(Held).replace(reconnect_timeout=30))
+        await until(lambda: has_reached(0, 1))
+    await until(lambda: not orchestrator._engine.directory.replicas)
+    gate.append("open")
+    await until(lambda: has_reached(3, 1))
+    async with ty.Service(actors={"judge": Judge}, orchestrator=orchestrator.address):
+        result = await trial.result()
+    assert (seen, result.actor("alice").feedback, result.actor("judy").dropped) == ([0, 1, 2, 3], 1.5, None)
+
+
+async def test_a_trial_that_failed_stays_failed_through_a_restart_during_its_judges_last_word():
+    (port,), endings = free_ports(1), []
+
+    class Judge(ty.Actor):
+        async def on_end(self, ending):
+            endings.append(ending.end)
+            await until(lambda: len(endings) == 2)
+            with suppress(ty.ContractError):  # the first instance has lost its trial
+                ending.seat.give_feedback("bob", 1)
+
+    crashing = type("Crashing", (ty.Actor,), {"act": lambda self, turn: {}["her secret"] if not endings else Action()})
+    first = await ty.Orchestrator(port=port).__aenter__()
+    async with ty.connect(first.address) as client:
+        trial = await client.start(with_judge(TABLE, Judge).with_actors(crashing).replace(reconnect_timeout=30))
+        await until(lambda: endings)
+        await first.__aexit__()
+        async with ty.Orchestrator(port=port):
+            result = await trial.result()
+    assert (result.end.reason, result.actor("alice").outcome, result.actor("bob").feedback) == (
+        "actor_failed",
+        "loss",
+        1,
+    )
+    assert "her secret" in result.end.detail and set(endings) == {ty.End("actor_failed", "alice")}
+
+
+async def test_a_successor_that_needs_more_than_the_seat_was_started_with_is_refused(orchestrator, remote):
+    trial = await remote.start(TABLE.with_actors("client").replace(reconnect_timeout=30))
+    async with ty.connect(orchestrator.address) as guest:
+        await guest.join(trial.id, Hangs)
+    await until(lambda: orchestrator._engine.placement.waiting)
+    with pytest.raises(ty.InputError, match="uses legal_actions"):
+        await remote.join(trial.id, "random")

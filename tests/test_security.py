@@ -176,3 +176,23 @@ def test_logs_as_json_carry_the_trials_id(spawn):
     process.wait_for("listening")
     trialyard("run", TABLE_FILE, "--id", "mine", "--orchestrator", f"127.0.0.1:{port}")
     assert json.loads(process.wait_for("ended"))["trial"] == "mine"
+
+
+def test_a_ca_without_a_certificate_is_refused_rather_than_served_in_plaintext(tls):
+    assert "would speak plaintext" in trialyard("orchestrator", "--port", 0, "--tls-ca", tls["tls_ca"], status=2).stderr
+
+
+async def test_a_ticket_does_not_open_a_later_trial_with_the_same_id():
+    async with (
+        ty.Orchestrator(port=0, security=TOKEN) as orchestrator,
+        ty.connect(orchestrator.address, security=TOKEN) as host,
+    ):
+        params = TABLE.with_actors("client").replace(id="game")
+        first = await host.start(params)
+        ticket = await first.ticket("alice")
+        await first.terminate()
+        await host.delete((await first.result()).id)
+        await host.start(params)
+        async with ty.connect(orchestrator.address, security=ty.Security(token=ticket)) as guest:
+            with pytest.raises(ty.AccessError, match="earlier trial"):
+                await guest.join("game", One)

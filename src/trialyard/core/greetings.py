@@ -1,4 +1,4 @@
-"""What each party is told about a trial at its start, and no more: actors never get the trial's seed."""
+"""What each party is told about a trial at its start and end, and no more: actors never get the trial's seed."""
 
 from collections.abc import Sequence
 
@@ -24,6 +24,17 @@ def describe_trial(params: pb.TrialParams, seed: int) -> pb.TrialInfo:
             open=actor.endpoint == OPEN_SEAT,
         )
     return info
+
+
+def end_for(name: str, end: pb.End) -> pb.End:
+    """Another participant's error may quote what only it could see."""
+    if (
+        not end.detail
+        or end.actor == name
+        or end.reason in (pb.END_REASON_TRUNCATED, pb.END_REASON_INACTIVE, pb.END_REASON_INTERRUPTED)
+    ):
+        return end
+    return pb.End(reason=end.reason, actor=end.actor)
 
 
 def send_start(trial: pb.TrialInfo, params: pb.TrialParams, environment: Participant, seats: Sequence[Seat]) -> None:

@@ -61,6 +61,7 @@ class Participant:
         "outlet",
         "params",
         "repeats",
+        "seen_entries",
         "slot",
         "timeout",
     )
@@ -76,6 +77,7 @@ class Participant:
         self.bound = False
         self.lost = ""  # why, while the trial waits for it to come back
         self.expected: deque[pb.Step] | None = None  # what a rebuilt environment has yet to give again
+        self.seen_entries = 0  # how long the record was when it was lost
         self.repeats: Sequence[pb.Frame] = ()
         self.asked = False
         self.asked_at = now

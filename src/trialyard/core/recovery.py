@@ -27,9 +27,15 @@ class _Capture:
 
 
 def _replay(
-    trial: "Trial", info: pb.TrialInfo, game: Offer, entries: Sequence[pb.Entry], name: str, now: float
-) -> list[pb.Frame]:
-    """Returns what the named participant was sent, with an actor's own answers among it."""
+    trial: "Trial",
+    info: pb.TrialInfo,
+    game: Offer,
+    entries: Sequence[pb.Entry],
+    name: str,
+    now: float,
+    seen_entries: int = -1,
+) -> tuple[list[pb.Frame], int]:
+    """Returns what the named participant was sent, with an actor's own answers, and how much came before its loss."""
     capture = _Capture()
     offers = [
         game,
@@ -38,7 +44,10 @@ def _replay(
     everyone = {participant.name: participant for participant in (trial.environment, *trial.seats)}
     for participant, offer in zip(everyone.values(), offers, strict=True):
         trial.bind(participant, capture if participant.name == name else NOWHERE, 0, offer, now)
-    for entry in entries:
+    seen = None
+    for index, entry in enumerate(entries):
+        if index == seen_entries:
+            seen = len(capture.frames)
         kind, seat = entry.WhichOneof("kind"), trial.seats[entry.seat]
         if kind == "step":
             trial.receive(trial.environment, pb.Frame(step=entry.step), now)
@@ -54,7 +63,9 @@ def _replay(
             trial.pass_over(seat, now)
         elif kind == "dropped":
             trial.fault(seat, entry.dropped, now)
-    return capture.frames
+        elif kind == "lingering" and not trial.over:
+            trial.end(entry.lingering, now, culprit=everyone.get(entry.lingering.actor))
+    return capture.frames, len(capture.frames) if seen is None else seen
 
 
 def catch_up(trial: "Trial", participant: Participant, now: float) -> None:
@@ -64,17 +75,24 @@ def catch_up(trial: "Trial", participant: Participant, now: float) -> None:
     announced.CopyFrom(trial.environment.offer.announced)
     announced.max_rejections = info.max_rejections
     game = Offer(announced, trial.spec_id)
-    frames = _replay(
-        type(trial)(trial.params, info.seed, now, lambda _: None), info, game, entries, participant.name, now
+    frames, seen = _replay(
+        type(trial)(trial.params, info.seed, now, lambda _: None),
+        info,
+        game,
+        entries,
+        participant.name,
+        now,
+        participant.seen_entries,
     )
     if not isinstance(participant, Seat):
         participant.expected = deque(entry.step for entry in entries if entry.HasField("step"))
     elif frames:
-        frames[0].join.restoring = True
-        asks = [place for place, frame in enumerate(frames) if frame.turn.act]
-        pending = asks[-1] if participant.asked else len(frames)
+        frames[0].join.restoring = seen > 0
+        asks = [place for place, frame in enumerate(frames) if frame.turn.act or frame.ending.linger]
+        # What it cannot have seen is news, and not history.
+        pending = min(asks[-1] if participant.asked else len(frames), max(seen, 1))
         past = [pb.Frame(past=pb.Past(frame=frame)) for frame in frames[1:pending]]
-        frames = [frames[0], *past, pb.Frame(past=pb.Past()), *frames[pending:]]
+        frames = [frames[0], *past, pb.Frame(past=pb.Past()), *frames[pending:]] if seen else frames
         participant.waiting_since, participant.waited = None, 0.0
     for frame in frames:
         participant.outlet.frame(participant.slot, frame.ByteSize()).MergeFrom(frame)
@@ -84,8 +102,13 @@ def catch_up(trial: "Trial", participant: Participant, now: float) -> None:
 
 def resume(trial: "Trial", info: pb.TrialInfo, game: Offer | None, record: bytes, now: float) -> None:
     """Puts a new trial where the stored one stood, with every participant yet to be found again."""
+    entries = pb.Record.FromString(record).entries[:]
     if game and info.state != pb.TRIAL_STATE_PENDING:
-        _replay(trial, info, game, pb.Record.FromString(record).entries[:], "", now)
+        _replay(trial, info, game, entries, "", now)
+    else:
+        for entry in entries:
+            if entry.HasField("dropped"):
+                trial.fault(trial.seats[entry.seat], entry.dropped, now)
     trial.record, trial.kept = pb.Record(), [record]
     summary = trial.describe()
     summary.started_at, summary.environment = info.started_at, info.environment
@@ -94,13 +117,13 @@ def resume(trial: "Trial", info: pb.TrialInfo, game: Offer | None, record: bytes
         seat.seconds, seat.info.timeouts, seat.info.endpoint = stored.seconds, stored.timeouts, stored.endpoint
         seat.info.implementation, seat.info.label = stored.implementation, stored.label
     for participant in (trial.environment, *trial.seats):
-        if participant.bound or not trial.spec_id:
-            expected_by = (
-                participant.expected_by if participant.params.endpoint == OPEN_SEAT and not participant.bound else 0
-            )
-            participant.suspend("the orchestrator restarted", max(expected_by, now + trial.params.reconnect_timeout))
-    if trial.over:
-        trial.abort(summary.end, now)
+        # One that had not come yet keeps the wait that it was given.
+        is_patient = participant.params.endpoint == OPEN_SEAT or participant.params.HasField(
+            "initial_connection_timeout"
+        )
+        expected_by = participant.expected_by if is_patient and not participant.bound else 0
+        participant.suspend("the orchestrator restarted", max(expected_by, now + trial.params.reconnect_timeout))
+        participant.seen_entries = len(entries)
 
 
 def step_difference(recorded: pb.Step, fresh: pb.Step, same: Callable[[int, bytes, bytes], bool]) -> str | None:
@@ -138,7 +161,7 @@ def _sent_since_last_answer(participant: Participant, entries: Sequence[pb.Entry
     return sent
 
 
-def is_repeat(sender: Participant, frame: pb.Frame) -> bool:
+def is_repeat(sender: Participant, frame: pb.Frame, tick: int) -> bool:
     def gist(one: pb.Frame) -> object:
         return (
             one.message.to,
@@ -150,7 +173,7 @@ def is_repeat(sender: Participant, frame: pb.Frame) -> bool:
         )
 
     for earlier in sender.repeats:
-        if gist(earlier) == gist(frame):
+        if gist(earlier) == gist(frame) and (earlier.HasField("feedback") or earlier.message.tick == tick):
             sender.repeats = [other for other in sender.repeats if other is not earlier]
             return True
     if frame.WhichOneof("kind") in ("action", "step"):

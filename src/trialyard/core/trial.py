@@ -17,7 +17,7 @@ from zlib import crc32
 from trialyard import pb
 from trialyard.core.contract import breach_in_extras, breach_in_step
 from trialyard.core.deadlines import apply_wait, blame, judge_absence, judge_silence
-from trialyard.core.greetings import describe_trial, send_join, send_start
+from trialyard.core.greetings import describe_trial, end_for, send_join, send_start
 from trialyard.core.outcomes import settle_outcomes
 from trialyard.core.params import actor_class_of
 from trialyard.core.participants import Offer, Outlet, Participant, Seat, limit
@@ -74,7 +74,7 @@ class Trial:
     def missing(self) -> list[Participant]:
         """Those that the trial is still waiting for, the environment first."""
         if self.over:
-            return []
+            return [seat for seat in self.seats if seat.asked and not seat.bound]
         seats: list[Participant] = [seat for seat in self.seats if not seat.bound and not seat.dropped]
         return seats if self.environment.bound else [self.environment, *seats]
 
@@ -111,7 +111,7 @@ class Trial:
             participant.info.label = participant.params.label or offer.announced.name
             participant.info.open = False
             participant.uses_aids = offer.announced.uses.ByteSize() > 0
-            if participant.uses_aids:
+            if participant.uses_aids and self.phase is GATHERING:
                 participant.info.uses.CopyFrom(offer.announced.uses)
         else:
             self._summary.competitive = offer.announced.competitive
@@ -130,7 +130,7 @@ class Trial:
         self._active_at = now
         if sender.expected:
             return self._check_rebuilt(sender.expected, frame, now)
-        if sender.repeats and is_repeat(sender, frame):
+        if sender.repeats and is_repeat(sender, frame, self.tick):
             return None
         try:
             if kind == "action" and isinstance(sender, Seat):
@@ -167,7 +167,8 @@ class Trial:
 
     def lose(self, participant: Participant, detail: str, now: float) -> None:
         """A participant's service could not be reached, or was lost."""
-        if self.params.reconnect_timeout and participant.bound and not self.over:
+        if self.params.reconnect_timeout and participant.bound and (participant.asked or not self.over):
+            participant.seen_entries = len(self.whole_record())
             participant.suspend(detail, now + self.params.reconnect_timeout)
             self.next_check = now
         else:
@@ -183,7 +184,7 @@ class Trial:
         if self.phase is LINGERING:
             self._close()
         elif self.phase is not ENDED:
-            self._end(end, now, linger=False)
+            self.end(end, now, linger=False)
 
     def hold(self, seconds: float, now: float) -> None:
         """The orchestrator was not listening for this long, which is nobody else's time."""
@@ -196,7 +197,7 @@ class Trial:
         # No seat can be placed until the environment is, so until then none is late.
         awaited = slice(None if self.spec_id else 1)
         for participant in self.missing[awaited]:
-            if participant.expected_by <= now and not self.over:
+            if participant.expected_by <= now and participant in self.missing:
                 self.fault(participant, judge_absence(participant), now)
         late = [(p, judge_silence(p, now)) for p in everyone if p.deadline <= now]
         # When one seat stalls another's service, the culprit must end the trial and not its victim.
@@ -284,7 +285,7 @@ class Trial:
                 self._drop(seat, _out_of_tries(seat))
         self._show(views, now, asking=end is None)
         if end is not None:
-            self._end(end, now)
+            self.end(end, now)
         elif self._unanswered:
             self.phase = ACTING
         else:
@@ -368,7 +369,7 @@ class Trial:
         if seat.streak >= self._max_rejections:
             self.fault(seat, _out_of_tries(seat), now)
         elif self._summary.stopping:
-            self._end(pb.End(reason=pb.END_REASON_TERMINATED), now)
+            self.end(pb.End(reason=pb.END_REASON_TERMINATED), now)
         else:
             self._send_turn(seat, now, act=True)
 
@@ -419,7 +420,7 @@ class Trial:
         elif failure.kind == pb.Failure.KIND_FOREIGN_ACTION and not is_seat and failure.seat < len(self.seats):
             # Even an optional seat ends the trial here: the environment has given its instance up.
             if not self.over:
-                self._end(blame(self.seats[failure.seat], pb.END_REASON_ACTOR_FAILED, failure.detail), now)
+                self.end(blame(self.seats[failure.seat], pb.END_REASON_ACTOR_FAILED, failure.detail), now)
         else:
             self._fail(sender, failure.detail, now)
 
@@ -438,7 +439,7 @@ class Trial:
                 self._drop(culprit, end)
                 self._stop_waiting_for(culprit)
         elif not isinstance(culprit, Seat) or _needed(culprit):
-            self._end(end, now, culprit=culprit)
+            self.end(end, now, culprit=culprit)
         elif not culprit.dropped:
             self._drop(culprit, end)
             self.pass_over(culprit, now)
@@ -473,7 +474,7 @@ class Trial:
 
     # The end
 
-    def _end(self, end: pb.End, now: float, *, culprit: Participant | None = None, linger: bool = True) -> None:
+    def end(self, end: pb.End, now: float, *, culprit: Participant | None = None, linger: bool = True) -> None:
         environment = self.environment
         if self.phase is not GATHERING:
             ending = environment.outlet.frame(environment.slot).ending
@@ -488,11 +489,13 @@ class Trial:
         )
         for seat in self.seats:
             # Judges hear of the end first, so that their last word reaches the others before it.
-            seat.asked = linger and seat.present and seat.bound and seat.gives_feedback and seat is not culprit
+            seat.asked = linger and seat.present and seat.gives_feedback and seat is not culprit
             if seat.asked:
                 seat.asked_at, seat.waiting_since = now, None
                 self._send_ending(seat, end).linger = True
-        if not any(seat.asked for seat in self.seats):
+        if any(seat.asked for seat in self.seats):
+            self.record.entries.add(lingering=end)
+        else:
             self._close()
 
     def _stop_waiting_for(self, judge: Seat) -> None:
@@ -517,7 +520,7 @@ class Trial:
 
     def _send_ending(self, seat: Seat, end: pb.End) -> pb.Ending:
         ending = seat.outlet.frame(seat.slot).ending
-        ending.end.CopyFrom(end)
+        ending.end.CopyFrom(end_for(seat.name, end))
         ending.tick, ending.reward, ending.total_reward = self.tick, seat.reward, seat.total_reward
         if self.over:
             ending.outcome = seat.info.outcome

@@ -140,7 +140,7 @@ class Engine:
             self.placement.replace_lost(trial)
 
     def _can_resume(self, trial: Trial) -> bool:
-        return bool(trial.params.reconnect_timeout) and not (self._embedded or trial.over)
+        return bool(trial.params.reconnect_timeout) and not self._embedded
 
     def _check_size(self, params: pb.TrialParams) -> None:
         if len(params.actors) > self._limits[limits.ACTORS]:
@@ -166,9 +166,9 @@ class Engine:
         try:
             self._check_size(orphan.params)  # the limits may have changed
         except InputError as error:
-            if not trial.over:
+            if trial.phase is not Phase.ENDED:
                 return self._interrupt([trial], str(error))
-        return self._on_change(trial) if trial.over else self.placement.replace_lost(trial)
+        return self._on_change(trial) if trial.phase is Phase.ENDED else self.placement.replace_lost(trial)
 
     def _on_store_failure(self, error: StoreError) -> None:
         self._interrupt(list(self.trials.values()), str(error))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from trialyard import pb
 from trialyard.core.params import DIALLED, actor_class_of
 from trialyard.core.participants import OPEN_SEAT, Offer, Participant, Seat
-from trialyard.core.trial import Trial
+from trialyard.core.trial import Phase, Trial
 from trialyard.errors import InputError, choose_from
 from trialyard.orchestrator.directory import Directory
 from trialyard.orchestrator.held import HeldOutlet
@@ -83,8 +83,9 @@ class Placement:
             implementation=request.implementation,
         )
         self._directory.endpoints.check(claim.endpoint)
-        if not self._find(claim, waiting.game or waiting.expected, is_actor=True):
+        if not (found := self._find(claim, waiting.game or waiting.expected, is_actor=True)):
             raise InputError(self._why_missing(claim))
+        _check_aids(trial, seat, found[1])
         seat.info.endpoint, seat.info.implementation, seat.info.open = claim.endpoint, claim.implementation, False
         self._try(waiting)
         return seat
@@ -92,7 +93,7 @@ class Placement:
     def _try(self, waiting: _Waiting) -> None:
         trial = waiting.trial
         for participant in trial.missing:
-            if not trial.over and (trial.spec_id or participant is trial.environment):
+            if participant in trial.missing and (trial.spec_id or participant is trial.environment):
                 self._seat(waiting, participant)
         if trial.missing:
             self._waiting[trial.params.id] = waiting
@@ -113,7 +114,9 @@ class Placement:
         is_actor = participant is not trial.environment
         try:
             found = self._find(params, waiting.game if is_actor else waiting.expected, is_actor=is_actor)
-            if found and not is_actor:
+            if found and isinstance(participant, Seat):
+                _check_aids(trial, participant, found[1])
+            elif found:
                 waiting.game = found[0].specs[found[1].spec_id]
                 for actor in trial.params.actors:
                     actor_class_of(actor, waiting.game._wire)
@@ -178,6 +181,15 @@ class Placement:
         if endpoint.startswith(DIALLED):
             return f"cannot reach {endpoint}: {self._directory.failures.get(endpoint, 'the connection was lost')}"
         return f"no service with '{params.implementation}' is connected"
+
+
+def _check_aids(trial: Trial, seat: Seat, offer: Offer) -> None:
+    """The environment was told at its start what to compute for each seat."""
+    missing = [field.name for field, _ in offer.announced.uses.ListFields() if not getattr(seat.info.uses, field.name)]
+    if missing and trial.phase is not Phase.GATHERING:
+        raise InputError(
+            f"'{offer.announced.name}' uses {', '.join(missing)}, which the seat '{seat.name}' was not started with"
+        )
 
 
 def may_wait(params: pb.TrialParams) -> bool:

@@ -192,7 +192,7 @@ class Requests:
         trial = self._engine.trials.get(request.id)
         if not (trial and any(seat.name == request.name and seat.params.endpoint == OPEN_SEAT for seat in trial.seats)):
             raise InputError(f"no trial '{request.id}' with an open seat '{request.name}' is running here")
-        return pb.Ticket(text=self._security._ticket(request.id, request.name))
+        return pb.Ticket(text=self._security._ticket(request.id, request.name, repr(trial.describe().started_at)))
 
     async def list_services(self, _: pb.ListServicesRequest) -> pb.ServiceList:
         listed = pb.ServiceList()

@@ -15,8 +15,8 @@ import grpc
 from trialyard.errors import AccessError, InputError
 
 File = str | os.PathLike[str] | None
-Ticket = tuple[str, str]
-"""A trial's id and a seat's name."""
+Ticket = tuple[str, str, str]
+"""A trial's id, a seat's name, and when the trial started, since an id can be deleted and used again."""
 
 _TICKET = "seat."
 _SYSTEM = "system"
@@ -48,6 +48,10 @@ class Security:
         return cls(**values, insecure=os.environ.get("TRIALYARD_INSECURE", "").lower() in ("1", "true"))
 
     def _check_exposure(self, host: str) -> None:
+        if self.tls_ca and not self.tls_cert:
+            raise InputError(
+                "a server with a TLS CA needs a certificate and key of its own, or it would speak plaintext"
+            )
         if not (is_loopback(host) or self.token or (self.tls_cert and self.tls_ca) or self.insecure):
             raise InputError(f"listening on {host} needs a token, mutual TLS or --insecure, since anyone could connect")
 
@@ -92,25 +96,23 @@ class Security:
             return ticket
         raise AccessError("the token or ticket is wrong" if shown else "a token is needed")
 
-    def _ticket(self, trial_id: str, seat: str) -> str:
+    def _ticket(self, trial_id: str, seat: str, started: str) -> str:
         """Signed with the token, so it outlives a restart and needs no storing."""
         if self.token is None:
             raise InputError(
                 "this orchestrator has no token, so anyone may do anything, and a ticket would limit nothing"
             )
-        claim = base64.urlsafe_b64encode(json.dumps([trial_id, seat]).encode()).decode().rstrip("=")
+        claim = base64.urlsafe_b64encode(json.dumps([trial_id, seat, started]).encode()).decode().rstrip("=")
         return f"{_TICKET}{claim}.{hmac.new(self.token.encode(), claim.encode(), 'sha256').hexdigest()[:32]}"
 
 
 def read_ticket(text: str) -> Ticket | None:
     """What a ticket claims, unverified."""
     try:
-        trial_id, seat = json.loads(base64.urlsafe_b64decode(text.split(".")[1] + "=="))
+        trial_id, seat, started = map(str, json.loads(base64.urlsafe_b64decode(text.split(".")[1] + "==")))
     except (ValueError, IndexError, TypeError, RecursionError):
         return None
-    return (
-        (trial_id, seat) if text.startswith(_TICKET) and isinstance(trial_id, str) and isinstance(seat, str) else None
-    )
+    return (trial_id, seat, started) if text.startswith(_TICKET) else None
 
 
 def is_loopback(host: str) -> bool:
