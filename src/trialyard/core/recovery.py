@@ -5,7 +5,7 @@ that the first one did.
 """
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from trialyard import pb
@@ -126,8 +126,18 @@ def resume(trial: "Trial", info: pb.TrialInfo, game: Offer | None, record: bytes
         participant.seen_entries = len(entries)
 
 
-def step_difference(recorded: pb.Step, fresh: pb.Step, same: Callable[[int, bytes, bytes], bool]) -> str | None:
-    """`same` says whether two observations for a seat mean the same. Info and aids do not count."""
+def rebuilding_fault(trial: "Trial", expected: deque[pb.Step], frame: pb.Frame) -> str | None:
+    """Holds a rebuilt environment's frame against the record, which has its messages already."""
+    tick = expected[0].tick
+    if frame.HasField("failure"):
+        return f"it failed at tick {tick} while being rebuilt: {frame.failure.detail}"
+    if frame.HasField("step") and (found := _difference(trial, expected.popleft(), frame.step)):
+        return f"rebuilt from its seed and actions, it differs at tick {tick}: {found}"
+    return None
+
+
+def _difference(trial: "Trial", recorded: pb.Step, fresh: pb.Step) -> str | None:
+    """Info and aids do not count."""
 
     def outline(step: pb.Step) -> object:
         views = [
@@ -139,8 +149,9 @@ def step_difference(recorded: pb.Step, fresh: pb.Step, same: Callable[[int, byte
         return "its rewards, turns or end are not the recorded ones"
     before = {view.seat: view.observation for view in recorded.views}
     for view in fresh.views:
-        if view.observation != before[view.seat] and not same(view.seat, view.observation, before[view.seat]):
-            return f"the observation of seat {view.seat} is not the recorded one"
+        seat, pair = trial.seats[view.seat], (view.observation, before[view.seat])
+        if pair[0] != pair[1] and not trial.environment.offer.same_observation(seat.params.actor_class, *pair):
+            return f"the observation of '{seat.name}' is not the recorded one"
     return None
 
 

@@ -9,7 +9,6 @@ once `next_check` has passed, and collects `record`.
 import dataclasses
 import json
 import math
-from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
 from zlib import crc32
@@ -17,12 +16,12 @@ from zlib import crc32
 from trialyard import pb
 from trialyard.core.contract import breach_in_extras, breach_in_step
 from trialyard.core.deadlines import apply_wait, blame, judge_absence, judge_silence
-from trialyard.core.greetings import describe_trial, end_for, send_join, send_start
+from trialyard.core.frames import describe_trial, let_go, send_ending, send_join, send_start, send_turn
 from trialyard.core.outcomes import settle_outcomes
 from trialyard.core.params import actor_class_of
 from trialyard.core.participants import Offer, Outlet, Participant, Seat, limit
 from trialyard.core.post import Post
-from trialyard.core.recovery import catch_up, is_repeat, step_difference
+from trialyard.core.recovery import catch_up, is_repeat, rebuilding_fault
 from trialyard.errors import ContractError
 
 DEFAULT_MAX_REJECTIONS = 3
@@ -129,7 +128,9 @@ class Trial:
         kind = frame.WhichOneof("kind")
         self._active_at = now
         if sender.expected:
-            return self._check_rebuilt(sender.expected, frame, now)
+            sender.asked_at = now
+            fault = rebuilding_fault(self, sender.expected, frame)
+            return self._fail(sender, fault, now) if fault else None
         if sender.repeats and is_repeat(sender, frame, self.tick):
             return None
         try:
@@ -305,32 +306,14 @@ class Trial:
                 if seat.present:
                     seat.attempt = 0
                     self._unanswered += 1
-                    self._send_turn(seat, now, act=True)
+                    send_turn(seat, self.tick, now, act=True)
                 else:
                     self._stand_in(seat)
             elif seat.present and (fresh or (view.finished and seat.observation is not None)):
-                self._send_turn(seat, now, act=False)
+                send_turn(seat, self.tick, now, act=False)
         for seat in self.seats:
             if seat.uses_aids and seat.present and seat.offer.announced.uses.shown:
                 seat.outlet.frame(seat.slot).shown.SetInParent()
-
-    def _send_turn(self, seat: Seat, now: float, *, act: bool) -> None:
-        observation = seat.observation or b""
-        turn = seat.outlet.frame(seat.slot, len(observation) + len(seat.aids)).turn
-        turn.tick = self.tick
-        turn.observation = observation
-        if seat.reward:
-            turn.reward = seat.reward
-        if seat.aids:
-            turn.aids.MergeFromString(seat.aids)
-        if seat.rejection:
-            turn.rejection, turn.attempt = seat.rejection, seat.attempt
-        if act:
-            turn.act = seat.asked = True
-            seat.asked_at, seat.reward, seat.rejection = now, 0.0, ""
-            seat.waiting_since, seat.waited = None, 0.0
-        elif seat.finished:
-            turn.finished = True
 
     def _take_action(self, seat: Seat, action: pb.Action, now: float) -> None:
         if not (seat.asked and action.tick == self.tick and action.attempt == seat.attempt) or self.over:
@@ -371,7 +354,7 @@ class Trial:
         elif self._summary.stopping:
             self.end(pb.End(reason=pb.END_REASON_TERMINATED), now)
         else:
-            self._send_turn(seat, now, act=True)
+            send_turn(seat, self.tick, now, act=True)
 
     def _send_actions(self, now: float) -> None:
         indices, payloads, size = [], [], 0
@@ -392,23 +375,6 @@ class Trial:
         self.phase = STEPPING
 
     # Faults
-
-    def _check_rebuilt(self, expected: deque[pb.Step], frame: pb.Frame, now: float) -> None:
-        """Its messages are in the record already, so only its steps and failures count."""
-        environment, recorded = self.environment, expected[0]
-        if frame.HasField("failure"):
-            self._fail(
-                environment, f"it failed at tick {recorded.tick} while being rebuilt: {frame.failure.detail}", now
-            )
-        elif frame.HasField("step"):
-            same = environment.offer.same_observation
-            if found := step_difference(
-                expected.popleft(), frame.step, lambda seat, a, b: same(self.seats[seat].params.actor_class, a, b)
-            ):
-                self._fail(
-                    environment, f"rebuilt from its seed and actions, it differs at tick {recorded.tick}: {found}", now
-                )
-            environment.asked_at = now
 
     def _take_failure(self, sender: Participant, failure: pb.Failure, now: float) -> None:
         is_seat = isinstance(sender, Seat)
@@ -457,7 +423,7 @@ class Trial:
         seat.info.open = False
         seat.absent = not seat.finished
         self.record.entries.add(seat=seat.index, dropped=end)
-        self._let_go(seat, end)
+        let_go(seat, self.tick, end)
 
     def pass_over(self, seat: Seat, now: float) -> None:
         if seat.asked:
@@ -492,7 +458,7 @@ class Trial:
             seat.asked = linger and seat.present and seat.gives_feedback and seat is not culprit
             if seat.asked:
                 seat.asked_at, seat.waiting_since = now, None
-                self._send_ending(seat, end).linger = True
+                send_ending(seat, self.tick, end).linger = True
         if any(seat.asked for seat in self.seats):
             self.record.entries.add(lingering=end)
         else:
@@ -508,24 +474,8 @@ class Trial:
         self._summary.state = pb.TRIAL_STATE_ENDED
         for seat in self.seats:
             seat.asked = seat.info.open = False
-            self._let_go(seat, self._summary.end)
+            let_go(seat, self.tick, self._summary.end)
         self.on_change(self)
-
-    def _let_go(self, seat: Seat, end: pb.End) -> None:
-        if seat.present and seat.told_of_end:
-            seat.outlet.frame(seat.slot).release.SetInParent()
-        elif seat.present:
-            self._send_ending(seat, end)
-        seat.present = False
-
-    def _send_ending(self, seat: Seat, end: pb.End) -> pb.Ending:
-        ending = seat.outlet.frame(seat.slot).ending
-        ending.end.CopyFrom(end_for(seat.name, end))
-        ending.tick, ending.reward, ending.total_reward = self.tick, seat.reward, seat.total_reward
-        if self.over:
-            ending.outcome = seat.info.outcome
-        seat.told_of_end = True
-        return ending
 
 
 def _needed(seat: Seat) -> bool:

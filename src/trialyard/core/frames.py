@@ -1,4 +1,4 @@
-"""What each party is told about a trial at its start and end, and no more: actors never get the trial's seed."""
+"""What each party is told about a trial, and no more: an actor never gets its seed or another's observation."""
 
 from collections.abc import Sequence
 
@@ -57,3 +57,40 @@ def send_join(trial: pb.TrialInfo, environment: Participant, seat: Seat, rules: 
     join.max_rejections = trial.max_rejections
     for actor in trial.actors:
         join.seats.add(name=actor.name, actor_class=actor.actor_class)
+
+
+def send_turn(seat: Seat, tick: int, now: float, *, act: bool) -> None:
+    observation = seat.observation or b""
+    turn = seat.outlet.frame(seat.slot, len(observation) + len(seat.aids)).turn
+    turn.tick = tick
+    turn.observation = observation
+    if seat.reward:
+        turn.reward = seat.reward
+    if seat.aids:
+        turn.aids.MergeFromString(seat.aids)
+    if seat.rejection:
+        turn.rejection, turn.attempt = seat.rejection, seat.attempt
+    if act:
+        turn.act = seat.asked = True
+        seat.asked_at, seat.reward, seat.rejection = now, 0.0, ""
+        seat.waiting_since, seat.waited = None, 0.0
+    elif seat.finished:
+        turn.finished = True
+
+
+def send_ending(seat: Seat, tick: int, end: pb.End) -> pb.Ending:
+    ending = seat.outlet.frame(seat.slot).ending
+    ending.end.CopyFrom(end_for(seat.name, end))
+    ending.tick, ending.reward, ending.total_reward = tick, seat.reward, seat.total_reward
+    if not seat.dropped:  # or else the trial goes on, and outcomes are not settled yet
+        ending.outcome = seat.info.outcome
+    seat.told_of_end = True
+    return ending
+
+
+def let_go(seat: Seat, tick: int, end: pb.End) -> None:
+    if seat.present and seat.told_of_end:
+        seat.outlet.frame(seat.slot).release.SetInParent()
+    elif seat.present:
+        send_ending(seat, tick, end)
+    seat.present = False
