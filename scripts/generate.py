@@ -1,4 +1,4 @@
-"""Generates src/trialyard/v1 from protos/trialyard/v1. With --check, fails if it is out of date."""
+"""Generates the _pb2 modules of src/trialyard from protos/trialyard. With --check, fails if it is out of date."""
 
 import sys
 import tempfile
@@ -10,9 +10,10 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def main() -> None:
-    sources = sorted(str(path) for path in (ROOT / "protos/trialyard/v1").glob("*.proto"))
+    sources = sorted(str(path) for path in (ROOT / "protos/trialyard").glob("*/*.proto"))
     with tempfile.TemporaryDirectory() as folder:
-        if protoc.main(["protoc", f"-I{ROOT / 'protos'}", f"--python_out={folder}", f"--pyi_out={folder}", *sources]):
+        includes = [f"-I{ROOT / 'protos'}", f"-I{Path(protoc.__file__).parent / '_proto'}"]
+        if protoc.main(["protoc", *includes, f"--python_out={folder}", f"--pyi_out={folder}", *sources]):
             sys.exit("protoc failed")
         for fresh in Path(folder).rglob("*_pb2.*"):
             kept = ROOT / "src" / fresh.relative_to(folder)

@@ -14,7 +14,7 @@ FLOORS = [
     {"core"},
     {"spec", "wire", "store"},
     {"orchestrator", "service", "client"},
-    {"games", "agents", "adapters"},
+    {"games", "agents", "adapters", "cogment"},
     {"launch"},
     {"replay"},
     {"conformance", "bridges", "evaluation", "datasets"},

@@ -35,9 +35,9 @@ if TYPE_CHECKING:
     from trialyard.evaluation.runner import evaluate as evaluate
     from trialyard.launch.connection import connect as connect
     from trialyard.launch.connection import embedded as embedded
+    from trialyard.launch.orchestrator import Orchestrator as Orchestrator
+    from trialyard.launch.orchestrator import orchestrate as orchestrate
     from trialyard.launch.targets import game as game
-    from trialyard.orchestrator.server import Orchestrator as Orchestrator
-    from trialyard.orchestrator.server import orchestrate as orchestrate
     from trialyard.service.actor import Actor as Actor
     from trialyard.service.actor import BatchActor as BatchActor
     from trialyard.service.actor import Ending as Ending
@@ -84,7 +84,7 @@ _EXPORTS = {
     "errors": "AccessError ContractError Error InputError LimitError NotFoundError StoreError UnreachableError",
     "launch.connection": "connect embedded",
     "launch.targets": "game",
-    "orchestrator.server": "Orchestrator orchestrate",
+    "launch.orchestrator": "Orchestrator orchestrate",
     "service.actor": "Actor BatchActor Ending Forfeit PastTurn Reply Seat Turn Unavailable Unreadable",
     "service.environment": "Environment Step Trial",
     "service.server": "Service serve",

@@ -7,6 +7,8 @@ import os
 import re
 import time
 
+from trialyard.errors import InputError
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -27,11 +29,14 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps({**line, "message": super().format(record)})
 
 
-def show_logs(level: int = logging.INFO) -> None:
-    """Writes Trialyard's logs to standard error, unless the program has set logging up itself."""
+def show_logs(level: int = logging.INFO, file: str | None = None) -> None:
+    """Writes Trialyard's logs to a file or standard error, unless the program has set logging up itself."""
     logger = logging.getLogger("trialyard")
     if not logger.hasHandlers():
-        handler = logging.StreamHandler()
+        try:
+            handler = logging.FileHandler(file, encoding="utf-8") if file else logging.StreamHandler()
+        except OSError as error:
+            raise InputError(f"cannot write the log file {file}: {error.strerror}") from None
         handler.setFormatter(_JsonFormatter() if os.environ.get("TRIALYARD_LOG_FORMAT") == "json" else _Formatter())
         logger.addHandler(handler)
         logger.setLevel(level)

@@ -8,7 +8,7 @@ from typing import Any
 
 from trialyard.errors import Error
 from trialyard.service.actor import Ending, Seat, Turn, _Driven
-from trialyard.values import End, EndReason
+from trialyard.values import EndReason
 
 inboxes: dict[str, queue.SimpleQueue[tuple[Any, ...]]] = {}
 """By trial id. A trial waits for its episode's answers, so an inbox holds about one tick."""
@@ -123,12 +123,8 @@ class Episode:
 
     def _take_ending(self, place: Place, ending: Ending) -> None:
         if not ending.end.ok:
-            self.failed = failure(self.id, ending.end)
+            return  # the result follows, and has the details that a seat is not told
         place.reward += ending.reward - place.credited
         place.ending, place.answer, place.credited = ending, None, ending.reward
         place.terminated |= ending.end.reason in (EndReason.COMPLETED, EndReason.FORFEIT)
         place.truncated = not place.terminated
-
-
-def failure(trial_id: str, end: End) -> Error:
-    return Error(f"trial '{trial_id}' ended as {end}")

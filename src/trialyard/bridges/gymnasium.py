@@ -17,8 +17,8 @@ from trialyard.bridges.mapping import SeatMapping, rendering
 from trialyard.bridges.table import Table
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
+from trialyard.launch.orchestrator import Store
 from trialyard.launch.targets import Target
-from trialyard.orchestrator.server import Store
 from trialyard.spec.params import Implementation
 
 

@@ -8,14 +8,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from trialyard.bridges.episode import PUPPETS, Episode, failure, inboxes
+from trialyard.bridges.episode import PUPPETS, Episode, inboxes
 from trialyard.client.blocking import BlockingClient, wait_for
 from trialyard.client.results import TrialResult
 from trialyard.core.seeds import SEED_LIMIT
-from trialyard.errors import InputError, choose_from
+from trialyard.errors import Error, InputError, choose_from
 from trialyard.launch.connection import Connection, connection_to
+from trialyard.launch.orchestrator import Store
 from trialyard.launch.targets import Target, load, players
-from trialyard.orchestrator.server import Store
 from trialyard.spec.params import Implementation
 from trialyard.store.database import store_path
 from trialyard.values import EndReason
@@ -125,7 +125,7 @@ class Table:
             # A trial that ends before its first tick tells its seats nothing, so its result must.
             for result in results:
                 if not result.end.ok or _unplayed(result):
-                    fail([result.id], failure(result.id, result.end))
+                    fail([result.id], Error(f"trial '{result.id}' ended as {result.end}"))
 
         async def start() -> None:
             ids = await client._start(trials)

@@ -10,8 +10,8 @@ from trialyard.bridges.episode import Episode
 from trialyard.bridges.table import Table
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
+from trialyard.launch.orchestrator import Store
 from trialyard.launch.targets import Target
-from trialyard.orchestrator.server import Store
 from trialyard.service.actor import Reply, Unreadable
 from trialyard.service.threads import threaded
 from trialyard.spec.params import Implementation

@@ -50,6 +50,7 @@ from trialyard.cli.terminal import say, say_json, warn, wind_up_on_sigterm
 def evaluate(
     target: str,
     actors: tuple[str, ...],
+    seats: tuple[str, ...],
     environment: str | None,
     config: tuple[str, ...],
     max_steps: int | None,
@@ -88,7 +89,7 @@ def evaluate(
             bar.total = total
             bar.update(done - bar.n)
 
-        params = options.load_game(target, (), environment, config, max_steps)
+        params = options.load_game(target, (), seats, environment, config, max_steps)
         at_once = concurrency or (1 if has_person else DEFAULT_CONCURRENCY)
         try:
             report = runner.evaluate(

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from trialyard.cli import check, evaluate, export, games, init, replay, run, servers, supervise, trials
+from trialyard.cli import check, cogment, evaluate, export, games, init, replay, run, servers, supervise, trials
 from trialyard.cli.terminal import warn
 from trialyard.errors import Error, InputError
 
@@ -41,6 +41,7 @@ for command in (
     servers.services,
     run.join,
     check.check,
+    cogment.cogment,
     init.init,
     supervise.supervise,
 ):

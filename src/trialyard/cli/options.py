@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from trialyard.cli.terminal import warn
 from trialyard.errors import InputError
 
 if TYPE_CHECKING:
@@ -45,9 +46,10 @@ security = together(
     _setting("--tls-key", "Its key.", metavar="FILE"),
 )
 endpoints = _setting("--endpoints", "Which services may be dialled, and with which credentials.", metavar="FILE")
+insecure = _setting("--insecure", "Listen beyond loopback with no token or mutual TLS.", is_flag=True)
 server = together(
     security,
-    _setting("--insecure", "Listen beyond loopback with no token or mutual TLS.", is_flag=True),
+    insecure,
     _setting("--log-format", "How logs are written.", type=click.Choice(["text", "json"])),
 )
 store = click.option("--store", metavar="PATH", help="The store. Default: TRIALYARD_STORE, or .trialyard/trials.db.")
@@ -70,6 +72,7 @@ properties = click.option(
 game = together(
     click.argument("target"),
     click.option("--actor", "actors", multiple=True, metavar=WHO, help=f"Fills the next seat. {WHAT_HELP}"),
+    click.option("--seat", "seats", multiple=True, metavar="NAME=CLASS", help="Replaces the game's seats, in order."),
     click.option("--environment", metavar=WHO, help="Replaces the environment."),
     click.option("--config", multiple=True, metavar="KEY=VALUE", help="Sets a field of the environment's config."),
     click.option("--max-steps", type=click.IntRange(0, 2**63), metavar="N", help="Truncate after N steps. 0: never."),
@@ -77,12 +80,27 @@ game = together(
 
 
 def load_game(
-    target: str, actors: Sequence[str], environment: str | None, config: Sequence[str], max_steps: int | None
+    target: str,
+    actors: Sequence[str],
+    seats: Sequence[str],
+    environment: str | None,
+    config: Sequence[str],
+    max_steps: int | None,
 ) -> "TrialParams":
-    from trialyard.launch.targets import game
+    from trialyard.launch.targets import game, random_seats
     from trialyard.spec.notation import parse_pairs
 
-    params = game(target, **parse_pairs(list(config))).with_actors(*actors)
+    params = game(target, **parse_pairs(list(config)))
+    if seats:
+        named = [(name, str(kind)) for name, kind in parse_pairs(list(seats)).items()]
+        params = params.replace(actors=random_seats(params.spec, named))
+    elif not params.spec._wire.seats and len(params.actors) == 1 < len(actors):
+        kind = params.actors[0].actor_class
+        named = [(f"{kind}_{number}", kind) for number in range(1, len(actors) + 1)]
+        params = params.replace(actors=random_seats(params.spec, named))
+    elif not params.spec._wire.seats:
+        warn("The game names no seats, so each actor class gets one. To choose them, give --seat NAME=CLASS for each")
+    params = params.with_actors(*actors)
     if environment:
         params = params.with_environment(environment)
     return params if max_steps is None else params.replace(max_steps=max_steps)

@@ -29,7 +29,7 @@ _PORT = click.IntRange(0, 65535)
 )
 def orchestrator(**settings: Any) -> None:
     """Run an orchestrator until Ctrl-C."""
-    from trialyard.orchestrator.server import orchestrate
+    from trialyard.launch.orchestrator import orchestrate
 
     orchestrate(**settings)
 

@@ -60,15 +60,17 @@ def credit_feedback(trial: pb.TrialInfo, feedback: pb.Feedback) -> pb.Entry:
             raise ContractError("'*' means nobody in this trial: it has no other player")
     for index in seats:
         actor = trial.actors[index]
-        actor.feedback = _mean([(actor.feedback, actor.feedback_confidence), (feedback.value, feedback.confidence)])
+        actor.feedback = weighted_mean(
+            [(actor.feedback, actor.feedback_confidence), (feedback.value, feedback.confidence)]
+        )
         actor.feedback_confidence += feedback.confidence
     return pb.Entry(feedback=feedback, receivers=seats)
 
 
 def mean_feedback(sources: Iterable[pb.Feedback]) -> float:
-    return _mean([(source.value, source.confidence) for source in sources])
+    return weighted_mean([(source.value, source.confidence) for source in sources])
 
 
-def _mean(weighted: list[tuple[float, float]]) -> float:
+def weighted_mean(weighted: list[tuple[float, float]]) -> float:
     total = sum(weight for _, weight in weighted)
     return sum(value * weight for value, weight in weighted) / total if total else 0.0

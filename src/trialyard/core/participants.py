@@ -41,6 +41,17 @@ class Offer:
     spec_id: str
     same_observation: Callable[[str, bytes, bytes], bool] = lambda actor_class, one, other: one == other
     """Whether two payloads mean the same, which the core cannot tell."""
+    gives_feedback: bool = False
+    """It may, whatever its actor class says."""
+
+
+class Witness(Protocol):
+    """Follows one trial as it happens, where others read the store."""
+
+    def on_entry(self, entry: pb.Entry) -> None:
+        """Called before the entry takes effect."""
+
+    def on_end(self) -> None: ...
 
 
 def limit(seconds: float) -> float:

@@ -25,14 +25,14 @@ class Post:
             raise ContractError(f"the message to '{message.to}' came after the trial's end")
         message.sender, message.tick = sender.name, trial.tick
         if message.to == trial.environment.name:
-            trial.record.entries.add(message=message)
+            trial.note(pb.Entry(message=message))
             _deliver(trial.environment, message)
             return
         seats = [trial.seats[index] for index in receivers(message.to, trial.describe().actors, sender.name)]
         seats = [seat for seat in seats if not seat.dropped]
         if not seats:
             raise ContractError(f"'{message.to}' has left the trial")
-        trial.record.entries.add(message=message, receivers=[seat.index for seat in seats])
+        trial.note(pb.Entry(message=message, receivers=[seat.index for seat in seats]))
         for seat in seats:
             if seat.present:
                 _deliver(seat, message)
@@ -56,7 +56,7 @@ class Post:
         elif giver is not None:
             raise ContractError("an environment gives rewards, not feedback")
         entry = credit_feedback(self._trial.describe(), feedback)
-        self._trial.record.entries.append(entry)
+        self._trial.note(entry)
         for index in entry.receivers:
             sources = self._sources.setdefault((index, feedback.tick), [])
             sources.append(entry.feedback)

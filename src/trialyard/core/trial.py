@@ -19,7 +19,7 @@ from trialyard.core.deadlines import apply_wait, blame, judge_absence, judge_sil
 from trialyard.core.frames import describe_trial, let_go, send_ending, send_join, send_start, send_turn
 from trialyard.core.outcomes import settle_outcomes
 from trialyard.core.params import actor_class_of
-from trialyard.core.participants import Offer, Outlet, Participant, Seat, limit
+from trialyard.core.participants import Offer, Outlet, Participant, Seat, Witness, limit
 from trialyard.core.post import Post
 from trialyard.core.recovery import catch_up, is_repeat, rebuilding_fault
 from trialyard.errors import ContractError
@@ -41,9 +41,28 @@ GATHERING, STEPPING, ACTING, LINGERING, ENDED = Phase
 
 class Trial:
     __slots__ = (
-        "_active_at", "_begun", "_fingerprint", "_info", "_max_rejections", "_max_steps", "_post", "_summary",
-        "_unanswered", "environment", "kept", "next_check", "on_change", "over", "params", "phase", "record", "seats",
-        "spec_id", "tick",
+        "_active_at",
+        "_begun",
+        "_fingerprint",
+        "_info",
+        "_max_rejections",
+        "_max_steps",
+        "_post",
+        "_summary",
+        "_unanswered",
+        "aborted",
+        "environment",
+        "kept",
+        "next_check",
+        "on_change",
+        "over",
+        "params",
+        "phase",
+        "record",
+        "seats",
+        "spec_id",
+        "tick",
+        "witness",
     )  # fmt: skip
 
     def __init__(self, params: pb.TrialParams, seed: int, now: float, on_change: Callable[["Trial"], None]) -> None:
@@ -60,6 +79,8 @@ class Trial:
         self.spec_id = ""
         self.next_check = now
         self.on_change = on_change
+        self.witness: Witness | None = None
+        self.aborted = False
         self._post = Post(self)
         self._info: dict[str, object] = {}
         self._max_steps = limit(params.max_steps)
@@ -93,6 +114,11 @@ class Trial:
             self.kept.append(part)
         return part
 
+    def note(self, entry: pb.Entry) -> None:
+        self.record.entries.append(entry)
+        if self.witness:
+            self.witness.on_entry(entry)
+
     def whole_record(self) -> list[pb.Entry]:
         return [*pb.Record.FromString(b"".join(self.kept)).entries, *self.record.entries]
 
@@ -109,15 +135,17 @@ class Trial:
             participant.info.implementation = offer.announced.name
             participant.info.label = participant.params.label or offer.announced.name
             participant.info.open = False
+            participant.gives_feedback |= offer.gives_feedback
             participant.uses_aids = offer.announced.uses.ByteSize() > 0
             if participant.uses_aids and self.phase is GATHERING:
                 participant.info.uses.CopyFrom(offer.announced.uses)
         else:
-            self._summary.competitive = offer.announced.competitive
+            self._summary.competitive, self._summary.unseeded = offer.announced.competitive, offer.announced.unseeded
             self._summary.environment = participant.params.label or offer.announced.name
             for seat in self.seats:
                 actor_class = actor_class_of(seat.params, offer.announced.spec)
-                seat.plays, seat.gives_feedback = bool(actor_class.action_type), actor_class.gives_feedback
+                seat.plays = bool(actor_class.action_type)
+                seat.gives_feedback |= actor_class.gives_feedback
                 seat.info.observer = not seat.plays
         if participant.lost and self.phase is not GATHERING:
             catch_up(self, participant, now)
@@ -130,7 +158,7 @@ class Trial:
         if sender.expected:
             sender.asked_at = now
             fault = rebuilding_fault(self, sender.expected, frame)
-            return self._fail(sender, fault, now) if fault else None
+            return self.fail(sender, fault, now) if fault else None
         if sender.repeats and is_repeat(sender, frame, self.tick):
             return None
         try:
@@ -156,10 +184,10 @@ class Trial:
             elif kind == "done" and isinstance(sender, Seat) and self.phase is LINGERING:
                 self._stop_waiting_for(sender)
             elif kind is not None:
-                self._fail(sender, f"it sent a frame of kind '{kind}', which is not its to send now", now)
+                self.fail(sender, f"it sent a frame of kind '{kind}', which is not its to send now", now)
         except ContractError as error:
             refusal = pb.Refusal(detail=f"{sender.name}: {error}")
-            self.record.entries.add(refusal=refusal)
+            self.note(pb.Entry(refusal=refusal))
             sender.outlet.frame(sender.slot).refusal.CopyFrom(refusal)
 
     def give_feedback(self, feedback: pb.Feedback) -> None:
@@ -185,6 +213,7 @@ class Trial:
         if self.phase is LINGERING:
             self._close()
         elif self.phase is not ENDED:
+            self.aborted = True
             self.end(end, now, linger=False)
 
     def hold(self, seconds: float, now: float) -> None:
@@ -234,12 +263,12 @@ class Trial:
         self.on_change(self)
 
     def _take_step(self, step: pb.Step, now: float) -> None:
-        if self.phase is not STEPPING:
-            return self._fail(self.environment, "it sent a step that it was not asked for", now)
+        if self.phase is not STEPPING and not (self.phase is ACTING and step.done):
+            return self.fail(self.environment, "it sent a step that it was not asked for", now)
         seats, views, tick = self.seats, step.views[:], self.tick + self._begun
         if breach := breach_in_step(step, views, seats, tick):
-            return self._fail(self.environment, breach, now)
-        self.record.entries.add().step.CopyFrom(step)
+            return self.fail(self.environment, breach, now)
+        self.note(pb.Entry(step=step))
         self.environment.asked = False
         self.tick = tick
         if step.info:
@@ -318,13 +347,13 @@ class Trial:
     def _take_action(self, seat: Seat, action: pb.Action, now: float) -> None:
         if not (seat.asked and action.tick == self.tick and action.attempt == seat.attempt) or self.over:
             if action.tick > self.tick or not seat.plays or not self._begun:
-                return self._fail(seat, f"it sent an action for tick {action.tick} without being asked", now)
+                return self.fail(seat, f"it sent an action for tick {action.tick} without being asked", now)
             if self.over or not seat.present:
                 return None  # it crossed the Ending on its way
             raise ContractError(f"the action for tick {action.tick} was not played, since that turn is over")
         if action.note or action.usage:
             if breach := breach_in_extras(action):
-                return self._fail(seat, breach, now)
+                return self.fail(seat, breach, now)
             for name, amount in action.usage.items():
                 seat.info.usage[name] += amount
         if seat.waiting_since is not None:
@@ -333,6 +362,8 @@ class Trial:
         entry.seat = seat.index
         entry.seconds = seconds = now - seat.asked_at
         entry.action.CopyFrom(action)
+        if self.witness:
+            self.witness.on_entry(entry)
         seat.answers += 1
         seat.seconds += seconds
         if action.HasField("unreadable"):
@@ -388,13 +419,13 @@ class Trial:
             if not self.over:
                 self.end(blame(self.seats[failure.seat], pb.END_REASON_ACTOR_FAILED, failure.detail), now)
         else:
-            self._fail(sender, failure.detail, now)
+            self.fail(sender, failure.detail, now)
 
     def _fail_if_early(self, sender: Participant, now: float) -> None:
         if not self._begun:
-            self._fail(sender, "it spoke before it was started", now)
+            self.fail(sender, "it spoke before it was started", now)
 
-    def _fail(self, culprit: Participant, detail: str, now: float) -> None:
+    def fail(self, culprit: Participant, detail: str, now: float) -> None:
         reason = pb.END_REASON_ACTOR_FAILED if isinstance(culprit, Seat) else pb.END_REASON_ENVIRONMENT_FAILED
         self.fault(culprit, blame(culprit, reason, detail), now)
 
@@ -422,7 +453,7 @@ class Trial:
         seat.info.dropped.CopyFrom(end)
         seat.info.open = False
         seat.absent = not seat.finished
-        self.record.entries.add(seat=seat.index, dropped=end)
+        self.note(pb.Entry(seat=seat.index, dropped=end))
         let_go(seat, self.tick, end)
 
     def pass_over(self, seat: Seat, now: float) -> None:
@@ -436,7 +467,7 @@ class Trial:
 
     def _stand_in(self, seat: Seat) -> None:
         seat.action = seat.params.default_action if seat.params.HasField("default_action") else None
-        self.record.entries.add(seat=seat.index, absence=pb.Absence(default_action=seat.action))
+        self.note(pb.Entry(seat=seat.index, absence=pb.Absence(default_action=seat.action)))
 
     # The end
 
@@ -459,8 +490,10 @@ class Trial:
             if seat.asked:
                 seat.asked_at, seat.waiting_since = now, None
                 send_ending(seat, self.tick, end).linger = True
+        if self.witness:
+            self.witness.on_end()
         if any(seat.asked for seat in self.seats):
-            self.record.entries.add(lingering=end)
+            self.note(pb.Entry(lingering=end))
         else:
             self._close()
 

@@ -11,7 +11,7 @@ from trialyard.client.history import Invalid, Tick, read_ticks
 from trialyard.client.results import ActorResult, TrialResult
 from trialyard.errors import InputError, choose_from
 from trialyard.launch.connection import connection_to
-from trialyard.orchestrator.server import Store
+from trialyard.launch.orchestrator import Store
 from trialyard.spec.spec import ActorClass
 from trialyard.values import OWN_FAULTS, EndReason, Outcome
 

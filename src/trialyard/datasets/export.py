@@ -15,7 +15,7 @@ from trialyard.datasets.decisions import Decision, Selection, decisions_in, read
 from trialyard.datasets.rows import as_chat, as_line, as_row, is_models_own
 from trialyard.errors import Error, InputError, choose_from
 from trialyard.launch.connection import connection_to
-from trialyard.orchestrator.server import Store
+from trialyard.launch.orchestrator import Store
 from trialyard.replay.rehearsal import DivergenceError, Rehearsals
 from trialyard.store.database import store_path
 

@@ -18,7 +18,7 @@ from trialyard.errors import InputError, NotFoundError, UnreachableError
 from trialyard.evaluation.plan import portable
 from trialyard.extras import require
 from trialyard.launch.connection import embedded
-from trialyard.orchestrator.server import TEMPORARY, Store
+from trialyard.launch.orchestrator import TEMPORARY, Store
 from trialyard.spec.messages import to_json
 from trialyard.spec.params import TrialParams
 from trialyard.store.database import store_path

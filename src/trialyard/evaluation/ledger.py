@@ -46,6 +46,10 @@ class Ledger:
         else:
             self.results.setdefault(number, result)
 
+    @property
+    def is_paired(self) -> bool:
+        return not any(result._wire.unseeded for result in self.results.values())
+
     def pairings_of(self, slot: Slot) -> list[Pairing]:
         return (
             [slot.pairing] if slot.pairing else [pairing for pairing in self.plan.pairings if slot.lineup[0] in pairing]

@@ -64,6 +64,8 @@ class Evaluation:
     name: str
     seed: int
     versus: bool
+    paired: bool
+    """The games that are compared shared their environment's seed."""
     trials: int
     missing: int
     """Games that outages kept from being played."""
@@ -92,6 +94,7 @@ def build_report(ledger: Ledger) -> Evaluation:
         name=plan.name,
         seed=plan.seed,
         versus=plan.versus,
+        paired=ledger.is_paired,
         trials=played,
         missing=len(needed) - played,
         outages=dict(Counter(str(result.end.reason) for result in ledger.outages)),
@@ -201,6 +204,8 @@ def _warnings(ledger: Ledger, pairings: list[PairingReport], missing: int) -> It
     plan = ledger.plan
     if ledger.outages:
         yield f"{len(ledger.outages)} trials met an outage and were not scored. The last: {ledger.outages[-1].end}"
+    if not ledger.is_paired:
+        yield "The games are unpaired: the environment takes no seed, as is so for every Cogment environment."
     if missing:
         yield f"{missing} games are missing, which may bias the results. Resume the run {plan.name} to play them."
     if plan.versus and plan.trials % len(plan.patterns):

@@ -19,8 +19,8 @@ from trialyard.evaluation.plan import Plan, Slot
 from trialyard.evaluation.report import Evaluation, build_report
 from trialyard.extras import require
 from trialyard.launch.connection import connection_to, embedded
+from trialyard.launch.orchestrator import Store
 from trialyard.launch.targets import Target, load, players
-from trialyard.orchestrator.server import Store
 from trialyard.spec.params import Implementation, TrialParams
 from trialyard.values import Outcome
 
@@ -128,13 +128,16 @@ async def _is_versus(params: TrialParams) -> bool:
         for one in probe.series(_PROBE_GAMES):
             result = await (await client.start(one)).result()
             outcomes = {result.actor(name).outcome for name in seats}
-            if result._wire.competitive or (
-                result.end.reason == "completed" and (len(outcomes) > 1 or Outcome.DRAW in outcomes)
+            shared = len({result.actor(name).total_reward for name in seats}) == 1
+            # A Cogment environment has no way to declare outcomes, so its returns must tell.
+            if (
+                result._wire.competitive
+                or (result._wire.unseeded and result.end.ok and not shared)
+                or (result.end.reason == "completed" and (len(outcomes) > 1 or Outcome.DRAW in outcomes))
             ):
                 return True
             if result.end.reason == "unreachable":
                 raise UnreachableError(result.end.detail)
-            shared = len({result.actor(name).total_reward for name in seats}) == 1
             if not (result.end.reason == "completed" or (result.end.reason == "truncated" and shared)):
                 raise InputError(
                     f"a game of random actors ended as {result.end}. Say which it is: --versus or --cooperative"

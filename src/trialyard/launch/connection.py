@@ -8,7 +8,7 @@ from trialyard.client.blocking import BlockingClient, wait_for
 from trialyard.client.client import Client
 from trialyard.errors import InputError
 from trialyard.launch.hosting import LocalServices
-from trialyard.orchestrator.server import Orchestrator, Store
+from trialyard.launch.orchestrator import Orchestrator, Store
 from trialyard.store.database import store_path
 from trialyard.wire.api import RECONNECT_SECONDS, RemoteApi
 from trialyard.wire.security import Security

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,9 @@ from trialyard.spec.document import plain
 from trialyard.spec.notation import LOCAL, parse_who
 from trialyard.spec.params import ActorParams, EnvironmentParams, TrialParams
 from trialyard.spec.spec import Spec
+from trialyard.spec.trial_file import load_params
 from trialyard.wire.api import dial_service
-from trialyard.wire.stream import Stream, StreamLostError
+from trialyard.wire.stream import ANOTHER_KIND, Stream, StreamLostError
 
 Target = TrialParams | str | os.PathLike[str]
 
@@ -41,7 +42,8 @@ def game(target: str | os.PathLike[str], /, **config: Any) -> TrialParams:
             who.endpoint, pick(who.implementation, fetch_hello(who.endpoint).environments, who.endpoint)
         )
     elif Path(name).is_dir() or Path(name).exists() or Path(name).suffix or os.sep in name:
-        params = TrialParams.load(Path(name) / "trial.yaml" if Path(name).is_dir() else name)
+        params = load_params(Path(name) / "trial.yaml" if Path(name).is_dir() else Path(name), needs_actors=False)
+        params = params.replace(actors=params.actors or random_seats(params.spec))
     else:
         raise InputError(f"'{name}' is neither a trial file nor a bundled game; {choose_from(name, ENVIRONMENTS)}")
     return params.with_config(**config)
@@ -52,11 +54,13 @@ def spec_of_actor(what: object) -> Spec | None:
     return Spec.load(GAMES / PLAYS_ONLY[what] / "trial.yaml") if isinstance(what, str) and what in PLAYS_ONLY else None
 
 
-def random_seats(spec: Spec) -> tuple[ActorParams, ...]:
-    """The game's usual seats, or one for each actor class, with the random actor in each."""
-    seats = [(seat.name, seat.actor_class) for seat in spec._wire.seats] or [
-        (name, name) for name in spec.actor_classes
-    ]
+def random_seats(spec: Spec, seats: Sequence[tuple[str, str]] = ()) -> tuple[ActorParams, ...]:
+    """These seats, or the game's usual ones, or one for each actor class, with the random actor in each."""
+    seats = (
+        seats
+        or [(seat.name, seat.actor_class) for seat in spec._wire.seats]
+        or [(name, name) for name in spec.actor_classes]
+    )
     return tuple(
         ActorParams(name=name, actor_class=kind, implementation="random", endpoint=LOCAL) for name, kind in seats
     )
@@ -94,6 +98,8 @@ def fetch_hello(endpoint: str) -> pb.Hello:
         return "its first frame is not a Hello"
 
     why = wait_for(dial_service(endpoint.removeprefix(DIALLED), listen, Endpoints.load().security_for(endpoint)))
+    if why == ANOTHER_KIND:
+        raise InputError(f"{endpoint} does not describe itself: {why}. For a Cogment service, name its cogment.yaml")
     if not hellos:
         raise UnreachableError(f"cannot reach {endpoint}: {why}")
     return hellos[0]

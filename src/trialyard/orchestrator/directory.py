@@ -9,9 +9,11 @@ from functools import partial
 from trialyard.core.params import ATTACHED, DIALLED
 from trialyard.core.trial import Trial
 from trialyard.orchestrator.endpoints import Endpoints
+from trialyard.orchestrator.host import Host
 from trialyard.orchestrator.link import Link
+from trialyard.orchestrator.recorder import Recorder
 from trialyard.wire.api import dial_service
-from trialyard.wire.stream import Stream
+from trialyard.wire.stream import ANOTHER_KIND, Stream
 
 log = logging.getLogger(__name__)
 
@@ -19,27 +21,32 @@ log = logging.getLogger(__name__)
 class Directory:
     def __init__(
         self,
-        room: Callable[[], Awaitable[None]],
+        recorder: Recorder,
         on_arrival: Callable[[], None],
         on_loss: Callable[[list[Trial]], None],
         endpoints: Endpoints,
     ) -> None:
         self.endpoints = endpoints
         self._on_loss = on_loss
-        self.links: dict[str, Link] = {}
+        self.links: dict[str, Host] = {}
+        self.dial_other: Callable[[str, Callable[[Host], Awaitable[str]]], Awaitable[str | None]] | None = None
+        """Tries another protocol on an endpoint that does not speak ours, and returns None if that fails too."""
         self.failures: dict[str, str] = {}
         """Why an endpoint's last dial failed."""
-        self._room = room
+        self._recorder = recorder
         self._on_arrival = on_arrival
-        self._all: set[Link] = set()
+        self._all: set[Host] = set()
         self._dialling: dict[str, asyncio.Event] = {}
         self._dials: set[asyncio.Task[None]] = set()
         self._closed = False
 
     @property
-    def replicas(self) -> list[Link]:
+    def replicas(self) -> list[Host]:
         """Those that dialled in and take any trial."""
         return [link for link in self.links.values() if link.endpoint.startswith(ATTACHED) and not link.private]
+
+    def hosts_at(self, endpoint: str) -> list[Host]:
+        return self.replicas if not endpoint else [self.links[endpoint]] if endpoint in self.links else []
 
     async def welcome(self, stream: Stream, *, private: bool = False) -> str:
         return await self._converse(ATTACHED + secrets.token_hex(12), stream, private=private)
@@ -61,10 +68,10 @@ class Directory:
     async def close(self) -> None:
         """Lets the last frames out first."""
         self._closed = True
-        if flushes := [asyncio.create_task(link.pump.flushed()) for link in self.links.values()]:
+        if flushes := [asyncio.create_task(link.flushed()) for link in self.links.values()]:
             await asyncio.wait(flushes, timeout=1)
         for link in self._all:
-            link.pump.stop("the orchestrator stopped")
+            link.stop("the orchestrator stopped")
         await asyncio.gather(*self._dials, *flushes)
 
     async def _dial(self, endpoint: str, settled: asyncio.Event) -> None:
@@ -72,6 +79,8 @@ class Directory:
             why = await dial_service(
                 endpoint.removeprefix(DIALLED), partial(self._converse, endpoint), self.endpoints.security_for(endpoint)
             )
+            if why == ANOTHER_KIND and self.dial_other:
+                why = await self.dial_other(endpoint, self._receive_other) or why
             if len(self.failures) > 1000:
                 del self.failures[next(iter(self.failures))]
             self.failures[endpoint] = why
@@ -80,10 +89,16 @@ class Directory:
                 self._dialling.pop(endpoint).set()
 
     async def _converse(self, endpoint: str, stream: Stream, *, private: bool = False) -> str:
-        why = "the orchestrator stopped"
+        return await self._stay(Link(stream, endpoint, self._recorder, self._arrive, private=private))
+
+    async def _receive_other(self, link: Host) -> str:
+        self._arrive(link)
+        return await self._stay(link)
+
+    async def _stay(self, link: Host) -> str:
+        why, endpoint = "the orchestrator stopped", link.endpoint
         if self._closed:
             return why
-        link = Link(stream, endpoint, self._room, self._arrive, private=private)
         self._all.add(link)
         try:
             why = "the connection was closed"  # a server's handler is cancelled when its client goes
@@ -99,9 +114,9 @@ class Directory:
                 log.warning("A service that dialled in was turned away: %s", why)
         return why
 
-    def _arrive(self, link: Link) -> None:
+    def _arrive(self, link: Host) -> None:
         if stale := self.links.pop(link.endpoint, None):  # it has dialled in again before we noticed its loss
-            stale.pump.stop("it has connected anew")
+            stale.stop("it has connected anew")
             self._on_loss(stale.lose_all("it has connected anew"))
         self.links[link.endpoint] = link
         if link.endpoint.startswith(DIALLED):
@@ -109,5 +124,5 @@ class Directory:
             self.failures.pop(link.endpoint, None)
             self._dialling.pop(link.endpoint).set()
         if not link.private:
-            log.info("Service %s offers %s", link.name, ", ".join([*link.environments, *link.actors]))
+            log.info("Service %s offers %s", link.name, ", ".join(dict.fromkeys(link.implementations)))
         self._on_arrival()

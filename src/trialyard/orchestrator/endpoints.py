@@ -20,6 +20,7 @@ _FILES = ("tls_cert", "tls_key", "tls_ca")
 class Endpoints:
     allowed: list[str] | None = None
     credentials: dict[str, Security] = field(default_factory=dict)
+    default: Security = field(default_factory=Security)
 
     @classmethod
     def load(cls, given: File = None) -> Self:
@@ -56,4 +57,4 @@ class Endpoints:
             )
 
     def security_for(self, endpoint: str) -> Security:
-        return self.credentials.get(endpoint, Security())
+        return self.credentials.get(endpoint, self.default)

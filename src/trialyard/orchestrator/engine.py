@@ -5,6 +5,7 @@ import logging
 import secrets
 import time
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 
 from trialyard import limits, pb
@@ -38,8 +39,8 @@ class Engine:
         }
         self._embedded = embedded
         self.recorder = Recorder(store, self._on_store_failure)
-        self.directory = Directory(self.recorder.room, lambda: self.placement.retry(), self._on_loss, endpoints)
-        self.placement: Placement = Placement(self.directory, self.recorder)
+        self.directory = Directory(self.recorder, lambda: self.placement.retry(), self._on_loss, endpoints)
+        self.placement: Placement = Placement(self.directory)
         self.trials: dict[str, Trial] = {}
         """Those that have not ended."""
         self._narrator = Narrator()
@@ -57,7 +58,13 @@ class Engine:
         if adopted:
             log.info("Resuming %d trials", len(adopted))
 
-    async def start(self, request: pb.StartTrialsRequest) -> list[str]:
+    async def start(
+        self,
+        request: pb.StartTrialsRequest,
+        prepare: Callable[[Trial], None] | None = None,
+        find_spec: Callable[[pb.TrialParams], Spec | None] | None = None,
+    ) -> list[str]:
+        """`prepare` gets each trial before it is placed. `find_spec` is asked once the services have been reached."""
         expected = Spec(request.spec) if request.HasField("spec") else None
         if expected:
             expected._check()
@@ -68,6 +75,7 @@ class Engine:
         await self.directory.reach(
             {p.endpoint for params in request.trials for p in (params.environment, *params.actors)}
         )
+        expected = find_spec(request.trials[0]) if find_spec else expected
         if len(self.trials) + len(request.trials) > self._limits[limits.TRIALS]:
             raise LimitError(f"{len(request.trials):,} more would be over {limits.TRIALS.name()}")
         patient = sum(map(may_wait, request.trials))
@@ -80,7 +88,7 @@ class Engine:
         for params in request.trials:
             self.placement.vet(params, expected)
         # A trial that is stored must run, even if its client hangs up now.
-        task = asyncio.create_task(self._store_and_launch(request, expected))
+        task = asyncio.create_task(self._store_and_launch(request, expected, prepare))
         self._starts.add(task)
         task.add_done_callback(self._starts.discard)
         await asyncio.shield(task)
@@ -102,7 +110,9 @@ class Engine:
         )
         await self.recorder.flush()
 
-    async def _store_and_launch(self, request: pb.StartTrialsRequest, expected: Spec | None) -> None:
+    async def _store_and_launch(
+        self, request: pb.StartTrialsRequest, expected: Spec | None, prepare: Callable[[Trial], None] | None
+    ) -> None:
         trials, rows, now, wall_clock = [], [], time.monotonic(), time.time()
         for params in request.trials:
             seed = params.seed if params.HasField("seed") else secrets.randbelow(SEED_LIMIT)
@@ -121,6 +131,8 @@ class Engine:
                 self.trials[trial.params.id] = trial
                 self.recorder.runs[trial.params.id] = Run(trial, number)
                 self._narrator.started(trial)
+                if prepare:
+                    prepare(trial)
                 self.placement.place(trial, expected)
 
     def _on_change(self, trial: Trial) -> None:

@@ -5,15 +5,19 @@ import hashlib
 import itertools
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from trialyard import pb
 from trialyard.core.params import ATTACHED, check_name, check_seconds
-from trialyard.core.participants import Offer, Outlet, Participant, Seat
+from trialyard.core.participants import Offer, Participant, Seat
 from trialyard.core.stalls import Stalls
 from trialyard.core.trial import Trial
-from trialyard.errors import InputError, describe
+from trialyard.errors import InputError, choose_from, describe
 from trialyard.limits import PAYLOAD_MIB
+from trialyard.orchestrator.held import HeldOutlet
+from trialyard.orchestrator.host import Host
+from trialyard.orchestrator.recorder import Recorder
 from trialyard.spec.spec import Spec
 from trialyard.wire.stream import Pump, Stream
 
@@ -23,30 +27,23 @@ GREETING_SECONDS = 10.0
 _ENVELOPE_BYTES = 2**16  # what a frame may hold beside its payload
 
 
-class Link:
+class Link(Host):
     def __init__(
         self,
         stream: Stream,
         endpoint: str,
-        room: Callable[[], Awaitable[None]],
+        recorder: Recorder,
         on_hello: Callable[["Link"], None],
         *,
         private: bool = False,
     ) -> None:
-        """`room` returns once the store can take more."""
-        self.endpoint = endpoint
-        self.name = endpoint
-        self.private = private
+        super().__init__(endpoint, private=private)
         self._largest = PAYLOAD_MIB.value * 2**20
         self._stream = stream
-        self.draining = False
-        self.environments: dict[str, Offer] = {}
-        self.actors: dict[str, Offer] = {}
-        self.specs: dict[str, Spec] = {}
         self.stalls = Stalls()
         self.pump = Pump(stream)
         self.frame = self.pump.outbox.frame
-        self._room = room
+        self._recorder = recorder
         self._on_hello = on_hello
         self._greeted = False
         self._slots: dict[int, tuple[Trial, Participant]] = {}
@@ -71,15 +68,28 @@ class Link:
         finally:
             self._silence.cancel()
 
+    def stop(self, why: str) -> None:
+        self.pump.stop(why)
+
+    async def flushed(self) -> None:
+        await self.pump.flushed()
+
+    def offer(self, name: str, game: Spec | None, *, is_actor: bool) -> Offer:
+        offers = self.actors if is_actor else self.environments
+        if not name and len(offers) == 1:
+            (name,) = offers
+        if name not in offers:
+            kind = "actor" if is_actor else "environment"
+            raise InputError(f"{self.name} has no {kind} implementation '{name}'; {choose_from(name, offers)}")
+        return offers[name]
+
     def lose_all(self, why: str) -> list[Trial]:
-        """Returns the trials that were on it."""
         now = time.monotonic()
         for trial, participant in (bound := list(self._slots.values())):
             trial.lose(participant, f"its service, {self.name}, was lost: {why}", now)
         return [trial for trial, _ in bound]
 
-    def bind(self, trial: Trial, participant: Participant, offer: Offer, outlet: Outlet, now: float) -> None:
-        """`outlet` is this link, or something in front of it."""
+    def bind(self, trial: Trial, participant: Participant, offer: Offer, now: float) -> None:
         if isinstance(participant, Seat) and (game := trial.environment.offer).spec_id not in self._introduced:
             self._introduced.add(game.spec_id)
             known = pb.KnownSpec(id=game.spec_id, spec=game.announced.spec)
@@ -87,7 +97,10 @@ class Link:
         slot = next(self._slot_numbers)
         self._slots[slot] = trial, participant
         self._resize()
-        trial.bind(participant, outlet, slot, offer, now)
+        held = trial.params.reconnect_timeout
+        trial.bind(
+            participant, HeldOutlet(self, partial(self._recorder.hold, trial)) if held else self, slot, offer, now
+        )
 
     def release(self, slot: int) -> None:
         del self._slots[slot]
@@ -116,7 +129,7 @@ class Link:
                 bound[0].abort(
                     pb.End(reason=pb.END_REASON_INTERRUPTED, detail=f"internal error: {describe(error)}"), now
                 )
-        await self._room()
+        await self._recorder.room()
 
     def _without_oversized(self, batch: pb.Batch) -> Iterator[pb.Frame]:
         for frame in batch.frames:

@@ -10,9 +10,7 @@ from trialyard.core.participants import OPEN_SEAT, Offer, Participant, Seat
 from trialyard.core.trial import Phase, Trial
 from trialyard.errors import InputError, choose_from
 from trialyard.orchestrator.directory import Directory
-from trialyard.orchestrator.held import HeldOutlet
-from trialyard.orchestrator.link import Link
-from trialyard.orchestrator.recorder import Recorder
+from trialyard.orchestrator.host import Host
 from trialyard.spec.spec import Spec
 
 
@@ -25,8 +23,7 @@ class _Waiting:
 
 
 class Placement:
-    def __init__(self, directory: Directory, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, directory: Directory) -> None:
         self._directory = directory
         self._waiting: dict[str, _Waiting] = {}
 
@@ -35,10 +32,12 @@ class Placement:
         game = expected
         if found := self._find(params.environment, expected, is_actor=False):
             game = found[0].specs[found[1].spec_id]
+            found[0].vet(params)
         for actor in params.actors:
             if game:
                 actor_class_of(actor, game._wire)
-            self._find(actor, game, is_actor=True)
+            if found := self._find(actor, game, is_actor=True):
+                found[0].vet(params)
 
     def place(self, trial: Trial, expected: Spec | None) -> None:
         self._try(_Waiting(trial, expected))
@@ -63,19 +62,23 @@ class Placement:
     def forget(self, trial: Trial) -> None:
         self._waiting.pop(trial.params.id, None)
 
-    def join(self, trial: Trial, request: pb.JoinTrialRequest) -> Seat:
-        waiting = self._waiting.get(trial.params.id)
+    def settle(self, trial: Trial) -> None:
+        """A host has bound a participant in its own time."""
+        if not trial.missing:
+            self.forget(trial)
+
+    def open_seat(self, trial: Trial, name: str, actor_class: str) -> Seat:
         seats = [p for p in trial.missing if isinstance(p, Seat) and p.info.open]
-        fitting = [
-            s for s in seats if request.name in ("", s.name) and request.actor_class in ("", s.params.actor_class)
-        ]
-        if not (waiting and fitting):
-            wanted = f" '{request.name}'" * bool(request.name) + f" of class '{request.actor_class}'" * bool(
-                request.actor_class
-            )
-            still_open = ", ".join(f"{seat.name} ({seat.params.actor_class})" for seat in seats) or "none"
-            raise InputError(f"trial '{request.id}' has no open seat{wanted}; open: {still_open}")
-        seat = fitting[0]
+        for seat in seats if trial.params.id in self._waiting else ():
+            if name in ("", seat.name) and actor_class in ("", seat.params.actor_class):
+                return seat
+        wanted = f" '{name}'" * bool(name) + f" of class '{actor_class}'" * bool(actor_class)
+        still_open = ", ".join(f"{seat.name} ({seat.params.actor_class})" for seat in seats) or "none"
+        raise InputError(f"trial '{trial.params.id}' has no open seat{wanted}; open: {still_open}")
+
+    def join(self, trial: Trial, request: pb.JoinTrialRequest) -> Seat:
+        seat = self.open_seat(trial, request.name, request.actor_class)
+        waiting = self._waiting[trial.params.id]
         claim = pb.ParticipantParams(
             name=seat.name,
             actor_class=seat.params.actor_class,
@@ -114,6 +117,8 @@ class Placement:
         is_actor = participant is not trial.environment
         try:
             found = self._find(params, waiting.game if is_actor else waiting.expected, is_actor=is_actor)
+            if found:
+                found[0].vet(trial.params)
             if found and isinstance(participant, Seat):
                 _check_aids(trial, participant, found[1])
             elif found:
@@ -124,32 +129,21 @@ class Placement:
             # One that was lost has its whole grace period for the right service to come.
             return None if participant.lost else trial.lose(participant, str(error), now)
         if found:
-            link, offer = found
-            outlet = (
-                HeldOutlet(link, functools.partial(self._recorder.hold, trial))
-                if trial.params.reconnect_timeout
-                else link
-            )
-            link.bind(trial, participant, offer, outlet, now)
+            found[0].bind(trial, participant, found[1], now)
         elif trial.params.reconnect_timeout and not (participant.lost or _is_patient(params)):
             participant.suspend(self._why_missing(params), now + trial.params.reconnect_timeout)
         elif not (participant.lost or _is_patient(params)):
             trial.lose(participant, self._why_missing(params), now)
         return None
 
-    def _find(self, params: pb.ParticipantParams, spec: Spec | None, *, is_actor: bool) -> tuple[Link, Offer] | None:
+    def _find(self, params: pb.ParticipantParams, spec: Spec | None, *, is_actor: bool) -> tuple[Host, Offer] | None:
         """None if its service is not there. Raises InputError if it is, and cannot play this part."""
         kind, name = "actor" if is_actor else "environment", params.implementation
         if params.endpoint:
             link = self._directory.links.get(params.endpoint)
             if link is None or link.draining:
                 return None
-            offers = link.actors if is_actor else link.environments
-            if not name and len(offers) == 1:
-                (name,) = offers
-            if name not in offers:
-                raise InputError(f"{link.name} has no {kind} implementation '{name}'; {choose_from(name, offers)}")
-            candidates = [(link, offers[name])]
+            candidates = [(link, link.offer(name, spec, is_actor=is_actor))]
         else:
             pool = [(link, link.actors if is_actor else link.environments) for link in self._directory.replicas]
             candidates = [(link, offers[name]) for link, offers in pool if name in offers and not link.draining]

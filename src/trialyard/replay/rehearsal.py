@@ -43,6 +43,11 @@ class Rehearsals:
             heading = await anext(parts)
             if not heading.HasField("spec"):
                 raise InputError(f"trial '{trial.id}' never reached its environment, so there is nothing to replay")
+            if trial._wire.unseeded:
+                raise InputError(
+                    f"trial '{trial.id}' cannot be verified or played again: its environment takes no seed, "
+                    "as is so for every Cogment environment"
+                )
             spec, params = spec_of(heading.spec.SerializeToString()), heading.params
             trusted = trial._wire.embedded and not isinstance(self._client._api, RemoteApi)
             key = place_of(params.environment, self._environment, trusted=trusted), spec._id

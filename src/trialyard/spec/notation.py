@@ -48,6 +48,15 @@ def parse_who(text: str) -> Who:
     return Who(label, endpoint, implementation, options)
 
 
+def plain_endpoint(endpoint: str) -> str:
+    """Reads Cogment's spellings too."""
+    if endpoint == f"cogment://{OPEN_SEAT}":
+        return OPEN_SEAT
+    if endpoint.startswith("cogment://discover"):
+        raise InputError(f"'{endpoint}' needs Cogment's directory, which is not offered: write grpc://HOST:PORT")
+    return endpoint
+
+
 def without_secrets(options: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: without_secrets(value) if isinstance(value, Mapping) else value

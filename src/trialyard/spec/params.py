@@ -184,7 +184,9 @@ def _write(wire: pb.ParticipantParams, params: ParticipantParams, config_space: 
         raise InputError(f"'{params.name}' runs in another process, so it takes a config and no options")
     else:
         wire.endpoint, wire.implementation = params.endpoint, str(params.implementation)
-    wire.config = encode_setting(config_space, params.config, f"the config of '{params.name}'")
+    config = encode_setting(config_space, params.config, f"the config of '{params.name}'")
+    if config_space and params.config is not None:
+        wire.config = config
     for name in TIMEOUTS:
         if getattr(params, name) is not None:
             setattr(wire, name, getattr(params, name))

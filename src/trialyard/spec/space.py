@@ -1,5 +1,6 @@
 """A space: the values that an observation or action can take, as bytes, JSON and text."""
 
+import base64
 import json
 import random
 import re
@@ -158,6 +159,38 @@ class MessageSpace(Space):
         message = self.message_class()
         fill_at_random(message, rng, self.notes.bounds)
         return message
+
+
+class BytesSpace(Space):
+    """Payloads whose type nobody has told us. In JSON they are base64."""
+
+    name = "(bytes)"
+
+    def __init__(self) -> None:
+        self.decode = bytes
+
+    def encode(self, value: Any) -> bytes:
+        if not isinstance(value, bytes | Message):
+            raise ContractError(f"expected bytes or a protobuf message, not {type(value).__name__}")
+        return value if isinstance(value, bytes) else value.SerializeToString()
+
+    def decode_strictly(self, payload: bytes) -> Any:
+        return payload
+
+    def to_json(self, value: Any) -> Any:
+        return base64.b64encode(value).decode()
+
+    def from_json(self, data: Any) -> Any:
+        try:
+            return base64.b64decode(data, validate=True)
+        except (ValueError, TypeError):
+            raise InputError("the game's spec is not known, so a value is written in base64") from None
+
+    def schema(self) -> Schema:
+        return {"type": "string", "contentEncoding": "base64"}
+
+    def sample(self, rng: random.Random) -> Any:
+        raise ContractError("the game's spec is not known, so nothing can be drawn from its spaces")
 
 
 def _check_known(message: Message) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ from trialyard.errors import ContractError, InputError, choose_from
 from trialyard.extras import require
 from trialyard.spec.compatibility import difference
 from trialyard.spec.schema import Notes
-from trialyard.spec.space import MessageSpace, Space
+from trialyard.spec.space import BytesSpace, MessageSpace, Space
 from trialyard.spec.types import types_of
 
 _TEXT_MESSAGE = StringValue.DESCRIPTOR.full_name
@@ -43,6 +43,12 @@ class Spec:
         from trialyard.spec.trial_file import load_spec
 
         return load_spec(Path(path))
+
+    @classmethod
+    def _opaque(cls, actor_classes: Iterable[str]) -> "Spec":
+        """For a game of which only the actor classes' names are known."""
+        types: Any = {"observation_type": BytesSpace.name, "action_type": BytesSpace.name}
+        return cls(pb.Spec(actor_classes=[pb.ActorClass(name=name, **types) for name in dict.fromkeys(actor_classes)]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Spec, (self._wire,)
@@ -91,6 +97,8 @@ class Spec:
             from trialyard.spec.arrays import ValueSpace
 
             return ValueSpace(values, is_action=is_action)
+        if name == BytesSpace.name:
+            return BytesSpace()
         notes = Notes(self._types.comments, dict(self._wire.bounds))
         return MessageSpace(self._types.message_class(name, generated=self._generated), notes)
 
@@ -121,10 +129,11 @@ class Spec:
 
     def _check(self) -> None:
         """Refuses a spec that names types that it does not define."""
-        for entry in self._wire.actor_classes:
-            self._types.descriptor(entry.observation_type)
-        for name in _type_names(self._wire).values():
-            if name:
+        for name in (
+            *(entry.observation_type for entry in self._wire.actor_classes),
+            *_type_names(self._wire).values(),
+        ):
+            if name != BytesSpace.name:
                 self._types.descriptor(name)
 
     def _mismatch(self, other: "Spec", actor_class: str | None = None) -> str | None:
@@ -134,7 +143,7 @@ class Spec:
             our_type, their_type = ours.get(role), theirs.get(role)
             if our_type != their_type:
                 return f"{role} is {our_type or 'missing'} against {their_type or 'missing'}"
-            comparable = our_type and other._wire.descriptors
+            comparable = our_type not in (None, BytesSpace.name) and other._wire.descriptors
             if comparable and (found := difference(*(s._types.descriptor(our_type or "") for s in (self, other)))):
                 return f"in {role}, {found}"
         for mine in self._wire.actor_classes:

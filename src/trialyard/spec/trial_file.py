@@ -1,5 +1,6 @@
 """Reads a trial file: a spec, and optionally the parameters of a trial."""
 
+import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import InputError, choose_from
 from trialyard.spec.document import Text, mistake, parse
 from trialyard.spec.messages import read_number
-from trialyard.spec.notation import LOCAL
+from trialyard.spec.notation import LOCAL, plain_endpoint
 from trialyard.spec.params import TIMEOUTS, ActorParams, EnvironmentParams, TrialParams, encode_setting
 from trialyard.spec.protos import compile_protos
 from trialyard.spec.section import Section, located
@@ -21,8 +22,12 @@ from trialyard.spec.spec import Spec
 from trialyard.spec.text import read_text
 from trialyard.spec.types import types_of
 
-_FILE = ("import", "environment", "trial", "actor_classes", "bounds", "trial_params")
+log = logging.getLogger("trialyard.spec")
+
+# `commands`, `proto_alias` and `pre_hooks` are for Cogment's own tools.
+_FILE = ("import", "environment", "trial", "actor_classes", "bounds", "trial_params", "commands")
 _CLASS = ("name", "observation", "action", "config_type", "gives_feedback")
+_COGMENT_ONLY = ("datalog", "nb_buffered_ticks")
 _PARAMS = (
     "environment",
     "actors",
@@ -33,6 +38,7 @@ _PARAMS = (
     "max_rejections",
     "reconnect_timeout",
     "properties",
+    *_COGMENT_ONLY,
 )
 _PARTICIPANT = ("name", "endpoint", "implementation", "label", "config", *TIMEOUTS)
 _ACTOR = (*_PARTICIPANT, "actor_class", "optional", "default_action")
@@ -43,12 +49,15 @@ def load_spec(path: Path) -> Spec:
         return _read_spec(file, path.parent)
 
 
-def load_params(path: Path) -> TrialParams:
+def load_params(path: Path, *, needs_actors: bool = True) -> TrialParams:
     with _open(path) as file:
         spec = _read_spec(file, path.parent)
         section = file.section("trial_params", _PARAMS)
         environment = section.section("environment", _PARTICIPANT)
-        if not section.items("actors"):
+        for key in _COGMENT_ONLY:
+            if section.get(key):
+                log.warning("%s: '%s' applies only to trials that are started through Cogment's API", path, key)
+        if needs_actors and not section.items("actors"):
             raise mistake(section.table, "to run a trial, the file needs `trial_params` with a list of `actors`")
         names = {environment.text("name", "env"): None}
         properties = section.section("properties", None)
@@ -81,7 +90,7 @@ def _actors(file: Section) -> list[Section]:
 
 
 def _read_spec(file: Section, folder: Path) -> Spec:
-    imports = file.section("import", ["proto"])
+    imports = file.section("import", ["proto", "proto_alias"])
     if not imports.items("proto"):
         raise mistake(imports.table, "the file needs `import` with a `proto` list of .proto files")
     paths = [_proto_path(entry, folder) for entry in imports.items("proto")]
@@ -93,7 +102,7 @@ def _read_spec(file: Section, folder: Path) -> Spec:
         return types.descriptor(name).full_name if name or default is None else ""
 
     wire.environment_config_type = type_name(file.section("environment", ["config_type"]), "config_type")
-    wire.trial_config_type = type_name(file.section("trial", ["config_type"]), "config_type")
+    wire.trial_config_type = type_name(file.section("trial", ["config_type", "pre_hooks"]), "config_type")
     names: dict[str, None] = {}
     for entry in file.items("actor_classes"):
         section = Section(entry, "an actor class", _CLASS)
@@ -164,7 +173,7 @@ def _read_participant(section: Section, config_space: Space | None, default_name
     endpoint = section.text("endpoint", "")
     if endpoint != LOCAL:
         with located(endpoint):
-            check_endpoint(endpoint)
+            check_endpoint(endpoint := plain_endpoint(endpoint))
     return {
         "name": str(section.text("name", default_name)),
         "endpoint": str(endpoint),

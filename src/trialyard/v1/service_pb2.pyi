@@ -119,20 +119,22 @@ class Hello(_message.Message):
     def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: _Optional[bool] = ..., acknowledges: _Optional[bool] = ..., identity: _Optional[bytes] = ...) -> None: ...
 
 class Implementation(_message.Message):
-    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections")
+    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     RESPONSE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     USES_FIELD_NUMBER: _ClassVar[int]
     COMPETITIVE_FIELD_NUMBER: _ClassVar[int]
     MAX_REJECTIONS_FIELD_NUMBER: _ClassVar[int]
+    UNSEEDED_FIELD_NUMBER: _ClassVar[int]
     name: str
     spec: _spec_pb2.Spec
     response_timeout: float
     uses: Uses
     competitive: bool
     max_rejections: int
-    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: _Optional[bool] = ..., max_rejections: _Optional[int] = ...) -> None: ...
+    unseeded: bool
+    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., unseeded: _Optional[bool] = ...) -> None: ...
 
 class Uses(_message.Message):
     __slots__ = ("legal_actions", "text", "image", "shown")

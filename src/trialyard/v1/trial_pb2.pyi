@@ -77,7 +77,7 @@ class ParticipantParams(_message.Message):
     def __init__(self, name: _Optional[str] = ..., implementation: _Optional[str] = ..., endpoint: _Optional[str] = ..., config: _Optional[bytes] = ..., response_timeout: _Optional[float] = ..., initial_connection_timeout: _Optional[float] = ..., label: _Optional[str] = ..., options: _Optional[str] = ..., actor_class: _Optional[str] = ..., optional: _Optional[bool] = ..., default_action: _Optional[bytes] = ...) -> None: ...
 
 class TrialInfo(_message.Message):
-    __slots__ = ("id", "state", "seed", "ticks", "end", "info", "environment", "actors", "properties", "started_at", "ended_at", "fingerprint", "competitive", "embedded", "max_rejections", "stopping")
+    __slots__ = ("id", "state", "seed", "ticks", "end", "info", "environment", "actors", "properties", "started_at", "ended_at", "fingerprint", "competitive", "embedded", "max_rejections", "stopping", "unseeded")
     class PropertiesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -101,6 +101,7 @@ class TrialInfo(_message.Message):
     EMBEDDED_FIELD_NUMBER: _ClassVar[int]
     MAX_REJECTIONS_FIELD_NUMBER: _ClassVar[int]
     STOPPING_FIELD_NUMBER: _ClassVar[int]
+    UNSEEDED_FIELD_NUMBER: _ClassVar[int]
     id: str
     state: TrialState
     seed: int
@@ -117,7 +118,8 @@ class TrialInfo(_message.Message):
     embedded: bool
     max_rejections: int
     stopping: bool
-    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., seed: _Optional[int] = ..., ticks: _Optional[int] = ..., end: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., info: _Optional[str] = ..., environment: _Optional[str] = ..., actors: _Optional[_Iterable[_Union[ActorInfo, _Mapping]]] = ..., properties: _Optional[_Mapping[str, str]] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., fingerprint: _Optional[int] = ..., competitive: _Optional[bool] = ..., embedded: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., stopping: _Optional[bool] = ...) -> None: ...
+    unseeded: bool
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., seed: _Optional[int] = ..., ticks: _Optional[int] = ..., end: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., info: _Optional[str] = ..., environment: _Optional[str] = ..., actors: _Optional[_Iterable[_Union[ActorInfo, _Mapping]]] = ..., properties: _Optional[_Mapping[str, str]] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., fingerprint: _Optional[int] = ..., competitive: _Optional[bool] = ..., embedded: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., stopping: _Optional[bool] = ..., unseeded: _Optional[bool] = ...) -> None: ...
 
 class ActorInfo(_message.Message):
     __slots__ = ("name", "actor_class", "implementation", "label", "total_reward", "outcome", "feedback", "feedback_confidence", "answers", "rejected", "unreadable", "timeouts", "seconds", "usage", "dropped", "open", "observer", "uses", "endpoint")

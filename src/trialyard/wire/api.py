@@ -28,7 +28,7 @@ from trialyard.errors import (
 from trialyard.v1 import orchestrator_pb2
 from trialyard.wire.security import Security
 from trialyard.wire.stream import GrpcStream, Stream, explain
-from trialyard.wire.transport import open_channel
+from trialyard.wire.transport import open_channel, serialise
 
 ORCHESTRATOR = orchestrator_pb2.DESCRIPTOR.services_by_name["Orchestrator"]
 SERVICE = "trialyard.v1.Service"
@@ -96,16 +96,16 @@ def _handler(admit: Callable[[Any], tuple[Calls, Converse]], method: Any) -> Any
                 async for reply in replies:
                     await context.write(reply)
         except Error as error:
-            code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), grpc.StatusCode.UNKNOWN)
-            await context.abort(code, str(error)[:2000])  # it travels in a header, whose size is limited
+            await refuse(context, error)
         return None
 
     make = grpc.unary_stream_rpc_method_handler if method.server_streaming else grpc.unary_unary_rpc_method_handler
-    return make(handle, GetMessageClass(method.input_type).FromString, _serialise)
+    return make(handle, GetMessageClass(method.input_type).FromString, serialise)
 
 
-def _serialise(message: Any) -> bytes:
-    return bytes(message.SerializeToString())
+async def refuse(context: Any, error: Error) -> None:
+    code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), grpc.StatusCode.UNKNOWN)
+    await context.abort(code, str(error)[:2000])  # it travels in a header, whose size is limited
 
 
 class RemoteApi:
@@ -180,7 +180,7 @@ class RemoteApi:
 
     def _signature(self, method: str) -> tuple[str, Any, Any]:
         reply = GetMessageClass(ORCHESTRATOR.methods_by_name[method].output_type)
-        return f"/{ORCHESTRATOR.full_name}/{method}", _serialise, reply.FromString
+        return f"/{ORCHESTRATOR.full_name}/{method}", serialise, reply.FromString
 
     def _translate(self, error: grpc.aio.AioRpcError) -> Error:
         for kind, code in _CODES.items():

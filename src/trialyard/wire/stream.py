@@ -13,6 +13,7 @@ from trialyard.wire.outbox import Outbox
 
 MOST_QUEUED_BYTES = 2**31
 WINDOW = 2
+ANOTHER_KIND = "what listens there is another kind of gRPC server"
 
 
 class StreamLostError(Error):
@@ -59,7 +60,7 @@ def explain(error: grpc.aio.AioRpcError) -> str:
     """gRPC's account of a failure, without its wrapping."""
     details = error.details() or error.code().name.lower()
     if error.code() == grpc.StatusCode.UNIMPLEMENTED:
-        return "what listens there is another kind of gRPC server"
+        return ANOTHER_KIND
     return "nothing is listening there" if "Connection refused" in details else details
 
 

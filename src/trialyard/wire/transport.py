@@ -3,7 +3,7 @@
 import errno
 import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import grpc
@@ -14,11 +14,10 @@ from trialyard.limits import PAYLOAD_MIB
 from trialyard.wire.security import Security
 
 LOOPBACK = "127.0.0.1"
+_PING_SECONDS = 10  # without pings a half-open connection is never noticed
 
 _SHARED = [
     ("grpc.max_send_message_length", -1),
-    # Without pings a half-open connection is never noticed.
-    ("grpc.keepalive_time_ms", 10_000),
     ("grpc.keepalive_timeout_ms", 15_000),
     ("grpc.http2.ping_timeout_ms", 15_000),
     ("grpc.http2.max_pings_without_data", 0),
@@ -40,14 +39,19 @@ _CHANNEL = [
 ]
 
 
-def _shared() -> list[tuple[str, int]]:
+def _shared(ping_seconds: int = _PING_SECONDS) -> list[tuple[str, int]]:
     # Well above the payload limit, so that a frame over that fails its own trial and not the stream.
-    return [("grpc.max_receive_message_length", min(max(4 * PAYLOAD_MIB.value, 256) * 2**20, 2**31 - 1)), *_SHARED]
+    largest = min(max(4 * PAYLOAD_MIB.value, 256) * 2**20, 2**31 - 1)
+    return [("grpc.max_receive_message_length", largest), ("grpc.keepalive_time_ms", ping_seconds * 1000), *_SHARED]
 
 
-def open_channel(address: str, security: Security) -> grpc.aio.Channel:
+def serialise(message: Any) -> bytes:
+    return bytes(message.SerializeToString())
+
+
+def open_channel(address: str, security: Security, *, ping_seconds: int = _PING_SECONDS) -> grpc.aio.Channel:
     check_address(address)
-    target, options = f"dns:///{address}", _shared() + _CHANNEL
+    target, options = f"dns:///{address}", _shared(ping_seconds) + _CHANNEL
     if credentials := security._channel_credentials():
         return grpc.aio.secure_channel(target, credentials, options)
     return grpc.aio.insecure_channel(target, options)
@@ -73,15 +77,15 @@ def check_port_free(host: str, port: int) -> None:
 
 
 async def start_server(
-    service: str, methods: Mapping[str, Any], host: str, port: int, security: Security
+    service: str, methods: Mapping[str, Any], host: str, port: int, security: Security, others: Sequence[Any] = ()
 ) -> tuple[grpc.aio.Server, int]:
-    """Serves `methods` with health checks and reflection. Returns the server and its port."""
+    """Serves `methods` and `others`, with health checks and reflection. Returns the server and its port."""
     from grpc_health.v1 import health, health_pb2, health_pb2_grpc
     from grpc_reflection.v1alpha import reflection
 
     check_port_free(host, port)
     server = grpc.aio.server(
-        handlers=[grpc.method_handlers_generic_handler(service, dict(methods))], options=_shared() + _SERVER
+        handlers=[grpc.method_handlers_generic_handler(service, dict(methods)), *others], options=_shared() + _SERVER
     )
     checks = health.aio.HealthServicer()
     await checks.set(service, health_pb2.HealthCheckResponse.SERVING)

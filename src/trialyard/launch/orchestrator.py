@@ -4,11 +4,14 @@ import asyncio
 import logging
 import os
 import tempfile
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from trialyard.cogment.gateway import Gateway
+from trialyard.cogment.lifecycle import Settings
 from trialyard.logs import show_logs
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.orchestrator.engine import Engine
@@ -23,6 +26,7 @@ from trialyard.wire.transport import LOOPBACK, check_port_free, join_address, st
 
 log = logging.getLogger("trialyard.orchestrator")
 
+DRAIN_SECONDS = 5.0
 TEMPORARY = ":memory:"
 Store = str | os.PathLike[str] | None
 
@@ -46,6 +50,7 @@ class Orchestrator:
         self._store = store_path(store)
         self._security = security or Security.from_environment()
         self._endpoints = Endpoints.load(endpoints)
+        self._cogment = Settings()
 
     async def drain(self) -> None:
         """Takes no new trials, and returns when only those that a restart can resume are left."""
@@ -70,6 +75,7 @@ class Orchestrator:
                 self._store = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trialyard-"))) / "trials.db"
             self._engine = engine = Engine(self._store, self._endpoints, embedded=self.port is None)
             self._api = Requests(engine, self._security)
+            gateway = Gateway(engine, self._security, self._cogment)
             stack.push_async_callback(engine.recorder.close)
             stack.callback(setattr, self._api, "closed", True)
             try:
@@ -82,10 +88,15 @@ class Orchestrator:
                 if self.port is not None:
                     handlers = api_handlers(self._for_caller)
                     server, self.port = await start_server(
-                        ORCHESTRATOR.full_name, handlers, self._host, self.port, self._security
+                        ORCHESTRATOR.full_name, handlers, self._host, self.port, self._security, gateway.handlers()
                     )
                     stack.push_async_callback(server.stop, 0.5)
+                if (port := self._cogment.actor_port) is not None:
+                    others = gateway.handlers(actors_only=True)
+                    server, _ = await start_server(ORCHESTRATOR.full_name, {}, self._host, port, self._security, others)
+                    stack.push_async_callback(server.stop, 0.5)
             finally:
+                stack.push_async_callback(gateway.close)
                 stack.push_async_callback(engine.directory.close)
                 stack.push_async_callback(engine.stop_trials)
             self._stack = stack.pop_all()
@@ -95,18 +106,24 @@ class Orchestrator:
         await self._stack.aclose()
 
 
-def orchestrate(*, drain_timeout: float = 5, **options: Any) -> None:
+def orchestrate(*, drain_timeout: float = DRAIN_SECONDS, **options: Any) -> None:
     """Runs an `Orchestrator` until Ctrl-C or SIGTERM, and then drains it until a second one or `drain_timeout`."""
+    show_logs()
+    run_orchestrator(Orchestrator(**options), drain_timeout)
 
+
+def run_orchestrator(
+    orchestrator: Orchestrator, drain_timeout: float = DRAIN_SECONDS, on_ready: Callable[[], object] = lambda: None
+) -> None:
     async def main() -> None:
         with stop_requests() as (stop, insist):
-            async with Orchestrator(**options) as orchestrator:
+            async with orchestrator:
                 log.info("Orchestrator listening on %s, recording to %s", orchestrator.address, orchestrator._store)
+                on_ready()
                 await stop.wait()
                 if orchestrator._engine.trials:
                     log.info("Giving the running trials %g s to end. Ask again to stop now", drain_timeout)
                 await until_done_or(orchestrator.drain(), insist, drain_timeout)
         log.info("Orchestrator stopped")
 
-    show_logs()
     asyncio.run(main())

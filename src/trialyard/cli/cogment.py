@@ -1,0 +1,153 @@
+"""`trialyard cogment services orchestrator`, with the flags and variables of Cogment's own."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trialyard.cli import options
+from trialyard.errors import InputError
+
+_LEVELS = {"off": 100, "error": 40, "warning": 30, "info": 20, "debug": 10, "trace": 10}
+_PORT = click.IntRange(0, 65535)
+_GUIDE = "See docs/cogment.md for what to use instead"
+
+
+class _OnlyThese(click.Group):
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in self.commands:
+            raise InputError(f"Cogment's '{args[0]}' is not offered, only 'services orchestrator'. {_GUIDE}")
+        return super().resolve_command(ctx, args)
+
+
+def _flag(name: str, variable: str, about: str, **details: Any) -> options.Decorator:
+    return click.option(f"--{name}", envvar=f"COGMENT_{variable}", show_envvar=True, help=about, **details)
+
+
+def _refused(name: str, variable: str, what: str) -> options.Decorator:
+    def refuse(_context: object, _parameter: object, value: str | None) -> None:
+        if value and value != "0":
+            raise InputError(f"{what} is not offered: leave --{name} and COGMENT_{variable} out. {_GUIDE}")
+
+    return _flag(name, variable, "", hidden=True, expose_value=False, callback=refuse)
+
+
+@click.group(cls=_OnlyThese)
+def cogment() -> None:
+    """Stand in for the `cogment` program."""
+
+
+@cogment.group(cls=_OnlyThese)
+def services() -> None:
+    """Run one of Cogment's services."""
+
+
+@services.command()
+@_flag("lifecycle_port", "LIFECYCLE_PORT", "For controllers, and Trialyard's own clients.", type=_PORT, default=9000)
+@_flag("actor_port", "ACTOR_PORT", "For client actors.", type=_PORT, default=9000)
+@_flag("params", "DEFAULT_PARAMS_FILE", "The default trial parameters.", metavar="FILE")
+@_flag("pre_trial_hooks", "PRE_TRIAL_HOOKS", "Called in order.", multiple=True, metavar="grpc://HOST:PORT[,...]")
+@_flag("status_file", "STATUS_FILE", "Gets I on starting, R when ready and T after a clean stop.", metavar="FILE")
+@_flag("private_key", "PRIVATE_KEY_FILE", "For TLS, both served and dialled.", metavar="FILE")
+@_flag("root_cert", "ROOT_CERT_FILE", "The CA that peers' certificates must come from.", metavar="FILE")
+@_flag("trust_chain", "TRUST_CHAIN_FILE", "The orchestrator's certificate.", metavar="FILE")
+@_flag("prometheus_port", "ORCHESTRATOR_PROMETHEUS_PORT", "Serve Trialyard's metrics.", type=_PORT, default=0)
+@_flag("log_level", "LOG_LEVEL", "How much is logged.", type=click.Choice(list(_LEVELS), False), default="info")
+@_flag("log_file", "LOG_FILE", "Log to this file.", metavar="FILE")
+@_flag("log_format", "LOG_FORMAT", "How logs are written.", type=click.Choice(["text", "json"]))
+@_flag("gc_frequency", "GC_FREQUENCY", "Starts between clean-ups of the list.", type=click.IntRange(1), default=10)
+@_refused("directory_endpoint", "DIRECTORY_ENDPOINT", "Cogment's directory")
+@_refused("actor_web_port", "WEB_PROXY_PORT", "gRPC-Web")
+@click.option("--spec", metavar="FILE", help="The cogment.yaml that records are decoded with. Default: --params.")
+@click.option("--host", help="Default: every address with mutual TLS or --insecure, and otherwise 127.0.0.1.")
+@options.insecure
+@options.store
+@options.endpoints
+def orchestrator(status_file: str | None, log_level: str, log_file: str | None, **flags: Any) -> None:
+    """Run an orchestrator for a Cogment application, until Ctrl-C."""
+    from trialyard.launch.orchestrator import run_orchestrator
+    from trialyard.logs import show_logs
+
+    if log_format := flags.pop("log_format"):
+        os.environ["TRIALYARD_LOG_FORMAT"] = log_format
+    show_logs(_LEVELS[log_level], log_file)
+    with _status(status_file) as report:
+        report("I")
+        run_orchestrator(_build(**flags), on_ready=lambda: report("R"))
+        report("T")
+
+
+def _build(
+    lifecycle_port: int,
+    actor_port: int,
+    params: str | None,
+    spec: str | None,
+    pre_trial_hooks: tuple[str, ...],
+    private_key: str | None,
+    root_cert: str | None,
+    trust_chain: str | None,
+    prometheus_port: int,
+    gc_frequency: int,
+    host: str | None,
+    store: str | None,
+) -> Any:
+    import dataclasses
+    import logging
+
+    from trialyard.cogment.lifecycle import Settings
+    from trialyard.cogment.params import address_of, load_defaults
+    from trialyard.launch.orchestrator import Orchestrator
+    from trialyard.spec.spec import Spec
+    from trialyard.wire.security import Security
+    from trialyard.wire.transport import LOOPBACK
+
+    hooks = [hook.strip() for some in pre_trial_hooks for hook in some.split(",") if hook.strip()]
+    for hook in hooks:
+        address_of(hook, "a hook")
+    settings = Settings(
+        hooks=hooks,
+        spec=Spec.load(spec) if spec else None,
+        gc_frequency=gc_frequency,
+        actor_port=None if actor_port == lifecycle_port else actor_port,
+    )
+    if params:
+        defaults, has_spec = load_defaults(Path(params))
+        settings = dataclasses.replace(settings, defaults=defaults)
+        try:
+            settings = dataclasses.replace(settings, spec=Spec.load(params)) if has_spec and not spec else settings
+        except InputError as error:  # Cogment never reads that part, so its .proto files may not be here
+            logging.getLogger("trialyard.cogment").warning("Records will not be decoded: %s", error)
+    files = (private_key, root_cert, trust_chain)
+    if any(files) and not all(files):
+        raise InputError("TLS needs all of --private_key, --root_cert and --trust_chain")
+    tls: dict[str, Any] = {"tls_key": private_key, "tls_ca": root_cert, "tls_cert": trust_chain} if all(files) else {}
+    security = dataclasses.replace(Security.from_environment(), **tls)
+    built = Orchestrator(
+        port=lifecycle_port,
+        host=host or ("0.0.0.0" if tls or security.insecure else LOOPBACK),
+        store=store,
+        security=security,
+        metrics_port=prometheus_port or None,
+    )
+    built._cogment = settings
+    built._endpoints = dataclasses.replace(built._endpoints, default=Security(**tls))
+    return built
+
+
+@contextlib.contextmanager
+def _status(path: str | None) -> Iterator[Callable[[str], object]]:
+    """The file stays open, since it is often a FIFO."""
+    try:
+        file = open(path or os.devnull, "wb", buffering=0)  # noqa: SIM115
+    except OSError as error:
+        raise InputError(f"cannot write the status file {path}: {error.strerror}") from None
+
+    def report(letter: str) -> None:
+        with contextlib.suppress(BrokenPipeError):  # its reader needed only the R
+            file.write(letter.encode())
+
+    with file:
+        yield report

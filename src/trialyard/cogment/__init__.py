@@ -1,0 +1,1 @@
+"""Links that let applications written for Cogment use the same state machine."""

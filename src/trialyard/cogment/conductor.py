@@ -1,0 +1,283 @@
+"""One trial as its Cogment participants, datalog and watchers see it.
+
+The core decides what happens. This is its outlet for the Cogment participants, and it reads each entry
+of the record to learn what the others did.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from collections import deque
+from typing import Any
+
+import trialyard.cogment.api_pb2 as cog
+from trialyard import pb
+from trialyard.cogment.calls import Tasks
+from trialyard.cogment.datalog import Datalog
+from trialyard.cogment.environment import EnvironmentParty
+from trialyard.cogment.listing import Listing
+from trialyard.cogment.params import from_native
+from trialyard.cogment.party import Party, from_frame, to_frame
+from trialyard.cogment.rewards import Purse
+from trialyard.core.frames import end_for
+from trialyard.core.participants import Offer, Participant, Seat
+from trialyard.core.stalls import Stalls
+from trialyard.core.trial import Trial
+from trialyard.logs import Throttle
+from trialyard.orchestrator.engine import Engine
+from trialyard.values import End
+
+_complain = Throttle(logging.getLogger("trialyard.cogment"), logging.WARNING)
+
+ENVIRONMENT = -1  # its place among the parties, beside the seats' indices
+_MOST_EARLY_MESSAGES = 10_000
+
+
+class Conductor:
+    def __init__(self, trial: Trial, listing: Listing, engine: Engine, tasks: Tasks) -> None:
+        self.trial = trial
+        self.listing = listing
+        self.tasks = tasks
+        self.stalls = Stalls()
+        self.parties: dict[int, Party] = {}
+        self.purse = Purse()
+        self.datalog: Datalog | None = None
+        self.stop_wanted = False
+        self.ended = asyncio.Event()
+        self._engine = engine
+        self._frames: deque[pb.Frame] = deque()
+        self._flushing = self._finishing = False
+        self._original: Any = None  # what a Cogment participant sent, while the core handles its translation
+        self._early: list[tuple[Party, cog.Message | cog.Reward]] = []
+        self._stored = asyncio.Event()
+        engine.recorder.runs[trial.params.id].waiters.append(lambda _: self._stored.set())
+        trial.witness = self
+
+    @classmethod
+    def of(cls, trial: Trial, engine: Engine, tasks: Tasks) -> "Conductor":
+        if isinstance(trial.witness, Conductor):
+            return trial.witness
+        return cls(trial, Listing(trial.params.id, from_native(trial.params), state=cog.PENDING), engine, tasks)
+
+    @property
+    def has_cogment_rules(self) -> bool:
+        """Any actor may then reward any other, which a Cogment spec has no way to say."""
+        return self.listing.on_change is not None or ENVIRONMENT in self.parties
+
+    @property
+    def is_orderly(self) -> bool:
+        return not self.trial.aborted and End._read(self.trial.describe().end).ok
+
+    def complain(self, what: str) -> None:
+        _complain("Trial '%s': %s", self.listing.id, what, trial=self.trial.params.id)
+
+    def mention(self, event: str) -> None:
+        if self.datalog:
+            self.datalog.sample.info.special_events.append(event)
+
+    # Towards the core
+
+    def bind(self, party: Party, offer: Offer) -> None:
+        self.trial.bind(party.participant, self, place_of(party.participant) + 1, offer, time.monotonic())
+        self._engine.placement.settle(self.trial)
+
+    def tell(self, party: Party, frame: pb.Frame, original: Any = None) -> None:
+        self._original = original
+        try:
+            self.trial.receive(party.participant, frame, time.monotonic())
+        finally:
+            self._original = None
+        self._flush()
+
+    def begin_last_step(self) -> bool:
+        """Called with a complete set of actions. Returns whether it is the last."""
+        if self.stop_wanted:
+            self.trial.terminate(time.monotonic(), hard=False)
+        if is_last := self.trial.describe().stopping or self.trial.tick + 1 == self.trial.params.max_steps:
+            self.listing.advance(cog.TERMINATING)
+        return is_last
+
+    def relay(self, sender: Party, message: cog.Message) -> None:
+        if self._put_off(sender, message):
+            return
+        trial, to = self.trial, message.receiver_name
+        places = [ENVIRONMENT] if to == trial.environment.name else self.listing.receivers(to)
+        if message.tick_id not in (-1, trial.tick) or not places:
+            why = f"is for tick {message.tick_id}" if places else "names nobody"
+            return self.complain(f"the message from '{sender.participant.name}' to '{to}' {why}, and was dropped")
+        message.sender_name = sender.participant.name
+        if self.datalog:
+            self.datalog.sample.messages.append(message)
+        for place in places:
+            receiver = trial.environment if place == ENVIRONMENT else trial.seats[place]
+            if trial.over and place in self.parties:  # between Cogment's own, messages flow until END
+                self.parties[place].send(message=_addressed(message, receiver.name, trial.tick))
+            elif not (isinstance(receiver, Seat) and receiver.dropped):
+                self.tell(sender, to_frame(message, receiver.name), message)
+        return None
+
+    def reward(self, sender: Party, reward: cog.Reward) -> None:
+        if self._put_off(sender, reward):
+            return
+        trial, name = self.trial, sender.participant.name
+        tick = trial.tick if reward.tick_id == -1 else reward.tick_id
+        seats = self.listing.receivers(reward.receiver_name)
+        if not (seats and 0 <= tick <= trial.tick):
+            why = f"is for tick {tick}" if seats else "names nobody"
+            return self.complain(f"the reward from '{name}' for '{reward.receiver_name}' {why}, and was dropped")
+        for source in reward.sources:
+            source.sender_name = name
+        if self.datalog:
+            self.datalog.reward(tick, reward)
+        for seat in seats:
+            if isinstance(sender, EnvironmentParty) and not trial.over:
+                sender.given.add(seat, tick, reward.sources)
+                self._pay(seat, tick, *reward.sources)
+            elif not self._stored.is_set() and trial.params.id in self._engine.trials:
+                for source in reward.sources:
+                    self._grade(sender, trial.seats[seat], tick, source)
+        return None
+
+    def _grade(self, sender: Party, seat: Seat, tick: int, source: cog.RewardSource) -> None:
+        feedback = pb.Feedback(
+            to=seat.name, tick=tick, value=source.value, confidence=max(source.confidence, 0), sender=source.sender_name
+        )
+        if not isinstance(sender, EnvironmentParty):
+            self.tell(sender, pb.Frame(feedback=feedback), source)
+        elif math.isfinite(feedback.value + feedback.confidence):  # the returns are settled, but it is not lost
+            self._original = source
+            self.trial.give_feedback(feedback)
+            self._original = None
+
+    def _put_off(self, sender: Party, what: cog.Message | cog.Reward) -> bool:
+        """Actors start before the environment does, and the core hears them only after it."""
+        if self.listing.state > cog.PENDING or isinstance(sender, EnvironmentParty):
+            return False
+        if len(self._early) < _MOST_EARLY_MESSAGES:
+            self._early.append((sender, what))
+        else:
+            sender.fail(f"it sent over {_MOST_EARLY_MESSAGES:,} messages and rewards before the first tick")
+        return True
+
+    # From the core
+
+    def frame(self, slot: int, size: int = 0) -> pb.Frame:
+        self._frames.append(pb.Frame(slot=slot))
+        self._flush_soon()
+        return self._frames[-1]
+
+    def on_entry(self, entry: pb.Entry) -> None:
+        kind, original = entry.WhichOneof("kind"), self._original
+        if kind == "step":
+            self._observe(entry.step, original)
+        elif kind == "feedback":
+            self._note_feedback(entry, original)
+        elif kind == "dropped" and entry.seat in self.parties:
+            self.parties[entry.seat].end(self._details(entry.dropped))
+        elif self.datalog:
+            sample = self.datalog.sample
+            if kind == "action" and not entry.action.HasField("unreadable"):
+                made = cog.Action(tick_id=entry.action.tick, timestamp=time.time_ns(), content=entry.action.payload)
+                sample.actions[entry.seat].CopyFrom(original or made)
+            elif kind == "absence":
+                stands_in = entry.absence.HasField("default_action")
+                (sample.default_actors if stands_in else sample.unavailable_actors).append(entry.seat)
+            elif kind == "message" and not original:
+                sample.messages.append(from_frame(entry.message, entry.message.to))
+
+    def on_end(self) -> None:
+        self._flush_soon()
+
+    def _observe(self, step: pb.Step, given: cog.ObservationSet | None) -> None:
+        trial, listing = self.trial, self.listing
+        if given is None:
+            payloads = [seat.observation or b"" for seat in trial.seats]
+            for view in step.views:
+                if view.HasField("observation"):
+                    payloads[view.seat] = view.observation
+                if view.reward:
+                    source = cog.RewardSource(sender_name=trial.environment.name, value=view.reward, confidence=1)
+                    self._credit(trial.seats[view.seat].name, [view.seat], listing.tick, source)
+            given = cog.ObservationSet(
+                tick_id=step.tick, timestamp=time.time_ns(), observations=payloads, actors_map=range(len(payloads))
+            )
+            if step.tick and not step.done:
+                self.begin_last_step()
+        listing.tick, listing.observations = step.tick, given
+        listing.advance(cog.RUNNING)
+        if self.datalog:
+            self.datalog.observe(step.tick, given)
+        self._flush_soon()
+
+    def _note_feedback(self, entry: pb.Entry, original: cog.RewardSource | None) -> None:
+        feedback = entry.feedback
+        if original:
+            self._pay(entry.receivers[0], feedback.tick, original)
+        else:
+            source = cog.RewardSource(sender_name=feedback.sender, value=feedback.value, confidence=feedback.confidence)
+            self._credit(feedback.to, entry.receivers[:], feedback.tick, source)
+
+    def _credit(self, to: str, seats: list[int], tick: int, source: cog.RewardSource) -> None:
+        """A reward or feedback from one of our own."""
+        if self.datalog:
+            self.datalog.reward(tick, cog.Reward(tick_id=tick, receiver_name=to, value=source.value, sources=[source]))
+        for seat in seats:
+            self._pay(seat, tick, source)
+
+    def _pay(self, seat: int, tick: int, *sources: cog.RewardSource) -> None:
+        if tick == self.listing.tick and seat in self.parties and not self.parties[seat].finished.is_set():
+            self.purse.add(seat, tick, sources)
+
+    def _flush_soon(self) -> None:
+        asyncio.get_running_loop().call_soon(self._flush)
+
+    def _flush(self) -> None:
+        if self._flushing:
+            return
+        self._flushing = True
+        try:
+            self._note_end()
+            while self._frames:
+                frame = self._frames.popleft()
+                self.parties[frame.slot - 1].take(frame)
+        finally:
+            self._flushing = False
+        if self.datalog and not self.trial.over:
+            self.datalog.send_due()
+        while self._early and self.listing.state > cog.PENDING:
+            sender, what = self._early.pop(0)
+            self.relay(sender, what) if isinstance(what, cog.Message) else self.reward(sender, what)
+
+    def _note_end(self) -> None:
+        if self.trial.over and not self._finishing:
+            self._finishing = True
+            if self.listing.state > cog.PENDING:
+                self.listing.advance(cog.TERMINATING)
+            self.mention(f"The trial ended: {End._read(self.trial.describe().end)}")
+            self.tasks.spawn(self._finish())
+
+    async def _finish(self) -> None:
+        end, orderly = self.trial.describe().end, self.is_orderly
+        for party in list(self.parties.values()) if orderly else ():
+            await party.finished.wait()  # each has a limit of its own
+        for place, party in sorted(self.parties.items()):
+            shown = end if place == ENVIRONMENT else end_for(party.participant.name, end)
+            party.end(None if orderly else self._details(shown))
+        await self._stored.wait()
+        self.listing.advance(cog.ENDED)
+        if self.datalog:
+            self.datalog.finish()
+        self.ended.set()
+
+    def _details(self, end: pb.End) -> str:
+        return f"at tick {self.trial.tick}, {End._read(end)}"
+
+
+def place_of(participant: Participant) -> int:
+    return participant.index if isinstance(participant, Seat) else ENVIRONMENT
+
+
+def _addressed(message: cog.Message, to: str, tick: int) -> cog.Message:
+    payload = message.payload if message.HasField("payload") else None
+    return cog.Message(tick_id=tick, sender_name=message.sender_name, receiver_name=to, payload=payload)

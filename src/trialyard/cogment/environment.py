@@ -1,0 +1,95 @@
+"""A Cogment environment in one trial."""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import trialyard.cogment.api_pb2 as cog
+from trialyard import pb
+from trialyard.cogment.party import Party
+from trialyard.cogment.rewards import Purse
+
+if TYPE_CHECKING:
+    from trialyard.cogment.conductor import Conductor
+
+
+class EnvironmentParty(Party):
+    input_class = cog.EnvRunTrialInput
+    last_word_seconds = 60.0
+
+    def __init__(self, conductor: "Conductor", place: str, dial: Callable[[Party], object]) -> None:
+        """`dial` is put off until every actor is ready."""
+        super().__init__(conductor, conductor.trial.environment, place)
+        self.given = Purse()
+        """Its rewards since the last step."""
+        self._dial = dial
+        self._next_tick = 0
+        self._is_ending = False  # it has said LAST
+        self._was_told = False  # we have
+
+    def take(self, frame: pb.Frame) -> None:
+        kind, listing = frame.WhichOneof("kind"), self.conductor.listing
+        if kind == "start":
+            params = listing.params.environment
+            config = params.config if params.HasField("config") else None
+            self.send(
+                init_input=cog.EnvInitialInput(
+                    name=frame.start.name,
+                    impl_name=params.implementation,
+                    actors_in_trial=listing.actors,
+                    config=config,
+                )
+            )
+            self._dial(self)
+        elif kind == "actions":
+            self._send_actions(frame.actions)
+        elif kind == "ending" and self.conductor.is_orderly:
+            if self._is_ending or self._was_told:
+                self.await_last_word()
+            else:  # the trial ended on a step that it had been asked for as any other
+                self.send(cog.LAST)
+                self.finish()
+        else:
+            super().take(frame)
+
+    def hear(self, output: Any) -> None:
+        super().hear(output)
+        if self.trial.over:
+            return
+        if output.state == cog.LAST:
+            self._is_ending = True
+        elif output.state == cog.LAST_ACK:
+            self.fail("it acknowledged the end without giving the last observations")
+        elif output.HasField("init_output"):
+            self.ready = True
+        elif output.HasField("observation_set"):
+            self._step(output.observation_set)
+
+    def _send_actions(self, actions: pb.Actions) -> None:
+        seats = range(len(self.trial.seats))
+        chosen = dict(zip(actions.seats or seats, actions.payloads, strict=False))
+        if self.conductor.begin_last_step():
+            self._was_told = True
+            self.send(cog.LAST)
+        self.send(
+            action_set=cog.ActionSet(
+                tick_id=actions.tick,
+                timestamp=time.time_ns(),
+                actions=[chosen.get(seat, b"") for seat in seats],
+                unavailable_actors=[seat for seat in seats if seat not in chosen],
+            )
+        )
+
+    def _step(self, given: cog.ObservationSet) -> None:
+        seats, payloads = self.trial.seats, given.observations[:]
+        if given.tick_id not in (-1, self._next_tick):
+            return self.fail(f"it sent observations for tick {given.tick_id} where tick {self._next_tick} was due")
+        if len(given.actors_map) != len(seats) or not all(0 <= place < len(payloads) for place in given.actors_map):
+            return self.fail("its observation set does not hold an observation for every actor")
+        step = pb.Step(tick=self._next_tick, done=self._is_ending)
+        for seat, place in zip(seats, given.actors_map, strict=True):
+            reward = sum(reward.value for reward in self.given.take(seat.index))
+            act = seat.plays and not self._is_ending
+            step.views.add(seat=seat.index, observation=payloads[place], act=act, reward=reward)
+        self._next_tick += 1
+        return self.conductor.tell(self, pb.Frame(step=step), given)

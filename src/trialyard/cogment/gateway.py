@@ -1,0 +1,159 @@
+"""Puts Cogment's services on an orchestrator's port, and lets it dial Cogment's."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from typing import Any
+
+import grpc
+from google.protobuf.message_factory import GetMessageClass
+
+import trialyard.cogment.api_pb2 as cog
+from trialyard.cogment.actor import ActorParty
+from trialyard.cogment.calls import PACKAGE, Tasks
+from trialyard.cogment.conductor import Conductor
+from trialyard.cogment.lifecycle import Lifecycle, Settings
+from trialyard.cogment.link import CogmentLink, check_trial
+from trialyard.errors import AccessError, Error, InputError, NotFoundError
+from trialyard.orchestrator.engine import Engine
+from trialyard.orchestrator.host import Host
+from trialyard.wire.api import refuse
+from trialyard.wire.security import Security
+from trialyard.wire.stream import StreamLostError
+from trialyard.wire.transport import serialise
+
+COGMENT_VERSION = "2.22.0"  # whose behaviour this follows
+NOT_OFFERED = {
+    "DirectorySP": "Cogment's directory is not offered: give each participant a grpc://HOST:PORT",
+    "TrialDatastoreSP": "Cogment's trial datastore is not offered: every trial is in Trialyard's store, "
+    "which `trialyard trials` and `trialyard export` read",
+    "ModelRegistrySP": "Cogment's model registry is not offered: keep models in files, or go on running Cogment's",
+}
+_JOIN_SECONDS = 30
+_LAST_WORDS_SECONDS = 1
+
+
+class Gateway:
+    def __init__(self, engine: Engine, security: Security, settings: Settings) -> None:
+        self._engine = engine
+        self._security = security
+        self._tasks = Tasks()
+        self._lifecycle = Lifecycle(engine, settings, self._tasks)
+        engine.directory.dial_other = self._dial
+
+    def handlers(self, *, actors_only: bool = False) -> list[Any]:
+        served: dict[str, dict[str, Any]] = {"ClientActorSP": {"RunTrial": self._join}}
+        if not actors_only:
+            served["TrialLifecycleSP"] = {
+                "StartTrial": self._start,
+                "TerminateTrial": self._terminate,
+                "GetTrialInfo": self._describe,
+                "WatchTrials": self._watch,
+            }
+        return [_NotOffered()] + [
+            grpc.method_handlers_generic_handler(
+                f"{PACKAGE}.{service}",
+                {
+                    name: self._handler(cog.DESCRIPTOR.services_by_name[service].methods_by_name[name], handle)
+                    for name, handle in {**methods, "Version": _version, "Status": _status}.items()
+                },
+            )
+            for service, methods in served.items()
+        ]
+
+    async def close(self) -> None:
+        await self._tasks.wait(_LAST_WORDS_SECONDS)
+        await self._tasks.cancel()
+
+    async def _dial(self, endpoint: str, stay: Callable[[Host], Awaitable[str]]) -> str | None:
+        security = self._engine.directory.endpoints.security_for(endpoint)
+        return await CogmentLink(endpoint, security, self._engine, self._tasks).serve(stay)
+
+    def _handler(self, method: Any, handle: Callable[[Any, Any], Awaitable[Any]]) -> Any:
+        async def guarded(request: Any, context: Any) -> Any:
+            try:
+                if self._security._admit(context):
+                    raise AccessError("a ticket does not reach Cogment's API")
+                return await handle(request, context)
+            except Error as error:
+                await refuse(context, error)
+
+        shape = f"{'stream' if method.client_streaming else 'unary'}_{'stream' if method.server_streaming else 'unary'}"
+        make = getattr(grpc, f"{shape}_rpc_method_handler")
+        return make(guarded, GetMessageClass(method.input_type).FromString, serialise)
+
+    async def _start(self, request: cog.TrialStartRequest, _: object) -> cog.TrialStartReply:
+        return cog.TrialStartReply(trial_id=await self._lifecycle.start(request))
+
+    async def _terminate(self, request: cog.TerminateTrialRequest, context: Any) -> cog.TerminateTrialReply:
+        await self._lifecycle.terminate(_ids(context), hard=request.hard_termination)
+        return cog.TerminateTrialReply()
+
+    async def _describe(self, request: cog.TrialInfoRequest, context: Any) -> cog.TrialInfoReply:
+        return cog.TrialInfoReply(trial=self._lifecycle.describe(_ids(context), request))
+
+    async def _watch(self, request: cog.TrialListRequest, context: Any) -> None:
+        entries: AsyncGenerator[cog.TrialListEntry, None]
+        async with aclosing(self._lifecycle.watch(request)) as entries:
+            async for entry in entries:
+                await context.write(entry)
+
+    async def _join(self, _: object, context: Any) -> None:
+        wanted = await _read_greeting(context)
+        trial_id = next(iter(_ids(context)), "")
+        known = self._lifecycle.conductors.get(trial_id)
+        if not (trial := known.trial if known else self._engine.trials.get(trial_id)):
+            raise NotFoundError(f"no trial '{trial_id}' is running")
+        check_trial(trial.params)
+        seat = self._engine.placement.open_seat(trial, wanted.actor_name, wanted.actor_class)
+        conductor = Conductor.of(trial, self._engine, self._tasks)
+        party = conductor.parties[seat.index] = ActorParty(conductor, seat, "a Cogment client")
+        party.sit_down()
+        why = "the connection was closed"
+        try:
+            await party.conversation.answer(context, party.hear, lambda: party.fall_silent("it left before the end"))
+        except (StreamLostError, grpc.aio.BaseError) as error:
+            why = str(error)
+        finally:
+            party.lose(why)
+
+
+class _NotOffered(grpc.GenericRpcHandler):
+    def service(self, handler_call_details: Any) -> Any:
+        service = handler_call_details.method.removeprefix(f"/{PACKAGE}.").partition("/")[0]
+
+        async def handle(_: object, context: Any) -> None:
+            await context.abort(grpc.StatusCode.UNIMPLEMENTED, NOT_OFFERED[service])
+
+        return grpc.stream_stream_rpc_method_handler(handle) if service in NOT_OFFERED else None
+
+
+async def _read_greeting(context: Any) -> cog.ActorInitialOutput:
+    try:
+        async with asyncio.timeout(_JOIN_SECONDS):
+            first = await context.read()
+            if isinstance(first, cog.ActorRunTrialOutput) and first.state == cog.HEARTBEAT:
+                await context.write(cog.ActorRunTrialInput(state=cog.HEARTBEAT))
+            while isinstance(first, cog.ActorRunTrialOutput) and first.state == cog.HEARTBEAT:
+                first = await context.read()
+    except TimeoutError:
+        first = None
+    if not (isinstance(first, cog.ActorRunTrialOutput) and first.init_output.WhichOneof("slot_selection")):
+        raise InputError("a client actor begins by naming a seat or an actor class")
+    return first.init_output
+
+
+def _ids(context: Any) -> list[str]:
+    return [str(value) for key, value in context.invocation_metadata() or () if key == "trial-id"]
+
+
+async def _version(*_: object) -> cog.VersionInfo:
+    from importlib.metadata import version
+
+    versions = {"cogment": COGMENT_VERSION, "trialyard": version("trialyard")}
+    return cog.VersionInfo(versions=[cog.VersionInfo.Version(name=name, version=v) for name, v in versions.items()])
+
+
+async def _status(request: cog.StatusRequest, _: object) -> cog.StatusReply:
+    # Cogment's directory asks for this, and its own orchestrator never reports a load either.
+    return cog.StatusReply(statuses={"overall_load": "0"} if {"*", "overall_load"} & set(request.names) else {})

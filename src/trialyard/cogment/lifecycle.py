@@ -1,0 +1,188 @@
+"""Cogment's API for starting, ending and watching trials. It shows the trials that were started through it."""
+
+import asyncio
+import secrets
+import time
+import uuid
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, field
+
+import grpc
+
+import trialyard.cogment.api_pb2 as cog
+from trialyard import pb
+from trialyard.cogment.calls import Tasks, dial, is_header, stub
+from trialyard.cogment.conductor import ENVIRONMENT, Conductor
+from trialyard.cogment.datalog import Datalog, check_excluded
+from trialyard.cogment.link import CogmentLink
+from trialyard.cogment.listing import Listing
+from trialyard.cogment.params import address_of, to_native
+from trialyard.core.trial import Trial
+from trialyard.errors import Error, InputError, LimitError, NotFoundError
+from trialyard.orchestrator.engine import Engine
+from trialyard.spec.spec import Spec
+from trialyard.wire.stream import explain
+
+_HOOK_SECONDS = 120
+_TERMINATION_SECONDS = 10
+_MOST_UNREAD = 100_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    defaults: cog.TrialParams = field(default_factory=cog.TrialParams)
+    hooks: Sequence[str] = ()
+    spec: Spec | None = None
+    """For decoding the trials of Cogment environments."""
+    gc_frequency: int = 10
+    """Ended trials leave the list, and free their ids, at every start of this many."""
+    actor_port: int | None = None
+
+
+class Lifecycle:
+    def __init__(self, engine: Engine, settings: Settings, tasks: Tasks) -> None:
+        self.conductors: dict[str, Conductor] = {}
+        """Of the trials that have not ended."""
+        self._engine = engine
+        self._settings = settings
+        self._tasks = tasks
+        self._listings: dict[str, Listing] = {}
+        self._watchers: dict[asyncio.Queue[cog.TrialListEntry | None], cog.TrialListRequest] = {}
+        self._starts = 0
+
+    async def start(self, request: cog.TrialStartRequest) -> str:
+        """Returns the trial's id, or nothing if the one asked for is taken."""
+        if not is_header(request.trial_id_requested + request.user_id):
+            raise InputError("a trial id and a user id are printable ASCII")
+        self._starts += 1
+        if self._starts % self._settings.gc_frequency == 0:
+            self._listings = {key: kept for key, kept in self._listings.items() if kept.state != cog.ENDED}
+        trial_id = request.trial_id_requested or str(uuid.uuid4())
+        if trial_id in self._listings:
+            return ""
+        listing = self._listings[trial_id] = Listing(trial_id, request.params, request.user_id, self._announce)
+        listing.advance(cog.INITIALIZING)
+        try:
+            if not request.HasField("params"):
+                listing.params = await self._through_hooks(listing, request)
+            await self._launch(listing)
+        finally:
+            if listing.state == cog.INITIALIZING:
+                del self._listings[trial_id]
+                listing.advance(cog.ENDED)
+        return trial_id
+
+    async def terminate(self, ids: Sequence[str], *, hard: bool) -> None:
+        if not ids:
+            raise InputError("no trial was named: give `trial-id` metadata")
+        conductors = [self.conductors[trial_id] for trial_id in ids if trial_id in self.conductors]
+        for conductor in conductors:
+            conductor.mention(f"A {'hard' if hard else 'soft'} end was requested")
+            if hard or conductor.listing.state == cog.PENDING or ENVIRONMENT not in conductor.parties:
+                conductor.trial.terminate(time.monotonic(), hard=hard or conductor.listing.state == cog.PENDING)
+            if hard:
+                for party in conductor.parties.values():
+                    party.finished.set()
+            conductor.stop_wanted = True  # a Cogment environment must be told before its last step
+        if hard and conductors:
+            waits = [asyncio.create_task(conductor.ended.wait()) for conductor in conductors]
+            for wait in (await asyncio.wait(waits, timeout=_TERMINATION_SECONDS))[1]:
+                wait.cancel()
+
+    def describe(self, ids: Sequence[str], request: cog.TrialInfoRequest) -> list[cog.TrialInfo]:
+        return [
+            self._listings[trial_id].describe(
+                actors=request.get_actor_list, observations=request.get_latest_observation
+            )
+            for trial_id in ids or self._listings
+            if trial_id in self._listings
+        ]
+
+    async def watch(self, request: cog.TrialListRequest) -> AsyncGenerator[cog.TrialListEntry, None]:
+        present = [entry for listing in self._listings.values() if (entry := _entry(listing, request))]
+        news: asyncio.Queue[cog.TrialListEntry | None] = asyncio.Queue()  # bounded in _announce
+        self._watchers[news] = request
+        try:
+            for entry in present:
+                yield entry
+            while change := await news.get():
+                yield change
+            raise LimitError(f"the watcher fell over {_MOST_UNREAD:,} changes behind")
+        finally:
+            self._watchers.pop(news, None)
+
+    def _announce(self, listing: Listing) -> None:
+        if listing.state == cog.ENDED:
+            self.conductors.pop(listing.id, None)
+        for news, request in list(self._watchers.items()):
+            if news.qsize() >= _MOST_UNREAD:
+                del self._watchers[news]
+                news.put_nowait(None)
+            elif entry := _entry(listing, request):
+                news.put_nowait(entry)
+
+    async def _through_hooks(self, listing: Listing, request: cog.TrialStartRequest) -> cog.TrialParams:
+        passed = cog.PreTrialParams(params=self._settings.defaults)
+        if request.HasField("config"):
+            passed.params.trial_config.CopyFrom(request.config)
+        for hook in self._settings.hooks:
+            security = self._engine.directory.endpoints.security_for(hook)
+            async with dial(address_of(hook, "a hook"), security) as channel:
+                call = stub(channel, "TrialHooksSP", "OnPreTrial")
+                try:
+                    passed = await call(passed, timeout=_HOOK_SECONDS, metadata=listing.metadata + security._metadata)
+                except grpc.aio.AioRpcError as error:
+                    raise Error(f"the pre-trial hook at {hook} failed: {explain(error)}") from None
+        return passed.params
+
+    async def _launch(self, listing: Listing) -> None:
+        directory, datalog = self._engine.directory, listing.params.datalog
+        params = to_native(listing.params, {name for link in directory.replicas for name in link.implementations})
+        if datalog.endpoint:
+            address = address_of(datalog.endpoint, "a datalog")
+            directory.endpoints.check(datalog.endpoint)
+            check_excluded(datalog)
+        params.id = await self._free_id(listing.id)
+        if params.id != listing.id:
+            params.properties["cogment_id"] = listing.id
+        if listing.user_id:
+            params.properties["cogment_user"] = listing.user_id
+
+        def conduct(trial: Trial) -> None:
+            conductor = self.conductors[listing.id] = Conductor(trial, listing, self._engine, self._tasks)
+            self._listings[listing.id] = listing
+            listing.advance(cog.PENDING)
+            if datalog.endpoint:
+                conductor.datalog = Datalog(listing)
+                self._tasks.spawn(conductor.datalog.run(address, directory.endpoints.security_for(datalog.endpoint)))
+
+        await self._engine.start(pb.StartTrialsRequest(trials=[params]), conduct, self._spec_for)
+
+    async def _free_id(self, wanted: str) -> str:
+        recorder = self._engine.recorder
+        try:
+            await recorder.read(recorder.reader.get, [wanted])
+        except NotFoundError:
+            return wanted
+        return f"{wanted}~{secrets.token_hex(4)}"
+
+    def _spec_for(self, params: pb.TrialParams) -> Spec | None:
+        """None for one of our own environments, which brings its own."""
+        directory = self._engine.directory
+        if not isinstance(directory.links.get(params.environment.endpoint), CogmentLink):
+            return None
+        brought = [
+            link.specs[offer.spec_id]
+            for actor in params.actors
+            for link in directory.hosts_at(actor.endpoint)
+            if (offer := link.actors.get(actor.implementation)) and offer.announced.spec.descriptors
+        ]
+        return self._settings.spec or next(iter(brought), Spec._opaque(actor.actor_class for actor in params.actors))
+
+
+def _entry(listing: Listing, request: cog.TrialListRequest) -> cog.TrialListEntry | None:
+    if request.filter and listing.state not in request.filter:
+        return None
+    if request.full_info:
+        return cog.TrialListEntry(info=listing.describe())
+    return cog.TrialListEntry(trial_id=listing.id, state=listing.state)

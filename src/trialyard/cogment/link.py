@@ -1,0 +1,126 @@
+"""A Cogment service at a grpc:// endpoint, as a host for environments and actors."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+import grpc
+
+import trialyard.cogment.api_pb2 as cog
+from trialyard import pb
+from trialyard.cogment.actor import ActorParty
+from trialyard.cogment.calls import Tasks, dial, is_header, stub
+from trialyard.cogment.conductor import Conductor, place_of
+from trialyard.cogment.environment import EnvironmentParty
+from trialyard.cogment.party import Party
+from trialyard.core.params import DIALLED
+from trialyard.core.participants import DEFAULT_RESPONSE_TIMEOUT, Offer, Participant, Seat
+from trialyard.core.trial import Trial
+from trialyard.errors import InputError
+from trialyard.orchestrator.engine import Engine
+from trialyard.orchestrator.host import Host
+from trialyard.orchestrator.link import GREETING_SECONDS
+from trialyard.spec.spec import Spec
+from trialyard.wire.security import Security
+
+_SERVICES = {False: "EnvironmentSP", True: "ServiceActorSP"}  # by whether it is for actors
+_ANY = "(any, by Cogment's protocol)"
+
+
+def check_trial(params: pb.TrialParams) -> None:
+    if params.reconnect_timeout:
+        raise InputError(
+            "a trial with a Cogment participant cannot be recovered, since Cogment's environments take no seed and "
+            "its actors cannot be restored: leave reconnect_timeout out"
+        )
+    if not is_header(params.id):
+        raise InputError("a trial with a Cogment participant needs an id of printable ASCII")
+
+
+class CogmentLink(Host):
+    """It does not say which implementations it has, so a wrong name fails only its trial."""
+
+    def __init__(self, endpoint: str, security: Security, engine: Engine, tasks: Tasks) -> None:
+        super().__init__(endpoint)
+        self._channel = dial(endpoint.removeprefix(DIALLED), security)
+        self._metadata = security._metadata
+        self._engine = engine
+        self._tasks = tasks
+        self._calls: set[asyncio.Task[None]] = set()
+        self._stopped = asyncio.Event()
+
+    async def serve(self, stay: Callable[[Host], Awaitable[str]]) -> str | None:
+        """None if what listens there is not a Cogment service."""
+        try:
+            for is_actor, offers in ((False, self.environments), (True, self.actors)):
+                if await self._has(_SERVICES[is_actor]):
+                    offers[_ANY] = Offer(pb.Implementation(), "")
+            return await stay(self) if self.environments or self.actors else None
+        finally:
+            self._tasks.spawn(self._hang_up())
+
+    async def run(self) -> str:
+        """Each trial notices a loss on its own call. This only makes the next one dial anew."""
+        waits = [
+            asyncio.ensure_future(self._channel.wait_for_state_change(grpc.ChannelConnectivity.READY)),
+            asyncio.ensure_future(self._stopped.wait()),
+        ]
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        for wait in waits:
+            wait.cancel()
+        return "the connection was closed"
+
+    def stop(self, why: str) -> None:
+        self._stopped.set()
+
+    @property
+    def load(self) -> int:
+        return len(self._calls)
+
+    def vet(self, params: pb.TrialParams) -> None:
+        check_trial(params)
+
+    def offer(self, name: str, game: Spec | None, *, is_actor: bool) -> Offer:
+        if not (self.actors if is_actor else self.environments):
+            raise InputError(f"the Cogment service at {self.endpoint} has no {'actor' if is_actor else 'environment'}")
+        if is_actor:
+            return Offer(pb.Implementation(name=name), "")
+        if game is None:
+            raise InputError(f"the Cogment environment at {self.endpoint} does not describe itself: give its spec")
+        self.specs[game._id] = game
+        return Offer(pb.Implementation(name=name, spec=game._wire, unseeded=True), game._id)
+
+    def bind(self, trial: Trial, participant: Participant, offer: Offer, now: float) -> None:
+        conductor, place = Conductor.of(trial, self._engine, self._tasks), place_of(participant)
+        if place in conductor.parties:
+            return  # an actor takes its seat only when it says that it is ready
+        if isinstance(participant, Seat):
+            party = conductor.parties[place] = ActorParty(conductor, participant, self.endpoint)
+            if conductor.listing.on_change is None and not participant.params.HasField("initial_connection_timeout"):
+                participant.expected_by = now + DEFAULT_RESPONSE_TIMEOUT
+            self._call(party)
+        else:
+            conductor.parties[place] = EnvironmentParty(conductor, self.endpoint, self._call)
+            conductor.bind(conductor.parties[place], offer)
+
+    def _call(self, party: Party) -> None:
+        if self._stopped.is_set():
+            return party.lose("the connection was closed")
+        method = stub(self._channel, _SERVICES[isinstance(party, ActorParty)], "RunTrial")
+        self._calls.add(task := self._tasks.spawn(party.dial(method, self._metadata)))
+        return task.add_done_callback(self._calls.discard)
+
+    async def _has(self, service: str) -> bool:
+        version = stub(self._channel, service, "Version")
+        try:
+            await version(cog.VersionRequest(), timeout=GREETING_SECONDS, metadata=self._metadata)
+        except grpc.aio.AioRpcError as error:
+            return error.code() == grpc.StatusCode.UNKNOWN  # it is there, though its Version raised
+        return True
+
+    async def _hang_up(self) -> None:
+        self._stopped.set()
+        try:
+            while self._calls:
+                await asyncio.wait(self._calls)
+        finally:
+            await self._channel.close()

@@ -1,0 +1,60 @@
+"""A trial as Cogment's lifecycle API shows it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import trialyard.cogment.api_pb2 as cog
+
+
+@dataclass(eq=False)
+class Listing:
+    id: str
+    """Cogment frees ids for reuse and the store does not, so the stored one may differ."""
+    params: cog.TrialParams
+    user_id: str = ""
+    on_change: Callable[["Listing"], None] | None = None
+    """None for a trial that was started through our own API."""
+    state: cog.TrialState = cog.UNKNOWN
+    tick: int = 0
+    observations: cog.ObservationSet | None = None
+    _began: int = field(default_factory=time.monotonic_ns)
+    _ended: int = 0
+
+    def advance(self, state: cog.TrialState) -> None:
+        if state > self.state:
+            self.state = state
+            if state == cog.ENDED:
+                self._ended, self.observations = time.monotonic_ns(), None
+            if self.on_change:
+                self.on_change(self)
+
+    @property
+    def metadata(self) -> tuple[tuple[str, str], ...]:
+        return ("trial-id", self.id), ("user-id", self.user_id)
+
+    @property
+    def actors(self) -> list[cog.TrialActor]:
+        return [cog.TrialActor(name=actor.name, actor_class=actor.actor_class) for actor in self.params.actors]
+
+    def describe(self, *, actors: bool = False, observations: bool = False) -> cog.TrialInfo:
+        return cog.TrialInfo(
+            trial_id=self.id,
+            state=self.state,
+            env_name=self.params.environment.name or "env",
+            tick_id=self.tick,
+            trial_duration=(self._ended or time.monotonic_ns()) - self._began,
+            properties=self.params.properties,
+            actors_in_trial=self.actors if actors and self.state >= cog.PENDING else (),
+            latest_observation=self.observations if observations else None,
+        )
+
+    def receivers(self, pattern: str) -> list[int]:
+        """The seats that a name means. Unlike ours, Cogment's wildcards include the sender."""
+        actors = self.params.actors
+        named = [seat for seat, actor in enumerate(actors) if actor.name == pattern]
+        return named or [
+            seat
+            for seat, actor in enumerate(actors)
+            if pattern in ("*", f"{actor.actor_class}.*", f"{actor.actor_class}.{actor.name}")
+        ]

@@ -1,0 +1,90 @@
+"""Cogment's trial parameters, to and from our own."""
+
+from collections.abc import Container
+from pathlib import Path
+
+import trialyard.cogment.api_pb2 as cog
+from trialyard import pb
+from trialyard.core.params import DIALLED, check_endpoint
+from trialyard.core.participants import OPEN_SEAT
+from trialyard.errors import InputError
+from trialyard.spec import messages
+from trialyard.spec.document import mistake, parse
+from trialyard.spec.notation import plain_endpoint
+from trialyard.spec.section import Section
+from trialyard.spec.text import read_text
+
+DEFAULT_MAX_INACTIVITY = 30  # only for parameters from a file
+
+
+def load_defaults(path: Path) -> tuple[cog.TrialParams, bool]:
+    """The parameters in a file, and whether it also holds a spec."""
+    params = cog.TrialParams(max_inactivity=DEFAULT_MAX_INACTIVITY)
+    try:
+        file = Section(parse(read_text(path)), "a parameter file", None, line=1)
+        if "trial_params" not in file.table:
+            raise mistake(file.table, "the file needs `trial_params`")
+        messages.fill(params, file.section("trial_params", None).table)
+    except InputError as error:
+        raise InputError(error.cause, file=error.file or str(path), line=error.line) from None
+    return params, "actor_classes" in file.table
+
+
+def to_native(params: cog.TrialParams, dialled_in: Container[str]) -> pb.TrialParams:
+    """`dialled_in` holds the implementations that can be found without an endpoint."""
+    native = pb.TrialParams(
+        trial_config=params.trial_config.content,
+        max_steps=params.max_steps and params.max_steps + 1,
+        max_inactivity=params.max_inactivity,
+        properties=params.properties,
+    )
+    _write(native.environment, params.environment, dialled_in)
+    native.environment.name, native.environment.response_timeout = params.environment.name or "env", 0
+    for actor in params.actors:
+        if not actor.actor_class:
+            raise InputError(f"the actor '{actor.name}' has no actor class")
+        seat = native.actors.add(actor_class=actor.actor_class, optional=actor.optional)
+        _write(seat, actor, dialled_in)
+        seat.response_timeout = actor.response_timeout
+        # A service with no time-out gets one try at being reached, and then all the time that it needs.
+        if actor.initial_connection_timeout or seat.endpoint == OPEN_SEAT:
+            seat.initial_connection_timeout = actor.initial_connection_timeout
+        if actor.optional and actor.HasField("default_action"):
+            seat.default_action = actor.default_action.content
+    return native
+
+
+def from_native(native: pb.TrialParams) -> cog.TrialParams:
+    """As much as a Cogment participant is told of."""
+    params = cog.TrialParams()
+    for actor in native.actors:
+        params.actors.add(actor_class=actor.actor_class)
+    given: list[cog.EnvironmentParams | cog.ActorParams] = [params.environment, *params.actors]
+    for theirs, ours in zip(given, (native.environment, *native.actors), strict=True):
+        theirs.name, theirs.implementation = ours.name, ours.implementation
+        if ours.HasField("config"):
+            theirs.config.content = ours.config
+    return params
+
+
+def address_of(endpoint: str, what: str) -> str:
+    """For a hook or a datalog, which can only be dialled."""
+    if not plain_endpoint(endpoint).startswith(DIALLED):
+        raise InputError(f"the endpoint of {what} is written grpc://HOST:PORT, not '{endpoint}'")
+    check_endpoint(endpoint)
+    return endpoint.removeprefix(DIALLED)
+
+
+def _write(
+    native: pb.ParticipantParams, params: cog.EnvironmentParams | cog.ActorParams, dialled_in: Container[str]
+) -> None:
+    native.name, native.implementation = params.name, params.implementation
+    if params.endpoint or params.implementation not in dialled_in:
+        if not params.endpoint:
+            raise InputError(
+                f"'{params.name or 'env'}' has no endpoint, and Cogment's directory is not offered: "
+                "give it a grpc://HOST:PORT"
+            )
+        native.endpoint = plain_endpoint(params.endpoint)
+    if params.HasField("config"):
+        native.config = params.config.content

@@ -1,0 +1,27 @@
+"""Cogment has one kind of reward, from anyone, where we have rewards and feedback."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import trialyard.cogment.api_pb2 as cog
+from trialyard.core.addressing import weighted_mean
+
+
+class Purse:
+    """The reward sources that are waiting to be handed over, by seat and tick."""
+
+    def __init__(self) -> None:
+        self._sources: dict[int, dict[int, list[cog.RewardSource]]] = defaultdict(lambda: defaultdict(list))
+
+    def add(self, seat: int, tick: int, sources: Iterable[cog.RewardSource]) -> None:
+        self._sources[seat][tick].extend(sources)
+
+    def take(self, seat: int, name: str = "") -> list[cog.Reward]:
+        return [
+            cog.Reward(tick_id=tick, receiver_name=name, sources=sources, value=_mean(sources))
+            for tick, sources in sorted(self._sources.pop(seat, {}).items())
+        ]
+
+
+def _mean(sources: list[cog.RewardSource]) -> float:
+    return weighted_mean([(source.value, source.confidence) for source in sources if source.confidence > 0])

@@ -1,0 +1,57 @@
+"""What placement needs of a service, whichever protocol it speaks."""
+
+from abc import ABC, abstractmethod
+
+from trialyard import pb
+from trialyard.core.participants import Offer, Participant
+from trialyard.core.trial import Trial
+from trialyard.spec.spec import Spec
+
+
+class Host(ABC):
+    def __init__(self, endpoint: str, *, private: bool = False) -> None:
+        self.endpoint = endpoint
+        self.name = endpoint
+        self.private = private
+        self.draining = False
+        self.environments: dict[str, Offer] = {}
+        self.actors: dict[str, Offer] = {}
+        self.specs: dict[str, Spec] = {}
+
+    @property
+    def implementations(self) -> list[str]:
+        return [*self.environments, *self.actors]
+
+    @property
+    @abstractmethod
+    def load(self) -> int: ...
+
+    @property
+    def stalled(self) -> bool:
+        return False
+
+    @abstractmethod
+    async def run(self) -> str:
+        """Returns when the service is gone, with the reason."""
+
+    @abstractmethod
+    def stop(self, why: str) -> None: ...
+
+    @abstractmethod
+    def offer(self, name: str, game: Spec | None, *, is_actor: bool) -> Offer:
+        """Raises InputError if it has no such implementation."""
+
+    @abstractmethod
+    def bind(self, trial: Trial, participant: Participant, offer: Offer, now: float) -> None:
+        """Takes the participant on, now or later. Until then it may be asked again."""
+
+    def vet(self, params: pb.TrialParams) -> None:
+        """Raises InputError for a trial that it cannot take part in."""
+        return None
+
+    def lose_all(self, why: str) -> list[Trial]:
+        """Returns the trials that must be placed anew."""
+        return []
+
+    async def flushed(self) -> None:
+        return None
