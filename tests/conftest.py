@@ -1,10 +1,14 @@
 import os
+import signal
 import sys
 
 import pytest
 from support import Process, free_ports
 
 import trialyard as ty
+
+# A shell starts background jobs with Ctrl-C ignored, which the processes under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

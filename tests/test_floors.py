@@ -18,6 +18,7 @@ FLOORS = [
     {"launch"},
     {"replay"},
     {"conformance", "bridges", "evaluation", "datasets"},
+    {"web"},
     {"cli"},
     {"__main__", "__init__"},
 ]

@@ -13,7 +13,7 @@ from trialyard.service.environment import Environment, Step, Trial
 from trialyard.spec.spec import Spec
 
 SMALL_SEEDS = 2**31
-_LONGEST_RULES = 2500
+_LONGEST_RULES = 4000
 
 
 class Adapter(Environment, ABC):
@@ -75,8 +75,12 @@ class Adapter(Environment, ABC):
         """The prose of the environment's own documentation."""
         kind = type(self._env.unwrapped)
         text = inspect.cleandoc(max(kind.__doc__ or "", getattr(inspect.getmodule(kind), "__doc__", "") or "", key=len))
-        text = re.split(r"\n#+ (?:Arguments|Version History|References|Usage|Vectorized)", text)[0]
-        text = re.sub(r"(?s)```.*?```|\| (?:Import|Creation) .*?\n\n|This environment is part of.*?\n\n", "", text)
+        text = re.sub(
+            r"(?s)\n#+ (?:Arguments|Version History|References|Usage|Vectorized).*?(?=\n#+ |\Z)",
+            "",
+            re.sub(r"(?s)```.*?```", "", text),
+        )
+        text = re.sub(r"(?s)\| (?:Import|Creation) .*?\n\n|This environment is part of.*?\n\n", "", text)
         text = re.sub(r"\n{3,}", "\n\n", re.sub(r"-{4,}", "---", re.sub(r" {2,}", " ", text))).strip()
         return text if len(text) <= _LONGEST_RULES else text[:_LONGEST_RULES].rpartition("\n")[0]
 

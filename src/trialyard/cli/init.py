@@ -13,6 +13,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 _APPLICATION = [
     "run.sh",
     "trial.yaml",
+    "board.js",
     "protos/rps.proto",
     "environment_service/main.py",
     "agent_service/main.py",
@@ -29,7 +30,8 @@ _README = """\
 ```
 
 The spaces are in `protos/`, the rules in `environment_service/`, the players in `agent_service/`,
-and who sits where in `trial.yaml`. Add your own dependencies to `requirements.txt`.
+who sits where in `trial.yaml`, and what `trialyard web` draws in `board.js`.
+Add your own dependencies to `requirements.txt`.
 """
 
 

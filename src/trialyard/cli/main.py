@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from trialyard.cli import check, cogment, evaluate, export, games, init, replay, run, servers, supervise, trials
+from trialyard.cli import check, cogment, evaluate, export, games, init, replay, run, servers, supervise, trials, web
 from trialyard.cli.terminal import warn
 from trialyard.errors import Error, InputError
 
@@ -35,6 +35,7 @@ for command in (
     evaluate.evaluate,
     replay.replay,
     export.export,
+    web.web,
     games.games,
     servers.orchestrator,
     servers.serve,

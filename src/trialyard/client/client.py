@@ -108,7 +108,7 @@ class Client:
     ) -> builtins.list[TrialInfo]:
         """Newest first."""
         request = pb.ListTrialsRequest(
-            filter=_filter(state, reason, properties, id_prefix), page_size=min(limit or 0, 1000)
+            filter=trial_filter(state, reason, properties, id_prefix), page_size=min(limit or 0, 1000)
         )
         trials: builtins.list[TrialInfo] = []
         async with aclosing(self._pages(request)) as found:
@@ -120,7 +120,7 @@ class Client:
         self, *, reason: str | None = None, properties: Mapping[str, str] | None = None, live: bool = False
     ) -> AsyncGenerator[TrialResult, None]:
         """The trials that have ended, oldest first and a page at a time; or if `live`, those that end from now on."""
-        request = pb.ListTrialsRequest(filter=_filter("ended", reason, properties, ""), oldest_first=True)
+        request = pb.ListTrialsRequest(filter=trial_filter("ended", reason, properties, ""), oldest_first=True)
         async with aclosing(
             self.watch(state="ended", reason=reason, properties=properties) if live else self._pages(request)
         ) as found:
@@ -137,14 +137,14 @@ class Client:
         """Removes trials that have ended, and returns how many there were."""
         if not (trial_ids or reason or properties or everything):
             raise InputError("say which trials to delete")
-        request = pb.DeleteTrialsRequest(ids=trial_ids, filter=_filter(None, reason, properties, ""))
+        request = pb.DeleteTrialsRequest(ids=trial_ids, filter=trial_filter(None, reason, properties, ""))
         return int((await self._api.call("DeleteTrials", request)).count)
 
     async def watch(
         self, *, state: str | None = None, reason: str | None = None, properties: Mapping[str, str] | None = None
     ) -> AsyncGenerator[TrialInfo, None]:
         """The trials that have not ended, then each change of state. A short trial may show only its end."""
-        async with aclosing(self._api.stream("WatchTrials", _filter(state, reason, properties, ""))) as replies:
+        async with aclosing(self._api.stream("WatchTrials", trial_filter(state, reason, properties, ""))) as replies:
             async for reply in replies:
                 for trial in reply.trials:
                     yield TrialInfo._read(trial)
@@ -186,8 +186,8 @@ class Client:
             if not request.page:
                 return
 
-    def _record(self, trial_id: str, *, follow: bool = False) -> AsyncGenerator[pb.RecordPart, None]:
-        return self._api.stream("ReadRecord", pb.ReadRecordRequest(id=trial_id, follow=follow))
+    def _record(self, trial_id: str, *, follow: bool = False, after: int = 0) -> AsyncGenerator[pb.RecordPart, None]:
+        return self._api.stream("ReadRecord", pb.ReadRecordRequest(id=trial_id, follow=follow, after=after))
 
     async def _start(self, trials: builtins.list[TrialParams]) -> builtins.list[str]:
         if not trials:
@@ -317,7 +317,7 @@ class TrialHandle:
                 yield tick
 
 
-def _filter(
+def trial_filter(
     state: str | None, reason: str | None, properties: Mapping[str, str] | None, id_prefix: str
 ) -> pb.TrialFilter:
     def number(word: str | None, known: Mapping[Any, Any], what: str) -> Any:

@@ -76,7 +76,9 @@ class Tick:
             "absent": self.absent,
             "finished": self.finished,
             "dropped": {name: end_to_json(end) for name, end in self.dropped.items()},
-            "messages": [{"sender": m.sender, "to": m.to, "content": _content(m.content)} for m in self.messages],
+            "messages": [
+                {"sender": m.sender, "to": m.to, "content": content_to_json(m.content)} for m in self.messages
+            ],
             "feedback": [
                 {"actor": f.actor, "tick": f.tick, "value": f.value, "sources": [asdict(s) for s in f.sources]}
                 for f in self.feedback
@@ -99,7 +101,11 @@ def _json(convert: Callable[[Any], Any], value: Any) -> Any:
     return convert(value)
 
 
-def _content(content: Any) -> Any:
+def value_to_json(space: Any, payload: bytes) -> Any:
+    return _json(space.to_json, _decoded(space, payload))
+
+
+def content_to_json(content: Any) -> Any:
     return _json(messages.to_json, content) if isinstance(content, ProtobufMessage | Invalid) else content
 
 

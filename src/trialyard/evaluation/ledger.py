@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from trialyard.client.results import ActorResult, TrialResult
-from trialyard.evaluation.plan import Pairing, Plan, Slot
+from trialyard.evaluation.plan import Pairing, Schedule, Slot
 from trialyard.values import OWN_FAULTS, EndReason, Outcome
 
 POINTS = {Outcome.WIN: 1.0, Outcome.DRAW: 0.5, Outcome.LOSS: 0.0}
@@ -25,7 +25,7 @@ class Game:
 
 
 class Ledger:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Schedule) -> None:
         self.plan = plan
         self.results: dict[int, TrialResult] = {}
         """By slot: the try that counts."""

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import itertools
 import json
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from trialyard.spec.notation import without_secrets
 from trialyard.spec.params import Implementation, TrialParams
 
 Pairing = tuple[int, int]
+RUN, SETTINGS, PLAYERS = "run", "run_settings", "players"  # the properties of its trials
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,11 +35,9 @@ class Slot:
     """None where an agent plays alone, and the game serves all its pairings."""
 
 
-@dataclass(frozen=True)
-class Plan:
+@dataclass(frozen=True, kw_only=True)
+class Schedule(ABC):
     name: str
-    params: TrialParams
-    agents: Sequence[Implementation]
     trials: int
     seed: int
     versus: bool
@@ -49,17 +49,13 @@ class Plan:
     """Games that the agents meet in are decided by their returns, whatever their outcomes."""
 
     @cached_property
+    @abstractmethod
     def seats(self) -> list[str]:
-        return players(self.params)
+        """The players'."""
 
     @cached_property
-    def labels(self) -> list[str]:
-        labels, seen = [], Counter[str]()
-        for actor in (next(a for a in params.actors if a.name == self.seats[0]) for params in self._everywhere):
-            label = actor.label or name_of(actor.implementation) or actor.endpoint
-            seen[label] += 1
-            labels.append(label if seen[label] == 1 else f"{label}#{seen[label]}")
-        return labels
+    @abstractmethod
+    def labels(self) -> list[str]: ...
 
     @cached_property
     def anchor(self) -> int | None:
@@ -71,7 +67,7 @@ class Plan:
 
     @cached_property
     def pairings(self) -> list[Pairing]:
-        everyone = range(len(self.agents))
+        everyone = range(len(self.labels))
         if self.anchor is None:
             return list(itertools.combinations(everyone, 2))
         return [(agent, self.anchor) for agent in everyone if agent != self.anchor]
@@ -92,7 +88,7 @@ class Plan:
         """Seed by seed, so that every pairing advances together."""
         numbers = itertools.count()
         if not self.versus:
-            alone = itertools.product(range(self.trials), range(len(self.agents)))
+            alone = itertools.product(range(self.trials), range(len(self.labels)))
             return [Slot(next(numbers), block, (agent,) * len(self.seats), None) for block, agent in alone]
         size = len(self.patterns)
         return [
@@ -101,6 +97,30 @@ class Plan:
             for pairing in self.pairings
             for pattern in self.patterns[: self.trials - start]
         ]
+
+    def place_of(self, trial_id: str) -> tuple[int, int]:
+        """The slot's number and the attempt, from a trial's id."""
+        number, attempt = trial_id.rsplit("-", 2)[1:]
+        return int(number), int(attempt)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(Schedule):
+    params: TrialParams
+    agents: Sequence[Implementation]
+
+    @cached_property
+    def seats(self) -> list[str]:
+        return players(self.params)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        labels, seen = [], Counter[str]()
+        for actor in (next(a for a in params.actors if a.name == self.seats[0]) for params in self._everywhere):
+            label = actor.label or name_of(actor.implementation) or actor.endpoint
+            seen[label] += 1
+            labels.append(label if seen[label] == 1 else f"{label}#{seen[label]}")
+        return labels
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -138,17 +158,13 @@ class Plan:
                 else actor
                 for index, actor in enumerate(self.params.actors)
             ]
+            who = " vs ".join(self.labels[agent] for agent in slot.pairing or slot.lineup[:1])
             yield self.params.replace(
                 id=f"{self.name}-{slot.number}-{attempt}",
                 seed=trial_seed(self.seed, slot.block),
                 actors=tuple(actors),
-                properties={**self.params.properties, "run": self.name, "run_settings": settings},
+                properties={**self.params.properties, RUN: self.name, SETTINGS: settings, PLAYERS: who},
             )
-
-    def place_of(self, trial_id: str) -> tuple[int, int]:
-        """The slot's number and the attempt, from a trial's id."""
-        number, attempt = trial_id.rsplit("-", 2)[1:]
-        return int(number), int(attempt)
 
     @cached_property
     def _everywhere(self) -> list[TrialParams]:

@@ -87,7 +87,7 @@ def build_report(ledger: Ledger) -> Evaluation:
     games = {pairing: [ledger.games(pairing, block) for block in ledger.blocks(pairing)] for pairing in plan.pairings}
     pairings = [_pairing(ledger, pairing, blocks) for pairing, blocks in games.items()]
     scored = [(*pairing, scores) for pairing, blocks in games.items() if (scores := _scores(blocks))]
-    ratings = statistics.ratings(len(plan.agents), scored, plan.anchor)
+    ratings = statistics.ratings(len(plan.labels), scored, plan.anchor)
     played = sum(slot.number in ledger.results for slot in needed)
     gated = [report.passes_gate for report in pairings if report.passes_gate is not None]
     return Evaluation(

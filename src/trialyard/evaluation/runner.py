@@ -15,7 +15,7 @@ from trialyard.core.params import check_seed
 from trialyard.core.seeds import seed_of_name
 from trialyard.errors import InputError, UnreachableError
 from trialyard.evaluation.ledger import Ledger
-from trialyard.evaluation.plan import Plan, Slot
+from trialyard.evaluation.plan import RUN, SETTINGS, Plan, Slot
 from trialyard.evaluation.report import Evaluation, build_report
 from trialyard.extras import require
 from trialyard.launch.connection import connection_to, embedded
@@ -70,19 +70,30 @@ def evaluate(
         async with connection_to(orchestrator, store) as client:
             stored = await _stored_settings(client, name)
             meet = versus if versus is not None else stored["versus"] if stored else await _is_versus(params)
-            plan = Plan(name, params, list(actors), trials, chosen_seed, meet, baseline, stop_early, gate, by_return)
+            plan = Plan(
+                name=name,
+                params=params,
+                agents=list(actors),
+                trials=trials,
+                seed=chosen_seed,
+                versus=meet,
+                baseline=baseline,
+                stop_early=stop_early,
+                gate=gate,
+                by_return=by_return,
+            )
             _check_unchanged(plan, stored)
             ledger = Ledger(plan)
-            for trial in reversed(await client.list(properties={"run": name})):
+            for trial in reversed(await client.list(properties={RUN: name})):
                 ledger.add(trial if isinstance(trial, TrialResult) else await client.trial(trial.id).result())
             if ray:
                 from trialyard.evaluation.cluster import Cluster
 
                 async with Cluster(ray, client, store, concurrency) as cluster:
-                    await _play_all(ledger, cluster.run, retries, cluster.width, progress)
+                    await _play_all(plan, ledger, cluster.run, retries, cluster.width, progress)
             else:
                 await _play_all(
-                    ledger, lambda some: client.run(some, concurrency=concurrency), retries, concurrency, progress
+                    plan, ledger, lambda some: client.run(some, concurrency=concurrency), retries, concurrency, progress
                 )
         return build_report(ledger)
 
@@ -94,12 +105,12 @@ def new_name() -> str:
 
 
 async def _stored_settings(client: Client, name: str) -> dict[str, Any] | None:
-    for trial in await client.list(properties={"run": name}, limit=1):
-        if "run_settings" not in trial.properties:
+    for trial in await client.list(properties={RUN: name}, limit=1):
+        if SETTINGS not in trial.properties:
             raise InputError(
                 f"trials that are no evaluation's already have the property run={name}: choose another name"
             )
-        return dict(json.loads(trial.properties["run_settings"]))
+        return dict(json.loads(trial.properties[SETTINGS]))
     return None
 
 
@@ -145,8 +156,10 @@ async def _is_versus(params: TrialParams) -> bool:
     return False
 
 
-async def _play_all(ledger: Ledger, play: Play, retries: int, width: int, progress: Progress | None) -> None:
-    plan, given_up = ledger.plan, set[int]()
+async def _play_all(
+    plan: Plan, ledger: Ledger, play: Play, retries: int, width: int, progress: Progress | None
+) -> None:
+    given_up = set[int]()
     while True:
         needed = ledger.needed()
         wave = [slot for slot in needed if slot.number not in ledger.results and slot.number not in given_up]
@@ -161,7 +174,7 @@ async def _play_all(ledger: Ledger, play: Play, retries: int, width: int, progre
 
         for attempt in range(retries + 1):
             await asyncio.sleep(attempt)  # an outage needs time to pass
-            if not await _play_wave(ledger, play, wave, report):
+            if not await _play_wave(plan, ledger, play, wave, report):
                 return
             if not (wave := [slot for slot in wave if slot.number not in ledger.results]):
                 break
@@ -170,12 +183,10 @@ async def _play_all(ledger: Ledger, play: Play, retries: int, width: int, progre
         given_up.update(slot.number for slot in wave)
 
 
-async def _play_wave(ledger: Ledger, play: Play, wave: list[Slot], report: Callable[[], None]) -> bool:
+async def _play_wave(plan: Plan, ledger: Ledger, play: Play, wave: list[Slot], report: Callable[[], None]) -> bool:
     """False after an outage that trying again would not mend."""
     permanent = False
-    async with aclosing(
-        play(ledger.plan.trials_for([(slot, ledger.attempts[slot.number]) for slot in wave]))
-    ) as results:
+    async with aclosing(play(plan.trials_for([(slot, ledger.attempts[slot.number]) for slot in wave]))) as results:
         async for result in results:
             ledger.add(result)
             permanent |= result.end.permanent

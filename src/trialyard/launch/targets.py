@@ -1,6 +1,7 @@
 """Turns the name of a game into the parameters of a trial."""
 
 import asyncio
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -30,7 +31,7 @@ def game(target: str | os.PathLike[str], /, **config: Any) -> TrialParams:
     """The parameters of a trial file, a bundled game, or an environment at grpc://HOST:PORT/NAME."""
     name = os.fspath(target)
     if name in ENVIRONMENTS:
-        params = TrialParams.load(GAMES / name / "trial.yaml")
+        params = _bundled(name)
     elif is_bundled_game(name):
         options = plain(config)
         spec = find_factory(name, options, is_environment=True)().describe()
@@ -49,9 +50,14 @@ def game(target: str | os.PathLike[str], /, **config: Any) -> TrialParams:
     return params.with_config(**config)
 
 
+@functools.cache
+def _bundled(name: str) -> TrialParams:
+    return TrialParams.load(GAMES / name / "trial.yaml")
+
+
 def spec_of_actor(what: object) -> Spec | None:
     """A bundled actor that plays one game announces its spec, so that other games refuse it."""
-    return Spec.load(GAMES / PLAYS_ONLY[what] / "trial.yaml") if isinstance(what, str) and what in PLAYS_ONLY else None
+    return _bundled(PLAYS_ONLY[what]).spec if isinstance(what, str) and what in PLAYS_ONLY else None
 
 
 def random_seats(spec: Spec, seats: Sequence[tuple[str, str]] = ()) -> tuple[ActorParams, ...]:

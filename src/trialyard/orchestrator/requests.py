@@ -62,6 +62,9 @@ class Requests:
             await self._recorder.flush()
         return await self._recorder.read(self._reader.page, request)
 
+    async def list_values(self, request: pb.ListValuesRequest) -> pb.ValueList:
+        return await self._recorder.read(self._reader.values, request)
+
     async def watch_trials(self, wanted: pb.TrialFilter) -> AsyncGenerator[pb.TrialList, None]:
         place, present = (min(wanted.since_revision, 2**62), 0), []
         if not wanted.since_revision:
@@ -194,7 +197,7 @@ class Requests:
             raise InputError(f"no trial '{request.id}' with an open seat '{request.name}' is running here")
         return pb.Ticket(text=self._security._ticket(request.id, request.name, repr(trial.describe().started_at)))
 
-    async def list_services(self, _: pb.ListServicesRequest) -> pb.ServiceList:
+    async def list_services(self, request: pb.ListServicesRequest) -> pb.ServiceList:
         listed = pb.ServiceList()
         for link in self._engine.directory.links.values():
             if not link.private:
@@ -204,6 +207,9 @@ class Requests:
                 entry.stalled = link.stalled
                 entry.environments.extend(link.environments)
                 entry.actors.extend(link.actors)
+                for name, offer in link.environments.items():
+                    if request.with_specs and offer.spec_id:
+                        entry.specs[name].CopyFrom(offer.announced.spec)
         return listed
 
     def _method(self, name: str) -> Any:

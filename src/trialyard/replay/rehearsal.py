@@ -1,7 +1,7 @@
 """Feeds a record's seed, actions and messages to its environment, and compares what comes back."""
 
 import json
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack, aclosing
 from typing import Any, Self
 
@@ -37,7 +37,9 @@ class Rehearsals:
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
-    async def replay(self, trial: TrialInfo, uses: pb.Uses) -> AsyncGenerator[pb.RecordPart, None]:
+    async def replay(
+        self, trial: TrialInfo, uses: pb.Uses, on_step: Callable[[pb.Step], None] | None = None
+    ) -> AsyncGenerator[pb.RecordPart, None]:
         """The record again, with the aids in `uses` computed for every seat. Raises DivergenceError."""
         async with aclosing(self._client._record(trial.id)) as parts:
             heading = await anext(parts)
@@ -67,6 +69,8 @@ class Rehearsals:
                             raise DivergenceError(entry.step.tick, f"the environment now fails: {fresh.detail}")
                         _compare(entry.step, fresh, seats)
                         entry.step.CopyFrom(fresh)
+                        if on_step:
+                            on_step(fresh)
                         tick, due, chosen = fresh.tick, {view.seat for view in fresh.views if view.act}, {}
                     elif kind == "message" and not entry.receivers:
                         await stage.send(pb.Frame(message=entry.message))

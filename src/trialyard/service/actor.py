@@ -230,7 +230,7 @@ class _Driven(_Hooks):
     """For seats that a program drives from outside: `act` only takes note, and the answer comes when it comes."""
 
     def act(self, turn: Turn, answer: Callable[[Any], None]) -> None:
-        """`answer` may be called from any thread."""
+        """`answer` may be called from any thread, also with a `Forfeit`."""
         raise NotImplementedError
 
     def on_shown(self, seat: Seat) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from trialyard import pb
 from trialyard.core.addressing import check_feedback, check_giver, receivers
 from trialyard.errors import ContractError
-from trialyard.service.actor import Actor, Ending, PastTurn, Reply, Seat, Turn, Unreadable, _Driven
+from trialyard.service.actor import Actor, Ending, Forfeit, PastTurn, Reply, Seat, Turn, Unreadable, _Driven
 from trialyard.service.catalogue import Entry
 from trialyard.service.instance import Instance, Work, settled, to_json, wire_text
 from trialyard.service.threads import on_threads
@@ -157,6 +157,8 @@ class ActorInstance(Instance):
 
     def _answer_later(self, turn: pb.Turn, answer: Any) -> Work:
         yield from ()
+        if isinstance(answer, Forfeit):
+            raise answer
         self.answer(turn, answer)
 
     def _hear(self, wire: pb.Message) -> Work:

@@ -76,6 +76,29 @@ class TrialList(_message.Message):
     revision: int
     def __init__(self, trials: _Optional[_Iterable[_Union[_trial_pb2.TrialInfo, _Mapping]]] = ..., next_page: _Optional[int] = ..., revision: _Optional[int] = ...) -> None: ...
 
+class ListValuesRequest(_message.Message):
+    __slots__ = ("key", "most")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    MOST_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    most: int
+    def __init__(self, key: _Optional[str] = ..., most: _Optional[int] = ...) -> None: ...
+
+class ValueList(_message.Message):
+    __slots__ = ("values",)
+    class Use(_message.Message):
+        __slots__ = ("value", "count", "latest")
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        COUNT_FIELD_NUMBER: _ClassVar[int]
+        LATEST_FIELD_NUMBER: _ClassVar[int]
+        value: str
+        count: int
+        latest: _trial_pb2.TrialInfo
+        def __init__(self, value: _Optional[str] = ..., count: _Optional[int] = ..., latest: _Optional[_Union[_trial_pb2.TrialInfo, _Mapping]] = ...) -> None: ...
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.RepeatedCompositeFieldContainer[ValueList.Use]
+    def __init__(self, values: _Optional[_Iterable[_Union[ValueList.Use, _Mapping]]] = ...) -> None: ...
+
 class TerminateTrialsRequest(_message.Message):
     __slots__ = ("ids", "hard")
     IDS_FIELD_NUMBER: _ClassVar[int]
@@ -157,8 +180,10 @@ class Ticket(_message.Message):
     def __init__(self, text: _Optional[str] = ...) -> None: ...
 
 class ListServicesRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("with_specs",)
+    WITH_SPECS_FIELD_NUMBER: _ClassVar[int]
+    with_specs: bool
+    def __init__(self, with_specs: _Optional[bool] = ...) -> None: ...
 
 class ServiceList(_message.Message):
     __slots__ = ("services",)
@@ -167,7 +192,14 @@ class ServiceList(_message.Message):
     def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ...) -> None: ...
 
 class ServiceInfo(_message.Message):
-    __slots__ = ("name", "endpoint", "environments", "actors", "load", "draining", "stalled")
+    __slots__ = ("name", "endpoint", "environments", "actors", "load", "draining", "stalled", "specs")
+    class SpecsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: _spec_pb2.Spec
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     ENDPOINT_FIELD_NUMBER: _ClassVar[int]
     ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
@@ -175,6 +207,7 @@ class ServiceInfo(_message.Message):
     LOAD_FIELD_NUMBER: _ClassVar[int]
     DRAINING_FIELD_NUMBER: _ClassVar[int]
     STALLED_FIELD_NUMBER: _ClassVar[int]
+    SPECS_FIELD_NUMBER: _ClassVar[int]
     name: str
     endpoint: str
     environments: _containers.RepeatedScalarFieldContainer[str]
@@ -182,4 +215,5 @@ class ServiceInfo(_message.Message):
     load: int
     draining: bool
     stalled: bool
-    def __init__(self, name: _Optional[str] = ..., endpoint: _Optional[str] = ..., environments: _Optional[_Iterable[str]] = ..., actors: _Optional[_Iterable[str]] = ..., load: _Optional[int] = ..., draining: _Optional[bool] = ..., stalled: _Optional[bool] = ...) -> None: ...
+    specs: _containers.MessageMap[str, _spec_pb2.Spec]
+    def __init__(self, name: _Optional[str] = ..., endpoint: _Optional[str] = ..., environments: _Optional[_Iterable[str]] = ..., actors: _Optional[_Iterable[str]] = ..., load: _Optional[int] = ..., draining: _Optional[bool] = ..., stalled: _Optional[bool] = ..., specs: _Optional[_Mapping[str, _spec_pb2.Spec]] = ...) -> None: ...

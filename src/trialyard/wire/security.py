@@ -84,13 +84,16 @@ class Security:
     def _metadata(self) -> tuple[tuple[str, str], ...]:
         return (("authorization", f"Bearer {self.token}"),) if self.token else ()
 
+    def _is_token(self, shown: str) -> bool:
+        return self.token is None or hmac.compare_digest(shown.encode(), self.token.encode())
+
     def _admit(self, context: Any) -> Ticket | None:
         """None for a caller with full rights. Raises AccessError for one with none."""
         if self.token is None:
             return None
         shown = next((str(value) for key, value in context.invocation_metadata() or () if key == "authorization"), "")
         shown = shown.removeprefix("Bearer ")
-        if hmac.compare_digest(shown.encode(), self.token.encode()):
+        if self._is_token(shown):
             return None
         if (ticket := read_ticket(shown)) and hmac.compare_digest(shown.encode(), self._ticket(*ticket).encode()):
             return ticket

@@ -1,0 +1,1 @@
+"""The page for watching, replaying and playing, and the server behind it."""

@@ -1,0 +1,194 @@
+"""What the page asks of its server. Everything but the seats' routes needs the token, if there is one."""
+
+import asyncio
+import dataclasses
+import json
+import re
+import uuid
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from trialyard import pb
+from trialyard.client.client import Client, trial_filter
+from trialyard.client.results import TrialInfo
+from trialyard.core.params import check_seconds
+from trialyard.errors import ContractError, Error, InputError, LimitError, NotFoundError
+from trialyard.evaluation.plan import PLAYERS, RUN
+from trialyard.evaluation.recorded import recorded_report, recorded_runs
+from trialyard.spec.messages import read_integer, read_number
+from trialyard.web.catalogue import Catalogue
+from trialyard.web.chairs import Chairs
+from trialyard.web.guard import SEATS
+from trialyard.web.reel import Reel
+
+PAGE_SIZE = 25
+_MOST_BODY_BYTES = 2**20
+_MOST_REELS = 16
+_STATUSES = ((NotFoundError, 404), (InputError, 400), (ContractError, 400), (LimitError, 429), (Error, 503))
+_STRING_OR_NOT_FINITE = re.compile(r'"(?:[^"\\]|\\.)*"|(NaN|-?Infinity)')
+
+Given = dict[str, Any]
+
+
+class Api:
+    """Each method takes the values of the path, query and body together. Ids may hold a /, so none is in a path."""
+
+    def __init__(self, client: Client, catalogue: Catalogue) -> None:
+        self._client = client
+        self._catalogue = catalogue
+        self._chairs = Chairs(client)
+        self._reels: dict[tuple[str, object], Reel] = {}
+
+    def routes(self) -> list[Route]:
+        reads = (self.trials, self.trial, self.tick, self.picture, self.services, self.games, self.game)
+        writes = (self.start, self.terminate, self.feedback, self.join)
+        return [
+            *(_route(f"/api/{one.__name__}", one, "GET") for one in (*reads, self.evaluations, self.evaluation)),
+            *(_route(f"/api/{one.__name__}", one, "POST") for one in writes),
+            _route(SEATS + "{key}", self.seat, "GET"),
+            _route(SEATS + "{key}", self.act, "POST"),
+        ]
+
+    def close(self) -> None:
+        for reel in self._reels.values():
+            reel.close()
+
+    async def trials(self, given: Given) -> Any:
+        properties = {key: given[key] for key in (RUN, PLAYERS) if given.get(key)}
+        if pair := given.get("property"):
+            if "=" not in pair:
+                raise InputError(f"cannot read the property '{pair}': write KEY=VALUE")
+            properties.update([pair.split("=", 1)])
+        wanted = trial_filter(given.get("state"), given.get("reason"), properties, given.get("id", ""))
+        request = pb.ListTrialsRequest(filter=wanted, page_size=PAGE_SIZE, page=_count(given, "page") or 0)
+        reply = await self._client._api.call("ListTrials", request)
+        return {"trials": [TrialInfo._read(trial).to_json() for trial in reply.trials], "next_page": reply.next_page}
+
+    async def trial(self, given: Given) -> Any:
+        reel = await self._reel(given)
+        await reel.catch_up()
+        return {**reel.trial.to_json(), **reel.describe(), "keys": self._chairs.keys_in(reel.trial.id)}
+
+    async def tick(self, given: Given) -> Any:
+        reel, number = await self._reel(given), _count(given, "tick") or 0
+        while number >= reel.length - 1 and not reel.is_whole:
+            await reel.catch_up()
+        return await reel.tick(number)
+
+    async def picture(self, given: Given) -> Any:
+        reel = await self._reel(given)
+        if reel.trial.end is None:
+            return {"problem": "it can be drawn once it has ended"}
+        return await reel.picture(_count(given, "tick") or 0, str(given.get("seat")))
+
+    async def services(self, _: Given) -> Any:
+        return [dataclasses.asdict(service) for service in await self._client.services()]
+
+    async def games(self, _: Given) -> Any:
+        return await self._catalogue.names(self._client)
+
+    async def game(self, given: Given) -> Any:
+        return await self._catalogue.describe(self._client, str(given.get("name")))
+
+    async def evaluations(self, _: Given) -> Any:
+        return await recorded_runs(self._client)
+
+    async def evaluation(self, given: Given) -> Any:
+        return (await recorded_report(self._client, str(given.get("name")))).to_json()
+
+    async def start(self, given: Given) -> Any:
+        params = await self._catalogue.build(self._client, given, self._chairs.person)
+        params = params.replace(id=str(uuid.uuid4()))
+        for name in ("seed", "max_steps"):
+            params = params if (count := _count(given, name)) is None else params.replace(**{name: count})
+        seconds = read_number("the time for a move", given.get("seconds") or 0)
+        check_seconds("the time for a move", seconds)
+        trial = await self._chairs.start(params, seconds or None)
+        return {"id": trial.id, "keys": self._chairs.keys_in(trial.id)}
+
+    async def terminate(self, given: Given) -> None:
+        await self._client.terminate(str(given.get("id")), hard=True)
+
+    async def feedback(self, given: Given) -> None:
+        await self._client.trial(str(given.get("id"))).give_feedback(
+            str(given.get("to")),
+            read_number("the value", given.get("value")),
+            confidence=read_number("the confidence", given.get("confidence", 1)),
+            tick=_count(given, "tick"),
+            comment=str(given.get("comment", "")),
+            sender=str(given.get("sender") or "spectator"),
+        )
+
+    async def join(self, given: Given) -> Any:
+        reel, name = await self._reel(given), str(given.get("seat"))
+        await reel.catch_up()
+        seat = reel.heading.params.actors[reel.trial.actors.index(reel.trial.actor(name))]
+        timeout = seat.response_timeout if seat.HasField("response_timeout") else None
+        await self._chairs.join(reel.trial.id, name, reel.trial.environment, timeout)
+        return self._chairs.keys_in(reel.trial.id)[name]
+
+    async def seat(self, given: Given) -> Any:
+        chair = self._chairs.find(given["key"])
+        await chair.after(_count(given, "after") or 0)
+        return chair.describe()
+
+    async def act(self, given: Given) -> None:
+        self._chairs.find(given["key"]).act(given.get("tick"), given.get("action"), forfeit=bool(given.get("forfeit")))
+
+    async def _reel(self, given: Given) -> Reel:
+        trial = await self._client.get(str(given.get("id")))
+        key = trial.id, trial.started_at  # an id can be deleted and used again
+        reel = self._reels[key] = self._reels.pop(key) if key in self._reels else Reel(self._client, trial)
+        reel.trial = trial
+        if len(self._reels) > _MOST_REELS:
+            self._reels.pop(next(iter(self._reels))).close()
+        return reel
+
+
+def _route(path: str, method: Callable[[Given], Awaitable[Any]], verb: str) -> Route:
+    async def handle(request: Request) -> Response:
+        try:
+            body = await _read_body(request) if verb == "POST" else {}
+            # Shielded, so that a trial is not left half started by a browser that hangs up.
+            return _json(await asyncio.shield(method({**request.query_params, **body, **request.path_params})), 200)
+        except Error as error:
+            return _json({"error": str(error)}, next(code for kind, code in _STATUSES if isinstance(error, kind)))
+
+    return Route(path, handle, methods=[verb])
+
+
+async def _read_body(request: Request) -> Given:
+    if request.headers.get("content-type") != "application/json":
+        raise InputError("the body must be application/json")
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > _MOST_BODY_BYTES:
+            raise InputError(f"the body is over {_MOST_BODY_BYTES // 2**20} MiB")
+    try:
+        given = json.loads(body)
+        json.dumps(given, ensure_ascii=False).encode()  # protobuf refuses lone surrogates
+    except (ValueError, RecursionError):
+        given = None
+    if not isinstance(given, dict):
+        raise InputError("the body must be a JSON object")
+    return given
+
+
+def _count(given: Given, name: str) -> int | None:
+    if given.get(name) in (None, ""):
+        return None
+    if not 0 <= (count := read_integer(name, given[name])) < 2**63:
+        raise InputError(f"{name} is 0 or more, not {count}")
+    return count
+
+
+def _json(value: Any, status: int) -> Response:
+    try:
+        text = json.dumps(value, allow_nan=False)
+    except ValueError:  # an observation may hold these, and JSON cannot
+        text = _STRING_OR_NOT_FINITE.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], json.dumps(value))
+    return Response(text, status, media_type="application/json")

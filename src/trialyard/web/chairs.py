@@ -1,0 +1,228 @@
+"""The seats that browsers play. The server sits in them, so a reload or a dropped connection loses nothing."""
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from trialyard.agents.human import Human
+from trialyard.client.client import Client, TrialHandle
+from trialyard.client.history import content_to_json
+from trialyard.client.results import end_to_json
+from trialyard.core.frames import end_for
+from trialyard.errors import Error, InputError, NotFoundError
+from trialyard.service.actor import Ending, Forfeit, Seat, Turn, _Driven
+from trialyard.spec.params import TrialParams
+from trialyard.spec.space import check_complete
+from trialyard.values import End, EndReason, Feedback, Message
+from trialyard.web.pictures import aids_to_json
+
+LABEL = "person"
+_MOST_ENDED = 1000
+_MOST_LEGAL = 1000
+_WAIT_SECONDS = 20
+
+
+class Chair:
+    """It holds only what its seat was sent."""
+
+    def __init__(self, trial_id: str, name: str, environment: str, timeout: float) -> None:
+        self.key = secrets.token_urlsafe(18)
+        self.trial_id = trial_id
+        self.name = name
+        self.version = 1
+        self.seat: Seat | None = None
+        self.end: dict[str, Any] | None = None
+        self.log: deque[dict[str, Any]] = deque(maxlen=200)
+        self._environment = environment
+        self._timeout = timeout
+        self._turn: Turn | None = None
+        self._answer: Callable[[Any], None] | None = None
+        self._asked_at = 0.0
+        self._action: Any = None
+        self._earned = 0.0  # up to the last turn that asked
+        self._total = 0.0
+        self._news = asyncio.Event()
+
+    def hear(self, event: Seat | Turn | Ending | Message | Feedback | End, answer: Any = None) -> None:
+        if isinstance(event, Seat):
+            self.seat = event
+        elif isinstance(event, Turn):
+            self._turn, self._answer, self._action, self._asked_at = event, answer, None, time.monotonic()
+            self._total = self._earned + event.reward
+            self._earned = self._total if answer else self._earned
+        elif isinstance(event, Message):
+            self.log.append({"tick": event.tick, "sender": event.sender, "content": content_to_json(event.content)})
+        elif isinstance(event, Feedback):
+            self.log.append({"tick": event.tick, "sender": "feedback", "content": event.value})
+        elif isinstance(event, Ending):
+            self._total, self._answer = event.total_reward, None
+            self.end = {**(end_to_json(event.end) or {}), "outcome": event.outcome}
+        elif self.end is None:
+            self._answer, self.end = None, {**(end_to_json(event) or {}), "outcome": None}
+        self.version += 1
+        self._news.set()
+        self._news = asyncio.Event()
+
+    async def after(self, version: int) -> None:
+        if version == self.version:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._news.wait(), _WAIT_SECONDS)
+
+    def act(self, tick: object, data: Any, *, forfeit: bool) -> None:
+        space = self.seat.action_space if self.seat else None
+        if not (self._answer and self._turn and self.seat and space and self._turn.tick == tick):
+            raise InputError("that turn is over")
+        if forfeit:
+            self._answer(Forfeit("the player gave up"))
+        else:
+            check_complete(data, space.schema())
+            action = space.decode_strictly(space.encode(space.from_json(data)))
+            legal = self._turn.legal_actions
+            if legal and space.to_json(action) not in map(space.to_json, legal):
+                raise InputError("that move is not legal now")
+            self._action = space.to_json(action)
+            self._answer(action)
+        self._answer = None
+        self.hear(self.seat)
+
+    def describe(self) -> dict[str, Any]:
+        shown: dict[str, Any] = {
+            "version": self.version,
+            "trial": self.trial_id,
+            "environment": self._environment,
+            "seat": self.name,
+            "end": self.end,
+            "return": self._total,
+            "log": list(self.log),
+        }
+        if seat := self.seat:
+            players = [one.name for one in seat.actors if seat.spec.actor_classes[one.actor_class].action_space]
+            shown |= {"rules": seat.rules, "seats": players, "observation_type": seat.observation_space.name}
+            shown["action_schema"] = seat.action_space.schema() if seat.action_space else None
+        if seat and (turn := self._turn):
+            shown |= {"tick": turn.tick, "rejection": turn.rejection, "action": self._action, "finished": turn.finished}
+            shown |= {"observation": seat.observation_space.to_json(turn.observation), **aids_to_json(turn._wire.aids)}
+            if self._answer and (space := seat.action_space):
+                legal = turn.legal_actions if len(turn.legal_actions or ()) <= _MOST_LEGAL else None
+                shown["asked"] = True
+                shown["legal"] = legal and [{"text": space.to_text(a), "value": space.to_json(a)} for a in legal]
+                shown["seconds_left"] = (self._timeout and self._asked_at + self._timeout - time.monotonic()) or None
+        return shown
+
+
+class _Sitter(_Driven):
+    uses = ("legal_actions", "text", "image")
+    response_timeout = Human.response_timeout
+
+    def __init__(self, post: Callable[..., object]) -> None:
+        self._post = post
+
+    def on_start(self, seat: Seat) -> None:
+        self._post(seat, seat)
+
+    def act(self, turn: Turn, answer: Callable[[Any], None]) -> None:
+        self._post(turn.seat, turn, answer)
+
+    def on_observation(self, turn: Turn) -> None:
+        self._post(turn.seat, turn)
+
+    def on_message(self, message: Message) -> None:
+        self._post(message.seat, message)
+
+    def on_feedback(self, feedback: Feedback) -> None:
+        self._post(feedback.seat, feedback)
+
+    def on_end(self, ending: Ending) -> None:
+        self._post(ending.seat, ending)
+
+
+class Chairs:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._by_key: dict[str, Chair] = {}
+        self._by_trial: dict[str, dict[str, Chair]] = {}
+        self._ended: deque[str] = deque()
+        self._loop = asyncio.get_running_loop()
+
+        def person() -> _Sitter:
+            return _Sitter(lambda *event: self._loop.call_soon_threadsafe(self._deliver, *event))
+
+        self.person = person
+
+    def find(self, key: str) -> Chair:
+        if key not in self._by_key:
+            raise NotFoundError("this link is not a seat's. The server may have been restarted since it was made")
+        return self._by_key[key]
+
+    def keys_in(self, trial_id: str) -> dict[str, str]:
+        return {name: chair.key for name, chair in self._by_trial.get(trial_id, {}).items()}
+
+    async def start(self, params: TrialParams, timeout: float | None) -> TrialHandle:
+        actors = [
+            dataclasses.replace(actor, label=LABEL, response_timeout=timeout or actor.response_timeout)
+            if actor.implementation is self.person
+            else actor
+            for actor in params.actors
+        ]
+        environment = params.environment.label or str(params.environment.implementation)
+        chairs = [
+            Chair(str(params.id), actor.name, environment, _limit(actor.response_timeout))
+            for actor in actors
+            if actor.implementation is self.person
+        ]
+        return await self._seat(chairs, self._client.start(params.replace(actors=tuple(actors))))
+
+    async def join(self, trial_id: str, name: str, environment: str, timeout: float | None) -> None:
+        if name in self._by_trial.get(trial_id, {}):
+            raise InputError(f"the seat '{name}' is taken")
+        chair = Chair(trial_id, name, environment, _limit(timeout))
+        await self._seat([chair], self._client.join(trial_id, self.person, name=name))
+
+    async def _seat(self, chairs: list[Chair], taking: Any) -> TrialHandle:
+        """The chairs are there first, since a turn may come before the orchestrator's reply."""
+        for chair in chairs:
+            self._by_key[chair.key] = self._by_trial.setdefault(chair.trial_id, {})[chair.name] = chair
+        try:
+            trial: TrialHandle = await taking
+        except Error:
+            for chair in chairs:
+                self._remove(chair)
+            raise
+        for chair in chairs:
+            self._client._collect(
+                [trial.id], functools.partial(self._close, chair), functools.partial(self._lose, chair)
+            )
+        return trial
+
+    def _deliver(self, seat: Seat, *event: Any) -> None:
+        if chair := self._by_trial.get(seat.trial_id, {}).get(seat.name):
+            chair.hear(*event)
+
+    def _close(self, chair: Chair, results: Any) -> None:
+        """A trial that ends before its first tick tells its seats nothing."""
+        self._retire(chair, End._read(end_for(chair.name, results[0]._wire.end)))
+
+    def _lose(self, chair: Chair, error: Exception) -> None:
+        self._retire(chair, End(EndReason.UNREACHABLE, detail=str(error)))
+
+    def _retire(self, chair: Chair, end: End) -> None:
+        if chair.seat is None or not end.ok:
+            chair.hear(end)
+        self._ended.append(chair.key)
+        if len(self._ended) > _MOST_ENDED:
+            self._remove(self._by_key[self._ended.popleft()])
+
+    def _remove(self, chair: Chair) -> None:
+        del self._by_key[chair.key], self._by_trial[chair.trial_id][chair.name]
+        if not self._by_trial[chair.trial_id]:
+            del self._by_trial[chair.trial_id]
+
+
+def _limit(timeout: float | None) -> float:
+    return float(Human.response_timeout) if timeout is None else timeout

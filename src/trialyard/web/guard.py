@@ -1,0 +1,60 @@
+"""Keeps other sites, and whoever lacks the token, away from the page's API."""
+
+import ipaddress
+import socket
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from trialyard.wire.security import Security, is_loopback
+
+SEATS = "/api/seats/"  # a seat's key is all that these need
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, security: Security, host: str, names: Iterable[str]) -> None:
+        self._app = app
+        self._security = security
+        self._names = {name.lower() for name in ("localhost", host, *names)}
+        if not is_loopback(host):
+            self._names.add(socket.gethostname().lower())
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        refusal = self._refusal(scope["path"], Headers(scope=scope))
+        answer = JSONResponse({"error": refusal[1]}, refusal[0]) if refusal else self._app
+        await answer(scope, receive, send_guarded)
+
+    def _refusal(self, path: str, headers: Headers) -> tuple[int, str] | None:
+        host = headers.get("host", "")
+        if not self._is_ours(host):
+            return 403, f"this server does not answer to the name '{host}': start it with --allow-host NAME"
+        is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site") and path.startswith("/api/")
+        if is_foreign or headers.get("origin", f"http://{host}") not in (f"http://{host}", f"https://{host}"):
+            return 403, "requests from other sites are refused"
+        if path.startswith("/api/") and not path.startswith(SEATS):
+            shown = headers.get("authorization", "").removeprefix("Bearer ")
+            if not self._security._is_token(shown):
+                return 401, "the token is wrong" if shown else "a token is needed"
+        return None
+
+    def _is_ours(self, host: str) -> bool:
+        """Another site can point a name of its own at this machine, but not an address."""
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+            return name in self._names or ipaddress.ip_address(name) is not None
+        except ValueError:
+            return False

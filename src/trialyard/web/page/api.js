@@ -1,0 +1,63 @@
+// Talks to the server. The page only ever asks, so a slow browser leaves nothing queued for it.
+
+import { fill, problem, search } from "./dom.js";
+
+export class Refusal extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+async function ask(path, options = {}) {
+  const token = !path.startsWith("seats/") && sessionStorage.getItem("token");
+  const headers = { ...options.headers, ...(token && { authorization: `Bearer ${token}` }) };
+  const reply = await fetch(`api/${path}`, { ...options, headers }).catch((error) => {
+    throw error.name === "AbortError" ? error : new Refusal(503, "Cannot reach the server. Is trialyard web still running?");
+  });
+  const body = await reply.json().catch(() => {
+    throw new Refusal(503, `The server gave no readable answer (status ${reply.status})`);
+  });
+  if (!reply.ok) throw new Refusal(reply.status, body.error);
+  return body;
+}
+
+export const get = (path, query, signal) => ask(`${path}?${search(query ?? {})}`, { signal });
+export const post = (path, body) =>
+  ask(path, { method: "POST", body: JSON.stringify(body), headers: { "content-type": "application/json" } });
+
+// Calls `step` until it returns null or the view is left, waiting the milliseconds that it returns.
+// An outage is shown and outlasted.
+export async function keepUp(signal, step) {
+  const banner = document.getElementById("connection");
+  for (let pause = 0; pause !== null && !signal.aborted; ) {
+    try {
+      pause = await step();
+      banner.hidden = true;
+    } catch (error) {
+      if (signal.aborted) return;
+      if (error.status !== 503) throw error;
+      banner.textContent = `${error.message} Trying again…`;
+      banner.hidden = false;
+      pause = 1000;
+    }
+    if (pause) await new Promise((resolve) => setTimeout(resolve, pause));
+  }
+}
+
+// An event handler that runs once at a time, and shows a refusal in `place`.
+export function attempt(place, work) {
+  let busy = false;
+  return async (event) => {
+    event?.preventDefault?.();
+    if (busy) return;
+    busy = true;
+    fill(place);
+    try {
+      await work(event);
+    } catch (error) {
+      fill(place, problem(error.message));
+    }
+    busy = false;
+  };
+}

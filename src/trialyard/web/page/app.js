@@ -1,0 +1,70 @@
+// Chooses the view from the address, after the #.
+
+import { empty, field, fill, h, loading, problem } from "./dom.js";
+import { evaluation, evaluations } from "./views/evaluations.js";
+import { seat } from "./views/seat.js";
+import { services } from "./views/services.js";
+import { start } from "./views/start.js";
+import { trial } from "./views/trial.js";
+import { trials } from "./views/trials.js";
+
+const VIEWS = { trials, trial, start, seat, evaluations, evaluation, services };
+const main = document.querySelector("main");
+let leaving = new AbortController();
+
+async function route() {
+  leaving.abort();
+  const { signal } = (leaving = new AbortController());
+  const [path, query] = location.hash.slice(2).split("?");
+  const name = path || "trials";
+  const root = h("div", loading());
+  fill(main, root);
+  document.title = "Trialyard";
+  document.getElementById("connection").hidden = true;
+  // A guest may have nothing but the seat.
+  document.querySelector("nav").hidden = name === "seat" && !sessionStorage.getItem("host");
+  for (const tab of document.querySelectorAll("nav a")) {
+    tab.ariaCurrent = tab.hash.startsWith(`#/${name}`) ? "page" : null;
+  }
+  try {
+    if (!Object.hasOwn(VIEWS, name)) return fill(root, empty("There is no such page", h("a", { href: "#/trials" }, "See the trials")));
+    if (name !== "seat") sessionStorage.setItem("host", "yes");
+    await VIEWS[name](root, Object.fromEntries(new URLSearchParams(query)), signal);
+  } catch (error) {
+    if (signal.aborted) return;
+    const isGone = error.status === 404;
+    const elsewhere = name === "seat" ? h("p", "Ask for a new link.") : h("a.button", { href: "#/trials" }, "See the trials");
+    const again = isGone ? elsewhere : h("button", { onclick: route }, "Try again");
+    fill(root, error.status === 401 ? signIn(error) : h("div.empty", problem(error.message), again));
+  }
+}
+
+function signIn(error) {
+  const token = h("input", { type: "password", required: true, pattern: "[ -~]+", autocomplete: "current-password" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    sessionStorage.setItem("token", token.value.trim());
+    route();
+  };
+  return h(
+    "form.card.narrow.stack",
+    { onsubmit },
+    h("h1", "This server needs its token"),
+    field("Token", token, "The TRIALYARD_TOKEN that it was started with."),
+    sessionStorage.getItem("token") && problem(error.message),
+    h("button.primary", "Go on"),
+  );
+}
+
+const applyTheme = () => (document.documentElement.style.colorScheme = localStorage.getItem("theme") ?? "");
+document.getElementById("theme").onclick = () => {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  localStorage.setItem("theme", (localStorage.getItem("theme") ?? system) === "dark" ? "light" : "dark");
+  applyTheme();
+};
+applyTheme();
+addEventListener("hashchange", () => {
+  route();
+  main.focus({ preventScroll: true });
+});
+route();

@@ -1,0 +1,32 @@
+// Draws what one seat sees: with a game's own board, or else its rendering, its text or the observation.
+
+import { code, h, problem } from "./dom.js";
+
+let boards = [];
+let failures = [];
+
+export async function loadBoards() {
+  if (boards.length) return;
+  const paths = await (await fetch("boards.json")).json();
+  const loaded = await Promise.allSettled(paths.map((path) => import(`.${path}`)));
+  failures = loaded.flatMap((one, index) => (one.reason ? [`The board ${paths[index]} did not load: ${one.reason}`] : []));
+  boards = loaded.flatMap((one) => one.value ?? []);
+  for (const board of boards) {
+    const sheet = new CSSStyleSheet();
+    sheet.replaceSync(board.css ?? "");
+    document.adoptedStyleSheets.push(sheet);
+  }
+}
+
+// Returns the element, and whether a board of the game's own drew it, which then takes the moves too.
+export function drawBoard(view) {
+  const problems = failures.map(problem);
+  try {
+    const board = boards.find((one) => one.fits(view));
+    if (board) return { element: h("div.board", board.draw(view, h), problems), isOwn: true };
+  } catch (error) {
+    problems.push(problem(`The board failed: ${error}`));
+  }
+  const picture = view.image && h("img", { src: `data:image/png;base64,${view.image}`, alt: view.text ?? "The game" });
+  return { element: h("div.board", picture || code(view.text ?? view.observation), problems), isOwn: false };
+}

@@ -1,0 +1,146 @@
+// One trial, live or replayed.
+
+import { attempt, get, keepUp, post } from "../api.js";
+import { drawBoard, loadBoards } from "../board.js";
+import { brief, empty, fill, h, link, number, problem, refill, select, when } from "../dom.js";
+import { returnsPlot } from "../plots.js";
+import { seatLinks, status, whyItEnded } from "./common.js";
+import { actorCard, events, feedbackForm } from "./tick.js";
+
+const JUMPS = { ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity };
+const PLAY_INTERVAL = 600;
+
+export async function trial(root, { id, tick: wanted }, signal) {
+  let [info] = await Promise.all([get("trial", { id }, signal), loadBoards()]);
+  let isLive = wanted === undefined && !info.end;
+  let position = Math.max(0, Math.floor(Number(wanted)) || 0);
+  let shown = null;
+  let player = null;
+  const [head, board, actors, happenings, plot, trouble] = ["div.stack", "div", "div.stack", "div.stack", "div", "div"].map((tag) => h(tag));
+  const slider = h("input", { type: "range", min: 0, "aria-label": "Tick", oninput: () => go(Number(slider.value)) });
+  const label = h("output.position");
+  const seats = select({ "aria-label": "Whose view", onchange: () => drawTick() }, [["", "Latest view"], ...info.actors.map((actor) => [actor.name, `${actor.name}'s view`])]);
+  const step = (text, name, by) => h("button", { "aria-label": name, title: name, onclick: () => go(position + by) }, text);
+  const play = h("button", { onclick: () => togglePlay() }, "Play");
+  const follow = h("button", { onclick: () => ((isLive = true), refresh()) }, "Follow");
+  const stage = h(
+    "section.card.stack",
+    h("div.turn", label, seats),
+    board,
+    slider,
+    h("div.row.controls", step("«", "First tick", -Infinity), step("‹", "Previous tick", -1), play, step("›", "Next tick", 1), step("»", "Last tick", Infinity), follow),
+    h("small.keys", "← → step · PgUp PgDn ten · Home End · Space plays"),
+  );
+  const feedback = feedbackForm(info, () => position, () => get("trial", { id }).then(refresh));
+  const body = h("div.columns", h("div.stack", stage, h("section.card", h("h2", "Returns"), plot)), h("div.stack", actors, happenings, feedback));
+  const nothing = h("div");
+  fill(root, head, trouble, nothing, body);
+
+  function go(tick, keepPlaying) {
+    if (!keepPlaying) togglePlay(false);
+    isLive = false;
+    position = Math.max(0, Math.min(tick, Math.max(info.last_tick, info.ticks)));
+    refresh();
+  }
+
+  function togglePlay(on = !player) {
+    clearInterval(player);
+    if (on && position >= info.last_tick) go(0);
+    player = on && setInterval(() => go(position + 1, position + 1 < info.last_tick), PLAY_INTERVAL);
+    play.textContent = on ? "Pause" : "Play";
+  }
+
+  // One request at a time, always for the latest position, however fast the keys come.
+  let fetching = false;
+  let isStale = false;
+  async function refresh() {
+    const last = Math.max(info.last_tick, info.is_whole ? 0 : info.ticks);
+    position = Math.max(0, isLive ? info.last_tick : Math.min(position, last));
+    Object.assign(slider, { max: last, value: position });
+    follow.hidden = Boolean(info.end) || isLive;
+    isStale = true;
+    if (fetching || info.last_tick < 0) return;
+    fetching = true;
+    try {
+      while (isStale) {
+        isStale = false;
+        shown = await get("tick", { id, tick: position }, signal);
+        fill(trouble);
+        await drawTick();
+      }
+      if (!isLive) remember();
+    } catch (error) {
+      if (!signal.aborted) fill(trouble, problem(error.message));
+    }
+    fetching = false;
+  }
+
+  let remembering;
+  function remember() {
+    clearTimeout(remembering); // browsers limit how often the address may change
+    remembering = setTimeout(() => signal.aborted || history.replaceState(null, "", link("trial", { id, tick: position })), 300);
+  }
+
+  async function drawTick() {
+    const tick = shown;
+    const waiting = !info.end && tick.tick === info.last_tick && tick.asked.filter((name) => !(name in (tick.actions ?? {})));
+    fill(label, h("b", `Tick ${number(tick.tick)}`), ` of ${number(Math.max(info.last_tick, info.ticks))}`, waiting?.length > 0 && ` · waiting for ${waiting.join(", ")}`);
+    refill(actors, [tick, info.actors], () => info.actors.map((actor, index) => actorCard(actor, index, tick)));
+    refill(happenings, tick, events);
+    refill(plot, [info.plot, tick.tick], () => returnsPlot(info.plot, tick.tick, go));
+    const latest = Object.keys(tick.views).reduce((best, name) => (tick.views[name].tick > tick.views[best].tick ? name : best), Object.keys(tick.views)[0]);
+    const seat = seats.value || latest;
+    if (!tick.views[seat]) return refill(board, seat, () => h("p.muted", `${seat} has seen nothing yet.`));
+    const players = info.actors.filter((actor) => !actor.observer).map((actor) => actor.name);
+    const view = { ...tick.views[seat], environment: info.environment, seat, seats: players, legal: null, action: null, act: null };
+    let drawn = drawBoard(view);
+    let why = null;
+    if (!drawn.isOwn && !view.image && view.text === null) {
+      if (!board.drawn) fill(board, drawn.element);
+      const picture = await get("picture", { id, tick: view.tick, seat }, signal);
+      drawn = drawBoard(Object.assign(view, picture));
+      why = picture.problem && h("small", `Showing the observation, with no picture: ${picture.problem}.`);
+    }
+    refill(board, view, () => [drawn.element, why]);
+  }
+
+  addEventListener(
+    "keydown",
+    (event) => {
+      const isTyping = event.target.matches("input:not([type=range]), select, textarea, pre");
+      if (isTyping || event.altKey || event.ctrlKey || event.metaKey) return;
+      if (event.key in JUMPS) go(position + JUMPS[event.key]);
+      else if (event.key === " " && !event.target.matches("button, summary")) togglePlay();
+      else return;
+      event.preventDefault();
+    },
+    { signal },
+  );
+  signal.addEventListener("abort", () => clearInterval(player));
+
+  let isFirst = true;
+  await keepUp(signal, async () => {
+    if (!isFirst) info = await get("trial", { id }, signal);
+    isFirst = false;
+    const { plot: _plot, last_tick: _last, is_whole: _whole, ticks: _ticks, actors: seated, ...steady } = info;
+    refill(head, [steady, seated.map((actor) => actor.open)], () => heading(info, trouble));
+    body.hidden = info.last_tick < 0;
+    refill(nothing, [body.hidden, info.state], () => body.hidden && (info.end ? empty("No tick was played") : empty("Waiting for its participants", "It starts once every seat is taken.")));
+    await refresh();
+    return !info.is_whole ? 0 : info.end ? null : 400;
+  });
+}
+
+function heading(info, trouble) {
+  const terminate = attempt(trouble, () => post("terminate", { id: info.id }));
+  const take = (seat) => attempt(trouble, async () => (location.hash = link("seat", { key: await post("join", { id: info.id, seat }) })));
+  const { run, run_settings: settings, ...properties } = info.properties;
+  const facts = Object.entries({ seed: info.seed, ...properties, ...info.info }).map(([key, value]) => ` · ${key} ${brief(value)}`);
+  return [
+    h("div.title", h("h1", info.environment, " ", status(info)), !info.end && h("button.danger", { onclick: terminate }, "Terminate")),
+    h("p.muted", h("span.id", info.id), ` · ${when(info.started_at)}`, facts, run && [" · run ", settings ? h("a", { href: link("evaluation", { name: run }) }, run) : run]),
+    info.end && h("p.verdict", whyItEnded(info.end)),
+    !info.end && h("div.row", info.actors.filter((actor) => actor.open).map((actor) => h("button.primary", { onclick: take(actor.name) }, `Take the seat ${actor.name}`))),
+    !info.end && Object.keys(info.keys).length > 0 && h("details.card", h("summary", "Seats' links"), h("div.stack", seatLinks(info.keys))),
+  ];
+}

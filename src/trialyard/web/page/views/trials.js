@@ -1,0 +1,61 @@
+import { get, keepUp } from "../api.js";
+import { badge, empty, field, fill, h, link, loading, number, problem, refill, select, table, when, words } from "../dom.js";
+import { REASONS, status } from "./common.js";
+
+export async function trials(root, query, signal) {
+  const list = h("div", loading());
+  const choice = (name, values) => select({ name, value: query[name] ?? "" }, [["", "any"], ...values.map((one) => [one, words(one)])]);
+  let latest = 0;
+  const refresh = async () => {
+    const mine = ++latest;
+    const page = await get("trials", query, signal).catch((error) => {
+      if (error.status !== 400) throw error;
+      return { error: error.message };
+    });
+    if (mine === latest) refill(list, [page, query], () => (page.error ? problem(page.error) : draw(page, query)));
+    return 1000;
+  };
+  const apply = (event) => {
+    event.preventDefault();
+    query = { ...query, ...Object.fromEntries(new FormData(filters)), page: "" };
+    history.replaceState(null, "", link("trials", query));
+    refresh().catch(() => {}); // the next poll shows what went wrong
+  };
+  const filters = h(
+    "form.filters",
+    { oninput: apply, onsubmit: apply },
+    field("State", choice("state", ["pending", "running", "ended"])),
+    field("End reason", choice("reason", Object.keys(REASONS))),
+    field("Id begins with", h("input", { name: "id", type: "search", value: query.id })),
+    field("Property", h("input", { name: "property", type: "search", placeholder: "key=value", value: query.property })),
+  );
+  const scope = query.run && h("p.muted", "Of the evaluation ", h("a", { href: link("evaluation", { name: query.run }) }, query.run), query.players && `: ${query.players}`);
+  fill(root, h("div.title", h("h1", "Trials"), h("a.button.primary", { href: link("start") }, "Start a trial")), scope, filters, list);
+  await keepUp(signal, refresh);
+}
+
+function draw({ trials, next_page }, query) {
+  if (!trials.length) {
+    return Object.values(query).some(Boolean)
+      ? empty("No trial matches", h("a", { href: link("trials") }, "Clear the filters"))
+      : empty("No trials yet", h("a", { href: link("start") }, "Start one here"), ", or run ", h("code", "trialyard run tictactoe"), " on the same store.");
+  }
+  const player = (actor) => h("span.player", actor.open ? `${actor.name} (open)` : actor.label || actor.name, actor.outcome && badge(actor.outcome));
+  const rows = trials.map((trial) => [
+    h("a.id", { href: link("trial", { id: trial.id }), title: trial.id, "data-key": trial.id }, trial.id.length === 36 ? trial.id.slice(0, 8) : trial.id),
+    trial.environment,
+    h("span.players", trial.actors.slice(0, 4).map(player), trial.actors.length > 4 && `and ${trial.actors.length - 4} more`),
+    status(trial),
+    number(trial.ticks),
+    h("span.muted", when(trial.started_at)),
+  ]);
+  return [
+    h("div.card.flush", table(["Trial", "Game", "Players", "State", "Ticks", "Started"], rows)),
+    h(
+      "div.row.pager",
+      query.page && h("a.button", { href: link("trials", { ...query, page: "" }), "data-key": "newest" }, "Newest"),
+      query.page && h("button", { onclick: () => history.back(), "data-key": "newer" }, "Back"),
+      next_page > 0 && h("a.button", { href: link("trials", { ...query, page: next_page }), "data-key": "older" }, "Older"),
+    ),
+  ];
+}
