@@ -1,7 +1,7 @@
 """The baseline: rock-paper-scissors through three processes, with a gRPC stream for each participant of each trial.
 
 That is Cogment's shape. It has no deadlines, rewards or recording, so it flatters the baseline.
-Usage: stream_per_participant.py TRIALS SECONDS. Prints ticks per second.
+Usage: stream_per_participant.py TRIALS SECONDS [BYTES]. BYTES pads each observation. Prints ticks per second.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import grpc
+from processes import ballast
 
 import trialyard as ty
 from trialyard import pb
@@ -20,13 +21,17 @@ spec = ty.Spec.load(Path(__file__).parent.parent / "trial.yaml")
 Observation, PlayerAction, PlayerState = (
     spec.message(f"rps.{n}") for n in ("Observation", "PlayerAction", "PlayerState")
 )
+BALLAST = ballast(int(sys.argv[3])) if sys.argv[3:] else b""
 
 
 def referee(data):
     actions = pb.Actions.FromString(data)
     moves = [PlayerAction.FromString(payload).move for payload in actions.payloads]
     states = [PlayerState(last_move=mine, won_last=(mine - theirs) % 3 == 1) for mine, theirs in (moves, moves[::-1])]
-    views = [Observation(me=me, them=them).SerializeToString() for me, them in (states, states[::-1])]
+    observations = [Observation(me=me, them=them) for me, them in (states, states[::-1])]
+    for observation in observations if BALLAST else ():
+        observation.MergeFromString(BALLAST)
+    views = [observation.SerializeToString() for observation in observations]
     return pb.Actions(tick=actions.tick + 1, payloads=views).SerializeToString()
 
 

@@ -4,15 +4,18 @@ import random
 from collections import Counter
 
 import pytest
-from core_driver import Driver
+from core_driver import Driver, RowDriver
 
 from trialyard import pb
+from trialyard.core.journal import spelt_out
+from trialyard.core.rows import TURN, write_frame
+from trialyard.wire.outbox import Outbox
 
 
 class World:
     """Participants that answer each frame, through a network that reorders and repeats."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, driver=Driver):
         self.rng = rng = random.Random(seed)
         params = pb.TrialParams(
             environment={"name": "env"}, max_steps=rng.choice([0, 4]), max_inactivity=rng.choice([0, 30])
@@ -27,7 +30,7 @@ class World:
         if rng.random() < 0.4:
             params.actors.add(name="judy", actor_class="judge")
         self.names = [actor.name for actor in params.actors]
-        self.driver = Driver(params)
+        self.driver = driver(params)
         self.in_flight = []
         self.heard = {name: [] for name in self.driver.by_name}
 
@@ -38,6 +41,8 @@ class World:
         for _ in range(400):
             self.answer()
             roll = rng.random()
+            if roll > 0.9:
+                driver.trial.journal.record(driver.trial.tick)  # as a commit does, at any point of a tick
             if driver.ends:
                 break
             if roll < 0.004:
@@ -161,3 +166,27 @@ def test_invariants_hold_in_any_order_of_events(block):
             raise AssertionError(f"seed {seed}") from error
         reasons[world.driver.trial.describe().end.reason] += 1
     assert len(reasons) >= 7, "the events should lead to most kinds of end"
+
+
+def test_rows_give_what_frames_give():
+    taken = 0
+    for seed in range(1000):
+        plain, quick = World(seed), World(seed, RowDriver)
+        plain.run()
+        quick.run()
+        assert quick.heard == plain.heard, seed
+        assert spelt_out(quick.driver.trial.record) == plain.driver.trial.record, seed
+        assert quick.driver.trial.describe() == plain.driver.trial.describe(), seed
+        taken += quick.driver.rows_taken
+    assert taken > 3000
+
+
+def test_an_outbox_keeps_each_slots_rows_and_frames_in_order():
+    rng, outbox, arrived = random.Random(0), Outbox(lambda: None), []
+    outbox.most_frames = 6
+    for tick in range(3000):
+        row = (rng.randrange(4), TURN, tick, b"", 0.0, True)
+        outbox.row(row, 0) if rng.random() < 0.7 else write_frame(outbox.frame(row[0]), row)
+        while (rng.random() < 0.1 or tick == 2999) and (parcel := outbox.take()):
+            arrived += [(frame.slot, frame.turn.tick) for frame in parcel.frames] + [(r[0], r[2]) for r in parcel.rows]
+    assert len(arrived) == 3000 and sorted(arrived, key=lambda pair: pair[0]) == sorted(arrived)

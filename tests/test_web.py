@@ -150,8 +150,9 @@ def test_legal_actions_are_buttons_beside_the_rendering(site, visit):
     start(page, "gymnasium:FrozenLake-v1")
     expect(page.locator(".board > img")).to_be_visible()
     expect(page.get_by_role("group", name="Legal actions").get_by_role("button")).to_have_text(["0", "1", "2", "3"])
-    with page.expect_response(lambda reply: "after=" in reply.url and reply.json()["tick"] == 1):
+    with page.expect_response(lambda reply: reply.request.method == "POST") as sent:
         page.keyboard.press("Enter")
+    assert sent.value.ok and sent.value.request.post_data_json == {"tick": 0, "action": 0}
 
 
 def test_hanoi_and_the_applications_own_board(site, visit, ports, spawn):

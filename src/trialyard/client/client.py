@@ -12,6 +12,7 @@ from typing import Any, Protocol, cast
 from trialyard import pb
 from trialyard.client.history import Tick, read_ticks
 from trialyard.client.results import ServiceInfo, TrialInfo, TrialResult
+from trialyard.core.journal import spelt_out
 from trialyard.errors import Error, InputError, choose_from
 from trialyard.spec.params import Implementation, ParticipantParams, TrialParams
 from trialyard.spec.spec import Spec
@@ -186,8 +187,15 @@ class Client:
             if not request.page:
                 return
 
-    def _record(self, trial_id: str, *, follow: bool = False, after: int = 0) -> AsyncGenerator[pb.RecordPart, None]:
-        return self._api.stream("ReadRecord", pb.ReadRecordRequest(id=trial_id, follow=follow, after=after))
+    async def _record(
+        self, trial_id: str, *, follow: bool = False, after: int = 0
+    ) -> AsyncGenerator[pb.RecordPart, None]:
+        request = pb.ReadRecordRequest(id=trial_id, follow=follow, after=after)
+        async with aclosing(self._api.stream("ReadRecord", request)) as parts:
+            async for part in parts:
+                yield (
+                    pb.RecordPart(record=spelt_out(part.record), place=part.place) if part.HasField("record") else part
+                )
 
     async def _start(self, trials: builtins.list[TrialParams]) -> builtins.list[str]:
         if not trials:

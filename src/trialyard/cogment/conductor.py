@@ -9,6 +9,7 @@ import logging
 import math
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import trialyard.cogment.api_pb2 as cog
@@ -22,6 +23,7 @@ from trialyard.cogment.party import Party, from_frame, to_frame
 from trialyard.cogment.rewards import Purse
 from trialyard.core.frames import end_for
 from trialyard.core.participants import Offer, Participant, Seat
+from trialyard.core.rows import Row
 from trialyard.core.stalls import Stalls
 from trialyard.core.trial import Trial
 from trialyard.logs import Throttle
@@ -40,6 +42,7 @@ class Conductor:
         self.listing = listing
         self.tasks = tasks
         self.stalls = Stalls()
+        self.row: Callable[[Row, int], None] | None = None
         self.parties: dict[int, Party] = {}
         self.purse = Purse()
         self.datalog: Datalog | None = None

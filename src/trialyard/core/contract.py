@@ -8,7 +8,7 @@ from trialyard import pb
 from trialyard.core.participants import Seat
 
 
-def breach_in_step(step: pb.Step, views: list[pb.View], seats: Sequence[Seat], tick: int) -> str | None:
+def breach_in_step(step: pb.Step, views: list[pb.View], seats: Sequence[Seat], tick: int, due: int) -> str | None:
     if step.tick != tick:
         return f"it sent the step of tick {step.tick} where tick {tick} was due"
     seen = set()
@@ -31,7 +31,7 @@ def breach_in_step(step: pb.Step, views: list[pb.View], seats: Sequence[Seat], t
                 return f"it asked '{seat.name}', who has finished, to act"
             if seat.observation is None and not view.HasField("observation"):
                 return f"it asked '{seat.name}' to act without ever giving it an observation"
-        if view.rejection and not seat.due:
+        if view.rejection and not due & seat.bit:
             return f"it rejected a move by '{seat.name}', who had not been asked for one"
         if view.outcome and not (seat.plays and view.outcome in pb.Outcome.values()):
             return f"its outcome for '{seat.name}' is not a player's win, draw or loss"

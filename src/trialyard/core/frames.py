@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from trialyard import pb
 from trialyard.core.participants import OPEN_SEAT, Participant, Seat
+from trialyard.core.rows import ACTIONS, MOST_SEATS, TURN, members
 from trialyard.core.seeds import seat_seed
 
 
@@ -59,23 +60,33 @@ def send_join(trial: pb.TrialInfo, environment: Participant, seat: Seat, rules: 
         join.seats.add(name=actor.name, actor_class=actor.actor_class)
 
 
-def send_turn(seat: Seat, tick: int, now: float, *, act: bool) -> None:
+def send_turn(seat: Seat, tick: int, now: float, act: bool) -> None:
     observation = seat.observation or b""
-    turn = seat.outlet.frame(seat.slot, len(observation) + len(seat.aids)).turn
-    turn.tick = tick
-    turn.observation = observation
-    if seat.reward:
-        turn.reward = seat.reward
-    if seat.aids:
-        turn.aids.MergeFromString(seat.aids)
-    if seat.rejection:
-        turn.rejection, turn.attempt = seat.rejection, seat.attempt
+    if seat.row and not (seat.uses_aids or seat.rejection or seat.finished):
+        seat.row((seat.slot, TURN, tick, observation, seat.reward, act), len(observation))
+    else:
+        turn = seat.outlet.frame(seat.slot, len(observation) + len(seat.aids)).turn
+        turn.tick, turn.observation, turn.reward, turn.act = tick, observation, seat.reward, act
+        if seat.aids:
+            turn.aids.MergeFromString(seat.aids)
+        if seat.rejection:
+            turn.rejection, turn.attempt = seat.rejection, seat.attempt
+        if seat.finished:
+            turn.finished = True
     if act:
-        turn.act = seat.asked = True
-        seat.asked_at, seat.reward, seat.rejection = now, 0.0, ""
-        seat.waiting_since, seat.waited = None, 0.0
-    elif seat.finished:
-        turn.finished = True
+        seat.asked, seat.asked_at, seat.rejection = True, now, ""
+        seat.reward = seat.waited = 0.0
+        seat.waiting_since = None
+
+
+def send_actions(environment: Participant, tick: int, given: int, payloads: list[bytes], size: int, seats: int) -> None:
+    """`given` is the set of seats whose payloads these are, out of `seats` in all."""
+    if environment.row and seats <= MOST_SEATS:
+        return environment.row((environment.slot, ACTIONS, tick, given, payloads), size)
+    actions = environment.outlet.frame(environment.slot, size).actions
+    actions.tick = tick
+    actions.payloads.extend(payloads)
+    return actions.seats.extend(members(given) if len(payloads) < seats else ())
 
 
 def send_ending(seat: Seat, tick: int, end: pb.End) -> pb.Ending:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from trialyard import pb
+from trialyard.core.rows import Row
 from trialyard.core.stalls import Stalls
 
 DEFAULT_RESPONSE_TIMEOUT = 60.0
@@ -18,6 +19,8 @@ class Outlet(Protocol):
     """Where a trial writes the frames for one service."""
 
     stalls: Stalls
+    row: Callable[[Row, int], None] | None
+    """Takes a row and the size of its payload, if the service reads rows."""
 
     def frame(self, slot: int, size: int = 0) -> pb.Frame:
         """A new frame to fill in. `size` is about how many bytes of payload it will hold."""
@@ -25,6 +28,7 @@ class Outlet(Protocol):
 
 class _Nowhere:
     stalls = Stalls()
+    row: Callable[[Row, int], None] | None = None
 
     def frame(self, slot: int, size: int = 0) -> pb.Frame:
         return pb.Frame()
@@ -72,6 +76,7 @@ class Participant:
         "outlet",
         "params",
         "repeats",
+        "row",
         "seen_entries",
         "slot",
         "timeout",
@@ -86,6 +91,7 @@ class Participant:
         self.params = params
         self.name = params.name
         self.bound = False
+        self.row: Callable[[Row, int], None] | None = None
         self.lost = ""  # why, while the trial waits for it to come back
         self.expected: deque[pb.Step] | None = None  # what a rebuilt environment has yet to give again
         self.seen_entries = 0  # how long the record was when it was lost
@@ -100,6 +106,7 @@ class Participant:
 
     def bind(self, outlet: Outlet, slot: int, offer: Offer) -> None:
         self.outlet, self.slot, self.offer, self.bound = outlet, slot, offer, True
+        self.row = outlet.row
         if self.params.HasField("response_timeout"):
             self.timeout = limit(self.params.response_timeout)
         elif offer.announced.HasField("response_timeout"):
@@ -109,6 +116,7 @@ class Participant:
 
     def suspend(self, why: str, until: float) -> None:
         self.outlet, self.slot, self.bound, self.lost, self.expected_by = NOWHERE, 0, False, why, until
+        self.row = None
 
     @property
     def deadline(self) -> float:
@@ -117,7 +125,7 @@ class Participant:
 
 class Seat(Participant):
     __slots__ = (
-        "absent", "action", "aids", "answers", "attempt", "due", "finished", "gives_feedback", "graded_tick", "index",
+        "absent", "action", "aids", "answers", "attempt", "bit", "finished", "gives_feedback", "graded_tick", "index",
         "info", "observation", "plays", "present", "rejection", "reward", "seconds", "streak", "told_of_end",
         "total_reward", "uses_aids", "waited", "waiting_since", "waiting_until",
     )  # fmt: skip
@@ -125,6 +133,7 @@ class Seat(Participant):
     def __init__(self, index: int, params: pb.ParticipantParams, info: pb.ActorInfo, now: float) -> None:
         super().__init__(params, now)
         self.index = index
+        self.bit = 1 << index
         self.info = info
         self.plays = True
         self.gives_feedback = False
@@ -134,7 +143,6 @@ class Seat(Participant):
         self.told_of_end = False
         self.finished = False
         self.absent = False  # it was dropped while still in the game
-        self.due = False  # the environment wants its action for this tick
         self.action: bytes | None = None
         self.observation: bytes | None = None
         self.aids = b""

@@ -5,11 +5,12 @@ that the first one did.
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from trialyard import pb
 from trialyard.core.participants import NOWHERE, OPEN_SEAT, Offer, Participant, Seat
+from trialyard.core.rows import Row
 from trialyard.core.stalls import Stalls
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 class _Capture:
     def __init__(self) -> None:
         self.stalls = Stalls()
+        self.row: Callable[[Row, int], None] | None = None
         self.frames: list[pb.Frame] = []
 
     def frame(self, slot: int, size: int = 0) -> pb.Frame:
@@ -109,7 +111,8 @@ def resume(trial: "Trial", info: pb.TrialInfo, game: Offer | None, record: bytes
         for entry in entries:
             if entry.HasField("dropped"):
                 trial.fault(trial.seats[entry.seat], entry.dropped, now)
-    trial.record, trial.kept = pb.Record(), [record]
+    trial.take_record()
+    trial.kept = [record]
     summary = trial.describe()
     summary.started_at, summary.environment = info.started_at, info.environment
     summary.stopping |= info.stopping

@@ -16,7 +16,8 @@ from zlib import crc32
 from trialyard import pb
 from trialyard.core.contract import breach_in_extras, breach_in_step
 from trialyard.core.deadlines import apply_wait, blame, judge_absence, judge_silence
-from trialyard.core.frames import describe_trial, let_go, send_ending, send_join, send_start, send_turn
+from trialyard.core.frames import describe_trial, let_go, send_actions, send_ending, send_join, send_start, send_turn
+from trialyard.core.journal import Journal
 from trialyard.core.outcomes import settle_outcomes
 from trialyard.core.params import actor_class_of
 from trialyard.core.participants import Offer, Outlet, Participant, Seat, Witness, limit
@@ -41,27 +42,30 @@ GATHERING, STEPPING, ACTING, LINGERING, ENDED = Phase
 
 class Trial:
     __slots__ = (
-        "_active_at",
         "_begun",
-        "_fingerprint",
         "_info",
         "_max_rejections",
-        "_max_steps",
         "_post",
         "_summary",
-        "_unanswered",
         "aborted",
+        "active_at",
+        "due",
         "environment",
+        "fingerprint",
+        "is_routine",
+        "journal",
         "kept",
+        "max_steps",
         "next_check",
         "on_change",
         "over",
         "params",
         "phase",
-        "record",
+        "players",
         "seats",
         "spec_id",
         "tick",
+        "unanswered",
         "witness",
     )  # fmt: skip
 
@@ -74,7 +78,7 @@ class Trial:
         self.phase = GATHERING
         self.over = False
         self.tick = 0
-        self.record = pb.Record()
+        self.journal = Journal()
         self.kept: list[bytes] = []  # the earlier parts of a recoverable trial's record
         self.spec_id = ""
         self.next_check = now
@@ -83,11 +87,13 @@ class Trial:
         self.aborted = False
         self._post = Post(self)
         self._info: dict[str, object] = {}
-        self._max_steps = limit(params.max_steps)
+        self.max_steps = limit(params.max_steps)
         self._max_rejections = math.inf
-        self._active_at = now
-        self._fingerprint = 0
-        self._unanswered = 0
+        self.active_at = now
+        self.fingerprint = 0
+        self.unanswered = 0
+        self.players = self.due = 0  # sets of seats: those that can act, and those whose action this tick wants
+        self.is_routine = False  # nothing is under way that core/routine.py does not know of
         self._begun = False
 
     @property
@@ -100,16 +106,20 @@ class Trial:
 
     def describe(self) -> pb.TrialInfo:
         summary = self._summary
-        summary.ticks, summary.fingerprint = self.tick, self._fingerprint
-        if self._info:
-            summary.info = json.dumps(self._info)
+        summary.ticks, summary.fingerprint = self.tick, self.fingerprint
+        if self._info and (info := json.dumps(self._info)) != summary.info:  # a message keeps every string it was given
+            summary.info = info
         for seat in self.seats:
             seat.info.total_reward, seat.info.answers, seat.info.seconds = seat.total_reward, seat.answers, seat.seconds
         return summary
 
+    @property
+    def record(self) -> pb.Record:
+        return self.journal.record(self.tick)
+
     def take_record(self) -> bytes:
         """What has been recorded since the last call."""
-        part, self.record = self.record.SerializeToString(), pb.Record()
+        part = self.journal.take(self.tick)
         if part and self.params.reconnect_timeout:
             self.kept.append(part)
         return part
@@ -130,7 +140,7 @@ class Trial:
             self.spec_id = self.spec_id or offer.spec_id
             offer = offer if offer.spec_id == self.spec_id else dataclasses.replace(offer, spec_id=self.spec_id)
         participant.bind(outlet, slot, offer)
-        self._active_at = self.next_check = now
+        self.active_at = self.next_check = now
         if isinstance(participant, Seat):
             participant.info.implementation = offer.announced.name
             participant.info.label = participant.params.label or offer.announced.name
@@ -145,6 +155,7 @@ class Trial:
             for seat in self.seats:
                 actor_class = actor_class_of(seat.params, offer.announced.spec)
                 seat.plays = bool(actor_class.action_type)
+                self.players |= seat.bit * seat.plays
                 seat.gives_feedback |= actor_class.gives_feedback
                 seat.info.observer = not seat.plays
         if participant.lost and self.phase is not GATHERING:
@@ -154,7 +165,7 @@ class Trial:
 
     def receive(self, sender: Participant, frame: pb.Frame, now: float) -> None:
         kind = frame.WhichOneof("kind")
-        self._active_at = now
+        self.active_at = now
         if sender.expected:
             sender.asked_at = now
             fault = rebuilding_fault(self, sender.expected, frame)
@@ -206,7 +217,7 @@ class Trial:
     def terminate(self, now: float, *, hard: bool) -> None:
         if hard or self.phase is GATHERING:
             self.abort(pb.End(reason=pb.END_REASON_TERMINATED), now)
-        self._summary.stopping = True
+        self._summary.stopping, self.is_routine = True, False
 
     def abort(self, end: pb.End, now: float) -> None:
         """Ends the trial now, waiting for nobody. One that was only lingering keeps its reason."""
@@ -218,7 +229,7 @@ class Trial:
 
     def hold(self, seconds: float, now: float) -> None:
         """The orchestrator was not listening for this long, which is nobody else's time."""
-        self._active_at = min(self._active_at + seconds, now)
+        self.active_at = min(self.active_at + seconds, now)
         for participant in (self.environment, *self.seats):
             participant.asked_at = min(participant.asked_at + seconds, now)
 
@@ -236,7 +247,7 @@ class Trial:
                 self._miss(participant, end, now)
         deadlines = [p.deadline for p in everyone] + [p.expected_by for p in self.missing[awaited]]
         pending = min(deadlines)
-        idle_until = self._active_at + limit(self.params.max_inactivity)
+        idle_until = self.active_at + limit(self.params.max_inactivity)
         if idle_until <= now and pending == math.inf:
             detail = f"nothing happened for {self.params.max_inactivity:g} s"
             self.abort(pb.End(reason=pb.END_REASON_INACTIVE, detail=detail), now)
@@ -266,9 +277,11 @@ class Trial:
         if self.phase is not STEPPING and not (self.phase is ACTING and step.done):
             return self.fail(self.environment, "it sent a step that it was not asked for", now)
         seats, views, tick = self.seats, step.views[:], self.tick + self._begun
-        if breach := breach_in_step(step, views, seats, tick):
+        if breach := breach_in_step(step, views, seats, tick, self.due):
             return self.fail(self.environment, breach, now)
-        self.note(pb.Entry(step=step))
+        (entry := self.record.entries.add()).step.CopyFrom(step)
+        if self.witness:
+            self.witness.on_entry(entry)
         self.environment.asked = False
         self.tick = tick
         if step.info:
@@ -292,21 +305,23 @@ class Trial:
             if view.finished:
                 seat.finished = True
             if view.rejection:
-                seat.rejection, seat.due = view.rejection, False
+                seat.rejection = view.rejection
+                self.due &= ~seat.bit
                 seat.info.rejected += 1
                 seat.streak += 1
                 if seat.streak >= self._max_rejections and seat.present:
                     exhausted = [*(exhausted or ()), seat]
         for seat in seats:
-            if seat.due:
-                seat.due, seat.streak = False, 0
+            if self.due & seat.bit:
+                seat.streak = 0
+        self.due = 0
 
         end = None
         if step.done:
             end = pb.End(reason=pb.END_REASON_COMPLETED)
         elif exhausted and (culprit := next((seat for seat in exhausted if _needed(seat)), None)):
             end = _out_of_tries(culprit)
-        elif step.truncated or tick >= self._max_steps:
+        elif step.truncated or tick >= self.max_steps:
             end = pb.End(reason=pb.END_REASON_TRUNCATED, detail=f"stopped after {tick} steps")
         elif self._summary.stopping:
             end = pb.End(reason=pb.END_REASON_TERMINATED)
@@ -315,8 +330,9 @@ class Trial:
                 self._drop(seat, _out_of_tries(seat))
         self._show(views, now, asking=end is None)
         if end is not None:
-            self.end(end, now)
-        elif self._unanswered:
+            return self.end(end, now)
+        self.is_routine = not (self.witness or self.params.reconnect_timeout) and all(map(_is_routine, seats))
+        if self.unanswered:
             self.phase = ACTING
         else:
             self._send_actions(now)
@@ -327,14 +343,14 @@ class Trial:
             seat = self.seats[view.seat]
             if fresh := view.HasField("observation"):
                 seat.observation = view.observation
-                self._fingerprint = crc32(seat.observation, self._fingerprint)
+                self.fingerprint = crc32(seat.observation, self.fingerprint)
             if seat.uses_aids:
                 seat.aids = view.aids.SerializeToString()
             if asking and view.act:
-                seat.due = True
+                self.due |= seat.bit
                 if seat.present:
                     seat.attempt = 0
-                    self._unanswered += 1
+                    self.unanswered += 1
                     send_turn(seat, self.tick, now, act=True)
                 else:
                     self._stand_in(seat)
@@ -368,14 +384,17 @@ class Trial:
         seat.seconds += seconds
         if action.HasField("unreadable"):
             return self._ask_again(seat, action.unreadable.reason or "the answer could not be read", now)
-        seat.action = action.payload
-        seat.asked = False
-        self._unanswered -= 1
-        if not self._unanswered:
+        return self.play(seat, action.payload, now)
+
+    def play(self, seat: Seat, action: bytes | None, now: float) -> None:
+        seat.action, seat.asked = action, False
+        self.unanswered -= 1
+        if not self.unanswered:
+            self.active_at = now
             self._send_actions(now)
-        return None
 
     def _ask_again(self, seat: Seat, reason: str, now: float) -> None:
+        self.is_routine = False
         seat.info.unreadable += 1
         seat.streak += 1
         seat.attempt += 1
@@ -388,20 +407,15 @@ class Trial:
             send_turn(seat, self.tick, now, act=True)
 
     def _send_actions(self, now: float) -> None:
-        indices, payloads, size = [], [], 0
+        given, payloads = 0, []
         for seat in self.seats:
             if seat.action is not None:
-                indices.append(seat.index)
+                given |= seat.bit
                 payloads.append(seat.action)
-                size += len(seat.action)
                 seat.action = None
-        environment = self.environment
-        actions = environment.outlet.frame(environment.slot, size).actions
-        actions.tick = self.tick
-        actions.payloads.extend(payloads)
-        self._fingerprint = crc32(b"|".join(payloads), self._fingerprint + 1)
-        if len(indices) < len(self.seats):
-            actions.seats.extend(indices)
+        environment, joined = self.environment, b"|".join(payloads)
+        self.fingerprint = crc32(joined, self.fingerprint + 1)
+        send_actions(environment, self.tick, given, payloads, len(joined), len(self.seats))
         environment.asked, environment.asked_at = True, now
         self.phase = STEPPING
 
@@ -450,6 +464,7 @@ class Trial:
         return self.fault(participant, end, now)
 
     def _drop(self, seat: Seat, end: pb.End) -> None:
+        self.is_routine = False
         seat.info.dropped.CopyFrom(end)
         seat.info.open = False
         seat.absent = not seat.finished
@@ -458,12 +473,8 @@ class Trial:
 
     def pass_over(self, seat: Seat, now: float) -> None:
         if seat.asked:
-            seat.asked = False
             self._stand_in(seat)
-            self._unanswered -= 1
-            if not self._unanswered:
-                self._active_at = now
-                self._send_actions(now)
+            self.play(seat, seat.action, now)
 
     def _stand_in(self, seat: Seat) -> None:
         seat.action = seat.params.default_action if seat.params.HasField("default_action") else None
@@ -477,7 +488,7 @@ class Trial:
             ending = environment.outlet.frame(environment.slot).ending
             ending.end.CopyFrom(end)
             ending.tick = self.tick
-        self.phase, self.over = LINGERING, True
+        self.phase, self.over, self.is_routine = LINGERING, True, False
         environment.asked, environment.expected = False, None
         summary = self.describe()
         summary.end.CopyFrom(end)
@@ -509,6 +520,10 @@ class Trial:
             seat.asked = seat.info.open = False
             let_go(seat, self.tick, self._summary.end)
         self.on_change(self)
+
+
+def _is_routine(seat: Seat) -> bool:
+    return seat.present and not (seat.uses_aids or seat.finished or seat.streak or seat.attempt)
 
 
 def _needed(seat: Seat) -> bool:

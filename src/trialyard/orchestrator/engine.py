@@ -28,6 +28,7 @@ from trialyard.store.writer import NewTrial, Orphan
 log = logging.getLogger(__name__)
 
 SWEEP_INTERVAL = 0.02
+_SWEEP_SHARE = 1e-5  # seconds between sweeps for each trial, so that sweeping many stays cheap
 _REDIAL_INTERVAL = 0.25
 _LONGEST_PAUSE = 0.25
 
@@ -193,7 +194,7 @@ class Engine:
         """One timer for all deadlines: a timer for each would cost more than a tick."""
         redial_at = before = time.monotonic()
         while True:
-            await asyncio.sleep(SWEEP_INTERVAL)
+            await asyncio.sleep(min(max(SWEEP_INTERVAL, len(self.trials) * _SWEEP_SHARE), _LONGEST_PAUSE / 2))
             now = time.monotonic()
             # While the store was behind or this loop was held up, answers lay unread.
             deaf_for = now - before if self.recorder.lagging else now - before - _LONGEST_PAUSE

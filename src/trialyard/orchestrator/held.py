@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from trialyard import pb
 from trialyard.core.participants import Outlet
+from trialyard.core.rows import Row
 
 
 class HeldOutlet:
@@ -12,6 +13,7 @@ class HeldOutlet:
     def __init__(self, link: Outlet, hold: Callable[[Outlet, pb.Frame, int], None]) -> None:
         self.link = link
         self.stalls = link.stalls
+        self.row: Callable[[Row, int], None] | None = None
         self._hold = hold
 
     def frame(self, slot: int, size: int = 0) -> pb.Frame:

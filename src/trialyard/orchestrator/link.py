@@ -2,15 +2,17 @@
 
 import asyncio
 import hashlib
-import itertools
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain, count
 
 from trialyard import pb
 from trialyard.core.params import ATTACHED, check_name, check_seconds
 from trialyard.core.participants import Offer, Participant, Seat
+from trialyard.core.routine import take_row
+from trialyard.core.rows import Row, write_frame
 from trialyard.core.stalls import Stalls
 from trialyard.core.trial import Trial
 from trialyard.errors import InputError, choose_from, describe
@@ -19,7 +21,9 @@ from trialyard.orchestrator.held import HeldOutlet
 from trialyard.orchestrator.host import Host
 from trialyard.orchestrator.recorder import Recorder
 from trialyard.spec.spec import Spec
-from trialyard.wire.stream import Pump, Stream
+from trialyard.wire.parcel import Parcel
+from trialyard.wire.stream import GrpcStream, Pump, Stream
+from trialyard.wire.vigil import Vigil
 
 log = logging.getLogger(__name__)
 
@@ -39,15 +43,17 @@ class Link(Host):
     ) -> None:
         super().__init__(endpoint, private=private)
         self._largest = PAYLOAD_MIB.value * 2**20
-        self._stream = stream
         self.stalls = Stalls()
         self.pump = Pump(stream)
+        self.pump.take_rows = self._take_rows_if_room
+        self.pump.vigil = Vigil() if isinstance(stream, GrpcStream) else None
         self.frame = self.pump.outbox.frame
+        self.row: Callable[[Row, int], None] | None = None
         self._recorder = recorder
         self._on_hello = on_hello
         self._greeted = False
         self._slots: dict[int, tuple[Trial, Participant]] = {}
-        self._slot_numbers = itertools.count(1)
+        self._slot_numbers = count(1)
         self._introduced: set[str] = set()
 
     @property
@@ -109,15 +115,37 @@ class Link(Host):
 
     def _resize(self) -> None:
         # Half of the slots to a batch keeps two in flight, so that the processes work side by side.
-        self.pump.outbox.most_frames = min(max(len(self._slots) // 2, 32), 512)
+        self.pump.outbox.most_frames = min(max((len(self._slots) + 1) // 2, 32), 512)
 
     def _answer_drain(self) -> None:
         if self.draining and not self._slots:
             self.frame(0).drain.SetInParent()
 
-    async def _receive(self, batch: pb.Batch) -> None:
+    async def _receive(self, parcel: Parcel) -> None:
+        if parcel.size > self._largest:
+            self._take_frames(map(self._unless_oversized, chain(parcel.frames, _as_frames(parcel.rows))))
+        else:
+            if parcel.batch is not None:
+                self._take_frames(parcel.frames)
+            if declined := self._take_rows(parcel.rows):
+                self._take_frames(_as_frames(declined))
+        self._recorder.note_bytes(parcel.size)
+        await self._recorder.room()
+
+    def _take_rows(self, rows: Sequence[Row]) -> Sequence[Row]:
+        now, slots, declined = time.monotonic(), self._slots, []
+        for row in rows:
+            bound = slots.get(row[0])
+            if bound is None or not take_row(bound[0], bound[1], row, now):
+                declined.append(row)
+        return declined
+
+    def _take_rows_if_room(self, rows: Sequence[Row]) -> Sequence[Row]:
+        return rows if self._recorder.lagging else self._take_rows(rows)
+
+    def _take_frames(self, frames: Iterable[pb.Frame]) -> None:
         now, slots = time.monotonic(), self._slots
-        for frame in batch.frames if self._stream.last_size <= self._largest else self._without_oversized(batch):
+        for frame in frames:
             bound = slots.get(frame.slot)
             if bound is None:
                 self._receive_unbound(frame, now)
@@ -126,16 +154,13 @@ class Link(Host):
                 bound[0].receive(bound[1], frame, now)
             except Exception as error:  # a bug of ours must not take the stream's other trials with it
                 log.exception("Trial '%s' met an internal error", bound[0].params.id)
-                bound[0].abort(
-                    pb.End(reason=pb.END_REASON_INTERRUPTED, detail=f"internal error: {describe(error)}"), now
-                )
-        await self._recorder.room()
+                end = pb.End(reason=pb.END_REASON_INTERRUPTED, detail=f"internal error: {describe(error)}")
+                bound[0].abort(end, now)
 
-    def _without_oversized(self, batch: pb.Batch) -> Iterator[pb.Frame]:
-        for frame in batch.frames:
-            if (size := frame.ByteSize()) > self._largest + _ENVELOPE_BYTES and frame.slot:
-                frame.failure.detail = f"it sent {size:,} bytes, over {PAYLOAD_MIB.name()}"
-            yield frame
+    def _unless_oversized(self, frame: pb.Frame) -> pb.Frame:
+        if (size := frame.ByteSize()) > self._largest + _ENVELOPE_BYTES and frame.slot:
+            frame.failure.detail = f"it sent {size:,} bytes, over {PAYLOAD_MIB.name()}"
+        return frame
 
     def _receive_unbound(self, frame: pb.Frame, now: float) -> None:
         kind = frame.WhichOneof("kind")
@@ -165,7 +190,8 @@ class Link(Host):
         self.name, self.private, self._greeted = hello.name or self.endpoint, self.private or hello.private, True
         self._silence.cancel()
         self.pump.paced = hello.acknowledges
-        self.frame(0).welcome.CopyFrom(pb.Welcome(endpoint=self.endpoint, max_frame_bytes=self._largest))
+        self.row = self.pump.outbox.row if hello.columns else None
+        self.frame(0).welcome.CopyFrom(pb.Welcome(endpoint=self.endpoint, max_frame_bytes=self._largest, columns=True))
         self._on_hello(self)
 
     def _offer(self, announced: pb.Implementation, *, is_environment: bool) -> Offer:
@@ -180,3 +206,7 @@ class Link(Host):
             spec._check()
         self.specs[spec._id] = spec
         return Offer(announced, spec._id, spec._same_observation)
+
+
+def _as_frames(rows: Iterable[Row]) -> Iterator[pb.Frame]:
+    return (write_frame(pb.Frame(), row) for row in rows)

@@ -38,6 +38,10 @@ def serve_metrics(engine: Engine, host: str, port: int) -> tuple[int, Callable[[
         for entry in trial.record.entries:
             if entry.HasField("action"):
                 latency.observe(entry.seconds)
+            elif entry.HasField("routine"):
+                ticks.inc(len(entry.routine.steps) // 3)
+                for seconds in entry.routine.seconds:
+                    latency.observe(seconds)
             elif entry.step.tick:
                 ticks.inc()
         info = trial.describe()

@@ -24,6 +24,7 @@ INTERVAL = 0.4
 FOLLOWED_INTERVAL = 0.05
 POLL_INTERVAL = 0.2  # for what other processes write to the same store
 _LONGEST_LAG = 0.5
+_COMMIT_BYTES = 2**23  # so much is committed at once, and twice as much holds the trials back
 
 
 @dataclass(eq=False, slots=True)
@@ -57,6 +58,7 @@ class Recorder:
         self._write_began: float | None = None
         self._flush_all = False
         self._closing = False
+        self._bytes = 0  # received since the last full commit
         self._task = asyncio.create_task(self._run())
 
     async def write(self, call: Callable[..., Result], *arguments: Any) -> Result:
@@ -82,7 +84,14 @@ class Recorder:
 
     @property
     def lagging(self) -> bool:
-        return self._write_began is not None and time.monotonic() - self._write_began > _LONGEST_LAG
+        began = self._write_began
+        return began is not None and (self._bytes > 2 * _COMMIT_BYTES or time.monotonic() - began > _LONGEST_LAG)
+
+    def note_bytes(self, count: int) -> None:
+        self._bytes += count
+        if self._bytes > _COMMIT_BYTES:
+            self._flush_all = True
+            self._due.set()
 
     async def room(self) -> None:
         """Holds the trials back while the store is behind, so that memory stays bounded."""
@@ -122,8 +131,8 @@ class Recorder:
             self._due.clear()
             closing = self._closing
             if closing or self._flush_all or time.monotonic() >= last_full + interval:
-                self._flush_all, last_full = False, time.monotonic()
-                self._changed.update((run, None) for run in self.runs.values() if run.trial.record.entries)
+                self._flush_all, last_full, self._bytes = False, time.monotonic(), 0
+                self._changed.update((run, None) for run in self.runs.values() if run.trial.journal)
                 self.writer.beat()
             self._collect()
             held = len(self._held)
@@ -150,7 +159,7 @@ class Recorder:
             info = trial.describe()
             if trial.phase is Phase.ENDED:
                 self._ending.append(run)
-            else:
+            elif trial.over:
                 info = unfinished(info)
             changes.trials[run.number] = (run.number, info.state, info.end.reason, spec_id, info.SerializeToString())
         self._changed.clear()

@@ -20,6 +20,7 @@ from trialyard.spec.document import plain
 from trialyard.spec.notation import LOCAL, parse_who
 from trialyard.spec.spec import Spec
 from trialyard.wire.api import dial_service
+from trialyard.wire.parcel import Parcel
 from trialyard.wire.stream import Pipe, Stream, StreamLostError
 
 Place = tuple[str, str, str]
@@ -101,7 +102,7 @@ class Stage:
     async def send(self, frame: pb.Frame) -> None:
         frame.slot = self._slot
         try:
-            await self._stream.write(pb.Batch(frames=[frame]))
+            await self._stream.write(Parcel(pb.Batch(frames=[frame])))
         except StreamLostError as error:
             raise UnreachableError(f"the environment at {self._place[0]} was lost: {error}") from None
 

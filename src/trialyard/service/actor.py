@@ -98,21 +98,19 @@ class Seat:
 class Turn:
     """One observation, and all that comes with it."""
 
-    __slots__ = ("_legal_actions", "_rng", "_wire", "observation", "seat", "tick")
+    __slots__ = ("_legal_actions", "_rng", "_wire", "observation", "reward", "seat", "tick")
 
     _legal_actions: list[Any] | None
 
-    def __init__(self, seat: Seat, wire: pb.Turn) -> None:
+    def __init__(self, seat: Seat, tick: int, observation: bytes, reward: float, wire: pb.Turn) -> None:
+        """`wire` is read only for its other fields."""
         self.seat = seat
-        self.tick = wire.tick
-        self.observation: Any = seat.observation_space.decode(wire.observation)
+        self.tick = tick
+        self.observation: Any = seat.observation_space.decode(observation)
+        self.reward = reward
+        """The sum of this seat's rewards since it was last asked to act."""
         self._wire = wire
         self._rng: random.Random | None = None
-
-    @property
-    def reward(self) -> float:
-        """The sum of this seat's rewards since it was last asked to act."""
-        return self._wire.reward
 
     @property
     def rejection(self) -> str | None:

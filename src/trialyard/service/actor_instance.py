@@ -2,14 +2,19 @@
 
 import inspect
 import json
+from collections.abc import Awaitable
+from functools import partial
 from typing import TYPE_CHECKING, Any
+
+from google.protobuf.message import Message as ProtobufMessage
 
 from trialyard import pb
 from trialyard.core.addressing import check_feedback, check_giver, receivers
+from trialyard.core.rows import ACTION, TURN, Row
 from trialyard.errors import ContractError
 from trialyard.service.actor import Actor, Ending, Forfeit, PastTurn, Reply, Seat, Turn, Unreadable, _Driven
 from trialyard.service.catalogue import Entry
-from trialyard.service.instance import Instance, Work, settled, to_json, wire_text
+from trialyard.service.instance import Instance, Work, rest_of, settled, to_json, wire_text
 from trialyard.service.threads import on_threads
 from trialyard.spec.spec import Spec
 from trialyard.values import OUTCOMES, End, Feedback, Message, Opinion
@@ -20,6 +25,7 @@ if TYPE_CHECKING:
 
 
 _WITH_EXTRAS = (Reply, Unreadable)
+_NOTHING_MORE = pb.Turn()
 
 
 class ActorInstance(Instance):
@@ -28,11 +34,11 @@ class ActorInstance(Instance):
     def __init__(self, session: "Session", slot: int, join: pb.Join, batcher: "Batcher | None") -> None:
         super().__init__(session, slot, join.trial_id, join.seats[join.seat].name, join.seats)
         self.environment_name = join.environment_name
-        self.latest: pb.Turn | None = None
+        self._latest: Row = (slot, TURN, 0)
         """The last turn received. A request to act in an earlier one has run out."""
         self._batcher = batcher
         self._actor: Any = None
-        self._seen: Turn | None = None
+        self._seen: bytes | None = None  # its last observation
         self._shown_tick = 0
         self._present_tick = 0
         self.muted = join.restoring
@@ -63,30 +69,34 @@ class ActorInstance(Instance):
     def receive(self, frame: pb.Frame) -> None:
         kind = frame.WhichOneof("kind")
         if kind == "turn":
-            self.latest = turn = frame.turn
-            if self._deciding and self._task not in on_threads:
-                self.interrupt()  # its turn has run out. A thread cannot be stopped, so that is waited for
-            self.run(self._take_turn(turn))
+            turn = frame.turn
+            self.take_row((self.slot, TURN, turn.tick, turn.observation, turn.reward, turn.act), turn)
         elif kind == "refusal":
             self.session.refused(frame.refusal)
         elif kind == "message":
             self._present_tick = frame.message.tick
-            self.run(self._hear(frame.message))
+            self.run(self._hear, frame.message)
         elif kind == "grade":
-            self.run(self._take_grade(frame.grade))
+            self.run(self._take_grade, frame.grade)
         elif kind == "ending":
             self._wind_up(frame.ending)
         elif kind == "shown" and not self.failed:
             self._actor.on_shown(self._seat)
         elif kind == "past":
             if not frame.past.HasField("frame"):
-                self.run(self._restore())
+                self.run(self._restore)
             else:
                 self._past.append(frame.past.frame)
                 if frame.past.frame.HasField("turn"):
-                    self.latest = frame.past.frame.turn
+                    self._latest = (self.slot, TURN, frame.past.frame.turn.tick)
         elif kind == "release":
             self.abandon("")
+
+    def take_row(self, row: Row, wire: pb.Turn = _NOTHING_MORE) -> None:
+        self._latest = row
+        if self._deciding and self._task not in on_threads:
+            self.interrupt()  # its turn has run out. A thread cannot be stopped, so that is waited for
+        self.run(self._take_turn, row, wire)
 
     def abandon(self, why: str) -> None:
         if self._told_of_end:
@@ -95,7 +105,7 @@ class ActorInstance(Instance):
             self._let_go()
         else:
             end = pb.End(reason=pb.END_REASON_UNREACHABLE, detail=f"the orchestrator was lost: {why}")
-            self._wind_up(pb.Ending(end=end, tick=self.latest.tick if self.latest else 0))
+            self._wind_up(pb.Ending(end=end, tick=self._latest[2]))
 
     def give_feedback(self, feedback: pb.Feedback) -> None:
         check_giver(self._seat.actor_class, gives_feedback=self._gives_feedback)
@@ -104,7 +114,7 @@ class ActorInstance(Instance):
         receivers(feedback.to, self.actors, self.name)
         if not feedback.HasField("tick"):
             feedback.tick = self._shown_tick
-        check_feedback(feedback, max(self._present_tick, self.latest.tick if self.latest else 0))
+        check_feedback(feedback, max(self._present_tick, self._latest[2]))
         self.emit(lambda: self.session.frame(self.slot, len(feedback.comment)).feedback.CopyFrom(feedback))
 
     def wait(self, tick: int, seconds: float, *, since: float = 0, at_once: bool = False) -> None:
@@ -112,7 +122,7 @@ class ActorInstance(Instance):
         if at_once:  # a plain `def` is about to keep the worker from sending it
             self.emit(self.session.flush)
 
-    def answer(self, turn: pb.Turn, answer: Any) -> None:
+    def answer(self, turn: Turn, answer: Any) -> None:
         extras = None
         if isinstance(answer, _WITH_EXTRAS):
             extras = pb.Action(note="" if answer.note is None else to_json(answer.note, "its note"), usage=answer.usage)
@@ -124,42 +134,49 @@ class ActorInstance(Instance):
             payload = b"" if extras and extras.HasField("unreadable") else self._action_space.encode(answer)
         except ContractError as error:
             raise ContractError(f"its action is outside its action space: {error}") from None
-        size = len(payload) + extras.ByteSize() if extras else len(payload)
-        self.check_size(size, "its answer")
-        action = self.session.frame(self.slot, size).action
+        size, session = len(payload) + extras.ByteSize() if extras else len(payload), self.session
+        if size > session.largest:
+            raise self.too_large(size, "its answer")
+        if extras is None and session.row and (turn._wire is _NOTHING_MORE or not turn._wire.attempt):
+            session.row((self.slot, ACTION, turn.tick, payload), size)
+            return
+        action = session.frame(self.slot, size).action
         action.tick = turn.tick
         action.payload = payload
-        if turn.attempt:
-            action.attempt = turn.attempt
+        action.attempt = turn._wire.attempt
         if extras:
             action.MergeFrom(extras)
 
-    def _take_turn(self, wire: pb.Turn) -> Work:
+    def _take_turn(self, row: Row, wire: pb.Turn) -> Work | None:
         if self.failed:
-            return
-        self._seen = turn = Turn(self._seat, wire)
-        self._shown_tick = turn.tick
-        if not wire.act or wire is not self.latest or self.over:
-            yield from settled(self._actor.on_observation(turn))
-        elif self._batcher:
+            return None
+        _, _, self._shown_tick, self._seen, reward, act = row
+        turn = Turn(self._seat, row[2], row[3], reward, wire)
+        if not act or row is not self._latest or self.over:
+            return rest_of(self._actor.on_observation(turn))
+        if self._batcher:
             self._batcher.add(self, turn)
         elif self._driven:
-            self._actor.act(turn, lambda answer: self.emit(lambda: self.run(self._answer_later(wire, answer))))
+            self._actor.act(turn, partial(self._answer_later, turn))
+        elif isinstance(answer := self._actor.act(turn), ProtobufMessage) or not inspect.isawaitable(answer):
+            self.answer(turn, answer)
         else:
-            answer = self._actor.act(turn)
-            if not hasattr(answer, "DESCRIPTOR") and inspect.isawaitable(answer):
-                self._deciding = True
-                try:
-                    answer = yield answer
-                finally:
-                    self._deciding = False
-            self.answer(wire, answer)
+            return self._decide(turn, answer)
+        return None
 
-    def _answer_later(self, turn: pb.Turn, answer: Any) -> Work:
-        yield from ()
-        if isinstance(answer, Forfeit):
-            raise answer
+    def _decide(self, turn: Turn, deciding: Awaitable[Any]) -> Work:
+        self._deciding = True
+        try:
+            answer = yield deciding
+        finally:
+            self._deciding = False
         self.answer(turn, answer)
+
+    def _answer_later(self, turn: Turn, answer: Any) -> None:
+        if isinstance(answer, Forfeit):
+            self.emit(lambda: self.fail(answer))
+        else:
+            self.emit(lambda: self.run(self.answer, turn, answer))
 
     def _hear(self, wire: pb.Message) -> Work:
         if not self.failed:
@@ -174,8 +191,9 @@ class ActorInstance(Instance):
         for frame in self._past if not self.failed else ():
             kind = frame.WhichOneof("kind")
             if kind == "turn":
-                history.append(last := PastTurn(Turn(self._seat, frame.turn)))
-                self._seen, self._shown_tick = last.turn, last.turn.tick
+                wire = frame.turn
+                history.append(last := PastTurn(Turn(self._seat, wire.tick, wire.observation, wire.reward, wire)))
+                self._seen, self._shown_tick = wire.observation, wire.tick
             elif kind == "action":
                 last.action = (
                     None if frame.action.HasField("unreadable") else self._action_space.decode(frame.action.payload)
@@ -200,14 +218,14 @@ class ActorInstance(Instance):
         self._may_grade, self._present_tick = ending.linger, ending.tick
         if self._deciding or ending.end.actor == self.name:
             self.interrupt()
-        self.run(self._end(ending))
+        self.run(self._end, ending)
         if not ending.linger:
             self._let_go()
 
     def _end(self, wire: pb.Ending) -> Work:
         if self._actor is not None:
             self._shown_tick = wire.tick
-            observation = self._seen.observation if self._seen else None
+            observation = None if self._seen is None else self._seat.observation_space.decode(self._seen)
             outcome = OUTCOMES.get(wire.outcome)
             ending = Ending(
                 self._seat, End._read(wire.end), wire.tick, observation, wire.reward, wire.total_reward, outcome
@@ -220,7 +238,7 @@ class ActorInstance(Instance):
     def _let_go(self) -> None:
         self._may_grade = False
         self.session.forget(self)
-        self.run(self._close())
+        self.run(self._close)
 
     def _close(self) -> Work:
         try:

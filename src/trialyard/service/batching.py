@@ -78,7 +78,7 @@ class Batcher:
             )
         for (instance, turn), answer in zip(self._acting, answers, strict=True):
             try:
-                instance.answer(turn._wire, answer)
+                instance.answer(turn, answer)
             except Exception as error:
                 instance.fail(error)
 

@@ -1,9 +1,10 @@
 """Translates between frames and one `Environment`."""
 
-from collections.abc import Awaitable, Generator
+from collections.abc import Awaitable, Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from trialyard import pb
+from trialyard.core.rows import MOST_SEATS, STEP, Row, members
 from trialyard.errors import ContractError, choose_from
 from trialyard.service.catalogue import Entry
 from trialyard.service.environment import Environment, Step, Trial
@@ -25,15 +26,19 @@ class EnvironmentInstance(Instance):
         super().__init__(session, slot, start.trial_id, start.name, start.seats)
         self._names = {actor.name: index for index, actor in enumerate(self.actors)}
         self._uses = {index: uses for index, uses in enumerate(start.uses) if uses.ByteSize()}
-        self._indices = range(len(self.actors))
         self._made = False
 
     def begin(self, entry: Entry, start: pb.Start) -> Work:
         self.spec = spec = entry.spec_in(None)
         classes = [spec.actor_classes[actor.actor_class] for actor in self.actors]
-        self._observation_spaces = [actor_class.observation_space for actor_class in classes]
         self._action_spaces: list[Any] = [actor_class.action_space for actor_class in classes]
-        self._may_act = {name for name, index in self._names.items() if self._action_spaces[index]}
+        self._writers = [(name, 1 << i, classes[i].observation_space.encode) for name, i in self._names.items()]
+        self._readers = [
+            (name, getattr(self._action_spaces[i], "decode_strictly", bytes)) for name, i in self._names.items()
+        ]
+        self._may_act = sum(1 << index for index, space in enumerate(self._action_spaces) if space)
+        fits_rows = not self._uses and len(classes) <= MOST_SEATS
+        self._bits = {name: bit for name, bit, _ in self._writers} if fits_rows else None
         config, trial_config = (
             _config(spec._environment_config, start.config),
             _config(spec._trial_config, start.trial_config),
@@ -51,85 +56,118 @@ class EnvironmentInstance(Instance):
     def receive(self, frame: pb.Frame) -> None:
         kind = frame.WhichOneof("kind")
         if kind == "actions":
-            self.run(self._step(frame.actions))
+            wire = frame.actions
+            self.run(self._step, wire.tick, wire.seats[:] or range(len(self.actors)), wire.payloads[:])
         elif kind == "refusal":
             self.session.refused(frame.refusal)
         elif kind == "message":
-            self.run(self._hear(frame.message))
+            self.run(self._hear, frame.message)
         elif kind == "ending":
             self.abandon("")
+
+    def take_row(self, row: Row) -> None:
+        self.run(self._step, row[2], members(row[3]), row[4])
 
     def abandon(self, why: str) -> None:
         self.over = True
         self.session.forget(self)
         self.interrupt()
-        self.run(self._close())
+        self.run(self._close)
 
-    def _step(self, wire: pb.Actions) -> Work:
+    def _step(self, tick: int, seats: Sequence[int], payloads: Sequence[bytes]) -> Work | None:
         if self.over:
-            return
-        actions = {}
-        for index, payload in zip(wire.seats or self._indices, wire.payloads[:], strict=False):
+            return None
+        actions, readers = {}, self._readers
+        for index, payload in zip(seats, payloads):  # noqa: B905
+            name, decode = readers[index]
             try:
-                actions[self.actors[index].name] = self._action_spaces[index].decode_strictly(payload)
+                actions[name] = decode(payload)
             except ContractError as error:
                 self.failed = self.over = True
                 failure = self.session.frame(self.slot).failure
                 failure.kind, failure.seat = pb.Failure.KIND_FOREIGN_ACTION, index
                 failure.detail = f"its action is outside its action space: {error}"
-                return
+                return None
         step = self._environment.step(actions)
-        if type(step) is not Step:
-            step = yield from settled(step)
-        yield from self._answer(step, wire.tick + 1, "step", "")
+        if type(step) is Step and self._answer_in_a_row(step, tick + 1):
+            return None
+        return self._answer(step, tick + 1, "step", "")
+
+    def _answer_in_a_row(self, step: Step, tick: int) -> bool:
+        """Declines a step that has more to say than a row holds, or a mistake to be named."""
+        row, bits = self.session.row, self._bits
+        if (
+            not (row and bits)
+            or step.done
+            or step.truncated
+            or step.rejected
+            or step.finished
+            or step.outcomes
+            or step.info
+        ):
+            return False
+        observed, payloads, size = self._encode(step.observations)
+        asked, rewarded, rewards = observed & self._may_act, 0, []
+        try:
+            if step.to_act is not None:
+                asked = 0
+                for name in step.to_act:
+                    asked |= bits[name]
+            if step.rewards:
+                for name in sorted(step.rewards, key=bits.__getitem__):
+                    rewarded |= bits[name]
+                    rewards.append(step.rewards[name].__float__())
+        except (KeyError, AttributeError):
+            return False
+        row((self.slot, STEP, tick, observed, asked, rewarded, payloads, rewards), size)
+        return True
+
+    def _encode(self, observations: Mapping[str, Any]) -> tuple[int, list[bytes], int]:
+        """The set of seats that are given one, their payloads, and the size of those."""
+        observed, payloads, size = 0, [], 0
+        for name, bit, encode in self._writers:
+            if name in observations:
+                try:
+                    payloads.append(payload := encode(observations[name]))
+                except ContractError as error:
+                    raise ContractError(f"the observation for '{name}': {error}") from None
+                observed |= bit
+                size += len(payload)
+        if len(payloads) != len(observations):
+            self._unknown(next(name for name in observations if name not in self._names), "observations")
+        if size > self.session.largest:
+            raise self.too_large(size, "the step")
+        return observed, payloads, size
 
     def _answer(self, step: Any, tick: int, method: str, rules: str) -> Work:
+        step = yield from settled(step)
         if not isinstance(step, Step):
             raise ContractError(f"{method} must return a ty.Step, not {type(step).__name__}")
-        names, observations = self._names, step.observations
-        if step.finished:
-            self._may_act.difference_update(step.finished)
+        for name in step.finished:
+            self._may_act &= ~(1 << self._names[name]) if name in self._names else -1
+        observed, payloads, size = self._encode(step.observations)
         if step.done or step.truncated:
             to_act: Any = ()
-        else:
-            to_act = self._may_act.intersection(observations) if step.to_act is None else step.to_act
-
-        payloads, size = [], 0
-        for name, observation in observations.items():
-            index = names[name] if name in names else self._unknown(name, "observations")
-            try:
-                payload = self._observation_spaces[index].encode(observation)
-            except ContractError as error:
-                raise ContractError(f"the observation for '{name}': {error}") from None
-            payloads.append((name, index, payload))
-            size += len(payload)
+        elif (to_act := step.to_act) is None:
+            to_act = [self.actors[index].name for index in members(observed & self._may_act)]
         aids = None
         if self._uses:
             aids = yield from self._gather_aids(step, to_act)
-            size += sum(found.ByteSize() for found in aids.values())
-        self.check_size(size, "the step")
+            if (size := size + sum(found.ByteSize() for found in aids.values())) > self.session.largest:
+                raise self.too_large(size, "the step")
 
         frame = self.session.frame(self.slot, size)
         try:
             wire, views = frame.step, {}
             wire.tick = tick
             add = wire.views.add
-            for name, index, payload in payloads:
-                view = views[name] = add()
+            for index, payload in zip(members(observed), payloads, strict=True):
+                view = views[self.actors[index].name] = add()
                 view.seat = index
                 view.observation = payload
             for name in to_act:
                 (views[name] if name in views else self._view(wire, views, name, to_act)).act = True
-            if (
-                step.rewards
-                or step.done
-                or step.truncated
-                or step.rejected
-                or step.finished
-                or step.outcomes
-                or step.info
-            ):
-                self._write_events(step, wire, views)
+            self._write_events(step, wire, views)
             if aids:
                 for name, found in aids.items():
                     views[name].aids.CopyFrom(found)

@@ -1,7 +1,7 @@
 """Runs one environment's or actor's methods one at a time, in order, whether they are `def` or `async def`.
 
-A piece of work is a generator that yields whatever must be awaited. Work that awaits nothing is
-done on the spot, without the cost of a task.
+A piece of work is a function. If it has more to do, it returns a generator that yields whatever must be
+awaited. Work that awaits nothing is done on the spot, without the cost of a task.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from trialyard import pb
 from trialyard.core.addressing import receivers
+from trialyard.core.rows import Row
 from trialyard.errors import ContractError, Error, describe
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.service.actor import Forfeit, Unavailable
@@ -30,6 +31,10 @@ MOST_BACKLOG = 100_000
 def settled(value: Any) -> Generator[Awaitable[Any], Any, Any]:
     """What a user's method returned, awaited if it needs to be."""
     return (yield value) if value is not None and inspect.isawaitable(value) else value
+
+
+def rest_of(value: Any) -> Work | None:
+    return None if value is None else settled(value)
 
 
 def to_json(value: Any, what: str) -> str:
@@ -66,7 +71,7 @@ class Instance:
         self.over = False
         """It has been told of the end, or has failed: what it sends now would go nowhere."""
         self._task: asyncio.Task[None] | None = None
-        self._backlog: deque[Work] = deque()
+        self._backlog: deque[tuple[Any, ...]] | None = None  # made on need, since an empty one takes 600 bytes
 
     @property
     def description(self) -> str:
@@ -82,25 +87,28 @@ class Instance:
     def receive(self, frame: pb.Frame) -> None:
         raise NotImplementedError
 
+    def take_row(self, row: Row) -> None:
+        raise NotImplementedError
+
     def abandon(self, why: str) -> None:
         """The orchestrator is gone."""
         raise NotImplementedError
 
-    def run(self, work: Work) -> None:
+    def run(self, begin: Callable[..., Work | None], *arguments: Any) -> None:
         if self._task is not None:
-            self._backlog.append(work)
+            self._backlog = self._backlog or deque()
+            self._backlog.append((begin, *arguments))
             if len(self._backlog) > MOST_BACKLOG and not self.over:
                 self.fail(ContractError(f"it fell more than {MOST_BACKLOG:,} events behind its trial"))
             return
         worker = self.session.worker
         worker.occupant = self
         try:
-            awaitable = next(work, None)
+            work = begin(*arguments)
+            if work is not None and (awaitable := next(work, None)) is not None:
+                self._task = worker.spawn(self._finish(work, awaitable), self)
         except BaseException as error:  # even sys.exit() ends only its own trial
             self.fail(error)
-        else:
-            if awaitable is not None:
-                self._task = worker.spawn(self._finish(work, awaitable), self)
         worker.occupant = None
 
     def interrupt(self) -> None:
@@ -128,12 +136,12 @@ class Instance:
         if to != self.environment_name:
             receivers(to, self.actors, self.name)
         message = self.spec._pack(content, to)
-        self.check_size(size := message.ByteSize(), "the message")
+        if (size := message.ByteSize()) > self.session.largest:
+            raise self.too_large(size, "the message")
         self.emit(lambda: self.session.frame(self.slot, size).message.CopyFrom(message))
 
-    def check_size(self, size: int, what: str) -> None:
-        if size > self.session.largest:
-            raise ContractError(f"{what} takes {size:,} bytes, over {PAYLOAD_MIB.name(self.session.largest // 2**20)}")
+    def too_large(self, size: int, what: str) -> ContractError:
+        return ContractError(f"{what} takes {size:,} bytes, over {PAYLOAD_MIB.name(self.session.largest // 2**20)}")
 
     def emit(self, write: Callable[[], object]) -> None:
         """Writes a frame on the worker, since a @threaded method may be the caller."""
@@ -162,4 +170,4 @@ class Instance:
         work.close()
         self._task = None
         while self._backlog and self._task is None:
-            self.run(self._backlog.popleft())
+            self.run(*self._backlog.popleft())

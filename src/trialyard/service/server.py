@@ -14,9 +14,10 @@ from typing import Any, Self
 from trialyard import pb
 from trialyard.errors import AccessError, InputError, UnreachableError, describe
 from trialyard.logs import show_logs
+from trialyard.loops import run_server
 from trialyard.service.catalogue import Entry, Factory
 from trialyard.service.session import Session, Workshop
-from trialyard.service.worker import Occupant, Worker
+from trialyard.service.worker import Worker
 from trialyard.signals import stop_requests, until_done_or
 from trialyard.spec.spec import Spec
 from trialyard.wire.api import SERVICE, Api, Converse, RemoteApi, stream_handler
@@ -56,7 +57,10 @@ class Service:
         self._host = host
         self._orchestrator = orchestrator
         self._hello = pb.Hello(
-            name=name or f"{socket.gethostname()}/{os.getpid()}", acknowledges=True, identity=os.urandom(16)
+            name=name or f"{socket.gethostname()}/{os.getpid()}",
+            acknowledges=True,
+            identity=os.urandom(16),
+            columns=True,
         )
         self._environments = {
             key: Entry(key, made, spec, is_environment=True) for key, made in (environments or {}).items()
@@ -68,6 +72,7 @@ class Service:
         self._attached = asyncio.Event()
         self._attached_as = ""
         self._draining = False
+        self._shared_worker: Worker | None = None
 
     @property
     def endpoint(self) -> str:
@@ -81,7 +86,8 @@ class Service:
             self._security._check_exposure(self._host)
             check_port_free(self._host, self.port)
         async with AsyncExitStack() as stack:
-            self._worker = Worker(self._report_stall)
+            self._worker = self._shared_worker or Worker()
+            self._worker.services += 1
             stack.push_async_callback(self._worker.stop)
             self._hello.environments.extend(
                 [await self._worker.call(entry.announce) for entry in self._environments.values()]
@@ -185,10 +191,6 @@ class Service:
         finally:
             self._sessions.pop(session).set()
 
-    def _report_stall(self, culprit: Occupant | None, detail: str) -> None:
-        for session in self._sessions:
-            session.on_io_stall(culprit, detail)
-
     async def _hang_up(self) -> None:
         self._draining = True
         for session, ended in list(self._sessions.items()):
@@ -267,4 +269,4 @@ def run_service(service: Service) -> None:
         log.info("Service stopped")
 
     show_logs()
-    asyncio.run(main())
+    run_server(main())

@@ -9,6 +9,7 @@ import logging
 from collections.abc import Callable, Mapping
 
 from trialyard import pb
+from trialyard.core.rows import Row
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.logs import Throttle
 from trialyard.service.actor_instance import ActorInstance
@@ -16,10 +17,12 @@ from trialyard.service.batching import Batcher
 from trialyard.service.catalogue import Entry
 from trialyard.service.environment_instance import EnvironmentInstance
 from trialyard.service.instance import Instance
-from trialyard.service.worker import Occupant, Worker
+from trialyard.service.shortcut import play_on
+from trialyard.service.worker import Occupant, Visit, Worker
 from trialyard.spec.spec import Spec
 from trialyard.wire.outbox import Outbox
-from trialyard.wire.stream import Pump, Stream
+from trialyard.wire.parcel import Parcel
+from trialyard.wire.stream import Pipe, Pump, Stream
 
 log = logging.getLogger("trialyard.service")
 
@@ -46,10 +49,17 @@ class Session:
         self.largest = PAYLOAD_MIB.default * 2**20
         self.pump = Pump(stream)
         self.endpoint: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._workshop = workshop
+        self.workshop = workshop
         self._io = asyncio.get_running_loop()
-        self._outbox = Outbox(self._flush_soon)
-        self.frame = self._outbox.frame
+        self.outbox = Outbox(self._flush_soon)
+        self.frame = self.outbox.frame
+        self.row: Callable[[Row, int], None] | None = None
+        self.far_end: Pump | None = None
+        """The orchestrator's pump, if it is embedded."""
+        self.handled = self.flushed = self.queued = 0  # parcels: in, out of the worker, and into the pump
+        self.held: list[Parcel] = []
+        """Taken from the outbox for the shortcut, which could not deliver them."""
+        self._stream = stream
         self._flush_is_due = False
         self._instances: dict[int, Instance] = {}
         self._specs: dict[str, Spec] = {}
@@ -57,9 +67,11 @@ class Session:
     async def run(self, hello: pb.Hello) -> str:
         self.pump.outbox.frame(0, hello.ByteSize()).hello.CopyFrom(hello)
         why = "the connection was closed"
+        self.worker.sessions += (self,)
         try:
             why = await self.pump.run(self._hand_over)
         finally:
+            self.worker.sessions = tuple(other for other in self.worker.sessions if other is not self)
             self.worker.post(self._abandon, why)
         return why
 
@@ -75,64 +87,83 @@ class Session:
         """No more frames will come for it. Its last methods get a bounded time."""
         del self._instances[instance.slot]
         if instance.busy:
-            self._workshop.unclosed[instance] = self.worker.loop.call_later(WIND_UP_SECONDS, instance.interrupt)
+            self.workshop.unclosed[instance] = self.worker.loop.call_later(WIND_UP_SECONDS, instance.interrupt)
 
     def refused(self, refusal: pb.Refusal) -> None:
         self.complain("The orchestrator refused what was sent: %s", refusal.detail)
 
     def closed(self, instance: Instance) -> None:
-        if timer := self._workshop.unclosed.pop(instance):
+        if timer := self.workshop.unclosed.pop(instance):
             timer.cancel()
 
-    async def _hand_over(self, batch: pb.Batch) -> None:
-        # Waiting bounds what is queued, and gets one batch's answers written before the next takes the GIL.
-        handled = self._io.create_future()
-        self.worker.post(self._handle, batch, handled)
-        await handled
+    async def _hand_over(self, parcel: Parcel) -> None:
+        # Waiting bounds what is queued, and gets one parcel's answers written before the next takes the GIL.
+        visit, late, answers = Visit(), self._io.create_future(), list[tuple[Session, list[Parcel]]]()
+        self.worker.post(self._visit, parcel, visit, answers, late)
+        if visit.wait():
+            _on_io_send(answers)
+        else:
+            await late
+        self.pump.acknowledge()
 
-    def _handle(self, batch: pb.Batch, handled: asyncio.Future[None]) -> None:
-        self._flush_is_due = True
+    def _visit(self, parcel: Parcel, visit: Visit, answers: "Answers", late: asyncio.Future[None]) -> None:
+        sessions = self.worker.sessions if self.far_end else (self,)
+        for session in sessions:
+            session._flush_is_due = True
+        self.handle(parcel)
+        self.handled += 1
+        if self.far_end:
+            play_on(sessions, visit)
+        answers += [(session, session._gather()) for session in sessions]
+        if not visit.finish():
+            self._to_io(_on_io_send, answers, late)
+
+    def handle(self, parcel: Parcel) -> None:
         try:
             instances = self._instances
-            for frame in batch.frames:
+            for frame in parcel.frames:
                 instance = instances.get(frame.slot)
                 if instance is None:
                     self._handle_other(frame)
                 else:
                     instance.receive(frame)
-            for batcher in self._workshop.batchers.values():
+            for row in parcel.rows:
+                if (instance := instances.get(row[0])) is not None:
+                    instance.take_row(row)
+            for batcher in self.workshop.batchers.values():
                 batcher.flush()
         except Exception as error:
             log.exception("A frame could not be handled")
             self._to_io(self.pump.stop, f"a frame could not be handled: {error!r}")
-        self.flush(handled)
 
     def _handle_other(self, frame: pb.Frame) -> None:
-        kind, workshop = frame.WhichOneof("kind"), self._workshop
+        kind, workshop = frame.WhichOneof("kind"), self.workshop
         if kind == "start":
             start = frame.start
             environment = EnvironmentInstance(self, frame.slot, start)
             self._admit(environment, start.implementation)
-            environment.run(environment.begin(workshop.environments[start.implementation], start))
+            environment.run(environment.begin, workshop.environments[start.implementation], start)
         elif kind == "join":
             join = frame.join
             actor = ActorInstance(self, frame.slot, join, workshop.batchers.get(join.implementation))
             self._admit(actor, join.implementation)
-            actor.run(actor.begin(workshop.actors[join.implementation], self._specs[join.spec_id], join))
+            actor.run(actor.begin, workshop.actors[join.implementation], self._specs[join.spec_id], join)
         elif kind == "known_spec":
             self._specs[frame.known_spec.id] = Spec(frame.known_spec.spec)
         elif kind == "refusal":
             self.refused(frame.refusal)
         elif kind == "welcome":
             self.largest = frame.welcome.max_frame_bytes or self.largest
+            self.row = self.outbox.row if frame.welcome.columns else None
+            self.far_end = self._stream.peer.pump if isinstance(self._stream, Pipe) else None
             self._to_io(self.endpoint.set_result, frame.welcome.endpoint)
         elif kind == "drain":
             self._to_io(self.pump.stop, "it has finished its trials")
 
     def _admit(self, instance: Instance, implementation: str) -> None:
         self._instances[instance.slot] = instance
-        self._workshop.unclosed[instance] = None
-        self._workshop.say(
+        self.workshop.unclosed[instance] = None
+        self.workshop.say(
             "Trial '%s': %s starts as '%s'", instance.trial_id, implementation, instance.name, trial=instance.trial_id
         )
 
@@ -145,18 +176,28 @@ class Session:
             self._flush_is_due = True
             self.worker.loop.call_soon(self.flush)
 
-    def flush(self, handled: asyncio.Future[None] | None = None) -> None:
+    def flush(self) -> None:
+        self._to_io(_on_io_send, [(self, self._gather())])
+
+    def _gather(self) -> list[Parcel]:
         self._flush_is_due = False
-        self._to_io(self._on_io_flush, list(iter(self._outbox.take, None)), handled)
+        parcels, self.held = [*self.held, *iter(self.outbox.take, None)], []
+        self.flushed += len(parcels)
+        return parcels
 
     def _to_io(self, call: Callable[..., object], *arguments: object) -> None:
         # Code that hung may come back after the program has moved on.
         with contextlib.suppress(RuntimeError):
             self._io.call_soon_threadsafe(call, *arguments)
 
-    def _on_io_flush(self, batches: list[tuple[pb.Batch, int]], handled: asyncio.Future[None] | None) -> None:
-        for batch, size in batches:
-            self.pump.outbox.put(batch, size)
-        if handled and not handled.done():
-            self.pump.acknowledge()
-            handled.set_result(None)
+
+Answers = list[tuple[Session, list[Parcel]]]
+
+
+def _on_io_send(answers: Answers, late: asyncio.Future[None] | None = None) -> None:
+    for session, parcels in answers:
+        session.queued += len(parcels)
+        for parcel in parcels:
+            session.pump.outbox.put(parcel)
+    if late and not late.done():
+        late.set_result(None)

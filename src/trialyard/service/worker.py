@@ -9,13 +9,20 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from trialyard.loops import new_loop
+
+if TYPE_CHECKING:
+    from trialyard.service.session import Session
 
 log = logging.getLogger("trialyard.service")
 Result = TypeVar("Result")
 
 _WATCH_INTERVAL = 0.025
+_NOTE_AFTER = 0.05
 _WARN_AFTER = 1.0
+_VISIT_SECONDS = 0.005
 
 
 class Occupant(Protocol):
@@ -27,14 +34,45 @@ class Occupant(Protocol):
     def slots_in(self, session: object) -> list[int]: ...
 
 
+class Visit:
+    """Work for which the thread that talks stands aside, briefly. That is quicker than waking its loop twice."""
+
+    __slots__ = ("_done", "is_open", "lock")
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        """While it holds this and the visit is open, the worker may touch what belongs to the other thread."""
+        self.is_open = True
+        self._done = threading.Lock()
+        self._done.acquire()
+
+    def wait(self) -> bool:
+        """Returns whether the worker finished in time."""
+        if self._done.acquire(timeout=_VISIT_SECONDS):
+            return True
+        with self.lock:
+            was_open, self.is_open = self.is_open, False
+        return not was_open
+
+    def finish(self) -> bool:
+        """Returns whether the other thread was still waiting."""
+        with self.lock:
+            was_open, self.is_open = self.is_open, False
+        self._done.release()
+        return was_open
+
+
 class Worker:
-    def __init__(self, on_stall: Callable[[Occupant | None, str], None]) -> None:
-        """`on_stall` is called on the caller's loop with the culprit and its description, or "" once it is over."""
-        self.loop = asyncio.new_event_loop()
+    """Several services may share one."""
+
+    def __init__(self) -> None:
+        self.sessions: tuple[Session, ...] = ()
+        self.services = 0
+        self.last_staller: Occupant | None = None
+        self.loop = new_loop()
         self.occupant: Occupant | None = None
         self.tasks: dict[asyncio.Task[Any], Occupant] = {}
         self.stalled_for = 0.0
-        self._on_stall = on_stall
         self._answered = True
         self._thread = threading.Thread(target=self._run, name="trialyard-worker", daemon=True)
         self._thread.start()
@@ -60,7 +98,10 @@ class Worker:
         return task
 
     async def stop(self) -> None:
-        """A thread that hangs is left behind; it does not keep the process alive."""
+        """Stops with its last service. A thread that hangs is left behind; it does not keep the process alive."""
+        self.services -= 1
+        if self.services:
+            return
         self._watch_task.cancel()
         await asyncio.gather(self._watch_task, return_exceptions=True)
         self.post(self.loop.stop)
@@ -94,8 +135,11 @@ class Worker:
                 state = (culprit, culprit.description if culprit else "code that belongs to no one seat")
             if state != reported:
                 reported, since, warned = state, now, False
-                self._on_stall(*state)
+                for session in self.sessions:
+                    session.on_io_stall(*state)
             self.stalled_for = now - since if state[1] else 0.0
+            if state[0] and self.stalled_for > _NOTE_AFTER:
+                self.last_staller = state[0]
             if state[0] and self.stalled_for > _WARN_AFTER and not warned:
                 warned = True
                 log.warning(

@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from trialyard.errors import InputError, StoreError
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = 0x54595244  # "TYRD"
-_MOST_VARIABLES = 30_000
+_GROUP_SIZES = (2048, 1024, 512, 256, 128, *range(64, 0, -8), 4, 2, 1)
 _BUSY_SECONDS = 30
 
 _TABLES = [
@@ -53,6 +54,7 @@ def open_database(path: Path) -> sqlite3.Connection:
             _create(connection, path)
         # With a write-ahead log this survives any crash of the process; a power cut may lose the last commits.
         connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA wal_autocheckpoint = 4000")
     except (sqlite3.Error, InputError) as error:
         connection.close()
         raise error if isinstance(error, InputError) else InputError(f"cannot open the store {path}: {error}") from None
@@ -72,6 +74,7 @@ def _is_blank(connection: sqlite3.Connection, path: Path) -> bool:
 
 
 def _create(connection: sqlite3.Connection, path: Path) -> None:
+    connection.execute("PRAGMA page_size = 16384")  # large observations then take a quarter of the writes
     connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # so that deleting trials can shrink the file
     give_up = time.monotonic() + _BUSY_SECONDS
     while True:
@@ -111,12 +114,14 @@ def with_rows(connection: sqlite3.Connection, statement: str, rows: Sequence[Seq
 
     executemany would give the GIL up for each row, and wait for a busy event loop to hand it back.
     """
-    results = []
-    width = len(rows[0]) if rows else 1
-    for start in range(0, len(rows), _MOST_VARIABLES // width):
-        some = rows[start : start + _MOST_VARIABLES // width]
-        marks = ",".join([f"({','.join('?' * width)})"] * len(some))
-        results += connection.execute(statement.format(rows=marks), [value for row in some for value in row]).fetchall()
+    results, start = [], 0
+    while start < len(rows):
+        # Few sizes, so that SQLite's prepared statements are used again, and do not pile up.
+        count = next(size for size in _GROUP_SIZES if size <= len(rows) - start)
+        marks = ",".join([f"({','.join('?' * len(rows[0]))})"] * count)
+        values = list(chain.from_iterable(rows[start : start + count]))
+        results += connection.execute(statement.format(rows=marks), values).fetchall()
+        start += count
     return results
 
 

@@ -9,7 +9,7 @@ from trialyard.errors import NotFoundError
 from trialyard.store.database import conditions_of, explained, open_database, with_rows
 
 PAGE = 1000
-_PART_BYTES = 2**20
+_PART_BYTES = 2**18
 
 
 class Reader:
@@ -68,7 +68,7 @@ class Reader:
         return number, pb.TrialInfo.FromString(info), part
 
     def record(self, number: int, after: int) -> tuple[bytes, int]:
-        """About a megabyte of a record, from the part after `after`, and the id of the last part in it."""
+        """About 256 KiB of a record, from the part after `after`, and the id of the last part in it."""
         parts, size = [], 0
         with explained(self._path):
             query = "SELECT id, record FROM parts WHERE trial = ? AND id > ? ORDER BY id"

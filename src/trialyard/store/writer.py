@@ -181,12 +181,13 @@ class Writer:
     def _apply(self, changes: Changes) -> None:
         with_rows(self._connection, "INSERT OR IGNORE INTO specs VALUES {rows}", changes.specs)
         with_rows(self._connection, "INSERT INTO parts (trial, record) VALUES {rows}", changes.parts)
-        update = f"""
+        update = """
             UPDATE trials
-            SET revision = iif(state = column2, revision, {self._next_revision()}),
+            SET revision = iif(state = column2, revision, column6),
                 state = column2, reason = column3, spec = column4, info = column5
-            FROM (VALUES {{rows}}) WHERE number = column1"""
-        with_rows(self._connection, update, list(changes.trials.values()))
+            FROM (VALUES {rows}) WHERE number = column1"""
+        revision = self._next_revision()
+        with_rows(self._connection, update, [(*row, revision) for row in changes.trials.values()])
 
     def _next_revision(self) -> int:
         # The clock keeps it rising even after the latest trials are deleted.

@@ -1,0 +1,38 @@
+"""The event loops of Trialyard's own processes and threads."""
+
+import asyncio
+import ctypes
+import gc
+import sys
+from collections.abc import Coroutine
+from typing import Any
+
+_YOUNG_OBJECTS = 20_000  # Python's 700 is less than one batch, so each would be searched for cycles several times
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for them
+
+
+def new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+def run_server(main: Coroutine[Any, Any, None]) -> None:
+    """Like asyncio.run, for a process whose job this is."""
+    _keep_freed_memory()
+    young, *older = before = gc.get_threshold()
+    gc.set_threshold(young and max(young, _YOUNG_OBJECTS), *older)
+    try:
+        with asyncio.Runner(loop_factory=new_loop) as runner:
+            runner.run(main)
+    finally:
+        gc.set_threshold(*before)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each large batch's memory back, and faulting it in again costs more than handling the batch."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_MMAP_THRESHOLD, 2**24)
+        mallopt(_TRIM_THRESHOLD, 2**26)
