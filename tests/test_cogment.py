@@ -1,6 +1,7 @@
 """Applications written with Cogment's own SDK, against our orchestrator."""
 
 import os
+import signal
 import subprocess
 import time
 import uuid
@@ -242,6 +243,16 @@ async def test_a_longer_buffer_takes_late_rewards_in_and_fields_can_be_excluded(
     samples = [line[0] for line in (await app.whole(trial, "datalog"))[0][1:]]
     assert [s["tick"] for s in samples] == [0, 1, 2, 3, 4] and [0, "bidder.ann", 7] in samples[0]["rewards"]
     assert not any(s["messages"] for s in samples)
+
+
+async def test_a_busy_service_is_waited_for_after_the_start_has_returned(launch, app, remote, monkeypatch):
+    monkeypatch.setattr("trialyard.orchestrator.link.GREETING_SECONDS", 0.2)
+    busy = launch()
+    busy.popen.send_signal(signal.SIGSTOP)
+    trial = await app.ask("start", actors=TWO, rules={"rounds": 1}, environment_endpoint=busy.endpoint)
+    assert (await remote.get(trial)).state == "pending"
+    busy.popen.send_signal(signal.SIGCONT)
+    assert (await remote.trial(trial).result()).end.reason == "completed"
 
 
 async def test_an_environment_may_end_while_actors_are_deciding(app, remote):

@@ -104,6 +104,29 @@ async def test_a_stalling_def_times_out_and_its_bystanders_are_not_blamed(client
     assert (await play(client, TABLE.with_actors(Staller)))[0].end.reason == "completed"
 
 
+async def test_one_that_stalls_a_shared_thread_is_left_there_alone(embedded, caplog):
+    release, threads = threading.Event(), []
+
+    class Hung(ty.Actor):
+        def act(self, turn):
+            threads.append(threading.current_thread())
+            release.wait(60)
+
+    class Watched(Table):
+        def reset(self, trial):
+            threads.append(threading.current_thread())
+            return super().reset(trial)
+
+    game = TABLE.with_environment(Watched)
+    try:
+        await embedded.start(game.with_actors(Hung, One))
+        await until(lambda: "stalled by 'alice'" in caplog.text)
+        assert (await play(embedded, game.with_actors(One, One)))[0].end.reason == "completed"
+        assert threads[0] is threads[1] is not threads[2]
+    finally:
+        release.set()
+
+
 @pytest.mark.parametrize("style", ["async", "threaded"])
 async def test_a_slow_actor_does_not_hold_up_the_others_on_its_service(remote, style):
     release = threading.Event()

@@ -46,7 +46,20 @@ def test_a_floor_imports_only_from_the_floors_below_it():
 
 
 def test_the_core_has_no_io_or_clock():
-    pure = {"collections", "dataclasses", "enum", "hashlib", "json", "math", "random", "typing", "zlib", "trialyard"}
+    pure = {
+        "collections",
+        "dataclasses",
+        "enum",
+        "functools",
+        "itertools",
+        "hashlib",
+        "json",
+        "math",
+        "random",
+        "typing",
+        "zlib",
+        "trialyard",
+    }
     assert {name.split(".")[0] for home, name in imports() if home == "core"} <= pure
 
 

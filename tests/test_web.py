@@ -13,7 +13,7 @@ from model_server import ModelServer
 from playwright.sync_api import expect, sync_playwright
 from support import RPS_HERE, json_lines, trialyard
 
-MARKUP = "<img src onerror['x']><b>bold</b>"
+MARKUP = "<img src onerror['x']><b>bold</b> 1,000:2"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 expect.set_options(timeout=30_000)
@@ -134,7 +134,7 @@ def test_a_spec_with_no_board_is_played_through_its_form(site, visit):
     page.get_by_role("button", name="Add to limits").click()
     page.get_by_label("key").fill("price")
     page.get_by_label("value", exact=True).fill("2.5")
-    for kind, seen in (("place", "bold"), ("cancel", "cancel"), ("hold", "hold")):
+    for kind, seen in (("place", MARKUP), ("cancel", "cancel"), ("hold", "hold")):
         if kind != "place":
             page.get_by_label("kind").select_option(kind)
         page.get_by_role("button", name="Send").click()
@@ -260,6 +260,8 @@ def test_following_joining_and_terminating_through_an_orchestrator(site, visit, 
     expect(player.locator(".clock")).to_contain_text("8:")
     player.get_by_label("Cell 5: free").click()
     expect(watcher.locator(".position")).to_contain_text("Tick 2 of 2 · waiting for x")
+    expect(watcher.locator("[data-actor=o]")).to_contain_text("at tick 1")
+    watcher.on("dialog", lambda dialog: dialog.accept())
     watcher.get_by_role("button", name="Terminate").click()
     for page in (watcher, player):
         expect(page.get_by_text("The trial was terminated")).to_be_visible()

@@ -60,6 +60,7 @@ def services() -> None:
 @_flag("log_format", "LOG_FORMAT", "How logs are written.", type=click.Choice(["text", "json"]))
 @_flag("gc_frequency", "GC_FREQUENCY", "Starts between clean-ups of the list.", type=click.IntRange(1), default=10)
 @_refused("directory_endpoint", "DIRECTORY_ENDPOINT", "Cogment's directory")
+@_refused("directory_auth_token", "DIRECTORY_AUTHENTICATION_TOKEN", "Cogment's directory")
 @_refused("actor_web_port", "WEB_PROXY_PORT", "gRPC-Web")
 @click.option("--spec", metavar="FILE", help="The cogment.yaml that records are decoded with. Default: --params.")
 @click.option("--host", help="Default: every address with mutual TLS or --insecure, and otherwise 127.0.0.1.")

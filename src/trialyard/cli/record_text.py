@@ -12,8 +12,9 @@ if TYPE_CHECKING:
 
 
 def heading(trial: "TrialInfo") -> str:
+    seed = "with no seed" if trial._wire.unseeded else f"seed {trial.seed}"
     lines = [
-        f"Trial {trial.id} of {trial.environment}, seed {trial.seed}: "
+        f"Trial {trial.id} of {trial.environment}, {seed}: "
         f"{trial.end or trial.state}, after {counted(trial.ticks, 'tick')}"
     ]
     lines += [

@@ -26,7 +26,7 @@ Factories = Mapping[str, Callable[[], Any]] | None
 class Hosting(Protocol):
     """Runs environments and actors in this process, as services that have dialled in."""
 
-    async def host(self, participant: ParticipantParams, spec: Spec | None) -> tuple[str, str]:
+    async def host(self, participant: ParticipantParams, spec: Spec | None, *, alone: bool = False) -> tuple[str, str]:
         """Returns the endpoint and the implementation's name. Only an environment has a spec."""
 
     async def serve(self, spec: Spec | None, environments: Factories, actors: Factories) -> None: ...
@@ -209,7 +209,7 @@ class Client:
             for participant in (params.environment, *params.actors):
                 if id(participant) not in places and participant._is_local:
                     places[id(participant)] = await self._hosting.host(
-                        participant, spec if participant is params.environment else None
+                        participant, spec if participant is params.environment else None, alone=len(trials) == 1
                     )
             request.trials.append(params._to_wire(lambda participant: places[id(participant)]))
             request.trials[-1].id = params.id or str(uuid.uuid4())  # so that the call is safe to repeat

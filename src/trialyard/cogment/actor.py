@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
-from trialyard.cogment.party import Party
+from trialyard.cogment.party import UNNAMED, Party
 from trialyard.core.participants import Offer, Seat
 
 if TYPE_CHECKING:
@@ -36,8 +36,9 @@ class ActorParty(Party):
     def sit_down(self) -> None:
         if self.seat in self.trial.missing:
             self.ready = True
-            announced = pb.Implementation(name=self.seat.params.implementation)
-            self.conductor.bind(self, Offer(announced, "", gives_feedback=self.conductor.has_cogment_rules))
+            announced = pb.Implementation(name=self.seat.params.implementation or UNNAMED)
+            grades = self.conductor.has_cogment_rules
+            self.conductor.bind(self, Offer(announced, "", gives_feedback=grades, takes_grades=False))
 
     def take(self, frame: pb.Frame) -> None:
         kind = frame.WhichOneof("kind")

@@ -25,7 +25,7 @@ from trialyard.core.frames import end_for
 from trialyard.core.participants import Offer, Participant, Seat
 from trialyard.core.rows import Row
 from trialyard.core.stalls import Stalls
-from trialyard.core.trial import Trial
+from trialyard.core.trial import Phase, Trial
 from trialyard.logs import Throttle
 from trialyard.orchestrator.engine import Engine
 from trialyard.values import End
@@ -137,7 +137,9 @@ class Conductor:
             if isinstance(sender, EnvironmentParty) and not trial.over:
                 sender.given.add(seat, tick, reward.sources)
                 self._pay(seat, tick, *reward.sources)
-            elif not self._stored.is_set() and trial.params.id in self._engine.trials:
+            elif trial.phase is Phase.ENDED:
+                return self.complain(f"the reward from '{name}' came after the end, and is not in the record")
+            else:
                 for source in reward.sources:
                     self._grade(sender, trial.seats[seat], tick, source)
         return None

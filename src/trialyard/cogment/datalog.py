@@ -1,5 +1,6 @@
 """Sends a trial to a Cogment datalog, a sample for each tick."""
 
+import asyncio
 import logging
 import time
 
@@ -42,6 +43,9 @@ class Datalog:
             except (grpc.aio.AioRpcError, StreamLostError) as error:
                 why = explain(error) if isinstance(error, grpc.aio.AioRpcError) else error
                 log.warning("Trial '%s' goes on without its datalog at %s: %s", self._listing.id, address, why)
+            except asyncio.CancelledError:
+                log.warning("Stopping before the datalog at %s has taken all of trial '%s'", address, self._listing.id)
+                raise
 
     def observe(self, tick: int, observations: cog.ObservationSet) -> None:
         if tick:

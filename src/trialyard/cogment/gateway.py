@@ -38,6 +38,7 @@ class Gateway:
         self._engine = engine
         self._security = security
         self._tasks = Tasks()
+        self._spec = settings.spec
         self._lifecycle = Lifecycle(engine, settings, self._tasks)
         engine.directory.dial_other = self._dial
 
@@ -67,7 +68,7 @@ class Gateway:
 
     async def _dial(self, endpoint: str, stay: Callable[[Host], Awaitable[str]]) -> str | None:
         security = self._engine.directory.endpoints.security_for(endpoint)
-        return await CogmentLink(endpoint, security, self._engine, self._tasks).serve(stay)
+        return await CogmentLink(endpoint, security, self._engine, self._tasks, self._spec).serve(stay)
 
     def _handler(self, method: Any, handle: Callable[[Any, Any], Awaitable[Any]]) -> Any:
         async def guarded(request: Any, context: Any) -> Any:

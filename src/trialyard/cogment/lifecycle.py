@@ -14,7 +14,6 @@ from trialyard import pb
 from trialyard.cogment.calls import Tasks, dial, is_header, stub
 from trialyard.cogment.conductor import ENVIRONMENT, Conductor
 from trialyard.cogment.datalog import Datalog, check_excluded
-from trialyard.cogment.link import CogmentLink
 from trialyard.cogment.listing import Listing
 from trialyard.cogment.params import address_of, to_native
 from trialyard.core.trial import Trial
@@ -52,8 +51,8 @@ class Lifecycle:
 
     async def start(self, request: cog.TrialStartRequest) -> str:
         """Returns the trial's id, or nothing if the one asked for is taken."""
-        if not is_header(request.trial_id_requested + request.user_id):
-            raise InputError("a trial id and a user id are printable ASCII")
+        if not is_header(request.trial_id_requested):
+            raise InputError("a trial id is printable ASCII, since it travels in headers")
         self._starts += 1
         if self._starts % self._settings.gc_frequency == 0:
             self._listings = {key: kept for key, kept in self._listings.items() if kept.state != cog.ENDED}
@@ -156,7 +155,7 @@ class Lifecycle:
                 conductor.datalog = Datalog(listing)
                 self._tasks.spawn(conductor.datalog.run(address, directory.endpoints.security_for(datalog.endpoint)))
 
-        await self._engine.start(pb.StartTrialsRequest(trials=[params]), conduct, self._spec_for)
+        await self._engine.start(pb.StartTrialsRequest(trials=[params]), conduct, eager=True)
 
     async def _free_id(self, wanted: str) -> str:
         recorder = self._engine.recorder
@@ -165,19 +164,6 @@ class Lifecycle:
         except NotFoundError:
             return wanted
         return f"{wanted}~{secrets.token_hex(4)}"
-
-    def _spec_for(self, params: pb.TrialParams) -> Spec | None:
-        """None for one of our own environments, which brings its own."""
-        directory = self._engine.directory
-        if not isinstance(directory.links.get(params.environment.endpoint), CogmentLink):
-            return None
-        brought = [
-            link.specs[offer.spec_id]
-            for actor in params.actors
-            for link in directory.hosts_at(actor.endpoint)
-            if (offer := link.actors.get(actor.implementation)) and offer.announced.spec.descriptors
-        ]
-        return self._settings.spec or next(iter(brought), Spec._opaque(actor.actor_class for actor in params.actors))
 
 
 def _entry(listing: Listing, request: cog.TrialListRequest) -> cog.TrialListEntry | None:

@@ -11,14 +11,14 @@ from trialyard.cogment.actor import ActorParty
 from trialyard.cogment.calls import Tasks, dial, is_header, stub
 from trialyard.cogment.conductor import Conductor, place_of
 from trialyard.cogment.environment import EnvironmentParty
-from trialyard.cogment.party import Party
+from trialyard.cogment.party import UNNAMED, Party
 from trialyard.core.params import DIALLED
 from trialyard.core.participants import DEFAULT_RESPONSE_TIMEOUT, Offer, Participant, Seat
 from trialyard.core.trial import Trial
 from trialyard.errors import InputError
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.host import Host
-from trialyard.orchestrator.link import GREETING_SECONDS
+from trialyard.orchestrator.link import GREETING_SECONDS, SILENT
 from trialyard.spec.spec import Spec
 from trialyard.wire.security import Security
 
@@ -39,8 +39,10 @@ def check_trial(params: pb.TrialParams) -> None:
 class CogmentLink(Host):
     """It does not say which implementations it has, so a wrong name fails only its trial."""
 
-    def __init__(self, endpoint: str, security: Security, engine: Engine, tasks: Tasks) -> None:
+    def __init__(self, endpoint: str, security: Security, engine: Engine, tasks: Tasks, spec: Spec | None) -> None:
+        """`spec` is for trials that bring none."""
         super().__init__(endpoint)
+        self._spec = spec
         self._channel = dial(endpoint.removeprefix(DIALLED), security)
         self._metadata = security._metadata
         self._engine = engine
@@ -55,6 +57,8 @@ class CogmentLink(Host):
                 if await self._has(_SERVICES[is_actor]):
                     offers[_ANY] = Offer(pb.Implementation(), "")
             return await stay(self) if self.environments or self.actors else None
+        except TimeoutError:
+            return SILENT
         finally:
             self._tasks.spawn(self._hang_up())
 
@@ -79,15 +83,14 @@ class CogmentLink(Host):
     def vet(self, params: pb.TrialParams) -> None:
         check_trial(params)
 
-    def offer(self, name: str, game: Spec | None, *, is_actor: bool) -> Offer:
+    def offer(self, name: str, game: Spec | None, trial: pb.TrialParams, *, is_actor: bool) -> Offer:
         if not (self.actors if is_actor else self.environments):
             raise InputError(f"the Cogment service at {self.endpoint} has no {'actor' if is_actor else 'environment'}")
         if is_actor:
             return Offer(pb.Implementation(name=name), "")
-        if game is None:
-            raise InputError(f"the Cogment environment at {self.endpoint} does not describe itself: give its spec")
+        game = game or self._spec or self._spec_from_actors(trial)
         self.specs[game._id] = game
-        return Offer(pb.Implementation(name=name, spec=game._wire, unseeded=True), game._id)
+        return Offer(pb.Implementation(name=name or UNNAMED, spec=game._wire, unseeded=True), game._id)
 
     def bind(self, trial: Trial, participant: Participant, offer: Offer, now: float) -> None:
         conductor, place = Conductor.of(trial, self._engine, self._tasks), place_of(participant)
@@ -109,11 +112,20 @@ class CogmentLink(Host):
         self._calls.add(task := self._tasks.spawn(party.dial(method, self._metadata)))
         return task.add_done_callback(self._calls.discard)
 
+    def _spec_from_actors(self, trial: pb.TrialParams) -> Spec:
+        for actor in trial.actors:
+            for link in self._engine.directory.hosts_at(actor.endpoint):
+                if (offer := link.actors.get(actor.implementation)) and offer.announced.spec.descriptors:
+                    return link.specs[offer.spec_id]
+        return Spec._opaque(actor.actor_class for actor in trial.actors)
+
     async def _has(self, service: str) -> bool:
         version = stub(self._channel, service, "Version")
         try:
             await version(cog.VersionRequest(), timeout=GREETING_SECONDS, metadata=self._metadata)
         except grpc.aio.AioRpcError as error:
+            if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise TimeoutError from None
             return error.code() == grpc.StatusCode.UNKNOWN  # it is there, though its Version raised
         return True
 

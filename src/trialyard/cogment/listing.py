@@ -31,7 +31,7 @@ class Listing:
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
-        return ("trial-id", self.id), ("user-id", self.user_id)
+        return ("trial-id", self.id), ("user-id", self.user_id.encode("unicode_escape").decode())
 
     @property
     def actors(self) -> list[cog.TrialActor]:

@@ -16,6 +16,7 @@ from trialyard.wire.stream import StreamLostError, explain
 if TYPE_CHECKING:
     from trialyard.cogment.conductor import Conductor
 
+UNNAMED = "default"  # for reports, where the parameters leave the implementation to the service
 _TYPE_PREFIX = "type.googleapis.com/"
 _OWN_FAULTS = (grpc.StatusCode.UNKNOWN, grpc.StatusCode.RESOURCE_EXHAUSTED)  # it raised; a message was over its limit
 

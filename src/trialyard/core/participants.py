@@ -47,6 +47,7 @@ class Offer:
     """Whether two payloads mean the same, which the core cannot tell."""
     gives_feedback: bool = False
     """It may, whatever its actor class says."""
+    takes_grades: bool = True
 
 
 class Witness(Protocol):

@@ -61,7 +61,7 @@ class Post:
             sources = self._sources.setdefault((index, feedback.tick), [])
             sources.append(entry.feedback)
             seat = self._trial.seats[index]
-            if seat.present:
+            if seat.present and seat.offer.takes_grades:
                 grade = pb.Grade(tick=feedback.tick, value=mean_feedback(sources), sources=sources)
                 seat.outlet.frame(seat.slot, grade.ByteSize()).grade.CopyFrom(grade)
 

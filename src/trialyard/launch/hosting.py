@@ -22,16 +22,21 @@ _LAST_FRAMES_SECONDS = 1.0
 
 
 class LocalServices:
-    """Each implementation is a service. Plain ones share a thread, until one stalls it and is left there alone."""
+    """Each implementation is a service with a thread of its own, so that one that stalls holds up no other.
 
-    def __init__(self, api: Api) -> None:
+    But a lone embedded trial would spend its time changing threads, so plain implementations that are first
+    used in one share a thread, until one of them stalls it and is left there.
+    """
+
+    def __init__(self, api: Api, *, is_embedded: bool = False) -> None:
+        self._is_embedded = is_embedded
         self._worker: Worker | None = None
         self._api = api
         self._services: list[Service] = []
         self._hosts: dict[Hashable, Service] = {}
         self._adding = asyncio.Lock()
 
-    async def host(self, participant: ParticipantParams, spec: Spec | None) -> tuple[str, str]:
+    async def host(self, participant: ParticipantParams, spec: Spec | None, *, alone: bool = False) -> tuple[str, str]:
         what = participant.implementation
         key = (what, repr(participant.options), spec and spec._id)
         async with self._adding:
@@ -40,7 +45,11 @@ class LocalServices:
                 factory = find_factory(what, participant.options, is_environment=spec is not None)
                 offered = {name_of(what): factory}
                 service = Service(spec, environments=offered) if spec else Service(spec_of_actor(what), actors=offered)
-                await self._host(key, service, shares=_is_plain(factory))
+                await self._host(
+                    key,
+                    service,
+                    shares=alone and self._is_embedded and participant.response_timeout is None and _is_plain(factory),
+                )
             service = self._hosts[key]
             try:
                 async with asyncio.timeout(getattr(self._api, "patience", 0) or RECONNECT_SECONDS):
@@ -90,8 +99,8 @@ class LocalServices:
 
 
 def _is_plain(factory: object) -> bool:
-    """It has an instance for each trial, and answers without waiting for anything."""
+    """It has an instance for each trial and no deadline of its own, and answers without waiting for anything."""
     kind = factory.func if isinstance(factory, functools.partial) else factory
-    if not (isinstance(kind, type) and issubclass(kind, Actor | Environment)):
+    if not (isinstance(kind, type) and issubclass(kind, Actor | Environment) and kind.response_timeout is None):
         return False
     return not inspect.iscoroutinefunction(kind.act if issubclass(kind, Actor) else kind.step)

@@ -10,7 +10,7 @@ from trialyard.core.params import ATTACHED, DIALLED
 from trialyard.core.trial import Trial
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.orchestrator.host import Host
-from trialyard.orchestrator.link import Link
+from trialyard.orchestrator.link import SILENT, Link
 from trialyard.orchestrator.recorder import Recorder
 from trialyard.wire.api import dial_service
 from trialyard.wire.stream import ANOTHER_KIND, Stream
@@ -44,6 +44,9 @@ class Directory:
     def replicas(self) -> list[Host]:
         """Those that dialled in and take any trial."""
         return [link for link in self.links.values() if link.endpoint.startswith(ATTACHED) and not link.private]
+
+    def may_be_busy(self, endpoint: str) -> bool:
+        return endpoint in self._dialling or self.failures.get(endpoint) == SILENT
 
     def hosts_at(self, endpoint: str) -> list[Host]:
         return self.replicas if not endpoint else [self.links[endpoint]] if endpoint in self.links else []
@@ -87,6 +90,7 @@ class Directory:
         finally:
             if not settled.is_set():
                 self._dialling.pop(endpoint).set()
+                self._on_arrival()  # for those that were waiting to hear
 
     async def _converse(self, endpoint: str, stream: Stream, *, private: bool = False) -> str:
         return await self._stay(Link(stream, endpoint, self._recorder, self._arrive, private=private))

@@ -1,6 +1,7 @@
 """Gives the trials' state machines their services, their clock and their store."""
 
 import asyncio
+import contextlib
 import logging
 import secrets
 import time
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 
 SWEEP_INTERVAL = 0.02
 _SWEEP_SHARE = 1e-5  # seconds between sweeps for each trial, so that sweeping many stays cheap
+_EAGER_SECONDS = 0.5
 _REDIAL_INTERVAL = 0.25
 _LONGEST_PAUSE = 0.25
 
@@ -63,9 +65,10 @@ class Engine:
         self,
         request: pb.StartTrialsRequest,
         prepare: Callable[[Trial], None] | None = None,
-        find_spec: Callable[[pb.TrialParams], Spec | None] | None = None,
+        *,
+        eager: bool = False,
     ) -> list[str]:
-        """`prepare` gets each trial before it is placed. `find_spec` is asked once the services have been reached."""
+        """`prepare` gets each trial before it is placed. An `eager` start does not wait for busy services."""
         expected = Spec(request.spec) if request.HasField("spec") else None
         if expected:
             expected._check()
@@ -73,10 +76,10 @@ class Engine:
             check_params(params)
             self._check_size(params)
             params.id = params.id or str(uuid.uuid4())
-        await self.directory.reach(
-            {p.endpoint for params in request.trials for p in (params.environment, *params.actors)}
-        )
-        expected = find_spec(request.trials[0]) if find_spec else expected
+        endpoints = {p.endpoint for params in request.trials for p in (params.environment, *params.actors)}
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_EAGER_SECONDS if eager else None):
+                await self.directory.reach(endpoints)
         if len(self.trials) + len(request.trials) > self._limits[limits.TRIALS]:
             raise LimitError(f"{len(request.trials):,} more would be over {limits.TRIALS.name()}")
         patient = sum(map(may_wait, request.trials))
@@ -89,7 +92,7 @@ class Engine:
         for params in request.trials:
             self.placement.vet(params, expected)
         # A trial that is stored must run, even if its client hangs up now.
-        task = asyncio.create_task(self._store_and_launch(request, expected, prepare))
+        task = asyncio.create_task(self._store_and_launch(request, expected, prepare, eager))
         self._starts.add(task)
         task.add_done_callback(self._starts.discard)
         await asyncio.shield(task)
@@ -112,7 +115,11 @@ class Engine:
         await self.recorder.flush()
 
     async def _store_and_launch(
-        self, request: pb.StartTrialsRequest, expected: Spec | None, prepare: Callable[[Trial], None] | None
+        self,
+        request: pb.StartTrialsRequest,
+        expected: Spec | None,
+        prepare: Callable[[Trial], None] | None,
+        eager: bool,
     ) -> None:
         trials, rows, now, wall_clock = [], [], time.monotonic(), time.time()
         for params in request.trials:
@@ -134,7 +141,7 @@ class Engine:
                 self._narrator.started(trial)
                 if prepare:
                     prepare(trial)
-                self.placement.place(trial, expected)
+                self.placement.place(trial, expected, waits_for_busy=eager)
 
     def _on_change(self, trial: Trial) -> None:
         if trial.phase is Phase.ENDED:

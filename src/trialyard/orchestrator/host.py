@@ -38,7 +38,7 @@ class Host(ABC):
     def stop(self, why: str) -> None: ...
 
     @abstractmethod
-    def offer(self, name: str, game: Spec | None, *, is_actor: bool) -> Offer:
+    def offer(self, name: str, game: Spec | None, trial: pb.TrialParams, *, is_actor: bool) -> Offer:
         """Raises InputError if it has no such implementation."""
 
     @abstractmethod

@@ -28,6 +28,7 @@ from trialyard.wire.vigil import Vigil
 log = logging.getLogger(__name__)
 
 GREETING_SECONDS = 10.0
+SILENT = f"it did not answer within {GREETING_SECONDS:g} s"
 _ENVELOPE_BYTES = 2**16  # what a frame may hold beside its payload
 
 
@@ -66,9 +67,7 @@ class Link(Host):
 
     async def run(self) -> str:
         """Works the stream until it ends, and returns why it did."""
-        self._silence = asyncio.get_running_loop().call_later(
-            GREETING_SECONDS, self.pump.stop, f"it sent no Hello within {GREETING_SECONDS:g} s"
-        )
+        self._silence = asyncio.get_running_loop().call_later(GREETING_SECONDS, self.pump.stop, SILENT)
         try:
             return await self.pump.run(self._receive)
         finally:
@@ -80,7 +79,7 @@ class Link(Host):
     async def flushed(self) -> None:
         await self.pump.flushed()
 
-    def offer(self, name: str, game: Spec | None, *, is_actor: bool) -> Offer:
+    def offer(self, name: str, game: Spec | None, trial: pb.TrialParams, *, is_actor: bool) -> Offer:
         offers = self.actors if is_actor else self.environments
         if not name and len(offers) == 1:
             (name,) = offers

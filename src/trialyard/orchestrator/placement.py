@@ -13,6 +13,8 @@ from trialyard.orchestrator.directory import Directory
 from trialyard.orchestrator.host import Host
 from trialyard.spec.spec import Spec
 
+_BUSY_SECONDS = 600
+
 
 @dataclass
 class _Waiting:
@@ -20,6 +22,8 @@ class _Waiting:
     expected: Spec | None
     """The spec that the client wrote the parameters for."""
     game: Spec | None = None
+    busy_until: float = 0
+    """How long a service that is there, but does not answer, is waited for."""
 
 
 class Placement:
@@ -30,17 +34,15 @@ class Placement:
     def vet(self, params: pb.TrialParams, expected: Spec | None) -> None:
         """Raises InputError for what can be seen to be wrong already."""
         game = expected
-        if found := self._find(params.environment, expected, is_actor=False):
+        if found := self._find(params, params.environment, expected, is_actor=False):
             game = found[0].specs[found[1].spec_id]
-            found[0].vet(params)
         for actor in params.actors:
             if game:
                 actor_class_of(actor, game._wire)
-            if found := self._find(actor, game, is_actor=True):
-                found[0].vet(params)
+            self._find(params, actor, game, is_actor=True)
 
-    def place(self, trial: Trial, expected: Spec | None) -> None:
-        self._try(_Waiting(trial, expected))
+    def place(self, trial: Trial, expected: Spec | None, *, waits_for_busy: bool) -> None:
+        self._try(_Waiting(trial, expected, None, waits_for_busy and time.monotonic() + _BUSY_SECONDS))
 
     def replace_lost(self, trial: Trial) -> None:
         if trial.missing:
@@ -86,7 +88,7 @@ class Placement:
             implementation=request.implementation,
         )
         self._directory.endpoints.check(claim.endpoint)
-        if not (found := self._find(claim, waiting.game or waiting.expected, is_actor=True)):
+        if not (found := self._find(trial.params, claim, waiting.game or waiting.expected, is_actor=True)):
             raise InputError(self._why_missing(claim))
         _check_aids(trial, seat, found[1])
         seat.info.endpoint, seat.info.implementation, seat.info.open = claim.endpoint, claim.implementation, False
@@ -116,9 +118,7 @@ class Placement:
             )
         is_actor = participant is not trial.environment
         try:
-            found = self._find(params, waiting.game if is_actor else waiting.expected, is_actor=is_actor)
-            if found:
-                found[0].vet(trial.params)
+            found = self._find(trial.params, params, waiting.game if is_actor else waiting.expected, is_actor=is_actor)
             if found and isinstance(participant, Seat):
                 _check_aids(trial, participant, found[1])
             elif found:
@@ -130,20 +130,25 @@ class Placement:
             return None if participant.lost else trial.lose(participant, str(error), now)
         if found:
             found[0].bind(trial, participant, found[1], now)
+        elif now < waiting.busy_until and self._directory.may_be_busy(params.endpoint):
+            return None
         elif trial.params.reconnect_timeout and not (participant.lost or _is_patient(params)):
             participant.suspend(self._why_missing(params), now + trial.params.reconnect_timeout)
         elif not (participant.lost or _is_patient(params)):
             trial.lose(participant, self._why_missing(params), now)
         return None
 
-    def _find(self, params: pb.ParticipantParams, spec: Spec | None, *, is_actor: bool) -> tuple[Host, Offer] | None:
+    def _find(
+        self, trial: pb.TrialParams, params: pb.ParticipantParams, spec: Spec | None, *, is_actor: bool
+    ) -> tuple[Host, Offer] | None:
         """None if its service is not there. Raises InputError if it is, and cannot play this part."""
         kind, name = "actor" if is_actor else "environment", params.implementation
         if params.endpoint:
             link = self._directory.links.get(params.endpoint)
             if link is None or link.draining:
                 return None
-            candidates = [(link, link.offer(name, spec, is_actor=is_actor))]
+            link.vet(trial)
+            candidates = [(link, link.offer(name, spec, trial, is_actor=is_actor))]
         else:
             pool = [(link, link.actors if is_actor else link.environments) for link in self._directory.replicas]
             candidates = [(link, offers[name]) for link, offers in pool if name in offers and not link.draining]

@@ -104,7 +104,7 @@ class TrialParams:
             trial_id = f"{self.id}-{index}" if self.id and count > 1 else self.id
             yield self.replace(seed=trial_seed(seed, index), id=trial_id)
 
-    def with_config(self, **fields: Any) -> Self:
+    def with_config(self, /, **fields: Any) -> Self:
         """Changes fields of the environment's config, and keeps the others."""
         config = _merged(self.spec._environment_config, self.environment.config, fields, "the environment")
         return self.replace(environment=dataclasses.replace(self.environment, config=config))

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import json
+import logging
 import re
 import uuid
 from collections.abc import Awaitable, Callable
@@ -24,6 +25,8 @@ from trialyard.web.catalogue import Catalogue
 from trialyard.web.chairs import Chairs
 from trialyard.web.guard import SEATS
 from trialyard.web.reel import Reel
+
+log = logging.getLogger("trialyard.web")
 
 PAGE_SIZE = 25
 _MOST_BODY_BYTES = 2**20
@@ -83,7 +86,9 @@ class Api:
         reel = await self._reel(given)
         if reel.trial.end is None:
             return {"problem": "it can be drawn once it has ended"}
-        return await reel.picture(_count(given, "tick") or 0, str(given.get("seat")))
+        return await reel.picture(
+            _count(given, "tick") or 0, str(given.get("seat")), self._catalogue.own_environment(reel.trial.environment)
+        )
 
     async def services(self, _: Given) -> Any:
         return [dataclasses.asdict(service) for service in await self._client.services()]
@@ -157,6 +162,9 @@ def _route(path: str, method: Callable[[Given], Awaitable[Any]], verb: str) -> R
             return _json(await asyncio.shield(method({**request.query_params, **body, **request.path_params})), 200)
         except Error as error:
             return _json({"error": str(error)}, next(code for kind, code in _STATUSES if isinstance(error, kind)))
+        except Exception:
+            log.exception("%s %s failed", verb, path)
+            raise
 
     return Route(path, handle, methods=[verb])
 

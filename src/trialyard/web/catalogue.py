@@ -19,7 +19,7 @@ from trialyard.spec.params import ParticipantParams, TrialParams
 
 PERSON, OWN = "person", "own"
 BOARD_FILE = "board.js"
-_PETTINGZOO = ("connect_four", "chess", "go", "texas_holdem", "leduc_holdem", "gin_rummy", "hanabi")
+_PETTINGZOO = ("connect_four", "texas_holdem")  # those with boards
 # With no options, which could send a model's key to another server.
 _TYPED = re.compile(r"((llm|react):|grpc://|service:)[^?=]+")
 
@@ -45,6 +45,11 @@ class Catalogue:
             *offering.boards,
             *(folder / BOARD_FILE for folder in folders if (folder / BOARD_FILE).is_file()),
         ]
+
+    def own_environment(self, label: str) -> str | None:
+        """A target's environment that runs here, as `--environment` would name it."""
+        found = (params.environment for params in self._games.values())
+        return next((label for one in found if one._is_local and one.implementation == label and not one.options), None)
 
     async def names(self, client: Client) -> list[str]:
         return [*self._local, *_served_games(await _services(client))]

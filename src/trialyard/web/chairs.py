@@ -15,7 +15,7 @@ from trialyard.client.client import Client, TrialHandle
 from trialyard.client.history import content_to_json
 from trialyard.client.results import end_to_json
 from trialyard.core.frames import end_for
-from trialyard.errors import Error, InputError, NotFoundError
+from trialyard.errors import InputError, NotFoundError
 from trialyard.service.actor import Ending, Forfeit, Seat, Turn, _Driven
 from trialyard.spec.params import TrialParams
 from trialyard.spec.space import check_complete
@@ -59,7 +59,9 @@ class Chair:
         elif isinstance(event, Message):
             self.log.append({"tick": event.tick, "sender": event.sender, "content": content_to_json(event.content)})
         elif isinstance(event, Feedback):
-            self.log.append({"tick": event.tick, "sender": "feedback", "content": event.value})
+            latest = event.sources[-1]
+            said = f"feedback {latest.value:g} on tick {event.tick}. {latest.comment}"
+            self.log.append({"tick": event.tick, "sender": latest.sender, "content": said})
         elif isinstance(event, Ending):
             self._total, self._answer = event.total_reward, None
             self.end = {**(end_to_json(event.end) or {}), "outcome": event.outcome}
@@ -190,7 +192,7 @@ class Chairs:
             self._by_key[chair.key] = self._by_trial.setdefault(chair.trial_id, {})[chair.name] = chair
         try:
             trial: TrialHandle = await taking
-        except Error:
+        except BaseException:
             for chair in chairs:
                 self._remove(chair)
             raise

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import re
 from contextlib import aclosing
 from typing import Any
 
@@ -23,12 +24,12 @@ def aids_to_json(aids: pb.Aids) -> dict[str, Any]:
 
 
 class Pictures:
-    def __init__(self, client: Client, trial: TrialInfo) -> None:
+    def __init__(self, client: Client, trial: TrialInfo, environment: str | None) -> None:
         self.problem = ""
         self._aids: dict[tuple[int, int], bytes] = {}
         self._reached = -1
         self._news = asyncio.Event()
-        self._task = asyncio.create_task(self._draw(client, trial))
+        self._task = asyncio.create_task(self._draw(client, trial, environment))
         self._task.add_done_callback(lambda _: self._news.set())
 
     async def at(self, tick: int, seat: int) -> pb.Aids | None:
@@ -40,7 +41,7 @@ class Pictures:
     def close(self) -> None:
         self._task.cancel()
 
-    async def _draw(self, client: Client, trial: TrialInfo) -> None:
+    async def _draw(self, client: Client, trial: TrialInfo, environment: str | None) -> None:
         size = 0
 
         def keep(step: pb.Step) -> None:
@@ -56,12 +57,12 @@ class Pictures:
         try:
             async with (
                 asyncio.timeout(_MOST_SECONDS),
-                Rehearsals(client, None) as rehearsals,
+                Rehearsals(client, environment) as rehearsals,
                 aclosing(rehearsals.replay(trial, pb.Uses(text=True, image=True), keep)) as parts,
             ):
                 async for _ in parts:
                     pass
         except Error as error:
-            self.problem = str(error)
+            self.problem = re.sub(r"[:.] (name it with )?--environment.*", "", str(error))  # which this command lacks
         except TimeoutError:
             self.problem = f"drawing was given up after {_MOST_SECONDS} s"

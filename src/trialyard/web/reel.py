@@ -85,8 +85,8 @@ class Reel:
         shown["views"] = {name: view for seat, name in enumerate(names) if (view := await self._view(seat, number))}
         return shown
 
-    async def picture(self, number: int, name: str) -> dict[str, Any]:
-        self._pictures = self._pictures or Pictures(self._client, self.trial)
+    async def picture(self, number: int, name: str, environment: str | None) -> dict[str, Any]:
+        self._pictures = self._pictures or Pictures(self._client, self.trial, environment)
         aids = await self._pictures.at(number, self.trial.actors.index(self.trial.actor(name)))
         return {"problem": self._pictures.problem} if aids is None else aids_to_json(aids)
 

@@ -16,7 +16,8 @@ async function ask(path, options = {}) {
     throw error.name === "AbortError" ? error : new Refusal(503, "Cannot reach the server. Is trialyard web still running?");
   });
   const body = await reply.json().catch(() => {
-    throw new Refusal(503, `The server gave no readable answer (status ${reply.status})`);
+    const why = reply.status === 500 ? "The server failed: its terminal says why." : `The server gave no readable answer (status ${reply.status}).`;
+    throw new Refusal(reply.status === 500 ? 500 : 503, why);
   });
   if (!reply.ok) throw new Refusal(reply.status, body.error);
   return body;

@@ -44,7 +44,8 @@ export const search = (query) =>
 export const number = (value, digits = 3) =>
   typeof value === "number" ? value.toLocaleString("en", { maximumFractionDigits: digits }) : (value ?? "–");
 export const words = (name) => name.replaceAll("_", " ");
-export const brief = (value) => (typeof value === "string" ? value : JSON.stringify(value).replace(/([,:])(?=["\d[{tf-])/g, "$1 "));
+const spaced = (text) => text.replace(/"(?:[^"\\]|\\.)*"|[,:]/g, (found) => (found.length > 1 ? found : `${found} `));
+export const brief = (value) => (typeof value === "string" ? value : spaced(JSON.stringify(value)));
 export const when = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
 export const badge = (text, tone = text) => h("span.badge", { "data-tone": tone }, words(text));

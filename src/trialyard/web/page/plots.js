@@ -4,8 +4,9 @@ import { h, number } from "./dom.js";
 
 export const colour = (index) => `var(--series-${index % 5})`;
 
-export function returnsPlot({ ticks, returns }, present, onPick) {
+export function returnsPlot({ ticks, returns }, actors, present, onPick) {
   const series = Object.entries(returns);
+  const colourOf = (name) => colour(actors.findIndex((actor) => actor.name === name));
   const values = series.flatMap(([, totals]) => totals);
   const low = values.reduce((a, b) => Math.min(a, b), 0);
   const high = values.reduce((a, b) => Math.max(a, b), low ? 0 : Math.max(...values.slice(-1), 0) || 1);
@@ -25,9 +26,9 @@ export function returnsPlot({ ticks, returns }, present, onPick) {
       { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": "Returns by tick", onclick },
       h("line.zero", { x1: 0, x2: 100, y1: y(0), y2: y(0) }),
       h("line.cursor", { x1: x(present), x2: x(present), y1: 0, y2: 100 }),
-      series.map(([, totals], index) => h("path", { d: steps(totals), style: { stroke: colour(index), "stroke-dasharray": index % 2 ? "6 3" : "none" } })),
+      series.map(([name, totals], index) => h("path", { d: steps(totals), style: { stroke: colourOf(name), "stroke-dasharray": index % 2 ? "6 3" : "none" } })),
     ),
-    h("figcaption", series.map(([name, totals], index) => h("span.key", { style: { "--colour": colour(index) } }, `${name} ${number(totals.at(-1))}`))),
+    h("figcaption", series.map(([name, totals]) => h("span.key", { style: { "--colour": colourOf(name) } }, `${name} ${number(totals.at(-1))}`))),
   );
 }
 
@@ -37,7 +38,7 @@ export function interval(value, bounds, [low, high], mark, digits) {
   const at = (one) => `${((one - low) / (high - low || 1)) * 100}%`;
   return h(
     "div.interval",
-    h("span", h("b", number(value, digits)), h("small", ` ${number(bounds[0], digits)} to ${number(bounds[1], digits)}`)),
+    h("span", h("b", number(value, digits)), h("small", ` (${number(bounds[0], digits)} to ${number(bounds[1], digits)})`)),
     h(
       "svg",
       { "aria-hidden": true },

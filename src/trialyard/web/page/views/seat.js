@@ -1,6 +1,6 @@
 import { attempt, get, keepUp, post } from "../api.js";
 import { drawBoard, loadBoards } from "../board.js";
-import { brief, code, fill, h, link, number, problem, refill } from "../dom.js";
+import { brief, fill, h, link, number, problem, refill } from "../dom.js";
 import { build } from "../form.js";
 import { whyItEnded } from "./common.js";
 
@@ -30,9 +30,12 @@ export async function seat(root, { key }, signal) {
     if ("observation" in state) {
       const legal = state.legal?.map((one) => one.value) ?? null;
       const drawn = drawBoard({ ...state, legal, act: state.asked ? act : null });
-      fill(board, drawn.element);
+      const played = !drawn.isOwn && state.action !== null && h("p.muted", "You played ", h("code", brief(state.action)), ".");
+      refill(board, [state.tick, state.asked, state.action], () => [drawn.element, played]);
       refill(moves, [state.tick, state.asked, drawn.isOwn], () => state.asked && !drawn.isOwn && choices(state, act, trouble));
-      if (state.asked && document.activeElement === document.body) moves.querySelector("button, input, select")?.focus({ preventScroll: true });
+      if (state.asked && document.activeElement.matches("body, main")) moves.querySelector("button, input, select")?.focus({ preventScroll: true });
+    } else {
+      fill(board, !state.end && h("p.loading", "You will see the game at your first turn."));
     }
     refill(about, [state.rules, state.log, state.end, state.asked], () => panels(state, () => send({ forfeit: true })));
   }
@@ -79,7 +82,7 @@ function panels(state, forfeit) {
     h(
       "div.row",
       state.asked && h("button", { onclick: () => confirm("Give up this game?") && forfeit(), "data-key": "forfeit" }, "Give up"),
-      state.end && isHost && [h("a.button.primary", { href: link("start", { game: state.environment }) }, "Play again"), h("a.button", { href: link("trial", { id: state.trial }) }, "Replay")],
+      state.end && isHost && [h("a.button.primary", { href: link("start", { game: sessionStorage.getItem("game") }) }, "Play again"), h("a.button", { href: link("trial", { id: state.trial }) }, "Replay")],
     ),
   ];
 }

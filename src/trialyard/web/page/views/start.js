@@ -4,13 +4,14 @@ import { build } from "../form.js";
 import { seatLinks } from "./common.js";
 
 export async function start(root, query, signal) {
+  if (query.invite) return fill(root, invitations(await get("trial", { id: query.invite }, signal)));
   const names = await get("games", {}, signal);
   const setup = h("div");
   const show = async () => {
     const name = games.value;
     history.replaceState(null, "", link("start", { game: name }));
     fill(setup, loading());
-    const drawn = await get("game", { name }, signal).then((game) => form(root, name, game), (error) => problem(error.message));
+    const drawn = await get("game", { name }, signal).then((game) => form(name, game), (error) => problem(error.message));
     if (name === games.value) fill(setup, drawn);
   };
   const games = select({ onchange: show, value: names.includes(query.game) ? query.game : names[0] }, names.map((name) => [name, name]));
@@ -18,7 +19,7 @@ export async function start(root, query, signal) {
   await show();
 }
 
-function form(root, name, game) {
+function form(name, game) {
   const seats = game.seats.map((seat, index) => seatChoice(seat, game.actors, index === 0));
   const hasConfig = Object.keys(game.config_schema?.properties ?? {}).length > 0;
   const config = hasConfig && build(game.config_schema, "Settings", game.config);
@@ -34,8 +35,9 @@ function form(root, name, game) {
       max_steps: maxSteps.value,
       seed: seed.value,
     });
+    sessionStorage.setItem("game", name);
     const people = Object.keys(keys).length;
-    if (people > 1 || chosen.includes("guest")) fill(root, invitations(id, keys));
+    if (people > 1 || chosen.includes("guest")) location.hash = link("start", { invite: id });
     else location.hash = people ? link("seat", { key: Object.values(keys)[0] }) : link("trial", { id });
   });
   return h(
@@ -64,12 +66,15 @@ function seatChoice(seat, actors, isFirst) {
   return { element: h("div.stack", field(seat.name, choice), other), read: () => choice.value || other.value.trim() };
 }
 
-function invitations(id, keys) {
+function invitations({ id, keys }) {
+  const isLocal = ["localhost", "127.0.0.1", "[::1]"].includes(location.hostname);
   return h(
     "div.card.narrow.stack",
     h("h1", "The trial has started"),
     h("p.muted", "Send each person their seat's link. It shows only what that seat sees."),
     seatLinks(keys),
+    isLocal && h("small", "These links work only on this machine. For others, start the server with --host and a token, and open it by that address."),
+    !sessionStorage.getItem("token") && h("small", "This server has no token, so anyone who can open a link can also open the pages that show every seat."),
     h("a", { href: link("trial", { id }) }, "Watch the whole trial"),
   );
 }

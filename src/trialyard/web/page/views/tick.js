@@ -9,12 +9,12 @@ const opened = new Set(); // panels stay open from tick to tick
 const panel = (key, title, ...children) =>
   h("details", { open: opened.has(key), ontoggle: (event) => opened[event.target.open ? "add" : "delete"](key) }, h("summary", { "data-key": key }, title), children);
 
-export function actorCard(actor, index, tick) {
+export function actorCard(actor, index, tick, present, isOver) {
   const { name } = actor;
   const of = (key) => tick[key]?.[name];
   const view = tick.views[name];
   const fact = (term, value) => [h("dt", term), h("dd", value)];
-  const action = of("actions") === undefined ? (tick.asked.includes(name) ? "none yet" : "not asked") : h("code", brief(of("actions")));
+  const action = of("actions") === undefined ? (tick.asked.includes(name) ? (isOver ? "none" : "none yet") : "not asked") : [h("code", brief(of("actions"))), tick !== present && h("small", ` at tick ${tick.tick}`)];
   return h(
     "section.card.stack.actor",
     { "data-actor": name },
@@ -55,7 +55,7 @@ export function events(tick) {
   ];
 }
 
-export function feedbackForm(info, presentTick, onGiven) {
+export function feedbackForm(info, { onOpen, presentTick, onGiven }) {
   const to = select({}, info.actors.map((actor) => [actor.name, actor.name]));
   const value = h("input", { type: "number", step: "any", required: true, value: 1 });
   const confidence = h("input", { type: "number", step: "any", min: 0, required: true, value: 1 });
@@ -70,6 +70,7 @@ export function feedbackForm(info, presentTick, onGiven) {
   });
   return h(
     "details.card",
+    { ontoggle: (event) => event.target.open && onOpen() },
     h("summary", "Give feedback on this tick"),
     h("form.stack", { onsubmit }, h("div.row", field("To", to), field("Value", value), field("Confidence", confidence)), field("Comment", comment), field("Your name", sender), h("button.primary", "Record"), result),
   );

@@ -16,7 +16,8 @@ export async function trial(root, { id, tick: wanted }, signal) {
   let position = Math.max(0, Math.floor(Number(wanted)) || 0);
   let shown = null;
   let player = null;
-  const [head, board, actors, happenings, plot, trouble] = ["div.stack", "div", "div.stack", "div.stack", "div", "div"].map((tag) => h(tag));
+  let before = null;
+  const [title, facts, offers, board, actors, happenings, plot, trouble, refusal] = Array.from({ length: 9 }, () => h("div.stack"));
   const slider = h("input", { type: "range", min: 0, "aria-label": "Tick", oninput: () => go(Number(slider.value)) });
   const label = h("output.position");
   const seats = select({ "aria-label": "Whose view", onchange: () => drawTick() }, [["", "Latest view"], ...info.actors.map((actor) => [actor.name, `${actor.name}'s view`])]);
@@ -31,10 +32,15 @@ export async function trial(root, { id, tick: wanted }, signal) {
     h("div.row.controls", step("«", "First tick", -Infinity), step("‹", "Previous tick", -1), play, step("›", "Next tick", 1), step("»", "Last tick", Infinity), follow),
     h("small.keys", "← → step · PgUp PgDn ten · Home End · Space plays"),
   );
-  const feedback = feedbackForm(info, () => position, () => get("trial", { id }).then(refresh));
+  const feedback = feedbackForm(info, {
+    // The tick must stay put while one types, and the last one has no moves yet.
+    onOpen: () => isLive && go(position - 1),
+    presentTick: () => position,
+    onGiven: () => get("trial", { id }).then(refresh),
+  });
   const body = h("div.columns", h("div.stack", stage, h("section.card", h("h2", "Returns"), plot)), h("div.stack", actors, happenings, feedback));
   const nothing = h("div");
-  fill(root, head, trouble, nothing, body);
+  fill(root, title, facts, offers, refusal, trouble, nothing, body);
 
   function go(tick, keepPlaying) {
     if (!keepPlaying) togglePlay(false);
@@ -64,7 +70,8 @@ export async function trial(root, { id, tick: wanted }, signal) {
     try {
       while (isStale) {
         isStale = false;
-        shown = await get("tick", { id, tick: position }, signal);
+        const fetch = (tick) => get("tick", { id, tick }, signal);
+        [shown, before] = await Promise.all([fetch(position), isLive && position > 0 && fetch(position - 1)]);
         fill(trouble);
         await drawTick();
       }
@@ -85,9 +92,11 @@ export async function trial(root, { id, tick: wanted }, signal) {
     const tick = shown;
     const waiting = !info.end && tick.tick === info.last_tick && tick.asked.filter((name) => !(name in (tick.actions ?? {})));
     fill(label, h("b", `Tick ${number(tick.tick)}`), ` of ${number(Math.max(info.last_tick, info.ticks))}`, waiting?.length > 0 && ` · waiting for ${waiting.join(", ")}`);
-    refill(actors, [tick, info.actors], () => info.actors.map((actor, index) => actorCard(actor, index, tick)));
+    // Live, the latest tick has no moves yet, so each card shows the one just made.
+    const tickFor = ({ name }) => (before?.asked?.includes(name) && !(name in (tick.actions ?? {})) ? before : tick);
+    refill(actors, [tick, before, info.actors], () => info.actors.map((actor, index) => actorCard(actor, index, tickFor(actor), tick, info.end)));
     refill(happenings, tick, events);
-    refill(plot, [info.plot, tick.tick], () => returnsPlot(info.plot, tick.tick, go));
+    refill(plot, [info.plot, tick.tick], () => returnsPlot(info.plot, info.actors, tick.tick, go));
     const latest = Object.keys(tick.views).reduce((best, name) => (tick.views[name].tick > tick.views[best].tick ? name : best), Object.keys(tick.views)[0]);
     const seat = seats.value || latest;
     if (!tick.views[seat]) return refill(board, seat, () => h("p.muted", `${seat} has seen nothing yet.`));
@@ -122,8 +131,9 @@ export async function trial(root, { id, tick: wanted }, signal) {
   await keepUp(signal, async () => {
     if (!isFirst) info = await get("trial", { id }, signal);
     isFirst = false;
-    const { plot: _plot, last_tick: _last, is_whole: _whole, ticks: _ticks, actors: seated, ...steady } = info;
-    refill(head, [steady, seated.map((actor) => actor.open)], () => heading(info, trouble));
+    refill(title, [info.environment, info.state], () => heading(info, refusal));
+    refill(facts, [info.info, info.end], () => about(info));
+    refill(offers, [info.state, info.keys, info.actors.map((actor) => actor.open)], () => !info.end && openings(info, refusal));
     body.hidden = info.last_tick < 0;
     refill(nothing, [body.hidden, info.state], () => body.hidden && (info.end ? empty("No tick was played") : empty("Waiting for its participants", "It starts once every seat is taken.")));
     await refresh();
@@ -131,16 +141,22 @@ export async function trial(root, { id, tick: wanted }, signal) {
   });
 }
 
-function heading(info, trouble) {
-  const terminate = attempt(trouble, () => post("terminate", { id: info.id }));
-  const take = (seat) => attempt(trouble, async () => (location.hash = link("seat", { key: await post("join", { id: info.id, seat }) })));
+function heading(info, refusal) {
+  const terminate = attempt(refusal, () => confirm("End this trial now?") && post("terminate", { id: info.id }));
+  return h("div.title", h("h1", info.environment, " ", status(info)), !info.end && h("button.danger", { onclick: terminate }, "Terminate"));
+}
+
+function about(info) {
   const { run, run_settings: settings, ...properties } = info.properties;
   const facts = Object.entries({ seed: info.seed, ...properties, ...info.info }).map(([key, value]) => ` · ${key} ${brief(value)}`);
+  const runLink = run && [" · run ", settings ? h("a", { href: link("evaluation", { name: run }) }, run) : run];
+  return [h("p.muted", h("span.id", info.id), ` · ${when(info.started_at)}`, facts, runLink), info.end && h("p", whyItEnded(info.end))];
+}
+
+function openings(info, refusal) {
+  const take = (seat) => attempt(refusal, async () => (location.hash = link("seat", { key: await post("join", { id: info.id, seat }) })));
   return [
-    h("div.title", h("h1", info.environment, " ", status(info)), !info.end && h("button.danger", { onclick: terminate }, "Terminate")),
-    h("p.muted", h("span.id", info.id), ` · ${when(info.started_at)}`, facts, run && [" · run ", settings ? h("a", { href: link("evaluation", { name: run }) }, run) : run]),
-    info.end && h("p.verdict", whyItEnded(info.end)),
-    !info.end && h("div.row", info.actors.filter((actor) => actor.open).map((actor) => h("button.primary", { onclick: take(actor.name) }, `Take the seat ${actor.name}`))),
-    !info.end && Object.keys(info.keys).length > 0 && h("details.card", h("summary", "Seats' links"), h("div.stack", seatLinks(info.keys))),
+    h("div.row", info.actors.filter((actor) => actor.open).map((actor) => h("button.primary", { onclick: take(actor.name) }, `Take the seat ${actor.name}`))),
+    Object.keys(info.keys).length > 0 && h("details.card", h("summary", "Seats' links"), h("div.stack", seatLinks(info.keys))),
   ];
 }
