@@ -1,6 +1,7 @@
 """Runs the state machine with no I/O: every participant is a list of the frames that it was sent."""
 
 from trialyard import pb
+from trialyard.core.expiry import expire
 from trialyard.core.participants import Offer
 from trialyard.core.routine import take_row
 from trialyard.core.rows import ACTION, STEP, write_frame
@@ -44,7 +45,7 @@ class Driver:
         until = self.now + seconds
         while not self.ends and self.trial.next_check <= until:
             self.now = max(self.now, self.trial.next_check)
-            self.trial.expire(self.now)
+            expire(self.trial, self.now)
         self.now = until
 
     def _on_change(self, trial):

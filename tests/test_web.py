@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 from model_server import ModelServer
 from playwright.sync_api import expect, sync_playwright
-from support import RPS_HERE, json_lines, trialyard
+from support import ROOT, RPS_HERE, json_lines, trialyard
 
 MARKUP = "<img src onerror['x']><b>bold</b> 1,000:2"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -176,6 +176,13 @@ def test_hanoi_and_the_applications_own_board(site, visit, ports, spawn):
     page.get_by_label("Peg 0").click()
     page.get_by_label("Peg 2").click()
     expect(page.get_by_role("heading", name="You won")).to_be_visible()
+
+
+def test_the_manuals_board(site, visit, tmp_path):
+    (tmp_path / "mine.js").write_text(re.search(r"(?s)```js\n(.*?)```", (ROOT / "docs/web.md").read_text())[1])
+    trialyard("run", "trial.yaml", *RPS_HERE, "--id", "game")
+    page = visit(site("--board", tmp_path / "mine.js") + "#/trial?id=game")
+    expect(page.get_by_role("button", name="They played nothing yet")).to_have_css("font-size", "32px")
 
 
 def test_scrubbing_a_replay_with_a_models_words_and_giving_feedback(site, visit):

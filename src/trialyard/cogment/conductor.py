@@ -23,9 +23,10 @@ from trialyard.cogment.party import Party, from_frame, to_frame
 from trialyard.cogment.rewards import Purse
 from trialyard.core.frames import end_for
 from trialyard.core.participants import Offer, Participant, Seat
+from trialyard.core.phases import Phase
 from trialyard.core.rows import Row
 from trialyard.core.stalls import Stalls
-from trialyard.core.trial import Phase, Trial
+from trialyard.core.trial import Trial
 from trialyard.logs import Throttle
 from trialyard.orchestrator.engine import Engine
 from trialyard.values import End

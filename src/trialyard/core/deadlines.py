@@ -1,4 +1,4 @@
-"""What a missed deadline means, and whose fault it is."""
+"""What a missed deadline or a last try means, and whose fault it is."""
 
 from trialyard import pb
 from trialyard.core.participants import OPEN_SEAT, Participant, Seat
@@ -40,6 +40,10 @@ def judge_silence(participant: Participant, now: float) -> pb.End:
     if isinstance(participant, Seat):
         return blame(participant, pb.END_REASON_ACTOR_TIMEOUT, f"no action within {participant.timeout:g} s")
     return blame(participant, pb.END_REASON_ENVIRONMENT_FAILED, f"no step within {participant.timeout:g} s")
+
+
+def out_of_tries(seat: Seat) -> pb.End:
+    return blame(seat, pb.END_REASON_FORFEIT, f"{seat.streak} invalid moves in a row; the last: {seat.rejection}")
 
 
 def blame(participant: Participant, reason: pb.EndReason, detail: str, *, permanent: bool = False) -> pb.End:

@@ -172,3 +172,7 @@ class Seat(Participant):
     @property
     def dropped(self) -> bool:
         return self.info.HasField("dropped")
+
+    @property
+    def is_needed(self) -> bool:
+        return not (self.params.optional or self.finished)

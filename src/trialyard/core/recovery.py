@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from trialyard import pb
+from trialyard.core.ending import end_trial
 from trialyard.core.participants import NOWHERE, OPEN_SEAT, Offer, Participant, Seat
 from trialyard.core.rows import Row
 from trialyard.core.stalls import Stalls
@@ -66,7 +67,7 @@ def _replay(
         elif kind == "dropped":
             trial.fault(seat, entry.dropped, now)
         elif kind == "lingering" and not trial.over:
-            trial.end(entry.lingering, now, culprit=everyone.get(entry.lingering.actor))
+            end_trial(trial, entry.lingering, now, culprit=everyone.get(entry.lingering.actor))
     return capture.frames, len(capture.frames) if seen is None else seen
 
 

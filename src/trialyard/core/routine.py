@@ -9,8 +9,9 @@ from zlib import crc32
 
 from trialyard.core.frames import send_turn
 from trialyard.core.participants import Participant, Seat
+from trialyard.core.phases import ACTING, STEPPING
 from trialyard.core.rows import ACTION, STEP, Row, members
-from trialyard.core.trial import ACTING, STEPPING, Trial
+from trialyard.core.trial import Trial
 
 
 def take_row(trial: Trial, sender: Participant, row: Row, now: float) -> bool:

@@ -10,11 +10,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from trialyard import limits, pb
+from trialyard.core.expiry import expire, hold
 from trialyard.core.params import ATTACHED, check_params
 from trialyard.core.participants import Offer
+from trialyard.core.phases import Phase
 from trialyard.core.recovery import resume
 from trialyard.core.seeds import SEED_LIMIT
-from trialyard.core.trial import Phase, Trial
+from trialyard.core.trial import Trial
 from trialyard.errors import InputError, LimitError, StoreError, UnreachableError
 from trialyard.orchestrator.directory import Directory
 from trialyard.orchestrator.endpoints import Endpoints
@@ -208,9 +210,9 @@ class Engine:
             before = now
             if deaf_for > 0:
                 for trial in self.trials.values():
-                    trial.hold(deaf_for, now)
+                    hold(trial, deaf_for, now)
             for trial in [trial for trial in self.trials.values() if trial.next_check <= now]:
-                trial.expire(now)
+                expire(trial, now)
             if now >= redial_at:
                 redial_at = now + _REDIAL_INTERVAL
                 self.placement.redial()

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from trialyard import pb
-from trialyard.core.trial import Phase, Trial
+from trialyard.core.phases import Phase
+from trialyard.core.trial import Trial
 from trialyard.errors import InputError
 from trialyard.extras import require
 from trialyard.orchestrator.engine import Engine

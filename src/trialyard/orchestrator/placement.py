@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from trialyard import pb
 from trialyard.core.params import DIALLED, actor_class_of
 from trialyard.core.participants import OPEN_SEAT, Offer, Participant, Seat
-from trialyard.core.trial import Phase, Trial
+from trialyard.core.phases import Phase
+from trialyard.core.trial import Trial
 from trialyard.errors import InputError, choose_from
 from trialyard.orchestrator.directory import Directory
 from trialyard.orchestrator.host import Host

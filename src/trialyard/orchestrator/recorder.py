@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 from trialyard import pb
 from trialyard.core.participants import Outlet
-from trialyard.core.trial import Phase, Trial
+from trialyard.core.phases import Phase
+from trialyard.core.trial import Trial
 from trialyard.errors import StoreError
 from trialyard.store.reader import Reader
 from trialyard.store.thread import StoreThread

@@ -1,0 +1,156 @@
+"""What users have written or stored must go on working.
+
+tests/pinned holds a line for each fact of the public API, the command line and the wire protocol. PIN=1 adds the
+lines of what is new. Nothing removes one.
+"""
+
+import dataclasses
+import enum
+import inspect
+import json
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+
+import click
+import pytest
+from support import ROOT, RPS_HERE, json_lines, trialyard
+
+import trialyard as ty
+from trialyard.cli.main import main
+from trialyard.client.history import Attempt, Invalid
+from trialyard.evaluation.report import AgentReport, PairingReport, Tally
+from trialyard.service.environment import SeatName
+from trialyard.spec.spec import ActorClass
+from trialyard.store.database import FORMAT_VERSION
+from trialyard.v1 import orchestrator_pb2, service_pb2, spec_pb2, trial_pb2
+from trialyard.values import Opinion
+
+PINNED = ROOT / "tests/pinned"
+HANDED_OUT = (ActorClass, AgentReport, Attempt, Invalid, Opinion, PairingReport, SeatName, Tally)  # though not exported
+MADE_BY_USERS = [
+    "AECEnv",
+    "ActorParams",
+    "EnvironmentParams",
+    "Forfeit",
+    "GymnasiumEnv",
+    "GymnasiumVectorEnv",
+    "LLMActor",
+    "Orchestrator",
+    "ParallelEnv",
+    "ReActActor",
+    "Reply",
+    "Security",
+    "Service",
+    "Step",
+    "TextEnv",
+    "TrialParams",
+    "Unavailable",
+    "Unreadable",
+]
+
+
+def signature(name, function):
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in ("self", "cls")]
+    required = [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    yield f"{name}({', '.join(required)})" + " is async" * inspect.iscoroutinefunction(function)
+    for place, p in enumerate(parameters):
+        default = f" = {p.default!r}" if p.default is not p.empty and " at 0x" not in repr(p.default) else ""
+        if p.kind is p.KEYWORD_ONLY:
+            yield f"{name} takes {p.name}{default}"
+        elif p.kind is not p.VAR_KEYWORD:
+            yield f"{name} takes {'*' * (p.kind is p.VAR_POSITIONAL)}{p.name}{default} at {place}"
+
+
+def python_api():
+    for name, thing in {
+        **{name: getattr(ty, name) for name in ty._HOMES},
+        **{c.__name__: c for c in HANDED_OUT},
+    }.items():
+        yield name
+        if not isinstance(thing, type) or name in MADE_BY_USERS:
+            yield from signature(name, thing)
+        if isinstance(thing, enum.EnumType):
+            yield from (f"{name}.{member.name} = {member.value}" for member in thing)
+        elif isinstance(thing, type):
+            ours = [base for base in thing.__mro__ if base.__module__.startswith("trialyard")]
+            yield from (f"{name} is a {base.__name__}" for base in ours[1:] if base.__name__ in ty._HOMES)
+            fields = [field.name for field in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
+            for member in {*fields, *(member for base in ours for member in vars(base))}:
+                value = getattr(thing, member, None)
+                if not member.startswith("_") and (inspect.isfunction(value) or inspect.ismethod(value)):
+                    yield from signature(f"{name}.{member}", value)
+                elif not member.startswith("_"):
+                    yield f"{name}.{member}"
+
+
+def command_line(command=main, path="trialyard"):
+    needed = [p.opts[0] for p in command.params if p.required]
+    yield " ".join([path, *needed])
+    for option in command.params:
+        yield from (f"{path} takes {word}" + " VALUE" * (not getattr(option, "is_flag", True)) for word in option.opts)
+    for name, below in command.commands.items() if isinstance(command, click.Group) else ():
+        yield from command_line(below, f"{path} {name}")
+
+
+def wire():
+    def of_enum(kind):
+        return [f"{kind.full_name}.{value.name} = {value.number}" for value in kind.values]
+
+    def of_message(message):
+        for f in message.fields:
+            kind = (f.message_type or f.enum_type).full_name if f.message_type or f.enum_type else f"type {f.type}"
+            label = "repeated " if f.is_repeated else f"in {f.containing_oneof.name} " if f.containing_oneof else ""
+            yield f"{f.full_name} = {f.number} {label}{kind}"
+        yield from (line for nested in message.nested_types for line in of_message(nested))
+        yield from (line for nested in message.enum_types for line in of_enum(nested))
+
+    for file in (module.DESCRIPTOR for module in (orchestrator_pb2, service_pb2, spec_pb2, trial_pb2)):
+        yield from (line for message in file.message_types_by_name.values() for line in of_message(message))
+        yield from (line for kind in file.enum_types_by_name.values() for line in of_enum(kind))
+        for m in (method for service in file.services_by_name.values() for method in service.methods):
+            takes, gives = (
+                "stream " * m.client_streaming + m.input_type.name,
+                "stream " * m.server_streaming + m.output_type.name,
+            )
+            yield f"{m.full_name}({takes}) returns {gives}"
+
+
+@pytest.mark.parametrize("facts", [python_api, command_line, wire])
+def test_nothing_that_is_pinned_has_changed(facts):
+    path, now = PINNED / f"{facts.__name__}.txt", set(facts())
+    pinned = set(path.read_text().splitlines())
+    assert not pinned - now, "these were promised"
+    if os.environ.get("PIN"):
+        path.write_text("".join(f"{line}\n" for line in sorted(now)))
+        pinned = now
+    assert not now - pinned, "these would be promised for good: make them private, or run with PIN=1"
+
+
+def holds(now, before):
+    """Later versions may say more."""
+    if isinstance(before, dict):
+        return all(key in now and holds(now[key], value) for key, value in before.items())
+    return len(now) == len(before) and all(map(holds, now, before)) if isinstance(before, list) else now == before
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_store_of_each_format_opens_whole_and_its_seeds_play_the_same(version, store):
+    shutil.copyfile(PINNED / f"format-{version}.db", store)
+    with closing(sqlite3.connect(store)) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (version,)
+    before = [json.loads(line) for line in (PINNED / f"format-{version}.jsonl").read_text().splitlines()]
+    with ty.embedded() as client:
+        for trial, shown in zip(client.results(), before, strict=True):
+            history = [tick.to_json() for tick in client.trial(trial.id).history()]
+            assert holds(json.loads(json.dumps({**trial.to_json(), "history": history})), shown), trial.id
+    assert "replays exactly" in trialyard("replay", "rps", "--verify").stdout
+    trialyard("run", "trial.yaml", *RPS_HERE, "--seed", before[0]["seed"], "--id", "again")
+    assert holds(json_lines(trialyard("trials", "show", "again", "--json"))[0]["history"], before[0]["history"])
+    resumed = trialyard(
+        "eval", "tictactoe", "--actor", "random", "--actor", "minimax", "--trials", 2, "--name", "cup", "--json"
+    )
+    assert (
+        json_lines(resumed)[0]["trials"] == 2 == len(json_lines(trialyard("trials", "list", "--run", "cup", "--json")))
+    )
