@@ -33,7 +33,6 @@ MADE_BY_USERS = [
     "AECEnv",
     "ActorParams",
     "EnvironmentParams",
-    "Forfeit",
     "GymnasiumEnv",
     "GymnasiumVectorEnv",
     "LLMActor",

@@ -11,7 +11,7 @@ from trialyard.cli.terminal import counted, say, wind_up_on_sigterm
 @click.command()
 @click.argument("path", metavar="FILE")
 @click.option("--format", type=click.Choice(["parquet", "jsonl", "chat"]), help="Default: by FILE's extension.")
-@click.option("--run", metavar="NAME", help="Only the trials of this evaluation.")
+@options.run
 @click.option("--game", metavar="NAME", help="Only this game, as `trials list` names it.")
 @click.option("--actor", metavar="NAME", help="Only the decisions of this label, implementation or seat.")
 @click.option(

@@ -69,6 +69,7 @@ seed = click.option(
 properties = click.option(
     "--property", "properties", multiple=True, metavar="KEY=VALUE", help="A property of the trials."
 )
+run = click.option("--run", metavar="NAME", help="Only the trials of this evaluation.")
 game = together(
     click.argument("target"),
     click.option("--actor", "actors", multiple=True, metavar=WHO, help=f"Fills the next seat. {WHAT_HELP}"),

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _filters = options.together(
     click.option("--state", help="Only those that are pending, running or ended."),
     click.option("--reason", help="Only those with this end reason."),
+    options.run,
     options.properties,
 )
 
@@ -36,6 +37,7 @@ def trials() -> None:
 @options.as_json
 def list_trials(
     limit: int | None,
+    run: str | None,
     properties: tuple[str, ...],
     store: str | None,
     orchestrator: str | None,
@@ -47,7 +49,9 @@ def list_trials(
 
     async def fetch() -> list["TrialInfo"]:
         async with options.open_client(store, orchestrator, must_exist=True) as client:
-            return await client.list(properties=options.read_properties(properties), limit=most and most + 1, **wanted)
+            return await client.list(
+                properties=options.read_properties(properties, run), limit=most and most + 1, **wanted
+            )
 
     found = run_until_signal(fetch())
     if as_json:
@@ -91,6 +95,7 @@ def show(trial_id: str, store: str | None, orchestrator: str | None, as_json: bo
 @options.as_json
 def watch(
     trial_id: str | None,
+    run: str | None,
     properties: tuple[str, ...],
     store: str | None,
     orchestrator: str | None,
@@ -102,7 +107,7 @@ def watch(
     async def follow() -> None:
         async with options.open_client(store, orchestrator, must_exist=True) as client:
             if trial_id is None:
-                async for trial in client.watch(properties=options.read_properties(properties), **wanted):
+                async for trial in client.watch(properties=options.read_properties(properties, run), **wanted):
                     say_json(trial.to_json()) if as_json else say("  ".join(_row(trial)))
                 return
             handle = client.trial(await full_id(client, trial_id))
@@ -161,7 +166,7 @@ def feedback(trial_id: str, to: str, value: float, store: str | None, orchestrat
 
 @trials.command()
 @click.argument("trial_ids", metavar="[ID]...", nargs=-1)
-@click.option("--run", metavar="NAME", help="The trials of this evaluation.")
+@options.run
 @click.option("--reason", help="Those with this end reason.")
 @options.properties
 @click.option("--all", "everything", is_flag=True, help="Every trial that has ended.")
