@@ -61,6 +61,9 @@ async def test_an_actors_fault(remote, actor, reason, detail, outcomes):
         (ty.Step, "asks nobody"),
         (lambda: ty.Step({"alicia": Observation()}), "did you mean 'alice'"),
         (lambda: ty.Step({"alice": Hint()}), "the observation for 'alice': expected a table.Observation"),
+        (lambda: ty.Step({"bob": Observation()}, rewards=0), "rewards must be a mapping, not int"),
+        (lambda: ty.Step({"bob": Observation()}, to_act=[["bob"]]), "lists of names"),
+        (lambda: ty.Step({"bob": Observation()}, rewards={"bob": float("inf")}), "reward for 'bob' is inf"),
         (lambda: ty.Step(to_act="alice"), "write ['alice']"),
         (lambda: ty.Step(done=True, rewards={"bob": float("nan")}), "reward for 'bob' is nan"),
         (lambda: ty.Step(done=True, rewards={"bob": "1"}), "must be a number"),
@@ -102,6 +105,18 @@ async def test_a_stalling_def_times_out_and_its_bystanders_are_not_blamed(client
     finally:
         release.set()
     assert (await play(client, TABLE.with_actors(Staller)))[0].end.reason == "completed"
+
+
+async def test_one_senders_messages_keep_their_order_around_a_pause(client):
+    class Pauses(ty.Actor):
+        def act(self, turn):
+            self.seat.send("before", "bob")
+            with turn.pause_clock(5):
+                self.seat.send("after", "bob")
+            return Action()
+
+    _, history = await play(client, TABLE.with_actors(Pauses, One).with_config(ticks=20))
+    assert [message.content for tick in history for message in tick.messages] == ["before", "after"] * 20
 
 
 async def test_one_that_stalls_a_shared_thread_is_left_there_alone(embedded, caplog):

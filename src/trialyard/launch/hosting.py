@@ -38,7 +38,7 @@ class LocalServices:
 
     async def host(self, participant: ParticipantParams, spec: Spec | None, *, alone: bool = False) -> tuple[str, str]:
         what = participant.implementation
-        key = (what, repr(participant.options), spec and spec._id)
+        key = (what, repr(participant.options), spec and spec._id, participant.response_timeout is None)
         async with self._adding:
             await self._leave_staller()
             if key not in self._hosts:

@@ -139,8 +139,8 @@ class Link(Host):
                 declined.append(row)
         return declined
 
-    def _take_rows_if_room(self, rows: Sequence[Row]) -> Sequence[Row]:
-        return rows if self._recorder.lagging else self._take_rows(rows)
+    def _take_rows_if_room(self, parcel: Parcel) -> Sequence[Row]:
+        return self._take_rows(parcel.rows) if self._recorder.admit(parcel.size) else parcel.rows
 
     def _take_frames(self, frames: Iterable[pb.Frame]) -> None:
         now, slots = time.monotonic(), self._slots

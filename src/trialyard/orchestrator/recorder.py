@@ -88,6 +88,12 @@ class Recorder:
         began = self._write_began
         return began is not None and (self._bytes > 2 * _COMMIT_BYTES or time.monotonic() - began > _LONGEST_LAG)
 
+    def admit(self, count: int) -> bool:
+        """Counts bytes in if that needs nothing of the event loop."""
+        if fits := self._bytes + count <= _COMMIT_BYTES and not self.lagging:
+            self._bytes += count
+        return fits
+
     def note_bytes(self, count: int) -> None:
         self._bytes += count
         if self._bytes > _COMMIT_BYTES:

@@ -1,13 +1,13 @@
 """Translates between frames and one `Environment`."""
 
-from collections.abc import Awaitable, Generator, Mapping, Sequence
+from collections.abc import Awaitable, Collection, Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from trialyard import pb
 from trialyard.core.rows import MOST_SEATS, STEP, Row, members
 from trialyard.errors import ContractError, choose_from
 from trialyard.service.catalogue import Entry
-from trialyard.service.environment import Environment, Step, Trial
+from trialyard.service.environment import NOTHING, Environment, Step, Trial
 from trialyard.service.instance import Instance, Work, settled, to_json, wire_text
 from trialyard.service.uses import AIDS
 from trialyard.spec.space import Space
@@ -106,6 +106,8 @@ class EnvironmentInstance(Instance):
             or step.info
         ):
             return False
+        if type(step.observations) is not dict or not (type(step.rewards) is dict or step.rewards is NOTHING):
+            return False
         observed, payloads, size = self._encode(step.observations)
         asked, rewarded, rewards = observed & self._may_act, 0, []
         try:
@@ -117,7 +119,7 @@ class EnvironmentInstance(Instance):
                 for name in sorted(step.rewards, key=bits.__getitem__):
                     rewarded |= bits[name]
                     rewards.append(step.rewards[name].__float__())
-        except (KeyError, AttributeError):
+        except (KeyError, AttributeError, TypeError):
             return False
         row((self.slot, STEP, tick, observed, asked, rewarded, payloads, rewards), size)
         return True
@@ -143,6 +145,7 @@ class EnvironmentInstance(Instance):
         step = yield from settled(step)
         if not isinstance(step, Step):
             raise ContractError(f"{method} must return a ty.Step, not {type(step).__name__}")
+        _check_shape(step)
         for name in step.finished:
             self._may_act &= ~(1 << self._names[name]) if name in self._names else -1
         observed, payloads, size = self._encode(step.observations)
@@ -241,6 +244,20 @@ class EnvironmentInstance(Instance):
                 yield from settled(self._environment.close())
         finally:
             self.session.closed(self)
+
+
+def _check_shape(step: Step) -> None:
+    """None is taken for nothing."""
+    for field in ("observations", "rewards", "rejected", "outcomes", "info"):
+        value = getattr(step, field)
+        if value is None:
+            setattr(step, field, NOTHING)
+        elif not (value is NOTHING or type(value) is dict or isinstance(value, Mapping)):
+            raise ContractError(f"the step's {field} must be a mapping, not {type(value).__name__}")
+    step.finished = step.finished or ()
+    for names in (step.finished, () if step.to_act is None else step.to_act):
+        if not (isinstance(names, Collection) and all(isinstance(name, str) for name in names)):
+            raise ContractError(f"to_act and finished are lists of names, not {names!r}")
 
 
 def _config(space: Space | None, payload: bytes) -> Any:

@@ -6,7 +6,9 @@ Methods whose names contain `on_io_` and coroutines run on the loop that talks; 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Mapping
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 
 from trialyard import pb
 from trialyard.core.rows import Row
@@ -17,7 +19,7 @@ from trialyard.service.batching import Batcher
 from trialyard.service.catalogue import Entry
 from trialyard.service.environment_instance import EnvironmentInstance
 from trialyard.service.instance import Instance
-from trialyard.service.shortcut import play_on
+from trialyard.service.shortcut import SHORTCUT_SECONDS, play_on
 from trialyard.service.worker import Occupant, Visit, Worker
 from trialyard.spec.spec import Spec
 from trialyard.wire.outbox import Outbox
@@ -27,6 +29,8 @@ from trialyard.wire.stream import Pipe, Pump, Stream
 log = logging.getLogger("trialyard.service")
 
 WIND_UP_SECONDS = 600.0
+_QUICK_SECONDS = 0.001  # the loop stands aside for no longer, since it may have other services to hand turns to
+_SLOW_PARCELS = 4
 
 
 class Workshop:
@@ -56,9 +60,10 @@ class Session:
         self.row: Callable[[Row, int], None] | None = None
         self.far_end: Pump | None = None
         """The orchestrator's pump, if it is embedded."""
-        self.handled = self.flushed = self.queued = 0  # parcels: in, out of the worker, and into the pump
-        self.held: list[Parcel] = []
-        """Taken from the outbox for the shortcut, which could not deliver them."""
+        self.handled = 0  # parcels that came by the stream
+        self.outgoing: deque[Parcel] = deque()
+        """On their way from the worker to the pump, which empties this before it reads again."""
+        self._slow_parcels = 0  # in a row
         self._stream = stream
         self._flush_is_due = False
         self._instances: dict[int, Instance] = {}
@@ -98,27 +103,31 @@ class Session:
 
     async def _hand_over(self, parcel: Parcel) -> None:
         # Waiting bounds what is queued, and gets one parcel's answers written before the next takes the GIL.
-        visit, late, answers = Visit(), self._io.create_future(), list[tuple[Session, list[Parcel]]]()
-        self.worker.post(self._visit, parcel, visit, answers, late)
-        if visit.wait():
-            _on_io_send(answers)
+        sessions = self.worker.sessions if self.far_end else (self,)
+        visit, late = Visit(is_open=not self._slow_parcels), self._io.create_future()
+        self.worker.post(self._visit, parcel, sessions, visit, late)
+        if visit.wait(_QUICK_SECONDS + SHORTCUT_SECONDS * (len(sessions) > 1)):
+            _on_io_send(sessions)
         else:
             await late
         self.pump.acknowledge()
 
-    def _visit(self, parcel: Parcel, visit: Visit, answers: "Answers", late: asyncio.Future[None]) -> None:
-        sessions = self.worker.sessions if self.far_end else (self,)
+    def _visit(self, parcel: Parcel, sessions: Sequence["Session"], visit: Visit, late: asyncio.Future[None]) -> None:
         for session in sessions:
             session._flush_is_due = True
-        self.handle(parcel)
-        self.handled += 1
-        if self.far_end:
-            play_on(sessions, visit)
-        answers += [(session, session._gather()) for session in sessions]
-        if not visit.finish():
-            self._to_io(_on_io_send, answers, late)
+        try:
+            self.handle(parcel)
+            self.handled += 1
+            if self.far_end:
+                play_on(sessions, visit)
+        finally:
+            for session in sessions:
+                session._gather()
+            if not visit.finish():
+                self._to_io(_on_io_send, sessions, late)
 
     def handle(self, parcel: Parcel) -> None:
+        began = time.monotonic()
         try:
             instances = self._instances
             for frame in parcel.frames:
@@ -135,6 +144,9 @@ class Session:
         except Exception as error:
             log.exception("A frame could not be handled")
             self._to_io(self.pump.stop, f"a frame could not be handled: {error!r}")
+        self._slow_parcels = self._slow_parcels + 1 if time.monotonic() - began > _QUICK_SECONDS else 0
+        if self._slow_parcels >= _SLOW_PARCELS and self._instances:
+            self.worker.last_staller = next(iter(self._instances.values()))
 
     def _handle_other(self, frame: pb.Frame) -> None:
         kind, workshop = frame.WhichOneof("kind"), self.workshop
@@ -177,13 +189,13 @@ class Session:
             self.worker.loop.call_soon(self.flush)
 
     def flush(self) -> None:
-        self._to_io(_on_io_send, [(self, self._gather())])
+        self._gather()
+        self._to_io(_on_io_send, (self,))
 
-    def _gather(self) -> list[Parcel]:
+    def _gather(self) -> None:
         self._flush_is_due = False
-        parcels, self.held = [*self.held, *iter(self.outbox.take, None)], []
-        self.flushed += len(parcels)
-        return parcels
+        while parcel := self.outbox.take():
+            self.outgoing.append(parcel)
 
     def _to_io(self, call: Callable[..., object], *arguments: object) -> None:
         # Code that hung may come back after the program has moved on.
@@ -191,13 +203,9 @@ class Session:
             self._io.call_soon_threadsafe(call, *arguments)
 
 
-Answers = list[tuple[Session, list[Parcel]]]
-
-
-def _on_io_send(answers: Answers, late: asyncio.Future[None] | None = None) -> None:
-    for session, parcels in answers:
-        session.queued += len(parcels)
-        for parcel in parcels:
-            session.pump.outbox.put(parcel)
+def _on_io_send(sessions: Sequence[Session], late: asyncio.Future[None] | None = None) -> None:
+    for session in sessions:
+        while session.outgoing:
+            session.pump.outbox.put(session.outgoing.popleft())
     if late and not late.done():
         late.set_result(None)

@@ -15,7 +15,7 @@ from trialyard.wire.stream import Pump
 if TYPE_CHECKING:
     from trialyard.service.session import Session
 
-_SECONDS = 0.002  # then the orchestrator's loop gets its turn
+SHORTCUT_SECONDS = 0.002  # then the orchestrator's loop gets its turn
 
 
 def play_on(sessions: Sequence["Session"], visit: Visit) -> None:
@@ -26,7 +26,7 @@ def play_on(sessions: Sequence["Session"], visit: Visit) -> None:
         ends = [(session, far) for session in sessions if (far := _far_end_if_idle(session))]
         if not all(_deliver(session, far) for session, far in ends):
             return
-    until, is_busy = time.monotonic() + _SECONDS, True
+    until, is_busy = time.monotonic() + SHORTCUT_SECONDS, True
     while is_busy and time.monotonic() < until:
         is_busy = False
         for session, far in ends:
@@ -43,7 +43,7 @@ def play_on(sessions: Sequence["Session"], visit: Visit) -> None:
 def _far_end_if_idle(session: "Session") -> Pump | None:
     """Nothing may overtake what is on its way, in either direction."""
     far, near = session.far_end, session.pump
-    if far is None or session.queued != session.flushed or near.outbox.holds_any:
+    if far is None or session.outgoing or near.outbox.holds_any:
         return None
     return far if far.take_rows and far.written == session.handled and far.taken == near.written else None
 
@@ -52,8 +52,8 @@ def _deliver(session: "Session", far: Pump) -> bool:
     """Returns whether the orchestrator took all of the session's answers."""
     while parcel := session.outbox.take():
         if parcel.batch is None and far.take_rows:
-            parcel.rows = far.take_rows(parcel.rows)
+            parcel.rows = far.take_rows(parcel)
         if parcel.batch is not None or parcel.rows:
-            session.held.append(parcel)
+            session.outgoing.append(parcel)
             return False
     return True

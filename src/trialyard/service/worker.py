@@ -22,7 +22,6 @@ Result = TypeVar("Result")
 _WATCH_INTERVAL = 0.025
 _NOTE_AFTER = 0.05
 _WARN_AFTER = 1.0
-_VISIT_SECONDS = 0.005
 
 
 class Occupant(Protocol):
@@ -37,21 +36,24 @@ class Occupant(Protocol):
 class Visit:
     """Work for which the thread that talks stands aside, briefly. That is quicker than waking its loop twice."""
 
-    __slots__ = ("_done", "is_open", "lock")
+    __slots__ = ("_done", "_is_awaited", "is_open", "lock")
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_open: bool) -> None:
         self.lock = threading.Lock()
         """While it holds this and the visit is open, the worker may touch what belongs to the other thread."""
-        self.is_open = True
+        self.is_open = self._is_awaited = is_open
         self._done = threading.Lock()
         self._done.acquire()
 
-    def wait(self) -> bool:
+    def wait(self, seconds: float) -> bool:
         """Returns whether the worker finished in time."""
-        if self._done.acquire(timeout=_VISIT_SECONDS):
-            return True
-        with self.lock:
-            was_open, self.is_open = self.is_open, False
+        if not self._is_awaited:
+            return False
+        try:
+            self._done.acquire(timeout=seconds)
+        finally:
+            with self.lock:
+                was_open, self.is_open = self.is_open, False
         return not was_open
 
     def finish(self) -> bool:

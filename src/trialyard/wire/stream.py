@@ -102,7 +102,7 @@ class Pump:
         self.outbox = Outbox(self._wake)
         self.paced = False
         """The other end acknowledges, so at most WINDOW batches are in flight."""
-        self.take_rows: Callable[[Sequence[Row]], Sequence[Row]] | None = None
+        self.take_rows: Callable[[Parcel], Sequence[Row]] | None = None
         """For the other end of a pipe: takes what it can without the loop's help, and returns the rest."""
         self.vigil: Vigil | None = None
         self.written = self.taken = 0  # parcels that hold something
