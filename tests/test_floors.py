@@ -8,7 +8,7 @@ from pathlib import Path
 import trialyard
 
 PACKAGE = Path(trialyard.__file__).parent
-BASICS = {"v1", "pb", "errors", "values", "logs", "loops", "signals", "extras", "limits"}
+BASICS = {"v1", "pb", "errors", "values", "logs", "loops", "signals", "extras", "user_code", "limits"}
 FLOORS = [
     BASICS,
     {"core"},

@@ -34,9 +34,9 @@ from trialyard.wire.transport import is_healthy
 async def test_actors_join_open_seats_by_name_or_class(orchestrator, remote):
     trial = await remote.start(TABLE.with_actors("client", "client"))
     async with ty.connect(orchestrator.address) as guest:
-        await guest.join(trial.id, One, name="bob")
+        await guest.join(trial.id, One, seat="bob")
         with pytest.raises(ty.InputError, match="no open seat 'bob'; open: alice"):
-            await guest.join(trial.id, One, name="bob")
+            await guest.join(trial.id, One, seat="bob")
         result = await (await guest.join(trial.id, "random", actor_class="player")).result()
         assert (result.end.reason, [actor.implementation for actor in result.actors]) == (
             "completed",

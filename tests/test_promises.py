@@ -19,16 +19,19 @@ from support import ROOT, RPS_HERE, json_lines, trialyard
 
 import trialyard as ty
 from trialyard.cli.main import main
-from trialyard.client.history import Attempt, Invalid
-from trialyard.evaluation.report import AgentReport, PairingReport, Tally
-from trialyard.service.environment import SeatName
-from trialyard.spec.spec import ActorClass
+from trialyard.launch.names import _option_names
 from trialyard.store.database import FORMAT_VERSION
 from trialyard.v1 import orchestrator_pb2, service_pb2, spec_pb2, trial_pb2
-from trialyard.values import Opinion
 
 PINNED = ROOT / "tests/pinned"
-HANDED_OUT = (ActorClass, AgentReport, Attempt, Invalid, Opinion, PairingReport, SeatName, Tally)  # though not exported
+SET_WHEN_MADE = {
+    "BlockingTrialHandle": ["id"],
+    "InputError": ["cause", "file", "line"],
+    "Orchestrator": ["port", "metrics_port"],
+    "Service": ["port"],
+    "TrialHandle": ["id"],
+    "Unavailable": ["permanent"],
+}
 MADE_BY_USERS = [
     "AECEnv",
     "ActorParams",
@@ -63,10 +66,7 @@ def signature(name, function):
 
 
 def python_api():
-    for name, thing in {
-        **{name: getattr(ty, name) for name in ty._HOMES},
-        **{c.__name__: c for c in HANDED_OUT},
-    }.items():
+    for name, thing in ((name, getattr(ty, name)) for name in ty._HOMES):
         yield name
         if not isinstance(thing, type) or name in MADE_BY_USERS:
             yield from signature(name, thing)
@@ -76,6 +76,12 @@ def python_api():
             ours = [base for base in thing.__mro__ if base.__module__.startswith("trialyard")]
             yield from (f"{name} is a {base.__name__}" for base in ours[1:] if base.__name__ in ty._HOMES)
             fields = [field.name for field in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
+            fields += [member for base in ours for member in vars(base).get("__annotations__", ())]
+            for member in SET_WHEN_MADE.get(name, ()):
+                assert f"self.{member} " in inspect.getsource(thing)
+                fields.append(member)
+            if name in ("LLMActor", "ReActActor"):  # they pass **options on
+                yield from (f"{name} takes the option {option}" for option in _option_names(thing))
             for member in {*fields, *(member for base in ours for member in vars(base))}:
                 value = getattr(thing, member, None)
                 if not member.startswith("_") and (inspect.isfunction(value) or inspect.ismethod(value)):
@@ -88,7 +94,10 @@ def command_line(command=main, path="trialyard"):
     needed = [p.opts[0] for p in command.params if p.required]
     yield " ".join([path, *needed])
     for option in command.params:
-        yield from (f"{path} takes {word}" + " VALUE" * (not getattr(option, "is_flag", True)) for word in option.opts)
+        yield from (
+            f"{path} takes {word}" + " VALUE" * (not getattr(option, "is_flag", True))
+            for word in [*option.opts, *option.secondary_opts]
+        )
     for name, below in command.commands.items() if isinstance(command, click.Group) else ():
         yield from command_line(below, f"{path} {name}")
 

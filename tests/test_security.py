@@ -104,7 +104,7 @@ async def test_a_ticket_plays_its_seat_and_nothing_else():
                 guest.list, own.history, own.terminate, guest.trial(other.id).result, lambda: guest.get(trial.id),
                 lambda: guest.start(TABLE), lambda: own.ticket("alice"), lambda: own.give_feedback("bob", 1),
                 lambda: guest.delete(everything=True), lambda: anext(guest.watch()),
-                lambda: guest.join(trial.id, One, name="alice"), lambda: guest.join(other.id, One, name="bob"),
+                lambda: guest.join(trial.id, One, seat="alice"), lambda: guest.join(other.id, One, seat="bob"),
             ):  # fmt: skip
                 with pytest.raises(ty.AccessError):
                     await forbidden()

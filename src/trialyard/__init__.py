@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from trialyard.client.blocking import BlockingTrialHandle as BlockingTrialHandle
     from trialyard.client.client import Client as Client
     from trialyard.client.client import TrialHandle as TrialHandle
+    from trialyard.client.history import Attempt as Attempt
+    from trialyard.client.history import Invalid as Invalid
     from trialyard.client.history import Tick as Tick
     from trialyard.client.results import ActorResult as ActorResult
     from trialyard.client.results import ServiceInfo as ServiceInfo
@@ -31,7 +33,10 @@ if TYPE_CHECKING:
     from trialyard.errors import NotFoundError as NotFoundError
     from trialyard.errors import StoreError as StoreError
     from trialyard.errors import UnreachableError as UnreachableError
+    from trialyard.evaluation.report import AgentReport as AgentReport
     from trialyard.evaluation.report import Evaluation as Evaluation
+    from trialyard.evaluation.report import PairingReport as PairingReport
+    from trialyard.evaluation.report import Tally as Tally
     from trialyard.evaluation.runner import evaluate as evaluate
     from trialyard.launch.connection import connect as connect
     from trialyard.launch.connection import embedded as embedded
@@ -49,6 +54,7 @@ if TYPE_CHECKING:
     from trialyard.service.actor import Unavailable as Unavailable
     from trialyard.service.actor import Unreadable as Unreadable
     from trialyard.service.environment import Environment as Environment
+    from trialyard.service.environment import SeatName as SeatName
     from trialyard.service.environment import Step as Step
     from trialyard.service.environment import Trial as Trial
     from trialyard.service.server import Service as Service
@@ -58,11 +64,13 @@ if TYPE_CHECKING:
     from trialyard.spec.params import EnvironmentParams as EnvironmentParams
     from trialyard.spec.params import TrialParams as TrialParams
     from trialyard.spec.space import Space as Space
+    from trialyard.spec.spec import ActorClass as ActorClass
     from trialyard.spec.spec import Spec as Spec
     from trialyard.values import End as End
     from trialyard.values import EndReason as EndReason
     from trialyard.values import Feedback as Feedback
     from trialyard.values import Message as Message
+    from trialyard.values import Opinion as Opinion
     from trialyard.values import Outcome as Outcome
     from trialyard.values import TrialState as TrialState
     from trialyard.wire.security import Security as Security
@@ -75,25 +83,25 @@ _EXPORTS = {
     "bridges.text": "TextEnv",
     "client.blocking": "BlockingClient BlockingTrialHandle",
     "client.client": "Client TrialHandle",
-    "client.history": "Tick",
+    "client.history": "Attempt Invalid Tick",
     "client.results": "ActorResult ServiceInfo TrialInfo TrialResult",
     "datasets.decisions": "Decision decisions",
     "datasets.export": "export",
-    "evaluation.report": "Evaluation",
+    "evaluation.report": "AgentReport Evaluation PairingReport Tally",
     "evaluation.runner": "evaluate",
     "errors": "AccessError ContractError Error InputError LimitError NotFoundError StoreError UnreachableError",
     "launch.connection": "connect embedded",
     "launch.targets": "game",
     "launch.orchestrator": "Orchestrator orchestrate",
     "service.actor": "Actor BatchActor Ending Forfeit PastTurn Reply Seat Turn Unavailable Unreadable",
-    "service.environment": "Environment Step Trial",
+    "service.environment": "Environment SeatName Step Trial",
     "service.server": "Service serve",
     "service.threads": "threaded",
     "spec.params": "ActorParams EnvironmentParams TrialParams",
     "spec.space": "Space",
-    "spec.spec": "Spec",
+    "spec.spec": "ActorClass Spec",
     "wire.security": "Security",
-    "values": "End EndReason Feedback Message Outcome TrialState",
+    "values": "End EndReason Feedback Message Opinion Outcome TrialState",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _NEED_EXTRAS = ("bridges.gymnasium", "bridges.pettingzoo")

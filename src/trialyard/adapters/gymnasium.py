@@ -5,8 +5,8 @@ from typing import Any
 
 from trialyard.adapters.base import Adapter
 from trialyard.errors import InputError
-from trialyard.extras import import_object
 from trialyard.service.environment import Step
+from trialyard.user_code import import_object
 
 SEAT = "agent"
 

@@ -10,8 +10,9 @@ from typing import Any
 
 from trialyard.adapters.base import Adapter
 from trialyard.errors import InputError, choose_from
-from trialyard.extras import import_object, missing_extra
+from trialyard.extras import missing_extra
 from trialyard.service.environment import Step
+from trialyard.user_code import import_object
 
 # PettingZoo does not say these things of its environments, so they go by the module's name.
 _COMPETITIVE = re.compile(r"pettingzoo\.(classic\.(?!hanabi)|atari\.(?!entombed_cooperative))")

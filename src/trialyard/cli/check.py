@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from trialyard.cli import options
-from trialyard.cli.run import run_until_signal
+from trialyard.cli.running import run_until_signal
 from trialyard.cli.terminal import counted, say
 
 _MAX_STEPS = 1000

@@ -30,7 +30,7 @@ _README = """\
 ```
 
 The spaces are in `protos/`, the rules in `environment_service/`, the players in `agent_service/`,
-who sits where in `trial.yaml`, and what `trialyard web` draws in `board.js`.
+who sits where in `trial.yaml`, and what `trialyard web` (the extra `web`) draws in `board.js`.
 Add your own dependencies to `requirements.txt`.
 """
 

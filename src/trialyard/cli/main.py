@@ -6,7 +6,21 @@ from typing import Any
 
 import click
 
-from trialyard.cli import check, cogment, evaluate, export, games, init, replay, run, servers, supervise, trials, web
+from trialyard.cli import (
+    check,
+    cogment,
+    evaluate,
+    export,
+    games,
+    init,
+    join,
+    replay,
+    run,
+    servers,
+    supervise,
+    trials,
+    web,
+)
 from trialyard.cli.terminal import warn
 from trialyard.errors import Error, InputError
 
@@ -40,7 +54,7 @@ for command in (
     servers.orchestrator,
     servers.serve,
     servers.services,
-    run.join,
+    join.join,
     check.check,
     cogment.cogment,
     init.init,

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 Decorator = Callable[[Any], Any]
 
 WHO = "[LABEL=]WHAT[?KEY=VALUE&...]"
-WHAT_HELP = "WHAT is a bundled name, module:Class, grpc://HOST:PORT/NAME or service:NAME."
+WHAT_HELP = (
+    "WHAT is a bundled name, llm:MODEL, react:MODEL, module:Class, grpc://HOST:PORT/NAME, service:NAME or client."
+)
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -53,13 +55,15 @@ server = together(
     _setting("--log-format", "How logs are written.", type=click.Choice(["text", "json"])),
 )
 store = click.option("--store", metavar="PATH", help="The store. Default: TRIALYARD_STORE, or .trialyard/trials.db.")
-where = together(
+records = together(
     security,
-    endpoints,
     store,
     click.option("--orchestrator", metavar="HOST:PORT", help="Use this orchestrator, not an embedded one."),
 )
-running_orchestrator = click.option("--orchestrator", metavar="HOST:PORT", default="127.0.0.1:9000", show_default=True)
+where = together(records, endpoints)
+running_orchestrator = click.option(
+    "--orchestrator", metavar="HOST:PORT", default="127.0.0.1:9000", show_default=True, help="Where it listens."
+)
 running_orchestrator = together(running_orchestrator, security)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line, and nothing else.")
 host = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")

@@ -7,7 +7,7 @@ import click
 
 from trialyard.cli import options
 from trialyard.cli.record_text import heading, tick_lines
-from trialyard.cli.run import run_until_signal
+from trialyard.cli.running import run_until_signal
 from trialyard.cli.terminal import counted, say
 from trialyard.cli.trials import full_id
 

@@ -1,16 +1,16 @@
-"""`trialyard run` and `trialyard join`."""
+"""`trialyard run`."""
 
 import contextlib
-import os
 import sys
 import time
 from collections import deque
-from collections.abc import Coroutine, Iterator
-from typing import IO, TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterator
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 
 from trialyard.cli import options
+from trialyard.cli.running import run_until_signal
 from trialyard.cli.summary import Summary
 from trialyard.cli.terminal import say, say_json, warn
 
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from trialyard.client.client import Client
     from trialyard.client.results import TrialResult
     from trialyard.spec.params import TrialParams
-
-Result = TypeVar("Result")
 
 
 @click.command()
@@ -50,7 +48,10 @@ def run(
     as_json: bool,
     **game: Any,
 ) -> None:
-    """Run trials of TARGET: a trial file, a bundled game, or an environment at grpc://HOST:PORT/NAME."""
+    """Run trials of TARGET.
+
+    That is a trial file or its folder, a bundled game, pettingzoo:NAME, gymnasium:NAME, or grpc://HOST:PORT/NAME.
+    """
     from trialyard.client.client import DEFAULT_CONCURRENCY
 
     summary, output = Summary(), sys.stdout
@@ -123,64 +124,3 @@ async def _play(
     finally:
         for result in held.values():
             say_json(result.to_json(), json_output)
-
-
-def run_until_signal(work: Coroutine[Any, Any, Result]) -> Result:
-    """Like asyncio.run, but SIGTERM winds up in good order too."""
-    import asyncio
-    import signal
-
-    async def guarded() -> Result:
-        task = asyncio.current_task()
-        if task and sys.platform != "win32":
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-        return await work
-
-    try:
-        return asyncio.run(guarded())
-    except asyncio.CancelledError:
-        sys.exit(128 + signal.SIGTERM)
-
-
-@click.command()
-@click.argument("trial_id", metavar="[ID]", required=False)
-@click.option("--seat", "name", default="", help="The seat's name. Default: the first open one.")
-@click.option("--class", "actor_class", default="", help="Take an open seat of this actor class.")
-@click.option(
-    "--actor", default="human", metavar="WHAT", help="Who plays: a bundled name or module:Class. Default: you."
-)
-@options.running_orchestrator
-def join(trial_id: str | None, name: str, actor_class: str, actor: str, orchestrator: str) -> None:
-    """Take an open seat in the trial ID, or in the oldest trial that has one."""
-    from trialyard.cli.trials import full_id
-    from trialyard.errors import InputError
-    from trialyard.wire.security import read_ticket
-
-    async def play() -> "TrialResult":
-        async with options.open_client(None, orchestrator) as client:
-            for chosen in await candidates(client):
-                try:
-                    handle = await client.join(chosen, actor, name=name, actor_class=actor_class)
-                except InputError:
-                    if trial_id or chosen in await candidates(client):
-                        raise
-                    continue  # somebody else was quicker
-                warn(f"Joined trial '{chosen}'")
-                return await handle.result()
-            raise InputError("no trial has such an open seat: `trialyard run` opens one with --actor client")
-
-    async def candidates(client: "Client") -> list[str]:
-        if ticket := read_ticket(os.environ.get("TRIALYARD_TOKEN", "")):
-            return [ticket[0]]
-        if trial_id:
-            return [await full_id(client, trial_id)]
-        return [
-            trial.id
-            for trial in reversed(await client.list(state="pending"))
-            if any(s.open and name in ("", s.name) and actor_class in ("", s.actor_class) for s in trial.actors)
-        ]
-
-    summary = Summary()
-    summary.add(run_until_signal(play()))
-    say(summary.render(0))
-    sys.exit(0 if summary.all_ok else 1)

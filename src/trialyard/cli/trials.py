@@ -6,7 +6,7 @@ import click
 
 from trialyard.cli import options
 from trialyard.cli.record_text import heading, tick_lines
-from trialyard.cli.run import run_until_signal
+from trialyard.cli.running import run_until_signal
 from trialyard.cli.terminal import counted, say, say_json, table
 from trialyard.errors import InputError, NotFoundError
 
@@ -33,7 +33,7 @@ def trials() -> None:
 @click.option(
     "--limit", type=click.IntRange(0), metavar="N", help="At most N; 0 is all. Default: 50, or all with --json."
 )
-@options.where
+@options.records
 @options.as_json
 def list_trials(
     limit: int | None,
@@ -69,7 +69,7 @@ def list_trials(
 
 @trials.command()
 @click.argument("trial_id", metavar="ID")
-@options.where
+@options.records
 @options.as_json
 def show(trial_id: str, store: str | None, orchestrator: str | None, as_json: bool) -> None:
     """Show a trial and each of its ticks, decoded."""
@@ -91,7 +91,7 @@ def show(trial_id: str, store: str | None, orchestrator: str | None, as_json: bo
 @trials.command()
 @click.argument("trial_id", metavar="[ID]", required=False)
 @_filters
-@options.where
+@options.records
 @options.as_json
 def watch(
     trial_id: str | None,
@@ -122,7 +122,7 @@ def watch(
 @trials.command()
 @click.argument("trial_ids", metavar="ID...", nargs=-1, required=True)
 @click.option("--hard", is_flag=True, help="End now, without playing out the present tick.")
-@options.where
+@options.records
 @options.as_json
 def terminate(
     trial_ids: tuple[str, ...], hard: bool, store: str | None, orchestrator: str | None, as_json: bool
@@ -145,10 +145,10 @@ def terminate(
 @click.argument("to")
 @click.argument("value", type=float)
 @click.option("--tick", type=click.IntRange(0), help="The tick that is graded. Default: the latest.")
-@click.option("--confidence", type=click.FloatRange(0), default=1.0, show_default=True)
-@click.option("--comment", default="")
+@click.option("--confidence", type=click.FloatRange(0), default=1.0, show_default=True, help="Its weight in the mean.")
+@click.option("--comment", default="", help="Recorded with it.")
 @click.option("--sender", default="client", show_default=True, help="Whose opinion it is.")
-@options.where
+@options.records
 def feedback(trial_id: str, to: str, value: float, store: str | None, orchestrator: str | None, **details: Any) -> None:
     """Give feedback TO an actor's name, CLASS.* or *, during a trial or after it."""
     from trialyard.errors import ContractError
@@ -170,7 +170,7 @@ def feedback(trial_id: str, to: str, value: float, store: str | None, orchestrat
 @click.option("--reason", help="Those with this end reason.")
 @options.properties
 @click.option("--all", "everything", is_flag=True, help="Every trial that has ended.")
-@options.where
+@options.records
 def delete(
     trial_ids: tuple[str, ...],
     run: str | None,

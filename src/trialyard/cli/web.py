@@ -14,7 +14,9 @@ from trialyard.cli.terminal import say
 @click.option(
     "--board", "boards", multiple=True, type=click.Path(True, dir_okay=False, path_type=Path), help="A board's module."
 )
-@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, metavar="P")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, metavar="P", help="0 takes a free one."
+)
 @options.host
 @click.option("--allow-host", "names", multiple=True, metavar="NAME", help="Another name that it is reached by.")
 @options.insecure

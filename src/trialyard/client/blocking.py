@@ -113,9 +113,9 @@ class BlockingClient:
         return BlockingTrialHandle(self._twin.trial(trial_id))
 
     def join(
-        self, trial_id: str, actor: Implementation, *, name: str = "", actor_class: str = ""
+        self, trial_id: str, actor: Implementation, *, seat: str = "", actor_class: str = ""
     ) -> BlockingTrialHandle:
-        return BlockingTrialHandle(wait_for(self._twin.join(trial_id, actor, name=name, actor_class=actor_class)))
+        return BlockingTrialHandle(wait_for(self._twin.join(trial_id, actor, seat=seat, actor_class=actor_class)))
 
     run = _iterating(Client.run)
     get = _waiting(Client.get)

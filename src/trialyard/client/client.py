@@ -107,13 +107,13 @@ class Client:
         id_prefix: str = "",
         limit: int | None = None,
     ) -> builtins.list[TrialInfo]:
-        """Newest first."""
+        """Newest first. A limit of 0 is none."""
         request = pb.ListTrialsRequest(
             filter=trial_filter(state, reason, properties, id_prefix), page_size=min(limit or 0, 1000)
         )
         trials: builtins.list[TrialInfo] = []
         async with aclosing(self._pages(request)) as found:
-            while (limit is None or len(trials) < limit) and (trial := await anext(found, None)):
+            while (not limit or len(trials) < limit) and (trial := await anext(found, None)):
                 trials.append(trial)
         return trials
 
@@ -155,12 +155,12 @@ class Client:
         await self._api.call("TerminateTrials", pb.TerminateTrialsRequest(ids=trial_ids, hard=hard))
 
     async def join(
-        self, trial_id: str, actor: Implementation, *, name: str = "", actor_class: str = ""
+        self, trial_id: str, actor: Implementation, *, seat: str = "", actor_class: str = ""
     ) -> "TrialHandle":
         """Takes an open seat, with an actor that runs in this process for as long as the client is open."""
-        endpoint, implementation = await self._hosting.host(ParticipantParams._local(name, actor), None)
+        endpoint, implementation = await self._hosting.host(ParticipantParams._local(seat, actor), None)
         request = pb.JoinTrialRequest(
-            id=trial_id, name=name, actor_class=actor_class, endpoint=endpoint, implementation=implementation
+            id=trial_id, name=seat, actor_class=actor_class, endpoint=endpoint, implementation=implementation
         )
         await self._api.call("JoinTrial", request)
         return self.trial(trial_id)
@@ -291,9 +291,9 @@ class TrialHandle:
     async def terminate(self, *, hard: bool = False) -> None:
         await self._client.terminate(self.id, hard=hard)
 
-    async def ticket(self, name: str) -> str:
+    async def ticket(self, seat: str) -> str:
         """A token that lets its holder play this open seat, and do nothing else."""
-        return str((await self._client._api.call("IssueTicket", pb.IssueTicketRequest(id=self.id, name=name))).text)
+        return str((await self._client._api.call("IssueTicket", pb.IssueTicketRequest(id=self.id, name=seat))).text)
 
     async def history(self) -> list[Tick]:
         """The ticks so far, from 0. The last one of a finished trial holds the final observations."""

@@ -20,7 +20,7 @@ from trialyard.values import OWN_FAULTS, EndReason, Outcome
 class Decision:
     trial: TrialResult
     actor: ActorResult
-    actor_class: ActorClass
+    _actor_class: ActorClass
     tick: int
     observation: Any
     action: Any

@@ -33,7 +33,7 @@ class ParquetWriter:
         self._bytes = 0
 
     def add(self, decision: Decision) -> None:
-        spaces: Any = decision.actor_class.observation_space, decision.actor_class.action_space
+        spaces: Any = decision._actor_class.observation_space, decision._actor_class.action_space
         if not all(space in self._columns for space in spaces):
             self._admit(decision, spaces)
         row = as_row(decision, lambda space, value: self._columns[space][1](value))

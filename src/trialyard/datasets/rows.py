@@ -13,7 +13,7 @@ from trialyard.spec.space import Space
 
 def as_row(decision: Decision, convert: Callable[[Space, Any], Any]) -> dict[str, Any]:
     trial, actor = decision.trial, decision.actor
-    observations, actions = decision.actor_class.observation_space, decision.actor_class.action_space
+    observations, actions = decision._actor_class.observation_space, decision._actor_class.action_space
     assert actions
     return {
         "trial": trial.id,
@@ -43,7 +43,7 @@ def is_models_own(decision: Decision) -> bool:
 
 def as_chat(decision: Decision) -> dict[str, Any] | None:
     """None for a rejected move, and for a later call of a reply, which had no prompt of its own."""
-    space, tick, name = decision.actor_class.action_space, decision._tick, decision.actor.name
+    space, tick, name = decision._actor_class.action_space, decision._tick, decision.actor.name
     assert space and tick
     if decision.rejected:
         return None
@@ -51,7 +51,7 @@ def as_chat(decision: Decision) -> dict[str, Any] | None:
         return _own_turn(decision.note["requests"][-1], space) if decision.note["requests"] else None
     # The same words as `llm:` would be asked in, so that a model tuned on them can take the seat.
     seat: Any = SimpleNamespace(
-        name=name, rules=decision._rules, action_space=space, observation_space=decision.actor_class.observation_space
+        name=name, rules=decision._rules, action_space=space, observation_space=decision._actor_class.observation_space
     )
     turn: Any = SimpleNamespace(
         seat=seat,

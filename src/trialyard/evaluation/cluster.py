@@ -124,7 +124,7 @@ class Cluster:
 
 
 def _picklable(params: TrialParams) -> TrialParams:
-    config = to_json(params.config) if hasattr(params.config, "DESCRIPTOR") else params.config
+    config = to_json(params.trial_config) if hasattr(params.trial_config, "DESCRIPTOR") else params.trial_config
     return params.replace(
-        environment=portable(params.environment), actors=tuple(map(portable, params.actors)), config=config
+        environment=portable(params.environment), actors=tuple(map(portable, params.actors)), trial_config=config
     )

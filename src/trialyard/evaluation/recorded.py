@@ -34,7 +34,9 @@ class _Recorded(Schedule):
 async def recorded_runs(client: Client) -> list[dict[str, Any]]:
     """The latest first."""
     runs = []
-    for found in (await client._api.call("ListValues", pb.ListValuesRequest(key=RUN, most=_MOST_RUNS))).values:
+    for found in (
+        await client._api.call("ListPropertyValues", pb.ListPropertyValuesRequest(key=RUN, limit=_MOST_RUNS))
+    ).values:
         if SETTINGS in (latest := TrialInfo._read(found.latest)).properties:
             about = {"environment": latest.environment, "agents": _labels(latest), "at": latest.started_at.isoformat()}
             runs.append({"name": found.value, "trials": found.count, **about})

@@ -35,7 +35,7 @@ def evaluate(
     target: Target,
     actors: Sequence[Implementation],
     *,
-    trials: int,
+    trials: int = 100,
     seed: int | None = None,
     name: str | None = None,
     baseline: str | None = None,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from trialyard.errors import InputError, choose_from
-from trialyard.extras import import_object
+from trialyard.user_code import import_object
 
 ACTORS = {
     "random": "trialyard.agents.random_actor:RandomActor",

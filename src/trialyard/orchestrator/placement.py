@@ -171,7 +171,10 @@ class Placement:
                     continue
             return link, offer
         if mismatch:
-            raise InputError(f"the trial's spaces are not those of the {kind} '{name}' for '{params.name}': {mismatch}")
+            raise InputError(
+                f"the trial's spaces are not those of the {kind} '{name}' for '{params.name}': {mismatch} in its "
+                "service. If the .proto has changed, restart that service"
+            )
         return None
 
     def _why_missing(self, params: pb.ParticipantParams) -> str:

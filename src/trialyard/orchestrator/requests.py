@@ -62,7 +62,7 @@ class Requests:
             await self._recorder.flush()
         return await self._recorder.read(self._reader.page, request)
 
-    async def list_values(self, request: pb.ListValuesRequest) -> pb.ValueList:
+    async def list_property_values(self, request: pb.ListPropertyValuesRequest) -> pb.PropertyValues:
         return await self._recorder.read(self._reader.values, request)
 
     async def watch_trials(self, wanted: pb.TrialFilter) -> AsyncGenerator[pb.TrialList, None]:

@@ -8,7 +8,7 @@ _TYPE_NAMES = {getattr(FieldDescriptor, n): n[5:].lower() for n in dir(FieldDesc
 
 
 def difference(ours: Any, theirs: Any, seen: set[str] | None = None) -> str | None:
-    """The first way in which two message descriptors differ."""
+    """The first way in which two message descriptors differ, ours first."""
     if ours.full_name != theirs.full_name:
         return f"{ours.full_name} against {theirs.full_name}"
     seen = set() if seen is None else seen

@@ -72,7 +72,7 @@ class TrialParams:
     spec: Spec
     environment: EnvironmentParams = field(default_factory=EnvironmentParams)
     actors: tuple[ActorParams, ...] = ()
-    config: Any = None
+    trial_config: Any = None
     id: str | None = None
     seed: int | None = None
     max_steps: int = 0
@@ -132,7 +132,7 @@ class TrialParams:
             wire = pb.TrialParams(
                 id=self.id,
                 seed=self.seed,
-                trial_config=encode_setting(self.spec._trial_config, self.config, "the trial's config"),
+                trial_config=encode_setting(self.spec._trial_config, self.trial_config, "the trial's config"),
                 max_steps=self.max_steps,
                 max_inactivity=self.max_inactivity,
                 max_rejections=self.max_rejections,

@@ -38,11 +38,11 @@ class Reader:
         trials = [pb.TrialInfo.FromString(info) for _, _, info in rows[:size]]
         return pb.TrialList(trials=trials, next_page=rows[size - 1][0] if len(rows) > size else 0)
 
-    def values(self, request: pb.ListValuesRequest) -> pb.ValueList:
+    def values(self, request: pb.ListPropertyValuesRequest) -> pb.PropertyValues:
         uses = "SELECT value, count(*) AS count, max(trial) AS number FROM properties WHERE key = ? GROUP BY value"
         query = f"SELECT value, count, info FROM ({uses}) JOIN trials USING (number) ORDER BY number DESC LIMIT ?"
-        found = pb.ValueList()
-        for value, count, info in self._query(query, [request.key, min(request.most or PAGE, PAGE)]):
+        found = pb.PropertyValues()
+        for value, count, info in self._query(query, [request.key, min(request.limit or PAGE, PAGE)]):
             found.values.add(value=value, count=count).latest.MergeFromString(info)
         return found
 

@@ -76,15 +76,15 @@ class TrialList(_message.Message):
     revision: int
     def __init__(self, trials: _Optional[_Iterable[_Union[_trial_pb2.TrialInfo, _Mapping]]] = ..., next_page: _Optional[int] = ..., revision: _Optional[int] = ...) -> None: ...
 
-class ListValuesRequest(_message.Message):
-    __slots__ = ("key", "most")
+class ListPropertyValuesRequest(_message.Message):
+    __slots__ = ("key", "limit")
     KEY_FIELD_NUMBER: _ClassVar[int]
-    MOST_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
     key: str
-    most: int
-    def __init__(self, key: _Optional[str] = ..., most: _Optional[int] = ...) -> None: ...
+    limit: int
+    def __init__(self, key: _Optional[str] = ..., limit: _Optional[int] = ...) -> None: ...
 
-class ValueList(_message.Message):
+class PropertyValues(_message.Message):
     __slots__ = ("values",)
     class Use(_message.Message):
         __slots__ = ("value", "count", "latest")
@@ -96,8 +96,8 @@ class ValueList(_message.Message):
         latest: _trial_pb2.TrialInfo
         def __init__(self, value: _Optional[str] = ..., count: _Optional[int] = ..., latest: _Optional[_Union[_trial_pb2.TrialInfo, _Mapping]] = ...) -> None: ...
     VALUES_FIELD_NUMBER: _ClassVar[int]
-    values: _containers.RepeatedCompositeFieldContainer[ValueList.Use]
-    def __init__(self, values: _Optional[_Iterable[_Union[ValueList.Use, _Mapping]]] = ...) -> None: ...
+    values: _containers.RepeatedCompositeFieldContainer[PropertyValues.Use]
+    def __init__(self, values: _Optional[_Iterable[_Union[PropertyValues.Use, _Mapping]]] = ...) -> None: ...
 
 class TerminateTrialsRequest(_message.Message):
     __slots__ = ("ids", "hard")

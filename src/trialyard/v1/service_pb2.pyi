@@ -55,10 +55,10 @@ class Batch(_message.Message):
     frames: _containers.RepeatedCompositeFieldContainer[Frame]
     handled: int
     turns: TurnColumns
-    answers: ActionColumns
+    answers: AnswerColumns
     actions: ActionsColumns
     steps: StepColumns
-    def __init__(self, frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., handled: _Optional[int] = ..., turns: _Optional[_Union[TurnColumns, _Mapping]] = ..., answers: _Optional[_Union[ActionColumns, _Mapping]] = ..., actions: _Optional[_Union[ActionsColumns, _Mapping]] = ..., steps: _Optional[_Union[StepColumns, _Mapping]] = ...) -> None: ...
+    def __init__(self, frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., handled: _Optional[int] = ..., turns: _Optional[_Union[TurnColumns, _Mapping]] = ..., answers: _Optional[_Union[AnswerColumns, _Mapping]] = ..., actions: _Optional[_Union[ActionsColumns, _Mapping]] = ..., steps: _Optional[_Union[StepColumns, _Mapping]] = ...) -> None: ...
 
 class TurnColumns(_message.Message):
     __slots__ = ("slots", "ticks", "observations", "rewards", "acts")
@@ -74,7 +74,7 @@ class TurnColumns(_message.Message):
     acts: _containers.RepeatedScalarFieldContainer[bool]
     def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., acts: _Optional[_Iterable[bool]] = ...) -> None: ...
 
-class ActionColumns(_message.Message):
+class AnswerColumns(_message.Message):
     __slots__ = ("slots", "ticks", "payloads")
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     TICKS_FIELD_NUMBER: _ClassVar[int]

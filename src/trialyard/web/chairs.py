@@ -184,7 +184,7 @@ class Chairs:
         if name in self._by_trial.get(trial_id, {}):
             raise InputError(f"the seat '{name}' is taken")
         chair = Chair(trial_id, name, environment, _limit(timeout))
-        await self._seat([chair], self._client.join(trial_id, self.person, name=name))
+        await self._seat([chair], self._client.join(trial_id, self.person, seat=name))
 
     async def _seat(self, chairs: list[Chair], taking: Any) -> TrialHandle:
         """The chairs are there first, since a turn may come before the orchestrator's reply."""

@@ -13,7 +13,7 @@ _COLUMNS = {
     ACTIONS: ("actions", ("seats", "payloads")),
     STEP: ("steps", ("observed", "asked", "rewarded", "observations", "rewards")),
 }
-_COLUMN_TYPES = (pb.TurnColumns, pb.ActionColumns, pb.ActionsColumns, pb.StepColumns)
+_COLUMN_TYPES = (pb.TurnColumns, pb.AnswerColumns, pb.ActionsColumns, pb.StepColumns)
 
 
 class Parcel:
@@ -69,7 +69,7 @@ def _read(columns: Any) -> Iterator[Row]:
     rest: tuple[Any, ...]
     if type(columns) is pb.TurnColumns:
         kind, rest = TURN, (columns.observations[:], columns.rewards[:], columns.acts[:])
-    elif type(columns) is pb.ActionColumns:
+    elif type(columns) is pb.AnswerColumns:
         kind, rest = ACTION, (columns.payloads[:],)
     elif type(columns) is pb.ActionsColumns:
         seats = columns.seats[:]

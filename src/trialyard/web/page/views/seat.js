@@ -40,11 +40,20 @@ export async function seat(root, { key }, signal) {
     refill(about, [state.rules, state.log, state.end, state.asked], () => panels(state, () => send({ forfeit: true })));
   }
 
+  // Whoever may open the trial may also know what went wrong with another participant.
+  async function explain() {
+    if (!state.end || state.end.detail || state.end.outcome || !sessionStorage.getItem("host")) return;
+    const whole = await get("trial", { id: state.trial }, signal).catch((error) => (error.status === 401 ? null : Promise.reject(error)));
+    state.end = whole?.end ?? state.end;
+  }
+
+  await explain();
   draw();
   await keepUp(signal, async () => {
     const fresh = await get(path, { after: state.version }, signal);
     if (fresh.version !== state.version) {
       state = fresh;
+      await explain();
       draw();
     }
     return 0;

@@ -1,0 +1,60 @@
+"""`trialyard join`."""
+
+import os
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from trialyard.cli import options
+from trialyard.cli.running import run_until_signal
+from trialyard.cli.summary import Summary
+from trialyard.cli.terminal import say, warn
+
+if TYPE_CHECKING:
+    from trialyard.client.client import Client
+    from trialyard.client.results import TrialResult
+
+
+@click.command()
+@click.argument("trial_id", metavar="[ID]", required=False)
+@click.option("--seat", "name", default="", help="The seat's name. Default: the first open one.")
+@click.option("--class", "actor_class", default="", help="Take an open seat of this actor class.")
+@click.option(
+    "--actor", default="human", metavar="WHAT", help="Who plays: a bundled name or module:Class. Default: you."
+)
+@options.running_orchestrator
+def join(trial_id: str | None, name: str, actor_class: str, actor: str, orchestrator: str) -> None:
+    """Take an open seat in the trial ID, or in the oldest trial that has one."""
+    from trialyard.cli.trials import full_id
+    from trialyard.errors import InputError
+    from trialyard.wire.security import read_ticket
+
+    async def play() -> "TrialResult":
+        async with options.open_client(None, orchestrator) as client:
+            for chosen in await candidates(client):
+                try:
+                    handle = await client.join(chosen, actor, seat=name, actor_class=actor_class)
+                except InputError:
+                    if trial_id or chosen in await candidates(client):
+                        raise
+                    continue  # somebody else was quicker
+                warn(f"Joined trial '{chosen}'")
+                return await handle.result()
+            raise InputError("no trial has such an open seat: `trialyard run` opens one with --actor client")
+
+    async def candidates(client: "Client") -> list[str]:
+        if ticket := read_ticket(os.environ.get("TRIALYARD_TOKEN", "")):
+            return [ticket[0]]
+        if trial_id:
+            return [await full_id(client, trial_id)]
+        return [
+            trial.id
+            for trial in reversed(await client.list(state="pending"))
+            if any(s.open and name in ("", s.name) and actor_class in ("", s.actor_class) for s in trial.actors)
+        ]
+
+    summary = Summary()
+    summary.add(run_until_signal(play()))
+    say(summary.render(0))
+    sys.exit(0 if summary.all_ok else 1)

@@ -1,0 +1,37 @@
+"""Imports users' own modules."""
+
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+from typing import Any
+
+from trialyard.errors import InputError, choose_from, describe
+
+
+def import_object(path: str) -> Any:
+    """`module:name`, looked for in the current folder first."""
+    module_name, _, attribute = path.partition(":")
+    module_name = module_name.removeprefix("./").removesuffix(".py").replace("/", ".")
+    if not (module_name.strip(".") and attribute) or module_name.startswith("."):
+        raise InputError(f"cannot read '{path}': write module:Class, with a module in or below the current folder")
+    if not module_name.startswith("trialyard.") and os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        module = importlib.import_module(module_name)
+    except InputError:
+        raise
+    except ModuleNotFoundError as error:
+        raise InputError(f"cannot import '{module_name}' from {os.getcwd()}: {error}") from None
+    except SyntaxError as error:
+        raise InputError(error.msg, file=error.filename, line=error.lineno) from None
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise InputError(
+            f"importing '{module_name}' raised {describe(error)}", file=place.filename, line=place.lineno
+        ) from error
+    if not hasattr(module, attribute):
+        own = [name for name, value in vars(module).items() if getattr(value, "__module__", None) == module_name]
+        raise InputError(f"'{module_name}' has no '{attribute}'; {choose_from(attribute, own)}")
+    return getattr(module, attribute)
