@@ -1,8 +1,10 @@
 """The event loops of Trialyard's own processes and threads."""
 
 import asyncio
+import contextlib
 import ctypes
 import gc
+import os
 import sys
 from collections.abc import Coroutine
 from typing import Any
@@ -22,6 +24,7 @@ def new_loop() -> asyncio.AbstractEventLoop:
 def run_server(main: Coroutine[Any, Any, None]) -> None:
     """Like asyncio.run, for a process whose job this is."""
     _keep_freed_memory()
+    _wait_for_a_free_core()
     young, *older = before = gc.get_threshold()
     gc.set_threshold(young and max(young, _YOUNG_OBJECTS), *older)
     try:
@@ -36,3 +39,11 @@ def _keep_freed_memory() -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_MMAP_THRESHOLD, 2**24)
         mallopt(_TRIM_THRESHOLD, 2**26)
+
+
+def _wait_for_a_free_core() -> None:
+    """Linux lets a woken thread push its waker off the core, which holds up the very batch that it was woken for."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # a sandbox may forbid it, at the cost of a few percent
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -25,16 +25,14 @@ def seat_seed(seed: int, seat: int) -> int:
     return _derive(seed, "seat", seat)
 
 
-def turn_rng(seed: int, tick: int, attempt: int) -> random.Random:
-    return _TurnRandom(b"%d/%d/%d" % (seed, tick, attempt))
-
-
-class _TurnRandom(random.Random):
+class TurnRandom(random.Random):
     """Seeding a Mersenne Twister costs more than a whole turn, so the first few draws come from a hash."""
 
-    def __init__(self, key: bytes = b"") -> None:
-        self.gauss_next = None
-        self._key = key
+    __slots__ = ("_bits", "_key", "_left")
+    gauss_next = None
+
+    def __init__(self, seed: int = 0, tick: int = 0, attempt: int = 0) -> None:
+        self._key = key = b"%d/%d/%d" % (seed, tick, attempt)
         self._bits = int.from_bytes(hashlib.blake2b(key, digest_size=32).digest())
         self._left = 256
 

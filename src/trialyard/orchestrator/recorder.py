@@ -25,6 +25,7 @@ INTERVAL = 0.4
 FOLLOWED_INTERVAL = 0.05
 POLL_INTERVAL = 0.2  # for what other processes write to the same store
 _LONGEST_LAG = 0.5
+_CROWD, _GATHER_SECONDS = 128, 0.025  # among so many trials, an end waits this long for others to share its commit
 _COMMIT_BYTES = 2**23  # so much is committed at once, and twice as much holds the trials back
 
 
@@ -59,6 +60,7 @@ class Recorder:
         self._write_began: float | None = None
         self._flush_all = False
         self._closing = False
+        self._gathering_ends: asyncio.TimerHandle | None = None
         self._bytes = 0  # received since the last full commit
         self._task = asyncio.create_task(self._run())
 
@@ -70,8 +72,10 @@ class Recorder:
 
     def note_change(self, trial: Trial) -> None:
         self._changed[self.runs[trial.params.id]] = None
-        if trial.phase is Phase.ENDED:
+        if trial.phase is Phase.ENDED and len(self.runs) < _CROWD:
             self._due.set()
+        elif trial.phase is Phase.ENDED and not self._gathering_ends:
+            self._gathering_ends = asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._due.set)
 
     def hold(self, trial: Trial, link: Outlet, frame: pb.Frame, size: int) -> None:
         """Sends the frame once the trial's record so far is committed."""
@@ -136,6 +140,9 @@ class Recorder:
                 async with asyncio.timeout(last_full + interval - time.monotonic()):
                     await self._due.wait()
             self._due.clear()
+            if self._gathering_ends:
+                self._gathering_ends.cancel()
+                self._gathering_ends = None
             closing = self._closing
             if closing or self._flush_all or time.monotonic() >= last_full + interval:
                 self._flush_all, last_full, self._bytes = False, time.monotonic(), 0

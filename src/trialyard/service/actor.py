@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Protocol
 
 from trialyard import pb
-from trialyard.core.seeds import turn_rng
+from trialyard.core.seeds import TurnRandom
 from trialyard.errors import ContractError, Error
 from trialyard.service.environment import SeatName
 from trialyard.spec.space import Space
@@ -125,7 +125,7 @@ class Turn:
     @property
     def rng(self) -> random.Random:
         if self._rng is None:
-            self._rng = turn_rng(self.seat._seed, self.tick, self._wire.attempt)
+            self._rng = TurnRandom(self.seat._seed, self.tick, self._wire.attempt)
         return self._rng
 
     @property

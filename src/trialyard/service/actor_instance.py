@@ -6,8 +6,6 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from google.protobuf.message import Message as ProtobufMessage
-
 from trialyard import pb
 from trialyard.core.addressing import check_feedback, check_giver, receivers
 from trialyard.core.rows import ACTION, TURN, Row
@@ -54,6 +52,7 @@ class ActorInstance(Instance):
         actor_class = self._own_spec.actor_classes[self.actors[join.seat].actor_class]
         self._gives_feedback = game.actor_classes[actor_class.name].gives_feedback
         self._action_space: Any = actor_class.action_space
+        self._action_class: Any = getattr(actor_class.action_space, "message_class", None)
         config = actor_class.config_space.decode(join.config) if actor_class.config_space else None
         self._seat = Seat(
             self.trial_id, self.name, actor_class.name, config, join.rules, self.actors, self.environment_name,
@@ -134,6 +133,9 @@ class ActorInstance(Instance):
             payload = b"" if extras and extras.HasField("unreadable") else self._action_space.encode(answer)
         except ContractError as error:
             raise ContractError(f"its action is outside its action space: {error}") from None
+        self._send_action(turn, payload, extras)
+
+    def _send_action(self, turn: Turn, payload: bytes, extras: pb.Action | None = None) -> None:
         size, session = len(payload) + extras.ByteSize() if extras else len(payload), self.session
         if size > session.largest:
             raise self.too_large(size, "its answer")
@@ -158,7 +160,9 @@ class ActorInstance(Instance):
             self._batcher.add(self, turn)
         elif self._driven:
             self._actor.act(turn, partial(self._answer_later, turn))
-        elif isinstance(answer := self._actor.act(turn), ProtobufMessage) or not inspect.isawaitable(answer):
+        elif type(answer := self._actor.act(turn)) is self._action_class:
+            self._send_action(turn, answer.SerializeToString())
+        elif not inspect.isawaitable(answer):
             self.answer(turn, answer)
         else:
             return self._decide(turn, answer)

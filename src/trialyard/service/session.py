@@ -19,7 +19,7 @@ from trialyard.service.batching import Batcher
 from trialyard.service.catalogue import Entry
 from trialyard.service.environment_instance import EnvironmentInstance
 from trialyard.service.instance import Instance
-from trialyard.service.shortcut import SHORTCUT_SECONDS, play_on
+from trialyard.service.shortcut import play_on
 from trialyard.service.worker import Occupant, Visit, Worker
 from trialyard.spec.spec import Spec
 from trialyard.wire.outbox import Outbox
@@ -29,7 +29,10 @@ from trialyard.wire.stream import Pipe, Pump, Stream
 log = logging.getLogger("trialyard.service")
 
 WIND_UP_SECONDS = 600.0
-_QUICK_SECONDS = 0.001  # the loop stands aside for no longer, since it may have other services to hand turns to
+# The loop may have other services to hand turns to, so it stands aside only for one that has been quick.
+_QUICK_SECONDS = 0.001
+_TRUSTED_AFTER = 8
+_VISIT_SECONDS = 0.005
 _SLOW_PARCELS = 4
 
 
@@ -63,7 +66,7 @@ class Session:
         self.handled = 0  # parcels that came by the stream
         self.outgoing: deque[Parcel] = deque()
         """On their way from the worker to the pump, which empties this before it reads again."""
-        self._slow_parcels = 0  # in a row
+        self._quick_parcels = self._slow_parcels = 0  # in a row
         self._stream = stream
         self._flush_is_due = False
         self._instances: dict[int, Instance] = {}
@@ -104,9 +107,9 @@ class Session:
     async def _hand_over(self, parcel: Parcel) -> None:
         # Waiting bounds what is queued, and gets one parcel's answers written before the next takes the GIL.
         sessions = self.worker.sessions if self.far_end else (self,)
-        visit, late = Visit(is_open=not self._slow_parcels), self._io.create_future()
+        visit, late = Visit(is_open=self._quick_parcels >= _TRUSTED_AFTER), self._io.create_future()
         self.worker.post(self._visit, parcel, sessions, visit, late)
-        if visit.wait(_QUICK_SECONDS + SHORTCUT_SECONDS * (len(sessions) > 1)):
+        if visit.wait(_VISIT_SECONDS):
             _on_io_send(sessions)
         else:
             await late
@@ -144,7 +147,10 @@ class Session:
         except Exception as error:
             log.exception("A frame could not be handled")
             self._to_io(self.pump.stop, f"a frame could not be handled: {error!r}")
-        self._slow_parcels = self._slow_parcels + 1 if time.monotonic() - began > _QUICK_SECONDS else 0
+        is_quick = time.monotonic() - began < _QUICK_SECONDS
+        self._quick_parcels, self._slow_parcels = (
+            (self._quick_parcels + 1, 0) if is_quick else (0, self._slow_parcels + 1)
+        )
         if self._slow_parcels >= _SLOW_PARCELS and self._instances:
             self.worker.last_staller = next(iter(self._instances.values()))
 

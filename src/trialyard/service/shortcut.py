@@ -15,7 +15,7 @@ from trialyard.wire.stream import Pump
 if TYPE_CHECKING:
     from trialyard.service.session import Session
 
-SHORTCUT_SECONDS = 0.002  # then the orchestrator's loop gets its turn
+_SECONDS = 0.002  # then the orchestrator's loop gets its turn
 
 
 def play_on(sessions: Sequence["Session"], visit: Visit) -> None:
@@ -26,7 +26,7 @@ def play_on(sessions: Sequence["Session"], visit: Visit) -> None:
         ends = [(session, far) for session in sessions if (far := _far_end_if_idle(session))]
         if not all(_deliver(session, far) for session, far in ends):
             return
-    until, is_busy = time.monotonic() + SHORTCUT_SECONDS, True
+    until, is_busy = time.monotonic() + _SECONDS, True
     while is_busy and time.monotonic() < until:
         is_busy = False
         for session, far in ends:

@@ -8,7 +8,7 @@ import asyncio
 import os
 import time
 
-_SECONDS = 0.002
+_SECONDS = 0.003
 _MOST_BYTES = 1024
 _give_way = getattr(os, "sched_yield", lambda: None)
 
