@@ -112,7 +112,7 @@ def cases(seconds, command):
         "short": (partial(through_processes, short, 256, seconds), many, "4 or more"),
         "embedded": (partial(embedded, seconds), one, "8 or more"),
         # For longer, since starting and ending 10,000 trials takes seconds itself.
-        "10000": (partial(through_processes, endless, 10_000, 4 * seconds), lambda: at_256()["rate"], "0.7 or more"),
+        "10000": (partial(through_processes, endless, 10_000, 6 * seconds), lambda: at_256()["rate"], "0.7 or more"),
         "large": (
             partial(through_processes, endless, 64, seconds, "large"),
             partial(relay, command, 64, seconds, LARGE),

@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 class Post:
     __slots__ = ("_early", "_sources", "_trial")
 
-    def __init__(self, trial: "Trial") -> None:
-        self._trial = trial
+    """It keeps no reference to its trial, so that an ended one is freed without the garbage collector."""
+
+    def __init__(self) -> None:
         self._early: list[tuple[Seat, pb.Message]] = []
         self._sources: dict[tuple[int, int], list[pb.Feedback]] = {}
 
-    def send(self, sender: Participant, message: pb.Message) -> None:
-        trial = self._trial
+    def send(self, trial: "Trial", sender: Participant, message: pb.Message) -> None:
         if trial.over:
             raise ContractError(f"the message to '{message.to}' came after the trial's end")
         message.sender, message.tick = sender.name, trial.tick
@@ -46,21 +46,21 @@ class Post:
                 _deliver(seat, message)
         self._early.clear()
 
-    def give(self, giver: Participant | None, feedback: pb.Feedback) -> None:
+    def give(self, trial: "Trial", giver: Participant | None, feedback: pb.Feedback) -> None:
         """Takes feedback from a participant or, without one, from a client."""
         if isinstance(giver, Seat):
             check_giver(giver.params.actor_class, gives_feedback=giver.gives_feedback)
-            if self._trial.over and not giver.asked:
+            if trial.over and not giver.asked:
                 raise ContractError(f"the feedback for '{feedback.to}' came after the trial's end")
             feedback.sender = giver.name
         elif giver is not None:
             raise ContractError("an environment gives rewards, not feedback")
-        entry = credit_feedback(self._trial.describe(), feedback)
-        self._trial.note(entry)
+        entry = credit_feedback(trial.describe(), feedback)
+        trial.note(entry)
         for index in entry.receivers:
             sources = self._sources.setdefault((index, feedback.tick), [])
             sources.append(entry.feedback)
-            seat = self._trial.seats[index]
+            seat = trial.seats[index]
             if seat.present and seat.offer.takes_grades:
                 grade = pb.Grade(tick=feedback.tick, value=mean_feedback(sources), sources=sources)
                 seat.outlet.frame(seat.slot, grade.ByteSize()).grade.CopyFrom(grade)

@@ -74,7 +74,7 @@ class Trial:
         self.on_change = on_change
         self.witness: Witness | None = None
         self.aborted = False
-        self.post = Post(self)
+        self.post = Post()
         self.info: dict[str, object] = {}
         self.max_steps = limit(params.max_steps)
         self.max_rejections = math.inf
@@ -169,9 +169,9 @@ class Trial:
             elif self.phase is GATHERING or (isinstance(sender, Seat) and not sender.present):
                 self._fail_if_early(sender, now)
             elif kind == "message":
-                self.post.send(sender, frame.message)
+                self.post.send(self, sender, frame.message)
             elif kind == "feedback":
-                self.post.give(sender, frame.feedback)
+                self.post.give(self, sender, frame.feedback)
                 if isinstance(sender, Seat) and self.over and frame.feedback.tick > sender.graded_tick:
                     # A judge that is working through the game gets its time for each tick.
                     sender.graded_tick, sender.asked_at = frame.feedback.tick, now
@@ -192,7 +192,7 @@ class Trial:
 
     def give_feedback(self, feedback: pb.Feedback) -> None:
         """Feedback from a client."""
-        self.post.give(None, feedback)
+        self.post.give(self, None, feedback)
 
     def lose(self, participant: Participant, detail: str, now: float) -> None:
         """A participant's service could not be reached, or was lost."""
