@@ -160,7 +160,7 @@ def plot(path, seconds, command):
     axes.set(xscale="log", xlabel="concurrent trials", ylabel="ticks a second", ylim=0)
     axes.set_xticks(CURVE, [f"{count:,}" for count in CURVE])
     axes.grid(alpha=0.3)
-    axes.legend()
+    axes.legend(loc=(0.42, 0.25))
     figure.savefig(path, dpi=110)
 
 
