@@ -4,11 +4,13 @@ import random
 from collections import Counter
 
 import pytest
-from core_driver import Driver, RowDriver
+from core_driver import SPEC, CompactDriver, Driver, codecs
 
 from trialyard import pb
-from trialyard.core.journal import spelt_out
-from trialyard.core.rows import TURN, write_frame
+from trialyard.core.events import Turn, TurnExtra
+from trialyard.record.codec import read_entries
+from trialyard.record.playback import Playback
+from trialyard.wire.frames import to_frame
 from trialyard.wire.outbox import Outbox
 
 
@@ -30,7 +32,8 @@ class World:
         if rng.random() < 0.4:
             params.actors.add(name="judy", actor_class="judge")
         self.names = [actor.name for actor in params.actors]
-        self.driver = driver(params)
+        self.has_aids, self.finished = rng.random() < 0.5, set()
+        self.driver = driver(params, uses=pb.Uses(text=self.has_aids))
         self.in_flight = []
         self.heard = {name: [] for name in self.driver.by_name}
 
@@ -42,13 +45,13 @@ class World:
             self.answer()
             roll = rng.random()
             if roll > 0.9:
-                driver.trial.journal.record(driver.trial.tick)  # as a commit does, at any point of a tick
+                driver.commit()  # at any point of a tick
             if driver.ends:
                 break
             if roll < 0.004:
                 driver.trial.terminate(driver.now, hard=rng.random() < 0.5)
             elif roll < 0.012:
-                driver.trial.lose(rng.choice(driver.everyone), "lost", driver.now)
+                driver.trial.on_disconnect(rng.choice(driver.everyone), "lost", driver.now)
             elif roll < 0.06 or not self.in_flight:
                 driver.wait(rng.choice([0.5, 3, 6]))
             else:
@@ -72,7 +75,7 @@ class World:
             elif kind == "turn" and frame.turn.act:
                 tick, attempt = frame.turn.tick, frame.turn.attempt
                 extra = {"unreadable": {"text": "?"}} if rng.random() < 0.1 else {"payload": f"{name}@{tick}".encode()}
-                self.say(name, action=pb.Action(tick=tick, attempt=attempt, **extra))
+                self.say(name, action=pb.Action(tick=tick, attempt=attempt, note=rng.choice(["", "", "[1]"]), **extra))
                 if rng.random() < 0.1:
                     self.say(
                         name,
@@ -92,13 +95,23 @@ class World:
     def step(self, tick):
         rng = self.rng
         acted = getattr(self, "asked", [])
-        self.asked = rng.sample(self.players, rng.randint(1, len(self.players)))
-        step = pb.Step(tick=tick, done=tick >= 12 or rng.random() < 0.05)
+        playing = [name for name in self.players if name not in self.finished]
+        self.asked = rng.sample(playing, rng.randint(1, len(playing)))
+        step = pb.Step(
+            tick=tick, done=tick >= 12 or rng.random() < 0.05, info=rng.choice(["", "", f'{{"at": {tick}}}'])
+        )
         for index, name in enumerate(self.names):
             if name in self.asked or rng.random() < 0.5:
                 view = step.views.add(seat=index, observation=f"{name}#{tick}".encode(), act=name in self.asked)
                 view.reward = rng.randint(-2, 2)
                 view.rejection = "no" if name in acted and rng.random() < 0.1 else ""
+                if self.has_aids:
+                    view.aids.text = f"{name} at {tick}"
+                if name in playing and name not in self.asked and rng.random() < 0.1:
+                    view.finished = True
+                    self.finished.add(name)
+        if rng.random() < 0.1:
+            step.views.reverse()
         return step
 
 
@@ -108,7 +121,7 @@ def of_kind(frames, kind):
 
 def check(world):
     trial, heard = world.driver.trial, world.heard
-    entries, info = list(trial.record.entries), trial.describe()
+    entries, info = list(world.driver.commit().entries), trial.describe()
     assert world.driver.ends == 1
     assert info.end.reason != pb.END_REASON_ENVIRONMENT_FAILED or "within" in info.end.detail
     for frames in heard.values():
@@ -141,6 +154,7 @@ def check(world):
         turns = [turn for turn in of_kind(heard[name], "turn") if not (turn.act and turn.attempt)]
         seen = [turn.observation for turn in turns]
         assert seen == [view.observation for view in views][: len(seen)]
+        assert [turn.aids for turn in turns] == [view.aids for view in views][: len(seen)]
         assert info.actors[index].total_reward == sum(view.reward for view in views)
         messages = [entry.message for entry in entries if entry.HasField("message") and index in entry.receivers]
         assert of_kind(heard[name], "message") == messages
@@ -168,25 +182,44 @@ def test_invariants_hold_in_any_order_of_events(block):
     assert len(reasons) >= 7, "the events should lead to most kinds of end"
 
 
-def test_rows_give_what_frames_give():
-    taken = 0
+def test_columns_and_routines_say_what_frames_and_entries_do():
+    in_columns = 0
     for seed in range(1000):
-        plain, quick = World(seed), World(seed, RowDriver)
+        plain, compact = World(seed), World(seed, CompactDriver)
         plain.run()
-        quick.run()
-        assert quick.heard == plain.heard, seed
-        assert spelt_out(quick.driver.trial.record) == plain.driver.trial.record, seed
-        assert quick.driver.trial.describe() == plain.driver.trial.describe(), seed
-        taken += quick.driver.rows_taken
-    assert taken > 3000
+        compact.run()
+        assert compact.heard == plain.heard, seed
+        assert compact.driver.commit() == plain.driver.commit(), seed
+        assert compact.driver.trial.describe() == plain.driver.trial.describe(), seed
+        in_columns += compact.driver.in_columns
+    assert in_columns > 3000
 
 
-def test_an_outbox_keeps_each_slots_rows_and_frames_in_order():
+def test_playing_a_record_back_tells_everyone_what_the_trial_did():
+    kinds = ("turn", "actions", "message", "grade")
+    for seed in range(1000):
+        world = World(seed, CompactDriver)
+        world.run()
+        world.driver.commit()
+        trial = world.driver.trial
+        playback = Playback(trial.params, trial.describe(), SPEC, "spec", dict.fromkeys(world.heard, 0))
+        playback.play(read_entries(pb.Record.FromString(world.driver.stored), len(trial.seats)))
+        assert playback.trial.describe().fingerprint == trial.describe().fingerprint or trial.describe().stopping, seed
+        for name, heard in world.heard.items():
+            again = [to_frame(event) for event, _ in playback.transcripts[name].events]
+            for kind in kinds if not trial.describe().stopping else ():  # a soft termination is not in the record
+                said = [[getattr(e, "payloads", e) for e in of_kind(frames, kind)] for frames in (again, heard)]
+                assert said[0] == said[1], (seed, name, kind)
+
+
+def test_each_slots_events_arrive_in_order_whether_as_frames_or_in_columns():
     rng, outbox, arrived = random.Random(0), Outbox(lambda: None), []
-    outbox.most_frames = 6
+    (ours, theirs), outbox.most_events = codecs(columns=True), 6
     for tick in range(3000):
-        row = (rng.randrange(4), TURN, tick, b"", 0.0, True)
-        outbox.row(row, 0) if rng.random() < 0.7 else write_frame(outbox.frame(row[0]), row)
-        while (rng.random() < 0.1 or tick == 2999) and (parcel := outbox.take()):
-            arrived += [(frame.slot, frame.turn.tick) for frame in parcel.frames] + [(r[0], r[2]) for r in parcel.rows]
+        aids, extra = rng.choice([b"", b"", pb.Aids(text="x").SerializeToString()]), rng.choice([None, TurnExtra("no")])
+        outbox.send(Turn(rng.randrange(4), tick, b"", 0.0, True, aids, extra))
+        while (rng.random() < 0.1 or tick == 2999) and (batch := outbox.take()):
+            decoded = theirs.decode(ours.encode(batch)).events
+            assert sorted(decoded, key=lambda turn: turn.tick) == batch.events
+            arrived += [(turn.slot, turn.tick) for turn in decoded]
     assert len(arrived) == 3000 and sorted(arrived, key=lambda pair: pair[0]) == sorted(arrived)

@@ -119,27 +119,17 @@ async def test_one_senders_messages_keep_their_order_around_a_pause(client):
     assert [message.content for tick in history for message in tick.messages] == ["before", "after"] * 20
 
 
-async def test_one_that_stalls_a_shared_thread_is_left_there_alone(embedded, caplog):
-    release, threads = threading.Event(), []
+@pytest.mark.parametrize("together", [False, True])
+async def test_implementations_never_share_a_thread_however_their_trials_are_started(embedded, together):
+    meeting = threading.Barrier(2, timeout=20)
 
-    class Hung(ty.Actor):
-        def act(self, turn):
-            threads.append(threading.current_thread())
-            release.wait(60)
+    def meet():
+        meeting.wait()
+        return Action()
 
-    class Watched(Table):
-        def reset(self, trial):
-            threads.append(threading.current_thread())
-            return super().reset(trial)
-
-    game = TABLE.with_environment(Watched)
-    try:
-        await embedded.start(game.with_actors(Hung, One))
-        await until(lambda: "stalled by 'alice'" in caplog.text)
-        assert (await play(embedded, game.with_actors(One, One)))[0].end.reason == "completed"
-        assert threads[0] is threads[1] is not threads[2]
-    finally:
-        release.set()
+    params = TABLE.with_actors(acting(meet), acting(meet))
+    handles = await embedded.start_many([params, TABLE]) if together else [await embedded.start(params)]
+    assert (await handles[0].result()).end.reason == "completed"
 
 
 @pytest.mark.parametrize("style", ["async", "threaded"])

@@ -8,11 +8,12 @@ from pathlib import Path
 import trialyard
 
 PACKAGE = Path(trialyard.__file__).parent
-BASICS = {"v1", "pb", "errors", "values", "logs", "loops", "signals", "extras", "user_code", "limits"}
+BASICS = {"v1", "pb", "errors", "values", "logs", "loops", "signals", "extras", "user_code", "limits", "identifiers"}
 FLOORS = [
     BASICS,
     {"core"},
     {"spec", "wire", "store"},
+    {"record"},
     {"orchestrator", "service", "client"},
     {"games", "agents", "adapters", "cogment"},
     {"launch"},

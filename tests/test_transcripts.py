@@ -22,7 +22,7 @@ def apply(driver, verb, rest):
     elif verb == "wait":
         driver.wait(float(rest))
     elif verb == "lose":
-        trial.lose(driver.by_name[rest], "lost", driver.now)
+        trial.on_disconnect(driver.by_name[rest], "lost", driver.now)
     elif verb == "terminate":
         trial.terminate(driver.now, hard=rest == "hard")
     elif verb == "stall":

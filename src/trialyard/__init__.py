@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from trialyard.client.results import ServiceInfo as ServiceInfo
     from trialyard.client.results import TrialInfo as TrialInfo
     from trialyard.client.results import TrialResult as TrialResult
+    from trialyard.core.events import SeatName as SeatName
     from trialyard.datasets.decisions import Decision as Decision
     from trialyard.datasets.decisions import decisions as decisions
     from trialyard.datasets.export import export as export
@@ -54,7 +55,6 @@ if TYPE_CHECKING:
     from trialyard.service.actor import Unavailable as Unavailable
     from trialyard.service.actor import Unreadable as Unreadable
     from trialyard.service.environment import Environment as Environment
-    from trialyard.service.environment import SeatName as SeatName
     from trialyard.service.environment import Step as Step
     from trialyard.service.environment import Trial as Trial
     from trialyard.service.server import Service as Service
@@ -94,7 +94,8 @@ _EXPORTS = {
     "launch.targets": "game",
     "launch.orchestrator": "Orchestrator orchestrate",
     "service.actor": "Actor BatchActor Ending Forfeit PastTurn Reply Seat Turn Unavailable Unreadable",
-    "service.environment": "Environment SeatName Step Trial",
+    "core.events": "SeatName",
+    "service.environment": "Environment Step Trial",
     "service.server": "Service serve",
     "service.threads": "threaded",
     "spec.params": "ActorParams EnvironmentParams TrialParams",

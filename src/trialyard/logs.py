@@ -56,6 +56,8 @@ class Throttle:
     def __call__(
         self, message: str, *arguments: object, error: BaseException | None = None, trial: str | None = None
     ) -> None:
+        if not self._logger.isEnabledFor(self._level):
+            return
         if (now := time.monotonic()) > self._window_end:
             if self._count > self._burst:
                 self._logger.log(self._level, "(%d lines like the ones above were left out)", self._count - self._burst)

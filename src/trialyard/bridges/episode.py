@@ -105,7 +105,7 @@ class Episode:
             name, event, answer = self.inbox.get()
             if isinstance(event, Turn):
                 self._take_turn(self.places[name], event, answer)
-                whole = bool(event._wire.attempt)  # being asked again is no new tick
+                whole = bool(event._attempt)  # being asked again is no new tick
             elif isinstance(event, Ending):
                 self._take_ending(self.places[name], event)
             elif event is None:

@@ -12,8 +12,8 @@ from typing import Any, Protocol, cast
 from trialyard import pb
 from trialyard.client.history import Tick, read_ticks
 from trialyard.client.results import ServiceInfo, TrialInfo, TrialResult
-from trialyard.core.journal import spelt_out
 from trialyard.errors import Error, InputError, choose_from
+from trialyard.record.codec import expand_routines
 from trialyard.spec.params import Implementation, ParticipantParams, TrialParams
 from trialyard.spec.spec import Spec
 from trialyard.values import REASONS, STATES
@@ -26,7 +26,7 @@ Factories = Mapping[str, Callable[[], Any]] | None
 class Hosting(Protocol):
     """Runs environments and actors in this process, as services that have dialled in."""
 
-    async def host(self, participant: ParticipantParams, spec: Spec | None, *, alone: bool = False) -> tuple[str, str]:
+    async def host(self, participant: ParticipantParams, spec: Spec | None) -> tuple[str, str]:
         """Returns the endpoint and the implementation's name. Only an environment has a spec."""
 
     async def serve(self, spec: Spec | None, environments: Factories, actors: Factories) -> None: ...
@@ -194,7 +194,9 @@ class Client:
         async with aclosing(self._api.stream("ReadRecord", request)) as parts:
             async for part in parts:
                 yield (
-                    pb.RecordPart(record=spelt_out(part.record), place=part.place) if part.HasField("record") else part
+                    pb.RecordPart(record=expand_routines(part.record), place=part.place)
+                    if part.HasField("record")
+                    else part
                 )
 
     async def _start(self, trials: builtins.list[TrialParams]) -> builtins.list[str]:
@@ -209,7 +211,7 @@ class Client:
             for participant in (params.environment, *params.actors):
                 if id(participant) not in places and participant._is_local:
                     places[id(participant)] = await self._hosting.host(
-                        participant, spec if participant is params.environment else None, alone=len(trials) == 1
+                        participant, spec if participant is params.environment else None
                     )
             request.trials.append(params._to_wire(lambda participant: places[id(participant)]))
             request.trials[-1].id = params.id or str(uuid.uuid4())  # so that the call is safe to repeat

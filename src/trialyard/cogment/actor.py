@@ -1,6 +1,5 @@
 """A Cogment actor in one seat, whether it was dialled or dialled in."""
 
-import math
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +33,7 @@ class ActorParty(Party):
         )
 
     def sit_down(self) -> None:
-        if self.seat in self.trial.missing:
+        if self.trial.awaits(self.seat):
             self.ready = True
             announced = pb.Implementation(name=self.seat.params.implementation or UNNAMED)
             grades = self.conductor.has_cogment_rules
@@ -84,8 +83,8 @@ class ActorParty(Party):
         self._lingers = ending.linger
         if self.finished.is_set() or not self.conductor.is_orderly:
             return self.finish()
-        self.seat.timeout = math.inf  # its response_timeout is for actions; the last word has its own limit
-        self._show(ending.tick, self.seat.observation or b"", last=True)
+        self.trial.lift_timeout(self.seat)  # its response_timeout is for actions; the last word has its own limit
+        self._show(ending.tick, self.seat.observation, last=True)
         return self.await_last_word()
 
     def _show(self, tick: int, observation: bytes, *, last: bool = False) -> None:

@@ -12,8 +12,8 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 import trialyard.cogment.api_pb2 as cog
+from trialyard.wire.channel import StreamLostError
 from trialyard.wire.security import Security
-from trialyard.wire.stream import StreamLostError
 from trialyard.wire.transport import open_channel, serialise
 
 log = logging.getLogger("trialyard.cogment")

@@ -9,7 +9,6 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable
 from typing import Any
 
 import trialyard.cogment.api_pb2 as cog
@@ -21,15 +20,17 @@ from trialyard.cogment.listing import Listing
 from trialyard.cogment.params import from_native
 from trialyard.cogment.party import Party, from_frame, to_frame
 from trialyard.cogment.rewards import Purse
-from trialyard.core.frames import end_for
+from trialyard.core.events import Action, Entry, Event, Step
+from trialyard.core.faults import end_for
 from trialyard.core.participants import Offer, Participant, Seat
 from trialyard.core.phases import Phase
-from trialyard.core.rows import Row
 from trialyard.core.stalls import Stalls
 from trialyard.core.trial import Trial
 from trialyard.logs import Throttle
 from trialyard.orchestrator.engine import Engine
+from trialyard.record.codec import write_entry
 from trialyard.values import End
+from trialyard.wire import frames
 
 _complain = Throttle(logging.getLogger("trialyard.cogment"), logging.WARNING)
 
@@ -43,7 +44,7 @@ class Conductor:
         self.listing = listing
         self.tasks = tasks
         self.stalls = Stalls()
-        self.row: Callable[[Row, int], None] | None = None
+        self.now = engine.clock.now
         self.parties: dict[int, Party] = {}
         self.purse = Purse()
         self.datalog: Datalog | None = None
@@ -56,12 +57,13 @@ class Conductor:
         self._early: list[tuple[Party, cog.Message | cog.Reward]] = []
         self._stored = asyncio.Event()
         engine.recorder.runs[trial.params.id].waiters.append(lambda _: self._stored.set())
-        trial.witness = self
+        trial.listen(self)
 
     @classmethod
     def of(cls, trial: Trial, engine: Engine, tasks: Tasks) -> "Conductor":
-        if isinstance(trial.witness, Conductor):
-            return trial.witness
+        for listener in trial.listeners:
+            if isinstance(listener, Conductor):
+                return listener
         return cls(trial, Listing(trial.params.id, from_native(trial.params), state=cog.PENDING), engine, tasks)
 
     @property
@@ -83,13 +85,19 @@ class Conductor:
     # Towards the core
 
     def bind(self, party: Party, offer: Offer) -> None:
-        self.trial.bind(party.participant, self, place_of(party.participant) + 1, offer, time.monotonic())
+        self.trial.bind(party.participant, self, place_of(party.participant) + 1, offer, self.now())
         self._engine.placement.settle(self.trial)
 
     def tell(self, party: Party, frame: pb.Frame, original: Any = None) -> None:
         self._original = original
+        event = frames.from_service(frame, len(self.trial.seats))
         try:
-            self.trial.receive(party.participant, frame, time.monotonic())
+            if isinstance(event, Step):
+                self.trial.on_step(party.participant, event, self.now())
+            elif isinstance(event, Action):
+                self.trial.on_action(party.participant, event, self.now())
+            else:
+                self.trial.on_control(party.participant, frame, self.now())
         finally:
             self._original = None
         self._flush()
@@ -97,7 +105,7 @@ class Conductor:
     def begin_last_step(self) -> bool:
         """Called with a complete set of actions. Returns whether it is the last."""
         if self.stop_wanted:
-            self.trial.terminate(time.monotonic(), hard=False)
+            self.trial.terminate(self.now(), hard=False)
         if is_last := self.trial.describe().stopping or self.trial.tick + 1 == self.trial.params.max_steps:
             self.listing.advance(cog.TERMINATING)
         return is_last
@@ -168,12 +176,15 @@ class Conductor:
 
     # From the core
 
-    def frame(self, slot: int, size: int = 0) -> pb.Frame:
-        self._frames.append(pb.Frame(slot=slot))
+    def send(self, event: Event, size: int) -> None:
+        self._frames.append(frames.to_frame(event))
         self._flush_soon()
-        return self._frames[-1]
 
-    def on_entry(self, entry: pb.Entry) -> None:
+    def release(self, slot: int) -> None:
+        return None
+
+    def on_entry(self, accepted: Entry) -> None:
+        entry = write_entry(pb.Entry(), accepted)
         kind, original = entry.WhichOneof("kind"), self._original
         if kind == "step":
             self._observe(entry.step, original)
@@ -198,7 +209,7 @@ class Conductor:
     def _observe(self, step: pb.Step, given: cog.ObservationSet | None) -> None:
         trial, listing = self.trial, self.listing
         if given is None:
-            payloads = [seat.observation or b"" for seat in trial.seats]
+            payloads = [seat.observation for seat in trial.seats]
             for view in step.views:
                 if view.HasField("observation"):
                     payloads[view.seat] = view.observation

@@ -10,8 +10,8 @@ import trialyard.cogment.api_pb2 as cog
 from trialyard.cogment.calls import Conversation, dial, stub
 from trialyard.cogment.listing import Listing
 from trialyard.errors import InputError, choose_from
+from trialyard.wire.channel import StreamLostError, explain
 from trialyard.wire.security import Security
-from trialyard.wire.stream import StreamLostError, explain
 
 log = logging.getLogger("trialyard.cogment")
 

@@ -18,8 +18,8 @@ from trialyard.errors import AccessError, Error, InputError, NotFoundError
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.host import Host
 from trialyard.wire.api import refuse
+from trialyard.wire.channel import StreamLostError
 from trialyard.wire.security import Security
-from trialyard.wire.stream import StreamLostError
 from trialyard.wire.transport import serialise
 
 COGMENT_VERSION = "2.22.0"  # whose behaviour this follows

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import time
 import uuid
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +19,7 @@ from trialyard.core.trial import Trial
 from trialyard.errors import Error, InputError, LimitError, NotFoundError
 from trialyard.orchestrator.engine import Engine
 from trialyard.spec.spec import Spec
-from trialyard.wire.stream import explain
+from trialyard.wire.channel import explain
 
 _HOOK_SECONDS = 120
 _TERMINATION_SECONDS = 10
@@ -78,7 +77,7 @@ class Lifecycle:
         for conductor in conductors:
             conductor.mention(f"A {'hard' if hard else 'soft'} end was requested")
             if hard or conductor.listing.state == cog.PENDING or ENVIRONMENT not in conductor.parties:
-                conductor.trial.terminate(time.monotonic(), hard=hard or conductor.listing.state == cog.PENDING)
+                conductor.trial.terminate(conductor.now(), hard=hard or conductor.listing.state == cog.PENDING)
             if hard:
                 for party in conductor.parties.values():
                     party.finished.set()

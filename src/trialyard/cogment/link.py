@@ -13,7 +13,7 @@ from trialyard.cogment.conductor import Conductor, place_of
 from trialyard.cogment.environment import EnvironmentParty
 from trialyard.cogment.party import UNNAMED, Party
 from trialyard.core.params import DIALLED
-from trialyard.core.participants import DEFAULT_RESPONSE_TIMEOUT, Offer, Participant, Seat
+from trialyard.core.participants import DEFAULT_RESPONSE_TIMEOUT, History, Offer, Participant, Seat
 from trialyard.core.trial import Trial
 from trialyard.errors import InputError
 from trialyard.orchestrator.engine import Engine
@@ -80,7 +80,7 @@ class CogmentLink(Host):
     def load(self) -> int:
         return len(self._calls)
 
-    def vet(self, params: pb.TrialParams) -> None:
+    def validate(self, params: pb.TrialParams) -> None:
         check_trial(params)
 
     def offer(self, name: str, game: Spec | None, trial: pb.TrialParams, *, is_actor: bool) -> Offer:
@@ -92,14 +92,14 @@ class CogmentLink(Host):
         self.specs[game._id] = game
         return Offer(pb.Implementation(name=name or UNNAMED, spec=game._wire, unseeded=True), game._id)
 
-    def bind(self, trial: Trial, participant: Participant, offer: Offer, now: float) -> None:
+    def bind(self, trial: Trial, participant: Participant, offer: Offer, now: float, history: History | None) -> None:
         conductor, place = Conductor.of(trial, self._engine, self._tasks), place_of(participant)
         if place in conductor.parties:
             return  # an actor takes its seat only when it says that it is ready
         if isinstance(participant, Seat):
             party = conductor.parties[place] = ActorParty(conductor, participant, self.endpoint)
             if conductor.listing.on_change is None and not participant.params.HasField("initial_connection_timeout"):
-                participant.expected_by = now + DEFAULT_RESPONSE_TIMEOUT
+                trial.expect(participant, now + DEFAULT_RESPONSE_TIMEOUT)
             self._call(party)
         else:
             conductor.parties[place] = EnvironmentParty(conductor, self.endpoint, self._call)

@@ -1,7 +1,6 @@
 """What a Cogment environment and a Cogment actor have in common."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,7 @@ import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
 from trialyard.cogment.calls import Conversation
 from trialyard.core.participants import Participant
-from trialyard.wire.stream import StreamLostError, explain
+from trialyard.wire.channel import StreamLostError, explain
 
 if TYPE_CHECKING:
     from trialyard.cogment.conductor import Conductor
@@ -101,12 +100,14 @@ class Party:
 
     def fail(self, why: str) -> None:
         if not self.trial.over:
-            self.trial.fail(self.participant, why, time.monotonic())
+            self.trial.on_violation(self.participant, why, self.conductor.now())
         self.finish()
 
     def lose(self, why: str) -> None:
         if not self.trial.over:
-            self.trial.lose(self.participant, f"its service, {self.place}, was lost: {why}", time.monotonic())
+            self.trial.on_disconnect(
+                self.participant, f"its service, {self.place}, was lost: {why}", self.conductor.now()
+            )
         self.finish()
 
     async def dial(self, method: Any, metadata: Sequence[tuple[str, str]]) -> None:

@@ -1,57 +1,124 @@
-"""What an environment's step and an actor's answer must satisfy. Each check returns the breach, if any."""
+"""What steps and answers must satisfy. Each check returns the violation, if any."""
 
 import json
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from trialyard import pb
-from trialyard.core.participants import Seat
+from trialyard.core.events import Action, SeatName, Step, StepExtra, members
+from trialyard.core.participants import Payloads, Seat
+from trialyard.values import OUTCOMES
+
+_decode_json = json.JSONDecoder().decode
 
 
-def breach_in_step(step: pb.Step, views: list[pb.View], seats: Sequence[Seat], tick: int, due: int) -> str | None:
+def step_violation(step: Step, seats: Sequence[Seat], tick: int, may_act: int, observed: int, due: int) -> str | None:
+    """The sets of seats are the players that have not finished, those with an observation, and those last asked."""
     if step.tick != tick:
         return f"it sent the step of tick {step.tick} where tick {tick} was due"
-    seen = set()
-    asks = False
-    for view in views:
-        index = view.seat
-        if index >= len(seats):
-            return f"its step has a view for seat {index}, but the trial has {len(seats)} seats"
-        seat = seats[index]
-        if index in seen:
-            return f"its step has two views for '{seat.name}'"
-        seen.add(index)
-        if not math.isfinite(view.reward):
-            return f"its reward for '{seat.name}' is {view.reward}"
-        if view.act:
-            asks = True
-            if not seat.plays:
-                return f"it asked the observer '{seat.name}' to act"
-            if seat.finished or view.finished:
-                return f"it asked '{seat.name}', who has finished, to act"
-            if seat.observation is None and not view.HasField("observation"):
-                return f"it asked '{seat.name}' to act without ever giving it an observation"
-        if view.rejection and not due & seat.bit:
-            return f"it rejected a move by '{seat.name}', who had not been asked for one"
-        if view.outcome and not (seat.plays and view.outcome in pb.Outcome.values()):
-            return f"its outcome for '{seat.name}' is not a player's win, draw or loss"
-    if not (asks or step.done or step.truncated):
+    asked, extra = step.asked, step.extra
+    if (viewed := step.observed | asked | step.rewarded) >> len(seats):
+        return _unknown_seat(viewed.bit_length() - 1, seats)
+    if extra is not None:
+        if violation := _extra_violation(extra, seats, due):
+            return violation
+        may_act &= ~extra.finished
+    if step.rewarded and not math.isfinite(sum(step.rewards)):
+        for index, reward in zip(members(step.rewarded), step.rewards, strict=True):
+            if not math.isfinite(reward):
+                return f"its reward for '{seats[index].name}' is {reward}"
+    if wrong := asked & ~(may_act & (observed | step.observed)):
+        seat = seats[members(wrong)[0]]
+        if not seat.plays:
+            return f"it asked the observer '{seat.name}' to act"
+        if not may_act & seat.bit:
+            return f"it asked '{seat.name}', who has finished, to act"
+        return f"it asked '{seat.name}' to act without ever giving it an observation"
+    if not (asked or (extra and (extra.done or extra.truncated))):
         return "its step is neither done nor truncated, and asks nobody to act"
-    if step.info and not isinstance(_parse(step.info), dict):
-        return "its step's info is not a JSON object"
     return None
 
 
-def breach_in_extras(action: pb.Action) -> str | None:
-    if action.note and _parse(action.note) is ...:
+def _extra_violation(extra: StepExtra, seats: Sequence[Seat], due: int) -> str | None:
+    seen = set()
+    for view in extra.original.views if extra.original else ():
+        if view.seat in seen:
+            return f"its step has two views for '{seats[view.seat].name}'"
+        if view.seat >= len(seats):
+            return _unknown_seat(view.seat, seats)
+        seen.add(view.seat)
+    if (last := max(-1, extra.finished.bit_length() - 1, *extra.rejections, *extra.outcomes)) >= len(seats):
+        return _unknown_seat(last, seats)
+    for index in extra.rejections:
+        if not due >> index & 1:
+            return f"it rejected a move by '{seats[index].name}', who had not been asked for one"
+    for index, outcome in extra.outcomes.items():
+        if not (seats[index].plays and outcome in OUTCOMES):
+            return f"its outcome for '{seats[index].name}' is not a player's win, draw or loss"
+    return None
+
+
+def _unknown_seat(index: int, seats: Sequence[Seat]) -> str:
+    return f"its step has a view for seat {index}, but the trial has {len(seats)} seats"
+
+
+def action_violation(action: Action) -> str | None:
+    if action.note and parse_json(action.note) is ...:
         return "its note is not JSON"
-    if not all(map(math.isfinite, action.usage.values())):
+    if action.extra and not all(map(math.isfinite, action.extra.usage.values())):
         return "its usage holds a number that is not finite"
     return None
 
 
-def _parse(text: str) -> object:
+def parse_json(text: str) -> Any:
+    """Returns `...` for text that is not JSON."""
     try:
-        return json.loads(text)
+        return _decode_json(text)
     except (ValueError, RecursionError):
         return ...
+
+
+def step_difference(recorded: Step, fresh: Step, seats: Sequence[SeatName], payloads: Payloads | None) -> str | None:
+    """How a step that was played again differs. Aids and info do not count: info may well hold timings."""
+    if _facts(recorded, seats, None) == _facts(fresh, seats, None):
+        return None
+    before, now = _facts(recorded, seats, payloads), _facts(fresh, seats, payloads)
+    for what in {**before, **now}:
+        if before.get(what) != now.get(what):
+            return f"{what} was {_brief(before.get(what))} and is now {_brief(now.get(what))}"
+    return None
+
+
+def _facts(step: Step, seats: Sequence[SeatName], payloads: Payloads | None) -> dict[str, Any]:
+    def name(index: int) -> str:
+        return f"'{seats[index].name}'" if index < len(seats) else f"seat {index}"
+
+    extra, facts = step.extra or StepExtra(), dict[str, Any]()
+    for index, observation in zip(members(step.observed), step.observations, strict=True):
+        meaning = payloads.meaning(seats[index].actor_class, observation) if payloads and index < len(seats) else None
+        facts[f"the observation of {name(index)}"] = observation if meaning is None else meaning
+    for what, values in (
+        ("the reward that came with it for {}", zip(members(step.rewarded), step.rewards, strict=True)),
+        ("whether {} is asked to act", ((index, True) for index in members(step.asked))),
+        ("the rejection of {}", extra.rejections.items()),
+        ("whether {} has finished", ((index, True) for index in members(extra.finished))),
+        ("the outcome for {}", ((index, OUTCOMES.get(outcome)) for index, outcome in extra.outcomes.items())),
+    ):
+        facts.update((what.format(name(index)), value) for index, value in values if value)
+    return {**facts, "the tick": step.tick, "done": extra.done, "truncated": extra.truncated}
+
+
+def _brief(value: Any) -> str:
+    text = "nothing" if value is None else json.dumps(value, ensure_ascii=False, default=bytes.hex)
+    return text if len(text) <= 300 else text[:300] + "..."
+
+
+def is_repeat(earlier: pb.Frame, frame: pb.Frame, tick: int) -> bool:
+    """Whether a new instance is sending a message or feedback that the lost one had sent already."""
+
+    def gist(one: pb.Frame) -> object:
+        message, feedback = one.message, one.feedback
+        return message.to, message.type, message.payload, feedback.to, feedback.tick, feedback.value
+
+    return gist(earlier) == gist(frame) and (earlier.HasField("feedback") or earlier.message.tick == tick)

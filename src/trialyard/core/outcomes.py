@@ -7,12 +7,11 @@ from trialyard import pb, values
 OWN_FAULTS = frozenset(number for number, reason in values.REASONS.items() if reason in values.OWN_FAULTS)
 
 
-def settle_outcomes(actors: Sequence[pb.ActorInfo], end: pb.End, absent: Container[str], *, competitive: bool) -> None:
+def settle_outcomes(players: Sequence[pb.ActorInfo], end: pb.End, absent: Container[str], *, competitive: bool) -> None:
     """Turns the outcomes that the environment gave along the way into the final ones.
 
     `absent` names those that were dropped while they were still in the game.
     """
-    players = [actor for actor in actors if not actor.observer]
     if end.reason == pb.END_REASON_COMPLETED:
         undecided = [player for player in players if not player.outcome]
         # The returns decide only among those of whom the environment said nothing.
@@ -28,6 +27,8 @@ def settle_outcomes(actors: Sequence[pb.ActorInfo], end: pb.End, absent: Contain
     else:
         for player in players:
             player.outcome = pb.OUTCOME_UNSPECIFIED
+        return
+    if not absent:
         return
     at_fault = {player.name for player in players if player.name in absent and player.dropped.reason in OWN_FAULTS}
     for player in players:

@@ -11,12 +11,15 @@ DIALLED = "grpc://"
 ATTACHED = "service://"
 
 
-def check_params(params: pb.TrialParams) -> None:
+def check_settings(params: pb.TrialParams) -> None:
     check_seed(params.seed)
     if params.id and not (len(params.id) <= 200 and params.id.isprintable()):
         raise InputError("a trial id is at most 200 printable characters")
     check_seconds("max_inactivity", params.max_inactivity)
     check_seconds("reconnect_timeout", params.reconnect_timeout)
+
+
+def check_participants(params: pb.TrialParams) -> None:
     if not params.actors:
         raise InputError("a trial needs at least one actor")
     if params.environment.endpoint == OPEN_SEAT:

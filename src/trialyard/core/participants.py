@@ -1,13 +1,13 @@
-"""What a trial knows about its environment and each of its seats."""
+"""What a trial knows about its environment and each of its seats. Only `Trial` changes these fields."""
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from trialyard import pb
-from trialyard.core.rows import Row
+from trialyard.core.events import Entry, Event, SeatName, Step, read_uses
 from trialyard.core.stalls import Stalls
 
 DEFAULT_RESPONSE_TIMEOUT = 60.0
@@ -16,47 +16,80 @@ OPEN_SEAT = "client"
 
 
 class Outlet(Protocol):
-    """Where a trial writes the frames for one service."""
+    """Where a trial sends the events for one service."""
 
     stalls: Stalls
-    row: Callable[[Row, int], None] | None
-    """Takes a row and the size of its payload, if the service reads rows."""
 
-    def frame(self, slot: int, size: int = 0) -> pb.Frame:
-        """A new frame to fill in. `size` is about how many bytes of payload it will hold."""
+    def send(self, event: Event, size: int, /) -> None:
+        """`size` is about how many bytes of payload it holds."""
+
+    def release(self, slot: int, /) -> None:
+        """The trial has ended, and will send nothing more to this slot."""
 
 
-class _Nowhere:
+class NullOutlet:
     stalls = Stalls()
-    row: Callable[[Row, int], None] | None = None
 
-    def frame(self, slot: int, size: int = 0) -> pb.Frame:
-        return pb.Frame()
+    def send(self, event: Event, size: int) -> None:
+        return None
+
+    def release(self, slot: int) -> None:
+        return None
 
 
-NOWHERE: Outlet = _Nowhere()
+NULL_OUTLET: Outlet = NullOutlet()
 
 
-@dataclass(frozen=True)
+class Payloads(Protocol):
+    """Looks into a game's payloads, which the core cannot."""
+
+    def meaning(self, actor_class: str, observation: bytes) -> Any:
+        """As JSON, since equal messages may differ as bytes. None if it cannot be read."""
+
+    def parse_error(self, actor_class: str, observation: bytes, aids: bytes) -> str | None: ...
+
+
 class Offer:
     """An implementation that a service announced."""
 
-    announced: pb.Implementation
-    spec_id: str
-    same_observation: Callable[[str, bytes, bytes], bool] = lambda actor_class, one, other: one == other
-    """Whether two payloads mean the same, which the core cannot tell."""
-    gives_feedback: bool = False
-    """It may, whatever its actor class says."""
-    takes_grades: bool = True
+    def __init__(
+        self,
+        announced: pb.Implementation,
+        spec_id: str,
+        payloads: Payloads | None = None,
+        *,
+        gives_feedback: bool = False,
+        takes_grades: bool = True,
+    ) -> None:
+        """`gives_feedback` lets it, whatever its actor class says."""
+        self.announced, self.spec_id, self.payloads = announced, spec_id, payloads
+        self.gives_feedback, self.takes_grades = gives_feedback, takes_grades
+        self.name = announced.name
+        self.uses = read_uses(announced.uses)
+        has_timeout = announced.HasField("response_timeout")
+        self.timeout = limit(announced.response_timeout) if has_timeout else DEFAULT_RESPONSE_TIMEOUT
+        self.classes = {one.name: (bool(one.action_type), one.gives_feedback) for one in announced.spec.actor_classes}
+        """Whether each actor class plays, and whether it gives feedback."""
 
 
-class Witness(Protocol):
+class TrialListener(Protocol):
     """Follows one trial as it happens, where others read the store."""
 
-    def on_entry(self, entry: pb.Entry) -> None:
+    def on_entry(self, entry: Entry) -> None:
         """Called before the entry takes effect."""
 
     def on_end(self) -> None: ...
+
+
+@dataclass
+class History:
+    """What brings a new instance up to date, in place of one that was lost."""
+
+    events: list[tuple[Event, int]] = field(default_factory=list)
+    """To send to it, each with its size."""
+    steps_to_verify: deque[Step] = field(default_factory=deque)
+    already_recorded: list[pb.Frame] = field(default_factory=list)
+    """The messages and feedback of the unfinished work that it will do again."""
 
 
 def limit(seconds: float) -> float:
@@ -64,114 +97,110 @@ def limit(seconds: float) -> float:
     return seconds or math.inf
 
 
+class Role:
+    """A participant's parameters, with those that every trial reads copied out of protobuf."""
+
+    def __init__(self, params: pb.ParticipantParams) -> None:
+        self.params = params
+        self.name, self.actor_class, self.config = params.name, params.actor_class, params.config
+        self.endpoint, self.implementation = params.endpoint, params.implementation
+        self.timeout = limit(params.response_timeout) if params.HasField("response_timeout") else None
+        self.waits_for_connection = params.endpoint == OPEN_SEAT or params.HasField("initial_connection_timeout")
+        if params.HasField("initial_connection_timeout"):
+            self.connection_timeout = limit(params.initial_connection_timeout)
+        else:
+            # Others get one try, which the orchestrator bounds, and whose failure it reports.
+            self.connection_timeout = OPEN_SEAT_TIMEOUT if params.endpoint == OPEN_SEAT else math.inf
+
+
+class Lineup:
+    """Who takes part. Trials that are started together with the same participants share one."""
+
+    def __init__(self, params: pb.TrialParams) -> None:
+        self.environment = Role(params.environment)
+        self.actors = [Role(actor) for actor in params.actors]
+        self.names = tuple(SeatName(actor.name, actor.actor_class) for actor in self.actors)
+        self.roles = [self.environment, *self.actors]
+        self.may_wait = any(role.waits_for_connection for role in self.roles)
+        self.summary = pb.TrialInfo(
+            state=pb.TRIAL_STATE_PENDING, environment=params.environment.label or params.environment.implementation
+        )
+        for actor in params.actors:
+            self.summary.actors.add(
+                name=actor.name,
+                actor_class=actor.actor_class,
+                implementation=actor.implementation,
+                label=actor.label or actor.implementation,
+                open=actor.endpoint == OPEN_SEAT,
+            )
+
+
 class Participant:
     __slots__ = (
-        "asked",
-        "asked_at",
-        "bound",
-        "expected",
-        "expected_by",
-        "lost",
-        "name",
-        "offer",
-        "outlet",
-        "params",
-        "repeats",
-        "row",
-        "seen_entries",
-        "slot",
-        "timeout",
-    )
+        "asked", "asked_at", "bound", "expected_by", "history", "lost", "name", "offer", "outlet", "role",
+        "seen_entries", "send", "slot", "timeout",
+    )  # fmt: skip
 
-    outlet: Outlet
-    slot: int
     offer: Offer
     timeout: float
 
-    def __init__(self, params: pb.ParticipantParams, now: float) -> None:
-        self.params = params
-        self.name = params.name
+    def __init__(self, role: Role, now: float) -> None:
+        self.role = role
+        self.name = role.name
         self.bound = False
-        self.row: Callable[[Row, int], None] | None = None
-        self.lost = ""  # why, while the trial waits for it to come back
-        self.expected: deque[pb.Step] | None = None  # what a rebuilt environment has yet to give again
-        self.seen_entries = 0  # how long the record was when it was lost
-        self.repeats: Sequence[pb.Frame] = ()
+        self.outlet = NULL_OUTLET
+        self.send: Callable[[Event, int], None] = NULL_OUTLET.send  # saves a lookup in every tick
+        self.slot = 0
         self.asked = False
         self.asked_at = now
-        if params.HasField("initial_connection_timeout"):
-            self.expected_by = now + limit(params.initial_connection_timeout)
-        else:
-            # Others get one try, which the orchestrator bounds, and whose failure it reports.
-            self.expected_by = now + OPEN_SEAT_TIMEOUT if params.endpoint == OPEN_SEAT else math.inf
+        """Infinite while the question waits for a commit."""
+        self.expected_by = now + role.connection_timeout
+        self.lost = ""  # why, while the trial waits for it to come back
+        self.seen_entries = 0  # how long the record was when it was lost
+        self.history: History | None = None
 
-    def bind(self, outlet: Outlet, slot: int, offer: Offer) -> None:
-        self.outlet, self.slot, self.offer, self.bound = outlet, slot, offer, True
-        self.row = outlet.row
-        if self.params.HasField("response_timeout"):
-            self.timeout = limit(self.params.response_timeout)
-        elif offer.announced.HasField("response_timeout"):
-            self.timeout = limit(offer.announced.response_timeout)
-        else:
-            self.timeout = DEFAULT_RESPONSE_TIMEOUT
-
-    def suspend(self, why: str, until: float) -> None:
-        self.outlet, self.slot, self.bound, self.lost, self.expected_by = NOWHERE, 0, False, why, until
-        self.row = None
+    @property
+    def params(self) -> pb.ParticipantParams:
+        return self.role.params
 
     @property
     def deadline(self) -> float:
-        return self.asked_at + self.timeout if self.bound and (self.asked or self.expected) else math.inf
+        is_working = self.asked or (self.history and self.history.steps_to_verify)
+        return self.asked_at + self.timeout if self.bound and is_working else math.inf
 
 
 class Seat(Participant):
     __slots__ = (
-        "absent", "action", "aids", "answers", "attempt", "bit", "finished", "gives_feedback", "graded_tick", "index",
-        "info", "observation", "plays", "present", "rejection", "reward", "seconds", "streak", "told_of_end",
-        "total_reward", "uses_aids", "waited", "waiting_since", "waiting_until",
+        "absent", "action", "aids", "answers", "attempt", "bit", "dropped", "finished", "gives_feedback", "graded_tick",
+        "index", "info", "invalid_in_a_row", "observation", "plays", "present", "rejection", "reward", "seconds",
+        "told_of_end", "total_reward", "uses", "waited", "waiting_since", "waiting_until",
     )  # fmt: skip
 
-    def __init__(self, index: int, params: pb.ParticipantParams, info: pb.ActorInfo, now: float) -> None:
-        super().__init__(params, now)
+    def __init__(self, index: int, role: Role, info: pb.ActorInfo, now: float) -> None:
+        Participant.__init__(self, role, now)
         self.index = index
         self.bit = 1 << index
         self.info = info
         self.plays = True
         self.gives_feedback = False
         self.graded_tick = -1
-        self.uses_aids = False
-        self.present = False  # it has been sent its Join, and has not been let go
-        self.told_of_end = False
-        self.finished = False
+        self.uses = 0
+        self.present = False  # it has been sent its Join, and has not been released
+        self.told_of_end = self.finished = self.dropped = False
         self.absent = False  # it was dropped while still in the game
         self.action: bytes | None = None
-        self.observation: bytes | None = None
-        self.aids = b""
-        self.reward = 0.0
+        self.observation = self.aids = b""
         self.rejection = ""
-        self.attempt = 0
-        self.streak = 0  # invalid moves in a row
+        self.attempt = self.invalid_in_a_row = self.answers = 0
+        self.reward = self.total_reward = self.seconds = 0.0
         self.waiting_since: float | None = None
-        self.waiting_until = 0.0
-        self.waited = 0.0
-        # These change every tick, where a message's fields would be slow.
-        self.total_reward = 0.0
-        self.answers = 0
-        self.seconds = 0.0
-
-    def suspend(self, why: str, until: float) -> None:
-        super().suspend(why, until)
-        self.info.open = self.params.endpoint == OPEN_SEAT and not self.dropped
+        self.waiting_until = self.waited = 0.0
 
     @property
     def deadline(self) -> float:
         if not (self.asked and self.bound):
             return math.inf
         return self.asked_at + self.timeout if self.waiting_since is None else self.waiting_until
-
-    @property
-    def dropped(self) -> bool:
-        return self.info.HasField("dropped")
 
     @property
     def is_needed(self) -> bool:

@@ -4,7 +4,7 @@ import hashlib
 import random
 from typing import Any
 
-SEED_LIMIT = 2**53  # JavaScript's integers end here
+from trialyard.identifiers import SEED_LIMIT as SEED_LIMIT
 
 
 def _derive(seed: int, purpose: str, index: int) -> int:

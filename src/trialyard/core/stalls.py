@@ -28,7 +28,7 @@ class Stalls:
         """One piece of code has held the service for over a second, and still does."""
         return bool(self._recent) and self._recent[-1].end == math.inf and now - self._recent[-1].start > 1
 
-    def excuse(self, slot: int, since: float, now: float) -> str | None:
+    def blocked_by(self, slot: int, since: float, now: float) -> str | None:
         """What held this slot up, if others took more of its time than it did, and over a tenth."""
         own = others = longest = 0.0
         detail = None

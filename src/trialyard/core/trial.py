@@ -1,29 +1,52 @@
-"""The trial state machine.
+"""The trial state machine. Everything that changes a trial's state is in this file.
 
     GATHERING --all bound--> STEPPING <--> ACTING --end--> LINGERING --judges done--> ENDED
 
-Every phase can also go straight to an end. The caller feeds it frames and the time, calls
-`expiry.expire` once `next_check` has passed, and collects the record.
+Every phase can also go straight to an end. The caller feeds it events and the time, calls `on_time` once
+`next_check` has passed, and takes its log for the record. An actor is never sent the seed or another's observation.
 """
 
-import dataclasses
 import json
-import math
 from collections.abc import Callable
+from math import inf
 from zlib import crc32
 
 from trialyard import pb
-from trialyard.core.contract import breach_in_extras
-from trialyard.core.deadlines import apply_wait, blame, out_of_tries
-from trialyard.core.ending import close, end_trial, stop_waiting_for
-from trialyard.core.frames import describe_trial, let_go, send_actions, send_start, send_turn
-from trialyard.core.journal import Journal
-from trialyard.core.params import actor_class_of
-from trialyard.core.participants import Offer, Outlet, Participant, Seat, Witness, limit
+from trialyard.core import faults
+from trialyard.core.addressing import check_giver, credit_feedback, mean_feedback, receivers
+from trialyard.core.contract import action_violation, is_repeat, parse_json, step_difference, step_violation
+from trialyard.core.events import (
+    SHOWN,
+    Action,
+    Actions,
+    Ending,
+    Entry,
+    Event,
+    Join,
+    Start,
+    Step,
+    StepExtra,
+    Turn,
+    TurnExtra,
+    members,
+    wants_answer,
+    write_uses,
+)  # fmt: skip
+from trialyard.core.outcomes import OWN_FAULTS, settle_outcomes
+from trialyard.core.participants import (
+    NULL_OUTLET,
+    OPEN_SEAT,
+    History,
+    Lineup,
+    Offer,
+    Outlet,
+    Participant,
+    Seat,
+    TrialListener,
+    limit,
+)  # fmt: skip
 from trialyard.core.phases import ACTING, ENDED, GATHERING, LINGERING, STEPPING
-from trialyard.core.post import Post
-from trialyard.core.recovery import catch_up, is_repeat, rebuilding_fault
-from trialyard.core.steps import take_step
+from trialyard.core.seeds import seat_seed
 from trialyard.errors import ContractError
 
 DEFAULT_MAX_REJECTIONS = 3
@@ -31,316 +54,697 @@ DEFAULT_MAX_REJECTIONS = 3
 
 class Trial:
     __slots__ = (
-        "aborted",
-        "active_at",
-        "begun",
-        "due",
-        "environment",
-        "fingerprint",
-        "info",
-        "is_routine",
-        "journal",
-        "kept",
-        "max_rejections",
-        "max_steps",
-        "next_check",
-        "on_change",
-        "over",
-        "params",
-        "phase",
-        "players",
-        "post",
-        "seats",
-        "spec_id",
-        "summary",
-        "tick",
-        "unanswered",
-        "witness",
+        "_active_at", "_begun", "_clock_delay", "_due", "_early_messages", "_erring", "_feedback", "_fingerprint",
+        "_info", "_max_rejections", "_max_steps", "_may_act", "_observed", "_on_change", "_restoring_since", "_shown",
+        "_stopping", "_summary", "_taken", "_unanswered", "_unbound", "aborted", "environment", "id", "lineup",
+        "listeners", "log", "next_check", "over", "params", "phase", "seats", "spec_id", "tick",
     )  # fmt: skip
 
-    def __init__(self, params: pb.TrialParams, seed: int, now: float, on_change: Callable[["Trial"], None]) -> None:
+    def __init__(
+        self, params: pb.TrialParams, lineup: Lineup, seed: int, now: float, on_change: Callable[["Trial"], None]
+    ) -> None:
         """`on_change` is called when the trial starts running and when it has ended."""
-        self.params = params
-        self.summary = describe_trial(params, seed)
-        self.environment = Participant(params.environment, now)
-        self.seats = [Seat(index, actor, self.summary.actors[index], now) for index, actor in enumerate(params.actors)]
+        self.id, self.params, self.lineup, self._on_change = params.id, params, lineup, on_change
+        self._summary = summary = pb.TrialInfo()
+        summary.CopyFrom(lineup.summary)
+        summary.id, summary.seed = self.id, seed
+        if params.properties:
+            summary.properties.MergeFrom(params.properties)
+        self.environment = Participant(lineup.environment, now)
+        infos = summary.actors
+        self.seats = [Seat(index, role, infos[index], now) for index, role in enumerate(lineup.actors)]
         self.phase = GATHERING
-        self.over = False
-        self.tick = 0
-        self.journal = Journal()
-        self.kept: list[bytes] = []  # the earlier parts of a recoverable trial's record
+        self.over = self.aborted = self._begun = self._stopping = False
         self.spec_id = ""
-        self.next_check = now
-        self.on_change = on_change
-        self.witness: Witness | None = None
-        self.aborted = False
-        self.post = Post()
-        self.info: dict[str, object] = {}
-        self.max_steps = limit(params.max_steps)
-        self.max_rejections = math.inf
-        self.active_at = now
-        self.fingerprint = 0
-        self.unanswered = 0
-        self.players = self.due = 0  # sets of seats: those that can act, and those whose action this tick wants
-        self.is_routine = False  # nothing is under way that core/routine.py does not know of
-        self.begun = False
+        self.log: list[Entry] = []
+        """The part of the record that has not been taken yet."""
+        self.listeners: tuple[TrialListener, ...] = ()
+        self.tick = self._taken = self._fingerprint = self._unanswered = 0
+        self._unbound = len(self.seats) + 1  # until the start
+        # Sets of seats: those that can still act, have an observation, were asked at this tick, and last erred.
+        self._may_act = self._observed = self._due = self._erring = 0
+        self._shown: list[Seat] = []
+        self._info: dict[str, object] = {}
+        self._early_messages: list[tuple[Seat, pb.Message]] = []
+        self._feedback: dict[tuple[int, int], list[pb.Feedback]] = {}
+        self._max_steps, self._max_rejections = limit(params.max_steps), inf
+        self._active_at = now
+        self._restoring_since: float | None = None
+        # A recoverable trial's events wait for a commit, so its clocks start in `on_sent`.
+        self._clock_delay = inf if params.reconnect_timeout else 0.0
+        self.next_check = min(self.environment.expected_by, now + limit(params.max_inactivity))
+
+    # What others read
+
+    def awaits(self, participant: Participant) -> bool:
+        """Whether the trial is waiting for a service to take this participant on."""
+        if participant.bound or self.over:
+            return participant.asked and not participant.bound
+        return not (isinstance(participant, Seat) and participant.dropped)
 
     @property
     def missing(self) -> list[Participant]:
-        """Those that the trial is still waiting for, the environment first."""
-        if self.over:
-            return [seat for seat in self.seats if seat.asked and not seat.bound]
-        seats: list[Participant] = [seat for seat in self.seats if not seat.bound and not seat.dropped]
-        return seats if self.environment.bound else [self.environment, *seats]
+        """All that it awaits, the environment first."""
+        return [one for one in (self.environment, *self.seats) if not one.bound and self.awaits(one)]
+
+    @property
+    def entry_count(self) -> int:
+        return self._taken + len(self.log)
 
     def describe(self) -> pb.TrialInfo:
-        summary = self.summary
-        summary.ticks, summary.fingerprint = self.tick, self.fingerprint
-        if self.info and (info := json.dumps(self.info)) != summary.info:  # a message keeps every string it was given
+        summary = self._summary
+        if self.over:
+            return summary
+        summary.ticks, summary.fingerprint = self.tick, self._fingerprint
+        if self._info and (info := json.dumps(self._info)) != summary.info:  # a message keeps every string it was given
             summary.info = info
-        for seat in self.seats:
+        for seat in self.seats if self._begun else ():
             seat.info.total_reward, seat.info.answers, seat.info.seconds = seat.total_reward, seat.answers, seat.seconds
         return summary
 
-    @property
-    def record(self) -> pb.Record:
-        return self.journal.record(self.tick)
+    def mark_started(self, wall_clock: float, *, embedded: bool) -> None:
+        self._summary.started_at, self._summary.embedded = wall_clock, embedded
 
-    def take_record(self) -> bytes:
-        """What has been recorded since the last call."""
-        part = self.journal.take(self.tick)
-        if part and self.params.reconnect_timeout:
-            self.kept.append(part)
-        return part
+    def mark_ended(self, wall_clock: float) -> None:
+        self._summary.ended_at = wall_clock
 
-    def note(self, entry: pb.Entry) -> None:
-        self.record.entries.append(entry)
-        if self.witness:
-            self.witness.on_entry(entry)
+    def take_log(self) -> list[Entry]:
+        log, self.log = self.log, []
+        self._taken += len(log)
+        return log
 
-    def whole_record(self) -> list[pb.Entry]:
-        return [*pb.Record.FromString(b"".join(self.kept)).entries, *self.record.entries]
+    def listen(self, listener: TrialListener) -> None:
+        self.listeners += (listener,)
 
-    # Events
+    # Participants coming and going
 
-    def bind(self, participant: Participant, outlet: Outlet, slot: int, offer: Offer, now: float) -> None:
-        """A service takes a participant on, for the first time or in place of one that was lost."""
-        if participant is self.environment:
-            self.spec_id = self.spec_id or offer.spec_id
-            offer = offer if offer.spec_id == self.spec_id else dataclasses.replace(offer, spec_id=self.spec_id)
-        participant.bind(outlet, slot, offer)
-        self.active_at = self.next_check = now
+    def bind(
+        self,
+        participant: Participant,
+        outlet: Outlet,
+        slot: int,
+        offer: Offer,
+        now: float,
+        history: History | None = None,
+    ) -> None:
+        """A service takes a participant on: for the first time or, with a history, in place of one that was lost."""
+        participant.outlet, participant.send, participant.slot = outlet, outlet.send, slot
+        participant.offer, participant.timeout = offer, participant.role.timeout or offer.timeout
+        participant.bound, participant.lost, participant.history = True, "", history
+        self._active_at, self.next_check = now, min(self.next_check, now + participant.timeout)
         if isinstance(participant, Seat):
-            participant.info.implementation = offer.announced.name
-            participant.info.label = participant.params.label or offer.announced.name
-            participant.info.open = False
-            participant.gives_feedback |= offer.gives_feedback
-            participant.uses_aids = offer.announced.uses.ByteSize() > 0
-            if participant.uses_aids and self.phase is GATHERING:
-                participant.info.uses.CopyFrom(offer.announced.uses)
+            self._bind_seat(participant, offer)
         else:
-            self.summary.competitive, self.summary.unseeded = offer.announced.competitive, offer.announced.unseeded
-            self.summary.environment = participant.params.label or offer.announced.name
-            for seat in self.seats:
-                actor_class = actor_class_of(seat.params, offer.announced.spec)
-                seat.plays = bool(actor_class.action_type)
-                self.players |= seat.bit * seat.plays
-                seat.gives_feedback |= actor_class.gives_feedback
-                seat.info.observer = not seat.plays
-        if participant.lost and self.phase is not GATHERING:
-            catch_up(self, participant, now)
-        participant.lost = ""
+            self._bind_environment(offer)
+        if history:
+            participant.asked_at = now + self._clock_delay
+            for event, size in history.events:
+                event.slot = slot
+                participant.send(event, size)
+            history.events.clear()
+        self._unbound -= 1
         self._start_if_gathered(now)
 
-    def receive(self, sender: Participant, frame: pb.Frame, now: float) -> None:
-        kind = frame.WhichOneof("kind")
-        self.active_at = now
-        if sender.expected:
-            sender.asked_at = now
-            fault = rebuilding_fault(self, sender.expected, frame)
-            return self.fail(sender, fault, now) if fault else None
-        if sender.repeats and is_repeat(sender, frame, self.tick):
-            return None
-        try:
-            if kind == "action" and isinstance(sender, Seat):
-                self._take_action(sender, frame.action, now)
-            elif kind == "step" and sender is self.environment:
-                take_step(self, frame.step, now)
-            elif self.phase is GATHERING or (isinstance(sender, Seat) and not sender.present):
-                self._fail_if_early(sender, now)
-            elif kind == "message":
-                self.post.send(self, sender, frame.message)
-            elif kind == "feedback":
-                self.post.give(self, sender, frame.feedback)
-                if isinstance(sender, Seat) and self.over and frame.feedback.tick > sender.graded_tick:
-                    # A judge that is working through the game gets its time for each tick.
-                    sender.graded_tick, sender.asked_at = frame.feedback.tick, now
-            elif kind == "failure":
-                self._take_failure(sender, frame.failure, now)
-            elif kind == "wait" and isinstance(sender, Seat):
-                if self.phase is ACTING and sender.asked and frame.wait.tick == self.tick:
-                    apply_wait(sender, frame.wait.seconds, now, frame.wait.since)
-                    self.next_check = min(self.next_check, sender.deadline)
-            elif kind == "done" and isinstance(sender, Seat) and self.phase is LINGERING:
-                stop_waiting_for(self, sender)
-            elif kind is not None:
-                self.fail(sender, f"it sent a frame of kind '{kind}', which is not its to send now", now)
-        except ContractError as error:
-            refusal = pb.Refusal(detail=f"{sender.name}: {error}")
-            self.note(pb.Entry(refusal=refusal))
-            sender.outlet.frame(sender.slot).refusal.CopyFrom(refusal)
+    def _bind_seat(self, seat: Seat, offer: Offer) -> None:
+        if offer.name != seat.role.implementation or seat.role.endpoint == OPEN_SEAT:
+            seat.info.implementation, seat.info.label = offer.name, seat.params.label or offer.name
+            seat.info.open = False
+        seat.gives_feedback |= offer.gives_feedback
+        seat.waiting_since, seat.waited = None, 0.0
+        if self.phase is GATHERING and seat.uses != offer.uses:
+            seat.uses = offer.uses
+            seat.info.uses.CopyFrom(write_uses(offer.uses))
 
-    def give_feedback(self, feedback: pb.Feedback) -> None:
-        """Feedback from a client."""
-        self.post.give(self, None, feedback)
+    def _bind_environment(self, offer: Offer) -> None:
+        summary, announced = self._summary, offer.announced
+        self.spec_id = self.spec_id or offer.spec_id
+        summary.competitive, summary.unseeded = announced.competitive, announced.unseeded
+        summary.environment = self.environment.params.label or offer.name
+        for seat in self.seats if not self._begun else ():
+            seat.plays, gives_feedback = offer.classes[seat.role.actor_class]
+            seat.gives_feedback |= gives_feedback
+            self.next_check = min(self.next_check, seat.expected_by)
+            if seat.plays:
+                self._may_act |= seat.bit
+            else:
+                seat.info.observer = True
 
-    def lose(self, participant: Participant, detail: str, now: float) -> None:
+    def claim(self, seat: Seat, endpoint: str, implementation: str) -> None:
+        """Somebody has asked for an open seat."""
+        seat.info.endpoint, seat.info.implementation, seat.info.open = endpoint, implementation, False
+
+    def expect(self, participant: Participant, until: float) -> None:
+        participant.expected_by, self.next_check = until, min(self.next_check, until)
+
+    def lift_timeout(self, participant: Participant) -> None:
+        participant.timeout = inf
+
+    def suspend(self, participant: Participant, why: str, until: float) -> None:
+        """Waits for another service to take the participant on."""
+        self._unbound += participant.bound and not (isinstance(participant, Seat) and participant.dropped)
+        participant.outlet, participant.send, participant.slot = NULL_OUTLET, NULL_OUTLET.send, 0
+        participant.bound, participant.lost, participant.seen_entries = False, why, self.entry_count
+        self.expect(participant, until)
+        if isinstance(participant, Seat):
+            participant.info.open = participant.role.endpoint == OPEN_SEAT and not participant.dropped
+
+    def needs_history(self, participant: Participant) -> bool:
+        return bool(participant.lost) and self.phase is not GATHERING
+
+    def on_disconnect(self, participant: Participant, detail: str, now: float) -> None:
         """A participant's service could not be reached, or was lost."""
         if self.params.reconnect_timeout and participant.bound and (participant.asked or not self.over):
-            participant.seen_entries = len(self.whole_record())
-            participant.suspend(detail, now + self.params.reconnect_timeout)
-            self.next_check = now
+            self.suspend(participant, detail, now + self.params.reconnect_timeout)
         else:
-            self.fault(participant, blame(participant, pb.END_REASON_UNREACHABLE, detail), now)
+            self.end_or_drop(participant, faults.blame(participant, pb.END_REASON_UNREACHABLE, detail), now)
+
+    def begin_restoring(self, listener: TrialListener, now: float) -> None:
+        """While histories are being worked out, which is the orchestrator's time, nobody is late in coming back."""
+        self.listen(listener)
+        self._restoring_since = now
+
+    def end_restoring(self, listener: TrialListener, now: float) -> None:
+        assert self._restoring_since is not None
+        for participant in self.missing:
+            participant.expected_by += now - self._restoring_since
+        self.listeners = tuple(other for other in self.listeners if other is not listener)
+        self._restoring_since, self.next_check = None, now
+
+    def resume(self, stored: pb.TrialInfo, entries: int, now: float, on_change: Callable[["Trial"], None]) -> None:
+        """After its record has been played into it: takes what that does not hold, and waits for everyone again."""
+        summary = self.describe()
+        self.log, self._taken, self._on_change, self._active_at = [], entries, on_change, now
+        summary.started_at, summary.environment = stored.started_at, stored.environment
+        self._stopping = summary.stopping = stored.stopping
+        for seat, actor in zip(self.seats, stored.actors, strict=True):
+            seat.info.timeouts, seat.info.endpoint = actor.timeouts, actor.endpoint
+            seat.info.implementation, seat.info.label = actor.implementation, actor.label
+        for participant in (self.environment, *self.seats):
+            # One that had not come yet keeps the wait that it was given.
+            role, grace = participant.role, self.params.reconnect_timeout
+            wait = role.connection_timeout if role.waits_for_connection and not participant.bound else 0
+            self.suspend(participant, "the orchestrator restarted", now + max(wait, grace))
+
+    def _start_if_gathered(self, now: float) -> None:
+        if self._unbound or self.phase is not GATHERING:
+            return
+        environment, params, summary = self.environment, self.params, self._summary
+        setter = params if params.HasField("max_rejections") else environment.offer.announced
+        most = setter.max_rejections if setter.HasField("max_rejections") else DEFAULT_MAX_REJECTIONS
+        summary.max_rejections, self._max_rejections = most, limit(most)
+        self.phase, summary.state = STEPPING, pb.TRIAL_STATE_RUNNING
+        environment.asked, environment.asked_at = True, now + self._clock_delay
+        start = Start(
+            environment.slot, self.id, environment.offer.name, environment.name, self.lineup.names,
+            [seat.uses for seat in self.seats], environment.role.config, params.trial_config, summary.seed,
+        )  # fmt: skip
+        environment.send(start, len(start.config) + len(start.trial_config))
+        self._on_change(self)
+
+    def _join_seats(self, rules: str) -> None:
+        self._begun = True
+        seed, most = self._summary.seed, self._summary.max_rejections
+        for seat in self.seats:
+            if not seat.dropped:
+                seat.present = True
+                join = Join(
+                    seat.slot, self.id, seat.offer.name, seat.index, self.lineup.names, self.environment.name,
+                    self.spec_id, seat.role.config, seat_seed(seed, seat.index), rules, most,
+                )  # fmt: skip
+                seat.send(join, len(join.config) + len(rules))
+                if seat.uses & SHOWN:
+                    self._shown.append(seat)
+        for seat, message in self._early_messages:
+            if seat.present:
+                _deliver(seat, message)
+        self._early_messages.clear()
+
+    # Ticks
+
+    def on_step(self, sender: Participant, step: Step, now: float) -> None:
+        self._active_at = now
+        if sender.history is not None and self._is_recorded(sender, step, now):
+            return
+        seats, extra, tick = self.seats, step.extra, self.tick + self._begun
+        if sender is not self.environment:
+            return self._on_wrong_kind(sender, "step", now)
+        if self.phase is not STEPPING and not (self.phase is ACTING and extra and extra.done):
+            return self.on_violation(sender, "it sent a step that it was not asked for", now)
+        if violation := step_violation(step, seats, tick, self._may_act, self._observed, self._due):
+            return self.on_violation(sender, violation, now)
+        if step.info:
+            if type(info := parse_json(step.info)) is not dict:
+                return self.on_violation(sender, "its step's info is not a JSON object", now)
+            self._info.update(info)
+        self._append(step)
+        self.tick, sender.asked = tick, False
+        if not self._begun:
+            self._join_seats(extra.rules if extra else "")
+        if step.rewarded:
+            for index, reward in zip(members(step.rewarded), step.rewards):  # noqa: B905
+                seat = seats[index]
+                seat.reward += reward
+                seat.total_reward += reward
+        end = None
+        if extra is not None or self._erring or self._stopping or tick >= self._max_steps:
+            end = self._apply_extra(extra or StepExtra())
+        self._show(step, 0 if end else step.asked, now)
+        if end:
+            self._end(end, now)
+        elif self._unanswered:
+            self.phase = ACTING
+        else:
+            self._send_actions(now)
+        return None
+
+    def _apply_extra(self, extra: StepExtra) -> pb.End | None:
+        """Applies outcomes, early finishes and rejections. Returns the trial's end, if this step is its last."""
+        seats, rejected, exhausted = self.seats, 0, []
+        for index, outcome in extra.outcomes.items():
+            seats[index].info.outcome = outcome
+        for index in members(extra.finished):
+            seats[index].finished = True
+        self._may_act &= ~extra.finished
+        for index, reason in extra.rejections.items():
+            seat = seats[index]
+            rejected |= seat.bit
+            seat.info.rejected += 1
+            if self._count_invalid(seat, reason) and seat.present:
+                exhausted.append(seat)
+        for index in members(forgiven := self._erring & self._due & ~rejected):
+            seats[index].invalid_in_a_row = 0
+        self._erring &= ~forgiven
+        if extra.done:
+            return pb.End(reason=pb.END_REASON_COMPLETED)
+        if exhausted and (culprit := next((seat for seat in exhausted if seat.is_needed), None)):
+            return faults.out_of_tries(culprit)
+        if extra.truncated or self.tick >= self._max_steps:
+            return pb.End(reason=pb.END_REASON_TRUNCATED, detail=f"stopped after {self.tick} steps")
+        if self._stopping:
+            return pb.End(reason=pb.END_REASON_TERMINATED)
+        for seat in exhausted:
+            self._drop(seat, faults.out_of_tries(seat))
+        return None
+
+    def _count_invalid(self, seat: Seat, reason: str) -> bool:
+        """Returns whether that was its last try."""
+        self._erring |= seat.bit
+        seat.rejection = reason
+        seat.invalid_in_a_row += 1
+        return seat.invalid_in_a_row >= self._max_rejections
+
+    def _show(self, step: Step, asked: int, now: float) -> None:
+        """Gives the seats their observations and aids, and sends their turns."""
+        seats, observed, extra, fingerprint = self.seats, step.observed, step.extra, self._fingerprint
+        self._observed |= observed
+        self._due = asked
+        for index, observation in zip(members(observed), step.observations):  # noqa: B905
+            seats[index].observation = observation
+        if step.aids:
+            for index, aids in zip(members(observed | step.asked), step.aids):  # noqa: B905
+                seats[index].aids = aids
+        order = members(observed | asked)
+        if extra is not None:
+            told = observed | asked | (extra.finished & self._observed)
+            order = (
+                tuple(v.seat for v in extra.original.views if told >> v.seat & 1) if extra.original else members(told)
+            )
+        for index in order:
+            seat = seats[index]
+            if observed & seat.bit:
+                fingerprint = crc32(seat.observation, fingerprint)
+            if seat.aids and not (step.aids and (observed | step.asked) & seat.bit):
+                seat.aids = b""
+            if seat.present:
+                seat.attempt = 0
+                self._send_turn(seat, asked & seat.bit > 0, now)
+            elif asked & seat.bit:
+                self._use_default_action(seat)
+        self._fingerprint = fingerprint
+        for seat in self._shown:
+            if seat.present:
+                seat.send(pb.Frame(slot=seat.slot, shown=pb.Shown()), 0)
+
+    def _send_turn(self, seat: Seat, act: bool, now: float) -> None:
+        turn = Turn(seat.slot, self.tick, seat.observation, seat.reward, act, seat.aids)
+        if seat.rejection or seat.finished:
+            turn.extra = TurnExtra(seat.rejection, seat.attempt, seat.finished)
+        if act:
+            self._unanswered += not seat.asked
+            seat.asked, seat.asked_at, seat.rejection = True, now + self._clock_delay, ""
+            seat.reward = seat.waited = 0.0
+        seat.send(turn, len(turn.observation) + len(turn.aids))
+
+    def on_action(self, sender: Participant, action: Action, now: float) -> None:
+        self._active_at = now
+        if sender.history is not None and self._is_recorded(sender, action, now):
+            return None
+        if type(sender) is not Seat:
+            return self._on_wrong_kind(sender, "action", now)
+        extra = action.extra
+        if self.over or not (
+            sender.asked and action.tick == self.tick and sender.attempt == (extra.attempt if extra else 0)
+        ):
+            return self._on_untimely_action(sender, action, now)
+        if (action.note or extra) and (violation := action_violation(action)):
+            return self.on_violation(sender, violation, now)
+        if sender.waiting_since is not None:
+            _pause_clock(sender, 0, now)
+        if not action.seconds and now > sender.asked_at:
+            action.seconds = now - sender.asked_at
+        action.seat = sender.index
+        sender.answers += 1
+        sender.seconds += action.seconds
+        self._append(action)
+        if extra:
+            for name, amount in extra.usage.items():
+                sender.info.usage[name] += amount
+            if extra.HasField("unreadable"):
+                return self._ask_again(sender, extra.unreadable.reason or "the answer could not be read", now)
+        sender.action, sender.asked = action.payload, False
+        self._unanswered -= 1
+        return None if self._unanswered else self._send_actions(now)
+
+    def _on_untimely_action(self, seat: Seat, action: Action, now: float) -> None:
+        if action.tick > self.tick or not seat.plays or not self._begun:
+            self.on_violation(seat, f"it sent an action for tick {action.tick} without being asked", now)
+        elif seat.present and not self.over:  # otherwise it was sent before the actor got its Ending
+            self._refuse(seat, f"the action for tick {action.tick} was not played, since that turn is over")
+
+    def _ask_again(self, seat: Seat, reason: str, now: float) -> None:
+        seat.info.unreadable += 1
+        seat.attempt += 1
+        if self._count_invalid(seat, reason):
+            self.end_or_drop(seat, faults.out_of_tries(seat), now)
+        elif self._stopping:
+            self._end(pb.End(reason=pb.END_REASON_TERMINATED), now)
+        else:
+            self._send_turn(seat, True, now)
+
+    def skip_turn(self, seat: Seat, now: float) -> None:
+        """Goes on without an optional seat's action."""
+        if seat.asked and not self.over:
+            self._use_default_action(seat)
+            seat.asked, seat.waiting_since, self._active_at = False, None, now
+            self._unanswered -= 1
+            if not self._unanswered:
+                self._send_actions(now)
+
+    def _use_default_action(self, seat: Seat) -> None:
+        seat.action = seat.params.default_action if seat.params.HasField("default_action") else None
+        self._append(pb.Entry(seat=seat.index, absence=pb.Absence(default_action=seat.action)))
+
+    def _send_actions(self, now: float) -> None:
+        given, payloads, seats, environment = self._due, [], self.seats, self.environment
+        for index in members(given):
+            if (payload := seats[index].action) is None:
+                given ^= 1 << index
+            else:
+                payloads.append(payload)
+        joined = b"|".join(payloads)
+        self.phase, self._fingerprint = STEPPING, crc32(joined, self._fingerprint + 1)
+        environment.asked, environment.asked_at = True, now + self._clock_delay
+        environment.send(Actions(environment.slot, self.tick, given, payloads), len(joined))
+
+    def _append(self, entry: Entry) -> None:
+        self.log.append(entry)
+        for listener in self.listeners:
+            listener.on_entry(entry)
+
+    def _is_recorded(self, sender: Participant, event: Event, now: float) -> bool:
+        """Whether a restored participant is only doing again what the record has. Its steps are verified."""
+        assert sender.history
+        steps, earlier = sender.history.steps_to_verify, sender.history.already_recorded
+        if steps:
+            sender.asked_at, tick = now, steps[0].tick
+            if type(event) is Step:
+                if found := step_difference(steps.popleft(), event, self.lineup.names, sender.offer.payloads):
+                    detail = f"rebuilt from its seed and actions, it differs at tick {tick}: {found}"
+                    self.on_violation(sender, detail, now)
+            elif type(event) is pb.Frame and event.HasField("failure"):
+                self.on_violation(sender, f"it failed at tick {tick} while being rebuilt: {event.failure.detail}", now)
+            return True
+        if type(event) is not pb.Frame:
+            sender.history = None
+        elif repeated := next((frame for frame in earlier if is_repeat(frame, event, self.tick)), None):
+            earlier.remove(repeated)
+            return True
+        return False
+
+    # Messages, feedback and the other control frames
+
+    def on_control(self, sender: Participant, frame: pb.Frame, now: float) -> None:
+        kind, self._active_at = frame.WhichOneof("kind"), now
+        if sender.history is not None and self._is_recorded(sender, frame, now):
+            return
+        seat = sender if isinstance(sender, Seat) else None
+        try:
+            if self.phase is GATHERING or (seat and not seat.present):
+                self._on_wrong_kind(sender, kind, now)
+            elif kind == "message":
+                self._route(sender, frame.message)
+            elif kind == "feedback":
+                self._on_feedback(seat, frame.feedback, now)
+            elif kind == "failure":
+                self._on_failure(sender, frame.failure, now)
+            elif kind == "wait" and seat:
+                if self.phase is ACTING and seat.asked and frame.wait.tick == self.tick and seat.asked_at < inf:
+                    _pause_clock(seat, frame.wait.seconds, now, frame.wait.since)
+                    self.next_check = min(self.next_check, seat.deadline)
+            elif kind == "done" and seat and self.phase is LINGERING:
+                self._stop_waiting_for(seat)
+            elif kind is not None:
+                self._on_wrong_kind(sender, kind, now)
+        except ContractError as error:
+            self._refuse(sender, str(error))
+
+    def _on_wrong_kind(self, sender: Participant, kind: str | None, now: float) -> None:
+        if self.phase is not GATHERING and (not isinstance(sender, Seat) or sender.present):
+            self.on_violation(sender, f"it sent a frame of kind '{kind}', which is not its to send now", now)
+        elif not self._begun:
+            self.on_violation(sender, "it spoke before it was started", now)
+
+    def _refuse(self, sender: Participant, why: str) -> None:
+        refusal = pb.Refusal(detail=f"{sender.name}: {why}")
+        self._append(pb.Entry(refusal=refusal))
+        sender.send(pb.Frame(slot=sender.slot, refusal=refusal), len(why))
+
+    def _route(self, sender: Participant, message: pb.Message) -> None:
+        if self.over:
+            raise ContractError(f"the message to '{message.to}' came after the trial's end")
+        message.sender, message.tick = sender.name, self.tick
+        if message.to == self.environment.name:
+            self._append(pb.Entry(message=message))
+            return _deliver(self.environment, message)
+        named = (self.seats[index] for index in receivers(message.to, self.lineup.names, sender.name))
+        if not (seats := [seat for seat in named if not seat.dropped]):
+            raise ContractError(f"'{message.to}' has left the trial")
+        self._append(pb.Entry(message=message, receivers=[seat.index for seat in seats]))
+        for seat in seats:
+            if seat.present:
+                _deliver(seat, message)
+            else:
+                self._early_messages.append((seat, message))
+        return None
+
+    def _on_feedback(self, giver: Seat | None, feedback: pb.Feedback, now: float) -> None:
+        if giver is None:
+            raise ContractError("an environment gives rewards, not feedback")
+        check_giver(giver.role.actor_class, gives_feedback=giver.gives_feedback)
+        if self.over and not giver.asked:
+            raise ContractError(f"the feedback for '{feedback.to}' came after the trial's end")
+        feedback.sender = giver.name
+        self.give_feedback(feedback)
+        if self.over and feedback.tick > giver.graded_tick:
+            # A judge that is working through the game gets its time for each tick.
+            giver.graded_tick, giver.asked_at = feedback.tick, max(now, giver.asked_at)
+
+    def give_feedback(self, feedback: pb.Feedback) -> None:
+        """From a client, or from a seat that may give it."""
+        entry = credit_feedback(self.describe(), feedback)
+        self._append(entry)
+        for index in entry.receivers:
+            sources = self._feedback.setdefault((index, feedback.tick), [])
+            sources.append(entry.feedback)
+            seat = self.seats[index]
+            if seat.present and seat.offer.takes_grades:
+                grade = pb.Grade(tick=feedback.tick, value=mean_feedback(sources), sources=sources)
+                seat.send(pb.Frame(slot=seat.slot, grade=grade), grade.ByteSize())
+
+    # Time
+
+    def on_sent(self, participant: Participant, event: Event, now: float) -> None:
+        """An event that had waited for a commit is on its way."""
+        self._active_at = now
+        if participant.asked_at == inf and wants_answer(event):
+            participant.asked_at = now
+
+    def on_time(self, now: float) -> None:
+        everyone = [self.environment, *self.seats]
+        # No seat can be placed until the environment is, so until then none is late.
+        awaited = self.missing[: None if self.spec_id else 1] if self._restoring_since is None else []
+        for participant in awaited:
+            if participant.expected_by <= now and self.awaits(participant):
+                self.end_or_drop(participant, faults.connect_timeout_end(participant), now)
+        late = [(one, faults.response_timeout_end(one, now)) for one in everyone if one.deadline <= now]
+        # When one seat stalls another's service, the culprit must end the trial and not its victim.
+        for participant, end in sorted(late, key=lambda pair: pair[1].reason == pb.END_REASON_UNREACHABLE):
+            if participant.deadline <= now:
+                self._on_timeout(participant, end, now)
+        pending = min([one.deadline for one in everyone] + [one.expected_by for one in awaited if self.awaits(one)])
+        inactivity = limit(self.params.max_inactivity)
+        is_ours = self._restoring_since is not None or any(
+            one.bound and one.asked and one.asked_at == inf for one in everyone
+        )
+        if self._active_at + inactivity <= now and pending == inf and not is_ours:
+            self.abort(pb.End(reason=pb.END_REASON_INACTIVE, detail=f"nothing happened for {inactivity:g} s"), now)
+        # No deadline that is set from now on can come sooner than this, so ticks need not touch it.
+        self.next_check = min(pending, now + min([one.timeout for one in everyone if one.bound] + [inactivity]))
+        if self._active_at + inactivity > now:
+            self.next_check = min(self.next_check, self._active_at + inactivity)
+
+    def _on_timeout(self, participant: Participant, end: pb.End, now: float) -> None:
+        if isinstance(participant, Seat) and not self.over:
+            participant.info.timeouts += end.reason == pb.END_REASON_ACTOR_TIMEOUT
+            if participant.params.optional:
+                return self.skip_turn(participant, now)
+        return self.end_or_drop(participant, end, now)
+
+    # Faults
+
+    def _on_failure(self, sender: Participant, failure: pb.Failure, now: float) -> None:
+        kind, detail = failure.kind, failure.detail
+        if kind == pb.Failure.KIND_UNAVAILABLE:
+            end = faults.blame(sender, pb.END_REASON_UNREACHABLE, detail, permanent=failure.permanent)
+            self.end_or_drop(sender, end, now)
+        elif kind == pb.Failure.KIND_FORFEIT and isinstance(sender, Seat):
+            self.end_or_drop(sender, faults.blame(sender, pb.END_REASON_FORFEIT, detail), now)
+        elif kind == pb.Failure.KIND_FOREIGN_OBSERVATION and isinstance(sender, Seat):
+            end = faults.unreadable_turn_end(self.environment, sender, detail)
+            self.end_or_drop(sender if self.over else self.environment, end, now)
+        elif kind == pb.Failure.KIND_FOREIGN_ACTION and sender is self.environment and failure.seat < len(self.seats):
+            # Even an optional seat ends the trial here: the environment has given its instance up.
+            if not self.over:
+                self._end(faults.blame(self.seats[failure.seat], pb.END_REASON_ACTOR_FAILED, detail), now)
+        else:
+            self.on_violation(sender, detail, now)
+
+    def on_violation(self, culprit: Participant, detail: str, now: float) -> None:
+        reason = pb.END_REASON_ACTOR_FAILED if isinstance(culprit, Seat) else pb.END_REASON_ENVIRONMENT_FAILED
+        self.end_or_drop(culprit, faults.blame(culprit, reason, detail), now)
+
+    def end_or_drop(self, culprit: Participant, end: pb.End, now: float) -> None:
+        """Ends the trial, unless it can do without the culprit."""
+        if self.over:
+            if isinstance(culprit, Seat) and culprit.asked:
+                self._drop(culprit, end)
+                self._stop_waiting_for(culprit)
+        elif not isinstance(culprit, Seat):
+            self._end(end, now)
+        elif end.reason in OWN_FAULTS and (error := self._parse_error(culprit)):
+            self._end(faults.unreadable_turn_end(self.environment, culprit, error), now, culprit=culprit)
+        elif culprit.is_needed:
+            self._end(end, now, culprit=culprit)
+        elif not culprit.dropped:
+            self._drop(culprit, end)
+            self.skip_turn(culprit, now)
+            self._start_if_gathered(now)
+
+    def _parse_error(self, seat: Seat) -> str | None:
+        """Not every actor says that its turn could not be parsed, so this looks before it is blamed."""
+        payloads = self.environment.offer.payloads if self._observed & seat.bit and seat.present else None
+        return payloads.parse_error(seat.role.actor_class, seat.observation, seat.aids) if payloads else None
+
+    def _drop(self, seat: Seat, end: pb.End) -> None:
+        self._unbound -= not seat.bound
+        seat.dropped, seat.absent, seat.info.open = True, not seat.finished, False
+        seat.info.dropped.CopyFrom(end)
+        self._append(pb.Entry(seat=seat.index, dropped=end))
+        self._release(seat, end)
+
+    # The end
 
     def terminate(self, now: float, *, hard: bool) -> None:
         if hard or self.phase is GATHERING:
             self.abort(pb.End(reason=pb.END_REASON_TERMINATED), now)
-        self.summary.stopping, self.is_routine = True, False
+        self._stopping = self._summary.stopping = True
 
     def abort(self, end: pb.End, now: float) -> None:
         """Ends the trial now, waiting for nobody. One that was only lingering keeps its reason."""
         if self.phase is LINGERING:
-            close(self)
+            self._close()
         elif self.phase is not ENDED:
             self.aborted = True
-            end_trial(self, end, now, linger=False)
+            self._end(end, now)
 
-    # Ticks
+    def end_as_recorded(self, end: pb.End, now: float) -> None:
+        """For an end whose cause is not in the record, such as a missed deadline."""
+        if not self.over:
+            self._end(end, now, culprit=next((seat for seat in self.seats if seat.name == end.actor), None))
 
-    def _start_if_gathered(self, now: float) -> None:
-        if self.phase is not GATHERING or self.missing:
-            return
-        announced = self.environment.offer.announced
-        setter = next((s for s in (self.params, announced) if s.HasField("max_rejections")), None)
-        self.summary.max_rejections = setter.max_rejections if setter else DEFAULT_MAX_REJECTIONS
-        self.max_rejections = limit(self.summary.max_rejections)
-        self.phase = STEPPING
-        self.next_check = now
-        self.environment.asked, self.environment.asked_at = True, now
-        self.summary.state = pb.TRIAL_STATE_RUNNING
-        send_start(self.summary, self.params, self.environment, self.seats)
-        self.on_change(self)
-
-    def _take_action(self, seat: Seat, action: pb.Action, now: float) -> None:
-        if not (seat.asked and action.tick == self.tick and action.attempt == seat.attempt) or self.over:
-            if action.tick > self.tick or not seat.plays or not self.begun:
-                return self.fail(seat, f"it sent an action for tick {action.tick} without being asked", now)
-            if self.over or not seat.present:
-                return None  # it crossed the Ending on its way
-            raise ContractError(f"the action for tick {action.tick} was not played, since that turn is over")
-        if action.note or action.usage:
-            if breach := breach_in_extras(action):
-                return self.fail(seat, breach, now)
-            for name, amount in action.usage.items():
-                seat.info.usage[name] += amount
-        if seat.waiting_since is not None:
-            apply_wait(seat, 0, now)
-        entry = self.record.entries.add()
-        entry.seat = seat.index
-        entry.seconds = seconds = now - seat.asked_at
-        entry.action.CopyFrom(action)
-        if self.witness:
-            self.witness.on_entry(entry)
-        seat.answers += 1
-        seat.seconds += seconds
-        if action.HasField("unreadable"):
-            return self._ask_again(seat, action.unreadable.reason or "the answer could not be read", now)
-        return self.play(seat, action.payload, now)
-
-    def play(self, seat: Seat, action: bytes | None, now: float) -> None:
-        seat.action, seat.asked = action, False
-        self.unanswered -= 1
-        if not self.unanswered:
-            self.active_at = now
-            self.step_on(now)
-
-    def _ask_again(self, seat: Seat, reason: str, now: float) -> None:
-        self.is_routine = False
-        seat.info.unreadable += 1
-        seat.streak += 1
-        seat.attempt += 1
-        seat.rejection = reason
-        if seat.streak >= self.max_rejections:
-            self.fault(seat, out_of_tries(seat), now)
-        elif self.summary.stopping:
-            end_trial(self, pb.End(reason=pb.END_REASON_TERMINATED), now)
-        else:
-            send_turn(seat, self.tick, now, act=True)
-
-    def step_on(self, now: float) -> None:
-        given, payloads = 0, []
+    def _end(self, end: pb.End, now: float, *, culprit: Participant | None = None) -> None:
+        environment, summary = self.environment, self.describe()
+        if self.phase is not GATHERING:
+            environment.send(Ending(environment.slot, end, self.tick), 0)
+        self.phase, self.over = LINGERING, True
+        environment.asked, environment.history = False, None
+        summary.end.CopyFrom(end)
+        absent = {seat.name for seat in self.seats if seat.absent}
+        settle_outcomes([seat.info for seat in self.seats if seat.plays], end, absent, competitive=summary.competitive)
+        self._unanswered = 0
         for seat in self.seats:
-            if seat.action is not None:
-                given |= seat.bit
-                payloads.append(seat.action)
-                seat.action = None
-        environment, joined = self.environment, b"|".join(payloads)
-        self.fingerprint = crc32(joined, self.fingerprint + 1)
-        send_actions(environment, self.tick, given, payloads, len(joined), len(self.seats))
-        environment.asked, environment.asked_at = True, now
-        self.phase = STEPPING
-
-    # Faults
-
-    def _take_failure(self, sender: Participant, failure: pb.Failure, now: float) -> None:
-        is_seat = isinstance(sender, Seat)
-        if failure.kind == pb.Failure.KIND_UNAVAILABLE:
-            end = blame(sender, pb.END_REASON_UNREACHABLE, failure.detail, permanent=failure.permanent)
-            self.fault(sender, end, now)
-        elif failure.kind == pb.Failure.KIND_FORFEIT and is_seat:
-            self.fault(sender, blame(sender, pb.END_REASON_FORFEIT, failure.detail), now)
-        elif failure.kind == pb.Failure.KIND_FOREIGN_ACTION and not is_seat and failure.seat < len(self.seats):
-            # Even an optional seat ends the trial here: the environment has given its instance up.
-            if not self.over:
-                end_trial(self, blame(self.seats[failure.seat], pb.END_REASON_ACTOR_FAILED, failure.detail), now)
+            # Judges hear of the end first, so that their last word reaches the others before it.
+            seat.asked = seat.gives_feedback and seat.present and seat is not culprit and not self.aborted
+            if seat.asked:
+                self._unanswered += 1
+                seat.asked_at, seat.waiting_since = now + self._clock_delay, None
+                self._send_ending(seat, end)
+        for listener in self.listeners:
+            listener.on_end()
+        if self._unanswered:
+            self._append(pb.Entry(lingering=end))
         else:
-            self.fail(sender, failure.detail, now)
+            self._close()
 
-    def _fail_if_early(self, sender: Participant, now: float) -> None:
-        if not self.begun:
-            self.fail(sender, "it spoke before it was started", now)
+    def _stop_waiting_for(self, judge: Seat) -> None:
+        self._unanswered -= judge.asked
+        judge.asked = False
+        if not self._unanswered:
+            self._close()
 
-    def fail(self, culprit: Participant, detail: str, now: float) -> None:
-        reason = pb.END_REASON_ACTOR_FAILED if isinstance(culprit, Seat) else pb.END_REASON_ENVIRONMENT_FAILED
-        self.fault(culprit, blame(culprit, reason, detail), now)
+    def _close(self) -> None:
+        self.phase, self._summary.state, end = ENDED, pb.TRIAL_STATE_ENDED, self._summary.end
+        for seat in self.seats:
+            seat.asked = seat.info.open = False
+            self._release(seat, end)
+        for participant in (self.environment, *self.seats):
+            participant.outlet.release(participant.slot)
+        self._on_change(self)
 
-    def fault(self, culprit: Participant, end: pb.End, now: float) -> None:
-        """Ends the trial, unless it can do without the culprit."""
-        if self.over:
-            if isinstance(culprit, Seat) and culprit.asked:
-                self.drop(culprit, end)
-                stop_waiting_for(self, culprit)
-        elif not isinstance(culprit, Seat) or culprit.is_needed:
-            end_trial(self, end, now, culprit=culprit)
-        elif not culprit.dropped:
-            self.drop(culprit, end)
-            self.pass_over(culprit, now)
-            self._start_if_gathered(now)
+    def _release(self, seat: Seat, end: pb.End) -> None:
+        if seat.present and seat.told_of_end:
+            seat.send(pb.Frame(slot=seat.slot, release=pb.Release()), 0)
+        elif seat.present:
+            self._send_ending(seat, end)
+        seat.present = False
 
-    def drop(self, seat: Seat, end: pb.End) -> None:
-        self.is_routine = False
-        seat.info.dropped.CopyFrom(end)
-        seat.info.open = False
-        seat.absent = not seat.finished
-        self.note(pb.Entry(seat=seat.index, dropped=end))
-        let_go(seat, self.tick, end)
+    def _send_ending(self, seat: Seat, end: pb.End) -> None:
+        # A dropped seat leaves while the trial goes on, when outcomes are not settled.
+        outcome = pb.OUTCOME_UNSPECIFIED if seat.dropped else seat.info.outcome
+        seat.told_of_end, told, linger = True, faults.end_for(seat.name, end), self.over and seat.asked
+        seat.send(Ending(seat.slot, told, self.tick, seat.reward, seat.total_reward, outcome, linger), 0)
 
-    def pass_over(self, seat: Seat, now: float) -> None:
-        if seat.asked:
-            self.stand_in(seat)
-            self.play(seat, seat.action, now)
 
-    def stand_in(self, seat: Seat) -> None:
-        seat.action = seat.params.default_action if seat.params.HasField("default_action") else None
-        self.note(pb.Entry(seat=seat.index, absence=pb.Absence(default_action=seat.action)))
+def _deliver(receiver: Participant, message: pb.Message) -> None:
+    receiver.send(pb.Frame(slot=receiver.slot, message=message), message.ByteSize())
+
+
+def _pause_clock(seat: Seat, seconds: float, now: float, since: float = 0) -> None:
+    """Stops the seat's clock for at most `seconds`, or with 0 starts it again."""
+    if seat.waiting_since is not None:
+        seat.waited += now - seat.waiting_since
+        seat.asked_at += now - seat.waiting_since
+        seat.waiting_since = None
+    if seconds > 0:
+        seat.waiting_since = max(seat.asked_at, now - since) if since > 0 else now
+        seat.waiting_until = now + min(seconds, faults.LONGEST_WAIT - seat.waited - (now - seat.waiting_since))

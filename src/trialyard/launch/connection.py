@@ -71,7 +71,7 @@ def embedded(*, store: Store = None) -> Connection:
     @asynccontextmanager
     async def open_client() -> AsyncIterator[Client]:
         async with AsyncExitStack() as services_last, Orchestrator(port=None, store=store) as orchestrator:
-            services = LocalServices(orchestrator._api, is_embedded=True)
+            services = LocalServices(orchestrator._api)
             services_last.push_async_callback(services.close)
             client = Client(orchestrator._api, services)
             try:

@@ -8,7 +8,7 @@ from typing import Any
 from trialyard.errors import InputError
 from trialyard.launch.names import ENVIRONMENT_PREFIXES, find_factory, is_bundled_game
 from trialyard.launch.targets import game, spec_of_actor
-from trialyard.service.catalogue import Entry
+from trialyard.service.implementation import Implementation
 from trialyard.service.server import Service
 from trialyard.spec.notation import parse_who
 from trialyard.spec.params import ParticipantParams
@@ -49,11 +49,16 @@ def build_service(
 
 
 def _offer(
-    entries: dict[str, Entry], what: str, offered: ParticipantParams, spec: Spec | None, *, is_environment: bool
+    entries: dict[str, Implementation],
+    what: str,
+    offered: ParticipantParams,
+    spec: Spec | None,
+    *,
+    is_environment: bool,
 ) -> None:
     """It is served under its label, or else under what follows the colon."""
     name = offered.label if "=" in what.partition("?")[0] else str(offered.implementation).split(":", 1)[-1]
     if name in entries:
         raise InputError(f"two implementations would be served as '{name}': give one a label, as in other={what}")
     factory = find_factory(offered.implementation, offered.options, is_environment=is_environment)
-    entries[name] = Entry(name, factory, spec, is_environment=is_environment)
+    entries[name] = Implementation(name, factory, spec, is_environment=is_environment)

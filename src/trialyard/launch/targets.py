@@ -19,7 +19,9 @@ from trialyard.spec.params import ActorParams, EnvironmentParams, TrialParams
 from trialyard.spec.spec import Spec
 from trialyard.spec.trial_file import load_params
 from trialyard.wire.api import dial_service
-from trialyard.wire.stream import ANOTHER_KIND, Stream, StreamLostError
+from trialyard.wire.channel import ANOTHER_KIND, Channel
+from trialyard.wire.codec import EventBatch
+from trialyard.wire.frames import to_frame
 
 Target = TrialParams | str | os.PathLike[str]
 
@@ -94,14 +96,18 @@ def fetch_hello(endpoint: str) -> pb.Hello:
     """What a service says of itself."""
     hellos: list[pb.Hello] = []
 
-    async def listen(stream: Stream) -> str:
+    async def listen(channel: Channel) -> str:
+        def receive(batch: EventBatch) -> None:
+            frames = map(to_frame, batch.events[:1])
+            hellos.extend(frame.hello for frame in frames if frame.HasField("hello"))
+            channel.stop("its first frame is not a Hello")
+
+        silent = f"it sent no Hello within {_GREETING_SECONDS} s"
+        timer = asyncio.get_running_loop().call_later(_GREETING_SECONDS, channel.stop, silent)
         try:
-            async with asyncio.timeout(_GREETING_SECONDS):
-                batch = await stream.read()
-        except (StreamLostError, TimeoutError) as error:
-            return str(error) or f"it sent no Hello within {_GREETING_SECONDS} s"
-        hellos.extend(frame.hello for frame in batch.frames[:1] if frame.HasField("hello"))
-        return "its first frame is not a Hello"
+            return await channel.run(receive)
+        finally:
+            timer.cancel()
 
     why = wait_for(dial_service(endpoint.removeprefix(DIALLED), listen, Endpoints.load().security_for(endpoint)))
     if why == ANOTHER_KIND:

@@ -8,12 +8,13 @@ from functools import partial
 
 from trialyard.core.params import ATTACHED, DIALLED
 from trialyard.core.trial import Trial
+from trialyard.orchestrator.clock import Clock
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.orchestrator.host import Host
 from trialyard.orchestrator.link import SILENT, Link
 from trialyard.orchestrator.recorder import Recorder
 from trialyard.wire.api import dial_service
-from trialyard.wire.stream import ANOTHER_KIND, Stream
+from trialyard.wire.channel import ANOTHER_KIND, Channel
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,7 @@ class Directory:
     def __init__(
         self,
         recorder: Recorder,
+        clock: Clock,
         on_arrival: Callable[[], None],
         on_loss: Callable[[list[Trial]], None],
         endpoints: Endpoints,
@@ -34,6 +36,7 @@ class Directory:
         self.failures: dict[str, str] = {}
         """Why an endpoint's last dial failed."""
         self._recorder = recorder
+        self._clock = clock
         self._on_arrival = on_arrival
         self._all: set[Host] = set()
         self._dialling: dict[str, asyncio.Event] = {}
@@ -51,8 +54,8 @@ class Directory:
     def hosts_at(self, endpoint: str) -> list[Host]:
         return self.replicas if not endpoint else [self.links[endpoint]] if endpoint in self.links else []
 
-    async def welcome(self, stream: Stream, *, private: bool = False) -> str:
-        return await self._converse(ATTACHED + secrets.token_hex(12), stream, private=private)
+    async def welcome(self, channel: Channel, *, private: bool = False) -> str:
+        return await self._converse(ATTACHED + secrets.token_hex(12), channel, private=private)
 
     async def reach(self, endpoints: Iterable[str]) -> None:
         """Dials each endpoint that has no link, once. Returns when each has greeted or failed."""
@@ -71,7 +74,7 @@ class Directory:
     async def close(self) -> None:
         """Lets the last frames out first."""
         self._closed = True
-        if flushes := [asyncio.create_task(link.flushed()) for link in self.links.values()]:
+        if flushes := [asyncio.create_task(link.flush()) for link in self.links.values()]:
             await asyncio.wait(flushes, timeout=1)
         for link in self._all:
             link.stop("the orchestrator stopped")
@@ -92,8 +95,8 @@ class Directory:
                 self._dialling.pop(endpoint).set()
                 self._on_arrival()  # for those that were waiting to hear
 
-    async def _converse(self, endpoint: str, stream: Stream, *, private: bool = False) -> str:
-        return await self._stay(Link(stream, endpoint, self._recorder, self._arrive, private=private))
+    async def _converse(self, endpoint: str, channel: Channel, *, private: bool = False) -> str:
+        return await self._stay(Link(channel, endpoint, self._recorder, self._clock, self._arrive, private=private))
 
     async def _receive_other(self, link: Host) -> str:
         self._arrive(link)

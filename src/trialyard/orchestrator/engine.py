@@ -3,38 +3,38 @@
 import asyncio
 import contextlib
 import logging
-import secrets
 import time
-import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 from trialyard import limits, pb
-from trialyard.core.expiry import expire, hold
-from trialyard.core.params import ATTACHED, check_params
-from trialyard.core.participants import Offer
+from trialyard.core.params import ATTACHED, check_participants, check_settings
+from trialyard.core.participants import Lineup
 from trialyard.core.phases import Phase
-from trialyard.core.recovery import resume
-from trialyard.core.seeds import SEED_LIMIT
 from trialyard.core.trial import Trial
 from trialyard.errors import InputError, LimitError, StoreError, UnreachableError
+from trialyard.identifiers import new_ids, new_seeds
 from trialyard.orchestrator.directory import Directory
 from trialyard.orchestrator.endpoints import Endpoints
-from trialyard.orchestrator.held import HeldOutlet
-from trialyard.orchestrator.link import Link
+from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.orchestrator.narrator import Narrator
-from trialyard.orchestrator.placement import Placement, may_wait
+from trialyard.orchestrator.placement import Placement
 from trialyard.orchestrator.recorder import Recorder, Run
+from trialyard.orchestrator.restorer import Restorer
+from trialyard.record.codec import read_entries
+from trialyard.record.playback import Playback
 from trialyard.spec.spec import Spec
 from trialyard.store.writer import NewTrial, Orphan
 
 log = logging.getLogger(__name__)
+Result = TypeVar("Result")
 
 SWEEP_INTERVAL = 0.02
 _SWEEP_SHARE = 1e-5  # seconds between sweeps for each trial, so that sweeping many stays cheap
 _EAGER_SECONDS = 0.5
 _REDIAL_INTERVAL = 0.25
-_LONGEST_PAUSE = 0.25
+_LONGEST_SWEEP_INTERVAL = 0.125
 
 
 class Engine:
@@ -44,24 +44,20 @@ class Engine:
         }
         self._embedded = embedded
         self.recorder = Recorder(store, self._on_store_failure)
-        self.directory = Directory(self.recorder, lambda: self.placement.retry(), self._on_loss, endpoints)
-        self.placement: Placement = Placement(self.directory)
+        self.clock = self.recorder.clock
+        self.directory = Directory(self.recorder, self.clock, lambda: self.placement.retry(), self._on_loss, endpoints)
+        self._restorer = Restorer(self.recorder, self.clock)
+        self.placement: Placement = Placement(self.directory, self._restorer, self.clock)
         self.trials: dict[str, Trial] = {}
         """Those that have not ended."""
         self._narrator = Narrator()
-        self._starts: set[asyncio.Task[None]] = set()
+        self._starts: set[asyncio.Task[Any]] = set()
+        self._starting = self._starting_patient = 0  # trials that count towards the limits while they are being stored
         self._stopping = False
         self._sweeper = asyncio.create_task(self._sweep())
 
     async def settle_orphans(self) -> None:
-        adopt = not (self._embedded or self._stopping)
-        ended, adopted = await self.recorder.write(lambda: self.recorder.writer.settle_orphans(adopt=adopt))
-        for orphan in adopted:
-            self._adopt(orphan)
-        if ended:
-            log.warning("Marked %d trials as interrupted: the orchestrator that ran them was lost", ended)
-        if adopted:
-            log.info("Resuming %d trials", len(adopted))
+        await self._uninterrupted(self._settle_orphans())
 
     async def start(
         self,
@@ -74,31 +70,52 @@ class Engine:
         expected = Spec(request.spec) if request.HasField("spec") else None
         if expected:
             expected._check()
-        for params in request.trials:
-            check_params(params)
-            self._check_size(params)
-            params.id = params.id or str(uuid.uuid4())
-        endpoints = {p.endpoint for params in request.trials for p in (params.environment, *params.actors)}
+        trials, ids = request.trials[:], new_ids(len(request.trials))
+        # What depends only on who takes part is checked once, for the first trial of each kind.
+        kinds: dict[object, tuple[pb.TrialParams, Lineup]] = {}
+        lineups = []
+        for params in trials:
+            check_settings(params)
+            self._check_bytes(params)
+            params.id = params.id or next(ids)
+            participants = [one.SerializeToString() for one in (params.environment, *params.actors)]
+            if (key := (params.reconnect_timeout, params.id.isascii(), *participants)) not in kinds:
+                check_participants(params)
+                self._check_participants(params)
+                kinds[key] = params, Lineup(params)
+            lineups.append(kinds[key][1])
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_EAGER_SECONDS if eager else None):
-                await self.directory.reach(endpoints)
-        if len(self.trials) + len(request.trials) > self._limits[limits.TRIALS]:
-            raise LimitError(f"{len(request.trials):,} more would be over {limits.TRIALS.name()}")
-        patient = sum(map(may_wait, request.trials))
-        if patient and self.placement.waiting + patient > self._limits[limits.WAITING_TRIALS]:
+                await self.directory.reach({role.endpoint for _, lineup in kinds.values() for role in lineup.roles})
+        if len(self.trials) + self._starting + len(trials) > self._limits[limits.TRIALS]:
+            raise LimitError(f"{len(trials):,} more would be over {limits.TRIALS.name()}")
+        patient = sum(lineup.may_wait for lineup in lineups)
+        if patient and self.placement.waiting + self._starting_patient + patient > self._limits[limits.WAITING_TRIALS]:
             raise LimitError(f"{patient:,} more could be over {limits.WAITING_TRIALS.name()}")
         if self._stopping:
             raise UnreachableError("the orchestrator is stopping")
         if self.recorder.failure:
             raise StoreError(str(self.recorder.failure))
-        for params in request.trials:
-            self.placement.vet(params, expected)
-        # A trial that is stored must run, even if its client hangs up now.
-        task = asyncio.create_task(self._store_and_launch(request, expected, prepare, eager))
-        self._starts.add(task)
-        task.add_done_callback(self._starts.discard)
-        await asyncio.shield(task)
-        return [params.id for params in request.trials]
+        for params, lineup in kinds.values():
+            self.placement.validate(params, lineup, expected)
+
+        async def launch() -> None:
+            try:
+                stored = await self._store(trials, lineups)
+            finally:
+                self._starting -= len(trials)
+                self._starting_patient -= patient
+            for run in stored:
+                self._register(run)
+                self._narrator.started(run.trial)
+                if prepare:
+                    prepare(run.trial)
+                self.placement.place(run.trial, expected, waits_for_busy=eager)
+
+        self._starting += len(trials)
+        self._starting_patient += patient
+        await self._uninterrupted(launch())
+        return [params.id for params in trials]
 
     async def drain(self) -> None:
         """Takes no new trials, and returns when only those that a restart can resume are left."""
@@ -111,49 +128,41 @@ class Engine:
         self._stopping = True
         self._sweeper.cancel()
         await asyncio.gather(self._sweeper, *self._starts, return_exceptions=True)
+        await self._restorer.close()
         self._interrupt(
             [trial for trial in self.trials.values() if not self._can_resume(trial)], "the orchestrator stopped"
         )
         await self.recorder.flush()
 
-    async def _store_and_launch(
-        self,
-        request: pb.StartTrialsRequest,
-        expected: Spec | None,
-        prepare: Callable[[Trial], None] | None,
-        eager: bool,
-    ) -> None:
-        trials, rows, now, wall_clock = [], [], time.monotonic(), time.time()
-        for params in request.trials:
-            seed = params.seed if params.HasField("seed") else secrets.randbelow(SEED_LIMIT)
-            trial = Trial(params, seed, now, self._on_change)
-            info = trial.describe()
-            info.started_at, info.embedded = wall_clock, self._embedded
+    async def _uninterrupted(self, work: Coroutine[Any, Any, Result]) -> Result:
+        """A trial that the store has as ours must run, even if the client that caused it hangs up now."""
+        self._starts.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._starts.discard)
+        return await asyncio.shield(task)
+
+    async def _store(self, requested: Sequence[pb.TrialParams], lineups: Sequence[Lineup]) -> list[Run]:
+        """Leaves out those whose id was there already."""
+        trials, rows, now, wall_clock = [], [], self.clock.now(), time.time()
+        seeds = new_seeds(len(requested))
+        for params, lineup in zip(requested, lineups, strict=True):
+            trial = Trial(params, lineup, params.seed if params.HasField("seed") else next(seeds), now, self._on_change)
+            trial.mark_started(wall_clock, embedded=self._embedded)
             trials.append(trial)
+            properties = list(params.properties.items()) if params.properties else []
             rows.append(
-                NewTrial(
-                    params.id, params.SerializeToString(), info.SerializeToString(), list(params.properties.items())
-                )
+                NewTrial(trial.id, params.SerializeToString(), trial.describe().SerializeToString(), properties)
             )
         numbers = await self.recorder.write(self.recorder.writer.add, rows, _check_repeat)
-        for trial, number in zip(trials, numbers, strict=True):
-            if number is not None:
-                self.trials[trial.params.id] = trial
-                self.recorder.runs[trial.params.id] = Run(trial, number)
-                self._narrator.started(trial)
-                if prepare:
-                    prepare(trial)
-                self.placement.place(trial, expected, waits_for_busy=eager)
+        return [Run(trial, number) for trial, number in zip(trials, numbers, strict=True) if number is not None]
+
+    def _register(self, run: Run) -> None:
+        self.trials[run.trial.id], self.recorder.runs[run.trial.id] = run.trial, run
 
     def _on_change(self, trial: Trial) -> None:
         if trial.phase is Phase.ENDED:
-            trial.describe().ended_at = time.time()
-            del self.trials[trial.params.id]
+            trial.mark_ended(time.time())
+            del self.trials[trial.id]
             self.placement.forget(trial)
-            for participant in (trial.environment, *trial.seats):
-                outlet = participant.outlet if participant.bound else None
-                if isinstance(link := outlet.link if isinstance(outlet, HeldOutlet) else outlet, Link):
-                    link.release(participant.slot)
             self._narrator.ended(trial)
         self.recorder.note_change(trial)
 
@@ -164,59 +173,76 @@ class Engine:
     def _can_resume(self, trial: Trial) -> bool:
         return bool(trial.params.reconnect_timeout) and not self._embedded
 
-    def _check_size(self, params: pb.TrialParams) -> None:
-        if len(params.actors) > self._limits[limits.ACTORS]:
-            raise InputError(f"{len(params.actors):,} actors are over {limits.ACTORS.name()}")
+    def _check_bytes(self, params: pb.TrialParams) -> None:
         if params.ByteSize() > self._limits[limits.PAYLOAD_MIB] * 2**20:
             raise InputError(f"the trial's parameters are over {limits.PAYLOAD_MIB.name()}")
+
+    def _check_participants(self, params: pb.TrialParams) -> None:
+        if len(params.actors) > self._limits[limits.ACTORS]:
+            raise InputError(f"{len(params.actors):,} actors are over {limits.ACTORS.name()}")
         for participant in (params.environment, *params.actors):
             self.directory.endpoints.check(participant.endpoint)
 
-    def _adopt(self, orphan: Orphan) -> None:
-        info, now, game = orphan.info, time.monotonic(), None
-        if orphan.spec:
-            spec = Spec(pb.Spec.FromString(orphan.spec))
-            game = Offer(
-                pb.Implementation(spec=spec._wire, competitive=info.competitive, max_rejections=info.max_rejections),
-                spec._id,
-            )
-        trial = Trial(orphan.params, info.seed, now, lambda _: None)
-        resume(trial, info, game, orphan.record, now)
-        trial.on_change = self._on_change
-        self.trials[info.id] = trial
-        self.recorder.runs[info.id] = Run(trial, orphan.number)
+    async def _settle_orphans(self) -> None:
+        adopt = not (self._embedded or self._stopping)
+        ended, orphans = await self.recorder.write(lambda: self.recorder.writer.settle_orphans(adopt=adopt))
+        if ended:
+            log.warning("Marked %d trials as interrupted: the orchestrator that ran them was lost", ended)
+        if orphans:
+            log.info("Resuming %d trials", len(orphans))
+            played = await asyncio.to_thread(lambda: [_play_back(orphan) for orphan in orphans])
+            for orphan, playback in zip(orphans, played, strict=True):
+                self._adopt(orphan, playback)
+
+    def _adopt(self, orphan: Orphan, playback: Playback) -> None:
+        trial = playback.trial
+        trial.resume(orphan.info, playback.count, self.clock.now(), self._on_change)
+        self._register(Run(trial, orphan.number))
+        if trial.phase is Phase.ENDED:
+            return self._on_change(trial)
         try:
-            self._check_size(orphan.params)  # the limits may have changed
+            self._check_bytes(orphan.params)  # the limits may have changed
+            self._check_participants(orphan.params)
         except InputError as error:
-            if trial.phase is not Phase.ENDED:
-                return self._interrupt([trial], str(error))
-        return self._on_change(trial) if trial.phase is Phase.ENDED else self.placement.replace_lost(trial)
+            return self._interrupt([trial], str(error))
+        return self.placement.replace_lost(trial)
 
     def _on_store_failure(self, error: StoreError) -> None:
         self._interrupt(list(self.trials.values()), str(error))
 
     def _interrupt(self, trials: list[Trial], detail: str) -> None:
         for trial in trials:
-            trial.abort(pb.End(reason=pb.END_REASON_INTERRUPTED, detail=detail), time.monotonic())
+            trial.abort(pb.End(reason=pb.END_REASON_INTERRUPTED, detail=detail), self.clock.now())
 
     async def _sweep(self) -> None:
         """One timer for all deadlines: a timer for each would cost more than a tick."""
-        redial_at = before = time.monotonic()
+        redial_at = 0.0
         while True:
-            await asyncio.sleep(min(max(SWEEP_INTERVAL, len(self.trials) * _SWEEP_SHARE), _LONGEST_PAUSE / 2))
-            now = time.monotonic()
-            # While the store was behind or this loop was held up, answers lay unread.
-            deaf_for = now - before if self.recorder.lagging else now - before - _LONGEST_PAUSE
-            before = now
-            if deaf_for > 0:
-                for trial in self.trials.values():
-                    hold(trial, deaf_for, now)
-            for trial in [trial for trial in self.trials.values() if trial.next_check <= now]:
-                expire(trial, now)
-            if now >= redial_at:
-                redial_at = now + _REDIAL_INTERVAL
-                self.placement.redial()
-            self._narrator.progress(self.trials.values(), now)
+            interval = min(max(SWEEP_INTERVAL, len(self.trials) * _SWEEP_SHARE), _LONGEST_SWEEP_INTERVAL)
+            self.clock.sweep_interval = interval
+            await asyncio.sleep(interval)
+            try:
+                self._check_deadlines(self.clock.now())
+                if (now := time.monotonic()) >= redial_at:
+                    redial_at = now + _REDIAL_INTERVAL
+                    self.placement.redial()
+                self._narrator.progress(self.trials.values(), now)
+            except Exception:  # deadlines must outlive a bug of ours
+                log.exception("The check of deadlines met an internal error")
+
+    def _check_deadlines(self, now: float) -> None:
+        for trial in [trial for trial in self.trials.values() if trial.next_check <= now]:
+            try:
+                trial.on_time(now)
+            except Exception as error:
+                abort_for_bug(trial, error, now)
+
+
+def _play_back(orphan: Orphan) -> Playback:
+    spec = Spec(pb.Spec.FromString(orphan.spec or b""))
+    playback = Playback(orphan.params, orphan.info, spec._wire, spec._id, {})
+    playback.play(read_entries(pb.Record.FromString(orphan.record), len(orphan.params.actors)))
+    return playback
 
 
 def _check_repeat(trial: NewTrial, stored: bytes) -> None:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from trialyard import pb
-from trialyard.core.participants import Offer, Participant
+from trialyard.core.participants import History, Offer, Participant
 from trialyard.core.trial import Trial
 from trialyard.spec.spec import Spec
 
@@ -42,10 +42,10 @@ class Host(ABC):
         """Raises InputError if it has no such implementation."""
 
     @abstractmethod
-    def bind(self, trial: Trial, participant: Participant, offer: Offer, now: float) -> None:
+    def bind(self, trial: Trial, participant: Participant, offer: Offer, now: float, history: History | None) -> None:
         """Takes the participant on, now or later. Until then it may be asked again."""
 
-    def vet(self, params: pb.TrialParams) -> None:
+    def validate(self, params: pb.TrialParams) -> None:
         """Raises InputError for a trial that it cannot take part in."""
         return None
 
@@ -53,5 +53,5 @@ class Host(ABC):
         """Returns the trials that must be placed anew."""
         return []
 
-    async def flushed(self) -> None:
+    async def flush(self) -> None:
         return None

@@ -3,27 +3,26 @@
 import asyncio
 import hashlib
 import logging
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from itertools import chain, count
+from collections.abc import Awaitable, Callable
+from itertools import count
 
 from trialyard import pb
+from trialyard.core.events import Action, Event, Step
 from trialyard.core.params import ATTACHED, check_name, check_seconds
-from trialyard.core.participants import Offer, Participant, Seat
-from trialyard.core.routine import take_row
-from trialyard.core.rows import Row, write_frame
+from trialyard.core.participants import History, Offer, Participant, Seat
 from trialyard.core.stalls import Stalls
 from trialyard.core.trial import Trial
-from trialyard.errors import InputError, choose_from, describe
+from trialyard.errors import InputError, choose_from
 from trialyard.limits import PAYLOAD_MIB
-from trialyard.orchestrator.held import HeldOutlet
+from trialyard.orchestrator.clock import Clock
+from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.orchestrator.host import Host
 from trialyard.orchestrator.recorder import Recorder
+from trialyard.spec.payloads import SpecPayloads
 from trialyard.spec.spec import Spec
-from trialyard.wire.parcel import Parcel
-from trialyard.wire.stream import GrpcStream, Pump, Stream
-from trialyard.wire.vigil import Vigil
+from trialyard.wire.channel import Channel
+from trialyard.wire.codec import EventBatch
+from trialyard.wire.frames import to_frame
 
 log = logging.getLogger(__name__)
 
@@ -35,49 +34,50 @@ _ENVELOPE_BYTES = 2**16  # what a frame may hold beside its payload
 class Link(Host):
     def __init__(
         self,
-        stream: Stream,
+        channel: Channel,
         endpoint: str,
         recorder: Recorder,
+        clock: Clock,
         on_hello: Callable[["Link"], None],
         *,
         private: bool = False,
     ) -> None:
         super().__init__(endpoint, private=private)
-        self._largest = PAYLOAD_MIB.value * 2**20
         self.stalls = Stalls()
-        self.pump = Pump(stream)
-        self.pump.take_rows = self._take_rows_if_room
-        self.pump.vigil = Vigil() if isinstance(stream, GrpcStream) else None
-        self.frame = self.pump.outbox.frame
-        self.row: Callable[[Row, int], None] | None = None
+        self.send = channel.outbox.send
+        self._largest = PAYLOAD_MIB.value * 2**20
+        self._channel = channel
         self._recorder = recorder
+        self._clock = clock
         self._on_hello = on_hello
         self._greeted = False
         self._slots: dict[int, tuple[Trial, Participant]] = {}
         self._slot_numbers = count(1)
         self._introduced: set[str] = set()
+        self._held = 0  # events that wait for a commit
+        self._resize()
 
     @property
     def load(self) -> int:
-        return len(self._slots)
+        return len(self._slots) or min(self._held, 1)
 
     @property
     def stalled(self) -> bool:
-        return self.stalls.is_stuck(time.monotonic())
+        return self.stalls.is_stuck(self._clock.now())
 
     async def run(self) -> str:
         """Works the stream until it ends, and returns why it did."""
-        self._silence = asyncio.get_running_loop().call_later(GREETING_SECONDS, self.pump.stop, SILENT)
+        self._silence = asyncio.get_running_loop().call_later(GREETING_SECONDS, self.stop, SILENT)
         try:
-            return await self.pump.run(self._receive)
+            return await self._channel.run(self._receive)
         finally:
             self._silence.cancel()
 
     def stop(self, why: str) -> None:
-        self.pump.stop(why)
+        self._channel.stop(why)
 
-    async def flushed(self) -> None:
-        await self.pump.flushed()
+    async def flush(self) -> None:
+        await self._channel.flush()
 
     def offer(self, name: str, game: Spec | None, trial: pb.TrialParams, *, is_actor: bool) -> Offer:
         offers = self.actors if is_actor else self.environments
@@ -89,77 +89,70 @@ class Link(Host):
         return offers[name]
 
     def lose_all(self, why: str) -> list[Trial]:
-        now = time.monotonic()
-        for trial, participant in (bound := list(self._slots.values())):
-            trial.lose(participant, f"its service, {self.name}, was lost: {why}", now)
-        return [trial for trial, _ in bound]
+        now, bound, self._slots = self._clock.now(), self._slots.values(), {}
+        for trial, participant in bound:
+            trial.on_disconnect(participant, f"its service, {self.name}, was lost: {why}", now)
+        return list(dict.fromkeys(trial for trial, _ in bound))
 
-    def bind(self, trial: Trial, participant: Participant, offer: Offer, now: float) -> None:
-        if isinstance(participant, Seat) and (game := trial.environment.offer).spec_id not in self._introduced:
-            self._introduced.add(game.spec_id)
-            known = pb.KnownSpec(id=game.spec_id, spec=game.announced.spec)
-            self.frame(0, known.ByteSize()).known_spec.CopyFrom(known)
+    def bind(self, trial: Trial, participant: Participant, offer: Offer, now: float, history: History | None) -> None:
+        if trial.spec_id not in self._introduced and isinstance(participant, Seat):
+            self._introduced.add(trial.spec_id)
+            known = pb.KnownSpec(id=trial.spec_id, spec=trial.environment.offer.announced.spec)
+            self.send(pb.Frame(known_spec=known), known.ByteSize())
         slot = next(self._slot_numbers)
         self._slots[slot] = trial, participant
-        self._resize()
-        held = trial.params.reconnect_timeout
-        trial.bind(
-            participant, HeldOutlet(self, partial(self._recorder.hold, trial)) if held else self, slot, offer, now
-        )
+        outlet = _CommitGate(self, trial.id) if trial.params.reconnect_timeout else self
+        trial.bind(participant, outlet, slot, offer, now, history)
 
     def release(self, slot: int) -> None:
-        del self._slots[slot]
-        self._resize()
+        self._slots.pop(slot, None)
         self._answer_drain()
+
+    def hold(self, trial_id: str, event: Event, size: int) -> None:
+        self._held += 1
+        self._recorder.hold(trial_id, self._send_held, event, size)
+
+    def _send_held(self, event: Event, size: int, now: float) -> None:
+        self._held -= 1
+        self.send(event, size)
+        if bound := self._slots.get(event.slot):
+            bound[0].on_sent(bound[1], event, now)
+        else:
+            self._answer_drain()
 
     def _resize(self) -> None:
         # Half of the slots to a batch keeps two in flight, so that the processes work side by side.
-        self.pump.outbox.most_frames = min(max((len(self._slots) + 1) // 2, 32), 512)
+        self._channel.outbox.most_events = min(max((len(self._slots) + 1) // 2, 32), 512)
 
     def _answer_drain(self) -> None:
-        if self.draining and not self._slots:
-            self.frame(0).drain.SetInParent()
+        if self.draining and not self.load:
+            self.send(pb.Frame(drain=pb.Drain()))
 
-    async def _receive(self, parcel: Parcel) -> None:
-        if parcel.size > self._largest:
-            self._take_frames(map(self._unless_oversized, chain(parcel.frames, _as_frames(parcel.rows))))
-        else:
-            if parcel.batch is not None:
-                self._take_frames(parcel.frames)
-            if declined := self._take_rows(parcel.rows):
-                self._take_frames(_as_frames(declined))
-        self._recorder.note_bytes(parcel.size)
-        await self._recorder.room()
-
-    def _take_rows(self, rows: Sequence[Row]) -> Sequence[Row]:
-        now, slots, declined = time.monotonic(), self._slots, []
-        for row in rows:
-            bound = slots.get(row[0])
-            if bound is None or not take_row(bound[0], bound[1], row, now):
-                declined.append(row)
-        return declined
-
-    def _take_rows_if_room(self, parcel: Parcel) -> Sequence[Row]:
-        return self._take_rows(parcel.rows) if self._recorder.admit(parcel.size) else parcel.rows
-
-    def _take_frames(self, frames: Iterable[pb.Frame]) -> None:
-        now, slots = time.monotonic(), self._slots
-        for frame in frames:
-            bound = slots.get(frame.slot)
-            if bound is None:
-                self._receive_unbound(frame, now)
+    def _receive(self, batch: EventBatch) -> Awaitable[None] | None:
+        now, slots = self._clock.now(), self._slots
+        self._resize()
+        for event in map(self._unless_oversized, batch.events) if batch.size > self._largest else batch.events:
+            if (bound := slots.get(event.slot)) is None:
+                if type(event) is pb.Frame or not self._greeted:
+                    self._receive_unbound(to_frame(event), now)
                 continue
+            trial, participant = bound
             try:
-                bound[0].receive(bound[1], frame, now)
-            except Exception as error:  # a bug of ours must not take the stream's other trials with it
-                log.exception("Trial '%s' met an internal error", bound[0].params.id)
-                end = pb.End(reason=pb.END_REASON_INTERRUPTED, detail=f"internal error: {describe(error)}")
-                bound[0].abort(end, now)
+                if type(event) is Action:
+                    trial.on_action(participant, event, now)
+                elif type(event) is Step:
+                    trial.on_step(participant, event, now)
+                else:
+                    trial.on_control(participant, to_frame(event), now)
+            except Exception as error:
+                abort_for_bug(trial, error, now)
+        return self._recorder.note_bytes(batch.size)
 
-    def _unless_oversized(self, frame: pb.Frame) -> pb.Frame:
-        if (size := frame.ByteSize()) > self._largest + _ENVELOPE_BYTES and frame.slot:
-            frame.failure.detail = f"it sent {size:,} bytes, over {PAYLOAD_MIB.name()}"
-        return frame
+    def _unless_oversized(self, event: Event) -> Event:
+        if (size := to_frame(event).ByteSize()) > self._largest + _ENVELOPE_BYTES and event.slot:
+            detail = f"it sent {size:,} bytes, over {PAYLOAD_MIB.name()}"
+            return pb.Frame(slot=event.slot, failure=pb.Failure(detail=detail))
+        return event
 
     def _receive_unbound(self, frame: pb.Frame, now: float) -> None:
         kind = frame.WhichOneof("kind")
@@ -167,16 +160,15 @@ class Link(Host):
             try:
                 self._greet(frame)
             except InputError as error:
-                self.pump.stop(f"its Hello was refused: {error}")
+                self.stop(f"its Hello was refused: {error}")
         elif kind == "stall":
             self.stalls.report(frame.stall.slots, frame.stall.detail, now)
         elif kind == "drain":
             self.draining = True
             self._answer_drain()
         elif kind in ("message", "feedback"):
-            self.frame(
-                frame.slot
-            ).refusal.detail = f"the {kind} for '{getattr(frame, kind).to}' came after the trial's end"
+            refusal = pb.Refusal(detail=f"the {kind} for '{getattr(frame, kind).to}' came after the trial's end")
+            self.send(pb.Frame(slot=frame.slot, refusal=refusal))
 
     def _greet(self, frame: pb.Frame) -> None:
         if not frame.HasField("hello"):
@@ -188,9 +180,9 @@ class Link(Host):
             self.endpoint = ATTACHED + hashlib.sha256(hello.identity).hexdigest()[:24]
         self.name, self.private, self._greeted = hello.name or self.endpoint, self.private or hello.private, True
         self._silence.cancel()
-        self.pump.paced = hello.acknowledges
-        self.row = self.pump.outbox.row if hello.columns else None
-        self.frame(0).welcome.CopyFrom(pb.Welcome(endpoint=self.endpoint, max_frame_bytes=self._largest, columns=True))
+        self._channel.paced = hello.acknowledges
+        welcome = pb.Welcome(endpoint=self.endpoint, max_frame_bytes=self._largest, columns=True, compact=True)
+        self.send(pb.Frame(welcome=welcome))
         self._on_hello(self)
 
     def _offer(self, announced: pb.Implementation, *, is_environment: bool) -> Offer:
@@ -204,8 +196,16 @@ class Link(Host):
         if is_environment or announced.spec.descriptors:
             spec._check()
         self.specs[spec._id] = spec
-        return Offer(announced, spec._id, spec._same_observation)
+        return Offer(announced, spec._id, SpecPayloads(spec))
 
 
-def _as_frames(rows: Iterable[Row]) -> Iterator[pb.Frame]:
-    return (write_frame(pb.Frame(), row) for row in rows)
+class _CommitGate:
+    """Holds a recoverable trial's events until what caused them is committed, so no service is ahead of the record."""
+
+    def __init__(self, link: Link, trial_id: str) -> None:
+        self.stalls, self.release = link.stalls, link.release
+        self._link = link
+        self._trial_id = trial_id
+
+    def send(self, event: Event, size: int) -> None:
+        self._link.hold(self._trial_id, event, size)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from trialyard import pb
+from trialyard.core.events import Action, Entry, Step
 from trialyard.core.phases import Phase
 from trialyard.core.trial import Trial
 from trialyard.errors import InputError
@@ -35,16 +36,11 @@ def serve_metrics(engine: Engine, host: str, port: int) -> tuple[int, Callable[[
         "trialyard_actor_latency_seconds", "From a turn to its answer", buckets=_BUCKETS, registry=registry
     )
 
-    def count(trial: Trial) -> None:
-        for entry in trial.record.entries:
-            if entry.HasField("action"):
+    def count(trial: Trial, entries: list[Entry]) -> None:
+        for entry in entries:
+            if isinstance(entry, Action):
                 latency.observe(entry.seconds)
-            elif entry.HasField("routine"):
-                ticks.inc(len(entry.routine.steps) // 3)
-                for seconds in entry.routine.seconds:
-                    latency.observe(seconds)
-            elif entry.step.tick:
-                ticks.inc()
+        ticks.inc(sum(isinstance(entry, Step) and entry.tick > 0 for entry in entries))
         info = trial.describe()
         if info.state == pb.TRIAL_STATE_ENDED:
             ended.labels(REASONS[info.end.reason]).inc()

@@ -23,7 +23,7 @@ class Narrator:
         self._interval = PROGRESS_INTERVAL
 
     def started(self, trial: Trial) -> None:
-        self._say("Trial '%s' started", trial.params.id, trial=trial.params.id)
+        self._say("Trial '%s' started", trial.id, trial=trial.id)
 
     def ended(self, trial: Trial) -> None:
         self._ended += 1

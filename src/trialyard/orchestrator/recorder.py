@@ -4,16 +4,19 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 from trialyard import pb
-from trialyard.core.participants import Outlet
+from trialyard.core.events import Entry, Event
 from trialyard.core.phases import Phase
 from trialyard.core.trial import Trial
-from trialyard.errors import StoreError
+from trialyard.errors import StoreError, describe
+from trialyard.orchestrator.clock import Clock
+from trialyard.orchestrator.guard import abort_for_bug
+from trialyard.record.codec import encode
 from trialyard.store.reader import Reader
 from trialyard.store.thread import StoreThread
 from trialyard.store.writer import Changes, Writer
@@ -25,8 +28,10 @@ INTERVAL = 0.4
 FOLLOWED_INTERVAL = 0.05
 POLL_INTERVAL = 0.2  # for what other processes write to the same store
 _LONGEST_LAG = 0.5
-_CROWD, _GATHER_SECONDS = 128, 0.025  # among so many trials, an end waits this long for others to share its commit
+_GROUP_COMMIT_TRIALS, _GROUP_COMMIT_SECONDS = 128, 0.025  # among so many trials, an end waits this long for others
 _COMMIT_BYTES = 2**23  # so much is committed at once, and twice as much holds the trials back
+
+SendHeld = Callable[[Event, int, float], None]
 
 
 @dataclass(eq=False, slots=True)
@@ -43,9 +48,10 @@ class Recorder:
         self.runs: dict[str, Run] = {}
         self.failure: StoreError | None = None
         self.followers = 0
-        self.on_collect: Callable[[Trial], None] | None = None
+        self.on_collect: Callable[[Trial, list[Entry]], None] | None = None
+        self.clock = Clock(lambda: self.lagging)
         self._whole_at = time.monotonic()
-        self._held: list[tuple[Outlet, pb.Frame, int]] = []
+        self._held: list[tuple[SendHeld, Event, int]] = []
         self.writer = Writer(path)
         self.reader = Reader(path)
         self._on_failure = on_failure
@@ -53,11 +59,12 @@ class Recorder:
         self._reading = StoreThread("trialyard-store-reader")
         self._changed: dict[Run, None] = {}
         self._unwritten = Changes()
-        self._ending: list[Run] = []
+        self._ending: dict[Run, None] = {}
         self._known_specs: set[str] = set()
         self._due = asyncio.Event()
         self._committed = asyncio.Event()
         self._write_began: float | None = None
+        self._commits_begun = self._commits_done = 0
         self._flush_all = False
         self._closing = False
         self._gathering_ends: asyncio.TimerHandle | None = None
@@ -71,16 +78,16 @@ class Recorder:
         return await self._reading.call(call, *arguments)
 
     def note_change(self, trial: Trial) -> None:
-        self._changed[self.runs[trial.params.id]] = None
-        if trial.phase is Phase.ENDED and len(self.runs) < _CROWD:
+        self._changed[self.runs[trial.id]] = None
+        if trial.phase is Phase.ENDED and len(self.runs) < _GROUP_COMMIT_TRIALS:
             self._due.set()
         elif trial.phase is Phase.ENDED and not self._gathering_ends:
-            self._gathering_ends = asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._due.set)
+            self._gathering_ends = asyncio.get_running_loop().call_later(_GROUP_COMMIT_SECONDS, self._due.set)
 
-    def hold(self, trial: Trial, link: Outlet, frame: pb.Frame, size: int) -> None:
-        """Sends the frame once the trial's record so far is committed."""
-        self._held.append((link, frame, size))
-        self._changed[self.runs[trial.params.id]] = None
+    def hold(self, trial_id: str, send: SendHeld, event: Event, size: int) -> None:
+        """Calls `send` once the trial's record so far is committed."""
+        self._held.append((send, event, size))
+        self._changed[self.runs[trial_id]] = None
         self._due.set()
 
     @property
@@ -92,22 +99,13 @@ class Recorder:
         began = self._write_began
         return began is not None and (self._bytes > 2 * _COMMIT_BYTES or time.monotonic() - began > _LONGEST_LAG)
 
-    def admit(self, count: int) -> bool:
-        """Counts bytes in if that needs nothing of the event loop."""
-        if fits := self._bytes + count <= _COMMIT_BYTES and not self.lagging:
-            self._bytes += count
-        return fits
-
-    def note_bytes(self, count: int) -> None:
+    def note_bytes(self, count: int) -> Awaitable[None] | None:
+        """While the store is behind, returns something to wait for: that back-pressure keeps memory bounded."""
         self._bytes += count
         if self._bytes > _COMMIT_BYTES:
             self._flush_all = True
             self._due.set()
-
-    async def room(self) -> None:
-        """Holds the trials back while the store is behind, so that memory stays bounded."""
-        if self.lagging:
-            await self._committed.wait()
+        return self._wait_for_commit(self._commits_begun) if self.lagging else None
 
     async def next_commit(self) -> None:
         """Returns when the store may have changed."""
@@ -117,11 +115,13 @@ class Recorder:
 
     async def flush(self) -> None:
         """Commits all that has happened so far."""
-        while self._write_began is not None:
-            await self._committed.wait()
         self._flush_all = True
         self._due.set()
-        await self._committed.wait()
+        await self._wait_for_commit(self._commits_begun + 1)
+
+    async def _wait_for_commit(self, number: int) -> None:
+        while self._commits_done < number and not self._task.done():
+            await self._committed.wait()
 
     async def close(self) -> None:
         self._closing = True
@@ -144,61 +144,70 @@ class Recorder:
                 self._gathering_ends.cancel()
                 self._gathering_ends = None
             closing = self._closing
-            if closing or self._flush_all or time.monotonic() >= last_full + interval:
-                self._flush_all, last_full, self._bytes = False, time.monotonic(), 0
-                self._changed.update((run, None) for run in self.runs.values() if run.trial.journal)
-                self.writer.beat()
-            self._collect()
-            held = len(self._held)
-            await self._commit()
-            if not self.failure:
+            is_full = closing or self._flush_all or time.monotonic() >= last_full + interval
+            last_full = time.monotonic() if is_full else last_full
+            self._commits_begun += 1
+            try:
+                await self._commit(is_full=is_full)
                 self._whole_at = last_full
-                for link, frame, size in self._held[:held]:
-                    link.frame(frame.slot, size).CopyFrom(frame)
-                del self._held[:held]
+            except Exception as error:  # what was not written is kept, and tried again
+                self._fail(error)
+            self._write_began, self._commits_done = None, self._commits_begun
+            self._committed.set()
+            self._committed = asyncio.Event()
             if closing:
                 return
 
-    def _collect(self) -> None:
-        changes = self._unwritten
-        for run in self._changed:
-            trial, spec_id = run.trial, run.trial.spec_id or None
-            if self.on_collect:
-                self.on_collect(trial)
-            if spec_id and spec_id not in self._known_specs:
-                self._known_specs.add(spec_id)
-                changes.specs.append((spec_id, trial.environment.offer.announced.spec.SerializeToString()))
-            if record := trial.take_record():
-                changes.parts.append((run.number, record))
-            info = trial.describe()
-            if trial.phase is Phase.ENDED:
-                self._ending.append(run)
-            elif trial.over:
-                info = unfinished(info)
-            changes.trials[run.number] = (run.number, info.state, info.end.reason, spec_id, info.SerializeToString())
-        self._changed.clear()
+    async def _commit(self, *, is_full: bool) -> None:
+        if is_full:
+            self._flush_all, self._bytes = False, 0
+            self._changed.update((run, None) for run in self.runs.values() if run.trial.log)
+            self.writer.beat()
+        changed, self._changed, held = self._changed, {}, len(self._held)
+        for run in changed:
+            try:
+                self._collect(run)
+            except Exception as error:
+                abort_for_bug(run.trial, error, self.clock.now())
+                self._changed[run] = None
+        if self._unwritten.trials:
+            self._write_began = time.monotonic()
+            await self.write(self.writer.write, self._unwritten)
+        self.failure, self._unwritten, now = None, Changes(), self.clock.now()
+        released, self._held = self._held[:held], self._held[held:]
+        for send, event, size in released:
+            send(event, size, now)
+        ended, self._ending = self._ending, {}
+        for run in ended:
+            del self.runs[run.trial.id]
+            self._changed.pop(run, None)
+            for waiter in run.waiters:
+                waiter(run.trial.describe())
 
-    async def _commit(self) -> None:
-        try:
-            if self._unwritten.trials:
-                self._write_began = time.monotonic()
-                await self.write(self.writer.write, self._unwritten)
-        except StoreError as error:
-            # What was not written is kept, and tried again.
-            if self.failure is None:
-                log.error("%s", error)
-            self.failure = error
-            self._on_failure(error)
-        else:
-            self.failure, self._unwritten = None, Changes()
-            for run in self._ending:
-                del self.runs[run.trial.params.id]
-                for waiter in run.waiters:
-                    waiter(run.trial.describe())
-            self._ending.clear()
-        self._write_began = None
-        self._committed.set()
-        self._committed = asyncio.Event()
+    def _collect(self, run: Run) -> None:
+        changes, trial = self._unwritten, run.trial
+        spec_id, entries = trial.spec_id or None, trial.take_log()
+        if spec_id and spec_id not in self._known_specs:
+            self._known_specs.add(spec_id)
+            changes.specs.append((spec_id, trial.environment.offer.announced.spec.SerializeToString()))
+        if entries:
+            # A recoverable trial's parts are too short to gain from routines.
+            changes.parts.append((run.number, encode(entries, with_routines=not trial.params.reconnect_timeout)))
+        info = trial.describe()
+        if trial.phase is Phase.ENDED:
+            self._ending[run] = None
+        elif trial.over:
+            info = unfinished(info)
+        changes.trials[run.number] = (run.number, info.state, info.end.reason, spec_id, info.SerializeToString())
+        if self.on_collect:
+            self.on_collect(trial, entries)
+
+    def _fail(self, error: Exception) -> None:
+        is_ours = not isinstance(error, StoreError)
+        if self.failure is None:
+            log.error("%s", error, exc_info=error if is_ours else None)
+        self.failure = error if isinstance(error, StoreError) else StoreError(f"recording failed: {describe(error)}")
+        self._on_failure(self.failure)
 
 
 def unfinished(info: pb.TrialInfo) -> pb.TrialInfo:

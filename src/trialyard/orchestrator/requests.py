@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
@@ -16,8 +15,8 @@ from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.recorder import POLL_INTERVAL, unfinished
 from trialyard.store.reader import PAGE
 from trialyard.wire.api import Converse
+from trialyard.wire.channel import Pipe
 from trialyard.wire.security import Security
-from trialyard.wire.stream import Pipe
 
 
 class Requests:
@@ -44,7 +43,7 @@ class Requests:
             try:
                 return await talk(end)
             finally:
-                end.close()
+                end.close()  # also if it never ran
 
         ours, theirs = Pipe.pair()
         return (await asyncio.gather(work(theirs, converse), work(ours, self._engine.directory.welcome)))[0]
@@ -122,7 +121,7 @@ class Requests:
             _check_ended(info)
         for trial_id in request.ids:
             if trial := self._engine.trials.get(trial_id):
-                trial.terminate(time.monotonic(), hard=request.hard)
+                trial.terminate(self._engine.clock.now(), hard=request.hard)
                 if not trial.over:
                     self._recorder.note_change(trial)
         return pb.Accepted()

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from typing import Any
 
 from trialyard import pb
-from trialyard.core.frames import end_for
+from trialyard.core.faults import end_for
 from trialyard.errors import AccessError
 from trialyard.orchestrator.requests import Requests
 from trialyard.wire.security import Ticket

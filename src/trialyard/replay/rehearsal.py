@@ -1,19 +1,23 @@
 """Feeds a record's seed, actions and messages to its environment, and compares what comes back."""
 
-import json
+import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack, aclosing
-from typing import Any, Self
+from typing import Self
 
 from trialyard import pb
 from trialyard.client.client import Client
 from trialyard.client.history import spec_of
 from trialyard.client.results import TrialInfo
-from trialyard.errors import ContractError, Error, InputError
+from trialyard.core.contract import step_difference
+from trialyard.core.events import Actions, Ending, Start, Step, read_uses
+from trialyard.errors import Error, InputError
+from trialyard.record.codec import read_entries
+from trialyard.record.playback import Playback
 from trialyard.replay.stage import Place, Stage, place_of
-from trialyard.spec.space import Space
-from trialyard.values import OUTCOMES
+from trialyard.spec.payloads import SpecPayloads
 from trialyard.wire.api import RemoteApi
+from trialyard.wire.frames import write_step
 
 
 class DivergenceError(Error):
@@ -56,72 +60,30 @@ class Rehearsals:
             if key not in self._stages:
                 self._stages[key] = await self._stack.enter_async_context(Stage(key[0], spec))
             stage = self._stages[key]
-            seats = [(actor.name, spec.actor_classes[actor.actor_class].observation_space) for actor in params.actors]
             yield heading
-            await stage.start(trial._wire, params, uses)
-            tick, due, chosen = 0, set[int](), dict[int, bytes]()
+            playback = Playback(params, trial._wire, spec._wire, spec._id, {params.environment.name: 0})
+            script, seats = playback.transcripts[params.environment.name].events, playback.trial.lineup.names
+            stage.next_trial()
             async for part in parts:
-                for entry in part.record.entries:
-                    kind = entry.WhichOneof("kind")
-                    if kind == "step":
+                await asyncio.to_thread(playback.play, read_entries(part.record, len(seats)))
+                recorded = (entry.step for entry in part.record.entries if entry.HasField("step"))
+                for event, size in script:
+                    if isinstance(event, Step):
                         fresh = await stage.answer()
                         if isinstance(fresh, pb.Failure):
-                            raise DivergenceError(entry.step.tick, f"the environment now fails: {fresh.detail}")
-                        _compare(entry.step, fresh, seats)
-                        entry.step.CopyFrom(fresh)
+                            raise DivergenceError(event.tick, f"the environment now fails: {fresh.detail}")
+                        if difference := step_difference(event, fresh, seats, SpecPayloads(spec)):
+                            raise DivergenceError(event.tick, difference)
+                        (step := next(recorded)).Clear()
+                        write_step(step, fresh)
                         if on_step:
-                            on_step(fresh)
-                        tick, due, chosen = fresh.tick, {view.seat for view in fresh.views if view.act}, {}
-                    elif kind == "message" and not entry.receivers:
-                        await stage.send(pb.Frame(message=entry.message))
-                    elif kind == "absence" or (kind == "action" and not entry.action.HasField("unreadable")):
-                        if kind == "action" or entry.absence.HasField("default_action"):
-                            chosen[entry.seat] = (
-                                entry.action.payload if kind == "action" else entry.absence.default_action
-                            )
-                        due.discard(entry.seat)
-                        if not due and tick < trial.ticks:
-                            actions = pb.Actions(
-                                tick=tick, seats=sorted(chosen), payloads=[chosen[seat] for seat in sorted(chosen)]
-                            )
-                            await stage.send(pb.Frame(actions=actions))
+                            on_step(step)
+                    elif isinstance(event, Start):
+                        event.implementation, event.uses = stage.implementation, [read_uses(uses)] * len(seats)
+                        stage.send(event, size)
+                    # The last actions may have had no step, and the record does not hold every cause of an end.
+                    elif not (isinstance(event, Ending) or (isinstance(event, Actions) and event.tick >= trial.ticks)):
+                        stage.send(event, size)
+                script.clear()
                 yield part
-            await stage.send(pb.Frame(ending=pb.Ending(end=trial._wire.end, tick=tick)))
-
-
-def _compare(recorded: pb.Step, fresh: pb.Step, seats: list[tuple[str, Space]]) -> None:
-    if recorded == fresh:
-        return
-    before, now = _meaning(recorded, seats), _meaning(fresh, seats)
-    for what in {**before, **now}:
-        if before.get(what) != now.get(what):
-            raise DivergenceError(
-                recorded.tick, f"{what} was {_brief(before.get(what))} and is now {_brief(now.get(what))}"
-            )
-
-
-def _meaning(step: pb.Step, seats: list[tuple[str, Space]]) -> dict[str, Any]:
-    """Decoded, since equal messages may differ as bytes. The info is left out: it may well hold timings."""
-    meaning: dict[str, Any] = {}
-    for view in step.views:
-        name, space = seats[view.seat]
-        if view.HasField("observation"):
-            try:
-                meaning[f"the observation of '{name}'"] = space.to_json(space.decode_strictly(view.observation))
-            except ContractError:
-                meaning[f"the observation of '{name}'"] = view.observation.hex()
-        for what, value in (
-            (f"the reward that came with it for '{name}'", view.reward),
-            (f"whether '{name}' is asked to act", view.act),
-            (f"the rejection of '{name}'", view.rejection),
-            (f"whether '{name}' has finished", view.finished),
-            (f"the outcome for '{name}'", OUTCOMES.get(view.outcome)),
-        ):
-            if value:
-                meaning[what] = value
-    return {**meaning, "done": step.done, "truncated": step.truncated}
-
-
-def _brief(value: Any) -> str:
-    text = "nothing" if value is None else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 300 else text[:300] + "..."
+            stage.send(Ending(0, trial._wire.end, trial.ticks), 0)

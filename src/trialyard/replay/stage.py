@@ -1,14 +1,13 @@
 """Finds a recorded trial's environment, and talks to it as an orchestrator would."""
 
 import asyncio
-import itertools
 import json
-from collections import deque
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Self
 
 from trialyard import pb
+from trialyard.core.events import Event, Step
 from trialyard.core.params import DIALLED
 from trialyard.core.participants import DEFAULT_RESPONSE_TIMEOUT
 from trialyard.errors import InputError, UnreachableError
@@ -20,8 +19,9 @@ from trialyard.spec.document import plain
 from trialyard.spec.notation import LOCAL, parse_who
 from trialyard.spec.spec import Spec
 from trialyard.wire.api import dial_service
-from trialyard.wire.parcel import Parcel
-from trialyard.wire.stream import Pipe, Stream, StreamLostError
+from trialyard.wire.channel import Channel, Pipe
+from trialyard.wire.codec import EventBatch
+from trialyard.wire.frames import to_frame
 
 Place = tuple[str, str, str]
 """An endpoint, an implementation, and its options as JSON."""
@@ -53,8 +53,7 @@ class Stage:
     def __init__(self, place: Place, spec: Spec) -> None:
         self._place = place
         self._spec = spec
-        self._slots = itertools.count(1)
-        self._frames: deque[pb.Frame] = deque()
+        self._events: asyncio.Queue[Event | None] = asyncio.Queue()  # reading waits while it holds any
         self._slot = 0
 
     async def __aenter__(self) -> Self:
@@ -63,66 +62,62 @@ class Stage:
             if endpoint == LOCAL:
                 factory = find_factory(name, json.loads(options), is_environment=True)
                 service = await stack.enter_async_context(Service(self._spec, environments={name: factory}))
-                self._stream: Stream
-                self._stream, theirs = Pipe.pair()
-                task = asyncio.create_task(service._converse(theirs))
-                stack.callback(theirs.close)
+                ours, theirs = Pipe.pair()
+                stack.push_async_callback(_cancel, asyncio.create_task(service._converse(theirs)))
+                work = self._converse(ours)
             else:
-                opened: asyncio.Future[Stream] = asyncio.get_running_loop().create_future()
-
-                async def hold(stream: Stream) -> str:
-                    opened.set_result(stream)
-                    return await asyncio.Future[str]()
-
-                task = asyncio.create_task(
-                    dial_service(endpoint.removeprefix(DIALLED), hold, Endpoints.load().security_for(endpoint))
-                )
-                stack.push_async_callback(_cancel, task)
-                self._stream = await opened
-            self._task = task
-            offered = pick(name, (await self._next()).hello.environments, endpoint)
+                security = Endpoints.load().security_for(endpoint)
+                work = dial_service(endpoint.removeprefix(DIALLED), self._converse, security)
+            self._task = asyncio.create_task(work)
+            self._task.add_done_callback(lambda _: self._events.put_nowait(None))
+            stack.push_async_callback(_cancel, self._task)
+            offered = pick(name, to_frame(await self._next()).hello.environments, endpoint)
             if mismatch := self._spec._mismatch(Spec(offered.spec)):
                 raise InputError(f"the record's spaces are not those of the environment '{offered.name}': {mismatch}")
-            self._name = offered.name
+            self.implementation = offered.name
             self._stack = stack.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self._channel.flush()
         await self._stack.aclose()
 
-    async def start(self, trial: pb.TrialInfo, params: pb.TrialParams, uses: pb.Uses) -> None:
-        self._slot = next(self._slots)
-        seats = [pb.SeatName(name=actor.name, actor_class=actor.actor_class) for actor in params.actors]
-        start = pb.Start(
-            trial_id=trial.id, implementation=self._name, name=params.environment.name, seats=seats, seed=trial.seed,
-            uses=[uses] * len(seats), config=params.environment.config, trial_config=params.trial_config,
-        )  # fmt: skip
-        await self.send(pb.Frame(start=start))
+    def next_trial(self) -> None:
+        self._slot += 1
 
-    async def send(self, frame: pb.Frame) -> None:
-        frame.slot = self._slot
-        try:
-            await self._stream.write(Parcel(pb.Batch(frames=[frame])))
-        except StreamLostError as error:
-            raise UnreachableError(f"the environment at {self._place[0]} was lost: {error}") from None
+    def send(self, event: Event, size: int) -> None:
+        event.slot = self._slot
+        self._channel.outbox.send(event, size)
 
-    async def answer(self) -> pb.Step | pb.Failure:
+    async def answer(self) -> Step | pb.Failure:
         while True:
-            frame = await self._next()
-            if frame.slot == self._slot and frame.WhichOneof("kind") in ("step", "failure"):
-                return frame.step if frame.HasField("step") else frame.failure
+            event = await self._next()
+            if event.slot == self._slot and isinstance(event, Step):
+                return event
+            if event.slot == self._slot and isinstance(event, pb.Frame) and event.HasField("failure"):
+                return event.failure
 
-    async def _next(self) -> pb.Frame:
+    async def _converse(self, channel: Channel) -> str:
+        self._channel = channel
+        return await channel.run(self._receive)
+
+    async def _receive(self, batch: EventBatch) -> None:
+        for event in batch.events:
+            self._events.put_nowait(event)
+        await self._events.join()
+
+    async def _next(self) -> Event:
         try:
             async with asyncio.timeout(DEFAULT_RESPONSE_TIMEOUT):
-                while not self._frames:
-                    self._frames.extend((await self._stream.read()).frames)
-        except (StreamLostError, TimeoutError) as error:
-            why = str(error) or f"no answer within {DEFAULT_RESPONSE_TIMEOUT:g} s"
-            raise UnreachableError(
-                f"cannot reach the environment at {self._place[0]}: {why}. --environment names another"
-            ) from None
-        return self._frames.popleft()
+                event = await self._events.get()
+            self._events.task_done()
+            if event is not None:
+                return event
+            self._events.put_nowait(None)  # for the next trial that tries
+            why = self._task.result()
+        except TimeoutError:
+            why = f"no answer within {DEFAULT_RESPONSE_TIMEOUT:g} s"
+        raise UnreachableError(f"cannot reach the environment at {self._place[0]}: {why}. --environment names another")
 
 
 async def _cancel(task: asyncio.Task[str]) -> None:

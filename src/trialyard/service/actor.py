@@ -6,10 +6,13 @@ from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Protocol
 
+from google.protobuf.message import DecodeError
+
 from trialyard import pb
+from trialyard.core import events
+from trialyard.core.events import SeatName
 from trialyard.core.seeds import TurnRandom
 from trialyard.errors import ContractError, Error
-from trialyard.service.environment import SeatName
 from trialyard.spec.space import Space
 from trialyard.spec.spec import Spec
 from trialyard.values import End, Feedback, Message, Outcome
@@ -28,6 +31,10 @@ class Unavailable(Error):  # noqa: N818
     def __init__(self, detail: str = "", *, permanent: bool = False) -> None:
         super().__init__(detail)
         self.permanent = permanent
+
+
+class MalformedTurnError(ContractError):
+    """What the environment sent does not parse, which is its fault."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,58 +102,75 @@ class Seat:
         self._sender.give_feedback(pb.Feedback(to=to, value=value, confidence=confidence, tick=tick, comment=comment))
 
 
+def decode_observation(seat: Seat, event: events.Turn) -> Any:
+    try:
+        return seat.observation_space.decode(event.observation)
+    except (DecodeError, ContractError):
+        raise MalformedTurnError(f"the observation is not a {seat.observation_space.name}") from None
+
+
+_UNREAD: Any = object()
+
+
 class Turn:
     """One observation, and all that comes with it."""
 
-    __slots__ = ("_legal_actions", "_rng", "_wire", "observation", "reward", "seat", "tick")
+    __slots__ = ("_aids", "_event", "_legal_actions", "_rng", "observation", "reward", "seat", "tick")
 
-    _legal_actions: list[Any] | None
-
-    def __init__(self, seat: Seat, tick: int, observation: bytes, reward: float, wire: pb.Turn) -> None:
-        """`wire` is read only for its other fields."""
+    def __init__(self, seat: Seat, event: events.Turn) -> None:
         self.seat = seat
-        self.tick = tick
-        self.observation: Any = seat.observation_space.decode(observation)
-        self.reward = reward
+        self.tick = event.tick
+        self.observation: Any = decode_observation(seat, event)
+        self.reward = event.reward
         """The sum of this seat's rewards since it was last asked to act."""
-        self._wire = wire
+        self._event = event
         self._rng: random.Random | None = None
+        self._aids: pb.Aids | None = None
+        self._legal_actions: list[Any] | None = _UNREAD
 
     @property
     def rejection(self) -> str | None:
         """Why its last action or attempt was invalid."""
-        return self._wire.rejection or None
+        return self._event.extra.rejection or None if self._event.extra else None
 
     @property
     def finished(self) -> bool:
         """The seat has left the game, and will not be asked again."""
-        return self._wire.finished
+        return self._event.extra.finished if self._event.extra else False
+
+    @property
+    def _attempt(self) -> int:
+        return self._event.extra.attempt if self._event.extra else 0
 
     @property
     def rng(self) -> random.Random:
         if self._rng is None:
-            self._rng = TurnRandom(self.seat._seed, self.tick, self._wire.attempt)
+            self._rng = TurnRandom(self.seat._seed, self.tick, self._attempt)
         return self._rng
 
     @property
     def legal_actions(self) -> list[Any] | None:
         """None if the environment does not list them, or the seat is not asked to act."""
-        if not hasattr(self, "_legal_actions"):
-            aids, space = self._aids("legal_actions"), self.seat.action_space
-            listed = space is not None and aids.HasField("legal_actions")
-            self._legal_actions = list(map(space.decode, aids.legal_actions.payloads)) if space and listed else None
+        if self._legal_actions is _UNREAD:
+            aids, space = self._aids_with("legal_actions"), self.seat.action_space
+            if space is None or not aids.HasField("legal_actions"):
+                return None
+            try:
+                self._legal_actions = list(map(space.decode, aids.legal_actions.payloads[:]))
+            except (DecodeError, ContractError):
+                raise MalformedTurnError(f"a legal action is not a {space.name}") from None
         return self._legal_actions
 
     @property
     def text(self) -> str | None:
         """None if the environment has no text view."""
-        aids = self._aids("text")
+        aids = self._aids_with("text")
         return aids.text if aids.HasField("text") else None
 
     @property
     def image(self) -> bytes | None:
         """A PNG file. None if the environment draws none."""
-        aids = self._aids("image")
+        aids = self._aids_with("image")
         return aids.image if aids.HasField("image") else None
 
     @contextmanager
@@ -161,12 +185,17 @@ class Turn:
         finally:
             self.seat._sender.wait(self.tick, 0)
 
-    def _aids(self, name: str) -> pb.Aids:
+    def _aids_with(self, name: str) -> pb.Aids:
         if name not in self.seat._uses:
             raise ContractError(
                 f"turn.{name} is computed only for actors that use it: set `uses = {{'{name}'}}` on the class"
             )
-        return self._wire.aids
+        return self._all_aids()
+
+    def _all_aids(self) -> pb.Aids:
+        if self._aids is None:
+            self._aids = pb.Aids.FromString(self._event.aids)
+        return self._aids
 
 
 @dataclass(frozen=True, slots=True)
@@ -222,6 +251,12 @@ class _Hooks:
     def close(self) -> Awaitable[None] | None:
         """Called last, whatever happened."""
         return None
+
+
+def overrides(actor: object, hook: str) -> bool:
+    """What only a hook would be given is not made for an actor that lacks it. `actor` may be a class."""
+    method = getattr(actor, hook)
+    return getattr(method, "__func__", method) is not getattr(_Hooks, hook)
 
 
 class _Driven(_Hooks):

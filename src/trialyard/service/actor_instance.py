@@ -1,168 +1,174 @@
-"""Translates between frames and the actor in one seat."""
+"""Translates between events and the actor in one seat."""
 
 import inspect
 import json
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trialyard import pb
+from trialyard.core import events
 from trialyard.core.addressing import check_feedback, check_giver, receivers
-from trialyard.core.rows import ACTION, TURN, Row
 from trialyard.errors import ContractError
-from trialyard.service.actor import Actor, Ending, Forfeit, PastTurn, Reply, Seat, Turn, Unreadable, _Driven
-from trialyard.service.catalogue import Entry
-from trialyard.service.instance import Instance, Work, rest_of, settled, to_json, wire_text
+from trialyard.service.actor import (
+    Actor,
+    Ending,
+    Forfeit,
+    PastTurn,
+    Reply,
+    Seat,
+    Turn,
+    Unreadable,
+    _Driven,
+    decode_observation,
+    overrides,
+)  # fmt: skip
+from trialyard.service.encoding import to_json, wire_text
+from trialyard.service.implementation import Implementation
+from trialyard.service.instance import Instance, InstanceHost, Work, await_if_needed, continuation
 from trialyard.service.threads import on_threads
 from trialyard.spec.spec import Spec
 from trialyard.values import OUTCOMES, End, Feedback, Message, Opinion
+from trialyard.wire.frames import from_orchestrator
 
-if TYPE_CHECKING:
-    from trialyard.service.batching import Batcher
-    from trialyard.service.session import Session
-
-
+AddToBatch = Callable[["ActorInstance", Turn], None]
 _WITH_EXTRAS = (Reply, Unreadable)
-_NOTHING_MORE = pb.Turn()
+_NO_TURN = events.Turn(0, 0, b"", 0.0, False)
 
 
 class ActorInstance(Instance):
     _seat: Seat
 
-    def __init__(self, session: "Session", slot: int, join: pb.Join, batcher: "Batcher | None") -> None:
-        super().__init__(session, slot, join.trial_id, join.seats[join.seat].name, join.seats)
-        self.environment_name = join.environment_name
-        self._latest: Row = (slot, TURN, 0)
+    def __init__(self, host: InstanceHost, join: events.Join, add_to_batch: AddToBatch | None) -> None:
+        super().__init__(host, join.slot, join.trial_id, join.seats[join.seat].name, join.seats, join.environment_name)
+        self._latest = _NO_TURN
         """The last turn received. A request to act in an earlier one has run out."""
-        self._batcher = batcher
+        self._seen = _NO_TURN  # the last that the actor was given
+        self._add_to_batch = add_to_batch
         self._actor: Any = None
-        self._seen: bytes | None = None  # its last observation
-        self._shown_tick = 0
+        self._final_tick: int | None = None
         self._present_tick = 0
         self.muted = join.restoring
-        self._past: list[pb.Frame] = []
-        self._deciding = False
+        self._past: list[events.Event] = []
+        self._deciding = self._told_of_end = False
         self._may_grade = True
-        self._told_of_end = False
 
-    def begin(self, entry: Entry, game: Spec, join: pb.Join) -> Work:
+    def begin(self, implementation: Implementation, game: Spec, join: events.Join) -> Work | None:
         # The orchestrator has checked that the two specs agree on this seat's messages.
-        self.spec = game
-        self._own_spec = entry.spec_in(game)
-        actor_class = self._own_spec.actor_classes[self.actors[join.seat].actor_class]
-        self._gives_feedback = game.actor_classes[actor_class.name].gives_feedback
+        self.spec, own_spec = game, implementation.spec_in(game)
+        actor_class = own_spec.actor_classes[self.actors[join.seat].actor_class]
         self._action_space: Any = actor_class.action_space
         self._action_class: Any = getattr(actor_class.action_space, "message_class", None)
         config = actor_class.config_space.decode(join.config) if actor_class.config_space else None
         self._seat = Seat(
             self.trial_id, self.name, actor_class.name, config, join.rules, self.actors, self.environment_name,
-            self._own_spec, actor_class.observation_space, actor_class.action_space, {}, entry.state,
-            join.max_rejections, join.seed, entry.uses, self,
+            own_spec, actor_class.observation_space, actor_class.action_space, {}, implementation.state,
+            join.max_rejections, join.seed, implementation.uses, self,
         )  # fmt: skip
-        self._actor = entry.shared or entry.make()
-        self._driven = isinstance(self._actor, _Driven)
-        if isinstance(self._actor, Actor):
-            self._actor.seat = self._seat
-        yield from settled(self._actor.on_start(self._seat))
+        self._actor = actor = implementation.shared or implementation.make()
+        self._driven, self._observes = isinstance(actor, _Driven), overrides(actor, "on_observation")
+        if isinstance(actor, Actor):
+            actor.seat = self._seat
+        return continuation(actor.on_start(self._seat))
 
-    def receive(self, frame: pb.Frame) -> None:
+    def receive(self, event: events.Event) -> None:
+        if type(event) is events.Turn:
+            self._latest = event
+            if self._deciding and self._task not in on_threads:
+                self.interrupt()  # its turn has run out. A thread cannot be stopped, so that is waited for
+            self.run(self._on_turn, event)
+        elif type(event) is events.Ending:
+            self._on_ending(event)
+        elif type(event) is pb.Frame:
+            self._on_control(event)
+
+    def _on_control(self, frame: pb.Frame) -> None:
         kind = frame.WhichOneof("kind")
-        if kind == "turn":
-            turn = frame.turn
-            self.take_row((self.slot, TURN, turn.tick, turn.observation, turn.reward, turn.act), turn)
-        elif kind == "refusal":
-            self.session.refused(frame.refusal)
-        elif kind == "message":
+        if kind == "message":
             self._present_tick = frame.message.tick
-            self.run(self._hear, frame.message)
+            self.run(self._on_message, frame.message)
         elif kind == "grade":
-            self.run(self._take_grade, frame.grade)
-        elif kind == "ending":
-            self._wind_up(frame.ending)
+            self.run(self._on_grade, frame.grade)
         elif kind == "shown" and not self.failed:
             self._actor.on_shown(self._seat)
+        elif kind == "past" and frame.past.HasField("frame"):
+            self._past.append(past := from_orchestrator(frame.past.frame))
+            self._latest = past if isinstance(past, events.Turn) else self._latest
         elif kind == "past":
-            if not frame.past.HasField("frame"):
-                self.run(self._restore)
-            else:
-                self._past.append(frame.past.frame)
-                if frame.past.frame.HasField("turn"):
-                    self._latest = (self.slot, TURN, frame.past.frame.turn.tick)
+            self.run(self._restore)
         elif kind == "release":
             self.abandon("")
-
-    def take_row(self, row: Row, wire: pb.Turn = _NOTHING_MORE) -> None:
-        self._latest = row
-        if self._deciding and self._task not in on_threads:
-            self.interrupt()  # its turn has run out. A thread cannot be stopped, so that is waited for
-        self.run(self._take_turn, row, wire)
 
     def abandon(self, why: str) -> None:
         if self._told_of_end:
             if self._may_grade:  # the trial gave up waiting for its on_end
                 self.interrupt()
-            self._let_go()
+            self._release()
         else:
             end = pb.End(reason=pb.END_REASON_UNREACHABLE, detail=f"the orchestrator was lost: {why}")
-            self._wind_up(pb.Ending(end=end, tick=self._latest[2]))
+            self._on_ending(events.Ending(self.slot, end, self._latest.tick))
 
     def give_feedback(self, feedback: pb.Feedback) -> None:
-        check_giver(self._seat.actor_class, gives_feedback=self._gives_feedback)
+        actor_class = self._seat.actor_class
+        check_giver(actor_class, gives_feedback=self.spec.actor_classes[actor_class].gives_feedback)
         if self.failed or not self._may_grade:
             raise ContractError(f"the feedback for '{feedback.to}' came after the trial's end")
         receivers(feedback.to, self.actors, self.name)
         if not feedback.HasField("tick"):
-            feedback.tick = self._shown_tick
-        check_feedback(feedback, max(self._present_tick, self._latest[2]))
-        self.emit(lambda: self.session.frame(self.slot, len(feedback.comment)).feedback.CopyFrom(feedback))
+            feedback.tick = self._seen.tick if self._final_tick is None else self._final_tick
+        check_feedback(feedback, max(self._present_tick, self._latest.tick))
+        self.emit(self.host.send, pb.Frame(slot=self.slot, feedback=feedback), len(feedback.comment))
 
     def wait(self, tick: int, seconds: float, *, since: float = 0, at_once: bool = False) -> None:
-        self.emit(lambda: self.session.frame(self.slot).wait.CopyFrom(pb.Wait(tick=tick, seconds=seconds, since=since)))
+        self.emit(self.host.send, pb.Frame(slot=self.slot, wait=pb.Wait(tick=tick, seconds=seconds, since=since)), 0)
         if at_once:  # a plain `def` is about to keep the worker from sending it
-            self.emit(self.session.flush)
+            self.emit(self.host.flush)
 
     def answer(self, turn: Turn, answer: Any) -> None:
-        extras = None
+        action = events.Action(self.slot, turn.tick, b"")
         if isinstance(answer, _WITH_EXTRAS):
-            extras = pb.Action(note="" if answer.note is None else to_json(answer.note, "its note"), usage=answer.usage)
+            if answer.note is not None:
+                action.note = to_json(answer.note, "its note")
             if isinstance(answer, Unreadable):
-                extras.unreadable.text, extras.unreadable.reason = wire_text(answer.text), wire_text(answer.reason)
-            else:
-                answer = answer.action
+                unreadable = pb.Unreadable(text=wire_text(answer.text), reason=wire_text(answer.reason))
+                action.extra = pb.Action(unreadable=unreadable, usage=answer.usage)
+                return self._send_action(turn, action)
+            if answer.usage:
+                action.extra = pb.Action(usage=answer.usage)
+            answer = answer.action
         try:
-            payload = b"" if extras and extras.HasField("unreadable") else self._action_space.encode(answer)
+            action.payload = self._action_space.encode(answer)
         except ContractError as error:
             raise ContractError(f"its action is outside its action space: {error}") from None
-        self._send_action(turn, payload, extras)
+        return self._send_action(turn, action)
 
-    def _send_action(self, turn: Turn, payload: bytes, extras: pb.Action | None = None) -> None:
-        size, session = len(payload) + extras.ByteSize() if extras else len(payload), self.session
-        if size > session.largest:
+    def _send_action(self, turn: Turn, action: events.Action) -> None:
+        size = len(action.payload) + len(action.note)
+        if turn._event.extra is not None and turn._attempt:
+            action.extra = action.extra or pb.Action()
+            action.extra.attempt = turn._attempt
+        if (size := size + action.extra.ByteSize() if action.extra else size) > self.host.largest:
             raise self.too_large(size, "its answer")
-        if extras is None and session.row and (turn._wire is _NOTHING_MORE or not turn._wire.attempt):
-            session.row((self.slot, ACTION, turn.tick, payload), size)
-            return
-        action = session.frame(self.slot, size).action
-        action.tick = turn.tick
-        action.payload = payload
-        action.attempt = turn._wire.attempt
-        if extras:
-            action.MergeFrom(extras)
+        self.host.send(action, size)
 
-    def _take_turn(self, row: Row, wire: pb.Turn) -> Work | None:
+    def _on_turn(self, event: events.Turn) -> Work | None:
         if self.failed:
             return None
-        _, _, self._shown_tick, self._seen, reward, act = row
-        turn = Turn(self._seat, row[2], row[3], reward, wire)
-        if not act or row is not self._latest or self.over:
-            return rest_of(self._actor.on_observation(turn))
-        if self._batcher:
-            self._batcher.add(self, turn)
+        if not event.act or event is not self._latest or self.over:
+            if self._observes:
+                turn, self._seen = Turn(self._seat, event), event
+                return continuation(self._actor.on_observation(turn))
+            decode_observation(self._seat, event)  # a malformed one is reported, whoever gets it
+            self._seen = event
+            return None
+        turn, self._seen = Turn(self._seat, event), event
+        if self._add_to_batch:
+            self._add_to_batch(self, turn)
         elif self._driven:
             self._actor.act(turn, partial(self._answer_later, turn))
         elif type(answer := self._actor.act(turn)) is self._action_class:
-            self._send_action(turn, answer.SerializeToString())
-        elif not inspect.isawaitable(answer):
+            self._send_action(turn, events.Action(self.slot, event.tick, answer.SerializeToString()))
+        elif type(answer) is Reply or type(answer) is int or not inspect.isawaitable(answer):
             self.answer(turn, answer)
         else:
             return self._decide(turn, answer)
@@ -178,75 +184,69 @@ class ActorInstance(Instance):
 
     def _answer_later(self, turn: Turn, answer: Any) -> None:
         if isinstance(answer, Forfeit):
-            self.emit(lambda: self.fail(answer))
+            self.emit(self.fail, answer)
         else:
-            self.emit(lambda: self.run(self.answer, turn, answer))
+            self.emit(self.run, self.answer, turn, answer)
 
-    def _hear(self, wire: pb.Message) -> Work:
-        if not self.failed:
-            yield from settled(self._actor.on_message(self._message(wire)))
+    def _on_message(self, wire: pb.Message) -> Work | None:
+        return None if self.failed else continuation(self._actor.on_message(self._message(wire)))
 
-    def _take_grade(self, grade: pb.Grade) -> Work:
-        if not self.failed:
-            yield from settled(self._actor.on_feedback(self._feedback(grade)))
+    def _on_grade(self, grade: pb.Grade) -> Work | None:
+        return None if self.failed else continuation(self._actor.on_feedback(self._feedback(grade)))
 
     def _restore(self) -> Work:
         history: list[PastTurn | Message | Feedback] = []
-        for frame in self._past if not self.failed else ():
-            kind = frame.WhichOneof("kind")
-            if kind == "turn":
-                wire = frame.turn
-                history.append(last := PastTurn(Turn(self._seat, wire.tick, wire.observation, wire.reward, wire)))
-                self._seen, self._shown_tick = wire.observation, wire.tick
-            elif kind == "action":
-                last.action = (
-                    None if frame.action.HasField("unreadable") else self._action_space.decode(frame.action.payload)
-                )
-                last.note = json.loads(frame.action.note or "null")
-            elif kind in ("message", "grade"):
-                history.append(self._message(frame.message) if kind == "message" else self._feedback(frame.grade))
+        for past in self._past if not self.failed else ():
+            if isinstance(past, events.Turn):
+                history.append(last := PastTurn(Turn(self._seat, past)))
+                self._seen = past
+            elif isinstance(past, events.Action):
+                is_unreadable = past.extra and past.extra.HasField("unreadable")
+                last.action = None if is_unreadable else self._action_space.decode(past.payload)
+                last.note = json.loads(past.note or "null")
+            elif isinstance(past, pb.Frame) and (kind := past.WhichOneof("kind")) in ("message", "grade"):
+                history.append(self._message(past.message) if kind == "message" else self._feedback(past.grade))
         self._past = []
         if not self.failed:
-            yield from settled(self._actor.restore(history))
+            yield from await_if_needed(self._actor.restore(history))
         self.muted = False
 
     def _message(self, wire: pb.Message) -> Message:
-        spec = self._own_spec if wire.type in self._own_spec._types.names else self.spec
+        spec = self._seat.spec if wire.type in self._seat.spec._types.names else self.spec
         return Message(wire.sender, self.name, wire.tick, spec._unpack(wire), self._seat)
 
     def _feedback(self, grade: pb.Grade) -> Feedback:
         return Feedback(self.name, grade.tick, grade.value, tuple(map(Opinion._read, grade.sources)), self._seat)
 
-    def _wind_up(self, ending: pb.Ending) -> None:
+    def _on_ending(self, ending: events.Ending) -> None:
         self.over = self._told_of_end = True
         self._may_grade, self._present_tick = ending.linger, ending.tick
-        if self._deciding or ending.end.actor == self.name:
+        if self._deciding or (self._task and ending.end.actor == self.name):
             self.interrupt()
-        self.run(self._end, ending)
+        if ending.linger or self._actor is None or overrides(self._actor, "on_end"):
+            self.run(self._end, ending)
         if not ending.linger:
-            self._let_go()
+            self._release()
 
-    def _end(self, wire: pb.Ending) -> Work:
+    def _end(self, event: events.Ending) -> Work:
         if self._actor is not None:
-            self._shown_tick = wire.tick
-            observation = None if self._seen is None else self._seat.observation_space.decode(self._seen)
-            outcome = OUTCOMES.get(wire.outcome)
-            ending = Ending(
-                self._seat, End._read(wire.end), wire.tick, observation, wire.reward, wire.total_reward, outcome
-            )
-            yield from settled(self._actor.on_end(ending))
-        if wire.linger:
+            self._final_tick = event.tick
+            observation = None if self._seen is _NO_TURN else decode_observation(self._seat, self._seen)
+            end, outcome = End._read(event.end), OUTCOMES.get(event.outcome)
+            ending = Ending(self._seat, end, event.tick, observation, event.reward, event.total_reward, outcome)
+            yield from await_if_needed(self._actor.on_end(ending))
+        if event.linger:
             self._may_grade = False
-            self.session.frame(self.slot).done.SetInParent()
+            self.host.send(pb.Frame(slot=self.slot, done=pb.Done()), 0)
 
-    def _let_go(self) -> None:
+    def _release(self) -> None:
         self._may_grade = False
-        self.session.forget(self)
+        self.host.forget(self)
         self.run(self._close)
 
     def _close(self) -> Work:
         try:
-            if isinstance(self._actor, Actor):
-                yield from settled(self._actor.close())
+            if isinstance(self._actor, Actor) and (closing := self._actor.close()) is not None:
+                yield from await_if_needed(closing)
         finally:
-            self.session.closed(self)
+            self.host.closed(self)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable
 from typing import Any
 
-from trialyard.core.deadlines import LONGEST_WAIT
+from trialyard.core.faults import LONGEST_WAIT
 from trialyard.errors import ContractError
 from trialyard.service.actor import BatchActor, Turn
 from trialyard.service.actor_instance import ActorInstance
@@ -23,8 +23,8 @@ class Batcher:
         self._acting: Waiting = []
         self._task: Any = None
 
-    def slots_in(self, session: object) -> list[int]:
-        return [instance.slot for instance, _ in self._acting if instance.session is session]
+    def slots_in(self, host: object) -> list[int]:
+        return [instance.slot for instance, _ in self._acting if instance.host is host]
 
     def add(self, instance: ActorInstance, turn: Turn) -> None:
         if not self._waiting:
@@ -47,7 +47,7 @@ class Batcher:
             instance.wait(turn.tick, 0)
         if not self._acting:
             return
-        self._worker.occupant = self
+        self._worker.running = self
         try:
             answers = self._actor.act([turn for _, turn in self._acting])
             if inspect.isawaitable(answers):
@@ -57,7 +57,7 @@ class Batcher:
                 self._deliver(answers)
         except BaseException as error:
             self._fail(error)
-        self._worker.occupant = None
+        self._worker.running = None
 
     async def _finish(self, answers: Awaitable[Any]) -> None:
         try:

@@ -1,12 +1,13 @@
 """What an environment's author implements and is given."""
 
 import random
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
+from trialyard.core.events import SeatName
 from trialyard.spec.spec import Spec
 from trialyard.values import Message
 
@@ -22,10 +23,10 @@ class Step:
         self,
         observations: Mapping[str, Any] = NOTHING,
         *,
-        to_act: Collection[str] | None = None,
+        to_act: Iterable[str] | None = None,
         rewards: Mapping[str, float] = NOTHING,
         rejected: Mapping[str, str] = NOTHING,
-        finished: Collection[str] = (),
+        finished: Iterable[str] = (),
         done: bool = False,
         truncated: bool = False,
         outcomes: Mapping[str, str] = NOTHING,
@@ -43,12 +44,6 @@ class Step:
 
     def __repr__(self) -> str:
         return f"Step({', '.join(f'{name}={getattr(self, name)!r}' for name in self.__slots__ if getattr(self, name))})"
-
-
-@dataclass(frozen=True, slots=True)
-class SeatName:
-    name: str
-    actor_class: str
 
 
 @dataclass

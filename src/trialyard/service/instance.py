@@ -6,65 +6,66 @@ awaited. Work that awaits nothing is done on the spot, without the cost of a tas
 
 import asyncio
 import inspect
-import json
 from collections import deque
-from collections.abc import Awaitable, Callable, Generator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, Protocol
 
 from trialyard import pb
 from trialyard.core.addressing import receivers
-from trialyard.core.rows import Row
+from trialyard.core.events import Event, SeatName
 from trialyard.errors import ContractError, Error, describe
 from trialyard.limits import PAYLOAD_MIB
-from trialyard.service.actor import Forfeit, Unavailable
-from trialyard.service.environment import SeatName
+from trialyard.logs import Throttle
+from trialyard.service.actor import Forfeit, MalformedTurnError, Unavailable
+from trialyard.service.encoding import wire_text
+from trialyard.service.worker import Worker
 from trialyard.spec.spec import Spec
-
-if TYPE_CHECKING:
-    from trialyard.service.session import Session
 
 Work = Generator[Awaitable[Any], Any, None]
 
 MOST_BACKLOG = 100_000
 
 
-def settled(value: Any) -> Generator[Awaitable[Any], Any, Any]:
+def await_if_needed(value: Any) -> Generator[Awaitable[Any], Any, Any]:
     """What a user's method returned, awaited if it needs to be."""
     return (yield value) if value is not None and inspect.isawaitable(value) else value
 
 
-def rest_of(value: Any) -> Work | None:
-    return None if value is None else settled(value)
+def continuation(value: Any) -> Work | None:
+    return None if value is None else await_if_needed(value)
 
 
-def to_json(value: Any, what: str) -> str:
-    try:
-        return json.dumps(value, allow_nan=False, default=_plain)
-    except (TypeError, ValueError) as error:
-        raise ContractError(f"{what} cannot be written as JSON: {error}") from None
+class InstanceHost(Protocol):
+    """What an instance needs of the stream that it belongs to."""
 
+    worker: Worker
+    largest: int
+    complain: Throttle
+    send: Callable[[Event, int], None]
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # NumPy's and PyTorch's values
-        return value.tolist()
-    raise TypeError(f"it holds a {type(value).__name__}")
-
-
-def wire_text(text: object) -> str:
-    """Protobuf refuses the lone surrogates that a Python string may hold."""
-    return str(text).encode(errors="backslashreplace").decode()
+    def flush(self) -> None: ...
+    def forget(self, instance: "Instance") -> None: ...
+    def closed(self, instance: "Instance") -> None: ...
 
 
 class Instance:
     spec: Spec
 
-    def __init__(self, session: "Session", slot: int, trial_id: str, name: str, seats: Sequence[pb.SeatName]) -> None:
-        self.session = session
+    def __init__(
+        self,
+        host: InstanceHost,
+        slot: int,
+        trial_id: str,
+        name: str,
+        actors: tuple[SeatName, ...],
+        environment_name: str,
+    ) -> None:
+        self.host = host
         self.slot = slot
         self.trial_id = trial_id
         self.name = name
-        self.actors = tuple(SeatName(seat.name, seat.actor_class) for seat in seats)
-        self.environment_name = name
+        self.actors = actors
+        self.environment_name = environment_name
         self.muted = False
         """It is being restored, and what it sends is in the record already."""
         self.failed = False
@@ -81,13 +82,10 @@ class Instance:
     def busy(self) -> bool:
         return self._task is not None
 
-    def slots_in(self, session: object) -> list[int]:
-        return [self.slot] if session is self.session else []
+    def slots_in(self, host: object) -> list[int]:
+        return [self.slot] if host is self.host else []
 
-    def receive(self, frame: pb.Frame) -> None:
-        raise NotImplementedError
-
-    def take_row(self, row: Row) -> None:
+    def receive(self, event: Event) -> None:
         raise NotImplementedError
 
     def abandon(self, why: str) -> None:
@@ -101,34 +99,38 @@ class Instance:
             if len(self._backlog) > MOST_BACKLOG and not self.over:
                 self.fail(ContractError(f"it fell more than {MOST_BACKLOG:,} events behind its trial"))
             return
-        worker = self.session.worker
-        worker.occupant = self
+        worker = self.host.worker
+        worker.running = self
         try:
             work = begin(*arguments)
             if work is not None and (awaitable := next(work, None)) is not None:
                 self._task = worker.spawn(self._finish(work, awaitable), self)
         except BaseException as error:  # even sys.exit() ends only its own trial
             self.fail(error)
-        worker.occupant = None
+        worker.running = None
 
     def interrupt(self) -> None:
         """Cancels the work that is being awaited, and goes on to the next."""
         if self._task is not None:
-            self.session.worker.loop.call_soon(self._task.cancel)  # by then it has begun, and will clean up
+            self.host.worker.loop.call_soon(self._task.cancel)  # by then it has begun, and will clean up
 
     def fail(self, error: BaseException) -> None:
         if not isinstance(error, Forfeit | Unavailable):
             shown = None if isinstance(error, Error) else error
-            self.session.complain("%s failed: %s", self.description, describe(error), error=shown, trial=self.trial_id)
-        if self.failed:
-            return
-        self.failed = self.over = True
-        failure = self.session.frame(self.slot).failure
-        failure.detail = wire_text(describe(error))[:10_000]
+            self.host.complain("%s failed: %s", self.description, describe(error), error=shown, trial=self.trial_id)
+        failure = pb.Failure(detail=wire_text(describe(error))[:10_000])
         if isinstance(error, Forfeit):
             failure.kind = pb.Failure.KIND_FORFEIT
         elif isinstance(error, Unavailable):
             failure.kind, failure.permanent = pb.Failure.KIND_UNAVAILABLE, error.permanent
+        elif isinstance(error, MalformedTurnError):
+            failure.kind = pb.Failure.KIND_FOREIGN_OBSERVATION
+        self.give_up(failure)
+
+    def give_up(self, failure: pb.Failure) -> None:
+        if not self.failed:
+            self.failed = self.over = True
+            self.host.send(pb.Frame(slot=self.slot, failure=failure), 0)
 
     def send(self, content: object, to: str) -> None:
         if self.over:
@@ -136,21 +138,21 @@ class Instance:
         if to != self.environment_name:
             receivers(to, self.actors, self.name)
         message = self.spec._pack(content, to)
-        if (size := message.ByteSize()) > self.session.largest:
+        if (size := message.ByteSize()) > self.host.largest:
             raise self.too_large(size, "the message")
-        self.emit(lambda: self.session.frame(self.slot, size).message.CopyFrom(message))
+        self.emit(self.host.send, pb.Frame(slot=self.slot, message=message), size)
 
     def too_large(self, size: int, what: str) -> ContractError:
-        return ContractError(f"{what} takes {size:,} bytes, over {PAYLOAD_MIB.name(self.session.largest // 2**20)}")
+        return ContractError(f"{what} takes {size:,} bytes, over {PAYLOAD_MIB.name(self.host.largest // 2**20)}")
 
-    def emit(self, write: Callable[[], object]) -> None:
-        """Writes a frame on the worker, since a @threaded method may be the caller."""
+    def emit(self, call: Callable[..., object], *arguments: Any) -> None:
+        """Sends something from the worker, since a @threaded method may be the caller."""
         if self.muted:
             return
-        if self.session.worker.is_current:
-            write()
+        if self.host.worker.is_current:
+            call(*arguments)
         else:
-            self.session.worker.post(write)
+            self.host.worker.post(call, *arguments)
 
     async def _finish(self, work: Work, awaitable: Awaitable[Any]) -> None:
         try:

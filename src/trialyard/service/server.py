@@ -15,14 +15,14 @@ from trialyard import pb
 from trialyard.errors import AccessError, InputError, UnreachableError, describe
 from trialyard.logs import show_logs
 from trialyard.loops import run_server
-from trialyard.service.catalogue import Entry, Factory
-from trialyard.service.session import Session, Workshop
+from trialyard.service.implementation import Factory, Implementation
+from trialyard.service.session import ServiceContext, Session
 from trialyard.service.worker import Worker
 from trialyard.signals import stop_requests, until_done_or
 from trialyard.spec.spec import Spec
 from trialyard.wire.api import SERVICE, Api, Converse, RemoteApi, stream_handler
+from trialyard.wire.channel import Channel
 from trialyard.wire.security import Security
-from trialyard.wire.stream import Stream
 from trialyard.wire.transport import LOOPBACK, check_port_free, join_address, start_server
 
 log = logging.getLogger("trialyard.service")
@@ -61,18 +61,20 @@ class Service:
             acknowledges=True,
             identity=os.urandom(16),
             columns=True,
+            compact=True,
         )
         self._environments = {
-            key: Entry(key, made, spec, is_environment=True) for key, made in (environments or {}).items()
+            key: Implementation(key, made, spec, is_environment=True) for key, made in (environments or {}).items()
         }
-        self._actors = {key: Entry(key, made, spec, is_environment=False) for key, made in (actors or {}).items()}
+        self._actors = {
+            key: Implementation(key, made, spec, is_environment=False) for key, made in (actors or {}).items()
+        }
         self._sessions: dict[Session, asyncio.Event] = {}
         self._attachments: list[asyncio.Task[object]] = []
         self._api: Api | None = None
         self._attached = asyncio.Event()
         self._attached_as = ""
         self._draining = False
-        self._shared_worker: Worker | None = None
 
     @property
     def endpoint(self) -> str:
@@ -86,18 +88,21 @@ class Service:
             self._security._check_exposure(self._host)
             check_port_free(self._host, self.port)
         async with AsyncExitStack() as stack:
-            self._worker = self._shared_worker or Worker()
-            self._worker.services += 1
+            self._worker = Worker()
             stack.push_async_callback(self._worker.stop)
             self._hello.environments.extend(
                 [await self._worker.call(entry.announce) for entry in self._environments.values()]
             )
             self._hello.actors.extend([await self._worker.call(entry.announce) for entry in self._actors.values()])
-            self._workshop = Workshop(self._worker, self._environments, self._actors)
+            self._context = ServiceContext(self._worker, self._environments, self._actors)
             stack.push_async_callback(self._close_instances)
             if self.port is not None:
                 server, self.port = await start_server(
-                    SERVICE, {"Run": stream_handler(self._admit)}, self._host, self.port, self._security
+                    SERVICE,
+                    {"Run": stream_handler(self._admit, peer_is_service=False)},
+                    self._host,
+                    self.port,
+                    self._security,
                 )
                 stack.push_async_callback(server.stop, 0.2)
             if self._orchestrator is not None:
@@ -124,7 +129,7 @@ class Service:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(ended.wait(), _REDIAL_SECONDS)
                 if self._worker.stalled_for and await self._is_idle(session):
-                    session.pump.stop("it has no trials left")
+                    session.channel.stop("it has no trials left")
 
     def _admit(self, context: object) -> Converse:
         if self._security._admit(context):
@@ -150,7 +155,7 @@ class Service:
     async def _attach(self, api: Api) -> tuple[str, asyncio.Task[str]]:
         """Dials in once. Returns its endpoint, and the task that works the stream."""
         opened: asyncio.Future[Session] = asyncio.get_running_loop().create_future()
-        task = asyncio.create_task(api.attach(lambda stream: self._converse(stream, opened)))
+        task = asyncio.create_task(api.attach(lambda channel: self._converse(channel, opened)))
         self._attachments = [*(other for other in self._attachments if not other.done()), task]
         await _first_of(opened, task)
         if opened.done():
@@ -179,10 +184,10 @@ class Service:
             tried.set()
             await asyncio.sleep(_REDIAL_SECONDS)
 
-    async def _converse(self, stream: Stream, opened: asyncio.Future[Session] | None = None) -> str:
+    async def _converse(self, channel: Channel, opened: asyncio.Future[Session] | None = None) -> str:
         if self._draining:
             return "the service is stopping"
-        session = Session(stream, self._workshop)
+        session = Session(channel, self._context)
         self._sessions[session] = asyncio.Event()
         if opened:
             opened.set_result(session)
@@ -194,7 +199,7 @@ class Service:
     async def _hang_up(self) -> None:
         self._draining = True
         for session, ended in list(self._sessions.items()):
-            session.pump.stop("the service stopped")
+            session.channel.stop("the service stopped")
             await ended.wait()
         for task in self._attachments:
             task.cancel()
@@ -202,7 +207,7 @@ class Service:
 
     async def _close_instances(self) -> None:
         async def close() -> None:
-            while self._workshop.unclosed:
+            while self._context.unclosed:
                 await asyncio.sleep(0.002)
             for entry in self._actors.values():
                 try:

@@ -5,76 +5,38 @@ stalling it, while a plain `def` hangs.
 """
 
 import asyncio
+import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, TypeVar
 
 from trialyard.loops import new_loop
-
-if TYPE_CHECKING:
-    from trialyard.service.session import Session
 
 log = logging.getLogger("trialyard.service")
 Result = TypeVar("Result")
 
 _WATCH_INTERVAL = 0.025
-_NOTE_AFTER = 0.05
 _WARN_AFTER = 1.0
 
 
-class Occupant(Protocol):
+class RunningCode(Protocol):
     """Something whose code can keep the worker busy."""
 
     @property
     def description(self) -> str: ...
 
-    def slots_in(self, session: object) -> list[int]: ...
-
-
-class Visit:
-    """Work for which the thread that talks stands aside, briefly. That is quicker than waking its loop twice."""
-
-    __slots__ = ("_done", "_is_awaited", "is_open", "lock")
-
-    def __init__(self, *, is_open: bool) -> None:
-        self.lock = threading.Lock()
-        """While it holds this and the visit is open, the worker may touch what belongs to the other thread."""
-        self.is_open = self._is_awaited = is_open
-        self._done = threading.Lock()
-        self._done.acquire()
-
-    def wait(self, seconds: float) -> bool:
-        """Returns whether the worker finished in time."""
-        if not self._is_awaited:
-            return False
-        try:
-            self._done.acquire(timeout=seconds)
-        finally:
-            with self.lock:
-                was_open, self.is_open = self.is_open, False
-        return not was_open
-
-    def finish(self) -> bool:
-        """Returns whether the other thread was still waiting."""
-        with self.lock:
-            was_open, self.is_open = self.is_open, False
-        self._done.release()
-        return was_open
+    def slots_in(self, host: object) -> list[int]: ...
 
 
 class Worker:
-    """Several services may share one."""
-
     def __init__(self) -> None:
-        self.sessions: tuple[Session, ...] = ()
-        self.services = 0
-        self.last_staller: Occupant | None = None
         self.loop = new_loop()
-        self.occupant: Occupant | None = None
-        self.tasks: dict[asyncio.Task[Any], Occupant] = {}
+        self.running: RunningCode | None = None
         self.stalled_for = 0.0
+        self._tasks: dict[asyncio.Task[Any], RunningCode] = {}
+        self._on_stall: list[Callable[[RunningCode | None, str], None]] = []
         self._answered = True
         self._thread = threading.Thread(target=self._run, name="trialyard-worker", daemon=True)
         self._thread.start()
@@ -87,23 +49,30 @@ class Worker:
     def post(self, call: Callable[..., object], *arguments: Any) -> None:
         self.loop.call_soon_threadsafe(call, *arguments)
 
+    post_work = post
+
     async def call(self, function: Callable[[], Result]) -> Result:
         async def run() -> Result:
             return function()
 
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(run(), self.loop))
 
-    def spawn(self, work: Any, owner: Occupant) -> asyncio.Task[None]:
+    def spawn(self, work: Any, owner: RunningCode) -> asyncio.Task[None]:
         task = self.loop.create_task(work)
-        self.tasks[task] = owner
-        task.add_done_callback(self.tasks.pop)
+        self._tasks[task] = owner
+        task.add_done_callback(self._tasks.pop)
         return task
 
+    @contextlib.contextmanager
+    def reporting_stalls(self, report: Callable[[RunningCode | None, str], None]) -> Iterator[None]:
+        self._on_stall.append(report)
+        try:
+            yield
+        finally:
+            self._on_stall.remove(report)
+
     async def stop(self) -> None:
-        """Stops with its last service. A thread that hangs is left behind; it does not keep the process alive."""
-        self.services -= 1
-        if self.services:
-            return
+        """A thread that hangs is left behind; it does not keep the process alive."""
         self._watch_task.cancel()
         await asyncio.gather(self._watch_task, return_exceptions=True)
         self.post(self.loop.stop)
@@ -122,26 +91,24 @@ class Worker:
         self._answered = True
 
     async def _watch(self) -> None:
-        reported: tuple[Occupant | None, str] = (None, "")
+        reported: tuple[RunningCode | None, str] = (None, "")
         since, warned = 0.0, False
         while True:
             await asyncio.sleep(_WATCH_INTERVAL)
             now = time.monotonic()
-            state: tuple[Occupant | None, str] = (None, "")
+            state: tuple[RunningCode | None, str] = (None, "")
             if self._answered:
                 self._answered = False
                 self.post(self._answer)
             else:
                 task = asyncio.current_task(self.loop)
-                culprit = self.occupant or (self.tasks.get(task) if task else None)
+                culprit = self.running or (self._tasks.get(task) if task else None)
                 state = (culprit, culprit.description if culprit else "code that belongs to no one seat")
             if state != reported:
                 reported, since, warned = state, now, False
-                for session in self.sessions:
-                    session.on_io_stall(*state)
+                for report in self._on_stall:
+                    report(*state)
             self.stalled_for = now - since if state[1] else 0.0
-            if state[0] and self.stalled_for > _NOTE_AFTER:
-                self.last_staller = state[0]
             if state[0] and self.stalled_for > _WARN_AFTER and not warned:
                 warned = True
                 log.warning(

@@ -120,13 +120,6 @@ class Spec:
         except (InputError, DecodeError) as error:
             raise ContractError(f"the message cannot be read: {error}") from None
 
-    def _same_observation(self, actor_class: str, one: bytes, other: bytes) -> bool:
-        space = self.actor_classes[actor_class].observation_space
-        try:
-            return bool(space.to_json(space.decode_strictly(one)) == space.to_json(space.decode_strictly(other)))
-        except ContractError:
-            return False
-
     def _check(self) -> None:
         """Refuses a spec that names types that it does not define."""
         for name in (

@@ -61,28 +61,32 @@ class Batch(_message.Message):
     def __init__(self, frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., handled: _Optional[int] = ..., turns: _Optional[_Union[TurnColumns, _Mapping]] = ..., answers: _Optional[_Union[AnswerColumns, _Mapping]] = ..., actions: _Optional[_Union[ActionsColumns, _Mapping]] = ..., steps: _Optional[_Union[StepColumns, _Mapping]] = ...) -> None: ...
 
 class TurnColumns(_message.Message):
-    __slots__ = ("slots", "ticks", "observations", "rewards", "acts")
+    __slots__ = ("slots", "ticks", "observations", "rewards", "acts", "aids")
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     TICKS_FIELD_NUMBER: _ClassVar[int]
     OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
     REWARDS_FIELD_NUMBER: _ClassVar[int]
     ACTS_FIELD_NUMBER: _ClassVar[int]
+    AIDS_FIELD_NUMBER: _ClassVar[int]
     slots: _containers.RepeatedScalarFieldContainer[int]
     ticks: _containers.RepeatedScalarFieldContainer[int]
     observations: _containers.RepeatedScalarFieldContainer[bytes]
     rewards: _containers.RepeatedScalarFieldContainer[float]
     acts: _containers.RepeatedScalarFieldContainer[bool]
-    def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., acts: _Optional[_Iterable[bool]] = ...) -> None: ...
+    aids: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., acts: _Optional[_Iterable[bool]] = ..., aids: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class AnswerColumns(_message.Message):
-    __slots__ = ("slots", "ticks", "payloads")
+    __slots__ = ("slots", "ticks", "payloads", "notes")
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     TICKS_FIELD_NUMBER: _ClassVar[int]
     PAYLOADS_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
     slots: _containers.RepeatedScalarFieldContainer[int]
     ticks: _containers.RepeatedScalarFieldContainer[int]
     payloads: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., payloads: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., payloads: _Optional[_Iterable[bytes]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ActionsColumns(_message.Message):
     __slots__ = ("slots", "ticks", "seats", "payloads")
@@ -97,7 +101,7 @@ class ActionsColumns(_message.Message):
     def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., seats: _Optional[_Iterable[int]] = ..., payloads: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class StepColumns(_message.Message):
-    __slots__ = ("slots", "ticks", "observed", "asked", "rewarded", "observations", "rewards")
+    __slots__ = ("slots", "ticks", "observed", "asked", "rewarded", "observations", "rewards", "aids", "infos")
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     TICKS_FIELD_NUMBER: _ClassVar[int]
     OBSERVED_FIELD_NUMBER: _ClassVar[int]
@@ -105,6 +109,8 @@ class StepColumns(_message.Message):
     REWARDED_FIELD_NUMBER: _ClassVar[int]
     OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
     REWARDS_FIELD_NUMBER: _ClassVar[int]
+    AIDS_FIELD_NUMBER: _ClassVar[int]
+    INFOS_FIELD_NUMBER: _ClassVar[int]
     slots: _containers.RepeatedScalarFieldContainer[int]
     ticks: _containers.RepeatedScalarFieldContainer[int]
     observed: _containers.RepeatedScalarFieldContainer[int]
@@ -112,7 +118,9 @@ class StepColumns(_message.Message):
     rewarded: _containers.RepeatedScalarFieldContainer[int]
     observations: _containers.RepeatedScalarFieldContainer[bytes]
     rewards: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., observed: _Optional[_Iterable[int]] = ..., asked: _Optional[_Iterable[int]] = ..., rewarded: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ...) -> None: ...
+    aids: _containers.RepeatedScalarFieldContainer[bytes]
+    infos: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., observed: _Optional[_Iterable[int]] = ..., asked: _Optional[_Iterable[int]] = ..., rewarded: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., aids: _Optional[_Iterable[bytes]] = ..., infos: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Frame(_message.Message):
     __slots__ = ("slot", "welcome", "known_spec", "start", "actions", "join", "turn", "grade", "ending", "shown", "past", "release", "refusal", "hello", "step", "action", "feedback", "wait", "failure", "done", "stall", "message", "drain")
@@ -165,7 +173,7 @@ class Frame(_message.Message):
     def __init__(self, slot: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., known_spec: _Optional[_Union[KnownSpec, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., actions: _Optional[_Union[Actions, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., grade: _Optional[_Union[Grade, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., shown: _Optional[_Union[Shown, _Mapping]] = ..., past: _Optional[_Union[Past, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., step: _Optional[_Union[Step, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., feedback: _Optional[_Union[Feedback, _Mapping]] = ..., wait: _Optional[_Union[Wait, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., stall: _Optional[_Union[Stall, _Mapping]] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("environments", "actors", "name", "private", "acknowledges", "identity", "columns")
+    __slots__ = ("environments", "actors", "name", "private", "acknowledges", "identity", "columns", "compact")
     ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
     ACTORS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -173,6 +181,7 @@ class Hello(_message.Message):
     ACKNOWLEDGES_FIELD_NUMBER: _ClassVar[int]
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    COMPACT_FIELD_NUMBER: _ClassVar[int]
     environments: _containers.RepeatedCompositeFieldContainer[Implementation]
     actors: _containers.RepeatedCompositeFieldContainer[Implementation]
     name: str
@@ -180,7 +189,8 @@ class Hello(_message.Message):
     acknowledges: bool
     identity: bytes
     columns: bool
-    def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: _Optional[bool] = ..., acknowledges: _Optional[bool] = ..., identity: _Optional[bytes] = ..., columns: _Optional[bool] = ...) -> None: ...
+    compact: bool
+    def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: _Optional[bool] = ..., acknowledges: _Optional[bool] = ..., identity: _Optional[bytes] = ..., columns: _Optional[bool] = ..., compact: _Optional[bool] = ...) -> None: ...
 
 class Implementation(_message.Message):
     __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded")
@@ -217,14 +227,16 @@ class Shown(_message.Message):
     def __init__(self) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ("endpoint", "max_frame_bytes", "columns")
+    __slots__ = ("endpoint", "max_frame_bytes", "columns", "compact")
     ENDPOINT_FIELD_NUMBER: _ClassVar[int]
     MAX_FRAME_BYTES_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    COMPACT_FIELD_NUMBER: _ClassVar[int]
     endpoint: str
     max_frame_bytes: int
     columns: bool
-    def __init__(self, endpoint: _Optional[str] = ..., max_frame_bytes: _Optional[int] = ..., columns: _Optional[bool] = ...) -> None: ...
+    compact: bool
+    def __init__(self, endpoint: _Optional[str] = ..., max_frame_bytes: _Optional[int] = ..., columns: _Optional[bool] = ..., compact: _Optional[bool] = ...) -> None: ...
 
 class KnownSpec(_message.Message):
     __slots__ = ("id", "spec")
@@ -493,10 +505,12 @@ class Failure(_message.Message):
         KIND_FORFEIT: _ClassVar[Failure.Kind]
         KIND_UNAVAILABLE: _ClassVar[Failure.Kind]
         KIND_FOREIGN_ACTION: _ClassVar[Failure.Kind]
+        KIND_FOREIGN_OBSERVATION: _ClassVar[Failure.Kind]
     KIND_UNSPECIFIED: Failure.Kind
     KIND_FORFEIT: Failure.Kind
     KIND_UNAVAILABLE: Failure.Kind
     KIND_FOREIGN_ACTION: Failure.Kind
+    KIND_FOREIGN_OBSERVATION: Failure.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     DETAIL_FIELD_NUMBER: _ClassVar[int]
     SEAT_FIELD_NUMBER: _ClassVar[int]

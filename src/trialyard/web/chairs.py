@@ -14,7 +14,7 @@ from trialyard.agents.human import Human
 from trialyard.client.client import Client, TrialHandle
 from trialyard.client.history import content_to_json
 from trialyard.client.results import end_to_json
-from trialyard.core.frames import end_for
+from trialyard.core.faults import end_for
 from trialyard.errors import InputError, NotFoundError
 from trialyard.service.actor import Ending, Forfeit, Seat, Turn, _Driven
 from trialyard.spec.params import TrialParams
@@ -109,7 +109,7 @@ class Chair:
             shown["action_schema"] = seat.action_space.schema() if seat.action_space else None
         if seat and (turn := self._turn):
             shown |= {"tick": turn.tick, "rejection": turn.rejection, "action": self._action, "finished": turn.finished}
-            shown |= {"observation": seat.observation_space.to_json(turn.observation), **aids_to_json(turn._wire.aids)}
+            shown |= {"observation": seat.observation_space.to_json(turn.observation), **aids_to_json(turn._all_aids())}
             if self._answer and (space := seat.action_space):
                 legal = turn.legal_actions if len(turn.legal_actions or ()) <= _MOST_LEGAL else None
                 shown["asked"] = True

@@ -26,12 +26,13 @@ from trialyard.errors import (
     UnreachableError,
 )
 from trialyard.v1 import orchestrator_pb2
+from trialyard.wire.channel import Channel, GrpcChannel, explain
 from trialyard.wire.security import Security
-from trialyard.wire.stream import GrpcStream, Stream, explain
 from trialyard.wire.transport import open_channel, serialise
 
 ORCHESTRATOR = orchestrator_pb2.DESCRIPTOR.services_by_name["Orchestrator"]
 SERVICE = "trialyard.v1.Service"
+_ATTACH = f"/{ORCHESTRATOR.full_name}/Attach"
 CALL_TIMEOUT = 120.0
 RECONNECT_SECONDS = 10.0
 _UNSAFE_TO_REPEAT = ("GiveFeedback", "JoinTrial", "ListServices")
@@ -48,7 +49,7 @@ _CODES: dict[type[Error], grpc.StatusCode] = {
     UnreachableError: grpc.StatusCode.UNAVAILABLE,
 }
 
-Converse = Callable[[Stream], Awaitable[str]]
+Converse = Callable[[Channel], Awaitable[str]]
 """Works a stream until it ends, and returns why it did."""
 
 
@@ -65,7 +66,7 @@ class Api(Calls, Protocol):
         """Opens a stream for a service that dials in."""
 
 
-def stream_handler(admit: Callable[[Any], Converse]) -> Any:
+def stream_handler(admit: Callable[[Any], Converse], *, peer_is_service: bool) -> Any:
     """`admit` looks at the call's context, and raises AccessError for a stranger."""
 
     async def handle(_: object, context: Any) -> None:
@@ -73,13 +74,13 @@ def stream_handler(admit: Callable[[Any], Converse]) -> Any:
             converse = admit(context)
         except AccessError as error:
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, str(error))
-        await converse(GrpcStream(context))
+        await converse(GrpcChannel(context, peer_is_service=peer_is_service))
 
     return grpc.stream_stream_rpc_method_handler(handle)
 
 
 def api_handlers(admit: Callable[[Any], tuple[Calls, Converse]]) -> dict[str, Any]:
-    handlers = {"Attach": stream_handler(lambda context: admit(context)[1])}
+    handlers = {"Attach": stream_handler(lambda context: admit(context)[1], peer_is_service=True)}
     for method in ORCHESTRATOR.methods:
         if not method.client_streaming:
             handlers[method.name] = _handler(admit, method)
@@ -155,7 +156,7 @@ class RemoteApi:
                 call.cancel()
 
     async def attach(self, converse: Converse) -> str:
-        return await _converse(self._channel, f"/{ORCHESTRATOR.full_name}/Attach", converse, self._metadata)
+        return await _converse(self._channel, _ATTACH, converse, self._metadata)
 
     async def _await_return(self, error: grpc.aio.AioRpcError) -> None:
         """Raises unless the orchestrator is only away, and is back in time."""
@@ -213,6 +214,6 @@ async def dial_service(address: str, converse: Converse, security: Security) -> 
 async def _converse(channel: grpc.aio.Channel, method: str, converse: Converse, metadata: Any) -> str:
     call: Any = channel.stream_stream(method)(metadata=metadata)
     try:
-        return await converse(GrpcStream(call))
+        return await converse(GrpcChannel(call, peer_is_service=method != _ATTACH))
     finally:
         call.cancel()

@@ -1,4 +1,4 @@
-"""What a missed deadline or a last try means, and whose fault it is."""
+"""What a missed deadline or a last try means, whose fault it is, and who is told how much of it."""
 
 from trialyard import pb
 from trialyard.core.participants import OPEN_SEAT, Participant, Seat
@@ -6,19 +6,7 @@ from trialyard.core.participants import OPEN_SEAT, Participant, Seat
 LONGEST_WAIT = 3600.0  # for all of one turn's waits on a provider
 
 
-def apply_wait(seat: Seat, seconds: float, now: float, since: float = 0) -> None:
-    """Stops the seat's clock for at most `seconds`, or with 0 starts it again."""
-    if seat.waiting_since is not None:
-        seat.waited += now - seat.waiting_since
-        seat.asked_at += now - seat.waiting_since
-        seat.waiting_since = None
-    if seconds > 0:
-        seat.waiting_since = max(seat.asked_at, now - since) if since > 0 else now
-        seat.waiting_until = now + min(seconds, LONGEST_WAIT - seat.waited - (now - seat.waiting_since))
-
-
-def judge_absence(participant: Participant) -> pb.End:
-    """The participant did not appear in time."""
+def connect_timeout_end(participant: Participant) -> pb.End:
     params = participant.params
     if participant.lost:
         detail = f"{participant.lost}, and it was not back within the reconnect_timeout"
@@ -27,26 +15,43 @@ def judge_absence(participant: Participant) -> pb.End:
     elif params.endpoint:
         detail = f"{params.endpoint} could not be reached in time"
     else:
-        detail = f"no service with '{params.implementation}' dialled in in time"
+        detail = f"no service offering '{params.implementation}' connected within the initial_connection_timeout"
     return blame(participant, pb.END_REASON_UNREACHABLE, detail)
 
 
-def judge_silence(participant: Participant, now: float) -> pb.End:
-    """The participant did not answer in time."""
+def response_timeout_end(participant: Participant, now: float) -> pb.End:
     if isinstance(participant, Seat) and participant.waiting_since is not None:
         return blame(participant, pb.END_REASON_UNREACHABLE, "it waited too long for its provider")
-    if excuse := participant.outlet.stalls.excuse(participant.slot, participant.asked_at, now):
-        return blame(participant, pb.END_REASON_UNREACHABLE, f"its service was stalled by {excuse}")
+    if blocker := participant.outlet.stalls.blocked_by(participant.slot, participant.asked_at, now):
+        return blame(participant, pb.END_REASON_UNREACHABLE, f"its service was stalled by {blocker}")
     if isinstance(participant, Seat):
         return blame(participant, pb.END_REASON_ACTOR_TIMEOUT, f"no action within {participant.timeout:g} s")
     return blame(participant, pb.END_REASON_ENVIRONMENT_FAILED, f"no step within {participant.timeout:g} s")
 
 
 def out_of_tries(seat: Seat) -> pb.End:
-    return blame(seat, pb.END_REASON_FORFEIT, f"{seat.streak} invalid moves in a row; the last: {seat.rejection}")
+    detail = f"{seat.invalid_in_a_row} invalid moves in a row; the last: {seat.rejection}"
+    return blame(seat, pb.END_REASON_FORFEIT, detail)
+
+
+def unreadable_turn_end(environment: Participant, seat: Seat, error: str) -> pb.End:
+    return blame(
+        environment, pb.END_REASON_ENVIRONMENT_FAILED, f"what it sent to '{seat.name}' cannot be read: {error}"
+    )
 
 
 def blame(participant: Participant, reason: pb.EndReason, detail: str, *, permanent: bool = False) -> pb.End:
     if isinstance(participant, Seat):
         return pb.End(reason=reason, actor=participant.name, detail=detail, permanent=permanent)
     return pb.End(reason=reason, detail=f"the environment '{participant.name}': {detail}", permanent=permanent)
+
+
+def end_for(name: str, end: pb.End) -> pb.End:
+    """The end as this actor is told it. Another participant's error may quote what only that one could see."""
+    if (
+        not end.detail
+        or end.actor == name
+        or end.reason in (pb.END_REASON_TRUNCATED, pb.END_REASON_INACTIVE, pb.END_REASON_INTERRUPTED)
+    ):
+        return end
+    return pb.End(reason=end.reason, actor=end.actor)

@@ -1,4 +1,4 @@
-"""The implementations that a service offers, and how it announces them."""
+"""An implementation that a service offers, and how it is announced."""
 
 import functools
 import sys
@@ -17,8 +17,8 @@ from trialyard.spec.spec import Spec
 Factory = Callable[[], Any]
 
 
-class Entry:
-    """One implementation. Its factory is a class, or anything else that makes an instance when called."""
+class Implementation:
+    """Its factory is a class, or anything else that makes an instance when called."""
 
     def __init__(self, name: str, factory: Factory, spec: Spec | None, *, is_environment: bool) -> None:
         check_name(name)

@@ -1,0 +1,1 @@
+"""A trial's record: how it is stored, and how it is played again."""

@@ -1,0 +1,117 @@
+"""Checks the `ty.Step` that an environment returned, and turns it into an event."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any, NoReturn
+
+from trialyard.core import events
+from trialyard.core.events import SeatName, StepExtra
+from trialyard.errors import ContractError, choose_from
+from trialyard.service.encoding import to_json, wire_text
+from trialyard.service.environment import NOTHING, Step
+from trialyard.spec.spec import Spec
+from trialyard.values import OUTCOMES
+
+_WIRE_OUTCOMES: dict[str, Any] = {str(outcome): number for number, outcome in OUTCOMES.items()}
+
+
+class StepEncoder:
+    """For the trials of one spec that have these seats."""
+
+    def __init__(self, spec: Spec, seats: tuple[SeatName, ...]) -> None:
+        classes = [spec.actor_classes[seat.actor_class] for seat in seats]
+        self.names = [seat.name for seat in seats]
+        self.action_spaces: list[Any] = [actor_class.action_space for actor_class in classes]
+        self.players = sum(1 << index for index, space in enumerate(self.action_spaces) if space)
+        self._bits = {name: 1 << index for index, name in enumerate(self.names)}
+        self._writers = [(name, 1 << i, classes[i].observation_space.encode) for i, name in enumerate(self.names)]
+
+    def encode(self, step: Step, slot: int, tick: int, may_act: int) -> events.Step:
+        """`may_act` is the set of players that had not finished before this step."""
+        observations, observed, payloads = step.observations, 0, []
+        if type(observations) is not dict:
+            observations = _mapping(observations, "observations")
+        for name, bit, encode in self._writers:
+            if name in observations:
+                try:
+                    payloads.append(encode(observations[name]))
+                except ContractError as error:
+                    raise ContractError(f"the observation for '{name}': {error}") from None
+                observed |= bit
+        if len(payloads) != len(observations):
+            self._refuse_unknown(observations, "observations")
+        event = events.Step(slot, tick, observed, 0, 0, payloads, ())
+        if step.rewards is not NOTHING:
+            event.rewarded, event.rewards = self._rewards(step.rewards)
+        if step.info is not NOTHING and (info := _mapping(step.info, "info")):
+            event.info = to_json(info if type(info) is dict else dict(info), "the step's info")
+        if step.done or step.truncated or step.finished or step.rejected is not NOTHING or step.outcomes is not NOTHING:
+            event.extra = extra = self._extra(step)
+            if extra is not None:
+                if extra.done or extra.truncated:
+                    return event
+                may_act &= ~extra.finished
+        event.asked = observed & may_act if step.to_act is None else self._seats(step.to_act)
+        return event
+
+    def _rewards(self, given: Any) -> tuple[int, list[float]]:
+        rewards, rewarded, values = given if type(given) is dict else _mapping(given, "rewards"), 0, []
+        for name, bit, _ in self._writers if rewards else ():
+            if name in rewards:
+                reward = rewards[name]
+                if not hasattr(reward, "__float__"):
+                    raise ContractError(f"the reward for '{name}' must be a number, not {type(reward).__name__}")
+                values.append(float(reward))
+                rewarded |= bit
+        if len(values) != len(rewards):
+            self._refuse_unknown(rewards, "rewards")
+        return rewarded, values
+
+    def _extra(self, step: Step) -> StepExtra | None:
+        rejections, outcomes = {}, {}
+        for name, reason in _mapping(step.rejected, "rejected").items():
+            rejections[self._index(name, "rejected")] = wire_text(reason) or "the move is not allowed"
+        for name, outcome in _mapping(step.outcomes, "outcomes").items():
+            if outcome not in _WIRE_OUTCOMES:
+                raise ContractError(f"the outcome for '{name}' must be 'win', 'draw' or 'loss', not {outcome!r}")
+            outcomes[self._index(name, "outcomes")] = _WIRE_OUTCOMES[outcome]
+        done, truncated, finished = bool(step.done), bool(step.truncated), self._seats(step.finished or ())
+        has_any = done or truncated or finished or rejections or outcomes
+        return StepExtra(done, truncated, "", finished, rejections, outcomes) if has_any else None
+
+    def _seats(self, names: Any) -> int:
+        seats = 0
+        if type(names) is not list and not isinstance(names, Iterable):
+            raise ContractError(f"to_act and finished are lists of names, not {names!r}")
+        for name in names:
+            if not isinstance(name, str):
+                raise ContractError(f"to_act and finished are lists of names, not {names!r}")
+            if name not in self._bits:
+                if isinstance(names, str):
+                    raise ContractError(f"to_act and finished are lists of names: write ['{names}']")
+                self._refuse_unknown([name], "to_act or finished")
+            seats |= self._bits[name]
+        return seats
+
+    def _index(self, name: str, field: str) -> int:
+        if name not in self._bits:
+            self._refuse_unknown([name], field)
+        return self._bits[name].bit_length() - 1
+
+    def _refuse_unknown(self, names: Iterable[Any], field: str) -> NoReturn:
+        name = next(name for name in names if name not in self._bits)
+        raise ContractError(
+            f"the step's {field} name '{name}', who is not in the trial; {choose_from(name, self._bits)}"
+        )
+
+
+encoder_for = functools.lru_cache(maxsize=64)(StepEncoder)
+
+
+def _mapping(value: Any, field: str) -> Mapping[str, Any]:
+    """None is taken for nothing."""
+    if value is None or value is NOTHING:
+        return NOTHING
+    if type(value) is dict or isinstance(value, Mapping):
+        return value
+    raise ContractError(f"the step's {field} must be a mapping, not {type(value).__name__}")

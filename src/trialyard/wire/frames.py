@@ -1,0 +1,231 @@
+"""Translates between events and the protobuf frames that say the same."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from trialyard import pb
+from trialyard.core.events import (
+    Action,
+    Actions,
+    Ending,
+    Event,
+    Join,
+    SeatName,
+    Start,
+    Step,
+    StepExtra,
+    Turn,
+    TurnExtra,
+    members,
+    read_uses,
+    write_uses,
+)  # fmt: skip
+
+
+def write_step(wire: pb.Step, step: Step) -> None:
+    observed, asked, rewarded, extra = step.observed, step.asked, step.rewarded, step.extra
+    viewed = observed | asked | rewarded
+    if extra is not None:
+        if extra.original:
+            return wire.CopyFrom(extra.original)
+        wire.done, wire.truncated, wire.rules = extra.done, extra.truncated, extra.rules
+        viewed |= extra.finished
+        for seat in (*extra.rejections, *extra.outcomes):
+            viewed |= 1 << seat
+    wire.tick = step.tick
+    if step.info:
+        wire.info = step.info
+    observations, rewards, aids, add = iter(step.observations), iter(step.rewards), iter(step.aids), wire.views.add
+    for seat in members(viewed):
+        view, bit = add(), 1 << seat
+        if seat:
+            view.seat = seat
+        if observed & bit:
+            view.observation = next(observations)
+        if asked & bit:
+            view.act = True
+        if rewarded & bit:
+            view.reward = next(rewards)
+        if (observed | asked) & bit and (found := next(aids, None)):
+            view.aids.MergeFromString(found)
+        if extra is not None:
+            if seat in extra.outcomes:
+                view.outcome = extra.outcomes[seat]
+            if seat in extra.rejections:
+                view.rejection = extra.rejections[seat]
+            if extra.finished & bit:
+                view.finished = True
+    return None
+
+
+def read_step(slot: int, wire: pb.Step, most_seats: int) -> Step:
+    """A view for a seat from `most_seats` up is left in `original`, since its bit alone could fill the memory."""
+    extra = StepExtra(wire.done, wire.truncated, wire.rules)
+    observed = asked = rewarded = 0
+    observations, rewards, aids = [], [], []
+    order = [(view.seat, view) for view in wire.views]
+    views = dict(order)
+    seats = sorted(seat for seat in views if seat < most_seats)
+    if len(seats) != len(order) or seats != list(views):
+        extra.original = wire
+    for seat in seats:
+        view, bit = views[seat], 1 << seat
+        if view.HasField("observation"):
+            observed |= bit
+            observations.append(view.observation)
+        if view.act:
+            asked |= bit
+        if (observed | asked) & bit:
+            aids.append(view.aids.SerializeToString() if view.HasField("aids") else b"")
+        elif view.HasField("aids"):
+            extra.original = wire
+        # A view with nothing in it gives a reward of 0, which the record shows.
+        if view.reward or not (observed | asked) & bit:
+            rewarded |= bit
+            rewards.append(view.reward)
+        if view.rejection:
+            extra.rejections[seat] = view.rejection
+        if view.outcome:
+            extra.outcomes[seat] = view.outcome
+        if view.finished:
+            extra.finished |= bit
+    return Step(
+        slot, wire.tick, observed, asked, rewarded, observations, rewards, aids if any(aids) else (), wire.info,
+        None if extra == _NO_EXTRA else extra,
+    )  # fmt: skip
+
+
+_NO_EXTRA = StepExtra()
+
+
+def write_action(wire: pb.Action, action: Action) -> None:
+    if action.extra is not None:
+        wire.CopyFrom(action.extra)
+    wire.tick, wire.payload = action.tick, action.payload
+    if action.note:
+        wire.note = action.note
+
+
+def read_action(slot: int, wire: pb.Action) -> Action:
+    has_extra = wire.attempt or wire.HasField("unreadable") or wire.usage
+    return Action(slot, wire.tick, wire.payload, wire.note, wire if has_extra else None)
+
+
+def _write_turn(wire: pb.Turn, turn: Turn) -> None:
+    wire.tick, wire.observation, wire.reward, wire.act = turn.tick, turn.observation, turn.reward, turn.act
+    if turn.aids:
+        wire.aids.MergeFromString(turn.aids)
+    if extra := turn.extra:
+        wire.rejection, wire.attempt, wire.finished = extra.rejection, extra.attempt, extra.finished
+
+
+def _read_turn(slot: int, wire: pb.Turn) -> Turn:
+    aids = wire.aids.SerializeToString() if wire.HasField("aids") else b""
+    turn = Turn(slot, wire.tick, wire.observation, wire.reward, wire.act, aids)
+    if wire.rejection or wire.attempt or wire.finished:
+        turn.extra = TurnExtra(wire.rejection, wire.attempt, wire.finished)
+    return turn
+
+
+def _write_actions(wire: pb.Actions, actions: Actions) -> None:
+    wire.tick = actions.tick
+    wire.seats.extend(members(actions.seats))
+    wire.payloads.extend(actions.payloads)
+
+
+def _read_actions(slot: int, wire: pb.Actions) -> Actions:
+    payloads = wire.payloads[:]
+    return Actions(slot, wire.tick, sum(1 << seat for seat in wire.seats or range(len(payloads))), payloads)
+
+
+def _write_start(wire: pb.Start, start: Start) -> None:
+    wire.trial_id, wire.implementation, wire.name = start.trial_id, start.implementation, start.name
+    wire.config, wire.trial_config, wire.seed = start.config, start.trial_config, start.seed
+    wire.uses.extend(map(write_uses, start.uses))
+    _write_seats(wire.seats, start.seats)
+
+
+def _read_start(slot: int, wire: pb.Start) -> Start:
+    return Start(
+        slot, wire.trial_id, wire.implementation, wire.name, _read_seats(wire.seats), list(map(read_uses, wire.uses)),
+        wire.config, wire.trial_config, wire.seed,
+    )  # fmt: skip
+
+
+def _write_join(wire: pb.Join, join: Join) -> None:
+    wire.trial_id, wire.implementation, wire.seat = join.trial_id, join.implementation, join.seat
+    wire.environment_name, wire.spec_id, wire.config = join.environment_name, join.spec_id, join.config
+    wire.seed, wire.rules, wire.max_rejections = join.seed, join.rules, join.max_rejections
+    wire.restoring = join.restoring
+    _write_seats(wire.seats, join.seats)
+
+
+def _read_join(slot: int, wire: pb.Join) -> Join:
+    return Join(
+        slot, wire.trial_id, wire.implementation, wire.seat, _read_seats(wire.seats), wire.environment_name,
+        wire.spec_id, wire.config, wire.seed, wire.rules, wire.max_rejections, wire.restoring,
+    )  # fmt: skip
+
+
+def _write_seats(wire: Any, seats: Sequence[SeatName]) -> None:
+    for seat in seats:
+        wire.add(name=seat.name, actor_class=seat.actor_class)
+
+
+def _read_seats(wire: Sequence[pb.SeatName]) -> tuple[SeatName, ...]:
+    return tuple(SeatName(seat.name, seat.actor_class) for seat in wire) if wire else ()
+
+
+def _write_ending(wire: pb.Ending, ending: Ending) -> None:
+    wire.end.CopyFrom(ending.end)
+    wire.tick, wire.reward, wire.total_reward = ending.tick, ending.reward, ending.total_reward
+    wire.outcome, wire.linger = ending.outcome, ending.linger
+
+
+def _read_ending(slot: int, wire: pb.Ending) -> Ending:
+    return Ending(slot, wire.end, wire.tick, wire.reward, wire.total_reward, wire.outcome, wire.linger)
+
+
+_WRITERS: dict[type, tuple[str, Callable[[Any, Any], None]]] = {
+    Start: ("start", _write_start),
+    Join: ("join", _write_join),
+    Step: ("step", write_step),
+    Turn: ("turn", _write_turn),
+    Action: ("action", write_action),
+    Actions: ("actions", _write_actions),
+    Ending: ("ending", _write_ending),
+}
+_READERS: dict[str | None, Callable[[int, Any], Event]] = {
+    "start": _read_start,
+    "join": _read_join,
+    "turn": _read_turn,
+    "action": read_action,
+    "actions": _read_actions,
+    "ending": _read_ending,
+}
+
+
+def write_frame(frame: pb.Frame, event: Event) -> pb.Frame:
+    if type(event) is pb.Frame:
+        frame.CopyFrom(event)
+    else:
+        frame.slot, (kind, write) = event.slot, _WRITERS[type(event)]
+        write(getattr(frame, kind), event)
+    return frame
+
+
+def to_frame(event: Event) -> pb.Frame:
+    return event if type(event) is pb.Frame else write_frame(pb.Frame(), event)
+
+
+def from_service(frame: pb.Frame, most_seats: int) -> Event:
+    """Kinds that are not a service's to send stay frames."""
+    kind = frame.WhichOneof("kind")
+    if kind == "step":
+        return read_step(frame.slot, frame.step, most_seats)
+    return read_action(frame.slot, frame.action) if kind == "action" else frame
+
+
+def from_orchestrator(frame: pb.Frame) -> Event:
+    kind = frame.WhichOneof("kind")
+    return _READERS[kind](frame.slot, getattr(frame, str(kind))) if kind in _READERS else frame
