@@ -23,8 +23,6 @@ def new_loop() -> asyncio.AbstractEventLoop:
 
 def run_server(main: Coroutine[Any, Any, None]) -> None:
     """Like asyncio.run, for a process whose job this is."""
-    _keep_freed_memory()
-    _wait_for_a_free_core()
     young, *older = before = gc.get_threshold()
     gc.set_threshold(young and max(young, _YOUNG_OBJECTS), *older)
     try:
@@ -34,14 +32,20 @@ def run_server(main: Coroutine[Any, Any, None]) -> None:
         gc.set_threshold(*before)
 
 
-def _keep_freed_memory() -> None:
+def tune_own_process() -> None:
+    """Only for a process that runs no users' code, since its threads and children would inherit these settings."""
+    _set_malloc_thresholds()
+    _use_sched_batch()
+
+
+def _set_malloc_thresholds() -> None:
     """glibc hands each large batch's memory back, and faulting it in again costs more than handling the batch."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_MMAP_THRESHOLD, 2**24)
         mallopt(_TRIM_THRESHOLD, 2**26)
 
 
-def _wait_for_a_free_core() -> None:
+def _use_sched_batch() -> None:
     """Linux lets a woken thread push its waker off the core, which holds up the very batch that it was woken for."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError):  # a sandbox may forbid it, at the cost of a few percent

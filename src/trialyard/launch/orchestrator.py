@@ -13,7 +13,7 @@ from typing import Any, Self
 from trialyard.cogment.gateway import Gateway
 from trialyard.cogment.lifecycle import Settings
 from trialyard.logs import show_logs
-from trialyard.loops import run_server
+from trialyard.loops import run_server, tune_own_process
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.metrics import serve_metrics
@@ -127,4 +127,5 @@ def run_orchestrator(
                 await until_done_or(orchestrator.drain(), insist, drain_timeout)
         log.info("Orchestrator stopped")
 
+    tune_own_process()
     run_server(main())
