@@ -128,8 +128,8 @@ class Table:
                     fail([result.id], Error(f"trial '{result.id}' ended as {result.end}"))
 
         async def start() -> None:
-            ids = await client._start(trials)
-            client._collect(ids, note, lambda error: fail(ids, error))
+            ids, leases = await client._start(trials)
+            client._collect(ids, note, lambda error: fail(ids, error), leases)
 
         wait_for(start())
         return episodes

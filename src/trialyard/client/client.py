@@ -4,15 +4,15 @@ import asyncio
 import builtins
 import contextlib
 import itertools
-import uuid
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
-from typing import Any, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 from trialyard import pb
 from trialyard.client.history import Tick, read_ticks
 from trialyard.client.results import ServiceInfo, TrialInfo, TrialResult
 from trialyard.errors import Error, InputError, choose_from
+from trialyard.identifiers import new_ids
 from trialyard.record.codec import expand_routines
 from trialyard.spec.params import Implementation, ParticipantParams, TrialParams
 from trialyard.spec.spec import Spec
@@ -23,11 +23,19 @@ DEFAULT_CONCURRENCY = 16
 Factories = Mapping[str, Callable[[], Any]] | None
 
 
+class Lease(NamedTuple):
+    """Keeps an implementation's service in this process open, until it is released."""
+
+    endpoint: str
+    implementation: str
+    release: Callable[[], None]
+
+
 class Hosting(Protocol):
     """Runs environments and actors in this process, as services that have dialled in."""
 
-    async def host(self, participant: ParticipantParams, spec: Spec | None) -> tuple[str, str]:
-        """Returns the endpoint and the implementation's name. Only an environment has a spec."""
+    async def host(self, participant: ParticipantParams, spec: Spec | None) -> Lease:
+        """Only an environment has a spec."""
 
     async def serve(self, spec: Spec | None, environments: Factories, actors: Factories) -> None: ...
 
@@ -44,7 +52,9 @@ class Client:
 
     async def start_many(self, trials: Iterable[TrialParams]) -> builtins.list["TrialHandle"]:
         """Starts trials of one spec in one call: all of them, or none."""
-        ids = await self._start(builtins.list(trials))
+        ids, leases = await self._start(builtins.list(trials))
+        if leases:
+            self._collect(ids, None, None, leases)
         results = _Results(self, ids)
         return [TrialHandle(self, trial_id, results) for trial_id in ids]
 
@@ -63,9 +73,10 @@ class Client:
         starting: asyncio.Task[None] | None = None
 
         async def start(group: builtins.list[TrialParams]) -> None:
-            ids = [trial_id for trial_id in await self._start(group) if trial_id not in running]
+            started, leases = await self._start(group)
+            ids = [trial_id for trial_id in started if trial_id not in running]
             running.update(ids)
-            self._collect(ids, news.put_nowait, news.put_nowait)
+            self._collect(ids, news.put_nowait, news.put_nowait, leases)
 
         try:
             while True:
@@ -157,12 +168,21 @@ class Client:
     async def join(
         self, trial_id: str, actor: Implementation, *, seat: str = "", actor_class: str = ""
     ) -> "TrialHandle":
-        """Takes an open seat, with an actor that runs in this process for as long as the client is open."""
-        endpoint, implementation = await self._hosting.host(ParticipantParams._local(seat, actor), None)
+        """Takes an open seat, with an actor that runs in this process."""
+        lease = await self._hosting.host(ParticipantParams._local(seat, actor), None)
         request = pb.JoinTrialRequest(
-            id=trial_id, name=seat, actor_class=actor_class, endpoint=endpoint, implementation=implementation
+            id=trial_id,
+            name=seat,
+            actor_class=actor_class,
+            endpoint=lease.endpoint,
+            implementation=lease.implementation,
         )
-        await self._api.call("JoinTrial", request)
+        try:
+            await self._api.call("JoinTrial", request)
+        except Error:
+            lease.release()
+            raise
+        self._collect([trial_id], None, None, [lease])
         return self.trial(trial_id)
 
     async def serve(
@@ -199,40 +219,57 @@ class Client:
                     else part
                 )
 
-    async def _start(self, trials: builtins.list[TrialParams]) -> builtins.list[str]:
+    async def _start(self, trials: builtins.list[TrialParams]) -> tuple[builtins.list[str], builtins.list[Lease]]:
+        """Give the leases to `_collect`."""
         if not trials:
-            return []
+            return [], []
         spec = trials[0].spec
-        request = pb.StartTrialsRequest(spec=spec._wire)
-        places: dict[int, tuple[str, str]] = {}
-        for params in trials:
-            if params.spec._id != spec._id:
-                raise InputError("the trials of one call must share a spec")
-            for participant in (params.environment, *params.actors):
-                if id(participant) not in places and participant._is_local:
-                    places[id(participant)] = await self._hosting.host(
-                        participant, spec if participant is params.environment else None
-                    )
-            request.trials.append(params._to_wire(lambda participant: places[id(participant)]))
-            request.trials[-1].id = params.id or str(uuid.uuid4())  # so that the call is safe to repeat
-        return builtins.list((await self._api.call("StartTrials", request)).ids)
+        request, ids = pb.StartTrialsRequest(spec=spec._wire), new_ids(len(trials))
+        leases: dict[int, Lease] = {}
+        shared: dict[object, pb.TrialParams] = {}
+        try:
+            for params in trials:
+                if params.spec._id != spec._id:
+                    raise InputError("the trials of one call must share a spec")
+                if (key := params._setup_key) not in shared:
+                    for one in (params.environment, *params.actors):
+                        if id(one) not in leases and one._is_local:
+                            leases[id(one)] = await self._hosting.host(one, spec if one is params.environment else None)
+                    shared[key] = params._setup_to_wire(lambda participant: leases[id(participant)][:2])
+                (wire := request.trials.add()).CopyFrom(shared[key])
+                params._identity_to_wire(wire)
+                if not params.id:
+                    wire.id = next(ids)  # so that the call is safe to repeat
+            return (await self._api.call("StartTrials", request)).ids[:], [*leases.values()]
+        except Exception:
+            for lease in leases.values():
+                lease.release()
+            raise
 
     def _collect(
         self,
         ids: builtins.list[str],
-        on_results: Callable[[builtins.list[TrialResult]], object],
-        on_error: Callable[[Exception], object],
+        on_results: Callable[[builtins.list[TrialResult]], object] | None,
+        on_error: Callable[[Exception], object] | None,
+        leases: Iterable[Lease] = (),
     ) -> None:
+        """Waits for the trials to end, and then releases the leases."""
+
         async def collect() -> None:
             try:
                 async with aclosing(self._api.stream("AwaitTrials", pb.TrialIds(ids=ids))) as replies:
                     async for reply in replies:
-                        on_results([cast(TrialResult, TrialInfo._read(trial)) for trial in reply.trials])
+                        if on_results:
+                            on_results([cast(TrialResult, TrialInfo._read(trial)) for trial in reply.trials])
             except Exception as error:
-                on_error(error)
+                if on_error:  # or else whoever asks for the results meets it
+                    on_error(error)
             except asyncio.CancelledError:
-                on_error(Error("the client was closed"))
+                if on_error:
+                    on_error(Error("the client was closed"))
                 raise
+            for lease in leases:
+                lease.release()
 
         task = asyncio.create_task(collect())
         self._tasks.add(task)

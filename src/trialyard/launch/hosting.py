@@ -1,9 +1,14 @@
 """Runs a client's own environments and actors, each as a service that has dialled in to its orchestrator."""
 
 import asyncio
-from collections.abc import Hashable
+import functools
+import inspect
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
-from trialyard.client.client import Factories
+from trialyard.client.client import Factories, Lease
 from trialyard.errors import UnreachableError
 from trialyard.launch.names import find_factory, name_of
 from trialyard.launch.targets import spec_of_actor
@@ -12,54 +17,134 @@ from trialyard.spec.params import ParticipantParams
 from trialyard.spec.spec import Spec
 from trialyard.wire.api import RECONNECT_SECONDS, Api
 
-_LAST_FRAMES_SECONDS = 1.0
+_LAST_EVENTS_SECONDS = 1.0
+MOST_IDLE = 4
+
+
+@dataclass(eq=False)
+class _Hosted:
+    service: Service
+    options: Mapping[str, Any]
+    what: Callable[[], object]
+    """Gives the implementation, or None once the program has dropped it."""
+    leases: int = 0
+
+    @property
+    def has_state(self) -> bool:
+        return any(actor.shared or actor.state for actor in self.service._actors.values())
 
 
 class LocalServices:
-    """Each implementation is a service with a thread of its own, so that one that stalls holds up no other."""
+    """Each implementation is a service with a thread of its own, so that one that stalls holds up no other.
+
+    A service with no trials is closed when nothing can tell: it has no state, or its factory has been dropped.
+    """
 
     def __init__(self, api: Api) -> None:
         self._api = api
+        self._loop = asyncio.get_running_loop()
         self._services: list[Service] = []
-        self._hosts: dict[Hashable, Service] = {}
+        self._hosted: dict[object, _Hosted] = {}  # the least recently used first
+        self._closing: set[asyncio.Task[None]] = set()
         self._adding = asyncio.Lock()
 
-    async def host(self, participant: ParticipantParams, spec: Spec | None) -> tuple[str, str]:
-        what = participant.implementation
-        key = (what, repr(participant.options), spec and spec._id)
+    async def host(self, participant: ParticipantParams, spec: Spec | None) -> Lease:
+        what, options = participant.implementation, participant.options
+        key = _key_of(what), _key_of(dict(options)) if options else None, spec and spec._id
         async with self._adding:
-            if key not in self._hosts:
-                factory = find_factory(what, participant.options, is_environment=spec is not None)
-                offered = {name_of(what): factory}
-                service = Service(spec, environments=offered) if spec else Service(spec_of_actor(what), actors=offered)
-                service._hello.private = True
-                self._hosts[key] = await self._add(service)
-                await service._keep_attached(self._api)
-            service = self._hosts[key]
-            try:
-                async with asyncio.timeout(getattr(self._api, "patience", 0) or RECONNECT_SECONDS):
-                    await service._attached.wait()
-            except TimeoutError:
+            hosted = self._hosted.pop(key, None)
+            # The address of a dropped factory may be used again, and options may have been changed in place.
+            if hosted and (hosted.what() is None or (options and _key_of(hosted.options) != key[1])):
+                self._hosted[hosted], hosted = hosted, None
+            self._hosted[key] = hosted = hosted or await self._start(what, dict(options), spec)
+            hosted.leases += 1
+        lease = Lease("", name_of(what), functools.partial(self._release, hosted, what))
+        try:
+            async with asyncio.timeout(getattr(self._api, "patience", 0) or RECONNECT_SECONDS):
+                await hosted.service._attached.wait()
+        except BaseException as error:
+            lease.release()
+            if isinstance(error, TimeoutError):
                 raise UnreachableError(f"'{name_of(what)}' cannot be connected to the orchestrator") from None
-            return service._attached_as, name_of(what)
+            raise
+        return lease._replace(endpoint=hosted.service._attached_as)
 
     async def serve(self, spec: Spec | None, environments: Factories, actors: Factories) -> None:
-        await (await self._add(Service(spec, environments=environments, actors=actors)))._keep_attached(self._api)
+        await self._add(Service(spec, environments=environments, actors=actors))
 
     def stop_redialling(self) -> None:
         for service in self._services:
             service._draining = True
 
     async def close(self) -> None:
-        await asyncio.gather(*map(self._close, self._services))
+        services, self._services, self._hosted = self._services, [], {}
+        await asyncio.gather(*map(self._close, services), *self._closing)
 
-    async def _add(self, service: Service) -> Service:
+    async def _start(self, what: Any, options: dict[str, Any], spec: Spec | None) -> _Hosted:
+        reference: Callable[[], Any]
+        factory, reference = (
+            find_factory(what, options, is_environment=spec is not None),
+            functools.partial(_same, what),
+        )
+        if isinstance(what, functools.partial) or inspect.isfunction(what):
+            reference = weakref.ref(what, self._on_dropped)
+            factory = functools.partial(_call_weakly, reference, options)
+        offered = {name_of(what): factory}
+        service = Service(spec, environments=offered) if spec else Service(spec_of_actor(what), actors=offered)
+        service._hello.private = True
+        await self._add(service)
+        return _Hosted(service, options, reference)
+
+    async def _add(self, service: Service) -> None:
         self._services.append(await service.__aenter__())
-        return service
+        await service._keep_attached(self._api)
+
+    def _release(self, hosted: _Hosted, what: object) -> None:
+        """A lease holds `what`, so that it lives for as long as its trials."""
+        hosted.leases -= 1
+        self._close_idle()
+
+    def _on_dropped(self, _: object) -> None:
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._close_idle)
+
+    def _close_idle(self) -> None:
+        idle = {key: hosted for key, hosted in self._hosted.items() if not hosted.leases}
+        gone = [key for key, hosted in idle.items() if key is hosted or hosted.what() is None]
+        stateless = [key for key, hosted in idle.items() if key not in gone and not hosted.has_state]
+        for key in [*gone, *stateless[:-MOST_IDLE]]:
+            self._services.remove(service := self._hosted.pop(key).service)
+            self._closing.add(task := asyncio.create_task(self._close(service)))
+            task.add_done_callback(self._closing.discard)
 
     async def _close(self, service: Service) -> None:
         # The endings of its last trials may still be on their way.
         drained = asyncio.create_task(service.drain())
-        await asyncio.wait([drained], timeout=0 if service._worker.stalled_for else _LAST_FRAMES_SECONDS)
+        await asyncio.wait([drained], timeout=0 if service._worker.stalled_for else _LAST_EVENTS_SECONDS)
         await service.__aexit__()
         await drained
+
+
+def _same(value: object) -> object:
+    return value
+
+
+def _call_weakly(factory: Callable[[], Any], options: Mapping[str, Any]) -> Any:
+    return factory()(**options)
+
+
+def _key_of(value: Any) -> object:
+    """Plain data by its value, and any other object by its identity: two models may well print, or compare, alike.
+
+    An empty container is there to be filled, so it is not plain data.
+    """
+    kind = type(value)
+    if value is None or isinstance(value, str | bytes | int):
+        return (str if isinstance(value, str) else kind), value
+    if kind is float:
+        return kind, repr(value)
+    if kind in (tuple, frozenset) or (kind in (list, set) and value):
+        return kind, tuple(map(_key_of, value))
+    if kind is dict and value:
+        return kind, tuple((_key_of(key), _key_of(item)) for key, item in value.items())
+    return (id(value.__self__), value.__func__) if inspect.ismethod(value) else id(value)

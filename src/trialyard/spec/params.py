@@ -22,6 +22,7 @@ from trialyard.spec.spec import Spec
 
 Implementation = str | Callable[..., Any]
 TIMEOUTS = ("response_timeout", "initial_connection_timeout")
+_KINDS = "limits are numbers of 0 or more, and ids and properties are text"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +90,11 @@ class TrialParams:
         return load_params(Path(path))
 
     def replace(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)
+        if not changes.keys() <= vars(self).keys():
+            return dataclasses.replace(self, **changes)  # which names the unknown field
+        changed = object.__new__(type(self))  # many times quicker, and this runs for each trial
+        vars(changed).update(vars(self), **changes)
+        return changed
 
     def series(self, count: int) -> Iterator[Self]:
         """`count` trials. The first has this seed, and the others' follow from it.
@@ -126,23 +131,42 @@ class TrialParams:
         return self.replace(actors=tuple(actors))
 
     def _to_wire(self, locate: Locate) -> pb.TrialParams:
+        self._identity_to_wire(wire := self._setup_to_wire(locate))
+        return wire
+
+    @property
+    def _setup_key(self) -> object:
+        """Equal for trials that differ at most in their id, seed and properties, while their parts are alive."""
+        limits = self.max_steps, self.max_inactivity, self.max_rejections, self.reconnect_timeout
+        return id(self.environment), id(self.trial_config), *map(id, self.actors), *map(id, limits)
+
+    def _identity_to_wire(self, wire: pb.TrialParams) -> None:
+        try:
+            if self.seed is not None:
+                check_seed(self.seed)
+                wire.seed = self.seed
+            if self.id:
+                wire.id = self.id
+            if self.properties:
+                wire.properties.update(self.properties)
+        except InputError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{_KINDS}: {error}") from None
+
+    def _setup_to_wire(self, locate: Locate) -> pb.TrialParams:
         """`locate` gives the endpoint and implementation name of a participant that runs in this process."""
-        check_seed(self.seed or 0)
+        trial_config = encode_setting(self.spec._trial_config, self.trial_config, "the trial's config")
         try:
             wire = pb.TrialParams(
-                id=self.id,
-                seed=self.seed,
-                trial_config=encode_setting(self.spec._trial_config, self.trial_config, "the trial's config"),
+                trial_config=trial_config,
                 max_steps=self.max_steps,
                 max_inactivity=self.max_inactivity,
                 max_rejections=self.max_rejections,
                 reconnect_timeout=self.reconnect_timeout,
-                properties=self.properties,
             )
-        except InputError:
-            raise
         except (TypeError, ValueError) as error:
-            raise InputError(f"limits are numbers of 0 or more, and ids and properties are text: {error}") from None
+            raise InputError(f"{_KINDS}: {error}") from None
         _write(wire.environment, self.environment, self.spec._environment_config, locate)
         if self.environment.options:
             wire.environment.options = json.dumps(
