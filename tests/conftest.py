@@ -36,8 +36,20 @@ async def embedded():
         yield client
 
 
-@pytest.fixture(params=["embedded", "remote"])
+@pytest.fixture
+async def inline():
+    async with ty.embedded(inline=True) as client:
+        yield client
+
+
+@pytest.fixture(params=["embedded", "inline", "remote"])
 def client(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["embedded", "remote"])
+def threaded_client(request):
+    """One whose trials go on while a plain `def` blocks."""
     return request.getfixturevalue(request.param)
 
 

@@ -80,7 +80,8 @@ async def test_an_environments_fault(embedded, step, detail):
     assert [actor.outcome for actor in result.actors] == [None, None]
 
 
-async def test_a_stalling_def_times_out_and_its_bystanders_are_not_blamed(client, caplog):
+async def test_a_stalling_def_times_out_and_its_bystanders_are_not_blamed(threaded_client, caplog):
+    client = threaded_client
     release, stalled = threading.Event(), threading.Event()
 
     class Staller(ty.Actor):

@@ -5,10 +5,11 @@ import gc
 import os
 import sys
 import threading
+import time
 import weakref
 
 import pytest
-from support import TABLE, Action, play, seat, until
+from support import TABLE, Action, Hangs, One, Table, play, seat, until
 
 import trialyard as ty
 from trialyard.launch.hosting import MOST_IDLE
@@ -116,3 +117,39 @@ async def test_serving_leaves_the_scheduler_policy_alone(embedded, spawn):
     await play(embedded, TABLE.with_actors(service.wait_for("Serving").split()[-1]))
     threads = os.listdir(f"/proc/{service.popen.pid}/task")
     assert {os.sched_getscheduler(int(thread)) for thread in threads} == {os.sched_getscheduler(0)}
+
+
+async def test_inline_code_shares_one_thread_that_is_not_the_callers():
+    threads = set()
+
+    class Game(Table):
+        def step(self, actions):
+            threads.add(threading.current_thread())
+            return super().step(actions)
+
+    class Player(ty.Actor):
+        def act(self, turn):
+            threads.add(threading.current_thread())
+            return Action()
+
+    async with ty.embedded(inline=True) as client:
+        await play(client, TABLE.with_environment(Game).with_actors(Player))
+    (thread,) = threads
+    assert thread is not threading.current_thread()
+    await until(lambda: not thread.is_alive())
+    with pytest.raises(ty.UnreachableError, match="has stopped"):
+        await client.list()
+
+
+async def test_inline_a_slow_def_is_charged_its_own_time_and_nobody_else_is(inline):
+    class Slow(ty.Actor):
+        def act(self, turn):
+            time.sleep(0.4)  # the length is what is under test
+            return Action()
+
+    params = seat(TABLE.with_actors(Slow, One).with_config(ticks=1), "bob", response_timeout=0.2)
+    result, _ = await play(inline, params)
+    assert result.end.reason == "completed" and result.actor("alice").seconds >= 0.4 > result.actor("bob").seconds
+    for late in (params, params.with_actors(Hangs)):
+        end = (await play(inline, seat(late, "alice", response_timeout=0.2)))[0].end
+        assert (end.reason, end.actor) == ("actor_timeout", "alice")

@@ -21,6 +21,18 @@ def new_loop() -> asyncio.AbstractEventLoop:
     return uvloop.new_event_loop()
 
 
+def run_until_stopped(loop: asyncio.AbstractEventLoop) -> None:
+    """The body of a thread that has an event loop."""
+    asyncio.set_event_loop(loop)
+    loop.run_forever()
+    if leftovers := asyncio.all_tasks(loop):
+        for task in leftovers:
+            task.cancel()
+        loop.run_until_complete(asyncio.wait(leftovers, timeout=1))
+    loop.run_until_complete(loop.shutdown_asyncgens())
+    loop.close()
+
+
 def run_server(main: Coroutine[Any, Any, None]) -> None:
     """Like asyncio.run, for a process whose job this is."""
     young, *older = before = gc.get_threshold()

@@ -35,9 +35,10 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         others: Sequence[Implementation] = (),
         orchestrator: str | None = None,
         store: Store = None,
+        inline: bool = True,
         render_mode: str | None = None,
     ) -> None:
-        self._table = Table.for_one(target, seat, others, orchestrator, store, render_mode)
+        self._table = Table.for_one(target, seat, others, orchestrator, store, render_mode, inline)
         (self._name,) = self._table.names
         self._mapping = SeatMapping(self._table.classes[self._name], self._table.params)
         self.observation_space, self.action_space = self._mapping.observation_space, self._mapping.action_space
@@ -103,10 +104,11 @@ class GymnasiumVectorEnv(VectorEnv):
         others: Sequence[Implementation] = (),
         orchestrator: str | None = None,
         store: Store = None,
+        inline: bool = True,
     ) -> None:
         if num_envs < 1:
             raise InputError(f"num_envs is 1 or more, not {num_envs}")
-        self._table = Table.for_one(target, seat, others, orchestrator, store, None)
+        self._table = Table.for_one(target, seat, others, orchestrator, store, None, inline)
         (self._name,) = self._table.names
         self._mapping = SeatMapping(self._table.classes[self._name], self._table.params)
         self.num_envs = num_envs

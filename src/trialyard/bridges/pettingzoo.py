@@ -34,9 +34,10 @@ class _Seats:
         others: Sequence[Implementation] = (),
         orchestrator: str | None = None,
         store: Store = None,
+        inline: bool = True,
         render_mode: str | None = None,
     ) -> None:
-        self._table = Table(target, seats, others, orchestrator, store, render_mode)
+        self._table = Table(target, seats, others, orchestrator, store, render_mode, inline)
         self._mappings = {
             name: SeatMapping(self._table.classes[name], self._table.params) for name in self._table.names
         }

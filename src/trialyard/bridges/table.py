@@ -20,7 +20,8 @@ from trialyard.spec.params import Implementation
 from trialyard.store.database import store_path
 from trialyard.values import EndReason
 
-Where = tuple[str | None, str | None]
+Where = tuple[str | None, str | None, bool]
+"""An orchestrator or a store, and whether the store's own orchestrator is inline."""
 
 
 class _Clients:
@@ -34,7 +35,7 @@ class _Clients:
     def take(self, where: Where) -> BlockingClient:
         with self._lock:
             if where not in self._open:
-                connection = connection_to(*where)
+                connection = connection_to(where[0], where[1], inline=where[2])
                 self._open[where] = connection, connection.__enter__()
             self._users[where] += 1
             return self._open[where][1]
@@ -62,6 +63,7 @@ class Table:
         orchestrator: str | None,
         store: Store,
         render_mode: str | None,
+        inline: bool,
     ) -> None:
         """`seats` are the caller's, by default every player's. `others` fill the remaining ones in order."""
         params = load(target)
@@ -90,6 +92,7 @@ class Table:
         self._where = (
             orchestrator,
             None if orchestrator and not store else str(store_path(store).absolute() if store != ":memory:" else store),
+            inline and not orchestrator,
         )
         self._client: BlockingClient | None = None
         self._episodes: dict[str, Episode] = {}

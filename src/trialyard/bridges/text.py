@@ -28,9 +28,10 @@ class TextEnv:
         others: Sequence[Implementation] = (),
         orchestrator: str | None = None,
         store: Store = None,
+        inline: bool = True,
         strict: bool = False,
     ) -> None:
-        self._table = Table.for_one(target, seat, others, orchestrator, store, "ansi")
+        self._table = Table.for_one(target, seat, others, orchestrator, store, "ansi", inline)
         (self._name,) = self._table.names
         self._read = read_reply_strictly if strict else read_reply
         self._episode: Episode | None = None

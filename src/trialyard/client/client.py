@@ -17,7 +17,7 @@ from trialyard.record.codec import expand_routines
 from trialyard.spec.params import Implementation, ParticipantParams, TrialParams
 from trialyard.spec.spec import Spec
 from trialyard.values import REASONS, STATES
-from trialyard.wire.api import Api
+from trialyard.wire.api import Calls
 
 DEFAULT_CONCURRENCY = 16
 Factories = Mapping[str, Callable[[], Any]] | None
@@ -41,7 +41,7 @@ class Hosting(Protocol):
 
 
 class Client:
-    def __init__(self, api: Api, hosting: Hosting) -> None:
+    def __init__(self, api: Calls, hosting: Hosting) -> None:
         self._api = api
         self._hosting = hosting
         self._tasks: set[asyncio.Task[None]] = set()

@@ -121,9 +121,9 @@ class Action:
     note: str = ""
     extra: pb.Action | None = None
     """Holds the attempt, the usage and what was unreadable."""
-    # The trial fills these in, for its record.
     seat: int = 0
     seconds: float = 0.0
+    """The trial fills these two in for its record. An inline service measures the seconds itself."""
 
 
 @dataclass(slots=True)

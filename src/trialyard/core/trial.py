@@ -410,6 +410,8 @@ class Trial:
             return self.on_violation(sender, violation, now)
         if sender.waiting_since is not None:
             _pause_clock(sender, 0, now)
+        if action.seconds > sender.timeout:
+            return self._on_timeout(sender, faults.response_timeout_end(sender, now), now)
         if not action.seconds and now > sender.asked_at:
             action.seconds = now - sender.asked_at
         action.seat = sender.index

@@ -8,6 +8,7 @@ from trialyard.client.blocking import BlockingClient, wait_for
 from trialyard.client.client import Client
 from trialyard.errors import InputError
 from trialyard.launch.hosting import LocalServices
+from trialyard.launch.inline import Parts, on_own_thread
 from trialyard.launch.orchestrator import Orchestrator, Store
 from trialyard.store.database import store_path
 from trialyard.wire.api import RECONNECT_SECONDS, RemoteApi
@@ -37,12 +38,14 @@ class Connection:
             wait_for(self.__aexit__())
 
 
-def connection_to(orchestrator: str | None, store: Store, *, must_exist: bool = False) -> Connection:
+def connection_to(
+    orchestrator: str | None, store: Store, *, must_exist: bool = False, inline: bool = False
+) -> Connection:
     if orchestrator and store:
         raise InputError("give a store or an orchestrator, not both: an orchestrator has its own store")
     if must_exist and not orchestrator and not store_path(store).exists():
         raise InputError(f"there is no store at {store_path(store)}: run a trial first, or name another")
-    return connect(orchestrator) if orchestrator else embedded(store=store)
+    return connect(orchestrator) if orchestrator else embedded(store=store, inline=inline)
 
 
 def connect(
@@ -65,19 +68,30 @@ def connect(
     return Connection(open_client)
 
 
-def embedded(*, store: Store = None) -> Connection:
-    """A client with an orchestrator of its own, in this process. The store ":memory:" is thrown away at the end."""
+def embedded(*, store: Store = None, inline: bool = False) -> Connection:
+    """A client with an orchestrator of its own, in this process. The store ":memory:" is thrown away at the end.
+
+    `inline` runs the orchestrator and all local code on one thread, which is faster. But a plain `def` that hangs
+    then cannot be interrupted: it stops every trial, and the client, until it returns.
+    """
+
+    @asynccontextmanager
+    async def open_parts() -> AsyncIterator[Parts]:
+        async with AsyncExitStack() as services_last, Orchestrator(port=None, store=store) as orchestrator:
+            services = LocalServices(orchestrator._api, inline=inline)
+            services_last.push_async_callback(services.close)
+            try:
+                yield orchestrator._api, services
+            finally:
+                services.stop_redialling()
 
     @asynccontextmanager
     async def open_client() -> AsyncIterator[Client]:
-        async with AsyncExitStack() as services_last, Orchestrator(port=None, store=store) as orchestrator:
-            services = LocalServices(orchestrator._api)
-            services_last.push_async_callback(services.close)
-            client = Client(orchestrator._api, services)
+        async with on_own_thread(open_parts()) if inline else open_parts() as (api, services):
+            client = Client(api, services)
             try:
                 yield client
             finally:
                 await client._close()
-                services.stop_redialling()
 
     return Connection(open_client)

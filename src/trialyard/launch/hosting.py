@@ -13,6 +13,7 @@ from trialyard.errors import UnreachableError
 from trialyard.launch.names import find_factory, name_of
 from trialyard.launch.targets import spec_of_actor
 from trialyard.service.server import Service
+from trialyard.service.worker import Worker
 from trialyard.spec.params import ParticipantParams
 from trialyard.spec.spec import Spec
 from trialyard.wire.api import RECONNECT_SECONDS, Api
@@ -36,12 +37,14 @@ class _Hosted:
 
 class LocalServices:
     """Each implementation is a service with a thread of its own, so that one that stalls holds up no other.
+    `inline` puts them all on this loop instead.
 
     A service with no trials is closed when nothing can tell: it has no state, or its factory has been dropped.
     """
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, *, inline: bool = False) -> None:
         self._api = api
+        self._inline = inline
         self._loop = asyncio.get_running_loop()
         self._services: list[Service] = []
         self._hosted: dict[object, _Hosted] = {}  # the least recently used first
@@ -96,6 +99,8 @@ class LocalServices:
         return _Hosted(service, options, reference)
 
     async def _add(self, service: Service) -> None:
+        if self._inline:
+            service._make_worker = Worker
         self._services.append(await service.__aenter__())
         await service._keep_attached(self._api)
 

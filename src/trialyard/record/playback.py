@@ -45,6 +45,7 @@ class Playback:
             offers = [Offer(game, spec_id), *(Offer(actor, "") for actor in actors)]
             for participant, offer in zip(self._everyone.values(), offers, strict=True):
                 trial.bind(participant, self.transcripts.get(participant.name, NULL_OUTLET), 0, offer, 0)
+                trial.lift_timeout(participant)
 
     def play(self, entries: Iterable[Entry]) -> None:
         trial = self.trial

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -52,6 +53,7 @@ class ActorInstance(Instance):
         self._past: list[events.Event] = []
         self._deciding = self._told_of_end = False
         self._may_grade = True
+        self._began = 0.0  # when a plain `def` began to act inline, where the orchestrator's clock stands still
 
     def begin(self, implementation: Implementation, game: Spec, join: events.Join) -> Work | None:
         # The orchestrator has checked that the two specs agree on this seat's messages.
@@ -120,6 +122,7 @@ class ActorInstance(Instance):
         self.emit(self.host.send, pb.Frame(slot=self.slot, feedback=feedback), len(feedback.comment))
 
     def wait(self, tick: int, seconds: float, *, since: float = 0, at_once: bool = False) -> None:
+        self._began = 0.0
         self.emit(self.host.send, pb.Frame(slot=self.slot, wait=pb.Wait(tick=tick, seconds=seconds, since=since)), 0)
         if at_once:  # a plain `def` is about to keep the worker from sending it
             self.emit(self.host.flush)
@@ -144,6 +147,8 @@ class ActorInstance(Instance):
 
     def _send_action(self, turn: Turn, action: events.Action) -> None:
         size = len(action.payload) + len(action.note)
+        if self._began:
+            action.seconds, self._began = time.perf_counter() - self._began, 0.0
         if turn._event.extra is not None and turn._attempt:
             action.extra = action.extra or pb.Action()
             action.extra.attempt = turn._attempt
@@ -164,9 +169,13 @@ class ActorInstance(Instance):
         turn, self._seen = Turn(self._seat, event), event
         if self._add_to_batch:
             self._add_to_batch(self, turn)
-        elif self._driven:
+            return None
+        if self._driven:
             self._actor.act(turn, partial(self._answer_later, turn))
-        elif type(answer := self._actor.act(turn)) is self._action_class:
+            return None
+        if self.host.worker.is_inline:
+            self._began = time.perf_counter()
+        if type(answer := self._actor.act(turn)) is self._action_class:
             self._send_action(turn, events.Action(self.slot, event.tick, answer.SerializeToString()))
         elif type(answer) is Reply or type(answer) is int or not inspect.isawaitable(answer):
             self.answer(turn, answer)
@@ -175,7 +184,7 @@ class ActorInstance(Instance):
         return None
 
     def _decide(self, turn: Turn, deciding: Awaitable[Any]) -> Work:
-        self._deciding = True
+        self._deciding, self._began = True, 0.0
         try:
             answer = yield deciding
         finally:

@@ -7,7 +7,7 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ from trialyard.logs import show_logs
 from trialyard.loops import run_server
 from trialyard.service.implementation import Factory, Implementation
 from trialyard.service.session import ServiceContext, Session
-from trialyard.service.worker import Worker
+from trialyard.service.worker import ThreadWorker, Worker
 from trialyard.signals import stop_requests, until_done_or
 from trialyard.spec.spec import Spec
 from trialyard.wire.api import SERVICE, Api, Converse, RemoteApi, stream_handler
@@ -75,6 +75,7 @@ class Service:
         self._attached = asyncio.Event()
         self._attached_as = ""
         self._draining = False
+        self._make_worker: Callable[[], Worker] = ThreadWorker
 
     @property
     def endpoint(self) -> str:
@@ -88,7 +89,7 @@ class Service:
             self._security._check_exposure(self._host)
             check_port_free(self._host, self.port)
         async with AsyncExitStack() as stack:
-            self._worker = Worker()
+            self._worker = self._make_worker()
             stack.push_async_callback(self._worker.stop)
             self._hello.environments.extend(
                 [await self._worker.call(entry.announce) for entry in self._environments.values()]

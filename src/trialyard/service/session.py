@@ -82,7 +82,7 @@ class Session:
     def _on_io_batch(self, batch: EventBatch) -> asyncio.Future[None] | None:
         self._inbox.append(batch)
         if len(self._inbox) == 1:
-            self.worker.post_work(self._work, batch)
+            self.worker.hand_over(self._work, batch)
         elif len(self._inbox) > WINDOW:  # this peer does not wait for acknowledgements
             self._room = self._io.create_future()
         return self._room
@@ -94,7 +94,7 @@ class Session:
             self._inbox.popleft()
             self.channel.acknowledge()
             if self._inbox:  # after these answers are written, since the next batch takes the GIL
-                self._io.call_soon(self.worker.post_work, self._work, self._inbox[0])
+                self._io.call_soon(self.worker.hand_over, self._work, self._inbox[0])
             if self._room and not self._room.done():
                 self._room.set_result(None)
             self._room = None
@@ -176,6 +176,9 @@ class Session:
             instance.abandon(why)
 
     def _to_io(self, call: Callable[..., object], *arguments: object) -> None:
+        if self.worker.is_inline:
+            call(*arguments)
+            return
         # Code that hung may come back after the program has moved on.
         with contextlib.suppress(RuntimeError):
             self._io.call_soon_threadsafe(call, *arguments)

@@ -1,8 +1,4 @@
-"""The thread that users' code runs on.
-
-It is not the thread that talks, so a service can still answer health checks, and say who is
-stalling it, while a plain `def` hangs.
-"""
+"""Where users' code runs: on a thread of its own, or inline, on the orchestrator's."""
 
 import asyncio
 import contextlib
@@ -12,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
-from trialyard.loops import new_loop
+from trialyard.loops import new_loop, run_until_stopped
 
 log = logging.getLogger("trialyard.service")
 Result = TypeVar("Result")
@@ -31,25 +27,29 @@ class RunningCode(Protocol):
 
 
 class Worker:
+    """Runs code on the loop that talks. Nothing is handed between threads, and nothing can interrupt a hang."""
+
+    is_inline = True
+
     def __init__(self) -> None:
-        self.loop = new_loop()
+        self.loop = asyncio.get_running_loop()
         self.running: RunningCode | None = None
         self.stalled_for = 0.0
+        self._thread = threading.current_thread()
         self._tasks: dict[asyncio.Task[Any], RunningCode] = {}
         self._on_stall: list[Callable[[RunningCode | None, str], None]] = []
-        self._answered = True
-        self._thread = threading.Thread(target=self._run, name="trialyard-worker", daemon=True)
-        self._thread.start()
-        self._watch_task = asyncio.create_task(self._watch())
 
     @property
     def is_current(self) -> bool:
         return threading.current_thread() is self._thread
 
     def post(self, call: Callable[..., object], *arguments: Any) -> None:
+        """From any thread."""
         self.loop.call_soon_threadsafe(call, *arguments)
 
-    post_work = post
+    def hand_over(self, call: Callable[..., object], *arguments: Any) -> None:
+        """From the loop that talks."""
+        call(*arguments)
 
     async def call(self, function: Callable[[], Result]) -> Result:
         async def run() -> Result:
@@ -72,20 +72,32 @@ class Worker:
             self._on_stall.remove(report)
 
     async def stop(self) -> None:
+        return None
+
+
+class ThreadWorker(Worker):
+    """Its service can still answer health checks, and say who is stalling it, while a plain `def` hangs."""
+
+    is_inline = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.loop = new_loop()
+        self._answered = True
+        self._thread = threading.Thread(
+            target=run_until_stopped, args=[self.loop], name="trialyard-worker", daemon=True
+        )
+        self._thread.start()
+        self._watch_task = asyncio.create_task(self._watch())
+
+    def hand_over(self, call: Callable[..., object], *arguments: Any) -> None:
+        self.post(call, *arguments)
+
+    async def stop(self) -> None:
         """A thread that hangs is left behind; it does not keep the process alive."""
         self._watch_task.cancel()
         await asyncio.gather(self._watch_task, return_exceptions=True)
         self.post(self.loop.stop)
-
-    def _run(self) -> None:
-        asyncio.set_event_loop(self.loop)
-        self.loop.run_forever()
-        if leftovers := asyncio.all_tasks(self.loop):
-            for task in leftovers:
-                task.cancel()
-            self.loop.run_until_complete(asyncio.wait(leftovers, timeout=1))
-        self.loop.run_until_complete(self.loop.shutdown_asyncgens())
-        self.loop.close()
 
     def _answer(self) -> None:
         self._answered = True

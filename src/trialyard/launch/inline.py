@@ -1,0 +1,78 @@
+"""Runs an embedded orchestrator and its services on one thread of their own, for a client on another."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, TypeVar
+
+from trialyard.client.client import Factories, Hosting, Lease
+from trialyard.loops import new_loop, run_until_stopped
+from trialyard.spec.params import ParticipantParams
+from trialyard.spec.spec import Spec
+from trialyard.wire.api import Calls
+
+Result = TypeVar("Result")
+Parts = tuple[Calls, Hosting]
+
+
+@asynccontextmanager
+async def on_own_thread(parts: AbstractAsyncContextManager[Parts]) -> AsyncIterator[Parts]:
+    loop = new_loop()
+    threading.Thread(target=run_until_stopped, args=[loop], name="trialyard-inline", daemon=True).start()
+    try:
+        proxy = _Proxy(loop, *await _run_on(loop, parts.__aenter__()))
+        try:
+            yield proxy, proxy
+        finally:
+            await _run_on(loop, parts.__aexit__(None, None, None))
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+
+
+async def _run_on(loop: asyncio.AbstractEventLoop, work: Awaitable[Result]) -> Result:
+    async def run() -> Result:
+        return await work
+
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(run(), loop))
+
+
+class _Proxy:
+    def __init__(self, loop: asyncio.AbstractEventLoop, calls: Calls, hosting: Hosting) -> None:
+        self._loop = loop
+        self._calls = calls
+        self._hosting = hosting
+
+    async def call(self, method: str, request: Any) -> Any:
+        return await self._run(self._calls.call(method, request))
+
+    async def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]:
+        replies, turn = self._calls.stream(method, request), asyncio.Lock()
+
+        async def step(*, is_last: bool) -> Any:
+            async with turn:  # a step that was cancelled from here may still be running there
+                return await replies.aclose() if is_last else await anext(replies, None)
+
+        try:
+            while (reply := await self._run(step(is_last=False))) is not None:
+                yield reply
+        finally:
+            if not self._loop.is_closed():
+                await self._run(step(is_last=True))
+
+    async def host(self, participant: ParticipantParams, spec: Spec | None) -> Lease:
+        lease = await self._run(self._hosting.host(participant, spec))
+
+        def release() -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has closed, and all services with it
+                self._loop.call_soon_threadsafe(lease.release)
+
+        return lease._replace(release=release)
+
+    async def serve(self, spec: Spec | None, environments: Factories, actors: Factories) -> None:
+        await self._run(self._hosting.serve(spec, environments, actors))
+
+    async def _run(self, work: Awaitable[Result]) -> Result:
+        # Once it has stopped, the orchestrator's own refusal is raised on this thread.
+        return await (_run_on(self._loop, work) if self._loop.is_running() else work)
