@@ -217,7 +217,7 @@ def test_each_slots_events_arrive_in_order_whether_as_frames_or_in_columns():
     (ours, theirs), outbox.most_events = codecs(columns=True), 6
     for tick in range(3000):
         aids, extra = rng.choice([b"", b"", pb.Aids(text="x").SerializeToString()]), rng.choice([None, TurnExtra("no")])
-        outbox.send(Turn(rng.randrange(4), tick, b"", 0.0, True, aids, extra))
+        outbox.send(Turn(rng.randrange(4), tick, b"", 0.0, True, aids, 0, extra))
         while (rng.random() < 0.1 or tick == 2999) and (batch := outbox.take()):
             decoded = theirs.decode(ours.encode(batch)).events
             assert sorted(decoded, key=lambda turn: turn.tick) == batch.events

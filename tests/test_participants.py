@@ -225,36 +225,6 @@ async def test_notes_and_invalid_attempts_are_recorded(embedded):
     assert history[1].notes == {"alice": {"logp": -0.5}}
 
 
-def first_legal(turn):
-    return turn.legal_actions[0]
-
-
-async def test_legal_actions_and_text_are_computed_only_for_seats_that_use_them(embedded):
-    calls = set()
-
-    class Helpful(Table):
-        def legal_actions(self, name):
-            calls.add(("legal", name))
-            return [Action(number=7)]
-
-        async def text(self, name):
-            calls.add(("text", name))
-            return "words"
-
-    class ThroughHelper(ty.Actor):
-        def act(self, turn):
-            return first_legal(turn)
-
-    class Hidden(ty.Actor):
-        def act(self, turn):
-            return getattr(turn, "TEXT".lower())
-
-    params = TABLE.with_environment(Helpful)
-    result, _ = await play(embedded, params.with_actors(ThroughHelper))
-    assert (result.actor("alice").total_reward, calls) == (21, {("legal", "alice")})
-    assert "set `uses = {'text'}`" in (await play(embedded, params.with_actors(Hidden)))[0].end.detail
-
-
 async def test_an_actors_rng_depends_on_its_seat_and_turn_alone(embedded):
     class Drawing(ty.Actor):
         def act(self, turn):

@@ -144,6 +144,8 @@ class Historian:
             self._step(entry.step)
         elif kind == "action":
             self._action(name, entry)
+        elif kind == "aids":
+            self._aids(name, entry.aids.aids)
         elif kind == "absence":
             tick.absent.append(name)
             if entry.absence.HasField("default_action"):
@@ -168,19 +170,21 @@ class Historian:
             name = self._names[view.seat]
             if view.HasField("observation"):
                 self._present.observations[name] = _decoded(self._classes[name].observation_space, view.observation)
-            if view.aids.HasField("text"):
-                self._present.texts[name] = view.aids.text
-            if view.aids.HasField("legal_actions"):
-                space = self._classes[name].action_space
-                self._present.legal_actions[name] = [
-                    _decoded(space, one) for one in view.aids.legal_actions.payloads if space
-                ]
+            if view.HasField("aids"):
+                self._aids(name, view.aids)
             if view.reward or (name in cause.actions and cause is not self._present):
                 cause.rewards[name] = cause.rewards.get(name, 0.0) + view.reward
             if view.rejection:
                 cause.rejected[name] = view.rejection
             if view.finished:
                 cause.finished.append(name)
+
+    def _aids(self, name: str, aids: pb.Aids) -> None:
+        if aids.HasField("text"):
+            self._present.texts[name] = aids.text
+        if aids.HasField("legal_actions"):
+            space = self._classes[name].action_space
+            self._present.legal_actions[name] = [_decoded(space, one) for one in aids.legal_actions.payloads if space]
 
     def _action(self, name: str, entry: pb.Entry) -> None:
         action, tick = entry.action, self._present

@@ -180,6 +180,8 @@ class Conductor:
         self._frames.append(frames.to_frame(event))
         self._flush_soon()
 
+    send_now = send
+
     def release(self, slot: int) -> None:
         return None
 

@@ -90,7 +90,9 @@ class CogmentLink(Host):
             return Offer(pb.Implementation(name=name), "")
         game = game or self._spec or self._spec_from_actors(trial)
         self.specs[game._id] = game
-        return Offer(pb.Implementation(name=name or UNNAMED, spec=game._wire, unseeded=True), game._id)
+        return Offer(
+            pb.Implementation(name=name or UNNAMED, spec=game._wire, unseeded=True), game._id, gives_aids=False
+        )
 
     def bind(self, trial: Trial, participant: Participant, offer: Offer, now: float, history: History | None) -> None:
         conductor, place = Conductor.of(trial, self._engine, self._tasks), place_of(participant)

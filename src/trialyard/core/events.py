@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from trialyard import pb
 
 # What a seat uses is also a set of bits, one for each field of pb.Uses.
-LEGAL_ACTIONS, TEXT, IMAGE, SHOWN = 1, 2, 4, 8
+LEGAL_ACTIONS, TEXT, IMAGE, SHOWN, ONLY_WHEN_ASKED = 1, 2, 4, 8, 16
 AIDS = {"legal_actions": LEGAL_ACTIONS, "text": TEXT, "image": IMAGE}
 ALL_AIDS = LEGAL_ACTIONS | TEXT | IMAGE
 
@@ -100,6 +100,7 @@ class TurnExtra:
     rejection: str = ""
     attempt: int = 0
     finished: bool = False
+    confirm: bool = False
 
 
 @dataclass(slots=True)
@@ -110,6 +111,7 @@ class Turn:
     reward: float
     act: bool
     aids: bytes = b""
+    provided: int = 0
     extra: TurnExtra | None = None
 
 

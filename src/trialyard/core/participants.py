@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from trialyard import pb
-from trialyard.core.events import Entry, Event, SeatName, Step, read_uses
+from trialyard.core.events import ALL_AIDS, Entry, Event, SeatName, Step, read_uses
 from trialyard.core.stalls import Stalls
 
 DEFAULT_RESPONSE_TIMEOUT = 60.0
 OPEN_SEAT_TIMEOUT = 600.0
+OBSERVER_PATIENCE = 2.0
 OPEN_SEAT = "client"
 
 
@@ -23,6 +24,9 @@ class Outlet(Protocol):
     def send(self, event: Event, size: int, /) -> None:
         """`size` is about how many bytes of payload it holds."""
 
+    def send_now(self, event: Event, size: int, /) -> None:
+        """Waits for neither a commit nor flow control."""
+
     def release(self, slot: int, /) -> None:
         """The trial has ended, and will send nothing more to this slot."""
 
@@ -32,6 +36,8 @@ class NullOutlet:
 
     def send(self, event: Event, size: int) -> None:
         return None
+
+    send_now = send
 
     def release(self, slot: int) -> None:
         return None
@@ -60,16 +66,27 @@ class Offer:
         *,
         gives_feedback: bool = False,
         takes_grades: bool = True,
+        gives_aids: bool = True,
     ) -> None:
         """`gives_feedback` lets it, whatever its actor class says."""
         self.announced, self.spec_id, self.payloads = announced, spec_id, payloads
         self.gives_feedback, self.takes_grades = gives_feedback, takes_grades
-        self.name = announced.name
-        self.uses = read_uses(announced.uses)
+        self.name, self.gives_aids = announced.name, gives_aids
+        self.uses, self.aids_on_request = read_uses(announced.uses), announced.aids_on_request
+        self.requested = 0
+        """The aids that its instances have asked for, which its later seats get from their start."""
         has_timeout = announced.HasField("response_timeout")
         self.timeout = limit(announced.response_timeout) if has_timeout else DEFAULT_RESPONSE_TIMEOUT
         self.classes = {one.name: (bool(one.action_type), one.gives_feedback) for one in announced.spec.actor_classes}
         """Whether each actor class plays, and whether it gives feedback."""
+
+
+def uses_of(actor: Offer, environment: Offer) -> int:
+    if not actor.aids_on_request:
+        return actor.uses
+    if not environment.gives_aids:
+        return actor.uses | ALL_AIDS
+    return (actor.uses & ~ALL_AIDS if environment.aids_on_request else actor.uses) | actor.requested
 
 
 class TrialListener(Protocol):
@@ -172,8 +189,8 @@ class Participant:
 class Seat(Participant):
     __slots__ = (
         "absent", "action", "aids", "answers", "attempt", "bit", "dropped", "finished", "gives_feedback", "graded_tick",
-        "index", "info", "invalid_in_a_row", "observation", "plays", "present", "rejection", "reward", "seconds",
-        "told_of_end", "total_reward", "uses", "waited", "waiting_since", "waiting_until",
+        "index", "info", "invalid_in_a_row", "observation", "patience", "plays", "present", "rejection", "reward",
+        "seconds", "told_of_end", "total_reward", "uses", "waited", "waiting_since", "waiting_until",
     )  # fmt: skip
 
     def __init__(self, index: int, role: Role, info: pb.ActorInfo, now: float) -> None:
@@ -185,6 +202,7 @@ class Seat(Participant):
         self.gives_feedback = False
         self.graded_tick = -1
         self.uses = 0
+        self.patience = 0.0  # how much longer the environment may be kept waiting for it to look at a turn
         self.present = False  # it has been sent its Join, and has not been released
         self.told_of_end = self.finished = self.dropped = False
         self.absent = False  # it was dropped while still in the game

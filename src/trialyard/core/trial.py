@@ -6,6 +6,7 @@ Every phase can also go straight to an end. The caller feeds it events and the t
 `next_check` has passed, and takes its log for the record. An actor is never sent the seed or another's observation.
 """
 
+import functools
 import json
 from collections.abc import Callable
 from math import inf
@@ -16,7 +17,12 @@ from trialyard.core import faults
 from trialyard.core.addressing import check_giver, credit_feedback, mean_feedback, receivers
 from trialyard.core.contract import action_violation, is_repeat, parse_json, step_difference, step_violation
 from trialyard.core.events import (
+    ALL_AIDS,
+    IMAGE,
+    LEGAL_ACTIONS,
+    ONLY_WHEN_ASKED,
     SHOWN,
+    TEXT,
     Action,
     Actions,
     Ending,
@@ -35,6 +41,7 @@ from trialyard.core.events import (
 from trialyard.core.outcomes import OWN_FAULTS, settle_outcomes
 from trialyard.core.participants import (
     NULL_OUTLET,
+    OBSERVER_PATIENCE,
     OPEN_SEAT,
     History,
     Lineup,
@@ -44,6 +51,7 @@ from trialyard.core.participants import (
     Seat,
     TrialListener,
     limit,
+    uses_of,
 )  # fmt: skip
 from trialyard.core.phases import ACTING, ENDED, GATHERING, LINGERING, STEPPING
 from trialyard.core.seeds import seat_seed
@@ -55,9 +63,10 @@ DEFAULT_MAX_REJECTIONS = 3
 class Trial:
     __slots__ = (
         "_active_at", "_begun", "_clock_delay", "_due", "_early_messages", "_erring", "_feedback", "_fingerprint",
-        "_info", "_max_rejections", "_max_steps", "_may_act", "_observed", "_on_change", "_restoring_since", "_shown",
-        "_stopping", "_summary", "_taken", "_unanswered", "_unbound", "aborted", "environment", "id", "lineup",
-        "listeners", "log", "next_check", "over", "params", "phase", "seats", "spec_id", "tick",
+        "_held", "_info", "_max_rejections", "_max_steps", "_may_act", "_observed", "_on_change", "_requests",
+        "_restoring_since", "_shown", "_stopping", "_summary", "_taken", "_unanswered", "_unbound", "_watchers",
+        "aborted", "environment", "id", "lineup", "listeners", "log", "next_check", "over", "params", "phase", "seats",
+        "spec_id", "tick",
     )  # fmt: skip
 
     def __init__(
@@ -87,6 +96,9 @@ class Trial:
         self._info: dict[str, object] = {}
         self._early_messages: list[tuple[Seat, pb.Message]] = []
         self._feedback: dict[tuple[int, int], list[pb.Feedback]] = {}
+        self._requests: dict[tuple[Seat, int], float] = {}  # for aids, with the time of each
+        self._watchers: dict[Seat, float] = {}  # since when each has had a turn to look at, and may ask for its aids
+        self._held: list[tuple[Event, int]] = []  # for the environment, until they have
         self._max_steps, self._max_rejections = limit(params.max_steps), inf
         self._active_at = now
         self._restoring_since: float | None = None
@@ -171,9 +183,7 @@ class Trial:
             seat.info.open = False
         seat.gives_feedback |= offer.gives_feedback
         seat.waiting_since, seat.waited = None, 0.0
-        if self.phase is GATHERING and seat.uses != offer.uses:
-            seat.uses = offer.uses
-            seat.info.uses.CopyFrom(write_uses(offer.uses))
+        seat.patience = OBSERVER_PATIENCE if offer.aids_on_request and not offer.uses & ONLY_WHEN_ASKED else 0.0
 
     def _bind_environment(self, offer: Offer) -> None:
         summary, announced = self._summary, offer.announced
@@ -201,6 +211,8 @@ class Trial:
 
     def suspend(self, participant: Participant, why: str, until: float) -> None:
         """Waits for another service to take the participant on."""
+        if participant is self.environment:
+            self._watchers, self._held = {}, []
         self._unbound += participant.bound and not (isinstance(participant, Seat) and participant.dropped)
         participant.outlet, participant.send, participant.slot = NULL_OUTLET, NULL_OUTLET.send, 0
         participant.bound, participant.lost, participant.seen_entries = False, why, self.entry_count
@@ -213,7 +225,9 @@ class Trial:
 
     def on_disconnect(self, participant: Participant, detail: str, now: float) -> None:
         """A participant's service could not be reached, or was lost."""
-        if self.params.reconnect_timeout and participant.bound and (participant.asked or not self.over):
+        if self.over and participant is self.environment:
+            self._release_environment(now)
+        elif self.params.reconnect_timeout and participant.bound and (participant.asked or not self.over):
             self.suspend(participant, detail, now + self.params.reconnect_timeout)
         else:
             self.end_or_drop(participant, faults.blame(participant, pb.END_REASON_UNREACHABLE, detail), now)
@@ -252,6 +266,10 @@ class Trial:
         setter = params if params.HasField("max_rejections") else environment.offer.announced
         most = setter.max_rejections if setter.HasField("max_rejections") else DEFAULT_MAX_REJECTIONS
         summary.max_rejections, self._max_rejections = most, limit(most)
+        for seat in self.seats:
+            if seat.bound and (uses := uses_of(seat.offer, environment.offer)):
+                seat.uses = uses
+                seat.info.uses.CopyFrom(write_uses(uses))
         self.phase, summary.state = STEPPING, pb.TRIAL_STATE_RUNNING
         environment.asked, environment.asked_at = True, now + self._clock_delay
         start = Start(
@@ -288,7 +306,7 @@ class Trial:
         seats, extra, tick = self.seats, step.extra, self.tick + self._begun
         if sender is not self.environment:
             return self._on_wrong_kind(sender, "step", now)
-        if self.phase is not STEPPING and not (self.phase is ACTING and extra and extra.done):
+        if (self.phase is not STEPPING or self._watchers) and (self.over or not (self._begun and extra and extra.done)):
             return self.on_violation(sender, "it sent a step that it was not asked for", now)
         if violation := step_violation(step, seats, tick, self._may_act, self._observed, self._due):
             return self.on_violation(sender, violation, now)
@@ -296,6 +314,8 @@ class Trial:
             if type(info := parse_json(step.info)) is not dict:
                 return self.on_violation(sender, "its step's info is not a JSON object", now)
             self._info.update(info)
+        if self._requests:
+            self._refuse_requests()
         self._append(step)
         self.tick, sender.asked = tick, False
         if not self._begun:
@@ -310,7 +330,7 @@ class Trial:
             end = self._apply_extra(extra or StepExtra())
         self._show(step, 0 if end else step.asked, now)
         if end:
-            self._end(end, now)
+            self._end(end, now, awaits_watchers=True)
         elif self._unanswered:
             self.phase = ACTING
         else:
@@ -386,13 +406,19 @@ class Trial:
                 seat.send(pb.Frame(slot=seat.slot, shown=pb.Shown()), 0)
 
     def _send_turn(self, seat: Seat, act: bool, now: float) -> None:
-        turn = Turn(seat.slot, self.tick, seat.observation, seat.reward, act, seat.aids)
+        provided = seat.uses & ALL_AIDS if act or not seat.uses & ONLY_WHEN_ASKED else 0
+        turn = Turn(seat.slot, self.tick, seat.observation, seat.reward, act, seat.aids, provided)
         if seat.rejection or seat.finished:
             turn.extra = TurnExtra(seat.rejection, seat.attempt, seat.finished)
         if act:
             self._unanswered += not seat.asked
             seat.asked, seat.asked_at, seat.rejection = True, now + self._clock_delay, ""
             seat.reward = seat.waited = 0.0
+        elif seat.patience and ~provided & (TEXT | IMAGE) and seat.bound and self.environment.offer.aids_on_request:
+            turn.extra = turn.extra or TurnExtra()
+            turn.extra.confirm, self._watchers[seat] = True, now
+            self.environment.send = functools.partial(_hold, self._held)
+            self.next_check = min(self.next_check, now + seat.patience)
         seat.send(turn, len(turn.observation) + len(turn.aids))
 
     def on_action(self, sender: Participant, action: Action, now: float) -> None:
@@ -483,6 +509,8 @@ class Trial:
                 if found := step_difference(steps.popleft(), event, self.lineup.names, sender.offer.payloads):
                     detail = f"rebuilt from its seed and actions, it differs at tick {tick}: {found}"
                     self.on_violation(sender, detail, now)
+                for seat, aid in self._requests if not steps else ():
+                    self._forward_request(seat, aid, now)
             elif type(event) is pb.Frame and event.HasField("failure"):
                 self.on_violation(sender, f"it failed at tick {tick} while being rebuilt: {event.failure.detail}", now)
             return True
@@ -501,7 +529,14 @@ class Trial:
             return
         seat = sender if isinstance(sender, Seat) else None
         try:
-            if self.phase is GATHERING or (seat and not seat.present):
+            if kind == "aids_request" and seat:
+                self._on_aids_request(seat, frame.aids_request, now)
+            elif kind == "aids_reply" and not seat:
+                self._on_aids_reply(frame.aids_reply, now)
+            elif kind == "seen" and seat:
+                if frame.seen.tick == self.tick:
+                    self._on_seen(seat, now)
+            elif self.phase is GATHERING or (seat and not seat.present):
                 self._on_wrong_kind(sender, kind, now)
             elif kind == "message":
                 self._route(sender, frame.message)
@@ -573,6 +608,76 @@ class Trial:
                 grade = pb.Grade(tick=feedback.tick, value=mean_feedback(sources), sources=sources)
                 seat.send(pb.Frame(slot=seat.slot, grade=grade), grade.ByteSize())
 
+    # Aids on request
+
+    def _on_aids_request(self, seat: Seat, request: pb.AidsRequest, now: float) -> None:
+        aid, reply = request.aid & ALL_AIDS, pb.AidsReply(tick=request.tick, aid=request.aid)
+        seat.offer.requested |= aid
+        may_have = ALL_AIDS if self._due & seat.bit else TEXT | IMAGE
+        if not (request.tick == self.tick and (self.phase is ACTING or self._watchers) and seat.present):
+            reply.refusal = "the environment has gone on from that tick"
+        elif aid not in (LEGAL_ACTIONS, TEXT, IMAGE) or not aid & may_have:
+            reply.refusal = "that turn has no such aid"
+        elif not self.environment.offer.aids_on_request:
+            reply.refusal = "this environment computes aids only if it is told at its start"
+        if reply.refusal:
+            seat.outlet.send_now(pb.Frame(slot=seat.slot, aids_reply=reply), 0)
+        elif (seat, aid) not in self._requests:
+            self._requests[seat, aid] = now
+            self._forward_request(seat, aid, now)
+
+    def _forward_request(self, seat: Seat, aid: int, now: float) -> None:
+        environment, request = self.environment, pb.AidsRequest(tick=self.tick, aid=aid, seat=seat.index)
+        if not (environment.history and environment.history.steps_to_verify):
+            environment.asked, environment.asked_at = True, now
+            environment.outlet.send_now(pb.Frame(slot=environment.slot, aids_request=request), 0)
+
+    def _on_aids_reply(self, reply: pb.AidsReply, now: float) -> None:
+        seat = self.seats[reply.seat] if reply.seat < len(self.seats) and reply.tick == self.tick else None
+        if seat is None or (since := self._requests.pop((seat, reply.aid), None)) is None:
+            return
+        # The wait was the environment's time.
+        seat.asked_at = max(seat.asked_at, min(seat.asked_at + now - since, now))
+        if seat in self._watchers:
+            self._watchers[seat] = min(self._watchers[seat] + now - since, now)
+        self.environment.asked = bool(self._requests) or self.phase is STEPPING
+        self.environment.asked_at, self.next_check = max(now, self.environment.asked_at), now
+        if not reply.refusal:
+            self.add_aids(reply)
+        seat.outlet.send_now(pb.Frame(slot=seat.slot, aids_reply=reply), reply.ByteSize())
+
+    def add_aids(self, reply: pb.AidsReply) -> None:
+        seat = self.seats[reply.seat]
+        self._append(pb.Entry(seat=seat.index, aids=reply))
+        if not seat.uses & reply.aid:
+            seat.uses |= reply.aid
+            seat.aids += reply.aids.SerializeToString()  # joined protobuf messages read as one
+
+    def _refuse_requests(self) -> None:
+        for seat, aid in self._requests:
+            reply = pb.AidsReply(tick=self.tick, aid=aid, refusal="the environment has gone on from that tick")
+            seat.outlet.send_now(pb.Frame(slot=seat.slot, aids_reply=reply), 0)
+        self._requests = {}
+
+    def _on_seen(self, seat: Seat, now: float) -> None:
+        if seat in self._watchers:
+            seat.patience = max(seat.patience - (now - self._watchers.pop(seat)), 0.0)
+            if not self._watchers:
+                self._release_environment(now)
+
+    def _release_environment(self, now: float) -> None:
+        """Stops waiting for watchers, and sends the environment what was held for them."""
+        environment, held, self._watchers, self._held = self.environment, self._held, {}, []
+        environment.send = environment.outlet.send
+        if any(wants_answer(event) for event, _ in held):
+            environment.asked_at = now + self._clock_delay
+        for event, size in held:
+            environment.send(event, size)
+        if self.phase is LINGERING:
+            environment.asked = False
+            self._refuse_requests()
+            self._close_if_done()
+
     # Time
 
     def on_sent(self, participant: Participant, event: Event, now: float) -> None:
@@ -582,7 +687,14 @@ class Trial:
             participant.asked_at = now
 
     def on_time(self, now: float) -> None:
-        everyone = [self.environment, *self.seats]
+        requesters = {seat for seat, _ in self._requests}
+        watchers = {seat: since + seat.patience for seat, since in self._watchers.items() if seat not in requesters}
+        for seat in [seat for seat, until in watchers.items() if until <= now]:
+            del watchers[seat]
+            self._on_seen(seat, now)
+        # No clock runs for a seat that waits for an aid, nor for an environment whose actions are held.
+        everyone: list[Participant] = [self.environment] if requesters or not self._watchers else []
+        everyone += [seat for seat in self.seats if seat not in requesters]
         # No seat can be placed until the environment is, so until then none is late.
         awaited = self.missing[: None if self.spec_id else 1] if self._restoring_since is None else []
         for participant in awaited:
@@ -593,15 +705,18 @@ class Trial:
         for participant, end in sorted(late, key=lambda pair: pair[1].reason == pb.END_REASON_UNREACHABLE):
             if participant.deadline <= now:
                 self._on_timeout(participant, end, now)
-        pending = min([one.deadline for one in everyone] + [one.expected_by for one in awaited if self.awaits(one)])
-        inactivity = limit(self.params.max_inactivity)
+        pending = min(
+            [inf, *(one.deadline for one in everyone)] + [one.expected_by for one in awaited if self.awaits(one)]
+        )
+        pending, inactivity = min([pending, *watchers.values()]), limit(self.params.max_inactivity)
         is_ours = self._restoring_since is not None or any(
             one.bound and one.asked and one.asked_at == inf for one in everyone
         )
         if self._active_at + inactivity <= now and pending == inf and not is_ours:
             self.abort(pb.End(reason=pb.END_REASON_INACTIVE, detail=f"nothing happened for {inactivity:g} s"), now)
         # No deadline that is set from now on can come sooner than this, so ticks need not touch it.
-        self.next_check = min(pending, now + min([one.timeout for one in everyone if one.bound] + [inactivity]))
+        timeouts = [one.timeout for one in (self.environment, *self.seats) if one.bound]
+        self.next_check = min(pending, now + min([inactivity, *timeouts]))
         if self._active_at + inactivity > now:
             self.next_check = min(self.next_check, self._active_at + inactivity)
 
@@ -641,6 +756,8 @@ class Trial:
             if isinstance(culprit, Seat) and culprit.asked:
                 self._drop(culprit, end)
                 self._stop_waiting_for(culprit)
+            elif culprit is self.environment:
+                self._release_environment(now)
         elif not isinstance(culprit, Seat):
             self._end(end, now)
         elif end.reason in OWN_FAULTS and (error := self._parse_error(culprit)):
@@ -674,7 +791,8 @@ class Trial:
     def abort(self, end: pb.End, now: float) -> None:
         """Ends the trial now, waiting for nobody. One that was only lingering keeps its reason."""
         if self.phase is LINGERING:
-            self._close()
+            self._unanswered = 0
+            self._release_environment(now)
         elif self.phase is not ENDED:
             self.aborted = True
             self._end(end, now)
@@ -684,8 +802,13 @@ class Trial:
         if not self.over:
             self._end(end, now, culprit=next((seat for seat in self.seats if seat.name == end.actor), None))
 
-    def _end(self, end: pb.End, now: float, *, culprit: Participant | None = None) -> None:
+    def _end(
+        self, end: pb.End, now: float, *, culprit: Participant | None = None, awaits_watchers: bool = False
+    ) -> None:
         environment, summary = self.environment, self.describe()
+        if (self._watchers or self._requests) and not awaits_watchers:
+            self._refuse_requests()
+            self._release_environment(now)
         if self.phase is not GATHERING:
             environment.send(Ending(environment.slot, end, self.tick), 0)
         self.phase, self.over = LINGERING, True
@@ -705,16 +828,16 @@ class Trial:
             listener.on_end()
         if self._unanswered:
             self._append(pb.Entry(lingering=end))
-        else:
-            self._close()
+        self._close_if_done()
 
     def _stop_waiting_for(self, judge: Seat) -> None:
         self._unanswered -= judge.asked
         judge.asked = False
-        if not self._unanswered:
-            self._close()
+        self._close_if_done()
 
-    def _close(self) -> None:
+    def _close_if_done(self) -> None:
+        if self._unanswered or self._watchers:
+            return
         self.phase, self._summary.state, end = ENDED, pb.TRIAL_STATE_ENDED, self._summary.end
         for seat in self.seats:
             seat.asked = seat.info.open = False
@@ -735,6 +858,10 @@ class Trial:
         outcome = pb.OUTCOME_UNSPECIFIED if seat.dropped else seat.info.outcome
         seat.told_of_end, told, linger = True, faults.end_for(seat.name, end), self.over and seat.asked
         seat.send(Ending(seat.slot, told, self.tick, seat.reward, seat.total_reward, outcome, linger), 0)
+
+
+def _hold(held: list[tuple[Event, int]], event: Event, size: int) -> None:
+    held.append((event, size))
 
 
 def _deliver(receiver: Participant, message: pb.Message) -> None:

@@ -44,7 +44,7 @@ class LocalServices:
 
     def __init__(self, api: Api, *, inline: bool = False) -> None:
         self._api = api
-        self._inline = inline
+        self._inline_worker = Worker() if inline else None
         self._loop = asyncio.get_running_loop()
         self._services: list[Service] = []
         self._hosted: dict[object, _Hosted] = {}  # the least recently used first
@@ -99,8 +99,7 @@ class LocalServices:
         return _Hosted(service, options, reference)
 
     async def _add(self, service: Service) -> None:
-        if self._inline:
-            service._make_worker = Worker
+        service._inline_worker = self._inline_worker
         self._services.append(await service.__aenter__())
         await service._keep_attached(self._api)
 

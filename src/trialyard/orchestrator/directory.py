@@ -14,7 +14,7 @@ from trialyard.orchestrator.host import Host
 from trialyard.orchestrator.link import SILENT, Link
 from trialyard.orchestrator.recorder import Recorder
 from trialyard.wire.api import dial_service
-from trialyard.wire.channel import ANOTHER_KIND, Channel
+from trialyard.wire.channel import ANOTHER_KIND, Channel, Pipe
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,8 @@ class Directory:
         endpoints: Endpoints,
     ) -> None:
         self.endpoints = endpoints
+        self.is_inline = False
+        """Actors run on this loop. One that waits for an aid blocks it, so only pipes can bring the reply."""
         self._on_loss = on_loss
         self.links: dict[str, Host] = {}
         self.dial_other: Callable[[str, Callable[[Host], Awaitable[str]]], Awaitable[str | None]] | None = None
@@ -96,7 +98,9 @@ class Directory:
                 self._on_arrival()  # for those that were waiting to hear
 
     async def _converse(self, endpoint: str, channel: Channel, *, private: bool = False) -> str:
-        return await self._stay(Link(channel, endpoint, self._recorder, self._clock, self._arrive, private=private))
+        asks = isinstance(channel, Pipe) or not self.is_inline
+        link = Link(channel, endpoint, self._recorder, self._clock, self._arrive, private=private, asks_for_aids=asks)
+        return await self._stay(link)
 
     async def _receive_other(self, link: Host) -> str:
         self._arrive(link)

@@ -41,15 +41,17 @@ class Link(Host):
         on_hello: Callable[["Link"], None],
         *,
         private: bool = False,
+        asks_for_aids: bool = True,
     ) -> None:
         super().__init__(endpoint, private=private)
         self.stalls = Stalls()
-        self.send = channel.outbox.send
+        self.send, self.send_now = channel.outbox.send, channel.send_now
         self._largest = PAYLOAD_MIB.value * 2**20
         self._channel = channel
         self._recorder = recorder
         self._clock = clock
         self._on_hello = on_hello
+        self._asks_for_aids = asks_for_aids
         self._greeted = False
         self._slots: dict[int, tuple[Trial, Participant]] = {}
         self._slot_numbers = count(1)
@@ -166,6 +168,9 @@ class Link(Host):
         elif kind == "drain":
             self.draining = True
             self._answer_drain()
+        elif kind == "aids_request":
+            reply = pb.AidsReply(tick=frame.aids_request.tick, aid=frame.aids_request.aid, refusal="the trial is over")
+            self.send_now(pb.Frame(slot=frame.slot, aids_reply=reply))
         elif kind in ("message", "feedback"):
             refusal = pb.Refusal(detail=f"the {kind} for '{getattr(frame, kind).to}' came after the trial's end")
             self.send(pb.Frame(slot=frame.slot, refusal=refusal))
@@ -181,11 +186,15 @@ class Link(Host):
         self.name, self.private, self._greeted = hello.name or self.endpoint, self.private or hello.private, True
         self._silence.cancel()
         self._channel.paced = hello.acknowledges
-        welcome = pb.Welcome(endpoint=self.endpoint, max_frame_bytes=self._largest, columns=True, compact=True)
+        welcome = pb.Welcome(
+            endpoint=self.endpoint, max_frame_bytes=self._largest, columns=True, compact=True, aids_on_request=True
+        )
         self.send(pb.Frame(welcome=welcome))
         self._on_hello(self)
 
     def _offer(self, announced: pb.Implementation, *, is_environment: bool) -> Offer:
+        if is_environment and not self._asks_for_aids:
+            announced.aids_on_request = False
         check_name(announced.name)
         check_seconds("response_timeout", announced.response_timeout)
         if not announced.HasField("spec"):
@@ -203,7 +212,7 @@ class _CommitGate:
     """Holds a recoverable trial's events until what caused them is committed, so no service is ahead of the record."""
 
     def __init__(self, link: Link, trial_id: str) -> None:
-        self.stalls, self.release = link.stalls, link.release
+        self.stalls, self.send_now, self.release = link.stalls, link.send_now, link.release
         self._link = link
         self._trial_id = trial_id
 

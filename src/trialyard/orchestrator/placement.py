@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from trialyard import pb
-from trialyard.core.events import write_uses
+from trialyard.core.events import IMAGE, ONLY_WHEN_ASKED, TEXT, write_uses
 from trialyard.core.params import DIALLED, actor_class_of
 from trialyard.core.participants import Lineup, Offer, Participant, Role, Seat
 from trialyard.core.phases import Phase
@@ -202,7 +202,10 @@ def _claimed(seat: Seat, endpoint: str, implementation: str) -> Role:
 
 def _check_aids(trial: Trial, seat: Seat, offer: Offer) -> None:
     """The environment was told at its start what to compute for each seat."""
-    if trial.phase is not Phase.GATHERING and (missing := offer.uses & ~seat.uses):
+    if trial.phase is Phase.GATHERING or offer.aids_on_request:
+        return
+    given = seat.uses & ~(TEXT | IMAGE) if seat.uses & ONLY_WHEN_ASKED else seat.uses
+    if missing := offer.uses & ~given & ~ONLY_WHEN_ASKED:
         names = ", ".join(field.name for field, _ in write_uses(missing).ListFields())
         raise InputError(f"'{offer.name}' uses {names}, which the seat '{seat.name}' was not started with")
 

@@ -7,7 +7,7 @@ with a running trial, so it can run on any thread.
 from collections.abc import Iterable, Mapping
 
 from trialyard import pb
-from trialyard.core.events import Action, Entry, Event, Join, Step, wants_answer
+from trialyard.core.events import ALL_AIDS, Action, Entry, Event, Join, Start, Step, Turn, wants_answer
 from trialyard.core.participants import NULL_OUTLET, History, Lineup, NullOutlet, Offer, Participant, Seat
 from trialyard.core.trial import Trial
 from trialyard.wire.frames import to_frame
@@ -71,12 +71,25 @@ class Playback:
         elif kind == "feedback":
             self._note_unfinished(entry.feedback.sender, pb.Frame(feedback=entry.feedback))
             trial.give_feedback(entry.feedback)
+        elif kind == "aids":
+            trial.add_aids(entry.aids)
+            self._amend_aids(trial.seats[entry.seat])
         elif kind == "absence":
             trial.skip_turn(trial.seats[entry.seat], 0)
         elif kind == "dropped":
             trial.end_or_drop(trial.seats[entry.seat], entry.dropped, 0)
         elif kind == "lingering":
             trial.end_as_recorded(entry.lingering, 0)
+
+    def _amend_aids(self, seat: Seat) -> None:
+        """Successors are given from the outset what was asked for."""
+        if (game := self.transcripts.get(self.trial.environment.name)) and game.events:
+            start = game.events[0][0]
+            if isinstance(start, Start):
+                start.uses = [one.uses for one in self.trial.seats]
+        events = self.transcripts[seat.name].events if seat.name in self.transcripts else []
+        if turn := next((event for event, _ in reversed(events) if isinstance(event, Turn)), None):
+            turn.aids, turn.provided = seat.aids, seat.uses & ALL_AIDS
 
     def _note_answer(self, sender: Participant, answer: Step | Action) -> None:
         if transcript := self.transcripts.get(sender.name):

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from trialyard import pb
 from trialyard.core import events
-from trialyard.core.events import SeatName
+from trialyard.core.events import IMAGE, LEGAL_ACTIONS, TEXT, SeatName
 from trialyard.core.seeds import TurnRandom
 from trialyard.errors import ContractError, Error
 from trialyard.spec.space import Space
@@ -61,6 +61,7 @@ class Unreadable:
 
 class _Sender(Protocol):
     def send(self, content: object, to: str) -> None: ...
+    def fetch_aid(self, turn: events.Turn, aid: int) -> pb.Aids: ...
     def give_feedback(self, feedback: pb.Feedback) -> None: ...
     def wait(self, tick: int, seconds: float, *, since: float = 0, at_once: bool = False) -> None: ...
 
@@ -86,7 +87,8 @@ class Seat:
     max_rejections: int
     """Invalid moves in a row after which it forfeits. 0: no limit."""
     _seed: int
-    _uses: Collection[str]
+    _uses: int
+    """The aids that it is always given."""
     _sender: _Sender
 
     def send(self, content: object, to: str) -> None:
@@ -115,7 +117,7 @@ _UNREAD: Any = object()
 class Turn:
     """One observation, and all that comes with it."""
 
-    __slots__ = ("_aids", "_event", "_legal_actions", "_rng", "observation", "reward", "seat", "tick")
+    __slots__ = ("_aids", "_event", "_legal_actions", "_provided", "_rng", "observation", "reward", "seat", "tick")
 
     def __init__(self, seat: Seat, event: events.Turn) -> None:
         self.seat = seat
@@ -123,7 +125,7 @@ class Turn:
         self.observation: Any = decode_observation(seat, event)
         self.reward = event.reward
         """The sum of this seat's rewards since it was last asked to act."""
-        self._event = event
+        self._event, self._provided = event, event.provided | seat._uses
         self._rng: random.Random | None = None
         self._aids: pb.Aids | None = None
         self._legal_actions: list[Any] | None = _UNREAD
@@ -152,8 +154,8 @@ class Turn:
     def legal_actions(self) -> list[Any] | None:
         """None if the environment does not list them, or the seat is not asked to act."""
         if self._legal_actions is _UNREAD:
-            aids, space = self._aids_with("legal_actions"), self.seat.action_space
-            if space is None or not aids.HasField("legal_actions"):
+            space = self.seat.action_space
+            if not (space and self._event.act and (aids := self._aids_with(LEGAL_ACTIONS)).HasField("legal_actions")):
                 return None
             try:
                 self._legal_actions = list(map(space.decode, aids.legal_actions.payloads[:]))
@@ -164,13 +166,13 @@ class Turn:
     @property
     def text(self) -> str | None:
         """None if the environment has no text view."""
-        aids = self._aids_with("text")
+        aids = self._aids_with(TEXT)
         return aids.text if aids.HasField("text") else None
 
     @property
     def image(self) -> bytes | None:
         """A PNG file. None if the environment draws none."""
-        aids = self._aids_with("image")
+        aids = self._aids_with(IMAGE)
         return aids.image if aids.HasField("image") else None
 
     @contextmanager
@@ -185,11 +187,10 @@ class Turn:
         finally:
             self.seat._sender.wait(self.tick, 0)
 
-    def _aids_with(self, name: str) -> pb.Aids:
-        if name not in self.seat._uses:
-            raise ContractError(
-                f"turn.{name} is computed only for actors that use it: set `uses = {{'{name}'}}` on the class"
-            )
+    def _aids_with(self, aid: int) -> pb.Aids:
+        if not self._provided & aid:
+            self._all_aids().MergeFrom(self.seat._sender.fetch_aid(self._event, aid))
+            self._provided |= aid
         return self._all_aids()
 
     def _all_aids(self) -> pb.Aids:
@@ -224,7 +225,7 @@ class PastTurn:
 
 class _Hooks:
     uses: Collection[str] | None = None
-    """Which of legal_actions, text and image it reads from a turn. None: those that its code mentions."""
+    """Which of legal_actions, text and image it reads from a turn. None: each is fetched when it is first read."""
     response_timeout: float | None = None
     """Seconds for a turn; 0 is no limit. None: 60."""
 

@@ -19,6 +19,7 @@ from trialyard.service.actor import (
     Reply,
     Seat,
     Turn,
+    Unavailable,
     Unreadable,
     _Driven,
     decode_observation,
@@ -41,7 +42,7 @@ class ActorInstance(Instance):
     _seat: Seat
 
     def __init__(self, host: InstanceHost, join: events.Join, add_to_batch: AddToBatch | None) -> None:
-        super().__init__(host, join.slot, join.trial_id, join.seats[join.seat].name, join.seats, join.environment_name)
+        super().__init__(host, join, join.seats[join.seat].name, join.environment_name)
         self._latest = _NO_TURN
         """The last turn received. A request to act in an earlier one has run out."""
         self._seen = _NO_TURN  # the last that the actor was given
@@ -62,10 +63,12 @@ class ActorInstance(Instance):
         self._action_space: Any = actor_class.action_space
         self._action_class: Any = getattr(actor_class.action_space, "message_class", None)
         config = actor_class.config_space.decode(join.config) if actor_class.config_space else None
+        self._on_request = implementation.aids_on_request
+        uses = 0 if self._on_request and self.host.takes_aid_requests else implementation.uses
         self._seat = Seat(
             self.trial_id, self.name, actor_class.name, config, join.rules, self.actors, self.environment_name,
             own_spec, actor_class.observation_space, actor_class.action_space, {}, implementation.state,
-            join.max_rejections, join.seed, implementation.uses, self,
+            join.max_rejections, join.seed, uses, self,
         )  # fmt: skip
         self._actor = actor = implementation.shared or implementation.make()
         self._driven, self._observes = isinstance(actor, _Driven), overrides(actor, "on_observation")
@@ -79,6 +82,8 @@ class ActorInstance(Instance):
             if self._deciding and self._task not in on_threads:
                 self.interrupt()  # its turn has run out. A thread cannot be stopped, so that is waited for
             self.run(self._on_turn, event)
+            if event.extra is not None and event.extra.confirm:
+                self.run(self.host.send, pb.Frame(slot=self.slot, seen=pb.Seen(tick=event.tick)), 0)
         elif type(event) is events.Ending:
             self._on_ending(event)
         elif type(event) is pb.Frame:
@@ -109,6 +114,18 @@ class ActorInstance(Instance):
         else:
             end = pb.End(reason=pb.END_REASON_UNREACHABLE, detail=f"the orchestrator was lost: {why}")
             self._on_ending(events.Ending(self.slot, end, self._latest.tick))
+
+    def fetch_aid(self, turn: events.Turn, aid: int) -> pb.Aids:
+        name = next(name for name, bit in events.AIDS.items() if bit == aid)
+        if not self._on_request:
+            raise ContractError(f"turn.{name} is computed only for actors that use it: add '{name}' to `uses`")
+        began, why = time.perf_counter(), "this orchestrator takes no requests for aids"
+        if self.host.takes_aid_requests:
+            reply = self.host.fetch_aid(self, turn, aid)
+            self._began += time.perf_counter() - began if self._began else 0
+            if not (why := reply.refusal):
+                return reply.aids
+        raise Unavailable(f"turn.{name} of tick {turn.tick} cannot be fetched, as {why}: set `uses = {{'{name}'}}`")
 
     def give_feedback(self, feedback: pb.Feedback) -> None:
         actor_class = self._seat.actor_class

@@ -5,7 +5,7 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.core import events
-from trialyard.core.events import AIDS, ALL_AIDS, IMAGE, LEGAL_ACTIONS, TEXT, members
+from trialyard.core.events import AIDS, ALL_AIDS, IMAGE, LEGAL_ACTIONS, ONLY_WHEN_ASKED, TEXT, members
 from trialyard.errors import ContractError
 from trialyard.service.encoding import wire_text
 from trialyard.service.environment import Environment, Step, Trial
@@ -20,8 +20,9 @@ class EnvironmentInstance(Instance):
     _environment: Environment
 
     def __init__(self, host: InstanceHost, start: events.Start) -> None:
-        super().__init__(host, start.slot, start.trial_id, start.name, start.seats, start.name)
+        super().__init__(host, start, start.name, start.name)
         self._uses = {index: uses for index, uses in enumerate(start.uses) if uses & ALL_AIDS}
+        self._started_with, self._tick = start.uses, -1
         self._made = False
 
     def begin(self, implementation: Implementation, start: events.Start) -> Work:
@@ -29,10 +30,9 @@ class EnvironmentInstance(Instance):
         self._encoder = encoder_for(spec, self.actors)
         self._may_act = self._encoder.players
         configs = _config(spec._environment_config, start.config), _config(spec._trial_config, start.trial_config)
-        uses = frozenset([name for uses in self._uses.values() for name, aid in AIDS.items() if uses & aid])
         self._environment, self._made = implementation.make(), True
-        trial = Trial(self.trial_id, self.actors, *configs, start.seed, spec, uses, self.send)
-        step = yield from await_if_needed(self._environment.reset(trial))
+        self._trial = Trial(self.trial_id, self.actors, *configs, start.seed, spec, self._used_aids(), self.send)
+        step = yield from await_if_needed(self._environment.reset(self._trial))
         rules = yield from await_if_needed(self._environment.rules())
         yield from self._report(step, 0, wire_text(rules or "")) or ()
 
@@ -49,6 +49,27 @@ class EnvironmentInstance(Instance):
         self.host.forget(self)
         self.interrupt()
         self.run(self._close)
+
+    def answer_aids(self, request: pb.AidsRequest, *, at_once: bool) -> None:
+        def compute() -> Work:
+            reply = pb.AidsReply(tick=request.tick, aid=request.aid, seat=request.seat)
+            if self.over or request.tick != self._tick:
+                reply.refusal = "the environment has gone on from that tick"
+            else:
+                self._uses[reply.seat] = self._uses.get(reply.seat, self._started_with[reply.seat]) | request.aid
+                self._trial.uses = self._used_aids()
+                reply.aids.MergeFromString((yield from self._compute_aids(reply.seat, request.aid)))
+            if (size := reply.ByteSize()) > self.host.largest:
+                raise self.too_large(size, "the aid")
+            self.host.send(pb.Frame(slot=self.slot, aids_reply=reply), size)
+
+        if at_once:
+            self.run_at_once(compute())
+        else:
+            self.run(compute)
+
+    def _used_aids(self) -> frozenset[str]:
+        return frozenset([name for uses in self._uses.values() for name, aid in AIDS.items() if uses & aid])
 
     def _step(self, given: events.Actions) -> Work | None:
         if self.over:
@@ -70,7 +91,7 @@ class EnvironmentInstance(Instance):
     def _report(self, step: Any, tick: int, rules: str = "") -> Work | None:
         if not isinstance(step, Step):
             raise ContractError(f"{'step' if tick else 'reset'} must return a ty.Step, not {type(step).__name__}")
-        event = self._encoder.encode(step, self.slot, tick, self._may_act)
+        event, self._tick = self._encoder.encode(step, self.slot, tick, self._may_act), tick
         if rules:
             event.extra = event.extra or events.StepExtra()
             event.extra.rules = rules
@@ -89,7 +110,9 @@ class EnvironmentInstance(Instance):
     def _add_aids(self, event: events.Step, size: int) -> Work:
         gathered = []
         for index in members(event.observed | event.asked):
-            wanted = self._uses.get(index, 0) & (ALL_AIDS if event.asked >> index & 1 else TEXT | IMAGE)
+            wanted = self._uses.get(index, 0)
+            if not event.asked >> index & 1:
+                wanted &= 0 if wanted & ONLY_WHEN_ASKED else TEXT | IMAGE
             gathered.append(aids := (yield from self._compute_aids(index, wanted)) if wanted else b"")
             size += len(aids)
         event.aids = gathered if any(gathered) else ()

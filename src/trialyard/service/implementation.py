@@ -1,17 +1,16 @@
 """An implementation that a service offers, and how it is announced."""
 
-import functools
 import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from trialyard import pb
+from trialyard.core.events import AIDS, read_uses
 from trialyard.core.params import check_name, check_seconds
 from trialyard.errors import InputError, choose_from, describe
-from trialyard.service.actor import Actor, BatchActor, _Driven
+from trialyard.service.actor import Actor, BatchActor, _Driven, overrides
 from trialyard.service.environment import Environment
-from trialyard.service.uses import AIDS, mentioned_aids
 from trialyard.spec.spec import Spec
 
 Factory = Callable[[], Any]
@@ -30,7 +29,7 @@ class Implementation:
         self._imports_generated = False
         self.shared: BatchActor | None = None
         self.state: dict[Any, Any] = {}
-        self.uses: frozenset[str] = frozenset()
+        self.uses, self.aids_on_request = 0, False
 
     def make(self) -> Any:
         spare, self._spare = self._spare, None
@@ -52,17 +51,18 @@ class Implementation:
             check_seconds("response_timeout", model.response_timeout)
             announced.response_timeout = model.response_timeout
         if self.is_environment:
+            announced.aids_on_request = True
             announced.MergeFrom(pb.Implementation(competitive=model.competitive, max_rejections=model.max_rejections))
             return announced
-        self.uses = (
-            _mentioned(model if isinstance(model, type) else type(model))
-            if model.uses is None
-            else frozenset(model.uses)
-        )
-        for aid in self.uses:
+        if model.uses is None:
+            # Peers that take no requests compute these two in case. An image costs too much for that.
+            announced.aids_on_request = announced.uses.legal_actions = announced.uses.text = True
+            announced.uses.only_when_asked = not overrides(model, "on_observation")
+        for aid in model.uses or ():
             if aid not in AIDS:
                 raise InputError(f"'{self.name}' uses the unknown '{aid}'; {choose_from(aid, sorted(AIDS))}")
             setattr(announced.uses, aid, True)
+        self.uses, self.aids_on_request = read_uses(announced.uses), announced.aids_on_request
         announced.uses.shown = isinstance(model, type) and issubclass(model, _Driven)
         return announced
 
@@ -92,6 +92,3 @@ class Implementation:
 def _is_generated(value: object) -> bool:
     home = value.__name__ if isinstance(value, ModuleType) else value.__module__ if isinstance(value, type) else None
     return str(home).endswith("_pb2") and not str(home).startswith(("google.", "grpc", "trialyard."))
-
-
-_mentioned = functools.lru_cache(maxsize=256)(mentioned_aids)

@@ -5,14 +5,16 @@ awaited. Work that awaits nothing is done on the spot, without the cost of a tas
 """
 
 import asyncio
+import contextlib
 import inspect
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 from trialyard import pb
 from trialyard.core.addressing import receivers
-from trialyard.core.events import Event, SeatName
+from trialyard.core.events import Event, Join, Start, Turn
 from trialyard.errors import ContractError, Error, describe
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.logs import Throttle
@@ -40,10 +42,12 @@ class InstanceHost(Protocol):
 
     worker: Worker
     largest: int
+    takes_aid_requests: bool
     complain: Throttle
     send: Callable[[Event, int], None]
 
     def flush(self) -> None: ...
+    def fetch_aid(self, instance: "Instance", turn: Turn, aid: int) -> pb.AidsReply: ...
     def forget(self, instance: "Instance") -> None: ...
     def closed(self, instance: "Instance") -> None: ...
 
@@ -51,21 +55,10 @@ class InstanceHost(Protocol):
 class Instance:
     spec: Spec
 
-    def __init__(
-        self,
-        host: InstanceHost,
-        slot: int,
-        trial_id: str,
-        name: str,
-        actors: tuple[SeatName, ...],
-        environment_name: str,
-    ) -> None:
+    def __init__(self, host: InstanceHost, first: Start | Join, name: str, environment_name: str) -> None:
         self.host = host
-        self.slot = slot
-        self.trial_id = trial_id
-        self.name = name
-        self.actors = actors
-        self.environment_name = environment_name
+        self.slot, self.trial_id, self.implementation = first.slot, first.trial_id, first.implementation
+        self.name, self.environment_name, self.actors = name, environment_name, first.seats
         self.muted = False
         """It is being restored, and what it sends is in the record already."""
         self.failed = False
@@ -108,6 +101,20 @@ class Instance:
         except BaseException as error:  # even sys.exit() ends only its own trial
             self.fail(error)
         worker.running = None
+
+    def run_at_once(self, work: Work) -> None:
+        """For when the worker's loop may be blocked. What must be awaited gets another thread's loop."""
+
+        async def value_of(awaitable: Awaitable[Any]) -> Any:
+            return await awaitable
+
+        try:
+            with contextlib.suppress(StopIteration), ThreadPoolExecutor(1) as thread:
+                awaitable = next(work)
+                while True:
+                    awaitable = work.send(thread.submit(asyncio.run, value_of(awaitable)).result())
+        except BaseException as error:
+            self.fail(error)
 
     def interrupt(self) -> None:
         """Cancels the work that is being awaited, and goes on to the next."""

@@ -7,7 +7,7 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from typing import Any, Self
 
@@ -75,7 +75,7 @@ class Service:
         self._attached = asyncio.Event()
         self._attached_as = ""
         self._draining = False
-        self._make_worker: Callable[[], Worker] = ThreadWorker
+        self._inline_worker: Worker | None = None
 
     @property
     def endpoint(self) -> str:
@@ -89,7 +89,7 @@ class Service:
             self._security._check_exposure(self._host)
             check_port_free(self._host, self.port)
         async with AsyncExitStack() as stack:
-            self._worker = self._make_worker()
+            self._worker = self._inline_worker or ThreadWorker()
             stack.push_async_callback(self._worker.stop)
             self._hello.environments.extend(
                 [await self._worker.call(entry.announce) for entry in self._environments.values()]

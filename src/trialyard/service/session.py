@@ -7,26 +7,28 @@ import asyncio
 import contextlib
 import logging
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from trialyard import pb
-from trialyard.core.events import Event, Join, Start
+from trialyard.core.events import Event, Join, Start, Turn
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.logs import Throttle
 from trialyard.service.actor_instance import ActorInstance
+from trialyard.service.aid_requests import AidRequests
 from trialyard.service.batching import Batcher
 from trialyard.service.environment_instance import EnvironmentInstance
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance
 from trialyard.service.worker import RunningCode, Worker
 from trialyard.spec.spec import Spec
-from trialyard.wire.channel import CLOSED, WINDOW, Channel
+from trialyard.wire.channel import CLOSED, Channel
 from trialyard.wire.codec import EventBatch
 from trialyard.wire.outbox import Outbox
 
 log = logging.getLogger("trialyard.service")
 
 WIND_UP_SECONDS = 600.0
+_MOST_INBOX_BYTES = 2**28  # for a peer that does not wait for acknowledgements
 
 
 class ServiceContext:
@@ -53,21 +55,26 @@ class Session:
         self._io = asyncio.get_running_loop()
         self.endpoint: asyncio.Future[str] = self._io.create_future()
         self._inbox: deque[EventBatch] = deque()  # the first is with the worker
+        self._inbox_bytes = 0
         self._room: asyncio.Future[None] | None = None
         self._outbox = Outbox(self._flush_soon)
         self.send: Callable[[Event, int], None] = self._outbox.send
         self._flush_is_due = False
         self._instances: dict[int, Instance] = {}
         self._specs: dict[str, Spec] = {}
+        self._events: Sequence[Event] = ()  # the batch that is being handled
+        self._aid_requests = AidRequests(self.worker, self._send_now)
+        self.takes_aid_requests = False
 
     async def run(self, hello: pb.Hello) -> str:
         self.channel.outbox.send(pb.Frame(hello=hello), hello.ByteSize())
         why = CLOSED
         try:
-            with self.worker.reporting_stalls(self._on_io_stall):
+            with self.worker.serving(self.channel, self._on_io_stall):
                 why = await self.channel.run(self._on_io_batch)
         finally:
             waiting, self._inbox = list(self._inbox)[1:], deque()
+            self.worker.post_urgent(self._aid_requests.close)
             self.worker.post(self._abandon, waiting, why)
         return why
 
@@ -80,10 +87,14 @@ class Session:
         )
 
     def _on_io_batch(self, batch: EventBatch) -> asyncio.Future[None] | None:
+        for event in batch.events:
+            if type(event) is pb.Frame and event.WhichOneof("kind") in ("aids_request", "aids_reply"):
+                self.worker.post_urgent(self._handle_aids, event)
         self._inbox.append(batch)
+        self._inbox_bytes += batch.size + 64
         if len(self._inbox) == 1:
             self.worker.hand_over(self._work, batch)
-        elif len(self._inbox) > WINDOW:  # this peer does not wait for acknowledgements
+        elif self._inbox_bytes > _MOST_INBOX_BYTES:
             self._room = self._io.create_future()
         return self._room
 
@@ -91,7 +102,7 @@ class Session:
         for batch in batches:
             self.channel.outbox.put(batch)
         if is_handled and self._inbox:
-            self._inbox.popleft()
+            self._inbox_bytes -= self._inbox.popleft().size + 64
             self.channel.acknowledge()
             if self._inbox:  # after these answers are written, since the next batch takes the GIL
                 self._io.call_soon(self.worker.hand_over, self._work, self._inbox[0])
@@ -102,12 +113,38 @@ class Session:
     def forget(self, instance: Instance) -> None:
         """No more events will come for it. Its last methods get a bounded time."""
         del self._instances[instance.slot]
+        self._aid_requests.forget(instance.slot)
         if instance.busy:
             self._context.unclosed[instance] = self.worker.loop.call_later(WIND_UP_SECONDS, instance.interrupt)
 
     def closed(self, instance: Instance) -> None:
         if timer := self._context.unclosed.pop(instance):
             timer.cancel()
+
+    def fetch_aid(self, instance: Instance, turn: Turn, aid: int) -> pb.AidsReply:
+        def others() -> Iterator[tuple[int, int]]:
+            names = {event.slot: event.implementation for event in self._events if type(event) is Join}
+            for event in self._events:
+                if type(event) is Turn and event.act == turn.act and not event.provided & aid:
+                    other = self._instances.get(event.slot)
+                    if (other.implementation if other else names.get(event.slot)) == instance.implementation:
+                        yield event.slot, event.tick
+
+        if self._instances.get(instance.slot) is not instance:
+            return pb.AidsReply(refusal="the trial is over")
+        return self._aid_requests.fetch(instance.slot, turn.tick, aid, others)
+
+    def _handle_aids(self, frame: pb.Frame) -> None:
+        if frame.HasField("aids_reply"):
+            self._aid_requests.on_reply(frame.slot, frame.aids_reply)
+        elif isinstance(environment := self._instances.get(frame.slot), EnvironmentInstance):
+            # An actor on this thread may block it until the reply comes, so that cannot be left to a task.
+            environment.answer_aids(frame.aids_request, at_once=self.worker.is_inline or bool(self._context.actors))
+            self.flush()
+
+    def _send_now(self, event: Event) -> None:
+        self.send(event, 0)
+        self.flush()
 
     def flush(self, *, is_handled: bool = False) -> None:
         self._flush_is_due = False
@@ -124,7 +161,7 @@ class Session:
         self.flush(is_handled=True)
 
     def _handle(self, batch: EventBatch) -> None:
-        instances = self._instances
+        instances, self._events = self._instances, batch.events
         try:
             for event in batch.events:
                 if (instance := instances.get(event.slot)) is None or (
@@ -138,17 +175,18 @@ class Session:
         except Exception as error:
             log.exception("A frame could not be handled")
             self._to_io(self.channel.stop, f"a frame could not be handled: {error!r}")
+        self._events = ()
 
     def _handle_other(self, event: Event) -> None:
         context = self._context
         if type(event) is Start:
             environment = EnvironmentInstance(self, event)
-            self._admit(environment, event.implementation)
+            self._admit(environment)
             environment.run(environment.begin, context.environments[event.implementation], event)
         elif type(event) is Join:
             batcher = context.batchers.get(event.implementation)
             actor = ActorInstance(self, event, batcher.add if batcher else None)
-            self._admit(actor, event.implementation)
+            self._admit(actor)
             actor.run(actor.begin, context.actors[event.implementation], self._specs[event.spec_id], event)
         elif type(event) is pb.Frame:
             kind = event.WhichOneof("kind")
@@ -158,15 +196,20 @@ class Session:
                 self.complain("The orchestrator refused what was sent: %s", event.refusal.detail)
             elif kind == "welcome":
                 self.largest = event.welcome.max_frame_bytes or self.largest
+                self.takes_aid_requests = event.welcome.aids_on_request
                 self._to_io(self.endpoint.set_result, event.welcome.endpoint)
             elif kind == "drain":
                 self._to_io(self.channel.stop, "it has finished its trials")
 
-    def _admit(self, instance: Instance, implementation: str) -> None:
+    def _admit(self, instance: Instance) -> None:
         self._instances[instance.slot] = instance
         self._context.unclosed[instance] = None
         self._context.say(
-            "Trial '%s': %s starts as '%s'", instance.trial_id, implementation, instance.name, trial=instance.trial_id
+            "Trial '%s': %s starts as '%s'",
+            instance.trial_id,
+            instance.implementation,
+            instance.name,
+            trial=instance.trial_id,
         )
 
     def _abandon(self, unhandled: list[EventBatch], why: str) -> None:

@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
+import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
 from trialyard.loops import new_loop, run_until_stopped
+from trialyard.wire.channel import Channel, Pipe
 
 log = logging.getLogger("trialyard.service")
 Result = TypeVar("Result")
@@ -26,6 +29,9 @@ class RunningCode(Protocol):
     def slots_in(self, host: object) -> list[int]: ...
 
 
+StallReport = Callable[[RunningCode | None, str], None]
+
+
 class Worker:
     """Runs code on the loop that talks. Nothing is handed between threads, and nothing can interrupt a hang."""
 
@@ -37,7 +43,9 @@ class Worker:
         self.stalled_for = 0.0
         self._thread = threading.current_thread()
         self._tasks: dict[asyncio.Task[Any], RunningCode] = {}
-        self._on_stall: list[Callable[[RunningCode | None, str], None]] = []
+        self._channels: dict[Channel, StallReport] = {}
+        self._urgent: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()  # bounded by the waiting seats
+        self._is_blocked = False
 
     @property
     def is_current(self) -> bool:
@@ -49,7 +57,31 @@ class Worker:
 
     def hand_over(self, call: Callable[..., object], *arguments: Any) -> None:
         """From the loop that talks."""
-        call(*arguments)
+        if self._is_blocked:
+            self.post(call, *arguments)
+        else:
+            call(*arguments)
+
+    def post_urgent(self, call: Callable[..., object], *arguments: Any) -> None:
+        """From any thread. It is run even while the worker is in `block_until`."""
+        if self.is_current:
+            call(*arguments)
+        else:
+            self._urgent.put(functools.partial(call, *arguments))
+            self.post(self._run_urgent)
+
+    def block_until(self, is_done: Callable[[], bool]) -> None:
+        """For users' code that must wait for another service. Inline, it returns early if nothing can end the wait."""
+        self._is_blocked = True
+        try:
+            while not is_done() and sum(pipe.exchange() for pipe in [*self._channels] if isinstance(pipe, Pipe)):
+                self._run_urgent()
+        finally:
+            self._is_blocked = False
+
+    def _run_urgent(self) -> None:
+        while not self._urgent.empty():
+            self._urgent.get()()
 
     async def call(self, function: Callable[[], Result]) -> Result:
         async def run() -> Result:
@@ -64,12 +96,12 @@ class Worker:
         return task
 
     @contextlib.contextmanager
-    def reporting_stalls(self, report: Callable[[RunningCode | None, str], None]) -> Iterator[None]:
-        self._on_stall.append(report)
+    def serving(self, channel: Channel, report_stall: StallReport) -> Iterator[None]:
+        self._channels[channel] = report_stall
         try:
             yield
         finally:
-            self._on_stall.remove(report)
+            del self._channels[channel]
 
     async def stop(self) -> None:
         return None
@@ -92,6 +124,10 @@ class ThreadWorker(Worker):
 
     def hand_over(self, call: Callable[..., object], *arguments: Any) -> None:
         self.post(call, *arguments)
+
+    def block_until(self, is_done: Callable[[], bool]) -> None:
+        while not is_done():
+            self._urgent.get()()
 
     async def stop(self) -> None:
         """A thread that hangs is left behind; it does not keep the process alive."""
@@ -118,7 +154,7 @@ class ThreadWorker(Worker):
                 state = (culprit, culprit.description if culprit else "code that belongs to no one seat")
             if state != reported:
                 reported, since, warned = state, now, False
-                for report in self._on_stall:
+                for report in self._channels.values():
                     report(*state)
             self.stalled_for = now - since if state[1] else 0.0
             if state[0] and self.stalled_for > _WARN_AFTER and not warned:

@@ -61,20 +61,22 @@ class Batch(_message.Message):
     def __init__(self, frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., handled: _Optional[int] = ..., turns: _Optional[_Union[TurnColumns, _Mapping]] = ..., answers: _Optional[_Union[AnswerColumns, _Mapping]] = ..., actions: _Optional[_Union[ActionsColumns, _Mapping]] = ..., steps: _Optional[_Union[StepColumns, _Mapping]] = ...) -> None: ...
 
 class TurnColumns(_message.Message):
-    __slots__ = ("slots", "ticks", "observations", "rewards", "acts", "aids")
+    __slots__ = ("slots", "ticks", "observations", "rewards", "acts", "aids", "provided")
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     TICKS_FIELD_NUMBER: _ClassVar[int]
     OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
     REWARDS_FIELD_NUMBER: _ClassVar[int]
     ACTS_FIELD_NUMBER: _ClassVar[int]
     AIDS_FIELD_NUMBER: _ClassVar[int]
+    PROVIDED_FIELD_NUMBER: _ClassVar[int]
     slots: _containers.RepeatedScalarFieldContainer[int]
     ticks: _containers.RepeatedScalarFieldContainer[int]
     observations: _containers.RepeatedScalarFieldContainer[bytes]
     rewards: _containers.RepeatedScalarFieldContainer[float]
     acts: _containers.RepeatedScalarFieldContainer[bool]
     aids: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., acts: _Optional[_Iterable[bool]] = ..., aids: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    provided: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., acts: _Optional[_Iterable[bool]] = ..., aids: _Optional[_Iterable[bytes]] = ..., provided: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class AnswerColumns(_message.Message):
     __slots__ = ("slots", "ticks", "payloads", "notes")
@@ -123,7 +125,7 @@ class StepColumns(_message.Message):
     def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., observed: _Optional[_Iterable[int]] = ..., asked: _Optional[_Iterable[int]] = ..., rewarded: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., aids: _Optional[_Iterable[bytes]] = ..., infos: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("slot", "welcome", "known_spec", "start", "actions", "join", "turn", "grade", "ending", "shown", "past", "release", "refusal", "hello", "step", "action", "feedback", "wait", "failure", "done", "stall", "message", "drain")
+    __slots__ = ("slot", "welcome", "known_spec", "start", "actions", "join", "turn", "grade", "ending", "shown", "past", "release", "refusal", "hello", "step", "action", "feedback", "wait", "failure", "done", "stall", "seen", "message", "drain", "aids_request", "aids_reply")
     SLOT_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     KNOWN_SPEC_FIELD_NUMBER: _ClassVar[int]
@@ -145,8 +147,11 @@ class Frame(_message.Message):
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
     STALL_FIELD_NUMBER: _ClassVar[int]
+    SEEN_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     DRAIN_FIELD_NUMBER: _ClassVar[int]
+    AIDS_REQUEST_FIELD_NUMBER: _ClassVar[int]
+    AIDS_REPLY_FIELD_NUMBER: _ClassVar[int]
     slot: int
     welcome: Welcome
     known_spec: KnownSpec
@@ -168,9 +173,12 @@ class Frame(_message.Message):
     failure: Failure
     done: Done
     stall: Stall
+    seen: Seen
     message: Message
     drain: Drain
-    def __init__(self, slot: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., known_spec: _Optional[_Union[KnownSpec, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., actions: _Optional[_Union[Actions, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., grade: _Optional[_Union[Grade, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., shown: _Optional[_Union[Shown, _Mapping]] = ..., past: _Optional[_Union[Past, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., step: _Optional[_Union[Step, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., feedback: _Optional[_Union[Feedback, _Mapping]] = ..., wait: _Optional[_Union[Wait, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., stall: _Optional[_Union[Stall, _Mapping]] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ...) -> None: ...
+    aids_request: AidsRequest
+    aids_reply: AidsReply
+    def __init__(self, slot: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., known_spec: _Optional[_Union[KnownSpec, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., actions: _Optional[_Union[Actions, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., grade: _Optional[_Union[Grade, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., shown: _Optional[_Union[Shown, _Mapping]] = ..., past: _Optional[_Union[Past, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., step: _Optional[_Union[Step, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., feedback: _Optional[_Union[Feedback, _Mapping]] = ..., wait: _Optional[_Union[Wait, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., stall: _Optional[_Union[Stall, _Mapping]] = ..., seen: _Optional[_Union[Seen, _Mapping]] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., aids_request: _Optional[_Union[AidsRequest, _Mapping]] = ..., aids_reply: _Optional[_Union[AidsReply, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("environments", "actors", "name", "private", "acknowledges", "identity", "columns", "compact")
@@ -193,7 +201,7 @@ class Hello(_message.Message):
     def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: _Optional[bool] = ..., acknowledges: _Optional[bool] = ..., identity: _Optional[bytes] = ..., columns: _Optional[bool] = ..., compact: _Optional[bool] = ...) -> None: ...
 
 class Implementation(_message.Message):
-    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded")
+    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded", "aids_on_request")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     RESPONSE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
@@ -201,6 +209,7 @@ class Implementation(_message.Message):
     COMPETITIVE_FIELD_NUMBER: _ClassVar[int]
     MAX_REJECTIONS_FIELD_NUMBER: _ClassVar[int]
     UNSEEDED_FIELD_NUMBER: _ClassVar[int]
+    AIDS_ON_REQUEST_FIELD_NUMBER: _ClassVar[int]
     name: str
     spec: _spec_pb2.Spec
     response_timeout: float
@@ -208,35 +217,40 @@ class Implementation(_message.Message):
     competitive: bool
     max_rejections: int
     unseeded: bool
-    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., unseeded: _Optional[bool] = ...) -> None: ...
+    aids_on_request: bool
+    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., unseeded: _Optional[bool] = ..., aids_on_request: _Optional[bool] = ...) -> None: ...
 
 class Uses(_message.Message):
-    __slots__ = ("legal_actions", "text", "image", "shown")
+    __slots__ = ("legal_actions", "text", "image", "shown", "only_when_asked")
     LEGAL_ACTIONS_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     SHOWN_FIELD_NUMBER: _ClassVar[int]
+    ONLY_WHEN_ASKED_FIELD_NUMBER: _ClassVar[int]
     legal_actions: bool
     text: bool
     image: bool
     shown: bool
-    def __init__(self, legal_actions: _Optional[bool] = ..., text: _Optional[bool] = ..., image: _Optional[bool] = ..., shown: _Optional[bool] = ...) -> None: ...
+    only_when_asked: bool
+    def __init__(self, legal_actions: _Optional[bool] = ..., text: _Optional[bool] = ..., image: _Optional[bool] = ..., shown: _Optional[bool] = ..., only_when_asked: _Optional[bool] = ...) -> None: ...
 
 class Shown(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ("endpoint", "max_frame_bytes", "columns", "compact")
+    __slots__ = ("endpoint", "max_frame_bytes", "columns", "compact", "aids_on_request")
     ENDPOINT_FIELD_NUMBER: _ClassVar[int]
     MAX_FRAME_BYTES_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     COMPACT_FIELD_NUMBER: _ClassVar[int]
+    AIDS_ON_REQUEST_FIELD_NUMBER: _ClassVar[int]
     endpoint: str
     max_frame_bytes: int
     columns: bool
     compact: bool
-    def __init__(self, endpoint: _Optional[str] = ..., max_frame_bytes: _Optional[int] = ..., columns: _Optional[bool] = ..., compact: _Optional[bool] = ...) -> None: ...
+    aids_on_request: bool
+    def __init__(self, endpoint: _Optional[str] = ..., max_frame_bytes: _Optional[int] = ..., columns: _Optional[bool] = ..., compact: _Optional[bool] = ..., aids_on_request: _Optional[bool] = ...) -> None: ...
 
 class KnownSpec(_message.Message):
     __slots__ = ("id", "spec")
@@ -322,6 +336,36 @@ class Aids(_message.Message):
     image: bytes
     def __init__(self, legal_actions: _Optional[_Union[LegalActions, _Mapping]] = ..., text: _Optional[str] = ..., image: _Optional[bytes] = ...) -> None: ...
 
+class AidsRequest(_message.Message):
+    __slots__ = ("tick", "aid", "seat")
+    TICK_FIELD_NUMBER: _ClassVar[int]
+    AID_FIELD_NUMBER: _ClassVar[int]
+    SEAT_FIELD_NUMBER: _ClassVar[int]
+    tick: int
+    aid: int
+    seat: int
+    def __init__(self, tick: _Optional[int] = ..., aid: _Optional[int] = ..., seat: _Optional[int] = ...) -> None: ...
+
+class AidsReply(_message.Message):
+    __slots__ = ("tick", "aid", "seat", "aids", "refusal")
+    TICK_FIELD_NUMBER: _ClassVar[int]
+    AID_FIELD_NUMBER: _ClassVar[int]
+    SEAT_FIELD_NUMBER: _ClassVar[int]
+    AIDS_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    tick: int
+    aid: int
+    seat: int
+    aids: Aids
+    refusal: str
+    def __init__(self, tick: _Optional[int] = ..., aid: _Optional[int] = ..., seat: _Optional[int] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., refusal: _Optional[str] = ...) -> None: ...
+
+class Seen(_message.Message):
+    __slots__ = ("tick",)
+    TICK_FIELD_NUMBER: _ClassVar[int]
+    tick: int
+    def __init__(self, tick: _Optional[int] = ...) -> None: ...
+
 class LegalActions(_message.Message):
     __slots__ = ("payloads",)
     PAYLOADS_FIELD_NUMBER: _ClassVar[int]
@@ -361,7 +405,7 @@ class Past(_message.Message):
     def __init__(self, frame: _Optional[_Union[Frame, _Mapping]] = ...) -> None: ...
 
 class Turn(_message.Message):
-    __slots__ = ("tick", "observation", "act", "reward", "rejection", "attempt", "finished", "aids")
+    __slots__ = ("tick", "observation", "act", "reward", "rejection", "attempt", "finished", "aids", "provided", "confirm")
     TICK_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     ACT_FIELD_NUMBER: _ClassVar[int]
@@ -370,6 +414,8 @@ class Turn(_message.Message):
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     AIDS_FIELD_NUMBER: _ClassVar[int]
+    PROVIDED_FIELD_NUMBER: _ClassVar[int]
+    CONFIRM_FIELD_NUMBER: _ClassVar[int]
     tick: int
     observation: bytes
     act: bool
@@ -378,7 +424,9 @@ class Turn(_message.Message):
     attempt: int
     finished: bool
     aids: Aids
-    def __init__(self, tick: _Optional[int] = ..., observation: _Optional[bytes] = ..., act: _Optional[bool] = ..., reward: _Optional[float] = ..., rejection: _Optional[str] = ..., attempt: _Optional[int] = ..., finished: _Optional[bool] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ...) -> None: ...
+    provided: int
+    confirm: bool
+    def __init__(self, tick: _Optional[int] = ..., observation: _Optional[bytes] = ..., act: _Optional[bool] = ..., reward: _Optional[float] = ..., rejection: _Optional[str] = ..., attempt: _Optional[int] = ..., finished: _Optional[bool] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., provided: _Optional[int] = ..., confirm: _Optional[bool] = ...) -> None: ...
 
 class Action(_message.Message):
     __slots__ = ("tick", "attempt", "payload", "unreadable", "note", "usage")

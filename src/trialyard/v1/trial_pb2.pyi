@@ -177,7 +177,7 @@ class Record(_message.Message):
     def __init__(self, entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ...) -> None: ...
 
 class Entry(_message.Message):
-    __slots__ = ("seat", "seconds", "step", "action", "absence", "message", "feedback", "dropped", "refusal", "lingering", "routine", "receivers")
+    __slots__ = ("seat", "seconds", "step", "action", "absence", "message", "feedback", "dropped", "refusal", "lingering", "routine", "aids", "receivers")
     SEAT_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -189,6 +189,7 @@ class Entry(_message.Message):
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     LINGERING_FIELD_NUMBER: _ClassVar[int]
     ROUTINE_FIELD_NUMBER: _ClassVar[int]
+    AIDS_FIELD_NUMBER: _ClassVar[int]
     RECEIVERS_FIELD_NUMBER: _ClassVar[int]
     seat: int
     seconds: float
@@ -201,8 +202,9 @@ class Entry(_message.Message):
     refusal: _service_pb2.Refusal
     lingering: _service_pb2.End
     routine: Routine
+    aids: _service_pb2.AidsReply
     receivers: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, seat: _Optional[int] = ..., seconds: _Optional[float] = ..., step: _Optional[_Union[_service_pb2.Step, _Mapping]] = ..., action: _Optional[_Union[_service_pb2.Action, _Mapping]] = ..., absence: _Optional[_Union[Absence, _Mapping]] = ..., message: _Optional[_Union[_service_pb2.Message, _Mapping]] = ..., feedback: _Optional[_Union[_service_pb2.Feedback, _Mapping]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., refusal: _Optional[_Union[_service_pb2.Refusal, _Mapping]] = ..., lingering: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., routine: _Optional[_Union[Routine, _Mapping]] = ..., receivers: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, seat: _Optional[int] = ..., seconds: _Optional[float] = ..., step: _Optional[_Union[_service_pb2.Step, _Mapping]] = ..., action: _Optional[_Union[_service_pb2.Action, _Mapping]] = ..., absence: _Optional[_Union[Absence, _Mapping]] = ..., message: _Optional[_Union[_service_pb2.Message, _Mapping]] = ..., feedback: _Optional[_Union[_service_pb2.Feedback, _Mapping]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., refusal: _Optional[_Union[_service_pb2.Refusal, _Mapping]] = ..., lingering: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., routine: _Optional[_Union[Routine, _Mapping]] = ..., aids: _Optional[_Union[_service_pb2.AidsReply, _Mapping]] = ..., receivers: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Routine(_message.Message):
     __slots__ = ("tick", "first_answers", "steps", "observations", "rewards", "answered", "seconds", "payloads")

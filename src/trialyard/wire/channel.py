@@ -8,6 +8,7 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
+from trialyard.core.events import Event
 from trialyard.errors import Error
 from trialyard.wire.codec import Codec, EventBatch
 from trialyard.wire.outbox import Outbox
@@ -41,6 +42,7 @@ class Channel(ABC):
         self.paced = False
         """The other end acknowledges, so at most WINDOW batches are in flight."""
         self._in_flight = self._owed = 0
+        self._is_urgent = False
         self._loop = asyncio.get_running_loop()
         self._stopped: asyncio.Future[str] = self._loop.create_future()
 
@@ -60,6 +62,12 @@ class Channel(ABC):
         if not self._stopped.done():
             self._stopped.set_result(why)
 
+    def send_now(self, event: Event, size: int = 0) -> None:
+        """Sends it, and all before it, without waiting for acknowledgements."""
+        self._is_urgent = True
+        self.outbox.send(event, size)
+        self._wake()
+
     def acknowledge(self) -> None:
         self._owed += 1
         self._wake()
@@ -70,8 +78,9 @@ class Channel(ABC):
             self.stop(f"it stopped reading, and the limit of {MOST_QUEUED_BYTES // 2**30} GiB was queued for it")
 
     def _next_batch(self) -> EventBatch | None:
+        self._is_urgent = self._is_urgent and self.outbox.holds_any
         # A batch that is not full waits for the one before, and fills meanwhile.
-        if self.paced and self._in_flight >= (WINDOW if self.outbox.holds_full else 1):
+        if self.paced and not self._is_urgent and self._in_flight >= (WINDOW if self.outbox.holds_full else 1):
             return None
         batch = self.outbox.take() or (EventBatch() if self._owed else None)
         if batch is not None:
@@ -196,6 +205,13 @@ class Pipe(Channel):
             if peer._stopped.done():
                 raise
             peer._stopped.set_exception(error)
+
+    def exchange(self) -> bool:
+        """Delivers both ways now, for code that is blocking the loop. Returns whether there was anything."""
+        had_any = self.outbox.holds_any or self._peer._is_urgent
+        self.deliver(despite_pause=True)
+        self._peer.deliver(despite_pause=True)
+        return had_any and self._receive is not None and self._peer._receive is not None
 
     def _resume(self, _: object) -> None:
         self._peer._pause = None

@@ -44,7 +44,7 @@ class Codec:
         for event in events:
             if all_are_last or last.get(event.slot) is event:
                 if type(event) is Turn:
-                    if event.extra is None and (compact or not event.aids):
+                    if event.extra is None and (compact or not (event.aids or event.provided)):
                         turns.append(event)
                         continue
                 elif type(event) is Action:
@@ -111,12 +111,14 @@ def _write_turns(wire: pb.TurnColumns, turns: list[Turn]) -> None:
     wire.acts.extend([turn.act for turn in turns])
     if any(aids := [turn.aids for turn in turns]):
         wire.aids.extend(aids)
+    if any(provided := [turn.provided for turn in turns]):
+        wire.provided.extend(provided)
 
 
 def _read_turns(wire: pb.TurnColumns) -> Iterator[Event]:
     slots = wire.slots[:]
     rest = wire.ticks[:], wire.observations[:], wire.rewards[:], wire.acts[:], wire.aids[:] or [b""] * len(slots)
-    return map(Turn, *_aligned(slots, *rest))
+    return map(Turn, *_aligned(slots, *rest, wire.provided[:] or [0] * len(slots)))
 
 
 def _write_answers(wire: pb.AnswerColumns, answers: list[Action]) -> None:

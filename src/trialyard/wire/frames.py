@@ -115,15 +115,17 @@ def _write_turn(wire: pb.Turn, turn: Turn) -> None:
     wire.tick, wire.observation, wire.reward, wire.act = turn.tick, turn.observation, turn.reward, turn.act
     if turn.aids:
         wire.aids.MergeFromString(turn.aids)
+    wire.provided = turn.provided
     if extra := turn.extra:
         wire.rejection, wire.attempt, wire.finished = extra.rejection, extra.attempt, extra.finished
+        wire.confirm = extra.confirm
 
 
 def _read_turn(slot: int, wire: pb.Turn) -> Turn:
     aids = wire.aids.SerializeToString() if wire.HasField("aids") else b""
-    turn = Turn(slot, wire.tick, wire.observation, wire.reward, wire.act, aids)
-    if wire.rejection or wire.attempt or wire.finished:
-        turn.extra = TurnExtra(wire.rejection, wire.attempt, wire.finished)
+    turn = Turn(slot, wire.tick, wire.observation, wire.reward, wire.act, aids, wire.provided)
+    if wire.rejection or wire.attempt or wire.finished or wire.confirm:
+        turn.extra = TurnExtra(wire.rejection, wire.attempt, wire.finished, wire.confirm)
     return turn
 
 
