@@ -13,6 +13,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
+from nim_game import NIM, Nim, Noting  # noqa: E402
+
 import trialyard as ty  # noqa: E402
 from agent_service.main import Heuristic, Random  # noqa: E402
 from environment_service.main import RockPaperScissors, spec  # noqa: E402
@@ -64,19 +66,22 @@ ROLES = {
         spec, environments={"rps": RockPaperScissors, "timed": Timed, "report": Report, "large": Large}, port=0
     ),
     "agents": lambda: ty.serve(spec, actors={"random": Random, "heuristic": Heuristic}, port=0),
+    "nim environment": lambda: ty.serve(NIM.spec, environments={"nim": Nim}, port=0),
+    "nim agents": lambda: ty.serve(actors={"noting": Noting}, port=0),
 }
 
 
 @contextlib.contextmanager
-def application():
+def application(*, nim=False):
     """Yields the orchestrator's address, the trial's parameters, and the processes by role."""
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         processes, addresses = {}, {}
-        for role in ROLES:
+        for role in ("orchestrator", "environment", "agents"):
+            program = f"nim {role}" if nim and role != "orchestrator" else role
             log = stack.enter_context(open(f"{folder}/{role}.log", "w"))
             env = {**os.environ, "TRIALYARD_STORE": f"{folder}/trials.db"}
             processes[role] = stack.enter_context(
-                subprocess.Popen([sys.executable, __file__, role], stderr=log, env=env)
+                subprocess.Popen([sys.executable, __file__, program], stderr=log, env=env)
             )
             stack.callback(processes[role].kill)
         for role, process in processes.items():
@@ -85,13 +90,11 @@ def application():
                     sys.exit(said)
                 time.sleep(0.05)
             addresses[role] = "127.0.0.1:" + said.partition("127.0.0.1:")[2].split()[0].rstrip(",")
-        params = ty.TrialParams.load(ROOT / "trial.yaml").with_config(target_score=0).replace(seed=1)
-        params = params.with_environment(f"grpc://{addresses['environment']}/rps")
-        yield (
-            addresses["orchestrator"],
-            params.with_actors(*(f"grpc://{addresses['agents']}/{name}" for name in ("random", "heuristic"))),
-            processes,
-        )
+        params = NIM if nim else ty.TrialParams.load(ROOT / "trial.yaml").with_config(target_score=0)
+        environment, *actors = ("nim", "noting", "noting") if nim else ("rps", "random", "heuristic")
+        params = params.replace(seed=1).with_environment(f"grpc://{addresses['environment']}/{environment}")
+        params = params.with_actors(*(f"grpc://{addresses['agents']}/{name}" for name in actors))
+        yield addresses["orchestrator"], params, processes
 
 
 def memory(process, kind):

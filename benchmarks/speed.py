@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import dataclasses
 import json
+import os
 import shlex
 import statistics
 import subprocess
@@ -16,11 +17,14 @@ import time
 from functools import partial
 from pathlib import Path
 
-from processes import LARGE, ROOT, Heuristic, Random, Report, Timed, application, cpu_seconds, memory
+from embedded import connect_four_loop, cpu_to_start, random_games, tictactoe_loop, until
+from nim_game import NIM, Observation
+from processes import LARGE, ROOT, application, cpu_seconds, memory
 
 import trialyard as ty
 
 TIMED_SHARE = 16  # one trial in this many notes its ticks' times
+RELEASE = "d5d49a6"
 CURVE = (1, 4, 16, 64, 256, 1024, 4096, 10_000)
 
 
@@ -42,21 +46,7 @@ async def endless(client, params, timed, count, seconds):
     return sum(result.ticks for result in results), elapsed
 
 
-async def short(client, params, timed, count, seconds):
-    def trials():
-        kinds = params.replace(max_steps=10), timed.replace(max_steps=10)
-        for index in range(sys.maxsize):
-            if time.perf_counter() > began + seconds:
-                return
-            yield kinds[index % TIMED_SHARE == 0].replace(seed=index)
-
-    began = time.perf_counter()
-    ticks = [result.ticks async for result in client.run(trials(), concurrency=count)]
-    assert set(ticks) == {10}
-    return sum(ticks), time.perf_counter() - began
-
-
-def through_processes(play, count, seconds, environment=None):
+def through_processes(count, seconds, environment=None):
     async def measure():
         async with ty.connect(address) as client:
             await (
@@ -65,7 +55,7 @@ def through_processes(play, count, seconds, environment=None):
             idle = memory(processes["orchestrator"], "VmRSS")
             before = {role: cpu_seconds(process) for role, process in processes.items()}
             timed = in_environment(params, environment or "timed")
-            ticks, elapsed = await play(client, timed if environment else params, timed, count, seconds)
+            ticks, elapsed = await endless(client, timed if environment else params, timed, count, seconds)
             spent = {role: (cpu_seconds(process) - before[role]) / ticks for role, process in processes.items()}
             grown = memory(processes["orchestrator"], "VmHWM") - idle
             report = await (await client.start(in_environment(params, "report"))).result()
@@ -75,18 +65,38 @@ def through_processes(play, count, seconds, environment=None):
         return asyncio.run(measure())
 
 
-def embedded(seconds):
-    async def measure(store):
-        params = ty.TrialParams.load(ROOT / "trial.yaml").with_config(target_score=0).with_actors(Random, Heuristic)
-        timed = params.with_environment(Timed).replace(seed=1)
-        async with ty.embedded(store=store) as client:
-            await (await client.start(timed.replace(max_steps=1))).result()
-            ticks, elapsed = await endless(client, timed, timed, 1, seconds)
-            report = await (await client.start(params.with_environment(Report))).result()
-        return {"rate": ticks / elapsed, **report.info}
+def nim(seconds, reconnect_timeout=0):
+    async def measure():
+        async with ty.connect(address) as client:
+            await (await client.start(params)).result()
+            before = {role: cpu_seconds(process) for role, process in processes.items()}
+            began = time.perf_counter()
+            trials = (params.replace(seed=seed, reconnect_timeout=reconnect_timeout) for seed in until(seconds))
+            results = [(result.ticks, result.end.reason) async for result in client.run(trials, concurrency=256)]
+            elapsed, ticks = time.perf_counter() - began, sum(ticks for ticks, _ in results)
+        assert {reason for _, reason in results} == {"completed"}
+        return {"rate": ticks / elapsed, **{r: (cpu_seconds(p) - before[r]) / ticks for r, p in processes.items()}}
 
+    with application(nim=True) as (address, params, processes):
+        return asyncio.run(measure())
+
+
+class Crowd(ty.Environment):
+    def reset(self, trial):
+        self.everyone = {actor.name: Observation() for actor in trial.actors}
+        return ty.Step(self.everyone)
+
+    def step(self, actions):
+        return ty.Step(self.everyone)
+
+
+def with_the_release(case, seconds):
+    """Runs one of these cases on the source of the first release, which git has."""
     with tempfile.TemporaryDirectory() as folder:
-        return asyncio.run(measure(f"{folder}/trials.db"))
+        archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE, "src"])
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        command = [sys.executable, __file__, case, "--seconds", str(seconds), "--rate-only"]
+        return float(subprocess.check_output(command, env={**os.environ, "PYTHONPATH": f"{folder}/src"}))
 
 
 def relay(command, count, seconds, ballast=0):
@@ -102,55 +112,55 @@ def seconds_of(*arguments):
 
 
 def cases(seconds, command):
-    """By name: what is measured, what it is set against, and the target for their ratio."""
+    """By name: what is measured, what it is set against, and the target for the ratio of their rates or costs."""
     many, one = partial(relay, command, 256, seconds), partial(relay, command, 1, seconds)
-    at_256 = partial(through_processes, endless, 256, seconds)
+    at_256, large = partial(through_processes, 256, seconds), partial(through_processes, 64, seconds, "large")
+    tictactoe, in_a_loop = partial(random_games, "tictactoe"), partial(tictactoe_loop, seconds / 2)
+    connect_four = partial(random_games, "pettingzoo:connect_four", 128, seconds)
+    start = partial(cpu_to_start, NIM.with_environment(Crowd))
     grpc = partial(seconds_of, "-c", "import grpc")
     return {
+        "tictactoe": (partial(tictactoe, 128, seconds), in_a_loop, "cost 7 or less"),
+        "tictactoe-inline": (partial(tictactoe, 128, seconds, inline=True), in_a_loop, "cost 7 or less"),
+        "connect-four": (connect_four, partial(connect_four_loop, seconds / 2), "cost 2.5 or less"),
+        "nim": (partial(nim, seconds), many, "5 or more"),
+        "recoverable": (partial(nim, seconds, 30), lambda: nim(seconds)["rate"], "0.6 or more"),
         "256": (at_256, many, "10 or more"),
-        "one": (partial(through_processes, endless, 1, seconds), one, "1 or more"),
-        "short": (partial(through_processes, short, 256, seconds), many, "4 or more"),
-        "embedded": (partial(embedded, seconds), one, "8 or more"),
+        "256-release": (at_256, partial(with_the_release, "256", seconds), "1 or more"),
+        "large": (large, partial(relay, command, 64, seconds, LARGE), "none"),
+        "large-release": (large, partial(with_the_release, "large", seconds), "1 or more"),
+        "one": (partial(through_processes, 1, seconds), one, "none"),
+        "one-embedded": (partial(tictactoe, 1, seconds), in_a_loop, "cost, none"),
+        "one-inline": (partial(tictactoe, 1, seconds, inline=True), in_a_loop, "cost, none"),
         # For longer, since starting and ending 10,000 trials takes seconds itself.
-        "10000": (partial(through_processes, endless, 10_000, 6 * seconds), lambda: at_256()["rate"], "0.7 or more"),
-        "large": (
-            partial(through_processes, endless, 64, seconds, "large"),
-            partial(relay, command, 64, seconds, LARGE),
-            "1 or more",
-        ),
-        "help": (lambda: {"rate": seconds_of("-m", "trialyard", "--help")}, grpc, "3 or less"),
-        "import": (lambda: {"rate": seconds_of("-c", "import trialyard")}, grpc, "3 or less"),
+        "10000": (partial(through_processes, 10_000, 6 * seconds), lambda: at_256()["rate"], "0.7 or more"),
+        "seats": (lambda: {"seconds": start(1000)}, partial(start, 100), "15 or less"),
+        "help": (lambda: {"seconds": seconds_of("-m", "trialyard", "--help")}, grpc, "3 or less"),
+        "import": (lambda: {"seconds": seconds_of("-c", "import trialyard")}, grpc, "3 or less"),
     }
 
 
 def report(name, target, runs):
-    ratios = sorted(ours["rate"] / theirs for ours, theirs in runs)
+    unit = "rate" if "rate" in runs[0][0] else "seconds"
+    ratios = sorted(theirs / ours[unit] if "cost" in target else ours[unit] / theirs for ours, theirs in runs)
     median = {key: statistics.median(ours[key] for ours, _ in runs) for key in runs[0][0]}
-    theirs = statistics.median(theirs for _, theirs in runs)
-    figures = (
-        f"{median['rate']:,.0f} against {theirs:,.0f} ticks/s"
-        if "p50" in median
-        else f"{median['rate']:.3f} against {theirs:.3f} s"
-    )
-    print(
-        f"{name}: ratio {statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f}; target {target})",
-        figures,
-        sep=", ",
-    )
+    ours, theirs = median[unit], statistics.median(theirs for _, theirs in runs)
+    figures = f"{ours:,.0f} against {theirs:,.0f} ticks/s" if unit == "rate" else f"{ours:.3f} against {theirs:.3f} s"
+    print(f"{name}: ratio {statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f}; {target}), {figures}")
     if "p50" in median:
         print(f"    tick latency: p50 {median['p50'] * 1e3:.2f} ms, p99 {median['p99'] * 1e3:.2f} ms")
-    if "memory" in median:
+    if "agents" in median:
         cpu = ", ".join(f"{role} {median[role] * 1e6:.1f}" for role in ("orchestrator", "environment", "agents"))
-        print(
-            f"    microseconds of CPU a tick: {cpu}; the orchestrator grew by {median['memory'] / 1e6:.0f} MB at most"
-        )
+        print(f"    microseconds of CPU a tick: {cpu}")
+    if "memory" in median:
+        print(f"    the orchestrator grew by {median['memory'] / 1e6:.0f} MB at most")
     sys.stdout.flush()
 
 
 def plot(path, seconds, command):
     from matplotlib.figure import Figure
 
-    ours = [through_processes(endless, count, seconds * (1 + count / 2000))["rate"] for count in CURVE]
+    ours = [through_processes(count, seconds * (1 + count / 2000))["rate"] for count in CURVE]
     theirs = {count: relay(command, count, seconds) for count in CURVE if count <= 1024}
     print(json.dumps({"trialyard": dict(zip(CURVE, map(round, ours), strict=True)), "baseline": theirs}))
     figure = Figure(figsize=(7, 3.6), layout="constrained")
@@ -170,6 +180,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=6)
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--baseline", help="another command, which takes TRIALS SECONDS and prints ticks a second")
+    parser.add_argument("--rate-only", action="store_true", help="run each case once, and print its ticks a second")
     parser.add_argument("--plot", type=Path, help="instead, draw throughput against concurrency; needs matplotlib")
     given = parser.parse_args()
     if given.plot:
@@ -179,7 +190,10 @@ def main():
         parser.error(f"there is no case {unknown.pop()}")
     for name in given.names or known:
         measure, baseline, target = known[name]
-        report(name, target, [(measure(), baseline()) for _ in range(given.runs)])
+        if given.rate_only:
+            print(measure()["rate"])
+        else:
+            report(name, target, [(measure(), baseline()) for _ in range(given.runs)])
     return None
 
 
