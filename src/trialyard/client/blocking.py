@@ -2,6 +2,7 @@
 
 import asyncio
 import builtins
+import contextlib
 import functools
 import os
 import sys
@@ -9,8 +10,10 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from trialyard.client.client import Client, TrialHandle
+from trialyard.client.client import DEFAULT_CONCURRENCY, Client, TrialHandle
+from trialyard.client.results import TrialResult
 from trialyard.errors import ContractError
+from trialyard.loops import new_loop
 from trialyard.spec.params import Implementation, TrialParams
 
 Arguments = ParamSpec("Arguments")
@@ -23,7 +26,7 @@ _WIND_UP_SECONDS = 15
 
 @functools.cache
 def _loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
+    loop = new_loop()
     threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
     return loop
 
@@ -117,7 +120,15 @@ class BlockingClient:
     ) -> BlockingTrialHandle:
         return BlockingTrialHandle(wait_for(self._twin.join(trial_id, actor, seat=seat, actor_class=actor_class)))
 
-    run = _iterating(Client.run)
+    def run(
+        self, trials: Iterable[TrialParams], *, concurrency: int = DEFAULT_CONCURRENCY
+    ) -> Generator[TrialResult, None, None]:
+        # Results that came together cross between the threads together.
+        with contextlib.closing(iterate(self._twin._run_in_groups(trials, concurrency))) as groups:
+            for results in groups:
+                yield from results
+
+    run.__doc__ = Client.run.__doc__
     get = _waiting(Client.get)
     list = _waiting(Client.list)
     results = _iterating(Client.results)

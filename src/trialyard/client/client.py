@@ -65,6 +65,14 @@ class Client:
 
         A permanent outage terminates the running trials and starts no more. So does closing the iterator.
         """
+        async with aclosing(self._run_in_groups(trials, concurrency)) as groups:
+            async for results in groups:
+                for result in results:
+                    yield result
+
+    async def _run_in_groups(
+        self, trials: Iterable[TrialParams], concurrency: int
+    ) -> AsyncGenerator[builtins.list[TrialResult], None]:
         if concurrency < 1:
             raise InputError(f"concurrency is 1 or more, not {concurrency}")
         upcoming = iter(trials)
@@ -94,7 +102,7 @@ class Client:
                         if result.end.permanent:
                             upcoming = iter(())
                             await self.terminate(*running, hard=True)
-                        yield result
+                    yield results
         finally:
             if starting and not starting.done():  # its trials will run, so we must learn their ids
                 await asyncio.gather(starting, return_exceptions=True)
