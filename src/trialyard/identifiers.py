@@ -1,16 +1,18 @@
 """Random trial ids and seeds, drawn many at a time: each draw from the system gives up the GIL."""
 
 import os
-import uuid
 from collections.abc import Iterator
 
 SEED_LIMIT = 2**53  # JavaScript's integers end here
 
 
 def new_ids(count: int) -> Iterator[str]:
-    drawn = os.urandom(16 * count)
-    for start in range(0, len(drawn), 16):
-        yield str(uuid.UUID(bytes=drawn[start : start + 16], version=4))
+    """UUIDs of version 4, written out several times as fast as `uuid` does."""
+    drawn = os.urandom(16 * count).hex()
+    for start in range(0, len(drawn), 32):
+        digits = drawn[start : start + 32]
+        variant = "89ab"[int(digits[16], 16) % 4]
+        yield f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:]}"
 
 
 def new_seeds(count: int) -> Iterator[int]:

@@ -44,7 +44,7 @@ class ActorResult:
             actor.name, actor.actor_class, actor.implementation, actor.label, actor.total_reward,
             OUTCOMES.get(actor.outcome), actor.feedback if actor.feedback_confidence else None,
             actor.answers, actor.rejected, actor.unreadable, actor.timeouts, actor.seconds,
-            dict(sorted(actor.usage.items())),
+            dict(sorted(actor.usage.items())) if actor.usage else {},
             End._read(actor.dropped) if actor.HasField("dropped") else None, actor.observer, actor.open,
         )  # fmt: skip
 
@@ -94,8 +94,8 @@ class TrialInfo:
         result: Self = made(
             trial.id, STATES[trial.state], trial.seed, trial.ticks, End._read(trial.end) if ended else None,
             json.loads(trial.info) if trial.info else {}, trial.environment,
-            tuple(map(ActorResult._read, trial.actors)),
-            dict(trial.properties), datetime.fromtimestamp(trial.started_at, UTC),
+            tuple(map(ActorResult._read, trial.actors[:])), dict(trial.properties) if trial.properties else {},
+            datetime.fromtimestamp(trial.started_at, UTC),
             datetime.fromtimestamp(trial.ended_at, UTC) if ended else None, trial,
         )  # fmt: skip
         return result

@@ -26,9 +26,16 @@ def write_uses(uses: int) -> pb.Uses:
     return pb.Uses(**{one.name: True for one in pb.Uses.DESCRIPTOR.fields if uses >> one.number - 1 & 1})
 
 
-@functools.lru_cache(maxsize=4096)
-def members(seats: int) -> tuple[int, ...]:
-    return tuple(index for index, digit in enumerate(reversed(bin(seats))) if digit == "1")
+class _Members(dict[int, tuple[int, ...]]):
+    def __missing__(self, seats: int) -> tuple[int, ...]:
+        if len(self) > 4096:
+            self.clear()
+        self[seats] = found = tuple(index for index, digit in enumerate(reversed(bin(seats))) if digit == "1")
+        return found
+
+
+members = _Members().__getitem__
+"""The seats in a set. It is called several times a tick, and a dictionary is quicker than lru_cache."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ Every phase can also go straight to an end. The caller feeds it events and the t
 
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import inf
 from zlib import crc32
 
@@ -375,32 +375,26 @@ class Trial:
 
     def _show(self, step: Step, asked: int, now: float) -> None:
         """Gives the seats their observations and aids, and sends their turns."""
-        seats, observed, extra, fingerprint = self.seats, step.observed, step.extra, self._fingerprint
+        seats, observed, extra = self.seats, step.observed, step.extra
         self._observed |= observed
-        self._due = asked
-        for index, observation in zip(members(observed), step.observations):  # noqa: B905
-            seats[index].observation = observation
-        if step.aids:
-            for index, aids in zip(members(observed | step.asked), step.aids):  # noqa: B905
-                seats[index].aids = aids
-        order = members(observed | asked)
+        self._due, with_aids, told = asked, observed | step.asked if step.aids else 0, observed | asked
         if extra is not None:
-            told = observed | asked | (extra.finished & self._observed)
-            order = (
-                tuple(v.seat for v in extra.original.views if told >> v.seat & 1) if extra.original else members(told)
-            )
+            told |= extra.finished & self._observed
+        order: Sequence[int] = members(told)
+        if extra is not None and extra.original:
+            order = [view.seat for view in extra.original.views if told >> view.seat & 1]
         for index in order:
             seat = seats[index]
-            if observed & seat.bit:
-                fingerprint = crc32(seat.observation, fingerprint)
-            if seat.aids and not (step.aids and (observed | step.asked) & seat.bit):
-                seat.aids = b""
+            bit = seat.bit
+            if observed & bit:  # a seat's value comes after one for each seat before it
+                seat.observation = step.observations[(observed & bit - 1).bit_count()]
+                self._fingerprint = crc32(seat.observation, self._fingerprint)
+            seat.aids = step.aids[(with_aids & bit - 1).bit_count()] if with_aids & bit else b""
             if seat.present:
                 seat.attempt = 0
-                self._send_turn(seat, asked & seat.bit > 0, now)
-            elif asked & seat.bit:
+                self._send_turn(seat, asked & bit > 0, now)
+            elif asked & bit:
                 self._use_default_action(seat)
-        self._fingerprint = fingerprint
         for seat in self._shown:
             if seat.present:
                 seat.send(pb.Frame(slot=seat.slot, shown=pb.Shown()), 0)

@@ -20,7 +20,7 @@ from trialyard.orchestrator.host import Host
 from trialyard.orchestrator.recorder import Recorder
 from trialyard.spec.payloads import SpecPayloads
 from trialyard.spec.spec import Spec
-from trialyard.wire.channel import Channel
+from trialyard.wire.channel import Channel, Pipe
 from trialyard.wire.codec import EventBatch
 from trialyard.wire.frames import to_frame
 
@@ -124,7 +124,8 @@ class Link(Host):
 
     def _resize(self) -> None:
         # Half of the slots to a batch keeps two in flight, so that the processes work side by side.
-        self._channel.outbox.most_events = min(max((len(self._slots) + 1) // 2, 32), 512)
+        if not isinstance(self._channel, Pipe):
+            self._channel.outbox.most_events = min(max((len(self._slots) + 1) // 2, 32), 512)
 
     def _answer_drain(self) -> None:
         if self.draining and not self.load:

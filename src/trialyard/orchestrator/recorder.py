@@ -28,7 +28,8 @@ INTERVAL = 0.4
 FOLLOWED_INTERVAL = 0.05
 POLL_INTERVAL = 0.2  # for what other processes write to the same store
 _LONGEST_LAG = 0.5
-_GROUP_COMMIT_TRIALS, _GROUP_COMMIT_SECONDS = 128, 0.025  # among so many trials, an end waits this long for others
+_GROUP_COMMIT_SECONDS = 0.025  # how long an end may wait for others to share its commit
+_GROUP_COMMIT_SHARE = 0.5  # of the trials, with which it waits no longer
 _COMMIT_BYTES = 2**23  # so much is committed at once, and twice as much holds the trials back
 
 SendHeld = Callable[[Event, int, float], None]
@@ -64,7 +65,7 @@ class Recorder:
         self._due = asyncio.Event()
         self._committed = asyncio.Event()
         self._write_began: float | None = None
-        self._commits_begun = self._commits_done = 0
+        self._commits_begun = self._commits_done = self._ends = 0
         self._flush_all = False
         self._closing = False
         self._gathering_ends: asyncio.TimerHandle | None = None
@@ -79,9 +80,12 @@ class Recorder:
 
     def note_change(self, trial: Trial) -> None:
         self._changed[self.runs[trial.id]] = None
-        if trial.phase is Phase.ENDED and len(self.runs) < _GROUP_COMMIT_TRIALS:
+        if trial.phase is not Phase.ENDED:
+            return
+        self._ends += 1
+        if self._ends >= (len(self.runs) - len(self._ending)) * _GROUP_COMMIT_SHARE:
             self._due.set()
-        elif trial.phase is Phase.ENDED and not self._gathering_ends:
+        elif not self._gathering_ends:
             self._gathering_ends = asyncio.get_running_loop().call_later(_GROUP_COMMIT_SECONDS, self._due.set)
 
     def hold(self, trial_id: str, send: SendHeld, event: Event, size: int) -> None:
@@ -163,7 +167,7 @@ class Recorder:
             self._flush_all, self._bytes = False, 0
             self._changed.update((run, None) for run in self.runs.values() if run.trial.log)
             self.writer.beat()
-        changed, self._changed, held = self._changed, {}, len(self._held)
+        changed, self._changed, held, self._ends = self._changed, {}, len(self._held), 0
         for run in changed:
             try:
                 self._collect(run)

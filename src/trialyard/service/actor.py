@@ -147,7 +147,7 @@ class Turn:
     @property
     def rng(self) -> random.Random:
         if self._rng is None:
-            self._rng = TurnRandom(self.seat._seed, self.tick, self._attempt)
+            self._rng = TurnRandom(self.seat._seed, self.tick, self._attempt if self._event.extra else 0)
         return self._rng
 
     @property

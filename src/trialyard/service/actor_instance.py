@@ -39,14 +39,14 @@ _NO_TURN = events.Turn(0, 0, b"", 0.0, False)
 
 
 class ActorInstance(Instance):
-    _seat: Seat
+    _seat: Any
 
     def __init__(self, host: InstanceHost, join: events.Join, add_to_batch: AddToBatch | None) -> None:
         super().__init__(host, join, join.seats[join.seat].name, join.environment_name)
         self._latest = _NO_TURN
         """The last turn received. A request to act in an earlier one has run out."""
         self._seen = _NO_TURN  # the last that the actor was given
-        self._add_to_batch = add_to_batch
+        self._add_to_batch, self._actor_class = add_to_batch, join.seats[join.seat].actor_class
         self._actor: Any = None
         self._final_tick: int | None = None
         self._present_tick = 0
@@ -59,7 +59,7 @@ class ActorInstance(Instance):
     def begin(self, implementation: Implementation, game: Spec, join: events.Join) -> Work | None:
         # The orchestrator has checked that the two specs agree on this seat's messages.
         self.spec, own_spec = game, implementation.spec_in(game)
-        actor_class = own_spec.actor_classes[self.actors[join.seat].actor_class]
+        actor_class = own_spec.actor_classes[self._actor_class]
         self._action_space: Any = actor_class.action_space
         self._action_class: Any = getattr(actor_class.action_space, "message_class", None)
         config = actor_class.config_space.decode(join.config) if actor_class.config_space else None
@@ -128,7 +128,7 @@ class ActorInstance(Instance):
         raise Unavailable(f"turn.{name} of tick {turn.tick} cannot be fetched, as {why}: set `uses = {{'{name}'}}`")
 
     def give_feedback(self, feedback: pb.Feedback) -> None:
-        actor_class = self._seat.actor_class
+        actor_class = self._actor_class
         check_giver(actor_class, gives_feedback=self.spec.actor_classes[actor_class].gives_feedback)
         if self.failed or not self._may_grade:
             raise ContractError(f"the feedback for '{feedback.to}' came after the trial's end")
@@ -275,4 +275,5 @@ class ActorInstance(Instance):
             if isinstance(self._actor, Actor) and (closing := self._actor.close()) is not None:
                 yield from await_if_needed(closing)
         finally:
+            self._actor = self._seat = None  # they refer back to us, and a cycle waits for the collector
             self.host.closed(self)

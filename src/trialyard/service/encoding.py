@@ -1,9 +1,13 @@
-"""Users' text and JSON values, as the wire takes them."""
+"""Users' text, JSON values and legal actions, as the wire takes them."""
 
+import functools
 import json
 from typing import Any
 
+from trialyard import pb
 from trialyard.errors import ContractError
+
+_MOST_CACHED_BYTES = 1024
 
 
 def _plain(value: Any) -> Any:
@@ -20,6 +24,20 @@ def to_json(value: Any, what: str) -> str:
         return _encode_json(value)
     except (TypeError, ValueError) as error:
         raise ContractError(f"{what} cannot be written as JSON: {error}") from None
+
+
+def pack_legal_actions(payloads: tuple[bytes, ...]) -> bytes:
+    """Most games list the same few sets again and again, so small ones are remembered."""
+    is_small = sum(map(len, payloads)) + len(payloads) <= _MOST_CACHED_BYTES
+    return _pack(payloads) if is_small else _pack.__wrapped__(payloads)
+
+
+@functools.lru_cache(maxsize=2048)
+def _pack(payloads: tuple[bytes, ...]) -> bytes:
+    aids = pb.Aids()
+    aids.legal_actions.SetInParent()
+    aids.legal_actions.payloads.extend(payloads)
+    return aids.SerializeToString()
 
 
 def wire_text(text: object) -> str:

@@ -8,7 +8,7 @@ from trialyard.core import events
 from trialyard.core.events import AIDS, ALL_AIDS, IMAGE, LEGAL_ACTIONS, ONLY_WHEN_ASKED, TEXT, members
 from trialyard.errors import ContractError
 from trialyard.service.encoding import wire_text
-from trialyard.service.environment import Environment, Step, Trial
+from trialyard.service.environment import Step, Trial
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance, InstanceHost, Work, await_if_needed, continuation
 from trialyard.service.step_encoder import encoder_for
@@ -17,23 +17,25 @@ from trialyard.values import Message
 
 
 class EnvironmentInstance(Instance):
-    _environment: Environment
+    _environment: Any = None
+    _trial: Any = None
 
     def __init__(self, host: InstanceHost, start: events.Start) -> None:
         super().__init__(host, start, start.name, start.name)
         self._uses = {index: uses for index, uses in enumerate(start.uses) if uses & ALL_AIDS}
         self._started_with, self._tick = start.uses, -1
-        self._made = False
 
     def begin(self, implementation: Implementation, start: events.Start) -> Work:
         self.spec = spec = implementation.spec_in(None)
         self._encoder = encoder_for(spec, self.actors)
         self._may_act = self._encoder.players
         configs = _config(spec._environment_config, start.config), _config(spec._trial_config, start.trial_config)
-        self._environment, self._made = implementation.make(), True
+        self._environment = implementation.make()
         self._trial = Trial(self.trial_id, self.actors, *configs, start.seed, spec, self._used_aids(), self.send)
-        step = yield from await_if_needed(self._environment.reset(self._trial))
-        rules = yield from await_if_needed(self._environment.rules())
+        if type(step := self._environment.reset(self._trial)) is not Step:
+            step = yield from await_if_needed(step)
+        if type(rules := self._environment.rules()) is not str:
+            rules = yield from await_if_needed(rules)
         yield from self._report(step, 0, wire_text(rules or "")) or ()
 
     def receive(self, event: events.Event) -> None:
@@ -59,9 +61,7 @@ class EnvironmentInstance(Instance):
                 self._uses[reply.seat] = self._uses.get(reply.seat, self._started_with[reply.seat]) | request.aid
                 self._trial.uses = self._used_aids()
                 reply.aids.MergeFromString((yield from self._compute_aids(reply.seat, request.aid)))
-            if (size := reply.ByteSize()) > self.host.largest:
-                raise self.too_large(size, "the aid")
-            self.host.send(pb.Frame(slot=self.slot, aids_reply=reply), size)
+            self._send(pb.Frame(slot=self.slot, aids_reply=reply), reply.ByteSize())
 
         if at_once:
             self.run_at_once(compute())
@@ -74,10 +74,11 @@ class EnvironmentInstance(Instance):
     def _step(self, given: events.Actions) -> Work | None:
         if self.over:
             return None
-        actions, names, spaces = {}, self._encoder.names, self._encoder.action_spaces
-        for index, payload in zip(members(given.seats), given.payloads):  # noqa: B905
+        actions, readers, payloads = {}, self._encoder.readers, iter(given.payloads)
+        for index in members(given.seats):
+            name, decode = readers[index]
             try:
-                actions[names[index]] = spaces[index].decode_strictly(payload)
+                actions[name] = decode(next(payloads))
             except ContractError as error:
                 detail = f"its action is outside its action space: {error}"
                 self.give_up(pb.Failure(kind=pb.Failure.KIND_FOREIGN_ACTION, seat=index, detail=detail))
@@ -92,50 +93,47 @@ class EnvironmentInstance(Instance):
         if not isinstance(step, Step):
             raise ContractError(f"{'step' if tick else 'reset'} must return a ty.Step, not {type(step).__name__}")
         event, self._tick = self._encoder.encode(step, self.slot, tick, self._may_act), tick
+        if event.extra is not None:
+            self._may_act &= ~event.extra.finished
         if rules:
             event.extra = event.extra or events.StepExtra()
             event.extra.rules = rules
-        if event.extra is not None:
-            self._may_act &= ~event.extra.finished
+        size = len(rules) + len(event.info) + sum(map(len, event.observations))
         if self._uses:
-            return self._add_aids(event, len(rules))
-        self._send_step(event, len(rules))
+            return self._send_with_aids(event, size)
+        self._send(event, size)
         return None
 
-    def _send_step(self, event: events.Step, size: int) -> None:
-        if (size := size + sum(map(len, event.observations)) + len(event.info)) > self.host.largest:
+    def _send(self, event: events.Event, size: int) -> None:
+        if size > self.host.largest:
             raise self.too_large(size, "the step")
         self.host.send(event, size)
 
-    def _add_aids(self, event: events.Step, size: int) -> Work:
-        gathered = []
+    def _send_with_aids(self, event: events.Step, size: int) -> Work:
+        gathered, without = [], size
         for index in members(event.observed | event.asked):
             wanted = self._uses.get(index, 0)
             if not event.asked >> index & 1:
                 wanted &= 0 if wanted & ONLY_WHEN_ASKED else TEXT | IMAGE
             gathered.append(aids := (yield from self._compute_aids(index, wanted)) if wanted else b"")
             size += len(aids)
-        event.aids = gathered if any(gathered) else ()
-        self._send_step(event, size)
+        event.aids = gathered if size > without else ()
+        self._send(event, size)
 
     def _compute_aids(self, index: int, wanted: int) -> Generator[Awaitable[Any], Any, bytes]:
-        name, space, environment = self._encoder.names[index], self._encoder.action_spaces[index], self._environment
-        aids = pb.Aids()
-        if wanted & LEGAL_ACTIONS and space:
+        """Joined protobuf messages read as one."""
+        name, environment, aids = self.actors[index].name, self._environment, b""
+        if wanted & LEGAL_ACTIONS:
             legal = environment.legal_actions(name)
             if type(legal) is list or (legal := (yield from await_if_needed(legal))) is not None:
-                try:
-                    payloads = list(map(space.encode, legal))
-                except ContractError as error:
-                    raise ContractError(f"a legal action for '{name}': {error}") from None
-                aids.legal_actions.payloads.extend(payloads) if payloads else aids.legal_actions.SetInParent()
+                aids = self._encoder.encode_legal_actions(index, legal)
         if wanted & TEXT:
             text = environment.text(name)
             if type(text) is str or (text := (yield from await_if_needed(text))) is not None:
-                aids.text = wire_text(text)
+                aids += pb.Aids(text=wire_text(text)).SerializeToString()
         if wanted & IMAGE and (image := (yield from await_if_needed(environment.image(name)))) is not None:
-            aids.image = image
-        return aids.SerializeToString()
+            aids += pb.Aids(image=image).SerializeToString()
+        return aids
 
     def _on_message(self, wire: pb.Message) -> Work | None:
         if self.failed:
@@ -146,9 +144,10 @@ class EnvironmentInstance(Instance):
 
     def _close(self) -> Work:
         try:
-            if self._made and (closing := self._environment.close()) is not None:
+            if self._environment is not None and (closing := self._environment.close()) is not None:
                 yield from await_if_needed(closing)
         finally:
+            self._environment = self._trial = None  # they refer back to us, and a cycle waits for the collector
             self.host.closed(self)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from trialyard.core import events
 from trialyard.core.events import SeatName, StepExtra
 from trialyard.errors import ContractError, choose_from
-from trialyard.service.encoding import to_json, wire_text
+from trialyard.service.encoding import pack_legal_actions, to_json, wire_text
 from trialyard.service.environment import NOTHING, Step
 from trialyard.spec.spec import Spec
 from trialyard.values import OUTCOMES
@@ -20,11 +20,14 @@ class StepEncoder:
 
     def __init__(self, spec: Spec, seats: tuple[SeatName, ...]) -> None:
         classes = [spec.actor_classes[seat.actor_class] for seat in seats]
-        self.names = [seat.name for seat in seats]
-        self.action_spaces: list[Any] = [actor_class.action_space for actor_class in classes]
-        self.players = sum(1 << index for index, space in enumerate(self.action_spaces) if space)
-        self._bits = {name: 1 << index for index, name in enumerate(self.names)}
-        self._writers = [(name, 1 << i, classes[i].observation_space.encode) for i, name in enumerate(self.names)]
+        self._names = names = [seat.name for seat in seats]
+        self._action_spaces = spaces = [actor_class.action_space for actor_class in classes]
+        self.players = sum(1 << index for index, space in enumerate(spaces) if space)
+        self.readers = [
+            (name, space.decode_strictly if space else bytes) for name, space in zip(names, spaces, strict=True)
+        ]
+        self._bits = {name: 1 << index for index, name in enumerate(names)}
+        self._writers = [(name, 1 << i, classes[i].observation_space.encode) for i, name in enumerate(names)]
 
     def encode(self, step: Step, slot: int, tick: int, may_act: int) -> events.Step:
         """`may_act` is the set of players that had not finished before this step."""
@@ -53,6 +56,14 @@ class StepEncoder:
                 may_act &= ~extra.finished
         event.asked = observed & may_act if step.to_act is None else self._seats(step.to_act)
         return event
+
+    def encode_legal_actions(self, index: int, legal: Iterable[Any]) -> bytes:
+        """As a serialised pb.Aids."""
+        space = self._action_spaces[index]
+        try:
+            return pack_legal_actions(space._encode_all(legal)) if space else b""
+        except ContractError as error:
+            raise ContractError(f"a legal action for '{self._names[index]}': {error}") from None
 
     def _rewards(self, given: Any) -> tuple[int, list[float]]:
         rewards, rewarded, values = given if type(given) is dict else _mapping(given, "rewards"), 0, []

@@ -5,7 +5,7 @@ import json
 import random
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from google.protobuf.message import DecodeError, Message
@@ -25,6 +25,9 @@ class Space(ABC):
     @abstractmethod
     def encode(self, value: Any) -> bytes:
         """Raises ContractError for a value of another type."""
+
+    def _encode_all(self, values: Iterable[Any]) -> tuple[bytes, ...]:
+        return tuple(map(self.encode, values))
 
     @abstractmethod
     def decode_strictly(self, payload: bytes) -> Any:
@@ -129,6 +132,10 @@ class MessageSpace(Space):
             return value.SerializeToString()
         kind = value.DESCRIPTOR.full_name if isinstance(value, Message) else type(value).__name__
         raise ContractError(f"expected a {self.name}, not {'None' if value is None else kind}")
+
+    def _encode_all(self, values: Iterable[Any]) -> tuple[bytes, ...]:
+        own = self.message_class
+        return tuple([value.SerializeToString() if type(value) is own else self.encode(value) for value in values])
 
     def decode_strictly(self, payload: bytes) -> Any:
         if payload in self._valid:
