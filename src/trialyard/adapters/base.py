@@ -1,5 +1,6 @@
 """What the two adapters share: making, seeding, masks and rendering."""
 
+import functools
 import inspect
 import io
 import re
@@ -72,17 +73,7 @@ class Adapter(Environment, ABC):
         return step
 
     def rules(self) -> str:
-        """The prose of the environment's own documentation."""
-        kind = type(self._env.unwrapped)
-        text = inspect.cleandoc(max(kind.__doc__ or "", getattr(inspect.getmodule(kind), "__doc__", "") or "", key=len))
-        text = re.sub(
-            r"(?s)\n#+ (?:Arguments|Version History|References|Usage|Vectorized).*?(?=\n#+ |\Z)",
-            "",
-            re.sub(r"(?s)```.*?```", "", text),
-        )
-        text = re.sub(r"(?s)\| (?:Import|Creation) .*?\n\n|This environment is part of.*?\n\n", "", text)
-        text = re.sub(r"\n{3,}", "\n\n", re.sub(r"-{4,}", "---", re.sub(r" {2,}", " ", text))).strip()
-        return text if len(text) <= _LONGEST_RULES else text[:_LONGEST_RULES].rpartition("\n")[0]
+        return _documented_rules(self._env.unwrapped.__class__)
 
     def legal_actions(self, name: str) -> list[int] | None:
         from gymnasium.spaces import Discrete
@@ -94,7 +85,8 @@ class Adapter(Environment, ABC):
             return list(range(int(space.start), int(space.start + space.n))) if space.n <= 10_000 else None
         import numpy as np
 
-        return [int(index + space.start) for index in np.flatnonzero(mask)]
+        start = int(space.start)
+        return [index + start for index in np.flatnonzero(mask).tolist()]
 
     def text(self, name: str) -> str | None:
         drawn = self._render("ansi", name)
@@ -148,6 +140,20 @@ class Adapter(Environment, ABC):
         if name not in actions:
             raise ContractError(f"'{name}' gave no action: an optional seat in this game needs a default_action")
         return actions[name]
+
+
+@functools.cache
+def _documented_rules(kind: type) -> str:
+    """The prose of the environment's own documentation."""
+    text = inspect.cleandoc(max(kind.__doc__ or "", getattr(inspect.getmodule(kind), "__doc__", "") or "", key=len))
+    text = re.sub(
+        r"(?s)\n#+ (?:Arguments|Version History|References|Usage|Vectorized).*?(?=\n#+ |\Z)",
+        "",
+        re.sub(r"(?s)```.*?```", "", text),
+    )
+    text = re.sub(r"(?s)\| (?:Import|Creation) .*?\n\n|This environment is part of.*?\n\n", "", text)
+    text = re.sub(r"\n{3,}", "\n\n", re.sub(r"-{4,}", "---", re.sub(r" {2,}", " ", text))).strip()
+    return text if len(text) <= _LONGEST_RULES else text[:_LONGEST_RULES].rpartition("\n")[0]
 
 
 def _uncoloured(found: re.Match[str]) -> str:

@@ -27,6 +27,7 @@ class PettingZooGame(Adapter):
     ) -> None:
         super().__init__(name, **arguments)
         self._declared = competitive
+        self._mover = ""
         self._secret = secret_rendering
 
     @functools.cached_property
@@ -48,7 +49,7 @@ class PettingZooGame(Adapter):
             return self._report(
                 observations, infos, rewards, left, [agent for agent in env.agents if agent not in left]
             )
-        env.step(self._action(actions, str(env.agent_selection)))
+        env.step(self._action(actions, self._mover))
         return self._next_turn(dict(env.rewards))
 
     def _make(self, arguments: Mapping[str, Any]) -> Any:
@@ -95,6 +96,7 @@ class PettingZooGame(Adapter):
             agent = env.agent_selection
             observations[agent], _, terminated, truncated, infos[agent] = env.last()
             if not (terminated or truncated):
+                self._mover = str(agent)  # each attribute is looked up through all of the wrappers
                 return self._report(observations, infos, rewards, left, [agent])
             observations[agent] = copy.deepcopy(observations[agent])  # the next agent's may reuse its array
             left[agent] = bool(terminated)

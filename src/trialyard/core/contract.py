@@ -48,8 +48,8 @@ def _extra_violation(extra: StepExtra, seats: Sequence[Seat], due: int) -> str |
         if view.seat >= len(seats):
             return _unknown_seat(view.seat, seats)
         seen.add(view.seat)
-    if (last := max(-1, extra.finished.bit_length() - 1, *extra.rejections, *extra.outcomes)) >= len(seats):
-        return _unknown_seat(last, seats)
+    if (viewed := extra.viewed) >> len(seats):
+        return _unknown_seat(viewed.bit_length() - 1, seats)
     for index in extra.rejections:
         if not due >> index & 1:
             return f"it rejected a move by '{seats[index].name}', who had not been asked for one"

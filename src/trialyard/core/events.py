@@ -86,6 +86,14 @@ class StepExtra:
     original: pb.Step | None = None
     """The frame, if sets of seats cannot express it: its views are out of order, repeated or out of range."""
 
+    @property
+    def viewed(self) -> int:
+        """The seats that it says something about."""
+        seats = self.finished
+        for seat in (*self.rejections, *self.outcomes):
+            seats |= 1 << seat
+        return seats
+
 
 @dataclass(slots=True)
 class Step:

@@ -18,21 +18,31 @@ from trialyard.spec.schema import Schema
 from trialyard.spec.space import Space
 
 Kind = pb.ValueSpace
+_DISCRETE, _TEXT, _DICT = Kind.KIND_DISCRETE, Kind.KIND_TEXT, Kind.KIND_DICT  # looking them up is slow
 _DTYPES = {np.dtype(code).name: np.dtype(code).newbyteorder("<") for code in "?bhiqBHIQefd"}
 
 
+@functools.lru_cache(maxsize=64)
+def _name_of(dtype: Any) -> str | None:
+    """None for a dtype that cannot be sent. NumPy works its name out anew each time, which takes microseconds."""
+    return str(dtype.name) if dtype.name in _DTYPES else None
+
+
 def pack_array(value: Any) -> pb.Array:
-    array = np.asarray(value)
-    if array.dtype.name not in _DTYPES:
+    _write_array(wire := pb.Array(), np.asarray(value))
+    return wire
+
+
+def _write_array(wire: pb.Array, array: Any) -> None:
+    if not (name := _name_of(array.dtype)):
         raise ContractError(f"an array of {array.dtype} cannot be sent")
-    return pb.Array(
-        dtype=array.dtype.name, shape=array.shape, data=array.astype(_DTYPES[array.dtype.name], copy=False).tobytes()
-    )
+    wire.dtype, wire.data = name, array.astype(_DTYPES[name], copy=False).tobytes()
+    wire.shape.extend(array.shape)
 
 
 def unpack_array(array: pb.Array) -> Any:
     try:
-        return np.frombuffer(array.data, _DTYPES[array.dtype]).reshape(array.shape).copy()
+        return np.frombuffer(array.data, _DTYPES[array.dtype]).reshape(array.shape[:]).copy()
     except (KeyError, ValueError):
         raise ContractError("an array's dtype, shape and bytes do not agree") from None
 
@@ -48,18 +58,24 @@ class ValueSpace(Space):
         self.keys = list(wire.keys)
         self.is_container = wire.kind in (Kind.KIND_TUPLE, Kind.KIND_DICT)
         self.low, self.high = (None, None) if self.is_container else (unpack_array(wire.low), unpack_array(wire.high))
-        self.decode = self._decode
-        self._is_action = is_action
+        self._is_action, self._is_choice = is_action, is_action and wire.kind == _DISCRETE
+        self.decode, self._decode_checked = self._decode, self._decode_strictly
+        if self._is_choice:  # NumPy's scalars are immutable, so they can be shared
+            self.decode, self._decode_checked = map(functools.lru_cache(8192), (self._decode, self._decode_strictly))
 
     low: Any
     high: Any
 
     def encode(self, value: Any) -> bytes:
-        if self.kind == Kind.KIND_DISCRETE and self._is_action:
+        if self._is_choice:
             return _encode_integer(self._integer(value))
-        return self._pack(value).SerializeToString()
+        self._pack(wire := pb.Value(), value)
+        return wire.SerializeToString()
 
     def decode_strictly(self, payload: bytes) -> Any:
+        return self._decode_checked(payload)
+
+    def _decode_strictly(self, payload: bytes) -> Any:
         try:
             value = self._decode(payload)
         except DecodeError:
@@ -71,8 +87,8 @@ class ValueSpace(Space):
     def to_json(self, value: Any) -> Any:
         if self.is_container:
             members = [member.to_json(part) for member, part in self._parts(value)]
-            return dict(zip(self.keys, members, strict=True)) if self.kind == Kind.KIND_DICT else members
-        if self.kind == Kind.KIND_TEXT:
+            return dict(zip(self.keys, members, strict=True)) if self.kind == _DICT else members
+        if self.kind == _TEXT:
             return value
         array = np.asarray(value)
         if array.dtype.kind == "f" and not np.isfinite(array).all():  # JSON has no such numbers
@@ -87,7 +103,7 @@ class ValueSpace(Space):
 
     def schema(self) -> Schema:
         members = [member.schema() for member in self.members]
-        if self.kind == Kind.KIND_DICT:
+        if self.kind == _DICT:
             properties = dict(zip(self.keys, members, strict=True))
             return {"type": "object", "properties": properties, "required": self.keys, "additionalProperties": False}
         if self.kind == Kind.KIND_TUPLE:
@@ -98,7 +114,7 @@ class ValueSpace(Space):
                 "minItems": len(members),
                 "maxItems": len(members),
             }
-        if self.kind == Kind.KIND_TEXT:
+        if self.kind == _TEXT:
             return {"type": "string", "minLength": int(self.low), "maxLength": int(self.high)}
         schema: Schema = {"type": {"f": "number", "b": "boolean"}.get(self.low.dtype.kind, "integer")}
         for key, bound in (("minimum", self.low.min().item()), ("maximum", self.high.max().item())):
@@ -111,9 +127,9 @@ class ValueSpace(Space):
     def sample(self, rng: random.Random) -> Any:
         if self.is_container:
             return self._join([member.sample(rng) for member in self.members])
-        if self.kind == Kind.KIND_DISCRETE:
+        if self.kind == _DISCRETE:
             return self.low.dtype.type(rng.randint(int(self.low), int(self.high)))
-        if self.kind == Kind.KIND_TEXT:
+        if self.kind == _TEXT:
             return "".join(rng.choices(self.wire.characters, k=rng.randint(int(self.low), int(self.high))))
         draw, low, high = np.random.default_rng(rng.getrandbits(64)), self.low, self.high
         if low.dtype.kind != "f":
@@ -137,8 +153,8 @@ class ValueSpace(Space):
         return integer
 
     def _parts(self, value: Any) -> list[tuple["ValueSpace", Any]]:
-        if self.kind == Kind.KIND_DICT:
-            if not isinstance(value, Mapping) or set(value) != set(self.keys):
+        if self.kind == _DICT:
+            if not (type(value) is dict or isinstance(value, Mapping)) or set(value) != set(self.keys):
                 raise ContractError(f"expected a dictionary with the keys {', '.join(self.keys)}")
             value = [value[key] for key in self.keys]
         elif not isinstance(value, tuple | list | np.ndarray) or len(value) != len(self.members):
@@ -146,22 +162,29 @@ class ValueSpace(Space):
         return list(zip(self.members, value, strict=True))
 
     def _join(self, parts: list[Any]) -> Any:
-        return dict(zip(self.keys, parts, strict=True)) if self.kind == Kind.KIND_DICT else tuple(parts)
+        return dict(zip(self.keys, parts, strict=True)) if self.kind == _DICT else tuple(parts)
 
-    def _pack(self, value: Any) -> pb.Value:
+    def _pack(self, wire: pb.Value, value: Any) -> None:
         if self.is_container:
-            return pb.Value(members=pb.Values(values=[member._pack(part) for member, part in self._parts(value)]))
-        if self.kind == Kind.KIND_DISCRETE and (self._is_action or not isinstance(value, np.ndarray)):
-            return pb.Value(integer=self._integer(value))
-        if self.kind == Kind.KIND_TEXT:
-            if not isinstance(value, str):
-                raise ContractError(f"expected a string, not {type(value).__name__}")
-            return pb.Value(text=value)
+            wire.members.SetInParent()
+            add = wire.members.values.add
+            for member, part in self._parts(value):
+                member._pack(add(), part)
+        elif self.kind == _DISCRETE and (self._is_action or not isinstance(value, np.ndarray)):
+            wire.integer = self._integer(value)
+        elif self.kind != _TEXT:
+            _write_array(wire.array, self._array(value))
+        elif isinstance(value, str):
+            wire.text = value
+        else:
+            raise ContractError(f"expected a string, not {type(value).__name__}")
+
+    def _array(self, value: Any) -> Any:
         try:
             array = np.asarray(value)
         except ValueError:
             raise ContractError(f"expected an array of shape {self.low.shape}") from None
-        if array.dtype.name not in _DTYPES or array.shape != self.low.shape:
+        if not _name_of(array.dtype) or array.shape != self.low.shape:
             raise ContractError(f"expected numbers of shape {self.low.shape}, not {array.dtype} of shape {array.shape}")
         if self._is_action or not isinstance(value, np.ndarray):
             with np.errstate(invalid="ignore", over="ignore"):
@@ -169,18 +192,18 @@ class ValueSpace(Space):
             if cast.dtype.kind != "f" and not np.array_equal(cast, array):
                 raise ContractError(f"the values do not fit in {cast.dtype}")
             array = cast
-        return pb.Value(array=pack_array(array))
+        return array
 
     def _unpack(self, value: pb.Value) -> Any:
         kind = value.WhichOneof("kind")
         if self.is_container:
-            if kind == "members" and len(parts := value.members.values) == len(self.members):
+            if kind == "members" and len(parts := value.members.values[:]) == len(self.members):
                 return self._join([member._unpack(part) for member, part in zip(self.members, parts, strict=True)])
-        elif self.kind == Kind.KIND_DISCRETE and (kind == "integer" or self._is_action):
+        elif self.kind == _DISCRETE and (kind == "integer" or self._is_action):
             if kind == "integer":
                 fits = self.low <= value.integer <= self.high
                 return (self.low.dtype.type if fits else np.int64)(value.integer)
-        elif self.kind == Kind.KIND_TEXT:
+        elif self.kind == _TEXT:
             if kind == "text":
                 return value.text
         elif kind == "array" and (array := unpack_array(value.array)).shape == self.low.shape:
@@ -191,7 +214,7 @@ class ValueSpace(Space):
         if self.is_container:
             for member, part in self._parts(value):
                 member._check_bounds(part)
-        elif self.kind == Kind.KIND_TEXT:
+        elif self.kind == _TEXT:
             if not (self.low <= len(value) <= self.high and set(value) <= set(self.wire.characters)):
                 raise ContractError(
                     f"the text must be {self.low} to {self.high} characters of {self.wire.characters!r}"
@@ -202,9 +225,9 @@ class ValueSpace(Space):
     def _read_json(self, data: Any) -> Any:
         if self.is_container:
             return self._join([member._read_json(part) for member, part in self._parts(data)])
-        if self.kind == Kind.KIND_DISCRETE:
+        if self.kind == _DISCRETE:
             return read_integer("the value", data)
-        return str(data) if self.kind == Kind.KIND_TEXT else _numbers(data)
+        return str(data) if self.kind == _TEXT else _numbers(data)
 
 
 def _numbers(data: Any) -> Any:

@@ -29,9 +29,7 @@ def write_step(wire: pb.Step, step: Step) -> None:
         if extra.original:
             return wire.CopyFrom(extra.original)
         wire.done, wire.truncated, wire.rules = extra.done, extra.truncated, extra.rules
-        viewed |= extra.finished
-        for seat in (*extra.rejections, *extra.outcomes):
-            viewed |= 1 << seat
+        viewed |= extra.viewed
     wire.tick = step.tick
     if step.info:
         wire.info = step.info
