@@ -228,3 +228,16 @@ async def test_successors_have_the_aids_that_were_fetched(orchestrator, remote):
     async with service(Second):
         assert (await trial.result()).actor("alice").total_reward == 24
     assert restored == [[Action(number=7)]]
+
+
+async def test_an_environment_is_told_at_its_start_of_all_that_it_may_be_asked_for(client):
+    told = []
+
+    class Preparing(Helpful):
+        def reset(self, trial):
+            told.append(trial.uses)
+            return super().reset(trial)
+
+    for actor in (Reader, "random"):
+        await play(client, TABLE.with_environment(Preparing).with_actors(actor, "random"))
+    assert told == [{"legal_actions", "text", "image"}, {"legal_actions"}]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from trialyard import pb
 
 # What a seat uses is also a set of bits, one for each field of pb.Uses.
-LEGAL_ACTIONS, TEXT, IMAGE, SHOWN, ONLY_WHEN_ASKED = 1, 2, 4, 8, 16
+LEGAL_ACTIONS, TEXT, IMAGE, SHOWN, ONLY_WHEN_ASKED, ON_REQUEST = 1, 2, 4, 8, 16, 32
 AIDS = {"legal_actions": LEGAL_ACTIONS, "text": TEXT, "image": IMAGE}
 ALL_AIDS = LEGAL_ACTIONS | TEXT | IMAGE
 

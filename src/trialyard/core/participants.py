@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from trialyard import pb
-from trialyard.core.events import ALL_AIDS, Entry, Event, SeatName, Step, read_uses
+from trialyard.core.events import ALL_AIDS, ON_REQUEST, Entry, Event, SeatName, Step, read_uses
 from trialyard.core.stalls import Stalls
 
 DEFAULT_RESPONSE_TIMEOUT = 60.0
@@ -86,7 +86,7 @@ def uses_of(actor: Offer, environment: Offer) -> int:
         return actor.uses
     if not environment.gives_aids:
         return actor.uses | ALL_AIDS
-    return (actor.uses & ~ALL_AIDS if environment.aids_on_request else actor.uses) | actor.requested
+    return (actor.uses & ~ALL_AIDS | ON_REQUEST if environment.aids_on_request else actor.uses) | actor.requested
 
 
 class TrialListener(Protocol):

@@ -57,7 +57,7 @@ class Trial:
     seed: int
     spec: Spec
     uses: frozenset[str]
-    """Which of legal_actions, text and image any seat is known to use. It grows if an actor asks for another."""
+    """Which of legal_actions, text and image a seat may use: all three, if an actor does not declare its `uses`."""
     _send: Callable[[object, str], None]
 
     @cached_property

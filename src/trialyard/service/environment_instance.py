@@ -1,11 +1,12 @@
 """Translates between events and one `Environment`."""
 
+import functools
 from collections.abc import Awaitable, Generator
 from typing import Any
 
 from trialyard import pb
 from trialyard.core import events
-from trialyard.core.events import AIDS, ALL_AIDS, IMAGE, LEGAL_ACTIONS, ONLY_WHEN_ASKED, TEXT, members
+from trialyard.core.events import AIDS, ALL_AIDS, IMAGE, LEGAL_ACTIONS, ON_REQUEST, ONLY_WHEN_ASKED, TEXT, members
 from trialyard.errors import ContractError
 from trialyard.service.encoding import wire_text
 from trialyard.service.environment import Step, Trial
@@ -22,16 +23,17 @@ class EnvironmentInstance(Instance):
 
     def __init__(self, host: InstanceHost, start: events.Start) -> None:
         super().__init__(host, start, start.name, start.name)
-        self._uses = {index: uses for index, uses in enumerate(start.uses) if uses & ALL_AIDS}
-        self._started_with, self._tick = start.uses, -1
+        self._uses, self._tick = list(start.uses) or [0] * len(start.seats), -1
 
     def begin(self, implementation: Implementation, start: events.Start) -> Work:
         self.spec = spec = implementation.spec_in(None)
         self._encoder = encoder_for(spec, self.actors)
         self._may_act = self._encoder.players
         configs = _config(spec._environment_config, start.config), _config(spec._trial_config, start.trial_config)
-        self._environment = implementation.make()
-        self._trial = Trial(self.trial_id, self.actors, *configs, start.seed, spec, self._used_aids(), self.send)
+        self._environment, used = implementation.make(), functools.reduce(int.__or__, start.uses, 0)
+        self._gives_aids = used & ALL_AIDS
+        uses = frozenset([name for name, aid in AIDS.items() if used & (aid | ON_REQUEST)])
+        self._trial = Trial(self.trial_id, self.actors, *configs, start.seed, spec, uses, self.send)
         if type(step := self._environment.reset(self._trial)) is not Step:
             step = yield from await_if_needed(step)
         if type(rules := self._environment.rules()) is not str:
@@ -58,8 +60,8 @@ class EnvironmentInstance(Instance):
             if self.over or request.tick != self._tick:
                 reply.refusal = "the environment has gone on from that tick"
             else:
-                self._uses[reply.seat] = self._uses.get(reply.seat, self._started_with[reply.seat]) | request.aid
-                self._trial.uses = self._used_aids()
+                self._uses[reply.seat] |= request.aid
+                self._gives_aids |= request.aid
                 reply.aids.MergeFromString((yield from self._compute_aids(reply.seat, request.aid)))
             self._send(pb.Frame(slot=self.slot, aids_reply=reply), reply.ByteSize())
 
@@ -67,9 +69,6 @@ class EnvironmentInstance(Instance):
             self.run_at_once(compute())
         else:
             self.run(compute)
-
-    def _used_aids(self) -> frozenset[str]:
-        return frozenset([name for uses in self._uses.values() for name, aid in AIDS.items() if uses & aid])
 
     def _step(self, given: events.Actions) -> Work | None:
         if self.over:
@@ -99,7 +98,7 @@ class EnvironmentInstance(Instance):
             event.extra = event.extra or events.StepExtra()
             event.extra.rules = rules
         size = len(rules) + len(event.info) + sum(map(len, event.observations))
-        if self._uses:
+        if self._gives_aids:
             return self._send_with_aids(event, size)
         self._send(event, size)
         return None
@@ -112,10 +111,10 @@ class EnvironmentInstance(Instance):
     def _send_with_aids(self, event: events.Step, size: int) -> Work:
         gathered, without = [], size
         for index in members(event.observed | event.asked):
-            wanted = self._uses.get(index, 0)
+            wanted = self._uses[index]
             if not event.asked >> index & 1:
                 wanted &= 0 if wanted & ONLY_WHEN_ASKED else TEXT | IMAGE
-            gathered.append(aids := (yield from self._compute_aids(index, wanted)) if wanted else b"")
+            gathered.append(aids := (yield from self._compute_aids(index, wanted)) if wanted & ALL_AIDS else b"")
             size += len(aids)
         event.aids = gathered if size > without else ()
         self._send(event, size)

@@ -221,18 +221,20 @@ class Implementation(_message.Message):
     def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., unseeded: _Optional[bool] = ..., aids_on_request: _Optional[bool] = ...) -> None: ...
 
 class Uses(_message.Message):
-    __slots__ = ("legal_actions", "text", "image", "shown", "only_when_asked")
+    __slots__ = ("legal_actions", "text", "image", "shown", "only_when_asked", "on_request")
     LEGAL_ACTIONS_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     SHOWN_FIELD_NUMBER: _ClassVar[int]
     ONLY_WHEN_ASKED_FIELD_NUMBER: _ClassVar[int]
+    ON_REQUEST_FIELD_NUMBER: _ClassVar[int]
     legal_actions: bool
     text: bool
     image: bool
     shown: bool
     only_when_asked: bool
-    def __init__(self, legal_actions: _Optional[bool] = ..., text: _Optional[bool] = ..., image: _Optional[bool] = ..., shown: _Optional[bool] = ..., only_when_asked: _Optional[bool] = ...) -> None: ...
+    on_request: bool
+    def __init__(self, legal_actions: _Optional[bool] = ..., text: _Optional[bool] = ..., image: _Optional[bool] = ..., shown: _Optional[bool] = ..., only_when_asked: _Optional[bool] = ..., on_request: _Optional[bool] = ...) -> None: ...
 
 class Shown(_message.Message):
     __slots__ = ()
