@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from trialyard.launch.connection import embedded as embedded
     from trialyard.launch.orchestrator import Orchestrator as Orchestrator
     from trialyard.launch.orchestrator import orchestrate as orchestrate
+    from trialyard.launch.service import serve as serve
     from trialyard.launch.targets import game as game
     from trialyard.service.actor import Actor as Actor
     from trialyard.service.actor import BatchActor as BatchActor
@@ -58,7 +59,6 @@ if TYPE_CHECKING:
     from trialyard.service.environment import Step as Step
     from trialyard.service.environment import Trial as Trial
     from trialyard.service.server import Service as Service
-    from trialyard.service.server import serve as serve
     from trialyard.service.threads import threaded as threaded
     from trialyard.spec.params import ActorParams as ActorParams
     from trialyard.spec.params import EnvironmentParams as EnvironmentParams
@@ -96,7 +96,8 @@ _EXPORTS = {
     "service.actor": "Actor BatchActor Ending Forfeit PastTurn Reply Seat Turn Unavailable Unreadable",
     "core.events": "SeatName",
     "service.environment": "Environment Step Trial",
-    "service.server": "Service serve",
+    "service.server": "Service",
+    "launch.service": "serve",
     "service.threads": "threaded",
     "spec.params": "ActorParams EnvironmentParams TrialParams",
     "spec.space": "Space",

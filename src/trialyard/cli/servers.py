@@ -57,7 +57,7 @@ def serve(
     given alone serves its own environment.
     """
     from trialyard.launch.offers import build_service
-    from trialyard.service.server import run_service
+    from trialyard.launch.service import run_service
     from trialyard.spec.notation import parse_pairs
 
     if place["port"] is None and place["orchestrator"] is None:
