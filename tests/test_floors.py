@@ -1,6 +1,7 @@
 """The architecture: who may import whom."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -44,6 +45,24 @@ def test_a_floor_imports_only_from_the_floors_below_it():
         elif name.startswith("trialyard."):
             target = name.split(".")[1]
             assert target == home or FLOOR[target] < FLOOR[home] or {home, target} <= BASICS, f"{home} imports {name}"
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    modules = {
+        ".".join(["trialyard", *path.relative_to(PACKAGE).with_suffix("").parts]): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    graph = {
+        module: {
+            name
+            for node in ast.walk(ast.parse(path.read_text()))
+            if isinstance(node, ast.ImportFrom)
+            for name in (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+            if name in modules
+        }
+        for module, path in modules.items()
+    }
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(modules)
 
 
 def test_the_core_has_no_io_or_clock():

@@ -13,46 +13,12 @@ from math import inf
 from zlib import crc32
 
 from trialyard import pb
-from trialyard.core import faults
+from trialyard.core import events, faults, participants
 from trialyard.core.addressing import check_giver, credit_feedback, mean_feedback, receivers
 from trialyard.core.contract import action_violation, is_repeat, parse_json, step_difference, step_violation
-from trialyard.core.events import (
-    ALL_AIDS,
-    IMAGE,
-    LEGAL_ACTIONS,
-    ONLY_WHEN_ASKED,
-    SHOWN,
-    TEXT,
-    Action,
-    Actions,
-    Ending,
-    Entry,
-    Event,
-    Join,
-    Start,
-    Step,
-    StepExtra,
-    Turn,
-    TurnExtra,
-    members,
-    wants_answer,
-    write_uses,
-)  # fmt: skip
+from trialyard.core.events import ALL_AIDS, Action, Actions, Entry, Event, Step, StepExtra, Turn, TurnExtra, members
 from trialyard.core.outcomes import OWN_FAULTS, settle_outcomes
-from trialyard.core.participants import (
-    NULL_OUTLET,
-    OBSERVER_PATIENCE,
-    OPEN_SEAT,
-    History,
-    Lineup,
-    Offer,
-    Outlet,
-    Participant,
-    Seat,
-    TrialListener,
-    limit,
-    uses_of,
-)  # fmt: skip
+from trialyard.core.participants import NULL_OUTLET, OPEN_SEAT, History, Lineup, Offer, Participant, Seat, limit
 from trialyard.core.phases import ACTING, ENDED, GATHERING, LINGERING, STEPPING
 from trialyard.core.seeds import seat_seed
 from trialyard.errors import ContractError
@@ -87,7 +53,7 @@ class Trial:
         self.spec_id = ""
         self.log: list[Entry] = []
         """The part of the record that has not been taken yet."""
-        self.listeners: tuple[TrialListener, ...] = ()
+        self.listeners: tuple[participants.TrialListener, ...] = ()
         self.tick = self._taken = self._fingerprint = self._unanswered = 0
         self._unbound = len(self.seats) + 1  # until the start
         # Sets of seats: those that can still act, have an observation, were asked at this tick, and last erred.
@@ -145,7 +111,7 @@ class Trial:
         self._taken += len(log)
         return log
 
-    def listen(self, listener: TrialListener) -> None:
+    def listen(self, listener: participants.TrialListener) -> None:
         self.listeners += (listener,)
 
     # Participants coming and going
@@ -153,7 +119,7 @@ class Trial:
     def bind(
         self,
         participant: Participant,
-        outlet: Outlet,
+        outlet: participants.Outlet,
         slot: int,
         offer: Offer,
         now: float,
@@ -183,7 +149,9 @@ class Trial:
             seat.info.open = False
         seat.gives_feedback |= offer.gives_feedback
         seat.waiting_since, seat.waited = None, 0.0
-        seat.patience = OBSERVER_PATIENCE if offer.aids_on_request and not offer.uses & ONLY_WHEN_ASKED else 0.0
+        seat.patience = (
+            participants.OBSERVER_PATIENCE if offer.aids_on_request and not offer.uses & events.ONLY_WHEN_ASKED else 0.0
+        )
 
     def _bind_environment(self, offer: Offer) -> None:
         summary, announced = self._summary, offer.announced
@@ -232,12 +200,12 @@ class Trial:
         else:
             self.end_or_drop(participant, faults.blame(participant, pb.END_REASON_UNREACHABLE, detail), now)
 
-    def begin_restoring(self, listener: TrialListener, now: float) -> None:
+    def begin_restoring(self, listener: participants.TrialListener, now: float) -> None:
         """While histories are being worked out, which is the orchestrator's time, nobody is late in coming back."""
         self.listen(listener)
         self._restoring_since = now
 
-    def end_restoring(self, listener: TrialListener, now: float) -> None:
+    def end_restoring(self, listener: participants.TrialListener, now: float) -> None:
         assert self._restoring_since is not None
         for participant in self.missing:
             participant.expected_by += now - self._restoring_since
@@ -267,12 +235,12 @@ class Trial:
         most = setter.max_rejections if setter.HasField("max_rejections") else DEFAULT_MAX_REJECTIONS
         summary.max_rejections, self._max_rejections = most, limit(most)
         for seat in self.seats:
-            if seat.bound and (uses := uses_of(seat.offer, environment.offer)):
+            if seat.bound and (uses := participants.uses_of(seat.offer, environment.offer)):
                 seat.uses = uses
-                seat.info.uses.CopyFrom(write_uses(uses))
+                seat.info.uses.CopyFrom(events.write_uses(uses))
         self.phase, summary.state = STEPPING, pb.TRIAL_STATE_RUNNING
         environment.asked, environment.asked_at = True, now + self._clock_delay
-        start = Start(
+        start = events.Start(
             environment.slot, self.id, environment.offer.name, environment.name, self.lineup.names,
             [seat.uses for seat in self.seats], environment.role.config, params.trial_config, summary.seed,
         )  # fmt: skip
@@ -285,12 +253,12 @@ class Trial:
         for seat in self.seats:
             if not seat.dropped:
                 seat.present = True
-                join = Join(
+                join = events.Join(
                     seat.slot, self.id, seat.offer.name, seat.index, self.lineup.names, self.environment.name,
                     self.spec_id, seat.role.config, seat_seed(seed, seat.index), rules, most,
                 )  # fmt: skip
                 seat.send(join, len(join.config) + len(rules))
-                if seat.uses & SHOWN:
+                if seat.uses & events.SHOWN:
                     self._shown.append(seat)
         for seat, message in self._early_messages:
             if seat.present:
@@ -400,7 +368,7 @@ class Trial:
                 seat.send(pb.Frame(slot=seat.slot, shown=pb.Shown()), 0)
 
     def _send_turn(self, seat: Seat, act: bool, now: float) -> None:
-        provided = seat.uses & ALL_AIDS if act or not seat.uses & ONLY_WHEN_ASKED else 0
+        provided = seat.uses & ALL_AIDS if act or not seat.uses & events.ONLY_WHEN_ASKED else 0
         turn = Turn(seat.slot, self.tick, seat.observation, seat.reward, act, seat.aids, provided)
         if seat.rejection or seat.finished:
             turn.extra = TurnExtra(seat.rejection, seat.attempt, seat.finished)
@@ -408,7 +376,12 @@ class Trial:
             self._unanswered += not seat.asked
             seat.asked, seat.asked_at, seat.rejection = True, now + self._clock_delay, ""
             seat.reward = seat.waited = 0.0
-        elif seat.patience and ~provided & (TEXT | IMAGE) and seat.bound and self.environment.offer.aids_on_request:
+        elif (
+            seat.patience
+            and ~provided & (events.TEXT | events.IMAGE)
+            and seat.bound
+            and self.environment.offer.aids_on_request
+        ):
             turn.extra = turn.extra or TurnExtra()
             turn.extra.confirm, self._watchers[seat] = True, now
             self.environment.send = functools.partial(_hold, self._held)
@@ -607,10 +580,10 @@ class Trial:
     def _on_aids_request(self, seat: Seat, request: pb.AidsRequest, now: float) -> None:
         aid, reply = request.aid & ALL_AIDS, pb.AidsReply(tick=request.tick, aid=request.aid)
         seat.offer.requested |= aid
-        may_have = ALL_AIDS if self._due & seat.bit else TEXT | IMAGE
+        may_have = ALL_AIDS if self._due & seat.bit else events.TEXT | events.IMAGE
         if not (request.tick == self.tick and (self.phase is ACTING or self._watchers) and seat.present):
             reply.refusal = "the environment has gone on from that tick"
-        elif aid not in (LEGAL_ACTIONS, TEXT, IMAGE) or not aid & may_have:
+        elif aid not in (events.LEGAL_ACTIONS, events.TEXT, events.IMAGE) or not aid & may_have:
             reply.refusal = "that turn has no such aid"
         elif not self.environment.offer.aids_on_request:
             reply.refusal = "this environment computes aids only if it is told at its start"
@@ -663,7 +636,7 @@ class Trial:
         """Stops waiting for watchers, and sends the environment what was held for them."""
         environment, held, self._watchers, self._held = self.environment, self._held, {}, []
         environment.send = environment.outlet.send
-        if any(wants_answer(event) for event, _ in held):
+        if any(events.wants_answer(event) for event, _ in held):
             environment.asked_at = now + self._clock_delay
         for event, size in held:
             environment.send(event, size)
@@ -677,7 +650,7 @@ class Trial:
     def on_sent(self, participant: Participant, event: Event, now: float) -> None:
         """An event that had waited for a commit is on its way."""
         self._active_at = now
-        if participant.asked_at == inf and wants_answer(event):
+        if participant.asked_at == inf and events.wants_answer(event):
             participant.asked_at = now
 
     def on_time(self, now: float) -> None:
@@ -804,7 +777,7 @@ class Trial:
             self._refuse_requests()
             self._release_environment(now)
         if self.phase is not GATHERING:
-            environment.send(Ending(environment.slot, end, self.tick), 0)
+            environment.send(events.Ending(environment.slot, end, self.tick), 0)
         self.phase, self.over = LINGERING, True
         environment.asked, environment.history = False, None
         summary.end.CopyFrom(end)
@@ -851,7 +824,7 @@ class Trial:
         # A dropped seat leaves while the trial goes on, when outcomes are not settled.
         outcome = pb.OUTCOME_UNSPECIFIED if seat.dropped else seat.info.outcome
         seat.told_of_end, told, linger = True, faults.end_for(seat.name, end), self.over and seat.asked
-        seat.send(Ending(seat.slot, told, self.tick, seat.reward, seat.total_reward, outcome, linger), 0)
+        seat.send(events.Ending(seat.slot, told, self.tick, seat.reward, seat.total_reward, outcome, linger), 0)
 
 
 def _hold(held: list[tuple[Event, int]], event: Event, size: int) -> None:

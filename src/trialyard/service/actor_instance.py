@@ -11,20 +11,8 @@ from trialyard import pb
 from trialyard.core import events
 from trialyard.core.addressing import check_feedback, check_giver, receivers
 from trialyard.errors import ContractError
-from trialyard.service.actor import (
-    Actor,
-    Ending,
-    Forfeit,
-    PastTurn,
-    Reply,
-    Seat,
-    Turn,
-    Unavailable,
-    Unreadable,
-    _Driven,
-    decode_observation,
-    overrides,
-)  # fmt: skip
+from trialyard.service import actor as actors
+from trialyard.service.actor import Actor, Ending, Forfeit, PastTurn, Reply, Seat, Turn, Unavailable, Unreadable
 from trialyard.service.encoding import to_json, wire_text
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance, InstanceHost, Work, await_if_needed, continuation
@@ -71,7 +59,7 @@ class ActorInstance(Instance):
             join.max_rejections, join.seed, uses, self,
         )  # fmt: skip
         self._actor = actor = implementation.shared or implementation.make()
-        self._driven, self._observes = isinstance(actor, _Driven), overrides(actor, "on_observation")
+        self._driven, self._observes = isinstance(actor, actors._Driven), actors.overrides(actor, "on_observation")
         if isinstance(actor, Actor):
             actor.seat = self._seat
         return continuation(actor.on_start(self._seat))
@@ -180,7 +168,7 @@ class ActorInstance(Instance):
             if self._observes:
                 turn, self._seen = Turn(self._seat, event), event
                 return continuation(self._actor.on_observation(turn))
-            decode_observation(self._seat, event)  # a malformed one is reported, whoever gets it
+            actors.decode_observation(self._seat, event)  # a malformed one is reported, whoever gets it
             self._seen = event
             return None
         turn, self._seen = Turn(self._seat, event), event
@@ -249,7 +237,7 @@ class ActorInstance(Instance):
         self._may_grade, self._present_tick = ending.linger, ending.tick
         if self._deciding or (self._task and ending.end.actor == self.name):
             self.interrupt()
-        if ending.linger or self._actor is None or overrides(self._actor, "on_end"):
+        if ending.linger or self._actor is None or actors.overrides(self._actor, "on_end"):
             self.run(self._end, ending)
         if not ending.linger:
             self._release()
@@ -257,7 +245,7 @@ class ActorInstance(Instance):
     def _end(self, event: events.Ending) -> Work:
         if self._actor is not None:
             self._final_tick = event.tick
-            observation = None if self._seen is _NO_TURN else decode_observation(self._seat, self._seen)
+            observation = None if self._seen is _NO_TURN else actors.decode_observation(self._seat, self._seen)
             end, outcome = End._read(event.end), OUTCOMES.get(event.outcome)
             ending = Ending(self._seat, end, event.tick, observation, event.reward, event.total_reward, outcome)
             yield from await_if_needed(self._actor.on_end(ending))
