@@ -13,7 +13,7 @@ from trialyard import pb
 # What a seat uses is also a set of bits, one for each field of pb.Uses.
 LEGAL_ACTIONS, TEXT, IMAGE, SHOWN, ONLY_WHEN_ASKED, ON_REQUEST = 1, 2, 4, 8, 16, 32
 AIDS = {"legal_actions": LEGAL_ACTIONS, "text": TEXT, "image": IMAGE}
-ALL_AIDS = LEGAL_ACTIONS | TEXT | IMAGE
+ALL_AIDS, VIEWS = LEGAL_ACTIONS | TEXT | IMAGE, TEXT | IMAGE
 
 
 def read_uses(uses: pb.Uses) -> int:

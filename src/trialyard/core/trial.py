@@ -149,9 +149,8 @@ class Trial:
             seat.info.open = False
         seat.gives_feedback |= offer.gives_feedback
         seat.waiting_since, seat.waited = None, 0.0
-        seat.patience = (
-            participants.OBSERVER_PATIENCE if offer.aids_on_request and not offer.uses & events.ONLY_WHEN_ASKED else 0.0
-        )
+        is_watcher = offer.aids_on_request and not offer.uses & events.ONLY_WHEN_ASKED
+        seat.patience = participants.OBSERVER_PATIENCE if is_watcher else 0.0
 
     def _bind_environment(self, offer: Offer) -> None:
         summary, announced = self._summary, offer.announced
@@ -376,12 +375,7 @@ class Trial:
             self._unanswered += not seat.asked
             seat.asked, seat.asked_at, seat.rejection = True, now + self._clock_delay, ""
             seat.reward = seat.waited = 0.0
-        elif (
-            seat.patience
-            and ~provided & (events.TEXT | events.IMAGE)
-            and seat.bound
-            and self.environment.offer.aids_on_request
-        ):
+        elif seat.patience and ~provided & events.VIEWS and seat.bound and self.environment.offer.aids_on_request:
             turn.extra = turn.extra or TurnExtra()
             turn.extra.confirm, self._watchers[seat] = True, now
             self.environment.send = functools.partial(_hold, self._held)
@@ -580,10 +574,10 @@ class Trial:
     def _on_aids_request(self, seat: Seat, request: pb.AidsRequest, now: float) -> None:
         aid, reply = request.aid & ALL_AIDS, pb.AidsReply(tick=request.tick, aid=request.aid)
         seat.offer.requested |= aid
-        may_have = ALL_AIDS if self._due & seat.bit else events.TEXT | events.IMAGE
+        may_have = ALL_AIDS if self._due & seat.bit else events.VIEWS
         if not (request.tick == self.tick and (self.phase is ACTING or self._watchers) and seat.present):
             reply.refusal = "the environment has gone on from that tick"
-        elif aid not in (events.LEGAL_ACTIONS, events.TEXT, events.IMAGE) or not aid & may_have:
+        elif aid not in events.AIDS.values() or not aid & may_have:
             reply.refusal = "that turn has no such aid"
         elif not self.environment.offer.aids_on_request:
             reply.refusal = "this environment computes aids only if it is told at its start"
