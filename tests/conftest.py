@@ -1,9 +1,10 @@
 import os
 import signal
 import sys
+import tarfile
 
 import pytest
-from support import Process, free_ports
+from support import ROOT, Process, free_ports
 
 import trialyard as ty
 
@@ -86,3 +87,12 @@ def need():
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
     return check
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    """The environment variables with which a process runs the first release's source."""
+    folder = tmp_path_factory.mktemp("release")
+    with tarfile.open(ROOT / "tests/pinned/release-1.tar.gz") as archive:
+        archive.extractall(folder, filter="data")
+    return {"PYTHONPATH": os.pathsep.join([str(folder / "src"), str(ROOT / "tests")])}
