@@ -28,7 +28,7 @@ async def test_a_turn_that_waits_for_a_commit_is_not_late(embedded, store):
                     threading.Timer(2, rival.rollback).start()  # the length of the outage is what is under test
                 return super().step(actions)
 
-        params = seat(TABLE.with_environment(Locking).replace(reconnect_timeout=30), "alice", response_timeout=1)
+        params = seat(TABLE.with_environment(Locking).replace(reconnect_timeout=30), "alice", response_timeout=0.45)
         result, _ = await play(embedded, params)
     assert (result.end.reason, result.actor("alice").outcome) == ("completed", "draw")
     assert result.actor("alice").seconds < 2

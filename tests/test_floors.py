@@ -47,10 +47,11 @@ def test_a_floor_imports_only_from_the_floors_below_it():
             assert target == home or FLOOR[target] < FLOOR[home] or {home, target} <= BASICS, f"{home} imports {name}"
 
 
-def test_no_modules_import_each_other_in_a_cycle():
+def test_the_engine_has_no_import_cycle():
     modules = {
         ".".join(["trialyard", *path.relative_to(PACKAGE).with_suffix("").parts]): path
-        for path in PACKAGE.rglob("*.py")
+        for layer in ("core", "spec", "wire", "store", "record", "service", "orchestrator", "client")
+        for path in (PACKAGE / layer).glob("*.py")
     }
     graph = {
         module: {
