@@ -65,7 +65,8 @@ class Driver:
 
     def commit(self, with_routines=False):
         """Returns the whole record so far."""
-        self.stored += encode(self.trial.take_log(), with_routines=with_routines)
+        log = self.trial.take_log()
+        self.stored += encode(log) if with_routines else b"".join(encode([entry]) for entry in log)
         return expand_routines(pb.Record.FromString(self.stored))
 
     def wait(self, seconds):

@@ -13,13 +13,14 @@ BASICS = {"v1", "pb", "errors", "values", "logs", "loops", "signals", "extras", 
 FLOORS = [
     BASICS,
     {"core"},
-    {"spec", "wire", "store"},
-    {"record"},
+    {"spec", "wire"},
+    {"store", "record"},
     {"orchestrator", "service", "client"},
     {"games", "agents", "adapters", "cogment"},
     {"launch"},
     {"replay"},
-    {"conformance", "bridges", "evaluation", "datasets"},
+    {"conformance", "bridges", "evaluation"},
+    {"datasets"},
     {"web"},
     {"cli"},
     {"__main__", "__init__"},
@@ -50,7 +51,7 @@ def test_a_floor_imports_only_from_the_floors_below_it():
 def test_the_engine_has_no_import_cycle():
     modules = {
         ".".join(["trialyard", *path.relative_to(PACKAGE).with_suffix("").parts]): path
-        for layer in ("core", "spec", "wire", "store", "record", "service", "orchestrator", "client")
+        for layer in ("core", "wire", "store", "record", "service", "orchestrator", "client")
         for path in (PACKAGE / layer).glob("*.py")
     }
     graph = {

@@ -213,7 +213,7 @@ async def test_an_action_of_no_bytes_is_an_action(remote):
 
 async def test_a_full_disk_stops_new_trials_and_loses_no_result(orchestrator, remote, store):
     def allow(pages):
-        orchestrator._engine.recorder.writer._connection.execute(f"PRAGMA max_page_count = {pages}")
+        orchestrator._engine.recorder.writer._database.run(f"PRAGMA max_page_count = {pages}")
 
     allow(100)
     trial = await remote.start(TABLE.with_environment(Wordy).with_config(ticks=0))

@@ -39,6 +39,10 @@ class StoreError(Error):
     """The store could not be read or written."""
 
 
+class DamagedTrialError(StoreError):
+    """What the store has of one trial cannot be read."""
+
+
 class ContractError(Error):
     """An environment or actor did something that the trial does not allow."""
 

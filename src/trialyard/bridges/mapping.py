@@ -12,10 +12,11 @@ from trialyard import pb
 from trialyard.bridges.episode import Place
 from trialyard.errors import InputError
 from trialyard.spec.arrays import Kind, ValueSpace
-from trialyard.spec.messages import FLOATS, is_map
+from trialyard.spec.messages import FLOATS
 from trialyard.spec.params import TrialParams, encode_setting
 from trialyard.spec.space import MessageSpace, Space
 from trialyard.spec.spec import ActorClass
+from trialyard.spec.to_json import is_map
 
 MOST_ACTIONS = 2**16
 

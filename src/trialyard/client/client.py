@@ -218,7 +218,7 @@ class Client:
     async def _record(
         self, trial_id: str, *, follow: bool = False, after: int = 0
     ) -> AsyncGenerator[pb.RecordPart, None]:
-        request = pb.ReadRecordRequest(id=trial_id, follow=follow, after=after)
+        request = pb.ReadRecordRequest(id=trial_id, follow=follow, after=after, compact=True)
         async with aclosing(self._api.stream("ReadRecord", request)) as parts:
             async for part in parts:
                 yield (

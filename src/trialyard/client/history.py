@@ -14,8 +14,8 @@ from trialyard import pb
 from trialyard.client.results import end_to_json
 from trialyard.core.addressing import mean_feedback
 from trialyard.errors import ContractError
-from trialyard.spec import messages
 from trialyard.spec.spec import ActorClass, Spec
+from trialyard.spec.to_json import to_json
 from trialyard.values import End, Feedback, Message, Opinion
 
 
@@ -106,7 +106,7 @@ def value_to_json(space: Any, payload: bytes) -> Any:
 
 
 def content_to_json(content: Any) -> Any:
-    return _json(messages.to_json, content) if isinstance(content, ProtobufMessage | Invalid) else content
+    return _json(to_json, content) if isinstance(content, ProtobufMessage | Invalid) else content
 
 
 @functools.lru_cache(maxsize=32)

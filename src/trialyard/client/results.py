@@ -66,6 +66,15 @@ class TrialInfo:
     ended_at: datetime | None
     _wire: pb.TrialInfo = field(compare=False, repr=False)
 
+    @property
+    def config(self) -> dict[str, Any]:
+        """The environment's config and its class's options, as plain data."""
+        return dict(json.loads(self._wire.config or "{}"))
+
+    @property
+    def trial_config(self) -> dict[str, Any]:
+        return dict(json.loads(self._wire.trial_config or "{}"))
+
     def actor(self, name: str) -> ActorResult:
         for actor in self.actors:
             if actor.name == name:
@@ -81,6 +90,8 @@ class TrialInfo:
             "info": self.info,
             "end": end_to_json(self.end),
             "environment": self.environment,
+            "config": self.config,
+            "trial_config": self.trial_config,
             "actors": [actor.to_json() for actor in self.actors],
             "properties": self.properties,
             "started_at": self.started_at.isoformat(),

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 from trialyard.datasets.decisions import Decision
 from trialyard.datasets.rows import as_row
 from trialyard.errors import InputError
-from trialyard.spec.messages import is_map, is_well_known, to_json
 from trialyard.spec.space import MessageSpace, Space
+from trialyard.spec.to_json import is_map, is_well_known, to_json
 
 _GROUP_BYTES = 16 * 2**20
 _SLICE_BYTES = 2**18  # rows are far larger as Python objects, so few are kept in that form

@@ -19,8 +19,8 @@ from trialyard.evaluation.plan import portable
 from trialyard.extras import require
 from trialyard.launch.connection import embedded
 from trialyard.launch.orchestrator import TEMPORARY, Store
-from trialyard.spec.messages import to_json
 from trialyard.spec.params import TrialParams
+from trialyard.spec.to_json import to_json
 from trialyard.store.database import store_path
 from trialyard.store.writer import Writer
 

@@ -15,9 +15,9 @@ from trialyard.core.seeds import trial_seed
 from trialyard.errors import InputError, choose_from
 from trialyard.launch.names import name_of
 from trialyard.launch.targets import players
-from trialyard.spec.messages import to_json
 from trialyard.spec.notation import without_secrets
 from trialyard.spec.params import Implementation, TrialParams
+from trialyard.spec.to_json import to_json
 
 Pairing = tuple[int, int]
 RUN, SETTINGS, PLAYERS = "run", "run_settings", "players"  # the properties of its trials

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from trialyard.cogment.gateway import Gateway
 from trialyard.cogment.lifecycle import Settings
+from trialyard.errors import StoreError
 from trialyard.logs import show_logs
 from trialyard.loops import run_server, tune_own_process
 from trialyard.orchestrator.endpoints import Endpoints
@@ -80,7 +81,10 @@ class Orchestrator:
             stack.push_async_callback(engine.recorder.close)
             stack.callback(setattr, self._api, "closed", True)
             try:
-                await engine.settle_orphans()
+                try:
+                    await engine.settle_orphans()
+                except StoreError as error:  # a full store must still open, so that trials can be deleted
+                    log.warning("The trials of a lost orchestrator are left as they are, since %s", error)
                 if self.metrics_port is not None:
                     # The page has no token, so it leaves the machine only when that is said to be all right.
                     host = self._host if self._security.insecure else LOOPBACK

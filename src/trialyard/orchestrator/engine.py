@@ -13,7 +13,7 @@ from trialyard.core.params import ATTACHED, check_participants, check_settings
 from trialyard.core.participants import Lineup
 from trialyard.core.phases import Phase
 from trialyard.core.trial import Trial
-from trialyard.errors import InputError, LimitError, StoreError, UnreachableError
+from trialyard.errors import InputError, LimitError, StoreError, UnreachableError, describe
 from trialyard.identifiers import new_ids, new_seeds
 from trialyard.orchestrator.directory import Directory
 from trialyard.orchestrator.endpoints import Endpoints
@@ -25,7 +25,9 @@ from trialyard.orchestrator.restorer import Restorer
 from trialyard.record.codec import read_entries
 from trialyard.record.playback import Playback
 from trialyard.spec.spec import Spec
-from trialyard.store.writer import NewTrial, Orphan
+from trialyard.store.lineups import lineup_of
+from trialyard.store.reader import Reader
+from trialyard.store.writer import NewTrial
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -143,15 +145,14 @@ class Engine:
     async def _store(self, requested: Sequence[pb.TrialParams], lineups: Sequence[Lineup]) -> list[Run]:
         """Leaves out those whose id was there already."""
         trials, rows, now, wall_clock = [], [], self.clock.now(), time.time()
-        seeds = new_seeds(len(requested))
+        seeds, indexed = new_seeds(len(requested)), {lineup: lineup_of(lineup.summary) for lineup in set(lineups)}
         for params, lineup in zip(requested, lineups, strict=True):
             trial = Trial(params, lineup, params.seed if params.HasField("seed") else next(seeds), now, self._on_change)
             trial.mark_started(wall_clock, embedded=self._embedded)
             trials.append(trial)
             properties = list(params.properties.items()) if params.properties else []
-            rows.append(
-                NewTrial(trial.id, params.SerializeToString(), trial.describe().SerializeToString(), properties)
-            )
+            info = trial.describe().SerializeToString()
+            rows.append(NewTrial(trial.id, params.SerializeToString(), info, properties, indexed[lineup]))
         numbers = await self.recorder.write(self.recorder.writer.add, rows, _check_repeat)
         return [Run(trial, number) for trial, number in zip(trials, numbers, strict=True) if number is not None]
 
@@ -184,25 +185,30 @@ class Engine:
             self.directory.endpoints.check(participant.endpoint)
 
     async def _settle_orphans(self) -> None:
-        adopt = not (self._embedded or self._stopping)
-        ended, orphans = await self.recorder.write(lambda: self.recorder.writer.settle_orphans(adopt=adopt))
+        adopt, recorder = not (self._embedded or self._stopping), self.recorder
+        ended, adopted = await recorder.write(lambda: recorder.writer.settle_orphans(adopt=adopt))
         if ended:
             log.warning("Marked %d trials as interrupted: the orchestrator that ran them was lost", ended)
-        if orphans:
-            log.info("Resuming %d trials", len(orphans))
-            played = await asyncio.to_thread(lambda: [_play_back(orphan) for orphan in orphans])
-            for orphan, playback in zip(orphans, played, strict=True):
-                self._adopt(orphan, playback)
+        if adopted:
+            log.info("Resuming %d trials", len(adopted))
+            played = await recorder.read(lambda: [_play_back(recorder.reader, trial_id) for trial_id in adopted])
+            for orphan in played:  # all at once, so that no client takes one for another orchestrator's
+                if isinstance(orphan, tuple):
+                    self._adopt(*orphan)
+            for trial_id, problem in zip(adopted, played, strict=True):
+                if isinstance(problem, str):
+                    log.error("Trial '%s' cannot be resumed: %s", trial_id, problem)
+                    await recorder.write(recorder.writer.interrupt, trial_id, problem)
 
-    def _adopt(self, orphan: Orphan, playback: Playback) -> None:
+    def _adopt(self, number: int, info: pb.TrialInfo, playback: Playback) -> None:
         trial = playback.trial
-        trial.resume(orphan.info, playback.count, self.clock.now(), self._on_change)
-        self._register(Run(trial, orphan.number))
+        trial.resume(info, playback.count, self.clock.now(), self._on_change)
+        self._register(Run(trial, number))
         if trial.phase is Phase.ENDED:
             return self._on_change(trial)
         try:
-            self._check_bytes(orphan.params)  # the limits may have changed
-            self._check_participants(orphan.params)
+            self._check_bytes(trial.params)  # the limits may have changed
+            self._check_participants(trial.params)
         except InputError as error:
             return self._interrupt([trial], str(error))
         return self.placement.replace_lost(trial)
@@ -238,11 +244,18 @@ class Engine:
                 abort_for_bug(trial, error, now)
 
 
-def _play_back(orphan: Orphan) -> Playback:
-    spec = Spec(pb.Spec.FromString(orphan.spec or b""))
-    playback = Playback(orphan.params, orphan.info, spec._wire, spec._id, {})
-    playback.play(read_entries(pb.Record.FromString(orphan.record), len(orphan.params.actors)))
-    return playback
+def _play_back(reader: Reader, trial_id: str) -> tuple[int, pb.TrialInfo, Playback] | str:
+    """Returns the trial's number, stored info and state, or else what is wrong with it."""
+    try:
+        number, info, heading = reader.heading(trial_id)
+        playback = Playback(heading.params, info, heading.spec, Spec(heading.spec)._id, {})
+        record, place = reader.record(trial_id, number, 0)
+        while record.entries:
+            playback.play(read_entries(record, len(info.actors)))
+            record, place = reader.record(trial_id, number, place)
+    except Exception as error:  # one damaged record must not keep the others from being resumed
+        return describe(error)
+    return number, info, playback
 
 
 def _check_repeat(trial: NewTrial, stored: bytes) -> None:

@@ -17,6 +17,8 @@ from trialyard.errors import StoreError, describe
 from trialyard.orchestrator.clock import Clock
 from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.record.codec import encode
+from trialyard.spec.configs import add_configs
+from trialyard.spec.spec import Spec
 from trialyard.store.reader import Reader
 from trialyard.store.thread import StoreThread
 from trialyard.store.writer import Changes, Writer
@@ -61,7 +63,8 @@ class Recorder:
         self._changed: dict[Run, None] = {}
         self._unwritten = Changes()
         self._ending: dict[Run, None] = {}
-        self._known_specs: set[str] = set()
+        self._specs: dict[str, Spec] = {}
+        self._has_log = False
         self._due = asyncio.Event()
         self._committed = asyncio.Event()
         self._write_began: float | None = None
@@ -77,6 +80,12 @@ class Recorder:
 
     async def read(self, call: Callable[..., Result], *arguments: Any) -> Result:
         return await self._reading.call(call, *arguments)
+
+    def with_configs(self, info: pb.TrialInfo, trial: Trial) -> pb.TrialInfo:
+        spec = self._specs.get(trial.spec_id) or (
+            Spec(trial.environment.offer.announced.spec) if trial.spec_id else None
+        )
+        return add_configs(info, trial.params, spec)
 
     def note_change(self, trial: Trial) -> None:
         self._changed[self.runs[trial.id]] = None
@@ -177,6 +186,10 @@ class Recorder:
         if self._unwritten.trials:
             self._write_began = time.monotonic()
             await self.write(self.writer.write, self._unwritten)
+            self._has_log = True
+        elif self._has_log and not self.runs:  # an idle store takes no more room than its trials do
+            self._has_log = False
+            await self.write(self.writer.empty_log)
         self.failure, self._unwritten, now = None, Changes(), self.clock.now()
         released, self._held = self._held[:held], self._held[held:]
         for send, event, size in released:
@@ -186,23 +199,22 @@ class Recorder:
             del self.runs[run.trial.id]
             self._changed.pop(run, None)
             for waiter in run.waiters:
-                waiter(run.trial.describe())
+                waiter(self.with_configs(run.trial.describe(), run.trial))
 
     def _collect(self, run: Run) -> None:
         changes, trial = self._unwritten, run.trial
         spec_id, entries = trial.spec_id or None, trial.take_log()
-        if spec_id and spec_id not in self._known_specs:
-            self._known_specs.add(spec_id)
-            changes.specs.append((spec_id, trial.environment.offer.announced.spec.SerializeToString()))
+        if spec_id and spec_id not in self._specs:
+            self._specs[spec_id] = spec = Spec(trial.environment.offer.announced.spec)
+            changes.specs.append((spec_id, spec._wire.SerializeToString()))
         if entries:
-            # A recoverable trial's parts are too short to gain from routines.
-            changes.parts.append((run.number, encode(entries, with_routines=not trial.params.reconnect_timeout)))
+            changes.parts[run.number] = changes.parts.get(run.number, b"") + encode(entries)
         info = trial.describe()
         if trial.phase is Phase.ENDED:
             self._ending[run] = None
         elif trial.over:
             info = unfinished(info)
-        changes.trials[run.number] = (run.number, info.state, info.end.reason, spec_id, info.SerializeToString())
+        changes.update(run.number, spec_id, info)
         if self.on_collect:
             self.on_collect(trial, entries)
 
@@ -215,11 +227,11 @@ class Recorder:
 
 
 def unfinished(info: pb.TrialInfo) -> pb.TrialInfo:
-    """A trial as it is shown until its end is committed."""
-    if not info.HasField("end"):
-        return info
+    """A copy of a trial, as it is shown until its end is committed."""
     shown = pb.TrialInfo()
     shown.CopyFrom(info)
+    if not info.HasField("end"):
+        return shown
     shown.state, shown.ended_at = pb.TRIAL_STATE_RUNNING, 0
     shown.ClearField("end")
     for actor in shown.actors:

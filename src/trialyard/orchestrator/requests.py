@@ -3,17 +3,18 @@
 import asyncio
 import re
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 from trialyard import pb
 from trialyard.core.addressing import credit_feedback
 from trialyard.core.params import check_name
 from trialyard.core.participants import OPEN_SEAT
-from trialyard.errors import AccessError, InputError, StoreError, UnreachableError
+from trialyard.errors import AccessError, DamagedTrialError, InputError, StoreError, UnreachableError
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.recorder import POLL_INTERVAL, unfinished
-from trialyard.store.reader import PAGE
+from trialyard.record.codec import for_older_readers
+from trialyard.store.reader import PAGE, PAGE_BYTES
 from trialyard.wire.api import Converse
 from trialyard.wire.channel import Pipe
 from trialyard.wire.security import Security
@@ -53,7 +54,7 @@ class Requests:
 
     async def get_trial(self, request: pb.TrialId) -> pb.TrialInfo:
         if run := self._recorder.runs.get(request.id):
-            return unfinished(run.trial.describe())
+            return self._recorder.with_configs(unfinished(run.trial.describe()), run.trial)
         return (await self._stored([request.id]))[0]
 
     async def list_trials(self, request: pb.ListTrialsRequest) -> pb.TrialList:
@@ -65,18 +66,21 @@ class Requests:
         return await self._recorder.read(self._reader.values, request)
 
     async def watch_trials(self, wanted: pb.TrialFilter) -> AsyncGenerator[pb.TrialList, None]:
-        place, present = (min(wanted.since_revision, 2**62), 0), []
+        place, told = (min(wanted.since_revision, 2**62), 0), dict[str, int]()
+        present = [pb.TrialList()]
         if not wanted.since_revision:
             place = (await self._recorder.read(self._reader.revision), 2**62)
             present = await self._recorder.read(self._reader.unfinished, wanted)
-        told = {info.id: info.state for info in present}
-        for start in range(0, len(present) or 1, PAGE):
-            yield pb.TrialList(trials=present[start : start + PAGE], revision=place[0] + bool(place[1]))
+        for page in present:
+            told.update((info.id, info.state) for info in page.trials)
+            page.revision = place[0] + bool(place[1])
+            yield page
         while True:
-            changed, place = await self._recorder.read(self._reader.changed, wanted, place)
-            if news := [info for info in changed if told.pop(info.id, None) != info.state]:
-                yield pb.TrialList(trials=news, revision=place[0] + (len(changed) < PAGE))
-            if len(changed) < PAGE:
+            changed, place, has_more = await self._recorder.read(self._reader.changed, wanted, place)
+            news = [info for info in changed.trials if told.pop(info.id, None) != info.state]
+            if news or changed.damaged:
+                yield pb.TrialList(trials=news, damaged=changed.damaged, revision=place[0] + (not has_more))
+            if not has_more:
                 await self._next_commit()
 
     async def await_trials(self, request: pb.TrialIds) -> AsyncGenerator[pb.TrialList, None]:
@@ -101,7 +105,10 @@ class Requests:
                     ended += [info for info in stored if info.state == pb.TRIAL_STATE_ENDED]
                     others = [info.id for info in stored if info.state != pb.TRIAL_STATE_ENDED]
                 if ended:
-                    reply, ended[:] = pb.TrialList(trials=ended[:PAGE]), ended[PAGE:]
+                    count = PAGE
+                    while (reply := pb.TrialList(trials=ended[:count])).ByteSize() > PAGE_BYTES and count > 1:
+                        count = max(count // 8, 1)
+                    del ended[:count]
                     left -= len(reply.trials)
                     yield reply
                     continue
@@ -127,9 +134,10 @@ class Requests:
         return pb.Accepted()
 
     async def delete_trials(self, request: pb.DeleteTrialsRequest) -> pb.Deleted:
-        for info in await self._stored(list(request.ids)):
-            if info.state != pb.TRIAL_STATE_ENDED:
-                raise InputError(f"trial '{info.id}' has not ended: terminate it first")
+        for trial_id in request.ids:
+            with suppress(DamagedTrialError):  # deleting is the remedy for that
+                if (await self._stored([trial_id]))[0].state != pb.TRIAL_STATE_ENDED:
+                    raise InputError(f"trial '{trial_id}' has not ended: terminate it first")
         return pb.Deleted(count=await self._recorder.write(self._recorder.writer.delete, request))
 
     async def read_record(self, request: pb.ReadRecordRequest) -> AsyncGenerator[pb.RecordPart, None]:
@@ -145,9 +153,10 @@ class Requests:
                 yield heading
             place = min(request.after, 2**62)
             while True:
-                record, place = await self._recorder.read(self._reader.record, number, place)
-                if record:
-                    yield pb.RecordPart(record=pb.Record.FromString(record), place=place)
+                part = await self._recorder.read(self._read_part, request, number, place)
+                if part.record.entries:
+                    place = part.place
+                    yield part
                 elif not request.follow or info.state == pb.TRIAL_STATE_ENDED:
                     return
                 else:
@@ -155,6 +164,10 @@ class Requests:
                     (info,) = await self._stored([request.id])
         finally:
             self._recorder.followers -= request.follow
+
+    def _read_part(self, request: pb.ReadRecordRequest, number: int, after: int) -> pb.RecordPart:
+        record, place = self._reader.record(request.id, number, after)
+        return pb.RecordPart(record=record if request.compact else for_older_readers(record), place=place)
 
     async def give_feedback(self, request: pb.GiveFeedbackRequest) -> pb.Accepted:
         feedback = request.feedback
@@ -197,7 +210,7 @@ class Requests:
         return pb.Ticket(text=self._security._ticket(request.id, request.name, repr(trial.describe().started_at)))
 
     async def list_services(self, request: pb.ListServicesRequest) -> pb.ServiceList:
-        listed = pb.ServiceList()
+        listed = pb.ServiceList(filters_by_lineup=True)
         for link in self._engine.directory.links.values():
             if not link.private:
                 entry = listed.services.add(

@@ -65,14 +65,14 @@ class Restorer:
             trial.params, trial.describe(), trial.environment.offer.announced.spec, trial.spec_id, lost_at
         )
 
-        def play(part: bytes) -> None:
-            playback.play([*read_entries(pb.Record.FromString(part), len(trial.seats))][: stored - playback.count])
+        def play(part: pb.Record) -> None:
+            playback.play([*read_entries(part, len(trial.seats))][: stored - playback.count])
 
         number = recorder.runs[trial.id].number
         await recorder.flush()
         while playback.count < stored and trial.phase is not Phase.ENDED:
-            part, place = await recorder.read(recorder.reader.record, number, place)
-            if not part:
+            part, place = await recorder.read(recorder.reader.record, trial.id, number, place)
+            if not part.entries:
                 raise RuntimeError(f"the store has {playback.count} of its {stored} entries")
             await asyncio.to_thread(play, part)
         while len(live) > _MOST_ON_THE_LOOP:

@@ -1,40 +1,38 @@
 """Translates between the entries of a trial's log and the `Record` messages that the store keeps."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from trialyard import pb
 from trialyard.core.events import Action, Entry, Step
-from trialyard.wire.codec import fits_columns, split_by_seats
+from trialyard.wire.codec import fits_columns, read_step_values, write_step_values
 from trialyard.wire.frames import read_action, read_step, write_action, write_step
 
+_SHORTEST_ROUTINE = 4  # fewer entries are quicker to write one by one
 
-def encode(entries: Iterable[Entry], *, with_routines: bool) -> bytes:
+
+def encode(entries: Sequence[Entry]) -> bytes:
     """A `Routine` stands for a run of steps and actions that have no more fields than it holds."""
     record = pb.Record()
     add = record.entries.add
+    if len(entries) < _SHORTEST_ROUTINE:
+        for entry in entries:
+            write_entry(add(), entry)
+        return record.SerializeToString()
     steps: list[Step] = []
     actions: list[Action] = []
+    first_answers = 0
     for entry in entries:
-        if type(entry) is Action:
-            if steps and entry.extra is None and not entry.note:
-                actions.append(entry)
-                continue
-        elif (
-            type(entry) is Step
-            and not (entry.aids or entry.info)
-            and with_routines
-            and entry.tick
-            and fits_columns(entry)
-        ):
+        if type(entry) is Action and entry.extra is None:
+            actions.append(entry)
+        elif type(entry) is Step and entry.tick and fits_columns(entry):
+            first_answers = first_answers if steps else len(actions)
             steps.append(entry)
-            continue
-        if steps:
-            _write_routine(add().routine, steps, actions)
+        else:
+            _write_run(record, steps, actions, first_answers)
             steps, actions = [], []
-        write_entry(add(), entry)
-    if steps:
-        _write_routine(add().routine, steps, actions)
+            write_entry(add(), entry)
+    _write_run(record, steps, actions, first_answers)
     return record.SerializeToString()
 
 
@@ -73,25 +71,38 @@ def expand_routines(record: pb.Record) -> pb.Record:
     return expanded
 
 
-def _write_routine(wire: pb.Routine, steps: Sequence[Step], actions: Sequence[Action]) -> None:
-    wire.tick = steps[0].tick - 1
+def for_older_readers(record: pb.Record) -> pb.Record:
+    """The first release reads a `Routine` without its aids, infos and notes."""
+    routines = (entry.routine for entry in record.entries if entry.HasField("routine"))
+    return expand_routines(record) if any(one.aids or one.infos or one.notes for one in routines) else record
+
+
+def _write_run(record: pb.Record, steps: Sequence[Step], actions: Sequence[Action], first_answers: int) -> None:
+    if not steps:
+        for action in actions:
+            write_entry(record.entries.add(), action)
+        return
+    wire = record.entries.add().routine
+    wire.tick, wire.first_answers = steps[0].tick - 1, first_answers
     wire.steps.extend([seats for step in steps for seats in (step.observed, step.asked, step.rewarded)])
-    wire.observations.extend([observation for step in steps for observation in step.observations])
-    wire.rewards.extend([reward for step in steps for reward in step.rewards])
+    write_step_values(wire, steps)
     wire.answered.extend([action.seat for action in actions])
     wire.seconds.extend([action.seconds for action in actions])
     wire.payloads.extend([action.payload for action in actions])
+    if any(notes := [action.note for action in actions]):
+        wire.notes.extend(notes)
 
 
 def _read_routine(wire: pb.Routine) -> Iterator[Entry]:
-    answers = zip(wire.answered[:], wire.seconds[:], wire.payloads[:], strict=True)
+    seats = wire.answered[:]
+    answers = zip(seats, wire.seconds[:], wire.payloads[:], wire.notes[:] or [""] * len(seats), strict=True)
 
     def actions(tick: int, count: int) -> Iterator[Action]:
-        return (Action(0, tick, payload, "", None, seat, seconds) for seat, seconds, payload in islice(answers, count))
+        for seat, seconds, payload, note in islice(answers, count):
+            yield Action(0, tick, payload, note, None, seat, seconds)
 
     yield from actions(wire.tick, wire.first_answers)
-    observed, asked, rewarded = wire.steps[0::3], wire.steps[1::3], wire.steps[2::3]
-    values = split_by_seats(wire.observations[:], observed), split_by_seats(wire.rewards[:], rewarded)
-    for tick, fields in enumerate(zip(observed, asked, rewarded, *values, strict=True), wire.tick + 1):
+    sets = wire.steps[0::3], wire.steps[1::3], wire.steps[2::3]
+    for tick, fields in enumerate(zip(*sets, *read_step_values(wire, *sets), strict=True), wire.tick + 1):
         yield (step := Step(0, tick, *fields))
         yield from actions(tick, step.asked.bit_count())

@@ -12,38 +12,10 @@ from google.protobuf.message import Message
 
 from trialyard.errors import choose_from
 from trialyard.spec.document import mistake, plain
+from trialyard.spec.to_json import is_map, is_well_known
 
 FLOATS = (FieldDescriptor.CPPTYPE_FLOAT, FieldDescriptor.CPPTYPE_DOUBLE)
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-
-
-def to_json(message: Any) -> Any:
-    data = json_format.MessageToDict(
-        message,
-        preserving_proto_field_name=True,
-        always_print_fields_with_no_presence=True,
-        descriptor_pool=message.DESCRIPTOR.file.pool,
-    )
-    return _in_field_order(data, message.DESCRIPTOR)
-
-
-def _in_field_order(data: Any, descriptor: Any) -> Any:
-    """Protobuf puts default values last, and a map's keys in an order that differs between processes."""
-    if isinstance(data, list):
-        return [_in_field_order(item, descriptor) for item in data] if descriptor else data
-    if not isinstance(data, dict) or descriptor is None or is_well_known(descriptor):
-        return data
-    if descriptor.GetOptions().map_entry:
-        return {key: _in_field_order(data[key], descriptor.fields[1].message_type) for key in sorted(data)}
-    return {f.name: _in_field_order(data[f.name], f.message_type) for f in descriptor.fields if f.name in data}
-
-
-def is_map(field: FieldDescriptor) -> bool:
-    return field.message_type is not None and field.message_type.GetOptions().map_entry
-
-
-def is_well_known(descriptor: Descriptor) -> bool:
-    return descriptor.full_name.startswith("google.protobuf.") and descriptor.name != "Empty"
 
 
 def fill(message: Message, data: Any) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 from google.protobuf.message import Message
 
 from trialyard import pb
-from trialyard.spec.messages import FLOATS, is_map, is_well_known
+from trialyard.spec.messages import FLOATS
+from trialyard.spec.to_json import is_map, is_well_known
 
 _DEEPEST = 4
 _NONE = pb.Bounds()

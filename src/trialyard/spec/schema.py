@@ -7,7 +7,8 @@ from typing import Any
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from trialyard import pb
-from trialyard.spec.messages import FLOATS, is_map, is_well_known
+from trialyard.spec.messages import FLOATS
+from trialyard.spec.to_json import is_map, is_well_known
 
 Schema = dict[str, Any]
 

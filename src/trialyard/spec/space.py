@@ -16,6 +16,7 @@ from trialyard.spec import messages
 from trialyard.spec.document import parse
 from trialyard.spec.sampling import fill_at_random
 from trialyard.spec.schema import Notes, Schema, message_schema
+from trialyard.spec.to_json import is_map, to_json
 
 
 class Space(ABC):
@@ -150,7 +151,7 @@ class MessageSpace(Space):
         return message
 
     def to_json(self, value: Any) -> Any:
-        return messages.to_json(value)
+        return to_json(value)
 
     def from_json(self, data: Any) -> Any:
         message = self.message_class()
@@ -207,7 +208,7 @@ def _check_known(message: Message) -> None:
     field: Any
     for field, value in message.ListFields():
         typed, members = field, value if field.is_repeated else [value]
-        if messages.is_map(field):
+        if is_map(field):
             typed, members = field.message_type.fields[1], value.values()
         for member in members if typed.message_type or typed.enum_type else ():
             if typed.message_type:

@@ -1,142 +1,123 @@
-"""The store's file: its place, its tables and its format version."""
+"""Opens the store's file, and runs statements on it."""
 
+import logging
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from trialyard import pb
 from trialyard.errors import InputError, StoreError
 
-FORMAT_VERSION = 1
-_APPLICATION_ID = 0x54595244  # "TYRD"
-_GROUP_SIZES = (2048, 1024, 512, 256, 128, *range(64, 0, -8), 4, 2, 1)
-_BUSY_SECONDS = 30
+log = logging.getLogger("trialyard.store")
+Result = TypeVar("Result")
 
-_TABLES = [
-    "CREATE TABLE specs (id TEXT PRIMARY KEY, spec BLOB NOT NULL)",
-    """CREATE TABLE trials (
-        number INTEGER PRIMARY KEY AUTOINCREMENT,
-        id TEXT NOT NULL UNIQUE,
-        owner TEXT NOT NULL,       -- the orchestrator that runs it
-        revision INTEGER NOT NULL, -- of the commit that last changed its state
-        state INTEGER NOT NULL,    -- a TrialState
-        reason INTEGER NOT NULL,   -- an EndReason
-        spec TEXT,
-        params BLOB NOT NULL,      -- a TrialParams
-        info BLOB NOT NULL         -- a TrialInfo
-    )""",
-    "CREATE INDEX trials_by_revision ON trials (revision)",
-    "CREATE INDEX unfinished_trials ON trials (owner) WHERE state != 3",
-    "CREATE TABLE properties (key TEXT, value TEXT, trial INTEGER, PRIMARY KEY (key, value, trial)) WITHOUT ROWID",
-    # A trial's record is its parts, each a Record, in the order of their ids.
-    "CREATE TABLE parts (id INTEGER PRIMARY KEY, trial INTEGER NOT NULL, record BLOB NOT NULL)",
-    "CREATE INDEX parts_by_trial ON parts (trial)",
-]
+_OLDEST_SQLITE = (3, 33)  # for UPDATE FROM
+_GROUP_SIZES = (2048, 1024, 512, 256, 128, *range(64, 0, -8), 4, 2, 1)
+_BUSY_SECONDS = 5
 
 
 def store_path(given: str | os.PathLike[str] | None) -> Path:
     return Path(given or os.environ.get("TRIALYARD_STORE") or ".trialyard/trials.db").expanduser()
 
 
-def open_database(path: Path) -> sqlite3.Connection:
-    try:
+def beside(path: Path, suffix: str) -> Path:
+    """SQLite keeps its files beside the real one, and not beside a link to it."""
+    real = path.resolve()
+    return real.with_name(f"{real.name}-{suffix}")
+
+
+class Database:
+    """One connection, for one thread at a time."""
+
+    def __init__(self, path: Path) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            needed = ".".join(map(str, _OLDEST_SQLITE))
+            raise InputError(f"the store needs SQLite {needed} or later, and this Python has {sqlite3.sqlite_version}")
+        self.path = path
+        self.is_read_only = path.exists() and not all(os.access(one, os.W_OK) for one in (path, path.resolve().parent))
+        self._unlocked_since: int | None = None
         path.parent.mkdir(parents=True, exist_ok=True)
-        connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-    except (OSError, sqlite3.Error) as error:
-        raise InputError(f"cannot open the store {path}: {error}") from None
-    try:
-        if _is_blank(connection, path):
-            _create(connection, path)
-        # With a write-ahead log this survives any crash of the process; a power cut may lose the last commits.
-        connection.execute("PRAGMA synchronous = NORMAL")
-        connection.execute("PRAGMA wal_autocheckpoint = 4000")
-    except (sqlite3.Error, InputError) as error:
-        connection.close()
-        raise error if isinstance(error, InputError) else InputError(f"cannot open the store {path}: {error}") from None
-    return connection
-
-
-def _is_blank(connection: sqlite3.Connection, path: Path) -> bool:
-    query = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-    application, version, tables = connection.execute(query).fetchone()
-    if tables and application != _APPLICATION_ID:
-        raise InputError(f"{path} is a database, but not a Trialyard store")
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"the store {path} has format {version}, and this Trialyard reads {FORMAT_VERSION}: upgrade it"
+        self.connection = sqlite3.connect(
+            path.resolve().as_uri() + self._options(),
+            timeout=_BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
         )
-    return not tables
+        self.run = self.connection.execute
+        if self._unlocked_since is not None:
+            self.run("PRAGMA locking_mode = EXCLUSIVE")  # keeps the log's index in memory
 
+    def _options(self) -> str:
+        if not self.is_read_only:
+            return ""
+        if beside(self.path, "shm").exists():
+            return "?mode=ro"
+        # SQLite cannot make the file that its locks are in, so a write by someone else must be looked out for.
+        self._unlocked_since = self.path.stat().st_mtime_ns
+        return "?mode=ro&vfs=unix-none" if beside(self.path, "wal").exists() else "?immutable=1"
 
-def _create(connection: sqlite3.Connection, path: Path) -> None:
-    connection.execute("PRAGMA page_size = 16384")  # large observations then take a quarter of the writes
-    connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # so that deleting trials can shrink the file
-    give_up = time.monotonic() + _BUSY_SECONDS
-    while True:
+    def close(self) -> None:
+        self.connection.close()
+
+    def query(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
+        return self.patiently(lambda: self.run(statement, values).fetchall())
+
+    def patiently(self, call: Callable[[], Result]) -> Result:
+        """Waits for another process's lock for as long as it is held: that process may only be stopped."""
+        warn_at = time.monotonic() + _BUSY_SECONDS / 2
+        while True:
+            try:
+                return call()
+            except sqlite3.OperationalError as error:
+                if not has_code(error, sqlite3.SQLITE_BUSY):
+                    raise
+            if time.monotonic() > warn_at:
+                warn_at = float("inf")
+                log.warning("Another process has locked the store %s. Waiting for it", self.path)
+            time.sleep(0.01)  # some statements fail at once, without SQLite's own wait
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.query("BEGIN IMMEDIATE")
+        with self.connection:
+            yield
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
         try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            break
-        except sqlite3.OperationalError as error:
-            # This one statement does not wait for another process that is creating the same store.
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
-                raise
-            time.sleep(0.01)
-    with transaction(connection):
-        if _is_blank(connection, path):
-            for statement in _TABLES:
-                connection.execute(statement)
-            connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            yield
+        except sqlite3.Error as error:
+            raise StoreError(f"the store {self.path} failed: {error}") from error
+        if self._unlocked_since is not None and self.path.stat().st_mtime_ns != self._unlocked_since:
+            raise StoreError(f"the store {self.path} was changed while it was read without a lock: try again")
+
+    def with_rows(self, statement: str, rows: Sequence[Sequence[Any]]) -> list[Any]:
+        """Runs a statement with `{rows}` replaced by a list of values.
+
+        executemany would give the GIL up for each row, and wait for a busy event loop to hand it back.
+        """
+        results, start = [], 0
+        while start < len(rows):
+            # Few sizes, so that SQLite's prepared statements are used again, and do not pile up.
+            count = next(size for size in _GROUP_SIZES if size <= len(rows) - start)
+            marks = ",".join([f"({','.join('?' * len(rows[0]))})"] * count)
+            results += self.query(statement.format(rows=marks), list(chain.from_iterable(rows[start : start + count])))
+            start += count
+        return results
+
+    def empty_log(self) -> None:
+        """Checkpoints the write-ahead log and frees its space, unless another connection is in the way."""
+        self.run("PRAGMA busy_timeout = 50")
+        try:
+            self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            self.run(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
 
 
-@contextmanager
-def transaction(connection: sqlite3.Connection) -> Iterator[None]:
-    connection.execute("BEGIN IMMEDIATE")
-    with connection:
-        yield
-
-
-@contextmanager
-def explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.Error as error:
-        raise StoreError(f"the store {path} failed: {error}") from error
-
-
-def with_rows(connection: sqlite3.Connection, statement: str, rows: Sequence[Sequence[Any]]) -> list[Any]:
-    """Runs a statement with `{rows}` replaced by a list of values.
-
-    executemany would give the GIL up for each row, and wait for a busy event loop to hand it back.
-    """
-    results, start = [], 0
-    while start < len(rows):
-        # Few sizes, so that SQLite's prepared statements are used again, and do not pile up.
-        count = next(size for size in _GROUP_SIZES if size <= len(rows) - start)
-        marks = ",".join([f"({','.join('?' * len(rows[0]))})"] * count)
-        values = list(chain.from_iterable(rows[start : start + count]))
-        results += connection.execute(statement.format(rows=marks), values).fetchall()
-        start += count
-    return results
-
-
-def conditions_of(wanted: pb.TrialFilter) -> tuple[str, list[Any]]:
-    """A filter as an SQL condition on `trials`, and its values."""
-    conditions: list[str] = ["true"]
-    values: list[Any] = []
-    for column, value in (("state", wanted.state), ("reason", wanted.reason)):
-        if value:
-            conditions.append(f"{column} = ?")
-            values.append(value)
-    if wanted.id_prefix:
-        conditions.append("id >= ? AND id < ?")
-        values += [wanted.id_prefix, wanted.id_prefix + "\U0010ffff"]
-    for key, text in wanted.properties.items():
-        conditions.append("number IN (SELECT trial FROM properties WHERE key = ? AND value = ?)")
-        values += [key, text]
-    return " AND ".join(conditions), values
+def has_code(error: sqlite3.Error, *codes: int) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in codes

@@ -1,10 +1,13 @@
 """Tells a running orchestrator from a dead one, by a file lock that dies with its process."""
 
 import contextlib
+import glob
 import os
 import sqlite3
 import uuid
 from pathlib import Path
+
+from trialyard.store.database import beside
 
 
 class Owner:
@@ -38,13 +41,18 @@ def died_at(store: Path, owner: str) -> float | None:
     return last_beat
 
 
+def is_in_use(store: Path) -> bool:
+    prefix = _lock_path(store, "0").name[:-1]
+    locks = store.resolve().parent.glob(f"{glob.escape(prefix)}*")
+    return any(died_at(store, lock.name.removeprefix(prefix)) is None for lock in locks)
+
+
 def forget(store: Path, owner: str) -> None:
     _lock_path(store, owner).unlink(missing_ok=True)
 
 
 def _lock_path(store: Path, owner: str) -> Path:
-    real = store.resolve()
-    return real.with_name(f"{real.name}-owner-{uuid.UUID(owner).hex}")
+    return beside(store, f"owner-{owner}" if owner.isalnum() else "owner-damaged")
 
 
 def _lock(path: Path) -> sqlite3.Connection:

@@ -1,33 +1,42 @@
 """Reads the store. Every call blocks: keep it off the event loop."""
 
-from collections.abc import Sequence
+import functools
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
+from zlib import crc32
+
+from google.protobuf.message import DecodeError
 
 from trialyard import pb
-from trialyard.errors import NotFoundError
-from trialyard.store.database import conditions_of, explained, open_database, with_rows
+from trialyard.errors import DamagedTrialError, NotFoundError
+from trialyard.spec.configs import add_configs
+from trialyard.spec.spec import Spec
+from trialyard.store.lineups import conditions_of
+from trialyard.store.parts import unpack
+from trialyard.store.schema import open_store
+from trialyard.values import REASONS, STATES
 
 PAGE = 1000
+PAGE_BYTES = 2**22
 _PART_BYTES = 2**18
+# As bytes, since damaged text would fail the whole query.
+_COLUMNS = """number, revision, CAST(id AS BLOB), CAST(spec AS BLOB), CAST(params AS BLOB), CAST(info AS BLOB),
+    checksum"""
 
 
 class Reader:
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._connection = open_database(path)
+        self._database, _ = open_store(path, migrate=False)
+        self._spec = functools.lru_cache(maxsize=64)(self._load_spec)
 
     def close(self) -> None:
-        self._connection.close()
+        self._database.close()
 
     def get(self, ids: Sequence[str]) -> list[pb.TrialInfo]:
-        with explained(self._path):
-            query = "SELECT id, info FROM trials WHERE id IN (VALUES {rows})"
-            found = dict(with_rows(self._connection, query, [(trial_id,) for trial_id in ids]))
-        for trial_id in ids:
-            if trial_id not in found:
-                raise NotFoundError(f"there is no trial '{trial_id}'")
-        return [pb.TrialInfo.FromString(found[trial_id]) for trial_id in ids]
+        return [self._read(row)[0] for row in self._rows(ids)]
 
     def page(self, request: pb.ListTrialsRequest) -> pb.TrialList:
         size, last = min(request.page_size or PAGE, PAGE), min(request.page, 2**63 - 1)
@@ -35,55 +44,122 @@ class Reader:
             rows = self._select(request.filter, "number > ?", [last], "number", size + 1)
         else:
             rows = self._select(request.filter, "number < ?", [last or 2**63 - 1], "number DESC", size + 1)
-        trials = [pb.TrialInfo.FromString(info) for _, _, info in rows[:size]]
-        return pb.TrialList(trials=trials, next_page=rows[size - 1][0] if len(rows) > size else 0)
+        found, count = self._list(rows[:size])
+        found.next_page = rows[count - 1][0] if len(rows) > count else 0
+        return found
 
     def values(self, request: pb.ListPropertyValuesRequest) -> pb.PropertyValues:
         uses = "SELECT value, count(*) AS count, max(trial) AS number FROM properties WHERE key = ? GROUP BY value"
-        query = f"SELECT value, count, info FROM ({uses}) JOIN trials USING (number) ORDER BY number DESC LIMIT ?"
+        query = f"SELECT value, count, {_COLUMNS} FROM ({uses}) JOIN trials USING (number) ORDER BY number DESC LIMIT ?"
         found = pb.PropertyValues()
-        for value, count, info in self._query(query, [request.key, min(request.limit or PAGE, PAGE)]):
-            found.values.add(value=value, count=count).latest.MergeFromString(info)
+        for value, count, *row in self._query(query, [request.key, min(request.limit or PAGE, PAGE)]):
+            found.values.add(value=value, count=count, latest=next(iter(self._list([row])[0].trials), None))
         return found
 
     def revision(self) -> int:
         return self._query("SELECT max(revision) FROM trials", [])[0][0] or 0
 
-    def unfinished(self, wanted: pb.TrialFilter) -> list[pb.TrialInfo]:
-        return [pb.TrialInfo.FromString(row[2]) for row in self._select(wanted, "state != 3", [], "+number", -1)]
+    def unfinished(self, wanted: pb.TrialFilter) -> list[pb.TrialList]:
+        """In pages, of which there is at least one."""
+        rows, pages = self._select(wanted, "state != 3", [], "+number", -1), list[pb.TrialList]()
+        while rows or not pages:
+            page, count = self._list(rows[:PAGE])
+            pages.append(page)
+            del rows[:count]
+        return pages
 
-    def changed(self, wanted: pb.TrialFilter, after: tuple[int, int]) -> tuple[list[pb.TrialInfo], tuple[int, int]]:
-        """A page of the trials whose state changed after a (revision, number), and where it stopped."""
-        rows = self._select(wanted, "(revision, number) > (?, ?)", list(after), "revision, number", PAGE)
-        return [pb.TrialInfo.FromString(row[2]) for row in rows], (rows[-1][1], rows[-1][0]) if rows else after
+    def changed(self, wanted: pb.TrialFilter, after: tuple[int, int]) -> tuple[pb.TrialList, tuple[int, int], bool]:
+        """A page of the trials whose state changed after a (revision, number), its end, and whether there is more."""
+        rows = self._select(wanted, "(revision, number) > (?, ?)", list(after), "revision, number", PAGE + 1)
+        found, count = self._list(rows[:PAGE])
+        return found, (rows[count - 1][1], rows[count - 1][0]) if rows else after, len(rows) > count
 
     def heading(self, trial_id: str) -> tuple[int, pb.TrialInfo, pb.RecordPart]:
         """A trial's number and info, and its parameters and spec as the first part of its record."""
-        query = "SELECT number, info, params, (SELECT spec FROM specs WHERE id = t.spec) FROM trials t WHERE id = ?"
-        rows = self._query(query, [trial_id])
-        if not rows:
-            raise NotFoundError(f"there is no trial '{trial_id}'")
-        number, info, params, spec = rows[0]
-        part = pb.RecordPart(params=pb.TrialParams.FromString(params), spec=spec and pb.Spec.FromString(spec))
-        return number, pb.TrialInfo.FromString(info), part
+        (row,) = self._rows([trial_id])
+        info, params, spec = self._read(row)
+        return row[0], info, pb.RecordPart(params=params, spec=spec._wire if spec else None)
 
-    def record(self, number: int, after: int) -> tuple[bytes, int]:
-        """About 256 KiB of a record, from the part after `after`, and the id of the last part in it."""
-        parts, size = [], 0
-        with explained(self._path):
-            query = "SELECT id, record FROM parts WHERE trial = ? AND id > ? ORDER BY id"
-            cursor = self._connection.execute(query, [number, after])
-            while size < _PART_BYTES and (row := cursor.fetchone()):
-                after, size = row[0], size + len(row[1])
-                parts.append(row[1])
-            cursor.close()
-        return b"".join(parts), after  # joined protobuf messages read as one
+    def record(self, trial_id: str, number: int, after: int) -> tuple[pb.Record, int]:
+        """About 256 KiB of a record from the place `after`, and the place where it stops."""
+        query = "SELECT id, CAST(record AS BLOB), compressed, merged FROM parts WHERE trial = ? AND id > ? ORDER BY id"
+        parts, size, database = list[bytes](), 0, self._database
+        with database.explained(), self._naming_damage(trial_id):
+            with closing(database.patiently(lambda: database.run(query, [number, after]))) as cursor:
+                while size < _PART_BYTES and (row := cursor.fetchone()):
+                    parts.append(part := unpack(row[0], row[1], row[2], row[3], 0 if parts else after))
+                    after, size = row[0], size + len(part)
+            record = pb.Record.FromString(b"".join(parts))  # joined protobuf messages read as one
+        # A trial's row is deleted before its parts, so if it is still there, none of them was missing.
+        if not self._query("SELECT 1 FROM trials WHERE number = ?", [number]):
+            raise NotFoundError(f"trial '{trial_id}' was deleted while it was being read")
+        return record, after
+
+    def _rows(self, ids: Sequence[str]) -> list[Any]:
+        with self._database.explained():
+            query = f"SELECT {_COLUMNS} FROM trials WHERE id IN (VALUES {{rows}})"
+            found = {row[2]: row for row in self._database.with_rows(query, [(trial_id,) for trial_id in ids])}
+        for trial_id in ids:
+            if trial_id.encode() not in found:
+                raise NotFoundError(f"there is no trial '{trial_id}'")
+        return [found[trial_id.encode()] for trial_id in ids]
+
+    def _list(self, rows: Sequence[Any]) -> tuple[pb.TrialList, int]:
+        """As many as fit in one reply, and how many that is."""
+        trials, damaged, size = [], [], 0
+        for row in rows:
+            if size > PAGE_BYTES:
+                break
+            try:
+                trials.append(self._read(row)[0])
+                size += len(row[4]) + len(row[5])
+            except DamagedTrialError:
+                damaged.append(row[2].decode(errors="replace"))
+        return pb.TrialList(trials=trials, damaged=damaged), len(trials) + len(damaged)
+
+    def _read(self, row: Sequence[Any]) -> tuple[pb.TrialInfo, pb.TrialParams, Spec | None]:
+        _, _, trial_id, spec_id, stored_params, stored_info, checksum = row
+        try:
+            info, params = read_info(trial_id, stored_info, checksum), pb.TrialParams.FromString(stored_params)
+            spec = self._spec(spec_id) if spec_id else None
+            return add_configs(info, params, spec), params, spec
+        except (DecodeError, ValueError) as error:
+            raise self._damage(trial_id.decode(errors="replace"), error) from None
+
+    def _load_spec(self, spec_id: bytes) -> Spec:
+        for (spec,) in self._query("SELECT CAST(spec AS BLOB) FROM specs WHERE id = ?", [spec_id.decode()]):
+            return Spec(pb.Spec.FromString(spec))
+        raise ValueError("its spec is missing")
+
+    @contextmanager
+    def _naming_damage(self, trial_id: str) -> Iterator[None]:
+        try:
+            yield
+        except (DecodeError, ValueError) as error:
+            raise self._damage(trial_id, error) from None
+
+    def _damage(self, trial_id: str, error: Exception) -> DamagedTrialError:
+        return DamagedTrialError(f"trial '{trial_id}' is damaged in the store {self._database.path}: {error}")
 
     def _select(self, wanted: pb.TrialFilter, condition: str, values: list[Any], order: str, most: int) -> list[Any]:
         filtered, filter_values = conditions_of(wanted)
-        query = f"SELECT number, revision, info FROM trials WHERE {condition} AND {filtered} ORDER BY {order} LIMIT ?"
+        query = f"SELECT {_COLUMNS} FROM trials WHERE {condition} AND {filtered} ORDER BY {order} LIMIT ?"
         return self._query(query, [*values, *filter_values, most])
 
     def _query(self, query: str, values: list[Any]) -> list[Any]:
-        with explained(self._path):
-            return self._connection.execute(query, values).fetchall()
+        with self._database.explained():
+            return self._database.query(query, values)
+
+
+def read_info(trial_id: bytes, stored: bytes, checksum: int | None) -> pb.TrialInfo:
+    """Raises DecodeError or ValueError if it is damaged."""
+    if checksum is not None and crc32(stored) != checksum:
+        raise ValueError("its result does not match its checksum")
+    info = pb.TrialInfo.FromString(stored)
+    if info.id.encode() != trial_id:
+        raise ValueError("its result has another id")
+    if checksum is None:  # what clients would stumble over
+        json.loads(info.info or "{}")
+        if info.state not in STATES or (info.state == pb.TRIAL_STATE_ENDED and info.end.reason not in REASONS):
+            raise ValueError("its result has no known state or end")
+    return info

@@ -1,62 +1,74 @@
 """Writes to the store, one transaction a call. Every call blocks: keep it off the event loop."""
 
+import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
+from zlib import crc32
+
+from google.protobuf.message import DecodeError
 
 from trialyard import pb
-from trialyard.errors import NotFoundError
-from trialyard.store.database import conditions_of, explained, open_database, transaction, with_rows
+from trialyard.errors import DamagedTrialError, NotFoundError, StoreError
+from trialyard.store.deletion import delete_trials
+from trialyard.store.disk import Headroom
+from trialyard.store.lineups import Lineup, lineup_of
 from trialyard.store.owners import Owner, died_at, forget
+from trialyard.store.parts import Packer
+from trialyard.store.reader import read_info
+from trialyard.store.schema import open_store
+
+_MOST_KNOWN_LINEUPS = 10_000
 
 
-@dataclass(frozen=True, slots=True)
-class NewTrial:
+class NewTrial(NamedTuple):
     id: str
     params: bytes
     info: bytes
     properties: list[tuple[str, str]]
-
-
-@dataclass(frozen=True, slots=True)
-class Orphan:
-    number: int
-    params: pb.TrialParams
-    info: pb.TrialInfo
-    spec: bytes | None
-    record: bytes
+    lineup: Lineup
 
 
 @dataclass
 class Changes:
     specs: list[tuple[str, bytes]] = field(default_factory=list)
-    parts: list[tuple[int, bytes]] = field(default_factory=list)
-    trials: dict[int, tuple[int, int, int, str | None, bytes]] = field(default_factory=dict)
-    """By number: the number, state, end reason, spec id and info."""
+    parts: dict[int, bytes] = field(default_factory=dict)
+    """What each trial's record gains, by the trial's number."""
+    trials: dict[int, tuple[int, int, str | None, bytes, Lineup]] = field(default_factory=dict)
+
+    def update(self, number: int, spec_id: str | None, info: pb.TrialInfo) -> None:
+        self.trials[number] = info.state, info.end.reason, spec_id, info.SerializeToString(), lineup_of(info)
 
 
 class Writer:
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._connection = open_database(path)
-        with explained(path):
-            self._owner = Owner(path)
+        self._database, self._obstacle = open_store(path, migrate=True)
+        self._headroom, self._packer = Headroom(self._database), Packer()
+        self._known_lineups: set[int] = set()
+        with self._database.explained():
+            self._owner = None if self._obstacle else Owner(path)
 
     def close(self, *, leaves_trials: bool = False) -> None:
-        self._connection.close()
-        self._owner.release(leaves_trials=leaves_trials)
+        self._database.close()
+        if self._owner:
+            self._owner.release(leaves_trials=leaves_trials)
 
     def beat(self) -> None:
-        self._owner.beat()
+        if self._owner:
+            self._owner.beat()
+
+    def empty_log(self) -> None:
+        with self._database.explained():
+            self._database.empty_log()
 
     def add(self, trials: Sequence[NewTrial], check_repeat: Callable[[NewTrial, bytes], None]) -> list[int | None]:
         """Returns each trial's number, or None if its id was there. `check_repeat` may then refuse them all."""
-        with explained(self._path), transaction(self._connection):
+        with self._writing(sum([len(trial.params) + len(trial.info) for trial in trials])) as owner:
             query = "SELECT id, params FROM trials WHERE id IN (VALUES {rows})"
-            stored = dict(with_rows(self._connection, query, [(trial.id,) for trial in trials]))
-            number = self._one("SELECT max(seq) FROM sqlite_sequence WHERE name = 'trials'")
-            revision = self._next_revision()
+            stored = dict(self._database.with_rows(query, [(trial.id,) for trial in trials]))
+            number, revision, _ = self._counters()
             numbers: list[int | None] = []
             rows, properties = [], []
             for trial in trials:
@@ -65,141 +77,164 @@ class Writer:
                     numbers.append(None)
                     continue
                 stored[trial.id] = trial.params
-                number += 1
-                numbers.append(number)
+                numbers.append(number := number + 1)
                 rows.append(
-                    (
-                        number,
-                        trial.id,
-                        self._owner.id,
-                        revision,
-                        pb.TRIAL_STATE_PENDING,
-                        0,
-                        None,
-                        trial.params,
-                        trial.info,
-                    )
+                    (number, trial.id, owner, revision, trial.params, trial.info, trial.lineup[0], crc32(trial.info))
                 )
                 properties += [(key, value, number) for key, value in trial.properties]
-            with_rows(self._connection, "INSERT INTO trials VALUES {rows}", rows)
-            with_rows(self._connection, "INSERT INTO properties VALUES {rows}", properties)
+            columns = "number, id, owner, revision, params, info, lineup, checksum, state, reason"
+            insert = f"INSERT INTO trials ({columns}) SELECT *, {pb.TRIAL_STATE_PENDING}, 0 FROM (VALUES {{rows}})"
+            self._database.with_rows(insert, rows)
+            self._database.with_rows("INSERT INTO properties VALUES {rows}", properties)
+            self._add_lineups([trial.lineup for trial in trials])
             return numbers
 
     def write(self, changes: Changes) -> None:
-        with explained(self._path), transaction(self._connection):
+        with self._writing(sum(map(len, changes.parts.values())) + sum([len(t[3]) for t in changes.trials.values()])):
             self._apply(changes)
 
     def amend(self, trial_id: str, change: Callable[[pb.TrialInfo], pb.Entry]) -> None:
         """Adds to the record of a stored trial. `change` may also edit its info."""
-        with explained(self._path), transaction(self._connection):
-            row = self._connection.execute("SELECT number, info FROM trials WHERE id = ?", [trial_id]).fetchone()
-            if row is None:
+        with self._writing(0):
+            query = "SELECT number, spec, CAST(info AS BLOB), checksum FROM trials WHERE id = ?"
+            if not (rows := self._database.query(query, [trial_id])):
                 raise NotFoundError(f"there is no trial '{trial_id}'")
-            info = pb.TrialInfo.FromString(row[1])
-            self._apply(Changes(parts=[(row[0], pb.Record(entries=[change(info)]).SerializeToString())]))
-            self._connection.execute("UPDATE trials SET info = ? WHERE number = ?", [info.SerializeToString(), row[0]])
+            ((number, spec_id, stored, checksum),) = rows
+            try:
+                info = read_info(trial_id.encode(), stored, checksum)
+            except (DecodeError, ValueError) as error:
+                raise DamagedTrialError(f"trial '{trial_id}' is damaged: {error}") from None
+            changes = Changes(parts={number: pb.Record(entries=[change(info)]).SerializeToString()})
+            changes.update(number, spec_id, info)
+            self._apply(changes)
 
     def delete(self, request: pb.DeleteTrialsRequest) -> int:
-        run = self._connection.execute
-        condition, values = conditions_of(request.filter)
-        with explained(self._path):
-            with transaction(self._connection):
-                run("CREATE TEMP TABLE doomed (number INTEGER PRIMARY KEY)")
-                choose = f"INSERT OR IGNORE INTO doomed SELECT number FROM trials WHERE state = 3 AND {condition}"
-                if request.ids:
-                    self._connection.executemany(f"{choose} AND id = ?", [[*values, one] for one in request.ids])
-                else:
-                    run(choose, values)
-                for table in ("parts", "properties"):
-                    run(f"DELETE FROM {table} WHERE trial IN doomed")
-                count = run("DELETE FROM trials WHERE number IN doomed").rowcount
-                run("DROP TABLE doomed")
-            self._connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
-        return count
+        if self._database.is_read_only:
+            raise self._refusal()
+        with self._database.explained():
+            return delete_trials(self._database, request)
 
     def absorb(self, other: Path) -> None:
         """Copies the ended trials of another store that this one does not have: all of them, or none."""
-        run = self._connection.execute
-        with explained(self._path):
-            run("ATTACH ? AS other", [str(other)])
+        copied = "WHERE trial + :shift IN (SELECT number FROM main.trials WHERE number > :shift)"
+        copies = (
+            """INTO main.trials
+            SELECT number + :shift, id, owner, :revision, state, reason, spec, params, info, lineup, checksum
+            FROM other.trials WHERE state = 3 AND id NOT IN (SELECT id FROM main.trials)""",
+            f"INTO main.parts SELECT id + :part, trial + :shift, record, compressed, merged FROM other.parts {copied}",
+            f"INTO main.properties SELECT key, value, trial + :shift FROM other.properties {copied}",
+            "OR IGNORE INTO main.specs SELECT * FROM other.specs",
+            "OR IGNORE INTO main.lineups SELECT * FROM other.lineups",
+        )
+        with self._database.explained():
+            self._database.run("ATTACH ? AS other", [str(other)])
             try:
-                with transaction(self._connection):
-                    shift = self._one("SELECT max(seq) FROM main.sqlite_sequence WHERE name = 'trials'")
-                    run(
-                        """INSERT INTO main.trials SELECT number + ?, id, owner, ?, state, reason, spec, params, info
-                        FROM other.trials WHERE state = 3 AND id NOT IN (SELECT id FROM main.trials)""",
-                        [shift, self._next_revision()],
-                    )
-                    copied = "WHERE trial + :shift IN (SELECT number FROM main.trials WHERE number > :shift)"
-                    for copy in (
-                        f"INTO main.parts SELECT NULL, trial + :shift, record FROM other.parts {copied} ORDER BY id",
-                        f"INTO main.properties SELECT key, value, trial + :shift FROM other.properties {copied}",
-                        "OR IGNORE INTO main.specs SELECT * FROM other.specs",
-                    ):
-                        run(f"INSERT {copy}", {"shift": shift})
+                with self._writing(other.stat().st_size):
+                    values = dict(zip(("shift", "revision", "part"), self._counters(), strict=True))
+                    for copy in copies:
+                        self._database.run(f"INSERT {copy}", values)
             finally:
-                run("DETACH other")
+                self._database.run("DETACH other")
 
-    def settle_orphans(self, *, adopt: bool) -> tuple[int, list[Orphan]]:
+    def settle_orphans(self, *, adopt: bool) -> tuple[int, list[str]]:
         """Takes over, or ends, the trials whose orchestrator is gone. Returns how many it ended, and those taken."""
-        run, changes, adopted = self._connection.execute, Changes(), []
-        with explained(self._path):
-            owners = [row[0] for row in run("SELECT DISTINCT owner FROM trials WHERE state != 3").fetchall()]
-            if not (dead := {owner: at for owner in owners if (at := died_at(self._path, owner)) is not None}):
-                return 0, []
-            settled = set(dead)
-            with transaction(self._connection):
-                query = (
-                    "SELECT number, owner, spec, params, info FROM trials WHERE state != 3 AND owner IN (VALUES {rows})"
-                )
-                for number, owner, spec, *stored in with_rows(self._connection, query, [(owner,) for owner in dead]):
-                    params, info = pb.TrialParams.FromString(stored[0]), pb.TrialInfo.FromString(stored[1])
-                    if (
-                        info.embedded
-                        or time.time() >= dead[owner] + params.reconnect_timeout
-                        or not params.reconnect_timeout
-                    ):
-                        changes.trials[number] = (
-                            number,
-                            pb.TRIAL_STATE_ENDED,
-                            pb.END_REASON_INTERRUPTED,
-                            spec,
-                            _interrupted(info),
-                        )
-                    elif adopt:
-                        run("UPDATE trials SET owner = ? WHERE number = ?", [self._owner.id, number])
-                        parts = run("SELECT record FROM parts WHERE trial = ? ORDER BY id", [number]).fetchall()
-                        (game,) = run("SELECT (SELECT spec FROM specs WHERE id = ?)", [spec]).fetchone()
-                        adopted.append(Orphan(number, params, info, game, b"".join(part for (part,) in parts)))
-                    else:
-                        settled.discard(owner)  # it may yet be restarted
-                self._apply(changes)
+        database, changes, adopted = self._database, Changes(), []
+        with database.explained():
+            owners = [row[0] for row in database.query("SELECT DISTINCT owner FROM trials WHERE state != 3")]
+        if self._obstacle or not (dead := {o: at for o in owners if (at := died_at(database.path, o)) is not None}):
+            return 0, []
+        settled = set(dead)
+        with self._writing(None) as own_id:
+            columns = "number, owner, spec, CAST(id AS BLOB), CAST(params AS BLOB), CAST(info AS BLOB), checksum"
+            query = f"SELECT {columns} FROM trials WHERE state != 3 AND owner IN (VALUES {{rows}})"
+            for number, owner, spec_id, trial_id, *stored in database.with_rows(query, [(owner,) for owner in dead]):
+                try:
+                    grace, info = (
+                        pb.TrialParams.FromString(stored[0]).reconnect_timeout,
+                        read_info(trial_id, *stored[1:]),
+                    )
+                except (DecodeError, ValueError):  # it stays damaged, and can now be deleted
+                    database.run("UPDATE trials SET state = 3 WHERE number = ?", [number])
+                    continue
+                if info.embedded or not grace or time.time() >= dead[owner] + grace:
+                    changes.update(number, spec_id, _interrupted(info, "its orchestrator was lost"))
+                elif adopt:
+                    database.run("UPDATE trials SET owner = ? WHERE number = ?", [own_id, number])
+                    adopted.append(info.id)
+                else:
+                    settled.discard(owner)  # it may yet be restarted
+            self._apply(changes)
         for owner in settled:
-            forget(self._path, owner)
+            forget(database.path, owner)
         return len(changes.trials), adopted
 
+    def interrupt(self, trial_id: str, detail: str) -> None:
+        """Ends a trial that was taken over, but cannot be resumed."""
+        with self._writing(None):
+            changes, query = Changes(), "SELECT number, spec, info FROM trials WHERE id = ?"
+            for number, spec_id, info in self._database.query(query, [trial_id]):
+                changes.update(number, spec_id, _interrupted(pb.TrialInfo.FromString(info), detail))
+            self._apply(changes)
+
+    @contextlib.contextmanager
+    def _writing(self, size: int | None) -> Iterator[str]:
+        """A transaction that adds about `size` bytes; None may use the last of the disk. Gives the owner's id."""
+        if self._owner is None:
+            raise self._refusal()
+        with self._database.explained():
+            if size is not None:
+                self._headroom.claim(size)
+            try:
+                with self._database.transaction():
+                    yield self._owner.id
+            except BaseException:
+                self._packer.forget()
+                self._known_lineups.clear()
+                raise
+
+    def _refusal(self) -> StoreError:
+        return StoreError(f"the store {self._database.path} cannot be written: {self._obstacle}")
+
     def _apply(self, changes: Changes) -> None:
-        with_rows(self._connection, "INSERT OR IGNORE INTO specs VALUES {rows}", changes.specs)
-        with_rows(self._connection, "INSERT INTO parts (trial, record) VALUES {rows}", changes.parts)
+        with_rows, (_, revision, last_part) = self._database.with_rows, self._counters()
+        with_rows("INSERT OR IGNORE INTO specs VALUES {rows}", changes.specs)
+        ended = {number for number, trial in changes.trials.items() if trial[0] == pb.TRIAL_STATE_ENDED}
+        parts, replaced = self._packer.pack(list(changes.parts.items()), ended, last_part + 1)
+        with_rows("DELETE FROM parts WHERE id IN (VALUES {rows})", replaced)
+        with_rows("INSERT INTO parts VALUES {rows}", parts)
         update = """
             UPDATE trials
-            SET revision = iif(state = column2, revision, column6),
-                state = column2, reason = column3, spec = column4, info = column5
+            SET revision = iif(state = column2, revision, column8),
+                state = column2, reason = column3, spec = column4, info = column5, lineup = column6, checksum = column7
             FROM (VALUES {rows}) WHERE number = column1"""
-        revision = self._next_revision()
-        with_rows(self._connection, update, [(*row, revision) for row in changes.trials.values()])
+        rows = [
+            (number, state, reason, spec_id, info, lineup[0], crc32(info), revision)
+            for number, (state, reason, spec_id, info, lineup) in changes.trials.items()
+        ]
+        with_rows(update, rows)
+        self._add_lineups([trial[4] for trial in changes.trials.values()])
 
-    def _next_revision(self) -> int:
-        # The clock keeps it rising even after the latest trials are deleted.
-        return max(self._one("SELECT max(revision) FROM trials") + 1, time.time_ns() // 1000)
+    def _add_lineups(self, lineups: list[Lineup]) -> None:
+        if len(self._known_lineups) > _MOST_KNOWN_LINEUPS:
+            self._known_lineups.clear()
+        new: dict[int, Any] = {number: rows for number, rows in lineups if number not in self._known_lineups}
+        self._database.with_rows(
+            "INSERT OR IGNORE INTO lineups VALUES {rows}", [r for rows in new.values() for r in rows]
+        )
+        self._known_lineups.update(new)
 
-    def _one(self, query: str) -> int:
-        return self._connection.execute(query).fetchone()[0] or 0
+    def _counters(self) -> tuple[int, int, int]:
+        """The last trial's number, the next revision, and the last part's id."""
+        query = """SELECT (SELECT max(seq) FROM main.sqlite_sequence WHERE name = 'trials'),
+            (SELECT max(revision) FROM main.trials), (SELECT max(id) FROM main.parts)"""
+        number, revision, part = (value or 0 for value in self._database.query(query)[0])
+        # The clock keeps the revision rising even after the latest trials are deleted.
+        return number, max(revision + 1, time.time_ns() // 1000), part
 
 
-def _interrupted(info: pb.TrialInfo) -> bytes:
+def _interrupted(info: pb.TrialInfo, detail: str) -> pb.TrialInfo:
     info.state, info.ended_at = pb.TRIAL_STATE_ENDED, time.time()
-    info.end.reason, info.end.detail = pb.END_REASON_INTERRUPTED, "its orchestrator was lost"
+    info.end.reason, info.end.detail = pb.END_REASON_INTERRUPTED, detail
     for actor in info.actors:
         actor.outcome, actor.open = pb.OUTCOME_UNSPECIFIED, False
-    return info.SerializeToString()
+    return info

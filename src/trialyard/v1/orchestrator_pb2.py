@@ -27,7 +27,7 @@ from trialyard.v1 import spec_pb2 as trialyard_dot_v1_dot_spec__pb2
 from trialyard.v1 import trial_pb2 as trialyard_dot_v1_dot_trial__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftrialyard/v1/orchestrator.proto\x12\x0ctrialyard.v1\x1a\x1atrialyard/v1/service.proto\x1a\x17trialyard/v1/spec.proto\x1a\x18trialyard/v1/trial.proto\"\n\n\x08\x41\x63\x63\x65pted\"\x15\n\x07TrialId\x12\n\n\x02id\x18\x01 \x01(\t\"\x17\n\x08TrialIds\x12\x0b\n\x03ids\x18\x01 \x03(\t\"a\n\x12StartTrialsRequest\x12)\n\x06trials\x18\x01 \x03(\x0b\x32\x19.trialyard.v1.TrialParams\x12 \n\x04spec\x18\x02 \x01(\x0b\x32\x12.trialyard.v1.Spec\"\xfc\x01\n\x0bTrialFilter\x12\'\n\x05state\x18\x01 \x01(\x0e\x32\x18.trialyard.v1.TrialState\x12\'\n\x06reason\x18\x02 \x01(\x0e\x32\x17.trialyard.v1.EndReason\x12=\n\nproperties\x18\x03 \x03(\x0b\x32).trialyard.v1.TrialFilter.PropertiesEntry\x12\x11\n\tid_prefix\x18\x04 \x01(\t\x12\x16\n\x0esince_revision\x18\x05 \x01(\x04\x1a\x31\n\x0fPropertiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"u\n\x11ListTrialsRequest\x12)\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x19.trialyard.v1.TrialFilter\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x0c\n\x04page\x18\x03 \x01(\x04\x12\x14\n\x0coldest_first\x18\x04 \x01(\x08\"Y\n\tTrialList\x12\'\n\x06trials\x18\x01 \x03(\x0b\x32\x17.trialyard.v1.TrialInfo\x12\x11\n\tnext_page\x18\x02 \x01(\x04\x12\x10\n\x08revision\x18\x03 \x01(\x04\"7\n\x19ListPropertyValuesRequest\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05limit\x18\x02 \x01(\r\"\x90\x01\n\x0ePropertyValues\x12\x30\n\x06values\x18\x01 \x03(\x0b\x32 .trialyard.v1.PropertyValues.Use\x1aL\n\x03Use\x12\r\n\x05value\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12\'\n\x06latest\x18\x03 \x01(\x0b\x32\x17.trialyard.v1.TrialInfo\"3\n\x16TerminateTrialsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12\x0c\n\x04hard\x18\x02 \x01(\x08\"M\n\x13\x44\x65leteTrialsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12)\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x19.trialyard.v1.TrialFilter\"\x18\n\x07\x44\x65leted\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\">\n\x11ReadRecordRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\x04\"\x8e\x01\n\nRecordPart\x12)\n\x06params\x18\x01 \x01(\x0b\x32\x19.trialyard.v1.TrialParams\x12 \n\x04spec\x18\x02 \x01(\x0b\x32\x12.trialyard.v1.Spec\x12$\n\x06record\x18\x03 \x01(\x0b\x32\x14.trialyard.v1.Record\x12\r\n\x05place\x18\x04 \x01(\x04\"K\n\x13GiveFeedbackRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12(\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x02 \x01(\x0b\x32\x16.trialyard.v1.Feedback\"k\n\x10JoinTrialRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x13\n\x0b\x61\x63tor_class\x18\x03 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x04 \x01(\t\x12\x16\n\x0eimplementation\x18\x05 \x01(\t\".\n\x12IssueTicketRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x16\n\x06Ticket\x12\x0c\n\x04text\x18\x01 \x01(\t\")\n\x13ListServicesRequest\x12\x12\n\nwith_specs\x18\x01 \x01(\x08\":\n\x0bServiceList\x12+\n\x08services\x18\x01 \x03(\x0b\x32\x19.trialyard.v1.ServiceInfo\"\xfb\x01\n\x0bServiceInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x14\n\x0c\x65nvironments\x18\x03 \x03(\t\x12\x0e\n\x06\x61\x63tors\x18\x04 \x03(\t\x12\x0c\n\x04load\x18\x05 \x01(\r\x12\x10\n\x08\x64raining\x18\x06 \x01(\x08\x12\x0f\n\x07stalled\x18\x07 \x01(\x08\x12\x33\n\x05specs\x18\x08 \x03(\x0b\x32$.trialyard.v1.ServiceInfo.SpecsEntry\x1a@\n\nSpecsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.trialyard.v1.Spec:\x02\x38\x01\x32\x82\x08\n\x0cOrchestrator\x12G\n\x0bStartTrials\x12 .trialyard.v1.StartTrialsRequest\x1a\x16.trialyard.v1.TrialIds\x12:\n\x08GetTrial\x12\x15.trialyard.v1.TrialId\x1a\x17.trialyard.v1.TrialInfo\x12\x46\n\nListTrials\x12\x1f.trialyard.v1.ListTrialsRequest\x1a\x17.trialyard.v1.TrialList\x12[\n\x12ListPropertyValues\x12\'.trialyard.v1.ListPropertyValuesRequest\x1a\x1c.trialyard.v1.PropertyValues\x12\x43\n\x0bWatchTrials\x12\x19.trialyard.v1.TrialFilter\x1a\x17.trialyard.v1.TrialList0\x01\x12@\n\x0b\x41waitTrials\x12\x16.trialyard.v1.TrialIds\x1a\x17.trialyard.v1.TrialList0\x01\x12O\n\x0fTerminateTrials\x12$.trialyard.v1.TerminateTrialsRequest\x1a\x16.trialyard.v1.Accepted\x12H\n\x0c\x44\x65leteTrials\x12!.trialyard.v1.DeleteTrialsRequest\x1a\x15.trialyard.v1.Deleted\x12I\n\nReadRecord\x12\x1f.trialyard.v1.ReadRecordRequest\x1a\x18.trialyard.v1.RecordPart0\x01\x12I\n\x0cGiveFeedback\x12!.trialyard.v1.GiveFeedbackRequest\x1a\x16.trialyard.v1.Accepted\x12\x43\n\tJoinTrial\x12\x1e.trialyard.v1.JoinTrialRequest\x1a\x16.trialyard.v1.SeatName\x12\x45\n\x0bIssueTicket\x12 .trialyard.v1.IssueTicketRequest\x1a\x14.trialyard.v1.Ticket\x12L\n\x0cListServices\x12!.trialyard.v1.ListServicesRequest\x1a\x19.trialyard.v1.ServiceList\x12\x36\n\x06\x41ttach\x12\x13.trialyard.v1.Batch\x1a\x13.trialyard.v1.Batch(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftrialyard/v1/orchestrator.proto\x12\x0ctrialyard.v1\x1a\x1atrialyard/v1/service.proto\x1a\x17trialyard/v1/spec.proto\x1a\x18trialyard/v1/trial.proto\"\n\n\x08\x41\x63\x63\x65pted\"\x15\n\x07TrialId\x12\n\n\x02id\x18\x01 \x01(\t\"\x17\n\x08TrialIds\x12\x0b\n\x03ids\x18\x01 \x03(\t\"a\n\x12StartTrialsRequest\x12)\n\x06trials\x18\x01 \x03(\x0b\x32\x19.trialyard.v1.TrialParams\x12 \n\x04spec\x18\x02 \x01(\x0b\x32\x12.trialyard.v1.Spec\"\xc1\x02\n\x0bTrialFilter\x12\'\n\x05state\x18\x01 \x01(\x0e\x32\x18.trialyard.v1.TrialState\x12\'\n\x06reason\x18\x02 \x01(\x0e\x32\x17.trialyard.v1.EndReason\x12=\n\nproperties\x18\x03 \x03(\x0b\x32).trialyard.v1.TrialFilter.PropertiesEntry\x12\x11\n\tid_prefix\x18\x04 \x01(\t\x12\x16\n\x0esince_revision\x18\x05 \x01(\x04\x12\x0c\n\x04game\x18\x06 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x07 \x01(\t\x12&\n\x07outcome\x18\x08 \x01(\x0e\x32\x15.trialyard.v1.Outcome\x1a\x31\n\x0fPropertiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"u\n\x11ListTrialsRequest\x12)\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x19.trialyard.v1.TrialFilter\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x0c\n\x04page\x18\x03 \x01(\x04\x12\x14\n\x0coldest_first\x18\x04 \x01(\x08\"j\n\tTrialList\x12\'\n\x06trials\x18\x01 \x03(\x0b\x32\x17.trialyard.v1.TrialInfo\x12\x11\n\tnext_page\x18\x02 \x01(\x04\x12\x10\n\x08revision\x18\x03 \x01(\x04\x12\x0f\n\x07\x64\x61maged\x18\x04 \x03(\t\"7\n\x19ListPropertyValuesRequest\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05limit\x18\x02 \x01(\r\"\x90\x01\n\x0ePropertyValues\x12\x30\n\x06values\x18\x01 \x03(\x0b\x32 .trialyard.v1.PropertyValues.Use\x1aL\n\x03Use\x12\r\n\x05value\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12\'\n\x06latest\x18\x03 \x01(\x0b\x32\x17.trialyard.v1.TrialInfo\"3\n\x16TerminateTrialsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12\x0c\n\x04hard\x18\x02 \x01(\x08\"M\n\x13\x44\x65leteTrialsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12)\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x19.trialyard.v1.TrialFilter\"\x18\n\x07\x44\x65leted\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\"O\n\x11ReadRecordRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\x04\x12\x0f\n\x07\x63ompact\x18\x04 \x01(\x08\"\x8e\x01\n\nRecordPart\x12)\n\x06params\x18\x01 \x01(\x0b\x32\x19.trialyard.v1.TrialParams\x12 \n\x04spec\x18\x02 \x01(\x0b\x32\x12.trialyard.v1.Spec\x12$\n\x06record\x18\x03 \x01(\x0b\x32\x14.trialyard.v1.Record\x12\r\n\x05place\x18\x04 \x01(\x04\"K\n\x13GiveFeedbackRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12(\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x02 \x01(\x0b\x32\x16.trialyard.v1.Feedback\"k\n\x10JoinTrialRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x13\n\x0b\x61\x63tor_class\x18\x03 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x04 \x01(\t\x12\x16\n\x0eimplementation\x18\x05 \x01(\t\".\n\x12IssueTicketRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x16\n\x06Ticket\x12\x0c\n\x04text\x18\x01 \x01(\t\")\n\x13ListServicesRequest\x12\x12\n\nwith_specs\x18\x01 \x01(\x08\"U\n\x0bServiceList\x12+\n\x08services\x18\x01 \x03(\x0b\x32\x19.trialyard.v1.ServiceInfo\x12\x19\n\x11\x66ilters_by_lineup\x18\x02 \x01(\x08\"\xfb\x01\n\x0bServiceInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x14\n\x0c\x65nvironments\x18\x03 \x03(\t\x12\x0e\n\x06\x61\x63tors\x18\x04 \x03(\t\x12\x0c\n\x04load\x18\x05 \x01(\r\x12\x10\n\x08\x64raining\x18\x06 \x01(\x08\x12\x0f\n\x07stalled\x18\x07 \x01(\x08\x12\x33\n\x05specs\x18\x08 \x03(\x0b\x32$.trialyard.v1.ServiceInfo.SpecsEntry\x1a@\n\nSpecsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.trialyard.v1.Spec:\x02\x38\x01\x32\x82\x08\n\x0cOrchestrator\x12G\n\x0bStartTrials\x12 .trialyard.v1.StartTrialsRequest\x1a\x16.trialyard.v1.TrialIds\x12:\n\x08GetTrial\x12\x15.trialyard.v1.TrialId\x1a\x17.trialyard.v1.TrialInfo\x12\x46\n\nListTrials\x12\x1f.trialyard.v1.ListTrialsRequest\x1a\x17.trialyard.v1.TrialList\x12[\n\x12ListPropertyValues\x12\'.trialyard.v1.ListPropertyValuesRequest\x1a\x1c.trialyard.v1.PropertyValues\x12\x43\n\x0bWatchTrials\x12\x19.trialyard.v1.TrialFilter\x1a\x17.trialyard.v1.TrialList0\x01\x12@\n\x0b\x41waitTrials\x12\x16.trialyard.v1.TrialIds\x1a\x17.trialyard.v1.TrialList0\x01\x12O\n\x0fTerminateTrials\x12$.trialyard.v1.TerminateTrialsRequest\x1a\x16.trialyard.v1.Accepted\x12H\n\x0c\x44\x65leteTrials\x12!.trialyard.v1.DeleteTrialsRequest\x1a\x15.trialyard.v1.Deleted\x12I\n\nReadRecord\x12\x1f.trialyard.v1.ReadRecordRequest\x1a\x18.trialyard.v1.RecordPart0\x01\x12I\n\x0cGiveFeedback\x12!.trialyard.v1.GiveFeedbackRequest\x1a\x16.trialyard.v1.Accepted\x12\x43\n\tJoinTrial\x12\x1e.trialyard.v1.JoinTrialRequest\x1a\x16.trialyard.v1.SeatName\x12\x45\n\x0bIssueTicket\x12 .trialyard.v1.IssueTicketRequest\x1a\x14.trialyard.v1.Ticket\x12L\n\x0cListServices\x12!.trialyard.v1.ListServicesRequest\x1a\x19.trialyard.v1.ServiceList\x12\x36\n\x06\x41ttach\x12\x13.trialyard.v1.Batch\x1a\x13.trialyard.v1.Batch(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -47,45 +47,45 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STARTTRIALSREQUEST']._serialized_start=188
   _globals['_STARTTRIALSREQUEST']._serialized_end=285
   _globals['_TRIALFILTER']._serialized_start=288
-  _globals['_TRIALFILTER']._serialized_end=540
-  _globals['_TRIALFILTER_PROPERTIESENTRY']._serialized_start=491
-  _globals['_TRIALFILTER_PROPERTIESENTRY']._serialized_end=540
-  _globals['_LISTTRIALSREQUEST']._serialized_start=542
-  _globals['_LISTTRIALSREQUEST']._serialized_end=659
-  _globals['_TRIALLIST']._serialized_start=661
-  _globals['_TRIALLIST']._serialized_end=750
-  _globals['_LISTPROPERTYVALUESREQUEST']._serialized_start=752
-  _globals['_LISTPROPERTYVALUESREQUEST']._serialized_end=807
-  _globals['_PROPERTYVALUES']._serialized_start=810
-  _globals['_PROPERTYVALUES']._serialized_end=954
-  _globals['_PROPERTYVALUES_USE']._serialized_start=878
-  _globals['_PROPERTYVALUES_USE']._serialized_end=954
-  _globals['_TERMINATETRIALSREQUEST']._serialized_start=956
-  _globals['_TERMINATETRIALSREQUEST']._serialized_end=1007
-  _globals['_DELETETRIALSREQUEST']._serialized_start=1009
-  _globals['_DELETETRIALSREQUEST']._serialized_end=1086
-  _globals['_DELETED']._serialized_start=1088
-  _globals['_DELETED']._serialized_end=1112
-  _globals['_READRECORDREQUEST']._serialized_start=1114
-  _globals['_READRECORDREQUEST']._serialized_end=1176
-  _globals['_RECORDPART']._serialized_start=1179
-  _globals['_RECORDPART']._serialized_end=1321
-  _globals['_GIVEFEEDBACKREQUEST']._serialized_start=1323
-  _globals['_GIVEFEEDBACKREQUEST']._serialized_end=1398
-  _globals['_JOINTRIALREQUEST']._serialized_start=1400
-  _globals['_JOINTRIALREQUEST']._serialized_end=1507
-  _globals['_ISSUETICKETREQUEST']._serialized_start=1509
-  _globals['_ISSUETICKETREQUEST']._serialized_end=1555
-  _globals['_TICKET']._serialized_start=1557
-  _globals['_TICKET']._serialized_end=1579
-  _globals['_LISTSERVICESREQUEST']._serialized_start=1581
-  _globals['_LISTSERVICESREQUEST']._serialized_end=1622
-  _globals['_SERVICELIST']._serialized_start=1624
-  _globals['_SERVICELIST']._serialized_end=1682
-  _globals['_SERVICEINFO']._serialized_start=1685
-  _globals['_SERVICEINFO']._serialized_end=1936
-  _globals['_SERVICEINFO_SPECSENTRY']._serialized_start=1872
-  _globals['_SERVICEINFO_SPECSENTRY']._serialized_end=1936
-  _globals['_ORCHESTRATOR']._serialized_start=1939
-  _globals['_ORCHESTRATOR']._serialized_end=2965
+  _globals['_TRIALFILTER']._serialized_end=609
+  _globals['_TRIALFILTER_PROPERTIESENTRY']._serialized_start=560
+  _globals['_TRIALFILTER_PROPERTIESENTRY']._serialized_end=609
+  _globals['_LISTTRIALSREQUEST']._serialized_start=611
+  _globals['_LISTTRIALSREQUEST']._serialized_end=728
+  _globals['_TRIALLIST']._serialized_start=730
+  _globals['_TRIALLIST']._serialized_end=836
+  _globals['_LISTPROPERTYVALUESREQUEST']._serialized_start=838
+  _globals['_LISTPROPERTYVALUESREQUEST']._serialized_end=893
+  _globals['_PROPERTYVALUES']._serialized_start=896
+  _globals['_PROPERTYVALUES']._serialized_end=1040
+  _globals['_PROPERTYVALUES_USE']._serialized_start=964
+  _globals['_PROPERTYVALUES_USE']._serialized_end=1040
+  _globals['_TERMINATETRIALSREQUEST']._serialized_start=1042
+  _globals['_TERMINATETRIALSREQUEST']._serialized_end=1093
+  _globals['_DELETETRIALSREQUEST']._serialized_start=1095
+  _globals['_DELETETRIALSREQUEST']._serialized_end=1172
+  _globals['_DELETED']._serialized_start=1174
+  _globals['_DELETED']._serialized_end=1198
+  _globals['_READRECORDREQUEST']._serialized_start=1200
+  _globals['_READRECORDREQUEST']._serialized_end=1279
+  _globals['_RECORDPART']._serialized_start=1282
+  _globals['_RECORDPART']._serialized_end=1424
+  _globals['_GIVEFEEDBACKREQUEST']._serialized_start=1426
+  _globals['_GIVEFEEDBACKREQUEST']._serialized_end=1501
+  _globals['_JOINTRIALREQUEST']._serialized_start=1503
+  _globals['_JOINTRIALREQUEST']._serialized_end=1610
+  _globals['_ISSUETICKETREQUEST']._serialized_start=1612
+  _globals['_ISSUETICKETREQUEST']._serialized_end=1658
+  _globals['_TICKET']._serialized_start=1660
+  _globals['_TICKET']._serialized_end=1682
+  _globals['_LISTSERVICESREQUEST']._serialized_start=1684
+  _globals['_LISTSERVICESREQUEST']._serialized_end=1725
+  _globals['_SERVICELIST']._serialized_start=1727
+  _globals['_SERVICELIST']._serialized_end=1812
+  _globals['_SERVICEINFO']._serialized_start=1815
+  _globals['_SERVICEINFO']._serialized_end=2066
+  _globals['_SERVICEINFO_SPECSENTRY']._serialized_start=2002
+  _globals['_SERVICEINFO_SPECSENTRY']._serialized_end=2066
+  _globals['_ORCHESTRATOR']._serialized_start=2069
+  _globals['_ORCHESTRATOR']._serialized_end=3095
 # @@protoc_insertion_point(module_scope)

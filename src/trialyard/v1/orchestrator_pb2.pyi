@@ -34,7 +34,7 @@ class StartTrialsRequest(_message.Message):
     def __init__(self, trials: _Optional[_Iterable[_Union[_trial_pb2.TrialParams, _Mapping]]] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ...) -> None: ...
 
 class TrialFilter(_message.Message):
-    __slots__ = ("state", "reason", "properties", "id_prefix", "since_revision")
+    __slots__ = ("state", "reason", "properties", "id_prefix", "since_revision", "game", "actor", "outcome")
     class PropertiesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -47,12 +47,18 @@ class TrialFilter(_message.Message):
     PROPERTIES_FIELD_NUMBER: _ClassVar[int]
     ID_PREFIX_FIELD_NUMBER: _ClassVar[int]
     SINCE_REVISION_FIELD_NUMBER: _ClassVar[int]
+    GAME_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
     state: _trial_pb2.TrialState
     reason: _service_pb2.EndReason
     properties: _containers.ScalarMap[str, str]
     id_prefix: str
     since_revision: int
-    def __init__(self, state: _Optional[_Union[_trial_pb2.TrialState, str]] = ..., reason: _Optional[_Union[_service_pb2.EndReason, str]] = ..., properties: _Optional[_Mapping[str, str]] = ..., id_prefix: _Optional[str] = ..., since_revision: _Optional[int] = ...) -> None: ...
+    game: str
+    actor: str
+    outcome: _service_pb2.Outcome
+    def __init__(self, state: _Optional[_Union[_trial_pb2.TrialState, str]] = ..., reason: _Optional[_Union[_service_pb2.EndReason, str]] = ..., properties: _Optional[_Mapping[str, str]] = ..., id_prefix: _Optional[str] = ..., since_revision: _Optional[int] = ..., game: _Optional[str] = ..., actor: _Optional[str] = ..., outcome: _Optional[_Union[_service_pb2.Outcome, str]] = ...) -> None: ...
 
 class ListTrialsRequest(_message.Message):
     __slots__ = ("filter", "page_size", "page", "oldest_first")
@@ -67,14 +73,16 @@ class ListTrialsRequest(_message.Message):
     def __init__(self, filter: _Optional[_Union[TrialFilter, _Mapping]] = ..., page_size: _Optional[int] = ..., page: _Optional[int] = ..., oldest_first: _Optional[bool] = ...) -> None: ...
 
 class TrialList(_message.Message):
-    __slots__ = ("trials", "next_page", "revision")
+    __slots__ = ("trials", "next_page", "revision", "damaged")
     TRIALS_FIELD_NUMBER: _ClassVar[int]
     NEXT_PAGE_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
+    DAMAGED_FIELD_NUMBER: _ClassVar[int]
     trials: _containers.RepeatedCompositeFieldContainer[_trial_pb2.TrialInfo]
     next_page: int
     revision: int
-    def __init__(self, trials: _Optional[_Iterable[_Union[_trial_pb2.TrialInfo, _Mapping]]] = ..., next_page: _Optional[int] = ..., revision: _Optional[int] = ...) -> None: ...
+    damaged: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, trials: _Optional[_Iterable[_Union[_trial_pb2.TrialInfo, _Mapping]]] = ..., next_page: _Optional[int] = ..., revision: _Optional[int] = ..., damaged: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ListPropertyValuesRequest(_message.Message):
     __slots__ = ("key", "limit")
@@ -122,14 +130,16 @@ class Deleted(_message.Message):
     def __init__(self, count: _Optional[int] = ...) -> None: ...
 
 class ReadRecordRequest(_message.Message):
-    __slots__ = ("id", "follow", "after")
+    __slots__ = ("id", "follow", "after", "compact")
     ID_FIELD_NUMBER: _ClassVar[int]
     FOLLOW_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
+    COMPACT_FIELD_NUMBER: _ClassVar[int]
     id: str
     follow: bool
     after: int
-    def __init__(self, id: _Optional[str] = ..., follow: _Optional[bool] = ..., after: _Optional[int] = ...) -> None: ...
+    compact: bool
+    def __init__(self, id: _Optional[str] = ..., follow: _Optional[bool] = ..., after: _Optional[int] = ..., compact: _Optional[bool] = ...) -> None: ...
 
 class RecordPart(_message.Message):
     __slots__ = ("params", "spec", "record", "place")
@@ -186,10 +196,12 @@ class ListServicesRequest(_message.Message):
     def __init__(self, with_specs: _Optional[bool] = ...) -> None: ...
 
 class ServiceList(_message.Message):
-    __slots__ = ("services",)
+    __slots__ = ("services", "filters_by_lineup")
     SERVICES_FIELD_NUMBER: _ClassVar[int]
+    FILTERS_BY_LINEUP_FIELD_NUMBER: _ClassVar[int]
     services: _containers.RepeatedCompositeFieldContainer[ServiceInfo]
-    def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ...) -> None: ...
+    filters_by_lineup: bool
+    def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ..., filters_by_lineup: _Optional[bool] = ...) -> None: ...
 
 class ServiceInfo(_message.Message):
     __slots__ = ("name", "endpoint", "environments", "actors", "load", "draining", "stalled", "specs")

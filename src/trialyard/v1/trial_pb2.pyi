@@ -77,7 +77,7 @@ class ParticipantParams(_message.Message):
     def __init__(self, name: _Optional[str] = ..., implementation: _Optional[str] = ..., endpoint: _Optional[str] = ..., config: _Optional[bytes] = ..., response_timeout: _Optional[float] = ..., initial_connection_timeout: _Optional[float] = ..., label: _Optional[str] = ..., options: _Optional[str] = ..., actor_class: _Optional[str] = ..., optional: _Optional[bool] = ..., default_action: _Optional[bytes] = ...) -> None: ...
 
 class TrialInfo(_message.Message):
-    __slots__ = ("id", "state", "seed", "ticks", "end", "info", "environment", "actors", "properties", "started_at", "ended_at", "fingerprint", "competitive", "embedded", "max_rejections", "stopping", "unseeded")
+    __slots__ = ("id", "state", "seed", "ticks", "end", "info", "environment", "actors", "properties", "started_at", "ended_at", "fingerprint", "competitive", "embedded", "max_rejections", "stopping", "unseeded", "config", "trial_config")
     class PropertiesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -102,6 +102,8 @@ class TrialInfo(_message.Message):
     MAX_REJECTIONS_FIELD_NUMBER: _ClassVar[int]
     STOPPING_FIELD_NUMBER: _ClassVar[int]
     UNSEEDED_FIELD_NUMBER: _ClassVar[int]
+    CONFIG_FIELD_NUMBER: _ClassVar[int]
+    TRIAL_CONFIG_FIELD_NUMBER: _ClassVar[int]
     id: str
     state: TrialState
     seed: int
@@ -119,7 +121,9 @@ class TrialInfo(_message.Message):
     max_rejections: int
     stopping: bool
     unseeded: bool
-    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., seed: _Optional[int] = ..., ticks: _Optional[int] = ..., end: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., info: _Optional[str] = ..., environment: _Optional[str] = ..., actors: _Optional[_Iterable[_Union[ActorInfo, _Mapping]]] = ..., properties: _Optional[_Mapping[str, str]] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., fingerprint: _Optional[int] = ..., competitive: _Optional[bool] = ..., embedded: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., stopping: _Optional[bool] = ..., unseeded: _Optional[bool] = ...) -> None: ...
+    config: str
+    trial_config: str
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., seed: _Optional[int] = ..., ticks: _Optional[int] = ..., end: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., info: _Optional[str] = ..., environment: _Optional[str] = ..., actors: _Optional[_Iterable[_Union[ActorInfo, _Mapping]]] = ..., properties: _Optional[_Mapping[str, str]] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., fingerprint: _Optional[int] = ..., competitive: _Optional[bool] = ..., embedded: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., stopping: _Optional[bool] = ..., unseeded: _Optional[bool] = ..., config: _Optional[str] = ..., trial_config: _Optional[str] = ...) -> None: ...
 
 class ActorInfo(_message.Message):
     __slots__ = ("name", "actor_class", "implementation", "label", "total_reward", "outcome", "feedback", "feedback_confidence", "answers", "rejected", "unreadable", "timeouts", "seconds", "usage", "dropped", "open", "observer", "uses", "endpoint")
@@ -207,7 +211,7 @@ class Entry(_message.Message):
     def __init__(self, seat: _Optional[int] = ..., seconds: _Optional[float] = ..., step: _Optional[_Union[_service_pb2.Step, _Mapping]] = ..., action: _Optional[_Union[_service_pb2.Action, _Mapping]] = ..., absence: _Optional[_Union[Absence, _Mapping]] = ..., message: _Optional[_Union[_service_pb2.Message, _Mapping]] = ..., feedback: _Optional[_Union[_service_pb2.Feedback, _Mapping]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., refusal: _Optional[_Union[_service_pb2.Refusal, _Mapping]] = ..., lingering: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., routine: _Optional[_Union[Routine, _Mapping]] = ..., aids: _Optional[_Union[_service_pb2.AidsReply, _Mapping]] = ..., receivers: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Routine(_message.Message):
-    __slots__ = ("tick", "first_answers", "steps", "observations", "rewards", "answered", "seconds", "payloads")
+    __slots__ = ("tick", "first_answers", "steps", "observations", "rewards", "answered", "seconds", "payloads", "aids", "infos", "notes")
     TICK_FIELD_NUMBER: _ClassVar[int]
     FIRST_ANSWERS_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
@@ -216,6 +220,9 @@ class Routine(_message.Message):
     ANSWERED_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     PAYLOADS_FIELD_NUMBER: _ClassVar[int]
+    AIDS_FIELD_NUMBER: _ClassVar[int]
+    INFOS_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
     tick: int
     first_answers: int
     steps: _containers.RepeatedScalarFieldContainer[int]
@@ -224,7 +231,10 @@ class Routine(_message.Message):
     answered: _containers.RepeatedScalarFieldContainer[int]
     seconds: _containers.RepeatedScalarFieldContainer[float]
     payloads: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, tick: _Optional[int] = ..., first_answers: _Optional[int] = ..., steps: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., answered: _Optional[_Iterable[int]] = ..., seconds: _Optional[_Iterable[float]] = ..., payloads: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    aids: _containers.RepeatedScalarFieldContainer[bytes]
+    infos: _containers.RepeatedScalarFieldContainer[str]
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, tick: _Optional[int] = ..., first_answers: _Optional[int] = ..., steps: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., answered: _Optional[_Iterable[int]] = ..., seconds: _Optional[_Iterable[float]] = ..., payloads: _Optional[_Iterable[bytes]] = ..., aids: _Optional[_Iterable[bytes]] = ..., infos: _Optional[_Iterable[str]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Absence(_message.Message):
     __slots__ = ("default_action",)

@@ -4,7 +4,6 @@ import asyncio
 import dataclasses
 import json
 import logging
-import re
 import uuid
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -21,6 +20,7 @@ from trialyard.errors import ContractError, Error, InputError, LimitError, NotFo
 from trialyard.evaluation.plan import PLAYERS, RUN
 from trialyard.evaluation.recorded import recorded_report, recorded_runs
 from trialyard.spec.messages import read_integer, read_number
+from trialyard.values import strict_json
 from trialyard.web.catalogue import Catalogue
 from trialyard.web.chairs import Chairs
 from trialyard.web.guard import SEATS
@@ -32,7 +32,6 @@ PAGE_SIZE = 25
 _MOST_BODY_BYTES = 2**20
 _MOST_REELS = 16
 _STATUSES = ((NotFoundError, 404), (InputError, 400), (ContractError, 400), (LimitError, 429), (Error, 503))
-_STRING_OR_NOT_FINITE = re.compile(r'"(?:[^"\\]|\\.)*"|(NaN|-?Infinity)')
 
 Given = dict[str, Any]
 
@@ -195,8 +194,4 @@ def _count(given: Given, name: str) -> int | None:
 
 
 def _json(value: Any, status: int) -> Response:
-    try:
-        text = json.dumps(value, allow_nan=False)
-    except ValueError:  # an observation may hold these, and JSON cannot
-        text = _STRING_OR_NOT_FINITE.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], json.dumps(value))
-    return Response(text, status, media_type="application/json")
+    return Response(strict_json(value), status, media_type="application/json")

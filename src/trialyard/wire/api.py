@@ -18,6 +18,7 @@ from trialyard import pb
 from trialyard.errors import (
     AccessError,
     ContractError,
+    DamagedTrialError,
     Error,
     InputError,
     LimitError,
@@ -36,6 +37,7 @@ _ATTACH = f"/{ORCHESTRATOR.full_name}/Attach"
 CALL_TIMEOUT = 120.0
 RECONNECT_SECONDS = 10.0
 _UNSAFE_TO_REPEAT = ("GiveFeedback", "JoinTrial", "ListServices")
+_DAMAGED = ("trialyard-damaged", "true")  # a status code of its own would be an outage to older clients
 
 log = logging.getLogger("trialyard.client")
 
@@ -106,7 +108,8 @@ def _handler(admit: Callable[[Any], tuple[Calls, Converse]], method: Any) -> Any
 
 async def refuse(context: Any, error: Error) -> None:
     code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), grpc.StatusCode.UNKNOWN)
-    await context.abort(code, str(error)[:2000])  # it travels in a header, whose size is limited
+    # The text travels in a header, whose size is limited.
+    await context.abort(code, str(error)[:2000], (_DAMAGED,) if isinstance(error, DamagedTrialError) else ())
 
 
 class RemoteApi:
@@ -184,6 +187,8 @@ class RemoteApi:
         return f"/{ORCHESTRATOR.full_name}/{method}", serialise, reply.FromString
 
     def _translate(self, error: grpc.aio.AioRpcError) -> Error:
+        if _DAMAGED in tuple(error.trailing_metadata() or ()):
+            return DamagedTrialError(error.details() or "")
         for kind, code in _CODES.items():
             if error.code() == code and kind is not UnreachableError:
                 return kind(error.details() or "")

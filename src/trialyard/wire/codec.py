@@ -152,6 +152,10 @@ def _write_steps(wire: pb.StepColumns, steps: list[Step]) -> None:
     wire.observed.extend([step.observed for step in steps])
     wire.asked.extend([step.asked for step in steps])
     wire.rewarded.extend([step.rewarded for step in steps])
+    write_step_values(wire, steps)
+
+
+def write_step_values(wire: pb.StepColumns | pb.Routine, steps: Sequence[Step]) -> None:
     wire.observations.extend([observation for step in steps for observation in step.observations])
     wire.rewards.extend([reward for step in steps for reward in step.rewards])
     if any([step.aids for step in steps]):  # noqa: C419
@@ -162,20 +166,22 @@ def _write_steps(wire: pb.StepColumns, steps: list[Step]) -> None:
 
 
 def _read_steps(wire: pb.StepColumns) -> Iterable[Event]:
-    slots, observed, asked, rewarded, aids = (
-        wire.slots[:],
-        wire.observed[:],
-        wire.asked[:],
-        wire.rewarded[:],
-        wire.aids[:],
-    )
-    columns = _aligned(
-        slots, wire.ticks[:], observed, asked, rewarded, split_by_seats(wire.observations[:], observed),
+    sets = wire.observed[:], wire.asked[:], wire.rewarded[:]
+    steps = map(Step, *_aligned(wire.slots[:], wire.ticks[:], *sets, *read_step_values(wire, *sets)))
+    return map(_with_checked_aids, steps) if wire.aids else steps
+
+
+def read_step_values(
+    wire: pb.StepColumns | pb.Routine, observed: list[int], asked: list[int], rewarded: list[int]
+) -> tuple[Sequence[Any], ...]:
+    """Each step's observations, rewards, aids and info."""
+    aids = wire.aids[:]
+    return (
+        split_by_seats(wire.observations[:], observed),
         split_by_seats(wire.rewards[:], rewarded),
-        split_by_seats(aids, list(map(int.__or__, observed, asked))) if aids else [()] * len(slots),
-        wire.infos[:] or [""] * len(slots),
-    )  # fmt: skip
-    return map(_with_checked_aids, map(Step, *columns)) if aids else map(Step, *columns)
+        split_by_seats(aids, list(map(int.__or__, observed, asked))) if aids else [()] * len(observed),
+        wire.infos[:] or [""] * len(observed),
+    )
 
 
 def _with_checked_aids(step: Step) -> Event:

@@ -1,0 +1,101 @@
+"""Any valid protobuf message as plain data, in protobuf's JSON form wherever that has one."""
+
+import base64
+import math
+import struct
+from typing import Any
+
+from google.protobuf import json_format, message_factory
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+_LONG_INTEGERS = (FieldDescriptor.CPPTYPE_INT64, FieldDescriptor.CPPTYPE_UINT64)
+_VARINT = 0
+
+
+def is_map(field: FieldDescriptor) -> bool:
+    return field.message_type is not None and field.message_type.GetOptions().map_entry
+
+
+def is_well_known(descriptor: Descriptor) -> bool:
+    return descriptor.full_name.startswith("google.protobuf.") and descriptor.name != "Empty"
+
+
+def to_json(message: Any, *, plain_integers: bool = False) -> Any:
+    """Fields are in their order and maps are sorted. 64-bit integers are strings, unless `plain_integers`."""
+    descriptor = message.DESCRIPTOR
+    if descriptor.full_name == "google.protobuf.Any":
+        return _any(message, plain_integers)
+    if is_well_known(descriptor):
+        try:
+            return json_format.MessageToDict(message, preserving_proto_field_name=True)
+        except (json_format.Error, ValueError, OverflowError):
+            pass  # such as a Timestamp after the year 9999, or a Value of NaN: these are shown by their fields
+    unknown, data = unknown_enum_numbers(message), dict[str, Any]()
+    for field in descriptor.fields:
+        name, value = field.name, getattr(message, field.name)
+        if is_map(field):
+            pairs = {str(key).lower() if type(key) is bool else str(key): value[key] for key in value}
+            data[name] = {
+                key: _value(field.message_type.fields[1], pairs[key], plain_integers) for key in sorted(pairs)
+            }
+        elif field.is_repeated:
+            data[name] = [_value(field, item, plain_integers) for item in value] + unknown.get(name, [])
+        elif not field.has_presence or message.HasField(name):
+            data[name] = _value(field, value, plain_integers)
+        elif name in unknown:
+            data[name] = unknown[name][-1]
+    for field, value in message.ListFields() if descriptor.extension_ranges else ():
+        if field.is_extension:
+            items = [_value(field, item, plain_integers) for item in (value if field.is_repeated else [value])]
+            data[f"[{field.full_name}]"] = items if field.is_repeated else items[0]
+    return data
+
+
+def unknown_enum_numbers(message: Any) -> dict[str, list[int]]:
+    """By field. A closed enum, as in proto2, keeps a number that it does not know among the unknown fields."""
+    found: dict[str, list[int]] = {}
+    for unknown in UnknownFieldSet(message):  # type: ignore[attr-defined]
+        field = message.DESCRIPTOR.fields_by_number.get(unknown.field_number)
+        if field and field.enum_type and unknown.wire_type == _VARINT:
+            found.setdefault(field.name, []).append((unknown.data + 2**31) % 2**32 - 2**31)
+    return found
+
+
+def _value(field: Any, value: Any, plain_integers: bool) -> Any:
+    if field.message_type:
+        return to_json(value, plain_integers=plain_integers)
+    if enum := field.enum_type:
+        if enum.full_name == "google.protobuf.NullValue":
+            return None
+        return enum.values_by_number[value].name if value in enum.values_by_number else value
+    if type(value) is bytes:  # a proto2 string need not be UTF-8
+        text = base64.b64encode(value).decode()
+        return text if field.type == field.TYPE_BYTES else {"invalid": "the text is not UTF-8", "base64": text}
+    if type(value) is float:
+        if not math.isfinite(value):
+            return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+        return _shortest(value) if field.cpp_type == field.CPPTYPE_FLOAT else value
+    return str(value) if field.cpp_type in _LONG_INTEGERS and not plain_integers else value
+
+
+def _shortest(value: float) -> float:
+    """With no more digits than it takes to give the same 32-bit float."""
+    for digits in range(6, 10):
+        rounded = float(f"{value:.{digits}g}")
+        if struct.unpack("f", struct.pack("f", rounded))[0] == value:
+            return rounded
+    return value
+
+
+def _any(message: Any, plain_integers: bool) -> dict[str, Any]:
+    if not (message.type_url or message.value):
+        return {}
+    try:
+        kind = message.DESCRIPTOR.file.pool.FindMessageTypeByName(message.type_url.rpartition("/")[2])
+        held = message_factory.GetMessageClass(kind).FromString(message.value)
+        data = to_json(held, plain_integers=plain_integers)
+    except (KeyError, DecodeError, RecursionError):
+        return {"@type": message.type_url, "@base64": base64.b64encode(message.value).decode()}
+    return {"@type": message.type_url, **({"value": data} if is_well_known(kind) else data)}

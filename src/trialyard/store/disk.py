@@ -1,0 +1,77 @@
+"""Keeps enough of the disk free for deleting trials, which itself has to write."""
+
+import contextlib
+import shutil
+import sqlite3
+import time
+from pathlib import Path
+
+from trialyard.errors import StoreError
+from trialyard.store.database import Database, beside, has_code
+
+_RESERVE_BYTES = 2**19  # the log of one small transaction
+_SMALLEST_WITH_RESERVE = 2**20
+_RECHECK_SECONDS = 0.5
+
+
+def is_full(error: sqlite3.Error, path: Path) -> bool:
+    """SQLite reports no room for the log's index as an I/O error."""
+    return has_code(error, sqlite3.SQLITE_FULL) or (
+        has_code(error, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN) and _free_bytes(path) < _RESERVE_BYTES
+    )
+
+
+def keep_reserve(path: Path) -> None:
+    """A file that is there to be removed, when something else has filled the disk."""
+    reserve = beside(path, "reserve")
+    if _size(path) + _size(beside(path, "wal")) < _SMALLEST_WITH_RESERVE:
+        reserve.unlink(missing_ok=True)
+    elif _size(reserve) < _RESERVE_BYTES and _free_bytes(path) > 4 * _RESERVE_BYTES:
+        reserve.write_bytes(bytes(_RESERVE_BYTES))
+
+
+def use_reserve(path: Path) -> bool:
+    """Returns whether there was one."""
+    with contextlib.suppress(FileNotFoundError):
+        beside(path, "reserve").unlink()
+        return True
+    return False
+
+
+class Headroom:
+    """Refuses a write that would leave no room to checkpoint the log: nothing could be deleted after that."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._allowance = 0
+        self._recheck_at = 0.0
+
+    def claim(self, size: int) -> None:
+        needed, path = 3 * size + _RESERVE_BYTES, self._database.path  # in the log, in the file, and SQLite's own
+        if needed > self._allowance or time.monotonic() > self._recheck_at:
+            self._recheck_at = time.monotonic() + _RECHECK_SECONDS
+            try:
+                keep_reserve(path)
+                if needed > self._measure():
+                    self._database.empty_log()
+                self._allowance = self._measure()
+            except OSError as error:
+                raise StoreError(f"the store {path} failed: {error.strerror}") from None
+            if needed > self._allowance:
+                raise StoreError(f"the store {path} failed: its disk is full. Delete some trials, or other files")
+        self._allowance -= needed
+
+    def _measure(self) -> int:
+        path = self._database.path
+        return _free_bytes(path) - _size(beside(path, "wal")) - _RESERVE_BYTES
+
+
+def _free_bytes(path: Path) -> int:
+    return shutil.disk_usage(path.resolve().parent).free
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
