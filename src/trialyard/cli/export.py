@@ -12,11 +12,7 @@ from trialyard.cli.terminal import counted, say, wind_up_on_sigterm
 @click.argument("path", metavar="FILE")
 @click.option("--format", type=click.Choice(["parquet", "jsonl", "chat"]), help="Default: by FILE's extension.")
 @options.run
-@click.option("--game", metavar="NAME", help="Only this game, as `trials list` names it.")
-@click.option("--actor", metavar="NAME", help="Only the decisions of this label, implementation or seat.")
-@click.option(
-    "--outcome", type=click.Choice(["win", "draw", "loss"]), help="Only the decisions of seats with this outcome."
-)
+@options.lineup
 @options.properties
 @click.option("--environment", metavar=options.WHO, help="For chat: where to get text views that the record lacks.")
 @options.where

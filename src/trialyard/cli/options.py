@@ -74,6 +74,13 @@ properties = click.option(
     "--property", "properties", multiple=True, metavar="KEY=VALUE", help="A property of the trials."
 )
 run = click.option("--run", metavar="NAME", help="Only the trials of this evaluation.")
+lineup = together(
+    click.option("--game", metavar="NAME", help="Only this game, as `trials list` names it."),
+    click.option("--actor", metavar="NAME", help="Only with a seat of this label, implementation or name."),
+    click.option(
+        "--outcome", type=click.Choice(["win", "draw", "loss"]), help="Only where that seat had this outcome."
+    ),
+)
 game = together(
     click.argument("target"),
     click.option("--actor", "actors", multiple=True, metavar=WHO, help=f"Fills the next seat. {WHAT_HELP}"),

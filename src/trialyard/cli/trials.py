@@ -8,7 +8,7 @@ from trialyard.cli import options
 from trialyard.cli.record_text import heading, tick_lines
 from trialyard.cli.running import run_until_signal
 from trialyard.cli.terminal import counted, say, say_json, table
-from trialyard.errors import InputError, NotFoundError
+from trialyard.errors import DamagedTrialError, InputError, NotFoundError
 
 if TYPE_CHECKING:
     from trialyard.client.client import Client
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _filters = options.together(
     click.option("--state", help="Only those that are pending, running or ended."),
     click.option("--reason", help="Only those with this end reason."),
+    options.lineup,
     options.run,
     options.properties,
 )
@@ -168,6 +169,7 @@ def feedback(trial_id: str, to: str, value: float, store: str | None, orchestrat
 @click.argument("trial_ids", metavar="[ID]...", nargs=-1)
 @options.run
 @click.option("--reason", help="Those with this end reason.")
+@options.lineup
 @options.properties
 @click.option("--all", "everything", is_flag=True, help="Every trial that has ended.")
 @options.records
@@ -206,6 +208,8 @@ def ticket(trial_id: str, seat: str, orchestrator: str) -> None:
 async def full_id(client: "Client", start: str) -> str:
     try:
         return (await client.get(start)).id
+    except DamagedTrialError:
+        return start
     except NotFoundError:
         found = await client.list(id_prefix=start, limit=2) if start else []
         if not found:

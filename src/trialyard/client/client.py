@@ -4,20 +4,23 @@ import asyncio
 import builtins
 import contextlib
 import itertools
+import logging
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
 from typing import Any, NamedTuple, Protocol, cast
 
 from trialyard import pb
+from trialyard.client.filters import trial_filter
 from trialyard.client.history import Tick, read_ticks
 from trialyard.client.results import ServiceInfo, TrialInfo, TrialResult
-from trialyard.errors import Error, InputError, choose_from
+from trialyard.errors import Error, InputError
 from trialyard.identifiers import new_ids
 from trialyard.record.codec import expand_routines
 from trialyard.spec.params import Implementation, ParticipantParams, TrialParams
 from trialyard.spec.spec import Spec
-from trialyard.values import REASONS, STATES
 from trialyard.wire.api import Calls
+
+log = logging.getLogger("trialyard.client")
 
 DEFAULT_CONCURRENCY = 16
 Factories = Mapping[str, Callable[[], Any]] | None
@@ -45,6 +48,7 @@ class Client:
         self._api = api
         self._hosting = hosting
         self._tasks: set[asyncio.Task[None]] = set()
+        self._damaged: set[str] = set()
 
     async def start(self, params: TrialParams) -> "TrialHandle":
         """The trial is stored by the time this returns."""
@@ -125,11 +129,13 @@ class Client:
         properties: Mapping[str, str] | None = None,
         id_prefix: str = "",
         limit: int | None = None,
+        game: str | None = None,
+        actor: str | None = None,
+        outcome: str | None = None,
     ) -> builtins.list[TrialInfo]:
-        """Newest first. A limit of 0 is none."""
-        request = pb.ListTrialsRequest(
-            filter=trial_filter(state, reason, properties, id_prefix), page_size=min(limit or 0, 1000)
-        )
+        """Newest first. A limit of 0 is none. `actor` is a label, an implementation or a seat's name."""
+        wanted = await self._checked(trial_filter(state, reason, properties, id_prefix, game, actor, outcome))
+        request = pb.ListTrialsRequest(filter=wanted, page_size=min(limit or 0, 1000))
         trials: builtins.list[TrialInfo] = []
         async with aclosing(self._pages(request)) as found:
             while (not limit or len(trials) < limit) and (trial := await anext(found, None)):
@@ -137,15 +143,20 @@ class Client:
         return trials
 
     async def results(
-        self, *, reason: str | None = None, properties: Mapping[str, str] | None = None, live: bool = False
+        self,
+        *,
+        reason: str | None = None,
+        properties: Mapping[str, str] | None = None,
+        live: bool = False,
+        game: str | None = None,
+        actor: str | None = None,
+        outcome: str | None = None,
     ) -> AsyncGenerator[TrialResult, None]:
         """The trials that have ended, oldest first and a page at a time; or if `live`, those that end from now on."""
-        request = pb.ListTrialsRequest(filter=trial_filter("ended", reason, properties, ""), oldest_first=True)
-        async with aclosing(
-            self.watch(state="ended", reason=reason, properties=properties) if live else self._pages(request)
-        ) as found:
+        wanted = await self._checked(trial_filter("ended", reason, properties, "", game, actor, outcome))
+        async with aclosing(self._ended(wanted, live=live)) as found:
             async for trial in found:
-                yield cast(TrialResult, trial)
+                yield trial
 
     async def delete(
         self,
@@ -153,21 +164,32 @@ class Client:
         reason: str | None = None,
         properties: Mapping[str, str] | None = None,
         everything: bool = False,
+        game: str | None = None,
+        actor: str | None = None,
+        outcome: str | None = None,
     ) -> int:
         """Removes trials that have ended, and returns how many there were."""
-        if not (trial_ids or reason or properties or everything):
+        if not (trial_ids or reason or properties or everything or game or actor or outcome):
             raise InputError("say which trials to delete")
-        request = pb.DeleteTrialsRequest(ids=trial_ids, filter=trial_filter(None, reason, properties, ""))
+        wanted = await self._checked(trial_filter(None, reason, properties, "", game, actor, outcome))
+        request = pb.DeleteTrialsRequest(ids=trial_ids, filter=wanted)
         return int((await self._api.call("DeleteTrials", request)).count)
 
     async def watch(
-        self, *, state: str | None = None, reason: str | None = None, properties: Mapping[str, str] | None = None
+        self,
+        *,
+        state: str | None = None,
+        reason: str | None = None,
+        properties: Mapping[str, str] | None = None,
+        game: str | None = None,
+        actor: str | None = None,
+        outcome: str | None = None,
     ) -> AsyncGenerator[TrialInfo, None]:
         """The trials that have not ended, then each change of state. A short trial may show only its end."""
-        async with aclosing(self._api.stream("WatchTrials", trial_filter(state, reason, properties, ""))) as replies:
-            async for reply in replies:
-                for trial in reply.trials:
-                    yield TrialInfo._read(trial)
+        wanted = await self._checked(trial_filter(state, reason, properties, "", game, actor, outcome))
+        async with aclosing(self._changes(wanted)) as found:
+            async for trial in found:
+                yield trial
 
     async def terminate(self, *trial_ids: str, hard: bool = False) -> None:
         """Ends trials after their present tick or, if `hard`, now."""
@@ -206,11 +228,38 @@ class Client:
             for s in reply.services
         ]
 
+    async def _checked(self, wanted: pb.TrialFilter) -> pb.TrialFilter:
+        """An older orchestrator would ignore these filters, and list or delete everything."""
+        needs_index = wanted.game or wanted.actor or wanted.outcome
+        if needs_index and not (await self._api.call("ListServices", pb.ListServicesRequest())).filters_by_lineup:
+            raise InputError("this orchestrator cannot filter by game, actor or outcome: upgrade it")
+        return wanted
+
+    def _ended(self, wanted: pb.TrialFilter, *, live: bool = False) -> AsyncGenerator[TrialResult, None]:
+        found = self._changes(wanted) if live else self._pages(pb.ListTrialsRequest(filter=wanted, oldest_first=True))
+        return cast(AsyncGenerator[TrialResult, None], found)
+
+    async def _changes(self, wanted: pb.TrialFilter) -> AsyncGenerator[TrialInfo, None]:
+        async with aclosing(self._api.stream("WatchTrials", wanted)) as replies:
+            async for reply in replies:
+                for trial in self._trials_in(reply):
+                    yield trial
+
+    def _trials_in(self, reply: pb.TrialList) -> Iterable[TrialInfo]:
+        for trial_id in reply.damaged:
+            self._report_damage(trial_id)
+        return map(TrialInfo._read, reply.trials)
+
+    def _report_damage(self, trial_id: str) -> None:
+        if trial_id not in self._damaged:
+            self._damaged.add(trial_id)
+            log.warning("Trial '%s' is damaged in the store, and is left out. Delete it by its id", trial_id)
+
     async def _pages(self, request: pb.ListTrialsRequest) -> AsyncGenerator[TrialInfo, None]:
         while True:
             reply = await self._api.call("ListTrials", request)
-            for trial in reply.trials:
-                yield TrialInfo._read(trial)
+            for trial in self._trials_in(reply):
+                yield trial
             request.page = reply.next_page
             if not request.page:
                 return
@@ -370,20 +419,3 @@ class TrialHandle:
         async with aclosing(read_ticks(self._client._record(self.id, follow=follow), promptly=follow)) as ticks:
             async for tick in ticks:
                 yield tick
-
-
-def trial_filter(
-    state: str | None, reason: str | None, properties: Mapping[str, str] | None, id_prefix: str
-) -> pb.TrialFilter:
-    def number(word: str | None, known: Mapping[Any, Any], what: str) -> Any:
-        numbers = {str(name): number for number, name in known.items()}
-        if word and word not in numbers:
-            raise InputError(f"unknown {what} '{word}'; {choose_from(word, numbers)}")
-        return numbers[word] if word else 0
-
-    return pb.TrialFilter(
-        state=number(state, STATES, "state"),
-        reason=number(reason, REASONS, "end reason"),
-        properties=properties,
-        id_prefix=id_prefix,
-    )

@@ -13,8 +13,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from trialyard import pb
-from trialyard.client.client import Client, trial_filter
-from trialyard.client.results import TrialInfo
+from trialyard.client.client import Client
+from trialyard.client.filters import trial_filter
 from trialyard.core.params import check_seconds
 from trialyard.errors import ContractError, Error, InputError, LimitError, NotFoundError
 from trialyard.evaluation.plan import PLAYERS, RUN
@@ -68,7 +68,7 @@ class Api:
         wanted = trial_filter(given.get("state"), given.get("reason"), properties, given.get("id", ""))
         request = pb.ListTrialsRequest(filter=wanted, page_size=PAGE_SIZE, page=_count(given, "page") or 0)
         reply = await self._client._api.call("ListTrials", request)
-        return {"trials": [TrialInfo._read(trial).to_json() for trial in reply.trials], "next_page": reply.next_page}
+        return {"trials": [trial.to_json() for trial in self._client._trials_in(reply)], "next_page": reply.next_page}
 
     async def trial(self, given: Given) -> Any:
         reel = await self._reel(given)
