@@ -101,8 +101,8 @@ def _json(convert: Callable[[Any], Any], value: Any) -> Any:
     return convert(value)
 
 
-def value_to_json(space: Any, payload: bytes) -> Any:
-    return _json(space.to_json, _decoded(space, payload))
+def observation_to_json(space: Any, payload: bytes) -> Any:
+    return _json(space.to_json, _decoded(space._decode_observation, payload))
 
 
 def content_to_json(content: Any) -> Any:
@@ -149,7 +149,7 @@ class Historian:
         elif kind == "absence":
             tick.absent.append(name)
             if entry.absence.HasField("default_action"):
-                tick.actions[name] = _decoded(self._classes[name].action_space, entry.absence.default_action)
+                tick.actions[name] = self._decode_action(name, entry.absence.default_action)
         elif kind == "dropped":
             tick.dropped[name] = End._read(entry.dropped)
         elif kind == "message":
@@ -169,7 +169,9 @@ class Historian:
         for view in step.views:
             name = self._names[view.seat]
             if view.HasField("observation"):
-                self._present.observations[name] = _decoded(self._classes[name].observation_space, view.observation)
+                self._present.observations[name] = _decoded(
+                    self._classes[name].observation_space._decode_observation, view.observation
+                )
             if view.HasField("aids"):
                 self._aids(name, view.aids)
             if view.reward or (name in cause.actions and cause is not self._present):
@@ -183,8 +185,12 @@ class Historian:
         if aids.HasField("text"):
             self._present.texts[name] = aids.text
         if aids.HasField("legal_actions"):
-            space = self._classes[name].action_space
-            self._present.legal_actions[name] = [_decoded(space, one) for one in aids.legal_actions.payloads if space]
+            payloads = aids.legal_actions.payloads if self._classes[name].action_space else ()
+            self._present.legal_actions[name] = [self._decode_action(name, one) for one in payloads]
+
+    def _decode_action(self, name: str, payload: bytes) -> Any:
+        space: Any = self._classes[name].action_space
+        return _decoded(space.decode_strictly, payload)
 
     def _action(self, name: str, entry: pb.Entry) -> None:
         action, tick = entry.action, self._present
@@ -193,7 +199,7 @@ class Historian:
         if action.HasField("unreadable"):
             tick.unreadable.append(Attempt(name, action.unreadable.text, action.unreadable.reason, note))
             return
-        tick.actions[name] = _decoded(self._classes[name].action_space, action.payload)
+        tick.actions[name] = self._decode_action(name, action.payload)
         if action.note:
             tick.notes[name] = note
 
@@ -228,8 +234,8 @@ async def read_ticks(record: AsyncGenerator[pb.RecordPart, None], *, promptly: b
         yield tick
 
 
-def _decoded(space: Any, payload: bytes) -> Any:
+def _decoded(decode: Callable[[bytes], Any], payload: bytes) -> Any:
     try:
-        return space.decode_strictly(payload)
+        return decode(payload)
     except ContractError as error:
         return Invalid(payload, str(error))

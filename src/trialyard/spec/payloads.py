@@ -18,7 +18,7 @@ class SpecPayloads:
     def meaning(self, actor_class: str, observation: bytes) -> Any:
         try:
             space = self._spec.actor_classes[actor_class].observation_space
-            return space.to_json(space.decode_strictly(observation))
+            return space.to_json(space._decode_observation(observation))
         except (ContractError, InputError):
             return None
 

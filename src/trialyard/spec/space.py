@@ -16,7 +16,7 @@ from trialyard.spec import messages
 from trialyard.spec.document import parse
 from trialyard.spec.sampling import fill_at_random
 from trialyard.spec.schema import Notes, Schema, message_schema
-from trialyard.spec.to_json import is_map, to_json
+from trialyard.spec.to_json import is_map, to_json, unknown_enum_numbers
 
 
 class Space(ABC):
@@ -33,6 +33,10 @@ class Space(ABC):
     @abstractmethod
     def decode_strictly(self, payload: bytes) -> Any:
         """Raises ContractError for bytes that are not in the space."""
+
+    def _decode_observation(self, payload: bytes) -> Any:
+        """Like decode_strictly, but an enum may hold a number that it has no name for."""
+        return self.decode_strictly(payload)
 
     @abstractmethod
     def to_json(self, value: Any) -> Any: ...
@@ -141,13 +145,20 @@ class MessageSpace(Space):
     def decode_strictly(self, payload: bytes) -> Any:
         if payload in self._valid:
             return self.decode(payload)
+        message = self._decode_checked(payload, named_enums=True)
+        if len(payload) <= 64 and len(self._valid) < 10_000:
+            self._valid.add(payload)
+        return message
+
+    def _decode_observation(self, payload: bytes) -> Any:
+        return self._decode_checked(payload, named_enums=False)
+
+    def _decode_checked(self, payload: bytes, *, named_enums: bool) -> Any:
         try:
             message = self.decode(payload)
         except DecodeError:
             raise ContractError(f"the bytes are not a {self.name}") from None
-        _check_known(message)
-        if len(payload) <= 64 and len(self._valid) < 10_000:
-            self._valid.add(payload)
+        _check_known(message, named_enums)
         return message
 
     def to_json(self, value: Any) -> Any:
@@ -201,17 +212,19 @@ class BytesSpace(Space):
         raise ContractError("the game's spec is not known, so nothing can be drawn from its spaces")
 
 
-def _check_known(message: Message) -> None:
+def _check_known(message: Message, named_enums: bool) -> None:
     """Protobuf lets unknown fields and enum numbers through; a space does not."""
-    if len(unknown := UnknownFieldSet(message)):
+    if len(unknown := UnknownFieldSet(message)) and (
+        named_enums or len(unknown) > sum(map(len, unknown_enum_numbers(message).values()))
+    ):
         raise ContractError(f"{message.DESCRIPTOR.full_name} has no such field {unknown[0].field_number}")
     field: Any
     for field, value in message.ListFields():
         typed, members = field, value if field.is_repeated else [value]
         if is_map(field):
             typed, members = field.message_type.fields[1], value.values()
-        for member in members if typed.message_type or typed.enum_type else ():
+        for member in members if typed.message_type or (named_enums and typed.enum_type) else ():
             if typed.message_type:
-                _check_known(member)
+                _check_known(member, named_enums)
             elif member not in typed.enum_type.values_by_number:
                 raise ContractError(f"{member} is not a {typed.enum_type.full_name}")

@@ -10,7 +10,7 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.client.client import Client
-from trialyard.client.history import Historian, spec_of, value_to_json
+from trialyard.client.history import Historian, observation_to_json, spec_of
 from trialyard.client.results import TrialInfo
 from trialyard.errors import NotFoundError
 from trialyard.web.pictures import Pictures, aids_to_json
@@ -102,7 +102,7 @@ class Reel:
         view = next(one for one in (await self._entries(seen_at, only_step=True))[0].step.views if one.seat == seat)
         classes = spec_of(self.heading.spec.SerializeToString()).actor_classes
         space = classes[self.trial.actors[seat].actor_class].observation_space
-        observation = value_to_json(space, view.observation)
+        observation = observation_to_json(space, view.observation)
         return {"tick": seen_at, "observation": observation, "observation_type": space.name, **aids_to_json(view.aids)}
 
     async def _entries(self, number: int, *, only_step: bool = False) -> list[pb.Entry]:
