@@ -46,7 +46,6 @@ def _paths(scope: str, at: tuple[int, ...], messages: Any, enums: Any) -> Iterat
 
 
 def message_schema(descriptor: Any, notes: Notes, within: tuple[str, ...] = ()) -> Schema:
-    """A field is required unless it can be told apart from its absence: optional, in a oneof, a message or a list."""
     if is_well_known(descriptor) or descriptor.full_name in within:
         return {"description": f"A {descriptor.full_name} in protobuf's JSON form."}
     within = (*within, descriptor.full_name)
@@ -57,12 +56,18 @@ def message_schema(descriptor: Any, notes: Notes, within: tuple[str, ...] = ()) 
     schema = {
         "type": "object",
         "properties": {field.name: _field_schema(field, notes, within) for field in descriptor.fields},
-        "required": [field.name for field in descriptor.fields if not (field.has_presence or field.is_repeated)],
+        "required": [field.name for field in descriptor.fields if _is_required(field)],
         "additionalProperties": False,
     }
     if descriptor.fields and all(f.containing_oneof and len(f.containing_oneof.fields) > 1 for f in descriptor.fields):
         schema["minProperties"] = 1
     return _described(schema, remarks)
+
+
+def _is_required(field: Any) -> bool:
+    """Unless its author marked it as one that may be missing. In proto2 and editions, presence alone is no such mark."""
+    may_be_missing = field.containing_oneof or field.message_type or field.is_repeated or field.has_default_value
+    return bool(field.is_required or not may_be_missing)
 
 
 def _field_schema(field: Any, notes: Notes, within: tuple[str, ...]) -> Schema:
@@ -76,6 +81,8 @@ def _field_schema(field: Any, notes: Notes, within: tuple[str, ...]) -> Schema:
         schema = {"type": "array", "items": _type_schema(field, notes, within)}
     else:
         schema = _type_schema(field, notes, within)
+        if field.has_presence and _is_required(field) and not field.is_required:
+            schema["nullable"] = True  # an explicit null leaves it unset
     return _described(schema, [notes.comments.get(field.full_name, ""), schema.get("description", "")])
 
 

@@ -54,8 +54,12 @@ class Space(ABC):
 
     def to_text(self, value: Any) -> str:
         """The shortest form that `from_text` reads back."""
-        data = self.to_json(value)
-        if isinstance(data, dict) and len(data) == 1 == len(self.schema().get("properties", ())):
+        data = with_nulls(self.to_json(value), self.schema())
+        if (
+            isinstance(data, dict)
+            and None not in data.values()
+            and len(data) == 1 == len(self.schema().get("properties", ()))
+        ):
             (only,) = data.values()
             if re.fullmatch(r"[\w.+-]+", str(only)):
                 return only if isinstance(only, str) else json.dumps(only)
@@ -97,8 +101,9 @@ def check_complete(data: Any, schema: Schema) -> None:
         for item in data:
             check_complete(item, schema.get("items", {}))
     elif isinstance(data, Mapping) and "properties" in schema:
-        given = {_loosely(key): value for key, value in data.items() if value is not None}
         known = {_loosely(name): member for name, member in schema["properties"].items()}
+        given = {_loosely(key): value for key, value in data.items()}
+        given = {key: value for key, value in given.items() if value is not None or known.get(key, {}).get("nullable")}
         if not given.keys() <= known.keys():
             return  # from_json names the unknown field, which is the better message
         if len(given) < schema.get("minProperties", 0):
@@ -107,6 +112,16 @@ def check_complete(data: Any, schema: Schema) -> None:
             raise InputError(f"{' and '.join(missing)} must be given")
         for key, value in given.items():
             check_complete(value, known[key])
+
+
+def with_nulls(data: Any, schema: Schema) -> Any:
+    """A value's JSON as `check_complete` accepts it: with a null for each required field that is unset."""
+    if isinstance(data, list) and "properties" in schema.get("items", {}):
+        return [with_nulls(item, schema["items"]) for item in data]
+    if not (isinstance(data, dict) and "properties" in schema):
+        return data
+    unset = {name: None for name, member in schema["properties"].items() if member.get("nullable")}
+    return unset | {name: with_nulls(value, schema["properties"].get(name, {})) for name, value in data.items()}
 
 
 def _loosely(key: object) -> str:
