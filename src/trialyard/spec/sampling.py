@@ -1,6 +1,7 @@
 """Fills any protobuf message at random."""
 
 import random
+import re
 import string
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from trialyard.spec.messages import FLOATS
 from trialyard.spec.to_json import is_map, is_well_known
 
 _DEEPEST = 4
+_PLACEHOLDER = re.compile(r"(?i)(^|_)(UNKNOWN|UNSPECIFIED|UNDEFINED|UNSET|INVALID)(_|$)")
 _NONE = pb.Bounds()
 
 
@@ -42,9 +44,13 @@ def fill_at_random(message: Message, rng: random.Random, bounds: Mapping[str, pb
                 setattr(message, field.name, _scalar(field, rng, bound))
 
 
+def _is_placeholder(member: Any) -> bool:
+    return bool(member.name.endswith("UNSPECIFIED") or (member.number == 0 and _PLACEHOLDER.search(member.name)))
+
+
 def _scalar(field: Any, rng: random.Random, bound: pb.Bounds = _NONE) -> Any:
     if field.enum_type:
-        meant = [member for member in field.enum_type.values if not member.name.endswith("UNSPECIFIED")]
+        meant = [member for member in field.enum_type.values if not _is_placeholder(member)]
         return rng.choice(meant or list(field.enum_type.values)).number
     if field.type == field.TYPE_BOOL:
         return rng.random() < 0.5
