@@ -121,7 +121,7 @@ class Historian:
     def __init__(self, heading: pb.RecordPart) -> None:
         self._names = [actor.name for actor in heading.params.actors]
         self._spec = spec_of(heading.spec.SerializeToString())
-        classes = self._spec.actor_classes
+        classes = self._spec._classes_with(self._spec._lengths(heading.params.environment.config))
         self._classes = {a.name: classes[a.actor_class] for a in heading.params.actors if a.actor_class in classes}
         self._present = Tick(0, _classes=self._classes)
         self._ticks = {0: self._present}

@@ -14,6 +14,7 @@ from trialyard import pb
 LEGAL_ACTIONS, TEXT, IMAGE, SHOWN, ONLY_WHEN_ASKED, ON_REQUEST = 1, 2, 4, 8, 16, 32
 AIDS = {"legal_actions": LEGAL_ACTIONS, "text": TEXT, "image": IMAGE}
 ALL_AIDS, VIEWS = LEGAL_ACTIONS | TEXT | IMAGE, TEXT | IMAGE
+Lengths = tuple[tuple[str, int], ...]  # of lists, by their fields' full names
 
 
 def read_uses(uses: pb.Uses) -> int:
@@ -70,6 +71,7 @@ class Join:
     seed: int
     rules: str
     max_rejections: int
+    lengths: Lengths = ()
     restoring: bool = False
 
 

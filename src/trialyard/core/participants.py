@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from trialyard import pb
-from trialyard.core.events import ALL_AIDS, ON_REQUEST, Entry, Event, SeatName, Step, read_uses
+from trialyard.core.events import ALL_AIDS, ON_REQUEST, Entry, Event, Lengths, SeatName, Step, read_uses
 from trialyard.core.stalls import Stalls
 
 DEFAULT_RESPONSE_TIMEOUT = 60.0
@@ -52,6 +52,7 @@ class Payloads(Protocol):
     def meaning(self, actor_class: str, observation: bytes) -> Any:
         """As JSON, since equal messages may differ as bytes. None if it cannot be read."""
 
+    def lengths(self, config: bytes) -> Lengths: ...
     def parse_error(self, actor_class: str, observation: bytes, aids: bytes) -> str | None: ...
 
 

@@ -248,13 +248,14 @@ class Trial:
 
     def _join_seats(self, rules: str) -> None:
         self._begun = True
-        seed, most = self._summary.seed, self._summary.max_rejections
+        seed, most, payloads = self._summary.seed, self._summary.max_rejections, self.environment.offer.payloads
+        lengths = payloads.lengths(self.environment.role.config) if payloads else ()
         for seat in self.seats:
             if not seat.dropped:
                 seat.present = True
                 join = events.Join(
                     seat.slot, self.id, seat.offer.name, seat.index, self.lineup.names, self.environment.name,
-                    self.spec_id, seat.role.config, seat_seed(seed, seat.index), rules, most,
+                    self.spec_id, seat.role.config, seat_seed(seed, seat.index), rules, most, lengths,
                 )  # fmt: skip
                 seat.send(join, len(join.config) + len(rules))
                 if seat.uses & events.SHOWN:

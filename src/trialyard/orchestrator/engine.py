@@ -248,7 +248,7 @@ def _play_back(reader: Reader, trial_id: str) -> tuple[int, pb.TrialInfo, Playba
     """Returns the trial's number, stored info and state, or else what is wrong with it."""
     try:
         number, info, heading = reader.heading(trial_id)
-        playback = Playback(heading.params, info, heading.spec, Spec(heading.spec)._id, {})
+        playback = Playback(heading.params, info, Spec(heading.spec), {})
         record, place = reader.record(trial_id, number, 0)
         while record.entries:
             playback.play(read_entries(record, len(info.actors)))

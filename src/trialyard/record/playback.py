@@ -10,6 +10,8 @@ from trialyard import pb
 from trialyard.core.events import ALL_AIDS, Action, Entry, Event, Join, Start, Step, Turn, wants_answer
 from trialyard.core.participants import NULL_OUTLET, History, Lineup, NullOutlet, Offer, Participant, Seat
 from trialyard.core.trial import Trial
+from trialyard.spec.payloads import SpecPayloads
+from trialyard.spec.spec import Spec
 from trialyard.wire.frames import to_frame
 
 
@@ -28,9 +30,7 @@ class Transcript(NullOutlet):
 
 
 class Playback:
-    def __init__(
-        self, params: pb.TrialParams, info: pb.TrialInfo, spec: pb.Spec, spec_id: str, lost_at: Mapping[str, int]
-    ) -> None:
+    def __init__(self, params: pb.TrialParams, info: pb.TrialInfo, spec: Spec, lost_at: Mapping[str, int]) -> None:
         """`lost_at` names the participants to keep transcripts for, with how long the record was at their loss."""
         self.trial = trial = Trial(params, Lineup(params), info.seed, 0, lambda _: None)
         self.transcripts = {name: Transcript() for name in lost_at}
@@ -40,9 +40,9 @@ class Playback:
             self._losses.setdefault(count, []).append(self.transcripts[name])
         self._everyone: dict[str, Participant] = {one.name: one for one in (trial.environment, *trial.seats)}
         if info.state != pb.TRIAL_STATE_PENDING:
-            game = pb.Implementation(spec=spec, competitive=info.competitive, max_rejections=info.max_rejections)
+            game = pb.Implementation(spec=spec._wire, competitive=info.competitive, max_rejections=info.max_rejections)
             actors = (pb.Implementation(name=actor.implementation, uses=actor.uses) for actor in info.actors)
-            offers = [Offer(game, spec_id), *(Offer(actor, "") for actor in actors)]
+            offers = [Offer(game, spec._id, SpecPayloads(spec)), *(Offer(actor, "") for actor in actors)]
             for participant, offer in zip(self._everyone.values(), offers, strict=True):
                 trial.bind(participant, self.transcripts.get(participant.name, NULL_OUTLET), 0, offer, 0)
                 trial.lift_timeout(participant)

@@ -61,7 +61,7 @@ class Rehearsals:
                 self._stages[key] = await self._stack.enter_async_context(Stage(key[0], spec))
             stage = self._stages[key]
             yield heading
-            playback = Playback(params, trial._wire, spec._wire, spec._id, {params.environment.name: 0})
+            playback = Playback(params, trial._wire, spec, {params.environment.name: 0})
             script, seats = playback.transcripts[params.environment.name].events, playback.trial.lineup.names
             stage.next_trial()
             async for part in parts:

@@ -47,7 +47,7 @@ class ActorInstance(Instance):
     def begin(self, implementation: Implementation, game: Spec, join: events.Join) -> Work | None:
         # The orchestrator has checked that the two specs agree on this seat's messages.
         self.spec, own_spec = game, implementation.spec_in(game)
-        actor_class = own_spec.actor_classes[self._actor_class]
+        actor_class = own_spec._classes_with(join.lengths)[self._actor_class]
         self._action_space: Any = actor_class.action_space
         self._action_class: Any = getattr(actor_class.action_space, "message_class", None)
         config = actor_class.config_space.decode(join.config) if actor_class.config_space else None

@@ -5,6 +5,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from trialyard import pb
+from trialyard.core.events import Lengths
 from trialyard.errors import ContractError, InputError
 from trialyard.spec.spec import Spec
 
@@ -14,6 +15,9 @@ class SpecPayloads:
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
+
+    def lengths(self, config: bytes) -> Lengths:
+        return self._spec._lengths(config)
 
     def meaning(self, actor_class: str, observation: bytes) -> Any:
         try:

@@ -29,7 +29,8 @@ def fill_at_random(message: Message, rng: random.Random, bounds: Mapping[str, pb
             continue
         target = getattr(message, field.name)
         bound = bounds.get(field.full_name, _NONE)
-        for _ in range((bound.length or rng.randint(0, 3)) if field.is_repeated else 1):
+        count = 1 if not field.is_repeated else bound.length if bound.HasField("length") else rng.randint(0, 3)
+        for _ in range(count):
             if is_map(field):
                 key, value = field.message_type.fields
                 if value.message_type:

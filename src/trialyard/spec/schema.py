@@ -79,6 +79,8 @@ def _field_schema(field: Any, notes: Notes, within: tuple[str, ...]) -> Schema:
         }
     elif field.is_repeated:
         schema = {"type": "array", "items": _type_schema(field, notes, within)}
+        if (bound := notes.bounds.get(field.full_name)) and bound.HasField("length"):
+            schema["minItems"] = schema["maxItems"] = bound.length
     else:
         schema = _type_schema(field, notes, within)
         if field.has_presence and _is_required(field) and not field.is_required:

@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.wrappers_pb2 import StringValue
 
 from trialyard import pb
+from trialyard.core.events import Lengths
 from trialyard.errors import ContractError, InputError, choose_from
 from trialyard.extras import require
 from trialyard.spec.compatibility import difference
@@ -86,6 +87,24 @@ class Spec:
     def _trial_config(self) -> Space | None:
         return self._optional_space(self._wire.trial_config_type)
 
+    def _lengths(self, config: bytes) -> Lengths:
+        """Of the lists whose bounds name a field of the environment's config."""
+        if not (self._lengths_from and self._environment_config):
+            return ()
+        try:
+            values = self._environment_config.decode(config)
+            return tuple((name, min(max(int(getattr(values, key)), 0), 2**32 - 1)) for name, key in self._lengths_from)
+        except (DecodeError, AttributeError, TypeError, ValueError):
+            return ()  # the environment reads the same config, and reports it
+
+    @cached_property
+    def _lengths_from(self) -> list[tuple[str, str]]:
+        return sorted((name, bounds.length_from) for name, bounds in self._wire.bounds.items() if bounds.length_from)
+
+    def _classes_with(self, lengths: Lengths) -> Mapping[str, ActorClass]:
+        """The actor classes of one trial."""
+        return _with_lengths(self, lengths).actor_classes if lengths else self.actor_classes
+
     def _actor_class(self, name: str) -> ActorClass:
         if name not in self.actor_classes:
             raise InputError(f"unknown actor class '{name}'; {choose_from(name, self.actor_classes)}")
@@ -153,6 +172,14 @@ class Spec:
                 ):
                     return f"the spaces of '{mine.name}' have other shapes or bounds"
         return None
+
+
+@lru_cache(maxsize=256)
+def _with_lengths(spec: Spec, lengths: Lengths) -> Spec:
+    (wire := pb.Spec()).CopyFrom(spec._wire)
+    for name, length in lengths:
+        wire.bounds[name].length = length
+    return Spec(wire, _generated=spec._generated)
 
 
 def _type_names(spec: pb.Spec, actor_class: str | None = None) -> dict[str, str]:

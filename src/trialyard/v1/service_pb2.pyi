@@ -375,7 +375,14 @@ class LegalActions(_message.Message):
     def __init__(self, payloads: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Join(_message.Message):
-    __slots__ = ("trial_id", "implementation", "seat", "seats", "environment_name", "spec_id", "config", "seed", "rules", "max_rejections", "restoring")
+    __slots__ = ("trial_id", "implementation", "seat", "seats", "environment_name", "spec_id", "config", "seed", "rules", "max_rejections", "restoring", "lengths")
+    class LengthsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     TRIAL_ID_FIELD_NUMBER: _ClassVar[int]
     IMPLEMENTATION_FIELD_NUMBER: _ClassVar[int]
     SEAT_FIELD_NUMBER: _ClassVar[int]
@@ -387,6 +394,7 @@ class Join(_message.Message):
     RULES_FIELD_NUMBER: _ClassVar[int]
     MAX_REJECTIONS_FIELD_NUMBER: _ClassVar[int]
     RESTORING_FIELD_NUMBER: _ClassVar[int]
+    LENGTHS_FIELD_NUMBER: _ClassVar[int]
     trial_id: str
     implementation: str
     seat: int
@@ -398,7 +406,8 @@ class Join(_message.Message):
     rules: str
     max_rejections: int
     restoring: bool
-    def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., seat: _Optional[int] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., environment_name: _Optional[str] = ..., spec_id: _Optional[str] = ..., config: _Optional[bytes] = ..., seed: _Optional[int] = ..., rules: _Optional[str] = ..., max_rejections: _Optional[int] = ..., restoring: _Optional[bool] = ...) -> None: ...
+    lengths: _containers.ScalarMap[str, int]
+    def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., seat: _Optional[int] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., environment_name: _Optional[str] = ..., spec_id: _Optional[str] = ..., config: _Optional[bytes] = ..., seed: _Optional[int] = ..., rules: _Optional[str] = ..., max_rejections: _Optional[int] = ..., restoring: _Optional[bool] = ..., lengths: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Past(_message.Message):
     __slots__ = ("frame",)
