@@ -35,7 +35,7 @@ def _setting(flag: str, about: str, **details: Any) -> Decorator:
     variable = f"TRIALYARD_{flag[2:].replace('-', '_').upper()}"
 
     def apply(_context: object, _parameter: object, value: object) -> None:
-        if value:
+        if value or value == "":  # an empty guard must be refused, and not dropped
             os.environ[variable] = str(value)
 
     return click.option(flag, expose_value=False, callback=apply, help=f"{about} Or set {variable}.", **details)

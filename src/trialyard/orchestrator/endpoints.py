@@ -24,14 +24,22 @@ class Endpoints:
 
     @classmethod
     def load(cls, given: File = None) -> Self:
-        if not (name := given or os.environ.get("TRIALYARD_ENDPOINTS")):
+        if (name := os.environ.get("TRIALYARD_ENDPOINTS") if given is None else given) is None:
             return cls()
+        if not str(name).strip():
+            raise InputError("the name of the endpoints file is empty: give one, or leave the setting out")
         path = Path(name)
         try:
             file = Section(parse(read_text(path)), "an endpoints file", ("allow", "credentials"), line=1)
             listed, credentials = file.section("credentials", None), {}
+            if not (listed.table or "allow" in file.table):
+                raise InputError("it has neither `allow` nor `credentials`. To allow no endpoint, write `allow: []`")
             for endpoint in listed.table:
                 entry = listed.section(endpoint, ("token", *_FILES))
+                if empty := [key for key in entry.table if not entry.text(key, "").strip()]:
+                    raise mistake(empty[0], f"'{empty[0]}' is empty: give it a value, or leave it out")
+                if not entry.table:
+                    raise mistake(endpoint, "its credentials are empty")
                 files: Any = {
                     key: text if text == "system" else path.parent / text
                     for key in _FILES

@@ -20,6 +20,7 @@ Ticket = tuple[str, str, str]
 
 _TICKET = "seat."
 _SYSTEM = "system"
+_GUARDS = ("token", "tls_cert", "tls_key", "tls_ca")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,9 @@ class Security:
     insecure: bool = False
 
     def __post_init__(self) -> None:
+        for name in _GUARDS:
+            if getattr(self, name) is not None and not str(getattr(self, name)).strip():
+                raise InputError(f"{name} (TRIALYARD_{name.upper()}) is empty: give it a value, or leave it out")
         if self.token is not None and not (
             self.token.isascii() and self.token.isprintable() and self.token.strip() == self.token != ""
         ):
@@ -43,8 +47,7 @@ class Security:
 
     @classmethod
     def from_environment(cls) -> Self:
-        names = ("token", "tls_cert", "tls_key", "tls_ca")
-        values: dict[str, Any] = {name: os.environ.get(f"TRIALYARD_{name.upper()}") or None for name in names}
+        values: dict[str, Any] = {name: os.environ.get(f"TRIALYARD_{name.upper()}") for name in _GUARDS}
         return cls(**values, insecure=os.environ.get("TRIALYARD_INSECURE", "").lower() in ("1", "true"))
 
     def _check_exposure(self, host: str) -> None:
