@@ -46,7 +46,7 @@ def check_keys(table: Collection[str], known: Collection[str], where: str) -> No
 
 def parse(text: str, *, variables: bool = True) -> Any:
     try:
-        node = yaml.compose(text, yaml.SafeLoader)
+        node = yaml.compose(text, _BoundedLoader)
         return None if node is None else _Converter(variables).convert(node, 0)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
@@ -83,6 +83,20 @@ def plain(value: Any) -> Any:
         if re.fullmatch(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?", value):
             return float(value)
     return str(value)
+
+
+class _BoundedLoader(yaml.SafeLoader):
+    """Stops at the limit of values, so that refusing a file costs no more than reading one at the limit."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._values_left = FILE_VALUES.value
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._values_left -= 1
+        if self._values_left < 0:
+            raise InputError(f"it is over {FILE_VALUES.name()}", line=self.line + 1)
+        return super().compose_node(parent, index)
 
 
 class _Converter:
