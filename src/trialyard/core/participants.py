@@ -139,7 +139,6 @@ class Lineup:
         self.actors = [Role(actor) for actor in params.actors]
         self.names = tuple(SeatName(actor.name, actor.actor_class) for actor in self.actors)
         self.roles = [self.environment, *self.actors]
-        self.may_wait = any(role.waits_for_connection for role in self.roles)
         self.summary = pb.TrialInfo(
             state=pb.TRIAL_STATE_PENDING, environment=params.environment.label or params.environment.implementation
         )

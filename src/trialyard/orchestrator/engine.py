@@ -69,6 +69,7 @@ class Engine:
         eager: bool = False,
     ) -> list[str]:
         """`prepare` gets each trial before it is placed. An `eager` start does not wait for busy services."""
+        self._check_room(len(request.trials))
         expected = Spec(request.spec) if request.HasField("spec") else None
         if expected:
             expected._check()
@@ -78,28 +79,26 @@ class Engine:
         lineups = []
         for params in trials:
             check_settings(params)
-            self._check_bytes(params)
+            self._check_size(params)
             params.id = params.id or next(ids)
             participants = [one.SerializeToString() for one in (params.environment, *params.actors)]
             if (key := (params.reconnect_timeout, params.id.isascii(), *participants)) not in kinds:
                 check_participants(params)
-                self._check_participants(params)
+                self._check_endpoints(params)
                 kinds[key] = params, Lineup(params)
             lineups.append(kinds[key][1])
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_EAGER_SECONDS if eager else None):
                 await self.directory.reach({role.endpoint for _, lineup in kinds.values() for role in lineup.roles})
-        if len(self.trials) + self._starting + len(trials) > self._limits[limits.TRIALS]:
-            raise LimitError(f"{len(trials):,} more would be over {limits.TRIALS.name()}")
-        patient = sum(lineup.may_wait for lineup in lineups)
-        if patient and self.placement.waiting + self._starting_patient + patient > self._limits[limits.WAITING_TRIALS]:
-            raise LimitError(f"{patient:,} more could be over {limits.WAITING_TRIALS.name()}")
+        self._check_room(len(trials))  # again, since others may have started meanwhile
         if self._stopping:
             raise UnreachableError("the orchestrator is stopping")
         if self.recorder.failure:
             raise StoreError(str(self.recorder.failure))
-        for params, lineup in kinds.values():
-            self.placement.validate(params, lineup, expected)
+        waits = {lineup: self.placement.validate(params, lineup, expected) for params, lineup in kinds.values()}
+        patient = sum(map(waits.__getitem__, lineups))
+        if patient and self.placement.waiting + self._starting_patient + patient > self._limits[limits.WAITING_TRIALS]:
+            raise LimitError(f"{patient:,} more would be over {limits.WAITING_TRIALS.name()}")
 
         async def launch() -> None:
             try:
@@ -174,13 +173,17 @@ class Engine:
     def _can_resume(self, trial: Trial) -> bool:
         return bool(trial.params.reconnect_timeout) and not self._embedded
 
-    def _check_bytes(self, params: pb.TrialParams) -> None:
+    def _check_room(self, count: int) -> None:
+        if len(self.trials) + self._starting + count > self._limits[limits.TRIALS]:
+            raise LimitError(f"{count:,} more would be over {limits.TRIALS.name()}")
+
+    def _check_size(self, params: pb.TrialParams) -> None:
         if params.ByteSize() > self._limits[limits.PAYLOAD_MIB] * 2**20:
             raise InputError(f"the trial's parameters are over {limits.PAYLOAD_MIB.name()}")
-
-    def _check_participants(self, params: pb.TrialParams) -> None:
         if len(params.actors) > self._limits[limits.ACTORS]:
             raise InputError(f"{len(params.actors):,} actors are over {limits.ACTORS.name()}")
+
+    def _check_endpoints(self, params: pb.TrialParams) -> None:
         for participant in (params.environment, *params.actors):
             self.directory.endpoints.check(participant.endpoint)
 
@@ -207,8 +210,8 @@ class Engine:
         if trial.phase is Phase.ENDED:
             return self._on_change(trial)
         try:
-            self._check_bytes(trial.params)  # the limits may have changed
-            self._check_participants(trial.params)
+            self._check_size(trial.params)  # the limits may have changed
+            self._check_endpoints(trial.params)
         except InputError as error:
             return self._interrupt([trial], str(error))
         return self.placement.replace_lost(trial)

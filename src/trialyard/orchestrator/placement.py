@@ -38,15 +38,18 @@ class Placement:
         self._clock = clock
         self._waiting: dict[str, _Waiting] = {}
 
-    def validate(self, params: pb.TrialParams, lineup: Lineup, expected: Spec | None) -> None:
-        """Raises InputError for what can be seen to be wrong already."""
+    def validate(self, params: pb.TrialParams, lineup: Lineup, expected: Spec | None) -> bool:
+        """Raises InputError for what can be seen to be wrong already. Returns whether the trial would have to wait."""
         game = expected
         if found := self._find(params, lineup.environment, expected, is_actor=False):
             game = found[0].specs[found[1].spec_id]
+        missing = [] if found else [lineup.environment]
         for actor in lineup.actors:
             if game:
                 actor_class_of(actor.params, game._wire)
-            self._find(params, actor, game, is_actor=True)
+            if not self._find(params, actor, game, is_actor=True):
+                missing.append(actor)
+        return any(role.waits_for_connection or params.reconnect_timeout for role in missing)
 
     def place(self, trial: Trial, expected: Spec | None, *, waits_for_busy: bool) -> None:
         self._try(_Waiting(trial, expected, None, waits_for_busy and self._clock.now() + _BUSY_SECONDS))
