@@ -9,7 +9,20 @@ from pathlib import Path
 import trialyard
 
 PACKAGE = Path(trialyard.__file__).parent
-BASICS = {"v1", "pb", "errors", "values", "logs", "loops", "signals", "extras", "user_code", "limits", "identifiers"}
+BASICS = {
+    "v1",
+    "pb",
+    "errors",
+    "values",
+    "logs",
+    "loops",
+    "signals",
+    "extras",
+    "user_code",
+    "limits",
+    "identifiers",
+    "exiting",
+}
 FLOORS = [
     BASICS,
     {"core"},

@@ -7,7 +7,9 @@ import gc
 import os
 import sys
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
 
 _YOUNG_OBJECTS = 20_000  # Python's 700 is less than one batch, so each would be searched for cycles several times
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for them
@@ -33,13 +35,13 @@ def run_until_stopped(loop: asyncio.AbstractEventLoop) -> None:
     loop.close()
 
 
-def run_server(main: Coroutine[Any, Any, None]) -> None:
+def run_server(main: Coroutine[Any, Any, Result]) -> Result:
     """Like asyncio.run, for a process whose job this is."""
     young, *older = before = gc.get_threshold()
     gc.set_threshold(young and max(young, _YOUNG_OBJECTS), *older)
     try:
         with asyncio.Runner(loop_factory=new_loop) as runner:
-            runner.run(main)
+            return runner.run(main)
     finally:
         gc.set_threshold(*before)
 

@@ -7,13 +7,22 @@ from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from trialyard.exiting import exit_now
+
+_LAST_SECONDS = 5.0  # to commit the last trials, unless another process has locked the store
+
 
 @contextmanager
-def stop_requests() -> Iterator[tuple[asyncio.Event, asyncio.Event]]:
-    """Events that the first and the second request set."""
+def stop_requests(last_seconds: float = _LAST_SECONDS) -> Iterator[tuple[asyncio.Event, asyncio.Event]]:
+    """Events that the first and the second request set. `last_seconds` after the second, the process ends."""
     first, second, loop = asyncio.Event(), asyncio.Event(), asyncio.get_running_loop()
 
+    last_resort = threading.Timer(last_seconds, exit_now, [128 + signal.SIGINT])
+    last_resort.daemon = True
+
     def note() -> None:
+        if first.is_set() and not second.is_set():
+            last_resort.start()
         (second if first.is_set() else first).set()
 
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
@@ -26,6 +35,7 @@ def stop_requests() -> Iterator[tuple[asyncio.Event, asyncio.Event]]:
     try:
         yield first, second
     finally:
+        last_resort.cancel()
         for number, handler in before.items():
             signal.signal(number, handler)
 

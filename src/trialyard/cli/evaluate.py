@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from trialyard.cli import options
-from trialyard.cli.terminal import say, say_json, warn, wind_up_on_sigterm
+from trialyard.cli.interrupts import wind_up_on_sigterm
+from trialyard.cli.terminal import say, say_json, warn
 
 
 @click.command("eval")

@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from trialyard.cli import options
-from trialyard.cli.terminal import counted, say, wind_up_on_sigterm
+from trialyard.cli.interrupts import wind_up_on_sigterm
+from trialyard.cli.terminal import counted, say
 
 
 @click.command()

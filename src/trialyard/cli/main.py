@@ -21,6 +21,7 @@ from trialyard.cli import (
     trials,
     web,
 )
+from trialyard.cli.interrupts import handle_interrupts
 from trialyard.cli.terminal import warn
 from trialyard.errors import Error, InputError
 
@@ -41,6 +42,7 @@ class _Commands(click.Group):
 def main() -> None:
     """Runs trials between environments and actors, and records them."""
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    handle_interrupts()
 
 
 for command in (

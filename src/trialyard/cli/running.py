@@ -4,21 +4,36 @@ import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from trialyard.cli.interrupts import on_interrupt
+
 Result = TypeVar("Result")
 
 
 def run_until_signal(work: Coroutine[Any, Any, Result]) -> Result:
-    """Like asyncio.run, but SIGTERM winds up in good order too."""
+    """Like asyncio.run, but Ctrl-C and SIGTERM both wind up in good order."""
     import asyncio
     import signal
 
+    from trialyard.loops import run_server
+
+    received: list[int] = []
+
     async def guarded() -> Result:
-        task = asyncio.current_task()
-        if task and sys.platform != "win32":
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-        return await work
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+        assert task
+
+        def cancel(number: int) -> None:
+            received.append(number)
+            loop.call_soon_threadsafe(task.cancel)
+
+        before = signal.signal(signal.SIGTERM, lambda *_: cancel(signal.SIGTERM))
+        try:
+            with on_interrupt(lambda: cancel(signal.SIGINT)):
+                return await work
+        finally:
+            signal.signal(signal.SIGTERM, before)
 
     try:
-        return asyncio.run(guarded())
+        return run_server(guarded())
     except asyncio.CancelledError:
-        sys.exit(128 + signal.SIGTERM)
+        sys.exit(128 + received[0] if received else 1)

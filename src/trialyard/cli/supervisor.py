@@ -74,7 +74,7 @@ async def supervise_all(services: list[Child], client_module: str | None) -> int
         except InputError as error:
             raise InputError(f"{service.label}: {error}") from None
     started: list[Child] = []
-    with stop_requests() as (stop, _):
+    with stop_requests(last_seconds=3 * _STOP_SECONDS) as (stop, _):
         stopped = asyncio.create_task(stop.wait())
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, stop.set)
         try:

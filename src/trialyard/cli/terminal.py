@@ -1,8 +1,6 @@
 """Writes to the terminal. Users' text never reaches it with control characters in."""
 
 import json
-import signal
-import sys
 from collections.abc import Iterable, Sequence
 from typing import IO, Any
 
@@ -21,11 +19,6 @@ def warn(text: str) -> None:
 
 def say_json(value: Any, file: IO[str] | None = None) -> None:
     click.echo(json.dumps(value), file)
-
-
-def wind_up_on_sigterm() -> None:
-    """For a command that blocks: SIGTERM then unwinds it, as Ctrl-C does."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -1,0 +1,51 @@
+"""Ctrl-C on the command line: the first winds up in good order, and the second ends the process."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from trialyard.exiting import exit_now
+
+_STATUS = 128 + signal.SIGINT
+
+
+def _raise_interrupt() -> None:
+    raise KeyboardInterrupt
+
+
+class _Handler:
+    def __init__(self) -> None:
+        self.wind_up: Callable[[], object] = _raise_interrupt
+        self._was_interrupted = False
+
+    def __call__(self, *_: object) -> None:
+        # A second KeyboardInterrupt would land in the clean-up, and could leave it waiting for ever.
+        if self._was_interrupted:
+            exit_now(_STATUS)
+        self._was_interrupted = True
+        self.wind_up()
+
+
+def handle_interrupts() -> None:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a shell's background job ignores it
+        signal.signal(signal.SIGINT, _Handler())
+
+
+@contextmanager
+def on_interrupt(wind_up: Callable[[], object]) -> Iterator[None]:
+    """Calls this for the first Ctrl-C, in place of raising KeyboardInterrupt."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not isinstance(handler, _Handler):
+        yield
+        return
+    before, handler.wind_up = handler.wind_up, wind_up
+    try:
+        yield
+    finally:
+        handler.wind_up = before
+
+
+def wind_up_on_sigterm() -> None:
+    """For a command that blocks: SIGTERM then unwinds it, as Ctrl-C does."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))

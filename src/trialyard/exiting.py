@@ -1,0 +1,16 @@
+"""Ends the process at once, for a user who has asked twice."""
+
+import os
+from pathlib import Path
+from typing import NoReturn
+
+unfinished_files: set[Path] = set()
+"""Removed by `exit_now`, which runs no other clean-up."""
+
+
+def exit_now(status: int) -> NoReturn:
+    try:
+        for path in list(unfinished_files):
+            path.unlink(missing_ok=True)
+    finally:
+        os._exit(status)
