@@ -1,6 +1,5 @@
 """`trialyard eval`."""
 
-import contextlib
 import sys
 from typing import Any
 
@@ -81,10 +80,7 @@ def evaluate(
             baseline = parse_who(baseline).label or parse_who(baseline).implementation
     has_person = any(parse_who(actor).implementation == "human" for actor in actors)
     name = name or runner.new_name()
-    with (
-        contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout),
-        tqdm(unit="trial", leave=False, disable=has_person or None) as bar,
-    ):
+    with tqdm(unit="trial", leave=False, disable=has_person or None) as bar:
 
         def progress(done: int, total: int) -> None:
             bar.total = total

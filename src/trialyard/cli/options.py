@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from trialyard.cli.terminal import warn
+from trialyard.cli.terminal import json_output, warn
 from trialyard.errors import InputError
 
 if TYPE_CHECKING:
@@ -65,7 +65,13 @@ running_orchestrator = click.option(
     "--orchestrator", metavar="HOST:PORT", default="127.0.0.1:9000", show_default=True, help="Where it listens."
 )
 running_orchestrator = together(running_orchestrator, security)
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line, and nothing else.")
+as_json = click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    callback=lambda _context, _parameter, value: bool(value and json_output()),
+    help="Print one JSON object a line, and nothing else.",
+)
 host = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 seed = click.option(
     "--seed", type=click.IntRange(0, 2**53 - 1), metavar="S", help="The first trial's seed. The others' follow from it."

@@ -5,7 +5,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterator
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -54,38 +54,36 @@ def run(
     """
     from trialyard.client.client import DEFAULT_CONCURRENCY
 
-    summary, output = Summary(), sys.stdout
-    # What users' code prints must not get among the JSON.
-    with contextlib.redirect_stdout(sys.stderr if as_json else output):
-        params = options.load_game(**game)
-        params = params.replace(
-            seed=params.seed if seed is None else seed,
-            id=trial_id,
-            properties={**params.properties, **options.read_properties(properties)},
-        )
-        if reconnect_timeout is not None:
-            params = params.replace(reconnect_timeout=reconnect_timeout)
-        has_person = any(actor.implementation == "human" for actor in params.actors)
-        if open_seats := [actor.name for actor in params.actors if actor.endpoint == "client"]:
-            if not orchestrator:
-                raise click.UsageError(
-                    f"nobody can join the seat '{open_seats[0]}' of an embedded orchestrator: give --orchestrator"
-                )
-            warn(f"Waiting for {', '.join(open_seats)}. Join with: trialyard join --orchestrator {orchestrator}")
+    summary = Summary()
+    params = options.load_game(**game)
+    params = params.replace(
+        seed=params.seed if seed is None else seed,
+        id=trial_id,
+        properties={**params.properties, **options.read_properties(properties)},
+    )
+    if reconnect_timeout is not None:
+        params = params.replace(reconnect_timeout=reconnect_timeout)
+    has_person = any(actor.implementation == "human" for actor in params.actors)
+    if open_seats := [actor.name for actor in params.actors if actor.endpoint == "client"]:
+        if not orchestrator:
+            raise click.UsageError(
+                f"nobody can join the seat '{open_seats[0]}' of an embedded orchestrator: give --orchestrator"
+            )
+        warn(f"Waiting for {', '.join(open_seats)}. Join with: trialyard join --orchestrator {orchestrator}")
 
-        async def play() -> None:
-            async with options.open_client(store, orchestrator) as client:
-                at_once = concurrency or (1 if has_person else DEFAULT_CONCURRENCY)
-                await _play(client, params, trials, at_once, summary, output if as_json else None, quiet=has_person)
+    async def play() -> None:
+        async with options.open_client(store, orchestrator) as client:
+            at_once = concurrency or (1 if has_person else DEFAULT_CONCURRENCY)
+            await _play(client, params, trials, at_once, summary, as_json=as_json, quiet=has_person)
 
-        began = time.monotonic()
-        try:
-            run_until_signal(play())
-        finally:
-            if summary.trials and not as_json:
-                say(summary.render(time.monotonic() - began))
-            if summary.stopped_by:
-                warn(f"error: the run was stopped: {summary.stopped_by}")
+    began = time.monotonic()
+    try:
+        run_until_signal(play())
+    finally:
+        if summary.trials and not as_json:
+            say(summary.render(time.monotonic() - began))
+        if summary.stopped_by:
+            warn(f"error: the run was stopped: {summary.stopped_by}")
     sys.exit(0 if summary.all_ok else 1)
 
 
@@ -95,8 +93,8 @@ async def _play(
     trials: int,
     concurrency: int,
     summary: Summary,
-    json_output: IO[str] | None,
     *,
+    as_json: bool,
     quiet: bool,
 ) -> None:
     from tqdm import tqdm
@@ -106,7 +104,7 @@ async def _play(
 
     def series() -> Iterator["TrialParams"]:
         for one in params.series(trials):
-            if json_output:
+            if as_json:
                 order.append(one.seed)
             yield one
 
@@ -116,11 +114,11 @@ async def _play(
                 async for result in results:
                     summary.add(result)
                     bar.update()
-                    if json_output:
+                    if as_json:
                         # In the order of starting, so that one seed gives one output at any concurrency.
                         held[result.seed] = result
                         while order and order[0] in held:
-                            say_json(held.pop(order.popleft()).to_json(), json_output)
+                            say_json(held.pop(order.popleft()).to_json())
     finally:
         for result in held.values():
-            say_json(result.to_json(), json_output)
+            say_json(result.to_json())

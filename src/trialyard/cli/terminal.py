@@ -1,12 +1,15 @@
 """Writes to the terminal. Users' text never reaches it with control characters in."""
 
-import json
+import functools
+import os
+import sys
 from collections.abc import Iterable, Sequence
 from typing import IO, Any
 
 import click
 
 from trialyard.logs import printable
+from trialyard.values import strict_json
 
 
 def say(text: str = "", file: IO[str] | None = None) -> None:
@@ -17,8 +20,18 @@ def warn(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
-def say_json(value: Any, file: IO[str] | None = None) -> None:
-    click.echo(json.dumps(value), file)
+@functools.cache
+def json_output() -> IO[str]:
+    """Takes standard output for JSON. All else that is printed, by native code or a child too, goes to stderr."""
+    sys.stdout.flush()
+    output = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    sys.stdout = sys.stderr
+    return output
+
+
+def say_json(value: Any) -> None:
+    click.echo(strict_json(value), json_output())
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
