@@ -10,13 +10,13 @@ from trialyard.exiting import exit_now
 _STATUS = 128 + signal.SIGINT
 
 
-def _raise_interrupt() -> None:
+def raise_interrupt() -> None:
     raise KeyboardInterrupt
 
 
 class _Handler:
     def __init__(self) -> None:
-        self.wind_up: Callable[[], object] = _raise_interrupt
+        self.wind_up: Callable[[], object] = raise_interrupt
         self._was_interrupted = False
 
     def __call__(self, *_: object) -> None:

@@ -2,14 +2,18 @@
 
 import contextlib
 import sys
+from collections import deque
 
 import click
 
 from trialyard.cli import options
+from trialyard.cli.interrupts import on_interrupt, raise_interrupt
 from trialyard.cli.record_text import heading, tick_lines
 from trialyard.cli.running import run_until_signal
 from trialyard.cli.terminal import counted, say
 from trialyard.cli.trials import full_id
+
+_KEPT_TICKS = 100
 
 
 @click.command()
@@ -28,32 +32,39 @@ def replay(trial_id: str, verify: bool, environment: str | None, store: str | No
     if environment:
         raise click.UsageError("--environment goes with --verify")
 
-    async def fetch() -> tuple[str, list[str]]:
-        async with options.open_client(store, orchestrator, must_exist=True) as client:
-            trial = await client.get(await full_id(client, trial_id))
-            return heading(trial), ["\n".join(tick_lines(tick)) for tick in await client.trial(trial.id).history()]
+    run_until_signal(_step_through(trial_id, store, orchestrator))
 
-    title, pages = run_until_signal(fetch())
-    say(title)
-    place = 0
-    while place < len(pages):
-        say(pages[place])
-        answer = "" if not (sys.stdin.isatty() and sys.stdout.isatty()) else _ask(len(pages) - 1)
-        if answer == "q":
-            return
-        place = (
-            min(int(answer), len(pages) - 1)
-            if answer.isdecimal()
-            else max(place - 1, 0)
-            if answer == "b"
-            else place + 1
-        )
+
+async def _step_through(trial_id: str, store: str | None, orchestrator: str | None) -> None:
+    """Only the latest pages are kept. To go further back, it reads the record again."""
+    from trialyard.client.history import Tick, ticks_with_feedback
+
+    is_interactive = sys.stdin.isatty() and sys.stdout.isatty()
+    async with options.open_client(store, orchestrator, must_exist=True) as client:
+        trial, wanted = await client.get(await full_id(client, trial_id)), 0
+        say(heading(trial))
+        while True:
+            kept: deque[Tick] = deque(maxlen=_KEPT_TICKS)
+            async with contextlib.aclosing(ticks_with_feedback(lambda: client._record(trial.id))) as ticks:
+                while not kept or wanted >= kept[0].tick:
+                    if not kept or wanted > kept[-1].tick:
+                        if (tick := await anext(ticks, None)) is None:
+                            return
+                        kept.append(tick)
+                        continue
+                    say("\n".join(tick_lines(kept[wanted - kept[0].tick])))
+                    answer = _ask(trial.ticks) if is_interactive else ""
+                    if answer == "q":
+                        return
+                    step = max(wanted - 1, 0) if answer == "b" else wanted + 1
+                    wanted = min(int(answer), trial.ticks) if answer.isdecimal() else step
 
 
 def _ask(last: int) -> str:
     try:
-        return input(f"Enter: next, b: back, 0-{last}: that tick, q: quit > ").strip().lower()
-    except EOFError:
+        with on_interrupt(raise_interrupt):
+            return input(f"Enter: next, b: back, 0-{last}: that tick, q: quit > ").strip().lower()
+    except (EOFError, KeyboardInterrupt):
         return "q"
 
 

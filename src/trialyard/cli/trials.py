@@ -1,5 +1,7 @@
 """`trialyard trials`: what is in a store, or in an orchestrator's."""
 
+from collections.abc import AsyncIterator
+from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -7,8 +9,9 @@ import click
 from trialyard.cli import options
 from trialyard.cli.record_text import heading, tick_lines
 from trialyard.cli.running import run_until_signal
-from trialyard.cli.terminal import counted, say, say_json, table
+from trialyard.cli.terminal import counted, json_output, say, say_json, table
 from trialyard.errors import DamagedTrialError, InputError, NotFoundError
+from trialyard.values import strict_json
 
 if TYPE_CHECKING:
     from trialyard.client.client import Client
@@ -75,18 +78,30 @@ def list_trials(
 def show(trial_id: str, store: str | None, orchestrator: str | None, as_json: bool) -> None:
     """Show a trial and each of its ticks, decoded."""
 
-    async def fetch() -> tuple["TrialInfo", list["Tick"]]:
+    from trialyard.client.history import ticks_with_feedback
+
+    async def stream() -> None:
         async with options.open_client(store, orchestrator, must_exist=True) as client:
             trial = await client.get(await full_id(client, trial_id))
-            return trial, await client.trial(trial.id).history()
+            async with aclosing(ticks_with_feedback(lambda: client._record(trial.id))) as ticks:
+                if as_json:
+                    return await _write_json(trial, ticks)
+                say(heading(trial))
+                async for tick in ticks:
+                    say("\n".join(tick_lines(tick)))
 
-    trial, history = run_until_signal(fetch())
-    if as_json:
-        return say_json({**trial.to_json(), "history": [tick.to_json() for tick in history]})
-    say(heading(trial))
-    for tick in history:
-        say("\n".join(tick_lines(tick)))
-    return None
+    run_until_signal(stream())
+
+
+async def _write_json(trial: "TrialInfo", ticks: AsyncIterator["Tick"]) -> None:
+    """One line, written a tick at a time."""
+    output, separator = json_output(), ""
+    tick = await anext(ticks, None)  # by now the whole record has been read once, so a damaged one prints nothing
+    output.write(strict_json({**trial.to_json(), "history": []}).removesuffix("]}"))
+    while tick is not None:
+        output.write(separator + strict_json(tick.to_json()))
+        tick, separator = await anext(ticks, None), ", "
+    print("]}", file=output, flush=True)
 
 
 @trials.command()

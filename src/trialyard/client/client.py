@@ -11,11 +11,10 @@ from typing import Any, NamedTuple, Protocol, cast
 
 from trialyard import pb
 from trialyard.client.filters import trial_filter
-from trialyard.client.history import Tick, read_ticks
+from trialyard.client.history import Parts, Tick, read_ticks
 from trialyard.client.results import ServiceInfo, TrialInfo, TrialResult
 from trialyard.errors import Error, InputError
 from trialyard.identifiers import new_ids
-from trialyard.record.codec import expand_routines
 from trialyard.spec.params import Implementation, ParticipantParams, TrialParams
 from trialyard.spec.spec import Spec
 from trialyard.wire.api import Calls
@@ -264,17 +263,9 @@ class Client:
             if not request.page:
                 return
 
-    async def _record(
-        self, trial_id: str, *, follow: bool = False, after: int = 0
-    ) -> AsyncGenerator[pb.RecordPart, None]:
+    def _record(self, trial_id: str, *, follow: bool = False, after: int = 0) -> Parts:
         request = pb.ReadRecordRequest(id=trial_id, follow=follow, after=after, compact=True)
-        async with aclosing(self._api.stream("ReadRecord", request)) as parts:
-            async for part in parts:
-                yield (
-                    pb.RecordPart(record=expand_routines(part.record), place=part.place)
-                    if part.HasField("record")
-                    else part
-                )
+        return self._api.stream("ReadRecord", request)
 
     async def _start(self, trials: builtins.list[TrialParams]) -> tuple[builtins.list[str], builtins.list[Lease]]:
         """Give the leases to `_collect`."""

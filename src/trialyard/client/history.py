@@ -3,8 +3,9 @@
 import base64
 import functools
 import json
+import sqlite3
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -14,9 +15,13 @@ from trialyard import pb
 from trialyard.client.results import end_to_json
 from trialyard.core.addressing import mean_feedback
 from trialyard.errors import ContractError
+from trialyard.record.codec import expanded_entries
 from trialyard.spec.spec import ActorClass, Spec
 from trialyard.spec.to_json import to_json
 from trialyard.values import End, Feedback, Message, Opinion
+
+Parts = AsyncGenerator[pb.RecordPart, None]
+Sources = dict[tuple[int, int], list[pb.Feedback]]  # by the seat and the tick that they grade
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +131,7 @@ class Historian:
         self._present = Tick(0, _classes=self._classes)
         self._ticks = {0: self._present}
         self._begun = False
-        self._sources: dict[tuple[int, int], list[pb.Feedback]] = {}
+        self._sources: Sources = {}
 
     def take(self, *, last: bool) -> Iterator[Tick]:
         """Gives up the ticks that are complete, and the present one too if it is the last."""
@@ -155,7 +160,7 @@ class Historian:
         elif kind == "message":
             self._message(entry.message)
         elif kind == "feedback":
-            self._feedback(entry)
+            _add_feedback(self._ticks.get(entry.feedback.tick, tick), entry, self._names, self._sources)
         elif kind == "refusal":
             tick.refusals.append(entry.refusal.detail)
 
@@ -210,26 +215,47 @@ class Historian:
             content = Invalid(message.payload, str(error))
         self._present.messages.append(Message(message.sender, message.to, message.tick, content))
 
-    def _feedback(self, entry: pb.Entry) -> None:
-        graded = entry.feedback.tick
-        tick = self._ticks.get(graded, self._present)
-        for seat in entry.receivers:
-            sources = self._sources.setdefault((seat, graded), [])
-            sources.append(entry.feedback)
-            name = self._names[seat]
-            tick.feedback = [other for other in tick.feedback if (other.actor, other.tick) != (name, graded)]
-            tick.feedback.append(Feedback(name, graded, mean_feedback(sources), tuple(map(Opinion._read, sources))))
+
+async def ticks_with_feedback(read: Callable[[], Parts]) -> AsyncGenerator[Tick, None]:
+    """The ticks of `history`, in flat memory. Feedback may come long after its tick, so a first pass sorts it on disk."""
+    with closing(sqlite3.connect("", check_same_thread=False)) as database:
+        database.execute("CREATE TABLE feedback (tick INTEGER, entry BLOB)")
+        async with aclosing(read()) as parts:
+            async for part in parts:
+                graded = (entry for entry in part.record.entries if entry.HasField("feedback"))
+                rows = [(entry.feedback.tick, entry.SerializeToString()) for entry in graded]
+                database.executemany("INSERT INTO feedback VALUES (?, ?)", rows)
+        by_tick = database.execute("SELECT * FROM feedback ORDER BY tick, rowid")
+        upcoming = by_tick.fetchone()
+        async with aclosing(read_ticks(read(), promptly=True, with_feedback=False)) as ticks:
+            async for tick in ticks:
+                sources: Sources = {}
+                while upcoming and upcoming[0] <= tick.tick:
+                    _add_feedback(tick, pb.Entry.FromString(upcoming[1]), list(tick._classes), sources)
+                    upcoming = by_tick.fetchone()
+                yield tick
 
 
-async def read_ticks(record: AsyncGenerator[pb.RecordPart, None], *, promptly: bool) -> AsyncGenerator[Tick, None]:
+def _add_feedback(tick: Tick, entry: pb.Entry, names: list[str], all_sources: Sources) -> None:
+    graded = entry.feedback.tick
+    for seat in entry.receivers:
+        name, sources = names[seat], all_sources.setdefault((seat, graded), [])
+        sources.append(entry.feedback)
+        tick.feedback = [other for other in tick.feedback if (other.actor, other.tick) != (name, graded)]
+        tick.feedback.append(Feedback(name, graded, mean_feedback(sources), tuple(map(Opinion._read, sources))))
+
+
+async def read_ticks(record: Parts, *, promptly: bool, with_feedback: bool = True) -> AsyncGenerator[Tick, None]:
     """`promptly` gives each tick up when it is complete, which keeps memory bounded."""
     async with aclosing(record) as parts:
         historian = Historian(await anext(parts))
         async for part in parts:
-            for entry in part.record.entries:
-                historian.feed(entry)
-                for tick in historian.take(last=False) if promptly else ():
-                    yield tick
+            for entry in expanded_entries(part.record):
+                if with_feedback or not entry.HasField("feedback"):
+                    historian.feed(entry)
+                if promptly and entry.HasField("step"):
+                    for tick in historian.take(last=False):
+                        yield tick
     for tick in historian.take(last=True):
         yield tick
 

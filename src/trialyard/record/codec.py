@@ -64,11 +64,15 @@ def expand_routines(record: pb.Record) -> pb.Record:
     """The same record with an entry for each step and action."""
     if not any(entry.HasField("routine") for entry in record.entries):
         return record
-    expanded = pb.Record()
+    return pb.Record(entries=expanded_entries(record))
+
+
+def expanded_entries(record: pb.Record) -> Iterator[pb.Entry]:
     for entry in record.entries:
-        for one in _read_routine(entry.routine) if entry.HasField("routine") else (entry,):
-            write_entry(expanded.entries.add(), one)
-    return expanded
+        if entry.HasField("routine"):
+            yield from (write_entry(pb.Entry(), one) for one in _read_routine(entry.routine))
+        else:
+            yield entry
 
 
 def for_older_readers(record: pb.Record) -> pb.Record:

@@ -12,7 +12,7 @@ from trialyard.client.results import TrialInfo
 from trialyard.core.contract import step_difference
 from trialyard.core.events import Actions, Ending, Start, Step, read_uses
 from trialyard.errors import Error, InputError
-from trialyard.record.codec import read_entries
+from trialyard.record.codec import expand_routines, read_entries
 from trialyard.record.playback import Playback
 from trialyard.replay.stage import Place, Stage, place_of
 from trialyard.spec.payloads import SpecPayloads
@@ -64,7 +64,8 @@ class Rehearsals:
             playback = Playback(params, trial._wire, spec, {params.environment.name: 0})
             script, seats = playback.transcripts[params.environment.name].events, playback.trial.lineup.names
             stage.next_trial()
-            async for part in parts:
+            async for stored in parts:
+                part = pb.RecordPart(record=expand_routines(stored.record), place=stored.place)
                 await asyncio.to_thread(playback.play, read_entries(part.record, len(seats)))
                 recorded = (entry.step for entry in part.record.entries if entry.HasField("step"))
                 for event, size in script:

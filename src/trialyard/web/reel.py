@@ -13,6 +13,7 @@ from trialyard.client.client import Client
 from trialyard.client.history import Historian, observation_to_json, spec_of
 from trialyard.client.results import TrialInfo
 from trialyard.errors import NotFoundError
+from trialyard.record.codec import expand_routines
 from trialyard.web.pictures import Pictures, aids_to_json
 
 _SECONDS_AT_A_TIME = 0.1  # the rest is indexed on the next request, so that a long record opens at once
@@ -124,7 +125,7 @@ class Reel:
         async with aclosing(self._client._record(self.trial.id, after=self._places[index])) as parts:
             async for part in parts:
                 if part.HasField("record"):
-                    return self._keep(index, part.record)
+                    return self._keep(index, expand_routines(part.record))
         raise NotFoundError(f"trial '{self.trial.id}' has been deleted")
 
     def _keep(self, index: int, record: pb.Record) -> pb.Record:
@@ -135,7 +136,8 @@ class Reel:
 
     def _index(self, part: pb.RecordPart) -> None:
         self._first_ticks.append(len(self._steps))
-        for place, entry in enumerate(part.record.entries):
+        record = expand_routines(part.record)
+        for place, entry in enumerate(record.entries):
             kind = entry.WhichOneof("kind")
             if kind == "step":
                 tick = len(self._steps)
@@ -148,6 +150,6 @@ class Reel:
                         self._returns[view.seat].append(self._returns[view.seat][-1] + view.reward)
             elif kind == "feedback":
                 self._feedback[entry.feedback.tick].append(pb.Entry.FromString(entry.SerializeToString()))
-        self._keep(len(self._sizes), part.record)
-        self._sizes.append(len(part.record.entries))
+        self._keep(len(self._sizes), record)
+        self._sizes.append(len(record.entries))
         self._places.append(part.place)
