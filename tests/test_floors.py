@@ -22,6 +22,7 @@ BASICS = {
     "limits",
     "identifiers",
     "exiting",
+    "strict_json",
 }
 FLOORS = [
     BASICS,

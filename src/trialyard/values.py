@@ -1,7 +1,5 @@
 """The words that results, records and participants share, and their wire forms."""
 
-import json
-import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self
@@ -100,14 +98,3 @@ class Feedback:
     sources: tuple[Opinion, ...]
     seat: Any = field(default=None, compare=False, repr=False)
     """For an actor, the seat that received it."""
-
-
-_STRING_OR_NOT_FINITE = re.compile(r'"(?:[^"\\]|\\.)*"|(NaN|-?Infinity)')
-
-
-def strict_json(value: object) -> str:
-    """JSON has no infinity or NaN, so they are written as strings, as protobuf's JSON does."""
-    try:
-        return json.dumps(value, allow_nan=False)
-    except ValueError:
-        return _STRING_OR_NOT_FINITE.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], json.dumps(value))

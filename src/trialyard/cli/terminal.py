@@ -9,7 +9,7 @@ from typing import IO, Any
 import click
 
 from trialyard.logs import printable
-from trialyard.values import strict_json
+from trialyard.strict_json import strict_json
 
 
 def say(text: str = "", file: IO[str] | None = None) -> None:

@@ -217,7 +217,7 @@ class Historian:
 
 
 async def ticks_with_feedback(read: Callable[[], Parts]) -> AsyncGenerator[Tick, None]:
-    """The ticks of `history`, in flat memory. Feedback may come long after its tick, so a first pass sorts it on disk."""
+    """A whole history in flat memory. Feedback may come long after its tick, so a first pass sorts it on disk."""
     with closing(sqlite3.connect("", check_same_thread=False)) as database:
         database.execute("CREATE TABLE feedback (tick INTEGER, entry BLOB)")
         async with aclosing(read()) as parts:

@@ -9,7 +9,7 @@ from trialyard import pb
 from trialyard.spec.space import MessageSpace, Space
 from trialyard.spec.spec import Spec
 from trialyard.spec.to_json import to_json
-from trialyard.values import strict_json
+from trialyard.strict_json import strict_json
 
 _LONGEST_CACHED = 4096
 

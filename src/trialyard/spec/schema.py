@@ -65,7 +65,7 @@ def message_schema(descriptor: Any, notes: Notes, within: tuple[str, ...] = ()) 
 
 
 def _is_required(field: Any) -> bool:
-    """Unless its author marked it as one that may be missing. In proto2 and editions, presence alone is no such mark."""
+    """Unless it is marked as one that may be missing. In proto2 and editions, presence alone is no such mark."""
     may_be_missing = field.containing_oneof or field.message_type or field.is_repeated or field.has_default_value
     return bool(field.is_required or not may_be_missing)
 

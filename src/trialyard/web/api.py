@@ -20,7 +20,7 @@ from trialyard.errors import ContractError, Error, InputError, LimitError, NotFo
 from trialyard.evaluation.plan import PLAYERS, RUN
 from trialyard.evaluation.recorded import recorded_report, recorded_runs
 from trialyard.spec.messages import read_integer, read_number
-from trialyard.values import strict_json
+from trialyard.strict_json import strict_json
 from trialyard.web.catalogue import Catalogue
 from trialyard.web.chairs import Chairs
 from trialyard.web.guard import SEATS

@@ -1,0 +1,14 @@
+"""JSON that any parser reads."""
+
+import json
+import re
+
+_STRING_OR_NOT_FINITE = re.compile(r'"(?:[^"\\]|\\.)*"|(NaN|-?Infinity)')
+
+
+def strict_json(value: object) -> str:
+    """JSON has no infinity or NaN, so they are written as strings, as protobuf's JSON does."""
+    try:
+        return json.dumps(value, allow_nan=False)
+    except ValueError:
+        return _STRING_OR_NOT_FINITE.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], json.dumps(value))
