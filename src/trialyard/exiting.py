@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import NoReturn
 
+is_command_line = False
+"""Only a process of our own may be ended like this, and never a program that uses the library."""
 unfinished_files: set[Path] = set()
 """Removed by `exit_now`, which runs no other clean-up."""
 

@@ -7,21 +7,21 @@ from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from trialyard.exiting import exit_now
+from trialyard import exiting
 
 _LAST_SECONDS = 5.0  # to commit the last trials, unless another process has locked the store
 
 
 @contextmanager
 def stop_requests(last_seconds: float = _LAST_SECONDS) -> Iterator[tuple[asyncio.Event, asyncio.Event]]:
-    """Events that the first and the second request set. `last_seconds` after the second, the process ends."""
+    """Events that the first and the second request set. `last_seconds` after the second, a command ends."""
     first, second, loop = asyncio.Event(), asyncio.Event(), asyncio.get_running_loop()
 
-    last_resort = threading.Timer(last_seconds, exit_now, [128 + signal.SIGINT])
+    last_resort = threading.Timer(last_seconds, exiting.exit_now, [128 + signal.SIGINT])
     last_resort.daemon = True
 
     def note() -> None:
-        if first.is_set() and not second.is_set():
+        if first.is_set() and not second.is_set() and exiting.is_command_line:
             last_resort.start()
         (second if first.is_set() else first).set()
 

@@ -83,9 +83,10 @@ class Chair:
         if forfeit:
             self._answer(Forfeit("the player gave up"))
         else:
-            check_complete(data, space.schema())
-            action = space.decode_strictly(space.encode(space.from_json(data)))
             legal = self._turn.legal_actions
+            if data not in map(space.to_json, legal or ()):  # a listed move may leave a field unset
+                check_complete(data, space.schema())
+            action = space.decode_strictly(space.encode(space.from_json(data)))
             if legal and space.to_json(action) not in map(space.to_json, legal):
                 raise InputError("that move is not legal now")
             self._action = space.to_json(action)
