@@ -16,6 +16,12 @@ from trialyard.cli.terminal import counted, say
 @options.lineup
 @options.properties
 @click.option("--environment", metavar=options.WHO, help="For chat: where to get text views that the record lacks.")
+@click.option(
+    "--arrays",
+    type=click.Choice(["lists", "bytes"]),
+    default="lists",
+    help="For Parquet: how NumPy arrays are written. Bytes are many times faster for images. Default: lists.",
+)
 @options.where
 def export(path: str, properties: tuple[str, ...], **settings: Any) -> None:
     """Write the stored trials to FILE, one row for each decision."""

@@ -69,6 +69,8 @@ class Tick:
     rules: str = field(default="", repr=False)
     """At tick 0."""
     _classes: Mapping[str, ActorClass] = field(default_factory=dict, compare=False, repr=False)
+    _earned: tuple[dict[str, float], dict[str, Any]] = field(default=({}, {}), compare=False, repr=False)
+    """The rewards and info of the step that followed. At tick 0, `rewards` and `info` hold the reset's too."""
 
     def to_json(self) -> dict[str, Any]:
         """Leaves out timings, so that equal trials give equal JSON, and legal actions and empty extras, for size."""
@@ -169,8 +171,10 @@ class Historian:
         if self._begun:
             self._present = self._ticks[step.tick] = Tick(step.tick, _classes=self._classes)
         self._begun, self._present.rules = True, step.rules
-        if step.info:
-            cause.info.update(json.loads(step.info))
+        rewards, info = dict[str, float](), json.loads(step.info) if step.info else {}
+        cause.info.update(info)
+        if cause is not self._present:
+            cause._earned = rewards, info
         for view in step.views:
             name = self._names[view.seat]
             if view.HasField("observation"):
@@ -181,6 +185,7 @@ class Historian:
                 self._aids(name, view.aids)
             if view.reward or (name in cause.actions and cause is not self._present):
                 cause.rewards[name] = cause.rewards.get(name, 0.0) + view.reward
+                rewards[name] = view.reward
             if view.rejection:
                 cause.rejected[name] = view.rejection
             if view.finished:

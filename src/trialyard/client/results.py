@@ -69,11 +69,11 @@ class TrialInfo:
     @property
     def config(self) -> dict[str, Any]:
         """The environment's config and its class's options, as plain data."""
-        return dict(json.loads(self._wire.config or "{}"))
+        return json.loads(self._wire.config) if self._wire.config else {}
 
     @property
     def trial_config(self) -> dict[str, Any]:
-        return dict(json.loads(self._wire.trial_config or "{}"))
+        return json.loads(self._wire.trial_config) if self._wire.trial_config else {}
 
     def actor(self, name: str) -> ActorResult:
         for actor in self.actors:

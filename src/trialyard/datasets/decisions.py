@@ -1,19 +1,20 @@
 """A trial as decisions: each is one action of one actor, with what came of it before its next turn."""
 
-from collections.abc import AsyncGenerator, Generator, Mapping
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
 from trialyard.client.blocking import iterate
 from trialyard.client.client import Client
-from trialyard.client.history import Invalid, Tick, read_ticks
+from trialyard.client.history import Invalid, Parts, Tick, read_ticks
 from trialyard.client.results import ActorResult, TrialResult
-from trialyard.errors import InputError, choose_from
+from trialyard.datasets.selection import Selection
+from trialyard.errors import DamagedTrialError, InputError
 from trialyard.launch.connection import connection_to
 from trialyard.launch.orchestrator import Store
 from trialyard.spec.spec import ActorClass
-from trialyard.values import OWN_FAULTS, EndReason, Outcome
+from trialyard.values import OWN_FAULTS, EndReason
 
 
 @dataclass(slots=True)
@@ -33,81 +34,75 @@ class Decision:
     truncated: bool = False
     _tick: Tick | None = field(default=None, repr=False, compare=False)
     _rules: str = field(default="", repr=False, compare=False)
+    info: Mapping[str, Any] = field(default_factory=dict)
+    """Of the step that the action led to."""
 
 
-@dataclass(frozen=True)
-class Selection:
-    run: str | None = None
-    game: str | None = None
-    actor: str | None = None
-    """A label, an implementation or a seat's name."""
-    outcome: str | None = None
-    properties: Mapping[str, str] | None = None
-    live: bool = False
-
-    async def trials(self, client: Client) -> AsyncGenerator[tuple[TrialResult, list[ActorResult]], None]:
-        if self.outcome is not None and self.outcome not in list(Outcome):
-            raise InputError(f"unknown outcome '{self.outcome}'; {choose_from(self.outcome, Outcome)}")
-        properties = {**(self.properties or {}), **({} if self.run is None else {"run": self.run})}
-        async with aclosing(client.results(properties=properties, live=self.live)) as results:
-            async for trial in results:
-                actors = [
-                    actor
-                    for actor in trial.actors
-                    if actor.answers
-                    and self.actor in (None, actor.label, actor.implementation, actor.name)
-                    and self.outcome in (None, actor.outcome)
-                ]
-                counts = trial.end.reason in (EndReason.COMPLETED, EndReason.TRUNCATED, *OWN_FAULTS)
-                if not counts and "run_settings" in trial.properties:
-                    continue  # an evaluation plays such a game again
-                if actors and trial.ticks and self.game in (None, trial.environment):
-                    yield trial, actors
+ReadTrial = Callable[[TrialResult, list[ActorResult]], AsyncGenerator[Decision, None]]
 
 
-async def decisions_in(
-    ticks: AsyncGenerator[Tick, None], trial: TrialResult, actors: list[ActorResult]
-) -> AsyncGenerator[Decision, None]:
+async def decisions_in(record: Parts, trial: TrialResult, actors: list[ActorResult]) -> AsyncGenerator[Decision, None]:
     seen: dict[str, Any] = {}
-    pending: dict[str, Decision] = {}
+    pending: dict[str, Decision] = {}  # each is held until it is known whether it was its actor's last
+    complete: set[str] = set()  # those whose actor has had its next turn, and missed it
     rules = ""
-    async with aclosing(ticks):
+    async with aclosing(read_ticks(record, promptly=True, with_feedback=False)) as ticks:
         async for tick in ticks:
             seen.update(tick.observations)
-            rules = rules or tick.rules
+            rules, (rewards, info) = rules or tick.rules, tick._earned
             # An action at the last tick was never played, so the one before it is the last decision.
             for actor in actors if tick.tick < trial.ticks else ():
                 name = actor.name
-                if name in pending and (name in tick.actions or name in tick.absent):
-                    pending[name].next_observation = seen[name]
-                    yield pending.pop(name)
+                if name in pending and name not in complete and (name in tick.actions or name in tick.absent):
+                    pending[name].next_observation = _valid(seen[name], trial, tick.tick)
+                    complete.add(name)
                 if name in tick.actions and name not in tick.absent:
-                    if isinstance(seen[name], Invalid) or isinstance(tick.actions[name], Invalid):
-                        raise InputError(
-                            f"trial '{trial.id}' has an invalid value at tick {tick.tick}: delete it or filter it out"
-                        )
+                    if name in pending:
+                        complete.remove(name)
+                        yield pending[name]
+                    observation, action = (_valid(one, trial, tick.tick) for one in (seen[name], tick.actions[name]))
                     pending[name] = Decision(
-                        trial, actor, tick._classes[name], tick.tick, seen[name], tick.actions[name],
-                        tick.notes.get(name), tick.rejected.get(name), _tick=tick, _rules=rules,
+                        trial, actor, tick._classes[name], tick.tick, observation, action,
+                        tick.notes.get(name), tick.rejected.get(name), _tick=tick, _rules=rules, info=info,
                     )  # fmt: skip
                 if name in pending:
-                    pending[name].reward += tick.rewards.get(name, 0.0)
+                    pending[name].reward += 0.0 if name in complete else rewards.get(name, 0.0)
                     pending[name].terminated |= name in tick.finished
     for name, decision in pending.items():
-        decision.next_observation = decision.observation if isinstance(seen[name], Invalid) else seen[name]
-        decision.terminated |= trial.end.reason in (EndReason.COMPLETED, *OWN_FAULTS)
+        if name not in complete:
+            decision.next_observation = _valid(seen[name], trial, trial.ticks)
+        end = decision.actor.dropped or trial.end
+        decision.terminated |= end.reason in (EndReason.COMPLETED, *OWN_FAULTS)
         decision.truncated = not decision.terminated
         yield decision
 
 
-async def read_decisions(client: Client, selection: Selection) -> AsyncGenerator[Decision, None]:
+def _valid(value: Any, trial: TrialResult, tick: int) -> Any:
+    if isinstance(value, Invalid):
+        raise InputError(
+            f"trial '{trial.id}' has an invalid value at tick {tick} ({value.problem}): delete it or filter it out"
+        )
+    return value
+
+
+async def read_decisions(
+    client: Client, selection: Selection, read: ReadTrial | None = None
+) -> AsyncGenerator[Decision, None]:
+    """A damaged trial is left out and named. If some of it was given out already, DamagedTrialError is raised."""
     async with aclosing(selection.trials(client)) as trials:
         async for trial, actors in trials:
-            async with aclosing(
-                decisions_in(read_ticks(client._record(trial.id), promptly=True), trial, actors)
-            ) as found:
-                async for decision in found:
-                    yield decision
+            has_begun = False
+            try:
+                found = read(trial, actors) if read else decisions_in(client._record(trial.id), trial, actors)
+                async with aclosing(found):
+                    async for decision in found:
+                        has_begun = True
+                        yield decision
+            except DamagedTrialError:
+                client._report_damage(trial.id)
+                selection.damaged.add(trial.id)
+                if has_begun:
+                    raise
 
 
 def decisions(

@@ -1,5 +1,6 @@
 """Writes a dataset to a file that appears whole or not at all."""
 
+import functools
 import os
 import uuid
 from collections.abc import AsyncGenerator, Iterator, Mapping
@@ -10,16 +11,19 @@ from typing import IO
 from trialyard import pb
 from trialyard.client.blocking import wait_for
 from trialyard.client.client import Client
-from trialyard.client.history import read_ticks
-from trialyard.datasets.decisions import Decision, Selection, decisions_in, read_decisions
+from trialyard.client.results import ActorResult, TrialResult
+from trialyard.datasets.decisions import Decision, decisions_in, read_decisions
 from trialyard.datasets.rows import as_chat, as_line, as_row, is_models_own
-from trialyard.errors import Error, InputError, choose_from
+from trialyard.datasets.selection import Selection
+from trialyard.errors import DamagedTrialError, Error, InputError, choose_from
+from trialyard.exiting import unfinished_files
 from trialyard.launch.connection import connection_to
 from trialyard.launch.orchestrator import Store
 from trialyard.replay.rehearsal import DivergenceError, Rehearsals
 from trialyard.store.database import store_path
 
 FORMATS = ("parquet", "jsonl", "chat")
+ARRAYS = ("lists", "bytes")
 
 
 def export(
@@ -34,6 +38,7 @@ def export(
     environment: str | None = None,
     store: Store = None,
     orchestrator: str | None = None,
+    arrays: str = "lists",
 ) -> int:
     """Writes the decisions of the trials that have ended, and returns how many rows there are."""
     destination, selection = Path(path), Selection(run, game, actor, outcome, properties)
@@ -43,28 +48,44 @@ def export(
     if destination.resolve() == store_path(store).resolve():
         raise InputError(f"{destination} is the store itself")
 
-    async def write() -> int:
-        async with connection_to(orchestrator, store, must_exist=True) as client:
-            with _whole(destination) as file:
-                found = (
-                    _with_text(client, selection, environment) if kind == "chat" else read_decisions(client, selection)
+    if arrays not in ARRAYS:
+        raise InputError(f"arrays cannot be '{arrays}'; {choose_from(arrays, ARRAYS)}")
+    if arrays != "lists" and kind != "parquet":
+        raise InputError(f"only Parquet can hold arrays as {arrays}")
+
+    async def write(client: Client, rehearsals: Rehearsals) -> int:
+        with _whole(destination) as file:
+            read = functools.partial(_with_text, client, rehearsals) if kind == "chat" else None
+            async with aclosing(read_decisions(client, selection, read)) as found:
+                count = await (
+                    _write_parquet(file, found, arrays) if kind == "parquet" else _write_lines(file, found, kind)
                 )
-                async with aclosing(found):
-                    count = await (
-                        _write_parquet(file, found) if kind == "parquet" else _write_lines(file, found, kind)
-                    )
-                if not count:
-                    raise InputError(
-                        "no decision matches, so nothing was written: `trialyard trials list` shows what there is"
-                    )
+            if not count:
+                raise InputError(
+                    "no decision matches, so nothing was written: `trialyard trials list` shows what there is"
+                )
         return count
 
-    return wait_for(write())
+    async def write_undamaged() -> int:
+        async with (
+            connection_to(orchestrator, store, must_exist=True) as client,
+            Rehearsals(client, environment) as rehearsals,
+        ):
+            while True:  # the damage may show only after some of a trial's rows have been written
+                known = len(selection.damaged)
+                try:
+                    return await write(client, rehearsals)
+                except DamagedTrialError:
+                    if len(selection.damaged) == known:
+                        raise
+
+    return wait_for(write_undamaged())
 
 
 @contextmanager
 def _whole(path: Path) -> Iterator[IO[bytes]]:
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    unfinished_files.add(partial)
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is not a regular file")
@@ -76,18 +97,20 @@ def _whole(path: Path) -> Iterator[IO[bytes]]:
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None
     finally:
+        unfinished_files.discard(partial)
         if partial.parent.is_dir():
             partial.unlink(missing_ok=True)
 
 
-async def _write_parquet(file: IO[bytes], found: AsyncGenerator[Decision, None]) -> int:
+async def _write_parquet(file: IO[bytes], found: AsyncGenerator[Decision, None], arrays: str) -> int:
     from trialyard.datasets.parquet import ParquetWriter
 
     count = 0
-    with closing(ParquetWriter(file)) as writer:
+    with closing(ParquetWriter(file, arrays_as_bytes=arrays == "bytes")) as writer:
         async for decision in found:
             writer.add(decision)
             count += 1
+        writer.flush()
     return count
 
 
@@ -100,27 +123,20 @@ async def _write_lines(file: IO[bytes], found: AsyncGenerator[Decision, None], k
     return count
 
 
-async def _with_text(client: Client, selection: Selection, environment: str | None) -> AsyncGenerator[Decision, None]:
+async def _with_text(
+    client: Client, rehearsals: Rehearsals, trial: TrialResult, actors: list[ActorResult]
+) -> AsyncGenerator[Decision, None]:
     """The record has text views only for seats that used them. For the others, the trial is replayed."""
-    async with Rehearsals(client, environment) as rehearsals, aclosing(selection.trials(client)) as trials:
-        async for trial, actors in trials:
-            async with aclosing(
-                decisions_in(read_ticks(client._record(trial.id), promptly=True), trial, actors)
-            ) as found:
-                complete = all(
-                    [
-                        is_models_own(d) or (d._tick and d.actor.name in d._tick.texts and d._tick.legal_actions)
-                        async for d in found
-                    ]
-                )
-            record = (
-                client._record(trial.id)
-                if complete
-                else rehearsals.replay(trial, pb.Uses(text=True, legal_actions=True))
-            )
-            try:
-                async with aclosing(decisions_in(read_ticks(record, promptly=True), trial, actors)) as found:
-                    async for decision in found:
-                        yield decision
-            except DivergenceError as error:
-                raise Error(f"the text views of trial '{trial.id}' cannot be made again, since {error}") from None
+    is_complete = True
+    async with aclosing(decisions_in(client._record(trial.id), trial, actors)) as found:
+        async for one in found:
+            has_aids = one._tick and one.actor.name in one._tick.texts and one._tick.legal_actions
+            is_complete &= bool(is_models_own(one) or has_aids)
+    uses = pb.Uses(text=True, legal_actions=True)
+    record = client._record(trial.id) if is_complete else rehearsals.replay(trial, uses)
+    try:
+        async with aclosing(decisions_in(record, trial, actors)) as found:
+            async for decision in found:
+                yield decision
+    except DivergenceError as error:
+        raise Error(f"the text views of trial '{trial.id}' cannot be made again, since {error}") from None

@@ -1,6 +1,5 @@
 """A decision as a row of a table, or as a conversation."""
 
-import json
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -9,6 +8,7 @@ from trialyard.agents.llm.tools import Toolbox
 from trialyard.agents.replies import DEFAULT_SYSTEM, instructions, question
 from trialyard.datasets.decisions import Decision
 from trialyard.spec.space import Space
+from trialyard.strict_json import strict_json
 
 
 def as_row(decision: Decision, convert: Callable[[Space, Any], Any]) -> dict[str, Any]:
@@ -32,6 +32,10 @@ def as_row(decision: Decision, convert: Callable[[Space, Any], Any]) -> dict[str
         "rejected": decision.rejected,
         "outcome": actor.outcome and str(actor.outcome),
         "end_reason": str(trial.end.reason),
+        "info": decision.info,
+        "config": trial.config,
+        "trial_config": trial.trial_config,
+        "properties": trial.properties,
     }
 
 
@@ -86,4 +90,4 @@ def _own_turn(request: dict[str, Any], space: Space) -> dict[str, Any]:
 
 
 def as_line(row: dict[str, Any]) -> bytes:
-    return json.dumps(row).encode() + b"\n"
+    return strict_json(row).encode() + b"\n"

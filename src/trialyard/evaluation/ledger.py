@@ -41,7 +41,7 @@ class Ledger:
         self.attempts[number] = max(self.attempts[number], attempt + 1)
         if result.end.reason in _STOPPED:
             return
-        if self._is_outage(result):
+        if is_outage(result, self.plan.seats):
             self.outages.append(result)
         else:
             self.results.setdefault(number, result)
@@ -79,6 +79,10 @@ class Ledger:
     def needed(self) -> list[Slot]:
         wanted = {slot for pairing in self.plan.pairings for block in self.blocks(pairing) for slot in block}
         return sorted(wanted, key=lambda slot: slot.number)
+
+    def counted(self) -> list[TrialResult]:
+        """The tries that the report rests on."""
+        return [self.results[slot.number] for slot in self.needed() if slot.number in self.results]
 
     def games(self, pairing: Pairing, block: list[Slot]) -> list[Game]:
         played = [slot for slot in block if slot.number in self.results]
@@ -124,12 +128,11 @@ class Ledger:
         fingerprint = (*slots[0].lineup, *(self.results[slot.number]._wire.fingerprint for slot in slots))
         return Game(score, (first, second), tuple(seat.name for seat in sides[0]), fingerprint)
 
-    def _is_outage(self, result: TrialResult) -> bool:
-        """Anything that is no agent's doing, such as a judge's crash."""
-        if any(
-            seat.dropped and seat.dropped.reason == EndReason.UNREACHABLE for seat in map(result.actor, self.plan.seats)
-        ):
-            return True
-        if result.end.reason in OWN_FAULTS:
-            return result.end.actor not in self.plan.seats
-        return not result.end.ok
+
+def is_outage(result: TrialResult, seats: list[str]) -> bool:
+    """Anything that is no doing of the agents in these seats, such as a judge's crash."""
+    if any(seat.dropped and seat.dropped.reason == EndReason.UNREACHABLE for seat in map(result.actor, seats)):
+        return True
+    if result.end.reason in OWN_FAULTS:
+        return result.end.actor not in seats
+    return not result.end.ok

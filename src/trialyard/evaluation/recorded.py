@@ -45,6 +45,10 @@ async def recorded_runs(client: Client) -> list[dict[str, Any]]:
 
 async def recorded_report(client: Client, name: str) -> Evaluation:
     require("scipy", "eval")
+    return await asyncio.to_thread(build_report, await recorded_ledger(client, name))
+
+
+async def recorded_ledger(client: Client, name: str) -> Ledger:
     results = [result async for result in client.results(properties={RUN: name}) if SETTINGS in result.properties]
     if not results:
         raise NotFoundError(f"no game of an evaluation '{name}' has ended")
@@ -52,9 +56,11 @@ async def recorded_report(client: Client, name: str) -> Evaluation:
     stored = json.loads(sample.properties[SETTINGS])
     names = ("trials", "seed", "versus", "baseline", "stop_early", "gate", "by_return")
     ledger = Ledger(_Recorded(name=name, sample=sample, **{key: stored[key] for key in names}))
+    if ledger.plan.stop_early:
+        require("scipy", "eval")
     for result in results:
         ledger.add(result)
-    return await asyncio.to_thread(build_report, ledger)
+    return ledger
 
 
 def _labels(trial: TrialInfo) -> list[str]:

@@ -1,0 +1,73 @@
+"""Which trials, and which of their seats, a dataset is made of."""
+
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, field
+
+from trialyard.client.client import Client
+from trialyard.client.filters import trial_filter
+from trialyard.client.results import ActorResult, TrialResult
+from trialyard.errors import NotFoundError
+from trialyard.evaluation.ledger import is_outage
+from trialyard.evaluation.plan import RUN, SETTINGS
+from trialyard.evaluation.recorded import recorded_ledger
+
+
+@dataclass(frozen=True)
+class Selection:
+    run: str | None = None
+    game: str | None = None
+    actor: str | None = None
+    """A label, an implementation or a seat's name."""
+    outcome: str | None = None
+    properties: Mapping[str, str] | None = None
+    live: bool = False
+    damaged: set[str] = field(default_factory=set)
+    """The ids of trials to leave out."""
+
+    async def trials(self, client: Client) -> AsyncGenerator[tuple[TrialResult, list[ActorResult]], None]:
+        """Those that had ended when it began. Raises NotFoundError if one of them is deleted before its turn."""
+        expected = {} if self.live else await self._listed(client)
+        async with aclosing(self._matching(client)) as results:
+            async for trial in results:
+                if _counts(trial) if self.live else expected.pop(trial.id, None) == trial._wire.started_at:
+                    yield trial, self._seats(trial)
+                if not (self.live or expected):
+                    return
+        for trial_id in expected:
+            raise NotFoundError(f"trial '{trial_id}' was deleted while the dataset was being read")
+
+    async def _listed(self, client: Client) -> dict[str, float]:
+        """Each trial's id, with its start to tell it from a later one of that id. Of a run, the tries that counted."""
+        listed, counted = {}, dict[str, set[str]]()
+        async with aclosing(self._matching(client)) as results:
+            async for trial in results:
+                name = trial.properties.get(RUN) if SETTINGS in trial.properties else None
+                if name is not None and name not in counted:
+                    counted[name] = {result.id for result in (await recorded_ledger(client, name)).counted()}
+                if trial.id not in self.damaged and (name is None or trial.id in counted[name]):
+                    listed[trial.id] = trial._wire.started_at
+        return listed
+
+    async def _matching(self, client: Client) -> AsyncGenerator[TrialResult, None]:
+        properties = {**(self.properties or {}), **({} if self.run is None else {RUN: self.run})}
+        wanted = trial_filter("ended", None, properties, "", self.game, self.actor, self.outcome)
+        async with aclosing(client._ended(wanted, live=self.live)) as results:
+            async for trial in results:
+                # Checked here too, since an older orchestrator does not know these filters.
+                if trial.ticks and self.game in (None, trial.environment) and self._seats(trial):
+                    yield trial
+
+    def _seats(self, trial: TrialResult) -> list[ActorResult]:
+        return [
+            actor
+            for actor in trial.actors
+            if actor.answers
+            and self.actor in (None, actor.label, actor.implementation, actor.name)
+            and self.outcome in (None, actor.outcome)
+        ]
+
+
+def _counts(trial: TrialResult) -> bool:
+    """As far as one trial can tell: where a run stops early is known only later."""
+    return SETTINGS not in trial.properties or not is_outage(trial, [a.name for a in trial.actors if not a.observer])
