@@ -206,10 +206,15 @@ class Trial:
 
     def end_restoring(self, listener: participants.TrialListener, now: float) -> None:
         assert self._restoring_since is not None
-        for participant in self.missing:
-            participant.expected_by += now - self._restoring_since
+        self.postpone(now - self._restoring_since)
         self.listeners = tuple(other for other in self.listeners if other is not listener)
         self._restoring_since, self.next_check = None, now
+
+    def postpone(self, seconds: float) -> None:
+        """Nobody could join for this long, as the orchestrator was busy with the trial."""
+        self._active_at += seconds
+        for participant in self.missing:
+            participant.expected_by += seconds
 
     def resume(self, stored: pb.TrialInfo, entries: int, now: float, on_change: Callable[["Trial"], None]) -> None:
         """After its record has been played into it: takes what that does not hold, and waits for everyone again."""

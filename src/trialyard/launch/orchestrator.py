@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
@@ -53,6 +54,7 @@ class Orchestrator:
         self._security = security or Security.from_environment()
         self._endpoints = Endpoints.load(endpoints)
         self._cogment = Settings()
+        self._time_source: Callable[[], float] = time.monotonic  # what deadlines are measured by
 
     async def drain(self) -> None:
         """Takes no new trials, and returns when only those that a restart can resume are left."""
@@ -75,7 +77,7 @@ class Orchestrator:
         async with AsyncExitStack() as stack:
             if str(self._store) == TEMPORARY:
                 self._store = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trialyard-"))) / "trials.db"
-            self._engine = engine = Engine(self._store, self._endpoints, embedded=self.port is None)
+            self._engine = engine = Engine(self._store, self._endpoints, self._time_source, embedded=self.port is None)
             self._api = Requests(engine, self._security)
             gateway = Gateway(engine, self._security, self._cogment)
             stack.push_async_callback(engine.recorder.close)

@@ -1,6 +1,5 @@
 """The time that deadlines are measured in."""
 
-import time
 from collections.abc import Callable
 
 
@@ -12,7 +11,7 @@ class Clock:
 
     SLACK = 0.03  # how late a sweep may be on a loop that is merely busy
 
-    def __init__(self, is_paused: Callable[[], bool], source: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, is_paused: Callable[[], bool], source: Callable[[], float]) -> None:
         self.sweep_interval = 0.0
         self._is_paused = is_paused
         self._source = source

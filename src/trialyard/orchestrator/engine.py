@@ -40,12 +40,12 @@ _LONGEST_SWEEP_INTERVAL = 0.125
 
 
 class Engine:
-    def __init__(self, store: Path, endpoints: Endpoints, *, embedded: bool) -> None:
+    def __init__(self, store: Path, endpoints: Endpoints, time_source: Callable[[], float], *, embedded: bool) -> None:
         self._limits = {
             limit: limit.value for limit in (limits.ACTORS, limits.TRIALS, limits.WAITING_TRIALS, limits.PAYLOAD_MIB)
         }
         self._embedded = embedded
-        self.recorder = Recorder(store, self._on_store_failure)
+        self.recorder = Recorder(store, self._on_store_failure, time_source)
         self.clock = self.recorder.clock
         self.directory = Directory(self.recorder, self.clock, lambda: self.placement.retry(), self._on_loss, endpoints)
         self._restorer = Restorer(self.recorder, self.clock)
@@ -153,6 +153,9 @@ class Engine:
             info = trial.describe().SerializeToString()
             rows.append(NewTrial(trial.id, params.SerializeToString(), info, properties, indexed[lineup]))
         numbers = await self.recorder.write(self.recorder.writer.add, rows, _check_repeat)
+        if (waited := self.clock.now() - now) > SWEEP_INTERVAL:
+            for trial in trials:
+                trial.postpone(waited)
         return [Run(trial, number) for trial, number in zip(trials, numbers, strict=True) if number is not None]
 
     def _register(self, run: Run) -> None:

@@ -69,11 +69,17 @@ class Link(Host):
 
     async def run(self) -> str:
         """Works the stream until it ends, and returns why it did."""
-        self._silence = asyncio.get_running_loop().call_later(GREETING_SECONDS, self.stop, SILENT)
+        self._await_hello(self._clock.now() + GREETING_SECONDS)
         try:
             return await self._channel.run(self._receive)
         finally:
             self._silence.cancel()
+
+    def _await_hello(self, until: float) -> None:
+        if (left := until - self._clock.now()) > 0:  # the clock stands still while the orchestrator does
+            self._silence = asyncio.get_running_loop().call_later(left, self._await_hello, until)
+        else:
+            self.stop(SILENT)
 
     def stop(self, why: str) -> None:
         self._channel.stop(why)

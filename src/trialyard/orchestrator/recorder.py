@@ -47,12 +47,13 @@ class Run:
 
 
 class Recorder:
-    def __init__(self, path: Path, on_failure: Callable[[StoreError], None]) -> None:
+    def __init__(self, path: Path, on_failure: Callable[[StoreError], None], time_source: Callable[[], float]) -> None:
         self.runs: dict[str, Run] = {}
         self.failure: StoreError | None = None
         self.followers = 0
         self.on_collect: Callable[[Trial, list[Entry]], None] | None = None
-        self.clock = Clock(lambda: self.lagging)
+        self.clock = Clock(lambda: self.lagging, time_source)
+        self._time_source = time_source
         self._whole_at = time.monotonic()
         self._held: list[tuple[SendHeld, Event, int]] = []
         self.writer = Writer(path)
@@ -110,7 +111,7 @@ class Recorder:
     @property
     def lagging(self) -> bool:
         began = self._write_began
-        return began is not None and (self._bytes > 2 * _COMMIT_BYTES or time.monotonic() - began > _LONGEST_LAG)
+        return began is not None and (self._bytes > 2 * _COMMIT_BYTES or self._time_source() - began > _LONGEST_LAG)
 
     def note_bytes(self, count: int) -> Awaitable[None] | None:
         """While the store is behind, returns something to wait for: that back-pressure keeps memory bounded."""
@@ -184,7 +185,7 @@ class Recorder:
                 abort_for_bug(run.trial, error, self.clock.now())
                 self._changed[run] = None
         if self._unwritten.trials:
-            self._write_began = time.monotonic()
+            self._write_began = self._time_source()
             await self.write(self.writer.write, self._unwritten)
             self._has_log = True
         elif self._has_log and not self.runs:  # an idle store takes no more room than its trials do

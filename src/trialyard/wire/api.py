@@ -163,11 +163,10 @@ class RemoteApi:
 
     async def _await_return(self, error: grpc.aio.AioRpcError) -> None:
         """Raises unless the orchestrator is only away, and is back in time."""
-        if (
-            not isinstance(problem := self._translate(error), UnreachableError)
-            or error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
-        ):
+        if not isinstance(problem := self._translate(error), UnreachableError):
             raise problem from None
+        if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+            return await self.reach()  # if it answers, it is only waiting for its store
         if self._lost_at is None:
             self._lost_at = time.monotonic()
             if self.patience:
