@@ -115,10 +115,11 @@ def _brief(value: Any) -> str:
 
 
 def is_repeat(earlier: pb.Frame, frame: pb.Frame, tick: int) -> bool:
-    """Whether a new instance is sending a message or feedback that the lost one had sent already."""
+    """Whether a new instance is sending again what the lost one had sent, where either has no sequence number."""
 
     def gist(one: pb.Frame) -> object:
         message, feedback = one.message, one.feedback
-        return message.to, message.type, message.payload, feedback.to, feedback.tick, feedback.value
+        return message.to, message.type, feedback.to, feedback.tick
 
-    return gist(earlier) == gist(frame) and (earlier.HasField("feedback") or earlier.message.tick == tick)
+    is_alike = not (earlier.sequence and frame.sequence) and gist(earlier) == gist(frame)
+    return is_alike and (earlier.HasField("feedback") or earlier.message.tick == tick)

@@ -72,6 +72,7 @@ class Join:
     rules: str
     max_rejections: int
     lengths: Lengths = ()
+    recoverable: bool = False
     restoring: bool = False
 
 

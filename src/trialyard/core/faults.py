@@ -19,7 +19,14 @@ def connect_timeout_end(participant: Participant) -> pb.End:
     return blame(participant, pb.END_REASON_UNREACHABLE, detail)
 
 
+def is_late(participant: Participant, now: float) -> bool:
+    over = now - participant.deadline
+    return over >= 0 and over >= participant.outlet.stalls.excused(participant.slot, participant.asked_at, now)
+
+
 def response_timeout_end(participant: Participant, now: float) -> pb.End:
+    if participant.restored_by >= participant.deadline:
+        return blame(participant, pb.END_REASON_UNREACHABLE, "it was not restored in time after its service was lost")
     if isinstance(participant, Seat) and participant.waiting_since is not None:
         return blame(participant, pb.END_REASON_UNREACHABLE, "it waited too long for its provider")
     if blocker := participant.outlet.stalls.blocked_by(participant.slot, participant.asked_at, now):

@@ -72,7 +72,7 @@ class Offer:
         """`gives_feedback` lets it, whatever its actor class says."""
         self.announced, self.spec_id, self.payloads = announced, spec_id, payloads
         self.gives_feedback, self.takes_grades = gives_feedback, takes_grades
-        self.name, self.gives_aids = announced.name, gives_aids
+        self.name, self.gives_aids, self.reports_progress = announced.name, gives_aids, announced.reports_progress
         self.uses, self.aids_on_request = read_uses(announced.uses), announced.aids_on_request
         self.requested = 0
         """The aids that its instances have asked for, which its later seats get from their start."""
@@ -108,6 +108,8 @@ class History:
     steps_to_verify: deque[Step] = field(default_factory=deque)
     already_recorded: list[pb.Frame] = field(default_factory=list)
     """The messages and feedback of the unfinished work that it will do again."""
+    until: float = 0.0
+    """How long it may take to catch up. That is no turn's time, and overrunning it is an outage."""
 
 
 def limit(seconds: float) -> float:
@@ -155,7 +157,7 @@ class Lineup:
 class Participant:
     __slots__ = (
         "asked", "asked_at", "bound", "expected_by", "history", "lost", "name", "offer", "outlet", "role",
-        "seen_entries", "send", "slot", "timeout",
+        "seen_entries", "send", "sequence", "slot", "timeout",
     )  # fmt: skip
 
     offer: Offer
@@ -175,6 +177,7 @@ class Participant:
         self.lost = ""  # why, while the trial waits for it to come back
         self.seen_entries = 0  # how long the record was when it was lost
         self.history: History | None = None
+        self.sequence = 0  # of the last message or feedback from it
 
     @property
     def params(self) -> pb.ParticipantParams:
@@ -183,7 +186,11 @@ class Participant:
     @property
     def deadline(self) -> float:
         is_working = self.asked or (self.history and self.history.steps_to_verify)
-        return self.asked_at + self.timeout if self.bound and is_working else math.inf
+        return max(self.asked_at + self.timeout, self.restored_by) if self.bound and is_working else math.inf
+
+    @property
+    def restored_by(self) -> float:
+        return self.history.until if self.history else 0.0
 
 
 class Seat(Participant):
@@ -216,9 +223,8 @@ class Seat(Participant):
 
     @property
     def deadline(self) -> float:
-        if not (self.asked and self.bound):
-            return math.inf
-        return self.asked_at + self.timeout if self.waiting_since is None else self.waiting_until
+        is_paused = self.asked and self.bound and self.waiting_since is not None
+        return self.waiting_until if is_paused else super().deadline
 
     @property
     def is_needed(self) -> bool:

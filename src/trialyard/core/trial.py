@@ -136,6 +136,8 @@ class Trial:
             self._bind_environment(offer)
         if history:
             participant.asked_at = now + self._clock_delay
+            if history.steps_to_verify or (history.events and participant is not self.environment):
+                history.until = now + self.params.reconnect_timeout + participant.timeout * len(history.events)
             for event, size in history.events:
                 event.slot = slot
                 participant.send(event, size)
@@ -261,6 +263,7 @@ class Trial:
                 join = events.Join(
                     seat.slot, self.id, seat.offer.name, seat.index, self.lineup.names, self.environment.name,
                     self.spec_id, seat.role.config, seat_seed(seed, seat.index), rules, most, lengths,
+                    self._clock_delay > 0,
                 )  # fmt: skip
                 seat.send(join, len(join.config) + len(rules))
                 if seat.uses & events.SHOWN:
@@ -440,6 +443,8 @@ class Trial:
         """Goes on without an optional seat's action."""
         if seat.asked and not self.over:
             self._use_default_action(seat)
+            if seat.present and seat.offer.reports_progress:
+                seat.send(pb.Frame(slot=seat.slot, expired=pb.Expired(tick=self.tick)), 0)
             seat.asked, seat.waiting_since, self._active_at = False, None, now
             self._unanswered -= 1
             if not self._unanswered:
@@ -468,14 +473,16 @@ class Trial:
 
     def _is_recorded(self, sender: Participant, event: Event, now: float) -> bool:
         """Whether a restored participant is only doing again what the record has. Its steps are verified."""
-        assert sender.history
-        steps, earlier = sender.history.steps_to_verify, sender.history.already_recorded
+        history = sender.history
+        assert history
+        steps, earlier = history.steps_to_verify, history.already_recorded
         if steps:
             sender.asked_at, tick = now, steps[0].tick
             if type(event) is Step:
                 if found := step_difference(steps.popleft(), event, self.lineup.names, sender.offer.payloads):
                     detail = f"rebuilt from its seed and actions, it differs at tick {tick}: {found}"
                     self.on_violation(sender, detail, now)
+                history.until = history.until if steps else 0.0
                 for seat, aid in self._requests if not steps else ():
                     self._forward_request(seat, aid, now)
             elif type(event) is pb.Frame and event.HasField("failure"):
@@ -483,6 +490,9 @@ class Trial:
             return True
         if type(event) is not pb.Frame:
             sender.history = None
+        elif event.HasField("restored"):
+            history.until, sender.asked_at, self.next_check = 0.0, max(sender.asked_at, now), now
+            return True
         elif repeated := next((frame for frame in earlier if is_repeat(frame, event, self.tick)), None):
             earlier.remove(repeated)
             return True
@@ -494,7 +504,10 @@ class Trial:
         kind, self._active_at = frame.WhichOneof("kind"), now
         if sender.history is not None and self._is_recorded(sender, frame, now):
             return
-        seat = sender if isinstance(sender, Seat) else None
+        if 0 < frame.sequence <= sender.sequence:
+            return
+        seat, sequence = sender if isinstance(sender, Seat) else None, frame.sequence if self._clock_delay else 0
+        sender.sequence = sequence or sender.sequence
         try:
             if kind == "aids_request" and seat:
                 self._on_aids_request(seat, frame.aids_request, now)
@@ -503,12 +516,15 @@ class Trial:
             elif kind == "seen" and seat:
                 if frame.seen.tick == self.tick:
                     self._on_seen(seat, now)
+            elif kind in ("handled", "restored") and seat:
+                if sequence and seat.present:
+                    self._append(pb.Entry(seat=seat.index, handled=frame.handled, sequence=sequence))
             elif self.phase is GATHERING or (seat and not seat.present):
                 self._on_wrong_kind(sender, kind, now)
             elif kind == "message":
-                self._route(sender, frame.message)
+                self._route(sender, frame.message, sequence)
             elif kind == "feedback":
-                self._on_feedback(seat, frame.feedback, now)
+                self._on_feedback(seat, frame.feedback, sequence, now)
             elif kind == "failure":
                 self._on_failure(sender, frame.failure, now)
             elif kind == "wait" and seat:
@@ -533,17 +549,17 @@ class Trial:
         self._append(pb.Entry(refusal=refusal))
         sender.send(pb.Frame(slot=sender.slot, refusal=refusal), len(why))
 
-    def _route(self, sender: Participant, message: pb.Message) -> None:
+    def _route(self, sender: Participant, message: pb.Message, sequence: int) -> None:
         if self.over:
             raise ContractError(f"the message to '{message.to}' came after the trial's end")
         message.sender, message.tick = sender.name, self.tick
         if message.to == self.environment.name:
-            self._append(pb.Entry(message=message))
+            self._append(pb.Entry(message=message, sequence=sequence))
             return _deliver(self.environment, message)
         named = (self.seats[index] for index in receivers(message.to, self.lineup.names, sender.name))
         if not (seats := [seat for seat in named if not seat.dropped]):
             raise ContractError(f"'{message.to}' has left the trial")
-        self._append(pb.Entry(message=message, receivers=[seat.index for seat in seats]))
+        self._append(pb.Entry(message=message, receivers=[seat.index for seat in seats], sequence=sequence))
         for seat in seats:
             if seat.present:
                 _deliver(seat, message)
@@ -551,21 +567,22 @@ class Trial:
                 self._early_messages.append((seat, message))
         return None
 
-    def _on_feedback(self, giver: Seat | None, feedback: pb.Feedback, now: float) -> None:
+    def _on_feedback(self, giver: Seat | None, feedback: pb.Feedback, sequence: int, now: float) -> None:
         if giver is None:
             raise ContractError("an environment gives rewards, not feedback")
         check_giver(giver.role.actor_class, gives_feedback=giver.gives_feedback)
         if self.over and not giver.asked:
             raise ContractError(f"the feedback for '{feedback.to}' came after the trial's end")
         feedback.sender = giver.name
-        self.give_feedback(feedback)
+        self.give_feedback(feedback, sequence)
         if self.over and feedback.tick > giver.graded_tick:
             # A judge that is working through the game gets its time for each tick.
             giver.graded_tick, giver.asked_at = feedback.tick, max(now, giver.asked_at)
 
-    def give_feedback(self, feedback: pb.Feedback) -> None:
+    def give_feedback(self, feedback: pb.Feedback, sequence: int = 0) -> None:
         """From a client, or from a seat that may give it."""
         entry = credit_feedback(self.describe(), feedback)
+        entry.sequence = sequence
         self._append(entry)
         for index in entry.receivers:
             sources = self._feedback.setdefault((index, feedback.tick), [])
@@ -667,7 +684,7 @@ class Trial:
         for participant in awaited:
             if participant.expected_by <= now and self.awaits(participant):
                 self.end_or_drop(participant, faults.connect_timeout_end(participant), now)
-        late = [(one, faults.response_timeout_end(one, now)) for one in everyone if one.deadline <= now]
+        late = [(one, faults.response_timeout_end(one, now)) for one in everyone if faults.is_late(one, now)]
         # When one seat stalls another's service, the culprit must end the trial and not its victim.
         for participant, end in sorted(late, key=lambda pair: pair[1].reason == pb.END_REASON_UNREACHABLE):
             if participant.deadline <= now:

@@ -171,7 +171,8 @@ class Link(Host):
             except InputError as error:
                 self.stop(f"its Hello was refused: {error}")
         elif kind == "stall":
-            self.stalls.report(frame.stall.slots, frame.stall.detail, now)
+            restoring = [self._slots[slot][1].restored_by for slot in frame.stall.slots if slot in self._slots]
+            self.stalls.report(frame.stall.slots, frame.stall.detail, now, max(restoring, default=0.0))
         elif kind == "drain":
             self.draining = True
             self._answer_drain()

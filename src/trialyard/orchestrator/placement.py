@@ -130,7 +130,7 @@ class Placement:
         if found and not trial.needs_history(participant):
             found[0].bind(trial, participant, found[1], now, None)
         elif found and transcript:
-            found[0].bind(trial, participant, found[1], now, history_of(participant, transcript, found[1].name))
+            found[0].bind(trial, participant, found[1], now, history_of(participant, transcript, found[1]))
         elif found:
             self._restorer.restore(trial, functools.partial(self._try, waiting))
         elif (

@@ -7,12 +7,14 @@ with a running trial, so it can run on any thread.
 from collections.abc import Iterable, Mapping
 
 from trialyard import pb
-from trialyard.core.events import ALL_AIDS, Action, Entry, Event, Join, Start, Step, Turn, wants_answer
+from trialyard.core.events import ALL_AIDS, Action, Ending, Entry, Event, Join, Start, Step, Turn, wants_answer
 from trialyard.core.participants import NULL_OUTLET, History, Lineup, NullOutlet, Offer, Participant, Seat
 from trialyard.core.trial import Trial
 from trialyard.spec.payloads import SpecPayloads
 from trialyard.spec.spec import Spec
 from trialyard.wire.frames import to_frame
+
+_COUNTED = ("message", "grade")
 
 
 class Transcript(NullOutlet):
@@ -23,10 +25,47 @@ class Transcript(NullOutlet):
         self.seen: int | None = None
         """How many of them came before it was lost."""
         self.unfinished: list[pb.Frame] = []
-        """The messages and feedback that it has sent since its last step or action."""
+        """The messages and feedback that it has sent for the work that it did last, unless that is known to be done."""
+        self.has_sequences = True
+        self._counted: list[int] = []  # the places of the events that a sequence number counts
+        self._finished = self._last_question = 0  # how many of those it has finished with, and up to its last turn
 
     def send(self, event: Event, size: int) -> None:
+        if type(event) in (Turn, Ending) or (type(event) is pb.Frame and event.WhichOneof("kind") in _COUNTED):
+            self._counted.append(len(self.events))
+            self._last_question = len(self._counted) if wants_answer(event) else self._last_question
         self.events.append((event, size))
+
+    def note_answer(self, answer: Step | Action) -> None:
+        self.events.append((answer, len(answer.payload) + len(answer.note) if isinstance(answer, Action) else 0))
+        self._note_finished(self._last_question)
+
+    def note_sent(self, frame: pb.Frame) -> None:
+        begun = frame.sequence >> 32
+        self.has_sequences &= bool(frame.sequence)
+        if frame.HasField("handled"):
+            return self._note_finished(begun)
+        if begun - 1 > self._finished:
+            self._note_finished(begun - 1)
+        return self.unfinished.append(frame)
+
+    def _note_finished(self, count: int) -> None:
+        self._finished = max(self._finished, count)
+        self.unfinished.clear()
+
+    def resume_at(self, *, is_asked: bool) -> int:
+        """The place of the first event that a seat's successor must handle itself."""
+        places = [*self._counted, len(self.events)]
+        if self.has_sequences:
+            place = places[min(self._finished, len(self._counted))] if self._finished else 0
+        else:  # an older service does not say how far it has come
+            place = len(self.events) if self.seen is None else self.seen
+        return min(place, self.question) if is_asked else place
+
+    @property
+    def question(self) -> int:
+        """The place of the last event that wanted an answer."""
+        return self._counted[self._last_question - 1]
 
 
 class Playback:
@@ -66,11 +105,11 @@ class Playback:
     def _play_other(self, entry: pb.Entry) -> None:
         trial, kind = self.trial, entry.WhichOneof("kind")
         if kind == "message":
-            self._note_unfinished(entry.message.sender, pb.Frame(message=entry.message))
-            trial.on_control(self._everyone[entry.message.sender], pb.Frame(message=entry.message), 0)
+            self._play_frame(entry.message.sender, pb.Frame(message=entry.message, sequence=entry.sequence))
         elif kind == "feedback":
-            self._note_unfinished(entry.feedback.sender, pb.Frame(feedback=entry.feedback))
-            trial.give_feedback(entry.feedback)
+            self._play_frame(entry.feedback.sender, pb.Frame(feedback=entry.feedback, sequence=entry.sequence))
+        elif kind == "handled":
+            self._play_frame(trial.seats[entry.seat].name, pb.Frame(handled=entry.handled, sequence=entry.sequence))
         elif kind == "aids":
             trial.add_aids(entry.aids)
             self._amend_aids(trial.seats[entry.seat])
@@ -93,34 +132,43 @@ class Playback:
 
     def _note_answer(self, sender: Participant, answer: Step | Action) -> None:
         if transcript := self.transcripts.get(sender.name):
-            transcript.send(answer, len(answer.payload) + len(answer.note) if isinstance(answer, Action) else 0)
-            transcript.unfinished.clear()
+            transcript.note_answer(answer)
 
-    def _note_unfinished(self, sender: str, frame: pb.Frame) -> None:
-        if transcript := self.transcripts.get(sender):
-            transcript.unfinished.append(frame)
+    def _play_frame(self, name: str, frame: pb.Frame) -> None:
+        if transcript := self.transcripts.get(name):
+            transcript.note_sent(frame)
+        if frame.HasField("feedback"):  # it may be a client's, or from a seat whose service was allowed to give it
+            self.trial.give_feedback(frame.feedback)
+            frame = pb.Frame(handled=pb.Handled(), sequence=frame.sequence)
+        if frame.sequence or frame.HasField("message"):
+            self.trial.on_control(self._everyone[name], frame, 0)
 
 
-def history_of(participant: Participant, transcript: Transcript, implementation: str) -> History:
-    """What a new instance of `implementation` needs, to go on in this lost participant's place."""
+def history_of(participant: Participant, transcript: Transcript, offer: Offer) -> History:
+    """What a new instance of this implementation needs, to go on in this lost participant's place."""
     events, history = transcript.events, History(already_recorded=transcript.unfinished)
     if not events:
         return history
     first = events[0][0]
-    first.implementation = implementation  # type: ignore[union-attr]
+    first.implementation = offer.name  # type: ignore[union-attr]
     if not isinstance(participant, Seat):
         history.events = [(event, size) for event, size in events if not isinstance(event, Step)]
         history.steps_to_verify.extend(event for event, _ in events if isinstance(event, Step))
         return history
     assert isinstance(first, Join)
-    seen = len(events) if transcript.seen is None else transcript.seen
-    first.restoring = seen > 0
-    if not seen:
-        history.events = events
-        return history
-    # An unanswered question, and events from after the loss, are sent live and not as `Past`.
-    if participant.asked:
-        seen = min(seen, next(place for place in reversed(range(len(events))) if wants_answer(events[place][0])))
-    past = [(pb.Frame(past=pb.Past(frame=to_frame(event))), size) for event, size in events[1:seen]]
-    history.events = [events[0], *past, (pb.Frame(past=pb.Past()), 0), *events[seen:]]
+    resume_at = transcript.resume_at(is_asked=participant.asked)
+    question = transcript.question if participant.asked else len(events)
+    first.restoring, past, news = resume_at > 0, list[tuple[Event, int]](), list[tuple[Event, int]]()
+    for place, (event, size) in enumerate(events[1:], 1):
+        if place < resume_at or isinstance(event, Action):
+            past.append((pb.Frame(past=pb.Past(frame=to_frame(event))), size))
+        else:
+            if isinstance(event, Turn) and place != question:
+                event.act = False  # that turn has run out
+            news.append((event, size))
+    if offer.reports_progress:
+        news.insert(len(news) - (len(events) - question), (pb.Frame(restored=pb.Restored()), 0))
+    if transcript.seen != 0:
+        past.append((pb.Frame(past=pb.Past()), 0))
+    history.events = [events[0], *past, *news]
     return history

@@ -4,6 +4,7 @@ import inspect
 import json
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -38,9 +39,9 @@ class ActorInstance(Instance):
         self._actor: Any = None
         self._final_tick: int | None = None
         self._present_tick = 0
-        self.muted = join.restoring
+        self.muted, self._is_recoverable = join.restoring, join.recoverable
         self._past: list[events.Event] = []
-        self._deciding = self._told_of_end = False
+        self._deciding = self._told_of_end = self._observes = False
         self._may_grade = True
         self._began = 0.0  # when a plain `def` began to act inline, where the orchestrator's clock stands still
 
@@ -67,9 +68,11 @@ class ActorInstance(Instance):
     def receive(self, event: events.Event) -> None:
         if type(event) is events.Turn:
             self._latest = event
-            if self._deciding and self._task not in on_threads:
-                self.interrupt()  # its turn has run out. A thread cannot be stopped, so that is waited for
+            if self._deciding:
+                self._stop_deciding()
             self.run(self._on_turn, event)
+            if self._observes and not event.act:
+                self.run(self._report_progress)
             if event.extra is not None and event.extra.confirm:
                 self.run(self.host.send, pb.Frame(slot=self.slot, seen=pb.Seen(tick=event.tick)), 0)
         elif type(event) is events.Ending:
@@ -82,8 +85,16 @@ class ActorInstance(Instance):
         if kind == "message":
             self._present_tick = frame.message.tick
             self.run(self._on_message, frame.message)
+            self.run(self._report_progress)
         elif kind == "grade":
             self.run(self._on_grade, frame.grade)
+            self.run(self._report_progress)
+        elif kind == "expired":
+            self._latest = replace(self._latest)  # so that the turn which was given out is no longer the latest
+            self._stop_deciding()
+        elif kind == "restored":
+            self.run(self.host.send, frame, 0)
+            self.run(self.host.flush)
         elif kind == "shown" and not self.failed:
             self._actor.on_shown(self._seat)
         elif kind == "past" and frame.past.HasField("frame"):
@@ -93,6 +104,19 @@ class ActorInstance(Instance):
             self.run(self._restore)
         elif kind == "release":
             self.abandon("")
+
+    def _stop_deciding(self) -> None:
+        """Its turn has run out. A thread cannot be stopped, so that is waited for."""
+        if self._deciding and self._task not in on_threads:
+            self.interrupt()
+
+    def is_open(self, turn: Turn) -> bool:
+        return turn._event is self._latest and not self.over
+
+    def _report_progress(self) -> None:
+        if self._is_recoverable and not self.failed:
+            self.send_in_sequence(pb.Frame(handled=pb.Handled()), "")
+        self.host.flush_if_overdue()
 
     def abandon(self, why: str) -> None:
         if self._told_of_end:
@@ -124,7 +148,7 @@ class ActorInstance(Instance):
         if not feedback.HasField("tick"):
             feedback.tick = self._seen.tick if self._final_tick is None else self._final_tick
         check_feedback(feedback, max(self._present_tick, self._latest.tick))
-        self.emit(self.host.send, pb.Frame(slot=self.slot, feedback=feedback), len(feedback.comment))
+        self.send_in_sequence(pb.Frame(feedback=feedback), "the feedback")
 
     def wait(self, tick: int, seconds: float, *, since: float = 0, at_once: bool = False) -> None:
         self._began = 0.0
@@ -162,6 +186,7 @@ class ActorInstance(Instance):
         self.host.send(action, size)
 
     def _on_turn(self, event: events.Turn) -> Work | None:
+        self._begun_on += 1
         if self.failed:
             return None
         if not event.act or event is not self._latest or self.over:
@@ -203,9 +228,11 @@ class ActorInstance(Instance):
             self.emit(self.run, self.answer, turn, answer)
 
     def _on_message(self, wire: pb.Message) -> Work | None:
+        self._begun_on += 1
         return None if self.failed else continuation(self._actor.on_message(self._message(wire)))
 
     def _on_grade(self, grade: pb.Grade) -> Work | None:
+        self._begun_on += 1
         return None if self.failed else continuation(self._actor.on_feedback(self._feedback(grade)))
 
     def _restore(self) -> Work:
@@ -220,7 +247,8 @@ class ActorInstance(Instance):
                 last.note = json.loads(past.note or "null")
             elif isinstance(past, pb.Frame) and (kind := past.WhichOneof("kind")) in ("message", "grade"):
                 history.append(self._message(past.message) if kind == "message" else self._feedback(past.grade))
-        self._past = []
+        self._past, self.muted, self._begun_on = [], True, len(history)
+        self._sequence = self._begun_on << 32 | 2**31  # beyond all that the lost instance sent for these
         if not self.failed:
             yield from await_if_needed(self._actor.restore(history))
         self.muted = False
@@ -243,6 +271,7 @@ class ActorInstance(Instance):
             self._release()
 
     def _end(self, event: events.Ending) -> Work:
+        self._begun_on += 1
         if self._actor is not None:
             self._final_tick = event.tick
             observation = None if self._seen is _NO_TURN else actors.decode_observation(self._seat, self._seen)

@@ -71,6 +71,7 @@ class EnvironmentInstance(Instance):
             self.run(compute)
 
     def _step(self, given: events.Actions) -> Work | None:
+        self._begun_on += 1
         if self.over:
             return None
         actions, readers, payloads = {}, self._encoder.readers, iter(given.payloads)
@@ -92,12 +93,13 @@ class EnvironmentInstance(Instance):
         if not isinstance(step, Step):
             raise ContractError(f"{'step' if tick else 'reset'} must return a ty.Step, not {type(step).__name__}")
         event, self._tick = self._encoder.encode(step, self.slot, tick, self._may_act), tick
+        size = len(rules) + len(event.info) + sum(map(len, event.observations))
         if event.extra is not None:
             self._may_act &= ~event.extra.finished
+            size += sum(map(len, event.extra.rejections.values()))
         if rules:
             event.extra = event.extra or events.StepExtra()
             event.extra.rules = rules
-        size = len(rules) + len(event.info) + sum(map(len, event.observations))
         if self._gives_aids:
             return self._send_with_aids(event, size)
         self._send(event, size)
@@ -135,11 +137,9 @@ class EnvironmentInstance(Instance):
         return aids
 
     def _on_message(self, wire: pb.Message) -> Work | None:
-        if self.failed:
-            return None
-        return continuation(
-            self._environment.on_message(Message(wire.sender, self.name, wire.tick, self.spec._unpack(wire)))
-        )
+        self._begun_on += 1
+        message = Message(wire.sender, self.name, wire.tick, self.spec._unpack(wire))
+        return None if self.failed else continuation(self._environment.on_message(message))
 
     def _close(self) -> Work:
         try:

@@ -54,6 +54,7 @@ class Implementation:
             announced.aids_on_request = True
             announced.MergeFrom(pb.Implementation(competitive=model.competitive, max_rejections=model.max_rejections))
             return announced
+        announced.reports_progress = True
         if model.uses is None:
             # Peers that take no requests compute these two in case. An image costs too much for that.
             announced.aids_on_request = announced.uses.legal_actions = announced.uses.text = True

@@ -47,6 +47,7 @@ class InstanceHost(Protocol):
     send: Callable[[Event, int], None]
 
     def flush(self) -> None: ...
+    def flush_if_overdue(self) -> None: ...
     def fetch_aid(self, instance: "Instance", turn: Turn, aid: int) -> pb.AidsReply: ...
     def forget(self, instance: "Instance") -> None: ...
     def closed(self, instance: "Instance") -> None: ...
@@ -64,6 +65,7 @@ class Instance:
         self.failed = False
         self.over = False
         """It has been told of the end, or has failed: what it sends now would go nowhere."""
+        self._begun_on = self._sequence = 0  # see Frame.sequence in service.proto
         self._task: asyncio.Task[None] | None = None
         self._backlog: deque[tuple[Any, ...]] | None = None  # made on need, since an empty one takes 600 bytes
 
@@ -144,10 +146,14 @@ class Instance:
             raise ContractError(f"the message to '{to}' came after the trial's end")
         if to != self.environment_name:
             receivers(to, self.actors, self.name)
-        message = self.spec._pack(content, to)
-        if (size := message.ByteSize()) > self.host.largest:
-            raise self.too_large(size, "the message")
-        self.emit(self.host.send, pb.Frame(slot=self.slot, message=message), size)
+        self.send_in_sequence(pb.Frame(message=self.spec._pack(content, to)), "the message")
+
+    def send_in_sequence(self, frame: pb.Frame, what: str) -> None:
+        if (size := frame.ByteSize()) > self.host.largest:
+            raise self.too_large(size, what)
+        self._sequence = frame.sequence = max(self._sequence, self._begun_on << 32) + 1
+        frame.slot = self.slot
+        self.emit(self.host.send, frame, size)
 
     def too_large(self, size: int, what: str) -> ContractError:
         return ContractError(f"{what} takes {size:,} bytes, over {PAYLOAD_MIB.name(self.host.largest // 2**20)}")

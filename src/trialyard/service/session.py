@@ -6,6 +6,7 @@ Coroutines, and methods whose names contain `on_io_`, run on the loop that talks
 import asyncio
 import contextlib
 import logging
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -28,6 +29,7 @@ from trialyard.wire.outbox import Outbox
 log = logging.getLogger("trialyard.service")
 
 WIND_UP_SECONDS = 600.0
+_LONGEST_UNFLUSHED = 0.05
 _MOST_INBOX_BYTES = 2**28  # for a peer that does not wait for acknowledgements
 
 
@@ -59,7 +61,7 @@ class Session:
         self._room: asyncio.Future[None] | None = None
         self._outbox = Outbox(self._flush_soon)
         self.send: Callable[[Event, int], None] = self._outbox.send
-        self._flush_is_due = False
+        self._flush_is_due, self._flushed_at = False, 0.0
         self._instances: dict[int, Instance] = {}
         self._specs: dict[str, Spec] = {}
         self._events: Sequence[Event] = ()  # the batch that is being handled
@@ -147,8 +149,13 @@ class Session:
         self.flush()
 
     def flush(self, *, is_handled: bool = False) -> None:
-        self._flush_is_due = False
+        self._flush_is_due, self._flushed_at = False, time.monotonic()
         self._to_io(self._on_io_send, list(iter(self._outbox.take, None)), is_handled)
+
+    def flush_if_overdue(self) -> None:
+        """A plain `def` that works through a long batch must still show its progress."""
+        if time.monotonic() > self._flushed_at + _LONGEST_UNFLUSHED:
+            self.flush()
 
     def _flush_soon(self) -> None:
         if not self._flush_is_due:

@@ -156,7 +156,7 @@ def _write_join(wire: pb.Join, join: Join) -> None:
     wire.trial_id, wire.implementation, wire.seat = join.trial_id, join.implementation, join.seat
     wire.environment_name, wire.spec_id, wire.config = join.environment_name, join.spec_id, join.config
     wire.seed, wire.rules, wire.max_rejections = join.seed, join.rules, join.max_rejections
-    wire.restoring = join.restoring
+    wire.restoring, wire.recoverable = join.restoring, join.recoverable
     if join.lengths:
         wire.lengths.update(dict(join.lengths))
     _write_seats(wire.seats, join.seats)
@@ -166,7 +166,7 @@ def _read_join(slot: int, wire: pb.Join) -> Join:
     return Join(
         slot, wire.trial_id, wire.implementation, wire.seat, _read_seats(wire.seats), wire.environment_name,
         wire.spec_id, wire.config, wire.seed, wire.rules, wire.max_rejections,
-        tuple(sorted(wire.lengths.items())) if wire.lengths else (), wire.restoring,
+        tuple(sorted(wire.lengths.items())) if wire.lengths else (), wire.recoverable, wire.restoring,
     )  # fmt: skip
 
 
