@@ -4,13 +4,17 @@ import asyncio
 import contextlib
 import ctypes
 import gc
+import logging
 import os
 import sys
-from collections.abc import Coroutine
+import threading
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+log = logging.getLogger("trialyard")
 Result = TypeVar("Result")
 
+_RESTART_SECONDS = 0.1
 _YOUNG_OBJECTS = 20_000  # Python's 700 is less than one batch, so each would be searched for cycles several times
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for them
 
@@ -23,16 +27,71 @@ def new_loop() -> asyncio.AbstractEventLoop:
     return uvloop.new_event_loop()
 
 
-def run_until_stopped(loop: asyncio.AbstractEventLoop) -> None:
-    """The body of a thread that has an event loop."""
-    asyncio.set_event_loop(loop)
-    loop.run_forever()
-    if leftovers := asyncio.all_tasks(loop):
-        for task in leftovers:
-            task.cancel()
-        loop.run_until_complete(asyncio.wait(leftovers, timeout=1))
-    loop.run_until_complete(loop.shutdown_asyncgens())
-    loop.close()
+class LoopThread(threading.Thread):
+    """Runs an event loop until `stop`. Users' code on it cannot end it, by sys.exit() or by stopping the loop."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name=name, daemon=True)
+        self.loop = new_loop()
+        self._is_stopping = False
+        self.start()
+
+    def stop(self) -> None:
+        def stop() -> None:
+            self._is_stopping = True
+            self.loop.stop()
+
+        self.loop.call_soon_threadsafe(stop)
+
+    def run(self) -> None:
+        loop = self.loop
+        asyncio.set_event_loop(loop)
+        while not self._is_stopping:
+            try:
+                loop.run_forever()
+            except BaseException as error:
+                log.error("Code on the thread %s raised %r, which would have ended it", self.name, error)
+            else:
+                if not self._is_stopping:
+                    log.error("Code on the thread %s stopped its event loop, which was started again", self.name)
+        if leftovers := asyncio.all_tasks(loop):
+            for task in leftovers:
+                task.cancel()
+            loop.run_until_complete(asyncio.wait(leftovers, timeout=1))
+        loop.run_until_complete(loop.shutdown_asyncgens())
+        loop.close()
+
+
+class Supervised:
+    """A background task that is logged and started again if it fails, or if anything but `cancel` cancels it."""
+
+    def __init__(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        self._work = work
+        self._is_cancelled = False
+        self.finished = asyncio.Event()
+        self._start(None)
+
+    async def cancel(self) -> None:
+        self._is_cancelled = True
+        self._task.cancel()
+        await self.finished.wait()
+
+    def _start(self, error: BaseException | None) -> None:
+        async def run() -> None:
+            if error:  # after a pause, in which a loop that is shutting down does so
+                await asyncio.sleep(_RESTART_SECONDS)
+                log.error("The task %s ended unexpectedly, and is started again", self._work.__name__, exc_info=error)
+            await self._work()
+
+        self._task = asyncio.create_task(run())
+        self._task.add_done_callback(self._on_done)
+
+    def _on_done(self, task: asyncio.Task[None]) -> None:
+        error = asyncio.CancelledError() if task.cancelled() else task.exception()
+        if error is None or self._is_cancelled:
+            self.finished.set()
+        else:
+            self._start(error)
 
 
 def run_server(main: Coroutine[Any, Any, Result]) -> Result:

@@ -13,7 +13,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from trialyard.client.client import DEFAULT_CONCURRENCY, Client, TrialHandle
 from trialyard.client.results import TrialResult
 from trialyard.errors import ContractError
-from trialyard.loops import new_loop
+from trialyard.loops import LoopThread
 from trialyard.spec.params import Implementation, TrialParams
 
 Arguments = ParamSpec("Arguments")
@@ -26,9 +26,7 @@ _WIND_UP_SECONDS = 15
 
 @functools.cache
 def _loop() -> asyncio.AbstractEventLoop:
-    loop = new_loop()
-    threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
-    return loop
+    return LoopThread(_THREAD).loop
 
 
 if hasattr(os, "register_at_fork"):

@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
-import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, TypeVar
 
 from trialyard.client.client import Factories, Hosting, Lease
-from trialyard.loops import new_loop, run_until_stopped
+from trialyard.loops import LoopThread
 from trialyard.spec.params import ParticipantParams
 from trialyard.spec.spec import Spec
 from trialyard.wire.api import Calls
@@ -19,16 +18,17 @@ Parts = tuple[Calls, Hosting]
 
 @asynccontextmanager
 async def on_own_thread(parts: AbstractAsyncContextManager[Parts]) -> AsyncIterator[Parts]:
-    loop = new_loop()
-    threading.Thread(target=run_until_stopped, args=[loop], name="trialyard-inline", daemon=True).start()
+    thread = LoopThread("trialyard-inline")
+    loop = thread.loop
     try:
         proxy = _Proxy(loop, *await _run_on(loop, parts.__aenter__()))
         try:
             yield proxy, proxy
         finally:
             await _run_on(loop, parts.__aexit__(None, None, None))
+            proxy.is_closed = True
     finally:
-        loop.call_soon_threadsafe(loop.stop)
+        thread.stop()
 
 
 async def _run_on(loop: asyncio.AbstractEventLoop, work: Awaitable[Result]) -> Result:
@@ -43,6 +43,7 @@ class _Proxy:
         self._loop = loop
         self._calls = calls
         self._hosting = hosting
+        self.is_closed = False
 
     async def call(self, method: str, request: Any) -> Any:
         return await self._run(self._calls.call(method, request))
@@ -58,7 +59,7 @@ class _Proxy:
             while (reply := await self._run(step(is_last=False))) is not None:
                 yield reply
         finally:
-            if not self._loop.is_closed():
+            if not self.is_closed:
                 await self._run(step(is_last=True))
 
     async def host(self, participant: ParticipantParams, spec: Spec | None) -> Lease:
@@ -75,4 +76,4 @@ class _Proxy:
 
     async def _run(self, work: Awaitable[Result]) -> Result:
         # Once it has stopped, the orchestrator's own refusal is raised on this thread.
-        return await (_run_on(self._loop, work) if self._loop.is_running() else work)
+        return await (work if self.is_closed else _run_on(self._loop, work))

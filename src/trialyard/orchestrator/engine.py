@@ -15,6 +15,7 @@ from trialyard.core.phases import Phase
 from trialyard.core.trial import Trial
 from trialyard.errors import InputError, LimitError, StoreError, UnreachableError, describe
 from trialyard.identifiers import new_ids, new_seeds
+from trialyard.loops import Supervised
 from trialyard.orchestrator.directory import Directory
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.orchestrator.guard import abort_for_bug
@@ -56,7 +57,7 @@ class Engine:
         self._starts: set[asyncio.Task[Any]] = set()
         self._starting = self._starting_patient = 0  # trials that count towards the limits while they are being stored
         self._stopping = False
-        self._sweeper = asyncio.create_task(self._sweep())
+        self._sweeper = Supervised(self._sweep)
 
     async def settle_orphans(self) -> None:
         await self._uninterrupted(self._settle_orphans())
@@ -127,8 +128,7 @@ class Engine:
     async def stop_trials(self) -> None:
         """Ends every trial that cannot be resumed, and commits them all."""
         self._stopping = True
-        self._sweeper.cancel()
-        await asyncio.gather(self._sweeper, *self._starts, return_exceptions=True)
+        await asyncio.gather(self._sweeper.cancel(), *self._starts, return_exceptions=True)
         await self._restorer.close()
         self._interrupt(
             [trial for trial in self.trials.values() if not self._can_resume(trial)], "the orchestrator stopped"
@@ -233,14 +233,11 @@ class Engine:
             interval = min(max(SWEEP_INTERVAL, len(self.trials) * _SWEEP_SHARE), _LONGEST_SWEEP_INTERVAL)
             self.clock.sweep_interval = interval
             await asyncio.sleep(interval)
-            try:
-                self._check_deadlines(self.clock.now())
-                if (now := time.monotonic()) >= redial_at:
-                    redial_at = now + _REDIAL_INTERVAL
-                    self.placement.redial()
-                self._narrator.progress(self.trials.values(), now)
-            except Exception:  # deadlines must outlive a bug of ours
-                log.exception("The check of deadlines met an internal error")
+            self._check_deadlines(self.clock.now())
+            if (now := time.monotonic()) >= redial_at:
+                redial_at = now + _REDIAL_INTERVAL
+                self.placement.redial()
+            self._narrator.progress(self.trials.values(), now)
 
     def _check_deadlines(self, now: float) -> None:
         for trial in [trial for trial in self.trials.values() if trial.next_check <= now]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from trialyard.core.events import Entry, Event
 from trialyard.core.phases import Phase
 from trialyard.core.trial import Trial
 from trialyard.errors import StoreError, describe
+from trialyard.loops import Supervised
 from trialyard.orchestrator.clock import Clock
 from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.record.codec import encode
@@ -74,7 +76,7 @@ class Recorder:
         self._closing = False
         self._gathering_ends: asyncio.TimerHandle | None = None
         self._bytes = 0  # received since the last full commit
-        self._task = asyncio.create_task(self._run())
+        self._task = Supervised(self._run)
 
     async def write(self, call: Callable[..., Result], *arguments: Any) -> Result:
         return await self._writing.call(call, *arguments)
@@ -134,13 +136,13 @@ class Recorder:
         await self._wait_for_commit(self._commits_begun + 1)
 
     async def _wait_for_commit(self, number: int) -> None:
-        while self._commits_done < number and not self._task.done():
+        while self._commits_done < number:
             await self._committed.wait()
 
     async def close(self) -> None:
         self._closing = True
         self._due.set()
-        await self._task
+        await self._task.finished.wait()
         await self.write(lambda: self.writer.close(leaves_trials=bool(self.runs)))
         await self.read(self.reader.close)
         self._writing.stop()
@@ -148,6 +150,7 @@ class Recorder:
 
     async def _run(self) -> None:
         last_full = time.monotonic()
+        await self.write(lambda: None)  # after a restart, the last write may still be under way
         while True:
             interval = FOLLOWED_INTERVAL if self.followers else INTERVAL
             with contextlib.suppress(TimeoutError):
@@ -170,6 +173,7 @@ class Recorder:
             self._committed.set()
             self._committed = asyncio.Event()
             if closing:
+                self._commits_done = sys.maxsize  # nobody waits for another
                 return
 
     async def _commit(self, *, is_full: bool) -> None:
@@ -186,12 +190,12 @@ class Recorder:
                 self._changed[run] = None
         if self._unwritten.trials:
             self._write_began = self._time_source()
-            await self.write(self.writer.write, self._unwritten)
+            await self.write(self._write_once, self._unwritten)
             self._has_log = True
         elif self._has_log and not self.runs:  # an idle store takes no more room than its trials do
             self._has_log = False
             await self.write(self.writer.empty_log)
-        self.failure, self._unwritten, now = None, Changes(), self.clock.now()
+        self.failure, now = None, self.clock.now()
         released, self._held = self._held[:held], self._held[held:]
         for send, event, size in released:
             send(event, size, now)
@@ -201,6 +205,11 @@ class Recorder:
             self._changed.pop(run, None)
             for waiter in run.waiters:
                 waiter(self.with_configs(run.trial.describe(), run.trial))
+
+    def _write_once(self, changes: Changes) -> None:
+        """What is written is cleared here, in case the task that waits for it is cancelled and starts again."""
+        self.writer.write(changes)
+        self._unwritten = Changes()
 
     def _collect(self, run: Run) -> None:
         changes, trial = self._unwritten, run.trial

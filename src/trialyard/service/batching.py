@@ -1,14 +1,15 @@
 """Gathers the waiting turns of all trials for one `BatchActor`."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable
 from typing import Any
 
 from trialyard.core.faults import LONGEST_WAIT
 from trialyard.errors import ContractError
-from trialyard.service.actor import BatchActor, Turn
+from trialyard.service.actor import BatchActor, Turn, Unavailable
 from trialyard.service.actor_instance import ActorInstance
-from trialyard.service.worker import Worker
+from trialyard.service.worker import CANCELLED_BY_OTHERS, Worker, is_cancellation
 
 Waiting = list[tuple[ActorInstance, Turn]]
 
@@ -35,54 +36,58 @@ class Batcher:
             instance.wait(turn.tick, LONGEST_WAIT)  # the time is another batch's
 
     def flush(self) -> None:
-        """Acts on what is waiting, unless an `async def act` is still busy with the last batch."""
+        """Acts on what is waiting, unless an `async def act` is still busy with turns that can be answered."""
         if self._task is not None:
-            if all(instance.over for instance, _ in self._acting):
-                self._task.cancel()  # nobody wants its answer, and it may never come
-            return
-        self._acting = [(instance, turn) for instance, turn in self._waiting.items() if not instance.over]
-        self._waiting.clear()
+            if any(instance.is_open(turn) for instance, turn in self._acting):
+                return
+            self._task.cancel()  # its answer may never come, and it is not waited for even if it ignores this
+        acting = [(instance, turn) for instance, turn in self._waiting.items() if instance.is_open(turn)]
+        self._acting, self._task, self._waiting = acting, None, {}
         while self._queued:
             instance, turn = self._queued.pop()
             instance.wait(turn.tick, 0)
-        if not self._acting:
+        if not acting:
             return
         self._worker.running = self
         try:
-            answers = self._actor.act([turn for _, turn in self._acting])
+            answers = self._actor.act([turn for _, turn in acting])
             if inspect.isawaitable(answers):
-                self._task = self._worker.spawn(self._finish(answers), self)
-                self._task.add_done_callback(self._resume)
+                self._task = self._worker.spawn(self._finish(answers, acting), self)
             else:
-                self._deliver(answers)
+                _deliver(answers, acting)
         except BaseException as error:
-            self._fail(error)
+            _fail(error, acting)
         self._worker.running = None
 
-    async def _finish(self, answers: Awaitable[Any]) -> None:
+    def on_task_done(self, task: asyncio.Task[None]) -> None:
+        if task is self._task:
+            if task.cancelled():
+                _fail(Unavailable(CANCELLED_BY_OTHERS), self._acting)
+            self._task = None
+            self.flush()
+
+    async def _finish(self, answers: Awaitable[Any], acting: Waiting) -> None:
         try:
-            self._deliver(await answers)
+            _deliver(await answers, acting)
         except BaseException as error:
-            self._fail(error)
+            if is_cancellation(error):
+                raise
+            _fail(error, acting)
 
-    def _resume(self, _: object) -> None:
-        self._task = None
-        self.flush()
 
-    def _deliver(self, answers: Any) -> None:
-        answers = list(answers) if hasattr(answers, "__iter__") else None
-        if answers is None or len(answers) != len(self._acting):
-            given = "no list" if answers is None else len(answers)
-            raise ContractError(
-                f"act must return one answer for each of its {len(self._acting)} turns, and gave {given}"
-            )
-        for (instance, turn), answer in zip(self._acting, answers, strict=True):
-            try:
-                instance.answer(turn, answer)
-            except Exception as error:
-                instance.fail(error)
+def _deliver(answers: Any, acting: Waiting) -> None:
+    answers = list(answers) if hasattr(answers, "__iter__") else None
+    if answers is None or len(answers) != len(acting):
+        given = "no list" if answers is None else len(answers)
+        raise ContractError(f"act must return one answer for each of its {len(acting)} turns, and gave {given}")
+    for (instance, turn), answer in zip(acting, answers, strict=True):
+        try:
+            instance.answer(turn, answer)
+        except Exception as error:
+            instance.fail(error)
 
-    def _fail(self, error: BaseException) -> None:
-        for instance, _ in self._acting:
-            if not instance.over:
-                instance.fail(error)
+
+def _fail(error: BaseException, acting: Waiting) -> None:
+    for instance, turn in acting:
+        if instance.is_open(turn):
+            instance.fail(error)

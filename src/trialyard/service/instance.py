@@ -20,7 +20,7 @@ from trialyard.limits import PAYLOAD_MIB
 from trialyard.logs import Throttle
 from trialyard.service.actor import Forfeit, MalformedTurnError, Unavailable
 from trialyard.service.encoding import wire_text
-from trialyard.service.worker import Worker
+from trialyard.service.worker import CANCELLED_BY_OTHERS, Worker, is_cancellation
 from trialyard.spec.spec import Spec
 
 Work = Generator[Awaitable[Any], Any, None]
@@ -67,6 +67,7 @@ class Instance:
         """It has been told of the end, or has failed: what it sends now would go nowhere."""
         self._begun_on = self._sequence = 0  # see Frame.sequence in service.proto
         self._task: asyncio.Task[None] | None = None
+        self._interrupted: object = None
         self._backlog: deque[tuple[Any, ...]] | None = None  # made on need, since an empty one takes 600 bytes
 
     @property
@@ -121,6 +122,7 @@ class Instance:
     def interrupt(self) -> None:
         """Cancels the work that is being awaited, and goes on to the next."""
         if self._task is not None:
+            self._interrupted = self._task
             self.host.worker.loop.call_soon(self._task.cancel)  # by then it has begun, and will clean up
 
     def fail(self, error: BaseException) -> None:
@@ -179,10 +181,20 @@ class Instance:
         except StopIteration:
             pass
         except BaseException as error:
-            # A cancellation of ours has done its job. One that the user's code let escape is its failure.
-            if not (isinstance(error, asyncio.CancelledError) and self._task and self._task.cancelling()):
-                self.fail(error)
-        work.close()
-        self._task = None
+            if is_cancellation(error):
+                raise
+            self.fail(error)
+        finally:
+            work.close()
+        self._go_on()
+
+    def on_task_done(self, task: asyncio.Task[None]) -> None:
+        if task is self._task:  # it was cancelled
+            if task is not self._interrupted:
+                self.fail(Unavailable(CANCELLED_BY_OTHERS))
+            self._go_on()
+
+    def _go_on(self) -> None:
+        self._task = self._interrupted = None
         while self._backlog and self._task is None:
             self.run(*self._backlog.popleft())

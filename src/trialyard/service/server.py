@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from trialyard import pb
 from trialyard.errors import AccessError, InputError, UnreachableError, describe
+from trialyard.loops import Supervised
 from trialyard.service.implementation import Factory, Implementation
 from trialyard.service.session import ServiceContext, Session
 from trialyard.service.worker import ThreadWorker, Worker
@@ -68,6 +69,7 @@ class Service:
         self._sessions: dict[Session, asyncio.Event] = {}
         self._attachments: list[asyncio.Task[object]] = []
         self._api: Api | None = None
+        self._redialling: Supervised | None = None
         self._attached = asyncio.Event()
         self._attached_as = ""
         self._draining = False
@@ -146,7 +148,11 @@ class Service:
     async def _keep_attached(self, api: Api) -> None:
         """Dials in now, and again whenever the connection is lost."""
         self._api, tried = api, asyncio.Event()
-        self._attachments.append(asyncio.create_task(self._stay_attached(api, tried)))
+
+        async def stay_attached() -> None:
+            await self._stay_attached(api, tried)
+
+        self._redialling = Supervised(stay_attached)
         await tried.wait()
 
     async def _attach(self, api: Api) -> tuple[str, asyncio.Task[str]]:
@@ -198,6 +204,8 @@ class Service:
         for session, ended in list(self._sessions.items()):
             session.channel.stop("the service stopped")
             await ended.wait()
+        if self._redialling:
+            await self._redialling.cancel()
         for task in self._attachments:
             task.cancel()
         await asyncio.gather(*self._attachments, return_exceptions=True)

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
-from trialyard.loops import new_loop, run_until_stopped
+from trialyard.loops import LoopThread, Supervised
 from trialyard.wire.channel import Channel, Pipe
 
 log = logging.getLogger("trialyard.service")
@@ -18,6 +18,7 @@ Result = TypeVar("Result")
 
 _WATCH_INTERVAL = 0.025
 _WARN_AFTER = 1.0
+CANCELLED_BY_OTHERS = "other code in its service cancelled its task"
 
 
 class RunningCode(Protocol):
@@ -27,6 +28,13 @@ class RunningCode(Protocol):
     def description(self) -> str: ...
 
     def slots_in(self, host: object) -> list[int]: ...
+    def on_task_done(self, task: asyncio.Task[None]) -> None: ...
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Of the present task. One that only escapes from the user's code is that code's failure."""
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling())
 
 
 StallReport = Callable[[RunningCode | None, str], None]
@@ -92,7 +100,7 @@ class Worker:
     def spawn(self, work: Any, owner: RunningCode) -> asyncio.Task[None]:
         task = self.loop.create_task(work)
         self._tasks[task] = owner
-        task.add_done_callback(self._tasks.pop)
+        task.add_done_callback(lambda _: self._tasks.pop(task).on_task_done(task))
         return task
 
     @contextlib.contextmanager
@@ -111,16 +119,14 @@ class ThreadWorker(Worker):
     """Its service can still answer health checks, and say who is stalling it, while a plain `def` hangs."""
 
     is_inline = False
+    _thread: LoopThread
 
     def __init__(self) -> None:
         super().__init__()
-        self.loop = new_loop()
+        self._thread = LoopThread("trialyard-worker")
+        self.loop = self._thread.loop
         self._answered = True
-        self._thread = threading.Thread(
-            target=run_until_stopped, args=[self.loop], name="trialyard-worker", daemon=True
-        )
-        self._thread.start()
-        self._watch_task = asyncio.create_task(self._watch())
+        self._watching = Supervised(self._watch)
 
     def hand_over(self, call: Callable[..., object], *arguments: Any) -> None:
         self.post(call, *arguments)
@@ -131,9 +137,8 @@ class ThreadWorker(Worker):
 
     async def stop(self) -> None:
         """A thread that hangs is left behind; it does not keep the process alive."""
-        self._watch_task.cancel()
-        await asyncio.gather(self._watch_task, return_exceptions=True)
-        self.post(self.loop.stop)
+        await self._watching.cancel()
+        self._thread.stop()
 
     def _answer(self) -> None:
         self._answered = True
