@@ -136,7 +136,8 @@ class Role:
 class Lineup:
     """Who takes part. Trials that are started together with the same participants share one."""
 
-    def __init__(self, params: pb.TrialParams) -> None:
+    def __init__(self, params: pb.TrialParams, largest_info: float = math.inf) -> None:
+        self.largest_info = largest_info
         self.environment = Role(params.environment)
         self.actors = [Role(actor) for actor in params.actors]
         self.names = tuple(SeatName(actor.name, actor.actor_class) for actor in self.actors)

@@ -29,7 +29,7 @@ DEFAULT_MAX_REJECTIONS = 3
 class Trial:
     __slots__ = (
         "_active_at", "_begun", "_clock_delay", "_due", "_early_messages", "_erring", "_feedback", "_fingerprint",
-        "_held", "_info", "_max_rejections", "_max_steps", "_may_act", "_observed", "_on_change", "_requests",
+        "_held", "_info", "_info_bytes", "_max_rejections", "_max_steps", "_may_act", "_observed", "_on_change", "_requests",
         "_restoring_since", "_shown", "_stopping", "_summary", "_taken", "_unanswered", "_unbound", "_watchers",
         "aborted", "environment", "id", "lineup", "listeners", "log", "next_check", "over", "params", "phase", "seats",
         "spec_id", "tick",
@@ -54,7 +54,7 @@ class Trial:
         self.log: list[Entry] = []
         """The part of the record that has not been taken yet."""
         self.listeners: tuple[participants.TrialListener, ...] = ()
-        self.tick = self._taken = self._fingerprint = self._unanswered = 0
+        self.tick = self._taken = self._fingerprint = self._unanswered = self._info_bytes = 0
         self._unbound = len(self.seats) + 1  # until the start
         # Sets of seats: those that can still act, have an observation, were asked at this tick, and last erred.
         self._may_act = self._observed = self._due = self._erring = 0
@@ -289,6 +289,11 @@ class Trial:
         if step.info:
             if type(info := parse_json(step.info)) is not dict:
                 return self.on_violation(sender, "its step's info is not a JSON object", now)
+            self._info_bytes += len(step.info)  # an upper bound, which is made exact only at the limit
+            if self._info_bytes > self.lineup.largest_info:
+                self._info_bytes = size = len(json.dumps(self._info | info))
+                if size > self.lineup.largest_info:
+                    return self.on_violation(sender, f"its steps' info adds up to {size:,} bytes, over the limit", now)
             self._info.update(info)
         if self._requests:
             self._refuse_requests()

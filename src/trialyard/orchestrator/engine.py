@@ -86,7 +86,7 @@ class Engine:
             if (key := (params.reconnect_timeout, params.id.isascii(), *participants)) not in kinds:
                 check_participants(params)
                 self._check_endpoints(params)
-                kinds[key] = params, Lineup(params)
+                kinds[key] = params, Lineup(params, self._limits[limits.PAYLOAD_MIB] * 2**20)
             lineups.append(kinds[key][1])
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_EAGER_SECONDS if eager else None):
