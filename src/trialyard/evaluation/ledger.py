@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from math import isfinite
 from statistics import fmean
 
 from trialyard.client.results import ActorResult, TrialResult
+from trialyard.errors import Error
 from trialyard.evaluation.plan import Pairing, Schedule, Slot
 from trialyard.values import OWN_FAULTS, EndReason, Outcome
 
@@ -43,6 +45,8 @@ class Ledger:
             return
         if is_outage(result, self.plan.seats):
             self.outages.append(result)
+        elif infinite := [actor.name for actor in result.actors if not isfinite(actor.total_reward)]:
+            raise Error(f"the return of '{infinite[0]}' in trial '{result.id}' overflowed, so it cannot be compared")
         else:
             self.results.setdefault(number, result)
 
