@@ -29,10 +29,10 @@ DEFAULT_MAX_REJECTIONS = 3
 class Trial:
     __slots__ = (
         "_active_at", "_begun", "_clock_delay", "_due", "_early_messages", "_erring", "_feedback", "_fingerprint",
-        "_held", "_info", "_info_bytes", "_max_rejections", "_max_steps", "_may_act", "_observed", "_on_change", "_requests",
-        "_restoring_since", "_shown", "_stopping", "_summary", "_taken", "_unanswered", "_unbound", "_watchers",
-        "aborted", "environment", "id", "lineup", "listeners", "log", "next_check", "over", "params", "phase", "seats",
-        "spec_id", "tick",
+        "_held", "_info", "_info_bytes", "_max_rejections", "_max_steps", "_may_act", "_observed", "_on_change",
+        "_requests", "_restoring_since", "_shown", "_stopping", "_summary", "_taken", "_unanswered", "_unbound",
+        "_watchers", "aborted", "environment", "id", "lineup", "listeners", "log", "next_check", "over", "params",
+        "phase", "seats", "spec_id", "tick",
     )  # fmt: skip
 
     def __init__(

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from trialyard.errors import StoreError
-from trialyard.store.database import Database, beside, has_code
+from trialyard.store.database import Database, beside, has_code, log
 
 _RESERVE_BYTES = 2**19  # the log of one small transaction
 _SMALLEST_WITH_RESERVE = 2**20
@@ -24,10 +24,13 @@ def is_full(error: sqlite3.Error, path: Path) -> bool:
 def keep_reserve(path: Path) -> None:
     """A file that is there to be removed, when something else has filled the disk."""
     reserve = beside(path, "reserve")
-    if _size(path) + _size(beside(path, "wal")) < _SMALLEST_WITH_RESERVE:
-        reserve.unlink(missing_ok=True)
-    elif _size(reserve) < _RESERVE_BYTES and _free_bytes(path) > 4 * _RESERVE_BYTES:
-        reserve.write_bytes(bytes(_RESERVE_BYTES))
+    try:
+        if _size(path) + _size(beside(path, "wal")) < _SMALLEST_WITH_RESERVE:
+            reserve.unlink(missing_ok=True)
+        elif _size(reserve) < _RESERVE_BYTES and _free_bytes(path) > 4 * _RESERVE_BYTES:
+            reserve.write_bytes(bytes(_RESERVE_BYTES))
+    except OSError as error:
+        log.warning("Cannot keep %s, without which nothing can be deleted on a full disk: %s", reserve, error.strerror)
 
 
 def use_reserve(path: Path) -> bool:

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from trialyard import pb
 from trialyard.errors import DamagedTrialError, NotFoundError, StoreError
 from trialyard.store.deletion import delete_trials
-from trialyard.store.disk import Headroom
+from trialyard.store.disk import Headroom, keep_reserve
 from trialyard.store.lineups import Lineup, lineup_of
 from trialyard.store.owners import Owner, died_at, forget
 from trialyard.store.parts import Packer
@@ -54,6 +54,7 @@ class Writer:
         self._database.close()
         if self._owner:
             self._owner.release(leaves_trials=leaves_trials)
+            keep_reserve(self._database.path)
 
     def beat(self) -> None:
         if self._owner:
@@ -62,6 +63,7 @@ class Writer:
     def empty_log(self) -> None:
         with self._database.explained():
             self._database.empty_log()
+        keep_reserve(self._database.path)
 
     def add(self, trials: Sequence[NewTrial], check_repeat: Callable[[NewTrial, bytes], None]) -> list[int | None]:
         """Returns each trial's number, or None if its id was there. `check_repeat` may then refuse them all."""
