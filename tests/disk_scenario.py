@@ -1,0 +1,89 @@
+"""Stores on a small or read-only disk. It runs in a mount namespace of its own: SCENARIO FOLDER."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import TABLE, Observation, Table
+from test_store import FORMAT_1, everything, query
+
+import trialyard as ty
+
+
+class Bulky(Table):
+    def observe(self):
+        return {"alice": Observation(secret=self.trial.rng.randbytes(200_000).hex())}
+
+
+BULKY = TABLE.with_environment(Bulky).replace(seed=0)
+
+
+def fill(disk, leaving=0):
+    with contextlib.suppress(OSError), (disk / "other").open("wb") as file:
+        file.write(bytes(shutil.disk_usage(disk).free - leaving))
+
+
+def filled_by_others(disk, store):
+    with ty.embedded(store=store) as client:
+        list(client.run([*BULKY.series(10), *TABLE.series(2000), TABLE.replace(id="kept")]))
+    fill(disk)
+    assert not shutil.disk_usage(disk).free
+    with ty.embedded(store=store) as client:
+        assert client.delete(*(trial.id for trial in client.list() if trial.id != "kept")) == 2010
+        assert client.start(TABLE).result().ticks == len(client.trial("kept").history()) - 1
+    assert store.stat().st_size < 2**19
+
+
+def filled_by_trials(disk, store):
+    with ty.embedded(store=store) as client:
+        with pytest.raises(ty.StoreError, match="disk is full"):
+            list(client.run(BULKY.series(1000), concurrency=1))
+        assert client.delete(everything=True) > 10
+        client.list()  # commits what was waiting for room
+        assert client.start(BULKY).result().end.reason == "completed"
+    assert query(store, "PRAGMA integrity_check") == [("ok",)]
+
+
+def migrating(disk, store):
+    expected, versions = everything(shutil.copyfile(FORMAT_1, disk.parent / "whole.db")), set()
+    for leaving in range(0, 2**18, 2**13):
+        for file in disk.iterdir():
+            file.unlink()
+        shutil.copyfile(FORMAT_1, store)
+        fill(disk, leaving)
+        try:
+            assert everything(store) == expected
+        except ty.InputError as error:
+            assert "disk is full" in str(error) and leaving < 2**16
+        (disk / "other").unlink()
+        versions.update(query(store, "PRAGMA user_version"))
+        assert everything(store) == expected
+    assert versions == {(1,), (2,)}
+
+
+def read_only(disk, store):
+    old, logged = shutil.copyfile(FORMAT_1, disk / "old.db"), disk / "logged.db"
+    with ty.embedded(store=store) as client:
+        list(client.run(TABLE.series(3)))
+        for suffix in ("", "-wal"):  # as a backup of a store that is in use has it
+            shutil.copyfile(f"{store}{suffix}", f"{logged}{suffix}")
+    expected = {one: everything(store) for one in (store, logged)}
+    expected[old] = everything(shutil.copyfile(FORMAT_1, disk.parent / "whole.db"))
+    subprocess.run(["mount", "-o", "remount,ro,bind", disk], check=True)
+    for one, trials in expected.items():
+        assert everything(one) == trials
+        assert ty.export(disk.parent / "rows.jsonl", store=one, game=trials[0][0].environment)
+        with ty.embedded(store=one) as client:
+            for change in (lambda: client.start(TABLE), lambda: client.delete(everything=True)):
+                with pytest.raises(ty.StoreError, match="read-only"):
+                    change()
+
+
+if __name__ == "__main__":
+    os.mkdir(folder := Path(sys.argv[2]) / "disk")
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", folder], check=True)
+    globals()[sys.argv[1]](folder, folder / "trials.db")

@@ -1,0 +1,275 @@
+"""Format 2, the migration to it, and the store under strain."""
+
+import asyncio
+import json
+import random
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from support import ROOT, TABLE, Action, Observation, Table, json_lines, play, trialyard, until
+
+import trialyard as ty
+from trialyard import pb
+from trialyard.store.parts import Packer, unpack
+
+FORMAT_1 = ROOT / "tests/pinned/format-1.db"
+TICTACTOE = ty.game("tictactoe").replace(seed=0)
+
+
+def query(store, statement, *values):
+    with closing(sqlite3.connect(store, isolation_level=None)) as database:
+        return database.execute(statement, values).fetchall()
+
+
+def everything(store):
+    with ty.embedded(store=store) as client:
+        return [(one, [tick.to_json() for tick in client.trial(one.id).history()]) for one in client.results()]
+
+
+def test_every_place_in_a_record_stays_valid_however_its_parts_are_merged():
+    rng = random.Random(0)
+    for _ in range(100):
+        packer, table, written, last = Packer(), {}, {1: {}, 2: {}}, 0
+        for commit in range(count := rng.randint(1, 60)):
+            records = [(trial, rng.randbytes(rng.choice([5, 50, 600, 9000])) * rng.choice([1, 9])) for trial in written]
+            rows, replaced = packer.pack(records, written if commit == count - 1 else (), last + 1)
+            for last, (trial, raw) in enumerate(records, last + 1):  # noqa: B020
+                written[trial][last] = raw
+            for (number,) in replaced:
+                del table[number]
+            table.update({row[0]: row for row in rows})
+        for trial, parts in written.items():
+            for place in (0, *parts):
+                later = [row for number, row in sorted(table.items()) if row[1] == trial and number > place]
+                read = b"".join(unpack(row[0], *row[2:], place) for row in later)
+                assert read == b"".join(raw for number, raw in parts.items() if number > place)
+
+
+async def test_a_trials_small_parts_are_merged_under_a_follower(remote, store):
+    trial = await remote.start(TABLE.with_config(ticks=400).replace(reconnect_timeout=30))
+    followed = [tick async for tick in trial.follow()]
+    assert followed == await trial.history() and len(followed) == 401
+    ((parts, compressed),) = query(store, "SELECT count(*), sum(compressed) FROM parts")
+    assert compressed == parts <= 8
+
+
+@pytest.mark.parametrize("reconnect_timeout", [0, 30])
+def test_frames_that_differ_little_take_little_room(store, reconnect_timeout):
+    background = "".join(random.Random(0).choices("abcd", k=480)) * 210
+
+    class Frames(Table):
+        def observe(self):
+            return {"alice": Observation(secret=background[: self.tick * 7] + "@" * 64 + background[self.tick * 7 :])}
+
+    with ty.embedded() as client:
+        params = TABLE.with_environment(Frames).with_config(ticks=500).replace(reconnect_timeout=reconnect_timeout)
+        assert client.start(params).result().ticks == 500
+    assert sum(file.stat().st_size for file in store.parent.iterdir()) < 0.01 * 500 * len(background)
+
+
+async def test_lists_results_and_deletions_go_by_game_actor_and_outcome(client):
+    games = [TICTACTOE.with_actors("weak=random", "minimax"), TICTACTOE.with_actors("random", "weak=random"), TABLE]
+    played = [result async for result in client.run(one for params in games for one in params.series(10))]
+
+    def expected(game=None, actor=None, outcome=None):
+        def fits(seat):
+            return actor in (None, seat.label, seat.implementation, seat.name) and outcome in (None, seat.outcome)
+
+        return {one.id for one in played if game in (None, one.environment) and any(map(fits, one.actors))}
+
+    for wanted in (
+        {"game": "tictactoe"},
+        {"actor": "alice"},
+        {"actor": "weak", "outcome": "loss"},
+        {"game": "tictactoe", "outcome": "win"},
+    ):
+        assert {one.id for one in await client.list(**wanted)} == expected(**wanted) != set()
+        assert {one.id async for one in client.results(**wanted)} == expected(**wanted)
+    assert not await client.list(actor="minimax", outcome="loss")
+    listed = json_lines(await asyncio.to_thread(trialyard, "trials", "list", "--actor", "minimax", "--json"))
+    assert {one["id"] for one in listed} == expected(actor="minimax")
+    for wrong in ({"actor": ""}, {"outcome": "lose"}):
+        with pytest.raises(ty.InputError):
+            await client.delete(game="tictactoe", **wrong)
+    assert await client.delete(actor="weak", outcome="loss") == len(expected(actor="weak", outcome="loss"))
+    assert {one.id for one in await client.list()} == expected() - expected(actor="weak", outcome="loss")
+
+
+async def test_an_older_orchestrator_is_not_sent_filters_that_it_would_ignore(spawn, first_release):
+    old = spawn("trialyard", "orchestrator", "--port", 0, env=first_release)
+    address = (await asyncio.to_thread(old.wait_for, "listening")).split(" on ")[1].split(",")[0]
+    async with ty.connect(address) as client:
+        await play(client, TABLE)
+        with pytest.raises(ty.InputError, match="upgrade"):
+            await client.delete(game="another")
+        assert len(await client.list()) == 1
+
+
+async def test_a_result_has_its_config(client):
+    result, _ = await play(client, TABLE.with_config(ticks=2))
+    assert result.config == (await client.get(result.id)).config == (await client.list())[0].config == {"ticks": 2}
+    result, _ = await play(client, ty.game("pettingzoo:rps", max_cycles=2))
+    assert result.to_json()["config"] == {"max_cycles": 2}
+
+
+def test_a_migrated_store_is_indexed_and_has_its_configs(store):
+    shutil.copyfile(FORMAT_1, store)
+    with ty.embedded() as client:
+        trials = client.list()
+        for game in {trial.environment for trial in trials}:
+            assert client.list(game=game) == [trial for trial in trials if trial.environment == game]
+        assert client.get("rps").config
+    assert query(store, "PRAGMA user_version") == [(2,)]
+
+
+KILLED_MIGRATION = """
+import os, sys, trialyard as ty
+from trialyard.store.database import Database
+opened, left = Database.__init__, int(sys.argv[1])
+def count(_):
+    global left
+    if not (left := left - 1):
+        os.kill(os.getpid(), 9)
+def spy(self, path):
+    opened(self, path)
+    self.run("PRAGMA cache_size = 1")  # so that changes reach the log before their commit
+    self.connection.set_trace_callback(count)
+Database.__init__ = spy
+from trialyard.store.writer import Writer
+from pathlib import Path
+Writer(Path(sys.argv[2]))
+"""
+
+
+def test_a_migration_that_is_killed_at_any_statement_loses_nothing(tmp_path):
+    expected = everything(shutil.copyfile(FORMAT_1, tmp_path / "whole.db"))
+    for statement in range(1, 100):
+        store = shutil.copyfile(FORMAT_1, tmp_path / f"{statement}.db")
+        status = subprocess.run([sys.executable, "-c", KILLED_MIGRATION, str(statement), store]).returncode
+        assert everything(store) == expected
+        if not status:
+            break
+    assert 12 < statement < 99
+
+
+def test_a_store_in_use_by_the_first_release_is_not_migrated_and_its_evaluation_resumes(store, spawn, first_release):
+    command = ["eval", "tictactoe", "--actor", "random", "--actor", "minimax", "--trials", 600, "--name", "cup"]
+    old = spawn("trialyard", *command, "--concurrency", 1, env=first_release)
+
+    def has_begun():
+        try:
+            return store.exists() and query(store, "SELECT count(*) FROM trials WHERE state = 3")[0][0] > 5
+        except sqlite3.OperationalError:
+            return False
+
+    asyncio.run(until(has_begun, 60))
+    old.popen.send_signal(signal.SIGSTOP)
+    try:
+        assert "an older Trialyard is using it" in trialyard("trials", "list", status=2).stderr
+        assert query(store, "PRAGMA user_version") == [(1,)]
+    finally:
+        old.popen.kill()
+    old.finish()
+    before = query(store, "SELECT id, info FROM trials WHERE state = 3")
+    resumed = json_lines(trialyard(*command, "--json"))[0]
+    fresh = json_lines(trialyard(*command, "--json", "--store", ":memory:"))[0]
+    assert len(before) < 600 == resumed["trials"] and resumed["pairings"] == fresh["pairings"]
+    assert set(before) < set(query(store, "SELECT id, info FROM trials"))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE trials SET info = CAST(replace(CAST(info AS TEXT), 'alice', 'alicf') AS BLOB) WHERE id = 't-1'",
+        "UPDATE trials SET params = x'ffff' WHERE id = 't-1'",
+        "UPDATE trials SET info = x'ffff', state = 2 WHERE id = 't-1'",
+        "UPDATE parts SET record = substr(record, 1, 40) WHERE trial = 2",
+        "INSERT INTO parts (trial, record) VALUES (2, x'ffff')",
+    ],
+)
+def test_a_damaged_trial_is_named_and_costs_no_other(store, tmp_path, damage):
+    class Long(Table):
+        def observe(self):
+            return {"alice": Observation(secret="x" * 100_000)}  # so that some rows come before the last part
+
+    with ty.embedded() as client:
+        list(client.run(TABLE.with_environment(Long).replace(id="t").series(3), concurrency=1))
+    query(store, damage)
+    done = trialyard("export", tmp_path / "rows.jsonl")
+    rows = [json.loads(line)["trial"] for line in (tmp_path / "rows.jsonl").read_text().splitlines()]
+    assert (rows, "'t-1' is damaged" in done.stderr) == (["t-0"] * 3 + ["t-2"] * 3, True)
+    shown = trialyard("trials", "show", "t-1", "--json", status=1)
+    assert (shown.stdout, "'t-1' is damaged" in shown.stderr) == ("", True)
+    assert {"t-0", "t-2"} <= {trial["id"] for trial in json_lines(trialyard("trials", "list", "--json"))}
+    assert trialyard("trials", "delete", "t-1").stdout == "Deleted 1 trial.\n"
+    assert not trialyard("trials", "list").stderr
+
+
+async def test_damage_is_told_to_a_remote_client_and_keeps_no_other_trial_from_resuming(store):
+    gate = []
+
+    class Waiting(ty.Actor):
+        async def act(self, turn):
+            await until(lambda: turn.tick < 1 or gate)
+            return Action()
+
+    async def has_begun():
+        return all(trial.ticks for trial in await client.list())
+
+    first = await ty.Orchestrator(port=0).__aenter__()
+    async with ty.connect(first.address) as client:
+        trials = await client.start_many(TABLE.with_actors(Waiting).replace(reconnect_timeout=30).series(2))
+        await until(has_begun)
+        await first.__aexit__()
+        query(store, "UPDATE parts SET record = x'ffff' WHERE trial = 1")
+        gate.append(True)
+        async with ty.Orchestrator(port=first.port):
+            ends = [(await trial.result()).end for trial in trials]
+            with pytest.raises(ty.StoreError, match=f"'{trials[0].id}' is damaged"):
+                await trials[0].history()
+    assert ([end.reason for end in ends], "damaged" in ends[0].detail) == (["interrupted", "completed"], True)
+
+
+async def test_a_lock_that_outlasts_every_timeout_interrupts_nothing(store, monkeypatch, caplog):
+    monkeypatch.setattr("trialyard.store.database._BUSY_SECONDS", 0.05)
+    monkeypatch.setattr("trialyard.wire.api.RemoteApi.call.__defaults__", (0.2,))
+    async with ty.Orchestrator(port=0) as orchestrator, ty.connect(orchestrator.address) as client:
+        running = await client.start(TABLE.with_config(ticks=0).replace(reconnect_timeout=30))
+        with closing(sqlite3.connect(store, isolation_level=None)) as rival:
+            rival.execute("BEGIN IMMEDIATE")
+            starting = asyncio.create_task(client.start(TABLE))
+            await until(lambda: "has locked the store" in caplog.text and len(orchestrator._engine._starts) > 2)
+        assert (await (await starting).result()).end.reason == "completed"
+        await running.terminate()
+        assert (await running.result()).end.reason == "terminated"
+
+
+def test_a_sqlite_that_is_too_old_is_named(monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.31.1")
+    with pytest.raises(ty.InputError, match=r"needs SQLite 3\.33 or later.*3\.31\.1"), ty.embedded():
+        pass
+
+
+@pytest.mark.parametrize("scenario", ["filled_by_others", "filled_by_trials", "migrating", "read_only"])
+def test_on_a_real_disk(scenario, tmp_path, need):
+    isolated = ["unshare", "--map-root-user", "--mount"]
+    need(shutil.which("unshare") and not subprocess.run([*isolated, "true"]).returncode, "unshare, to mount a disk")
+    command = [*isolated, sys.executable, ROOT / "tests/disk_scenario.py", scenario, tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+async def test_a_record_is_compact_only_for_a_reader_that_asks(embedded):
+    result, _ = await play(embedded, TICTACTOE.with_actors("random", "random"))
+
+    async def has_wide_routines(compact):
+        parts = embedded._api.stream("ReadRecord", pb.ReadRecordRequest(id=result.id, compact=compact))
+        return any([entry.routine.aids async for part in parts for entry in part.record.entries])
+
+    assert (await has_wide_routines(True), await has_wide_routines(False)) == (True, False)
