@@ -35,7 +35,7 @@ class Summing(ty.Actor):
         for event in history:
             if isinstance(event, ty.Message):
                 self.on_message(event)
-            elif event.action is not None:
+            elif isinstance(event, ty.PastTurn) and event.action is not None:
                 self.total += event.action.number
 
     def on_message(self, message):

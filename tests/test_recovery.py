@@ -6,6 +6,7 @@ from contextlib import aclosing, closing, suppress
 
 import pytest
 from faults import Application, Summing, play_under_fire, play_undisturbed
+from strain import strained, undisturbed
 from support import TABLE, Action, Hangs, Observation, One, Table, free_ports, until, with_judge
 
 import trialyard as ty
@@ -210,3 +211,34 @@ async def test_a_successor_that_needs_more_than_the_seat_was_started_with_is_ref
     await until(lambda: orchestrator._engine.placement.waiting)
     with pytest.raises(ty.InputError, match="uses legal_actions"):
         await remote.join(trial.id, "random")
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+async def test_losses_and_delays_at_random_points_change_no_record_and_blame_no_seat(store, seed):
+    expected = await undisturbed(seed, 60)
+    assert {(str(end), seats[3][1]) for (_, end, *_), seats, _ in expected} == {("completed", None)}
+    assert await strained(seed, 60, store) == expected
+
+
+async def test_what_a_successor_sends_again_is_a_repeat_whatever_its_bytes(orchestrator, remote):
+    heard, sent = [], []
+
+    class Listening(Table):
+        def on_message(self, message):
+            heard.append(message.content)
+
+    class Chatty(ty.Actor):
+        async def act(self, turn):
+            sent.append(f"try {len(sent)}")
+            turn.seat.send(sent[-1], "env")
+            await until(lambda: len(sent) > 1)
+            turn.seat.send("then", "env")
+            return Action()
+
+    params = TABLE.with_environment(Listening).with_actors("service:it").with_config(ticks=1)
+    async with ty.Service(actors={"it": Chatty}, orchestrator=orchestrator.address):
+        trial = await remote.start(params.replace(reconnect_timeout=30))
+        await until(lambda: heard)
+    async with ty.Service(actors={"it": Chatty}, orchestrator=orchestrator.address):
+        await trial.result()
+    assert (sent, heard) == (["try 0", "try 1"], ["try 0", "then"])
