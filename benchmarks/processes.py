@@ -1,6 +1,8 @@
 """The application's three processes, with a store of their own, and a few more implementations to measure with."""
 
 import contextlib
+import functools
+import itertools
 import os
 import random
 import statistics
@@ -24,9 +26,9 @@ LARGE = 100_000
 latencies = []
 
 
-def ballast(size):
-    """Bytes that do not compress, in a field that an observation carries along without knowing it."""
-    return pb.Array(data=random.Random(0).randbytes(size)).SerializeToString() if size else b""
+def ballast(size, seed=0):
+    """Random bytes, in a field that an observation carries along without knowing it."""
+    return pb.Array(data=random.Random(seed).randbytes(size)).SerializeToString() if size else b""
 
 
 BALLAST = ballast(LARGE)
@@ -60,10 +62,27 @@ class Large(Timed):
         return step
 
 
+class Noise(Timed):
+    """No two observations share any bytes within a part of the record, so nothing compresses."""
+
+    def step(self, actions):
+        step = super().step(actions)
+        for observation in step.observations.values():
+            observation.MergeFromString(next(noise()))
+        return step
+
+
+@functools.cache
+def noise():
+    return itertools.cycle([ballast(LARGE, seed) for seed in range(251)])
+
+
 ROLES = {
     "orchestrator": lambda: ty.orchestrate(port=0),
     "environment": lambda: ty.serve(
-        spec, environments={"rps": RockPaperScissors, "timed": Timed, "report": Report, "large": Large}, port=0
+        spec,
+        environments={"rps": RockPaperScissors, "timed": Timed, "report": Report, "large": Large, "noise": Noise},
+        port=0,
     ),
     "agents": lambda: ty.serve(spec, actors={"random": Random, "heuristic": Heuristic}, port=0),
     "nim environment": lambda: ty.serve(NIM.spec, environments={"nim": Nim}, port=0),

@@ -24,7 +24,6 @@ from processes import LARGE, ROOT, application, cpu_seconds, memory
 import trialyard as ty
 
 TIMED_SHARE = 16  # one trial in this many notes its ticks' times
-RELEASE = "d5d49a6"
 CURVE = (1, 4, 16, 64, 256, 1024, 4096, 10_000)
 
 
@@ -91,10 +90,9 @@ class Crowd(ty.Environment):
 
 
 def with_the_release(case, seconds):
-    """Runs one of these cases on the source of the first release, which git has."""
+    """Runs one of these cases on the source of the first release."""
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE, "src"])
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        subprocess.run(["tar", "-xzf", ROOT / "tests/pinned/release-1.tar.gz", "-C", folder], check=True)
         command = [sys.executable, __file__, case, "--seconds", str(seconds), "--rate-only"]
         return float(subprocess.check_output(command, env={**os.environ, "PYTHONPATH": f"{folder}/src"}))
 
@@ -115,6 +113,7 @@ def cases(seconds, command):
     """By name: what is measured, what it is set against, and the target for the ratio of their rates or costs."""
     many, one = partial(relay, command, 256, seconds), partial(relay, command, 1, seconds)
     at_256, large = partial(through_processes, 256, seconds), partial(through_processes, 64, seconds, "large")
+    noise = partial(through_processes, 64, seconds, "noise")
     tictactoe, in_a_loop = partial(random_games, "tictactoe"), partial(tictactoe_loop, seconds / 2)
     connect_four = partial(random_games, "pettingzoo:connect_four", 128, seconds)
     start = partial(cpu_to_start, NIM.with_environment(Crowd))
@@ -129,6 +128,7 @@ def cases(seconds, command):
         "256-release": (at_256, partial(with_the_release, "256", seconds), "1 or more"),
         "large": (large, partial(relay, command, 64, seconds, LARGE), "none"),
         "large-release": (large, partial(with_the_release, "large", seconds), "1 or more"),
+        "noise-release": (noise, partial(with_the_release, "noise-release", seconds), "0.9 or more"),
         "one": (partial(through_processes, 1, seconds), one, "none"),
         "one-embedded": (partial(tictactoe, 1, seconds), in_a_loop, "cost, none"),
         "one-inline": (partial(tictactoe, 1, seconds, inline=True), in_a_loop, "cost, none"),
