@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from trialyard import pb
-from trialyard.core.events import Entry, Event
+from trialyard.core.events import Action, Entry, Event
 from trialyard.core.phases import Phase
 from trialyard.core.trial import Trial
 from trialyard.errors import StoreError, describe
@@ -21,6 +21,7 @@ from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.record.codec import encode
 from trialyard.spec.configs import add_configs
 from trialyard.spec.spec import Spec
+from trialyard.store.lineups import Lineup, lineup_of
 from trialyard.store.reader import Reader
 from trialyard.store.thread import StoreThread
 from trialyard.store.writer import Changes, Writer
@@ -32,8 +33,7 @@ INTERVAL = 0.4
 FOLLOWED_INTERVAL = 0.05
 POLL_INTERVAL = 0.2  # for what other processes write to the same store
 _LONGEST_LAG = 0.5
-_GROUP_COMMIT_SECONDS = 0.025  # how long an end may wait for others to share its commit
-_GROUP_COMMIT_SHARE = 0.5  # of the trials, with which it waits no longer
+_GROUP_COMMIT_SECONDS, _GROUP_COMMIT_WAITS = 0.01, 6
 _COMMIT_BYTES = 2**23  # so much is committed at once, and twice as much holds the trials back
 
 SendHeld = Callable[[Event, int, float], None]
@@ -46,6 +46,8 @@ class Run:
     trial: Trial
     number: int
     waiters: list[Callable[[pb.TrialInfo], None]] = field(default_factory=list)
+    lineup: Lineup | None = None
+    """As last stored. None after a change of the trial's state."""
 
 
 class Recorder:
@@ -91,14 +93,23 @@ class Recorder:
         return add_configs(info, trial.params, spec)
 
     def note_change(self, trial: Trial) -> None:
-        self._changed[self.runs[trial.id]] = None
+        run = self.runs[trial.id]
+        self._changed[run] = run.lineup = None
         if trial.phase is not Phase.ENDED:
             return
         self._ends += 1
-        if self._ends >= (len(self.runs) - len(self._ending)) * _GROUP_COMMIT_SHARE:
+        if self._ends >= len(self.runs) - len(self._ending):
             self._due.set()
         elif not self._gathering_ends:
-            self._gathering_ends = asyncio.get_running_loop().call_later(_GROUP_COMMIT_SECONDS, self._due.set)
+            self._gather_ends(_GROUP_COMMIT_WAITS, -1)
+
+    def _gather_ends(self, waits_left: int, ends_before: int) -> None:
+        """Group commit: an end waits for others to share its commit, for as long as they keep coming."""
+        if waits_left and self._ends > ends_before:
+            loop = asyncio.get_running_loop()
+            self._gathering_ends = loop.call_later(_GROUP_COMMIT_SECONDS, self._gather_ends, waits_left - 1, self._ends)
+        else:
+            self._due.set()
 
     def hold(self, trial_id: str, send: SendHeld, event: Event, size: int) -> None:
         """Calls `send` once the trial's record so far is committed."""
@@ -184,11 +195,11 @@ class Recorder:
         changed, self._changed, held, self._ends = self._changed, {}, len(self._held), 0
         for run in changed:
             try:
-                self._collect(run)
+                self._collect(run, is_full=is_full)
             except Exception as error:
                 abort_for_bug(run.trial, error, self.clock.now())
                 self._changed[run] = None
-        if self._unwritten.trials:
+        if self._unwritten.trials or self._unwritten.parts:
             self._write_began = self._time_source()
             await self.write(self._write_once, self._unwritten)
             self._has_log = True
@@ -211,7 +222,7 @@ class Recorder:
         self.writer.write(changes)
         self._unwritten = Changes()
 
-    def _collect(self, run: Run) -> None:
+    def _collect(self, run: Run, *, is_full: bool) -> None:
         changes, trial = self._unwritten, run.trial
         spec_id, entries = trial.spec_id or None, trial.take_log()
         if spec_id and spec_id not in self._specs:
@@ -219,12 +230,15 @@ class Recorder:
             changes.specs.append((spec_id, spec._wire.SerializeToString()))
         if entries:
             changes.parts[run.number] = changes.parts.get(run.number, b"") + encode(entries)
-        info = trial.describe()
-        if trial.phase is Phase.ENDED:
-            self._ending[run] = None
-        elif trial.over:
-            info = unfinished(info)
-        changes.update(run.number, spec_id, info)
+        # Half of a recoverable trial's commits hold only an action, which the stored result counts with its step.
+        if is_full or not run.lineup or len(entries) != 1 or type(entries[0]) is not Action:
+            info = trial.describe()
+            if trial.phase is Phase.ENDED:
+                self._ending[run] = None
+            elif trial.over:
+                info = unfinished(info)
+            run.lineup = lineup_of(info) if is_full or not run.lineup else run.lineup
+            changes.update(run.number, spec_id, info, run.lineup)
         if self.on_collect:
             self.on_collect(trial, entries)
 

@@ -38,8 +38,9 @@ class Changes:
     """What each trial's record gains, by the trial's number."""
     trials: dict[int, tuple[int, int, str | None, bytes, Lineup]] = field(default_factory=dict)
 
-    def update(self, number: int, spec_id: str | None, info: pb.TrialInfo) -> None:
-        self.trials[number] = info.state, info.end.reason, spec_id, info.SerializeToString(), lineup_of(info)
+    def update(self, number: int, spec_id: str | None, info: pb.TrialInfo, lineup: Lineup | None = None) -> None:
+        stored = info.SerializeToString()
+        self.trials[number] = info.state, info.end.reason, spec_id, stored, lineup or lineup_of(info)
 
 
 class Writer:
