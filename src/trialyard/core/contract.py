@@ -10,7 +10,7 @@ from trialyard.core.events import Action, SeatName, Step, StepExtra, members
 from trialyard.core.participants import Payloads, Seat
 from trialyard.values import OUTCOMES
 
-_decode_json = json.JSONDecoder().decode
+_decode_json = json.JSONDecoder().raw_decode
 
 
 def step_violation(step: Step, seats: Sequence[Seat], tick: int, may_act: int, observed: int, due: int) -> str | None:
@@ -74,7 +74,8 @@ def action_violation(action: Action) -> str | None:
 def parse_json(text: str) -> Any:
     """Returns `...` for text that is not JSON."""
     try:
-        return _decode_json(text)
+        value, end = _decode_json(text := text.strip(" \t\n\r"))  # json.loads takes twice as long
+        return value if end == len(text) else ...
     except (ValueError, RecursionError):
         return ...
 

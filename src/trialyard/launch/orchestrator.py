@@ -1,6 +1,7 @@
 """The orchestrator as a whole: in this process, and optionally on a port."""
 
 import asyncio
+import gc
 import logging
 import os
 import tempfile
@@ -126,6 +127,7 @@ def run_orchestrator(
         with stop_requests() as (stop, insist):
             async with orchestrator:
                 log.info("Orchestrator listening on %s, recording to %s", orchestrator.address, orchestrator._store)
+                gc.freeze()  # what was loaded at start-up is never searched for cycles again
                 on_ready()
                 await stop.wait()
                 if orchestrator._engine.trials:

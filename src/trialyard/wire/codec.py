@@ -1,6 +1,5 @@
 """Turns batches of events into bytes and back. Only this file knows frames from columns, and what a peer can read."""
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise, repeat
@@ -11,7 +10,7 @@ from google.protobuf.message import DecodeError
 from trialyard import pb
 from trialyard.core.events import Action, Actions, Event, Join, SeatName, Start, Step, Turn
 from trialyard.limits import ACTORS
-from trialyard.wire.frames import from_orchestrator, from_service, write_frame
+from trialyard.wire.frames import from_orchestrator, from_service, write_bare_frame, write_frame, write_seats
 
 COLUMN_SEATS = 64  # a set of seats in a column is a uint64
 
@@ -40,7 +39,7 @@ class Codec:
         # Columns are handled after frames, so only a slot's last event can go in them.
         last = {event.slot: event for event in events} if self._columns else {}
         all_are_last = len(last) == len(events)
-        turns, answers, actions, steps = [], [], [], []
+        turns, answers, actions, steps, add_frame = [], [], [], [], wire.frames.add
         for event in events:
             if all_are_last or last.get(event.slot) is event:
                 if type(event) is Turn:
@@ -58,9 +57,9 @@ class Codec:
                 elif type(event) is Step and fits_columns(event) and (compact or not (event.aids or event.info)):
                     steps.append(event)
                     continue
-            if compact and (type(event) is Start or type(event) is Join):
-                event = self._without_repeated_seats(event)
-            write_frame(wire.frames.add(), event)
+            write_bare_frame(frame := add_frame(), event)
+            if (type(event) is Start or type(event) is Join) and not (compact and self._repeats_seats(event)):
+                write_seats(frame, event)
         if turns:
             _write_turns(wire.turns, turns)
         if answers:
@@ -85,9 +84,9 @@ class Codec:
                     events += (write_frame(pb.Frame(), event) for event in read(value))
         return EventBatch(events, len(data), wire.handled)
 
-    def _without_repeated_seats(self, event: Start | Join) -> Start | Join:
+    def _repeats_seats(self, event: Start | Join) -> bool:
         is_repeat, self._seats = event.seats == self._seats or event.seats is self._seats, event.seats
-        return dataclasses.replace(event, seats=()) if is_repeat else event
+        return is_repeat
 
     def _read_frame(self, frame: pb.Frame) -> Event:
         event = from_service(frame, self._most_seats) if self._peer_is_service else from_orchestrator(frame)

@@ -142,7 +142,6 @@ def _write_start(wire: pb.Start, start: Start) -> None:
     wire.trial_id, wire.implementation, wire.name = start.trial_id, start.implementation, start.name
     wire.config, wire.trial_config, wire.seed = start.config, start.trial_config, start.seed
     wire.uses.extend(map(write_uses, start.uses))
-    _write_seats(wire.seats, start.seats)
 
 
 def _read_start(slot: int, wire: pb.Start) -> Start:
@@ -159,7 +158,6 @@ def _write_join(wire: pb.Join, join: Join) -> None:
     wire.restoring, wire.recoverable = join.restoring, join.recoverable
     if join.lengths:
         wire.lengths.update(dict(join.lengths))
-    _write_seats(wire.seats, join.seats)
 
 
 def _read_join(slot: int, wire: pb.Join) -> Join:
@@ -170,8 +168,9 @@ def _read_join(slot: int, wire: pb.Join) -> Join:
     )  # fmt: skip
 
 
-def _write_seats(wire: Any, seats: Sequence[SeatName]) -> None:
-    for seat in seats:
+def write_seats(frame: pb.Frame, event: Start | Join) -> None:
+    wire = frame.start.seats if type(event) is Start else frame.join.seats
+    for seat in event.seats:
         wire.add(name=seat.name, actor_class=seat.actor_class)
 
 
@@ -209,12 +208,19 @@ _READERS: dict[str | None, Callable[[int, Any], Event]] = {
 
 
 def write_frame(frame: pb.Frame, event: Event) -> pb.Frame:
+    write_bare_frame(frame, event)
+    if type(event) is Start or type(event) is Join:
+        write_seats(frame, event)
+    return frame
+
+
+def write_bare_frame(frame: pb.Frame, event: Event) -> None:
+    """All but the seats of a Start or Join."""
     if type(event) is pb.Frame:
         frame.CopyFrom(event)
     else:
         frame.slot, (kind, write) = event.slot, _WRITERS[type(event)]
         write(getattr(frame, kind), event)
-    return frame
 
 
 def to_frame(event: Event) -> pb.Frame:
