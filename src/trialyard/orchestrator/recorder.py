@@ -34,6 +34,7 @@ FOLLOWED_INTERVAL = 0.05
 POLL_INTERVAL = 0.2  # for what other processes write to the same store
 _LONGEST_LAG = 0.5
 _GROUP_COMMIT_SECONDS, _GROUP_COMMIT_WAITS = 0.01, 6
+_COMMITS_WORTH_A_CHECKPOINT = 200
 _COMMIT_BYTES = 2**23  # so much is committed at once, and twice as much holds the trials back
 
 SendHeld = Callable[[Event, int, float], None]
@@ -69,7 +70,7 @@ class Recorder:
         self._unwritten = Changes()
         self._ending: dict[Run, None] = {}
         self._specs: dict[str, Spec] = {}
-        self._has_log = False
+        self._logged_commits = 0  # since the write-ahead log was emptied
         self._due = asyncio.Event()
         self._committed = asyncio.Event()
         self._write_began: float | None = None
@@ -202,14 +203,16 @@ class Recorder:
         if self._unwritten.trials or self._unwritten.parts:
             self._write_began = self._time_source()
             await self.write(self._write_once, self._unwritten)
-            self._has_log = True
-        elif self._has_log and not self.runs:  # an idle store takes no more room than its trials do
-            self._has_log = False
-            await self.write(self.writer.empty_log)
+            self._logged_commits += 1
         self.failure, now = None, self.clock.now()
         released, self._held = self._held[:held], self._held[held:]
         for send, event, size in released:
             send(event, size, now)
+        # An idle store takes no more room than its trials do. A checkpoint is too slow to follow every short trial.
+        is_idle = len(self.runs) == len(self._ending)
+        if is_idle and self._logged_commits > (_COMMITS_WORTH_A_CHECKPOINT if changed else 0):
+            self._logged_commits = 0
+            await self.write(self.writer.empty_log)
         ended, self._ending = self._ending, {}
         for run in ended:
             del self.runs[run.trial.id]
