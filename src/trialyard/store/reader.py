@@ -143,7 +143,9 @@ class Reader:
 
     def _select(self, wanted: pb.TrialFilter, condition: str, values: list[Any], order: str, most: int) -> list[Any]:
         filtered, filter_values = conditions_of(wanted)
-        query = f"SELECT {_COLUMNS} FROM trials WHERE {condition} AND {filtered} ORDER BY {order} LIMIT ?"
+        # Numbers first, which an index can give: only the rows of this page are then read.
+        numbers = f"SELECT number FROM trials WHERE {condition} AND {filtered} ORDER BY {order} LIMIT ?"
+        query = f"SELECT {_COLUMNS} FROM trials WHERE number IN ({numbers}) ORDER BY {order}"
         return self._query(query, [*values, *filter_values, most])
 
     def _query(self, query: str, values: list[Any]) -> list[Any]:
