@@ -2,9 +2,9 @@
 
 from trialyard import pb
 from trialyard.core.events import Action, Step
-from trialyard.core.participants import Lineup, Offer
+from trialyard.core.participants import AnnouncedImplementation, Lineup
 from trialyard.core.stalls import Stalls
-from trialyard.core.trial import Trial
+from trialyard.core.trial import TrialMachine
 from trialyard.record.codec import encode, expand_routines
 from trialyard.wire.codec import Codec, EventBatch
 from trialyard.wire.frames import from_service, write_frame
@@ -32,10 +32,12 @@ class Driver:
         self.ends = 0
         self.stored = b""
         self.stalls = Stalls()
-        self.trial = Trial(params, Lineup(params), 1, self.now, self._on_change)
+        self.trial = TrialMachine(params, Lineup(params), 1, self.now, self._on_change)
         self.everyone = [self.trial.environment, *self.trial.seats]
         self.by_name = {participant.name: participant for participant in self.everyone}
-        self.offer = Offer(pb.Implementation(name="any", spec=SPEC, competitive=competitive, uses=uses), "spec")
+        self.offer = AnnouncedImplementation(
+            pb.Implementation(name="any", spec=SPEC, competitive=competitive, uses=uses), "spec"
+        )
 
     def send(self, event, size):
         participant, frame = self.everyone[event.slot], write_frame(pb.Frame(), self.to_service(event))

@@ -13,7 +13,7 @@ from test_hostile_input import raw_service
 
 import trialyard as ty
 from trialyard import pb
-from trialyard.core.trial import Trial
+from trialyard.core.trial import TrialMachine
 from trialyard.identifiers import new_ids
 from trialyard.record.playback import Playback
 
@@ -60,7 +60,7 @@ async def test_a_service_that_drains_hears_the_true_end_of_a_recoverable_trial(o
 
 @pytest.mark.parametrize("method", ["on_time", "on_action", "take_log"])
 async def test_a_bug_met_in_one_trial_ends_that_one_and_no_background_task(embedded, monkeypatch, method):
-    original, met = getattr(Trial, method), []
+    original, met = getattr(TrialMachine, method), []
 
     def buggy(trial, *arguments):
         if trial.id == "unlucky" and not met:
@@ -68,7 +68,7 @@ async def test_a_bug_met_in_one_trial_ends_that_one_and_no_background_task(embed
             raise KeyError("a bug")
         return original(trial, *arguments)
 
-    monkeypatch.setattr(Trial, method, buggy)
+    monkeypatch.setattr(TrialMachine, method, buggy)
     hanging = TABLE.with_actors(Hangs)
     unlucky, _ = await play(embedded, seat(hanging, "alice", response_timeout=2).replace(id="unlucky"))
     assert (unlucky.end.reason, "a bug" in unlucky.end.detail) == ("interrupted", True)

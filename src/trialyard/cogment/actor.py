@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
 from trialyard.cogment.party import UNNAMED, Party
-from trialyard.core.participants import Offer, Seat
+from trialyard.core.participants import AnnouncedImplementation, SeatState
 
 if TYPE_CHECKING:
     from trialyard.cogment.conductor import Conductor
@@ -16,7 +16,7 @@ class ActorParty(Party):
     input_class = cog.ActorRunTrialInput
     last_word_seconds = 30.0
 
-    def __init__(self, conductor: "Conductor", seat: Seat, place: str) -> None:
+    def __init__(self, conductor: "Conductor", seat: SeatState, place: str) -> None:
         super().__init__(conductor, seat, place)
         self.seat = seat
         self._silence = ""  # why it will give no more actions
@@ -37,7 +37,7 @@ class ActorParty(Party):
             self.ready = True
             announced = pb.Implementation(name=self.seat.params.implementation or UNNAMED)
             grades = self.conductor.has_cogment_rules
-            self.conductor.bind(self, Offer(announced, "", gives_feedback=grades, takes_grades=False))
+            self.conductor.bind(self, AnnouncedImplementation(announced, "", gives_feedback=grades, takes_grades=False))
 
     def take(self, frame: pb.Frame) -> None:
         kind = frame.WhichOneof("kind")

@@ -22,10 +22,10 @@ from trialyard.cogment.party import Party, from_frame, to_frame
 from trialyard.cogment.rewards import Purse
 from trialyard.core.events import Action, Entry, Event, Step
 from trialyard.core.faults import end_for
-from trialyard.core.participants import Offer, Participant, Seat
+from trialyard.core.participants import AnnouncedImplementation, Participant, SeatState
 from trialyard.core.phases import Phase
 from trialyard.core.stalls import Stalls
-from trialyard.core.trial import Trial
+from trialyard.core.trial import TrialMachine
 from trialyard.logs import Throttle
 from trialyard.orchestrator.engine import Engine
 from trialyard.record.codec import write_entry
@@ -39,7 +39,7 @@ _MOST_EARLY_MESSAGES = 10_000
 
 
 class Conductor:
-    def __init__(self, trial: Trial, listing: Listing, engine: Engine, tasks: Tasks) -> None:
+    def __init__(self, trial: TrialMachine, listing: Listing, engine: Engine, tasks: Tasks) -> None:
         self.trial = trial
         self.listing = listing
         self.tasks = tasks
@@ -60,7 +60,7 @@ class Conductor:
         trial.listen(self)
 
     @classmethod
-    def of(cls, trial: Trial, engine: Engine, tasks: Tasks) -> "Conductor":
+    def of(cls, trial: TrialMachine, engine: Engine, tasks: Tasks) -> "Conductor":
         for listener in trial.listeners:
             if isinstance(listener, Conductor):
                 return listener
@@ -84,7 +84,7 @@ class Conductor:
 
     # Towards the core
 
-    def bind(self, party: Party, offer: Offer) -> None:
+    def bind(self, party: Party, offer: AnnouncedImplementation) -> None:
         self.trial.bind(party.participant, self, place_of(party.participant) + 1, offer, self.now())
         self._engine.placement.settle(self.trial)
 
@@ -125,7 +125,7 @@ class Conductor:
             receiver = trial.environment if place == ENVIRONMENT else trial.seats[place]
             if trial.over and place in self.parties:  # between Cogment's own, messages flow until END
                 self.parties[place].send(message=_addressed(message, receiver.name, trial.tick))
-            elif not (isinstance(receiver, Seat) and receiver.dropped):
+            elif not (isinstance(receiver, SeatState) and receiver.dropped):
                 self.tell(sender, to_frame(message, receiver.name), message)
         return None
 
@@ -153,7 +153,7 @@ class Conductor:
                     self._grade(sender, trial.seats[seat], tick, source)
         return None
 
-    def _grade(self, sender: Party, seat: Seat, tick: int, source: cog.RewardSource) -> None:
+    def _grade(self, sender: Party, seat: SeatState, tick: int, source: cog.RewardSource) -> None:
         feedback = pb.Feedback(
             to=seat.name, tick=tick, value=source.value, confidence=max(source.confidence, 0), sender=source.sender_name
         )
@@ -294,7 +294,7 @@ class Conductor:
 
 
 def place_of(participant: Participant) -> int:
-    return participant.index if isinstance(participant, Seat) else ENVIRONMENT
+    return participant.index if isinstance(participant, SeatState) else ENVIRONMENT
 
 
 def _addressed(message: cog.Message, to: str, tick: int) -> cog.Message:

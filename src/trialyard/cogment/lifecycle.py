@@ -15,7 +15,7 @@ from trialyard.cogment.conductor import ENVIRONMENT, Conductor
 from trialyard.cogment.datalog import Datalog, check_excluded
 from trialyard.cogment.listing import Listing
 from trialyard.cogment.params import address_of, to_native
-from trialyard.core.trial import Trial
+from trialyard.core.trial import TrialMachine
 from trialyard.errors import Error, InputError, LimitError, NotFoundError
 from trialyard.orchestrator.engine import Engine
 from trialyard.spec.spec import Spec
@@ -146,7 +146,7 @@ class Lifecycle:
         if listing.user_id:
             params.properties["cogment_user"] = listing.user_id
 
-        def conduct(trial: Trial) -> None:
+        def conduct(trial: TrialMachine) -> None:
             conductor = self.conductors[listing.id] = Conductor(trial, listing, self._engine, self._tasks)
             self._listings[listing.id] = listing
             listing.advance(cog.PENDING)

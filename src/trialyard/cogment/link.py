@@ -13,8 +13,14 @@ from trialyard.cogment.conductor import Conductor, place_of
 from trialyard.cogment.environment import EnvironmentParty
 from trialyard.cogment.party import UNNAMED, Party
 from trialyard.core.params import DIALLED
-from trialyard.core.participants import DEFAULT_RESPONSE_TIMEOUT, History, Offer, Participant, Seat
-from trialyard.core.trial import Trial
+from trialyard.core.participants import (
+    DEFAULT_RESPONSE_TIMEOUT,
+    AnnouncedImplementation,
+    History,
+    Participant,
+    SeatState,
+)
+from trialyard.core.trial import TrialMachine
 from trialyard.errors import InputError
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.host import Host
@@ -55,7 +61,7 @@ class CogmentLink(Host):
         try:
             for is_actor, offers in ((False, self.environments), (True, self.actors)):
                 if await self._has(_SERVICES[is_actor]):
-                    offers[_ANY] = Offer(pb.Implementation(), "")
+                    offers[_ANY] = AnnouncedImplementation(pb.Implementation(), "")
             return await stay(self) if self.environments or self.actors else None
         except TimeoutError:
             return SILENT
@@ -83,22 +89,29 @@ class CogmentLink(Host):
     def validate(self, params: pb.TrialParams) -> None:
         check_trial(params)
 
-    def offer(self, name: str, game: Spec | None, trial: pb.TrialParams, *, is_actor: bool) -> Offer:
+    def offer(self, name: str, game: Spec | None, trial: pb.TrialParams, *, is_actor: bool) -> AnnouncedImplementation:
         if not (self.actors if is_actor else self.environments):
             raise InputError(f"the Cogment service at {self.endpoint} has no {'actor' if is_actor else 'environment'}")
         if is_actor:
-            return Offer(pb.Implementation(name=name), "")
+            return AnnouncedImplementation(pb.Implementation(name=name), "")
         game = game or self._spec or self._spec_from_actors(trial)
         self.specs[game._id] = game
-        return Offer(
+        return AnnouncedImplementation(
             pb.Implementation(name=name or UNNAMED, spec=game._wire, unseeded=True), game._id, gives_aids=False
         )
 
-    def bind(self, trial: Trial, participant: Participant, offer: Offer, now: float, history: History | None) -> None:
+    def bind(
+        self,
+        trial: TrialMachine,
+        participant: Participant,
+        offer: AnnouncedImplementation,
+        now: float,
+        history: History | None,
+    ) -> None:
         conductor, place = Conductor.of(trial, self._engine, self._tasks), place_of(participant)
         if place in conductor.parties:
             return  # an actor takes its seat only when it says that it is ready
-        if isinstance(participant, Seat):
+        if isinstance(participant, SeatState):
             party = conductor.parties[place] = ActorParty(conductor, participant, self.endpoint)
             if conductor.listing.on_change is None and not participant.params.HasField("initial_connection_timeout"):
                 trial.expect(participant, now + DEFAULT_RESPONSE_TIMEOUT)

@@ -7,13 +7,15 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.core.events import Action, SeatName, Step, StepExtra, members
-from trialyard.core.participants import Payloads, Seat
+from trialyard.core.participants import Payloads, SeatState
 from trialyard.values import OUTCOMES
 
 _decode_json = json.JSONDecoder().raw_decode
 
 
-def step_violation(step: Step, seats: Sequence[Seat], tick: int, may_act: int, observed: int, due: int) -> str | None:
+def step_violation(
+    step: Step, seats: Sequence[SeatState], tick: int, may_act: int, observed: int, asked_before: int
+) -> str | None:
     """The sets of seats are the players that have not finished, those with an observation, and those last asked."""
     if step.tick != tick:
         return f"it sent the step of tick {step.tick} where tick {tick} was due"
@@ -21,7 +23,7 @@ def step_violation(step: Step, seats: Sequence[Seat], tick: int, may_act: int, o
     if (viewed := step.observed | asked | step.rewarded) >> len(seats):
         return _unknown_seat(viewed.bit_length() - 1, seats)
     if extra is not None:
-        if violation := _extra_violation(extra, seats, due):
+        if violation := _extra_violation(extra, seats, asked_before):
             return violation
         may_act &= ~extra.finished
     if step.rewarded and not math.isfinite(sum(step.rewards)):
@@ -40,7 +42,7 @@ def step_violation(step: Step, seats: Sequence[Seat], tick: int, may_act: int, o
     return None
 
 
-def _extra_violation(extra: StepExtra, seats: Sequence[Seat], due: int) -> str | None:
+def _extra_violation(extra: StepExtra, seats: Sequence[SeatState], asked_before: int) -> str | None:
     seen = set()
     for view in extra.original.views if extra.original else ():
         if view.seat in seen:
@@ -51,7 +53,7 @@ def _extra_violation(extra: StepExtra, seats: Sequence[Seat], due: int) -> str |
     if (viewed := extra.viewed) >> len(seats):
         return _unknown_seat(viewed.bit_length() - 1, seats)
     for index in extra.rejections:
-        if not due >> index & 1:
+        if not asked_before >> index & 1:
             return f"it rejected a move by '{seats[index].name}', who had not been asked for one"
     for index, outcome in extra.outcomes.items():
         if not (seats[index].plays and outcome in OUTCOMES):
@@ -59,7 +61,7 @@ def _extra_violation(extra: StepExtra, seats: Sequence[Seat], due: int) -> str |
     return None
 
 
-def _unknown_seat(index: int, seats: Sequence[Seat]) -> str:
+def _unknown_seat(index: int, seats: Sequence[SeatState]) -> str:
     return f"its step has a view for seat {index}, but the trial has {len(seats)} seats"
 
 

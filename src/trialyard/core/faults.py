@@ -1,7 +1,7 @@
 """What a missed deadline or a last try means, whose fault it is, and who is told how much of it."""
 
 from trialyard import pb
-from trialyard.core.participants import OPEN_SEAT, Participant, Seat
+from trialyard.core.participants import OPEN_SEAT, Participant, SeatState
 
 LONGEST_WAIT = 3600.0  # for all of one turn's waits on a provider
 
@@ -27,28 +27,28 @@ def is_late(participant: Participant, now: float) -> bool:
 def response_timeout_end(participant: Participant, now: float) -> pb.End:
     if participant.restored_by >= participant.deadline:
         return blame(participant, pb.END_REASON_UNREACHABLE, "it was not restored in time after its service was lost")
-    if isinstance(participant, Seat) and participant.waiting_since is not None:
+    if isinstance(participant, SeatState) and participant.waiting_since is not None:
         return blame(participant, pb.END_REASON_UNREACHABLE, "it waited too long for its provider")
     if blocker := participant.outlet.stalls.blocked_by(participant.slot, participant.asked_at, now):
         return blame(participant, pb.END_REASON_UNREACHABLE, f"its service was stalled by {blocker}")
-    if isinstance(participant, Seat):
+    if isinstance(participant, SeatState):
         return blame(participant, pb.END_REASON_ACTOR_TIMEOUT, f"no action within {participant.timeout:g} s")
     return blame(participant, pb.END_REASON_ENVIRONMENT_FAILED, f"no step within {participant.timeout:g} s")
 
 
-def out_of_tries(seat: Seat) -> pb.End:
+def out_of_tries(seat: SeatState) -> pb.End:
     detail = f"{seat.invalid_in_a_row} invalid moves in a row; the last: {seat.rejection}"
     return blame(seat, pb.END_REASON_FORFEIT, detail)
 
 
-def unreadable_turn_end(environment: Participant, seat: Seat, error: str) -> pb.End:
+def unreadable_turn_end(environment: Participant, seat: SeatState, error: str) -> pb.End:
     return blame(
         environment, pb.END_REASON_ENVIRONMENT_FAILED, f"what it sent to '{seat.name}' cannot be read: {error}"
     )
 
 
 def blame(participant: Participant, reason: pb.EndReason, detail: str, *, permanent: bool = False) -> pb.End:
-    if isinstance(participant, Seat):
+    if isinstance(participant, SeatState):
         return pb.End(reason=reason, actor=participant.name, detail=detail, permanent=permanent)
     return pb.End(reason=reason, detail=f"the environment '{participant.name}': {detail}", permanent=permanent)
 

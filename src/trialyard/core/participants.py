@@ -1,4 +1,4 @@
-"""What a trial knows about its environment and each of its seats. Only `Trial` changes these fields."""
+"""What a trial knows about its environment and each of its seats. Only `TrialMachine` changes these fields."""
 
 import math
 from collections import deque
@@ -12,7 +12,7 @@ from trialyard.core.stalls import Stalls
 
 DEFAULT_RESPONSE_TIMEOUT = 60.0
 OPEN_SEAT_TIMEOUT = 600.0
-OBSERVER_PATIENCE = 2.0
+OBSERVER_WAIT_SECONDS = 2.0
 OPEN_SEAT = "client"
 
 
@@ -56,7 +56,7 @@ class Payloads(Protocol):
     def parse_error(self, actor_class: str, observation: bytes, aids: bytes) -> str | None: ...
 
 
-class Offer:
+class AnnouncedImplementation:
     """An implementation that a service announced."""
 
     def __init__(
@@ -82,7 +82,7 @@ class Offer:
         """Whether each actor class plays, and whether it gives feedback."""
 
 
-def uses_of(actor: Offer, environment: Offer) -> int:
+def uses_of(actor: AnnouncedImplementation, environment: AnnouncedImplementation) -> int:
     if not actor.aids_on_request:
         return actor.uses
     if not environment.gives_aids:
@@ -161,7 +161,7 @@ class Participant:
         "seen_entries", "send", "sequence", "slot", "timeout",
     )  # fmt: skip
 
-    offer: Offer
+    offer: AnnouncedImplementation
     timeout: float
 
     def __init__(self, role: Role, now: float) -> None:
@@ -194,11 +194,34 @@ class Participant:
         return self.history.until if self.history else 0.0
 
 
-class Seat(Participant):
+class SeatState(Participant):
     __slots__ = (
-        "absent", "action", "aids", "answers", "attempt", "bit", "dropped", "finished", "gives_feedback", "graded_tick",
-        "index", "info", "invalid_in_a_row", "observation", "patience", "plays", "present", "rejection", "reward",
-        "seconds", "told_of_end", "total_reward", "uses", "waited", "waiting_since", "waiting_until",
+        "absent",
+        "action",
+        "aids",
+        "answers",
+        "attempt",
+        "bit",
+        "dropped",
+        "finished",
+        "gives_feedback",
+        "graded_tick",
+        "index",
+        "info",
+        "invalid_in_a_row",
+        "observation",
+        "plays",
+        "present",
+        "rejection",
+        "reward",
+        "seconds",
+        "told_of_end",
+        "total_reward",
+        "uses",
+        "wait_allowance",
+        "waited",
+        "waiting_since",
+        "waiting_until",
     )  # fmt: skip
 
     def __init__(self, index: int, role: Role, info: pb.ActorInfo, now: float) -> None:
@@ -210,7 +233,7 @@ class Seat(Participant):
         self.gives_feedback = False
         self.graded_tick = -1
         self.uses = 0
-        self.patience = 0.0  # how much longer the environment may be kept waiting for it to look at a turn
+        self.wait_allowance = 0.0  # how much longer the environment may be kept waiting for it to look at a turn
         self.present = False  # it has been sent its Join, and has not been released
         self.told_of_end = self.finished = self.dropped = False
         self.absent = False  # it was dropped while still in the game

@@ -4,12 +4,12 @@ from enum import Enum, auto
 
 
 class Phase(Enum):
-    GATHERING = auto()
+    WAITING_FOR_PARTICIPANTS = auto()
     STEPPING = auto()
     ACTING = auto()
-    LINGERING = auto()
+    WAITING_FOR_FEEDBACK = auto()
     ENDED = auto()
 
 
 # Looking a member up in its enum is slow enough to show in every tick.
-GATHERING, STEPPING, ACTING, LINGERING, ENDED = Phase
+WAITING_FOR_PARTICIPANTS, STEPPING, ACTING, WAITING_FOR_FEEDBACK, ENDED = Phase

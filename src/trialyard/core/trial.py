@@ -1,6 +1,6 @@
 """The trial state machine. Everything that changes a trial's state is in this file.
 
-    GATHERING --all bound--> STEPPING <--> ACTING --end--> LINGERING --judges done--> ENDED
+    WAITING_FOR_PARTICIPANTS --all bound--> STEPPING <--> ACTING --end--> WAITING_FOR_FEEDBACK --judges done--> ENDED
 
 Every phase can also go straight to an end. The caller feeds it events and the time, calls `on_time` once
 `next_check` has passed, and takes its log for the record. An actor is never sent the seed or another's observation.
@@ -18,25 +18,67 @@ from trialyard.core.addressing import check_giver, credit_feedback, mean_feedbac
 from trialyard.core.contract import action_violation, is_repeat, parse_json, step_difference, step_violation
 from trialyard.core.events import ALL_AIDS, Action, Actions, Entry, Event, Step, StepExtra, Turn, TurnExtra, members
 from trialyard.core.outcomes import OWN_FAULTS, settle_outcomes
-from trialyard.core.participants import NULL_OUTLET, OPEN_SEAT, History, Lineup, Offer, Participant, Seat, limit
-from trialyard.core.phases import ACTING, ENDED, GATHERING, LINGERING, STEPPING
+from trialyard.core.participants import (
+    NULL_OUTLET,
+    OPEN_SEAT,
+    AnnouncedImplementation,
+    History,
+    Lineup,
+    Participant,
+    SeatState,
+    limit,
+)
+from trialyard.core.phases import ACTING, ENDED, STEPPING, WAITING_FOR_FEEDBACK, WAITING_FOR_PARTICIPANTS
 from trialyard.core.seeds import seat_seed
 from trialyard.errors import ContractError
 
 DEFAULT_MAX_REJECTIONS = 3
 
 
-class Trial:
+class TrialMachine:
     __slots__ = (
-        "_active_at", "_begun", "_clock_delay", "_due", "_early_messages", "_erring", "_feedback", "_fingerprint",
-        "_held", "_info", "_info_bytes", "_max_rejections", "_max_steps", "_may_act", "_observed", "_on_change",
-        "_requests", "_restoring_since", "_shown", "_stopping", "_summary", "_taken", "_unanswered", "_unbound",
-        "_watchers", "aborted", "environment", "id", "lineup", "listeners", "log", "next_check", "over", "params",
-        "phase", "seats", "spec_id", "tick",
+        "_active_at",
+        "_asked_seats",
+        "_begun",
+        "_clock_delay",
+        "_early_messages",
+        "_feedback",
+        "_fingerprint",
+        "_held",
+        "_info",
+        "_info_bytes",
+        "_invalid_seats",
+        "_max_rejections",
+        "_max_steps",
+        "_may_act",
+        "_observed",
+        "_on_change",
+        "_requests",
+        "_restoring_since",
+        "_shown",
+        "_stopping",
+        "_summary",
+        "_taken",
+        "_unanswered",
+        "_unbound",
+        "_watchers",
+        "aborted",
+        "environment",
+        "id",
+        "lineup",
+        "listeners",
+        "log",
+        "next_check",
+        "over",
+        "params",
+        "phase",
+        "seats",
+        "spec_id",
+        "tick",
     )  # fmt: skip
 
     def __init__(
-        self, params: pb.TrialParams, lineup: Lineup, seed: int, now: float, on_change: Callable[["Trial"], None]
+        self, params: pb.TrialParams, lineup: Lineup, seed: int, now: float, on_change: Callable[["TrialMachine"], None]
     ) -> None:
         """`on_change` is called when the trial starts running and when it has ended."""
         self.id, self.params, self.lineup, self._on_change = params.id, params, lineup, on_change
@@ -47,8 +89,8 @@ class Trial:
             summary.properties.MergeFrom(params.properties)
         self.environment = Participant(lineup.environment, now)
         infos = summary.actors
-        self.seats = [Seat(index, role, infos[index], now) for index, role in enumerate(lineup.actors)]
-        self.phase = GATHERING
+        self.seats = [SeatState(index, role, infos[index], now) for index, role in enumerate(lineup.actors)]
+        self.phase = WAITING_FOR_PARTICIPANTS
         self.over = self.aborted = self._begun = self._stopping = False
         self.spec_id = ""
         self.log: list[Entry] = []
@@ -57,13 +99,15 @@ class Trial:
         self.tick = self._taken = self._fingerprint = self._unanswered = self._info_bytes = 0
         self._unbound = len(self.seats) + 1  # until the start
         # Sets of seats: those that can still act, have an observation, were asked at this tick, and last erred.
-        self._may_act = self._observed = self._due = self._erring = 0
-        self._shown: list[Seat] = []
+        self._may_act = self._observed = self._asked_seats = self._invalid_seats = 0
+        self._shown: list[SeatState] = []
         self._info: dict[str, object] = {}
-        self._early_messages: list[tuple[Seat, pb.Message]] = []
+        self._early_messages: list[tuple[SeatState, pb.Message]] = []
         self._feedback: dict[tuple[int, int], list[pb.Feedback]] = {}
-        self._requests: dict[tuple[Seat, int], float] = {}  # for aids, with the time of each
-        self._watchers: dict[Seat, float] = {}  # since when each has had a turn to look at, and may ask for its aids
+        self._requests: dict[tuple[SeatState, int], float] = {}  # for aids, with the time of each
+        self._watchers: dict[
+            SeatState, float
+        ] = {}  # since when each has had a turn to look at, and may ask for its aids
         self._held: list[tuple[Event, int]] = []  # for the environment, until they have
         self._max_steps, self._max_rejections = limit(params.max_steps), inf
         self._active_at = now
@@ -78,7 +122,7 @@ class Trial:
         """Whether the trial is waiting for a service to take this participant on."""
         if participant.bound or self.over:
             return participant.asked and not participant.bound
-        return not (isinstance(participant, Seat) and participant.dropped)
+        return not (isinstance(participant, SeatState) and participant.dropped)
 
     @property
     def missing(self) -> list[Participant]:
@@ -121,7 +165,7 @@ class Trial:
         participant: Participant,
         outlet: participants.Outlet,
         slot: int,
-        offer: Offer,
+        offer: AnnouncedImplementation,
         now: float,
         history: History | None = None,
     ) -> None:
@@ -130,7 +174,7 @@ class Trial:
         participant.offer, participant.timeout = offer, participant.role.timeout or offer.timeout
         participant.bound, participant.lost, participant.history = True, "", history
         self._active_at, self.next_check = now, min(self.next_check, now + participant.timeout)
-        if isinstance(participant, Seat):
+        if isinstance(participant, SeatState):
             self._bind_seat(participant, offer)
         else:
             self._bind_environment(offer)
@@ -143,18 +187,18 @@ class Trial:
                 participant.send(event, size)
             history.events.clear()
         self._unbound -= 1
-        self._start_if_gathered(now)
+        self._start_if_all_bound(now)
 
-    def _bind_seat(self, seat: Seat, offer: Offer) -> None:
+    def _bind_seat(self, seat: SeatState, offer: AnnouncedImplementation) -> None:
         if offer.name != seat.role.implementation or seat.role.endpoint == OPEN_SEAT:
             seat.info.implementation, seat.info.label = offer.name, seat.params.label or offer.name
             seat.info.open = False
         seat.gives_feedback |= offer.gives_feedback
         seat.waiting_since, seat.waited = None, 0.0
         is_watcher = offer.aids_on_request and not offer.uses & events.ONLY_WHEN_ASKED
-        seat.patience = participants.OBSERVER_PATIENCE if is_watcher else 0.0
+        seat.wait_allowance = participants.OBSERVER_WAIT_SECONDS if is_watcher else 0.0
 
-    def _bind_environment(self, offer: Offer) -> None:
+    def _bind_environment(self, offer: AnnouncedImplementation) -> None:
         summary, announced = self._summary, offer.announced
         self.spec_id = self.spec_id or offer.spec_id
         summary.competitive, summary.unseeded = announced.competitive, announced.unseeded
@@ -168,7 +212,7 @@ class Trial:
             else:
                 seat.info.observer = True
 
-    def claim(self, seat: Seat, endpoint: str, implementation: str) -> None:
+    def claim(self, seat: SeatState, endpoint: str, implementation: str) -> None:
         """Somebody has asked for an open seat."""
         seat.info.endpoint, seat.info.implementation, seat.info.open = endpoint, implementation, False
 
@@ -182,15 +226,15 @@ class Trial:
         """Waits for another service to take the participant on."""
         if participant is self.environment:
             self._watchers, self._held = {}, []
-        self._unbound += participant.bound and not (isinstance(participant, Seat) and participant.dropped)
+        self._unbound += participant.bound and not (isinstance(participant, SeatState) and participant.dropped)
         participant.outlet, participant.send, participant.slot = NULL_OUTLET, NULL_OUTLET.send, 0
         participant.bound, participant.lost, participant.seen_entries = False, why, self.entry_count
         self.expect(participant, until)
-        if isinstance(participant, Seat):
+        if isinstance(participant, SeatState):
             participant.info.open = participant.role.endpoint == OPEN_SEAT and not participant.dropped
 
     def needs_history(self, participant: Participant) -> bool:
-        return bool(participant.lost) and self.phase is not GATHERING
+        return bool(participant.lost) and self.phase is not WAITING_FOR_PARTICIPANTS
 
     def on_disconnect(self, participant: Participant, detail: str, now: float) -> None:
         """A participant's service could not be reached, or was lost."""
@@ -218,7 +262,9 @@ class Trial:
         for participant in self.missing:
             participant.expected_by += seconds
 
-    def resume(self, stored: pb.TrialInfo, entries: int, now: float, on_change: Callable[["Trial"], None]) -> None:
+    def resume(
+        self, stored: pb.TrialInfo, entries: int, now: float, on_change: Callable[["TrialMachine"], None]
+    ) -> None:
         """After its record has been played into it: takes what that does not hold, and waits for everyone again."""
         summary = self.describe()
         self.log, self._taken, self._on_change, self._active_at = [], entries, on_change, now
@@ -233,8 +279,8 @@ class Trial:
             wait = role.connection_timeout if role.waits_for_connection and not participant.bound else 0
             self.suspend(participant, "the orchestrator restarted", now + max(wait, grace))
 
-    def _start_if_gathered(self, now: float) -> None:
-        if self._unbound or self.phase is not GATHERING:
+    def _start_if_all_bound(self, now: float) -> None:
+        if self._unbound or self.phase is not WAITING_FOR_PARTICIPANTS:
             return
         environment, params, summary = self.environment, self.params, self._summary
         setter = params if params.HasField("max_rejections") else environment.offer.announced
@@ -284,7 +330,7 @@ class Trial:
             return self._on_wrong_kind(sender, "step", now)
         if (self.phase is not STEPPING or self._watchers) and (self.over or not (self._begun and extra and extra.done)):
             return self.on_violation(sender, "it sent a step that it was not asked for", now)
-        if violation := step_violation(step, seats, tick, self._may_act, self._observed, self._due):
+        if violation := step_violation(step, seats, tick, self._may_act, self._observed, self._asked_seats):
             return self.on_violation(sender, violation, now)
         if step.info:
             if type(info := parse_json(step.info)) is not dict:
@@ -307,7 +353,7 @@ class Trial:
                 seat.reward += reward
                 seat.total_reward += reward
         end = None
-        if extra is not None or self._erring or self._stopping or tick >= self._max_steps:
+        if extra is not None or self._invalid_seats or self._stopping or tick >= self._max_steps:
             end = self._apply_extra(extra or StepExtra())
         self._show(step, 0 if end else step.asked, now)
         if end:
@@ -332,9 +378,9 @@ class Trial:
             seat.info.rejected += 1
             if self._count_invalid(seat, reason) and seat.present:
                 exhausted.append(seat)
-        for index in members(forgiven := self._erring & self._due & ~rejected):
+        for index in members(forgiven := self._invalid_seats & self._asked_seats & ~rejected):
             seats[index].invalid_in_a_row = 0
-        self._erring &= ~forgiven
+        self._invalid_seats &= ~forgiven
         if extra.done:
             return pb.End(reason=pb.END_REASON_COMPLETED)
         if exhausted and (culprit := next((seat for seat in exhausted if seat.is_needed), None)):
@@ -347,9 +393,9 @@ class Trial:
             self._drop(seat, faults.out_of_tries(seat))
         return None
 
-    def _count_invalid(self, seat: Seat, reason: str) -> bool:
+    def _count_invalid(self, seat: SeatState, reason: str) -> bool:
         """Returns whether that was its last try."""
-        self._erring |= seat.bit
+        self._invalid_seats |= seat.bit
         seat.rejection = reason
         seat.invalid_in_a_row += 1
         return seat.invalid_in_a_row >= self._max_rejections
@@ -358,7 +404,7 @@ class Trial:
         """Gives the seats their observations and aids, and sends their turns."""
         seats, observed, extra = self.seats, step.observed, step.extra
         self._observed |= observed
-        self._due, with_aids, told = asked, observed | step.asked if step.aids else 0, observed | asked
+        self._asked_seats, with_aids, told = asked, observed | step.asked if step.aids else 0, observed | asked
         if extra is not None:
             told |= extra.finished & self._observed
         order: Sequence[int] = members(told)
@@ -380,7 +426,7 @@ class Trial:
             if seat.present:
                 seat.send(pb.Frame(slot=seat.slot, shown=pb.Shown()), 0)
 
-    def _send_turn(self, seat: Seat, act: bool, now: float) -> None:
+    def _send_turn(self, seat: SeatState, act: bool, now: float) -> None:
         provided = seat.uses & ALL_AIDS if act or not seat.uses & events.ONLY_WHEN_ASKED else 0
         turn = Turn(seat.slot, self.tick, seat.observation, seat.reward, act, seat.aids, provided)
         if seat.rejection or seat.finished:
@@ -389,18 +435,18 @@ class Trial:
             self._unanswered += not seat.asked
             seat.asked, seat.asked_at, seat.rejection = True, now + self._clock_delay, ""
             seat.reward = seat.waited = 0.0
-        elif seat.patience and ~provided & events.VIEWS and seat.bound and self.environment.offer.aids_on_request:
+        elif seat.wait_allowance and ~provided & events.VIEWS and seat.bound and self.environment.offer.aids_on_request:
             turn.extra = turn.extra or TurnExtra()
             turn.extra.confirm, self._watchers[seat] = True, now
             self.environment.send = functools.partial(_hold, self._held)
-            self.next_check = min(self.next_check, now + seat.patience)
+            self.next_check = min(self.next_check, now + seat.wait_allowance)
         seat.send(turn, len(turn.observation) + len(turn.aids))
 
     def on_action(self, sender: Participant, action: Action, now: float) -> None:
         self._active_at = now
         if sender.history is not None and self._is_recorded(sender, action, now):
             return None
-        if type(sender) is not Seat:
+        if type(sender) is not SeatState:
             return self._on_wrong_kind(sender, "action", now)
         extra = action.extra
         if self.over or not (
@@ -428,13 +474,13 @@ class Trial:
         self._unanswered -= 1
         return None if self._unanswered else self._send_actions(now)
 
-    def _on_untimely_action(self, seat: Seat, action: Action, now: float) -> None:
+    def _on_untimely_action(self, seat: SeatState, action: Action, now: float) -> None:
         if action.tick > self.tick or not seat.plays or not self._begun:
             self.on_violation(seat, f"it sent an action for tick {action.tick} without being asked", now)
         elif seat.present and not self.over:  # otherwise it was sent before the actor got its Ending
             self._refuse(seat, f"the action for tick {action.tick} was not played, since that turn is over")
 
-    def _ask_again(self, seat: Seat, reason: str, now: float) -> None:
+    def _ask_again(self, seat: SeatState, reason: str, now: float) -> None:
         seat.info.unreadable += 1
         seat.attempt += 1
         if self._count_invalid(seat, reason):
@@ -444,7 +490,7 @@ class Trial:
         else:
             self._send_turn(seat, True, now)
 
-    def skip_turn(self, seat: Seat, now: float) -> None:
+    def skip_turn(self, seat: SeatState, now: float) -> None:
         """Goes on without an optional seat's action."""
         if seat.asked and not self.over:
             self._use_default_action(seat)
@@ -455,12 +501,12 @@ class Trial:
             if not self._unanswered:
                 self._send_actions(now)
 
-    def _use_default_action(self, seat: Seat) -> None:
+    def _use_default_action(self, seat: SeatState) -> None:
         seat.action = seat.params.default_action if seat.params.HasField("default_action") else None
         self._append(pb.Entry(seat=seat.index, absence=pb.Absence(default_action=seat.action)))
 
     def _send_actions(self, now: float) -> None:
-        given, payloads, seats, environment = self._due, [], self.seats, self.environment
+        given, payloads, seats, environment = self._asked_seats, [], self.seats, self.environment
         for index in members(given):
             if (payload := seats[index].action) is None:
                 given ^= 1 << index
@@ -511,7 +557,7 @@ class Trial:
             return
         if 0 < frame.sequence <= sender.sequence:
             return
-        seat, sequence = sender if isinstance(sender, Seat) else None, frame.sequence if self._clock_delay else 0
+        seat, sequence = sender if isinstance(sender, SeatState) else None, frame.sequence if self._clock_delay else 0
         sender.sequence = sequence or sender.sequence
         try:
             if kind == "aids_request" and seat:
@@ -524,7 +570,7 @@ class Trial:
             elif kind in ("handled", "restored") and seat:
                 if sequence and seat.present:
                     self._append(pb.Entry(seat=seat.index, handled=frame.handled, sequence=sequence))
-            elif self.phase is GATHERING or (seat and not seat.present):
+            elif self.phase is WAITING_FOR_PARTICIPANTS or (seat and not seat.present):
                 self._on_wrong_kind(sender, kind, now)
             elif kind == "message":
                 self._route(sender, frame.message, sequence)
@@ -536,7 +582,7 @@ class Trial:
                 if self.phase is ACTING and seat.asked and frame.wait.tick == self.tick and seat.asked_at < inf:
                     _pause_clock(seat, frame.wait.seconds, now, frame.wait.since)
                     self.next_check = min(self.next_check, seat.deadline)
-            elif kind == "done" and seat and self.phase is LINGERING:
+            elif kind == "done" and seat and self.phase is WAITING_FOR_FEEDBACK:
                 self._stop_waiting_for(seat)
             elif kind is not None:
                 self._on_wrong_kind(sender, kind, now)
@@ -544,7 +590,7 @@ class Trial:
             self._refuse(sender, str(error))
 
     def _on_wrong_kind(self, sender: Participant, kind: str | None, now: float) -> None:
-        if self.phase is not GATHERING and (not isinstance(sender, Seat) or sender.present):
+        if self.phase is not WAITING_FOR_PARTICIPANTS and (not isinstance(sender, SeatState) or sender.present):
             self.on_violation(sender, f"it sent a frame of kind '{kind}', which is not its to send now", now)
         elif not self._begun:
             self.on_violation(sender, "it spoke before it was started", now)
@@ -572,7 +618,7 @@ class Trial:
                 self._early_messages.append((seat, message))
         return None
 
-    def _on_feedback(self, giver: Seat | None, feedback: pb.Feedback, sequence: int, now: float) -> None:
+    def _on_feedback(self, giver: SeatState | None, feedback: pb.Feedback, sequence: int, now: float) -> None:
         if giver is None:
             raise ContractError("an environment gives rewards, not feedback")
         check_giver(giver.role.actor_class, gives_feedback=giver.gives_feedback)
@@ -599,10 +645,10 @@ class Trial:
 
     # Aids on request
 
-    def _on_aids_request(self, seat: Seat, request: pb.AidsRequest, now: float) -> None:
+    def _on_aids_request(self, seat: SeatState, request: pb.AidsRequest, now: float) -> None:
         aid, reply = request.aid & ALL_AIDS, pb.AidsReply(tick=request.tick, aid=request.aid)
         seat.offer.requested |= aid
-        may_have = ALL_AIDS if self._due & seat.bit else events.VIEWS
+        may_have = ALL_AIDS if self._asked_seats & seat.bit else events.VIEWS
         if not (request.tick == self.tick and (self.phase is ACTING or self._watchers) and seat.present):
             reply.refusal = "the environment has gone on from that tick"
         elif aid not in events.AIDS.values() or not aid & may_have:
@@ -615,7 +661,7 @@ class Trial:
             self._requests[seat, aid] = now
             self._forward_request(seat, aid, now)
 
-    def _forward_request(self, seat: Seat, aid: int, now: float) -> None:
+    def _forward_request(self, seat: SeatState, aid: int, now: float) -> None:
         environment, request = self.environment, pb.AidsRequest(tick=self.tick, aid=aid, seat=seat.index)
         if not (environment.history and environment.history.steps_to_verify):
             environment.asked, environment.asked_at = True, now
@@ -648,9 +694,9 @@ class Trial:
             seat.outlet.send_now(pb.Frame(slot=seat.slot, aids_reply=reply), 0)
         self._requests = {}
 
-    def _on_seen(self, seat: Seat, now: float) -> None:
+    def _on_seen(self, seat: SeatState, now: float) -> None:
         if seat in self._watchers:
-            seat.patience = max(seat.patience - (now - self._watchers.pop(seat)), 0.0)
+            seat.wait_allowance = max(seat.wait_allowance - (now - self._watchers.pop(seat)), 0.0)
             if not self._watchers:
                 self._release_environment(now)
 
@@ -662,7 +708,7 @@ class Trial:
             environment.asked_at = now + self._clock_delay
         for event, size in held:
             environment.send(event, size)
-        if self.phase is LINGERING:
+        if self.phase is WAITING_FOR_FEEDBACK:
             environment.asked = False
             self._refuse_requests()
             self._close_if_done()
@@ -677,7 +723,9 @@ class Trial:
 
     def on_time(self, now: float) -> None:
         requesters = {seat for seat, _ in self._requests}
-        watchers = {seat: since + seat.patience for seat, since in self._watchers.items() if seat not in requesters}
+        watchers = {
+            seat: since + seat.wait_allowance for seat, since in self._watchers.items() if seat not in requesters
+        }
         for seat in [seat for seat, until in watchers.items() if until <= now]:
             del watchers[seat]
             self._on_seen(seat, now)
@@ -710,7 +758,7 @@ class Trial:
             self.next_check = min(self.next_check, self._active_at + inactivity)
 
     def _on_timeout(self, participant: Participant, end: pb.End, now: float) -> None:
-        if isinstance(participant, Seat) and not self.over:
+        if isinstance(participant, SeatState) and not self.over:
             participant.info.timeouts += end.reason == pb.END_REASON_ACTOR_TIMEOUT
             if participant.params.optional:
                 return self.skip_turn(participant, now)
@@ -723,9 +771,9 @@ class Trial:
         if kind == pb.Failure.KIND_UNAVAILABLE:
             end = faults.blame(sender, pb.END_REASON_UNREACHABLE, detail, permanent=failure.permanent)
             self.end_or_drop(sender, end, now)
-        elif kind == pb.Failure.KIND_FORFEIT and isinstance(sender, Seat):
+        elif kind == pb.Failure.KIND_FORFEIT and isinstance(sender, SeatState):
             self.end_or_drop(sender, faults.blame(sender, pb.END_REASON_FORFEIT, detail), now)
-        elif kind == pb.Failure.KIND_FOREIGN_OBSERVATION and isinstance(sender, Seat):
+        elif kind == pb.Failure.KIND_FOREIGN_OBSERVATION and isinstance(sender, SeatState):
             end = faults.unreadable_turn_end(self.environment, sender, detail)
             self.end_or_drop(sender if self.over else self.environment, end, now)
         elif kind == pb.Failure.KIND_FOREIGN_ACTION and sender is self.environment and failure.seat < len(self.seats):
@@ -736,18 +784,18 @@ class Trial:
             self.on_violation(sender, detail, now)
 
     def on_violation(self, culprit: Participant, detail: str, now: float) -> None:
-        reason = pb.END_REASON_ACTOR_FAILED if isinstance(culprit, Seat) else pb.END_REASON_ENVIRONMENT_FAILED
+        reason = pb.END_REASON_ACTOR_FAILED if isinstance(culprit, SeatState) else pb.END_REASON_ENVIRONMENT_FAILED
         self.end_or_drop(culprit, faults.blame(culprit, reason, detail), now)
 
     def end_or_drop(self, culprit: Participant, end: pb.End, now: float) -> None:
         """Ends the trial, unless it can do without the culprit."""
         if self.over:
-            if isinstance(culprit, Seat) and culprit.asked:
+            if isinstance(culprit, SeatState) and culprit.asked:
                 self._drop(culprit, end)
                 self._stop_waiting_for(culprit)
             elif culprit is self.environment:
                 self._release_environment(now)
-        elif not isinstance(culprit, Seat):
+        elif not isinstance(culprit, SeatState):
             self._end(end, now)
         elif end.reason in OWN_FAULTS and (error := self._parse_error(culprit)):
             self._end(faults.unreadable_turn_end(self.environment, culprit, error), now, culprit=culprit)
@@ -756,14 +804,14 @@ class Trial:
         elif not culprit.dropped:
             self._drop(culprit, end)
             self.skip_turn(culprit, now)
-            self._start_if_gathered(now)
+            self._start_if_all_bound(now)
 
-    def _parse_error(self, seat: Seat) -> str | None:
+    def _parse_error(self, seat: SeatState) -> str | None:
         """Not every actor says that its turn could not be parsed, so this looks before it is blamed."""
         payloads = self.environment.offer.payloads if self._observed & seat.bit and seat.present else None
         return payloads.parse_error(seat.role.actor_class, seat.observation, seat.aids) if payloads else None
 
-    def _drop(self, seat: Seat, end: pb.End) -> None:
+    def _drop(self, seat: SeatState, end: pb.End) -> None:
         self._unbound -= not seat.bound
         seat.dropped, seat.absent, seat.info.open = True, not seat.finished, False
         seat.info.dropped.CopyFrom(end)
@@ -773,13 +821,13 @@ class Trial:
     # The end
 
     def terminate(self, now: float, *, hard: bool) -> None:
-        if hard or self.phase is GATHERING:
+        if hard or self.phase is WAITING_FOR_PARTICIPANTS:
             self.abort(pb.End(reason=pb.END_REASON_TERMINATED), now)
         self._stopping = self._summary.stopping = True
 
     def abort(self, end: pb.End, now: float) -> None:
         """Ends the trial now, waiting for nobody. One that was only lingering keeps its reason."""
-        if self.phase is LINGERING:
+        if self.phase is WAITING_FOR_FEEDBACK:
             self._unanswered = 0
             self._release_environment(now)
         elif self.phase is not ENDED:
@@ -798,9 +846,9 @@ class Trial:
         if (self._watchers or self._requests) and not awaits_watchers:
             self._refuse_requests()
             self._release_environment(now)
-        if self.phase is not GATHERING:
+        if self.phase is not WAITING_FOR_PARTICIPANTS:
             environment.send(events.Ending(environment.slot, end, self.tick), 0)
-        self.phase, self.over = LINGERING, True
+        self.phase, self.over = WAITING_FOR_FEEDBACK, True
         environment.asked, environment.history = False, None
         summary.end.CopyFrom(end)
         absent = {seat.name for seat in self.seats if seat.absent}
@@ -819,7 +867,7 @@ class Trial:
             self._append(pb.Entry(lingering=end))
         self._close_if_done()
 
-    def _stop_waiting_for(self, judge: Seat) -> None:
+    def _stop_waiting_for(self, judge: SeatState) -> None:
         self._unanswered -= judge.asked
         judge.asked = False
         self._close_if_done()
@@ -835,14 +883,14 @@ class Trial:
             participant.outlet.release(participant.slot)
         self._on_change(self)
 
-    def _release(self, seat: Seat, end: pb.End) -> None:
+    def _release(self, seat: SeatState, end: pb.End) -> None:
         if seat.present and seat.told_of_end:
             seat.send(pb.Frame(slot=seat.slot, release=pb.Release()), 0)
         elif seat.present:
             self._send_ending(seat, end)
         seat.present = False
 
-    def _send_ending(self, seat: Seat, end: pb.End) -> None:
+    def _send_ending(self, seat: SeatState, end: pb.End) -> None:
         # A dropped seat leaves while the trial goes on, when outcomes are not settled.
         outcome = pb.OUTCOME_UNSPECIFIED if seat.dropped else seat.info.outcome
         seat.told_of_end, told, linger = True, faults.end_for(seat.name, end), self.over and seat.asked
@@ -857,7 +905,7 @@ def _deliver(receiver: Participant, message: pb.Message) -> None:
     receiver.send(pb.Frame(slot=receiver.slot, message=message), message.ByteSize())
 
 
-def _pause_clock(seat: Seat, seconds: float, now: float, since: float = 0) -> None:
+def _pause_clock(seat: SeatState, seconds: float, now: float, since: float = 0) -> None:
     """Stops the seat's clock for at most `seconds`, or with 0 starts it again."""
     if seat.waiting_since is not None:
         seat.waited += now - seat.waiting_since

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
 from trialyard.core.params import ATTACHED, DIALLED
-from trialyard.core.trial import Trial
+from trialyard.core.trial import TrialMachine
 from trialyard.orchestrator.clock import Clock
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.orchestrator.host import Host
@@ -25,7 +25,7 @@ class Directory:
         recorder: Recorder,
         clock: Clock,
         on_arrival: Callable[[], None],
-        on_loss: Callable[[list[Trial]], None],
+        on_loss: Callable[[list[TrialMachine]], None],
         endpoints: Endpoints,
     ) -> None:
         self.endpoints = endpoints

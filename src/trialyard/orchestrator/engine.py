@@ -12,7 +12,7 @@ from trialyard import limits, pb
 from trialyard.core.params import ATTACHED, check_participants, check_settings
 from trialyard.core.participants import Lineup
 from trialyard.core.phases import Phase
-from trialyard.core.trial import Trial
+from trialyard.core.trial import TrialMachine
 from trialyard.errors import InputError, LimitError, StoreError, UnreachableError, describe
 from trialyard.identifiers import new_ids, new_seeds
 from trialyard.loops import Supervised
@@ -51,7 +51,7 @@ class Engine:
         self.directory = Directory(self.recorder, self.clock, lambda: self.placement.retry(), self._on_loss, endpoints)
         self._restorer = Restorer(self.recorder, self.clock)
         self.placement: Placement = Placement(self.directory, self._restorer, self.clock)
-        self.trials: dict[str, Trial] = {}
+        self.trials: dict[str, TrialMachine] = {}
         """Those that have not ended."""
         self._narrator = Narrator()
         self._starts: set[asyncio.Task[Any]] = set()
@@ -65,7 +65,7 @@ class Engine:
     async def start(
         self,
         request: pb.StartTrialsRequest,
-        prepare: Callable[[Trial], None] | None = None,
+        prepare: Callable[[TrialMachine], None] | None = None,
         *,
         eager: bool = False,
     ) -> list[str]:
@@ -146,7 +146,9 @@ class Engine:
         trials, rows, now, wall_clock = [], [], self.clock.now(), time.time()
         seeds, indexed = new_seeds(len(requested)), {lineup: lineup_of(lineup.summary) for lineup in set(lineups)}
         for params, lineup in zip(requested, lineups, strict=True):
-            trial = Trial(params, lineup, params.seed if params.HasField("seed") else next(seeds), now, self._on_change)
+            trial = TrialMachine(
+                params, lineup, params.seed if params.HasField("seed") else next(seeds), now, self._on_change
+            )
             trial.mark_started(wall_clock, embedded=self._embedded)
             trials.append(trial)
             properties = list(params.properties.items()) if params.properties else []
@@ -161,7 +163,7 @@ class Engine:
     def _register(self, run: Run) -> None:
         self.trials[run.trial.id], self.recorder.runs[run.trial.id] = run.trial, run
 
-    def _on_change(self, trial: Trial) -> None:
+    def _on_change(self, trial: TrialMachine) -> None:
         if trial.phase is Phase.ENDED:
             trial.mark_ended(time.time())
             del self.trials[trial.id]
@@ -169,11 +171,11 @@ class Engine:
             self._narrator.ended(trial)
         self.recorder.note_change(trial)
 
-    def _on_loss(self, trials: list[Trial]) -> None:
+    def _on_loss(self, trials: list[TrialMachine]) -> None:
         for trial in trials:
             self.placement.replace_lost(trial)
 
-    def _can_resume(self, trial: Trial) -> bool:
+    def _can_resume(self, trial: TrialMachine) -> bool:
         return bool(trial.params.reconnect_timeout) and not self._embedded
 
     def _check_room(self, count: int) -> None:
@@ -222,7 +224,7 @@ class Engine:
     def _on_store_failure(self, error: StoreError) -> None:
         self._interrupt(list(self.trials.values()), str(error))
 
-    def _interrupt(self, trials: list[Trial], detail: str) -> None:
+    def _interrupt(self, trials: list[TrialMachine], detail: str) -> None:
         for trial in trials:
             trial.abort(pb.End(reason=pb.END_REASON_INTERRUPTED, detail=detail), self.clock.now())
 

@@ -3,12 +3,12 @@
 import logging
 
 from trialyard import pb
-from trialyard.core.trial import Trial
+from trialyard.core.trial import TrialMachine
 from trialyard.errors import describe
 
 log = logging.getLogger(__name__)
 
 
-def abort_for_bug(trial: Trial, error: Exception, now: float) -> None:
+def abort_for_bug(trial: TrialMachine, error: Exception, now: float) -> None:
     log.error("Trial '%s' met an internal error", trial.id, exc_info=error)
     trial.abort(pb.End(reason=pb.END_REASON_INTERRUPTED, detail=f"internal error: {describe(error)}"), now)

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 
 from trialyard import pb
-from trialyard.core.participants import History, Offer, Participant
-from trialyard.core.trial import Trial
+from trialyard.core.participants import AnnouncedImplementation, History, Participant
+from trialyard.core.trial import TrialMachine
 from trialyard.spec.spec import Spec
 
 
@@ -14,8 +14,8 @@ class Host(ABC):
         self.name = endpoint
         self.private = private
         self.draining = False
-        self.environments: dict[str, Offer] = {}
-        self.actors: dict[str, Offer] = {}
+        self.environments: dict[str, AnnouncedImplementation] = {}
+        self.actors: dict[str, AnnouncedImplementation] = {}
         self.specs: dict[str, Spec] = {}
 
     @property
@@ -38,18 +38,25 @@ class Host(ABC):
     def stop(self, why: str) -> None: ...
 
     @abstractmethod
-    def offer(self, name: str, game: Spec | None, trial: pb.TrialParams, *, is_actor: bool) -> Offer:
+    def offer(self, name: str, game: Spec | None, trial: pb.TrialParams, *, is_actor: bool) -> AnnouncedImplementation:
         """Raises InputError if it has no such implementation."""
 
     @abstractmethod
-    def bind(self, trial: Trial, participant: Participant, offer: Offer, now: float, history: History | None) -> None:
+    def bind(
+        self,
+        trial: TrialMachine,
+        participant: Participant,
+        offer: AnnouncedImplementation,
+        now: float,
+        history: History | None,
+    ) -> None:
         """Takes the participant on, now or later. Until then it may be asked again."""
 
     def validate(self, params: pb.TrialParams) -> None:
         """Raises InputError for a trial that it cannot take part in."""
         return None
 
-    def lose_all(self, why: str) -> list[Trial]:
+    def lose_all(self, why: str) -> list[TrialMachine]:
         """Returns the trials that must be placed anew."""
         return []
 

@@ -9,9 +9,9 @@ from itertools import count
 from trialyard import pb
 from trialyard.core.events import Action, Event, Step
 from trialyard.core.params import ATTACHED, check_name, check_seconds
-from trialyard.core.participants import History, Offer, Participant, Seat
+from trialyard.core.participants import AnnouncedImplementation, History, Participant, SeatState
 from trialyard.core.stalls import Stalls
-from trialyard.core.trial import Trial
+from trialyard.core.trial import TrialMachine
 from trialyard.errors import InputError, choose_from
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.orchestrator.clock import Clock
@@ -53,7 +53,7 @@ class Link(Host):
         self._on_hello = on_hello
         self._asks_for_aids = asks_for_aids
         self._greeted = False
-        self._slots: dict[int, tuple[Trial, Participant]] = {}
+        self._slots: dict[int, tuple[TrialMachine, Participant]] = {}
         self._slot_numbers = count(1)
         self._introduced: set[str] = set()
         self._held = 0  # events that wait for a commit
@@ -87,7 +87,7 @@ class Link(Host):
     async def flush(self) -> None:
         await self._channel.flush()
 
-    def offer(self, name: str, game: Spec | None, trial: pb.TrialParams, *, is_actor: bool) -> Offer:
+    def offer(self, name: str, game: Spec | None, trial: pb.TrialParams, *, is_actor: bool) -> AnnouncedImplementation:
         offers = self.actors if is_actor else self.environments
         if not name and len(offers) == 1:
             (name,) = offers
@@ -96,14 +96,21 @@ class Link(Host):
             raise InputError(f"{self.name} has no {kind} implementation '{name}'; {choose_from(name, offers)}")
         return offers[name]
 
-    def lose_all(self, why: str) -> list[Trial]:
+    def lose_all(self, why: str) -> list[TrialMachine]:
         now, bound, self._slots = self._clock.now(), self._slots.values(), {}
         for trial, participant in bound:
             trial.on_disconnect(participant, f"its service, {self.name}, was lost: {why}", now)
         return list(dict.fromkeys(trial for trial, _ in bound))
 
-    def bind(self, trial: Trial, participant: Participant, offer: Offer, now: float, history: History | None) -> None:
-        if trial.spec_id not in self._introduced and isinstance(participant, Seat):
+    def bind(
+        self,
+        trial: TrialMachine,
+        participant: Participant,
+        offer: AnnouncedImplementation,
+        now: float,
+        history: History | None,
+    ) -> None:
+        if trial.spec_id not in self._introduced and isinstance(participant, SeatState):
             self._introduced.add(trial.spec_id)
             known = pb.KnownSpec(id=trial.spec_id, spec=trial.environment.offer.announced.spec)
             self.send(pb.Frame(known_spec=known), known.ByteSize())
@@ -200,7 +207,7 @@ class Link(Host):
         self.send(pb.Frame(welcome=welcome))
         self._on_hello(self)
 
-    def _offer(self, announced: pb.Implementation, *, is_environment: bool) -> Offer:
+    def _offer(self, announced: pb.Implementation, *, is_environment: bool) -> AnnouncedImplementation:
         if is_environment and not self._asks_for_aids:
             announced.aids_on_request = False
         check_name(announced.name)
@@ -208,12 +215,12 @@ class Link(Host):
         if not announced.HasField("spec"):
             if is_environment:
                 raise InputError(f"the environment '{announced.name}' has no spec")
-            return Offer(announced, "")
+            return AnnouncedImplementation(announced, "")
         spec = Spec(announced.spec)
         if is_environment or announced.spec.descriptors:
             spec._check()
         self.specs[spec._id] = spec
-        return Offer(announced, spec._id, SpecPayloads(spec))
+        return AnnouncedImplementation(announced, spec._id, SpecPayloads(spec))
 
 
 class _CommitGate:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from trialyard import pb
 from trialyard.core.events import Action, Entry, Step
 from trialyard.core.phases import Phase
-from trialyard.core.trial import Trial
+from trialyard.core.trial import TrialMachine
 from trialyard.errors import InputError
 from trialyard.extras import require
 from trialyard.orchestrator.engine import Engine
@@ -22,9 +22,11 @@ def serve_metrics(engine: Engine, host: str, port: int) -> tuple[int, Callable[[
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     states = Gauge("trialyard_trials", "Trials that have not ended", ["state"], registry=registry)
-    states.labels("pending").set_function(lambda: sum(t.phase is Phase.GATHERING for t in list(engine.trials.values())))
+    states.labels("pending").set_function(
+        lambda: sum(t.phase is Phase.WAITING_FOR_PARTICIPANTS for t in list(engine.trials.values()))
+    )
     states.labels("running").set_function(
-        lambda: sum(t.phase is not Phase.GATHERING for t in list(engine.trials.values()))
+        lambda: sum(t.phase is not Phase.WAITING_FOR_PARTICIPANTS for t in list(engine.trials.values()))
     )
     lag = Gauge("trialyard_store_lag_seconds", "How long ago all that had happened was committed", registry=registry)
     lag.set_function(lambda: engine.recorder.lag)
@@ -36,7 +38,7 @@ def serve_metrics(engine: Engine, host: str, port: int) -> tuple[int, Callable[[
         "trialyard_actor_latency_seconds", "From a turn to its answer", buckets=_BUCKETS, registry=registry
     )
 
-    def count(trial: Trial, entries: list[Entry]) -> None:
+    def count(trial: TrialMachine, entries: list[Entry]) -> None:
         for entry in entries:
             if isinstance(entry, Action):
                 latency.observe(entry.seconds)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection
 
-from trialyard.core.trial import Trial
+from trialyard.core.trial import TrialMachine
 from trialyard.logs import Throttle
 from trialyard.values import End
 
@@ -22,10 +22,10 @@ class Narrator:
         self._told_at = 0.0
         self._interval = PROGRESS_INTERVAL
 
-    def started(self, trial: Trial) -> None:
+    def started(self, trial: TrialMachine) -> None:
         self._say("Trial '%s' started", trial.id, trial=trial.id)
 
-    def ended(self, trial: Trial) -> None:
+    def ended(self, trial: TrialMachine) -> None:
         self._ended += 1
         self._ended_ticks += trial.tick
         if log.isEnabledFor(logging.INFO):
@@ -37,7 +37,7 @@ class Narrator:
                 trial=trial.params.id,
             )
 
-    def progress(self, trials: Collection[Trial], now: float) -> None:
+    def progress(self, trials: Collection[TrialMachine], now: float) -> None:
         if not trials:
             self._told_at, self._told_ticks, self._interval = now, self._ended_ticks, PROGRESS_INTERVAL
         elif now >= self._told_at + self._interval:

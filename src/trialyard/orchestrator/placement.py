@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from trialyard import pb
 from trialyard.core.events import IMAGE, ONLY_WHEN_ASKED, TEXT, write_uses
 from trialyard.core.params import DIALLED, actor_class_of
-from trialyard.core.participants import Lineup, Offer, Participant, Role, Seat
+from trialyard.core.participants import AnnouncedImplementation, Lineup, Participant, Role, SeatState
 from trialyard.core.phases import Phase
-from trialyard.core.trial import Trial
+from trialyard.core.trial import TrialMachine
 from trialyard.errors import InputError, choose_from
 from trialyard.orchestrator.clock import Clock
 from trialyard.orchestrator.directory import Directory
@@ -23,7 +23,7 @@ _BUSY_SECONDS = 600
 
 @dataclass
 class _Waiting:
-    trial: Trial
+    trial: TrialMachine
     expected: Spec | None
     """The spec that the client wrote the parameters for."""
     game: Spec | None = None
@@ -51,10 +51,10 @@ class Placement:
                 missing.append(actor)
         return any(role.waits_for_connection or params.reconnect_timeout for role in missing)
 
-    def place(self, trial: Trial, expected: Spec | None, *, waits_for_busy: bool) -> None:
+    def place(self, trial: TrialMachine, expected: Spec | None, *, waits_for_busy: bool) -> None:
         self._try(_Waiting(trial, expected, None, waits_for_busy and self._clock.now() + _BUSY_SECONDS))
 
-    def replace_lost(self, trial: Trial) -> None:
+    def replace_lost(self, trial: TrialMachine) -> None:
         if trial.missing:
             game = Spec(trial.environment.offer.announced.spec) if trial.spec_id else None
             self._try(self._waiting.get(trial.id) or _Waiting(trial, game, game))
@@ -71,16 +71,16 @@ class Placement:
         for endpoint in {p.params.endpoint for waiting in self._waiting.values() for p in waiting.trial.missing}:
             self._directory.dial(endpoint)
 
-    def forget(self, trial: Trial) -> None:
+    def forget(self, trial: TrialMachine) -> None:
         self._waiting.pop(trial.id, None)
 
-    def settle(self, trial: Trial) -> None:
+    def settle(self, trial: TrialMachine) -> None:
         """A host has bound a participant in its own time."""
         if not trial.missing:
             self.forget(trial)
 
-    def open_seat(self, trial: Trial, name: str, actor_class: str) -> Seat:
-        seats = [p for p in trial.missing if isinstance(p, Seat) and p.info.open]
+    def open_seat(self, trial: TrialMachine, name: str, actor_class: str) -> SeatState:
+        seats = [p for p in trial.missing if isinstance(p, SeatState) and p.info.open]
         for seat in seats if trial.params.id in self._waiting else ():
             if name in ("", seat.name) and actor_class in ("", seat.params.actor_class):
                 return seat
@@ -88,7 +88,7 @@ class Placement:
         still_open = ", ".join(f"{seat.name} ({seat.params.actor_class})" for seat in seats) or "none"
         raise InputError(f"trial '{trial.params.id}' has no open seat{wanted}; open: {still_open}")
 
-    def join(self, trial: Trial, request: pb.JoinTrialRequest) -> Seat:
+    def join(self, trial: TrialMachine, request: pb.JoinTrialRequest) -> SeatState:
         seat = self.open_seat(trial, request.name, request.actor_class)
         waiting = self._waiting[trial.params.id]
         claim = _claimed(seat, request.endpoint, request.implementation)
@@ -114,7 +114,7 @@ class Placement:
     def _seat(self, waiting: _Waiting, participant: Participant, transcript: Transcript | None, now: float) -> None:
         trial, role = waiting.trial, participant.role
         try:
-            if isinstance(participant, Seat):
+            if isinstance(participant, SeatState):
                 if participant.info.endpoint:
                     role = _claimed(participant, participant.info.endpoint, participant.info.implementation)
                 if found := self._find(trial.params, role, waiting.game, is_actor=True):
@@ -147,7 +147,7 @@ class Placement:
 
     def _find(
         self, trial: pb.TrialParams, role: Role, spec: Spec | None, *, is_actor: bool
-    ) -> tuple[Host, Offer] | None:
+    ) -> tuple[Host, AnnouncedImplementation] | None:
         """None if its service is not there. Raises InputError if it is, and cannot play this part."""
         kind, name = "actor" if is_actor else "environment", role.implementation
         if role.endpoint:
@@ -194,7 +194,7 @@ class Placement:
         return f"no service with '{role.implementation}' is connected"
 
 
-def _claimed(seat: Seat, endpoint: str, implementation: str) -> Role:
+def _claimed(seat: SeatState, endpoint: str, implementation: str) -> Role:
     """An open seat's role, once it is known who takes it."""
     return Role(
         pb.ParticipantParams(
@@ -203,9 +203,9 @@ def _claimed(seat: Seat, endpoint: str, implementation: str) -> Role:
     )
 
 
-def _check_aids(trial: Trial, seat: Seat, offer: Offer) -> None:
+def _check_aids(trial: TrialMachine, seat: SeatState, offer: AnnouncedImplementation) -> None:
     """The environment was told at its start what to compute for each seat."""
-    if trial.phase is Phase.GATHERING or offer.aids_on_request:
+    if trial.phase is Phase.WAITING_FOR_PARTICIPANTS or offer.aids_on_request:
         return
     given = seat.uses & ~(TEXT | IMAGE) if seat.uses & ONLY_WHEN_ASKED else seat.uses
     if missing := offer.uses & ~given & ~ONLY_WHEN_ASKED:

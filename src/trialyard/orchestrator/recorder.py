@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from trialyard import pb
 from trialyard.core.events import Action, Entry, Event
 from trialyard.core.phases import Phase
-from trialyard.core.trial import Trial
+from trialyard.core.trial import TrialMachine
 from trialyard.errors import StoreError, describe
 from trialyard.loops import Supervised
 from trialyard.orchestrator.clock import Clock
@@ -44,7 +44,7 @@ SendHeld = Callable[[Event, int, float], None]
 class Run:
     """A trial that this orchestrator runs, until its end is committed."""
 
-    trial: Trial
+    trial: TrialMachine
     number: int
     waiters: list[Callable[[pb.TrialInfo], None]] = field(default_factory=list)
     lineup: Lineup | None = None
@@ -56,7 +56,7 @@ class Recorder:
         self.runs: dict[str, Run] = {}
         self.failure: StoreError | None = None
         self.followers = 0
-        self.on_collect: Callable[[Trial, list[Entry]], None] | None = None
+        self.on_collect: Callable[[TrialMachine, list[Entry]], None] | None = None
         self.clock = Clock(lambda: self.lagging, time_source)
         self._time_source = time_source
         self._whole_at = time.monotonic()
@@ -87,13 +87,13 @@ class Recorder:
     async def read(self, call: Callable[..., Result], *arguments: Any) -> Result:
         return await self._reading.call(call, *arguments)
 
-    def with_configs(self, info: pb.TrialInfo, trial: Trial) -> pb.TrialInfo:
+    def with_configs(self, info: pb.TrialInfo, trial: TrialMachine) -> pb.TrialInfo:
         spec = self._specs.get(trial.spec_id) or (
             Spec(trial.environment.offer.announced.spec) if trial.spec_id else None
         )
         return add_configs(info, trial.params, spec)
 
-    def note_change(self, trial: Trial) -> None:
+    def note_change(self, trial: TrialMachine) -> None:
         run = self.runs[trial.id]
         self._changed[run] = run.lineup = None
         if trial.phase is not Phase.ENDED:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from trialyard import pb
 from trialyard.core.events import Entry
 from trialyard.core.phases import Phase
-from trialyard.core.trial import Trial
+from trialyard.core.trial import TrialMachine
 from trialyard.orchestrator.clock import Clock
 from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.orchestrator.recorder import Recorder
@@ -33,7 +33,7 @@ class Restorer:
         self._clock = clock
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
-    def restore(self, trial: Trial, then: Callable[[dict[str, Transcript]], None]) -> None:
+    def restore(self, trial: TrialMachine, then: Callable[[dict[str, Transcript]], None]) -> None:
         """Calls `then` with a transcript for each participant that is lost now. They are current only in that call."""
         if trial.id not in self._tasks:
             self._tasks[trial.id] = asyncio.create_task(self._restore(trial, then))
@@ -43,7 +43,7 @@ class Restorer:
             task.cancel()
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
-    async def _restore(self, trial: Trial, then: Callable[[dict[str, Transcript]], None]) -> None:
+    async def _restore(self, trial: TrialMachine, then: Callable[[dict[str, Transcript]], None]) -> None:
         live = _LiveEntries()
         trial.begin_restoring(live, self._clock.now())
         try:
@@ -57,7 +57,7 @@ class Restorer:
         except Exception as error:
             abort_for_bug(trial, error, self._clock.now())
 
-    async def _play(self, trial: Trial, live: list[Entry]) -> dict[str, Transcript]:
+    async def _play(self, trial: TrialMachine, live: list[Entry]) -> dict[str, Transcript]:
         if not trial.missing:
             return {}
         recorder, stored, place = self._recorder, trial.entry_count, 0

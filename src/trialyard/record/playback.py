@@ -8,8 +8,16 @@ from collections.abc import Iterable, Mapping
 
 from trialyard import pb
 from trialyard.core.events import ALL_AIDS, Action, Ending, Entry, Event, Join, Start, Step, Turn, wants_answer
-from trialyard.core.participants import NULL_OUTLET, History, Lineup, NullOutlet, Offer, Participant, Seat
-from trialyard.core.trial import Trial
+from trialyard.core.participants import (
+    NULL_OUTLET,
+    AnnouncedImplementation,
+    History,
+    Lineup,
+    NullOutlet,
+    Participant,
+    SeatState,
+)
+from trialyard.core.trial import TrialMachine
 from trialyard.spec.payloads import SpecPayloads
 from trialyard.spec.spec import Spec
 from trialyard.wire.frames import to_frame
@@ -71,7 +79,7 @@ class Transcript(NullOutlet):
 class Playback:
     def __init__(self, params: pb.TrialParams, info: pb.TrialInfo, spec: Spec, lost_at: Mapping[str, int]) -> None:
         """`lost_at` names the participants to keep transcripts for, with how long the record was at their loss."""
-        self.trial = trial = Trial(params, Lineup(params), info.seed, 0, lambda _: None)
+        self.trial = trial = TrialMachine(params, Lineup(params), info.seed, 0, lambda _: None)
         self.transcripts = {name: Transcript() for name in lost_at}
         self.count = 0
         self._losses: dict[int, list[Transcript]] = {}
@@ -81,7 +89,10 @@ class Playback:
         if info.state != pb.TRIAL_STATE_PENDING:
             game = pb.Implementation(spec=spec._wire, competitive=info.competitive, max_rejections=info.max_rejections)
             actors = (pb.Implementation(name=actor.implementation, uses=actor.uses) for actor in info.actors)
-            offers = [Offer(game, spec._id, SpecPayloads(spec)), *(Offer(actor, "") for actor in actors)]
+            offers = [
+                AnnouncedImplementation(game, spec._id, SpecPayloads(spec)),
+                *(AnnouncedImplementation(actor, "") for actor in actors),
+            ]
             for participant, offer in zip(self._everyone.values(), offers, strict=True):
                 trial.bind(participant, self.transcripts.get(participant.name, NULL_OUTLET), 0, offer, 0)
                 trial.lift_timeout(participant)
@@ -120,7 +131,7 @@ class Playback:
         elif kind == "lingering":
             trial.end_as_recorded(entry.lingering, 0)
 
-    def _amend_aids(self, seat: Seat) -> None:
+    def _amend_aids(self, seat: SeatState) -> None:
         """Successors are given from the outset what was asked for."""
         if (game := self.transcripts.get(self.trial.environment.name)) and game.events:
             start = game.events[0][0]
@@ -144,14 +155,14 @@ class Playback:
             self.trial.on_control(self._everyone[name], frame, 0)
 
 
-def history_of(participant: Participant, transcript: Transcript, offer: Offer) -> History:
+def history_of(participant: Participant, transcript: Transcript, offer: AnnouncedImplementation) -> History:
     """What a new instance of this implementation needs, to go on in this lost participant's place."""
     events, history = transcript.events, History(already_recorded=transcript.unfinished)
     if not events:
         return history
     first = events[0][0]
     first.implementation = offer.name  # type: ignore[union-attr]
-    if not isinstance(participant, Seat):
+    if not isinstance(participant, SeatState):
         history.events = [(event, size) for event, size in events if not isinstance(event, Step)]
         history.steps_to_verify.extend(event for event, _ in events if isinstance(event, Step))
         return history
