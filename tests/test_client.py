@@ -107,7 +107,7 @@ async def test_stopping_the_orchestrator_interrupts_its_trials_and_tells_their_c
     async with ty.connect(orchestrator.address) as client:
         trial = await client.start(ENDLESS)
         result = asyncio.create_task(trial.result())
-        await until(lambda: orchestrator._api._recorder.runs[trial.id].waiters)
+        await until(lambda: orchestrator._api._recorder.active[trial.id].waiters)
         await orchestrator.__aexit__()
         assert (await result).end.reason == "interrupted"
 
@@ -153,7 +153,7 @@ async def test_a_clients_own_classes_outlive_a_restart_of_the_orchestrator():
         await play(client, params)
         await first.__aexit__()
         async with ty.Orchestrator(port=port) as second:
-            await until(lambda: second._api._engine.directory.replicas)
+            await until(lambda: second._api._engine.registry.replicas)
             assert (await play(client, params))[0].end.reason == "completed"
 
 

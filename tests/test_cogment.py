@@ -246,7 +246,7 @@ async def test_a_longer_buffer_takes_late_rewards_in_and_fields_can_be_excluded(
 
 
 async def test_a_busy_service_is_waited_for_after_the_start_has_returned(launch, app, remote, monkeypatch):
-    monkeypatch.setattr("trialyard.orchestrator.link.GREETING_SECONDS", 0.2)
+    monkeypatch.setattr("trialyard.orchestrator.native_link.GREETING_SECONDS", 0.2)
     busy = launch()
     busy.popen.send_signal(signal.SIGSTOP)
     trial = await app.ask("start", actors=TWO, rules={"rounds": 1}, environment_endpoint=busy.endpoint)

@@ -170,7 +170,7 @@ async def test_a_judge_that_is_away_misses_no_tick_and_is_waited_for(orchestrato
     async with ty.Service(actors={"judge": Judge}, orchestrator=orchestrator.address):
         trial = await remote.start(with_judge(TABLE, "judge").with_actors(Held).replace(reconnect_timeout=30))
         await until(lambda: has_reached(0, 1))
-    await until(lambda: not orchestrator._engine.directory.replicas)
+    await until(lambda: not orchestrator._engine.registry.replicas)
     gate.append("open")
     await until(lambda: has_reached(3, 1))
     async with ty.Service(actors={"judge": Judge}, orchestrator=orchestrator.address):

@@ -56,7 +56,7 @@ class Conductor:
         self._original: Any = None  # what a Cogment participant sent, while the core handles its translation
         self._early: list[tuple[Party, cog.Message | cog.Reward]] = []
         self._stored = asyncio.Event()
-        engine.recorder.runs[trial.params.id].waiters.append(lambda _: self._stored.set())
+        engine.recorder.active[trial.params.id].waiters.append(lambda _: self._stored.set())
         trial.listen(self)
 
     @classmethod

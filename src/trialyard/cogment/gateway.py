@@ -16,7 +16,7 @@ from trialyard.cogment.lifecycle import Lifecycle, Settings
 from trialyard.cogment.link import CogmentLink, check_trial
 from trialyard.errors import AccessError, Error, InputError, NotFoundError
 from trialyard.orchestrator.engine import Engine
-from trialyard.orchestrator.host import Host
+from trialyard.orchestrator.link import ServiceLink
 from trialyard.wire.api import refuse
 from trialyard.wire.channel import StreamLostError
 from trialyard.wire.security import Security
@@ -40,7 +40,7 @@ class Gateway:
         self._tasks = Tasks()
         self._spec = settings.spec
         self._lifecycle = Lifecycle(engine, settings, self._tasks)
-        engine.directory.dial_other = self._dial
+        engine.registry.dial_other = self._dial
 
     def handlers(self, *, actors_only: bool = False) -> list[Any]:
         served: dict[str, dict[str, Any]] = {"ClientActorSP": {"RunTrial": self._join}}
@@ -66,8 +66,8 @@ class Gateway:
         await self._tasks.wait(_LAST_WORDS_SECONDS)
         await self._tasks.cancel()
 
-    async def _dial(self, endpoint: str, stay: Callable[[Host], Awaitable[str]]) -> str | None:
-        security = self._engine.directory.endpoints.security_for(endpoint)
+    async def _dial(self, endpoint: str, stay: Callable[[ServiceLink], Awaitable[str]]) -> str | None:
+        security = self._engine.registry.endpoints.security_for(endpoint)
         return await CogmentLink(endpoint, security, self._engine, self._tasks, self._spec).serve(stay)
 
     def _handler(self, method: Any, handle: Callable[[Any, Any], Awaitable[Any]]) -> Any:

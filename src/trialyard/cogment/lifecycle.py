@@ -124,7 +124,7 @@ class Lifecycle:
         if request.HasField("config"):
             passed.params.trial_config.CopyFrom(request.config)
         for hook in self._settings.hooks:
-            security = self._engine.directory.endpoints.security_for(hook)
+            security = self._engine.registry.endpoints.security_for(hook)
             async with dial(address_of(hook, "a hook"), security) as channel:
                 call = stub(channel, "TrialHooksSP", "OnPreTrial")
                 try:
@@ -134,11 +134,11 @@ class Lifecycle:
         return passed.params
 
     async def _launch(self, listing: Listing) -> None:
-        directory, datalog = self._engine.directory, listing.params.datalog
-        params = to_native(listing.params, {name for link in directory.replicas for name in link.implementations})
+        registry, datalog = self._engine.registry, listing.params.datalog
+        params = to_native(listing.params, {name for link in registry.replicas for name in link.implementations})
         if datalog.endpoint:
             address = address_of(datalog.endpoint, "a datalog")
-            directory.endpoints.check(datalog.endpoint)
+            registry.endpoints.check(datalog.endpoint)
             check_excluded(datalog)
         params.id = await self._free_id(listing.id)
         if params.id != listing.id:
@@ -152,7 +152,7 @@ class Lifecycle:
             listing.advance(cog.PENDING)
             if datalog.endpoint:
                 conductor.datalog = Datalog(listing)
-                self._tasks.spawn(conductor.datalog.run(address, directory.endpoints.security_for(datalog.endpoint)))
+                self._tasks.spawn(conductor.datalog.run(address, registry.endpoints.security_for(datalog.endpoint)))
 
         await self._engine.start(pb.StartTrialsRequest(trials=[params]), conduct, eager=True)
 

@@ -23,8 +23,8 @@ from trialyard.core.participants import (
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import InputError
 from trialyard.orchestrator.engine import Engine
-from trialyard.orchestrator.host import Host
-from trialyard.orchestrator.link import GREETING_SECONDS, SILENT
+from trialyard.orchestrator.link import ServiceLink
+from trialyard.orchestrator.native_link import GREETING_SECONDS, SILENT
 from trialyard.spec.spec import Spec
 from trialyard.wire.security import Security
 
@@ -42,7 +42,7 @@ def check_trial(params: pb.TrialParams) -> None:
         raise InputError("a trial with a Cogment participant needs an id of printable ASCII")
 
 
-class CogmentLink(Host):
+class CogmentLink(ServiceLink):
     """It does not say which implementations it has, so a wrong name fails only its trial."""
 
     def __init__(self, endpoint: str, security: Security, engine: Engine, tasks: Tasks, spec: Spec | None) -> None:
@@ -56,7 +56,7 @@ class CogmentLink(Host):
         self._calls: set[asyncio.Task[None]] = set()
         self._stopped = asyncio.Event()
 
-    async def serve(self, stay: Callable[[Host], Awaitable[str]]) -> str | None:
+    async def serve(self, stay: Callable[[ServiceLink], Awaitable[str]]) -> str | None:
         """None if what listens there is not a Cogment service."""
         try:
             for is_actor, offers in ((False, self.environments), (True, self.actors)):
@@ -129,7 +129,7 @@ class CogmentLink(Host):
 
     def _spec_from_actors(self, trial: pb.TrialParams) -> Spec:
         for actor in trial.actors:
-            for link in self._engine.directory.hosts_at(actor.endpoint):
+            for link in self._engine.registry.links_at(actor.endpoint):
                 if (offer := link.actors.get(actor.implementation)) and offer.announced.spec.descriptors:
                     return link.specs[offer.spec_id]
         return Spec._opaque(actor.actor_class for actor in trial.actors)

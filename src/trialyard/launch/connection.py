@@ -78,7 +78,7 @@ def embedded(*, store: Store = None, inline: bool = False) -> Connection:
     @asynccontextmanager
     async def open_parts() -> AsyncIterator[Parts]:
         async with AsyncExitStack() as services_last, Orchestrator(port=None, store=store) as orchestrator:
-            orchestrator._engine.directory.is_inline = inline
+            orchestrator._engine.registry.is_inline = inline
             services = LocalServices(orchestrator._api, inline=inline)
             services_last.push_async_callback(services.close)
             try:

@@ -24,7 +24,7 @@ from trialyard.orchestrator.requests import Requests
 from trialyard.orchestrator.tickets import SeatRequests
 from trialyard.signals import stop_requests, until_done_or
 from trialyard.store.database import store_path
-from trialyard.wire.api import ORCHESTRATOR, Calls, Converse, api_handlers
+from trialyard.wire.api import ORCHESTRATOR, Calls, StreamHandler, api_handlers
 from trialyard.wire.security import File, Security
 from trialyard.wire.transport import LOOPBACK, check_port_free, join_address, start_server
 
@@ -61,11 +61,11 @@ class Orchestrator:
         """Takes no new trials, and returns when only those that a restart can resume are left."""
         await self._engine.drain()
 
-    def _for_caller(self, context: object) -> tuple[Calls, Converse]:
-        welcome = self._engine.directory.welcome
+    def _for_caller(self, context: object) -> tuple[Calls, StreamHandler]:
+        accept = self._engine.registry.accept
         if ticket := self._security._admit(context):
-            return SeatRequests(self._api, ticket), partial(welcome, private=True)
-        return self._api, welcome
+            return SeatRequests(self._api, ticket), partial(accept, private=True)
+        return self._api, accept
 
     @property
     def address(self) -> str:
@@ -105,7 +105,7 @@ class Orchestrator:
                     stack.push_async_callback(server.stop, 0.5)
             finally:
                 stack.push_async_callback(gateway.close)
-                stack.push_async_callback(engine.directory.close)
+                stack.push_async_callback(engine.registry.close)
                 stack.push_async_callback(engine.stop_trials)
             self._stack = stack.pop_all()
         return self

@@ -16,12 +16,12 @@ from trialyard.core.trial import TrialMachine
 from trialyard.errors import InputError, LimitError, StoreError, UnreachableError, describe
 from trialyard.identifiers import new_ids, new_seeds
 from trialyard.loops import Supervised
-from trialyard.orchestrator.directory import Directory
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.orchestrator.guard import abort_for_bug
-from trialyard.orchestrator.narrator import Narrator
 from trialyard.orchestrator.placement import Placement
-from trialyard.orchestrator.recorder import Recorder, Run
+from trialyard.orchestrator.progress_log import ProgressLog
+from trialyard.orchestrator.recorder import ActiveTrial, Recorder
+from trialyard.orchestrator.registry import ServiceRegistry
 from trialyard.orchestrator.restorer import Restorer
 from trialyard.record.codec import read_entries
 from trialyard.record.playback import Playback
@@ -48,14 +48,16 @@ class Engine:
         self._embedded = embedded
         self.recorder = Recorder(store, self._on_store_failure, time_source)
         self.clock = self.recorder.clock
-        self.directory = Directory(self.recorder, self.clock, lambda: self.placement.retry(), self._on_loss, endpoints)
+        self.registry = ServiceRegistry(
+            self.recorder, self.clock, lambda: self.placement.retry(), self._on_loss, endpoints
+        )
         self._restorer = Restorer(self.recorder, self.clock)
-        self.placement: Placement = Placement(self.directory, self._restorer, self.clock)
+        self.placement: Placement = Placement(self.registry, self._restorer, self.clock)
         self.trials: dict[str, TrialMachine] = {}
         """Those that have not ended."""
-        self._narrator = Narrator()
+        self._progress_log = ProgressLog()
         self._starts: set[asyncio.Task[Any]] = set()
-        self._starting = self._starting_patient = 0  # trials that count towards the limits while they are being stored
+        self._starting = self._starting_to_wait = 0  # trials that count towards the limits while they are being stored
         self._stopping = False
         self._sweeper = Supervised(self._sweep)
 
@@ -90,32 +92,35 @@ class Engine:
             lineups.append(kinds[key][1])
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_EAGER_SECONDS if eager else None):
-                await self.directory.reach({role.endpoint for _, lineup in kinds.values() for role in lineup.roles})
+                await self.registry.reach({role.endpoint for _, lineup in kinds.values() for role in lineup.roles})
         self._check_room(len(trials))  # again, since others may have started meanwhile
         if self._stopping:
             raise UnreachableError("the orchestrator is stopping")
         if self.recorder.failure:
             raise StoreError(str(self.recorder.failure))
         waits = {lineup: self.placement.validate(params, lineup, expected) for params, lineup in kinds.values()}
-        patient = sum(map(waits.__getitem__, lineups))
-        if patient and self.placement.waiting + self._starting_patient + patient > self._limits[limits.WAITING_TRIALS]:
-            raise LimitError(f"{patient:,} more would be over {limits.WAITING_TRIALS.name()}")
+        will_wait = sum(map(waits.__getitem__, lineups))
+        if (
+            will_wait
+            and self.placement.waiting + self._starting_to_wait + will_wait > self._limits[limits.WAITING_TRIALS]
+        ):
+            raise LimitError(f"{will_wait:,} more would be over {limits.WAITING_TRIALS.name()}")
 
         async def launch() -> None:
             try:
                 stored = await self._store(trials, lineups)
             finally:
                 self._starting -= len(trials)
-                self._starting_patient -= patient
-            for run in stored:
-                self._register(run)
-                self._narrator.started(run.trial)
+                self._starting_to_wait -= will_wait
+            for active in stored:
+                self._register(active)
+                self._progress_log.started(active.trial)
                 if prepare:
-                    prepare(run.trial)
-                self.placement.place(run.trial, expected, waits_for_busy=eager)
+                    prepare(active.trial)
+                self.placement.place(active.trial, expected, waits_for_busy=eager)
 
         self._starting += len(trials)
-        self._starting_patient += patient
+        self._starting_to_wait += will_wait
         await self._uninterrupted(launch())
         return [params.id for params in trials]
 
@@ -136,12 +141,12 @@ class Engine:
         await self.recorder.flush()
 
     async def _uninterrupted(self, work: Coroutine[Any, Any, Result]) -> Result:
-        """A trial that the store has as ours must run, even if the client that caused it hangs up now."""
+        """A trial that the store has as ours must active, even if the client that caused it hangs up now."""
         self._starts.add(task := asyncio.create_task(work))
         task.add_done_callback(self._starts.discard)
         return await asyncio.shield(task)
 
-    async def _store(self, requested: Sequence[pb.TrialParams], lineups: Sequence[Lineup]) -> list[Run]:
+    async def _store(self, requested: Sequence[pb.TrialParams], lineups: Sequence[Lineup]) -> list[ActiveTrial]:
         """Leaves out those whose id was there already."""
         trials, rows, now, wall_clock = [], [], self.clock.now(), time.time()
         seeds, indexed = new_seeds(len(requested)), {lineup: lineup_of(lineup.summary) for lineup in set(lineups)}
@@ -158,17 +163,17 @@ class Engine:
         if (waited := self.clock.now() - now) > SWEEP_INTERVAL:
             for trial in trials:
                 trial.postpone(waited)
-        return [Run(trial, number) for trial, number in zip(trials, numbers, strict=True) if number is not None]
+        return [ActiveTrial(trial, number) for trial, number in zip(trials, numbers, strict=True) if number is not None]
 
-    def _register(self, run: Run) -> None:
-        self.trials[run.trial.id], self.recorder.runs[run.trial.id] = run.trial, run
+    def _register(self, active: ActiveTrial) -> None:
+        self.trials[active.trial.id], self.recorder.active[active.trial.id] = active.trial, active
 
     def _on_change(self, trial: TrialMachine) -> None:
         if trial.phase is Phase.ENDED:
             trial.mark_ended(time.time())
             del self.trials[trial.id]
             self.placement.forget(trial)
-            self._narrator.ended(trial)
+            self._progress_log.ended(trial)
         self.recorder.note_change(trial)
 
     def _on_loss(self, trials: list[TrialMachine]) -> None:
@@ -190,7 +195,7 @@ class Engine:
 
     def _check_endpoints(self, params: pb.TrialParams) -> None:
         for participant in (params.environment, *params.actors):
-            self.directory.endpoints.check(participant.endpoint)
+            self.registry.endpoints.check(participant.endpoint)
 
     async def _settle_orphans(self) -> None:
         adopt, recorder = not (self._embedded or self._stopping), self.recorder
@@ -211,7 +216,7 @@ class Engine:
     def _adopt(self, number: int, info: pb.TrialInfo, playback: Playback) -> None:
         trial = playback.trial
         trial.resume(info, playback.count, self.clock.now(), self._on_change)
-        self._register(Run(trial, number))
+        self._register(ActiveTrial(trial, number))
         if trial.phase is Phase.ENDED:
             return self._on_change(trial)
         try:
@@ -239,7 +244,7 @@ class Engine:
             if (now := time.monotonic()) >= redial_at:
                 redial_at = now + _REDIAL_INTERVAL
                 self.placement.redial()
-            self._narrator.progress(self.trials.values(), now)
+            self._progress_log.progress(self.trials.values(), now)
 
     def _check_deadlines(self, now: float) -> None:
         for trial in [trial for trial in self.trials.values() if trial.next_check <= now]:

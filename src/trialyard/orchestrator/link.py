@@ -1,107 +1,47 @@
-"""The orchestrator's end of the stream to one service."""
+"""What placement needs of a service, whichever protocol it speaks."""
 
-import asyncio
-import hashlib
-import logging
-from collections.abc import Awaitable, Callable
-from itertools import count
+from abc import ABC, abstractmethod
 
 from trialyard import pb
-from trialyard.core.events import Action, Event, Step
-from trialyard.core.params import ATTACHED, check_name, check_seconds
-from trialyard.core.participants import AnnouncedImplementation, History, Participant, SeatState
-from trialyard.core.stalls import Stalls
+from trialyard.core.participants import AnnouncedImplementation, History, Participant
 from trialyard.core.trial import TrialMachine
-from trialyard.errors import InputError, choose_from
-from trialyard.limits import PAYLOAD_MIB
-from trialyard.orchestrator.clock import Clock
-from trialyard.orchestrator.guard import abort_for_bug
-from trialyard.orchestrator.host import Host
-from trialyard.orchestrator.recorder import Recorder
-from trialyard.spec.payloads import SpecPayloads
 from trialyard.spec.spec import Spec
-from trialyard.wire.channel import Channel, Pipe
-from trialyard.wire.codec import EventBatch
-from trialyard.wire.frames import to_frame
-
-log = logging.getLogger(__name__)
-
-GREETING_SECONDS = 10.0
-SILENT = f"it did not answer within {GREETING_SECONDS:g} s"
-_ENVELOPE_BYTES = 2**16  # what a frame may hold beside its payload
 
 
-class Link(Host):
-    def __init__(
-        self,
-        channel: Channel,
-        endpoint: str,
-        recorder: Recorder,
-        clock: Clock,
-        on_hello: Callable[["Link"], None],
-        *,
-        private: bool = False,
-        asks_for_aids: bool = True,
-    ) -> None:
-        super().__init__(endpoint, private=private)
-        self.stalls = Stalls()
-        self.send, self.send_now = channel.outbox.send, channel.send_now
-        self._largest = PAYLOAD_MIB.value * 2**20
-        self._channel = channel
-        self._recorder = recorder
-        self._clock = clock
-        self._on_hello = on_hello
-        self._asks_for_aids = asks_for_aids
-        self._greeted = False
-        self._slots: dict[int, tuple[TrialMachine, Participant]] = {}
-        self._slot_numbers = count(1)
-        self._introduced: set[str] = set()
-        self._held = 0  # events that wait for a commit
-        self._resize()
+class ServiceLink(ABC):
+    def __init__(self, endpoint: str, *, private: bool = False) -> None:
+        self.endpoint = endpoint
+        self.name = endpoint
+        self.private = private
+        self.draining = False
+        self.environments: dict[str, AnnouncedImplementation] = {}
+        self.actors: dict[str, AnnouncedImplementation] = {}
+        self.specs: dict[str, Spec] = {}
 
     @property
-    def load(self) -> int:
-        return len(self._slots) or min(self._held, 1)
+    def implementations(self) -> list[str]:
+        return [*self.environments, *self.actors]
+
+    @property
+    @abstractmethod
+    def load(self) -> int: ...
 
     @property
     def stalled(self) -> bool:
-        return self.stalls.is_stuck(self._clock.now())
+        return False
 
+    @abstractmethod
     async def run(self) -> str:
-        """Works the stream until it ends, and returns why it did."""
-        self._await_hello(self._clock.now() + GREETING_SECONDS)
-        try:
-            return await self._channel.run(self._receive)
-        finally:
-            self._silence.cancel()
+        """Returns when the service is gone, with the reason."""
 
-    def _await_hello(self, until: float) -> None:
-        if (left := until - self._clock.now()) > 0:  # the clock stands still while the orchestrator does
-            self._silence = asyncio.get_running_loop().call_later(left, self._await_hello, until)
-        else:
-            self.stop(SILENT)
+    @abstractmethod
+    def stop(self, why: str) -> None: ...
 
-    def stop(self, why: str) -> None:
-        self._channel.stop(why)
-
-    async def flush(self) -> None:
-        await self._channel.flush()
-
+    @abstractmethod
     def offer(self, name: str, game: Spec | None, trial: pb.TrialParams, *, is_actor: bool) -> AnnouncedImplementation:
-        offers = self.actors if is_actor else self.environments
-        if not name and len(offers) == 1:
-            (name,) = offers
-        if name not in offers:
-            kind = "actor" if is_actor else "environment"
-            raise InputError(f"{self.name} has no {kind} implementation '{name}'; {choose_from(name, offers)}")
-        return offers[name]
+        """Raises InputError if it has no such implementation."""
 
-    def lose_all(self, why: str) -> list[TrialMachine]:
-        now, bound, self._slots = self._clock.now(), self._slots.values(), {}
-        for trial, participant in bound:
-            trial.on_disconnect(participant, f"its service, {self.name}, was lost: {why}", now)
-        return list(dict.fromkeys(trial for trial, _ in bound))
-
+    @abstractmethod
     def bind(
         self,
         trial: TrialMachine,
@@ -110,126 +50,15 @@ class Link(Host):
         now: float,
         history: History | None,
     ) -> None:
-        if trial.spec_id not in self._introduced and isinstance(participant, SeatState):
-            self._introduced.add(trial.spec_id)
-            known = pb.KnownSpec(id=trial.spec_id, spec=trial.environment.offer.announced.spec)
-            self.send(pb.Frame(known_spec=known), known.ByteSize())
-        slot = next(self._slot_numbers)
-        self._slots[slot] = trial, participant
-        outlet = _CommitGate(self, trial.id) if trial.params.reconnect_timeout else self
-        trial.bind(participant, outlet, slot, offer, now, history)
+        """Takes the participant on, now or later. Until then it may be asked again."""
 
-    def release(self, slot: int) -> None:
-        self._slots.pop(slot, None)
-        self._answer_drain()
+    def validate(self, params: pb.TrialParams) -> None:
+        """Raises InputError for a trial that it cannot take part in."""
+        return None
 
-    def hold(self, trial_id: str, event: Event, size: int) -> None:
-        self._held += 1
-        self._recorder.hold(trial_id, self._send_held, event, size)
+    def lose_all(self, why: str) -> list[TrialMachine]:
+        """Returns the trials that must be placed anew."""
+        return []
 
-    def _send_held(self, event: Event, size: int, now: float) -> None:
-        self._held -= 1
-        self.send(event, size)
-        if bound := self._slots.get(event.slot):
-            bound[0].on_sent(bound[1], event, now)
-        else:
-            self._answer_drain()
-
-    def _resize(self) -> None:
-        # Half of the slots to a batch keeps two in flight, so that the processes work side by side.
-        if not isinstance(self._channel, Pipe):
-            self._channel.outbox.most_events = min(max((len(self._slots) + 1) // 2, 32), 512)
-
-    def _answer_drain(self) -> None:
-        if self.draining and not self.load:
-            self.send(pb.Frame(drain=pb.Drain()))
-
-    def _receive(self, batch: EventBatch) -> Awaitable[None] | None:
-        now, slots = self._clock.now(), self._slots
-        self._resize()
-        for event in map(self._unless_oversized, batch.events) if batch.size > self._largest else batch.events:
-            if (bound := slots.get(event.slot)) is None:
-                if type(event) is pb.Frame or not self._greeted:
-                    self._receive_unbound(to_frame(event), now)
-                continue
-            trial, participant = bound
-            try:
-                if type(event) is Action:
-                    trial.on_action(participant, event, now)
-                elif type(event) is Step:
-                    trial.on_step(participant, event, now)
-                else:
-                    trial.on_control(participant, to_frame(event), now)
-            except Exception as error:
-                abort_for_bug(trial, error, now)
-        return self._recorder.note_bytes(batch.size)
-
-    def _unless_oversized(self, event: Event) -> Event:
-        if (size := to_frame(event).ByteSize()) > self._largest + _ENVELOPE_BYTES and event.slot:
-            detail = f"it sent {size:,} bytes, over {PAYLOAD_MIB.name()}"
-            return pb.Frame(slot=event.slot, failure=pb.Failure(detail=detail))
-        return event
-
-    def _receive_unbound(self, frame: pb.Frame, now: float) -> None:
-        kind = frame.WhichOneof("kind")
-        if not self._greeted:
-            try:
-                self._greet(frame)
-            except InputError as error:
-                self.stop(f"its Hello was refused: {error}")
-        elif kind == "stall":
-            restoring = [self._slots[slot][1].restored_by for slot in frame.stall.slots if slot in self._slots]
-            self.stalls.report(frame.stall.slots, frame.stall.detail, now, max(restoring, default=0.0))
-        elif kind == "drain":
-            self.draining = True
-            self._answer_drain()
-        elif kind == "aids_request":
-            reply = pb.AidsReply(tick=frame.aids_request.tick, aid=frame.aids_request.aid, refusal="the trial is over")
-            self.send_now(pb.Frame(slot=frame.slot, aids_reply=reply))
-        elif kind in ("message", "feedback"):
-            refusal = pb.Refusal(detail=f"the {kind} for '{getattr(frame, kind).to}' came after the trial's end")
-            self.send(pb.Frame(slot=frame.slot, refusal=refusal))
-
-    def _greet(self, frame: pb.Frame) -> None:
-        if not frame.HasField("hello"):
-            raise InputError("the first frame must be a Hello")
-        hello = frame.hello
-        self.environments = {entry.name: self._offer(entry, is_environment=True) for entry in hello.environments}
-        self.actors = {entry.name: self._offer(entry, is_environment=False) for entry in hello.actors}
-        if hello.identity and self.endpoint.startswith(ATTACHED):
-            self.endpoint = ATTACHED + hashlib.sha256(hello.identity).hexdigest()[:24]
-        self.name, self.private, self._greeted = hello.name or self.endpoint, self.private or hello.private, True
-        self._silence.cancel()
-        self._channel.paced = hello.acknowledges
-        welcome = pb.Welcome(
-            endpoint=self.endpoint, max_frame_bytes=self._largest, columns=True, compact=True, aids_on_request=True
-        )
-        self.send(pb.Frame(welcome=welcome))
-        self._on_hello(self)
-
-    def _offer(self, announced: pb.Implementation, *, is_environment: bool) -> AnnouncedImplementation:
-        if is_environment and not self._asks_for_aids:
-            announced.aids_on_request = False
-        check_name(announced.name)
-        check_seconds("response_timeout", announced.response_timeout)
-        if not announced.HasField("spec"):
-            if is_environment:
-                raise InputError(f"the environment '{announced.name}' has no spec")
-            return AnnouncedImplementation(announced, "")
-        spec = Spec(announced.spec)
-        if is_environment or announced.spec.descriptors:
-            spec._check()
-        self.specs[spec._id] = spec
-        return AnnouncedImplementation(announced, spec._id, SpecPayloads(spec))
-
-
-class _CommitGate:
-    """Holds a recoverable trial's events until what caused them is committed, so no service is ahead of the record."""
-
-    def __init__(self, link: Link, trial_id: str) -> None:
-        self.stalls, self.send_now, self.release = link.stalls, link.send_now, link.release
-        self._link = link
-        self._trial_id = trial_id
-
-    def send(self, event: Event, size: int) -> None:
-        self._link.hold(self._trial_id, event, size)
+    async def flush(self) -> None:
+        return None

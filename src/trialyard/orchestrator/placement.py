@@ -12,8 +12,8 @@ from trialyard.core.phases import Phase
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import InputError, choose_from
 from trialyard.orchestrator.clock import Clock
-from trialyard.orchestrator.directory import Directory
-from trialyard.orchestrator.host import Host
+from trialyard.orchestrator.link import ServiceLink
+from trialyard.orchestrator.registry import ServiceRegistry
 from trialyard.orchestrator.restorer import Restorer
 from trialyard.record.playback import Transcript, history_of
 from trialyard.spec.spec import Spec
@@ -32,8 +32,8 @@ class _Waiting:
 
 
 class Placement:
-    def __init__(self, directory: Directory, restorer: Restorer, clock: Clock) -> None:
-        self._directory = directory
+    def __init__(self, registry: ServiceRegistry, restorer: Restorer, clock: Clock) -> None:
+        self._registry = registry
         self._restorer = restorer
         self._clock = clock
         self._waiting: dict[str, _Waiting] = {}
@@ -69,7 +69,7 @@ class Placement:
 
     def redial(self) -> None:
         for endpoint in {p.params.endpoint for waiting in self._waiting.values() for p in waiting.trial.missing}:
-            self._directory.dial(endpoint)
+            self._registry.dial(endpoint)
 
     def forget(self, trial: TrialMachine) -> None:
         self._waiting.pop(trial.id, None)
@@ -92,7 +92,7 @@ class Placement:
         seat = self.open_seat(trial, request.name, request.actor_class)
         waiting = self._waiting[trial.params.id]
         claim = _claimed(seat, request.endpoint, request.implementation)
-        self._directory.endpoints.check(claim.endpoint)
+        self._registry.endpoints.check(claim.endpoint)
         if not (found := self._find(trial.params, claim, waiting.game or waiting.expected, is_actor=True)):
             raise InputError(self._why_missing(claim))
         _check_aids(trial, seat, found[1])
@@ -136,7 +136,7 @@ class Placement:
         elif (
             participant.lost
             or role.waits_for_connection
-            or (now < waiting.busy_until and self._directory.may_be_busy(role.endpoint))
+            or (now < waiting.busy_until and self._registry.may_be_busy(role.endpoint))
         ):
             return None
         elif trial.params.reconnect_timeout:
@@ -147,17 +147,17 @@ class Placement:
 
     def _find(
         self, trial: pb.TrialParams, role: Role, spec: Spec | None, *, is_actor: bool
-    ) -> tuple[Host, AnnouncedImplementation] | None:
+    ) -> tuple[ServiceLink, AnnouncedImplementation] | None:
         """None if its service is not there. Raises InputError if it is, and cannot play this part."""
         kind, name = "actor" if is_actor else "environment", role.implementation
         if role.endpoint:
-            link = self._directory.links.get(role.endpoint)
+            link = self._registry.links.get(role.endpoint)
             if link is None or link.draining:
                 return None
             link.validate(trial)
             candidates = [(link, link.offer(name, spec, trial, is_actor=is_actor))]
         else:
-            pool = [(link, link.actors if is_actor else link.environments) for link in self._directory.replicas]
+            pool = [(link, link.actors if is_actor else link.environments) for link in self._registry.replicas]
             candidates = [(link, offers[name]) for link, offers in pool if name in offers and not link.draining]
             if not name:
                 raise InputError(f"'{role.name}' has no implementation")
@@ -187,10 +187,10 @@ class Placement:
 
     def _why_missing(self, role: Role) -> str:
         endpoint = role.endpoint
-        if endpoint in self._directory.links:
+        if endpoint in self._registry.links:
             return f"the service at {endpoint} is shutting down"
         if endpoint.startswith(DIALLED):
-            return f"cannot reach {endpoint}: {self._directory.failures.get(endpoint, 'the connection was lost')}"
+            return f"cannot reach {endpoint}: {self._registry.failures.get(endpoint, 'the connection was lost')}"
         return f"no service with '{role.implementation}' is connected"
 
 

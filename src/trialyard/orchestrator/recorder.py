@@ -41,7 +41,7 @@ SendHeld = Callable[[Event, int, float], None]
 
 
 @dataclass(eq=False, slots=True)
-class Run:
+class ActiveTrial:
     """A trial that this orchestrator runs, until its end is committed."""
 
     trial: TrialMachine
@@ -53,7 +53,7 @@ class Run:
 
 class Recorder:
     def __init__(self, path: Path, on_failure: Callable[[StoreError], None], time_source: Callable[[], float]) -> None:
-        self.runs: dict[str, Run] = {}
+        self.active: dict[str, ActiveTrial] = {}
         self.failure: StoreError | None = None
         self.followers = 0
         self.on_collect: Callable[[TrialMachine, list[Entry]], None] | None = None
@@ -66,9 +66,9 @@ class Recorder:
         self._on_failure = on_failure
         self._writing = StoreThread("trialyard-store-writer")
         self._reading = StoreThread("trialyard-store-reader")
-        self._changed: dict[Run, None] = {}
+        self._changed: dict[ActiveTrial, None] = {}
         self._unwritten = Changes()
-        self._ending: dict[Run, None] = {}
+        self._ending: dict[ActiveTrial, None] = {}
         self._specs: dict[str, Spec] = {}
         self._logged_commits = 0  # since the write-ahead log was emptied
         self._due = asyncio.Event()
@@ -94,12 +94,12 @@ class Recorder:
         return add_configs(info, trial.params, spec)
 
     def note_change(self, trial: TrialMachine) -> None:
-        run = self.runs[trial.id]
-        self._changed[run] = run.lineup = None
+        active = self.active[trial.id]
+        self._changed[active] = active.lineup = None
         if trial.phase is not Phase.ENDED:
             return
         self._ends += 1
-        if self._ends >= len(self.runs) - len(self._ending):
+        if self._ends >= len(self.active) - len(self._ending):
             self._due.set()
         elif not self._gathering_ends:
             self._gather_ends(_GROUP_COMMIT_WAITS, -1)
@@ -115,7 +115,7 @@ class Recorder:
     def hold(self, trial_id: str, send: SendHeld, event: Event, size: int) -> None:
         """Calls `send` once the trial's record so far is committed."""
         self._held.append((send, event, size))
-        self._changed[self.runs[trial_id]] = None
+        self._changed[self.active[trial_id]] = None
         self._due.set()
 
     @property
@@ -155,7 +155,7 @@ class Recorder:
         self._closing = True
         self._due.set()
         await self._task.finished.wait()
-        await self.write(lambda: self.writer.close(leaves_trials=bool(self.runs)))
+        await self.write(lambda: self.writer.close(leaves_trials=bool(self.active)))
         await self.read(self.reader.close)
         self._writing.stop()
         self._reading.stop()
@@ -191,15 +191,15 @@ class Recorder:
     async def _commit(self, *, is_full: bool) -> None:
         if is_full:
             self._flush_all, self._bytes = False, 0
-            self._changed.update((run, None) for run in self.runs.values() if run.trial.log)
+            self._changed.update((active, None) for active in self.active.values() if active.trial.log)
             self.writer.beat()
         changed, self._changed, held, self._ends = self._changed, {}, len(self._held), 0
-        for run in changed:
+        for active in changed:
             try:
-                self._collect(run, is_full=is_full)
+                self._collect(active, is_full=is_full)
             except Exception as error:
-                abort_for_bug(run.trial, error, self.clock.now())
-                self._changed[run] = None
+                abort_for_bug(active.trial, error, self.clock.now())
+                self._changed[active] = None
         if self._unwritten.trials or self._unwritten.parts:
             self._write_began = self._time_source()
             await self.write(self._write_once, self._unwritten)
@@ -209,39 +209,39 @@ class Recorder:
         for send, event, size in released:
             send(event, size, now)
         # An idle store takes no more room than its trials do. A checkpoint is too slow to follow every short trial.
-        is_idle = len(self.runs) == len(self._ending)
+        is_idle = len(self.active) == len(self._ending)
         if is_idle and self._logged_commits > (_COMMITS_WORTH_A_CHECKPOINT if changed else 0):
             self._logged_commits = 0
             await self.write(self.writer.empty_log)
         ended, self._ending = self._ending, {}
-        for run in ended:
-            del self.runs[run.trial.id]
-            self._changed.pop(run, None)
-            for waiter in run.waiters:
-                waiter(self.with_configs(run.trial.describe(), run.trial))
+        for active in ended:
+            del self.active[active.trial.id]
+            self._changed.pop(active, None)
+            for waiter in active.waiters:
+                waiter(self.with_configs(active.trial.describe(), active.trial))
 
     def _write_once(self, changes: Changes) -> None:
         """What is written is cleared here, in case the task that waits for it is cancelled and starts again."""
         self.writer.write(changes)
         self._unwritten = Changes()
 
-    def _collect(self, run: Run, *, is_full: bool) -> None:
-        changes, trial = self._unwritten, run.trial
+    def _collect(self, active: ActiveTrial, *, is_full: bool) -> None:
+        changes, trial = self._unwritten, active.trial
         spec_id, entries = trial.spec_id or None, trial.take_log()
         if spec_id and spec_id not in self._specs:
             self._specs[spec_id] = spec = Spec(trial.environment.offer.announced.spec)
             changes.specs.append((spec_id, spec._wire.SerializeToString()))
         if entries:
-            changes.parts[run.number] = changes.parts.get(run.number, b"") + encode(entries)
+            changes.parts[active.number] = changes.parts.get(active.number, b"") + encode(entries)
         # Half of a recoverable trial's commits hold only an action, which the stored result counts with its step.
-        if is_full or not run.lineup or len(entries) != 1 or type(entries[0]) is not Action:
+        if is_full or not active.lineup or len(entries) != 1 or type(entries[0]) is not Action:
             info = trial.describe()
             if trial.phase is Phase.ENDED:
-                self._ending[run] = None
+                self._ending[active] = None
             elif trial.over:
                 info = unfinished(info)
-            run.lineup = lineup_of(info) if is_full or not run.lineup else run.lineup
-            changes.update(run.number, spec_id, info, run.lineup)
+            active.lineup = lineup_of(info) if is_full or not active.lineup else active.lineup
+            changes.update(active.number, spec_id, info, active.lineup)
         if self.on_collect:
             self.on_collect(trial, entries)
 

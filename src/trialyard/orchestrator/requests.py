@@ -15,7 +15,7 @@ from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.recorder import POLL_INTERVAL, unfinished
 from trialyard.record.codec import for_older_readers
 from trialyard.store.reader import PAGE, PAGE_BYTES
-from trialyard.wire.api import Converse
+from trialyard.wire.api import StreamHandler
 from trialyard.wire.channel import Pipe
 from trialyard.wire.security import Security
 
@@ -39,22 +39,22 @@ class Requests:
         replies: AsyncGenerator[Any, None] = self._method(method)(request)
         return replies
 
-    async def attach(self, converse: Converse) -> str:
-        async def work(end: Pipe, talk: Converse) -> str:
+    async def attach(self, handle_stream: StreamHandler) -> str:
+        async def work(end: Pipe, talk: StreamHandler) -> str:
             try:
                 return await talk(end)
             finally:
                 end.close()  # also if it never ran
 
         ours, theirs = Pipe.pair()
-        return (await asyncio.gather(work(theirs, converse), work(ours, self._engine.directory.welcome)))[0]
+        return (await asyncio.gather(work(theirs, handle_stream), work(ours, self._engine.registry.accept)))[0]
 
     async def start_trials(self, request: pb.StartTrialsRequest) -> pb.TrialIds:
         return pb.TrialIds(ids=await self._engine.start(request))
 
     async def get_trial(self, request: pb.TrialId) -> pb.TrialInfo:
-        if run := self._recorder.runs.get(request.id):
-            return self._recorder.with_configs(unfinished(run.trial.describe()), run.trial)
+        if active := self._recorder.active.get(request.id):
+            return self._recorder.with_configs(unfinished(active.trial.describe()), active.trial)
         return (await self._stored([request.id]))[0]
 
     async def list_trials(self, request: pb.ListTrialsRequest) -> pb.TrialList:
@@ -92,10 +92,10 @@ class Requests:
             news.set()
 
         ids = dict.fromkeys(request.ids)
-        ours = [run for trial_id in ids if (run := self._recorder.runs.get(trial_id))]
-        others = [trial_id for trial_id in ids if trial_id not in self._recorder.runs]
-        for run in ours:
-            run.waiters.append(note)
+        ours = [run for trial_id in ids if (active := self._recorder.active.get(trial_id))]
+        others = [trial_id for trial_id in ids if trial_id not in self._recorder.active]
+        for active in ours:
+            active.waiters.append(note)
         try:
             left = len(ids)
             while left:
@@ -120,11 +120,11 @@ class Requests:
                 await news.wait()
                 timer.cancel()
         finally:
-            for run in ours:
-                run.waiters.remove(note)
+            for active in ours:
+                active.waiters.remove(note)
 
     async def terminate_trials(self, request: pb.TerminateTrialsRequest) -> pb.Accepted:
-        for info in await self._stored([trial_id for trial_id in request.ids if trial_id not in self._recorder.runs]):
+        for info in await self._stored([trial_id for trial_id in request.ids if trial_id not in self._recorder.active]):
             _check_ended(info)
         for trial_id in request.ids:
             if trial := self._engine.trials.get(trial_id):
@@ -141,7 +141,7 @@ class Requests:
         return pb.Deleted(count=await self._recorder.write(self._recorder.writer.delete, request))
 
     async def read_record(self, request: pb.ReadRecordRequest) -> AsyncGenerator[pb.RecordPart, None]:
-        if request.id in self._recorder.runs:
+        if request.id in self._recorder.active:
             await self._recorder.flush()
         self._recorder.followers += request.follow
         try:
@@ -178,7 +178,7 @@ class Requests:
             trial.give_feedback(feedback)
             await self._recorder.flush()
             return pb.Accepted()
-        if request.id in self._recorder.runs:
+        if request.id in self._recorder.active:
             async with aclosing(self.await_trials(pb.TrialIds(ids=[request.id]))) as ends:
                 await anext(ends)
 
@@ -190,12 +190,12 @@ class Requests:
         return pb.Accepted()
 
     async def join_trial(self, request: pb.JoinTrialRequest, *, private_only: bool = False) -> pb.SeatName:
-        link = self._engine.directory.links.get(request.endpoint)
+        link = self._engine.registry.links.get(request.endpoint)
         if private_only and not (link and link.private):
             raise AccessError("a ticket's holder must bring an actor of its own")
         trial = self._engine.trials.get(request.id)
         if trial is None:
-            for info in await self._stored([request.id] if request.id not in self._recorder.runs else []):
+            for info in await self._stored([request.id] if request.id not in self._recorder.active else []):
                 _check_ended(info)
             raise InputError(f"trial '{request.id}' has ended")
         seat = self._engine.placement.join(trial, request)
@@ -211,7 +211,7 @@ class Requests:
 
     async def list_services(self, request: pb.ListServicesRequest) -> pb.ServiceList:
         listed = pb.ServiceList(filters_by_lineup=True)
-        for link in self._engine.directory.links.values():
+        for link in self._engine.registry.links.values():
             if not link.private:
                 entry = listed.services.add(
                     name=link.name, endpoint=link.endpoint, load=link.load, draining=link.draining

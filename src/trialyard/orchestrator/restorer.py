@@ -67,7 +67,7 @@ class Restorer:
         def play(part: pb.Record) -> None:
             playback.play([*read_entries(part, len(trial.seats))][: stored - playback.count])
 
-        number = recorder.runs[trial.id].number
+        number = recorder.active[trial.id].number
         await recorder.flush()
         while playback.count < stored and trial.phase is not Phase.ENDED:
             part, place = await recorder.read(recorder.reader.record, trial.id, number, place)

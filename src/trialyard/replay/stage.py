@@ -63,11 +63,11 @@ class Stage:
                 factory = find_factory(name, json.loads(options), is_environment=True)
                 service = await stack.enter_async_context(Service(self._spec, environments={name: factory}))
                 ours, theirs = Pipe.pair()
-                stack.push_async_callback(_cancel, asyncio.create_task(service._converse(theirs)))
-                work = self._converse(ours)
+                stack.push_async_callback(_cancel, asyncio.create_task(service._serve_stream(theirs)))
+                work = self._serve_stream(ours)
             else:
                 security = Endpoints.load().security_for(endpoint)
-                work = dial_service(endpoint.removeprefix(DIALLED), self._converse, security)
+                work = dial_service(endpoint.removeprefix(DIALLED), self._serve_stream, security)
             self._task = asyncio.create_task(work)
             self._task.add_done_callback(lambda _: self._events.put_nowait(None))
             stack.push_async_callback(_cancel, self._task)
@@ -97,7 +97,7 @@ class Stage:
             if event.slot == self._slot and isinstance(event, pb.Frame) and event.HasField("failure"):
                 return event.failure
 
-    async def _converse(self, channel: Channel) -> str:
+    async def _serve_stream(self, channel: Channel) -> str:
         self._channel = channel
         return await channel.run(self._receive)
 

@@ -18,7 +18,7 @@ from trialyard.service.implementation import Factory, Implementation
 from trialyard.service.session import ServiceContext, Session
 from trialyard.service.worker import ThreadWorker, Worker
 from trialyard.spec.spec import Spec
-from trialyard.wire.api import SERVICE, Api, Converse, RemoteApi, stream_handler
+from trialyard.wire.api import SERVICE, Api, RemoteApi, StreamHandler, stream_handler
 from trialyard.wire.channel import Channel
 from trialyard.wire.security import Security
 from trialyard.wire.transport import LOOPBACK, check_port_free, join_address, start_server
@@ -130,10 +130,10 @@ class Service:
                 if self._worker.stalled_for and await self._is_idle(session):
                     session.channel.stop("it has no trials left")
 
-    def _admit(self, context: object) -> Converse:
+    def _admit(self, context: object) -> StreamHandler:
         if self._security._admit(context):
             raise AccessError("a ticket is no service's token")
-        return self._converse
+        return self._serve_stream
 
     async def _is_idle(self, session: Session) -> bool:
         """A stalled service reads nothing from its stream, so it must ask."""
@@ -158,7 +158,7 @@ class Service:
     async def _attach(self, api: Api) -> tuple[str, asyncio.Task[str]]:
         """Dials in once. Returns its endpoint, and the task that works the stream."""
         opened: asyncio.Future[Session] = asyncio.get_running_loop().create_future()
-        task = asyncio.create_task(api.attach(lambda channel: self._converse(channel, opened)))
+        task = asyncio.create_task(api.attach(lambda channel: self._serve_stream(channel, opened)))
         self._attachments = [*(other for other in self._attachments if not other.done()), task]
         await _first_of(opened, task)
         if opened.done():
@@ -187,7 +187,7 @@ class Service:
             tried.set()
             await asyncio.sleep(_REDIAL_SECONDS)
 
-    async def _converse(self, channel: Channel, opened: asyncio.Future[Session] | None = None) -> str:
+    async def _serve_stream(self, channel: Channel, opened: asyncio.Future[Session] | None = None) -> str:
         if self._draining:
             return "the service is stopping"
         session = Session(channel, self._context)

@@ -51,7 +51,7 @@ _CODES: dict[type[Error], grpc.StatusCode] = {
     UnreachableError: grpc.StatusCode.UNAVAILABLE,
 }
 
-Converse = Callable[[Channel], Awaitable[str]]
+StreamHandler = Callable[[Channel], Awaitable[str]]
 """Works a stream until it ends, and returns why it did."""
 
 
@@ -64,24 +64,24 @@ class Calls(Protocol):
 
 
 class Api(Calls, Protocol):
-    async def attach(self, converse: Converse) -> str:
+    async def attach(self, handle_stream: StreamHandler) -> str:
         """Opens a stream for a service that dials in."""
 
 
-def stream_handler(admit: Callable[[Any], Converse], *, peer_is_service: bool) -> Any:
+def stream_handler(admit: Callable[[Any], StreamHandler], *, peer_is_service: bool) -> Any:
     """`admit` looks at the call's context, and raises AccessError for a stranger."""
 
     async def handle(_: object, context: Any) -> None:
         try:
-            converse = admit(context)
+            handle_stream = admit(context)
         except AccessError as error:
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, str(error))
-        await converse(GrpcChannel(context, peer_is_service=peer_is_service))
+        await handle_stream(GrpcChannel(context, peer_is_service=peer_is_service))
 
     return grpc.stream_stream_rpc_method_handler(handle)
 
 
-def api_handlers(admit: Callable[[Any], tuple[Calls, Converse]]) -> dict[str, Any]:
+def api_handlers(admit: Callable[[Any], tuple[Calls, StreamHandler]]) -> dict[str, Any]:
     handlers = {"Attach": stream_handler(lambda context: admit(context)[1], peer_is_service=True)}
     for method in ORCHESTRATOR.methods:
         if not method.client_streaming:
@@ -89,7 +89,7 @@ def api_handlers(admit: Callable[[Any], tuple[Calls, Converse]]) -> dict[str, An
     return handlers
 
 
-def _handler(admit: Callable[[Any], tuple[Calls, Converse]], method: Any) -> Any:
+def _handler(admit: Callable[[Any], tuple[Calls, StreamHandler]], method: Any) -> Any:
     async def handle(request: Any, context: Any) -> Any:
         try:
             api = admit(context)[0]
@@ -158,8 +158,8 @@ class RemoteApi:
             finally:
                 call.cancel()
 
-    async def attach(self, converse: Converse) -> str:
-        return await _converse(self._channel, _ATTACH, converse, self._metadata)
+    async def attach(self, handle_stream: StreamHandler) -> str:
+        return await _serve_stream(self._channel, _ATTACH, handle_stream, self._metadata)
 
     async def _await_return(self, error: grpc.aio.AioRpcError) -> None:
         """Raises unless the orchestrator is only away, and is back in time."""
@@ -207,17 +207,17 @@ def _advance(request: Any, reply: Any) -> None:
         request.after = reply.place
 
 
-async def dial_service(address: str, converse: Converse, security: Security) -> str:
+async def dial_service(address: str, handle_stream: StreamHandler, security: Security) -> str:
     channel = open_channel(address, security)
     try:
-        return await _converse(channel, f"/{SERVICE}/Run", converse, security._metadata)
+        return await _serve_stream(channel, f"/{SERVICE}/Run", handle_stream, security._metadata)
     finally:
         await asyncio.shield(channel.close())
 
 
-async def _converse(channel: grpc.aio.Channel, method: str, converse: Converse, metadata: Any) -> str:
+async def _serve_stream(channel: grpc.aio.Channel, method: str, handle_stream: StreamHandler, metadata: Any) -> str:
     call: Any = channel.stream_stream(method)(metadata=metadata)
     try:
-        return await converse(GrpcChannel(call, peer_is_service=method != _ATTACH))
+        return await handle_stream(GrpcChannel(call, peer_is_service=method != _ATTACH))
     finally:
         call.cancel()

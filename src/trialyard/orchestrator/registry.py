@@ -10,8 +10,8 @@ from trialyard.core.params import ATTACHED, DIALLED
 from trialyard.core.trial import TrialMachine
 from trialyard.orchestrator.clock import Clock
 from trialyard.orchestrator.endpoints import Endpoints
-from trialyard.orchestrator.host import Host
-from trialyard.orchestrator.link import SILENT, Link
+from trialyard.orchestrator.link import ServiceLink
+from trialyard.orchestrator.native_link import SILENT, NativeLink
 from trialyard.orchestrator.recorder import Recorder
 from trialyard.wire.api import dial_service
 from trialyard.wire.channel import ANOTHER_KIND, Channel, Pipe
@@ -19,12 +19,12 @@ from trialyard.wire.channel import ANOTHER_KIND, Channel, Pipe
 log = logging.getLogger(__name__)
 
 
-class Directory:
+class ServiceRegistry:
     def __init__(
         self,
         recorder: Recorder,
         clock: Clock,
-        on_arrival: Callable[[], None],
+        on_connection: Callable[[], None],
         on_loss: Callable[[list[TrialMachine]], None],
         endpoints: Endpoints,
     ) -> None:
@@ -32,32 +32,32 @@ class Directory:
         self.is_inline = False
         """Actors run on this loop. One that waits for an aid blocks it, so only pipes can bring the reply."""
         self._on_loss = on_loss
-        self.links: dict[str, Host] = {}
-        self.dial_other: Callable[[str, Callable[[Host], Awaitable[str]]], Awaitable[str | None]] | None = None
+        self.links: dict[str, ServiceLink] = {}
+        self.dial_other: Callable[[str, Callable[[ServiceLink], Awaitable[str]]], Awaitable[str | None]] | None = None
         """Tries another protocol on an endpoint that does not speak ours, and returns None if that fails too."""
         self.failures: dict[str, str] = {}
         """Why an endpoint's last dial failed."""
         self._recorder = recorder
         self._clock = clock
-        self._on_arrival = on_arrival
-        self._all: set[Host] = set()
+        self._on_connection = on_connection
+        self._all: set[ServiceLink] = set()
         self._dialling: dict[str, asyncio.Event] = {}
         self._dials: set[asyncio.Task[None]] = set()
         self._closed = False
 
     @property
-    def replicas(self) -> list[Host]:
+    def replicas(self) -> list[ServiceLink]:
         """Those that dialled in and take any trial."""
         return [link for link in self.links.values() if link.endpoint.startswith(ATTACHED) and not link.private]
 
     def may_be_busy(self, endpoint: str) -> bool:
         return endpoint in self._dialling or self.failures.get(endpoint) == SILENT
 
-    def hosts_at(self, endpoint: str) -> list[Host]:
+    def links_at(self, endpoint: str) -> list[ServiceLink]:
         return self.replicas if not endpoint else [self.links[endpoint]] if endpoint in self.links else []
 
-    async def welcome(self, channel: Channel, *, private: bool = False) -> str:
-        return await self._converse(ATTACHED + secrets.token_hex(12), channel, private=private)
+    async def accept(self, channel: Channel, *, private: bool = False) -> str:
+        return await self._serve_stream(ATTACHED + secrets.token_hex(12), channel, private=private)
 
     async def reach(self, endpoints: Iterable[str]) -> None:
         """Dials each endpoint that has no link, once. Returns when each has greeted or failed."""
@@ -85,7 +85,9 @@ class Directory:
     async def _dial(self, endpoint: str, settled: asyncio.Event) -> None:
         try:
             why = await dial_service(
-                endpoint.removeprefix(DIALLED), partial(self._converse, endpoint), self.endpoints.security_for(endpoint)
+                endpoint.removeprefix(DIALLED),
+                partial(self._serve_stream, endpoint),
+                self.endpoints.security_for(endpoint),
             )
             if why == ANOTHER_KIND and self.dial_other:
                 why = await self.dial_other(endpoint, self._receive_other) or why
@@ -95,18 +97,20 @@ class Directory:
         finally:
             if not settled.is_set():
                 self._dialling.pop(endpoint).set()
-                self._on_arrival()  # for those that were waiting to hear
+                self._on_connection()  # for those that were waiting to hear
 
-    async def _converse(self, endpoint: str, channel: Channel, *, private: bool = False) -> str:
+    async def _serve_stream(self, endpoint: str, channel: Channel, *, private: bool = False) -> str:
         asks = isinstance(channel, Pipe) or not self.is_inline
-        link = Link(channel, endpoint, self._recorder, self._clock, self._arrive, private=private, asks_for_aids=asks)
-        return await self._stay(link)
+        link = NativeLink(
+            channel, endpoint, self._recorder, self._clock, self._register, private=private, asks_for_aids=asks
+        )
+        return await self._run_link(link)
 
-    async def _receive_other(self, link: Host) -> str:
-        self._arrive(link)
-        return await self._stay(link)
+    async def _receive_other(self, link: ServiceLink) -> str:
+        self._register(link)
+        return await self._run_link(link)
 
-    async def _stay(self, link: Host) -> str:
+    async def _run_link(self, link: ServiceLink) -> str:
         why, endpoint = "the orchestrator stopped", link.endpoint
         if self._closed:
             return why
@@ -125,7 +129,7 @@ class Directory:
                 log.warning("A service that dialled in was turned away: %s", why)
         return why
 
-    def _arrive(self, link: Host) -> None:
+    def _register(self, link: ServiceLink) -> None:
         if stale := self.links.pop(link.endpoint, None):  # it has dialled in again before we noticed its loss
             stale.stop("it has connected anew")
             self._on_loss(stale.lose_all("it has connected anew"))
@@ -136,4 +140,4 @@ class Directory:
             self._dialling.pop(link.endpoint).set()
         if not link.private:
             log.info("Service %s offers %s", link.name, ", ".join(dict.fromkeys(link.implementations)))
-        self._on_arrival()
+        self._on_connection()

@@ -13,7 +13,7 @@ PROGRESS_INTERVAL = 1.0
 _QUIETEST = 30.0
 
 
-class Narrator:
+class ProgressLog:
     def __init__(self) -> None:
         self._say = Throttle(log, logging.INFO)
         self._ended = 0
