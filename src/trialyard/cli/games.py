@@ -17,7 +17,7 @@ def games(as_json: bool) -> None:
     """List the bundled games, with their seats, config and own actors."""
     import importlib
 
-    from trialyard.launch.names import ENVIRONMENTS, PLAYS_ONLY
+    from trialyard.launch.resolve import ENVIRONMENTS, PLAYS_ONLY
     from trialyard.launch.targets import game
 
     rows = []

@@ -70,17 +70,17 @@ def _ask(last: int) -> str:
 
 async def _verify(trial_id: str, environment: str | None, store: str | None, orchestrator: str | None) -> int:
     from trialyard import pb
-    from trialyard.replay.rehearsal import DivergenceError, Rehearsals
+    from trialyard.replay.replayer import DivergenceError, Replayer
 
     async with (
         options.open_client(store, orchestrator, must_exist=True) as client,
-        Rehearsals(client, environment) as rehearsals,
+        Replayer(client, environment) as replayer,
     ):
         trial = await client.get(await full_id(client, trial_id))
         if trial.end is None:
             raise click.UsageError(f"trial '{trial.id}' has not ended")
         try:
-            async with contextlib.aclosing(rehearsals.replay(trial, pb.Uses())) as parts:
+            async with contextlib.aclosing(replayer.replay(trial, pb.Uses())) as parts:
                 async for _ in parts:
                     pass
         except DivergenceError as error:

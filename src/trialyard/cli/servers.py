@@ -56,7 +56,7 @@ def serve(
     TARGET is the trial file or bundled game whose spec they follow. Actors need none, and a bundled game
     given alone serves its own environment.
     """
-    from trialyard.launch.offers import build_service
+    from trialyard.launch.build_service import build_service
     from trialyard.launch.service import run_service
     from trialyard.spec.notation import parse_pairs
 

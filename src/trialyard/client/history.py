@@ -122,7 +122,7 @@ def spec_of(wire: bytes) -> Spec:
     return Spec(pb.Spec.FromString(wire))
 
 
-class Historian:
+class TickAssembler:
     """Feedback goes with the tick that it grades, or with the present one if that has been taken away."""
 
     def __init__(self, heading: pb.RecordPart) -> None:
@@ -253,15 +253,15 @@ def _add_feedback(tick: Tick, entry: pb.Entry, names: list[str], all_sources: So
 async def read_ticks(record: Parts, *, promptly: bool, with_feedback: bool = True) -> AsyncGenerator[Tick, None]:
     """`promptly` gives each tick up when it is complete, which keeps memory bounded."""
     async with aclosing(record) as parts:
-        historian = Historian(await anext(parts))
+        assembler = TickAssembler(await anext(parts))
         async for part in parts:
             for entry in expanded_entries(part.record):
                 if with_feedback or not entry.HasField("feedback"):
-                    historian.feed(entry)
+                    assembler.feed(entry)
                 if promptly and entry.HasField("step"):
-                    for tick in historian.take(last=False):
+                    for tick in assembler.take(last=False):
                         yield tick
-    for tick in historian.take(last=True):
+    for tick in assembler.take(last=True):
         yield tick
 
 

@@ -19,7 +19,7 @@ from trialyard.errors import DamagedTrialError, Error, InputError, choose_from
 from trialyard.exiting import unfinished_files
 from trialyard.launch.connection import connection_to
 from trialyard.launch.orchestrator import Store
-from trialyard.replay.rehearsal import DivergenceError, Rehearsals
+from trialyard.replay.replayer import DivergenceError, Replayer
 from trialyard.store.database import store_path
 
 FORMATS = ("parquet", "jsonl", "chat")
@@ -53,9 +53,9 @@ def export(
     if arrays != "lists" and kind != "parquet":
         raise InputError(f"only Parquet can hold arrays as {arrays}")
 
-    async def write(client: Client, rehearsals: Rehearsals) -> int:
+    async def write(client: Client, replayer: Replayer) -> int:
         with _whole(destination) as file:
-            read = functools.partial(_with_text, client, rehearsals) if kind == "chat" else None
+            read = functools.partial(_with_text, client, replayer) if kind == "chat" else None
             async with aclosing(read_decisions(client, selection, read)) as found:
                 count = await (
                     _write_parquet(file, found, arrays) if kind == "parquet" else _write_lines(file, found, kind)
@@ -69,12 +69,12 @@ def export(
     async def write_undamaged() -> int:
         async with (
             connection_to(orchestrator, store, must_exist=True) as client,
-            Rehearsals(client, environment) as rehearsals,
+            Replayer(client, environment) as replayer,
         ):
             while True:  # the damage may show only after some of a trial's rows have been written
                 known = len(selection.damaged)
                 try:
-                    return await write(client, rehearsals)
+                    return await write(client, replayer)
                 except DamagedTrialError:
                     if len(selection.damaged) == known:
                         raise
@@ -124,7 +124,7 @@ async def _write_lines(file: IO[bytes], found: AsyncGenerator[Decision, None], k
 
 
 async def _with_text(
-    client: Client, rehearsals: Rehearsals, trial: TrialResult, actors: list[ActorResult]
+    client: Client, replayer: Replayer, trial: TrialResult, actors: list[ActorResult]
 ) -> AsyncGenerator[Decision, None]:
     """The record has text views only for seats that used them. For the others, the trial is replayed."""
     is_complete = True
@@ -133,7 +133,7 @@ async def _with_text(
             has_aids = one._tick and one.actor.name in one._tick.texts and one._tick.legal_actions
             is_complete &= bool(is_models_own(one) or has_aids)
     uses = pb.Uses(text=True, legal_actions=True)
-    record = client._record(trial.id) if is_complete else rehearsals.replay(trial, uses)
+    record = client._record(trial.id) if is_complete else replayer.replay(trial, uses)
     try:
         async with aclosing(decisions_in(record, trial, actors)) as found:
             async for decision in found:

@@ -13,7 +13,7 @@ from typing import Any
 
 from trialyard.core.seeds import trial_seed
 from trialyard.errors import InputError, choose_from
-from trialyard.launch.names import name_of
+from trialyard.launch.resolve import name_of
 from trialyard.launch.targets import players
 from trialyard.spec.notation import without_secrets
 from trialyard.spec.params import Implementation, TrialParams

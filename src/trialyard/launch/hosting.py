@@ -10,7 +10,7 @@ from typing import Any
 
 from trialyard.client.client import Factories, Lease
 from trialyard.errors import UnreachableError
-from trialyard.launch.names import find_factory, name_of
+from trialyard.launch.resolve import find_factory, name_of
 from trialyard.launch.targets import spec_of_actor
 from trialyard.service.server import Service
 from trialyard.service.worker import Worker

@@ -11,7 +11,7 @@ from trialyard import pb
 from trialyard.client.blocking import wait_for
 from trialyard.core.params import DIALLED
 from trialyard.errors import InputError, UnreachableError, choose_from
-from trialyard.launch.names import ENVIRONMENTS, PLAYS_ONLY, find_factory, is_bundled_game
+from trialyard.launch.resolve import ENVIRONMENTS, PLAYS_ONLY, find_factory, is_bundled_game
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.spec.document import plain
 from trialyard.spec.notation import LOCAL, parse_who

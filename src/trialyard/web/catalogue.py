@@ -11,7 +11,7 @@ from trialyard import pb
 from trialyard.client.client import Client
 from trialyard.core.params import DIALLED
 from trialyard.errors import InputError, choose_from
-from trialyard.launch.names import ENVIRONMENTS, PLAYS_ONLY, name_of
+from trialyard.launch.resolve import ENVIRONMENTS, PLAYS_ONLY, name_of
 from trialyard.launch.targets import game, remote_game, spec_of_actor
 from trialyard.service.threads import threaded
 from trialyard.spec.notation import parse_who

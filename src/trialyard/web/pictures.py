@@ -10,7 +10,7 @@ from trialyard import pb
 from trialyard.client.client import Client
 from trialyard.client.results import TrialInfo
 from trialyard.errors import Error
-from trialyard.replay.rehearsal import Rehearsals
+from trialyard.replay.replayer import Replayer
 
 _MOST_BYTES = 2**26
 _MOST_SECONDS = 120
@@ -57,8 +57,8 @@ class Pictures:
         try:
             async with (
                 asyncio.timeout(_MOST_SECONDS),
-                Rehearsals(client, environment) as rehearsals,
-                aclosing(rehearsals.replay(trial, pb.Uses(text=True, image=True), keep)) as parts,
+                Replayer(client, environment) as replayer,
+                aclosing(replayer.replay(trial, pb.Uses(text=True, image=True), keep)) as parts,
             ):
                 async for _ in parts:
                     pass

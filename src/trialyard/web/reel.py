@@ -10,7 +10,7 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.client.client import Client
-from trialyard.client.history import Historian, observation_to_json, spec_of
+from trialyard.client.history import TickAssembler, observation_to_json, spec_of
 from trialyard.client.results import TrialInfo
 from trialyard.errors import NotFoundError
 from trialyard.record.codec import expand_routines
@@ -73,12 +73,12 @@ class Reel:
         if not 0 <= number < len(self._steps):
             raise NotFoundError(f"the trial has no tick {number}")
         entries = await self._entries(number)
-        historian = Historian(self.heading)
+        assembler = TickAssembler(self.heading)
         if number:  # the step's rewards belong to the tick before
-            historian.feed(pb.Entry(step=pb.Step()))
+            assembler.feed(pb.Entry(step=pb.Step()))
         for entry in [*(one for one in entries if not one.HasField("feedback")), *self._feedback.get(number, ())]:
-            historian.feed(entry)
-        found = [one for one in historian.take(last=True) if one.tick == number]
+            assembler.feed(entry)
+        found = [one for one in assembler.take(last=True) if one.tick == number]
         shown: dict[str, Any] = {**found[0].to_json(), "seconds": found[0].seconds} if found else {"tick": number}
         names = [actor.name for actor in self.trial.actors]
         shown["asked"] = [names[view.seat] for view in entries[0].step.views if view.act]

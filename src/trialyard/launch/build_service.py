@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError
-from trialyard.launch.names import ENVIRONMENT_PREFIXES, find_factory, is_bundled_game
+from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, find_factory, is_bundled_game
 from trialyard.launch.targets import game, spec_of_actor
 from trialyard.service.implementation import Implementation
 from trialyard.service.server import Service

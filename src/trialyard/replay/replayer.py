@@ -14,7 +14,7 @@ from trialyard.core.events import Actions, Ending, Start, Step, read_uses
 from trialyard.errors import Error, InputError
 from trialyard.record.codec import expand_routines, read_entries
 from trialyard.record.playback import Playback
-from trialyard.replay.stage import Place, Stage, place_of
+from trialyard.replay.environment_stream import EnvironmentAddress, EnvironmentStream, address_of
 from trialyard.spec.payloads import SpecPayloads
 from trialyard.wire.api import RemoteApi
 from trialyard.wire.frames import write_step
@@ -26,13 +26,13 @@ class DivergenceError(Error):
         self.tick = tick
 
 
-class Rehearsals:
+class Replayer:
     """Keeps the environments that it has used, for the next trial of the same game."""
 
     def __init__(self, client: Client, environment: str | None) -> None:
         self._client = client
         self._environment = environment
-        self._stages: dict[tuple[Place, str], Stage] = {}
+        self._streams: dict[tuple[EnvironmentAddress, str], EnvironmentStream] = {}
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -56,21 +56,21 @@ class Rehearsals:
                 )
             spec, params = spec_of(heading.spec.SerializeToString()), heading.params
             trusted = trial._wire.embedded and not isinstance(self._client._api, RemoteApi)
-            key = place_of(params.environment, self._environment, trusted=trusted), spec._id
-            if key not in self._stages:
-                self._stages[key] = await self._stack.enter_async_context(Stage(key[0], spec))
-            stage = self._stages[key]
+            key = address_of(params.environment, self._environment, trusted=trusted), spec._id
+            if key not in self._streams:
+                self._streams[key] = await self._stack.enter_async_context(EnvironmentStream(key[0], spec))
+            stream = self._streams[key]
             yield heading
             playback = Playback(params, trial._wire, spec, {params.environment.name: 0})
-            script, seats = playback.transcripts[params.environment.name].events, playback.trial.lineup.names
-            stage.next_trial()
+            sent, seats = playback.transcripts[params.environment.name].events, playback.trial.lineup.names
+            stream.next_trial()
             async for stored in parts:
                 part = pb.RecordPart(record=expand_routines(stored.record), place=stored.place)
                 await asyncio.to_thread(playback.play, read_entries(part.record, len(seats)))
                 recorded = (entry.step for entry in part.record.entries if entry.HasField("step"))
-                for event, size in script:
+                for event, size in sent:
                     if isinstance(event, Step):
-                        fresh = await stage.answer()
+                        fresh = await stream.answer()
                         if isinstance(fresh, pb.Failure):
                             raise DivergenceError(event.tick, f"the environment now fails: {fresh.detail}")
                         if difference := step_difference(event, fresh, seats, SpecPayloads(spec)):
@@ -80,11 +80,11 @@ class Rehearsals:
                         if on_step:
                             on_step(step)
                     elif isinstance(event, Start):
-                        event.implementation, event.uses = stage.implementation, [read_uses(uses)] * len(seats)
-                        stage.send(event, size)
+                        event.implementation, event.uses = stream.implementation, [read_uses(uses)] * len(seats)
+                        stream.send(event, size)
                     # The last actions may have had no step, and the record does not hold every cause of an end.
                     elif not (isinstance(event, Ending) or (isinstance(event, Actions) and event.tick >= trial.ticks)):
-                        stage.send(event, size)
-                script.clear()
+                        stream.send(event, size)
+                sent.clear()
                 yield part
-            stage.send(Ending(0, trial._wire.end, trial.ticks), 0)
+            stream.send(Ending(0, trial._wire.end, trial.ticks), 0)

@@ -11,7 +11,7 @@ from trialyard.core.events import Event, Step
 from trialyard.core.params import DIALLED
 from trialyard.core.participants import DEFAULT_RESPONSE_TIMEOUT
 from trialyard.errors import InputError, UnreachableError
-from trialyard.launch.names import ENVIRONMENT_PREFIXES, ENVIRONMENTS, find_factory
+from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, ENVIRONMENTS, find_factory
 from trialyard.launch.targets import pick
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.service.server import Service
@@ -23,11 +23,11 @@ from trialyard.wire.channel import Channel, Pipe
 from trialyard.wire.codec import EventBatch
 from trialyard.wire.frames import to_frame
 
-Place = tuple[str, str, str]
+EnvironmentAddress = tuple[str, str, str]
 """An endpoint, an implementation, and its options as JSON."""
 
 
-def place_of(recorded: pb.ParticipantParams, given: str | None, *, trusted: bool) -> Place:
+def address_of(recorded: pb.ParticipantParams, given: str | None, *, trusted: bool) -> EnvironmentAddress:
     """A record's own word is taken for code only if it never crossed a network, and the code is in this folder."""
     if given:
         who = parse_who(given)
@@ -47,17 +47,17 @@ def place_of(recorded: pb.ParticipantParams, given: str | None, *, trusted: bool
     raise InputError(f"the environment '{name}' cannot be found from the record alone: name it with --environment")
 
 
-class Stage:
+class EnvironmentStream:
     """A stream to one environment, on which trials are replayed one at a time."""
 
-    def __init__(self, place: Place, spec: Spec) -> None:
-        self._place = place
+    def __init__(self, address: EnvironmentAddress, spec: Spec) -> None:
+        self._address = address
         self._spec = spec
         self._events: asyncio.Queue[Event | None] = asyncio.Queue()  # reading waits while it holds any
         self._slot = 0
 
     async def __aenter__(self) -> Self:
-        endpoint, name, options = self._place
+        endpoint, name, options = self._address
         async with AsyncExitStack() as stack:
             if endpoint == LOCAL:
                 factory = find_factory(name, json.loads(options), is_environment=True)
@@ -117,7 +117,9 @@ class Stage:
             why = self._task.result()
         except TimeoutError:
             why = f"no answer within {DEFAULT_RESPONSE_TIMEOUT:g} s"
-        raise UnreachableError(f"cannot reach the environment at {self._place[0]}: {why}. --environment names another")
+        raise UnreachableError(
+            f"cannot reach the environment at {self._address[0]}: {why}. --environment names another"
+        )
 
 
 async def _cancel(task: asyncio.Task[str]) -> None:
