@@ -21,16 +21,16 @@ from trialyard.evaluation.plan import PLAYERS, RUN
 from trialyard.evaluation.recorded import recorded_report, recorded_runs
 from trialyard.spec.messages import read_integer, read_number
 from trialyard.strict_json import strict_json
+from trialyard.web.browser_seats import BrowserSeats
 from trialyard.web.catalogue import Catalogue
-from trialyard.web.chairs import Chairs
 from trialyard.web.guard import SEATS
-from trialyard.web.reel import Reel
+from trialyard.web.tick_index import TickIndex
 
 log = logging.getLogger("trialyard.web")
 
 PAGE_SIZE = 25
 _MOST_BODY_BYTES = 2**20
-_MOST_REELS = 16
+_MOST_INDEXES = 16
 _STATUSES = ((NotFoundError, 404), (InputError, 400), (ContractError, 400), (LimitError, 429), (Error, 503))
 
 Given = dict[str, Any]
@@ -42,8 +42,8 @@ class Api:
     def __init__(self, client: Client, catalogue: Catalogue) -> None:
         self._client = client
         self._catalogue = catalogue
-        self._chairs = Chairs(client)
-        self._reels: dict[tuple[str, object], Reel] = {}
+        self._browser_seats = BrowserSeats(client)
+        self._indexes: dict[tuple[str, object], TickIndex] = {}
 
     def routes(self) -> list[Route]:
         reads = (self.trials, self.trial, self.tick, self.picture, self.services, self.games, self.game)
@@ -56,8 +56,8 @@ class Api:
         ]
 
     def close(self) -> None:
-        for reel in self._reels.values():
-            reel.close()
+        for index in self._indexes.values():
+            index.close()
 
     async def trials(self, given: Given) -> Any:
         properties = {key: given[key] for key in (RUN, PLAYERS) if given.get(key)}
@@ -71,22 +71,22 @@ class Api:
         return {"trials": [trial.to_json() for trial in self._client._trials_in(reply)], "next_page": reply.next_page}
 
     async def trial(self, given: Given) -> Any:
-        reel = await self._reel(given)
-        await reel.catch_up()
-        return {**reel.trial.to_json(), **reel.describe(), "keys": self._chairs.keys_in(reel.trial.id)}
+        index = await self._index_of(given)
+        await index.catch_up()
+        return {**index.trial.to_json(), **index.describe(), "keys": self._browser_seats.keys_in(index.trial.id)}
 
     async def tick(self, given: Given) -> Any:
-        reel, number = await self._reel(given), _count(given, "tick") or 0
-        while number >= reel.length - 1 and not reel.is_whole:
-            await reel.catch_up()
-        return await reel.tick(number)
+        index, number = await self._index_of(given), _count(given, "tick") or 0
+        while number >= index.length - 1 and not index.is_whole:
+            await index.catch_up()
+        return await index.tick(number)
 
     async def picture(self, given: Given) -> Any:
-        reel = await self._reel(given)
-        if reel.trial.end is None:
+        index = await self._index_of(given)
+        if index.trial.end is None:
             return {"problem": "it can be drawn once it has ended"}
-        return await reel.picture(
-            _count(given, "tick") or 0, str(given.get("seat")), self._catalogue.own_environment(reel.trial.environment)
+        return await index.picture(
+            _count(given, "tick") or 0, str(given.get("seat")), self._catalogue.own_environment(index.trial.environment)
         )
 
     async def services(self, _: Given) -> Any:
@@ -105,14 +105,14 @@ class Api:
         return (await recorded_report(self._client, str(given.get("name")))).to_json()
 
     async def start(self, given: Given) -> Any:
-        params = await self._catalogue.build(self._client, given, self._chairs.person)
+        params = await self._catalogue.build(self._client, given, self._browser_seats.person)
         params = params.replace(id=str(uuid.uuid4()))
         for name in ("seed", "max_steps"):
             params = params if (count := _count(given, name)) is None else params.replace(**{name: count})
         seconds = read_number("the time for a move", given.get("seconds") or 0)
         check_seconds("the time for a move", seconds)
-        trial = await self._chairs.start(params, seconds or None)
-        return {"id": trial.id, "keys": self._chairs.keys_in(trial.id)}
+        trial = await self._browser_seats.start(params, seconds or None)
+        return {"id": trial.id, "keys": self._browser_seats.keys_in(trial.id)}
 
     async def terminate(self, given: Given) -> None:
         await self._client.terminate(str(given.get("id")), hard=True)
@@ -128,29 +128,31 @@ class Api:
         )
 
     async def join(self, given: Given) -> Any:
-        reel, name = await self._reel(given), str(given.get("seat"))
-        await reel.catch_up()
-        seat = reel.heading.params.actors[reel.trial.actors.index(reel.trial.actor(name))]
+        index, name = await self._index_of(given), str(given.get("seat"))
+        await index.catch_up()
+        seat = index.heading.params.actors[index.trial.actors.index(index.trial.actor(name))]
         timeout = seat.response_timeout if seat.HasField("response_timeout") else None
-        await self._chairs.join(reel.trial.id, name, reel.trial.environment, timeout)
-        return self._chairs.keys_in(reel.trial.id)[name]
+        await self._browser_seats.join(index.trial.id, name, index.trial.environment, timeout)
+        return self._browser_seats.keys_in(index.trial.id)[name]
 
     async def seat(self, given: Given) -> Any:
-        chair = self._chairs.find(given["key"])
-        await chair.after(_count(given, "after") or 0)
-        return chair.describe()
+        browser_seat = self._browser_seats.find(given["key"])
+        await browser_seat.after(_count(given, "after") or 0)
+        return browser_seat.describe()
 
     async def act(self, given: Given) -> None:
-        self._chairs.find(given["key"]).act(given.get("tick"), given.get("action"), forfeit=bool(given.get("forfeit")))
+        self._browser_seats.find(given["key"]).act(
+            given.get("tick"), given.get("action"), forfeit=bool(given.get("forfeit"))
+        )
 
-    async def _reel(self, given: Given) -> Reel:
+    async def _index_of(self, given: Given) -> TickIndex:
         trial = await self._client.get(str(given.get("id")))
         key = trial.id, trial.started_at  # an id can be deleted and used again
-        reel = self._reels[key] = self._reels.pop(key) if key in self._reels else Reel(self._client, trial)
-        reel.trial = trial
-        if len(self._reels) > _MOST_REELS:
-            self._reels.pop(next(iter(self._reels))).close()
-        return reel
+        index = self._indexes[key] = self._indexes.pop(key) if key in self._indexes else TickIndex(self._client, trial)
+        index.trial = trial
+        if len(self._indexes) > _MOST_INDEXES:
+            self._indexes.pop(next(iter(self._indexes))).close()
+        return index
 
 
 def _route(path: str, method: Callable[[Given], Awaitable[Any]], verb: str) -> Route:

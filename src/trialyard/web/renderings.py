@@ -23,7 +23,7 @@ def aids_to_json(aids: pb.Aids) -> dict[str, Any]:
     }
 
 
-class Pictures:
+class Renderings:
     def __init__(self, client: Client, trial: TrialInfo, environment: str | None) -> None:
         self.problem = ""
         self._aids: dict[tuple[int, int], bytes] = {}

@@ -20,7 +20,7 @@ from trialyard.service.actor import Ending, Forfeit, Seat, Turn, _Driven
 from trialyard.spec.params import TrialParams
 from trialyard.spec.space import check_complete
 from trialyard.values import End, EndReason, Feedback, Message
-from trialyard.web.pictures import aids_to_json
+from trialyard.web.renderings import aids_to_json
 
 LABEL = "person"
 _MOST_ENDED = 1000
@@ -28,7 +28,7 @@ _MOST_LEGAL = 1000
 _WAIT_SECONDS = 20
 
 
-class Chair:
+class BrowserSeat:
     """It holds only what its seat was sent."""
 
     def __init__(self, trial_id: str, name: str, environment: str, timeout: float) -> None:
@@ -119,7 +119,7 @@ class Chair:
         return shown
 
 
-class _Sitter(_Driven):
+class _BrowserActor(_Driven):
     uses = ("legal_actions", "text", "image")
     response_timeout = Human.response_timeout
 
@@ -145,26 +145,26 @@ class _Sitter(_Driven):
         self._post(ending.seat, ending)
 
 
-class Chairs:
+class BrowserSeats:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._by_key: dict[str, Chair] = {}
-        self._by_trial: dict[str, dict[str, Chair]] = {}
+        self._by_key: dict[str, BrowserSeat] = {}
+        self._by_trial: dict[str, dict[str, BrowserSeat]] = {}
         self._ended: deque[str] = deque()
         self._loop = asyncio.get_running_loop()
 
-        def person() -> _Sitter:
-            return _Sitter(lambda *event: self._loop.call_soon_threadsafe(self._deliver, *event))
+        def person() -> _BrowserActor:
+            return _BrowserActor(lambda *event: self._loop.call_soon_threadsafe(self._deliver, *event))
 
         self.person = person
 
-    def find(self, key: str) -> Chair:
+    def find(self, key: str) -> BrowserSeat:
         if key not in self._by_key:
             raise NotFoundError("this link is not a seat's. The server may have been restarted since it was made")
         return self._by_key[key]
 
     def keys_in(self, trial_id: str) -> dict[str, str]:
-        return {name: chair.key for name, chair in self._by_trial.get(trial_id, {}).items()}
+        return {name: browser_seat.key for name, browser_seat in self._by_trial.get(trial_id, {}).items()}
 
     async def start(self, params: TrialParams, timeout: float | None) -> TrialHandle:
         actors = [
@@ -174,57 +174,59 @@ class Chairs:
             for actor in params.actors
         ]
         environment = params.environment.label or str(params.environment.implementation)
-        chairs = [
-            Chair(str(params.id), actor.name, environment, _limit(actor.response_timeout))
+        browser_seats = [
+            BrowserSeat(str(params.id), actor.name, environment, _limit(actor.response_timeout))
             for actor in actors
             if actor.implementation is self.person
         ]
-        return await self._seat(chairs, self._client.start(params.replace(actors=tuple(actors))))
+        return await self._seat(browser_seats, self._client.start(params.replace(actors=tuple(actors))))
 
     async def join(self, trial_id: str, name: str, environment: str, timeout: float | None) -> None:
         if name in self._by_trial.get(trial_id, {}):
             raise InputError(f"the seat '{name}' is taken")
-        chair = Chair(trial_id, name, environment, _limit(timeout))
-        await self._seat([chair], self._client.join(trial_id, self.person, seat=name))
+        browser_seat = BrowserSeat(trial_id, name, environment, _limit(timeout))
+        await self._seat([browser_seat], self._client.join(trial_id, self.person, seat=name))
 
-    async def _seat(self, chairs: list[Chair], taking: Any) -> TrialHandle:
-        """The chairs are there first, since a turn may come before the orchestrator's reply."""
-        for chair in chairs:
-            self._by_key[chair.key] = self._by_trial.setdefault(chair.trial_id, {})[chair.name] = chair
+    async def _seat(self, browser_seats: list[BrowserSeat], taking: Any) -> TrialHandle:
+        """The browser_seats are there first, since a turn may come before the orchestrator's reply."""
+        for browser_seat in browser_seats:
+            self._by_key[browser_seat.key] = self._by_trial.setdefault(browser_seat.trial_id, {})[browser_seat.name] = (
+                browser_seat
+            )
         try:
             trial: TrialHandle = await taking
         except BaseException:
-            for chair in chairs:
-                self._remove(chair)
+            for browser_seat in browser_seats:
+                self._remove(browser_seat)
             raise
-        for chair in chairs:
+        for browser_seat in browser_seats:
             self._client._collect(
-                [trial.id], functools.partial(self._close, chair), functools.partial(self._lose, chair)
+                [trial.id], functools.partial(self._close, browser_seat), functools.partial(self._lose, browser_seat)
             )
         return trial
 
     def _deliver(self, seat: Seat, *event: Any) -> None:
-        if chair := self._by_trial.get(seat.trial_id, {}).get(seat.name):
-            chair.hear(*event)
+        if browser_seat := self._by_trial.get(seat.trial_id, {}).get(seat.name):
+            browser_seat.hear(*event)
 
-    def _close(self, chair: Chair, results: Any) -> None:
+    def _close(self, browser_seat: BrowserSeat, results: Any) -> None:
         """A trial that ends before its first tick tells its seats nothing."""
-        self._retire(chair, End._read(end_for(chair.name, results[0]._wire.end)))
+        self._retire(browser_seat, End._read(end_for(browser_seat.name, results[0]._wire.end)))
 
-    def _lose(self, chair: Chair, error: Exception) -> None:
-        self._retire(chair, End(EndReason.UNREACHABLE, detail=str(error)))
+    def _lose(self, browser_seat: BrowserSeat, error: Exception) -> None:
+        self._retire(browser_seat, End(EndReason.UNREACHABLE, detail=str(error)))
 
-    def _retire(self, chair: Chair, end: End) -> None:
-        if chair.seat is None or not end.ok:
-            chair.hear(end)
-        self._ended.append(chair.key)
+    def _retire(self, browser_seat: BrowserSeat, end: End) -> None:
+        if browser_seat.seat is None or not end.ok:
+            browser_seat.hear(end)
+        self._ended.append(browser_seat.key)
         if len(self._ended) > _MOST_ENDED:
             self._remove(self._by_key[self._ended.popleft()])
 
-    def _remove(self, chair: Chair) -> None:
-        del self._by_key[chair.key], self._by_trial[chair.trial_id][chair.name]
-        if not self._by_trial[chair.trial_id]:
-            del self._by_trial[chair.trial_id]
+    def _remove(self, browser_seat: BrowserSeat) -> None:
+        del self._by_key[browser_seat.key], self._by_trial[browser_seat.trial_id][browser_seat.name]
+        if not self._by_trial[browser_seat.trial_id]:
+            del self._by_trial[browser_seat.trial_id]
 
 
 def _limit(timeout: float | None) -> float:

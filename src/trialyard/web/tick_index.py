@@ -14,14 +14,14 @@ from trialyard.client.history import TickAssembler, observation_to_json, spec_of
 from trialyard.client.results import TrialInfo
 from trialyard.errors import NotFoundError
 from trialyard.record.codec import expand_routines
-from trialyard.web.pictures import Pictures, aids_to_json
+from trialyard.web.renderings import Renderings, aids_to_json
 
 _SECONDS_AT_A_TIME = 0.1  # the rest is indexed on the next request, so that a long record opens at once
 _MOST_POINTS = 400
 _CACHED_PARTS = 4
 
 
-class Reel:
+class TickIndex:
     def __init__(self, client: Client, trial: TrialInfo) -> None:
         self.trial = trial
         self.heading = pb.RecordPart()
@@ -36,7 +36,7 @@ class Reel:
         self._returns = [array("d", [0]) for _ in trial.actors]
         self._feedback: dict[int, list[pb.Entry]] = defaultdict(list)
         self._cache: dict[int, pb.Record] = {}
-        self._pictures: Pictures | None = None
+        self._renderings: Renderings | None = None
         self._reading = asyncio.Lock()
 
     @property
@@ -87,13 +87,13 @@ class Reel:
         return shown
 
     async def picture(self, number: int, name: str, environment: str | None) -> dict[str, Any]:
-        self._pictures = self._pictures or Pictures(self._client, self.trial, environment)
-        aids = await self._pictures.at(number, self.trial.actors.index(self.trial.actor(name)))
-        return {"problem": self._pictures.problem} if aids is None else aids_to_json(aids)
+        self._renderings = self._renderings or Renderings(self._client, self.trial, environment)
+        aids = await self._renderings.at(number, self.trial.actors.index(self.trial.actor(name)))
+        return {"problem": self._renderings.problem} if aids is None else aids_to_json(aids)
 
     def close(self) -> None:
-        if self._pictures:
-            self._pictures.close()
+        if self._renderings:
+            self._renderings.close()
 
     async def _view(self, seat: int, number: int) -> dict[str, Any] | None:
         """What the seat last saw."""
