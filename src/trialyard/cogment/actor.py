@@ -5,23 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
-from trialyard.cogment.party import UNNAMED, Party
+from trialyard.cogment.participant import UNNAMED, CogmentParticipant
 from trialyard.core.participants import AnnouncedImplementation, SeatState
 
 if TYPE_CHECKING:
-    from trialyard.cogment.conductor import Conductor
+    from trialyard.cogment.trial_adapter import CogmentTrial
 
 
-class ActorParty(Party):
+class CogmentActor(CogmentParticipant):
     input_class = cog.ActorRunTrialInput
-    last_word_seconds = 30.0
+    last_ack_seconds = 30.0
 
-    def __init__(self, conductor: "Conductor", seat: SeatState, place: str) -> None:
-        super().__init__(conductor, seat, place)
+    def __init__(self, adapter: "CogmentTrial", seat: SeatState, place: str) -> None:
+        super().__init__(adapter, seat, place)
         self.seat = seat
-        self._silence = ""  # why it will give no more actions
+        self._why_closed = ""  # why it will give no more actions
         self._lingers = False
-        params = conductor.listing.params.actors[seat.index]
+        params = adapter.info.params.actors[seat.index]
         self.send(
             init_input=cog.ActorInitialInput(
                 actor_name=seat.name,
@@ -32,43 +32,43 @@ class ActorParty(Party):
             )
         )
 
-    def sit_down(self) -> None:
+    def take_seat(self) -> None:
         if self.trial.awaits(self.seat):
             self.ready = True
             announced = pb.Implementation(name=self.seat.params.implementation or UNNAMED)
-            grades = self.conductor.has_cogment_rules
-            self.conductor.bind(self, AnnouncedImplementation(announced, "", gives_feedback=grades, takes_grades=False))
+            grades = self.adapter.has_cogment_rules
+            self.adapter.bind(self, AnnouncedImplementation(announced, "", gives_feedback=grades, takes_grades=False))
 
     def take(self, frame: pb.Frame) -> None:
         kind = frame.WhichOneof("kind")
         if kind == "turn":
             # It answers whatever it is shown, so it is shown only what it must answer.
-            if frame.turn.act and self._silence:
-                self.fail(self._silence)
+            if frame.turn.act and self._why_closed:
+                self.fail(self._why_closed)
             elif frame.turn.act:
                 self._show(frame.turn.tick, frame.turn.observation)
         elif kind == "ending" and self.trial.over:
-            self._wind_up(frame.ending)
+            self._on_ending(frame.ending)
         else:
             super().take(frame)
 
-    def hear(self, output: Any) -> None:
-        super().hear(output)
-        if self.conversation.closed or self.trial.over:
+    def on_output(self, output: Any) -> None:
+        super().on_output(output)
+        if self.stream.closed or self.trial.over:
             return
         if output.HasField("init_output") and not self.ready:
-            self.sit_down()
+            self.take_seat()
         elif output.HasField("action"):
             action, present = output.action, self.trial.tick
             tick = present if action.tick_id == -1 else action.tick_id
             if self.seat.present and self.seat.plays and 0 <= tick <= present:
-                self.conductor.tell(self, pb.Frame(action=pb.Action(tick=tick, payload=action.content)), action)
+                self.adapter.to_core(self, pb.Frame(action=pb.Action(tick=tick, payload=action.content)), action)
             else:
-                self.conductor.complain(f"'{self.seat.name}' sent an action for tick {tick} without being asked")
+                self.adapter.warn(f"'{self.seat.name}' sent an action for tick {tick} without being asked")
 
-    def fall_silent(self, why: str) -> None:
+    def on_half_close(self, why: str) -> None:
         """That is no fault until it is needed."""
-        self._silence = why
+        self._why_closed = why
         if self.seat.asked or not self.ready:
             self.fail(why)
         self.finish()
@@ -77,21 +77,21 @@ class ActorParty(Party):
         super().finish()
         if self._lingers:
             self._lingers = False
-            self.conductor.tell(self, pb.Frame(done=pb.Done()))
+            self.adapter.to_core(self, pb.Frame(done=pb.Done()))
 
-    def _wind_up(self, ending: pb.Ending) -> None:
+    def _on_ending(self, ending: pb.Ending) -> None:
         self._lingers = ending.linger
-        if self.finished.is_set() or not self.conductor.is_orderly:
+        if self.finished.is_set() or not self.adapter.is_orderly:
             return self.finish()
         self.trial.lift_timeout(self.seat)  # its response_timeout is for actions; the last word has its own limit
         self._show(ending.tick, self.seat.observation, last=True)
-        return self.await_last_word()
+        return self.await_last_ack()
 
     def _show(self, tick: int, observation: bytes, *, last: bool = False) -> None:
-        for reward in self.conductor.purse.take(self.seat.index, self.seat.name):
+        for reward in self.adapter.pending_rewards.take(self.seat.index, self.seat.name):
             self.send(reward=reward)
         if last:
             self.send(cog.LAST)
-        observed = self.conductor.listing.observations
+        observed = self.adapter.info.observations
         timestamp = observed.timestamp if observed else time.time_ns()
         self.send(observation=cog.Observation(tick_id=tick, timestamp=timestamp, content=observation))

@@ -65,7 +65,7 @@ class Tasks:
             log.error("An internal error in a Cogment link", exc_info=task.exception())
 
 
-class Conversation:
+class ParticipantStream:
     """One two-way call, from either end. Sending never waits."""
 
     def __init__(self) -> None:
@@ -90,7 +90,7 @@ class Conversation:
         self.closed = True
         self._news.set()
 
-    async def dial(self, method: Any, metadata: Sequence[tuple[str, str]], hear: Callable[[Any], None]) -> None:
+    async def dial(self, method: Any, metadata: Sequence[tuple[str, str]], on_output: Callable[[Any], None]) -> None:
         """Returns when the other end finishes the call. Raises AioRpcError or StreamLostError if it breaks."""
         call = method(metadata=tuple(metadata))
 
@@ -102,15 +102,15 @@ class Conversation:
             await asyncio.sleep(_PARTING_SECONDS)
 
         try:
-            await self._until_first(_read(call, hear), write())
+            await self._until_first(_read(call, on_output), write())
         finally:
             call.cancel()
 
-    async def answer(self, context: Any, hear: Callable[[Any], None], on_silence: Callable[[], None]) -> None:
+    async def answer(self, context: Any, on_output: Callable[[Any], None], on_silence: Callable[[], None]) -> None:
         """Returns once this end is closed. `on_silence` is called when the other has finished sending."""
 
         async def read() -> None:
-            await _read(context, hear)
+            await _read(context, on_output)
             on_silence()
             await asyncio.Future()
 
@@ -142,6 +142,6 @@ class Conversation:
                 await self._news.wait()
 
 
-async def _read(call: Any, hear: Callable[[Any], None]) -> None:
+async def _read(call: Any, on_output: Callable[[Any], None]) -> None:
     while isinstance(message := await call.read(), Message):
-        hear(message)
+        on_output(message)

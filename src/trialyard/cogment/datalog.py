@@ -7,8 +7,8 @@ import time
 import grpc
 
 import trialyard.cogment.api_pb2 as cog
-from trialyard.cogment.calls import Conversation, dial, stub
-from trialyard.cogment.listing import Listing
+from trialyard.cogment.calls import ParticipantStream, dial, stub
+from trialyard.cogment.trial_info import CogmentTrialInfo
 from trialyard.errors import InputError, choose_from
 from trialyard.wire.channel import StreamLostError, explain
 from trialyard.wire.security import Security
@@ -26,14 +26,14 @@ def check_excluded(params: cog.DatalogParams) -> None:
 
 
 class Datalog:
-    """Samples stay open for a few ticks, so that a late reward can join its own."""
+    """Samples run_link open for a few ticks, so that a late reward can join its own."""
 
-    def __init__(self, listing: Listing) -> None:
-        self._listing = listing
-        self._conversation = Conversation()
+    def __init__(self, info: CogmentTrialInfo) -> None:
+        self._listing = info
+        self._conversation = ParticipantStream()
         self._open: dict[int, cog.DatalogSample] = {}
         self._begin(0)
-        self._conversation.send(cog.RunTrialDatalogInput(trial_params=listing.params))
+        self._conversation.send(cog.RunTrialDatalogInput(trial_params=info.params))
 
     async def run(self, address: str, security: Security) -> None:
         async with dial(address, security) as channel:

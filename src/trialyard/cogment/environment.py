@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any
 
 import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
-from trialyard.cogment.party import Party
-from trialyard.cogment.rewards import Purse
+from trialyard.cogment.participant import CogmentParticipant
+from trialyard.cogment.rewards import PendingRewards
 
 if TYPE_CHECKING:
-    from trialyard.cogment.conductor import Conductor
+    from trialyard.cogment.trial_adapter import CogmentTrial
 
 
-class EnvironmentParty(Party):
+class CogmentEnvironment(CogmentParticipant):
     input_class = cog.EnvRunTrialInput
-    last_word_seconds = 60.0
+    last_ack_seconds = 60.0
 
-    def __init__(self, conductor: "Conductor", place: str, dial: Callable[[Party], object]) -> None:
+    def __init__(self, adapter: "CogmentTrial", place: str, dial: Callable[[CogmentParticipant], object]) -> None:
         """`dial` is put off until every actor is ready."""
-        super().__init__(conductor, conductor.trial.environment, place)
-        self.given = Purse()
+        super().__init__(adapter, adapter.trial.environment, place)
+        self.given = PendingRewards()
         """Its rewards since the last step."""
         self._dial = dial
         self._next_tick = 0
@@ -28,32 +28,32 @@ class EnvironmentParty(Party):
         self._was_told = False  # we have
 
     def take(self, frame: pb.Frame) -> None:
-        kind, listing = frame.WhichOneof("kind"), self.conductor.listing
+        kind, info = frame.WhichOneof("kind"), self.adapter.info
         if kind == "start":
-            params = listing.params.environment
+            params = info.params.environment
             config = params.config if params.HasField("config") else None
             self.send(
                 init_input=cog.EnvInitialInput(
                     name=frame.start.name,
                     impl_name=params.implementation,
-                    actors_in_trial=listing.actors,
+                    actors_in_trial=info.actors,
                     config=config,
                 )
             )
             self._dial(self)
         elif kind == "actions":
             self._send_actions(frame.actions)
-        elif kind == "ending" and self.conductor.is_orderly:
+        elif kind == "ending" and self.adapter.is_orderly:
             if self._is_ending or self._was_told:
-                self.await_last_word()
+                self.await_last_ack()
             else:  # the trial ended on a step that it had been asked for as any other
                 self.send(cog.LAST)
                 self.finish()
         else:
             super().take(frame)
 
-    def hear(self, output: Any) -> None:
-        super().hear(output)
+    def on_output(self, output: Any) -> None:
+        super().on_output(output)
         if self.trial.over:
             return
         if output.state == cog.LAST:
@@ -68,7 +68,7 @@ class EnvironmentParty(Party):
     def _send_actions(self, actions: pb.Actions) -> None:
         seats = range(len(self.trial.seats))
         chosen = dict(zip(actions.seats or seats, actions.payloads, strict=False))
-        if self.conductor.begin_last_step():
+        if self.adapter.begin_last_step():
             self._was_told = True
             self.send(cog.LAST)
         self.send(
@@ -92,4 +92,4 @@ class EnvironmentParty(Party):
             act = seat.plays and not self._is_ending
             step.views.add(seat=seat.index, observation=payloads[place], act=act, reward=reward)
         self._next_tick += 1
-        return self.conductor.tell(self, pb.Frame(step=step), given)
+        return self.adapter.to_core(self, pb.Frame(step=step), given)

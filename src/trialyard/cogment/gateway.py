@@ -9,11 +9,11 @@ import grpc
 from google.protobuf.message_factory import GetMessageClass
 
 import trialyard.cogment.api_pb2 as cog
-from trialyard.cogment.actor import ActorParty
+from trialyard.cogment.actor import CogmentActor
 from trialyard.cogment.calls import PACKAGE, Tasks
-from trialyard.cogment.conductor import Conductor
 from trialyard.cogment.lifecycle import Lifecycle, Settings
 from trialyard.cogment.link import CogmentLink, check_trial
+from trialyard.cogment.trial_adapter import CogmentTrial
 from trialyard.errors import AccessError, Error, InputError, NotFoundError
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.link import ServiceLink
@@ -30,7 +30,7 @@ NOT_OFFERED = {
     "ModelRegistrySP": "Cogment's model registry is not offered: keep models in files, or go on running Cogment's",
 }
 _JOIN_SECONDS = 30
-_LAST_WORDS_SECONDS = 1
+_LAST_FRAMES_SECONDS = 1
 
 
 class Gateway:
@@ -63,12 +63,12 @@ class Gateway:
         ]
 
     async def close(self) -> None:
-        await self._tasks.wait(_LAST_WORDS_SECONDS)
+        await self._tasks.wait(_LAST_FRAMES_SECONDS)
         await self._tasks.cancel()
 
-    async def _dial(self, endpoint: str, stay: Callable[[ServiceLink], Awaitable[str]]) -> str | None:
+    async def _dial(self, endpoint: str, run_link: Callable[[ServiceLink], Awaitable[str]]) -> str | None:
         security = self._engine.registry.endpoints.security_for(endpoint)
-        return await CogmentLink(endpoint, security, self._engine, self._tasks, self._spec).serve(stay)
+        return await CogmentLink(endpoint, security, self._engine, self._tasks, self._spec).serve(run_link)
 
     def _handler(self, method: Any, handle: Callable[[Any, Any], Awaitable[Any]]) -> Any:
         async def guarded(request: Any, context: Any) -> Any:
@@ -102,21 +102,21 @@ class Gateway:
     async def _join(self, _: object, context: Any) -> None:
         wanted = await _read_greeting(context)
         trial_id = next(iter(_ids(context)), "")
-        known = self._lifecycle.conductors.get(trial_id)
+        known = self._lifecycle.adapters.get(trial_id)
         if not (trial := known.trial if known else self._engine.trials.get(trial_id)):
             raise NotFoundError(f"no trial '{trial_id}' is running")
         check_trial(trial.params)
         seat = self._engine.placement.open_seat(trial, wanted.actor_name, wanted.actor_class)
-        conductor = Conductor.of(trial, self._engine, self._tasks)
-        party = conductor.parties[seat.index] = ActorParty(conductor, seat, "a Cogment client")
-        party.sit_down()
+        adapter = CogmentTrial.of(trial, self._engine, self._tasks)
+        peer = adapter.peers[seat.index] = CogmentActor(adapter, seat, "a Cogment client")
+        peer.take_seat()
         why = "the connection was closed"
         try:
-            await party.conversation.answer(context, party.hear, lambda: party.fall_silent("it left before the end"))
+            await peer.stream.answer(context, peer.on_output, lambda: peer.on_half_close("it left before the end"))
         except (StreamLostError, grpc.aio.BaseError) as error:
             why = str(error)
         finally:
-            party.lose(why)
+            peer.lose(why)
 
 
 class _NotOffered(grpc.GenericRpcHandler):

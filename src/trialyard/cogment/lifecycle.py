@@ -11,10 +11,10 @@ import grpc
 import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
 from trialyard.cogment.calls import Tasks, dial, is_header, stub
-from trialyard.cogment.conductor import ENVIRONMENT, Conductor
 from trialyard.cogment.datalog import Datalog, check_excluded
-from trialyard.cogment.listing import Listing
 from trialyard.cogment.params import address_of, to_native
+from trialyard.cogment.trial_adapter import ENVIRONMENT, CogmentTrial
+from trialyard.cogment.trial_info import CogmentTrialInfo
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import Error, InputError, LimitError, NotFoundError
 from trialyard.orchestrator.engine import Engine
@@ -39,12 +39,12 @@ class Settings:
 
 class Lifecycle:
     def __init__(self, engine: Engine, settings: Settings, tasks: Tasks) -> None:
-        self.conductors: dict[str, Conductor] = {}
+        self.adapters: dict[str, CogmentTrial] = {}
         """Of the trials that have not ended."""
         self._engine = engine
         self._settings = settings
         self._tasks = tasks
-        self._listings: dict[str, Listing] = {}
+        self._infos: dict[str, CogmentTrialInfo] = {}
         self._watchers: dict[asyncio.Queue[cog.TrialListEntry | None], cog.TrialListRequest] = {}
         self._starts = 0
 
@@ -54,50 +54,48 @@ class Lifecycle:
             raise InputError("a trial id is printable ASCII, since it travels in headers")
         self._starts += 1
         if self._starts % self._settings.gc_frequency == 0:
-            self._listings = {key: kept for key, kept in self._listings.items() if kept.state != cog.ENDED}
+            self._infos = {key: kept for key, kept in self._infos.items() if kept.state != cog.ENDED}
         trial_id = request.trial_id_requested or str(uuid.uuid4())
-        if trial_id in self._listings:
+        if trial_id in self._infos:
             return ""
-        listing = self._listings[trial_id] = Listing(trial_id, request.params, request.user_id, self._announce)
-        listing.advance(cog.INITIALIZING)
+        info = self._infos[trial_id] = CogmentTrialInfo(trial_id, request.params, request.user_id, self._announce)
+        info.advance(cog.INITIALIZING)
         try:
             if not request.HasField("params"):
-                listing.params = await self._through_hooks(listing, request)
-            await self._launch(listing)
+                info.params = await self._through_hooks(info, request)
+            await self._launch(info)
         finally:
-            if listing.state == cog.INITIALIZING:
-                del self._listings[trial_id]
-                listing.advance(cog.ENDED)
+            if info.state == cog.INITIALIZING:
+                del self._infos[trial_id]
+                info.advance(cog.ENDED)
         return trial_id
 
     async def terminate(self, ids: Sequence[str], *, hard: bool) -> None:
         if not ids:
             raise InputError("no trial was named: give `trial-id` metadata")
-        conductors = [self.conductors[trial_id] for trial_id in ids if trial_id in self.conductors]
-        for conductor in conductors:
-            conductor.mention(f"A {'hard' if hard else 'soft'} end was requested")
-            if hard or conductor.listing.state == cog.PENDING or ENVIRONMENT not in conductor.parties:
-                conductor.trial.terminate(conductor.now(), hard=hard or conductor.listing.state == cog.PENDING)
+        adapters = [self.adapters[trial_id] for trial_id in ids if trial_id in self.adapters]
+        for adapter in adapters:
+            adapter.log_event(f"A {'hard' if hard else 'soft'} end was requested")
+            if hard or adapter.info.state == cog.PENDING or ENVIRONMENT not in adapter.peers:
+                adapter.trial.terminate(adapter.now(), hard=hard or adapter.info.state == cog.PENDING)
             if hard:
-                for party in conductor.parties.values():
-                    party.finished.set()
-            conductor.stop_wanted = True  # a Cogment environment must be told before its last step
-        if hard and conductors:
-            waits = [asyncio.create_task(conductor.ended.wait()) for conductor in conductors]
+                for peer in adapter.peers.values():
+                    peer.finished.set()
+            adapter.stop_wanted = True  # a Cogment environment must be told before its last step
+        if hard and adapters:
+            waits = [asyncio.create_task(adapter.ended.wait()) for adapter in adapters]
             for wait in (await asyncio.wait(waits, timeout=_TERMINATION_SECONDS))[1]:
                 wait.cancel()
 
     def describe(self, ids: Sequence[str], request: cog.TrialInfoRequest) -> list[cog.TrialInfo]:
         return [
-            self._listings[trial_id].describe(
-                actors=request.get_actor_list, observations=request.get_latest_observation
-            )
-            for trial_id in ids or self._listings
-            if trial_id in self._listings
+            self._infos[trial_id].describe(actors=request.get_actor_list, observations=request.get_latest_observation)
+            for trial_id in ids or self._infos
+            if trial_id in self._infos
         ]
 
     async def watch(self, request: cog.TrialListRequest) -> AsyncGenerator[cog.TrialListEntry, None]:
-        present = [entry for listing in self._listings.values() if (entry := _entry(listing, request))]
+        present = [entry for info in self._infos.values() if (entry := _entry(info, request))]
         news: asyncio.Queue[cog.TrialListEntry | None] = asyncio.Queue()  # bounded in _announce
         self._watchers[news] = request
         try:
@@ -109,17 +107,17 @@ class Lifecycle:
         finally:
             self._watchers.pop(news, None)
 
-    def _announce(self, listing: Listing) -> None:
-        if listing.state == cog.ENDED:
-            self.conductors.pop(listing.id, None)
+    def _announce(self, info: CogmentTrialInfo) -> None:
+        if info.state == cog.ENDED:
+            self.adapters.pop(info.id, None)
         for news, request in list(self._watchers.items()):
             if news.qsize() >= _MOST_UNREAD:
                 del self._watchers[news]
                 news.put_nowait(None)
-            elif entry := _entry(listing, request):
+            elif entry := _entry(info, request):
                 news.put_nowait(entry)
 
-    async def _through_hooks(self, listing: Listing, request: cog.TrialStartRequest) -> cog.TrialParams:
+    async def _through_hooks(self, info: CogmentTrialInfo, request: cog.TrialStartRequest) -> cog.TrialParams:
         passed = cog.PreTrialParams(params=self._settings.defaults)
         if request.HasField("config"):
             passed.params.trial_config.CopyFrom(request.config)
@@ -128,33 +126,33 @@ class Lifecycle:
             async with dial(address_of(hook, "a hook"), security) as channel:
                 call = stub(channel, "TrialHooksSP", "OnPreTrial")
                 try:
-                    passed = await call(passed, timeout=_HOOK_SECONDS, metadata=listing.metadata + security._metadata)
+                    passed = await call(passed, timeout=_HOOK_SECONDS, metadata=info.metadata + security._metadata)
                 except grpc.aio.AioRpcError as error:
                     raise Error(f"the pre-trial hook at {hook} failed: {explain(error)}") from None
         return passed.params
 
-    async def _launch(self, listing: Listing) -> None:
-        registry, datalog = self._engine.registry, listing.params.datalog
-        params = to_native(listing.params, {name for link in registry.replicas for name in link.implementations})
+    async def _launch(self, info: CogmentTrialInfo) -> None:
+        registry, datalog = self._engine.registry, info.params.datalog
+        params = to_native(info.params, {name for link in registry.replicas for name in link.implementations})
         if datalog.endpoint:
             address = address_of(datalog.endpoint, "a datalog")
             registry.endpoints.check(datalog.endpoint)
             check_excluded(datalog)
-        params.id = await self._free_id(listing.id)
-        if params.id != listing.id:
-            params.properties["cogment_id"] = listing.id
-        if listing.user_id:
-            params.properties["cogment_user"] = listing.user_id
+        params.id = await self._free_id(info.id)
+        if params.id != info.id:
+            params.properties["cogment_id"] = info.id
+        if info.user_id:
+            params.properties["cogment_user"] = info.user_id
 
-        def conduct(trial: TrialMachine) -> None:
-            conductor = self.conductors[listing.id] = Conductor(trial, listing, self._engine, self._tasks)
-            self._listings[listing.id] = listing
-            listing.advance(cog.PENDING)
+        def adapt(trial: TrialMachine) -> None:
+            adapter = self.adapters[info.id] = CogmentTrial(trial, info, self._engine, self._tasks)
+            self._infos[info.id] = info
+            info.advance(cog.PENDING)
             if datalog.endpoint:
-                conductor.datalog = Datalog(listing)
-                self._tasks.spawn(conductor.datalog.run(address, registry.endpoints.security_for(datalog.endpoint)))
+                adapter.datalog = Datalog(info)
+                self._tasks.spawn(adapter.datalog.run(address, registry.endpoints.security_for(datalog.endpoint)))
 
-        await self._engine.start(pb.StartTrialsRequest(trials=[params]), conduct, eager=True)
+        await self._engine.start(pb.StartTrialsRequest(trials=[params]), adapt, eager=True)
 
     async def _free_id(self, wanted: str) -> str:
         recorder = self._engine.recorder
@@ -165,9 +163,9 @@ class Lifecycle:
         return f"{wanted}~{secrets.token_hex(4)}"
 
 
-def _entry(listing: Listing, request: cog.TrialListRequest) -> cog.TrialListEntry | None:
-    if request.filter and listing.state not in request.filter:
+def _entry(info: CogmentTrialInfo, request: cog.TrialListRequest) -> cog.TrialListEntry | None:
+    if request.filter and info.state not in request.filter:
         return None
     if request.full_info:
-        return cog.TrialListEntry(info=listing.describe())
-    return cog.TrialListEntry(trial_id=listing.id, state=listing.state)
+        return cog.TrialListEntry(info=info.describe())
+    return cog.TrialListEntry(trial_id=info.id, state=info.state)

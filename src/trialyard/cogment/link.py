@@ -7,11 +7,11 @@ import grpc
 
 import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
-from trialyard.cogment.actor import ActorParty
+from trialyard.cogment.actor import CogmentActor
 from trialyard.cogment.calls import Tasks, dial, is_header, stub
-from trialyard.cogment.conductor import Conductor, place_of
-from trialyard.cogment.environment import EnvironmentParty
-from trialyard.cogment.party import UNNAMED, Party
+from trialyard.cogment.environment import CogmentEnvironment
+from trialyard.cogment.participant import UNNAMED, CogmentParticipant
+from trialyard.cogment.trial_adapter import CogmentTrial, place_of
 from trialyard.core.params import DIALLED
 from trialyard.core.participants import (
     DEFAULT_RESPONSE_TIMEOUT,
@@ -56,13 +56,13 @@ class CogmentLink(ServiceLink):
         self._calls: set[asyncio.Task[None]] = set()
         self._stopped = asyncio.Event()
 
-    async def serve(self, stay: Callable[[ServiceLink], Awaitable[str]]) -> str | None:
+    async def serve(self, run_link: Callable[[ServiceLink], Awaitable[str]]) -> str | None:
         """None if what listens there is not a Cogment service."""
         try:
             for is_actor, offers in ((False, self.environments), (True, self.actors)):
                 if await self._has(_SERVICES[is_actor]):
                     offers[_ANY] = AnnouncedImplementation(pb.Implementation(), "")
-            return await stay(self) if self.environments or self.actors else None
+            return await run_link(self) if self.environments or self.actors else None
         except TimeoutError:
             return SILENT
         finally:
@@ -108,23 +108,23 @@ class CogmentLink(ServiceLink):
         now: float,
         history: History | None,
     ) -> None:
-        conductor, place = Conductor.of(trial, self._engine, self._tasks), place_of(participant)
-        if place in conductor.parties:
+        adapter, place = CogmentTrial.of(trial, self._engine, self._tasks), place_of(participant)
+        if place in adapter.peers:
             return  # an actor takes its seat only when it says that it is ready
         if isinstance(participant, SeatState):
-            party = conductor.parties[place] = ActorParty(conductor, participant, self.endpoint)
-            if conductor.listing.on_change is None and not participant.params.HasField("initial_connection_timeout"):
+            peer = adapter.peers[place] = CogmentActor(adapter, participant, self.endpoint)
+            if adapter.info.on_change is None and not participant.params.HasField("initial_connection_timeout"):
                 trial.expect(participant, now + DEFAULT_RESPONSE_TIMEOUT)
-            self._call(party)
+            self._call(peer)
         else:
-            conductor.parties[place] = EnvironmentParty(conductor, self.endpoint, self._call)
-            conductor.bind(conductor.parties[place], offer)
+            adapter.peers[place] = CogmentEnvironment(adapter, self.endpoint, self._call)
+            adapter.bind(adapter.peers[place], offer)
 
-    def _call(self, party: Party) -> None:
+    def _call(self, peer: CogmentParticipant) -> None:
         if self._stopped.is_set():
-            return party.lose("the connection was closed")
-        method = stub(self._channel, _SERVICES[isinstance(party, ActorParty)], "RunTrial")
-        self._calls.add(task := self._tasks.spawn(party.dial(method, self._metadata)))
+            return peer.lose("the connection was closed")
+        method = stub(self._channel, _SERVICES[isinstance(peer, CogmentActor)], "RunTrial")
+        self._calls.add(task := self._tasks.spawn(peer.dial(method, self._metadata)))
         return task.add_done_callback(self._calls.discard)
 
     def _spec_from_actors(self, trial: pb.TrialParams) -> Spec:

@@ -7,7 +7,7 @@ import trialyard.cogment.api_pb2 as cog
 from trialyard.core.addressing import weighted_mean
 
 
-class Purse:
+class PendingRewards:
     """The reward sources that are waiting to be handed over, by seat and tick."""
 
     def __init__(self) -> None:

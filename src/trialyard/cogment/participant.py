@@ -8,12 +8,12 @@ import grpc
 
 import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
-from trialyard.cogment.calls import Conversation
+from trialyard.cogment.calls import ParticipantStream
 from trialyard.core.participants import Participant
 from trialyard.wire.channel import StreamLostError, explain
 
 if TYPE_CHECKING:
-    from trialyard.cogment.conductor import Conductor
+    from trialyard.cogment.trial_adapter import CogmentTrial
 
 UNNAMED = "default"  # for reports, where the parameters leave the implementation to the service
 _TYPE_PREFIX = "type.googleapis.com/"
@@ -33,18 +33,18 @@ def from_frame(message: pb.Message, to: str) -> cog.Message:
     return theirs
 
 
-class Party:
+class CogmentParticipant:
     """One participant's call, translated to and from frames."""
 
     input_class: Any
-    last_word_seconds: float
+    last_ack_seconds: float
 
-    def __init__(self, conductor: "Conductor", participant: Participant, place: str) -> None:
-        self.conductor = conductor
-        self.trial = conductor.trial
+    def __init__(self, adapter: "CogmentTrial", participant: Participant, place: str) -> None:
+        self.adapter = adapter
+        self.trial = adapter.trial
         self.participant = participant
         self.place = place
-        self.conversation = Conversation()
+        self.stream = ParticipantStream()
         self.ready = False
         self.finished = asyncio.Event()
         """It has nothing more to say."""
@@ -55,67 +55,67 @@ class Party:
         if frame.HasField("message"):
             self.send(message=from_frame(frame.message, self.participant.name))
         elif frame.HasField("refusal"):
-            self.conductor.complain(frame.refusal.detail)
+            self.adapter.warn(frame.refusal.detail)
 
-    def hear(self, output: Any) -> None:
-        if self.conversation.closed:
+    def on_output(self, output: Any) -> None:
+        if self.stream.closed:
             return
         kind = output.WhichOneof("data")
         if output.state == cog.HEARTBEAT and not (self.ready or self._echoed):
             self._echoed = True  # only once, since the SDK echoes an echo
             self.send(cog.HEARTBEAT)
         elif output.state == cog.END:
-            self.fall_silent(f"it ended its stream: {output.details or 'it gave no reason'}")
+            self.on_half_close(f"it ended its stream: {output.details or 'it gave no reason'}")
         elif output.state == cog.LAST_ACK and self.trial.over:
             self.finish()
         elif output.state == cog.NORMAL and kind == "reward":
-            self.conductor.reward(self, output.reward)
+            self.adapter.reward(self, output.reward)
         elif output.state == cog.NORMAL and kind == "message":
-            self.conductor.relay(self, output.message)
+            self.adapter.relay(self, output.message)
 
     def send(self, state: cog.CommunicationState = cog.NORMAL, **data: Any) -> None:
-        self.conversation.send(self.input_class(state=state, **data))
+        self.stream.send(self.input_class(state=state, **data))
 
     def end(self, details: str | None) -> None:
         self.send(cog.END, details=details)
-        self.conversation.close()
+        self.stream.close()
         self.finished.set()
 
     def finish(self) -> None:
         self.finished.set()
 
-    def await_last_word(self) -> None:
+    def await_last_ack(self) -> None:
         async def wait() -> None:
             try:
-                await asyncio.wait_for(self.finished.wait(), self.last_word_seconds)
+                await asyncio.wait_for(self.finished.wait(), self.last_ack_seconds)
             except TimeoutError:
-                self.conductor.complain(f"'{self.participant.name}' did not acknowledge the end")
+                self.adapter.warn(f"'{self.participant.name}' did not acknowledge the end")
                 self.finish()
 
-        self.conductor.tasks.spawn(wait())
+        self.adapter.tasks.spawn(wait())
 
-    def fall_silent(self, why: str) -> None:
+    def on_half_close(self, why: str) -> None:
         """It has stopped sending, in good order."""
         self.fail(why)
 
     def fail(self, why: str) -> None:
         if not self.trial.over:
-            self.trial.on_violation(self.participant, why, self.conductor.now())
+            self.trial.on_violation(self.participant, why, self.adapter.now())
         self.finish()
 
     def lose(self, why: str) -> None:
         if not self.trial.over:
             self.trial.on_disconnect(
-                self.participant, f"its service, {self.place}, was lost: {why}", self.conductor.now()
+                self.participant, f"its service, {self.place}, was lost: {why}", self.adapter.now()
             )
         self.finish()
 
     async def dial(self, method: Any, metadata: Sequence[tuple[str, str]]) -> None:
         try:
-            await self.conversation.dial(method, [("trial-id", self.conductor.listing.id), *metadata], self.hear)
+            await self.stream.dial(method, [("trial-id", self.adapter.info.id), *metadata], self.on_output)
         except grpc.aio.AioRpcError as error:
             (self.fail if error.code() in _OWN_FAULTS else self.lose)(explain(error))
         except StreamLostError as error:
             self.lose(str(error))
         else:
-            self.fall_silent("it returned before the trial's end")
+            self.on_half_close("it returned before the trial's end")

@@ -8,12 +8,12 @@ import trialyard.cogment.api_pb2 as cog
 
 
 @dataclass(eq=False)
-class Listing:
+class CogmentTrialInfo:
     id: str
     """Cogment frees ids for reuse and the store does not, so the stored one may differ."""
     params: cog.TrialParams
     user_id: str = ""
-    on_change: Callable[["Listing"], None] | None = None
+    on_change: Callable[["CogmentTrialInfo"], None] | None = None
     """None for a trial that was started through our own API."""
     state: cog.TrialState = cog.UNKNOWN
     tick: int = 0

@@ -15,11 +15,11 @@ import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
 from trialyard.cogment.calls import Tasks
 from trialyard.cogment.datalog import Datalog
-from trialyard.cogment.environment import EnvironmentParty
-from trialyard.cogment.listing import Listing
+from trialyard.cogment.environment import CogmentEnvironment
 from trialyard.cogment.params import from_native
-from trialyard.cogment.party import Party, from_frame, to_frame
-from trialyard.cogment.rewards import Purse
+from trialyard.cogment.participant import CogmentParticipant, from_frame, to_frame
+from trialyard.cogment.rewards import PendingRewards
+from trialyard.cogment.trial_info import CogmentTrialInfo
 from trialyard.core.events import Action, Entry, Event, Step
 from trialyard.core.faults import end_for
 from trialyard.core.participants import AnnouncedImplementation, Participant, SeatState
@@ -32,21 +32,21 @@ from trialyard.record.codec import write_entry
 from trialyard.values import End
 from trialyard.wire import frames
 
-_complain = Throttle(logging.getLogger("trialyard.cogment"), logging.WARNING)
+_warn = Throttle(logging.getLogger("trialyard.cogment"), logging.WARNING)
 
-ENVIRONMENT = -1  # its place among the parties, beside the seats' indices
+ENVIRONMENT = -1  # its place among the peers, beside the seats' indices
 _MOST_EARLY_MESSAGES = 10_000
 
 
-class Conductor:
-    def __init__(self, trial: TrialMachine, listing: Listing, engine: Engine, tasks: Tasks) -> None:
+class CogmentTrial:
+    def __init__(self, trial: TrialMachine, info: CogmentTrialInfo, engine: Engine, tasks: Tasks) -> None:
         self.trial = trial
-        self.listing = listing
+        self.info = info
         self.tasks = tasks
         self.stalls = Stalls()
         self.now = engine.clock.now
-        self.parties: dict[int, Party] = {}
-        self.purse = Purse()
+        self.peers: dict[int, CogmentParticipant] = {}
+        self.pending_rewards = PendingRewards()
         self.datalog: Datalog | None = None
         self.stop_wanted = False
         self.ended = asyncio.Event()
@@ -54,50 +54,52 @@ class Conductor:
         self._frames: deque[pb.Frame] = deque()
         self._flushing = self._finishing = False
         self._original: Any = None  # what a Cogment participant sent, while the core handles its translation
-        self._early: list[tuple[Party, cog.Message | cog.Reward]] = []
+        self._early: list[tuple[CogmentParticipant, cog.Message | cog.Reward]] = []
         self._stored = asyncio.Event()
         engine.recorder.active[trial.params.id].waiters.append(lambda _: self._stored.set())
         trial.listen(self)
 
     @classmethod
-    def of(cls, trial: TrialMachine, engine: Engine, tasks: Tasks) -> "Conductor":
+    def of(cls, trial: TrialMachine, engine: Engine, tasks: Tasks) -> "CogmentTrial":
         for listener in trial.listeners:
-            if isinstance(listener, Conductor):
+            if isinstance(listener, CogmentTrial):
                 return listener
-        return cls(trial, Listing(trial.params.id, from_native(trial.params), state=cog.PENDING), engine, tasks)
+        return cls(
+            trial, CogmentTrialInfo(trial.params.id, from_native(trial.params), state=cog.PENDING), engine, tasks
+        )
 
     @property
     def has_cogment_rules(self) -> bool:
         """Any actor may then reward any other, which a Cogment spec has no way to say."""
-        return self.listing.on_change is not None or ENVIRONMENT in self.parties
+        return self.info.on_change is not None or ENVIRONMENT in self.peers
 
     @property
     def is_orderly(self) -> bool:
         return not self.trial.aborted and End._read(self.trial.describe().end).ok
 
-    def complain(self, what: str) -> None:
-        _complain("Trial '%s': %s", self.listing.id, what, trial=self.trial.params.id)
+    def warn(self, what: str) -> None:
+        _warn("Trial '%s': %s", self.info.id, what, trial=self.trial.params.id)
 
-    def mention(self, event: str) -> None:
+    def log_event(self, event: str) -> None:
         if self.datalog:
             self.datalog.sample.info.special_events.append(event)
 
     # Towards the core
 
-    def bind(self, party: Party, offer: AnnouncedImplementation) -> None:
-        self.trial.bind(party.participant, self, place_of(party.participant) + 1, offer, self.now())
+    def bind(self, peer: CogmentParticipant, offer: AnnouncedImplementation) -> None:
+        self.trial.bind(peer.participant, self, place_of(peer.participant) + 1, offer, self.now())
         self._engine.placement.settle(self.trial)
 
-    def tell(self, party: Party, frame: pb.Frame, original: Any = None) -> None:
+    def to_core(self, peer: CogmentParticipant, frame: pb.Frame, original: Any = None) -> None:
         self._original = original
         event = frames.from_service(frame, len(self.trial.seats))
         try:
             if isinstance(event, Step):
-                self.trial.on_step(party.participant, event, self.now())
+                self.trial.on_step(peer.participant, event, self.now())
             elif isinstance(event, Action):
-                self.trial.on_action(party.participant, event, self.now())
+                self.trial.on_action(peer.participant, event, self.now())
             else:
-                self.trial.on_control(party.participant, frame, self.now())
+                self.trial.on_control(peer.participant, frame, self.now())
         finally:
             self._original = None
         self._flush()
@@ -107,66 +109,66 @@ class Conductor:
         if self.stop_wanted:
             self.trial.terminate(self.now(), hard=False)
         if is_last := self.trial.describe().stopping or self.trial.tick + 1 == self.trial.params.max_steps:
-            self.listing.advance(cog.TERMINATING)
+            self.info.advance(cog.TERMINATING)
         return is_last
 
-    def relay(self, sender: Party, message: cog.Message) -> None:
-        if self._put_off(sender, message):
+    def relay(self, sender: CogmentParticipant, message: cog.Message) -> None:
+        if self._defer(sender, message):
             return
         trial, to = self.trial, message.receiver_name
-        places = [ENVIRONMENT] if to == trial.environment.name else self.listing.receivers(to)
+        places = [ENVIRONMENT] if to == trial.environment.name else self.info.receivers(to)
         if message.tick_id not in (-1, trial.tick) or not places:
             why = f"is for tick {message.tick_id}" if places else "names nobody"
-            return self.complain(f"the message from '{sender.participant.name}' to '{to}' {why}, and was dropped")
+            return self.warn(f"the message from '{sender.participant.name}' to '{to}' {why}, and was dropped")
         message.sender_name = sender.participant.name
         if self.datalog:
             self.datalog.sample.messages.append(message)
         for place in places:
             receiver = trial.environment if place == ENVIRONMENT else trial.seats[place]
-            if trial.over and place in self.parties:  # between Cogment's own, messages flow until END
-                self.parties[place].send(message=_addressed(message, receiver.name, trial.tick))
+            if trial.over and place in self.peers:  # between Cogment's own, messages flow until END
+                self.peers[place].send(message=_addressed(message, receiver.name, trial.tick))
             elif not (isinstance(receiver, SeatState) and receiver.dropped):
-                self.tell(sender, to_frame(message, receiver.name), message)
+                self.to_core(sender, to_frame(message, receiver.name), message)
         return None
 
-    def reward(self, sender: Party, reward: cog.Reward) -> None:
-        if self._put_off(sender, reward):
+    def reward(self, sender: CogmentParticipant, reward: cog.Reward) -> None:
+        if self._defer(sender, reward):
             return
         trial, name = self.trial, sender.participant.name
         tick = trial.tick if reward.tick_id == -1 else reward.tick_id
-        seats = self.listing.receivers(reward.receiver_name)
+        seats = self.info.receivers(reward.receiver_name)
         if not (seats and 0 <= tick <= trial.tick):
             why = f"is for tick {tick}" if seats else "names nobody"
-            return self.complain(f"the reward from '{name}' for '{reward.receiver_name}' {why}, and was dropped")
+            return self.warn(f"the reward from '{name}' for '{reward.receiver_name}' {why}, and was dropped")
         for source in reward.sources:
             source.sender_name = name
         if self.datalog:
             self.datalog.reward(tick, reward)
         for seat in seats:
-            if isinstance(sender, EnvironmentParty) and not trial.over:
+            if isinstance(sender, CogmentEnvironment) and not trial.over:
                 sender.given.add(seat, tick, reward.sources)
-                self._pay(seat, tick, *reward.sources)
+                self._queue_reward(seat, tick, *reward.sources)
             elif trial.phase is Phase.ENDED:
-                return self.complain(f"the reward from '{name}' came after the end, and is not in the record")
+                return self.warn(f"the reward from '{name}' came after the end, and is not in the record")
             else:
                 for source in reward.sources:
                     self._grade(sender, trial.seats[seat], tick, source)
         return None
 
-    def _grade(self, sender: Party, seat: SeatState, tick: int, source: cog.RewardSource) -> None:
+    def _grade(self, sender: CogmentParticipant, seat: SeatState, tick: int, source: cog.RewardSource) -> None:
         feedback = pb.Feedback(
             to=seat.name, tick=tick, value=source.value, confidence=max(source.confidence, 0), sender=source.sender_name
         )
-        if not isinstance(sender, EnvironmentParty):
-            self.tell(sender, pb.Frame(feedback=feedback), source)
+        if not isinstance(sender, CogmentEnvironment):
+            self.to_core(sender, pb.Frame(feedback=feedback), source)
         elif math.isfinite(feedback.value + feedback.confidence):  # the returns are settled, but it is not lost
             self._original = source
             self.trial.give_feedback(feedback)
             self._original = None
 
-    def _put_off(self, sender: Party, what: cog.Message | cog.Reward) -> bool:
+    def _defer(self, sender: CogmentParticipant, what: cog.Message | cog.Reward) -> bool:
         """Actors start before the environment does, and the core hears them only after it."""
-        if self.listing.state > cog.PENDING or isinstance(sender, EnvironmentParty):
+        if self.info.state > cog.PENDING or isinstance(sender, CogmentEnvironment):
             return False
         if len(self._early) < _MOST_EARLY_MESSAGES:
             self._early.append((sender, what))
@@ -192,8 +194,8 @@ class Conductor:
             self._observe(entry.step, original)
         elif kind == "feedback":
             self._note_feedback(entry, original)
-        elif kind == "dropped" and entry.seat in self.parties:
-            self.parties[entry.seat].end(self._details(entry.dropped))
+        elif kind == "dropped" and entry.seat in self.peers:
+            self.peers[entry.seat].end(self._details(entry.dropped))
         elif self.datalog:
             sample = self.datalog.sample
             if kind == "action" and not entry.action.HasField("unreadable"):
@@ -209,7 +211,7 @@ class Conductor:
         self._flush_soon()
 
     def _observe(self, step: pb.Step, given: cog.ObservationSet | None) -> None:
-        trial, listing = self.trial, self.listing
+        trial, info = self.trial, self.info
         if given is None:
             payloads = [seat.observation for seat in trial.seats]
             for view in step.views:
@@ -217,14 +219,14 @@ class Conductor:
                     payloads[view.seat] = view.observation
                 if view.reward:
                     source = cog.RewardSource(sender_name=trial.environment.name, value=view.reward, confidence=1)
-                    self._credit(trial.seats[view.seat].name, [view.seat], listing.tick, source)
+                    self._credit(trial.seats[view.seat].name, [view.seat], info.tick, source)
             given = cog.ObservationSet(
                 tick_id=step.tick, timestamp=time.time_ns(), observations=payloads, actors_map=range(len(payloads))
             )
             if step.tick and not step.done:
                 self.begin_last_step()
-        listing.tick, listing.observations = step.tick, given
-        listing.advance(cog.RUNNING)
+        info.tick, info.observations = step.tick, given
+        info.advance(cog.RUNNING)
         if self.datalog:
             self.datalog.observe(step.tick, given)
         self._flush_soon()
@@ -232,7 +234,7 @@ class Conductor:
     def _note_feedback(self, entry: pb.Entry, original: cog.RewardSource | None) -> None:
         feedback = entry.feedback
         if original:
-            self._pay(entry.receivers[0], feedback.tick, original)
+            self._queue_reward(entry.receivers[0], feedback.tick, original)
         else:
             source = cog.RewardSource(sender_name=feedback.sender, value=feedback.value, confidence=feedback.confidence)
             self._credit(feedback.to, entry.receivers[:], feedback.tick, source)
@@ -242,11 +244,11 @@ class Conductor:
         if self.datalog:
             self.datalog.reward(tick, cog.Reward(tick_id=tick, receiver_name=to, value=source.value, sources=[source]))
         for seat in seats:
-            self._pay(seat, tick, source)
+            self._queue_reward(seat, tick, source)
 
-    def _pay(self, seat: int, tick: int, *sources: cog.RewardSource) -> None:
-        if tick == self.listing.tick and seat in self.parties and not self.parties[seat].finished.is_set():
-            self.purse.add(seat, tick, sources)
+    def _queue_reward(self, seat: int, tick: int, *sources: cog.RewardSource) -> None:
+        if tick == self.info.tick and seat in self.peers and not self.peers[seat].finished.is_set():
+            self.pending_rewards.add(seat, tick, sources)
 
     def _flush_soon(self) -> None:
         asyncio.get_running_loop().call_soon(self._flush)
@@ -259,32 +261,32 @@ class Conductor:
             self._note_end()
             while self._frames:
                 frame = self._frames.popleft()
-                self.parties[frame.slot - 1].take(frame)
+                self.peers[frame.slot - 1].take(frame)
         finally:
             self._flushing = False
         if self.datalog and not self.trial.over:
             self.datalog.send_due()
-        while self._early and self.listing.state > cog.PENDING:
+        while self._early and self.info.state > cog.PENDING:
             sender, what = self._early.pop(0)
             self.relay(sender, what) if isinstance(what, cog.Message) else self.reward(sender, what)
 
     def _note_end(self) -> None:
         if self.trial.over and not self._finishing:
             self._finishing = True
-            if self.listing.state > cog.PENDING:
-                self.listing.advance(cog.TERMINATING)
-            self.mention(f"The trial ended: {End._read(self.trial.describe().end)}")
+            if self.info.state > cog.PENDING:
+                self.info.advance(cog.TERMINATING)
+            self.log_event(f"The trial ended: {End._read(self.trial.describe().end)}")
             self.tasks.spawn(self._finish())
 
     async def _finish(self) -> None:
         end, orderly = self.trial.describe().end, self.is_orderly
-        for party in list(self.parties.values()) if orderly else ():
-            await party.finished.wait()  # each has a limit of its own
-        for place, party in sorted(self.parties.items()):
-            shown = end if place == ENVIRONMENT else end_for(party.participant.name, end)
-            party.end(None if orderly else self._details(shown))
+        for peer in list(self.peers.values()) if orderly else ():
+            await peer.finished.wait()  # each has a limit of its own
+        for place, peer in sorted(self.peers.items()):
+            shown = end if place == ENVIRONMENT else end_for(peer.participant.name, end)
+            peer.end(None if orderly else self._details(shown))
         await self._stored.wait()
-        self.listing.advance(cog.ENDED)
+        self.info.advance(cog.ENDED)
         if self.datalog:
             self.datalog.finish()
         self.ended.set()
