@@ -6,11 +6,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from trialyard.agents.llm.react import ReActActor as ReActActor
     from trialyard.agents.llm.text import LLMActor as LLMActor
-    from trialyard.bridges.gymnasium import GymnasiumEnv as GymnasiumEnv
-    from trialyard.bridges.gymnasium import GymnasiumVectorEnv as GymnasiumVectorEnv
-    from trialyard.bridges.pettingzoo import AECEnv as AECEnv
-    from trialyard.bridges.pettingzoo import ParallelEnv as ParallelEnv
-    from trialyard.bridges.text import TextEnv as TextEnv
     from trialyard.client.blocking import BlockingClient as BlockingClient
     from trialyard.client.blocking import BlockingTrialHandle as BlockingTrialHandle
     from trialyard.client.client import Client as Client
@@ -66,6 +61,11 @@ if TYPE_CHECKING:
     from trialyard.spec.space import Space as Space
     from trialyard.spec.spec import ActorClass as ActorClass
     from trialyard.spec.spec import Spec as Spec
+    from trialyard.training.gymnasium import GymnasiumEnv as GymnasiumEnv
+    from trialyard.training.gymnasium import GymnasiumVectorEnv as GymnasiumVectorEnv
+    from trialyard.training.pettingzoo import AECEnv as AECEnv
+    from trialyard.training.pettingzoo import ParallelEnv as ParallelEnv
+    from trialyard.training.text import TextEnv as TextEnv
     from trialyard.values import End as End
     from trialyard.values import EndReason as EndReason
     from trialyard.values import Feedback as Feedback
@@ -78,9 +78,9 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "agents.llm.react": "ReActActor",
     "agents.llm.text": "LLMActor",
-    "bridges.gymnasium": "GymnasiumEnv GymnasiumVectorEnv",
-    "bridges.pettingzoo": "AECEnv ParallelEnv",
-    "bridges.text": "TextEnv",
+    "training.gymnasium": "GymnasiumEnv GymnasiumVectorEnv",
+    "training.pettingzoo": "AECEnv ParallelEnv",
+    "training.text": "TextEnv",
     "client.blocking": "BlockingClient BlockingTrialHandle",
     "client.client": "Client TrialHandle",
     "client.history": "Attempt Invalid Tick",
@@ -106,7 +106,7 @@ _EXPORTS = {
     "values": "End EndReason Feedback Message Opinion Outcome TrialState",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-_NEED_EXTRAS = ("bridges.gymnasium", "bridges.pettingzoo")
+_NEED_EXTRAS = ("training.gymnasium", "training.pettingzoo")
 
 if not TYPE_CHECKING:
     # `import *` must work without the extras.

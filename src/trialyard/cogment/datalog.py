@@ -26,7 +26,7 @@ def check_excluded(params: cog.DatalogParams) -> None:
 
 
 class Datalog:
-    """Samples run_link open for a few ticks, so that a late reward can join its own."""
+    """Samples stay open for a few ticks, so that a late reward can join its own."""
 
     def __init__(self, info: CogmentTrialInfo) -> None:
         self._listing = info

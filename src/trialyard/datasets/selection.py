@@ -8,9 +8,9 @@ from trialyard.client.client import Client
 from trialyard.client.filters import trial_filter
 from trialyard.client.results import ActorResult, TrialResult
 from trialyard.errors import NotFoundError
-from trialyard.evaluation.ledger import is_outage
 from trialyard.evaluation.plan import RUN, SETTINGS
-from trialyard.evaluation.recorded import recorded_ledger
+from trialyard.evaluation.recorded import recorded_scores
+from trialyard.evaluation.scores import is_outage
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Selection:
             async for trial in results:
                 name = trial.properties.get(RUN) if SETTINGS in trial.properties else None
                 if name is not None and name not in counted:
-                    counted[name] = {result.id for result in (await recorded_ledger(client, name)).counted()}
+                    counted[name] = {result.id for result in (await recorded_scores(client, name)).counted()}
                 if trial.id not in self.damaged and (name is None or trial.id in counted[name]):
                     listed[trial.id] = trial._wire.started_at
         return listed

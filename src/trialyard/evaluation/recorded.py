@@ -10,9 +10,9 @@ from trialyard import pb
 from trialyard.client.client import Client
 from trialyard.client.results import TrialInfo
 from trialyard.errors import NotFoundError
-from trialyard.evaluation.ledger import Ledger
 from trialyard.evaluation.plan import RUN, SETTINGS, Schedule
 from trialyard.evaluation.report import Evaluation, build_report
+from trialyard.evaluation.scores import Scores
 from trialyard.extras import require
 
 _MOST_RUNS = 200
@@ -45,22 +45,22 @@ async def recorded_runs(client: Client) -> list[dict[str, Any]]:
 
 async def recorded_report(client: Client, name: str) -> Evaluation:
     require("scipy", "eval")
-    return await asyncio.to_thread(build_report, await recorded_ledger(client, name))
+    return await asyncio.to_thread(build_report, await recorded_scores(client, name))
 
 
-async def recorded_ledger(client: Client, name: str) -> Ledger:
+async def recorded_scores(client: Client, name: str) -> Scores:
     results = [result async for result in client.results(properties={RUN: name}) if SETTINGS in result.properties]
     if not results:
         raise NotFoundError(f"no game of an evaluation '{name}' has ended")
     sample = max(results, key=lambda result: result.ticks > 0)  # one that began knows who its observers are
     stored = json.loads(sample.properties[SETTINGS])
     names = ("trials", "seed", "versus", "baseline", "stop_early", "gate", "by_return")
-    ledger = Ledger(_Recorded(name=name, sample=sample, **{key: stored[key] for key in names}))
-    if ledger.plan.stop_early:
+    run_scores = Scores(_Recorded(name=name, sample=sample, **{key: stored[key] for key in names}))
+    if run_scores.plan.stop_early:
         require("scipy", "eval")
     for result in results:
-        ledger.add(result)
-    return ledger
+        run_scores.add(result)
+    return run_scores
 
 
 def _labels(trial: TrialInfo) -> list[str]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from trialyard.evaluation.ledger import Game, Ledger
 from trialyard.evaluation.plan import Pairing
+from trialyard.evaluation.scores import Game, Scores
 from trialyard.values import EndReason
 
 Interval = tuple[float, float]
@@ -80,28 +80,30 @@ class Evaluation:
         return dataclasses.asdict(self)
 
 
-def build_report(ledger: Ledger) -> Evaluation:
+def build_report(run_scores: Scores) -> Evaluation:
     from trialyard.evaluation import statistics
 
-    plan, needed = ledger.plan, ledger.needed()
-    games = {pairing: [ledger.games(pairing, block) for block in ledger.blocks(pairing)] for pairing in plan.pairings}
-    pairings = [_pairing(ledger, pairing, blocks) for pairing, blocks in games.items()]
+    plan, needed = run_scores.plan, run_scores.needed()
+    games = {
+        pairing: [run_scores.games(pairing, block) for block in run_scores.blocks(pairing)] for pairing in plan.pairings
+    }
+    pairings = [_pairing(run_scores, pairing, blocks) for pairing, blocks in games.items()]
     scored = [(*pairing, scores) for pairing, blocks in games.items() if (scores := _scores(blocks))]
     ratings = statistics.ratings(len(plan.labels), scored, plan.anchor)
-    played = sum(slot.number in ledger.results for slot in needed)
+    played = sum(slot.number in run_scores.results for slot in needed)
     gated = [report.passes_gate for report in pairings if report.passes_gate is not None]
     return Evaluation(
         name=plan.name,
         seed=plan.seed,
         versus=plan.versus,
-        paired=ledger.is_paired,
+        paired=run_scores.is_paired,
         trials=played,
         missing=len(needed) - played,
-        outages=dict(Counter(str(result.end.reason) for result in ledger.outages)),
-        agents=[_agent(ledger, agent, games, rating) for agent, rating in enumerate(ratings)],
+        outages=dict(Counter(str(result.end.reason) for result in run_scores.outages)),
+        agents=[_agent(run_scores, agent, games, rating) for agent, rating in enumerate(ratings)],
         pairings=pairings,
         passes_gate=all(gated) and played == len(needed) if gated else None,
-        warnings=list(_warnings(ledger, pairings, len(needed) - played)),
+        warnings=list(_warnings(run_scores, pairings, len(needed) - played)),
     )
 
 
@@ -118,10 +120,10 @@ def _by_seat(seats: Sequence[str], games: Sequence[Game]) -> dict[str, Tally]:
     return {seat: Tally(**_tally(game.score for game in games if seat in game.seats)) for seat in seats}
 
 
-def _pairing(ledger: Ledger, pairing: Pairing, blocks: list[list[Game]]) -> PairingReport:
+def _pairing(run_scores: Scores, pairing: Pairing, blocks: list[list[Game]]) -> PairingReport:
     from trialyard.evaluation import statistics
 
-    plan, scores = ledger.plan, _scores(blocks)
+    plan, scores = run_scores.plan, _scores(blocks)
     games = [game for block in blocks for game in block]
     a, b = (plan.labels[agent] for agent in pairing)
     method = statistics.sequential_interval if plan.stop_early else statistics.score_interval
@@ -143,33 +145,35 @@ def _pairing(ledger: Ledger, pairing: Pairing, blocks: list[list[Game]]) -> Pair
         return_difference=fmean(value for block in differences for value in block) if games else None,
         return_difference_interval=statistics.mean_interval(differences, (-widest, widest)),
         distinct_games=len({game.fingerprint for game in games}),
-        stopped_early=ledger.decided_after(pairing) is not None,
+        stopped_early=run_scores.decided_after(pairing) is not None,
         passes_gate=interval is not None and interval[0] >= 0.5 - (plan.gate or 0) if is_gated else None,
     )
 
 
 def _agent(
-    ledger: Ledger, agent: int, games: dict[Pairing, list[list[Game]]], rating: tuple[float, Interval] | None
+    run_scores: Scores, agent: int, games: dict[Pairing, list[list[Game]]], rating: tuple[float, Interval] | None
 ) -> AgentReport:
     from trialyard.evaluation import statistics
 
-    plan = ledger.plan
+    plan = run_scores.plan
     own: dict[int, list[Game]] = {}  # by seed, which its pairings share
     for pairing, blocks in games.items():
         for number, block in enumerate(blocks if agent in pairing else ()):
             own.setdefault(number, []).extend(
-                block if pairing[0] == agent else (_turned(game, ledger) for game in block)
+                block if pairing[0] == agent else (_turned(game, run_scores) for game in block)
             )
     scores, flat = _scores(own.values()), [game for block in own.values() for game in block]
 
-    played = [slot for slot in ledger.needed() if slot.number in ledger.results]
+    played = [slot for slot in run_scores.needed() if slot.number in run_scores.results]
     slots = [slot for slot in played if agent in slot.lineup]
     returns: dict[int, list[float]] = {}
     for slot in slots:
-        returns.setdefault(slot.block, []).append(fmean(seat.total_reward for seat in ledger.seats_of(slot, agent)))
-    everyone = [ledger.results[slot.number].actor(name).total_reward for slot in played for name in plan.seats] or [0.0]
-    seats = [seat for slot in slots for seat in ledger.seats_of(slot, agent)]
-    faults, moves = Counter(ledger.fault_of(slot, agent) for slot in slots), sum(seat.answers for seat in seats)
+        returns.setdefault(slot.block, []).append(fmean(seat.total_reward for seat in run_scores.seats_of(slot, agent)))
+    everyone = [run_scores.results[slot.number].actor(name).total_reward for slot in played for name in plan.seats] or [
+        0.0
+    ]
+    seats = [seat for slot in slots for seat in run_scores.seats_of(slot, agent)]
+    faults, moves = Counter(run_scores.fault_of(slot, agent) for slot in slots), sum(seat.answers for seat in seats)
     tokens = sum(
         amount for seat in seats for name, amount in seat.usage.items() if name in ("input_tokens", "output_tokens")
     )
@@ -194,17 +198,17 @@ def _agent(
     )
 
 
-def _turned(game: Game, ledger: Ledger) -> Game:
+def _turned(game: Game, run_scores: Scores) -> Game:
     """The same game from the other side."""
-    seats = tuple(seat for seat in ledger.plan.seats if seat not in game.seats) or game.seats
+    seats = tuple(seat for seat in run_scores.plan.seats if seat not in game.seats) or game.seats
     return Game(None if game.score is None else 1 - game.score, game.returns[::-1], seats, game.fingerprint)
 
 
-def _warnings(ledger: Ledger, pairings: list[PairingReport], missing: int) -> Iterable[str]:
-    plan = ledger.plan
-    if ledger.outages:
-        yield f"{len(ledger.outages)} trials met an outage and were not scored. The last: {ledger.outages[-1].end}"
-    if not ledger.is_paired:
+def _warnings(run_scores: Scores, pairings: list[PairingReport], missing: int) -> Iterable[str]:
+    plan = run_scores.plan
+    if run_scores.outages:
+        yield f"{len(run_scores.outages)} trials met an outage and were not scored. The last: {run_scores.outages[-1].end}"
+    if not run_scores.is_paired:
         yield "The games are unpaired: the environment takes no seed, as is so for every Cogment environment."
     if missing:
         yield f"{missing} games are missing, which may bias the results. Resume the run {plan.name} to play them."

@@ -14,9 +14,9 @@ from trialyard.client.results import TrialResult
 from trialyard.core.params import check_seed
 from trialyard.core.seeds import seed_of_name
 from trialyard.errors import InputError, UnreachableError
-from trialyard.evaluation.ledger import Ledger
 from trialyard.evaluation.plan import RUN, SETTINGS, Plan, Slot
 from trialyard.evaluation.report import Evaluation, build_report
+from trialyard.evaluation.scores import Scores
 from trialyard.extras import require
 from trialyard.launch.connection import connection_to, embedded
 from trialyard.launch.orchestrator import Store
@@ -83,19 +83,24 @@ def evaluate(
                 by_return=by_return,
             )
             _check_unchanged(plan, stored)
-            ledger = Ledger(plan)
+            run_scores = Scores(plan)
             for trial in reversed(await client.list(properties={RUN: name})):
-                ledger.add(trial if isinstance(trial, TrialResult) else await client.trial(trial.id).result())
+                run_scores.add(trial if isinstance(trial, TrialResult) else await client.trial(trial.id).result())
             if ray:
                 from trialyard.evaluation.cluster import Cluster
 
                 async with Cluster(ray, client, store, concurrency) as cluster:
-                    await _play_all(plan, ledger, cluster.run, retries, cluster.width, progress)
+                    await _play_all(plan, run_scores, cluster.run, retries, cluster.width, progress)
             else:
                 await _play_all(
-                    plan, ledger, lambda some: client.run(some, concurrency=concurrency), retries, concurrency, progress
+                    plan,
+                    run_scores,
+                    lambda some: client.run(some, concurrency=concurrency),
+                    retries,
+                    concurrency,
+                    progress,
                 )
-        return build_report(ledger)
+        return build_report(run_scores)
 
     return wait_for(run())
 
@@ -157,38 +162,38 @@ async def _is_versus(params: TrialParams) -> bool:
 
 
 async def _play_all(
-    plan: Plan, ledger: Ledger, play: Play, retries: int, width: int, progress: Progress | None
+    plan: Plan, run_scores: Scores, play: Play, retries: int, width: int, progress: Progress | None
 ) -> None:
     given_up = set[int]()
     while True:
-        needed = ledger.needed()
-        wave = [slot for slot in needed if slot.number not in ledger.results and slot.number not in given_up]
+        needed = run_scores.needed()
+        wave = [slot for slot in needed if slot.number not in run_scores.results and slot.number not in given_up]
         if not wave:
             return
         if plan.stop_early:  # look after each wave, and let the waves grow so that looking stays cheap
-            wave = wave[: max(width, len(ledger.results) // 10)]
+            wave = wave[: max(width, len(run_scores.results) // 10)]
 
         def report(total: int = len(needed)) -> None:
             if progress:
-                progress(min(len(ledger.results), total), total)
+                progress(min(len(run_scores.results), total), total)
 
         for attempt in range(retries + 1):
             await asyncio.sleep(attempt)  # an outage needs time to pass
-            if not await _play_wave(plan, ledger, play, wave, report):
+            if not await _play_wave(plan, run_scores, play, wave, report):
                 return
-            if not (wave := [slot for slot in wave if slot.number not in ledger.results]):
+            if not (wave := [slot for slot in wave if slot.number not in run_scores.results]):
                 break
         if wave and plan.stop_early:
             return  # the test cannot get past a missing game
         given_up.update(slot.number for slot in wave)
 
 
-async def _play_wave(plan: Plan, ledger: Ledger, play: Play, wave: list[Slot], report: Callable[[], None]) -> bool:
+async def _play_wave(plan: Plan, run_scores: Scores, play: Play, wave: list[Slot], report: Callable[[], None]) -> bool:
     """False after an outage that trying again would not mend."""
     permanent = False
-    async with aclosing(play(plan.trials_for([(slot, ledger.attempts[slot.number]) for slot in wave]))) as results:
+    async with aclosing(play(plan.trials_for([(slot, run_scores.attempts[slot.number]) for slot in wave]))) as results:
         async for result in results:
-            ledger.add(result)
+            run_scores.add(result)
             permanent |= result.end.permanent
             report()
     return not permanent

@@ -28,8 +28,8 @@ ACTOR_PREFIXES = {
     "react": "trialyard.agents.llm.react:ReActActor",
 }
 ENVIRONMENT_PREFIXES = {
-    "pettingzoo": "trialyard.adapters.pettingzoo:PettingZooGame",
-    "gymnasium": "trialyard.adapters.gymnasium:GymnasiumGame",
+    "pettingzoo": "trialyard.outside_games.pettingzoo:PettingZooGame",
+    "gymnasium": "trialyard.outside_games.gymnasium:GymnasiumGame",
 }
 
 

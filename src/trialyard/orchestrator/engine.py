@@ -141,7 +141,7 @@ class Engine:
         await self.recorder.flush()
 
     async def _uninterrupted(self, work: Coroutine[Any, Any, Result]) -> Result:
-        """A trial that the store has as ours must active, even if the client that caused it hangs up now."""
+        """A trial that the store has as ours must run, even if the client that caused it hangs up now."""
         self._starts.add(task := asyncio.create_task(work))
         task.add_done_callback(self._starts.discard)
         return await asyncio.shield(task)

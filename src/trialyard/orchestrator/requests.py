@@ -92,7 +92,7 @@ class Requests:
             news.set()
 
         ids = dict.fromkeys(request.ids)
-        ours = [run for trial_id in ids if (active := self._recorder.active.get(trial_id))]
+        ours = [active for trial_id in ids if (active := self._recorder.active.get(trial_id))]
         others = [trial_id for trial_id in ids if trial_id not in self._recorder.active]
         for active in ours:
             active.waiters.append(note)

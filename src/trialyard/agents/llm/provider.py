@@ -51,7 +51,7 @@ class Completion:
 
 
 @dataclass
-class _Trouble(Exception):  # noqa: N818
+class _RequestFailure(Exception):  # noqa: N818
     detail: str
     status: int = 0
     retry_after: float = 0.0
@@ -65,7 +65,7 @@ def _loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-class _Gate:
+class _ConcurrencyLimit:
     def __init__(self) -> None:
         self.limit: int | None = None
         self.closed_until = 0.0
@@ -90,7 +90,7 @@ class _Gate:
         self._vacancy.set()
 
 
-_gates: dict[str, _Gate] = {}
+_gates: dict[str, _ConcurrencyLimit] = {}
 
 
 @functools.cache
@@ -114,7 +114,7 @@ class Provider:
         self._where = urlsplit(base_url).netloc.rpartition("@")[2]
         self._retries = retries
         self._timeout = timeout
-        self._gate = _gates.setdefault(base_url.rstrip("/"), _Gate())
+        self._gate = _gates.setdefault(base_url.rstrip("/"), _ConcurrencyLimit())
         if concurrency:
             self._gate.limit = min(concurrency, self._gate.limit or concurrency)
 
@@ -137,7 +137,7 @@ class Provider:
             for form, request in list(forms.items()):
                 try:
                     completion = await self._try(turn, form, request, spent)
-                except _Trouble as error:
+                except _RequestFailure as error:
                     trouble = error
                 else:
                     strikes.update(choked)
@@ -157,7 +157,7 @@ class Provider:
             await self._back_off(turn, attempt, trouble)
         raise ty.Unavailable(f"{trouble.detail} (gave up after {attempt + 1} {'tries' if attempt else 'try'})")
 
-    async def _back_off(self, turn: ty.Turn, attempt: int, trouble: _Trouble) -> None:
+    async def _back_off(self, turn: ty.Turn, attempt: int, trouble: _RequestFailure) -> None:
         # Jitter must differ between seats that share a seed, and changes no trial, so it is not from turn.rng.
         pause = max(
             trouble.retry_after, min(_FIRST_BACK_OFF * 2**attempt, 30) * random.SystemRandom().uniform(0.75, 1.25)
@@ -179,7 +179,7 @@ class Provider:
             completion = _read(form, request, await self._post(request), time.monotonic() - began)
             spent(completion.input_tokens + completion.output_tokens)
             return completion
-        except _Trouble:
+        except _RequestFailure:
             with turn.pause_clock(60, since=time.monotonic() - began):  # a failed request is not the model's time
                 raise
         finally:
@@ -202,11 +202,11 @@ class Provider:
                 raise TypeError
             return body
         except (TimeoutError, openai.APITimeoutError):
-            raise _Trouble(f"{self._where} did not answer within {self._timeout:g} s") from None
+            raise _RequestFailure(f"{self._where} did not answer within {self._timeout:g} s") from None
         except openai.APIConnectionError as error:
-            raise _Trouble(self._redact(f"cannot reach {self._where}: {error.__cause__ or error}")) from None
+            raise _RequestFailure(self._redact(f"cannot reach {self._where}: {error.__cause__ or error}")) from None
         except (ValueError, LookupError, TypeError):
-            raise _Trouble(f"{self._where} did not answer with a chat completion") from None
+            raise _RequestFailure(f"{self._where} did not answer with a chat completion") from None
         except openai.APIStatusError as error:
             status, text = error.status_code, self._redact(error.response.text)
             if status == 400 and "max_completion_tokens" in text and "max_tokens" in request:
@@ -219,7 +219,7 @@ class Provider:
                 raise PromptTooLong(detail) from None
             if "insufficient_quota" in text or (status < 500 and status != 429 and _NO_MODEL.search(text)):
                 raise ty.Unavailable(detail, permanent=True) from None
-            raise _Trouble(detail, status, _retry_after(error.response.headers)) from None
+            raise _RequestFailure(detail, status, _retry_after(error.response.headers)) from None
 
     def _redact(self, text: str) -> str:
         """Providers quote a wrong key back, whole or in part."""

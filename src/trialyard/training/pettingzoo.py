@@ -11,14 +11,14 @@ require("pettingzoo", "pettingzoo")
 
 import pettingzoo
 
-from trialyard.bridges.episode import Episode
-from trialyard.bridges.mapping import SeatMapping, rendering
-from trialyard.bridges.table import Table
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
 from trialyard.launch.orchestrator import Store
 from trialyard.launch.targets import Target
 from trialyard.spec.params import Implementation
+from trialyard.training.episode import Episode
+from trialyard.training.episodes import EpisodeFactory
+from trialyard.training.mapping import SeatMapping, rendering
 
 
 class _Seats:
@@ -37,13 +37,13 @@ class _Seats:
         inline: bool = True,
         render_mode: str | None = None,
     ) -> None:
-        self._table = Table(target, seats, others, orchestrator, store, render_mode, inline)
+        self._factory = EpisodeFactory(target, seats, others, orchestrator, store, render_mode, inline)
         self._mappings = {
-            name: SeatMapping(self._table.classes[name], self._table.params) for name in self._table.names
+            name: SeatMapping(self._factory.classes[name], self._factory.params) for name in self._factory.names
         }
         self._seeds = random.Random()
         self._current: Episode | None = None
-        self.possible_agents = list(self._table.names)
+        self.possible_agents = list(self._factory.names)
         self.agents: list[str] = []
         self.render_mode: Any = render_mode
 
@@ -65,7 +65,7 @@ class _Seats:
         return rendering(self._episode.places[(self._episode.asked or self.possible_agents)[0]], self.render_mode)
 
     def close(self) -> None:
-        self._table.close()
+        self._factory.close()
 
     @property
     def _episode(self) -> Episode:
@@ -78,7 +78,7 @@ class _Seats:
             warnings.warn("reset's options do not reach the game: set its config instead", stacklevel=3)
         if seed is not None:
             self._seeds.seed(int(seed))
-        (self._current,) = self._table.start(
+        (self._current,) = self._factory.start(
             [self._seeds.randrange(SEED_LIMIT) if seed is None else int(seed)], [self._current]
         )
         self._current.advance()

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from trialyard.bridges.episode import PUPPETS, Episode, inboxes
 from trialyard.client.blocking import BlockingClient, wait_for
 from trialyard.client.results import TrialResult
 from trialyard.core.seeds import SEED_LIMIT
@@ -18,6 +17,7 @@ from trialyard.launch.orchestrator import Store
 from trialyard.launch.targets import Target, load, players
 from trialyard.spec.params import Implementation
 from trialyard.store.database import store_path
+from trialyard.training.episode import BRIDGE_ACTORS, Episode, inboxes
 from trialyard.values import EndReason
 
 Where = tuple[str | None, str | None, bool]
@@ -52,8 +52,8 @@ if hasattr(os, "register_at_fork"):  # a forked worker has none of the parent's 
     os.register_at_fork(after_in_child=lambda: _Clients.__init__(_clients))
 
 
-class Table:
-    """Tables with the same orchestrator or store share a client."""
+class EpisodeFactory:
+    """Factories with the same orchestrator or store share a client."""
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class Table:
     ) -> None:
         """`seats` are the caller's, by default every player's. `others` fill the remaining ones in order."""
         params = load(target)
-        if render_mode not in PUPPETS:
+        if render_mode not in BRIDGE_ACTORS:
             raise InputError(f"render_mode is 'ansi' or 'rgb_array', not '{render_mode}'")
         self.classes = {actor.name: params.spec._actor_class(actor.actor_class) for actor in params.actors}
         known = players(params)
@@ -82,7 +82,7 @@ class Table:
             )
         rest = iter(fillers)
         params = params.with_actors(
-            *(PUPPETS[render_mode] if a.name in self.names else next(rest, None) for a in params.actors)
+            *(BRIDGE_ACTORS[render_mode] if a.name in self.names else next(rest, None) for a in params.actors)
         )
         actors = [
             dataclasses.replace(a, label="bridge", optional=False, default_action=None) if a.name in self.names else a
@@ -98,7 +98,7 @@ class Table:
         self._episodes: dict[str, Episode] = {}
 
     @classmethod
-    def for_one(cls, target: Target, seat: str | None, *rest: Any) -> "Table":
+    def for_one(cls, target: Target, seat: str | None, *rest: Any) -> "EpisodeFactory":
         params = load(target)
         return cls(params, [seat] if seat else players(params)[:1], *rest)
 

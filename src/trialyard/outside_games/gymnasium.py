@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from trialyard.adapters.base import Adapter
 from trialyard.errors import InputError
+from trialyard.outside_games.base import Adapter
 from trialyard.service.environment import Step
 from trialyard.user_code import import_object
 

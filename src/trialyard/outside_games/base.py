@@ -45,7 +45,7 @@ class Adapter(Environment, ABC):
             raise
         except Exception as error:
             raise InputError(f"cannot make {self.extra}:{self._name}: {describe(error)}") from error
-        from trialyard.adapters.spaces import spec_for
+        from trialyard.outside_games.spaces import spec_for
 
         try:
             return spec_for(self._spaces(env))
@@ -53,7 +53,7 @@ class Adapter(Environment, ABC):
             env.close()
 
     def reset(self, trial: Trial) -> Step:
-        from trialyard.adapters.spaces import SPECTATOR
+        from trialyard.outside_games.spaces import SPECTATOR
 
         self._open(trial)
         self._seats = self._spaces(self._env)

@@ -14,7 +14,7 @@ inboxes: dict[str, queue.SimpleQueue[tuple[Any, ...]]] = {}
 """By trial id. A trial waits for its episode's answers, so an inbox holds about one tick."""
 
 
-class _Puppet(_Driven):
+class _BridgeActor(_Driven):
     uses: Collection[str] = ("legal_actions",)
     response_timeout = 0  # training stops for as long as it likes
 
@@ -35,19 +35,19 @@ class _Puppet(_Driven):
             inbox.put((seat.name, event, answer))
 
 
-class _TextPuppet(_Puppet):
+class _TextBridgeActor(_BridgeActor):
     uses = ("legal_actions", "text")
 
 
-class _ImagePuppet(_Puppet):
+class _ImageBridgeActor(_BridgeActor):
     uses = ("legal_actions", "image")
 
 
-PUPPETS = {None: _Puppet, "ansi": _TextPuppet, "rgb_array": _ImagePuppet}
+BRIDGE_ACTORS = {None: _BridgeActor, "ansi": _TextBridgeActor, "rgb_array": _ImageBridgeActor}
 
 
 @dataclass
-class Place:
+class EpisodeSeat:
     """One seat of an episode."""
 
     turn: Turn | None = None
@@ -80,7 +80,7 @@ class Place:
 class Episode:
     def __init__(self, names: Sequence[str]) -> None:
         self.id = str(uuid.uuid4())
-        self.places = {name: Place() for name in names}
+        self.places = {name: EpisodeSeat() for name in names}
         self.inbox = inboxes[self.id] = queue.SimpleQueue()
         self.failed: Error | None = None
 
@@ -115,13 +115,13 @@ class Episode:
         if self.failed:
             raise self.failed
 
-    def _take_turn(self, place: Place, turn: Turn, answer: Any) -> None:
+    def _take_turn(self, place: EpisodeSeat, turn: Turn, answer: Any) -> None:
         place.turn, place.answer = turn, answer
         place.reward += turn.reward - place.credited
         place.credited = 0.0 if answer else turn.reward
         place.terminated |= turn.finished and len(turn.seat.actors) > 1
 
-    def _take_ending(self, place: Place, ending: Ending) -> None:
+    def _take_ending(self, place: EpisodeSeat, ending: Ending) -> None:
         if not ending.end.ok:
             return  # the result follows, and has the details that a seat is not told
         place.reward += ending.reward - place.credited

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from trialyard.adapters.base import Adapter
 from trialyard.errors import InputError, choose_from
 from trialyard.extras import missing_extra
+from trialyard.outside_games.base import Adapter
 from trialyard.service.environment import Step
 from trialyard.user_code import import_object
 

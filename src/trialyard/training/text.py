@@ -6,8 +6,6 @@ from typing import Any, Self
 
 from trialyard.agents.replies import instructions, question, read_reply, read_reply_strictly
 from trialyard.agents.views import describe_observation
-from trialyard.bridges.episode import Episode
-from trialyard.bridges.table import Table
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
 from trialyard.launch.orchestrator import Store
@@ -15,6 +13,8 @@ from trialyard.launch.targets import Target
 from trialyard.service.actor import Reply, Unreadable
 from trialyard.service.threads import threaded
 from trialyard.spec.params import Implementation
+from trialyard.training.episode import Episode
+from trialyard.training.episodes import EpisodeFactory
 
 
 class TextEnv:
@@ -31,8 +31,8 @@ class TextEnv:
         inline: bool = True,
         strict: bool = False,
     ) -> None:
-        self._table = Table.for_one(target, seat, others, orchestrator, store, "ansi", inline)
-        (self._name,) = self._table.names
+        self._factory = EpisodeFactory.for_one(target, seat, others, orchestrator, store, "ansi", inline)
+        (self._name,) = self._factory.names
         self._read = read_reply_strictly if strict else read_reply
         self._episode: Episode | None = None
         self._done = False
@@ -43,18 +43,20 @@ class TextEnv:
 
     @threaded
     def setup(self) -> None:
-        self._table.open()
+        self._factory.open()
 
     @threaded
     def reset(self, *, seed: int | None = None) -> str:
-        (self._episode,) = self._table.start([secrets.randbelow(SEED_LIMIT) if seed is None else seed], [self._episode])
+        (self._episode,) = self._factory.start(
+            [secrets.randbelow(SEED_LIMIT) if seed is None else seed], [self._episode]
+        )
         self._episode.advance()
         self._done = False
         return self._prompt(self._episode)
 
     @threaded
     def step(self, reply: str) -> tuple[str, float, bool, dict[str, Any]]:
-        episode, space = self._episode, self._table.classes[self._name].action_space
+        episode, space = self._episode, self._factory.classes[self._name].action_space
         if episode is None or self._done or space is None:
             raise ContractError("no episode is running: call reset")
         answer: Reply | Unreadable
@@ -73,7 +75,7 @@ class TextEnv:
 
     @threaded
     def close(self) -> None:
-        self._table.close()
+        self._factory.close()
 
     async def __aenter__(self) -> Self:
         await self.setup()

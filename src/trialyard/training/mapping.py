@@ -9,7 +9,6 @@ import numpy as np
 from gymnasium import spaces
 
 from trialyard import pb
-from trialyard.bridges.episode import Place
 from trialyard.errors import InputError
 from trialyard.spec.arrays import Kind, ValueSpace
 from trialyard.spec.messages import FLOATS
@@ -17,6 +16,7 @@ from trialyard.spec.params import TrialParams, encode_setting
 from trialyard.spec.space import MessageSpace, Space
 from trialyard.spec.spec import ActorClass
 from trialyard.spec.to_json import is_map
+from trialyard.training.episode import EpisodeSeat
 
 MOST_ACTIONS = 2**16
 
@@ -72,7 +72,7 @@ class SeatMapping:
     _observe: Callable[[Any], Any]
     _act: Callable[[Any], Any]
 
-    def observe(self, place: Place) -> Any:
+    def observe(self, place: EpisodeSeat) -> Any:
         """A seat that has been shown nothing yet gets a blank observation."""
         return self._observe(place.turn.observation) if place.turn else _blank(self.observation_space)
 
@@ -81,7 +81,7 @@ class SeatMapping:
             raise InputError(f"{action!r} is not in the action space {self.action_space}")
         return self._act(action)
 
-    def mask(self, place: Place) -> Any:
+    def mask(self, place: EpisodeSeat) -> Any:
         """None unless the actions are Discrete. All ones unless the seat is asked and its legal actions are listed."""
         if self._index is None:
             return None
@@ -90,7 +90,7 @@ class SeatMapping:
         mask[[self._index(action) for action in legal or ()]] = 1
         return mask
 
-    def info(self, place: Place) -> dict[str, Any]:
+    def info(self, place: EpisodeSeat) -> dict[str, Any]:
         mask = self.mask(place)
         return place.info() if mask is None else {**place.info(), "action_mask": mask}
 
@@ -225,7 +225,7 @@ def _blank(space: Any) -> Any:
     return np.zeros(space.shape, space.dtype) if isinstance(space, spaces.MultiBinary) else space.start.copy()
 
 
-def rendering(place: Place, mode: str | None) -> Any:
+def rendering(place: EpisodeSeat, mode: str | None) -> Any:
     if place.turn is None or mode is None:
         return None
     if mode == "ansi":

@@ -12,14 +12,14 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
-from trialyard.bridges.episode import Episode, Place
-from trialyard.bridges.mapping import SeatMapping, rendering
-from trialyard.bridges.table import Table
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
 from trialyard.launch.orchestrator import Store
 from trialyard.launch.targets import Target
 from trialyard.spec.params import Implementation
+from trialyard.training.episode import Episode, EpisodeSeat
+from trialyard.training.episodes import EpisodeFactory
+from trialyard.training.mapping import SeatMapping, rendering
 
 
 class GymnasiumEnv(gymnasium.Env[Any, Any]):
@@ -38,9 +38,9 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         inline: bool = True,
         render_mode: str | None = None,
     ) -> None:
-        self._table = Table.for_one(target, seat, others, orchestrator, store, render_mode, inline)
-        (self._name,) = self._table.names
-        self._mapping = SeatMapping(self._table.classes[self._name], self._table.params)
+        self._factory = EpisodeFactory.for_one(target, seat, others, orchestrator, store, render_mode, inline)
+        (self._name,) = self._factory.names
+        self._mapping = SeatMapping(self._factory.classes[self._name], self._factory.params)
         self.observation_space, self.action_space = self._mapping.observation_space, self._mapping.action_space
         self.render_mode = render_mode
         self._episode: Episode | None = None
@@ -52,7 +52,7 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         _refuse(options)
         super().reset(seed=seed)
-        (self._episode,) = self._table.start(
+        (self._episode,) = self._factory.start(
             [int(self.np_random.integers(SEED_LIMIT)) if seed is None else seed], [self._episode]
         )
         self._episode.advance()
@@ -81,10 +81,10 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         return rendering(self._place, self.render_mode)
 
     def close(self) -> None:
-        self._table.close()
+        self._factory.close()
 
     @property
-    def _place(self) -> Place:
+    def _place(self) -> EpisodeSeat:
         if self._episode is None:
             raise ContractError("call reset first")
         return self._episode.places[self._name]
@@ -108,9 +108,9 @@ class GymnasiumVectorEnv(VectorEnv):
     ) -> None:
         if num_envs < 1:
             raise InputError(f"num_envs is 1 or more, not {num_envs}")
-        self._table = Table.for_one(target, seat, others, orchestrator, store, None, inline)
-        (self._name,) = self._table.names
-        self._mapping = SeatMapping(self._table.classes[self._name], self._table.params)
+        self._factory = EpisodeFactory.for_one(target, seat, others, orchestrator, store, None, inline)
+        (self._name,) = self._factory.names
+        self._mapping = SeatMapping(self._factory.classes[self._name], self._factory.params)
         self.num_envs = num_envs
         self.single_observation_space, self.single_action_space = (
             self._mapping.observation_space,
@@ -137,7 +137,7 @@ class GymnasiumVectorEnv(VectorEnv):
         if seeds[0] is not None:
             super().reset(seed=int(seeds[0]))
         drawn = [self._draw(1)[0] if (given := seeds[index]) is None else int(given) for index in chosen]
-        fresh = self._table.start(drawn, [self._episodes[index] for index in chosen if self._episodes])
+        fresh = self._factory.start(drawn, [self._episodes[index] for index in chosen if self._episodes])
         if not self._episodes:
             self._episodes, self._over = fresh, [False] * self.num_envs
         for index, episode in zip(chosen, fresh, strict=True):
@@ -154,7 +154,7 @@ class GymnasiumVectorEnv(VectorEnv):
         for episode, action in zip(self._episodes, chosen, strict=True):
             episode.answer(self._name, action)
         if restarted := [index for index, over in enumerate(self._over) if over]:
-            fresh = self._table.start(self._draw(len(restarted)), [self._episodes[index] for index in restarted])
+            fresh = self._factory.start(self._draw(len(restarted)), [self._episodes[index] for index in restarted])
             for index, episode in zip(restarted, fresh, strict=True):
                 self._episodes[index] = episode
         observations, infos = self._gather()
@@ -170,12 +170,12 @@ class GymnasiumVectorEnv(VectorEnv):
         return np.array([_flags(self._mapping, place) for place in self._places()])
 
     def close_extras(self, **_: Any) -> None:
-        self._table.close()
+        self._factory.close()
 
     def _draw(self, count: int) -> list[int]:
         return [int(seed) for seed in self.np_random.integers(SEED_LIMIT, size=count)]
 
-    def _places(self) -> list[Place]:
+    def _places(self) -> list[EpisodeSeat]:
         return [episode.places[self._name] for episode in self._episodes]
 
     def _gather(self) -> tuple[Any, dict[str, Any]]:
@@ -194,7 +194,7 @@ def _refuse(options: dict[str, Any] | None) -> None:
         raise InputError(f"reset's options ({', '.join(options)}) cannot reach the game: set its config instead")
 
 
-def _flags(mapping: SeatMapping, place: Place) -> Any:
+def _flags(mapping: SeatMapping, place: EpisodeSeat) -> Any:
     mask = mapping.mask(place)
     if mask is None:
         raise InputError(f"only a Discrete action space has a mask, and this is {mapping.action_space}")

@@ -26,7 +26,7 @@ class Game:
     fingerprint: tuple[int, ...]
 
 
-class Ledger:
+class Scores:
     def __init__(self, plan: Schedule) -> None:
         self.plan = plan
         self.results: dict[int, TrialResult] = {}
