@@ -56,7 +56,7 @@ class CogmentTrial:
         self._original: Any = None  # what a Cogment participant sent, while the core handles its translation
         self._early: list[tuple[CogmentParticipant, cog.Message | cog.Reward]] = []
         self._stored = asyncio.Event()
-        engine.recorder.active[trial.params.id].waiters.append(lambda _: self._stored.set())
+        self._was_aborted = False
         trial.listen(self)
 
     @classmethod
@@ -75,7 +75,7 @@ class CogmentTrial:
 
     @property
     def is_orderly(self) -> bool:
-        return not self.trial.aborted and End._read(self.trial.describe().end).ok
+        return not self._was_aborted and End._read(self.trial.describe().end).ok
 
     def warn(self, what: str) -> None:
         _warn("Trial '%s': %s", self.info.id, what, trial=self.trial.params.id)
@@ -207,8 +207,12 @@ class CogmentTrial:
             elif kind == "message" and not original:
                 sample.messages.append(from_frame(entry.message, entry.message.to))
 
-    def on_end(self) -> None:
+    def on_end(self, *, is_abort: bool) -> None:
+        self._was_aborted = is_abort
         self._flush_soon()
+
+    def on_stored(self) -> None:
+        self._stored.set()
 
     def _observe(self, step: pb.Step, given: cog.ObservationSet | None) -> None:
         trial, info = self.trial, self.info

@@ -96,7 +96,8 @@ class TrialListener(Protocol):
     def on_entry(self, entry: Entry) -> None:
         """Called before the entry takes effect."""
 
-    def on_end(self) -> None: ...
+    def on_end(self, *, is_abort: bool) -> None: ...
+    def on_stored(self) -> None: ...
 
 
 @dataclass
@@ -142,9 +143,7 @@ class Lineup:
         self.actors = [Role(actor) for actor in params.actors]
         self.names = tuple(SeatName(actor.name, actor.actor_class) for actor in self.actors)
         self.roles = [self.environment, *self.actors]
-        self.summary = pb.TrialInfo(
-            state=pb.TRIAL_STATE_PENDING, environment=params.environment.label or params.environment.implementation
-        )
+        self.summary = pb.TrialInfo(environment=params.environment.label or params.environment.implementation)
         for actor in params.actors:
             self.summary.actors.add(
                 name=actor.name,

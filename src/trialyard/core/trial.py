@@ -1,8 +1,6 @@
 """The trial state machine. Everything that changes a trial's state is in this file.
 
-    WAITING_FOR_PARTICIPANTS --all bound--> STEPPING <--> ACTING --end--> WAITING_FOR_FEEDBACK --judges done--> ENDED
-
-Every phase can also go straight to an end. The caller feeds it events and the time, calls `on_time` once
+The caller feeds it events and the time, calls `on_time` once
 `next_check` has passed, and takes its log for the record. An actor is never sent the seed or another's observation.
 """
 
@@ -28,7 +26,7 @@ from trialyard.core.participants import (
     SeatState,
     limit,
 )
-from trialyard.core.phases import ACTING, ENDED, STEPPING, WAITING_FOR_FEEDBACK, WAITING_FOR_PARTICIPANTS
+from trialyard.core.phases import ACTING, ENDED, RESETTING, STEPPING, WAITING_FOR_FEEDBACK, WAITING_FOR_PARTICIPANTS
 from trialyard.core.seeds import seat_seed
 from trialyard.errors import ContractError
 
@@ -37,44 +35,11 @@ DEFAULT_MAX_REJECTIONS = 3
 
 class TrialMachine:
     __slots__ = (
-        "_active_at",
-        "_asked_seats",
-        "_begun",
-        "_clock_delay",
-        "_early_messages",
-        "_feedback",
-        "_fingerprint",
-        "_held",
-        "_info",
-        "_info_bytes",
-        "_invalid_seats",
-        "_max_rejections",
-        "_max_steps",
-        "_may_act",
-        "_observed",
-        "_on_change",
-        "_requests",
-        "_restoring_since",
-        "_shown",
-        "_stopping",
-        "_summary",
-        "_taken",
-        "_unanswered",
-        "_unbound",
-        "_watchers",
-        "aborted",
-        "environment",
-        "id",
-        "lineup",
-        "listeners",
-        "log",
-        "next_check",
-        "over",
-        "params",
-        "phase",
-        "seats",
-        "spec_id",
-        "tick",
+        "_active_at", "_asked_seats", "_clock_delay", "_early_messages", "_feedback", "_fingerprint", "_held", "_info",
+        "_info_bytes", "_invalid_seats", "_max_rejections", "_max_steps", "_may_act", "_observed", "_on_change",
+        "_requests", "_restoring_since", "_shown", "_stopping", "_summary", "_taken", "_unanswered", "_unbound",
+        "_watchers", "environment", "id", "lineup", "listeners", "log", "next_check", "params", "phase", "seats",
+        "spec_id", "tick",
     )  # fmt: skip
 
     def __init__(
@@ -91,7 +56,7 @@ class TrialMachine:
         infos = summary.actors
         self.seats = [SeatState(index, role, infos[index], now) for index, role in enumerate(lineup.actors)]
         self.phase = WAITING_FOR_PARTICIPANTS
-        self.over = self.aborted = self._begun = self._stopping = False
+        self._stopping = False  # a client has asked for an end after the present tick
         self.spec_id = ""
         self.log: list[Entry] = []
         """The part of the record that has not been taken yet."""
@@ -118,6 +83,10 @@ class TrialMachine:
 
     # What others read
 
+    @property
+    def over(self) -> bool:
+        return self.phase >= WAITING_FOR_FEEDBACK
+
     def awaits(self, participant: Participant) -> bool:
         """Whether the trial is waiting for a service to take this participant on."""
         if participant.bound or self.over:
@@ -135,12 +104,13 @@ class TrialMachine:
 
     def describe(self) -> pb.TrialInfo:
         summary = self._summary
-        if self.over:
+        if self.phase is ENDED:
             return summary
-        summary.ticks, summary.fingerprint = self.tick, self._fingerprint
+        summary.state = pb.TRIAL_STATE_PENDING if self.phase is WAITING_FOR_PARTICIPANTS else pb.TRIAL_STATE_RUNNING
+        summary.ticks, summary.fingerprint, summary.stopping = self.tick, self._fingerprint, self._stopping
         if self._info and (info := json.dumps(self._info)) != summary.info:  # a message keeps every string it was given
             summary.info = info
-        for seat in self.seats if self._begun else ():
+        for seat in self.seats if self.phase > RESETTING else ():
             seat.info.total_reward, seat.info.answers, seat.info.seconds = seat.total_reward, seat.answers, seat.seconds
         return summary
 
@@ -203,7 +173,7 @@ class TrialMachine:
         self.spec_id = self.spec_id or offer.spec_id
         summary.competitive, summary.unseeded = announced.competitive, announced.unseeded
         summary.environment = self.environment.params.label or offer.name
-        for seat in self.seats if not self._begun else ():
+        for seat in self.seats if self.phase <= RESETTING else ():
             seat.plays, gives_feedback = offer.classes[seat.role.actor_class]
             seat.gives_feedback |= gives_feedback
             self.next_check = min(self.next_check, seat.expected_by)
@@ -269,7 +239,7 @@ class TrialMachine:
         summary = self.describe()
         self.log, self._taken, self._on_change, self._active_at = [], entries, on_change, now
         summary.started_at, summary.environment = stored.started_at, stored.environment
-        self._stopping = summary.stopping = stored.stopping
+        self._stopping = stored.stopping
         for seat, actor in zip(self.seats, stored.actors, strict=True):
             seat.info.timeouts, seat.info.endpoint = actor.timeouts, actor.endpoint
             seat.info.implementation, seat.info.label = actor.implementation, actor.label
@@ -290,7 +260,7 @@ class TrialMachine:
             if seat.bound and (uses := participants.uses_of(seat.offer, environment.offer)):
                 seat.uses = uses
                 seat.info.uses.CopyFrom(events.write_uses(uses))
-        self.phase, summary.state = STEPPING, pb.TRIAL_STATE_RUNNING
+        self.phase = RESETTING
         environment.asked, environment.asked_at = True, now + self._clock_delay
         start = events.Start(
             environment.slot, self.id, environment.offer.name, environment.name, self.lineup.names,
@@ -300,7 +270,6 @@ class TrialMachine:
         self._on_change(self)
 
     def _join_seats(self, rules: str) -> None:
-        self._begun = True
         seed, most, payloads = self._summary.seed, self._summary.max_rejections, self.environment.offer.payloads
         lengths = payloads.lengths(self.environment.role.config) if payloads else ()
         for seat in self.seats:
@@ -325,10 +294,14 @@ class TrialMachine:
         self._active_at = now
         if sender.history is not None and self._is_recorded(sender, step, now):
             return
-        seats, extra, tick = self.seats, step.extra, self.tick + self._begun
+        seats, extra, phase = self.seats, step.extra, self.phase
+        tick = 0 if phase is RESETTING else self.tick + 1
         if sender is not self.environment:
             return self._on_wrong_kind(sender, "step", now)
-        if (self.phase is not STEPPING or self._watchers) and (self.over or not (self._begun and extra and extra.done)):
+        # Only a step that ends the game may come unasked.
+        if (self._watchers or not RESETTING <= phase <= STEPPING) and not (
+            STEPPING <= phase <= ACTING and extra and extra.done
+        ):
             return self.on_violation(sender, "it sent a step that it was not asked for", now)
         if violation := step_violation(step, seats, tick, self._may_act, self._observed, self._asked_seats):
             return self.on_violation(sender, violation, now)
@@ -345,7 +318,7 @@ class TrialMachine:
             self._refuse_requests()
         self._append(step)
         self.tick, sender.asked = tick, False
-        if not self._begun:
+        if phase is RESETTING:
             self._join_seats(extra.rules if extra else "")
         if step.rewarded:
             for index, reward in zip(members(step.rewarded), step.rewards):  # noqa: B905
@@ -357,7 +330,7 @@ class TrialMachine:
             end = self._apply_extra(extra or StepExtra())
         self._show(step, 0 if end else step.asked, now)
         if end:
-            self._end(end, now, awaits_watchers=True)
+            self._end(end, now, at_step=True)
         elif self._unanswered:
             self.phase = ACTING
         else:
@@ -449,7 +422,7 @@ class TrialMachine:
         if type(sender) is not SeatState:
             return self._on_wrong_kind(sender, "action", now)
         extra = action.extra
-        if self.over or not (
+        if self.phase is not ACTING or not (
             sender.asked and action.tick == self.tick and sender.attempt == (extra.attempt if extra else 0)
         ):
             return self._on_untimely_action(sender, action, now)
@@ -475,7 +448,7 @@ class TrialMachine:
         return None if self._unanswered else self._send_actions(now)
 
     def _on_untimely_action(self, seat: SeatState, action: Action, now: float) -> None:
-        if action.tick > self.tick or not seat.plays or not self._begun:
+        if action.tick > self.tick or not seat.plays or self.phase <= RESETTING:
             self.on_violation(seat, f"it sent an action for tick {action.tick} without being asked", now)
         elif seat.present and not self.over:  # otherwise it was sent before the actor got its Ending
             self._refuse(seat, f"the action for tick {action.tick} was not played, since that turn is over")
@@ -592,7 +565,7 @@ class TrialMachine:
     def _on_wrong_kind(self, sender: Participant, kind: str | None, now: float) -> None:
         if self.phase is not WAITING_FOR_PARTICIPANTS and (not isinstance(sender, SeatState) or sender.present):
             self.on_violation(sender, f"it sent a frame of kind '{kind}', which is not its to send now", now)
-        elif not self._begun:
+        elif self.phase <= RESETTING:
             self.on_violation(sender, "it spoke before it was started", now)
 
     def _refuse(self, sender: Participant, why: str) -> None:
@@ -821,9 +794,9 @@ class TrialMachine:
     # The end
 
     def terminate(self, now: float, *, hard: bool) -> None:
+        self._stopping = True
         if hard or self.phase is WAITING_FOR_PARTICIPANTS:
             self.abort(pb.End(reason=pb.END_REASON_TERMINATED), now)
-        self._stopping = self._summary.stopping = True
 
     def abort(self, end: pb.End, now: float) -> None:
         """Ends the trial now, waiting for nobody. One that was only lingering keeps its reason."""
@@ -831,8 +804,7 @@ class TrialMachine:
             self._unanswered = 0
             self._release_environment(now)
         elif self.phase is not ENDED:
-            self.aborted = True
-            self._end(end, now)
+            self._end(end, now, is_abort=True)
 
     def end_as_recorded(self, end: pb.End, now: float) -> None:
         """For an end whose cause is not in the record, such as a missed deadline."""
@@ -840,15 +812,15 @@ class TrialMachine:
             self._end(end, now, culprit=next((seat for seat in self.seats if seat.name == end.actor), None))
 
     def _end(
-        self, end: pb.End, now: float, *, culprit: Participant | None = None, awaits_watchers: bool = False
+        self, end: pb.End, now: float, culprit: object = None, *, at_step: bool = False, is_abort: bool = False
     ) -> None:
         environment, summary = self.environment, self.describe()
-        if (self._watchers or self._requests) and not awaits_watchers:
+        if (self._watchers or self._requests) and not at_step:
             self._refuse_requests()
             self._release_environment(now)
         if self.phase is not WAITING_FOR_PARTICIPANTS:
             environment.send(events.Ending(environment.slot, end, self.tick), 0)
-        self.phase, self.over = WAITING_FOR_FEEDBACK, True
+        self.phase = WAITING_FOR_FEEDBACK
         environment.asked, environment.history = False, None
         summary.end.CopyFrom(end)
         absent = {seat.name for seat in self.seats if seat.absent}
@@ -856,13 +828,13 @@ class TrialMachine:
         self._unanswered = 0
         for seat in self.seats:
             # Judges hear of the end first, so that their last word reaches the others before it.
-            seat.asked = seat.gives_feedback and seat.present and seat is not culprit and not self.aborted
+            seat.asked = seat.gives_feedback and seat.present and seat is not culprit and not is_abort
             if seat.asked:
                 self._unanswered += 1
                 seat.asked_at, seat.waiting_since = now + self._clock_delay, None
                 self._send_ending(seat, end)
         for listener in self.listeners:
-            listener.on_end()
+            listener.on_end(is_abort=is_abort)
         if self._unanswered:
             self._append(pb.Entry(lingering=end))
         self._close_if_done()

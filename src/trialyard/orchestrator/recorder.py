@@ -217,6 +217,8 @@ class Recorder:
         for active in ended:
             del self.active[active.trial.id]
             self._changed.pop(active, None)
+            for listener in active.trial.listeners:
+                listener.on_stored()
             for waiter in active.waiters:
                 waiter(self.with_configs(active.trial.describe(), active.trial))
 

@@ -23,7 +23,10 @@ class _LiveEntries(list[Entry]):
     def on_entry(self, entry: Entry) -> None:
         self.append(entry)
 
-    def on_end(self) -> None:
+    def on_end(self, *, is_abort: bool) -> None:
+        return None
+
+    def on_stored(self) -> None:
         return None
 
 
