@@ -36,8 +36,9 @@ class CogmentActor(CogmentParticipant):
         if self.trial.awaits(self.seat):
             self.ready = True
             announced = pb.Implementation(name=self.seat.params.implementation or UNNAMED)
-            grades = self.adapter.has_cogment_rules
-            self.adapter.bind(self, AnnouncedImplementation(announced, "", gives_feedback=grades, takes_grades=False))
+            if self.adapter.has_cogment_rules:
+                self.trial.allow_feedback(self.seat)
+            self.adapter.bind(self, AnnouncedImplementation(announced, ""))
 
     def take(self, frame: pb.Frame) -> None:
         kind = frame.WhichOneof("kind")

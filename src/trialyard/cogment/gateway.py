@@ -40,7 +40,7 @@ class Gateway:
         self._tasks = Tasks()
         self._spec = settings.spec
         self._lifecycle = Lifecycle(engine, settings, self._tasks)
-        engine.registry.dial_other = self._dial
+        engine.registry.add_protocol(self._dial)
 
     def handlers(self, *, actors_only: bool = False) -> list[Any]:
         served: dict[str, dict[str, Any]] = {"ClientActorSP": {"RunTrial": self._join}}

@@ -21,6 +21,7 @@ from trialyard.orchestrator.engine import Engine
 from trialyard.spec.spec import Spec
 from trialyard.wire.channel import explain
 
+_BUSY_SECONDS = 600  # a service of Cogment's SDK answers nothing while its user's code blocks
 _HOOK_SECONDS = 120
 _TERMINATION_SECONDS = 10
 _MOST_UNREAD = 100_000
@@ -144,15 +145,16 @@ class Lifecycle:
         if info.user_id:
             params.properties["cogment_user"] = info.user_id
 
-        def adapt(trial: TrialMachine) -> None:
+        def adapt(trial: TrialMachine) -> CogmentTrial:
             adapter = self.adapters[info.id] = CogmentTrial(trial, info, self._engine, self._tasks)
             self._infos[info.id] = info
             info.advance(cog.PENDING)
             if datalog.endpoint:
                 adapter.datalog = Datalog(info)
                 self._tasks.spawn(adapter.datalog.run(address, registry.endpoints.security_for(datalog.endpoint)))
+            return adapter
 
-        await self._engine.start(pb.StartTrialsRequest(trials=[params]), adapt, eager=True)
+        await self._engine.start(pb.StartTrialsRequest(trials=[params]), listen=adapt, busy_timeout=_BUSY_SECONDS)
 
     async def _free_id(self, wanted: str) -> str:
         recorder = self._engine.recorder

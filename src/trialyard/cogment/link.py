@@ -97,7 +97,7 @@ class CogmentLink(ServiceLink):
         game = game or self._spec or self._spec_from_actors(trial)
         self.specs[game._id] = game
         return AnnouncedImplementation(
-            pb.Implementation(name=name or UNNAMED, spec=game._wire, unseeded=True), game._id, gives_aids=False
+            pb.Implementation(name=name or UNNAMED, spec=game._wire, unseeded=True, has_no_aids=True), game._id
         )
 
     def bind(

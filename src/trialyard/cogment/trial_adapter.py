@@ -57,16 +57,15 @@ class CogmentTrial:
         self._early: list[tuple[CogmentParticipant, cog.Message | cog.Reward]] = []
         self._stored = asyncio.Event()
         self._was_aborted = False
-        trial.listen(self)
 
     @classmethod
     def of(cls, trial: TrialMachine, engine: Engine, tasks: Tasks) -> "CogmentTrial":
         for listener in trial.listeners:
             if isinstance(listener, CogmentTrial):
                 return listener
-        return cls(
-            trial, CogmentTrialInfo(trial.params.id, from_native(trial.params), state=cog.PENDING), engine, tasks
-        )
+        info = CogmentTrialInfo(trial.params.id, from_native(trial.params), state=cog.PENDING)
+        trial.listen(adapter := cls(trial, info, engine, tasks))
+        return adapter
 
     @property
     def has_cogment_rules(self) -> bool:

@@ -59,20 +59,9 @@ class Payloads(Protocol):
 class AnnouncedImplementation:
     """An implementation that a service announced."""
 
-    def __init__(
-        self,
-        announced: pb.Implementation,
-        spec_id: str,
-        payloads: Payloads | None = None,
-        *,
-        gives_feedback: bool = False,
-        takes_grades: bool = True,
-        gives_aids: bool = True,
-    ) -> None:
-        """`gives_feedback` lets it, whatever its actor class says."""
+    def __init__(self, announced: pb.Implementation, spec_id: str, payloads: Payloads | None = None) -> None:
         self.announced, self.spec_id, self.payloads = announced, spec_id, payloads
-        self.gives_feedback, self.takes_grades = gives_feedback, takes_grades
-        self.name, self.gives_aids, self.reports_progress = announced.name, gives_aids, announced.reports_progress
+        self.name, self.reports_progress = announced.name, announced.reports_progress
         self.uses, self.aids_on_request = read_uses(announced.uses), announced.aids_on_request
         self.requested = 0
         """The aids that its instances have asked for, which its later seats get from their start."""
@@ -85,7 +74,7 @@ class AnnouncedImplementation:
 def uses_of(actor: AnnouncedImplementation, environment: AnnouncedImplementation) -> int:
     if not actor.aids_on_request:
         return actor.uses
-    if not environment.gives_aids:
+    if environment.announced.has_no_aids:
         return actor.uses | ALL_AIDS
     return (actor.uses & ~ALL_AIDS | ON_REQUEST if environment.aids_on_request else actor.uses) | actor.requested
 

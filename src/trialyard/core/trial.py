@@ -163,7 +163,6 @@ class TrialMachine:
         if offer.name != seat.role.implementation or seat.role.endpoint == OPEN_SEAT:
             seat.info.implementation, seat.info.label = offer.name, seat.params.label or offer.name
             seat.info.open = False
-        seat.gives_feedback |= offer.gives_feedback
         seat.waiting_since, seat.waited = None, 0.0
         is_watcher = offer.aids_on_request and not offer.uses & events.ONLY_WHEN_ASKED
         seat.wait_allowance = participants.OBSERVER_WAIT_SECONDS if is_watcher else 0.0
@@ -188,6 +187,9 @@ class TrialMachine:
 
     def expect(self, participant: Participant, until: float) -> None:
         participant.expected_by, self.next_check = until, min(self.next_check, until)
+
+    def allow_feedback(self, seat: SeatState) -> None:
+        seat.gives_feedback = True
 
     def lift_timeout(self, participant: Participant) -> None:
         participant.timeout = inf
@@ -612,7 +614,7 @@ class TrialMachine:
             sources = self._feedback.setdefault((index, feedback.tick), [])
             sources.append(entry.feedback)
             seat = self.seats[index]
-            if seat.present and seat.offer.takes_grades:
+            if seat.present:
                 grade = pb.Grade(tick=feedback.tick, value=mean_feedback(sources), sources=sources)
                 seat.send(pb.Frame(slot=seat.slot, grade=grade), grade.ByteSize())
 

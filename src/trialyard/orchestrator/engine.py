@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from trialyard import limits, pb
 from trialyard.core.params import ATTACHED, check_participants, check_settings
-from trialyard.core.participants import Lineup
+from trialyard.core.participants import Lineup, TrialListener
 from trialyard.core.phases import Phase
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import InputError, LimitError, StoreError, UnreachableError, describe
@@ -35,7 +35,7 @@ Result = TypeVar("Result")
 
 SWEEP_INTERVAL = 0.02
 _SWEEP_SHARE = 1e-5  # seconds between sweeps for each trial, so that sweeping many stays cheap
-_EAGER_SECONDS = 0.5
+_QUICK_DIAL_SECONDS = 0.5
 _REDIAL_INTERVAL = 0.25
 _LONGEST_SWEEP_INTERVAL = 0.125
 
@@ -67,11 +67,15 @@ class Engine:
     async def start(
         self,
         request: pb.StartTrialsRequest,
-        prepare: Callable[[TrialMachine], None] | None = None,
         *,
-        eager: bool = False,
+        listen: Callable[[TrialMachine], TrialListener] | None = None,
+        busy_timeout: float = 0,
     ) -> list[str]:
-        """`prepare` gets each trial before it is placed. An `eager` start does not wait for busy services."""
+        """`listen` makes a listener for each trial, before anything has happened in it.
+
+        With a `busy_timeout`, a service that takes the connection but does not answer is waited for that long, by
+        the trial and not by this call.
+        """
         self._check_room(len(request.trials))
         expected = Spec(request.spec) if request.HasField("spec") else None
         if expected:
@@ -91,7 +95,7 @@ class Engine:
                 kinds[key] = params, Lineup(params, self._limits[limits.PAYLOAD_MIB] * 2**20)
             lineups.append(kinds[key][1])
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_EAGER_SECONDS if eager else None):
+            async with asyncio.timeout(_QUICK_DIAL_SECONDS if busy_timeout else None):
                 await self.registry.reach({role.endpoint for _, lineup in kinds.values() for role in lineup.roles})
         self._check_room(len(trials))  # again, since others may have started meanwhile
         if self._stopping:
@@ -115,9 +119,9 @@ class Engine:
             for active in stored:
                 self._register(active)
                 self._progress_log.started(active.trial)
-                if prepare:
-                    prepare(active.trial)
-                self.placement.place(active.trial, expected, waits_for_busy=eager)
+                if listen:
+                    active.trial.listen(listen(active.trial))
+                self.placement.place(active.trial, expected, busy_timeout)
 
         self._starting += len(trials)
         self._starting_to_wait += will_wait

@@ -1,6 +1,7 @@
 """What placement needs of a service, whichever protocol it speaks."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
 
 from trialyard import pb
 from trialyard.core.participants import AnnouncedImplementation, History, Participant
@@ -62,3 +63,7 @@ class ServiceLink(ABC):
 
     async def flush(self) -> None:
         return None
+
+
+Dialler = Callable[[str, Callable[[ServiceLink], Awaitable[str]]], Awaitable[str | None]]
+"""Connects to an endpoint and has its link run. Returns why that ended, or None for another protocol."""

@@ -18,8 +18,6 @@ from trialyard.orchestrator.restorer import Restorer
 from trialyard.record.playback import Transcript, history_of
 from trialyard.spec.spec import Spec
 
-_BUSY_SECONDS = 600
-
 
 @dataclass
 class _Waiting:
@@ -51,8 +49,8 @@ class Placement:
                 missing.append(actor)
         return any(role.waits_for_connection or params.reconnect_timeout for role in missing)
 
-    def place(self, trial: TrialMachine, expected: Spec | None, *, waits_for_busy: bool) -> None:
-        self._try(_Waiting(trial, expected, None, waits_for_busy and self._clock.now() + _BUSY_SECONDS))
+    def place(self, trial: TrialMachine, expected: Spec | None, busy_timeout: float) -> None:
+        self._try(_Waiting(trial, expected, None, busy_timeout and self._clock.now() + busy_timeout))
 
     def replace_lost(self, trial: TrialMachine) -> None:
         if trial.missing:

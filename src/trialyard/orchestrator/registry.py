@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from trialyard.core.params import ATTACHED, DIALLED
 from trialyard.core.trial import TrialMachine
 from trialyard.orchestrator.clock import Clock
 from trialyard.orchestrator.endpoints import Endpoints
-from trialyard.orchestrator.link import ServiceLink
+from trialyard.orchestrator.link import Dialler, ServiceLink
 from trialyard.orchestrator.native_link import SILENT, NativeLink
 from trialyard.orchestrator.recorder import Recorder
 from trialyard.wire.api import dial_service
@@ -33,8 +33,7 @@ class ServiceRegistry:
         """Actors run on this loop. One that waits for an aid blocks it, so only pipes can bring the reply."""
         self._on_loss = on_loss
         self.links: dict[str, ServiceLink] = {}
-        self.dial_other: Callable[[str, Callable[[ServiceLink], Awaitable[str]]], Awaitable[str | None]] | None = None
-        """Tries another protocol on an endpoint that does not speak ours, and returns None if that fails too."""
+        self._diallers: list[Dialler] = []
         self.failures: dict[str, str] = {}
         """Why an endpoint's last dial failed."""
         self._recorder = recorder
@@ -49,6 +48,10 @@ class ServiceRegistry:
     def replicas(self) -> list[ServiceLink]:
         """Those that dialled in and take any trial."""
         return [link for link in self.links.values() if link.endpoint.startswith(ATTACHED) and not link.private]
+
+    def add_protocol(self, dialler: Dialler) -> None:
+        """It is tried on each endpoint that does not speak the native one."""
+        self._diallers.append(dialler)
 
     def may_be_busy(self, endpoint: str) -> bool:
         return endpoint in self._dialling or self.failures.get(endpoint) == SILENT
@@ -89,8 +92,9 @@ class ServiceRegistry:
                 partial(self._serve_stream, endpoint),
                 self.endpoints.security_for(endpoint),
             )
-            if why == ANOTHER_KIND and self.dial_other:
-                why = await self.dial_other(endpoint, self._receive_other) or why
+            for dialler in self._diallers:
+                if why == ANOTHER_KIND:
+                    why = await dialler(endpoint, self._receive_other) or why
             if len(self.failures) > 1000:
                 del self.failures[next(iter(self.failures))]
             self.failures[endpoint] = why

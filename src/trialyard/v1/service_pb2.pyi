@@ -223,7 +223,7 @@ class Hello(_message.Message):
     def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: _Optional[bool] = ..., acknowledges: _Optional[bool] = ..., identity: _Optional[bytes] = ..., columns: _Optional[bool] = ..., compact: _Optional[bool] = ...) -> None: ...
 
 class Implementation(_message.Message):
-    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded", "aids_on_request", "reports_progress")
+    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded", "aids_on_request", "reports_progress", "has_no_aids")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     RESPONSE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
@@ -233,6 +233,7 @@ class Implementation(_message.Message):
     UNSEEDED_FIELD_NUMBER: _ClassVar[int]
     AIDS_ON_REQUEST_FIELD_NUMBER: _ClassVar[int]
     REPORTS_PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    HAS_NO_AIDS_FIELD_NUMBER: _ClassVar[int]
     name: str
     spec: _spec_pb2.Spec
     response_timeout: float
@@ -242,7 +243,8 @@ class Implementation(_message.Message):
     unseeded: bool
     aids_on_request: bool
     reports_progress: bool
-    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., unseeded: _Optional[bool] = ..., aids_on_request: _Optional[bool] = ..., reports_progress: _Optional[bool] = ...) -> None: ...
+    has_no_aids: bool
+    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., unseeded: _Optional[bool] = ..., aids_on_request: _Optional[bool] = ..., reports_progress: _Optional[bool] = ..., has_no_aids: _Optional[bool] = ...) -> None: ...
 
 class Uses(_message.Message):
     __slots__ = ("legal_actions", "text", "image", "shown", "only_when_asked", "on_request")
