@@ -141,13 +141,9 @@ class Turn:
         return self._event.extra.finished if self._event.extra else False
 
     @property
-    def _attempt(self) -> int:
-        return self._event.extra.attempt if self._event.extra else 0
-
-    @property
     def rng(self) -> random.Random:
         if self._rng is None:
-            self._rng = TurnRandom(self.seat._seed, self.tick, self._attempt if self._event.extra else 0)
+            self._rng = TurnRandom(self.seat._seed, self.tick, attempt_of(self))
         return self._rng
 
     @property
@@ -197,6 +193,14 @@ class Turn:
         if self._aids is None:
             self._aids = pb.Aids.FromString(self._event.aids)
         return self._aids
+
+
+def event_of(turn: Turn) -> events.Turn:
+    return turn._event
+
+
+def attempt_of(turn: Turn) -> int:
+    return turn._event.extra.attempt if turn._event.extra else 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -260,7 +264,7 @@ def overrides(actor: object, hook: str) -> bool:
     return getattr(method, "__func__", method) is not getattr(_Hooks, hook)
 
 
-class _Driven(_Hooks):
+class ExternalActor(_Hooks):
     """For seats that a program drives from outside: `act` only takes note, and the answer comes when it comes."""
 
     def act(self, turn: Turn, answer: Callable[[Any], None]) -> None:

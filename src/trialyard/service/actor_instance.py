@@ -60,7 +60,10 @@ class ActorInstance(Instance):
             join.max_rejections, join.seed, uses, self,
         )  # fmt: skip
         self._actor = actor = implementation.shared or implementation.make()
-        self._driven, self._observes = isinstance(actor, actors._Driven), actors.overrides(actor, "on_observation")
+        self._is_external, self._observes = (
+            isinstance(actor, actors.ExternalActor),
+            actors.overrides(actor, "on_observation"),
+        )
         if isinstance(actor, Actor):
             actor.seat = self._seat
         return continuation(actor.on_start(self._seat))
@@ -111,7 +114,7 @@ class ActorInstance(Instance):
             self.interrupt()
 
     def is_open(self, turn: Turn) -> bool:
-        return turn._event is self._latest and not self.over
+        return actors.event_of(turn) is self._latest and not self.over
 
     def _report_progress(self) -> None:
         if self._is_recoverable and not self.failed:
@@ -178,9 +181,9 @@ class ActorInstance(Instance):
         size = len(action.payload) + len(action.note)
         if self._began:
             action.seconds, self._began = time.perf_counter() - self._began, 0.0
-        if turn._event.extra is not None and turn._attempt:
+        if attempt := actors.attempt_of(turn):
             action.extra = action.extra or pb.Action()
-            action.extra.attempt = turn._attempt
+            action.extra.attempt = attempt
         if (size := size + action.extra.ByteSize() if action.extra else size) > self.host.largest:
             raise self.too_large(size, "its answer")
         self.host.send(action, size)
@@ -200,7 +203,7 @@ class ActorInstance(Instance):
         if self._add_to_batch:
             self._add_to_batch(self, turn)
             return None
-        if self._driven:
+        if self._is_external:
             self._actor.act(turn, partial(self._answer_later, turn))
             return None
         if self.host.worker.is_inline:

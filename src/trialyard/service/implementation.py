@@ -9,7 +9,7 @@ from trialyard import pb
 from trialyard.core.events import AIDS, read_uses
 from trialyard.core.params import check_name, check_seconds
 from trialyard.errors import InputError, choose_from, describe
-from trialyard.service.actor import Actor, BatchActor, _Driven, overrides
+from trialyard.service.actor import Actor, BatchActor, ExternalActor, overrides
 from trialyard.service.environment import Environment
 from trialyard.spec.spec import Spec
 
@@ -64,13 +64,13 @@ class Implementation:
                 raise InputError(f"'{self.name}' uses the unknown '{aid}'; {choose_from(aid, sorted(AIDS))}")
             setattr(announced.uses, aid, True)
         self.uses, self.aids_on_request = read_uses(announced.uses), announced.aids_on_request
-        announced.uses.shown = isinstance(model, type) and issubclass(model, _Driven)
+        announced.uses.shown = isinstance(model, type) and issubclass(model, ExternalActor)
         return announced
 
     def _model(self) -> Any:
         """The class, or a first instance where the class is unknown, has arguments to check or is shared."""
         model: Any = self._factory
-        bases = (Environment,) if self.is_environment else (Actor, BatchActor, _Driven)
+        bases = (Environment,) if self.is_environment else (Actor, BatchActor, ExternalActor)
         wanted = "ty.Environment" if self.is_environment else "ty.Actor or ty.BatchActor"
         if isinstance(model, BatchActor) and not self.is_environment:
             self.shared = model

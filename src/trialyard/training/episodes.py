@@ -17,7 +17,7 @@ from trialyard.launch.orchestrator import Store
 from trialyard.launch.targets import Target, load, players
 from trialyard.spec.params import Implementation
 from trialyard.store.database import store_path
-from trialyard.training.episode import BRIDGE_ACTORS, Episode, inboxes
+from trialyard.training.episode import BRIDGE_ACTORS, Episode
 from trialyard.values import EndReason
 
 Where = tuple[str | None, str | None, bool]
@@ -121,8 +121,8 @@ class EpisodeFactory:
 
         def fail(ids: list[str], error: Exception) -> None:
             for trial_id in ids:
-                if inbox := inboxes.get(trial_id):
-                    inbox.put(("", error, None))
+                if episode := self._episodes.get(trial_id):
+                    episode.fail(error)
 
         def note(results: list[TrialResult]) -> None:
             # A trial that ends before its first tick tells its seats nothing, so its result must.
@@ -139,7 +139,7 @@ class EpisodeFactory:
 
     def abandon(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:
-            inboxes.pop(episode.id, None)
+            episode.close()
             self._episodes.pop(episode.id, None)
         if self._client and (
             unfinished := [episode.id for episode in episodes if not (episode.over or episode.failed)]

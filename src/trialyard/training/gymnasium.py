@@ -57,37 +57,37 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         )
         self._episode.advance()
         self._reported_over = False
-        return self._mapping.observe(self._place), self._mapping.info(self._place)
+        return self._mapping.observe(self._player), self._mapping.info(self._player)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        place = self._place
+        player = self._player
         if self._reported_over or self._episode is None:
             raise ContractError("the episode is over: call reset")
         self._episode.answer(self._name, self._mapping.act(action))
         self._episode.advance()
-        self._reported_over = place.over
+        self._reported_over = player.over
         return (
-            self._mapping.observe(place),
-            place.take_reward(),
-            place.terminated,
-            place.truncated,
-            self._mapping.info(place),
+            self._mapping.observe(player),
+            player.take_reward(),
+            player.terminated,
+            player.truncated,
+            self._mapping.info(player),
         )
 
     def action_masks(self) -> Any:
-        return _flags(self._mapping, self._place)
+        return _flags(self._mapping, self._player)
 
     def render(self) -> Any:
-        return rendering(self._place, self.render_mode)
+        return rendering(self._player, self.render_mode)
 
     def close(self) -> None:
         self._factory.close()
 
     @property
-    def _place(self) -> EpisodeSeat:
+    def _player(self) -> EpisodeSeat:
         if self._episode is None:
             raise ContractError("call reset first")
-        return self._episode.places[self._name]
+        return self._episode.seats[self._name]
 
 
 class GymnasiumVectorEnv(VectorEnv):
@@ -159,15 +159,15 @@ class GymnasiumVectorEnv(VectorEnv):
                 self._episodes[index] = episode
         observations, infos = self._gather()
         rows = [
-            (0.0, False, False) if was_over else (place.take_reward(), place.terminated, place.truncated)
-            for was_over, place in zip(self._over, self._places(), strict=True)
+            (0.0, False, False) if was_over else (player.take_reward(), player.terminated, player.truncated)
+            for was_over, player in zip(self._over, self._seats_now(), strict=True)
         ]
         rewards, terminated, truncated = map(np.array, zip(*rows, strict=True))
         self._over = (terminated | truncated).tolist()
         return observations, rewards, terminated, truncated, infos
 
     def action_masks(self) -> Any:
-        return np.array([_flags(self._mapping, place) for place in self._places()])
+        return np.array([_flags(self._mapping, player) for player in self._seats_now()])
 
     def close_extras(self, **_: Any) -> None:
         self._factory.close()
@@ -175,16 +175,16 @@ class GymnasiumVectorEnv(VectorEnv):
     def _draw(self, count: int) -> list[int]:
         return [int(seed) for seed in self.np_random.integers(SEED_LIMIT, size=count)]
 
-    def _places(self) -> list[EpisodeSeat]:
-        return [episode.places[self._name] for episode in self._episodes]
+    def _seats_now(self) -> list[EpisodeSeat]:
+        return [episode.seats[self._name] for episode in self._episodes]
 
     def _gather(self) -> tuple[Any, dict[str, Any]]:
         infos: dict[str, Any] = {}
         for index, episode in enumerate(self._episodes):
             episode.advance()
-            infos = self._add_info(infos, self._mapping.info(episode.places[self._name]), index)
+            infos = self._add_info(infos, self._mapping.info(episode.seats[self._name]), index)
         space = self.single_observation_space
-        observations = [self._mapping.observe(place) for place in self._places()]
+        observations = [self._mapping.observe(player) for player in self._seats_now()]
         batch: Any = create_empty_array(space, self.num_envs)
         return concatenate(space, observations, batch), infos
 
@@ -194,8 +194,8 @@ def _refuse(options: dict[str, Any] | None) -> None:
         raise InputError(f"reset's options ({', '.join(options)}) cannot reach the game: set its config instead")
 
 
-def _flags(mapping: SeatMapping, place: EpisodeSeat) -> Any:
-    mask = mapping.mask(place)
+def _flags(mapping: SeatMapping, player: EpisodeSeat) -> Any:
+    mask = mapping.mask(player)
     if mask is None:
         raise InputError(f"only a Discrete action space has a mask, and this is {mapping.action_space}")
     return mask.astype(bool)

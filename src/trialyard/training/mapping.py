@@ -72,27 +72,27 @@ class SeatMapping:
     _observe: Callable[[Any], Any]
     _act: Callable[[Any], Any]
 
-    def observe(self, place: EpisodeSeat) -> Any:
+    def observe(self, player: EpisodeSeat) -> Any:
         """A seat that has been shown nothing yet gets a blank observation."""
-        return self._observe(place.turn.observation) if place.turn else _blank(self.observation_space)
+        return self._observe(player.turn.observation) if player.turn else _blank(self.observation_space)
 
     def act(self, action: Any) -> Any:
         if isinstance(self.action_space, spaces.Discrete) and not self.action_space.contains(action):
             raise InputError(f"{action!r} is not in the action space {self.action_space}")
         return self._act(action)
 
-    def mask(self, place: EpisodeSeat) -> Any:
+    def mask(self, player: EpisodeSeat) -> Any:
         """None unless the actions are Discrete. All ones unless the seat is asked and its legal actions are listed."""
         if self._index is None:
             return None
-        legal = place.turn.legal_actions if place.turn and place.answer else None
+        legal = player.turn.legal_actions if player.turn and player.is_asked else None
         mask = np.full(int(self.action_space.n), legal is None, np.int8)
         mask[[self._index(action) for action in legal or ()]] = 1
         return mask
 
-    def info(self, place: EpisodeSeat) -> dict[str, Any]:
-        mask = self.mask(place)
-        return place.info() if mask is None else {**place.info(), "action_mask": mask}
+    def info(self, player: EpisodeSeat) -> dict[str, Any]:
+        mask = self.mask(player)
+        return player.info() if mask is None else {**player.info(), "action_mask": mask}
 
     def _map_observations(self, space: Space) -> None:
         if isinstance(space, ValueSpace):
@@ -225,17 +225,17 @@ def _blank(space: Any) -> Any:
     return np.zeros(space.shape, space.dtype) if isinstance(space, spaces.MultiBinary) else space.start.copy()
 
 
-def rendering(place: EpisodeSeat, mode: str | None) -> Any:
-    if place.turn is None or mode is None:
+def rendering(player: EpisodeSeat, mode: str | None) -> Any:
+    if player.turn is None or mode is None:
         return None
     if mode == "ansi":
         from trialyard.agents.views import describe_observation
 
-        return describe_observation(place.turn)
-    if place.turn.image is None:
+        return describe_observation(player.turn)
+    if player.turn.image is None:
         raise InputError("this game draws no image for this seat: use render_mode='ansi'")
     import io
 
     from PIL import Image
 
-    return np.array(Image.open(io.BytesIO(place.turn.image)).convert("RGB"))
+    return np.array(Image.open(io.BytesIO(player.turn.image)).convert("RGB"))

@@ -58,11 +58,11 @@ class _Seats:
         return self._mappings[agent].action_space
 
     def observe(self, agent: str) -> Any:
-        return self._mappings[agent].observe(self._episode.places[agent])
+        return self._mappings[agent].observe(self._episode.seats[agent])
 
     def render(self) -> Any:
         """As the seat that is asked to act sees it."""
-        return rendering(self._episode.places[(self._episode.asked or self.possible_agents)[0]], self.render_mode)
+        return rendering(self._episode.seats[(self._episode.asked or self.possible_agents)[0]], self.render_mode)
 
     def close(self) -> None:
         self._factory.close()
@@ -85,7 +85,7 @@ class _Seats:
         self.agents = list(self.possible_agents)
 
     def _info(self, agent: str) -> dict[str, Any]:
-        info = self._mappings[agent].info(self._episode.places[agent])
+        info = self._mappings[agent].info(self._episode.seats[agent])
         if "action_mask" in info and agent not in self._episode.asked:
             info["action_mask"][:] = 0
         return info
@@ -103,7 +103,7 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
         if not self.agents:
             raise ContractError("the episode is over: call reset")
         agent = self.agent_selection
-        if self._episode.places[agent].over:
+        if self._episode.seats[agent].over:
             if action is not None:
                 raise InputError(f"'{agent}' has left the game, so its only action is None")
             self.agents.remove(agent)
@@ -115,15 +115,17 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
         self._refresh(with_rewards=True)
 
     def _refresh(self, *, with_rewards: bool) -> None:
-        places = {agent: self._episode.places[agent] for agent in self.agents}
-        left = [agent for agent, place in places.items() if place.over]
+        players = {agent: self._episode.seats[agent] for agent in self.agents}
+        left = [agent for agent, player in players.items() if player.over]
         # PettingZoo has no rewards at a reset, so they wait for the first step unless there will be none.
-        self.rewards = {agent: place.take_reward() if with_rewards or left else 0.0 for agent, place in places.items()}
+        self.rewards = {
+            agent: player.take_reward() if with_rewards or left else 0.0 for agent, player in players.items()
+        }
         self._accumulate_rewards()
-        self.terminations = {agent: place.terminated for agent, place in places.items()}
-        self.truncations = {agent: place.truncated for agent, place in places.items()}
-        self.infos = {agent: self._info(agent) for agent in places}
-        if places:
+        self.terminations = {agent: player.terminated for agent, player in players.items()}
+        self.truncations = {agent: player.truncated for agent, player in players.items()}
+        self.infos = {agent: self._info(agent) for agent in players}
+        if players:
             self.agent_selection: str = (left or self._episode.asked)[0]
 
 
@@ -143,15 +145,15 @@ class ParallelEnv(_Seats, pettingzoo.ParallelEnv):  # type: ignore[misc]
         for agent, action in [(agent, self._mappings[agent].act(actions[agent])) for agent in episode.asked]:
             episode.answer(agent, action)
         episode.advance()
-        places = {agent: episode.places[agent] for agent in self.agents}
+        players = {agent: episode.seats[agent] for agent in self.agents}
         results = (
-            {agent: self.observe(agent) for agent in places},
-            {agent: place.take_reward() for agent, place in places.items()},
-            {agent: place.terminated for agent, place in places.items()},
-            {agent: place.truncated for agent, place in places.items()},
+            {agent: self.observe(agent) for agent in players},
+            {agent: player.take_reward() for agent, player in players.items()},
+            {agent: player.terminated for agent, player in players.items()},
+            {agent: player.truncated for agent, player in players.items()},
             self._infos(),
         )
-        self.agents = [agent for agent, place in places.items() if not place.over]
+        self.agents = [agent for agent, player in players.items() if not player.over]
         return results
 
     def _infos(self) -> dict[str, Any]:

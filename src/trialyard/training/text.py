@@ -66,9 +66,9 @@ class TextEnv:
             answer = Unreadable(reply, reason=str(error))
         episode.answer(self._name, answer)
         episode.advance()
-        place = episode.places[self._name]
-        self._done = place.over
-        return self._prompt(episode), place.take_reward(), self._done, place.info()
+        player = episode.seats[self._name]
+        self._done = player.over
+        return self._prompt(episode), player.take_reward(), self._done, player.info()
 
     def is_done(self) -> bool:
         return self._done
@@ -85,9 +85,9 @@ class TextEnv:
         await self.close()
 
     def _prompt(self, episode: Episode) -> str:
-        place = episode.places[self._name]
-        if place.turn and not place.over:
-            return f"{instructions(place.turn.seat)}\n\n{question(place.turn)}"
-        last = f"{describe_observation(place.turn)}\n\n" if place.turn else ""
-        outcome = place.ending and place.ending.outcome
+        player = episode.seats[self._name]
+        if player.turn and not player.over:
+            return f"{instructions(player.turn.seat)}\n\n{question(player.turn)}"
+        last = f"{describe_observation(player.turn)}\n\n" if player.turn else ""
+        outcome = player.ending and player.ending.outcome
         return f"{last}The game is over{f': a {outcome}' if outcome else ''}."

@@ -21,7 +21,7 @@ from trialyard.evaluation.plan import PLAYERS, RUN
 from trialyard.evaluation.recorded import recorded_report, recorded_runs
 from trialyard.spec.messages import read_integer, read_number
 from trialyard.strict_json import strict_json
-from trialyard.web.browser_seats import BrowserSeats
+from trialyard.web.browser_seats import BrowserSeats, Person
 from trialyard.web.catalogue import Catalogue
 from trialyard.web.guard import SEATS
 from trialyard.web.tick_index import TickIndex
@@ -105,7 +105,7 @@ class Api:
         return (await recorded_report(self._client, str(given.get("name")))).to_json()
 
     async def start(self, given: Given) -> Any:
-        params = await self._catalogue.build(self._client, given, self._browser_seats.person)
+        params = await self._catalogue.build(self._client, given, Person)
         params = params.replace(id=str(uuid.uuid4()))
         for name in ("seed", "max_steps"):
             params = params if (count := _count(given, name)) is None else params.replace(**{name: count})

@@ -7,16 +7,17 @@ import functools
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable
 from typing import Any
 
+from trialyard import pb
 from trialyard.agents.human import Human
 from trialyard.client.client import Client, TrialHandle
 from trialyard.client.history import content_to_json
 from trialyard.client.results import end_to_json
 from trialyard.core.faults import end_for
 from trialyard.errors import InputError, NotFoundError
-from trialyard.service.actor import Ending, Forfeit, Seat, Turn, _Driven
+from trialyard.launch.external_seat import ExternalSeat, Question, SeatEvent, SeatForwarder, TickComplete
+from trialyard.service.actor import Ending, Forfeit, Turn, event_of
 from trialyard.spec.params import TrialParams
 from trialyard.spec.space import check_complete
 from trialyard.values import End, EndReason, Feedback, Message
@@ -28,34 +29,28 @@ _MOST_LEGAL = 1000
 _WAIT_SECONDS = 20
 
 
-class BrowserSeat:
+class BrowserSeat(ExternalSeat):
     """It holds only what its seat was sent."""
 
     def __init__(self, trial_id: str, name: str, environment: str, timeout: float) -> None:
+        loop = asyncio.get_running_loop()
+        super().__init__(trial_id, name, lambda seat, event: loop.call_soon_threadsafe(seat.apply, event))
         self.key = secrets.token_urlsafe(18)
-        self.trial_id = trial_id
-        self.name = name
         self.version = 1
-        self.seat: Seat | None = None
         self.end: dict[str, Any] | None = None
         self.log: deque[dict[str, Any]] = deque(maxlen=200)
         self._environment = environment
         self._timeout = timeout
-        self._turn: Turn | None = None
-        self._answer: Callable[[Any], None] | None = None
         self._asked_at = 0.0
         self._action: Any = None
-        self._earned = 0.0  # up to the last turn that asked
-        self._total = 0.0
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
 
-    def hear(self, event: Seat | Turn | Ending | Message | Feedback | End, answer: Any = None) -> None:
-        if isinstance(event, Seat):
-            self.seat = event
-        elif isinstance(event, Turn):
-            self._turn, self._answer, self._action, self._asked_at = event, answer, None, time.monotonic()
-            self._total = self._earned + event.reward
-            self._earned = self._total if answer else self._earned
+    def apply(self, event: SeatEvent) -> None:
+        super().apply(event)
+        if isinstance(event, TickComplete):
+            return
+        if isinstance(event, Turn | Question):
+            self._action, self._asked_at = None, time.monotonic()
         elif isinstance(event, Message):
             self.log.append({"tick": event.tick, "sender": event.sender, "content": content_to_json(event.content)})
         elif isinstance(event, Feedback):
@@ -63,36 +58,40 @@ class BrowserSeat:
             said = f"feedback {latest.value:g} on tick {event.tick}. {latest.comment}"
             self.log.append({"tick": event.tick, "sender": latest.sender, "content": said})
         elif isinstance(event, Ending):
-            self._total, self._answer = event.total_reward, None
             self.end = {**(end_to_json(event.end) or {}), "outcome": event.outcome}
-        elif self.end is None:
-            self._answer, self.end = None, {**(end_to_json(event) or {}), "outcome": None}
+        self._note_change()
+
+    def end_without_ending(self, end: End) -> None:
+        self.end = self.end or {**(end_to_json(end) or {}), "outcome": None}
+        self._answer = None
+        self._note_change()
+
+    def _note_change(self) -> None:
         self.version += 1
-        self._news.set()
-        self._news = asyncio.Event()
+        self._changed.set()
+        self._changed = asyncio.Event()
 
     async def after(self, version: int) -> None:
         if version == self.version:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), _WAIT_SECONDS)
+                await asyncio.wait_for(self._changed.wait(), _WAIT_SECONDS)
 
     def act(self, tick: object, data: Any, *, forfeit: bool) -> None:
         space = self.seat.action_space if self.seat else None
-        if not (self._answer and self._turn and self.seat and space and self._turn.tick == tick):
+        if not (self.is_asked and self.turn and self.seat and space and self.turn.tick == tick):
             raise InputError("that turn is over")
         if forfeit:
-            self._answer(Forfeit("the player gave up"))
+            self.answer(Forfeit("the player gave up"))
         else:
-            legal = self._turn.legal_actions
+            legal = self.turn.legal_actions
             if data not in map(space.to_json, legal or ()):  # a listed move may leave a field unset
                 check_complete(data, space.schema())
             action = space.decode_strictly(space.encode(space.from_json(data)))
             if legal and space.to_json(action) not in map(space.to_json, legal):
                 raise InputError("that move is not legal now")
             self._action = space.to_json(action)
-            self._answer(action)
-        self._answer = None
-        self.hear(self.seat)
+            self.answer(action)
+        self._note_change()
 
     def describe(self) -> dict[str, Any]:
         shown: dict[str, Any] = {
@@ -101,17 +100,20 @@ class BrowserSeat:
             "environment": self._environment,
             "seat": self.name,
             "end": self.end,
-            "return": self._total,
+            "return": self.total_reward,
             "log": list(self.log),
         }
         if seat := self.seat:
             players = [one.name for one in seat.actors if seat.spec.actor_classes[one.actor_class].action_space]
             shown |= {"rules": seat.rules, "seats": players, "observation_type": seat.observation_space.name}
             shown["action_schema"] = seat.action_space.schema() if seat.action_space else None
-        if seat and (turn := self._turn):
+        if seat and (turn := self.turn):
             shown |= {"tick": turn.tick, "rejection": turn.rejection, "action": self._action, "finished": turn.finished}
-            shown |= {"observation": seat.observation_space.to_json(turn.observation), **aids_to_json(turn._all_aids())}
-            if self._answer and (space := seat.action_space):
+            shown |= {
+                "observation": seat.observation_space.to_json(turn.observation),
+                **aids_to_json(pb.Aids.FromString(event_of(turn).aids)),
+            }
+            if self.is_asked and (space := seat.action_space):
                 legal = turn.legal_actions if len(turn.legal_actions or ()) <= _MOST_LEGAL else None
                 shown["asked"] = True
                 shown["legal"] = legal and [{"text": space.to_text(a), "value": space.to_json(a)} for a in legal]
@@ -119,30 +121,9 @@ class BrowserSeat:
         return shown
 
 
-class _BrowserActor(_Driven):
+class Person(SeatForwarder):
     uses = ("legal_actions", "text", "image")
     response_timeout = Human.response_timeout
-
-    def __init__(self, post: Callable[..., object]) -> None:
-        self._post = post
-
-    def on_start(self, seat: Seat) -> None:
-        self._post(seat, seat)
-
-    def act(self, turn: Turn, answer: Callable[[Any], None]) -> None:
-        self._post(turn.seat, turn, answer)
-
-    def on_observation(self, turn: Turn) -> None:
-        self._post(turn.seat, turn)
-
-    def on_message(self, message: Message) -> None:
-        self._post(message.seat, message)
-
-    def on_feedback(self, feedback: Feedback) -> None:
-        self._post(feedback.seat, feedback)
-
-    def on_end(self, ending: Ending) -> None:
-        self._post(ending.seat, ending)
 
 
 class BrowserSeats:
@@ -151,12 +132,6 @@ class BrowserSeats:
         self._by_key: dict[str, BrowserSeat] = {}
         self._by_trial: dict[str, dict[str, BrowserSeat]] = {}
         self._ended: deque[str] = deque()
-        self._loop = asyncio.get_running_loop()
-
-        def person() -> _BrowserActor:
-            return _BrowserActor(lambda *event: self._loop.call_soon_threadsafe(self._deliver, *event))
-
-        self.person = person
 
     def find(self, key: str) -> BrowserSeat:
         if key not in self._by_key:
@@ -169,7 +144,7 @@ class BrowserSeats:
     async def start(self, params: TrialParams, timeout: float | None) -> TrialHandle:
         actors = [
             dataclasses.replace(actor, label=LABEL, response_timeout=timeout or actor.response_timeout)
-            if actor.implementation is self.person
+            if actor.implementation is Person
             else actor
             for actor in params.actors
         ]
@@ -177,7 +152,7 @@ class BrowserSeats:
         browser_seats = [
             BrowserSeat(str(params.id), actor.name, environment, _limit(actor.response_timeout))
             for actor in actors
-            if actor.implementation is self.person
+            if actor.implementation is Person
         ]
         return await self._seat(browser_seats, self._client.start(params.replace(actors=tuple(actors))))
 
@@ -185,10 +160,10 @@ class BrowserSeats:
         if name in self._by_trial.get(trial_id, {}):
             raise InputError(f"the seat '{name}' is taken")
         browser_seat = BrowserSeat(trial_id, name, environment, _limit(timeout))
-        await self._seat([browser_seat], self._client.join(trial_id, self.person, seat=name))
+        await self._seat([browser_seat], self._client.join(trial_id, Person, seat=name))
 
     async def _seat(self, browser_seats: list[BrowserSeat], taking: Any) -> TrialHandle:
-        """The browser_seats are there first, since a turn may come before the orchestrator's reply."""
+        """The seats are made first, since a turn may come before the orchestrator's reply."""
         for browser_seat in browser_seats:
             self._by_key[browser_seat.key] = self._by_trial.setdefault(browser_seat.trial_id, {})[browser_seat.name] = (
                 browser_seat
@@ -205,10 +180,6 @@ class BrowserSeats:
             )
         return trial
 
-    def _deliver(self, seat: Seat, *event: Any) -> None:
-        if browser_seat := self._by_trial.get(seat.trial_id, {}).get(seat.name):
-            browser_seat.hear(*event)
-
     def _close(self, browser_seat: BrowserSeat, results: Any) -> None:
         """A trial that ends before its first tick tells its seats nothing."""
         self._retire(browser_seat, End._read(end_for(browser_seat.name, results[0]._wire.end)))
@@ -218,12 +189,13 @@ class BrowserSeats:
 
     def _retire(self, browser_seat: BrowserSeat, end: End) -> None:
         if browser_seat.seat is None or not end.ok:
-            browser_seat.hear(end)
+            browser_seat.end_without_ending(end)
         self._ended.append(browser_seat.key)
         if len(self._ended) > _MOST_ENDED:
             self._remove(self._by_key[self._ended.popleft()])
 
     def _remove(self, browser_seat: BrowserSeat) -> None:
+        browser_seat.close()
         del self._by_key[browser_seat.key], self._by_trial[browser_seat.trial_id][browser_seat.name]
         if not self._by_trial[browser_seat.trial_id]:
             del self._by_trial[browser_seat.trial_id]

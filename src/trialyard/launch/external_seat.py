@@ -1,0 +1,114 @@
+"""A seat that is played from outside its service: by a training loop, a browser, or any other program.
+
+The service's worker thread posts each event. The owner applies it, on a thread or an event loop of its own choice,
+reads the seat's state, and answers whenever it likes.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from trialyard.service.actor import Ending, ExternalActor, Seat, Turn
+from trialyard.values import Feedback, Message
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """A turn that asks for an action."""
+
+    turn: Turn
+    answer: Callable[[Any], None]
+
+
+class TickComplete:
+    """Every seat of the trial has been given its turn of this tick."""
+
+
+SeatEvent = Seat | Turn | Question | TickComplete | Message | Feedback | Ending
+Post = Callable[["ExternalSeat", SeatEvent], object]
+
+_open: dict[tuple[str, str], "ExternalSeat"] = {}  # by trial id and name
+
+
+class ExternalSeat:
+    """Make it before its trial starts, and put a subclass of `SeatForwarder` in that seat."""
+
+    def __init__(self, trial_id: str, name: str, post: Post) -> None:
+        self.trial_id, self.name, self.post = trial_id, name, post
+        self.seat: Seat | None = None
+        self.turn: Turn | None = None
+        self.ending: Ending | None = None
+        self.total_reward = 0.0
+        self._answer: Callable[[Any], None] | None = None
+        self._untaken = self._counted = 0.0
+        _open[trial_id, name] = self
+
+    @property
+    def is_asked(self) -> bool:
+        return self._answer is not None
+
+    def apply(self, event: SeatEvent) -> None:
+        if isinstance(event, Question):
+            self._count(event.turn.reward)
+            self.turn, self._answer, self._counted = event.turn, event.answer, 0.0
+        elif isinstance(event, Turn):
+            self._count(event.reward)
+            self.turn, self._answer = event, None
+        elif isinstance(event, Ending):
+            self._count(event.reward)
+            self.ending, self._answer, self.total_reward = event, None, event.total_reward
+        elif isinstance(event, Seat):
+            self.seat = event
+
+    def answer(self, answer: Any) -> None:
+        """Takes what `act` may return, or a `Forfeit`. It does nothing if the seat is not asked."""
+        send, self._answer = self._answer, None
+        if send:
+            send(answer)
+
+    def take_reward(self) -> float:
+        """What it has earned since this was last called."""
+        reward, self._untaken = self._untaken, 0.0
+        return reward
+
+    def close(self) -> None:
+        """No more events are posted."""
+        self._answer = None
+        if _open.get((self.trial_id, self.name)) is self:
+            del _open[self.trial_id, self.name]
+
+    def _count(self, reward: float) -> None:
+        # Each turn has the whole reward since the last question, of which an earlier turn may have shown a part.
+        new, self._counted = reward - self._counted, reward
+        self._untaken += new
+        self.total_reward += new
+
+
+class SeatForwarder(ExternalActor):
+    """Posts a seat's events to its `ExternalSeat`. A subclass sets `uses` and `response_timeout`."""
+
+    def on_start(self, seat: Seat) -> None:
+        _post(seat, seat)
+
+    def act(self, turn: Turn, answer: Callable[[Any], None]) -> None:
+        _post(turn.seat, Question(turn, answer))
+
+    def on_observation(self, turn: Turn) -> None:
+        _post(turn.seat, turn)
+
+    def on_shown(self, seat: Seat) -> None:
+        _post(seat, TickComplete())
+
+    def on_message(self, message: Message) -> None:
+        _post(message.seat, message)
+
+    def on_feedback(self, feedback: Feedback) -> None:
+        _post(feedback.seat, feedback)
+
+    def on_end(self, ending: Ending) -> None:
+        _post(ending.seat, ending)
+
+
+def _post(seat: Any, event: SeatEvent) -> None:
+    if external := _open.get((seat.trial_id, seat.name)):
+        external.post(external, event)
