@@ -272,6 +272,7 @@ class TrialMachine:
         self._on_change(self)
 
     def _join_seats(self, rules: str) -> None:
+        self.phase = STEPPING
         seed, most, payloads = self._summary.seed, self._summary.max_rejections, self.environment.offer.payloads
         lengths = payloads.lengths(self.environment.role.config) if payloads else ()
         for seat in self.seats:
