@@ -10,7 +10,7 @@ from trialyard import pb
 from trialyard.core.events import Turn, TurnExtra
 from trialyard.record.codec import read_entries
 from trialyard.record.playback import Playback
-from trialyard.spec.spec import Spec
+from trialyard.spec.spec import CompiledSpec
 from trialyard.wire.frames import to_frame
 from trialyard.wire.outbox import Outbox
 
@@ -203,7 +203,7 @@ def test_playing_a_record_back_tells_everyone_what_the_trial_did():
         world.run()
         world.driver.commit()
         trial = world.driver.trial
-        playback = Playback(trial.params, trial.describe(), Spec(SPEC), dict.fromkeys(world.heard, 0))
+        playback = Playback(trial.params, trial.describe(), CompiledSpec(SPEC), dict.fromkeys(world.heard, 0))
         playback.play(read_entries(pb.Record.FromString(world.driver.stored), len(trial.seats)))
         assert playback.trial.describe().fingerprint == trial.describe().fingerprint or trial.describe().stopping, seed
         for name, heard in world.heard.items():

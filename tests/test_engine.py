@@ -13,6 +13,7 @@ from test_hostile_input import raw_service
 
 import trialyard as ty
 from trialyard import pb
+from trialyard.client.client import session_of
 from trialyard.core.trial import TrialMachine
 from trialyard.identifiers import new_ids
 from trialyard.record.playback import Playback
@@ -118,11 +119,11 @@ async def test_a_pause_of_the_orchestrator_moves_the_deadlines_for_waits_and_con
             return Action()
 
     waiting = await embedded.start(TABLE.with_actors(Queueing))
-    await until(lambda: any(one.seats[0].waiting_since for one in embedded._api._engine.trials.values()))
+    await until(lambda: any(one.seats[0].waiting_since for one in session_of(embedded).api._engine.trials.values()))
     open_seat = await embedded.start(seat(TABLE.with_actors("client"), "alice", initial_connection_timeout=1.5))
     time.sleep(2)  # blocks the orchestrator's loop, for longer than both
-    sweeps = embedded._api._engine.clock.now()
-    await until(lambda: embedded._api._engine.clock.now() > sweeps + 0.1)
+    sweeps = session_of(embedded).api._engine.clock.now()
+    await until(lambda: session_of(embedded).api._engine.clock.now() > sweeps + 0.1)
     resumed.append(True)
     await embedded.join(open_seat.id, One)
     assert [(await trial.result()).end.reason for trial in (waiting, open_seat)] == ["completed"] * 2

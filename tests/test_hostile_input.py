@@ -18,6 +18,7 @@ from support import ROOT, TABLE, TABLE_FILE, Action, Observation, One, Table, fr
 import trialyard as ty
 from trialyard import pb
 from trialyard.spec.sampling import fill_at_random
+from trialyard.spec.spec import compiled
 
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--mount", "--fork", "--kill-child", "--mount-proc"]
 
@@ -29,7 +30,7 @@ async def raw_service(orchestrator, client):
         call = channel.stream_stream(
             "/trialyard.v1.Orchestrator/Attach", pb.Batch.SerializeToString, pb.Batch.FromString
         )()
-        hello = pb.Hello(environments=[{"name": "raw", "spec": TABLE.spec._wire}], actors=[{"name": "raw"}])
+        hello = pb.Hello(environments=[{"name": "raw", "spec": compiled(TABLE.spec).wire}], actors=[{"name": "raw"}])
         await call.write(pb.Batch(frames=[pb.Frame(hello=hello)]))
         await until(client.services)
         yield call
@@ -80,7 +81,7 @@ def test_mangled_trial_files_are_read_or_refused_and_never_crash(tmp_path, monke
     rng, text = random.Random(0), TABLE_FILE.read_text() + "bounds:\n  table.Action.number: {min: 0, max: 9}\n"
     shutil.copy(TABLE_FILE.with_name("table.proto"), tmp_path)
     monkeypatch.setattr(
-        "trialyard.spec.trial_file.compile_protos", lambda *_: TABLE.spec._wire.descriptors
+        "trialyard.spec.spec_file.compile_protos", lambda *_: compiled(TABLE.spec).wire.descriptors
     )  # for speed
     pieces = [
         "[",
@@ -146,7 +147,7 @@ async def test_another_languages_oversized_frame_ends_that_trial_alone(monkeypat
 
 class Wordy(Table):
     def observe(self):
-        return {"alice": Observation(secret="x" * 200_000)}
+        return {"alice": Observation(secret=self.trial.rng.randbytes(100_000).hex())}
 
 
 async def test_a_service_or_watcher_that_stops_reading_holds_up_nobody(orchestrator, remote):
@@ -185,7 +186,7 @@ async def test_a_service_stops_while_its_plain_def_hangs(embedded):
     try:
         async with ty.Service(actors={"stuck": stuck}, port=0) as service:
             trial = await embedded.start(TABLE.with_actors(service.endpoint))
-            await until(lambda: entered and service._worker.stalled_for > 0.3)
+            await until(lambda: entered and service._runner.worker.stalled_for > 0.3)
         assert (await trial.result()).end.reason == "unreachable"
     finally:
         release.set()

@@ -10,6 +10,7 @@ from support import TABLE, Action, Hangs, Table, free_ports, play, seat, until, 
 
 import trialyard as ty
 from trialyard import pb
+from trialyard.client.client import session_of
 from trialyard.loops import Supervised
 
 
@@ -129,7 +130,7 @@ async def test_the_payload_limit_holds_for_all_that_is_sent_or_adds_up(monkeypat
 async def test_results_that_are_large_together_come_in_several_replies(remote):
     trials = await remote.start_many([stepping(info=lambda _: {"log": "x" * 2**21}).replace(max_steps=1)] * 6)
     assert len([await trial.result() for trial in trials]) == len(await remote.list()) == 6
-    first_page = await remote._api.call("ListTrials", pb.ListTrialsRequest())
+    first_page = await session_of(remote).api.call("ListTrials", pb.ListTrialsRequest())
     assert len(first_page.trials) < 6
 
 

@@ -60,16 +60,17 @@ async def test_mutual_tls_in_both_directions_with_credentials_only_for_their_end
         "    {token: for-one, tls_ca: ca.pem, tls_cert: cert.pem, tls_key: key.pem}\n"
     )
 
-    class Curious(ty.Service):
-        def _admit(self, context):
-            seen.extend(key for key, _ in context.invocation_metadata())
-            return super()._admit(context)
+    curious_service = ty.Service(actors={"one": One}, port=0)
+    admit = curious_service._runner._admit
+    curious_service._runner._admit = lambda call: (
+        seen.extend(key for key, _ in call.invocation_metadata()) or admit(call)
+    )
 
     async with (
         ty.Orchestrator(port=0, security=mutual, endpoints=tmp_path / "endpoints.yaml") as orchestrator,
         ty.Service(actors={"one": One}, port=port, security=ty.Security(token="for-one", **tls)) as guarded,
         ty.Service(actors={"one": One}, port=0, security=ty.Security(token="for-one")) as unlisted,
-        Curious(actors={"one": One}, port=0) as curious,
+        curious_service as curious,
         ty.Service(actors={"far": One}, orchestrator=orchestrator.address, security=mutual),
         ty.connect(orchestrator.address, security=mutual) as client,
     ):

@@ -15,6 +15,7 @@ from support import ROOT, TABLE, Action, Observation, Table, json_lines, play, t
 
 import trialyard as ty
 from trialyard import pb
+from trialyard.client.client import session_of
 from trialyard.store.parts import Packer, unpack
 
 FORMAT_1 = ROOT / "tests/pinned/format-1.db"
@@ -269,7 +270,7 @@ async def test_a_record_is_compact_only_for_a_reader_that_asks(embedded):
     result, _ = await play(embedded, TICTACTOE.with_actors("random", "random"))
 
     async def has_wide_routines(compact):
-        parts = embedded._api.stream("ReadRecord", pb.ReadRecordRequest(id=result.id, compact=compact))
+        parts = session_of(embedded).api.stream("ReadRecord", pb.ReadRecordRequest(id=result.id, compact=compact))
         return any([entry.routine.aids async for part in parts for entry in part.record.entries])
 
     assert (await has_wide_routines(True), await has_wide_routines(False)) == (True, False)

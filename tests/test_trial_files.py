@@ -6,6 +6,8 @@ import pytest
 from support import ROOT, TABLE, trialyard
 
 import trialyard as ty
+from trialyard.spec.params import params_to_wire
+from trialyard.spec.spec import compiled
 
 YAML = (ROOT / "trial.yaml").read_text()
 PROTO = (ROOT / "protos/rps.proto").read_text()
@@ -20,7 +22,7 @@ def write(folder, yaml=YAML, proto=PROTO, encoding="utf-8", newline="\n"):
 
 def wire(path):
     params = ty.TrialParams.load(path)
-    return params.spec._wire, params._to_wire(None)
+    return compiled(params.spec).wire, params_to_wire(params, None)
 
 
 @pytest.mark.parametrize(

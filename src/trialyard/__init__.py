@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from trialyard.launch.connection import embedded as embedded
     from trialyard.launch.orchestrator import Orchestrator as Orchestrator
     from trialyard.launch.orchestrator import orchestrate as orchestrate
+    from trialyard.launch.service import Service as Service
     from trialyard.launch.service import serve as serve
     from trialyard.launch.targets import game as game
     from trialyard.service.actor import Actor as Actor
@@ -53,11 +54,10 @@ if TYPE_CHECKING:
     from trialyard.service.environment import Environment as Environment
     from trialyard.service.environment import Step as Step
     from trialyard.service.environment import Trial as Trial
-    from trialyard.service.server import Service as Service
     from trialyard.service.threads import threaded as threaded
-    from trialyard.spec.params import ActorParams as ActorParams
-    from trialyard.spec.params import EnvironmentParams as EnvironmentParams
     from trialyard.spec.params import TrialParams as TrialParams
+    from trialyard.spec.participants import ActorParams as ActorParams
+    from trialyard.spec.participants import EnvironmentParams as EnvironmentParams
     from trialyard.spec.space import Space as Space
     from trialyard.spec.spec import ActorClass as ActorClass
     from trialyard.spec.spec import Spec as Spec
@@ -96,10 +96,10 @@ _EXPORTS = {
     "service.actor": "Actor BatchActor Ending Forfeit PastTurn Reply Seat Turn Unavailable Unreadable",
     "core.events": "SeatName",
     "service.environment": "Environment Step Trial",
-    "service.server": "Service",
-    "launch.service": "serve",
+    "launch.service": "Service serve",
     "service.threads": "threaded",
-    "spec.params": "ActorParams EnvironmentParams TrialParams",
+    "spec.params": "TrialParams",
+    "spec.participants": "ActorParams EnvironmentParams",
     "spec.space": "Space",
     "spec.spec": "ActorClass Spec",
     "wire.security": "Security",

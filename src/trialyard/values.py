@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any
 
 from trialyard import pb
 
@@ -57,10 +57,6 @@ class End:
     def __str__(self) -> str:
         return self.reason + (f" ({self.actor})" if self.actor else "") + (f": {self.detail}" if self.detail else "")
 
-    @classmethod
-    def _read(cls, end: pb.End) -> Self:
-        return cls(REASONS[end.reason], end.actor or None, end.detail, end.permanent)
-
 
 @dataclass(frozen=True, slots=True)
 class Message:
@@ -83,10 +79,6 @@ class Opinion:
     confidence: float
     comment: str
 
-    @classmethod
-    def _read(cls, feedback: pb.Feedback) -> Self:
-        return cls(feedback.sender, feedback.value, feedback.confidence, feedback.comment)
-
 
 @dataclass(frozen=True, slots=True)
 class Feedback:
@@ -98,3 +90,11 @@ class Feedback:
     sources: tuple[Opinion, ...]
     seat: Any = field(default=None, compare=False, repr=False)
     """For an actor, the seat that received it."""
+
+
+def read_end(end: pb.End) -> End:
+    return End(REASONS[end.reason], end.actor or None, end.detail, end.permanent)
+
+
+def read_opinion(feedback: pb.Feedback) -> Opinion:
+    return Opinion(feedback.sender, feedback.value, feedback.confidence, feedback.comment)

@@ -100,8 +100,8 @@ def _build(
 
     from trialyard.cogment.lifecycle import Settings
     from trialyard.cogment.params import address_of, load_defaults
-    from trialyard.launch.orchestrator import Orchestrator
-    from trialyard.spec.spec import Spec
+    from trialyard.launch.orchestrator import Orchestrator, configure_for_cogment
+    from trialyard.spec.spec import Spec, compiled
     from trialyard.wire.security import Security
     from trialyard.wire.transport import LOOPBACK
 
@@ -110,7 +110,7 @@ def _build(
         address_of(hook, "a hook")
     settings = Settings(
         hooks=hooks,
-        spec=Spec.load(spec) if spec else None,
+        spec=compiled(Spec.load(spec)) if spec else None,
         gc_frequency=gc_frequency,
         actor_port=None if actor_port == lifecycle_port else actor_port,
     )
@@ -118,7 +118,9 @@ def _build(
         defaults, has_spec = load_defaults(Path(params))
         settings = dataclasses.replace(settings, defaults=defaults)
         try:
-            settings = dataclasses.replace(settings, spec=Spec.load(params)) if has_spec and not spec else settings
+            settings = (
+                dataclasses.replace(settings, spec=compiled(Spec.load(params))) if has_spec and not spec else settings
+            )
         except InputError as error:  # Cogment never reads that part, so its .proto files may not be here
             logging.getLogger("trialyard.cogment").warning("Records will not be decoded: %s", error)
     files = (private_key, root_cert, trust_chain)
@@ -133,8 +135,7 @@ def _build(
         security=security,
         metrics_port=prometheus_port or None,
     )
-    built._cogment = settings
-    built._endpoints = dataclasses.replace(built._endpoints, default=Security(**tls))
+    configure_for_cogment(built, settings, Security(**tls))
     return built
 
 

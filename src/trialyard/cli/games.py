@@ -19,11 +19,12 @@ def games(as_json: bool) -> None:
 
     from trialyard.launch.resolve import ENVIRONMENTS, PLAYS_ONLY
     from trialyard.launch.targets import game
+    from trialyard.spec.spec import compiled
 
     rows = []
     for name in ENVIRONMENTS:
         params = game(name)
-        config = params.spec._environment_config
+        config = compiled(params.spec).environment_config
         lists = {
             "seats": [actor.name for actor in params.actors],
             "config": list(config.schema()["properties"]) if config else [],

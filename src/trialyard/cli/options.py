@@ -107,16 +107,17 @@ def load_game(
 ) -> "TrialParams":
     from trialyard.launch.targets import game, random_seats
     from trialyard.spec.notation import parse_pairs
+    from trialyard.spec.spec import compiled
 
     params = game(target, **parse_pairs(list(config)))
     if seats:
         named = [(name, str(kind)) for name, kind in parse_pairs(list(seats)).items()]
         params = params.replace(actors=random_seats(params.spec, named))
-    elif not params.spec._wire.seats and len(params.actors) == 1 < len(actors):
+    elif not compiled(params.spec).wire.seats and len(params.actors) == 1 < len(actors):
         kind = params.actors[0].actor_class
         named = [(f"{kind}_{number}", kind) for number in range(1, len(actors) + 1)]
         params = params.replace(actors=random_seats(params.spec, named))
-    elif not params.spec._wire.seats:
+    elif not compiled(params.spec).wire.seats:
         warn("The game names no seats, so each actor class gets one. To choose them, give --seat NAME=CLASS for each")
     params = params.with_actors(*actors)
     if environment:

@@ -12,7 +12,9 @@ if TYPE_CHECKING:
 
 
 def heading(trial: "TrialInfo") -> str:
-    seed = "with no seed" if trial._wire.unseeded else f"seed {trial.seed}"
+    from trialyard.client.results import wire_of
+
+    seed = "with no seed" if wire_of(trial).unseeded else f"seed {trial.seed}"
     lines = [
         f"Trial {trial.id} of {trial.environment}, {seed}: "
         f"{trial.end or trial.state}, after {counted(trial.ticks, 'tick')}"

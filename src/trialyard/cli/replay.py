@@ -37,6 +37,7 @@ def replay(trial_id: str, verify: bool, environment: str | None, store: str | No
 
 async def _step_through(trial_id: str, store: str | None, orchestrator: str | None) -> None:
     """Only the latest pages are kept. To go further back, it reads the record again."""
+    from trialyard.client.client import session_of
     from trialyard.client.history import Tick, ticks_with_feedback
 
     is_interactive = sys.stdin.isatty() and sys.stdout.isatty()
@@ -45,7 +46,7 @@ async def _step_through(trial_id: str, store: str | None, orchestrator: str | No
         say(heading(trial))
         while True:
             kept: deque[Tick] = deque(maxlen=_KEPT_TICKS)
-            async with contextlib.aclosing(ticks_with_feedback(lambda: client._record(trial.id))) as ticks:
+            async with contextlib.aclosing(ticks_with_feedback(lambda: session_of(client).record(trial.id))) as ticks:
                 while not kept or wanted >= kept[0].tick:
                     if not kept or wanted > kept[-1].tick:
                         if (tick := await anext(ticks, None)) is None:

@@ -78,12 +78,13 @@ def list_trials(
 def show(trial_id: str, store: str | None, orchestrator: str | None, as_json: bool) -> None:
     """Show a trial and each of its ticks, decoded."""
 
+    from trialyard.client.client import session_of
     from trialyard.client.history import ticks_with_feedback
 
     async def stream() -> None:
         async with options.open_client(store, orchestrator, must_exist=True) as client:
             trial = await client.get(await full_id(client, trial_id))
-            async with aclosing(ticks_with_feedback(lambda: client._record(trial.id))) as ticks:
+            async with aclosing(ticks_with_feedback(lambda: session_of(client).record(trial.id))) as ticks:
                 if as_json:
                     return await _write_json(trial, ticks)
                 say(heading(trial))

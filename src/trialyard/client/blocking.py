@@ -1,4 +1,4 @@
-"""The client for scripts and notebooks: each method waits for its async twin, on a loop in another thread."""
+"""The client for scripts and notebooks: each method waits for its async counterpart, on a loop in another thread."""
 
 import asyncio
 import builtins
@@ -10,15 +10,16 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from trialyard.client.client import DEFAULT_CONCURRENCY, Client, TrialHandle
+from trialyard.client.client import DEFAULT_CONCURRENCY, Client, TrialHandle, session_of
 from trialyard.client.results import TrialResult
 from trialyard.errors import ContractError
 from trialyard.loops import LoopThread
-from trialyard.spec.params import Implementation, TrialParams
+from trialyard.spec.params import TrialParams
+from trialyard.spec.participants import Implementation
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-Twin = TypeVar("Twin")
+Async = TypeVar("Async")
 
 _THREAD = "trialyard-client"
 _WIND_UP_SECONDS = 15
@@ -54,21 +55,21 @@ def wait_for(work: Coroutine[Any, Any, Result]) -> Result:
 
 
 def _waiting(
-    method: Callable[Concatenate[Twin, Arguments], Coroutine[Any, Any, Result]],
+    method: Callable[Concatenate[Async, Arguments], Coroutine[Any, Any, Result]],
 ) -> Callable[Concatenate[Any, Arguments], Result]:
     @functools.wraps(method)
     def call(self: Any, /, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        return wait_for(method(self._twin, *arguments, **keywords))
+        return wait_for(method(self._async, *arguments, **keywords))
 
     return call
 
 
 def _iterating(
-    method: Callable[Concatenate[Twin, Arguments], AsyncGenerator[Result, None]],
+    method: Callable[Concatenate[Async, Arguments], AsyncGenerator[Result, None]],
 ) -> Callable[Concatenate[Any, Arguments], Generator[Result, None, None]]:
     @functools.wraps(method)
     def call(self: Any, /, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Generator[Result, None, None]:
-        return iterate(method(self._twin, *arguments, **keywords))
+        return iterate(method(self._async, *arguments, **keywords))
 
     return call
 
@@ -88,9 +89,9 @@ def iterate(items: AsyncGenerator[Result, None]) -> Generator[Result, None, None
 
 
 class BlockingTrialHandle:
-    def __init__(self, twin: TrialHandle) -> None:
-        self.id = twin.id
-        self._twin = twin
+    def __init__(self, counterpart: TrialHandle) -> None:
+        self.id = counterpart.id
+        self._async = counterpart
 
     result = _waiting(TrialHandle.result)
     terminate = _waiting(TrialHandle.terminate)
@@ -101,28 +102,28 @@ class BlockingTrialHandle:
 
 
 class BlockingClient:
-    def __init__(self, twin: Client) -> None:
-        self._twin = twin
+    def __init__(self, counterpart: Client) -> None:
+        self._async = counterpart
 
     def start(self, params: TrialParams) -> BlockingTrialHandle:
-        return BlockingTrialHandle(wait_for(self._twin.start(params)))
+        return BlockingTrialHandle(wait_for(self._async.start(params)))
 
     def start_many(self, trials: Iterable[TrialParams]) -> builtins.list[BlockingTrialHandle]:
-        return [BlockingTrialHandle(handle) for handle in wait_for(self._twin.start_many(trials))]
+        return [BlockingTrialHandle(handle) for handle in wait_for(self._async.start_many(trials))]
 
     def trial(self, trial_id: str) -> BlockingTrialHandle:
-        return BlockingTrialHandle(self._twin.trial(trial_id))
+        return BlockingTrialHandle(self._async.trial(trial_id))
 
     def join(
         self, trial_id: str, actor: Implementation, *, seat: str = "", actor_class: str = ""
     ) -> BlockingTrialHandle:
-        return BlockingTrialHandle(wait_for(self._twin.join(trial_id, actor, seat=seat, actor_class=actor_class)))
+        return BlockingTrialHandle(wait_for(self._async.join(trial_id, actor, seat=seat, actor_class=actor_class)))
 
     def run(
         self, trials: Iterable[TrialParams], *, concurrency: int = DEFAULT_CONCURRENCY
     ) -> Generator[TrialResult, None, None]:
         # Results that came together cross between the threads together.
-        with contextlib.closing(iterate(self._twin._run_in_groups(trials, concurrency))) as groups:
+        with contextlib.closing(iterate(session_of(self._async).run_in_groups(trials, concurrency))) as groups:
             for results in groups:
                 yield from results
 
@@ -135,3 +136,7 @@ class BlockingClient:
     terminate = _waiting(Client.terminate)
     serve = _waiting(Client.serve)
     services = _waiting(Client.services)
+
+
+def async_client_of(client: BlockingClient) -> Client:
+    return client._async

@@ -16,9 +16,10 @@ from trialyard.client.results import end_to_json
 from trialyard.core.addressing import mean_feedback
 from trialyard.errors import ContractError
 from trialyard.record.codec import expanded_entries
-from trialyard.spec.spec import ActorClass, Spec
+from trialyard.spec.space import Space, decode_recorded_observation
+from trialyard.spec.spec import ActorClass, CompiledSpec
 from trialyard.spec.to_json import to_json
-from trialyard.values import End, Feedback, Message, Opinion
+from trialyard.values import End, Feedback, Message, read_end, read_opinion
 
 Parts = AsyncGenerator[pb.RecordPart, None]
 Sources = dict[tuple[int, int], list[pb.Feedback]]  # by the seat and the tick that they grade
@@ -70,7 +71,6 @@ class Tick:
     """At tick 0."""
     _classes: Mapping[str, ActorClass] = field(default_factory=dict, compare=False, repr=False)
     _earned: tuple[dict[str, float], dict[str, Any]] = field(default=({}, {}), compare=False, repr=False)
-    """The rewards and info of the step that followed. At tick 0, `rewards` and `info` hold the reset's too."""
 
     def to_json(self) -> dict[str, Any]:
         """Leaves out timings, so that equal trials give equal JSON, and legal actions and empty extras, for size."""
@@ -109,7 +109,7 @@ def _json(convert: Callable[[Any], Any], value: Any) -> Any:
 
 
 def observation_to_json(space: Any, payload: bytes) -> Any:
-    return _json(space.to_json, _decoded(space._decode_observation, payload))
+    return _json(space.to_json, _observation(space, payload))
 
 
 def content_to_json(content: Any) -> Any:
@@ -117,9 +117,9 @@ def content_to_json(content: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=32)
-def spec_of(wire: bytes) -> Spec:
+def spec_of(wire: bytes) -> CompiledSpec:
     """Records that are read one after another mostly share their spec."""
-    return Spec(pb.Spec.FromString(wire))
+    return CompiledSpec(pb.Spec.FromString(wire))
 
 
 class TickAssembler:
@@ -128,7 +128,7 @@ class TickAssembler:
     def __init__(self, heading: pb.RecordPart) -> None:
         self._names = [actor.name for actor in heading.params.actors]
         self._spec = spec_of(heading.spec.SerializeToString())
-        classes = self._spec._classes_with(self._spec._lengths(heading.params.environment.config))
+        classes = self._spec.classes_with(self._spec.lengths(heading.params.environment.config))
         self._classes = {a.name: classes[a.actor_class] for a in heading.params.actors if a.actor_class in classes}
         self._present = Tick(0, _classes=self._classes)
         self._ticks = {0: self._present}
@@ -158,7 +158,7 @@ class TickAssembler:
             if entry.absence.HasField("default_action"):
                 tick.actions[name] = self._decode_action(name, entry.absence.default_action)
         elif kind == "dropped":
-            tick.dropped[name] = End._read(entry.dropped)
+            tick.dropped[name] = read_end(entry.dropped)
         elif kind == "message":
             self._message(entry.message)
         elif kind == "feedback":
@@ -178,9 +178,7 @@ class TickAssembler:
         for view in step.views:
             name = self._names[view.seat]
             if view.HasField("observation"):
-                self._present.observations[name] = _decoded(
-                    self._classes[name].observation_space._decode_observation, view.observation
-                )
+                self._present.observations[name] = _observation(self._classes[name].observation_space, view.observation)
             if view.HasField("aids"):
                 self._aids(name, view.aids)
             if view.reward or (name in cause.actions and cause is not self._present):
@@ -215,7 +213,7 @@ class TickAssembler:
 
     def _message(self, message: pb.Message) -> None:
         try:
-            content = self._spec._unpack(message)
+            content = self._spec.unpack(message)
         except ContractError as error:
             content = Invalid(message.payload, str(error))
         self._present.messages.append(Message(message.sender, message.to, message.tick, content))
@@ -247,7 +245,7 @@ def _add_feedback(tick: Tick, entry: pb.Entry, names: list[str], all_sources: So
         name, sources = names[seat], all_sources.setdefault((seat, graded), [])
         sources.append(entry.feedback)
         tick.feedback = [other for other in tick.feedback if (other.actor, other.tick) != (name, graded)]
-        tick.feedback.append(Feedback(name, graded, mean_feedback(sources), tuple(map(Opinion._read, sources))))
+        tick.feedback.append(Feedback(name, graded, mean_feedback(sources), tuple(map(read_opinion, sources))))
 
 
 async def read_ticks(record: Parts, *, promptly: bool, with_feedback: bool = True) -> AsyncGenerator[Tick, None]:
@@ -270,3 +268,17 @@ def _decoded(decode: Callable[[bytes], Any], payload: bytes) -> Any:
         return decode(payload)
     except ContractError as error:
         return Invalid(payload, str(error))
+
+
+def _observation(space: Space, payload: bytes) -> Any:
+    return _decoded(functools.partial(decode_recorded_observation, space), payload)
+
+
+def classes_in(tick: Tick) -> Mapping[str, ActorClass]:
+    """Each seat's actor class."""
+    return tick._classes
+
+
+def earned_after(tick: Tick) -> tuple[dict[str, float], dict[str, Any]]:
+    """The rewards and info of the step that followed. At tick 0, `rewards` and `info` hold the reset's too."""
+    return tick._earned

@@ -4,11 +4,11 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any
 
 from trialyard import pb
 from trialyard.errors import InputError, choose_from
-from trialyard.values import OUTCOMES, STATES, End, Outcome, TrialState
+from trialyard.values import OUTCOMES, STATES, End, Outcome, TrialState, read_end
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,16 +37,6 @@ class ActorResult:
     def to_json(self) -> dict[str, Any]:
         fields = {"return" if name == "total_reward" else name: getattr(self, name) for name in self.__slots__}
         return {**fields, "dropped": end_to_json(self.dropped)}
-
-    @classmethod
-    def _read(cls, actor: pb.ActorInfo) -> Self:
-        return cls(
-            actor.name, actor.actor_class, actor.implementation, actor.label, actor.total_reward,
-            OUTCOMES.get(actor.outcome), actor.feedback if actor.feedback_confidence else None,
-            actor.answers, actor.rejected, actor.unreadable, actor.timeouts, actor.seconds,
-            dict(sorted(actor.usage.items())) if actor.usage else {},
-            End._read(actor.dropped) if actor.HasField("dropped") else None, actor.observer, actor.open,
-        )  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,19 +88,6 @@ class TrialInfo:
             "ended_at": self.ended_at and self.ended_at.isoformat(),
         }
 
-    @classmethod
-    def _read(cls, trial: pb.TrialInfo) -> Self:
-        ended = trial.state == pb.TRIAL_STATE_ENDED
-        made: Any = TrialResult if ended else cls
-        result: Self = made(
-            trial.id, STATES[trial.state], trial.seed, trial.ticks, End._read(trial.end) if ended else None,
-            json.loads(trial.info) if trial.info else {}, trial.environment,
-            tuple(map(ActorResult._read, trial.actors[:])), dict(trial.properties) if trial.properties else {},
-            datetime.fromtimestamp(trial.started_at, UTC),
-            datetime.fromtimestamp(trial.ended_at, UTC) if ended else None, trial,
-        )  # fmt: skip
-        return result
-
 
 @dataclass(frozen=True, slots=True)
 class TrialResult(TrialInfo):
@@ -132,3 +109,31 @@ class ServiceInfo:
 
 def end_to_json(end: End | None) -> dict[str, Any] | None:
     return {"reason": end.reason, "actor": end.actor, "detail": end.detail} if end else None
+
+
+def _read_actor(actor: pb.ActorInfo) -> ActorResult:
+    return ActorResult(
+        actor.name, actor.actor_class, actor.implementation, actor.label, actor.total_reward,
+        OUTCOMES.get(actor.outcome), actor.feedback if actor.feedback_confidence else None,
+        actor.answers, actor.rejected, actor.unreadable, actor.timeouts, actor.seconds,
+        dict(sorted(actor.usage.items())) if actor.usage else {},
+        read_end(actor.dropped) if actor.HasField("dropped") else None, actor.observer, actor.open,
+    )  # fmt: skip
+
+
+def read_trial(trial: pb.TrialInfo) -> TrialInfo:
+    ended = trial.state == pb.TRIAL_STATE_ENDED
+    made: Any = TrialResult if ended else TrialInfo
+    result: TrialInfo = made(
+        trial.id, STATES[trial.state], trial.seed, trial.ticks, read_end(trial.end) if ended else None,
+        json.loads(trial.info) if trial.info else {}, trial.environment,
+        tuple(map(_read_actor, trial.actors[:])), dict(trial.properties) if trial.properties else {},
+        datetime.fromtimestamp(trial.started_at, UTC),
+        datetime.fromtimestamp(trial.ended_at, UTC) if ended else None, trial,
+    )  # fmt: skip
+    return result
+
+
+def wire_of(trial: TrialInfo) -> pb.TrialInfo:
+    """With the fields that are not part of the public API."""
+    return trial._wire

@@ -11,7 +11,7 @@ from trialyard.cogment.calls import ParticipantStream, dial, stub
 from trialyard.cogment.trial_info import CogmentTrialInfo
 from trialyard.errors import InputError, choose_from
 from trialyard.wire.channel import StreamLostError, explain
-from trialyard.wire.security import Security
+from trialyard.wire.security import Security, call_metadata
 
 log = logging.getLogger("trialyard.cogment")
 
@@ -39,7 +39,9 @@ class Datalog:
         async with dial(address, security) as channel:
             method = stub(channel, "DatalogSP", "RunTrialDatalog")
             try:
-                await self._conversation.dial(method, [*self._listing.metadata, *security._metadata], lambda _: None)
+                await self._conversation.dial(
+                    method, [*self._listing.metadata, *call_metadata(security)], lambda _: None
+                )
             except (grpc.aio.AioRpcError, StreamLostError) as error:
                 why = explain(error) if isinstance(error, grpc.aio.AioRpcError) else error
                 log.warning("Trial '%s' goes on without its datalog at %s: %s", self._listing.id, address, why)

@@ -19,7 +19,7 @@ from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.link import ServiceLink
 from trialyard.wire.api import refuse
 from trialyard.wire.channel import StreamLostError
-from trialyard.wire.security import Security
+from trialyard.wire.security import Security, admit
 from trialyard.wire.transport import serialise
 
 COGMENT_VERSION = "2.22.0"  # whose behaviour this follows
@@ -73,7 +73,7 @@ class Gateway:
     def _handler(self, method: Any, handle: Callable[[Any, Any], Awaitable[Any]]) -> Any:
         async def guarded(request: Any, context: Any) -> Any:
             try:
-                if self._security._admit(context):
+                if admit(self._security, context):
                     raise AccessError("a ticket does not reach Cogment's API")
                 return await handle(request, context)
             except Error as error:

@@ -18,8 +18,9 @@ from trialyard.cogment.trial_info import CogmentTrialInfo
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import Error, InputError, LimitError, NotFoundError
 from trialyard.orchestrator.engine import Engine
-from trialyard.spec.spec import Spec
+from trialyard.spec.spec import CompiledSpec
 from trialyard.wire.channel import explain
+from trialyard.wire.security import call_metadata
 
 _BUSY_SECONDS = 600  # a service of Cogment's SDK answers nothing while its user's code blocks
 _HOOK_SECONDS = 120
@@ -31,7 +32,7 @@ _MOST_UNREAD = 100_000
 class Settings:
     defaults: cog.TrialParams = field(default_factory=cog.TrialParams)
     hooks: Sequence[str] = ()
-    spec: Spec | None = None
+    spec: CompiledSpec | None = None
     """For decoding the trials of Cogment environments."""
     gc_frequency: int = 10
     """Ended trials leave the list, and free their ids, at every start of this many."""
@@ -127,7 +128,7 @@ class Lifecycle:
             async with dial(address_of(hook, "a hook"), security) as channel:
                 call = stub(channel, "TrialHooksSP", "OnPreTrial")
                 try:
-                    passed = await call(passed, timeout=_HOOK_SECONDS, metadata=info.metadata + security._metadata)
+                    passed = await call(passed, timeout=_HOOK_SECONDS, metadata=info.metadata + call_metadata(security))
                 except grpc.aio.AioRpcError as error:
                     raise Error(f"the pre-trial hook at {hook} failed: {explain(error)}") from None
         return passed.params

@@ -25,8 +25,8 @@ from trialyard.errors import InputError
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.link import ServiceLink
 from trialyard.orchestrator.native_link import GREETING_SECONDS, SILENT
-from trialyard.spec.spec import Spec
-from trialyard.wire.security import Security
+from trialyard.spec.spec import CompiledSpec
+from trialyard.wire.security import Security, call_metadata
 
 _SERVICES = {False: "EnvironmentSP", True: "ServiceActorSP"}  # by whether it is for actors
 _ANY = "(any, by Cogment's protocol)"
@@ -45,12 +45,14 @@ def check_trial(params: pb.TrialParams) -> None:
 class CogmentLink(ServiceLink):
     """It does not say which implementations it has, so a wrong name fails only its trial."""
 
-    def __init__(self, endpoint: str, security: Security, engine: Engine, tasks: Tasks, spec: Spec | None) -> None:
+    def __init__(
+        self, endpoint: str, security: Security, engine: Engine, tasks: Tasks, spec: CompiledSpec | None
+    ) -> None:
         """`spec` is for trials that bring none."""
         super().__init__(endpoint)
         self._spec = spec
         self._channel = dial(endpoint.removeprefix(DIALLED), security)
-        self._metadata = security._metadata
+        self._metadata = call_metadata(security)
         self._engine = engine
         self._tasks = tasks
         self._calls: set[asyncio.Task[None]] = set()
@@ -89,15 +91,17 @@ class CogmentLink(ServiceLink):
     def validate(self, params: pb.TrialParams) -> None:
         check_trial(params)
 
-    def offer(self, name: str, game: Spec | None, trial: pb.TrialParams, *, is_actor: bool) -> AnnouncedImplementation:
+    def offer(
+        self, name: str, game: CompiledSpec | None, trial: pb.TrialParams, *, is_actor: bool
+    ) -> AnnouncedImplementation:
         if not (self.actors if is_actor else self.environments):
             raise InputError(f"the Cogment service at {self.endpoint} has no {'actor' if is_actor else 'environment'}")
         if is_actor:
             return AnnouncedImplementation(pb.Implementation(name=name), "")
         game = game or self._spec or self._spec_from_actors(trial)
-        self.specs[game._id] = game
+        self.specs[game.id] = game
         return AnnouncedImplementation(
-            pb.Implementation(name=name or UNNAMED, spec=game._wire, unseeded=True, has_no_aids=True), game._id
+            pb.Implementation(name=name or UNNAMED, spec=game.wire, unseeded=True, has_no_aids=True), game.id
         )
 
     def bind(
@@ -127,12 +131,12 @@ class CogmentLink(ServiceLink):
         self._calls.add(task := self._tasks.spawn(peer.dial(method, self._metadata)))
         return task.add_done_callback(self._calls.discard)
 
-    def _spec_from_actors(self, trial: pb.TrialParams) -> Spec:
+    def _spec_from_actors(self, trial: pb.TrialParams) -> CompiledSpec:
         for actor in trial.actors:
             for link in self._engine.registry.links_at(actor.endpoint):
                 if (offer := link.actors.get(actor.implementation)) and offer.announced.spec.descriptors:
                     return link.specs[offer.spec_id]
-        return Spec._opaque(actor.actor_class for actor in trial.actors)
+        return CompiledSpec.opaque(actor.actor_class for actor in trial.actors)
 
     async def _has(self, service: str) -> bool:
         version = stub(self._channel, service, "Version")

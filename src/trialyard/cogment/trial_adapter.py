@@ -29,7 +29,7 @@ from trialyard.core.trial import TrialMachine
 from trialyard.logs import Throttle
 from trialyard.orchestrator.engine import Engine
 from trialyard.record.codec import write_entry
-from trialyard.values import End
+from trialyard.values import read_end
 from trialyard.wire import frames
 
 _warn = Throttle(logging.getLogger("trialyard.cogment"), logging.WARNING)
@@ -74,7 +74,7 @@ class CogmentTrial:
 
     @property
     def is_orderly(self) -> bool:
-        return not self._was_aborted and End._read(self.trial.describe().end).ok
+        return not self._was_aborted and read_end(self.trial.describe().end).ok
 
     def warn(self, what: str) -> None:
         _warn("Trial '%s': %s", self.info.id, what, trial=self.trial.params.id)
@@ -278,7 +278,7 @@ class CogmentTrial:
             self._finishing = True
             if self.info.state > cog.PENDING:
                 self.info.advance(cog.TERMINATING)
-            self.log_event(f"The trial ended: {End._read(self.trial.describe().end)}")
+            self.log_event(f"The trial ended: {read_end(self.trial.describe().end)}")
             self.tasks.spawn(self._finish())
 
     async def _finish(self) -> None:
@@ -295,7 +295,7 @@ class CogmentTrial:
         self.ended.set()
 
     def _details(self, end: pb.End) -> str:
-        return f"at tick {self.trial.tick}, {End._read(end)}"
+        return f"at tick {self.trial.tick}, {read_end(end)}"
 
 
 def place_of(participant: Participant) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trialyard.client.client import Client
-from trialyard.client.history import Invalid, Tick
+from trialyard.client.history import Invalid, Tick, classes_in
 from trialyard.client.results import TrialResult
 from trialyard.spec.params import TrialParams
 from trialyard.values import EndReason
@@ -111,7 +111,7 @@ def _problems(result: TrialResult, history: list[Tick]) -> Iterator[tuple[str, s
             if not legal:
                 yield "no legal action", f"{at} the environment asked '{name}' to act, and listed no legal action"
             elif name in tick.rejected and name in tick.actions:
-                space: Any = tick._classes[name].action_space
+                space: Any = classes_in(tick)[name].action_space
                 if space.to_json(tick.actions[name]) in [space.to_json(a) for a in legal if not isinstance(a, Invalid)]:
                     yield (
                         "legality",

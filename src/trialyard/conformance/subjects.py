@@ -8,7 +8,8 @@ from trialyard.errors import InputError, choose_from
 from trialyard.launch.targets import fetch_hello, random_seats, remote_game
 from trialyard.service.environment import Environment, Step, Trial
 from trialyard.spec.notation import parse_who
-from trialyard.spec.params import EnvironmentParams, TrialParams
+from trialyard.spec.params import TrialParams
+from trialyard.spec.participants import EnvironmentParams
 from trialyard.spec.spec import Spec
 
 

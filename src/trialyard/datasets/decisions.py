@@ -3,11 +3,11 @@
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from trialyard.client.blocking import iterate
-from trialyard.client.client import Client
-from trialyard.client.history import Invalid, Parts, Tick, read_ticks
+from trialyard.client.blocking import async_client_of, iterate
+from trialyard.client.client import Client, session_of
+from trialyard.client.history import Invalid, Parts, Tick, classes_in, earned_after, read_ticks
 from trialyard.client.results import ActorResult, TrialResult
 from trialyard.datasets.selection import Selection
 from trialyard.errors import DamagedTrialError, InputError
@@ -21,7 +21,7 @@ from trialyard.values import OWN_FAULTS, EndReason
 class Decision:
     trial: TrialResult
     actor: ActorResult
-    _actor_class: ActorClass
+    _context: "Context" = field(repr=False, compare=False)
     tick: int
     observation: Any
     action: Any
@@ -32,10 +32,20 @@ class Decision:
     next_observation: Any = None
     terminated: bool = False
     truncated: bool = False
-    _tick: Tick | None = field(default=None, repr=False, compare=False)
-    _rules: str = field(default="", repr=False, compare=False)
     info: Mapping[str, Any] = field(default_factory=dict)
     """Of the step that the action led to."""
+
+
+class Context(NamedTuple):
+    """What exports need to know about a decision, beyond its public fields."""
+
+    actor_class: ActorClass
+    tick: Tick
+    rules: str
+
+
+def context_of(decision: Decision) -> Context:
+    return decision._context
 
 
 ReadTrial = Callable[[TrialResult, list[ActorResult]], AsyncGenerator[Decision, None]]
@@ -49,7 +59,7 @@ async def decisions_in(record: Parts, trial: TrialResult, actors: list[ActorResu
     async with aclosing(read_ticks(record, promptly=True, with_feedback=False)) as ticks:
         async for tick in ticks:
             seen.update(tick.observations)
-            rules, (rewards, info) = rules or tick.rules, tick._earned
+            rules, (rewards, info) = rules or tick.rules, earned_after(tick)
             # An action at the last tick was never played, so the one before it is the last decision.
             for actor in actors if tick.tick < trial.ticks else ():
                 name = actor.name
@@ -62,8 +72,8 @@ async def decisions_in(record: Parts, trial: TrialResult, actors: list[ActorResu
                         yield pending[name]
                     observation, action = (_valid(one, trial, tick.tick) for one in (seen[name], tick.actions[name]))
                     pending[name] = Decision(
-                        trial, actor, tick._classes[name], tick.tick, observation, action,
-                        tick.notes.get(name), tick.rejected.get(name), _tick=tick, _rules=rules, info=info,
+                        trial, actor, Context(classes_in(tick)[name], tick, rules), tick.tick, observation, action,
+                        tick.notes.get(name), tick.rejected.get(name), info=info,
                     )  # fmt: skip
                 if name in pending:
                     pending[name].reward += 0.0 if name in complete else rewards.get(name, 0.0)
@@ -93,13 +103,15 @@ async def read_decisions(
         async for trial, actors in trials:
             has_begun = False
             try:
-                found = read(trial, actors) if read else decisions_in(client._record(trial.id), trial, actors)
+                found = (
+                    read(trial, actors) if read else decisions_in(session_of(client).record(trial.id), trial, actors)
+                )
                 async with aclosing(found):
                     async for decision in found:
                         has_begun = True
                         yield decision
             except DamagedTrialError:
-                client._report_damage(trial.id)
+                session_of(client).report_damage(trial.id)
                 selection.damaged.add(trial.id)
                 if has_begun:
                     raise
@@ -118,4 +130,6 @@ def decisions(
 ) -> Generator[Decision, None, None]:
     """The decisions of the stored trials, oldest first; or if `live`, of each trial that ends from now on."""
     with connection_to(orchestrator, store, must_exist=not live) as client:
-        yield from iterate(read_decisions(client._twin, Selection(run, game, actor, outcome, properties, live)))
+        yield from iterate(
+            read_decisions(async_client_of(client), Selection(run, game, actor, outcome, properties, live))
+        )

@@ -10,9 +10,9 @@ from typing import IO
 
 from trialyard import pb
 from trialyard.client.blocking import wait_for
-from trialyard.client.client import Client
+from trialyard.client.client import Client, session_of
 from trialyard.client.results import ActorResult, TrialResult
-from trialyard.datasets.decisions import Decision, decisions_in, read_decisions
+from trialyard.datasets.decisions import Decision, context_of, decisions_in, read_decisions
 from trialyard.datasets.rows import as_chat, as_line, as_row, is_models_own
 from trialyard.datasets.selection import Selection
 from trialyard.errors import DamagedTrialError, Error, InputError, choose_from
@@ -128,12 +128,13 @@ async def _with_text(
 ) -> AsyncGenerator[Decision, None]:
     """The record has text views only for seats that used them. For the others, the trial is replayed."""
     is_complete = True
-    async with aclosing(decisions_in(client._record(trial.id), trial, actors)) as found:
+    async with aclosing(decisions_in(session_of(client).record(trial.id), trial, actors)) as found:
         async for one in found:
-            has_aids = one._tick and one.actor.name in one._tick.texts and one._tick.legal_actions
+            tick = context_of(one).tick
+            has_aids = one.actor.name in tick.texts and tick.legal_actions
             is_complete &= bool(is_models_own(one) or has_aids)
     uses = pb.Uses(text=True, legal_actions=True)
-    record = client._record(trial.id) if is_complete else replayer.replay(trial, uses)
+    record = session_of(client).record(trial.id) if is_complete else replayer.replay(trial, uses)
     try:
         async with aclosing(decisions_in(record, trial, actors)) as found:
             async for decision in found:

@@ -2,6 +2,7 @@
 
 from typing import IO, Any
 
+from trialyard.datasets.decisions import context_of
 from trialyard.extras import require
 
 require("pyarrow", "parquet")
@@ -52,7 +53,12 @@ class ParquetWriter:
 
     def add(self, decision: Decision) -> None:
         row = as_row(decision, lambda _, value: value)
-        if (spaces := (decision._actor_class.observation_space, decision._actor_class.action_space)) != self._spaces:
+        if (
+            spaces := (
+                context_of(decision).actor_class.observation_space,
+                context_of(decision).actor_class.action_space,
+            )
+        ) != self._spaces:
             self._admit(decision, row, spaces)
         self._rows.append(row)
         if len(self._rows) >= self._slice_rows:

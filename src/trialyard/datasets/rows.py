@@ -6,14 +6,17 @@ from typing import Any
 
 from trialyard.agents.llm.tools import Toolbox
 from trialyard.agents.replies import DEFAULT_SYSTEM, instructions, question
-from trialyard.datasets.decisions import Decision
+from trialyard.datasets.decisions import Decision, context_of
 from trialyard.spec.space import Space
 from trialyard.strict_json import strict_json
 
 
 def as_row(decision: Decision, convert: Callable[[Space, Any], Any]) -> dict[str, Any]:
     trial, actor = decision.trial, decision.actor
-    observations, actions = decision._actor_class.observation_space, decision._actor_class.action_space
+    observations, actions = (
+        context_of(decision).actor_class.observation_space,
+        context_of(decision).actor_class.action_space,
+    )
     assert actions
     return {
         "trial": trial.id,
@@ -47,15 +50,18 @@ def is_models_own(decision: Decision) -> bool:
 
 def as_chat(decision: Decision) -> dict[str, Any] | None:
     """None for a rejected move, and for a later call of a reply, which had no prompt of its own."""
-    space, tick, name = decision._actor_class.action_space, decision._tick, decision.actor.name
-    assert space and tick
+    space, tick, name = context_of(decision).actor_class.action_space, context_of(decision).tick, decision.actor.name
+    assert space
     if decision.rejected:
         return None
     if is_models_own(decision):
         return _own_turn(decision.note["requests"][-1], space) if decision.note["requests"] else None
     # The same words as `llm:` would be asked in, so that a model tuned on them can take the seat.
     seat: Any = SimpleNamespace(
-        name=name, rules=decision._rules, action_space=space, observation_space=decision._actor_class.observation_space
+        name=name,
+        rules=context_of(decision).rules,
+        action_space=space,
+        observation_space=context_of(decision).actor_class.observation_space,
     )
     turn: Any = SimpleNamespace(
         seat=seat,

@@ -4,9 +4,9 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
-from trialyard.client.client import Client
+from trialyard.client.client import Client, session_of
 from trialyard.client.filters import trial_filter
-from trialyard.client.results import ActorResult, TrialResult
+from trialyard.client.results import ActorResult, TrialResult, wire_of
 from trialyard.errors import NotFoundError
 from trialyard.evaluation.plan import RUN, SETTINGS
 from trialyard.evaluation.recorded import recorded_scores
@@ -30,7 +30,7 @@ class Selection:
         expected = {} if self.live else await self._listed(client)
         async with aclosing(self._matching(client)) as results:
             async for trial in results:
-                if _counts(trial) if self.live else expected.pop(trial.id, None) == trial._wire.started_at:
+                if _counts(trial) if self.live else expected.pop(trial.id, None) == wire_of(trial).started_at:
                     yield trial, self._seats(trial)
                 if not (self.live or expected):
                     return
@@ -46,13 +46,13 @@ class Selection:
                 if name is not None and name not in counted:
                     counted[name] = {result.id for result in (await recorded_scores(client, name)).counted()}
                 if trial.id not in self.damaged and (name is None or trial.id in counted[name]):
-                    listed[trial.id] = trial._wire.started_at
+                    listed[trial.id] = wire_of(trial).started_at
         return listed
 
     async def _matching(self, client: Client) -> AsyncGenerator[TrialResult, None]:
         properties = {**(self.properties or {}), **({} if self.run is None else {RUN: self.run})}
         wanted = trial_filter("ended", None, properties, "", self.game, self.actor, self.outcome)
-        async with aclosing(client._ended(wanted, live=self.live)) as results:
+        async with aclosing(session_of(client).ended(wanted, live=self.live)) as results:
             async for trial in results:
                 # Checked here too, since an older orchestrator does not know these filters.
                 if trial.ticks and self.game in (None, trial.environment) and self._seats(trial):

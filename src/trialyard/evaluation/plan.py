@@ -16,7 +16,9 @@ from trialyard.errors import InputError, choose_from
 from trialyard.launch.resolve import name_of
 from trialyard.launch.targets import players
 from trialyard.spec.notation import without_secrets
-from trialyard.spec.params import Implementation, TrialParams
+from trialyard.spec.params import TrialParams, params_to_wire
+from trialyard.spec.participants import Implementation
+from trialyard.spec.spec import compiled
 from trialyard.spec.to_json import to_json
 
 Pairing = tuple[int, int]
@@ -125,14 +127,14 @@ class Plan(Schedule):
     @cached_property
     def settings(self) -> dict[str, Any]:
         """All that decides the results. It is stored with each trial, so that a resumed run can be held to it."""
-        wire = self._everywhere[0]._to_wire(lambda participant: ("", name_of(participant.implementation)))
+        wire = params_to_wire(self._everywhere[0], lambda participant: ("", name_of(participant.implementation)))
         for actor in wire.actors:
             if actor.name in self.seats:
                 actor.Clear()
         for name in ("id", "seed", "max_steps", "reconnect_timeout", "properties"):
             wire.ClearField(name)
         return {
-            "game": _digest([self.params.spec._id, wire.SerializeToString(deterministic=True).hex()]),
+            "game": _digest([compiled(self.params.spec).id, wire.SerializeToString(deterministic=True).hex()]),
             "actors": [
                 f"{label} {_digest([_identity(a) for a in params.actors if a.name in self.seats])}"
                 for label, params in zip(self.labels, self._everywhere, strict=True)

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from trialyard import pb
-from trialyard.client.client import Client
-from trialyard.client.results import TrialInfo
+from trialyard.client.client import Client, session_of
+from trialyard.client.results import TrialInfo, read_trial
 from trialyard.errors import NotFoundError
 from trialyard.evaluation.plan import RUN, SETTINGS, Schedule
 from trialyard.evaluation.report import Evaluation, build_report
@@ -35,9 +35,9 @@ async def recorded_runs(client: Client) -> list[dict[str, Any]]:
     """The latest first."""
     runs = []
     for found in (
-        await client._api.call("ListPropertyValues", pb.ListPropertyValuesRequest(key=RUN, limit=_MOST_RUNS))
+        await session_of(client).api.call("ListPropertyValues", pb.ListPropertyValuesRequest(key=RUN, limit=_MOST_RUNS))
     ).values:
-        if SETTINGS in (latest := TrialInfo._read(found.latest)).properties:
+        if SETTINGS in (latest := read_trial(found.latest)).properties:
             about = {"environment": latest.environment, "agents": _labels(latest), "at": latest.started_at.isoformat()}
             runs.append({"name": found.value, "trials": found.count, **about})
     return runs

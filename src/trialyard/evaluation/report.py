@@ -206,8 +206,8 @@ def _turned(game: Game, run_scores: Scores) -> Game:
 
 def _warnings(run_scores: Scores, pairings: list[PairingReport], missing: int) -> Iterable[str]:
     plan = run_scores.plan
-    if run_scores.outages:
-        yield f"{len(run_scores.outages)} trials met an outage and were not scored. The last: {run_scores.outages[-1].end}"
+    if outages := run_scores.outages:
+        yield f"{len(outages)} trials met an outage and were not scored. The last: {outages[-1].end}"
     if not run_scores.is_paired:
         yield "The games are unpaired: the environment takes no seed, as is so for every Cogment environment."
     if missing:

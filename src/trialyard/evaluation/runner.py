@@ -10,7 +10,7 @@ from typing import Any
 
 from trialyard.client.blocking import wait_for
 from trialyard.client.client import DEFAULT_CONCURRENCY, Client
-from trialyard.client.results import TrialResult
+from trialyard.client.results import TrialResult, wire_of
 from trialyard.core.params import check_seed
 from trialyard.core.seeds import seed_of_name
 from trialyard.errors import InputError, UnreachableError
@@ -21,7 +21,8 @@ from trialyard.extras import require
 from trialyard.launch.connection import connection_to, embedded
 from trialyard.launch.orchestrator import Store
 from trialyard.launch.targets import Target, load, players
-from trialyard.spec.params import Implementation, TrialParams
+from trialyard.spec.params import TrialParams
+from trialyard.spec.participants import Implementation, is_local
 from trialyard.values import Outcome
 
 Play = Callable[[Iterable[TrialParams]], AsyncGenerator[TrialResult, None]]
@@ -135,7 +136,7 @@ async def _is_versus(params: TrialParams) -> bool:
     seats = players(params)
     if len(seats) == 1:
         return False
-    if not (params.environment.endpoint or params.environment._is_local):
+    if not (params.environment.endpoint or is_local(params.environment)):
         raise InputError(
             "for an environment that has dialled in, say whether the agents meet: --versus or --cooperative"
         )
@@ -147,8 +148,8 @@ async def _is_versus(params: TrialParams) -> bool:
             shared = len({result.actor(name).total_reward for name in seats}) == 1
             # A Cogment environment has no way to declare outcomes, so its returns must tell.
             if (
-                result._wire.competitive
-                or (result._wire.unseeded and result.end.ok and not shared)
+                wire_of(result).competitive
+                or (wire_of(result).unseeded and result.end.ok and not shared)
                 or (result.end.reason == "completed" and (len(outcomes) > 1 or Outcome.DRAW in outcomes))
             ):
                 return True

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import isfinite
 from statistics import fmean
 
-from trialyard.client.results import ActorResult, TrialResult
+from trialyard.client.results import ActorResult, TrialResult, wire_of
 from trialyard.errors import Error
 from trialyard.evaluation.plan import Pairing, Schedule, Slot
 from trialyard.values import OWN_FAULTS, EndReason, Outcome
@@ -52,7 +52,7 @@ class Scores:
 
     @property
     def is_paired(self) -> bool:
-        return not any(result._wire.unseeded for result in self.results.values())
+        return not any(wire_of(result).unseeded for result in self.results.values())
 
     def pairings_of(self, slot: Slot) -> list[Pairing]:
         return (
@@ -129,7 +129,7 @@ class Scores:
         else:
             ranks = [(fmean(some or [0.5]),) for some in points] if any(points) else None
         score = 0.5 + ((ranks[0] > ranks[1]) - (ranks[0] < ranks[1])) / 2 if ranks else None
-        fingerprint = (*slots[0].lineup, *(self.results[slot.number]._wire.fingerprint for slot in slots))
+        fingerprint = (*slots[0].lineup, *(wire_of(self.results[slot.number]).fingerprint for slot in slots))
         return Game(score, (first, second), tuple(seat.name for seat in sides[0]), fingerprint)
 
 

@@ -9,15 +9,15 @@ from trialyard.errors import InputError
 from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, find_factory, is_bundled_game
 from trialyard.launch.targets import game, spec_of_actor
 from trialyard.service.implementation import Implementation
-from trialyard.service.server import Service
+from trialyard.service.server import ServiceRunner
 from trialyard.spec.notation import parse_who
-from trialyard.spec.params import ParticipantParams
-from trialyard.spec.spec import Spec
+from trialyard.spec.participants import ParticipantParams, local_participant
+from trialyard.spec.spec import Spec, compiled
 
 
 def build_service(
     target: str | None, environments: Sequence[str], actors: Sequence[str], config: Mapping[str, Any], **place: Any
-) -> Service:
+) -> ServiceRunner:
     spec = None
     if target and is_bundled_game(target):
         spec = game(target, **config).spec
@@ -33,18 +33,18 @@ def build_service(
         raise InputError(
             "--config is for PettingZoo and Gymnasium environments; others get their config with each trial"
         )
-    service = Service(**place)
+    service = ServiceRunner(**place)
     for what in environments:
-        offered, own_spec = ParticipantParams._local("", what), spec
+        offered, own_spec = local_participant("", what), spec
         if is_bundled_game(str(offered.implementation)):
             params = game(str(offered.implementation), **{**config, **offered.options})
             offered, own_spec = dataclasses.replace(offered, options=params.environment.options), params.spec
         elif spec is None:
             raise InputError(f"the environment '{what}' needs a spec: name its trial file first")
-        _offer(service._environments, what, offered, own_spec, is_environment=True)
+        _offer(service.environments, what, offered, own_spec, is_environment=True)
     for what in actors:
-        offered = ParticipantParams._local("", what)
-        _offer(service._actors, what, offered, spec or spec_of_actor(offered.implementation), is_environment=False)
+        offered = local_participant("", what)
+        _offer(service.actors, what, offered, spec or spec_of_actor(offered.implementation), is_environment=False)
     return service
 
 
@@ -61,4 +61,4 @@ def _offer(
     if name in entries:
         raise InputError(f"two implementations would be served as '{name}': give one a label, as in other={what}")
     factory = find_factory(offered.implementation, offered.options, is_environment=is_environment)
-    entries[name] = Implementation(name, factory, spec, is_environment=is_environment)
+    entries[name] = Implementation(name, factory, compiled(spec) if spec else None, is_environment=is_environment)

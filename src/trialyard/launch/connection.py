@@ -2,14 +2,15 @@
 
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
 
 from trialyard.client.blocking import BlockingClient, wait_for
 from trialyard.client.client import Client
+from trialyard.client.session import ClientSession
 from trialyard.errors import InputError
 from trialyard.launch.hosting import LocalServices
 from trialyard.launch.inline import Parts, on_own_thread
-from trialyard.launch.orchestrator import Orchestrator, Store
+from trialyard.launch.orchestrator import Orchestrator, Store, api_in_process
 from trialyard.store.database import store_path
 from trialyard.wire.api import RECONNECT_SECONDS, RemoteApi
 from trialyard.wire.security import Security
@@ -61,9 +62,7 @@ def connect(
             await api.reach()
             services = LocalServices(api)
             stack.push_async_callback(services.close)
-            client = Client(api, services)
-            stack.push_async_callback(client._close)
-            yield client
+            yield Client(await stack.enter_async_context(aclosing(ClientSession(api, services))))
 
     return Connection(open_client)
 
@@ -78,21 +77,20 @@ def embedded(*, store: Store = None, inline: bool = False) -> Connection:
     @asynccontextmanager
     async def open_parts() -> AsyncIterator[Parts]:
         async with AsyncExitStack() as services_last, Orchestrator(port=None, store=store) as orchestrator:
-            orchestrator._engine.registry.is_inline = inline
-            services = LocalServices(orchestrator._api, inline=inline)
+            api = api_in_process(orchestrator, inline=inline)
+            services = LocalServices(api, inline=inline)
             services_last.push_async_callback(services.close)
             try:
-                yield orchestrator._api, services
+                yield api, services
             finally:
                 services.stop_redialling()
 
     @asynccontextmanager
     async def open_client() -> AsyncIterator[Client]:
-        async with on_own_thread(open_parts()) if inline else open_parts() as (api, services):
-            client = Client(api, services)
-            try:
-                yield client
-            finally:
-                await client._close()
+        async with (
+            on_own_thread(open_parts()) if inline else open_parts() as (api, services),
+            aclosing(ClientSession(api, services)) as session,
+        ):
+            yield Client(session)
 
     return Connection(open_client)

@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from trialyard.client.client import Factories, Lease
+from trialyard.client.session import Factories, Lease
 from trialyard.errors import UnreachableError
 from trialyard.launch.resolve import find_factory, name_of
 from trialyard.launch.targets import spec_of_actor
-from trialyard.service.server import Service
+from trialyard.service.server import ServiceRunner
 from trialyard.service.worker import Worker
-from trialyard.spec.params import ParticipantParams
-from trialyard.spec.spec import Spec
+from trialyard.spec.participants import ParticipantParams
+from trialyard.spec.spec import Spec, compiled
 from trialyard.wire.api import RECONNECT_SECONDS, Api
 
 _LAST_EVENTS_SECONDS = 1.0
@@ -24,7 +24,7 @@ MOST_IDLE = 4
 
 @dataclass(eq=False)
 class _Hosted:
-    service: Service
+    service: ServiceRunner
     options: Mapping[str, Any]
     what: Callable[[], object]
     """Gives the implementation, or None once the program has dropped it."""
@@ -32,7 +32,7 @@ class _Hosted:
 
     @property
     def has_state(self) -> bool:
-        return any(actor.shared or actor.state for actor in self.service._actors.values())
+        return any(actor.shared or actor.state for actor in self.service.actors.values())
 
 
 class LocalServices:
@@ -46,14 +46,14 @@ class LocalServices:
         self._api = api
         self._inline_worker = Worker() if inline else None
         self._loop = asyncio.get_running_loop()
-        self._services: list[Service] = []
+        self._services: list[ServiceRunner] = []
         self._hosted: dict[object, _Hosted] = {}  # the least recently used first
         self._closing: set[asyncio.Task[None]] = set()
         self._adding = asyncio.Lock()
 
     async def host(self, participant: ParticipantParams, spec: Spec | None) -> Lease:
         what, options = participant.implementation, participant.options
-        key = _key_of(what), _key_of(dict(options)) if options else None, spec and spec._id
+        key = _key_of(what), _key_of(dict(options)) if options else None, spec and compiled(spec).id
         async with self._adding:
             hosted = self._hosted.pop(key, None)
             # The address of a dropped factory may be used again, and options may have been changed in place.
@@ -64,20 +64,20 @@ class LocalServices:
         lease = Lease("", name_of(what), functools.partial(self._release, hosted, what))
         try:
             async with asyncio.timeout(getattr(self._api, "patience", 0) or RECONNECT_SECONDS):
-                await hosted.service._attached.wait()
+                await hosted.service.attached.wait()
         except BaseException as error:
             lease.release()
             if isinstance(error, TimeoutError):
                 raise UnreachableError(f"'{name_of(what)}' cannot be connected to the orchestrator") from None
             raise
-        return lease._replace(endpoint=hosted.service._attached_as)
+        return lease._replace(endpoint=hosted.service.attached_as)
 
     async def serve(self, spec: Spec | None, environments: Factories, actors: Factories) -> None:
-        await self._add(Service(spec, environments=environments, actors=actors))
+        await self._add(ServiceRunner(compiled(spec) if spec else None, environments=environments, actors=actors))
 
     def stop_redialling(self) -> None:
         for service in self._services:
-            service._draining = True
+            service.draining = True
 
     async def close(self) -> None:
         services, self._services, self._hosted = self._services, [], {}
@@ -93,15 +93,19 @@ class LocalServices:
             reference = weakref.ref(what, self._on_dropped)
             factory = functools.partial(_call_weakly, reference, options)
         offered = {name_of(what): factory}
-        service = Service(spec, environments=offered) if spec else Service(spec_of_actor(what), actors=offered)
-        service._hello.private = True
+        if spec:
+            service = ServiceRunner(compiled(spec), environments=offered)
+        else:
+            own_spec = spec_of_actor(what)
+            service = ServiceRunner(compiled(own_spec) if own_spec else None, actors=offered)
+        service.hello.private = True
         await self._add(service)
         return _Hosted(service, options, reference)
 
-    async def _add(self, service: Service) -> None:
-        service._inline_worker = self._inline_worker
+    async def _add(self, service: ServiceRunner) -> None:
+        service.inline_worker = self._inline_worker
         self._services.append(await service.__aenter__())
-        await service._keep_attached(self._api)
+        await service.keep_attached(self._api)
 
     def _release(self, hosted: _Hosted, what: object) -> None:
         """A lease holds `what`, so that it lives for as long as its trials."""
@@ -121,10 +125,10 @@ class LocalServices:
             self._closing.add(task := asyncio.create_task(self._close(service)))
             task.add_done_callback(self._closing.discard)
 
-    async def _close(self, service: Service) -> None:
+    async def _close(self, service: ServiceRunner) -> None:
         # The endings of its last trials may still be on their way.
         drained = asyncio.create_task(service.drain())
-        await asyncio.wait([drained], timeout=0 if service._worker.stalled_for else _LAST_EVENTS_SECONDS)
+        await asyncio.wait([drained], timeout=0 if service.worker.stalled_for else _LAST_EVENTS_SECONDS)
         await service.__aexit__()
         await drained
 

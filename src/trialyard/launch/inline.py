@@ -6,9 +6,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, TypeVar
 
-from trialyard.client.client import Factories, Hosting, Lease
+from trialyard.client.session import Factories, Hosting, Lease
 from trialyard.loops import LoopThread
-from trialyard.spec.params import ParticipantParams
+from trialyard.spec.participants import ParticipantParams
 from trialyard.spec.spec import Spec
 from trialyard.wire.api import Calls
 

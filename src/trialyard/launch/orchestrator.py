@@ -1,6 +1,7 @@
 """The orchestrator as a whole: in this process, and optionally on a port."""
 
 import asyncio
+import dataclasses
 import gc
 import logging
 import os
@@ -24,8 +25,8 @@ from trialyard.orchestrator.requests import Requests
 from trialyard.orchestrator.tickets import SeatRequests
 from trialyard.signals import stop_requests, until_done_or
 from trialyard.store.database import store_path
-from trialyard.wire.api import ORCHESTRATOR, Calls, StreamHandler, api_handlers
-from trialyard.wire.security import File, Security
+from trialyard.wire.api import ORCHESTRATOR, Api, Calls, StreamHandler, api_handlers
+from trialyard.wire.security import File, Security, admit, check_exposure
 from trialyard.wire.transport import LOOPBACK, check_port_free, join_address, start_server
 
 log = logging.getLogger("trialyard.orchestrator")
@@ -63,7 +64,7 @@ class Orchestrator:
 
     def _for_caller(self, context: object) -> tuple[Calls, StreamHandler]:
         accept = self._engine.registry.accept
-        if ticket := self._security._admit(context):
+        if ticket := admit(self._security, context):
             return SeatRequests(self._api, ticket), partial(accept, private=True)
         return self._api, accept
 
@@ -73,7 +74,7 @@ class Orchestrator:
 
     async def __aenter__(self) -> Self:
         if self.port is not None:
-            self._security._check_exposure(self._host)
+            check_exposure(self._security, self._host)
             check_port_free(self._host, self.port)
         async with AsyncExitStack() as stack:
             if str(self._store) == TEMPORARY:
@@ -112,6 +113,18 @@ class Orchestrator:
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
+
+
+def api_in_process(orchestrator: Orchestrator, *, inline: bool) -> Api:
+    """For the client of an embedded orchestrator."""
+    orchestrator._engine.registry.is_inline = inline
+    return orchestrator._api
+
+
+def configure_for_cogment(orchestrator: Orchestrator, settings: Settings, dialling: Security) -> None:
+    """`dialling` is for the endpoints that have no credentials of their own."""
+    orchestrator._cogment = settings
+    orchestrator._endpoints = dataclasses.replace(orchestrator._endpoints, default=dialling)
 
 
 def orchestrate(*, drain_timeout: float = DRAIN_SECONDS, **options: Any) -> None:

@@ -15,9 +15,10 @@ from trialyard.launch.resolve import ENVIRONMENTS, PLAYS_ONLY, find_factory, is_
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.spec.document import plain
 from trialyard.spec.notation import LOCAL, parse_who
-from trialyard.spec.params import ActorParams, EnvironmentParams, TrialParams
-from trialyard.spec.spec import Spec
-from trialyard.spec.trial_file import load_params
+from trialyard.spec.params import TrialParams
+from trialyard.spec.participants import ActorParams, EnvironmentParams
+from trialyard.spec.spec import Spec, compiled
+from trialyard.spec.trial_file import read_params
 from trialyard.wire.api import dial_service
 from trialyard.wire.channel import ANOTHER_KIND, Channel
 from trialyard.wire.codec import EventBatch
@@ -45,7 +46,8 @@ def game(target: str | os.PathLike[str], /, **config: Any) -> TrialParams:
             who.endpoint, pick(who.implementation, fetch_hello(who.endpoint).environments, who.endpoint)
         )
     elif Path(name).is_dir() or Path(name).exists() or Path(name).suffix or os.sep in name:
-        params = load_params(Path(name) / "trial.yaml" if Path(name).is_dir() else Path(name), needs_actors=False)
+        path = Path(name) / "trial.yaml" if Path(name).is_dir() else Path(name)
+        params = TrialParams(**read_params(path, needs_actors=False))
         params = params.replace(actors=params.actors or random_seats(params.spec))
     else:
         raise InputError(f"'{name}' is neither a trial file nor a bundled game; {choose_from(name, ENVIRONMENTS)}")
@@ -66,7 +68,7 @@ def random_seats(spec: Spec, seats: Sequence[tuple[str, str]] = ()) -> tuple[Act
     """These seats, or the game's usual ones, or one for each actor class, with the random actor in each."""
     seats = (
         seats
-        or [(seat.name, seat.actor_class) for seat in spec._wire.seats]
+        or [(seat.name, seat.actor_class) for seat in compiled(spec).wire.seats]
         or [(name, name) for name in spec.actor_classes]
     )
     return tuple(
@@ -122,4 +124,4 @@ def load(target: Target) -> TrialParams:
 
 
 def players(params: TrialParams) -> list[str]:
-    return [actor.name for actor in params.actors if params.spec._actor_class(actor.actor_class).action_space]
+    return [actor.name for actor in params.actors if compiled(params.spec).actor_class(actor.actor_class).action_space]

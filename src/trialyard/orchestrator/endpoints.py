@@ -11,7 +11,7 @@ from trialyard.errors import InputError
 from trialyard.spec.document import mistake, parse
 from trialyard.spec.section import Section, located
 from trialyard.spec.text import read_text
-from trialyard.wire.security import File, Security
+from trialyard.wire.security import File, Security, channel_credentials
 
 _FILES = ("tls_cert", "tls_key", "tls_ca")
 
@@ -50,7 +50,7 @@ class Endpoints:
                 with located(endpoint):
                     check_endpoint(endpoint)
                     credentials[str(endpoint)] = Security(token=str(entry.text("token", "")) or None, **files)
-                    credentials[endpoint]._channel_credentials()
+                    channel_credentials(credentials[endpoint])
             return cls(list(map(str, file.items("allow"))) if "allow" in file.table else None, credentials)
         except InputError as error:
             raise InputError(error.cause, file=error.file or str(path), line=error.line) from None

@@ -25,7 +25,7 @@ from trialyard.orchestrator.registry import ServiceRegistry
 from trialyard.orchestrator.restorer import Restorer
 from trialyard.record.codec import read_entries
 from trialyard.record.playback import Playback
-from trialyard.spec.spec import Spec
+from trialyard.spec.spec import CompiledSpec
 from trialyard.store.lineups import lineup_of
 from trialyard.store.reader import Reader
 from trialyard.store.writer import NewTrial
@@ -77,9 +77,9 @@ class Engine:
         the trial and not by this call.
         """
         self._check_room(len(request.trials))
-        expected = Spec(request.spec) if request.HasField("spec") else None
+        expected = CompiledSpec(request.spec) if request.HasField("spec") else None
         if expected:
-            expected._check()
+            expected.check()
         trials, ids = request.trials[:], new_ids(len(request.trials))
         # What depends only on who takes part is checked once, for the first trial of each kind.
         kinds: dict[object, tuple[pb.TrialParams, Lineup]] = {}
@@ -262,7 +262,7 @@ def _play_back(reader: Reader, trial_id: str) -> tuple[int, pb.TrialInfo, Playba
     """Returns the trial's number, stored info and state, or else what is wrong with it."""
     try:
         number, info, heading = reader.heading(trial_id)
-        playback = Playback(heading.params, info, Spec(heading.spec), {})
+        playback = Playback(heading.params, info, CompiledSpec(heading.spec), {})
         record, place = reader.record(trial_id, number, 0)
         while record.entries:
             playback.play(read_entries(record, len(info.actors)))

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from trialyard import pb
 from trialyard.core.participants import AnnouncedImplementation, History, Participant
 from trialyard.core.trial import TrialMachine
-from trialyard.spec.spec import Spec
+from trialyard.spec.spec import CompiledSpec
 
 
 class ServiceLink(ABC):
@@ -17,7 +17,7 @@ class ServiceLink(ABC):
         self.draining = False
         self.environments: dict[str, AnnouncedImplementation] = {}
         self.actors: dict[str, AnnouncedImplementation] = {}
-        self.specs: dict[str, Spec] = {}
+        self.specs: dict[str, CompiledSpec] = {}
 
     @property
     def implementations(self) -> list[str]:
@@ -39,7 +39,9 @@ class ServiceLink(ABC):
     def stop(self, why: str) -> None: ...
 
     @abstractmethod
-    def offer(self, name: str, game: Spec | None, trial: pb.TrialParams, *, is_actor: bool) -> AnnouncedImplementation:
+    def offer(
+        self, name: str, game: CompiledSpec | None, trial: pb.TrialParams, *, is_actor: bool
+    ) -> AnnouncedImplementation:
         """Raises InputError if it has no such implementation."""
 
     @abstractmethod

@@ -19,7 +19,7 @@ from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.orchestrator.link import ServiceLink
 from trialyard.orchestrator.recorder import Recorder
 from trialyard.spec.payloads import SpecPayloads
-from trialyard.spec.spec import Spec
+from trialyard.spec.spec import CompiledSpec
 from trialyard.wire.channel import Channel, Pipe
 from trialyard.wire.codec import EventBatch
 from trialyard.wire.frames import to_frame
@@ -87,7 +87,9 @@ class NativeLink(ServiceLink):
     async def flush(self) -> None:
         await self._channel.flush()
 
-    def offer(self, name: str, game: Spec | None, trial: pb.TrialParams, *, is_actor: bool) -> AnnouncedImplementation:
+    def offer(
+        self, name: str, game: CompiledSpec | None, trial: pb.TrialParams, *, is_actor: bool
+    ) -> AnnouncedImplementation:
         offers = self.actors if is_actor else self.environments
         if not name and len(offers) == 1:
             (name,) = offers
@@ -216,11 +218,11 @@ class NativeLink(ServiceLink):
             if is_environment:
                 raise InputError(f"the environment '{announced.name}' has no spec")
             return AnnouncedImplementation(announced, "")
-        spec = Spec(announced.spec)
+        spec = CompiledSpec(announced.spec)
         if is_environment or announced.spec.descriptors:
-            spec._check()
-        self.specs[spec._id] = spec
-        return AnnouncedImplementation(announced, spec._id, SpecPayloads(spec))
+            spec.check()
+        self.specs[spec.id] = spec
+        return AnnouncedImplementation(announced, spec.id, SpecPayloads(spec))
 
 
 class _CommitGate:

@@ -16,15 +16,15 @@ from trialyard.orchestrator.link import ServiceLink
 from trialyard.orchestrator.registry import ServiceRegistry
 from trialyard.orchestrator.restorer import Restorer
 from trialyard.record.playback import Transcript, history_of
-from trialyard.spec.spec import Spec
+from trialyard.spec.spec import CompiledSpec
 
 
 @dataclass
 class _Waiting:
     trial: TrialMachine
-    expected: Spec | None
+    expected: CompiledSpec | None
     """The spec that the client wrote the parameters for."""
-    game: Spec | None = None
+    game: CompiledSpec | None = None
     busy_until: float = 0
     """How long a service that is there, but does not answer, is waited for."""
 
@@ -36,7 +36,7 @@ class Placement:
         self._clock = clock
         self._waiting: dict[str, _Waiting] = {}
 
-    def validate(self, params: pb.TrialParams, lineup: Lineup, expected: Spec | None) -> bool:
+    def validate(self, params: pb.TrialParams, lineup: Lineup, expected: CompiledSpec | None) -> bool:
         """Raises InputError for what can be seen to be wrong already. Returns whether the trial would have to wait."""
         game = expected
         if found := self._find(params, lineup.environment, expected, is_actor=False):
@@ -44,17 +44,17 @@ class Placement:
         missing = [] if found else [lineup.environment]
         for actor in lineup.actors:
             if game:
-                actor_class_of(actor.params, game._wire)
+                actor_class_of(actor.params, game.wire)
             if not self._find(params, actor, game, is_actor=True):
                 missing.append(actor)
         return any(role.waits_for_connection or params.reconnect_timeout for role in missing)
 
-    def place(self, trial: TrialMachine, expected: Spec | None, busy_timeout: float) -> None:
+    def place(self, trial: TrialMachine, expected: CompiledSpec | None, busy_timeout: float) -> None:
         self._try(_Waiting(trial, expected, None, busy_timeout and self._clock.now() + busy_timeout))
 
     def replace_lost(self, trial: TrialMachine) -> None:
         if trial.missing:
-            game = Spec(trial.environment.offer.announced.spec) if trial.spec_id else None
+            game = CompiledSpec(trial.environment.offer.announced.spec) if trial.spec_id else None
             self._try(self._waiting.get(trial.id) or _Waiting(trial, game, game))
 
     @property
@@ -121,7 +121,7 @@ class Placement:
                 waiting.game = found[0].specs[found[1].spec_id]
                 for actor in trial.lineup.actors:
                     if actor.actor_class not in found[1].classes:
-                        actor_class_of(actor.params, waiting.game._wire)
+                        actor_class_of(actor.params, waiting.game.wire)
         except InputError as error:
             # One that was lost has its whole grace period for the right service to come.
             return None if participant.lost else trial.on_disconnect(participant, str(error), now)
@@ -144,7 +144,7 @@ class Placement:
         return None
 
     def _find(
-        self, trial: pb.TrialParams, role: Role, spec: Spec | None, *, is_actor: bool
+        self, trial: pb.TrialParams, role: Role, spec: CompiledSpec | None, *, is_actor: bool
     ) -> tuple[ServiceLink, AnnouncedImplementation] | None:
         """None if its service is not there. Raises InputError if it is, and cannot play this part."""
         kind, name = "actor" if is_actor else "environment", role.implementation
@@ -171,7 +171,7 @@ class Placement:
                 candidates.sort(key=lambda candidate: (candidate[0].stalled, candidate[0].load))
         mismatch = None
         for link, offer in candidates:
-            if spec and offer.spec_id and offer.spec_id != spec._id:
+            if spec and offer.spec_id and offer.spec_id != spec.id:
                 mismatch = _mismatch(spec, link.specs[offer.spec_id], role.actor_class if is_actor else None)
                 if mismatch:
                     continue
@@ -212,5 +212,5 @@ def _check_aids(trial: TrialMachine, seat: SeatState, offer: AnnouncedImplementa
 
 
 @functools.lru_cache(maxsize=256)
-def _mismatch(game: Spec, other: Spec, actor_class: str | None) -> str | None:
-    return game._mismatch(other, actor_class)
+def _mismatch(game: CompiledSpec, other: CompiledSpec, actor_class: str | None) -> str | None:
+    return game.mismatch(other, actor_class)

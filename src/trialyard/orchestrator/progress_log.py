@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from trialyard.core.trial import TrialMachine
 from trialyard.logs import Throttle
-from trialyard.values import End
+from trialyard.values import read_end
 
 log = logging.getLogger("trialyard.orchestrator")
 
@@ -33,7 +33,7 @@ class ProgressLog:
                 "Trial '%s' ended after %d ticks: %s",
                 trial.params.id,
                 trial.tick,
-                End._read(trial.describe().end),
+                read_end(trial.describe().end),
                 trial=trial.params.id,
             )
 

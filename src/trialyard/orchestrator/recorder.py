@@ -20,7 +20,7 @@ from trialyard.orchestrator.clock import Clock
 from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.record.codec import encode
 from trialyard.spec.configs import add_configs
-from trialyard.spec.spec import Spec
+from trialyard.spec.spec import CompiledSpec
 from trialyard.store.lineups import Lineup, lineup_of
 from trialyard.store.reader import Reader
 from trialyard.store.thread import StoreThread
@@ -69,7 +69,7 @@ class Recorder:
         self._changed: dict[ActiveTrial, None] = {}
         self._unwritten = Changes()
         self._ending: dict[ActiveTrial, None] = {}
-        self._specs: dict[str, Spec] = {}
+        self._specs: dict[str, CompiledSpec] = {}
         self._logged_commits = 0  # since the write-ahead log was emptied
         self._due = asyncio.Event()
         self._committed = asyncio.Event()
@@ -89,7 +89,7 @@ class Recorder:
 
     def with_configs(self, info: pb.TrialInfo, trial: TrialMachine) -> pb.TrialInfo:
         spec = self._specs.get(trial.spec_id) or (
-            Spec(trial.environment.offer.announced.spec) if trial.spec_id else None
+            CompiledSpec(trial.environment.offer.announced.spec) if trial.spec_id else None
         )
         return add_configs(info, trial.params, spec)
 
@@ -231,8 +231,8 @@ class Recorder:
         changes, trial = self._unwritten, active.trial
         spec_id, entries = trial.spec_id or None, trial.take_log()
         if spec_id and spec_id not in self._specs:
-            self._specs[spec_id] = spec = Spec(trial.environment.offer.announced.spec)
-            changes.specs.append((spec_id, spec._wire.SerializeToString()))
+            self._specs[spec_id] = spec = CompiledSpec(trial.environment.offer.announced.spec)
+            changes.specs.append((spec_id, spec.wire.SerializeToString()))
         if entries:
             changes.parts[active.number] = changes.parts.get(active.number, b"") + encode(entries)
         # Half of a recoverable trial's commits hold only an action, which the stored result counts with its step.

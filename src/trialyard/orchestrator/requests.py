@@ -17,7 +17,7 @@ from trialyard.record.codec import for_older_readers
 from trialyard.store.reader import PAGE, PAGE_BYTES
 from trialyard.wire.api import StreamHandler
 from trialyard.wire.channel import Pipe
-from trialyard.wire.security import Security
+from trialyard.wire.security import Security, make_ticket
 
 
 class Requests:
@@ -207,7 +207,7 @@ class Requests:
         trial = self._engine.trials.get(request.id)
         if not (trial and any(seat.name == request.name and seat.params.endpoint == OPEN_SEAT for seat in trial.seats)):
             raise InputError(f"no trial '{request.id}' with an open seat '{request.name}' is running here")
-        return pb.Ticket(text=self._security._ticket(request.id, request.name, repr(trial.describe().started_at)))
+        return pb.Ticket(text=make_ticket(self._security, request.id, request.name, repr(trial.describe().started_at)))
 
     async def list_services(self, request: pb.ListServicesRequest) -> pb.ServiceList:
         listed = pb.ServiceList(filters_by_lineup=True)

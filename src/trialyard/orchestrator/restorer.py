@@ -12,7 +12,7 @@ from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.orchestrator.recorder import Recorder
 from trialyard.record.codec import read_entries
 from trialyard.record.playback import Playback, Transcript
-from trialyard.spec.spec import Spec
+from trialyard.spec.spec import CompiledSpec
 
 _MOST_ON_THE_LOOP = 200  # entries
 
@@ -65,7 +65,9 @@ class Restorer:
             return {}
         recorder, stored, place = self._recorder, trial.entry_count, 0
         lost_at = {one.name: one.seen_entries for one in trial.missing}
-        playback = Playback(trial.params, trial.describe(), Spec(trial.environment.offer.announced.spec), lost_at)
+        playback = Playback(
+            trial.params, trial.describe(), CompiledSpec(trial.environment.offer.announced.spec), lost_at
+        )
 
         def play(part: pb.Record) -> None:
             playback.play([*read_entries(part, len(trial.seats))][: stored - playback.count])

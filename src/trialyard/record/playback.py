@@ -19,7 +19,7 @@ from trialyard.core.participants import (
 )
 from trialyard.core.trial import TrialMachine
 from trialyard.spec.payloads import SpecPayloads
-from trialyard.spec.spec import Spec
+from trialyard.spec.spec import CompiledSpec
 from trialyard.wire.frames import to_frame
 
 _COUNTED = ("message", "grade")
@@ -77,7 +77,9 @@ class Transcript(NullOutlet):
 
 
 class Playback:
-    def __init__(self, params: pb.TrialParams, info: pb.TrialInfo, spec: Spec, lost_at: Mapping[str, int]) -> None:
+    def __init__(
+        self, params: pb.TrialParams, info: pb.TrialInfo, spec: CompiledSpec, lost_at: Mapping[str, int]
+    ) -> None:
         """`lost_at` names the participants to keep transcripts for, with how long the record was at their loss."""
         self.trial = trial = TrialMachine(params, Lineup(params), info.seed, 0, lambda _: None)
         self.transcripts = {name: Transcript() for name in lost_at}
@@ -87,10 +89,10 @@ class Playback:
             self._losses.setdefault(count, []).append(self.transcripts[name])
         self._everyone: dict[str, Participant] = {one.name: one for one in (trial.environment, *trial.seats)}
         if info.state != pb.TRIAL_STATE_PENDING:
-            game = pb.Implementation(spec=spec._wire, competitive=info.competitive, max_rejections=info.max_rejections)
+            game = pb.Implementation(spec=spec.wire, competitive=info.competitive, max_rejections=info.max_rejections)
             actors = (pb.Implementation(name=actor.implementation, uses=actor.uses) for actor in info.actors)
             offers = [
-                AnnouncedImplementation(game, spec._id, SpecPayloads(spec)),
+                AnnouncedImplementation(game, spec.id, SpecPayloads(spec)),
                 *(AnnouncedImplementation(actor, "") for actor in actors),
             ]
             for participant, offer in zip(self._everyone.values(), offers, strict=True):

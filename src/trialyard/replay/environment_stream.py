@@ -14,10 +14,10 @@ from trialyard.errors import InputError, UnreachableError
 from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, ENVIRONMENTS, find_factory
 from trialyard.launch.targets import pick
 from trialyard.orchestrator.endpoints import Endpoints
-from trialyard.service.server import Service
+from trialyard.service.server import ServiceRunner
 from trialyard.spec.document import plain
 from trialyard.spec.notation import LOCAL, parse_who
-from trialyard.spec.spec import Spec
+from trialyard.spec.spec import CompiledSpec
 from trialyard.wire.api import dial_service
 from trialyard.wire.channel import Channel, Pipe
 from trialyard.wire.codec import EventBatch
@@ -50,7 +50,7 @@ def address_of(recorded: pb.ParticipantParams, given: str | None, *, trusted: bo
 class EnvironmentStream:
     """A stream to one environment, on which trials are replayed one at a time."""
 
-    def __init__(self, address: EnvironmentAddress, spec: Spec) -> None:
+    def __init__(self, address: EnvironmentAddress, spec: CompiledSpec) -> None:
         self._address = address
         self._spec = spec
         self._events: asyncio.Queue[Event | None] = asyncio.Queue()  # reading waits while it holds any
@@ -61,9 +61,9 @@ class EnvironmentStream:
         async with AsyncExitStack() as stack:
             if endpoint == LOCAL:
                 factory = find_factory(name, json.loads(options), is_environment=True)
-                service = await stack.enter_async_context(Service(self._spec, environments={name: factory}))
+                service = await stack.enter_async_context(ServiceRunner(self._spec, environments={name: factory}))
                 ours, theirs = Pipe.pair()
-                stack.push_async_callback(_cancel, asyncio.create_task(service._serve_stream(theirs)))
+                stack.push_async_callback(_cancel, asyncio.create_task(service.serve_stream(theirs)))
                 work = self._serve_stream(ours)
             else:
                 security = Endpoints.load().security_for(endpoint)
@@ -72,7 +72,7 @@ class EnvironmentStream:
             self._task.add_done_callback(lambda _: self._events.put_nowait(None))
             stack.push_async_callback(_cancel, self._task)
             offered = pick(name, to_frame(await self._next()).hello.environments, endpoint)
-            if mismatch := self._spec._mismatch(Spec(offered.spec)):
+            if mismatch := self._spec.mismatch(CompiledSpec(offered.spec)):
                 raise InputError(f"the record's spaces are not those of the environment '{offered.name}': {mismatch}")
             self.implementation = offered.name
             self._stack = stack.pop_all()

@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack, aclosing
 from typing import Self
 
 from trialyard import pb
-from trialyard.client.client import Client
+from trialyard.client.client import Client, session_of
 from trialyard.client.history import spec_of
-from trialyard.client.results import TrialInfo
+from trialyard.client.results import TrialInfo, wire_of
 from trialyard.core.contract import step_difference
 from trialyard.core.events import Actions, Ending, Start, Step, read_uses
 from trialyard.errors import Error, InputError
@@ -45,23 +45,23 @@ class Replayer:
         self, trial: TrialInfo, uses: pb.Uses, on_step: Callable[[pb.Step], None] | None = None
     ) -> AsyncGenerator[pb.RecordPart, None]:
         """The record again, with the aids in `uses` computed for every seat. Raises DivergenceError."""
-        async with aclosing(self._client._record(trial.id)) as parts:
+        async with aclosing(session_of(self._client).record(trial.id)) as parts:
             heading = await anext(parts)
             if not heading.HasField("spec"):
                 raise InputError(f"trial '{trial.id}' never reached its environment, so there is nothing to replay")
-            if trial._wire.unseeded:
+            if wire_of(trial).unseeded:
                 raise InputError(
                     f"trial '{trial.id}' cannot be verified or played again: its environment takes no seed, "
                     "as is so for every Cogment environment"
                 )
             spec, params = spec_of(heading.spec.SerializeToString()), heading.params
-            trusted = trial._wire.embedded and not isinstance(self._client._api, RemoteApi)
-            key = address_of(params.environment, self._environment, trusted=trusted), spec._id
+            trusted = wire_of(trial).embedded and not isinstance(session_of(self._client).api, RemoteApi)
+            key = address_of(params.environment, self._environment, trusted=trusted), spec.id
             if key not in self._streams:
                 self._streams[key] = await self._stack.enter_async_context(EnvironmentStream(key[0], spec))
             stream = self._streams[key]
             yield heading
-            playback = Playback(params, trial._wire, spec, {params.environment.name: 0})
+            playback = Playback(params, wire_of(trial), spec, {params.environment.name: 0})
             sent, seats = playback.transcripts[params.environment.name].events, playback.trial.lineup.names
             stream.next_trial()
             async for stored in parts:
@@ -87,4 +87,4 @@ class Replayer:
                         stream.send(event, size)
                 sent.clear()
                 yield part
-            stream.send(Ending(0, trial._wire.end, trial.ticks), 0)
+            stream.send(Ending(0, wire_of(trial).end, trial.ticks), 0)

@@ -18,8 +18,8 @@ from trialyard.service.encoding import to_json, wire_text
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance, InstanceHost, Work, await_if_needed, continuation
 from trialyard.service.threads import on_threads
-from trialyard.spec.spec import Spec
-from trialyard.values import OUTCOMES, End, Feedback, Message, Opinion
+from trialyard.spec.spec import CompiledSpec
+from trialyard.values import OUTCOMES, Feedback, Message, read_end, read_opinion
 from trialyard.wire.frames import from_orchestrator
 
 AddToBatch = Callable[["ActorInstance", Turn], None]
@@ -45,10 +45,11 @@ class ActorInstance(Instance):
         self._may_grade = True
         self._began = 0.0  # when a plain `def` began to act inline, where the orchestrator's clock stands still
 
-    def begin(self, implementation: Implementation, game: Spec, join: events.Join) -> Work | None:
+    def begin(self, implementation: Implementation, game: CompiledSpec, join: events.Join) -> Work | None:
         # The orchestrator has checked that the two specs agree on this seat's messages.
-        self.spec, own_spec = game, implementation.spec_in(game)
-        actor_class = own_spec._classes_with(join.lengths)[self._actor_class]
+        self.spec = game
+        self._own_spec = own_spec = implementation.spec_in(game)
+        actor_class = own_spec.classes_with(join.lengths)[self._actor_class]
         self._action_space: Any = actor_class.action_space
         self._action_class: Any = getattr(actor_class.action_space, "message_class", None)
         config = actor_class.config_space.decode(join.config) if actor_class.config_space else None
@@ -56,7 +57,7 @@ class ActorInstance(Instance):
         uses = 0 if self._on_request and self.host.takes_aid_requests else implementation.uses
         self._seat = Seat(
             self.trial_id, self.name, actor_class.name, config, join.rules, self.actors, self.environment_name,
-            own_spec, actor_class.observation_space, actor_class.action_space, {}, implementation.state,
+            own_spec.public, actor_class.observation_space, actor_class.action_space, {}, implementation.state,
             join.max_rejections, join.seed, uses, self,
         )  # fmt: skip
         self._actor = actor = implementation.shared or implementation.make()
@@ -257,11 +258,11 @@ class ActorInstance(Instance):
         self.muted = False
 
     def _message(self, wire: pb.Message) -> Message:
-        spec = self._seat.spec if wire.type in self._seat.spec._types.names else self.spec
-        return Message(wire.sender, self.name, wire.tick, spec._unpack(wire), self._seat)
+        spec = self._own_spec if wire.type in self._own_spec.types.names else self.spec
+        return Message(wire.sender, self.name, wire.tick, spec.unpack(wire), self._seat)
 
     def _feedback(self, grade: pb.Grade) -> Feedback:
-        return Feedback(self.name, grade.tick, grade.value, tuple(map(Opinion._read, grade.sources)), self._seat)
+        return Feedback(self.name, grade.tick, grade.value, tuple(map(read_opinion, grade.sources)), self._seat)
 
     def _on_ending(self, ending: events.Ending) -> None:
         self.over = self._told_of_end = True
@@ -278,7 +279,7 @@ class ActorInstance(Instance):
         if self._actor is not None:
             self._final_tick = event.tick
             observation = None if self._seen is _NO_TURN else actors.decode_observation(self._seat, self._seen)
-            end, outcome = End._read(event.end), OUTCOMES.get(event.outcome)
+            end, outcome = read_end(event.end), OUTCOMES.get(event.outcome)
             ending = Ending(self._seat, end, event.tick, observation, event.reward, event.total_reward, outcome)
             yield from await_if_needed(self._actor.on_end(ending))
         if event.linger:

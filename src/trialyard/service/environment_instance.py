@@ -29,11 +29,11 @@ class EnvironmentInstance(Instance):
         self.spec = spec = implementation.spec_in(None)
         self._encoder = encoder_for(spec, self.actors)
         self._may_act = self._encoder.players
-        configs = _config(spec._environment_config, start.config), _config(spec._trial_config, start.trial_config)
+        configs = _config(spec.environment_config, start.config), _config(spec.trial_config, start.trial_config)
         self._environment, used = implementation.make(), functools.reduce(int.__or__, start.uses, 0)
         self._gives_aids = used & ALL_AIDS
         uses = frozenset([name for name, aid in AIDS.items() if used & (aid | ON_REQUEST)])
-        self._trial = Trial(self.trial_id, self.actors, *configs, start.seed, spec, uses, self.send)
+        self._trial = Trial(self.trial_id, self.actors, *configs, start.seed, spec.public, uses, self.send)
         if type(step := self._environment.reset(self._trial)) is not Step:
             step = yield from await_if_needed(step)
         if type(rules := self._environment.rules()) is not str:
@@ -138,7 +138,7 @@ class EnvironmentInstance(Instance):
 
     def _on_message(self, wire: pb.Message) -> Work | None:
         self._begun_on += 1
-        message = Message(wire.sender, self.name, wire.tick, self.spec._unpack(wire))
+        message = Message(wire.sender, self.name, wire.tick, self.spec.unpack(wire))
         return None if self.failed else continuation(self._environment.on_message(message))
 
     def _close(self) -> Work:

@@ -11,7 +11,7 @@ from trialyard.core.params import check_name, check_seconds
 from trialyard.errors import InputError, choose_from, describe
 from trialyard.service.actor import Actor, BatchActor, ExternalActor, overrides
 from trialyard.service.environment import Environment
-from trialyard.spec.spec import Spec
+from trialyard.spec.spec import CompiledSpec
 
 Factory = Callable[[], Any]
 
@@ -19,7 +19,7 @@ Factory = Callable[[], Any]
 class Implementation:
     """Its factory is a class, or anything else that makes an instance when called."""
 
-    def __init__(self, name: str, factory: Factory, spec: Spec | None, *, is_environment: bool) -> None:
+    def __init__(self, name: str, factory: Factory, spec: CompiledSpec | None, *, is_environment: bool) -> None:
         check_name(name)
         self.name = name
         self.spec = spec
@@ -35,18 +35,18 @@ class Implementation:
         spare, self._spare = self._spare, None
         return spare or self._factory()
 
-    def spec_in(self, game: Spec | None) -> Spec:
+    def spec_in(self, game: CompiledSpec | None) -> CompiledSpec:
         """Its own spec or else the game's, with the kind of message classes that its module imports."""
         spec = self.spec or game
         assert spec
-        return spec._with_generated_classes if self._imports_generated else spec
+        return spec.with_generated_classes if self._imports_generated else spec
 
     def announce(self) -> pb.Implementation:
         """Runs the user's code, so it belongs on the worker."""
         model = self._model()
         module = sys.modules.get(model.__module__)
         self._imports_generated = any(_is_generated(value) for value in vars(module).values()) if module else False
-        announced = pb.Implementation(name=self.name, spec=self.spec._wire if self.spec else None)
+        announced = pb.Implementation(name=self.name, spec=self.spec.wire if self.spec else None)
         if model.response_timeout is not None:
             check_seconds("response_timeout", model.response_timeout)
             announced.response_timeout = model.response_timeout

@@ -21,7 +21,7 @@ from trialyard.logs import Throttle
 from trialyard.service.actor import Forfeit, MalformedTurnError, Unavailable
 from trialyard.service.encoding import wire_text
 from trialyard.service.worker import CANCELLED_BY_OTHERS, Worker, is_cancellation
-from trialyard.spec.spec import Spec
+from trialyard.spec.spec import CompiledSpec
 
 Work = Generator[Awaitable[Any], Any, None]
 
@@ -54,7 +54,7 @@ class InstanceHost(Protocol):
 
 
 class Instance:
-    spec: Spec
+    spec: CompiledSpec
 
     def __init__(self, host: InstanceHost, first: Start | Join, name: str, environment_name: str) -> None:
         self.host = host
@@ -148,7 +148,7 @@ class Instance:
             raise ContractError(f"the message to '{to}' came after the trial's end")
         if to != self.environment_name:
             receivers(to, self.actors, self.name)
-        self.send_in_sequence(pb.Frame(message=self.spec._pack(content, to)), "the message")
+        self.send_in_sequence(pb.Frame(message=self.spec.pack(content, to)), "the message")
 
     def send_in_sequence(self, frame: pb.Frame, what: str) -> None:
         if (size := frame.ByteSize()) > self.host.largest:

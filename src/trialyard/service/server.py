@@ -17,11 +17,11 @@ from trialyard.loops import Supervised
 from trialyard.service.implementation import Factory, Implementation
 from trialyard.service.session import ServiceContext, Session
 from trialyard.service.worker import ThreadWorker, Worker
-from trialyard.spec.spec import Spec
+from trialyard.spec.spec import CompiledSpec
 from trialyard.wire.api import SERVICE, Api, RemoteApi, StreamHandler, stream_handler
 from trialyard.wire.channel import Channel
-from trialyard.wire.security import Security
-from trialyard.wire.transport import LOOPBACK, check_port_free, join_address, start_server
+from trialyard.wire.security import Security, admit, check_exposure
+from trialyard.wire.transport import LOOPBACK, check_port_free, start_server
 
 log = logging.getLogger("trialyard.service")
 
@@ -29,15 +29,12 @@ _CLOSE_SECONDS = 10.0
 _REDIAL_SECONDS = 0.5
 
 
-class Service:
-    """Runs while its `async with` block does. Port 0 takes any free one.
-
-    Actors need no spec: without one they play any game, with the spec of its environment.
-    """
+class ServiceRunner:
+    """Runs while its `async with` block does. `ty.Service` is the public face of this."""
 
     def __init__(
         self,
-        spec: Spec | None = None,
+        spec: CompiledSpec | None = None,
         *,
         environments: Mapping[str, Factory] | None = None,
         actors: Mapping[str, Factory] | None = None,
@@ -51,67 +48,62 @@ class Service:
         if environments and spec is None:
             raise InputError("an environment needs a spec")
         self.port = port
-        self._host = host
-        self._orchestrator = orchestrator
-        self._hello = pb.Hello(
+        self.host = host
+        self.orchestrator = orchestrator
+        self.hello = pb.Hello(
             name=name or f"{socket.gethostname()}/{os.getpid()}",
             acknowledges=True,
             identity=os.urandom(16),
             columns=True,
             compact=True,
         )
-        self._environments = {
+        self.environments = {
             key: Implementation(key, made, spec, is_environment=True) for key, made in (environments or {}).items()
         }
-        self._actors = {
+        self.actors = {
             key: Implementation(key, made, spec, is_environment=False) for key, made in (actors or {}).items()
         }
         self._sessions: dict[Session, asyncio.Event] = {}
         self._attachments: list[asyncio.Task[object]] = []
         self._api: Api | None = None
         self._redialling: Supervised | None = None
-        self._attached = asyncio.Event()
-        self._attached_as = ""
-        self._draining = False
-        self._inline_worker: Worker | None = None
-
-    @property
-    def endpoint(self) -> str:
-        """What trial parameters call this service, if it listens."""
-        return f"grpc://{join_address(self._host, self.port or 0)}"
+        self.attached = asyncio.Event()
+        self.attached_as = ""
+        self.draining = False
+        self.inline_worker: Worker | None = None
 
     async def __aenter__(self) -> Self:
-        if not (self._environments or self._actors):
+        if not (self.environments or self.actors):
             raise InputError("there is nothing to serve: give environments or actors")
         if self.port is not None:
-            self._security._check_exposure(self._host)
-            check_port_free(self._host, self.port)
+            check_exposure(self._security, self.host)
+            check_port_free(self.host, self.port)
         async with AsyncExitStack() as stack:
-            self._worker = self._inline_worker or ThreadWorker()
-            stack.push_async_callback(self._worker.stop)
-            self._hello.environments.extend(
-                [await self._worker.call(entry.announce) for entry in self._environments.values()]
+            self.worker = self.inline_worker or ThreadWorker()
+            stack.push_async_callback(self.worker.stop)
+            self.hello.environments.extend(
+                [await self.worker.call(entry.announce) for entry in self.environments.values()]
             )
-            self._hello.actors.extend([await self._worker.call(entry.announce) for entry in self._actors.values()])
-            self._context = ServiceContext(self._worker, self._environments, self._actors)
+            self.hello.actors.extend([await self.worker.call(entry.announce) for entry in self.actors.values()])
+            self._context = ServiceContext(self.worker, self.environments, self.actors)
             stack.push_async_callback(self._close_instances)
             if self.port is not None:
                 server, self.port = await start_server(
                     SERVICE,
                     {"Run": stream_handler(self._admit, peer_is_service=False)},
-                    self._host,
+                    self.host,
                     self.port,
                     self._security,
                 )
                 stack.push_async_callback(server.stop, 0.2)
-            if self._orchestrator is not None:
-                api = RemoteApi(self._orchestrator, self._security)
+            if self.orchestrator is not None:
+                api = RemoteApi(self.orchestrator, self._security)
                 stack.push_async_callback(api.close)
                 with contextlib.suppress(UnreachableError):  # worth waiting for, as a wrong token is not
                     await api.reach()
             stack.push_async_callback(self._hang_up)
-            if self._orchestrator is not None:
-                await self._keep_attached(api)
+            if self.orchestrator is not None:
+                await self.keep_attached(api)
             self._stack = stack.pop_all()
         return self
 
@@ -120,20 +112,20 @@ class Service:
 
     async def drain(self) -> None:
         """Takes no new trials, and returns when those that it has are over."""
-        self._draining = True
+        self.draining = True
         for session in self._sessions:
             session.on_io_drain()
         for session, ended in list(self._sessions.items()):
             while not ended.is_set():
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(ended.wait(), _REDIAL_SECONDS)
-                if self._worker.stalled_for and await self._is_idle(session):
+                if self.worker.stalled_for and await self._is_idle(session):
                     session.channel.stop("it has no trials left")
 
     def _admit(self, context: object) -> StreamHandler:
-        if self._security._admit(context):
+        if admit(self._security, context):
             raise AccessError("a ticket is no service's token")
-        return self._serve_stream
+        return self.serve_stream
 
     async def _is_idle(self, session: Session) -> bool:
         """A stalled service reads nothing from its stream, so it must ask."""
@@ -145,7 +137,7 @@ class Service:
             return True
         return any(entry.endpoint == session.endpoint.result() and not entry.load for entry in listed.services)
 
-    async def _keep_attached(self, api: Api) -> None:
+    async def keep_attached(self, api: Api) -> None:
         """Dials in now, and again whenever the connection is lost."""
         self._api, tried = api, asyncio.Event()
 
@@ -158,7 +150,7 @@ class Service:
     async def _attach(self, api: Api) -> tuple[str, asyncio.Task[str]]:
         """Dials in once. Returns its endpoint, and the task that works the stream."""
         opened: asyncio.Future[Session] = asyncio.get_running_loop().create_future()
-        task = asyncio.create_task(api.attach(lambda channel: self._serve_stream(channel, opened)))
+        task = asyncio.create_task(api.attach(lambda channel: self.serve_stream(channel, opened)))
         self._attachments = [*(other for other in self._attachments if not other.done()), task]
         await _first_of(opened, task)
         if opened.done():
@@ -168,39 +160,39 @@ class Service:
         raise UnreachableError(task.result())
 
     async def _stay_attached(self, api: Api, tried: asyncio.Event) -> None:
-        complained, where = False, f" at {self._orchestrator}" if self._orchestrator else ""
-        while not self._draining:
+        complained, where = False, f" at {self.orchestrator}" if self.orchestrator else ""
+        while not self.draining:
             try:
-                self._attached_as, task = await self._attach(api)
-                self._attached.set()
+                self.attached_as, task = await self._attach(api)
+                self.attached.set()
                 tried.set()
                 log.log(
-                    logging.DEBUG if self._hello.private else logging.INFO, "Dialled in to the orchestrator%s", where
+                    logging.DEBUG if self.hello.private else logging.INFO, "Dialled in to the orchestrator%s", where
                 )
                 why, complained = await asyncio.shield(task), False
             except UnreachableError as error:
                 why = str(error)
-            self._attached.clear()
-            if not (complained or self._draining or self._hello.private):
+            self.attached.clear()
+            if not (complained or self.draining or self.hello.private):
                 log.warning("No connection to the orchestrator%s (%s). Trying until there is one", where, why)
             complained = True
             tried.set()
             await asyncio.sleep(_REDIAL_SECONDS)
 
-    async def _serve_stream(self, channel: Channel, opened: asyncio.Future[Session] | None = None) -> str:
-        if self._draining:
+    async def serve_stream(self, channel: Channel, opened: asyncio.Future[Session] | None = None) -> str:
+        if self.draining:
             return "the service is stopping"
         session = Session(channel, self._context)
         self._sessions[session] = asyncio.Event()
         if opened:
             opened.set_result(session)
         try:
-            return await session.run(self._hello)
+            return await session.run(self.hello)
         finally:
             self._sessions.pop(session).set()
 
     async def _hang_up(self) -> None:
-        self._draining = True
+        self.draining = True
         for session, ended in list(self._sessions.items()):
             session.channel.stop("the service stopped")
             await ended.wait()
@@ -214,19 +206,19 @@ class Service:
         async def close() -> None:
             while self._context.unclosed:
                 await asyncio.sleep(0.002)
-            for entry in self._actors.values():
+            for entry in self.actors.values():
                 try:
                     if entry.shared and inspect.isawaitable(closing := entry.shared.close()):
                         await closing
                 except Exception as error:
                     log.exception("'%s' failed to close: %s", entry.name, describe(error))
 
-        closed = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(close(), self._worker.loop))
+        closed = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(close(), self.worker.loop))
         began = time.monotonic()
         while not closed.done():
             waited = time.monotonic() - began
             # Code that was already hanging is not waited for.
-            if waited > _CLOSE_SECONDS or self._worker.stalled_for > waited + 0.1:
+            if waited > _CLOSE_SECONDS or self.worker.stalled_for > waited + 0.1:
                 log.warning("Stopping without waiting for code that has not returned")
                 closed.cancel()
                 return

@@ -21,7 +21,7 @@ from trialyard.service.environment_instance import EnvironmentInstance
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance
 from trialyard.service.worker import RunningCode, Worker
-from trialyard.spec.spec import Spec
+from trialyard.spec.spec import CompiledSpec
 from trialyard.wire.channel import CLOSED, Channel
 from trialyard.wire.codec import EventBatch
 from trialyard.wire.outbox import Outbox
@@ -63,7 +63,7 @@ class Session:
         self.send: Callable[[Event, int], None] = self._outbox.send
         self._flush_is_due, self._flushed_at = False, 0.0
         self._instances: dict[int, Instance] = {}
-        self._specs: dict[str, Spec] = {}
+        self._specs: dict[str, CompiledSpec] = {}
         self._events: Sequence[Event] = ()  # the batch that is being handled
         self._aid_requests = AidRequests(self.worker, self._send_now)
         self.takes_aid_requests = False
@@ -198,7 +198,7 @@ class Session:
         elif type(event) is pb.Frame:
             kind = event.WhichOneof("kind")
             if kind == "known_spec":
-                self._specs[event.known_spec.id] = Spec(event.known_spec.spec)
+                self._specs[event.known_spec.id] = CompiledSpec(event.known_spec.spec)
             elif kind == "refusal":
                 self.complain("The orchestrator refused what was sent: %s", event.refusal.detail)
             elif kind == "welcome":

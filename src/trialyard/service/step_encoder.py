@@ -9,7 +9,7 @@ from trialyard.core.events import SeatName, StepExtra
 from trialyard.errors import ContractError, choose_from
 from trialyard.service.encoding import pack_legal_actions, to_json, wire_text
 from trialyard.service.environment import NOTHING, Step
-from trialyard.spec.spec import Spec
+from trialyard.spec.spec import CompiledSpec
 from trialyard.values import OUTCOMES
 
 _WIRE_OUTCOMES: dict[str, Any] = {str(outcome): number for number, outcome in OUTCOMES.items()}
@@ -18,7 +18,7 @@ _WIRE_OUTCOMES: dict[str, Any] = {str(outcome): number for number, outcome in OU
 class StepEncoder:
     """For the trials of one spec that have these seats."""
 
-    def __init__(self, spec: Spec, seats: tuple[SeatName, ...]) -> None:
+    def __init__(self, spec: CompiledSpec, seats: tuple[SeatName, ...]) -> None:
         classes = [spec.actor_classes[seat.actor_class] for seat in seats]
         self._names = names = [seat.name for seat in seats]
         self._action_spaces = spaces = [actor_class.action_space for actor_class in classes]
@@ -59,9 +59,12 @@ class StepEncoder:
 
     def encode_legal_actions(self, index: int, legal: Iterable[Any]) -> bytes:
         """As a serialised pb.Aids."""
-        space = self._action_spaces[index]
+        if (space := self._action_spaces[index]) is None:
+            return b""
         try:
-            return pack_legal_actions(space._encode_all(legal)) if space else b""
+            own: Any = getattr(space, "message_class", None)  # which saves a call for each action
+            payloads = [one.SerializeToString() if type(one) is own else space.encode(one) for one in legal]
+            return pack_legal_actions(tuple(payloads))
         except ContractError as error:
             raise ContractError(f"a legal action for '{self._names[index]}': {error}") from None
 

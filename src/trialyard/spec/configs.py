@@ -7,20 +7,20 @@ from google.protobuf.message import DecodeError
 
 from trialyard import pb
 from trialyard.spec.space import MessageSpace, Space
-from trialyard.spec.spec import Spec
+from trialyard.spec.spec import CompiledSpec
 from trialyard.spec.to_json import to_json
 from trialyard.strict_json import strict_json
 
 _LONGEST_CACHED = 4096
 
 
-def add_configs(info: pb.TrialInfo, params: pb.TrialParams, spec: Spec | None) -> pb.TrialInfo:
+def add_configs(info: pb.TrialInfo, params: pb.TrialParams, spec: CompiledSpec | None) -> pb.TrialInfo:
     """There is no spec until the environment has been reached."""
-    environment, space = params.environment, spec._environment_config if spec else None
+    environment, space = params.environment, spec.environment_config if spec else None
     if space or environment.options:
         info.config = _as_json(space, environment.config, environment.options)
-    if spec and spec._trial_config:
-        info.trial_config = _as_json(spec._trial_config, params.trial_config, "")
+    if spec and spec.trial_config:
+        info.trial_config = _as_json(spec.trial_config, params.trial_config, "")
     return info
 
 

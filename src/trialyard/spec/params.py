@@ -2,69 +2,36 @@
 
 import dataclasses
 import json
-import math
 import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from trialyard import pb
 from trialyard.core.params import check_seed
 from trialyard.core.seeds import SEED_LIMIT, seed_of_name, trial_seed
-from trialyard.errors import ContractError, InputError, choose_from
-from trialyard.spec import messages
-from trialyard.spec.document import mistake, plain
-from trialyard.spec.notation import LOCAL, parse_who, without_secrets
-from trialyard.spec.space import MessageSpace, Space
-from trialyard.spec.spec import Spec
+from trialyard.errors import InputError
+from trialyard.spec.notation import without_secrets
+from trialyard.spec.participants import (
+    ActorParams,
+    EnvironmentParams,
+    Implementation,
+    ParticipantParams,
+    encode_setting,
+    is_local,
+    merged_config,
+    recast,
+)
+from trialyard.spec.space import Space
+from trialyard.spec.spec import Spec, compiled
+from trialyard.spec.spec_file import TIMEOUTS
+from trialyard.spec.trial_file import read_params
 
-Implementation = str | Callable[..., Any]
-TIMEOUTS = ("response_timeout", "initial_connection_timeout")
 _KINDS = "limits are numbers of 0 or more, and ids and properties are text"
 
 
-@dataclass(frozen=True, kw_only=True)
-class ParticipantParams:
-    name: str
-    implementation: Implementation = ""
-    """A name, or a class to run in this process."""
-    endpoint: str = ""
-    label: str = ""
-    config: Any = None
-    """A message of the spec's config type, or a mapping of its fields."""
-    options: Mapping[str, Any] = field(default_factory=dict)
-    """Arguments for the class of one that runs in this process. An actor's are not recorded."""
-    response_timeout: float | None = None
-    initial_connection_timeout: float | None = None
-
-    @classmethod
-    def _local(cls, name: str, what: Implementation) -> "ParticipantParams":
-        params = _recast(ParticipantParams(name=name), what, None)
-        if not params._is_local:
-            raise InputError(f"'{what}' does not run in this process: give a class, a bundled name or module:Class")
-        return params
-
-    @property
-    def _is_local(self) -> bool:
-        implementation = self.implementation
-        return callable(implementation) or self.endpoint == LOCAL or (not self.endpoint and ":" in implementation)
-
-
-@dataclass(frozen=True, kw_only=True)
-class EnvironmentParams(ParticipantParams):
-    name: str = "env"
-
-
-@dataclass(frozen=True, kw_only=True)
-class ActorParams(ParticipantParams):
-    actor_class: str
-    optional: bool = False
-    default_action: Any = None
-
-
-Participant = TypeVar("Participant", bound=ParticipantParams)
 Locate = Callable[[ParticipantParams], tuple[str, str]]
 
 
@@ -85,9 +52,7 @@ class TrialParams:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "TrialParams":
         """Reads a trial file's spec and its `trial_params`."""
-        from trialyard.spec.trial_file import load_params
-
-        return load_params(Path(path))
+        return cls(**read_params(Path(path)))
 
     def replace(self, **changes: Any) -> Self:
         if not changes.keys() <= vars(self).keys():
@@ -111,12 +76,14 @@ class TrialParams:
 
     def with_config(self, /, **fields: Any) -> Self:
         """Changes fields of the environment's config, and keeps the others."""
-        config = _merged(self.spec._environment_config, self.environment.config, fields, "the environment")
+        config = merged_config(
+            compiled(self.spec).environment_config, self.environment.config, fields, "the environment"
+        )
         return self.replace(environment=dataclasses.replace(self.environment, config=config))
 
     def with_environment(self, what: Implementation) -> Self:
         """Takes a class, or text as `--environment` does."""
-        return self.replace(environment=_recast(self.environment, what, self.spec._environment_config))
+        return self.replace(environment=recast(self.environment, what, compiled(self.spec).environment_config))
 
     def with_actors(self, *whats: Implementation | None) -> Self:
         """Fills the seats in order, with classes or text as `--actor` takes. None leaves a seat as it is."""
@@ -126,83 +93,14 @@ class TrialParams:
         actors = list(self.actors)
         for index, what in enumerate(whats):
             if what is not None:
-                config_space = self.spec._actor_class(actors[index].actor_class).config_space
-                actors[index] = _recast(actors[index], what, config_space)
+                config_space = compiled(self.spec).actor_class(actors[index].actor_class).config_space
+                actors[index] = recast(actors[index], what, config_space)
         return self.replace(actors=tuple(actors))
-
-    def _to_wire(self, locate: Locate) -> pb.TrialParams:
-        self._identity_to_wire(wire := self._setup_to_wire(locate))
-        return wire
-
-    @property
-    def _setup_key(self) -> object:
-        """Equal for trials that differ at most in their id, seed and properties, while their parts are alive."""
-        limits = self.max_steps, self.max_inactivity, self.max_rejections, self.reconnect_timeout
-        return id(self.environment), id(self.trial_config), *map(id, self.actors), *map(id, limits)
-
-    def _identity_to_wire(self, wire: pb.TrialParams) -> None:
-        try:
-            if self.seed is not None:
-                check_seed(self.seed)
-                wire.seed = self.seed
-            if self.id:
-                wire.id = self.id
-            if self.properties:
-                wire.properties.update(self.properties)
-        except InputError:
-            raise
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{_KINDS}: {error}") from None
-
-    def _setup_to_wire(self, locate: Locate) -> pb.TrialParams:
-        """`locate` gives the endpoint and implementation name of a participant that runs in this process."""
-        trial_config = encode_setting(self.spec._trial_config, self.trial_config, "the trial's config")
-        try:
-            wire = pb.TrialParams(
-                trial_config=trial_config,
-                max_steps=self.max_steps,
-                max_inactivity=self.max_inactivity,
-                max_rejections=self.max_rejections,
-                reconnect_timeout=self.reconnect_timeout,
-            )
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{_KINDS}: {error}") from None
-        _write(wire.environment, self.environment, self.spec._environment_config, locate)
-        if self.environment.options:
-            wire.environment.options = json.dumps(
-                without_secrets(self.environment.options), default=lambda value: type(value).__name__
-            )
-        for actor in self.actors:
-            actor_class = self.spec._actor_class(actor.actor_class)
-            seat = wire.actors.add(actor_class=actor.actor_class, optional=actor.optional)
-            _write(seat, actor, actor_class.config_space, locate)
-            if actor.default_action is not None:
-                what = f"the default action of '{actor.name}'"
-                seat.default_action = encode_setting(actor_class.action_space, actor.default_action, what)
-        return wire
-
-
-def encode_setting(space: Space | None, value: Any, what: str) -> bytes:
-    """A config or default action, from a message or from plain data."""
-    if value is None or (space is None and value == {}):
-        return b""
-    if space is None:
-        raise mistake(value, f"{what} is given, but the spec has no type for it")
-    try:
-        payload = space.encode(
-            value if hasattr(value, "DESCRIPTOR") or hasattr(value, "dtype") else space.from_json(value)
-        )
-        # A retried id is compared by these bytes, and a map's order would differ between processes.
-        return (
-            space.decode(payload).SerializeToString(deterministic=True) if isinstance(space, MessageSpace) else payload
-        )
-    except ContractError as error:
-        raise mistake(value, f"{what}: {error}") from None
 
 
 def _write(wire: pb.ParticipantParams, params: ParticipantParams, config_space: Space | None, locate: Locate) -> None:
     wire.name, wire.label = params.name, params.label
-    if params._is_local:
+    if is_local(params):
         wire.endpoint, wire.implementation = locate(params)
     elif params.options:
         raise InputError(f"'{params.name}' runs in another process, so it takes a config and no options")
@@ -216,45 +114,55 @@ def _write(wire: pb.ParticipantParams, params: ParticipantParams, config_space: 
             setattr(wire, name, getattr(params, name))
 
 
-def _merged(space: Space | None, config: Any, fields: Mapping[str, Any], owner: str) -> Any:
-    if not fields:
-        return config
-    if not isinstance(space, MessageSpace):
-        raise InputError(f"{owner} takes no config, so '{next(iter(fields))}' cannot be set")
-    message = space.decode(encode_setting(space, config, f"the config of {owner}"))
-    messages.fill(message, fields)
-    for name, schema in space.schema()["properties"].items():
-        if name in fields and schema.get("type") in ("integer", "number"):
-            low, high = schema.get("minimum", -math.inf), schema.get("maximum", math.inf)
-            if not low <= getattr(message, name) <= high:
-                raise InputError(f"{name} is from {low} to {high}, not {fields[name]}")
-    return message
+def params_to_wire(params: TrialParams, locate: Locate) -> pb.TrialParams:
+    write_identity(params, wire := setup_to_wire(params, locate))
+    return wire
 
 
-def _recast(params: Participant, what: Implementation, config_space: Space | None) -> Participant:
-    """Another implementation in the same place. An option sets the seat, its config or its class, in that order."""
-    if not isinstance(what, str):
-        return dataclasses.replace(params, implementation=what, endpoint=LOCAL, label="", options={})
-    who = parse_who(what)
-    options = dict(who.options)
-    changes: dict[str, Any] = {
-        name: messages.read_number(name, options.pop(name)) for name in TIMEOUTS if name in options
-    }
-    if isinstance(params, ActorParams) and "optional" in options:
-        changes["optional"] = messages.read_bool("optional", options.pop("optional"))
-    config_fields = list(config_space.schema()["properties"]) if config_space else []
-    fields = {name: options.pop(name) for name in config_fields if name in options}
-    if options and who.endpoint != LOCAL:
-        key = next(iter(options))
-        raise InputError(
-            f"a remote implementation has no option '{key}'; {choose_from(key, [*config_fields, *TIMEOUTS])}"
+def setup_key(params: TrialParams) -> object:
+    """Equal for trials that differ at most in their id, seed and properties, while their parts are alive."""
+    limits = params.max_steps, params.max_inactivity, params.max_rejections, params.reconnect_timeout
+    return id(params.environment), id(params.trial_config), *map(id, params.actors), *map(id, limits)
+
+
+def write_identity(params: TrialParams, wire: pb.TrialParams) -> None:
+    try:
+        if params.seed is not None:
+            check_seed(params.seed)
+            wire.seed = params.seed
+        if params.id:
+            wire.id = params.id
+        if params.properties:
+            wire.properties.update(params.properties)
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{_KINDS}: {error}") from None
+
+
+def setup_to_wire(params: TrialParams, locate: Locate) -> pb.TrialParams:
+    """`locate` gives the endpoint and implementation name of a participant that runs in this process."""
+    trial_config = encode_setting(compiled(params.spec).trial_config, params.trial_config, "the trial's config")
+    try:
+        wire = pb.TrialParams(
+            trial_config=trial_config,
+            max_steps=params.max_steps,
+            max_inactivity=params.max_inactivity,
+            max_rejections=params.max_rejections,
+            reconnect_timeout=params.reconnect_timeout,
         )
-    return dataclasses.replace(
-        params,
-        implementation=who.implementation,
-        endpoint=who.endpoint,
-        label=who.label,
-        config=_merged(config_space, params.config, fields, f"'{params.name}'"),
-        options=plain(options),
-        **changes,
-    )
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{_KINDS}: {error}") from None
+    _write(wire.environment, params.environment, compiled(params.spec).environment_config, locate)
+    if params.environment.options:
+        wire.environment.options = json.dumps(
+            without_secrets(params.environment.options), default=lambda value: type(value).__name__
+        )
+    for actor in params.actors:
+        actor_class = compiled(params.spec).actor_class(actor.actor_class)
+        seat = wire.actors.add(actor_class=actor.actor_class, optional=actor.optional)
+        _write(seat, actor, actor_class.config_space, locate)
+        if actor.default_action is not None:
+            what = f"the default action of '{actor.name}'"
+            seat.default_action = encode_setting(actor_class.action_space, actor.default_action, what)
+    return wire

@@ -7,22 +7,23 @@ from google.protobuf.message import DecodeError
 from trialyard import pb
 from trialyard.core.events import Lengths
 from trialyard.errors import ContractError, InputError
-from trialyard.spec.spec import Spec
+from trialyard.spec.space import decode_recorded_observation
+from trialyard.spec.spec import CompiledSpec
 
 
 class SpecPayloads:
     """An orchestrator without NumPy cannot look into arrays. It then compares their bytes, and finds no parse error."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: CompiledSpec) -> None:
         self._spec = spec
 
     def lengths(self, config: bytes) -> Lengths:
-        return self._spec._lengths(config)
+        return self._spec.lengths(config)
 
     def meaning(self, actor_class: str, observation: bytes) -> Any:
         try:
             space = self._spec.actor_classes[actor_class].observation_space
-            return space.to_json(space._decode_observation(observation))
+            return space.to_json(decode_recorded_observation(space, observation))
         except (ContractError, InputError):
             return None
 

@@ -5,7 +5,7 @@ import json
 import random
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from google.protobuf.message import DecodeError, Message
@@ -27,16 +27,9 @@ class Space(ABC):
     def encode(self, value: Any) -> bytes:
         """Raises ContractError for a value of another type."""
 
-    def _encode_all(self, values: Iterable[Any]) -> tuple[bytes, ...]:
-        return tuple(map(self.encode, values))
-
     @abstractmethod
     def decode_strictly(self, payload: bytes) -> Any:
         """Raises ContractError for bytes that are not in the space."""
-
-    def _decode_observation(self, payload: bytes) -> Any:
-        """Like decode_strictly, but an enum may hold a number that it has no name for."""
-        return self.decode_strictly(payload)
 
     @abstractmethod
     def to_json(self, value: Any) -> Any: ...
@@ -153,27 +146,12 @@ class MessageSpace(Space):
         kind = value.DESCRIPTOR.full_name if isinstance(value, Message) else type(value).__name__
         raise ContractError(f"expected a {self.name}, not {'None' if value is None else kind}")
 
-    def _encode_all(self, values: Iterable[Any]) -> tuple[bytes, ...]:
-        own = self.message_class
-        return tuple([value.SerializeToString() if type(value) is own else self.encode(value) for value in values])
-
     def decode_strictly(self, payload: bytes) -> Any:
         if payload in self._valid:
             return self.decode(payload)
-        message = self._decode_checked(payload, named_enums=True)
+        message = _decode_checked(self, payload, named_enums=True)
         if len(payload) <= 64 and len(self._valid) < 10_000:
             self._valid.add(payload)
-        return message
-
-    def _decode_observation(self, payload: bytes) -> Any:
-        return self._decode_checked(payload, named_enums=False)
-
-    def _decode_checked(self, payload: bytes, *, named_enums: bool) -> Any:
-        try:
-            message = self.decode(payload)
-        except DecodeError:
-            raise ContractError(f"the bytes are not a {self.name}") from None
-        _check_known(message, named_enums)
         return message
 
     def to_json(self, value: Any) -> Any:
@@ -243,3 +221,19 @@ def _check_known(message: Message, named_enums: bool) -> None:
                 _check_known(member, named_enums)
             elif member not in typed.enum_type.values_by_number:
                 raise ContractError(f"{member} is not a {typed.enum_type.full_name}")
+
+
+def _decode_checked(space: MessageSpace, payload: bytes, *, named_enums: bool) -> Any:
+    try:
+        message = space.decode(payload)
+    except DecodeError:
+        raise ContractError(f"the bytes are not a {space.name}") from None
+    _check_known(message, named_enums)
+    return message
+
+
+def decode_recorded_observation(space: Space, payload: bytes) -> Any:
+    """Like decode_strictly, but an enum may hold a number that it has no name for."""
+    if isinstance(space, MessageSpace):
+        return _decode_checked(space, payload, named_enums=False)
+    return space.decode_strictly(payload)

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from trialyard import pb
 from trialyard.errors import DamagedTrialError, NotFoundError
 from trialyard.spec.configs import add_configs
-from trialyard.spec.spec import Spec
+from trialyard.spec.spec import CompiledSpec
 from trialyard.store.lineups import conditions_of
 from trialyard.store.parts import unpack
 from trialyard.store.schema import open_store
@@ -78,7 +78,7 @@ class Reader:
         """A trial's number and info, and its parameters and spec as the first part of its record."""
         (row,) = self._rows([trial_id])
         info, params, spec = self._read(row)
-        return row[0], info, pb.RecordPart(params=params, spec=spec._wire if spec else None)
+        return row[0], info, pb.RecordPart(params=params, spec=spec.wire if spec else None)
 
     def record(self, trial_id: str, number: int, after: int) -> tuple[pb.Record, int]:
         """About 256 KiB of a record from the place `after`, and the place where it stops."""
@@ -117,7 +117,7 @@ class Reader:
                 damaged.append(row[2].decode(errors="replace"))
         return pb.TrialList(trials=trials, damaged=damaged), len(trials) + len(damaged)
 
-    def _read(self, row: Sequence[Any]) -> tuple[pb.TrialInfo, pb.TrialParams, Spec | None]:
+    def _read(self, row: Sequence[Any]) -> tuple[pb.TrialInfo, pb.TrialParams, CompiledSpec | None]:
         _, _, trial_id, spec_id, stored_params, stored_info, checksum = row
         try:
             info, params = read_info(trial_id, stored_info, checksum), pb.TrialParams.FromString(stored_params)
@@ -126,9 +126,9 @@ class Reader:
         except (DecodeError, ValueError) as error:
             raise self._damage(trial_id.decode(errors="replace"), error) from None
 
-    def _load_spec(self, spec_id: bytes) -> Spec:
+    def _load_spec(self, spec_id: bytes) -> CompiledSpec:
         for (spec,) in self._query("SELECT CAST(spec AS BLOB) FROM specs WHERE id = ?", [spec_id.decode()]):
-            return Spec(pb.Spec.FromString(spec))
+            return CompiledSpec(pb.Spec.FromString(spec))
         raise ValueError("its spec is missing")
 
     @contextmanager

@@ -8,14 +8,16 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from trialyard.client.blocking import BlockingClient, wait_for
+from trialyard.client.blocking import BlockingClient, async_client_of, wait_for
+from trialyard.client.client import session_of
 from trialyard.client.results import TrialResult
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import Error, InputError, choose_from
 from trialyard.launch.connection import Connection, connection_to
 from trialyard.launch.orchestrator import Store
 from trialyard.launch.targets import Target, load, players
-from trialyard.spec.params import Implementation
+from trialyard.spec.participants import Implementation
+from trialyard.spec.spec import compiled
 from trialyard.store.database import store_path
 from trialyard.training.episode import BRIDGE_ACTORS, Episode
 from trialyard.values import EndReason
@@ -69,7 +71,7 @@ class EpisodeFactory:
         params = load(target)
         if render_mode not in BRIDGE_ACTORS:
             raise InputError(f"render_mode is 'ansi' or 'rgb_array', not '{render_mode}'")
-        self.classes = {actor.name: params.spec._actor_class(actor.actor_class) for actor in params.actors}
+        self.classes = {actor.name: compiled(params.spec).actor_class(actor.actor_class) for actor in params.actors}
         known = players(params)
         self.names = known if seats is None else list(seats)
         for name in self.names:
@@ -110,7 +112,7 @@ class EpisodeFactory:
 
     def start(self, seeds: Sequence[int], replacing: Sequence[Episode | None] = ()) -> list[Episode]:
         """Starts the trials in one call. Call `advance` on each."""
-        client = self.open()._twin
+        client = async_client_of(self.open())
         self.abandon([episode for episode in replacing if episode])
         episodes = [Episode(self.names) for _ in seeds]
         self._episodes.update((episode.id, episode) for episode in episodes)
@@ -131,8 +133,8 @@ class EpisodeFactory:
                     fail([result.id], Error(f"trial '{result.id}' ended as {result.end}"))
 
         async def start() -> None:
-            ids, leases = await client._start(trials)
-            client._collect(ids, note, lambda error: fail(ids, error), leases)
+            ids, leases = await session_of(client).start(trials)
+            session_of(client).collect(ids, note, lambda error: fail(ids, error), leases)
 
         wait_for(start())
         return episodes

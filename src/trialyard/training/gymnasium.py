@@ -16,7 +16,7 @@ from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
 from trialyard.launch.orchestrator import Store
 from trialyard.launch.targets import Target
-from trialyard.spec.params import Implementation
+from trialyard.spec.participants import Implementation
 from trialyard.training.episode import Episode, EpisodeSeat
 from trialyard.training.episodes import EpisodeFactory
 from trialyard.training.mapping import SeatMapping, rendering

@@ -12,9 +12,10 @@ from trialyard import pb
 from trialyard.errors import InputError
 from trialyard.spec.arrays import Kind, ValueSpace
 from trialyard.spec.messages import FLOATS
-from trialyard.spec.params import TrialParams, encode_setting
+from trialyard.spec.params import TrialParams
+from trialyard.spec.participants import encode_setting
 from trialyard.spec.space import MessageSpace, Space
-from trialyard.spec.spec import ActorClass
+from trialyard.spec.spec import ActorClass, compiled
 from trialyard.spec.to_json import is_map
 from trialyard.training.episode import EpisodeSeat
 
@@ -57,7 +58,7 @@ class _Leaf:
 
 class SeatMapping:
     def __init__(self, actor_class: ActorClass, params: TrialParams) -> None:
-        config_space = params.spec._environment_config
+        config_space = compiled(params.spec).environment_config
         self._config = config_space and config_space.decode(
             encode_setting(config_space, params.environment.config, "the config")
         )

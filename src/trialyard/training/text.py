@@ -12,7 +12,7 @@ from trialyard.launch.orchestrator import Store
 from trialyard.launch.targets import Target
 from trialyard.service.actor import Reply, Unreadable
 from trialyard.service.threads import threaded
-from trialyard.spec.params import Implementation
+from trialyard.spec.participants import Implementation
 from trialyard.training.episode import Episode
 from trialyard.training.episodes import EpisodeFactory
 

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from trialyard import pb
-from trialyard.client.client import Client
+from trialyard.client.client import Client, session_of
 from trialyard.client.filters import trial_filter
 from trialyard.core.params import check_seconds
 from trialyard.errors import ContractError, Error, InputError, LimitError, NotFoundError
@@ -67,8 +67,11 @@ class Api:
             properties.update([pair.split("=", 1)])
         wanted = trial_filter(given.get("state"), given.get("reason"), properties, given.get("id", ""))
         request = pb.ListTrialsRequest(filter=wanted, page_size=PAGE_SIZE, page=_count(given, "page") or 0)
-        reply = await self._client._api.call("ListTrials", request)
-        return {"trials": [trial.to_json() for trial in self._client._trials_in(reply)], "next_page": reply.next_page}
+        reply = await session_of(self._client).api.call("ListTrials", request)
+        return {
+            "trials": [trial.to_json() for trial in session_of(self._client).trials_in(reply)],
+            "next_page": reply.next_page,
+        }
 
     async def trial(self, given: Given) -> Any:
         index = await self._index_of(given)

@@ -11,16 +11,16 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.agents.human import Human
-from trialyard.client.client import Client, TrialHandle
+from trialyard.client.client import Client, TrialHandle, session_of
 from trialyard.client.history import content_to_json
-from trialyard.client.results import end_to_json
+from trialyard.client.results import end_to_json, wire_of
 from trialyard.core.faults import end_for
 from trialyard.errors import InputError, NotFoundError
 from trialyard.launch.external_seat import ExternalSeat, Question, SeatEvent, SeatForwarder, TickComplete
 from trialyard.service.actor import Ending, Forfeit, Turn, event_of
 from trialyard.spec.params import TrialParams
 from trialyard.spec.space import check_complete
-from trialyard.values import End, EndReason, Feedback, Message
+from trialyard.values import End, EndReason, Feedback, Message, read_end
 from trialyard.web.renderings import aids_to_json
 
 LABEL = "person"
@@ -175,14 +175,14 @@ class BrowserSeats:
                 self._remove(browser_seat)
             raise
         for browser_seat in browser_seats:
-            self._client._collect(
+            session_of(self._client).collect(
                 [trial.id], functools.partial(self._close, browser_seat), functools.partial(self._lose, browser_seat)
             )
         return trial
 
     def _close(self, browser_seat: BrowserSeat, results: Any) -> None:
         """A trial that ends before its first tick tells its seats nothing."""
-        self._retire(browser_seat, End._read(end_for(browser_seat.name, results[0]._wire.end)))
+        self._retire(browser_seat, read_end(end_for(browser_seat.name, wire_of(results[0]).end)))
 
     def _lose(self, browser_seat: BrowserSeat, error: Exception) -> None:
         self._retire(browser_seat, End(EndReason.UNREACHABLE, detail=str(error)))

@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from trialyard import pb
-from trialyard.client.client import Client
+from trialyard.client.client import Client, session_of
 from trialyard.core.params import DIALLED
 from trialyard.errors import InputError, choose_from
 from trialyard.launch.resolve import ENVIRONMENTS, PLAYS_ONLY, name_of
 from trialyard.launch.targets import game, remote_game, spec_of_actor
 from trialyard.service.threads import threaded
 from trialyard.spec.notation import parse_who
-from trialyard.spec.params import ParticipantParams, TrialParams
+from trialyard.spec.params import TrialParams
+from trialyard.spec.participants import ParticipantParams, is_local
+from trialyard.spec.spec import compiled
 
 PERSON, OWN = "person", "own"
 BOARD_FILE = "board.js"
@@ -49,7 +51,7 @@ class Catalogue:
     def own_environment(self, label: str) -> str | None:
         """A target's environment that runs here, as `--environment` would name it."""
         found = (params.environment for params in self._games.values())
-        return next((label for one in found if one._is_local and one.implementation == label and not one.options), None)
+        return next((label for one in found if is_local(one) and one.implementation == label and not one.options), None)
 
     async def names(self, client: Client) -> list[str]:
         return [*self._local, *_served_games(await _services(client))]
@@ -57,7 +59,7 @@ class Catalogue:
     async def describe(self, client: Client, name: str) -> dict[str, Any]:
         services = await _services(client)
         params = await self._load(name, services)
-        config = params.spec._environment_config
+        config = compiled(params.spec).environment_config
         chosen = params.environment.config
         served = [f"{_prefix(one)}{actor}" for one in services for actor in one.actors if _is_name(actor)]
         return {
@@ -74,7 +76,7 @@ class Catalogue:
         seats = request.get("seats")
         if not (isinstance(seats, list) and len(seats) == len(params.actors)):
             raise InputError(f"say who sits in each of the game's {len(params.actors)} seats")
-        if (config := request.get("config")) and params.spec._environment_config:
+        if (config := request.get("config")) and compiled(params.spec).environment_config:
             if not isinstance(config, dict):
                 raise InputError("the config is a mapping of its fields")
             params = params.with_config(**config)
@@ -103,7 +105,7 @@ class Catalogue:
 
 
 async def _services(client: Client) -> list[pb.ServiceInfo]:
-    return list((await client._api.call("ListServices", pb.ListServicesRequest(with_specs=True))).services)
+    return list((await session_of(client).api.call("ListServices", pb.ListServicesRequest(with_specs=True))).services)
 
 
 def _prefix(service: pb.ServiceInfo) -> str:
@@ -126,7 +128,11 @@ def _served_games(services: Sequence[pb.ServiceInfo]) -> dict[str, tuple[str, pb
 
 
 def _specialists(params: TrialParams) -> list[str]:
-    return [name for name in PLAYS_ONLY if (spec := spec_of_actor(name)) and not params.spec._mismatch(spec)]
+    return [
+        name
+        for name in PLAYS_ONLY
+        if (spec := spec_of_actor(name)) and not compiled(params.spec).mismatch(compiled(spec))
+    ]
 
 
 def _label(actor: ParticipantParams) -> str:

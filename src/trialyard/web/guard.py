@@ -9,7 +9,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from trialyard.wire.security import Security, is_loopback
+from trialyard.wire.security import Security, is_loopback, is_token
 
 SEATS = "/api/seats/"  # a seat's key is all that these need
 _HEADERS = {
@@ -47,7 +47,7 @@ class Guard:
             return 403, "requests from other sites are refused"
         if path.startswith("/api/") and not path.startswith(SEATS):
             shown = headers.get("authorization", "").removeprefix("Bearer ")
-            if not self._security._is_token(shown):
+            if not is_token(self._security, shown):
                 return 401, "the token is wrong" if shown else "a token is needed"
         return None
 

@@ -21,7 +21,7 @@ from trialyard.signals import stop_requests
 from trialyard.web.api import Api
 from trialyard.web.catalogue import Catalogue
 from trialyard.web.guard import Guard
-from trialyard.wire.security import Security
+from trialyard.wire.security import Security, check_exposure, server_credentials
 from trialyard.wire.transport import check_port_free, join_address
 
 PAGE = Path(__file__).parent / "page"
@@ -45,8 +45,8 @@ async def serve_page(
     security = Security.from_environment()
     if not security.tls_cert:  # a CA alone is for trusting the orchestrator
         security = dataclasses.replace(security, tls_ca=None)
-    security._check_exposure(host)
-    security._server_credentials()
+    check_exposure(security, host)
+    server_credentials(security)
     check_port_free(host, port)
     tls: dict[str, Any] = {"ssl_certfile": security.tls_cert, "ssl_keyfile": security.tls_key}
     if security.tls_ca:

@@ -9,7 +9,7 @@ from contextlib import aclosing
 from typing import Any
 
 from trialyard import pb
-from trialyard.client.client import Client
+from trialyard.client.client import Client, session_of
 from trialyard.client.history import TickAssembler, observation_to_json, spec_of
 from trialyard.client.results import TrialInfo
 from trialyard.errors import NotFoundError
@@ -46,13 +46,13 @@ class TickIndex:
     async def catch_up(self) -> None:
         async with self._reading:
             give_up, self.is_whole = time.monotonic() + _SECONDS_AT_A_TIME, False
-            async with aclosing(self._client._record(self.trial.id, after=self._places[-1])) as parts:
+            async with aclosing(session_of(self._client).record(self.trial.id, after=self._places[-1])) as parts:
                 async for part in parts:
                     if part.HasField("params"):
                         self.heading = part
                         continue
                     if not self.heading.HasField("spec"):  # it was still pending when its heading was read
-                        async with aclosing(self._client._record(self.trial.id)) as again:
+                        async with aclosing(session_of(self._client).record(self.trial.id)) as again:
                             self.heading = await anext(again)
                     self._index(part)
                     if time.monotonic() > give_up:
@@ -122,7 +122,7 @@ class TickIndex:
     async def _part(self, index: int) -> pb.Record:
         if index in self._cache:
             return self._cache[index]
-        async with aclosing(self._client._record(self.trial.id, after=self._places[index])) as parts:
+        async with aclosing(session_of(self._client).record(self.trial.id, after=self._places[index])) as parts:
             async for part in parts:
                 if part.HasField("record"):
                     return self._keep(index, expand_routines(part.record))

@@ -28,7 +28,7 @@ from trialyard.errors import (
 )
 from trialyard.v1 import orchestrator_pb2
 from trialyard.wire.channel import Channel, GrpcChannel, explain
-from trialyard.wire.security import Security
+from trialyard.wire.security import Security, call_metadata
 from trialyard.wire.transport import open_channel, serialise
 
 ORCHESTRATOR = orchestrator_pb2.DESCRIPTOR.services_by_name["Orchestrator"]
@@ -118,7 +118,7 @@ class RemoteApi:
     def __init__(self, address: str, security: Security, patience: float = RECONNECT_SECONDS) -> None:
         self.patience = patience
         self._address = address
-        self._metadata = security._metadata
+        self._metadata = call_metadata(security)
         self._channel = open_channel(address, security)
         self._lost_at: float | None = None
 
@@ -210,7 +210,7 @@ def _advance(request: Any, reply: Any) -> None:
 async def dial_service(address: str, handle_stream: StreamHandler, security: Security) -> str:
     channel = open_channel(address, security)
     try:
-        return await _serve_stream(channel, f"/{SERVICE}/Run", handle_stream, security._metadata)
+        return await _serve_stream(channel, f"/{SERVICE}/Run", handle_stream, call_metadata(security))
     finally:
         await asyncio.shield(channel.close())
 

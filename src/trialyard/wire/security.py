@@ -50,67 +50,6 @@ class Security:
         values: dict[str, Any] = {name: os.environ.get(f"TRIALYARD_{name.upper()}") for name in _GUARDS}
         return cls(**values, insecure=os.environ.get("TRIALYARD_INSECURE", "").lower() in ("1", "true"))
 
-    def _check_exposure(self, host: str) -> None:
-        if self.tls_ca and not self.tls_cert:
-            raise InputError(
-                "a server with a TLS CA needs a certificate and key of its own, or it would speak plaintext"
-            )
-        if not (is_loopback(host) or self.token or (self.tls_cert and self.tls_ca) or self.insecure):
-            raise InputError(f"listening on {host} needs a token, mutual TLS or --insecure, since anyone could connect")
-
-    def _server_credentials(self) -> Any:
-        if not self.tls_cert:
-            return None
-        if self.tls_ca == _SYSTEM:
-            raise InputError("a server's TLS CA must be a file: anyone can get a certificate from the system's")
-        authority, key, certificate = self._pem_files()
-        return grpc.ssl_server_credentials([(key, certificate)], authority, require_client_auth=bool(authority))
-
-    def _channel_credentials(self) -> Any:
-        return grpc.ssl_channel_credentials(*self._pem_files()) if self.tls_ca or self.tls_cert else None
-
-    def _pem_files(self) -> list[Any]:
-        files = [None if self.tls_ca == _SYSTEM else self.tls_ca, self.tls_key, self.tls_cert]
-        try:  # gRPC would fail later, without saying why
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            if files[0]:
-                context.load_verify_locations(files[0])
-            if self.tls_cert:
-                context.load_cert_chain(self.tls_cert, self.tls_key, password="")
-            return [Path(file).read_bytes() if file else None for file in files]
-        except OSError as error:
-            raise InputError(
-                f"cannot use the TLS files {', '.join(str(file) for file in files if file)}: {error}"
-            ) from None
-
-    @property
-    def _metadata(self) -> tuple[tuple[str, str], ...]:
-        return (("authorization", f"Bearer {self.token}"),) if self.token else ()
-
-    def _is_token(self, shown: str) -> bool:
-        return self.token is None or hmac.compare_digest(shown.encode(), self.token.encode())
-
-    def _admit(self, context: Any) -> Ticket | None:
-        """None for a caller with full rights. Raises AccessError for one with none."""
-        if self.token is None:
-            return None
-        shown = next((str(value) for key, value in context.invocation_metadata() or () if key == "authorization"), "")
-        shown = shown.removeprefix("Bearer ")
-        if self._is_token(shown):
-            return None
-        if (ticket := read_ticket(shown)) and hmac.compare_digest(shown.encode(), self._ticket(*ticket).encode()):
-            return ticket
-        raise AccessError("the token or ticket is wrong" if shown else "a token is needed")
-
-    def _ticket(self, trial_id: str, seat: str, started: str) -> str:
-        """Signed with the token, so it outlives a restart and needs no storing."""
-        if self.token is None:
-            raise InputError(
-                "this orchestrator has no token, so anyone may do anything, and a ticket would limit nothing"
-            )
-        claim = base64.urlsafe_b64encode(json.dumps([trial_id, seat, started]).encode()).decode().rstrip("=")
-        return f"{_TICKET}{claim}.{hmac.new(self.token.encode(), claim.encode(), 'sha256').hexdigest()[:32]}"
-
 
 def read_ticket(text: str) -> Ticket | None:
     """What a ticket claims, unverified."""
@@ -126,3 +65,67 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def check_exposure(security: Security, host: str) -> None:
+    if security.tls_ca and not security.tls_cert:
+        raise InputError("a server with a TLS CA needs a certificate and key of its own, or it would speak plaintext")
+    if not (is_loopback(host) or security.token or (security.tls_cert and security.tls_ca) or security.insecure):
+        raise InputError(f"listening on {host} needs a token, mutual TLS or --insecure, since anyone could connect")
+
+
+def server_credentials(security: Security) -> Any:
+    if not security.tls_cert:
+        return None
+    if security.tls_ca == _SYSTEM:
+        raise InputError("a server's TLS CA must be a file: anyone can get a certificate from the system's")
+    authority, key, certificate = _pem_files(security)
+    return grpc.ssl_server_credentials([(key, certificate)], authority, require_client_auth=bool(authority))
+
+
+def channel_credentials(security: Security) -> Any:
+    return grpc.ssl_channel_credentials(*_pem_files(security)) if security.tls_ca or security.tls_cert else None
+
+
+def _pem_files(security: Security) -> list[Any]:
+    files = [None if security.tls_ca == _SYSTEM else security.tls_ca, security.tls_key, security.tls_cert]
+    try:  # gRPC would fail later, without saying why
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        if files[0]:
+            context.load_verify_locations(files[0])
+        if security.tls_cert:
+            context.load_cert_chain(security.tls_cert, security.tls_key, password="")
+        return [Path(file).read_bytes() if file else None for file in files]
+    except OSError as error:
+        raise InputError(
+            f"cannot use the TLS files {', '.join(str(file) for file in files if file)}: {error}"
+        ) from None
+
+
+def call_metadata(security: Security) -> tuple[tuple[str, str], ...]:
+    return (("authorization", f"Bearer {security.token}"),) if security.token else ()
+
+
+def is_token(security: Security, shown: str) -> bool:
+    return security.token is None or hmac.compare_digest(shown.encode(), security.token.encode())
+
+
+def admit(security: Security, context: Any) -> Ticket | None:
+    """None for a caller with full rights. Raises AccessError for one with none."""
+    if security.token is None:
+        return None
+    shown = next((str(value) for key, value in context.invocation_metadata() or () if key == "authorization"), "")
+    shown = shown.removeprefix("Bearer ")
+    if is_token(security, shown):
+        return None
+    if (ticket := read_ticket(shown)) and hmac.compare_digest(shown.encode(), make_ticket(security, *ticket).encode()):
+        return ticket
+    raise AccessError("the token or ticket is wrong" if shown else "a token is needed")
+
+
+def make_ticket(security: Security, trial_id: str, seat: str, started: str) -> str:
+    """Signed with the token, so it outlives a restart and needs no storing."""
+    if security.token is None:
+        raise InputError("this orchestrator has no token, so anyone may do anything, and a ticket would limit nothing")
+    claim = base64.urlsafe_b64encode(json.dumps([trial_id, seat, started]).encode()).decode().rstrip("=")
+    return f"{_TICKET}{claim}.{hmac.new(security.token.encode(), claim.encode(), 'sha256').hexdigest()[:32]}"

@@ -11,7 +11,7 @@ import grpc
 from trialyard.core.params import check_address
 from trialyard.errors import InputError
 from trialyard.limits import PAYLOAD_MIB
-from trialyard.wire.security import Security
+from trialyard.wire.security import Security, channel_credentials, server_credentials
 
 LOOPBACK = "127.0.0.1"
 _PING_SECONDS = 10  # without pings a half-open connection is never noticed
@@ -52,13 +52,17 @@ def serialise(message: Any) -> bytes:
 def open_channel(address: str, security: Security, *, ping_seconds: int = _PING_SECONDS) -> grpc.aio.Channel:
     check_address(address)
     target, options = f"dns:///{address}", _shared(ping_seconds) + _CHANNEL
-    if credentials := security._channel_credentials():
+    if credentials := channel_credentials(security):
         return grpc.aio.secure_channel(target, credentials, options)
     return grpc.aio.insecure_channel(target, options)
 
 
 def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def endpoint_at(host: str, port: int | None) -> str:
+    return f"grpc://{join_address(host, port or 0)}"
 
 
 def check_port_free(host: str, port: int) -> None:
@@ -92,7 +96,7 @@ async def start_server(
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     reflection.enable_server_reflection([service, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     try:
-        address, credentials = join_address(host, port), security._server_credentials()
+        address, credentials = join_address(host, port), server_credentials(security)
         port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
     except RuntimeError:
         raise InputError(f"cannot listen on {join_address(host, port)}: is the port in use?") from None

@@ -1,0 +1,192 @@
+"""What a client does with its orchestrator and its own services. `Client` is the public face of this."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from contextlib import aclosing
+from typing import Any, NamedTuple, Protocol, cast
+
+from trialyard import pb
+from trialyard.client.history import Parts
+from trialyard.client.results import TrialInfo, TrialResult, read_trial
+from trialyard.errors import Error, InputError
+from trialyard.identifiers import new_ids
+from trialyard.spec.params import TrialParams, setup_key, setup_to_wire, write_identity
+from trialyard.spec.participants import ParticipantParams, is_local
+from trialyard.spec.spec import Spec, compiled
+from trialyard.wire.api import Calls
+
+log = logging.getLogger("trialyard.client")
+
+Factories = Mapping[str, Callable[[], Any]] | None
+
+
+class Lease(NamedTuple):
+    """Keeps an implementation's service in this process open, until it is released."""
+
+    endpoint: str
+    implementation: str
+    release: Callable[[], None]
+
+
+class Hosting(Protocol):
+    """Runs environments and actors in this process, as services that have dialled in."""
+
+    async def host(self, participant: ParticipantParams, spec: Spec | None) -> Lease:
+        """Only an environment has a spec."""
+
+    async def serve(self, spec: Spec | None, environments: Factories, actors: Factories) -> None: ...
+
+
+class ClientSession:
+    def __init__(self, api: Calls, hosting: Hosting) -> None:
+        self.api = api
+        self.hosting = hosting
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._damaged: set[str] = set()
+
+    async def run_in_groups(
+        self, trials: Iterable[TrialParams], concurrency: int
+    ) -> AsyncGenerator[list[TrialResult], None]:
+        if concurrency < 1:
+            raise InputError(f"concurrency is 1 or more, not {concurrency}")
+        upcoming = iter(trials)
+        running: set[str] = set()
+        news: asyncio.Queue[list[TrialResult] | Exception] = asyncio.Queue()  # bounded by `concurrency`
+        starting: asyncio.Task[None] | None = None
+
+        async def start_group(group: list[TrialParams]) -> None:
+            started, leases = await self.start(group)
+            ids = [trial_id for trial_id in started if trial_id not in running]
+            running.update(ids)
+            self.collect(ids, news.put_nowait, news.put_nowait, leases)
+
+        try:
+            while True:
+                fresh = list(itertools.islice(upcoming, concurrency - len(running)))
+                for _, group in itertools.groupby(fresh, lambda params: compiled(params.spec).id):
+                    starting = asyncio.create_task(start_group(list(group)))
+                    await asyncio.shield(starting)
+                if not running:
+                    return
+                for results in [await news.get(), *(news.get_nowait() for _ in range(news.qsize()))]:
+                    if isinstance(results, Exception):
+                        raise results
+                    for result in results:
+                        running.discard(result.id)
+                        if result.end.permanent:
+                            upcoming = iter(())
+                            await self.terminate(*running, hard=True)
+                    yield results
+        finally:
+            if starting and not starting.done():  # its trials will run, so we must learn their ids
+                await asyncio.gather(starting, return_exceptions=True)
+            if running:
+                with contextlib.suppress(Error):  # if the orchestrator is gone, so are they
+                    await self.terminate(*running, hard=True)
+
+    async def terminate(self, *trial_ids: str, hard: bool) -> None:
+        await self.api.call("TerminateTrials", pb.TerminateTrialsRequest(ids=trial_ids, hard=hard))
+
+    async def checked(self, wanted: pb.TrialFilter) -> pb.TrialFilter:
+        """An older orchestrator would ignore these filters, and list or delete everything."""
+        needs_index = wanted.game or wanted.actor or wanted.outcome
+        if needs_index and not (await self.api.call("ListServices", pb.ListServicesRequest())).filters_by_lineup:
+            raise InputError("this orchestrator cannot filter by game, actor or outcome: upgrade it")
+        return wanted
+
+    def ended(self, wanted: pb.TrialFilter, *, live: bool = False) -> AsyncGenerator[TrialResult, None]:
+        found = self.changes(wanted) if live else self.pages(pb.ListTrialsRequest(filter=wanted, oldest_first=True))
+        return cast(AsyncGenerator[TrialResult, None], found)
+
+    async def changes(self, wanted: pb.TrialFilter) -> AsyncGenerator[TrialInfo, None]:
+        async with aclosing(self.api.stream("WatchTrials", wanted)) as replies:
+            async for reply in replies:
+                for trial in self.trials_in(reply):
+                    yield trial
+
+    def trials_in(self, reply: pb.TrialList) -> Iterable[TrialInfo]:
+        for trial_id in reply.damaged:
+            self.report_damage(trial_id)
+        return map(read_trial, reply.trials)
+
+    def report_damage(self, trial_id: str) -> None:
+        if trial_id not in self._damaged:
+            self._damaged.add(trial_id)
+            log.warning("Trial '%s' is damaged in the store, and is left out. Delete it by its id", trial_id)
+
+    async def pages(self, request: pb.ListTrialsRequest) -> AsyncGenerator[TrialInfo, None]:
+        while True:
+            reply = await self.api.call("ListTrials", request)
+            for trial in self.trials_in(reply):
+                yield trial
+            request.page = reply.next_page
+            if not request.page:
+                return
+
+    def record(self, trial_id: str, *, follow: bool = False, after: int = 0) -> Parts:
+        request = pb.ReadRecordRequest(id=trial_id, follow=follow, after=after, compact=True)
+        return self.api.stream("ReadRecord", request)
+
+    async def start(self, trials: list[TrialParams]) -> tuple[list[str], list[Lease]]:
+        """Give the leases to `collect`."""
+        if not trials:
+            return [], []
+        spec = trials[0].spec
+        request, ids = pb.StartTrialsRequest(spec=compiled(spec).wire), new_ids(len(trials))
+        leases: dict[int, Lease] = {}
+        shared: dict[object, pb.TrialParams] = {}
+        try:
+            for params in trials:
+                if compiled(params.spec).id != compiled(spec).id:
+                    raise InputError("the trials of one call must share a spec")
+                if (key := setup_key(params)) not in shared:
+                    for one in (params.environment, *params.actors):
+                        if id(one) not in leases and is_local(one):
+                            leases[id(one)] = await self.hosting.host(one, spec if one is params.environment else None)
+                    shared[key] = setup_to_wire(params, lambda participant: leases[id(participant)][:2])
+                (wire := request.trials.add()).CopyFrom(shared[key])
+                write_identity(params, wire)
+                if not params.id:
+                    wire.id = next(ids)  # so that the call is safe to repeat
+            return (await self.api.call("StartTrials", request)).ids[:], [*leases.values()]
+        except Exception:
+            for lease in leases.values():
+                lease.release()
+            raise
+
+    def collect(
+        self,
+        ids: list[str],
+        on_results: Callable[[list[TrialResult]], object] | None,
+        on_error: Callable[[Exception], object] | None,
+        leases: Iterable[Lease] = (),
+    ) -> None:
+        """Waits for the trials to end, and then releases the leases."""
+
+        async def collect() -> None:
+            try:
+                async with aclosing(self.api.stream("AwaitTrials", pb.TrialIds(ids=ids))) as replies:
+                    async for reply in replies:
+                        if on_results:
+                            on_results([cast(TrialResult, read_trial(trial)) for trial in reply.trials])
+            except Exception as error:
+                if on_error:  # or else whoever asks for the results meets it
+                    on_error(error)
+            except asyncio.CancelledError:
+                if on_error:
+                    on_error(Error("the client was closed"))
+                raise
+            for lease in leases:
+                lease.release()
+
+        task = asyncio.create_task(collect())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def aclose(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)

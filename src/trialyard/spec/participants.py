@@ -1,0 +1,124 @@
+"""The parameters of one environment or actor."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from trialyard.errors import ContractError, InputError, choose_from
+from trialyard.spec import messages
+from trialyard.spec.document import mistake, plain
+from trialyard.spec.notation import LOCAL, parse_who
+from trialyard.spec.space import MessageSpace, Space
+from trialyard.spec.spec_file import TIMEOUTS
+
+Implementation = str | Callable[..., Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParticipantParams:
+    name: str
+    implementation: Implementation = ""
+    """A name, or a class to run in this process."""
+    endpoint: str = ""
+    label: str = ""
+    config: Any = None
+    """A message of the spec's config type, or a mapping of its fields."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Arguments for the class of one that runs in this process. An actor's are not recorded."""
+    response_timeout: float | None = None
+    initial_connection_timeout: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvironmentParams(ParticipantParams):
+    name: str = "env"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorParams(ParticipantParams):
+    actor_class: str
+    optional: bool = False
+    default_action: Any = None
+
+
+Participant = TypeVar("Participant", bound=ParticipantParams)
+
+
+def encode_setting(space: Space | None, value: Any, what: str) -> bytes:
+    """A config or default action, from a message or from plain data."""
+    if value is None or (space is None and value == {}):
+        return b""
+    if space is None:
+        raise mistake(value, f"{what} is given, but the spec has no type for it")
+    try:
+        payload = space.encode(
+            value if hasattr(value, "DESCRIPTOR") or hasattr(value, "dtype") else space.from_json(value)
+        )
+        # A retried id is compared by these bytes, and a map's order would differ between processes.
+        return (
+            space.decode(payload).SerializeToString(deterministic=True) if isinstance(space, MessageSpace) else payload
+        )
+    except ContractError as error:
+        raise mistake(value, f"{what}: {error}") from None
+
+
+def merged_config(space: Space | None, config: Any, fields: Mapping[str, Any], owner: str) -> Any:
+    if not fields:
+        return config
+    if not isinstance(space, MessageSpace):
+        raise InputError(f"{owner} takes no config, so '{next(iter(fields))}' cannot be set")
+    message = space.decode(encode_setting(space, config, f"the config of {owner}"))
+    messages.fill(message, fields)
+    for name, schema in space.schema()["properties"].items():
+        if name in fields and schema.get("type") in ("integer", "number"):
+            low, high = schema.get("minimum", -math.inf), schema.get("maximum", math.inf)
+            if not low <= getattr(message, name) <= high:
+                raise InputError(f"{name} is from {low} to {high}, not {fields[name]}")
+    return message
+
+
+def recast(params: Participant, what: Implementation, config_space: Space | None) -> Participant:
+    """Another implementation in the same place. An option sets the seat, its config or its class, in that order."""
+    if not isinstance(what, str):
+        return dataclasses.replace(params, implementation=what, endpoint=LOCAL, label="", options={})
+    who = parse_who(what)
+    options = dict(who.options)
+    changes: dict[str, Any] = {
+        name: messages.read_number(name, options.pop(name)) for name in TIMEOUTS if name in options
+    }
+    if isinstance(params, ActorParams) and "optional" in options:
+        changes["optional"] = messages.read_bool("optional", options.pop("optional"))
+    config_fields = list(config_space.schema()["properties"]) if config_space else []
+    fields = {name: options.pop(name) for name in config_fields if name in options}
+    if options and who.endpoint != LOCAL:
+        key = next(iter(options))
+        raise InputError(
+            f"a remote implementation has no option '{key}'; {choose_from(key, [*config_fields, *TIMEOUTS])}"
+        )
+    return dataclasses.replace(
+        params,
+        implementation=who.implementation,
+        endpoint=who.endpoint,
+        label=who.label,
+        config=merged_config(config_space, params.config, fields, f"'{params.name}'"),
+        options=plain(options),
+        **changes,
+    )
+
+
+def local_participant(name: str, what: Implementation) -> "ParticipantParams":
+    params = recast(ParticipantParams(name=name), what, None)
+    if not is_local(params):
+        raise InputError(f"'{what}' does not run in this process: give a class, a bundled name or module:Class")
+    return params
+
+
+def is_local(participant: ParticipantParams) -> bool:
+    implementation = participant.implementation
+    return (
+        callable(implementation)
+        or participant.endpoint == LOCAL
+        or (not participant.endpoint and ":" in implementation)
+    )

@@ -1,0 +1,131 @@
+"""Opens a trial file, and reads the spec in it."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from trialyard import pb
+from trialyard.core.params import check_name
+from trialyard.errors import InputError, choose_from
+from trialyard.spec.document import Text, mistake, parse
+from trialyard.spec.messages import read_number
+from trialyard.spec.protos import compile_protos
+from trialyard.spec.section import Section, located
+from trialyard.spec.text import read_text
+from trialyard.spec.types import types_of
+
+TIMEOUTS = ("response_timeout", "initial_connection_timeout")
+# `commands`, `proto_alias` and `pre_hooks` are for Cogment's own tools.
+_FILE = ("import", "environment", "trial", "actor_classes", "bounds", "trial_params", "commands")
+_CLASS = ("name", "observation", "action", "config_type", "gives_feedback")
+COGMENT_KEYS = ("datalog", "nb_buffered_ticks")
+PARAMS_KEYS = (
+    "environment",
+    "actors",
+    "config",
+    "seed",
+    "max_steps",
+    "max_inactivity",
+    "max_rejections",
+    "reconnect_timeout",
+    "properties",
+    *COGMENT_KEYS,
+)
+PARTICIPANT_KEYS = ("name", "endpoint", "implementation", "label", "config", *TIMEOUTS)
+_ACTOR = (*PARTICIPANT_KEYS, "actor_class", "optional", "default_action")
+
+
+@contextmanager
+def open_trial_file(path: Path) -> Iterator[Section]:
+    try:
+        yield Section(parse(read_text(path)), "a trial file", _FILE, line=1)
+    except InputError as error:
+        if error.file:
+            raise
+        raise InputError(error.cause, file=str(path), line=error.line) from None
+
+
+def actor_sections(file: Section) -> list[Section]:
+    return [Section(entry, "an actor", _ACTOR) for entry in file.section("trial_params", PARAMS_KEYS).items("actors")]
+
+
+def read_spec(file: Section, folder: Path) -> pb.Spec:
+    imports = file.section("import", ["proto", "proto_alias"])
+    if not imports.items("proto"):
+        raise mistake(imports.table, "the file needs `import` with a `proto` list of .proto files")
+    paths = [_proto_path(entry, folder) for entry in imports.items("proto")]
+    wire = pb.Spec(descriptors=compile_protos(paths, folder))
+    types = types_of(wire.descriptors)
+
+    def type_name(section: Section, key: str, default: str | None = "") -> str:
+        name = section.text(key, default)
+        return types.descriptor(name).full_name if name or default is None else ""
+
+    wire.environment_config_type = type_name(file.section("environment", ["config_type"]), "config_type")
+    wire.trial_config_type = type_name(file.section("trial", ["config_type", "pre_hooks"]), "config_type")
+    names: dict[str, None] = {}
+    for entry in file.items("actor_classes"):
+        section = Section(entry, "an actor class", _CLASS)
+        plays = "action" in section.table
+        wire.actor_classes.add(
+            name=unique_name(section, names, "actor classes"),
+            observation_type=type_name(section.section("observation", ["space"]), "space", None),
+            action_type=type_name(section.section("action", ["space"]), "space", None) if plays else "",
+            config_type=type_name(section, "config_type"),
+            gives_feedback=section.flag("gives_feedback"),
+        )
+    if not wire.actor_classes:
+        raise mistake(file.table, "the file needs a list of `actor_classes`")
+    for actor in actor_sections(file):
+        wire.seats.add(name=actor.text("name"), actor_class=actor.text("actor_class"))
+    bounds = file.section("bounds", None)
+    for name in bounds.table:
+        wire.bounds[name].CopyFrom(_read_bounds(name, bounds.section(name, ("min", "max", "length")), wire))
+    return wire
+
+
+def _read_bounds(name: str, section: Section, spec: pb.Spec) -> pb.Bounds:
+    def field_of(message: str, field_name: str) -> Any:
+        with located(name):
+            fields = types_of(spec.descriptors).descriptor(message).fields_by_name
+        if field_name not in fields:
+            raise mistake(name, f"{message} has no field '{field_name}'; {choose_from(field_name, fields)}")
+        return fields[str(field_name)]
+
+    field, bounds = field_of(*name.rpartition(".")[::2]), pb.Bounds()
+    for key in ("min", "max"):
+        if section.get(key) is not None:
+            setattr(bounds, key, read_number(key, section.text(key)))
+            if not math.isfinite(getattr(bounds, key)):
+                raise mistake(name, f"{key} must be finite; leave it out for no bound")
+    if bounds.HasField("max") and bounds.HasField("min") and bounds.max < bounds.min:
+        raise mistake(name, "max is below min")
+    if length := section.text("length", ""):
+        if not field.is_repeated:
+            raise mistake(name, f"{name} is not repeated, so it has no length")
+        if length[0].isalpha():
+            bounds.length_from = field_of(spec.environment_config_type, length).name
+        else:
+            bounds.length = section.count("length", 2**32) or 0
+    return bounds
+
+
+def _proto_path(entry: Any, folder: Path) -> Path:
+    if not isinstance(entry, Text):
+        raise mistake(entry, "each entry of 'proto' must be the path of a .proto file")
+    path = folder / entry.replace("\\", "/")
+    if not path.is_file():
+        raise mistake(entry, f"there is no file {path}; paths are relative to the trial file")
+    return path
+
+
+def unique_name(section: Section, taken: dict[str, None], kind: str) -> str:
+    name = section.text("name")
+    with located(name):
+        check_name(name)
+    if name in taken:
+        raise mistake(name, f"two {kind} are named '{name}'")
+    taken[name] = None
+    return str(name)
