@@ -7,9 +7,9 @@ from typing import Any
 
 from trialyard.errors import InputError
 from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, find_factory, is_bundled_game
+from trialyard.launch.service_runner import ServiceRunner
 from trialyard.launch.targets import game, spec_of_actor
 from trialyard.service.implementation import Implementation
-from trialyard.service.server import ServiceRunner
 from trialyard.spec.notation import parse_who
 from trialyard.spec.participants import ParticipantParams, local_participant
 from trialyard.spec.spec import Spec, compiled

@@ -11,8 +11,8 @@ from typing import Any
 from trialyard.client.session import Factories, Lease
 from trialyard.errors import UnreachableError
 from trialyard.launch.resolve import find_factory, name_of
+from trialyard.launch.service_runner import ServiceRunner
 from trialyard.launch.targets import spec_of_actor
-from trialyard.service.server import ServiceRunner
 from trialyard.service.worker import Worker
 from trialyard.spec.participants import ParticipantParams
 from trialyard.spec.spec import Spec, compiled

@@ -6,10 +6,10 @@ from contextlib import AsyncExitStack
 from typing import Self
 
 from trialyard.errors import InputError
+from trialyard.launch.service_runner import ServiceRunner
 from trialyard.logs import show_logs
 from trialyard.loops import run_server
 from trialyard.service.implementation import Factory
-from trialyard.service.server import ServiceRunner
 from trialyard.signals import stop_requests, until_done_or
 from trialyard.spec.spec import Spec, compiled
 from trialyard.wire.security import Security

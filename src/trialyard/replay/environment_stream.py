@@ -12,9 +12,9 @@ from trialyard.core.params import DIALLED
 from trialyard.core.participants import DEFAULT_RESPONSE_TIMEOUT
 from trialyard.errors import InputError, UnreachableError
 from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, ENVIRONMENTS, find_factory
+from trialyard.launch.service_runner import ServiceRunner
 from trialyard.launch.targets import pick
 from trialyard.orchestrator.endpoints import Endpoints
-from trialyard.service.server import ServiceRunner
 from trialyard.spec.document import plain
 from trialyard.spec.notation import LOCAL, parse_who
 from trialyard.spec.spec import CompiledSpec
