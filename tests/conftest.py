@@ -4,9 +4,10 @@ import sys
 import tarfile
 
 import pytest
-from support import ROOT, Process, free_ports
+from support import CLOCKS, ROOT, Process, free_ports
 
 import trialyard as ty
+from trialyard.orchestrator.clock import Clock
 
 # A shell starts background jobs with Ctrl-C ignored, which the processes under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -96,3 +97,24 @@ def first_release(tmp_path_factory):
     with tarfile.open(ROOT / "tests/pinned/release-1.tar.gz") as archive:
         archive.extractall(folder, filter="data")
     return {"PYTHONPATH": os.pathsep.join([str(folder / "src"), str(ROOT / "tests")])}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    others = [item for item in items if item not in slow]
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=slow)
+        items[:] = others
+
+
+@pytest.fixture(autouse=True)
+def clocks(monkeypatch):
+    """Lets `skip_time` reach the clock of each orchestrator that this test makes."""
+    make = Clock.__init__
+    monkeypatch.setattr(Clock, "__init__", lambda clock, *given: make(clock, *given) or CLOCKS.append(clock))
+    yield
+    CLOCKS.clear()

@@ -73,6 +73,28 @@ class Hangs(ty.Actor):
         await asyncio.Event().wait()
 
 
+TIMEOUT = 20  # for a deadline that is meant to pass: far off in real time, and below the default of 60 s
+CLOCKS = []
+
+
+def skip_time(seconds=TIMEOUT + 1):
+    """For the orchestrators in this process, this much time has passed."""
+    for clock in CLOCKS:
+        clock._now += seconds
+
+
+async def overrun():
+    skip_time()
+    await asyncio.Event().wait()
+
+
+class Overruns(ty.Actor):
+    response_timeout = TIMEOUT
+
+    def act(self, turn):
+        return overrun()
+
+
 def seat(params, name, **changes):
     actors = tuple(dataclasses.replace(a, **changes) if a.name == name else a for a in params.actors)
     return params.replace(actors=actors)

@@ -148,6 +148,7 @@ def test_bad_input_gets_one_message_and_status_2(arguments, cause):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_an_application_made_from_a_wheel_runs_by_itself(tmp_path, ports):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist"], cwd=ROOT, check=True

@@ -221,6 +221,7 @@ def test_changed_settings_under_the_same_name_are_refused(change, cause):
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.slow
 def test_a_run_on_two_ray_nodes_of_which_one_is_killed_equals_a_local_one(need, tmp_path):
     # Ray probes outside addresses, so it runs where there is nothing but loopback. With its own process
     # namespace, whatever it leaves behind dies with the script.

@@ -231,6 +231,7 @@ async def test_a_full_disk_stops_new_trials_and_loses_no_result(orchestrator, re
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.slow
 def test_across_network_namespaces_a_short_partition_is_survived_and_a_long_one_noticed(need):
     works = (
         all(map(shutil.which, ("unshare", "nsenter", "ip", "nft")))

@@ -19,6 +19,7 @@ def application(store):
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.slow
 async def test_a_thousand_trials_survive_kills_of_every_process_with_the_same_records(application):
     assert await play_under_fire(application, 1000, 10, 6, seed=1) == await play_undisturbed(1000, 10, seed=1)
 
@@ -214,6 +215,7 @@ async def test_a_successor_that_needs_more_than_the_seat_was_started_with_is_ref
 
 
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.slow
 async def test_losses_and_delays_at_random_points_change_no_record_and_blame_no_seat(store, seed):
     expected = await undisturbed(seed, 60)
     assert {(str(end), seats[3][1]) for (_, end, *_), seats, _ in expected} == {("completed", None)}
