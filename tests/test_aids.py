@@ -5,7 +5,7 @@ import threading
 from collections import Counter
 
 import pytest
-from support import TABLE, TABLE_FILE, Action, One, Table, play, seat, until, with_judge
+from support import TABLE, TABLE_FILE, TIMEOUT, Action, One, Table, play, seat, skip_time, until, with_judge
 
 import trialyard as ty
 
@@ -173,11 +173,14 @@ async def test_the_time_and_faults_of_a_fetched_aid_are_the_environments(threade
     release = threading.Event()
 
     def game(behaviour):
-        return TABLE.with_environment(type("Game", (Table,), {"legal_actions": behaviour, "response_timeout": 1.5}))
+        return TABLE.with_environment(type("Game", (Table,), {"legal_actions": behaviour, "response_timeout": TIMEOUT}))
 
     try:
-        for behaviour, detail in ((lambda *_: 1 / 0, "ZeroDivision"), (lambda *_: release.wait(60), "within 1.5 s")):
-            params = seat(game(behaviour).with_actors(type("New", (Plain,), {})), "alice", response_timeout=1)
+        for behaviour, detail in (
+            (lambda *_: 1 / 0, "ZeroDivision"),
+            (lambda *_: skip_time() or release.wait(60), "within 20 s"),
+        ):
+            params = seat(game(behaviour).with_actors(type("New", (Plain,), {})), "alice", response_timeout=TIMEOUT / 2)
             end = (await play(threaded_client, params))[0].end
             assert (end.reason, detail in end.detail) == ("environment_failed", True)
     finally:

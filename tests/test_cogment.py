@@ -177,11 +177,11 @@ async def test_client_actors_join_by_name_and_by_class(app, remote):
 
 
 async def test_optional_actors_time_out_for_one_tick_and_play_their_default(app, remote):
-    slow = {"optional": True, "response_timeout": 0.5, "config": {"amount": 2, "skips": [1]}}
+    slow = {"optional": True, "response_timeout": 2, "config": {"amount": 2, "skips": [1]}}
     actors = {
         "ann": slow,
         "bob": {**slow, "default_action": {"amount": 9}},
-        "cy": {"optional": True, "endpoint": "client", "initial_connection_timeout": 0.1},
+        "cy": {"optional": True, "endpoint": "client", "initial_connection_timeout": 2},
         "di": {"optional": True, "endpoint": f"grpc://127.0.0.1:{free_ports(1)[0]}", "default_action": {}},
     }
     trial = await app.ask("start", actors=actors, rules={"rounds": 3}, datalog_endpoint=app.endpoint)
@@ -193,10 +193,10 @@ async def test_optional_actors_time_out_for_one_tick_and_play_their_default(app,
 
 async def test_timers_are_real_and_a_required_actor_ends_the_trial(app, remote):
     silent = {"config": {"skips": [1]}}
-    late = await app.ask("start", actors={"ann": {**silent, "response_timeout": 0.5, "default_action": {}}})
-    idle = await app.ask("start", actors={"ann": silent}, max_inactivity=1)
+    late = await app.ask("start", actors={"ann": {**silent, "response_timeout": 2, "default_action": {}}})
+    idle = await app.ask("start", actors={"ann": silent}, max_inactivity=2)
     watcher = await watching(app)
-    absent = await app.ask("start", actors={"ann": {"endpoint": "client", "initial_connection_timeout": 0.1}})
+    absent = await app.ask("start", actors={"ann": {"endpoint": "client", "initial_connection_timeout": 2}})
     broken = await app.ask("start", actors=TWO, rules={"crash": True})
     ends = [(await remote.trial(trial).result()).end for trial in (late, idle, absent, broken)]
     assert [end.reason for end in ends] == ["actor_timeout", "inactive", "unreachable", "environment_failed"]

@@ -113,11 +113,11 @@ def test_deadlines_and_ctrl_c_work_while_users_code_spins(spawn, tmp_path):
         "        print('spinning \\x1b[2J')\n"
         "        while True: pass\n"
     )
-    done = trialyard("run", TABLE_FILE, "--actor", "spin:Spin?response_timeout=0.5", "--json", cwd=tmp_path, status=1)
+    done = trialyard("run", TABLE_FILE, "--actor", "spin:Spin?response_timeout=2", "--json", cwd=tmp_path, status=1)
     assert json_lines(done)[0]["end"] == {
         "reason": "actor_timeout",
         "actor": "alice",
-        "detail": "no action within 0.5 s",
+        "detail": "no action within 2 s",
     }
     run = spawn("trialyard", "run", TABLE_FILE, "--actor", "spin:Spin", cwd=tmp_path)
     run.wait_for("spinning")

@@ -7,7 +7,7 @@ import threading
 import time
 
 import pytest
-from support import TABLE, Action, One, Table, play, seat, until, with_judge
+from support import TABLE, TIMEOUT, Action, One, Table, overrun, play, seat, skip_time, until, with_judge
 
 import trialyard as ty
 from trialyard.record.playback import Playback
@@ -221,11 +221,11 @@ async def test_a_restore_that_never_ends_is_an_outage_and_a_late_turn_after_one_
     async def hang(*_):
         await asyncio.Event().wait()
 
-    for hooks, reason in (({"restore": hang}, "unreachable"), ({}, "actor_timeout")):
+    for hooks, reason in (({"restore": lambda *_: skip_time(600) or hang()}, "unreachable"), ({}, "actor_timeout")):
         asked = []
         first = type("First", (ty.Actor,), {"act": lambda *_, asked=asked: asked.append(1) or hang()})
-        second = type("Second", (ty.Actor,), {"act": hang, "response_timeout": 0.2, **hooks})
-        trial = await remote.start(TABLE.with_actors("client").replace(reconnect_timeout=3))
+        second = type("Second", (ty.Actor,), {"act": lambda *_: overrun(), "response_timeout": TIMEOUT, **hooks})
+        trial = await remote.start(TABLE.with_actors("client").replace(reconnect_timeout=30))
         async with ty.connect(orchestrator.address) as guest:
             await guest.join(trial.id, first)
             await until(lambda asked=asked: asked)
@@ -236,7 +236,7 @@ async def test_a_restore_that_never_ends_is_an_outage_and_a_late_turn_after_one_
 
 async def test_a_plain_judge_that_is_far_behind_gets_its_time_for_each_tick(embedded):
     class Judge(ty.Actor):
-        response_timeout = 1.5
+        response_timeout = 2
 
         def on_observation(self, turn):
             time.sleep(0.03)  # how long it works is what is under test

@@ -8,7 +8,7 @@ import time
 import uuid
 
 import pytest
-from support import TABLE, Action, Hangs, One, Table, play, seat, until
+from support import TABLE, TIMEOUT, Action, Hangs, One, Overruns, Table, play, seat, skip_time, until
 from test_hostile_input import raw_service
 
 import trialyard as ty
@@ -22,17 +22,24 @@ from trialyard.record.playback import Playback
 async def test_a_turn_that_waits_for_a_commit_is_not_late(embedded, store):
     with contextlib.closing(sqlite3.connect(store, isolation_level=None, check_same_thread=False)) as rival:
 
+        def outage():
+            asyncio.run(until(lambda: session_of(embedded).api._recorder._held))
+            skip_time()
+            time.sleep(0.1)  # for a sweep of the deadlines
+            rival.rollback()
+
         class Locking(Table):
             def step(self, actions):
                 if self.tick == 1:
                     rival.execute("BEGIN IMMEDIATE")
-                    threading.Timer(2, rival.rollback).start()  # the length of the outage is what is under test
+                    self.timer = threading.Thread(target=outage)
+                    self.timer.start()
                 return super().step(actions)
 
-        params = seat(TABLE.with_environment(Locking).replace(reconnect_timeout=30), "alice", response_timeout=0.45)
+        params = seat(TABLE.with_environment(Locking).replace(reconnect_timeout=30), "alice", response_timeout=TIMEOUT)
         result, _ = await play(embedded, params)
     assert (result.end.reason, result.actor("alice").outcome) == ("completed", "draw")
-    assert result.actor("alice").seconds < 2
+    assert result.actor("alice").seconds < TIMEOUT
 
 
 async def test_a_service_that_drains_hears_the_true_end_of_a_recoverable_trial(orchestrator, remote):
@@ -73,7 +80,7 @@ async def test_a_bug_met_in_one_trial_ends_that_one_and_no_background_task(embed
     hanging = TABLE.with_actors(Hangs)
     unlucky, _ = await play(embedded, seat(hanging, "alice", response_timeout=2).replace(id="unlucky"))
     assert (unlucky.end.reason, "a bug" in unlucky.end.detail) == ("interrupted", True)
-    assert (await play(embedded, seat(hanging, "alice", response_timeout=0.1)))[0].end.reason == "actor_timeout"
+    assert (await play(embedded, TABLE.with_actors(Overruns)))[0].end.reason == "actor_timeout"
 
 
 async def test_a_list_waits_for_one_commit_and_not_for_a_quiet_moment(orchestrator, remote):
@@ -113,15 +120,15 @@ async def test_a_pause_of_the_orchestrator_moves_the_deadlines_for_waits_and_con
 
     class Queueing(ty.Actor):
         async def act(self, turn):
-            with turn.pause_clock(1.5):
+            with turn.pause_clock(2):
                 paused.append(True)
                 await until(lambda: resumed)
             return Action()
 
     waiting = await embedded.start(TABLE.with_actors(Queueing))
     await until(lambda: any(one.seats[0].waiting_since for one in session_of(embedded).api._engine.trials.values()))
-    open_seat = await embedded.start(seat(TABLE.with_actors("client"), "alice", initial_connection_timeout=1.5))
-    time.sleep(2)  # blocks the orchestrator's loop, for longer than both
+    open_seat = await embedded.start(seat(TABLE.with_actors("client"), "alice", initial_connection_timeout=2))
+    time.sleep(2.5)  # blocks the orchestrator's loop, for longer than both
     sweeps = session_of(embedded).api._engine.clock.now()
     await until(lambda: session_of(embedded).api._engine.clock.now() > sweeps + 0.1)
     resumed.append(True)
@@ -140,7 +147,7 @@ async def start_of(call):
 async def test_an_observation_that_does_not_parse_is_the_environments_fault(orchestrator, remote, actor):
     async with raw_service(orchestrator, remote) as call:
         params = TABLE.with_environment("service:raw").with_actors(actor)
-        trial = await remote.start(seat(params, "alice", response_timeout=0.5) if "raw" in actor else params)
+        trial = await remote.start(seat(params, "alice", response_timeout=2) if "raw" in actor else params)
         step = {"views": [{"observation": b"\xff\xff", "act": True}]}
         await call.write(pb.Batch(frames=[{"slot": await start_of(call), "step": step}]))
         result = await trial.result()

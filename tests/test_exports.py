@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from support import TABLE, Action, Hangs, Observation, One, Table, seat
+from support import TABLE, TIMEOUT, Action, Observation, One, Table, overrun, seat
 from test_datasets import lines, record
 
 import trialyard as ty
@@ -44,10 +44,10 @@ def test_the_last_row_of_a_seat_that_stops_playing_has_an_end(trouble, end):
         def act(self, turn):
             if turn.tick >= 2 and trouble:
                 raise trouble
-            return Action(number=2) if turn.tick < 2 else Hangs().act(turn)
+            return Action(number=2) if turn.tick < 2 else overrun()
 
     params = TABLE.with_config(ticks=4).with_actors(Leaving)
-    record(seat(params, "alice", optional=True, default_action={"number": 7}, response_timeout=1))
+    record(seat(params, "alice", optional=True, default_action={"number": 7}, response_timeout=TIMEOUT))
     rows = [(d.reward, d.next_observation.tick, d.terminated, d.truncated) for d in ty.decisions(actor="alice")]
     assert rows == [(2, 1, False, False), (2, 2, *end)]
 

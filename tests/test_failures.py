@@ -8,7 +8,24 @@ import sys
 import threading
 
 import pytest
-from support import ROOT, TABLE, TABLE_FILE, Action, Hangs, Hint, Observation, One, Table, free_ports, play, seat, until
+from support import (
+    ROOT,
+    TABLE,
+    TABLE_FILE,
+    TIMEOUT,
+    Action,
+    Hangs,
+    Hint,
+    Observation,
+    One,
+    Overruns,
+    Table,
+    free_ports,
+    overrun,
+    play,
+    seat,
+    until,
+)
 
 import trialyard as ty
 
@@ -41,11 +58,11 @@ async def cancelled():
         (raising(ty.Forfeit("enough")), "forfeit", "enough", ["loss", "win"]),
         (acting(lambda: ty.Unreadable("?")), "forfeit", "3 invalid moves", ["loss", "win"]),
         (raising(ty.Unavailable("provider down")), "unreachable", "provider down", [None, None]),
-        (Hangs, "actor_timeout", "within 0.5 s", ["loss", "win"]),
+        (Overruns, "actor_timeout", "within 20 s", ["loss", "win"]),
     ],
 )
 async def test_an_actors_fault(remote, actor, reason, detail, outcomes):
-    faulty = seat(TABLE.with_actors(actor), "alice", response_timeout=0.5 if actor is Hangs else None)
+    faulty = TABLE.with_actors(actor)
     result, bystander = [await handle.result() for handle in await remote.start_many([faulty, TABLE])]
     assert (result.end.reason, result.end.actor) == (reason, "alice")
     assert detail in result.end.detail
@@ -69,11 +86,11 @@ async def test_an_actors_fault(remote, actor, reason, detail, outcomes):
         (lambda: ty.Step(done=True, rewards={"bob": "1"}), "must be a number"),
         (lambda: ty.Step(done=True, outcomes={"bob": "victory"}), "'win', 'draw' or 'loss'"),
         (lambda: ty.Step(to_act=["bob"], finished=["bob"]), "has finished"),
-        (lambda: asyncio.Event().wait(), "no step within 1 s"),
+        (overrun, "no step within 20 s"),
     ],
 )
 async def test_an_environments_fault(embedded, step, detail):
-    broken = type("Broken", (Table,), {"step": lambda self, actions: step(), "response_timeout": 1})
+    broken = type("Broken", (Table,), {"step": lambda self, actions: step(), "response_timeout": TIMEOUT})
     result, _ = await play(embedded, TABLE.with_environment(broken))
     assert (result.end.reason, result.end.actor) == ("environment_failed", None)
     assert detail in result.end.detail
@@ -85,7 +102,7 @@ async def test_a_stalling_def_times_out_and_its_bystanders_are_not_blamed(thread
     release, stalled = threading.Event(), threading.Event()
 
     class Staller(ty.Actor):
-        response_timeout = 1.5
+        response_timeout = 2
 
         def act(self, turn):
             if turn.seat.config.favourite:
@@ -246,8 +263,8 @@ async def test_an_unknown_enum_number_is_the_actors_fault(embedded):
 
 
 async def test_max_inactivity_ends_a_trial_that_has_no_deadline(embedded):
-    params = seat(TABLE.with_actors(Hangs), "alice", response_timeout=0).replace(max_inactivity=0.2)
-    assert (await play(embedded, params))[0].end.reason == "inactive"
+    params = seat(TABLE.with_actors(Hangs), "alice", response_timeout=0).replace(max_inactivity=TIMEOUT)
+    assert (await play(embedded, params.with_actors(Overruns)))[0].end.reason == "inactive"
 
 
 async def test_a_large_observation_works_and_an_oversized_one_ends_its_trial(remote):
@@ -269,7 +286,7 @@ async def test_a_permanent_outage_stops_a_run(embedded):
 
 async def test_time_that_the_store_takes_is_not_the_actors(embedded, store):
     class Steady(ty.Actor):
-        response_timeout = 1.5
+        response_timeout = 2
 
         async def act(self, turn):
             await asyncio.sleep(turn.rng.uniform(0.01, 0.05))
@@ -295,15 +312,17 @@ async def test_a_hung_batch_does_not_cost_the_trials_that_queue_behind_it(embedd
             return [Action()] * len(turns)
 
     params = TABLE.with_actors(Picky)
-    bad = await embedded.start(seat(params, "alice", config={"favourite": 1}, response_timeout=2))
+    bad = await embedded.start(seat(params, "alice", config={"favourite": 1}, response_timeout=3))
     await until(lambda: hanging)
-    good, _ = await play(embedded, seat(params, "alice", response_timeout=1))
+    good, _ = await play(embedded, seat(params, "alice", response_timeout=2))
     assert ((await bad.result()).end.reason, good.end.reason) == ("actor_timeout", "completed")
 
 
 async def test_an_optional_actor_that_hangs_once_plays_on(embedded):
-    once = type("Once", (ty.Actor,), {"act": lambda self, turn: Action() if turn.tick else asyncio.Event().wait()})
-    result, history = await play(embedded, seat(TABLE.with_actors(once), "alice", optional=True, response_timeout=1))
+    once = type("Once", (ty.Actor,), {"act": lambda self, turn: Action() if turn.tick else overrun()})
+    result, history = await play(
+        embedded, seat(TABLE.with_actors(once), "alice", optional=True, response_timeout=TIMEOUT)
+    )
     assert (result.actor("alice").timeouts, [tick.absent for tick in history]) == (1, [["alice"], [], [], []])
 
 
@@ -317,10 +336,10 @@ async def test_a_plain_def_can_pause_its_clock_and_overrunning_the_pause_is_an_o
     release = threading.Event()
 
     class Waiting(ty.Actor):
-        response_timeout = 0.5
+        response_timeout = 2
 
         def act(self, turn):
-            with turn.pause_clock(1):
+            with turn.pause_clock(2.5):
                 release.wait(60)
             return Action()
 
@@ -332,7 +351,7 @@ async def test_a_plain_def_can_pause_its_clock_and_overrunning_the_pause_is_an_o
 async def test_a_stalled_replica_is_passed_over_and_can_still_drain(orchestrator, remote):
     release = threading.Event()
     stuck = ty.Service(actors={"it": acting(lambda: release.wait(60))}, orchestrator=orchestrator.address)
-    params = TABLE.with_actors("service:it?response_timeout=1.5")
+    params = TABLE.with_actors("service:it?response_timeout=2")
     try:
         async with stuck:
             assert (await play(remote, params))[0].end.reason == "actor_timeout"

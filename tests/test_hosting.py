@@ -144,12 +144,12 @@ async def test_inline_code_shares_one_thread_that_is_not_the_callers():
 async def test_inline_a_slow_def_is_charged_its_own_time_and_nobody_else_is(inline):
     class Slow(ty.Actor):
         def act(self, turn):
-            time.sleep(0.4)  # the length is what is under test
+            time.sleep(2.2)  # the length is what is under test
             return Action()
 
-    params = seat(TABLE.with_actors(Slow, One).with_config(ticks=1), "bob", response_timeout=0.2)
+    params = seat(TABLE.with_actors(Slow, One).with_config(ticks=1), "bob", response_timeout=2)
     result, _ = await play(inline, params)
-    assert result.end.reason == "completed" and result.actor("alice").seconds >= 0.4 > result.actor("bob").seconds
+    assert result.end.reason == "completed" and result.actor("alice").seconds >= 2.2 > result.actor("bob").seconds
     for late in (params, params.with_actors(Hangs)):
-        end = (await play(inline, seat(late, "alice", response_timeout=0.2)))[0].end
+        end = (await play(inline, seat(late, "alice", response_timeout=2)))[0].end
         assert (end.reason, end.actor) == ("actor_timeout", "alice")

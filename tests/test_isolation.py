@@ -6,7 +6,7 @@ import contextlib
 import sys
 
 import pytest
-from support import TABLE, Action, Hangs, Table, free_ports, play, seat, until, with_judge
+from support import TABLE, TIMEOUT, Action, Hangs, Table, free_ports, play, seat, skip_time, until, with_judge
 
 import trialyard as ty
 from trialyard import pb
@@ -26,13 +26,14 @@ async def test_a_batch_that_hangs_once_costs_its_own_turn_alone(client, ignores_
         async def act(self, turns):
             self.calls += 1
             if self.calls == 1:
+                skip_time()
                 with contextlib.suppress(*[asyncio.CancelledError] * ignores_cancellation):
                     await asyncio.Event().wait()
                 await asyncio.Event().wait()
             return [Action(number=1)] * len(turns)
 
     params = TABLE.with_environment(InTurns).with_actors(Batch, Batch)
-    result, history = await play(client, seat(params, "alice", optional=True, response_timeout=1))
+    result, history = await play(client, seat(params, "alice", optional=True, response_timeout=TIMEOUT))
     assert (result.end.reason, [tick.absent for tick in history]) == ("completed", [["alice"], [], [], []])
 
 

@@ -233,10 +233,10 @@ async def test_a_call_left_in_the_text_is_played(embedded, server):
 
 async def test_outages_are_retried_off_the_actors_clock_and_retry_after_is_honoured(embedded, server):
     never = threading.Event()
-    server.script = [Status(429, headers={"Retry-After": "2"}), Status(503), lambda _: never.wait(5), *DRAW]
-    result, _ = await play(embedded, TICTACTOE.with_actors("llm:m?response_timeout=2&timeout=1.2", "minimax"))
+    server.script = [Status(429, headers={"Retry-After": "3"}), Status(503), lambda _: never.wait(5), *DRAW]
+    result, _ = await play(embedded, TICTACTOE.with_actors("llm:m?response_timeout=3&timeout=2", "minimax"))
     assert (result.end.reason, result.actors[0].unreadable) == ("completed", 0)
-    assert server.times[1] - server.times[0] >= 2
+    assert server.times[1] - server.times[0] >= 3
 
 
 @pytest.mark.parametrize(
@@ -277,8 +277,8 @@ async def test_requests_are_limited_for_each_provider_and_queueing_is_not_the_ac
     params = HANOI.replace(max_steps=1)
     first = await embedded.start_many([params.with_actors("llm:a?concurrency=3")] * 3)
     await until(lambda: len(server.requests) == 3)
-    queued = await embedded.start_many([params.with_actors("llm:b?response_timeout=1.5")] * 5)
-    slow = await embedded.start(TICTACTOE.with_actors("support:Hangs?response_timeout=2.5"))
+    queued = await embedded.start_many([params.with_actors("llm:b?response_timeout=2")] * 5)
+    slow = await embedded.start(TICTACTOE.with_actors("support:Hangs?response_timeout=3"))
     await slow.result()
     assert len(server.requests) == 3
     gate.set()

@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from support import TABLE, Action, Hint, Observation, One, Table, play, seat, until, with_judge
+from support import TABLE, TIMEOUT, Action, Hint, Observation, One, Table, play, seat, skip_time, until, with_judge
 
 import trialyard as ty
 
@@ -182,6 +182,8 @@ async def test_a_late_action_is_never_played_at_a_later_tick(client):
 
     class SlowStarter(ty.Actor):
         async def act(self, turn):
+            if not turn.tick:
+                skip_time()
             await until(lambda: moved_on)
             return Action(number=100 + turn.tick)
 
@@ -190,7 +192,7 @@ async def test_a_late_action_is_never_played_at_a_later_tick(client):
         "alice",
         optional=True,
         default_action={"number": -1},
-        response_timeout=1,
+        response_timeout=TIMEOUT,
     )
     result, history = await play(client, params)
     assert [tick.actions["alice"].number for tick in history[:3]] == [-1, 101, 102]

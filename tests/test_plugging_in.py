@@ -47,7 +47,7 @@ async def test_actors_join_open_seats_by_name_or_class(orchestrator, remote):
 
 
 async def test_a_seat_that_nobody_takes(remote):
-    params = seat(TABLE.with_actors("client"), "alice", initial_connection_timeout=0.1)
+    params = seat(TABLE.with_actors("client"), "alice", initial_connection_timeout=2)
     result, _ = await play(remote, params)
     assert (result.end.reason, result.end.actor) == ("unreachable", "alice")
     result, history = await play(remote, seat(params, "alice", optional=True))

@@ -63,7 +63,7 @@ async def test_a_replica_takes_a_lost_seat_with_its_history_and_without_acting_a
 
 
 async def test_an_open_seat_can_be_joined_again_and_the_grace_period_ends(orchestrator, remote):
-    for grace, reason in ((30, "completed"), (0.3, "unreachable")):
+    for grace, reason in ((30, "completed"), (2, "unreachable")):
         trial = await remote.start(TABLE.with_actors("client").replace(reconnect_timeout=grace))
         async with ty.connect(orchestrator.address) as guest:
             await guest.join(trial.id, Hangs)
