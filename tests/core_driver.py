@@ -26,7 +26,7 @@ def codecs(**flags):
 
 
 class Driver:
-    def __init__(self, params, competitive=True, uses=None):
+    def __init__(self, params, competitive=True, **announced):
         self.now = 0.0
         self.sent = []
         self.ends = 0
@@ -36,7 +36,7 @@ class Driver:
         self.everyone = [self.trial.environment, *self.trial.seats]
         self.by_name = {participant.name: participant for participant in self.everyone}
         self.offer = AnnouncedImplementation(
-            pb.Implementation(name="any", spec=SPEC, competitive=competitive, uses=uses), "spec"
+            pb.Implementation(name="any", spec=SPEC, competitive=competitive, **announced), "spec"
         )
 
     def send(self, event, size):
@@ -47,6 +47,8 @@ class Driver:
         self.sent.append((participant.name, frame))
         self.trial.on_sent(participant, event, self.now)
 
+    send_now = send
+
     def release(self, slot):
         pass
 
@@ -56,9 +58,9 @@ class Driver:
     def to_orchestrator(self, event):
         return event
 
-    def bind(self, name):
+    def bind(self, name, history=None):
         participant = self.by_name[name]
-        self.trial.bind(participant, self, self.everyone.index(participant), self.offer, self.now)
+        self.trial.bind(participant, self, self.everyone.index(participant), self.offer, self.now, history)
 
     def receive(self, name, frame):
         event, trial = self.to_orchestrator(from_service(frame, 1024)), self.trial

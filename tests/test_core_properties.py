@@ -3,16 +3,26 @@
 import random
 from collections import Counter
 
-import pytest
 from core_driver import SPEC, CompactDriver, Driver, codecs
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from trialyard import pb
-from trialyard.core.events import Turn, TurnExtra
+from trialyard.core.events import IMAGE, Turn, TurnExtra
 from trialyard.record.codec import read_entries
-from trialyard.record.playback import Playback
+from trialyard.record.playback import Playback, history_of
 from trialyard.spec.spec import CompiledSpec
 from trialyard.wire.frames import to_frame
 from trialyard.wire.outbox import Outbox
+
+KINDS = {"deliver": 30, "play_on": 30, "commit": 10, "wait": 8, "disconnect": 5, "reconnect": 15, "terminate": 1}
+EVENTS = [kind for kind, weight in KINDS.items() for _ in range(weight)]
+
+
+def played(seed, driver=Driver):
+    rng, world = random.Random(seed), World(seed, driver)
+    world.run([(rng.choice(EVENTS), rng.randrange(100)) for _ in range(40)])
+    return world
 
 
 class World:
@@ -23,6 +33,7 @@ class World:
         params = pb.TrialParams(
             environment={"name": "env"}, max_steps=rng.choice([0, 4]), max_inactivity=rng.choice([0, 30])
         )
+        params.reconnect_timeout = rng.choice([0, 100])
         for index in range(rng.randint(1, 3)):
             actor = params.actors.add(
                 name=f"p{index}", actor_class="player", optional=rng.random() < 0.5, response_timeout=5
@@ -34,45 +45,110 @@ class World:
             params.actors.add(name="judy", actor_class="judge")
         self.names = [actor.name for actor in params.actors]
         self.has_aids, self.finished = rng.random() < 0.5, set()
-        self.driver = driver(params, uses=pb.Uses(text=self.has_aids))
+        self.driver = driver(params, uses=pb.Uses(text=self.has_aids), aids_on_request=rng.random() < 0.5)
+        self.lost, self.restored, self.steps = set(), 0, {}
         self.in_flight = []
         self.heard = {name: [] for name in self.driver.by_name}
 
-    def run(self):
-        driver, rng = self.driver, self.rng
+    def run(self, events):
+        """Each event is a kind and a number, which chooses among the frames or participants that it could be about."""
+        driver = self.driver
         for name in driver.by_name:
             driver.bind(name)
-        for _ in range(400):
+        for kind, number in events:
             self.answer()
-            roll = rng.random()
-            if roll > 0.9:
-                driver.commit()  # at any point of a tick
             if driver.ends:
                 break
-            if roll < 0.004:
-                driver.trial.terminate(driver.now, hard=rng.random() < 0.5)
-            elif roll < 0.012:
-                driver.trial.on_disconnect(rng.choice(driver.everyone), "lost", driver.now)
-            elif roll < 0.06 or not self.in_flight:
-                driver.wait(rng.choice([0.5, 3, 6]))
-            else:
-                name, frame = self.in_flight.pop(rng.randrange(len(self.in_flight)))
-                if name != "env" and rng.random() < 0.1:
-                    self.in_flight.append((name, pb.Frame.FromString(frame.SerializeToString())))
-                driver.receive(name, frame)
+            getattr(self, kind)(number)
+        for name in sorted(self.lost):
+            self.answer()
+            self.restore(name)
+        self.answer()
+        while any(one.history and one.history.steps_to_verify for one in driver.everyone) and self.in_flight:
+            self.deliver(0)
+            self.answer()
         driver.wait(1000)  # everybody falls silent
         self.answer()
         for name, frame in self.in_flight:  # stragglers
             driver.receive(name, frame)
         self.answer()
 
+    def deliver(self, number):
+        if not self.in_flight:
+            return self.wait(number)
+        name = self.in_flight[number := number % len(self.in_flight)][0]
+        if name == "env":  # which answers in order
+            number = [sender for sender, _ in self.in_flight].index("env")
+        frame = self.in_flight.pop(number)[1]
+        if name != "env" and self.rng.random() < 0.1:
+            self.in_flight.append((name, pb.Frame.FromString(frame.SerializeToString())))
+        return self.driver.receive(name, frame)
+
+    def play_on(self, number):
+        for _ in range(number % 30):
+            if not self.driver.ends:
+                self.deliver(self.rng.randrange(100))
+                self.answer()
+
+    def wait(self, number):
+        self.driver.wait([0.5, 3, 6][number % 3])
+
+    def commit(self, _):
+        self.driver.commit()
+
+    def terminate(self, number):
+        self.driver.trial.terminate(self.driver.now, hard=number % 2)
+
+    def disconnect(self, number):
+        participant = self.driver.everyone[number % len(self.driver.everyone)]
+        if participant.bound:
+            self.driver.trial.on_disconnect(participant, "lost", self.driver.now)
+        if not participant.bound:
+            self.lost.add(participant.name)
+            self.in_flight = [sent for sent in self.in_flight if sent[0] != participant.name]
+
+    def reconnect(self, number):
+        if self.lost:
+            self.restore(sorted(self.lost)[number % len(self.lost)])
+
+    def restore(self, name):
+        """A successor is told all that the lost one was, and all that it missed."""
+        driver, participant = self.driver, self.driver.by_name[name]
+        if not driver.trial.awaits(participant):
+            return
+        playback = Playback(
+            driver.trial.params, driver.trial.describe(), CompiledSpec(SPEC), {name: participant.seen_entries}
+        )
+        playback.play(read_entries(driver.commit(), len(self.names)))
+        transcript = playback.transcripts[name]
+        whole = [to_frame(event) for event, _ in transcript.events]
+        driver.bind(name, history_of(participant, transcript, driver.offer))
+        told = [frame.past.frame if frame.HasField("past") else frame for to, frame in driver.sent if to == name]
+        assert gist(told) == gist(whole) and gist(whole)[: len(gist(self.heard[name]))] == gist(self.heard[name])
+        self.lost.remove(name)
+        self.restored += 1
+        self.answer()
+        self.heard[name] = whole
+
     def answer(self):
         rng = self.rng
         for name, frame in self.driver.sent:
             self.heard[name].append(frame)
             kind = frame.WhichOneof("kind")
+            if kind == "turn" and not frame.turn.provided & IMAGE and rng.random() < 0.1:
+                self.say(name, aids_request={"tick": frame.turn.tick, "aid": IMAGE})
+            if frame.turn.confirm:
+                self.say(name, seen={"tick": frame.turn.tick})
             if kind in ("start", "actions"):
-                self.say(name, step=self.step(frame.actions.tick + 1 if kind == "actions" else 0))
+                tick = frame.actions.tick + 1 if kind == "actions" else 0
+                self.say(name, step=self.steps.get(tick) or self.steps.setdefault(tick, self.step(tick)))
+            elif kind == "aids_request":
+                asked = frame.aids_request
+                image = f"{self.names[asked.seat]}#{asked.tick}".encode()
+                self.say(
+                    name,
+                    aids_reply={"tick": asked.tick, "aid": asked.aid, "seat": asked.seat, "aids": {"image": image}},
+                )
             elif kind == "turn" and frame.turn.act:
                 tick, attempt = frame.turn.tick, frame.turn.attempt
                 extra = {"unreadable": {"text": "?"}} if rng.random() < 0.1 else {"payload": f"{name}@{tick}".encode()}
@@ -116,6 +192,15 @@ class World:
         return step
 
 
+def gist(frames):
+    """What a participant is told, whatever its slot and the aids that it has asked for."""
+    return [
+        (one.turn.tick, one.turn.observation, one.turn.reward, one.actions.payloads[:], one.message, one.grade)
+        for one in frames
+        if one.WhichOneof("kind") in ("turn", "actions", "message", "grade")
+    ]
+
+
 def of_kind(frames, kind):
     return [getattr(frame, kind) for frame in frames if frame.HasField(kind)]
 
@@ -125,7 +210,12 @@ def check(world):
     entries, info = list(world.driver.commit().entries), trial.describe()
     assert world.driver.ends == 1
     assert info.end.reason != pb.END_REASON_ENVIRONMENT_FAILED or "within" in info.end.detail
-    for frames in heard.values():
+    assert all(one.aids.image.endswith(b"#%d" % one.tick) for one in of_kind(entries, "aids"))
+    for name, frames in heard.items():
+        replies = [reply for reply in of_kind(frames, "aids_reply") if not reply.refusal]
+        assert all(reply.aids.image == f"{name}#{reply.tick}".encode() for reply in replies)
+        if name in world.lost:
+            continue  # it never came back, so it was told no more
         assert len(of_kind(frames, "ending")) == len(of_kind(frames, "start") + of_kind(frames, "join")) <= 1
 
     recorded, tick = {}, -1
@@ -151,11 +241,13 @@ def check(world):
     assert played == {key: payload for key, payload in recorded.items() if key[0] < len(applied)}
 
     for index, name in enumerate(world.names):
+        if name in world.lost:
+            continue
         views = [view for step in of_kind(entries, "step") for view in step.views if view.seat == index]
         turns = [turn for turn in of_kind(heard[name], "turn") if not (turn.act and turn.attempt)]
         seen = [turn.observation for turn in turns]
         assert seen == [view.observation for view in views][: len(seen)]
-        assert [turn.aids for turn in turns] == [view.aids for view in views][: len(seen)]
+        assert [turn.aids.text for turn in turns] == [view.aids.text for view in views][: len(seen)]
         assert info.actors[index].total_reward == sum(view.reward for view in views)
         messages = [entry.message for entry in entries if entry.HasField("message") and index in entry.receivers]
         assert of_kind(heard[name], "message") == messages
@@ -169,26 +261,27 @@ def check(world):
         assert not any(actor.outcome for actor in info.actors)
 
 
-@pytest.mark.parametrize("block", range(4))
-def test_invariants_hold_in_any_order_of_events(block):
-    reasons = Counter()
-    for seed in range(block * 500, (block + 1) * 500):
+def test_invariants_hold_in_any_order_of_events():
+    reasons, seen = Counter(), Counter()
+
+    @settings(max_examples=2000, derandomize=True, database=None, deadline=None)
+    @given(st.integers(0, 2**32), st.lists(st.tuples(st.sampled_from(EVENTS), st.integers(0, 99)), min_size=5))
+    def holds(seed, events):
         world = World(seed)
-        world.run()
-        try:
-            check(world)
-        except AssertionError as error:
-            raise AssertionError(f"seed {seed}") from error
+        world.run(events)
+        check(world)
         reasons[world.driver.trial.describe().end.reason] += 1
+        seen.update(restored=world.restored, aids=len(of_kind(world.driver.commit().entries, "aids")))
+
+    holds()
     assert len(reasons) >= 7, "the events should lead to most kinds of end"
+    assert min(seen["restored"], seen["aids"]) > 50
 
 
 def test_columns_and_routines_say_what_frames_and_entries_do():
     in_columns = 0
     for seed in range(1000):
-        plain, compact = World(seed), World(seed, CompactDriver)
-        plain.run()
-        compact.run()
+        plain, compact = played(seed), played(seed, CompactDriver)
         assert compact.heard == plain.heard, seed
         assert compact.driver.commit() == plain.driver.commit(), seed
         assert compact.driver.trial.describe() == plain.driver.trial.describe(), seed
@@ -199,8 +292,7 @@ def test_columns_and_routines_say_what_frames_and_entries_do():
 def test_playing_a_record_back_tells_everyone_what_the_trial_did():
     kinds = ("turn", "actions", "message", "grade")
     for seed in range(1000):
-        world = World(seed, CompactDriver)
-        world.run()
+        world = played(seed, CompactDriver)
         world.driver.commit()
         trial = world.driver.trial
         playback = Playback(trial.params, trial.describe(), CompiledSpec(SPEC), dict.fromkeys(world.heard, 0))
@@ -208,7 +300,12 @@ def test_playing_a_record_back_tells_everyone_what_the_trial_did():
         assert playback.trial.describe().fingerprint == trial.describe().fingerprint or trial.describe().stopping, seed
         for name, heard in world.heard.items():
             again = [to_frame(event) for event, _ in playback.transcripts[name].events]
-            for kind in kinds if not trial.describe().stopping else ():  # a soft termination is not in the record
+            for frame in (*again, *heard):
+                if frame.HasField("turn") and world.driver.offer.aids_on_request:  # a successor gets them unasked
+                    frame.turn.aids.ClearField("image")
+                    frame.turn.provided, frame.turn.confirm = 0, False
+            # A soft termination is not in the record.
+            for kind in kinds if not (trial.describe().stopping or name in world.lost) else ():
                 said = [[getattr(e, "payloads", e) for e in of_kind(frames, kind)] for frames in (again, heard)]
                 assert said[0] == said[1], (seed, name, kind)
 
