@@ -163,3 +163,12 @@ def test_an_application_made_from_a_wheel_runs_by_itself(tmp_path, ports):
     done = subprocess.run([tmp_path / "my app/run.sh", "demo"], cwd="/", capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(r"(?ms)^Services ready$.*^Trial '[-\w]+' terminated$", done.stdout)
+
+
+def test_a_minimal_project_is_three_files_that_run(tmp_path):
+    trialyard("init", project := tmp_path / "small", "--minimal")
+    assert sorted(file.name for file in project.iterdir()) == ["game.proto", "game.py", "trial.yaml"]
+    results = json_lines(trialyard("run", ".", "--trials", 50, "--seed", 0, "--json", cwd=project))
+    assert {result["end"]["reason"] for result in results} == {"completed"}
+    assert max(result["ticks"] for result in results) == 7
+    assert "not empty" in trialyard("init", project, "--minimal", status=2).stderr

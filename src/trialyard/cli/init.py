@@ -21,6 +21,7 @@ _APPLICATION = [
     "client/main.py",
     "tests/test_application.py",
 ]
+_MINIMAL = ["game.py", "game.proto", "trial.yaml"]
 _README = """\
 # A Trialyard application
 
@@ -37,13 +38,19 @@ Add your own dependencies to `requirements.txt`.
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-def init(folder: Path) -> None:
+@click.option("--minimal", is_flag=True, help="Write only one Python file, one .proto and one trial file.")
+def init(folder: Path, minimal: bool) -> None:
     """Write a working rock-paper-scissors application to DIR, to change into your own."""
     is_installed = (_PACKAGE / "application").is_dir()
     source = _PACKAGE / "application" if is_installed else _PACKAGE.parent.parent
     try:
         if folder.exists() and any(entry.name not in (".git", ".venv") for entry in folder.iterdir()):
             raise InputError(f"{folder} is not empty, and nothing in it was changed")
+        if minimal:
+            folder.mkdir(parents=True, exist_ok=True)
+            for name in _MINIMAL:
+                shutil.copyfile(source / "examples/minimal" / name, folder / name)
+            return say(f"Wrote a game to {folder}. Try it:\n\n  cd {shlex.quote(str(folder))} && trialyard run .")
         for name in _APPLICATION:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source / name, folder / name)
@@ -56,7 +63,7 @@ def init(folder: Path) -> None:
         (folder / "README.md").write_text(_README)
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
-    say(f"Wrote the application to {folder}. Try it:\n\n  cd {shlex.quote(str(folder))} && ./run.sh demo")
+    return say(f"Wrote the application to {folder}. Try it:\n\n  cd {shlex.quote(str(folder))} && ./run.sh demo")
 
 
 def _vendor(folder: Path) -> str:
