@@ -1,4 +1,4 @@
-"""The words that results, records and participants share, and their wire forms."""
+"""The enums and small values that results, records and participants share, and their wire forms."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum

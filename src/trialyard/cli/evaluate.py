@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from trialyard.cli import options
-from trialyard.cli.interrupts import wind_up_on_sigterm
+from trialyard.cli.interrupts import clean_up_on_sigterm
 from trialyard.cli.terminal import say, say_json, warn
 
 
@@ -72,7 +72,7 @@ def evaluate(
     from trialyard.spec.notation import parse_who
 
     show_logs(logging.WARNING)
-    wind_up_on_sigterm()
+    clean_up_on_sigterm()
     if baseline is not None:
         labels = [who.label or who.implementation for who in map(parse_who, actors)]
         if baseline not in labels:

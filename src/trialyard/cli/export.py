@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from trialyard.cli import options
-from trialyard.cli.interrupts import wind_up_on_sigterm
+from trialyard.cli.interrupts import clean_up_on_sigterm
 from trialyard.cli.terminal import counted, say
 
 
@@ -28,5 +28,5 @@ def export(path: str, properties: tuple[str, ...], **settings: Any) -> None:
 
     from trialyard.datasets.export import export
 
-    wind_up_on_sigterm()
+    clean_up_on_sigterm()
     say(f"Wrote {counted(export(path, properties=options.read_properties(properties), **settings), 'row')} to {path}")

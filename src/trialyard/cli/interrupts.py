@@ -1,4 +1,4 @@
-"""Ctrl-C on the command line: the first winds up in good order, and the second ends the process."""
+"""Ctrl-C on the command line: the first stops it gracefully, and the second ends the process."""
 
 import signal
 import sys
@@ -16,7 +16,7 @@ def raise_interrupt() -> None:
 
 class _Handler:
     def __init__(self) -> None:
-        self.wind_up: Callable[[], object] = raise_interrupt
+        self.stop_gracefully: Callable[[], object] = raise_interrupt
         self._was_interrupted = False
 
     def __call__(self, *_: object) -> None:
@@ -24,7 +24,7 @@ class _Handler:
         if self._was_interrupted:
             exiting.exit_now(_STATUS)
         self._was_interrupted = True
-        self.wind_up()
+        self.stop_gracefully()
 
 
 def handle_interrupts() -> None:
@@ -34,19 +34,19 @@ def handle_interrupts() -> None:
 
 
 @contextmanager
-def on_interrupt(wind_up: Callable[[], object]) -> Iterator[None]:
+def on_interrupt(stop_gracefully: Callable[[], object]) -> Iterator[None]:
     """Calls this for the first Ctrl-C, in place of raising KeyboardInterrupt."""
     handler = signal.getsignal(signal.SIGINT)
     if not isinstance(handler, _Handler):
         yield
         return
-    before, handler.wind_up = handler.wind_up, wind_up
+    before, handler.stop_gracefully = handler.stop_gracefully, stop_gracefully
     try:
         yield
     finally:
-        handler.wind_up = before
+        handler.stop_gracefully = before
 
 
-def wind_up_on_sigterm() -> None:
+def clean_up_on_sigterm() -> None:
     """For a command that blocks: SIGTERM then unwinds it, as Ctrl-C does."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))

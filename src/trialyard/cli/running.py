@@ -10,7 +10,7 @@ Result = TypeVar("Result")
 
 
 def run_until_signal(work: Coroutine[Any, Any, Result]) -> Result:
-    """Like asyncio.run, but Ctrl-C and SIGTERM both wind up in good order."""
+    """Like asyncio.run, but Ctrl-C and SIGTERM both stop it gracefully."""
     import asyncio
     import signal
 

@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 Async = TypeVar("Async")
 
 _THREAD = "trialyard-client"
-_WIND_UP_SECONDS = 15
+_CLEAN_UP_SECONDS = 15
 
 
 @functools.cache
@@ -50,8 +50,8 @@ def wait_for(work: Coroutine[Any, Any, Result]) -> Result:
     try:
         return future.result()
     finally:
-        if future.cancel():  # after Ctrl-C, let it wind up
-            over.wait(_WIND_UP_SECONDS)
+        if future.cancel():  # after Ctrl-C, give it time to clean up
+            over.wait(_CLEAN_UP_SECONDS)
 
 
 def _waiting(

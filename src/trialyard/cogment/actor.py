@@ -43,7 +43,7 @@ class CogmentActor(CogmentParticipant):
     def take(self, frame: pb.Frame) -> None:
         kind = frame.WhichOneof("kind")
         if kind == "turn":
-            # It answers whatever it is shown, so it is shown only what it must answer.
+            # A Cogment actor answers every observation, so it gets only those that ask for an action.
             if frame.turn.act and self._why_closed:
                 self.fail(self._why_closed)
             elif frame.turn.act:
@@ -68,7 +68,7 @@ class CogmentActor(CogmentParticipant):
                 self.adapter.warn(f"'{self.seat.name}' sent an action for tick {tick} without being asked")
 
     def on_half_close(self, why: str) -> None:
-        """That is no fault until it is needed."""
+        """It has closed its stream, which is a fault only once it is asked to act."""
         self._why_closed = why
         if self.seat.asked or not self.ready:
             self.fail(why)
@@ -84,7 +84,7 @@ class CogmentActor(CogmentParticipant):
         self._lingers = ending.linger
         if self.finished.is_set() or not self.adapter.is_orderly:
             return self.finish()
-        self.trial.lift_timeout(self.seat)  # its response_timeout is for actions; the last word has its own limit
+        self.trial.lift_timeout(self.seat)  # its response_timeout is for actions, and LAST_ACK has a limit of its own
         self._show(ending.tick, self.seat.observation, last=True)
         return self.await_last_ack()
 

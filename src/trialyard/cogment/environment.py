@@ -24,8 +24,8 @@ class CogmentEnvironment(CogmentParticipant):
         """Its rewards since the last step."""
         self._dial = dial
         self._next_tick = 0
-        self._is_ending = False  # it has said LAST
-        self._was_told = False  # we have
+        self._is_ending = False  # it has sent LAST
+        self._was_told = False  # we have sent LAST
 
     def take(self, frame: pb.Frame) -> None:
         kind, info = frame.WhichOneof("kind"), self.adapter.info
@@ -46,7 +46,7 @@ class CogmentEnvironment(CogmentParticipant):
         elif kind == "ending" and self.adapter.is_orderly:
             if self._is_ending or self._was_told:
                 self.await_last_ack()
-            else:  # the trial ended on a step that it had been asked for as any other
+            else:  # the trial ended on a step that was not announced as the last
                 self.send(cog.LAST)
                 self.finish()
         else:

@@ -68,7 +68,7 @@ class CogmentLink(ServiceLink):
         except TimeoutError:
             return SILENT
         finally:
-            self._tasks.spawn(self._hang_up())
+            self._tasks.spawn(self._disconnect())
 
     async def run(self) -> str:
         """Each trial notices a loss on its own call. This only makes the next one dial anew."""
@@ -114,7 +114,7 @@ class CogmentLink(ServiceLink):
     ) -> None:
         adapter, place = CogmentTrial.of(trial, self._engine, self._tasks), place_of(participant)
         if place in adapter.peers:
-            return  # an actor takes its seat only when it says that it is ready
+            return  # it has been dialled, and takes its seat when it sends init_output
         if isinstance(participant, SeatState):
             peer = adapter.peers[place] = CogmentActor(adapter, participant, self.endpoint)
             if adapter.info.on_change is None and not participant.params.HasField("initial_connection_timeout"):
@@ -148,7 +148,7 @@ class CogmentLink(ServiceLink):
             return error.code() == grpc.StatusCode.UNKNOWN  # it is there, though its Version raised
         return True
 
-    async def _hang_up(self) -> None:
+    async def _disconnect(self) -> None:
         self._stopped.set()
         try:
             while self._calls:

@@ -55,7 +55,7 @@ def to_native(params: cog.TrialParams, dialled_in: Container[str]) -> pb.TrialPa
 
 
 def from_native(native: pb.TrialParams) -> cog.TrialParams:
-    """As much as a Cogment participant is told of."""
+    """The part of our parameters that Cogment's can express."""
     params = cog.TrialParams()
     for actor in native.actors:
         params.actors.add(actor_class=actor.actor_class)

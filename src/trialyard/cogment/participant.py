@@ -47,7 +47,7 @@ class CogmentParticipant:
         self.stream = ParticipantStream()
         self.ready = False
         self.finished = asyncio.Event()
-        """It has nothing more to say."""
+        """It has acknowledged the end, or will send nothing more."""
         self._echoed = False
 
     def take(self, frame: pb.Frame) -> None:
@@ -95,7 +95,7 @@ class CogmentParticipant:
         self.adapter.tasks.spawn(wait())
 
     def on_half_close(self, why: str) -> None:
-        """It has stopped sending, in good order."""
+        """It has closed its side of the stream, without an error."""
         self.fail(why)
 
     def fail(self, why: str) -> None:

@@ -166,7 +166,7 @@ class CogmentTrial:
             self._original = None
 
     def _defer(self, sender: CogmentParticipant, what: cog.Message | cog.Reward) -> bool:
-        """Actors start before the environment does, and the core hears them only after it."""
+        """Cogment starts actors before the environment, so their early output is queued until tick 0."""
         if self.info.state > cog.PENDING or isinstance(sender, CogmentEnvironment):
             return False
         if len(self._early) < _MOST_EARLY_MESSAGES:
@@ -243,7 +243,7 @@ class CogmentTrial:
             self._credit(feedback.to, entry.receivers[:], feedback.tick, source)
 
     def _credit(self, to: str, seats: list[int], tick: int, source: cog.RewardSource) -> None:
-        """A reward or feedback from one of our own."""
+        """A reward or feedback from a native participant."""
         if self.datalog:
             self.datalog.reward(tick, cog.Reward(tick_id=tick, receiver_name=to, value=source.value, sources=[source]))
         for seat in seats:

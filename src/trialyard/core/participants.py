@@ -119,7 +119,7 @@ class Role:
         if params.HasField("initial_connection_timeout"):
             self.connection_timeout = limit(params.initial_connection_timeout)
         else:
-            # Others get one try, which the orchestrator bounds, and whose failure it reports.
+            # Any other participant gets one connection attempt, which has a timeout of its own.
             self.connection_timeout = OPEN_SEAT_TIMEOUT if params.endpoint == OPEN_SEAT else math.inf
 
 
@@ -161,7 +161,7 @@ class Participant:
         self.slot = 0
         self.asked = False
         self.asked_at = now
-        """Infinite while the question waits for a commit."""
+        """When its clock started. Infinite while the Turn or Actions that asks it waits for a commit."""
         self.expected_by = now + role.connection_timeout
         self.lost = ""  # why, while the trial waits for it to come back
         self.seen_entries = 0  # how long the record was when it was lost

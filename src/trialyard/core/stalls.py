@@ -36,7 +36,7 @@ class Stalls:
         return sum(max(min(stall.end, stall.excused_until, now) - max(stall.start, since), 0) for stall in stalls)
 
     def blocked_by(self, slot: int, since: float, now: float) -> str | None:
-        """What held this slot up, if others took more of its time than it did, and over a tenth."""
+        """Whose code blocked this slot, if other slots used more of its wait than it did, and over a tenth of it."""
         own = others = longest = 0.0
         detail = None
         for stall in reversed(self._recent):

@@ -70,10 +70,9 @@ class TrialMachine:
         self._early_messages: list[tuple[SeatState, pb.Message]] = []
         self._feedback: dict[tuple[int, int], list[pb.Feedback]] = {}
         self._requests: dict[tuple[SeatState, int], float] = {}  # for aids, with the time of each
-        self._watchers: dict[
-            SeatState, float
-        ] = {}  # since when each has had a turn to look at, and may ask for its aids
-        self._held: list[tuple[Event, int]] = []  # for the environment, until they have
+        # Seats that were shown this tick without being asked to act, and may still ask for its aids; and since when.
+        self._watchers: dict[SeatState, float] = {}
+        self._held: list[tuple[Event, int]] = []  # events for the environment, until the watchers are done
         self._max_steps, self._max_rejections = limit(params.max_steps), inf
         self._active_at = now
         self._restoring_since: float | None = None
@@ -88,7 +87,7 @@ class TrialMachine:
         return self.phase >= WAITING_FOR_FEEDBACK
 
     def awaits(self, participant: Participant) -> bool:
-        """Whether the trial is waiting for a service to take this participant on."""
+        """Whether this participant still has to be assigned to a service."""
         if participant.bound or self.over:
             return participant.asked and not participant.bound
         return not (isinstance(participant, SeatState) and participant.dropped)
@@ -139,7 +138,7 @@ class TrialMachine:
         now: float,
         history: History | None = None,
     ) -> None:
-        """A service takes a participant on: for the first time or, with a history, in place of one that was lost."""
+        """Assigns a participant to a service. With a history, it replaces an instance that was lost."""
         participant.outlet, participant.send, participant.slot = outlet, outlet.send, slot
         participant.offer, participant.timeout = offer, participant.role.timeout or offer.timeout
         participant.bound, participant.lost, participant.history = True, "", history
@@ -195,7 +194,7 @@ class TrialMachine:
         participant.timeout = inf
 
     def suspend(self, participant: Participant, why: str, until: float) -> None:
-        """Waits for another service to take the participant on."""
+        """Waits for the participant to be assigned to another service."""
         if participant is self.environment:
             self._watchers, self._held = {}, []
         self._unbound += participant.bound and not (isinstance(participant, SeatState) and participant.dropped)
@@ -218,7 +217,7 @@ class TrialMachine:
             self.end_or_drop(participant, faults.blame(participant, pb.END_REASON_UNREACHABLE, detail), now)
 
     def begin_restoring(self, listener: participants.TrialListener, now: float) -> None:
-        """While histories are being worked out, which is the orchestrator's time, nobody is late in coming back."""
+        """Reconnection deadlines stand still while the orchestrator plays the record back."""
         self.listen(listener)
         self._restoring_since = now
 
@@ -647,7 +646,7 @@ class TrialMachine:
         seat = self.seats[reply.seat] if reply.seat < len(self.seats) and reply.tick == self.tick else None
         if seat is None or (since := self._requests.pop((seat, reply.aid), None)) is None:
             return
-        # The wait was the environment's time.
+        # The wait for the aid does not count against the seat's deadline.
         seat.asked_at = max(seat.asked_at, min(seat.asked_at + now - since, now))
         if seat in self._watchers:
             self._watchers[seat] = min(self._watchers[seat] + now - since, now)
@@ -783,7 +782,7 @@ class TrialMachine:
             self._start_if_all_bound(now)
 
     def _parse_error(self, seat: SeatState) -> str | None:
-        """Not every actor says that its turn could not be parsed, so this looks before it is blamed."""
+        """Checked before an actor is blamed, since not every actor reports a turn that does not parse."""
         payloads = self.environment.offer.payloads if self._observed & seat.bit and seat.present else None
         return payloads.parse_error(seat.role.actor_class, seat.observation, seat.aids) if payloads else None
 
@@ -802,7 +801,7 @@ class TrialMachine:
             self.abort(pb.End(reason=pb.END_REASON_TERMINATED), now)
 
     def abort(self, end: pb.End, now: float) -> None:
-        """Ends the trial now, waiting for nobody. One that was only lingering keeps its reason."""
+        """Ends the trial now, waiting for nobody. One that was only waiting for feedback keeps its reason."""
         if self.phase is WAITING_FOR_FEEDBACK:
             self._unanswered = 0
             self._release_environment(now)
@@ -830,7 +829,7 @@ class TrialMachine:
         settle_outcomes([seat.info for seat in self.seats if seat.plays], end, absent, competitive=summary.competitive)
         self._unanswered = 0
         for seat in self.seats:
-            # Judges hear of the end first, so that their last word reaches the others before it.
+            # Judges get the Ending first, so that their last feedback reaches the others before theirs.
             seat.asked = seat.gives_feedback and seat.present and seat is not culprit and not is_abort
             if seat.asked:
                 self._unanswered += 1

@@ -1,4 +1,4 @@
-"""Plays trials on a Ray cluster, in shards, and brings their records home."""
+"""Plays trials on a Ray cluster, in shards, and copies their records into the local store."""
 
 import asyncio
 import contextlib
@@ -69,7 +69,7 @@ class Cluster:
             await asyncio.to_thread(self._ray.shutdown)
 
     async def run(self, trials: Iterable[TrialParams]) -> AsyncGenerator[TrialResult, None]:
-        """A shard whose node dies is played again elsewhere. Only a whole shard comes home, so none counts twice."""
+        """A shard whose node dies is played again elsewhere. Only a whole shard is copied, so no trial counts twice."""
         upcoming, running = map(_picklable, trials), dict[Any, list[str]]()
         task = self._ray.remote(num_cpus=1, max_retries=_NODE_LOSSES)(_play_shard)
         try:

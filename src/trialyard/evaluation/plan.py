@@ -76,7 +76,7 @@ class Schedule(ABC):
 
     @cached_property
     def patterns(self) -> list[tuple[int, ...]]:
-        """The seatings of one block: the two agents alternate, and are turned through every seat from both sides."""
+        """The seatings of one block: the two agents alternate, and each takes every seat by rotation."""
         count = len(self.seats)
         turned = (
             tuple(((seat - turn) % count + side) % 2 for seat in range(count))

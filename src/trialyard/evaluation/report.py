@@ -128,7 +128,7 @@ def _pairing(run_scores: Scores, pairing: Pairing, blocks: list[list[Game]]) -> 
     a, b = (plan.labels[agent] for agent in pairing)
     method = statistics.sequential_interval if plan.stop_early else statistics.score_interval
     interval = method(scores) if scores else None
-    # A verdict allows for there being several, any of which could be a fluke.
+    # Bonferroni correction: with several pairings, any one verdict could be a fluke.
     low, high = method(scores, statistics.ALPHA / len(plan.pairings)) if scores else (0.0, 1.0)
     differences = [[game.returns[0] - game.returns[1] for game in block] for block in blocks if block]
     widest = max((abs(difference) for block in differences for difference in block), default=0.0)

@@ -171,7 +171,7 @@ async def _play_all(
         wave = [slot for slot in needed if slot.number not in run_scores.results and slot.number not in given_up]
         if not wave:
             return
-        if plan.stop_early:  # look after each wave, and let the waves grow so that looking stays cheap
+        if plan.stop_early:  # test after each wave of games, and let the waves grow so that testing stays cheap
             wave = wave[: max(width, len(run_scores.results) // 10)]
 
         def report(total: int = len(needed)) -> None:

@@ -101,7 +101,7 @@ class ServiceRunner:
                 stack.push_async_callback(api.close)
                 with contextlib.suppress(UnreachableError):  # worth waiting for, as a wrong token is not
                     await api.reach()
-            stack.push_async_callback(self._hang_up)
+            stack.push_async_callback(self._disconnect)
             if self.orchestrator is not None:
                 await self.keep_attached(api)
             self._stack = stack.pop_all()
@@ -128,7 +128,7 @@ class ServiceRunner:
         return self.serve_stream
 
     async def _is_idle(self, session: Session) -> bool:
-        """A stalled service reads nothing from its stream, so it must ask."""
+        """A stalled service cannot read the Drain from its stream, so it asks the orchestrator for its load."""
         if self._api is None or not session.endpoint.done():
             return False
         try:
@@ -160,7 +160,7 @@ class ServiceRunner:
         raise UnreachableError(task.result())
 
     async def _stay_attached(self, api: Api, tried: asyncio.Event) -> None:
-        complained, where = False, f" at {self.orchestrator}" if self.orchestrator else ""
+        has_warned, where = False, f" at {self.orchestrator}" if self.orchestrator else ""
         while not self.draining:
             try:
                 self.attached_as, task = await self._attach(api)
@@ -169,13 +169,13 @@ class ServiceRunner:
                 log.log(
                     logging.DEBUG if self.hello.private else logging.INFO, "Dialled in to the orchestrator%s", where
                 )
-                why, complained = await asyncio.shield(task), False
+                why, has_warned = await asyncio.shield(task), False
             except UnreachableError as error:
                 why = str(error)
             self.attached.clear()
-            if not (complained or self.draining or self.hello.private):
+            if not (has_warned or self.draining or self.hello.private):
                 log.warning("No connection to the orchestrator%s (%s). Trying until there is one", where, why)
-            complained = True
+            has_warned = True
             tried.set()
             await asyncio.sleep(_REDIAL_SECONDS)
 
@@ -191,7 +191,7 @@ class ServiceRunner:
         finally:
             self._sessions.pop(session).set()
 
-    async def _hang_up(self) -> None:
+    async def _disconnect(self) -> None:
         self.draining = True
         for session, ended in list(self._sessions.items()):
             session.channel.stop("the service stopped")

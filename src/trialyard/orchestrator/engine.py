@@ -145,7 +145,7 @@ class Engine:
         await self.recorder.flush()
 
     async def _uninterrupted(self, work: Coroutine[Any, Any, Result]) -> Result:
-        """A trial that the store has as ours must run, even if the client that caused it hangs up now."""
+        """Shields the work from cancellation: a trial that has been stored must run, even if its client disconnects."""
         self._starts.add(task := asyncio.create_task(work))
         task.add_done_callback(self._starts.discard)
         return await asyncio.shield(task)

@@ -53,7 +53,7 @@ class ServiceLink(ABC):
         now: float,
         history: History | None,
     ) -> None:
-        """Takes the participant on, now or later. Until then it may be asked again."""
+        """Starts an instance for the participant, now or later. It may be called again until then."""
 
     def validate(self, params: pb.TrialParams) -> None:
         """Raises InputError for a trial that it cannot take part in."""

@@ -68,7 +68,7 @@ class NativeLink(ServiceLink):
         return self.stalls.is_stuck(self._clock.now())
 
     async def run(self) -> str:
-        """Works the stream until it ends, and returns why it did."""
+        """Serves the stream until it ends, and returns the reason."""
         self._await_hello(self._clock.now() + GREETING_SECONDS)
         try:
             return await self._channel.run(self._receive)
@@ -138,7 +138,7 @@ class NativeLink(ServiceLink):
             self._answer_drain()
 
     def _resize(self) -> None:
-        # Half of the slots to a batch keeps two in flight, so that the processes work side by side.
+        # Pipelining: with half of the slots in each batch, two are in flight and both processes stay busy.
         if not isinstance(self._channel, Pipe):
             self._channel.outbox.most_events = min(max((len(self._slots) + 1) // 2, 32), 512)
 

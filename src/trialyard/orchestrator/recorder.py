@@ -1,4 +1,4 @@
-"""Commits the running trials to the store in groups, off the event loop."""
+"""Writes the running trials to the store by group commit, off the event loop."""
 
 import asyncio
 import contextlib

@@ -46,7 +46,7 @@ class ServiceRegistry:
 
     @property
     def replicas(self) -> list[ServiceLink]:
-        """Those that dialled in and take any trial."""
+        """The services that dialled in, and that any trial may name."""
         return [link for link in self.links.values() if link.endpoint.startswith(ATTACHED) and not link.private]
 
     def add_protocol(self, dialler: Dialler) -> None:
@@ -77,7 +77,7 @@ class ServiceRegistry:
         return self._dialling.get(endpoint)
 
     async def close(self) -> None:
-        """Lets the last frames out first."""
+        """Sends what is still queued, and then closes every link."""
         self._closed = True
         if flushes := [asyncio.create_task(link.flush()) for link in self.links.values()]:
             await asyncio.wait(flushes, timeout=1)
@@ -101,7 +101,7 @@ class ServiceRegistry:
         finally:
             if not settled.is_set():
                 self._dialling.pop(endpoint).set()
-                self._on_connection()  # for those that were waiting to hear
+                self._on_connection()  # so that trials which wait for this endpoint learn that it failed
 
     async def _serve_stream(self, endpoint: str, channel: Channel, *, private: bool = False) -> str:
         asks = isinstance(channel, Pipe) or not self.is_inline

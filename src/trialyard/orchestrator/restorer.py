@@ -37,7 +37,7 @@ class Restorer:
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     def restore(self, trial: TrialMachine, then: Callable[[dict[str, Transcript]], None]) -> None:
-        """Calls `then` with a transcript for each participant that is lost now. They are current only in that call."""
+        """Calls `then` with a transcript for each participant that is lost now. They go stale after that call."""
         if trial.id not in self._tasks:
             self._tasks[trial.id] = asyncio.create_task(self._restore(trial, then))
 

@@ -28,7 +28,7 @@ EnvironmentAddress = tuple[str, str, str]
 
 
 def address_of(recorded: pb.ParticipantParams, given: str | None, *, trusted: bool) -> EnvironmentAddress:
-    """A record's own word is taken for code only if it never crossed a network, and the code is in this folder."""
+    """Imports the environment that a record names only if the trial was started in-process, from this folder."""
     if given:
         who = parse_who(given)
         if who.endpoint != LOCAL and not who.endpoint.startswith(DIALLED):

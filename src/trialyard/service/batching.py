@@ -33,7 +33,7 @@ class Batcher:
         self._waiting[instance] = turn
         if self._task is not None:
             self._queued.append((instance, turn))
-            instance.wait(turn.tick, LONGEST_WAIT)  # the time is another batch's
+            instance.wait(turn.tick, LONGEST_WAIT)  # pauses its clock while an earlier batch runs
 
     def flush(self) -> None:
         """Acts on what is waiting, unless an `async def act` is still busy with turns that can be answered."""

@@ -43,7 +43,7 @@ class InstanceHost(Protocol):
     worker: Worker
     largest: int
     takes_aid_requests: bool
-    complain: Throttle
+    log_error: Throttle
     send: Callable[[Event, int], None]
 
     def flush(self) -> None: ...
@@ -61,7 +61,7 @@ class Instance:
         self.slot, self.trial_id, self.implementation = first.slot, first.trial_id, first.implementation
         self.name, self.environment_name, self.actors = name, environment_name, first.seats
         self.muted = False
-        """It is being restored, and what it sends is in the record already."""
+        """True while it is being restored, since what it sends then is in the record already."""
         self.failed = False
         self.over = False
         """It has been told of the end, or has failed: what it sends now would go nowhere."""
@@ -128,7 +128,7 @@ class Instance:
     def fail(self, error: BaseException) -> None:
         if not isinstance(error, Forfeit | Unavailable):
             shown = None if isinstance(error, Error) else error
-            self.host.complain("%s failed: %s", self.description, describe(error), error=shown, trial=self.trial_id)
+            self.host.log_error("%s failed: %s", self.description, describe(error), error=shown, trial=self.trial_id)
         failure = pb.Failure(detail=wire_text(describe(error))[:10_000])
         if isinstance(error, Forfeit):
             failure.kind = pb.Failure.KIND_FORFEIT

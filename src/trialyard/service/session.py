@@ -1,6 +1,6 @@
 """A service's end of the stream to one orchestrator: it hands batches to the worker, and sends back its answers.
 
-Coroutines, and methods whose names contain `on_io_`, run on the loop that talks. The rest run on the worker.
+Coroutines, and methods whose names contain `on_io_`, run on the I/O thread. The rest run on the worker.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ from trialyard.wire.outbox import Outbox
 
 log = logging.getLogger("trialyard.service")
 
-WIND_UP_SECONDS = 600.0
+CLEAN_UP_SECONDS = 600.0
 _LONGEST_UNFLUSHED = 0.05
 _MOST_INBOX_BYTES = 2**28  # for a peer that does not wait for acknowledgements
 
@@ -45,13 +45,13 @@ class ServiceContext:
         self.batchers = {name: Batcher(actor.shared, name, worker) for name, actor in actors.items() if actor.shared}
         self.unclosed: dict[Instance, asyncio.TimerHandle | None] = {}
         self.say = Throttle(log, logging.INFO)
-        self.complain = Throttle(log, logging.ERROR, burst=3)
+        self.log_error = Throttle(log, logging.ERROR, burst=3)
 
 
 class Session:
     def __init__(self, channel: Channel, context: ServiceContext) -> None:
         self.channel = channel
-        self.worker, self.complain = context.worker, context.complain
+        self.worker, self.log_error = context.worker, context.log_error
         self.largest = PAYLOAD_MIB.default * 2**20
         self._context = context
         self._io = asyncio.get_running_loop()
@@ -117,7 +117,7 @@ class Session:
         del self._instances[instance.slot]
         self._aid_requests.forget(instance.slot)
         if instance.busy:
-            self._context.unclosed[instance] = self.worker.loop.call_later(WIND_UP_SECONDS, instance.interrupt)
+            self._context.unclosed[instance] = self.worker.loop.call_later(CLEAN_UP_SECONDS, instance.interrupt)
 
     def closed(self, instance: Instance) -> None:
         if timer := self._context.unclosed.pop(instance):
@@ -200,7 +200,7 @@ class Session:
             if kind == "known_spec":
                 self._specs[event.known_spec.id] = CompiledSpec(event.known_spec.spec)
             elif kind == "refusal":
-                self.complain("The orchestrator refused what was sent: %s", event.refusal.detail)
+                self.log_error("The orchestrator refused what was sent: %s", event.refusal.detail)
             elif kind == "welcome":
                 self.largest = event.welcome.max_frame_bytes or self.largest
                 self.takes_aid_requests = event.welcome.aids_on_request

@@ -41,7 +41,7 @@ StallReport = Callable[[RunningCode | None, str], None]
 
 
 class Worker:
-    """Runs code on the loop that talks. Nothing is handed between threads, and nothing can interrupt a hang."""
+    """Runs code inline, on the I/O thread. Nothing is handed between threads, and nothing can interrupt a hang."""
 
     is_inline = True
 
@@ -64,7 +64,7 @@ class Worker:
         self.loop.call_soon_threadsafe(call, *arguments)
 
     def hand_over(self, call: Callable[..., object], *arguments: Any) -> None:
-        """From the loop that talks."""
+        """From the I/O thread."""
         if self._is_blocked:
             self.post(call, *arguments)
         else:

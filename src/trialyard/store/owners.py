@@ -17,7 +17,7 @@ class Owner:
         self._lock = _lock(self._path)
 
     def beat(self) -> None:
-        """The file's time says when its owner was last alive, which is when a grace period begins."""
+        """A heartbeat: the file's time says when its owner was last alive, and reconnect_timeout counts from it."""
         with contextlib.suppress(FileNotFoundError):  # the store's folder has been removed
             os.utime(self._path)
 

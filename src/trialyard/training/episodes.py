@@ -127,7 +127,7 @@ class EpisodeFactory:
                     episode.fail(error)
 
         def note(results: list[TrialResult]) -> None:
-            # A trial that ends before its first tick tells its seats nothing, so its result must.
+            # A trial that ends before its first tick sends its seats no Ending, so only its result tells.
             for result in results:
                 if not result.end.ok or _unplayed(result):
                     fail([result.id], Error(f"trial '{result.id}' ended as {result.end}"))

@@ -1,4 +1,4 @@
-"""The seats that browsers play. The server sits in them, so a reload or a dropped connection loses nothing."""
+"""The seats that browsers play. Their state is in the server, so a reload or a dropped connection loses nothing."""
 
 import asyncio
 import contextlib
@@ -181,7 +181,7 @@ class BrowserSeats:
         return trial
 
     def _close(self, browser_seat: BrowserSeat, results: Any) -> None:
-        """A trial that ends before its first tick tells its seats nothing."""
+        """A trial that ends before its first tick sends its seats no Ending."""
         self._retire(browser_seat, read_end(end_for(browser_seat.name, wire_of(results[0]).end)))
 
     def _lose(self, browser_seat: BrowserSeat, error: Exception) -> None:

@@ -52,7 +52,7 @@ class Guard:
         return None
 
     def _is_ours(self, host: str) -> bool:
-        """Another site can point a name of its own at this machine, but not an address."""
+        """Against DNS rebinding: another site can point its own name at this machine, but not an IP address."""
         try:
             name = urlsplit(f"//{host}").hostname or ""
             return name in self._names or ipaddress.ip_address(name) is not None

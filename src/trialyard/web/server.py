@@ -30,7 +30,7 @@ PAGE = Path(__file__).parent / "page"
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Uvicorn's own would raise the signal again before the trials are committed."""
+        """Uvicorn's signal handler would raise the signal again before the trials are committed."""
         yield
 
 

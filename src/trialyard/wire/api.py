@@ -52,7 +52,7 @@ _CODES: dict[type[Error], grpc.StatusCode] = {
 }
 
 StreamHandler = Callable[[Channel], Awaitable[str]]
-"""Works a stream until it ends, and returns why it did."""
+"""Serves a stream until it ends, and returns the reason."""
 
 
 class Calls(Protocol):
@@ -113,7 +113,7 @@ async def refuse(context: Any, error: Error) -> None:
 
 
 class RemoteApi:
-    """Rides out a restart of the orchestrator: calls are repeated, and streams go on from where they were."""
+    """Survives a restart of the orchestrator: calls are retried, and streams resume where they were."""
 
     def __init__(self, address: str, security: Security, patience: float = RECONNECT_SECONDS) -> None:
         self.patience = patience

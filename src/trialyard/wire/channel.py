@@ -79,7 +79,7 @@ class Channel(ABC):
 
     def _next_batch(self) -> EventBatch | None:
         self._is_urgent = self._is_urgent and self.outbox.holds_any
-        # A batch that is not full waits for the one before, and fills meanwhile.
+        # Flow control keeps batches large: one that is not full waits until the last is acknowledged.
         if self.paced and not self._is_urgent and self._in_flight >= (WINDOW if self.outbox.holds_full else 1):
             return None
         batch = self.outbox.take() or (EventBatch() if self._owed else None)
@@ -143,7 +143,7 @@ class GrpcChannel(Channel):
             except (DecodeError, ValueError):
                 return "it sent something that is not a batch of frames"
             self._count_handled(batch)
-            await (receive(batch) or asyncio.sleep(0))  # the answers go out before the next read is set up
+            await (receive(batch) or asyncio.sleep(0))  # yields, so that answers are written before the next read
 
     async def _write(self) -> str:
         while True:

@@ -23,9 +23,9 @@ _SHARED = [
     ("grpc.http2.max_pings_without_data", 0),
 ]
 _SERVER = [
-    # By default two servers share a port in silence.
+    # With SO_REUSEPORT, the default, two servers would share a port without an error.
     ("grpc.so_reuseport", 0),
-    # By default the pings above are punished as too many.
+    # By default a server closes the connection with too_many_pings.
     ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
     ("grpc.http2.max_ping_strikes", 0),
 ]

@@ -16,7 +16,7 @@ Chat = list[dict[str, Any]]
 
 _OPENAI = "https://api.openai.com/v1"
 _UNLIMITED_GAME_ATTEMPTS = 3
-STRIKES = 2  # after which a form of request is no longer tried
+STRIKES = 2  # failures after which a form of request is no longer tried
 
 
 class ModelActor(ty.Actor):

@@ -121,7 +121,7 @@ class Provider:
     async def complete(
         self, turn: ty.Turn, forms: Mapping[str, dict[str, Any]], strikes: Counter[str], spent: Callable[[int], None]
     ) -> Completion:
-        """`forms` are ways to ask the same thing, best first. One that the server cannot take earns a strike.
+        """`forms` are ways to ask the same thing, best first. Each refusal counts against its form.
 
         `spent` is told what each answer cost, and 0 before each request, when it raises if no more may be asked.
         """
@@ -210,7 +210,9 @@ class Provider:
         except openai.APIStatusError as error:
             status, text = error.status_code, self._redact(error.response.text)
             if status == 400 and "max_completion_tokens" in text and "max_tokens" in request:
-                request["max_completion_tokens"] = request.pop("max_tokens")  # OpenAI's reasoning models insist
+                request["max_completion_tokens"] = request.pop(
+                    "max_tokens"
+                )  # OpenAI's reasoning models accept only this name
                 return await self._post(request)
             detail = (
                 f"{self._where} answered {status} for the model '{request['model']}': {' '.join(text.split())[:400]}"

@@ -60,7 +60,9 @@ class ReActActor(ModelActor):
         if self._played is not None:
             self._played["result"], self._played = self.result(turn), None
         self._rejections = self._rejections + 1 if turn.rejection else 0
-        while self._unplayed and self._rejections >= 2:  # or one reply could use up every try, untold
+        while (
+            self._unplayed and self._rejections >= 2
+        ):  # otherwise one reply could use up every try before the model hears why
             self._unplayed.popleft()["result"] = "Not played, since the two calls before it were rejected."
         thought, cut_short = "", False
         if not self._unplayed:
@@ -135,7 +137,7 @@ class ReActActor(ModelActor):
             calls = reply.tool_calls or calls_in_text(without_thoughts(reply.text))
             if calls and self._strikes[reply.form] < STRIKES:
                 self._strikes[reply.form] = 0
-            # A server that held the model to the form would have given a call, or the start of one.
+            # With constrained decoding, the server would have given a tool call or the start of one.
             begun = reply.form == "json" and reply.text.lstrip().startswith("{")
             # And a reasoning model may spend its whole cap before it writes anything.
             if calls or begun or (reply.cut_short and not _prose(reply.text)) or reply.form == "text":

@@ -49,7 +49,7 @@ class LLMActor(ModelActor):
         self._history.append(_Exchange(prompt, without_thoughts(reply.text).strip() or "(no answer)"))
 
         def read() -> Any:
-            # What stands last in a reply that was cut off is a move under consideration, unless it was closed.
+            # In a truncated reply, an <Action> with no closing tag may be only a move that it was considering.
             if reply.cut_short and not self._strict and not reply.text.rstrip().lower().endswith("</action>"):
                 raise ty.InputError("the reply does not reach its closing <Action>")
             return self.read(reply.text, turn)

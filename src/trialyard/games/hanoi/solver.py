@@ -1,4 +1,4 @@
-"""The shortest way home from any legal position."""
+"""The shortest solution from any legal position."""
 
 from collections.abc import Sequence
 from typing import Any
