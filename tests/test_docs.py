@@ -1,6 +1,7 @@
-"""Runs the examples in the README and the manual, each page's in order, in a copy of the application."""
+"""Runs each page's examples in order, in a copy of the application, and checks what they print."""
 
 import ast
+import inspect
 import os
 import re
 import shutil
@@ -19,7 +20,7 @@ import trialyard as ty
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 NEED_SERVICES = ("README", "tutorial", "plugging-in", "python", "language-models")
 # The tests of run.sh, `init` and the JavaScript actor run the first ones. The benchmarks take minutes.
-NOT_RUN_HERE = re.compile(r"\./run\.sh|source |pip install|trialyard init|.*javascript_actor|.*/counter|.*benchmarks/")
+NOT_RUN_HERE = re.compile(r"\./run\.sh|source |pip install|trialyard init my-game|.*javascript_actor|.*/counter|.*benchmarks/")
 NEEDS_PYTORCH = "sb3_contrib"
 KEEPS_RUNNING = re.compile(r"trialyard (serve|orchestrator|web|cogment)|python my_agent|.*--actor client")
 READY = re.compile("Serving|listening|is at|Waiting for")
@@ -71,7 +72,7 @@ class Reader:
         self.words |= {r"trialyard join(?=\s*$)": f"trialyard join --orchestrator 127.0.0.1:{ports['9000']}"}
         self.env = dict(zip(("ORCHESTRATOR_PORT", "ENVIRONMENT_PORT", "AGENT_PORT"), ports.values(), strict=False))
         self.env |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "PYTHONPATH": str(folder)}
-        self.ran, self.trial_file = 0, ""
+        self.ran, self.trial_file, self.printed = 0, "", ""
 
     def filled(self, text):
         for word, value in self.words.items():
@@ -80,8 +81,9 @@ class Reader:
 
     def start(self, *command):
         process = self.spawn(*command, cwd=self.folder, env=self.env)
-        while not READY.search(process.wait_for("")):
+        while not READY.search(line := process.wait_for("")):
             pass
+        self.printed += line + "\n"
 
     def run(self, *command):
         env = {**os.environ, **self.env}
@@ -90,7 +92,15 @@ class Reader:
         )
         assert done.returncode == 0, f"{command[-1]}\n{done.stdout}{done.stderr}"
         self.ran += 1
+        self.printed += done.stdout
         return done.stdout
+
+    def text(self, expected):
+        """The last example printed these lines, in this order. `...` stands for anything."""
+        lines = iter(self.printed.splitlines())
+        for line in filter(None, expected.splitlines()):
+            pattern = re.compile(".*".join(map(re.escape, line.split("..."))))
+            assert any(pattern.fullmatch(one) for one in lines), f"{line!r} is not in:\n{self.printed}"
 
     def shell(self, text):
         for line in text.replace("\\\n", " ").splitlines():
@@ -170,9 +180,6 @@ def test_a_pages_examples_run(page, tmp_path, spawn, request):
     if page in NEED_SERVICES:
         for module in ("orchestrator", "environment_service", "agent_service"):
             reader.start(sys.executable, "-m", f"{module}.main")
-    if page == "datasets":
-        reader.shell("trialyard eval tictactoe --actor random --actor minimax --trials 4 --name first")
-        reader.shell("trialyard run tictactoe --property split=train")
     if page == "plugging-in":
         reader.shell("trialyard serve trial.yaml --actor mine=my_agent:Mine --port 9003")
     if page == "cogment":
@@ -183,9 +190,27 @@ def test_a_pages_examples_run(page, tmp_path, spawn, request):
         reader.words |= dict.fromkeys(("9001", "9002", "9003"), app.endpoint.rpartition(":")[2])
         reader.words |= {"player": "bidder", "mine": "bidder", r"cogment\.yaml": "cogment.yaml --config rounds=2"}
     for language, text in blocks(page):
+        reader.printed = reader.printed if language == "text" else ""
         if language != "js":  # tests/test_web.py draws that board
             getattr(reader, "shell" if language == "sh" else language)(text)
     assert reader.ran or page == "web"
+
+
+def test_each_guide_opens_with_an_example_and_its_output():
+    guides = PAGES["index"].read_text().split("## Guides")[1].split("## ")[0]
+    for page in re.findall(r"\]\((.*)\.md\)", guides):
+        opening = PAGES[page].read_text().split("\n## ")[0]
+        assert re.findall(r"(?m)^```(\w+)", opening)[:2] in (["sh", "text"], ["python", "text"]), page
+
+
+def test_the_arguments_that_the_reference_names_are_real():
+    owners = (ty, ty.Client, ty.TrialHandle, ty.TrialParams, ty.Seat, ty.Turn)
+    calls = re.findall(r"`[\w.]*?(\w+)\(([^`()]*=[^`()]*)\)`", "".join(map(Path.read_text, PAGES.values())))
+    assert len(calls) > 25
+    for name, arguments in calls:
+        signatures = [inspect.signature(getattr(owner, name)) for owner in owners if hasattr(owner, name)]
+        known = {parameter for signature in signatures for parameter in signature.parameters}
+        assert name == "replace" or set(re.findall(r"(\w+)=", arguments)) <= known, f"{name}({arguments})"
 
 
 def test_links_lead_somewhere():
