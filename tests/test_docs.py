@@ -20,7 +20,9 @@ import trialyard as ty
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 NEED_SERVICES = ("README", "tutorial", "plugging-in", "python", "language-models")
 # The tests of run.sh, `init` and the JavaScript actor run the first ones. The benchmarks take minutes.
-NOT_RUN_HERE = re.compile(r"\./run\.sh|source |pip install|trialyard init my-game|.*javascript_actor|.*/counter|.*benchmarks/")
+NOT_RUN_HERE = re.compile(
+    r"\./run\.sh|source |pip install|trialyard init my-game|.*javascript_actor|.*/counter|.*benchmarks/"
+)
 NEEDS_PYTORCH = "sb3_contrib"
 KEEPS_RUNNING = re.compile(r"trialyard (serve|orchestrator|web|cogment)|python my_agent|.*--actor client")
 READY = re.compile("Serving|listening|is at|Waiting for")

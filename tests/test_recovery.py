@@ -144,10 +144,17 @@ async def test_sigterm_drains_and_a_restart_resumes_with_clients_none_the_wiser(
 async def test_a_trial_whose_orchestrator_never_returns_is_interrupted_after_its_grace(application):
     async with ty.connect(application.address) as client:
         trial = await client.start(application.params.with_config(ticks=0).replace(reconnect_timeout=2))
+        while (await client.get(trial.id)).ticks < 20:
+            await asyncio.sleep(0.01)
     application.kill("orchestrator")
     killed = time.time()
     async with ty.embedded() as reader:
         result = await reader.trial(trial.id).result()
+        history = await reader.trial(trial.id).history()
+    assert (result.ticks, result.actors[0].total_reward) == (
+        len(history) - 1,
+        sum(t.rewards.get("alice", 0) for t in history),
+    )
     assert result.end.reason == "interrupted" and result.ended_at.timestamp() > killed + 1
 
 

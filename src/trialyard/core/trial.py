@@ -239,7 +239,8 @@ class TrialMachine:
         """After its record has been played into it: takes what that does not hold, and waits for everyone again."""
         summary = self.describe()
         self.log, self._taken, self._on_change, self._active_at = [], entries, on_change, now
-        summary.started_at, summary.environment = stored.started_at, stored.environment
+        summary.started_at, summary.embedded = stored.started_at, stored.embedded
+        summary.environment = stored.environment
         self._stopping = stored.stopping
         for seat, actor in zip(self.seats, stored.actors, strict=True):
             seat.info.timeouts, seat.info.endpoint = actor.timeouts, actor.endpoint

@@ -28,7 +28,7 @@ from trialyard.record.playback import Playback
 from trialyard.spec.spec import CompiledSpec
 from trialyard.store.lineups import lineup_of
 from trialyard.store.reader import Reader
-from trialyard.store.writer import NewTrial
+from trialyard.store.writer import ORPHANED, NewTrial
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -204,25 +204,30 @@ class Engine:
     async def _settle_orphans(self) -> None:
         adopt, recorder = not (self._embedded or self._stopping), self.recorder
         ended, adopted = await recorder.write(lambda: recorder.writer.settle_orphans(adopt=adopt))
-        if ended:
+        if ended := ended + list(adopted.values()).count(False):
             log.warning("Marked %d trials as interrupted: the orchestrator that ran them was lost", ended)
-        if adopted:
-            log.info("Resuming %d trials", len(adopted))
-            played = await recorder.read(lambda: [_play_back(recorder.reader, trial_id) for trial_id in adopted])
-            for orphan in played:  # all at once, so that no client takes one for another orchestrator's
-                if isinstance(orphan, tuple):
-                    self._adopt(*orphan)
-            for trial_id, problem in zip(adopted, played, strict=True):
-                if isinstance(problem, str):
-                    log.error("Trial '%s' cannot be resumed: %s", trial_id, problem)
-                    await recorder.write(recorder.writer.interrupt, trial_id, problem)
+        if any(adopted.values()):
+            log.info("Resuming %d trials", sum(adopted.values()))
+        if not adopted:
+            return
+        played = await recorder.read(lambda: {one: _play_back(recorder.reader, one) for one in adopted})
+        for trial_id, orphan in played.items():  # with no await, so that no client takes one for another orchestrator's
+            if isinstance(orphan, tuple):
+                self._adopt(*orphan, may_go_on=adopted[trial_id])
+        for trial_id, problem in played.items():
+            if isinstance(problem, str):
+                log.error("Trial '%s' cannot be resumed: %s", trial_id, problem)
+                await recorder.write(recorder.writer.interrupt, trial_id, problem)
+        await recorder.flush()
 
-    def _adopt(self, number: int, info: pb.TrialInfo, playback: Playback) -> None:
+    def _adopt(self, number: int, info: pb.TrialInfo, playback: Playback, *, may_go_on: bool) -> None:
         trial = playback.trial
         trial.resume(info, playback.count, self.clock.now(), self._on_change)
         self._register(ActiveTrial(trial, number))
         if trial.phase is Phase.ENDED:
             return self._on_change(trial)
+        if not may_go_on:
+            return self._interrupt([trial], ORPHANED)
         try:
             self._check_size(trial.params)  # the limits may have changed
             self._check_endpoints(trial.params)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from trialyard import pb
-from trialyard.core.events import Action, Entry, Event
+from trialyard.core.events import Entry, Event
 from trialyard.core.phases import Phase
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import StoreError, describe
@@ -21,7 +21,6 @@ from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.record.codec import encode
 from trialyard.spec.configs import add_configs
 from trialyard.spec.spec import CompiledSpec
-from trialyard.store.lineups import Lineup, lineup_of
 from trialyard.store.reader import Reader
 from trialyard.store.thread import StoreThread
 from trialyard.store.writer import Changes, Writer
@@ -33,6 +32,7 @@ INTERVAL = 0.4
 FOLLOWED_INTERVAL = 0.05
 POLL_INTERVAL = 0.2  # for what other processes write to the same store
 _LONGEST_LAG = 0.5
+_LONGEST_ENCODING = 0.001
 _GROUP_COMMIT_SECONDS, _GROUP_COMMIT_WAITS = 0.01, 6
 _COMMITS_WORTH_A_CHECKPOINT = 200
 _COMMIT_BYTES = 2**23  # so much is committed at once, and twice as much holds the trials back
@@ -47,8 +47,10 @@ class ActiveTrial:
     trial: TrialMachine
     number: int
     waiters: list[Callable[[pb.TrialInfo], None]] = field(default_factory=list)
-    lineup: Lineup | None = None
-    """As last stored. None after a change of the trial's state."""
+    has_changed: bool = True
+    """In a way that its record does not show, since its result was last written."""
+    is_stale: bool = False
+    """Its stored result is behind its stored record."""
 
 
 class Recorder:
@@ -95,7 +97,7 @@ class Recorder:
 
     def note_change(self, trial: TrialMachine) -> None:
         active = self.active[trial.id]
-        self._changed[active] = active.lineup = None
+        self._changed[active], active.has_changed = None, True
         if trial.phase is not Phase.ENDED:
             return
         self._ends += 1
@@ -191,15 +193,19 @@ class Recorder:
     async def _commit(self, *, is_full: bool) -> None:
         if is_full:
             self._flush_all, self._bytes = False, 0
-            self._changed.update((active, None) for active in self.active.values() if active.trial.log)
+            self._changed.update((one, None) for one in self.active.values() if one.trial.log or one.is_stale)
             self.writer.beat()
         changed, self._changed, held, self._ends = self._changed, {}, len(self._held), 0
+        yield_at = time.monotonic() + _LONGEST_ENCODING
         for active in changed:
             try:
                 self._collect(active, is_full=is_full)
             except Exception as error:
                 abort_for_bug(active.trial, error, self.clock.now())
                 self._changed[active] = None
+            if is_full and time.monotonic() > yield_at:  # or every service would stand idle until all are encoded
+                await asyncio.sleep(0)
+                yield_at = time.monotonic() + _LONGEST_ENCODING
         if self._unwritten.trials or self._unwritten.parts:
             self._write_began = self._time_source()
             await self.write(self._write_once, self._unwritten)
@@ -235,15 +241,15 @@ class Recorder:
             changes.specs.append((spec_id, spec.wire.SerializeToString()))
         if entries:
             changes.parts[active.number] = changes.parts.get(active.number, b"") + encode(entries)
-        # Half of a recoverable trial's commits hold only an action, which the stored result counts with its step.
-        if is_full or not active.lineup or len(entries) != 1 or type(entries[0]) is not Action:
-            info = trial.describe()
+        # A recoverable trial commits twice a tick. Its result is written less often, since its record implies it.
+        active.is_stale = not (is_full or active.has_changed or pb.Entry in map(type, entries))
+        if not active.is_stale:
+            info, active.has_changed = trial.describe(), False
             if trial.phase is Phase.ENDED:
                 self._ending[active] = None
             elif trial.over:
                 info = unfinished(info)
-            active.lineup = lineup_of(info) if is_full or not active.lineup else active.lineup
-            changes.update(active.number, spec_id, info, active.lineup)
+            changes.update(active.number, spec_id, info)
         if self.on_collect:
             self.on_collect(trial, entries)
 

@@ -20,6 +20,7 @@ from trialyard.store.parts import Packer
 from trialyard.store.reader import read_info
 from trialyard.store.schema import open_store
 
+ORPHANED = "its orchestrator was lost"
 _MOST_KNOWN_LINEUPS = 10_000
 
 
@@ -38,9 +39,8 @@ class Changes:
     """What each trial's record gains, by the trial's number."""
     trials: dict[int, tuple[int, int, str | None, bytes, Lineup]] = field(default_factory=dict)
 
-    def update(self, number: int, spec_id: str | None, info: pb.TrialInfo, lineup: Lineup | None = None) -> None:
-        stored = info.SerializeToString()
-        self.trials[number] = info.state, info.end.reason, spec_id, stored, lineup or lineup_of(info)
+    def update(self, number: int, spec_id: str | None, info: pb.TrialInfo) -> None:
+        self.trials[number] = info.state, info.end.reason, spec_id, info.SerializeToString(), lineup_of(info)
 
 
 class Writer:
@@ -139,13 +139,16 @@ class Writer:
             finally:
                 self._database.run("DETACH other")
 
-    def settle_orphans(self, *, adopt: bool) -> tuple[int, list[str]]:
-        """Takes over, or ends, the trials whose orchestrator is gone. Returns how many it ended, and those taken."""
-        database, changes, adopted = self._database, Changes(), []
+    def settle_orphans(self, *, adopt: bool) -> tuple[int, dict[str, bool]]:
+        """Ends the trials whose orchestrator is gone, but takes the recoverable ones over.
+
+        Returns how many it ended, and for each id that it took whether that trial may still go on.
+        """
+        database, changes, adopted = self._database, Changes(), {}
         with database.explained():
             owners = [row[0] for row in database.query("SELECT DISTINCT owner FROM trials WHERE state != 3")]
         if self._obstacle or not (dead := {o: at for o in owners if (at := died_at(database.path, o)) is not None}):
-            return 0, []
+            return 0, {}
         settled = set(dead)
         with self._writing(None) as own_id:
             columns = "number, owner, spec, CAST(id AS BLOB), CAST(params AS BLOB), CAST(info AS BLOB), checksum"
@@ -159,11 +162,12 @@ class Writer:
                 except (DecodeError, ValueError):  # it stays damaged, and can now be deleted
                     database.run("UPDATE trials SET state = 3 WHERE number = ?", [number])
                     continue
-                if info.embedded or not grace or time.time() >= dead[owner] + grace:
-                    changes.update(number, spec_id, _interrupted(info, "its orchestrator was lost"))
-                elif adopt:
+                may_go_on = not info.embedded and time.time() < dead[owner] + grace
+                if not grace:
+                    changes.update(number, spec_id, _interrupted(info, ORPHANED))
+                elif adopt or not may_go_on:  # even to end it, its result must be brought up to its record
                     database.run("UPDATE trials SET owner = ? WHERE number = ?", [own_id, number])
-                    adopted.append(info.id)
+                    adopted[info.id] = may_go_on
                 else:
                     settled.discard(owner)  # it may yet be restarted
             self._apply(changes)
