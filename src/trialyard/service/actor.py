@@ -13,6 +13,7 @@ from trialyard.core import events
 from trialyard.core.events import IMAGE, LEGAL_ACTIONS, TEXT, SeatName
 from trialyard.core.seeds import TurnRandom
 from trialyard.errors import ContractError, Error
+from trialyard.service.encoding import unpack_legal_actions
 from trialyard.spec.space import Space
 from trialyard.spec.spec import Spec
 from trialyard.values import End, Feedback, Message, Outcome
@@ -127,7 +128,7 @@ class Turn:
         """The sum of this seat's rewards since it was last asked to act."""
         self._event, self._provided = event, event.provided | seat._uses
         self._rng: random.Random | None = None
-        self._aids: pb.Aids | None = None
+        self._aids = event.aids
         self._legal_actions: list[Any] | None = _UNREAD
 
     @property
@@ -143,7 +144,7 @@ class Turn:
     @property
     def rng(self) -> random.Random:
         if self._rng is None:
-            self._rng = TurnRandom(self.seat._seed, self.tick, attempt_of(self))
+            self._rng = TurnRandom(self.seat._seed, self.tick, attempt_of(self) if self._event.extra else 0)
         return self._rng
 
     @property
@@ -151,10 +152,10 @@ class Turn:
         """None if the environment does not list them, or the seat is not asked to act."""
         if self._legal_actions is _UNREAD:
             space = self.seat.action_space
-            if not (space and self._event.act and (aids := self._aids_with(LEGAL_ACTIONS)).HasField("legal_actions")):
+            if not (space and self._event.act) or (payloads := unpack_legal_actions(self._with(LEGAL_ACTIONS))) is None:
                 return None
             try:
-                self._legal_actions = list(map(space.decode, aids.legal_actions.payloads[:]))
+                self._legal_actions = list(map(space.decode, payloads))
             except (DecodeError, ContractError):
                 raise MalformedTurnError(f"a legal action is not a {space.name}") from None
         return self._legal_actions
@@ -162,13 +163,13 @@ class Turn:
     @property
     def text(self) -> str | None:
         """None if the environment has no text view."""
-        aids = self._aids_with(TEXT)
+        aids = pb.Aids.FromString(self._with(TEXT))
         return aids.text if aids.HasField("text") else None
 
     @property
     def image(self) -> bytes | None:
         """A PNG file. None if the environment draws none."""
-        aids = self._aids_with(IMAGE)
+        aids = pb.Aids.FromString(self._with(IMAGE))
         return aids.image if aids.HasField("image") else None
 
     @contextmanager
@@ -183,15 +184,11 @@ class Turn:
         finally:
             self.seat._sender.wait(self.tick, 0)
 
-    def _aids_with(self, aid: int) -> pb.Aids:
+    def _with(self, aid: int) -> bytes:
+        """Its serialised aids, with this one among them."""
         if not self._provided & aid:
-            self._all_aids().MergeFrom(self.seat._sender.fetch_aid(self._event, aid))
+            self._aids += self.seat._sender.fetch_aid(self._event, aid).SerializeToString()
             self._provided |= aid
-        return self._all_aids()
-
-    def _all_aids(self) -> pb.Aids:
-        if self._aids is None:
-            self._aids = pb.Aids.FromString(self._event.aids)
         return self._aids
 
 

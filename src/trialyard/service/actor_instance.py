@@ -161,14 +161,14 @@ class ActorInstance(Instance):
             self.emit(self.host.flush)
 
     def answer(self, turn: Turn, answer: Any) -> None:
-        action = events.Action(self.slot, turn.tick, b"")
+        action, event = events.Action(self.slot, turn.tick, b""), actors.event_of(turn)
         if isinstance(answer, _WITH_EXTRAS):
             if answer.note is not None:
                 action.note = to_json(answer.note, "its note")
             if isinstance(answer, Unreadable):
                 unreadable = pb.Unreadable(text=wire_text(answer.text), reason=wire_text(answer.reason))
                 action.extra = pb.Action(unreadable=unreadable, usage=answer.usage)
-                return self._send_action(turn, action)
+                return self._send_action(event, action)
             if answer.usage:
                 action.extra = pb.Action(usage=answer.usage)
             answer = answer.action
@@ -176,15 +176,15 @@ class ActorInstance(Instance):
             action.payload = self._action_space.encode(answer)
         except ContractError as error:
             raise ContractError(f"its action is outside its action space: {error}") from None
-        return self._send_action(turn, action)
+        return self._send_action(event, action)
 
-    def _send_action(self, turn: Turn, action: events.Action) -> None:
+    def _send_action(self, turn: events.Turn, action: events.Action) -> None:
         size = len(action.payload) + len(action.note)
         if self._began:
             action.seconds, self._began = time.perf_counter() - self._began, 0.0
-        if attempt := actors.attempt_of(turn):
+        if turn.extra is not None and turn.extra.attempt:
             action.extra = action.extra or pb.Action()
-            action.extra.attempt = attempt
+            action.extra.attempt = turn.extra.attempt
         if (size := size + action.extra.ByteSize() if action.extra else size) > self.host.largest:
             raise self.too_large(size, "its answer")
         self.host.send(action, size)
@@ -210,7 +210,7 @@ class ActorInstance(Instance):
         if self.host.worker.is_inline:
             self._began = time.perf_counter()
         if type(answer := self._actor.act(turn)) is self._action_class:
-            self._send_action(turn, events.Action(self.slot, event.tick, answer.SerializeToString()))
+            self._send_action(event, events.Action(self.slot, event.tick, answer.SerializeToString()))
         elif type(answer) is Reply or type(answer) is int or not inspect.isawaitable(answer):
             self.answer(turn, answer)
         else:

@@ -40,6 +40,17 @@ def _pack(payloads: tuple[bytes, ...]) -> bytes:
     return aids.SerializeToString()
 
 
+def unpack_legal_actions(aids: bytes) -> list[bytes] | None:
+    """Shared: do not change it."""
+    return _unpack(aids) if len(aids) <= _MOST_CACHED_BYTES else _unpack.__wrapped__(aids)
+
+
+@functools.lru_cache(maxsize=2048)
+def _unpack(serialised: bytes) -> list[bytes] | None:
+    aids = pb.Aids.FromString(serialised)
+    return aids.legal_actions.payloads[:] if aids.HasField("legal_actions") else None
+
+
 def wire_text(text: object) -> str:
     """Protobuf refuses the lone surrogates that a Python string may hold."""
     return text if type(text) is str and text.isascii() else str(text).encode(errors="backslashreplace").decode()
