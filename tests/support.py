@@ -84,8 +84,9 @@ def skip_time(seconds=TIMEOUT + 1):
 
 
 async def overrun():
-    skip_time()
-    await asyncio.Event().wait()
+    while True:  # once is not enough: a clock may start only when a frame that is still on its way arrives
+        skip_time()
+        await asyncio.sleep(0.5)
 
 
 class Overruns(ty.Actor):

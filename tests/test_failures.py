@@ -263,8 +263,8 @@ async def test_an_unknown_enum_number_is_the_actors_fault(embedded):
 
 
 async def test_max_inactivity_ends_a_trial_that_has_no_deadline(embedded):
-    params = seat(TABLE.with_actors(Hangs), "alice", response_timeout=0).replace(max_inactivity=TIMEOUT)
-    assert (await play(embedded, params.with_actors(Overruns)))[0].end.reason == "inactive"
+    params = seat(TABLE.with_actors(Overruns), "alice", response_timeout=0).replace(max_inactivity=TIMEOUT)
+    assert (await play(embedded, params))[0].end.reason == "inactive"
 
 
 async def test_a_large_observation_works_and_an_oversized_one_ends_its_trial(remote):
