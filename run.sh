@@ -11,7 +11,7 @@ Usage: ./run.sh COMMAND
   services_start   start the orchestrator, the environment and the agents; Ctrl-C stops them
   client_start     start a trial, let it run, and terminate it
   build            install, and generate typed _pb2 modules for editors
-  test [ARG...]    run the tests
+  test [ARG...]    run the tests; --slow adds those that take minutes
 
 ORCHESTRATOR_PORT, ENVIRONMENT_PORT and AGENT_PORT move the ports from 9000, 9001 and 9002.
 PYTHON chooses the interpreter.

@@ -1,3 +1,4 @@
+import compileall
 import os
 import signal
 import sys
@@ -101,6 +102,12 @@ def first_release(tmp_path_factory):
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
+
+
+def pytest_sessionstart(session):
+    # Where PYTHONDONTWRITEBYTECODE is set, each of several hundred child processes would compile the package again.
+    if not hasattr(session.config, "workerinput"):
+        compileall.compile_dir(ROOT / "src", quiet=1)
 
 
 def pytest_collection_modifyitems(config, items):
