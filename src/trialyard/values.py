@@ -92,6 +92,17 @@ class Feedback:
     """For an actor, the seat that received it."""
 
 
+def last_flags(reason: EndReason) -> tuple[bool, bool]:
+    """Gymnasium's terminated and truncated, for a seat that was in the game until this end."""
+    is_final = reason is EndReason.COMPLETED or reason in OWN_FAULTS
+    return is_final, not is_final
+
+
+def stated_flags(*, finished: bool, terminated: bool, truncated: bool) -> tuple[bool, bool] | None:
+    """The same two, where the environment has said them of one seat alone."""
+    return (terminated or not truncated, truncated) if finished or terminated or truncated else None
+
+
 def read_end(end: pb.End) -> End:
     return End(REASONS[end.reason], end.actor or None, end.detail, end.permanent)
 

@@ -69,6 +69,9 @@ class Tick:
     """How long each action took."""
     rules: str = field(default="", repr=False)
     """At tick 0."""
+    terminated: list[str] = field(default_factory=list)
+    truncated: list[str] = field(default_factory=list)
+    """These two name the seats of which the environment said so, apart from the others."""
     _classes: Mapping[str, ActorClass] = field(default_factory=dict, compare=False, repr=False)
     _earned: tuple[dict[str, float], dict[str, Any]] = field(default=({}, {}), compare=False, repr=False)
 
@@ -82,6 +85,8 @@ class Tick:
             "texts": self.texts,
             "absent": self.absent,
             "finished": self.finished,
+            "terminated": self.terminated,
+            "truncated": self.truncated,
             "dropped": {name: end_to_json(end) for name, end in self.dropped.items()},
             "messages": [
                 {"sender": m.sender, "to": m.to, "content": content_to_json(m.content)} for m in self.messages
@@ -188,6 +193,10 @@ class TickAssembler:
                 cause.rejected[name] = view.rejection
             if view.finished:
                 cause.finished.append(name)
+            if view.terminated:
+                cause.terminated.append(name)
+            if view.truncated:
+                cause.truncated.append(name)
 
     def _aids(self, name: str, aids: pb.Aids) -> None:
         if aids.HasField("text"):

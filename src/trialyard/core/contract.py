@@ -11,6 +11,7 @@ from trialyard.core.participants import Payloads, SeatState
 from trialyard.values import OUTCOMES
 
 _decode_json = json.JSONDecoder().raw_decode
+_ENDS = "who is terminated and who truncated"
 
 
 def step_violation(
@@ -52,6 +53,8 @@ def _extra_violation(extra: StepExtra, seats: Sequence[SeatState], asked_before:
         seen.add(view.seat)
     if (viewed := extra.viewed) >> len(seats):
         return _unknown_seat(viewed.bit_length() - 1, seats)
+    if not (extra.done or extra.truncated) and (wrong := (extra.terminations | extra.truncations) & ~extra.finished):
+        return f"it terminated or truncated '{seats[members(wrong)[0]].name}', who has not finished"
     for index in extra.rejections:
         if not asked_before >> index & 1:
             return f"it rejected a move by '{seats[index].name}', who had not been asked for one"
@@ -87,6 +90,8 @@ def step_difference(recorded: Step, fresh: Step, seats: Sequence[SeatName], payl
     if _facts(recorded, seats, None) == _facts(fresh, seats, None):
         return None
     before, now = _facts(recorded, seats, payloads), _facts(fresh, seats, payloads)
+    if not (recorded.extra and recorded.extra.terminations | recorded.extra.truncations):
+        now[_ENDS] = before[_ENDS]  # the first release did not record them
     for what in {**before, **now}:
         if before.get(what) != now.get(what):
             return f"{what} was {_brief(before.get(what))} and is now {_brief(now.get(what))}"
@@ -109,7 +114,8 @@ def _facts(step: Step, seats: Sequence[SeatName], payloads: Payloads | None) -> 
         ("the outcome for {}", ((index, OUTCOMES.get(outcome)) for index, outcome in extra.outcomes.items())),
     ):
         facts.update((what.format(name(index)), value) for index, value in values if value)
-    return {**facts, "the tick": step.tick, "done": extra.done, "truncated": extra.truncated}
+    facts[_ENDS] = [list(map(name, members(ended))) for ended in (extra.terminations, extra.truncations)]
+    return {**facts, "the tick": step.tick, "done": extra.done, "truncated": extra.truncated and not extra.done}
 
 
 def _brief(value: Any) -> str:

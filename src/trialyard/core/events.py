@@ -88,11 +88,13 @@ class StepExtra:
     outcomes: dict[int, pb.Outcome] = field(default_factory=dict)
     original: pb.Step | None = None
     """The frame, if sets of seats cannot express it: its views are out of order, repeated or out of range."""
+    terminations: int = 0
+    truncations: int = 0
 
     @property
     def viewed(self) -> int:
         """The seats that it says something about."""
-        seats = self.finished
+        seats = self.finished | self.terminations | self.truncations
         for seat in (*self.rejections, *self.outcomes):
             seats |= 1 << seat
         return seats
@@ -119,6 +121,8 @@ class TurnExtra:
     attempt: int = 0
     finished: bool = False
     confirm: bool = False
+    terminated: bool = False
+    truncated: bool = False
 
 
 @dataclass(slots=True)

@@ -203,8 +203,10 @@ class SeatState(Participant):
         "rejection",
         "reward",
         "seconds",
+        "terminated",
         "told_of_end",
         "total_reward",
+        "truncated",
         "uses",
         "wait_allowance",
         "waited",
@@ -224,6 +226,7 @@ class SeatState(Participant):
         self.wait_allowance = 0.0  # how much longer the environment may be kept waiting for it to look at a turn
         self.present = False  # it has been sent its Join, and has not been released
         self.told_of_end = self.finished = self.dropped = False
+        self.terminated = self.truncated = False  # as the environment said of this seat alone
         self.absent = False  # it was dropped while still in the game
         self.action: bytes | None = None
         self.observation = self.aids = b""

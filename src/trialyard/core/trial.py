@@ -348,6 +348,9 @@ class TrialMachine:
         for index in members(extra.finished):
             seats[index].finished = True
         self._may_act &= ~extra.finished
+        for index in members(extra.terminations | extra.truncations):
+            seat = seats[index]
+            seat.terminated, seat.truncated = extra.terminations & seat.bit > 0, extra.truncations & seat.bit > 0
         for index, reason in extra.rejections.items():
             seat = seats[index]
             rejected |= seat.bit
@@ -382,7 +385,7 @@ class TrialMachine:
         self._observed |= observed
         self._asked_seats, with_aids, told = asked, observed | step.asked if step.aids else 0, observed | asked
         if extra is not None:
-            told |= extra.finished & self._observed
+            told |= (extra.finished | extra.terminations | extra.truncations) & self._observed
         order: Sequence[int] = members(told)
         if extra is not None and extra.original:
             order = [view.seat for view in extra.original.views if told >> view.seat & 1]
@@ -405,8 +408,8 @@ class TrialMachine:
     def _send_turn(self, seat: SeatState, act: bool, now: float) -> None:
         provided = seat.uses & ALL_AIDS if act or not seat.uses & events.ONLY_WHEN_ASKED else 0
         turn = Turn(seat.slot, self.tick, seat.observation, seat.reward, act, seat.aids, provided)
-        if seat.rejection or seat.finished:
-            turn.extra = TurnExtra(seat.rejection, seat.attempt, seat.finished)
+        if seat.rejection or seat.finished or seat.terminated or seat.truncated:
+            turn.extra = TurnExtra(seat.rejection, seat.attempt, seat.finished, False, seat.terminated, seat.truncated)
         if act:
             self._unanswered += not seat.asked
             seat.asked, seat.asked_at, seat.rejection = True, now + self._clock_delay, ""

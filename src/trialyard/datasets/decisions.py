@@ -14,7 +14,7 @@ from trialyard.errors import DamagedTrialError, InputError
 from trialyard.launch.connection import connection_to
 from trialyard.launch.orchestrator import Store
 from trialyard.spec.spec import ActorClass
-from trialyard.values import OWN_FAULTS, EndReason
+from trialyard.values import last_flags, stated_flags
 
 
 @dataclass(slots=True)
@@ -55,6 +55,7 @@ async def decisions_in(record: Parts, trial: TrialResult, actors: list[ActorResu
     seen: dict[str, Any] = {}
     pending: dict[str, Decision] = {}  # each is held until it is known whether it was its actor's last
     complete: set[str] = set()  # those whose actor has had its next turn, and missed it
+    stated: dict[str, tuple[bool, bool]] = {}
     rules = ""
     async with aclosing(read_ticks(record, promptly=True, with_feedback=False)) as ticks:
         async for tick in ticks:
@@ -77,13 +78,17 @@ async def decisions_in(record: Parts, trial: TrialResult, actors: list[ActorResu
                     )  # fmt: skip
                 if name in pending:
                     pending[name].reward += 0.0 if name in complete else rewards.get(name, 0.0)
-                    pending[name].terminated |= name in tick.finished
+                    if flags := stated_flags(
+                        finished=name in tick.finished,
+                        terminated=name in tick.terminated,
+                        truncated=name in tick.truncated,
+                    ):
+                        stated.setdefault(name, flags)
     for name, decision in pending.items():
         if name not in complete:
             decision.next_observation = _valid(seen[name], trial, trial.ticks)
         end = decision.actor.dropped or trial.end
-        decision.terminated |= end.reason in (EndReason.COMPLETED, *OWN_FAULTS)
-        decision.truncated = not decision.terminated
+        decision.terminated, decision.truncated = stated.get(name) or last_flags(end.reason)
         yield decision
 
 

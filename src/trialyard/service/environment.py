@@ -17,7 +17,10 @@ NOTHING: Mapping[str, Any] = MappingProxyType({})
 class Step:
     """The state of the game after a reset or a step. Every mapping is by actor name."""
 
-    __slots__ = ("done", "finished", "info", "observations", "outcomes", "rejected", "rewards", "to_act", "truncated")
+    __slots__ = (
+        "done", "finished", "info", "observations", "outcomes", "rejected", "rewards", "terminations", "to_act",
+        "truncated", "truncations",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -31,6 +34,8 @@ class Step:
         truncated: bool = False,
         outcomes: Mapping[str, str] = NOTHING,
         info: Mapping[str, Any] = NOTHING,
+        terminations: Mapping[str, bool] = NOTHING,
+        truncations: Mapping[str, bool] = NOTHING,
     ) -> None:
         self.observations = observations
         self.to_act = to_act
@@ -41,6 +46,8 @@ class Step:
         self.truncated = truncated
         self.outcomes = outcomes
         self.info = info
+        self.terminations = terminations
+        self.truncations = truncations
 
     def __repr__(self) -> str:
         return f"Step({', '.join(f'{name}={getattr(self, name)!r}' for name in self.__slots__ if getattr(self, name))})"

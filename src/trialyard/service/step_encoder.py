@@ -48,7 +48,8 @@ class StepEncoder:
             event.rewarded, event.rewards = self._rewards(step.rewards)
         if step.info is not NOTHING and (info := _mapping(step.info, "info")):
             event.info = to_json(info if type(info) is dict else dict(info), "the step's info")
-        if step.done or step.truncated or step.finished or step.rejected is not NOTHING or step.outcomes is not NOTHING:
+        has_no_mappings = step.rejected is step.outcomes is step.terminations is step.truncations is NOTHING
+        if step.done or step.truncated or step.finished or not has_no_mappings:
             event.extra = extra = self._extra(step)
             if extra is not None:
                 if extra.done or extra.truncated:
@@ -90,8 +91,18 @@ class StepEncoder:
                 raise ContractError(f"the outcome for '{name}' must be 'win', 'draw' or 'loss', not {outcome!r}")
             outcomes[self._index(name, "outcomes")] = _WIRE_OUTCOMES[outcome]
         done, truncated, finished = bool(step.done), bool(step.truncated), self._seats(step.finished or ())
-        has_any = done or truncated or finished or rejections or outcomes
-        return StepExtra(done, truncated, "", finished, rejections, outcomes) if has_any else None
+        terminations = self._flagged(step.terminations, "terminations")
+        truncations = self._flagged(step.truncations, "truncations")
+        if not (done or truncated):
+            finished |= terminations | truncations
+        if not (done or truncated or finished or rejections or outcomes):
+            return None
+        return StepExtra(done, truncated, "", finished, rejections, outcomes, None, terminations, truncations)
+
+    def _flagged(self, flags: Any, field: str) -> int:
+        if flags is NOTHING:
+            return 0
+        return sum(1 << self._index(name, field) for name, flag in _mapping(flags, field).items() if flag)
 
     def _seats(self, names: Any) -> int:
         seats = 0

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from trialyard.launch.external_seat import ExternalSeat, Question, SeatEvent, SeatForwarder, TickComplete
-from trialyard.service.actor import Ending, Turn, attempt_of
-from trialyard.values import EndReason
+from trialyard.service.actor import Ending, Turn, attempt_of, event_of
+from trialyard.values import last_flags, stated_flags
 
 
 class _BridgeActor(SeatForwarder):
@@ -31,6 +31,7 @@ class EpisodeSeat(ExternalSeat):
     """A seat in Gymnasium's terms."""
 
     terminated = truncated = False
+    _stated: tuple[bool, bool] | None = None
 
     @property
     def over(self) -> bool:
@@ -38,11 +39,12 @@ class EpisodeSeat(ExternalSeat):
 
     def apply(self, event: SeatEvent) -> None:
         super().apply(event)
-        if isinstance(event, Turn):
-            self.terminated |= event.finished and len(event.seat.actors) > 1
+        if isinstance(event, Turn) and (extra := event_of(event).extra):
+            self._stated = stated_flags(finished=extra.finished, terminated=extra.terminated, truncated=extra.truncated)
+            if self._stated and extra.finished and len(event.seat.actors) > 1:
+                self.terminated, self.truncated = self._stated
         elif isinstance(event, Ending):
-            self.terminated |= event.end.reason in (EndReason.COMPLETED, EndReason.FORFEIT)
-            self.truncated = not self.terminated
+            self.terminated, self.truncated = self._stated or last_flags(event.end.reason)
 
     def info(self) -> dict[str, Any]:
         if ending := self.ending:

@@ -335,7 +335,7 @@ class Step(_message.Message):
     def __init__(self, tick: _Optional[int] = ..., views: _Optional[_Iterable[_Union[View, _Mapping]]] = ..., done: _Optional[bool] = ..., truncated: _Optional[bool] = ..., info: _Optional[str] = ..., rules: _Optional[str] = ...) -> None: ...
 
 class View(_message.Message):
-    __slots__ = ("seat", "observation", "act", "reward", "rejection", "finished", "outcome", "aids")
+    __slots__ = ("seat", "observation", "act", "reward", "rejection", "finished", "outcome", "aids", "terminated", "truncated")
     SEAT_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     ACT_FIELD_NUMBER: _ClassVar[int]
@@ -344,6 +344,8 @@ class View(_message.Message):
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     AIDS_FIELD_NUMBER: _ClassVar[int]
+    TERMINATED_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
     seat: int
     observation: bytes
     act: bool
@@ -352,7 +354,9 @@ class View(_message.Message):
     finished: bool
     outcome: Outcome
     aids: Aids
-    def __init__(self, seat: _Optional[int] = ..., observation: _Optional[bytes] = ..., act: _Optional[bool] = ..., reward: _Optional[float] = ..., rejection: _Optional[str] = ..., finished: _Optional[bool] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ...) -> None: ...
+    terminated: bool
+    truncated: bool
+    def __init__(self, seat: _Optional[int] = ..., observation: _Optional[bytes] = ..., act: _Optional[bool] = ..., reward: _Optional[float] = ..., rejection: _Optional[str] = ..., finished: _Optional[bool] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., terminated: _Optional[bool] = ..., truncated: _Optional[bool] = ...) -> None: ...
 
 class Aids(_message.Message):
     __slots__ = ("legal_actions", "text", "image")
@@ -444,7 +448,7 @@ class Past(_message.Message):
     def __init__(self, frame: _Optional[_Union[Frame, _Mapping]] = ...) -> None: ...
 
 class Turn(_message.Message):
-    __slots__ = ("tick", "observation", "act", "reward", "rejection", "attempt", "finished", "aids", "provided", "confirm")
+    __slots__ = ("tick", "observation", "act", "reward", "rejection", "attempt", "finished", "aids", "provided", "confirm", "terminated", "truncated")
     TICK_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     ACT_FIELD_NUMBER: _ClassVar[int]
@@ -455,6 +459,8 @@ class Turn(_message.Message):
     AIDS_FIELD_NUMBER: _ClassVar[int]
     PROVIDED_FIELD_NUMBER: _ClassVar[int]
     CONFIRM_FIELD_NUMBER: _ClassVar[int]
+    TERMINATED_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
     tick: int
     observation: bytes
     act: bool
@@ -465,7 +471,9 @@ class Turn(_message.Message):
     aids: Aids
     provided: int
     confirm: bool
-    def __init__(self, tick: _Optional[int] = ..., observation: _Optional[bytes] = ..., act: _Optional[bool] = ..., reward: _Optional[float] = ..., rejection: _Optional[str] = ..., attempt: _Optional[int] = ..., finished: _Optional[bool] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., provided: _Optional[int] = ..., confirm: _Optional[bool] = ...) -> None: ...
+    terminated: bool
+    truncated: bool
+    def __init__(self, tick: _Optional[int] = ..., observation: _Optional[bytes] = ..., act: _Optional[bool] = ..., reward: _Optional[float] = ..., rejection: _Optional[str] = ..., attempt: _Optional[int] = ..., finished: _Optional[bool] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., provided: _Optional[int] = ..., confirm: _Optional[bool] = ..., terminated: _Optional[bool] = ..., truncated: _Optional[bool] = ...) -> None: ...
 
 class Action(_message.Message):
     __slots__ = ("tick", "attempt", "payload", "unreadable", "note", "usage")

@@ -53,6 +53,8 @@ def write_step(wire: pb.Step, step: Step) -> None:
                 view.rejection = extra.rejections[seat]
             if extra.finished & bit:
                 view.finished = True
+            if (extra.terminations | extra.truncations) & bit:
+                view.terminated, view.truncated = extra.terminations & bit > 0, extra.truncations & bit > 0
     return None
 
 
@@ -87,6 +89,10 @@ def read_step(slot: int, wire: pb.Step, most_seats: int) -> Step:
             extra.outcomes[seat] = view.outcome
         if view.finished:
             extra.finished |= bit
+        if view.terminated:
+            extra.terminations |= bit
+        if view.truncated:
+            extra.truncations |= bit
     return Step(
         slot, wire.tick, observed, asked, rewarded, observations, rewards, aids if any(aids) else (), wire.info,
         None if extra == _NO_EXTRA else extra,
@@ -116,14 +122,16 @@ def _write_turn(wire: pb.Turn, turn: Turn) -> None:
     wire.provided = turn.provided
     if extra := turn.extra:
         wire.rejection, wire.attempt, wire.finished = extra.rejection, extra.attempt, extra.finished
-        wire.confirm = extra.confirm
+        wire.confirm, wire.terminated, wire.truncated = extra.confirm, extra.terminated, extra.truncated
 
 
 def _read_turn(slot: int, wire: pb.Turn) -> Turn:
     aids = wire.aids.SerializeToString() if wire.HasField("aids") else b""
     turn = Turn(slot, wire.tick, wire.observation, wire.reward, wire.act, aids, wire.provided)
-    if wire.rejection or wire.attempt or wire.finished or wire.confirm:
-        turn.extra = TurnExtra(wire.rejection, wire.attempt, wire.finished, wire.confirm)
+    if wire.rejection or wire.attempt or wire.finished or wire.confirm or wire.terminated or wire.truncated:
+        turn.extra = TurnExtra(
+            wire.rejection, wire.attempt, wire.finished, wire.confirm, wire.terminated, wire.truncated
+        )
     return turn
 
 
