@@ -70,6 +70,7 @@ if TYPE_CHECKING:
     from trialyard.values import EndReason as EndReason
     from trialyard.values import Feedback as Feedback
     from trialyard.values import Message as Message
+    from trialyard.values import Opaque as Opaque
     from trialyard.values import Opinion as Opinion
     from trialyard.values import Outcome as Outcome
     from trialyard.values import TrialState as TrialState
@@ -103,7 +104,7 @@ _EXPORTS = {
     "spec.space": "Space",
     "spec.spec": "ActorClass Spec",
     "wire.security": "Security",
-    "values": "End EndReason Feedback Message Opinion Outcome TrialState",
+    "values": "End EndReason Feedback Message Opaque Opinion Outcome TrialState",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _NEED_EXTRAS = ("training.gymnasium", "training.pettingzoo")

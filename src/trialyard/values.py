@@ -71,6 +71,13 @@ class Message:
 
 
 @dataclass(frozen=True, slots=True)
+class Opaque:
+    """Stands in for an object that is not plain data, and so could not be sent or recorded."""
+
+    type: str
+
+
+@dataclass(frozen=True, slots=True)
 class Opinion:
     """One source's feedback."""
 

@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import aclosing, closing
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from google.protobuf.message import Message as ProtobufMessage
 
@@ -16,6 +16,7 @@ from trialyard.client.results import end_to_json
 from trialyard.core.addressing import mean_feedback
 from trialyard.errors import ContractError
 from trialyard.record.codec import expanded_entries
+from trialyard.spec.data import data_to_json, read_dictionary
 from trialyard.spec.space import Space, decode_recorded_observation
 from trialyard.spec.spec import ActorClass, CompiledSpec
 from trialyard.spec.to_json import to_json
@@ -72,6 +73,8 @@ class Tick:
     terminated: list[str] = field(default_factory=list)
     truncated: list[str] = field(default_factory=list)
     """These two name the seats of which the environment said so, apart from the others."""
+    infos: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """What came with each seat's observation."""
     _classes: Mapping[str, ActorClass] = field(default_factory=dict, compare=False, repr=False)
     _earned: tuple[dict[str, float], dict[str, Any]] = field(default=({}, {}), compare=False, repr=False)
 
@@ -97,6 +100,7 @@ class Tick:
             ],
             "refusals": self.refusals,
             "info": self.info,
+            "infos": {name: _json(data_to_json, info) for name, info in self.infos.items()},
         }
         return {
             "tick": self.tick,
@@ -201,6 +205,11 @@ class TickAssembler:
     def _aids(self, name: str, aids: pb.Aids) -> None:
         if aids.HasField("text"):
             self._present.texts[name] = aids.text
+        if aids.HasField("info"):
+            try:
+                self._present.infos[name] = read_dictionary(aids.info)
+            except ContractError as error:
+                self._present.infos[name] = cast(Any, Invalid(aids.info.SerializeToString(), str(error)))
         if aids.HasField("legal_actions"):
             payloads = aids.legal_actions.payloads if self._classes[name].action_space else ()
             self._present.legal_actions[name] = [self._decode_action(name, one) for one in payloads]

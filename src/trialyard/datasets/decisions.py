@@ -33,7 +33,7 @@ class Decision:
     terminated: bool = False
     truncated: bool = False
     info: Mapping[str, Any] = field(default_factory=dict)
-    """Of the step that the action led to."""
+    """Of the step that the action led to, with the actor's own info that came with `next_observation`."""
 
 
 class Context(NamedTuple):
@@ -53,19 +53,29 @@ ReadTrial = Callable[[TrialResult, list[ActorResult]], AsyncGenerator[Decision, 
 
 async def decisions_in(record: Parts, trial: TrialResult, actors: list[ActorResult]) -> AsyncGenerator[Decision, None]:
     seen: dict[str, Any] = {}
+    infos: dict[str, Any] = {}
     pending: dict[str, Decision] = {}  # each is held until it is known whether it was its actor's last
     complete: set[str] = set()  # those whose actor has had its next turn, and missed it
     stated: dict[str, tuple[bool, bool]] = {}
     rules = ""
+
+    def finish(name: str, tick: int) -> None:
+        decision = pending[name]
+        decision.next_observation = _valid(seen[name], trial, tick)
+        if own := infos.get(name):
+            decision.info = {**decision.info, **_valid(own, trial, tick)}
+
     async with aclosing(read_ticks(record, promptly=True, with_feedback=False)) as ticks:
         async for tick in ticks:
             seen.update(tick.observations)
+            if infos or tick.infos:
+                infos = {name: own for name, own in infos.items() if name not in tick.observations} | tick.infos
             rules, (rewards, info) = rules or tick.rules, earned_after(tick)
             # An action at the last tick was never played, so the one before it is the last decision.
             for actor in actors if tick.tick < trial.ticks else ():
                 name = actor.name
                 if name in pending and name not in complete and (name in tick.actions or name in tick.absent):
-                    pending[name].next_observation = _valid(seen[name], trial, tick.tick)
+                    finish(name, tick.tick)
                     complete.add(name)
                 if name in tick.actions and name not in tick.absent:
                     if name in pending:
@@ -86,7 +96,7 @@ async def decisions_in(record: Parts, trial: TrialResult, actors: list[ActorResu
                         stated.setdefault(name, flags)
     for name, decision in pending.items():
         if name not in complete:
-            decision.next_observation = _valid(seen[name], trial, trial.ticks)
+            finish(name, trial.ticks)
         end = decision.actor.dropped or trial.end
         decision.terminated, decision.truncated = stated.get(name) or last_flags(end.reason)
         yield decision

@@ -7,6 +7,7 @@ from typing import Any
 from trialyard.agents.llm.tools import Toolbox
 from trialyard.agents.replies import DEFAULT_SYSTEM, instructions, question
 from trialyard.datasets.decisions import Decision, context_of
+from trialyard.spec.data import data_to_json
 from trialyard.spec.space import Space
 from trialyard.strict_json import strict_json
 
@@ -35,7 +36,7 @@ def as_row(decision: Decision, convert: Callable[[Space, Any], Any]) -> dict[str
         "rejected": decision.rejected,
         "outcome": actor.outcome and str(actor.outcome),
         "end_reason": str(trial.end.reason),
-        "info": decision.info,
+        "info": data_to_json(decision.info),
         "config": trial.config,
         "trial_config": trial.trial_config,
         "properties": trial.properties,

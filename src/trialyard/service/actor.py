@@ -4,7 +4,7 @@ import random
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from google.protobuf.message import DecodeError
 
@@ -14,6 +14,7 @@ from trialyard.core.events import IMAGE, LEGAL_ACTIONS, TEXT, SeatName
 from trialyard.core.seeds import TurnRandom
 from trialyard.errors import ContractError, Error
 from trialyard.service.encoding import unpack_legal_actions
+from trialyard.spec.data import read_data, read_dictionary
 from trialyard.spec.space import Space
 from trialyard.spec.spec import Spec
 from trialyard.values import End, Feedback, Message, Outcome
@@ -113,6 +114,7 @@ def decode_observation(seat: Seat, event: events.Turn) -> Any:
 
 
 _UNREAD: Any = object()
+_Value = TypeVar("_Value")
 
 
 class Turn:
@@ -161,6 +163,18 @@ class Turn:
         return self._legal_actions
 
     @property
+    def action_mask(self) -> Any:
+        """For a MultiDiscrete or MultiBinary action space whose game gives one: a flat array of bools. Else None."""
+        if not (self.seat.action_space and self._event.act):
+            return None
+        return _read(read_data, pb.Aids.FromString(self._with(LEGAL_ACTIONS)).action_mask)
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """What the environment gave this seat beside its observation."""
+        return _read(read_dictionary, pb.Aids.FromString(self._aids).info) if self._aids else {}
+
+    @property
     def text(self) -> str | None:
         """None if the environment has no text view."""
         aids = pb.Aids.FromString(self._with(TEXT))
@@ -190,6 +204,13 @@ class Turn:
             self._aids += self.seat._sender.fetch_aid(self._event, aid).SerializeToString()
             self._provided |= aid
         return self._aids
+
+
+def _read(read: Callable[[pb.Data], _Value], wire: pb.Data) -> _Value:
+    try:
+        return read(wire)
+    except ContractError as error:
+        raise MalformedTurnError(f"the turn's info or mask cannot be read: {error}") from None
 
 
 def event_of(turn: Turn) -> events.Turn:

@@ -1,7 +1,7 @@
 """What an environment's author implements and is given."""
 
 import random
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -18,7 +18,7 @@ class Step:
     """The state of the game after a reset or a step. Every mapping is by actor name."""
 
     __slots__ = (
-        "done", "finished", "info", "observations", "outcomes", "rejected", "rewards", "terminations", "to_act",
+        "done", "finished", "info", "infos", "observations", "outcomes", "rejected", "rewards", "terminations", "to_act",
         "truncated", "truncations",
     )  # fmt: skip
 
@@ -34,6 +34,7 @@ class Step:
         truncated: bool = False,
         outcomes: Mapping[str, str] = NOTHING,
         info: Mapping[str, Any] = NOTHING,
+        infos: Mapping[str, Mapping[str, Any]] = NOTHING,
         terminations: Mapping[str, bool] = NOTHING,
         truncations: Mapping[str, bool] = NOTHING,
     ) -> None:
@@ -46,11 +47,29 @@ class Step:
         self.truncated = truncated
         self.outcomes = outcomes
         self.info = info
+        self.infos = infos
         self.terminations = terminations
         self.truncations = truncations
 
     def __repr__(self) -> str:
         return f"Step({', '.join(f'{name}={getattr(self, name)!r}' for name in self.__slots__ if getattr(self, name))})"
+
+
+@dataclass(slots=True)
+class SeatDetails:
+    """Stands in `Step.infos` for a seat that is told more than an info. The fields are those of pb.Aids."""
+
+    info: Any
+    state: Any = None
+    order: int = 0
+    not_joined: Sequence[str] = ()
+
+
+@dataclass(slots=True)
+class ActionMask:
+    """What `legal_actions` returns for an action space of several choices, whose combinations are too many to list."""
+
+    flags: Any
 
 
 @dataclass

@@ -9,12 +9,14 @@ from trialyard.core import events
 from trialyard.core.events import AIDS, ALL_AIDS, IMAGE, LEGAL_ACTIONS, ON_REQUEST, ONLY_WHEN_ASKED, TEXT, members
 from trialyard.errors import ContractError
 from trialyard.service.encoding import wire_text
-from trialyard.service.environment import Step, Trial
+from trialyard.service.environment import NOTHING, Step, Trial
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance, InstanceHost, Work, await_if_needed, continuation
 from trialyard.service.step_encoder import encoder_for
 from trialyard.spec.space import Space
 from trialyard.values import Message
+
+_NO_INFOS: dict[int, bytes] = {}
 
 
 class EnvironmentInstance(Instance):
@@ -100,8 +102,11 @@ class EnvironmentInstance(Instance):
         if rules:
             event.extra = event.extra or events.StepExtra()
             event.extra.rules = rules
-        if self._gives_aids:
-            return self._send_with_aids(event, size)
+        infos = (
+            _NO_INFOS if step.infos is NOTHING else self._encoder.encode_infos(step.infos, event.observed | event.asked)
+        )
+        if self._gives_aids or infos:
+            return self._send_with_aids(event, size, infos)
         self._send(event, size)
         return None
 
@@ -110,13 +115,14 @@ class EnvironmentInstance(Instance):
             raise self.too_large(size, "the step")
         self.host.send(event, size)
 
-    def _send_with_aids(self, event: events.Step, size: int) -> Work:
+    def _send_with_aids(self, event: events.Step, size: int, infos: dict[int, bytes]) -> Work:
         gathered, without = [], size
         for index in members(event.observed | event.asked):
             wanted = self._uses[index]
             if not event.asked >> index & 1:
                 wanted &= 0 if wanted & ONLY_WHEN_ASKED else TEXT | IMAGE
-            gathered.append(aids := (yield from self._compute_aids(index, wanted)) if wanted & ALL_AIDS else b"")
+            aids = (yield from self._compute_aids(index, wanted)) if wanted & ALL_AIDS else b""
+            gathered.append(aids := aids + infos[index] if index in infos else aids)
             size += len(aids)
         event.aids = gathered if size > without else ()
         self._send(event, size)

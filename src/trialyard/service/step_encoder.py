@@ -4,11 +4,13 @@ import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
+from trialyard import pb
 from trialyard.core import events
 from trialyard.core.events import SeatName, StepExtra
 from trialyard.errors import ContractError, choose_from
 from trialyard.service.encoding import pack_legal_actions, to_json, wire_text
-from trialyard.service.environment import NOTHING, Step
+from trialyard.service.environment import NOTHING, ActionMask, SeatDetails, Step
+from trialyard.spec.data import write_data
 from trialyard.spec.spec import CompiledSpec
 from trialyard.values import OUTCOMES
 
@@ -58,10 +60,33 @@ class StepEncoder:
         event.asked = observed & may_act if step.to_act is None else self._seats(step.to_act)
         return event
 
-    def encode_legal_actions(self, index: int, legal: Iterable[Any]) -> bytes:
+    def encode_infos(self, infos: Any, shown: int) -> dict[int, bytes]:
+        """A serialised pb.Aids for each seat that has an info. `shown` is the set of seats observed or asked."""
+        encoded = {}
+        for name, given in _mapping(infos, "infos").items():
+            index, aids = self._index(name, "infos"), pb.Aids()
+            details = given if type(given) is SeatDetails else SeatDetails(given)
+            if not shown >> index & 1:
+                raise ContractError(f"the step has an info for '{name}', who is neither observed nor asked to act")
+            try:
+                if info := _mapping(details.info, "info"):
+                    write_data(aids.info, info)
+                if details.state is not None:
+                    write_data(aids.state, details.state)
+            except ContractError as error:
+                raise ContractError(f"the info for '{name}': {error}") from None
+            if details.order or details.not_joined:
+                aids.MergeFrom(pb.Aids(order=details.order, not_joined=details.not_joined))
+            encoded[index] = aids.SerializeToString()
+        return encoded
+
+    def encode_legal_actions(self, index: int, legal: Iterable[Any] | ActionMask) -> bytes:
         """As a serialised pb.Aids."""
         if (space := self._action_spaces[index]) is None:
             return b""
+        if isinstance(legal, ActionMask):
+            write_data((aids := pb.Aids()).action_mask, legal.flags)
+            return aids.SerializeToString()
         try:
             own: Any = getattr(space, "message_class", None)  # which saves a call for each action
             payloads = [one.SerializeToString() if type(one) is own else space.encode(one) for one in legal]

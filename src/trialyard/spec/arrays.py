@@ -28,12 +28,16 @@ def _name_of(dtype: Any) -> str | None:
     return str(dtype.name) if dtype.name in _DTYPES else None
 
 
+def can_send(dtype: Any) -> bool:
+    return _name_of(dtype) is not None
+
+
 def pack_array(value: Any) -> pb.Array:
-    _write_array(wire := pb.Array(), np.asarray(value))
+    write_array(wire := pb.Array(), np.asarray(value))
     return wire
 
 
-def _write_array(wire: pb.Array, array: Any) -> None:
+def write_array(wire: pb.Array, array: Any) -> None:
     if not (name := _name_of(array.dtype)):
         raise ContractError(f"an array of {array.dtype} cannot be sent")
     wire.dtype, wire.data = name, array.astype(_DTYPES[name], copy=False).tobytes()
@@ -173,7 +177,7 @@ class ValueSpace(Space):
         elif self.kind == _DISCRETE and (self._is_action or not isinstance(value, np.ndarray)):
             wire.integer = self._integer(value)
         elif self.kind != _TEXT:
-            _write_array(wire.array, self._array(value))
+            write_array(wire.array, self._array(value))
         elif isinstance(value, str):
             wire.text = value
         else:

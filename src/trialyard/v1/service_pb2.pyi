@@ -359,14 +359,60 @@ class View(_message.Message):
     def __init__(self, seat: _Optional[int] = ..., observation: _Optional[bytes] = ..., act: _Optional[bool] = ..., reward: _Optional[float] = ..., rejection: _Optional[str] = ..., finished: _Optional[bool] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., terminated: _Optional[bool] = ..., truncated: _Optional[bool] = ...) -> None: ...
 
 class Aids(_message.Message):
-    __slots__ = ("legal_actions", "text", "image")
+    __slots__ = ("legal_actions", "text", "image", "action_mask", "info", "state", "order", "not_joined")
     LEGAL_ACTIONS_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     IMAGE_FIELD_NUMBER: _ClassVar[int]
+    ACTION_MASK_FIELD_NUMBER: _ClassVar[int]
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    NOT_JOINED_FIELD_NUMBER: _ClassVar[int]
     legal_actions: LegalActions
     text: str
     image: bytes
-    def __init__(self, legal_actions: _Optional[_Union[LegalActions, _Mapping]] = ..., text: _Optional[str] = ..., image: _Optional[bytes] = ...) -> None: ...
+    action_mask: Data
+    info: Data
+    state: Data
+    order: int
+    not_joined: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, legal_actions: _Optional[_Union[LegalActions, _Mapping]] = ..., text: _Optional[str] = ..., image: _Optional[bytes] = ..., action_mask: _Optional[_Union[Data, _Mapping]] = ..., info: _Optional[_Union[Data, _Mapping]] = ..., state: _Optional[_Union[Data, _Mapping]] = ..., order: _Optional[int] = ..., not_joined: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Data(_message.Message):
+    __slots__ = ("none", "boolean", "integer", "large_integer", "real", "text", "binary", "array", "scalar", "list", "tuple", "dictionary", "opaque")
+    NONE_FIELD_NUMBER: _ClassVar[int]
+    BOOLEAN_FIELD_NUMBER: _ClassVar[int]
+    INTEGER_FIELD_NUMBER: _ClassVar[int]
+    LARGE_INTEGER_FIELD_NUMBER: _ClassVar[int]
+    REAL_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    BINARY_FIELD_NUMBER: _ClassVar[int]
+    ARRAY_FIELD_NUMBER: _ClassVar[int]
+    SCALAR_FIELD_NUMBER: _ClassVar[int]
+    LIST_FIELD_NUMBER: _ClassVar[int]
+    TUPLE_FIELD_NUMBER: _ClassVar[int]
+    DICTIONARY_FIELD_NUMBER: _ClassVar[int]
+    OPAQUE_FIELD_NUMBER: _ClassVar[int]
+    none: bool
+    boolean: bool
+    integer: int
+    large_integer: str
+    real: float
+    text: str
+    binary: bytes
+    array: _spec_pb2.Array
+    scalar: _spec_pb2.Array
+    list: DataItems
+    tuple: DataItems
+    dictionary: DataItems
+    opaque: str
+    def __init__(self, none: _Optional[bool] = ..., boolean: _Optional[bool] = ..., integer: _Optional[int] = ..., large_integer: _Optional[str] = ..., real: _Optional[float] = ..., text: _Optional[str] = ..., binary: _Optional[bytes] = ..., array: _Optional[_Union[_spec_pb2.Array, _Mapping]] = ..., scalar: _Optional[_Union[_spec_pb2.Array, _Mapping]] = ..., list: _Optional[_Union[DataItems, _Mapping]] = ..., tuple: _Optional[_Union[DataItems, _Mapping]] = ..., dictionary: _Optional[_Union[DataItems, _Mapping]] = ..., opaque: _Optional[str] = ...) -> None: ...
+
+class DataItems(_message.Message):
+    __slots__ = ("items",)
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[Data]
+    def __init__(self, items: _Optional[_Iterable[_Union[Data, _Mapping]]] = ...) -> None: ...
 
 class AidsRequest(_message.Message):
     __slots__ = ("tick", "aid", "seat")
