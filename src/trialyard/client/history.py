@@ -77,6 +77,7 @@ class Tick:
     """What came with each seat's observation."""
     _classes: Mapping[str, ActorClass] = field(default_factory=dict, compare=False, repr=False)
     _earned: tuple[dict[str, float], dict[str, Any]] = field(default=({}, {}), compare=False, repr=False)
+    _forfeits: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
 
     def to_json(self) -> dict[str, Any]:
         """Leaves out timings, so that equal trials give equal JSON, and legal actions and empty extras, for size."""
@@ -168,6 +169,9 @@ class TickAssembler:
                 tick.actions[name] = self._decode_action(name, entry.absence.default_action)
         elif kind == "dropped":
             tick.dropped[name] = read_end(entry.dropped)
+        elif kind == "forfeit_reward":
+            tick.rewards[name] = tick.rewards.get(name, 0.0) + entry.forfeit_reward
+            tick._forfeits[name] = entry.forfeit_reward
         elif kind == "message":
             self._message(entry.message)
         elif kind == "feedback":
@@ -300,3 +304,8 @@ def classes_in(tick: Tick) -> Mapping[str, ActorClass]:
 def earned_after(tick: Tick) -> tuple[dict[str, float], dict[str, Any]]:
     """The rewards and info of the step that followed. At tick 0, `rewards` and `info` hold the reset's too."""
     return tick._earned
+
+
+def forfeits_in(tick: Tick) -> dict[str, float]:
+    """What seats earned by forfeiting at this tick. `rewards` holds it too."""
+    return tick._forfeits

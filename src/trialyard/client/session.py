@@ -46,6 +46,7 @@ class ClientSession:
         self.hosting = hosting
         self._tasks: set[asyncio.Task[None]] = set()
         self._damaged: set[str] = set()
+        self._takes_training_params = False
 
     async def run_in_groups(
         self, trials: Iterable[TrialParams], concurrency: int
@@ -96,6 +97,16 @@ class ClientSession:
         if needs_index and not (await self.api.call("ListServices", pb.ListServicesRequest())).filters_by_lineup:
             raise InputError("this orchestrator cannot filter by game, actor or outcome: upgrade it")
         return wanted
+
+    async def takes_training_params(self) -> bool:
+        if not self._takes_training_params:
+            listed = await self.api.call("ListServices", pb.ListServicesRequest())
+            self._takes_training_params = listed.takes_training_params
+        return self._takes_training_params
+
+    async def require_training_params(self, what: str) -> None:
+        if not await self.takes_training_params():
+            raise InputError(f"this orchestrator would ignore {what}: upgrade it")
 
     def ended(self, wanted: pb.TrialFilter, *, live: bool = False) -> AsyncGenerator[TrialResult, None]:
         found = self.changes(wanted) if live else self.pages(pb.ListTrialsRequest(filter=wanted, oldest_first=True))
@@ -151,6 +162,8 @@ class ClientSession:
                 write_identity(params, wire)
                 if not params.id:
                     wire.id = next(ids)  # so that the call is safe to repeat
+            if any(wire.forfeit_reward for wire in shared.values()):
+                await self.require_training_params("forfeit_reward")
             return (await self.api.call("StartTrials", request)).ids[:], [*leases.values()]
         except Exception:
             for lease in leases.values():

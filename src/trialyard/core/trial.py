@@ -791,11 +791,20 @@ class TrialMachine:
         return payloads.parse_error(seat.role.actor_class, seat.observation, seat.aids) if payloads else None
 
     def _drop(self, seat: SeatState, end: pb.End) -> None:
+        self._pay_forfeit(end)
         self._unbound -= not seat.bound
         seat.dropped, seat.absent, seat.info.open = True, not seat.finished, False
         seat.info.dropped.CopyFrom(end)
         self._append(pb.Entry(seat=seat.index, dropped=end))
         self._release(seat, end)
+
+    def _pay_forfeit(self, end: pb.End) -> None:
+        if end.reason == pb.END_REASON_FORFEIT and (reward := self.params.forfeit_reward) and not self.over:
+            for seat in self.seats:
+                if seat.name == end.actor and seat.plays and not seat.finished:
+                    seat.reward += reward
+                    seat.total_reward += reward
+                    self._append(pb.Entry(seat=seat.index, forfeit_reward=reward))
 
     # The end
 
@@ -820,6 +829,7 @@ class TrialMachine:
     def _end(
         self, end: pb.End, now: float, culprit: object = None, *, at_step: bool = False, is_abort: bool = False
     ) -> None:
+        self._pay_forfeit(end)
         environment, summary = self.environment, self.describe()
         if (self._watchers or self._requests) and not at_step:
             self._refuse_requests()

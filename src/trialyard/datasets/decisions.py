@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from trialyard.client.blocking import async_client_of, iterate
 from trialyard.client.client import Client, session_of
-from trialyard.client.history import Invalid, Parts, Tick, classes_in, earned_after, read_ticks
+from trialyard.client.history import Invalid, Parts, Tick, classes_in, earned_after, forfeits_in, read_ticks
 from trialyard.client.results import ActorResult, TrialResult
 from trialyard.datasets.selection import Selection
 from trialyard.errors import DamagedTrialError, InputError
@@ -94,6 +94,9 @@ async def decisions_in(record: Parts, trial: TrialResult, actors: list[ActorResu
                         truncated=name in tick.truncated,
                     ):
                         stated.setdefault(name, flags)
+            for name, reward in forfeits_in(tick).items():
+                if name in pending:
+                    pending[name].reward += reward
     for name, decision in pending.items():
         if name not in complete:
             finish(name, trial.ticks)

@@ -48,6 +48,7 @@ class TrialParams:
     max_rejections: int | None = None
     reconnect_timeout: float = 0
     properties: Mapping[str, str] = field(default_factory=dict)
+    forfeit_reward: float = 0
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "TrialParams":
@@ -122,7 +123,13 @@ def params_to_wire(params: TrialParams, locate: Locate) -> pb.TrialParams:
 def setup_key(params: TrialParams) -> object:
     """Equal for trials that differ at most in their id, seed and properties, while their parts are alive."""
     limits = params.max_steps, params.max_inactivity, params.max_rejections, params.reconnect_timeout
-    return id(params.environment), id(params.trial_config), *map(id, params.actors), *map(id, limits)
+    return (
+        id(params.environment),
+        id(params.trial_config),
+        *map(id, params.actors),
+        *map(id, limits),
+        id(params.forfeit_reward),
+    )
 
 
 def write_identity(params: TrialParams, wire: pb.TrialParams) -> None:
@@ -150,6 +157,7 @@ def setup_to_wire(params: TrialParams, locate: Locate) -> pb.TrialParams:
             max_inactivity=params.max_inactivity,
             max_rejections=params.max_rejections,
             reconnect_timeout=params.reconnect_timeout,
+            forfeit_reward=params.forfeit_reward,
         )
     except (TypeError, ValueError) as error:
         raise InputError(f"{_KINDS}: {error}") from None

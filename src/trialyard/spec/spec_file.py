@@ -31,6 +31,7 @@ PARAMS_KEYS = (
     "max_rejections",
     "reconnect_timeout",
     "properties",
+    "forfeit_reward",
     *COGMENT_KEYS,
 )
 PARTICIPANT_KEYS = ("name", "endpoint", "implementation", "label", "config", *TIMEOUTS)

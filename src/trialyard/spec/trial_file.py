@@ -7,6 +7,7 @@ from typing import Any
 from trialyard.core.params import check_endpoint
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.spec.document import mistake
+from trialyard.spec.messages import read_number
 from trialyard.spec.notation import LOCAL, plain_endpoint
 from trialyard.spec.participants import ActorParams, EnvironmentParams, encode_setting
 from trialyard.spec.section import Section, located
@@ -49,6 +50,7 @@ def read_params(path: Path, *, needs_actors: bool = True) -> dict[str, Any]:
             "max_inactivity": section.seconds("max_inactivity") or 0,
             "max_rejections": section.count("max_rejections", 2**32),
             "reconnect_timeout": section.seconds("reconnect_timeout") or 0,
+            "forfeit_reward": read_number("forfeit_reward", section.text("forfeit_reward", "0")),
             "properties": {str(key): str(properties.text(key, "")) for key in properties.table},
         }
 

@@ -196,12 +196,14 @@ class ListServicesRequest(_message.Message):
     def __init__(self, with_specs: _Optional[bool] = ...) -> None: ...
 
 class ServiceList(_message.Message):
-    __slots__ = ("services", "filters_by_lineup")
+    __slots__ = ("services", "filters_by_lineup", "takes_training_params")
     SERVICES_FIELD_NUMBER: _ClassVar[int]
     FILTERS_BY_LINEUP_FIELD_NUMBER: _ClassVar[int]
+    TAKES_TRAINING_PARAMS_FIELD_NUMBER: _ClassVar[int]
     services: _containers.RepeatedCompositeFieldContainer[ServiceInfo]
     filters_by_lineup: bool
-    def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ..., filters_by_lineup: _Optional[bool] = ...) -> None: ...
+    takes_training_params: bool
+    def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ..., filters_by_lineup: _Optional[bool] = ..., takes_training_params: _Optional[bool] = ...) -> None: ...
 
 class ServiceInfo(_message.Message):
     __slots__ = ("name", "endpoint", "environments", "actors", "load", "draining", "stalled", "specs")

@@ -20,7 +20,7 @@ TRIAL_STATE_RUNNING: TrialState
 TRIAL_STATE_ENDED: TrialState
 
 class TrialParams(_message.Message):
-    __slots__ = ("id", "seed", "environment", "actors", "trial_config", "max_steps", "max_inactivity", "max_rejections", "properties", "reconnect_timeout")
+    __slots__ = ("id", "seed", "environment", "actors", "trial_config", "max_steps", "max_inactivity", "max_rejections", "properties", "reconnect_timeout", "forfeit_reward")
     class PropertiesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -38,6 +38,7 @@ class TrialParams(_message.Message):
     MAX_REJECTIONS_FIELD_NUMBER: _ClassVar[int]
     PROPERTIES_FIELD_NUMBER: _ClassVar[int]
     RECONNECT_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    FORFEIT_REWARD_FIELD_NUMBER: _ClassVar[int]
     id: str
     seed: int
     environment: ParticipantParams
@@ -48,7 +49,8 @@ class TrialParams(_message.Message):
     max_rejections: int
     properties: _containers.ScalarMap[str, str]
     reconnect_timeout: float
-    def __init__(self, id: _Optional[str] = ..., seed: _Optional[int] = ..., environment: _Optional[_Union[ParticipantParams, _Mapping]] = ..., actors: _Optional[_Iterable[_Union[ParticipantParams, _Mapping]]] = ..., trial_config: _Optional[bytes] = ..., max_steps: _Optional[int] = ..., max_inactivity: _Optional[float] = ..., max_rejections: _Optional[int] = ..., properties: _Optional[_Mapping[str, str]] = ..., reconnect_timeout: _Optional[float] = ...) -> None: ...
+    forfeit_reward: float
+    def __init__(self, id: _Optional[str] = ..., seed: _Optional[int] = ..., environment: _Optional[_Union[ParticipantParams, _Mapping]] = ..., actors: _Optional[_Iterable[_Union[ParticipantParams, _Mapping]]] = ..., trial_config: _Optional[bytes] = ..., max_steps: _Optional[int] = ..., max_inactivity: _Optional[float] = ..., max_rejections: _Optional[int] = ..., properties: _Optional[_Mapping[str, str]] = ..., reconnect_timeout: _Optional[float] = ..., forfeit_reward: _Optional[float] = ...) -> None: ...
 
 class ParticipantParams(_message.Message):
     __slots__ = ("name", "implementation", "endpoint", "config", "response_timeout", "initial_connection_timeout", "label", "options", "actor_class", "optional", "default_action")
@@ -181,7 +183,7 @@ class Record(_message.Message):
     def __init__(self, entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ...) -> None: ...
 
 class Entry(_message.Message):
-    __slots__ = ("seat", "seconds", "step", "action", "absence", "message", "feedback", "dropped", "refusal", "lingering", "routine", "aids", "handled", "sequence", "receivers")
+    __slots__ = ("seat", "seconds", "step", "action", "absence", "message", "feedback", "dropped", "refusal", "lingering", "routine", "aids", "handled", "forfeit_reward", "sequence", "receivers")
     SEAT_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -195,6 +197,7 @@ class Entry(_message.Message):
     ROUTINE_FIELD_NUMBER: _ClassVar[int]
     AIDS_FIELD_NUMBER: _ClassVar[int]
     HANDLED_FIELD_NUMBER: _ClassVar[int]
+    FORFEIT_REWARD_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     RECEIVERS_FIELD_NUMBER: _ClassVar[int]
     seat: int
@@ -210,9 +213,10 @@ class Entry(_message.Message):
     routine: Routine
     aids: _service_pb2.AidsReply
     handled: _service_pb2.Handled
+    forfeit_reward: float
     sequence: int
     receivers: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, seat: _Optional[int] = ..., seconds: _Optional[float] = ..., step: _Optional[_Union[_service_pb2.Step, _Mapping]] = ..., action: _Optional[_Union[_service_pb2.Action, _Mapping]] = ..., absence: _Optional[_Union[Absence, _Mapping]] = ..., message: _Optional[_Union[_service_pb2.Message, _Mapping]] = ..., feedback: _Optional[_Union[_service_pb2.Feedback, _Mapping]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., refusal: _Optional[_Union[_service_pb2.Refusal, _Mapping]] = ..., lingering: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., routine: _Optional[_Union[Routine, _Mapping]] = ..., aids: _Optional[_Union[_service_pb2.AidsReply, _Mapping]] = ..., handled: _Optional[_Union[_service_pb2.Handled, _Mapping]] = ..., sequence: _Optional[int] = ..., receivers: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, seat: _Optional[int] = ..., seconds: _Optional[float] = ..., step: _Optional[_Union[_service_pb2.Step, _Mapping]] = ..., action: _Optional[_Union[_service_pb2.Action, _Mapping]] = ..., absence: _Optional[_Union[Absence, _Mapping]] = ..., message: _Optional[_Union[_service_pb2.Message, _Mapping]] = ..., feedback: _Optional[_Union[_service_pb2.Feedback, _Mapping]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., refusal: _Optional[_Union[_service_pb2.Refusal, _Mapping]] = ..., lingering: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., routine: _Optional[_Union[Routine, _Mapping]] = ..., aids: _Optional[_Union[_service_pb2.AidsReply, _Mapping]] = ..., handled: _Optional[_Union[_service_pb2.Handled, _Mapping]] = ..., forfeit_reward: _Optional[float] = ..., sequence: _Optional[int] = ..., receivers: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Routine(_message.Message):
     __slots__ = ("tick", "first_answers", "steps", "observations", "rewards", "answered", "seconds", "payloads", "aids", "infos", "notes")
