@@ -18,8 +18,8 @@ class Step:
     """The state of the game after a reset or a step. Every mapping is by actor name."""
 
     __slots__ = (
-        "done", "finished", "info", "infos", "observations", "outcomes", "rejected", "rewards", "terminations", "to_act",
-        "truncated", "truncations",
+        "done", "finished", "info", "infos", "observations", "outcomes", "rejected", "rewards", "terminations",
+        "to_act", "truncated", "truncations",
     )  # fmt: skip
 
     def __init__(
@@ -60,7 +60,6 @@ class SeatDetails:
     """Stands in `Step.infos` for a seat that is told more than an info. The fields are those of pb.Aids."""
 
     info: Any
-    state: Any = None
     order: int = 0
     not_joined: Sequence[str] = ()
 

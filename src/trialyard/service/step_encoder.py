@@ -50,7 +50,7 @@ class StepEncoder:
             event.rewarded, event.rewards = self._rewards(step.rewards)
         if step.info is not NOTHING and (info := _mapping(step.info, "info")):
             event.info = to_json(info if type(info) is dict else dict(info), "the step's info")
-        has_no_mappings = step.rejected is step.outcomes is step.terminations is step.truncations is NOTHING
+        has_no_mappings = step.rejected is step.outcomes is NOTHING and step.terminations is step.truncations is NOTHING
         if step.done or step.truncated or step.finished or not has_no_mappings:
             event.extra = extra = self._extra(step)
             if extra is not None:
@@ -71,8 +71,6 @@ class StepEncoder:
             try:
                 if info := _mapping(details.info, "info"):
                     write_data(aids.info, info)
-                if details.state is not None:
-                    write_data(aids.state, details.state)
             except ContractError as error:
                 raise ContractError(f"the info for '{name}': {error}") from None
             if details.order or details.not_joined:

@@ -359,13 +359,12 @@ class View(_message.Message):
     def __init__(self, seat: _Optional[int] = ..., observation: _Optional[bytes] = ..., act: _Optional[bool] = ..., reward: _Optional[float] = ..., rejection: _Optional[str] = ..., finished: _Optional[bool] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., terminated: _Optional[bool] = ..., truncated: _Optional[bool] = ...) -> None: ...
 
 class Aids(_message.Message):
-    __slots__ = ("legal_actions", "text", "image", "action_mask", "info", "state", "order", "not_joined")
+    __slots__ = ("legal_actions", "text", "image", "action_mask", "info", "order", "not_joined")
     LEGAL_ACTIONS_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     ACTION_MASK_FIELD_NUMBER: _ClassVar[int]
     INFO_FIELD_NUMBER: _ClassVar[int]
-    STATE_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
     NOT_JOINED_FIELD_NUMBER: _ClassVar[int]
     legal_actions: LegalActions
@@ -373,10 +372,9 @@ class Aids(_message.Message):
     image: bytes
     action_mask: Data
     info: Data
-    state: Data
     order: int
     not_joined: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, legal_actions: _Optional[_Union[LegalActions, _Mapping]] = ..., text: _Optional[str] = ..., image: _Optional[bytes] = ..., action_mask: _Optional[_Union[Data, _Mapping]] = ..., info: _Optional[_Union[Data, _Mapping]] = ..., state: _Optional[_Union[Data, _Mapping]] = ..., order: _Optional[int] = ..., not_joined: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, legal_actions: _Optional[_Union[LegalActions, _Mapping]] = ..., text: _Optional[str] = ..., image: _Optional[bytes] = ..., action_mask: _Optional[_Union[Data, _Mapping]] = ..., info: _Optional[_Union[Data, _Mapping]] = ..., order: _Optional[int] = ..., not_joined: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Data(_message.Message):
     __slots__ = ("none", "boolean", "integer", "large_integer", "real", "text", "binary", "array", "scalar", "list", "tuple", "dictionary", "opaque")

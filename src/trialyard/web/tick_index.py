@@ -134,6 +134,10 @@ class TickIndex:
             del self._cache[next(iter(self._cache))]
         return record
 
+    def _add_reward(self, seat: int, reward: float) -> None:
+        self._rewarded[seat].append(len(self._steps) - 1)
+        self._returns[seat].append(self._returns[seat][-1] + reward)
+
     def _index(self, part: pb.RecordPart) -> None:
         self._first_ticks.append(len(self._steps))
         record = expand_routines(part.record)
@@ -146,8 +150,9 @@ class TickIndex:
                     if view.HasField("observation"):
                         self._observed[view.seat].append(tick)
                     if view.reward:
-                        self._rewarded[view.seat].append(tick)
-                        self._returns[view.seat].append(self._returns[view.seat][-1] + view.reward)
+                        self._add_reward(view.seat, view.reward)
+            elif kind == "forfeit_reward":
+                self._add_reward(entry.seat, entry.forfeit_reward)
             elif kind == "feedback":
                 self._feedback[entry.feedback.tick].append(pb.Entry.FromString(entry.SerializeToString()))
         self._keep(len(self._sizes), record)
