@@ -63,3 +63,9 @@ def describe(error: BaseException) -> str:
     if isinstance(error, Error):
         return str(error)
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def brief(value: object) -> str:
+    """A user's value, short enough for an error."""
+    text = " ".join(repr(value).split())
+    return text if len(text) <= 120 else f"{text[:120]}..."

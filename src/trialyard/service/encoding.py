@@ -2,10 +2,11 @@
 
 import functools
 import json
+import math
 from typing import Any
 
 from trialyard import pb
-from trialyard.errors import ContractError
+from trialyard.errors import ContractError, brief
 
 _MOST_CACHED_BYTES = 1024
 
@@ -24,6 +25,14 @@ def to_json(value: Any, what: str) -> str:
         return _encode_json(value)
     except (TypeError, ValueError) as error:
         raise ContractError(f"{what} cannot be written as JSON: {error}") from None
+
+
+def to_reward(name: str, value: Any) -> float:
+    """An array of one number is that number."""
+    number = value.item() if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1 else value
+    if hasattr(number, "__float__") and not hasattr(number, "__len__"):
+        return float(number)
+    raise ContractError(f"the reward for '{name}' must be a number, not {type(value).__name__}: {brief(value)}")
 
 
 def pack_legal_actions(payloads: tuple[bytes, ...]) -> bytes:

@@ -8,7 +8,7 @@ from trialyard import pb
 from trialyard.core import events
 from trialyard.core.events import SeatName, StepExtra
 from trialyard.errors import ContractError, choose_from
-from trialyard.service.encoding import pack_legal_actions, to_json, wire_text
+from trialyard.service.encoding import pack_legal_actions, to_json, to_reward, wire_text
 from trialyard.service.environment import NOTHING, ActionMask, SeatDetails, Step
 from trialyard.spec.data import write_data
 from trialyard.spec.spec import CompiledSpec
@@ -97,9 +97,7 @@ class StepEncoder:
         for name, bit, _ in self._writers if rewards else ():
             if name in rewards:
                 reward = rewards[name]
-                if not hasattr(reward, "__float__"):
-                    raise ContractError(f"the reward for '{name}' must be a number, not {type(reward).__name__}")
-                values.append(float(reward))
+                values.append(float(reward) if type(reward) in (float, int) else to_reward(name, reward))
                 rewarded |= bit
         if len(values) != len(rewards):
             self._refuse_unknown(rewards, "rewards")

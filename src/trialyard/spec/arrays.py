@@ -4,14 +4,14 @@ import functools
 import math
 import operator
 import random
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from trialyard import pb
-from trialyard.errors import ContractError, InputError
+from trialyard.errors import ContractError, InputError, brief
 from trialyard.spec.document import Text, plain
 from trialyard.spec.messages import read_integer
 from trialyard.spec.schema import Schema
@@ -19,6 +19,8 @@ from trialyard.spec.space import Space
 
 Kind = pb.ValueSpace
 _DISCRETE, _TEXT, _DICT = Kind.KIND_DISCRETE, Kind.KIND_TEXT, Kind.KIND_DICT  # looking them up is slow
+_ARRAYS = (Kind.KIND_BOX, Kind.KIND_MULTI_DISCRETE, Kind.KIND_MULTI_BINARY)
+_MOST_SHARED = 8192
 _DTYPES = {np.dtype(code).name: np.dtype(code).newbyteorder("<") for code in "?bhiqBHIQefd"}
 
 
@@ -51,8 +53,16 @@ def unpack_array(array: pb.Array) -> Any:
         raise ContractError("an array's dtype, shape and bytes do not agree") from None
 
 
+class Encoded(NamedTuple):
+    """A value that `encode_as_given` has written already."""
+
+    payload: bytes
+
+
 class ValueSpace(Space):
-    """Only actions are held to their bounds and dtype. Observations travel as the environment gave them."""
+    """Observations travel as the environment gave them. Actions get the space's dtype, and are held to its bounds,
+    unless it is a Box: many environments clip such an action themselves.
+    """
 
     def __init__(self, wire: pb.ValueSpace, *, is_action: bool) -> None:
         self.wire = wire
@@ -63,17 +73,48 @@ class ValueSpace(Space):
         self.is_container = wire.kind in (Kind.KIND_TUPLE, Kind.KIND_DICT)
         self.low, self.high = (None, None) if self.is_container else (unpack_array(wire.low), unpack_array(wire.high))
         self._is_action, self._is_choice = is_action, is_action and wire.kind == _DISCRETE
-        self.decode, self._decode_checked = self._decode, self._decode_strictly
-        if self._is_choice:  # NumPy's scalars are immutable, so they can be shared
-            self.decode, self._decode_checked = map(functools.lru_cache(8192), (self._decode, self._decode_strictly))
+        self._integers: dict[bytes, Any] = {}  # NumPy's scalars are immutable, so they can be shared
+        # An array of the space's own dtype and shape is always written as the same header, and then its bytes.
+        self._header, self._length, self._dtype, self._shape = b"", -1, None, None
+        if wire.kind in _ARRAYS and self.low.size:
+            whole, self._dtype, self._shape = (
+                pb.Value(array=wire.low).SerializeToString(),
+                self.low.dtype,
+                self.low.shape,
+            )
+            self._header, self._length = whole[: -self.low.nbytes], len(whole)
+        self.decode = self._decode
+        self._decode_checked = (
+            functools.lru_cache(8192)(self._decode_strictly) if self._is_choice else self._decode_strictly
+        )
 
     low: Any
     high: Any
 
+    def __str__(self) -> str:
+        if self.is_container:
+            members = [f"{key}: {member}" for key, member in zip(self.keys, self.members, strict=False)]
+            return f"{self.name}({', '.join(members or map(str, self.members))})"
+        form = f", shape {self.low.shape}, {self.low.dtype}" if self.kind in _ARRAYS else ""
+        bounds = f"{self.low.min()} to {self.high.max()}" if self.low.size else "empty"
+        return f"{self.name}({bounds}{form})"
+
     def encode(self, value: Any) -> bytes:
-        if self._is_choice:
-            return _encode_integer(self._integer(value))
-        self._pack(wire := pb.Value(), value)
+        return value.payload if type(value) is Encoded else self._encode(value, self._is_action)
+
+    def encode_as_given(self, value: Any) -> Encoded:
+        """An action whose floats keep their precision, as they would if the environment were called directly."""
+        return Encoded(self._encode(value, False))
+
+    def _encode(self, value: Any, rounds: bool) -> bytes:
+        if type(value) is np.ndarray and value.shape == self._shape and value.dtype == self._dtype:
+            return self._header + value.tobytes()
+        try:
+            if self._is_choice or (type(value) is int and self.kind == _DISCRETE):
+                return _encode_integer(self._integer(value))
+            self._pack(wire := pb.Value(), value, rounds)
+        except ContractError as error:
+            raise ContractError(f"{brief(value)} cannot be in {self}: {error}") from None
         return wire.SerializeToString()
 
     def decode_strictly(self, payload: bytes) -> Any:
@@ -85,8 +126,24 @@ class ValueSpace(Space):
         except DecodeError:
             raise ContractError("the bytes are not a trialyard.v1.Value") from None
         if self._is_action:
-            self._check_bounds(value)
+            self._check_bounds(value, of_boxes=False)
         return value
+
+    def decode_stacked(self, payloads: Sequence[bytes]) -> Any:
+        """Many values as one array, or as a dictionary or tuple of arrays. Texts are a list."""
+        joined, count, start = b"".join(payloads), len(payloads), len(self._header)
+        if start and set(map(len, payloads)) == {self._length}:
+            rows = np.frombuffer(joined, np.uint8).reshape(count, self._length)
+            if rows[:, :start].tobytes() == self._header * count:
+                return rows[:, start:].copy().view(self._dtype).reshape(count, *self.low.shape)
+        return self._stack(list(map(self._decode_checked, payloads)))
+
+    def _stack(self, values: Sequence[Any]) -> Any:
+        if self.is_container:
+            places = self.keys or range(len(self.members))
+            pairs = zip(places, self.members, strict=True)
+            return self._join([member._stack([value[place] for value in values]) for place, member in pairs])
+        return list(values) if self.kind == _TEXT else np.array(values)
 
     def to_json(self, value: Any) -> Any:
         if self.is_container:
@@ -101,7 +158,10 @@ class ValueSpace(Space):
 
     def from_json(self, data: Any) -> Any:
         try:
-            return self.decode_strictly(self.encode(self._read_json(data)))
+            value = self.decode_strictly(self.encode(self._read_json(data)))
+            if self._is_action:
+                self._check_bounds(value, of_boxes=True)
+            return value
         except ContractError as error:
             raise InputError(str(error)) from None
 
@@ -145,13 +205,23 @@ class ValueSpace(Space):
         return np.asarray(np.clip(drawn.astype(low.dtype), low, high))
 
     def _decode(self, payload: bytes) -> Any:
-        return self._unpack(pb.Value.FromString(payload))
+        if len(payload) == self._length and payload.startswith(self._header):
+            return np.ndarray(self.low.shape, self._dtype, payload, len(self._header)).copy()
+        if self.kind != _DISCRETE:
+            return self._unpack(pb.Value.FromString(payload))
+        if (value := self._integers.get(payload)) is None:
+            value = self._unpack(pb.Value.FromString(payload))
+            if type(value) is not np.ndarray and len(self._integers) < _MOST_SHARED:
+                self._integers[payload] = value
+        return value
 
     def _integer(self, value: Any) -> int:
         try:
             integer = operator.index(value)
         except TypeError:
-            raise ContractError(f"expected an integer, not {type(value).__name__}") from None
+            if self._is_action:
+                raise ContractError(f"expected an integer, not {type(value).__name__}") from None
+            integer = int(self._array(value, rounds=True))
         if not -(2**63) <= integer < 2**63:
             raise ContractError(f"{integer} is not from {self.low} to {self.high}")
         return integer
@@ -168,34 +238,48 @@ class ValueSpace(Space):
     def _join(self, parts: list[Any]) -> Any:
         return dict(zip(self.keys, parts, strict=True)) if self.kind == _DICT else tuple(parts)
 
-    def _pack(self, wire: pb.Value, value: Any) -> None:
+    def _pack(self, wire: pb.Value, value: Any, rounds: bool) -> None:
         if self.is_container:
             wire.members.SetInParent()
             add = wire.members.values.add
             for member, part in self._parts(value):
-                member._pack(add(), part)
-        elif self.kind == _DISCRETE and (self._is_action or not isinstance(value, np.ndarray)):
-            wire.integer = self._integer(value)
+                member._pack(add(), part, rounds)
+        elif self.kind == _DISCRETE:
+            if not self._is_action and isinstance(value, np.ndarray) and not value.ndim and value.dtype.kind in "iu":
+                write_array(wire.array, value)
+            else:
+                wire.integer = self._integer(value)
         elif self.kind != _TEXT:
-            write_array(wire.array, self._array(value))
+            write_array(
+                wire.array, self._array(value, rounds=rounds or not (self._is_action or isinstance(value, np.ndarray)))
+            )
         elif isinstance(value, str):
             wire.text = value
         else:
             raise ContractError(f"expected a string, not {type(value).__name__}")
 
-    def _array(self, value: Any) -> Any:
+    def _array(self, value: Any, *, rounds: bool) -> Any:
+        """`rounds` gives it the space's dtype, which may cost a float some precision, and nothing else."""
+        shape, dtype = self.low.shape, self.low.dtype
         try:
             array = np.asarray(value)
         except ValueError:
-            raise ContractError(f"expected an array of shape {self.low.shape}") from None
-        if not _name_of(array.dtype) or array.shape != self.low.shape:
-            raise ContractError(f"expected numbers of shape {self.low.shape}, not {array.dtype} of shape {array.shape}")
-        if self._is_action or not isinstance(value, np.ndarray):
-            with np.errstate(invalid="ignore", over="ignore"):
-                cast = array.astype(self.low.dtype)
-            if cast.dtype.kind != "f" and not np.array_equal(cast, array):
-                raise ContractError(f"the values do not fit in {cast.dtype}")
-            array = cast
+            raise ContractError(f"expected an array of shape {shape}") from None
+        if array.size == 1 == self.low.size:
+            array = array.reshape(shape)
+        if not _name_of(array.dtype) or array.shape != shape:
+            raise ContractError(f"expected numbers of shape {shape}, not {array.dtype} of shape {array.shape}")
+        if array.dtype == dtype or (
+            not rounds and dtype.kind == "f" and (array.dtype.kind == "f" or not self._is_action)
+        ):
+            return array
+        with np.errstate(invalid="ignore", over="ignore"):
+            cast = array.astype(dtype)
+        fits = np.isfinite(cast) == np.isfinite(array) if dtype.kind == "f" else cast == array
+        if rounds or self._is_action or self.kind != Kind.KIND_BOX:
+            if not fits.all():
+                raise ContractError(f"the values do not fit in {dtype}")
+            return cast if rounds or self._is_action else array
         return array
 
     def _unpack(self, value: pb.Value) -> Any:
@@ -214,15 +298,18 @@ class ValueSpace(Space):
             return array
         raise ContractError(f"the value does not have the form of its {self.name} space")
 
-    def _check_bounds(self, value: Any) -> None:
+    def _check_bounds(self, value: Any, *, of_boxes: bool) -> None:
         if self.is_container:
             for member, part in self._parts(value):
-                member._check_bounds(part)
+                member._check_bounds(part, of_boxes=of_boxes)
         elif self.kind == _TEXT:
             if not (self.low <= len(value) <= self.high and set(value) <= set(self.wire.characters)):
                 raise ContractError(
                     f"the text must be {self.low} to {self.high} characters of {self.wire.characters!r}"
                 )
+        elif self.kind == Kind.KIND_BOX and not of_boxes:
+            if np.isnan(value).any():
+                raise ContractError(f"{value} holds something that is not a number")
         elif not ((self.low <= value) & (value <= self.high)).all():
             raise ContractError(f"{value} is not from {self.low} to {self.high}")
 
