@@ -80,10 +80,15 @@ def show(trial_id: str, store: str | None, orchestrator: str | None, as_json: bo
 
     from trialyard.client.client import session_of
     from trialyard.client.history import ticks_with_feedback
+    from trialyard.client.results import wire_of
 
     async def stream() -> None:
         async with options.open_client(store, orchestrator, must_exist=True) as client:
             trial = await client.get(await full_id(client, trial_id))
+            if wire_of(trial).result_only:
+                if as_json:
+                    return print(strict_json({**trial.to_json(), "history": None}), file=json_output(), flush=True)
+                return say(f"{heading(trial)}\nOnly its result was kept.")
             async with aclosing(ticks_with_feedback(lambda: session_of(client).record(trial.id))) as ticks:
                 if as_json:
                     return await _write_json(trial, ticks)

@@ -14,7 +14,7 @@ from google.protobuf.message import Message as ProtobufMessage
 from trialyard import pb
 from trialyard.client.results import end_to_json
 from trialyard.core.addressing import mean_feedback
-from trialyard.errors import ContractError
+from trialyard.errors import ContractError, InputError
 from trialyard.record.codec import expanded_entries
 from trialyard.spec.data import data_to_json, read_dictionary
 from trialyard.spec.space import Space, decode_recorded_observation
@@ -270,10 +270,16 @@ def _add_feedback(tick: Tick, entry: pb.Entry, names: list[str], all_sources: So
         tick.feedback.append(Feedback(name, graded, mean_feedback(sources), tuple(map(read_opinion, sources))))
 
 
+def check_recorded(heading: pb.RecordPart) -> None:
+    if heading.params.result_only:
+        raise InputError(f"only the result of trial '{heading.params.id}' was kept: its bridge had `record` below 1")
+
+
 async def read_ticks(record: Parts, *, promptly: bool, with_feedback: bool = True) -> AsyncGenerator[Tick, None]:
     """`promptly` gives each tick up when it is complete, which keeps memory bounded."""
     async with aclosing(record) as parts:
-        assembler = TickAssembler(await anext(parts))
+        check_recorded(heading := await anext(parts))
+        assembler = TickAssembler(heading)
         async for part in parts:
             for entry in expanded_entries(part.record):
                 if with_feedback or not entry.HasField("feedback"):

@@ -56,6 +56,7 @@ class Start:
     config: bytes
     trial_config: bytes
     seed: int
+    reset: pb.Reset | None = None
 
 
 @dataclass(slots=True)
@@ -90,6 +91,7 @@ class StepExtra:
     """The frame, if sets of seats cannot express it: its views are out of order, repeated or out of range."""
     terminations: int = 0
     truncations: int = 0
+    random_state: bytes = b""
 
     @property
     def viewed(self) -> int:

@@ -62,3 +62,11 @@ def end_for(name: str, end: pb.End) -> pb.End:
     ):
         return end
     return pb.End(reason=end.reason, actor=end.actor)
+
+
+def kept_note(params: pb.TrialParams) -> str:
+    """Why a trial of a training loop may not play the same again."""
+    if params.reset.continues:
+        return ". Its environment was kept from earlier episodes, and the record holds only its np_random from them"
+    is_unseeded = params.reset.HasField("seed") and not params.reset.seed
+    return ". It was reset with no seed, and the record holds only its np_random" if is_unseeded else ""

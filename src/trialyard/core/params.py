@@ -17,6 +17,8 @@ def check_settings(params: pb.TrialParams) -> None:
         raise InputError("a trial id is at most 200 printable characters")
     check_seconds("max_inactivity", params.max_inactivity)
     check_seconds("reconnect_timeout", params.reconnect_timeout)
+    if params.result_only and params.reconnect_timeout:
+        raise InputError("a trial is recovered from its record, so one with a reconnect_timeout must keep it")
     if not math.isfinite(params.forfeit_reward):
         raise InputError(f"forfeit_reward is a finite number, not {params.forfeit_reward}")
 

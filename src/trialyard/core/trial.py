@@ -50,6 +50,8 @@ class TrialMachine:
         self._summary = summary = pb.TrialInfo()
         summary.CopyFrom(lineup.summary)
         summary.id, summary.seed = self.id, seed
+        if params.result_only:
+            summary.result_only = True
         if params.properties:
             summary.properties.MergeFrom(params.properties)
         self.environment = Participant(lineup.environment, now)
@@ -267,6 +269,7 @@ class TrialMachine:
         start = events.Start(
             environment.slot, self.id, environment.offer.name, environment.name, self.lineup.names,
             [seat.uses for seat in self.seats], environment.role.config, params.trial_config, summary.seed,
+            params.reset if params.HasField("reset") else None,
         )  # fmt: skip
         environment.send(start, len(start.config) + len(start.trial_config))
         self._on_change(self)
@@ -511,6 +514,7 @@ class TrialMachine:
             if type(event) is Step:
                 if found := step_difference(steps.popleft(), event, self.lineup.names, sender.offer.payloads):
                     detail = f"rebuilt from its seed and actions, it differs at tick {tick}: {found}"
+                    detail += faults.kept_note(self.params)
                     self.on_violation(sender, detail, now)
                 history.until = history.until if steps else 0.0
                 for seat, aid in self._requests if not steps else ():

@@ -55,7 +55,8 @@ class Selection:
         async with aclosing(session_of(client).ended(wanted, live=self.live)) as results:
             async for trial in results:
                 # Checked here too, since an older orchestrator does not know these filters.
-                if trial.ticks and self.game in (None, trial.environment) and self._seats(trial):
+                is_recorded = trial.ticks and not wire_of(trial).result_only
+                if is_recorded and self.game in (None, trial.environment) and self._seats(trial):
                     yield trial
 
     def _seats(self, trial: TrialResult) -> list[ActorResult]:

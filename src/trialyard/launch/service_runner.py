@@ -206,6 +206,8 @@ class ServiceRunner:
         async def close() -> None:
             while self._context.unclosed:
                 await asyncio.sleep(0.002)
+            for entry in self.environments.values():
+                entry.kept.close()
             for entry in self.actors.values():
                 try:
                     if entry.shared and inspect.isawaitable(closing := entry.shared.close()):

@@ -9,6 +9,7 @@ from trialyard.core.events import IMAGE, ONLY_WHEN_ASKED, TEXT, write_uses
 from trialyard.core.params import DIALLED, actor_class_of
 from trialyard.core.participants import AnnouncedImplementation, Lineup, Participant, Role, SeatState
 from trialyard.core.phases import Phase
+from trialyard.core.seeds import seed_of_name
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import InputError, choose_from
 from trialyard.orchestrator.clock import Clock
@@ -167,7 +168,10 @@ class Placement:
                     f"no service that has dialled in has the {kind} implementation '{name}'; {known}. "
                     "A bundled one needs `endpoint: local`"
                 )
-            if len(candidates) > 1:
+            if len(candidates) > 1 and trial.reset.keep and not is_actor:
+                # Rendezvous hashing: each episode goes to the replica that has kept the environment.
+                candidates.sort(key=lambda candidate: seed_of_name(trial.reset.keep + candidate[0].endpoint))
+            elif len(candidates) > 1:
                 candidates.sort(key=lambda candidate: (candidate[0].stalled, candidate[0].load))
         mismatch = None
         for link, offer in candidates:
@@ -175,6 +179,8 @@ class Placement:
                 mismatch = _mismatch(spec, link.specs[offer.spec_id], role.actor_class if is_actor else None)
                 if mismatch:
                     continue
+            if not (is_actor or offer.announced.takes_reset) and trial.reset.HasField("options"):
+                raise InputError(f"the environment '{name}' cannot be given reset's options: upgrade its service")
             return link, offer
         if mismatch:
             raise InputError(

@@ -239,7 +239,7 @@ class Recorder:
         if spec_id and spec_id not in self._specs:
             self._specs[spec_id] = spec = CompiledSpec(trial.environment.offer.announced.spec)
             changes.specs.append((spec_id, spec.wire.SerializeToString()))
-        if entries:
+        if entries and not trial.params.result_only:
             changes.parts[active.number] = changes.parts.get(active.number, b"") + encode(entries)
         # A recoverable trial commits twice a tick. Its result is written less often, since its record implies it.
         active.is_stale = not (is_full or active.has_changed or pb.Entry in map(type, entries))

@@ -4,6 +4,7 @@ Resuming a trial, restoring a lost participant and replaying all work this way. 
 with a running trial, so it can run on any thread.
 """
 
+import copy
 from collections.abc import Iterable, Mapping
 
 from trialyard import pb
@@ -108,6 +109,8 @@ class Playback:
             if isinstance(entry, Step):
                 self._note_answer(trial.environment, entry)
                 trial.on_step(trial.environment, entry, 0)
+                if not entry.tick:
+                    self._amend_reset(entry)
             elif isinstance(entry, Action):
                 self._note_answer(trial.seats[entry.seat], entry)
                 trial.on_action(trial.seats[entry.seat], entry, 0)
@@ -133,12 +136,20 @@ class Playback:
         elif kind == "lingering":
             trial.end_as_recorded(entry.lingering, 0)
 
+    def _start(self) -> Start | None:
+        game = self.transcripts.get(self.trial.environment.name)
+        return game.events[0][0] if game and game.events and isinstance(game.events[0][0], Start) else None
+
+    def _amend_reset(self, first: Step) -> None:
+        """A successor is a new environment, which draws the random numbers that the recorded one drew."""
+        if (start := self._start()) and (reset := start.reset) is not None:
+            start.reset = copy.copy(reset)
+            start.reset.continues, start.reset.random_state = False, first.extra.random_state if first.extra else b""
+
     def _amend_aids(self, seat: SeatState) -> None:
         """Successors are given from the outset what was asked for."""
-        if (game := self.transcripts.get(self.trial.environment.name)) and game.events:
-            start = game.events[0][0]
-            if isinstance(start, Start):
-                start.uses = [one.uses for one in self.trial.seats]
+        if start := self._start():
+            start.uses = [one.uses for one in self.trial.seats]
         events = self.transcripts[seat.name].events if seat.name in self.transcripts else []
         if turn := next((event for event, _ in reversed(events) if isinstance(event, Turn)), None):
             turn.aids, turn.provided = seat.aids, seat.uses & ALL_AIDS

@@ -7,10 +7,11 @@ from typing import Self
 
 from trialyard import pb
 from trialyard.client.client import Client, session_of
-from trialyard.client.history import spec_of
+from trialyard.client.history import check_recorded, spec_of
 from trialyard.client.results import TrialInfo, wire_of
 from trialyard.core.contract import step_difference
 from trialyard.core.events import Actions, Ending, Start, Step, read_uses
+from trialyard.core.faults import kept_note
 from trialyard.errors import Error, InputError
 from trialyard.record.codec import expand_routines, read_entries
 from trialyard.record.playback import Playback
@@ -54,6 +55,7 @@ class Replayer:
                     f"trial '{trial.id}' cannot be verified or played again: its environment takes no seed, "
                     "as is so for every Cogment environment"
                 )
+            check_recorded(heading)
             spec, params = spec_of(heading.spec.SerializeToString()), heading.params
             trusted = wire_of(trial).embedded and not isinstance(session_of(self._client).api, RemoteApi)
             key = address_of(params.environment, self._environment, trusted=trusted), spec.id
@@ -74,13 +76,15 @@ class Replayer:
                         if isinstance(fresh, pb.Failure):
                             raise DivergenceError(event.tick, f"the environment now fails: {fresh.detail}")
                         if difference := step_difference(event, fresh, seats, SpecPayloads(spec)):
-                            raise DivergenceError(event.tick, difference)
+                            raise DivergenceError(event.tick, difference + kept_note(params))
                         (step := next(recorded)).Clear()
                         write_step(step, fresh)
                         if on_step:
                             on_step(step)
                     elif isinstance(event, Start):
                         event.implementation, event.uses = stream.implementation, [read_uses(uses)] * len(seats)
+                        if event.reset is not None:
+                            event.reset.keep = ""  # the training loop may still be using that one
                         stream.send(event, size)
                     # The last actions may have had no step, and the record does not hold every cause of an end.
                     elif not (isinstance(event, Ending) or (isinstance(event, Actions) and event.tick >= trial.ticks)):

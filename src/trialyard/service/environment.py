@@ -84,6 +84,8 @@ class Trial:
     uses: frozenset[str]
     """Which of legal_actions, text and image a seat may use: all three, if an actor does not declare its `uses`."""
     _send: Callable[[object, str], None]
+    options: dict[str, Any] | None = None
+    """What a training loop gave to its `reset`."""
 
     @cached_property
     def rng(self) -> random.Random:

@@ -12,7 +12,9 @@ from trialyard.service.encoding import wire_text
 from trialyard.service.environment import NOTHING, Step, Trial
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance, InstanceHost, Work, await_if_needed, continuation
+from trialyard.service.kept import ReusableEnvironment
 from trialyard.service.step_encoder import encoder_for
+from trialyard.spec.data import read_dictionary
 from trialyard.spec.space import Space
 from trialyard.values import Message
 
@@ -32,15 +34,21 @@ class EnvironmentInstance(Instance):
         self._encoder = encoder_for(spec, self.actors)
         self._may_act = self._encoder.players
         configs = _config(spec.environment_config, start.config), _config(spec.trial_config, start.trial_config)
-        self._environment, used = implementation.make(), functools.reduce(int.__or__, start.uses, 0)
+        reset, self._kept = start.reset, implementation.kept
+        self._key, options = (reset.keep, read_dictionary(reset.options) or None) if reset is not None else ("", None)
+        environment: Any = self._kept.take(reset, implementation.make) if reset and self._key else implementation.make()
+        self._environment, used = environment, functools.reduce(int.__or__, start.uses, 0)
         self._gives_aids = used & ALL_AIDS
-        uses = frozenset([name for name, aid in AIDS.items() if used & (aid | ON_REQUEST)])
-        self._trial = Trial(self.trial_id, self.actors, *configs, start.seed, spec.public, uses, self.send)
-        if type(step := self._environment.reset(self._trial)) is not Step:
+        self._trial = Trial(
+            self.trial_id, self.actors, *configs, start.seed, spec.public, _aid_names(used), self.send, options
+        )
+        if is_reusable := isinstance(environment, ReusableEnvironment):
+            environment.next_reset = reset
+        if type(step := environment.reset(self._trial)) is not Step:
             step = yield from await_if_needed(step)
-        if type(rules := self._environment.rules()) is not str:
+        if type(rules := environment.rules()) is not str:
             rules = yield from await_if_needed(rules)
-        yield from self._report(step, 0, wire_text(rules or "")) or ()
+        yield from self._report(step, 0, wire_text(rules or ""), environment.random_state if is_reusable else b"") or ()
 
     def receive(self, event: events.Event) -> None:
         if type(event) is events.Actions:
@@ -91,7 +99,7 @@ class EnvironmentInstance(Instance):
     def _await_step(self, step: Any, tick: int) -> Work:
         yield from self._report((yield from await_if_needed(step)), tick) or ()
 
-    def _report(self, step: Any, tick: int, rules: str = "") -> Work | None:
+    def _report(self, step: Any, tick: int, rules: str = "", random_state: bytes = b"") -> Work | None:
         if not isinstance(step, Step):
             raise ContractError(f"{'step' if tick else 'reset'} must return a ty.Step, not {type(step).__name__}")
         event, self._tick = self._encoder.encode(step, self.slot, tick, self._may_act), tick
@@ -99,9 +107,9 @@ class EnvironmentInstance(Instance):
         if event.extra is not None:
             self._may_act &= ~event.extra.finished
             size += sum(map(len, event.extra.rejections.values()))
-        if rules:
+        if rules or random_state:
             event.extra = event.extra or events.StepExtra()
-            event.extra.rules = rules
+            event.extra.rules, event.extra.random_state = rules, random_state
         infos = (
             _NO_INFOS if step.infos is NOTHING else self._encoder.encode_infos(step.infos, event.observed | event.asked)
         )
@@ -149,11 +157,18 @@ class EnvironmentInstance(Instance):
 
     def _close(self) -> Work:
         try:
-            if self._environment is not None and (closing := self._environment.close()) is not None:
+            if isinstance(self._environment, ReusableEnvironment) and self._key:
+                self._kept.give_back(self._key, self._environment)
+            elif self._environment is not None and (closing := self._environment.close()) is not None:
                 yield from await_if_needed(closing)
         finally:
             self._environment = self._trial = None  # they refer back to us, and a cycle waits for the collector
             self.host.closed(self)
+
+
+@functools.cache
+def _aid_names(used: int) -> frozenset[str]:
+    return frozenset(name for name, aid in AIDS.items() if used & (aid | ON_REQUEST))
 
 
 def _config(space: Space | None, payload: bytes) -> Any:

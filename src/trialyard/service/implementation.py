@@ -11,6 +11,7 @@ from trialyard.core.params import check_name, check_seconds
 from trialyard.errors import InputError, choose_from, describe
 from trialyard.service.actor import Actor, BatchActor, ExternalActor, overrides
 from trialyard.service.environment import Environment
+from trialyard.service.kept import KeptEnvironments
 from trialyard.spec.spec import CompiledSpec
 
 Factory = Callable[[], Any]
@@ -27,6 +28,7 @@ class Implementation:
         self._factory = factory
         self._spare: Any = None
         self._imports_generated = False
+        self.kept = KeptEnvironments()
         self.shared: BatchActor | None = None
         self.state: dict[Any, Any] = {}
         self.uses, self.aids_on_request = 0, False
@@ -51,7 +53,7 @@ class Implementation:
             check_seconds("response_timeout", model.response_timeout)
             announced.response_timeout = model.response_timeout
         if self.is_environment:
-            announced.aids_on_request = True
+            announced.aids_on_request = announced.takes_reset = True
             announced.MergeFrom(pb.Implementation(competitive=model.competitive, max_rejections=model.max_rejections))
             return announced
         announced.reports_progress = True

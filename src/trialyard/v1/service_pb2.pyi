@@ -223,7 +223,7 @@ class Hello(_message.Message):
     def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: _Optional[bool] = ..., acknowledges: _Optional[bool] = ..., identity: _Optional[bytes] = ..., columns: _Optional[bool] = ..., compact: _Optional[bool] = ...) -> None: ...
 
 class Implementation(_message.Message):
-    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded", "aids_on_request", "reports_progress", "has_no_aids")
+    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded", "aids_on_request", "reports_progress", "has_no_aids", "takes_reset")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     RESPONSE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
@@ -234,6 +234,7 @@ class Implementation(_message.Message):
     AIDS_ON_REQUEST_FIELD_NUMBER: _ClassVar[int]
     REPORTS_PROGRESS_FIELD_NUMBER: _ClassVar[int]
     HAS_NO_AIDS_FIELD_NUMBER: _ClassVar[int]
+    TAKES_RESET_FIELD_NUMBER: _ClassVar[int]
     name: str
     spec: _spec_pb2.Spec
     response_timeout: float
@@ -244,7 +245,8 @@ class Implementation(_message.Message):
     aids_on_request: bool
     reports_progress: bool
     has_no_aids: bool
-    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., unseeded: _Optional[bool] = ..., aids_on_request: _Optional[bool] = ..., reports_progress: _Optional[bool] = ..., has_no_aids: _Optional[bool] = ...) -> None: ...
+    takes_reset: bool
+    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., unseeded: _Optional[bool] = ..., aids_on_request: _Optional[bool] = ..., reports_progress: _Optional[bool] = ..., has_no_aids: _Optional[bool] = ..., takes_reset: _Optional[bool] = ...) -> None: ...
 
 class Uses(_message.Message):
     __slots__ = ("legal_actions", "text", "image", "shown", "only_when_asked", "on_request")
@@ -289,7 +291,7 @@ class KnownSpec(_message.Message):
     def __init__(self, id: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ...) -> None: ...
 
 class Start(_message.Message):
-    __slots__ = ("trial_id", "implementation", "name", "seats", "uses", "config", "trial_config", "seed")
+    __slots__ = ("trial_id", "implementation", "name", "seats", "uses", "config", "trial_config", "seed", "reset")
     TRIAL_ID_FIELD_NUMBER: _ClassVar[int]
     IMPLEMENTATION_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -298,6 +300,7 @@ class Start(_message.Message):
     CONFIG_FIELD_NUMBER: _ClassVar[int]
     TRIAL_CONFIG_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
+    RESET_FIELD_NUMBER: _ClassVar[int]
     trial_id: str
     implementation: str
     name: str
@@ -306,7 +309,22 @@ class Start(_message.Message):
     config: bytes
     trial_config: bytes
     seed: int
-    def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., name: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., uses: _Optional[_Iterable[_Union[Uses, _Mapping]]] = ..., config: _Optional[bytes] = ..., trial_config: _Optional[bytes] = ..., seed: _Optional[int] = ...) -> None: ...
+    reset: Reset
+    def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., name: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., uses: _Optional[_Iterable[_Union[Uses, _Mapping]]] = ..., config: _Optional[bytes] = ..., trial_config: _Optional[bytes] = ..., seed: _Optional[int] = ..., reset: _Optional[_Union[Reset, _Mapping]] = ...) -> None: ...
+
+class Reset(_message.Message):
+    __slots__ = ("options", "keep", "continues", "seed", "random_state")
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
+    CONTINUES_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    RANDOM_STATE_FIELD_NUMBER: _ClassVar[int]
+    options: Data
+    keep: str
+    continues: bool
+    seed: str
+    random_state: bytes
+    def __init__(self, options: _Optional[_Union[Data, _Mapping]] = ..., keep: _Optional[str] = ..., continues: _Optional[bool] = ..., seed: _Optional[str] = ..., random_state: _Optional[bytes] = ...) -> None: ...
 
 class Actions(_message.Message):
     __slots__ = ("tick", "payloads", "seats")
@@ -319,20 +337,22 @@ class Actions(_message.Message):
     def __init__(self, tick: _Optional[int] = ..., payloads: _Optional[_Iterable[bytes]] = ..., seats: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("tick", "views", "done", "truncated", "info", "rules")
+    __slots__ = ("tick", "views", "done", "truncated", "info", "rules", "random_state")
     TICK_FIELD_NUMBER: _ClassVar[int]
     VIEWS_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
     TRUNCATED_FIELD_NUMBER: _ClassVar[int]
     INFO_FIELD_NUMBER: _ClassVar[int]
     RULES_FIELD_NUMBER: _ClassVar[int]
+    RANDOM_STATE_FIELD_NUMBER: _ClassVar[int]
     tick: int
     views: _containers.RepeatedCompositeFieldContainer[View]
     done: bool
     truncated: bool
     info: str
     rules: str
-    def __init__(self, tick: _Optional[int] = ..., views: _Optional[_Iterable[_Union[View, _Mapping]]] = ..., done: _Optional[bool] = ..., truncated: _Optional[bool] = ..., info: _Optional[str] = ..., rules: _Optional[str] = ...) -> None: ...
+    random_state: bytes
+    def __init__(self, tick: _Optional[int] = ..., views: _Optional[_Iterable[_Union[View, _Mapping]]] = ..., done: _Optional[bool] = ..., truncated: _Optional[bool] = ..., info: _Optional[str] = ..., rules: _Optional[str] = ..., random_state: _Optional[bytes] = ...) -> None: ...
 
 class View(_message.Message):
     __slots__ = ("seat", "observation", "act", "reward", "rejection", "finished", "outcome", "aids", "terminated", "truncated")

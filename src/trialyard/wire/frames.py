@@ -29,6 +29,7 @@ def write_step(wire: pb.Step, step: Step) -> None:
         if extra.original:
             return wire.CopyFrom(extra.original)
         wire.done, wire.truncated, wire.rules = extra.done, extra.truncated, extra.rules
+        wire.random_state = extra.random_state
         viewed |= extra.viewed
     wire.tick = step.tick
     if step.info:
@@ -60,7 +61,7 @@ def write_step(wire: pb.Step, step: Step) -> None:
 
 def read_step(slot: int, wire: pb.Step, most_seats: int) -> Step:
     """A view for a seat from `most_seats` up is left in `original`, since its bit alone could fill the memory."""
-    extra = StepExtra(wire.done, wire.truncated, wire.rules)
+    extra = StepExtra(wire.done, wire.truncated, wire.rules, random_state=wire.random_state)
     observed = asked = rewarded = 0
     observations, rewards, aids = [], [], []
     order = [(view.seat, view) for view in wire.views]
@@ -150,12 +151,14 @@ def _write_start(wire: pb.Start, start: Start) -> None:
     wire.trial_id, wire.implementation, wire.name = start.trial_id, start.implementation, start.name
     wire.config, wire.trial_config, wire.seed = start.config, start.trial_config, start.seed
     wire.uses.extend(map(write_uses, start.uses))
+    if start.reset is not None:
+        wire.reset.CopyFrom(start.reset)
 
 
 def _read_start(slot: int, wire: pb.Start) -> Start:
     return Start(
         slot, wire.trial_id, wire.implementation, wire.name, _read_seats(wire.seats), list(map(read_uses, wire.uses)),
-        wire.config, wire.trial_config, wire.seed,
+        wire.config, wire.trial_config, wire.seed, wire.reset if wire.HasField("reset") else None,
     )  # fmt: skip
 
 
