@@ -48,6 +48,16 @@ def filled_by_trials(disk, store):
     assert query(store, "PRAGMA integrity_check") == [("ok",)]
 
 
+def compressible(disk, store):
+    class Blank(Table):
+        def observe(self):
+            return {"alice": Observation(secret="0" * 3_000_000)}
+
+    fill(disk, 2**22)
+    with ty.embedded(store=store) as client:
+        assert client.start(TABLE.with_environment(Blank)).result().end.reason == "completed"
+
+
 def migrating(disk, store):
     expected, versions = everything(shutil.copyfile(FORMAT_1, disk.parent / "whole.db")), set()
     for leaving in range(0, 2**18, 2**13):

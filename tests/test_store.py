@@ -257,7 +257,7 @@ def test_a_sqlite_that_is_too_old_is_named(monkeypatch):
         pass
 
 
-@pytest.mark.parametrize("scenario", ["filled_by_others", "filled_by_trials", "migrating", "read_only"])
+@pytest.mark.parametrize("scenario", ["filled_by_others", "filled_by_trials", "compressible", "migrating", "read_only"])
 def test_on_a_real_disk(scenario, tmp_path, need):
     isolated = ["unshare", "--map-root-user", "--mount"]
     need(shutil.which("unshare") and not subprocess.run([*isolated, "true"]).returncode, "unshare, to mount a disk")

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import sqlite3
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from trialyard.errors import StoreError
@@ -49,8 +50,9 @@ class Headroom:
         self._allowance = 0
         self._recheck_at = 0.0
 
-    def claim(self, size: int) -> None:
-        needed, path = 3 * size + _RESERVE_BYTES, self._database.path  # in the log, in the file, and SQLite's own
+    def claim(self, size: int, exact_size: Callable[[], int] | None = None) -> None:
+        """`size` is an upper bound. `exact_size` takes time, so it is called only if that much does not fit."""
+        needed, path = _room_for(size), self._database.path
         if needed > self._allowance or time.monotonic() > self._recheck_at:
             self._recheck_at = time.monotonic() + _RECHECK_SECONDS
             try:
@@ -60,6 +62,8 @@ class Headroom:
                 self._allowance = self._measure()
             except OSError as error:
                 raise StoreError(f"the store {path} failed: {error.strerror}") from None
+            if needed > self._allowance and exact_size:
+                needed = _room_for(exact_size())
             if needed > self._allowance:
                 raise StoreError(f"the store {path} failed: its disk is full. Delete some trials, or other files")
         self._allowance -= needed
@@ -67,6 +71,10 @@ class Headroom:
     def _measure(self) -> int:
         path = self._database.path
         return _free_bytes(path) - _size(beside(path, "wal")) - _RESERVE_BYTES
+
+
+def _room_for(size: int) -> int:
+    return 3 * size + _RESERVE_BYTES  # in the log, in the file, and SQLite's own
 
 
 def _free_bytes(path: Path) -> int:

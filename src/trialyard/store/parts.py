@@ -57,6 +57,9 @@ class Packer:
         replaced = [(part[0],) for tail in full for part in tail.parts if not rows.pop(part[0], None)]
         return [*rows.values(), *self._merge(full)], replaced
 
+    def compressed_size(self, records: Collection[bytes]) -> int:
+        return sum(map(len, self._compress(list(records))))
+
     def forget(self) -> None:
         """After a failed write. The parts that were stored stay as they are."""
         self._tails.clear()

@@ -93,7 +93,8 @@ class Writer:
             return numbers
 
     def write(self, changes: Changes) -> None:
-        with self._writing(sum(map(len, changes.parts.values())) + sum([len(t[3]) for t in changes.trials.values()])):
+        parts, results = changes.parts.values(), sum([len(trial[3]) for trial in changes.trials.values()])
+        with self._writing(sum(map(len, parts)) + results, lambda: self._packer.compressed_size(parts) + results):
             self._apply(changes)
 
     def amend(self, trial_id: str, change: Callable[[pb.TrialInfo], pb.Entry]) -> None:
@@ -184,13 +185,13 @@ class Writer:
             self._apply(changes)
 
     @contextlib.contextmanager
-    def _writing(self, size: int | None) -> Iterator[str]:
+    def _writing(self, size: int | None, exact_size: Callable[[], int] | None = None) -> Iterator[str]:
         """A transaction that adds about `size` bytes; None may use the last of the disk. Gives the owner's id."""
         if self._owner is None:
             raise self._refusal()
         with self._database.explained():
             if size is not None:
-                self._headroom.claim(size)
+                self._headroom.claim(size, exact_size)
             try:
                 with self._database.transaction():
                     yield self._owner.id
