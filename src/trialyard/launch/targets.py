@@ -4,6 +4,7 @@ import asyncio
 import functools
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,8 @@ def game(target: str | os.PathLike[str], /, **config: Any) -> TrialParams:
         params = _bundled(name)
     elif is_bundled_game(name):
         options = plain(config)
-        spec = find_factory(name, options, is_environment=True)().describe()
+        with closing(find_factory(name, options, is_environment=True)()) as adapter:
+            spec = adapter.describe()
         environment = EnvironmentParams(implementation=name, endpoint=LOCAL, options=options)
         return TrialParams(spec=spec, environment=environment, actors=random_seats(spec))
     elif name.startswith(DIALLED):

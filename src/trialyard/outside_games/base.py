@@ -3,28 +3,38 @@
 import functools
 import inspect
 import io
+import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from trialyard.errors import ContractError, Error, InputError, describe
 from trialyard.extras import require
-from trialyard.service.environment import Environment, Step, Trial
+from trialyard.outside_games.old_api import check_takes_seed
+from trialyard.service.environment import Step, Trial
+from trialyard.service.kept import ReusableEnvironment
+from trialyard.spec.data import data_to_json, first_opaque
 from trialyard.spec.spec import Spec
 
 SMALL_SEEDS = 2**31
 _LONGEST_RULES = 4000
 
 
-class Adapter(Environment, ABC):
+class Adapter(ReusableEnvironment, ABC):
     extra: str
 
     def __init__(self, name: str, /, **arguments: Any) -> None:
         require(self.extra, self.extra)
-        self._name = name
-        self._arguments = arguments
-        self._env: Any = None
+        self.env: Any = None
+        """The Gymnasium or PettingZoo environment, once `open` has made it."""
+        self.infos: dict[str, Any] = {}
+        """Each seat's latest info, as the game gave it. A bridge in this process reads it here."""
+        self.given_options: dict[str, Any] | None = None
+        """From a bridge in this process, for the next reset: they may hold objects that the record cannot."""
+        self._name, self._arguments = name, arguments
+        self._factory: Callable[[], Any] | None = None
+        self._closes_env = True
         self._masks: dict[str, Any] = {}
         self._rendering_is_secret = False
 
@@ -32,61 +42,120 @@ class Adapter(Environment, ABC):
     def _make(self, arguments: Mapping[str, Any]) -> Any: ...
 
     @abstractmethod
-    def _spaces(self, env: Any) -> dict[str, tuple[Any, Any]]:
-        """Each seat's observation and action space."""
+    def _inspect(self, env: Any) -> dict[str, tuple[Any, Any]]:
+        """Checks a new environment. Returns each seat's observation and action space."""
 
     @abstractmethod
-    def _begin(self, seed: int) -> Step: ...
+    def _begin(self, **arguments: Any) -> Step:
+        """Resets the environment with these."""
 
-    def describe(self) -> Spec:
+    def use_factory(self, factory: Callable[[], Any], *, closes_env: bool) -> None:
+        """In place of making the environment by its name."""
+        self._factory, self._closes_env = factory, closes_env
+
+    def open(self, uses: Collection[str] = ()) -> None:
+        """Makes the environment, unless it is there. `uses` are the aids that it may have to render."""
+        if self.env is not None:
+            return
+        from trialyard.outside_games.masks import legal_action_reader
+
+        env = self._factory() if self._factory else self._make(self._arguments)
+        self._modes = (getattr(env, "metadata", None) or {}).get("render_modes") or ()
+        modes = {"image": "rgb_array", "text": "ansi"}
+        wanted = [mode for aid, mode in modes.items() if aid in uses and mode in self._modes]
+        if wanted and not self._factory and "render_mode" not in self._arguments:
+            env.close()
+            env = self._make({**self._arguments, "render_mode": wanted[0]})
+        self._seats, self.env = self._inspect(env), env
+        self._unwrapped = env.unwrapped
+        self._read_mask = {name: legal_action_reader(name, spaces[1]) for name, spaces in self._seats.items()}
+        self._checked_actors: object = None
+
+    def open_or_explain(self, uses: Collection[str] = ()) -> None:
         try:
-            env = self._make(self._arguments)
+            self.open(uses)
         except Error:
             raise
         except Exception as error:
-            raise InputError(f"cannot make {self.extra}:{self._name}: {describe(error)}") from error
+            name = self._name if self._factory else f"{self.extra}:{self._name}"
+            raise InputError(f"cannot make {name}: {describe(error)}") from error
+
+    def describe(self) -> Spec:
+        """Leaves the environment open."""
+        self.open_or_explain()
         from trialyard.outside_games.spaces import spec_for
 
-        try:
-            return spec_for(self._spaces(env))
-        finally:
-            env.close()
+        return spec_for(self._seats, self._shared_state_space())
+
+    def _shared_state_space(self) -> Any:
+        return None
 
     def reset(self, trial: Trial) -> Step:
-        from trialyard.outside_games.spaces import SPECTATOR
-
-        self._open(trial)
-        self._seats = self._spaces(self._env)
-        self._spectators = {actor.name: () for actor in trial.actors if actor.actor_class == SPECTATOR}
-        if {actor.name for actor in trial.actors} - set(self._spectators) != set(self._seats):
-            raise ContractError(f"the players' seats must be named {', '.join(self._seats)}")
+        self.open(trial.uses)
+        if trial.actors is not self._checked_actors:
+            self._check_actors(trial)
+        self.infos, self._masks, self.random_state = {}, {}, b""
         try:
-            return self._begin(trial.seed)
-        except (OverflowError, RuntimeError, TypeError, ValueError):
-            if trial.seed < SMALL_SEEDS:
+            return self._seed_and_begin(trial)
+        except TypeError:
+            check_takes_seed(self._unwrapped)
+            raise
+
+    def _check_actors(self, trial: Trial) -> None:
+        from trialyard.outside_games.spaces import SPECTATOR, STATE
+
+        others = [actor for actor in trial.actors if actor.name not in self._seats]
+        self._spectators = {actor.name: () for actor in others if actor.actor_class == SPECTATOR}
+        self._state_seats = [actor.name for actor in others if actor.actor_class == STATE]
+        if len(trial.actors) != len(self._seats) + len(others) or len(others) != len(self._spectators) + len(
+            self._state_seats
+        ):
+            raise ContractError(f"the players' seats must be named {', '.join(self._seats)}")
+        self._checked_actors = trial.actors
+
+    def _seed_and_begin(self, trial: Trial) -> Step:
+        reset, options, self.given_options = self.next_reset, self.given_options, None
+        if (
+            options is None
+            and reset is not None
+            and (options := trial.options)
+            and (kind := first_opaque(reset.options))
+        ):
+            raise ContractError(
+                f"reset's options held a {kind}, which is not plain data, and so is not sent or recorded"
+            )
+        arguments = {} if options is None else {"options": options}
+        if reset is not None and reset.HasField("seed"):
+            if not reset.seed:
+                self._carry_random_state(reset.random_state)
+                return self._begin(seed=None, **arguments)
+            seed = int(reset.seed)
+        else:
+            seed = trial.seed
+        try:
+            return self._begin(seed=seed, **arguments)
+        except (OverflowError, RuntimeError, TypeError, ValueError) as error:
+            if seed < SMALL_SEEDS or isinstance(error, Error):
                 raise
         # Some environments, such as Hanabi, take only a C int. The result says what they were given.
-        self._env.close()
-        self._open(trial)
-        step = self._begin(trial.seed % SMALL_SEEDS)
-        step.info = {"reduced_seed": trial.seed % SMALL_SEEDS}
+        step = self._begin(seed=seed % SMALL_SEEDS, **arguments)
+        step.info = {"reduced_seed": seed % SMALL_SEEDS}
         return step
 
+    def _carry_random_state(self, recorded: bytes) -> None:
+        """An unseeded episode goes on with the environment's own generator. Its state is what makes it replayable."""
+        generator = getattr(getattr(self._unwrapped, "np_random", None), "bit_generator", None)
+        if generator is None:
+            return
+        if recorded:
+            generator.state = json.loads(recorded)
+        self.random_state = recorded or _encode_state(generator.state).encode()
+
     def rules(self) -> str:
-        return _documented_rules(self._env.unwrapped.__class__)
+        return _documented_rules(self._unwrapped.__class__)
 
-    def legal_actions(self, name: str) -> list[int] | None:
-        from gymnasium.spaces import Discrete
-
-        space, mask = self._seats[name][1], self._masks.get(name)
-        if not isinstance(space, Discrete):
-            return None
-        if mask is None:
-            return list(range(int(space.start), int(space.start + space.n))) if space.n <= 10_000 else None
-        import numpy as np
-
-        start = int(space.start)
-        return [index + start for index in np.flatnonzero(mask).tolist()]
+    def legal_actions(self, name: str) -> Any:
+        return self._read_mask[name](self._masks.get(name))
 
     def text(self, name: str) -> str | None:
         drawn = self._render("ansi", name)
@@ -104,27 +173,16 @@ class Adapter(Environment, ABC):
         return file.getvalue()
 
     def close(self) -> None:
-        if self._env is not None:
-            self._env.close()
-
-    def _open(self, trial: Trial) -> None:
-        self._env = self._make(self._arguments)
-        self._modes = self._env.metadata.get("render_modes") or ()
-        wanted = [
-            mode
-            for aid, mode in (("image", "rgb_array"), ("text", "ansi"))
-            if aid in trial.uses and mode in self._modes
-        ]
-        if wanted and "render_mode" not in self._arguments:
-            self._env.close()
-            self._env = self._make({**self._arguments, "render_mode": wanted[0]})
+        env, self.env = self.env, None
+        if env is not None and self._closes_env:
+            env.close()
 
     def _render(self, mode: str, name: str) -> Any:
         if mode not in self._modes or (self._rendering_is_secret and name not in self._spectators):
             return None
-        game = self._env.unwrapped
+        game = self._unwrapped
         if getattr(game, "render_mode", None) == mode:
-            return self._env.render()
+            return self.env.render()
         # It was made for the other mode, and an environment has only one.
         before, game.render_mode = getattr(game, "render_mode", None), mode
         try:
@@ -132,14 +190,19 @@ class Adapter(Environment, ABC):
         finally:
             game.render_mode = before
 
-    def _note_mask(self, name: str, observation: Any, info: Any) -> None:
-        holders = [holder for holder in (observation, info) if isinstance(holder, Mapping) and "action_mask" in holder]
-        self._masks[name] = holders[0]["action_mask"] if holders else None
+    def _note(self, name: str, observation: Any, info: Any) -> None:
+        """Keeps a seat's info, and the action mask from its observation or else its info."""
+        self.infos[name] = info
+        if isinstance(observation, dict) and "action_mask" in observation:
+            self._masks[name] = observation["action_mask"]
+        else:
+            self._masks[name] = info.get("action_mask") if info and isinstance(info, Mapping) else None
 
-    def _action(self, actions: Mapping[str, Any], name: str) -> Any:
-        if name not in actions:
-            raise ContractError(f"'{name}' gave no action: an optional seat in this game needs a default_action")
-        return actions[name]
+    def _no_action(self, name: str) -> ContractError:
+        return ContractError(f"'{name}' gave no action: an optional seat in this game needs a default_action")
+
+
+_encode_state = json.JSONEncoder(separators=(",", ":"), default=data_to_json).encode
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from typing import Any
 
 from trialyard.errors import InputError
 from trialyard.outside_games.base import Adapter
+from trialyard.outside_games.old_api import SHIMMY, check_reset, check_step_error
 from trialyard.service.environment import Step
 from trialyard.user_code import import_object
 
@@ -15,8 +16,18 @@ class GymnasiumGame(Adapter):
     extra = "gymnasium"
 
     def step(self, actions: dict[str, Any]) -> Step:
-        observation, reward, terminated, truncated, info = self._env.step(self._action(actions, SEAT))
-        return Step(self._observe(observation, info), rewards={SEAT: reward}, done=terminated, truncated=truncated)
+        if SEAT not in actions:
+            raise self._no_action(SEAT)
+        try:
+            observation, reward, terminated, truncated, info = self.env.step(actions[SEAT])
+        except ValueError as error:
+            check_step_error(error)
+            raise
+        step = self._show(observation, info)
+        step.rewards, step.done, step.truncated = {SEAT: reward}, terminated, truncated
+        if terminated and truncated:  # the trial's end can say only one of the two
+            step.terminations = step.truncations = {SEAT: True}
+        return step
 
     def _make(self, arguments: Mapping[str, Any]) -> Any:
         import gymnasium
@@ -24,19 +35,26 @@ class GymnasiumGame(Adapter):
         # Gymnasium's own `module:Name-v0` imports the module and then looks in its registry.
         if ":" not in self._name or not self._name.partition(":")[2].isidentifier():
             return gymnasium.make(self._name, **arguments)
-        env = import_object(self._name)(**arguments)
-        if not isinstance(env, gymnasium.Env):
-            raise InputError(f"{self._name} gave a {type(env).__name__}, which is not a Gymnasium environment")
-        return env
+        return import_object(self._name)(**arguments)
 
-    def _spaces(self, env: Any) -> dict[str, tuple[Any, Any]]:
+    def _inspect(self, env: Any) -> dict[str, tuple[Any, Any]]:
+        import gymnasium
+
+        if not isinstance(env, gymnasium.Env):
+            is_old = any(base.__module__.partition(".")[0] == "gym" for base in type(env).__mro__)
+            remedy = f". It is the old Gym's: {SHIMMY}" if is_old else ""
+            raise InputError(f"{self._name} gave a {type(env).__name__}, which is not a Gymnasium environment{remedy}")
+        self._action_masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
         return {SEAT: (env.observation_space, env.action_space)}
 
-    def _begin(self, seed: int) -> Step:
-        return Step(self._observe(*self._env.reset(seed=seed)))
+    def _begin(self, **arguments: Any) -> Step:
+        return self._show(*check_reset(self.env.reset(**arguments)))
 
-    def _observe(self, observation: Any, info: Any) -> dict[str, Any]:
-        self._note_mask(SEAT, observation, info)
-        if self._masks[SEAT] is None and self._env.has_wrapper_attr("action_masks"):
-            self._masks[SEAT] = self._env.get_wrapper_attr("action_masks")()
-        return {SEAT: observation, **self._spectators}
+    def _show(self, observation: Any, info: Any) -> Step:
+        self._note(SEAT, observation, info)
+        if self._action_masks and self._masks[SEAT] is None:
+            self._masks[SEAT] = self._action_masks()
+        step = Step({SEAT: observation, **self._spectators})
+        if info:
+            step.infos = {SEAT: info}
+        return step

@@ -8,129 +8,191 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from trialyard.errors import InputError, choose_from
-from trialyard.extras import missing_extra
+from trialyard.errors import ContractError, InputError
 from trialyard.outside_games.base import Adapter
-from trialyard.service.environment import Step
+from trialyard.outside_games.old_api import check_reset, check_step_error
+from trialyard.outside_games.pettingzoo_registry import make_registered
+from trialyard.service.encoding import to_reward
+from trialyard.service.environment import SeatDetails, Step
 from trialyard.user_code import import_object
 
 # PettingZoo does not say these things of its environments, so they go by the module's name.
 _COMPETITIVE = re.compile(r"pettingzoo\.(classic\.(?!hanabi)|atari\.(?!entombed_cooperative))")
 _SHOWS_SECRETS = re.compile(r"pettingzoo\.classic\.(hanabi|rlcard_envs|rps)")
 
+Leavers = dict[str, tuple[bool, bool]]
+"""Whether each agent that has just left was terminated and truncated, in the order that they left."""
+
 
 class PettingZooGame(Adapter):
     extra = "pettingzoo"
 
     def __init__(
-        self, name: str, /, *, competitive: bool | None = None, secret_rendering: bool | None = None, **arguments: Any
+        self,
+        name: str,
+        /,
+        *,
+        competitive: bool | None = None,
+        secret_rendering: bool | None = None,
+        share_state: bool = False,
+        **arguments: Any,
     ) -> None:
         super().__init__(name, **arguments)
-        self._declared = competitive
-        self._mover = ""
-        self._secret = secret_rendering
+        self._declared, self._secret, self._shares_state = competitive, secret_rendering, share_state
+        self._asked: dict[str, Any] = {}  # each agent's own id, by its seat's name
+        self._has_last_rewards = False
 
     @functools.cached_property
     def competitive(self) -> bool:  # type: ignore[override]
         """Read when a service announces the game, before any trial has made it."""
-        self.describe()
+        self.open_or_explain()
+        self.close()
         return self.competitive
 
     def step(self, actions: dict[str, Any]) -> Step:
-        env = self._env
+        for name in self._asked.keys() - actions.keys():
+            raise self._no_action(name)
         if self._is_parallel:
-            chosen = {agent: self._action(actions, str(agent)) for agent in env.agents}
-            observations, rewards, terminations, truncations, infos = env.step(chosen)
-            left = {
-                agent: bool(terminations.get(agent))
-                for agent in observations
-                if terminations.get(agent) or truncations.get(agent)
-            }
-            return self._report(
-                observations, infos, rewards, left, [agent for agent in env.agents if agent not in left]
-            )
-        env.step(self._action(actions, self._mover))
-        return self._next_turn(dict(env.rewards))
+            return self._step_all({agent: actions[name] for name, agent in self._asked.items()})
+        (name,) = self._asked
+        self.env.step(actions[name])
+        self._paid[name] = 0.0
+        return self._next_turn()
 
     def _make(self, arguments: Mapping[str, Any]) -> Any:
-        import pettingzoo
-        from pettingzoo.env_registry.exceptions import FailedToImport
+        return import_object(self._name)(**arguments) if ":" in self._name else make_registered(self._name, arguments)
 
-        if ":" in self._name:
-            env = import_object(self._name)(**arguments)
-        else:
-            try:
-                kind, registered = _look_up(self._name)
-                env = pettingzoo.make(kind, registered, **arguments)
-            except FailedToImport as error:
-                if registered.startswith("classic/"):
-                    raise missing_extra(getattr(error.__cause__, "name", None) or registered, self.extra) from None
-                raise InputError(str(error)) from None
+    def _inspect(self, env: Any) -> dict[str, tuple[Any, Any]]:
+        import pettingzoo
+        from gymnasium.spaces import Dict
+
         if not isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv):
             raise InputError(f"{self._name} gave a {type(env).__name__}, which is not a PettingZoo environment")
         self._is_parallel = isinstance(env, pettingzoo.ParallelEnv)
         home = type(env.unwrapped).__module__
         self._rendering_is_secret = bool(_SHOWS_SECRETS.match(home)) if self._secret is None else self._secret
         self.competitive = bool(_COMPETITIVE.match(home)) if self._declared is None else self._declared
-        return env
+        if (agents := getattr(env, "possible_agents", None)) is None:
+            env.reset(seed=0)
+            agents = env.agents
+        seats = {str(agent): (env.observation_space(agent), env.action_space(agent)) for agent in agents}
+        self._has_bare_space = {name for name, spaces in seats.items() if not isinstance(spaces[0], Dict)}
+        return seats
 
-    def _spaces(self, env: Any) -> dict[str, tuple[Any, Any]]:
-        if not hasattr(env, "possible_agents"):
-            raise InputError(f"{self._name} has no possible_agents, and a trial's seats are fixed at its start")
-        return {str(agent): (env.observation_space(agent), env.action_space(agent)) for agent in env.possible_agents}
+    def _shared_state_space(self) -> Any:
+        if self._shares_state and not hasattr(self.env, "state_space"):
+            raise InputError(f"{self._name} has no state_space, which share_state needs")
+        return self.env.state_space if self._shares_state else None
 
-    def _begin(self, seed: int) -> Step:
+    def _begin(self, **arguments: Any) -> Step:
         self._returns: dict[str, float] = dict.fromkeys(self._seats, 0.0)
-        if self._is_parallel:
-            observations, infos = self._env.reset(seed=seed)
-            return self._report(observations, infos, {}, {}, self._env.agents)
-        self._env.reset(seed=seed)
-        return self._next_turn(dict(self._env.rewards))
+        self._paid = dict(self._returns)  # since each agent's last move
+        self._in_game = dict.fromkeys(self._seats)  # those that have not left, whether or not they have joined
+        self._seen: dict[str, Any] = {}
+        result = self.env.reset(**arguments)
+        if not self._is_parallel:
+            return self._next_turn()
+        observations, infos = check_reset(result)
+        return self._report(_by_name(observations), _by_name(infos), {}, {}, self.env.agents)
 
-    def _next_turn(self, rewards: Mapping[Any, float]) -> Step:
+    def _step_all(self, actions: dict[Any, Any]) -> Step:
+        try:
+            observations, rewards, terminations, truncations, infos = map(_by_name, self.env.step(actions))
+        except ValueError as error:
+            check_step_error(error)
+            raise
+        flags = {name: (bool(terminations.get(name)), bool(truncations.get(name))) for name in self._seats}
+        left = {name: flags[name] for name in self._in_game if any(flags[name])}
+        to_act = [agent for agent in self.env.agents if not any(flags.get(str(agent), ()))]
+        return self._report(observations, infos, {n: to_reward(n, r) for n, r in rewards.items()}, left, to_act)
+
+    def _next_turn(self) -> Step:
         """Goes on as the usual loop would, past the agents that have left, to the next that must act."""
-        env = self._env
-        observations, infos = {}, {}
-        left: dict[Any, bool] = {}
+        env, observations, infos, left = self.env, {}, {}, Leavers()
+        rewards = {name: to_reward(name, reward) for name, reward in _by_name(getattr(env, "rewards", None)).items()}
+        for name in rewards.keys() & self._paid.keys():
+            self._paid[name] += rewards[name]
         while env.agents:
-            agent = env.agent_selection
-            observations[agent], _, terminated, truncated, infos[agent] = env.last()
+            name = str(agent := env.agent_selection)
+            observations[name], reward, terminated, truncated, infos[name] = env.last()
+            if owed := self._owed(name, to_reward(name, reward)):
+                rewards[name] = rewards.get(name, 0.0) + owed
             if not (terminated or truncated):
-                self._mover = str(agent)  # each attribute is looked up through all of the wrappers
                 return self._report(observations, infos, rewards, left, [agent])
-            observations[agent] = copy.deepcopy(observations[agent])  # the next agent's may reuse its array
-            left[agent] = bool(terminated)
+            if name in left:
+                raise ContractError(f"'{name}' has left, and step(None) did not take it out of `agents`")
+            observations[name] = copy.deepcopy(observations[name])  # the next agent's may reuse its array
+            left[name] = bool(terminated), bool(truncated)
             env.step(None)
         return self._report(observations, infos, rewards, left, [])
 
+    def _owed(self, name: str, due: float) -> float:
+        """An AEC game may pay through `rewards`, through `last()`, or both. Where the two differ, `last()` holds."""
+        self._has_last_rewards |= bool(due)
+        paid = self._paid.get(name, due)
+        if not self._has_last_rewards or math.isclose(due, paid, rel_tol=1e-6):  # the game may add in float32
+            return 0.0
+        self._paid[name] = due
+        return due - paid
+
     def _report(
         self,
-        observations: Mapping[Any, Any],
-        infos: Mapping[Any, Any],
-        rewards: Mapping[Any, float],
-        left: Mapping[Any, bool],
+        observations: dict[str, Any],
+        infos: dict[str, Any],
+        rewards: dict[str, float],
+        left: Leavers,
         to_act: list[Any],
     ) -> Step:
-        """`left` says of each agent that has just left whether it was terminated, or only truncated."""
-        for agent in to_act:
-            self._note_mask(str(agent), observations.get(agent), infos.get(agent))
-        for agent, reward in rewards.items():
-            self._returns[str(agent)] += reward
-        seen = {
-            str(agent): value
-            for agent, value in observations.items()
-            if str(agent) in self._seats and value is not None
-        }
-        done = not to_act and (not left or any(left.values()))
-        return Step(
-            {**seen, **self._spectators},
-            to_act=[str(agent) for agent in to_act],
-            rewards={str(agent): reward for agent, reward in rewards.items()},
-            finished=[str(agent) for agent in left] if to_act else [],
-            done=done,
-            truncated=not to_act,
-            outcomes=self._zero_sum_outcomes() if done else {},
+        self._asked = {str(agent): agent for agent in to_act}
+        for name in left:
+            self._in_game.pop(name, None)
+        for name in self._asked.keys() - self._in_game.keys():
+            why = "it has left the game" if name in self._seats else "a trial's seats are its possible_agents"
+            raise ContractError(f"'{name}' is among its agents, but {why}")
+        for name in rewards.keys() & self._returns.keys():
+            self._returns[name] += rewards[name]
+        shown = self._shown(observations, infos)
+        step = Step(
+            {**shown, **self._spectators, **{name: self.env.state() for name in self._state_seats}},
+            to_act=list(self._asked),
+            rewards=rewards,
+            infos=self._details(shown, infos, left),
         )
+        if not to_act:
+            step.done = all(terminated for terminated, _ in left.values())
+            step.truncated, step.outcomes = not step.done, self._zero_sum_outcomes() if step.done else {}
+            left = {name: flags for name, flags in left.items() if flags != (step.done, step.truncated)}
+        if left:
+            step.terminations = {name: flags[0] for name, flags in left.items()}
+            step.truncations = {name: flags[1] for name, flags in left.items()}
+        return step
+
+    def _shown(self, observations: dict[str, Any], infos: dict[str, Any]) -> dict[str, Any]:
+        """An info travels with an observation, so one that comes alone gets the seat's last."""
+        shown = {}
+        for name in observations.keys() | infos.keys():
+            if name not in self._seats:
+                continue  # such as "common"
+            self._note(name, observation := observations.get(name), infos.get(name))
+            if name in self._has_bare_space and isinstance(observation, dict) and "observation" in observation:
+                observation = observation["observation"]  # its mask is no part of its space
+            if observation is not None:
+                shown[name] = self._seen[name] = observation
+            elif infos.get(name) and name in self._seen:
+                shown[name] = self._seen[name]
+        return shown
+
+    def _details(self, shown: dict[str, Any], infos: dict[str, Any], left: Leavers) -> dict[str, Any]:
+        """Each info, with what a bridge needs to list and select the agents as the game does."""
+        present = {*map(str, self.env.agents)}
+        not_joined = [name for name in self._in_game if name not in present]
+        order = {} if self._is_parallel or list(left) == [name for name in self._seats if name in left] else left
+        places = {name: place for place, name in enumerate(order)}
+        return {
+            name: SeatDetails(infos.get(name), places.get(name, 0), not_joined)
+            for name in shown
+            if infos.get(name) or places or not_joined
+        }
 
     def _zero_sum_outcomes(self) -> dict[str, str]:
         """Of a game that nothing is known about, only returns that cancel out show it to be competitive."""
@@ -146,22 +208,5 @@ class PettingZooGame(Adapter):
         return {name: first if total == best else "loss" for name, total in self._returns.items()}
 
 
-def _look_up(name: str) -> tuple[Any, str]:
-    """Takes connect_four, connect_four_v3, connect_four-v3 and classic/connect_four-v3."""
-    import pettingzoo
-
-    found = re.fullmatch(r"(?:(.+)[/.])?(.+?)(?:[-_]v(\d+))?", name)
-    namespace, short, version = found.groups() if found else (None, name, None)
-    entries = [*pettingzoo.aec_registry.values(), *pettingzoo.parallel_registry.values()]
-    named = [entry for entry in entries if entry.name == short and namespace in (None, entry.namespace)]
-    if not named:
-        raise InputError(
-            f"PettingZoo has no environment '{name}'; {choose_from(short, dict.fromkeys(e.name for e in entries))}"
-        )
-    fitting = [entry for entry in named if version in (None, str(entry.version))]
-    if not fitting:
-        raise InputError(f"PettingZoo has no version {version} of {short}; it has {named[0].id}")
-    chosen = max(fitting, key=lambda entry: entry.version or 0)
-    # The classic games are played in turns. The others are simultaneous, and their AEC form only a wrapper.
-    parallel = chosen.id in pettingzoo.parallel_registry and chosen.namespace != "classic"
-    return "parallel" if parallel else "aec", chosen.id
+def _by_name(values: Mapping[Any, Any] | None) -> dict[str, Any]:
+    return {str(agent): value for agent, value in (values or {}).items()}

@@ -12,10 +12,10 @@ from trialyard.errors import InputError
 from trialyard.spec.arrays import Kind, pack_array
 from trialyard.spec.spec import Spec
 
-SPECTATOR = "spectator"
+SPECTATOR, STATE = "spectator", "state"
 
 
-def spec_for(seats: Mapping[str, tuple[Any, Any]]) -> Spec:
+def spec_for(seats: Mapping[str, tuple[Any, Any]], state_space: Any = None) -> Spec:
     """`seats` gives each name's observation and action space. If they are all alike they share the class `player`."""
     files = FileDescriptorSet()
     files.file.add().ParseFromString(pb.Value.DESCRIPTOR.file.serialized_pb)
@@ -37,6 +37,11 @@ def spec_for(seats: Mapping[str, tuple[Any, Any]]) -> Spec:
             )
     nothing = pb.ValueSpace(kind=Kind.KIND_TUPLE)
     spec.actor_classes.add(name=SPECTATOR, observation_type=value, observation_values=nothing, gives_feedback=True)
+    if state_space is not None:
+        spec.actor_classes.add(
+            name=STATE, observation_type=value, observation_values=describe(state_space, "the state")
+        )
+        spec.seats.add(name=STATE, actor_class=STATE)
     return Spec(spec)
 
 

@@ -140,7 +140,7 @@ class EnvironmentInstance(Instance):
         name, environment, aids = self.actors[index].name, self._environment, b""
         if wanted & LEGAL_ACTIONS:
             legal = environment.legal_actions(name)
-            if type(legal) is list or (legal := (yield from await_if_needed(legal))) is not None:
+            if type(legal) in (list, range) or (legal := (yield from await_if_needed(legal))) is not None:
                 aids = self._encoder.encode_legal_actions(index, legal)
         if wanted & TEXT:
             text = environment.text(name)

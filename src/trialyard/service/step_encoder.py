@@ -29,6 +29,7 @@ class StepEncoder:
             (name, space.decode_strictly if space else bytes) for name, space in zip(names, spaces, strict=True)
         ]
         self._bits = {name: 1 << index for index, name in enumerate(names)}
+        self._ranges: dict[int, tuple[range, bytes]] = {}  # each seat's last range of legal actions, and its encoding
         self._writers = [(name, 1 << i, classes[i].observation_space.encode) for i, name in enumerate(names)]
 
     def encode(self, step: Step, slot: int, tick: int, may_act: int) -> events.Step:
@@ -82,15 +83,20 @@ class StepEncoder:
         """As a serialised pb.Aids."""
         if (space := self._action_spaces[index]) is None:
             return b""
+        if type(legal) is range and (known := self._ranges.get(index)) and known[0] == legal:
+            return known[1]
         if isinstance(legal, ActionMask):
             write_data((aids := pb.Aids()).action_mask, legal.flags)
             return aids.SerializeToString()
         try:
             own: Any = getattr(space, "message_class", None)  # which saves a call for each action
             payloads = [one.SerializeToString() if type(one) is own else space.encode(one) for one in legal]
-            return pack_legal_actions(tuple(payloads))
         except ContractError as error:
             raise ContractError(f"a legal action for '{self._names[index]}': {error}") from None
+        packed = pack_legal_actions(tuple(payloads))
+        if type(legal) is range:
+            self._ranges[index] = legal, packed
+        return packed
 
     def _rewards(self, given: Any) -> tuple[int, list[float]]:
         rewards, rewarded, values = given if type(given) is dict else _mapping(given, "rewards"), 0, []

@@ -1,0 +1,38 @@
+"""Turns a game's action mask into a seat's legal actions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from trialyard.errors import ContractError
+from trialyard.service.environment import ActionMask
+
+_MOST_LISTED = 10_000
+
+
+def legal_action_reader(name: str, space: Any) -> Callable[[Any], Any]:
+    """The function takes the seat's mask, or None if the game gave none."""
+    if isinstance(space, spaces.Discrete):
+        start, count = int(space.start), int(space.n)
+        everything = range(start, start + count) if count <= _MOST_LISTED else None
+        return lambda mask: everything if mask is None else (np.flatnonzero(mask) + start).tolist()
+    if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
+        return lambda mask: None if mask is None else ActionMask(_flags(name, space, mask))
+    return lambda mask: None
+
+
+def _flags(name: str, space: Any, mask: Any) -> Any:
+    """One flag for each value of each choice, as MaskablePPO takes them. Gymnasium's own forms are read too."""
+    flat, is_binary = _flatten(mask), isinstance(space, spaces.MultiBinary)
+    size = 2 * int(np.prod(space.shape)) if is_binary else int(space.nvec.sum())
+    if is_binary and 2 * flat.size == size:  # 0 and 1 force that value, and 2 leaves it free
+        flat = np.stack([flat != 1, flat != 0], axis=1).ravel()
+    if flat.size != size:
+        raise ContractError(f"the action mask for '{name}' has {flat.size} flags, and {space} needs {size}")
+    return flat.astype(bool)
+
+
+def _flatten(mask: Any) -> Any:
+    return np.concatenate([_flatten(part) for part in mask]) if isinstance(mask, tuple | list) else np.ravel(mask)
