@@ -13,5 +13,5 @@ class RandomActor(ty.Actor):
     def act(self, turn: ty.Turn) -> Any:
         if turn.legal_actions:
             return turn.rng.choice(turn.legal_actions)
-        assert turn.seat.action_space
-        return turn.seat.action_space.sample(turn.rng)
+        space: Any = turn.seat.action_space
+        return space.sample(turn.rng) if (mask := turn.action_mask) is None else space.sample_within(mask, turn.rng)

@@ -204,6 +204,12 @@ class ValueSpace(Space):
         drawn = np.select([np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)], choices, spread)
         return np.asarray(np.clip(drawn.astype(low.dtype), low, high))
 
+    def sample_within(self, mask: Any, rng: random.Random) -> Any:
+        """For MultiDiscrete and MultiBinary. A choice with no allowed value takes its lowest, as in Gymnasium."""
+        parts = np.split(mask, np.cumsum(self.high.astype(np.int64) - self.low + 1)[:-1])
+        offsets = [rng.choice(np.flatnonzero(part).tolist() or [0]) for part in parts]
+        return (self.low + np.reshape(offsets, self.low.shape)).astype(self.low.dtype)
+
     def _decode(self, payload: bytes) -> Any:
         if len(payload) == self._length and payload.startswith(self._header):
             return np.ndarray(self.low.shape, self._dtype, payload, len(self._header)).copy()
