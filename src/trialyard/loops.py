@@ -30,9 +30,9 @@ def new_loop() -> asyncio.AbstractEventLoop:
 class LoopThread(threading.Thread):
     """Runs an event loop until `stop`. Users' code on it cannot end it, by sys.exit() or by stopping the loop."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, loop: asyncio.AbstractEventLoop | None = None) -> None:
         super().__init__(name=name, daemon=True)
-        self.loop = new_loop()
+        self.loop = loop or new_loop()
         self._is_stopping = False
         self.start()
 

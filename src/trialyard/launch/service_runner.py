@@ -52,7 +52,6 @@ class ServiceRunner:
         self.orchestrator = orchestrator
         self.hello = pb.Hello(
             name=name or f"{socket.gethostname()}/{os.getpid()}",
-            acknowledges=True,
             identity=os.urandom(16),
             columns=True,
             compact=True,
@@ -80,6 +79,7 @@ class ServiceRunner:
             check_port_free(self.host, self.port)
         async with AsyncExitStack() as stack:
             self.worker = self.inline_worker or ThreadWorker()
+            self.hello.acknowledges = not self.worker.is_inline  # which handles each batch as it comes
             stack.push_async_callback(self.worker.stop)
             self.hello.environments.extend(
                 [await self.worker.call(entry.announce) for entry in self.environments.values()]

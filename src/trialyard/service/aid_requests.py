@@ -1,12 +1,13 @@
 """Fetches an aid that an actor reads without having declared it. The reading thread waits for the reply."""
 
-import threading
+import asyncio
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 
 from trialyard import pb
 from trialyard.core.events import Event
 from trialyard.service.worker import Worker
+from trialyard.shared_loop import is_running_here
 
 
 class AidRequests:
@@ -15,7 +16,7 @@ class AidRequests:
     def __init__(self, worker: Worker, send_now: Callable[[Event], None]) -> None:
         self._worker = worker
         self._send_now = send_now
-        self._io_thread = threading.current_thread()
+        self._io = asyncio.get_running_loop()
         self._replies: dict[int, dict[tuple[int, int], Future[pb.AidsReply]]] = {}  # by slot, then tick and aid
         self._closed = False
 
@@ -32,7 +33,7 @@ class AidRequests:
         if self._worker.is_current:
             request()
             self._worker.block_until(reply.done)
-        elif threading.current_thread() is not self._io_thread:
+        elif not is_running_here(self._io):
             self._worker.post_urgent(request)
             reply.result()
         return reply.result() if reply.done() else pb.AidsReply(refusal="it cannot be waited for on this thread")

@@ -60,7 +60,8 @@ class Session:
         self._inbox_bytes = 0
         self._room: asyncio.Future[None] | None = None
         self._outbox = Outbox(self._flush_soon)
-        self.send: Callable[[Event, int], None] = self._outbox.send
+        # Inline, there is no other thread to gather events for.
+        self.send: Callable[[Event, int], None] = (channel.outbox if self.worker.is_inline else self._outbox).send
         self._flush_is_due, self._flushed_at = False, 0.0
         self._instances: dict[int, Instance] = {}
         self._specs: dict[str, CompiledSpec] = {}
@@ -92,6 +93,9 @@ class Session:
         for event in batch.events:
             if type(event) is pb.Frame and event.WhichOneof("kind") in ("aids_request", "aids_reply"):
                 self.worker.post_urgent(self._handle_aids, event)
+        if self.worker.is_inline and not (self._inbox or self.worker.is_blocked):
+            self._handle(batch)
+            return None
         self._inbox.append(batch)
         self._inbox_bytes += batch.size + 64
         if len(self._inbox) == 1:
@@ -105,7 +109,8 @@ class Session:
             self.channel.outbox.put(batch)
         if is_handled and self._inbox:
             self._inbox_bytes -= self._inbox.popleft().size + 64
-            self.channel.acknowledge()
+            if not self.worker.is_inline:
+                self.channel.acknowledge()
             if self._inbox:  # after these answers are written, since the next batch takes the GIL
                 self._io.call_soon(self.worker.hand_over, self._work, self._inbox[0])
             if self._room and not self._room.done():

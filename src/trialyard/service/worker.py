@@ -5,12 +5,12 @@ import contextlib
 import functools
 import logging
 import queue
-import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
 from trialyard.loops import LoopThread, Supervised
+from trialyard.shared_loop import is_running_here
 from trialyard.wire.channel import Channel, Pipe
 
 log = logging.getLogger("trialyard.service")
@@ -49,15 +49,14 @@ class Worker:
         self.loop = asyncio.get_running_loop()
         self.running: RunningCode | None = None
         self.stalled_for = 0.0
-        self._thread = threading.current_thread()
         self._tasks: dict[asyncio.Task[Any], RunningCode] = {}
         self._channels: dict[Channel, StallReport] = {}
         self._urgent: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()  # bounded by the waiting seats
-        self._is_blocked = False
+        self.is_blocked = False
 
     @property
     def is_current(self) -> bool:
-        return threading.current_thread() is self._thread
+        return is_running_here(self.loop)
 
     def post(self, call: Callable[..., object], *arguments: Any) -> None:
         """From any thread."""
@@ -65,7 +64,7 @@ class Worker:
 
     def hand_over(self, call: Callable[..., object], *arguments: Any) -> None:
         """From the I/O thread."""
-        if self._is_blocked:
+        if self.is_blocked:
             self.post(call, *arguments)
         else:
             call(*arguments)
@@ -80,12 +79,12 @@ class Worker:
 
     def block_until(self, is_done: Callable[[], bool]) -> None:
         """For users' code that must wait for another service. Inline, it returns early if nothing can end the wait."""
-        self._is_blocked = True
+        self.is_blocked = True
         try:
             while not is_done() and sum(pipe.exchange() for pipe in [*self._channels] if isinstance(pipe, Pipe)):
                 self._run_urgent()
         finally:
-            self._is_blocked = False
+            self.is_blocked = False
 
     def _run_urgent(self) -> None:
         while not self._urgent.empty():
@@ -119,7 +118,6 @@ class ThreadWorker(Worker):
     """Its service can still answer health checks, and say who is stalling it, while a plain `def` hangs."""
 
     is_inline = False
-    _thread: LoopThread
 
     def __init__(self) -> None:
         super().__init__()

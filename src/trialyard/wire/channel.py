@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from trialyard.core.events import Event
 from trialyard.errors import Error
+from trialyard.shared_loop import SharedLoop
 from trialyard.wire.codec import Codec, EventBatch
 from trialyard.wire.outbox import Outbox
 
@@ -167,6 +168,7 @@ class Pipe(Channel):
         self._receive: Receiver | None = None
         self._pause: asyncio.Future[object] | None = None
         self._is_due = False
+        self._schedule: Any = self._loop.call_next if isinstance(self._loop, SharedLoop) else self._loop.call_soon
 
     @classmethod
     def pair(cls) -> tuple["Pipe", "Pipe"]:
@@ -220,4 +222,4 @@ class Pipe(Channel):
     def _wake(self) -> None:
         if not self._is_due:
             self._is_due = True
-            self._loop.call_soon(self.deliver)
+            self._schedule(self.deliver)
