@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Callable, Coroutine, Sequence
@@ -26,12 +27,13 @@ from trialyard.orchestrator.restorer import Restorer
 from trialyard.record.codec import read_entries
 from trialyard.record.playback import Playback
 from trialyard.spec.spec import CompiledSpec
-from trialyard.store.lineups import lineup_of
+from trialyard.store import lineups as lineup_index
 from trialyard.store.reader import Reader
 from trialyard.store.writer import ORPHANED, NewTrial
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
+Listen = Callable[[TrialMachine], TrialListener]
 
 SWEEP_INTERVAL = 0.02
 _SWEEP_SHARE = 1e-5  # seconds between sweeps for each trial, so that sweeping many stays cheap
@@ -68,7 +70,7 @@ class Engine:
         self,
         request: pb.StartTrialsRequest,
         *,
-        listen: Callable[[TrialMachine], TrialListener] | None = None,
+        listen: Listen | None = None,
         busy_timeout: float = 0,
     ) -> list[str]:
         """`listen` makes a listener for each trial, before anything has happened in it.
@@ -90,18 +92,13 @@ class Engine:
             params.id = params.id or next(ids)
             participants = [one.SerializeToString() for one in (params.environment, *params.actors)]
             if (key := (params.reconnect_timeout, params.id.isascii(), *participants)) not in kinds:
-                check_participants(params)
-                self._check_endpoints(params)
-                kinds[key] = params, Lineup(params, self._limits[limits.PAYLOAD_MIB] * 2**20)
+                kinds[key] = params, self._lineup_for(params)
             lineups.append(kinds[key][1])
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_QUICK_DIAL_SECONDS if busy_timeout else None):
                 await self.registry.reach({role.endpoint for _, lineup in kinds.values() for role in lineup.roles})
         self._check_room(len(trials))  # again, since others may have started meanwhile
-        if self._stopping:
-            raise UnreachableError("the orchestrator is stopping")
-        if self.recorder.failure:
-            raise StoreError(str(self.recorder.failure))
+        self._check_running()
         waits = {lineup: self.placement.validate(params, lineup, expected) for params, lineup in kinds.values()}
         will_wait = sum(map(waits.__getitem__, lineups))
         if (
@@ -117,16 +114,31 @@ class Engine:
                 self._starting -= len(trials)
                 self._starting_to_wait -= will_wait
             for active in stored:
-                self._register(active)
-                self._progress_log.started(active.trial)
-                if listen:
-                    active.trial.listen(listen(active.trial))
-                self.placement.place(active.trial, expected, busy_timeout)
+                self._launch(active, listen, expected, busy_timeout)
 
         self._starting += len(trials)
         self._starting_to_wait += will_wait
         await self._uninterrupted(launch())
         return [params.id for params in trials]
+
+    async def prepare(self, params: pb.TrialParams, expected: CompiledSpec) -> Lineup:
+        """For `start_at_once`: checks who takes part, and dials their services."""
+        lineup = self._lineup_for(params)
+        await self.registry.reach({role.endpoint for role in lineup.roles})
+        self.placement.validate(params, lineup, expected)
+        return lineup
+
+    def is_connected(self, lineup: Lineup) -> bool:
+        return all(role.endpoint in self.registry.links for role in lineup.roles)
+
+    def start_at_once(self, params: pb.TrialParams, lineup: Lineup, expected: CompiledSpec, listen: Listen) -> None:
+        """The trial is stored with the next commit. So it must have a new id and a seed, and not be recoverable."""
+        self._check_room(1)
+        self._check_running()
+        check_settings(params)
+        self._check_size(params)
+        trial, row = self._new_trial(params, lineup, params.seed, self.clock.now(), time.time())
+        self._launch(self.recorder.add_later(trial, row), listen, expected, 0)
 
     async def drain(self) -> None:
         """Takes no new trials, and returns when only those that a restart can resume are left."""
@@ -153,21 +165,40 @@ class Engine:
     async def _store(self, requested: Sequence[pb.TrialParams], lineups: Sequence[Lineup]) -> list[ActiveTrial]:
         """Leaves out those whose id was there already."""
         trials, rows, now, wall_clock = [], [], self.clock.now(), time.time()
-        seeds, indexed = new_seeds(len(requested)), {lineup: lineup_of(lineup.summary) for lineup in set(lineups)}
+        seeds = new_seeds(len(requested))
         for params, lineup in zip(requested, lineups, strict=True):
-            trial = TrialMachine(
-                params, lineup, params.seed if params.HasField("seed") else next(seeds), now, self._on_change
-            )
-            trial.mark_started(wall_clock, embedded=self._embedded)
+            seed = params.seed if params.HasField("seed") else next(seeds)
+            trial, row = self._new_trial(params, lineup, seed, now, wall_clock)
             trials.append(trial)
-            properties = list(params.properties.items()) if params.properties else []
-            info = trial.describe().SerializeToString()
-            rows.append(NewTrial(trial.id, params.SerializeToString(), info, properties, indexed[lineup]))
+            rows.append(row)
         numbers = await self.recorder.write(self.recorder.writer.add, rows, _check_repeat)
         if (waited := self.clock.now() - now) > SWEEP_INTERVAL:
             for trial in trials:
                 trial.postpone(waited)
         return [ActiveTrial(trial, number) for trial, number in zip(trials, numbers, strict=True) if number is not None]
+
+    def _lineup_for(self, params: pb.TrialParams) -> Lineup:
+        check_participants(params)
+        self._check_endpoints(params)
+        return Lineup(params, self._limits[limits.PAYLOAD_MIB] * 2**20)
+
+    def _new_trial(
+        self, params: pb.TrialParams, lineup: Lineup, seed: int, now: float, wall_clock: float
+    ) -> tuple[TrialMachine, NewTrial]:
+        trial = TrialMachine(params, lineup, seed, now, self._on_change)
+        trial.mark_started(wall_clock, embedded=self._embedded)
+        properties = list(params.properties.items()) if params.properties else []
+        info = trial.describe().SerializeToString()
+        return trial, NewTrial(trial.id, params.SerializeToString(), info, properties, _indexed(lineup))
+
+    def _launch(
+        self, active: ActiveTrial, listen: Listen | None, expected: CompiledSpec | None, busy_timeout: float
+    ) -> None:
+        self._register(active)
+        self._progress_log.started(active.trial)
+        if listen:
+            active.trial.listen(listen(active.trial))
+        self.placement.place(active.trial, expected, busy_timeout)
 
     def _register(self, active: ActiveTrial) -> None:
         self.trials[active.trial.id], self.recorder.active[active.trial.id] = active.trial, active
@@ -186,6 +217,12 @@ class Engine:
 
     def _can_resume(self, trial: TrialMachine) -> bool:
         return bool(trial.params.reconnect_timeout) and not self._embedded
+
+    def _check_running(self) -> None:
+        if self._stopping:
+            raise UnreachableError("the orchestrator is stopping")
+        if self.recorder.failure:
+            raise StoreError(str(self.recorder.failure))
 
     def _check_room(self, count: int) -> None:
         if len(self.trials) + self._starting + count > self._limits[limits.TRIALS]:
@@ -261,6 +298,11 @@ class Engine:
                 trial.on_time(now)
             except Exception as error:
                 abort_for_bug(trial, error, now)
+
+
+@functools.lru_cache(maxsize=64)
+def _indexed(lineup: Lineup) -> lineup_index.Lineup:
+    return lineup_index.lineup_of(lineup.summary)
 
 
 def _play_back(reader: Reader, trial_id: str) -> tuple[int, pb.TrialInfo, Playback] | str:

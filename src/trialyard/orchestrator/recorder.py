@@ -23,7 +23,7 @@ from trialyard.spec.configs import add_configs
 from trialyard.spec.spec import CompiledSpec
 from trialyard.store.reader import Reader
 from trialyard.store.thread import StoreThread
-from trialyard.store.writer import Changes, Writer
+from trialyard.store.writer import Changes, NewTrial, Writer
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -46,6 +46,9 @@ class ActiveTrial:
 
     trial: TrialMachine
     number: int
+    """Its row in the store: 0 until it has one."""
+    is_write_behind: bool = False
+    """Nobody waits for its start or its end to be stored, so they go with the next regular commit."""
     waiters: list[Callable[[pb.TrialInfo], None]] = field(default_factory=list)
     has_changed: bool = True
     """In a way that its record does not show, since its result was last written."""
@@ -70,6 +73,7 @@ class Recorder:
         self._reading = StoreThread("trialyard-store-reader")
         self._changed: dict[ActiveTrial, None] = {}
         self._unwritten = Changes()
+        self._unstored: dict[ActiveTrial, NewTrial] = {}
         self._ending: dict[ActiveTrial, None] = {}
         self._specs: dict[str, CompiledSpec] = {}
         self._logged_commits = 0  # since the write-ahead log was emptied
@@ -95,10 +99,15 @@ class Recorder:
         )
         return add_configs(info, trial.params, spec)
 
+    def add_later(self, trial: TrialMachine, row: NewTrial) -> ActiveTrial:
+        """For a trial whose id is new."""
+        self._unstored[active := ActiveTrial(trial, 0, is_write_behind=True)] = row
+        return active
+
     def note_change(self, trial: TrialMachine) -> None:
         active = self.active[trial.id]
         self._changed[active], active.has_changed = None, True
-        if trial.phase is not Phase.ENDED:
+        if trial.phase is not Phase.ENDED or active.is_write_behind:
             return
         self._ends += 1
         if self._ends >= len(self.active) - len(self._ending):
@@ -149,6 +158,11 @@ class Recorder:
         self._due.set()
         await self._wait_for_commit(self._commits_begun + 1)
 
+    def is_behind_on(self, trial_id: str) -> bool:
+        """Whether the store has yet to learn of this trial's start or end."""
+        active = self.active.get(trial_id)
+        return active is not None and (not active.number or active.trial.over)
+
     async def _wait_for_commit(self, number: int) -> None:
         while self._commits_done < number:
             await self._committed.wait()
@@ -195,9 +209,15 @@ class Recorder:
             self._flush_all, self._bytes = False, 0
             self._changed.update((one, None) for one in self.active.values() if one.trial.log or one.is_stale)
             self.writer.beat()
+        if unstored := dict(self._unstored):
+            self._write_began = self._time_source()
+            await self.write(self._add_once, unstored)
         changed, self._changed, held, self._ends = self._changed, {}, len(self._held), 0
         yield_at = time.monotonic() + _LONGEST_ENCODING
         for active in changed:
+            if not active.number:  # it began while the others' rows were being written
+                self._changed[active] = None
+                continue
             try:
                 self._collect(active, is_full=is_full)
             except Exception as error:
@@ -227,6 +247,11 @@ class Recorder:
                 listener.on_stored()
             for waiter in active.waiters:
                 waiter(self.with_configs(active.trial.describe(), active.trial))
+
+    def _add_once(self, trials: dict[ActiveTrial, NewTrial]) -> None:
+        for active, number in zip(trials, self.writer.add(list(trials.values())), strict=True):
+            active.number = number or 0
+            del self._unstored[active]
 
     def _write_once(self, changes: Changes) -> None:
         """What is written is cleared here, in case the task that waits for it is cancelled and starts again."""

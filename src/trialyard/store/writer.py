@@ -32,6 +32,9 @@ class NewTrial(NamedTuple):
     lineup: Lineup
 
 
+CheckRepeat = Callable[[NewTrial, bytes], None]
+
+
 @dataclass
 class Changes:
     specs: list[tuple[str, bytes]] = field(default_factory=list)
@@ -66,16 +69,19 @@ class Writer:
             self._database.empty_log()
         keep_reserve(self._database.path)
 
-    def add(self, trials: Sequence[NewTrial], check_repeat: Callable[[NewTrial, bytes], None]) -> list[int | None]:
-        """Returns each trial's number, or None if its id was there. `check_repeat` may then refuse them all."""
+    def add(self, trials: Sequence[NewTrial], check_repeat: CheckRepeat | None = None) -> list[int | None]:
+        """Returns each trial's number, or None if its id was there. `check_repeat` may then refuse them all.
+
+        Without it, the ids must be new.
+        """
         with self._writing(sum([len(trial.params) + len(trial.info) for trial in trials])) as owner:
             query = "SELECT id, params FROM trials WHERE id IN (VALUES {rows})"
-            stored = dict(self._database.with_rows(query, [(trial.id,) for trial in trials]))
+            stored = dict(self._database.with_rows(query, [(trial.id,) for trial in trials]) if check_repeat else ())
             number, revision, _ = self._counters()
             numbers: list[int | None] = []
             rows, properties = [], []
             for trial in trials:
-                if trial.id in stored:
+                if check_repeat and trial.id in stored:
                     check_repeat(trial, stored[trial.id])
                     numbers.append(None)
                     continue
