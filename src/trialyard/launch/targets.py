@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from trialyard.core.params import DIALLED
 from trialyard.errors import InputError, UnreachableError, choose_from
 from trialyard.launch.resolve import ENVIRONMENTS, PLAYS_ONLY, find_factory, is_bundled_game
 from trialyard.orchestrator.endpoints import Endpoints
+from trialyard.outside_games.factory import AdaptedFactory, is_environment
 from trialyard.spec.document import plain
 from trialyard.spec.notation import LOCAL, parse_who
 from trialyard.spec.params import TrialParams
@@ -25,14 +26,20 @@ from trialyard.wire.channel import ANOTHER_KIND, Channel
 from trialyard.wire.codec import EventBatch
 from trialyard.wire.frames import to_frame
 
-Target = TrialParams | str | os.PathLike[str]
+Target = TrialParams | str | os.PathLike[str] | Callable[[], Any]
 
 GAMES = Path(__file__).resolve().parent.parent / "games"
 _GREETING_SECONDS = 10
 
 
-def game(target: str | os.PathLike[str], /, **config: Any) -> TrialParams:
-    """The parameters of a trial file, a bundled game, or an environment at grpc://HOST:PORT/NAME."""
+def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) -> TrialParams:
+    """The parameters of a trial file, a bundled game, an environment at grpc://HOST:PORT/NAME, or the Gymnasium or
+    PettingZoo environment that a function makes.
+    """
+    if not isinstance(target, str | os.PathLike):
+        if is_environment(target):
+            raise InputError("each trial needs an environment of its own: give a function that makes one")
+        return adapted_game(functools.partial(target, **config) if config else target)
     name = os.fspath(target)
     if name in ENVIRONMENTS:
         params = _bundled(name)
@@ -54,6 +61,13 @@ def game(target: str | os.PathLike[str], /, **config: Any) -> TrialParams:
     else:
         raise InputError(f"'{name}' is neither a trial file nor a bundled game; {choose_from(name, ENVIRONMENTS)}")
     return params.with_config(**config)
+
+
+def adapted_game(source: Any) -> TrialParams:
+    """`source` is a Gymnasium or PettingZoo environment, or makes one."""
+    factory = AdaptedFactory(source)
+    environment = EnvironmentParams(implementation=factory, endpoint=LOCAL)
+    return TrialParams(spec=factory.spec, environment=environment, actors=random_seats(factory.spec))
 
 
 @functools.cache

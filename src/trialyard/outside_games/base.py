@@ -34,7 +34,6 @@ class Adapter(ReusableEnvironment, ABC):
         """From a bridge in this process, for the next reset: they may hold objects that the record cannot."""
         self._name, self._arguments = name, arguments
         self._factory: Callable[[], Any] | None = None
-        self._closes_env = True
         self._masks: dict[str, Any] = {}
         self._rendering_is_secret = False
 
@@ -49,9 +48,9 @@ class Adapter(ReusableEnvironment, ABC):
     def _begin(self, **arguments: Any) -> Step:
         """Resets the environment with these."""
 
-    def use_factory(self, factory: Callable[[], Any], *, closes_env: bool) -> None:
+    def use_factory(self, factory: Callable[[], Any]) -> None:
         """In place of making the environment by its name."""
-        self._factory, self._closes_env = factory, closes_env
+        self._factory = factory
 
     def open(self, uses: Collection[str] = ()) -> None:
         """Makes the environment, unless it is there. `uses` are the aids that it may have to render."""
@@ -174,7 +173,7 @@ class Adapter(ReusableEnvironment, ABC):
 
     def close(self) -> None:
         env, self.env = self.env, None
-        if env is not None and self._closes_env:
+        if env is not None:
             env.close()
 
     def _render(self, mode: str, name: str) -> Any:

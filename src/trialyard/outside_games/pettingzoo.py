@@ -59,6 +59,10 @@ class PettingZooGame(Adapter):
         self._paid[name] = 0.0
         return self._next_turn()
 
+    def observe(self, name: str) -> Any:
+        """What an agent of an AEC game sees now."""
+        return self._in_space(name, self.env.observe(self._agents[name]))
+
     def _make(self, arguments: Mapping[str, Any]) -> Any:
         return import_object(self._name)(**arguments) if ":" in self._name else make_registered(self._name, arguments)
 
@@ -75,6 +79,7 @@ class PettingZooGame(Adapter):
         if (agents := getattr(env, "possible_agents", None)) is None:
             env.reset(seed=0)
             agents = env.agents
+        self._agents = {str(agent): agent for agent in agents}
         seats = {str(agent): (env.observation_space(agent), env.action_space(agent)) for agent in agents}
         self._has_bare_space = {name for name, spaces in seats.items() if not isinstance(spaces[0], Dict)}
         return seats
@@ -174,13 +179,16 @@ class PettingZooGame(Adapter):
             if name not in self._seats:
                 continue  # such as "common"
             self._note(name, observation := observations.get(name), infos.get(name))
-            if name in self._has_bare_space and isinstance(observation, dict) and "observation" in observation:
-                observation = observation["observation"]  # its mask is no part of its space
             if observation is not None:
-                shown[name] = self._seen[name] = observation
+                shown[name] = self._seen[name] = self._in_space(name, observation)
             elif infos.get(name) and name in self._seen:
                 shown[name] = self._seen[name]
         return shown
+
+    def _in_space(self, name: str, observation: Any) -> Any:
+        """PettingZoo lets a game put a mask beside an observation, whose space says nothing of it."""
+        has_mask = name in self._has_bare_space and isinstance(observation, dict) and "observation" in observation
+        return observation["observation"] if has_mask else observation
 
     def _details(self, shown: dict[str, Any], infos: dict[str, Any], left: Leavers) -> dict[str, Any]:
         """Each info, with what a bridge needs to list and select the agents as the game does."""
