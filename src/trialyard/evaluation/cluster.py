@@ -15,12 +15,10 @@ from trialyard.client.client import Client
 from trialyard.client.results import TrialResult
 from trialyard.core.params import check_address
 from trialyard.errors import InputError, NotFoundError, UnreachableError
-from trialyard.evaluation.plan import portable
 from trialyard.extras import require
 from trialyard.launch.connection import embedded
 from trialyard.launch.orchestrator import TEMPORARY, Store
-from trialyard.spec.params import TrialParams
-from trialyard.spec.to_json import to_json
+from trialyard.spec.params import TrialParams, with_plain_settings
 from trialyard.store.database import store_path
 from trialyard.store.writer import Writer
 
@@ -70,7 +68,7 @@ class Cluster:
 
     async def run(self, trials: Iterable[TrialParams]) -> AsyncGenerator[TrialResult, None]:
         """A shard whose node dies is played again elsewhere. Only a whole shard is copied, so no trial counts twice."""
-        upcoming, running = map(_picklable, trials), dict[Any, list[str]]()
+        upcoming, running = map(with_plain_settings, trials), dict[Any, list[str]]()
         task = self._ray.remote(num_cpus=1, max_retries=_NODE_LOSSES)(_play_shard)
         try:
             while True:
@@ -121,10 +119,3 @@ class Cluster:
         ):
             (Path(scratch) / "shard.db").write_bytes(shard)
             writer.absorb(Path(scratch) / "shard.db")
-
-
-def _picklable(params: TrialParams) -> TrialParams:
-    config = to_json(params.trial_config) if hasattr(params.trial_config, "DESCRIPTOR") else params.trial_config
-    return params.replace(
-        environment=portable(params.environment), actors=tuple(map(portable, params.actors)), trial_config=config
-    )

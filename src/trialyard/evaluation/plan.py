@@ -16,10 +16,9 @@ from trialyard.errors import InputError, choose_from
 from trialyard.launch.resolve import name_of
 from trialyard.launch.targets import players
 from trialyard.spec.notation import without_secrets
-from trialyard.spec.params import TrialParams, params_to_wire
+from trialyard.spec.params import TrialParams, params_to_wire, portable
 from trialyard.spec.participants import Implementation
 from trialyard.spec.spec import compiled
-from trialyard.spec.to_json import to_json
 
 Pairing = tuple[int, int]
 RUN, SETTINGS, PLAYERS = "run", "run_settings", "players"  # the properties of its trials
@@ -188,12 +187,6 @@ def _identity(actor: Any) -> list[Any]:
         plain.response_timeout,
         plain.optional,
     ]
-
-
-def portable(participant: Any) -> Any:
-    """With its messages as plain data, which can be compared and pickled."""
-    fields = [name for name in ("config", "default_action") if hasattr(getattr(participant, name, None), "DESCRIPTOR")]
-    return dataclasses.replace(participant, **{name: to_json(getattr(participant, name)) for name in fields})
 
 
 def _digest(value: Any) -> str:

@@ -25,8 +25,9 @@ from trialyard.spec.participants import (
     recast,
 )
 from trialyard.spec.space import Space
-from trialyard.spec.spec import Spec, compiled
+from trialyard.spec.spec import ActorClass, Spec, compiled
 from trialyard.spec.spec_file import TIMEOUTS
+from trialyard.spec.to_json import to_json
 from trialyard.spec.trial_file import read_params
 
 _KINDS = "limits are numbers of 0 or more, and ids and properties are text"
@@ -174,3 +175,24 @@ def setup_to_wire(params: TrialParams, locate: Locate) -> pb.TrialParams:
             what = f"the default action of '{actor.name}'"
             seat.default_action = encode_setting(actor_class.action_space, actor.default_action, what)
     return wire
+
+
+def classes_of(params: TrialParams) -> dict[str, ActorClass]:
+    """Each seat's actor class, with the lengths of lists that follow from the environment's config."""
+    spec = compiled(params.spec)
+    config = encode_setting(spec.environment_config, params.environment.config, "the config")
+    classes = spec.classes_with(spec.lengths(config))
+    return {actor.name: classes[spec.actor_class(actor.actor_class).name] for actor in params.actors}
+
+
+def portable(participant: Any) -> Any:
+    """With its messages as plain data, which can be compared and pickled."""
+    fields = [name for name in ("config", "default_action") if hasattr(getattr(participant, name, None), "DESCRIPTOR")]
+    return dataclasses.replace(participant, **{name: to_json(getattr(participant, name)) for name in fields})
+
+
+def with_plain_settings(params: TrialParams) -> TrialParams:
+    config = to_json(params.trial_config) if hasattr(params.trial_config, "DESCRIPTOR") else params.trial_config
+    return params.replace(
+        environment=portable(params.environment), actors=tuple(map(portable, params.actors)), trial_config=config
+    )
