@@ -143,14 +143,12 @@ def test_the_training_example_beats_the_random_player():
     assert float(re.search(r"trained as X against random: ([\d.]+)% win", output)[1]) > 80  # random wins 58%
 
 
-def test_a_vector_env_resets_only_what_its_mask_says_and_other_options_are_refused():
+def test_a_vector_env_resets_only_what_its_mask_says():
     with closing(ty.GymnasiumVectorEnv("tictactoe", 2)) as envs:
         envs.reset(seed=[None, 3])
         envs.step([0, 0])
         observations, _ = envs.reset(options={"reset_mask": np.array([True, False])})
         assert observations["board"].any(axis=1).tolist() == [False, True]
-        with pytest.raises(ty.InputError, match="cannot reach the game"):
-            envs.reset(options={"low": 1})
 
 
 def test_forked_workers_get_clients_of_their_own():

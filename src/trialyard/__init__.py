@@ -63,8 +63,10 @@ if TYPE_CHECKING:
     from trialyard.spec.spec import Spec as Spec
     from trialyard.training.gymnasium import GymnasiumEnv as GymnasiumEnv
     from trialyard.training.gymnasium import GymnasiumVectorEnv as GymnasiumVectorEnv
+    from trialyard.training.mapping import ArrayMapping as ArrayMapping
     from trialyard.training.pettingzoo import AECEnv as AECEnv
     from trialyard.training.pettingzoo import ParallelEnv as ParallelEnv
+    from trialyard.training.sb3 import SB3VecEnv as SB3VecEnv
     from trialyard.training.text import TextEnv as TextEnv
     from trialyard.values import End as End
     from trialyard.values import EndReason as EndReason
@@ -80,6 +82,8 @@ _EXPORTS = {
     "agents.llm.react": "ReActActor",
     "agents.llm.text": "LLMActor",
     "training.gymnasium": "GymnasiumEnv GymnasiumVectorEnv",
+    "training.mapping": "ArrayMapping",
+    "training.sb3": "SB3VecEnv",
     "training.pettingzoo": "AECEnv ParallelEnv",
     "training.text": "TextEnv",
     "client.blocking": "BlockingClient BlockingTrialHandle",
@@ -107,7 +111,7 @@ _EXPORTS = {
     "values": "End EndReason Feedback Message Opaque Opinion Outcome TrialState",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-_NEED_EXTRAS = ("training.gymnasium", "training.pettingzoo")
+_NEED_EXTRAS = ("training.gymnasium", "training.mapping", "training.pettingzoo", "training.sb3")
 
 if not TYPE_CHECKING:
     # `import *` must work without the extras.

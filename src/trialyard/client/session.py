@@ -141,8 +141,10 @@ class ClientSession:
         request = pb.ReadRecordRequest(id=trial_id, follow=follow, after=after, compact=True)
         return self.api.stream("ReadRecord", request)
 
-    async def start(self, trials: list[TrialParams]) -> tuple[list[str], list[Lease]]:
-        """Give the leases to `collect`."""
+    async def start(
+        self, trials: list[TrialParams], amend: Callable[[int, pb.TrialParams], object] | None = None
+    ) -> tuple[list[str], list[Lease]]:
+        """Give the leases to `collect`. `amend` may add to each trial's parameters, by its index."""
         if not trials:
             return [], []
         spec = trials[0].spec
@@ -150,18 +152,17 @@ class ClientSession:
         leases: dict[int, Lease] = {}
         shared: dict[object, pb.TrialParams] = {}
         try:
-            for params in trials:
+            for index, params in enumerate(trials):
                 if compiled(params.spec).id != compiled(spec).id:
                     raise InputError("the trials of one call must share a spec")
                 if (key := setup_key(params)) not in shared:
-                    for one in (params.environment, *params.actors):
-                        if id(one) not in leases and is_local(one):
-                            leases[id(one)] = await self.hosting.host(one, spec if one is params.environment else None)
-                    shared[key] = setup_to_wire(params, lambda participant: leases[id(participant)][:2])
+                    shared[key] = await self.host(params, leases)
                 (wire := request.trials.add()).CopyFrom(shared[key])
                 write_identity(params, wire)
                 if not params.id:
                     wire.id = next(ids)  # so that the call is safe to repeat
+                if amend:
+                    amend(index, wire)
             if any(wire.forfeit_reward for wire in shared.values()):
                 await self.require_training_params("forfeit_reward")
             return (await self.api.call("StartTrials", request)).ids[:], [*leases.values()]
@@ -169,6 +170,13 @@ class ClientSession:
             for lease in leases.values():
                 lease.release()
             raise
+
+    async def host(self, params: TrialParams, leases: dict[int, Lease]) -> pb.TrialParams:
+        """Runs the participants that are local, and adds their leases. Returns the parameters with their endpoints."""
+        for one in (params.environment, *params.actors):
+            if id(one) not in leases and is_local(one):
+                leases[id(one)] = await self.hosting.host(one, params.spec if one is params.environment else None)
+        return setup_to_wire(params, lambda participant: leases[id(participant)][:2])
 
     def collect(
         self,

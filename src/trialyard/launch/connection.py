@@ -8,9 +8,11 @@ from trialyard.client.blocking import BlockingClient, wait_for
 from trialyard.client.client import Client
 from trialyard.client.session import ClientSession
 from trialyard.errors import InputError
+from trialyard.launch.embedded_parts import embedded_parts
 from trialyard.launch.hosting import LocalServices
-from trialyard.launch.inline import Parts, on_own_thread
-from trialyard.launch.orchestrator import Orchestrator, Store, api_in_process
+from trialyard.launch.inline import on_own_thread
+from trialyard.launch.orchestrator import Orchestrator, Store
+from trialyard.launch.shared_engine import catch_up
 from trialyard.store.database import store_path
 from trialyard.wire.api import RECONNECT_SECONDS, RemoteApi
 from trialyard.wire.security import Security
@@ -75,20 +77,11 @@ def embedded(*, store: Store = None, inline: bool = False) -> Connection:
     """
 
     @asynccontextmanager
-    async def open_parts() -> AsyncIterator[Parts]:
-        async with AsyncExitStack() as services_last, Orchestrator(port=None, store=store) as orchestrator:
-            api = api_in_process(orchestrator, inline=inline)
-            services = LocalServices(api, inline=inline)
-            services_last.push_async_callback(services.close)
-            try:
-                yield api, services
-            finally:
-                services.stop_redialling()
-
-    @asynccontextmanager
     async def open_client() -> AsyncIterator[Client]:
+        await catch_up(store)
+        parts = embedded_parts(Orchestrator(port=None, store=store), inline=inline)
         async with (
-            on_own_thread(open_parts()) if inline else open_parts() as (api, services),
+            on_own_thread(parts) if inline else parts as (api, services),
             aclosing(ClientSession(api, services)) as session,
         ):
             yield Client(session)

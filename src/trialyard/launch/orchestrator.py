@@ -121,6 +121,10 @@ def api_in_process(orchestrator: Orchestrator, *, inline: bool) -> Api:
     return orchestrator._api
 
 
+def engine_of(orchestrator: Orchestrator) -> Engine:
+    return orchestrator._engine
+
+
 def configure_for_cogment(orchestrator: Orchestrator, settings: Settings, dialling: Security) -> None:
     """`dialling` is for the endpoints that have no credentials of their own."""
     orchestrator._cogment = settings

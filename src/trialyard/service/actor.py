@@ -217,6 +217,11 @@ def event_of(turn: Turn) -> events.Turn:
     return turn._event
 
 
+def aids_of(turn: Turn) -> bytes:
+    """A serialised pb.Aids."""
+    return turn._aids
+
+
 def attempt_of(turn: Turn) -> int:
     return turn._event.extra.attempt if turn._event.extra else 0
 
@@ -284,6 +289,8 @@ def overrides(actor: object, hook: str) -> bool:
 
 class ExternalActor(_Hooks):
     """For seats that a program drives from outside: `act` only takes note, and the answer comes when it comes."""
+
+    wants_shown = True
 
     def act(self, turn: Turn, answer: Callable[[Any], None]) -> None:
         """`answer` may be called from any thread, also with a `Forfeit`."""

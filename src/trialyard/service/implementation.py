@@ -66,7 +66,7 @@ class Implementation:
                 raise InputError(f"'{self.name}' uses the unknown '{aid}'; {choose_from(aid, sorted(AIDS))}")
             setattr(announced.uses, aid, True)
         self.uses, self.aids_on_request = read_uses(announced.uses), announced.aids_on_request
-        announced.uses.shown = isinstance(model, type) and issubclass(model, ExternalActor)
+        announced.uses.shown = isinstance(model, type) and issubclass(model, ExternalActor) and model.wants_shown
         return announced
 
     def _model(self) -> Any:

@@ -7,6 +7,7 @@ awaited. Work that awaits nothing is done on the spot, without the cost of a tas
 import asyncio
 import contextlib
 import inspect
+import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
@@ -126,6 +127,8 @@ class Instance:
             self.host.worker.loop.call_soon(self._task.cancel)  # by then it has begun, and will clean up
 
     def fail(self, error: BaseException) -> None:
+        if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
+            raise error  # Ctrl-C is for the training loop whose thread this is, and no fault of the code that it met
         if not isinstance(error, Forfeit | Unavailable):
             shown = None if isinstance(error, Error) else error
             self.host.log_error("%s failed: %s", self.description, describe(error), error=shown, trial=self.trial_id)

@@ -1,76 +1,78 @@
-"""Lets a program play some of a trial's seats step by step, from its own thread."""
+"""One trial, of which a program plays some seats step by step, from its own thread."""
 
+import functools
 import queue
-import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from trialyard import pb
+from trialyard.errors import Error
 from trialyard.launch.external_seat import ExternalSeat, Question, SeatEvent, SeatForwarder, TickComplete
 from trialyard.service.actor import Ending, Turn, attempt_of, event_of
-from trialyard.values import last_flags, stated_flags
+from trialyard.values import End, EndReason, last_flags, stated_flags
+
+RENDER_AIDS = {None: (), "ansi": ("text",), "rgb_array": ("image",)}
+_ACTOR_NAMES = {None: "_BridgeActor", "ansi": "_TextBridgeActor", "rgb_array": "_ImageBridgeActor"}
 
 
-class _BridgeActor(SeatForwarder):
-    uses: Collection[str] = ("legal_actions",)
-    response_timeout = 0  # a training loop may stop for as long as it likes
-
-
-class _TextBridgeActor(_BridgeActor):
-    uses = ("legal_actions", "text")
-
-
-class _ImageBridgeActor(_BridgeActor):
-    uses = ("legal_actions", "image")
-
-
-BRIDGE_ACTORS = {None: _BridgeActor, "ansi": _TextBridgeActor, "rgb_array": _ImageBridgeActor}
-"""By render mode."""
+@functools.cache
+def bridge_actor(render_mode: str | None, *, is_alone: bool) -> type[SeatForwarder]:
+    """It has no deadline, since a training loop may stop for as long as it likes."""
+    settings = {
+        "uses": ("legal_actions", *RENDER_AIDS[render_mode]),
+        "response_timeout": 0,
+        "wants_shown": not is_alone,
+    }
+    return type(_ACTOR_NAMES[render_mode], (SeatForwarder,), {**settings, "__module__": __name__})
 
 
 class EpisodeSeat(ExternalSeat):
     """A seat in Gymnasium's terms."""
 
-    terminated = truncated = False
+    terminated = truncated = over = False
     _stated: tuple[bool, bool] | None = None
 
-    @property
-    def over(self) -> bool:
-        return self.terminated or self.truncated
-
     def apply(self, event: SeatEvent) -> None:
-        super().apply(event)
-        if isinstance(event, Turn) and (extra := event_of(event).extra):
+        ExternalSeat.apply(self, event)
+        if type(event) is Turn and (extra := event_of(event).extra):
             self._stated = stated_flags(finished=extra.finished, terminated=extra.terminated, truncated=extra.truncated)
             if self._stated and extra.finished and len(event.seat.actors) > 1:
-                self.terminated, self.truncated = self._stated
-        elif isinstance(event, Ending):
-            self.terminated, self.truncated = self._stated or last_flags(event.end.reason)
+                (self.terminated, self.truncated), self.over = self._stated, True
+        elif type(event) is Ending:
+            (self.terminated, self.truncated), self.over = self._stated or last_flags(event.end.reason), True
 
-    def info(self) -> dict[str, Any]:
+    def status(self) -> dict[str, Any]:
+        """What a bridge adds to the game's own info."""
         if ending := self.ending:
             return {"end_reason": str(ending.end.reason), "outcome": ending.outcome and str(ending.outcome)}
-        return {"rejection": self.turn.rejection} if self.turn and self.turn.rejection else {}
+        return {"rejection": rejection} if self.turn and (rejection := self.turn.rejection) else {}
 
 
 class Episode:
-    def __init__(self, names: Sequence[str]) -> None:
-        self.id = str(uuid.uuid4())
-        # The trial waits for this episode's answers, so the queue holds about one tick.
-        self._events: queue.SimpleQueue[tuple[ExternalSeat, SeatEvent] | Exception] = queue.SimpleQueue()
+    def __init__(self, params: pb.TrialParams, players: Sequence[str], observers: Sequence[str]) -> None:
+        """`params` holds only what this trial does not share with the bridge's others."""
+        self.id, self.params = params.id, params
+        # The trial waits for this episode's answers, so the queue holds about one tick. None is the trial's end.
+        self._events: queue.SimpleQueue[tuple[ExternalSeat, SeatEvent] | Exception | None] = queue.SimpleQueue()
         put = self._events.put
-        self.seats = {name: EpisodeSeat(self.id, name, lambda *posted: put(posted)) for name in names}
+        self.seats = {name: EpisodeSeat(self.id, name, lambda *posted: put(posted)) for name in (*players, *observers)}
+        self._players = [self.seats[name] for name in players]
+        self._has_one_seat = len(self.seats) == 1
+        self._has_ended = False
         self.failed: Exception | None = None
 
     @property
     def asked(self) -> list[str]:
-        return [name for name, seat in self.seats.items() if seat.is_asked]
+        return [seat.name for seat in self._players if seat.is_asked]
 
     @property
     def over(self) -> bool:
-        return all(seat.over for seat in self.seats.values())
+        return all(seat.over for seat in self._players)
 
-    def answer(self, name: str, action: Any) -> None:
-        self.seats[name].answer(action)
+    def note_end(self, end: End, ticks: int) -> None:
+        """From any thread. A trial that ends before its first tick sends its seats no Ending, so only this tells."""
+        is_played = end.ok and (ticks or end.reason != EndReason.TERMINATED)
+        self._events.put(None if is_played else Error(f"trial '{self.id}' ended as {end}"))
 
     def fail(self, error: Exception) -> None:
         """From any thread."""
@@ -83,17 +85,39 @@ class Episode:
     def advance(self) -> None:
         """Waits until a seat is asked to act, or all are over. Raises if the trial failed."""
         has_whole_tick = True
-        while not (self.failed or (has_whole_tick and (self.asked or self.over))):
-            if isinstance(posted := self._events.get(), Exception):
-                self.failed = posted
-                break
-            seat, event = posted
-            if isinstance(event, Ending) and not event.end.ok:
-                continue  # the result follows, with the details that a seat is not told
-            seat.apply(event)
-            if isinstance(event, Question | Turn):
-                has_whole_tick = bool(seat.turn and attempt_of(seat.turn))  # being asked again starts no new tick
-            elif isinstance(event, TickComplete):
-                has_whole_tick = True
+        while not (self.failed or (has_whole_tick and self._is_ready())):
+            event = self._apply_next()
+            if self._has_one_seat:
+                if type(event) is Question:
+                    return
+            elif type(event) is Question:
+                has_whole_tick = bool(attempt_of(event.turn))  # being asked again starts no new tick
+            elif type(event) is Turn or type(event) is TickComplete:
+                has_whole_tick = type(event) is TickComplete
         if self.failed:
             raise self.failed
+
+    def wait_for_others(self) -> None:
+        """Until the seats that the program does not play have finished the game."""
+        while not (self.failed or self._has_ended):
+            self._apply_next()
+
+    def _is_ready(self) -> bool:
+        is_over = True
+        for seat in self._players:
+            if seat.is_asked:
+                return True
+            is_over &= seat.over
+        return is_over
+
+    def _apply_next(self) -> SeatEvent | None:
+        if type(posted := self._events.get()) is not tuple:
+            self._has_ended, self.failed = True, posted if isinstance(posted, Exception) else None
+            return None
+        seat, event = posted
+        if type(event) is Ending:
+            if not event.end.ok:
+                return None  # `note_end` follows, with the details that a seat is not told
+            self._has_ended = True
+        seat.apply(event)
+        return event

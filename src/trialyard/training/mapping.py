@@ -1,23 +1,27 @@
 """Turns a game's spaces into Gymnasium's, and its values into theirs and back."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+from trialyard.extras import require
+
+require("gymnasium", "gymnasium")
 
 import numpy as np
 from gymnasium import spaces
 
 from trialyard import pb
-from trialyard.errors import InputError
+from trialyard.errors import InputError, choose_from
+from trialyard.launch.targets import players
+from trialyard.service.actor import Seat, Turn
 from trialyard.spec.arrays import Kind, ValueSpace
 from trialyard.spec.messages import FLOATS
-from trialyard.spec.params import TrialParams
-from trialyard.spec.participants import encode_setting
+from trialyard.spec.params import classes_of
 from trialyard.spec.space import MessageSpace, Space
-from trialyard.spec.spec import ActorClass, compiled
+from trialyard.spec.spec import ActorClass
 from trialyard.spec.to_json import is_map
-from trialyard.training.episode import EpisodeSeat
+from trialyard.training.setup import load_game
 
 MOST_ACTIONS = 2**16
 
@@ -49,110 +53,141 @@ class _Leaf:
         for name in self.path[:-1]:
             message = getattr(message, name)
         items = np.asarray(value).reshape(-1).tolist()
-        items = items if self.choices is None else [self.choices[index] for index in items]
+        if self.choices is not None:
+            if not all(type(index) in (int, bool) and 0 <= index < len(self.choices) for index in items):
+                raise InputError(f"{items} is not in {self.space}, the space of {'.'.join(self.path)}")
+            items = [self.choices[index] for index in items]
         if self.repeated:
             getattr(message, self.path[-1]).extend(items)
         elif items[0] is not None:
             setattr(message, self.path[-1], items[0])
 
 
-class SeatMapping:
-    def __init__(self, actor_class: ActorClass, params: TrialParams) -> None:
-        config_space = compiled(params.spec).environment_config
-        self._config = config_space and config_space.decode(
-            encode_setting(config_space, params.environment.config, "the config")
-        )
-        observations, actions = actor_class.observation_space, actor_class.action_space
-        assert actions
-        self._index: Callable[[Any], int] | None = None
-        self._map_observations(observations)
-        self._map_actions(actions)
+class ArrayMapping:
+    """Turns one seat's observations and actions into a bridge's arrays, and back.
+
+    It takes a game and the name of a seat, by default the first player's. An actor gives it its own `ty.Seat`.
+    """
 
     observation_space: Any
     action_space: Any
-    _observe: Callable[[Any], Any]
-    _act: Callable[[Any], Any]
 
-    def observe(self, player: EpisodeSeat) -> Any:
-        """A seat that has been shown nothing yet gets a blank observation."""
-        return self._observe(player.turn.observation) if player.turn else _blank(self.observation_space)
+    def __init__(self, target: Any, seat: str | None = None) -> None:
+        if not isinstance(target, Seat | ActorClass):
+            classes = classes_of(params := load_game(target))
+            if (seat := seat or next(iter(players(params)), "")) not in classes:
+                raise InputError(f"the game has no seat '{seat}'; {choose_from(seat, classes)}")
+            target = classes[seat]
+        if target.action_space is None:
+            raise InputError("an observer has no actions to map")
+        self._observations = _mapped(target.observation_space, is_action=False)
+        self._actions = _mapped(target.action_space, is_action=True)
+        self.observation_space, self.action_space = self._observations.space, self._actions.space
 
-    def act(self, action: Any) -> Any:
-        if isinstance(self.action_space, spaces.Discrete) and not self.action_space.contains(action):
-            raise InputError(f"{action!r} is not in the action space {self.action_space}")
-        return self._act(action)
+    def observation_to_array(self, observation: Any) -> Any:
+        """What a bridge would return for `turn.observation`: an array, or a dictionary or tuple of them."""
+        return self._observations.to_array(observation)
 
-    def mask(self, player: EpisodeSeat) -> Any:
-        """None unless the actions are Discrete. All ones unless the seat is asked and its legal actions are listed."""
-        if self._index is None:
-            return None
-        legal = player.turn.legal_actions if player.turn and player.is_asked else None
-        mask = np.full(int(self.action_space.n), legal is None, np.int8)
-        mask[[self._index(action) for action in legal or ()]] = 1
-        return mask
+    def observation_from_array(self, array: Any) -> Any:
+        return self._observations.from_array(array)
 
-    def info(self, player: EpisodeSeat) -> dict[str, Any]:
-        mask = self.mask(player)
-        return player.info() if mask is None else {**player.info(), "action_mask": mask}
+    def action_to_array(self, action: Any) -> Any:
+        return self._actions.to_array(action)
 
-    def _map_observations(self, space: Space) -> None:
-        if isinstance(space, ValueSpace):
-            self.observation_space, self._observe = _rebuilt(space), lambda value: value
-            return
-        leaves = self._leaves(space, is_action=False)
-        self.observation_space = _combined(leaves)
-        if len(leaves) == 1:
-            self._observe = leaves[0].read
+    def action_from_array(self, array: Any) -> Any:
+        """What an actor returns for a policy's choice. Raises InputError if it is not in the action space."""
+        return self._actions.from_array(array)
+
+    def action_mask(self, turn: Turn | None) -> Any:
+        """The flags that a bridge's `action_masks()` gives. All are set if the game lists no legal actions."""
+        space = self.action_space
+        if isinstance(space, spaces.Discrete):
+            legal = turn and turn.legal_actions
+            mask = np.full(int(space.n), legal is None)
+            mask[[self._actions.to_array(action) - space.start for action in legal or ()]] = True
+            return mask
+        if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
+            size = space.nvec.sum() if isinstance(space, spaces.MultiDiscrete) else 2 * np.prod(space.shape)
+            return np.ones(size, bool) if turn is None or (mask := turn.action_mask) is None else mask
+        raise InputError(f"only Discrete, MultiDiscrete and MultiBinary actions have a mask, and these are {space}")
+
+
+def _mapped(space: Space, *, is_action: bool) -> "_Values | _Messages":
+    if isinstance(space, ValueSpace):
+        return _Values(space)
+    if not isinstance(space, MessageSpace):
+        raise InputError(f"{space.name} has no Gymnasium space")
+    return _Messages(space, is_action=is_action)
+
+
+def _checked_choice(space: Any, value: Any) -> Any:
+    if not space.contains(value):
+        raise InputError(f"{value!r} is not in the action space {space}")
+    return value
+
+
+class _Values:
+    """A game that came from Gymnasium or PettingZoo has arrays already."""
+
+    def __init__(self, space: ValueSpace) -> None:
+        self.space = gymnasium_space(space)
+
+    def to_array(self, value: Any) -> Any:
+        return value
+
+    def from_array(self, array: Any) -> Any:
+        return _checked_choice(self.space, array) if isinstance(self.space, spaces.Discrete) else array
+
+
+class _Messages:
+    def __init__(self, space: MessageSpace, *, is_action: bool) -> None:
+        self._message_class = space.message_class
+        self._leaves = leaves = _leaves_of(space, is_action=is_action)
+        self._keys = [".".join(leaf.path) for leaf in leaves]
+        self._sizes = sizes = [int(leaf.space.n) for leaf in leaves if isinstance(leaf.space, spaces.Discrete)]
+        # One Discrete for all of an action's combinations is the form that a mask can describe.
+        self._is_flat = is_action and len(sizes) == len(leaves) and math.prod(sizes) <= MOST_ACTIONS
+        self.space: Any = leaves[0].space
+        if self._is_flat:
+            self.space = spaces.Discrete(math.prod(sizes))
+        elif len(leaves) > 1:
+            self.space = spaces.Dict([(key, leaf.space) for key, leaf in zip(self._keys, leaves, strict=True)])
+
+    def to_array(self, message: Any) -> Any:
+        parts = [leaf.read(message) for leaf in self._leaves]
+        if len(parts) == 1:
+            return parts[0]
+        return np.ravel_multi_index(parts, self._sizes) if self._is_flat else dict(zip(self._keys, parts, strict=True))
+
+    def from_array(self, array: Any) -> Any:
+        message = self._message_class()
+        if self._is_flat:
+            parts: Any = np.unravel_index(_checked_choice(self.space, array), self._sizes)
         else:
-            self._observe = lambda message: {".".join(leaf.path): leaf.read(message) for leaf in leaves}
+            parts = [array] if len(self._leaves) == 1 else [array[key] for key in self._keys]
+        for leaf, part in zip(self._leaves, parts, strict=True):
+            leaf.write(message, part)
+        return message
 
-    def _map_actions(self, space: Any) -> None:
-        if isinstance(space, ValueSpace):
-            self.action_space, self._act = _rebuilt(space), lambda value: value
-            if space.kind == Kind.KIND_DISCRETE:
-                self._index = lambda action: int(action - space.low)
-            return
-        leaves = self._leaves(space, is_action=True)
-        sizes = [int(leaf.space.n) for leaf in leaves if isinstance(leaf.space, spaces.Discrete)]
-        flat = len(sizes) == len(leaves) and math.prod(sizes) <= MOST_ACTIONS
 
-        def act(action: Any) -> Any:
-            message = space.message_class()
-            parts = (
-                np.unravel_index(action, sizes)
-                if flat
-                else [action]
-                if len(leaves) == 1
-                else [action[".".join(leaf.path)] for leaf in leaves]
-            )
-            for leaf, part in zip(leaves, parts, strict=True):
-                leaf.write(message, part)
-            return message
+def _leaves_of(space: MessageSpace, *, is_action: bool) -> list[_Leaf]:
+    leaves: list[_Leaf] = []
 
-        # One Discrete for all the combinations is the form that a mask can describe.
-        self.action_space, self._act = spaces.Discrete(math.prod(sizes)) if flat else _combined(leaves), act
-        if flat:
-            self._index = lambda action: int(np.ravel_multi_index([leaf.read(action) for leaf in leaves], sizes))
+    def walk(descriptor: Any, path: tuple[str, ...], within: tuple[str, ...]) -> None:
+        for field in descriptor.fields:
+            bounds = space.notes.bounds.get(field.full_name, pb.Bounds())
+            length = bounds.length
+            if obstacle := _obstacle(field, length, within):
+                raise InputError(f"the field {field.full_name} has no Gymnasium space: {obstacle}")
+            if field.message_type:
+                walk(field.message_type, (*path, field.name), (*within, field.message_type.full_name))
+            else:
+                leaves.append(_leaf(field, (*path, field.name), bounds, length, is_action=is_action))
 
-    def _leaves(self, space: Space, *, is_action: bool) -> list[_Leaf]:
-        assert isinstance(space, MessageSpace)
-        leaves: list[_Leaf] = []
-
-        def walk(descriptor: Any, path: tuple[str, ...], within: tuple[str, ...]) -> None:
-            for field in descriptor.fields:
-                bounds = space.notes.bounds.get(field.full_name, pb.Bounds())
-                length = getattr(self._config, bounds.length_from) if bounds.length_from else bounds.length
-                if obstacle := _obstacle(field, length, within):
-                    raise InputError(f"the field {field.full_name} has no Gymnasium space: {obstacle}")
-                if field.message_type:
-                    walk(field.message_type, (*path, field.name), (*within, field.message_type.full_name))
-                else:
-                    leaves.append(_leaf(field, (*path, field.name), bounds, length, is_action=is_action))
-
-        walk(space.message_class.DESCRIPTOR, (), (space.name,))
-        if not leaves:
-            raise InputError(f"{space.name} has no fields, so it has no Gymnasium space")
-        return leaves
+    walk(space.message_class.DESCRIPTOR, (), (space.name,))
+    if not leaves:
+        raise InputError(f"{space.name} has no fields, so it has no Gymnasium space")
+    return leaves
 
 
 def _obstacle(field: Any, length: int, within: tuple[str, ...]) -> str | None:
@@ -192,12 +227,8 @@ def _leaf(field: Any, path: tuple[str, ...], bounds: pb.Bounds, length: int, *, 
     )
 
 
-def _combined(leaves: list[_Leaf]) -> Any:
-    return leaves[0].space if len(leaves) == 1 else spaces.Dict([(".".join(leaf.path), leaf.space) for leaf in leaves])
-
-
-def _rebuilt(space: ValueSpace) -> Any:
-    members, low, high = [_rebuilt(member) for member in space.members], space.low, space.high
+def gymnasium_space(space: ValueSpace) -> Any:
+    members, low, high = [gymnasium_space(member) for member in space.members], space.low, space.high
     if space.kind == Kind.KIND_DICT:
         return spaces.Dict(list(zip(space.keys, members, strict=True)))
     if space.kind == Kind.KIND_TUPLE:
@@ -212,31 +243,3 @@ def _rebuilt(space: ValueSpace) -> Any:
     if space.kind == Kind.KIND_MULTI_BINARY:
         return spaces.MultiBinary(low.shape[0] if low.ndim == 1 else low.shape)
     return spaces.Box(low, high, dtype=low.dtype)
-
-
-def _blank(space: Any) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _blank(member) for key, member in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(map(_blank, space.spaces))
-    if isinstance(space, spaces.Text):
-        return space.characters[0] * space.min_length
-    if isinstance(space, spaces.Box):
-        return np.clip(np.zeros(space.shape, space.dtype), space.low, space.high)
-    return np.zeros(space.shape, space.dtype) if isinstance(space, spaces.MultiBinary) else space.start.copy()
-
-
-def rendering(player: EpisodeSeat, mode: str | None) -> Any:
-    if player.turn is None or mode is None:
-        return None
-    if mode == "ansi":
-        from trialyard.agents.views import describe_observation
-
-        return describe_observation(player.turn)
-    if player.turn.image is None:
-        raise InputError("this game draws no image for this seat: use render_mode='ansi'")
-    import io
-
-    from PIL import Image
-
-    return np.array(Image.open(io.BytesIO(player.turn.image)).convert("RGB"))

@@ -1,7 +1,7 @@
 """One seat of a trial as a text environment, for training language models."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from trialyard.agents.replies import instructions, question, read_reply, read_reply_strictly
@@ -9,20 +9,21 @@ from trialyard.agents.views import describe_observation
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
 from trialyard.launch.orchestrator import Store
-from trialyard.launch.targets import Target
 from trialyard.service.actor import Reply, Unreadable
 from trialyard.service.threads import threaded
 from trialyard.spec.participants import Implementation
+from trialyard.training.copies import Copies
 from trialyard.training.episode import Episode
-from trialyard.training.episodes import EpisodeFactory
+from trialyard.training.pickling import PickledByArguments
+from trialyard.training.setup import Setup
 
 
-class TextEnv:
+class TextEnv(PickledByArguments):
     """An observation is a prompt, and an action is a model's raw reply. A reply that cannot be read is a step too."""
 
     def __init__(
         self,
-        target: Target,
+        target: Any,
         *,
         seat: str | None = None,
         others: Sequence[Implementation] = (),
@@ -30,52 +31,59 @@ class TextEnv:
         store: Store = None,
         inline: bool = True,
         strict: bool = False,
+        label: str = "bridge",
+        properties: Mapping[str, str] | None = None,
+        record: float = 1.0,
+        forfeit_reward: float | None = None,
     ) -> None:
-        self._factory = EpisodeFactory.for_one(target, seat, others, orchestrator, store, "ansi", inline)
-        (self._name,) = self._factory.names
+        setup = Setup.for_one(
+            target, seat, others=others, orchestrator=orchestrator, store=store, inline=inline, label=label,
+            properties=properties, record=record, forfeit_reward=forfeit_reward, render_mode="ansi",
+        )  # fmt: skip
+        (self._name,) = setup.players
+        self._space = setup.classes[self._name].action_space
+        self._copies = Copies(setup, 1)
+        (self._copy,) = self._copies.all
         self._read = read_reply_strictly if strict else read_reply
-        self._episode: Episode | None = None
         self._done = False
 
     @property
     def trial_id(self) -> str | None:
-        return self._episode.id if self._episode else None
+        return self._copies.trial_id(self._copy)
 
     @threaded
     def setup(self) -> None:
-        self._factory.open()
+        self._copies.open()
 
     @threaded
-    def reset(self, *, seed: int | None = None) -> str:
-        (self._episode,) = self._factory.start(
-            [secrets.randbelow(SEED_LIMIT) if seed is None else seed], [self._episode]
-        )
-        self._episode.advance()
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> str:
+        self._copies.start([self._copy], [seed], lambda: secrets.randbelow(SEED_LIMIT), [options])
+        self._copy.episode.advance()
         self._done = False
-        return self._prompt(self._episode)
+        return self._prompt(self._copy.episode)
 
     @threaded
     def step(self, reply: str) -> tuple[str, float, bool, dict[str, Any]]:
-        episode, space = self._episode, self._factory.classes[self._name].action_space
-        if episode is None or self._done or space is None:
+        episode = self._copy.latest
+        if episode is None or self._done or self._space is None:
             raise ContractError("no episode is running: call reset")
         answer: Reply | Unreadable
         try:
-            answer = Reply(self._read(reply, space), note={"reply": reply})
+            answer = Reply(self._read(reply, self._space), note={"reply": reply})
         except InputError as error:
             answer = Unreadable(reply, reason=str(error))
-        episode.answer(self._name, answer)
-        episode.advance()
         player = episode.seats[self._name]
+        self._copies.run(player.answer, answer)
+        episode.advance()
         self._done = player.over
-        return self._prompt(episode), player.take_reward(), self._done, player.info()
+        return self._prompt(episode), player.take_reward(), self._done, self._copy.info(player)
 
     def is_done(self) -> bool:
         return self._done
 
     @threaded
     def close(self) -> None:
-        self._factory.close()
+        self._copies.close()
 
     async def __aenter__(self) -> Self:
         await self.setup()

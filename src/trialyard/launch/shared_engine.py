@@ -1,0 +1,114 @@
+"""An inline orchestrator whose steps run on the thread of the training loop that asks for them."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, aclosing
+from typing import Any, TypeVar
+
+from trialyard.client.session import ClientSession
+from trialyard.errors import ContractError
+from trialyard.launch.embedded_parts import embedded_parts
+from trialyard.launch.orchestrator import TEMPORARY, Orchestrator, Store, engine_of
+from trialyard.loops import LoopThread
+from trialyard.shared_loop import NESTED, SharedLoop, is_running_here
+from trialyard.store.database import store_path
+
+Result = TypeVar("Result")
+
+_CATCH_UP_SECONDS = 2.0  # the game that holds the loop may be the very code that is waiting
+
+_lock = threading.RLock()
+_open: dict[str, "SharedEngine"] = {}
+
+
+def store_key(store: Store) -> str:
+    path = store_path(store)
+    return TEMPORARY if str(path) == TEMPORARY else str(path.resolve())
+
+
+class SharedEngine:
+    """There is one for each store, since hundreds of bridges in a process should not each run an orchestrator."""
+
+    def __init__(self, key: str) -> None:
+        self.is_closed = False
+        self._key, self._users, self._loop = key, 0, SharedLoop()
+        self._thread = LoopThread("trialyard-inline", self._loop)
+        try:
+            self.wait_for(self._open())
+        except BaseException:
+            self._thread.stop()
+            raise
+
+    @classmethod
+    def take(cls, key: str) -> "SharedEngine":
+        with _lock:
+            shared = _open.get(key) or _open.setdefault(key, cls(key))
+            shared._users += 1
+            return shared
+
+    def give_back(self) -> None:
+        with _lock:
+            self._users -= 1
+            if self._users:
+                self.flush()
+            else:
+                self._close()
+
+    def run(self, call: Callable[..., object], *arguments: Any) -> None:
+        """Calls it on this thread, and plays on until the trials wait for something."""
+        if self.is_closed:
+            return
+        try:
+            self._loop.run_here(call, *arguments)
+        except KeyboardInterrupt:
+            self._close()  # it may have struck in the middle of any change, so no trial can go on
+            raise
+
+    def wait_for(self, work: Coroutine[Any, Any, Result]) -> Result:
+        if is_running_here(self._loop):
+            work.close()
+            raise ContractError(NESTED)
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def flush(self) -> None:
+        if not self.is_closed:
+            self.wait_for(self.engine.recorder.flush())
+
+    async def _open(self) -> None:
+        orchestrator = Orchestrator(port=None, store=self._key)
+        async with AsyncExitStack() as stack:
+            parts = await stack.enter_async_context(embedded_parts(orchestrator, inline=True))
+            self.session = await stack.enter_async_context(aclosing(ClientSession(*parts)))
+            self.engine, self._stack = engine_of(orchestrator), stack.pop_all()
+
+    def _close(self) -> None:
+        with _lock:
+            if not self.is_closed:
+                self.is_closed = True
+                del _open[self._key]
+                try:
+                    self.wait_for(self._stack.aclose())
+                finally:
+                    self._thread.stop()
+
+
+async def catch_up(store: Store) -> None:
+    """Commits what this process's bridges have played, for a client that is about to read their store."""
+    if _open and (shared := _open.get(store_key(store))):
+        flushed = asyncio.run_coroutine_threadsafe(shared.engine.recorder.flush(), shared._loop)
+        await asyncio.wait([asyncio.wrap_future(flushed)], timeout=_CATCH_UP_SECONDS)
+
+
+def _forget_all() -> None:
+    """A forked worker has none of its parent's threads."""
+    global _lock
+    for shared in _open.values():
+        shared.is_closed = True
+    _open.clear()
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_all)

@@ -1,0 +1,175 @@
+"""A bridge's copies of one game. Each plays one episode after another, in the same environment if that can be kept."""
+
+import atexit
+import contextlib
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from trialyard import pb
+from trialyard.core.seeds import SEED_LIMIT
+from trialyard.errors import ContractError, InputError
+from trialyard.identifiers import new_ids
+from trialyard.outside_games.base import Adapter
+from trialyard.service.kept import lent
+from trialyard.spec.data import write_data
+from trialyard.training.episode import Episode, EpisodeSeat
+from trialyard.training.runners import ClientRunner, InlineRunner, Runner
+from trialyard.training.setup import Setup
+
+log = logging.getLogger("trialyard.training")
+
+Options = dict[str, Any] | None
+
+
+class Copy:
+    def __init__(self, adapter: Adapter | None, key: str) -> None:
+        self.adapter = adapter
+        """The game, if it is Gymnasium's or PettingZoo's and runs in this process."""
+        self.key = key
+        """What its service keeps the game under. Empty if each trial has a new one."""
+        self.continues = False
+        self.latest: Episode | None = None
+
+    @property
+    def episode(self) -> Episode:
+        if self.latest is None:
+            raise ContractError("call reset first")
+        return self.latest
+
+    @property
+    def game(self) -> Any:
+        return self.adapter and self.adapter.env
+
+    def info(self, seat: EpisodeSeat) -> dict[str, Any]:
+        """A new dictionary. From a game in this process come its very objects, where the record has copies."""
+        own = self.adapter.infos.get(seat.name) if self.adapter else seat.turn and seat.turn.info
+        return {**seat.status(), **own} if own else seat.status()
+
+
+class Copies:
+    def __init__(self, setup: Setup, count: int) -> None:
+        if count < 1:
+            raise InputError(f"num_envs is 1 or more, not {count}")
+        if count > 1 and setup.has_one_environment:
+            raise InputError(f"{count} copies need an environment each: give a function that makes one")
+        self._setup = setup
+        self._runner: Runner | None = None
+        self._is_outdated = False
+        self._started = 0
+        self.all = [Copy(setup.make_adapter(), key if setup.can_keep else "") for key in new_ids(count)]
+
+    def open(self) -> Runner:
+        if self._runner and self._runner.is_closed:  # by Ctrl-C, or a fork
+            self._release()
+        if self._runner is None:
+            params, orchestrator, store = self._setup.params, self._setup.orchestrator, self._setup.store
+            is_inline = self._setup.inline and store and not orchestrator
+            self._runner = (
+                InlineRunner(params, store or "") if is_inline else ClientRunner(params, (orchestrator, store))
+            )
+            atexit.register(self.close)  # training scripts seldom close their environments
+            self.run: Callable[..., None] = self._runner.run
+            self._is_outdated = not self._runner.takes_training_params()
+            lent.update((copy.key, copy.adapter) for copy in self.all if copy.adapter)
+        return self._runner
+
+    def trial_id(self, copy: Copy) -> str | None:
+        if copy.latest and self._runner:
+            self._runner.make_visible(copy.latest.id)
+        return copy.latest.id if copy.latest else None
+
+    def start(
+        self,
+        copies: Sequence[Copy],
+        seeds: Sequence[int | None],
+        draw_seed: Callable[[], int],
+        options: Sequence[Options] = (),
+    ) -> None:
+        """Starts a trial in each of them. Call `advance` on each episode.
+
+        A trial with no seed draws one for its other actors, and for a game that cannot be kept.
+        """
+        runner, episodes = self.open(), []
+        if self._is_outdated:
+            self._do_without_training_params(any(options))
+        wires = [
+            self._params_for(copy, trial_id, seed, draw_seed, options[index] if options else None)
+            for index, (copy, trial_id, seed) in enumerate(zip(copies, new_ids(len(copies)), seeds, strict=True))
+        ]
+        self._abandon(copies, finish=True)
+        for index, (copy, wire) in enumerate(zip(copies, wires, strict=True)):
+            if copy.adapter:
+                copy.adapter.given_options = options[index] if options else None
+            copy.latest, copy.continues = Episode(wire, self._setup.players, self._setup.observers), bool(copy.key)
+            episodes.append(copy.latest)
+        try:
+            runner.start(episodes)
+        except Exception as error:
+            for episode in episodes:
+                episode.fail(error)
+            raise
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as stack:
+            for copy in self.all:
+                if copy.adapter:
+                    stack.callback(copy.adapter.close)
+            self._release()
+
+    def _params_for(
+        self, copy: Copy, trial_id: str, seed: int | None, draw_seed: Callable[[], int], options: Options
+    ) -> pb.TrialParams:
+        wire = pb.TrialParams(id=trial_id, seed=draw_seed() if seed is None else int(seed) % SEED_LIMIT)
+        if copy.key:
+            # After a failure, a remote game may be gone.
+            wire.reset.keep = copy.key
+            wire.reset.continues = copy.continues and bool(copy.adapter or not (copy.latest and copy.latest.failed))
+            if seed != wire.seed:
+                wire.reset.seed = "" if seed is None else str(int(seed))
+        if options:
+            if not isinstance(options, Mapping):
+                raise InputError(f"reset's options are a dictionary, not a {type(options).__name__}")
+            write_data(wire.reset.options, options)
+        if (share := self._setup.record) < 1:  # evenly spaced, and the first is among them
+            wire.result_only = math.ceil(share * (self._started + 1)) == math.ceil(share * self._started)
+            self._started += 1
+        return wire
+
+    def _do_without_training_params(self, has_options: bool) -> None:
+        if has_options or self._setup.record < 1 or self._setup.has_one_environment:
+            raise InputError("this orchestrator cannot pass on options, `record` or an environment object: upgrade it")
+        if self.all[0].key:
+            log.warning("Each episode gets a new environment, since this orchestrator cannot keep one: upgrade it")
+            for copy in self.all:
+                if copy.adapter:
+                    lent.pop(copy.key).close()
+                copy.adapter, copy.key = None, ""
+
+    def _abandon(self, copies: Sequence[Copy], *, finish: bool) -> None:
+        """`finish` lets the other actors play a kept game to its end, where the bridge's seats have left it."""
+        unfinished = []
+        for copy in copies:
+            if episode := copy.latest:
+                if not (episode.over or episode.failed):
+                    unfinished.append(episode.id)
+                elif finish and copy.key:
+                    episode.wait_for_others()
+                episode.close()
+        if unfinished and self._runner and not self._runner.is_closed:
+            self._runner.terminate(unfinished)
+
+    def _release(self) -> None:
+        if self._runner is None:
+            return
+        atexit.unregister(self.close)
+        try:
+            self._abandon(self.all, finish=False)
+        finally:
+            runner, self._runner = self._runner, None
+            runner.close()
+            for copy in self.all:
+                lent.pop(copy.key, None)
+                if copy.latest and not copy.latest.failed:
+                    copy.latest.failed = ContractError("the bridge was closed or interrupted: call reset")

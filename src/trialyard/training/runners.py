@@ -1,0 +1,185 @@
+"""The two ways to run a bridge's trials: inline on the caller's thread, or through a client."""
+
+import functools
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from trialyard import pb
+from trialyard.client.blocking import async_client_of, wait_for
+from trialyard.client.client import session_of
+from trialyard.client.results import TrialResult
+from trialyard.client.session import ClientSession, Lease
+from trialyard.core.events import Entry
+from trialyard.core.participants import Lineup
+from trialyard.core.trial import TrialMachine
+from trialyard.launch.connection import Connection, connection_to
+from trialyard.launch.shared_engine import SharedEngine
+from trialyard.spec.params import TrialParams, write_identity
+from trialyard.spec.spec import compiled
+from trialyard.training.episode import Episode
+from trialyard.values import read_end
+
+
+class Runner(Protocol):
+    run: Callable[..., None]
+    """Calls a function that answers seats."""
+
+    @property
+    def is_closed(self) -> bool: ...
+    def takes_training_params(self) -> bool: ...
+    def start(self, episodes: Sequence[Episode]) -> None: ...
+    def terminate(self, ids: Sequence[str]) -> None: ...
+    def make_visible(self, trial_id: str) -> None:
+        """Returns when the store's other clients can find the trial as it is."""
+
+    def close(self) -> None: ...
+
+
+class InlineRunner:
+    def __init__(self, params: TrialParams, store: str) -> None:
+        self._shared = shared = SharedEngine.take(store)
+        self.run, self._engine, self._spec = shared.run, shared.engine, compiled(params.spec)
+        self._leases: dict[int, Lease] = {}
+        self._lineup: Lineup | None = None
+        try:
+            self._template = shared.wait_for(shared.session.host(params, self._leases))
+            write_identity(params, self._template)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def is_closed(self) -> bool:
+        return self._shared.is_closed
+
+    def takes_training_params(self) -> bool:
+        return True
+
+    def start(self, episodes: Sequence[Episode]) -> None:
+        if self._template.reconnect_timeout:
+            for episode in episodes:
+                request = pb.StartTrialsRequest(spec=self._spec.wire, trials=[self._params_of(episode)])
+                self._shared.wait_for(self._engine.start(request, listen=functools.partial(_Listener, episode)))
+            return
+        if self._lineup is None or not self._engine.is_connected(self._lineup):
+            self._lineup = self._shared.wait_for(self._engine.prepare(self._template, self._spec))
+        self.run(self._start_at_once, episodes, self._lineup)
+
+    def terminate(self, ids: Sequence[str]) -> None:
+        def terminate() -> None:
+            for trial in filter(None, map(self._engine.trials.get, ids)):
+                trial.terminate(self._engine.clock.now(), hard=True)
+
+        self.run(terminate)
+
+    def make_visible(self, trial_id: str) -> None:
+        if self._engine.recorder.is_behind_on(trial_id):
+            self._shared.flush()
+
+    def close(self) -> None:
+        for lease in self._leases.values():
+            self.run(lease.release)
+        self._shared.give_back()
+
+    def _start_at_once(self, episodes: Sequence[Episode], lineup: Lineup) -> None:
+        for episode in episodes:
+            listen = functools.partial(_Listener, episode)
+            self._engine.start_at_once(self._params_of(episode), lineup, self._spec, listen)
+
+    def _params_of(self, episode: Episode) -> pb.TrialParams:
+        (wire := pb.TrialParams()).CopyFrom(self._template)
+        wire.MergeFrom(episode.params)
+        return wire
+
+
+class _Listener:
+    def __init__(self, episode: Episode, trial: TrialMachine) -> None:
+        self._episode = episode
+        self._trial: Any = trial
+
+    def on_entry(self, entry: Entry) -> None:
+        return None
+
+    def on_end(self, *, is_abort: bool) -> None:
+        trial, self._trial = self._trial, None  # the trial refers to us, and a cycle waits for the collector
+        self._episode.note_end(read_end(trial.describe().end), trial.tick)
+
+    def on_stored(self) -> None:
+        return None
+
+
+Where = tuple[str | None, str | None]
+"""An orchestrator, or a store."""
+
+
+class _Clients:
+    """Bridges with the same orchestrator or store share a client."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._open: dict[Where, tuple[Connection, ClientSession]] = {}
+        self._users: Counter[Where] = Counter()
+
+    def take(self, where: Where) -> ClientSession:
+        with self._lock:
+            if where not in self._open:
+                connection = connection_to(*where)
+                self._open[where] = connection, session_of(async_client_of(connection.__enter__()))
+            self._users[where] += 1
+            return self._open[where][1]
+
+    def give_back(self, where: Where) -> None:
+        with self._lock:
+            self._users[where] -= 1
+            if not self._users[where]:
+                self._open.pop(where)[0].__exit__()
+
+
+_clients = _Clients()
+if hasattr(os, "register_at_fork"):  # a forked worker has none of the parent's threads, so it needs clients of its own
+    os.register_at_fork(after_in_child=lambda: _Clients.__init__(_clients))
+
+
+class ClientRunner:
+    def __init__(self, params: TrialParams, where: Where) -> None:
+        self._params, self._where, self._process = params, where, os.getpid()
+        self._session = _clients.take(where)
+        self.run: Callable[..., None] = lambda call, *arguments: call(*arguments)
+
+    @property
+    def is_closed(self) -> bool:
+        return self._process != os.getpid()
+
+    def takes_training_params(self) -> bool:
+        return wait_for(self._session.takes_training_params())
+
+    def start(self, episodes: Sequence[Episode]) -> None:
+        by_id = {episode.id: episode for episode in episodes}
+
+        def note(results: list[TrialResult]) -> None:
+            for result in results:
+                by_id.pop(result.id).note_end(result.end, result.ticks)
+
+        def fail(error: Exception) -> None:
+            for episode in by_id.values():
+                episode.fail(error)
+
+        async def start() -> None:
+            trials = [self._params] * len(episodes)
+            ids, leases = await self._session.start(trials, lambda index, wire: wire.MergeFrom(episodes[index].params))
+            self._session.collect(ids, note, fail, leases)
+
+        wait_for(start())
+
+    def terminate(self, ids: Sequence[str]) -> None:
+        wait_for(self._session.terminate(*ids, hard=True))
+
+    def make_visible(self, trial_id: str) -> None:
+        return None
+
+    def close(self) -> None:
+        if not self.is_closed:
+            _clients.give_back(self._where)

@@ -1,0 +1,105 @@
+"""What a bridge returns for one seat, and sends for its actions."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from trialyard.errors import ContractError, InputError
+from trialyard.service.actor import aids_of
+from trialyard.spec.arrays import ValueSpace
+from trialyard.spec.spec import ActorClass
+from trialyard.training.episode import EpisodeSeat
+from trialyard.training.mapping import ArrayMapping
+
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 4096, 1024
+_INTEGERS = (int, np.int64)
+
+
+class SeatView:
+    def __init__(self, actor_class: ActorClass) -> None:
+        self.mapping = mapping = ArrayMapping(actor_class)
+        self.observation_space, self.action_space = mapping.observation_space, mapping.action_space
+        self.is_discrete = isinstance(self.action_space, spaces.Discrete)
+        self._is_multiple = isinstance(self.action_space, spaces.MultiDiscrete | spaces.MultiBinary)
+        self._sent = actor_class.action_space
+        self._is_native = isinstance(actor_class.observation_space, ValueSpace)
+        self._choices: dict[int, Any] = {}  # the answer for each Discrete action so far
+        self._masks: dict[bytes | None, Any] = {}  # by a turn's aids
+
+    def observe(self, seat: EpisodeSeat) -> Any:
+        """A seat that has been shown nothing yet gets a blank observation."""
+        if seat.turn is None:
+            return _blank(self.observation_space)
+        return seat.turn.observation if self._is_native else self.mapping.observation_to_array(seat.turn.observation)
+
+    def answer_for(self, action: Any) -> Any:
+        """Raises InputError for an action that cannot be played, which leaves the episode as it was."""
+        is_choice = self.is_discrete and type(action) in _INTEGERS
+        if is_choice and (known := self._choices.get(action)) is not None:
+            return known
+        answer = self.mapping.action_from_array(action)
+        if isinstance(self._sent, ValueSpace):
+            try:
+                answer = self._sent.encode_as_given(answer)
+            except ContractError as error:
+                raise InputError(f"the action {error}") from None
+        if is_choice and len(self._choices) < _MOST_REMEMBERED:
+            self._choices[action] = answer
+        return answer
+
+    def flags(self, seat: EpisodeSeat) -> Any:
+        """For `action_masks`. All are set unless the seat is asked."""
+        return self.mask(seat).astype(bool) if self.is_discrete else self.mapping.action_mask(_question(seat))
+
+    def mask(self, seat: EpisodeSeat) -> Any:
+        """For an info, if the actions are Discrete. It is shared: copy it."""
+        key = aids_of(turn) if (turn := _question(seat)) else None
+        if (mask := self._masks.get(key)) is None:
+            mask = self.mapping.action_mask(turn).astype(np.int8)
+            if len(self._masks) >= _MOST_REMEMBERED:
+                self._masks.clear()
+            if len(key or b"") + len(mask) <= _LONGEST_REMEMBERED:
+                self._masks[key] = mask
+        return mask
+
+    def add_mask(self, info: dict[str, Any], seat: EpisodeSeat) -> dict[str, Any]:
+        """The game's own mask stays, and a Discrete one gets the dtype that `sample` insists on."""
+        own = info.get("action_mask")
+        if self.is_discrete:
+            info["action_mask"] = self.mask(seat).copy() if own is None else np.asarray(own, np.int8)
+        elif own is None and self._is_multiple and (turn := _question(seat)) and (mask := turn.action_mask) is not None:
+            info["action_mask"] = mask.astype(np.int8)
+        return info
+
+
+def _question(seat: EpisodeSeat) -> Any:
+    return seat.turn if seat.is_asked else None
+
+
+def _blank(space: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _blank(member) for key, member in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_blank, space.spaces))
+    if isinstance(space, spaces.Text):
+        return space.characters[0] * space.min_length
+    if isinstance(space, spaces.Box):
+        return np.clip(np.zeros(space.shape, space.dtype), space.low, space.high)
+    return np.zeros(space.shape, space.dtype) if isinstance(space, spaces.MultiBinary) else space.start.copy()
+
+
+def rendering(player: EpisodeSeat, mode: str | None) -> Any:
+    if player.turn is None or mode is None:
+        return None
+    if mode == "ansi":
+        from trialyard.agents.views import describe_observation
+
+        return describe_observation(player.turn)
+    if player.turn.image is None:
+        raise InputError("this game draws no image for this seat: use render_mode='ansi'")
+    import io
+
+    from PIL import Image
+
+    return np.array(Image.open(io.BytesIO(player.turn.image)).convert("RGB"))
