@@ -8,7 +8,8 @@ import functools
 import json
 from collections.abc import Callable, Sequence
 from math import inf
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32  # as zlib's, and twenty times as fast on an image
 
 from trialyard import pb
 from trialyard.core import events, faults, participants
