@@ -8,10 +8,20 @@ from trialyard.core.events import Action, Entry, Step
 from trialyard.wire.codec import fits_columns, read_step_values, write_step_values
 from trialyard.wire.frames import read_action, read_step, write_action, write_step
 
+_PIECE_BYTES = 2**18
 _SHORTEST_ROUTINE = 4  # fewer entries are quicker to write one by one
 
 
 def encode(entries: Sequence[Entry]) -> bytes:
+    """Large steps are written a few at a time, since protobuf's buffers for all of them would be fresh memory."""
+    first = next((entry for entry in entries if type(entry) is Step), None)
+    count = _PIECE_BYTES // (sum(map(len, first.observations)) + 1 if first else 1) * 2 + _SHORTEST_ROUTINE
+    if len(entries) <= count:
+        return _encode(entries)
+    return b"".join([_encode(entries[start : start + count]) for start in range(0, len(entries), count)])
+
+
+def _encode(entries: Sequence[Entry]) -> bytes:
     """A `Routine` stands for a run of steps and actions that have no more fields than it holds."""
     record = pb.Record()
     add = record.entries.add

@@ -108,7 +108,7 @@ class ValueSpace(Space):
 
     def _encode(self, value: Any, rounds: bool) -> bytes:
         if type(value) is np.ndarray and value.shape == self._shape and value.dtype == self._dtype:
-            return self._header + value.tobytes()
+            return self._header + (value.data if value.flags.c_contiguous else value.tobytes())
         try:
             if self._is_choice or (type(value) is int and self.kind == _DISCRETE):
                 return _encode_integer(self._integer(value))
@@ -212,7 +212,7 @@ class ValueSpace(Space):
 
     def _decode(self, payload: bytes) -> Any:
         if len(payload) == self._length and payload.startswith(self._header):
-            return np.ndarray(self.low.shape, self._dtype, payload, len(self._header)).copy()
+            return np.ndarray(self._shape, self._dtype, payload, len(self._header)).copy()
         if self.kind != _DISCRETE:
             return self._unpack(pb.Value.FromString(payload))
         if (value := self._integers.get(payload)) is None:
