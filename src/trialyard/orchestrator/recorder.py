@@ -49,6 +49,8 @@ class ActiveTrial:
     """Its row in the store: 0 until it has one."""
     is_write_behind: bool = False
     """Nobody waits for its start or its end to be stored, so they go with the next regular commit."""
+    encoded: bytes = b""
+    """The part of its record that has been taken from it, and is not yet in a commit."""
     waiters: list[Callable[[pb.TrialInfo], None]] = field(default_factory=list)
     has_changed: bool = True
     """In a way that its record does not show, since its result was last written."""
@@ -107,7 +109,10 @@ class Recorder:
     def note_change(self, trial: TrialMachine) -> None:
         active = self.active[trial.id]
         self._changed[active], active.has_changed = None, True
-        if trial.phase is not Phase.ENDED or active.is_write_behind:
+        if trial.phase is not Phase.ENDED:
+            return
+        if active.is_write_behind:
+            self._take_log(active)  # thousands of entries that wait for a commit keep the garbage collector busy
             return
         self._ends += 1
         if self._ends >= len(self.active) - len(self._ending):
@@ -260,12 +265,12 @@ class Recorder:
 
     def _collect(self, active: ActiveTrial, *, is_full: bool) -> None:
         changes, trial = self._unwritten, active.trial
-        spec_id, entries = trial.spec_id or None, trial.take_log()
+        spec_id, entries = trial.spec_id or None, self._take_log(active)
         if spec_id and spec_id not in self._specs:
             self._specs[spec_id] = spec = CompiledSpec(trial.environment.offer.announced.spec)
             changes.specs.append((spec_id, spec.wire.SerializeToString()))
-        if entries and not trial.params.result_only:
-            changes.parts[active.number] = changes.parts.get(active.number, b"") + encode(entries)
+        if active.encoded:
+            changes.parts[active.number], active.encoded = changes.parts.get(active.number, b"") + active.encoded, b""
         # A recoverable trial commits twice a tick. Its result is written less often, since its record implies it.
         active.is_stale = not (is_full or active.has_changed or pb.Entry in map(type, entries))
         if not active.is_stale:
@@ -275,8 +280,13 @@ class Recorder:
             elif trial.over:
                 info = unfinished(info)
             changes.update(active.number, spec_id, info)
+
+    def _take_log(self, active: ActiveTrial) -> list[Entry]:
+        if (entries := active.trial.take_log()) and not active.trial.params.result_only:
+            active.encoded += encode(entries)
         if self.on_collect:
-            self.on_collect(trial, entries)
+            self.on_collect(active.trial, entries)
+        return entries
 
     def _fail(self, error: Exception) -> None:
         is_ours = not isinstance(error, StoreError)

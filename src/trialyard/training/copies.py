@@ -20,6 +20,8 @@ from trialyard.training.setup import Setup
 
 log = logging.getLogger("trialyard.training")
 
+_IDS_AT_ONCE = 64
+
 Options = dict[str, Any] | None
 
 
@@ -58,6 +60,7 @@ class Copies:
         self._runner: Runner | None = None
         self._is_outdated = False
         self._started = 0
+        self._ids: list[str] = []
         self.all = [Copy(setup.make_adapter(), key if setup.can_keep else "") for key in new_ids(count)]
 
     def open(self) -> Runner:
@@ -71,6 +74,7 @@ class Copies:
             )
             atexit.register(self.close)  # training scripts seldom close their environments
             self.run: Callable[..., None] = self._runner.run
+            self._ids.clear()  # a forked process has its parent's
             self._is_outdated = not self._runner.takes_training_params()
             lent.update((copy.key, copy.adapter) for copy in self.all if copy.adapter)
         return self._runner
@@ -95,8 +99,8 @@ class Copies:
         if self._is_outdated:
             self._do_without_training_params(any(options))
         wires = [
-            self._params_for(copy, trial_id, seed, draw_seed, options[index] if options else None)
-            for index, (copy, trial_id, seed) in enumerate(zip(copies, new_ids(len(copies)), seeds, strict=True))
+            self._params_for(copy, seed, draw_seed, options[index] if options else None)
+            for index, (copy, seed) in enumerate(zip(copies, seeds, strict=True))
         ]
         self._abandon(copies, finish=True)
         for index, (copy, wire) in enumerate(zip(copies, wires, strict=True)):
@@ -119,9 +123,10 @@ class Copies:
             self._release()
 
     def _params_for(
-        self, copy: Copy, trial_id: str, seed: int | None, draw_seed: Callable[[], int], options: Options
+        self, copy: Copy, seed: int | None, draw_seed: Callable[[], int], options: Options
     ) -> pb.TrialParams:
-        wire = pb.TrialParams(id=trial_id, seed=draw_seed() if seed is None else int(seed) % SEED_LIMIT)
+        self._ids = self._ids or list(new_ids(_IDS_AT_ONCE))
+        wire = pb.TrialParams(id=self._ids.pop(), seed=draw_seed() if seed is None else int(seed) % SEED_LIMIT)
         if copy.key:
             # After a failure, a remote game may be gone.
             wire.reset.keep = copy.key

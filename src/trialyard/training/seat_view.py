@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from trialyard.errors import ContractError, InputError
 from trialyard.service.actor import aids_of
+from trialyard.service.encoding import unpack_legal_actions
 from trialyard.spec.arrays import ValueSpace
 from trialyard.spec.spec import ActorClass
 from trialyard.training.episode import EpisodeSeat
@@ -25,7 +26,7 @@ class SeatView:
         self._sent = actor_class.action_space
         self._is_native = isinstance(actor_class.observation_space, ValueSpace)
         self._choices: dict[int, Any] = {}  # the answer for each Discrete action so far
-        self._masks: dict[bytes | None, Any] = {}  # by a turn's aids
+        self._masks: dict[tuple[bytes, ...] | None, Any] = {}  # by the legal actions
 
     def observe(self, seat: EpisodeSeat) -> Any:
         """A seat that has been shown nothing yet gets a blank observation."""
@@ -54,12 +55,12 @@ class SeatView:
 
     def mask(self, seat: EpisodeSeat) -> Any:
         """For an info, if the actions are Discrete. It is shared: copy it."""
-        key = aids_of(turn) if (turn := _question(seat)) else None
-        if (mask := self._masks.get(key)) is None:
-            mask = self.mapping.action_mask(turn).astype(np.int8)
+        legal = unpack_legal_actions(aids_of(seat.turn)) if seat.turn and seat.is_asked else None
+        if (mask := self._masks.get(key := None if legal is None else tuple(legal))) is None:
+            mask = self.mapping.action_mask(_question(seat)).astype(np.int8)
             if len(self._masks) >= _MOST_REMEMBERED:
                 self._masks.clear()
-            if len(key or b"") + len(mask) <= _LONGEST_REMEMBERED:
+            if len(mask) <= _LONGEST_REMEMBERED:
                 self._masks[key] = mask
         return mask
 
