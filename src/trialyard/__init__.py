@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from trialyard.core.events import SeatName as SeatName
     from trialyard.datasets.decisions import Decision as Decision
     from trialyard.datasets.decisions import decisions as decisions
+    from trialyard.datasets.episodes import Episode as Episode
+    from trialyard.datasets.episodes import episodes as episodes
     from trialyard.datasets.export import export as export
     from trialyard.errors import AccessError as AccessError
     from trialyard.errors import ContractError as ContractError
@@ -91,6 +93,7 @@ _EXPORTS = {
     "client.history": "Attempt Invalid Tick",
     "client.results": "ActorResult ServiceInfo TrialInfo TrialResult",
     "datasets.decisions": "Decision decisions",
+    "datasets.episodes": "Episode episodes",
     "datasets.export": "export",
     "evaluation.report": "AgentReport Evaluation PairingReport Tally",
     "evaluation.runner": "evaluate",
@@ -111,7 +114,7 @@ _EXPORTS = {
     "values": "End EndReason Feedback Message Opaque Opinion Outcome TrialState",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-_NEED_EXTRAS = ("training.gymnasium", "training.mapping", "training.pettingzoo", "training.sb3")
+_NEED_EXTRAS = ("datasets.episodes", "training.gymnasium", "training.mapping", "training.pettingzoo", "training.sb3")
 
 if not TYPE_CHECKING:
     # `import *` must work without the extras.

@@ -1,6 +1,7 @@
 """Ends the process at once, for a user who has asked twice."""
 
 import os
+import shutil
 from pathlib import Path
 from typing import NoReturn
 
@@ -13,6 +14,9 @@ unfinished_files: set[Path] = set()
 def exit_now(status: int) -> NoReturn:
     try:
         for path in list(unfinished_files):
-            path.unlink(missing_ok=True)
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
     finally:
         os._exit(status)

@@ -11,7 +11,9 @@ from trialyard.cli.terminal import counted, say
 
 @click.command()
 @click.argument("path", metavar="FILE")
-@click.option("--format", type=click.Choice(["parquet", "jsonl", "chat"]), help="Default: by FILE's extension.")
+@click.option(
+    "--format", type=click.Choice(["parquet", "jsonl", "chat", "minari"]), help="Default: by FILE's extension."
+)
 @options.run
 @options.lineup
 @options.properties
@@ -24,7 +26,7 @@ from trialyard.cli.terminal import counted, say
 )
 @options.where
 def export(path: str, properties: tuple[str, ...], **settings: Any) -> None:
-    """Write the stored trials to FILE, one row for each decision."""
+    """Write the stored trials to FILE, one row for each decision. For Minari, FILE is a new folder."""
 
     from trialyard.datasets.export import export
 

@@ -9,8 +9,8 @@ from trialyard.client.blocking import async_client_of, iterate
 from trialyard.client.client import Client, session_of
 from trialyard.client.history import Invalid, Parts, Tick, classes_in, earned_after, forfeits_in, read_ticks
 from trialyard.client.results import ActorResult, TrialResult
-from trialyard.datasets.selection import Selection
-from trialyard.errors import DamagedTrialError, InputError
+from trialyard.datasets.selection import Selection, invalid_value
+from trialyard.errors import DamagedTrialError
 from trialyard.launch.connection import connection_to
 from trialyard.launch.orchestrator import Store
 from trialyard.spec.spec import ActorClass
@@ -107,9 +107,7 @@ async def decisions_in(record: Parts, trial: TrialResult, actors: list[ActorResu
 
 def _valid(value: Any, trial: TrialResult, tick: int) -> Any:
     if isinstance(value, Invalid):
-        raise InputError(
-            f"trial '{trial.id}' has an invalid value at tick {tick} ({value.problem}): delete it or filter it out"
-        )
+        raise invalid_value(trial, f"at tick {tick}", value.problem)
     return value
 
 

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from trialyard import pb
 from trialyard.client.blocking import wait_for
@@ -22,7 +22,8 @@ from trialyard.launch.orchestrator import Store
 from trialyard.replay.replayer import DivergenceError, Replayer
 from trialyard.store.database import store_path
 
-FORMATS = ("parquet", "jsonl", "chat")
+FORMATS = ("parquet", "jsonl", "chat", "minari")
+_NO_MATCH = "no decision matches, so nothing was written: `trialyard trials list` shows what there is"
 ARRAYS = ("lists", "bytes")
 
 
@@ -52,6 +53,15 @@ def export(
         raise InputError(f"arrays cannot be '{arrays}'; {choose_from(arrays, ARRAYS)}")
     if arrays != "lists" and kind != "parquet":
         raise InputError(f"only Parquet can hold arrays as {arrays}")
+    if kind == "minari":
+        from trialyard.datasets.episodes import episodes
+        from trialyard.datasets.minari import write_minari
+
+        filters: Any = {"run": run, "game": game, "actor": actor, "outcome": outcome, "properties": properties}
+        with closing(episodes(**filters, store=store, orchestrator=orchestrator)) as found:
+            if not (steps := write_minari(destination, found)):
+                raise InputError(_NO_MATCH)
+        return steps
 
     async def write(client: Client, replayer: Replayer) -> int:
         with _whole(destination) as file:
@@ -61,9 +71,7 @@ def export(
                     _write_parquet(file, found, arrays) if kind == "parquet" else _write_lines(file, found, kind)
                 )
             if not count:
-                raise InputError(
-                    "no decision matches, so nothing was written: `trialyard trials list` shows what there is"
-                )
+                raise InputError(_NO_MATCH)
         return count
 
     async def write_undamaged() -> int:

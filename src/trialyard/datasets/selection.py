@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from trialyard.client.client import Client, session_of
 from trialyard.client.filters import trial_filter
 from trialyard.client.results import ActorResult, TrialResult, wire_of
-from trialyard.errors import NotFoundError
+from trialyard.errors import InputError, NotFoundError
 from trialyard.evaluation.plan import RUN, SETTINGS
 from trialyard.evaluation.recorded import recorded_scores
 from trialyard.evaluation.scores import is_outage
@@ -36,6 +36,18 @@ class Selection:
                     return
         for trial_id in expected:
             raise NotFoundError(f"trial '{trial_id}' was deleted while the dataset was being read")
+
+    async def groups(
+        self, client: Client, size: int
+    ) -> AsyncGenerator[list[tuple[TrialResult, list[ActorResult]]], None]:
+        group = []
+        async with aclosing(self.trials(client)) as trials:
+            async for found in trials:
+                group.append(found)
+                if len(group) == size:
+                    yield group
+                    group = []
+        yield group
 
     async def _listed(self, client: Client) -> dict[str, float]:
         """Each trial's id, with its start to tell it from a later one of that id. Of a run, the tries that counted."""
@@ -67,6 +79,10 @@ class Selection:
             and self.actor in (None, actor.label, actor.implementation, actor.name)
             and self.outcome in (None, actor.outcome)
         ]
+
+
+def invalid_value(trial: TrialResult, where: str, problem: str) -> InputError:
+    return InputError(f"trial '{trial.id}' has an invalid value {where} ({problem}): delete it or filter it out")
 
 
 def _counts(trial: TrialResult) -> bool:

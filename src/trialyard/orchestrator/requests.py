@@ -165,6 +165,9 @@ class Requests:
         finally:
             self._recorder.followers -= request.follow
 
+    async def read_records(self, request: pb.TrialIds) -> pb.WholeRecords:
+        return await self._recorder.read(self._reader.whole_records, request.ids[:PAGE])
+
     def _read_part(self, request: pb.ReadRecordRequest, number: int, after: int) -> pb.RecordPart:
         record, place = self._reader.record(request.id, number, after)
         return pb.RecordPart(record=record if request.compact else for_older_readers(record), place=place)

@@ -1,6 +1,6 @@
 """Translates between the entries of a trial's log and the `Record` messages that the store keeps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from trialyard import pb
@@ -59,15 +59,19 @@ def write_entry(wire: pb.Entry, entry: Entry) -> pb.Entry:
 
 def read_entries(record: pb.Record, seats: int) -> Iterator[Entry]:
     for entry in record.entries:
-        kind = entry.WhichOneof("kind")
-        if kind == "routine":
-            yield from _read_routine(entry.routine)
-        elif kind == "action":
-            action = read_action(0, entry.action)
-            action.seat, action.seconds = entry.seat, entry.seconds
-            yield action
-        else:
-            yield read_step(0, entry.step, seats) if kind == "step" else entry
+        yield from read_entry(entry, seats)
+
+
+def read_entry(wire: pb.Entry, seats: int) -> Iterable[Entry]:
+    """A routine stands for many."""
+    kind = wire.WhichOneof("kind")
+    if kind == "routine":
+        return _read_routine(wire.routine)
+    if kind == "action":
+        action = read_action(0, wire.action)
+        action.seat, action.seconds = wire.seat, wire.seconds
+        return (action,)
+    return (read_step(0, wire.step, seats) if kind == "step" else wire,)
 
 
 def expand_routines(record: pb.Record) -> pb.Record:

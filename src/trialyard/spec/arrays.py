@@ -75,7 +75,8 @@ class ValueSpace(Space):
         self._is_action, self._is_choice = is_action, is_action and wire.kind == _DISCRETE
         self._integers: dict[bytes, Any] = {}  # NumPy's scalars are immutable, so they can be shared
         # An array of the space's own dtype and shape is always written as the same header, and then its bytes.
-        self._header, self._length, self._dtype, self._shape = b"", -1, None, None
+        self._header, self._length, self._dtype = b"", -1, None
+        self._shape: Any = None
         if wire.kind in _ARRAYS and self.low.size:
             whole, self._dtype, self._shape = (
                 pb.Value(array=wire.low).SerializeToString(),

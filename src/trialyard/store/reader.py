@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -22,6 +23,7 @@ from trialyard.values import REASONS, STATES
 PAGE = 1000
 PAGE_BYTES = 2**22
 _PART_BYTES = 2**18
+_MOST_WHOLE_BYTES = 2**16  # as stored
 # As bytes, since damaged text would fail the whole query.
 _COLUMNS = """number, revision, CAST(id AS BLOB), CAST(spec AS BLOB), CAST(params AS BLOB), CAST(info AS BLOB),
     checksum"""
@@ -94,6 +96,37 @@ class Reader:
         if not self._query("SELECT 1 FROM trials WHERE number = ?", [number]):
             raise NotFoundError(f"trial '{trial_id}' was deleted while it was being read")
         return record, after
+
+    def whole_records(self, ids: Sequence[str]) -> pb.WholeRecords:
+        """Of the first so many, up to a page's size. One that `record` has to read, or to refuse, is left empty."""
+        query = """SELECT CAST(trials.id AS BLOB), CAST(spec AS BLOB), CAST(params AS BLOB), parts.id,
+                CAST(record AS BLOB), compressed
+            FROM trials JOIN parts ON trial = number
+            WHERE trials.id IN (VALUES {rows}) AND state = 3 AND number NOT IN (
+                SELECT trial FROM parts WHERE trial = number GROUP BY trial HAVING sum(length(record)) > %d)"""
+        with self._database.explained():
+            rows = self._database.with_rows(query % _MOST_WHOLE_BYTES, [(trial_id,) for trial_id in ids])
+        parts = defaultdict[bytes, list[Any]](list)
+        for row in sorted(rows, key=lambda row: row[3]):
+            parts[row[0]].append(row)
+        reply, specs, size = pb.WholeRecords(), dict[bytes, int](), 0
+        for trial_id in ids:
+            whole, own = reply.records.add(), parts[trial_id.encode()]
+            try:
+                for _, _, _, number, data, is_compressed in own:
+                    size += whole.record.MergeFromString(unpack(number, data, is_compressed, None, 0))
+                    if size > 2 * PAGE_BYTES:
+                        raise ValueError("it is too large for this reply")
+                if own and (spec_id := own[0][1]):
+                    if spec_id not in specs:
+                        reply.specs.append(self._spec(spec_id).wire)
+                    whole.spec = specs.setdefault(spec_id, len(specs))
+                    whole.params.MergeFromString(own[0][2])
+            except (DecodeError, ValueError):
+                whole.Clear()
+            if size > PAGE_BYTES:
+                break
+        return reply
 
     def _rows(self, ids: Sequence[str]) -> list[Any]:
         with self._database.explained():

@@ -80,8 +80,8 @@ class ArrayMapping:
             target = classes[seat]
         if target.action_space is None:
             raise InputError("an observer has no actions to map")
-        self._observations = _mapped(target.observation_space, is_action=False)
-        self._actions = _mapped(target.action_space, is_action=True)
+        self._observations = mapped(target.observation_space, is_action=False)
+        self._actions = mapped(target.action_space, is_action=True)
         self.observation_space, self.action_space = self._observations.space, self._actions.space
 
     def observation_to_array(self, observation: Any) -> Any:
@@ -112,7 +112,7 @@ class ArrayMapping:
         raise InputError(f"only Discrete, MultiDiscrete and MultiBinary actions have a mask, and these are {space}")
 
 
-def _mapped(space: Space, *, is_action: bool) -> "_Values | _Messages":
+def mapped(space: Space, *, is_action: bool) -> "_Values | _Messages":
     if isinstance(space, ValueSpace):
         return _Values(space)
     if not isinstance(space, MessageSpace):

@@ -129,6 +129,24 @@ class Deleted(_message.Message):
     count: int
     def __init__(self, count: _Optional[int] = ...) -> None: ...
 
+class WholeRecords(_message.Message):
+    __slots__ = ("records", "specs")
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
+    SPECS_FIELD_NUMBER: _ClassVar[int]
+    records: _containers.RepeatedCompositeFieldContainer[WholeRecord]
+    specs: _containers.RepeatedCompositeFieldContainer[_spec_pb2.Spec]
+    def __init__(self, records: _Optional[_Iterable[_Union[WholeRecord, _Mapping]]] = ..., specs: _Optional[_Iterable[_Union[_spec_pb2.Spec, _Mapping]]] = ...) -> None: ...
+
+class WholeRecord(_message.Message):
+    __slots__ = ("params", "spec", "record")
+    PARAMS_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    RECORD_FIELD_NUMBER: _ClassVar[int]
+    params: _trial_pb2.TrialParams
+    spec: int
+    record: _trial_pb2.Record
+    def __init__(self, params: _Optional[_Union[_trial_pb2.TrialParams, _Mapping]] = ..., spec: _Optional[int] = ..., record: _Optional[_Union[_trial_pb2.Record, _Mapping]] = ...) -> None: ...
+
 class ReadRecordRequest(_message.Message):
     __slots__ = ("id", "follow", "after", "compact")
     ID_FIELD_NUMBER: _ClassVar[int]
