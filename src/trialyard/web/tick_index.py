@@ -67,7 +67,8 @@ class TickIndex:
             for actor, when, totals in zip(self.trial.actors, self._rewarded, self._returns, strict=True)
             if not actor.observer
         }
-        return {"last_tick": last, "is_whole": self.is_whole, "plot": {"ticks": ticks, "returns": returns}}
+        plot, result_only = {"ticks": ticks, "returns": returns}, self.heading.params.result_only
+        return {"last_tick": last, "is_whole": self.is_whole, "result_only": result_only, "plot": plot}
 
     async def tick(self, number: int) -> dict[str, Any]:
         if not 0 <= number < len(self._steps):

@@ -135,7 +135,7 @@ export async function trial(root, { id, tick: wanted }, signal) {
     refill(facts, [info.info, info.end], () => about(info));
     refill(offers, [info.state, info.keys, info.actors.map((actor) => actor.open)], () => !info.end && openings(info, refusal));
     body.hidden = info.last_tick < 0;
-    refill(nothing, [body.hidden, info.state], () => body.hidden && (info.end ? empty("No tick was played") : empty("Waiting for its participants", "It starts once every seat is taken.")));
+    refill(nothing, [body.hidden, info.state], () => body.hidden && whyNoTicks(info));
     await refresh();
     return !info.is_whole ? 0 : info.end ? null : 400;
   });
@@ -159,4 +159,9 @@ function openings(info, refusal) {
     h("div.row", info.actors.filter((actor) => actor.open).map((actor) => h("button.primary", { onclick: take(actor.name) }, `Take the seat ${actor.name}`))),
     Object.keys(info.keys).length > 0 && h("details.card", h("summary", "Seats' links"), h("div.stack", seatLinks(info.keys))),
   ];
+}
+
+function whyNoTicks(info) {
+  if (info.result_only) return empty("Only its result is kept", "Its training bridge records a share of its episodes.");
+  return info.end ? empty("No tick was played") : empty("Waiting for its participants", "It starts once every seat is taken.");
 }
