@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, aclosing
 from typing import Any, TypeVar
 
 from trialyard.client.session import ClientSession
-from trialyard.errors import ContractError
+from trialyard.errors import ContractError, UnreachableError
 from trialyard.launch.embedded_parts import embedded_parts
 from trialyard.launch.orchestrator import TEMPORARY, Orchestrator, Store, engine_of
 from trialyard.loops import LoopThread
@@ -59,7 +59,7 @@ class SharedEngine:
     def run(self, call: Callable[..., object], *arguments: Any) -> None:
         """Calls it on this thread, and plays on until the trials wait for something."""
         if self.is_closed:
-            return
+            raise UnreachableError("the episode was interrupted, by Ctrl-C or a fork: call reset")
         try:
             self._loop.run_here(call, *arguments)
         except KeyboardInterrupt:

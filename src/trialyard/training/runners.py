@@ -80,7 +80,7 @@ class InlineRunner:
             self._shared.flush()
 
     def close(self) -> None:
-        for lease in self._leases.values():
+        for lease in () if self.is_closed else self._leases.values():
             self.run(lease.release)
         self._shared.give_back()
 

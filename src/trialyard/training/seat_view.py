@@ -65,10 +65,11 @@ class SeatView:
         return mask
 
     def add_mask(self, info: dict[str, Any], seat: EpisodeSeat) -> dict[str, Any]:
-        """The game's own mask stays, and a Discrete one gets the dtype that `sample` insists on."""
+        """The game's own mask stays, and a Discrete one gets the dtype and shape that `sample` insists on."""
         own = info.get("action_mask")
         if self.is_discrete:
-            info["action_mask"] = self.mask(seat).copy() if own is None else np.asarray(own, np.int8)
+            fits = own is not None and np.shape(own) == (self.action_space.n,)
+            info["action_mask"] = np.asarray(own, np.int8) if fits else self.mask(seat).copy()
         elif own is None and self._is_multiple and (turn := _question(seat)) and (mask := turn.action_mask) is not None:
             info["action_mask"] = mask.astype(np.int8)
         return info
