@@ -6,6 +6,7 @@ lines of what is new. Nothing removes one.
 
 import dataclasses
 import enum
+import importlib.util
 import inspect
 import json
 import os
@@ -35,6 +36,7 @@ SET_WHEN_MADE = {
 MADE_BY_USERS = [
     "AECEnv",
     "ActorParams",
+    "ArrayMapping",
     "EnvironmentParams",
     "GymnasiumEnv",
     "GymnasiumVectorEnv",
@@ -43,6 +45,7 @@ MADE_BY_USERS = [
     "ParallelEnv",
     "ReActActor",
     "Reply",
+    "SB3VecEnv",
     "Security",
     "Service",
     "Step",
@@ -66,7 +69,16 @@ def signature(name, function):
 
 
 def python_api():
-    for name, thing in ((name, getattr(ty, name)) for name in ty._HOMES):
+    return api_of(set(ty._HOMES) - {"SB3VecEnv"})
+
+
+def sb3_api():
+    """Apart, since it imports PyTorch."""
+    return api_of(["SB3VecEnv"])
+
+
+def api_of(names):
+    for name, thing in ((name, getattr(ty, name)) for name in names):
         yield name
         if not isinstance(thing, type) or name in MADE_BY_USERS:
             yield from signature(name, thing)
@@ -125,8 +137,9 @@ def wire():
             yield f"{m.full_name}({takes}) returns {gives}"
 
 
-@pytest.mark.parametrize("facts", [python_api, command_line, wire])
-def test_nothing_that_is_pinned_has_changed(facts):
+@pytest.mark.parametrize("facts", [python_api, pytest.param(sb3_api, marks=pytest.mark.slow), command_line, wire])
+def test_nothing_that_is_pinned_has_changed(facts, need):
+    need(facts is not sb3_api or importlib.util.find_spec("stable_baselines3"), "the extra test-sb3")
     path, now = PINNED / f"{facts.__name__}.txt", set(facts())
     pinned = set(path.read_text().splitlines())
     assert not pinned - now, "these were promised"
