@@ -1,19 +1,26 @@
 """Trials behind Gymnasium's and PettingZoo's interfaces, under those libraries' own checks."""
 
+import asyncio
+import importlib.util
+import pickle
 import re
 import subprocess
 import sys
+import threading
 from contextlib import closing
 
 import numpy as np
 import pettingzoo
 import pytest
+import supersuit
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env, data_equivalence
 from pettingzoo.test import api_test, parallel_api_test, parallel_seed_test, seed_test
+from small_games import Curriculum
 from support import ROOT, TABLE, free_ports
 
 import trialyard as ty
+from trialyard.games.tictactoe.environment import TicTacToe
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # the checkers' advice on style
 
@@ -157,3 +164,187 @@ def test_forked_workers_get_clients_of_their_own():
         "envs = gymnasium.vector.AsyncVectorEnv([make] * 2); print(envs.reset(seed=1)[0]['board'].shape); envs.close()"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60) == "(2, 9)\n"
+
+
+def finish(env, **settings):
+    env.reset(**settings)
+    while not any((step := env.step(env.action_masks().argmax()))[2:4]):
+        pass
+    return step
+
+
+def test_trials_take_a_label_and_properties_and_a_share_of_them_is_recorded():
+    with closing(ty.GymnasiumEnv("tictactoe", label="ppo", properties={"run": "7"}, record=0.25)) as env:
+        for _ in range(8):
+            finish(env)
+        with ty.embedded() as client:  # while the bridge is open
+            trials = client.list()[::-1]
+            assert {(t.actors[0].label, t.properties["run"], t.end.reason) for t in trials} == {
+                ("ppo", "7", "completed")
+            }
+            with pytest.raises(ty.InputError, match="only the result"):
+                client.trial(trials[1].id).history()
+    assert [episode.trial.id for episode in ty.episodes(actor="ppo")] == [trials[0].id, trials[4].id]
+
+
+def test_a_client_that_was_open_already_finds_the_trial_by_its_id():
+    with ty.embedded() as client, closing(ty.GymnasiumEnv("tictactoe")) as env:
+        env.reset()
+        assert client.get(env.trial_id).state == "running"
+        finish(env)
+        assert client.get(env.trial_id).state == "ended"
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: ty.GymnasiumEnv("tictactoe", record=2), "from 0 to 1"),
+        (lambda: ty.GymnasiumEnv(7), "a factory or an environment, not int"),
+        (lambda: ty.GymnasiumEnv(dict), "not a Gymnasium environment"),
+        (lambda: ty.GymnasiumVectorEnv(Curriculum(), 2), "a function that makes one"),
+        (lambda: ty.game(Curriculum()), "a function that makes one"),
+        (lambda: ty.GymnasiumEnv("tictactoe", properties={"run": 7}).reset(), "properties are text"),
+        (lambda: ty.ArrayMapping("tictactoe", "z"), "no seat 'z'"),
+    ],
+)
+def test_bad_arguments(make, cause):
+    with pytest.raises(ty.InputError, match=cause):
+        make()
+
+
+def test_an_action_that_cannot_be_played_leaves_the_episode_as_it_was():
+    with closing(ty.GymnasiumEnv("gymnasium:Pendulum-v1")) as env:
+        env.reset(seed=1)
+        with pytest.raises(ty.InputError, match=r"\[1, 2\] cannot be in Box"):
+            env.step([1, 2])
+        assert env.step([1])[1] < 0
+
+
+def test_a_forfeit_earns_what_it_is_set_to():
+    with closing(ty.GymnasiumEnv("tictactoe", forfeit_reward=-5)) as env:
+        env.reset(seed=1)
+        rewards = [env.step(0)[1:] for _ in range(4)]
+    assert (rewards[3][0] - rewards[2][0], rewards[3][1], rewards[3][3]["end_reason"]) == (-5, True, "forfeit")
+
+
+def test_options_reach_a_game_of_our_own():
+    class Noting(TicTacToe):
+        def reset(self, trial):
+            step = super().reset(trial)
+            step.infos = {"x": trial.options}
+            return step
+
+    with closing(ty.GymnasiumEnv(ty.game("tictactoe").with_environment(Noting))) as env:
+        assert env.reset(options={"opening": (1, 2)})[1]["opening"] == (1, 2)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ty.GymnasiumEnv(ty.game("hanoi", disks=4)),
+        lambda: ty.GymnasiumEnv(target=Curriculum(), label="copy"),
+        lambda: ty.GymnasiumVectorEnv(ty.game(Curriculum), 2),
+        lambda: ty.ParallelEnv("pettingzoo:rps"),
+    ],
+)
+def test_a_pickled_bridge_plays_the_same_game(make):
+    with closing(make()) as env, closing(pickle.loads(pickle.dumps(env))) as copy:
+        assert data_equivalence(env.reset(seed=1), copy.reset(seed=1))
+        pickle.loads(pickle.dumps(env)).close()
+
+
+def test_supersuit_makes_a_vector_of_bridges():
+    def first_steps(env):
+        with closing(supersuit.concat_vec_envs_v1(supersuit.pettingzoo_env_to_vec_env_v1(env), 2)) as envs:
+            envs.reset(seed=1)
+            return [envs.step(np.ones(6, int))[:4] for _ in range(30)]
+
+    ours = first_steps(ty.ParallelEnv("pettingzoo:simple_spread"))
+    assert data_equivalence(ours, first_steps(pettingzoo.make("parallel", "mpe/simple_spread")))
+
+
+def test_a_policy_is_served_with_the_bridges_mapping():
+    def policy(observation, mask):
+        return (mask * (np.arange(9) + observation["board"].sum()) % 7 + mask).argmax()
+
+    class Served(ty.Actor):
+        def act(self, turn):
+            mapping = ty.ArrayMapping(turn.seat)
+            arrays = mapping.observation_to_array(turn.observation)
+            assert mapping.observation_from_array(arrays) == turn.observation
+            return mapping.action_from_array(policy(arrays, mapping.action_mask(turn)))
+
+    with closing(ty.GymnasiumEnv("tictactoe")) as env:
+        observation, done, played = env.reset(seed=4)[0], False, []
+        while not done:
+            played.append(policy(observation, env.action_masks()))
+            observation, _, done, _, _ = env.step(played[-1])
+    with ty.embedded() as client:
+        (result,) = client.run([ty.game("tictactoe").with_actors(Served, "random").replace(seed=4)])
+        history = client.trial(result.id).history()
+    mapping = ty.ArrayMapping("tictactoe")
+    assert [mapping.action_to_array(tick.actions["x"]) for tick in history if "x" in tick.actions] == played
+    assert mapping.observation_space == env.observation_space
+
+
+def test_a_game_runs_on_the_callers_thread_and_ctrl_c_in_it_is_the_callers():
+    class Interrupted(Curriculum):
+        def step(self, action):
+            assert threading.current_thread() is threading.main_thread()
+            if action:
+                raise KeyboardInterrupt
+            return super().step(action)
+
+    with closing(ty.GymnasiumEnv(Interrupted)) as env, closing(ty.GymnasiumEnv("tictactoe")) as other:
+        env.reset()
+        other.reset()
+        with pytest.raises(KeyboardInterrupt):
+            env.step(1)
+        with pytest.raises(ty.Error, match="interrupted"):
+            other.step(0)
+        assert finish(env)[0][0] == 2 and finish(other)[2]
+    with ty.embedded() as client:
+        assert [trial.end.reason for trial in client.list()] == ["completed"] * 2 + ["interrupted"] * 2
+
+
+def test_a_game_that_uses_a_bridge_on_its_own_store_is_told_so():
+    class Nested(Curriculum):
+        def step(self, action):
+            return ty.GymnasiumEnv("tictactoe").reset()
+
+    with closing(ty.GymnasiumEnv(Nested)) as env, pytest.raises(ty.Error, match="give that one another"):
+        env.reset()
+        env.step(0)
+
+
+async def test_bridges_on_many_threads_share_a_store_with_opponents_of_every_kind():
+    class Awaiting(ty.Actor):
+        async def act(self, turn):
+            await asyncio.sleep(0)
+            return turn.legal_actions[0]
+
+    class Threaded(ty.Actor):
+        @ty.threaded
+        def act(self, turn):
+            return turn.legal_actions[0]
+
+    class Plain(ty.Actor):
+        def act(self, turn):
+            return turn.legal_actions[0] if turn.text else None
+
+    def train(other):
+        with closing(ty.GymnasiumEnv("tictactoe", others=[other])) as env:
+            return {finish(env)[4]["outcome"] for _ in range(30)}
+
+    assert (
+        await asyncio.gather(*(asyncio.to_thread(train, one) for one in (Awaiting, Threaded, Plain))) == [{"win"}] * 3
+    )
+    assert train(Plain) == {"win"}  # inside a running loop, as in a notebook
+    assert len(list(ty.episodes(actor="bridge"))) == 120
+
+
+@pytest.mark.slow
+def test_stable_baselines3(need):
+    need(importlib.util.find_spec("sb3_contrib"), "the extra test-sb3")
+    done = subprocess.run([sys.executable, ROOT / "tests/sb3_scenario.py"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
