@@ -45,7 +45,7 @@ def test_the_core_has_no_io_or_clock():
         "math",
         "random",
         "typing",
-        "zlib",
+        "zlib_ng",
         "trialyard",
     }
     assert {name.split(".")[0] for home, name in imports() if home == "core"} <= pure

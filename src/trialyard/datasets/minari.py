@@ -36,7 +36,8 @@ def write_minari(folder: Path, episodes: Iterator[Episode]) -> int:
         raise InputError(f"{folder} is there already, and Minari's datasets do not change: name a new one")
     if (first := next(episodes, None)) is None:
         return 0
-    partial = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
+    # Minari cannot find its own files under a relative path.
+    partial = folder.absolute().with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
     unfinished_files.add(partial)
     try:
         partial.mkdir(parents=True)
