@@ -10,6 +10,7 @@ from trialyard.datasets.decisions import Decision, context_of
 from trialyard.spec.data import data_to_json
 from trialyard.spec.space import Space
 from trialyard.strict_json import strict_json
+from trialyard.training.episode import ACTOR_NAMES
 
 
 def as_row(decision: Decision, convert: Callable[[Space, Any], Any]) -> dict[str, Any]:
@@ -71,7 +72,8 @@ def as_chat(decision: Decision) -> dict[str, Any] | None:
         text=tick.texts.get(name),
         legal_actions=tick.legal_actions.get(name),
     )
-    said = decision.note.get("reply") if isinstance(decision.note, dict) and decision.actor.label == "bridge" else None
+    is_policys = isinstance(decision.note, dict) and decision.actor.implementation == ACTOR_NAMES["ansi"]
+    said = decision.note.get("reply") if is_policys else None
     contents = (
         f"{DEFAULT_SYSTEM}\n\n{instructions(seat)}",
         question(turn),

@@ -12,7 +12,7 @@ from trialyard.service.actor import Ending, Turn, attempt_of, event_of
 from trialyard.values import End, EndReason, last_flags, stated_flags
 
 RENDER_AIDS = {None: (), "ansi": ("text",), "rgb_array": ("image",)}
-_ACTOR_NAMES = {None: "_BridgeActor", "ansi": "_TextBridgeActor", "rgb_array": "_ImageBridgeActor"}
+ACTOR_NAMES = {None: "_BridgeActor", "ansi": "_TextBridgeActor", "rgb_array": "_ImageBridgeActor"}
 
 
 @functools.cache
@@ -23,7 +23,7 @@ def bridge_actor(render_mode: str | None, *, is_alone: bool) -> type[SeatForward
         "response_timeout": 0,
         "wants_shown": not is_alone,
     }
-    return type(_ACTOR_NAMES[render_mode], (SeatForwarder,), {**settings, "__module__": __name__})
+    return type(ACTOR_NAMES[render_mode], (SeatForwarder,), {**settings, "__module__": __name__})
 
 
 class EpisodeSeat(ExternalSeat):
