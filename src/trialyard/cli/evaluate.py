@@ -51,6 +51,7 @@ def evaluate(
     target: str,
     actors: tuple[str, ...],
     seats: tuple[str, ...],
+    teams: tuple[str, ...],
     environment: str | None,
     config: tuple[str, ...],
     max_steps: int | None,
@@ -86,7 +87,7 @@ def evaluate(
             bar.total = total
             bar.update(done - bar.n)
 
-        params = options.load_game(target, (), seats, environment, config, max_steps)
+        params = options.load_game(target, (), seats, environment, config, max_steps, teams)
         at_once = concurrency or (1 if has_person else DEFAULT_CONCURRENCY)
         try:
             report = runner.evaluate(

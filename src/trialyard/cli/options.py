@@ -91,6 +91,7 @@ game = together(
     click.argument("target"),
     click.option("--actor", "actors", multiple=True, metavar=WHO, help=f"Fills the next seat. {WHAT_HELP}"),
     click.option("--seat", "seats", multiple=True, metavar="NAME=CLASS", help="Replaces the game's seats, in order."),
+    click.option("--team", "teams", multiple=True, metavar="NAME=SEAT,SEAT", help="These seats win and lose together."),
     click.option("--environment", metavar=WHO, help="Replaces the environment."),
     click.option("--config", multiple=True, metavar="KEY=VALUE", help="Sets a field of the environment's config."),
     click.option("--max-steps", type=click.IntRange(0, 2**63), metavar="N", help="Truncate after N steps. 0: never."),
@@ -104,6 +105,7 @@ def load_game(
     environment: str | None,
     config: Sequence[str],
     max_steps: int | None,
+    teams: Sequence[str] = (),
 ) -> "TrialParams":
     from trialyard.launch.targets import game, random_seats
     from trialyard.spec.notation import parse_pairs
@@ -120,9 +122,21 @@ def load_game(
     elif not compiled(params.spec).wire.seats:
         warn("The game names no seats, so each actor class gets one. To choose them, give --seat NAME=CLASS for each")
     params = params.with_actors(*actors)
+    if teams:
+        params = params.with_teams(_read_teams(teams))
     if environment:
         params = params.with_environment(environment)
     return params if max_steps is None else params.replace(max_steps=max_steps)
+
+
+def _read_teams(pairs: Sequence[str]) -> dict[str, list[str]]:
+    teams: dict[str, list[str]] = {}
+    for pair in pairs:
+        name, equals, seats = pair.partition("=")
+        if not (name and equals):
+            raise InputError(f"cannot read the team '{pair}': write NAME=SEAT,SEAT")
+        teams.setdefault(name, []).extend(filter(None, map(str.strip, seats.split(","))))
+    return teams
 
 
 def read_properties(pairs: Sequence[str], run: str | None = None) -> dict[str, str]:

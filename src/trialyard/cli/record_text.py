@@ -24,11 +24,19 @@ def heading(trial: "TrialInfo") -> str:
         for name, values in (("info", trial.info), ("properties", trial.properties))
         if values
     ]
+    dealt = [kind for kind in ("team", "role") if any(getattr(actor, kind) for actor in trial.actors)]
     rows = [
-        [a.name, a.label, f"{a.total_reward:g}", a.outcome or "-", "-" if a.feedback is None else f"{a.feedback:g}"]
+        [
+            a.name,
+            a.label,
+            *(getattr(a, kind) or "-" for kind in dealt),
+            f"{a.total_reward:g}",
+            a.outcome or "-",
+            "-" if a.feedback is None else f"{a.feedback:g}",
+        ]
         for a in trial.actors
     ]
-    return "\n".join([*lines, "", table(["seat", "actor", "return", "outcome", "feedback"], rows)])
+    return "\n".join([*lines, "", table(["seat", "actor", *dealt, "return", "outcome", "feedback"], rows)])
 
 
 def tick_lines(tick: "Tick") -> Iterator[str]:

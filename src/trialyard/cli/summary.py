@@ -21,6 +21,7 @@ class Summary:
         self._ticks = 0
         self._reasons: Counter[str] = Counter()
         self._seats: dict[tuple[str, str], defaultdict[str, float]] = {}
+        self._dealt: dict[str, dict[str, str | None]] = {"team": {}, "role": {}}  # by seat
         self._usage: dict[str, None] = {}
         self._failures: dict[str, str] = {}
         self._drops: dict[str, tuple[int, object]] = {}
@@ -40,6 +41,9 @@ class Summary:
             if actor.dropped:
                 count, example = self._drops.get(actor.name, (0, actor.dropped))
                 self._drops[actor.name] = count + 1, example
+            for kind, value in (("team", actor.team), ("role", actor.role)):
+                if self._dealt[kind].setdefault(actor.name, value) != value:
+                    self._dealt[kind][actor.name] = "varies"
             totals = self._seats.setdefault((actor.name, actor.label), defaultdict(float))
             totals["trials"] += 1
             totals[actor.outcome or "undecided"] += 1
@@ -73,11 +77,13 @@ class Summary:
     def _table(self) -> str:
         invalid = bool(self._usage) or any(totals["invalid"] for totals in self._seats.values())
         graded = any(totals["graded"] for totals in self._seats.values())
-        header = ["seat", "actor", "wins", "draws", "losses", "mean return"]
+        dealt = {kind: values for kind, values in self._dealt.items() if set(values.values()) - {None, "varies"}}
+        header = ["seat", "actor", *dealt, "wins", "draws", "losses", "mean return"]
         header += ["invalid"] * invalid + ["feedback"] * graded + [name.replace("_", " ") for name in self._usage]
         rows = []
         for (name, label), totals in self._seats.items():
-            row = [name, label, *(f"{totals[key]:,.0f}" for key in ("win", "draw", "loss"))]
+            row = [name, label, *(values[name] or "-" for values in dealt.values())]
+            row += [f"{totals[key]:,.0f}" for key in ("win", "draw", "loss")]
             row.append(f"{totals['return'] / totals['trials']:.3f}")
             if invalid:
                 share = totals["invalid"] / (totals["answers"] or 1)

@@ -75,6 +75,9 @@ class Tick:
     """These two name the seats of which the environment said so, apart from the others."""
     infos: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What came with each seat's observation."""
+    teams: dict[str, str] = field(default_factory=dict)
+    roles: dict[str, str] = field(default_factory=dict)
+    """These two are what the game dealt at this tick."""
     _classes: Mapping[str, ActorClass] = field(default_factory=dict, compare=False, repr=False)
     _earned: tuple[dict[str, float], dict[str, Any]] = field(default=({}, {}), compare=False, repr=False)
     _forfeits: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
@@ -91,6 +94,8 @@ class Tick:
             "finished": self.finished,
             "terminated": self.terminated,
             "truncated": self.truncated,
+            "teams": self.teams,
+            "roles": self.roles,
             "dropped": {name: end_to_json(end) for name, end in self.dropped.items()},
             "messages": [
                 {"sender": m.sender, "to": m.to, "content": content_to_json(m.content)} for m in self.messages
@@ -199,6 +204,10 @@ class TickAssembler:
                 rewards[name] = view.reward
             if view.rejection:
                 cause.rejected[name] = view.rejection
+            if view.team:
+                self._present.teams[name] = view.team
+            if view.role:
+                self._present.roles[name] = view.role
             if view.finished:
                 cause.finished.append(name)
             if view.terminated:

@@ -33,6 +33,8 @@ class ActorResult:
     observer: bool
     open: bool
     """Nobody has joined this seat yet."""
+    team: str | None = None
+    role: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         fields = {"return" if name == "total_reward" else name: getattr(self, name) for name in self.__slots__}
@@ -118,6 +120,7 @@ def _read_actor(actor: pb.ActorInfo) -> ActorResult:
         actor.answers, actor.rejected, actor.unreadable, actor.timeouts, actor.seconds,
         dict(sorted(actor.usage.items())) if actor.usage else {},
         read_end(actor.dropped) if actor.HasField("dropped") else None, actor.observer, actor.open,
+        actor.team or None, actor.role or None,
     )  # fmt: skip
 
 

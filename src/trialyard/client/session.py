@@ -46,7 +46,7 @@ class ClientSession:
         self.hosting = hosting
         self._tasks: set[asyncio.Task[None]] = set()
         self._damaged: set[str] = set()
-        self._takes_training_params = False
+        self._features: pb.ServiceList | None = None
 
     async def run_in_groups(
         self, trials: Iterable[TrialParams], concurrency: int
@@ -94,19 +94,15 @@ class ClientSession:
     async def checked(self, wanted: pb.TrialFilter) -> pb.TrialFilter:
         """An older orchestrator would ignore these filters, and list or delete everything."""
         needs_index = wanted.game or wanted.actor or wanted.outcome
-        if needs_index and not (await self.api.call("ListServices", pb.ListServicesRequest())).filters_by_lineup:
+        if needs_index and not (await self.features()).filters_by_lineup:
             raise InputError("this orchestrator cannot filter by game, actor or outcome: upgrade it")
         return wanted
 
-    async def takes_training_params(self) -> bool:
-        if not self._takes_training_params:
-            listed = await self.api.call("ListServices", pb.ListServicesRequest())
-            self._takes_training_params = listed.takes_training_params
-        return self._takes_training_params
-
-    async def require_training_params(self, what: str) -> None:
-        if not await self.takes_training_params():
-            raise InputError(f"this orchestrator would ignore {what}: upgrade it")
+    async def features(self) -> pb.ServiceList:
+        """What the orchestrator can do. Its list of services is not kept up to date."""
+        if self._features is None:
+            self._features = await self.api.call("ListServices", pb.ListServicesRequest())
+        return self._features
 
     def ended(self, wanted: pb.TrialFilter, *, live: bool = False) -> AsyncGenerator[TrialResult, None]:
         found = self.changes(wanted) if live else self.pages(pb.ListTrialsRequest(filter=wanted, oldest_first=True))
@@ -163,8 +159,12 @@ class ClientSession:
                     wire.id = next(ids)  # so that the call is safe to repeat
                 if amend:
                     amend(index, wire)
-            if any(wire.forfeit_reward for wire in shared.values()):
-                await self.require_training_params("forfeit_reward")
+            has_forfeit_reward = any(wire.forfeit_reward for wire in shared.values())
+            if has_forfeit_reward and not (await self.features()).takes_training_params:
+                raise InputError("this orchestrator would ignore forfeit_reward: upgrade it")
+            has_teams = any(actor.team for wire in shared.values() for actor in wire.actors)
+            if has_teams and not (await self.features()).takes_teams:
+                raise InputError("this orchestrator would ignore the teams: upgrade it")
             return (await self.api.call("StartTrials", request)).ids[:], [*leases.values()]
         except Exception:
             for lease in leases.values():

@@ -11,6 +11,7 @@ from trialyard.core.participants import Payloads, SeatState
 from trialyard.values import OUTCOMES
 
 _decode_json = json.JSONDecoder().raw_decode
+_LONGEST_NAME = 200
 _ENDS = "who is terminated and who truncated"
 
 
@@ -61,6 +62,11 @@ def _extra_violation(extra: StepExtra, seats: Sequence[SeatState], asked_before:
     for index, outcome in extra.outcomes.items():
         if not (seats[index].plays and outcome in OUTCOMES):
             return f"its outcome for '{seats[index].name}' is not a player's win, draw or loss"
+    for index, name in (*extra.teams.items(), *extra.roles.items()):
+        if not seats[index].plays:
+            return f"it gave the observer '{seats[index].name}' a team or a role"
+        if not (name.isprintable() and len(name) <= _LONGEST_NAME):
+            return f"the team or role of '{seats[index].name}' is not a name of at most {_LONGEST_NAME} characters"
     return None
 
 
@@ -110,6 +116,8 @@ def _facts(step: Step, seats: Sequence[SeatName], payloads: Payloads | None) -> 
         ("the reward that came with it for {}", zip(members(step.rewarded), step.rewards, strict=True)),
         ("whether {} is asked to act", ((index, True) for index in members(step.asked))),
         ("the rejection of {}", extra.rejections.items()),
+        ("the team of {}", extra.teams.items()),
+        ("the role of {}", extra.roles.items()),
         ("whether {} has finished", ((index, True) for index in members(extra.finished))),
         ("the outcome for {}", ((index, OUTCOMES.get(outcome)) for index, outcome in extra.outcomes.items())),
     ):

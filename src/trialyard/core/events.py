@@ -92,12 +92,14 @@ class StepExtra:
     terminations: int = 0
     truncations: int = 0
     random_state: bytes = b""
+    teams: dict[int, str] = field(default_factory=dict)
+    roles: dict[int, str] = field(default_factory=dict)
 
     @property
     def viewed(self) -> int:
         """The seats that it says something about."""
         seats = self.finished | self.terminations | self.truncations
-        for seat in (*self.rejections, *self.outcomes):
+        for seat in (*self.rejections, *self.outcomes, *self.teams, *self.roles):
             seats |= 1 << seat
         return seats
 

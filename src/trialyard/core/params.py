@@ -39,6 +39,8 @@ def check_participant(params: pb.ParticipantParams, taken_names: set[str]) -> No
     if name in taken_names:
         raise InputError(f"two participants are named '{name}'")
     taken_names.add(name)
+    if params.team:
+        check_name(params.team)
     check_endpoint(params.endpoint)
     check_seconds("response_timeout", params.response_timeout)
     check_seconds("initial_connection_timeout", params.initial_connection_timeout)

@@ -140,6 +140,7 @@ class Lineup:
                 implementation=actor.implementation,
                 label=actor.label or actor.implementation,
                 open=actor.endpoint == OPEN_SEAT,
+                team=actor.team,
             )
 
 

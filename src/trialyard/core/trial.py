@@ -345,10 +345,14 @@ class TrialMachine:
         return None
 
     def _apply_extra(self, extra: StepExtra) -> pb.End | None:
-        """Applies outcomes, early finishes and rejections. Returns the trial's end, if this step is its last."""
+        """Applies outcomes, teams, early finishes and rejections. Returns the trial's end, if this step is its last."""
         seats, rejected, exhausted = self.seats, 0, []
         for index, outcome in extra.outcomes.items():
             seats[index].info.outcome = outcome
+        for index, team in extra.teams.items():
+            seats[index].info.team = team
+        for index, role in extra.roles.items():
+            seats[index].info.role = role
         for index in members(extra.finished):
             seats[index].finished = True
         self._may_act &= ~extra.finished

@@ -93,7 +93,7 @@ def episodes(
 async def _read_stored(client: Client, selection: Selection) -> AsyncGenerator[list[_Stored], None]:
     """Many trials at a time, since a request costs more than a short record does. A damaged one is named."""
     session = session_of(client)
-    can_read_many = await session.takes_training_params()
+    can_read_many = (await session.features()).takes_training_params
     async with aclosing(selection.groups(client, 1 if selection.live else _TRIALS_AT_ONCE)) as groups:
         async for waiting in groups:
             while waiting:

@@ -41,6 +41,9 @@ def as_row(decision: Decision, convert: Callable[[Space, Any], Any]) -> dict[str
         "config": trial.config,
         "trial_config": trial.trial_config,
         "properties": trial.properties,
+        "team": actor.team,
+        "role": actor.role,
+        "task": trial.properties.get("task"),
     }
 
 

@@ -87,8 +87,10 @@ def random_seats(spec: Spec, seats: Sequence[tuple[str, str]] = ()) -> tuple[Act
         or [(seat.name, seat.actor_class) for seat in compiled(spec).wire.seats]
         or [(name, name) for name in spec.actor_classes]
     )
+    teams = compiled(spec).wire.teams
     return tuple(
-        ActorParams(name=name, actor_class=kind, implementation="random", endpoint=LOCAL) for name, kind in seats
+        ActorParams(name=name, actor_class=kind, implementation="random", endpoint=LOCAL, team=teams.get(name))
+        for name, kind in seats
     )
 
 

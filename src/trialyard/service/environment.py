@@ -18,8 +18,8 @@ class Step:
     """The state of the game after a reset or a step. Every mapping is by actor name."""
 
     __slots__ = (
-        "done", "finished", "info", "infos", "observations", "outcomes", "rejected", "rewards", "terminations",
-        "to_act", "truncated", "truncations",
+        "done", "finished", "info", "infos", "observations", "outcomes", "rejected", "rewards", "roles", "teams",
+        "terminations", "to_act", "truncated", "truncations",
     )  # fmt: skip
 
     def __init__(
@@ -37,6 +37,8 @@ class Step:
         infos: Mapping[str, Mapping[str, Any]] = NOTHING,
         terminations: Mapping[str, bool] = NOTHING,
         truncations: Mapping[str, bool] = NOTHING,
+        teams: Mapping[str, str] = NOTHING,
+        roles: Mapping[str, str] = NOTHING,
     ) -> None:
         self.observations = observations
         self.to_act = to_act
@@ -50,6 +52,8 @@ class Step:
         self.infos = infos
         self.terminations = terminations
         self.truncations = truncations
+        self.teams = teams
+        self.roles = roles
 
     def __repr__(self) -> str:
         return f"Step({', '.join(f'{name}={getattr(self, name)!r}' for name in self.__slots__ if getattr(self, name))})"

@@ -52,7 +52,12 @@ class StepEncoder:
         if step.info is not NOTHING and (info := _mapping(step.info, "info")):
             event.info = to_json(info if type(info) is dict else dict(info), "the step's info")
         has_no_mappings = step.rejected is step.outcomes is NOTHING and step.terminations is step.truncations is NOTHING
-        if step.done or step.truncated or step.finished or not has_no_mappings:
+        if (
+            step.done
+            or step.truncated
+            or step.finished
+            or not (has_no_mappings and step.teams is step.roles is NOTHING)
+        ):
             event.extra = extra = self._extra(step)
             if extra is not None:
                 if extra.done or extra.truncated:
@@ -122,9 +127,20 @@ class StepEncoder:
         truncations = self._flagged(step.truncations, "truncations")
         if not (done or truncated):
             finished |= terminations | truncations
-        if not (done or truncated or finished or rejections or outcomes):
+        teams, roles = self._dealt(step.teams, "teams"), self._dealt(step.roles, "roles")
+        if not (done or truncated or finished or rejections or outcomes or teams or roles):
             return None
-        return StepExtra(done, truncated, "", finished, rejections, outcomes, None, terminations, truncations)
+        return StepExtra(
+            done, truncated, "", finished, rejections, outcomes, None, terminations, truncations, b"", teams, roles
+        )
+
+    def _dealt(self, given: Any, field: str) -> dict[int, str]:
+        dealt = {}
+        for name, value in _mapping(given, field).items():
+            if not (isinstance(value, str) and value):
+                raise ContractError(f"the step's {field} map each seat's name to a name, not '{name}' to {value!r}")
+            dealt[self._index(name, field)] = wire_text(value)
+        return dealt
 
     def _flagged(self, flags: Any, field: str) -> int:
         if flags is NOTHING:

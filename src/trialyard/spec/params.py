@@ -4,15 +4,15 @@ import dataclasses
 import json
 import os
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from trialyard import pb
-from trialyard.core.params import check_seed
+from trialyard.core.params import check_name, check_seed
 from trialyard.core.seeds import SEED_LIMIT, seed_of_name, trial_seed
-from trialyard.errors import InputError
+from trialyard.errors import InputError, choose_from
 from trialyard.spec.notation import without_secrets
 from trialyard.spec.participants import (
     ActorParams,
@@ -99,6 +99,28 @@ class TrialParams:
                 actors[index] = recast(actors[index], what, config_space)
         return self.replace(actors=tuple(actors))
 
+    def with_teams(self, teams: Mapping[str, Iterable[str]]) -> Self:
+        """Takes each team's seats. A seat that is not named has no team."""
+        team_of, names = dict[str, str](), [actor.name for actor in self.actors]
+        for team, seats in teams.items():
+            check_name(team)
+            if not (members := [seats] if isinstance(seats, str) else list(seats)):
+                raise InputError(f"the team '{team}' has no seats")
+            for seat in members:
+                if seat not in names:
+                    raise InputError(f"the team '{team}' has the unknown seat '{seat}'; {choose_from(seat, names)}")
+                if team_of.setdefault(seat, team) != team:
+                    raise InputError(f"the seat '{seat}' is in two teams, '{team_of[seat]}' and '{team}'")
+        return self.replace(actors=tuple(dataclasses.replace(one, team=team_of.get(one.name)) for one in self.actors))
+
+
+def _team_of(actor: ActorParams, actor_class: ActorClass) -> str | None:
+    if actor.team is not None and not isinstance(actor.team, str):
+        raise InputError(f"the team of '{actor.name}' is a name, not {actor.team!r}")
+    if actor.team and actor_class.action_space is None:
+        raise InputError(f"'{actor.name}' is an observer, and only players have teams")
+    return actor.team
+
 
 def _write(wire: pb.ParticipantParams, params: ParticipantParams, config_space: Space | None, locate: Locate) -> None:
     wire.name, wire.label = params.name, params.label
@@ -169,7 +191,9 @@ def setup_to_wire(params: TrialParams, locate: Locate) -> pb.TrialParams:
         )
     for actor in params.actors:
         actor_class = compiled(params.spec).actor_class(actor.actor_class)
-        seat = wire.actors.add(actor_class=actor.actor_class, optional=actor.optional)
+        seat = wire.actors.add(
+            actor_class=actor.actor_class, optional=actor.optional, team=_team_of(actor, actor_class)
+        )
         _write(seat, actor, actor_class.config_space, locate)
         if actor.default_action is not None:
             what = f"the default action of '{actor.name}'"

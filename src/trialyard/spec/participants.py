@@ -41,6 +41,7 @@ class ActorParams(ParticipantParams):
     actor_class: str
     optional: bool = False
     default_action: Any = None
+    team: str | None = None
 
 
 Participant = TypeVar("Participant", bound=ParticipantParams)

@@ -35,7 +35,7 @@ PARAMS_KEYS = (
     *COGMENT_KEYS,
 )
 PARTICIPANT_KEYS = ("name", "endpoint", "implementation", "label", "config", *TIMEOUTS)
-_ACTOR = (*PARTICIPANT_KEYS, "actor_class", "optional", "default_action")
+_ACTOR = (*PARTICIPANT_KEYS, "actor_class", "optional", "default_action", "team")
 
 
 @contextmanager
@@ -81,6 +81,10 @@ def read_spec(file: Section, folder: Path) -> pb.Spec:
         raise mistake(file.table, "the file needs a list of `actor_classes`")
     for actor in actor_sections(file):
         wire.seats.add(name=actor.text("name"), actor_class=actor.text("actor_class"))
+        if team := actor.text("team", ""):
+            with located(team):
+                check_name(team)
+            wire.teams[actor.text("name")] = team
     bounds = file.section("bounds", None)
     for name in bounds.table:
         wire.bounds[name].CopyFrom(_read_bounds(name, bounds.section(name, ("min", "max", "length")), wire))

@@ -78,9 +78,12 @@ def _read_actor(section: Section, spec: CompiledSpec, names: dict[str, None]) ->
         raise mistake(
             section.get("default_action"), "only an optional actor plays a default_action: add `optional: true`"
         )
+    if section.get("team") and actor_class.action_space is None:
+        raise mistake(section.get("team"), "only players have teams, and this is an observer")
     return ActorParams(
         actor_class=actor_class.name,
         optional=section.flag("optional"),
+        team=str(section.text("team", "")) or None,
         default_action=_read_setting(section, "default_action", actor_class.action_space),
         **_read_participant(section, actor_class.config_space, None),
     )

@@ -154,7 +154,7 @@ class ClientRunner:
         return self._process != os.getpid()
 
     def takes_training_params(self) -> bool:
-        return wait_for(self._session.takes_training_params())
+        return wait_for(self._session.features()).takes_training_params
 
     def start(self, episodes: Sequence[Episode]) -> None:
         by_id = {episode.id: episode for episode in episodes}

@@ -214,14 +214,16 @@ class ListServicesRequest(_message.Message):
     def __init__(self, with_specs: _Optional[bool] = ...) -> None: ...
 
 class ServiceList(_message.Message):
-    __slots__ = ("services", "filters_by_lineup", "takes_training_params")
+    __slots__ = ("services", "filters_by_lineup", "takes_training_params", "takes_teams")
     SERVICES_FIELD_NUMBER: _ClassVar[int]
     FILTERS_BY_LINEUP_FIELD_NUMBER: _ClassVar[int]
     TAKES_TRAINING_PARAMS_FIELD_NUMBER: _ClassVar[int]
+    TAKES_TEAMS_FIELD_NUMBER: _ClassVar[int]
     services: _containers.RepeatedCompositeFieldContainer[ServiceInfo]
     filters_by_lineup: bool
     takes_training_params: bool
-    def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ..., filters_by_lineup: _Optional[bool] = ..., takes_training_params: _Optional[bool] = ...) -> None: ...
+    takes_teams: bool
+    def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ..., filters_by_lineup: _Optional[bool] = ..., takes_training_params: _Optional[bool] = ..., takes_teams: _Optional[bool] = ...) -> None: ...
 
 class ServiceInfo(_message.Message):
     __slots__ = ("name", "endpoint", "environments", "actors", "load", "draining", "stalled", "specs")

@@ -52,6 +52,8 @@ def write_step(wire: pb.Step, step: Step) -> None:
                 view.outcome = extra.outcomes[seat]
             if seat in extra.rejections:
                 view.rejection = extra.rejections[seat]
+            if extra.teams or extra.roles:
+                view.team, view.role = extra.teams.get(seat, ""), extra.roles.get(seat, "")
             if extra.finished & bit:
                 view.finished = True
             if (extra.terminations | extra.truncations) & bit:
@@ -88,6 +90,10 @@ def read_step(slot: int, wire: pb.Step, most_seats: int) -> Step:
             extra.rejections[seat] = view.rejection
         if view.outcome:
             extra.outcomes[seat] = view.outcome
+        if view.team:
+            extra.teams[seat] = view.team
+        if view.role:
+            extra.roles[seat] = view.role
         if view.finished:
             extra.finished |= bit
         if view.terminated:

@@ -18,7 +18,7 @@ export function actorCard(actor, index, tick, present, isOver) {
   return h(
     "section.card.stack.actor",
     { "data-actor": name },
-    h("div.turn", h("h2.key", { style: { "--colour": colour(index) } }, name, h("span.muted", ` ${actor.label}`)), actor.outcome && badge(actor.outcome)),
+    h("div.turn", h("h2.key", { style: { "--colour": colour(index) } }, name, h("span.muted", ` ${[actor.label, actor.team, actor.role].filter(Boolean).join(" · ")}`)), actor.outcome && badge(actor.outcome)),
     !actor.observer && h("dl", fact("Action", action), fact("Reward", number(of("rewards"))), of("seconds") > 0.05 && fact("Took", `${number(of("seconds"), 2)} s`)),
     tick.absent?.includes(name) && h("p.muted", "It gave no action in time."),
     of("rejected") && problem(`Rejected: ${of("rejected")}`),
