@@ -17,7 +17,7 @@ def games(as_json: bool) -> None:
     """List the bundled games, with their seats, config and own actors."""
     import importlib
 
-    from trialyard.launch.resolve import ENVIRONMENTS, PLAYS_ONLY
+    from trialyard.launch.resolve import ENVIRONMENTS, PLAYER_COUNTS, PLAYS_ONLY
     from trialyard.launch.targets import game
     from trialyard.spec.spec import compiled
 
@@ -27,7 +27,7 @@ def games(as_json: bool) -> None:
         config = compiled(params.spec).environment_config
         lists = {
             "seats": [actor.name for actor in params.actors],
-            "config": list(config.schema()["properties"]) if config else [],
+            "config": [*(config.schema()["properties"] if config else ()), *["players"] * (name in PLAYER_COUNTS)],
             "actors": [actor for actor, played in PLAYS_ONLY.items() if played == name],
         }
         about = importlib.import_module(f"trialyard.games.{name}").__doc__

@@ -16,12 +16,16 @@ ACTORS = {
     "human": "trialyard.agents.human:Human",
     "minimax": "trialyard.games.tictactoe.minimax:Minimax",
     "hanoi-solver": "trialyard.games.hanoi.solver:Solver",
+    "werewolf-scripted": "trialyard.games.werewolf.scripted:Scripted",
 }
-PLAYS_ONLY = {"minimax": "tictactoe", "hanoi-solver": "hanoi"}
+PLAYS_ONLY = {"minimax": "tictactoe", "hanoi-solver": "hanoi", "werewolf-scripted": "werewolf"}
 ENVIRONMENTS = {
     "tictactoe": "trialyard.games.tictactoe.environment:TicTacToe",
     "hanoi": "trialyard.games.hanoi.environment:Hanoi",
+    "werewolf": "trialyard.games.werewolf.environment:Werewolf",
 }
+PLAYER_COUNTS = {"werewolf": range(5, 10)}
+"""The games that take `players` beside their config."""
 # The text after a prefix is the first argument of its class.
 ACTOR_PREFIXES = {
     "llm": "trialyard.agents.llm.text:LLMActor",

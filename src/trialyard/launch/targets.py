@@ -12,10 +12,11 @@ from trialyard import pb
 from trialyard.client.blocking import wait_for
 from trialyard.core.params import DIALLED
 from trialyard.errors import InputError, UnreachableError, choose_from
-from trialyard.launch.resolve import ENVIRONMENTS, PLAYS_ONLY, find_factory, is_bundled_game
+from trialyard.launch.resolve import ENVIRONMENTS, PLAYER_COUNTS, PLAYS_ONLY, find_factory, is_bundled_game
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.outside_games.factory import AdaptedFactory, is_environment
 from trialyard.spec.document import plain
+from trialyard.spec.messages import read_integer
 from trialyard.spec.notation import LOCAL, parse_who
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import ActorParams, EnvironmentParams
@@ -43,6 +44,8 @@ def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) 
     name = os.fspath(target)
     if name in ENVIRONMENTS:
         params = _bundled(name)
+        if name in PLAYER_COUNTS and "players" in config:
+            params = _with_players(params, read_integer("players", config.pop("players")), PLAYER_COUNTS[name])
     elif is_bundled_game(name):
         options = plain(config)
         with closing(find_factory(name, options, is_environment=True)()) as adapter:
@@ -73,6 +76,13 @@ def adapted_game(source: Any) -> TrialParams:
 @functools.cache
 def _bundled(name: str) -> TrialParams:
     return TrialParams.load(GAMES / name / "trial.yaml")
+
+
+def _with_players(params: TrialParams, count: int, allowed: range) -> TrialParams:
+    if count not in allowed:
+        raise InputError(f"players is from {allowed[0]} to {allowed[-1]}, not {count}")
+    seats = [(f"p{number}", params.actors[0].actor_class) for number in range(1, count + 1)]
+    return params.replace(actors=random_seats(params.spec, seats))
 
 
 def spec_of_actor(what: object) -> Spec | None:

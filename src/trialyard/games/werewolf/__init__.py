@@ -1,0 +1,1 @@
+"""Hidden roles for 5 to 9 seats, with talk and votes."""
