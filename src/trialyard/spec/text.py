@@ -4,7 +4,7 @@ import codecs
 from pathlib import Path
 
 from trialyard.errors import InputError
-from trialyard.limits import FILE_MIB
+from trialyard.limits import FILE_MIB, Limit
 
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKS = [
@@ -15,15 +15,15 @@ _MARKS = [
 ]
 
 
-def read_text(path: Path) -> str:
-    largest = FILE_MIB.value * 2**20
+def read_text(path: Path, limit: Limit = FILE_MIB) -> str:
+    largest = limit.value * 2**20
     try:
         with path.open("rb") as file:
             data = file.read(largest + 1)
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}", file=str(path)) from None
     if len(data) > largest:
-        raise InputError(f"is larger than {FILE_MIB.name()}", file=str(path))
+        raise InputError(f"is larger than {limit.name()}", file=str(path))
     encoding = _encoding(data)
     try:
         text = data.decode(encoding)
