@@ -1,0 +1,112 @@
+"""Reads the rows of a task file, which is JSON Lines or CSV."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trialyard.errors import InputError
+from trialyard.limits import TASK_FILE_MIB
+from trialyard.spec.document import Text
+from trialyard.spec.text import read_text
+
+_DELIMITERS = ",;\t|"
+_MOST_ROWS_BEFORE_HEADER = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    line: int
+    cells: dict[str, Any]
+    """By the column's name as it is written. A CSV file's cells are `Text`, and the empty ones None."""
+    header_line: int
+    has_decimal_commas: bool = False
+
+
+def read_rows(path: Path, is_known: Callable[[str], bool]) -> list[Row]:
+    """`is_known` tells the header from a title above it. Raises InputError with the line, but not the file."""
+    text = read_text(path, TASK_FILE_MIB)
+    if re.match(r"\s*\[\s*[{\]]", text):
+        raise InputError("this is a JSON list: write JSON Lines, with one object on each line", line=1)
+    is_json = path.suffix.lower() in (".jsonl", ".ndjson") or text.lstrip().startswith("{")
+    return list(_json_rows(text) if is_json else _csv_rows(text, is_known))
+
+
+def _json_rows(text: str) -> Iterator[Row]:
+    for line, written in enumerate(text.split("\n"), 1):
+        if not written.strip():
+            continue
+        try:
+            cells = json.loads(written.lstrip("\ufeff"), object_pairs_hook=_without_repeats)
+        except json.JSONDecodeError as error:
+            raise InputError(f"this is not one JSON object: {error.msg}, at column {error.colno}", line=line) from None
+        except (ValueError, RecursionError) as error:
+            raise InputError(str(error), line=line) from None
+        if not isinstance(cells, dict):
+            raise InputError("each line is a JSON object of a task's fields", line=line)
+        yield Row(line, cells, line)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(cells := dict(pairs)) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise ValueError(f"'{next(key for key in keys if keys.count(key) > 1)}' is given twice")
+    return cells
+
+
+def _csv_rows(text: str, is_known: Callable[[str], bool]) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    if stated := re.match(r"\"?sep=(.)\"?\n", text):  # Excel's way to name the delimiter
+        text = "\n" + text[stated.end() :]
+    delimiter = stated[1] if stated else _delimiter_of(text, is_known)
+    rows = [(line, cells) for line, cells in _split(text, delimiter) if any(cell.strip() for cell in cells)]
+    while len(rows) > 1 and _is_title(rows[0][1], is_known) and _has_header(rows, is_known):
+        del rows[0]
+    header_line, names = rows[0] if rows else (1, [])
+    for line, cells in rows[1:]:
+        found: dict[str, Any] = {}
+        for index, cell in enumerate(cells):
+            name = names[index].strip() if index < len(names) else ""
+            if cell.strip() and not name:
+                cause = f"'{cell}' is in column {index + 1}, which has no header"
+                raise InputError(f"{cause}. Put quotes around a value with a '{delimiter}'", line=line)
+            if name in found:
+                raise InputError(f"there are two columns '{name}'", line=header_line)
+            if name:
+                found[name] = Text(cell) if cell.strip() else None
+        yield Row(line, found, header_line, has_decimal_commas=delimiter == ";")
+
+
+def _delimiter_of(text: str, is_known: Callable[[str], bool]) -> str:
+    """The one that shows the most known columns in a line near the top, and of those the most columns."""
+    lines = [line for line in text.split("\n", 500)[:500] if line.strip(_DELIMITERS + " ")][:_MOST_ROWS_BEFORE_HEADER]
+
+    def fit(delimiter: str) -> tuple[int, int]:
+        rows = [line.split(delimiter) for line in lines]
+        known = [sum(is_known(cell.strip('" ')) for cell in row) for row in rows]
+        return max(known, default=0), len(rows[0]) if rows else 0
+
+    return max(_DELIMITERS, key=fit)
+
+
+def _split(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True), 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"this row's quotes do not match: {error}", line=line) from None
+
+
+def _is_title(cells: list[str], is_known: Callable[[str], bool]) -> bool:
+    filled = [cell for cell in cells if cell.strip()]
+    return not any(map(is_known, filled)) and (len(filled) == 1 or filled[0].startswith("#"))
+
+
+def _has_header(rows: list[tuple[int, list[str]]], is_known: Callable[[str], bool]) -> bool:
+    return any(is_known(cell) for _, cells in rows[1:_MOST_ROWS_BEFORE_HEADER] for cell in cells)
