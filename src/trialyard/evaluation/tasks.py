@@ -1,0 +1,187 @@
+"""A task set: each task is the game with some fields of its config set."""
+
+import functools
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from trialyard.errors import InputError, choose_from
+from trialyard.evaluation.task_file import Row, read_rows
+from trialyard.launch.resolve import ENVIRONMENT_PREFIXES
+from trialyard.launch.targets import game
+from trialyard.spec.document import Text, parse_value, plain
+from trialyard.spec.params import TrialParams
+from trialyard.spec.schema import Schema
+from trialyard.spec.spec import compiled
+from trialyard.spec.to_json import to_json
+
+Tasks = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
+ID = "id"
+_LONGEST_ID = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    id: str
+    params: TrialParams
+    groups: dict[str, str]
+    """Its value in each column that results are broken down by."""
+    cells: dict[str, str]
+    """All that the file says of it, whichever way it was saved."""
+
+
+def load_tasks(source: Tasks, params: TrialParams, by: Sequence[str]) -> list[Task]:
+    """Checks every row. A mistake is raised with its file and line."""
+    columns = _Columns(params, by)
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    try:
+        if isinstance(source, str | os.PathLike):
+            rows = read_rows(Path(source), lambda name: columns.find(name) is not None)
+        else:
+            rows = [Row(number, _cells_of(cells, number), number) for number, cells in enumerate(source, 1)]
+        return _tasks_in(rows, columns)
+    except InputError as error:
+        raise InputError(error.cause, file=str(path or "tasks"), line=error.line) from None
+
+
+def _cells_of(cells: object, number: int) -> dict[str, Any]:
+    if not isinstance(cells, Mapping):
+        raise InputError(f"a task is a mapping of its fields, not a {type(cells).__name__}", line=number)
+    return {str(key): value for key, value in cells.items()}
+
+
+def _tasks_in(rows: Sequence[Row], columns: "_Columns") -> list[Task]:
+    if not rows:
+        raise InputError("it has no tasks")
+    tasks, lines, seen = [], dict[str, int](), set[str]()
+    for number, row in enumerate(rows, 1):
+        cells = columns.named(row)
+        seen.update(cells)
+        try:
+            task = columns.task(number, {name: one for name, one in cells.items() if one is not None}, row)
+        except InputError as error:
+            raise InputError(error.cause, line=row.line) from None
+        if lines.setdefault(task.id, row.line) != row.line:
+            raise InputError(f"the id '{task.id}' is repeated: line {lines[task.id]} has it too", line=row.line)
+        tasks.append(task)
+    for wanted in columns.by:
+        if columns.find(wanted) not in (ID, *seen):
+            cause = f"there is no column '{wanted}' to break the results down by; {choose_from(wanted, sorted(seen))}"
+            raise InputError(cause, line=rows[0].header_line)
+    return tasks
+
+
+class _Columns:
+    """Matches a file's column names with the config's fields, whatever their case and spacing."""
+
+    def __init__(self, params: TrialParams, by: Sequence[str]) -> None:
+        self.by, self._params = by, params
+        space, name = compiled(params.spec).environment_config, params.environment.implementation
+        self._fields = _fields_in(space.schema() if space else {})
+        # The config of a Gymnasium or PettingZoo game is its arguments, which only making it can check.
+        self._takes_any = isinstance(name, str) and name.partition(":")[0] in ENVIRONMENT_PREFIXES
+        self._names = {_loosely(name): name for name in (*by, ID, *self._fields)}
+        self._outside_game = functools.cache(lambda options: game(str(name), **json.loads(options)))
+
+    def find(self, written: str) -> str | None:
+        if written in self._fields:
+            return written
+        is_argument = self._takes_any and written.strip().isidentifier()
+        return self._names.get(_loosely(written)) or (written.strip() if is_argument else None)
+
+    def named(self, row: Row) -> dict[str, Any]:
+        cells = {}
+        for written, value in row.cells.items():
+            if (name := self.find(written)) is None:
+                known = choose_from(written, self._names.values())
+                cause = f"the column '{written}' is no field of the game's config, and no --by names it; {known}"
+                raise InputError(cause, line=row.header_line)
+            if name in cells:
+                raise InputError(f"there are two columns '{name}'", line=row.header_line)
+            cells[name] = value
+        return cells
+
+    def task(self, number: int, cells: dict[str, Any], row: Row) -> Task:
+        values = {name: _value(name, cell, self._fields.get(name), row) for name, cell in cells.items()}
+        params = self._params_with(values)
+        config = _as_plain(params.environment.config)
+        words = {name: _as_text(config.get(name, value)) for name, value in values.items()}
+        task_id = words.get(ID, "").strip() or str(number)
+        if isinstance(cells.get(ID), Mapping | list) or len(task_id) > _LONGEST_ID or not task_id.isprintable():
+            raise InputError(f"an id is a number or a name of at most {_LONGEST_ID} printable characters")
+        groups = {wanted: (words | {ID: task_id}).get(self.find(wanted) or "", "").strip() for wanted in self.by}
+        return Task(task_id, params, groups, words)
+
+    def _params_with(self, values: dict[str, Any]) -> TrialParams:
+        params, nested = self._params, dict[str, Any]()
+        if self._takes_any:
+            labels = {ID, *map(self.find, self.by)} - self._arguments_among(values)
+            options = {**params.environment.options, **plain({k: v for k, v in values.items() if k not in labels})}
+            made = self._outside_game(json.dumps(options, sort_keys=True))
+            if [actor.name for actor in made.actors] != [actor.name for actor in params.actors][: len(made.actors)]:
+                raise InputError("with these arguments the game has other seats, and all tasks must share theirs")
+            return params.replace(spec=made.spec, environment=replace(params.environment, options=options))
+        for name in values.keys() & self._fields.keys():
+            *parents, last = name.split(".")
+            table = functools.reduce(lambda table, parent: table.setdefault(parent, {}), parents, nested)
+            if not isinstance(table, dict) or last in table:
+                raise InputError(f"'{name}' is given twice, in two columns")
+            table[last] = values[name]
+        return params.with_config(**nested)
+
+    def _arguments_among(self, values: dict[str, Any]) -> set[str]:
+        """The columns of `by` that the game takes as arguments too."""
+        return {
+            name
+            for name in map(self.find, self.by)
+            if name and name != ID and name in values and self._takes(name, values)
+        }
+
+    def _takes(self, name: str, values: dict[str, Any]) -> bool:
+        try:
+            self._outside_game(
+                json.dumps({**self._params.environment.options, name: plain(values[name])}, sort_keys=True)
+            )
+        except InputError as error:
+            return f"unexpected keyword argument '{name}'" not in str(error)
+        return True
+
+
+def _fields_in(schema: Schema, prefix: str = "") -> dict[str, Schema]:
+    """A nested field goes by a name with dots."""
+    fields: dict[str, Schema] = {}
+    for name, member in schema.get("properties", {}).items():
+        fields |= {prefix + name: member, **_fields_in(member, f"{prefix}{name}.")}
+    return fields
+
+
+def _as_plain(config: Any) -> dict[str, Any]:
+    """The fields as they were read, so that 3 and 3.0 are one value. A nested field goes by a name with dots."""
+    fields = to_json(config, plain_integers=True) if hasattr(config, "DESCRIPTOR") else config
+    flat = dict(fields) if isinstance(fields, dict) else {}
+    return flat | {f"{name}.{key}": one for name, value in flat.items() for key, one in _as_plain(value).items()}
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def _value(name: str, cell: Any, field: Schema | None, row: Row) -> Any:
+    """A CSV cell is text, in which a list is written as in a trial file, and a number as its spreadsheet does."""
+    kind = (field or {}).get("type")
+    if not isinstance(cell, Text) or (kind == "string" and "enum" not in (field or {})):
+        return cell
+    text = cell.strip()
+    if row.has_decimal_commas and kind in ("integer", "number"):
+        if re.fullmatch(r"[-+]?[1-9]\d{0,2}(\.\d{3})+", text):
+            raise InputError(f"the point in '{text}' may mark thousands or decimals: write {name} without it")
+        text = re.sub(r"^([-+]?\d+),(\d+)$", r"\1.\2", text)
+    return Text(text) if name == ID else parse_value(text)
+
+
+def _as_text(value: Any) -> str:
+    return str(value) if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
