@@ -1,0 +1,71 @@
+"""Plackett-Luce ratings, from the rankings at tables of three or more.
+
+The model takes a ranking as a series of choices: the winner from all, the second from the rest, and so on. Each
+agent's chance of being chosen is in proportion to its strength.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from trialyard.evaluation.statistics import ALPHA, ELO, Interval
+
+Ranking = Sequence[Sequence[int]]
+"""The agents in each place, from the first."""
+
+
+def ranking_ratings(
+    count: int, blocks: Sequence[Sequence[Ranking]], anchor: int | None
+) -> list[tuple[float, Interval] | None]:
+    """On the Elo scale, relative to the anchor or to their mean. All are None unless the games link every agent.
+
+    The variance is the greater of the model's own and the cluster-robust one, for which a block is the unit.
+    """
+    rows = [(*choice, at) for at, block in enumerate(blocks) for one in block for choice in _choices(count, one)]
+    if len(blocks) < 2 or not rows:
+        return [None] * count
+    chosen, offered, block_of = map(np.array, zip(*rows, strict=True))
+    if np.linalg.matrix_rank(_derivatives(np.zeros(count), chosen, offered)[1]) < count - 1:
+        return [None] * count
+    # Each agent gets about one imagined draw with the others, which keeps an unbeaten one finite.
+    everyone = np.ones((1, count))
+    all_chosen, all_offered = np.vstack([chosen, everyone / 2]), np.vstack([offered, everyone])
+    strengths, centre = np.zeros(count), np.ones((count, count))  # adding that pins the mean, which is free
+    for _ in range(100):  # Newton's method
+        slopes, curvature = _derivatives(strengths, all_chosen, all_offered)
+        step = np.linalg.solve(curvature + centre, slopes.sum(axis=0))
+        strengths += step / max(abs(step).max(), 1)
+        if abs(step).max() < 1e-9:
+            break
+    by_block = np.zeros((len(blocks), count))
+    np.add.at(by_block, block_of, slopes[:-1])
+    by_block -= by_block.mean(axis=0)
+    contrast = np.eye(count) - (1 / count if anchor is None else np.eye(count)[anchor])
+    inverse = contrast @ np.linalg.inv(curvature + centre)
+    robust = ((by_block @ inverse.T) ** 2).sum(axis=0) * len(blocks) / (len(blocks) - 1)
+    reach = np.sqrt(np.maximum(np.diag(inverse @ contrast.T), robust)) * special.stdtrit(len(blocks) - 1, 1 - ALPHA / 2)
+    return [
+        (float(rating), (float(rating - margin), float(rating + margin)))
+        for rating, margin in zip(contrast @ strengths * ELO, reach * ELO, strict=True)
+    ]
+
+
+def _choices(count: int, ranking: Ranking) -> Iterator[tuple[Any, Any]]:
+    """Who was chosen, and from whom. Ties are shared out as Efron does, and those who tie for last tell nothing."""
+    groups = [np.bincount(group, minlength=count).astype(float) for group in ranking]
+    left = sum(groups)
+    for group in groups[:-1] or groups:
+        size = round(group.sum())
+        for taken in range(size):
+            yield group / size, left - group * taken / size
+        left = left - group
+
+
+def _derivatives(strengths: Any, chosen: Any, offered: Any) -> tuple[Any, Any]:
+    """Of the log-likelihood: each choice's gradient, and the negative Hessian of them all."""
+    chances, weights = offered * np.exp(strengths - strengths.max()), chosen.sum(axis=1, keepdims=True)
+    chances /= chances.sum(axis=1, keepdims=True)
+    expected = chances * weights
+    return chosen - expected, np.diag(expected.sum(axis=0)) - expected.T @ chances
