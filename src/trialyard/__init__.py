@@ -32,8 +32,11 @@ if TYPE_CHECKING:
     from trialyard.errors import StoreError as StoreError
     from trialyard.errors import UnreachableError as UnreachableError
     from trialyard.evaluation.report import AgentReport as AgentReport
+    from trialyard.evaluation.report import Estimate as Estimate
     from trialyard.evaluation.report import Evaluation as Evaluation
+    from trialyard.evaluation.report import GroupReport as GroupReport
     from trialyard.evaluation.report import PairingReport as PairingReport
+    from trialyard.evaluation.report import ScoreReport as ScoreReport
     from trialyard.evaluation.report import Tally as Tally
     from trialyard.evaluation.runner import evaluate as evaluate
     from trialyard.launch.connection import connect as connect
@@ -95,7 +98,7 @@ _EXPORTS = {
     "datasets.decisions": "Decision decisions",
     "datasets.episodes": "Episode episodes",
     "datasets.export": "export",
-    "evaluation.report": "AgentReport Evaluation PairingReport Tally",
+    "evaluation.report": "AgentReport Estimate Evaluation GroupReport PairingReport ScoreReport Tally",
     "evaluation.runner": "evaluate",
     "errors": "AccessError ContractError Error InputError LimitError NotFoundError StoreError UnreachableError",
     "launch.connection": "connect embedded",

@@ -7,6 +7,7 @@ from typing import Any
 from trialyard.agents.llm.tools import Toolbox
 from trialyard.agents.replies import DEFAULT_SYSTEM, instructions, question
 from trialyard.datasets.decisions import Decision, context_of
+from trialyard.evaluation.schedule import TASK
 from trialyard.spec.data import data_to_json
 from trialyard.spec.space import Space
 from trialyard.strict_json import strict_json
@@ -43,7 +44,7 @@ def as_row(decision: Decision, convert: Callable[[Space, Any], Any]) -> dict[str
         "properties": trial.properties,
         "team": actor.team,
         "role": actor.role,
-        "task": trial.properties.get("task"),
+        "task": trial.properties.get(TASK),
     }
 
 

@@ -8,8 +8,8 @@ from trialyard.client.client import Client, session_of
 from trialyard.client.filters import trial_filter
 from trialyard.client.results import ActorResult, TrialResult, wire_of
 from trialyard.errors import InputError, NotFoundError
-from trialyard.evaluation.plan import RUN, SETTINGS
 from trialyard.evaluation.recorded import recorded_scores
+from trialyard.evaluation.schedule import RUN, SETTINGS
 from trialyard.evaluation.scores import is_outage
 
 

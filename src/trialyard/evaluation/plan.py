@@ -1,18 +1,17 @@
-"""Which trials an evaluation consists of. The same settings always give the same plan."""
+"""Turns an evaluation's schedule into trials."""
 
 import dataclasses
 import hashlib
-import itertools
 import json
-from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from trialyard.core.seeds import trial_seed
-from trialyard.errors import InputError, choose_from
+from trialyard.evaluation.schedule import MIXED, PLAYERS, REPORTING, RUN, SETTINGS, TASK, Schedule, Slot
+from trialyard.evaluation.tasks import Task
 from trialyard.launch.resolve import name_of
 from trialyard.launch.targets import players
 from trialyard.spec.notation import without_secrets
@@ -20,160 +19,99 @@ from trialyard.spec.params import TrialParams, params_to_wire, portable
 from trialyard.spec.participants import Implementation
 from trialyard.spec.spec import compiled
 
-Pairing = tuple[int, int]
-RUN, SETTINGS, PLAYERS = "run", "run_settings", "players"  # the properties of its trials
+Sides = Sequence[Sequence[str]]
+"""The seats of each."""
+DEALT = "dealt by the game"
 
 
-@dataclass(frozen=True, slots=True)
-class Slot:
-    """One game that must be played, however many tries it takes."""
-
-    number: int
-    block: int
-    lineup: tuple[int, ...]
-    """The agent in each player's seat."""
-    pairing: Pairing | None
-    """None where an agent plays alone, and the game serves all its pairings."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Schedule(ABC):
-    name: str
-    trials: int
-    seed: int
-    versus: bool
-    """The agents meet in one game. Otherwise each fills every seat, on the same seeds."""
-    baseline: str | None
-    stop_early: bool
-    gate: float | None
-    by_return: bool
-    """Games that the agents meet in are decided by their returns, whatever their outcomes."""
-
-    @cached_property
-    @abstractmethod
-    def seats(self) -> list[str]:
-        """The players'."""
-
-    @cached_property
-    @abstractmethod
-    def labels(self) -> list[str]: ...
-
-    @cached_property
-    def anchor(self) -> int | None:
-        if self.baseline is not None and self.baseline not in self.labels:
-            raise InputError(
-                f"the baseline '{self.baseline}' is not among the actors; {choose_from(self.baseline, self.labels)}"
-            )
-        return None if self.baseline is None else self.labels.index(self.baseline)
-
-    @cached_property
-    def pairings(self) -> list[Pairing]:
-        everyone = range(len(self.labels))
-        if self.anchor is None:
-            return list(itertools.combinations(everyone, 2))
-        return [(agent, self.anchor) for agent in everyone if agent != self.anchor]
-
-    @cached_property
-    def patterns(self) -> list[tuple[int, ...]]:
-        """The seatings of one block: the two agents alternate, and each takes every seat by rotation."""
-        count = len(self.seats)
-        turned = (
-            tuple(((seat - turn) % count + side) % 2 for seat in range(count))
-            for turn in range(count)
-            for side in (0, 1)
-        )
-        return list(dict.fromkeys(turned))
-
-    @cached_property
-    def slots(self) -> list[Slot]:
-        """Seed by seed, so that every pairing advances together."""
-        numbers = itertools.count()
-        if not self.versus:
-            alone = itertools.product(range(self.trials), range(len(self.labels)))
-            return [Slot(next(numbers), block, (agent,) * len(self.seats), None) for block, agent in alone]
-        size = len(self.patterns)
-        return [
-            Slot(next(numbers), start // size, tuple(pairing[side] for side in pattern), pairing)
-            for start in range(0, self.trials, size)
-            for pairing in self.pairings
-            for pattern in self.patterns[: self.trials - start]
+class Agents:
+    def __init__(self, params: TrialParams, agents: Sequence[Implementation]) -> None:
+        seats = players(params)
+        self.everywhere = [
+            params.with_actors(*(agent if a.name in seats else None for a in params.actors)) for agent in agents
         ]
-
-    def place_of(self, trial_id: str) -> tuple[int, int]:
-        """The slot's number and the attempt, from a trial's id."""
-        number, attempt = trial_id.rsplit("-", 2)[1:]
-        return int(number), int(attempt)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Plan(Schedule):
-    params: TrialParams
-    agents: Sequence[Implementation]
-
-    @cached_property
-    def seats(self) -> list[str]:
-        return players(self.params)
-
-    @cached_property
-    def labels(self) -> list[str]:
-        labels, seen = [], Counter[str]()
-        for actor in (next(a for a in params.actors if a.name == self.seats[0]) for params in self._everywhere):
+        """For each agent, the parameters with it in every player's seat."""
+        self.labels, seen = list[str](), Counter[str]()
+        for actor in (next(a for a in one.actors if a.name == seats[0]) for one in self.everywhere):
             label = actor.label or name_of(actor.implementation) or actor.endpoint
             seen[label] += 1
-            labels.append(label if seen[label] == 1 else f"{label}#{seen[label]}")
-        return labels
+            self.labels.append(label if seen[label] == 1 else f"{label}#{seen[label]}")
+
+
+@dataclass(frozen=True)
+class Plan:
+    schedule: Schedule
+    params: TrialParams
+    agents: Agents
+    tasks: Sequence[Task]
+    sides: Sides | None
+    """None if the game deals its teams, and so they differ from seed to seed."""
 
     @cached_property
     def settings(self) -> dict[str, Any]:
         """All that decides the results. It is stored with each trial, so that a resumed run can be held to it."""
-        wire = params_to_wire(self._everywhere[0], lambda participant: ("", name_of(participant.implementation)))
+        schedule, everywhere = self.schedule, self.agents.everywhere
+        wire = params_to_wire(everywhere[0], lambda participant: ("", name_of(participant.implementation)))
         for actor in wire.actors:
-            if actor.name in self.seats:
+            if actor.name in schedule.seats:
                 actor.Clear()
         for name in ("id", "seed", "max_steps", "reconnect_timeout", "properties"):
             wire.ClearField(name)
+        # The first release had none of these, and its runs must still resume.
+        newer = {
+            "teams": DEALT if self.sides is None else {one.name: one.team for one in self.params.actors if one.team},
+            "sides": schedule.sides if schedule.sides != len(schedule.seats) else None,
+            "tables": schedule.tables if schedule.tables == MIXED else None,
+            "tasks": schedule.tasks,
+            "task_file": self.tasks and _digest([[task.id, task.cells] for task in self.tasks]),
+            "repeats": self.tasks and schedule.repeats,
+        }
         return {
             "game": _digest([compiled(self.params.spec).id, wire.SerializeToString(deterministic=True).hex()]),
             "actors": [
-                f"{label} {_digest([_identity(a) for a in params.actors if a.name in self.seats])}"
-                for label, params in zip(self.labels, self._everywhere, strict=True)
+                f"{label} {_digest([_identity(a) for a in params.actors if a.name in schedule.seats])}"
+                for label, params in zip(schedule.labels, everywhere, strict=True)
             ],
             "max_steps": self.params.max_steps,
             **{
-                name: getattr(self, name)
+                name: getattr(schedule, name)
                 for name in ("trials", "seed", "versus", "baseline", "stop_early", "by_return")
             },
             # The margin decides where a sequential run stops; otherwise it is only applied to the results.
-            "gate": self.gate if self.stop_early else None,
+            "gate": schedule.reporting.gate if schedule.stop_early else None,
+            **{name: value for name, value in newer.items() if value},
         }
 
-    def trials_for(self, tries: Sequence[tuple[Slot, int]]) -> Iterator[TrialParams]:
-        settings = json.dumps(self.settings)
+    def game_for(self, slot: Slot) -> TrialParams:
+        """With its task and seed, and whoever the game's own actors are."""
+        params = self.tasks[slot.block].params if self.tasks else self.params
+        return params.replace(seed=trial_seed(self.schedule.seed, slot.draw))
+
+    def trials_for(self, tries: Sequence[tuple[Slot, int]], deals: Mapping[int, Sides]) -> Iterator[TrialParams]:
+        """`deals` has the sides by draw, if the game deals them."""
+        schedule, labels = self.schedule, self.schedule.labels
+        common = {RUN: schedule.name, SETTINGS: json.dumps(self.settings)}
+        if reporting := {k: v for k, v in dataclasses.asdict(schedule.reporting).items() if v not in (None, ())}:
+            common[REPORTING] = json.dumps(reporting)
         for slot, attempt in tries:
-            chosen = dict(zip(self.seats, slot.lineup, strict=True))
+            sides = zip(self.sides or deals[slot.draw], slot.lineup, strict=True)
+            chosen = {seat: agent for side, agent in sides for seat in side}
             actors = [
                 dataclasses.replace(
-                    self._everywhere[chosen[actor.name]].actors[index], label=self.labels[chosen[actor.name]]
+                    self.agents.everywhere[chosen[one.name]].actors[index], label=labels[chosen[one.name]]
                 )
-                if actor.name in chosen
-                else actor
-                for index, actor in enumerate(self.params.actors)
+                if one.name in chosen
+                else one
+                for index, one in enumerate(self.params.actors)
             ]
-            who = " vs ".join(self.labels[agent] for agent in slot.pairing or slot.lineup[:1])
-            yield self.params.replace(
-                id=f"{self.name}-{slot.number}-{attempt}",
-                seed=trial_seed(self.seed, slot.block),
+            own = {PLAYERS: " vs ".join(labels[agent] for agent in slot.pairing or sorted(set(slot.lineup)))}
+            if task := self.tasks[slot.block] if self.tasks else None:
+                own |= {TASK: task.id, **{f"{TASK}.{column}": value for column, value in task.groups.items()}}
+            yield self.game_for(slot).replace(
+                id=f"{schedule.name}-{slot.number}-{attempt}",
                 actors=tuple(actors),
-                properties={**self.params.properties, RUN: self.name, SETTINGS: settings, PLAYERS: who},
+                properties={**self.params.properties, **common, **own},
             )
-
-    @cached_property
-    def _everywhere(self) -> list[TrialParams]:
-        """For each agent, the parameters with it in every player's seat."""
-        return [
-            self.params.with_actors(*(agent if a.name in self.seats else None for a in self.params.actors))
-            for agent in self.agents
-        ]
 
 
 def _identity(actor: Any) -> list[Any]:

@@ -2,33 +2,20 @@
 
 import asyncio
 import json
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 from trialyard import pb
 from trialyard.client.client import Client, session_of
 from trialyard.client.results import TrialInfo, read_trial
 from trialyard.errors import NotFoundError
-from trialyard.evaluation.plan import RUN, SETTINGS, Schedule
-from trialyard.evaluation.report import Evaluation, build_report
+from trialyard.evaluation.analysis import build_report
+from trialyard.evaluation.report import Evaluation
+from trialyard.evaluation.schedule import REPORTING, RUN, SETTINGS, TASK, Reporting, Schedule
 from trialyard.evaluation.scores import Scores
 from trialyard.extras import require
 
 _MOST_RUNS = 200
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Recorded(Schedule):
-    sample: TrialInfo
-
-    @cached_property
-    def seats(self) -> list[str]:
-        return [actor.name for actor in self.sample.actors if not actor.observer]
-
-    @cached_property
-    def labels(self) -> list[str]:
-        return _labels(self.sample)
 
 
 async def recorded_runs(client: Client) -> list[dict[str, Any]]:
@@ -53,14 +40,39 @@ async def recorded_scores(client: Client, name: str) -> Scores:
     if not results:
         raise NotFoundError(f"no game of an evaluation '{name}' has ended")
     sample = max(results, key=lambda result: result.ticks > 0)  # one that began knows who its observers are
-    stored = json.loads(sample.properties[SETTINGS])
-    names = ("trials", "seed", "versus", "baseline", "stop_early", "gate", "by_return")
-    run_scores = Scores(_Recorded(name=name, sample=sample, **{key: stored[key] for key in names}))
-    if run_scores.plan.stop_early:
+    stored, reporting = json.loads(sample.properties[SETTINGS]), reporting_of(results[-1])
+    seats = [actor.name for actor in sample.actors if not actor.observer]
+    names = ("trials", "seed", "versus", "baseline", "stop_early", "by_return", "tables", "tasks", "repeats")
+    schedule = Schedule(
+        **{key: stored[key] for key in names if key in stored},
+        name=name,
+        seats=seats,
+        sides=stored.get("sides", len(seats)),
+        labels=_labels(sample),
+        reporting=reporting if stored["gate"] is None else replace(reporting, gate=stored["gate"]),
+    )
+    groups = [dict.fromkeys(reporting.by, "") for _ in range(schedule.tasks)]
+    for result in results if reporting.by else ():
+        known = {one: result.properties[key] for one in reporting.by if (key := f"{TASK}.{one}") in result.properties}
+        groups[schedule.slots[schedule.place_of(result.id)[0]].block].update(known)
+    run_scores = Scores(schedule, groups)
+    if schedule.stop_early:
         require("scipy", "eval")
     for result in results:
         run_scores.add(result)
     return run_scores
+
+
+def reporting_of(trial: TrialInfo) -> Reporting:
+    """What the run was last asked to report."""
+    stored = json.loads(trial.properties.get(REPORTING, "{}"))
+    return Reporting(
+        gate=stored.get("gate"),
+        pass_at=tuple(stored.get("pass_at", ())),
+        by=tuple(stored.get("by", ())),
+        success_return=stored.get("success_return"),
+        alike_seats=tuple(map(tuple, stored.get("alike_seats", ()))),
+    )
 
 
 def _labels(trial: TrialInfo) -> list[str]:

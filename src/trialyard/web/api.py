@@ -17,8 +17,8 @@ from trialyard.client.client import Client, session_of
 from trialyard.client.filters import trial_filter
 from trialyard.core.params import check_seconds
 from trialyard.errors import ContractError, Error, InputError, LimitError, NotFoundError
-from trialyard.evaluation.plan import PLAYERS, RUN
 from trialyard.evaluation.recorded import recorded_report, recorded_runs
+from trialyard.evaluation.schedule import PLAYERS, RUN
 from trialyard.spec.messages import read_integer, read_number
 from trialyard.strict_json import strict_json
 from trialyard.web.browser_seats import BrowserSeats, Person

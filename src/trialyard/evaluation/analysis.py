@@ -1,0 +1,281 @@
+"""Works out an evaluation's report from its results."""
+
+import dataclasses
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from statistics import fmean
+
+from trialyard.core.outcomes import sides_of
+from trialyard.evaluation.cautions import cautions
+from trialyard.evaluation.comparison import Game, Part, ranks, splits_a_team
+from trialyard.evaluation.report import (
+    AgentReport,
+    Estimate,
+    Evaluation,
+    GroupReport,
+    Interval,
+    PairingReport,
+    ScoreReport,
+    Tally,
+)
+from trialyard.evaluation.schedule import MIXED, Pairing, Slot
+from trialyard.evaluation.scores import Scores
+from trialyard.evaluation.success import Success, pass_all, pass_at, success_rule
+from trialyard.values import EndReason
+
+Values = Iterable[tuple[int, float | None]]
+"""Each with its block. None is a game that was not decided."""
+Rating = tuple[float, Interval] | None
+
+
+def build_report(run_scores: Scores) -> Evaluation:
+    schedule, needed = run_scores.schedule, run_scores.needed()
+    played = [slot for slot in needed if slot.number in run_scores.results]
+    success = None
+    if not schedule.versus:
+        parts = [run_scores.part(slot, slot.lineup[0]) for slot in played]
+        success = success_rule(parts, schedule.reporting.success_return)
+    games = {
+        pairing: [
+            (block[0].block, game) for block in run_scores.blocks(pairing) for game in run_scores.games(pairing, block)
+        ]
+        for pairing in schedule.pairings
+    }
+    whole = _Analysis(run_scores, played, games, success)
+    pairings, agents, gate = whole.pairings(), whole.agents(whole.ratings()), schedule.reporting.gate
+    gated = [report.passes_gate for report in pairings if report.passes_gate is not None]
+    if gate is not None and not pairings:
+        gated = [(agents[0].success_interval or (-1, 0))[0] >= gate]
+    report = Evaluation(
+        name=schedule.name,
+        seed=schedule.seed,
+        versus=schedule.versus,
+        paired=run_scores.is_paired,
+        trials=len(played),
+        missing=len(needed) - len(played),
+        outages=dict(Counter(str(result.end.reason) for result in run_scores.outages)),
+        agents=agents,
+        pairings=pairings,
+        passes_gate=all(gated) and len(played) == len(needed) if gated else None,
+        warnings=[],
+        tables=schedule.tables,
+        rating_model=("Plackett-Luce" if schedule.tables == MIXED else "Bradley-Terry") if pairings else None,
+        success_means=success.meaning if success else None,
+        gate=gate,
+        tasks=schedule.tasks,
+        repeats=schedule.repeats,
+        groups=list(_groups(run_scores, whole)),
+    )
+    return dataclasses.replace(report, warnings=list(cautions(run_scores, report)))
+
+
+def _groups(run_scores: Scores, whole: "_Analysis") -> Iterator[GroupReport]:
+    for column in run_scores.schedule.reporting.by:
+        tasks = defaultdict[str, set[int]](set)
+        for block, values in enumerate(run_scores.groups):
+            tasks[values[column]].add(block)
+        for value in sorted(tasks, key=_natural_order):
+            if (part := whole.within(tasks[value])).played:
+                pairings = [dataclasses.replace(one, passes_gate=None) for one in part.pairings()]
+                yield GroupReport(column, value, len(tasks[value]), part.agents(), pairings)
+
+
+def _natural_order(value: str) -> list[tuple[float, str]]:
+    """So that 9 comes before 10."""
+    parts = re.split(r"(\d+(?:\.\d+)?)", value)
+    return [(float(part), "") if index % 2 else (0.0, part.casefold()) for index, part in enumerate(parts)]
+
+
+class _Analysis:
+    def __init__(
+        self,
+        run_scores: Scores,
+        played: list[Slot],
+        games: dict[Pairing, list[tuple[int, Game]]],
+        success: Success | None,
+    ) -> None:
+        from trialyard.evaluation import statistics  # which needs SciPy, as the store's other readers do not
+
+        self.played, self._games, self._success = played, games, success
+        self._scores, self._schedule, self._statistics = run_scores, run_scores.schedule, statistics
+        self._interval = statistics.sequential_interval if self._schedule.stop_early else statistics.score_interval
+        returns = [seat.total_reward for slot in played for seat in run_scores.players_in(slot)] or [0.0]
+        self._span = min(returns), max(returns)
+
+    def within(self, blocks: Container[int]) -> "_Analysis":
+        games = {pairing: [one for one in games if one[0] in blocks] for pairing, games in self._games.items()}
+        part = _Analysis(self._scores, [slot for slot in self.played if slot.block in blocks], games, self._success)
+        part._span = self._span
+        return part
+
+    def pairings(self) -> list[PairingReport]:
+        return [self._pairing(pairing, games) for pairing, games in self._games.items()]
+
+    def agents(self, ratings: Sequence[Rating] = ()) -> list[AgentReport]:
+        return [self._agent(agent, ratings[agent] if ratings else None) for agent in range(len(self._schedule.labels))]
+
+    def ratings(self) -> list[Rating]:
+        count, anchor = len(self._schedule.labels), self._schedule.anchor
+        if self._schedule.tables == MIXED:
+            from trialyard.evaluation.rankings import ranking_ratings
+
+            blocks = defaultdict[int, list[list[list[int]]]](list)
+            for slot in self.played:
+                if ranking := self._ranking(slot):
+                    blocks[slot.block].append(ranking)
+            return ranking_ratings(count, list(blocks.values()), anchor)
+        scored = [(*pairing, self._units(_scores(games))) for pairing, games in self._games.items()]
+        return self._statistics.ratings(count, [one for one in scored if one[2]], anchor)
+
+    def _ranking(self, slot: Slot) -> list[list[int]]:
+        """A team that one agent fills counts once."""
+        part, by_place = self._scores.part(slot, slot.lineup[0]), defaultdict[float, list[int]](list)
+        if places := ranks(part, by_return=self._schedule.by_return):
+            is_by_team = self._schedule.sides < len(part.players) and not splits_a_team(part.players)
+            for seat in [side[0] for side in sides_of(part.players)] if is_by_team else part.players:
+                by_place[places[seat.name]].append(self._schedule.labels.index(seat.label))
+        return [by_place[place] for place in sorted(by_place)]
+
+    def _units(self, values: Values) -> list[list[float]]:
+        """By block. A task is one observation, however often it is played: its tries may all be alike."""
+        blocks = defaultdict[int, list[float]](list)
+        for block, value in values:
+            if value is not None:
+                blocks[block].append(value)
+        return [[fmean(block)] if self._schedule.tasks else block for block in blocks.values()]
+
+    def _estimate(self, values: Values) -> Estimate | None:
+        return Estimate(_mean(units), self._interval(units)) if (units := self._units(values)) else None
+
+    def _pairing(self, pairing: Pairing, games: list[tuple[int, Game]]) -> PairingReport:
+        schedule, gate = self._schedule, self._schedule.reporting.gate
+        a, b = (schedule.labels[agent] for agent in pairing)
+        score, units = self._estimate(_scores(games)), self._units(_scores(games))
+        # Bonferroni correction: with several pairings, any one verdict could be a fluke.
+        low, high = self._interval(units, self._statistics.ALPHA / len(schedule.pairings)) if units else (0.0, 1.0)
+        differences = [(block, game.own.mean_return - game.other.mean_return) for block, game in games]
+        widest = max((abs(difference) for _, difference in differences), default=0.0)
+        is_gated = gate is not None and (schedule.anchor is not None or pairing[0] == 0)
+        own = [(block, game.score, game.own) for block, game in games if schedule.versus]
+        return PairingReport(
+            **_tally(game.score for _, game in games),
+            a=a,
+            b=b,
+            undecided=sum(game.score is None for _, game in games),
+            score=score.value if score else None,
+            interval=score.interval if score else None,
+            better=a if low > 0.5 else b if high < 0.5 else None,
+            by_seat=self._by_seat([(block, game.score, game.own) for block, game in games]),
+            return_difference=_mean(self._units(differences)) if games else None,
+            return_difference_interval=self._statistics.mean_interval(self._units(differences), (-widest, widest)),
+            distinct_games=len({game.fingerprint for _, game in games}),
+            stopped_early=self._scores.decided_after(pairing) is not None,
+            passes_gate=score is not None and score.interval[0] >= 0.5 - (gate or 0) if is_gated else None,
+            by_team=self._by_dealt("team", own),
+            by_role=self._by_dealt("role", own),
+        )
+
+    def _agent(self, agent: int, rating: Rating) -> AgentReport:
+        schedule = self._schedule
+        games = [
+            (block, game if pairing[0] == agent else game.turned)
+            for pairing, games in self._games.items()
+            for block, game in (games if agent in pairing else ())
+        ]
+        parts = [(slot.block, self._scores.part(slot, agent)) for slot in self.played if agent in slot.lineup]
+        # Against one opponent a seat's result is the game's score. Otherwise it is that seat's own outcome.
+        compared = [(block, game.score, game.own) for block, game in games]
+        by_outcome = [(block, _points(one := part.only([seat])), one) for block, part in parts for seat in part.seats]
+        dealt = compared if schedule.versus and schedule.tables != MIXED else by_outcome
+        tallied = compared if self._games else [(block, _points(part), part) for block, part in parts]
+        score, returns = self._estimate(_scores(games)), self._units((block, part.mean_return) for block, part in parts)
+        seats = [seat for _, part in parts for seat in part.seats]
+        faults, moves = Counter(part.fault for _, part in parts), sum(seat.answers for seat in seats)
+        tokens = sum(seat.usage.get(name, 0) for seat in seats for name in ("input_tokens", "output_tokens"))
+        tries = self._tries(parts)
+        success = self._estimate((block, float(one)) for block, own in tries.items() for one in own)
+        return AgentReport(
+            **_tally(value for _, value, _ in tallied),
+            label=schedule.labels[agent],
+            score=score.value if score else None,
+            interval=score.interval if score else None,
+            rating=rating[0] if rating else None,
+            rating_interval=rating[1] if rating else None,
+            mean_return=_mean(returns) if returns else None,
+            return_interval=self._statistics.mean_interval(returns, self._span),
+            by_seat=self._by_seat(tallied),
+            forfeits=faults[EndReason.FORFEIT],
+            timeouts=sum(seat.timeouts for seat in seats),
+            failures=faults[EndReason.ACTOR_FAILED],
+            moves=moves,
+            invalid_moves=sum(seat.rejected + seat.unreadable for seat in seats),
+            seconds_per_move=sum(seat.seconds for seat in seats) / moves if moves else None,
+            tokens_per_move=tokens / moves if tokens and moves else None,
+            games=len(parts),
+            by_team=self._by_dealt("team", dealt),
+            by_role=self._by_dealt("role", dealt),
+            mean_rank=self._mean_rank(part for _, part in parts) if schedule.tables == MIXED else None,
+            success_rate=success.value if success else None,
+            success_interval=success.interval if success else None,
+            pass_at=self._passing(pass_at, tries),
+            pass_all=self._passing(pass_all, tries),
+        )
+
+    def _by_seat(self, scored: Sequence[tuple[int, float | None, Part]]) -> dict[str, Tally]:
+        by_seat: dict[str, list[float | None]] = {seat: [] for seat in self._schedule.seats}
+        for _, score, part in scored:
+            for seat in part.seats:
+                by_seat[seat.name].append(score)
+        return {seat: Tally(**_tally(scores)) for seat, scores in by_seat.items()}
+
+    def _by_dealt(self, kind: str, scored: Iterable[tuple[int, float | None, Part]]) -> dict[str, ScoreReport]:
+        """`kind` is "team" or "role"."""
+        by_name = defaultdict[str, list[tuple[int, float | None]]](list)
+        for block, score, part in scored:
+            for name in {getattr(seat, kind) for seat in part.seats} - {None}:
+                by_name[name].append((block, score))
+        return {
+            name: ScoreReport(**_tally(score for _, score in by_name[name]), score=found.value, interval=found.interval)
+            for name in sorted(by_name)
+            if (found := self._estimate(by_name[name]))
+        }
+
+    def _mean_rank(self, parts: Iterable[Part]) -> float | None:
+        ranked = [(part, ranks(part, by_return=self._schedule.by_return)) for part in parts]
+        places = [places[seat.name] for part, places in ranked if places for seat in part.seats]
+        return fmean(places) if places else None
+
+    def _tries(self, parts: Iterable[tuple[int, Part]]) -> dict[int, list[bool]]:
+        """Whether each game succeeded, by block."""
+        tries = defaultdict[int, list[bool]](list)
+        if self._success:
+            for block, part in parts:
+                tries[block].append(self._success.test(part))
+        return tries
+
+    def _passing(self, chance: Callable[[int, int, int], float], tries: dict[int, list[bool]]) -> dict[int, Estimate]:
+        """A task with fewer than k tries, since some are missing, is left out."""
+        found = {
+            k: self._estimate((block, chance(len(own), sum(own), k)) for block, own in tries.items() if len(own) >= k)
+            for k in self._schedule.reporting.pass_at
+        }
+        return {k: estimate for k, estimate in found.items() if estimate}
+
+
+def _points(part: Part) -> float | None:
+    return 0.0 if part.fault else part.points
+
+
+def _scores(games: Iterable[tuple[int, Game]]) -> Values:
+    return [(block, game.score) for block, game in games]
+
+
+def _mean(units: Iterable[Iterable[float]]) -> float:
+    return fmean(value for unit in units for value in unit)
+
+
+def _tally(scores: Iterable[float | None]) -> dict[str, int]:
+    """Seats of one agent that did differently make a draw, unless more won than lost, or lost than won."""
+    count = Counter((score > 0.5) - (score < 0.5) for score in scores if score is not None)
+    return {"wins": count[1], "draws": count[0], "losses": count[-1]}

@@ -1,0 +1,63 @@
+"""What a reader of an evaluation's report must be warned of."""
+
+import shlex
+from collections.abc import Generator, Iterator
+
+from trialyard.evaluation.comparison import alike_seats, splits_a_team
+from trialyard.evaluation.report import Evaluation
+from trialyard.evaluation.schedule import MIXED
+from trialyard.evaluation.scores import Scores
+
+
+def cautions(run_scores: Scores, report: Evaluation) -> Iterator[str]:
+    schedule = run_scores.schedule
+    if outages := run_scores.outages:
+        yield f"{len(outages)} trials met an outage and were not scored. The last: {outages[-1].end}"
+    if not report.paired:
+        yield "The games are unpaired: the environment takes no seed, as is so for every Cogment environment."
+    if missing := report.missing:
+        yield f"{missing} games are missing, which may bias the results. Resume the run {report.name} to play them."
+    if not schedule.tasks and schedule.trials % schedule.games_a_seed:
+        yield f"The seats are not shared out evenly: make the number of trials a multiple of {schedule.games_a_seed}."
+    if not (schedule.versus or report.success_means) and (schedule.tasks or not report.pairings):
+        yield "The game gives no outcomes, so there is no success rate. Say what counts with --success-return."
+    split = yield from _about_teams(run_scores)
+    for pairing in report.pairings:
+        games, who = (
+            pairing.wins + pairing.draws + pairing.losses + pairing.undecided,
+            f"{pairing.a} against {pairing.b}",
+        )
+        if pairing.undecided and not split:
+            yield f"{who}: {pairing.undecided} games had no outcome, as after a step limit. --by-return scores them."
+        if pairing.distinct_games <= schedule.games_a_seed < games:
+            yield (
+                f"{who}: only {pairing.distinct_games} of {games} games were distinct. Deterministic players repeat "
+                "one game, so the interval says nothing of how they would do in other positions."
+            )
+
+
+def _about_teams(run_scores: Scores) -> Generator[str, None, int]:
+    """Returns how many games split a team between the agents."""
+    schedule, results = run_scores.schedule, run_scores.counted()
+    if not schedule.versus:
+        return 0
+    if any(actor.team for result in results for actor in result.actors):
+        tables = ([result.actor(name) for name in schedule.seats] for result in results)
+        if split := 0 if schedule.tables == MIXED else sum(map(splits_a_team, tables)):
+            yield (
+                f"In {split} games one team held both agents, so they are not scored. The game's teams do not follow "
+                "from its seed alone: use --tables mixed."
+            )
+        return split
+    groups = [
+        group
+        for group in schedule.reporting.alike_seats or alike_seats(results, schedule.seats)
+        if all(len({result.actor(name).total_reward for name in group}) == 1 for result in results if result.end.ok)
+    ]
+    if groups:
+        flags = " ".join(f"--team {shlex.quote(f'team{at}=' + ','.join(group))}" for at, group in enumerate(groups, 1))
+        yield (
+            f"The seats {'; '.join(map(' and '.join, groups))} always share their return, but no teams are declared, "
+            f"so the scores may be wrong. If they are teams, give: {flags}"
+        )
+    return 0

@@ -1,0 +1,135 @@
+"""Which of two agents did better, in one game or on one seed."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from trialyard.client.results import ActorResult, TrialResult, wire_of
+from trialyard.core.outcomes import sides_of
+from trialyard.values import OWN_FAULTS, EndReason, Outcome
+
+POINTS = {Outcome.WIN: 1.0, Outcome.DRAW: 0.5, Outcome.LOSS: 0.0}
+_FEWEST_TO_TELL = 8  # games, in which seats may share a return by chance
+Standing = tuple[float, ...]
+"""The greater did better."""
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """Some of the players of one trial: an agent's, or a side's."""
+
+    result: TrialResult
+    players: Sequence[ActorResult]
+    """All of the trial's."""
+    seats: Sequence[ActorResult]
+
+    @property
+    def fault(self) -> EndReason | None:
+        for seat in self.seats:
+            for cause in (self.result.end, seat.dropped):
+                if cause and cause.actor == seat.name and cause.reason in OWN_FAULTS:
+                    return cause.reason
+        return None
+
+    @property
+    def points(self) -> float | None:
+        """The mean of its seats' outcomes, if they have any."""
+        return fmean(some) if (some := [POINTS[seat.outcome] for seat in self.seats if seat.outcome]) else None
+
+    @property
+    def mean_return(self) -> float:
+        return fmean(seat.total_reward for seat in self.seats)
+
+    @property
+    def standing(self) -> Standing:
+        """A fault is last. Then the outcome decides, and then the return."""
+        return (0,) if self.fault else (1, _or_half(self.points), self.mean_return)
+
+    def only(self, seats: Sequence[ActorResult]) -> "Part":
+        return Part(self.result, self.players, seats)
+
+
+@dataclass(frozen=True, slots=True)
+class Game:
+    """One comparison of two agents, from the first one's side."""
+
+    score: float | None
+    """None if the game has no winner, as after a step limit."""
+    own: Part
+    other: Part
+
+    @property
+    def turned(self) -> "Game":
+        return Game(None if self.score is None else 1 - self.score, self.other, self.own)
+
+    @property
+    def fingerprint(self) -> tuple[object, ...]:
+        results = self.own.result, self.other.result
+        return *(seat.name for seat in self.own.seats), *(wire_of(result).fingerprint for result in results)
+
+
+def part_in(result: TrialResult, players: Sequence[ActorResult], label: str) -> Part:
+    return Part(result, players, [seat for seat in players if seat.label == label])
+
+
+def splits_a_team(players: Sequence[ActorResult]) -> bool:
+    return any(len({seat.label for seat in side}) > 1 for side in sides_of(players))
+
+
+def alike_seats(results: Iterable[TrialResult], seats: Sequence[str]) -> tuple[tuple[str, ...], ...]:
+    """Groups of seats that had the same return in every game, though that return varied, and others' differed."""
+    games, groups = [result for result in results if result.end.ok], dict[tuple[float, ...], list[str]]()
+    for seat in seats:
+        groups.setdefault(tuple(result.actor(seat).total_reward for result in games), []).append(seat)
+    found = [tuple(group) for returns, group in groups.items() if 1 < len(group) < len(seats) and len(set(returns)) > 1]
+    return tuple(found) if len(games) >= _FEWEST_TO_TELL else ()
+
+
+def compare_alone(own: Part, other: Part) -> Game:
+    return Game(_score(own.standing, other.standing), own, other)
+
+
+def compare_head_to_head(own: Part, other: Part, *, by_return: bool) -> Game:
+    has_outcomes, score = own.points is not None or other.points is not None, None
+    if own.fault or other.fault:
+        score = _score((not own.fault,), (not other.fault,))
+    elif splits_a_team(own.players):
+        pass  # its result says nothing of either agent
+    elif by_return or (not has_outcomes and own.result.end.reason == EndReason.COMPLETED):
+        score = _score((own.mean_return,), (other.mean_return,))
+    elif has_outcomes:
+        score = _score((_or_half(own.points),), (_or_half(other.points),))
+    return Game(score, own, other)
+
+
+def compare_at_table(own: Part, other: Part, *, by_return: bool) -> Game:
+    if (places := ranks(own, by_return=by_return)) is None:
+        return Game(None, own, other)
+    first, second = (fmean(places[seat.name] for seat in part.seats) for part in (own, other))
+    return Game(_score((-first,), (-second,)), own, other)
+
+
+def ranks(part: Part, *, by_return: bool) -> dict[str, float] | None:
+    """Each player's place at the whole table, from 1. Those who tie share the mean of their places."""
+    alone, end = {seat.name: part.only([seat]) for seat in part.players}, part.result.end.reason
+    standings: dict[str, Standing]
+    if end in OWN_FAULTS:  # the game was cut short, so the others' returns say nothing
+        standings = {name: (not one.fault, _or_half(one.points)) for name, one in alone.items()}
+    elif by_return:
+        standings = {name: (0,) if one.fault else (1, one.mean_return) for name, one in alone.items()}
+    elif end == EndReason.COMPLETED:
+        standings = {name: one.standing for name, one in alone.items()}
+    else:
+        return None
+    for side in sides_of(part.players):  # teammates win and lose together
+        standings.update(dict.fromkeys((seat.name for seat in side), max(standings[seat.name] for seat in side)))
+    everyone = list(standings.values())
+    return {name: sum(one > own for one in everyone) + (everyone.count(own) + 1) / 2 for name, own in standings.items()}
+
+
+def _or_half(points: float | None) -> float:
+    return 0.5 if points is None else points
+
+
+def _score(own: Standing, other: Standing) -> float:
+    return 0.5 + ((own > other) - (own < other)) / 2

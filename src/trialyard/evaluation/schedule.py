@@ -1,0 +1,117 @@
+"""Which games an evaluation consists of. The same settings always give the same schedule."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from trialyard.errors import InputError, choose_from
+from trialyard.evaluation.seating import Lineup, alternating, mixed_tables
+
+Pairing = tuple[int, int]
+# The properties of its trials.
+RUN, SETTINGS, REPORTING, PLAYERS, TASK = "run", "run_settings", "run_report", "players", "task"
+PAIRS, MIXED = "pairs", "mixed"
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """One game that must be played, however many tries it takes."""
+
+    number: int
+    block: int
+    """The games of one block are not independent: they share a task, or else a seed."""
+    draw: int
+    """Which of the run's seeds it has."""
+    lineup: Lineup
+    pairing: Pairing | None
+    """None where the game serves all the pairings of its agents."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reporting:
+    """What is asked of the results. It does not decide which games are played, so it may change on resuming."""
+
+    gate: float | None = None
+    pass_at: tuple[int, ...] = ()
+    by: tuple[str, ...] = ()
+    success_return: float | None = None
+    alike_seats: tuple[tuple[str, ...], ...] = ()
+    """Those that always shared their return in the games between random actors."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    name: str
+    seats: list[str]
+    """The players'."""
+    sides: int
+    labels: list[str]
+    trials: int
+    seed: int
+    versus: bool
+    """The agents meet in one game. Otherwise each fills every seat, on the same seeds."""
+    baseline: str | None
+    stop_early: bool
+    by_return: bool
+    """Games that the agents meet in are decided by their returns, whatever their outcomes."""
+    tables: str = PAIRS
+    tasks: int = 0
+    repeats: int = 1
+    reporting: Reporting
+
+    @cached_property
+    def anchor(self) -> int | None:
+        if self.baseline is not None and self.baseline not in self.labels:
+            raise InputError(
+                f"the baseline '{self.baseline}' is not among the actors; {choose_from(self.baseline, self.labels)}"
+            )
+        return None if self.baseline is None else self.labels.index(self.baseline)
+
+    @cached_property
+    def pairings(self) -> list[Pairing]:
+        everyone = range(len(self.labels))
+        if self.anchor is None:
+            return list(itertools.combinations(everyone, 2))
+        return [(agent, self.anchor) for agent in everyone if agent != self.anchor]
+
+    @cached_property
+    def games_a_seed(self) -> int:
+        """For one pairing, or one mixed table."""
+        if not self.versus:
+            return 1
+        return self.sides if self.tables == MIXED else len(alternating(self.sides))
+
+    @cached_property
+    def slots(self) -> list[Slot]:
+        """Seed by seed, so that every pairing advances together."""
+        size, numbers = self.games_a_seed, itertools.count()
+        games = self.tasks * self.repeats * size if self.tasks else self.trials
+        return [
+            Slot(next(numbers), draw // self.repeats, draw, lineup, pairing)
+            for (draw, start), seatings in zip(enumerate(range(0, games, size)), self._seatings(), strict=False)
+            for pairing, lineups in seatings
+            for lineup in lineups[: games - start]
+        ]
+
+    def pairings_of(self, slot: Slot) -> list[Pairing]:
+        if slot.pairing:
+            return [slot.pairing]
+        is_served = all if self.versus else any
+        return [pairing for pairing in self.pairings if is_served(agent in slot.lineup for agent in pairing)]
+
+    def place_of(self, trial_id: str) -> tuple[int, int]:
+        """The slot's number and the attempt, from a trial's id."""
+        number, attempt = trial_id.rsplit("-", 2)[1:]
+        return int(number), int(attempt)
+
+    def _seatings(self) -> Iterator[list[tuple[Pairing | None, list[Lineup]]]]:
+        """The games of each seed, without end."""
+        if not self.versus:
+            return itertools.repeat([(None, [(agent,) * self.sides]) for agent in range(len(self.labels))])
+        if self.tables == MIXED:
+            return ([(None, table)] for table in mixed_tables(self.sides, len(self.labels), self.anchor, self.seed))
+        patterns = alternating(self.sides)
+        return itertools.repeat(
+            [(pair, [tuple(pair[agent] for agent in pattern) for pattern in patterns]) for pair in self.pairings]
+        )
