@@ -10,6 +10,13 @@ from trialyard.cli.interrupts import clean_up_on_sigterm
 from trialyard.cli.terminal import say, say_json, warn
 
 
+def _read_ks(_context: object, _parameter: object, text: str) -> list[int]:
+    try:
+        return [int(word) for word in text.replace(",", " ").split()]
+    except ValueError:
+        raise click.BadParameter(f"write whole numbers, such as 1,5, and not '{text}'") from None
+
+
 @click.command("eval")
 @options.game
 @click.option(
@@ -26,12 +33,28 @@ from trialyard.cli.terminal import say, say_json, warn
     help="Whether the agents meet, or each fills every seat. Default: as the game is.",
 )
 @click.option("--by-return", is_flag=True, help="The higher return wins, as for a game that is always truncated.")
+@click.option(
+    "--tables",
+    type=click.Choice(["pairs", "mixed"]),
+    default="pairs",
+    help="Mixed seats different agents at one table of three or more, for --trials games in all. Default: pairs.",
+)
+@click.option("--tasks", metavar="FILE", help="CSV or JSON Lines. Each row sets fields of the environment's config.")
+@click.option(
+    "--repeats", type=click.IntRange(1), default=1, metavar="N", help="Play each task on N seeds. Default: 1."
+)
+@click.option("--pass-at", metavar="K,K", default="", callback=_read_ks, help="Report pass@k and pass^k for these k.")
+@click.option("--by", multiple=True, metavar="COLUMN", help="Break the results down by this column of the tasks.")
+@click.option(
+    "--success-return", type=float, metavar="R", help="A success is a return of R or more. Default: it is a win."
+)
 @click.option("--stop-early", is_flag=True, help="Stop a pairing once a sequential test has decided it.")
 @click.option(
     "--gate",
     type=float,
     metavar="MARGIN",
-    help="Exit with 3 unless the first actor's score is shown to be 0.5 - MARGIN or more.",
+    help="Exit with 3 unless the first actor's score is shown to be 0.5 - MARGIN or more. For one actor, this is "
+    "the success rate to show.",
 )
 @click.option(
     "--retries",
@@ -61,7 +84,7 @@ def evaluate(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Find out which --actor is better at TARGET, and how sure that is."""
+    """Find out which --actor is better at TARGET, or how well one does, and how sure that is."""
     import logging
 
     from tqdm import tqdm
@@ -101,7 +124,7 @@ def evaluate(
         for warning in report.warnings:
             warn(f"warning: {warning}")
     else:
-        say(render(report, settings["gate"]))
+        say(render(report))
     if report.passes_gate is False and not report.missing:
         sys.exit(3)
     sys.exit(1 if report.missing or any(agent.timeouts or agent.failures for agent in report.agents) else 0)

@@ -1,41 +1,119 @@
 """An evaluation, for reading."""
 
+from collections.abc import Iterator
+
 from trialyard.cli.terminal import counted, table
-from trialyard.evaluation.report import AgentReport, Evaluation, Interval, PairingReport, Tally
+from trialyard.evaluation.report import AgentReport, Evaluation, Interval, PairingReport, ScoreReport, Tally
 
 _WIDTH = 41
 
 
-def render(report: Evaluation, margin: float | None) -> str:
-    how = (
-        "the agents meet, and change seats on each seed"
-        if report.versus
-        else "each agent plays alone, on the same seeds"
-    )
-    lines = [f"Run {report.name}, seed {report.seed}: {counted(report.trials, 'trial')}; {how}. Intervals are 95%.", ""]
+def render(report: Evaluation) -> str:
+    agents = sorted(report.agents, key=lambda agent: -(agent.rating or 0))
+    conduct = ["agent", "forfeits", "time-outs", "failures", "invalid moves", "time a move", "tokens a move"]
+    sections = [
+        _heading(report),
+        _pairings(report) if report.pairings else "",
+        _strengths(report, agents) if report.pairings else "",
+        _successes(report, agents) if not report.versus and (report.tasks or not report.pairings) else "",
+        _by_dealt("team", {agent.label: agent.by_team for agent in agents}),
+        _by_dealt("role", {agent.label: agent.by_role for agent in agents}),
+        *(_breakdown(report, column) for column in dict.fromkeys(group.column for group in report.groups)),
+        table(conduct, map(_conduct, agents)),
+        "\n".join([*_conclusions(report), *(f"Warning: {warning}" for warning in report.warnings)]),
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def _heading(report: Evaluation) -> str:
+    how = "each agent plays alone, on the same seeds" if report.pairings else "one agent plays alone"
+    if report.versus:
+        places = "sides" if any(agent.by_team for agent in report.agents) else "seats"
+        how = f"the agents meet, and change {places} on each seed"
+    if report.tables == "mixed":
+        how = f"the agents share tables, and are rated from their ranks by the {report.rating_model} model"
+    tasks = f" of {counted(report.tasks, 'task')}" if report.tasks else ""
+    unit = ", with the task as their unit" if report.tasks else ""
+    played = counted(report.trials, "trial") + tasks
+    return f"Run {report.name}, seed {report.seed}: {played}; {how}. Intervals are 95%{unit}."
+
+
+def _pairings(report: Evaluation) -> str:
     scale = f"{'0':<{_WIDTH // 2 - 1}}0.5{'1':>{_WIDTH // 2 - 1}}"
     rows = [[p.a, p.b, _tally(p), _estimate(p.score, p.interval, ".3f"), p.distinct_games] for p in report.pairings]
     header, *body = table(["a", "b", "won-drawn-lost", "a's score", "distinct"], rows).split("\n")
     width = max(map(len, [header, *body])) + 2
-    lines.append(header.ljust(width) + scale)
-    lines += [row.ljust(width) + _drawn(pairing) for row, pairing in zip(body, report.pairings, strict=True)]
-    agents = sorted(report.agents, key=lambda agent: -(agent.rating or 0))
-    seats = list(agents[0].by_seat) if report.versus else []
-    strength = ["agent", "rating", "score", "mean return", "won-drawn-lost", *(f"as {seat}" for seat in seats)]
-    lines += ["", table(strength, (_strength(agent, seats) for agent in agents))]
-    conduct = ["agent", "forfeits", "time-outs", "failures", "invalid moves", "time a move", "tokens a move"]
-    lines += ["", table(conduct, map(_conduct, agents)), "", *map(_verdict, report.pairings)]
+    drawn = [row.ljust(width) + _drawn(pairing) for row, pairing in zip(body, report.pairings, strict=True)]
+    return "\n".join([header.ljust(width) + scale, *drawn])
+
+
+def _strengths(report: Evaluation, agents: list[AgentReport]) -> str:
+    if report.tables == "mixed":
+        rows = [[*_strength(one, [])[:4], _estimate(one.mean_rank, None, ".2f"), f"{one.games:,}"] for one in agents]
+        return table(["agent", "rating", "score", "mean return", "mean rank", "games"], rows)
+    seats = list(agents[0].by_seat) if report.versus and not any(agent.by_team for agent in agents) else []
+    header = ["agent", "rating", "score", "mean return", "won-drawn-lost", *(f"as {seat}" for seat in seats)]
+    return table(header, (_strength(agent, seats) for agent in agents))
+
+
+def _successes(report: Evaluation, agents: list[AgentReport]) -> str:
+    return table(["agent", *_success_header(report)], ([agent.label, *_success(report, agent)] for agent in agents))
+
+
+def _ks(report: Evaluation) -> list[int]:
+    return sorted({k for agent in report.agents for k in agent.pass_at})
+
+
+def _success_header(report: Evaluation) -> list[str]:
+    ks = _ks(report)
+    return ["success rate", "mean return", *(f"pass@{k}" for k in ks), *(f"pass^{k}" for k in ks if k > 1)]
+
+
+def _success(report: Evaluation, agent: AgentReport) -> list[str]:
+    passing = [*map(agent.pass_at.get, _ks(report)), *(agent.pass_all.get(k) for k in _ks(report) if k > 1)]
+    return [
+        _estimate(agent.success_rate, agent.success_interval, ".3f"),
+        _estimate(agent.mean_return, agent.return_interval, ".4g"),
+        *(_estimate(one.value, one.interval, ".3f") if one else "-" for one in passing),
+    ]
+
+
+def _by_dealt(kind: str, scores: dict[str, dict[str, ScoreReport]]) -> str:
+    rows = [
+        [name, label, _estimate(one.score, one.interval, ".3f"), _tally(one)]
+        for name in sorted({name for own in scores.values() for name in own})
+        for label, own in scores.items()
+        if (one := own.get(name))
+    ]
+    return table([kind, "agent", "score", "won-drawn-lost"], rows) if rows else ""
+
+
+def _breakdown(report: Evaluation, column: str) -> str:
+    def figures(agent: AgentReport) -> list[str]:
+        return _strength(agent, [])[2:] if report.versus else _success(report, agent)
+
+    header = ["score", "mean return", "won-drawn-lost"] if report.versus else _success_header(report)
+    groups = [group for group in report.groups if group.column == column]
+    rows = [[group.value or "-", group.tasks, one.label, *figures(one)] for group in groups for one in group.agents]
+    return table([column, "tasks", "agent", *header], rows)
+
+
+def _conclusions(report: Evaluation) -> Iterator[str]:
+    if report.success_means and (report.tasks or not report.pairings):
+        yield f"A success is {report.success_means}."
+    yield from map(_verdict, report.pairings)
     if len(report.pairings) > 1:
-        lines.append(
-            f"These verdicts allow for there being {len(report.pairings)}, so each is stricter than its interval."
-        )
+        yield f"These verdicts allow for there being {len(report.pairings)}, so each is stricter than its interval."
     for pairing in report.pairings:
         if pairing.passes_gate is not None:
-            shown = "passed: {} is shown" if pairing.passes_gate else "FAILED: {} is not shown"
-            lines.append(
-                f"Gate {shown.format(pairing.a)} to score {0.5 - (margin or 0):g} or more against {pairing.b}."
-            )
-    return "\n".join([*lines, *(f"Warning: {warning}" for warning in report.warnings)])
+            least = 0.5 - (report.gate or 0)
+            yield f"{_gate(pairing.a, pairing.passes_gate)} to score {least:g} or more against {pairing.b}."
+    if report.passes_gate is not None and not report.pairings:
+        yield f"{_gate(report.agents[0].label, report.passes_gate)} to succeed at a rate of {report.gate:g} or more."
+
+
+def _gate(label: str, passes: bool) -> str:
+    return f"Gate passed: {label} is shown" if passes else f"Gate FAILED: {label} is not shown"
 
 
 def _tally(tally: Tally) -> str:
