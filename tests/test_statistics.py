@@ -1,11 +1,21 @@
 """Seeded simulations of what the intervals and the sequential test promise."""
 
+import itertools
 import math
 
 import numpy as np
 import pytest
 
-from trialyard.evaluation.statistics import first_decision, mean_interval, ratings, score_interval, sequential_interval
+from trialyard.evaluation.rankings import ranking_ratings
+from trialyard.evaluation.seating import mixed_tables
+from trialyard.evaluation.statistics import (
+    ELO,
+    first_decision,
+    mean_interval,
+    ratings,
+    score_interval,
+    sequential_interval,
+)
 
 KINDS = ["independent", "draws", "seat advantage", "seed decides"]
 
@@ -23,6 +33,47 @@ def pairs(rng, trials, score, kind):
         alike = rng.random(shape[0]) < 0.5
         draws[alike, 1] = draws[alike, 0]
     return (draws < chance).astype(float).tolist()
+
+
+def team_games(rng, trials, score):
+    """Two games a seed, in which the agents swap a strong team and a weak one. The deal tilts both games alike."""
+    spare = min(score, 1 - score)
+    tilt = rng.uniform(0.3, 1, (trials // 2, 1)) * [spare, -spare]
+    return (rng.random((trials // 2, 2)) < score + tilt).astype(float).tolist()
+
+
+def task_successes(rng, tasks, repeats, rate, spread):
+    """Each task's chance of success is drawn from a beta distribution. A small `spread` makes it nearly 0 or 1."""
+    return rng.binomial(repeats, rng.beta(rate * spread, (1 - rate) * spread, tasks))
+
+
+def true_pass_at(rate, spread, k):
+    a, b = rate * spread, (1 - rate) * spread
+    return 1 - math.prod((b + index) / (a + b + index) for index in range(k))
+
+
+def mixed_rankings(rng, strengths, seats, seeds, kind):
+    """Blocks of rankings under the Plackett-Luce model, at the tables that an evaluation would seat."""
+    blocks = []
+    for lineups in itertools.islice(mixed_tables(seats, len(strengths), None, int(rng.integers(99))), seeds):
+        luck, block = rng.gumbel(size=(seats, seats)), []
+        if kind == "seed decides" and rng.random() < 0.5:  # each agent has the same luck in all the rotations
+            luck = np.array([np.roll(luck[0], -turn) for turn in range(seats)])
+        for lineup, own in zip(lineups, luck, strict=True):
+            order = [lineup[at] for at in np.argsort(-(strengths[list(lineup)] + own))]
+            block.append([order[:1], order[1:]] if kind == "winner only" else [[agent] for agent in order])
+        blocks.append(block)
+    return blocks
+
+
+def rating_coverage(rng, strengths, seats, seeds, kind, samples):
+    """The lowest of any agent."""
+    strengths, covered = np.array(strengths) / ELO, []
+    for _ in range(samples):
+        found = ranking_ratings(len(strengths), mixed_rankings(rng, strengths, seats, seeds, kind), None)
+        truth = (strengths - strengths.mean()) * ELO
+        covered.append([one is None or one[1][0] <= true <= one[1][1] for one, true in zip(found, truth, strict=True)])
+    return np.mean(covered, axis=0).min()
 
 
 def wilson_width(blocks):
@@ -79,3 +130,23 @@ def test_ratings_recover_known_strengths_and_stay_finite_for_the_unbeaten():
     (_, (rating, (low, high))) = ratings(2, [(1, 0, [[1, 1]] * 10)], 0)
     assert 0 < low < rating < high < 3000
     assert ratings(3, games[:1], None) == [None] * 3
+
+
+@pytest.mark.parametrize("kind", ["full ranks", "winner only", "seed decides"])
+def test_plackett_luce_ratings_cover_the_truth_and_recover_it(kind):
+    rng, true = np.random.default_rng(0), [-150, 0, 0, 50, 100]
+    assert rating_coverage(rng, true, 4, 12, kind, 200) >= 0.92
+    found = ranking_ratings(5, mixed_rankings(rng, np.array(true) / ELO, 4, 1500, kind), 1)
+    assert [rating for rating, _ in found] == pytest.approx(true, abs=20)
+
+
+def test_plackett_luce_stays_finite_for_the_unbeaten_and_needs_linked_agents():
+    (rating, (low, high)), *_ = ranking_ratings(3, [[[[0], [1], [2]]] * 3] * 10, None)
+    assert 0 < low < rating < high < 3000
+    assert ranking_ratings(4, [[[[0], [1], [2]]]] * 10, None) == [None] * 4
+
+
+def test_an_interval_over_tasks_covers_though_each_tasks_tries_are_alike():
+    rng = np.random.default_rng(0)
+    intervals = [score_interval((task_successes(rng, 8, 10, 0.8, 0.1)[:, None] / 10).tolist()) for _ in range(1000)]
+    assert np.mean([low <= 0.8 <= high for low, high in intervals]) >= 0.93
