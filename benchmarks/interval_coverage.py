@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trialyard.evaluation.statistics import first_decision, score_interval
+from trialyard.evaluation.statistics import first_decision, independent_interval, score_interval
 from trialyard.evaluation.success import pass_all, pass_at
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
@@ -18,8 +18,8 @@ from test_statistics import KINDS, pairs, rating_coverage, task_successes, team_
 SAMPLES = 4000
 
 
-def coverage(samples, truth):
-    lows, highs = np.array([score_interval(blocks) for blocks in samples]).T
+def coverage(samples, truth, interval=score_interval):
+    lows, highs = np.array([interval(blocks) for blocks in samples]).T
     return np.mean((lows <= truth) & (truth <= highs))
 
 
@@ -70,7 +70,7 @@ def of_tasks(rng):
             ("pass^3", every[samples], 1 - true_pass_at(1 - rate, spread, 3)),
             ("one agent against another", compared, 0.25 + rate / 2),
         ):
-            covered[name].append(coverage(values[..., None].tolist(), truth))
+            covered[name].append(coverage(values[..., None].tolist(), truth, independent_interval))
     yield from ((f"tasks, {name}", found) for name, found in covered.items())
 
 

@@ -5,12 +5,14 @@ import math
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from trialyard.evaluation.rankings import ranking_ratings
 from trialyard.evaluation.seating import mixed_tables
 from trialyard.evaluation.statistics import (
     ELO,
     first_decision,
+    independent_interval,
     mean_interval,
     ratings,
     score_interval,
@@ -148,5 +150,13 @@ def test_plackett_luce_stays_finite_for_the_unbeaten_and_needs_linked_agents():
 
 def test_an_interval_over_tasks_covers_though_each_tasks_tries_are_alike():
     rng = np.random.default_rng(0)
-    intervals = [score_interval((task_successes(rng, 8, 10, 0.8, 0.1)[:, None] / 10).tolist()) for _ in range(1000)]
+    intervals = [
+        independent_interval((task_successes(rng, 8, 10, 0.8, 0.1)[:, None] / 10).tolist()) for _ in range(1000)
+    ]
     assert np.mean([low <= 0.8 <= high for low, high in intervals]) >= 0.93
+
+
+@pytest.mark.parametrize(("solved", "tasks"), [(1, 1), (4, 4), (0, 3), (7, 20), (41, 100)])
+def test_tasks_that_are_solved_or_not_get_the_exact_binomial_interval(solved, tasks):
+    exact = stats.binomtest(solved, tasks).proportion_ci()
+    assert independent_interval([[1]] * solved + [[0]] * (tasks - solved)) == pytest.approx((exact.low, exact.high))

@@ -99,7 +99,9 @@ class _Analysis:
 
         self.played, self._games, self._success = played, games, success
         self._scores, self._schedule, self._statistics = run_scores, run_scores.schedule, statistics
-        self._interval = statistics.sequential_interval if self._schedule.stop_early else statistics.score_interval
+        is_one_a_block = self._schedule.tasks or len(self._schedule.labels) == 1
+        self._fixed_interval = statistics.independent_interval if is_one_a_block else statistics.score_interval
+        self._interval = statistics.sequential_interval if self._schedule.stop_early else self._fixed_interval
         returns = [seat.total_reward for slot in played for seat in run_scores.players_in(slot)] or [0.0]
         self._span = min(returns), max(returns)
 
@@ -148,6 +150,9 @@ class _Analysis:
     def _estimate(self, values: Values) -> Estimate | None:
         return Estimate(_mean(units), self._interval(units)) if (units := self._units(values)) else None
 
+    def _mean_interval(self, units: list[list[float]], span: Interval) -> Interval | None:
+        return self._statistics.mean_interval(units, span, self._fixed_interval)
+
     def _pairing(self, pairing: Pairing, games: list[tuple[int, Game]]) -> PairingReport:
         schedule, gate = self._schedule, self._schedule.reporting.gate
         a, b = (schedule.labels[agent] for agent in pairing)
@@ -168,7 +173,7 @@ class _Analysis:
             better=a if low > 0.5 else b if high < 0.5 else None,
             by_seat=self._by_seat([(block, game.score, game.own) for block, game in games]),
             return_difference=_mean(self._units(differences)) if games else None,
-            return_difference_interval=self._statistics.mean_interval(self._units(differences), (-widest, widest)),
+            return_difference_interval=self._mean_interval(self._units(differences), (-widest, widest)),
             distinct_games=len({game.fingerprint for _, game in games}),
             stopped_early=self._scores.decided_after(pairing) is not None,
             passes_gate=score is not None and score.interval[0] >= 0.5 - (gate or 0) if is_gated else None,
@@ -203,7 +208,7 @@ class _Analysis:
             rating=rating[0] if rating else None,
             rating_interval=rating[1] if rating else None,
             mean_return=_mean(returns) if returns else None,
-            return_interval=self._statistics.mean_interval(returns, self._span),
+            return_interval=self._mean_interval(returns, self._span),
             by_seat=self._by_seat(tallied),
             forfeits=faults[EndReason.FORFEIT],
             timeouts=sum(seat.timeouts for seat in seats),

@@ -4,7 +4,7 @@ A block is the games that share a seed. They are not independent of each other, 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from trialyard.extras import require
@@ -42,14 +42,25 @@ def effective_games(blocks: Blocks, alpha: float = ALPHA) -> tuple[float, float]
 
 def score_interval(blocks: Blocks, alpha: float = ALPHA) -> Interval:
     """Clopper and Pearson's exact interval at the effective number of games, as Korn and Graubard use it."""
+    return _clopper_pearson(*effective_games(blocks, alpha), alpha)
+
+
+def independent_interval(blocks: Blocks, alpha: float = ALPHA) -> Interval:
+    """For blocks of one value each, such as tasks. None can vary more than a win or a loss, so each counts in full."""
     mean, games = effective_games(blocks, alpha)
+    return _clopper_pearson(mean, max(games, len(blocks)), alpha)
+
+
+def _clopper_pearson(mean: float, games: float, alpha: float) -> Interval:
     wins, losses = mean * games, (1 - mean) * games
     low = special.betaincinv(wins, losses + 1, alpha / 2) if wins > 0 else 0.0
     high = special.betaincinv(wins + 1, losses, 1 - alpha / 2) if losses > 0 else 1.0
     return float(low), float(high)
 
 
-def mean_interval(blocks: Blocks, span: Interval) -> Interval | None:
+def mean_interval(
+    blocks: Blocks, span: Interval, of_score: Callable[[Blocks], Interval] = score_interval
+) -> Interval | None:
     """Student's interval, widened to the score's within `span`, which guards against rare values."""
     if len(blocks) < 2:
         return None
@@ -58,7 +69,7 @@ def mean_interval(blocks: Blocks, span: Interval) -> Interval | None:
     error = math.sqrt(((sums - mean * sizes) ** 2).sum() * count / (count - 1)) / sizes.sum()
     reach = error * special.stdtrit(count - 1, 1 - ALPHA / 2)
     least, width = span[0], span[1] - span[0]
-    low, high = score_interval([[(value - least) / width for value in block] for block in blocks]) if width else (0, 0)
+    low, high = of_score([[(value - least) / width for value in block] for block in blocks]) if width else (0, 0)
     return float(min(mean - reach, least + low * width)), float(max(mean + reach, least + high * width))
 
 
