@@ -152,6 +152,8 @@ def test_an_outage_leaves_a_task_missing_until_the_run_is_resumed(tasks, monkeyp
         (b"\xef\xbb\xbf" + CLEAN.replace("\n", "\r\n").encode(), "tasks.csv"),
         (CLEAN.replace(",", ";").replace(";7;", ";7,0;"), "tasks.csv"),
         (CLEAN.replace(",", "\t").encode("utf-16"), "tasks.txt"),
+        (f"```csv\n{CLEAN}```\n", "tasks.csv"),
+        (CLEAN.replace(",7,", ",7.00E+00,"), "tasks.csv"),
         ("sep=|\n" + CLEAN.replace(",", "|"), "tasks.csv"),
         ("My tasks,,,\n,,,\n" + CLEAN.replace("easy\n", "easy,,\n,,,\n\n"), "tasks.csv"),
         (
@@ -184,6 +186,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tasks, text, name):
         ("disks\n3,4\n", {}, r"csv:2: '4' is in column 2"),
         ('id,disks\n"a,3\nb,4\n', {}, r"csv:2: this row's quotes"),
         ("disks;step_limit\n3;1.000\n", {}, r"csv:2: the point in '1.000'"),
+        ("id,disks\na,2\nb,3\nTotal,5\n", {}, r"csv:4: this row is the total"),
+        ("id,disks\na\x1b[0m,2\n", {}, r"csv:2: an id is a number or a name"),
         ("disks\n", {}, r"csv: it has no tasks"),
         ('{"disks": 3}\n{"disks": [3]}\n', {}, r"csv:2: disks is a single value"),
         ('{"disks": 3}\n{"disks": 3\n', {}, r"csv:2: this is not one JSON object"),

@@ -30,6 +30,8 @@ class Row:
 def read_rows(path: Path, is_known: Callable[[str], bool]) -> list[Row]:
     """`is_known` tells the header from a title above it. Raises InputError with the line, but not the file."""
     text = read_text(path, TASK_FILE_MIB)
+    if fenced := re.fullmatch(r"(?s)(\s*)```\w*(\n.*\n)```\s*", text):  # as copied from Markdown
+        text = fenced[1] + fenced[2]
     if re.match(r"\s*\[\s*[{\]]", text):
         raise InputError("this is a JSON list: write JSON Lines, with one object on each line", line=1)
     is_json = path.suffix.lower() in (".jsonl", ".ndjson") or text.lstrip().startswith("{")
@@ -67,6 +69,8 @@ def _csv_rows(text: str, is_known: Callable[[str], bool]) -> Iterator[Row]:
     while len(rows) > 1 and _is_title(rows[0][1], is_known) and _has_header(rows, is_known):
         del rows[0]
     header_line, names = rows[0] if rows else (1, [])
+    if len(rows) > 3 and _is_total([cells for _, cells in rows[1:]]):
+        raise InputError("this row is the total of those above it, and no task: delete it", line=rows[-1][0])
     for line, cells in rows[1:]:
         found: dict[str, Any] = {}
         for index, cell in enumerate(cells):
@@ -106,6 +110,16 @@ def _split(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 def _is_title(cells: list[str], is_known: Callable[[str], bool]) -> bool:
     filled = [cell for cell in cells if cell.strip()]
     return not any(map(is_known, filled)) and (len(filled) == 1 or filled[0].startswith("#"))
+
+
+def _is_total(rows: list[list[str]]) -> bool:
+    """Whether the last row is called a total, and has the sum of some column."""
+    if not re.fullmatch(r"(?i)\s*((grand )?totals?|sum):?\s*", rows[-1][0]):
+        return False
+    columns = (
+        [int(cell) for cell in column if re.fullmatch(r"-?\d{1,30}", cell)] for column in zip(*rows, strict=False)
+    )
+    return any(len(numbers) == len(rows) and 2 * numbers[-1] == sum(numbers) for numbers in columns)
 
 
 def _has_header(rows: list[tuple[int, list[str]]], is_known: Callable[[str], bool]) -> bool:

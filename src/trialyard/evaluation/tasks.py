@@ -22,6 +22,7 @@ from trialyard.spec.to_json import to_json
 Tasks = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 ID = "id"
 _LONGEST_ID = 200
+_NAME = re.compile(rf"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{{1,{_LONGEST_ID}}}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,8 +112,8 @@ class _Columns:
         config = _as_plain(params.environment.config)
         words = {name: _as_text(config.get(name, value)) for name, value in values.items()}
         task_id = words.get(ID, "").strip() or str(number)
-        if isinstance(cells.get(ID), Mapping | list) or len(task_id) > _LONGEST_ID or not task_id.isprintable():
-            raise InputError(f"an id is a number or a name of at most {_LONGEST_ID} printable characters")
+        if isinstance(cells.get(ID), Mapping | list) or not _NAME.fullmatch(task_id):
+            raise InputError(f"an id is a number or a name of at most {_LONGEST_ID} characters, and no control ones")
         groups = {wanted: (words | {ID: task_id}).get(self.find(wanted) or "", "").strip() for wanted in self.by}
         return Task(task_id, params, groups, words)
 

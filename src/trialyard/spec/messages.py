@@ -61,7 +61,10 @@ def read_number(name: str, value: Any) -> float:
 def read_integer(name: str, value: Any) -> int:
     if re.fullmatch(r"\s*[-+]?\d[\d_]{0,40}(?<!_)\s*", str(value)) and "__" not in str(value):
         return int(value)
-    if re.fullmatch(r"\s*[-+]?[\d.]+(e\+?\d+)?\s*", str(value)) and (number := read_number(name, value)).is_integer():
+    if (
+        re.fullmatch(r"\s*[-+]?[\d.]+([eE]\+?\d+)?\s*", str(value))
+        and (number := read_number(name, value)).is_integer()
+    ):
         return int(number)
     raise mistake(value, f"{name} is a whole number, not {_quote(value)}")
 
