@@ -13,6 +13,8 @@ from model_server import ModelServer
 from playwright.sync_api import expect, sync_playwright
 from support import ROOT, RPS_HERE, json_lines, trialyard
 
+import trialyard as ty
+
 MARKUP = "<img src onerror['x']><b>bold</b> 1,000:2"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -295,6 +297,24 @@ def test_evaluations_lead_to_their_games_and_the_list_pages_and_filters(site, vi
     page.get_by_label("Id begins with").fill("la")
     page.get_by_role("link", name="lake").click()
     expect(page.locator(".board > img")).to_be_visible()  # drawn by playing the record again
+
+
+def test_an_evaluation_shows_its_tasks_teams_and_gate(site, visit, tmp_path):
+    (tasks := tmp_path / "tasks.csv").write_text("id,step_limit,level\na,7,<b>roomy</b>\nb,6,tight\n")
+    options = {"tasks": tasks, "repeats": 2, "pass_at": [2], "by": "level", "gate": 0.9}
+    solved = ty.evaluate("hanoi", ["hanoi-solver"], name="solved", **options)
+    ty.evaluate("werewolf", ["werewolf-scripted", "random"], trials=7, tables="mixed", name="village")
+    page = visit((url := site()) + "#/evaluations")
+    assert call(url, "/api/evaluation?name=solved")[1] == json.loads(json.dumps(solved.to_json()))
+    page.get_by_role("link", name="solved").click()
+    expect(page.get_by_text("Gate failed: a success rate of 0.9")).to_be_visible()
+    expect(page.locator("table").first).to_contain_text("pass^2")
+    expect(page.locator("tbody tr").first).to_contain_text("0.5")
+    expect(page.get_by_role("cell", name="<b>roomy</b>")).to_be_visible()
+    page.goto(url + "#/evaluations")
+    page.get_by_role("link", name="village").click()
+    expect(page.get_by_role("heading", name="Ratings, by the Plackett-Luce model")).to_be_visible()
+    expect(page.get_by_role("cell", name="seer")).to_have_count(2)
 
 
 def test_a_long_record_can_be_read_at_any_tick(site):
