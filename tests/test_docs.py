@@ -146,6 +146,9 @@ class Reader:
                 text = text.replace(old, new)
             (self.folder / name).write_text(text)
 
+    def csv(self, text):
+        (self.folder / "tasks.csv").write_text(text)
+
     def yaml(self, text):
         (self.folder / "example.yaml").write_text(text := re.sub(r" +tls_ca:.*\n", "", text))
         if text.startswith("allow"):
