@@ -82,4 +82,4 @@ if __name__ == "__main__":
             print(f"covers {min(covered):.1%} to {max(covered):.1%}: {name}", flush=True)
             lowest = min(lowest, *covered)
     print(f"The lowest coverage is {lowest:.1%}")
-    sys.exit(lowest < 0.93)
+    sys.exit(int(lowest < 0.93))
