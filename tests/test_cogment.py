@@ -18,6 +18,7 @@ from support import free_ports, json_lines, play, trialyard, until
 import trialyard as ty
 from trialyard.cogment import api_pb2
 
+pytestmark = pytest.mark.slow  # the first of them installs the SDK
 SPEC = ty.Spec.load(SPEC_FILE)
 Bid, Lot, Word = (SPEC.message(f"auction.{name}") for name in ("Bid", "Lot", "Word"))
 TWO = {"ann": {"config": {"amount": 1}}, "bob": {"config": {"amount": 3}}}

@@ -105,6 +105,7 @@ def test_a_run_is_watched_and_terminated_from_other_terminals(services, spawn, p
     assert json_lines(trialyard("trials", "list", "--json"))[0]["actors"][0]["feedback"] == -1
 
 
+@pytest.mark.slow
 def test_deadlines_and_ctrl_c_work_while_users_code_spins(spawn, tmp_path):
     (tmp_path / "spin.py").write_text(
         "import trialyard as ty\n"

@@ -169,7 +169,12 @@ class Reader:
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page) and page not in ("performance", "command-line")]
+    "page",
+    [
+        pytest.param(page, marks=() if page in ("README", "first-game") else pytest.mark.slow)
+        for page in PAGES
+        if blocks(page) and page not in ("performance", "command-line")
+    ],
 )
 def test_a_pages_examples_run(page, tmp_path, spawn, request):
     for name in ("protos", "environment_service", "agent_service", "orchestrator"):

@@ -185,6 +185,7 @@ SLOW = [
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
 async def test_a_run_that_is_killed_and_resumed_equals_an_undisturbed_one(spawn, embedded, tmp_path, how):
     run = spawn("trialyard", *SLOW, "--concurrency", 4)
 

@@ -58,6 +58,7 @@ def test_minimax_never_loses_and_has_the_known_odds_against_random_play():
         ("minimax?ties=random", 500, [0, 757 / 3402, 2645 / 3402]),
     ],
 )
+@pytest.mark.slow
 async def test_real_trials_agree_with_the_exact_odds(embedded, opponent, trials, exact):
     series = TICTACTOE.with_actors("random", opponent).replace(seed=0).series(trials)
     count = Counter([result.actors[0].outcome async for result in embedded.run(series, concurrency=256)])

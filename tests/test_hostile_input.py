@@ -77,6 +77,7 @@ async def test_garbage_bytes_and_random_hellos_end_only_their_own_stream(orchest
     assert (await play(remote, TABLE))[0].end.reason == "completed"
 
 
+@pytest.mark.slow
 def test_mangled_trial_files_are_read_or_refused_and_never_crash(tmp_path, monkeypatch):
     rng, text = random.Random(0), TABLE_FILE.read_text() + "bounds:\n  table.Action.number: {min: 0, max: 9}\n"
     shutil.copy(TABLE_FILE.with_name("table.proto"), tmp_path)

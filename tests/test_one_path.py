@@ -23,6 +23,7 @@ async def test_a_trial_has_the_same_record_inline_embedded_remote_and_recoverabl
 
 
 @pytest.mark.parametrize("old", ["orchestrator", "environment actors client", "environment", "actors"])
+@pytest.mark.slow
 async def test_the_first_release_plays_with_this_one(embedded, spawn, first_release, tmp_path, old):
     def start(role, *command):
         return spawn(*command, env=first_release if role in old else None)

@@ -143,6 +143,7 @@ async def test_a_person_joins_any_spec_and_forfeits_when_the_input_ends(orchestr
     assert (result.end.reason, result.end.actor, result.actor("bob").total_reward) == ("forfeit", "bob", 4)
 
 
+@pytest.mark.slow
 def test_the_javascript_actor_plays_a_python_one_and_passes_the_check(spawn, need, tmp_path):
     need(shutil.which("node") and shutil.which("npm"), "Node.js")
     folder = ROOT / "examples/javascript_actor"

@@ -85,6 +85,7 @@ def wilson_width(blocks):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("score", [0.5, 0.9, 0.99])
+@pytest.mark.slow
 def test_intervals_cover_the_truth_and_are_not_much_wider_than_wilsons(score, kind):
     rng = np.random.default_rng(0)
     for trials in (10, 50, 200):
@@ -110,6 +111,7 @@ def test_the_interval_of_a_mean_return_covers_a_skewed_one():
 
 
 @pytest.mark.parametrize("kind", ["independent", "seed decides"])
+@pytest.mark.slow
 def test_early_stopping_rarely_parts_equals_and_usually_finds_a_real_edge(kind):
     rng = np.random.default_rng(0)
     assert np.mean([first_decision(pairs(rng, 2000, 0.5, kind), 0.5) is not None for _ in range(1000)]) <= 0.05
@@ -135,6 +137,7 @@ def test_ratings_recover_known_strengths_and_stay_finite_for_the_unbeaten():
 
 
 @pytest.mark.parametrize("kind", ["full ranks", "winner only", "seed decides"])
+@pytest.mark.slow
 def test_plackett_luce_ratings_cover_the_truth_and_recover_it(kind):
     rng, true = np.random.default_rng(0), [-150, 0, 0, 50, 100]
     assert rating_coverage(rng, true, 4, 12, kind, 200) >= 0.92

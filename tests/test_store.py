@@ -147,6 +147,7 @@ Writer(Path(sys.argv[2]))
 """
 
 
+@pytest.mark.slow
 def test_a_migration_that_is_killed_at_any_statement_loses_nothing(tmp_path):
     expected = everything(shutil.copyfile(FORMAT_1, tmp_path / "whole.db"))
     for statement in range(1, 100):
@@ -258,6 +259,7 @@ def test_a_sqlite_that_is_too_old_is_named(monkeypatch):
 
 
 @pytest.mark.parametrize("scenario", ["filled_by_others", "filled_by_trials", "compressible", "migrating", "read_only"])
+@pytest.mark.slow
 def test_on_a_real_disk(scenario, tmp_path, need):
     isolated = ["unshare", "--map-root-user", "--mount"]
     need(shutil.which("unshare") and not subprocess.run([*isolated, "true"]).returncode, "unshare, to mount a disk")

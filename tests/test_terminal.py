@@ -58,6 +58,7 @@ def test_a_return_that_overflows_is_a_string_in_json_and_is_not_evaluated():
 
 
 @pytest.mark.parametrize("command", ["run", "eval --versus --actor support:One", "orchestrator"])
+@pytest.mark.slow
 def test_two_ctrl_cs_end_a_command_that_cannot_wind_up(spawn, store, command):
     name, *options = command.split()
     if name == "orchestrator":

@@ -143,6 +143,7 @@ def test_a_program_that_never_closes_its_env_still_exits_with_its_trials_stored(
         assert [trial.end.reason for trial in client.list()] == ["terminated"]
 
 
+@pytest.mark.slow
 def test_the_training_example_beats_the_random_player():
     output = subprocess.check_output(
         [sys.executable, "examples/train_tictactoe.py", "--steps", "150", "--trials", "300"], cwd=ROOT, text=True

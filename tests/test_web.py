@@ -109,6 +109,7 @@ def test_tictactoe_against_minimax_with_a_reload_and_a_dropped_connection(site, 
     expect(page.locator("tbody tr")).to_contain_text(re.compile("tictactoe.*person.*draw.*minimax.*draw.*completed"))
 
 
+@pytest.mark.slow
 def test_two_browsers_play_connect_four_by_their_links(site, visit):
     host = visit(site() + "#/start")
     start(host, "pettingzoo:connect_four", player_0="person", player_1="guest")
@@ -126,6 +127,7 @@ def test_two_browsers_play_connect_four_by_their_links(site, visit):
     expect(guest.locator(".red.won")).to_have_count(4)
 
 
+@pytest.mark.slow
 def test_a_spec_with_no_board_is_played_through_its_form(site, visit):
     page = visit(site("tests/orders/trial.yaml") + "#/start")
     start(page, "tests/orders/trial.yaml")
@@ -147,6 +149,7 @@ def test_a_spec_with_no_board_is_played_through_its_form(site, visit):
     assert played == [{"place": order}, {"cancel": 0}, {"hold": {}}]
 
 
+@pytest.mark.slow
 def test_legal_actions_are_buttons_beside_the_rendering(site, visit):
     page = visit(site("gymnasium:FrozenLake-v1") + "#/start")
     start(page, "gymnasium:FrozenLake-v1")
@@ -157,6 +160,7 @@ def test_legal_actions_are_buttons_beside_the_rendering(site, visit):
     assert sent.value.ok and sent.value.request.post_data_json == {"tick": 0, "action": 0}
 
 
+@pytest.mark.slow
 def test_hanoi_and_the_applications_own_board(site, visit, ports, spawn):
     for module in ("environment_service", "agent_service"):
         spawn(sys.executable, "-m", f"{module}.main").wait_for("Serving")
@@ -180,6 +184,7 @@ def test_hanoi_and_the_applications_own_board(site, visit, ports, spawn):
     expect(page.get_by_role("heading", name="You won")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_the_manuals_board(site, visit, tmp_path):
     (tmp_path / "mine.js").write_text(re.search(r"(?s)```js\n(.*?)```", (ROOT / "docs/web.md").read_text())[1])
     trialyard("run", "trial.yaml", *RPS_HERE, "--id", "game")
@@ -187,6 +192,7 @@ def test_the_manuals_board(site, visit, tmp_path):
     expect(page.get_by_role("button", name="They played nothing yet")).to_have_css("font-size", "32px")
 
 
+@pytest.mark.slow
 def test_scrubbing_a_replay_with_a_models_words_and_giving_feedback(site, visit):
     with closing(ModelServer()) as server:
         moves = [{"content": f"<Action> {cell}", "reasoning": f"{MARKUP} think {cell}"} for cell in (5, 5, 2, 9, 4, 7)]
@@ -219,6 +225,7 @@ def test_scrubbing_a_replay_with_a_models_words_and_giving_feedback(site, visit)
     assert latest_trial()["history"][2]["feedback"][0]["value"] == -1
 
 
+@pytest.mark.slow
 def test_a_poker_seat_never_receives_the_others_cards(site, visit):
     url = site(env={"TRIALYARD_TOKEN": "secret"})
     host = visit(url + "#/start")
@@ -256,6 +263,7 @@ def test_a_poker_seat_never_receives_the_others_cards(site, visit):
         assert call(url, path, Authorization=f"Bearer {keys[0]}")[0] == 401
 
 
+@pytest.mark.slow
 def test_following_joining_and_terminating_through_an_orchestrator(site, visit, spawn):
     address = spawn("trialyard", "orchestrator", "--port", 0).wait_for("listening").split()[3].rstrip(",")
     spawn("trialyard", "serve", "hanoi", "--orchestrator", address).wait_for("Dialled in")
@@ -277,6 +285,7 @@ def test_following_joining_and_terminating_through_an_orchestrator(site, visit, 
     assert call(url, "/api/start", {"game": "service:hanoi", "seats": ["hanoi-solver"]})[0] == 200
 
 
+@pytest.mark.slow
 def test_evaluations_lead_to_their_games_and_the_list_pages_and_filters(site, visit):
     trialyard("run", "gymnasium:FrozenLake-v1", "--id", "lake")
     agents = ["--actor", "random", "--actor", "minimax", "--actor", "other=random"]
@@ -299,6 +308,7 @@ def test_evaluations_lead_to_their_games_and_the_list_pages_and_filters(site, vi
     expect(page.locator(".board > img")).to_be_visible()  # drawn by playing the record again
 
 
+@pytest.mark.slow
 def test_an_evaluation_shows_its_tasks_teams_and_gate(site, visit, tmp_path):
     (tasks := tmp_path / "tasks.csv").write_text("id,step_limit,level\na,7,<b>roomy</b>\nb,6,tight\n")
     options = {"tasks": tasks, "repeats": 2, "pass_at": [2], "by": "level", "gate": 0.9}
