@@ -5,7 +5,7 @@ import click
 from trialyard.cli import options
 from trialyard.cli.terminal import say, say_json, table
 
-_BRIDGED = [
+_OUTSIDE_GAMES = [
     ("pettingzoo:NAME", "Any PettingZoo environment, such as pettingzoo:connect_four."),
     ("gymnasium:NAME", "Any Gymnasium environment, such as gymnasium:CartPole-v1."),
 ]
@@ -38,6 +38,6 @@ def games(as_json: bool) -> None:
         say(
             table(
                 ["game", "seats", "config", "actors", ""],
-                [*rows, *([name, "", "", "", about] for name, about in _BRIDGED)],
+                [*rows, *([name, "", "", "", about] for name, about in _OUTSIDE_GAMES)],
             )
         )

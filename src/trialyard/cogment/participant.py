@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 UNNAMED = "default"  # for reports, where the parameters leave the implementation to the service
 _TYPE_PREFIX = "type.googleapis.com/"
-_OWN_FAULTS = (grpc.StatusCode.UNKNOWN, grpc.StatusCode.RESOURCE_EXHAUSTED)  # it raised; a message was over its limit
+_FAULT_CODES = (grpc.StatusCode.UNKNOWN, grpc.StatusCode.RESOURCE_EXHAUSTED)  # it raised; a message was over its limit
 
 
 def to_frame(message: cog.Message, to: str) -> pb.Frame:
@@ -114,7 +114,7 @@ class CogmentParticipant:
         try:
             await self.stream.dial(method, [("trial-id", self.adapter.info.id), *metadata], self.on_output)
         except grpc.aio.AioRpcError as error:
-            (self.fail if error.code() in _OWN_FAULTS else self.lose)(explain(error))
+            (self.fail if error.code() in _FAULT_CODES else self.lose)(explain(error))
         except StreamLostError as error:
             self.lose(str(error))
         else:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError
-from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, find_factory, is_bundled_game
+from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, find_factory, is_game_name
 from trialyard.launch.service_runner import ServiceRunner
 from trialyard.launch.targets import game, spec_of_actor
 from trialyard.service.implementation import Implementation
@@ -19,7 +19,7 @@ def build_service(
     target: str | None, environments: Sequence[str], actors: Sequence[str], config: Mapping[str, Any], **place: Any
 ) -> ServiceRunner:
     spec = None
-    if target and is_bundled_game(target):
+    if target and is_game_name(target):
         spec = game(target, **config).spec
         environments = environments or ([] if actors else [target])
     elif target:
@@ -36,7 +36,7 @@ def build_service(
     service = ServiceRunner(**place)
     for what in environments:
         offered, own_spec = local_participant("", what), spec
-        if is_bundled_game(str(offered.implementation)):
+        if is_game_name(str(offered.implementation)):
             params = game(str(offered.implementation), **{**config, **offered.options})
             offered, own_spec = dataclasses.replace(offered, options=params.environment.options), params.spec
         elif spec is None:

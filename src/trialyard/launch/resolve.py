@@ -90,5 +90,5 @@ def name_of(what: str | Callable[..., Any]) -> str:
     return name_of(what.func) if isinstance(what, functools.partial) else getattr(what, "__name__", type(what).__name__)
 
 
-def is_bundled_game(name: str) -> bool:
+def is_game_name(name: str) -> bool:
     return name in ENVIRONMENTS or name.partition(":")[0] in ENVIRONMENT_PREFIXES

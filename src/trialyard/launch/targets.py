@@ -12,7 +12,7 @@ from trialyard import pb
 from trialyard.client.blocking import wait_for
 from trialyard.core.params import DIALLED
 from trialyard.errors import InputError, UnreachableError, choose_from
-from trialyard.launch.resolve import ENVIRONMENTS, PLAYER_COUNTS, PLAYS_ONLY, find_factory, is_bundled_game
+from trialyard.launch.resolve import ENVIRONMENTS, PLAYER_COUNTS, PLAYS_ONLY, find_factory, is_game_name
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.outside_games.factory import AdaptedFactory, is_environment
 from trialyard.spec.document import plain
@@ -46,7 +46,7 @@ def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) 
         params = _bundled(name)
         if name in PLAYER_COUNTS and "players" in config:
             params = _with_players(params, read_integer("players", config.pop("players")), PLAYER_COUNTS[name])
-    elif is_bundled_game(name):
+    elif is_game_name(name):
         options = plain(config)
         with closing(find_factory(name, options, is_environment=True)()) as adapter:
             spec = adapter.describe()
