@@ -212,7 +212,7 @@ class _Analysis:
             by_seat=self._by_seat(tallied),
             forfeits=faults[EndReason.FORFEIT],
             timeouts=sum(seat.timeouts for seat in seats),
-            failures=faults[EndReason.ACTOR_FAILED],
+            failures=faults.total() - sum(faults[one] for one in (None, EndReason.FORFEIT, EndReason.ACTOR_TIMEOUT)),
             moves=moves,
             invalid_moves=sum(seat.rejected + seat.unreadable for seat in seats),
             seconds_per_move=sum(seat.seconds for seat in seats) / moves if moves else None,

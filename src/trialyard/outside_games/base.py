@@ -23,6 +23,7 @@ _LONGEST_RULES = 4000
 
 class Adapter(ReusableEnvironment, ABC):
     extra: str
+    """The library's module, which is also the name of its prefix and of the extra that installs it."""
 
     def __init__(self, name: str, /, **arguments: Any) -> None:
         require(self.extra, self.extra)

@@ -78,7 +78,8 @@ class Setup:
         is_named = isinstance(game, str) and game.partition(":")[0] in ENVIRONMENT_PREFIXES
         if not (self.can_keep and is_local(environment) and (is_named or isinstance(game, AdaptedFactory))):
             return None
-        adapter: Adapter = find_factory(game, environment.options, is_environment=True)()
+        if not isinstance(adapter := find_factory(game, environment.options, is_environment=True)(), Adapter):
+            return None
         adapter.open_or_explain(self._uses)
         return adapter
 
