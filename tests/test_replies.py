@@ -85,3 +85,17 @@ def test_strict_mode_reads_as_camel_does():
     for reply in ("<Action> [7]", "<action> 7", "<Action> 10 <Action> 7"):
         with pytest.raises(ty.InputError):
             read_reply_strictly(reply, CELL)
+
+
+@pytest.mark.parametrize(
+    "said",
+    ["One.\nTwo.", "$40 is my price.\n\nTake it.", "*sighs* I trust **p2**", "{shrugs} no idea", "p2.\nWait, no: p3."],
+)
+def test_a_speech_is_played_whole(said):
+    talk = space("werewolf")
+    for form in ("Hm.\n<Action> {}\n", "**<Action>**: {}", "<action>{}</action> Done.", '<Action> {{"text": "{}"}}'):
+        assert read_reply(form.format(said), talk).text == said
+
+
+def test_a_text_that_names_a_listed_move_ends_with_its_line():
+    assert read_reply("**<Action>** p2\nIt has been quiet.", space("werewolf"), is_choice=True).text == "p2"

@@ -12,6 +12,7 @@ DEFAULT_SYSTEM = "You are playing a game. Play to win."
 ASK_FOR_ACTION = "Think briefly, then end your reply with one line: <Action> followed by your action."
 
 _TAG = re.compile(r"<\s*action\s*>", re.IGNORECASE)
+_MARKED_TAG = re.compile(r"(\*\*|__|`)<\s*action\s*>:?\1", re.IGNORECASE)
 _CLOSING_TAG = re.compile(r"<\s*/\s*action\s*>", re.IGNORECASE)
 _AFTERTHOUGHT = re.compile(r"\n|[.!]\s|\s+(?:\(|[-\u2013\u2014]+\s|because\b|since\b)")
 _SECOND_THOUGHTS = re.compile(
@@ -42,12 +43,24 @@ def without_thoughts(reply: str) -> str:
     return re.split(r"(?i)</think(?:ing)?>", reply)[-1]
 
 
-def read_reply(reply: str, space: ty.Space) -> Any:
-    """The action after the last <Action>. Raises InputError, saying what was wrong."""
-    answers = [part for part in _TAG.split(without_thoughts(reply))[1:] if part.strip(_DECORATION)]
+def read_move(reply: str, turn: ty.Turn, *, strict: bool = False) -> Any:
+    space = turn.seat.action_space
+    assert space
+    return read_reply_strictly(reply, space) if strict else read_reply(reply, space, is_choice=bool(turn.legal_actions))
+
+
+def read_reply(reply: str, space: ty.Space, *, is_choice: bool = False) -> Any:
+    """The action after the last <Action>. Raises InputError, saying what was wrong.
+
+    `is_choice` says that the legal actions were listed, so that even a text is a move's name, and no speech.
+    """
+    text = _MARKED_TAG.sub("<Action>", without_thoughts(reply))
+    answers = [part for part in _TAG.split(text)[1:] if part.strip(_DECORATION)]
     if not answers:
         raise ty.InputError("the reply has no <Action> followed by a move")
     answer, *rest = _CLOSING_TAG.split(answers[-1], maxsplit=1)
+    if _takes_free_text(space) and not is_choice and not _SECOND_THOUGHTS.search("".join(rest)):
+        return _read_speech(answer.removeprefix(":").strip(), space)
     answer = re.sub(r"^(json\b)?\s*", "", answer.lstrip(_DECORATION + ":"))
     move, afterthought = _first_value(answer, free_text=_takes_free_text(space), closed=bool(rest))
     action, remarks = space.from_text(move), "\n".join([afterthought, *rest])
@@ -55,6 +68,20 @@ def read_reply(reply: str, space: ty.Space) -> Any:
     if _SECOND_THOUGHTS.search(remarks) or any(_is_another_move(word, action, space) for word in others):
         raise ty.InputError("the reply goes on to doubt its <Action>; put the final one last")
     return action
+
+
+def _read_speech(said: str, space: ty.Space) -> Any:
+    """All of it, as it was written, unless it is the action's own JSON or `field=value` form."""
+    bare = re.sub(r"^`+(json\b)?\s*", "", said)
+    for field in space.schema().get("properties", ()):
+        if re.match(rf'\{{\s*"{re.escape(field)}"\s*:', bare):
+            try:
+                return space.from_json(json.JSONDecoder(strict=False).raw_decode(bare)[0])
+            except (ValueError, RecursionError) as error:
+                raise ty.InputError(f"the action cannot be read as JSON: {error}") from None
+        if re.match(rf"\{{\s*'?{re.escape(field)}'?\s*:|{re.escape(field)}\s*=", said):
+            return space.from_text(said)
+    return space.from_json(said)
 
 
 def _is_another_move(word: str, action: Any, space: ty.Space) -> bool:

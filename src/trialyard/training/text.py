@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from trialyard.agents.replies import instructions, question, read_reply, read_reply_strictly
+from trialyard.agents.replies import instructions, question, read_move
 from trialyard.agents.views import describe_observation
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
@@ -41,10 +41,9 @@ class TextEnv(PickledByArguments):
             properties=properties, record=record, forfeit_reward=forfeit_reward, render_mode="ansi",
         )  # fmt: skip
         (self._name,) = setup.players
-        self._space = setup.classes[self._name].action_space
         self._copies = Copies(setup, 1)
         (self._copy,) = self._copies.all
-        self._read = read_reply_strictly if strict else read_reply
+        self._strict = strict
         self._done = False
 
     @property
@@ -65,14 +64,15 @@ class TextEnv(PickledByArguments):
     @threaded
     def step(self, reply: str) -> tuple[str, float, bool, dict[str, Any]]:
         episode = self._copy.latest
-        if episode is None or self._done or self._space is None:
+        if episode is None or self._done:
             raise ContractError("no episode is running: call reset")
         answer: Reply | Unreadable
+        player = episode.seats[self._name]
+        assert player.turn
         try:
-            answer = Reply(self._read(reply, self._space), note={"reply": reply})
+            answer = Reply(read_move(reply, player.turn, strict=self._strict), note={"reply": reply})
         except InputError as error:
             answer = Unreadable(reply, reason=str(error))
-        player = episode.seats[self._name]
         self._copies.run(player.answer, answer)
         episode.advance()
         self._done = player.over

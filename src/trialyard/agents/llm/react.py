@@ -11,7 +11,7 @@ import trialyard as ty
 from trialyard.agents.llm.base import STRIKES, Chat, ModelActor, check_number
 from trialyard.agents.llm.provider import Completion, ToolCall
 from trialyard.agents.llm.tools import Toolbox, calls_in_text
-from trialyard.agents.replies import ASK_FOR_ACTION, read_reply, situation, without_thoughts
+from trialyard.agents.replies import ASK_FOR_ACTION, read_move, situation, without_thoughts
 from trialyard.agents.views import describe_observation
 
 _OPENING = "Play by calling a tool. Its result is what you see next, or why your move was rejected."
@@ -74,7 +74,7 @@ class ReActActor(ModelActor):
             self._history.append(exchange)
             if not calls:
                 return self._answer(
-                    lambda: self._read_text(reply, space), reply.text, cut_short=cut_short, thought=thought
+                    lambda: self._read_text(reply, turn), reply.text, cut_short=cut_short, thought=thought
                 )
             # Servers repeat ids or leave them out, and some want nine letters and digits.
             exchange.calls = [{"id": f"call{next(self._call_numbers):05}", **vars(call)} for call in calls]
@@ -145,10 +145,10 @@ class ReActActor(ModelActor):
             ignored.append(reply.form)
             self._strikes[reply.form] += 1
 
-    def _read_text(self, reply: Completion, space: ty.Space) -> Any:
+    def _read_text(self, reply: Completion, turn: ty.Turn) -> Any:
         if reply.form == "json" or reply.cut_short:
             raise ty.InputError("the reply is not a whole call")
-        return read_reply(reply.text, space)
+        return read_move(reply.text, turn)
 
     def _chat(self, turn: ty.Turn, *, tools: bool) -> Chat:
         """The history, as tool messages or, for a server that takes none, as plain ones."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import trialyard as ty
 from trialyard.agents.llm.base import ModelActor
-from trialyard.agents.replies import question, read_reply, read_reply_strictly, without_thoughts
+from trialyard.agents.replies import question, read_move, without_thoughts
 
 
 @dataclass
@@ -30,8 +30,7 @@ class LLMActor(ModelActor):
 
     def read(self, reply: str, turn: ty.Turn) -> Any:
         """Returns the action, or raises ty.InputError with what the model should be told."""
-        assert turn.seat.action_space
-        return (read_reply_strictly if self._strict else read_reply)(reply, turn.seat.action_space)
+        return read_move(reply, turn, strict=self._strict)
 
     async def act(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
         self._check_attempts(turn)
