@@ -15,6 +15,7 @@ from trialyard.spec.document import mistake, plain
 from trialyard.spec.to_json import is_map, is_well_known
 
 FLOATS = (FieldDescriptor.CPPTYPE_FLOAT, FieldDescriptor.CPPTYPE_DOUBLE)
+_FLOAT_OVERFLOW = 2.0**128 - 2.0**103  # from here a 32-bit float rounds to infinity
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -121,6 +122,8 @@ def _scalar(field: FieldDescriptor, value: Any) -> Any:
     if field.cpp_type in FLOATS:
         if math.isnan(number := read_number(field.name, value)):
             raise mistake(value, f"{field.name} is a number, not {_quote(value)}")
+        if field.cpp_type == field.CPPTYPE_FLOAT and _FLOAT_OVERFLOW <= abs(number) < math.inf:
+            raise mistake(value, f"{field.name} is a 32-bit float, for which {_quote(value)} is too large")
         return number
     bits = 32 if field.cpp_type in (field.CPPTYPE_INT32, field.CPPTYPE_UINT32) else 64
     low = 0 if field.cpp_type in (field.CPPTYPE_UINT32, field.CPPTYPE_UINT64) else -(2 ** (bits - 1))
