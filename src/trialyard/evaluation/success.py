@@ -1,7 +1,7 @@
 """Whether an agent that played alone succeeded, and its chances with several tries."""
 
 from collections.abc import Callable, Sequence
-from math import comb
+from math import comb, isclose
 from typing import NamedTuple
 
 from trialyard.evaluation.comparison import Part
@@ -20,7 +20,12 @@ def success_rule(parts: Sequence[Part], least_return: float | None) -> Success |
     if least_return is None and not {part.mean_return for part in sound} <= {-1, 0, 1}:
         return None
     least = 1 if least_return is None else least_return
-    return Success(f"a return of {least:g} or more", lambda part: not part.fault and part.mean_return >= least)
+    return Success(f"a return of {least:g} or more", lambda part: not part.fault and _reaches(part.mean_return, least))
+
+
+def _reaches(value: float, least: float) -> bool:
+    """Allows for rounding: 0.7 is a little less as a 32-bit float, and so is the sum of seven rewards of 0.1."""
+    return value >= least or isclose(value, least, rel_tol=2**-23)
 
 
 def pass_at(tries: int, successes: int, k: int) -> float:
