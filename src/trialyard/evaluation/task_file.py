@@ -65,9 +65,9 @@ def _csv_rows(text: str, is_known: Callable[[str], bool]) -> Iterator[Row]:
     if stated := re.match(r"\"?sep=(.)\"?\n", text):  # Excel's way to name the delimiter
         text = "\n" + text[stated.end() :]
     delimiter = stated[1] if stated else _delimiter_of(text, is_known)
-    rows = [(line, cells) for line, cells in _split(text, delimiter) if any(cell.strip() for cell in cells)]
-    while len(rows) > 1 and _is_title(rows[0][1], is_known) and _has_header(rows, is_known):
-        del rows[0]
+    rows = _table(text, delimiter, is_known, is_padded=False)
+    if rows and any(name.startswith(" ") for name in rows[0][1]):  # otherwise a cell's spaces are part of its text
+        rows = _table(text, delimiter, is_known, is_padded=True)
     header_line, names = rows[0] if rows else (1, [])
     if len(rows) > 3 and _is_total([cells for _, cells in rows[1:]]):
         raise InputError("this row is the total of those above it, and no task: delete it", line=rows[-1][0])
@@ -97,8 +97,18 @@ def _delimiter_of(text: str, is_known: Callable[[str], bool]) -> str:
     return max(_DELIMITERS, key=fit)
 
 
-def _split(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True), 1
+def _table(
+    text: str, delimiter: str, is_known: Callable[[str], bool], *, is_padded: bool
+) -> list[tuple[int, list[str]]]:
+    """The header and the rows that are not empty, each with its line."""
+    rows = [(line, cells) for line, cells in _split(text, delimiter, is_padded) if any(map(str.strip, cells))]
+    while len(rows) > 1 and _is_title(rows[0][1], is_known) and _has_header(rows, is_known):
+        del rows[0]
+    return rows
+
+
+def _split(text: str, delimiter: str, is_padded: bool) -> Iterator[tuple[int, list[str]]]:
+    reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=is_padded, strict=True), 1
     try:
         for cells in reader:
             yield line, cells

@@ -174,6 +174,8 @@ def _loosely(name: str) -> str:
 def _value(name: str, cell: Any, field: Schema | None, row: Row) -> Any:
     """A CSV cell is text, in which a list is written as in a trial file, and a number as its spreadsheet does."""
     kind = (field or {}).get("type")
+    if kind == "string" and isinstance(cell, float | bool):  # which has lost its spelling: 1.50 would be "1.5"
+        raise InputError(f"{name} is text, so put quotes around {json.dumps(cell)}")
     if not isinstance(cell, Text) or (kind == "string" and "enum" not in (field or {})):
         return cell
     text = cell.strip()
