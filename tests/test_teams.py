@@ -223,6 +223,7 @@ def test_at_a_mixed_table_a_fault_ranks_last():
     crashing = type("Crashing", (ty.Actor,), {"act": lambda self, turn: 1 / 0})
     report = ty.evaluate(table(Race, NAMES[:3]), [crashing, One, Strong], tables="mixed", trials=6)
     assert [agent.mean_rank for agent in report.agents] == [3, 1.5, 1.5]
+    assert [(one.score, one.undecided) for one in report.pairings] == [(0, 0), (0, 0), (None, 6)]
     with pytest.raises(ty.InputError, match="too few"):
         ty.evaluate(TABLE, [One, Strong], tables="mixed")
 

@@ -106,6 +106,8 @@ def compare_at_table(own: Part, other: Part, *, by_return: bool) -> Game:
     if (places := ranks(own, by_return=by_return)) is None:
         return Game(None, own, other)
     first, second = (fmean(places[seat.name] for seat in part.seats) for part in (own, other))
+    if first == second and own.result.end.reason in OWN_FAULTS and not (own.fault or other.fault):
+        return Game(None, own, other)  # a third agent's fault cut the game short
     return Game(_score((-first,), (-second,)), own, other)
 
 
