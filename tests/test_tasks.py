@@ -10,6 +10,7 @@ from support import TABLE, Observation, One, comparable, json_lines, trialyard
 from test_teams import Strong, stored
 
 import trialyard as ty
+from trialyard.cli.evaluation_text import render
 from trialyard.evaluation.recorded import recorded_report
 
 CLEAN = "id,disks,step_limit,level\nsmall,2,,easy\nmiddle,3,7,easy\nshort,4,7,hard\n"
@@ -124,6 +125,40 @@ def test_a_game_with_no_outcomes_needs_to_be_told_what_a_success_is():
     assert ty.evaluate(**settings, success_return=20).agents[0].success_rate == sum(one >= 20 for one in returns) / 20
 
 
+class Paid(ty.Environment):
+    def reset(self, trial):
+        self.weight = trial.config.weight
+        return ty.Step({"a": trial.config})
+
+    def step(self, actions):
+        return ty.Step(rewards={"a": self.weight}, done=True)
+
+
+@pytest.fixture
+def quiz(tasks):
+    tasks('syntax = "proto3"; message Quiz { string answer = 1; float weight = 2; }', "quiz.proto")
+    text = """
+        import: {proto: [quiz.proto]}
+        environment: {config_type: Quiz}
+        actor_classes: [{name: player, observation: {space: Quiz}, action: {space: Quiz}}]
+        trial_params: {actors: [{name: a, actor_class: player}]}
+    """
+    return ty.game(tasks(text, "quiz.yaml")).with_environment(Paid)
+
+
+def test_a_tasks_values_arrive_as_they_were_written_or_are_refused(quiz, tasks):
+    path = tasks("answer,weight\n  indented ,0.7\n1.50,0.69\n")
+    assert ty.evaluate(quiz, ["random"], tasks=path, success_return=0.7, name="n").agents[0].success_rate == 0.5
+    assert {trial.config["answer"] for trial in stored("n")} == {"  indented ", "1.50"}
+    for row, cause in (
+        ('{"answer": 1.50}', "put quotes"),
+        ('{"answer": true}', "put quotes"),
+        ('{"weight": 1e60}', "too large"),
+    ):
+        with pytest.raises(ty.InputError, match=f":1: .*{cause}"):
+            ty.evaluate(quiz, ["random"], tasks=tasks(row))
+
+
 def test_tasks_set_the_arguments_of_an_outside_game(tasks):
     path = tasks("map_name,is_slippery,kind\n4x4,FALSE,small\n8x8,true,large\n")
     report = ty.evaluate("gymnasium:FrozenLake-v1", ["random"], tasks=path, by=["kind", "map_name"], name="lake")
@@ -139,7 +174,9 @@ def test_tasks_set_the_arguments_of_an_outside_game(tasks):
 def test_an_outage_leaves_a_task_missing_until_the_run_is_resumed(tasks, monkeypatch):
     settings = {"target": "hanoi", "actors": [Flaky], "tasks": tasks(), "by": "level", "retries": 0, "seed": 1}
     monkeypatch.setenv("DOWN", "1")
-    assert ty.evaluate(**settings, name="n", gate=0).missing == 1
+    report = ty.evaluate(**settings, name="n", gate=0)
+    assert report.missing == 1 and "on the task 'middle'" in report.warnings[0]
+    assert "no gate passes while games are missing" in render(report)
     monkeypatch.delenv("DOWN")
     resumed, whole = ty.evaluate(**settings, name="n"), ty.evaluate(**settings, name="n", store=":memory:")
     assert (resumed.missing, resumed.outages) == (0, {"unreachable": 1})

@@ -108,7 +108,9 @@ def _conclusions(report: Evaluation) -> Iterator[str]:
         if pairing.passes_gate is not None:
             least = 0.5 - (report.gate or 0)
             yield f"{_gate(pairing.a, pairing.passes_gate)} to score {least:g} or more against {pairing.b}."
-    if report.passes_gate is not None and not report.pairings:
+    if report.passes_gate is not None and report.missing:
+        yield "Gate FAILED: no gate passes while games are missing."
+    elif report.passes_gate is not None and not report.pairings:
         yield f"{_gate(report.agents[0].label, report.passes_gate)} to succeed at a rate of {report.gate:g} or more."
 
 

@@ -5,14 +5,15 @@ from collections.abc import Generator, Iterator
 
 from trialyard.evaluation.comparison import alike_seats, splits_a_team
 from trialyard.evaluation.report import Evaluation
-from trialyard.evaluation.schedule import MIXED
+from trialyard.evaluation.schedule import MIXED, TASK
 from trialyard.evaluation.scores import Scores
 
 
 def cautions(run_scores: Scores, report: Evaluation) -> Iterator[str]:
     schedule = run_scores.schedule
     if outages := run_scores.outages:
-        yield f"{len(outages)} trials met an outage and were not scored. The last: {outages[-1].end}"
+        task = f", on the task '{outages[-1].properties[TASK]}'" if schedule.tasks else ""
+        yield f"{len(outages)} trials met an outage and were not scored. The last{task}: {outages[-1].end}"
     if not report.paired:
         yield "The games are unpaired: the environment takes no seed, as is so for every Cogment environment."
     if missing := report.missing:
@@ -27,7 +28,9 @@ def cautions(run_scores: Scores, report: Evaluation) -> Iterator[str]:
             pairing.wins + pairing.draws + pairing.losses + pairing.undecided,
             f"{pairing.a} against {pairing.b}",
         )
-        if pairing.undecided and not split:
+        if pairing.undecided and schedule.tables == MIXED:
+            yield f"{who}: {pairing.undecided} games had no outcome, as after a step limit or a third agent's fault."
+        elif pairing.undecided and not split:
             yield f"{who}: {pairing.undecided} games had no outcome, as after a step limit. --by-return scores them."
         if pairing.distinct_games <= schedule.games_a_seed < games:
             yield (
