@@ -243,3 +243,24 @@ def test_a_run_on_two_ray_nodes_of_which_one_is_killed_equals_a_local_one(need, 
         ids = sorted(trial.id for trial in home.list(properties={"run": "r"}))
         assert ids == sorted(trial.id for trial in other.list()) and len(ids) == 300
         assert all(home.trial(trial_id).history() == other.trial(trial_id).history() for trial_id in ids[::10])
+
+
+class Filtered(ty.Actor):
+    def act(self, turn):
+        if turn.tick < 2 and turn.rng.random() < 0.3:
+            raise ty.Unavailable("that prompt is not allowed", cause="content_filter")
+        return turn.rng.choice(turn.legal_actions)
+
+
+@pytest.mark.parametrize("stop_early", [False, True])
+def test_a_game_that_cannot_be_scored_is_set_aside_once_and_counted_by_cause(stop_early):
+    settings = {"trials": 60, "seed": 1, "name": "cup", "stop_early": stop_early, "concurrency": 1}
+    report = ty.evaluate("tictactoe", [Filtered, "minimax"], **settings)
+    assert ty.evaluate("tictactoe", [Filtered, "minimax"], **settings).set_aside == report.set_aside
+    with ty.embedded() as client:
+        trials = client.list()
+    filtered = [trial for trial in trials if trial.end.cause == "content_filter"]
+    assert (report.set_aside, report.missing, report.outages) == ({"content_filter": len(filtered)}, 0, {})
+    assert all(trial.id.endswith("-0") for trial in trials) and report.pairings[0].better == "minimax"
+    assert {actor.outcome for trial in filtered for actor in trial.actors} == {None}
+    assert any("set aside" in warning for warning in report.warnings)

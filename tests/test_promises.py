@@ -31,7 +31,7 @@ SET_WHEN_MADE = {
     "Orchestrator": ["port", "metrics_port"],
     "Service": ["port"],
     "TrialHandle": ["id"],
-    "Unavailable": ["permanent"],
+    "Unavailable": ["permanent", "cause"],
 }
 MADE_BY_USERS = [
     "AECEnv",

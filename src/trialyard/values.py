@@ -48,6 +48,8 @@ class End:
     actor: str | None = None
     detail: str = ""
     permanent: bool = False
+    cause: str = ""
+    """For an outage that lies in this game alone, such as "content_filter"."""
 
     @property
     def ok(self) -> bool:
@@ -111,7 +113,7 @@ def stated_flags(*, finished: bool, terminated: bool, truncated: bool) -> tuple[
 
 
 def read_end(end: pb.End) -> End:
-    return End(REASONS[end.reason], end.actor or None, end.detail, end.permanent)
+    return End(REASONS[end.reason], end.actor or None, end.detail, end.permanent, end.cause)
 
 
 def read_opinion(feedback: pb.Feedback) -> Opinion:

@@ -127,4 +127,5 @@ def evaluate(
         say(render(report))
     if report.passes_gate is False and not report.missing:
         sys.exit(3)
-    sys.exit(1 if report.missing or any(agent.timeouts or agent.failures for agent in report.agents) else 0)
+    has_faults = any(agent.timeouts or agent.failures for agent in report.agents)
+    sys.exit(1 if report.missing or not report.trials or has_faults else 0)

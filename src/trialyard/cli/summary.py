@@ -33,7 +33,7 @@ class Summary:
         if result.end.permanent:
             self.stopped_by = self.stopped_by or result.end.detail
         self._ticks += result.ticks
-        self._reasons[result.end.reason] += 1
+        self._reasons[f"unscored ({result.end.cause})" if result.end.cause else result.end.reason] += 1
         self._last = result
         if (not result.end.ok or result.end.reason == "forfeit") and len(self._failures) < _MOST_FAILURES:
             self._failures.setdefault(str(result.end), f"trial {result.id}, seed {result.seed}")

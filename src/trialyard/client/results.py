@@ -110,7 +110,10 @@ class ServiceInfo:
 
 
 def end_to_json(end: End | None) -> dict[str, Any] | None:
-    return {"reason": end.reason, "actor": end.actor, "detail": end.detail} if end else None
+    if end is None:
+        return None
+    cause = {"cause": end.cause} if end.cause else {}
+    return {"reason": end.reason, "actor": end.actor, "detail": end.detail, **cause}
 
 
 def _read_actor(actor: pb.ActorInfo) -> ActorResult:

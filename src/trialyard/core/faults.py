@@ -4,6 +4,7 @@ from trialyard import pb
 from trialyard.core.participants import OPEN_SEAT, Participant, SeatState
 
 LONGEST_WAIT = 3600.0  # for all of one turn's waits on a provider
+LONGEST_CAUSE = 100
 
 
 def connect_timeout_end(participant: Participant) -> pb.End:

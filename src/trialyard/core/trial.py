@@ -758,6 +758,7 @@ class TrialMachine:
         kind, detail = failure.kind, failure.detail
         if kind == pb.Failure.KIND_UNAVAILABLE:
             end = faults.blame(sender, pb.END_REASON_UNREACHABLE, detail, permanent=failure.permanent)
+            end.cause = failure.cause[: faults.LONGEST_CAUSE]
             self.end_or_drop(sender, end, now)
         elif kind == pb.Failure.KIND_FORFEIT and isinstance(sender, SeatState):
             self.end_or_drop(sender, faults.blame(sender, pb.END_REASON_FORFEIT, detail), now)

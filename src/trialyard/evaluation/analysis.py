@@ -47,17 +47,19 @@ def build_report(run_scores: Scores) -> Evaluation:
     gated = [report.passes_gate for report in pairings if report.passes_gate is not None]
     if gate is not None and not pairings:
         gated = [(agents[0].success_interval or (-1, 0))[0] >= gate]
+    missing = sum(not run_scores.is_settled(slot) for slot in needed)
+    causes = Counter(run_scores.set_aside[slot.number] for slot in needed if slot.number in run_scores.set_aside)
     report = Evaluation(
         name=schedule.name,
         seed=schedule.seed,
         versus=schedule.versus,
         paired=run_scores.is_paired,
         trials=len(played),
-        missing=len(needed) - len(played),
+        missing=missing,
         outages=dict(Counter(str(result.end.reason) for result in run_scores.outages)),
         agents=agents,
         pairings=pairings,
-        passes_gate=all(gated) and len(played) == len(needed) if gated else None,
+        passes_gate=all(gated) and not missing if gated else None,
         warnings=[],
         tables=schedule.tables,
         rating_model=("Plackett-Luce" if schedule.tables == MIXED else "Bradley-Terry") if pairings else None,
@@ -66,6 +68,7 @@ def build_report(run_scores: Scores) -> Evaluation:
         tasks=schedule.tasks,
         repeats=schedule.repeats,
         groups=list(_groups(run_scores, whole)),
+        set_aside=dict(causes),
     )
     return dataclasses.replace(report, warnings=list(cautions(run_scores, report)))
 

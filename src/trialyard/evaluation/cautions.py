@@ -14,6 +14,9 @@ def cautions(run_scores: Scores, report: Evaluation) -> Iterator[str]:
     if outages := run_scores.outages:
         task = f", on the task '{outages[-1].properties[TASK]}'" if schedule.tasks else ""
         yield f"{len(outages)} trials met an outage and were not scored. The last{task}: {outages[-1].end}"
+    if causes := report.set_aside:
+        counts = ", ".join(f"{count} for {cause}" for cause, count in causes.items())
+        yield f"{sum(causes.values())} games were set aside unscored, which may bias the results: {counts}."
     if not report.paired:
         yield "The games are unpaired: the environment takes no seed, as is so for every Cogment environment."
     if missing := report.missing:

@@ -114,6 +114,8 @@ class Evaluation:
     tasks: int = 0
     repeats: int = 1
     groups: list[GroupReport] = field(default_factory=list)
+    set_aside: dict[str, int] = field(default_factory=dict)
+    """Games that could not be scored and are not played again, by cause, such as "content_filter"."""
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

@@ -115,7 +115,7 @@ class _Player:
         given_up, results, stop_early = set[int](), self._scores.results, self._plan.schedule.stop_early
         while True:
             needed = self._scores.needed()
-            wave = [slot for slot in needed if slot.number not in results and slot.number not in given_up]
+            wave = [slot for slot in needed if not self._scores.is_settled(slot) and slot.number not in given_up]
             if not wave:
                 return
             if stop_early:  # test after each wave of games, and let the waves grow so that testing stays cheap
@@ -125,7 +125,7 @@ class _Player:
                 await asyncio.sleep(attempt)  # an outage needs time to pass
                 if not await self._play_wave(wave, len(needed)):
                     return
-                if not (wave := [slot for slot in wave if slot.number not in results]):
+                if not (wave := [slot for slot in wave if not self._scores.is_settled(slot)]):
                     break
             if wave and stop_early:
                 return  # the test cannot get past a missing game
@@ -146,5 +146,5 @@ class _Player:
                 self._scores.add(result)
                 permanent |= result.end.permanent
                 if self._progress:
-                    self._progress(min(len(self._scores.results), total), total)
+                    self._progress(min(len(self._scores.results) + len(self._scores.set_aside), total), total)
         return not permanent

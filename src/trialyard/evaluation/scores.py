@@ -21,6 +21,8 @@ class Scores:
         """By slot: the try that counts."""
         self.attempts: Counter[int] = Counter()
         self.outages: list[TrialResult] = []
+        self.set_aside: dict[int, str] = {}
+        """By slot: why its game cannot be scored, such as a content filter. It is not played again."""
         self._blocks: dict[Pairing, dict[int, list[Slot]]] = {one: defaultdict(list) for one in schedule.pairings}
         for slot in schedule.slots:
             for pairing in schedule.pairings_of(slot):
@@ -31,12 +33,17 @@ class Scores:
         self.attempts[number] = max(self.attempts[number], attempt + 1)
         if result.end.reason in _STOPPED:
             return
-        if is_outage(result, self.schedule.seats):
+        if cause := cause_of(result, self.schedule.seats):
+            self.set_aside[number] = cause
+        elif is_outage(result, self.schedule.seats):
             self.outages.append(result)
         elif infinite := [actor.name for actor in result.actors if not isfinite(actor.total_reward)]:
             raise Error(f"the return of '{infinite[0]}' in trial '{result.id}' overflowed, so it cannot be compared")
         else:
             self.results.setdefault(number, result)
+
+    def is_settled(self, slot: Slot) -> bool:
+        return slot.number in self.results or slot.number in self.set_aside
 
     @property
     def is_paired(self) -> bool:
@@ -55,7 +62,7 @@ class Scores:
 
         scored, places = [], []
         for place, block in enumerate(self._blocks[pairing].values(), 1):
-            if any(slot.number not in self.results for slot in block):
+            if not all(map(self.is_settled, block)):
                 break
             if scores := [game.score for game in self.games(pairing, block) if game.score is not None]:
                 scored.append(scores)
@@ -93,6 +100,11 @@ class Scores:
 
     def players_in(self, slot: Slot) -> list[ActorResult]:
         return [actor for actor in self.results[slot.number].actors if actor.name in self.schedule.seats]
+
+
+def cause_of(result: TrialResult, seats: list[str]) -> str:
+    ends = [result.end, *(result.actor(name).dropped for name in seats)]
+    return next((end.cause for end in ends if end and end.cause), "")
 
 
 def is_outage(result: TrialResult, seats: list[str]) -> bool:

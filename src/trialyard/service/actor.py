@@ -27,12 +27,14 @@ class Forfeit(Error):  # noqa: N818
 class Unavailable(Error):  # noqa: N818
     """Raised for an outage behind an actor or environment. Nobody is blamed.
 
-    `permanent` says that waiting will not mend it, which also stops a run of many trials.
+    `permanent` says that waiting will not mend it, which also stops a run of many trials. `cause` names
+    something in this game alone, such as "content_filter": an evaluation counts it, and does not play the game again.
     """
 
-    def __init__(self, detail: str = "", *, permanent: bool = False) -> None:
+    def __init__(self, detail: str = "", *, permanent: bool = False, cause: str = "") -> None:
         super().__init__(detail)
         self.permanent = permanent
+        self.cause = cause
 
 
 class MalformedTurnError(ContractError):

@@ -137,6 +137,7 @@ class Instance:
             failure.kind = pb.Failure.KIND_FORFEIT
         elif isinstance(error, Unavailable):
             failure.kind, failure.permanent = pb.Failure.KIND_UNAVAILABLE, error.permanent
+            failure.cause = wire_text(error.cause)
         elif isinstance(error, MalformedTurnError):
             failure.kind = pb.Failure.KIND_FOREIGN_OBSERVATION
         self.give_up(failure)

@@ -649,19 +649,21 @@ class Release(_message.Message):
     def __init__(self) -> None: ...
 
 class End(_message.Message):
-    __slots__ = ("reason", "actor", "detail", "permanent")
+    __slots__ = ("reason", "actor", "detail", "permanent", "cause")
     REASON_FIELD_NUMBER: _ClassVar[int]
     ACTOR_FIELD_NUMBER: _ClassVar[int]
     DETAIL_FIELD_NUMBER: _ClassVar[int]
     PERMANENT_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
     reason: EndReason
     actor: str
     detail: str
     permanent: bool
-    def __init__(self, reason: _Optional[_Union[EndReason, str]] = ..., actor: _Optional[str] = ..., detail: _Optional[str] = ..., permanent: _Optional[bool] = ...) -> None: ...
+    cause: str
+    def __init__(self, reason: _Optional[_Union[EndReason, str]] = ..., actor: _Optional[str] = ..., detail: _Optional[str] = ..., permanent: _Optional[bool] = ..., cause: _Optional[str] = ...) -> None: ...
 
 class Failure(_message.Message):
-    __slots__ = ("kind", "detail", "seat", "permanent")
+    __slots__ = ("kind", "detail", "seat", "permanent", "cause")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         KIND_UNSPECIFIED: _ClassVar[Failure.Kind]
@@ -678,11 +680,13 @@ class Failure(_message.Message):
     DETAIL_FIELD_NUMBER: _ClassVar[int]
     SEAT_FIELD_NUMBER: _ClassVar[int]
     PERMANENT_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
     kind: Failure.Kind
     detail: str
     seat: int
     permanent: bool
-    def __init__(self, kind: _Optional[_Union[Failure.Kind, str]] = ..., detail: _Optional[str] = ..., seat: _Optional[int] = ..., permanent: _Optional[bool] = ...) -> None: ...
+    cause: str
+    def __init__(self, kind: _Optional[_Union[Failure.Kind, str]] = ..., detail: _Optional[str] = ..., seat: _Optional[int] = ..., permanent: _Optional[bool] = ..., cause: _Optional[str] = ...) -> None: ...
 
 class Refusal(_message.Message):
     __slots__ = ("detail",)

@@ -19,8 +19,8 @@ const ORDERLY = ["completed", "truncated", "terminated", "forfeit"];
 export const status = ({ state, end }) =>
   end ? badge(end.reason, ORDERLY.includes(end.reason) ? "plain" : "loss") : badge(state, "live");
 
-export const whyItEnded = ({ reason, actor, detail }) =>
-  [actor && reason !== "unreachable" ? REASONS[reason]?.replace("An actor", () => actor) : REASONS[reason] ?? words(reason), detail && `(${detail})`].filter(Boolean).join(" ");
+export const whyItEnded = ({ reason, actor, detail, cause }) =>
+  [cause ? "The game was not scored, and nobody is blamed." : actor && reason !== "unreachable" ? REASONS[reason]?.replace("An actor", () => actor) : REASONS[reason] ?? words(reason), detail && `(${detail})`].filter(Boolean).join(" ");
 
 export function seatLinks(keys) {
   return Object.entries(keys).map(([name, key]) => {
