@@ -279,3 +279,18 @@ async def test_an_observer_is_never_asked_to_act(embedded):
         "asked the observer"
         in (await play(embedded, with_judge(TABLE.with_environment(Asking), ty.Actor)))[0].end.detail
     )
+
+
+async def test_a_note_apart_from_an_answer_is_recorded_and_its_usage_counts(client):
+    class Judge(ty.Actor):
+        def on_end(self, ending):
+            self.seat.add_note({"verdict": "fine"}, usage={"cost": 0.5})
+
+    class Fails(ty.Actor):
+        def act(self, turn):
+            self.seat.add_note("half an answer", usage={"cost": 2})
+            raise ty.Unavailable("down")
+
+    result, history = await play(client, with_judge(TABLE.with_actors(Fails), Judge))
+    assert [actor.usage for actor in result.actors] == [{"cost": 2}, {}, {"cost": 0.5}]
+    assert history[0].other_notes == [ty.Note("alice", "half an answer"), ty.Note("judy", {"verdict": "fine"})]

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from trialyard.client.client import TrialHandle as TrialHandle
     from trialyard.client.history import Attempt as Attempt
     from trialyard.client.history import Invalid as Invalid
+    from trialyard.client.history import Note as Note
     from trialyard.client.history import Tick as Tick
     from trialyard.client.results import ActorResult as ActorResult
     from trialyard.client.results import ServiceInfo as ServiceInfo
@@ -93,7 +94,7 @@ _EXPORTS = {
     "training.text": "TextEnv",
     "client.blocking": "BlockingClient BlockingTrialHandle",
     "client.client": "Client TrialHandle",
-    "client.history": "Attempt Invalid Tick",
+    "client.history": "Attempt Invalid Note Tick",
     "client.results": "ActorResult ServiceInfo TrialInfo TrialResult",
     "datasets.decisions": "Decision decisions",
     "datasets.episodes": "Episode episodes",

@@ -52,6 +52,9 @@ def tick_lines(tick: "Tick") -> Iterator[str]:
     for name, action in data["actions"].items():
         yield f"  {name} plays {_compact(action)}" + (" by default" if name in tick.absent else "")
         yield from _note_lines(tick.notes.get(name))
+    for other in tick.other_notes:
+        yield f"  {other.actor} notes"
+        yield from _note_lines(other.note)
     yield from (f"  {name} gives no action" for name in tick.absent if name not in tick.actions)
     yield from (f"  {name} is rejected: {reason}" for name, reason in tick.rejected.items())
     yield from (f"  {name} earns {reward:g}" for name, reward in tick.rewards.items() if reward)

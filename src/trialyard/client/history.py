@@ -37,6 +37,14 @@ class Attempt:
 
 
 @dataclass(frozen=True, slots=True)
+class Note:
+    """What an actor recorded apart from an answer."""
+
+    actor: str
+    note: Any
+
+
+@dataclass(frozen=True, slots=True)
 class Invalid:
     """Stands in for recorded bytes that are not in their space."""
 
@@ -78,6 +86,7 @@ class Tick:
     teams: dict[str, str] = field(default_factory=dict)
     roles: dict[str, str] = field(default_factory=dict)
     """These two are what the game dealt at this tick."""
+    other_notes: list[Note] = field(default_factory=list)
     _classes: Mapping[str, ActorClass] = field(default_factory=dict, compare=False, repr=False)
     _earned: tuple[dict[str, float], dict[str, Any]] = field(default=({}, {}), compare=False, repr=False)
     _forfeits: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
@@ -89,6 +98,7 @@ class Tick:
             "rejected": self.rejected,
             "unreadable": [asdict(attempt) for attempt in self.unreadable],
             "notes": self.notes,
+            "other_notes": [asdict(note) for note in self.other_notes],
             "texts": self.texts,
             "absent": self.absent,
             "finished": self.finished,
@@ -181,6 +191,8 @@ class TickAssembler:
             self._message(entry.message)
         elif kind == "feedback":
             _add_feedback(self._ticks.get(entry.feedback.tick, tick), entry, self._names, self._sources)
+        elif kind == "note":
+            tick.other_notes.append(Note(name, json.loads(entry.note.note or "null")))
         elif kind == "refusal":
             tick.refusals.append(entry.refusal.detail)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from trialyard import pb
-from trialyard.core.events import Action, SeatName, Step, StepExtra, members
+from trialyard.core.events import SeatName, Step, StepExtra, members
 from trialyard.core.participants import Payloads, SeatState
 from trialyard.values import OUTCOMES
 
@@ -74,10 +74,10 @@ def _unknown_seat(index: int, seats: Sequence[SeatState]) -> str:
     return f"its step has a view for seat {index}, but the trial has {len(seats)} seats"
 
 
-def action_violation(action: Action) -> str | None:
-    if action.note and parse_json(action.note) is ...:
+def note_violation(note: str, billed: pb.Action | pb.Note | None) -> str | None:
+    if note and parse_json(note) is ...:
         return "its note is not JSON"
-    if action.extra and not all(map(math.isfinite, action.extra.usage.values())):
+    if billed and not all(map(math.isfinite, billed.usage.values())):
         return "its usage holds a number that is not finite"
     return None
 

@@ -6,7 +6,7 @@ The caller feeds it events and the time, calls `on_time` once
 
 import functools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import inf
 
 from zlib_ng.zlib_ng import crc32  # as zlib's, and twenty times as fast on an image
@@ -14,7 +14,7 @@ from zlib_ng.zlib_ng import crc32  # as zlib's, and twenty times as fast on an i
 from trialyard import pb
 from trialyard.core import events, faults, participants
 from trialyard.core.addressing import check_giver, credit_feedback, mean_feedback, receivers
-from trialyard.core.contract import action_violation, is_repeat, parse_json, step_difference, step_violation
+from trialyard.core.contract import is_repeat, note_violation, parse_json, step_difference, step_violation
 from trialyard.core.events import ALL_AIDS, Action, Actions, Entry, Event, Step, StepExtra, Turn, TurnExtra, members
 from trialyard.core.outcomes import OWN_FAULTS, settle_outcomes
 from trialyard.core.participants import (
@@ -440,7 +440,7 @@ class TrialMachine:
             sender.asked and action.tick == self.tick and sender.attempt == (extra.attempt if extra else 0)
         ):
             return self._on_untimely_action(sender, action, now)
-        if (action.note or extra) and (violation := action_violation(action)):
+        if (action.note or extra) and (violation := note_violation(action.note, extra)):
             return self.on_violation(sender, violation, now)
         if sender.waiting_since is not None:
             _pause_clock(sender, 0, now)
@@ -453,8 +453,7 @@ class TrialMachine:
         sender.seconds += action.seconds
         self._append(action)
         if extra:
-            for name, amount in extra.usage.items():
-                sender.info.usage[name] += amount
+            _add_usage(sender, extra.usage)
             if extra.HasField("unreadable"):
                 return self._ask_again(sender, extra.unreadable.reason or "the answer could not be read", now)
         sender.action, sender.asked = action.payload, False
@@ -564,6 +563,8 @@ class TrialMachine:
                 self._route(sender, frame.message, sequence)
             elif kind == "feedback":
                 self._on_feedback(seat, frame.feedback, sequence, now)
+            elif kind == "note" and seat:
+                self.add_note(seat, frame.note, now)
             elif kind == "failure":
                 self._on_failure(sender, frame.failure, now)
             elif kind == "wait" and seat:
@@ -630,6 +631,12 @@ class TrialMachine:
             if seat.present:
                 grade = pb.Grade(tick=feedback.tick, value=mean_feedback(sources), sources=sources)
                 seat.send(pb.Frame(slot=seat.slot, grade=grade), grade.ByteSize())
+
+    def add_note(self, seat: SeatState, note: pb.Note, now: float) -> None:
+        if violation := note_violation(note.note, note):
+            return self.on_violation(seat, violation, now)
+        _add_usage(seat, note.usage)
+        return self._append(pb.Entry(seat=seat.index, note=note))
 
     # Aids on request
 
@@ -897,6 +904,11 @@ class TrialMachine:
 
 def _hold(held: list[tuple[Event, int]], event: Event, size: int) -> None:
     held.append((event, size))
+
+
+def _add_usage(seat: SeatState, usage: Mapping[str, float]) -> None:
+    for name, amount in usage.items():
+        seat.info.usage[name] += amount
 
 
 def _deliver(receiver: Participant, message: pb.Message) -> None:

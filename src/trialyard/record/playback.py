@@ -129,6 +129,8 @@ class Playback:
         elif kind == "aids":
             trial.add_aids(entry.aids)
             self._amend_aids(trial.seats[entry.seat])
+        elif kind == "note":
+            trial.add_note(trial.seats[entry.seat], entry.note, 0)
         elif kind == "absence":
             trial.skip_turn(trial.seats[entry.seat], 0)
         elif kind == "dropped":

@@ -67,6 +67,7 @@ class _Sender(Protocol):
     def send(self, content: object, to: str) -> None: ...
     def fetch_aid(self, turn: events.Turn, aid: int) -> pb.Aids: ...
     def give_feedback(self, feedback: pb.Feedback) -> None: ...
+    def add_note(self, note: Any, usage: Mapping[str, float] | None) -> None: ...
     def wait(self, tick: int, seconds: float, *, since: float = 0, at_once: bool = False) -> None: ...
 
 
@@ -106,6 +107,10 @@ class Seat:
         if tick is not None and tick < 0:
             raise ContractError(f"feedback cannot be for tick {tick}")
         self._sender.give_feedback(pb.Feedback(to=to, value=value, confidence=confidence, tick=tick, comment=comment))
+
+    def add_note(self, note: Any, *, usage: Mapping[str, float] | None = None) -> None:
+        """Records what a `Reply` would, where there is none: for a judge, or a turn that is about to fail."""
+        self._sender.add_note(note, usage)
 
 
 def decode_observation(seat: Seat, event: events.Turn) -> Any:

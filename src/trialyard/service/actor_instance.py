@@ -3,7 +3,7 @@
 import inspect
 import json
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -153,6 +153,14 @@ class ActorInstance(Instance):
             feedback.tick = self._seen.tick if self._final_tick is None else self._final_tick
         check_feedback(feedback, max(self._present_tick, self._latest.tick))
         self.send_in_sequence(pb.Frame(feedback=feedback), "the feedback")
+
+    def add_note(self, note: Any, usage: Mapping[str, float] | None) -> None:
+        if self.failed or not self._may_grade:
+            raise ContractError("the note came after the trial's end")
+        frame = pb.Frame(slot=self.slot, note=pb.Note(note=to_json(note, "its note"), usage=usage))
+        if (size := frame.ByteSize()) > self.host.largest:
+            raise self.too_large(size, "its note")
+        self.emit(self.host.send, frame, size)  # with no sequence: what a successor does again, it pays for again
 
     def wait(self, tick: int, seconds: float, *, since: float = 0, at_once: bool = False) -> None:
         self._began = 0.0

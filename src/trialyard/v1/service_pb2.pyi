@@ -125,7 +125,7 @@ class StepColumns(_message.Message):
     def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., observed: _Optional[_Iterable[int]] = ..., asked: _Optional[_Iterable[int]] = ..., rewarded: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., aids: _Optional[_Iterable[bytes]] = ..., infos: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("slot", "welcome", "known_spec", "start", "actions", "join", "turn", "grade", "ending", "shown", "past", "release", "refusal", "expired", "hello", "step", "action", "feedback", "wait", "failure", "done", "stall", "seen", "handled", "message", "drain", "aids_request", "aids_reply", "restored", "sequence")
+    __slots__ = ("slot", "welcome", "known_spec", "start", "actions", "join", "turn", "grade", "ending", "shown", "past", "release", "refusal", "expired", "hello", "step", "action", "feedback", "wait", "failure", "done", "stall", "seen", "handled", "note", "message", "drain", "aids_request", "aids_reply", "restored", "sequence")
     SLOT_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     KNOWN_SPEC_FIELD_NUMBER: _ClassVar[int]
@@ -150,6 +150,7 @@ class Frame(_message.Message):
     STALL_FIELD_NUMBER: _ClassVar[int]
     SEEN_FIELD_NUMBER: _ClassVar[int]
     HANDLED_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     DRAIN_FIELD_NUMBER: _ClassVar[int]
     AIDS_REQUEST_FIELD_NUMBER: _ClassVar[int]
@@ -180,13 +181,14 @@ class Frame(_message.Message):
     stall: Stall
     seen: Seen
     handled: Handled
+    note: Note
     message: Message
     drain: Drain
     aids_request: AidsRequest
     aids_reply: AidsReply
     restored: Restored
     sequence: int
-    def __init__(self, slot: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., known_spec: _Optional[_Union[KnownSpec, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., actions: _Optional[_Union[Actions, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., grade: _Optional[_Union[Grade, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., shown: _Optional[_Union[Shown, _Mapping]] = ..., past: _Optional[_Union[Past, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., expired: _Optional[_Union[Expired, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., step: _Optional[_Union[Step, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., feedback: _Optional[_Union[Feedback, _Mapping]] = ..., wait: _Optional[_Union[Wait, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., stall: _Optional[_Union[Stall, _Mapping]] = ..., seen: _Optional[_Union[Seen, _Mapping]] = ..., handled: _Optional[_Union[Handled, _Mapping]] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., aids_request: _Optional[_Union[AidsRequest, _Mapping]] = ..., aids_reply: _Optional[_Union[AidsReply, _Mapping]] = ..., restored: _Optional[_Union[Restored, _Mapping]] = ..., sequence: _Optional[int] = ...) -> None: ...
+    def __init__(self, slot: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., known_spec: _Optional[_Union[KnownSpec, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., actions: _Optional[_Union[Actions, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., grade: _Optional[_Union[Grade, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., shown: _Optional[_Union[Shown, _Mapping]] = ..., past: _Optional[_Union[Past, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., expired: _Optional[_Union[Expired, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., step: _Optional[_Union[Step, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., feedback: _Optional[_Union[Feedback, _Mapping]] = ..., wait: _Optional[_Union[Wait, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., stall: _Optional[_Union[Stall, _Mapping]] = ..., seen: _Optional[_Union[Seen, _Mapping]] = ..., handled: _Optional[_Union[Handled, _Mapping]] = ..., note: _Optional[_Union[Note, _Mapping]] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., aids_request: _Optional[_Union[AidsRequest, _Mapping]] = ..., aids_reply: _Optional[_Union[AidsReply, _Mapping]] = ..., restored: _Optional[_Union[Restored, _Mapping]] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class Handled(_message.Message):
     __slots__ = ()
@@ -565,6 +567,21 @@ class Action(_message.Message):
     note: str
     usage: _containers.ScalarMap[str, float]
     def __init__(self, tick: _Optional[int] = ..., attempt: _Optional[int] = ..., payload: _Optional[bytes] = ..., unreadable: _Optional[_Union[Unreadable, _Mapping]] = ..., note: _Optional[str] = ..., usage: _Optional[_Mapping[str, float]] = ...) -> None: ...
+
+class Note(_message.Message):
+    __slots__ = ("note", "usage")
+    class UsageEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    note: str
+    usage: _containers.ScalarMap[str, float]
+    def __init__(self, note: _Optional[str] = ..., usage: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class Unreadable(_message.Message):
     __slots__ = ("text", "reason")

@@ -195,7 +195,7 @@ class Record(_message.Message):
     def __init__(self, entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ...) -> None: ...
 
 class Entry(_message.Message):
-    __slots__ = ("seat", "seconds", "step", "action", "absence", "message", "feedback", "dropped", "refusal", "lingering", "routine", "aids", "handled", "forfeit_reward", "sequence", "receivers")
+    __slots__ = ("seat", "seconds", "step", "action", "absence", "message", "feedback", "dropped", "refusal", "lingering", "routine", "aids", "handled", "forfeit_reward", "note", "sequence", "receivers")
     SEAT_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -210,6 +210,7 @@ class Entry(_message.Message):
     AIDS_FIELD_NUMBER: _ClassVar[int]
     HANDLED_FIELD_NUMBER: _ClassVar[int]
     FORFEIT_REWARD_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     RECEIVERS_FIELD_NUMBER: _ClassVar[int]
     seat: int
@@ -226,9 +227,10 @@ class Entry(_message.Message):
     aids: _service_pb2.AidsReply
     handled: _service_pb2.Handled
     forfeit_reward: float
+    note: _service_pb2.Note
     sequence: int
     receivers: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, seat: _Optional[int] = ..., seconds: _Optional[float] = ..., step: _Optional[_Union[_service_pb2.Step, _Mapping]] = ..., action: _Optional[_Union[_service_pb2.Action, _Mapping]] = ..., absence: _Optional[_Union[Absence, _Mapping]] = ..., message: _Optional[_Union[_service_pb2.Message, _Mapping]] = ..., feedback: _Optional[_Union[_service_pb2.Feedback, _Mapping]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., refusal: _Optional[_Union[_service_pb2.Refusal, _Mapping]] = ..., lingering: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., routine: _Optional[_Union[Routine, _Mapping]] = ..., aids: _Optional[_Union[_service_pb2.AidsReply, _Mapping]] = ..., handled: _Optional[_Union[_service_pb2.Handled, _Mapping]] = ..., forfeit_reward: _Optional[float] = ..., sequence: _Optional[int] = ..., receivers: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, seat: _Optional[int] = ..., seconds: _Optional[float] = ..., step: _Optional[_Union[_service_pb2.Step, _Mapping]] = ..., action: _Optional[_Union[_service_pb2.Action, _Mapping]] = ..., absence: _Optional[_Union[Absence, _Mapping]] = ..., message: _Optional[_Union[_service_pb2.Message, _Mapping]] = ..., feedback: _Optional[_Union[_service_pb2.Feedback, _Mapping]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., refusal: _Optional[_Union[_service_pb2.Refusal, _Mapping]] = ..., lingering: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., routine: _Optional[_Union[Routine, _Mapping]] = ..., aids: _Optional[_Union[_service_pb2.AidsReply, _Mapping]] = ..., handled: _Optional[_Union[_service_pb2.Handled, _Mapping]] = ..., forfeit_reward: _Optional[float] = ..., note: _Optional[_Union[_service_pb2.Note, _Mapping]] = ..., sequence: _Optional[int] = ..., receivers: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Routine(_message.Message):
     __slots__ = ("tick", "first_answers", "steps", "observations", "rewards", "answered", "seconds", "payloads", "aids", "infos", "notes")

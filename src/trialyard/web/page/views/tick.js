@@ -25,6 +25,7 @@ export function actorCard(actor, index, tick, present, isOver) {
     of("dropped") && problem(`The trial went on without it. ${whyItEnded(of("dropped"))}`),
     (tick.unreadable ?? []).filter((one) => one.actor === name).map((one) => [problem(`Unreadable: ${one.reason}`), one.note?.requests ? note(name, one.note) : code(one.text)]),
     of("notes") !== undefined && note(name, of("notes")),
+    (tick.other_notes ?? []).filter((one) => one.actor === name).map((one) => note(name, one.note)),
     (tick.feedback ?? []).filter((one) => one.actor === name).flatMap((one) => one.sources).map(opinion),
     view && panel(`observation ${name}`, view.tick === tick.tick ? "Observation" : `Observation, from tick ${view.tick}`, code(view.observation)),
   );
