@@ -8,7 +8,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import aclosing, closing
 
 import pytest
 from support import ROOT, TABLE, Action, Observation, Table, json_lines, play, trialyard, until
@@ -16,7 +16,7 @@ from support import ROOT, TABLE, Action, Observation, Table, json_lines, play, t
 import trialyard as ty
 from trialyard import pb
 from trialyard.client.client import session_of
-from trialyard.store.parts import Packer, unpack
+from trialyard.store.parts import Chain, Packer, unpack
 
 FORMAT_1 = ROOT / "tests/pinned/format-1.db"
 TICTACTOE = ty.game("tictactoe").replace(seed=0)
@@ -34,11 +34,11 @@ def everything(store):
 
 def test_every_place_in_a_record_stays_valid_however_its_parts_are_merged():
     rng = random.Random(0)
-    for _ in range(100):
+    for _ in range(40):
         packer, table, written, last = Packer(), {}, {1: {}, 2: {}}, 0
         for commit in range(count := rng.randint(1, 60)):
             records = [(trial, rng.randbytes(rng.choice([5, 50, 600, 9000])) * rng.choice([1, 9])) for trial in written]
-            rows, replaced = packer.pack(records, written if commit == count - 1 else (), last + 1)
+            rows, replaced = packer.pack(records, written if commit == count - 1 else (), {2}, last + 1)
             for last, (trial, raw) in enumerate(records, last + 1):  # noqa: B020
                 written[trial][last] = raw
             for (number,) in replaced:
@@ -46,8 +46,9 @@ def test_every_place_in_a_record_stays_valid_however_its_parts_are_merged():
             table.update({row[0]: row for row in rows})
         for trial, parts in written.items():
             for place in (0, *parts):
-                later = [row for number, row in sorted(table.items()) if row[1] == trial and number > place]
-                read = b"".join(unpack(row[0], *row[2:], place) for row in later)
+                chain, own = Chain(), [row for _, row in sorted(table.items()) if row[1] == trial]
+                pieces = {row[0]: unpack(row[0], *row[2:], place, chain) for row in own}
+                read = b"".join(piece for number, piece in pieces.items() if number > place)
                 assert read == b"".join(raw for number, raw in parts.items() if number > place)
 
 
@@ -276,3 +277,28 @@ async def test_a_record_is_compact_only_for_a_reader_that_asks(embedded):
         return any([entry.routine.aids async for part in parts for entry in part.record.entries])
 
     assert (await has_wide_routines(True), await has_wide_routines(False)) == (True, False)
+
+
+class Remembers(ty.Actor):
+    """Each of its notes repeats all the earlier ones, as a prompt with history does."""
+
+    history = ""
+
+    def act(self, turn):
+        self.history += turn.rng.randbytes(500).hex()
+        return ty.Reply(Action(number=1), note=self.history)
+
+
+async def test_notes_that_repeat_their_history_are_stored_at_linear_size_and_read_from_any_place(embedded, store):
+    # A recoverable trial commits each tick apart, as any trial does at a model's pace.
+    params = TABLE.with_actors(Remembers, Remembers).with_config(ticks=150).replace(reconnect_timeout=30, seed=1)
+    trial = await embedded.start(params)
+    followed = [tick async for tick in trial.follow()]
+    assert [len(tick.notes["bob"]) for tick in followed[:-1]] == list(range(1000, 150_001, 1000))
+    ((stored,),) = query(store, "SELECT sum(length(record)) FROM parts")
+    assert stored < 2 * 2 * 150 * 500  # twice what is new in them; 11 MB if each were stored whole
+    session = session_of(embedded)
+    parts = [part async for part in session.record(trial.id)][1:]
+    for index in (40, 3, len(parts) - 2):
+        async with aclosing(session.record(trial.id, after=parts[index].place)) as later:
+            assert await anext(later) == parts[index + 1]

@@ -39,8 +39,8 @@ class TrialMachine:
         "_active_at", "_asked_seats", "_clock_delay", "_early_messages", "_feedback", "_fingerprint", "_held", "_info",
         "_info_bytes", "_invalid_seats", "_max_rejections", "_max_steps", "_may_act", "_observed", "_on_change",
         "_requests", "_restoring_since", "_shown", "_stopping", "_summary", "_taken", "_unanswered", "_unbound",
-        "_watchers", "environment", "id", "lineup", "listeners", "log", "next_check", "params", "phase", "seats",
-        "spec_id", "tick",
+        "_watchers", "environment", "id", "lineup", "listeners", "log", "longest_note", "next_check", "params", "phase",
+        "seats", "spec_id", "tick",
     )  # fmt: skip
 
     def __init__(
@@ -64,7 +64,7 @@ class TrialMachine:
         self.log: list[Entry] = []
         """The part of the record that has not been taken yet."""
         self.listeners: tuple[participants.TrialListener, ...] = ()
-        self.tick = self._taken = self._fingerprint = self._unanswered = self._info_bytes = 0
+        self.tick = self._taken = self._fingerprint = self._unanswered = self._info_bytes = self.longest_note = 0
         self._unbound = len(self.seats) + 1  # until the start
         # Sets of seats: those that can still act, have an observation, were asked at this tick, and last erred.
         self._may_act = self._observed = self._asked_seats = self._invalid_seats = 0
@@ -440,8 +440,10 @@ class TrialMachine:
             sender.asked and action.tick == self.tick and sender.attempt == (extra.attempt if extra else 0)
         ):
             return self._on_untimely_action(sender, action, now)
-        if (action.note or extra) and (violation := note_violation(action.note, extra)):
-            return self.on_violation(sender, violation, now)
+        if action.note or extra:
+            if violation := note_violation(action.note, extra):
+                return self.on_violation(sender, violation, now)
+            self.longest_note = max(self.longest_note, len(action.note))
         if sender.waiting_since is not None:
             _pause_clock(sender, 0, now)
         if action.seconds > sender.timeout:
@@ -636,6 +638,7 @@ class TrialMachine:
         if violation := note_violation(note.note, note):
             return self.on_violation(seat, violation, now)
         _add_usage(seat, note.usage)
+        self.longest_note = max(self.longest_note, len(note.note))
         return self._append(pb.Entry(seat=seat.index, note=note))
 
     # Aids on request

@@ -35,6 +35,7 @@ _LONGEST_LAG = 0.5
 _LONGEST_ENCODING = 0.001
 _GROUP_COMMIT_SECONDS, _GROUP_COMMIT_WAITS = 0.01, 6
 _COMMITS_WORTH_A_CHECKPOINT = 200
+_NOTE_WITH_HISTORY = 2048  # characters, from which a note is taken to hold a prompt
 _COMMIT_BYTES = 2**23  # so much is committed at once, and twice as much holds the trials back
 
 SendHeld = Callable[[Event, int, float], None]
@@ -271,6 +272,8 @@ class Recorder:
             changes.specs.append((spec_id, spec.wire.SerializeToString()))
         if active.encoded:
             changes.parts[active.number], active.encoded = changes.parts.get(active.number, b"") + active.encoded, b""
+            if trial.longest_note >= _NOTE_WITH_HISTORY:
+                changes.repetitive.add(active.number)
         # A recoverable trial commits twice a tick. Its result is written less often, since its record implies it.
         active.is_stale = not (is_full or active.has_changed or pb.Entry in map(type, entries))
         if not active.is_stale:

@@ -16,13 +16,14 @@ from trialyard.errors import DamagedTrialError, NotFoundError
 from trialyard.spec.configs import add_configs
 from trialyard.spec.spec import CompiledSpec
 from trialyard.store.lineups import conditions_of
-from trialyard.store.parts import unpack
+from trialyard.store.parts import CONTINUES_CHAIN, STARTS_CHAIN, Chain, unpack
 from trialyard.store.schema import open_store
 from trialyard.values import REASONS, STATES
 
 PAGE = 1000
 PAGE_BYTES = 2**22
 _PART_BYTES = 2**18
+_MOST_CHAINS = 16
 _MOST_WHOLE_BYTES = 2**16  # as stored
 # As bytes, since damaged text would fail the whole query.
 _COLUMNS = """number, revision, CAST(id AS BLOB), CAST(spec AS BLOB), CAST(params AS BLOB), CAST(info AS BLOB),
@@ -33,6 +34,7 @@ class Reader:
     def __init__(self, path: Path) -> None:
         self._database, _ = open_store(path, migrate=False)
         self._spec = functools.lru_cache(maxsize=64)(self._load_spec)
+        self._chains: dict[int, tuple[int, Chain]] = {}  # by trial, with the place to which it has been read
 
     def close(self) -> None:
         self._database.close()
@@ -85,17 +87,35 @@ class Reader:
     def record(self, trial_id: str, number: int, after: int) -> tuple[pb.Record, int]:
         """About 256 KiB of a record from the place `after`, and the place where it stops."""
         query = "SELECT id, CAST(record AS BLOB), compressed, merged FROM parts WHERE trial = ? AND id > ? ORDER BY id"
-        parts, size, database = list[bytes](), 0, self._database
+        parts, size, database, chain = list[bytes](), 0, self._database, None
         with database.explained(), self._naming_damage(trial_id):
             with closing(database.patiently(lambda: database.run(query, [number, after]))) as cursor:
                 while size < _PART_BYTES and (row := cursor.fetchone()):
-                    parts.append(part := unpack(row[0], row[1], row[2], row[3], 0 if parts else after))
+                    if chain is None and row[2] in (STARTS_CHAIN, CONTINUES_CHAIN):
+                        chain = self._chain_at(number, after)
+                    parts.append(part := unpack(row[0], row[1], row[2], row[3], 0 if parts else after, chain))
                     after, size = row[0], size + len(part)
+            if chain:
+                self._chains[number] = after, chain
+                if len(self._chains) > _MOST_CHAINS:
+                    del self._chains[next(iter(self._chains))]
             record = pb.Record.FromString(b"".join(parts))  # joined protobuf messages read as one
         # A trial's row is deleted before its parts, so if it is still there, none of them was missing.
         if not self._query("SELECT 1 FROM trials WHERE number = ?", [number]):
             raise NotFoundError(f"trial '{trial_id}' was deleted while it was being read")
         return record, after
+
+    def _chain_at(self, number: int, place: int) -> Chain:
+        """Goes on from the last reading of this trial, or else from the start of the chain."""
+        last, chain = self._chains.pop(number, (0, Chain()))
+        if not 0 < last <= place:
+            start = f"SELECT max(id) FROM parts WHERE trial = ? AND id <= ? AND compressed = {STARTS_CHAIN}"
+            last, chain = (self._query(start, [number, place])[0][0] or 1) - 1, Chain()
+        query = f"""SELECT id, CAST(record AS BLOB), compressed FROM parts
+            WHERE trial = ? AND id > ? AND id <= ? AND compressed >= {STARTS_CHAIN} ORDER BY id"""
+        for part, data, kind in self._query(query, [number, last, place]):
+            unpack(part, data, kind, None, 0, chain)
+        return chain
 
     def whole_records(self, ids: Sequence[str]) -> pb.WholeRecords:
         """Of the first so many, up to a page's size. One that `record` has to read, or to refuse, is left empty."""
@@ -113,8 +133,8 @@ class Reader:
         for trial_id in ids:
             whole, own = reply.records.add(), parts[trial_id.encode()]
             try:
-                for _, _, _, number, data, is_compressed in own:
-                    size += whole.record.MergeFromString(unpack(number, data, is_compressed, None, 0))
+                for _, _, _, number, data, kind in own:
+                    size += whole.record.MergeFromString(unpack(number, data, kind, None, 0, None))
                     if size > 2 * PAGE_BYTES:
                         raise ValueError("it is too large for this reply")
                 if own and (spec_id := own[0][1]):

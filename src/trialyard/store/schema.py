@@ -45,7 +45,7 @@ _FORMAT_2 = [
     "ALTER TABLE trials ADD COLUMN checksum INTEGER",  # the CRC-32 of info; NULL if format 1 wrote it
     "UPDATE trials SET lineup = lineup_of(CAST(info AS BLOB))",
     "CREATE INDEX trials_by_lineup ON trials (lineup)",
-    "ALTER TABLE parts ADD COLUMN compressed INTEGER NOT NULL DEFAULT 0",  # with zstd
+    "ALTER TABLE parts ADD COLUMN compressed INTEGER NOT NULL DEFAULT 0",  # with zstd: see parts.py
     "ALTER TABLE parts ADD COLUMN merged BLOB",  # where each of the parts that it replaces ended: see parts.py
 ]
 # Temporary tables hide those of the file, and show a format 1 store that cannot be written as format 2.

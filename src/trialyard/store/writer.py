@@ -40,6 +40,8 @@ class Changes:
     specs: list[tuple[str, bytes]] = field(default_factory=list)
     parts: dict[int, bytes] = field(default_factory=dict)
     """What each trial's record gains, by the trial's number."""
+    repetitive: set[int] = field(default_factory=set)
+    """The trials whose parts are likely to repeat their earlier ones."""
     trials: dict[int, tuple[int, int, str | None, bytes, Lineup]] = field(default_factory=dict)
 
     def update(self, number: int, spec_id: str | None, info: pb.TrialInfo) -> None:
@@ -213,7 +215,7 @@ class Writer:
         with_rows, (_, revision, last_part) = self._database.with_rows, self._counters()
         with_rows("INSERT OR IGNORE INTO specs VALUES {rows}", changes.specs)
         ended = {number for number, trial in changes.trials.items() if trial[0] == pb.TRIAL_STATE_ENDED}
-        parts, replaced = self._packer.pack(list(changes.parts.items()), ended, last_part + 1)
+        parts, replaced = self._packer.pack(list(changes.parts.items()), ended, changes.repetitive, last_part + 1)
         with_rows("DELETE FROM parts WHERE id IN (VALUES {rows})", replaced)
         with_rows("INSERT INTO parts VALUES {rows}", parts)
         update = """
