@@ -1,8 +1,11 @@
 import copy
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 
+from support import TABLE, Action
+
+import trialyard as ty
 from trialyard.core.seeds import TurnRandom, seat_seed, trial_seed
 
 
@@ -33,3 +36,22 @@ def test_seeds_never_change_since_stored_trials_replay_through_them():
         1251635220503114,
         1101748192,
     )
+
+
+class Samples(ty.Actor):
+    def act(self, turn):
+        return ty.Reply(Action(number=1), note=[turn.seat.rollout, turn.rng.random(), turn.sampling_seed])
+
+
+async def test_the_rollouts_of_a_seed_differ_only_in_their_sampling_seeds(client):
+    async def groups():
+        found = defaultdict(dict)
+        async for result in client.run(TABLE.with_actors(Samples).replace(seed=1).series(2, rollouts=3)):
+            note = (await client.trial(result.id).history())[1].notes["alice"]
+            found[result.seed, result.properties["group"]][result.rollout] = note
+        return [[group[rollout] for rollout in range(3)] for _, group in sorted(found.items())]
+
+    first = await groups()
+    assert first == await groups() and len(first) == 2
+    for rollouts, draws, seeds in (zip(*group, strict=True) for group in first):
+        assert (rollouts, len(set(draws)), len(set(seeds))) == ((0, 1, 2), 1, 3)

@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 @options.game
 @click.option("--trials", type=click.IntRange(1), default=1, metavar="N", help="How many trials to run. Default: 1.")
 @click.option(
+    "--rollouts", type=click.IntRange(1, 2**31), metavar="N", help="Play each trial's seed N times, as a group."
+)
+@click.option("--forfeit-reward", type=float, metavar="R", help="What a seat earns by forfeiting. Default: 0.")
+@click.option(
     "--concurrency", type=click.IntRange(1), metavar="N", help="How many at a time. Default: 16, or 1 with a person."
 )
 @options.seed
@@ -38,6 +42,8 @@ if TYPE_CHECKING:
 @options.as_json
 def run(
     trials: int,
+    rollouts: int | None,
+    forfeit_reward: float | None,
     concurrency: int | None,
     seed: int | None,
     trial_id: str | None,
@@ -63,6 +69,8 @@ def run(
     )
     if reconnect_timeout is not None:
         params = params.replace(reconnect_timeout=reconnect_timeout)
+    if forfeit_reward is not None:
+        params = params.replace(forfeit_reward=forfeit_reward)
     has_person = any(actor.implementation == "human" for actor in params.actors)
     if open_seats := [actor.name for actor in params.actors if actor.endpoint == "client"]:
         if not orchestrator:
@@ -74,7 +82,8 @@ def run(
     async def play() -> None:
         async with options.open_client(store, orchestrator) as client:
             at_once = concurrency or (1 if has_person else DEFAULT_CONCURRENCY)
-            await _play(client, params, trials, at_once, summary, as_json=as_json, quiet=has_person)
+            series, total = params.series(trials, rollouts=rollouts), trials * (rollouts or 1)
+            await _play(client, series, total, at_once, summary, as_json=as_json, quiet=has_person)
 
     began = time.monotonic()
     try:
@@ -89,8 +98,8 @@ def run(
 
 async def _play(
     client: "Client",
-    params: "TrialParams",
-    trials: int,
+    series: Iterator["TrialParams"],
+    total: int,
     concurrency: int,
     summary: Summary,
     *,
@@ -99,24 +108,24 @@ async def _play(
 ) -> None:
     from tqdm import tqdm
 
-    order: deque[int | None] = deque()
-    held: dict[int | None, TrialResult] = {}
+    order: deque[object] = deque()
+    held: dict[object, TrialResult] = {}
 
-    def series() -> Iterator["TrialParams"]:
-        for one in params.series(trials):
+    def in_order() -> Iterator["TrialParams"]:
+        for one in series:
             if as_json:
-                order.append(one.seed)
+                order.append((one.seed, one.rollout))
             yield one
 
     try:
-        with tqdm(total=trials, unit="trial", leave=False, disable=quiet or trials == 1 or None) as bar:
-            async with contextlib.aclosing(client.run(series(), concurrency=concurrency)) as results:
+        with tqdm(total=total, unit="trial", leave=False, disable=quiet or total == 1 or None) as bar:
+            async with contextlib.aclosing(client.run(in_order(), concurrency=concurrency)) as results:
                 async for result in results:
                     summary.add(result)
                     bar.update()
                     if as_json:
                         # In the order of starting, so that one seed gives one output at any concurrency.
-                        held[result.seed] = result
+                        held[result.seed, result.rollout] = result
                         while order and order[0] in held:
                             say_json(held.pop(order.popleft()).to_json())
     finally:

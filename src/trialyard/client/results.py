@@ -67,6 +67,10 @@ class TrialInfo:
     def trial_config(self) -> dict[str, Any]:
         return json.loads(self._wire.trial_config) if self._wire.trial_config else {}
 
+    @property
+    def rollout(self) -> int | None:
+        return self._wire.rollout if self._wire.HasField("rollout") else None
+
     def actor(self, name: str) -> ActorResult:
         for actor in self.actors:
             if actor.name == name:
@@ -78,6 +82,7 @@ class TrialInfo:
             "id": self.id,
             "state": self.state,
             "seed": self.seed,
+            **({} if self.rollout is None else {"rollout": self.rollout}),
             "ticks": self.ticks,
             "info": self.info,
             "end": end_to_json(self.end),

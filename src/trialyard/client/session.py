@@ -165,6 +165,8 @@ class ClientSession:
             has_teams = any(actor.team for wire in shared.values() for actor in wire.actors)
             if has_teams and not (await self.features()).takes_teams:
                 raise InputError("this orchestrator would ignore the teams: upgrade it")
+            if any(params.rollout is not None for params in trials) and not (await self.features()).takes_rollouts:
+                raise InputError("this orchestrator would play all the rollouts of a seed alike: upgrade it")
             return (await self.api.call("StartTrials", request)).ids[:], [*leases.values()]
         except Exception:
             for lease in leases.values():

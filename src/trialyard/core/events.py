@@ -75,6 +75,7 @@ class Join:
     lengths: Lengths = ()
     recoverable: bool = False
     restoring: bool = False
+    rollout: int | None = None
 
 
 @dataclass(slots=True)

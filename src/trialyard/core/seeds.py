@@ -25,6 +25,11 @@ def seat_seed(seed: int, seat: int) -> int:
     return _derive(seed, "seat", seat)
 
 
+def sampling_seed(seed: int, rollout: int, tick: int, attempt: int) -> int:
+    """Servers take 31 bits. It counts up with the rollout, so that no two of a group share one."""
+    return (_derive(seed, f"sampling/{tick}", attempt) + rollout) % 2**31
+
+
 class TurnRandom(random.Random):
     """Seeding a Mersenne Twister costs more than a whole turn, so the first few draws come from a hash."""
 

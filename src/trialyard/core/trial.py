@@ -53,6 +53,8 @@ class TrialMachine:
         summary.id, summary.seed = self.id, seed
         if params.result_only:
             summary.result_only = True
+        if params.HasField("rollout"):
+            summary.rollout = params.rollout
         if params.properties:
             summary.properties.MergeFrom(params.properties)
         self.environment = Participant(lineup.environment, now)
@@ -279,13 +281,14 @@ class TrialMachine:
         self.phase = STEPPING
         seed, most, payloads = self._summary.seed, self._summary.max_rejections, self.environment.offer.payloads
         lengths = payloads.lengths(self.environment.role.config) if payloads else ()
+        rollout = self.params.rollout if self.params.HasField("rollout") else None
         for seat in self.seats:
             if not seat.dropped:
                 seat.present = True
                 join = events.Join(
                     seat.slot, self.id, seat.offer.name, seat.index, self.lineup.names, self.environment.name,
                     self.spec_id, seat.role.config, seat_seed(seed, seat.index), rules, most, lengths,
-                    self._clock_delay > 0,
+                    self._clock_delay > 0, False, rollout,
                 )  # fmt: skip
                 seat.send(join, len(join.config) + len(rules))
                 if seat.uses & events.SHOWN:

@@ -213,7 +213,12 @@ class Requests:
         return pb.Ticket(text=make_ticket(self._security, request.id, request.name, repr(trial.describe().started_at)))
 
     async def list_services(self, request: pb.ListServicesRequest) -> pb.ServiceList:
-        listed = pb.ServiceList(filters_by_lineup=True, takes_training_params=True, takes_teams=True)
+        listed = pb.ServiceList(
+            filters_by_lineup=True,
+            takes_training_params=True,
+            takes_teams=True,
+            takes_rollouts=True,
+        )
         for link in self._engine.registry.links.values():
             if not link.private:
                 entry = listed.services.add(

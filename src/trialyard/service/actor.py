@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from trialyard import pb
 from trialyard.core import events
 from trialyard.core.events import IMAGE, LEGAL_ACTIONS, TEXT, SeatName
-from trialyard.core.seeds import TurnRandom
+from trialyard.core.seeds import TurnRandom, sampling_seed
 from trialyard.errors import ContractError, Error
 from trialyard.service.encoding import unpack_legal_actions
 from trialyard.spec.data import read_data, read_dictionary
@@ -91,6 +91,8 @@ class Seat:
     """One dictionary for all the seats that this implementation has in this service."""
     max_rejections: int
     """Invalid moves in a row after which it forfeits. 0: no limit."""
+    rollout: int | None
+    """Which of several plays of one seed this trial is, from 0."""
     _seed: int
     _uses: int
     """The aids that it is always given."""
@@ -155,6 +157,11 @@ class Turn:
         if self._rng is None:
             self._rng = TurnRandom(self.seat._seed, self.tick, attempt_of(self) if self._event.extra else 0)
         return self._rng
+
+    @property
+    def sampling_seed(self) -> int:
+        """For a policy's own sampling. Unlike `rng`, it differs between the rollouts of one seed."""
+        return sampling_seed(self.seat._seed, self.seat.rollout or 0, self.tick, attempt_of(self))
 
     @property
     def legal_actions(self) -> list[Any] | None:

@@ -58,7 +58,7 @@ class ActorInstance(Instance):
         self._seat = Seat(
             self.trial_id, self.name, actor_class.name, config, join.rules, self.actors, self.environment_name,
             own_spec.public, actor_class.observation_space, actor_class.action_space, {}, implementation.state,
-            join.max_rejections, join.seed, uses, self,
+            join.max_rejections, join.rollout, join.seed, uses, self,
         )  # fmt: skip
         self._actor = actor = implementation.shared or implementation.make()
         self._is_external, self._observes = (

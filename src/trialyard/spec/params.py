@@ -13,6 +13,7 @@ from trialyard import pb
 from trialyard.core.params import check_name, check_seed
 from trialyard.core.seeds import SEED_LIMIT, seed_of_name, trial_seed
 from trialyard.errors import InputError, choose_from
+from trialyard.identifiers import new_ids
 from trialyard.spec.notation import without_secrets
 from trialyard.spec.participants import (
     ActorParams,
@@ -30,6 +31,7 @@ from trialyard.spec.spec_file import TIMEOUTS
 from trialyard.spec.to_json import to_json
 from trialyard.spec.trial_file import read_params
 
+GROUP = "group"  # the property that the rollouts of one seed share
 _KINDS = "limits are numbers of 0 or more, and ids and properties are text"
 
 
@@ -50,6 +52,8 @@ class TrialParams:
     reconnect_timeout: float = 0
     properties: Mapping[str, str] = field(default_factory=dict)
     forfeit_reward: float = 0
+    rollout: int | None = None
+    """Which of several plays of one seed this is. It changes `turn.sampling_seed`, and nothing else."""
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "TrialParams":
@@ -63,18 +67,27 @@ class TrialParams:
         vars(changed).update(vars(self), **changes)
         return changed
 
-    def series(self, count: int) -> Iterator[Self]:
+    def series(self, count: int, *, rollouts: int | None = None) -> Iterator[Self]:
         """`count` trials. The first has this seed, and the others' follow from it.
 
-        Without a seed it is random, or follows from the id so that a retry asks for the same trials.
+        Without a seed it is random, or follows from the id so that a retry asks for the same trials. With
+        `rollouts`, each seed is played that many times, as a group that shares the property "group".
         """
         seed = self.seed
         if seed is None:
             seed = seed_of_name(self.id) if self.id else secrets.randbelow(SEED_LIMIT)
         check_seed(seed)
+        if rollouts is not None and not (isinstance(rollouts, int) and rollouts >= 1):
+            raise InputError(f"rollouts is a whole number of 1 or more, not {rollouts!r}")
         for index in range(count):
             trial_id = f"{self.id}-{index}" if self.id and count > 1 else self.id
-            yield self.replace(seed=trial_seed(seed, index), id=trial_id)
+            trial = self.replace(seed=trial_seed(seed, index), id=trial_id)
+            if rollouts is None:
+                yield trial
+                continue
+            properties = {**self.properties, GROUP: (group := trial_id or next(new_ids(1)))}
+            for rollout in range(rollouts):
+                yield trial.replace(id=f"{group}-r{rollout}", rollout=rollout, properties=properties)
 
     def with_config(self, /, **fields: Any) -> Self:
         """Changes fields of the environment's config, and keeps the others."""
@@ -144,7 +157,7 @@ def params_to_wire(params: TrialParams, locate: Locate) -> pb.TrialParams:
 
 
 def setup_key(params: TrialParams) -> object:
-    """Equal for trials that differ at most in their id, seed and properties, while their parts are alive."""
+    """Equal for trials that differ at most in their id, seed, rollout and properties, while their parts are alive."""
     limits = params.max_steps, params.max_inactivity, params.max_rejections, params.reconnect_timeout
     return (
         id(params.environment),
@@ -162,6 +175,8 @@ def write_identity(params: TrialParams, wire: pb.TrialParams) -> None:
             wire.seed = params.seed
         if params.id:
             wire.id = params.id
+        if params.rollout is not None:
+            wire.rollout = params.rollout
         if params.properties:
             wire.properties.update(params.properties)
     except InputError:
