@@ -19,6 +19,8 @@ import trialyard as ty
 from trialyard import pb
 from trialyard.spec.sampling import fill_at_random
 from trialyard.spec.spec import compiled
+from trialyard.wire.api import stream_handler
+from trialyard.wire.transport import start_server
 
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--mount", "--fork", "--kill-child", "--mount-proc"]
 
@@ -75,6 +77,23 @@ async def test_garbage_bytes_and_random_hellos_end_only_their_own_stream(orchest
                 pass
             assert await call.code() == grpc.StatusCode.OK
     assert (await play(remote, TABLE))[0].end.reason == "completed"
+
+
+async def test_a_stream_that_is_stopped_during_its_first_write_still_ends_for_its_peer():
+    async def stop_at_once(channel):
+        channel.send_now(pb.Frame(welcome=pb.Welcome()))
+        channel.stop("that is all")
+        return await channel.run(lambda batch: None)
+
+    handler = stream_handler(lambda context: stop_at_once, peer_is_service=True)
+    server, port = await start_server("test.Test", {"Run": handler}, "127.0.0.1", 0, ty.Security())
+    async with grpc.aio.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+        for _ in range(50):
+            call = channel.stream_stream("/test.Test/Run")(timeout=20)
+            while await call.read() is not grpc.aio.EOF:
+                pass
+            assert await call.code() == grpc.StatusCode.OK
+    await server.stop(0)
 
 
 @pytest.mark.slow

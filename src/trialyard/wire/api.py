@@ -76,6 +76,8 @@ def stream_handler(admit: Callable[[Any], StreamHandler], *, peer_is_service: bo
             handle_stream = admit(context)
         except AccessError as error:
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, str(error))
+        # Left to a first write that is cancelled, gRPC sends the headers twice, and the peer never gets a status.
+        await context.send_initial_metadata(())
         await handle_stream(GrpcChannel(context, peer_is_service=peer_is_service))
 
     return grpc.stream_stream_rpc_method_handler(handle)
