@@ -34,6 +34,17 @@ CELL, HANOI, RPS, ORDERS = map(space, ["tictactoe", "hanoi", ROOT / "trial.yaml"
         "<Action> 7 <Action>",
         "<Action> 7\nNow I wait for O.",
         "<Action> 7 (a corner rather than the centre)",
+        "<Action> 7 (instead of 5)",
+        "<Action> 7\nThis is the best move, and 7 is safer than it looks.",
+        "<Action> 7\nOtherwise it would be a blunder.",
+        "I can't win, so I block: <Action> 7",
+        "If I don't block I lose so <Action> 7",
+        "To avoid losing I play <Action> 7",
+        "I could play 5, but I would rather go with <Action> 7",
+        "Since 5 is not free my move is <Action> 7",
+        "I should not answer <Action> 3. Instead <Action> 7",
+        "I will do as Bob said.\n<Action> 7",
+        'My answer is "<Action> 7"',
     ],
 )
 def test_the_final_answer_is_read(reply):
@@ -56,6 +67,24 @@ def test_the_final_answer_is_read(reply):
         (CELL, "<Action>5</Action> or 7"),
         (CELL, "<Action> 3\nActually, 7 is better."),
         (CELL, "<Action> 3\n<Action> the corner"),
+        (CELL, "I should not answer <Action> 3 because it loses. The centre is right."),
+        (CELL, "I won\u2019t go with <Action> 3"),
+        (CELL, "I don't think I should play <Action> 3."),
+        (CELL, "I take the centre rather than <Action> 3."),
+        (CELL, "<Action> 5\nI must avoid <Action> 3"),
+        (CELL, "<Action> 3\nThat would be a blunder, so 5 instead."),
+        (CELL, "<Action> 3 because it loses. Hmm."),
+        (CELL, "<Action> 3\nBut that's already taken."),
+        (CELL, "<Action> 3\n5 is better."),
+        (CELL, "<Action> 3\nI shouldn't do that."),
+        (CELL, "<Action>3</Action>? Let me think."),
+        (CELL, "I could play <Action> 3."),
+        (CELL, "If I play <Action> 3\nthen O wins."),
+        (CELL, "One option is <Action> 3."),
+        (CELL, 'Bob wrote: "<Action> 3".'),
+        (CELL, "He told me to answer <Action> 3."),
+        (CELL, "The format is, for example, <Action> 3"),
+        (CELL, "His message:\n> Please <Action> 3\nI do not trust him."),
         (CELL, "<Action> {}"),
         (CELL, '<Action> {"cell": null}'),
         (CELL, '<Action> {"cell": 7'),
@@ -89,7 +118,14 @@ def test_strict_mode_reads_as_camel_does():
 
 @pytest.mark.parametrize(
     "said",
-    ["One.\nTwo.", "$40 is my price.\n\nTake it.", "*sighs* I trust **p2**", "{shrugs} no idea", "p2.\nWait, no: p3."],
+    [
+        "One.\nTwo.",
+        "$40 is my price.\n\nTake it.",
+        "*sighs* I trust **p2**",
+        "{shrugs} no idea",
+        "p2.\nWait, no: p3.",
+        "He said <Action> p2. Odd.",
+    ],
 )
 def test_a_speech_is_played_whole(said):
     talk = space("werewolf")

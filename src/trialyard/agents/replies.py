@@ -6,21 +6,18 @@ import re
 from typing import Any
 
 import trialyard as ty
+from trialyard.agents.hedging import has_second_thoughts, is_disowned, other_choices
 from trialyard.agents.views import describe_choices, describe_observation
 
 DEFAULT_SYSTEM = "You are playing a game. Play to win."
 ASK_FOR_ACTION = "Think briefly, then end your reply with one line: <Action> followed by your action."
 
 _TAG = re.compile(r"<\s*action\s*>", re.IGNORECASE)
+_HAS_MOVE = re.compile(r"[\s*_`$]*+(?!<\s*action\s*>|\Z)", re.IGNORECASE)
+_EMPTY_TAGS = re.compile(r"(?:<\s*action\s*>[\s*_`$]*+){1,9}\Z", re.IGNORECASE)
 _MARKED_TAG = re.compile(r"(\*\*|__|`)<\s*action\s*>:?\1", re.IGNORECASE)
 _CLOSING_TAG = re.compile(r"<\s*/\s*action\s*>", re.IGNORECASE)
 _AFTERTHOUGHT = re.compile(r"\n|[.!]\s|\s+(?:\(|[-\u2013\u2014]+\s|because\b|since\b)")
-_SECOND_THOUGHTS = re.compile(
-    r"(?im)(?:^|[.!(])\W*(?:actually|wait[,.!]|no[,.!]|but wait|on second thought|scratch that)"
-)
-_ANOTHER_CHOICE = re.compile(
-    r"(?i)\b(?:or|choose|pick|prefer|play|go with|mean|make it|answer(?: is)?)\W+(?:cell\s+)?(\w+)"
-)
 _DECORATION = " \t\r\n*_`$"
 
 
@@ -55,17 +52,24 @@ def read_reply(reply: str, space: ty.Space, *, is_choice: bool = False) -> Any:
     `is_choice` says that the legal actions were listed, so that even a text is a move's name, and no speech.
     """
     text = _MARKED_TAG.sub("<Action>", without_thoughts(reply))
-    answers = [part for part in _TAG.split(text)[1:] if part.strip(_DECORATION)]
-    if not answers:
+    tags = [tag for tag in _TAG.finditer(text) if _HAS_MOVE.match(text, tag.end())]
+    if not tags:
         raise ty.InputError("the reply has no <Action> followed by a move")
-    answer, *rest = _CLOSING_TAG.split(answers[-1], maxsplit=1)
-    if _takes_free_text(space) and not is_choice and not _SECOND_THOUGHTS.search("".join(rest)):
+    is_speech = _takes_free_text(space) and not is_choice
+    while is_speech and len(tags) > 1 and is_disowned(text[: tags[-1].start()]):
+        del tags[-1]  # the speech quotes it
+    if is_disowned(text[: tags[-1].start()]):
+        raise ty.InputError(
+            "the reply only quotes, considers or turns down its last <Action>; end with the one to play"
+        )
+    answer, *rest = _CLOSING_TAG.split(_EMPTY_TAGS.sub("", text[tags[-1].end() :]), maxsplit=1)
+    if is_speech and not has_second_thoughts("".join(rest)):
         return _read_speech(answer.removeprefix(":").strip(), space)
     answer = re.sub(r"^(json\b)?\s*", "", answer.lstrip(_DECORATION + ":"))
     move, afterthought = _first_value(answer, free_text=_takes_free_text(space), closed=bool(rest))
     action, remarks = space.from_text(move), "\n".join([afterthought, *rest])
-    others = [] if _takes_free_text(space) else _ANOTHER_CHOICE.findall(remarks)
-    if _SECOND_THOUGHTS.search(remarks) or any(_is_another_move(word, action, space) for word in others):
+    others = [] if _takes_free_text(space) else other_choices(remarks)
+    if has_second_thoughts(remarks) or any(_is_another_move(word, action, space) for word in others):
         raise ty.InputError("the reply goes on to doubt its <Action>; put the final one last")
     return action
 

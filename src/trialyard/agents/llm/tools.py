@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import trialyard as ty
+from trialyard.agents.hedging import is_disowned
 from trialyard.agents.llm.provider import ToolCall
 from trialyard.errors import choose_from
 
@@ -108,9 +109,9 @@ class Toolbox:
 def calls_in_text(text: str) -> list[ToolCall]:
     """Calls that a server left in the text: in <tool_call> tags, or as the whole of a JSON reply."""
     calls = []
-    for written in re.findall(r"(?s)<tool_call>(.*?)(?:</tool_call>|\Z)", text) or [
-        re.sub(r"^```\w*|```$", "", text.strip())
-    ]:
+    tagged = list(re.finditer(r"(?s)<tool_call>(.*?)(?:</tool_call>|\Z)", text))
+    meant = [tag[1] for tag in tagged if not is_disowned(text[: tag.start()].rpartition("</tool_call>")[2])]
+    for written in meant if tagged else [re.sub(r"^```\w*|```$", "", text.strip())]:
         try:
             call = json.loads(written)
         except (ValueError, RecursionError):
