@@ -3,8 +3,10 @@ import os
 import signal
 import sys
 import tarfile
+from contextlib import closing
 
 import pytest
+from model_server import KEY, ModelServer
 from support import CLOCKS, ROOT, Process, free_ports
 
 import trialyard as ty
@@ -69,6 +71,15 @@ def spawn():
     yield start
     for process in reversed(started):
         process.close()
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A scripted model server, which the OPENAI_ variables name."""
+    with closing(ModelServer()) as running:
+        monkeypatch.setenv("OPENAI_BASE_URL", running.url)
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        yield running
 
 
 @pytest.fixture

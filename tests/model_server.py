@@ -6,12 +6,28 @@ import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+KEY = "sk-very-secret-key-0123456789"
+
 
 @dataclass
 class Status:
     code: int
     text: str = "trouble"
     headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Raw:
+    """A whole reply. A body of bytes is sent as it is."""
+
+    body: object
+    code: int = 200
+    headers: dict = field(default_factory=dict)
+
+
+def completion(content, finish_reason="stop", *, usage=None, message=None, choice=None, **others):
+    first = {"message": {"role": "assistant", "content": content, **(message or {})}, "finish_reason": finish_reason}
+    return Raw({"choices": [first | (choice or {})], "usage": usage, **others})
 
 
 def calls(*pairs, content=None):
@@ -23,7 +39,7 @@ def calls(*pairs, content=None):
 
 
 class ModelServer(ThreadingHTTPServer):
-    """`script` is a list of answers or a function of the request. An answer is text, a message or a Status."""
+    """`script` is a list of answers or a function of the request. An answer is text, a message, a Status or Raw."""
 
     request_queue_size = 64
 
@@ -31,7 +47,7 @@ class ModelServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.script = []
-        self.requests, self.keys, self.times = [], [], []
+        self.requests, self.keys, self.times, self.headers, self.paths = [], [], [], [], []
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def close(self):
@@ -47,9 +63,13 @@ class _Handler(BaseHTTPRequestHandler):
         server, request = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         server.requests.append(request)
         server.keys.append(self.headers["Authorization"].removeprefix("Bearer "))
+        server.headers.append({name.lower(): value for name, value in self.headers.items()})
+        server.paths.append(self.path)
         server.times.append(time.monotonic())
         answer = server.script if callable(server.script) else server.script.pop(0)
         answer = answer(request) if callable(answer) else answer
+        if isinstance(answer, Raw):
+            return self.reply(answer.code, answer.body, answer.headers)
         if isinstance(answer, Status):
             return self.reply(answer.code, {"error": {"message": answer.text}}, answer.headers)
         message = {"role": "assistant", **({"content": answer} if isinstance(answer, str) else answer)}
@@ -57,7 +77,7 @@ class _Handler(BaseHTTPRequestHandler):
         return self.reply(200, {"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 10}}, {})
 
     def reply(self, code, body, headers):
-        data = json.dumps(body).encode()
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(code)
         for name, value in {"Content-Type": "application/json", "Content-Length": len(data), **headers}.items():
             self.send_header(name, value)

@@ -6,12 +6,11 @@ import threading
 from contextlib import closing
 
 import pytest
-from model_server import ModelServer, Status, calls
+from model_server import KEY, ModelServer, Status, calls
 from support import ROOT, free_ports, json_lines, play, trialyard, until
 
 import trialyard as ty
 
-KEY = "sk-very-secret-key-0123456789"
 TICTACTOE, HANOI = ty.game("tictactoe"), ty.game("hanoi", disks=2)
 ORDERS = ty.game(ROOT / "tests/orders/trial.yaml")
 DRAW = [f"<Action> {cell}" for cell in (5, 2, 9, 4, 7)]
@@ -22,14 +21,6 @@ def move(source, target):
 
 
 SOLUTION = [move(0, 1), move(0, 2), move(1, 2)]
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with closing(ModelServer()) as running:
-        monkeypatch.setenv("OPENAI_BASE_URL", running.url)
-        monkeypatch.setenv("OPENAI_API_KEY", KEY)
-        yield running
 
 
 def roles(request):
@@ -302,7 +293,10 @@ async def test_two_providers_meet_and_neither_gets_the_others_key(embedded, serv
         )
         for option in ("&api_key_env=OTHER_KEY", ""):
             result, _ = await play(
-                embedded, TICTACTOE.with_actors("llm:a", f"llm:b?base_url={other.url}{option}").replace(max_steps=2)
+                embedded,
+                TICTACTOE.with_actors("llm:a", f"llm:b?base_url={other.url}&max_tokens=1024{option}").replace(
+                    max_steps=2
+                ),
             )
             assert (result.end.reason, other.url in json.dumps(result.to_json())) == ("truncated", False)
     assert (server.keys, other.keys) == ([KEY] * 2, ["other-key", "other-key", "unset-api-key"])

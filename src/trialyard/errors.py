@@ -47,6 +47,10 @@ class ContractError(Error):
     """An environment or actor did something that the trial does not allow."""
 
 
+class MalformedTurnError(ContractError):
+    """What the environment sent does not parse, which is its fault."""
+
+
 def choose_from(word: object, known: Iterable[str]) -> str:
     """The second half of a sentence about an unknown name: the nearest known one, and the list."""
     names = list(known)

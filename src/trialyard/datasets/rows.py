@@ -96,7 +96,12 @@ def _own_turn(request: dict[str, Any], space: Space) -> dict[str, Any]:
     if calls := request.get("tool_calls"):
         calls = calls[:1]  # the one that this decision played; the later ones may have been rejected
         answer["tool_calls"] = [
-            {"id": f"reply{index:04}", "type": "function", "function": call} for index, call in enumerate(calls)
+            {
+                "id": f"reply{index:04}",
+                "type": "function",
+                "function": {"name": call["name"], "arguments": call["arguments"]},
+            }
+            for index, call in enumerate(calls)
         ]
     tools = {"tools": Toolbox(space).definitions} if request["form"] == "tools" else {}
     return {"messages": [*request["prompt"], answer], **tools}

@@ -1,6 +1,7 @@
 """What a reader of an evaluation's report must be warned of."""
 
 import shlex
+from collections import Counter
 from collections.abc import Generator, Iterator
 
 from trialyard.evaluation.comparison import alike_seats, splits_a_team
@@ -17,6 +18,11 @@ def cautions(run_scores: Scores, report: Evaluation) -> Iterator[str]:
     if causes := report.set_aside:
         counts = ", ".join(f"{count} for {cause}" for cause, count in causes.items())
         yield f"{sum(causes.values())} games were set aside unscored, which may bias the results: {counts}."
+    cut_off = Counter[str]()
+    for actor in (actor for result in run_scores.counted() for actor in result.actors):
+        cut_off[actor.label] += int(actor.usage.get("cut_off", 0))
+    for label, count in (+cut_off).items():
+        yield f"{count} replies of {label} were cut off by the token cap, which may have cost it games."
     if not report.paired:
         yield "The games are unpaired: the environment takes no seed, as is so for every Cogment environment."
     if missing := report.missing:

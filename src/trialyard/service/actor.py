@@ -12,7 +12,7 @@ from trialyard import pb
 from trialyard.core import events
 from trialyard.core.events import IMAGE, LEGAL_ACTIONS, TEXT, SeatName
 from trialyard.core.seeds import TurnRandom, sampling_seed
-from trialyard.errors import ContractError, Error
+from trialyard.errors import ContractError, Error, MalformedTurnError
 from trialyard.service.encoding import unpack_legal_actions
 from trialyard.spec.data import read_data, read_dictionary
 from trialyard.spec.space import Space
@@ -35,10 +35,6 @@ class Unavailable(Error):  # noqa: N818
         super().__init__(detail)
         self.permanent = permanent
         self.cause = cause
-
-
-class MalformedTurnError(ContractError):
-    """What the environment sent does not parse, which is its fault."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,10 +16,10 @@ from typing import Any, Protocol
 from trialyard import pb
 from trialyard.core.addressing import receivers
 from trialyard.core.events import Event, Join, Start, Turn
-from trialyard.errors import ContractError, Error, describe
+from trialyard.errors import ContractError, Error, MalformedTurnError, describe
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.logs import Throttle
-from trialyard.service.actor import Forfeit, MalformedTurnError, Unavailable
+from trialyard.service.actor import Forfeit, Unavailable
 from trialyard.service.encoding import wire_text
 from trialyard.service.worker import CANCELLED_BY_OTHERS, Worker, is_cancellation
 from trialyard.spec.spec import CompiledSpec

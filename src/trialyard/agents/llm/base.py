@@ -1,27 +1,39 @@
-"""What both actors share: options, the budget, and the record of each answer."""
+"""What both actors share: their options, how they ask, and the record of each answer."""
 
-import os
-from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import asdict
+import contextlib
+import json
+import logging
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
 import trialyard as ty
-from trialyard.agents.llm.provider import Completion, PromptTooLong, Provider, estimate_tokens
-from trialyard.agents.replies import DEFAULT_SYSTEM, instructions
+from trialyard.agents.conversation import DEFAULT_HISTORY_TOKENS, estimate_tokens, trim
+from trialyard.agents.llm.billing import Billing, usage_of
+from trialyard.agents.llm.completion import Completion
+from trialyard.agents.llm.credentials import find_credentials
+from trialyard.agents.llm.provider import Forms, PromptTooLong, Provider
+from trialyard.agents.llm.server import server_for
+from trialyard.agents.llm.traits import Traits, traits_of
+from trialyard.agents.options import check_number
+from trialyard.agents.replies import DEFAULT_SYSTEM, instructions, without_thoughts
+from trialyard.errors import MalformedTurnError, describe
 from trialyard.extras import require
+from trialyard.limits import PAYLOAD_MIB
+from trialyard.logs import Throttle
 
-Chat = list[dict[str, Any]]
+_log_error = Throttle(logging.getLogger("trialyard.llm"), logging.ERROR)
 
-_OPENAI = "https://api.openai.com/v1"
 _UNLIMITED_GAME_ATTEMPTS = 3
-STRIKES = 2  # failures after which a form of request is no longer tried
+_MOST_REQUESTS_A_TURN = 4  # that succeed: the default deadline must not come before their own
+_WORDLESS = {
+    "cut_off": "the reply was cut off by the token cap before the model had written anything: raise max_tokens",
+    "empty_reply": "the server sent a message with nothing in it",
+}
 
 
 class ModelActor(ty.Actor):
     uses = ("legal_actions", "text")
-    response_timeout = 600
+    response_timeout: float = 600
 
     def __init__(
         self,
@@ -29,9 +41,9 @@ class ModelActor(ty.Actor):
         *,
         system: str = DEFAULT_SYSTEM,
         temperature: float | None = None,
-        max_tokens: int = 1024,
+        max_tokens: int = 0,
         extra: Mapping[str, Any] | None = None,
-        history_tokens: int = 8000,
+        history_tokens: int = DEFAULT_HISTORY_TOKENS,
         attempts: int | None = None,
         token_budget: int | None = None,
         base_url: str | None = None,
@@ -54,6 +66,8 @@ class ModelActor(ty.Actor):
         if not isinstance(extra or {}, Mapping):
             raise ty.InputError("extra is a mapping of request fields, as in extra.top_p=0.9")
         self.model = model
+        if self.response_timeout == ModelActor.response_timeout:
+            self.response_timeout = max(self.response_timeout, _MOST_REQUESTS_A_TURN * timeout)
         self._system = str(system)
         settings = {"temperature": temperature, "max_tokens": max_tokens or None, **(extra or {})}
         if "max_completion_tokens" in settings:
@@ -61,101 +75,104 @@ class ModelActor(ty.Actor):
         self._settings = {name: value for name, value in settings.items() if value is not None}
         self._history_tokens = history_tokens
         self._attempts = attempts
-        self._token_budget = token_budget
-        url, key = _credentials(base_url, api_key, api_key_env)
-        self._provider = Provider(url, key, concurrency=concurrency, retries=retries, timeout=timeout)
-        self._completions: list[Completion] = []
-        self._unreadable_streak = 0
+        server = server_for(find_credentials(base_url, api_key, api_key_env), concurrency)
+        self._provider = Provider(server, model, list(self._settings), Billing(token_budget), retries, timeout)
+        # Of the present run of invalid moves: all of them, the unreadable ones, and why one had no words in it.
+        self._invalid = self._unreadable = 0
+        self._wordless = ""
 
     def system_prompt(self, seat: ty.Seat) -> str:
         return f"{self._system}\n\n{instructions(seat)}".strip()
 
-    @property
-    def _strikes(self) -> Counter[str]:
-        """What has been learnt of the server is shared, so that each trial need not learn it again."""
-        strikes: Counter[str] = self.seat.shared.setdefault("llm strikes", Counter())
-        return strikes
+    async def act(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
+        with self._blameless():
+            if (most := self._most_unreadable(turn.seat)) and self._unreadable >= most:
+                raise ty.Forfeit(f"{most} unreadable replies in a row; the last: {turn.rejection}")
+            return await self._take_turn(turn)
 
-    async def _ask(
-        self, turn: ty.Turn, history: list[Any], forms: Callable[[], dict[str, dict[str, Any]]]
-    ) -> Completion:
+    async def _take_turn(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
+        self._invalid, self._wordless = (self._invalid + 1, self._wordless) if turn.rejection else (0, "")
+        return await self._move(turn)
+
+    async def _move(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
+        raise NotImplementedError
+
+    @property
+    def _traits(self) -> Traits:
+        return traits_of(self.seat, self.model)
+
+    @contextlib.contextmanager
+    def _blameless(self) -> Iterator[None]:
+        """Only the model's own words can lose it a game. And what was paid for is recorded, whatever happens."""
+        try:
+            yield
+        except (ty.Forfeit, ty.Unavailable, MalformedTurnError):
+            raise
+        except Exception as error:
+            _log_error("The code around '%s' failed", self.model, error=error, trial=self.seat.trial_id)
+            detail = f"the code around the model failed: {describe(error)}"
+            raise ty.Unavailable(self._provider.server.credentials.without_any_key(detail)) from error
+        finally:
+            if received := self._provider.take_received():
+                with contextlib.suppress(ty.ContractError):  # the trial is over, or the note is too large for it
+                    self.seat.add_note(self._note(received), usage=usage_of(received))
+
+    async def _ask(self, turn: ty.Turn, history: list[Any], forms: Callable[[], Forms]) -> Completion:
         """`forms` builds the requests from `history`, whose oldest entries go when it is too long."""
-        while history and estimate_tokens([vars(entry) for entry in history]) > self._history_tokens:
-            del history[0]
+        trim(history, self._history_tokens)
+        common = {"model": self.model, **self._settings}
+        if (rollout := turn.seat.rollout) is not None:
+            common["seed"] = common["seed"] + rollout if type(common.get("seed")) is int else turn.sampling_seed
         while True:
-            built = {name: {"model": self.model, **self._settings, **request} for name, request in forms().items()}
-            usable = {name: request for name, request in built.items() if self._strikes[name] < STRIKES}
             try:
-                completion = await self._provider.complete(turn, usable or built, self._strikes, self._spend)
+                return await self._provider.complete(turn, {name: common | own for name, own in forms().items()})
             except PromptTooLong:
                 if not history:
                     raise
                 del history[: (len(history) + 1) // 2]
-                self._history_tokens = min(
-                    self._history_tokens, estimate_tokens([vars(entry) for entry in history]) or 1
-                )
-            else:
-                self._completions.append(completion)
-                return completion
+                self._history_tokens = min(self._history_tokens, estimate_tokens(history) or 1)
 
-    def _spend(self, tokens: int) -> None:
-        shared = self.seat.shared
-        if not tokens and self._token_budget and shared.get("llm tokens", 0) >= self._token_budget:
-            raise ty.Unavailable(f"the token budget of {self._token_budget:,} is spent", permanent=True)
-        shared["llm tokens"] = shared.get("llm tokens", 0) + tokens
-
-    def _check_attempts(self, turn: ty.Turn) -> None:
+    def _most_unreadable(self, seat: ty.Seat) -> int | None:
         """The trial's own limit usually applies. Without one, unreadable replies would cost money for ever."""
-        most = self._attempts or (None if turn.seat.max_rejections else _UNLIMITED_GAME_ATTEMPTS)
-        if most and self._unreadable_streak >= most:
-            raise ty.Forfeit(f"{most} unreadable replies in a row; the last: {turn.rejection}")
+        return self._attempts or (None if seat.max_rejections else _UNLIMITED_GAME_ATTEMPTS)
 
-    def _answer(self, read: Callable[[], Any], text: str, *, cut_short: bool, **note: Any) -> ty.Reply | ty.Unreadable:
-        """The action that `read` finds, with the requests that it took."""
-        completions, self._completions = self._completions, []
-        note = {
-            "model": self.model,
-            **{k: v for k, v in note.items() if v},
-            "requests": [_noted(c) for c in completions],
-        }
-        usage = {name: sum(getattr(c, name) for c in completions) for name in ("input_tokens", "output_tokens")}
+    def _answer(
+        self, read: Callable[[], Any], text: str, reply: Completion | None, **details: Any
+    ) -> ty.Reply | ty.Unreadable:
+        """The action that `read` finds, with the requests that it took. `reply` is None if it took none."""
+        action, reason = None, ""
         try:
-            action = read()
+            action, self._unreadable = read(), 0
         except ty.InputError as error:
-            self._unreadable_streak += 1
-            reason = f"{error}. The reply was cut short by the token cap: be briefer" if cut_short else str(error)
+            self._unreadable += 1
+            self._wordless = self._wordless or _why_wordless(reply)
+            self._check_last_try()
+            is_cut = reply and reply.cut_short
+            reason = f"{error}. The reply was cut short by the token cap: be briefer" if is_cut else str(error)
+        received = self._provider.take_received()
+        note, usage = self._note(received, **details), usage_of(received)
+        if reply and reply.cut_short:
+            usage["cut_off"] = 1
+        if len(json.dumps([note, text, text])) > PAYLOAD_MIB.value * 2**20:
+            self.seat.add_note(None, usage=usage)
+            raise ty.Unavailable(f"the prompt and reply are over {PAYLOAD_MIB.name()}", cause="reply_too_large")
+        if self._unreadable:
             return ty.Unreadable(text, reason=reason, note=note, usage=usage)
-        self._unreadable_streak = 0
         return ty.Reply(action, note=note, usage=usage)
 
+    def _check_last_try(self) -> None:
+        """A model that was not heard in one of its tries does not forfeit."""
+        is_last = self._invalid + 1 == self.seat.max_rejections or self._unreadable == self._most_unreadable(self.seat)
+        if is_last and self._wordless:
+            raise ty.Unavailable(_WORDLESS[self._wordless], cause=self._wordless)
 
-def _noted(completion: Completion) -> dict[str, Any]:
-    fields = {
-        "reply" if name == "text" else name: value
-        for name, value in asdict(completion).items()
-        if value or name == "text"
-    }
-    return {**fields, "seconds": round(completion.seconds, 3)}
-
-
-def check_number(name: str, value: Any, kind: type, least: float) -> None:
-    if type(value) not in (int, kind) or not value >= least:
-        raise ty.InputError(f"{name} is a {'whole ' * (kind is int)}number of {least:g} or more, not {value!r}")
+    def _note(self, received: list[Completion], **details: Any) -> dict[str, Any]:
+        details["failed_requests"] = [one.to_note() for one in received if one.error]
+        requests = [one.to_note() for one in received if not one.error]
+        return {"model": self.model, **{k: v for k, v in details.items() if v}, "requests": requests}
 
 
-def _credentials(base_url: str | None, api_key: str | None, api_key_env: str | None) -> tuple[str, str]:
-    usual = os.environ.get("OPENAI_BASE_URL") or _OPENAI
-    url = str(base_url or usual)
-    if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname:
-        raise ty.InputError("the base URL must begin with http:// or https://")
-    if api_key_env and not os.environ.get(api_key_env):
-        raise ty.InputError("the environment variable that api_key_env names is not set")
-    key = api_key or (api_key_env and os.environ[api_key_env])
-    if not key and url.rstrip("/") == usual.rstrip("/"):  # one provider's key must not go to another
-        key = os.environ.get("OPENAI_API_KEY")
-    if not key and url.rstrip("/") == _OPENAI:
-        raise ty.InputError("set OPENAI_API_KEY, or OPENAI_BASE_URL for another server")
-    key = str(key or "unset-api-key").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise ty.InputError("the API key has characters that cannot be sent in a header")
-    return url, key
+def _why_wordless(reply: Completion | None) -> str:
+    if reply is None or reply.tool_calls or without_thoughts(reply.reply).strip():
+        return ""
+    return "cut_off" if reply.cut_short else "empty_reply" if reply.is_null else ""

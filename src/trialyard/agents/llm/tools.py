@@ -8,7 +8,7 @@ from typing import Any
 
 import trialyard as ty
 from trialyard.agents.hedging import is_disowned
-from trialyard.agents.llm.provider import ToolCall
+from trialyard.agents.llm.completion import ToolCall
 from trialyard.errors import choose_from
 
 

@@ -1,0 +1,157 @@
+"""What a server answered to one request, and how that is kept in a note."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from trialyard.agents.conversation import Chat, estimate_tokens
+
+# What providers want back with a message: DeepSeek's reasoning, and OpenRouter's, Gemini's and LiteLLM's signatures.
+_SENT_BACK = ("reasoning_content", "reasoning_details", "extra_content", "thinking_blocks")
+_CUT_SHORT = re.compile(r"length|max_tokens", re.IGNORECASE)
+_LARGEST_NUMBER = 1e15
+
+
+class MalformedReplyError(ValueError):
+    pass
+
+
+@dataclass
+class ToolCall:
+    name: str
+    arguments: str
+    id: str = ""
+    sent_back: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Completion:
+    form: str = ""
+    """Which of the request's forms was answered."""
+    prompt: Chat = field(default_factory=list)
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    seed: int | None = None
+    reply: str = ""
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    sent_back: dict[str, Any] = field(default_factory=dict)
+    model: str = ""
+    """As the server names it."""
+    finish_reason: str = ""
+    cut_short: bool = False
+    is_null: bool = False
+    """The server sent nothing in the message, not even an empty text."""
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    usage: dict[str, Any] = field(default_factory=dict)
+    """As the server gave it."""
+    cost: float | None = None
+    logprobs: list[Any] = field(default_factory=list)
+    prompt_token_ids: list[int] = field(default_factory=list)
+    token_ids: list[int] = field(default_factory=list)
+    seconds: float = 0.0
+    error: str = ""
+    """Why it was not used, though it may have been paid for."""
+
+    def to_note(self) -> dict[str, Any]:
+        """Without the fields that are unset."""
+        note = {
+            one.name: value for one in fields(self) if (value := getattr(self, one.name)) != getattr(_UNSET, one.name)
+        }
+        if self.tool_calls:
+            calls = map(asdict, self.tool_calls)
+            note["tool_calls"] = [{k: v for k, v in call.items() if v or k in ("name", "arguments")} for call in calls]
+        return {**note, "reply": self.reply, "seconds": self.seconds}
+
+    @classmethod
+    def from_note(cls, note: dict[str, Any]) -> "Completion":
+        known = {one.name: note[one.name] for one in fields(cls) if one.name in note}
+        known["tool_calls"] = [ToolCall(**call) for call in note.get("tool_calls", ())]
+        return cls(**known)
+
+
+_UNSET = Completion()
+
+
+def read_completion(form: str, request: dict[str, Any], body: Any) -> Completion:
+    """Raises MalformedReplyError if the body has no message, or one that cannot be read."""
+    choice = _expect(_expect(_expect(body, dict).get("choices") or None, list)[0], dict)
+    message, usage = _expect(choice.get("message"), dict), _optional(body, "usage", dict)
+    text, thinking = _read_content(message.get("content") or message.get("refusal") or "")
+    calls = [_read_call(_expect(call, dict)) for call in _expect(message.get("tool_calls") or [], list)]
+    reasoning = _optional(message, "reasoning_content", str) or _optional(message, "reasoning", str) or thinking
+    input_tokens = _count(usage, "prompt_tokens") or estimate_tokens(request["messages"])
+    # xAI counts reasoning in the total alone.
+    beyond_prompt = _count(usage, "total_tokens") - input_tokens if _count(usage, "prompt_tokens") else 0
+    output_tokens = max(_count(usage, "completion_tokens"), beyond_prompt) or estimate_tokens(message)
+    cached_tokens = _count(_optional(usage, "prompt_tokens_details", dict), "cached_tokens")
+    logprobs = _optional(_optional(choice, "logprobs", dict), "content", list)
+    return Completion(
+        form=form,
+        prompt=request["messages"],
+        tools=request.get("tools", []),
+        seed=request.get("seed"),
+        reply=text,
+        reasoning=reasoning,
+        tool_calls=calls,
+        sent_back=_sent_back(message),
+        model=_optional(body, "model", str),
+        finish_reason=(finish_reason := _optional(choice, "finish_reason", str)),
+        cut_short=bool(_CUT_SHORT.search(finish_reason)),
+        is_null=message.get("content") is None and not (text or calls),
+        input_tokens=input_tokens,
+        cached_tokens=min(cached_tokens or _count(usage, "prompt_cache_hit_tokens"), input_tokens),
+        output_tokens=output_tokens,
+        reasoning_tokens=_count(_optional(usage, "completion_tokens_details", dict), "reasoning_tokens"),
+        usage=usage,
+        cost=usage["cost"] if _is_amount(usage.get("cost")) else None,
+        logprobs=logprobs,
+        prompt_token_ids=_ids(body.get("prompt_token_ids") or choice.get("prompt_token_ids")),
+        # llama-server gives them among the log-probabilities.
+        token_ids=_ids(choice.get("token_ids") or [one.get("id") for one in logprobs if isinstance(one, dict)]),
+    )
+
+
+def _read_content(content: Any) -> tuple[str, str]:
+    """The text, and the reasoning that Mistral puts among its parts."""
+    if isinstance(content, str):
+        return content, ""
+    parts = [_expect(part, dict) for part in _expect(content, list)]
+    thinking = (_read_content(part.get("thinking") or "")[0] for part in parts)
+    return "".join(_expect(part.get("text") or "", str) for part in parts), "".join(thinking)
+
+
+def _read_call(call: dict[str, Any]) -> ToolCall:
+    function = _expect(call.get("function"), dict)
+    arguments = function.get("arguments") or ""
+    written = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return ToolCall(_expect(function.get("name"), str), written, _optional(call, "id", str), _sent_back(call))
+
+
+def _sent_back(table: dict[str, Any]) -> dict[str, Any]:
+    return {name: table[name] for name in _SENT_BACK if table.get(name) is not None}
+
+
+def _expect(value: Any, kind: type) -> Any:
+    if not isinstance(value, kind):
+        raise MalformedReplyError
+    return value
+
+
+def _optional(table: dict[str, Any], name: str, kind: type) -> Any:
+    return value if isinstance(value := table.get(name), kind) else kind()
+
+
+def _is_amount(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < _LARGEST_NUMBER
+
+
+def _count(table: dict[str, Any], name: str) -> int:
+    return int(table[name]) if _is_amount(table.get(name)) else 0
+
+
+def _ids(value: Any) -> list[int]:
+    return value if isinstance(value, list) and all(type(one) is int for one in value) else []

@@ -1,0 +1,128 @@
+"""What a provider's refusal or failure means. Each says the same few things in words and statuses of its own."""
+
+import email.utils
+import enum
+import json
+import math
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+class Kind(enum.Enum):
+    OUTAGE = "wait, and try again"
+    SERVER_ERROR = "an outage, or some servers' answer to what they do not support"
+    REFUSED = "another form of the request may do"
+    TOO_LONG = "a shorter prompt may do"
+    FILTERED = "this game cannot go on"
+    PERMANENT = "no game can go on"
+
+
+_TOO_LONG = re.compile(
+    r"(?i)context.{0,20}(length|size|window)|too many tokens|(prompt|input) is too long|maximum prompt length"
+    r"|token count.{0,40}exceeds"
+)
+_FILTERED = re.compile(
+    r"(?i)content_filter|content[ _](management[ _])?policy|was flagged|invalid_prompt|data_inspection_failed"
+    r"|content exists risk"
+)
+_NO_MODEL = re.compile(r"(?i)model_not_found|(invalid|unknown|no such) model|model.{0,80}(not found|not exist)")
+_NO_ENDPOINT = re.compile(r"(?i)no endpoints found that (support|can handle)")
+_UNSUPPORTED = re.compile(r"(?i)unsupported|not support|not allowed|not permitted|invalid|unknown|unrecognized")
+_FILTERED_FINISH = re.compile(r"(?i)content_filter|safety|sensitive|recitation|prohibited")
+_FAILED_FINISH = re.compile(r"(?i)error|abort|insufficient|cancel|time_?out")
+_LONGEST_DETAIL = 400
+
+
+@dataclass
+class RequestError(Exception):
+    detail: str
+    kind: Kind = Kind.OUTAGE
+    retry_after: float = 0.0
+    body: Any = None
+
+    def mentions(self, field: str) -> bool:
+        return self.kind is Kind.REFUSED and bool(re.search(rf"\b{re.escape(field)}\b", json.dumps(self.body)))
+
+    def blames(self, field: str) -> bool:
+        """Stricter than `mentions`, since some servers quote the whole request back."""
+        error = _error_in(self.body) or self.body
+        param, message = (error.get("param"), error.get("message")) if isinstance(error, dict) else (None, error)
+        words = re.split(r"[{\n]", message)[0] if isinstance(message, str) else ""
+        is_named = _UNSUPPORTED.search(words) and re.search(rf"\b{re.escape(field)}\b", words)
+        return self.kind is Kind.REFUSED and bool(param == field or is_named)
+
+
+def failure_in(status: int, headers: Mapping[str, str], body: Any, who: str) -> RequestError | None:
+    """`body` is its JSON, or else its text. A 200 can hold a failure too."""
+    wait, choice = _retry_after(headers), _first_choice(body)
+    if status < 300 and choice:
+        finish_reason, error = str(choice.get("finish_reason")), _error_in(choice) or _error_in(body)
+        if not (error or _FILTERED_FINISH.search(finish_reason) or _FAILED_FINISH.search(finish_reason)):
+            return None
+        kind = Kind.FILTERED if _FILTERED_FINISH.search(finish_reason) else _kind_of(400, _text(error), waits=False)
+        detail = f"{who} ended its reply with '{finish_reason}'" + (f": {_brief(error)}" if error else "")
+        return RequestError(detail, kind if kind in (Kind.FILTERED, Kind.TOO_LONG) else Kind.OUTAGE, wait, error)
+    if status < 300:
+        if not (error := _error_in(body)):
+            return None
+        status = _status_in(error)
+    kind = _kind_of(status, _text(body), waits="retry-after" in headers or "retry-after-ms" in headers)
+    return RequestError(f"{who} answered {status}: {_brief(body)}", kind, wait, body)
+
+
+def _kind_of(status: int, text: str, *, waits: bool) -> Kind:
+    if status in (400, 403, 422, 451) and _FILTERED.search(text):
+        return Kind.FILTERED
+    if status == 413 or (status in (400, 422, 500) and _TOO_LONG.search(text)):
+        return Kind.TOO_LONG
+    if "insufficient_quota" in text:
+        return Kind.PERMANENT
+    # OpenRouter's 402 with Retry-After is a budget for the requests in flight.
+    if status in (408, 409, 425, 429) or (status == 402 and waits):
+        return Kind.OUTAGE
+    if status >= 500:
+        return Kind.SERVER_ERROR if status in (500, 501) else Kind.OUTAGE
+    if _NO_ENDPOINT.search(text) or (status in (400, 422) and not _NO_MODEL.search(text)):
+        return Kind.REFUSED
+    return Kind.PERMANENT
+
+
+def _first_choice(body: Any) -> dict[str, Any] | None:
+    choices = body.get("choices") if isinstance(body, dict) else None
+    return choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else None
+
+
+def _error_in(body: Any) -> Any:
+    table = body[0] if isinstance(body, list) and body else body  # Gemini sends a list
+    return table.get("error") if isinstance(table, dict) else None
+
+
+def _status_in(error: Any) -> int:
+    code = str(error.get("code") or error.get("status")) if isinstance(error, dict) else ""
+    if re.fullmatch(r"[45][0-9][0-9]", code):
+        return int(code)
+    return 400 if any(known.search(_text(error)) for known in (_FILTERED, _TOO_LONG, _NO_MODEL)) else 502
+
+
+def _text(body: Any) -> str:
+    return body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
+
+
+def _brief(body: Any) -> str:
+    return " ".join(_text(body).split())[:_LONGEST_DETAIL]
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    try:
+        if "retry-after-ms" in headers:
+            seconds = float(headers["retry-after-ms"]) / 1000
+        elif (value := headers.get("retry-after", "0"))[:1].isdigit():
+            seconds = float(value)
+        else:
+            seconds = email.utils.parsedate_to_datetime(value).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0.0  # the usual back-off applies
+    return 0.0 if math.isnan(seconds) else max(0.0, seconds)
