@@ -18,6 +18,7 @@ _EMPTY_TAGS = re.compile(r"(?:<\s*action\s*>[\s*_`$]*+){1,9}\Z", re.IGNORECASE)
 _MARKED_TAG = re.compile(r"(\*\*|__|`)<\s*action\s*>:?\1", re.IGNORECASE)
 _CLOSING_TAG = re.compile(r"<\s*/\s*action\s*>", re.IGNORECASE)
 _AFTERTHOUGHT = re.compile(r"\n|[.!]\s|\s+(?:\(|[-\u2013\u2014]+\s|because\b|since\b)")
+_ATTRIBUTE = re.compile(r"""\b(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s"']+))""")
 _DECORATION = " \t\r\n*_`$"
 
 
@@ -38,6 +39,19 @@ def without_thoughts(reply: str) -> str:
     """Some chat templates open the <think> block themselves, and a token cap can leave one open."""
     reply = re.sub(r"(?is)<(think(?:ing)?)>.*?(</\1>|\Z)", "", reply)
     return re.split(r"(?i)</think(?:ing)?>", reply)[-1]
+
+
+def elements(reply: str, name: str) -> tuple[str, list[tuple[dict[str, str], str]]]:
+    """The reply without its <name ...>text</name> elements, and the attributes and text of each."""
+    pattern = re.compile(rf"(?is)<\s*{name}\b([^<>]*)>((?:(?!<\s*{name}\b).)*?)<\s*/\s*{name}\s*>")
+    *pieces, last = pattern.split(reply)
+    found = []
+    for before, written, text in zip(pieces[0::3], pieces[1::3], pieces[2::3], strict=True):
+        if is_disowned(before):
+            raise ty.InputError(f"the reply only quotes, considers or turns down a <{name}>; write those that you mean")
+        attributes = {key.lower(): "".join(value) for key, *value in _ATTRIBUTE.findall(written)}
+        found.append((attributes or ({"": written} if written.strip() else {}), text.strip()))
+    return "\n".join([*pieces[0::3], last]), found
 
 
 def read_move(reply: str, turn: ty.Turn, *, strict: bool = False) -> Any:

@@ -14,8 +14,9 @@ from trialyard.agents.llm.credentials import find_credentials
 from trialyard.agents.llm.provider import Forms, PromptTooLong, Provider
 from trialyard.agents.llm.server import server_for
 from trialyard.agents.llm.traits import Traits, traits_of
-from trialyard.agents.options import check_number
+from trialyard.agents.options import check_flags, check_number
 from trialyard.agents.replies import DEFAULT_SYSTEM, instructions, without_thoughts
+from trialyard.agents.talk import Inbox, Said, send_all
 from trialyard.errors import MalformedTurnError, describe
 from trialyard.extras import require
 from trialyard.limits import PAYLOAD_MIB
@@ -52,6 +53,7 @@ class ModelActor(ty.Actor):
         concurrency: int | None = None,
         retries: int = 5,
         timeout: float = 240,
+        talk: bool = False,
     ) -> None:
         require("openai", "llm")
         if not model:
@@ -65,7 +67,9 @@ class ModelActor(ty.Actor):
         check_number("timeout", timeout, float, 0.001)
         if not isinstance(extra or {}, Mapping):
             raise ty.InputError("extra is a mapping of request fields, as in extra.top_p=0.9")
+        check_flags(talk=talk)
         self.model = model
+        self._talks, self._inbox = talk, Inbox()
         if self.response_timeout == ModelActor.response_timeout:
             self.response_timeout = max(self.response_timeout, _MOST_REQUESTS_A_TURN * timeout)
         self._system = str(system)
@@ -89,6 +93,12 @@ class ModelActor(ty.Actor):
             if (most := self._most_unreadable(turn.seat)) and self._unreadable >= most:
                 raise ty.Forfeit(f"{most} unreadable replies in a row; the last: {turn.rejection}")
             return await self._take_turn(turn)
+
+    def on_message(self, message: ty.Message) -> None:
+        self._inbox.add(message)
+
+    def on_feedback(self, feedback: ty.Feedback) -> None:
+        self._inbox.add(feedback)
 
     async def _take_turn(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
         self._invalid, self._wordless = (self._invalid + 1, self._wordless) if turn.rejection else (0, "")
@@ -137,12 +147,12 @@ class ModelActor(ty.Actor):
         return self._attempts or (None if seat.max_rejections else _UNLIMITED_GAME_ATTEMPTS)
 
     def _answer(
-        self, read: Callable[[], Any], text: str, reply: Completion | None, **details: Any
+        self, read: Callable[[], tuple[Any, list[Said]]], text: str, reply: Completion | None, **details: Any
     ) -> ty.Reply | ty.Unreadable:
-        """The action that `read` finds, with the requests that it took. `reply` is None if it took none."""
-        action, reason = None, ""
+        """Plays the action and sends the messages that `read` finds. `reply` is None if this took no request."""
+        action, messages, reason = None, list[Said](), ""
         try:
-            action, self._unreadable = read(), 0
+            (action, messages), self._unreadable = read(), 0
         except ty.InputError as error:
             self._unreadable += 1
             self._wordless = self._wordless or _why_wordless(reply)
@@ -158,6 +168,7 @@ class ModelActor(ty.Actor):
             raise ty.Unavailable(f"the prompt and reply are over {PAYLOAD_MIB.name()}", cause="reply_too_large")
         if self._unreadable:
             return ty.Unreadable(text, reason=reason, note=note, usage=usage)
+        send_all(self.seat, messages)
         return ty.Reply(action, note=note, usage=usage)
 
     def _check_last_try(self) -> None:

@@ -53,6 +53,8 @@ class Completion:
     prompt_token_ids: list[int] = field(default_factory=list)
     token_ids: list[int] = field(default_factory=list)
     seconds: float = 0.0
+    only_talks: bool = False
+    """It called the tool for messages and no other, so the move was asked for in the next request."""
     error: str = ""
     """Why it was not used, though it may have been paid for."""
 

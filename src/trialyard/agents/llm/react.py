@@ -15,6 +15,7 @@ from trialyard.agents.llm.tools import Toolbox, calls_in_text
 from trialyard.agents.llm.traits import STRIKES
 from trialyard.agents.options import check_flags, check_number
 from trialyard.agents.replies import ASK_FOR_ACTION, read_move, situation, without_thoughts
+from trialyard.agents.talk import Said, how_to_talk, send_all, split_messages
 from trialyard.agents.views import describe_observation
 
 _OPENING = "Play by calling a tool. Its result is what you see next, or why your move was rejected."
@@ -53,17 +54,40 @@ class ReActActor(ModelActor):
         # Otherwise one reply could use up every try before the model hears why.
         while self._unplayed and self._invalid >= 2:
             self._unplayed.popleft().result = "Not played, since the two calls before it were rejected."
-        thought, reply = "", None
+        details, reply = dict[str, Any](), None
         if not self._unplayed:
-            thought, asking = await self._think(turn, toolbox)
-            reply, calls = await self._decide(turn, toolbox, asking)
-            text = _prose(reply.reply) if reply.tool_calls or not calls else ""
-            self._unplayed += self._history.add(f"{thought}\n{text}".strip(), calls, reply.sent_back).calls
-            if not calls:
-                return self._answer(lambda: self._read_text(reply, turn), reply.reply, reply, thought=thought)
+            reply, details = await self._get_calls(turn, toolbox)
+            if not self._unplayed:
+                return self._answer(lambda: self._read_text(reply, turn), reply.reply, reply, **details)
         self._played = call = self._unplayed.popleft()
         written = f"{call.name}({call.arguments})"
-        return self._answer(lambda: toolbox.action(call), written, reply, thought=thought, call=written)
+        return self._answer(lambda: (toolbox.action(call), []), written, reply, **details, call=written)
+
+    async def _get_calls(self, turn: ty.Turn, moves: Toolbox) -> tuple[Completion, dict[str, Any]]:
+        """Sends the messages among them, and queues the moves. Returns the last reply, and details for the note."""
+        assert turn.seat.action_space
+        toolbox = Toolbox(turn.seat.action_space, turn.seat) if self._talks else moves
+        thought, thinking = await self._think(turn, toolbox)
+        details: dict[str, Any] = {"thought": thought, "unsent": []}
+        while True:
+            reply, calls = await self._decide(turn, toolbox, thinking)
+            text = _prose(reply.reply) if reply.tool_calls or not calls else ""
+            exchange = self._history.add(self._inbox.text(), f"{thought}\n{text}".strip(), calls, reply.sent_back)
+            self._inbox.clear()
+            for call in exchange.calls:
+                if call.name != toolbox.message_tool:
+                    self._unplayed.append(call)
+                    continue
+                try:
+                    send_all(turn.seat, [toolbox.action(call)])
+                    call.result = "Sent."
+                except ty.InputError as error:
+                    call.result = f"Not sent: {error}"
+                    details["unsent"].append(str(error))
+            if self._unplayed or not calls:
+                return reply, details
+            # Many servers give one call a reply. It has had its say, and must now move.
+            reply.only_talks, toolbox, thought, thinking = True, moves, "", []
 
     async def _think(self, turn: ty.Turn, toolbox: Toolbox) -> tuple[str, Chat]:
         """The thought, and the messages in which it was asked for and given."""
@@ -99,7 +123,7 @@ class ReActActor(ModelActor):
                 _FORCED: {**with_tools, "tool_choice": toolbox.forced_choice},
                 _UNFORCED: {**with_tools, "tool_choice": "auto"},
                 "json": {"messages": messages(as_json), "response_format": schema},
-                "text": {"messages": messages(ASK_FOR_ACTION)},
+                "text": {"messages": messages(ASK_FOR_ACTION + (how_to_talk(turn.seat) if self._talks else ""))},
             }
             return {name: request for name, request in every.items() if name not in ignored}
 
@@ -119,13 +143,14 @@ class ReActActor(ModelActor):
             ignored += tried
             strikes.update(tried)
 
-    def _read_text(self, reply: Completion, turn: ty.Turn) -> Any:
+    def _read_text(self, reply: Completion, turn: ty.Turn) -> tuple[Any, list[Said]]:
         if reply.form == "json" or reply.cut_short:
             raise ty.InputError("the reply is not a whole call")
-        return read_move(reply.reply, turn)
+        rest, messages = split_messages(reply.reply, turn.seat) if self._talks else (reply.reply, [])
+        return read_move(rest, turn), messages
 
     def _position(self, turn: ty.Turn, request: str) -> dict[str, Any]:
-        return {"role": "user", "content": f"{self.prompt(turn)}\n\n{request}"}
+        return {"role": "user", "content": f"{self._inbox.text()}{self.prompt(turn)}\n\n{request}"}
 
     def _chat(self, turn: ty.Turn, *, tools: bool) -> Chat:
         return self._history.messages(f"{self.system_prompt(turn.seat)}\n\n{_OPENING}", tools=tools)

@@ -7,6 +7,7 @@ from trialyard.agents.conversation import Conversation
 from trialyard.agents.llm.base import ModelActor
 from trialyard.agents.options import check_flags
 from trialyard.agents.replies import question, read_move
+from trialyard.agents.talk import Said, how_to_talk, split_messages
 
 
 class LLMActor(ModelActor):
@@ -28,16 +29,19 @@ class LLMActor(ModelActor):
     async def _move(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
         conversation = self._conversation
         conversation.begin_turn(turn)
-        system, prompt = self.system_prompt(turn.seat), self.prompt(turn)
+        system = self.system_prompt(turn.seat) + (how_to_talk(turn.seat) if self._talks else "")
+        prompt = self._inbox.text() + self.prompt(turn)
         completion = await self._ask(
             turn, conversation.history, lambda: {"text": {"messages": conversation.messages(system, prompt)}}
         )
         conversation.add(prompt, text := completion.reply)
+        self._inbox.clear()
 
-        def read() -> Any:
+        def read() -> tuple[Any, list[Said]]:
+            rest, messages = split_messages(text, turn.seat) if self._talks else (text, [])
             # In a truncated reply, an <Action> with no closing tag may be only a move that it was considering.
-            if completion.cut_short and not self._strict and not text.rstrip().lower().endswith("</action>"):
+            if completion.cut_short and not self._strict and not rest.rstrip().lower().endswith("</action>"):
                 raise ty.InputError("the reply does not reach its closing <Action>")
-            return self.read(text, turn)
+            return self.read(rest, turn), messages
 
         return self._answer(read, text, completion)

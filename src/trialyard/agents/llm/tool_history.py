@@ -17,6 +17,8 @@ class Call(ToolCall):
 class Exchange:
     """One reply."""
 
+    heard: str
+    """What others had sent since the one before."""
     text: str
     calls: list[Call]
     sent_back: dict[str, Any] = field(default_factory=dict)
@@ -27,10 +29,10 @@ class ToolHistory:
         self.exchanges: list[Exchange] = []
         self._calls_made = 0
 
-    def add(self, text: str, calls: list[ToolCall], sent_back: dict[str, Any]) -> Exchange:
+    def add(self, heard: str, text: str, calls: list[ToolCall], sent_back: dict[str, Any]) -> Exchange:
         """A signature may refer to a call's id, so that is kept unless the server repeats ids or leaves them out."""
         taken = {"", *(call.id for past in self.exchanges for call in past.calls)}
-        self.exchanges.append(exchange := Exchange(text, [Call(**vars(call)) for call in calls], sent_back))
+        self.exchanges.append(exchange := Exchange(heard, text, [Call(**vars(call)) for call in calls], sent_back))
         for call in exchange.calls:
             self._calls_made += 1
             if call.id in taken:
@@ -42,8 +44,8 @@ class ToolHistory:
         """As tool messages or, for a server that takes none, as plain ones."""
         chat: Chat = [{"role": "system", "content": system}]
         for past in self.exchanges:
-            if chat[-1]["role"] != "tool":
-                chat.append({"role": "user", "content": "Your move."})
+            if past.heard or chat[-1]["role"] != "tool":
+                chat.append({"role": "user", "content": f"{past.heard}Your move."})
             if tools and past.calls:
                 calls = [as_message_call(call) for call in past.calls]
                 # Its content is never null, which some servers fail on.

@@ -9,6 +9,7 @@ from typing import Any
 import trialyard as ty
 from trialyard.agents.hedging import is_disowned
 from trialyard.agents.llm.completion import ToolCall
+from trialyard.agents.talk import EVERYONE, addressed, listeners
 from trialyard.errors import choose_from
 
 
@@ -20,9 +21,27 @@ class _Tool:
 
 
 class Toolbox:
-    def __init__(self, space: ty.Space) -> None:
+    def __init__(self, space: ty.Space, speaker: ty.Seat | None = None) -> None:
+        """A `speaker` also gets a tool for its messages."""
         self._space = space
         self._tools: dict[str, _Tool] = {}
+        self._add_actions(space)
+        self.message_tool: str | None = None
+        if speaker and listeners(speaker):
+            self._add_messages(speaker)
+
+    def _add_messages(self, seat: ty.Seat) -> None:
+        self.message_tool = "send_message"
+        while self.message_tool in self._tools:
+            self.message_tool += "_"
+        to = {"type": "string", "enum": listeners(seat), "description": f"{EVERYONE} is everyone."}
+        self._tools[self.message_tool] = _Tool(
+            "Send a message to other participants. It is not a move.",
+            _object({"to": to, "text": {"type": "string"}}, ["to", "text"]),
+            lambda arguments: addressed(seat, arguments.get("to", ""), arguments.get("text")),
+        )
+
+    def _add_actions(self, space: ty.Space) -> None:
         schema, message = space.schema(), getattr(space, "message_class", None)
         if message is None:
             self._tools["act"] = _Tool("Take an action.", _object({"action": schema}, ["action"]), self._plain_action)
@@ -64,7 +83,7 @@ class Toolbox:
         return calls[0] if len(calls) == 1 else {"type": "object", "anyOf": calls}
 
     def action(self, call: ToolCall) -> Any:
-        """Raises InputError with what the model should be told."""
+        """Or for the message tool, what is said. Raises InputError with what the model should be told."""
         if call.name not in self._tools:
             raise ty.InputError(f"there is no tool '{call.name}'; {choose_from(call.name, self._tools)}")
         try:
