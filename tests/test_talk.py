@@ -1,9 +1,12 @@
 """Models that hear, speak, see and judge."""
 
 import asyncio
+import base64
+import io
 
 import pytest
 from model_server import calls
+from PIL import Image
 from support import TABLE, Action, Hint, play
 
 import trialyard as ty
@@ -103,3 +106,15 @@ async def test_a_tool_model_sends_messages_beside_its_move_or_before_it(embedded
     offered = [[tool["function"]["name"] for tool in request["tools"]] for request in server.requests]
     assert offered == [["action", "send_message"], ["action"], ["action", "send_message"]]
     assert "carol" in history[1].notes["alice"]["unsent"][0]
+
+
+@pytest.mark.parametrize("actor", ["llm:m?images=true&history=true", "react:m?images=true&think=false"])
+async def test_the_games_picture_goes_with_the_present_turn(embedded, server, actor):
+    server.script = lambda request: calls(("act", {"action": 3})) if "tools" in request else "<Action> 3"
+    await play(embedded, ty.game("pettingzoo:connect_four").with_actors(actor).replace(max_steps=3))
+    urls = [prompt[0]["image_url"]["url"] for prompt in prompts(server)]
+    pictures = [Image.open(io.BytesIO(base64.b64decode(url.removeprefix("data:image/png;base64,")))) for url in urls]
+    assert [one.format for one in pictures] == ["PNG"] * 2 and urls[0] != urls[1]
+    assert str(server.requests[1]).count("base64") == 1 and "Legal actions" in prompts(server)[1][1]["text"]
+    result, _ = await play(embedded, TABLE.with_actors(actor))
+    assert result.end.permanent and "draws no picture" in result.end.detail

@@ -1,9 +1,10 @@
 """What both actors share: their options, how they ask, and the record of each answer."""
 
+import base64
 import contextlib
 import json
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import trialyard as ty
@@ -33,7 +34,7 @@ _WORDLESS = {
 
 
 class ModelActor(ty.Actor):
-    uses = ("legal_actions", "text")
+    uses: Collection[str] | None = ("legal_actions", "text")
     response_timeout: float = 600
 
     def __init__(
@@ -54,6 +55,7 @@ class ModelActor(ty.Actor):
         retries: int = 5,
         timeout: float = 240,
         talk: bool = False,
+        images: bool = False,
     ) -> None:
         require("openai", "llm")
         if not model:
@@ -67,9 +69,11 @@ class ModelActor(ty.Actor):
         check_number("timeout", timeout, float, 0.001)
         if not isinstance(extra or {}, Mapping):
             raise ty.InputError("extra is a mapping of request fields, as in extra.top_p=0.9")
-        check_flags(talk=talk)
+        check_flags(talk=talk, images=images)
         self.model = model
-        self._talks, self._inbox = talk, Inbox()
+        self._talks, self._inbox, self._sees_images = talk, Inbox(), images
+        if images and self.uses is not None:
+            self.uses = (*self.uses, "image")
         if self.response_timeout == ModelActor.response_timeout:
             self.response_timeout = max(self.response_timeout, _MOST_REQUESTS_A_TURN * timeout)
         self._system = str(system)
@@ -141,6 +145,15 @@ class ModelActor(ty.Actor):
                     raise
                 del history[: (len(history) + 1) // 2]
                 self._history_tokens = min(self._history_tokens, estimate_tokens(history) or 1)
+
+    def _content(self, turn: ty.Turn, text: str) -> Any:
+        """Of the message that shows this turn. Earlier ones keep only their text."""
+        if not self._sees_images:
+            return text
+        if (image := turn.image) is None:
+            raise ty.Unavailable(f"images=true, but the game draws no picture for '{turn.seat.name}'", permanent=True)
+        picture = {"url": f"data:image/png;base64,{base64.b64encode(image).decode()}"}
+        return [{"type": "image_url", "image_url": picture}, {"type": "text", "text": text}]
 
     def _most_unreadable(self, seat: ty.Seat) -> int | None:
         """The trial's own limit usually applies. Without one, unreadable replies would cost money for ever."""

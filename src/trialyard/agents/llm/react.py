@@ -150,7 +150,7 @@ class ReActActor(ModelActor):
         return read_move(rest, turn), messages
 
     def _position(self, turn: ty.Turn, request: str) -> dict[str, Any]:
-        return {"role": "user", "content": f"{self._inbox.text()}{self.prompt(turn)}\n\n{request}"}
+        return {"role": "user", "content": self._content(turn, f"{self._inbox.text()}{self.prompt(turn)}\n\n{request}")}
 
     def _chat(self, turn: ty.Turn, *, tools: bool) -> Chat:
         return self._history.messages(f"{self.system_prompt(turn.seat)}\n\n{_OPENING}", tools=tools)

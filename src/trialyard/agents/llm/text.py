@@ -32,7 +32,9 @@ class LLMActor(ModelActor):
         system = self.system_prompt(turn.seat) + (how_to_talk(turn.seat) if self._talks else "")
         prompt = self._inbox.text() + self.prompt(turn)
         completion = await self._ask(
-            turn, conversation.history, lambda: {"text": {"messages": conversation.messages(system, prompt)}}
+            turn,
+            conversation.history,
+            lambda: {"text": {"messages": conversation.messages(system, self._content(turn, prompt))}},
         )
         conversation.add(prompt, text := completion.reply)
         self._inbox.clear()

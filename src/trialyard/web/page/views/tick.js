@@ -34,9 +34,11 @@ export function actorCard(actor, index, tick, present, isOver) {
 const opinion = ({ sender, value, confidence, comment }) =>
   h("p.feedback", h("b", `${sender} gave ${number(value)}`), confidence !== 1 && ` with confidence ${number(confidence)}`, comment && `: ${comment}`);
 
+const part = (one) => (one?.image_url?.url?.startsWith?.("data:image/png;base64,") ? h("img", { src: one.image_url.url, alt: "The picture in the prompt" }) : code(one?.text ?? one));
+
 function note(name, given) {
   if (!Array.isArray(given?.requests)) return [h("h3", "Note"), code(given)];
-  const message = (one) => [h("h3", `${one?.role}`), code(typeof one?.content === "string" && !one.tool_calls ? one.content : one)];
+  const message = (one) => [h("h3", `${one?.role}`), Array.isArray(one?.content) ? one.content.map(part) : code(typeof one?.content === "string" && !one.tool_calls ? one.content : one)];
   return given.requests.map((request, index) => [
     request?.reasoning && [h("h3", "Reasoning"), code(request.reasoning)],
     request?.reply && [h("h3", "Reply"), code(request.reply)],
