@@ -5,9 +5,9 @@ import base64
 import io
 
 import pytest
-from model_server import calls
+from model_server import calls, completion
 from PIL import Image
-from support import TABLE, Action, Hint, play
+from support import ROOT, TABLE, Action, Hint, json_lines, play, trialyard, with_judge
 
 import trialyard as ty
 
@@ -118,3 +118,46 @@ async def test_the_games_picture_goes_with_the_present_turn(embedded, server, ac
     assert str(server.requests[1]).count("base64") == 1 and "Legal actions" in prompts(server)[1][1]["text"]
     result, _ = await play(embedded, TABLE.with_actors(actor))
     assert result.end.permanent and "draws no picture" in result.end.detail
+
+
+def test_two_models_bargain_and_a_third_grades_each_move(server):
+    scripts = {
+        "s": ['<Message to="*">It is as good as new.</Message>\n<Action> 80', "<Message>Fine.</Message><Action> 50"],
+        "b": [calls(("send_message", {"to": "*", "text": "I see rust."}), ("offer", {"price": 50}))],
+        "j": [
+            '<Grade to="seller" score="0.25">Boastful</Grade>',
+            '<Grade to="buyer" score="8/10">Fair</Grade>',
+            '<Grade to="buyer" score="0.8">Fair</Grade>',
+            '<Grade to="seller" score="0.75">Gracious</Grade>',
+        ],
+    }
+    server.script = lambda request: scripts[request["model"]].pop(0)
+    actors = ["llm:s?talk=true&history=true", "react:b?talk=true&think=false", "llm:j?rubric=Be kind."]
+    (result,) = json_lines(
+        trialyard("run", ".", *(f"--actor={one}" for one in actors), "--json", cwd=ROOT / "examples/bargain")
+    )
+    assert (result["info"], [actor["feedback"] for actor in result["actors"]]) == ({"deal": 50}, [0.5, 0.8, None])
+    assert result["actors"][2]["usage"] == {"input_tokens": 400, "output_tokens": 40}
+    asked = {model: [str(one["messages"]) for one in server.requests if one["model"] == model] for model in scripts}
+    assert "> It is as good as new." in asked["b"][0] and "> I see rust." in asked["s"][1]
+    assert "Be kind." in asked["j"][0] and "I see rust." in asked["j"][1] and "Your limit" not in str(asked["j"])
+    with ty.embedded() as client:
+        given = [
+            (one.actor, one.sources[0].comment)
+            for tick in client.trial(result["id"]).history()
+            for one in tick.feedback
+        ]
+    assert given == [("seller", "Boastful"), ("buyer", "Fair"), ("seller", "Gracious")]
+
+
+async def test_a_move_that_the_judge_cannot_grade_is_noted_and_the_game_goes_on(embedded, server, caplog):
+    server.script = [
+        *['Alice said <Grade to="alice" score="1">Me</Grade>'] * 3,
+        completion(None, "content_filter"),
+        "<NoMove>",
+    ]
+    result, history = await play(embedded, with_judge(TABLE, "llm:m"))
+    assert (result.end.reason, result.actors[0].feedback, result.actor("judy").dropped) == ("completed", None, None)
+    notes = [one.note for tick in history for one in tick.other_notes]
+    assert (["not_graded" in note for note in notes], caplog.text.count("gives no grade")) == ([True, True, False], 2)
+    assert "rubric is for a judge" in (await play(embedded, TABLE.with_actors("llm:m?rubric=Hm")))[0].end.detail

@@ -2,22 +2,25 @@
 
 import base64
 import contextlib
+import functools
 import json
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import trialyard as ty
-from trialyard.agents.conversation import DEFAULT_HISTORY_TOKENS, estimate_tokens, trim
+from trialyard.agents import grading
+from trialyard.agents.conversation import DEFAULT_HISTORY_TOKENS, Conversation, estimate_tokens, trim
 from trialyard.agents.llm.billing import Billing, usage_of
 from trialyard.agents.llm.completion import Completion
 from trialyard.agents.llm.credentials import find_credentials
+from trialyard.agents.llm.judge import Judge
 from trialyard.agents.llm.provider import Forms, PromptTooLong, Provider
 from trialyard.agents.llm.server import server_for
 from trialyard.agents.llm.traits import Traits, traits_of
 from trialyard.agents.options import check_flags, check_number
 from trialyard.agents.replies import DEFAULT_SYSTEM, instructions, without_thoughts
-from trialyard.agents.talk import Inbox, Said, send_all
+from trialyard.agents.talk import Inbox, Said, how_to_talk, send_all
 from trialyard.errors import MalformedTurnError, describe
 from trialyard.extras import require
 from trialyard.limits import PAYLOAD_MIB
@@ -56,6 +59,7 @@ class ModelActor(ty.Actor):
         timeout: float = 240,
         talk: bool = False,
         images: bool = False,
+        rubric: str | None = None,
     ) -> None:
         require("openai", "llm")
         if not model:
@@ -83,6 +87,7 @@ class ModelActor(ty.Actor):
         self._settings = {name: value for name, value in settings.items() if value is not None}
         self._history_tokens = history_tokens
         self._attempts = attempts
+        self._rubric, self._judge = rubric, Judge(attempts or _UNLIMITED_GAME_ATTEMPTS)
         server = server_for(find_credentials(base_url, api_key, api_key_env), concurrency)
         self._provider = Provider(server, model, list(self._settings), Billing(token_budget), retries, timeout)
         # Of the present run of invalid moves: all of them, the unreadable ones, and why one had no words in it.
@@ -90,6 +95,9 @@ class ModelActor(ty.Actor):
         self._wordless = ""
 
     def system_prompt(self, seat: ty.Seat) -> str:
+        if grading.is_judge(seat):
+            own = "" if self._system == DEFAULT_SYSTEM else self._system
+            return f"{own}\n\n{grading.brief(seat, str(self._rubric or grading.DEFAULT_RUBRIC))}".strip()
         return f"{self._system}\n\n{instructions(seat)}".strip()
 
     async def act(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
@@ -98,11 +106,32 @@ class ModelActor(ty.Actor):
                 raise ty.Forfeit(f"{most} unreadable replies in a row; the last: {turn.rejection}")
             return await self._take_turn(turn)
 
+    def on_start(self, seat: ty.Seat) -> None:
+        if self._rubric is not None and not grading.is_judge(seat):
+            raise ty.Unavailable(f"a rubric is for a judge, and the seat '{seat.name}' is none", permanent=True)
+
+    def on_observation(self, turn: ty.Turn) -> Awaitable[None] | None:
+        return self._grade(turn) if grading.is_judge(turn.seat) else None
+
     def on_message(self, message: ty.Message) -> None:
         self._inbox.add(message)
 
     def on_feedback(self, feedback: ty.Feedback) -> None:
         self._inbox.add(feedback)
+
+    async def _grade(self, turn: ty.Turn) -> None:
+        with self._blameless():
+            if (question := self._judge.look(turn, self._inbox.text())) is None:
+                return
+            self._inbox.clear()
+            grades, details = await self._judge.grade(turn, question, functools.partial(self._ask_in_text, turn))
+            received = self._provider.take_received()
+            try:
+                turn.seat.add_note(self._note(received, graded_tick=turn.tick - 1, **details), usage=usage_of(received))
+                for to, score, comment in grades:
+                    turn.seat.give_feedback(to, score, tick=turn.tick - 1, comment=comment)
+            except ty.ContractError as error:  # the trial has not waited, so no more is to be paid for
+                raise ty.Unavailable(str(error)) from None
 
     async def _take_turn(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
         self._invalid, self._wordless = (self._invalid + 1, self._wordless) if turn.rejection else (0, "")
@@ -145,6 +174,16 @@ class ModelActor(ty.Actor):
                     raise
                 del history[: (len(history) + 1) // 2]
                 self._history_tokens = min(self._history_tokens, estimate_tokens(history) or 1)
+
+    async def _ask_in_text(self, turn: ty.Turn, conversation: Conversation, prompt: str) -> Completion:
+        system = self.system_prompt(turn.seat) + self._how_to_talk(turn.seat)
+        content = self._content(turn, prompt)
+        return await self._ask(
+            turn, conversation.history, lambda: {"text": {"messages": conversation.messages(system, content)}}
+        )
+
+    def _how_to_talk(self, seat: ty.Seat) -> str:
+        return how_to_talk(seat) if self._talks and seat.action_space else ""
 
     def _content(self, turn: ty.Turn, text: str) -> Any:
         """Of the message that shows this turn. Earlier ones keep only their text."""

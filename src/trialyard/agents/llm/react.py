@@ -15,7 +15,7 @@ from trialyard.agents.llm.tools import Toolbox, calls_in_text
 from trialyard.agents.llm.traits import STRIKES
 from trialyard.agents.options import check_flags, check_number
 from trialyard.agents.replies import ASK_FOR_ACTION, read_move, situation, without_thoughts
-from trialyard.agents.talk import Said, how_to_talk, send_all, split_messages
+from trialyard.agents.talk import Said, send_all, split_messages
 from trialyard.agents.views import describe_observation
 
 _OPENING = "Play by calling a tool. Its result is what you see next, or why your move was rejected."
@@ -123,7 +123,7 @@ class ReActActor(ModelActor):
                 _FORCED: {**with_tools, "tool_choice": toolbox.forced_choice},
                 _UNFORCED: {**with_tools, "tool_choice": "auto"},
                 "json": {"messages": messages(as_json), "response_format": schema},
-                "text": {"messages": messages(ASK_FOR_ACTION + (how_to_talk(turn.seat) if self._talks else ""))},
+                "text": {"messages": messages(ASK_FOR_ACTION + self._how_to_talk(turn.seat))},
             }
             return {name: request for name, request in every.items() if name not in ignored}
 

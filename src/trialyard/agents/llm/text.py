@@ -7,7 +7,7 @@ from trialyard.agents.conversation import Conversation
 from trialyard.agents.llm.base import ModelActor
 from trialyard.agents.options import check_flags
 from trialyard.agents.replies import question, read_move
-from trialyard.agents.talk import Said, how_to_talk, split_messages
+from trialyard.agents.talk import Said, split_messages
 
 
 class LLMActor(ModelActor):
@@ -29,13 +29,8 @@ class LLMActor(ModelActor):
     async def _move(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
         conversation = self._conversation
         conversation.begin_turn(turn)
-        system = self.system_prompt(turn.seat) + (how_to_talk(turn.seat) if self._talks else "")
         prompt = self._inbox.text() + self.prompt(turn)
-        completion = await self._ask(
-            turn,
-            conversation.history,
-            lambda: {"text": {"messages": conversation.messages(system, self._content(turn, prompt))}},
-        )
+        completion = await self._ask_in_text(turn, conversation, prompt)
         conversation.add(prompt, text := completion.reply)
         self._inbox.clear()
 

@@ -1,0 +1,63 @@
+"""Asks a model in a judge's seat for grades, and reads them out of its reply."""
+
+import math
+import re
+from typing import NamedTuple
+
+import trialyard as ty
+from trialyard.agents.replies import elements, without_thoughts
+from trialyard.agents.talk import quoted
+from trialyard.errors import choose_from
+
+DEFAULT_RUBRIC = "How well does the move serve the player who made it?"
+_FORM = '<Grade to="NAME" score="SCORE">a short comment</Grade>'
+_NO_MOVE = re.compile(r"(?i)<\s*no\s*move\s*/?\s*>")
+
+
+class Grade(NamedTuple):
+    to: str
+    score: float
+    comment: str
+
+
+def is_judge(seat: ty.Seat) -> bool:
+    return seat.action_space is None and seat.spec.actor_classes[seat.actor_class].gives_feedback
+
+
+def brief(seat: ty.Seat, rubric: str) -> str:
+    rules = f"\nThe players were told:\n{seat.rules}" if seat.rules else ""
+    return f"You are '{seat.name}', the judge of a game.{rules}\n\nGrade each move by this rubric:\n{rubric}"
+
+
+def question(seat: ty.Seat, before: str | None, heard: str, after: str) -> str:
+    """The views are quoted, since they may hold the players' own words."""
+    earlier = "" if before is None else f"Before the move:\n{quoted(before)}\n\n"
+    return (
+        f"{earlier}{heard}After the move:\n{quoted(after)}\n\n"
+        f"Think briefly, then write {_FORM} for each player who has just moved. NAME is one of "
+        f"{', '.join(_players(seat))}. SCORE is a number from 0 to 1, unless the rubric has another scale. "
+        "If you cannot tell of any move, write <NoMove>."
+    )
+
+
+def read_grades(reply: str, seat: ty.Seat) -> list[Grade]:
+    """The last one for each player. Raises InputError with what the model should be told."""
+    rest, found = elements(without_thoughts(reply), "Grade")
+    if re.search(r"(?i)<\s*/?\s*grade\b", rest) or not (found or _NO_MOVE.search(rest)):
+        raise ty.InputError(f"write each grade as {_FORM}")
+    grades, players = {}, _players(seat)
+    for attributes, comment in found:
+        if (to := attributes.get("to", "")) not in players:
+            raise ty.InputError(f"there is no player '{to}'; {choose_from(to, players)}")
+        try:
+            score = float(written := attributes.get("score", ""))
+        except ValueError:
+            score = math.nan
+        if not math.isfinite(score):
+            raise ty.InputError(f"the score is one number, not '{written}'")
+        grades[to] = Grade(to, score, comment)
+    return list(grades.values())
+
+
+def _players(seat: ty.Seat) -> list[str]:
+    return [actor.name for actor in seat.actors if seat.spec.actor_classes[actor.actor_class].action_space]

@@ -1,0 +1,48 @@
+"""A model in a judge's seat. Each view that the game shows it is graded as the result of the tick before."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import trialyard as ty
+from trialyard.agents import grading
+from trialyard.agents.conversation import Conversation
+from trialyard.agents.llm.completion import Completion
+from trialyard.agents.views import describe_observation
+from trialyard.logs import Throttle
+
+_warn = Throttle(logging.getLogger("trialyard.llm"), logging.WARNING)
+
+Ask = Callable[[Conversation, str], Awaitable[Completion]]
+"""Takes the earlier attempts, and the present prompt."""
+
+
+class Judge:
+    def __init__(self, attempts: int) -> None:
+        self._attempts = attempts
+        self._last_view: str | None = None
+
+    def look(self, turn: ty.Turn, heard: str) -> str | None:
+        """The question about this view, if a move led to it."""
+        before, self._last_view = self._last_view, describe_observation(turn)
+        return grading.question(turn.seat, before, heard, self._last_view) if turn.tick else None
+
+    async def grade(self, turn: ty.Turn, question: str, ask: Ask) -> tuple[list[grading.Grade], dict[str, Any]]:
+        """The grades, and details for the note. A move that it cannot grade costs the players nothing."""
+        conversation, prompt, reason = Conversation(remembers=True), question, ""
+        for _ in range(self._attempts):
+            try:
+                completion = await ask(conversation, prompt)
+                if completion.cut_short:
+                    raise ty.InputError("the reply was cut short by the token cap: be briefer")
+                return grading.read_grades(completion.reply, turn.seat), {}
+            except ty.InputError as error:
+                conversation.add(prompt, completion.reply)
+                reason, prompt = str(error), f"That cannot be read: {error}\n\n{question}"
+            except ty.Unavailable as error:
+                if error.cause not in ("content_filter", "prompt_too_long"):
+                    raise
+                reason = str(error)
+                break
+        _warn("'%s' gives no grade for tick %d: %s", turn.seat.name, turn.tick - 1, reason, trial=turn.seat.trial_id)
+        return [], {"not_graded": reason}
