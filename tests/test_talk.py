@@ -3,11 +3,12 @@
 import asyncio
 import base64
 import io
+import threading
 
 import pytest
 from model_server import calls, completion
 from PIL import Image
-from support import ROOT, TABLE, Action, Hint, json_lines, play, trialyard, with_judge
+from support import ROOT, TABLE, Action, Hint, json_lines, play, trialyard, until, with_judge
 
 import trialyard as ty
 
@@ -161,3 +162,35 @@ async def test_a_move_that_the_judge_cannot_grade_is_noted_and_the_game_goes_on(
     notes = [one.note for tick in history for one in tick.other_notes]
     assert (["not_graded" in note for note in notes], caplog.text.count("gives no grade")) == ([True, True, False], 2)
     assert "rubric is for a judge" in (await play(embedded, TABLE.with_actors("llm:m?rubric=Hm")))[0].end.detail
+
+
+@pytest.mark.parametrize("actor", ["llm:m?history=true&talk=true", "react:m?talk=true"])
+async def test_a_restored_model_sends_the_request_that_the_lost_one_did(orchestrator, remote, server, spawn, actor):
+    def answer(request):
+        if len(server.requests) == 7:
+            lost.wait(60)
+        number = len(server.requests)
+        if request.get("tool_choice") == "required":
+            return calls(("send_message", {"to": "bob", "text": "Hi"}), ("action", {"number": number}), content="Go")
+        return "Hmm" if number == 2 else f"<Message>Hi</Message> <Action> {number}"
+
+    async def serve():
+        process = spawn("trialyard", "serve", "--actor", f"m={actor}", "--orchestrator", orchestrator.address)
+        await until(offered)
+        return process
+
+    async def offered():
+        return any("m" in service.actors for service in await remote.services())
+
+    server.script, lost, first = answer, threading.Event(), await serve()
+    trial = await remote.start(
+        TABLE.with_actors("service:m", Talker).with_config(ticks=7).replace(reconnect_timeout=60)
+    )
+    await until(lambda: len(server.requests) == 7)
+    first.popen.kill()
+    await asyncio.to_thread(first.popen.wait)
+    lost.set()
+    await serve()
+    assert (await trial.result()).end.reason == "completed"
+    assert server.requests[7] == server.requests[6] and "their words" in str(server.requests[7])
+    assert sum(message.sender == "alice" for tick in await trial.history() for message in tick.messages) == 7

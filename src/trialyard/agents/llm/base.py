@@ -5,14 +5,15 @@ import contextlib
 import functools
 import json
 import logging
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import trialyard as ty
 from trialyard.agents import grading
 from trialyard.agents.conversation import DEFAULT_HISTORY_TOKENS, Conversation, estimate_tokens, trim
 from trialyard.agents.llm.billing import Billing, usage_of
-from trialyard.agents.llm.completion import Completion
+from trialyard.agents.llm.completion import Completion, is_models_note
 from trialyard.agents.llm.credentials import find_credentials
 from trialyard.agents.llm.judge import Judge
 from trialyard.agents.llm.provider import Forms, PromptTooLong, Provider
@@ -93,6 +94,7 @@ class ModelActor(ty.Actor):
         # Of the present run of invalid moves: all of them, the unreadable ones, and why one had no words in it.
         self._invalid = self._unreadable = 0
         self._wordless = ""
+        self._recorded = deque[Completion]()  # while it is being restored: what the requests were answered with
 
     def system_prompt(self, seat: ty.Seat) -> str:
         if grading.is_judge(seat):
@@ -110,6 +112,9 @@ class ModelActor(ty.Actor):
         if self._rubric is not None and not grading.is_judge(seat):
             raise ty.Unavailable(f"a rubric is for a judge, and the seat '{seat.name}' is none", permanent=True)
 
+    def restore(self, history: Sequence[ty.PastTurn | ty.Message | ty.Feedback]) -> Awaitable[None]:
+        return self._play_again(history)
+
     def on_observation(self, turn: ty.Turn) -> Awaitable[None] | None:
         return self._grade(turn) if grading.is_judge(turn.seat) else None
 
@@ -119,11 +124,23 @@ class ModelActor(ty.Actor):
     def on_feedback(self, feedback: ty.Feedback) -> None:
         self._inbox.add(feedback)
 
+    async def _play_again(self, history: Sequence[ty.PastTurn | ty.Message | ty.Feedback]) -> None:
+        """With the recorded replies, so that its next prompt is the one that the lost instance would have sent."""
+        with self._blameless():
+            for past in history:
+                if not isinstance(past, ty.PastTurn):
+                    self._inbox.add(past)
+                elif grading.is_judge(self.seat):
+                    self._judge.look(past.turn, self._inbox)
+                elif is_models_note(past.note) and past.note["model"] == self.model:
+                    self._recorded += map(Completion.from_note, past.note["requests"])
+                    await self._take_turn(past.turn)
+                    self._recorded.clear()
+
     async def _grade(self, turn: ty.Turn) -> None:
         with self._blameless():
-            if (question := self._judge.look(turn, self._inbox.text())) is None:
+            if (question := self._judge.look(turn, self._inbox)) is None:
                 return
-            self._inbox.clear()
             grades, details = await self._judge.grade(turn, question, functools.partial(self._ask_in_text, turn))
             received = self._provider.take_received()
             try:
@@ -163,6 +180,8 @@ class ModelActor(ty.Actor):
     async def _ask(self, turn: ty.Turn, history: list[Any], forms: Callable[[], Forms]) -> Completion:
         """`forms` builds the requests from `history`, whose oldest entries go when it is too long."""
         trim(history, self._history_tokens)
+        if self._recorded:
+            return self._recorded.popleft()
         common = {"model": self.model, **self._settings}
         if (rollout := turn.seat.rollout) is not None:
             common["seed"] = common["seed"] + rollout if type(common.get("seed")) is int else turn.sampling_seed

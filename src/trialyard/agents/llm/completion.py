@@ -78,6 +78,10 @@ class Completion:
 _UNSET = Completion()
 
 
+def is_models_note(note: Any) -> bool:
+    return isinstance(note, dict) and "model" in note and isinstance(note.get("requests"), list)
+
+
 def read_completion(form: str, request: dict[str, Any], body: Any) -> Completion:
     """Raises MalformedReplyError if the body has no message, or one that cannot be read."""
     choice = _expect(_expect(_expect(body, dict).get("choices") or None, list)[0], dict)

@@ -8,6 +8,7 @@ import trialyard as ty
 from trialyard.agents import grading
 from trialyard.agents.conversation import Conversation
 from trialyard.agents.llm.completion import Completion
+from trialyard.agents.talk import Inbox
 from trialyard.agents.views import describe_observation
 from trialyard.logs import Throttle
 
@@ -22,10 +23,14 @@ class Judge:
         self._attempts = attempts
         self._last_view: str | None = None
 
-    def look(self, turn: ty.Turn, heard: str) -> str | None:
+    def look(self, turn: ty.Turn, inbox: Inbox) -> str | None:
         """The question about this view, if a move led to it."""
         before, self._last_view = self._last_view, describe_observation(turn)
-        return grading.question(turn.seat, before, heard, self._last_view) if turn.tick else None
+        if not turn.tick:
+            return None
+        question = grading.question(turn.seat, before, inbox.text(), self._last_view)
+        inbox.clear()
+        return question
 
     async def grade(self, turn: ty.Turn, question: str, ask: Ask) -> tuple[list[grading.Grade], dict[str, Any]]:
         """The grades, and details for the note. A move that it cannot grade costs the players nothing."""

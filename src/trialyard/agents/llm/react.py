@@ -91,7 +91,8 @@ class ReActActor(ModelActor):
 
     async def _think(self, turn: ty.Turn, toolbox: Toolbox) -> tuple[str, Chat]:
         """The thought, and the messages in which it was asked for and given."""
-        if not self._thinks or self._traits.reasons_first:
+        wants_thought = self._thinks and not self._traits.reasons_first
+        if not (self._recorded[0].form.startswith("thought") if self._recorded else wants_thought):
             return "", []
         ask = [self._position(turn, _THINK)]
 
