@@ -76,6 +76,12 @@ host = click.option("--host", default="127.0.0.1", show_default=True, help="The 
 seed = click.option(
     "--seed", type=click.IntRange(0, 2**53 - 1), metavar="S", help="The first trial's seed. The others' follow from it."
 )
+spending = click.option(
+    "--max-cost",
+    type=click.FloatRange(0),
+    metavar="AMOUNT",
+    help="Send models no more requests once the run has cost this much, with its earlier parts.",
+)
 properties = click.option(
     "--property", "properties", multiple=True, metavar="KEY=VALUE", help="A property of the trials."
 )

@@ -1,6 +1,7 @@
 """`trialyard run`."""
 
 import contextlib
+import functools
 import sys
 import time
 from collections import deque
@@ -9,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from trialyard.budgets import Budget
 from trialyard.cli import options
 from trialyard.cli.running import run_until_signal
 from trialyard.cli.summary import Summary
 from trialyard.cli.terminal import say, say_json, warn
+from trialyard.identifiers import new_ids
 
 if TYPE_CHECKING:
-    from trialyard.client.client import Client
     from trialyard.client.results import TrialResult
+    from trialyard.client.spending import Play
     from trialyard.spec.params import TrialParams
 
 
@@ -37,6 +40,7 @@ if TYPE_CHECKING:
 @click.option(
     "--reconnect-timeout", type=click.FloatRange(0), metavar="SECONDS", help="Let trials survive a loss for this long."
 )
+@options.spending
 @options.properties
 @options.where
 @options.as_json
@@ -48,6 +52,7 @@ def run(
     seed: int | None,
     trial_id: str | None,
     reconnect_timeout: float | None,
+    max_cost: float | None,
     properties: tuple[str, ...],
     store: str | None,
     orchestrator: str | None,
@@ -59,8 +64,11 @@ def run(
     That is a trial file or its folder, a bundled game, pettingzoo:NAME, gymnasium:NAME, or grpc://HOST:PORT/NAME.
     """
     from trialyard.client.client import DEFAULT_CONCURRENCY
+    from trialyard.client.spending import earlier_trials, resumed, within
 
-    summary = Summary()
+    summary, budget = Summary(), None if max_cost is None else Budget(max_cost)
+    if budget and not trial_id:  # so that it can be resumed
+        trial_id = f"run-{next(new_ids(1))[:13]}"
     params = options.load_game(**game)
     params = params.replace(
         seed=params.seed if seed is None else seed,
@@ -83,7 +91,10 @@ def run(
         async with options.open_client(store, orchestrator) as client:
             at_once = concurrency or (1 if has_person else DEFAULT_CONCURRENCY)
             series, total = params.series(trials, rollouts=rollouts), trials * (rollouts or 1)
-            await _play(client, series, total, at_once, summary, as_json=as_json, quiet=has_person)
+            play_all: Play = functools.partial(client.run, concurrency=at_once)
+            earlier = await earlier_trials(client, trial_id) if trial_id else []
+            play_all = within(budget, earlier, play_all) if budget else play_all
+            await _play(play_all, resumed(series, earlier), total, summary, as_json=as_json, quiet=has_person)
 
     began = time.monotonic()
     try:
@@ -93,14 +104,15 @@ def run(
             say(summary.render(time.monotonic() - began))
         if summary.stopped_by:
             warn(f"error: the run was stopped: {summary.stopped_by}")
-    sys.exit(0 if summary.all_ok else 1)
+        elif budget and budget.stopped_by:
+            warn(f"error: the run was stopped: {budget.stopped_by}. To go on, raise --max-cost and add --id {trial_id}")
+    sys.exit(0 if summary.all_ok and not (budget and budget.stopped_by) else 1)
 
 
 async def _play(
-    client: "Client",
+    play: "Play",
     series: Iterator["TrialParams"],
     total: int,
-    concurrency: int,
     summary: Summary,
     *,
     as_json: bool,
@@ -119,7 +131,7 @@ async def _play(
 
     try:
         with tqdm(total=total, unit="trial", leave=False, disable=quiet or total == 1 or None) as bar:
-            async with contextlib.aclosing(client.run(in_order(), concurrency=concurrency)) as results:
+            async with contextlib.aclosing(play(in_order())) as results:
                 async for result in results:
                     summary.add(result)
                     bar.update()

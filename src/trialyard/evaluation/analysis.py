@@ -57,7 +57,7 @@ def build_report(run_scores: Scores) -> Evaluation:
         trials=len(played),
         missing=missing,
         outages=dict(Counter(str(result.end.reason) for result in run_scores.outages)),
-        agents=agents,
+        agents=[dataclasses.replace(agent, cost=run_scores.costs.get(agent.label)) for agent in agents],
         pairings=pairings,
         passes_gate=all(gated) and not missing if gated else None,
         warnings=[],
@@ -69,6 +69,7 @@ def build_report(run_scores: Scores) -> Evaluation:
         repeats=schedule.repeats,
         groups=list(_groups(run_scores, whole)),
         set_aside=dict(causes),
+        cost=sum(run_scores.costs.values()) if run_scores.costs else None,
     )
     return dataclasses.replace(report, warnings=list(cautions(run_scores, report)))
 

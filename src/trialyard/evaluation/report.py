@@ -78,6 +78,8 @@ class AgentReport(Tally):
     """By k: the chance that at least one of k tries at a task succeeds."""
     pass_all: dict[int, Estimate] = field(default_factory=dict)
     """By k: the chance that all k succeed."""
+    cost: float | None = None
+    """Of all its games, scored or not."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,8 @@ class Evaluation:
     groups: list[GroupReport] = field(default_factory=list)
     set_aside: dict[str, int] = field(default_factory=dict)
     """Games that could not be scored and are not played again, by cause, such as "content_filter"."""
+    cost: float | None = None
+    """Of all the seats in all its trials."""
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

@@ -4,12 +4,15 @@ import asyncio
 import functools
 import secrets
 import time
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, aclosing
+from dataclasses import replace
 
+from trialyard.budgets import Budget
 from trialyard.client.blocking import wait_for
 from trialyard.client.client import DEFAULT_CONCURRENCY
 from trialyard.client.results import TrialResult
+from trialyard.client.spending import Play, within
 from trialyard.core.params import check_seed
 from trialyard.core.seeds import seed_of_name
 from trialyard.errors import InputError
@@ -25,10 +28,8 @@ from trialyard.extras import require
 from trialyard.launch.connection import connection_to
 from trialyard.launch.orchestrator import Store
 from trialyard.launch.targets import Target, load, players
-from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import Implementation
 
-Play = Callable[[Iterable[TrialParams]], AsyncGenerator[TrialResult, None]]
 Progress = Callable[[int, int], object]
 
 
@@ -50,6 +51,7 @@ def evaluate(
     pass_at: Iterable[int] = (),
     by: str | Iterable[str] = (),
     success_return: float | None = None,
+    max_cost: float | None = None,
     retries: int = 2,
     concurrency: int = DEFAULT_CONCURRENCY,
     store: Store = None,
@@ -81,14 +83,19 @@ def evaluate(
         reporting=reporting,
     )  # fmt: skip
     request.check()
+    budget = None if max_cost is None else Budget(max_cost)
 
     async def run() -> Evaluation:
         async with connection_to(orchestrator, store) as client, AsyncExitStack() as stack:
             probe = Probe(request.tasks[0].params if request.tasks else params, client)
             plan = await make_plan(request, client, probe)
             run_scores = Scores(plan.schedule, [task.groups for task in plan.tasks])
-            for trial in reversed(await client.list(properties={RUN: name})):
-                run_scores.add(trial if isinstance(trial, TrialResult) else await client.trial(trial.id).result())
+            earlier = [
+                trial if isinstance(trial, TrialResult) else await client.trial(trial.id).result()
+                for trial in reversed(await client.list(properties={RUN: name}))
+            ]
+            for result in earlier:
+                run_scores.add(result)
             play: Play = functools.partial(client.run, concurrency=concurrency)
             width = concurrency
             if ray:
@@ -96,8 +103,12 @@ def evaluate(
 
                 cluster = await stack.enter_async_context(Cluster(ray, client, store, concurrency))
                 play, width = cluster.run, cluster.width
-            await _Player(plan, run_scores, play, probe, progress).play_all(retries, width)
-        return build_report(run_scores)
+            play = within(budget, earlier, play) if budget else play
+            await _Player(plan, run_scores, play, probe, progress, budget).play_all(retries, width)
+        report = build_report(run_scores)
+        if budget and budget.stopped_by:
+            return replace(report, warnings=[f"The run was stopped: {budget.stopped_by}.", *report.warnings])
+        return report
 
     return wait_for(run())
 
@@ -107,7 +118,10 @@ def new_name() -> str:
 
 
 class _Player:
-    def __init__(self, plan: Plan, run_scores: Scores, play: Play, probe: Probe, progress: Progress | None) -> None:
+    def __init__(
+        self, plan: Plan, run_scores: Scores, play: Play, probe: Probe, progress: Progress | None, budget: Budget | None
+    ) -> None:
+        self._budget = budget
         self._plan, self._scores, self._play, self._probe, self._progress = plan, run_scores, play, probe, progress
         self._deals: dict[int, Sides] = {}
 
@@ -139,7 +153,7 @@ class _Player:
             self._deals.update(zip(games, found, strict=True))
 
     async def _play_wave(self, wave: list[Slot], total: int) -> bool:
-        """False after an outage that trying again would not mend."""
+        """False after an outage that trying again would not mend, and when the budget is spent."""
         permanent, tries = False, [(slot, self._scores.attempts[slot.number]) for slot in wave]
         async with aclosing(self._play(self._plan.trials_for(tries, self._deals))) as results:
             async for result in results:
@@ -147,4 +161,4 @@ class _Player:
                 permanent |= result.end.permanent
                 if self._progress:
                     self._progress(min(len(self._scores.results) + len(self._scores.set_aside), total), total)
-        return not permanent
+        return not (permanent or (self._budget and self._budget.stopped_by))

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from math import isfinite
 
+from trialyard.budgets import COST, MAX_COST
 from trialyard.client.results import ActorResult, TrialResult, wire_of
 from trialyard.errors import Error
 from trialyard.evaluation.comparison import Game, Part, compare_alone, compare_at_table, compare_head_to_head, part_in
@@ -21,6 +22,8 @@ class Scores:
         """By slot: the try that counts."""
         self.attempts: Counter[int] = Counter()
         self.outages: list[TrialResult] = []
+        self.costs = defaultdict[str | None, float](float)
+        """Of every try, by the agent's label. None is the other seats, such as a judge's."""
         self.set_aside: dict[int, str] = {}
         """By slot: why its game cannot be scored, such as a content filter. It is not played again."""
         self._blocks: dict[Pairing, dict[int, list[Slot]]] = {one: defaultdict(list) for one in schedule.pairings}
@@ -31,9 +34,13 @@ class Scores:
     def add(self, result: TrialResult) -> None:
         number, attempt = self.schedule.place_of(result.id)
         self.attempts[number] = max(self.attempts[number], attempt + 1)
-        if result.end.reason in _STOPPED:
+        for actor in result.actors:
+            if COST in actor.usage:
+                self.costs[actor.label if actor.name in self.schedule.seats else None] += actor.usage[COST]
+        cause = cause_of(result, self.schedule.seats)
+        if result.end.reason in _STOPPED or cause == MAX_COST:
             return
-        if cause := cause_of(result, self.schedule.seats):
+        if cause:
             self.set_aside[number] = cause
         elif is_outage(result, self.schedule.seats):
             self.outages.append(result)

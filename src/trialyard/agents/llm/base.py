@@ -61,6 +61,9 @@ class ModelActor(ty.Actor):
         talk: bool = False,
         images: bool = False,
         rubric: str | None = None,
+        input_price: float | None = None,
+        output_price: float | None = None,
+        cached_price: float | None = None,
     ) -> None:
         require("openai", "llm")
         if not model:
@@ -90,7 +93,8 @@ class ModelActor(ty.Actor):
         self._attempts = attempts
         self._rubric, self._judge = rubric, Judge(attempts or _UNLIMITED_GAME_ATTEMPTS)
         server = server_for(find_credentials(base_url, api_key, api_key_env), concurrency)
-        self._provider = Provider(server, model, list(self._settings), Billing(token_budget), retries, timeout)
+        billing = Billing(model, token_budget, input_price, output_price, cached_price)
+        self._provider = Provider(server, model, list(self._settings), billing, retries, timeout)
         # Of the present run of invalid moves: all of them, the unreadable ones, and why one had no words in it.
         self._invalid = self._unreadable = 0
         self._wordless = ""

@@ -1,0 +1,83 @@
+"""Runs trials within a budget, and goes on where one was spent."""
+
+import itertools
+import re
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from contextlib import aclosing
+
+from trialyard.budgets import COST, MAX_COST, Budget
+from trialyard.client.client import Client
+from trialyard.client.results import TrialInfo, TrialResult
+from trialyard.spec.params import TrialParams
+
+Play = Callable[[Iterable[TrialParams]], AsyncGenerator[TrialResult, None]]
+
+_AGAIN = "-again"
+
+
+def within(budget: Budget, earlier: Iterable[TrialInfo], play: Play) -> Play:
+    """`earlier` are the run's stored trials, whose cost counts too. The trials to play must have ids."""
+    counted = set[str]()
+    for trial in earlier:
+        if trial.end:
+            counted.add(trial.id)
+            budget.settle(trial.id, _cost_of(trial))
+
+    async def play_within(trials: Iterable[TrialParams]) -> AsyncGenerator[TrialResult, None]:
+        running = set[str]()
+
+        def admitted() -> Iterator[TrialParams]:
+            for params in trials:
+                assert params.id
+                if params.id not in counted:
+                    if budget.refusal():
+                        return
+                    running.add(params.id)
+                    budget.watch(params.id)
+                yield params
+
+        try:
+            async with aclosing(play(admitted())) as results:
+                async for result in results:
+                    if result.id in running:
+                        running.remove(result.id)
+                        _settle(budget, result)
+                    yield result
+        finally:
+            for trial_id in running:
+                budget.unwatch(trial_id)
+
+    return play_within
+
+
+def _settle(budget: Budget, result: TrialResult) -> None:
+    budget.unwatch(result.id)
+    budget.settle(result.id, _cost_of(result))
+    for actor in result.actors:
+        if actor.usage.get("input_tokens") and COST not in actor.usage:
+            budget.note_unpriced(actor.label)
+
+
+def _cost_of(trial: TrialInfo) -> float:
+    return sum(actor.usage.get(COST, 0.0) for actor in trial.actors)
+
+
+async def earlier_trials(client: Client, stem: str) -> list[TrialInfo]:
+    """Those of a series with this id."""
+    own = re.compile(rf"{re.escape(stem)}(-\d+)?(-r\d+)?({_AGAIN}\d+)?")
+    return [trial for trial in await client.list(id_prefix=stem) if own.fullmatch(trial.id)]
+
+
+def resumed(series: Iterator[TrialParams], earlier: list[TrialInfo]) -> Iterator[TrialParams]:
+    """A trial that the cost limit stopped is played again, under a new id."""
+    stopped = {
+        trial.id
+        for trial in earlier
+        if any(
+            end and end.cause == MAX_COST
+            for end in (trial.end, *(actor.dropped for actor in trial.actors if not actor.observer))
+        )
+    }
+    for params in series:
+        ids = itertools.chain([params.id], (f"{params.id}{_AGAIN}{count}" for count in itertools.count(1)))
+        yield params.replace(id=next(one for one in ids if one not in stopped)) if stopped else params

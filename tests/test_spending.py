@@ -1,0 +1,63 @@
+"""What models cost: reports, the limit and the cache."""
+
+import re
+
+import pytest
+from model_server import completion
+from support import json_lines, play, trialyard
+
+import trialyard as ty
+
+TICTACTOE = ty.game("tictactoe")
+PRICED = "llm:m?input_price=5000&output_price=50000"  # each scripted reply then costs 1
+
+
+def first_legal(request):
+    return "<Action> " + re.search(r"Legal actions: (\d)", request["messages"][-1]["content"])[1]
+
+
+async def test_the_servers_cost_counts_and_else_the_prices(embedded, server):
+    usage = {"prompt_tokens": 1000, "completion_tokens": 10, "prompt_tokens_details": {"cached_tokens": 400}}
+    server.script = [completion("<Action> 1", usage=usage | {"cost": 7}), completion("<Action> 2", usage=usage)]
+    actor = "llm:m?input_price=2&output_price=10&cached_price=0.5"
+    result, _ = await play(embedded, TICTACTOE.with_actors(actor, actor).replace(max_steps=2))
+    assert [actor.usage["cost"] for actor in result.actors] == [7, pytest.approx(0.0015)]
+    with pytest.raises(ty.InputError, match="both input_price and output_price"):
+        await embedded.start(TICTACTOE.with_actors("llm:m?input_price=1"))
+
+
+def test_an_evaluation_stops_before_the_next_request_and_resumes(server):
+    server.script = first_legal
+    command = ["eval", "tictactoe", "--actor", f"m={PRICED}", "--actor", "minimax", "--trials", 6, "--name", "cup"]
+    for _ in range(2):  # the limit is for the whole run
+        (report,) = json_lines(trialyard(*command, "--max-cost", 4, "--concurrency", 1, "--json", status=1))
+        assert (len(server.requests), report["cost"], report["trials"], report["missing"]) == (4, 4, 1, 5)
+        assert (report["outages"], report["set_aside"], "its limit is 4" in report["warnings"][0]) == ({}, {}, True)
+    assert "The run has cost" in trialyard(*command, "--max-cost", 100).stdout
+    (report,) = json_lines(trialyard(*command, "--json"))
+    assert (report["trials"], [agent["cost"] for agent in report["agents"]]) == (6, [len(server.requests), None])
+
+
+def test_a_run_records_its_requests_in_flight_and_resumes_by_its_id(server):
+    server.script = first_legal
+    command = ["run", "tictactoe", "--actor", f"{PRICED}&concurrency=2", "--actor", "minimax", "--json"]
+    command += ["--trials", 3, "--rollouts", 2, "--concurrency", 4]
+    stopped = trialyard(*command, "--max-cost", 5, status=1)
+    assert sum(one["actors"][0]["usage"].get("cost", 0) for one in json_lines(stopped)) == len(server.requests) <= 6
+    results = json_lines(trialyard(*command, "--id", stopped.stderr.split()[-1]))
+    assert [(one["rollout"], one["end"]["reason"]) for one in results] == [(0, "completed"), (1, "completed")] * 3
+
+
+@pytest.mark.parametrize(("actor", "requests"), [("llm:m", 3), (PRICED, 6)])
+def test_a_model_in_another_process_is_held_to_the_limit_as_its_trials_end(server, spawn, actor, requests):
+    server.script = first_legal
+    address = spawn("trialyard", "serve", "--actor", f"m={actor}", "--port", 0).wait_for("Serving").split()[-1]
+    game = ["tictactoe", "--actor", f"{address}/m", "--actor", "minimax", "--trials", 9, "--concurrency", 1]
+    assert "the run was stopped" in trialyard("run", *game, "--max-cost", 4, status=1).stderr
+    assert len(server.requests) == requests
+
+
+def test_a_limit_is_never_off_for_want_of_prices(server):
+    server.script = first_legal
+    done = trialyard("run", "tictactoe", "--actor", "llm:m", "--max-cost", 1, status=1)
+    assert (len(server.requests), "set input_price" in done.stderr) == (1, True)
