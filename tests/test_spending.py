@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from model_server import completion
+from model_server import KEY, completion
 from support import json_lines, play, trialyard
 
 import trialyard as ty
@@ -61,3 +61,35 @@ def test_a_limit_is_never_off_for_want_of_prices(server):
     server.script = first_legal
     done = trialyard("run", "tictactoe", "--actor", "llm:m", "--max-cost", 1, status=1)
     assert (len(server.requests), "set input_price" in done.stderr) == (1, True)
+
+
+def test_a_rerun_from_the_cache_costs_nothing_and_repeats_stay_distinct(server, tmp_path):
+    def sampled(request):
+        return f"{KEY} {len(server.requests)}\n{first_legal(request)}"
+
+    def run(*more):
+        game = ["tictactoe", "--actor", PRICED, "--actor", "minimax", "--max-steps", 3, "--seed", 1, "--trials", 2]
+        done = trialyard("run", *game, *more, "--cache", tmp_path / "cache", "--json")
+        with ty.embedded() as client:
+            notes = [client.trial(one["id"]).history()[0].notes["x"]["requests"][0] for one in json_lines(done)]
+        return [one["actors"][0]["usage"] for one in json_lines(done)], notes, done.stderr
+
+    server.script = sampled
+    for more, games in (((), 2), (("--rollouts", 2), 4)):
+        server.requests.clear()
+        (paid, first, _), (free, again, _) = run(*more), run(*more)
+        assert len(server.requests) == 2 * games == sum(usage["cost"] for usage in paid)
+        assert free == [{"cache_hits": 2, "cost": 0, "input_tokens": 0, "output_tokens": 0}] * games
+        assert [(one["reply"], True) for one in first] == [(one["reply"], one["cache_hit"]) for one in again]
+    files = list((tmp_path / "cache").iterdir())
+    assert len(files) == 12 and not any(KEY in file.read_text() for file in files)
+    for file in files:
+        file.write_text('{"choices": ')
+    assert "is sent again" in run()[2] and len(server.requests) == 12
+
+
+async def test_equal_requests_at_temperature_0_are_sent_once(embedded, server, tmp_path):
+    server.script = first_legal
+    params = TICTACTOE.with_actors(f"llm:m?temperature=0&cache={tmp_path}/cache", "minimax")
+    results = [result async for result in embedded.run(params.series(8))]
+    assert (len(server.requests), sum(one.actors[0].usage.get("cache_hits", 0) for one in results)) == (3, 21)

@@ -69,6 +69,7 @@ def _read_ks(_context: object, _parameter: object, text: str) -> list[int]:
 )
 @click.option("--ray", metavar="HOST:PORT", help="Share the trials out over this Ray cluster.")
 @options.spending
+@options.cache
 @options.where
 @options.as_json
 def evaluate(

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     "--reconnect-timeout", type=click.FloatRange(0), metavar="SECONDS", help="Let trials survive a loss for this long."
 )
 @options.spending
+@options.cache
 @options.properties
 @options.where
 @options.as_json

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import json
 import logging
+import os
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ import trialyard as ty
 from trialyard.agents import grading
 from trialyard.agents.conversation import DEFAULT_HISTORY_TOKENS, Conversation, estimate_tokens, trim
 from trialyard.agents.llm.billing import Billing, usage_of
+from trialyard.agents.llm.cache import open_cache
 from trialyard.agents.llm.completion import Completion, is_models_note
 from trialyard.agents.llm.credentials import find_credentials
 from trialyard.agents.llm.judge import Judge
@@ -64,6 +66,7 @@ class ModelActor(ty.Actor):
         input_price: float | None = None,
         output_price: float | None = None,
         cached_price: float | None = None,
+        cache: str | os.PathLike[str] | bool | None = None,
     ) -> None:
         require("openai", "llm")
         if not model:
@@ -94,7 +97,7 @@ class ModelActor(ty.Actor):
         self._rubric, self._judge = rubric, Judge(attempts or _UNLIMITED_GAME_ATTEMPTS)
         server = server_for(find_credentials(base_url, api_key, api_key_env), concurrency)
         billing = Billing(model, token_budget, input_price, output_price, cached_price)
-        self._provider = Provider(server, model, list(self._settings), billing, retries, timeout)
+        self._provider = Provider(server, model, list(self._settings), billing, open_cache(cache), retries, timeout)
         # Of the present run of invalid moves: all of them, the unreadable ones, and why one had no words in it.
         self._invalid = self._unreadable = 0
         self._wordless = ""

@@ -56,8 +56,10 @@ class Billing:
 def usage_of(completions: Iterable[Completion]) -> dict[str, float]:
     usage = defaultdict[str, float](float, input_tokens=0, output_tokens=0)
     for one in completions:
+        if one.cache_hit:
+            usage["cache_hits"] += 1
         for name in ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens"):
-            if count := getattr(one, name):
+            if (count := getattr(one, name)) and not one.cache_hit:
                 usage[name] += count
         if one.cost is not None:
             usage[COST] += one.cost

@@ -53,6 +53,8 @@ class Completion:
     prompt_token_ids: list[int] = field(default_factory=list)
     token_ids: list[int] = field(default_factory=list)
     seconds: float = 0.0
+    cache_hit: bool = False
+    """It came from our cache. Its cost is then 0, and its tokens are those of the first time."""
     only_talks: bool = False
     """It called the tool for messages and no other, so the move was asked for in the next request."""
     error: str = ""

@@ -5,12 +5,13 @@ import contextlib
 import random
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import trialyard as ty
 from trialyard.agents.conversation import estimate_tokens
 from trialyard.agents.llm.billing import Billing
+from trialyard.agents.llm.cache import Cache, key_of, lock_for
 from trialyard.agents.llm.completion import Completion, MalformedReplyError, read_completion
 from trialyard.agents.llm.failures import Kind, RequestError, failure_in
 from trialyard.agents.llm.server import Server
@@ -19,6 +20,7 @@ from trialyard.agents.llm.traits import STRIKES, Traits, traits_of, with_renamed
 Request = dict[str, Any]
 Forms = Mapping[str, Request]
 """Ways to ask the same thing, by name and best first."""
+Answer = tuple[Completion, Any]  # with the body that it was read from
 
 LONGEST_QUEUE = 3000.0
 LONGEST_BACK_OFF = 600.0
@@ -37,6 +39,7 @@ class Provider:
     chosen_fields: Collection[str]
     """Those of a request that the user has set."""
     billing: Billing
+    cache: Cache | None
     retries: int
     timeout: float
     _received: list[Completion] = field(default_factory=list)
@@ -52,6 +55,23 @@ class Provider:
         return received
 
     async def _complete(self, turn: ty.Turn, forms: Forms) -> Completion:
+        if self.cache is None:
+            return (await self._ask_server(turn, forms))[0]
+        keys = {form: key_of(self.server.credentials.url, request, turn) for form, request in forms.items()}
+        lock = lock_for(next(iter(keys.values())))
+        with turn.pause_clock(LONGEST_QUEUE) if lock.locked() else contextlib.nullcontext():
+            await lock.acquire()
+        try:
+            if hit := await asyncio.to_thread(_find, self.cache, forms, keys):
+                self._received.append(hit)
+                return hit
+            completion, body = await self._ask_server(turn, forms)
+            await asyncio.to_thread(self.cache.put, keys[completion.form], body)
+            return completion
+        finally:
+            lock.release()
+
+    async def _ask_server(self, turn: ty.Turn, forms: Forms) -> Answer:
         """Each refusal counts against its form, once another form has been answered."""
         traits = traits_of(turn.seat, self.model)
         left = {form: request for form, request in forms.items() if traits.strikes[form] < STRIKES} or dict(forms)
@@ -60,12 +80,12 @@ class Provider:
             choked: list[str] = []
             for form, request in list(left.items()):
                 try:
-                    completion = await self._try_adapted(turn, form, request, traits)
+                    answer = await self._try_adapted(turn, form, request, traits)
                 except RequestError as error:
                     trouble = error
                 else:
                     traits.strikes.update(choked + refused * STRIKES)
-                    return completion
+                    return answer
                 trouble.detail = self.server.credentials.without_any_key(trouble.detail)
                 self._raise_if_final(trouble, request, has_other_forms=len(left) > 1)
                 if trouble.kind is Kind.REFUSED:
@@ -101,12 +121,12 @@ class Provider:
         with turn.pause_clock(pause + 60):
             await asyncio.sleep(pause)
 
-    async def _try_adapted(self, turn: ty.Turn, form: str, request: Request, traits: Traits) -> Completion:
+    async def _try_adapted(self, turn: ty.Turn, form: str, request: Request, traits: Traits) -> Answer:
         """A field that the user did not choose is renamed or left out if the server wants that."""
         renamed = dict(traits.renamed)
         while True:
             try:
-                completion = await self._try(turn, form, sent := with_renamed(request, renamed))
+                completion, body = await self._try(turn, form, sent := with_renamed(request, renamed))
             except RequestError as error:
                 if "max_tokens" in sent and error.mentions("max_completion_tokens"):
                     renamed["max_tokens"] = "max_completion_tokens"
@@ -120,9 +140,9 @@ class Provider:
                     traits.warn_once("seed", f"'{self.model}' takes no seed, so its rollouts cannot be played again")
                 if _is_prompt_cut(completion):
                     traits.warn_once("context", _context_warning(self.model, completion))
-                return completion
+                return completion, body
 
-    async def _try(self, turn: ty.Turn, form: str, request: Request) -> Completion:
+    async def _try(self, turn: ty.Turn, form: str, request: Request) -> Answer:
         gate = self.server.gate
         with contextlib.nullcontext() if gate.is_open else turn.pause_clock(LONGEST_QUEUE):
             await gate.enter()
@@ -136,7 +156,7 @@ class Provider:
         finally:
             gate.leave()
 
-    async def _send(self, seat: ty.Seat, form: str, request: Request) -> Completion:
+    async def _send(self, seat: ty.Seat, form: str, request: Request) -> Answer:
         began, credentials = time.monotonic(), self.server.credentials
         status, headers, body = await self.server.post(request, self.timeout)
         failure = failure_in(status, headers, body, f"'{self.model}' at {credentials.host}")
@@ -153,7 +173,18 @@ class Provider:
             completion.input_tokens = completion.output_tokens = 0
         if failure:
             raise failure
-        return completion
+        return completion, body
+
+
+def _find(cache: Cache, forms: Forms, keys: Mapping[str, str]) -> Completion | None:
+    """In any form, since which one was sent depended on what was known of the server then."""
+    for form, key in keys.items():
+        try:
+            if (body := cache.get(key)) is not None:
+                return replace(read_completion(form, forms[form], body), cache_hit=True, cost=0.0)
+        except MalformedReplyError as error:
+            cache.warn_of_damage(key, error)
+    return None
 
 
 def _is_prompt_cut(completion: Completion) -> bool:
