@@ -194,3 +194,21 @@ async def test_a_restored_model_sends_the_request_that_the_lost_one_did(orchestr
     assert (await trial.result()).end.reason == "completed"
     assert server.requests[7] == server.requests[6] and "their words" in str(server.requests[7])
     assert sum(message.sender == "alice" for tick in await trial.history() for message in tick.messages) == 7
+
+
+@pytest.mark.parametrize("inline", [True, False])
+@pytest.mark.parametrize("history", [True, False])
+async def test_a_text_environment_shows_a_policy_what_llm_would_send(embedded, server, history, inline):
+    replies = ["<Message>Hello</Message><Action> 1", "Hmm", "<Action> 2", "<Action> 3"]
+    server.script = list(replies)
+    await play(embedded, TABLE.with_actors(f"llm:m?talk=true&history={history}&system=Be bold.", Talker))
+    async with ty.TextEnv(TABLE, others=[Talker], talk=True, history=history, system="Be bold.", inline=inline) as env:
+        prompt, shown = await env.reset(), []
+        for reply in replies:
+            shown.append(env.messages)
+            assert prompt.endswith(env.messages[-1]["content"])
+            prompt, *_ = await env.step(reply)
+        assert (shown, env.messages) == ([request["messages"] for request in server.requests], [])
+        trial = embedded.trial(env.trial_id)
+        await trial.result()
+    assert "Hello" in [message.content for message in (await trial.history())[0].messages]

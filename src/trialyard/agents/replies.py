@@ -26,6 +26,10 @@ def instructions(seat: ty.Seat) -> str:
     return f"You are playing as '{seat.name}'.\n{seat.rules}".rstrip()
 
 
+def system_prompt(brief: str, seat: ty.Seat) -> str:
+    return f"{brief}\n\n{instructions(seat)}".strip()
+
+
 def situation(turn: ty.Turn) -> str:
     rejection = f"Your last move was rejected: {turn.rejection}\n\n" if turn.rejection else ""
     return f"{rejection}{describe_observation(turn)}\n\n{describe_choices(turn)}"

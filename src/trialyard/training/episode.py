@@ -2,14 +2,14 @@
 
 import functools
 import queue
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from trialyard import pb
 from trialyard.errors import Error
 from trialyard.launch.external_seat import ExternalSeat, Question, SeatEvent, SeatForwarder, TickComplete
 from trialyard.service.actor import Ending, Turn, attempt_of, event_of
-from trialyard.values import End, EndReason, last_flags, stated_flags
+from trialyard.values import End, EndReason, Feedback, Message, last_flags, stated_flags
 
 RENDER_AIDS = {None: (), "ansi": ("text",), "rgb_array": ("image",)}
 ACTOR_NAMES = {None: "_BridgeActor", "ansi": "_TextBridgeActor", "rgb_array": "_ImageBridgeActor"}
@@ -31,6 +31,7 @@ class EpisodeSeat(ExternalSeat):
 
     terminated = truncated = over = False
     _stated: tuple[bool, bool] | None = None
+    on_news: Callable[[Message | Feedback], None] | None = None
 
     def apply(self, event: SeatEvent) -> None:
         ExternalSeat.apply(self, event)
@@ -40,6 +41,8 @@ class EpisodeSeat(ExternalSeat):
                 (self.terminated, self.truncated), self.over = self._stated, True
         elif type(event) is Ending:
             (self.terminated, self.truncated), self.over = self._stated or last_flags(event.end.reason), True
+        elif self.on_news and isinstance(event, Message | Feedback):
+            self.on_news(event)
 
     def status(self) -> dict[str, Any]:
         """What a bridge adds to the game's own info."""

@@ -1,10 +1,15 @@
 """One seat of a trial as a text environment, for training language models."""
 
+import math
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from trialyard.agents.replies import instructions, question, read_move
+from trialyard.agents.conversation import DEFAULT_HISTORY_TOKENS, Chat, Conversation, trim
+from trialyard.agents.llm.completion import Completion
+from trialyard.agents.options import check_flags, check_number
+from trialyard.agents.replies import DEFAULT_SYSTEM, instructions, question, read_move, system_prompt
+from trialyard.agents.talk import Inbox, how_to_talk, send_all, split_messages
 from trialyard.agents.views import describe_observation
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
@@ -19,7 +24,10 @@ from trialyard.training.setup import Setup
 
 
 class TextEnv(PickledByArguments):
-    """An observation is a prompt, and an action is a model's raw reply. A reply that cannot be read is a step too."""
+    """An observation is a prompt, and an action is a model's raw reply. A reply that cannot be read is a step too.
+
+    `system`, `history`, `history_tokens` and `talk` are the options of `llm:`.
+    """
 
     def __init__(
         self,
@@ -35,7 +43,13 @@ class TextEnv(PickledByArguments):
         properties: Mapping[str, str] | None = None,
         record: float = 1.0,
         forfeit_reward: float | None = None,
+        system: str = DEFAULT_SYSTEM,
+        history: bool = False,
+        history_tokens: int = DEFAULT_HISTORY_TOKENS,
+        talk: bool = False,
     ) -> None:
+        check_flags(history=history, talk=talk)
+        check_number("history_tokens", history_tokens, int, 0)
         setup = Setup.for_one(
             target, seat, others=others, orchestrator=orchestrator, store=store, inline=inline, label=label,
             properties=properties, record=record, forfeit_reward=forfeit_reward, render_mode="ansi",
@@ -43,8 +57,16 @@ class TextEnv(PickledByArguments):
         (self._name,) = setup.players
         self._copies = Copies(setup, 1)
         (self._copy,) = self._copies.all
-        self._strict = strict
+        self._strict, self._system, self._talks, self._label = strict, system, talk, label
+        self._remembers, self._history_tokens = history, history_tokens
+        self._conversation, self._inbox = Conversation(remembers=history), Inbox()
+        self._messages: Chat = []
         self._done = False
+
+    @property
+    def messages(self) -> Chat:
+        """What the policy is to be shown now, as `llm:` would be. Empty when the episode is over."""
+        return [dict(message) for message in self._messages]
 
     @property
     def trial_id(self) -> str | None:
@@ -57,22 +79,46 @@ class TextEnv(PickledByArguments):
     @threaded
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> str:
         self._copies.start([self._copy], [seed], lambda: secrets.randbelow(SEED_LIMIT), [options])
+        self._conversation, self._inbox = Conversation(remembers=self._remembers), Inbox()
+        self._copy.episode.seats[self._name].on_news = self._inbox.add
         self._copy.episode.advance()
         self._done = False
         return self._prompt(self._copy.episode)
 
     @threaded
-    def step(self, reply: str) -> tuple[str, float, bool, dict[str, Any]]:
+    def step(
+        self,
+        reply: str,
+        *,
+        prompt_token_ids: Iterable[int] = (),
+        token_ids: Iterable[int] = (),
+        logprobs: Iterable[float] = (),
+    ) -> tuple[str, float, bool, dict[str, Any]]:
+        """The tokens that the reply was sampled from and as, and their log-probabilities, are only recorded."""
         episode = self._copy.latest
         if episode is None or self._done:
             raise ContractError("no episode is running: call reset")
         answer: Reply | Unreadable
         player = episode.seats[self._name]
         assert player.turn
+        completion = Completion(
+            form="text",
+            prompt=self._messages,
+            reply=reply,
+            prompt_token_ids=list(map(int, prompt_token_ids)),
+            token_ids=list(map(int, token_ids)),
+            logprobs=[{"logprob": float(one)} for one in logprobs],
+        )
+        _check_tokens(completion)
+        note, seat = {"model": self._label, "reply": reply, "requests": [completion.to_note()]}, player.turn.seat
         try:
-            answer = Reply(read_move(reply, player.turn, strict=self._strict), note={"reply": reply})
+            rest, said = split_messages(reply, seat) if self._talks else (reply, [])
+            answer = Reply(read_move(rest, player.turn, strict=self._strict), note=note)
         except InputError as error:
-            answer = Unreadable(reply, reason=str(error))
+            answer, said = Unreadable(reply, reason=str(error), note=note), []
+        self._conversation.add(self._messages[-1]["content"], reply)
+        if said:
+            self._copies.run(send_all, seat, said)
         self._copies.run(player.answer, answer)
         episode.advance()
         self._done = player.over
@@ -94,8 +140,23 @@ class TextEnv(PickledByArguments):
 
     def _prompt(self, episode: Episode) -> str:
         player = episode.seats[self._name]
-        if player.turn and not player.over:
-            return f"{instructions(player.turn.seat)}\n\n{question(player.turn)}"
+        if (turn := player.turn) and not player.over:
+            talk, asked = how_to_talk(turn.seat) if self._talks else "", self._inbox.text() + question(turn)
+            self._inbox.clear()
+            self._conversation.begin_turn(turn)
+            trim(self._conversation.history, self._history_tokens)
+            self._messages = self._conversation.messages(system_prompt(self._system, turn.seat) + talk, asked)
+            return f"{instructions(turn.seat)}{talk}\n\n{asked}"
+        self._messages = []
         last = f"{describe_observation(player.turn)}\n\n" if player.turn else ""
         outcome = player.ending and player.ending.outcome
         return f"{last}The game is over{f': a {outcome}' if outcome else ''}."
+
+
+def _check_tokens(completion: Completion) -> None:
+    if bool(completion.prompt_token_ids) != bool(completion.token_ids):
+        raise InputError("give both prompt_token_ids and token_ids, or neither")
+    if completion.logprobs and len(completion.logprobs) != len(completion.token_ids):
+        raise InputError(f"there are {len(completion.logprobs)} logprobs for {len(completion.token_ids)} token_ids")
+    if not all(math.isfinite(one["logprob"]) for one in completion.logprobs):
+        raise InputError("the log-probability of a sampled token is a finite number")

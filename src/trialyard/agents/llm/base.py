@@ -22,7 +22,7 @@ from trialyard.agents.llm.provider import Forms, PromptTooLong, Provider
 from trialyard.agents.llm.server import server_for
 from trialyard.agents.llm.traits import Traits, traits_of
 from trialyard.agents.options import check_flags, check_number
-from trialyard.agents.replies import DEFAULT_SYSTEM, instructions, without_thoughts
+from trialyard.agents.replies import DEFAULT_SYSTEM, system_prompt, without_thoughts
 from trialyard.agents.talk import Inbox, Said, how_to_talk, send_all
 from trialyard.errors import MalformedTurnError, describe
 from trialyard.extras import require
@@ -107,7 +107,7 @@ class ModelActor(ty.Actor):
         if grading.is_judge(seat):
             own = "" if self._system == DEFAULT_SYSTEM else self._system
             return f"{own}\n\n{grading.brief(seat, str(self._rubric or grading.DEFAULT_RUBRIC))}".strip()
-        return f"{self._system}\n\n{instructions(seat)}".strip()
+        return system_prompt(self._system, seat)
 
     async def act(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
         with self._blameless():
