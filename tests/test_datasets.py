@@ -159,9 +159,9 @@ def test_chat_from_any_actors_moves_has_the_words_that_a_model_is_asked_in(tmp_p
     *asked, answer = exported["minimax"][0]["messages"]
     assert asked == server.requests[0]["messages"]
     assert read_reply(answer["content"], TICTACTOE.spec.actor_classes["player"].action_space).cell == 1
-    assert exported["llm:m"] == [
-        {"messages": [*server.requests[1]["messages"], {"role": "assistant", "content": "Corner. <Action> 1"}]}
-    ]
+    system, first, _, again = server.requests[1]["messages"]
+    joined = {"role": "user", "content": f"{first['content']}\n\n{again['content']}"}
+    assert exported["llm:m"] == [{"messages": [system, joined, {"role": "assistant", "content": "Corner. <Action> 1"}]}]
     (called,) = exported["react:m"]
     assert (called["tools"], called["messages"][-1]["tool_calls"][0]["function"]["name"]) == (
         server.requests[2]["tools"],

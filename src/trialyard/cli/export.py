@@ -12,21 +12,26 @@ from trialyard.cli.terminal import counted, say
 @click.command()
 @click.argument("path", metavar="FILE")
 @click.option(
-    "--format", type=click.Choice(["parquet", "jsonl", "chat", "minari"]), help="Default: by FILE's extension."
+    "--format",
+    type=click.Choice(["parquet", "jsonl", "chat", "prompt-completion", "preference", "rollouts", "minari"]),
+    help="Default: by FILE's extension.",
 )
 @options.run
 @options.lineup
 @options.properties
-@click.option("--environment", metavar=options.WHO, help="For chat: where to get text views that the record lacks.")
+@click.option(
+    "--environment", metavar=options.WHO, help="For conversations: where to get text views that the record lacks."
+)
 @click.option(
     "--arrays",
     type=click.Choice(["lists", "bytes"]),
     default="lists",
     help="For Parquet: how NumPy arrays are written. Bytes are many times faster for images. Default: lists.",
 )
+@click.option("--metadata", is_flag=True, help="For conversations and pairs: add each row's trial, reward and outcome.")
 @options.where
 def export(path: str, properties: tuple[str, ...], **settings: Any) -> None:
-    """Write the stored trials to FILE, one row for each decision. For Minari, FILE is a new folder."""
+    """Write the stored trials to FILE, a row for each decision, pair or episode. For Minari, FILE is a new folder."""
 
     from trialyard.datasets.export import export
 

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from trialyard.client.blocking import async_client_of, iterate
 from trialyard.client.client import Client, session_of
@@ -15,6 +15,8 @@ from trialyard.launch.connection import connection_to
 from trialyard.launch.orchestrator import Store
 from trialyard.spec.spec import ActorClass
 from trialyard.values import last_flags, stated_flags
+
+Item = TypeVar("Item")
 
 
 @dataclass(slots=True)
@@ -46,9 +48,6 @@ class Context(NamedTuple):
 
 def context_of(decision: Decision) -> Context:
     return decision._context
-
-
-ReadTrial = Callable[[TrialResult, list[ActorResult]], AsyncGenerator[Decision, None]]
 
 
 async def decisions_in(record: Parts, trial: TrialResult, actors: list[ActorResult]) -> AsyncGenerator[Decision, None]:
@@ -111,21 +110,24 @@ def _valid(value: Any, trial: TrialResult, tick: int) -> Any:
     return value
 
 
-async def read_decisions(
-    client: Client, selection: Selection, read: ReadTrial | None = None
-) -> AsyncGenerator[Decision, None]:
+def read_decisions(client: Client, selection: Selection) -> AsyncGenerator[Decision, None]:
+    return read_trials(
+        client, selection, lambda trial, actors: decisions_in(session_of(client).record(trial.id), trial, actors)
+    )
+
+
+async def read_trials(
+    client: Client, selection: Selection, read: Callable[[TrialResult, list[ActorResult]], AsyncGenerator[Item, None]]
+) -> AsyncGenerator[Item, None]:
     """A damaged trial is left out and named. If some of it was given out already, DamagedTrialError is raised."""
     async with aclosing(selection.trials(client)) as trials:
         async for trial, actors in trials:
             has_begun = False
             try:
-                found = (
-                    read(trial, actors) if read else decisions_in(session_of(client).record(trial.id), trial, actors)
-                )
-                async with aclosing(found):
-                    async for decision in found:
+                async with aclosing(read(trial, actors)) as found:
+                    async for item in found:
                         has_begun = True
-                        yield decision
+                        yield item
             except DamagedTrialError:
                 session_of(client).report_damage(trial.id)
                 selection.damaged.add(trial.id)

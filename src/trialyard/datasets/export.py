@@ -3,27 +3,32 @@
 import functools
 import os
 import uuid
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from trialyard import pb
 from trialyard.client.blocking import wait_for
-from trialyard.client.client import Client, session_of
-from trialyard.client.results import ActorResult, TrialResult
-from trialyard.datasets.decisions import Decision, context_of, decisions_in, read_decisions
-from trialyard.datasets.rows import as_chat, as_line, as_row, is_models_own
+from trialyard.client.client import Client
+from trialyard.datasets.chat import as_chat, as_prompt_completion, examples_in
+from trialyard.datasets.decisions import Decision, read_decisions, read_trials
+from trialyard.datasets.rollouts import preference_rows, rollout_rows
+from trialyard.datasets.rows import as_line, as_row
 from trialyard.datasets.selection import Selection
-from trialyard.errors import DamagedTrialError, Error, InputError, choose_from
+from trialyard.errors import DamagedTrialError, InputError, choose_from
 from trialyard.exiting import unfinished_files
 from trialyard.launch.connection import connection_to
 from trialyard.launch.orchestrator import Store
-from trialyard.replay.replayer import DivergenceError, Replayer
+from trialyard.replay.replayer import Replayer
 from trialyard.store.database import store_path
 
-FORMATS = ("parquet", "jsonl", "chat", "minari")
+FORMATS = ("parquet", "jsonl", "chat", "prompt-completion", "preference", "rollouts", "minari")
 _NO_MATCH = "no decision matches, so nothing was written: `trialyard trials list` shows what there is"
+_NO_ROWS = {
+    "rollouts": "no episode that a model played to its end matches, so nothing was written",
+    "preference": "no prompt has a better and a worse reply, so nothing was written. Play with --rollouts and a "
+    "temperature above 0, and `react:` with think=false",
+}
 ARRAYS = ("lists", "bytes")
 
 
@@ -40,6 +45,7 @@ def export(
     store: Store = None,
     orchestrator: str | None = None,
     arrays: str = "lists",
+    metadata: bool = False,
 ) -> int:
     """Writes the decisions of the trials that have ended, and returns how many rows there are."""
     destination, selection = Path(path), Selection(run, game, actor, outcome, properties)
@@ -63,15 +69,24 @@ def export(
                 raise InputError(_NO_MATCH)
         return steps
 
+    async def write_rows(file: IO[bytes], client: Client, replayer: Replayer) -> int:
+        if kind == "parquet":
+            return await _write_parquet(file, read_decisions(client, selection), arrays)
+        if kind == "jsonl":
+            to_json = functools.partial(as_row, convert=lambda space, value: space.to_json(value))
+            return await _write_lines(file, read_decisions(client, selection), to_json)
+        if kind == "rollouts":
+            return await _write_lines(file, rollout_rows(client, selection), dict)
+        if kind == "preference":
+            return await _write_lines(file, preference_rows(client, selection, metadata=metadata), dict)
+        examples = read_trials(client, selection, functools.partial(examples_in, client, replayer))
+        to_row = as_chat if kind == "chat" else as_prompt_completion
+        return await _write_lines(file, examples, functools.partial(to_row, metadata=metadata))
+
     async def write(client: Client, replayer: Replayer) -> int:
         with _whole(destination) as file:
-            read = functools.partial(_with_text, client, replayer) if kind == "chat" else None
-            async with aclosing(read_decisions(client, selection, read)) as found:
-                count = await (
-                    _write_parquet(file, found, arrays) if kind == "parquet" else _write_lines(file, found, kind)
-                )
-            if not count:
-                raise InputError(_NO_MATCH)
+            if not (count := await write_rows(file, client, replayer)):
+                raise InputError(_NO_ROWS.get(kind, _NO_MATCH))
         return count
 
     async def write_undamaged() -> int:
@@ -115,37 +130,20 @@ async def _write_parquet(file: IO[bytes], found: AsyncGenerator[Decision, None],
 
     count = 0
     with closing(ParquetWriter(file, arrays_as_bytes=arrays == "bytes")) as writer:
-        async for decision in found:
-            writer.add(decision)
-            count += 1
+        async with aclosing(found):
+            async for decision in found:
+                writer.add(decision)
+                count += 1
         writer.flush()
     return count
 
 
-async def _write_lines(file: IO[bytes], found: AsyncGenerator[Decision, None], kind: str) -> int:
+async def _write_lines(
+    file: IO[bytes], found: AsyncGenerator[Any, None], to_row: Callable[[Any], dict[str, Any]]
+) -> int:
     count = 0
-    async for decision in found:
-        if row := as_chat(decision) if kind == "chat" else as_row(decision, lambda space, value: space.to_json(value)):
-            file.write(as_line(row))
+    async with aclosing(found):
+        async for item in found:
+            file.write(as_line(to_row(item)))
             count += 1
     return count
-
-
-async def _with_text(
-    client: Client, replayer: Replayer, trial: TrialResult, actors: list[ActorResult]
-) -> AsyncGenerator[Decision, None]:
-    """The record has text views only for seats that used them. For the others, the trial is replayed."""
-    is_complete = True
-    async with aclosing(decisions_in(session_of(client).record(trial.id), trial, actors)) as found:
-        async for one in found:
-            tick = context_of(one).tick
-            has_aids = one.actor.name in tick.texts and tick.legal_actions
-            is_complete &= bool(is_models_own(one) or has_aids)
-    uses = pb.Uses(text=True, legal_actions=True)
-    record = session_of(client).record(trial.id) if is_complete else replayer.replay(trial, uses)
-    try:
-        async with aclosing(decisions_in(record, trial, actors)) as found:
-            async for decision in found:
-                yield decision
-    except DivergenceError as error:
-        raise Error(f"the text views of trial '{trial.id}' cannot be made again, since {error}") from None

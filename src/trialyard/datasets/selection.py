@@ -24,6 +24,8 @@ class Selection:
     live: bool = False
     damaged: set[str] = field(default_factory=set)
     """The ids of trials to leave out."""
+    with_no_ticks: bool = False
+    """Also trials that ended before their first step, as by a forfeit."""
 
     async def trials(self, client: Client) -> AsyncGenerator[tuple[TrialResult, list[ActorResult]], None]:
         """Those that had ended when it began. Raises NotFoundError if one of them is deleted before its turn."""
@@ -67,7 +69,7 @@ class Selection:
         async with aclosing(session_of(client).ended(wanted, live=self.live)) as results:
             async for trial in results:
                 # Checked here too, since an older orchestrator does not know these filters.
-                is_recorded = trial.ticks and not wire_of(trial).result_only
+                is_recorded = (trial.ticks or self.with_no_ticks) and not wire_of(trial).result_only
                 if is_recorded and self.game in (None, trial.environment) and self._seats(trial):
                     yield trial
 

@@ -55,6 +55,8 @@ class Completion:
     seconds: float = 0.0
     cache_hit: bool = False
     """It came from our cache. Its cost is then 0, and its tokens are those of the first time."""
+    message_tool: str = ""
+    """The name under which it was offered the tool for messages."""
     only_talks: bool = False
     """It called the tool for messages and no other, so the move was asked for in the next request."""
     error: str = ""

@@ -71,6 +71,7 @@ class ReActActor(ModelActor):
         details: dict[str, Any] = {"thought": thought, "unsent": []}
         while True:
             reply, calls = await self._decide(turn, toolbox, thinking)
+            reply.message_tool = toolbox.message_tool or ""
             text = _prose(reply.reply) if reply.tool_calls or not calls else ""
             exchange = self._history.add(self._inbox.text(), f"{thought}\n{text}".strip(), calls, reply.sent_back)
             self._inbox.clear()

@@ -1,0 +1,124 @@
+"""Accepted moves as conversations, for supervised tuning."""
+
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+from trialyard import pb
+from trialyard.agents.conversation import Chat
+from trialyard.agents.llm.completion import is_models_note
+from trialyard.agents.replies import DEFAULT_SYSTEM, question, system_prompt
+from trialyard.client.client import Client, session_of
+from trialyard.client.results import ActorResult, TrialResult
+from trialyard.datasets.decisions import Decision, context_of, decisions_in
+from trialyard.datasets.model_turns import ModelTurn, model_turns
+from trialyard.datasets.rows import origin
+from trialyard.errors import Error
+from trialyard.replay.replayer import DivergenceError, Replayer
+from trialyard.training.episode import ACTOR_NAMES
+
+
+@dataclass
+class Example:
+    decision: Decision
+    prompt: Chat
+    reply: dict[str, Any]
+    tools: list[dict[str, Any]]
+    bad_messages: list[int]
+
+
+def as_chat(example: Example, *, metadata: bool) -> dict[str, Any]:
+    """A trainer may learn from every assistant's message in it, so it has none that was rejected or unreadable."""
+    return {"messages": [*_without(example.prompt, example.bad_messages), example.reply], **_rest(example, metadata)}
+
+
+def as_prompt_completion(example: Example, *, metadata: bool) -> dict[str, Any]:
+    return {"prompt": example.prompt, "completion": [example.reply], **_rest(example, metadata)}
+
+
+def _rest(example: Example, metadata: bool) -> dict[str, Any]:
+    decision, tools = example.decision, {"tools": example.tools} if example.tools else {}
+    about = (
+        {**origin(decision.trial, decision.actor), "tick": decision.tick, "reward": decision.reward} if metadata else {}
+    )
+    return {**tools, **about}
+
+
+def _without(prompt: Chat, replies: list[int]) -> Chat:
+    """Their tools' results go too. The user's messages around one are joined, as templates want roles to alternate."""
+    kept, is_dropping = Chat(), False
+    for place, message in enumerate(prompt):
+        if place in replies or (is_dropping and message["role"] == "tool"):
+            is_dropping = True
+            continue
+        if is_dropping and message["role"] == kept[-1]["role"] == "user":
+            earlier, content = kept.pop()["content"], message["content"]
+            joined = (
+                f"{earlier}\n\n{content}" if isinstance(content, str) else [{"type": "text", "text": earlier}, *content]
+            )
+            message = {"role": "user", "content": joined}
+        kept.append(message)
+        is_dropping = False
+    return kept
+
+
+async def examples_in(
+    client: Client, replayer: Replayer, trial: TrialResult, actors: list[ActorResult]
+) -> AsyncGenerator[Example, None]:
+    """The record has text views only for seats that used them. For the others, the trial is replayed."""
+    session, is_complete, has_models = session_of(client), True, False
+    async with aclosing(decisions_in(session.record(trial.id), trial, actors)) as found:
+        async for one in found:
+            tick = context_of(one).tick
+            has_models |= (is_models := is_models_note(one.note))
+            is_complete &= bool(is_models or (one.actor.name in tick.texts and tick.legal_actions))
+    own = defaultdict[tuple[str, int], list[ModelTurn]](list)
+    for name, turns in (await model_turns(session.record(trial.id), trial, actors)).items() if has_models else ():
+        for turn in turns:
+            own[name, turn.tick].append(turn)
+    record = session.record(trial.id) if is_complete else replayer.replay(trial, pb.Uses(text=True, legal_actions=True))
+    try:
+        async with aclosing(decisions_in(record, trial, actors)) as found:
+            async for decision in found:
+                for example in _examples(decision, own.pop((decision.actor.name, decision.tick), [])):
+                    yield example
+    except DivergenceError as error:
+        raise Error(f"the text views of trial '{trial.id}' cannot be made again, since {error}") from None
+
+
+def _examples(decision: Decision, turns: list[ModelTurn]) -> Iterator[Example]:
+    """A later call of a reply has none, since it had no prompt of its own."""
+    for turn in turns:
+        if turn.is_accepted and (turn.is_move or turn.completion.only_talks):
+            yield Example(decision, turn.completion.prompt, turn.message(), turn.completion.tools, turn.bad_messages)
+    if not (decision.rejected or is_models_note(decision.note)):
+        yield _in_a_models_words(decision)
+
+
+def _in_a_models_words(decision: Decision) -> Example:
+    """The same words as `llm:` would be asked in, so that a model tuned on them can take the seat."""
+    (actor_class, tick, rules), name = context_of(decision), decision.actor.name
+    assert actor_class.action_space
+    seat: Any = SimpleNamespace(
+        name=name, rules=rules, action_space=actor_class.action_space, observation_space=actor_class.observation_space
+    )
+    turn: Any = SimpleNamespace(
+        seat=seat,
+        observation=decision.observation,
+        rejection=None,
+        text=tick.texts.get(name),
+        legal_actions=tick.legal_actions.get(name),
+    )
+    # The first release's TextEnv recorded the reply alone.
+    is_policys = isinstance(decision.note, dict) and decision.actor.implementation == ACTOR_NAMES["ansi"]
+    said = (
+        is_policys and decision.note.get("reply")
+    ) or f"<Action> {actor_class.action_space.to_text(decision.action)}"
+    prompt = [
+        {"role": "system", "content": system_prompt(DEFAULT_SYSTEM, seat)},
+        {"role": "user", "content": question(turn)},
+    ]
+    return Example(decision, prompt, {"role": "assistant", "content": said}, [], [])
