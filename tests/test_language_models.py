@@ -53,7 +53,7 @@ def test_a_text_model_plays_and_everything_but_its_key_is_recorded(server, store
         100,
         True,
     )
-    shown = trialyard("trials", "show", trial_id).stdout
+    shown = trialyard("trials", "show", trial_id, "--prompts").stdout
     assert "reply: <Action> 5" in shown and "Be bold." in shown and "\x1b" not in shown
     assert set(server.keys) == {KEY}
     assert all(KEY.encode() not in path.read_bytes() for path in store.parent.iterdir())
@@ -373,3 +373,12 @@ async def test_a_reply_spent_on_reasoning_does_not_turn_tools_off(embedded, serv
     result, _ = await play(embedded, HANOI.with_actors("react:m?think=false&extra.apiKey=hush"))
     assert (result.actors[0].unreadable, result.actors[0].label) == (2, "react:m?think=false")
     assert all("tools" in request for request in server.requests)
+
+
+def test_a_trial_is_shown_in_a_few_lines_a_move(server):
+    moves = [move(0, 1), move(1, 0)] * 5
+    server.script = [answer for one in moves for answer in ("Let me think.\n" * 100 + "Yes.", calls(one))]
+    trialyard("run", "hanoi", "--actor", "react:m", "--max-steps", 10, "--id", "ten")
+    shown = trialyard("trials", "show", "ten").stdout
+    assert len(shown.splitlines()) < 150 and max(map(len, shown.splitlines())) < 240
+    assert shown.count("think. Yes.") == shown.count("2 requests, 200 tokens in and 20 out") == 10

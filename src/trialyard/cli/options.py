@@ -82,6 +82,7 @@ spending = click.option(
     metavar="AMOUNT",
     help="Send models no more requests once the run has cost this much, with its earlier parts.",
 )
+prompts = click.option("--prompts", is_flag=True, help="Show models' whole prompts and replies.")
 cache = _setting("--cache", "Keep models' replies in this folder, and use them again.", metavar="DIR")
 properties = click.option(
     "--property", "properties", multiple=True, metavar="KEY=VALUE", help="A property of the trials."

@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from trialyard.client.history import Tick
     from trialyard.client.results import TrialInfo
 
+_LONGEST_LINE = 200
+_KEPT_ON_ONE_LINE = ("tools", "logprobs")
+
 
 def heading(trial: "TrialInfo") -> str:
     from trialyard.client.results import wire_of
@@ -39,22 +42,24 @@ def heading(trial: "TrialInfo") -> str:
     return "\n".join([*lines, "", table(["seat", "actor", *dealt, "return", "outcome", "feedback"], rows)])
 
 
-def tick_lines(tick: "Tick") -> Iterator[str]:
-    data = tick.to_json()
+def tick_lines(tick: "Tick", *, prompts: bool = False) -> Iterator[str]:
+    """`prompts` gives models' notes whole."""
+    data, note_lines = tick.to_json(), _note_lines if prompts else _brief_note_lines
     yield f"\nTick {tick.tick}"
     for name, observation in data["observations"].items():
         yield f"  {name} sees {_block(tick.texts[name]) if name in tick.texts else _compact(observation)}"
     for message in data.get("messages", ()):
         yield f"  {message['sender']} tells {message['to']} {_compact(message['content'])}"
     for attempt in tick.unreadable:
-        yield f"  {attempt.actor} answers {_compact(attempt.text)}, which is unreadable: {attempt.reason}"
-        yield from _note_lines(attempt.note)
+        text = attempt.text if prompts else _shortened(attempt.text)
+        yield f"  {attempt.actor} answers {_compact(text)}, which is unreadable: {attempt.reason}"
+        yield from note_lines(attempt.note)
     for name, action in data["actions"].items():
         yield f"  {name} plays {_compact(action)}" + (" by default" if name in tick.absent else "")
-        yield from _note_lines(tick.notes.get(name))
+        yield from note_lines(tick.notes.get(name))
     for other in tick.other_notes:
         yield f"  {other.actor} notes"
-        yield from _note_lines(other.note)
+        yield from note_lines(other.note)
     yield from (f"  {name} gives no action" for name in tick.absent if name not in tick.actions)
     yield from (f"  {name} is rejected: {reason}" for name, reason in tick.rejected.items())
     yield from (f"  {name} earns {reward:g}" for name, reward in tick.rewards.items() if reward)
@@ -70,6 +75,46 @@ def tick_lines(tick: "Tick") -> Iterator[str]:
         yield f"  info {_compact(tick.info)}"
 
 
+def _brief_note_lines(note: Any) -> Iterator[str]:
+    from trialyard.agents.llm.completion import is_models_note
+
+    if not is_models_note(note) or not all(isinstance(one, dict) for one in note["requests"]):
+        yield from _note_lines(note)
+        return
+    requests = [*note.get("failed_requests", ()), *note["requests"]]
+    last = note["requests"][-1] if note["requests"] else {}
+    texts = {
+        "thought": note.get("thought") or last.get("reasoning"),
+        "reply": last.get("reply"),
+        "call": note.get("call"),
+    }
+    texts |= {
+        "not graded": note.get("not_graded"),
+        "failed": next((one["error"] for one in requests if "error" in one), None),
+    }
+    yield from (f"    {name}: {_shortened(str(text))}" for name, text in texts.items() if text)
+    if requests:
+        tokens_in, tokens_out, cost, seconds, hits = (
+            sum(one.get(name) or 0 for one in requests)
+            for name in ("input_tokens", "output_tokens", "cost", "seconds", "cache_hit")
+        )
+        facts = {
+            counted(len(requests), "request"): True,
+            f"{tokens_in:,} tokens in and {tokens_out:,} out": tokens_in,
+            f"cost {cost:.4g}": cost,
+            f"{seconds:.1f} s": seconds,
+            f"{hits} from the cache": hits,
+            "cut off by the token cap": last.get("cut_short"),
+        }
+        yield f"    {', '.join(fact for fact, holds in facts.items() if holds)}"
+
+
+def _shortened(text: str) -> str:
+    """On one line, with its end, where the move is."""
+    line, half = " ".join(text.split()), _LONGEST_LINE // 2
+    return line if len(line) <= _LONGEST_LINE else f"{line[:half]} [...] {line[-half:]}"
+
+
 def _note_lines(note: Any) -> Iterator[str]:
     if note is not None:
         yield from _outline(note if isinstance(note, dict) else {"note": note}, "    ")
@@ -77,7 +122,12 @@ def _note_lines(note: Any) -> Iterator[str]:
 
 def _outline(table: dict[str, Any], indent: str) -> Iterator[str]:
     for key, value in table.items():
-        if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+        if (
+            key not in _KEPT_ON_ONE_LINE
+            and isinstance(value, list)
+            and value
+            and all(isinstance(item, dict) for item in value)
+        ):
             yield f"{indent}{key}:"
             for item in value:
                 yield from _outline(

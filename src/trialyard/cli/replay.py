@@ -24,18 +24,21 @@ _KEPT_TICKS = 100
     help="Play its seed and actions into the environment again, and name the first tick that differs.",
 )
 @click.option("--environment", metavar=options.WHO, help="For --verify. Default: the recorded one.")
+@options.prompts
 @options.where
-def replay(trial_id: str, verify: bool, environment: str | None, store: str | None, orchestrator: str | None) -> None:
+def replay(
+    trial_id: str, verify: bool, prompts: bool, environment: str | None, store: str | None, orchestrator: str | None
+) -> None:
     """Step through a trial's record, or verify it."""
     if verify:
         sys.exit(run_until_signal(_verify(trial_id, environment, store, orchestrator)))
     if environment:
         raise click.UsageError("--environment goes with --verify")
 
-    run_until_signal(_step_through(trial_id, store, orchestrator))
+    run_until_signal(_step_through(trial_id, store, orchestrator, prompts=prompts))
 
 
-async def _step_through(trial_id: str, store: str | None, orchestrator: str | None) -> None:
+async def _step_through(trial_id: str, store: str | None, orchestrator: str | None, *, prompts: bool) -> None:
     """Only the latest pages are kept. To go further back, it reads the record again."""
     from trialyard.client.client import session_of
     from trialyard.client.history import Tick, ticks_with_feedback
@@ -53,7 +56,7 @@ async def _step_through(trial_id: str, store: str | None, orchestrator: str | No
                             return
                         kept.append(tick)
                         continue
-                    say("\n".join(tick_lines(kept[wanted - kept[0].tick])))
+                    say("\n".join(tick_lines(kept[wanted - kept[0].tick], prompts=prompts)))
                     answer = _ask(trial.ticks) if is_interactive else ""
                     if answer == "q":
                         return

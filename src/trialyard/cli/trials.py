@@ -73,9 +73,10 @@ def list_trials(
 
 @trials.command()
 @click.argument("trial_id", metavar="ID")
+@options.prompts
 @options.records
 @options.as_json
-def show(trial_id: str, store: str | None, orchestrator: str | None, as_json: bool) -> None:
+def show(trial_id: str, prompts: bool, store: str | None, orchestrator: str | None, as_json: bool) -> None:
     """Show a trial and each of its ticks, decoded."""
 
     from trialyard.client.client import session_of
@@ -94,7 +95,7 @@ def show(trial_id: str, store: str | None, orchestrator: str | None, as_json: bo
                     return await _write_json(trial, ticks)
                 say(heading(trial))
                 async for tick in ticks:
-                    say("\n".join(tick_lines(tick)))
+                    say("\n".join(tick_lines(tick, prompts=prompts)))
 
     run_until_signal(stream())
 
@@ -113,10 +114,12 @@ async def _write_json(trial: "TrialInfo", ticks: AsyncIterator["Tick"]) -> None:
 @trials.command()
 @click.argument("trial_id", metavar="[ID]", required=False)
 @_filters
+@options.prompts
 @options.records
 @options.as_json
 def watch(
     trial_id: str | None,
+    prompts: bool,
     run: str | None,
     properties: tuple[str, ...],
     store: str | None,
@@ -134,7 +137,7 @@ def watch(
                 return
             handle = client.trial(await full_id(client, trial_id))
             async for tick in handle.follow():
-                say_json(tick.to_json()) if as_json else say("\n".join(tick_lines(tick)))
+                say_json(tick.to_json()) if as_json else say("\n".join(tick_lines(tick, prompts=prompts)))
             result = await handle.result()
             say_json(result.to_json()) if as_json else say("\n" + heading(result))
 
