@@ -1,10 +1,14 @@
 """Exports for tuning language models."""
 
+import importlib.util
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 from model_server import Status, calls, completion
-from support import TABLE, TABLE_FILE, trialyard
+from support import ROOT, TABLE, TABLE_FILE, trialyard
 
 import trialyard as ty
 
@@ -160,3 +164,14 @@ async def test_a_text_environments_export_has_exactly_its_messages(export):
     assert [(one["prompt_ids"], one["completion_ids"], one["logprobs"]) for one in row["sequences"]] == [
         ([n], [10 + n], None) for n in range(4)
     ]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_the_real_trl_learns_from_the_exports_and_only_from_accepted_replies(need, tmp_path):
+    need(importlib.util.find_spec("trl"), "the extra test-trl")
+    env = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, ROOT / "tests/trl_scenario.py"]
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=550)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert min(json.loads(done.stdout.splitlines()[-1]).values()) > 0
