@@ -23,7 +23,7 @@ NEED_SERVICES = ("README", "tutorial", "plugging-in", "python", "language-models
 NOT_RUN_HERE = re.compile(
     r"\./run\.sh|source |pip install|trialyard init my-game|.*javascript_actor|.*/counter|.*benchmarks/"
 )
-NEEDS_PYTORCH = "sb3_contrib"
+NEEDS_PYTORCH = re.compile("sb3_contrib|from trl")
 KEEPS_RUNNING = re.compile(r"trialyard (serve|orchestrator|web|cogment)|python my_agent|.*--actor client")
 READY = re.compile("Serving|listening|is at|Waiting for")
 MINE = """
@@ -52,10 +52,15 @@ def blocks(page):
 
 
 def model(request):
+    if "<Grade" in str(request):
+        return '<Grade to="seller" score="1">Fine</Grade>'
+    if "bicycle" in str(request):
+        return calls(("offer", {"price": 50})) if "tools" in request else "<Message>Hello</Message> <Action> 50"
     if request.get("tools"):
         return calls(*(("move_disk", {"from_peg": a, "to_peg": b}) for a, b in ((0, 1), (0, 2), (1, 2))), content="Go.")
-    legal = re.findall(r"Legal actions: (\w+)", str(request["messages"]))
-    return f"<Action> {legal[-1] if legal else 1}"
+    listed = re.findall(r"Legal actions: ([\w, ]+)", str(request["messages"]))
+    legal = listed[-1].split(", ") if listed else [1]
+    return f"<Action> {legal[request.get('seed', 0) % len(legal)]}"
 
 
 class Reader:
@@ -127,7 +132,7 @@ class Reader:
                 self.start(
                     sys.executable, "-c", "\n".join([PRELUDE, rest, re.sub(r"port=\d+", "port=0", ast.unparse(server))])
                 )
-        elif NEEDS_PYTORCH not in text:
+        elif not NEEDS_PYTORCH.search(text):
             self.run(sys.executable, "-c", TOP_LEVEL_AWAIT, PRELUDE + text)
 
     def proto(self, field):
@@ -177,7 +182,7 @@ class Reader:
     ],
 )
 def test_a_pages_examples_run(page, tmp_path, spawn, request):
-    for name in ("protos", "environment_service", "agent_service", "orchestrator"):
+    for name in ("protos", "environment_service", "agent_service", "orchestrator", "examples/bargain"):
         shutil.copytree(ROOT / name, tmp_path / name)
     shutil.copy(ROOT / "trial.yaml", tmp_path)
     (tmp_path / "my_agent.py").write_text(MINE)
