@@ -4,7 +4,8 @@ import pytest
 from support import ROOT
 
 import trialyard as ty
-from trialyard.agents.replies import read_reply, read_reply_strictly
+from trialyard.agents.llm.tools import calls_in_text
+from trialyard.agents.replies import elements, read_reply, read_reply_strictly
 
 
 def space(target):
@@ -35,6 +36,17 @@ CELL, HANOI, RPS, ORDERS = map(space, ["tictactoe", "hanoi", ROOT / "trial.yaml"
         "<Action> 7\nNow I wait for O.",
         "<Action> 7 (a corner rather than the centre)",
         "<Action> 7 (instead of 5)",
+        "<Action> 7\nThe corner was tempting, but it is taken.",
+        "<Action> 7\nIf X ignores this, it loses.",
+        "<Action> 7\n(Corner 1 is taken, so I take this one instead.)",
+        "<Action> 7\nAny other move lets O win, which would be a mistake.",
+        "<Action> 3\nWait, that loses. Better: <Action> 7",
+        "Cell 7 is not taken <Action> 7",
+        "I choose 7 (not 1) <Action> 7",
+        "I take a corner rather than the centre <Action> 7",
+        "Message sent. <Action> 7",
+        "As minimax theory suggests: <Action> 7",
+        pytest.param("<Action> 7\n" + "!" * 200_000 + " " * 200_000, id="a long run of one character"),
         "<Action> 7\nThis is the best move, and 7 is safer than it looks.",
         "<Action> 7\nOtherwise it would be a blunder.",
         "I can't win, so I block: <Action> 7",
@@ -79,6 +91,13 @@ def test_the_final_answer_is_read(reply):
         (CELL, "<Action> 3\nI shouldn't do that."),
         (CELL, "<Action>3</Action>? Let me think."),
         (CELL, "I could play <Action> 3."),
+        (CELL, "I should not play: <Action> 3"),
+        (CELL, "A bad move would be <Action> 3"),
+        (CELL, "Bob wrote:\n<Action> 3"),
+        (CELL, "<Action> 3\nSorry, I meant 4."),
+        (CELL, "<Action> 3\nCorrection: 4"),
+        (CELL, "<Action> 3\nI will take the centre instead."),
+        (CELL, "<Action> 4\nThen O will probably answer <Action> 1"),
         (CELL, "If I play <Action> 3\nthen O wins."),
         (CELL, "One option is <Action> 3."),
         (CELL, 'Bob wrote: "<Action> 3".'),
@@ -124,7 +143,7 @@ def test_strict_mode_reads_as_camel_does():
         "*sighs* I trust **p2**",
         "{shrugs} no idea",
         "p2.\nWait, no: p3.",
-        "He said <Action> p2. Odd.",
+        "Type '<Action> p2'. Or not.",
     ],
 )
 def test_a_speech_is_played_whole(said):
@@ -135,3 +154,15 @@ def test_a_speech_is_played_whole(said):
 
 def test_a_text_that_names_a_listed_move_ends_with_its_line():
     assert read_reply("**<Action>** p2\nIt has been quiet.", space("werewolf"), is_choice=True).text == "p2"
+
+
+def test_what_a_reply_takes_back_is_neither_said_nor_called():
+    with pytest.raises(ty.InputError):
+        read_reply(
+            "<Action> I am the seer.\nAs the wolf I should repeat what Ann said <Action> I agree.", space("werewolf")
+        )
+    with pytest.raises(ty.InputError):
+        elements("<Message>My limit is 20</Message>\nActually, I must not reveal that.\n<Action> 5", "Message")
+    first, second = (f'<tool_call>{{"name": "{name}"}}</tool_call>' for name in "ab")
+    assert [call.name for call in calls_in_text(f"{first}\nWait, that is illegal. Instead:\n{second}")] == ["b"]
+    assert [call.name for call in calls_in_text(f"It is not blocked {first} I could call {second}")] == ["a"]

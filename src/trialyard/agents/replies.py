@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 import trialyard as ty
-from trialyard.agents.hedging import has_second_thoughts, is_disowned, other_choices
+from trialyard.agents.hedging import has_second_thoughts, is_disowned, other_choices, replaces_earlier
 from trialyard.agents.views import describe_choices, describe_observation
 
 DEFAULT_SYSTEM = "You are playing a game. Play to win."
@@ -17,8 +17,9 @@ _HAS_MOVE = re.compile(r"[\s*_`$]*+(?!<\s*action\s*>|\Z)", re.IGNORECASE)
 _EMPTY_TAGS = re.compile(r"(?:<\s*action\s*>[\s*_`$]*+){1,9}\Z", re.IGNORECASE)
 _MARKED_TAG = re.compile(r"(\*\*|__|`)<\s*action\s*>:?\1", re.IGNORECASE)
 _CLOSING_TAG = re.compile(r"<\s*/\s*action\s*>", re.IGNORECASE)
-_AFTERTHOUGHT = re.compile(r"\n|[.!]\s|\s+(?:\(|[-\u2013\u2014]+\s|because\b|since\b)")
+_AFTERTHOUGHT = re.compile(r"\n|[.!]\s|(?<!\s)\s+(?:\(|[-\u2013\u2014]+\s|because\b|since\b)")
 _ATTRIBUTE = re.compile(r"""\b(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s"']+))""")
+_QUOTATION_MARKS = "\"'\u2018\u201c"
 _DECORATION = " \t\r\n*_`$"
 
 
@@ -50,12 +51,13 @@ def elements(reply: str, name: str) -> tuple[str, list[tuple[dict[str, str], str
     pattern = re.compile(rf"(?is)<\s*{name}\b([^<>]*)>((?:(?!<\s*{name}\b).)*?)<\s*/\s*{name}\s*>")
     *pieces, last = pattern.split(reply)
     found = []
-    for before, written, text in zip(pieces[0::3], pieces[1::3], pieces[2::3], strict=True):
-        if is_disowned(before):
+    around = [*pieces[0::3], last]
+    for before, written, text, after in zip(around, pieces[1::3], pieces[2::3], around[1:], strict=False):
+        if is_disowned(before) or has_second_thoughts(_TAG.split(after, maxsplit=1)[0]):
             raise ty.InputError(f"the reply only quotes, considers or turns down a <{name}>; write those that you mean")
         attributes = {key.lower(): "".join(value) for key, *value in _ATTRIBUTE.findall(written)}
         found.append((attributes or ({"": written} if written.strip() else {}), text.strip()))
-    return "\n".join([*pieces[0::3], last]), found
+    return "\n".join(around), found
 
 
 def read_move(reply: str, turn: ty.Turn, *, strict: bool = False) -> Any:
@@ -74,11 +76,11 @@ def read_reply(reply: str, space: ty.Space, *, is_choice: bool = False) -> Any:
     if not tags:
         raise ty.InputError("the reply has no <Action> followed by a move")
     is_speech = _takes_free_text(space) and not is_choice
-    while is_speech and len(tags) > 1 and is_disowned(text[: tags[-1].start()]):
+    while is_speech and len(tags) > 1 and text[tags[-1].start() - 1] in _QUOTATION_MARKS:
         del tags[-1]  # the speech quotes it
-    if is_disowned(text[: tags[-1].start()]):
+    if is_disowned(text[: tags[-1].start()]) or _is_an_aside(text, tags):
         raise ty.InputError(
-            "the reply only quotes, considers or turns down its last <Action>; end with the one to play"
+            "the reply may only quote, consider or turn down its last <Action>; put the one to play on the last line"
         )
     answer, *rest = _CLOSING_TAG.split(_EMPTY_TAGS.sub("", text[tags[-1].end() :]), maxsplit=1)
     if is_speech and not has_second_thoughts("".join(rest)):
@@ -90,6 +92,16 @@ def read_reply(reply: str, space: ty.Space, *, is_choice: bool = False) -> Any:
     if has_second_thoughts(remarks) or any(_is_another_move(word, action, space) for word in others):
         raise ty.InputError("the reply goes on to doubt its <Action>; put the final one last")
     return action
+
+
+def _is_an_aside(text: str, tags: list[re.Match[str]]) -> bool:
+    """A move that has a line of its own is followed by another within a sentence, such as the reply that it expects."""
+    if len(tags) < 2:
+        return False
+    earlier, last = tags[-2:]
+    starts_line = [not text[: tag.start()].rpartition("\n")[2].strip(_DECORATION) for tag in (earlier, last)]
+    is_same = re.findall(r"\w+", text[earlier.end() :])[:1] == re.findall(r"\w+", text[last.end() :])[:1]
+    return starts_line == [True, False] and not is_same and not replaces_earlier(text[earlier.end() : last.start()])
 
 
 def _read_speech(said: str, space: ty.Space) -> Any:

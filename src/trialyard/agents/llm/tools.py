@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import trialyard as ty
-from trialyard.agents.hedging import is_disowned
+from trialyard.agents.hedging import has_second_thoughts, is_disowned
 from trialyard.agents.llm.completion import ToolCall
 from trialyard.agents.talk import EVERYONE, addressed, listeners
 from trialyard.errors import choose_from
@@ -128,9 +128,10 @@ class Toolbox:
 def calls_in_text(text: str) -> list[ToolCall]:
     """Calls that a server left in the text: in <tool_call> tags, or as the whole of a JSON reply."""
     calls = []
-    tagged = list(re.finditer(r"(?s)<tool_call>(.*?)(?:</tool_call>|\Z)", text))
-    meant = [tag[1] for tag in tagged if not is_disowned(text[: tag.start()].rpartition("</tool_call>")[2])]
-    for written in meant if tagged else [re.sub(r"^```\w*|```$", "", text.strip())]:
+    pieces = re.split(r"(?s)<tool_call>(.*?)(?:</tool_call>|\Z)", text)
+    tagged = zip(pieces[0::2], pieces[1::2], pieces[2::2], strict=False)
+    meant = [call for before, call, after in tagged if not (is_disowned(before) or has_second_thoughts(after))]
+    for written in meant if len(pieces) > 1 else [re.sub(r"^```\w*|```$", "", text.strip())]:
         try:
             call = json.loads(written)
         except (ValueError, RecursionError):
