@@ -3,8 +3,8 @@
 import re
 
 import pytest
-from model_server import KEY, completion
-from support import json_lines, play, trialyard
+from model_server import KEY, Status, completion
+from support import TABLE_FILE, json_lines, play, trialyard
 
 import trialyard as ty
 
@@ -93,3 +93,33 @@ async def test_equal_requests_at_temperature_0_are_sent_once(embedded, server, t
     params = TICTACTOE.with_actors(f"llm:m?temperature=0&cache={tmp_path}/cache", "minimax")
     results = [result async for result in embedded.run(params.series(8))]
     assert (len(server.requests), sum(one.actors[0].usage.get("cache_hits", 0) for one in results)) == (3, 21)
+
+
+def slow_judge(store, answer):
+    """It answers only once the game is over."""
+
+    def script(request):
+        with ty.embedded(store=store) as client:
+            for tick in client.trial(client.list(limit=1)[0].id).follow():
+                if tick.tick == 2:
+                    return answer
+
+    return script
+
+
+JUDGED = [TABLE_FILE, *(f"--seat={seat}" for seat in ("alice=player", "judy=judge")), "--actor", "support:One"]
+
+
+def test_a_game_whose_judge_the_limit_stopped_is_played_again(server, store):
+    server.script = slow_judge(store, '<Grade to="alice" score="1">Fine</Grade>')
+    command = ["run", *JUDGED, "--actor", PRICED, "--id", "game", "--json"]
+    (stopped,) = json_lines(trialyard(*command, "--max-cost", 1, status=1))
+    assert (stopped["end"]["reason"], stopped["actors"][1]["dropped"]["cause"]) == ("completed", "max_cost")
+    (whole,) = json_lines(trialyard(*command, "--max-cost", 9))
+    assert (whole["actors"][1]["usage"]["cost"], whole["actors"][0]["feedback"]) == (3, 1)
+
+
+def test_a_judges_wrong_key_stops_the_run_though_its_game_is_over(server, store):
+    server.script = slow_judge(store, Status(401, "wrong key"))
+    done = trialyard("run", *JUDGED, "--actor", "llm:m", "--trials", 5, "--concurrency", 1, status=1)
+    assert (len(server.requests), "wrong key" in done.stderr) == (1, True)

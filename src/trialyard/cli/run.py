@@ -13,11 +13,11 @@ import click
 from trialyard.budgets import Budget
 from trialyard.cli import options
 from trialyard.cli.running import run_until_signal
-from trialyard.cli.summary import Summary
 from trialyard.cli.terminal import say, say_json, warn
 from trialyard.identifiers import new_ids
 
 if TYPE_CHECKING:
+    from trialyard.cli.summary import Summary
     from trialyard.client.results import TrialResult
     from trialyard.client.spending import Play
     from trialyard.spec.params import TrialParams
@@ -64,6 +64,7 @@ def run(
 
     That is a trial file or its folder, a bundled game, pettingzoo:NAME, gymnasium:NAME, or grpc://HOST:PORT/NAME.
     """
+    from trialyard.cli.summary import Summary
     from trialyard.client.client import DEFAULT_CONCURRENCY
     from trialyard.client.spending import earlier_trials, resumed, within
 
@@ -114,7 +115,7 @@ async def _play(
     play: "Play",
     series: Iterator["TrialParams"],
     total: int,
-    summary: Summary,
+    summary: "Summary",
     *,
     as_json: bool,
     quiet: bool,

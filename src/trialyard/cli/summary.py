@@ -1,12 +1,9 @@
 """The summary of a run."""
 
 from collections import Counter, defaultdict
-from typing import TYPE_CHECKING
 
 from trialyard.cli.terminal import counted, table
-
-if TYPE_CHECKING:
-    from trialyard.client.results import TrialResult
+from trialyard.client.results import TrialResult, permanent_outage
 
 _MOST_FAILURES = 5
 
@@ -27,11 +24,11 @@ class Summary:
         self._drops: dict[str, tuple[int, object]] = {}
         self._last: TrialResult | None = None
 
-    def add(self, result: "TrialResult") -> None:
+    def add(self, result: TrialResult) -> None:
         self.trials += 1
-        self.all_ok &= result.end.ok
-        if result.end.permanent:
-            self.stopped_by = self.stopped_by or result.end.detail
+        if outage := permanent_outage(result):
+            self.stopped_by = self.stopped_by or outage.detail
+        self.all_ok &= result.end.ok and not outage
         self._ticks += result.ticks
         self._reasons[f"unscored ({result.end.cause})" if result.end.cause else result.end.reason] += 1
         self._last = result

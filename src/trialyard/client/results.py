@@ -145,6 +145,21 @@ def read_trial(trial: pb.TrialInfo) -> TrialInfo:
     return result
 
 
+def ends_in(trial: TrialInfo) -> list[End]:
+    """Its own, and those of the seats that it went on without."""
+    return [end for end in (trial.end, *(actor.dropped for actor in trial.actors)) if end]
+
+
+def permanent_outage(trial: TrialResult) -> End | None:
+    """What stops a run. A judge's counts too, which may come only when the game is over."""
+    if trial.end.permanent:
+        return trial.end
+    for actor in trial.actors:
+        if actor.dropped and actor.dropped.permanent and actor.observer:
+            return actor.dropped
+    return None
+
+
 def wire_of(trial: TrialInfo) -> pb.TrialInfo:
     """With the fields that are not part of the public API."""
     return trial._wire

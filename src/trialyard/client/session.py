@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, cast
 
 from trialyard import pb
 from trialyard.client.history import Parts
-from trialyard.client.results import TrialInfo, TrialResult, read_trial
+from trialyard.client.results import TrialInfo, TrialResult, permanent_outage, read_trial
 from trialyard.errors import Error, InputError
 from trialyard.identifiers import new_ids
 from trialyard.spec.params import TrialParams, setup_key, setup_to_wire, write_identity
@@ -77,7 +77,7 @@ class ClientSession:
                         raise results
                     for result in results:
                         running.discard(result.id)
-                        if result.end.permanent:
+                        if permanent_outage(result):
                             upcoming = iter(())
                             await self.terminate(*running, hard=True)
                     yield results

@@ -7,7 +7,7 @@ from contextlib import aclosing
 
 from trialyard.budgets import COST, MAX_COST, Budget
 from trialyard.client.client import Client
-from trialyard.client.results import TrialInfo, TrialResult
+from trialyard.client.results import TrialInfo, TrialResult, ends_in
 from trialyard.spec.params import TrialParams
 
 Play = Callable[[Iterable[TrialParams]], AsyncGenerator[TrialResult, None]]
@@ -50,6 +50,11 @@ def within(budget: Budget, earlier: Iterable[TrialInfo], play: Play) -> Play:
     return play_within
 
 
+def was_stopped(trial: TrialInfo) -> bool:
+    """By the cost limit, even if only its judge was."""
+    return any(end.cause == MAX_COST for end in ends_in(trial))
+
+
 def _settle(budget: Budget, result: TrialResult) -> None:
     budget.unwatch(result.id)
     budget.settle(result.id, _cost_of(result))
@@ -70,14 +75,7 @@ async def earlier_trials(client: Client, stem: str) -> list[TrialInfo]:
 
 def resumed(series: Iterator[TrialParams], earlier: list[TrialInfo]) -> Iterator[TrialParams]:
     """A trial that the cost limit stopped is played again, under a new id."""
-    stopped = {
-        trial.id
-        for trial in earlier
-        if any(
-            end and end.cause == MAX_COST
-            for end in (trial.end, *(actor.dropped for actor in trial.actors if not actor.observer))
-        )
-    }
+    stopped = {trial.id for trial in earlier if was_stopped(trial)}
     for params in series:
         ids = itertools.chain([params.id], (f"{params.id}{_AGAIN}{count}" for count in itertools.count(1)))
         yield params.replace(id=next(one for one in ids if one not in stopped)) if stopped else params

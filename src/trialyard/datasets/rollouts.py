@@ -12,6 +12,7 @@ from typing import Any
 from trialyard.agents.conversation import Chat
 from trialyard.client.client import Client, session_of
 from trialyard.client.results import ActorResult, TrialResult
+from trialyard.client.spending import was_stopped
 from trialyard.datasets.decisions import read_trials
 from trialyard.datasets.model_turns import ModelTurn, model_turns
 from trialyard.datasets.rows import group_of, origin
@@ -48,7 +49,7 @@ async def _rollouts_by_trial(client: Client, selection: Selection) -> AsyncGener
 
     async def read(trial: TrialResult, actors: list[ActorResult]) -> AsyncGenerator[tuple[str, list[Rollout]], None]:
         players = [actor.name for actor in trial.actors if not actor.observer]
-        is_played = trial.end.reason != EndReason.TERMINATED and not is_outage(trial, players)
+        is_played = trial.end.reason != EndReason.TERMINATED and not (is_outage(trial, players) or was_stopped(trial))
         turns = await model_turns(session_of(client).record(trial.id), trial, actors) if is_played else {}
         yield group_of(trial), [Rollout(trial, actor, turns[actor.name]) for actor in actors if actor.name in turns]
 

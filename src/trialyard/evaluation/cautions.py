@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Generator, Iterator
 
+from trialyard.client.results import permanent_outage
 from trialyard.evaluation.comparison import alike_seats, splits_a_team
 from trialyard.evaluation.report import Evaluation
 from trialyard.evaluation.schedule import MIXED, TASK
@@ -18,6 +19,8 @@ def cautions(run_scores: Scores, report: Evaluation) -> Iterator[str]:
     if causes := report.set_aside:
         counts = ", ".join(f"{count} for {cause}" for cause, count in causes.items())
         yield f"{sum(causes.values())} games were set aside unscored, which may bias the results: {counts}."
+    if outage := next(filter(None, map(permanent_outage, run_scores.counted())), None):
+        yield f"A game went without '{outage.actor}', which stopped the run: {outage.detail}"
     cut_off = Counter[str]()
     for actor in (actor for result in run_scores.counted() for actor in result.actors):
         cut_off[actor.label] += int(actor.usage.get("cut_off", 0))

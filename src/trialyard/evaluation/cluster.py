@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from trialyard.client.client import Client
-from trialyard.client.results import TrialResult
+from trialyard.client.results import TrialResult, permanent_outage
 from trialyard.core.params import check_address
 from trialyard.errors import InputError, NotFoundError, UnreachableError
 from trialyard.extras import require
@@ -82,7 +82,7 @@ class Cluster:
                     for trial_id in running.pop(reference):
                         with contextlib.suppress(NotFoundError):  # a permanent outage cuts a shard short
                             yield (result := await self._home.trial(trial_id).result())
-                            if result.end.permanent:
+                            if permanent_outage(result):
                                 return
         finally:
             for reference in running:

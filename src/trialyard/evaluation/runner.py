@@ -11,7 +11,7 @@ from dataclasses import replace
 from trialyard.budgets import Budget
 from trialyard.client.blocking import wait_for
 from trialyard.client.client import DEFAULT_CONCURRENCY
-from trialyard.client.results import TrialResult
+from trialyard.client.results import TrialResult, permanent_outage
 from trialyard.client.spending import Play, within
 from trialyard.core.params import check_seed
 from trialyard.core.seeds import seed_of_name
@@ -158,7 +158,7 @@ class _Player:
         async with aclosing(self._play(self._plan.trials_for(tries, self._deals))) as results:
             async for result in results:
                 self._scores.add(result)
-                permanent |= result.end.permanent
+                permanent |= permanent_outage(result) is not None
                 if self._progress:
                     self._progress(min(len(self._scores.results) + len(self._scores.set_aside), total), total)
         return not (permanent or (self._budget and self._budget.stopped_by))

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from math import isfinite
 
-from trialyard.budgets import COST, MAX_COST
+from trialyard.budgets import COST
 from trialyard.client.results import ActorResult, TrialResult, wire_of
+from trialyard.client.spending import was_stopped
 from trialyard.errors import Error
 from trialyard.evaluation.comparison import Game, Part, compare_alone, compare_at_table, compare_head_to_head, part_in
 from trialyard.evaluation.schedule import MIXED, Pairing, Schedule, Slot
@@ -37,10 +38,9 @@ class Scores:
         for actor in result.actors:
             if COST in actor.usage:
                 self.costs[actor.label if actor.name in self.schedule.seats else None] += actor.usage[COST]
-        cause = cause_of(result, self.schedule.seats)
-        if result.end.reason in _STOPPED or cause == MAX_COST:
+        if result.end.reason in _STOPPED or was_stopped(result):
             return
-        if cause:
+        if cause := cause_of(result, self.schedule.seats):
             self.set_aside[number] = cause
         elif is_outage(result, self.schedule.seats):
             self.outages.append(result)
