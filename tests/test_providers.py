@@ -98,11 +98,15 @@ async def test_openais_name_for_the_cap_is_remembered_and_a_refused_temperature_
     assert result.end.detail.startswith("the model does not take temperature=0")
 
 
-async def test_a_reasoning_model_can_answer_by_default_and_pays_for_one_empty_thought(embedded, server):
+@pytest.mark.parametrize(
+    ("capped", "requests"),
+    [(completion("", "length"), 4), (Status(400, "max_tokens must be over the thinking budget"), 5)],
+)
+async def test_a_reasoning_model_can_answer_by_default_and_is_asked_for_one_thought(embedded, server, capped, requests):
     move = one_at_a_time()
-    server.script = lambda request: completion("", "length") if request.get("max_tokens", 9000) < 9000 else move()
+    server.script = lambda request: capped if request.get("max_tokens", 9000) < 9000 else move()
     result, _ = await play(embedded, HANOI.with_actors("react:m"))
-    assert (result.actors[0].outcome, result.actors[0].unreadable, len(server.requests)) == ("win", 0, 4)
+    assert (result.actors[0].outcome, result.actors[0].unreadable, len(server.requests)) == ("win", 0, requests)
 
 
 @pytest.mark.parametrize("actor", ["llm:m?max_tokens=50", "react:m?max_tokens=50&think=false"])
@@ -248,3 +252,11 @@ def test_two_models_that_start_at_once_share_one_connection(server):
         trialyard("run", ROOT / "trial.yaml", *RPS_HERE[:2], *actors, "--max-steps", 2, "--trials", 20, "--json")
     )
     assert {result["end"]["reason"] for result in results} == {"truncated"}
+
+
+@pytest.mark.parametrize("content", [None, "", "\n"])
+async def test_empty_replies_are_no_loss_and_are_not_cached(embedded, server, tmp_path, content):
+    server.script, actor = [completion(content)] * 3 + ["<Action> 5"], f"llm:m?cache={tmp_path}/cache"
+    result, _ = await first_move(embedded, actor, seed=1)
+    assert (result.end.cause, result.actors[0].outcome) == ("empty_reply", None)
+    assert (await first_move(embedded, actor, seed=1))[1].actions["x"].cell == 5

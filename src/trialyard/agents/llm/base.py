@@ -264,4 +264,4 @@ class ModelActor(ty.Actor):
 def _why_wordless(reply: Completion | None) -> str:
     if reply is None or reply.tool_calls or without_thoughts(reply.reply).strip():
         return ""
-    return "cut_off" if reply.cut_short else "empty_reply" if reply.is_null else ""
+    return "cut_off" if reply.cut_short else "empty_reply" if reply.is_empty else ""

@@ -40,8 +40,6 @@ class Completion:
     """As the server names it."""
     finish_reason: str = ""
     cut_short: bool = False
-    is_null: bool = False
-    """The server sent nothing in the message, not even an empty text."""
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
@@ -61,6 +59,11 @@ class Completion:
     """It called the tool for messages and no other, so the move was asked for in the next request."""
     error: str = ""
     """Why it was not used, though it may have been paid for."""
+
+    @property
+    def is_empty(self) -> bool:
+        """It ended by itself with nothing in it, as when a server has a fault."""
+        return not (self.reply.strip() or self.tool_calls or self.cut_short)
 
     def to_note(self) -> dict[str, Any]:
         """Without the fields that are unset."""
@@ -111,7 +114,6 @@ def read_completion(form: str, request: dict[str, Any], body: Any) -> Completion
         model=_optional(body, "model", str),
         finish_reason=(finish_reason := _optional(choice, "finish_reason", str)),
         cut_short=bool(_CUT_SHORT.search(finish_reason)),
-        is_null=message.get("content") is None and not (text or calls),
         input_tokens=input_tokens,
         cached_tokens=min(cached_tokens or _count(usage, "prompt_cache_hit_tokens"), input_tokens),
         output_tokens=output_tokens,

@@ -66,7 +66,8 @@ class Provider:
                 self._received.append(hit)
                 return hit
             completion, body = await self._ask_server(turn, forms)
-            await asyncio.to_thread(self.cache.put, keys[completion.form], body)
+            if not completion.is_empty:
+                await asyncio.to_thread(self.cache.put, keys[completion.form], body)
             return completion
         finally:
             lock.release()

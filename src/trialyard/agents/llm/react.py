@@ -21,6 +21,7 @@ from trialyard.agents.views import describe_observation
 _OPENING = "Play by calling a tool. Its result is what you see next, or why your move was rejected."
 _THINK = "Think briefly about what to do next. Do not call a tool yet."
 _CALL = "Now call a tool to make your move."
+_CAP = re.compile(r"max_(completion_|output_)?tokens")
 _FORCED, _UNFORCED = "tools", "tools, unforced"
 
 
@@ -104,7 +105,13 @@ class ReActActor(ModelActor):
                 "thought without tools": {"messages": self._chat(turn, tools=False) + ask, **self._thought_cap},
             }
 
-        reply = await self._ask(turn, self._history.exchanges, forms)
+        try:
+            reply = await self._ask(turn, self._history.exchanges, forms)
+        except ty.Unavailable as error:
+            if not (error.permanent and _CAP.search(str(error))):
+                raise
+            self._traits.reasons_first = True  # the cap is too short even for its least reasoning
+            return "", []
         if reply.cut_short and not without_thoughts(reply.reply).strip():
             self._traits.reasons_first = True
         thought = _prose(reply.reply)
