@@ -28,12 +28,17 @@ class ModelTurn:
     effect: Any = None
     """What a move did: its action, and the messages with it."""
     reward: float = 0.0
-    later_call_failed: bool = False
+    later_problem: str | None = None
+    """Why a later call of the same reply was not accepted."""
 
     @property
     def is_accepted(self) -> bool:
         """Calls that a server parsed can be told apart. Calls in a text stand or fall together."""
-        return self.problem is None and not (self.later_call_failed and not self.completion.tool_calls)
+        return self.problem is None and not (self.later_problem and not self.completion.tool_calls)
+
+    @property
+    def any_problem(self) -> str | None:
+        return self.problem or self.later_problem
 
     def message(self, *, whole: bool = False) -> dict[str, Any]:
         """The reply. Unless `whole`, its calls end with the move's, since later ones may have been rejected."""
@@ -67,7 +72,7 @@ class _Seat:
     def add_answer(self, tick: Tick, note: dict[str, Any], problem: str | None, effect: Any) -> None:
         completions = [Completion.from_note(request) for request in note["requests"]]
         if not completions and problem and self.turns:  # a later call of the last reply
-            self.turns[-1].later_call_failed, self.accepted[-1] = True, False
+            self.turns[-1].later_problem, self.accepted[-1] = problem, False
         unsent, has_thought = next(iter(note.get("unsent", ())), None), bool(note.get("thought"))
         for completion in completions:
             space = classes_in(tick)[self.name].action_space

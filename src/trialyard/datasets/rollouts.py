@@ -85,7 +85,7 @@ def _as_row(rollout: Rollout) -> Row:
         if _bare(prompt[: len(messages) - start]) != _bare(messages[start:]):
             start = len(messages)
         messages += [*prompt[len(messages) - start :], turn.message(whole=True)]
-        about = {"accepted": turn.is_accepted, "problem": turn.problem, "reward": turn.reward}
+        about = {"accepted": not turn.any_problem, "problem": turn.any_problem, "reward": turn.reward}
         replies.append({"tick": turn.tick, "prompt_start": start, "message": len(messages) - 1, **about})
     columns = origin(rollout.trial, rollout.actor)
     return {
@@ -122,9 +122,10 @@ def _sequences(turns: Sequence[ModelTurn]) -> list[Row] | None:
         sequence, context = sequences[-1], prompt[len(so_far) :]
         sequence["completion_ids"] += context + sampled
         sequence["env_mask"] += [0] * len(context) + [1] * len(sampled)
-        sequence["accepted_mask"] += [0] * len(context) + [int(turn.is_accepted)] * len(sampled)
+        sequence["accepted_mask"] += [0] * len(context) + [int(not turn.any_problem)] * len(sampled)
         logprobs = [one.get("logprob") for one in turn.completion.logprobs if isinstance(one, dict)]
-        is_whole = sequence["logprobs"] is not None and len(logprobs) == len(sampled)
+        are_numbers = len(logprobs) == len(sampled) and all(type(one) in (int, float) for one in logprobs)
+        is_whole = sequence["logprobs"] is not None and are_numbers
         sequence["logprobs"] = sequence["logprobs"] + [0.0] * len(context) + logprobs if is_whole else None
     return sequences
 
