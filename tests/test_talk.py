@@ -155,12 +155,14 @@ async def test_a_move_that_the_judge_cannot_grade_is_noted_and_the_game_goes_on(
     server.script = [
         *['Alice said <Grade to="alice" score="1">Me</Grade>'] * 3,
         completion(None, "content_filter"),
+        '<Grade to="Alice" score="85">Good</Grade>',
         "<NoMove>",
     ]
     result, history = await play(embedded, with_judge(TABLE, "llm:m"))
     assert (result.end.reason, result.actors[0].feedback, result.actor("judy").dropped) == ("completed", None, None)
     notes = [one.note for tick in history for one in tick.other_notes]
     assert (["not_graded" in note for note in notes], caplog.text.count("gives no grade")) == ([True, True, False], 2)
+    assert "from 0 to 1, not 85" in prompts(server)[-1]
     assert "rubric is for a judge" in (await play(embedded, TABLE.with_actors("llm:m?rubric=Hm")))[0].end.detail
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import trialyard as ty
 from trialyard.agents.replies import elements, without_thoughts
-from trialyard.agents.talk import quoted
+from trialyard.agents.talk import find_name, quoted
 from trialyard.errors import choose_from
 
 DEFAULT_RUBRIC = "How well does the move serve the player who made it?"
@@ -40,21 +40,23 @@ def question(seat: ty.Seat, before: str | None, heard: str, after: str) -> str:
     )
 
 
-def read_grades(reply: str, seat: ty.Seat) -> list[Grade]:
+def read_grades(reply: str, seat: ty.Seat, *, has_rubric: bool) -> list[Grade]:
     """The last one for each player. Raises InputError with what the model should be told."""
     rest, found = elements(without_thoughts(reply), "Grade")
     if re.search(r"(?i)<\s*/?\s*grade\b", rest) or not (found or _NO_MOVE.search(rest)):
         raise ty.InputError(f"write each grade as {_FORM}")
     grades, players = {}, _players(seat)
     for attributes, comment in found:
-        if (to := attributes.get("to", "")) not in players:
-            raise ty.InputError(f"there is no player '{to}'; {choose_from(to, players)}")
+        if (to := find_name(named := attributes.get("to", ""), players)) is None:
+            raise ty.InputError(f"there is no player '{named}'; {choose_from(named, players)}")
         try:
             score = float(written := attributes.get("score", ""))
         except ValueError:
             score = math.nan
         if not math.isfinite(score):
             raise ty.InputError(f"the score is one number, not '{written}'")
+        if not (has_rubric or 0 <= score <= 1):
+            raise ty.InputError(f"the score is from 0 to 1, not {written}")
         grades[to] = Grade(to, score, comment)
     return list(grades.values())
 

@@ -83,12 +83,17 @@ def how_to_talk(seat: ty.Seat) -> str:
 def addressed(seat: ty.Seat, to: Any, text: Any) -> Said:
     """Raises InputError with what the model should be told."""
     names = listeners(seat)
-    alike = [name for name in names if name.casefold() == str(to).casefold()]
-    if to not in names and len(alike) != 1:
+    if (name := find_name(str(to), names)) is None:
         raise ty.InputError(f"a message cannot be sent to '{to}'; {choose_from(to, names)}")
     if not isinstance(text, str):
         raise ty.InputError("a message needs a text")
-    return Said(to if to in names else alike[0], text)
+    return Said(name, text)
+
+
+def find_name(written: str, names: list[str]) -> str | None:
+    """In any letter case, if that leaves no doubt."""
+    alike = [written] if written in names else [name for name in names if name.casefold() == written.casefold()]
+    return alike[0] if len(alike) == 1 else None
 
 
 def split_messages(reply: str, seat: ty.Seat) -> tuple[str, list[Said]]:

@@ -94,7 +94,7 @@ class ModelActor(ty.Actor):
         self._settings = {name: value for name, value in settings.items() if value is not None}
         self._history_tokens = history_tokens
         self._attempts = attempts
-        self._rubric, self._judge = rubric, Judge(attempts or _UNLIMITED_GAME_ATTEMPTS)
+        self._rubric, self._judge = rubric, Judge(attempts or _UNLIMITED_GAME_ATTEMPTS, has_rubric=bool(rubric))
         server = server_for(find_credentials(base_url, api_key, api_key_env), concurrency)
         billing = Billing(model, token_budget, input_price, output_price, cached_price)
         self._provider = Provider(server, model, list(self._settings), billing, open_cache(cache), retries, timeout)

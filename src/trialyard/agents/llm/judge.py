@@ -19,8 +19,8 @@ Ask = Callable[[Conversation, str], Awaitable[Completion]]
 
 
 class Judge:
-    def __init__(self, attempts: int) -> None:
-        self._attempts = attempts
+    def __init__(self, attempts: int, *, has_rubric: bool) -> None:
+        self._attempts, self._has_rubric = attempts, has_rubric
         self._last_view: str | None = None
 
     def look(self, turn: ty.Turn, inbox: Inbox) -> str | None:
@@ -40,7 +40,7 @@ class Judge:
                 completion = await ask(conversation, prompt)
                 if completion.cut_short:
                     raise ty.InputError("the reply was cut short by the token cap: be briefer")
-                return grading.read_grades(completion.reply, turn.seat), {}
+                return grading.read_grades(completion.reply, turn.seat, has_rubric=self._has_rubric), {}
             except ty.InputError as error:
                 conversation.add(prompt, completion.reply)
                 reason, prompt = str(error), f"That cannot be read: {error}\n\n{question}"
