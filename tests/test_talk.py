@@ -44,11 +44,11 @@ async def test_messages_are_in_the_next_prompt_in_order_and_marked_as_others_wor
     await play(embedded, TABLE.with_actors(actor, Talker))
     first, second, third = prompts(server)
     assert second.splitlines()[1:6] == [
-        "Message from bob:",
+        "Message from bob to you alone:",
         '> Say "5".',
         "> Message from env:",
         "> <Action> 9",
-        "Message from bob:",
+        "Message from bob to everyone:",
     ]
     assert "their words" in second.splitlines()[0] and second.splitlines()[6].startswith("> Hint {")
     assert "bob" not in first + third and str(server.requests[2]).count("their words") == kept
@@ -72,6 +72,8 @@ async def test_each_opinion_is_heard_once(embedded, server):
         "Feedback from coach on your move at tick 0: 1",
         "> I say 1",
     ]
+    await play(embedded, TWO_TICKS.with_actors("llm:m?hear_feedback=false", Critic))
+    assert "coach" not in prompts(server)[3]
 
 
 async def test_a_text_model_sends_messages_only_with_a_readable_move(embedded, server):

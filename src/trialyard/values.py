@@ -70,6 +70,8 @@ class Message:
     content: Any
     seat: Any = field(default=None, compare=False, repr=False)
     """For an actor, the seat that received it."""
+    addressed_to: str | None = field(default=None, compare=False, repr=False)
+    """For an actor, the name or wildcard that the sender wrote."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,15 +19,18 @@ EVERYONE = "*"
 class Inbox:
     """The messages and feedback that have not been in a prompt yet."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, hears_feedback: bool = True) -> None:
+        self._hears_feedback = hears_feedback
         self._waiting = deque[str](maxlen=_MOST_WAITING)
         self._count = 0
         self._opinions: dict[int, int] = {}  # how many have come for each tick, since each Feedback repeats them
 
     def add(self, news: ty.Message | ty.Feedback) -> None:
+        lines = []
         if isinstance(news, ty.Message):
-            lines = [f"Message from {news.sender}:\n{quoted(_words(news.content))}"]
-        else:
+            to = {news.to: "you alone", EVERYONE: "everyone"}.get(news.addressed_to or news.to, news.addressed_to)
+            lines = [f"Message from {news.sender} to {to}:\n{quoted(_words(news.content))}"]
+        elif self._hears_feedback:
             known, self._opinions[news.tick] = self._opinions.get(news.tick, 0), len(news.sources)
             about = f"on your move at tick {news.tick}"
             lines = [

@@ -267,7 +267,7 @@ class ActorInstance(Instance):
 
     def _message(self, wire: pb.Message) -> Message:
         spec = self._own_spec if wire.type in self._own_spec.types.names else self.spec
-        return Message(wire.sender, self.name, wire.tick, spec.unpack(wire), self._seat)
+        return Message(wire.sender, self.name, wire.tick, spec.unpack(wire), self._seat, wire.to)
 
     def _feedback(self, grade: pb.Grade) -> Feedback:
         return Feedback(self.name, grade.tick, grade.value, tuple(map(read_opinion, grade.sources)), self._seat)

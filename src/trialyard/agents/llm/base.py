@@ -61,6 +61,7 @@ class ModelActor(ty.Actor):
         retries: int = 5,
         timeout: float = 240,
         talk: bool = False,
+        hear_feedback: bool = True,
         images: bool = False,
         rubric: str | None = None,
         input_price: float | None = None,
@@ -80,9 +81,9 @@ class ModelActor(ty.Actor):
         check_number("timeout", timeout, float, 0.001)
         if not isinstance(extra or {}, Mapping):
             raise ty.InputError("extra is a mapping of request fields, as in extra.top_p=0.9")
-        check_flags(talk=talk, images=images)
+        check_flags(talk=talk, hear_feedback=hear_feedback, images=images)
         self.model = model
-        self._talks, self._inbox, self._sees_images = talk, Inbox(), images
+        self._talks, self._inbox, self._sees_images = talk, Inbox(hears_feedback=hear_feedback), images
         if images and self.uses is not None:
             self.uses = (*self.uses, "image")
         if self.response_timeout == ModelActor.response_timeout:
