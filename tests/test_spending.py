@@ -1,6 +1,7 @@
 """What models cost: reports, the limit and the cache."""
 
 import re
+import shutil
 
 import pytest
 from model_server import KEY, Status, completion
@@ -123,3 +124,16 @@ def test_a_judges_wrong_key_stops_the_run_though_its_game_is_over(server, store)
     server.script = slow_judge(store, Status(401, "wrong key"))
     done = trialyard("run", *JUDGED, "--actor", "llm:m", "--trials", 5, "--concurrency", 1, status=1)
     assert (len(server.requests), "wrong key" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("in_file", [False, True], ids=["--judge", "in the trial file"])
+def test_an_evaluation_takes_a_judge_with_options_and_reports_its_grades_and_cost(server, tmp_path, in_file):
+    server.script, judge = lambda request: '<Grade to="alice" score="7">Fine</Grade>', f"{PRICED}&rubric=Up to 10"
+    shutil.copy(TABLE_FILE.with_name("table.proto"), tmp_path)
+    seat = f"    - {{name: judy, actor_class: judge, implementation: '{judge if in_file else 'support:One'}'}}\n"
+    (tmp_path / "trial.yaml").write_text(TABLE_FILE.read_text() + seat)
+    command = ["eval", tmp_path, "--actor", "a=support:One", "--actor", "b=support:One", "--trials", 2]
+    printed = trialyard(*command, *[] if in_file else ["--judge", judge]).stdout
+    assert "cost 6 in all, 6 of it for judges" in printed and printed.count("7.000") == 2
+    assert server.requests[0]["model"] == "m" and "Up to 10" in str(server.requests[0])
+    assert "the game has 1 judge" in trialyard(*command, "--judge", "random", "--judge", "random", status=2).stderr

@@ -1,7 +1,7 @@
 """A seller and a buyer name prices in turn, and talk. From this folder, with three models:
 
 trialyard run . --actor 'llm:MODEL?talk=true&history=true' --actor 'react:MODEL?talk=true' \\
-    --actor 'llm:MODEL?rubric=Is it courteous, and does it bring a deal closer?'
+    --judge 'referee=llm:MODEL?rubric=Is it courteous, and does it bring a deal closer?'
 """
 
 from typing import Any

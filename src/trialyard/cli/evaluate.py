@@ -77,6 +77,7 @@ def evaluate(
     actors: tuple[str, ...],
     seats: tuple[str, ...],
     teams: tuple[str, ...],
+    judges: tuple[str, ...],
     environment: str | None,
     config: tuple[str, ...],
     max_steps: int | None,
@@ -112,7 +113,7 @@ def evaluate(
             bar.total = total
             bar.update(done - bar.n)
 
-        params = options.load_game(target, (), seats, environment, config, max_steps, teams)
+        params = options.load_game(target, (), seats, environment, config, max_steps, teams, judges)
         at_once = concurrency or (1 if has_person else DEFAULT_CONCURRENCY)
         try:
             report = runner.evaluate(

@@ -11,7 +11,11 @@ _WIDTH = 41
 def render(report: Evaluation) -> str:
     agents = sorted(report.agents, key=lambda agent: -(agent.rating or 0))
     conduct = ["agent", "forfeits", "time-outs", "failures", "invalid moves", "time a move", "tokens a move"]
-    has_cost = report.cost is not None
+    extras = {
+        name: form
+        for name, form in (("feedback", ".3f"), ("cost", ".6g"))
+        if any(getattr(agent, name) is not None for agent in agents)
+    }
     sections = [
         _heading(report),
         _pairings(report) if report.pairings else "",
@@ -20,7 +24,7 @@ def render(report: Evaluation) -> str:
         _by_dealt("team", {agent.label: agent.by_team for agent in agents}),
         _by_dealt("role", {agent.label: agent.by_role for agent in agents}),
         *(_breakdown(report, column) for column in dict.fromkeys(group.column for group in report.groups)),
-        table(conduct + ["cost"] * has_cost, (_conduct(agent, has_cost=has_cost) for agent in agents)),
+        table([*conduct, *extras], (_conduct(agent, extras) for agent in agents)),
         "\n".join([*_conclusions(report), *(f"Warning: {warning}" for warning in report.warnings)]),
     ]
     return "\n\n".join(filter(None, sections))
@@ -103,7 +107,8 @@ def _conclusions(report: Evaluation) -> Iterator[str]:
     if report.success_means and (report.tasks or not report.pairings):
         yield f"A success is {report.success_means}."
     if report.cost is not None:
-        yield f"The run has cost {report.cost:.6g} in all."
+        others = round(report.cost - sum(agent.cost or 0 for agent in report.agents), 9)
+        yield f"The run has cost {report.cost:.6g} in all" + (f", {others:.6g} of it for judges." if others else ".")
     yield from map(_verdict, report.pairings)
     if len(report.pairings) > 1:
         yield f"These verdicts allow for there being {len(report.pairings)}, so each is stricter than its interval."
@@ -154,7 +159,7 @@ def _strength(agent: AgentReport, seats: list[str]) -> list[str]:
     ]
 
 
-def _conduct(agent: AgentReport, *, has_cost: bool) -> list[object]:
+def _conduct(agent: AgentReport, extras: dict[str, str]) -> list[object]:
     seconds = agent.seconds_per_move
     time = "-" if seconds is None else f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.1f} ms"
     invalid = f"{agent.invalid_moves:,} of {agent.moves:,}"
@@ -166,7 +171,7 @@ def _conduct(agent: AgentReport, *, has_cost: bool) -> list[object]:
         invalid,
         time,
         _estimate(agent.tokens_per_move, None, ",.0f"),
-        *[_estimate(agent.cost, None, ".6g")] * has_cost,
+        *(_estimate(getattr(agent, name), None, form) for name, form in extras.items()),
     ]
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from trialyard.cli.terminal import json_output, warn
+from trialyard.cli.terminal import counted, json_output, warn
 from trialyard.errors import InputError
 
 if TYPE_CHECKING:
@@ -98,6 +98,7 @@ lineup = together(
 game = together(
     click.argument("target"),
     click.option("--actor", "actors", multiple=True, metavar=WHO, help=f"Fills the next seat. {WHAT_HELP}"),
+    click.option("--judge", "judges", multiple=True, metavar=WHO, help="Fills the next judge's seat."),
     click.option("--seat", "seats", multiple=True, metavar="NAME=CLASS", help="Replaces the game's seats, in order."),
     click.option("--team", "teams", multiple=True, metavar="NAME=SEAT,SEAT", help="These seats win and lose together."),
     click.option("--environment", metavar=WHO, help="Replaces the environment."),
@@ -114,6 +115,7 @@ def load_game(
     config: Sequence[str],
     max_steps: int | None,
     teams: Sequence[str] = (),
+    judges: Sequence[str] = (),
 ) -> "TrialParams":
     from trialyard.launch.targets import game, random_seats
     from trialyard.spec.notation import parse_pairs
@@ -130,11 +132,24 @@ def load_game(
     elif not compiled(params.spec).wire.seats:
         warn("The game names no seats, so each actor class gets one. To choose them, give --seat NAME=CLASS for each")
     params = params.with_actors(*actors)
+    if judges:
+        params = _with_judges(params, judges)
     if teams:
         params = params.with_teams(_read_teams(teams))
     if environment:
         params = params.with_environment(environment)
     return params if max_steps is None else params.replace(max_steps=max_steps)
+
+
+def _with_judges(params: "TrialParams", judges: Sequence[str]) -> "TrialParams":
+    classes = [params.spec.actor_classes[actor.actor_class] for actor in params.actors]
+    places = [place for place, one in enumerate(classes) if one.gives_feedback and not one.action_space]
+    if len(judges) > len(places):
+        raise InputError(
+            f"--judge is given {counted(len(judges), 'time')}, and the game has {counted(len(places), 'judge')}"
+        )
+    chosen = dict(zip(places, judges, strict=False))
+    return params.with_actors(*map(chosen.get, range(len(classes))))
 
 
 def _read_teams(pairs: Sequence[str]) -> dict[str, list[str]]:

@@ -202,7 +202,7 @@ class _Analysis:
         seats = [seat for _, part in parts for seat in part.seats]
         faults, moves = Counter(part.fault for _, part in parts), sum(seat.answers for seat in seats)
         tokens = sum(seat.usage.get(name, 0) for seat in seats for name in ("input_tokens", "output_tokens"))
-        tries = self._tries(parts)
+        tries, grades = self._tries(parts), [seat.feedback for seat in seats if seat.feedback is not None]
         success = self._estimate((block, float(one)) for block, own in tries.items() for one in own)
         return AgentReport(
             **_tally(value for _, value, _ in tallied),
@@ -222,6 +222,7 @@ class _Analysis:
             seconds_per_move=sum(seat.seconds for seat in seats) / moves if moves else None,
             tokens_per_move=tokens / moves if tokens and moves else None,
             games=len(parts),
+            feedback=fmean(grades) if grades else None,
             by_team=self._by_dealt("team", dealt),
             by_role=self._by_dealt("role", dealt),
             mean_rank=self._mean_rank(part for _, part in parts) if schedule.tables == MIXED else None,

@@ -80,6 +80,8 @@ class AgentReport(Tally):
     """By k: the chance that all k succeed."""
     cost: float | None = None
     """Of all its games, scored or not."""
+    feedback: float | None = None
+    """The mean over its seats that got any."""
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import Any
 
 from trialyard.core.params import check_endpoint
 from trialyard.core.seeds import SEED_LIMIT
-from trialyard.spec.document import mistake
+from trialyard.spec.document import mistake, plain
 from trialyard.spec.messages import read_number
-from trialyard.spec.notation import LOCAL, plain_endpoint
+from trialyard.spec.notation import LOCAL, parse_who, plain_endpoint
 from trialyard.spec.participants import ActorParams, EnvironmentParams, encode_setting
 from trialyard.spec.section import Section, located
 from trialyard.spec.space import Space
@@ -60,11 +60,17 @@ def _read_participant(section: Section, config_space: Space | None, default_name
     if endpoint != LOCAL:
         with located(endpoint):
             check_endpoint(endpoint := plain_endpoint(endpoint))
+    implementation, label, options = section.text("implementation", ""), "", {}
+    if endpoint in ("", LOCAL) and ":" in (what := str(implementation).partition("?")[0]) and what != implementation:
+        with located(implementation):
+            who = parse_who(str(implementation))
+        implementation, label, options = who.implementation, who.label, plain(who.options)
     return {
         "name": str(section.text("name", default_name)),
         "endpoint": str(endpoint),
-        "implementation": str(section.text("implementation", "")),
-        "label": str(section.text("label", "")),
+        "implementation": str(implementation),
+        "label": str(section.text("label", label)),
+        "options": options,
         "config": _read_setting(section, "config", config_space),
         **{name: section.seconds(name) for name in TIMEOUTS},
     }

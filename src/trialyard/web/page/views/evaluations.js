@@ -41,6 +41,7 @@ function draw(report) {
     report.pairings.length > 0 && [ratings(report), pairings(report, games)],
     byDealt(report, "by_team", "Team"),
     byDealt(report, "by_role", "Role"),
+    section("Feedback", ["Agent", "Mean"], report.agents.filter((agent) => agent.feedback != null).map((agent) => [h("b", agent.label), number(agent.feedback)])),
     report.cost != null && section(`Cost: ${number(report.cost, 6)} in all`, ["Agent", "Cost"], report.agents.map((agent) => [h("b", agent.label), number(agent.cost, 6)])),
     [...new Set(report.groups.map((group) => group.column))].map((column) => breakdown(report, column)),
   );
