@@ -47,6 +47,8 @@ def test_a_run_records_its_requests_in_flight_and_resumes_by_its_id(server):
     assert sum(one["actors"][0]["usage"].get("cost", 0) for one in json_lines(stopped)) == len(server.requests) <= 6
     results = json_lines(trialyard(*command, "--id", stopped.stderr.split()[-1]))
     assert [(one["rollout"], one["end"]["reason"]) for one in results] == [(0, "completed"), (1, "completed")] * 3
+    summary = trialyard(*(word for word in command if word != "--json"), "--id", stopped.stderr.split()[-1]).stdout
+    assert summary.splitlines()[-2].split()[-3] == str(len(server.requests))
 
 
 @pytest.mark.parametrize(("actor", "requests"), [("llm:m", 3), (PRICED, 6)])

@@ -66,7 +66,7 @@ def run(
     """
     from trialyard.cli.summary import Summary
     from trialyard.client.client import DEFAULT_CONCURRENCY
-    from trialyard.client.spending import earlier_trials, resumed, within
+    from trialyard.client.spending import earlier_trials, resumed, was_stopped, within
 
     summary, budget = Summary(), None if max_cost is None else Budget(max_cost)
     if budget and not trial_id:  # so that it can be resumed
@@ -95,6 +95,8 @@ def run(
             series, total = params.series(trials, rollouts=rollouts), trials * (rollouts or 1)
             play_all: Play = functools.partial(client.run, concurrency=at_once)
             earlier = await earlier_trials(client, trial_id) if trial_id else []
+            for trial in filter(was_stopped, earlier):  # it is played again, but was paid for
+                summary.add_usage(trial)
             play_all = within(budget, earlier, play_all) if budget else play_all
             await _play(play_all, resumed(series, earlier), total, summary, as_json=as_json, quiet=has_person)
 

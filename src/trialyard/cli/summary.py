@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from trialyard.cli.terminal import counted, table
-from trialyard.client.results import TrialResult, permanent_outage
+from trialyard.client.results import TrialInfo, TrialResult, permanent_outage
 
 _MOST_FAILURES = 5
 
@@ -20,6 +20,7 @@ class Summary:
         self._seats: dict[tuple[str, str], defaultdict[str, float]] = {}
         self._dealt: dict[str, dict[str, str | None]] = {"team": {}, "role": {}}  # by seat
         self._usage: dict[str, None] = {}
+        self._used = defaultdict[tuple[str, str], float](float)  # by seat and name
         self._failures: dict[str, str] = {}
         self._drops: dict[str, tuple[int, object]] = {}
         self._last: TrialResult | None = None
@@ -50,9 +51,13 @@ class Summary:
             if actor.feedback is not None:
                 totals["graded"] += 1
                 totals["feedback"] += actor.feedback
+        self.add_usage(result)
+
+    def add_usage(self, trial: TrialInfo) -> None:
+        for actor in trial.actors:
             for name, amount in actor.usage.items():
                 self._usage[name] = None
-                totals[f"usage {name}"] += amount
+                self._used[actor.name, name] += amount
 
     def render(self, seconds: float) -> str:
         if self._last is None:
@@ -87,5 +92,5 @@ class Summary:
                 row.append(f"{totals['invalid']:,.0f} of {totals['answers']:,.0f} ({share:.0%})")
             if graded:
                 row.append(f"{totals['feedback'] / totals['graded']:.3f}" if totals["graded"] else "-")
-            rows.append(row + [f"{totals[f'usage {name}']:,.10g}" for name in self._usage])
+            rows.append(row + [f"{self._used[name, kind]:,.10g}" for kind in self._usage])
         return table(header, rows)
