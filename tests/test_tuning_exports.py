@@ -73,6 +73,7 @@ def test_a_message_is_learnt_with_its_move_and_later_calls_are_not(server, expor
     names = [[call["function"]["name"] for call in reply] for reply in replies]
     assert names == [["send_message"], ["action"], ["send_message", "action"], ["action"]]
     assert '\\"x\\"' not in json.dumps(export("chat", actor="alice"))
+    assert [row["reward"] for row in export("chat", actor="alice", metadata=True)] == [0, 1, 1, 1]
     assert [reply["accepted"] for reply in export("rollouts")[0]["replies"]] == [True, True, False, True]
 
 

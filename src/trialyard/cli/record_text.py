@@ -1,6 +1,7 @@
 """A trial and its ticks, for reading."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from trialyard.client.results import TrialInfo
 
 _LONGEST_LINE = 200
+_PICTURE = re.compile(r"data:image/png;base64,[\w+/=]{100,}")
 _KEPT_ON_ONE_LINE = ("tools", "logprobs")
 
 
@@ -142,4 +144,4 @@ def _block(text: str, indent: str = "      ") -> str:
 
 
 def _compact(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return _PICTURE.sub("(a picture)", json.dumps(value, ensure_ascii=False))

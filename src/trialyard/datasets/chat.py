@@ -28,6 +28,7 @@ class Example:
     reply: dict[str, Any]
     tools: list[dict[str, Any]]
     bad_messages: list[int]
+    reward: float
 
 
 def as_chat(example: Example, *, metadata: bool) -> dict[str, Any]:
@@ -42,7 +43,7 @@ def as_prompt_completion(example: Example, *, metadata: bool) -> dict[str, Any]:
 def _rest(example: Example, metadata: bool) -> dict[str, Any]:
     decision, tools = example.decision, {"tools": example.tools} if example.tools else {}
     about = (
-        {**origin(decision.trial, decision.actor), "tick": decision.tick, "reward": decision.reward} if metadata else {}
+        {**origin(decision.trial, decision.actor), "tick": decision.tick, "reward": example.reward} if metadata else {}
     )
     return {**tools, **about}
 
@@ -93,7 +94,14 @@ def _examples(decision: Decision, turns: list[ModelTurn]) -> Iterator[Example]:
     """A later call of a reply has none, since it had no prompt of its own."""
     for turn in turns:
         if turn.is_accepted and (turn.is_move or turn.completion.only_talks):
-            yield Example(decision, turn.completion.prompt, turn.message(), turn.completion.tools, turn.bad_messages)
+            yield Example(
+                decision,
+                turn.completion.prompt,
+                turn.message(),
+                turn.completion.tools,
+                turn.bad_messages,
+                decision.reward if turn.is_move else 0.0,
+            )
     if not (decision.rejected or is_models_note(decision.note)):
         yield _in_a_models_words(decision)
 
@@ -121,4 +129,4 @@ def _in_a_models_words(decision: Decision) -> Example:
         {"role": "system", "content": system_prompt(DEFAULT_SYSTEM, seat)},
         {"role": "user", "content": question(turn)},
     ]
-    return Example(decision, prompt, {"role": "assistant", "content": said}, [], [])
+    return Example(decision, prompt, {"role": "assistant", "content": said}, [], [], decision.reward)

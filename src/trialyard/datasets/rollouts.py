@@ -70,7 +70,7 @@ async def rollout_rows(client: Client, selection: Selection) -> AsyncGenerator[R
                 else:
                     worst_other = min(worst_other, row["reward"])
     if without_ids:
-        log.warning("%d episodes have no token ids. vLLM gives them with extra.return_token_ids=true", without_ids)
+        log.warning("No token ids in %d of the episodes. vLLM gives them with extra.return_token_ids=true", without_ids)
     if best_forfeit > worst_other:
         log.warning(
             "A forfeit earned %g, and a game that was played out %g, so a learner may learn to forfeit. "

@@ -56,6 +56,7 @@ def origin(trial: TrialResult, actor: ActorResult) -> dict[str, Any]:
         "rollout": trial.rollout,
         "game": trial.environment,
         "seed": trial.seed,
+        "task": trial.properties.get(TASK),
         "seat": actor.name,
         "actor": actor.label,
         "return": actor.total_reward,
