@@ -48,8 +48,11 @@ class End:
     actor: str | None = None
     detail: str = ""
     permanent: bool = False
-    cause: str = ""
-    """For an outage that lies in this game alone, such as "content_filter"."""
+
+    @property
+    def cause(self) -> str:
+        """For an outage that lies in this game alone, such as "content_filter". Otherwise it is empty."""
+        return ""
 
     @property
     def ok(self) -> bool:
@@ -58,6 +61,13 @@ class End:
 
     def __str__(self) -> str:
         return self.reason + (f" ({self.actor})" if self.actor else "") + (f": {self.detail}" if self.detail else "")
+
+
+@dataclass(frozen=True, slots=True)
+class _EndWithCause(End):
+    """A class of its own, since programs unpack the four fields of an End."""
+
+    cause: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,7 +125,8 @@ def stated_flags(*, finished: bool, terminated: bool, truncated: bool) -> tuple[
 
 
 def read_end(end: pb.End) -> End:
-    return End(REASONS[end.reason], end.actor or None, end.detail, end.permanent, end.cause)
+    fields = REASONS[end.reason], end.actor or None, end.detail, end.permanent
+    return _EndWithCause(*fields, end.cause) if end.cause else End(*fields)
 
 
 def read_opinion(feedback: pb.Feedback) -> Opinion:
