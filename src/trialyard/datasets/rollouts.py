@@ -17,8 +17,9 @@ from trialyard.datasets.decisions import read_trials
 from trialyard.datasets.model_turns import ModelTurn, model_turns
 from trialyard.datasets.rows import group_of, origin
 from trialyard.datasets.selection import Selection
+from trialyard.evaluation.comparison import Part
 from trialyard.evaluation.scores import is_outage
-from trialyard.values import OWN_FAULTS, EndReason, Outcome
+from trialyard.values import EndReason, Outcome
 
 log = logging.getLogger("trialyard.datasets")
 
@@ -34,8 +35,7 @@ class Rollout:
     @property
     def forfeited(self) -> bool:
         """Or ended by another fault of its own."""
-        end = self.actor.dropped or self.trial.end
-        return end.reason in OWN_FAULTS and end.actor == self.actor.name
+        return Part(self.trial, self.trial.actors, [self.actor]).fault is not None
 
     @property
     def merit(self) -> tuple[float, float, float]:

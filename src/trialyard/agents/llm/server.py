@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from trialyard.agents.llm.credentials import Credentials
 from trialyard.agents.llm.failures import Kind, RequestError
+from trialyard.loops import LoopThread
 
 DEFAULT_CONCURRENCY = 8
 _DEEPEST = 50
@@ -124,9 +125,7 @@ class _Servers:
 
     @functools.cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
-        loop = asyncio.new_event_loop()
-        threading.Thread(target=loop.run_forever, name="trialyard-llm", daemon=True).start()
-        return loop
+        return LoopThread("trialyard-llm", asyncio.new_event_loop()).loop
 
     def get(self, credentials: Credentials, concurrency: int | None) -> Server:
         with self._lock:
