@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 import trialyard as ty
-from trialyard.agents.replies import elements, without_thoughts
+from trialyard.agents.replies import elements, has_stray_tag, without_thoughts
 from trialyard.agents.talk import find_name, quoted
 from trialyard.errors import choose_from
 
@@ -43,7 +43,7 @@ def question(seat: ty.Seat, before: str | None, heard: str, after: str) -> str:
 def read_grades(reply: str, seat: ty.Seat, *, has_rubric: bool) -> list[Grade]:
     """The last one for each player. Raises InputError with what the model should be told."""
     rest, found = elements(without_thoughts(reply), "Grade")
-    if re.search(r"(?i)<\s*/?\s*grade\b", rest) or not (found or _NO_MOVE.search(rest)):
+    if has_stray_tag(rest, "Grade") or not (found or _NO_MOVE.search(rest)):
         raise ty.InputError(f"write each grade as {_FORM}")
     grades, players = {}, _players(seat)
     for attributes, comment in found:

@@ -60,6 +60,11 @@ def elements(reply: str, name: str) -> tuple[str, list[tuple[dict[str, str], str
     return "\n".join(around), found
 
 
+def has_stray_tag(rest: str, name: str) -> bool:
+    """Whether what `elements` left has a tag that is not closed, or not opened."""
+    return bool(re.search(rf"(?i)<\s*/?\s*{name}\b", rest))
+
+
 def read_move(reply: str, turn: ty.Turn, *, strict: bool = False) -> Any:
     space = turn.seat.action_space
     assert space

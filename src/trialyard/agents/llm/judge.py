@@ -8,6 +8,7 @@ import trialyard as ty
 from trialyard.agents import grading
 from trialyard.agents.conversation import Conversation
 from trialyard.agents.llm.completion import Completion
+from trialyard.agents.llm.provider import CONTENT_FILTER, PROMPT_TOO_LONG
 from trialyard.agents.talk import Inbox
 from trialyard.agents.views import describe_observation
 from trialyard.logs import Throttle
@@ -45,7 +46,7 @@ class Judge:
                 conversation.add(prompt, completion.reply)
                 reason, prompt = str(error), f"That cannot be read: {error}\n\n{question}"
             except ty.Unavailable as error:
-                if error.cause not in ("content_filter", "prompt_too_long"):
+                if error.cause not in (CONTENT_FILTER, PROMPT_TOO_LONG):
                     raise
                 reason = str(error)
                 break

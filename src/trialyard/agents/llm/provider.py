@@ -22,6 +22,7 @@ Forms = Mapping[str, Request]
 """Ways to ask the same thing, by name and best first."""
 Answer = tuple[Completion, Any]  # with the body that it was read from
 
+CONTENT_FILTER, PROMPT_TOO_LONG = "content_filter", "prompt_too_long"  # causes of a trial's end
 LONGEST_QUEUE = 3000.0
 LONGEST_BACK_OFF = 600.0
 _FIRST_BACK_OFF = 0.5
@@ -103,9 +104,9 @@ class Provider:
 
     def _raise_if_final(self, trouble: RequestError, request: Request, *, has_other_forms: bool) -> None:
         if trouble.kind is Kind.TOO_LONG:
-            raise PromptTooLong(trouble.detail, cause="prompt_too_long")
+            raise PromptTooLong(trouble.detail, cause=PROMPT_TOO_LONG)
         if trouble.kind is Kind.FILTERED:
-            raise ty.Unavailable(trouble.detail, cause="content_filter")
+            raise ty.Unavailable(trouble.detail, cause=CONTENT_FILTER)
         for name in self.chosen_fields:
             if trouble.blames(name):
                 advice = f"the model does not take {name}={request[name]}: change that option, or leave it out"
