@@ -105,8 +105,13 @@ def _is_an_aside(text: str, tags: list[re.Match[str]]) -> bool:
         return False
     earlier, last = tags[-2:]
     starts_line = [not text[: tag.start()].rpartition("\n")[2].strip(_DECORATION) for tag in (earlier, last)]
-    is_same = re.findall(r"\w+", text[earlier.end() :])[:1] == re.findall(r"\w+", text[last.end() :])[:1]
-    return starts_line == [True, False] and not is_same and not replaces_earlier(text[earlier.end() : last.start()])
+    first, second = (re.findall(r"\w+", _written_move(text[tag.end() :])) for tag in (earlier, last))
+    return starts_line == [True, False] and first != second and not replaces_earlier(text[earlier.end() : last.start()])
+
+
+def _written_move(after_tag: str) -> str:
+    answer = _CLOSING_TAG.split(after_tag, maxsplit=1)[0]
+    return _first_value(answer.lstrip(_DECORATION + ":"), free_text=False, closed=False)[0]
 
 
 def _read_speech(said: str, space: ty.Space) -> Any:
