@@ -5,6 +5,7 @@ import asyncio
 import contextlib
 import sys
 
+import anyio
 import pytest
 from support import TABLE, TIMEOUT, Action, Hangs, Table, free_ports, play, seat, skip_time, until, with_judge
 
@@ -177,3 +178,70 @@ def test_a_file_is_not_read_past_its_limit_of_values(tmp_path, monkeypatch):
     (tmp_path / "trial.yaml").write_text("commands:\n" + "- 1\n" * 1000 + "[ not YAML")
     with pytest.raises(ty.InputError, match="limit of 100 values"):
         ty.TrialParams.load(tmp_path / "trial.yaml")
+
+
+class InOneScope:
+    """anyio refuses to leave a cancel scope in another task than the one that entered it."""
+
+    closed = None
+
+    async def open(self):
+        self.stack = contextlib.AsyncExitStack()
+        self.group = await self.stack.enter_async_context(anyio.create_task_group())
+
+    async def close(self):
+        try:
+            await self.stack.aclose()
+            self.closed.append("cleanly")
+        except Exception as error:
+            self.closed.append(repr(error))
+
+
+@pytest.mark.parametrize("first_turn", ["answered", "missed"])
+async def test_a_context_that_is_opened_at_the_start_can_be_closed_at_the_end(client, first_turn):
+    log = []
+
+    class Game(InOneScope, Table):
+        closed = log
+
+        async def reset(self, trial):
+            await self.open()
+            return super().reset(trial)
+
+    class Player(InOneScope, ty.Actor):
+        closed = log
+
+        async def on_start(self, seat):
+            await self.open()
+
+        async def act(self, turn):
+            if first_turn == "missed" and not turn.tick:
+                skip_time()
+                await asyncio.Event().wait()
+            async with asyncio.timeout(5):
+                await asyncio.sleep(0)
+            return Action(number=1)
+
+    params = TABLE.with_environment(Game).with_actors(Player, "random")
+    params = seat(seat(params, "alice", optional=True, response_timeout=TIMEOUT), "bob", response_timeout=0)
+    result, _ = await play(client, params)
+    assert (result.end.reason, result.actor("alice").total_reward) == ("completed", 2 + (first_turn == "answered"))
+    await until(lambda: len(log) == 2)
+    assert log == ["cleanly"] * 2
+
+
+async def test_a_context_that_fails_by_itself_is_an_outage_and_is_still_closed(client):
+    async def connection():
+        raise ConnectionError("the peer went away")
+
+    class Player(InOneScope, ty.Actor):
+        closed = log = []  # noqa: RUF012
+
+        async def act(self, turn):
+            await self.open()
+            self.group.start_soon(connection)
+            await asyncio.Event().wait()
+
+    result, _ = await play(client, TABLE.with_actors(Player, "random"))
+    assert (result.end.reason, result.actor("alice").outcome) == ("unreachable", None)
+    assert "the peer went away" in (await until(lambda: Player.log))[0]

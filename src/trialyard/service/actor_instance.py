@@ -17,7 +17,6 @@ from trialyard.service.actor import Actor, Ending, Forfeit, PastTurn, Reply, Sea
 from trialyard.service.encoding import to_json, wire_text
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance, InstanceHost, Work, await_if_needed, continuation
-from trialyard.service.threads import on_threads
 from trialyard.spec.spec import CompiledSpec
 from trialyard.values import OUTCOMES, Feedback, Message, read_end, read_opinion
 from trialyard.wire.frames import from_orchestrator
@@ -111,7 +110,7 @@ class ActorInstance(Instance):
 
     def _stop_deciding(self) -> None:
         """Its turn has run out. A thread cannot be stopped, so that is waited for."""
-        if self._deciding and self._task not in on_threads:
+        if self._deciding and not self.is_on_thread:
             self.interrupt()
 
     def is_open(self, turn: Turn) -> bool:
@@ -275,7 +274,7 @@ class ActorInstance(Instance):
     def _on_ending(self, ending: events.Ending) -> None:
         self.over = self._told_of_end = True
         self._may_grade, self._present_tick = ending.linger, ending.tick
-        if self._deciding or (self._task and ending.end.actor == self.name):
+        if self._deciding or (self.busy and ending.end.actor == self.name):
             self.interrupt()
         if ending.linger or self._actor is None or actors.overrides(self._actor, "on_end"):
             self.run(self._end, ending)
@@ -305,4 +304,4 @@ class ActorInstance(Instance):
                 yield from await_if_needed(closing)
         finally:
             self._actor = self._seat = None  # they refer back to us, and a cycle waits for the collector
-            self.host.closed(self)
+            self.finish_closing()

@@ -163,7 +163,7 @@ class EnvironmentInstance(Instance):
                 yield from await_if_needed(closing)
         finally:
             self._environment = self._trial = None  # they refer back to us, and a cycle waits for the collector
-            self.host.closed(self)
+            self.finish_closing()
 
 
 @functools.cache

@@ -6,6 +6,7 @@ awaited. Work that awaits nothing is done on the spot, without the cost of a tas
 
 import asyncio
 import contextlib
+import functools
 import inspect
 import threading
 from collections import deque
@@ -21,6 +22,8 @@ from trialyard.limits import PAYLOAD_MIB
 from trialyard.logs import Throttle
 from trialyard.service.actor import Forfeit, Unavailable
 from trialyard.service.encoding import wire_text
+from trialyard.service.instance_task import InstanceTask
+from trialyard.service.threads import on_threads
 from trialyard.service.worker import CANCELLED_BY_OTHERS, Worker, is_cancellation
 from trialyard.spec.spec import CompiledSpec
 
@@ -67,17 +70,15 @@ class Instance:
         self.over = False
         """It has been told of the end, or has failed: what it sends now would go nowhere."""
         self._begun_on = self._sequence = 0  # see Frame.sequence in service.proto
-        self._task: asyncio.Task[None] | None = None
-        self._interrupted: object = None
+        self.busy = False
+        """Some work of its own is being awaited."""
+        self._awaits: InstanceTask | None = None  # made on need
+        self._is_closed = False
         self._backlog: deque[tuple[Any, ...]] | None = None  # made on need, since an empty one takes 600 bytes
 
     @property
     def description(self) -> str:
         return f"'{self.name}' in trial '{self.trial_id}'"
-
-    @property
-    def busy(self) -> bool:
-        return self._task is not None
 
     def slots_in(self, host: object) -> list[int]:
         return [self.slot] if host is self.host else []
@@ -90,7 +91,7 @@ class Instance:
         raise NotImplementedError
 
     def run(self, begin: Callable[..., Work | None], *arguments: Any) -> None:
-        if self._task is not None:
+        if self.busy:
             self._backlog = self._backlog or deque()
             self._backlog.append((begin, *arguments))
             if len(self._backlog) > MOST_BACKLOG and not self.over:
@@ -101,7 +102,8 @@ class Instance:
         try:
             work = begin(*arguments)
             if work is not None and (awaitable := next(work, None)) is not None:
-                self._task = worker.spawn(self._finish(work, awaitable), self)
+                self.busy, self._awaits = True, self._awaits or InstanceTask(worker, self, self._go_on)
+                self._awaits.start(functools.partial(self._finish, work, awaitable))
         except BaseException as error:  # even sys.exit() ends only its own trial
             self.fail(error)
         worker.running = None
@@ -122,9 +124,18 @@ class Instance:
 
     def interrupt(self) -> None:
         """Cancels the work that is being awaited, and goes on to the next."""
-        if self._task is not None:
-            self._interrupted = self._task
-            self.host.worker.loop.call_soon(self._task.cancel)  # by then it has begun, and will clean up
+        if self._awaits and self.busy:
+            self._awaits.interrupt()
+
+    @property
+    def is_on_thread(self) -> bool:
+        return bool(self._awaits and self._awaits.task in on_threads)
+
+    def finish_closing(self) -> None:
+        self._is_closed = True
+        if self._awaits:
+            self._awaits.leave()
+        self.host.closed(self)
 
     def fail(self, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
@@ -190,15 +201,16 @@ class Instance:
             self.fail(error)
         finally:
             work.close()
-        self._go_on()
 
     def on_task_done(self, task: asyncio.Task[None]) -> None:
-        if task is self._task:  # it was cancelled
-            if task is not self._interrupted:
-                self.fail(Unavailable(CANCELLED_BY_OTHERS))
-            self._go_on()
+        if self._awaits:
+            self._awaits.on_task_done()
+            if self._is_closed and not self.busy:
+                self._awaits = None  # it refers back to us, and a cycle waits for the collector
 
-    def _go_on(self) -> None:
-        self._task = self._interrupted = None
-        while self._backlog and self._task is None:
+    def _go_on(self, was_cancelled: bool) -> None:
+        if was_cancelled:
+            self.fail(Unavailable(CANCELLED_BY_OTHERS))
+        self.busy = False
+        while self._backlog and not self.busy:
             self.run(*self._backlog.popleft())
