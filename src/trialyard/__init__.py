@@ -60,6 +60,7 @@ if TYPE_CHECKING:
     from trialyard.service.environment import Environment as Environment
     from trialyard.service.environment import Step as Step
     from trialyard.service.environment import Trial as Trial
+    from trialyard.service.text_game import TextGame as TextGame
     from trialyard.service.threads import threaded as threaded
     from trialyard.spec.params import TrialParams as TrialParams
     from trialyard.spec.participants import ActorParams as ActorParams
@@ -109,6 +110,7 @@ _EXPORTS = {
     "core.events": "SeatName",
     "service.environment": "Environment Step Trial",
     "launch.service": "Service serve",
+    "service.text_game": "TextGame",
     "service.threads": "threaded",
     "spec.params": "TrialParams",
     "spec.participants": "ActorParams EnvironmentParams",

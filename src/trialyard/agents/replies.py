@@ -7,10 +7,10 @@ from typing import Any
 
 import trialyard as ty
 from trialyard.agents.hedging import has_second_thoughts, is_disowned, other_choices, replaces_earlier
-from trialyard.agents.views import describe_choices, describe_observation
+from trialyard.agents.views import describe_choices, describe_observation, is_text
 
 DEFAULT_SYSTEM = "You are playing a game. Play to win."
-ASK_FOR_ACTION = "Think briefly, then end your reply with one line: <Action> followed by your action."
+_ASK_FOR_ACTION = "Think briefly, then end your reply with one line: <Action> followed by your action."
 
 _TAG = re.compile(r"<\s*action\s*>", re.IGNORECASE)
 _HAS_MOVE = re.compile(r"[\s*_`$]*+(?!<\s*action\s*>|\Z)", re.IGNORECASE)
@@ -33,11 +33,27 @@ def system_prompt(brief: str, seat: ty.Seat) -> str:
 
 def situation(turn: ty.Turn) -> str:
     rejection = f"Your last move was rejected: {turn.rejection}\n\n" if turn.rejection else ""
-    return f"{rejection}{describe_observation(turn)}\n\n{describe_choices(turn)}"
+    view = describe_observation(turn)
+    if _is_raw(turn) and not turn.legal_actions:  # such a game says in its own words what it wants
+        return view if str(turn.rejection) in view else f"{rejection}{view}"
+    return f"{rejection}{view}\n\n{describe_choices(turn)}"
+
+
+def ask_for_move(turn: ty.Turn) -> str:
+    return "Reply with your move." if _is_raw(turn) else _ASK_FOR_ACTION
 
 
 def question(turn: ty.Turn) -> str:
-    return f"{situation(turn)}\n\n{ASK_FOR_ACTION}"
+    return situation(turn) if _is_raw(turn) else f"{situation(turn)}\n\n{_ASK_FOR_ACTION}"
+
+
+def write_move(space: ty.Space, action: Any) -> str:
+    """The reply that plays it."""
+    return str(action) if space.is_raw else f"<Action> {space.to_text(action)}"
+
+
+def _is_raw(turn: ty.Turn) -> bool:
+    return bool(turn.seat.action_space and turn.seat.action_space.is_raw)
 
 
 def without_thoughts(reply: str) -> str:
@@ -68,7 +84,24 @@ def has_stray_tag(rest: str, name: str) -> bool:
 def read_move(reply: str, turn: ty.Turn, *, strict: bool = False) -> Any:
     space = turn.seat.action_space
     assert space
-    return read_reply_strictly(reply, space) if strict else read_reply(reply, space, is_choice=bool(turn.legal_actions))
+    if space.is_raw:
+        if not (said := without_thoughts(reply)).strip():
+            raise ty.InputError("the reply is empty")
+        return space.from_json(said if said == reply else said.strip())
+    if strict:
+        return read_reply_strictly(reply, space)
+    action = read_reply(reply, space, is_choice=bool(turn.legal_actions))
+    return _as_listed(action, turn.legal_actions or []) if is_text(space) else action
+
+
+def _as_listed(move: str, legal: list[str]) -> str:
+    """The legal move that it differs from only in case or decoration, if there is just one."""
+    alike = {one for one in legal if _bare(one) == _bare(move) != ""}
+    return alike.pop() if len(alike) == 1 and move not in legal else move
+
+
+def _bare(move: str) -> str:
+    return move.strip(_DECORATION + ".!\"'").casefold()
 
 
 def read_reply(reply: str, space: ty.Space, *, is_choice: bool = False) -> Any:
@@ -116,6 +149,9 @@ def _written_move(after_tag: str) -> str:
 
 def _read_speech(said: str, space: ty.Space) -> Any:
     """All of it, as it was written, unless it is the action's own JSON or `field=value` form."""
+    if is_text(space) and said:
+        emphasised = re.fullmatch(r"(\*\*|`)([^*`]+)\1\.?", said)
+        return space.from_text(emphasised[2] if emphasised else said)
     bare = re.sub(r"^`+(json\b)?\s*", "", said)
     for field in space.schema().get("properties", ()):
         if re.match(rf'\{{\s*"{re.escape(field)}"\s*:', bare):

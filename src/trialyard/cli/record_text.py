@@ -49,7 +49,8 @@ def tick_lines(tick: "Tick", *, prompts: bool = False) -> Iterator[str]:
     data, note_lines = tick.to_json(), _note_lines if prompts else _brief_note_lines
     yield f"\nTick {tick.tick}"
     for name, observation in data["observations"].items():
-        yield f"  {name} sees {_block(tick.texts[name]) if name in tick.texts else _compact(observation)}"
+        text = tick.texts.get(name, observation)
+        yield f"  {name} sees {_block(text) if isinstance(text, str) else _compact(observation)}"
     for message in data.get("messages", ()):
         yield f"  {message['sender']} tells {message['to']} {_compact(message['content'])}"
     for attempt in tick.unreadable:
@@ -78,7 +79,7 @@ def tick_lines(tick: "Tick", *, prompts: bool = False) -> Iterator[str]:
 
 
 def _brief_note_lines(note: Any) -> Iterator[str]:
-    from trialyard.agents.llm.completion import is_models_note
+    from trialyard.agents.completion import is_models_note
 
     if not is_models_note(note) or not all(isinstance(one, dict) for one in note["requests"]):
         yield from _note_lines(note)

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from trialyard import pb
+from trialyard.agents.completion import is_models_note
 from trialyard.agents.conversation import Chat
-from trialyard.agents.llm.completion import is_models_note
-from trialyard.agents.replies import DEFAULT_SYSTEM, question, system_prompt
+from trialyard.agents.replies import DEFAULT_SYSTEM, question, system_prompt, write_move
 from trialyard.client.client import Client, session_of
 from trialyard.client.results import ActorResult, TrialResult
 from trialyard.datasets.decisions import Decision, context_of, decisions_in
@@ -122,9 +122,7 @@ def _in_a_models_words(decision: Decision) -> Example:
     )
     # The first release's TextEnv recorded the reply alone.
     is_policys = isinstance(decision.note, dict) and decision.actor.implementation == ACTOR_NAMES["ansi"]
-    said = (
-        is_policys and decision.note.get("reply")
-    ) or f"<Action> {actor_class.action_space.to_text(decision.action)}"
+    said = (is_policys and decision.note.get("reply")) or write_move(actor_class.action_space, decision.action)
     prompt = [
         {"role": "system", "content": system_prompt(DEFAULT_SYSTEM, seat)},
         {"role": "user", "content": question(turn)},

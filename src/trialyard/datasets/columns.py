@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from trialyard.errors import InputError
+from trialyard.spec.json_space import JsonSpace, TextSpace
 from trialyard.spec.space import BytesSpace, MessageSpace
 from trialyard.spec.to_json import is_map, is_well_known, to_json, unknown_enum_numbers
 from trialyard.strict_json import strict_json
@@ -21,7 +22,9 @@ def column_of(space: Any, *, arrays_as_bytes: bool, path: str = "") -> Column:
     if isinstance(space, MessageSpace):
         kind, fit = _message(space.message_class.DESCRIPTOR, ())
         return kind, lambda values: pa.array(list(map(fit, values)), kind)
-    if isinstance(space, BytesSpace) or space.name == "Text":
+    if isinstance(space, JsonSpace):
+        return pa.string(), lambda values: pa.array(list(map(strict_json, values)), pa.string())
+    if isinstance(space, BytesSpace | TextSpace) or space.name == "Text":
         kind = pa.binary() if isinstance(space, BytesSpace) else pa.string()
         return kind, lambda values: pa.array(values, kind)
     if not space.is_container:

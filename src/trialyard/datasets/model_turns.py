@@ -5,8 +5,8 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
+from trialyard.agents.completion import Completion, is_models_note
 from trialyard.agents.conversation import Chat
-from trialyard.agents.llm.completion import Completion, is_models_note
 from trialyard.agents.llm.tools import Toolbox
 from trialyard.client.history import Parts, Tick, classes_in, earned_after, forfeits_in, read_ticks
 from trialyard.client.results import ActorResult, TrialResult

@@ -95,7 +95,8 @@ class ParquetWriter:
 
     def _column_for(self, space: Any) -> Column:
         """Seats whose spaces are alike share one, so that their rows are converted together."""
-        likeness = space.wire.SerializeToString() if hasattr(space, "wire") else getattr(space, "message_class", None)
+        kind = getattr(space, "message_class", type(space))
+        likeness = space.wire.SerializeToString() if hasattr(space, "wire") else kind
         if likeness not in self._known:
             self._known[likeness] = column_of(space, arrays_as_bytes=self._arrays_as_bytes)
         return self._known[likeness]

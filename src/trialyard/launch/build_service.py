@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError
-from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, find_factory, is_game_name
+from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, find_factory, find_text_game, is_class_name, is_game_name
 from trialyard.launch.service_runner import ServiceRunner
 from trialyard.launch.targets import game, spec_of_actor
 from trialyard.service.implementation import Implementation
@@ -19,7 +19,7 @@ def build_service(
     target: str | None, environments: Sequence[str], actors: Sequence[str], config: Mapping[str, Any], **place: Any
 ) -> ServiceRunner:
     spec = None
-    if target and is_game_name(target):
+    if target and (is_game_name(target) or is_class_name(target)):
         spec = game(target, **config).spec
         environments = environments or ([] if actors else [target])
     elif target:
@@ -30,15 +30,15 @@ def build_service(
         if parse_who(what).implementation.partition(":")[0] in ENVIRONMENT_PREFIXES
     ]
     if config and not bridged:
-        raise InputError(
-            "--config is for PettingZoo and Gymnasium environments; others get their config with each trial"
-        )
+        raise InputError("--config is for games of other libraries; the rest get their config with each trial")
     service = ServiceRunner(**place)
     for what in environments:
         offered, own_spec = local_participant("", what), spec
         if is_game_name(str(offered.implementation)):
             params = game(str(offered.implementation), **{**config, **offered.options})
             offered, own_spec = dataclasses.replace(offered, options=params.environment.options), params.spec
+        elif spec is None and (text_game := find_text_game(offered.implementation)):
+            own_spec = game(text_game).spec
         elif spec is None:
             raise InputError(f"the environment '{what}' needs a spec: name its trial file first")
         _offer(service.environments, what, offered, own_spec, is_environment=True)

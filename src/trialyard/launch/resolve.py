@@ -5,10 +5,13 @@ Only text from this process's own arguments and files comes here, never anything
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError, choose_from
+from trialyard.service.text_game import is_text_game
 from trialyard.user_code import import_object
 
 ACTORS = {
@@ -92,3 +95,13 @@ def name_of(what: str | Callable[..., Any]) -> str:
 
 def is_game_name(name: str) -> bool:
     return name in ENVIRONMENTS or name.partition(":")[0] in ENVIRONMENT_PREFIXES
+
+
+def is_class_name(name: str) -> bool:
+    return bool(re.fullmatch(r"[\w./-]+:(?!\d)\w+", name)) and not (is_game_name(name) or Path(name).exists())
+
+
+def find_text_game(what: object) -> Any:
+    """The `TextGame` class that it is or names, if any."""
+    found = import_object(what) if isinstance(what, str) and is_class_name(what) else what
+    return found if is_text_game(found) else None

@@ -16,8 +16,9 @@ from trialyard.errors import AccessError, InputError, UnreachableError, describe
 from trialyard.loops import Supervised
 from trialyard.service.implementation import Factory, Implementation
 from trialyard.service.session import ServiceContext, Session
+from trialyard.service.text_game import is_text_game, spec_of_game
 from trialyard.service.worker import ThreadWorker, Worker
-from trialyard.spec.spec import CompiledSpec
+from trialyard.spec.spec import CompiledSpec, compiled
 from trialyard.wire.api import SERVICE, Api, RemoteApi, StreamHandler, stream_handler
 from trialyard.wire.channel import Channel
 from trialyard.wire.security import Security, admit, check_exposure
@@ -45,8 +46,6 @@ class ServiceRunner:
         security: Security | None = None,
     ) -> None:
         self._security = security or Security.from_environment()
-        if environments and spec is None:
-            raise InputError("an environment needs a spec")
         self.port = port
         self.host = host
         self.orchestrator = orchestrator
@@ -57,7 +56,8 @@ class ServiceRunner:
             compact=True,
         )
         self.environments = {
-            key: Implementation(key, made, spec, is_environment=True) for key, made in (environments or {}).items()
+            key: Implementation(key, made, spec or _own_spec(made), is_environment=True)
+            for key, made in (environments or {}).items()
         }
         self.actors = {
             key: Implementation(key, made, spec, is_environment=False) for key, made in (actors or {}).items()
@@ -229,3 +229,9 @@ class ServiceRunner:
 
 async def _first_of(*futures: asyncio.Future[Any]) -> None:
     await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
+
+
+def _own_spec(environment: Factory) -> CompiledSpec:
+    if not is_text_game(environment):
+        raise InputError("an environment needs a spec, unless it is a ty.TextGame")
+    return compiled(spec_of_game(environment))

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -12,14 +13,24 @@ from trialyard import pb
 from trialyard.client.blocking import wait_for
 from trialyard.core.params import DIALLED
 from trialyard.errors import InputError, UnreachableError, choose_from
-from trialyard.launch.resolve import ENVIRONMENTS, PLAYER_COUNTS, PLAYS_ONLY, find_factory, is_game_name
+from trialyard.launch.resolve import (
+    ENVIRONMENTS,
+    PLAYER_COUNTS,
+    PLAYS_ONLY,
+    find_factory,
+    find_text_game,
+    is_class_name,
+    is_game_name,
+)
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.outside_games.factory import AdaptedFactory, is_environment
+from trialyard.service.text_game import player_counts, spec_of_game
 from trialyard.spec.document import plain
 from trialyard.spec.messages import read_integer
 from trialyard.spec.notation import LOCAL, parse_who
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import ActorParams, EnvironmentParams
+from trialyard.spec.schema_spec import JUDGE, PLAYER, numbered_seats
 from trialyard.spec.spec import Spec, compiled
 from trialyard.spec.trial_file import read_params
 from trialyard.wire.api import dial_service
@@ -34,9 +45,11 @@ _GREETING_SECONDS = 10
 
 
 def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) -> TrialParams:
-    """The parameters of a trial file, a bundled game, an environment at grpc://HOST:PORT/NAME, or the Gymnasium or
-    PettingZoo environment that a function makes.
+    """The parameters of a trial file, a bundled or named game, a `TextGame`, an environment at grpc://HOST:PORT/NAME,
+    or the Gymnasium or PettingZoo environment that a function makes.
     """
+    if text_game := find_text_game(target):
+        return _text_game(text_game, target, config)
     if not isinstance(target, str | os.PathLike):
         if is_environment(target):
             raise InputError("each trial needs an environment of its own: give a function that makes one")
@@ -45,7 +58,9 @@ def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) 
     if name in ENVIRONMENTS:
         params = _bundled(name)
         if name in PLAYER_COUNTS and "players" in config:
-            params = _with_players(params, read_integer("players", config.pop("players")), PLAYER_COUNTS[name])
+            count = _read_players(config, PLAYER_COUNTS[name])
+            seats = [(f"p{number}", params.actors[0].actor_class) for number in range(1, count + 1)]
+            params = params.replace(actors=random_seats(params.spec, seats))
     elif is_game_name(name):
         options = plain(config)
         with closing(find_factory(name, options, is_environment=True)()) as adapter:
@@ -56,6 +71,10 @@ def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) 
         who = parse_who(name)
         params = remote_game(
             who.endpoint, pick(who.implementation, fetch_hello(who.endpoint).environments, who.endpoint)
+        )
+    elif is_class_name(name):
+        raise InputError(
+            f"'{name}' is not a ty.TextGame. Any other environment is named in a trial file, with its spec"
         )
     elif Path(name).is_dir() or Path(name).exists() or Path(name).suffix or os.sep in name:
         path = Path(name) / "trial.yaml" if Path(name).is_dir() else Path(name)
@@ -78,11 +97,24 @@ def _bundled(name: str) -> TrialParams:
     return TrialParams.load(GAMES / name / "trial.yaml")
 
 
-def _with_players(params: TrialParams, count: int, allowed: range) -> TrialParams:
-    if count not in allowed:
-        raise InputError(f"players is from {allowed[0]} to {allowed[-1]}, not {count}")
-    seats = [(f"p{number}", params.actors[0].actor_class) for number in range(1, count + 1)]
-    return params.replace(actors=random_seats(params.spec, seats))
+def _text_game(kind: Any, target: Any, config: dict[str, Any]) -> TrialParams:
+    spec, seats = spec_of_game(kind), []
+    if (counts := player_counts(kind)) and "players" in config:
+        seats = [(name, PLAYER) for name in numbered_seats(_read_players(config, counts))]
+        seats += [(name, JUDGE) for name in kind.judges]
+    # One that can be imported is recorded by that name, so that a replay finds it.
+    if kind.__module__ != "__main__" and getattr(sys.modules.get(kind.__module__), kind.__qualname__, None) is target:
+        target = f"{kind.__module__}:{kind.__qualname__}"
+    environment = EnvironmentParams(implementation=target, endpoint=LOCAL)
+    params = TrialParams(spec=spec, environment=environment, actors=random_seats(spec, seats))
+    return params.with_config(**{**kind.settings, **config})
+
+
+def _read_players(config: dict[str, Any], allowed: range) -> int:
+    if (count := read_integer("players", config.pop("players"))) not in allowed:
+        choices = f"from {allowed[0]} to {allowed[-1]}" if allowed.step == 1 else f"one of {list(allowed)}"
+        raise InputError(f"players is {choices}, not {count}")
+    return count
 
 
 def spec_of_actor(what: object) -> Spec | None:

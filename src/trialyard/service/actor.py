@@ -15,6 +15,7 @@ from trialyard.core.seeds import TurnRandom, sampling_seed
 from trialyard.errors import ContractError, Error, MalformedTurnError
 from trialyard.service.encoding import unpack_legal_actions
 from trialyard.spec.data import read_data, read_dictionary
+from trialyard.spec.json_space import TextSpace
 from trialyard.spec.space import Space
 from trialyard.spec.spec import Spec
 from trialyard.values import End, Feedback, Message, Outcome
@@ -186,9 +187,11 @@ class Turn:
 
     @property
     def text(self) -> str | None:
-        """None if the environment has no text view."""
+        """None if the environment has no text view, and the observation is no text either."""
         aids = pb.Aids.FromString(self._with(TEXT))
-        return aids.text if aids.HasField("text") else None
+        if aids.HasField("text"):
+            return aids.text
+        return self.observation if isinstance(self.seat.observation_space, TextSpace) else None
 
     @property
     def image(self) -> bytes | None:

@@ -22,6 +22,8 @@ from trialyard.spec.to_json import is_map, to_json, unknown_enum_numbers
 class Space(ABC):
     name: str
     decode: Callable[[bytes], Any]
+    is_raw = False
+    """An action is a model's whole reply, from which the game reads the move by itself."""
 
     @abstractmethod
     def encode(self, value: Any) -> bytes:

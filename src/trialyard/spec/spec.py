@@ -16,12 +16,14 @@ from trialyard.core.events import Lengths
 from trialyard.errors import ContractError, InputError, choose_from
 from trialyard.extras import require
 from trialyard.spec.compatibility import difference
+from trialyard.spec.json_space import space_for
 from trialyard.spec.schema import Notes
 from trialyard.spec.space import BytesSpace, MessageSpace, Space
 from trialyard.spec.spec_file import open_trial_file, read_spec
 from trialyard.spec.types import types_of
 
 _TEXT_MESSAGE = StringValue.DESCRIPTOR.full_name
+_SPACE_DETAILS = ("observation_values", "action_values", "observation_schema", "action_schema")
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,10 @@ class CompiledSpec:
         return {
             entry.name: ActorClass(
                 entry.name,
-                self._space(entry.observation_type, entry.observation_values),
-                self._space(entry.action_type, entry.action_values, is_action=True) if entry.action_type else None,
+                space_for(entry.observation_schema)
+                if entry.observation_schema
+                else self._space(entry.observation_type, entry.observation_values),
+                self._action_space(entry) if entry.action_type else None,
                 self._optional_space(entry.config_type),
                 entry.gives_feedback,
             )
@@ -120,6 +124,11 @@ class CompiledSpec:
         notes = Notes(self.types.comments, dict(self.wire.bounds))
         return MessageSpace(self.types.message_class(name, generated=self.generated), notes)
 
+    def _action_space(self, entry: pb.ActorClass) -> Space:
+        if entry.action_schema:
+            return space_for(entry.action_schema, is_raw=entry.raw_replies)
+        return self._space(entry.action_type, entry.action_values, is_action=True)
+
     def _optional_space(self, name: str) -> Space | None:
         return self._space(name) if name else None
 
@@ -159,10 +168,7 @@ class CompiledSpec:
                 return f"in {role}, {found}"
         for mine in self.wire.actor_classes:
             for yours in other.wire.actor_classes:
-                same_values = (mine.observation_values, mine.action_values) == (
-                    yours.observation_values,
-                    yours.action_values,
-                )
+                same_values = all(getattr(mine, detail) == getattr(yours, detail) for detail in _SPACE_DETAILS)
                 if (
                     mine.name == yours.name
                     and actor_class in (None, mine.name)

@@ -5,8 +5,8 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
+from trialyard.agents.completion import Completion
 from trialyard.agents.conversation import DEFAULT_HISTORY_TOKENS, Chat, Conversation, trim
-from trialyard.agents.llm.completion import Completion
 from trialyard.agents.options import check_flags, check_number
 from trialyard.agents.replies import DEFAULT_SYSTEM, instructions, question, read_move, system_prompt
 from trialyard.agents.talk import Inbox, how_to_talk, send_all, split_messages

@@ -52,7 +52,7 @@ class Bounds(_message.Message):
     def __init__(self, min: _Optional[float] = ..., max: _Optional[float] = ..., length: _Optional[int] = ..., length_from: _Optional[str] = ...) -> None: ...
 
 class ActorClass(_message.Message):
-    __slots__ = ("name", "observation_type", "action_type", "config_type", "gives_feedback", "observation_values", "action_values")
+    __slots__ = ("name", "observation_type", "action_type", "config_type", "gives_feedback", "observation_values", "action_values", "observation_schema", "action_schema", "raw_replies")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_TYPE_FIELD_NUMBER: _ClassVar[int]
     ACTION_TYPE_FIELD_NUMBER: _ClassVar[int]
@@ -60,6 +60,9 @@ class ActorClass(_message.Message):
     GIVES_FEEDBACK_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_VALUES_FIELD_NUMBER: _ClassVar[int]
     ACTION_VALUES_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    ACTION_SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    RAW_REPLIES_FIELD_NUMBER: _ClassVar[int]
     name: str
     observation_type: str
     action_type: str
@@ -67,7 +70,10 @@ class ActorClass(_message.Message):
     gives_feedback: bool
     observation_values: ValueSpace
     action_values: ValueSpace
-    def __init__(self, name: _Optional[str] = ..., observation_type: _Optional[str] = ..., action_type: _Optional[str] = ..., config_type: _Optional[str] = ..., gives_feedback: _Optional[bool] = ..., observation_values: _Optional[_Union[ValueSpace, _Mapping]] = ..., action_values: _Optional[_Union[ValueSpace, _Mapping]] = ...) -> None: ...
+    observation_schema: str
+    action_schema: str
+    raw_replies: bool
+    def __init__(self, name: _Optional[str] = ..., observation_type: _Optional[str] = ..., action_type: _Optional[str] = ..., config_type: _Optional[str] = ..., gives_feedback: _Optional[bool] = ..., observation_values: _Optional[_Union[ValueSpace, _Mapping]] = ..., action_values: _Optional[_Union[ValueSpace, _Mapping]] = ..., observation_schema: _Optional[str] = ..., action_schema: _Optional[str] = ..., raw_replies: _Optional[bool] = ...) -> None: ...
 
 class SeatName(_message.Message):
     __slots__ = ("name", "actor_class")

@@ -1,14 +1,13 @@
 """What a provider's refusal or failure means. Each says the same few things in words and statuses of its own."""
 
-import email.utils
 import enum
 import json
-import math
 import re
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from trialyard.agents.outages import retry_after
 
 
 class Kind(enum.Enum):
@@ -57,7 +56,7 @@ class RequestError(Exception):
 
 def failure_in(status: int, headers: Mapping[str, str], body: Any, who: str) -> RequestError | None:
     """`body` is its JSON, or else its text. A 200 can hold a failure too."""
-    wait, choice = _retry_after(headers), _first_choice(body)
+    wait, choice = retry_after(headers), _first_choice(body)
     if status < 300 and choice:
         finish_reason, error = str(choice.get("finish_reason")), _error_in(choice) or _error_in(body)
         if not (error or _FILTERED_FINISH.search(finish_reason) or _FAILED_FINISH.search(finish_reason)):
@@ -113,16 +112,3 @@ def _text(body: Any) -> str:
 
 def _brief(body: Any) -> str:
     return " ".join(_text(body).split())[:_LONGEST_DETAIL]
-
-
-def _retry_after(headers: Mapping[str, str]) -> float:
-    try:
-        if "retry-after-ms" in headers:
-            seconds = float(headers["retry-after-ms"]) / 1000
-        elif (value := headers.get("retry-after", "0"))[:1].isdigit():
-            seconds = float(value)
-        else:
-            seconds = email.utils.parsedate_to_datetime(value).timestamp() - time.time()
-    except (ValueError, OverflowError):
-        return 0.0  # the usual back-off applies
-    return 0.0 if math.isnan(seconds) else max(0.0, seconds)

@@ -2,30 +2,28 @@
 
 import asyncio
 import contextlib
-import random
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import trialyard as ty
+from trialyard.agents.completion import Completion
 from trialyard.agents.conversation import estimate_tokens
 from trialyard.agents.llm.billing import Billing
 from trialyard.agents.llm.cache import Cache, key_of, lock_for
-from trialyard.agents.llm.completion import Completion, MalformedReplyError, read_completion
 from trialyard.agents.llm.failures import Kind, RequestError, failure_in
+from trialyard.agents.llm.response import MalformedReplyError, read_completion
 from trialyard.agents.llm.server import Server
 from trialyard.agents.llm.traits import STRIKES, Traits, traits_of, with_renamed
+from trialyard.agents.outages import CONTENT_FILTER, LONGEST_BACK_OFF, PROMPT_TOO_LONG, back_off, gave_up, refund_time
 
 Request = dict[str, Any]
 Forms = Mapping[str, Request]
 """Ways to ask the same thing, by name and best first."""
 Answer = tuple[Completion, Any]  # with the body that it was read from
 
-CONTENT_FILTER, PROMPT_TOO_LONG = "content_filter", "prompt_too_long"  # causes of a trial's end
 LONGEST_QUEUE = 3000.0
-LONGEST_BACK_OFF = 600.0
-_FIRST_BACK_OFF = 0.5
 _USUAL_CONTEXTS = (2048, 4096, 8192, 16384, 32768)
 
 
@@ -99,8 +97,11 @@ class Provider:
                     break
             if attempt == self.retries or trouble.retry_after > LONGEST_BACK_OFF:
                 break
-            await self._back_off(turn, attempt, trouble)
-        raise ty.Unavailable(f"{trouble.detail} (gave up after {attempt + 1} {'tries' if attempt else 'try'})")
+            if trouble.retry_after:
+                gate = self.server.gate
+                gate.closed_until = max(gate.closed_until, time.monotonic() + trouble.retry_after)
+            await back_off(turn, attempt, trouble.retry_after)
+        raise gave_up(trouble.detail, attempt + 1)
 
     def _raise_if_final(self, trouble: RequestError, request: Request, *, has_other_forms: bool) -> None:
         if trouble.kind is Kind.TOO_LONG:
@@ -113,15 +114,6 @@ class Provider:
                 raise ty.Unavailable(f"{advice}. {trouble.detail}", permanent=True)
         if trouble.kind is Kind.PERMANENT or (trouble.kind is Kind.REFUSED and not has_other_forms):
             raise ty.Unavailable(trouble.detail, permanent=True)
-
-    async def _back_off(self, turn: ty.Turn, attempt: int, trouble: RequestError) -> None:
-        # Jitter must differ between seats that share a seed, and changes no trial, so it is not from turn.rng.
-        jitter, gate = random.SystemRandom().uniform(0.75, 1.25), self.server.gate
-        pause = max(trouble.retry_after, min(_FIRST_BACK_OFF * 2 ** min(attempt, 10), 30) * jitter)
-        if trouble.retry_after:
-            gate.closed_until = max(gate.closed_until, time.monotonic() + trouble.retry_after)
-        with turn.pause_clock(pause + 60):
-            await asyncio.sleep(pause)
 
     async def _try_adapted(self, turn: ty.Turn, form: str, request: Request, traits: Traits) -> Answer:
         """A field that the user did not choose is renamed or left out if the server wants that."""
@@ -153,8 +145,8 @@ class Provider:
             self.billing.check(turn.seat)
             return await self._send(turn.seat, form, request)
         except RequestError:
-            with turn.pause_clock(60, since=time.monotonic() - began):  # a failed request is not the model's time
-                raise
+            refund_time(turn, began)
+            raise
         finally:
             gate.leave()
 

@@ -6,15 +6,15 @@ from collections import deque
 from typing import Any
 
 import trialyard as ty
+from trialyard.agents.completion import Completion, ToolCall
 from trialyard.agents.conversation import Chat
 from trialyard.agents.llm.base import ModelActor
-from trialyard.agents.llm.completion import Completion, ToolCall
 from trialyard.agents.llm.provider import Forms
 from trialyard.agents.llm.tool_history import Call, ToolHistory
 from trialyard.agents.llm.tools import Toolbox, calls_in_text
 from trialyard.agents.llm.traits import STRIKES
 from trialyard.agents.options import check_flags, check_number
-from trialyard.agents.replies import ASK_FOR_ACTION, read_move, situation, without_thoughts
+from trialyard.agents.replies import ask_for_move, read_move, situation, without_thoughts
 from trialyard.agents.talk import Said, send_all, split_messages
 from trialyard.agents.views import describe_observation
 
@@ -132,7 +132,7 @@ class ReActActor(ModelActor):
                 _FORCED: {**with_tools, "tool_choice": toolbox.forced_choice},
                 _UNFORCED: {**with_tools, "tool_choice": "auto"},
                 "json": {"messages": messages(as_json), "response_format": schema},
-                "text": {"messages": messages(ASK_FOR_ACTION + self._how_to_talk(turn.seat))},
+                "text": {"messages": messages(ask_for_move(turn) + self._how_to_talk(turn.seat))},
             }
             return {name: request for name, request in every.items() if name not in ignored}
 

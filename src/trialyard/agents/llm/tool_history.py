@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from trialyard.agents.completion import ToolCall
 from trialyard.agents.conversation import Chat
-from trialyard.agents.llm.completion import ToolCall
 
 
 @dataclass

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import trialyard as ty
+from trialyard.agents.completion import ToolCall
 from trialyard.agents.hedging import has_second_thoughts, is_disowned
-from trialyard.agents.llm.completion import ToolCall
 from trialyard.agents.talk import EVERYONE, addressed, listeners
 from trialyard.errors import choose_from
 

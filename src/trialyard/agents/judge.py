@@ -6,9 +6,9 @@ from typing import Any
 
 import trialyard as ty
 from trialyard.agents import grading
+from trialyard.agents.completion import Completion
 from trialyard.agents.conversation import Conversation
-from trialyard.agents.llm.completion import Completion
-from trialyard.agents.llm.provider import CONTENT_FILTER, PROMPT_TOO_LONG
+from trialyard.agents.outages import CONTENT_FILTER, PROMPT_TOO_LONG
 from trialyard.agents.talk import Inbox
 from trialyard.agents.views import describe_observation
 from trialyard.logs import Throttle

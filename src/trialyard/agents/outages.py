@@ -1,0 +1,45 @@
+"""Waiting out the failures of whatever is behind an actor, on nobody's clock."""
+
+import asyncio
+import email.utils
+import math
+import random
+import time
+from collections.abc import Mapping
+
+import trialyard as ty
+
+CONTENT_FILTER, PROMPT_TOO_LONG = "content_filter", "prompt_too_long"  # causes of a trial's end
+LONGEST_BACK_OFF = 600.0
+_FIRST_BACK_OFF = 0.5
+
+
+async def back_off(turn: ty.Turn, attempt: int, at_least: float) -> None:
+    # Jitter must differ between seats that share a seed, and changes no trial, so it is not from turn.rng.
+    jitter = random.SystemRandom().uniform(0.75, 1.25)
+    pause = max(at_least, min(_FIRST_BACK_OFF * 2 ** min(attempt, 10), 30) * jitter)
+    with turn.pause_clock(pause + 60):
+        await asyncio.sleep(pause)
+
+
+def refund_time(turn: ty.Turn, began: float) -> None:
+    """A request that failed is not the agent's time."""
+    with turn.pause_clock(60, since=time.monotonic() - began):
+        pass
+
+
+def gave_up(detail: str, tries: int) -> ty.Unavailable:
+    return ty.Unavailable(f"{detail} (gave up after {tries} {'try' if tries == 1 else 'tries'})")
+
+
+def retry_after(headers: Mapping[str, str]) -> float:
+    try:
+        if "retry-after-ms" in headers:
+            seconds = float(headers["retry-after-ms"]) / 1000
+        elif (value := headers.get("retry-after", "0"))[:1].isdigit():
+            seconds = float(value)
+        else:
+            seconds = email.utils.parsedate_to_datetime(value).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0.0  # the usual back-off applies
+    return 0.0 if math.isnan(seconds) else max(0.0, seconds)

@@ -1,0 +1,217 @@
+"""What all actors that reply in words share: second tries, talk, judging, restoring, and the record of each answer."""
+
+import contextlib
+import functools
+import json
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import trialyard as ty
+from trialyard.agents import grading
+from trialyard.agents.completion import Completion, is_models_note, usage_of
+from trialyard.agents.conversation import DEFAULT_HISTORY_TOKENS, Conversation
+from trialyard.agents.judge import Judge
+from trialyard.agents.options import check_flags, check_number
+from trialyard.agents.replies import DEFAULT_SYSTEM, system_prompt, without_thoughts
+from trialyard.agents.talk import Inbox, Said, how_to_talk, send_all
+from trialyard.errors import MalformedTurnError, describe
+from trialyard.limits import PAYLOAD_MIB
+from trialyard.logs import Throttle
+
+_log_error = Throttle(logging.getLogger("trialyard.llm"), logging.ERROR)
+
+_UNLIMITED_GAME_ATTEMPTS = 3
+_MOST_REQUESTS_A_TURN = 4  # that succeed: the default deadline must not come before their own
+_WORDLESS = {
+    "cut_off": "the reply was cut off by the token cap before the model had written anything: raise max_tokens",
+    "empty_reply": "the server sent a message with nothing in it",
+}
+
+
+class ReplyingActor(ty.Actor):
+    uses: Collection[str] | None = ("legal_actions", "text")
+    response_timeout: float = 600
+
+    # The defaults stand here, so that a user's subclass need not call __init__.
+    _system, _history_tokens, _retries, _timeout = DEFAULT_SYSTEM, DEFAULT_HISTORY_TOKENS, 5, 240.0
+    _talks, _hears_feedback = False, True
+    _attempts: int | None = None
+    _rubric: str | None = None
+    # Of the present run of invalid moves: all of them, the unreadable ones, and why one had no words in it.
+    _invalid, _unreadable, _wordless = 0, 0, ""
+
+    def __init__(
+        self,
+        *,
+        system: str = _system,
+        history_tokens: int = _history_tokens,
+        attempts: int | None = None,
+        retries: int = _retries,
+        timeout: float = _timeout,
+        talk: bool = _talks,
+        hear_feedback: bool = _hears_feedback,
+        rubric: str | None = None,
+    ) -> None:
+        check_number("history_tokens", history_tokens, int, 0)
+        check_number("attempts", 1 if attempts is None else attempts, int, 1)
+        check_number("retries", retries, int, 0)
+        check_number("timeout", timeout, float, 0.001)
+        check_flags(talk=talk, hear_feedback=hear_feedback)
+        self._system, self._history_tokens, self._attempts, self._rubric = str(system), history_tokens, attempts, rubric
+        self._retries, self._timeout, self._talks, self._hears_feedback = retries, timeout, talk, hear_feedback
+        if self.response_timeout == ReplyingActor.response_timeout:
+            self.response_timeout = max(self.response_timeout, _MOST_REQUESTS_A_TURN * timeout)
+
+    @functools.cached_property
+    def _inbox(self) -> Inbox:
+        return Inbox(hears_feedback=self._hears_feedback)
+
+    @functools.cached_property
+    def _judge(self) -> Judge:
+        return Judge(self._attempts or _UNLIMITED_GAME_ATTEMPTS, has_rubric=bool(self._rubric))
+
+    @functools.cached_property
+    def _recorded(self) -> deque[Completion]:
+        """While it is being restored: what the requests were answered with."""
+        return deque()
+
+    def system_prompt(self, seat: ty.Seat) -> str:
+        if grading.is_judge(seat):
+            own = "" if self._system == DEFAULT_SYSTEM else self._system
+            return f"{own}\n\n{grading.brief(seat, str(self._rubric or grading.DEFAULT_RUBRIC))}".strip()
+        return system_prompt(self._system, seat)
+
+    async def act(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
+        with self._blameless():
+            if (most := self._most_unreadable(turn.seat)) and self._unreadable >= most:
+                raise ty.Forfeit(f"{most} unreadable replies in a row; the last: {turn.rejection}")
+            return await self._take_turn(turn)
+
+    def on_start(self, seat: ty.Seat) -> None:
+        if self._rubric is not None and not grading.is_judge(seat):
+            raise ty.Unavailable(f"a rubric is for a judge, and the seat '{seat.name}' is none", permanent=True)
+
+    def restore(self, history: Sequence[ty.PastTurn | ty.Message | ty.Feedback]) -> Awaitable[None]:
+        return self._play_again(history)
+
+    def on_observation(self, turn: ty.Turn) -> Awaitable[None] | None:
+        return self._grade(turn) if grading.is_judge(turn.seat) else None
+
+    def on_message(self, message: ty.Message) -> None:
+        self._inbox.add(message)
+
+    def on_feedback(self, feedback: ty.Feedback) -> None:
+        self._inbox.add(feedback)
+
+    async def _play_again(self, history: Sequence[ty.PastTurn | ty.Message | ty.Feedback]) -> None:
+        """With the recorded replies, so that its next prompt is the one that the lost instance would have sent."""
+        with self._blameless():
+            for past in history:
+                if not isinstance(past, ty.PastTurn):
+                    self._inbox.add(past)
+                elif grading.is_judge(self.seat):
+                    self._judge.look(past.turn, self._inbox)
+                elif is_models_note(past.note) and past.note["model"] == self._noted_as():
+                    self._recorded += map(Completion.from_note, past.note["requests"])
+                    await self._take_turn(past.turn)
+                    self._recorded.clear()
+
+    async def _grade(self, turn: ty.Turn) -> None:
+        with self._blameless():
+            if (question := self._judge.look(turn, self._inbox)) is None:
+                return
+            grades, details = await self._judge.grade(turn, question, functools.partial(self._ask_in_text, turn))
+            received = self._take_received()
+            try:
+                turn.seat.add_note(self._note(received, graded_tick=turn.tick - 1, **details), usage=usage_of(received))
+                for to, score, comment in grades:
+                    turn.seat.give_feedback(to, score, tick=turn.tick - 1, comment=comment)
+            except ty.ContractError as error:  # the trial has not waited, so no more is to be paid for
+                raise ty.Unavailable(str(error)) from None
+
+    async def _take_turn(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
+        self._invalid, self._wordless = (self._invalid + 1, self._wordless) if turn.rejection else (0, "")
+        return await self._move(turn)
+
+    async def _move(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
+        raise NotImplementedError
+
+    async def _ask_in_text(self, turn: ty.Turn, conversation: Conversation, prompt: str) -> Completion:
+        raise NotImplementedError
+
+    def _take_received(self) -> list[Completion]:
+        """All that came since this was last called, with those that failed."""
+        raise NotImplementedError
+
+    def _noted_as(self) -> str:
+        return type(self).__name__
+
+    def _without_secrets(self, text: str) -> str:
+        return text
+
+    @contextlib.contextmanager
+    def _blameless(self) -> Iterator[None]:
+        """Only the model's own words can lose it a game. And what was paid for is recorded, whatever happens."""
+        try:
+            yield
+        except (ty.Forfeit, ty.Unavailable, MalformedTurnError):
+            raise
+        except Exception as error:
+            _log_error("The code around '%s' failed", self._noted_as(), error=error, trial=self.seat.trial_id)
+            detail = f"the code around the model failed: {describe(error)}"
+            raise ty.Unavailable(self._without_secrets(detail)) from error
+        finally:
+            if received := self._take_received():
+                with contextlib.suppress(ty.ContractError):  # the trial is over, or the note is too large for it
+                    self.seat.add_note(self._note(received), usage=usage_of(received))
+
+    def _how_to_talk(self, seat: ty.Seat) -> str:
+        return how_to_talk(seat) if self._talks and seat.action_space else ""
+
+    def _most_unreadable(self, seat: ty.Seat) -> int | None:
+        """The trial's own limit usually applies. Without one, unreadable replies would cost money for ever."""
+        return self._attempts or (None if seat.max_rejections else _UNLIMITED_GAME_ATTEMPTS)
+
+    def _answer(
+        self, read: Callable[[], tuple[Any, list[Said]]], text: str, reply: Completion | None, **details: Any
+    ) -> ty.Reply | ty.Unreadable:
+        """Plays the action and sends the messages that `read` finds. `reply` is None if this took no request."""
+        action, messages, reason = None, list[Said](), ""
+        try:
+            (action, messages), self._unreadable = read(), 0
+        except ty.InputError as error:
+            self._unreadable += 1
+            self._wordless = self._wordless or _why_wordless(reply)
+            self._check_last_try()
+            is_cut = reply and reply.cut_short
+            reason = f"{error}. The reply was cut short by the token cap: be briefer" if is_cut else str(error)
+        received = self._take_received()
+        note, usage = self._note(received, **details), usage_of(received)
+        if reply and reply.cut_short:
+            usage["cut_off"] = 1
+        if len(json.dumps([note, text, text])) > PAYLOAD_MIB.value * 2**20:
+            self.seat.add_note(None, usage=usage)
+            raise ty.Unavailable(f"the prompt and reply are over {PAYLOAD_MIB.name()}", cause="reply_too_large")
+        if self._unreadable:
+            return ty.Unreadable(text, reason=reason, note=note, usage=usage)
+        send_all(self.seat, messages)
+        return ty.Reply(action, note=note, usage=usage)
+
+    def _check_last_try(self) -> None:
+        """A model that was not heard in one of its tries does not forfeit."""
+        is_last = self._invalid + 1 == self.seat.max_rejections or self._unreadable == self._most_unreadable(self.seat)
+        if is_last and self._wordless:
+            raise ty.Unavailable(_WORDLESS[self._wordless], cause=self._wordless)
+
+    def _note(self, received: list[Completion], **details: Any) -> dict[str, Any]:
+        details["failed_requests"] = [one.to_note() for one in received if one.error]
+        requests = [one.to_note() for one in received if not one.error]
+        return {"model": self._noted_as(), **{k: v for k, v in details.items() if v}, "requests": requests}
+
+
+def _why_wordless(reply: Completion | None) -> str:
+    if reply is None or reply.tool_calls or without_thoughts(reply.reply).strip():
+        return ""
+    return "cut_off" if reply.cut_short else "empty_reply" if reply.is_empty else ""

@@ -1,0 +1,73 @@
+"""Makes the spec of a game that has no .proto file: its observations and actions are strings, or JSON."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet
+from google.protobuf.wrappers_pb2 import StringValue
+
+from trialyard import pb
+from trialyard.errors import InputError
+from trialyard.spec.schema import Schema
+from trialyard.spec.spec import Spec
+
+PLAYER, JUDGE = "player", "judge"
+TEXT: Schema = {"type": "string"}
+_PACKAGE = "trialyard.text"
+_FIELD_TYPES: dict[type, Any] = {
+    bool: FieldDescriptorProto.TYPE_BOOL,
+    int: FieldDescriptorProto.TYPE_INT64,
+    float: FieldDescriptorProto.TYPE_DOUBLE,
+    str: FieldDescriptorProto.TYPE_STRING,
+}
+
+
+def numbered_seats(count: int) -> list[str]:
+    return [PLAYER] if count == 1 else [f"{PLAYER}_{number}" for number in range(count)]
+
+
+def schema_spec(
+    players: Sequence[str],
+    observation: Schema = TEXT,
+    action: Schema = TEXT,
+    *,
+    judges: Sequence[str] = (),
+    raw_replies: bool = False,
+    config: Mapping[str, Any] | None = None,
+) -> Spec:
+    """`config` has the default of each field of the environment's config."""
+    files, carrier = FileDescriptorSet(), StringValue.DESCRIPTOR.full_name
+    files.file.add().ParseFromString(StringValue.DESCRIPTOR.file.serialized_pb)
+    if config:
+        files.file.append(_config_file(config))
+    seen: Any = {"observation_type": carrier, "observation_schema": json.dumps(observation)}
+    spec = pb.Spec(
+        descriptors=files.SerializeToString(), environment_config_type=f"{_PACKAGE}.Config" if config else ""
+    )
+    spec.actor_classes.add(
+        name=PLAYER, action_type=carrier, action_schema=json.dumps(action), raw_replies=raw_replies, **seen
+    )
+    spec.actor_classes.add(name=JUDGE, gives_feedback=True, **seen)
+    for actor_class, names in ((PLAYER, players), (JUDGE, judges)):
+        spec.seats.extend(pb.SeatName(name=name, actor_class=actor_class) for name in names)
+    return Spec(spec)
+
+
+def _config_file(defaults: Mapping[str, Any]) -> FileDescriptorProto:
+    """In proto2, whose fields carry their defaults, so that a client which sets none plays the same game."""
+    file = FileDescriptorProto(name="trialyard/text/config.proto", package=_PACKAGE, syntax="proto2")
+    message = file.message_type.add(name="Config")
+    for number, (name, value) in enumerate(defaults.items(), 1):
+        if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
+            raise InputError(f"{name!r} cannot be the name of a setting: use letters, digits and _")
+        if type(value) not in _FIELD_TYPES:
+            raise InputError(f"the setting '{name}' is a str, int, float or bool, not a {type(value).__name__}")
+        message.field.add(
+            name=name,
+            number=number,
+            label=FieldDescriptorProto.LABEL_OPTIONAL,
+            type=_FIELD_TYPES[type(value)],
+            default_value=value if isinstance(value, str) else str(value).lower(),
+        )
+    return file

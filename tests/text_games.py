@@ -1,0 +1,65 @@
+"""Small games of strings."""
+
+import trialyard as ty
+
+
+class Guess(ty.TextGame):
+    """Guess my number."""
+
+    settings = {"high": 8, "tries": 4}  # noqa: RUF012
+
+    def reset(self, trial):
+        self.secret, self.left = trial.rng.randint(1, trial.config.high), trial.config.tries
+        return ty.Step({"player": f"It is from 1 to {trial.config.high}.\nYour guess?"})
+
+    def step(self, actions):
+        if not actions["player"].isdigit():
+            return ty.Step(rejected={"player": "write a number"}, to_act=["player"])
+        guess, self.left = int(actions["player"]), self.left - 1
+        hint = "Right." if guess == self.secret else f"{'Higher' if guess < self.secret else 'Lower'} than {guess}."
+        return ty.Step({"player": hint}, rewards={"player": hint == "Right."}, done=hint == "Right." or not self.left)
+
+
+class Sticks(ty.TextGame):
+    """Take one or two sticks. Whoever takes the last one wins."""
+
+    players = range(2, 5)
+    competitive = True
+
+    def reset(self, trial):
+        self.names, self.left, self.turns = [actor.name for actor in trial.actors], trial.rng.randint(7, 12), 0
+        return self.show()
+
+    def step(self, actions):
+        ((name, move),) = actions.items()
+        if move not in self.legal_actions(name):
+            return ty.Step(rejected={name: f"you cannot {move}"}, to_act=[name])
+        self.left, self.turns = self.left - 1 - (move == "take two"), self.turns + 1
+        return self.show() if self.left else ty.Step(rewards={name: 1}, done=True)
+
+    def legal_actions(self, name):
+        return ["take one", "take two"][: self.left]
+
+    def show(self):
+        return ty.Step({self.names[self.turns % len(self.names)]: f"{self.left} sticks are left."})
+
+
+def best_move(view):
+    return "take two" if int(view.split(" sticks are")[-2].split()[-1]) % 3 == 2 else "take one"
+
+
+class Perfect(ty.Actor):
+    def act(self, turn):
+        return best_move(turn.observation)
+
+
+class Echo(ty.TextGame):
+    """Ends with the first action."""
+
+    raw_replies = True
+
+    def reset(self, trial):
+        return ty.Step({"player": "Say something."})
+
+    def step(self, actions):
+        return ty.Step({"player": actions["player"]}, done=True)
