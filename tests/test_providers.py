@@ -234,7 +234,7 @@ async def test_no_reply_is_a_traceback_or_the_models_failure(embedded, server, c
 
 
 async def test_an_error_in_the_code_around_a_model_is_not_its_loss(embedded, server, monkeypatch, caplog):
-    monkeypatch.setattr("trialyard.agents.llm.text.read_move", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("trialyard.agents.text_actor.read_move", lambda *_, **__: 1 / 0)
     server.script = ["<Action> 5"]
     result, _ = await first_move(embedded)
     assert (result.end.reason, result.actors[0].outcome, result.actors[0].usage["input_tokens"]) == (

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from trialyard.agents.llm.react import ReActActor as ReActActor
     from trialyard.agents.llm.text import LLMActor as LLMActor
+    from trialyard.agents.text_actor import TextActor as TextActor
     from trialyard.client.blocking import BlockingClient as BlockingClient
     from trialyard.client.blocking import BlockingTrialHandle as BlockingTrialHandle
     from trialyard.client.client import Client as Client
@@ -88,6 +89,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "agents.llm.react": "ReActActor",
     "agents.llm.text": "LLMActor",
+    "agents.text_actor": "TextActor",
     "training.gymnasium": "GymnasiumEnv GymnasiumVectorEnv",
     "training.mapping": "ArrayMapping",
     "training.sb3": "SB3VecEnv",

@@ -64,6 +64,8 @@ def choose_from(word: object, known: Iterable[str]) -> str:
 
 def describe(error: BaseException) -> str:
     """An exception in one phrase. Ours speak for themselves; others need their type."""
+    if isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:  # as from a task group
+        return describe(error.exceptions[0])
     if isinstance(error, Error):
         return str(error)
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

@@ -1,12 +1,9 @@
 """What was answered to one request, and how that is kept in a note."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from trialyard.agents.conversation import Chat
-from trialyard.budgets import COST
 
 
 @dataclass
@@ -79,16 +76,3 @@ _UNSET = Completion()
 
 def is_models_note(note: Any) -> bool:
     return isinstance(note, dict) and "model" in note and isinstance(note.get("requests"), list)
-
-
-def usage_of(completions: Iterable[Completion]) -> dict[str, float]:
-    usage = defaultdict[str, float](float, input_tokens=0, output_tokens=0)
-    for one in completions:
-        if one.cache_hit:
-            usage["cache_hits"] += 1
-        for name in ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens"):
-            if (count := getattr(one, name)) and not one.cache_hit:
-                usage[name] += count
-        if one.cost is not None:
-            usage[COST] += one.cost
-    return usage

@@ -14,6 +14,12 @@ LONGEST_BACK_OFF = 600.0
 _FIRST_BACK_OFF = 0.5
 
 
+class Overloaded(ty.Unavailable):
+    def __init__(self, detail: str, retry_after: float) -> None:
+        super().__init__(detail)
+        self.retry_after = retry_after
+
+
 async def back_off(turn: ty.Turn, attempt: int, at_least: float) -> None:
     # Jitter must differ between seats that share a seed, and changes no trial, so it is not from turn.rng.
     jitter = random.SystemRandom().uniform(0.75, 1.25)

@@ -10,7 +10,7 @@ from typing import Any
 
 import trialyard as ty
 from trialyard.agents import grading
-from trialyard.agents.completion import Completion, is_models_note, usage_of
+from trialyard.agents.completion import Completion, is_models_note
 from trialyard.agents.conversation import DEFAULT_HISTORY_TOKENS, Conversation
 from trialyard.agents.judge import Judge
 from trialyard.agents.options import check_flags, check_number
@@ -33,6 +33,7 @@ _WORDLESS = {
 class ReplyingActor(ty.Actor):
     uses: Collection[str] | None = ("legal_actions", "text")
     response_timeout: float = 600
+    errors_are_outages = True
 
     # The defaults stand here, so that a user's subclass need not call __init__.
     _system, _history_tokens, _retries, _timeout = DEFAULT_SYSTEM, DEFAULT_HISTORY_TOKENS, 5, 240.0
@@ -125,7 +126,9 @@ class ReplyingActor(ty.Actor):
             grades, details = await self._judge.grade(turn, question, functools.partial(self._ask_in_text, turn))
             received = self._take_received()
             try:
-                turn.seat.add_note(self._note(received, graded_tick=turn.tick - 1, **details), usage=usage_of(received))
+                turn.seat.add_note(
+                    self._note(received, graded_tick=turn.tick - 1, **details), usage=self._usage(received)
+                )
                 for to, score, comment in grades:
                     turn.seat.give_feedback(to, score, tick=turn.tick - 1, comment=comment)
             except ty.ContractError as error:  # the trial has not waited, so no more is to be paid for
@@ -144,6 +147,9 @@ class ReplyingActor(ty.Actor):
     def _take_received(self) -> list[Completion]:
         """All that came since this was last called, with those that failed."""
         raise NotImplementedError
+
+    def _usage(self, received: list[Completion]) -> dict[str, float]:
+        return {}
 
     def _noted_as(self) -> str:
         return type(self).__name__
@@ -165,7 +171,7 @@ class ReplyingActor(ty.Actor):
         finally:
             if received := self._take_received():
                 with contextlib.suppress(ty.ContractError):  # the trial is over, or the note is too large for it
-                    self.seat.add_note(self._note(received), usage=usage_of(received))
+                    self.seat.add_note(self._note(received), usage=self._usage(received))
 
     def _how_to_talk(self, seat: ty.Seat) -> str:
         return how_to_talk(seat) if self._talks and seat.action_space else ""
@@ -188,7 +194,7 @@ class ReplyingActor(ty.Actor):
             is_cut = reply and reply.cut_short
             reason = f"{error}. The reply was cut short by the token cap: be briefer" if is_cut else str(error)
         received = self._take_received()
-        note, usage = self._note(received, **details), usage_of(received)
+        note, usage = self._note(received, **details), self._usage(received)
         if reply and reply.cut_short:
             usage["cut_off"] = 1
         if len(json.dumps([note, text, text])) > PAYLOAD_MIB.value * 2**20:

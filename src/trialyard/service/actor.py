@@ -268,6 +268,8 @@ class _Hooks:
     """Which of legal_actions, text and image it reads from a turn. None: each is fetched when it is first read."""
     response_timeout: float | None = None
     """Seconds for a turn; 0 is no limit. None: 60."""
+    errors_are_outages: bool = False
+    """For an actor that only relays another's moves: an exception in any of its methods is then never a loss."""
 
     def on_start(self, seat: Seat) -> Awaitable[None] | None:
         return None

@@ -46,7 +46,7 @@ class ActorInstance(Instance):
 
     def begin(self, implementation: Implementation, game: CompiledSpec, join: events.Join) -> Work | None:
         # The orchestrator has checked that the two specs agree on this seat's messages.
-        self.spec = game
+        self.spec, self.errors_are_outages = game, implementation.errors_are_outages
         self._own_spec = own_spec = implementation.spec_in(game)
         actor_class = own_spec.classes_with(join.lengths)[self._actor_class]
         self._action_space: Any = actor_class.action_space

@@ -31,7 +31,7 @@ class Implementation:
         self.kept = KeptEnvironments()
         self.shared: BatchActor | None = None
         self.state: dict[Any, Any] = {}
-        self.uses, self.aids_on_request = 0, False
+        self.uses, self.aids_on_request, self.errors_are_outages = 0, False, False
 
     def make(self) -> Any:
         spare, self._spare = self._spare, None
@@ -56,7 +56,7 @@ class Implementation:
             announced.aids_on_request = announced.takes_reset = True
             announced.MergeFrom(pb.Implementation(competitive=model.competitive, max_rejections=model.max_rejections))
             return announced
-        announced.reports_progress = True
+        announced.reports_progress, self.errors_are_outages = True, model.errors_are_outages
         if model.uses is None:
             # Peers that take no requests compute these two in case. An image costs too much for that.
             announced.aids_on_request = announced.uses.legal_actions = announced.uses.text = True

@@ -59,6 +59,7 @@ class InstanceHost(Protocol):
 
 class Instance:
     spec: CompiledSpec
+    errors_are_outages = False
 
     def __init__(self, host: InstanceHost, first: Start | Join, name: str, environment_name: str) -> None:
         self.host = host
@@ -151,6 +152,8 @@ class Instance:
             failure.cause = wire_text(error.cause)
         elif isinstance(error, MalformedTurnError):
             failure.kind = pb.Failure.KIND_FOREIGN_OBSERVATION
+        elif self.errors_are_outages:
+            failure.kind = pb.Failure.KIND_UNAVAILABLE
         self.give_up(failure)
 
     def give_up(self, failure: pb.Failure) -> None:

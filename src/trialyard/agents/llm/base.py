@@ -8,7 +8,7 @@ from typing import Any
 import trialyard as ty
 from trialyard.agents.completion import Completion
 from trialyard.agents.conversation import Conversation, estimate_tokens, trim
-from trialyard.agents.llm.billing import Billing
+from trialyard.agents.llm.billing import Billing, usage_of
 from trialyard.agents.llm.cache import open_cache
 from trialyard.agents.llm.credentials import find_credentials
 from trialyard.agents.llm.provider import Forms, PromptTooLong, Provider
@@ -69,6 +69,9 @@ class ModelActor(ReplyingActor):
 
     def _take_received(self) -> list[Completion]:
         return self._provider.take_received()
+
+    def _usage(self, received: list[Completion]) -> dict[str, float]:
+        return usage_of(received)
 
     def _noted_as(self) -> str:
         return self.model

@@ -1,11 +1,13 @@
 """What requests cost, and when no more may be sent."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import trialyard as ty
 from trialyard.agents.completion import Completion
 from trialyard.agents.options import check_number
-from trialyard.budgets import MAX_COST, budget_of
+from trialyard.budgets import COST, MAX_COST, budget_of
 
 _TOKENS = "llm tokens"
 
@@ -49,3 +51,16 @@ class Billing:
                 budget.charge(seat.trial_id, completion.cost)
             elif not completion.error:
                 budget.note_unpriced(self.model)
+
+
+def usage_of(completions: Iterable[Completion]) -> dict[str, float]:
+    usage = defaultdict[str, float](float, input_tokens=0, output_tokens=0)
+    for one in completions:
+        if one.cache_hit:
+            usage["cache_hits"] += 1
+        for name in ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens"):
+            if (count := getattr(one, name)) and not one.cache_hit:
+                usage[name] += count
+        if one.cost is not None:
+            usage[COST] += one.cost
+    return usage

@@ -43,7 +43,7 @@ function note(name, given) {
     request?.reasoning && [h("h3", "Reasoning"), code(request.reasoning)],
     request?.reply && [h("h3", "Reply"), code(request.reply)],
     request?.tool_calls?.length > 0 && [h("h3", "Tool calls"), code(request.tool_calls)],
-    panel(`prompt ${name} ${index}`, `Prompt (${number(request?.input_tokens)} tokens)`, [request?.prompt ?? []].flat().map(message)),
+    panel(`prompt ${name} ${index}`, request?.input_tokens ? `Prompt (${number(request.input_tokens)} tokens)` : "Prompt", [request?.prompt ?? []].flat().map(message)),
   ]);
 }
 
