@@ -9,7 +9,8 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from trialyard.wire.security import Security, is_loopback, is_token
+from trialyard.hosts import is_loopback
+from trialyard.wire.security import Security, is_token
 
 SEATS = "/api/seats/"  # a seat's key is all that these need
 _HEADERS = {

@@ -2,7 +2,6 @@
 
 import base64
 import hmac
-import ipaddress
 import json
 import os
 import ssl
@@ -13,6 +12,7 @@ from typing import Any, Self
 import grpc
 
 from trialyard.errors import AccessError, InputError
+from trialyard.hosts import is_loopback
 
 File = str | os.PathLike[str] | None
 Ticket = tuple[str, str, str]
@@ -58,13 +58,6 @@ def read_ticket(text: str) -> Ticket | None:
     except (ValueError, IndexError, TypeError, RecursionError):
         return None
     return (trial_id, seat, started) if text.startswith(_TICKET) else None
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def check_exposure(security: Security, host: str) -> None:

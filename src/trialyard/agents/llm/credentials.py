@@ -7,10 +7,10 @@ from functools import cached_property
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import trialyard as ty
+from trialyard.agents.redaction import SECRET_NAME, pattern_of
+from trialyard.http_client import find_key
 
 _OPENAI = "https://api.openai.com/v1"
-_SHORTEST_SECRET = 12  # a shorter key is a placeholder, which may well be a word of the reply
-_SECRET_NAME = re.compile(r"(?i)key|secret|token|auth|sig|code|cookie|organization|project")
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,8 @@ class Credentials:
     @cached_property
     def _long_secrets(self) -> re.Pattern[str]:
         url = urlsplit(self.url)
-        named = [value for name, value in (*self.ambient_headers, *parse_qsl(url.query)) if _SECRET_NAME.search(name)]
-        words = {word for secret in (self.key, unquote(url.password or ""), *named) for word in secret.split()}
-        secrets = sorted((word for word in words if len(word) >= _SHORTEST_SECRET), key=len, reverse=True)
-        return re.compile("|".join(map(re.escape, secrets)) or "(?!)")
+        named = [value for name, value in (*self.ambient_headers, *parse_qsl(url.query)) if SECRET_NAME.search(name)]
+        return pattern_of([self.key, unquote(url.password or ""), *named])
 
 
 def find_credentials(base_url: str | None, api_key: str | None, api_key_env: str | None) -> Credentials:
@@ -47,16 +45,11 @@ def find_credentials(base_url: str | None, api_key: str | None, api_key_env: str
     url = str(base_url or usual)
     if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname:
         raise ty.InputError("the base URL must begin with http:// or https://")
-    if api_key_env and not os.environ.get(api_key_env):
-        raise ty.InputError("the environment variable that api_key_env names is not set")
     is_usual = url.rstrip("/") == usual.rstrip("/")
-    key = api_key or (api_key_env and os.environ[api_key_env]) or (is_usual and os.environ.get("OPENAI_API_KEY"))
+    key = find_key(api_key, api_key_env) or find_key(is_usual and os.environ.get("OPENAI_API_KEY"), None)
     if not key and url.rstrip("/") == _OPENAI:
         raise ty.InputError("set OPENAI_API_KEY, or OPENAI_BASE_URL for another server")
-    key = str(key or "unset-api-key").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise ty.InputError("the API key has characters that cannot be sent in a header")
-    return Credentials(url, key, is_usual, _ambient_headers())
+    return Credentials(url, key or "unset-api-key", is_usual, _ambient_headers())
 
 
 def _ambient_headers() -> tuple[tuple[str, str], ...]:

@@ -3,22 +3,20 @@
 import asyncio
 import functools
 import json
-import math
 import os
-import re
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from trialyard.agents.llm.credentials import Credentials
 from trialyard.agents.llm.failures import Kind, RequestError
+from trialyard.agents.redaction import recordable
+from trialyard.http_client import may_use_proxy
 from trialyard.loops import LoopThread
 
 DEFAULT_CONCURRENCY = 8
-_DEEPEST = 50
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class ConcurrencyLimit:
@@ -54,14 +52,14 @@ class Server:
 
         self.credentials, self.loop, self.gate = credentials, loop, gate
         url = urlsplit(credentials.url)
-        # A proxy from the environment would capture even a server on this machine.
-        is_local = url.hostname in ("localhost", "127.0.0.1", "::1")
         self._client: Any = openai.AsyncOpenAI(
             base_url=url._replace(query="").geturl(),
             default_query=dict(parse_qsl(url.query, keep_blank_values=True)),
             api_key=credentials.key,
             max_retries=0,
-            http_client=openai.DefaultAsyncHttpxClient(trust_env=not is_local, event_hooks={"request": [self._guard]}),
+            http_client=openai.DefaultAsyncHttpxClient(
+                trust_env=may_use_proxy(credentials.url), event_hooks={"request": [self._guard]}
+            ),
         )
 
     async def post(self, request: dict[str, Any], timeout: float) -> tuple[int, Mapping[str, str], Any]:
@@ -85,7 +83,7 @@ class Server:
         except openai.APIStatusError as error:
             response = error.response
         try:
-            body = _recordable(json.loads(response.text, strict=False), self.credentials.without_secrets)
+            body = recordable(json.loads(response.text, strict=False), self.credentials.without_secrets)
         except (ValueError, RecursionError):
             body = self.credentials.without_secrets(response.text)
         return response.status_code, response.headers, body
@@ -102,19 +100,6 @@ class Server:
                 del request.headers[name]
         if "authorization" not in request.headers:
             request.headers["authorization"] = f"Bearer {self.credentials.key}"
-
-
-def _recordable(value: Any, redact: Callable[[str], str], depth: int = 0) -> Any:
-    """With no secret, and nothing that strict JSON or protobuf cannot hold."""
-    if depth > _DEEPEST:
-        raise ValueError("it is nested too deeply")
-    if isinstance(value, str):
-        return redact(_SURROGATE.sub("\ufffd", value))
-    if isinstance(value, list):
-        return [_recordable(item, redact, depth + 1) for item in value]
-    if isinstance(value, dict):
-        return {_recordable(key, redact): _recordable(item, redact, depth + 1) for key, item in value.items()}
-    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 class _Servers:
