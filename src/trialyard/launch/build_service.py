@@ -56,8 +56,10 @@ def _offer(
     *,
     is_environment: bool,
 ) -> None:
-    """It is served under its label, or else under what follows the colon."""
-    name = offered.label if "=" in what.partition("?")[0] else str(offered.implementation).split(":", 1)[-1]
+    """It is served under its label, or else under its host or what follows the colon."""
+    own = str(offered.implementation)
+    name = own.partition("://")[2].partition("/")[0] or own.split(":", 1)[-1]
+    name = offered.label if "=" in what.partition("?")[0].partition("://")[0] else name
     if name in entries:
         raise InputError(f"two implementations would be served as '{name}': give one a label, as in other={what}")
     factory = find_factory(offered.implementation, offered.options, is_environment=is_environment)

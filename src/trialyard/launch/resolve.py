@@ -33,11 +33,27 @@ PLAYER_COUNTS = {"werewolf": range(5, 10)}
 ACTOR_PREFIXES = {
     "llm": "trialyard.agents.llm.text:LLMActor",
     "react": "trialyard.agents.llm.react:ReActActor",
+    "a2a": "trialyard.agents.remote.a2a:A2AActor",
+    "http": "trialyard.agents.remote.http:HttpActor",
+    "https": "trialyard.agents.remote.http:HttpActor",
 }
 ENVIRONMENT_PREFIXES = {
     "pettingzoo": "trialyard.outside_games.pettingzoo:PettingZooGame",
     "gymnasium": "trialyard.outside_games.gymnasium:GymnasiumGame",
+    "textarena": "trialyard.outside_games.textarena:TextArenaGame",
+    "openenv": "trialyard.outside_games.openenv:OpenEnvGame",
 }
+# The first release let users' own modules have these names.
+_NEWER_PREFIXES = ("a2a", "http", "https", "openenv", "textarena")
+
+
+def split_prefix(what: str) -> tuple[str, str]:
+    """The prefix, or "" if it has none, and its class's first argument."""
+    prefix, colon, rest = what.partition(":")
+    is_own_module = prefix in _NEWER_PREFIXES and rest.isidentifier() and Path(f"{prefix}.py").is_file()
+    if is_own_module or not (colon and (prefix in ACTOR_PREFIXES or prefix in ENVIRONMENT_PREFIXES)):
+        return "", what
+    return prefix, what if prefix in ("http", "https") else rest
 
 
 def find_factory(
@@ -51,13 +67,13 @@ def find_factory(
     elif what in names:
         factory = import_object(names[what])
     else:
-        prefix, colon, rest = what.partition(":")
-        if not colon:
+        prefix, rest = split_prefix(what)
+        if ":" not in what:
             raise InputError(
                 f"there is no bundled {kind} '{what}'; {choose_from(what, names)}. "
                 "Others are written module:Class, grpc://HOST:PORT/NAME or service:NAME"
             )
-        if prefix in {*ACTOR_PREFIXES, *ENVIRONMENT_PREFIXES} and prefix not in prefixes:
+        if prefix and prefix not in prefixes:
             raise InputError(f"'{prefix}:' does not name an {kind}, and cannot be the name of your own module")
         factory, arguments = (
             (import_object(prefixes[prefix]), [rest]) if prefix in prefixes else (import_object(what), [])
@@ -67,9 +83,9 @@ def find_factory(
     known = _option_names(factory)
     for option in options:
         if known is not None and option not in known[len(arguments) :]:
-            raise InputError(
-                f"'{name_of(what)}' has no option '{option}'; {choose_from(option, known[len(arguments) :])}"
-            )
+            hint = f". A URL's own query is written query.{option}=" if "query" in known else ""
+            choices = choose_from(option, known[len(arguments) :])
+            raise InputError(f"'{name_of(what)}' has no option '{option}'; {choices}{hint}")
     return functools.partial(factory, *arguments, **options)
 
 
@@ -94,7 +110,7 @@ def name_of(what: str | Callable[..., Any]) -> str:
 
 
 def is_game_name(name: str) -> bool:
-    return name in ENVIRONMENTS or name.partition(":")[0] in ENVIRONMENT_PREFIXES
+    return name in ENVIRONMENTS or split_prefix(name)[0] in ENVIRONMENT_PREFIXES
 
 
 def is_class_name(name: str) -> bool:

@@ -12,7 +12,8 @@ from trialyard.errors import InputError
 from trialyard.spec.document import parse_value
 
 LOCAL = "local"  # the endpoint of what runs in the client's own process
-_SECRET = re.compile(r"(key|secret|password|token|authorization|url)$", re.IGNORECASE)
+_SECRET = re.compile(r"(key|secret|password|token|authorization|url)$|^(header|query)\.", re.IGNORECASE)
+_URL = re.compile(r"(?s)(?P<scheme>(https?|(a2a|openenv):\w+)://)((?P<user>[^/]*)@)?(?P<rest>.*)")
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,9 @@ class Who:
 
 def parse_who(text: str) -> Who:
     head, _, query = text.partition("?")
-    label, _, what = head.rpartition("=")
+    before, slashes, after = head.partition("://")
+    label, _, what = before.rpartition("=")
+    what += slashes + after
     if not what:
         raise InputError(f"'{text}' names nothing: write [LABEL=]WHAT[?key=value&...]")
     pairs = [pair for pair in query.split("&") if pair]
@@ -39,8 +42,14 @@ def parse_who(text: str) -> Who:
         endpoint, implementation = "", what.removeprefix("service:")
     elif what == OPEN_SEAT:
         endpoint, implementation = OPEN_SEAT, ""
+    elif url := _URL.fullmatch(what):
+        implementation = url["scheme"] + url["rest"]
+        if url["user"]:
+            options["user_password"] = unquote(url["user"])
     elif "://" in what:
-        raise InputError(f"cannot read '{what}': a remote one is written grpc://HOST:PORT/IMPLEMENTATION")
+        raise InputError(
+            f"cannot read '{before}://': a remote one is written grpc://HOST:PORT/IMPLEMENTATION, http://... or a2a:URL"
+        )
     # The label is recorded, and tells two settings of one implementation apart.
     shown = [pair for pair in pairs if not _SECRET.search(unquote(pair.partition("=")[0]))]
     if shown and not label:
