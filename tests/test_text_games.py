@@ -29,7 +29,7 @@ def test_a_game_in_one_file_is_run_shown_replayed_and_exported(server, tmp_path)
         "It is from 1 to 1.\nYour guess?\n\nAn action is plain"
     )
     assert "    Your guess?" in trialyard("trials", "show", "one").stdout
-    trialyard("replay", "one", cwd=TESTS)
+    trialyard("replay", "one", "--verify", cwd=TESTS)
     trialyard("export", "--format", "parquet", tmp_path / "rows.parquet")
     assert pq.read_table(tmp_path / "rows.parquet").to_pydict()["action"][-1] == "1"
 
@@ -46,7 +46,7 @@ def test_the_command_serves_one_and_evaluates_on_it(spawn):
     target = f"grpc://{address.split()[0].rstrip('.,')}"
     agents = "--actor", "text_games:Perfect", "--actor", "random"
     (report,) = json_lines(trialyard("eval", target, *agents, "--trials", 40, "--seed", 1, "--json"))
-    assert [agent["label"] for agent in report["agents"]] == ["text_games:Perfect", "random"]
+    assert report["agents"][0]["rating"] > report["agents"][1]["rating"]
 
 
 async def test_the_number_of_players_is_chosen_within_the_games_range(embedded):

@@ -1,0 +1,97 @@
+"""Real servers for agents behind a URL, each on a thread of its own."""
+
+import contextlib
+import socket
+import threading
+import time
+
+import uvicorn
+from a2a import helpers, types
+from a2a.server.agent_execution import AgentExecutor
+from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
+from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from text_games import best_move
+
+
+@contextlib.contextmanager
+def serving(make_app):
+    """`make_app` is given the URL, which is yielded too."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        server = uvicorn.Server(
+            uvicorn.Config(make_app(url), log_config=None, access_log=False, ws="none", lifespan="off")
+        )
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        while not server.started:
+            assert thread.is_alive()
+            time.sleep(0.01)
+        try:
+            yield url
+        finally:
+            server.should_exit = server.force_exit = True
+            thread.join(10)
+
+
+class HttpAgent:
+    """Answers from `script`, and after it with the first legal action."""
+
+    def __init__(self, *script):
+        self.script, self.turns, self.requests = list(script), [], []
+
+    def __call__(self, url):
+        return Starlette(routes=[Route("/act", self.act, methods=["POST"])])
+
+    async def act(self, request):
+        self.turns.append(turn := await request.json())
+        self.requests.append(request)
+        answer = self.script.pop(0) if self.script else {"action": turn["legal_actions"][0]}
+        return answer if isinstance(answer, Response) else JSONResponse(answer)
+
+
+class A2AAgent(AgentExecutor):
+    """Plays Sticks perfectly. `styles` says how it answers each time; the last one stays."""
+
+    def __init__(self, *styles, advertised=None):
+        self.styles, self.advertised, self.contexts, self.tasks = list(styles), advertised, [], []
+
+    def __call__(self, url):
+        interface = types.AgentInterface(url=self.advertised or url, protocol_binding="JSONRPC", protocol_version="1.0")
+        skill = types.AgentSkill(id="play", name="play", description="Plays.", tags=["game"])
+        card = types.AgentCard(
+            name="sticks",
+            description="Plays.",
+            version="1",
+            supported_interfaces=[interface],
+            skills=[skill],
+            capabilities={"streaming": False},
+            default_input_modes=["text"],
+            default_output_modes=["text"],
+        )
+        handler = DefaultRequestHandler(agent_executor=self, task_store=InMemoryTaskStore(), agent_card=card)
+        return Starlette(routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")])
+
+    async def execute(self, context, event_queue):
+        style = self.styles.pop(0) if len(self.styles) > 1 else self.styles[0]
+        self.contexts.append(context.context_id)
+        self.tasks.append(context.task_id)
+        reply = f"<Action> {best_move(context.get_user_input())}"
+        if style == "error":
+            raise RuntimeError("<Action> take one")
+        if style == "message":
+            return await event_queue.enqueue_event(helpers.new_text_message(reply))
+        if not context.current_task:
+            await event_queue.enqueue_event(helpers.new_task_from_user_message(context.message))
+        task = TaskUpdater(event_queue, context.task_id, context.context_id)
+        said = task.new_agent_message([types.Part(text="Done." if "artifact" in style else reply)])
+        if "artifact" in style:
+            await task.add_artifact([types.Part(text=reply[:11]), types.Part(text=reply[11:])])
+        await (task.failed if style == "failed" else task.requires_input if "open" in style else task.complete)(said)
+
+    async def cancel(self, context, event_queue):
+        raise NotImplementedError

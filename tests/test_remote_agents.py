@@ -1,0 +1,184 @@
+"""Agents behind HTTP and A2A."""
+
+import base64
+import logging
+
+import pytest
+from agent_servers import A2AAgent, HttpAgent, serving
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse
+from support import ROOT, free_ports, json_lines, play, trialyard, until
+from text_games import Perfect, Sticks
+
+import trialyard as ty
+
+FIRST_MOVE = ty.game("tictactoe").replace(max_steps=1, seed=1)
+STICKS = ty.game(Sticks).replace(seed=1)
+SECRET = "a-long-secret-word"
+
+
+@pytest.fixture(autouse=True)
+def short_back_off(monkeypatch):
+    monkeypatch.setattr("trialyard.agents.outages._FIRST_BACK_OFF", 0.01)
+
+
+async def first_move(client, agent, options=""):
+    with serving(agent) as url:
+        return await play(client, FIRST_MOVE.with_actors(f"{url}/act{options}"))
+
+
+@pytest.mark.parametrize(
+    "answer", [{"action": {"cell": 5}}, {"action": 5}, {"text": "<Action> 5"}, PlainTextResponse("<Action> 5")]
+)
+async def test_a_turn_is_posted_and_an_action_or_a_text_is_taken(embedded, answer, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_ports(1)[0]}")
+    result, history = await first_move(embedded, agent := HttpAgent(answer))
+    (turn,) = agent.turns
+    assert history[0].actions["x"].cell == 5
+    assert history[0].notes["x"]["requests"][0]["reply"] == "<Action> 5"
+    assert (turn["trial"], turn["seat"], turn["tick"], turn["rejection"]) == (result.id, "x", 0, None)
+    assert turn["legal_actions"][0] == {"cell": 1} and "cell" in turn["action_schema"]["properties"]
+    assert turn["text"] in turn["prompt"] and turn["rules"] in turn["messages"][0]["content"]
+    manual = (ROOT / "docs/agents.md").read_text()
+    assert [key for key in turn if f"`{key}`" not in manual] == []
+
+
+@pytest.mark.parametrize("action", [{}, {"square": 5}, "middle", [5]])
+async def test_an_action_outside_the_space_is_an_invalid_move_and_gets_a_second_try(embedded, action):
+    result, _ = await first_move(embedded, agent := HttpAgent({"action": action}))
+    assert (result.actor("x").unreadable, result.ticks, "cell" in agent.turns[1]["rejection"]) == (1, 1, True)
+
+
+async def test_overload_and_protocol_errors_are_tried_again_and_are_no_moves(embedded):
+    failures = [
+        PlainTextResponse("<Action> 5", 429, {"Retry-After": "0.05"}),
+        PlainTextResponse("<Action> 5", 500),
+        HTMLResponse("<Action> 5"),
+        {"error": "busy", "text": "<Action> 5"},
+        {"action": None},
+    ]
+    result, history = await first_move(embedded, HttpAgent(*failures))
+    assert (history[0].actions["x"].cell, result.actor("x").unreadable) == (1, 0)
+    assert len(history[0].notes["x"]["failed_requests"]) == 5
+
+
+@pytest.mark.parametrize("prefix", ["", "a2a:"])
+async def test_an_agent_that_is_down_does_not_lose(embedded, prefix):
+    result, _ = await play(embedded, FIRST_MOVE.with_actors(f"{prefix}http://127.0.0.1:{free_ports(1)[0]}?retries=2"))
+    assert (result.end.reason, result.end.permanent, result.actor("x").outcome) == ("unreachable", False, None)
+    assert "gave up after 3 tries" in result.end.detail
+
+
+@pytest.mark.parametrize("way", ["environment", "header", "query", "password"])
+async def test_credentials_are_sent_and_are_in_no_label_record_or_log(embedded, monkeypatch, caplog, way):
+    monkeypatch.setenv("AGENT_KEY", SECRET)
+    caplog.set_level(logging.DEBUG, "trialyard")
+    echoes = PlainTextResponse(f"not {SECRET}", 503), {"text": SECRET}, PlainTextResponse(f"not {SECRET}", 401)
+    with serving(agent := HttpAgent(*echoes)) as url:
+        who = {
+            "environment": f"{url}/act?api_key_env=AGENT_KEY",
+            "header": f"{url}/act?header.X-Auth={SECRET}",
+            "query": f"{url}/act?query.code={SECRET}",
+            "password": f"{url}/act".replace("//", f"//me:{SECRET}@"),
+        }[way]
+        result, history = await play(embedded, FIRST_MOVE.with_actors(who))
+    sent = f"{agent.requests[0].url} {agent.requests[0].headers}"
+    assert SECRET in sent or base64.b64encode(f"me:{SECRET}".encode()).decode() in sent
+    assert (result.end.permanent, "answered 401: not [key]" in result.end.detail) == (True, True)
+    assert SECRET not in f"{result.to_json()} {[tick.to_json() for tick in history]} {caplog.text}"
+
+
+async def test_credentials_do_not_follow_a_redirect_or_a_card_to_another_server(embedded):
+    with serving(other := HttpAgent()) as elsewhere:
+        moved = HttpAgent(*[RedirectResponse(f"{elsewhere}/act")] * 2)
+        ends = [(await first_move(embedded, moved, f"?api_key={SECRET}"))[0].end]
+        with serving(A2AAgent("message", advertised=f"{elsewhere}/act")) as url:
+            ends.append((await play(embedded, STICKS.with_actors(f"a2a:{url}?api_key={SECRET}")))[0].end)
+        assert not other.requests and all(end.permanent and f"points to {elsewhere}" in end.detail for end in ends)
+        assert (await first_move(embedded, moved))[0].ticks == 1
+
+
+@pytest.mark.parametrize("style", ["message", "artifact", "status", "open", "open artifact"])
+async def test_an_a2a_agent_plays_with_one_context_for_each_seat(embedded, style):
+    _, expected = await play(embedded, STICKS.with_actors(Perfect, Perfect))
+    with serving(agent := A2AAgent(style)) as url:
+        _, history = await play(embedded, STICKS.with_actors(f"a2a:{url}", f"a2a:{url}/.well-known/agent-card.json"))
+    assert [tick.actions for tick in history] == [tick.actions for tick in expected]
+    assert len(set(agent.contexts)) == 2 and len(set(agent.contexts[::2])) == 1
+    assert len(set(agent.tasks)) == (2 if "open" in style else len(agent.tasks))
+    assert all(str(tick.notes).count("'reply': '<Action> take") == 1 for tick in history[:-1])
+
+
+async def test_a_failed_task_or_an_error_is_not_a_move(embedded):
+    with serving(A2AAgent("failed", "error", "artifact")) as url:
+        result, history = await play(embedded, STICKS.with_actors(f"a2a:{url}").replace(max_steps=1))
+    failed = [one["error"] for one in history[0].notes["player_0"]["failed_requests"]]
+    assert (len(failed), "ended as failed" in failed[0], result.actors[0].unreadable) == (2, True, 0)
+
+
+async def test_a_recovered_seat_keeps_its_context(orchestrator, remote, spawn):
+    class Waits(Perfect):
+        go_on = False
+
+        async def act(self, turn):
+            await until(lambda: Waits.go_on, 60)
+            return super().act(turn)
+
+    with serving(agent := A2AAgent("message")) as url:
+        command = "trialyard", "serve", "--actor", f"mine=a2a:{url}", "--orchestrator", orchestrator.address
+        first = spawn(*command)
+        params = STICKS.with_actors("service:mine?initial_connection_timeout=60", Waits).replace(reconnect_timeout=60)
+        trial = await remote.start(params)
+        async for tick in trial.follow():
+            if tick.actions:
+                break
+        first.popen.kill()
+        second = spawn(*command)
+        Waits.go_on = True
+        assert (await trial.result()).end.reason == "completed"
+        second.popen.kill()
+    assert len(agent.contexts) > 1 and len(set(agent.contexts)) == 1
+
+
+async def test_a_trial_from_the_network_cannot_make_the_orchestrator_call_a_url(remote):
+    from trialyard import pb
+    from trialyard.client.client import session_of
+
+    with serving(agent := HttpAgent()) as url:
+        await remote.serve(environments={"sticks": Sticks})
+        for named in ({"endpoint": f"{url}/act"}, {"implementation": f"{url}/act"}, {"implementation": f"a2a:{url}"}):
+            seats = [pb.ParticipantParams(name=name, actor_class="player", **named) for name in "ab"]
+            params = pb.TrialParams(environment={"name": "env", "implementation": "sticks"}, actors=seats)
+            with pytest.raises(ty.Error, match=r"not an endpoint|no .*service"):
+                await session_of(remote).api.call("StartTrials", pb.StartTrialsRequest(trials=[params]))
+    assert not agent.requests
+
+
+def test_one_table_ranks_an_a2a_agent_an_http_agent_and_a_model(server):
+    server.script = lambda _: "<Action> take three"
+    with serving(A2AAgent("artifact")) as a2a, serving(HttpAgent()) as http:
+        agents = "--actor", "llm:m", "--actor", f"plain={http}/act", "--actor", f"a2a:{a2a}"
+        done = trialyard("eval", "text_games:Sticks", *agents, "--trials", 10, "--seed", 1, "--json")
+    ranked = sorted(json_lines(done)[0]["agents"], key=lambda agent: -agent["rating"])
+    assert [agent["label"] for agent in ranked] == [f"a2a:{a2a}", "plain", "llm:m"]
+
+
+def test_a_users_own_module_keeps_a_name_that_has_become_a_prefix(tmp_path):
+    (tmp_path / "a2a.py").write_text("from text_games import Perfect")
+    assert (
+        "completed, after"
+        in trialyard("run", "text_games:Sticks", "--actor", "a2a:Perfect", "--trials", 1, cwd=tmp_path).stdout
+    )
+
+
+@pytest.mark.parametrize(
+    ("who", "cause"),
+    [
+        ("a2a:127.0.0.1:1", "write the URL as http://HOST"),
+        ("http://127.0.0.1:1/act?code=x", r"is written query\.code="),
+        ("http://127.0.0.1:1?api_key_env=NO_SUCH_VARIABLE", "is not set"),
+        ("ftp://me:secret@host", "cannot read 'ftp://':"),
+    ],
+)
+async def test_a_mistake_in_the_address_is_refused_at_the_start(embedded, who, cause):
+    with pytest.raises(ty.InputError, match=cause):
+        await embedded.start(FIRST_MOVE.with_actors(who))
