@@ -198,8 +198,9 @@ class Adapter(ReusableEnvironment, ABC):
         else:
             self._masks[name] = info.get("action_mask") if info and isinstance(info, Mapping) else None
 
-    def _no_action(self, name: str) -> ContractError:
-        return ContractError(f"'{name}' gave no action: an optional seat in this game needs a default_action")
+
+def no_action(name: str) -> ContractError:
+    return ContractError(f"'{name}' gave no action: an optional seat in this game needs a default_action")
 
 
 _encode_state = json.JSONEncoder(separators=(",", ":"), default=data_to_json).encode

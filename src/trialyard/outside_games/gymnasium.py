@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trialyard.errors import InputError
-from trialyard.outside_games.base import Adapter
+from trialyard.outside_games.base import Adapter, no_action
 from trialyard.outside_games.old_api import SHIMMY, check_reset, check_step_error
 from trialyard.service.environment import Step
 from trialyard.user_code import import_object
@@ -17,7 +17,7 @@ class GymnasiumGame(Adapter):
 
     def step(self, actions: dict[str, Any]) -> Step:
         if SEAT not in actions:
-            raise self._no_action(SEAT)
+            raise no_action(SEAT)
         try:
             observation, reward, terminated, truncated, info = self.env.step(actions[SEAT])
         except ValueError as error:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trialyard.errors import ContractError, InputError
-from trialyard.outside_games.base import Adapter
+from trialyard.outside_games.base import Adapter, no_action
 from trialyard.outside_games.old_api import check_reset, check_step_error
 from trialyard.outside_games.pettingzoo_registry import make_registered
 from trialyard.service.encoding import to_reward
@@ -51,7 +51,7 @@ class PettingZooGame(Adapter):
 
     def step(self, actions: dict[str, Any]) -> Step:
         for name in self._asked.keys() - actions.keys():
-            raise self._no_action(name)
+            raise no_action(name)
         if self._is_parallel:
             return self._step_all({agent: actions[name] for name, agent in self._asked.items()})
         (name,) = self._asked

@@ -1,0 +1,201 @@
+"""`textarena:NAME`: a TextArena game, played by its own rules on invalid moves."""
+
+import contextlib
+import functools
+import inspect
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from trialyard.errors import ContractError, InputError, choose_from, describe
+from trialyard.extras import require
+from trialyard.outside_games.base import no_action
+from trialyard.outside_games.textarena_isolation import Isolation, import_isolated
+from trialyard.service.environment import Environment, Step, Trial
+from trialyard.spec.messages import read_integer
+from trialyard.spec.schema_spec import PLAYER, numbered_seats, schema_spec
+from trialyard.spec.spec import Spec
+
+_MOST_PLAYERS = 15
+_COOPERATIVE = ("HanabiEnv",)
+# TextArena has no common way to say these. By class: a player's team, and its role.
+_TEAMS: dict[str, Callable[[Any, int], str]] = {
+    "SecretMafiaEnv": lambda env, player: env.roles[player].team,
+    "TabooEnv": lambda env, player: f"Team {player // env.team_size}",
+    "CodenamesEnv": lambda env, player: ("Red", "Blue")[player // 2],
+}
+_ROLES: dict[str, Callable[[Any, int], str]] = {
+    "TabooEnv": lambda env, player: env.state.role_mapping[player],
+    "CodenamesEnv": lambda env, player: ("Spymaster", "Operative")[player % 2],
+}
+
+
+class TextArenaGame(Environment):
+    max_rejections = 10  # its own limit is 2, but some games then go on asking for ever
+
+    def __init__(self, name: str, /, players: int | None = None, **arguments: Any) -> None:
+        require("textarena", "textarena")
+        self._id, self._arguments = _find_id(name), arguments
+        self._count = None if players is None else read_integer("players", players)
+        self._kind = _import_game(self._id).__name__
+        self._invalid = _InvalidMoves()
+        self.competitive = self._kind not in _COOPERATIVE
+
+    def describe(self) -> Spec:
+        """A game says how many players it takes only by refusing other numbers."""
+        usual = getattr(self._make(0), "default_num_players", 1)
+        errors = []
+        for count in range(usual, _MOST_PLAYERS + 1) if self._count is None else [self._count]:
+            try:
+                self._begin(count, 0)
+            except InputError:
+                raise
+            except Exception as error:
+                errors.append(error)
+            else:
+                return schema_spec(numbered_seats(count), raw_replies=True)
+        cause = next((error for error in errors if "player" not in str(error).lower()), errors[0])
+        raise _refusal(self._id, cause, "cannot start" + f" with players={self._count}" * (self._count is not None))
+
+    def reset(self, trial: Trial) -> Step:
+        self._names = [actor.name for actor in trial.actors if actor.actor_class == PLAYER]
+        self._judges = [actor.name for actor in trial.actors if actor.actor_class != PLAYER]
+        step = self._show(*self._begin(len(self._names), trial.seed))
+        if team_of := _TEAMS.get(self._kind):
+            step.teams = {name: team_of(self._env, player) for player, name in enumerate(self._names)}
+        step.roles = self._roles()
+        return step
+
+    def step(self, actions: dict[str, Any]) -> Step:
+        if (name := self._asked) not in actions:
+            raise no_action(name)
+        self._invalid.reason = None
+        with self._isolation.active():
+            is_done, info = self._env.step(actions[name])
+            step = self._finish() if is_done else self._show(*self._env.get_observation())
+        if not is_done and len(set(getattr(self._env.state, "elimination_order", ()))) >= len(self._names):
+            step.truncated = True  # its next step would look for a living player for ever
+            step.info = {"reason": "the game has eliminated every player, and has not ended"}
+        if self._invalid.reason is not None:
+            step.rejected = {name: self._invalid.reason}
+        step.info = {**(info or {}), **step.info}
+        return step
+
+    def _make(self, seed: int) -> Any:
+        import textarena
+
+        self._isolation = Isolation(seed)
+        try:
+            with self._isolation.active():
+                return textarena.make(self._id, **self._arguments)
+        except Exception as error:
+            raise _refusal(self._id, error, "cannot be made") from error
+
+    def _begin(self, count: int, seed: int) -> tuple[int, str]:
+        self._env = env = self._make(seed)
+        with self._isolation.active():
+            env.reset(num_players=count, seed=seed)
+            if env.state.num_players != count:  # some take any number, and pay it no heed
+                raise ValueError(f"it has {env.state.num_players} players")
+            player, view = env.get_observation()
+        if not isinstance(view, str):
+            raise InputError(f"textarena:{self._id} gives lists of messages, and not texts: leave out its '-raw'")
+        env.state.set_invalid_move = functools.partial(self._invalid.note, env.state.set_invalid_move)
+        return player, view
+
+    def _show(self, player: int, view: str) -> Step:
+        """A judge sees what the player in turn does."""
+        self._asked = self._names[player]
+        return Step(dict.fromkeys([self._asked, *self._judges], view), to_act=[self._asked])
+
+    def _roles(self) -> dict[str, str]:
+        role_of = _ROLES.get(self._kind, _stated_role)
+        roles = {name: str(role_of(self._env, player)) for player, name in enumerate(self._names)}
+        return {name: role for name, role in roles.items() if not re.fullmatch(r"Player \d+", role)}
+
+    def _finish(self) -> Step:
+        rewards, details = self._env.close()
+        if not rewards:
+            raise ContractError(f"textarena:{self._id} ended without saying who earned what")
+        if self._invalid.swapped_reward is not None and isinstance(rewards[0], str):
+            rewards, details = {0: self._invalid.swapped_reward}, {0: {"reason": rewards[0]}}
+        returns = {self._names[player]: reward for player, reward in rewards.items()}
+        step = Step(self._last_views(), rewards=returns, done=True, outcomes=self._outcomes(returns))
+        if reasons := dict.fromkeys(str(one["reason"]) for one in details.values() if one.get("reason")):
+            step.info = {"reason": " ".join(reasons)}
+        return step
+
+    def _last_views(self) -> dict[str, str]:
+        """TextArena shows only the player in turn, which would leave the others without the last move."""
+        views = {}
+        for player, name in enumerate(self._names):
+            self._env.state.current_player_id = player
+            with contextlib.suppress(ValueError, IndexError):  # it was never shown a board, and so has no view
+                views[name] = self._env.get_observation()[1]
+        return views | dict.fromkeys(self._judges, views[self._asked])
+
+    def _outcomes(self, returns: dict[str, float]) -> dict[str, str]:
+        """Alone or together, a reward below 1 is for a part of the task. Otherwise rewards are ranks, from -1 to 1."""
+        if len(self._names) == 1 or not self.competitive:
+            return {name: "win" if reward >= 1 else "loss" for name, reward in returns.items()}
+        best = max(returns.values())
+        first = "win" if best > 0 else "draw" if best == 0 else "loss"
+        return {name: first if reward == best else "loss" for name, reward in returns.items()}
+
+
+class _InvalidMoves:
+    """Nothing that `step` returns tells of an invalid move, so the game's own report of one is listened to."""
+
+    def __init__(self) -> None:
+        self.reason: str | None = None
+        self.swapped_reward: float | None = None
+        """Some puzzles pass their reward as the reason, and their reason as the reward."""
+
+    def note(self, report: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        self.reason = next((one for one in (*arguments, *named.values()) if isinstance(one, str)), "")
+        if arguments and isinstance(arguments[0], int | float):
+            self.swapped_reward = arguments[0]
+        return report(*arguments, **named)
+
+
+def _stated_role(env: Any, player: int) -> str:
+    return str(env.state.game_info[player]["role"])
+
+
+def _registry() -> Any:
+    from textarena.envs.registration import ENV_REGISTRY
+
+    return ENV_REGISTRY
+
+
+def _find_id(name: str) -> str:
+    known = _registry()
+    if found := next((one for one in (name, f"{name}-v0") if one in known), None):
+        return found
+    usual = [one for one in known if one.endswith("-v0")]
+    raise InputError(f"TextArena has no game '{name}'; {choose_from(name, usual)}")
+
+
+@functools.cache
+def _import_game(game_id: str) -> Any:
+    entry = _registry()[game_id].entry_point
+    module_name, name = entry.split(":") if isinstance(entry, str) else (entry.__module__, "")
+    try:
+        module = import_isolated(module_name)
+        kind = getattr(module, name) if name else entry
+    except Exception as error:
+        python = ".".join(map(str, sys.version_info[:2]))
+        raise _refusal(game_id, error, f"does not import here, on Python {python}") from error
+    if module_name.startswith("textarena.") and "OpenRouter" in inspect.getsource(module):
+        raise InputError(f"textarena:{game_id} wants the network: it asks a model at OpenRouter to referee")
+    return kind
+
+
+def _refusal(game_id: str, error: Exception, what: str) -> InputError:
+    if data := re.search(r"nltk\.download\('(\w+)'\)", str(error)):
+        return InputError(
+            f"textarena:{game_id} wants the network, to download NLTK's '{data[1]}'. "
+            f"Fetch that yourself first: {sys.executable} -m nltk.downloader {data[1]}"
+        )
+    return InputError(f"textarena:{game_id} {what}: {describe(error)}")
