@@ -13,6 +13,7 @@ import trustme
 from cogment_sdk import SPEC_FILE, Application
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from model_server import ModelServer, calls
+from own_environments import python_for
 from support import free_ports, json_lines, play, trialyard, until
 
 import trialyard as ty
@@ -74,7 +75,9 @@ def seats(endpoint, *implementations, rounds=3, **changes):
 
 
 def test_our_descriptors_are_the_sdks_field_by_field(built):
-    theirs = FileDescriptorSet.FromString(subprocess.check_output([cogment_sdk.PYTHON, built / "describe.py"])).file
+    theirs = FileDescriptorSet.FromString(
+        subprocess.check_output([python_for("cogment-sdk"), built / "describe.py"])
+    ).file
     ours = FileDescriptorProto.FromString(api_pb2.DESCRIPTOR.serialized_pb)
 
     def outline(files, package):
