@@ -8,6 +8,9 @@ from trialyard.cli.terminal import say, say_json, table
 _OUTSIDE_GAMES = [
     ("pettingzoo:NAME", "Any PettingZoo environment, such as pettingzoo:connect_four."),
     ("gymnasium:NAME", "Any Gymnasium environment, such as gymnasium:CartPole-v1."),
+    ("textarena:NAME", "A TextArena game, such as textarena:PigDice-v0."),
+    ("openenv:ws://HOST:PORT", "The game of an OpenEnv server."),
+    ("MODULE:CLASS", "A ty.TextGame of your own."),
 ]
 
 

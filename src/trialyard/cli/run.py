@@ -62,7 +62,8 @@ def run(
 ) -> None:
     """Run trials of TARGET.
 
-    That is a trial file or its folder, a bundled game, pettingzoo:NAME, gymnasium:NAME, or grpc://HOST:PORT/NAME.
+    That is a trial file or its folder, a bundled game, a ty.TextGame as module:Class, pettingzoo:NAME,
+    gymnasium:NAME, textarena:NAME, openenv:ws://HOST:PORT, or grpc://HOST:PORT/NAME.
     """
     from trialyard.cli.summary import Summary
     from trialyard.client.client import DEFAULT_CONCURRENCY

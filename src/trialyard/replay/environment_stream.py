@@ -11,7 +11,7 @@ from trialyard.core.events import Event, Step
 from trialyard.core.params import DIALLED
 from trialyard.core.participants import DEFAULT_RESPONSE_TIMEOUT
 from trialyard.errors import InputError, UnreachableError
-from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, ENVIRONMENTS, find_factory
+from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, ENVIRONMENTS, find_factory, split_prefix
 from trialyard.launch.service_runner import ServiceRunner
 from trialyard.launch.targets import pick
 from trialyard.orchestrator.endpoints import Endpoints
@@ -37,8 +37,9 @@ def address_of(recorded: pb.ParticipantParams, given: str | None, *, trusted: bo
     name, options = recorded.implementation, recorded.options or "{}"
     if recorded.endpoint.startswith(DIALLED):
         return recorded.endpoint, name, "{}"
-    prefix, _, rest = name.partition(":")
-    code = rest if prefix in ENVIRONMENT_PREFIXES else name
+    prefix, code = split_prefix(name)
+    if trusted and prefix == "openenv":  # or anyone who can start a trial could have this process call a URL
+        return LOCAL, name, options
     if name in ENVIRONMENTS or (prefix in ENVIRONMENT_PREFIXES and ":" not in code and (trusted or options == "{}")):
         return LOCAL, name, options
     module = code.partition(":")[0].removesuffix(".py").replace(".", "/").lstrip("/")

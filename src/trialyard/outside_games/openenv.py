@@ -1,0 +1,122 @@
+"""`openenv:ws://HOST:PORT`: a game with one seat, on an OpenEnv server."""
+
+import json
+import re
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, Any
+
+from trialyard.core.params import check_seconds
+from trialyard.errors import ContractError, InputError, UnreachableError, describe
+from trialyard.extras import require
+from trialyard.http_client import check_url, client_options, find_key
+from trialyard.outside_games.base import SMALL_SEEDS, no_action
+from trialyard.service.environment import Environment, Step, Trial
+from trialyard.spec.json_schema import simplified
+from trialyard.spec.messages import read_number
+from trialyard.spec.schema import Schema
+from trialyard.spec.schema_spec import PLAYER, schema_spec
+from trialyard.spec.spec import Spec
+
+if TYPE_CHECKING:
+    from trialyard.outside_games.openenv_session import Session
+
+_SCHEMA_SECONDS = 60
+
+
+class OpenEnvGame(Environment):
+    """Its other arguments go to the server's `reset`."""
+
+    response_timeout = 0  # a reset may be queueing for a place, and each request has its own limit
+
+    def __init__(
+        self, url: str, /, api_key_env: str | None = None, request_timeout: float = 600, **arguments: Any
+    ) -> None:
+        for module in ("websockets", "httpx2"):
+            require(module, "openenv")
+        check_url(url := re.sub(r"^http", "ws", url), ("ws", "wss"))
+        self._timeout, self._arguments = read_number("request_timeout", request_timeout), arguments
+        check_seconds("request_timeout", self._timeout)
+        if "seed" in arguments:
+            raise InputError("the server is given the trial's seed: set that, with --seed")
+        self._url = url.rstrip("/").removesuffix("/ws")
+        self._headers = {"Authorization": f"Bearer {key}"} if (key := find_key(None, api_key_env)) else {}
+        self._session: Session | None = None
+
+    def describe(self) -> Spec:
+        try:
+            schemas = self._get("schema")
+            observation = _without(simplified(schemas["observation"]), "done", "reward")
+            action = _without(simplified(schemas["action"]), "metadata")
+            # The server makes an environment to answer this, so it is asked once and not by each trial.
+            observation["description"] = self._get("metadata")["description"]
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            raise InputError(f"{self._url} does not describe itself as OpenEnv does: {describe(error)}") from None
+        return schema_spec([PLAYER], observation, action)
+
+    async def reset(self, trial: Trial) -> Step:
+        from trialyard.outside_games.openenv_session import Session
+
+        players = [actor.name for actor in trial.actors if actor.actor_class == PLAYER]
+        if len(players) != 1:
+            raise ContractError(f"an OpenEnv game has one player, not {len(players)}")
+        self._player, self._names = players[0], [actor.name for actor in trial.actors]
+        self._spaces: Any = trial.spec.actor_classes[PLAYER]
+        self._session = session = Session(f"{self._url}/ws", self._headers, self._timeout)
+        await session.open()
+        kind, data = await session.request("reset", {**self._arguments, "seed": trial.seed})
+        if kind != "error" or trial.seed < SMALL_SEEDS:
+            return self._show(kind, data)
+        # NumPy's global generator, for one, takes only 32 bits. The result says what the game was given.
+        step = self._show(*await session.request("reset", {**self._arguments, "seed": trial.seed % SMALL_SEEDS}))
+        step.info = {"reduced_seed": trial.seed % SMALL_SEEDS}
+        return step
+
+    async def step(self, actions: dict[str, Any]) -> Step:
+        if self._player not in actions:
+            raise no_action(self._player)
+        assert self._session
+        kind, data = await self._session.request("step", action := actions[self._player])
+        if data.get("code") == "VALIDATION_ERROR" and self._is_about(action, errors := data.get("errors") or []):
+            return Step(to_act=[self._player], rejected={self._player: _in_words(errors) or str(data.get("message"))})
+        return self._show(kind, data)
+
+    def rules(self) -> str:
+        return str(self._spaces.observation_space.schema()["description"])
+
+    def close(self) -> Awaitable[None] | None:
+        return self._session.close() if self._session else None
+
+    def _get(self, path: str) -> Any:
+        import httpx2
+
+        url = f"{re.sub(r'^ws', 'http', self._url)}/{path}"
+        try:
+            response = httpx2.get(url, headers=self._headers, timeout=_SCHEMA_SECONDS, **client_options(url))
+        except httpx2.RequestError as error:
+            raise UnreachableError(f"cannot reach {url}: {describe(error)}") from None
+        if not response.is_success:
+            raise UnreachableError(f"{url} answered {response.status_code} {response.reason_phrase}")
+        return response.json()
+
+    def _is_about(self, action: Any, errors: list[dict[str, Any]]) -> bool:
+        """The server reports an invalid observation of its own game with the same code."""
+        fields = {*self._spaces.action_space.schema()["properties"], *action}
+        return all(not error.get("loc") or error["loc"][0] in fields for error in errors)
+
+    def _show(self, kind: str, data: dict[str, Any]) -> Step:
+        if kind != "observation" or not isinstance(observation := data.get("observation"), dict):
+            cause = _in_words(data.get("errors") or []) or data.get("message") or json.dumps(data)
+            raise ContractError(f"{self._url} answered {data.get('code', kind)}: {cause}")
+        if observation.get("metadata") == {}:
+            del observation["metadata"]
+        rewards = {} if data.get("reward") is None else {self._player: data["reward"]}
+        return Step(dict.fromkeys(self._names, observation), rewards=rewards, done=bool(data.get("done")))
+
+
+def _without(schema: Schema, *fields: str) -> Schema:
+    """Fields that every observation or action has, and that are no part of the game."""
+    return {**schema, "properties": {name: one for name, one in schema["properties"].items() if name not in fields}}
+
+
+def _in_words(errors: list[dict[str, Any]]) -> str:
+    return "; ".join(f"{'.'.join(map(str, one.get('loc', ())))}: {one.get('msg')}".lstrip(": ") for one in errors)

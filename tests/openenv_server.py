@@ -1,0 +1,47 @@
+"""A real OpenEnv server with room for two, which runs in an environment of its own."""
+
+import random
+import socket
+
+import uvicorn
+from openenv.core.env_server import Action, Environment, Observation, State, create_fastapi_app
+from pydantic import Field
+
+
+class Guess(Action):
+    number: int = Field(ge=1, le=20, description="Your guess.")
+
+
+class Hint(Observation):
+    hint: str
+    tried: list[int] = Field(default_factory=list)
+
+
+class Guessing(Environment):
+    SUPPORTS_CONCURRENT_SESSIONS = True
+
+    def reset(self, seed=None, high=20, fault=""):
+        if fault == "small seeds" and seed >= 2**32:
+            raise ValueError("Seed must be between 0 and 2**32 - 1")
+        self.secret, self.tried, self.fault = random.Random(seed).randint(1, high), [], fault
+        return Hint(hint=f"from 1 to {high}")
+
+    def step(self, action):
+        if self.fault == "raises":
+            raise RuntimeError("the abacus broke")
+        self.tried.append(action.number)
+        hint = "right" if action.number == self.secret else "higher" if action.number < self.secret else "lower"
+        hint = None if self.fault == "bad observation" else hint
+        return Hint(hint=hint, tried=self.tried, done=hint == "right", reward=hint == "right" or None)
+
+    @property
+    def state(self):
+        return State()
+
+
+if __name__ == "__main__":
+    app = create_fastapi_app(Guessing, Guess, Hint, max_concurrent_envs=2)
+    listener = socket.create_server(("127.0.0.1", 0))
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    print(f"openenv:ws://127.0.0.1:{listener.getsockname()[1]}", flush=True)
+    uvicorn.Server(uvicorn.Config(app, log_level="critical")).run([listener])

@@ -1,0 +1,86 @@
+"""`openenv:`, against a real server."""
+
+import asyncio
+import json
+import random
+
+import pyarrow.parquet as pq
+import pytest
+from own_environments import python_for
+from support import ROOT, Process, free_ports, play, trialyard
+
+import trialyard as ty
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def target():
+    process = Process(python_for("openenv"), ROOT / "tests/openenv_server.py")
+    yield process.wait_for("openenv:")
+    process.close()
+
+
+class Counts(ty.Actor):
+    def act(self, turn):
+        return {"number": len(turn.observation["tried"]) + 1}
+
+
+async def test_more_trials_than_there_is_room_for_queue_and_all_end(embedded, target):
+    class Watched(Counts):
+        inside = most = 0
+
+        async def act(self, turn):
+            Watched.inside += 1
+            Watched.most = max(Watched.most, Watched.inside)
+            await asyncio.sleep(0.002)
+            Watched.inside -= 1
+            return super().act(turn)
+
+    params = ty.game(target).with_actors(Watched)
+    results = [one async for one in embedded.run(params.replace(seed=seed) for seed in range(16))]
+    found = {one.seed: (one.end.reason, one.ticks, one.actors[0].total_reward) for one in results}
+    assert found == {seed: ("completed", random.Random(seed).randint(1, 20), 1) for seed in range(16)}
+    assert Watched.most <= 2
+
+
+def test_a_model_is_shown_the_schema_and_a_validation_error_is_a_rejection(target, server, tmp_path):
+    server.script = ['<Action> {"number": 99}', "<Action> 1"]
+    done = trialyard("run", target, "--actor", "llm:m", "--config", "high=1", "--id", "one", "--json")
+    assert (json.loads(done.stdout)["actors"][0]["rejected"], json.loads(done.stdout)["ticks"]) == (1, 2)
+    first, second = (request["messages"][-1]["content"] for request in server.requests)
+    assert '"maximum": 20' in first and "Your guess." in first and "metadata" not in first
+    assert "rejected: number: Input should be less than or equal to 20" in second
+    trialyard("replay", "one", "--verify")
+    trialyard("export", tmp_path / "rows.parquet")
+    assert pq.read_table(tmp_path / "rows.parquet").to_pydict()["action"][-1] == '{"number": 1}'
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("raises", "the abacus broke"), ("bad observation", "hint: Input should")]
+)
+async def test_a_fault_of_the_game_is_not_the_players(embedded, target, fault, cause):
+    result, _ = await play(embedded, ty.game(target, fault=fault))
+    assert (result.end.reason, result.actors[0].rejected, cause in result.end.detail) == ("environment_failed", 0, True)
+
+
+async def test_a_game_that_takes_only_small_seeds_is_given_one(embedded, target):
+    result, history = await play(
+        embedded, ty.game(target, fault="small seeds").with_actors(Counts).replace(seed=2**40 + 7)
+    )
+    assert (result.end.reason, history[0].info) == ("completed", {"reduced_seed": 7})
+
+
+async def test_a_record_from_the_network_is_not_replayed_into_its_url(remote, target):
+    result, _ = await play(remote, ty.game(target).with_actors(Counts))
+    done = await ty.threaded(trialyard)("replay", result.id, "--verify", status=2)
+    assert "name it with --environment" in done.stdout + done.stderr
+    await ty.threaded(trialyard)("replay", result.id, "--verify", "--environment", target)
+
+
+async def test_a_server_that_is_down_is_an_outage(embedded, target):
+    nowhere = f"openenv:ws://127.0.0.1:{free_ports(1)[0]}"
+    with pytest.raises(ty.UnreachableError, match="cannot reach"):
+        ty.game(nowhere)
+    result, _ = await play(embedded, ty.game(target).with_environment(nowhere))
+    assert (result.end.reason, result.actors[0].outcome) == ("unreachable", None)
