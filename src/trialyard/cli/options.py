@@ -74,6 +74,9 @@ as_json = click.option(
     help="Print one JSON object a line, and nothing else.",
 )
 host = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+allowed_hosts = click.option(
+    "--allow-host", "names", multiple=True, metavar="NAME", help="Another name that it is reached by."
+)
 seed = click.option(
     "--seed", type=click.IntRange(0, 2**53 - 1), metavar="S", help="The first trial's seed. The others' follow from it."
 )

@@ -18,7 +18,7 @@ from trialyard.cli.terminal import say
     "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, metavar="P", help="0 takes a free one."
 )
 @options.host
-@click.option("--allow-host", "names", multiple=True, metavar="NAME", help="Another name that it is reached by.")
+@options.allowed_hosts
 @options.insecure
 @options.where
 def web(
@@ -41,7 +41,7 @@ def web(
 
     for module in ("starlette", "uvicorn"):
         require(module, "web")
-    from trialyard.web.catalogue import Catalogue, Offering
+    from trialyard.lobby.catalogue import Catalogue, Offering
     from trialyard.web.server import serve_page
 
     connection = options.open_client(store, orchestrator)

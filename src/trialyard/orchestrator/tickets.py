@@ -8,36 +8,34 @@ from trialyard import pb
 from trialyard.core.faults import end_for
 from trialyard.errors import AccessError
 from trialyard.orchestrator.requests import Requests
-from trialyard.wire.security import Ticket
-
-_REFUSAL = "a ticket lets its holder play one seat, and nothing else"
+from trialyard.wire.security import TICKET_REFUSAL, Ticket, check_same_trial
 
 
 class SeatRequests:
     def __init__(self, requests: Requests, ticket: Ticket) -> None:
         self._requests = requests
-        self._trial_id, self._seat, self._started = ticket
+        self._trial_id, self._seat, _ = self._ticket = ticket
 
     async def call(self, method: str, request: Any) -> Any:
         if method == "ListServices":  # how a client finds out that there is an orchestrator
             return pb.ServiceList()
         if method != "JoinTrial" or request.id != self._trial_id or request.name not in ("", self._seat):
-            raise AccessError(_REFUSAL)
+            raise AccessError(TICKET_REFUSAL)
         await self._check_same_trial()
         request.name = self._seat
         return await self._requests.join_trial(request, private_only=True)
 
     async def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]:
         if method != "AwaitTrials" or list(request.ids) != [self._trial_id]:
-            raise AccessError(_REFUSAL)
+            raise AccessError(TICKET_REFUSAL)
         await self._check_same_trial()
         async with aclosing(self._requests.stream(method, request)) as replies:
             async for reply in replies:
                 yield pb.TrialList(trials=map(self._seats_view, reply.trials))
 
     async def _check_same_trial(self) -> None:
-        if repr((await self._requests.call("GetTrial", pb.TrialId(id=self._trial_id))).started_at) != self._started:
-            raise AccessError("the ticket is for an earlier trial with this id")
+        trial = await self._requests.call("GetTrial", pb.TrialId(id=self._trial_id))
+        check_same_trial(self._ticket, trial.started_at)
 
     def _seats_view(self, trial: pb.TrialInfo) -> pb.TrialInfo:
         """What the seat's Ending told it already: not the seed, the info or the other seats' figures."""

@@ -19,15 +19,15 @@ from trialyard.core.params import check_seconds
 from trialyard.errors import ContractError, Error, InputError, LimitError, NotFoundError
 from trialyard.evaluation.recorded import recorded_report, recorded_runs
 from trialyard.evaluation.schedule import PLAYERS, RUN
+from trialyard.lobby.catalogue import Catalogue
+from trialyard.lobby.seats import LobbySeats, Person
 from trialyard.spec.messages import read_integer, read_number
 from trialyard.strict_json import strict_json
-from trialyard.web.browser_seats import BrowserSeats, Person
-from trialyard.web.catalogue import Catalogue
-from trialyard.web.guard import SEATS
 from trialyard.web.tick_index import TickIndex
 
 log = logging.getLogger("trialyard.web")
 
+SEATS = "/api/seats/"  # a seat's key is all that these need
 PAGE_SIZE = 25
 _MOST_BODY_BYTES = 2**20
 _MOST_INDEXES = 16
@@ -42,7 +42,7 @@ class Api:
     def __init__(self, client: Client, catalogue: Catalogue) -> None:
         self._client = client
         self._catalogue = catalogue
-        self._browser_seats = BrowserSeats(client)
+        self._lobby_seats = LobbySeats(client, Person, "person")
         self._indexes: dict[tuple[str, object], TickIndex] = {}
 
     def routes(self) -> list[Route]:
@@ -76,7 +76,7 @@ class Api:
     async def trial(self, given: Given) -> Any:
         index = await self._index_of(given)
         await index.catch_up()
-        return {**index.trial.to_json(), **index.describe(), "keys": self._browser_seats.keys_in(index.trial.id)}
+        return {**index.trial.to_json(), **index.describe(), "keys": self._lobby_seats.keys_in(index.trial.id)}
 
     async def tick(self, given: Given) -> Any:
         index, number = await self._index_of(given), _count(given, "tick") or 0
@@ -114,8 +114,8 @@ class Api:
             params = params if (count := _count(given, name)) is None else params.replace(**{name: count})
         seconds = read_number("the time for a move", given.get("seconds") or 0)
         check_seconds("the time for a move", seconds)
-        trial = await self._browser_seats.start(params, seconds or None)
-        return {"id": trial.id, "keys": self._browser_seats.keys_in(trial.id)}
+        trial = await self._lobby_seats.start(params, seconds or None)
+        return {"id": trial.id, "keys": self._lobby_seats.keys_in(trial.id)}
 
     async def terminate(self, given: Given) -> None:
         await self._client.terminate(str(given.get("id")), hard=True)
@@ -135,16 +135,16 @@ class Api:
         await index.catch_up()
         seat = index.heading.params.actors[index.trial.actors.index(index.trial.actor(name))]
         timeout = seat.response_timeout if seat.HasField("response_timeout") else None
-        await self._browser_seats.join(index.trial.id, name, index.trial.environment, timeout)
-        return self._browser_seats.keys_in(index.trial.id)[name]
+        await self._lobby_seats.join(index.trial.id, name, index.trial.environment, timeout)
+        return self._lobby_seats.keys_in(index.trial.id)[name]
 
     async def seat(self, given: Given) -> Any:
-        browser_seat = self._browser_seats.find(given["key"])
-        await browser_seat.after(_count(given, "after") or 0)
-        return browser_seat.describe()
+        lobby_seat = self._lobby_seats.find(given["key"])
+        await lobby_seat.after(_count(given, "after") or 0)
+        return lobby_seat.describe()
 
     async def act(self, given: Given) -> None:
-        self._browser_seats.find(given["key"]).act(
+        self._lobby_seats.find(given["key"]).act(
             given.get("tick"), given.get("action"), forfeit=bool(given.get("forfeit"))
         )
 

@@ -1,10 +1,8 @@
 """Text views and renderings. Where a record has none, they come from playing it into its environment again."""
 
 import asyncio
-import base64
 import re
 from contextlib import aclosing
-from typing import Any
 
 from trialyard import pb
 from trialyard.client.client import Client
@@ -14,13 +12,6 @@ from trialyard.replay.replayer import Replayer
 
 _MOST_BYTES = 2**26
 _MOST_SECONDS = 120
-
-
-def aids_to_json(aids: pb.Aids) -> dict[str, Any]:
-    return {
-        "text": aids.text if aids.HasField("text") else None,
-        "image": base64.b64encode(aids.image).decode() if aids.HasField("image") else None,
-    }
 
 
 class Renderings:

@@ -1,15 +1,9 @@
 """Serves the page and its API until Ctrl-C."""
 
-import asyncio
 import contextlib
-import dataclasses
-import socket
-import ssl
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
-import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response
@@ -17,21 +11,13 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from trialyard.launch.connection import Connection
+from trialyard.lobby.catalogue import Catalogue
+from trialyard.lobby.http_server import HttpServer
 from trialyard.signals import stop_requests
-from trialyard.web.api import Api
-from trialyard.web.catalogue import Catalogue
-from trialyard.web.guard import Guard
-from trialyard.wire.security import Security, check_exposure, server_credentials
-from trialyard.wire.transport import check_port_free, join_address
+from trialyard.web.api import SEATS, Api
+from trialyard.wire.security import Security, is_token
 
 PAGE = Path(__file__).parent / "page"
-
-
-class _Server(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Uvicorn's signal handler would raise the signal again before the trials are committed."""
-        yield
 
 
 async def serve_page(
@@ -42,35 +28,17 @@ async def serve_page(
     names: Sequence[str],
     on_ready: Callable[[str], object],
 ) -> None:
-    security = Security.from_environment()
-    if not security.tls_cert:  # a CA alone is for trusting the orchestrator
-        security = dataclasses.replace(security, tls_ca=None)
-    check_exposure(security, host)
-    server_credentials(security)
-    check_port_free(host, port)
-    tls: dict[str, Any] = {"ssl_certfile": security.tls_cert, "ssl_keyfile": security.tls_key}
-    if security.tls_ca:
-        tls |= {"ssl_ca_certs": str(security.tls_ca), "ssl_cert_reqs": ssl.CERT_REQUIRED}
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    with socket.create_server((host, port), family=family) as listener, stop_requests() as (stop, _):
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with contextlib.closing(HttpServer(host, port, names)) as server, stop_requests() as (stop, _):
         async with connection as client:
-            api = Api(client, catalogue)
-            routes = [
-                *api.routes(),
-                *_board_routes(catalogue.boards),
-                Mount("/", StaticFiles(directory=PAGE, html=True)),
-            ]
-            app = Guard(Starlette(routes=routes), security, host, names)
-            quiet: dict[str, Any] = {"log_level": "critical", "access_log": False, "lifespan": "off", "ws": "none"}
-            server = _Server(uvicorn.Config(app, timeout_graceful_shutdown=1, **quiet, **tls))
-            serving = asyncio.create_task(server.serve([listener]))
-            on_ready(f"http{'s' * bool(security.tls_cert)}://{join_address(host, listener.getsockname()[1])}/")
-            serving.add_done_callback(lambda _: stop.set())
-            await stop.wait()
-            server.should_exit = True
-            api.close()
-            await serving
+            with contextlib.closing(Api(client, catalogue)) as api:
+                page = Mount("/", StaticFiles(directory=PAGE, html=True))
+                app = Starlette(routes=[*api.routes(), *_board_routes(catalogue.boards), page])
+                on_ready(server.url)
+                await server.serve(app, _is_allowed, stop)
+
+
+def _is_allowed(security: Security, path: str, shown: str) -> bool:
+    return not path.startswith("/api/") or path.startswith(SEATS) or is_token(security, shown)
 
 
 def _board_routes(own: Sequence[Path]) -> list[Route]:

@@ -13,8 +13,9 @@ from trialyard.client.client import Client, session_of
 from trialyard.client.history import TickAssembler, observation_to_json, spec_of
 from trialyard.client.results import TrialInfo
 from trialyard.errors import NotFoundError
+from trialyard.lobby.seats import aids_to_json
 from trialyard.record.codec import expand_routines
-from trialyard.web.renderings import Renderings, aids_to_json
+from trialyard.web.renderings import Renderings
 
 _SECONDS_AT_A_TIME = 0.1  # the rest is indexed on the next request, so that a long record opens at once
 _MOST_POINTS = 400

@@ -18,6 +18,7 @@ File = str | os.PathLike[str] | None
 Ticket = tuple[str, str, str]
 """A trial's id, a seat's name, and when the trial started, since an id can be deleted and used again."""
 
+TICKET_REFUSAL = "a ticket lets its holder play one seat, and nothing else"
 _TICKET = "seat."
 _SYSTEM = "system"
 _GUARDS = ("token", "tls_cert", "tls_key", "tls_ca")
@@ -111,9 +112,19 @@ def admit(security: Security, context: Any) -> Ticket | None:
     shown = shown.removeprefix("Bearer ")
     if is_token(security, shown):
         return None
-    if (ticket := read_ticket(shown)) and hmac.compare_digest(shown.encode(), make_ticket(security, *ticket).encode()):
+    if ticket := verified_ticket(security, shown):
         return ticket
     raise AccessError("the token or ticket is wrong" if shown else "a token is needed")
+
+
+def verified_ticket(security: Security, shown: str) -> Ticket | None:
+    ticket = read_ticket(shown)
+    return ticket if ticket and hmac.compare_digest(shown.encode(), make_ticket(security, *ticket).encode()) else None
+
+
+def check_same_trial(ticket: Ticket, started_at: float) -> None:
+    if repr(started_at) != ticket[2]:
+        raise AccessError("the ticket is for an earlier trial with this id")
 
 
 def make_ticket(security: Security, trial_id: str, seat: str, started: str) -> str:

@@ -1,9 +1,9 @@
-"""The games and actors that the page offers. A browser chooses among them, and can name no code of its own."""
+"""The games and actors on offer. A browser or an MCP client chooses among them, and can name no code of its own."""
 
 import importlib.util
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -31,12 +31,15 @@ class Offering:
     targets: Sequence[str] = ()
     actors: Sequence[str] = ()
     boards: Sequence[Path] = ()
+    config: Mapping[str, Any] = field(default_factory=dict)
+    """For each of the targets."""
 
 
 class Catalogue:
     def __init__(self, offering: Offering) -> None:
         """Blocks while it loads the targets, so that a mistake in one stops the server from starting."""
-        self._games = {target: game(target) for target in (*offering.targets, *ENVIRONMENTS)}
+        self._games = {target: game(target, **offering.config) for target in offering.targets}
+        self._games |= {name: game(name) for name in ENVIRONMENTS if name not in self._games}
         self._local = list(self._games)
         if importlib.util.find_spec("pettingzoo"):
             self._local += [name for short in _PETTINGZOO if (name := f"pettingzoo:{short}") not in self._local]
@@ -56,6 +59,9 @@ class Catalogue:
     async def names(self, client: Client) -> list[str]:
         return [*self._local, *_served_games(await _services(client))]
 
+    async def load(self, client: Client, name: str) -> TrialParams:
+        return await self._load(name, await _services(client))
+
     async def describe(self, client: Client, name: str) -> dict[str, Any]:
         services = await _services(client)
         params = await self._load(name, services)
@@ -72,7 +78,7 @@ class Catalogue:
         }
 
     async def build(self, client: Client, request: Mapping[str, Any], person: Any) -> TrialParams:
-        params = await self._load(str(request.get("game")), await _services(client))
+        params = await self.load(client, str(request.get("game")))
         seats = request.get("seats")
         if not (isinstance(seats, list) and len(seats) == len(params.actors)):
             raise InputError(f"say who sits in each of the game's {len(params.actors)} seats")

@@ -1,8 +1,8 @@
-"""Keeps other sites, and whoever lacks the token, away from the page's API."""
+"""Keeps other sites, and whoever lacks the token, away from a server."""
 
 import ipaddress
 import socket
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -10,9 +10,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from trialyard.hosts import is_loopback
-from trialyard.wire.security import Security, is_token
 
-SEATS = "/api/seats/"  # a seat's key is all that these need
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -21,10 +19,14 @@ _HEADERS = {
 }
 
 
+def token_in(headers: Mapping[str, str]) -> str:
+    return headers.get("authorization", "").removeprefix("Bearer ")
+
+
 class Guard:
-    def __init__(self, app: ASGIApp, security: Security, host: str, names: Iterable[str]) -> None:
+    def __init__(self, app: ASGIApp, is_allowed: Callable[[str, str], bool], host: str, names: Iterable[str]) -> None:
         self._app = app
-        self._security = security
+        self._is_allowed = is_allowed
         self._names = {name.lower() for name in ("localhost", host, *names)}
         if not is_loopback(host):
             self._names.add(socket.gethostname().lower())
@@ -46,10 +48,8 @@ class Guard:
         is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site") and path.startswith("/api/")
         if is_foreign or headers.get("origin", f"http://{host}") not in (f"http://{host}", f"https://{host}"):
             return 403, "requests from other sites are refused"
-        if path.startswith("/api/") and not path.startswith(SEATS):
-            shown = headers.get("authorization", "").removeprefix("Bearer ")
-            if not is_token(self._security, shown):
-                return 401, "the token is wrong" if shown else "a token is needed"
+        if not self._is_allowed(path, shown := token_in(headers)):
+            return 401, "the token is wrong" if shown else "a token is needed"
         return None
 
     def _is_ours(self, host: str) -> bool:

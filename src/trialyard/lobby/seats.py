@@ -1,6 +1,7 @@
-"""The seats that browsers play. Their state is in the server, so a reload or a dropped connection loses nothing."""
+"""The seats that browsers and MCP clients play. Their state is here, so a dropped connection loses nothing."""
 
 import asyncio
+import base64
 import contextlib
 import dataclasses
 import functools
@@ -21,15 +22,20 @@ from trialyard.service.actor import Ending, Forfeit, Turn, event_of
 from trialyard.spec.params import TrialParams
 from trialyard.spec.space import check_complete
 from trialyard.values import End, EndReason, Feedback, Message, read_end
-from trialyard.web.renderings import aids_to_json
 
-LABEL = "person"
 _MOST_ENDED = 1000
 _MOST_LEGAL = 1000
 _WAIT_SECONDS = 20
 
 
-class BrowserSeat(ExternalSeat):
+def aids_to_json(aids: pb.Aids) -> dict[str, Any]:
+    return {
+        "text": aids.text if aids.HasField("text") else None,
+        "image": base64.b64encode(aids.image).decode() if aids.HasField("image") else None,
+    }
+
+
+class LobbySeat(ExternalSeat):
     """It holds only what its seat was sent."""
 
     def __init__(self, trial_id: str, name: str, environment: str, timeout: float) -> None:
@@ -126,79 +132,83 @@ class Person(SeatForwarder):
     response_timeout = Human.response_timeout
 
 
-class BrowserSeats:
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._by_key: dict[str, BrowserSeat] = {}
-        self._by_trial: dict[str, dict[str, BrowserSeat]] = {}
+class LobbySeats:
+    def __init__(self, client: Client, actor: type[SeatForwarder], label: str) -> None:
+        self._client, self._actor, self._label = client, actor, label
+        self._by_key: dict[str, LobbySeat] = {}
+        self._by_trial: dict[str, dict[str, LobbySeat]] = {}
         self._ended: deque[str] = deque()
 
-    def find(self, key: str) -> BrowserSeat:
+    @property
+    def playing(self) -> int:
+        return len(self._by_key) - len(self._ended)
+
+    def find(self, key: str) -> LobbySeat:
         if key not in self._by_key:
-            raise NotFoundError("this link is not a seat's. The server may have been restarted since it was made")
+            raise NotFoundError("this is no seat's link or key. The server may have been restarted since it was made")
         return self._by_key[key]
 
     def keys_in(self, trial_id: str) -> dict[str, str]:
-        return {name: browser_seat.key for name, browser_seat in self._by_trial.get(trial_id, {}).items()}
+        return {name: lobby_seat.key for name, lobby_seat in self._by_trial.get(trial_id, {}).items()}
 
     async def start(self, params: TrialParams, timeout: float | None) -> TrialHandle:
         actors = [
-            dataclasses.replace(actor, label=LABEL, response_timeout=timeout or actor.response_timeout)
-            if actor.implementation is Person
+            dataclasses.replace(actor, label=self._label, response_timeout=timeout or actor.response_timeout)
+            if actor.implementation is self._actor
             else actor
             for actor in params.actors
         ]
         environment = params.environment.label or str(params.environment.implementation)
-        browser_seats = [
-            BrowserSeat(str(params.id), actor.name, environment, _limit(actor.response_timeout))
+        lobby_seats = [
+            LobbySeat(str(params.id), actor.name, environment, _limit(actor.response_timeout))
             for actor in actors
-            if actor.implementation is Person
+            if actor.implementation is self._actor
         ]
-        return await self._seat(browser_seats, self._client.start(params.replace(actors=tuple(actors))))
+        return await self._seat(lobby_seats, self._client.start(params.replace(actors=tuple(actors))))
 
     async def join(self, trial_id: str, name: str, environment: str, timeout: float | None) -> None:
         if name in self._by_trial.get(trial_id, {}):
             raise InputError(f"the seat '{name}' is taken")
-        browser_seat = BrowserSeat(trial_id, name, environment, _limit(timeout))
-        await self._seat([browser_seat], self._client.join(trial_id, Person, seat=name))
+        lobby_seat = LobbySeat(trial_id, name, environment, _limit(timeout))
+        await self._seat([lobby_seat], self._client.join(trial_id, self._actor, seat=name))
 
-    async def _seat(self, browser_seats: list[BrowserSeat], taking: Any) -> TrialHandle:
+    async def _seat(self, lobby_seats: list[LobbySeat], taking: Any) -> TrialHandle:
         """The seats are made first, since a turn may come before the orchestrator's reply."""
-        for browser_seat in browser_seats:
-            self._by_key[browser_seat.key] = self._by_trial.setdefault(browser_seat.trial_id, {})[browser_seat.name] = (
-                browser_seat
+        for lobby_seat in lobby_seats:
+            self._by_key[lobby_seat.key] = self._by_trial.setdefault(lobby_seat.trial_id, {})[lobby_seat.name] = (
+                lobby_seat
             )
         try:
             trial: TrialHandle = await taking
         except BaseException:
-            for browser_seat in browser_seats:
-                self._remove(browser_seat)
+            for lobby_seat in lobby_seats:
+                self._remove(lobby_seat)
             raise
-        for browser_seat in browser_seats:
+        for lobby_seat in lobby_seats:
             session_of(self._client).collect(
-                [trial.id], functools.partial(self._close, browser_seat), functools.partial(self._lose, browser_seat)
+                [trial.id], functools.partial(self._close, lobby_seat), functools.partial(self._lose, lobby_seat)
             )
         return trial
 
-    def _close(self, browser_seat: BrowserSeat, results: Any) -> None:
+    def _close(self, lobby_seat: LobbySeat, results: Any) -> None:
         """A trial that ends before its first tick sends its seats no Ending."""
-        self._retire(browser_seat, read_end(end_for(browser_seat.name, wire_of(results[0]).end)))
+        self._retire(lobby_seat, read_end(end_for(lobby_seat.name, wire_of(results[0]).end)))
 
-    def _lose(self, browser_seat: BrowserSeat, error: Exception) -> None:
-        self._retire(browser_seat, End(EndReason.UNREACHABLE, detail=str(error)))
+    def _lose(self, lobby_seat: LobbySeat, error: Exception) -> None:
+        self._retire(lobby_seat, End(EndReason.UNREACHABLE, detail=str(error)))
 
-    def _retire(self, browser_seat: BrowserSeat, end: End) -> None:
-        if browser_seat.seat is None or not end.ok:
-            browser_seat.end_without_ending(end)
-        self._ended.append(browser_seat.key)
+    def _retire(self, lobby_seat: LobbySeat, end: End) -> None:
+        if lobby_seat.seat is None or not end.ok:
+            lobby_seat.end_without_ending(end)
+        self._ended.append(lobby_seat.key)
         if len(self._ended) > _MOST_ENDED:
             self._remove(self._by_key[self._ended.popleft()])
 
-    def _remove(self, browser_seat: BrowserSeat) -> None:
-        browser_seat.close()
-        del self._by_key[browser_seat.key], self._by_trial[browser_seat.trial_id][browser_seat.name]
-        if not self._by_trial[browser_seat.trial_id]:
-            del self._by_trial[browser_seat.trial_id]
+    def _remove(self, lobby_seat: LobbySeat) -> None:
+        lobby_seat.close()
+        del self._by_key[lobby_seat.key], self._by_trial[lobby_seat.trial_id][lobby_seat.name]
+        if not self._by_trial[lobby_seat.trial_id]:
+            del self._by_trial[lobby_seat.trial_id]
 
 
 def _limit(timeout: float | None) -> float:

@@ -1,0 +1,201 @@
+"""The tools with which an MCP client plays. Their docstrings are what its model reads."""
+
+import asyncio
+import contextlib
+import dataclasses
+import json
+import uuid
+from typing import Annotated, Any
+
+from mcp.server.mcpserver import Context
+from pydantic import BeforeValidator, Field
+
+from trialyard.agents.human import Human
+from trialyard.agents.views import is_text
+from trialyard.client.client import Client
+from trialyard.client.results import wire_of
+from trialyard.core.participants import OPEN_SEAT
+from trialyard.errors import AccessError, InputError, LimitError, choose_from
+from trialyard.launch.external_seat import SeatForwarder
+from trialyard.launch.targets import players
+from trialyard.lobby.catalogue import OWN, PERSON, Catalogue
+from trialyard.lobby.guard import token_in
+from trialyard.lobby.seats import LobbySeat, LobbySeats
+from trialyard.wire.security import TICKET_REFUSAL, Security, Ticket, check_same_trial, read_ticket
+
+OPEN = "open"
+MOST_SEATS = 256
+_WAIT_SECONDS = 25.0  # clients commonly give a tool call 30 s or 60 s
+_MOST_LISTED = 100
+
+Json = dict[str, Any]
+Key = Annotated[str, Field(description="From start_game or join_game.")]
+# A plain `str`, since the SDK would otherwise read a move such as "[4]" as JSON.
+Move = Annotated[str, BeforeValidator(lambda given: given if isinstance(given, str) else json.dumps(given))]
+Wait = Annotated[float, Field(ge=0, le=600, description="Seconds to wait for your turn or the end.")]
+
+
+class McpClient(SeatForwarder):
+    uses = ("legal_actions", "text")
+    response_timeout = Human.response_timeout
+
+
+class Tools:
+    def __init__(self, client: Client, catalogue: Catalogue, label: str) -> None:
+        self._client, self._catalogue = client, catalogue
+        self._seats = LobbySeats(client, McpClient, label)
+        self._own_ticket = read_ticket(Security.from_environment().token or "")
+
+    async def list_games(self, context: Context) -> Json:
+        """The games that you can start, with their seats and opponents, and the open seats that you can join."""
+        if ticket := self._ticket(context):
+            return {"games": [], "open_seats": [{"trial": ticket[0], "seat": ticket[1]}]}
+        games = []
+        for name in await self._catalogue.names(self._client):
+            seats, opponents = await self._choices(name)
+            games.append({"game": name, "seats": seats, "opponents": opponents})
+        pending = await self._client.list(state="pending", limit=_MOST_LISTED)
+        open_seats = [
+            {"trial": trial.id, "seat": actor.name, "game": trial.environment}
+            for trial in reversed(pending)
+            for actor in trial.actors
+            if actor.open and not actor.observer
+        ]
+        return {"games": games, "open_seats": open_seats}
+
+    async def start_game(
+        self,
+        context: Context,
+        game: str,
+        opponents: list[str] | None = None,
+        seat: str = "",
+        wait: Wait = _WAIT_SECONDS,
+    ) -> Json:
+        """Starts a game, with you in `seat` or else the first one. Returns your seat_key, the rules and your view.
+
+        `opponents` fill the other seats in order, or one name fills them all; "open" leaves a seat for another player
+        to join. Without any, the game's usual opponents play.
+        """
+        if self._ticket(context):
+            raise AccessError(TICKET_REFUSAL)
+        seats, offered = await self._choices(game)
+        if (seat := seat or seats[0]) not in seats:
+            raise InputError(f"the game has no seat '{seat}'; {choose_from(seat, seats)}")
+        others, chosen = [name for name in seats if name != seat], opponents or []
+        if unknown := [name for name in chosen if name not in offered]:
+            raise InputError(f"there is no opponent '{unknown[0]}'; {choose_from(unknown[0], offered)}")
+        if len(chosen) not in (0, len(others)) and not (len(chosen) == 1 and others):
+            raise InputError(f"the game has {len(others)} other seats, and you named {len(chosen)} opponents")
+        who = {**dict(zip(others, chosen * len(others), strict=False)), seat: PERSON}
+        names = [actor.name for actor in (await self._catalogue.load(self._client, game)).actors]
+        request = {"game": game, "seats": [OWN if who.get(name, OPEN) == OPEN else who[name] for name in names]}
+        params = await self._catalogue.build(self._client, request, McpClient)
+        actors = tuple(_left_open(one) if who.get(one.name) == OPEN else one for one in params.actors)
+        self._check_room()
+        # Shielded, so that a trial is not left half started by a client that hangs up.
+        trial = await asyncio.shield(self._seats.start(params.replace(id=str(uuid.uuid4()), actors=actors), None))
+        return await self._first_view(trial.id, seat, wait)
+
+    async def join_game(self, context: Context, trial: str, seat: str, wait: Wait = _WAIT_SECONDS) -> Json:
+        """Takes one of the open seats that list_games shows. Returns your seat_key, the rules and your view."""
+        if (ticket := self._ticket(context)) and ticket[:2] != (trial, seat):
+            raise AccessError(TICKET_REFUSAL)
+        game = ""
+        if not self._own_ticket:  # with which the orchestrator tells nothing of the trial, and checks by itself
+            found = await self._client.get(trial)
+            game = found.environment
+            if ticket:
+                check_same_trial(ticket, wire_of(found).started_at)
+            if found.actor(seat).observer:
+                raise InputError(f"'{seat}' is an observer's seat, and only a player's can be joined")
+        self._check_room()
+        await asyncio.shield(self._seats.join(trial, seat, game, None))
+        return await self._first_view(trial, seat, wait)
+
+    async def observe(self, seat_key: Key, wait: Wait = _WAIT_SECONDS) -> Json:
+        """The rules, what you see now, and your messages. While status is "waiting", call it again."""
+        return await _view(self._seats.find(seat_key), wait)
+
+    async def act(self, seat_key: Key, action: Move, tick: int | None = None, wait: Wait = _WAIT_SECONDS) -> Json:
+        """Plays a move, and returns what you see next. An error means that no move was made.
+
+        `action` is one of legal_actions, or else JSON that fits action_schema, or in a text game your own words.
+        Give the `tick` that you are answering, and a call that is sent twice will not be played twice.
+        """
+        seat = self._seats.find(seat_key)
+        if not (seat.is_asked and seat.turn and (space := seat.turn.seat.action_space)):
+            raise InputError("the game is over" if seat.end else "it is not your turn: call observe")
+        is_listed = action in map(space.to_text, seat.turn.legal_actions or ())
+        data = action if is_text(space) and not is_listed else space.to_json(space.from_text(action))
+        seat.act(played_at := seat.turn.tick if tick is None else tick, data, forfeit=False)
+        return await _view(seat, wait, since=played_at)
+
+    async def talk(self, seat_key: Key, text: str, to: str = "*") -> Json:
+        """Sends a message to another seat, or with "*" to everyone. It is not a move."""
+        seat = self._seats.find(seat_key)
+        if seat.seat is None or seat.end:
+            raise InputError("the game is over" if seat.end else "the game has not begun")
+        seat.seat.send(text, to)
+        return {"sent_to": to}
+
+    async def give_up(self, seat_key: Key) -> Json:
+        """Forfeits the game. It must be your turn."""
+        seat = self._seats.find(seat_key)
+        if not (seat.is_asked and seat.turn):
+            raise InputError("the game is over" if seat.end else "you can give up only in your turn: call observe")
+        seat.act(tick := seat.turn.tick, None, forfeit=True)
+        return await _view(seat, _WAIT_SECONDS, since=tick)
+
+    async def get_result(self, seat_key: Key) -> Json:
+        """How the game ended for you: your outcome, your return, and why it ended."""
+        if (seat := self._seats.find(seat_key)).end is None:
+            raise InputError("the game is not over: call observe")
+        return _result(seat)
+
+    async def _choices(self, game: str) -> tuple[list[str], list[str]]:
+        """Its players' seats, and who can fill them."""
+        opponents = (await self._catalogue.describe(self._client, game))["actors"]
+        return players(await self._catalogue.load(self._client, game)), [*opponents, OPEN]
+
+    def _ticket(self, context: Context) -> Ticket | None:
+        """One that came over HTTP has been verified by now, unless there is no token and so nothing to limit."""
+        return self._own_ticket or read_ticket(token_in(context.headers or {}))
+
+    def _check_room(self) -> None:
+        if self._seats.playing >= MOST_SEATS:
+            raise LimitError(f"this server has {MOST_SEATS} seats in play, which is its limit: finish a game first")
+
+    async def _first_view(self, trial_id: str, name: str, wait: float) -> Json:
+        seat = self._seats.find(self._seats.keys_in(trial_id)[name])
+        # Its key is not held back while another player has yet to join, who may well be the same client.
+        has_open_seats = not self._own_ticket and any(one.open for one in (await self._client.get(trial_id)).actors)
+        return {"seat_key": seat.key, **await _view(seat, 0 if has_open_seats else wait)}
+
+
+def _left_open(actor: Any) -> Any:
+    nobody: Json = {"implementation": "", "label": "", "options": {}}
+    return dataclasses.replace(actor, endpoint=OPEN_SEAT, initial_connection_timeout=Human.response_timeout, **nobody)
+
+
+async def _view(seat: LobbySeat, wait: float, since: int | None = None) -> Json:
+    """With `since`, it leaves out what was shown before that tick."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(wait):
+            while not (seat.is_asked or seat.end):
+                await seat.after(seat.version)
+    state = seat.describe()
+    view: Json = {"status": "over" if seat.end else "your_turn" if seat.is_asked else "waiting"}
+    if since is None:
+        view |= {name: state.get(name) for name in ("trial", "seat", "seats", "rules")}
+    view |= {name: state.get(name) for name in ("tick", "observation", "text", "rejection", "seconds_left", "return")}
+    view["messages"] = [line for line in state["log"] if line["tick"] >= (since or 0)] or None
+    if legal := state.get("legal"):
+        view["legal_actions"] = [one["text"] for one in legal]
+    elif seat.is_asked:
+        view["action_schema"] = state["action_schema"]
+    view["result"] = seat.end and _result(seat)
+    return {name: value for name, value in view.items() if value is not None}
+
+
+def _result(seat: LobbySeat) -> Json:
+    return {**(seat.end or {}), "return": seat.total_reward}
