@@ -1,7 +1,9 @@
 """Runs each page's examples in order, in a copy of the application, and checks what they print."""
 
 import ast
+import contextlib
 import inspect
+import json
 import os
 import re
 import shutil
@@ -13,9 +15,11 @@ from pathlib import Path
 import cogment_sdk
 import pytest
 from model_server import ModelServer, calls
+from own_environments import python_for
 from support import ROOT, free_ports
 
 import trialyard as ty
+from trialyard.cli.main import main
 
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 NEED_SERVICES = ("README", "tutorial", "plugging-in", "python", "language-models")
@@ -24,7 +28,7 @@ NOT_RUN_HERE = re.compile(
     r"\./run\.sh|source |pip install|trialyard init my-game|.*javascript_actor|.*/counter|.*benchmarks/"
 )
 NEEDS_PYTORCH = re.compile("sb3_contrib|from trl")
-KEEPS_RUNNING = re.compile(r"trialyard (serve|orchestrator|web|cogment)|python my_agent|.*--actor client")
+KEEPS_RUNNING = re.compile(r"trialyard (serve|orchestrator|web|cogment|mcp)|python my_agent|.*--actor client")
 READY = re.compile("Serving|listening|is at|Waiting for")
 MINE = """
 import trialyard as ty
@@ -124,7 +128,9 @@ class Reader:
 
     def python(self, text):
         tree = ast.parse(text := self.filled(text))
-        if "__main__" in text:
+        if named := re.match(r"# (\w+\.py)\n", text):
+            (self.folder / named[1]).write_text(text)
+        elif "__main__" in text:
             (self.folder / "my_agent.py").write_text(text + MINE)
         elif servers := [one for one in tree.body if re.match(r"ty\.(serve|orchestrate)\(", ast.unparse(one))]:
             rest = "\n".join(ast.unparse(one) for one in tree.body if one not in servers)
@@ -150,6 +156,11 @@ class Reader:
                 assert old in text
                 text = text.replace(old, new)
             (self.folder / name).write_text(text)
+
+    def json(self, text):
+        command, *arguments = json.loads(text)["mcpServers"]["trialyard"]["args"]
+        main.commands[command].make_context(command, arguments)
+        self.ran += 1
 
     def csv(self, text):
         (self.folder / "tasks.csv").write_text(text)
@@ -197,6 +208,18 @@ def test_a_pages_examples_run(page, tmp_path, spawn, request):
             reader.start(sys.executable, "-m", f"{module}.main")
     if page == "plugging-in":
         reader.shell("trialyard serve trial.yaml --actor mine=my_agent:Mine --port 9003")
+    if page == "agents":
+        from agent_servers import A2AAgent, serving
+
+        (example,) = (text for _, text in blocks(page) if "Starlette" in text)
+        exec(example, names := {})
+        a2a = A2AAgent("message", choose=lambda prompt: prompt.rpartition("Legal actions: ")[2][0])
+        request.addfinalizer((stack := contextlib.ExitStack()).close)
+        for port, app in {"9001": lambda _: names["app"], "9002": a2a}.items():
+            reader.words[port] = stack.enter_context(serving(app)).rpartition(":")[2]
+    if page == "text-games":
+        openenv = spawn(python_for("openenv"), ROOT / "tests/openenv_server.py")
+        reader.words["9003"] = openenv.wait_for("openenv:").rpartition(":")[2]
     if page == "cogment":
         app = cogment_sdk.Application(cogment_sdk.build(tmp_path))
         request.addfinalizer(app.close)
@@ -215,7 +238,7 @@ def test_each_guide_opens_with_an_example_and_its_output():
     guides = PAGES["index"].read_text().split("## Guides")[1].split("## ")[0]
     for page in re.findall(r"\]\((.*)\.md\)", guides):
         opening = PAGES[page].read_text().split("\n## ")[0]
-        assert re.findall(r"(?m)^```(\w+)", opening)[:2] in (["sh", "text"], ["python", "text"]), page
+        assert re.match("(sh|python|python sh) text", " ".join(re.findall(r"(?m)^```(\w+)", opening))), page
 
 
 def test_the_arguments_that_the_reference_names_are_real():
