@@ -14,6 +14,7 @@ class Guess(Action):
 
 class Hint(Observation):
     hint: str
+    number: int = 0
     tried: list[int] = Field(default_factory=list)
 
 
@@ -29,6 +30,8 @@ class Guessing(Environment):
     def step(self, action):
         if self.fault == "raises":
             raise RuntimeError("the abacus broke")
+        if self.fault == "shared name":
+            return Hint(hint="", number="many")
         self.tried.append(action.number)
         hint = "right" if action.number == self.secret else "higher" if action.number < self.secret else "lower"
         hint = None if self.fault == "bad observation" else hint

@@ -57,7 +57,8 @@ def test_a_model_is_shown_the_schema_and_a_validation_error_is_a_rejection(targe
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), [("raises", "the abacus broke"), ("bad observation", "hint: Input should")]
+    ("fault", "cause"),
+    [("raises", "the abacus broke"), ("bad observation", "hint: Input should"), ("shared name", "number: Input")],
 )
 async def test_a_fault_of_the_game_is_not_the_players(embedded, target, fault, cause):
     result, _ = await play(embedded, ty.game(target, fault=fault))

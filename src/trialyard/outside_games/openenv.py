@@ -76,7 +76,8 @@ class OpenEnvGame(Environment):
             raise no_action(self._player)
         assert self._session
         kind, data = await self._session.request("step", action := actions[self._player])
-        if data.get("code") == "VALIDATION_ERROR" and self._is_about(action, errors := data.get("errors") or []):
+        errors = data.get("errors") or []
+        if data.get("code") == "VALIDATION_ERROR" and all(_is_about(action, error) for error in errors):
             return Step(to_act=[self._player], rejected={self._player: _in_words(errors) or str(data.get("message"))})
         return self._show(kind, data)
 
@@ -98,11 +99,6 @@ class OpenEnvGame(Environment):
             raise UnreachableError(f"{url} answered {response.status_code} {response.reason_phrase}")
         return response.json()
 
-    def _is_about(self, action: Any, errors: list[dict[str, Any]]) -> bool:
-        """The server reports an invalid observation of its own game with the same code."""
-        fields = {*self._spaces.action_space.schema()["properties"], *action}
-        return all(not error.get("loc") or error["loc"][0] in fields for error in errors)
-
     def _show(self, kind: str, data: dict[str, Any]) -> Step:
         if kind != "observation" or not isinstance(observation := data.get("observation"), dict):
             cause = _in_words(data.get("errors") or []) or data.get("message") or json.dumps(data)
@@ -116,6 +112,17 @@ class OpenEnvGame(Environment):
 def _without(schema: Schema, *fields: str) -> Schema:
     """Fields that every observation or action has, and that are no part of the game."""
     return {**schema, "properties": {name: one for name, one in schema["properties"].items() if name not in fields}}
+
+
+def _is_about(action: dict[str, Any], error: dict[str, Any]) -> bool:
+    """The server reports an invalid observation of its own game with the same code, so look at what it quotes."""
+    field, quoted = next(iter(error.get("loc") or ()), None), error.get("input")
+    return quoted == action or (field in action and _contains(action[field], quoted))
+
+
+def _contains(value: Any, part: Any) -> bool:
+    members = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return bool(value == part) or any(_contains(member, part) for member in members)
 
 
 def _in_words(errors: list[dict[str, Any]]) -> str:
