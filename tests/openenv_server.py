@@ -5,11 +5,19 @@ import socket
 
 import uvicorn
 from openenv.core.env_server import Action, Environment, Observation, State, create_fastapi_app
-from pydantic import Field
+from pydantic import Field, field_validator
 
 
 class Guess(Action):
     number: int = Field(ge=1, le=20, description="Your guess.")
+    boast: str = ""
+
+    @field_validator("boast")
+    @classmethod
+    def is_modest(cls, boast):
+        if boast == "easy":
+            raise ValueError("be modest")
+        return boast
 
 
 class Hint(Observation):
@@ -32,6 +40,8 @@ class Guessing(Environment):
             raise RuntimeError("the abacus broke")
         if self.fault == "shared name":
             return Hint(hint="", number="many")
+        if self.fault == "own validator":
+            Guess(number=1, boast="easy")
         self.tried.append(action.number)
         hint = "right" if action.number == self.secret else "higher" if action.number < self.secret else "lower"
         hint = None if self.fault == "bad observation" else hint

@@ -58,11 +58,26 @@ def test_a_model_is_shown_the_schema_and_a_validation_error_is_a_rejection(targe
 
 @pytest.mark.parametrize(
     ("fault", "cause"),
-    [("raises", "the abacus broke"), ("bad observation", "hint: Input should"), ("shared name", "number: Input")],
+    [
+        ("raises", "the abacus broke"),
+        ("bad observation", "hint: Input should"),
+        ("shared name", "number: Input"),
+        ("own validator", "SESSION_ERROR"),
+    ],
 )
 async def test_a_fault_of_the_game_is_not_the_players(embedded, target, fault, cause):
     result, _ = await play(embedded, ty.game(target, fault=fault))
     assert (result.end.reason, result.actors[0].rejected, cause in result.end.detail) == ("environment_failed", 0, True)
+
+
+async def test_an_action_that_a_custom_validator_refuses_is_rejected_though_the_server_hangs_up(embedded, target):
+    class Boasts(Counts):
+        def act(self, turn):
+            return super().act(turn) | {"boast": "easy" * (turn.tick == 2)}
+
+    result, history = await play(embedded, ty.game(target).with_actors(Boasts).replace(seed=1))
+    assert (result.end.reason, result.actors[0].rejected) == ("completed", 1)
+    assert history[-1].observations["player"]["tried"] == [1, 2, 3, 4, 5]
 
 
 async def test_a_game_that_takes_only_small_seeds_is_given_one(embedded, target):

@@ -41,6 +41,7 @@ class OpenEnvGame(Environment):
         self._url = url.rstrip("/").removesuffix("/ws")
         self._headers = {"Authorization": f"Bearer {key}"} if (key := find_key(None, api_key_env)) else {}
         self._session: Session | None = None
+        self._played: list[tuple[str, Any, int]] = []  # each request, and the hash of its answer
 
     def describe(self) -> Spec:
         try:
@@ -54,28 +55,27 @@ class OpenEnvGame(Environment):
         return schema_spec([PLAYER], observation, action)
 
     async def reset(self, trial: Trial) -> Step:
-        from trialyard.outside_games.openenv_session import Session
-
         players = [actor.name for actor in trial.actors if actor.actor_class == PLAYER]
         if len(players) != 1:
             raise ContractError(f"an OpenEnv game has one player, not {len(players)}")
         self._player, self._names = players[0], [actor.name for actor in trial.actors]
         self._spaces: Any = trial.spec.actor_classes[PLAYER]
-        self._session = session = Session(f"{self._url}/ws", self._headers, self._timeout)
-        await session.open()
-        kind, data = await session.request("reset", {**self._arguments, "seed": trial.seed})
+        await self._open()
+        kind, data = await self._play("reset", {**self._arguments, "seed": trial.seed})
         if kind != "error" or trial.seed < SMALL_SEEDS:
             return self._show(kind, data)
         # NumPy's global generator, for one, takes only 32 bits. The result says what the game was given.
-        step = self._show(*await session.request("reset", {**self._arguments, "seed": trial.seed % SMALL_SEEDS}))
+        step = self._show(*await self._play("reset", {**self._arguments, "seed": trial.seed % SMALL_SEEDS}))
         step.info = {"reduced_seed": trial.seed % SMALL_SEEDS}
         return step
 
     async def step(self, actions: dict[str, Any]) -> Step:
         if self._player not in actions:
             raise no_action(self._player)
-        assert self._session
-        kind, data = await self._session.request("step", action := actions[self._player])
+        kind, data = await self._play("step", action := actions[self._player])
+        if _is_from_validator(data) and await self._refuses_unseen(action):
+            await self._play_again()
+            return Step(to_act=[self._player], rejected={self._player: "the game's validator refused the action"})
         errors = data.get("errors") or []
         if data.get("code") == "VALIDATION_ERROR" and all(_is_about(action, error) for error in errors):
             return Step(to_act=[self._player], rejected={self._player: _in_words(errors) or str(data.get("message"))})
@@ -86,6 +86,32 @@ class OpenEnvGame(Environment):
 
     def close(self) -> Awaitable[None] | None:
         return self._session.close() if self._session else None
+
+    async def _open(self) -> "Session":
+        from trialyard.outside_games.openenv_session import Session
+
+        if self._session:
+            await self._session.close()
+        self._session = Session(f"{self._url}/ws", self._headers, self._timeout)
+        await self._session.open()
+        return self._session
+
+    async def _play(self, kind: str, data: Any) -> tuple[str, dict[str, Any]]:
+        assert self._session
+        answer = await self._session.request(kind, data)
+        if answer[0] == "observation":
+            self._played.append((kind, data, hash(repr(answer))))
+        return answer
+
+    async def _refuses_unseen(self, action: Any) -> bool:
+        """Before any reset, so that the validator can only be the action's, and not an observation's."""
+        return _is_from_validator((await (await self._open()).request("step", action))[1])
+
+    async def _play_again(self) -> None:
+        session = await self._open()
+        for kind, data, answer in self._played:
+            if hash(repr(await session.request(kind, data))) != answer:
+                raise ContractError(f"{self._url} hung up on an invalid action, and does not play the same game again")
 
     def _get(self, path: str) -> Any:
         import httpx2
@@ -112,6 +138,11 @@ class OpenEnvGame(Environment):
 def _without(schema: Schema, *fields: str) -> Schema:
     """Fields that every observation or action has, and that are no part of the game."""
     return {**schema, "properties": {name: one for name, one in schema["properties"].items() if name not in fields}}
+
+
+def _is_from_validator(data: dict[str, Any]) -> bool:
+    """The server cannot write out the error of a custom Pydantic validator, and ends the session."""
+    return data.get("code") == "SESSION_ERROR" and "Unable to serialize unknown type" in str(data.get("message"))
 
 
 def _is_about(action: dict[str, Any], error: dict[str, Any]) -> bool:
