@@ -87,6 +87,13 @@ async def test_credentials_are_sent_and_are_in_no_label_record_or_log(embedded, 
     assert SECRET not in f"{result.to_json()} {[tick.to_json() for tick in history]} {caplog.text}"
 
 
+async def test_a_short_password_is_hidden_unless_it_is_a_word_of_the_game(embedded):
+    with serving(HttpAgent({"text": "hunter2 <Action> take one"})) as url:
+        who = f"{url}/act?query.pwd=hunter2&api_key=take"
+        _, history = await play(embedded, STICKS.with_actors(who).replace(max_steps=1))
+    assert history[0].notes["player_0"]["requests"][0]["reply"] == "[key] <Action> take one"
+
+
 async def test_credentials_do_not_follow_a_redirect_or_a_card_to_another_server(embedded):
     with serving(other := HttpAgent()) as elsewhere:
         moved = HttpAgent(*[RedirectResponse(f"{elsewhere}/act")] * 2)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 SHORTEST_SECRET = 12  # a shorter key is a placeholder, which may well be a word of the reply
-SECRET_NAME = re.compile(r"(?i)key|secret|token|auth|sig|code|cookie|organization|project")
+SECRET_NAME = re.compile(r"(?i)key|secret|pass|pwd|token|auth|sig|code|cookie|organization|project")
 _DEEPEST = 50
 _SURROGATE = re.compile("[\ud800-\udfff]")
 

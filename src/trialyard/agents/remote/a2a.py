@@ -50,7 +50,7 @@ class A2AActor(UrlActor):
         answer = event.task if event.HasField("task") else event.message
         self._context = answer.context_id or self._context
         reply = await self._reply_of(answer, message) if event.HasField("task") else _text_of(answer.parts)
-        return Completion("text", reply=self._recordable(reply), sent_back={"context_id": self._context})
+        return Completion("text", reply=self._recordable(reply, prompt), sent_back={"context_id": self._context})
 
     async def _connect(self) -> Any:
         config = ClientConfig(

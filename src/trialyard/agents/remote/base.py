@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import re
 from collections.abc import Awaitable, Mapping
 from typing import Any
 from urllib.parse import quote_plus
@@ -42,6 +43,7 @@ class UrlActor(TextActor):
             self._headers["Authorization"] = f"Basic {basic}"
         secrets += [key, *map(quote_plus, secrets)]
         self._long_secrets, self._any_secrets = pattern_of(secrets), pattern_of(secrets, 4)
+        self._whole_secrets = re.compile(rf"(?<!\w)(?:{self._any_secrets.pattern})(?!\w)")
 
     def close(self) -> Awaitable[None] | None:
         return self._http.aclose() if "_http" in vars(self) else None
@@ -59,8 +61,13 @@ class UrlActor(TextActor):
     def _without_secrets(self, text: str) -> str:
         return self._any_secrets.sub("[key]", text)
 
-    def _recordable(self, value: Any) -> Any:
-        return recordable(value, functools.partial(self._long_secrets.sub, "[key]"))
+    def _recordable(self, value: Any, prompt: str) -> Any:
+        """A short key that the prompt has too is a word of the game, and may be the move."""
+
+        def hide(found: re.Match[str]) -> str:
+            return found[0] if found[0] in prompt else "[key]"
+
+        return recordable(value, lambda text: self._whole_secrets.sub(hide, self._long_secrets.sub("[key]", text)))
 
     async def _add_credentials(self, request: Any) -> None:
         """Sees each request as it leaves, also one that a redirect or an agent's card has sent elsewhere."""

@@ -31,9 +31,9 @@ class HttpActor(UrlActor):
         except httpx2.RequestError as error:
             raise ty.Unavailable(f"cannot reach {self._url}: {error or type(error).__name__}") from None
         if response.headers.get("content-type", "").startswith("text/plain"):
-            return Completion("text", reply=self._recordable(response.text))
+            return Completion("text", reply=self._recordable(response.text, prompt))
         try:
-            body = self._recordable(response.json())
+            body = self._recordable(response.json(), prompt)
         except (ValueError, RecursionError):
             body = response.text
         if isinstance(body, dict) and not body.get("error"):
