@@ -94,6 +94,19 @@ async def test_a_short_password_is_hidden_unless_it_is_a_word_of_the_game(embedd
     assert history[0].notes["player_0"]["requests"][0]["reply"] == "[key] <Action> take one"
 
 
+async def test_a_credential_that_looks_like_a_number_is_sent_as_written(embedded):
+    await first_move(embedded, agent := HttpAgent(), "?api_key=12e3&header.X-Id=null&query.v=1.10")
+    (request,) = agent.requests
+    assert (request.headers["Authorization"], request.headers["X-Id"]) == ("Bearer 12e3", "null")
+    assert request.url.query == "v=1.10"
+
+
+@pytest.mark.parametrize("mark", "/?#")
+def test_a_password_that_needs_escaping_is_refused_and_not_shown(mark):
+    with pytest.raises(ty.InputError, match=r"^in a URL's password, write / as %2F, \? as %3F and # as %23$"):
+        FIRST_MOVE.with_actors(f"a2a:http://me:open{mark}sesame@127.0.0.1:1/act")
+
+
 async def test_credentials_do_not_follow_a_redirect_or_a_card_to_another_server(embedded):
     with serving(other := HttpAgent()) as elsewhere:
         moved = HttpAgent(*[RedirectResponse(f"{elsewhere}/act")] * 2)

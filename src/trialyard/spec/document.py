@@ -66,6 +66,13 @@ def parse_value(text: str) -> Any:
     return parse(text, variables=False) if text[:1] in ("[", "{") else Text(text)
 
 
+def as_written(text: str) -> Text:
+    """It stays text, even if it looks like a number or a list."""
+    value = Text(text)
+    value.quoted = True
+    return value
+
+
 def plain(value: Any) -> Any:
     """Ordinary Python values, for a reader that has no types to go by."""
     if isinstance(value, dict):

@@ -9,10 +9,12 @@ from urllib.parse import unquote
 from trialyard.core.params import DIALLED, check_endpoint
 from trialyard.core.participants import OPEN_SEAT
 from trialyard.errors import InputError
-from trialyard.spec.document import parse_value
+from trialyard.spec.document import as_written, parse_value
 
 LOCAL = "local"  # the endpoint of what runs in the client's own process
 _SECRET = re.compile(r"(key|secret|password|token|authorization|url)$|^(header|query)\.", re.IGNORECASE)
+_CREDENTIAL = re.compile(r"(api_key|user_password)$|(header|query)\.")
+_UNESCAPED_PASSWORD = re.compile(r"[^?/]*://[^/?#@:\[]*:(?!\d+[/?#])[^/?#@]*[/?#].*@")
 _URL = re.compile(r"(?s)(?P<scheme>(https?|(a2a|openenv):\w+)://)((?P<user>[^/]*)@)?(?P<rest>.*)")
 
 
@@ -25,6 +27,8 @@ class Who:
 
 
 def parse_who(text: str) -> Who:
+    if _UNESCAPED_PASSWORD.match(text):  # the rest of it would pass for a path or an option, and be shown
+        raise InputError("in a URL's password, write / as %2F, ? as %3F and # as %23")
     head, _, query = text.partition("?")
     before, slashes, after = head.partition("://")
     label, _, what = before.rpartition("=")
@@ -89,5 +93,5 @@ def parse_pairs(pairs: list[str], *, decode: bool = False) -> dict[str, Any]:
                 raise InputError(f"'{parent}' is given twice")
         if last in table:
             raise InputError(f"'{key}' is given twice")
-        table[last] = parse_value(value)
+        table[last] = as_written(value) if _CREDENTIAL.match(key) else parse_value(value)
     return options
