@@ -90,6 +90,9 @@ class A2AAgent(AgentExecutor):
             await event_queue.enqueue_event(helpers.new_task_from_user_message(context.message))
         task = TaskUpdater(event_queue, context.task_id, context.context_id)
         said = task.new_agent_message([types.Part(text="Done." if "artifact" in style else reply)])
+        if style == "only progress":
+            await task.start_work(said)
+            return await task.complete()
         if "artifact" in style:
             await task.add_artifact([types.Part(text=reply[:11]), types.Part(text=reply[11:])])
         await (task.failed if style == "failed" else task.requires_input if "open" in style else task.complete)(said)

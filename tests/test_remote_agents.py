@@ -52,13 +52,14 @@ async def test_overload_and_protocol_errors_are_tried_again_and_are_no_moves(emb
     failures = [
         PlainTextResponse("<Action> 5", 429, {"Retry-After": "0.05"}),
         PlainTextResponse("<Action> 5", 500),
+        PlainTextResponse("<Action> 5", 302),
         HTMLResponse("<Action> 5"),
         {"error": "busy", "text": "<Action> 5"},
         {"action": None},
     ]
-    result, history = await first_move(embedded, HttpAgent(*failures))
+    result, history = await first_move(embedded, HttpAgent(*failures), "?retries=6")
     assert (history[0].actions["x"].cell, result.actor("x").unreadable) == (1, 0)
-    assert len(history[0].notes["x"]["failed_requests"]) == 5
+    assert len(history[0].notes["x"]["failed_requests"]) == 6
 
 
 @pytest.mark.parametrize("prefix", ["", "a2a:"])
@@ -129,10 +130,10 @@ async def test_an_a2a_agent_plays_with_one_context_for_each_seat(embedded, style
 
 
 async def test_a_failed_task_or_an_error_is_not_a_move(embedded):
-    with serving(A2AAgent("failed", "error", "artifact")) as url:
+    with serving(A2AAgent("failed", "error", "only progress", "artifact")) as url:
         result, history = await play(embedded, STICKS.with_actors(f"a2a:{url}").replace(max_steps=1))
     failed = [one["error"] for one in history[0].notes["player_0"]["failed_requests"]]
-    assert (len(failed), "ended as failed" in failed[0], result.actors[0].unreadable) == (2, True, 0)
+    assert (len(failed), "ended as failed" in failed[0], result.actors[0].unreadable) == (3, True, 0)
 
 
 async def test_a_recovered_seat_keeps_its_context(orchestrator, remote, spawn):

@@ -74,9 +74,10 @@ class A2AActor(UrlActor):
         self._artifacts = {one.artifact_id: one.SerializeToString(deterministic=True) for one in task.artifacts}
         self._open_task = task.id if state == _STATE.TASK_STATE_INPUT_REQUIRED else ""
         new = [one for one in task.artifacts if earlier.get(one.artifact_id) != self._artifacts[one.artifact_id]]
-        last = [one for one in task.history[-1:] if one.role == types.Role.ROLE_AGENT]
-        # Its result is in its artifacts. An agent that makes none says it in its status, or in its history.
-        return "\n".join(_text_of(one.parts) for one in new) or said or "".join(_text_of(one.parts) for one in last)
+        # Its history is not read, since that also has what it said of its progress.
+        if not (new or said):
+            raise ty.Unavailable(f"the task at {self._url} has no new artifact, and no message in its last status")
+        return "\n".join(_text_of(one.parts) for one in new) or said
 
 
 def _text_of(parts: Sequence[Any]) -> str:

@@ -80,7 +80,7 @@ class UrlActor(TextActor):
         request.url = url.copy_merge_params(self._query) if self._query else url
 
     async def _check_status(self, response: Any) -> None:
-        if not response.is_error:
+        if response.is_success or response.has_redirect_location:
             return
         await response.aread()
         said = self._without_secrets(" ".join(response.text.split()))[:_LONGEST_DETAIL]
