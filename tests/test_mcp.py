@@ -85,7 +85,7 @@ async def play_two_games(client):
     first = await play_out(client, view)
     sticks = await call(client, "start_game", game="text_games:Sticks", opponents=["expert"])
     can_win = int(sticks["observation"].split()[0]) % 3
-    second = await play_out(client, sticks, lambda view: best_move(view["observation"]))
+    second = await play_out(client, sticks, lambda view: best_move(view["observation"]).title())
     assert (first["reason"], second["outcome"]) == ("completed", "win" if can_win else "loss")
     return view["trial"], first
 

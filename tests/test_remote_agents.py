@@ -48,6 +48,12 @@ async def test_an_action_outside_the_space_is_an_invalid_move_and_gets_a_second_
     assert (result.actor("x").unreadable, result.ticks, "cell" in agent.turns[1]["rejection"]) == (1, 1, True)
 
 
+async def test_a_listed_move_is_found_in_any_letter_case(embedded):
+    with serving(HttpAgent({"action": "Take Two"})) as url:
+        _, history = await play(embedded, STICKS.with_actors(f"{url}/act").replace(max_steps=1))
+    assert history[0].actions == {"player_0": "take two"}
+
+
 async def test_overload_and_protocol_errors_are_tried_again_and_are_no_moves(embedded):
     failures = [
         PlainTextResponse("<Action> 5", 429, {"Retry-After": "0.05"}),

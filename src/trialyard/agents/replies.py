@@ -90,12 +90,13 @@ def read_move(reply: str, turn: ty.Turn, *, strict: bool = False) -> Any:
         return space.from_json(said if said == reply else said.strip())
     if strict:
         return read_reply_strictly(reply, space)
-    action = read_reply(reply, space, is_choice=bool(turn.legal_actions))
-    return _as_listed(action, turn.legal_actions or []) if is_text(space) else action
+    return as_listed(read_reply(reply, space, is_choice=bool(turn.legal_actions)), turn)
 
 
-def _as_listed(move: str, legal: list[str]) -> str:
-    """The legal move that it differs from only in case or decoration, if there is just one."""
+def as_listed(move: Any, turn: ty.Turn) -> Any:
+    """In a text game, the legal move that it differs from only in case or decoration, if there is just one."""
+    space = turn.seat.action_space
+    legal = turn.legal_actions or [] if space and is_text(space) and not space.is_raw else []
     alike = {one for one in legal if _bare(one) == _bare(move) != ""}
     return alike.pop() if len(alike) == 1 and move not in legal else move
 

@@ -11,6 +11,7 @@ from mcp.server.mcpserver import Context
 from pydantic import BeforeValidator, Field
 
 from trialyard.agents.human import Human
+from trialyard.agents.replies import as_listed
 from trialyard.agents.views import is_text
 from trialyard.client.client import Client
 from trialyard.client.results import wire_of
@@ -125,6 +126,7 @@ class Tools:
         seat = self._seats.find(seat_key)
         if not (seat.is_asked and seat.turn and (space := seat.turn.seat.action_space)):
             raise InputError("the game is over" if seat.end else "it is not your turn: call observe")
+        action = as_listed(action, seat.turn)
         is_listed = action in map(space.to_text, seat.turn.legal_actions or ())
         data = action if is_text(space) and not is_listed else space.to_json(space.from_text(action))
         seat.act(played_at := seat.turn.tick if tick is None else tick, data, forfeit=False)

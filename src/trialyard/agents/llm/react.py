@@ -14,7 +14,7 @@ from trialyard.agents.llm.tool_history import Call, ToolHistory
 from trialyard.agents.llm.tools import Toolbox, calls_in_text
 from trialyard.agents.llm.traits import STRIKES
 from trialyard.agents.options import check_flags, check_number
-from trialyard.agents.replies import ask_for_move, read_move, situation, without_thoughts
+from trialyard.agents.replies import as_listed, ask_for_move, read_move, situation, without_thoughts
 from trialyard.agents.talk import Said, send_all, split_messages
 from trialyard.agents.views import describe_observation
 
@@ -62,7 +62,9 @@ class ReActActor(ModelActor):
                 return self._answer(lambda: self._read_text(reply, turn), reply.reply, reply, **details)
         self._played = call = self._unplayed.popleft()
         written = f"{call.name}({call.arguments})"
-        return self._answer(lambda: (toolbox.action(call), []), written, reply, **details, call=written)
+        return self._answer(
+            lambda: (as_listed(toolbox.action(call), turn), []), written, reply, **details, call=written
+        )
 
     async def _get_calls(self, turn: ty.Turn, moves: Toolbox) -> tuple[Completion, dict[str, Any]]:
         """Sends the messages among them, and queues the moves. Returns the last reply, and details for the note."""

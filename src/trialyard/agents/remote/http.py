@@ -6,7 +6,7 @@ from typing import Any
 import trialyard as ty
 from trialyard.agents.completion import Completion
 from trialyard.agents.remote.base import UrlActor
-from trialyard.agents.replies import write_move
+from trialyard.agents.replies import as_listed, write_move
 from trialyard.agents.talk import Said
 from trialyard.agents.text_actor import Prompt
 from trialyard.agents.views import describe_observation
@@ -48,7 +48,7 @@ class HttpActor(UrlActor):
 
     def _read_completion(self, completion: Completion, turn: ty.Turn) -> tuple[Any, list[Said]]:
         if completion.form == _ACTION and (space := turn.seat.action_space):
-            return _read_action(space, completion.sent_back[_ACTION]), []
+            return as_listed(_read_action(space, completion.sent_back[_ACTION]), turn), []
         return super()._read_completion(completion, turn)
 
 
