@@ -94,6 +94,13 @@ async def test_a_record_from_the_network_is_not_replayed_into_its_url(remote, ta
     await ty.threaded(trialyard)("replay", result.id, "--verify", "--environment", target)
 
 
+def test_a_game_is_not_replayed_without_an_argument_that_the_record_leaves_out(target):
+    trialyard("run", target, "--config", "task_key=7", "--id", "one", "--max-steps", 2)
+    assert "the record leaves out task_key" in trialyard("replay", "one", "--verify", status=2).stderr
+    trialyard("replay", "one", "--verify", "--environment", f"{target}?task_key=7")
+    assert "api_key_env=NAME" in trialyard("run", target, "--config", "api_key=7", status=2).stderr
+
+
 async def test_a_server_that_is_down_is_an_outage(embedded, target):
     nowhere = f"openenv:ws://127.0.0.1:{free_ports(1)[0]}"
     with pytest.raises(ty.UnreachableError, match="cannot reach"):

@@ -38,6 +38,8 @@ class OpenEnvGame(Environment):
         check_seconds("request_timeout", self._timeout)
         if "seed" in arguments:
             raise InputError("the server is given the trial's seed: set that, with --seed")
+        if "api_key" in arguments:
+            raise InputError("name the variable that holds the server's key, with api_key_env=NAME")
         self._url = url.rstrip("/").removesuffix("/ws")
         self._headers = {"Authorization": f"Bearer {key}"} if (key := find_key(None, api_key_env)) else {}
         self._session: Session | None = None

@@ -37,6 +37,8 @@ def address_of(recorded: pb.ParticipantParams, given: str | None, *, trusted: bo
     name, options = recorded.implementation, recorded.options or "{}"
     if recorded.endpoint.startswith(DIALLED):
         return recorded.endpoint, name, "{}"
+    if left_out := ", ".join(recorded.unrecorded_options):
+        raise InputError(f"the record leaves out {left_out}, which may be secret: name '{name}?...' with --environment")
     prefix, code = split_prefix(name)
     if trusted and prefix == "openenv":  # or anyone who can start a trial could have this process call a URL
         return LOCAL, name, options

@@ -200,10 +200,10 @@ def setup_to_wire(params: TrialParams, locate: Locate) -> pb.TrialParams:
     except (TypeError, ValueError) as error:
         raise InputError(f"{_KINDS}: {error}") from None
     _write(wire.environment, params.environment, compiled(params.spec).environment_config, locate)
-    if params.environment.options:
-        wire.environment.options = json.dumps(
-            without_secrets(params.environment.options), default=lambda value: type(value).__name__
-        )
+    if options := params.environment.options:
+        recorded = without_secrets(options)
+        wire.environment.options = json.dumps(recorded, default=lambda value: type(value).__name__)
+        wire.environment.unrecorded_options.extend(name for name in options if name not in recorded)
     for actor in params.actors:
         actor_class = compiled(params.spec).actor_class(actor.actor_class)
         seat = wire.actors.add(
