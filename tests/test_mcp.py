@@ -103,7 +103,7 @@ async def test_whole_games_are_played_over_http(url, mode):
         await play_two_games(client)
 
 
-async def test_two_clients_meet_talk_and_see_only_their_own_seats(url):
+async def test_two_clients_meet_talk_and_see_only_their_own_seats(url, shared_store):
     async with over_http(url) as one, over_http(url) as other:
         host = await call(one, "start_game", game="werewolf", opponents=["open", *["random"] * 5])
         assert host["status"] == "waiting" and "observation" not in host
@@ -122,6 +122,8 @@ async def test_two_clients_meet_talk_and_see_only_their_own_seats(url):
         assert view["messages"] == [{"tick": 0, "sender": "player_0", "content": "Good luck"}]
         assert (await call(other, "give_up", seat_key=guest["seat_key"]))["result"]["outcome"] == "loss"
         assert (await call(one, "observe", seat_key=host["seat_key"]))["result"]["outcome"] == "win"
+    async with ty.embedded(store=shared_store) as records:
+        assert [seat.label for seat in (await records.trial(host["trial"]).result()).actors] == ["mcp", "mcp"]
 
 
 async def test_a_tools_error_is_not_a_move(url, shared_store):

@@ -115,9 +115,11 @@ class BlockingClient:
         return BlockingTrialHandle(self._async.trial(trial_id))
 
     def join(
-        self, trial_id: str, actor: Implementation, *, seat: str = "", actor_class: str = ""
+        self, trial_id: str, actor: Implementation, *, seat: str = "", actor_class: str = "", label: str = ""
     ) -> BlockingTrialHandle:
-        return BlockingTrialHandle(wait_for(self._async.join(trial_id, actor, seat=seat, actor_class=actor_class)))
+        return BlockingTrialHandle(
+            wait_for(self._async.join(trial_id, actor, seat=seat, actor_class=actor_class, label=label))
+        )
 
     def run(
         self, trials: Iterable[TrialParams], *, concurrency: int = DEFAULT_CONCURRENCY

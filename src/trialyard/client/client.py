@@ -128,16 +128,17 @@ class Client:
         await self._session.terminate(*trial_ids, hard=hard)
 
     async def join(
-        self, trial_id: str, actor: Implementation, *, seat: str = "", actor_class: str = ""
+        self, trial_id: str, actor: Implementation, *, seat: str = "", actor_class: str = "", label: str = ""
     ) -> "TrialHandle":
         """Takes an open seat, with an actor that runs in this process."""
-        lease = await self._session.hosting.host(local_participant(seat, actor), None)
+        lease = await self._session.hosting.host(who := local_participant(seat, actor), None)
         request = pb.JoinTrialRequest(
             id=trial_id,
             name=seat,
             actor_class=actor_class,
             endpoint=lease.endpoint,
             implementation=lease.implementation,
+            label=label or who.label,
         )
         try:
             await self._session.api.call("JoinTrial", request)

@@ -164,7 +164,9 @@ class TrialMachine:
         self._start_if_all_bound(now)
 
     def _bind_seat(self, seat: SeatState, offer: AnnouncedImplementation) -> None:
-        if offer.name != seat.role.implementation or seat.role.endpoint == OPEN_SEAT:
+        if seat.info.endpoint:  # it was named when it was claimed
+            seat.info.open = False
+        elif offer.name != seat.role.implementation or seat.role.endpoint == OPEN_SEAT:
             seat.info.implementation, seat.info.label = offer.name, seat.params.label or offer.name
             seat.info.open = False
         seat.waiting_since, seat.waited = None, 0.0
@@ -185,9 +187,10 @@ class TrialMachine:
             else:
                 seat.info.observer = True
 
-    def claim(self, seat: SeatState, endpoint: str, implementation: str) -> None:
+    def claim(self, seat: SeatState, endpoint: str, implementation: str, label: str) -> None:
         """Somebody has asked for an open seat."""
         seat.info.endpoint, seat.info.implementation, seat.info.open = endpoint, implementation, False
+        seat.info.label = seat.params.label or label or implementation
 
     def expect(self, participant: Participant, until: float) -> None:
         participant.expected_by, self.next_check = until, min(self.next_check, until)

@@ -170,7 +170,7 @@ class LobbySeats:
         if name in self._by_trial.get(trial_id, {}):
             raise InputError(f"the seat '{name}' is taken")
         lobby_seat = LobbySeat(trial_id, name, environment, _limit(timeout))
-        await self._seat([lobby_seat], self._client.join(trial_id, self._actor, seat=name))
+        await self._seat([lobby_seat], self._client.join(trial_id, self._actor, seat=name, label=self._label))
 
     async def _seat(self, lobby_seats: list[LobbySeat], taking: Any) -> TrialHandle:
         """The seats are made first, since a turn may come before the orchestrator's reply."""

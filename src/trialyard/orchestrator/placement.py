@@ -95,7 +95,7 @@ class Placement:
         if not (found := self._find(trial.params, claim, waiting.game or waiting.expected, is_actor=True)):
             raise InputError(self._why_missing(claim))
         _check_aids(trial, seat, found[1])
-        trial.claim(seat, claim.endpoint, claim.implementation)
+        trial.claim(seat, claim.endpoint, found[1].name, request.label)
         self._try(waiting)
         return seat
 

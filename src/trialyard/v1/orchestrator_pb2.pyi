@@ -180,18 +180,20 @@ class GiveFeedbackRequest(_message.Message):
     def __init__(self, id: _Optional[str] = ..., feedback: _Optional[_Union[_service_pb2.Feedback, _Mapping]] = ...) -> None: ...
 
 class JoinTrialRequest(_message.Message):
-    __slots__ = ("id", "name", "actor_class", "endpoint", "implementation")
+    __slots__ = ("id", "name", "actor_class", "endpoint", "implementation", "label")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ACTOR_CLASS_FIELD_NUMBER: _ClassVar[int]
     ENDPOINT_FIELD_NUMBER: _ClassVar[int]
     IMPLEMENTATION_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     actor_class: str
     endpoint: str
     implementation: str
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., actor_class: _Optional[str] = ..., endpoint: _Optional[str] = ..., implementation: _Optional[str] = ...) -> None: ...
+    label: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., actor_class: _Optional[str] = ..., endpoint: _Optional[str] = ..., implementation: _Optional[str] = ..., label: _Optional[str] = ...) -> None: ...
 
 class IssueTicketRequest(_message.Message):
     __slots__ = ("id", "name")
