@@ -49,6 +49,13 @@ def test_the_command_serves_one_and_evaluates_on_it(spawn):
     assert report["agents"][0]["rating"] > report["agents"][1]["rating"]
 
 
+async def test_a_served_game_takes_any_number_of_players_in_its_range(embedded):
+    async with ty.Service(environments={"sticks": Sticks}, port=0) as service:
+        params = await ty.threaded(ty.game)(f"grpc://127.0.0.1:{service.port}/sticks", players=4)
+        result, _ = await play(embedded, params)
+    assert (result.end.reason, len(result.actors)) == ("completed", 4)
+
+
 async def test_the_number_of_players_is_chosen_within_the_games_range(embedded):
     result, _ = await play(embedded, ty.game(Sticks, players=3).with_actors(Perfect))
     assert [actor.name for actor in result.actors] == ["player_0", "player_1", "player_2"]

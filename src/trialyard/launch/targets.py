@@ -25,7 +25,7 @@ from trialyard.launch.resolve import (
 )
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.outside_games.factory import AdaptedFactory, is_environment
-from trialyard.service.text_game import player_counts, spec_of_game
+from trialyard.service.text_game import spec_of_game
 from trialyard.spec.document import plain
 from trialyard.spec.messages import read_integer
 from trialyard.spec.notation import LOCAL, parse_who
@@ -76,6 +76,7 @@ def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) 
         params = remote_game(
             who.endpoint, pick(who.implementation, fetch_hello(who.endpoint).environments, who.endpoint)
         )
+        params = _with_players(params, config)
     elif is_class_name(name):
         raise InputError(
             f"'{name}' is not a ty.TextGame. Any other environment is named in a trial file, with its spec"
@@ -102,21 +103,28 @@ def _bundled(name: str) -> TrialParams:
 
 
 def _text_game(kind: Any, target: Any, config: dict[str, Any]) -> TrialParams:
-    spec, seats = spec_of_game(kind), []
-    if (counts := player_counts(kind)) and "players" in config:
-        seats = [(name, PLAYER) for name in numbered_seats(_read_players(config, counts))]
-        seats += [(name, JUDGE) for name in kind.judges]
+    spec = spec_of_game(kind)
     # One that can be imported is recorded by that name, so that a replay finds it.
     if kind.__module__ != "__main__" and getattr(sys.modules.get(kind.__module__), kind.__qualname__, None) is target:
         target = f"{kind.__module__}:{kind.__qualname__}"
     environment = EnvironmentParams(implementation=target, endpoint=LOCAL)
-    params = TrialParams(spec=spec, environment=environment, actors=random_seats(spec, seats))
-    return params.with_config(**{**kind.settings, **config})
+    params = TrialParams(spec=spec, environment=environment, actors=random_seats(spec))
+    return _with_players(params, config).with_config(**{**kind.settings, **config})
 
 
-def _read_players(config: dict[str, Any], allowed: range) -> int:
+def _with_players(params: TrialParams, config: dict[str, Any]) -> TrialParams:
+    """Takes `players` out of the config, if the spec lets it be chosen."""
+    if not ((counts := compiled(params.spec).wire.player_counts[:]) and "players" in config):
+        return params
+    seats = [(name, PLAYER) for name in numbered_seats(_read_players(config, counts))]
+    seats += [(actor.name, JUDGE) for actor in params.actors if actor.actor_class == JUDGE]
+    return params.replace(actors=random_seats(params.spec, seats))
+
+
+def _read_players(config: dict[str, Any], allowed: Sequence[int]) -> int:
     if (count := read_integer("players", config.pop("players"))) not in allowed:
-        choices = f"from {allowed[0]} to {allowed[-1]}" if allowed.step == 1 else f"one of {list(allowed)}"
+        is_run = allowed[-1] - allowed[0] == len(allowed) - 1
+        choices = f"from {allowed[0]} to {allowed[-1]}" if is_run else f"one of {list(allowed)}"
         raise InputError(f"players is {choices}, not {count}")
     return count
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from trialyard.core.params import check_name
 from trialyard.errors import InputError
+from trialyard.limits import ACTORS
 from trialyard.service.environment import NOTHING, Environment
 from trialyard.spec.schema_spec import numbered_seats, schema_spec
 from trialyard.spec.spec import Spec
@@ -32,17 +33,11 @@ def is_text_game(what: object) -> bool:
     return isinstance(what, type) and issubclass(what, TextGame)
 
 
-def player_counts(game: Any) -> range | None:
-    """None if it has a fixed number."""
-    return game.players if isinstance(game.players, range) else None
-
-
 @functools.lru_cache(maxsize=64)
 def spec_of_game(game: Any) -> Spec:
     try:
-        players = game.players
-        if isinstance(players, range) and players:
-            players = players[0]
+        counts = game.players[: ACTORS.value] if isinstance(game.players, range) else ()
+        players: Any = counts[0] if counts else game.players
         players = numbered_seats(players) if type(players) is int else players
         if not (players and _are_names(players)):
             raise InputError(f"players is a number, a range or a list of names, not {game.players!r}")
@@ -54,7 +49,9 @@ def spec_of_game(game: Any) -> Spec:
             check_name(name)
             if seats.count(name) > 1:
                 raise InputError(f"two seats are named '{name}'")
-        return schema_spec(players, judges=game.judges, raw_replies=bool(game.raw_replies), config=game.settings)
+        return schema_spec(
+            players, judges=game.judges, raw_replies=bool(game.raw_replies), config=game.settings, player_counts=counts
+        )
     except InputError as error:
         raise InputError(f"in {game.__name__}, {error}") from None
 

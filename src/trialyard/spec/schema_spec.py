@@ -35,6 +35,7 @@ def schema_spec(
     judges: Sequence[str] = (),
     raw_replies: bool = False,
     config: Mapping[str, Any] | None = None,
+    player_counts: Sequence[int] = (),
 ) -> Spec:
     """`config` has the default of each field of the environment's config."""
     files, carrier = FileDescriptorSet(), StringValue.DESCRIPTOR.full_name
@@ -48,6 +49,7 @@ def schema_spec(
     spec.actor_classes.add(
         name=PLAYER, action_type=carrier, action_schema=json.dumps(action), raw_replies=raw_replies, **seen
     )
+    spec.player_counts.extend(player_counts)
     spec.actor_classes.add(name=JUDGE, gives_feedback=True, **seen)
     for actor_class, names in ((PLAYER, players), (JUDGE, judges)):
         spec.seats.extend(pb.SeatName(name=name, actor_class=actor_class) for name in names)

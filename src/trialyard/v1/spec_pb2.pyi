@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Spec(_message.Message):
-    __slots__ = ("descriptors", "actor_classes", "environment_config_type", "trial_config_type", "seats", "bounds", "teams")
+    __slots__ = ("descriptors", "actor_classes", "environment_config_type", "trial_config_type", "seats", "bounds", "teams", "player_counts")
     class BoundsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -30,6 +30,7 @@ class Spec(_message.Message):
     SEATS_FIELD_NUMBER: _ClassVar[int]
     BOUNDS_FIELD_NUMBER: _ClassVar[int]
     TEAMS_FIELD_NUMBER: _ClassVar[int]
+    PLAYER_COUNTS_FIELD_NUMBER: _ClassVar[int]
     descriptors: bytes
     actor_classes: _containers.RepeatedCompositeFieldContainer[ActorClass]
     environment_config_type: str
@@ -37,7 +38,8 @@ class Spec(_message.Message):
     seats: _containers.RepeatedCompositeFieldContainer[SeatName]
     bounds: _containers.MessageMap[str, Bounds]
     teams: _containers.ScalarMap[str, str]
-    def __init__(self, descriptors: _Optional[bytes] = ..., actor_classes: _Optional[_Iterable[_Union[ActorClass, _Mapping]]] = ..., environment_config_type: _Optional[str] = ..., trial_config_type: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[SeatName, _Mapping]]] = ..., bounds: _Optional[_Mapping[str, Bounds]] = ..., teams: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    player_counts: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, descriptors: _Optional[bytes] = ..., actor_classes: _Optional[_Iterable[_Union[ActorClass, _Mapping]]] = ..., environment_config_type: _Optional[str] = ..., trial_config_type: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[SeatName, _Mapping]]] = ..., bounds: _Optional[_Mapping[str, Bounds]] = ..., teams: _Optional[_Mapping[str, str]] = ..., player_counts: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Bounds(_message.Message):
     __slots__ = ("min", "max", "length", "length_from")
