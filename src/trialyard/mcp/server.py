@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import logging
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from typing import Any
@@ -57,6 +58,7 @@ def _is_allowed(security: Security, path: str, shown: str) -> bool:
 
 
 def _server(tools: Tools) -> MCPServer:
+    logging.getLogger("trialyard").propagate = False  # the SDK adds a root handler, which would repeat each line
     server = MCPServer("trialyard", version=version("trialyard"), instructions=_INSTRUCTIONS, log_level="WARNING")
     for tool in (
         tools.list_games,
