@@ -27,6 +27,7 @@ from trialyard.wire.transport import LOOPBACK, check_port_free, start_server
 log = logging.getLogger("trialyard.service")
 
 _CLOSE_SECONDS = 10.0
+_HANG_SECONDS = 0.5  # a shorter stall may be only a busy machine
 _REDIAL_SECONDS = 0.5
 
 
@@ -220,7 +221,7 @@ class ServiceRunner:
         while not closed.done():
             waited = time.monotonic() - began
             # Code that was already hanging is not waited for.
-            if waited > _CLOSE_SECONDS or self.worker.stalled_for > waited + 0.1:
+            if waited > _CLOSE_SECONDS or self.worker.stalled_for > max(waited + 0.1, _HANG_SECONDS):
                 log.warning("Stopping without waiting for code that has not returned")
                 closed.cancel()
                 return
