@@ -78,7 +78,7 @@ function choices(state, act, trouble) {
   if (state.legal?.length) {
     return h("div.row.moves", { role: "group", "aria-label": "Legal actions" }, state.legal.map((one) => h("button", { onclick: () => act(one.value), "data-key": one.text }, one.text)));
   }
-  const form = build(state.action_schema, "");
+  const form = build(state.action_schema, state.action_schema.type === "string" ? "your move" : "");
   return h("form.stack", { onsubmit: attempt(trouble, () => act(form.read())) }, form.element, h("button.primary", "Send"));
 }
 
