@@ -1,10 +1,9 @@
-"""Writes a dataset to a file that appears whole or not at all."""
+"""Writes a dataset to a file."""
 
 import functools
 import os
-import uuid
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
-from contextlib import aclosing, closing, contextmanager
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing, closing
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,11 +15,11 @@ from trialyard.datasets.rollouts import preference_rows, rollout_rows
 from trialyard.datasets.rows import as_line, as_row
 from trialyard.datasets.selection import Selection
 from trialyard.errors import DamagedTrialError, InputError, choose_from
-from trialyard.exiting import unfinished_files
 from trialyard.launch.connection import connection_to
 from trialyard.launch.orchestrator import Store
 from trialyard.replay.replayer import Replayer
 from trialyard.store.database import store_path
+from trialyard.whole_file import whole_file
 
 FORMATS = ("parquet", "jsonl", "chat", "prompt-completion", "preference", "rollouts", "minari")
 _NO_MATCH = "no decision matches, so nothing was written: `trialyard trials list` shows what there is"
@@ -84,7 +83,7 @@ def export(
         return await _write_lines(file, examples, functools.partial(to_row, metadata=metadata))
 
     async def write(client: Client, replayer: Replayer) -> int:
-        with _whole(destination) as file:
+        with whole_file(destination) as file:
             if not (count := await write_rows(file, client, replayer)):
                 raise InputError(_NO_ROWS.get(kind, _NO_MATCH))
         return count
@@ -103,26 +102,6 @@ def export(
                         raise
 
     return wait_for(write_undamaged())
-
-
-@contextmanager
-def _whole(path: Path) -> Iterator[IO[bytes]]:
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    unfinished_files.add(partial)
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path} is not a regular file")
-        with partial.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        unfinished_files.discard(partial)
-        if partial.parent.is_dir():
-            partial.unlink(missing_ok=True)
 
 
 async def _write_parquet(file: IO[bytes], found: AsyncGenerator[Decision, None], arrays: str) -> int:
