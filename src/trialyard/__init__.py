@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from trialyard.agents.text_actor import TextActor as TextActor
     from trialyard.client.blocking import BlockingClient as BlockingClient
     from trialyard.client.blocking import BlockingTrialHandle as BlockingTrialHandle
+    from trialyard.client.blocking import BlockingWeightsClient as BlockingWeightsClient
     from trialyard.client.client import Client as Client
     from trialyard.client.client import TrialHandle as TrialHandle
     from trialyard.client.history import Attempt as Attempt
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from trialyard.client.results import ServiceInfo as ServiceInfo
     from trialyard.client.results import TrialInfo as TrialInfo
     from trialyard.client.results import TrialResult as TrialResult
+    from trialyard.client.weights import WeightsClient as WeightsClient
     from trialyard.core.events import SeatName as SeatName
     from trialyard.datasets.decisions import Decision as Decision
     from trialyard.datasets.decisions import decisions as decisions
@@ -84,6 +86,8 @@ if TYPE_CHECKING:
     from trialyard.values import Opinion as Opinion
     from trialyard.values import Outcome as Outcome
     from trialyard.values import TrialState as TrialState
+    from trialyard.weights import Weights as Weights
+    from trialyard.weights import WeightsInfo as WeightsInfo
     from trialyard.wire.security import Security as Security
 
 _EXPORTS = {
@@ -95,7 +99,9 @@ _EXPORTS = {
     "training.sb3": "SB3VecEnv",
     "training.pettingzoo": "AECEnv ParallelEnv",
     "training.text": "TextEnv",
-    "client.blocking": "BlockingClient BlockingTrialHandle",
+    "client.blocking": "BlockingClient BlockingTrialHandle BlockingWeightsClient",
+    "client.weights": "WeightsClient",
+    "weights": "Weights WeightsInfo",
     "client.client": "Client TrialHandle",
     "client.history": "Attempt Invalid Note Tick",
     "client.results": "ActorResult ServiceInfo TrialInfo TrialResult",

@@ -20,7 +20,7 @@ class InputError(Error, ValueError):
 
 
 class NotFoundError(InputError):
-    """There is no such trial."""
+    """There is no such trial, or no such weights."""
 
 
 class AccessError(InputError):

@@ -12,6 +12,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from trialyard.client.client import DEFAULT_CONCURRENCY, Client, TrialHandle, session_of
 from trialyard.client.results import TrialResult
+from trialyard.client.weights import WeightsClient
 from trialyard.errors import ContractError
 from trialyard.loops import LoopThread
 from trialyard.spec.params import TrialParams
@@ -101,9 +102,26 @@ class BlockingTrialHandle:
     give_feedback = _waiting(TrialHandle.give_feedback)
 
 
+class BlockingWeightsClient:
+    def __init__(self, counterpart: WeightsClient) -> None:
+        self._async = counterpart
+
+    publish = _waiting(WeightsClient.publish)
+    info = _waiting(WeightsClient.info)
+    get = _waiting(WeightsClient.get)
+    download = _waiting(WeightsClient.download)
+    list = _waiting(WeightsClient.list)
+    watch = _iterating(WeightsClient.watch)
+    delete = _waiting(WeightsClient.delete)
+
+
 class BlockingClient:
     def __init__(self, counterpart: Client) -> None:
         self._async = counterpart
+
+    @property
+    def weights(self) -> BlockingWeightsClient:
+        return BlockingWeightsClient(self._async.weights)
 
     def start(self, params: TrialParams) -> BlockingTrialHandle:
         return BlockingTrialHandle(wait_for(self._async.start(params)))

@@ -10,6 +10,7 @@ from trialyard.client.filters import trial_filter
 from trialyard.client.history import Tick, read_ticks
 from trialyard.client.results import ServiceInfo, TrialInfo, TrialResult, read_trial
 from trialyard.client.session import ClientSession, Factories
+from trialyard.client.weights import WeightsClient
 from trialyard.errors import Error, InputError
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import Implementation, local_participant
@@ -21,6 +22,10 @@ DEFAULT_CONCURRENCY = 16
 class Client:
     def __init__(self, session: ClientSession) -> None:
         self._session = session
+
+    @property
+    def weights(self) -> WeightsClient:
+        return WeightsClient(self._session)
 
     async def start(self, params: TrialParams) -> "TrialHandle":
         """The trial is stored by the time this returns."""

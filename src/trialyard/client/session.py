@@ -104,6 +104,15 @@ class ClientSession:
             self._features = await self.api.call("ListServices", pb.ListServicesRequest())
         return self._features
 
+    async def api_for_weights(self) -> Calls:
+        if not (await self.features()).takes_weights:
+            raise InputError("this orchestrator has no weights for you: it needs an upgrade, or you have only a ticket")
+        return self.api
+
+    async def weights_numbers(self, name: str) -> list[int]:
+        api = await self.api_for_weights()
+        return list((await api.call("ListWeightsNumbers", pb.WeightsReference(name=name))).versions)
+
     def ended(self, wanted: pb.TrialFilter, *, live: bool = False) -> AsyncGenerator[TrialResult, None]:
         found = self.changes(wanted) if live else self.pages(pb.ListTrialsRequest(filter=wanted, oldest_first=True))
         return cast(AsyncGenerator[TrialResult, None], found)

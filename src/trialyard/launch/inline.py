@@ -62,6 +62,9 @@ class _Proxy:
             if not self.is_closed:
                 await self._run(step(is_last=True))
 
+    async def upload(self, method: str, requests: AsyncIterator[Any]) -> Any:
+        return await self._run(self._calls.upload(method, requests))
+
     async def host(self, participant: ParticipantParams, spec: Spec | None) -> Lease:
         lease = await self._run(self._hosting.host(participant, spec))
 

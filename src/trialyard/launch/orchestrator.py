@@ -83,12 +83,17 @@ class Orchestrator:
             self._api = Requests(engine, self._security)
             gateway = Gateway(engine, self._security, self._cogment)
             stack.push_async_callback(engine.recorder.close)
+            stack.push_async_callback(engine.weights.close)
             stack.callback(setattr, self._api, "closed", True)
             try:
                 try:
                     await engine.settle_orphans()
                 except StoreError as error:  # a full store must still open, so that trials can be deleted
                     log.warning("The trials of a lost orchestrator are left as they are, since %s", error)
+                try:
+                    await engine.weights.tidy()
+                except StoreError as error:
+                    log.warning("No weights can be used, since %s", error)
                 if self.metrics_port is not None:
                     # The page has no token, so it leaves the machine only when that is said to be all right.
                     host = self._host if self._security.insecure else LOOPBACK

@@ -24,6 +24,7 @@ from trialyard.orchestrator.progress_log import ProgressLog
 from trialyard.orchestrator.recorder import ActiveTrial, Recorder
 from trialyard.orchestrator.registry import ServiceRegistry
 from trialyard.orchestrator.restorer import Restorer
+from trialyard.orchestrator.weights import WeightsRegistry
 from trialyard.record.codec import read_entries
 from trialyard.record.playback import Playback
 from trialyard.spec.spec import CompiledSpec
@@ -50,6 +51,7 @@ class Engine:
         self._embedded = embedded
         self.recorder = Recorder(store, self._on_store_failure, time_source)
         self.clock = self.recorder.clock
+        self.weights = WeightsRegistry(store)
         self.registry = ServiceRegistry(
             self.recorder, self.clock, lambda: self.placement.retry(), self._on_loss, endpoints
         )

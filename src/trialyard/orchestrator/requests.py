@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -38,6 +38,9 @@ class Requests:
         self._check_open()
         replies: AsyncGenerator[Any, None] = self._method(method)(request)
         return replies
+
+    async def upload(self, method: str, requests: AsyncIterator[Any]) -> Any:
+        return await self.call(method, requests)
 
     async def attach(self, handle_stream: StreamHandler) -> str:
         async def work(end: Pipe, talk: StreamHandler) -> str:
@@ -218,6 +221,7 @@ class Requests:
             takes_training_params=True,
             takes_teams=True,
             takes_rollouts=True,
+            takes_weights=True,
         )
         for link in self._engine.registry.links.values():
             if not link.private:
@@ -231,6 +235,31 @@ class Requests:
                     if request.with_specs and offer.spec_id:
                         entry.specs[name].CopyFrom(offer.announced.spec)
         return listed
+
+    async def publish_weights(self, parts: AsyncIterator[pb.WeightsUpload]) -> pb.WeightsVersion:
+        return await self._engine.weights.publish(parts)
+
+    async def get_weights(self, request: pb.WeightsReference) -> pb.WeightsVersion:
+        return await self._engine.weights.find(request.name, request.version)
+
+    async def read_weights(self, request: pb.ReadWeightsRequest) -> AsyncGenerator[pb.WeightsChunk, None]:
+        async with aclosing(self._engine.weights.read(await self.get_weights(request.weights), request.offset)) as read:
+            async for chunk in read:
+                yield chunk
+
+    async def list_weights(self, request: pb.ListWeightsRequest) -> pb.WeightsList:
+        return pb.WeightsList(versions=await self._engine.weights.page(request.name, request.after))
+
+    async def list_weights_numbers(self, request: pb.WeightsReference) -> pb.WeightsNumbers:
+        return pb.WeightsNumbers(name=request.name, versions=await self._engine.weights.numbers(request.name))
+
+    def watch_weights(self, request: pb.WeightsReference) -> AsyncGenerator[pb.WeightsVersion, None]:
+        return self._engine.weights.watch(request.name, request.version)
+
+    async def delete_weights(self, request: pb.WeightsNumbers) -> pb.Deleted:
+        numbers = set(request.versions)
+        await self._engine.weights.delete(request.name, sorted(numbers))
+        return pb.Deleted(count=len(numbers))
 
     def _method(self, name: str) -> Any:
         return getattr(self, re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower())

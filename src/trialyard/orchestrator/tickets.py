@@ -1,6 +1,6 @@
 """All that the holder of a seat's ticket may ask."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from typing import Any
 
@@ -32,6 +32,9 @@ class SeatRequests:
         async with aclosing(self._requests.stream(method, request)) as replies:
             async for reply in replies:
                 yield pb.TrialList(trials=map(self._seats_view, reply.trials))
+
+    async def upload(self, method: str, requests: AsyncIterator[Any]) -> Any:
+        raise AccessError(TICKET_REFUSAL)
 
     async def _check_same_trial(self) -> None:
         trial = await self._requests.call("GetTrial", pb.TrialId(id=self._trial_id))

@@ -216,18 +216,20 @@ class ListServicesRequest(_message.Message):
     def __init__(self, with_specs: _Optional[bool] = ...) -> None: ...
 
 class ServiceList(_message.Message):
-    __slots__ = ("services", "filters_by_lineup", "takes_training_params", "takes_teams", "takes_rollouts")
+    __slots__ = ("services", "filters_by_lineup", "takes_training_params", "takes_teams", "takes_rollouts", "takes_weights")
     SERVICES_FIELD_NUMBER: _ClassVar[int]
     FILTERS_BY_LINEUP_FIELD_NUMBER: _ClassVar[int]
     TAKES_TRAINING_PARAMS_FIELD_NUMBER: _ClassVar[int]
     TAKES_TEAMS_FIELD_NUMBER: _ClassVar[int]
     TAKES_ROLLOUTS_FIELD_NUMBER: _ClassVar[int]
+    TAKES_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     services: _containers.RepeatedCompositeFieldContainer[ServiceInfo]
     filters_by_lineup: bool
     takes_training_params: bool
     takes_teams: bool
     takes_rollouts: bool
-    def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ..., filters_by_lineup: _Optional[bool] = ..., takes_training_params: _Optional[bool] = ..., takes_teams: _Optional[bool] = ..., takes_rollouts: _Optional[bool] = ...) -> None: ...
+    takes_weights: bool
+    def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ..., filters_by_lineup: _Optional[bool] = ..., takes_training_params: _Optional[bool] = ..., takes_teams: _Optional[bool] = ..., takes_rollouts: _Optional[bool] = ..., takes_weights: _Optional[bool] = ...) -> None: ...
 
 class ServiceInfo(_message.Message):
     __slots__ = ("name", "endpoint", "environments", "actors", "load", "draining", "stalled", "specs")
@@ -255,3 +257,60 @@ class ServiceInfo(_message.Message):
     stalled: bool
     specs: _containers.MessageMap[str, _spec_pb2.Spec]
     def __init__(self, name: _Optional[str] = ..., endpoint: _Optional[str] = ..., environments: _Optional[_Iterable[str]] = ..., actors: _Optional[_Iterable[str]] = ..., load: _Optional[int] = ..., draining: _Optional[bool] = ..., stalled: _Optional[bool] = ..., specs: _Optional[_Mapping[str, _spec_pb2.Spec]] = ...) -> None: ...
+
+class WeightsUpload(_message.Message):
+    __slots__ = ("name", "properties", "data", "sha256")
+    class PropertiesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    properties: _containers.ScalarMap[str, str]
+    data: bytes
+    sha256: str
+    def __init__(self, name: _Optional[str] = ..., properties: _Optional[_Mapping[str, str]] = ..., data: _Optional[bytes] = ..., sha256: _Optional[str] = ...) -> None: ...
+
+class WeightsReference(_message.Message):
+    __slots__ = ("name", "version")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    version: int
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+
+class ReadWeightsRequest(_message.Message):
+    __slots__ = ("weights", "offset")
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    weights: WeightsReference
+    offset: int
+    def __init__(self, weights: _Optional[_Union[WeightsReference, _Mapping]] = ..., offset: _Optional[int] = ...) -> None: ...
+
+class ListWeightsRequest(_message.Message):
+    __slots__ = ("name", "after")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    after: WeightsReference
+    def __init__(self, name: _Optional[str] = ..., after: _Optional[_Union[WeightsReference, _Mapping]] = ...) -> None: ...
+
+class WeightsList(_message.Message):
+    __slots__ = ("versions",)
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    versions: _containers.RepeatedCompositeFieldContainer[_service_pb2.WeightsVersion]
+    def __init__(self, versions: _Optional[_Iterable[_Union[_service_pb2.WeightsVersion, _Mapping]]] = ...) -> None: ...
+
+class WeightsNumbers(_message.Message):
+    __slots__ = ("name", "versions")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    versions: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, name: _Optional[str] = ..., versions: _Optional[_Iterable[int]] = ...) -> None: ...

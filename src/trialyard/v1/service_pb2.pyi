@@ -513,6 +513,35 @@ class Join(_message.Message):
     rollout: int
     def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., seat: _Optional[int] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., environment_name: _Optional[str] = ..., spec_id: _Optional[str] = ..., config: _Optional[bytes] = ..., seed: _Optional[int] = ..., rules: _Optional[str] = ..., max_rejections: _Optional[int] = ..., restoring: _Optional[bool] = ..., lengths: _Optional[_Mapping[str, int]] = ..., recoverable: _Optional[bool] = ..., rollout: _Optional[int] = ...) -> None: ...
 
+class WeightsVersion(_message.Message):
+    __slots__ = ("name", "version", "sha256", "size", "properties", "published_at")
+    class PropertiesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    PUBLISHED_AT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    version: int
+    sha256: str
+    size: int
+    properties: _containers.ScalarMap[str, str]
+    published_at: float
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., sha256: _Optional[str] = ..., size: _Optional[int] = ..., properties: _Optional[_Mapping[str, str]] = ..., published_at: _Optional[float] = ...) -> None: ...
+
+class WeightsChunk(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
 class Past(_message.Message):
     __slots__ = ("frame",)
     FRAME_FIELD_NUMBER: _ClassVar[int]

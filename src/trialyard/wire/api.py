@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any, Protocol
 
@@ -36,7 +36,7 @@ SERVICE = "trialyard.v1.Service"
 _ATTACH = f"/{ORCHESTRATOR.full_name}/Attach"
 CALL_TIMEOUT = 120.0
 RECONNECT_SECONDS = 10.0
-_UNSAFE_TO_REPEAT = ("GiveFeedback", "JoinTrial", "ListServices")
+_UNSAFE_TO_REPEAT = ("GiveFeedback", "JoinTrial", "ListServices", "DeleteWeights")
 _DAMAGED = ("trialyard-damaged", "true")  # a status code of its own would be an outage to older clients
 
 log = logging.getLogger("trialyard.client")
@@ -62,6 +62,8 @@ class Calls(Protocol):
 
     def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]: ...
 
+    async def upload(self, method: str, requests: AsyncIterator[Any]) -> Any: ...
+
 
 class Api(Calls, Protocol):
     async def attach(self, handle_stream: StreamHandler) -> str:
@@ -86,7 +88,7 @@ def stream_handler(admit: Callable[[Any], StreamHandler], *, peer_is_service: bo
 def api_handlers(admit: Callable[[Any], tuple[Calls, StreamHandler]]) -> dict[str, Any]:
     handlers = {"Attach": stream_handler(lambda context: admit(context)[1], peer_is_service=True)}
     for method in ORCHESTRATOR.methods:
-        if not method.client_streaming:
+        if method.name not in handlers:
             handlers[method.name] = _handler(admit, method)
     return handlers
 
@@ -95,6 +97,8 @@ def _handler(admit: Callable[[Any], tuple[Calls, StreamHandler]], method: Any) -
     async def handle(request: Any, context: Any) -> Any:
         try:
             api = admit(context)[0]
+            if method.client_streaming:
+                return await api.upload(method.name, request)
             if not method.server_streaming:
                 return await api.call(method.name, request)
             async with aclosing(api.stream(method.name, request)) as replies:
@@ -105,6 +109,7 @@ def _handler(admit: Callable[[Any], tuple[Calls, StreamHandler]], method: Any) -
         return None
 
     make = grpc.unary_stream_rpc_method_handler if method.server_streaming else grpc.unary_unary_rpc_method_handler
+    make = grpc.stream_unary_rpc_method_handler if method.client_streaming else make
     return make(handle, GetMessageClass(method.input_type).FromString, serialise)
 
 
@@ -160,6 +165,14 @@ class RemoteApi:
             finally:
                 call.cancel()
 
+    async def upload(self, method: str, requests: AsyncIterator[Any]) -> Any:
+        try:
+            return await _upload(
+                self._channel.stream_unary(*self._signature(method))(metadata=self._metadata), requests
+            )
+        except grpc.aio.AioRpcError as error:
+            raise self._translate(error) from None
+
     async def attach(self, handle_stream: StreamHandler) -> str:
         return await _serve_stream(self._channel, _ATTACH, handle_stream, self._metadata)
 
@@ -205,8 +218,24 @@ def _advance(request: Any, reply: Any) -> None:
         request.ids[:] = [trial_id for trial_id in request.ids if trial_id not in told]
     elif isinstance(request, pb.TrialFilter):
         request.since_revision = reply.revision
+    elif isinstance(request, pb.ReadWeightsRequest):
+        request.offset += len(reply.data)
+    elif isinstance(request, pb.WeightsReference):
+        request.version = reply.version
     else:
         request.after = reply.place
+
+
+async def _upload(call: Any, requests: AsyncIterator[Any]) -> Any:
+    """Given the iterator itself, gRPC would turn an exception in it into a cancellation."""
+    try:
+        with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):  # the call's status says why
+            async for request in requests:
+                await call.write(request)
+            await call.done_writing()
+        return await call
+    finally:
+        call.cancel()
 
 
 async def dial_service(address: str, handle_stream: StreamHandler, security: Security) -> str:

@@ -1,0 +1,94 @@
+"""Versioned weights: how they are named, what is known of one version, and how its bytes are checked."""
+
+import hashlib
+import io
+import re
+from collections.abc import AsyncIterable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import IO, Any
+
+from trialyard import pb
+from trialyard.errors import InputError, StoreError
+
+CHUNK_BYTES = 2**20
+LATEST = "latest"
+NAME = r"\w[\w./-]{0,99}"
+_REFERENCE = re.compile(rf"({NAME})@({LATEST}|[1-9][0-9]{{0,17}})")
+
+
+@dataclass(frozen=True, eq=False)
+class WeightsInfo:
+    """One published version. As text it is `NAME@VERSION`."""
+
+    name: str
+    version: int
+    sha256: str
+    size: int
+    properties: Mapping[str, str]
+    published_at: datetime
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {name: getattr(self, name) for name in ("name", "version", "sha256", "size", "properties")}
+        return {**fields, "published_at": self.published_at.isoformat()}
+
+
+@dataclass(frozen=True, eq=False)
+class Weights(WeightsInfo):
+    """A version with its bytes, which Trialyard never looks into."""
+
+    data: bytes = field(repr=False)
+    model: Any = field(default=None, repr=False)
+    """In a seat: what the actor's `load_weights` made of them."""
+
+
+def read_info(wire: pb.WeightsVersion) -> WeightsInfo:
+    published_at = datetime.fromtimestamp(wire.published_at, UTC)
+    return WeightsInfo(wire.name, wire.version, wire.sha256, wire.size, dict(wire.properties), published_at)
+
+
+def with_data(wire: pb.WeightsVersion, data: bytes, model: Any = None) -> Weights:
+    return Weights(**vars(read_info(wire)), data=data, model=model)
+
+
+def reference_to(wire: pb.WeightsVersion) -> str:
+    return f"{wire.name}@{wire.version}"
+
+
+def is_reference(text: object) -> bool:
+    return isinstance(text, str) and bool(_REFERENCE.fullmatch(text))
+
+
+def read_reference(text: object) -> tuple[str, int]:
+    """The name, and the version or 0 for the latest."""
+    if not (found := isinstance(text, str) and _REFERENCE.fullmatch(text)):
+        raise InputError(f"{text!r} names no version of some weights: write NAME@7 or NAME@{LATEST}")
+    return found[1], 0 if found[2] == LATEST else int(found[2])
+
+
+def check_weights_name(name: object) -> None:
+    if not (isinstance(name, str) and re.fullmatch(NAME, name)):
+        raise InputError(f"{name!r} cannot be a name of weights: use up to 100 letters, digits and _ . / -")
+
+
+async def write_checked(version: pb.WeightsVersion, chunks: AsyncIterable[Any], file: IO[bytes]) -> None:
+    digest = hashlib.sha256()
+    async for chunk in chunks:
+        digest.update(data := chunk.data)
+        file.write(data)
+        if file.tell() > version.size:
+            break
+    if digest.hexdigest() != version.sha256:
+        raise damaged(version, "their hash is not the one that was published")
+
+
+async def read_checked(version: pb.WeightsVersion, chunks: AsyncIterable[Any]) -> bytes:
+    await write_checked(version, chunks, gathered := io.BytesIO())
+    return gathered.getvalue()  # which makes no copy
+
+
+def damaged(version: pb.WeightsVersion, why: str) -> StoreError:
+    return StoreError(f"the weights {reference_to(version)} are damaged: {why}. Publish them again")
