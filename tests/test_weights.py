@@ -7,7 +7,7 @@ import random
 from contextlib import aclosing
 
 import pytest
-from support import free_ports, until
+from support import free_ports, json_lines, trialyard, until
 
 import trialyard as ty
 from trialyard import pb
@@ -134,3 +134,16 @@ async def test_damage_is_noticed_and_publishing_again_mends_it(remote, folder, t
     assert not list(tmp_path.glob("*copy*"))
     await remote.weights.publish("c4", b"weights")
     assert (await remote.weights.get("c4@1")).data == b"weights"
+
+
+def test_the_command_publishes_lists_gets_watches_and_deletes(tmp_path, spawn):
+    (tmp_path / "net").write_bytes(LARGE)
+    assert trialyard("weights", "publish", "c4", tmp_path / "net", "--property", "step=10").stdout == "c4@1\n"
+    (watcher := spawn("trialyard", "weights", "watch", "c4")).wait_for("step=10")
+    trialyard("weights", "publish", "c4", "-", stdin="second")
+    watcher.wait_for("c4@2")
+    trialyard("weights", "get", "c4@1", tmp_path / "copy")
+    assert (tmp_path / "copy").read_bytes() == LARGE
+    assert "'c4' has 1..2" in trialyard("weights", "delete", "c4@1..3", status=2).stderr
+    assert "Deleted 1 version." in trialyard("weights", "delete", "c4@1..1").stdout
+    assert [(one["version"], one["size"]) for one in json_lines(trialyard("weights", "list", "--json"))] == [(2, 6)]

@@ -3,18 +3,20 @@
 import hashlib
 import io
 import re
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import IO, Any
 
 from trialyard import pb
-from trialyard.errors import InputError, StoreError
+from trialyard.errors import InputError, NotFoundError, StoreError
 
 CHUNK_BYTES = 2**20
 LATEST = "latest"
+_MOST_NAMED = 20
 NAME = r"\w[\w./-]{0,99}"
 _REFERENCE = re.compile(rf"({NAME})@({LATEST}|[1-9][0-9]{{0,17}})")
+_RANGE = re.compile(rf"({NAME})@([0-9]{{1,18}})\.\.({LATEST}|[0-9]{{1,18}})(?::([1-9][0-9]{{0,17}}))?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +69,27 @@ def read_reference(text: object) -> tuple[str, int]:
     if not (found := isinstance(text, str) and _REFERENCE.fullmatch(text)):
         raise InputError(f"{text!r} names no version of some weights: write NAME@7 or NAME@{LATEST}")
     return found[1], 0 if found[2] == LATEST else int(found[2])
+
+
+def is_range(text: object) -> bool:
+    return isinstance(text, str) and bool(_RANGE.fullmatch(text))
+
+
+def select(text: str, numbers: Sequence[int]) -> list[int]:
+    """Which of a name's versions `NAME@FIRST..LAST[:STEP]` or a reference means. A range keeps both of its ends."""
+    if not (found := _RANGE.fullmatch(text)):
+        return [read_reference(text)[1] or numbers[-1]]
+    first, last = int(found[2]), numbers[-1] if found[3] == LATEST else int(found[3])
+    if not (within := [number for number in numbers if first <= number <= last]) or last > numbers[-1]:
+        raise NotFoundError(f"there is no {text}; '{found[1]}' has {in_ranges(numbers)}")
+    return sorted({*within[:: int(found[4] or 1)], within[-1]})
+
+
+def in_ranges(numbers: Sequence[int]) -> str:
+    known = set(numbers)
+    firsts, lasts = ([number for number in numbers if number + step not in known] for step in (-1, 1))
+    ranges = [f"{first}..{last}" if first < last else str(first) for first, last in zip(firsts, lasts, strict=True)]
+    return "..., " * (len(ranges) > _MOST_NAMED) + ", ".join(ranges[-_MOST_NAMED:])
 
 
 def check_weights_name(name: object) -> None:

@@ -21,6 +21,7 @@ from trialyard.cli import (
     supervise,
     trials,
     web,
+    weights,
 )
 from trialyard.cli.interrupts import handle_interrupts
 from trialyard.cli.terminal import warn
@@ -52,6 +53,7 @@ for command in (
     evaluate.evaluate,
     replay.replay,
     export.export,
+    weights.weights,
     web.web,
     mcp.mcp,
     games.games,

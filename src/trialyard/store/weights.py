@@ -15,7 +15,7 @@ from trialyard import pb
 from trialyard.errors import NotFoundError, StoreError, choose_from
 from trialyard.store.database import Database, beside
 from trialyard.store.owners import Owner, died_at, forget
-from trialyard.weights import damaged
+from trialyard.weights import damaged, in_ranges
 
 _FORMAT = 1
 _TABLES = (
@@ -27,7 +27,6 @@ _TABLES = (
 _PARTIAL = "partial-"
 _SYNC_BYTES = 2**25  # so that the store's own commits never queue behind much more
 _SPARE_BYTES = 2**26  # of the disk, for the running trials
-_MOST_NAMED = 20
 
 
 class Upload:
@@ -93,7 +92,7 @@ class WeightsStore:
         which = "= ?" if version else "> ? ORDER BY version DESC LIMIT 1"
         for row in self._query(f"SELECT * FROM versions WHERE name = ? AND version {which}", name, version):
             return _version(row)
-        raise NotFoundError(f"there is no {name}@{version}; '{name}' has {_in_ranges(self.numbers(name))}")
+        raise NotFoundError(f"there is no {name}@{version}; '{name}' has {in_ranges(self.numbers(name))}")
 
     def numbers(self, name: str) -> list[int]:
         if rows := self._query("SELECT version FROM versions WHERE name = ? ORDER BY version", name):
@@ -178,13 +177,6 @@ def _version(row: Sequence[Any]) -> pb.WeightsVersion:
         name=name, version=number, sha256=sha256, size=size, published_at=published_at,
         properties=json.loads(properties),
     )  # fmt: skip
-
-
-def _in_ranges(numbers: Sequence[int]) -> str:
-    known = set(numbers)
-    firsts, lasts = ([number for number in numbers if number + step not in known] for step in (-1, 1))
-    ranges = [f"{first}..{last}" if first < last else str(first) for first, last in zip(firsts, lasts, strict=True)]
-    return "..., " * (len(ranges) > _MOST_NAMED) + ", ".join(ranges[-_MOST_NAMED:])
 
 
 @contextmanager
