@@ -35,6 +35,8 @@ class ActorResult:
     """Nobody has joined this seat yet."""
     team: str | None = None
     role: str | None = None
+    weights: str | None = None
+    """The version that played, as `NAME@7`."""
 
     def to_json(self) -> dict[str, Any]:
         fields = {"return" if name == "total_reward" else name: getattr(self, name) for name in self.__slots__}
@@ -128,7 +130,7 @@ def _read_actor(actor: pb.ActorInfo) -> ActorResult:
         actor.answers, actor.rejected, actor.unreadable, actor.timeouts, actor.seconds,
         dict(sorted(actor.usage.items())) if actor.usage else {},
         read_end(actor.dropped) if actor.HasField("dropped") else None, actor.observer, actor.open,
-        actor.team or None, actor.role or None,
+        actor.team or None, actor.role or None, actor.weights or None,
     )  # fmt: skip
 
 

@@ -176,6 +176,8 @@ class ClientSession:
                 raise InputError("this orchestrator would ignore the teams: upgrade it")
             if any(params.rollout is not None for params in trials) and not (await self.features()).takes_rollouts:
                 raise InputError("this orchestrator would play all the rollouts of a seed alike: upgrade it")
+            if any(actor.weights for wire in shared.values() for actor in wire.actors):
+                await self.api_for_weights()
             return (await self.api.call("StartTrials", request)).ids[:], [*leases.values()]
         except Exception:
             for lease in leases.values():

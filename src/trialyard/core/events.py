@@ -76,6 +76,7 @@ class Join:
     recoverable: bool = False
     restoring: bool = False
     rollout: int | None = None
+    weights: pb.WeightsVersion | None = None
 
 
 @dataclass(slots=True)

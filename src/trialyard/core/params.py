@@ -28,6 +28,8 @@ def check_participants(params: pb.TrialParams) -> None:
         raise InputError("a trial needs at least one actor")
     if params.environment.endpoint == OPEN_SEAT:
         raise InputError(f"only an actor's endpoint can be '{OPEN_SEAT}'")
+    if params.environment.weights:
+        raise InputError("only an actor can be given weights")
     names: set[str] = set()
     for participant in (params.environment, *params.actors):
         check_participant(participant, names)
@@ -44,6 +46,8 @@ def check_participant(params: pb.ParticipantParams, taken_names: set[str]) -> No
     check_endpoint(params.endpoint)
     check_seconds("response_timeout", params.response_timeout)
     check_seconds("initial_connection_timeout", params.initial_connection_timeout)
+    if params.weights and params.endpoint == OPEN_SEAT:
+        raise InputError(f"whoever joins the open seat '{name}' brings an actor of their own, so it takes no weights")
     if params.HasField("default_action") and not params.optional:
         raise InputError(f"'{name}' has a default_action, which only an optional actor plays: add `optional: true`")
 

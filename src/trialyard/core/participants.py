@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from trialyard import pb
 from trialyard.core.events import ALL_AIDS, ON_REQUEST, Entry, Event, Lengths, SeatName, Step, read_uses
 from trialyard.core.stalls import Stalls
+from trialyard.weights import reference_to
 
 DEFAULT_RESPONSE_TIMEOUT = 60.0
 OPEN_SEAT_TIMEOUT = 600.0
@@ -114,6 +115,7 @@ class Role:
         self.params = params
         self.name, self.actor_class, self.config = params.name, params.actor_class, params.config
         self.endpoint, self.implementation = params.endpoint, params.implementation
+        self.weights = params.pinned_weights if params.HasField("pinned_weights") else None
         self.timeout = limit(params.response_timeout) if params.HasField("response_timeout") else None
         self.waits_for_connection = params.endpoint == OPEN_SEAT or params.HasField("initial_connection_timeout")
         if params.HasField("initial_connection_timeout"):
@@ -121,6 +123,14 @@ class Role:
         else:
             # Any other participant gets one connection attempt, which has a timeout of its own.
             self.connection_timeout = OPEN_SEAT_TIMEOUT if params.endpoint == OPEN_SEAT else math.inf
+
+
+def label_of(actor: pb.ParticipantParams, implementation: str) -> str:
+    """A label that says which weights were asked for says which were given."""
+    if not actor.HasField("pinned_weights"):
+        return actor.label or implementation
+    label = actor.label or f"{implementation}?weights={actor.weights}"
+    return label.replace(f"weights={actor.weights}", f"weights={reference_to(actor.pinned_weights)}")
 
 
 class Lineup:
@@ -138,7 +148,8 @@ class Lineup:
                 name=actor.name,
                 actor_class=actor.actor_class,
                 implementation=actor.implementation,
-                label=actor.label or actor.implementation,
+                label=label_of(actor, actor.implementation),
+                weights=reference_to(actor.pinned_weights) if actor.HasField("pinned_weights") else "",
                 open=actor.endpoint == OPEN_SEAT,
                 team=actor.team,
             )

@@ -167,7 +167,7 @@ class TrialMachine:
         if seat.info.endpoint:  # it was named when it was claimed
             seat.info.open = False
         elif offer.name != seat.role.implementation or seat.role.endpoint == OPEN_SEAT:
-            seat.info.implementation, seat.info.label = offer.name, seat.params.label or offer.name
+            seat.info.implementation, seat.info.label = offer.name, participants.label_of(seat.params, offer.name)
             seat.info.open = False
         seat.waiting_since, seat.waited = None, 0.0
         is_watcher = offer.aids_on_request and not offer.uses & events.ONLY_WHEN_ASKED
@@ -291,7 +291,7 @@ class TrialMachine:
                 join = events.Join(
                     seat.slot, self.id, seat.offer.name, seat.index, self.lineup.names, self.environment.name,
                     self.spec_id, seat.role.config, seat_seed(seed, seat.index), rules, most, lengths,
-                    self._clock_delay > 0, False, rollout,
+                    self._clock_delay > 0, False, rollout, seat.role.weights,
                 )  # fmt: skip
                 seat.send(join, len(join.config) + len(rules))
                 if seat.uses & events.SHOWN:

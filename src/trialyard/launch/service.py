@@ -107,7 +107,7 @@ def run_service(service: ServiceRunner) -> None:
             if service.orchestrator is not None:
                 log.info("Finishing the running trials. Ask again to stop now")
                 await until_done_or(service.drain(), insist, DRAIN_SECONDS)
-        log.info("ServiceRunner stopped")
+        log.info("Service stopped")
 
     show_logs()
     run_server(main())

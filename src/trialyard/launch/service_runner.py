@@ -7,7 +7,7 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ from trialyard.service.session import ServiceContext, Session
 from trialyard.service.text_game import is_text_game, spec_of_game
 from trialyard.service.worker import ThreadWorker, Worker
 from trialyard.spec.spec import CompiledSpec, compiled
-from trialyard.wire.api import SERVICE, Api, RemoteApi, StreamHandler, stream_handler
+from trialyard.wire.api import SERVICE, Api, RemoteApi, StreamHandler, put_weights_handler, stream_handler
 from trialyard.wire.channel import Channel
 from trialyard.wire.security import Security, admit, check_exposure
 from trialyard.wire.transport import LOOPBACK, check_port_free, start_server
@@ -91,7 +91,10 @@ class ServiceRunner:
             if self.port is not None:
                 server, self.port = await start_server(
                     SERVICE,
-                    {"Run": stream_handler(self._admit, peer_is_service=False)},
+                    {
+                        "Run": stream_handler(self._admit, peer_is_service=False),
+                        "PutWeights": put_weights_handler(self._take_weights),
+                    },
                     self.host,
                     self.port,
                     self._security,
@@ -128,6 +131,14 @@ class ServiceRunner:
             raise AccessError("a ticket is no service's token")
         return self.serve_stream
 
+    async def _take_weights(self, chunks: AsyncIterator[pb.WeightsChunk], context: object) -> None:
+        self._admit(context)
+        request_id = (await anext(chunks, pb.WeightsChunk())).request
+        for session in self._sessions:
+            if session.weights_source.expects(request_id):
+                return await session.weights_source.take(request_id, chunks)
+        raise InputError("this service has not asked for these weights")
+
     async def _is_idle(self, session: Session) -> bool:
         """A stalled service cannot read the Drain from its stream, so it asks the orchestrator for its load."""
         if self._api is None or not session.endpoint.done():
@@ -151,7 +162,7 @@ class ServiceRunner:
     async def _attach(self, api: Api) -> tuple[str, asyncio.Task[str]]:
         """Dials in once. Returns its endpoint, and the task that works the stream."""
         opened: asyncio.Future[Session] = asyncio.get_running_loop().create_future()
-        task = asyncio.create_task(api.attach(lambda channel: self.serve_stream(channel, opened)))
+        task = asyncio.create_task(api.attach(lambda channel: self.serve_stream(channel, opened, api)))
         self._attachments = [*(other for other in self._attachments if not other.done()), task]
         await _first_of(opened, task)
         if opened.done():
@@ -180,10 +191,12 @@ class ServiceRunner:
             tried.set()
             await asyncio.sleep(_REDIAL_SECONDS)
 
-    async def serve_stream(self, channel: Channel, opened: asyncio.Future[Session] | None = None) -> str:
+    async def serve_stream(
+        self, channel: Channel, opened: asyncio.Future[Session] | None = None, api: Api | None = None
+    ) -> str:
         if self.draining:
             return "the service is stopping"
-        session = Session(channel, self._context)
+        session = Session(channel, self._context, api)
         self._sessions[session] = asyncio.Event()
         if opened:
             opened.set_result(session)

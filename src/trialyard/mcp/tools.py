@@ -175,7 +175,7 @@ class Tools:
 
 
 def _left_open(actor: Any) -> Any:
-    nobody: Json = {"implementation": "", "label": "", "options": {}}
+    nobody: Json = {"implementation": "", "label": "", "options": {}, "weights": None}
     return dataclasses.replace(actor, endpoint=OPEN_SEAT, initial_connection_timeout=Human.response_timeout, **nobody)
 
 

@@ -53,7 +53,7 @@ class Engine:
         self.clock = self.recorder.clock
         self.weights = WeightsRegistry(store)
         self.registry = ServiceRegistry(
-            self.recorder, self.clock, lambda: self.placement.retry(), self._on_loss, endpoints
+            self.recorder, self.weights, lambda: self.placement.retry(), self._on_loss, endpoints
         )
         self._restorer = Restorer(self.recorder, self.clock)
         self.placement: Placement = Placement(self.registry, self._restorer, self.clock)
@@ -85,6 +85,7 @@ class Engine:
         if expected:
             expected.check()
         trials, ids = request.trials[:], new_ids(len(request.trials))
+        await self.weights.pin(trials)
         # What depends only on who takes part is checked once, for the first trial of each kind.
         kinds: dict[object, tuple[pb.TrialParams, Lineup]] = {}
         lineups = []
@@ -326,6 +327,7 @@ def _check_repeat(trial: NewTrial, stored: bytes) -> None:
     for params in both:
         params.environment.ClearField("unrecorded_options")  # an older client gave none
         for participant in (params.environment, *params.actors):
+            participant.ClearField("pinned_weights")  # the latest may be another by now
             if participant.endpoint.startswith(ATTACHED):
                 participant.endpoint = ATTACHED  # a client that retries may have connected anew
     if both[0] != both[1]:

@@ -12,15 +12,15 @@ from trialyard.core.params import ATTACHED, check_name, check_seconds
 from trialyard.core.participants import AnnouncedImplementation, History, Participant, SeatState
 from trialyard.core.stalls import Stalls
 from trialyard.core.trial import TrialMachine
-from trialyard.errors import InputError, choose_from
+from trialyard.errors import Error, InputError, UnreachableError, choose_from
 from trialyard.limits import PAYLOAD_MIB
-from trialyard.orchestrator.clock import Clock
 from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.orchestrator.link import ServiceLink
 from trialyard.orchestrator.recorder import Recorder
+from trialyard.orchestrator.weights import WeightsRegistry
 from trialyard.spec.payloads import SpecPayloads
 from trialyard.spec.spec import CompiledSpec
-from trialyard.wire.channel import Channel, Pipe
+from trialyard.wire.channel import Channel, Pipe, Upload
 from trialyard.wire.codec import EventBatch
 from trialyard.wire.frames import to_frame
 
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 GREETING_SECONDS = 10.0
 SILENT = f"it did not answer within {GREETING_SECONDS:g} s"
+_MOST_WEIGHTS_REQUESTS = 100_000
 _ENVELOPE_BYTES = 2**16  # what a frame may hold beside its payload
 
 
@@ -37,7 +38,7 @@ class NativeLink(ServiceLink):
         channel: Channel,
         endpoint: str,
         recorder: Recorder,
-        clock: Clock,
+        weights: WeightsRegistry,
         on_hello: Callable[["NativeLink"], None],
         *,
         private: bool = False,
@@ -49,7 +50,9 @@ class NativeLink(ServiceLink):
         self._largest = PAYLOAD_MIB.value * 2**20
         self._channel = channel
         self._recorder = recorder
-        self._clock = clock
+        self._clock = recorder.clock
+        self._weights = weights
+        self._puts: set[asyncio.Task[None]] = set()
         self._on_hello = on_hello
         self._asks_for_aids = asks_for_aids
         self._greeted = False
@@ -74,6 +77,8 @@ class NativeLink(ServiceLink):
             return await self._channel.run(self._receive)
         finally:
             self._silence.cancel()
+            for task in self._puts:
+                task.cancel()
 
     def _await_hello(self, until: float) -> None:
         if (left := until - self._clock.now()) > 0:  # the clock stands still while the orchestrator does
@@ -188,9 +193,23 @@ class NativeLink(ServiceLink):
         elif kind == "aids_request":
             reply = pb.AidsReply(tick=frame.aids_request.tick, aid=frame.aids_request.aid, refusal="the trial is over")
             self.send_now(pb.Frame(slot=frame.slot, aids_reply=reply))
+        elif kind == "weights_request":
+            if self._channel.put_weights is None or len(self._puts) >= _MOST_WEIGHTS_REQUESTS:
+                self.stop("it asked for weights that it must read by itself, or for too many")
+            else:
+                self._puts.add(task := asyncio.create_task(self._put_weights(frame, self._channel.put_weights)))
+                task.add_done_callback(self._puts.discard)
         elif kind in ("message", "feedback"):
             refusal = pb.Refusal(detail=f"the {kind} for '{getattr(frame, kind).to}' came after the trial's end")
             self.send(pb.Frame(slot=frame.slot, refusal=refusal))
+
+    async def _put_weights(self, frame: pb.Frame, upload: Upload) -> None:
+        try:
+            await self._weights.put(frame.weights_request, upload)
+        except Error as error:
+            failure = frame.weights_request.failure
+            failure.detail, failure.permanent = str(error), not isinstance(error, UnreachableError)
+            self.send_now(frame)
 
     def _greet(self, frame: pb.Frame) -> None:
         if not frame.HasField("hello"):

@@ -181,6 +181,8 @@ class Placement:
                     continue
             if not (is_actor or offer.announced.takes_reset) and trial.reset.HasField("options"):
                 raise InputError(f"the environment '{name}' cannot be given reset's options: upgrade its service")
+            if role.weights is not None and not offer.announced.takes_weights:
+                raise InputError(f"'{offer.name}' takes no weights: it is a bundled actor, or its service is too old")
             return link, offer
         if mismatch:
             raise InputError(

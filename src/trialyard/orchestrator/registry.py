@@ -8,11 +8,11 @@ from functools import partial
 
 from trialyard.core.params import ATTACHED, DIALLED
 from trialyard.core.trial import TrialMachine
-from trialyard.orchestrator.clock import Clock
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.orchestrator.link import Dialler, ServiceLink
 from trialyard.orchestrator.native_link import SILENT, NativeLink
 from trialyard.orchestrator.recorder import Recorder
+from trialyard.orchestrator.weights import WeightsRegistry
 from trialyard.wire.api import dial_service
 from trialyard.wire.channel import ANOTHER_KIND, Channel, Pipe
 
@@ -23,7 +23,7 @@ class ServiceRegistry:
     def __init__(
         self,
         recorder: Recorder,
-        clock: Clock,
+        weights: WeightsRegistry,
         on_connection: Callable[[], None],
         on_loss: Callable[[list[TrialMachine]], None],
         endpoints: Endpoints,
@@ -37,7 +37,7 @@ class ServiceRegistry:
         self.failures: dict[str, str] = {}
         """Why an endpoint's last dial failed."""
         self._recorder = recorder
-        self._clock = clock
+        self._weights = weights
         self._on_connection = on_connection
         self._all: set[ServiceLink] = set()
         self._dialling: dict[str, asyncio.Event] = {}
@@ -106,7 +106,7 @@ class ServiceRegistry:
     async def _serve_stream(self, endpoint: str, channel: Channel, *, private: bool = False) -> str:
         asks = isinstance(channel, Pipe) or not self.is_inline
         link = NativeLink(
-            channel, endpoint, self._recorder, self._clock, self._register, private=private, asks_for_aids=asks
+            channel, endpoint, self._recorder, self._weights, self._register, private=private, asks_for_aids=asks
         )
         return await self._run_link(link)
 

@@ -3,20 +3,23 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+import hmac
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from trialyard import pb
-from trialyard.errors import InputError, NotFoundError, UnreachableError
+from trialyard.errors import AccessError, InputError, NotFoundError, UnreachableError
 from trialyard.orchestrator.recorder import POLL_INTERVAL
 from trialyard.store.thread import StoreThread
 from trialyard.store.weights import WeightsStore
-from trialyard.weights import CHUNK_BYTES, check_weights_name
+from trialyard.weights import CHUNK_BYTES, check_weights_name, read_reference
+from trialyard.wire.channel import Upload
 
 Result = TypeVar("Result")
 
 _PAGE = 1000
+_MOST_PUTS = 64
 _MOST_PROPERTY_BYTES = 2**14  # each seat is sent them
 _LARGEST_NUMBER = 2**62  # that SQLite is given
 
@@ -25,6 +28,7 @@ class WeightsRegistry:
     def __init__(self, store: Path) -> None:
         self._store = WeightsStore(store)
         self._published = asyncio.Event()
+        self._putting = asyncio.Semaphore(_MOST_PUTS)
         self._is_closed = False
 
     async def tidy(self) -> None:
@@ -63,6 +67,31 @@ class WeightsRegistry:
 
     async def find(self, name: str, version: int) -> pb.WeightsVersion:
         return await self._call(self._store.find, name, min(version, _LARGEST_NUMBER))
+
+    async def pin(self, trials: Iterable[pb.TrialParams]) -> None:
+        """Fixes each seat's version. In one call, `latest` means the same for all."""
+        found: dict[str, pb.WeightsVersion] = {}
+        for actor in (actor for params in trials for actor in params.actors):
+            if reference := actor.weights:
+                found[reference] = found.get(reference) or await self.find(*read_reference(reference))
+                actor.pinned_weights.CopyFrom(found[reference])
+            elif actor.HasField("pinned_weights"):
+                raise InputError("pinned_weights is the orchestrator's to set")
+
+    async def put(self, request: pb.WeightsRequest, upload: Upload) -> None:
+        """For a service that was dialled, and so cannot call us."""
+        version = await self.find(request.weights.name, request.weights.version)
+        if not hmac.compare_digest(version.sha256.encode(), request.weights.sha256.encode()):
+            raise AccessError("no seat in this service has these weights")
+
+        async def chunks() -> AsyncGenerator[pb.WeightsChunk, None]:
+            yield pb.WeightsChunk(request=request.id)
+            async with contextlib.aclosing(self.read(version)) as read:
+                async for chunk in read:
+                    yield chunk
+
+        async with self._putting, contextlib.aclosing(chunks()) as all_chunks:
+            await upload(all_chunks)
 
     async def numbers(self, name: str) -> list[int]:
         return await self._call(self._store.numbers, name)

@@ -19,6 +19,7 @@ from trialyard.spec.json_space import TextSpace
 from trialyard.spec.space import Space
 from trialyard.spec.spec import Spec
 from trialyard.values import End, Feedback, Message, Outcome
+from trialyard.weights import Weights
 
 
 class Forfeit(Error):  # noqa: N818
@@ -94,6 +95,8 @@ class Seat:
     _uses: int
     """The aids that it is always given."""
     _sender: _Sender
+    weights: Weights | None = None
+    """The version that the seat named."""
 
     def send(self, content: object, to: str) -> None:
         """Sends a string or one of the spec's messages to a name, `CLASS.*` or `*`."""
@@ -270,6 +273,13 @@ class _Hooks:
     """Seconds for a turn; 0 is no limit. None: 60."""
     errors_are_outages: bool = False
     """For an actor that only relays another's moves: an exception in any of its methods is then never a loss."""
+
+    def load_weights(self, weights: Weights) -> Any:
+        """Makes `seat.weights.model` out of `weights.data`, once for all the seats that have this version.
+
+        A plain `def` is run on a thread of its own.
+        """
+        return None
 
     def on_start(self, seat: Seat) -> Awaitable[None] | None:
         return None

@@ -1,5 +1,6 @@
 """Translates between events and the actor in one seat."""
 
+import asyncio
 import inspect
 import json
 import time
@@ -11,12 +12,14 @@ from typing import Any
 from trialyard import pb
 from trialyard.core import events
 from trialyard.core.addressing import check_feedback, check_giver, receivers
+from trialyard.core.faults import LONGEST_WAIT
 from trialyard.errors import ContractError
 from trialyard.service import actor as actors
 from trialyard.service.actor import Actor, Ending, Forfeit, PastTurn, Reply, Seat, Turn, Unavailable, Unreadable
 from trialyard.service.encoding import to_json, wire_text
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance, InstanceHost, Work, await_if_needed, continuation
+from trialyard.service.weights_cache import CachedVersion
 from trialyard.spec.spec import CompiledSpec
 from trialyard.values import OUTCOMES, Feedback, Message, read_end, read_opinion
 from trialyard.wire.frames import from_orchestrator
@@ -28,6 +31,8 @@ _NO_TURN = events.Turn(0, 0, b"", 0.0, False)
 
 class ActorInstance(Instance):
     _seat: Any
+    _weights: CachedVersion | None = None  # held, so that other seats share it even if the cache has let it go
+    _is_loading = False
 
     def __init__(self, host: InstanceHost, join: events.Join, add_to_batch: AddToBatch | None) -> None:
         super().__init__(host, join, join.seats[join.seat].name, join.environment_name)
@@ -66,13 +71,36 @@ class ActorInstance(Instance):
         )
         if isinstance(actor, Actor):
             actor.seat = self._seat
+        if join.weights is not None:
+            return self._load_and_start(join.weights)
         return continuation(actor.on_start(self._seat))
+
+    def _load_and_start(self, version: pb.WeightsVersion) -> Work:
+        self._weights = self.host.take_weights(version)
+        if not (loading := self._weights.load(self.implementation, self._actor, self.host.fetch_weights)).done():
+            self._is_loading = True
+            try:
+                yield asyncio.shield(loading)
+            except Unavailable:
+                self._actor = None  # it was never started, so it is not ended or closed
+                raise
+            finally:
+                self._is_loading = False
+            self._set_clock_for_loading(0)
+        self._seat.weights = loading.result()
+        yield from await_if_needed(self._actor.on_start(self._seat))
+
+    def _set_clock_for_loading(self, seconds: float) -> None:
+        if self._latest.act:
+            self.host.send(pb.Frame(slot=self.slot, wait=pb.Wait(tick=self._latest.tick, seconds=seconds)), 0)
 
     def receive(self, event: events.Event) -> None:
         if type(event) is events.Turn:
             self._latest = event
             if self._deciding:
                 self._stop_deciding()
+            elif self._is_loading:
+                self._set_clock_for_loading(LONGEST_WAIT)
             self.run(self._on_turn, event)
             if self._observes and not event.act:
                 self.run(self._report_progress)
@@ -274,7 +302,10 @@ class ActorInstance(Instance):
     def _on_ending(self, ending: events.Ending) -> None:
         self.over = self._told_of_end = True
         self._may_grade, self._present_tick = ending.linger, ending.tick
-        if self._deciding or (self.busy and ending.end.actor == self.name):
+        if self._is_loading and not ending.linger:
+            self._actor, self.failed = None, True  # it was never started, so it is given nothing
+            self.interrupt()
+        elif self._deciding or (self.busy and ending.end.actor == self.name):
             self.interrupt()
         if ending.linger or self._actor is None or actors.overrides(self._actor, "on_end"):
             self.run(self._end, ending)
@@ -303,5 +334,7 @@ class ActorInstance(Instance):
             if isinstance(self._actor, Actor) and (closing := self._actor.close()) is not None:
                 yield from await_if_needed(closing)
         finally:
-            self._actor = self._seat = None  # they refer back to us, and a cycle waits for the collector
+            self._actor = self._seat = self._weights = (
+                None  # they refer back to us, and a cycle waits for the collector
+            )
             self.finish_closing()

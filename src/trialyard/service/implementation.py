@@ -57,6 +57,7 @@ class Implementation:
             announced.MergeFrom(pb.Implementation(competitive=model.competitive, max_rejections=model.max_rejections))
             return announced
         announced.reports_progress, self.errors_are_outages = True, model.errors_are_outages
+        announced.takes_weights = not model.__module__.startswith("trialyard.")
         if model.uses is None:
             # Peers that take no requests compute these two in case. An image costs too much for that.
             announced.aids_on_request = announced.uses.legal_actions = announced.uses.text = True

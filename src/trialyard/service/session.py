@@ -8,7 +8,7 @@ import contextlib
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 
 from trialyard import pb
 from trialyard.core.events import Event, Join, Start, Turn
@@ -20,8 +20,11 @@ from trialyard.service.batching import Batcher
 from trialyard.service.environment_instance import EnvironmentInstance
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance
+from trialyard.service.weights_cache import WeightsCache
+from trialyard.service.weights_source import WeightsSource
 from trialyard.service.worker import RunningCode, Worker
 from trialyard.spec.spec import CompiledSpec
+from trialyard.wire.api import Calls
 from trialyard.wire.channel import CLOSED, Channel
 from trialyard.wire.codec import EventBatch
 from trialyard.wire.outbox import Outbox
@@ -43,14 +46,20 @@ class ServiceContext:
         self.environments = environments
         self.actors = actors
         self.batchers = {name: Batcher(actor.shared, name, worker) for name, actor in actors.items() if actor.shared}
+        self.weights = WeightsCache()
         self.unclosed: dict[Instance, asyncio.TimerHandle | None] = {}
         self.say = Throttle(log, logging.INFO)
         self.log_error = Throttle(log, logging.ERROR, burst=3)
 
 
 class Session:
-    def __init__(self, channel: Channel, context: ServiceContext) -> None:
-        self.channel = channel
+    def __init__(self, channel: Channel, context: ServiceContext, api: Calls | None) -> None:
+        """`api` is the orchestrator's, if this service has dialled in to it."""
+        self.channel, self.weights_source, self.take_weights = (
+            channel,
+            WeightsSource(channel, api),
+            context.weights.take,
+        )
         self.worker, self.log_error = context.worker, context.log_error
         self.largest = PAYLOAD_MIB.default * 2**20
         self._context = context
@@ -76,6 +85,7 @@ class Session:
             with self.worker.serving(self.channel, self._on_io_stall):
                 why = await self.channel.run(self._on_io_batch)
         finally:
+            self.weights_source.close()
             waiting, self._inbox = list(self._inbox)[1:], deque()
             self.worker.post_urgent(self._aid_requests.close)
             self.worker.post(self._abandon, waiting, why)
@@ -140,6 +150,9 @@ class Session:
         if self._instances.get(instance.slot) is not instance:
             return pb.AidsReply(refusal="the trial is over")
         return self._aid_requests.fetch(instance.slot, turn.tick, aid, others)
+
+    def fetch_weights(self, version: pb.WeightsVersion) -> Awaitable[bytes]:
+        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.weights_source.fetch(version), self._io))
 
     def _handle_aids(self, frame: pb.Frame) -> None:
         if frame.HasField("aids_reply"):
@@ -210,6 +223,8 @@ class Session:
                 self.largest = event.welcome.max_frame_bytes or self.largest
                 self.takes_aid_requests = event.welcome.aids_on_request
                 self._to_io(self.endpoint.set_result, event.welcome.endpoint)
+            elif kind == "weights_request":
+                self._to_io(self.weights_source.fail, event.weights_request.id, event.weights_request.failure)
             elif kind == "drain":
                 self._to_io(self.channel.stop, "it has finished its trials")
 

@@ -30,6 +30,7 @@ from trialyard.spec.spec import ActorClass, Spec, compiled
 from trialyard.spec.spec_file import TIMEOUTS
 from trialyard.spec.to_json import to_json
 from trialyard.spec.trial_file import read_params
+from trialyard.weights import read_reference
 
 GROUP = "group"  # the property that the rollouts of one seed share
 _KINDS = "limits are numbers of 0 or more, and ids and properties are text"
@@ -210,6 +211,9 @@ def setup_to_wire(params: TrialParams, locate: Locate) -> pb.TrialParams:
             actor_class=actor.actor_class, optional=actor.optional, team=_team_of(actor, actor_class)
         )
         _write(seat, actor, actor_class.config_space, locate)
+        if actor.weights is not None:
+            read_reference(actor.weights)
+            seat.weights = actor.weights
         if actor.default_action is not None:
             what = f"the default action of '{actor.name}'"
             seat.default_action = encode_setting(actor_class.action_space, actor.default_action, what)

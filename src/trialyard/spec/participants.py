@@ -12,6 +12,7 @@ from trialyard.spec.document import mistake, plain
 from trialyard.spec.notation import LOCAL, parse_who
 from trialyard.spec.space import MessageSpace, Space
 from trialyard.spec.spec_file import TIMEOUTS
+from trialyard.weights import is_range, is_reference
 
 Implementation = str | Callable[..., Any]
 
@@ -42,6 +43,8 @@ class ActorParams(ParticipantParams):
     optional: bool = False
     default_action: Any = None
     team: str | None = None
+    weights: str | None = None
+    """`NAME@7` or `NAME@latest`."""
 
 
 Participant = TypeVar("Participant", bound=ParticipantParams)
@@ -82,17 +85,18 @@ def merged_config(space: Space | None, config: Any, fields: Mapping[str, Any], o
 
 def recast(params: Participant, what: Implementation, config_space: Space | None) -> Participant:
     """Another implementation in the same place. An option sets the seat, its config or its class, in that order."""
+    changes: dict[str, Any] = {"weights": None} if isinstance(params, ActorParams) else {}
     if not isinstance(what, str):
-        return dataclasses.replace(params, implementation=what, endpoint=LOCAL, label="", options={})
+        return dataclasses.replace(params, implementation=what, endpoint=LOCAL, label="", options={}, **changes)
     who = parse_who(what)
     options = dict(who.options)
-    changes: dict[str, Any] = {
-        name: messages.read_number(name, options.pop(name)) for name in TIMEOUTS if name in options
-    }
+    changes |= {name: messages.read_number(name, options.pop(name)) for name in TIMEOUTS if name in options}
     if isinstance(params, ActorParams) and "optional" in options:
         changes["optional"] = messages.read_bool("optional", options.pop("optional"))
     config_fields = list(config_space.schema()["properties"]) if config_space else []
     fields = {name: options.pop(name) for name in config_fields if name in options}
+    if isinstance(params, ActorParams):
+        changes["weights"] = take_weights(options)
     if options and who.endpoint != LOCAL:
         key = next(iter(options))
         raise InputError(
@@ -109,8 +113,17 @@ def recast(params: Participant, what: Implementation, config_space: Space | None
     )
 
 
+def take_weights(options: dict[str, Any]) -> str | None:
+    """Any other value of `weights`, such as a path, is left for the actor's class."""
+    if is_range(given := options.get("weights")):
+        raise InputError(f"a seat has one version, and {given} is a range: that is for an evaluation")
+    return str(options.pop("weights")) if is_reference(given) else None
+
+
 def local_participant(name: str, what: Implementation) -> "ParticipantParams":
     params = recast(ParticipantParams(name=name), what, None)
+    if is_reference(params.options.get("weights")):
+        raise InputError("weights are named by a seat when its trial starts, and not where an actor is served or joins")
     if not is_local(params):
         raise InputError(f"'{what}' does not run in this process: give a class, a bundled name or module:Class")
     return params

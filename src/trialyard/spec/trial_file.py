@@ -9,7 +9,7 @@ from trialyard.core.seeds import SEED_LIMIT
 from trialyard.spec.document import mistake, plain
 from trialyard.spec.messages import read_number
 from trialyard.spec.notation import LOCAL, parse_who, plain_endpoint
-from trialyard.spec.participants import ActorParams, EnvironmentParams, encode_setting
+from trialyard.spec.participants import ActorParams, EnvironmentParams, encode_setting, take_weights
 from trialyard.spec.section import Section, located
 from trialyard.spec.space import Space
 from trialyard.spec.spec import CompiledSpec
@@ -23,6 +23,7 @@ from trialyard.spec.spec_file import (
     read_spec,
     unique_name,
 )
+from trialyard.weights import read_reference
 
 log = logging.getLogger("trialyard.spec")
 
@@ -86,12 +87,17 @@ def _read_actor(section: Section, spec: CompiledSpec, names: dict[str, None]) ->
         )
     if section.get("team") and actor_class.action_space is None:
         raise mistake(section.get("team"), "only players have teams, and this is an observer")
+    common = _read_participant(section, actor_class.config_space, None)
+    with located(section.get("weights") or section.get("implementation")):
+        if weights := section.text("weights", "") or take_weights(common["options"]):
+            read_reference(weights)
     return ActorParams(
+        weights=str(weights) if weights else None,
         actor_class=actor_class.name,
         optional=section.flag("optional"),
         team=str(section.text("team", "")) or None,
         default_action=_read_setting(section, "default_action", actor_class.action_space),
-        **_read_participant(section, actor_class.config_space, None),
+        **common,
     )
 
 

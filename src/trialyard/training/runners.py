@@ -59,7 +59,7 @@ class InlineRunner:
         return True
 
     def start(self, episodes: Sequence[Episode]) -> None:
-        if self._template.reconnect_timeout:
+        if self._template.reconnect_timeout or any(actor.weights for actor in self._template.actors):
             for episode in episodes:
                 request = pb.StartTrialsRequest(spec=self._spec.wire, trials=[self._params_of(episode)])
                 self._shared.wait_for(self._engine.start(request, listen=functools.partial(_Listener, episode)))

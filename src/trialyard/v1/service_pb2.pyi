@@ -125,7 +125,7 @@ class StepColumns(_message.Message):
     def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., observed: _Optional[_Iterable[int]] = ..., asked: _Optional[_Iterable[int]] = ..., rewarded: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., aids: _Optional[_Iterable[bytes]] = ..., infos: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("slot", "welcome", "known_spec", "start", "actions", "join", "turn", "grade", "ending", "shown", "past", "release", "refusal", "expired", "hello", "step", "action", "feedback", "wait", "failure", "done", "stall", "seen", "handled", "note", "message", "drain", "aids_request", "aids_reply", "restored", "sequence")
+    __slots__ = ("slot", "welcome", "known_spec", "start", "actions", "join", "turn", "grade", "ending", "shown", "past", "release", "refusal", "expired", "hello", "step", "action", "feedback", "wait", "failure", "done", "stall", "seen", "handled", "note", "message", "drain", "aids_request", "aids_reply", "restored", "weights_request", "sequence")
     SLOT_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     KNOWN_SPEC_FIELD_NUMBER: _ClassVar[int]
@@ -156,6 +156,7 @@ class Frame(_message.Message):
     AIDS_REQUEST_FIELD_NUMBER: _ClassVar[int]
     AIDS_REPLY_FIELD_NUMBER: _ClassVar[int]
     RESTORED_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_REQUEST_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     slot: int
     welcome: Welcome
@@ -187,8 +188,9 @@ class Frame(_message.Message):
     aids_request: AidsRequest
     aids_reply: AidsReply
     restored: Restored
+    weights_request: WeightsRequest
     sequence: int
-    def __init__(self, slot: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., known_spec: _Optional[_Union[KnownSpec, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., actions: _Optional[_Union[Actions, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., grade: _Optional[_Union[Grade, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., shown: _Optional[_Union[Shown, _Mapping]] = ..., past: _Optional[_Union[Past, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., expired: _Optional[_Union[Expired, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., step: _Optional[_Union[Step, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., feedback: _Optional[_Union[Feedback, _Mapping]] = ..., wait: _Optional[_Union[Wait, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., stall: _Optional[_Union[Stall, _Mapping]] = ..., seen: _Optional[_Union[Seen, _Mapping]] = ..., handled: _Optional[_Union[Handled, _Mapping]] = ..., note: _Optional[_Union[Note, _Mapping]] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., aids_request: _Optional[_Union[AidsRequest, _Mapping]] = ..., aids_reply: _Optional[_Union[AidsReply, _Mapping]] = ..., restored: _Optional[_Union[Restored, _Mapping]] = ..., sequence: _Optional[int] = ...) -> None: ...
+    def __init__(self, slot: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., known_spec: _Optional[_Union[KnownSpec, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., actions: _Optional[_Union[Actions, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., grade: _Optional[_Union[Grade, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., shown: _Optional[_Union[Shown, _Mapping]] = ..., past: _Optional[_Union[Past, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., expired: _Optional[_Union[Expired, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., step: _Optional[_Union[Step, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., feedback: _Optional[_Union[Feedback, _Mapping]] = ..., wait: _Optional[_Union[Wait, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., stall: _Optional[_Union[Stall, _Mapping]] = ..., seen: _Optional[_Union[Seen, _Mapping]] = ..., handled: _Optional[_Union[Handled, _Mapping]] = ..., note: _Optional[_Union[Note, _Mapping]] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., aids_request: _Optional[_Union[AidsRequest, _Mapping]] = ..., aids_reply: _Optional[_Union[AidsReply, _Mapping]] = ..., restored: _Optional[_Union[Restored, _Mapping]] = ..., weights_request: _Optional[_Union[WeightsRequest, _Mapping]] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class Handled(_message.Message):
     __slots__ = ()
@@ -225,7 +227,7 @@ class Hello(_message.Message):
     def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: _Optional[bool] = ..., acknowledges: _Optional[bool] = ..., identity: _Optional[bytes] = ..., columns: _Optional[bool] = ..., compact: _Optional[bool] = ...) -> None: ...
 
 class Implementation(_message.Message):
-    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded", "aids_on_request", "reports_progress", "has_no_aids", "takes_reset")
+    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded", "aids_on_request", "reports_progress", "has_no_aids", "takes_reset", "takes_weights")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     RESPONSE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
@@ -237,6 +239,7 @@ class Implementation(_message.Message):
     REPORTS_PROGRESS_FIELD_NUMBER: _ClassVar[int]
     HAS_NO_AIDS_FIELD_NUMBER: _ClassVar[int]
     TAKES_RESET_FIELD_NUMBER: _ClassVar[int]
+    TAKES_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     spec: _spec_pb2.Spec
     response_timeout: float
@@ -248,7 +251,8 @@ class Implementation(_message.Message):
     reports_progress: bool
     has_no_aids: bool
     takes_reset: bool
-    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., unseeded: _Optional[bool] = ..., aids_on_request: _Optional[bool] = ..., reports_progress: _Optional[bool] = ..., has_no_aids: _Optional[bool] = ..., takes_reset: _Optional[bool] = ...) -> None: ...
+    takes_weights: bool
+    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., unseeded: _Optional[bool] = ..., aids_on_request: _Optional[bool] = ..., reports_progress: _Optional[bool] = ..., has_no_aids: _Optional[bool] = ..., takes_reset: _Optional[bool] = ..., takes_weights: _Optional[bool] = ...) -> None: ...
 
 class Uses(_message.Message):
     __slots__ = ("legal_actions", "text", "image", "shown", "only_when_asked", "on_request")
@@ -475,7 +479,7 @@ class LegalActions(_message.Message):
     def __init__(self, payloads: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Join(_message.Message):
-    __slots__ = ("trial_id", "implementation", "seat", "seats", "environment_name", "spec_id", "config", "seed", "rules", "max_rejections", "restoring", "lengths", "recoverable", "rollout")
+    __slots__ = ("trial_id", "implementation", "seat", "seats", "environment_name", "spec_id", "config", "seed", "rules", "max_rejections", "restoring", "lengths", "recoverable", "rollout", "weights")
     class LengthsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -497,6 +501,7 @@ class Join(_message.Message):
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
     RECOVERABLE_FIELD_NUMBER: _ClassVar[int]
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     trial_id: str
     implementation: str
     seat: int
@@ -511,7 +516,8 @@ class Join(_message.Message):
     lengths: _containers.ScalarMap[str, int]
     recoverable: bool
     rollout: int
-    def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., seat: _Optional[int] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., environment_name: _Optional[str] = ..., spec_id: _Optional[str] = ..., config: _Optional[bytes] = ..., seed: _Optional[int] = ..., rules: _Optional[str] = ..., max_rejections: _Optional[int] = ..., restoring: _Optional[bool] = ..., lengths: _Optional[_Mapping[str, int]] = ..., recoverable: _Optional[bool] = ..., rollout: _Optional[int] = ...) -> None: ...
+    weights: WeightsVersion
+    def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., seat: _Optional[int] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., environment_name: _Optional[str] = ..., spec_id: _Optional[str] = ..., config: _Optional[bytes] = ..., seed: _Optional[int] = ..., rules: _Optional[str] = ..., max_rejections: _Optional[int] = ..., restoring: _Optional[bool] = ..., lengths: _Optional[_Mapping[str, int]] = ..., recoverable: _Optional[bool] = ..., rollout: _Optional[int] = ..., weights: _Optional[_Union[WeightsVersion, _Mapping]] = ...) -> None: ...
 
 class WeightsVersion(_message.Message):
     __slots__ = ("name", "version", "sha256", "size", "properties", "published_at")
@@ -537,10 +543,22 @@ class WeightsVersion(_message.Message):
     def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., sha256: _Optional[str] = ..., size: _Optional[int] = ..., properties: _Optional[_Mapping[str, str]] = ..., published_at: _Optional[float] = ...) -> None: ...
 
 class WeightsChunk(_message.Message):
-    __slots__ = ("data",)
+    __slots__ = ("data", "request")
     DATA_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
     data: bytes
-    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+    request: bytes
+    def __init__(self, data: _Optional[bytes] = ..., request: _Optional[bytes] = ...) -> None: ...
+
+class WeightsRequest(_message.Message):
+    __slots__ = ("id", "weights", "failure")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    id: bytes
+    weights: WeightsVersion
+    failure: Failure
+    def __init__(self, id: _Optional[bytes] = ..., weights: _Optional[_Union[WeightsVersion, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
 
 class Past(_message.Message):
     __slots__ = ("frame",)

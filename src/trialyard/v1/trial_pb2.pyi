@@ -59,7 +59,7 @@ class TrialParams(_message.Message):
     def __init__(self, id: _Optional[str] = ..., seed: _Optional[int] = ..., environment: _Optional[_Union[ParticipantParams, _Mapping]] = ..., actors: _Optional[_Iterable[_Union[ParticipantParams, _Mapping]]] = ..., trial_config: _Optional[bytes] = ..., max_steps: _Optional[int] = ..., max_inactivity: _Optional[float] = ..., max_rejections: _Optional[int] = ..., properties: _Optional[_Mapping[str, str]] = ..., reconnect_timeout: _Optional[float] = ..., forfeit_reward: _Optional[float] = ..., reset: _Optional[_Union[_service_pb2.Reset, _Mapping]] = ..., result_only: _Optional[bool] = ..., rollout: _Optional[int] = ...) -> None: ...
 
 class ParticipantParams(_message.Message):
-    __slots__ = ("name", "implementation", "endpoint", "config", "response_timeout", "initial_connection_timeout", "label", "options", "unrecorded_options", "actor_class", "optional", "default_action", "team")
+    __slots__ = ("name", "implementation", "endpoint", "config", "response_timeout", "initial_connection_timeout", "label", "options", "unrecorded_options", "actor_class", "optional", "default_action", "team", "weights", "pinned_weights")
     NAME_FIELD_NUMBER: _ClassVar[int]
     IMPLEMENTATION_FIELD_NUMBER: _ClassVar[int]
     ENDPOINT_FIELD_NUMBER: _ClassVar[int]
@@ -73,6 +73,8 @@ class ParticipantParams(_message.Message):
     OPTIONAL_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_ACTION_FIELD_NUMBER: _ClassVar[int]
     TEAM_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    PINNED_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     implementation: str
     endpoint: str
@@ -86,7 +88,9 @@ class ParticipantParams(_message.Message):
     optional: bool
     default_action: bytes
     team: str
-    def __init__(self, name: _Optional[str] = ..., implementation: _Optional[str] = ..., endpoint: _Optional[str] = ..., config: _Optional[bytes] = ..., response_timeout: _Optional[float] = ..., initial_connection_timeout: _Optional[float] = ..., label: _Optional[str] = ..., options: _Optional[str] = ..., unrecorded_options: _Optional[_Iterable[str]] = ..., actor_class: _Optional[str] = ..., optional: _Optional[bool] = ..., default_action: _Optional[bytes] = ..., team: _Optional[str] = ...) -> None: ...
+    weights: str
+    pinned_weights: _service_pb2.WeightsVersion
+    def __init__(self, name: _Optional[str] = ..., implementation: _Optional[str] = ..., endpoint: _Optional[str] = ..., config: _Optional[bytes] = ..., response_timeout: _Optional[float] = ..., initial_connection_timeout: _Optional[float] = ..., label: _Optional[str] = ..., options: _Optional[str] = ..., unrecorded_options: _Optional[_Iterable[str]] = ..., actor_class: _Optional[str] = ..., optional: _Optional[bool] = ..., default_action: _Optional[bytes] = ..., team: _Optional[str] = ..., weights: _Optional[str] = ..., pinned_weights: _Optional[_Union[_service_pb2.WeightsVersion, _Mapping]] = ...) -> None: ...
 
 class TrialInfo(_message.Message):
     __slots__ = ("id", "state", "seed", "ticks", "end", "info", "environment", "actors", "properties", "started_at", "ended_at", "fingerprint", "competitive", "embedded", "max_rejections", "stopping", "unseeded", "config", "trial_config", "result_only", "rollout")
@@ -142,7 +146,7 @@ class TrialInfo(_message.Message):
     def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., seed: _Optional[int] = ..., ticks: _Optional[int] = ..., end: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., info: _Optional[str] = ..., environment: _Optional[str] = ..., actors: _Optional[_Iterable[_Union[ActorInfo, _Mapping]]] = ..., properties: _Optional[_Mapping[str, str]] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., fingerprint: _Optional[int] = ..., competitive: _Optional[bool] = ..., embedded: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., stopping: _Optional[bool] = ..., unseeded: _Optional[bool] = ..., config: _Optional[str] = ..., trial_config: _Optional[str] = ..., result_only: _Optional[bool] = ..., rollout: _Optional[int] = ...) -> None: ...
 
 class ActorInfo(_message.Message):
-    __slots__ = ("name", "actor_class", "implementation", "label", "total_reward", "outcome", "feedback", "feedback_confidence", "answers", "rejected", "unreadable", "timeouts", "seconds", "usage", "dropped", "open", "observer", "uses", "endpoint", "team", "role")
+    __slots__ = ("name", "actor_class", "implementation", "label", "total_reward", "outcome", "feedback", "feedback_confidence", "answers", "rejected", "unreadable", "timeouts", "seconds", "usage", "dropped", "open", "observer", "uses", "endpoint", "team", "role", "weights")
     class UsageEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -171,6 +175,7 @@ class ActorInfo(_message.Message):
     ENDPOINT_FIELD_NUMBER: _ClassVar[int]
     TEAM_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     actor_class: str
     implementation: str
@@ -192,7 +197,8 @@ class ActorInfo(_message.Message):
     endpoint: str
     team: str
     role: str
-    def __init__(self, name: _Optional[str] = ..., actor_class: _Optional[str] = ..., implementation: _Optional[str] = ..., label: _Optional[str] = ..., total_reward: _Optional[float] = ..., outcome: _Optional[_Union[_service_pb2.Outcome, str]] = ..., feedback: _Optional[float] = ..., feedback_confidence: _Optional[float] = ..., answers: _Optional[int] = ..., rejected: _Optional[int] = ..., unreadable: _Optional[int] = ..., timeouts: _Optional[int] = ..., seconds: _Optional[float] = ..., usage: _Optional[_Mapping[str, float]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., open: _Optional[bool] = ..., observer: _Optional[bool] = ..., uses: _Optional[_Union[_service_pb2.Uses, _Mapping]] = ..., endpoint: _Optional[str] = ..., team: _Optional[str] = ..., role: _Optional[str] = ...) -> None: ...
+    weights: str
+    def __init__(self, name: _Optional[str] = ..., actor_class: _Optional[str] = ..., implementation: _Optional[str] = ..., label: _Optional[str] = ..., total_reward: _Optional[float] = ..., outcome: _Optional[_Union[_service_pb2.Outcome, str]] = ..., feedback: _Optional[float] = ..., feedback_confidence: _Optional[float] = ..., answers: _Optional[int] = ..., rejected: _Optional[int] = ..., unreadable: _Optional[int] = ..., timeouts: _Optional[int] = ..., seconds: _Optional[float] = ..., usage: _Optional[_Mapping[str, float]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., open: _Optional[bool] = ..., observer: _Optional[bool] = ..., uses: _Optional[_Union[_service_pb2.Uses, _Mapping]] = ..., endpoint: _Optional[str] = ..., team: _Optional[str] = ..., role: _Optional[str] = ..., weights: _Optional[str] = ...) -> None: ...
 
 class Record(_message.Message):
     __slots__ = ("entries",)

@@ -85,6 +85,19 @@ def stream_handler(admit: Callable[[Any], StreamHandler], *, peer_is_service: bo
     return grpc.stream_stream_rpc_method_handler(handle)
 
 
+def put_weights_handler(take: Callable[[AsyncIterator[Any], Any], Awaitable[None]]) -> Any:
+    """`take` is given the chunks and the call's context."""
+
+    async def handle(chunks: AsyncIterator[Any], context: Any) -> pb.Done:
+        try:
+            await take(chunks, context)
+        except Error as error:
+            await refuse(context, error)
+        return pb.Done()
+
+    return grpc.stream_unary_rpc_method_handler(handle, pb.WeightsChunk.FromString, serialise)
+
+
 def api_handlers(admit: Callable[[Any], tuple[Calls, StreamHandler]]) -> dict[str, Any]:
     handlers = {"Attach": stream_handler(lambda context: admit(context)[1], peer_is_service=True)}
     for method in ORCHESTRATOR.methods:
@@ -240,8 +253,21 @@ async def _upload(call: Any, requests: AsyncIterator[Any]) -> Any:
 
 async def dial_service(address: str, handle_stream: StreamHandler, security: Security) -> str:
     channel = open_channel(address, security)
+    metadata = call_metadata(security)
+
+    async def put_weights(chunks: AsyncIterator[Any]) -> None:
+        try:
+            await _upload(channel.stream_unary(f"/{SERVICE}/PutWeights", serialise)(metadata=metadata), chunks)
+        except grpc.aio.AioRpcError as error:
+            is_damage = error.code() == _CODES[StoreError]
+            raise (StoreError if is_damage else UnreachableError)(explain(error)) from None
+
+    async def handle(stream: Channel) -> str:
+        stream.put_weights = put_weights
+        return await handle_stream(stream)
+
     try:
-        return await _serve_stream(channel, f"/{SERVICE}/Run", handle_stream, call_metadata(security))
+        return await _serve_stream(channel, f"/{SERVICE}/Run", handle, metadata)
     finally:
         await asyncio.shield(channel.close())
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import grpc
@@ -19,6 +19,7 @@ WINDOW = 2
 ANOTHER_KIND = "what listens there is another kind of gRPC server"
 CLOSED = "the connection was closed"
 
+Upload = Callable[[AsyncIterator[Any]], Awaitable[object]]
 Receiver = Callable[[EventBatch], Awaitable[object] | None]
 """Handles a batch. For back-pressure it returns something to wait for before it is given the next."""
 
@@ -42,6 +43,8 @@ class Channel(ABC):
         self.outbox = Outbox(self._on_new_batch)
         self.paced = False
         """The other end acknowledges, so at most WINDOW batches are in flight."""
+        self.put_weights: Upload | None = None
+        """For a service that was dialled: calls its PutWeights."""
         self._in_flight = self._owed = 0
         self._is_urgent = False
         self._loop = asyncio.get_running_loop()

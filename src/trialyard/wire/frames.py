@@ -175,6 +175,8 @@ def _write_join(wire: pb.Join, join: Join) -> None:
     wire.restoring, wire.recoverable = join.restoring, join.recoverable
     if join.rollout is not None:
         wire.rollout = join.rollout
+    if join.weights is not None:
+        wire.weights.CopyFrom(join.weights)
     if join.lengths:
         wire.lengths.update(dict(join.lengths))
 
@@ -184,7 +186,7 @@ def _read_join(slot: int, wire: pb.Join) -> Join:
         slot, wire.trial_id, wire.implementation, wire.seat, _read_seats(wire.seats), wire.environment_name,
         wire.spec_id, wire.config, wire.seed, wire.rules, wire.max_rejections,
         tuple(sorted(wire.lengths.items())) if wire.lengths else (), wire.recoverable, wire.restoring,
-        wire.rollout if wire.HasField("rollout") else None,
+        wire.rollout if wire.HasField("rollout") else None, wire.weights if wire.HasField("weights") else None,
     )  # fmt: skip
 
 

@@ -1,0 +1,145 @@
+"""Seats that name weights."""
+
+import gc
+import threading
+import weakref
+
+import pytest
+from policies import Scripted
+from support import TIMEOUT, free_ports, play, seat, skip_time, until
+from text_games import Perfect, Sticks
+
+import trialyard as ty
+
+STICKS = ty.game(Sticks).replace(seed=1)
+
+
+@pytest.fixture(autouse=True)
+def loaded():
+    Scripted.loaded.clear()
+    return Scripted.loaded
+
+
+@pytest.fixture(params=["listening", "dialled in", "local"])
+async def policy(request, orchestrator):
+    place = {"port": 0} if request.param == "listening" else {"orchestrator": orchestrator.address}
+    async with ty.Service(actors={"policy": Scripted}, **place) as service:
+        names = {"listening": f"{service.endpoint}/policy", "dialled in": "service:policy"}
+        yield names.get(request.param, "policies:Scripted")
+
+
+async def test_a_seat_plays_its_version_which_is_loaded_once_and_recorded(remote, policy, loaded):
+    for data in (b"take one", b"take two" + b" " * 2**21):
+        await remote.weights.publish("s", data)
+    params = STICKS.with_actors(f"{policy}?weights=s@1", f"{policy}?weights=s@latest")
+    results = [one async for one in remote.run(params.series(20))]
+    assert {tuple(actor.weights for actor in one.actors) for one in results} == {("s@1", "s@2")}
+    assert results[0].actors[1].label.endswith("?weights=s@2") and sorted(loaded) == ["s@1", "s@2"]
+    history = await remote.trial(results[0].id).history()
+    assert [tick.actions for tick in history[:2]] == [{"player_0": "take one"}, {"player_1": "take two"}]
+
+
+async def test_damaged_or_unloadable_weights_stop_a_run_and_lose_no_game(remote, policy, store):
+    await remote.weights.publish("s", b"\xff")
+    await remote.weights.publish("s", b"take one")
+    (store.with_name("trials.db-weights") / (await remote.weights.info("s@2")).sha256).write_bytes(b"take two")
+    for version, cause in ((1, "cannot load s@1: UnicodeDecodeError"), (2, "s@2 are damaged")):
+        result, _ = await play(remote, STICKS.with_actors(f"{policy}?weights=s@{version}"))
+        assert (result.end.reason, result.end.permanent, result.actors[0].outcome) == ("unreachable", True, None)
+        assert cause in result.end.detail
+    await remote.weights.publish("s", b"take one")
+    assert (await play(remote, STICKS.with_actors(f"{policy}?weights=s@2")))[0].end.ok
+
+
+async def test_latest_is_fixed_at_the_start_and_a_retry_is_the_same_trial(client):
+    await client.weights.publish("s", b"take one")
+    params = seat(STICKS.with_actors(Scripted), "player_0", weights="s@latest").replace(id="once")
+    first, _ = await play(client, params)
+    await client.weights.publish("s", b"take two")
+    assert (await play(client, params))[0] == first
+    assert (first.actors[0].label, first.actors[1].weights) == ("Scripted?weights=s@1", None)
+
+
+async def test_what_cannot_be_played_is_refused_at_the_start(embedded):
+    await embedded.weights.publish("sticks", b"take one")
+    for who, cause in (
+        ("policies:Scripted?weights=stick@1", "did you mean 'sticks'"),
+        ("policies:Scripted?weights=sticks@2", "'sticks' has 1"),
+        ("policies:Scripted?weights=sticks@1..2", "for an evaluation"),
+        ("random?weights=sticks@1", "takes no weights"),
+        ("client?weights=sticks@1", "takes no weights"),
+    ):
+        with pytest.raises(ty.InputError, match=cause):
+            await embedded.start(STICKS.with_actors(who))
+    assert await embedded.list() == []
+
+
+async def test_loading_is_not_the_seats_time_holds_up_no_other_trial_and_keeps_its_version(threaded_client):
+    client, began, go_on = threaded_client, threading.Event(), threading.Event()
+
+    class Slow(Scripted):
+        response_timeout = TIMEOUT
+
+        def load_weights(self, weights):
+            if weights.version == 2:
+                began.set()
+                go_on.wait(60)
+            return "take one"
+
+    for _ in range(2):
+        await client.weights.publish("s", b"x")
+    quick, slow = (seat(STICKS.with_actors(Slow), "player_0", weights=f"s@{version}") for version in (1, 2))
+    waiting, abandoned = await client.start(slow), await client.start(slow)
+    await until(began.is_set)
+    assert (await play(client, quick))[0].end.ok
+    await abandoned.terminate(hard=True)
+    skip_time()
+    assert (await play(client, quick))[0].end.ok
+    with pytest.raises(ty.InputError, match="s@2 is playing"):
+        await client.weights.delete("s", 2)
+    go_on.set()
+    assert (result := await waiting.result()).end.reason == "completed" and result.actors[0].seconds < TIMEOUT
+
+
+async def test_two_hundred_versions_leave_a_bounded_number_and_no_threads(remote):
+    models = weakref.WeakSet()
+
+    class Counted(Scripted):
+        def load_weights(self, weights):
+            models.add(model := threading.Event())
+            return model
+
+    async with ty.Service(actors={"policy": Counted}, port=0) as service:
+        params = STICKS.with_actors(f"{service.endpoint}/policy?weights=s@latest").replace(max_steps=1)
+        gc.disable()  # a cycle would keep a large model until the collector next runs
+        try:
+            for _ in range(200):
+                await remote.weights.publish("s", b"x")
+                assert (await (await remote.start(params)).result()).ticks == 1
+            await until(lambda: len(models) == 32)
+        finally:
+            gc.enable()
+        await until(lambda: not [one for one in threading.enumerate() if "load" in one.name])
+
+
+async def test_a_recovered_seat_has_the_version_that_it_began_with(remote, spawn):
+    class Waits(Perfect):
+        go_on = False
+
+        async def act(self, turn):
+            await until(lambda: Waits.go_on, 60)
+            return "take one"
+
+    await remote.weights.publish("s", b"take one")
+    command = "trialyard", "serve", "--actor", "policies:Scripted", "--port", (port := free_ports(1)[0])
+    (first := spawn(*command)).wait_for("Serving")
+    params = STICKS.with_actors(f"grpc://127.0.0.1:{port}?weights=s@latest", Waits).replace(reconnect_timeout=60)
+    trial = await remote.start(params)
+    async for _ in trial.follow():
+        break
+    first.popen.kill()
+    await remote.weights.publish("s", b"take two")
+    spawn(*command)
+    Waits.go_on = True
+    assert ((result := await trial.result()).end.reason, result.actors[0].weights) == ("completed", "s@1")
+    assert {move for tick in await trial.history() for move in tick.actions.values()} == {"take one"}
