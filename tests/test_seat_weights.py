@@ -1,5 +1,6 @@
 """Seats that name weights."""
 
+import asyncio
 import gc
 import threading
 import weakref
@@ -143,3 +144,21 @@ async def test_a_recovered_seat_has_the_version_that_it_began_with(remote, spawn
     Waits.go_on = True
     assert ((result := await trial.result()).end.reason, result.actors[0].weights) == ("completed", "s@1")
     assert {move for tick in await trial.history() for move in tick.actions.values()} == {"take one"}
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_batch_has_one_version(embedded, is_async):
+    batches = []
+
+    class Batched(ty.BatchActor):
+        def act(self, turns):
+            batches.append([str(turn.seat.weights) for turn in turns])
+            moves = ["take one"] * len(turns)
+            return asyncio.sleep(0.001, moves) if is_async else moves
+
+    for _ in range(3):
+        await embedded.weights.publish("s", b"same bytes")
+    params = STICKS.with_actors(Batched)
+    trials = [seat(params, "player_0", weights=version) for version in ("s@1", "s@2", "s@3", None) * 10]
+    assert all([one.end.reason == "completed" async for one in embedded.run(trials, concurrency=40)])
+    assert {len(set(batch)) for batch in batches} == {1} and max(map(len, batches)) > 1

@@ -339,5 +339,5 @@ class BatchActor(_Hooks):
     """One instance for a whole service. Keep what belongs to a seat in `turn.seat.state`."""
 
     def act(self, turns: Sequence[Turn]) -> Any:
-        """Returns one answer for each of the waiting turns, in order."""
+        """Returns one answer for each of the waiting turns, in order. Their seats all have the same weights."""
         raise NotImplementedError(f"{type(self).__name__} needs an act method")

@@ -41,13 +41,24 @@ class Batcher:
             if any(instance.is_open(turn) for instance, turn in self._acting):
                 return
             self._task.cancel()  # its answer may never come, and it is not waited for even if it ignores this
-        acting = [(instance, turn) for instance, turn in self._waiting.items() if instance.is_open(turn)]
-        self._acting, self._task, self._waiting = acting, None, {}
+        self._task = None
         while self._queued:
             instance, turn = self._queued.pop()
             instance.wait(turn.tick, 0)
-        if not acting:
-            return
+        groups: dict[object, Waiting] = {}
+        for waiting in self._waiting.items():
+            if waiting[0].is_open(waiting[1]):
+                groups.setdefault(waiting[1].seat.weights, []).append(waiting)
+        self._waiting, self._acting = {}, []
+        for group in groups.values():
+            if self._task is None:
+                self._act(group)
+            else:
+                for instance, turn in group:
+                    self.add(instance, turn)
+
+    def _act(self, acting: Waiting) -> None:
+        self._acting = acting
         self._worker.running = self
         try:
             answers = self._actor.act([turn for _, turn in acting])
