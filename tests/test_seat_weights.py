@@ -2,15 +2,17 @@
 
 import asyncio
 import gc
+import shutil
 import threading
 import weakref
 
 import pytest
 from policies import Scripted
-from support import TIMEOUT, free_ports, play, seat, skip_time, until
+from support import ROOT, TIMEOUT, free_ports, play, seat, skip_time, until
 from text_games import Perfect, Sticks
 
 import trialyard as ty
+from trialyard.agents.random_actor import RandomActor
 
 STICKS = ty.game(Sticks).replace(seed=1)
 
@@ -162,3 +164,38 @@ async def test_a_batch_has_one_version(embedded, is_async):
     trials = [seat(params, "player_0", weights=version) for version in ("s@1", "s@2", "s@3", None) * 10]
     assert all([one.end.reason == "completed" async for one in embedded.run(trials, concurrency=40)])
     assert {len(set(batch)) for batch in batches} == {1} and max(map(len, batches)) > 1
+
+
+class Varied(ty.Actor):
+    def act(self, turn):
+        return ty.Reply("take one", note=dict(self.seat.options))
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+async def test_one_service_plays_many_variants_by_its_seats_options(embedded, is_remote):
+    async with ty.Service(actors={"v": Varied}, port=0) as service:
+        who = service.endpoint if is_remote else "test_seat_weights:Varied"
+        _, history = await play(embedded, STICKS.with_actors(f"{who}?depth=2&search.width=0.5", who))
+        assert [*history[0].notes.values(), *history[1].notes.values()] == [{"depth": 2, "search": {"width": 0.5}}, {}]
+        for query, cause in (("api_key=k", "may be a secret"), ("weights=s", "write NAME@7")):
+            with pytest.raises(ty.InputError, match=cause):
+                await embedded.start(STICKS.with_actors(f"{who}?{query}"))
+
+
+async def test_an_option_that_nothing_reads_is_refused_or_warned_of(embedded, caplog):
+    async with ty.Service(actors={"ours": RandomActor, "theirs": Perfect}, port=0) as service:
+        with pytest.raises(ty.InputError, match="takes no option 'depth'"):
+            await embedded.start(STICKS.with_actors(f"{service.endpoint}/ours?depth=2"))
+        await play(embedded, STICKS.with_actors(f"{service.endpoint}/theirs?depth=2"))
+        await until(lambda: "never read seat.options" in caplog.text)
+
+
+def test_a_trial_file_names_weights_and_options(tmp_path):
+    shutil.copytree(ROOT / "src/trialyard/games/tictactoe", tmp_path / "game")
+    text = (path := tmp_path / "game/trial.yaml").read_text().partition("  actors:")[0]
+    path.write_text(
+        text + "  actors:\n    - {name: x, actor_class: player, weights: s@2, options: {depth: 3}}\n"
+        "    - {name: o, actor_class: player, implementation: 'a:B?weights=s@latest&depth=1'}\n"
+    )
+    actors = ty.TrialParams.load(path).actors
+    assert [(one.weights, one.options) for one in actors] == [("s@2", {"depth": 3}), ("s@latest", {"depth": 1})]

@@ -124,8 +124,8 @@ def test_options_set_the_seat_its_config_or_its_class():
     assert (alice.label, alice.implementation, alice.response_timeout) == ("best", "my.module:Net", 2)
     assert (alice.config.favourite, alice.options) == (7, {"depth": 3, "api_key": "s3"})
     assert TABLE.with_actors("m:N?depth=3&api_key=s3").actors[0].label == "m:N?depth=3"
-    with pytest.raises(ty.InputError, match="no option 'depth'"):
-        TABLE.with_actors("grpc://127.0.0.1:1/net?depth=3")
+    with pytest.raises(ty.InputError, match="no option 'favorite'; did you mean 'favourite'"):
+        TABLE.with_actors("grpc://127.0.0.1:1/net?favorite=3")
 
 
 def test_any_message_is_sampled_written_and_read_back():

@@ -137,6 +137,9 @@ class Client:
     ) -> "TrialHandle":
         """Takes an open seat, with an actor that runs in this process."""
         lease = await self._session.hosting.host(who := local_participant(seat, actor), None)
+        if lease.seat_options:
+            lease.release()
+            raise InputError(f"'{lease.implementation}' has no option '{next(iter(who.options))}'")
         request = pb.JoinTrialRequest(
             id=trial_id,
             name=seat,

@@ -29,6 +29,8 @@ class Lease(NamedTuple):
     endpoint: str
     implementation: str
     release: Callable[[], None]
+    seat_options: str = ""
+    """JSON, if its class takes no arguments and so gets its options with each seat."""
 
 
 class Hosting(Protocol):
@@ -176,7 +178,7 @@ class ClientSession:
                 raise InputError("this orchestrator would ignore the teams: upgrade it")
             if any(params.rollout is not None for params in trials) and not (await self.features()).takes_rollouts:
                 raise InputError("this orchestrator would play all the rollouts of a seed alike: upgrade it")
-            if any(actor.weights for wire in shared.values() for actor in wire.actors):
+            if any(actor.weights or actor.options for wire in shared.values() for actor in wire.actors):
                 await self.api_for_weights()
             return (await self.api.call("StartTrials", request)).ids[:], [*leases.values()]
         except Exception:
@@ -189,7 +191,12 @@ class ClientSession:
         for one in (params.environment, *params.actors):
             if id(one) not in leases and is_local(one):
                 leases[id(one)] = await self.hosting.host(one, params.spec if one is params.environment else None)
-        return setup_to_wire(params, lambda participant: leases[id(participant)][:2])
+        wire = setup_to_wire(params, lambda participant: leases[id(participant)][:2])
+        for actor, seat in zip(params.actors, wire.actors, strict=True):
+            if actor.options and is_local(actor):
+                seat.options = leases[id(actor)].seat_options
+                seat.unrecorded_options.extend(() if seat.options else actor.options)
+        return wire
 
     def collect(
         self,

@@ -77,6 +77,7 @@ class Join:
     restoring: bool = False
     rollout: int | None = None
     weights: pb.WeightsVersion | None = None
+    options: str = ""
 
 
 @dataclass(slots=True)

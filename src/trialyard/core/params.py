@@ -3,6 +3,7 @@
 import math
 
 from trialyard import pb
+from trialyard.core.contract import parse_json
 from trialyard.core.participants import OPEN_SEAT
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import InputError, choose_from
@@ -33,6 +34,9 @@ def check_participants(params: pb.TrialParams) -> None:
     names: set[str] = set()
     for participant in (params.environment, *params.actors):
         check_participant(participant, names)
+    for actor in params.actors:
+        if actor.options and type(parse_json(actor.options)) is not dict:
+            raise InputError(f"the options of '{actor.name}' are not a JSON object")
 
 
 def check_participant(params: pb.ParticipantParams, taken_names: set[str]) -> None:
@@ -46,8 +50,8 @@ def check_participant(params: pb.ParticipantParams, taken_names: set[str]) -> No
     check_endpoint(params.endpoint)
     check_seconds("response_timeout", params.response_timeout)
     check_seconds("initial_connection_timeout", params.initial_connection_timeout)
-    if params.weights and params.endpoint == OPEN_SEAT:
-        raise InputError(f"whoever joins the open seat '{name}' brings an actor of their own, so it takes no weights")
+    if (params.weights or params.options) and params.endpoint == OPEN_SEAT:
+        raise InputError(f"whoever joins the open seat '{name}' brings an actor, so it takes no weights or options")
     if params.HasField("default_action") and not params.optional:
         raise InputError(f"'{name}' has a default_action, which only an optional actor plays: add `optional: true`")
 

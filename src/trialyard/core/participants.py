@@ -115,6 +115,7 @@ class Role:
         self.params = params
         self.name, self.actor_class, self.config = params.name, params.actor_class, params.config
         self.endpoint, self.implementation = params.endpoint, params.implementation
+        self.options = params.options
         self.weights = params.pinned_weights if params.HasField("pinned_weights") else None
         self.timeout = limit(params.response_timeout) if params.HasField("response_timeout") else None
         self.waits_for_connection = params.endpoint == OPEN_SEAT or params.HasField("initial_connection_timeout")

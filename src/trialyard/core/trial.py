@@ -291,9 +291,9 @@ class TrialMachine:
                 join = events.Join(
                     seat.slot, self.id, seat.offer.name, seat.index, self.lineup.names, self.environment.name,
                     self.spec_id, seat.role.config, seat_seed(seed, seat.index), rules, most, lengths,
-                    self._clock_delay > 0, False, rollout, seat.role.weights,
+                    self._clock_delay > 0, False, rollout, seat.role.weights, seat.role.options,
                 )  # fmt: skip
-                seat.send(join, len(join.config) + len(rules))
+                seat.send(join, len(join.config) + len(join.options) + len(rules))
                 if seat.uses & events.SHOWN:
                     self._shown.append(seat)
         for seat, message in self._early_messages:

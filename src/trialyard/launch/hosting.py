@@ -10,11 +10,11 @@ from typing import Any
 
 from trialyard.client.session import Factories, Lease
 from trialyard.errors import UnreachableError
-from trialyard.launch.resolve import find_factory, name_of
+from trialyard.launch.resolve import find_factory, name_of, takes_seat_options
 from trialyard.launch.service_runner import ServiceRunner
 from trialyard.launch.targets import spec_of_actor
 from trialyard.service.worker import Worker
-from trialyard.spec.participants import ParticipantParams
+from trialyard.spec.participants import ParticipantParams, encode_options
 from trialyard.spec.spec import Spec, compiled
 from trialyard.wire.api import RECONNECT_SECONDS, Api
 
@@ -52,7 +52,9 @@ class LocalServices:
         self._adding = asyncio.Lock()
 
     async def host(self, participant: ParticipantParams, spec: Spec | None) -> Lease:
-        what, options = participant.implementation, participant.options
+        what, options, seat_options = participant.implementation, participant.options, ""
+        if options and spec is None and takes_seat_options(what):
+            options, seat_options = {}, encode_options(participant)
         key = _key_of(what), _key_of(dict(options)) if options else None, spec and compiled(spec).id
         async with self._adding:
             hosted = self._hosted.pop(key, None)
@@ -61,7 +63,7 @@ class LocalServices:
                 self._hosted[hosted], hosted = hosted, None
             self._hosted[key] = hosted = hosted or await self._start(what, dict(options), spec)
             hosted.leases += 1
-        lease = Lease("", name_of(what), functools.partial(self._release, hosted, what))
+        lease = Lease("", name_of(what), functools.partial(self._release, hosted, what), seat_options)
         try:
             async with asyncio.timeout(getattr(self._api, "patience", 0) or RECONNECT_SECONDS):
                 await hosted.service.attached.wait()
@@ -91,7 +93,7 @@ class LocalServices:
         )
         if isinstance(what, functools.partial) or inspect.isfunction(what):
             reference = weakref.ref(what, self._on_dropped)
-            factory = functools.partial(_call_weakly, reference, options)
+            factory = functools.partial(_call_weakly, reference, **options)
         offered = {name_of(what): factory}
         if spec:
             service = ServiceRunner(compiled(spec), environments=offered)
@@ -137,7 +139,7 @@ def _same(value: object) -> object:
     return value
 
 
-def _call_weakly(factory: Callable[[], Any], options: Mapping[str, Any]) -> Any:
+def _call_weakly(factory: Callable[[], Any], /, **options: Any) -> Any:
     return factory()(**options)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError, choose_from
+from trialyard.service.implementation import is_users
 from trialyard.service.text_game import is_text_game
 from trialyard.user_code import import_object
 
@@ -87,6 +88,12 @@ def find_factory(
             choices = choose_from(option, known[len(arguments) :])
             raise InputError(f"'{name_of(what)}' has no option '{option}'; {choices}{hint}")
     return functools.partial(factory, *arguments, **options)
+
+
+def takes_seat_options(what: str | Callable[..., Any]) -> bool:
+    """An actor of the user's own, whose class has no arguments for them to be."""
+    factory = find_factory(what, {}, is_environment=False)
+    return isinstance(factory, type) and is_users(factory) and _option_names(factory) == []
 
 
 def _option_names(factory: Callable[..., Any]) -> list[str] | None:

@@ -325,8 +325,8 @@ def _play_back(reader: Reader, trial_id: str) -> tuple[int, pb.TrialInfo, Playba
 def _check_repeat(trial: NewTrial, stored: bytes) -> None:
     both = [pb.TrialParams.FromString(params) for params in (trial.params, stored)]
     for params in both:
-        params.environment.ClearField("unrecorded_options")  # an older client gave none
         for participant in (params.environment, *params.actors):
+            participant.ClearField("unrecorded_options")  # an older client gave none
             participant.ClearField("pinned_weights")  # the latest may be another by now
             if participant.endpoint.startswith(ATTACHED):
                 participant.endpoint = ATTACHED  # a client that retries may have connected anew

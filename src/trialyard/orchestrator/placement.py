@@ -1,6 +1,7 @@
 """Finds a service for each participant of a trial, and refuses one whose spaces do not fit."""
 
 import functools
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -181,8 +182,9 @@ class Placement:
                     continue
             if not (is_actor or offer.announced.takes_reset) and trial.reset.HasField("options"):
                 raise InputError(f"the environment '{name}' cannot be given reset's options: upgrade its service")
-            if role.weights is not None and not offer.announced.takes_weights:
-                raise InputError(f"'{offer.name}' takes no weights: it is a bundled actor, or its service is too old")
+            if is_actor and (role.weights is not None or role.options) and not offer.announced.takes_weights:
+                what = f"option '{next(iter(json.loads(role.options)), '')}'" if role.options else "weights"
+                raise InputError(f"'{offer.name}' takes no {what}: it is a bundled actor, or its service is too old")
             return link, offer
         if mismatch:
             raise InputError(

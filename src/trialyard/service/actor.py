@@ -95,8 +95,16 @@ class Seat:
     _uses: int
     """The aids that it is always given."""
     _sender: _Sender
+    _options: Mapping[str, Any]
+    _has_unread_options: bool
     weights: Weights | None = None
     """The version that the seat named."""
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The seat's own, over those that its class was made with."""
+        self._has_unread_options = False
+        return self._options
 
     def send(self, content: object, to: str) -> None:
         """Sends a string or one of the spec's messages to a name, `CLASS.*` or `*`."""
@@ -227,6 +235,10 @@ def _read(read: Callable[[pb.Data], _Value], wire: pb.Data) -> _Value:
         return read(wire)
     except ContractError as error:
         raise MalformedTurnError(f"the turn's info or mask cannot be read: {error}") from None
+
+
+def has_unread_options(seat: Seat) -> bool:
+    return seat._has_unread_options
 
 
 def event_of(turn: Turn) -> events.Turn:

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
@@ -14,6 +15,7 @@ from trialyard.core import events
 from trialyard.core.addressing import check_feedback, check_giver, receivers
 from trialyard.core.faults import LONGEST_WAIT
 from trialyard.errors import ContractError
+from trialyard.logs import Throttle
 from trialyard.service import actor as actors
 from trialyard.service.actor import Actor, Ending, Forfeit, PastTurn, Reply, Seat, Turn, Unavailable, Unreadable
 from trialyard.service.encoding import to_json, wire_text
@@ -25,6 +27,7 @@ from trialyard.values import OUTCOMES, Feedback, Message, read_end, read_opinion
 from trialyard.wire.frames import from_orchestrator
 
 AddToBatch = Callable[["ActorInstance", Turn], None]
+_warn = Throttle(logging.getLogger("trialyard.service"), logging.WARNING, burst=1)
 _WITH_EXTRAS = (Reply, Unreadable)
 _NO_TURN = events.Turn(0, 0, b"", 0.0, False)
 
@@ -63,6 +66,8 @@ class ActorInstance(Instance):
             self.trial_id, self.name, actor_class.name, config, join.rules, self.actors, self.environment_name,
             own_spec.public, actor_class.observation_space, actor_class.action_space, {}, implementation.state,
             join.max_rejections, join.rollout, join.seed, uses, self,
+            implementation.options | json.loads(join.options) if join.options else implementation.options,
+            bool(join.options),
         )  # fmt: skip
         self._actor = actor = implementation.shared or implementation.make()
         self._is_external, self._observes = (
@@ -331,6 +336,8 @@ class ActorInstance(Instance):
 
     def _close(self) -> Work:
         try:
+            if self._seen is not _NO_TURN and not self.failed and actors.has_unread_options(self._seat):
+                _warn("%s was given options, and '%s' never read seat.options", self.description, self.implementation)
             if isinstance(self._actor, Actor) and (closing := self._actor.close()) is not None:
                 yield from await_if_needed(closing)
         finally:

@@ -1,8 +1,9 @@
 """An implementation that a service offers, and how it is announced."""
 
+import functools
 import sys
 from collections.abc import Callable
-from types import ModuleType
+from types import MappingProxyType, ModuleType
 from typing import Any
 
 from trialyard import pb
@@ -26,6 +27,7 @@ class Implementation:
         self.spec = spec
         self.is_environment = is_environment
         self._factory = factory
+        self.options = MappingProxyType(factory.keywords if isinstance(factory, functools.partial) else {})
         self._spare: Any = None
         self._imports_generated = False
         self.kept = KeptEnvironments()
@@ -57,7 +59,7 @@ class Implementation:
             announced.MergeFrom(pb.Implementation(competitive=model.competitive, max_rejections=model.max_rejections))
             return announced
         announced.reports_progress, self.errors_are_outages = True, model.errors_are_outages
-        announced.takes_weights = not model.__module__.startswith("trialyard.")
+        announced.takes_weights = is_users(model)
         if model.uses is None:
             # Peers that take no requests compute these two in case. An image costs too much for that.
             announced.aids_on_request = announced.uses.legal_actions = announced.uses.text = True
@@ -91,6 +93,11 @@ class Implementation:
         if isinstance(model, BatchActor):
             self.shared = model
         return model
+
+
+def is_users(actor: object) -> bool:
+    """The bundled ones read no weights or options from their seats."""
+    return not actor.__module__.startswith("trialyard.")
 
 
 def _is_generated(value: object) -> bool:

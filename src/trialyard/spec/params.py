@@ -20,6 +20,7 @@ from trialyard.spec.participants import (
     EnvironmentParams,
     Implementation,
     ParticipantParams,
+    encode_options,
     encode_setting,
     is_local,
     merged_config,
@@ -140,10 +141,11 @@ def _write(wire: pb.ParticipantParams, params: ParticipantParams, config_space: 
     wire.name, wire.label = params.name, params.label
     if is_local(params):
         wire.endpoint, wire.implementation = locate(params)
-    elif params.options:
+    elif params.options and not isinstance(params, ActorParams):
         raise InputError(f"'{params.name}' runs in another process, so it takes a config and no options")
     else:
         wire.endpoint, wire.implementation = params.endpoint, str(params.implementation)
+        wire.options = encode_options(params) if params.options else ""
     config = encode_setting(config_space, params.config, f"the config of '{params.name}'")
     if config_space and params.config is not None:
         wire.config = config

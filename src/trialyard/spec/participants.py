@@ -1,6 +1,8 @@
 """The parameters of one environment or actor."""
 
 import dataclasses
+import difflib
+import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -9,12 +11,13 @@ from typing import Any, TypeVar
 from trialyard.errors import ContractError, InputError, choose_from
 from trialyard.spec import messages
 from trialyard.spec.document import mistake, plain
-from trialyard.spec.notation import LOCAL, parse_who
+from trialyard.spec.notation import LOCAL, parse_who, without_secrets
 from trialyard.spec.space import MessageSpace, Space
 from trialyard.spec.spec_file import TIMEOUTS
-from trialyard.weights import is_range, is_reference
+from trialyard.weights import is_range, is_reference, read_reference
 
 Implementation = str | Callable[..., Any]
+_MISSPELT = 0.85  # how like a known key another must be
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +30,7 @@ class ParticipantParams:
     config: Any = None
     """A message of the spec's config type, or a mapping of its fields."""
     options: Mapping[str, Any] = field(default_factory=dict)
-    """Arguments for the class of one that runs in this process. An actor's are not recorded."""
+    """Arguments for a class that runs in this process and takes any. Otherwise an actor's `seat.options`."""
     response_timeout: float | None = None
     initial_connection_timeout: float | None = None
 
@@ -97,11 +100,10 @@ def recast(params: Participant, what: Implementation, config_space: Space | None
     fields = {name: options.pop(name) for name in config_fields if name in options}
     if isinstance(params, ActorParams):
         changes["weights"] = take_weights(options)
-    if options and who.endpoint != LOCAL:
-        key = next(iter(options))
-        raise InputError(
-            f"a remote implementation has no option '{key}'; {choose_from(key, [*config_fields, *TIMEOUTS])}"
-        )
+    known = [*config_fields, *TIMEOUTS]
+    for key in options if who.endpoint != LOCAL else ():
+        if not isinstance(params, ActorParams) or difflib.get_close_matches(key, known, cutoff=_MISSPELT):
+            raise InputError(f"a remote implementation has no option '{key}'; {choose_from(key, known)}")
     return dataclasses.replace(
         params,
         implementation=who.implementation,
@@ -111,6 +113,20 @@ def recast(params: Participant, what: Implementation, config_space: Space | None
         options=plain(options),
         **changes,
     )
+
+
+def encode_options(actor: ParticipantParams) -> str:
+    """For `seat.options`, which go through the orchestrator and into the record."""
+    for key, value in actor.options.items():
+        if key == "weights" and isinstance(value, str):
+            read_reference(value)
+            raise InputError(f"the weights of '{actor.name}' are a field of its parameters, and not an option")
+        if without_secrets({key: value}) != {key: value}:
+            raise InputError(f"'{actor.name}' has no option '{key}': it would be recorded, and may be a secret")
+    try:
+        return json.dumps(dict(actor.options), sort_keys=True, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the options of '{actor.name}' are sent to it, and so must be plain data: {error}") from None
 
 
 def take_weights(options: dict[str, Any]) -> str | None:

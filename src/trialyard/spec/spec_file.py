@@ -35,7 +35,7 @@ PARAMS_KEYS = (
     *COGMENT_KEYS,
 )
 PARTICIPANT_KEYS = ("name", "endpoint", "implementation", "label", "config", *TIMEOUTS)
-_ACTOR = (*PARTICIPANT_KEYS, "actor_class", "optional", "default_action", "team", "weights")
+_ACTOR = (*PARTICIPANT_KEYS, "actor_class", "optional", "default_action", "team", "weights", "options")
 
 
 @contextmanager

@@ -88,6 +88,7 @@ def _read_actor(section: Section, spec: CompiledSpec, names: dict[str, None]) ->
     if section.get("team") and actor_class.action_space is None:
         raise mistake(section.get("team"), "only players have teams, and this is an observer")
     common = _read_participant(section, actor_class.config_space, None)
+    common["options"] |= plain(section.section("options", None).table)
     with located(section.get("weights") or section.get("implementation")):
         if weights := section.text("weights", "") or take_weights(common["options"]):
             read_reference(weights)

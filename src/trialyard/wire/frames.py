@@ -177,6 +177,8 @@ def _write_join(wire: pb.Join, join: Join) -> None:
         wire.rollout = join.rollout
     if join.weights is not None:
         wire.weights.CopyFrom(join.weights)
+    if join.options:
+        wire.options = join.options
     if join.lengths:
         wire.lengths.update(dict(join.lengths))
 
@@ -187,6 +189,7 @@ def _read_join(slot: int, wire: pb.Join) -> Join:
         wire.spec_id, wire.config, wire.seed, wire.rules, wire.max_rejections,
         tuple(sorted(wire.lengths.items())) if wire.lengths else (), wire.recoverable, wire.restoring,
         wire.rollout if wire.HasField("rollout") else None, wire.weights if wire.HasField("weights") else None,
+        wire.options,
     )  # fmt: skip
 
 
