@@ -43,6 +43,7 @@ MADE_BY_USERS = [
     "LLMActor",
     "Orchestrator",
     "ParallelEnv",
+    "Pool",
     "ReActActor",
     "Reply",
     "SB3VecEnv",

@@ -68,6 +68,7 @@ if TYPE_CHECKING:
     from trialyard.spec.params import TrialParams as TrialParams
     from trialyard.spec.participants import ActorParams as ActorParams
     from trialyard.spec.participants import EnvironmentParams as EnvironmentParams
+    from trialyard.spec.pool import Pool as Pool
     from trialyard.spec.space import Space as Space
     from trialyard.spec.spec import ActorClass as ActorClass
     from trialyard.spec.spec import Spec as Spec
@@ -122,6 +123,7 @@ _EXPORTS = {
     "service.threads": "threaded",
     "spec.params": "TrialParams",
     "spec.participants": "ActorParams EnvironmentParams",
+    "spec.pool": "Pool",
     "spec.space": "Space",
     "spec.spec": "ActorClass Spec",
     "wire.security": "Security",

@@ -34,7 +34,7 @@ class Client:
     async def start_many(self, trials: Iterable[TrialParams]) -> builtins.list["TrialHandle"]:
         """Starts trials of one spec in one call: all of them, or none."""
         ids, leases = await self._session.start(builtins.list(trials))
-        if leases:
+        if leases or self._session.pools.playing:
             self._session.collect(ids, None, None, leases)
         results = _Results(self._session, ids)
         return [TrialHandle(self._session, trial_id, results) for trial_id in ids]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol, cast
 
 from trialyard import pb
 from trialyard.client.history import Parts
+from trialyard.client.pools import PoolDraws, Seats, pools_in
 from trialyard.client.results import TrialInfo, TrialResult, permanent_outage, read_trial
 from trialyard.errors import Error, InputError
 from trialyard.identifiers import new_ids
@@ -47,6 +48,7 @@ class ClientSession:
         self.api = api
         self.hosting = hosting
         self._tasks: set[asyncio.Task[None]] = set()
+        self.pools = PoolDraws(self.weights_numbers)
         self._damaged: set[str] = set()
         self._features: pb.ServiceList | None = None
 
@@ -158,18 +160,23 @@ class ClientSession:
         request, ids = pb.StartTrialsRequest(spec=compiled(spec).wire), new_ids(len(trials))
         leases: dict[int, Lease] = {}
         shared: dict[object, pb.TrialParams] = {}
+        pools: dict[object, Seats] = {}
+        drawing: list[tuple[pb.TrialParams, Seats]] = []
         try:
             for index, params in enumerate(trials):
                 if compiled(params.spec).id != compiled(spec).id:
                     raise InputError("the trials of one call must share a spec")
                 if (key := setup_key(params)) not in shared:
-                    shared[key] = await self.host(params, leases)
+                    shared[key], pools[key] = await self.host(params, leases), pools_in(params)
                 (wire := request.trials.add()).CopyFrom(shared[key])
                 write_identity(params, wire)
                 if not params.id:
                     wire.id = next(ids)  # so that the call is safe to repeat
                 if amend:
                     amend(index, wire)
+                if pools[key]:
+                    drawing.append((wire, pools[key]))
+            await self.pools.draw(drawing)
             has_forfeit_reward = any(wire.forfeit_reward for wire in shared.values())
             if has_forfeit_reward and not (await self.features()).takes_training_params:
                 raise InputError("this orchestrator would ignore forfeit_reward: upgrade it")
@@ -182,6 +189,7 @@ class ClientSession:
                 await self.api_for_weights()
             return (await self.api.call("StartTrials", request)).ids[:], [*leases.values()]
         except Exception:
+            self.pools.forget(wire.id for wire, _ in drawing)
             for lease in leases.values():
                 lease.release()
             raise
@@ -211,6 +219,8 @@ class ClientSession:
             try:
                 async with aclosing(self.api.stream("AwaitTrials", pb.TrialIds(ids=ids))) as replies:
                     async for reply in replies:
+                        for trial in reply.trials if self.pools.playing else ():
+                            self.pools.note(trial)
                         if on_results:
                             on_results([cast(TrialResult, read_trial(trial)) for trial in reply.trials])
             except Exception as error:
@@ -220,6 +230,7 @@ class ClientSession:
                 if on_error:
                     on_error(Error("the client was closed"))
                 raise
+            self.pools.forget(ids)
             for lease in leases:
                 lease.release()
 

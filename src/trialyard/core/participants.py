@@ -127,10 +127,12 @@ class Role:
 
 
 def label_of(actor: pb.ParticipantParams, implementation: str) -> str:
-    """A label that says which weights were asked for says which were given."""
+    """Unless its user chose another, a label says which weights were given."""
     if not actor.HasField("pinned_weights"):
         return actor.label or implementation
-    label = actor.label or f"{implementation}?weights={actor.weights}"
+    label = actor.label or implementation
+    if label.partition("?")[0] == implementation and f"weights={actor.weights}" not in label:
+        label += f"{'&' if '?' in label else '?'}weights={actor.weights}"
     return label.replace(f"weights={actor.weights}", f"weights={reference_to(actor.pinned_weights)}")
 
 

@@ -328,6 +328,8 @@ def _check_repeat(trial: NewTrial, stored: bytes) -> None:
         for participant in (params.environment, *params.actors):
             participant.ClearField("unrecorded_options")  # an older client gave none
             participant.ClearField("pinned_weights")  # the latest may be another by now
+            if participant.drawn:
+                participant.weights = participant.weights.partition("@")[0]
             if participant.endpoint.startswith(ATTACHED):
                 participant.endpoint = ATTACHED  # a client that retries may have connected anew
     if both[0] != both[1]:

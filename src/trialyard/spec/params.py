@@ -26,6 +26,7 @@ from trialyard.spec.participants import (
     merged_config,
     recast,
 )
+from trialyard.spec.pool import Pool
 from trialyard.spec.space import Space
 from trialyard.spec.spec import ActorClass, Spec, compiled
 from trialyard.spec.spec_file import TIMEOUTS
@@ -102,7 +103,7 @@ class TrialParams:
         """Takes a class, or text as `--environment` does."""
         return self.replace(environment=recast(self.environment, what, compiled(self.spec).environment_config))
 
-    def with_actors(self, *whats: Implementation | None) -> Self:
+    def with_actors(self, *whats: Implementation | Pool | None) -> Self:
         """Fills the seats in order, with classes or text as `--actor` takes. None leaves a seat as it is."""
         if len(whats) > len(self.actors):
             names = ", ".join(actor.name for actor in self.actors) or "none"
@@ -213,7 +214,7 @@ def setup_to_wire(params: TrialParams, locate: Locate) -> pb.TrialParams:
             actor_class=actor.actor_class, optional=actor.optional, team=_team_of(actor, actor_class)
         )
         _write(seat, actor, actor_class.config_space, locate)
-        if actor.weights is not None:
+        if not (actor.weights is None or isinstance(actor.weights, Pool)):
             read_reference(actor.weights)
             seat.weights = actor.weights
         if actor.default_action is not None:

@@ -12,6 +12,7 @@ from trialyard.errors import ContractError, InputError, choose_from
 from trialyard.spec import messages
 from trialyard.spec.document import mistake, plain
 from trialyard.spec.notation import LOCAL, parse_who, without_secrets
+from trialyard.spec.pool import Pool, actor_of
 from trialyard.spec.space import MessageSpace, Space
 from trialyard.spec.spec_file import TIMEOUTS
 from trialyard.weights import is_range, is_reference, read_reference
@@ -46,8 +47,8 @@ class ActorParams(ParticipantParams):
     optional: bool = False
     default_action: Any = None
     team: str | None = None
-    weights: str | None = None
-    """`NAME@7` or `NAME@latest`."""
+    weights: str | Pool | None = None
+    """`NAME@7`, `NAME@latest`, or a pool to draw from."""
 
 
 Participant = TypeVar("Participant", bound=ParticipantParams)
@@ -86,8 +87,12 @@ def merged_config(space: Space | None, config: Any, fields: Mapping[str, Any], o
     return message
 
 
-def recast(params: Participant, what: Implementation, config_space: Space | None) -> Participant:
+def recast(params: Participant, what: Implementation | Pool, config_space: Space | None) -> Participant:
     """Another implementation in the same place. An option sets the seat, its config or its class, in that order."""
+    if isinstance(what, Pool):
+        if not isinstance(cast := recast(params, actor_of(what), config_space), ActorParams) or cast.weights:
+            raise InputError("a pool gives weights to an actor that names none, when its trial starts")
+        return dataclasses.replace(cast, weights=what)
     changes: dict[str, Any] = {"weights": None} if isinstance(params, ActorParams) else {}
     if not isinstance(what, str):
         return dataclasses.replace(params, implementation=what, endpoint=LOCAL, label="", options={}, **changes)

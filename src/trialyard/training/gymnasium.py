@@ -15,13 +15,12 @@ from gymnasium.vector.utils import batch_space, iterate
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
 from trialyard.launch.orchestrator import Store
-from trialyard.spec.participants import Implementation
 from trialyard.training.batch import Batch
 from trialyard.training.copies import Copies
 from trialyard.training.episode import EpisodeSeat
 from trialyard.training.pickling import PickledByArguments
 from trialyard.training.seat_view import SeatView, rendering
-from trialyard.training.setup import Setup
+from trialyard.training.setup import Others, Setup
 
 
 class GymnasiumEnv(PickledByArguments, gymnasium.Env[Any, Any]):
@@ -34,7 +33,7 @@ class GymnasiumEnv(PickledByArguments, gymnasium.Env[Any, Any]):
         target: Any,
         *,
         seat: str | None = None,
-        others: Sequence[Implementation] = (),
+        others: Others = (),
         orchestrator: str | None = None,
         store: Store = None,
         inline: bool = True,
@@ -108,7 +107,7 @@ class GymnasiumVectorEnv(PickledByArguments, VectorEnv):
         num_envs: int,
         *,
         seat: str | None = None,
-        others: Sequence[Implementation] = (),
+        others: Others = (),
         orchestrator: str | None = None,
         store: Store = None,
         inline: bool = True,

@@ -18,14 +18,13 @@ from trialyard.launch.orchestrator import Store
 from trialyard.outside_games.pettingzoo import PettingZooGame
 from trialyard.service.actor import Turn, aids_of
 from trialyard.spec.arrays import ValueSpace
-from trialyard.spec.participants import Implementation
 from trialyard.training.batch import answer_all
 from trialyard.training.copies import Copies
 from trialyard.training.episode import EpisodeSeat
 from trialyard.training.mapping import gymnasium_space
 from trialyard.training.pickling import PickledByArguments
 from trialyard.training.seat_view import SeatView, rendering
-from trialyard.training.setup import Setup, load_game
+from trialyard.training.setup import Others, Setup, load_game
 
 _NO_STATE = "only a PettingZoo game has a state, and one in another process must be served with share_state=true"
 
@@ -40,7 +39,7 @@ class _Seats(PickledByArguments):
         target: Any,
         *,
         seats: Sequence[str] | None = None,
-        others: Sequence[Implementation] = (),
+        others: Others = (),
         orchestrator: str | None = None,
         store: Store = None,
         inline: bool = True,

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from trialyard import pb
 from trialyard.client.blocking import async_client_of, wait_for
 from trialyard.client.client import session_of
+from trialyard.client.pools import PoolDraws, pools_in
 from trialyard.client.results import TrialResult
 from trialyard.client.session import ClientSession, Lease
 from trialyard.core.events import Entry
@@ -44,6 +45,8 @@ class InlineRunner:
         self.run, self._engine, self._spec = shared.run, shared.engine, compiled(params.spec)
         self._leases: dict[int, Lease] = {}
         self._lineup: Lineup | None = None
+        self._pools, self._draws = pools_in(params), shared.session.pools
+        self._has_weights = any(actor.weights for actor in params.actors)
         try:
             self._template = shared.wait_for(shared.session.host(params, self._leases))
             write_identity(params, self._template)
@@ -59,14 +62,11 @@ class InlineRunner:
         return True
 
     def start(self, episodes: Sequence[Episode]) -> None:
-        if self._template.reconnect_timeout or any(actor.weights for actor in self._template.actors):
-            for episode in episodes:
-                request = pb.StartTrialsRequest(spec=self._spec.wire, trials=[self._params_of(episode)])
-                self._shared.wait_for(self._engine.start(request, listen=functools.partial(_Listener, episode)))
-            return
+        if self._template.reconnect_timeout or self._has_weights:
+            return self._shared.wait_for(self._start_stored(episodes))
         if self._lineup is None or not self._engine.is_connected(self._lineup):
             self._lineup = self._shared.wait_for(self._engine.prepare(self._template, self._spec))
-        self.run(self._start_at_once, episodes, self._lineup)
+        return self.run(self._start_at_once, episodes, self._lineup)
 
     def terminate(self, ids: Sequence[str]) -> None:
         def terminate() -> None:
@@ -84,9 +84,19 @@ class InlineRunner:
             self.run(lease.release)
         self._shared.give_back()
 
+    async def _start_stored(self, episodes: Sequence[Episode]) -> None:
+        request = pb.StartTrialsRequest(spec=self._spec.wire, trials=map(self._params_of, episodes))
+        by_id = {episode.id: episode for episode in episodes}
+        try:
+            await self._draws.draw([(wire, self._pools) for wire in request.trials if self._pools])
+            await self._engine.start(request, listen=lambda trial: _Listener(by_id[trial.id], self._draws, trial))
+        except Exception:
+            self._draws.forget(by_id)
+            raise
+
     def _start_at_once(self, episodes: Sequence[Episode], lineup: Lineup) -> None:
         for episode in episodes:
-            listen = functools.partial(_Listener, episode)
+            listen = functools.partial(_Listener, episode, self._draws)
             self._engine.start_at_once(self._params_of(episode), lineup, self._spec, listen)
 
     def _params_of(self, episode: Episode) -> pb.TrialParams:
@@ -96,8 +106,8 @@ class InlineRunner:
 
 
 class _Listener:
-    def __init__(self, episode: Episode, trial: TrialMachine) -> None:
-        self._episode = episode
+    def __init__(self, episode: Episode, draws: PoolDraws, trial: TrialMachine) -> None:
+        self._episode, self._draws = episode, draws
         self._trial: Any = trial
 
     def on_entry(self, entry: Entry) -> None:
@@ -105,7 +115,8 @@ class _Listener:
 
     def on_end(self, *, is_abort: bool) -> None:
         trial, self._trial = self._trial, None  # the trial refers to us, and a cycle waits for the collector
-        self._episode.note_end(read_end(trial.describe().end), trial.tick)
+        self._draws.note(info := trial.describe())
+        self._episode.note_end(read_end(info.end), trial.tick)
 
     def on_stored(self) -> None:
         return None

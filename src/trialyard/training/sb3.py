@@ -14,11 +14,10 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.launch.orchestrator import Store
-from trialyard.spec.participants import Implementation
 from trialyard.training.batch import Batch
 from trialyard.training.pickling import PickledByArguments
 from trialyard.training.seat_view import rendering
-from trialyard.training.setup import Setup
+from trialyard.training.setup import Others, Setup
 
 
 class SB3VecEnv(PickledByArguments, VecEnv):  # type: ignore[misc]
@@ -30,7 +29,7 @@ class SB3VecEnv(PickledByArguments, VecEnv):  # type: ignore[misc]
         num_envs: int = 1,
         *,
         seat: str | None = None,
-        others: Sequence[Implementation] = (),
+        others: Others = (),
         orchestrator: str | None = None,
         store: Store = None,
         inline: bool = True,

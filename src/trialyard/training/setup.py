@@ -14,9 +14,11 @@ from trialyard.outside_games.base import Adapter
 from trialyard.outside_games.factory import AdaptedFactory
 from trialyard.spec.params import TrialParams, classes_of
 from trialyard.spec.participants import Implementation, is_local
+from trialyard.spec.pool import Pool
 from trialyard.spec.spec import compiled
 from trialyard.training.episode import RENDER_AIDS, bridge_actor
 
+Others = Sequence[Implementation | Pool] | Implementation | Pool
 STATE = "state"  # the actor class that a PettingZoo game with share_state shows its state to
 
 
@@ -31,7 +33,7 @@ class Setup:
         params: TrialParams,
         seats: Sequence[str] | None,
         *,
-        others: Sequence[Implementation],
+        others: Others,
         orchestrator: str | None,
         store: Store,
         inline: bool,
@@ -83,11 +85,9 @@ class Setup:
         adapter.open_or_explain(self._uses)
         return adapter
 
-    def _seated(
-        self, params: TrialParams, others: Sequence[Implementation], label: str, render_mode: str | None
-    ) -> TrialParams:
+    def _seated(self, params: TrialParams, others: Others, label: str, render_mode: str | None) -> TrialParams:
         ours = [*self.players, *self.observers]
-        fillers = [others] if isinstance(others, str) or callable(others) else list(others)
+        fillers = [others] if isinstance(others, str | Pool) or callable(others) else list(others)
         if len(fillers) > (free := len(params.actors) - len(ours)):
             raise InputError(f"{len(fillers)} other actors were given, for {free} other seats")
         rest, actor = iter(fillers), bridge_actor(render_mode, is_alone=len(ours) == 1)

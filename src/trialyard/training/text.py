@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from trialyard.agents.completion import Completion
@@ -16,11 +16,10 @@ from trialyard.errors import ContractError, InputError
 from trialyard.launch.orchestrator import Store
 from trialyard.service.actor import Reply, Unreadable
 from trialyard.service.threads import threaded
-from trialyard.spec.participants import Implementation
 from trialyard.training.copies import Copies
 from trialyard.training.episode import Episode
 from trialyard.training.pickling import PickledByArguments
-from trialyard.training.setup import Setup
+from trialyard.training.setup import Others, Setup
 
 
 class TextEnv(PickledByArguments):
@@ -34,7 +33,7 @@ class TextEnv(PickledByArguments):
         target: Any,
         *,
         seat: str | None = None,
-        others: Sequence[Implementation] = (),
+        others: Others = (),
         orchestrator: str | None = None,
         store: Store = None,
         inline: bool = True,
