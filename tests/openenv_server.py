@@ -10,14 +10,13 @@ from pydantic import Field, field_validator
 
 class Guess(Action):
     number: int = Field(ge=1, le=20, description="Your guess.")
-    boast: str = ""
 
-    @field_validator("boast")
+    @field_validator("number")
     @classmethod
-    def is_modest(cls, boast):
-        if boast == "easy":
-            raise ValueError("be modest")
-        return boast
+    def is_lucky(cls, number):
+        if number == 20:
+            raise ValueError("that one is unlucky")
+        return number
 
 
 class Hint(Observation):
@@ -29,7 +28,7 @@ class Hint(Observation):
 class Guessing(Environment):
     SUPPORTS_CONCURRENT_SESSIONS = True
 
-    def reset(self, seed=None, high=20, fault=""):
+    def reset(self, seed=None, high=19, fault=""):
         if fault == "small seeds" and seed >= 2**32:
             raise ValueError("Seed must be between 0 and 2**32 - 1")
         self.secret, self.tried, self.fault = random.Random(seed).randint(1, high), [], fault
@@ -41,7 +40,7 @@ class Guessing(Environment):
         if self.fault == "shared name":
             return Hint(hint="", number="many")
         if self.fault == "own validator":
-            Guess(number=1, boast="easy")
+            Guess(number=20)
         self.tried.append(action.number)
         hint = "right" if action.number == self.secret else "higher" if action.number < self.secret else "lower"
         hint = None if self.fault == "bad observation" else hint

@@ -40,7 +40,7 @@ async def test_more_trials_than_there_is_room_for_queue_and_all_end(embedded, ta
     params = ty.game(target).with_actors(Watched)
     results = [one async for one in embedded.run(params.replace(seed=seed) for seed in range(16))]
     found = {one.seed: (one.end.reason, one.ticks, one.actors[0].total_reward) for one in results}
-    assert found == {seed: ("completed", random.Random(seed).randint(1, 20), 1) for seed in range(16)}
+    assert found == {seed: ("completed", random.Random(seed).randint(1, 19), 1) for seed in range(16)}
     assert Watched.most <= 2
 
 
@@ -66,16 +66,16 @@ def test_a_model_is_shown_the_schema_and_a_validation_error_is_a_rejection(targe
     ],
 )
 async def test_a_fault_of_the_game_is_not_the_players(embedded, target, fault, cause):
-    result, _ = await play(embedded, ty.game(target, fault=fault))
+    result, _ = await play(embedded, ty.game(target, fault=fault).with_actors(Counts))
     assert (result.end.reason, result.actors[0].rejected, cause in result.end.detail) == ("environment_failed", 0, True)
 
 
 async def test_an_action_that_a_custom_validator_refuses_is_rejected_though_the_server_hangs_up(embedded, target):
-    class Boasts(Counts):
+    class Unlucky(Counts):
         def act(self, turn):
-            return super().act(turn) | {"boast": "easy" * (turn.tick == 2)}
+            return {"number": 20} if turn.tick == 2 else super().act(turn)
 
-    result, history = await play(embedded, ty.game(target).with_actors(Boasts).replace(seed=1))
+    result, history = await play(embedded, ty.game(target).with_actors(Unlucky).replace(seed=1))
     assert (result.end.reason, result.actors[0].rejected) == ("completed", 1)
     assert history[-1].observations["player"]["tried"] == [1, 2, 3, 4, 5]
 
@@ -95,7 +95,7 @@ async def test_a_record_from_the_network_is_not_replayed_into_its_url(remote, ta
 
 
 def test_a_game_is_not_replayed_without_an_argument_that_the_record_leaves_out(target):
-    trialyard("run", target, "--config", "task_key=7", "--id", "one", "--max-steps", 2)
+    trialyard("run", target, "--config", "task_key=7", "--id", "one", "--max-steps", 2, "--seed", 1)
     assert "the record leaves out task_key" in trialyard("replay", "one", "--verify", status=2).stderr
     trialyard("replay", "one", "--verify", "--environment", f"{target}?task_key=7")
     assert "api_key_env=NAME" in trialyard("run", target, "--config", "api_key=7", status=2).stderr
