@@ -8,7 +8,7 @@ import weakref
 
 import pytest
 from policies import Scripted
-from support import ROOT, TIMEOUT, free_ports, play, seat, skip_time, until
+from support import ROOT, TIMEOUT, free_ports, json_lines, play, seat, skip_time, trialyard, until
 from text_games import Perfect, Sticks
 
 import trialyard as ty
@@ -199,3 +199,25 @@ def test_a_trial_file_names_weights_and_options(tmp_path):
     )
     actors = ty.TrialParams.load(path).actors
     assert [(one.weights, one.options) for one in actors] == [("s@2", {"depth": 3}), ("s@latest", {"depth": 1})]
+
+
+def test_a_range_of_versions_is_rated_and_latest_is_one_agent():
+    with ty.embedded() as client:
+        for move in (b"take one", b"gone", b"take one", b"take two", b"best"):
+            client.weights.publish("s", move)
+        client.weights.delete("s", 2)
+    who = "policies:Scripted?weights=s@"
+    command = "eval", "text_games:Sticks", "--actor", f"{who}1..latest", "--baseline", f"{who}1", "--trials", 20
+    (report,) = json_lines(trialyard(*command, "--seed", 1, "--json"))
+    assert [agent["weights"] for agent in report["agents"]] == ["s@1", "s@3", "s@4", "s@5"]
+    assert max(report["agents"], key=lambda agent: agent["rating"])["label"] == f"{who}5"
+    report = ty.evaluate(STICKS, [f"old={who}1..4:2", f"new={who}latest"], trials=2, name="cup")
+    assert [(agent.label, agent.weights) for agent in report.agents] == [
+        ("old@1", "s@1"),
+        ("old@4", "s@4"),
+        ("new", "s@5"),
+    ]
+    with pytest.raises(ty.InputError, match="has other settings"):
+        ty.evaluate(STICKS, [f"old={who}1..4:2", f"new={who}4"], trials=2, name="cup")
+    with pytest.raises(ty.NotFoundError, match=r"no s@6\.\.9; 's' has 1, 3\.\.5"):
+        ty.evaluate(STICKS, [f"{who}6..9"])

@@ -95,12 +95,18 @@ def evaluate(
     from trialyard.cli.evaluation_text import render
     from trialyard.client.client import DEFAULT_CONCURRENCY
     from trialyard.evaluation import runner
+    from trialyard.evaluation.versions import each_version
     from trialyard.logs import show_logs
     from trialyard.spec.notation import parse_who
 
     show_logs(logging.WARNING)
     clean_up_on_sigterm()
+    where = settings["orchestrator"], settings["store"]
+    actors = tuple(map(str, each_version(actors, *where)))
     if baseline is not None:
+        baseline, *more = map(str, each_version([baseline], *where))
+        if more:
+            raise click.UsageError("the baseline is one agent, and not a range")
         labels = [who.label or who.implementation for who in map(parse_who, actors)]
         if baseline not in labels:
             actors = actors if baseline in actors else (*actors, baseline)

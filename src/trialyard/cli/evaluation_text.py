@@ -10,6 +10,8 @@ _WIDTH = 41
 
 def render(report: Evaluation) -> str:
     agents = sorted(report.agents, key=lambda agent: -(agent.rating or 0))
+    if sum(bool(agent.weights) for agent in agents) > 2:  # so that a learner's progress can be read
+        agents = report.agents
     conduct = ["agent", "forfeits", "time-outs", "failures", "invalid moves", "time a move", "tokens a move"]
     extras = {
         name: form

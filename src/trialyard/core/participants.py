@@ -131,7 +131,7 @@ def label_of(actor: pb.ParticipantParams, implementation: str) -> str:
     if not actor.HasField("pinned_weights"):
         return actor.label or implementation
     label = actor.label or implementation
-    if label.partition("?")[0] == implementation and f"weights={actor.weights}" not in label:
+    if not actor.label or (actor.drawn and label.partition("?")[0] == implementation):
         label += f"{'&' if '?' in label else '?'}weights={actor.weights}"
     return label.replace(f"weights={actor.weights}", f"weights={reference_to(actor.pinned_weights)}")
 

@@ -222,6 +222,7 @@ class _Analysis:
             seconds_per_move=sum(seat.seconds for seat in seats) / moves if moves else None,
             tokens_per_move=tokens / moves if tokens and moves else None,
             games=len(parts),
+            weights=seats[0].weights if seats else None,
             feedback=fmean(grades) if grades else None,
             by_team=self._by_dealt("team", dealt),
             by_role=self._by_dealt("role", dealt),

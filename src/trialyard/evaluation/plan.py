@@ -55,6 +55,7 @@ class Plan:
         for actor in wire.actors:
             if actor.name in schedule.seats:
                 actor.Clear()
+        wire.environment.ClearField("unrecorded_options")
         for name in ("id", "seed", "max_steps", "reconnect_timeout", "properties"):
             wire.ClearField(name)
         # The first release had none of these, and its runs must still resume.
@@ -124,6 +125,7 @@ def _identity(actor: Any) -> list[Any]:
         plain.config,
         plain.response_timeout,
         plain.optional,
+        *filter(None, [plain.weights]),
     ]
 
 

@@ -82,6 +82,8 @@ class AgentReport(Tally):
     """Of all its games, scored or not."""
     feedback: float | None = None
     """The mean over its seats that got any."""
+    weights: str | None = None
+    """The version that it played, as `NAME@7`."""
 
 
 @dataclass(frozen=True)

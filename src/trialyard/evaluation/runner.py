@@ -24,6 +24,7 @@ from trialyard.evaluation.schedule import RUN, Reporting, Slot
 from trialyard.evaluation.scores import Scores
 from trialyard.evaluation.setup import Request, make_plan
 from trialyard.evaluation.tasks import Tasks, load_tasks
+from trialyard.evaluation.versions import each_version
 from trialyard.extras import require
 from trialyard.launch.connection import connection_to
 from trialyard.launch.orchestrator import Store
@@ -73,6 +74,7 @@ def evaluate(
         raise InputError("the game has no players' seats")
     if ray and orchestrator:
         raise InputError("Ray's shards have orchestrators of their own, so give a store and no orchestrator")
+    actors = each_version(actors, orchestrator, store)
     check_seed(chosen_seed := next(value for value in (seed, params.seed, seed_of_name(name)) if value is not None))
     columns = tuple(dict.fromkeys([by] if isinstance(by, str) else by))
     reporting = Reporting(gate=gate, pass_at=tuple(dict.fromkeys(pass_at)), by=columns, success_return=success_return)
@@ -83,6 +85,8 @@ def evaluate(
         reporting=reporting,
     )  # fmt: skip
     request.check()
+    if ray and any(actor.weights for one in request.agents.everywhere for actor in one.actors):
+        raise InputError("Ray's shards have stores of their own, without these weights: evaluate them with no Ray")
     budget = None if max_cost is None else Budget(max_cost)
 
     async def run() -> Evaluation:
