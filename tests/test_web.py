@@ -309,6 +309,20 @@ def test_evaluations_lead_to_their_games_and_the_list_pages_and_filters(site, vi
 
 
 @pytest.mark.slow
+def test_an_evaluation_of_versions_plots_their_ratings(site, visit):
+    with ty.embedded() as client:
+        for move in (b"take one", b"take two", b"best"):
+            client.weights.publish("s", move)
+    ty.evaluate("text_games:Sticks", ["net=policies:Scripted?weights=s@1..3", "random"], trials=20, name="rise")
+    page = visit(site() + "#/evaluation?name=rise")
+    points = page.get_by_role("img", name="Ratings by version").locator("circle")
+    expect(points).to_have_count(3)
+    first, _, last = (point.bounding_box() for point in points.all())
+    assert first["x"] < last["x"] and first["y"] > last["y"]
+    expect(page.locator("figcaption .key")).to_have_text(["net", "random"])
+
+
+@pytest.mark.slow
 def test_an_evaluation_shows_its_tasks_teams_and_gate(site, visit, tmp_path):
     (tasks := tmp_path / "tasks.csv").write_text("id,step_limit,level\na,7,<b>roomy</b>\nb,6,tight\n")
     options = {"tasks": tasks, "repeats": 2, "pass_at": [2], "by": "level", "gate": 0.9}

@@ -1,6 +1,6 @@
 // Builds elements. Strings only ever become text nodes, which is what keeps users' text from being markup.
 
-const SVG = new Set(["svg", "g", "path", "line", "circle", "rect", "polyline", "text", "ellipse"]);
+const SVG = new Set(["svg", "g", "path", "line", "circle", "rect", "polyline", "text", "ellipse", "title"]);
 
 // h("button.primary", { onclick }, "Go"). The attributes may be left out.
 export function h(name, ...children) {

@@ -1,4 +1,4 @@
-// The plot of returns, and intervals drawn as bars.
+// The plots of returns and of ratings, and intervals drawn as bars.
 
 import { h, number } from "./dom.js";
 
@@ -29,6 +29,34 @@ export function returnsPlot({ ticks, returns }, actors, present, onPick) {
       series.map(([name, totals], index) => h("path", { d: steps(totals), style: { stroke: colourOf(name), "stroke-dasharray": index % 2 ? "6 3" : "none" } })),
     ),
     h("figcaption", series.map(([name, totals]) => h("span.key", { style: { "--colour": colourOf(name) } }, `${name} ${number(totals.at(-1))}`))),
+  );
+}
+
+// `series` has each name's versions in order. `others` are agents with no versions, which are drawn as level lines.
+export function ratingsPlot(series, others) {
+  const points = series.flatMap(([, versions]) => versions);
+  const values = [...points.flatMap((one) => one.rating_interval), ...others.map((one) => one.rating)];
+  const [low, high] = [Math.min(...values), Math.max(...values)];
+  const [first, last] = [Math.min(...points.map((one) => one.version)), Math.max(...points.map((one) => one.version))];
+  const x = (one) => `${2 + ((one.version - first) / (last - first || 1)) * 96}%`;
+  const y = (value) => `${98 - ((value - low) / (high - low || 1)) * 96}%`;
+  const key = (text, index) => h("span.key", { style: { "--colour": colour(index) } }, text);
+  const drawn = (one, before, index) =>
+    h(
+      "g",
+      { style: { stroke: colour(index), fill: colour(index) } },
+      h("title", `${one.label}: ${number(one.rating, 0)} (${one.rating_interval.map((end) => number(end, 0)).join(" to ")})`),
+      h("line", { x1: x(one), x2: x(one), y1: y(one.rating_interval[0]), y2: y(one.rating_interval[1]), opacity: 0.4 }),
+      before && h("line", { x1: x(before), x2: x(one), y1: y(before.rating), y2: y(one.rating) }),
+      h("circle", { cx: x(one), cy: y(one.rating), r: 3 }),
+    );
+  const level = (one, index) => h("line", { x1: 0, x2: "100%", y1: y(one.rating), y2: y(one.rating), style: { stroke: colour(series.length + index), "stroke-dasharray": "6 3" } });
+  return h(
+    "figure.plot.ratings",
+    h("div.scale", h("span", number(high, 0)), h("span", number(low, 0))),
+    h("svg", { role: "img", "aria-label": "Ratings by version" }, others.map(level), series.flatMap(([, versions], index) => versions.map((one, place) => drawn(one, versions[place - 1], index)))),
+    h("div.axis", h("span", `version ${first}`), h("span", `version ${last}`)),
+    h("figcaption", [...series.map(([name]) => name), ...others.map((one) => one.label)].map(key)),
   );
 }
 

@@ -1,6 +1,6 @@
 import { get, keepUp } from "../api.js";
 import { empty, fill, h, link, loading, number, refill, table, when } from "../dom.js";
-import { interval } from "../plots.js";
+import { interval, ratingsPlot } from "../plots.js";
 
 export async function evaluations(root, _query, signal) {
   const list = h("div", loading());
@@ -38,7 +38,7 @@ function draw(report) {
     report.tasks > 0 && h("p.muted", `${number(report.tasks)} tasks, with ${number(report.repeats)} seeds each. The task is the unit of every interval.`),
     gate(report),
     hasSuccesses && section(`Success${report.success_means ? `: ${report.success_means}` : ""}`, ["Agent", ...successHeader(report), "Faults"], report.agents.map((agent) => [h("b", agent.label), ...success(report, agent), faults(agent)])),
-    report.pairings.length > 0 && [ratings(report), pairings(report, games)],
+    report.pairings.length > 0 && [byVersion(report), ratings(report), pairings(report, games)],
     byDealt(report, "by_team", "Team"),
     byDealt(report, "by_role", "Role"),
     section("Feedback", ["Agent", "Mean"], report.agents.filter((agent) => agent.feedback != null).map((agent) => [h("b", agent.label), number(agent.feedback)])),
@@ -54,6 +54,16 @@ function gate(report) {
 }
 
 const faults = (agent) => number(agent.forfeits + agent.timeouts + agent.failures);
+
+function byVersion(report) {
+  const rated = report.agents.filter((agent) => agent.rating_interval);
+  const versions = rated.filter((agent) => agent.weights).map((agent) => ({ ...agent, version: Number(agent.weights.split("@")[1]) }));
+  // Two actors may play the same weights, so a line is what their labels share.
+  const lines = Map.groupBy(versions.toSorted((a, b) => a.version - b.version), (one) => one.label.replace(`@${one.version}`, ""));
+  const series = [...lines].filter(([, own]) => own.length > 1);
+  const others = rated.filter((agent) => !series.some(([, own]) => own.some((one) => one.label === agent.label)));
+  return series.length > 0 && [h("h2", "Elo rating by version, with 95% intervals"), h("div.card", ratingsPlot(series, others))];
+}
 
 function ratings(report) {
   const bounds = report.agents.flatMap((agent) => agent.rating_interval ?? []);
