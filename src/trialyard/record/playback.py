@@ -77,66 +77,47 @@ class Transcript(NullOutlet):
         return self._counted[self._last_question - 1]
 
 
-class Playback:
-    def __init__(
-        self, params: pb.TrialParams, info: pb.TrialInfo, spec: CompiledSpec, lost_at: Mapping[str, int]
-    ) -> None:
-        """`lost_at` names the participants to keep transcripts for, with how long the record was at their loss."""
-        self.trial = trial = TrialMachine(params, Lineup(params), info.seed, 0, lambda _: None)
-        self.transcripts = {name: Transcript() for name in lost_at}
-        self.count = 0
-        self._losses: dict[int, list[Transcript]] = {}
-        for name, count in lost_at.items():
-            self._losses.setdefault(count, []).append(self.transcripts[name])
+class EntryPlayer:
+    """Gives a trial recorded entries as if its participants had sent them."""
+
+    def __init__(self, trial: TrialMachine, transcripts: dict[str, Transcript]) -> None:
+        self.trial, self.transcripts = trial, transcripts
         self._everyone: dict[str, Participant] = {one.name: one for one in (trial.environment, *trial.seats)}
-        if info.state != pb.TRIAL_STATE_PENDING:
-            game = pb.Implementation(spec=spec.wire, competitive=info.competitive, max_rejections=info.max_rejections)
-            actors = (pb.Implementation(name=actor.implementation, uses=actor.uses) for actor in info.actors)
-            offers = [
-                AnnouncedImplementation(game, spec.id, SpecPayloads(spec)),
-                *(AnnouncedImplementation(actor, "") for actor in actors),
-            ]
-            for participant, offer in zip(self._everyone.values(), offers, strict=True):
-                trial.bind(participant, self.transcripts.get(participant.name, NULL_OUTLET), 0, offer, 0)
-                trial.lift_timeout(participant)
 
-    def play(self, entries: Iterable[Entry]) -> None:
+    def play_entry(self, entry: Entry, now: float) -> None:
         trial = self.trial
-        for entry in entries:
-            for transcript in self._losses.get(self.count, ()):
-                transcript.seen = len(transcript.events)
-            self.count += 1
-            if isinstance(entry, Step):
-                self._note_answer(trial.environment, entry)
-                trial.on_step(trial.environment, entry, 0)
-                if not entry.tick:
-                    self._amend_reset(entry)
-            elif isinstance(entry, Action):
-                self._note_answer(trial.seats[entry.seat], entry)
-                trial.on_action(trial.seats[entry.seat], entry, 0)
-            else:
-                self._play_other(entry)
-            trial.log.clear()
+        if isinstance(entry, Step):
+            self._note_answer(trial.environment, entry)
+            trial.on_step(trial.environment, entry, now)
+            if not entry.tick:
+                self._amend_reset(entry)
+        elif isinstance(entry, Action):
+            self._note_answer(trial.seats[entry.seat], entry)
+            trial.on_action(trial.seats[entry.seat], entry, now)
+        else:
+            self._play_other(entry, now)
 
-    def _play_other(self, entry: pb.Entry) -> None:
+    def _play_other(self, entry: pb.Entry, now: float) -> None:
         trial, kind = self.trial, entry.WhichOneof("kind")
         if kind == "message":
-            self._play_frame(entry.message.sender, pb.Frame(message=entry.message, sequence=entry.sequence))
+            self._play_frame(entry.message.sender, pb.Frame(message=entry.message, sequence=entry.sequence), now)
         elif kind == "feedback":
-            self._play_frame(entry.feedback.sender, pb.Frame(feedback=entry.feedback, sequence=entry.sequence))
+            self._play_frame(entry.feedback.sender, pb.Frame(feedback=entry.feedback, sequence=entry.sequence), now)
         elif kind == "handled":
-            self._play_frame(trial.seats[entry.seat].name, pb.Frame(handled=entry.handled, sequence=entry.sequence))
+            self._play_frame(
+                trial.seats[entry.seat].name, pb.Frame(handled=entry.handled, sequence=entry.sequence), now
+            )
         elif kind == "aids":
             trial.add_aids(entry.aids)
             self._amend_aids(trial.seats[entry.seat])
         elif kind == "note":
-            trial.add_note(trial.seats[entry.seat], entry.note, 0)
+            trial.add_note(trial.seats[entry.seat], entry.note, now)
         elif kind == "absence":
-            trial.skip_turn(trial.seats[entry.seat], 0)
+            trial.skip_turn(trial.seats[entry.seat], now)
         elif kind == "dropped":
-            trial.end_or_drop(trial.seats[entry.seat], entry.dropped, 0)
+            trial.end_or_drop(trial.seats[entry.seat], entry.dropped, now)
         elif kind == "lingering":
-            trial.end_as_recorded(entry.lingering, 0)
+            trial.end_as_recorded(entry.lingering, now)
 
     def _start(self) -> Start | None:
         game = self.transcripts.get(self.trial.environment.name)
@@ -160,14 +141,45 @@ class Playback:
         if transcript := self.transcripts.get(sender.name):
             transcript.note_answer(answer)
 
-    def _play_frame(self, name: str, frame: pb.Frame) -> None:
+    def _play_frame(self, name: str, frame: pb.Frame, now: float) -> None:
         if transcript := self.transcripts.get(name):
             transcript.note_sent(frame)
         if frame.HasField("feedback"):  # it may be a client's, or from a seat whose service was allowed to give it
             self.trial.give_feedback(frame.feedback)
             frame = pb.Frame(handled=pb.Handled(), sequence=frame.sequence)
         if frame.sequence or frame.HasField("message"):
-            self.trial.on_control(self._everyone[name], frame, 0)
+            self.trial.on_control(self._everyone[name], frame, now)
+
+
+class Playback(EntryPlayer):
+    def __init__(
+        self, params: pb.TrialParams, info: pb.TrialInfo, spec: CompiledSpec, lost_at: Mapping[str, int]
+    ) -> None:
+        """`lost_at` names the participants to keep transcripts for, with how long the record was at their loss."""
+        trial = TrialMachine(params, Lineup(params), info.seed, 0, lambda _: None)
+        super().__init__(trial, {name: Transcript() for name in lost_at})
+        self.count = 0
+        self._losses: dict[int, list[Transcript]] = {}
+        for name, count in lost_at.items():
+            self._losses.setdefault(count, []).append(self.transcripts[name])
+        if info.state != pb.TRIAL_STATE_PENDING:
+            game = pb.Implementation(spec=spec.wire, competitive=info.competitive, max_rejections=info.max_rejections)
+            actors = (pb.Implementation(name=actor.implementation, uses=actor.uses) for actor in info.actors)
+            offers = [
+                AnnouncedImplementation(game, spec.id, SpecPayloads(spec)),
+                *(AnnouncedImplementation(actor, "") for actor in actors),
+            ]
+            for participant, offer in zip(self._everyone.values(), offers, strict=True):
+                trial.bind(participant, self.transcripts.get(participant.name, NULL_OUTLET), 0, offer, 0)
+                trial.lift_timeout(participant)
+
+    def play(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            for transcript in self._losses.get(self.count, ()):
+                transcript.seen = len(transcript.events)
+            self.count += 1
+            self.play_entry(entry, 0)
+            self.trial.log.clear()
 
 
 def history_of(participant: Participant, transcript: Transcript, offer: AnnouncedImplementation) -> History:
