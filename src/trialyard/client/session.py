@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, Protocol, cast
 from trialyard import pb
 from trialyard.client.history import Parts
 from trialyard.client.pools import PoolDraws, Seats, pools_in
-from trialyard.client.results import TrialInfo, TrialResult, permanent_outage, read_trial
+from trialyard.client.results import TrialInfo, TrialResult, permanent_outage, read_trial, wire_of
 from trialyard.errors import Error, InputError
 from trialyard.identifiers import new_ids
 from trialyard.spec.params import TrialParams, setup_key, setup_to_wire, write_identity
 from trialyard.spec.participants import ParticipantParams, is_local
 from trialyard.spec.spec import Spec, compiled
-from trialyard.wire.api import Calls
+from trialyard.wire.api import Calls, RemoteApi
 
 log = logging.getLogger("trialyard.client")
 
@@ -107,6 +107,10 @@ class ClientSession:
         if self._features is None:
             self._features = await self.api.call("ListServices", pb.ListServicesRequest())
         return self._features
+
+    def trusts(self, trial: TrialInfo) -> bool:
+        """Whether neither its parameters nor its record have come over the network."""
+        return wire_of(trial).embedded and not isinstance(self.api, RemoteApi)
 
     async def api_for_weights(self) -> Calls:
         if not (await self.features()).takes_weights:

@@ -3,7 +3,6 @@
 import asyncio
 import json
 from contextlib import AsyncExitStack
-from pathlib import Path
 from typing import Self
 
 from trialyard import pb
@@ -11,7 +10,8 @@ from trialyard.core.events import Event, Step
 from trialyard.core.params import DIALLED
 from trialyard.core.participants import DEFAULT_RESPONSE_TIMEOUT
 from trialyard.errors import InputError, UnreachableError
-from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, ENVIRONMENTS, find_factory, split_prefix
+from trialyard.launch.recorded import check_environment
+from trialyard.launch.resolve import find_factory
 from trialyard.launch.service_runner import ServiceRunner
 from trialyard.launch.targets import pick
 from trialyard.orchestrator.endpoints import Endpoints
@@ -28,7 +28,6 @@ EnvironmentAddress = tuple[str, str, str]
 
 
 def address_of(recorded: pb.ParticipantParams, given: str | None, *, trusted: bool) -> EnvironmentAddress:
-    """Imports the environment that a record names only if the trial was started in-process, from this folder."""
     if given:
         who = parse_who(given)
         if who.endpoint != LOCAL and not who.endpoint.startswith(DIALLED):
@@ -37,17 +36,8 @@ def address_of(recorded: pb.ParticipantParams, given: str | None, *, trusted: bo
     name, options = recorded.implementation, recorded.options or "{}"
     if recorded.endpoint.startswith(DIALLED):
         return recorded.endpoint, name, "{}"
-    if left_out := ", ".join(recorded.unrecorded_options):
-        raise InputError(f"the record leaves out {left_out}, which may be secret: name '{name}?...' with --environment")
-    prefix, code = split_prefix(name)
-    if trusted and prefix == "openenv":  # or anyone who can start a trial could have this process call a URL
-        return LOCAL, name, options
-    if name in ENVIRONMENTS or (prefix in ENVIRONMENT_PREFIXES and ":" not in code and (trusted or options == "{}")):
-        return LOCAL, name, options
-    module = code.partition(":")[0].removesuffix(".py").replace(".", "/").lstrip("/")
-    if trusted and ":" in code and Path(f"{module}.py").is_file():
-        return LOCAL, name, options
-    raise InputError(f"the environment '{name}' cannot be found from the record alone: name it with --environment")
+    check_environment(recorded, trusted=trusted)
+    return LOCAL, name, options
 
 
 class EnvironmentStream:

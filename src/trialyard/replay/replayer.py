@@ -17,7 +17,6 @@ from trialyard.record.codec import expand_routines, read_entries
 from trialyard.record.playback import Playback
 from trialyard.replay.environment_stream import EnvironmentAddress, EnvironmentStream, address_of
 from trialyard.spec.payloads import SpecPayloads
-from trialyard.wire.api import RemoteApi
 from trialyard.wire.frames import write_step
 
 
@@ -57,7 +56,7 @@ class Replayer:
                 )
             check_recorded(heading)
             spec, params = spec_of(heading.spec.SerializeToString()), heading.params
-            trusted = wire_of(trial).embedded and not isinstance(session_of(self._client).api, RemoteApi)
+            trusted = session_of(self._client).trusts(trial)
             key = address_of(params.environment, self._environment, trusted=trusted), spec.id
             if key not in self._streams:
                 self._streams[key] = await self._stack.enter_async_context(EnvironmentStream(key[0], spec))
