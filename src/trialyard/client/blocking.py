@@ -129,6 +129,10 @@ class BlockingClient:
     def start_many(self, trials: Iterable[TrialParams]) -> builtins.list[BlockingTrialHandle]:
         return [BlockingTrialHandle(handle) for handle in wait_for(self._async.start_many(trials))]
 
+    @functools.wraps(Client.fork, assigned=("__doc__",))
+    def fork(self, trial_id: str, **options: Any) -> BlockingTrialHandle:
+        return BlockingTrialHandle(wait_for(self._async.fork(trial_id, **options)))
+
     def trial(self, trial_id: str) -> BlockingTrialHandle:
         return BlockingTrialHandle(self._async.trial(trial_id))
 

@@ -4,9 +4,11 @@ import asyncio
 import builtins
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
+from typing import Any
 
 from trialyard import pb
 from trialyard.client.filters import trial_filter
+from trialyard.client.forks import Actors, Forks
 from trialyard.client.history import Tick, read_ticks
 from trialyard.client.results import ServiceInfo, TrialInfo, TrialResult, read_trial
 from trialyard.client.session import ClientSession, Factories
@@ -50,6 +52,30 @@ class Client:
             async for results in groups:
                 for result in results:
                     yield result
+
+    async def fork(
+        self,
+        trial_id: str,
+        *,
+        tick: int,
+        actors: Actors = (),
+        actions: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+        environment: Implementation | None = None,
+        max_steps: int | None = None,
+        id: str | None = None,
+        properties: Mapping[str, str] | None = None,
+    ) -> "TrialHandle":
+        """Starts a trial that has this one's past up to the observations of `tick`.
+
+        `actors` replace its own, by seat name or in order. `actions` are played at that tick, by seat name. With a
+        `seed`, later chance follows from that.
+        """
+        forks = await Forks.of(self._session, trial_id, actors, environment)
+        limit = forks.params.max_steps if max_steps is None else max_steps
+        return await self.start(
+            forks.at(tick, actions or {}, seed, max_steps=limit, id=id, properties=properties or {})
+        )
 
     def trial(self, trial_id: str) -> "TrialHandle":
         """A handle on a trial that was started earlier, or by someone else."""

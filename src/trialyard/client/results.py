@@ -73,6 +73,20 @@ class TrialInfo:
     def rollout(self) -> int | None:
         return self._wire.rollout if self._wire.HasField("rollout") else None
 
+    @property
+    def parent(self) -> str | None:
+        """The id of the trial that it was forked from."""
+        return self._wire.parent or None
+
+    @property
+    def fork_tick(self) -> int | None:
+        """The first tick whose actions are its own, and not its parent's."""
+        return self._wire.fork_tick if self._wire.parent else None
+
+    @property
+    def fork_seed(self) -> int | None:
+        return self._wire.fork_seed if self._wire.HasField("fork_seed") else None
+
     def actor(self, name: str) -> ActorResult:
         for actor in self.actors:
             if actor.name == name:
@@ -85,6 +99,9 @@ class TrialInfo:
             "state": self.state,
             "seed": self.seed,
             **({} if self.rollout is None else {"rollout": self.rollout}),
+            **(
+                {"parent": self.parent, "fork_tick": self.fork_tick, "fork_seed": self.fork_seed} if self.parent else {}
+            ),
             "ticks": self.ticks,
             "info": self.info,
             "end": end_to_json(self.end),

@@ -14,8 +14,9 @@ from trialyard.client.pools import PoolDraws, Seats, pools_in
 from trialyard.client.results import TrialInfo, TrialResult, permanent_outage, read_trial, wire_of
 from trialyard.errors import Error, InputError
 from trialyard.identifiers import new_ids
+from trialyard.spec.notation import option_paths
 from trialyard.spec.params import TrialParams, setup_key, setup_to_wire, write_identity
-from trialyard.spec.participants import ParticipantParams, is_local
+from trialyard.spec.participants import Participant, ParticipantParams, is_local
 from trialyard.spec.spec import Spec, compiled
 from trialyard.wire.api import Calls, RemoteApi
 
@@ -39,6 +40,9 @@ class Hosting(Protocol):
 
     async def host(self, participant: ParticipantParams, spec: Spec | None) -> Lease:
         """Only an environment has a spec."""
+
+    async def find(self, participant: Participant, recorded: pb.ParticipantParams, *, trusted: bool) -> Participant:
+        """One that ran in some client's process, as this one can run it. Raises InputError."""
 
     async def serve(self, spec: Spec | None, environments: Factories, actors: Factories) -> None: ...
 
@@ -207,7 +211,7 @@ class ClientSession:
         for actor, seat in zip(params.actors, wire.actors, strict=True):
             if actor.options and is_local(actor):
                 seat.options = leases[id(actor)].seat_options
-                seat.unrecorded_options.extend(() if seat.options else actor.options)
+                seat.unrecorded_options.extend(() if seat.options else option_paths(actor.options))
         return wire
 
     def collect(

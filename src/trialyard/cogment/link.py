@@ -38,6 +38,8 @@ def check_trial(params: pb.TrialParams) -> None:
             "a trial with a Cogment participant cannot be recovered, since Cogment's environments take no seed and "
             "its actors cannot be restored: leave reconnect_timeout out"
         )
+    if params.HasField("fork"):
+        raise InputError("a fork cannot have a Cogment participant, since that cannot be given a past")
     if not is_header(params.id):
         raise InputError("a trial with a Cogment participant needs an id of printable ASCII")
 

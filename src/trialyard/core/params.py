@@ -14,6 +14,8 @@ ATTACHED = "service://"
 
 def check_settings(params: pb.TrialParams) -> None:
     check_seed(params.seed)
+    if params.HasField("fork"):
+        check_seed(params.fork.seed)
     if params.id and not (len(params.id) <= 200 and params.id.isprintable()):
         raise InputError("a trial id is at most 200 printable characters")
     check_seconds("max_inactivity", params.max_inactivity)

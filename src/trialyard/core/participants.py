@@ -7,7 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from trialyard import pb
-from trialyard.core.events import ALL_AIDS, ON_REQUEST, Entry, Event, Lengths, SeatName, Step, read_uses
+from trialyard.core.events import (
+    ALL_AIDS,
+    ON_REQUEST,
+    ONLY_WHEN_ASKED,
+    Entry,
+    Event,
+    Lengths,
+    SeatName,
+    Step,
+    read_uses,
+)
 from trialyard.core.stalls import Stalls
 from trialyard.weights import reference_to
 
@@ -15,6 +25,7 @@ DEFAULT_RESPONSE_TIMEOUT = 60.0
 OPEN_SEAT_TIMEOUT = 600.0
 OBSERVER_WAIT_SECONDS = 2.0
 OPEN_SEAT = "client"
+KEPT_SEED = "kept_seed"  # in the info of a fork whose game could not take a new seed
 
 
 class Outlet(Protocol):
@@ -64,6 +75,8 @@ class AnnouncedImplementation:
         self.announced, self.spec_id, self.payloads = announced, spec_id, payloads
         self.name, self.reports_progress = announced.name, announced.reports_progress
         self.uses, self.aids_on_request = read_uses(announced.uses), announced.aids_on_request
+        is_watcher = self.aids_on_request and not self.uses & ONLY_WHEN_ASKED
+        self.wait_allowance = OBSERVER_WAIT_SECONDS if is_watcher else 0.0
         self.requested = 0
         """The aids that its instances have asked for, which its later seats get from their start."""
         has_timeout = announced.HasField("response_timeout")
@@ -72,12 +85,13 @@ class AnnouncedImplementation:
         """Whether each actor class plays, and whether it gives feedback."""
 
 
-def uses_of(actor: AnnouncedImplementation, environment: AnnouncedImplementation) -> int:
+def uses_of(actor: AnnouncedImplementation, environment: AnnouncedImplementation, *, has_past: bool) -> int:
     if not actor.aids_on_request:
         return actor.uses
     if environment.announced.has_no_aids:
         return actor.uses | ALL_AIDS
-    return (actor.uses & ~ALL_AIDS | ON_REQUEST if environment.aids_on_request else actor.uses) | actor.requested
+    unasked = actor.requested | (actor.uses if has_past and actor.announced.restores else 0)
+    return (actor.uses & ~ALL_AIDS | ON_REQUEST if environment.aids_on_request else actor.uses) | unasked
 
 
 class TrialListener(Protocol):
@@ -88,6 +102,16 @@ class TrialListener(Protocol):
 
     def on_end(self, *, is_abort: bool) -> None: ...
     def on_stored(self) -> None: ...
+
+
+class ParentsPast(Protocol):
+    """Plays a fork's seats until the fork's own tick."""
+
+    def outlet_for(self, seat: "SeatState") -> Outlet:
+        """Where the seat's events go meanwhile."""
+
+    def on_step(self, step: Step, now: float) -> None:
+        """Called before the step takes effect. It may end the trial."""
 
 
 @dataclass

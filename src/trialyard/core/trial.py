@@ -38,9 +38,9 @@ class TrialMachine:
     __slots__ = (
         "_active_at", "_asked_seats", "_clock_delay", "_early_messages", "_feedback", "_fingerprint", "_held", "_info",
         "_info_bytes", "_invalid_seats", "_max_rejections", "_max_steps", "_may_act", "_observed", "_on_change",
-        "_requests", "_restoring_since", "_shown", "_stopping", "_summary", "_taken", "_unanswered", "_unbound",
-        "_watchers", "environment", "id", "lineup", "listeners", "log", "longest_note", "next_check", "params", "phase",
-        "seats", "spec_id", "tick",
+        "_past", "_requests", "_reseeds", "_restoring_since", "_shown", "_stopping", "_summary", "_taken",
+        "_unanswered", "_unbound", "_watchers", "environment", "id", "lineup", "listeners", "log", "longest_note",
+        "next_check", "params", "phase", "seats", "spec_id", "tick",
     )  # fmt: skip
 
     def __init__(
@@ -57,6 +57,12 @@ class TrialMachine:
             summary.rollout = params.rollout
         if params.properties:
             summary.properties.MergeFrom(params.properties)
+        self._past: participants.ParentsPast | None = None
+        self._reseeds: Mapping[int, int] | None = None
+        if params.HasField("fork"):
+            summary.parent, summary.fork_tick, self._reseeds = params.fork.parent, params.fork.tick, params.fork.seeds
+            if params.fork.HasField("seed"):
+                summary.fork_seed = params.fork.seed
         self.environment = Participant(lineup.environment, now)
         infos = summary.actors
         self.seats = [SeatState(index, role, infos[index], now) for index, role in enumerate(lineup.actors)]
@@ -153,15 +159,18 @@ class TrialMachine:
         else:
             self._bind_environment(offer)
         if history:
-            participant.asked_at = now + self._clock_delay
-            if history.steps_to_verify or (history.events and participant is not self.environment):
-                history.until = now + self.params.reconnect_timeout + participant.timeout * len(history.events)
-            for event, size in history.events:
-                event.slot = slot
-                participant.send(event, size)
-            history.events.clear()
+            self._send_history(participant, history, now)
         self._unbound -= 1
         self._start_if_all_bound(now)
+
+    def _send_history(self, participant: Participant, history: History, now: float) -> None:
+        participant.asked_at = now + self._clock_delay
+        if history.steps_to_verify or (history.events and participant is not self.environment):
+            history.until = now + self.params.reconnect_timeout + participant.timeout * len(history.events)
+        for event, size in history.events:
+            event.slot = participant.slot
+            participant.send(event, size)
+        history.events.clear()
 
     def _bind_seat(self, seat: SeatState, offer: AnnouncedImplementation) -> None:
         if seat.info.endpoint:  # it was named when it was claimed
@@ -170,14 +179,15 @@ class TrialMachine:
             seat.info.implementation, seat.info.label = offer.name, participants.label_of(seat.params, offer.name)
             seat.info.open = False
         seat.waiting_since, seat.waited = None, 0.0
-        is_watcher = offer.aids_on_request and not offer.uses & events.ONLY_WHEN_ASKED
-        seat.wait_allowance = participants.OBSERVER_WAIT_SECONDS if is_watcher else 0.0
+        seat.wait_allowance = offer.wait_allowance
 
     def _bind_environment(self, offer: AnnouncedImplementation) -> None:
         summary, announced = self._summary, offer.announced
         self.spec_id = self.spec_id or offer.spec_id
         summary.competitive, summary.unseeded = announced.competitive, announced.unseeded
         summary.environment = self.environment.params.label or offer.name
+        if self._reseeds and not announced.takes_reseed:
+            self._info[participants.KEPT_SEED] = True
         for seat in self.seats if self.phase <= RESETTING else ():
             seat.plays, gives_feedback = offer.classes[seat.role.actor_class]
             seat.gives_feedback |= gives_feedback
@@ -219,6 +229,10 @@ class TrialMachine:
         """A participant's service could not be reached, or was lost."""
         if self.over and participant is self.environment:
             self._release_environment(now)
+        elif (
+            self._past and self.phase is not WAITING_FOR_PARTICIPANTS
+        ):  # nothing is lost that a new fork would not have
+            self.abort(faults.blame(participant, pb.END_REASON_UNREACHABLE, detail), now)
         elif self.params.reconnect_timeout and participant.bound and (participant.asked or not self.over):
             self.suspend(participant, detail, now + self.params.reconnect_timeout)
         else:
@@ -267,7 +281,9 @@ class TrialMachine:
         most = setter.max_rejections if setter.HasField("max_rejections") else DEFAULT_MAX_REJECTIONS
         summary.max_rejections, self._max_rejections = most, limit(most)
         for seat in self.seats:
-            if seat.bound and (uses := participants.uses_of(seat.offer, environment.offer)):
+            if self._past:
+                seat.send, seat.wait_allowance = self._past.outlet_for(seat).send, 0.0
+            if seat.bound and (uses := participants.uses_of(seat.offer, environment.offer, has_past=bool(self._past))):
                 seat.uses = uses
                 seat.info.uses.CopyFrom(events.write_uses(uses))
         self.phase = RESETTING
@@ -284,6 +300,7 @@ class TrialMachine:
         self.phase = STEPPING
         seed, most, payloads = self._summary.seed, self._summary.max_rejections, self.environment.offer.payloads
         lengths = payloads.lengths(self.environment.role.config) if payloads else ()
+        seed = self._reseeds[max(self._reseeds)] if self._reseeds else seed
         rollout = self.params.rollout if self.params.HasField("rollout") else None
         for seat in self.seats:
             if not seat.dropped:
@@ -300,6 +317,28 @@ class TrialMachine:
             if seat.present:
                 _deliver(seat, message)
         self._early_messages.clear()
+
+    # Forks
+
+    def inherit(self, past: participants.ParentsPast) -> None:
+        """Before anyone is bound."""
+        self._past = past
+
+    def hand_over(self, seat: SeatState, history: History, now: float) -> None:
+        """From here on, the seat is played by its own actor."""
+        if seat.bound and not seat.dropped:
+            seat.send, seat.wait_allowance = seat.outlet.send, seat.offer.wait_allowance
+            seat.history = history if history.events else None
+            self._send_history(seat, history, now)
+
+    def end_inheriting(self) -> None:
+        self._past = None
+
+    def _on_forks_step(self, step: Step, now: float) -> None:
+        if self._past:
+            self._past.on_step(step, now)
+        if self._reseeds and step.tick in self._reseeds and not self.over:
+            self.environment.send(pb.Frame(slot=self.environment.slot, reseed={"seed": self._reseeds[step.tick]}), 0)
 
     # Ticks
 
@@ -318,6 +357,10 @@ class TrialMachine:
             return self.on_violation(sender, "it sent a step that it was not asked for", now)
         if violation := step_violation(step, seats, tick, self._may_act, self._observed, self._asked_seats):
             return self.on_violation(sender, violation, now)
+        if self._reseeds is not None:
+            self._on_forks_step(step, now)
+            if self.over:
+                return None
         if step.info:
             if type(info := parse_json(step.info)) is not dict:
                 return self.on_violation(sender, "its step's info is not a JSON object", now)
@@ -870,7 +913,7 @@ class TrialMachine:
         self._unanswered = 0
         for seat in self.seats:
             # Judges get the Ending first, so that their last feedback reaches the others before theirs.
-            seat.asked = seat.gives_feedback and seat.present and seat is not culprit and not is_abort
+            seat.asked = seat.gives_feedback and seat.present and seat is not culprit and not (is_abort or self._past)
             if seat.asked:
                 self._unanswered += 1
                 seat.asked_at, seat.waiting_since = now + self._clock_delay, None

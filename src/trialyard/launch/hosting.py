@@ -1,24 +1,30 @@
 """Runs a client's own environments and actors, each as a service that has dialled in to its orchestrator."""
 
 import asyncio
+import contextlib
 import functools
 import inspect
+import json
 import weakref
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from trialyard import pb
 from trialyard.client.session import Factories, Lease
 from trialyard.errors import UnreachableError
+from trialyard.launch.recorded import actor_arguments, check_environment
 from trialyard.launch.resolve import find_factory, name_of, takes_seat_options
 from trialyard.launch.service_runner import ServiceRunner
 from trialyard.launch.targets import spec_of_actor
 from trialyard.service.worker import Worker
-from trialyard.spec.participants import ParticipantParams, encode_options
+from trialyard.spec.notation import LOCAL
+from trialyard.spec.participants import ActorParams, Participant, ParticipantParams, encode_options
 from trialyard.spec.spec import Spec, compiled
 from trialyard.wire.api import RECONNECT_SECONDS, Api
 
 _LAST_EVENTS_SECONDS = 1.0
+_MOST_REMEMBERED = 1024
 MOST_IDLE = 4
 
 
@@ -26,7 +32,7 @@ MOST_IDLE = 4
 class _Hosted:
     service: ServiceRunner
     options: Mapping[str, Any]
-    what: Callable[[], object]
+    what: Callable[[], Any]
     """Gives the implementation, or None once the program has dropped it."""
     leases: int = 0
 
@@ -48,6 +54,7 @@ class LocalServices:
         self._loop = asyncio.get_running_loop()
         self._services: list[ServiceRunner] = []
         self._hosted: dict[object, _Hosted] = {}  # the least recently used first
+        self._past: dict[str, tuple[Callable[[], Any], Mapping[str, Any]]] = {}  # by endpoint
         self._closing: set[asyncio.Task[None]] = set()
         self._adding = asyncio.Lock()
 
@@ -72,7 +79,30 @@ class LocalServices:
             if isinstance(error, TimeoutError):
                 raise UnreachableError(f"'{name_of(what)}' cannot be connected to the orchestrator") from None
             raise
+        self._remember(hosted, what)
         return lease._replace(endpoint=hosted.service.attached_as)
+
+    async def find(self, participant: Participant, recorded: pb.ParticipantParams, *, trusted: bool) -> Participant:
+        running = {one.service.attached_as: (one.what, one.options) for one in self._hosted.values()}
+        reference, arguments = (self._past | running).get(recorded.endpoint, (lambda: None, {}))
+        if (what := reference()) is None:
+            what, arguments = recorded.implementation, {}
+            if isinstance(participant, ActorParams):
+                fields = participant.config.DESCRIPTOR.fields_by_name if participant.config is not None else ()
+                arguments = actor_arguments(recorded, fields, trusted=trusted)
+            else:
+                check_environment(recorded, trusted=trusted)
+        options = {**participant.options, **arguments}
+        return replace(participant, implementation=what, endpoint=LOCAL, options=options)
+
+    def _remember(self, hosted: _Hosted, what: Any) -> None:
+        """For forks after its service has closed. Nothing is kept that would keep a model alive."""
+        if (endpoint := hosted.service.attached_as) not in self._past:
+            with contextlib.suppress(TypeError, ValueError):
+                json.dumps(hosted.options)
+                self._past[endpoint] = hosted.what if isinstance(what, str) else weakref.ref(what), hosted.options
+            if len(self._past) > _MOST_REMEMBERED:
+                del self._past[next(iter(self._past))]
 
     async def serve(self, spec: Spec | None, environments: Factories, actors: Factories) -> None:
         await self._add(ServiceRunner(compiled(spec) if spec else None, environments=environments, actors=actors))

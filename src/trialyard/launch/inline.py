@@ -6,9 +6,10 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, TypeVar
 
+from trialyard import pb
 from trialyard.client.session import Factories, Hosting, Lease
 from trialyard.loops import LoopThread
-from trialyard.spec.participants import ParticipantParams
+from trialyard.spec.participants import Participant, ParticipantParams
 from trialyard.spec.spec import Spec
 from trialyard.wire.api import Calls
 
@@ -73,6 +74,9 @@ class _Proxy:
                 self._loop.call_soon_threadsafe(lease.release)
 
         return lease._replace(release=release)
+
+    async def find(self, participant: Participant, recorded: pb.ParticipantParams, *, trusted: bool) -> Participant:
+        return await self._run(self._hosting.find(participant, recorded, trusted=trusted))
 
     async def serve(self, spec: Spec | None, environments: Factories, actors: Factories) -> None:
         await self._run(self._hosting.serve(spec, environments, actors))

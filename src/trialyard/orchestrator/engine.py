@@ -18,6 +18,7 @@ from trialyard.errors import InputError, LimitError, StoreError, UnreachableErro
 from trialyard.identifiers import new_ids, new_seeds
 from trialyard.loops import Supervised
 from trialyard.orchestrator.endpoints import Endpoints
+from trialyard.orchestrator.forking import ForkDriver, is_inheriting, prepare_forks
 from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.orchestrator.placement import Placement
 from trialyard.orchestrator.progress_log import ProgressLog
@@ -97,6 +98,7 @@ class Engine:
             if (key := (params.reconnect_timeout, params.id.isascii(), *participants)) not in kinds:
                 kinds[key] = params, self._lineup_for(params)
             lineups.append(kinds[key][1])
+        pasts = await prepare_forks(trials, self.recorder)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_QUICK_DIAL_SECONDS if busy_timeout else None):
                 await self.registry.reach({role.endpoint for _, lineup in kinds.values() for role in lineup.roles})
@@ -117,6 +119,8 @@ class Engine:
                 self._starting -= len(trials)
                 self._starting_to_wait -= will_wait
             for active in stored:
+                if active.trial.id in pasts:
+                    active.trial.inherit(ForkDriver(active.trial, pasts[active.trial.id], self.clock))
                 self._launch(active, listen, expected, busy_timeout)
 
         self._starting += len(trials)
@@ -268,6 +272,8 @@ class Engine:
             return self._on_change(trial)
         if not may_go_on:
             return self._interrupt([trial], ORPHANED)
+        if is_inheriting(trial):
+            return self._interrupt([trial], "the orchestrator stopped before the fork's own tick: fork again")
         try:
             self._check_size(trial.params)  # the limits may have changed
             self._check_endpoints(trial.params)

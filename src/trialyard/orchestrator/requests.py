@@ -223,6 +223,7 @@ class Requests:
             takes_teams=True,
             takes_rollouts=True,
             takes_weights=True,
+            takes_forks=True,
         )
         for link in self._engine.registry.links.values():
             if not link.private:

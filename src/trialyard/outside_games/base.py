@@ -144,12 +144,20 @@ class Adapter(ReusableEnvironment, ABC):
 
     def _carry_random_state(self, recorded: bytes) -> None:
         """An unseeded episode goes on with the environment's own generator. Its state is what makes it replayable."""
-        generator = getattr(getattr(self._unwrapped, "np_random", None), "bit_generator", None)
-        if generator is None:
+        if (generator := self._generator()) is None:
             return
         if recorded:
             generator.state = json.loads(recorded)
         self.random_state = recorded or _encode_state(generator.state).encode()
+
+    def reseed(self, seed: int) -> bool:
+        """In place, since its parts may share the generator."""
+        if (generator := self._generator()) is not None:
+            generator.state = type(generator)(seed).state
+        return generator is not None
+
+    def _generator(self) -> Any:
+        return getattr(getattr(self._unwrapped, "np_random", None), "bit_generator", None)
 
     def rules(self) -> str:
         return _documented_rules(self._unwrapped.__class__)

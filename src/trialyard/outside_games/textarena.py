@@ -82,6 +82,9 @@ class TextArenaGame(Environment):
         step.info = {**(info or {}), **step.info}
         return step
 
+    def reseed(self, seed: int) -> None:
+        self._isolation.reseed(seed)
+
     def _make(self, seed: int) -> Any:
         import textarena
 

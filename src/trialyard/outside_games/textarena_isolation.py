@@ -24,6 +24,11 @@ class Isolation:
     def numpy_random(self) -> Any:
         return sys.modules["numpy"].random.RandomState(self.seed % 2**32)
 
+    def reseed(self, seed: int) -> None:
+        self.seed = seed
+        self.random.seed(seed)
+        vars(self).pop("numpy_random", None)
+
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         token = _current.set(self)

@@ -1,7 +1,7 @@
 """Plays a record into a new state machine, which sends each participant what the first one did.
 
-Resuming a trial, restoring a lost participant and replaying all work this way. It does no I/O and shares no state
-with a running trial, so it can run on any thread.
+Resuming a trial, restoring a lost participant and replaying all work this way. A `Playback` does no I/O and shares no
+state with a running trial, so it can run on any thread.
 """
 
 import copy
@@ -57,6 +57,10 @@ class Transcript(NullOutlet):
         if begun - 1 > self._finished:
             self._note_finished(begun - 1)
         return self.unfinished.append(frame)
+
+    def note_all_finished(self) -> None:
+        """For a fork's inherited ticks, which its actor never had to handle."""
+        self._note_finished(len(self._counted))
 
     def _note_finished(self, count: int) -> None:
         self._finished = max(self._finished, count)
@@ -158,12 +162,14 @@ class Playback(EntryPlayer):
         """`lost_at` names the participants to keep transcripts for, with how long the record was at their loss."""
         trial = TrialMachine(params, Lineup(params), info.seed, 0, lambda _: None)
         super().__init__(trial, {name: Transcript() for name in lost_at})
-        self.count = 0
+        self.count, self._fork_tick = 0, params.fork.tick or -1
         self._losses: dict[int, list[Transcript]] = {}
         for name, count in lost_at.items():
             self._losses.setdefault(count, []).append(self.transcripts[name])
         if info.state != pb.TRIAL_STATE_PENDING:
-            game = pb.Implementation(spec=spec.wire, competitive=info.competitive, max_rejections=info.max_rejections)
+            game = pb.Implementation(
+                spec=spec.wire, competitive=info.competitive, max_rejections=info.max_rejections, takes_reseed=True
+            )
             actors = (pb.Implementation(name=actor.implementation, uses=actor.uses) for actor in info.actors)
             offers = [
                 AnnouncedImplementation(game, spec.id, SpecPayloads(spec)),
@@ -178,6 +184,9 @@ class Playback(EntryPlayer):
             for transcript in self._losses.get(self.count, ()):
                 transcript.seen = len(transcript.events)
             self.count += 1
+            if isinstance(entry, Step) and entry.tick == self._fork_tick:
+                for transcript in self.transcripts.values():
+                    transcript.note_all_finished()
             self.play_entry(entry, 0)
             self.trial.log.clear()
 

@@ -100,6 +100,30 @@ class Trial:
         self._send(content, to)
 
 
+class ServedTrial(Trial):
+    """Notes whether the game has read its seed, and so may have a generator that a fork cannot seed anew."""
+
+    _is_seed_read = False
+
+    @property
+    def seed(self) -> int:
+        self._is_seed_read = True
+        return self._seed
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        self._seed = seed
+
+    @cached_property
+    def rng(self) -> random.Random:
+        return random.Random(self._seed)
+
+    def reseed(self, seed: int) -> bool:
+        """Returns whether that is known to reach all of the game's chance."""
+        self.rng.seed(seed)
+        return not self._is_seed_read
+
+
 class Environment:
     """A game. There is one instance for each trial, and any method may be `async def`."""
 
@@ -130,6 +154,10 @@ class Environment:
 
     def legal_actions(self, name: str) -> Iterable[Any] | Awaitable[Iterable[Any] | None] | None:
         """None if they cannot be listed."""
+        return None
+
+    def reseed(self, seed: int) -> bool | Awaitable[bool | None] | None:
+        """For a fork with a new seed: seeds any generator of the game's own. Returns False if that cannot be done."""
         return None
 
     def on_message(self, message: Message) -> Awaitable[None] | None:

@@ -7,9 +7,10 @@ from typing import Any
 from trialyard import pb
 from trialyard.core import events
 from trialyard.core.events import AIDS, ALL_AIDS, IMAGE, LEGAL_ACTIONS, ON_REQUEST, ONLY_WHEN_ASKED, TEXT, members
+from trialyard.core.participants import KEPT_SEED
 from trialyard.errors import ContractError
 from trialyard.service.encoding import wire_text
-from trialyard.service.environment import NOTHING, Step, Trial
+from trialyard.service.environment import NOTHING, Environment, ServedTrial, Step
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance, InstanceHost, Work, await_if_needed, continuation
 from trialyard.service.kept import ReusableEnvironment
@@ -24,6 +25,7 @@ _NO_INFOS: dict[int, bytes] = {}
 class EnvironmentInstance(Instance):
     _environment: Any = None
     _trial: Any = None
+    _has_kept_seed = False
 
     def __init__(self, host: InstanceHost, start: events.Start) -> None:
         super().__init__(host, start, start.name, start.name)
@@ -39,7 +41,7 @@ class EnvironmentInstance(Instance):
         environment: Any = self._kept.take(reset, implementation.make) if reset and self._key else implementation.make()
         self._environment, used = environment, functools.reduce(int.__or__, start.uses, 0)
         self._gives_aids = used & ALL_AIDS
-        self._trial = Trial(
+        self._trial = ServedTrial(
             self.trial_id, self.actors, *configs, start.seed, spec.public, _aid_names(used), self.send, options
         )
         if is_reusable := isinstance(environment, ReusableEnvironment):
@@ -57,6 +59,8 @@ class EnvironmentInstance(Instance):
             self.abandon("")
         elif type(event) is pb.Frame and event.HasField("message"):
             self.run(self._on_message, event.message)
+        elif type(event) is pb.Frame and event.HasField("reseed"):
+            self.run(self._reseed, event.reseed.seed)
 
     def abandon(self, why: str) -> None:
         self.over = True
@@ -96,12 +100,22 @@ class EnvironmentInstance(Instance):
         step = self._environment.step(actions)
         return self._report(step, given.tick + 1) if type(step) is Step else self._await_step(step, given.tick + 1)
 
+    def _reseed(self, seed: int) -> Work:
+        if self.over:
+            return
+        is_done = self._trial.reseed(seed)
+        if type(self._environment).reseed is not Environment.reseed:
+            is_done = (yield from await_if_needed(self._environment.reseed(seed))) is not False
+        self._has_kept_seed = not is_done
+
     def _await_step(self, step: Any, tick: int) -> Work:
         yield from self._report((yield from await_if_needed(step)), tick) or ()
 
     def _report(self, step: Any, tick: int, rules: str = "", random_state: bytes = b"") -> Work | None:
         if not isinstance(step, Step):
             raise ContractError(f"{'step' if tick else 'reset'} must return a ty.Step, not {type(step).__name__}")
+        if self._has_kept_seed:
+            step.info, self._has_kept_seed = {**step.info, KEPT_SEED: True}, False
         event, self._tick = self._encoder.encode(step, self.slot, tick, self._may_act), tick
         size = len(rules) + len(event.info) + sum(map(len, event.observations))
         if event.extra is not None:

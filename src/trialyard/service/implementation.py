@@ -55,7 +55,7 @@ class Implementation:
             check_seconds("response_timeout", model.response_timeout)
             announced.response_timeout = model.response_timeout
         if self.is_environment:
-            announced.aids_on_request = announced.takes_reset = True
+            announced.aids_on_request = announced.takes_reset = announced.takes_reseed = True
             announced.MergeFrom(pb.Implementation(competitive=model.competitive, max_rejections=model.max_rejections))
             return announced
         announced.reports_progress, self.errors_are_outages = True, model.errors_are_outages
@@ -63,6 +63,7 @@ class Implementation:
         if model.uses is None:
             # Peers that take no requests compute these two in case. An image costs too much for that.
             announced.aids_on_request = announced.uses.legal_actions = announced.uses.text = True
+            announced.restores = overrides(model, "restore")
             announced.uses.only_when_asked = not overrides(model, "on_observation")
         for aid in model.uses or ():
             if aid not in AIDS:

@@ -78,6 +78,15 @@ def without_secrets(options: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def option_paths(options: Mapping[str, Any]) -> list[str]:
+    """The key of each value, with dots as `parse_pairs` takes them."""
+    return [
+        f"{key}{path}"
+        for key, value in options.items()
+        for path in ([f".{one}" for one in option_paths(value)] if isinstance(value, Mapping) else [""])
+    ]
+
+
 def parse_pairs(pairs: list[str], *, decode: bool = False) -> dict[str, Any]:
     """KEY=VALUE arguments as a mapping. A key with dots reaches into a nested one."""
     options: dict[str, Any] = {}

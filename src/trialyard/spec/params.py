@@ -130,6 +130,11 @@ class TrialParams:
         return self.replace(actors=tuple(dataclasses.replace(one, team=team_of.get(one.name)) for one in self.actors))
 
 
+@dataclass(frozen=True, kw_only=True)
+class ForkParams(TrialParams):
+    fork: pb.Fork
+
+
 def _team_of(actor: ActorParams, actor_class: ActorClass) -> str | None:
     if actor.team is not None and not isinstance(actor.team, str):
         raise InputError(f"the team of '{actor.name}' is a name, not {actor.team!r}")
@@ -183,6 +188,8 @@ def write_identity(params: TrialParams, wire: pb.TrialParams) -> None:
             wire.rollout = params.rollout
         if params.properties:
             wire.properties.update(params.properties)
+        if isinstance(params, ForkParams):
+            wire.fork.CopyFrom(params.fork)
     except InputError:
         raise
     except (TypeError, ValueError) as error:

@@ -216,20 +216,22 @@ class ListServicesRequest(_message.Message):
     def __init__(self, with_specs: _Optional[bool] = ...) -> None: ...
 
 class ServiceList(_message.Message):
-    __slots__ = ("services", "filters_by_lineup", "takes_training_params", "takes_teams", "takes_rollouts", "takes_weights")
+    __slots__ = ("services", "filters_by_lineup", "takes_training_params", "takes_teams", "takes_rollouts", "takes_weights", "takes_forks")
     SERVICES_FIELD_NUMBER: _ClassVar[int]
     FILTERS_BY_LINEUP_FIELD_NUMBER: _ClassVar[int]
     TAKES_TRAINING_PARAMS_FIELD_NUMBER: _ClassVar[int]
     TAKES_TEAMS_FIELD_NUMBER: _ClassVar[int]
     TAKES_ROLLOUTS_FIELD_NUMBER: _ClassVar[int]
     TAKES_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    TAKES_FORKS_FIELD_NUMBER: _ClassVar[int]
     services: _containers.RepeatedCompositeFieldContainer[ServiceInfo]
     filters_by_lineup: bool
     takes_training_params: bool
     takes_teams: bool
     takes_rollouts: bool
     takes_weights: bool
-    def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ..., filters_by_lineup: _Optional[bool] = ..., takes_training_params: _Optional[bool] = ..., takes_teams: _Optional[bool] = ..., takes_rollouts: _Optional[bool] = ..., takes_weights: _Optional[bool] = ...) -> None: ...
+    takes_forks: bool
+    def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ..., filters_by_lineup: _Optional[bool] = ..., takes_training_params: _Optional[bool] = ..., takes_teams: _Optional[bool] = ..., takes_rollouts: _Optional[bool] = ..., takes_weights: _Optional[bool] = ..., takes_forks: _Optional[bool] = ...) -> None: ...
 
 class ServiceInfo(_message.Message):
     __slots__ = ("name", "endpoint", "environments", "actors", "load", "draining", "stalled", "specs")

@@ -125,7 +125,7 @@ class StepColumns(_message.Message):
     def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., observed: _Optional[_Iterable[int]] = ..., asked: _Optional[_Iterable[int]] = ..., rewarded: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., aids: _Optional[_Iterable[bytes]] = ..., infos: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("slot", "welcome", "known_spec", "start", "actions", "join", "turn", "grade", "ending", "shown", "past", "release", "refusal", "expired", "hello", "step", "action", "feedback", "wait", "failure", "done", "stall", "seen", "handled", "note", "message", "drain", "aids_request", "aids_reply", "restored", "weights_request", "sequence")
+    __slots__ = ("slot", "welcome", "known_spec", "start", "actions", "join", "turn", "grade", "ending", "shown", "past", "release", "refusal", "expired", "reseed", "hello", "step", "action", "feedback", "wait", "failure", "done", "stall", "seen", "handled", "note", "message", "drain", "aids_request", "aids_reply", "restored", "weights_request", "sequence")
     SLOT_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     KNOWN_SPEC_FIELD_NUMBER: _ClassVar[int]
@@ -140,6 +140,7 @@ class Frame(_message.Message):
     RELEASE_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     EXPIRED_FIELD_NUMBER: _ClassVar[int]
+    RESEED_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
@@ -172,6 +173,7 @@ class Frame(_message.Message):
     release: Release
     refusal: Refusal
     expired: Expired
+    reseed: Reseed
     hello: Hello
     step: Step
     action: Action
@@ -190,7 +192,7 @@ class Frame(_message.Message):
     restored: Restored
     weights_request: WeightsRequest
     sequence: int
-    def __init__(self, slot: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., known_spec: _Optional[_Union[KnownSpec, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., actions: _Optional[_Union[Actions, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., grade: _Optional[_Union[Grade, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., shown: _Optional[_Union[Shown, _Mapping]] = ..., past: _Optional[_Union[Past, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., expired: _Optional[_Union[Expired, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., step: _Optional[_Union[Step, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., feedback: _Optional[_Union[Feedback, _Mapping]] = ..., wait: _Optional[_Union[Wait, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., stall: _Optional[_Union[Stall, _Mapping]] = ..., seen: _Optional[_Union[Seen, _Mapping]] = ..., handled: _Optional[_Union[Handled, _Mapping]] = ..., note: _Optional[_Union[Note, _Mapping]] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., aids_request: _Optional[_Union[AidsRequest, _Mapping]] = ..., aids_reply: _Optional[_Union[AidsReply, _Mapping]] = ..., restored: _Optional[_Union[Restored, _Mapping]] = ..., weights_request: _Optional[_Union[WeightsRequest, _Mapping]] = ..., sequence: _Optional[int] = ...) -> None: ...
+    def __init__(self, slot: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., known_spec: _Optional[_Union[KnownSpec, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., actions: _Optional[_Union[Actions, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., grade: _Optional[_Union[Grade, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., shown: _Optional[_Union[Shown, _Mapping]] = ..., past: _Optional[_Union[Past, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., expired: _Optional[_Union[Expired, _Mapping]] = ..., reseed: _Optional[_Union[Reseed, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., step: _Optional[_Union[Step, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., feedback: _Optional[_Union[Feedback, _Mapping]] = ..., wait: _Optional[_Union[Wait, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., stall: _Optional[_Union[Stall, _Mapping]] = ..., seen: _Optional[_Union[Seen, _Mapping]] = ..., handled: _Optional[_Union[Handled, _Mapping]] = ..., note: _Optional[_Union[Note, _Mapping]] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., aids_request: _Optional[_Union[AidsRequest, _Mapping]] = ..., aids_reply: _Optional[_Union[AidsReply, _Mapping]] = ..., restored: _Optional[_Union[Restored, _Mapping]] = ..., weights_request: _Optional[_Union[WeightsRequest, _Mapping]] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class Handled(_message.Message):
     __slots__ = ()
@@ -227,7 +229,7 @@ class Hello(_message.Message):
     def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: _Optional[bool] = ..., acknowledges: _Optional[bool] = ..., identity: _Optional[bytes] = ..., columns: _Optional[bool] = ..., compact: _Optional[bool] = ...) -> None: ...
 
 class Implementation(_message.Message):
-    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded", "aids_on_request", "reports_progress", "has_no_aids", "takes_reset", "takes_weights")
+    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded", "aids_on_request", "reports_progress", "has_no_aids", "takes_reset", "takes_weights", "takes_reseed", "restores")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     RESPONSE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
@@ -240,6 +242,8 @@ class Implementation(_message.Message):
     HAS_NO_AIDS_FIELD_NUMBER: _ClassVar[int]
     TAKES_RESET_FIELD_NUMBER: _ClassVar[int]
     TAKES_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    TAKES_RESEED_FIELD_NUMBER: _ClassVar[int]
+    RESTORES_FIELD_NUMBER: _ClassVar[int]
     name: str
     spec: _spec_pb2.Spec
     response_timeout: float
@@ -252,7 +256,9 @@ class Implementation(_message.Message):
     has_no_aids: bool
     takes_reset: bool
     takes_weights: bool
-    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., unseeded: _Optional[bool] = ..., aids_on_request: _Optional[bool] = ..., reports_progress: _Optional[bool] = ..., has_no_aids: _Optional[bool] = ..., takes_reset: _Optional[bool] = ..., takes_weights: _Optional[bool] = ...) -> None: ...
+    takes_reseed: bool
+    restores: bool
+    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., unseeded: _Optional[bool] = ..., aids_on_request: _Optional[bool] = ..., reports_progress: _Optional[bool] = ..., has_no_aids: _Optional[bool] = ..., takes_reset: _Optional[bool] = ..., takes_weights: _Optional[bool] = ..., takes_reseed: _Optional[bool] = ..., restores: _Optional[bool] = ...) -> None: ...
 
 class Uses(_message.Message):
     __slots__ = ("legal_actions", "text", "image", "shown", "only_when_asked", "on_request")
@@ -331,6 +337,12 @@ class Reset(_message.Message):
     seed: str
     random_state: bytes
     def __init__(self, options: _Optional[_Union[Data, _Mapping]] = ..., keep: _Optional[str] = ..., continues: _Optional[bool] = ..., seed: _Optional[str] = ..., random_state: _Optional[bytes] = ...) -> None: ...
+
+class Reseed(_message.Message):
+    __slots__ = ("seed",)
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    seed: int
+    def __init__(self, seed: _Optional[int] = ...) -> None: ...
 
 class Actions(_message.Message):
     __slots__ = ("tick", "payloads", "seats")

@@ -20,7 +20,7 @@ TRIAL_STATE_RUNNING: TrialState
 TRIAL_STATE_ENDED: TrialState
 
 class TrialParams(_message.Message):
-    __slots__ = ("id", "seed", "environment", "actors", "trial_config", "max_steps", "max_inactivity", "max_rejections", "properties", "reconnect_timeout", "forfeit_reward", "reset", "result_only", "rollout")
+    __slots__ = ("id", "seed", "environment", "actors", "trial_config", "max_steps", "max_inactivity", "max_rejections", "properties", "reconnect_timeout", "forfeit_reward", "reset", "result_only", "rollout", "fork")
     class PropertiesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +42,7 @@ class TrialParams(_message.Message):
     RESET_FIELD_NUMBER: _ClassVar[int]
     RESULT_ONLY_FIELD_NUMBER: _ClassVar[int]
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]
+    FORK_FIELD_NUMBER: _ClassVar[int]
     id: str
     seed: int
     environment: ParticipantParams
@@ -56,7 +57,36 @@ class TrialParams(_message.Message):
     reset: _service_pb2.Reset
     result_only: bool
     rollout: int
-    def __init__(self, id: _Optional[str] = ..., seed: _Optional[int] = ..., environment: _Optional[_Union[ParticipantParams, _Mapping]] = ..., actors: _Optional[_Iterable[_Union[ParticipantParams, _Mapping]]] = ..., trial_config: _Optional[bytes] = ..., max_steps: _Optional[int] = ..., max_inactivity: _Optional[float] = ..., max_rejections: _Optional[int] = ..., properties: _Optional[_Mapping[str, str]] = ..., reconnect_timeout: _Optional[float] = ..., forfeit_reward: _Optional[float] = ..., reset: _Optional[_Union[_service_pb2.Reset, _Mapping]] = ..., result_only: _Optional[bool] = ..., rollout: _Optional[int] = ...) -> None: ...
+    fork: Fork
+    def __init__(self, id: _Optional[str] = ..., seed: _Optional[int] = ..., environment: _Optional[_Union[ParticipantParams, _Mapping]] = ..., actors: _Optional[_Iterable[_Union[ParticipantParams, _Mapping]]] = ..., trial_config: _Optional[bytes] = ..., max_steps: _Optional[int] = ..., max_inactivity: _Optional[float] = ..., max_rejections: _Optional[int] = ..., properties: _Optional[_Mapping[str, str]] = ..., reconnect_timeout: _Optional[float] = ..., forfeit_reward: _Optional[float] = ..., reset: _Optional[_Union[_service_pb2.Reset, _Mapping]] = ..., result_only: _Optional[bool] = ..., rollout: _Optional[int] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ...) -> None: ...
+
+class Fork(_message.Message):
+    __slots__ = ("parent", "tick", "actions", "seed", "seeds")
+    class ActionsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+    class SeedsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: int
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    TICK_FIELD_NUMBER: _ClassVar[int]
+    ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    SEEDS_FIELD_NUMBER: _ClassVar[int]
+    parent: str
+    tick: int
+    actions: _containers.ScalarMap[str, bytes]
+    seed: int
+    seeds: _containers.ScalarMap[int, int]
+    def __init__(self, parent: _Optional[str] = ..., tick: _Optional[int] = ..., actions: _Optional[_Mapping[str, bytes]] = ..., seed: _Optional[int] = ..., seeds: _Optional[_Mapping[int, int]] = ...) -> None: ...
 
 class ParticipantParams(_message.Message):
     __slots__ = ("name", "implementation", "endpoint", "config", "response_timeout", "initial_connection_timeout", "label", "options", "unrecorded_options", "actor_class", "optional", "default_action", "team", "weights", "pinned_weights", "drawn")
@@ -95,7 +125,7 @@ class ParticipantParams(_message.Message):
     def __init__(self, name: _Optional[str] = ..., implementation: _Optional[str] = ..., endpoint: _Optional[str] = ..., config: _Optional[bytes] = ..., response_timeout: _Optional[float] = ..., initial_connection_timeout: _Optional[float] = ..., label: _Optional[str] = ..., options: _Optional[str] = ..., unrecorded_options: _Optional[_Iterable[str]] = ..., actor_class: _Optional[str] = ..., optional: _Optional[bool] = ..., default_action: _Optional[bytes] = ..., team: _Optional[str] = ..., weights: _Optional[str] = ..., pinned_weights: _Optional[_Union[_service_pb2.WeightsVersion, _Mapping]] = ..., drawn: _Optional[bool] = ...) -> None: ...
 
 class TrialInfo(_message.Message):
-    __slots__ = ("id", "state", "seed", "ticks", "end", "info", "environment", "actors", "properties", "started_at", "ended_at", "fingerprint", "competitive", "embedded", "max_rejections", "stopping", "unseeded", "config", "trial_config", "result_only", "rollout")
+    __slots__ = ("id", "state", "seed", "ticks", "end", "info", "environment", "actors", "properties", "started_at", "ended_at", "fingerprint", "competitive", "embedded", "max_rejections", "stopping", "unseeded", "config", "trial_config", "result_only", "rollout", "parent", "fork_tick", "fork_seed")
     class PropertiesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -124,6 +154,9 @@ class TrialInfo(_message.Message):
     TRIAL_CONFIG_FIELD_NUMBER: _ClassVar[int]
     RESULT_ONLY_FIELD_NUMBER: _ClassVar[int]
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    FORK_TICK_FIELD_NUMBER: _ClassVar[int]
+    FORK_SEED_FIELD_NUMBER: _ClassVar[int]
     id: str
     state: TrialState
     seed: int
@@ -145,7 +178,10 @@ class TrialInfo(_message.Message):
     trial_config: str
     result_only: bool
     rollout: int
-    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., seed: _Optional[int] = ..., ticks: _Optional[int] = ..., end: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., info: _Optional[str] = ..., environment: _Optional[str] = ..., actors: _Optional[_Iterable[_Union[ActorInfo, _Mapping]]] = ..., properties: _Optional[_Mapping[str, str]] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., fingerprint: _Optional[int] = ..., competitive: _Optional[bool] = ..., embedded: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., stopping: _Optional[bool] = ..., unseeded: _Optional[bool] = ..., config: _Optional[str] = ..., trial_config: _Optional[str] = ..., result_only: _Optional[bool] = ..., rollout: _Optional[int] = ...) -> None: ...
+    parent: str
+    fork_tick: int
+    fork_seed: int
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., seed: _Optional[int] = ..., ticks: _Optional[int] = ..., end: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., info: _Optional[str] = ..., environment: _Optional[str] = ..., actors: _Optional[_Iterable[_Union[ActorInfo, _Mapping]]] = ..., properties: _Optional[_Mapping[str, str]] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., fingerprint: _Optional[int] = ..., competitive: _Optional[bool] = ..., embedded: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., stopping: _Optional[bool] = ..., unseeded: _Optional[bool] = ..., config: _Optional[str] = ..., trial_config: _Optional[str] = ..., result_only: _Optional[bool] = ..., rollout: _Optional[int] = ..., parent: _Optional[str] = ..., fork_tick: _Optional[int] = ..., fork_seed: _Optional[int] = ...) -> None: ...
 
 class ActorInfo(_message.Message):
     __slots__ = ("name", "actor_class", "implementation", "label", "total_reward", "outcome", "feedback", "feedback_confidence", "answers", "rejected", "unreadable", "timeouts", "seconds", "usage", "dropped", "open", "observer", "uses", "endpoint", "team", "role", "weights")

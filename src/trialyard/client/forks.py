@@ -1,0 +1,118 @@
+"""Makes the parameters of forks from their parent's record."""
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing
+from typing import Any, Self
+
+from trialyard import pb
+from trialyard.client.history import check_recorded, spec_of
+from trialyard.client.results import TrialInfo, read_trial
+from trialyard.client.session import ClientSession
+from trialyard.core.params import ATTACHED, check_seed
+from trialyard.errors import InputError
+from trialyard.spec.params import GROUP, ForkParams, TrialParams, classes_of
+from trialyard.spec.participants import ActorParams, EnvironmentParams, Implementation, encode_setting
+from trialyard.spec.space import Space
+from trialyard.spec.spec import CompiledSpec
+from trialyard.spec.spec_file import TIMEOUTS
+
+PARENT = "parent"  # the property by which a trial's forks are found
+Actors = Mapping[str, Implementation] | Sequence[Implementation | None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Forks:
+    """Forks of one trial, with one set of participants."""
+
+    parent: TrialInfo
+    params: TrialParams
+
+    @classmethod
+    async def of(
+        cls, session: ClientSession, trial_id: str, actors: Actors, environment: Implementation | None
+    ) -> Self:
+        if not (await session.features()).takes_forks:
+            raise InputError("this orchestrator will not fork for you: it needs an upgrade, or you have only a ticket")
+        parent = read_trial(await session.api.call("GetTrial", pb.TrialId(id=trial_id)))
+        async with aclosing(session.record(trial_id)) as parts:
+            check_recorded(heading := await anext(parts))
+        if not heading.HasField("spec"):
+            raise InputError(f"trial '{trial_id}' never reached its environment, so there is nothing to fork")
+        params, trusted = _params_in(heading, parent), session.trusts(parent)
+        if environment is not None:
+            params = params.with_environment(environment)
+        elif params.environment.endpoint.startswith(ATTACHED):
+            found = await session.hosting.find(params.environment, heading.params.environment, trusted=trusted)
+            params = params.replace(environment=found)
+        seated = list(params.with_actors(*_in_seat_order(actors, parent)).actors)
+        for index, (actor, recorded) in enumerate(zip(seated, heading.params.actors, strict=True)):
+            if actor.endpoint.startswith(ATTACHED):
+                seated[index] = await session.hosting.find(actor, recorded, trusted=trusted)
+        return cls(parent, params.replace(actors=tuple(seated)))
+
+    def at(self, tick: int, actions: Mapping[str, Any], seed: int | None, **changes: Any) -> ForkParams:
+        if not (hasattr(tick, "__index__") and 0 <= tick < 2**63):
+            raise InputError(f"a tick is a whole number of 0 or more, not {tick!r}")
+        check_seed(seed or 0)
+        fork = pb.Fork(parent=self.parent.id, tick=int(tick), seed=seed)
+        for name, move in actions.items():
+            if move is None:
+                raise InputError(f"the move of '{name}' is None: leave the seat out, and its actor plays")
+            fork.actions[name] = encode_setting(self.action_space(name), move, f"the move of '{name}'")
+        properties = {PARENT: self.parent.id, GROUP: f"{self.parent.id}@{tick}", **changes.pop("properties", {})}
+        return ForkParams(**{**vars(self.params), **changes, "properties": properties}, fork=fork)
+
+    def action_space(self, name: str) -> Space:
+        if (space := classes_of(self.params)[self.parent.actor(name).name].action_space) is None:
+            raise InputError(f"'{name}' is an observer, and makes no moves")
+        return space
+
+
+def _in_seat_order(actors: Actors, parent: TrialInfo) -> list[Implementation | None]:
+    if not isinstance(actors, Mapping):
+        return [actors] if isinstance(actors, str) or callable(actors) else list(actors)
+    chosen = {parent.actor(name).name: what for name, what in actors.items()}
+    return [chosen.get(actor.name) for actor in parent.actors]
+
+
+def _params_in(heading: pb.RecordPart, parent: TrialInfo) -> TrialParams:
+    wire, spec = heading.params, spec_of(heading.spec.SerializeToString())
+    return TrialParams(
+        spec=spec.public,
+        environment=EnvironmentParams(**_participant(wire.environment, spec.environment_config)),
+        actors=tuple(
+            _actor(one, played.label, played.weights, spec)
+            for one, played in zip(wire.actors, parent.actors, strict=True)
+        ),
+        trial_config=spec.trial_config.decode(wire.trial_config) if spec.trial_config else None,
+        rollout=parent.rollout,
+        **{
+            name: getattr(wire, name) for name in ("max_steps", "max_inactivity", "reconnect_timeout", "forfeit_reward")
+        },
+    )
+
+
+def _actor(wire: pb.ParticipantParams, label: str, weights: str | None, spec: CompiledSpec) -> ActorParams:
+    kind = spec.actor_class(wire.actor_class)
+    common = _participant(wire, kind.config_space)
+    common["label"] = label if weights else wire.label  # which names the version that played
+    has_default = wire.HasField("default_action")
+    return ActorParams(
+        **common,
+        actor_class=wire.actor_class,
+        optional=wire.optional,
+        default_action=kind.action_space.decode(wire.default_action) if kind.action_space and has_default else None,
+        team=wire.team or None,
+        weights=weights,
+    )
+
+
+def _participant(wire: pb.ParticipantParams, config_space: Space | None) -> dict[str, Any]:
+    return {
+        **{name: getattr(wire, name) for name in ("name", "implementation", "endpoint", "label")},
+        **{name: getattr(wire, name) for name in TIMEOUTS if wire.HasField(name)},
+        "config": config_space.decode(wire.config) if config_space and wire.HasField("config") else None,
+        "options": json.loads(wire.options or "{}"),
+    }

@@ -1,0 +1,239 @@
+"""Forks."""
+
+import random
+import shutil
+
+import pytest
+from policies import Scripted
+from support import ROOT, TABLE, One, Overruns, Table, free_ports, play, seat, trialyard, until, with_judge
+from text_games import Perfect, Sticks
+
+import trialyard as ty
+
+TICTACTOE = ty.game("tictactoe").replace(seed=3).with_actors("random", "random")
+STICKS = ty.game(Sticks).replace(seed=1)
+
+
+async def fork(client, parent, **options):
+    trial = await client.fork(parent.id, **options)
+    return await trial.result(), await trial.history()
+
+
+def gist(result, history):
+    seats = [(one.label, one.outcome, one.total_reward, one.answers, one.rejected) for one in result.actors]
+    return result.end, result.seed, result.info, seats, [tick.to_json() for tick in history]
+
+
+@pytest.mark.parametrize(
+    "game", ["tictactoe", "pettingzoo:classic/connect_four_v3", "gymnasium:CartPole-v1", "werewolf"]
+)
+async def test_a_fork_with_nothing_changed_is_its_parent_at_every_tick(inline, game):
+    params = ty.game(game).replace(seed=5)
+    parent, history = await play(
+        inline, params if game == "werewolf" else params.with_actors(*["random"] * len(params.actors))
+    )
+    assert parent.ticks > 4
+    for tick in range(parent.ticks + 1):
+        result, own = await fork(inline, parent, tick=tick)
+        assert gist(result, own) == gist(parent, history), tick
+        assert (result.parent, result.fork_tick, result.properties["parent"]) == (parent.id, tick, parent.id)
+
+
+@pytest.mark.parametrize("grace", [0, 60])
+async def test_a_fork_goes_on_with_a_given_move_and_other_actors_and_outlives_its_parent(client, grace):
+    parent, history = await play(client, TICTACTOE.replace(reconnect_timeout=grace))
+    other = next(one for one in history[2].legal_actions["x"] if one != history[2].actions["x"])
+    trial = await client.fork(parent.id, tick=2, actors={"o": "minimax"}, actions={"x": other.cell}, id="other")
+    await client.delete(parent.id)
+    result, own = await trial.result(), await trial.history()
+    assert [tick.actions for tick in own[:3]] == [history[0].actions, history[1].actions, {"x": other}]
+    assert (result.end.reason, result.actor("o").label, own[2].notes) == (
+        "completed",
+        "minimax",
+        {"x": {"given": True}},
+    )
+    assert gist(*await fork(client, result, tick=3)) == gist(result, own)
+
+
+@pytest.mark.parametrize(("tick", "given"), [(0, {}), (0, {"x": 5}), (4, {}), (3, {})])
+async def test_a_new_actor_is_restored_with_aids_that_the_parent_never_had(threaded_client, tick, given):
+    events = []
+
+    class Reader(ty.Actor):
+        def restore(self, history):
+            events.extend(
+                ("past", one.turn.tick, one.action, one.turn.text) for one in history if one.action is not None
+            )
+
+        def act(self, turn):
+            events.append(("own", turn.tick, turn.legal_actions[0], turn.text))
+            return turn.legal_actions[0]
+
+    parent, _ = await play(threaded_client, TICTACTOE.with_actors("minimax", "minimax"))
+    result, own = await fork(threaded_client, parent, tick=tick, actors=[Reader], actions=given)
+    expected = [(one.tick, one.actions["x"], one.texts["x"]) for one in own if "x" in one.actions]
+    assert result.end.reason == "completed" and [event[1:] for event in events] == expected
+    assert [event[0] for event in events] == ["past" if one[0] < tick + len(given) else "own" for one in expected]
+
+
+async def test_messages_feedback_and_missed_turns_are_inherited_once_and_their_cost_is_not(embedded):
+    class Talks(One):
+        def act(self, turn):
+            self.seat.send(f"at {turn.tick}", "*")
+            if turn.tick == 1 and not turn.rejection:
+                return ty.Unreadable("?", reason="mumbled", usage={"cost": 1})
+            return ty.Reply(super().act(turn), usage={"cost": 1})
+
+    class Grades(ty.Actor):
+        def on_observation(self, turn):
+            self.seat.give_feedback("alice", turn.tick)
+
+    class Late(One):
+        response_timeout = Overruns.response_timeout
+
+        def act(self, turn):
+            return Overruns().act(turn) if turn.tick == 1 else super().act(turn)
+
+    params = with_judge(TABLE.with_environment(Table).with_config(ticks=4).with_actors(Talks, Late), Grades)
+    parent, history = await play(embedded, seat(params, "bob", optional=True))
+    result, own = await fork(embedded, parent, tick=3)
+    assert history[1].absent == ["bob"] and gist(result, own) == gist(parent, history)
+    assert [one.actor("alice").usage for one in (parent, result)] == [{"cost": 5}, {"cost": 1}]
+
+
+class Dice(ty.TextGame):
+    settings = {"source": "rng"}  # noqa: RUF012
+
+    def reset(self, trial):
+        makers = {"rng": lambda: trial.rng, "own": lambda: random.Random(trial.seed), "none": random.Random}
+        self.rng, self.rolls = makers[trial.config.source](), 0
+        return ty.Step({"player": "Roll."})
+
+    def step(self, actions):
+        self.rolls += 1
+        return ty.Step({"player": str(self.rng.random())}, done=self.rolls == 4)
+
+
+def rolls(history):
+    return [tick.observations["player"] for tick in history[1:]]
+
+
+async def test_a_new_seed_changes_only_what_comes_later_and_can_be_replayed_and_forked(embedded):
+    parent, history = await play(embedded, ty.game(Dice))
+    result, own = await fork(embedded, parent, tick=2, seed=9)
+    assert [one == other for one, other in zip(rolls(own), rolls(history), strict=True)] == [True, True, False, False]
+    assert own[2].actions != history[2].actions and (result.fork_seed, result.info) == (9, {})
+    for tick, same in ((1, history), (2, own), (3, own)):
+        assert (await fork(embedded, result, tick=tick))[1] == same
+    await ty.threaded(trialyard)("replay", result.id, "--verify", "--environment", "test_forks:Dice")
+
+
+@pytest.mark.parametrize("game", ["gymnasium:Taxi-v4", "textarena:PigDice-v0"])
+async def test_a_game_of_another_library_takes_a_new_seed(inline, game):
+    class Same(ty.Actor):
+        def act(self, turn):
+            return "[roll]" if "Pig" in game else turn.tick % 4
+
+    params = ty.game(game, **({} if "Pig" in game else {"is_rainy": True})).replace(seed=1, max_steps=40)
+    parent, history = await play(inline, params.with_actors(*[Same] * len(params.actors)))
+    (result, own), (_, again) = [await fork(inline, parent, tick=3, seed=2) for _ in range(2)]
+    history, own, again = ([tick.to_json() for tick in one] for one in (history, own, again))
+    assert own[:3] == history[:3] and own != history and own == again and "kept_seed" not in result.info
+
+
+async def test_a_game_that_cannot_take_a_new_seed_says_so(embedded):
+    parent, history = await play(embedded, ty.game(Dice, source="own"))
+    result, own = await fork(embedded, parent, tick=1, seed=9)
+    assert (rolls(own), result.info) == (rolls(history), {"kept_seed": True})
+
+
+async def test_a_game_that_does_not_repeat_itself_names_the_tick(embedded):
+    parent, _ = await play(embedded, ty.game(Dice, source="none"))
+    result, _ = await fork(embedded, parent, tick=3)
+    assert (result.end.reason, result.actors[0].outcome) == ("environment_failed", None)
+    assert "tick 1 differs: the observation of 'player' was" in result.end.detail
+
+
+async def test_what_cannot_be_forked_is_refused_at_the_start(remote):
+    parent, _ = await play(remote, TICTACTOE)
+    for options, cause in (
+        ({"tick": parent.ticks + 1}, f"its ticks are 0 to {parent.ticks}"),
+        ({"tick": -1}, "0 or more"),
+        ({"tick": 1, "actions": {"x": 5}}, "it is the turn of 'o'"),
+        ({"tick": parent.ticks, "actions": {"x": 5}}, "the turn of nobody"),
+        ({"tick": 0, "actions": {"x": "middle"}}, "whole number"),
+        ({"tick": 0, "actors": {"y": "random"}}, "no actor 'y'"),
+        ({"tick": 3, "max_steps": 2}, "nothing can be played"),
+    ):
+        with pytest.raises(ty.InputError, match=cause):
+            await remote.fork(parent.id, **options)
+    assert len(await remote.list()) == 1
+
+
+async def test_a_fork_has_the_weights_and_the_options_that_played(embedded, inline):
+    await embedded.weights.publish("s", b"take two")
+    parent, history = await play(embedded, seat(STICKS.with_actors(Scripted), "player_0", weights="s@latest"))
+    await embedded.weights.publish("s", b"take one")
+    assert gist(*await fork(embedded, parent, tick=0)) == gist(parent, history)
+    parent, history = await play(embedded, TICTACTOE.with_actors("minimax?ties=random", "own=minimax?ties=random"))
+    with pytest.raises(ty.InputError, match="leaves out the option ties of 'minimax': say who plays 'o'"):
+        await inline.fork(parent.id, tick=0)
+    assert (await fork(inline, parent, tick=0, actors={"o": "minimax?ties=random"}))[1] == history
+
+
+async def test_a_record_from_the_network_names_no_code_or_model_to_run(remote, embedded, server, monkeypatch):
+    monkeypatch.chdir(ROOT / "tests")
+    server.script = lambda _: "<Action> take one"
+    parent, _ = await play(remote, STICKS.with_actors("llm:m", "text_games:Perfect"))
+    for named, cause in (
+        ({}, "text_games:Sticks"),
+        ({"environment": Sticks}, "llm:m"),
+        ({"environment": Sticks, "actors": [Perfect]}, "text_games:Perfect"),
+    ):
+        with pytest.raises(ty.InputError, match=f"'{cause}' cannot be found from the record alone"):
+            await embedded.fork(parent.id, tick=1, **named)
+
+
+async def test_a_running_trial_is_forked_and_the_fork_is_recovered(remote, spawn):
+    class Waits(Perfect):
+        at = 2
+
+        async def act(self, turn):
+            await until(lambda: turn.tick != Waits.at, 60)
+            return "take one"
+
+    command = "trialyard", "serve", "text_games:Sticks", "--port", (port := free_ports(1)[0])
+    (first := spawn(*command)).wait_for("Serving")
+    params = STICKS.with_environment(f"grpc://127.0.0.1:{port}").with_actors(Waits).replace(reconnect_timeout=60)
+    parent = await remote.start(params)
+
+    async def has_reached_it(trial):
+        return (await remote.get(trial.id)).ticks == 2
+
+    await until(lambda: has_reached_it(parent))
+    trial = await remote.fork(parent.id, tick=1)
+    await until(lambda: has_reached_it(trial))
+    first.popen.kill()
+    spawn(*command)
+    Waits.at = None
+    assert (await trial.result()).end.reason == (await parent.result()).end.reason == "completed"
+    assert await trial.history() == await parent.history()
+
+
+def test_an_unseeded_episode_of_a_training_loop_is_forked():
+    with ty.GymnasiumEnv("gymnasium:CartPole-v1") as env, ty.embedded() as client:
+        env.reset(seed=1)
+        env.reset()
+        seen = [env.step(tick % 2)[0] for tick in range(4)]
+        trial = client.fork(env.trial_id, tick=3, actors=["random"], actions={"agent": 1})
+        assert trial.result().end.reason == "completed"
+        assert (trial.history()[4].observations["agent"] == seen[3]).all()
+
+
+async def test_a_trial_of_the_first_release_is_forked(store):
+    shutil.copyfile(ROOT / "tests/pinned/format-1.db", store)
+    async with ty.embedded() as client:
+        parent = await client.get("rps")
+        result, own = await fork(client, parent, tick=2)
+        assert [one.actions for one in own] == [one.actions for one in await client.trial("rps").history()]
+        assert result.end == parent.end
