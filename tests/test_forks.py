@@ -1,12 +1,13 @@
 """Forks."""
 
 import random
+import re
 import shutil
 
 import pytest
 from policies import Scripted
 from support import ROOT, TABLE, One, Overruns, Table, free_ports, play, seat, trialyard, until, with_judge
-from text_games import Perfect, Sticks
+from text_games import Perfect, Sticks, best_move
 
 import trialyard as ty
 
@@ -237,3 +238,29 @@ async def test_a_trial_of_the_first_release_is_forked(store):
         result, own = await fork(client, parent, tick=2)
         assert [one.actions for one in own] == [one.actions for one in await client.trial("rps").history()]
         assert result.end == parent.end
+
+
+def perfect_model(request):
+    views = re.findall(r"(\d+) sticks are", str(request["messages"]))
+    return f"<Action> {best_move(f'{views[-1]} sticks are')}"
+
+
+@pytest.mark.parametrize("who", ["llm:m?history=true", "react:m?think=false"])
+async def test_a_model_is_asked_in_a_fork_what_it_was_asked_in_the_parent(embedded, server, who):
+    server.script = perfect_model
+    parent, history = await play(embedded, STICKS.with_actors(who))
+    asked, server.requests[:] = [one["messages"] for one in server.requests], []
+    assert [one.actions for one in (await fork(embedded, parent, tick=2))[1]] == [one.actions for one in history]
+    assert 0 < len(server.requests) < len(asked)
+    assert [one["messages"] for one in server.requests] == asked[-len(server.requests) :]
+
+
+@pytest.mark.parametrize("before", ["text_games:Perfect", "react:m"])
+async def test_a_model_that_takes_over_is_told_of_the_earlier_moves_as_its_own(embedded, server, before):
+    server.script = perfect_model
+    parent, history = await play(embedded, STICKS.with_actors(before))
+    server.requests.clear()
+    result, _ = await fork(embedded, parent, tick=2, actors=["llm:m?history=true"])
+    _, seen, said, _ = (one["content"] for one in server.requests[0]["messages"])
+    assert history[0].observations["player_0"] in seen and said == f"<Action> {history[0].actions['player_0']}"
+    assert (result.end.reason, result.actors[0].unreadable) == ("completed", 0)

@@ -142,6 +142,13 @@ async def test_a_failed_task_or_an_error_is_not_a_move(embedded):
     assert (len(failed), "ended as failed" in failed[0], result.actors[0].unreadable) == (3, True, 0)
 
 
+async def test_a_fork_has_a_context_of_its_own(embedded):
+    with serving(agent := A2AAgent("message")) as url:
+        parent, _ = await play(embedded, STICKS.with_actors(f"a2a:{url}"))
+        assert (await (await embedded.fork(parent.id, tick=2)).result()).end.reason == "completed"
+    assert len(set(agent.contexts)) == 2
+
+
 async def test_a_recovered_seat_keeps_its_context(orchestrator, remote, spawn):
     class Waits(Perfect):
         go_on = False

@@ -14,7 +14,7 @@ from trialyard.agents.completion import Completion, is_models_note
 from trialyard.agents.conversation import DEFAULT_HISTORY_TOKENS, Conversation
 from trialyard.agents.judge import Judge
 from trialyard.agents.options import check_flags, check_number
-from trialyard.agents.replies import DEFAULT_SYSTEM, system_prompt, without_thoughts
+from trialyard.agents.replies import DEFAULT_SYSTEM, system_prompt, without_thoughts, write_move
 from trialyard.agents.talk import Inbox, Said, how_to_talk, send_all
 from trialyard.errors import MalformedTurnError, describe
 from trialyard.limits import PAYLOAD_MIB
@@ -114,10 +114,29 @@ class ReplyingActor(ty.Actor):
                     self._inbox.add(past)
                 elif grading.is_judge(self.seat):
                     self._judge.look(past.turn, self._inbox)
-                elif is_models_note(past.note) and past.note["model"] == self._noted_as():
-                    self._recorded += map(Completion.from_note, past.note["requests"])
-                    await self._take_turn(past.turn)
-                    self._recorded.clear()
+                elif (own := self._own_replies(past.note)) is not None:
+                    await self._take_recorded_turn(past.turn, own)
+                elif past.action is not None and (space := self.seat.action_space):
+                    # Another played it, before a fork. The model is told of it as a move of its own.
+                    await self._take_recorded_turn(
+                        past.turn, [Completion("text", reply=write_move(space, past.action))]
+                    )
+                    self._unreadable = 0
+
+    async def _take_recorded_turn(self, turn: ty.Turn, replies: list[Completion]) -> None:
+        self._recorded += replies
+        await self._take_turn(turn)
+        self._recorded.clear()
+
+    def _own_replies(self, note: Any) -> list[Completion] | None:
+        """None unless an actor like this one wrote the note."""
+        if not (is_models_note(note) and note["model"] == self._noted_as()):
+            return None
+        replies = list(map(Completion.from_note, note["requests"]))
+        return replies if self._could_have_asked(replies) else None
+
+    def _could_have_asked(self, replies: list[Completion]) -> bool:
+        return True
 
     async def _grade(self, turn: ty.Turn) -> None:
         with self._blameless():

@@ -83,6 +83,10 @@ class TextActor(ReplyingActor):
             raise ty.InputError(f"the reply does not reach its {'end' if is_raw else 'closing <Action>'}")
         return self.read(rest, turn), messages
 
+    def _could_have_asked(self, replies: list[Completion]) -> bool:
+        """`react:` with the same model makes other requests."""
+        return len(replies) == 1 and replies[0].form in ("text", "action")
+
     def _take_received(self) -> list[Completion]:
         received, self._received = self._received, []
         return received

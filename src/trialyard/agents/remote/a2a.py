@@ -39,7 +39,9 @@ class A2AActor(UrlActor):
     def restore(self, history: Sequence[ty.PastTurn | ty.Message | ty.Feedback]) -> Awaitable[None]:
         for past in history:
             if isinstance(past, ty.PastTurn) and is_models_note(past.note) and past.note["model"] == self._url:
-                self._context = past.note["requests"][-1]["sent_back"]["context_id"]
+                kept = past.note["requests"][-1]["sent_back"]
+                if kept.get("trial") == self.seat.trial_id:  # a fork must not talk in its parent's context
+                    self._context = kept["context_id"]
         return super().restore(history)
 
     async def _request(self, turn: ty.Turn, prompt: Prompt) -> Completion:
@@ -50,7 +52,8 @@ class A2AActor(UrlActor):
         answer = event.task if event.HasField("task") else event.message
         self._context = answer.context_id or self._context
         reply = await self._reply_of(answer, message) if event.HasField("task") else _text_of(answer.parts)
-        return Completion("text", reply=self._recordable(reply, prompt), sent_back={"context_id": self._context})
+        kept = {"context_id": self._context, "trial": turn.seat.trial_id}
+        return Completion("text", reply=self._recordable(reply, prompt), sent_back=kept)
 
     async def _connect(self) -> Any:
         config = ClientConfig(
