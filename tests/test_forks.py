@@ -4,6 +4,7 @@ import random
 import re
 import shutil
 
+import pyarrow.parquet as pq
 import pytest
 from policies import Scripted
 from support import ROOT, TABLE, One, Overruns, Table, free_ports, play, seat, trialyard, until, with_judge
@@ -264,3 +265,33 @@ async def test_a_model_that_takes_over_is_told_of_the_earlier_moves_as_its_own(e
     _, seen, said, _ = (one["content"] for one in server.requests[0]["messages"])
     assert history[0].observations["player_0"] in seen and said == f"<Action> {history[0].actions['player_0']}"
     assert (result.end.reason, result.actors[0].unreadable) == ("completed", 0)
+
+
+@pytest.mark.parametrize("game", ["tictactoe", "gymnasium:CartPole-v1"])
+def test_inherited_ticks_are_not_exported_twice(game):
+    with ty.embedded() as client:
+        parent = client.start(ty.game(game).replace(seed=2).with_actors("random")).result()
+        result = client.fork(parent.id, tick=3).result()
+    ticks = {one.id: [row.tick for row in ty.decisions() if row.trial.id == one.id] for one in (parent, result)}
+    assert (sorted(ticks[parent.id]), sorted(ticks[result.id])) == ([*range(parent.ticks)], [*range(3, parent.ticks)])
+    for own in ty.episodes(properties={"parent": parent.id}):
+        whole = next(one for one in ty.episodes() if one.actor.name == own.actor.name)
+        count = len(own.actions)
+        assert (
+            count == len([one for one in ty.decisions(actor=own.actor.name) if one.trial.parent]) and own.seed is None
+        )
+        assert str(own.actions) == str(whole.actions[-count:]) and list(own.rewards) == list(whole.rewards[-count:])
+        seen, all_seen = (
+            one.observations["board"] if game == "tictactoe" else one.observations for one in (own, whole)
+        )
+        assert seen.tolist() == all_seen[-count - 1 :].tolist()
+
+
+def test_rows_name_the_weights_and_the_parent(tmp_path):
+    with ty.embedded() as client:
+        client.weights.publish("s", b"best")
+        parent = client.start(seat(STICKS.with_actors(Scripted), "player_0", weights="s@latest")).result()
+        client.fork(parent.id, tick=2).result()
+    ty.export(tmp_path / "rows.parquet", actor="player_0")
+    rows = pq.read_table(tmp_path / "rows.parquet").to_pydict()
+    assert (set(rows["weights"]), set(rows["parent"])) == ({"s@1"}, {None, parent.id})

@@ -71,7 +71,7 @@ async def decisions_in(record: Parts, trial: TrialResult, actors: list[ActorResu
                 infos = {name: own for name, own in infos.items() if name not in tick.observations} | tick.infos
             rules, (rewards, info) = rules or tick.rules, earned_after(tick)
             # An action at the last tick was never played, so the one before it is the last decision.
-            for actor in actors if tick.tick < trial.ticks else ():
+            for actor in actors if (trial.fork_tick or 0) <= tick.tick < trial.ticks else ():
                 name = actor.name
                 if name in pending and name not in complete and (name in tick.actions or name in tick.absent):
                     finish(name, tick.tick)

@@ -38,7 +38,7 @@ class Episode:
     trial: TrialResult
     actor: ActorResult
     seed: int | None
-    """What `reset` was seeded with. None if it went on from the episode before."""
+    """What `reset` was seeded with. None if it went on from the episode before, or is a fork's."""
     observations: Any
     """One for each action, and then the last."""
     actions: Any
@@ -121,13 +121,15 @@ def _episodes_in(stored: _Stored) -> Iterator[Episode]:
     trial, params, spec = stored.trial, stored.params, stored.spec
     classes, seed = spec.classes_with(spec.lengths(params.environment.config)), _seed_of(trial, params.reset)
     seats = {index: actor for index, actor in enumerate(trial.actors) if any(actor is one for one in stored.actors)}
-    for index, played in read_trajectories(stored.records, seats, len(trial.actors), trial.ticks).items():
+    for index, played in read_trajectories(
+        stored.records, seats, len(trial.actors), range(trial.fork_tick or 0, trial.ticks)
+    ).items():
         if played.actions:
             yield _episode(trial, seats[index], seed, classes[seats[index].actor_class], played)
 
 
 def _seed_of(trial: TrialResult, reset: pb.Reset) -> int | None:
-    if reset.HasField("seed") and not reset.seed:
+    if (reset.HasField("seed") and not reset.seed) or trial.fork_tick or trial.fork_seed is not None:
         return None
     return int(trial.info.get("reduced_seed", reset.seed or trial.seed))
 

@@ -93,7 +93,7 @@ class _Seat:
 
 
 async def model_turns(record: Parts, trial: TrialResult, actors: list[ActorResult]) -> dict[str, list[ModelTurn]]:
-    """By the name of each of these seats that a model played."""
+    """By the name of each of these seats that a model played. A fork's inherited turns are left out."""
     seats = [_Seat(actor.name) for actor in actors]
     async with aclosing(read_ticks(record, promptly=True, with_feedback=False)) as ticks:
         async for tick in ticks:
@@ -108,7 +108,8 @@ async def model_turns(record: Parts, trial: TrialResult, actors: list[ActorResul
                     seat.turns[-1].reward += earned_after(tick)[0].get(seat.name, 0.0) + forfeits_in(tick).get(
                         seat.name, 0.0
                     )
-    return {seat.name: seat.turns for seat in seats if seat.turns}
+    own = {seat.name: [turn for turn in seat.turns if turn.tick >= (trial.fork_tick or 0)] for seat in seats}
+    return {name: turns for name, turns in own.items() if turns}
 
 
 def _answers(tick: Tick, name: str, *, is_last: bool) -> Iterator[tuple[Any, str | None, Any]]:

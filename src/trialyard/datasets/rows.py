@@ -45,6 +45,8 @@ def as_row(decision: Decision, convert: Callable[[Space, Any], Any]) -> dict[str
         "team": actor.team,
         "role": actor.role,
         "task": trial.properties.get(TASK),
+        "weights": actor.weights,
+        "parent": trial.parent,
     }
 
 
@@ -59,6 +61,8 @@ def origin(trial: TrialResult, actor: ActorResult) -> dict[str, Any]:
         "task": trial.properties.get(TASK),
         "seat": actor.name,
         "actor": actor.label,
+        **({"weights": actor.weights} if actor.weights else {}),
+        **({"parent": trial.parent, "fork_tick": trial.fork_tick} if trial.parent else {}),
         "return": actor.total_reward,
         "outcome": actor.outcome and str(actor.outcome),
     }

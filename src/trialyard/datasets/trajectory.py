@@ -63,12 +63,17 @@ class Trajectory:
 
 
 def read_trajectories(
-    records: Sequence[pb.Record], wanted: Collection[int], seats: int, last_tick: int
+    records: Sequence[pb.Record], wanted: Collection[int], seats: int, played: range
 ) -> dict[int, Trajectory]:
-    """An action at the last tick was never played, and is left out."""
+    """`played` are the ticks whose actions count: not a fork's inherited ones, nor the last, which was never played."""
     found, tick = {seat: Trajectory(1 << seat) for seat in wanted}, 0
     for wire in [entry for record in records for entry in record.entries]:
-        if seats == 1 and wire.HasField("routine") and found[0].add_columns(wire.routine, last_tick):
+        if (
+            seats == 1
+            and tick in played
+            and wire.HasField("routine")
+            and found[0].add_columns(wire.routine, played.stop)
+        ):
             tick = wire.routine.tick + len(wire.routine.observations)
             continue
         for entry in read_entry(wire, seats):
@@ -79,9 +84,9 @@ def read_trajectories(
             elif (own := found.get(entry.seat)) is None:
                 continue
             elif isinstance(entry, Action):
-                if tick < last_tick and not (entry.extra and entry.extra.HasField("unreadable")):
+                if tick in played and not (entry.extra and entry.extra.HasField("unreadable")):
                     own.add_action(entry.payload)
-            elif entry.HasField("absence") and tick < last_tick:
+            elif entry.HasField("absence") and tick in played:
                 own.miss_turn()
             elif entry.HasField("forfeit_reward") and own.rewards:
                 own.rewards[-1] += entry.forfeit_reward
