@@ -1,5 +1,6 @@
 """Forks."""
 
+import json
 import random
 import re
 import shutil
@@ -295,3 +296,14 @@ def test_rows_name_the_weights_and_the_parent(tmp_path):
     ty.export(tmp_path / "rows.parquet", actor="player_0")
     rows = pq.read_table(tmp_path / "rows.parquet").to_pydict()
     assert (set(rows["weights"]), set(rows["parent"])) == ({"s@1"}, {None, parent.id})
+
+
+def test_forks_of_one_tick_are_paired_with_each_other_and_with_their_parents_move(server, tmp_path):
+    server.script = lambda _: "<Action> take one"
+    with ty.embedded() as client:
+        parent = client.start(STICKS.with_actors("llm:m", Perfect)).result()  # 8 sticks, of which two must be taken
+        client.fork(parent.id, tick=0, actors=[Perfect], actions={"player_0": "take two"}).result()
+    assert ty.export(tmp_path / "pairs.jsonl", format="preference", environment="text_games:Sticks") == 1
+    pair = json.loads((tmp_path / "pairs.jsonl").read_text())
+    assert (pair["chosen"][0]["content"], pair["rejected"][0]["content"]) == ("<Action> take two", "<Action> take one")
+    assert pair["prompt"] == server.requests[0]["messages"]

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from trialyard import pb
-from trialyard.agents.completion import is_models_note
+from trialyard.agents.completion import Completion, is_models_note
 from trialyard.agents.conversation import Chat
 from trialyard.agents.replies import DEFAULT_SYSTEM, question, system_prompt, write_move
 from trialyard.client.client import Client, session_of
@@ -88,6 +88,25 @@ async def examples_in(
                     yield example
     except DivergenceError as error:
         raise Error(f"the text views of trial '{trial.id}' cannot be made again, since {error}") from None
+
+
+async def first_moves_of_fork(
+    client: Client, replayer: Replayer, trial: TrialResult, actors: list[ActorResult]
+) -> dict[str, ModelTurn]:
+    """By seat: those that no model chose, such as given ones, in a model's words."""
+    async with aclosing(decisions_in(session_of(client).record(trial.id), trial, actors)) as decisions:
+        movers = [one.actor async for one in decisions if one.tick == trial.fork_tick and not is_models_note(one.note)]
+    if not movers:
+        return {}
+    async with aclosing(examples_in(client, replayer, trial, movers)) as examples:
+        return {
+            one.decision.actor.name: _as_turn(one) async for one in examples if one.decision.tick == trial.fork_tick
+        }
+
+
+def _as_turn(example: Example) -> ModelTurn:
+    completion = Completion("text", example.prompt, reply=example.reply["content"])
+    return ModelTurn(example.decision.tick, completion, True, None, [], (str(example.decision.action), []))
 
 
 def _examples(decision: Decision, turns: list[ModelTurn]) -> Iterator[Example]:

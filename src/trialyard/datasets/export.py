@@ -26,7 +26,7 @@ _NO_MATCH = "no decision matches, so nothing was written: `trialyard trials list
 _NO_ROWS = {
     "rollouts": "no episode that a model played to its end matches, so nothing was written",
     "preference": "no prompt has a better and a worse reply, so nothing was written. Play with --rollouts and a "
-    "temperature above 0, and `react:` with think=false",
+    "temperature above 0, and `react:` with think=false; or review a game",
 }
 ARRAYS = ("lists", "bytes")
 
@@ -77,7 +77,7 @@ def export(
         if kind == "rollouts":
             return await _write_lines(file, rollout_rows(client, selection), dict)
         if kind == "preference":
-            return await _write_lines(file, preference_rows(client, selection, metadata=metadata), dict)
+            return await _write_lines(file, preference_rows(client, selection, replayer, metadata=metadata), dict)
         examples = read_trials(client, selection, functools.partial(examples_in, client, replayer))
         to_row = as_chat if kind == "chat" else as_prompt_completion
         return await _write_lines(file, examples, functools.partial(to_row, metadata=metadata))

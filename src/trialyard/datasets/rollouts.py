@@ -13,12 +13,14 @@ from trialyard.agents.conversation import Chat
 from trialyard.client.client import Client, session_of
 from trialyard.client.results import ActorResult, TrialResult
 from trialyard.client.spending import was_stopped
+from trialyard.datasets.chat import first_moves_of_fork
 from trialyard.datasets.decisions import read_trials
 from trialyard.datasets.model_turns import ModelTurn, model_turns
 from trialyard.datasets.rows import group_of, origin
 from trialyard.datasets.selection import Selection
 from trialyard.evaluation.comparison import Part
 from trialyard.evaluation.scores import is_outage
+from trialyard.replay.replayer import Replayer
 from trialyard.values import EndReason, Outcome
 
 log = logging.getLogger("trialyard.datasets")
@@ -44,14 +46,22 @@ class Rollout:
         return -self.forfeited, points.get(self.actor.outcome or Outcome.DRAW, 0), self.actor.total_reward
 
 
-async def _rollouts_by_trial(client: Client, selection: Selection) -> AsyncGenerator[tuple[str, list[Rollout]], None]:
-    """With each trial's group. One that an outage or a client ended has none, since its return is no result."""
+async def _rollouts_by_trial(
+    client: Client, selection: Selection, replayer: Replayer | None = None
+) -> AsyncGenerator[tuple[str, list[Rollout]], None]:
+    """With each trial's id. One that an outage or a client ended has none, since its return is no result.
+
+    With a `replayer`, a fork's first moves count whoever made them.
+    """
 
     async def read(trial: TrialResult, actors: list[ActorResult]) -> AsyncGenerator[tuple[str, list[Rollout]], None]:
         players = [actor.name for actor in trial.actors if not actor.observer]
         is_played = trial.end.reason != EndReason.TERMINATED and not (is_outage(trial, players) or was_stopped(trial))
         turns = await model_turns(session_of(client).record(trial.id), trial, actors) if is_played else {}
-        yield group_of(trial), [Rollout(trial, actor, turns[actor.name]) for actor in actors if actor.name in turns]
+        if replayer and trial.parent and is_played:
+            for name, first in (await first_moves_of_fork(client, replayer, trial, actors)).items():
+                turns[name] = [first, *turns.get(name, ())]
+        yield trial.id, [Rollout(trial, actor, turns[actor.name]) for actor in actors if actor.name in turns]
 
     async with aclosing(read_trials(client, replace(selection, with_no_ticks=True), read)) as found:
         async for one in found:
@@ -130,13 +140,19 @@ def _sequences(turns: Sequence[ModelTurn]) -> list[Row] | None:
     return sequences
 
 
-async def preference_rows(client: Client, selection: Selection, *, metadata: bool) -> AsyncGenerator[Row, None]:
-    """A group is held only until its last trial has been read."""
+async def preference_rows(
+    client: Client, selection: Selection, replayer: Replayer, *, metadata: bool
+) -> AsyncGenerator[Row, None]:
+    """A group is held only until its last trial has been read. Forks join their parent's, whose move is a rival too."""
+    group_by_id: dict[str, str] = {}
     async with aclosing(replace(selection, with_no_ticks=True).trials(client)) as listed:
-        unread = Counter([group_of(trial) async for trial, _ in listed])
-    groups = defaultdict[str, list[Rollout]](list)
-    async with aclosing(_rollouts_by_trial(client, selection)) as trials:
-        async for group, rollouts in trials:
+        async for trial, _ in listed:
+            group_by_id[trial.id] = group_by_id.get(trial.parent or "") or group_of(trial)
+    groups, unread = defaultdict[str, list[Rollout]](list), Counter(group_by_id.values())
+    async with aclosing(_rollouts_by_trial(client, selection, replayer)) as trials:
+        async for trial_id, rollouts in trials:
+            if (group := group_by_id.get(trial_id)) is None:  # it has ended since they were listed
+                continue
             groups[group] += rollouts
             unread[group] -= 1
             for row in () if unread[group] else _pairs(groups.pop(group), metadata):
