@@ -307,3 +307,11 @@ def test_forks_of_one_tick_are_paired_with_each_other_and_with_their_parents_mov
     pair = json.loads((tmp_path / "pairs.jsonl").read_text())
     assert (pair["chosen"][0]["content"], pair["rejected"][0]["content"]) == ("<Action> take two", "<Action> take one")
     assert pair["prompt"] == server.requests[0]["messages"]
+
+
+def test_the_command_forks_with_a_move_and_an_actor():
+    trialyard("run", "tictactoe", "--actor", "minimax", "--actor", "minimax", "--id", "drawn")
+    done = trialyard("fork", "dra", "--tick", 1, "--action", "o=2", "--actor", "o=random", "--seed", 4, "--id", "edge")
+    assert "Forked from drawn at tick 1, with the seed 4" in done.stdout
+    assert re.search(r"o +random +0 +loss", done.stdout) and not done.stderr
+    assert "rejected the move of 'o'" in trialyard("fork", "drawn", "--tick", 1, "--action", "o=1").stderr

@@ -24,6 +24,9 @@ def heading(trial: "TrialInfo") -> str:
         f"Trial {trial.id} of {trial.environment}, {seed}: "
         f"{trial.end or trial.state}, after {counted(trial.ticks, 'tick')}"
     ]
+    if trial.parent:
+        chance = "" if trial.fork_seed is None else f", with the seed {trial.fork_seed}"
+        lines.append(f"Forked from {trial.parent} at tick {trial.fork_tick}{chance}")
     lines += [
         f"{name}: {_compact(values)}"
         for name, values in (("info", trial.info), ("properties", trial.properties))

@@ -1,0 +1,124 @@
+"""`trialyard fork`."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from trialyard.cli import options
+from trialyard.cli.record_text import heading
+from trialyard.cli.running import run_until_signal
+from trialyard.cli.terminal import say, say_json, warn
+from trialyard.cli.trials import full_id
+from trialyard.errors import InputError
+
+if TYPE_CHECKING:
+    from trialyard.client.client import Client
+    from trialyard.client.forks import Forks
+    from trialyard.client.results import TrialInfo, TrialResult
+
+ACTOR = "[SEAT=]WHAT[?KEY=VALUE&...]"
+environment = click.option("--environment", metavar=options.WHO, help="Default: the recorded one.")
+
+
+@click.command()
+@click.argument("trial_id", metavar="ID")
+@click.option("--tick", type=click.IntRange(0), required=True, metavar="T", help="Go on from this tick's observations.")
+@click.option("--actor", "actors", multiple=True, metavar=ACTOR, help="Plays this seat, or the next one, from there.")
+@click.option("--action", "actions", multiple=True, metavar="SEAT=MOVE", help="Is played at that tick.")
+@click.option("--seed", type=click.IntRange(0, 2**53 - 1), metavar="S", help="For later chance. Default: the parent's.")
+@click.option("--max-steps", type=click.IntRange(0, 2**63), metavar="N", help="Default: the parent's. 0: no limit.")
+@click.option("--id", "own_id", help="The fork's id. An id that exists is not run again.")
+@environment
+@options.cache
+@options.properties
+@options.where
+@options.as_json
+def fork(
+    trial_id: str,
+    tick: int,
+    actors: tuple[str, ...],
+    actions: tuple[str, ...],
+    seed: int | None,
+    max_steps: int | None,
+    own_id: str | None,
+    environment: str | None,
+    properties: tuple[str, ...],
+    store: str | None,
+    orchestrator: str | None,
+    as_json: bool,
+) -> None:
+    """Play a trial on from one of its ticks, with other actors or a given move."""
+    import contextlib
+
+    from trialyard.core.participants import KEPT_SEED
+
+    async def play() -> "TrialResult":
+        async with options.open_client(store, orchestrator, must_exist=True) as client:
+            forks = await read_forks(client, await client.get(await full_id(client, trial_id)), actors, environment)
+            if not orchestrator and (seats := open_seats(forks)):
+                raise InputError(f"nobody can join the open seat '{seats[0]}' here: say who plays it, with --actor")
+            limit = forks.params.max_steps if max_steps is None else max_steps
+            moves, labels = _read_moves(forks, actions), options.read_properties(properties)
+            params = forks.at(tick, moves, seed, max_steps=limit, id=own_id, properties=labels)
+            async with contextlib.aclosing(client.run([params])) as results:
+                result = await anext(results)
+            if moves:
+                await _warn_of_rejections(client, result, moves)
+            return result
+
+    result = run_until_signal(play())
+    if as_json:
+        say_json(result.to_json())
+    else:
+        say(heading(result))
+    if result.info.get(KEPT_SEED):
+        warn("warning: the game took no new seed, so any chance in it follows the parent's. The actors' does not")
+    sys.exit(0 if result.end.ok else 1)
+
+
+async def read_forks(client: "Client", parent: "TrialInfo", actors: Sequence[str], environment: str | None) -> "Forks":
+    """An actor whose label is a seat's name plays that seat. The others fill the remaining seats in order."""
+    from trialyard.client.client import session_of
+    from trialyard.client.forks import Forks
+
+    names, chosen, unplaced = [actor.name for actor in parent.actors], dict[str, str](), []
+    for actor in actors:
+        name, equals, what = actor.partition("=")
+        if equals and name in chosen:
+            raise InputError(f"the seat '{name}' is given two actors")
+        if equals and name in names:
+            chosen[name] = what
+        else:
+            unplaced.append(actor)
+    if len(unplaced) > len(free := [name for name in names if name not in chosen]):
+        raise InputError(f"{len(actors)} actors were given, but the seats are: {', '.join(names)}")
+    return await Forks.of(session_of(client), parent.id, chosen | dict(zip(free, unplaced, strict=False)), environment)
+
+
+def open_seats(forks: "Forks") -> list[str]:
+    from trialyard.core.participants import OPEN_SEAT
+
+    return [actor.name for actor in forks.params.actors if actor.endpoint == OPEN_SEAT]
+
+
+def _read_moves(forks: "Forks", pairs: Sequence[str]) -> dict[str, Any]:
+    moves = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals or name in moves:
+            raise InputError(f"cannot read the action '{pair}': write SEAT=MOVE, once for a seat")
+        moves[name] = forks.action_space(name).from_text(text)
+    return moves
+
+
+async def _warn_of_rejections(client: "Client", result: "TrialResult", moves: dict[str, Any]) -> None:
+    import contextlib
+
+    async with contextlib.aclosing(client.trial(result.id).follow()) as ticks:
+        async for tick in ticks:
+            if tick.tick == result.fork_tick:
+                for name in moves.keys() & tick.rejected.keys():
+                    warn(f"warning: the game rejected the move of '{name}': {tick.rejected[name]}")
+                return
