@@ -1,0 +1,49 @@
+"""`trialyard review`."""
+
+import functools
+import json
+
+from support import json_lines, trialyard
+from test_forks import Dice
+
+import trialyard as ty
+
+LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
+
+
+@functools.cache
+def value_for_x(cells):
+    """By minimax, of the cells that have been played in turn."""
+    for value, own in ((1, cells[0::2]), (0, cells[1::2])):
+        if any(set(line) <= set(own) for line in LINES):
+            return value
+    values = [value_for_x((*cells, cell)) for cell in range(9) if cell not in cells]
+    return (min if len(cells) % 2 else max)(values, default=0.5)
+
+
+def test_it_finds_the_losing_move_of_tic_tac_toe_and_its_forks_feed_the_preference_export(tmp_path):
+    with ty.embedded() as client:
+        games = client.run(ty.game("tictactoe").with_actors("random", "minimax").replace(seed=1).series(20))
+        lost = max((one for one in games if one.actor("x").outcome == "loss"), key=lambda one: (one.ticks, one.seed))
+        cells = tuple(move.cell - 1 for tick in client.trial(lost.id).history() for move in tick.actions.values())
+    (found,) = json_lines(trialyard("review", lost.id, "--actor", "minimax", "--forks", 3, "--json"))
+    expected = [(value_for_x(cells[:tick]), value_for_x(cells[: tick + 1])) for tick in range(0, len(cells), 2)]
+    assert [(move["before"]["value"], move["after"]["value"]) for move in found["moves"]] == expected
+    assert (found["seat"], found["costliest"]["tick"]) == ("x", tick := 2 * expected.index((0.5, 0)))
+    assert ty.export(tmp_path / "pairs.jsonl", format="preference", metadata=True) == 1
+    pair = json.loads((tmp_path / "pairs.jsonl").read_text())
+    assert (pair["tick"], pair["rejected"][0]["content"]) == (tick, f"<Action> {cells[tick] + 1}")
+    assert (set(pair["chosen_outcomes"]), set(pair["rejected_outcomes"])) == ({"draw"}, {"loss"})
+
+
+def test_a_game_with_no_winner_goes_by_its_returns():
+    trialyard("run", "gymnasium:CartPole-v1", "--seed", 1, "--id", "pole")
+    shown = trialyard("review", "pole", "--every", 8, "--forks", 4).stdout
+    assert "'agent' in trial pole: its mean return" in shown and "\n8  " in shown and "\n1  " not in shown
+
+
+def test_a_game_that_does_not_repeat_itself_stops_it():
+    with ty.embedded() as client:
+        client.start(ty.game(Dice, source="none").replace(id="dice")).result()
+    done = trialyard("review", "dice", "--environment", "test_forks:Dice", "--forks", 2, status=1)
+    assert "tick 1 differs" in done.stderr
