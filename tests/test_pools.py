@@ -1,10 +1,13 @@
 """`ty.Pool`."""
 
 import pickle
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
 from policies import Scripted
+from support import ROOT
 from text_games import Sticks
 
 import trialyard as ty
@@ -72,3 +75,10 @@ def test_a_mistake_is_named():
         ty.Pool(Scripted, "s", draw="prioritised")
     with pytest.raises(ty.InputError, match="an actor that names none"):
         STICKS.with_actors(ty.Pool("policies:Scripted?weights=s@1", "s"))
+
+
+@pytest.mark.slow
+def test_the_example_learns_by_self_play():
+    command = [sys.executable, ROOT / "examples/self_play.py", "--rounds", "15", "--games", "300", "--trials", "150"]
+    shown = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    assert "net@16 is better than net@1." in shown and "net@16 is better than random." in shown, shown

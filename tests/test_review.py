@@ -30,6 +30,7 @@ def test_it_finds_the_losing_move_of_tic_tac_toe_and_its_forks_feed_the_preferen
     expected = [(value_for_x(cells[:tick]), value_for_x(cells[: tick + 1])) for tick in range(0, len(cells), 2)]
     assert [(move["before"]["value"], move["after"]["value"]) for move in found["moves"]] == expected
     assert (found["seat"], found["costliest"]["tick"]) == ("x", tick := 2 * expected.index((0.5, 0)))
+    assert found["lost_from"] == tick
     assert ty.export(tmp_path / "pairs.jsonl", format="preference", metadata=True) == 1
     pair = json.loads((tmp_path / "pairs.jsonl").read_text())
     assert (pair["tick"], pair["rejected"][0]["content"]) == (tick, f"<Action> {cells[tick] + 1}")

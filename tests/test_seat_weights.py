@@ -8,7 +8,7 @@ import weakref
 
 import pytest
 from policies import Scripted
-from support import ROOT, TIMEOUT, free_ports, json_lines, play, seat, skip_time, trialyard, until
+from support import ROOT, TIMEOUT, Overruns, free_ports, json_lines, play, seat, skip_time, trialyard, until
 from text_games import Perfect, Sticks
 
 import trialyard as ty
@@ -102,6 +102,24 @@ async def test_loading_is_not_the_seats_time_holds_up_no_other_trial_and_keeps_i
         await client.weights.delete("s", 2)
     go_on.set()
     assert (result := await waiting.result()).end.reason == "completed" and result.actors[0].seconds < TIMEOUT
+
+
+async def test_a_seat_that_is_late_while_its_service_loads_weights_does_not_lose(embedded):
+    began, go_on = threading.Event(), threading.Event()
+
+    class Busy(Overruns):
+        def load_weights(self, weights):
+            began.set()
+            go_on.wait(60)
+
+    await embedded.weights.publish("s", bytes(2**23))
+    params = STICKS.with_actors(Busy)
+    loading = await embedded.start(seat(params, "player_0", weights="s@1"))
+    await until(began.is_set)
+    result, _ = await play(embedded, params)
+    await loading.terminate(hard=True)
+    go_on.set()
+    assert (result.end.reason, result.end.detail) == ("unreachable", "its service was stalled by the loading of s@1")
 
 
 async def test_two_hundred_versions_leave_a_bounded_number_and_no_threads(remote):

@@ -7,6 +7,8 @@ import trustme
 from support import TABLE, TABLE_FILE, Hangs, One, free_ports, play, trialyard, until
 
 import trialyard as ty
+from trialyard import pb
+from trialyard.client.client import session_of
 
 TOKEN = ty.Security(token="orchestrator-secret")
 
@@ -105,6 +107,10 @@ async def test_a_ticket_plays_its_seat_and_nothing_else():
                 guest.list, own.history, own.terminate, guest.trial(other.id).result, lambda: guest.get(trial.id),
                 lambda: guest.start(TABLE), lambda: own.ticket("alice"), lambda: own.give_feedback("bob", 1),
                 lambda: guest.delete(everything=True), lambda: anext(guest.watch()),
+                guest.weights.list, lambda: guest.weights.get("w"), lambda: guest.weights.publish("w", b"x"),
+                lambda: guest.weights.delete("w", 1), lambda: anext(guest.weights.watch("w")),
+                lambda: anext(session_of(guest).api.stream("ReadWeights", pb.ReadWeightsRequest())),
+                lambda: guest.fork(trial.id, tick=0),
                 lambda: guest.join(trial.id, One, seat="alice"), lambda: guest.join(other.id, One, seat="bob"),
             ):  # fmt: skip
                 with pytest.raises(ty.AccessError):

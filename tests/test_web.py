@@ -309,7 +309,7 @@ def test_evaluations_lead_to_their_games_and_the_list_pages_and_filters(site, vi
 
 
 @pytest.mark.slow
-def test_an_evaluation_of_versions_plots_their_ratings(site, visit):
+def test_an_evaluation_of_versions_plots_their_ratings_and_a_fork_leads_to_its_parent(site, visit):
     with ty.embedded() as client:
         for move in (b"take one", b"take two", b"best"):
             client.weights.publish("s", move)
@@ -320,6 +320,11 @@ def test_an_evaluation_of_versions_plots_their_ratings(site, visit):
     first, _, last = (point.bounding_box() for point in points.all())
     assert first["x"] < last["x"] and first["y"] > last["y"]
     expect(page.locator("figcaption .key")).to_have_text(["net", "random"])
+    with ty.embedded() as client:
+        client.fork("rise-0-0", tick=1, environment="text_games:Sticks", actors=["random"] * 2, id="other").result()
+    page.goto(page.url.partition("#")[0] + "#/trial?id=other")
+    page.get_by_role("link", name="forked at tick 1").click()
+    expect(page.locator("span.id")).to_have_text("rise-0-0")
 
 
 @pytest.mark.slow

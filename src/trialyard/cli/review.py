@@ -101,6 +101,8 @@ def _render(found: "Review", count: int) -> str:
         verdict += "" if worst.is_established else " The intervals overlap, so play more --forks to be sure."
     else:
         verdict = "No move did worse than what the forks' actors play there. A stronger --actor may find one."
+    if found.lost_from is not None:
+        verdict += f"\nFrom its move at tick {found.lost_from} on, it lost every fork."
     return "\n\n".join([heading, table(["tick", "move", "before", "after", "cost", *tallies], rows), verdict])
 
 

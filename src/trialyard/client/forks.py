@@ -34,7 +34,7 @@ class Forks:
         cls, session: ClientSession, trial_id: str, actors: Actors, environment: Implementation | None
     ) -> Self:
         if not (await session.features()).takes_forks:
-            raise InputError("this orchestrator will not fork for you: it needs an upgrade, or you have only a ticket")
+            raise InputError("this orchestrator cannot fork: upgrade it")
         parent = read_trial(await session.api.call("GetTrial", pb.TrialId(id=trial_id)))
         async with aclosing(session.record(trial_id)) as parts:
             check_recorded(heading := await anext(parts))

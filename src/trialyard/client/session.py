@@ -118,7 +118,7 @@ class ClientSession:
 
     async def api_for_weights(self) -> Calls:
         if not (await self.features()).takes_weights:
-            raise InputError("this orchestrator has no weights for you: it needs an upgrade, or you have only a ticket")
+            raise InputError("this orchestrator has no weights, and would ignore a seat's options: upgrade it")
         return self.api
 
     async def weights_numbers(self, name: str) -> list[int]:

@@ -57,6 +57,8 @@ class Review:
     """The game names no winner, so a value is a mean return. Otherwise a win is 1, a loss 0, and the rest a half."""
     moves: list[Move]
     costliest: Move | None
+    lost_from: int | None
+    """The tick of the move since which it has lost every fork, having had a chance before."""
     warnings: list[str]
 
 
@@ -112,7 +114,7 @@ async def review(
     ]
     costliest = max((one for one in compared if one.cost > 0), key=lambda one: one.cost, default=None)
     warnings = [f"In {number:,} of {total:,} forks, {what}." for what, number in notes.items()]
-    return Review(forks.parent.id, seat, by_return, compared, costliest, warnings)
+    return Review(forks.parent.id, seat, by_return, compared, costliest, _lost_from(compared), warnings)
 
 
 async def _moves_of(client: Client, trial: TrialInfo, seat: str, every: int) -> dict[int, Any]:
@@ -156,6 +158,15 @@ def _prospect(played: Played, span: Interval | None) -> Prospect:
     of_score = statistics.independent_interval
     interval = statistics.mean_interval(units, span, of_score) if span else of_score(units)
     return Prospect(fmean(values), interval, len(values), tally[Outcome.WIN], tally[Outcome.DRAW], tally[Outcome.LOSS])
+
+
+def _lost_from(moves: list[Move]) -> int | None:
+    for move in reversed(moves):
+        if move.after.losses < move.after.forks:
+            break
+        if move.before.losses < move.before.forks:
+            return move.tick
+    return None
 
 
 def _compare(tick: int, move: str, before: Prospect, after: Prospect) -> Move:

@@ -18,7 +18,7 @@ class SeatRequests:
 
     async def call(self, method: str, request: Any) -> Any:
         if method == "ListServices":  # how a client finds out that there is an orchestrator
-            return pb.ServiceList()
+            return pb.ServiceList(takes_weights=True, takes_forks=True)  # so that asking for those meets this refusal
         if method != "JoinTrial" or request.id != self._trial_id or request.name not in ("", self._seat):
             raise AccessError(TICKET_REFUSAL)
         await self._check_same_trial()

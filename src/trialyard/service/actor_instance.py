@@ -82,7 +82,8 @@ class ActorInstance(Instance):
 
     def _load_and_start(self, version: pb.WeightsVersion) -> Work:
         self._weights = self.host.take_weights(version)
-        if not (loading := self._weights.load(self.implementation, self._actor, self.host.fetch_weights)).done():
+        loading = self._weights.load(self.implementation, self._actor, self.host.fetch_weights, self.host.worker)
+        if not loading.done():
             self._is_loading = True
             try:
                 yield asyncio.shield(loading)

@@ -11,7 +11,10 @@ from trialyard.errors import describe
 from trialyard.limits import KEPT_WEIGHTS, KEPT_WEIGHTS_MIB
 from trialyard.service.actor import Unavailable, overrides
 from trialyard.service.threads import threaded
+from trialyard.service.worker import Worker
 from trialyard.weights import Weights, reference_to, with_data
+
+_LARGE_BYTES = 2**23
 
 Fetch = Callable[[pb.WeightsVersion], Awaitable[bytes]]
 
@@ -25,12 +28,14 @@ class CachedVersion:
         self._fetching: asyncio.Future[bytes] | None = None
         self._loading: dict[str, asyncio.Future[Weights]] = {}
 
-    def load(self, implementation: str, actor: Any, fetch: Fetch) -> asyncio.Future[Weights]:
+    def load(self, implementation: str, actor: Any, fetch: Fetch, worker: Worker) -> asyncio.Future[Weights]:
         """All the seats that ask meanwhile share one attempt. After a failure, the next seat makes another."""
         if (loading := self._loading.get(implementation)) is None or _has_failed(loading):
             if self._fetching is None or _has_failed(self._fetching):
                 self._fetching = asyncio.ensure_future(fetch(self.version))
-            loading = self._loading[implementation] = asyncio.ensure_future(_load(self.version, self._fetching, actor))
+            loading = self._loading[implementation] = asyncio.ensure_future(
+                _load(self.version, self._fetching, actor, worker)
+            )
             loading.add_done_callback(_has_failed)  # which reads the exception, as its seats may all have gone
         return loading
 
@@ -57,13 +62,14 @@ def _has_failed(future: asyncio.Future[Any]) -> bool:
     return future.done() and (future.cancelled() or future.exception() is not None)
 
 
-async def _load(version: pb.WeightsVersion, fetching: Awaitable[bytes], actor: Any) -> Weights:
+async def _load(version: pb.WeightsVersion, fetching: Awaitable[bytes], actor: Any, worker: Worker) -> Weights:
     weights = with_data(version, data := await fetching)
     if not overrides(actor, "load_weights"):
         return weights
     try:
         load = actor.load_weights if inspect.iscoroutinefunction(actor.load_weights) else threaded(actor.load_weights)
-        return with_data(version, data, await load(weights))
+        async with worker.may_stall(f"the loading of {weights}", report_first=version.size >= _LARGE_BYTES):
+            return with_data(version, data, await load(weights))
     except (Unavailable, asyncio.CancelledError):
         raise
     except BaseException as error:  # no game was played, so none is lost

@@ -6,7 +6,7 @@ import functools
 import logging
 import queue
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
 from trialyard.loops import LoopThread, Supervised
@@ -53,6 +53,7 @@ class Worker:
         self._channels: dict[Channel, StallReport] = {}
         self._urgent: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()  # bounded by the waiting seats
         self.is_blocked = False
+        self._on_other_threads: list[str] = []
 
     @property
     def is_current(self) -> bool:
@@ -102,6 +103,17 @@ class Worker:
         task.add_done_callback(lambda _: self._tasks.pop(task).on_task_done(task))
         return task
 
+    @contextlib.asynccontextmanager
+    async def may_stall(self, description: str, *, report_first: bool) -> AsyncIterator[None]:
+        """For code on another thread that may hold the GIL. Nothing can be reported then, so it counts as a stall."""
+        self._on_other_threads.append(description)
+        try:
+            if report_first:
+                await asyncio.sleep(3 * _WATCH_INTERVAL)
+            yield
+        finally:
+            self._on_other_threads.remove(description)
+
     @contextlib.contextmanager
     def serving(self, channel: Channel, report_stall: StallReport) -> Iterator[None]:
         self._channels[channel] = report_stall
@@ -148,8 +160,8 @@ class ThreadWorker(Worker):
             await asyncio.sleep(_WATCH_INTERVAL)
             now = time.monotonic()
             state: tuple[RunningCode | None, str] = (None, "")
-            if self._answered:
-                self._answered = False
+            if is_free := self._answered:
+                self._answered, state = False, (None, "".join(self._on_other_threads[:1]))
                 self.post(self._answer)
             else:
                 task = asyncio.current_task(self.loop)
@@ -159,7 +171,7 @@ class ThreadWorker(Worker):
                 reported, since, warned = state, now, False
                 for report in self._channels.values():
                     report(*state)
-            self.stalled_for = now - since if state[1] else 0.0
+            self.stalled_for = now - since if not is_free else 0.0
             if state[0] and self.stalled_for > _WARN_AFTER and not warned:
                 warned = True
                 log.warning(

@@ -147,10 +147,11 @@ function heading(info, refusal) {
 }
 
 function about(info) {
-  const { run, run_settings: settings, ...properties } = info.properties;
-  const facts = Object.entries({ seed: info.seed, ...properties, ...info.info }).map(([key, value]) => ` · ${key} ${brief(value)}`);
+  const { run, run_settings: settings, parent, ...properties } = info.properties;
+  const facts = Object.entries({ seed: info.seed, ...(!info.parent && parent && { parent }), ...properties, ...info.info }).map(([key, value]) => ` · ${key} ${brief(value)}`);
   const runLink = run && [" · run ", settings ? h("a", { href: link("evaluation", { name: run }) }, run) : run];
-  return [h("p.muted", h("span.id", info.id), ` · ${when(info.started_at)}`, facts, runLink), info.end && h("p", whyItEnded(info.end))];
+  const forkLink = info.parent && [" · ", h("a", { href: link("trial", { id: info.parent, tick: info.fork_tick }) }, `forked at tick ${info.fork_tick}`)];
+  return [h("p.muted", h("span.id", info.id), ` · ${when(info.started_at)}`, forkLink, facts, runLink), info.end && h("p", whyItEnded(info.end))];
 }
 
 function openings(info, refusal) {
