@@ -20,7 +20,7 @@ from trialyard.orchestrator.recorder import Recorder
 from trialyard.orchestrator.weights import WeightsRegistry
 from trialyard.spec.payloads import SpecPayloads
 from trialyard.spec.spec import CompiledSpec
-from trialyard.wire.channel import Channel, Pipe, Upload
+from trialyard.wire.channel import Channel, Pipe
 from trialyard.wire.codec import EventBatch
 from trialyard.wire.frames import to_frame
 
@@ -194,17 +194,19 @@ class NativeLink(ServiceLink):
             reply = pb.AidsReply(tick=frame.aids_request.tick, aid=frame.aids_request.aid, refusal="the trial is over")
             self.send_now(pb.Frame(slot=frame.slot, aids_reply=reply))
         elif kind == "weights_request":
-            if self._channel.put_weights is None or len(self._puts) >= _MOST_WEIGHTS_REQUESTS:
-                self.stop("it asked for weights that it must read by itself, or for too many")
+            if len(self._puts) >= _MOST_WEIGHTS_REQUESTS:
+                self.stop("it asked for too many weights at once")
             else:
-                self._puts.add(task := asyncio.create_task(self._put_weights(frame, self._channel.put_weights)))
+                self._puts.add(task := asyncio.create_task(self._put_weights(frame)))
                 task.add_done_callback(self._puts.discard)
         elif kind in ("message", "feedback"):
             refusal = pb.Refusal(detail=f"the {kind} for '{getattr(frame, kind).to}' came after the trial's end")
             self.send(pb.Frame(slot=frame.slot, refusal=refusal))
 
-    async def _put_weights(self, frame: pb.Frame, upload: Upload) -> None:
+    async def _put_weights(self, frame: pb.Frame) -> None:
         try:
+            if (upload := self._channel.put_weights) is None:
+                raise InputError("a service that has dialled in calls ReadWeights")
             await self._weights.put(frame.weights_request, upload)
         except Error as error:
             failure = frame.weights_request.failure
