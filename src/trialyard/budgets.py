@@ -2,6 +2,8 @@
 
 import math
 import threading
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from trialyard.errors import InputError
 
@@ -56,5 +58,35 @@ class Budget:
             self._spent += max(recorded - self._charged.pop(trial_id, 0.0), 0.0)
 
 
-def budget_of(trial_id: str) -> Budget | None:
-    return _by_trial.get(trial_id)
+@dataclass(frozen=True)
+class Bill:
+    """For one request."""
+
+    model: str
+    tokens: int
+    cost: float | None
+    has_failed: bool
+
+
+class Refusal(NamedTuple):
+    detail: str
+    permanent: bool
+    cause: str
+
+
+def refusal_for(trial_id: str, token_budget: int | None, spent_tokens: int) -> Refusal | None:
+    """Why no request may be sent, if that is so."""
+    if token_budget and spent_tokens >= token_budget:
+        return Refusal(f"the token budget of {token_budget:,} is spent", True, "")
+    # Not permanent, which would terminate the other trials and lose the cost of their requests in flight.
+    if (budget := _by_trial.get(trial_id)) and (refusal := budget.refusal()):
+        return Refusal(f"the run was stopped: {refusal}", False, MAX_COST)
+    return None
+
+
+def charge(trial_id: str, bill: Bill) -> None:
+    if budget := _by_trial.get(trial_id):
+        if bill.cost is not None:
+            budget.charge(trial_id, bill.cost)
+        elif not bill.has_failed:
+            budget.note_unpriced(bill.model)

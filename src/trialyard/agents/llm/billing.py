@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import trialyard as ty
+from trialyard import budgets
 from trialyard.agents.completion import Completion
 from trialyard.agents.options import check_number
-from trialyard.budgets import COST, MAX_COST, budget_of
+from trialyard.budgets import COST, Bill, Refusal
 
 _TOKENS = "llm tokens"
 
@@ -32,25 +33,24 @@ class Billing:
 
     def check(self, seat: ty.Seat) -> None:
         """Before each request."""
-        if self.token_budget and seat.shared.get(_TOKENS, 0) >= self.token_budget:
-            raise ty.Unavailable(f"the token budget of {self.token_budget:,} is spent", permanent=True)
-        # Not permanent, which would terminate the other trials and lose the cost of their requests in flight.
-        if (budget := budget_of(seat.trial_id)) and (refusal := budget.refusal()):
-            raise ty.Unavailable(f"the run was stopped: {refusal}", cause=MAX_COST)
+        refuse(budgets.refusal_for(seat.trial_id, self.token_budget, seat.shared.get(_TOKENS, 0)))
 
-    def charge(self, seat: ty.Seat, completion: Completion) -> None:
+    def charge(self, seat: ty.Seat, completion: Completion) -> Bill:
         """Sets its cost from the prices, unless the server gave one."""
-        seat.shared[_TOKENS] = seat.shared.get(_TOKENS, 0) + completion.input_tokens + completion.output_tokens
         if completion.cost is None and self.input_price is not None and self.output_price is not None:
             cached_price = self.input_price if self.cached_price is None else self.cached_price
             fresh, cached = completion.input_tokens - completion.cached_tokens, completion.cached_tokens
             total = fresh * self.input_price + cached * cached_price + completion.output_tokens * self.output_price
             completion.cost = total / 1e6
-        if budget := budget_of(seat.trial_id):
-            if completion.cost is not None:
-                budget.charge(seat.trial_id, completion.cost)
-            elif not completion.error:
-                budget.note_unpriced(self.model)
+        tokens = completion.input_tokens + completion.output_tokens
+        seat.shared[_TOKENS] = seat.shared.get(_TOKENS, 0) + tokens
+        budgets.charge(seat.trial_id, bill := Bill(self.model, tokens, completion.cost, bool(completion.error)))
+        return bill
+
+
+def refuse(refusal: Refusal | None) -> None:
+    if refusal:
+        raise ty.Unavailable(refusal.detail, permanent=refusal.permanent, cause=refusal.cause)
 
 
 def usage_of(completions: Iterable[Completion]) -> dict[str, float]:

@@ -98,8 +98,7 @@ class Provider:
             if attempt == self.retries or trouble.retry_after > LONGEST_BACK_OFF:
                 break
             if trouble.retry_after:
-                gate = self.server.gate
-                gate.closed_until = max(gate.closed_until, time.monotonic() + trouble.retry_after)
+                self.server.gate.close_for(trouble.retry_after)
             await back_off(turn, attempt, trouble.retry_after)
         raise gave_up(trouble.detail, attempt + 1)
 

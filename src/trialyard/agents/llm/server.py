@@ -5,7 +5,6 @@ import functools
 import json
 import os
 import threading
-import time
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -13,35 +12,9 @@ from urllib.parse import parse_qsl, urlsplit
 from trialyard.agents.llm.credentials import Credentials
 from trialyard.agents.llm.failures import Kind, RequestError
 from trialyard.agents.redaction import recordable
+from trialyard.concurrency_limit import ConcurrencyLimit
 from trialyard.http_client import may_use_proxy
 from trialyard.loops import LoopThread
-
-DEFAULT_CONCURRENCY = 8
-
-
-class ConcurrencyLimit:
-    def __init__(self) -> None:
-        self.limit: int | None = None
-        self.closed_until = 0.0
-        self._inside = 0
-        self._vacancy = asyncio.Event()
-
-    @property
-    def is_open(self) -> bool:
-        return self._inside < (self.limit or DEFAULT_CONCURRENCY) and time.monotonic() >= self.closed_until
-
-    async def enter(self) -> None:
-        while not self.is_open:
-            if (pause := self.closed_until - time.monotonic()) > 0:
-                await asyncio.sleep(pause)
-            else:
-                self._vacancy.clear()
-                await self._vacancy.wait()
-        self._inside += 1
-
-    def leave(self) -> None:
-        self._inside -= 1
-        self._vacancy.set()
 
 
 class Server:
@@ -115,8 +88,7 @@ class _Servers:
     def get(self, credentials: Credentials, concurrency: int | None) -> Server:
         with self._lock:
             gate = self._gates.setdefault(credentials.url.rstrip("/"), ConcurrencyLimit())
-            if concurrency:
-                gate.limit = min(concurrency, gate.limit or concurrency)
+            gate.lower_to(concurrency)
             if credentials not in self._servers:
                 self._servers[credentials] = Server(credentials, self._loop, gate)
             return self._servers[credentials]
