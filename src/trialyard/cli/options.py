@@ -80,6 +80,21 @@ allowed_hosts = click.option(
 seed = click.option(
     "--seed", type=click.IntRange(0, 2**53 - 1), metavar="S", help="The first trial's seed. The others' follow from it."
 )
+
+
+def _read_workers(_context: object, _parameter: object, text: str | None) -> int | str | None:
+    if text is None or text == "auto":
+        return text
+    if not (text.isascii() and text.isdigit() and int(text)):
+        raise click.BadParameter(f"write a whole number of 1 or more, or auto, and not '{text}'")
+    return int(text)
+
+
+def workers(about: str) -> Decorator:
+    return click.option("--workers", metavar="N|auto", callback=_read_workers, help=f"{about} auto: one for each core.")
+
+
+sharing = workers("Share the trials out over N processes, each with --concurrency of them.")
 spending = click.option(
     "--max-cost",
     type=click.FloatRange(0),

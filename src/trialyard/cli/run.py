@@ -1,7 +1,6 @@
 """`trialyard run`."""
 
 import contextlib
-import functools
 import sys
 import time
 from collections import deque
@@ -40,6 +39,7 @@ if TYPE_CHECKING:
 @click.option(
     "--reconnect-timeout", type=click.FloatRange(0), metavar="SECONDS", help="Let trials survive a loss for this long."
 )
+@options.sharing
 @options.spending
 @options.cache
 @options.properties
@@ -53,6 +53,7 @@ def run(
     seed: int | None,
     trial_id: str | None,
     reconnect_timeout: float | None,
+    workers: int | str | None,
     max_cost: float | None,
     properties: tuple[str, ...],
     store: str | None,
@@ -68,6 +69,7 @@ def run(
     from trialyard.cli.summary import Summary
     from trialyard.client.client import DEFAULT_CONCURRENCY
     from trialyard.client.spending import earlier_trials, resumed, was_stopped, within
+    from trialyard.launch.playing import playing
 
     summary, budget = Summary(), None if max_cost is None else Budget(max_cost)
     if budget and not trial_id:  # so that it can be resumed
@@ -91,10 +93,12 @@ def run(
         warn(f"Waiting for {', '.join(open_seats)}. Join with: trialyard join --orchestrator {orchestrator}")
 
     async def play() -> None:
-        async with options.open_client(store, orchestrator) as client:
-            at_once = concurrency or (1 if has_person else DEFAULT_CONCURRENCY)
+        at_once = concurrency or (1 if has_person else DEFAULT_CONCURRENCY)
+        async with (
+            options.open_client(store, orchestrator) as client,
+            playing(client, [params], at_once, workers, None) as (play_all, _),
+        ):
             series, total = params.series(trials, rollouts=rollouts), trials * (rollouts or 1)
-            play_all: Play = functools.partial(client.run, concurrency=at_once)
             earlier = await earlier_trials(client, trial_id) if trial_id else []
             for trial in filter(was_stopped, earlier):  # it is played again, but was paid for
                 summary.add_usage(trial)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ctypes
 import os
 import signal
 import sys
@@ -10,12 +9,12 @@ from dataclasses import dataclass, field
 
 from trialyard.cli.terminal import say, warn
 from trialyard.errors import InputError
+from trialyard.processes import die_with_parent, how_it_ended
 from trialyard.signals import stop_requests
 from trialyard.wire.transport import LOOPBACK, check_port_free, is_healthy
 
 _START_SECONDS = 300
 _STOP_SECONDS = 8
-_PR_SET_PDEATHSIG = 1
 
 
 @dataclass
@@ -30,7 +29,7 @@ class Child:
         # In a session of its own, Ctrl-C reaches it only through us, and so in order.
         self.process = await asyncio.create_subprocess_exec(
             sys.executable, "-u", "-m", self.module, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.STDOUT, start_new_session=True, preexec_fn=_die_with_parent,
+            stderr=asyncio.subprocess.STDOUT, start_new_session=True, preexec_fn=die_with_parent,
         )  # fmt: skip
         self.exited = asyncio.create_task(self._relay(prefix))
 
@@ -53,14 +52,6 @@ class Child:
         if rest:
             say(prefix + rest.decode(errors="replace"))
         return await self.process.wait()
-
-
-_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
-
-
-def _die_with_parent() -> None:
-    if _prctl:
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 async def supervise_all(services: list[Child], client_module: str | None) -> int:
@@ -87,12 +78,7 @@ async def supervise_all(services: list[Child], client_module: str | None) -> int
             for service in services:
                 if service.exited.done():
                     status = service.exited.result()
-                    how = (
-                        f"was killed by {signal.Signals(-status).name}"
-                        if status < 0
-                        else f"exited with status {status}"
-                    )
-                    warn(f"error: the {service.label} service {how}. Stopping the others")
+                    warn(f"error: the {service.label} service {how_it_ended(status)}. Stopping the others")
                     return 2 if status == 2 else 1
             return main.result() if main.done() else 130 if client_module else 0
         finally:

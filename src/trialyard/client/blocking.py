@@ -144,10 +144,10 @@ class BlockingClient:
         )
 
     def run(
-        self, trials: Iterable[TrialParams], *, concurrency: int = DEFAULT_CONCURRENCY
+        self, trials: Iterable[TrialParams], *, concurrency: int = DEFAULT_CONCURRENCY, workers: int | str = 1
     ) -> Generator[TrialResult, None, None]:
         # Results that came together cross between the threads together.
-        with contextlib.closing(iterate(session_of(self._async).run_in_groups(trials, concurrency))) as groups:
+        with contextlib.closing(iterate(session_of(self._async).run(trials, concurrency, workers))) as groups:
             for results in groups:
                 yield from results
 

@@ -42,13 +42,14 @@ class Client:
         return [TrialHandle(self._session, trial_id, results) for trial_id in ids]
 
     async def run(
-        self, trials: Iterable[TrialParams], *, concurrency: int = DEFAULT_CONCURRENCY
+        self, trials: Iterable[TrialParams], *, concurrency: int = DEFAULT_CONCURRENCY, workers: int | str = 1
     ) -> AsyncGenerator[TrialResult, None]:
         """Keeps `concurrency` trials running, and yields each result as it comes.
 
         A permanent outage terminates the running trials and starts no more. So does closing the iterator.
+        With `workers`, a number or "auto", each of those processes runs that many. Results then keep the trials' order.
         """
-        async with aclosing(self._session.run_in_groups(trials, concurrency)) as groups:
+        async with aclosing(self._session.run(trials, concurrency, workers)) as groups:
             async for results in groups:
                 for result in results:
                     yield result

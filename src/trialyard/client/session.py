@@ -6,6 +6,7 @@ import itertools
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, cast
 
 from trialyard import pb
@@ -18,11 +19,21 @@ from trialyard.spec.notation import option_paths
 from trialyard.spec.params import TrialParams, setup_key, setup_to_wire, write_identity
 from trialyard.spec.participants import Participant, ParticipantParams, is_local
 from trialyard.spec.spec import Spec, compiled
-from trialyard.wire.api import Calls, RemoteApi
+from trialyard.wire.api import Calls
+from trialyard.wire.security import Security
 
 log = logging.getLogger("trialyard.client")
 
 Factories = Mapping[str, Callable[[], Any]] | None
+
+
+@dataclass(frozen=True)
+class Home:
+    """Where a run's trials are recorded."""
+
+    store: str | None = None
+    orchestrator: str | None = None
+    security: Security | None = None
 
 
 class Lease(NamedTuple):
@@ -47,16 +58,28 @@ class Hosting(Protocol):
     async def serve(self, spec: Spec | None, environments: Factories, actors: Factories) -> None: ...
 
 
+ShareOut = Callable[["ClientSession", Iterable[TrialParams], int, int | str], AsyncGenerator[list[TrialResult], None]]
+"""Runs trials with this concurrency in each of so many workers."""
+
+
 class ClientSession:
-    def __init__(self, api: Calls, hosting: Hosting) -> None:
-        self.api = api
+    def __init__(self, api: Calls, hosting: Hosting, home: Home, share_out: ShareOut | None = None) -> None:
+        self.api, self.home, self._share_out = api, home, share_out
         self.hosting = hosting
         self._tasks: set[asyncio.Task[None]] = set()
         self.pools = PoolDraws(self.weights_numbers)
         self._damaged: set[str] = set()
         self._features: pb.ServiceList | None = None
 
-    async def run_in_groups(
+    def run(
+        self, trials: Iterable[TrialParams], concurrency: int, workers: int | str
+    ) -> AsyncGenerator[list[TrialResult], None]:
+        if type(workers) is int and workers == 1:
+            return self._run_here(trials, concurrency)
+        assert self._share_out
+        return self._share_out(self, trials, concurrency, workers)
+
+    async def _run_here(
         self, trials: Iterable[TrialParams], concurrency: int
     ) -> AsyncGenerator[list[TrialResult], None]:
         if concurrency < 1:
@@ -114,7 +137,7 @@ class ClientSession:
 
     def trusts(self, trial: TrialInfo) -> bool:
         """Whether neither its parameters nor its record have come over the network."""
-        return wire_of(trial).embedded and not isinstance(self.api, RemoteApi)
+        return wire_of(trial).embedded and not self.home.orchestrator
 
     async def api_for_weights(self) -> Calls:
         if not (await self.features()).takes_weights:

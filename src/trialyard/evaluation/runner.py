@@ -1,7 +1,6 @@
 """Plays an evaluation's missing trials, and tries again after outages."""
 
 import asyncio
-import functools
 import secrets
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -28,6 +27,7 @@ from trialyard.evaluation.versions import each_version
 from trialyard.extras import require
 from trialyard.launch.connection import connection_to
 from trialyard.launch.orchestrator import Store
+from trialyard.launch.playing import playing
 from trialyard.launch.targets import Target, load, players
 from trialyard.spec.participants import Implementation
 
@@ -59,6 +59,7 @@ def evaluate(
     orchestrator: str | None = None,
     ray: str | None = None,
     progress: Progress | None = None,
+    workers: int | str | None = None,
 ) -> Evaluation:
     """Plays `trials` games for each pairing of `actors`, or each of the `tasks` `repeats` times.
 
@@ -100,8 +101,9 @@ def evaluate(
             ]
             for result in earlier:
                 run_scores.add(result)
-            play: Play = functools.partial(client.run, concurrency=concurrency)
-            width = concurrency
+            play, width = await stack.enter_async_context(
+                playing(client, request.agents.everywhere, concurrency, workers, None)
+            )
             if ray:
                 from trialyard.evaluation.cluster import Cluster
 

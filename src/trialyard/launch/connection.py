@@ -6,13 +6,14 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, as
 
 from trialyard.client.blocking import BlockingClient, wait_for
 from trialyard.client.client import Client
-from trialyard.client.session import ClientSession
+from trialyard.client.session import ClientSession, Home
 from trialyard.errors import InputError
 from trialyard.launch.embedded_parts import embedded_parts
 from trialyard.launch.hosting import LocalServices
 from trialyard.launch.inline import on_own_thread
-from trialyard.launch.orchestrator import Orchestrator, Store
+from trialyard.launch.orchestrator import Orchestrator, Store, store_of
 from trialyard.launch.shared_engine import catch_up
+from trialyard.launch.sharing import share_out
 from trialyard.store.database import store_path
 from trialyard.wire.api import RECONNECT_SECONDS, RemoteApi
 from trialyard.wire.security import Security
@@ -59,12 +60,14 @@ def connect(
     @asynccontextmanager
     async def open_client() -> AsyncIterator[Client]:
         async with AsyncExitStack() as stack:
-            api = RemoteApi(address.removeprefix("grpc://"), security or Security.from_environment(), reconnect_timeout)
+            credentials = security or Security.from_environment()
+            api = RemoteApi(address.removeprefix("grpc://"), credentials, reconnect_timeout)
             stack.push_async_callback(api.close)
             await api.reach()
             services = LocalServices(api)
             stack.push_async_callback(services.close)
-            yield Client(await stack.enter_async_context(aclosing(ClientSession(api, services))))
+            session = ClientSession(api, services, Home(None, address, credentials), share_out)
+            yield Client(await stack.enter_async_context(aclosing(session)))
 
     return Connection(open_client)
 
@@ -79,10 +82,10 @@ def embedded(*, store: Store = None, inline: bool = False) -> Connection:
     @asynccontextmanager
     async def open_client() -> AsyncIterator[Client]:
         await catch_up(store)
-        parts = embedded_parts(Orchestrator(port=None, store=store), inline=inline)
+        parts = embedded_parts(orchestrator := Orchestrator(port=None, store=store), inline=inline)
         async with (
             on_own_thread(parts) if inline else parts as (api, services),
-            aclosing(ClientSession(api, services)) as session,
+            aclosing(ClientSession(api, services, Home(store_of(orchestrator)), share_out)) as session,
         ):
             yield Client(session)
 

@@ -126,6 +126,11 @@ def api_in_process(orchestrator: Orchestrator, *, inline: bool) -> Api:
     return orchestrator._api
 
 
+def store_of(orchestrator: Orchestrator) -> str:
+    """Once it runs, also a temporary one has a path."""
+    return str(orchestrator._store.absolute())
+
+
 def engine_of(orchestrator: Orchestrator) -> Engine:
     return orchestrator._engine
 

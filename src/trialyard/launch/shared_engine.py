@@ -7,10 +7,10 @@ from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, aclosing
 from typing import Any, TypeVar
 
-from trialyard.client.session import ClientSession
+from trialyard.client.session import ClientSession, Home
 from trialyard.errors import ContractError, UnreachableError
 from trialyard.launch.embedded_parts import embedded_parts
-from trialyard.launch.orchestrator import TEMPORARY, Orchestrator, Store, engine_of
+from trialyard.launch.orchestrator import TEMPORARY, Orchestrator, Store, engine_of, store_of
 from trialyard.loops import LoopThread
 from trialyard.shared_loop import NESTED, SharedLoop, is_running_here
 from trialyard.store.database import store_path
@@ -80,7 +80,9 @@ class SharedEngine:
         orchestrator = Orchestrator(port=None, store=self._key)
         async with AsyncExitStack() as stack:
             parts = await stack.enter_async_context(embedded_parts(orchestrator, inline=True))
-            self.session = await stack.enter_async_context(aclosing(ClientSession(*parts)))
+            self.session = await stack.enter_async_context(
+                aclosing(ClientSession(*parts, Home(store_of(orchestrator))))
+            )
             self.engine, self._stack = engine_of(orchestrator), stack.pop_all()
 
     def _close(self) -> None:

@@ -2,21 +2,26 @@
 
 import asyncio
 import contextlib
+import hashlib
+import itertools
+import json
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import trialyard as ty
+from trialyard import run_limits
 from trialyard.agents.completion import Completion
 from trialyard.agents.conversation import estimate_tokens
-from trialyard.agents.llm.billing import Billing
+from trialyard.agents.llm.billing import Billing, refuse
 from trialyard.agents.llm.cache import Cache, key_of, lock_for
 from trialyard.agents.llm.failures import Kind, RequestError, failure_in
 from trialyard.agents.llm.response import MalformedReplyError, read_completion
 from trialyard.agents.llm.server import Server
 from trialyard.agents.llm.traits import STRIKES, Traits, traits_of, with_renamed
 from trialyard.agents.outages import CONTENT_FILTER, LONGEST_BACK_OFF, PROMPT_TOO_LONG, back_off, gave_up, refund_time
+from trialyard.budgets import Bill
 
 Request = dict[str, Any]
 Forms = Mapping[str, Request]
@@ -25,6 +30,7 @@ Answer = tuple[Completion, Any]  # with the body that it was read from
 
 LONGEST_QUEUE = 3000.0
 _USUAL_CONTEXTS = (2048, 4096, 8192, 16384, 32768)
+_tickets = itertools.count()
 
 
 class PromptTooLong(ty.Unavailable):
@@ -42,6 +48,7 @@ class Provider:
     retries: int
     timeout: float
     _received: list[Completion] = field(default_factory=list)
+    _bill: Bill | None = None
 
     async def complete(self, turn: ty.Turn, forms: Forms) -> Completion:
         return await asyncio.wrap_future(
@@ -99,6 +106,8 @@ class Provider:
                 break
             if trouble.retry_after:
                 self.server.gate.close_for(trouble.retry_after)
+                if run_limits.shared:
+                    run_limits.shared.close_for(self._server_key, trouble.retry_after)
             await back_off(turn, attempt, trouble.retry_after)
         raise gave_up(trouble.detail, attempt + 1)
 
@@ -139,8 +148,12 @@ class Provider:
         gate = self.server.gate
         with contextlib.nullcontext() if gate.is_open else turn.pause_clock(LONGEST_QUEUE):
             await gate.enter()
-        began = time.monotonic()
+        began, ticket, self._bill = time.monotonic(), next(_tickets), None
         try:
+            if run_limits.shared:
+                with turn.pause_clock(LONGEST_QUEUE):
+                    refuse(await run_limits.shared.acquire(ticket, self._claim(turn.seat)))
+                began = time.monotonic()
             self.billing.check(turn.seat)
             return await self._send(turn.seat, form, request)
         except RequestError:
@@ -148,6 +161,18 @@ class Provider:
             raise
         finally:
             gate.leave()
+            if run_limits.shared:
+                run_limits.shared.release(ticket, self._bill)
+
+    @property
+    def _server_key(self) -> str:
+        return _digest(self.server.credentials.url.rstrip("/"))
+
+    def _claim(self, seat: ty.Seat) -> run_limits.Claim:
+        agent = _digest(json.dumps([self.model, dict(seat.options)], default=lambda value: type(value).__name__))
+        return run_limits.Claim(
+            seat.trial_id, self._server_key, self.server.gate.limit, agent, self.billing.token_budget
+        )
 
     async def _send(self, seat: ty.Seat, form: str, request: Request) -> Answer:
         began, credentials = time.monotonic(), self.server.credentials
@@ -161,12 +186,17 @@ class Provider:
         completion.error = credentials.without_any_key(failure.detail) if failure else ""
         self._received.append(completion)
         if completion.usage or not failure:
-            self.billing.charge(seat, completion)
+            self._bill = self.billing.charge(seat, completion)
         else:  # nothing says that it was billed
             completion.input_tokens = completion.output_tokens = 0
         if failure:
             raise failure
         return completion, body
+
+
+def _digest(text: str) -> str:
+    """It may hold a key, which is to stay in this process."""
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _find(cache: Cache, forms: Forms, keys: Mapping[str, str]) -> Completion | None:

@@ -1,0 +1,18 @@
+"""What Trialyard's child processes share."""
+
+import ctypes
+import signal
+import sys
+
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+
+def die_with_parent(number: signal.Signals = signal.SIGTERM) -> None:
+    """On Linux, even after `kill -9` of the parent."""
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, number)
+
+
+def how_it_ended(status: int) -> str:
+    return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"

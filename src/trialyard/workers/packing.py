@@ -1,0 +1,118 @@
+"""Pickles trials for a worker. Each class, function and model is sent once, and so stays one object there."""
+
+import importlib
+import io
+import pickle
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import cloudpickle
+from google.protobuf.message import Message
+
+from trialyard.errors import InputError, describe
+from trialyard.spec.params import TrialParams
+from trialyard.spec.spec import Spec
+
+_MOST_KEPT = 1024
+
+
+@dataclass
+class Packed:
+    trials: bytes = b""
+    objects: list[tuple[int, str, bytes]] = field(default_factory=list)
+    """Those that are new to the worker, each with its number and its name."""
+    forgets: bool = False
+    """The earlier ones will not be referred to again."""
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, spec: Spec | None) -> None:
+        super().__init__(file := io.BytesIO())
+        self._file, self._spec = file, spec
+
+    def pickled(self, value: object) -> bytes:
+        self.dump(value)
+        return self._file.getvalue()
+
+    def reducer_override(self, value: Any) -> Any:
+        """A message class that was made from a spec has no module to be imported from."""
+        if self._spec and isinstance(value, type) and issubclass(value, Message) and not _is_importable(value):
+            return Spec.message, (self._spec, value.DESCRIPTOR.full_name)
+        return super().reducer_override(value)
+
+
+class Packer:
+    def __init__(self) -> None:
+        self._sent: dict[int, object] = {}  # by id, which holding them keeps unique
+
+    def pack(self, trials: Sequence[TrialParams]) -> Packed:
+        packed = Packed(forgets=len(self._sent) > _MOST_KEPT)
+        if packed.forgets:
+            self._sent.clear()
+        for params in trials:
+            for name, value in _objects_in(params):
+                if id(value) not in self._sent:
+                    packed.objects.append((id(value), name, _pickled(_Pickler(params.spec), name, value)))
+                    self._sent[id(value)] = value
+        pickler = _TrialsPickler(trials[0].spec if trials else None, self._sent)
+        packed.trials = _pickled(pickler, "the trials' parameters", list(trials))
+        return packed
+
+
+class _TrialsPickler(_Pickler):
+    def __init__(self, spec: Spec | None, sent: dict[int, object]) -> None:
+        self._sent = sent
+        super().__init__(spec)
+
+    def persistent_id(self, value: object) -> int | None:
+        return id(value) if id(value) in self._sent else None
+
+
+class Unpacker:
+    def __init__(self) -> None:
+        self._objects: dict[int, object] = {}
+
+    def unpack(self, packed: Packed) -> list[TrialParams]:
+        if packed.forgets:
+            self._objects.clear()
+        for number, name, data in packed.objects:
+            self._objects[number] = self._load(name, data)
+        return list(self._load("the trials' parameters", packed.trials))
+
+    def _load(self, name: str, data: bytes) -> Any:
+        objects = self._objects
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, number: int) -> object:
+                return objects[number]
+
+        try:
+            return Unpickler(io.BytesIO(data)).load()
+        except Exception as error:
+            raise InputError(f"cannot load {name}: {describe(error)}") from None
+
+
+def _objects_in(params: TrialParams) -> Iterator[tuple[str, object]]:
+    yield "the spec", params.spec
+    for one in (params.environment, *params.actors):
+        if not isinstance(what := one.implementation, str):
+            yield f"'{getattr(getattr(what, 'func', what), '__name__', type(what).__name__)}'", what
+        for key, value in one.options.items():
+            if not (value is None or isinstance(value, str | int | float)):
+                yield f"the option {key} of '{one.name}'", value
+
+
+def _pickled(pickler: _Pickler, name: str, value: object) -> bytes:
+    try:
+        return pickler.pickled(value)
+    except Exception as error:
+        remedy = "Name it as module:Class, and each worker imports it"
+        raise InputError(f"cannot send {name} to a worker: {describe(error)}. {remedy}") from None
+
+
+def _is_importable(kind: type) -> bool:
+    try:
+        return hasattr(importlib.import_module(kind.__module__), kind.__qualname__.partition(".")[0])
+    except (ImportError, AttributeError, TypeError, ValueError):
+        return False

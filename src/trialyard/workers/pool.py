@@ -1,0 +1,237 @@
+"""Deals a run's trials to its workers, and plays those of a lost worker again."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import math
+import time
+from collections import Counter, deque
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Self, cast
+
+from trialyard import pb
+from trialyard.client.pools import pools_in
+from trialyard.client.results import TrialResult, permanent_outage, read_trial, wire_of
+from trialyard.client.session import ClientSession
+from trialyard.errors import Error, InputError
+from trialyard.identifiers import new_ids
+from trialyard.spec.params import TrialParams
+from trialyard.workers import messages
+from trialyard.workers.limits import Limits
+from trialyard.workers.packing import Packer
+from trialyard.workers.records import Records
+from trialyard.workers.source import Source, Worker
+
+log = logging.getLogger("trialyard.workers")
+
+_MOST_LOSSES = 4  # of one trial's workers, or of workers in a row that never became ready
+_STOP_SECONDS = 15
+
+
+@dataclass(eq=False)
+class _Member:
+    worker: Worker
+    packer: Packer = field(default_factory=Packer)
+    is_ready: bool = False
+    playing: int = 0
+    trials: dict[str, TrialParams] = field(default_factory=dict)
+    """Those whose results have not come."""
+
+
+class WorkerPool:
+    def __init__(
+        self, session: ClientSession, source: Source, concurrency: int, samples: Sequence[TrialParams]
+    ) -> None:
+        """Workers load the participants of `samples`, or else of the first trial, before any game."""
+        if concurrency < 1:
+            raise InputError(f"concurrency is 1 or more, not {concurrency}")
+        self._session, self._records, self._source = session, Records(session), source
+        self._concurrency, self._samples = concurrency, samples
+        self._members: dict[_Member, asyncio.Task[None]] = {}
+        self._limits = Limits()
+        self._waiting: deque[TrialParams] = deque()
+        self._open: set[str] = set()  # the ids of the trials that have been taken, and have no result yet
+        self._news: asyncio.Queue[list[TrialResult] | Exception] = asyncio.Queue()  # bounded by those
+        self._losses, self._failed_starts = Counter[str](), 0
+        self._first_ready_at, self._has_begun, self._is_closing = math.inf, False, False
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._is_closing, members = True, dict(self._members)
+        for member, listening in members.items():
+            member.worker.send(messages.Stop())
+            if not member.is_ready:
+                listening.cancel()
+        try:
+            if members:
+                await asyncio.wait(members.values(), timeout=_STOP_SECONDS)
+        finally:
+            for listening in members.values():
+                listening.cancel()
+            await asyncio.gather(
+                *members.values(), *(member.worker.kill() for member in members), return_exceptions=True
+            )
+            self._session.pools.forget(self._open)
+
+    @property
+    def width(self) -> int:
+        """How many trials keep it busy."""
+        return self._concurrency * self._source.wanted(sum(member.is_ready for member in self._members))
+
+    async def run(self, trials: Iterable[TrialParams]) -> AsyncGenerator[TrialResult, None]:
+        """As `Client.run`. If it is closed early, so must the pool be."""
+        upcoming, is_stopped = iter(trials), False
+        while True:
+            room = self.width - len(self._waiting) - sum(member.playing for member in self._members)
+            if is_stopped:
+                self._open -= {str(params.id) for params in self._waiting}
+                self._waiting.clear()
+            elif room > 0:
+                await self._take(list(itertools.islice(upcoming, room)))
+            if not self._open:
+                return
+            await self._start_workers()
+            self._deal()
+            for result in await self._next_results():
+                self._open.discard(result.id)
+                self._losses.pop(result.id, None)
+                self._session.pools.note(wire_of(result))
+                if permanent_outage(result) and not is_stopped:
+                    is_stopped = True
+                    for member in self._members:
+                        member.worker.send(messages.Terminate())
+                yield result
+
+    async def _take(self, trials: list[TrialParams]) -> None:
+        ids = new_ids(len(trials))
+        for given in trials:
+            self._check(given)
+            params = given if given.id else given.replace(id=next(ids))
+            if (trial_id := str(params.id)) in self._open:
+                continue
+            self._open.add(trial_id)
+            if given.id and self._source.home is None and await self._records.has(trial_id):
+                _, leases = await self._session.start([params])  # which only checks that it is the same trial
+                self._session.collect([trial_id], self._news.put_nowait, self._news.put_nowait, leases)
+                continue
+            if seats := pools_in(params):
+                self._session.pools.playing[trial_id] = seats
+            self._waiting.append(params)
+
+    def _check(self, params: TrialParams) -> None:
+        for actor in params.actors:
+            if actor.implementation == "human":
+                raise InputError("a person cannot play in a worker, which has no terminal")
+            if actor.weights and self._source.home is None:
+                raise InputError("a cluster's workers have stores of their own, and so none of your weights")
+
+    async def _start_workers(self) -> None:
+        ready = sum(member.is_ready for member in self._members) if self._has_begun else 0
+        while self._waiting and len(self._members) < min(self._source.wanted(ready), len(self._open)):
+            samples = (packer := Packer()).pack(self._samples or [self._waiting[0]])
+            member = _Member(await self._source.start(), packer)
+            member.worker.send(messages.Setup(self._source.home, samples))
+            self._members[member] = asyncio.create_task(self._listen(member))
+
+    def _deal(self) -> None:
+        ready = sorted((member for member in self._members if member.is_ready), key=lambda member: member.playing)
+        is_overdue = time.monotonic() >= self._first_ready_at + self._source.start_seconds
+        self._has_begun |= bool(ready) and (len(ready) == len(self._members) or is_overdue)
+        # A few long trials are spread over all the workers, though one would have room for them.
+        total = len(self._waiting) + sum(member.playing for member in ready)
+        for member in ready if self._has_begun else ():
+            share = min(self._concurrency, math.ceil(total / len(self._members)))
+            if trials := [self._waiting.popleft() for _ in range(min(share - member.playing, len(self._waiting)))]:
+                member.playing += len(trials)
+                member.trials.update((str(params.id), params) for params in trials)
+                member.worker.send(messages.Play(member.packer.pack(trials)))
+
+    async def _next_results(self) -> list[TrialResult]:
+        """Empty when only the workers have changed."""
+        try:
+            async with asyncio.timeout(None if self._has_begun else 1):
+                news = [await self._news.get(), *(self._news.get_nowait() for _ in range(self._news.qsize()))]
+        except TimeoutError:
+            return []
+        results: list[TrialResult] = []
+        for place, item in enumerate(news):
+            if not isinstance(item, Exception):
+                results += item
+            elif results:  # they are given out first
+                for later in news[place:]:
+                    self._news.put_nowait(later)
+                break
+            else:
+                raise item
+        return results
+
+    async def _listen(self, member: _Member) -> None:
+        try:
+            while (message := await member.worker.receive()) is not None:
+                await self._handle(member, message)
+            self._limits.forget(member)
+            if not self._is_closing:
+                await self._replace(member)
+        except Exception as error:
+            self._news.put_nowait(error)
+
+    async def _handle(self, member: _Member, message: object) -> None:
+        if isinstance(message, messages.Ready):
+            member.is_ready, self._failed_starts = True, 0
+            self._first_ready_at = min(self._first_ready_at, time.monotonic())
+            self._news.put_nowait([])
+        elif isinstance(message, messages.Failed):
+            self._news.put_nowait(message.error)
+        elif isinstance(message, messages.Ended):
+            member.playing -= message.freed
+            if message.store:
+                await self._records.absorb(message.store)
+            results = [cast(TrialResult, read_trial(pb.TrialInfo.FromString(one))) for one in message.results]
+            for result in results:
+                del member.trials[result.id]
+            self._news.put_nowait(results)
+        elif isinstance(message, messages.Acquire | messages.Release | messages.CloseFor):
+            self._limits.handle(member, message, member.worker.send)
+
+    async def _replace(self, member: _Member) -> None:
+        was_ready, member.is_ready = member.is_ready, False
+        how = await member.worker.kill()
+        self._failed_starts += not was_ready
+        if self._failed_starts >= _MOST_LOSSES:
+            raise Error(f"no worker can be started: the last one {how}")
+        results = await self._records.salvage(list(member.trials))
+        for result in results:
+            del member.trials[result.id]
+        self._losses.update(list(member.trials))
+        for trial_id in member.trials:
+            if self._losses[trial_id] >= _MOST_LOSSES:
+                suspects = ", ".join(one for one in member.trials if self._losses[one] >= _MOST_LOSSES)
+                raise Error(f"{_MOST_LOSSES} workers were lost while playing {suspects}: the last one {how}")
+        if member.trials:
+            log.warning("A worker %s. Its %d trials are played again", how, len(member.trials))
+        self._waiting.extendleft(reversed(member.trials.values()))
+        del self._members[member]
+        self._news.put_nowait(results)
+
+
+async def in_order(pool: WorkerPool, trials: Iterable[TrialParams]) -> AsyncGenerator[TrialResult, None]:
+    """Each result waits for those of the trials before it."""
+    order, held = deque[str](), dict[str, TrialResult]()
+
+    def noted() -> Iterable[TrialParams]:
+        for params in trials:
+            order.append(trial_id := params.id or next(new_ids(1)))
+            yield params.replace(id=trial_id)
+
+    async with contextlib.aclosing(pool.run(noted())) as results:
+        async for result in results:
+            held[result.id] = result
+            while order and order[0] in held:
+                yield held.pop(order.popleft())
+    for trial_id in order:  # after a permanent outage, some were never played
+        if trial_id in held:
+            yield held.pop(trial_id)

@@ -1,0 +1,167 @@
+"""Runs that are shared out over processes."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from policies import Scripted
+from support import comparable, trialyard, until
+from text_games import Perfect, Sticks
+
+import trialyard as ty
+
+STICKS = ty.game(Sticks).replace(seed=1)
+
+
+def gist(result):
+    return result.seed, result.ticks, result.end, [(one.label, one.outcome) for one in result.actors]
+
+
+class Tells(Perfect):
+    def act(self, turn):
+        return ty.Reply(super().act(turn), usage={str(os.getpid()): 1})
+
+
+class DiesOnce(ty.Actor):
+    """The first to play its marker's turn takes its process with it."""
+
+    def __init__(self, marker):
+        self.marker = Path(marker)
+
+    async def act(self, turn):
+        await asyncio.sleep(0.005)
+        if self.seat.trial_id.endswith(("-20", "-20-0")) and not self.marker.exists():
+            self.marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return turn.rng.choice(turn.legal_actions)
+
+
+class AlwaysDies(ty.Actor):
+    def act(self, turn):
+        os._exit(7)
+
+
+class Waits(ty.Actor):
+    async def act(self, turn):
+        print("playing in", os.getpid(), flush=True)
+        await asyncio.Event().wait()
+
+
+def is_running(pid):
+    stat = Path(f"/proc/{pid}/stat")
+    return stat.exists() and stat.read_text().split()[2] != "Z"
+
+
+async def test_results_and_their_order_are_those_of_one_process(threaded_client):
+    trials = list(STICKS.with_actors(Tells).series(40))
+    alone = [one async for one in threaded_client.run(trials, concurrency=1)]
+    shared = [one async for one in threaded_client.run(trials, workers=2)]
+    assert list(map(gist, shared)) == list(map(gist, alone))
+    assert len({pid for one in shared for pid in one.actors[0].usage} - {str(os.getpid())}) == 2
+    assert await threaded_client.trial(shared[7].id).history() == await threaded_client.trial(alone[7].id).history()
+
+
+def test_a_script_shares_out_its_own_classes_with_no_main_guard(tmp_path):
+    (tmp_path / "script.py").write_text(
+        """
+import trialyard as ty
+game = ty.game("tictactoe")
+Move = game.spec.message("tictactoe.PlaceMark")
+
+class Counts(ty.BatchActor):
+    def __init__(self, first):
+        self.first = first
+        print("made", flush=True)
+    def act(self, turns):
+        return [Move(cell=list(turn.observation.board).index(0) + self.first) for turn in turns]
+
+with ty.embedded(store=":memory:") as client:
+    trials = game.with_actors(lambda: Counts(1), "minimax").series(60)
+    print({one.actor("x").outcome.value for one in client.run(trials, concurrency=4, workers=2)}, len(client.list()))
+"""
+    )
+    shown = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=True, capture_output=True, text=True)
+    assert (shown.stdout, shown.stderr) == ("made\nmade\n{'loss'} 60\n", "")
+
+
+def test_an_evaluation_is_the_same_with_two_workers_of_which_one_is_killed(tmp_path):
+    command = ["eval", "text_games:Sticks", "--actor", f"test_workers:DiesOnce?marker={tmp_path}/died"]
+    command += ["--actor", "text_games:Perfect", "--trials", 80, "--name", "cup", "--concurrency", 4, "--json"]
+    done = trialyard(*command, "--workers", 2)
+    assert "A worker was killed by SIGKILL" in done.stderr
+    alone = trialyard(*command, "--store", tmp_path / "alone.db")
+    assert comparable(json.loads(done.stdout)) == comparable(json.loads(alone.stdout))
+    with ty.embedded() as client:
+        assert [one.end.reason for one in client.list()] == ["completed"] * 80
+
+
+async def test_a_lost_workers_trials_are_played_again_on_a_remote_orchestrator(remote, tmp_path):
+    params = STICKS.with_actors(f"test_workers:DiesOnce?marker={tmp_path}/died").replace(id="t", reconnect_timeout=600)
+    results = [one async for one in remote.run(params.series(30), concurrency=4, workers=2)]
+    assert [(one.id, one.end.reason) for one in results] == [(f"t-{n}", "completed") for n in range(30)]
+    assert len(await remote.list()) == 30 and (tmp_path / "died").exists()
+
+
+def test_a_trial_that_kills_every_worker_ends_the_run():
+    done = trialyard("run", "tictactoe", "--actor", "test_workers:AlwaysDies", "--id", "t", "--workers", 2, status=1)
+    assert "4 workers were lost while playing t: the last one exited with status 7" in done.stderr
+
+
+def test_a_class_that_a_worker_cannot_have_is_refused_once_before_any_game():
+    agents = "--actor", "random", "--actor", "minimax", "--actor", "nowhere:Agent"
+    done = trialyard("eval", "tictactoe", *agents, "--workers", 2, status=2)
+    assert done.stderr.count("cannot import 'nowhere'") == 1 == len(done.stderr.splitlines())
+    lock = threading.Lock()
+
+    class Locked(Perfect):
+        own = lock
+
+    with ty.embedded() as client:
+        for actor, cause in ((Locked, "cannot send 'Locked' to a worker"), ("human", "no terminal")):
+            with pytest.raises(ty.InputError, match=cause):
+                next(client.run([STICKS.with_actors(actor)], workers=2))
+        assert client.list() == []
+
+
+@pytest.mark.parametrize(("number", "reason"), [(signal.SIGINT, "terminated"), (signal.SIGKILL, "interrupted")])
+async def test_no_worker_outlives_its_command(spawn, number, reason):
+    command = "trialyard", "run", "tictactoe", "--actor", "test_workers:Waits", "--trials", 9, "--concurrency", 1
+    process = spawn(*command, "--workers", 2)
+    pids = {int(process.wait_for("playing in").split()[-1]) for _ in range(2)}
+    process.popen.send_signal(number)
+    await until(lambda: not any(map(is_running, pids)))
+    process.finish()
+    async with ty.embedded() as client:
+        assert [one.end.reason for one in await client.list()] == [reason] * len(pids) == [reason] * 2
+
+
+async def test_workers_have_the_weights_and_a_pool_learns_their_results(embedded):
+    await embedded.weights.publish("s", b"take one")
+    pool = ty.Pool(Scripted, "s", draw="prioritized")
+    results = [one async for one in embedded.run(STICKS.with_actors(Perfect, pool).series(9), workers=2)]
+    assert {one.actors[1].weights for one in results} == {"s@1"} and pool.scores == {1: 0.05}
+
+
+def test_a_providers_concurrency_and_the_budgets_hold_for_the_whole_run(server):
+    inside, most = [], []
+
+    def answer(_):
+        inside.append(1)
+        most.append(len(inside))
+        time.sleep(0.02)
+        inside.pop()
+        return "<Action> take one"
+
+    server.script = answer
+    command = "run", "text_games:Sticks", "--trials", 40, "--workers", 2, "--actor"
+    done = trialyard(*command, "llm:m?concurrency=1&input_price=1e4&output_price=0", "--max-cost", 12, status=1)
+    assert (max(most), len(server.requests), "it has cost 12" in done.stderr) == (1, 12, True)
+    done = trialyard(*command, "llm:m?concurrency=1&token_budget=550", status=1)
+    assert (len(server.requests), "the token budget of 550 is spent" in done.stderr) == (17, True)
