@@ -1,4 +1,6 @@
-"""Actors for the game of Sticks whose weights say how they play."""
+"""Actors for the game of Sticks that need nothing but this folder's text_games.py."""
+
+import asyncio
 
 from text_games import best_move
 
@@ -17,3 +19,12 @@ class Scripted(ty.Actor):
     def act(self, turn):
         move = best_move(turn.observation) if self.seat.weights.model == "best" else self.seat.weights.model
         return move if move in turn.legal_actions else "take one"
+
+
+class Slow(ty.Actor):
+    def __init__(self, pause):
+        self.pause = pause
+
+    async def act(self, turn):
+        await asyncio.sleep(self.pause)
+        return turn.rng.choice(turn.legal_actions)

@@ -1,8 +1,10 @@
-"""Runs `trialyard ARGUMENTS --ray` on two nodes, and kills one midway. Only for a namespace of its own."""
+"""Runs `trialyard ARGUMENTS --ray` on a cluster that grows and loses a node. Only for a namespace of its own."""
 
+import json
 import os
 import secrets
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -11,7 +13,9 @@ from pathlib import Path
 
 import trialyard as ty
 
-ADDRESS = "127.0.0.1:6379"
+HOST = "10.77.0.1"
+ADDRESS = f"{HOST}:6379"
+TESTS = Path(__file__).parent
 
 
 def wait_until(condition):
@@ -22,8 +26,8 @@ def wait_until(condition):
 
 
 def node(*options):
-    ray = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats", "--num-cpus=1"]
-    command = [*ray, "--node-ip-address=127.0.0.1", "--object-store-memory=100000000", *options]
+    ray = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats"]
+    command = [*ray, f"--node-ip-address={HOST}", "--object-store-memory=100000000", *options]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=sys.stderr, text=True, start_new_session=True)
     assert any("--block" in line for line in process.stdout), "Ray did not start"
     return process
@@ -36,36 +40,60 @@ def descendants(pid):
     return [pid, *(found for child in children for found in descendants(child))]
 
 
-def is_playing(process):
-    return any("_play_shard" in Path(f"/proc/{pid}/cmdline").read_text() for pid in descendants(process.pid))
+def has_worker(process):
+    return any("RayWorker" in Path(f"/proc/{pid}/cmdline").read_text() for pid in descendants(process.pid))
+
+
+def trialyard(folder, *arguments):
+    """In a folder that the nodes cannot see, with the tests' modules in it and not on any PYTHONPATH."""
+    script = (
+        f'mount -t tmpfs none {folder} && cd {folder} && cp {TESTS}/text_games.py {TESTS}/policies.py . && exec "$@"'
+    )
+    command = ["unshare", "--mount", "sh", "-c", script, "sh", sys.executable, "-m", "trialyard", *map(str, arguments)]
+    unaided = {name: value for name, value in os.environ.items() if "USAGE" not in name and "OSX" not in name}
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=unaided)
+
+
+def finish(process, status=0):
+    output, errors = process.communicate(timeout=240)
+    assert process.returncode == status, errors
+    assert "8.8.8.8" not in errors, "the client probed an outside address"
+    return output, errors
 
 
 def main():
     assert not subprocess.check_output(["ip", "-o", "address"]), "this must run in a new network namespace"
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    tests = Path(__file__).parent
-    os.environ.update(
-        RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="1", PYTHONPATH=str(tests), PYTHONUNBUFFERED="1"
-    )
+    subprocess.run(["ip", "address", "add", f"{HOST}/32", "dev", "lo"], check=True)
+    os.environ.pop("PYTHONPATH", None)
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="1", PYTHONUNBUFFERED="1")
     os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
-    unaided = {name: value for name, value in os.environ.items() if "USAGE" not in name and "OSX" not in name}
     with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder:
-        node("--head", "--port=6379", "--include-dashboard=false", f"--temp-dir={folder}")
-        doomed = node(f"--address={ADDRESS}")
-        run = subprocess.Popen(
-            [sys.executable, "-m", "trialyard", *sys.argv[1:], "--ray", ADDRESS],
-            stderr=subprocess.PIPE,
-            text=True,
-            env=unaided,
-        )
+        os.environ["RAY_TMPDIR"] = folder
+        (project := Path(folder) / "project").mkdir()
+        node("--head", "--port=6379", "--include-dashboard=false", "--num-cpus=0")
+        game = "run", "text_games:Sticks", "--actor", "text_games:Perfect", "--id", "sticks", "--json", "--trials"
+        run = trialyard(project, *game, 20, "--ray", "auto")
+        assert "no free CPU" in run.stderr.readline()
+        node(f"--address={ADDRESS}", "--num-cpus=1")
+        output, _ = finish(run)
+        assert [json.loads(line)["id"] for line in output.splitlines()] == [f"sticks-{n}" for n in range(20)]
+
+        # The head's own server for ray:// forks beside gRPC's threads, and now and then dies of it.
+        server = [sys.executable, "-m", "ray.util.client.server", f"--address={ADDRESS}", "--mode=legacy"]
+        subprocess.Popen([*server, f"--host={HOST}", "--port=9999"], stdout=subprocess.DEVNULL)
+        doomed = node(f"--address={ADDRESS}", "--num-cpus=1")
+        wait_until(lambda: not socket.socket().connect_ex((HOST, 9999)))
+        more, _ = finish(trialyard(project, *game, 25, "--ray", f"ray://{HOST}:9999", "--workers", 1))
+        assert more.startswith(output) and len(more.splitlines()) == 25
+
+        run = trialyard(project, *sys.argv[1:], "--ray", ADDRESS)
         with ty.embedded() as client:
-            wait_until(lambda: run.poll() is not None or (len(client.list()) >= 30 and is_playing(doomed)))
-            assert run.poll() is None and len(client.list()) < 250, "the run was not caught midway"
+            wait_until(lambda: run.poll() is not None or (len(client.list()) >= 55 and has_worker(doomed)))
+            assert run.poll() is None and len(client.list()) < 275, "the run was not caught midway"
         for pid in descendants(doomed.pid):
             os.kill(pid, signal.SIGKILL)
-        _, errors = run.communicate(timeout=240)
-        assert run.returncode == 0, errors
-        assert "8.8.8.8" not in errors, "the client probed an outside address"
+        print(finish(run)[0])
 
 
 if __name__ == "__main__":

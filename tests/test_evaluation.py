@@ -229,7 +229,9 @@ def test_a_run_on_two_ray_nodes_of_which_one_is_killed_equals_a_local_one(need, 
     isolated = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
     works = shutil.which("unshare") and shutil.which("ip") and not subprocess.run([*isolated, "true"]).returncode
     need(works, "unshare and ip, for a network namespace")
-    arguments = [*map(str, SLOW), "--concurrency", "4", "--json"]
+    agents = "--actor", "policies:Slow?pause=0.04", "--actor", "random"
+    same = ["eval", "text_games:Sticks", *agents, "--trials", "300", "--name", "r", "--json"]
+    arguments = [*same, "--concurrency", "4"]
     done = subprocess.run(
         [*isolated, sys.executable, ROOT / "tests/ray_scenario.py", *arguments],
         capture_output=True,
@@ -237,7 +239,7 @@ def test_a_run_on_two_ray_nodes_of_which_one_is_killed_equals_a_local_one(need, 
         timeout=350,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    (local,) = json_lines(trialyard(*SLOW, "--json", "--store", tmp_path / "local.db"))
+    (local,) = json_lines(trialyard(*same, "--workers", 2, "--store", tmp_path / "local.db"))
     assert comparable(json.loads(done.stdout)) == comparable(local)
     with ty.embedded() as home, ty.embedded(store=tmp_path / "local.db") as other:
         ids = sorted(trial.id for trial in home.list(properties={"run": "r"}))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from policies import Scripted
-from support import comparable, trialyard, until
+from support import comparable, free_ports, trialyard, until
 from text_games import Perfect, Sticks
 
 import trialyard as ty
@@ -165,3 +165,10 @@ def test_a_providers_concurrency_and_the_budgets_hold_for_the_whole_run(server):
     assert (max(most), len(server.requests), "it has cost 12" in done.stderr) == (1, 12, True)
     done = trialyard(*command, "llm:m?concurrency=1&token_budget=550", status=1)
     assert (len(server.requests), "the token budget of 550 is spent" in done.stderr) == (17, True)
+
+
+def test_a_cluster_that_cannot_be_reached_gives_the_cause():
+    nowhere = f"127.0.0.1:{free_ports(1)[0]}"
+    assert (
+        f"cannot use Ray at {nowhere}: [Errno 111]" in trialyard("run", "tictactoe", "--ray", nowhere, status=1).stderr
+    )

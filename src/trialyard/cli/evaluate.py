@@ -67,7 +67,6 @@ def _read_ks(_context: object, _parameter: object, text: str) -> list[int]:
 @click.option(
     "--concurrency", type=click.IntRange(1), metavar="N", help="Trials at a time. Default: 16, or 1 with a person."
 )
-@click.option("--ray", metavar="HOST:PORT", help="Share the trials out over this Ray cluster.")
 @options.sharing
 @options.spending
 @options.cache

@@ -94,7 +94,12 @@ def workers(about: str) -> Decorator:
     return click.option("--workers", metavar="N|auto", callback=_read_workers, help=f"{about} auto: one for each core.")
 
 
-sharing = workers("Share the trials out over N processes, each with --concurrency of them.")
+sharing = together(
+    workers("Share the trials out over N processes, each with --concurrency of them."),
+    click.option(
+        "--ray", metavar="ADDRESS", help="Have the workers on a Ray cluster: HOST:PORT, ray://HOST:PORT or auto."
+    ),
+)
 spending = click.option(
     "--max-cost",
     type=click.FloatRange(0),

@@ -54,6 +54,7 @@ def run(
     trial_id: str | None,
     reconnect_timeout: float | None,
     workers: int | str | None,
+    ray: str | None,
     max_cost: float | None,
     properties: tuple[str, ...],
     store: str | None,
@@ -96,7 +97,7 @@ def run(
         at_once = concurrency or (1 if has_person else DEFAULT_CONCURRENCY)
         async with (
             options.open_client(store, orchestrator) as client,
-            playing(client, [params], at_once, workers, None) as (play_all, _),
+            playing(client, [params], at_once, workers, ray) as (play_all, _),
         ):
             series, total = params.series(trials, rollouts=rollouts), trials * (rollouts or 1)
             earlier = await earlier_trials(client, trial_id) if trial_id else []

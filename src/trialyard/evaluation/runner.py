@@ -73,8 +73,6 @@ def evaluate(
         raise InputError("retries is 0 or more")
     if not players(params):
         raise InputError("the game has no players' seats")
-    if ray and orchestrator:
-        raise InputError("Ray's shards have orchestrators of their own, so give a store and no orchestrator")
     actors = each_version(actors, orchestrator, store)
     check_seed(chosen_seed := next(value for value in (seed, params.seed, seed_of_name(name)) if value is not None))
     columns = tuple(dict.fromkeys([by] if isinstance(by, str) else by))
@@ -86,8 +84,6 @@ def evaluate(
         reporting=reporting,
     )  # fmt: skip
     request.check()
-    if ray and any(actor.weights for one in request.agents.everywhere for actor in one.actors):
-        raise InputError("Ray's shards have stores of their own, without these weights: evaluate them with no Ray")
     budget = None if max_cost is None else Budget(max_cost)
 
     async def run() -> Evaluation:
@@ -102,13 +98,8 @@ def evaluate(
             for result in earlier:
                 run_scores.add(result)
             play, width = await stack.enter_async_context(
-                playing(client, request.agents.everywhere, concurrency, workers, None)
+                playing(client, request.agents.everywhere, concurrency, workers, ray)
             )
-            if ray:
-                from trialyard.evaluation.cluster import Cluster
-
-                cluster = await stack.enter_async_context(Cluster(ray, client, store, concurrency))
-                play, width = cluster.run, cluster.width
             play = within(budget, earlier, play) if budget else play
             await _Player(plan, run_scores, play, probe, progress, budget).play_all(retries, width)
         report = build_report(run_scores)

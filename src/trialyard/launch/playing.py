@@ -6,9 +6,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from trialyard.client.client import Client, session_of
 from trialyard.client.spending import Play
+from trialyard.errors import InputError
 from trialyard.spec.params import TrialParams
 from trialyard.workers.pool import WorkerPool
-from trialyard.workers.source import Processes, Source, Workers, worker_count
+from trialyard.workers.shipping import sources_of
+from trialyard.workers.source import AUTO, Processes, Source, Workers, worker_count
 
 
 @asynccontextmanager
@@ -22,5 +24,12 @@ async def playing(
         return
     async with AsyncExitStack() as stack:
         source: Source = Processes(session.home, count)
+        if ray:
+            from trialyard.launch.ray_workers import Cluster
+
+            if session.home.orchestrator:
+                raise InputError("Ray's workers have orchestrators of their own, so give a store and no orchestrator")
+            cluster = Cluster(ray, None if workers in (None, AUTO) else count, sources_of(samples))
+            source = await stack.enter_async_context(cluster)
         pool = await stack.enter_async_context(WorkerPool(session, source, concurrency, samples))
         yield pool.run, pool.width
