@@ -4,6 +4,7 @@ import asyncio
 import gc
 import shutil
 import threading
+import time
 import weakref
 
 import pytest
@@ -182,6 +183,23 @@ async def test_a_batch_has_one_version(embedded, is_async):
     trials = [seat(params, "player_0", weights=version) for version in ("s@1", "s@2", "s@3", None) * 10]
     assert all([one.end.reason == "completed" async for one in embedded.run(trials, concurrency=40)])
     assert {len(set(batch)) for batch in batches} == {1} and max(map(len, batches)) > 1
+
+
+async def test_a_seats_clock_stands_still_while_the_batches_of_other_versions_run(embedded):
+    class Slow(ty.BatchActor):
+        response_timeout = TIMEOUT
+        is_slow = False
+
+        def act(self, turns):
+            if Slow.is_slow:
+                time.sleep(0.1)  # so that the frames before it have arrived
+                skip_time(TIMEOUT / 4)
+            return ["take one"] * len(turns)
+
+    params = STICKS.with_actors(Slow).replace(max_steps=1)
+    trials = [seat(params, "player_0", weights=f"s@{await embedded.weights.publish('s', b'x')}") for _ in range(8)]
+    for Slow.is_slow in (False, True):
+        assert {one.end.reason async for one in embedded.run(trials)} == {"truncated"}
 
 
 class Varied(ty.Actor):

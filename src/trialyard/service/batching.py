@@ -2,7 +2,9 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable
+import time
+from collections import deque
+from collections.abc import Awaitable, Iterable
 from typing import Any
 
 from trialyard.core.faults import LONGEST_WAIT
@@ -12,6 +14,7 @@ from trialyard.service.actor_instance import ActorInstance
 from trialyard.service.worker import CANCELLED_BY_OTHERS, Worker, is_cancellation
 
 Waiting = list[tuple[ActorInstance, Turn]]
+_PAUSE_AFTER = 0.02
 
 
 class Batcher:
@@ -50,12 +53,19 @@ class Batcher:
             if waiting[0].is_open(waiting[1]):
                 groups.setdefault(waiting[1].seat.weights, []).append(waiting)
         self._waiting, self._acting = {}, []
-        for group in groups.values():
-            if self._task is None:
-                self._act(group)
-            else:
-                for instance, turn in group:
-                    self.add(instance, turn)
+        began, are_paused, later = time.monotonic(), False, deque(groups.values())
+        while later and self._task is None:
+            group = later.popleft()
+            if are_paused:
+                _set_clocks([group], 0)
+            self._act(group)
+            # Pausing costs two frames a turn, so quick groups do without.
+            if later and not (are_paused or self._task) and (waited := time.monotonic() - began) > _PAUSE_AFTER:
+                _set_clocks(later, LONGEST_WAIT, since=waited)
+                are_paused = True
+        for group in later:
+            for instance, turn in group:
+                self.add(instance, turn)
 
     def _act(self, acting: Waiting) -> None:
         self._acting = acting
@@ -84,6 +94,17 @@ class Batcher:
             if is_cancellation(error):
                 raise
             _fail(error, acting)
+
+
+def _set_clocks(groups: Iterable[Waiting], seconds: float, since: float = 0) -> None:
+    """At once, since a plain `def` is about to keep the worker busy."""
+    hosts = {}
+    for group in groups:
+        for instance, turn in group:
+            instance.wait(turn.tick, seconds, since=since)
+            hosts[id(instance.host)] = instance.host
+    for host in hosts.values():
+        host.flush()
 
 
 def _deliver(answers: Any, acting: Waiting) -> None:
