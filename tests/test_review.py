@@ -48,3 +48,24 @@ def test_a_game_that_does_not_repeat_itself_stops_it():
         client.start(ty.game(Dice, source="none").replace(id="dice")).result()
     done = trialyard("review", "dice", "--environment", "test_forks:Dice", "--forks", 2, status=1)
     assert "tick 1 differs" in done.stderr
+
+
+class Unsteady(ty.Actor):
+    def __init__(self, crashes):
+        self.crashes = crashes
+
+    def act(self, turn):
+        if (draw := turn.rng.random()) < self.crashes:
+            raise RuntimeError("oops")
+        if draw < 0.3:
+            raise ty.Forfeit
+        return "roll"
+
+
+def test_crashes_are_not_counted_and_a_forfeit_does_not_give_a_game_winners():
+    with ty.embedded() as client:
+        client.start(ty.game(Dice).replace(id="dice")).result()
+    command = "review", "dice", "--environment", "test_forks:Dice", "--forks", 10, "--actor"
+    (found,) = json_lines(trialyard(*command, "test_review:Unsteady?crashes=0.1", "--json"))
+    assert found["by_return"] and found["moves"][0]["before"]["forks"] < 10
+    assert "no move has forks" in trialyard(*command, "test_review:Unsteady?crashes=1", status=1).stderr

@@ -10,7 +10,7 @@ from typing import Any
 from trialyard.client.client import Client
 from trialyard.client.forks import Forks
 from trialyard.client.history import Invalid
-from trialyard.client.results import TrialInfo, TrialResult, permanent_outage
+from trialyard.client.results import TrialInfo, TrialResult, permanent_outage, wire_of
 from trialyard.core.participants import KEPT_SEED
 from trialyard.core.seeds import seed_of_name, trial_seed
 from trialyard.errors import Error, InputError
@@ -22,6 +22,7 @@ from trialyard.spec.params import ForkParams
 from trialyard.values import EndReason, Outcome
 
 _POINTS = {Outcome.WIN: 1.0, Outcome.LOSS: 0.0}
+_PLAYED_OUT = (EndReason.COMPLETED, EndReason.TRUNCATED, EndReason.FORFEIT)
 Played = list[tuple[Outcome | None, float]]
 """The seat's outcome and return in each fork."""
 
@@ -93,16 +94,18 @@ async def review(
                 yield forks.at(tick, {seat: move} if is_after else {}, own_seed, id=fork_id)
 
     played, notes = defaultdict[tuple[int, bool], Played](list), Counter[str]()
+    has_winners = wire_of(forks.parent).competitive
     async with aclosing(client.run(planned(), concurrency=concurrency)) as results:
         async for result in results:
             _check(result)
             place, own = places.pop(result.id), result.actor(seat)
             notes.update(["ended", *_remarks(result, players)])
             if not _is_unplayed(result, players):
+                has_winners |= result.end.reason == EndReason.COMPLETED and own.outcome is not None
                 played[place].append((own.outcome, own.total_reward))
             progress(notes["ended"], total)
     del notes["ended"]
-    by_return = not any(outcome for own in played.values() for outcome, _ in own)
+    by_return = not has_winners
     returns = [earned for own in played.values() for _, earned in own] or [0.0]
     prospects = {
         place: _prospect(own, (min(returns), max(returns)) if by_return else None) for place, own in played.items()
@@ -114,6 +117,8 @@ async def review(
     ]
     costliest = max((one for one in compared if one.cost > 0), key=lambda one: one.cost, default=None)
     warnings = [f"In {number:,} of {total:,} forks, {what}." for what, number in notes.items()]
+    if not compared:
+        raise Error(f"no move has forks that were played out. {' '.join(warnings)}")
     return Review(forks.parent.id, seat, by_return, compared, costliest, _lost_from(compared), warnings)
 
 
@@ -139,7 +144,8 @@ def _check(result: TrialResult) -> None:
 
 
 def _is_unplayed(result: TrialResult, players: list[str]) -> bool:
-    return is_outage(result, players) or result.end.reason == EndReason.TERMINATED
+    """A crash or a missed deadline says nothing about the position."""
+    return is_outage(result, players) or result.end.reason not in _PLAYED_OUT
 
 
 def _remarks(result: TrialResult, players: list[str]) -> Iterator[str]:
