@@ -298,15 +298,24 @@ def test_rows_name_the_weights_and_the_parent(tmp_path):
     assert (set(rows["weights"]), set(rows["parent"])) == ({"s@1"}, {None, parent.id})
 
 
-def test_forks_of_one_tick_are_paired_with_each_other_and_with_their_parents_move(server, tmp_path):
+class TakesOne(ty.Actor):
+    def act(self, turn):
+        return "take one"
+
+
+@pytest.mark.parametrize("who", ["llm:m?history=true&system=Win.", TakesOne])
+def test_a_given_move_is_paired_with_the_parents_move_in_the_parents_prompt(server, tmp_path, caplog, who):
     server.script = lambda _: "<Action> take one"
     with ty.embedded() as client:
-        parent = client.start(STICKS.with_actors("llm:m", Perfect)).result()  # 8 sticks, of which two must be taken
-        client.fork(parent.id, tick=0, actors=[Perfect], actions={"player_0": "take two"}).result()
+        parent = client.start(STICKS.with_actors(who, TakesOne)).result()  # of 8 sticks, the other takes the last
+        client.fork(parent.id, tick=2, actors=[Perfect], actions={"player_0": "take two"}).result()
+        unrepeatable = client.start(ty.game(Dice, source="none")).result()
+        client.fork(unrepeatable.id, tick=0).result()
     assert ty.export(tmp_path / "pairs.jsonl", format="preference", environment="text_games:Sticks") == 1
     pair = json.loads((tmp_path / "pairs.jsonl").read_text())
     assert (pair["chosen"][0]["content"], pair["rejected"][0]["content"]) == ("<Action> take two", "<Action> take one")
-    assert pair["prompt"] == server.requests[0]["messages"]
+    assert who is TakesOne or pair["prompt"] == server.requests[1]["messages"]
+    assert "In 2 trials, moves that no model made are in no pair" in caplog.text
 
 
 def test_the_command_forks_with_a_move_and_an_actor():

@@ -1,7 +1,7 @@
 """Accepted moves as conversations, for supervised tuning."""
 
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Collection, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -19,6 +19,8 @@ from trialyard.datasets.rows import origin
 from trialyard.errors import Error
 from trialyard.replay.replayer import DivergenceError, Replayer
 from trialyard.training.episode import ACTOR_NAMES
+
+IN_OUR_WORDS = "in our words"  # the form of a reply that no model gave
 
 
 @dataclass
@@ -90,22 +92,26 @@ async def examples_in(
         raise Error(f"the text views of trial '{trial.id}' cannot be made again, since {error}") from None
 
 
-async def first_moves_of_fork(
-    client: Client, replayer: Replayer, trial: TrialResult, actors: list[ActorResult]
-) -> dict[str, ModelTurn]:
-    """By seat: those that no model chose, such as given ones, in a model's words."""
+async def other_moves(
+    client: Client, replayer: Replayer, trial: TrialResult, actors: list[ActorResult], ticks: Collection[int]
+) -> list[tuple[str, ModelTurn]]:
+    """Those at these ticks that no model chose, such as given ones, in a model's words. Each is with its seat."""
     async with aclosing(decisions_in(session_of(client).record(trial.id), trial, actors)) as decisions:
-        movers = [one.actor async for one in decisions if one.tick == trial.fork_tick and not is_models_note(one.note)]
-    if not movers:
-        return {}
-    async with aclosing(examples_in(client, replayer, trial, movers)) as examples:
-        return {
-            one.decision.actor.name: _as_turn(one) async for one in examples if one.decision.tick == trial.fork_tick
+        wanted = {
+            (one.actor.name, one.tick) async for one in decisions if one.tick in ticks and not is_models_note(one.note)
         }
+    if not (movers := [actor for actor in actors if actor.name in dict(wanted)]):
+        return []
+    async with aclosing(examples_in(client, replayer, trial, movers)) as examples:
+        return [
+            (one.decision.actor.name, _as_turn(one))
+            async for one in examples
+            if (one.decision.actor.name, one.decision.tick) in wanted
+        ]
 
 
 def _as_turn(example: Example) -> ModelTurn:
-    completion = Completion("text", example.prompt, reply=example.reply["content"])
+    completion = Completion(IN_OUR_WORDS, example.prompt, reply=example.reply["content"])
     return ModelTurn(example.decision.tick, completion, True, None, [], (str(example.decision.action), []))
 
 

@@ -11,7 +11,8 @@ from trialyard.client.blocking import wait_for
 from trialyard.client.client import Client
 from trialyard.datasets.chat import as_chat, as_prompt_completion, examples_in
 from trialyard.datasets.decisions import Decision, read_decisions, read_trials
-from trialyard.datasets.rollouts import preference_rows, rollout_rows
+from trialyard.datasets.preferences import preference_rows
+from trialyard.datasets.rollouts import rollout_rows
 from trialyard.datasets.rows import as_line, as_row
 from trialyard.datasets.selection import Selection
 from trialyard.errors import DamagedTrialError, InputError, choose_from

@@ -1,26 +1,21 @@
-"""Models' whole episodes: a row for each, for reinforcement learning, and pairs of a better and a worse reply."""
+"""Models' whole episodes: a row for each, for reinforcement learning."""
 
-import json
 import logging
-from collections import Counter, defaultdict
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from statistics import fmean
 from typing import Any
 
 from trialyard.agents.conversation import Chat
 from trialyard.client.client import Client, session_of
 from trialyard.client.results import ActorResult, TrialResult
 from trialyard.client.spending import was_stopped
-from trialyard.datasets.chat import first_moves_of_fork
 from trialyard.datasets.decisions import read_trials
 from trialyard.datasets.model_turns import ModelTurn, model_turns
-from trialyard.datasets.rows import group_of, origin
+from trialyard.datasets.rows import origin
 from trialyard.datasets.selection import Selection
 from trialyard.evaluation.comparison import Part
 from trialyard.evaluation.scores import is_outage
-from trialyard.replay.replayer import Replayer
 from trialyard.values import EndReason, Outcome
 
 log = logging.getLogger("trialyard.datasets")
@@ -46,22 +41,19 @@ class Rollout:
         return -self.forfeited, points.get(self.actor.outcome or Outcome.DRAW, 0), self.actor.total_reward
 
 
-async def _rollouts_by_trial(
-    client: Client, selection: Selection, replayer: Replayer | None = None
-) -> AsyncGenerator[tuple[str, list[Rollout]], None]:
-    """With each trial's id. One that an outage or a client ended has none, since its return is no result.
+Read = tuple[TrialResult, list[ActorResult], list[Rollout]]
 
-    With a `replayer`, a fork's first moves count whoever made them.
-    """
 
-    async def read(trial: TrialResult, actors: list[ActorResult]) -> AsyncGenerator[tuple[str, list[Rollout]], None]:
-        players = [actor.name for actor in trial.actors if not actor.observer]
-        is_played = trial.end.reason != EndReason.TERMINATED and not (is_outage(trial, players) or was_stopped(trial))
-        turns = await model_turns(session_of(client).record(trial.id), trial, actors) if is_played else {}
-        if replayer and trial.parent and is_played:
-            for name, first in (await first_moves_of_fork(client, replayer, trial, actors)).items():
-                turns[name] = [first, *turns.get(name, ())]
-        yield trial.id, [Rollout(trial, actor, turns[actor.name]) for actor in actors if actor.name in turns]
+def is_played_out(trial: TrialResult) -> bool:
+    """The return of one that an outage or a client ended is no result."""
+    players = [actor.name for actor in trial.actors if not actor.observer]
+    return trial.end.reason != EndReason.TERMINATED and not (is_outage(trial, players) or was_stopped(trial))
+
+
+async def rollouts_by_trial(client: Client, selection: Selection) -> AsyncGenerator[Read, None]:
+    async def read(trial: TrialResult, actors: list[ActorResult]) -> AsyncGenerator[Read, None]:
+        turns = await model_turns(session_of(client).record(trial.id), trial, actors) if is_played_out(trial) else {}
+        yield trial, actors, [Rollout(trial, actor, turns[actor.name]) for actor in actors if actor.name in turns]
 
     async with aclosing(read_trials(client, replace(selection, with_no_ticks=True), read)) as found:
         async for one in found:
@@ -70,8 +62,8 @@ async def _rollouts_by_trial(
 
 async def rollout_rows(client: Client, selection: Selection) -> AsyncGenerator[Row, None]:
     best_forfeit, worst_other, without_ids = float("-inf"), float("inf"), 0
-    async with aclosing(_rollouts_by_trial(client, selection)) as trials:
-        async for _, rollouts in trials:
+    async with aclosing(rollouts_by_trial(client, selection)) as trials:
+        async for _, _, rollouts in trials:
             for rollout in rollouts:
                 yield (row := _as_row(rollout))
                 without_ids += row["sequences"] is None
@@ -138,68 +130,3 @@ def _sequences(turns: Sequence[ModelTurn]) -> list[Row] | None:
         is_whole = sequence["logprobs"] is not None and are_numbers
         sequence["logprobs"] = sequence["logprobs"] + [0.0] * len(context) + logprobs if is_whole else None
     return sequences
-
-
-async def preference_rows(
-    client: Client, selection: Selection, replayer: Replayer, *, metadata: bool
-) -> AsyncGenerator[Row, None]:
-    """A group is held only until its last trial has been read. Forks join their parent's, whose move is a rival too."""
-    group_by_id: dict[str, str] = {}
-    async with aclosing(replace(selection, with_no_ticks=True).trials(client)) as listed:
-        async for trial, _ in listed:
-            group_by_id[trial.id] = group_by_id.get(trial.parent or "") or group_of(trial)
-    groups, unread = defaultdict[str, list[Rollout]](list), Counter(group_by_id.values())
-    async with aclosing(_rollouts_by_trial(client, selection, replayer)) as trials:
-        async for trial_id, rollouts in trials:
-            if (group := group_by_id.get(trial_id)) is None:  # it has ended since they were listed
-                continue
-            groups[group] += rollouts
-            unread[group] -= 1
-            for row in () if unread[group] else _pairs(groups.pop(group), metadata):
-                yield row
-    for rollouts in groups.values():
-        for row in _pairs(rollouts, metadata):
-            yield row
-
-
-@dataclass
-class _Reply:
-    """One reply to a prompt, with all the rollouts in which it was given."""
-
-    turn: ModelTurn
-    rollouts: list[Rollout]
-
-    @property
-    def merit(self) -> tuple[float, ...]:
-        return tuple(map(fmean, zip(*(rollout.merit for rollout in self.rollouts), strict=True)))
-
-
-def _pairs(rollouts: list[Rollout], metadata: bool) -> Iterator[Row]:
-    """For each prompt: the best accepted reply, and the worst that did something else and fared worse."""
-    prompts = defaultdict[str, dict[str, _Reply]](dict)
-    for rollout in rollouts:
-        for turn in filter(lambda turn: turn.is_move, rollout.turns):
-            replies = prompts[json.dumps([turn.completion.prompt, turn.completion.tools])]
-            replies.setdefault(json.dumps([turn.message(), turn.is_accepted]), _Reply(turn, [])).rollouts.append(
-                rollout
-            )
-    for replies in prompts.values():
-        ranked = sorted(replies.values(), key=lambda reply: reply.merit)
-        if best := next((reply for reply in reversed(ranked) if reply.turn.is_accepted), None):
-            worse = (one for one in ranked if one.merit < best.merit and one.turn.effect != best.turn.effect)
-            if worst := next(worse, None):
-                yield _as_pair(best, worst, metadata)
-
-
-def _as_pair(best: _Reply, worst: _Reply, metadata: bool) -> Row:
-    completion = best.turn.completion
-    row: Row = {"prompt": completion.prompt, "chosen": [best.turn.message()], "rejected": [worst.turn.message()]}
-    if completion.tools:
-        row["tools"] = completion.tools
-    if metadata:
-        row |= {"group": group_of(best.rollouts[0].trial), "tick": best.turn.tick, "seat": best.rollouts[0].actor.name}
-        for side, reply in (("chosen", best), ("rejected", worst)):
-            row[f"{side}_trials"] = [one.trial.id for one in reply.rollouts]
-            row[f"{side}_outcomes"] = [one.actor.outcome for one in reply.rollouts]
-            row[f"{side}_return"] = fmean(one.actor.total_reward for one in reply.rollouts)
-    return row
