@@ -166,11 +166,24 @@ async def test_what_cannot_be_forked_is_refused_at_the_start(remote):
         ({"tick": parent.ticks, "actions": {"x": 5}}, "the turn of nobody"),
         ({"tick": 0, "actions": {"x": "middle"}}, "whole number"),
         ({"tick": 0, "actors": {"y": "random"}}, "no actor 'y'"),
+        ({"tick": 0, "actions": [5]}, "a mapping from seats"),
         ({"tick": 3, "max_steps": 2}, "nothing can be played"),
     ):
         with pytest.raises(ty.InputError, match=cause):
             await remote.fork(parent.id, **options)
     assert len(await remote.list()) == 1
+
+
+async def test_a_seat_that_had_left_is_not_given_to_an_actor_that_would_never_play(embedded):
+    class Crashes(One):
+        def act(self, turn):
+            return super().act(turn) if turn.tick < 1 else 1 / 0
+
+    params = TABLE.with_environment(Table).with_config(ticks=4).with_actors(One, Crashes)
+    parent, history = await play(embedded, seat(params, "bob", optional=True))
+    assert gist(*await fork(embedded, parent, tick=3)) == gist(parent, history)
+    with pytest.raises(ty.InputError, match="'bob' left the trial before tick 3"):
+        await embedded.fork(parent.id, tick=3, actors={"bob": One})
 
 
 async def test_a_fork_has_the_weights_and_the_options_that_played(embedded, inline):

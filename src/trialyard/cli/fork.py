@@ -1,5 +1,6 @@
 """`trialyard fork`."""
 
+import difflib
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from trialyard.cli.record_text import heading
 from trialyard.cli.running import run_until_signal
 from trialyard.cli.terminal import say, say_json, warn
 from trialyard.cli.trials import full_id
-from trialyard.errors import InputError
+from trialyard.errors import InputError, choose_from
 
 if TYPE_CHECKING:
     from trialyard.client.client import Client
@@ -90,6 +91,8 @@ async def read_forks(client: "Client", parent: "TrialInfo", actors: Sequence[str
             raise InputError(f"the seat '{name}' is given two actors")
         if equals and name in names:
             chosen[name] = what
+        elif equals and difflib.get_close_matches(name, names, cutoff=0.8):
+            raise InputError(f"there is no seat '{name}'; {choose_from(name, names)}")
         else:
             unplaced.append(actor)
     if len(unplaced) > len(free := [name for name in names if name not in chosen]):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, Self
 
@@ -55,6 +55,8 @@ class Forks:
     def at(self, tick: int, actions: Mapping[str, Any], seed: int | None, **changes: Any) -> ForkParams:
         if not (hasattr(tick, "__index__") and 0 <= tick < 2**63):
             raise InputError(f"a tick is a whole number of 0 or more, not {tick!r}")
+        if not (isinstance(actions, Mapping) and isinstance(seed, int | None)):
+            raise InputError("a fork's actions are a mapping from seats to moves, and its seed is a whole number")
         check_seed(seed or 0)
         fork = pb.Fork(parent=self.parent.id, tick=int(tick), seed=seed)
         for name, move in actions.items():
@@ -72,7 +74,7 @@ class Forks:
 
 def _in_seat_order(actors: Actors, parent: TrialInfo) -> list[Implementation | None]:
     if not isinstance(actors, Mapping):
-        return [actors] if isinstance(actors, str) or callable(actors) else list(actors)
+        return [actors] if isinstance(actors, str) or not isinstance(actors, Iterable) else list(actors)
     chosen = {parent.actor(name).name: what for name, what in actors.items()}
     return [chosen.get(actor.name) for actor in parent.actors]
 

@@ -27,7 +27,7 @@ def is_late(participant: Participant, now: float) -> bool:
 
 def response_timeout_end(participant: Participant, now: float) -> pb.End:
     if participant.restored_by >= participant.deadline:
-        return blame(participant, pb.END_REASON_UNREACHABLE, "it was not restored in time after its service was lost")
+        return blame(participant, pb.END_REASON_UNREACHABLE, "it was not restored in time")
     if isinstance(participant, SeatState) and participant.waiting_since is not None:
         return blame(participant, pb.END_REASON_UNREACHABLE, "it waited too long for its provider")
     if blocker := participant.outlet.stalls.blocked_by(participant.slot, participant.asked_at, now):

@@ -32,6 +32,7 @@ class _Parent:
     entries: list[Entry]
     """Up to the step of the fork's tick."""
     asked: list[str]
+    dropped: list[str]
 
 
 async def prepare_forks(trials: Iterable[pb.TrialParams], recorder: Recorder) -> dict[str, list[Entry]]:
@@ -66,7 +67,7 @@ async def _read_parent(recorder: Recorder, trial_id: str, tick: int) -> _Parent:
     playback = Playback(heading.params, info, CompiledSpec(heading.spec), {})
     await asyncio.to_thread(playback.play, entries)
     asked = [seat.name for seat in playback.trial.seats if seat.asked and not playback.trial.over]
-    return _Parent(info, heading, entries, asked)
+    return _Parent(info, heading, entries, asked, [seat.name for seat in playback.trial.seats if seat.dropped])
 
 
 def _extend(entries: list[Entry], part: pb.Record, seats: int, until_tick: int) -> int:
@@ -85,6 +86,11 @@ def _check(params: pb.TrialParams, parent: _Parent) -> None:
         raise InputError(f"a fork has its parent's seats: {', '.join(actor.name for actor in original.actors)}")
     if 0 < params.max_steps < fork.tick + bool(fork.actions):
         raise InputError(f"with max_steps {params.max_steps}, nothing can be played at tick {fork.tick}")
+    for actor, before in zip(params.actors, parent.info.actors, strict=True):
+        if actor.name in parent.dropped and (actor.label or actor.implementation) not in ("", before.label):
+            raise InputError(
+                f"'{actor.name}' left the trial before tick {fork.tick}: fork earlier to replace its actor"
+            )
     for name in fork.actions:
         if name not in parent.asked:
             who = " and ".join(f"'{one}'" for one in parent.asked) or "nobody"
