@@ -213,7 +213,12 @@ async def test_one_service_plays_many_variants_by_its_seats_options(embedded, is
         who = service.endpoint if is_remote else "test_seat_weights:Varied"
         _, history = await play(embedded, STICKS.with_actors(f"{who}?depth=2&search.width=0.5", who))
         assert [*history[0].notes.values(), *history[1].notes.values()] == [{"depth": 2, "search": {"width": 0.5}}, {}]
-        for query, cause in (("api_key=k", "may be a secret"), ("weights=s", "write NAME@7")):
+        for query, cause in (
+            ("api_key=k", "may be a secret"),
+            ("weights=s", "write NAME@7"),
+            ("weight=s@1", "did you mean 'weights'"),
+            ("respons_timeout=1", "did you mean"),
+        ):
             with pytest.raises(ty.InputError, match=cause):
                 await embedded.start(STICKS.with_actors(f"{who}?{query}"))
 

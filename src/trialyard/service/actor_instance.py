@@ -35,7 +35,7 @@ _NO_TURN = events.Turn(0, 0, b"", 0.0, False)
 class ActorInstance(Instance):
     _seat: Any
     _weights: CachedVersion | None = None  # held, so that other seats share it even if the cache has let it go
-    _is_loading = False
+    _is_loading = _has_acted = False
 
     def __init__(self, host: InstanceHost, join: events.Join, add_to_batch: AddToBatch | None) -> None:
         super().__init__(host, join, join.seats[join.seat].name, join.environment_name)
@@ -220,7 +220,7 @@ class ActorInstance(Instance):
         return self._send_action(event, action)
 
     def _send_action(self, turn: events.Turn, action: events.Action) -> None:
-        size = len(action.payload) + len(action.note)
+        size, self._has_acted = len(action.payload) + len(action.note), True
         if self._began:
             action.seconds, self._began = time.perf_counter() - self._began, 0.0
         if turn.extra is not None and turn.extra.attempt:
@@ -337,7 +337,7 @@ class ActorInstance(Instance):
 
     def _close(self) -> Work:
         try:
-            if self._seen is not _NO_TURN and not self.failed and actors.has_unread_options(self._seat):
+            if self._has_acted and not self.failed and actors.has_unread_options(self._seat):
                 _warn("%s was given options, and '%s' never read seat.options", self.description, self.implementation)
             if isinstance(self._actor, Actor) and (closing := self._actor.close()) is not None:
                 yield from await_if_needed(closing)

@@ -126,6 +126,8 @@ def encode_options(actor: ParticipantParams) -> str:
         if key == "weights" and isinstance(value, str):
             read_reference(value)
             raise InputError(f"the weights of '{actor.name}' are a field of its parameters, and not an option")
+        if difflib.get_close_matches(key, known := [*TIMEOUTS, *["weights"] * is_reference(value)], cutoff=_MISSPELT):
+            raise InputError(f"'{actor.name}' has no option '{key}'; {choose_from(key, known)}")
         if without_secrets({key: value}) != {key: value}:
             raise InputError(f"'{actor.name}' has no option '{key}': it would be recorded, and may be a secret")
     try:
