@@ -100,7 +100,8 @@ async def test_loading_is_not_the_seats_time_holds_up_no_other_trial_and_keeps_i
     skip_time()
     assert (await play(client, quick))[0].end.ok
     with pytest.raises(ty.InputError, match="s@2 is playing"):
-        await client.weights.delete("s", 2)
+        async with ty.embedded() as other:
+            await other.weights.delete("s", 2)
     go_on.set()
     assert (result := await waiting.result()).end.reason == "completed" and result.actors[0].seconds < TIMEOUT
 

@@ -15,7 +15,6 @@ from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.recorder import POLL_INTERVAL, unfinished
 from trialyard.record.codec import for_older_readers
 from trialyard.store.reader import PAGE, PAGE_BYTES
-from trialyard.weights import reference_to
 from trialyard.wire.api import StreamHandler
 from trialyard.wire.channel import Pipe
 from trialyard.wire.security import Security, make_ticket
@@ -260,10 +259,12 @@ class Requests:
 
     async def delete_weights(self, request: pb.WeightsNumbers) -> pb.Deleted:
         numbers = set(request.versions)
-        for trial in self._engine.trials.values():
-            for weights in filter(None, (role.weights for role in trial.lineup.actors)):
-                if weights.name == request.name and weights.version in numbers:
-                    raise InputError(f"{reference_to(weights)} is playing in trial '{trial.id}', which has not ended")
+        references = {f"{request.name}@{number}" for number in numbers}
+        await self._engine.settle_orphans()
+        for page in await self._recorder.read(self._reader.unfinished, pb.TrialFilter()):  # other processes' too
+            for trial in page.trials:
+                for weights in references.intersection(actor.weights for actor in trial.actors):
+                    raise InputError(f"{weights} is playing in trial '{trial.id}', which has not ended")
         await self._engine.weights.delete(request.name, sorted(numbers))
         return pb.Deleted(count=len(numbers))
 
