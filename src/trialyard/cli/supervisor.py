@@ -3,18 +3,21 @@
 import asyncio
 import contextlib
 import os
+import re
 import signal
 import sys
 from dataclasses import dataclass, field
 
 from trialyard.cli.terminal import say, warn
 from trialyard.errors import InputError
+from trialyard.orchestrator.endpoints import OWN_ENDPOINTS
 from trialyard.processes import die_with_parent, how_it_ended
 from trialyard.signals import stop_requests
-from trialyard.wire.transport import LOOPBACK, check_port_free, is_healthy
+from trialyard.wire.transport import LOOPBACK, check_port_free, endpoint_at, why_unhealthy
 
 _START_SECONDS = 300
 _STOP_SECONDS = 8
+_TLS_FAILURE = re.compile(r"(?i)certificate|ssl_|peer name|hostname")
 
 
 @dataclass
@@ -64,6 +67,9 @@ async def supervise_all(services: list[Child], client_module: str | None) -> int
             check_port_free(LOOPBACK, service.port or 0)
         except InputError as error:
             raise InputError(f"{service.label}: {error}") from None
+    # Its command line has named these ports as the application's own.
+    own = [os.environ.get(OWN_ENDPOINTS, ""), *(endpoint_at(LOOPBACK, service.port) for service in services)]
+    os.environ[OWN_ENDPOINTS] = ",".join(filter(None, own))
     started: list[Child] = []
     with stop_requests(last_seconds=3 * _STOP_SECONDS) as (stop, _):
         stopped = asyncio.create_task(stop.wait())
@@ -91,7 +97,10 @@ async def _when_ready(services: list[Child], client_module: str | None, started:
     for service in services:
         try:
             async with asyncio.timeout(_START_SECONDS):
-                while not await is_healthy(f"{LOOPBACK}:{service.port}"):
+                while why := await why_unhealthy(f"{LOOPBACK}:{service.port}"):
+                    if _TLS_FAILURE.search(why):
+                        warn(f"error: TLS to {service.label} failed. Is its certificate for {LOOPBACK}? {why}")
+                        return 2
                     await asyncio.sleep(0.05)
         except TimeoutError:
             warn(f"error: the {service.label} service did not answer on port {service.port} within {_START_SECONDS} s")

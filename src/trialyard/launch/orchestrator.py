@@ -54,7 +54,7 @@ class Orchestrator:
         self._host = host
         self._store = store_path(store)
         self._security = security or Security.from_environment()
-        self._endpoints = Endpoints.load(endpoints)
+        self._endpoints = Endpoints.load(endpoints, self._security)
         self._cogment = Settings()
         self._time_source: Callable[[], float] = time.monotonic  # what deadlines are measured by
 

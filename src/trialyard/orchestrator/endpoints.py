@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from trialyard.spec.section import Section, located
 from trialyard.spec.text import read_text
 from trialyard.wire.security import File, Security, channel_credentials
 
+OWN_ENDPOINTS = "TRIALYARD_OWN_ENDPOINTS"
 _FILES = ("tls_cert", "tls_key", "tls_ca")
 
 
@@ -21,9 +23,21 @@ class Endpoints:
     allowed: list[str] | None = None
     credentials: dict[str, Security] = field(default_factory=dict)
     default: Security = field(default_factory=Security)
+    own: Mapping[str, Security] = field(default_factory=dict)
+    """Those that are given this process's own credentials."""
 
     @classmethod
-    def load(cls, given: File = None) -> Self:
+    def load(cls, given: File = None, security: Security | None = None) -> Self:
+        named = os.environ.get(OWN_ENDPOINTS, "").replace(",", " ").split()
+        for endpoint in named:
+            if not endpoint.startswith(DIALLED) or "*" in endpoint:
+                raise InputError(f"{OWN_ENDPOINTS} lists exact endpoints, as grpc://HOST:PORT, and not '{endpoint}'")
+            check_endpoint(endpoint)
+        own = dict.fromkeys(named, security or Security.from_environment()) if named else {}
+        return replace(cls._read(given), own=own)
+
+    @classmethod
+    def _read(cls, given: File) -> Self:
         if (name := os.environ.get("TRIALYARD_ENDPOINTS") if given is None else given) is None:
             return cls()
         if not str(name).strip():
@@ -65,4 +79,4 @@ class Endpoints:
             )
 
     def security_for(self, endpoint: str) -> Security:
-        return self.credentials.get(endpoint, self.default)
+        return self.credentials.get(endpoint) or self.own.get(endpoint, self.default)

@@ -8,13 +8,14 @@ from functools import partial
 
 from trialyard.core.params import ATTACHED, DIALLED
 from trialyard.core.trial import TrialMachine
-from trialyard.orchestrator.endpoints import Endpoints
+from trialyard.orchestrator.endpoints import OWN_ENDPOINTS, Endpoints
 from trialyard.orchestrator.link import Dialler, ServiceLink
 from trialyard.orchestrator.native_link import SILENT, NativeLink
 from trialyard.orchestrator.recorder import Recorder
 from trialyard.orchestrator.weights import WeightsRegistry
 from trialyard.wire.api import dial_service
 from trialyard.wire.channel import ANOTHER_KIND, Channel, Pipe
+from trialyard.wire.security import NO_TOKEN
 
 log = logging.getLogger(__name__)
 
@@ -95,6 +96,8 @@ class ServiceRegistry:
             for dialler in self._diallers:
                 if why == ANOTHER_KIND:
                     why = await dialler(endpoint, self._receive_other) or why
+            if why == NO_TOKEN:
+                why += f". To send it this process's own, list it in {OWN_ENDPOINTS}"
             if len(self.failures) > 1000:
                 del self.failures[next(iter(self.failures))]
             self.failures[endpoint] = why

@@ -19,6 +19,7 @@ Ticket = tuple[str, str, str]
 """A trial's id, a seat's name, and when the trial started, since an id can be deleted and used again."""
 
 TICKET_REFUSAL = "a ticket lets its holder play one seat, and nothing else"
+NO_TOKEN = "a token is needed"
 _TICKET = "seat."
 _SYSTEM = "system"
 _GUARDS = ("token", "tls_cert", "tls_key", "tls_ca")
@@ -114,7 +115,7 @@ def admit(security: Security, context: Any) -> Ticket | None:
         return None
     if ticket := verified_ticket(security, shown):
         return ticket
-    raise AccessError("the token or ticket is wrong" if shown else "a token is needed")
+    raise AccessError("the token or ticket is wrong" if shown else NO_TOKEN)
 
 
 def verified_ticket(security: Security, shown: str) -> Ticket | None:

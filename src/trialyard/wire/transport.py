@@ -4,13 +4,16 @@ import errno
 import os
 import socket
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import grpc
 
 from trialyard.core.params import check_address
 from trialyard.errors import InputError
+from trialyard.hosts import is_loopback
 from trialyard.limits import PAYLOAD_MIB
+from trialyard.wire.channel import explain
 from trialyard.wire.security import Security, channel_credentials, server_credentials
 
 LOOPBACK = "127.0.0.1"
@@ -52,6 +55,8 @@ def serialise(message: Any) -> bytes:
 def open_channel(address: str, security: Security, *, ping_seconds: int = _PING_SECONDS) -> grpc.aio.Channel:
     check_address(address)
     target, options = f"dns:///{address}", _shared(ping_seconds) + _CHANNEL
+    if security.tls_cert and not security.tls_ca and is_loopback(address.rpartition(":")[0].strip("[]")):
+        security = replace(security, tls_ca=security.tls_cert)  # no public CA signs for loopback
     if credentials := channel_credentials(security):
         return grpc.aio.secure_channel(target, credentials, options)
     return grpc.aio.insecure_channel(target, options)
@@ -104,12 +109,12 @@ async def start_server(
     return server, port
 
 
-async def is_healthy(address: str) -> bool:
+async def why_unhealthy(address: str) -> str | None:
     from grpc_health.v1 import health_pb2, health_pb2_grpc
 
     async with open_channel(address, Security.from_environment()) as channel:
         try:
             reply = await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=2)
-        except grpc.aio.AioRpcError:
-            return False
-    return bool(reply.status == health_pb2.HealthCheckResponse.SERVING)
+        except grpc.aio.AioRpcError as error:
+            return explain(error)
+    return None if reply.status == health_pb2.HealthCheckResponse.SERVING else "it is not serving"

@@ -1,0 +1,54 @@
+"""The application with secrets, restarts and replicas, behind a proxy, and as its compose file runs it."""
+
+import pytest
+import trustme
+from support import ROOT, play
+
+import trialyard as ty
+from trialyard.agents.random_actor import RandomActor
+
+
+def tls(folder, host, *, mutual):
+    authority = trustme.CA()
+    issued = authority.issue_cert(host)
+    files = {"TLS_CERT": issued.cert_chain_pems[0], "TLS_KEY": issued.private_key_pem}
+    files |= {"TLS_CA": authority.cert_pem} if mutual else {}
+    for name, pem in files.items():
+        pem.write_to_path(folder / name)
+    return {f"TRIALYARD_{name}": str(folder / name) for name in files}
+
+
+def supervise(spawn, ports, *options, env=None):
+    modules = {"ORCHESTRATOR": "orchestrator", "ENVIRONMENT": "environment_service", "AGENT": "agent_service"}
+    services = [f"{name.lower()}={module}.main:{ports[name]}" for name, module in modules.items()]
+    return spawn("trialyard", "supervise", *services, *options, env=env)
+
+
+@pytest.mark.parametrize("guard", ["token", "token and TLS", "mutual TLS"])
+def test_the_demo_runs_with_secrets_that_only_variables_give(spawn, ports, tmp_path, guard):
+    env = {"TRIALYARD_TOKEN": "shared-secret"} if "token" in guard else {}
+    env |= tls(tmp_path, "127.0.0.1", mutual="mutual" in guard) if "TLS" in guard else {}
+    demo = (
+        spawn(ROOT / "run.sh", "demo", env=env)
+        if guard == "token"
+        else supervise(spawn, ports, "--then", "client.main", env=env)
+    )
+    status, output = demo.finish()
+    assert (status, "Score after" in output) == (0, True), output
+
+
+def test_a_certificate_for_another_host_is_named_at_once(spawn, ports, tmp_path):
+    status, output = supervise(spawn, ports, env=tls(tmp_path, "elsewhere.example", mutual=True)).finish()
+    assert (status, "Is its certificate for 127.0.0.1?" in output) == (2, True), output
+
+
+async def test_a_process_sends_its_own_token_only_to_the_endpoints_that_are_named(monkeypatch):
+    monkeypatch.setenv("TRIALYARD_TOKEN", "shared-secret")
+    async with (
+        ty.Service(actors={"a": RandomActor}, port=0) as own,
+        ty.Service(actors={"a": RandomActor}, port=0) as other,
+    ):
+        monkeypatch.setenv("TRIALYARD_OWN_ENDPOINTS", own.endpoint)
+        async with ty.embedded() as client:
+            ends = [(await play(client, ty.game("tictactoe").with_actors(one.endpoint)))[0].end for one in (own, other)]
+    assert ends[0].ok and "a token is needed. To send it this process's own" in ends[1].detail
