@@ -1,8 +1,12 @@
 """The application with secrets, restarts and replicas, behind a proxy, and as its compose file runs it."""
 
+import os
+import signal
+from pathlib import Path
+
 import pytest
 import trustme
-from support import ROOT, play
+from support import ROOT, play, trialyard
 
 import trialyard as ty
 from trialyard.agents.random_actor import RandomActor
@@ -52,3 +56,19 @@ async def test_a_process_sends_its_own_token_only_to_the_endpoints_that_are_name
         async with ty.embedded() as client:
             ends = [(await play(client, ty.game("tictactoe").with_actors(one.endpoint)))[0].end for one in (own, other)]
     assert ends[0].ok and "a token is needed. To send it this process's own" in ends[1].detail
+
+
+def children_of(process, word):
+    children = Path(f"/proc/{process.popen.pid}/task/{process.popen.pid}/children").read_text().split()
+    return [int(pid) for pid in children if word in Path(f"/proc/{pid}/cmdline").read_text()]
+
+
+def test_a_service_that_dies_is_started_again_with_back_off(spawn, ports):
+    (supervisor := supervise(spawn, ports, "--restart")).wait_for("Services ready")
+    for pause in ("0.5", "1"):
+        os.kill(*children_of(supervisor, "agent_service"), signal.SIGKILL)
+        supervisor.wait_for(f"agent was killed by SIGKILL. Starting it again in {pause} s")
+        supervisor.wait_for("Serving random")
+    assert "completed" in trialyard("run", "trial.yaml", "--orchestrator", f"127.0.0.1:{ports['ORCHESTRATOR']}").stdout
+    supervisor.popen.terminate()
+    assert supervisor.finish()[0] == 0

@@ -12,16 +12,18 @@ from trialyard.errors import InputError
 @click.option(
     "--then", "client", metavar="MODULE", help="Run this module once the services are ready, and stop after it."
 )
-def supervise(services: tuple[str, ...], client: str | None) -> None:
+@click.option("--restart", is_flag=True, help="Start a service again when it dies, after a pause that grows.")
+def supervise(services: tuple[str, ...], client: str | None, restart: bool) -> None:
     """Run Python modules as services, with labelled logs, until Ctrl-C or until one dies."""
     import asyncio
     import re
 
-    from trialyard.cli.supervisor import Child, supervise_all
+    from trialyard.cli.child import Child, module_command
+    from trialyard.cli.supervisor import supervise_all
 
-    children = []
+    children = {}
     for service in services:
         if not (found := re.fullmatch(r"([^=]+)=([\w.]+):(\d+)", service)):
             raise InputError(f"cannot read '{service}': write LABEL=MODULE:PORT, with a number for the port")
-        children.append(Child(found[1], found[2], int(found[3])))
+        children[Child(found[1], module_command(found[2]), restarts=restart)] = int(found[3])
     sys.exit(asyncio.run(supervise_all(children, client)))
