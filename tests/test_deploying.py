@@ -1,12 +1,13 @@
 """The application with secrets, restarts and replicas, behind a proxy, and as its compose file runs it."""
 
+import asyncio
 import os
 import signal
 from pathlib import Path
 
 import pytest
 import trustme
-from support import ROOT, play, trialyard
+from support import ROOT, play, trialyard, until
 
 import trialyard as ty
 from trialyard.agents.random_actor import RandomActor
@@ -72,3 +73,24 @@ def test_a_service_that_dies_is_started_again_with_back_off(spawn, ports):
     assert "completed" in trialyard("run", "trial.yaml", "--orchestrator", f"127.0.0.1:{ports['ORCHESTRATOR']}").stdout
     supervisor.popen.terminate()
     assert supervisor.finish()[0] == 0
+
+
+async def test_replicas_dial_in_share_the_trials_and_are_started_again(orchestrator, remote, spawn):
+    command = "serve", "--orchestrator", orchestrator.address, "--workers", 2, "--actor"
+    replicas = spawn("trialyard", *command, "mine=test_workers:Tells", "--name", "r")
+
+    async def are_there():
+        return {one.name for one in await remote.services()} == {"r/1", "r/2"}
+
+    await until(are_there, 60)
+    trials = ty.game("text_games:Sticks").with_actors("service:mine").series(8)
+    pids = {int(pid) async for one in remote.run(trials) for pid in one.actors[0].usage}
+    assert len(pids) == 2
+    os.kill(pids.pop(), signal.SIGKILL)
+    await asyncio.to_thread(replicas.wait_for, "Starting it again")
+    await asyncio.to_thread(replicas.wait_for, "Serving")
+    await until(are_there)
+    replicas.popen.terminate()
+    assert (await asyncio.to_thread(replicas.finish))[0] == 0 and not Path(f"/proc/{pids.pop()}").exists()
+    refused = await asyncio.to_thread(trialyard, *command, "nowhere:Agent", status=2)
+    assert refused.stdout.count("cannot import 'nowhere'") == 1

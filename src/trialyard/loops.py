@@ -94,6 +94,10 @@ class Supervised:
             self._start(error)
 
 
+async def first_of(*futures: asyncio.Future[Any]) -> None:
+    await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
+
+
 def run_server(main: Coroutine[Any, Any, Result]) -> Result:
     """Like asyncio.run, for a process whose job this is."""
     young, *older = before = gc.get_threshold()

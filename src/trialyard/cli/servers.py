@@ -1,6 +1,7 @@
 """`trialyard orchestrator`, `trialyard serve` and `trialyard services`."""
 
 import dataclasses
+import sys
 from typing import Any
 
 import click
@@ -48,8 +49,14 @@ def orchestrator(**settings: Any) -> None:
 @options.server
 @click.option("--orchestrator", metavar="HOST:PORT", help="Dial in to this orchestrator. No port need be open.")
 @click.option("--name", help="What `trialyard services` calls it.")
+@options.workers("Run N replicas that dial in, and start one again if it dies.")
 def serve(
-    target: str | None, actors: tuple[str, ...], environments: tuple[str, ...], config: tuple[str, ...], **place: Any
+    target: str | None,
+    actors: tuple[str, ...],
+    environments: tuple[str, ...],
+    config: tuple[str, ...],
+    workers: int | str | None,
+    **place: Any,
 ) -> None:
     """Serve actors and environments until Ctrl-C.
 
@@ -62,7 +69,23 @@ def serve(
 
     if place["port"] is None and place["orchestrator"] is None:
         raise InputError("give --port to listen, --orchestrator to dial in, or both")
+    if workers not in (None, 1):
+        flags = {"actor": actors, "environment": environments, "config": config}
+        _serve_replicas(target, flags, workers, place)
     run_service(build_service(target, environments, actors, parse_pairs(list(config)), **place))
+
+
+def _serve_replicas(target: str | None, flags: dict[str, tuple[str, ...]], workers: Any, place: dict[str, Any]) -> None:
+    import asyncio
+
+    from trialyard.cli.replicas import run_replicas
+    from trialyard.workers.source import worker_count
+
+    if place["port"] is not None:
+        raise InputError("replicas cannot share a port: give --orchestrator alone, and they dial in")
+    arguments = [f"--{flag}={value}" for flag, values in flags.items() for value in values]
+    arguments += [f"--orchestrator={place['orchestrator']}", *(["--", target] if target else [])]
+    sys.exit(asyncio.run(run_replicas(arguments, place["name"], worker_count(workers))))
 
 
 @click.command()

@@ -9,11 +9,11 @@ import socket
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack
-from typing import Any, Self
+from typing import Self
 
 from trialyard import pb
 from trialyard.errors import AccessError, InputError, UnreachableError, describe
-from trialyard.loops import Supervised
+from trialyard.loops import Supervised, first_of
 from trialyard.service.implementation import Factory, Implementation
 from trialyard.service.session import ServiceContext, Session
 from trialyard.service.text_game import is_text_game, spec_of_game
@@ -164,9 +164,9 @@ class ServiceRunner:
         opened: asyncio.Future[Session] = asyncio.get_running_loop().create_future()
         task = asyncio.create_task(api.attach(lambda channel: self.serve_stream(channel, opened, api)))
         self._attachments = [*(other for other in self._attachments if not other.done()), task]
-        await _first_of(opened, task)
+        await first_of(opened, task)
         if opened.done():
-            await _first_of(opened.result().endpoint, task)
+            await first_of(opened.result().endpoint, task)
             if opened.result().endpoint.done():
                 return opened.result().endpoint.result(), task
         raise UnreachableError(task.result())
@@ -239,10 +239,6 @@ class ServiceRunner:
                 closed.cancel()
                 return
             await asyncio.wait([closed], timeout=0.05)
-
-
-async def _first_of(*futures: asyncio.Future[Any]) -> None:
-    await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
 
 
 def _own_spec(environment: Factory) -> CompiledSpec:
