@@ -1,6 +1,7 @@
 """The application with secrets, restarts and replicas, behind a proxy, and as its compose file runs it."""
 
 import asyncio
+import contextlib
 import os
 import signal
 from pathlib import Path
@@ -11,6 +12,7 @@ from support import ROOT, play, trialyard, until
 
 import trialyard as ty
 from trialyard.agents.random_actor import RandomActor
+from trialyard.wire.transport import proxy_option
 
 
 def tls(folder, host, *, mutual):
@@ -94,3 +96,31 @@ async def test_replicas_dial_in_share_the_trials_and_are_started_again(orchestra
     assert (await asyncio.to_thread(replicas.finish))[0] == 0 and not Path(f"/proc/{pids.pop()}").exists()
     refused = await asyncio.to_thread(trialyard, *command, "nowhere:Agent", status=2)
     assert refused.stdout.count("cannot import 'nowhere'") == 1
+
+
+async def test_a_service_behind_a_proxy_dials_out_and_loopback_bypasses_it(orchestrator, monkeypatch):
+    asked = []
+
+    async def copy(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+            while data := await reader.read(2**16):
+                writer.write(data)
+
+    async def tunnel(reader, writer):
+        asked.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        far = await asyncio.open_connection("127.0.0.1", orchestrator.port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(copy(reader, far[1]), copy(far[0], writer))
+
+    async with await asyncio.start_server(tunnel, "127.0.0.1", 0) as proxy:
+        for name in ("grpc_proxy", "https_proxy", "http_proxy", "no_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("HTTPS_PROXY", f"http://me:secret@127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        monkeypatch.setenv("NO_PROXY", "10.0.0.0/8, .inside.invalid")
+        async with (
+            ty.Service(actors={"far": RandomActor}, orchestrator="trials.invalid:9000"),
+            ty.connect(orchestrator.address) as client,
+        ):
+            assert (await play(client, ty.game("tictactoe").with_actors("service:far")))[0].end.ok
+    assert len(asked) == 1 and asked[0].startswith("CONNECT trials.invalid:9000") and "Basic bWU6c2VjcmV0" in asked[0]
+    assert {proxy_option(one)[1] for one in ("10.1.2.3:1", "a.inside.invalid:1", "localhost:1", "[::1]:1")} == {0}

@@ -28,7 +28,7 @@ from support import (
 )
 
 import trialyard as ty
-from trialyard.wire.transport import is_healthy
+from trialyard.wire.transport import why_unhealthy
 
 
 async def test_actors_join_open_seats_by_name_or_class(orchestrator, remote):
@@ -115,7 +115,7 @@ async def test_every_server_has_health_checks_and_reflection_and_ignores_proxies
 
     async with ty.Service(actors={"one": One}, port=0) as service:
         for address, name in ((orchestrator.address, "Orchestrator"), (f"127.0.0.1:{service.port}", "Service")):
-            assert await is_healthy(address)
+            assert not await why_unhealthy(address)
             assert f"trialyard.v1.{name}" in await asyncio.to_thread(reflect, address)
         with pytest.raises(ty.InputError, match="already in use"):
             await ty.Service(actors={"one": One}, port=service.port).__aenter__()

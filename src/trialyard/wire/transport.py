@@ -1,6 +1,8 @@
 """gRPC channels and servers, with the settings that both ends must share."""
 
+import contextlib
 import errno
+import ipaddress
 import os
 import socket
 from collections.abc import Mapping, Sequence
@@ -33,8 +35,6 @@ _SERVER = [
     ("grpc.http2.max_ping_strikes", 0),
 ]
 _CHANNEL = [
-    # http_proxy would capture even loopback connections.
-    ("grpc.enable_http_proxy", 0),
     # A new channel must not inherit an old one's back-off, which grows to two minutes by default.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -54,12 +54,43 @@ def serialise(message: Any) -> bytes:
 
 def open_channel(address: str, security: Security, *, ping_seconds: int = _PING_SECONDS) -> grpc.aio.Channel:
     check_address(address)
-    target, options = f"dns:///{address}", _shared(ping_seconds) + _CHANNEL
-    if security.tls_cert and not security.tls_ca and is_loopback(address.rpartition(":")[0].strip("[]")):
+    target, options = f"dns:///{address}", [*_shared(ping_seconds), *_CHANNEL, proxy_option(address)]
+    if security.tls_cert and not security.tls_ca and _is_local(address):
         security = replace(security, tls_ca=security.tls_cert)  # no public CA signs for loopback
     if credentials := channel_credentials(security):
         return grpc.aio.secure_channel(target, credentials, options)
     return grpc.aio.insecure_channel(target, options)
+
+
+def proxy_option(address: str) -> tuple[str, int | str]:
+    """gRPC would send even loopback through a proxy, and reads only the variables in lower case."""
+    proxy = next(filter(None, map(_variable, ("grpc_proxy", "https_proxy", "http_proxy"))), "")
+    if not proxy or _is_local(address) or _is_listed(address, _variable("no_grpc_proxy") or _variable("no_proxy")):
+        return "grpc.enable_http_proxy", 0
+    return "grpc.http_proxy", proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, os.environ.get(name.upper(), ""))
+
+
+def _is_listed(address: str, no_proxy: str) -> bool:
+    """By name, or in a network such as 10.0.0.0/8."""
+    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+    for entry in no_proxy.split(","):
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address(_host_of(address)) in ipaddress.ip_network(entry.strip(), strict=False):
+                return True
+    return bool(proxy_bypass_environment(address, {"no": no_proxy}))
+
+
+def _host_of(address: str) -> str:
+    return address.rpartition(":")[0].strip("[]")
+
+
+def _is_local(address: str) -> bool:
+    return is_loopback(host := _host_of(address)) or host in ("0.0.0.0", "::")
 
 
 def join_address(host: str, port: int) -> str:
