@@ -19,16 +19,16 @@ actor_classes:
 # The parameters: who plays, and where they run.
 trial_params:
   environment:
-    endpoint: grpc://127.0.0.1:${ENVIRONMENT_PORT:-9001}
+    endpoint: grpc://${ENVIRONMENT_HOST:-127.0.0.1}:${ENVIRONMENT_PORT:-9001}
     implementation: rps
     config:
       target_score: 3
   actors:
     - name: player_1
       actor_class: player
-      endpoint: grpc://127.0.0.1:${AGENT_PORT:-9002}
+      endpoint: grpc://${AGENT_HOST:-127.0.0.1}:${AGENT_PORT:-9002}
       implementation: random
     - name: player_2
       actor_class: player
-      endpoint: grpc://127.0.0.1:${AGENT_PORT:-9002}
+      endpoint: grpc://${AGENT_HOST:-127.0.0.1}:${AGENT_PORT:-9002}
       implementation: heuristic

@@ -32,4 +32,5 @@ class Heuristic(ty.Actor):
 
 
 if __name__ == "__main__":
-    ty.serve(spec, actors={"random": Random, "heuristic": Heuristic}, port=int(os.environ.get("AGENT_PORT") or 9002))
+    host, port = os.environ.get("LISTEN_HOST") or "127.0.0.1", int(os.environ.get("AGENT_PORT") or 9002)
+    ty.serve(spec, actors={"random": Random, "heuristic": Heuristic}, host=host, port=port)

@@ -14,7 +14,8 @@ SECONDS = 3
 async def main() -> None:
     print("Client starting...", flush=True)
     params = ty.TrialParams.load(Path(__file__).parent.parent / "trial.yaml")
-    async with ty.connect(f"127.0.0.1:{os.environ.get('ORCHESTRATOR_PORT') or 9000}") as client:
+    host, port = os.environ.get("ORCHESTRATOR_HOST") or "127.0.0.1", os.environ.get("ORCHESTRATOR_PORT") or 9000
+    async with ty.connect(f"{host}:{port}") as client:
         trial = await client.start(params.with_config(target_score=0))  # 0: play until terminated
         print(f"Trial '{trial.id}' started", flush=True)
         try:

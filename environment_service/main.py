@@ -63,4 +63,5 @@ class RockPaperScissors(ty.Environment):
 
 
 if __name__ == "__main__":
-    ty.serve(spec, environments={"rps": RockPaperScissors}, port=int(os.environ.get("ENVIRONMENT_PORT") or 9001))
+    host, port = os.environ.get("LISTEN_HOST") or "127.0.0.1", int(os.environ.get("ENVIRONMENT_PORT") or 9001)
+    ty.serve(spec, environments={"rps": RockPaperScissors}, host=host, port=port)

@@ -1,6 +1,8 @@
 import compileall
 import os
+import shutil
 import signal
+import subprocess
 import sys
 import tarfile
 from contextlib import closing
@@ -100,6 +102,22 @@ def need():
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
     return check
+
+
+@pytest.fixture
+def isolated(need):
+    """Runs a script where there is no network. With its own process namespace, what it leaves behind dies with it."""
+    unshare = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    works = shutil.which("unshare") and shutil.which("ip") and not subprocess.run([*unshare, "true"]).returncode
+    need(works, "unshare and ip, for a network namespace")
+
+    def run(script, *arguments):
+        command = [*unshare, sys.executable, ROOT / "tests" / script, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=350)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run
 
 
 @pytest.fixture(scope="session")

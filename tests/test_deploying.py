@@ -124,3 +124,15 @@ async def test_a_service_behind_a_proxy_dials_out_and_loopback_bypasses_it(orche
             assert (await play(client, ty.game("tictactoe").with_actors("service:far")))[0].end.ok
     assert len(asked) == 1 and asked[0].startswith("CONNECT trials.invalid:9000") and "Basic bWU6c2VjcmV0" in asked[0]
     assert {proxy_option(one)[1] for one in ("10.1.2.3:1", "a.inside.invalid:1", "localhost:1", "[::1]:1")} == {0}
+
+
+@pytest.mark.slow
+def test_the_compose_files_commands_run_in_network_namespaces(isolated, tmp_path):
+    trialyard("init", app := tmp_path / "app")
+    with (app / "requirements.txt").open("a") as requirements:
+        print("numpy", file=requirements)
+    trialyard("init", app, "--compose")
+    wheel, own = (app / "requirements.txt").read_text().split()
+    assert (own, wheel.endswith("[web]"), (app / wheel.removesuffix("[web]")).is_file()) == ("numpy", True, True)
+    assert "has a Dockerfile already" in trialyard("init", app, "--compose", status=2).stderr
+    isolated("compose_scenario.py", app)

@@ -1,10 +1,7 @@
 import asyncio
 import json
 import os
-import shutil
 import signal
-import subprocess
-import sys
 from collections import Counter
 
 import pytest
@@ -223,24 +220,12 @@ def test_changed_settings_under_the_same_name_are_refused(change, cause):
 
 @pytest.mark.timeout(400)
 @pytest.mark.slow
-def test_a_run_on_two_ray_nodes_of_which_one_is_killed_equals_a_local_one(need, tmp_path):
-    # Ray probes outside addresses, so it runs where there is nothing but loopback. With its own process
-    # namespace, whatever it leaves behind dies with the script.
-    isolated = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    works = shutil.which("unshare") and shutil.which("ip") and not subprocess.run([*isolated, "true"]).returncode
-    need(works, "unshare and ip, for a network namespace")
+def test_a_run_on_two_ray_nodes_of_which_one_is_killed_equals_a_local_one(isolated, tmp_path):
     agents = "--actor", "policies:Slow?pause=0.04", "--actor", "random"
     same = ["eval", "text_games:Sticks", *agents, "--trials", "300", "--name", "r", "--json"]
-    arguments = [*same, "--concurrency", "4"]
-    done = subprocess.run(
-        [*isolated, sys.executable, ROOT / "tests/ray_scenario.py", *arguments],
-        capture_output=True,
-        text=True,
-        timeout=350,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+    report = isolated("ray_scenario.py", *same, "--concurrency", 4)  # Ray probes outside addresses
     (local,) = json_lines(trialyard(*same, "--workers", 2, "--store", tmp_path / "local.db"))
-    assert comparable(json.loads(done.stdout)) == comparable(local)
+    assert comparable(json.loads(report)) == comparable(local)
     with ty.embedded() as home, ty.embedded(store=tmp_path / "local.db") as other:
         ids = sorted(trial.id for trial in home.list(properties={"run": "r"}))
         assert ids == sorted(trial.id for trial in other.list()) and len(ids) == 300

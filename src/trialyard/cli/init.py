@@ -1,5 +1,6 @@
 """`trialyard init`: a copy of the application that runs wherever this Trialyard came from."""
 
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -22,6 +23,7 @@ _APPLICATION = [
     "tests/test_application.py",
 ]
 _MINIMAL = ["game.py", "game.proto", "trial.yaml"]
+_COMPOSE = ["Dockerfile", "compose.yaml"]
 _README = """\
 # A Trialyard application
 
@@ -39,11 +41,18 @@ Add your own dependencies to `requirements.txt`.
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @click.option("--minimal", is_flag=True, help="Write only one Python file, one .proto and one trial file.")
-def init(folder: Path, minimal: bool) -> None:
+@click.option(
+    "--compose", is_flag=True, help="Add a Dockerfile and a compose file, also to an application that is there."
+)
+def init(folder: Path, minimal: bool, compose: bool) -> None:
     """Write a working rock-paper-scissors application to DIR, to change into your own."""
     is_installed = (_PACKAGE / "application").is_dir()
     source = _PACKAGE / "application" if is_installed else _PACKAGE.parent.parent
+    if compose and minimal:
+        raise click.UsageError("--compose is for the application with services, and --minimal has none")
     try:
+        if compose and (folder / "run.sh").is_file():
+            return _add_compose(folder)
         if folder.exists() and any(entry.name not in (".git", ".venv") for entry in folder.iterdir()):
             raise InputError(f"{folder} is not empty, and nothing in it was changed")
         if minimal:
@@ -61,9 +70,36 @@ def init(folder: Path, minimal: bool) -> None:
         (folder / "pytest.ini").write_text("[pytest]\npythonpath = .\ntestpaths = tests\n")
         (folder / ".gitignore").write_text(".venv/\n.trialyard/\n__pycache__/\n*_pb2.py\n*_pb2.pyi\n")
         (folder / "README.md").write_text(_README)
+        if compose:
+            return _add_compose(folder)
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
     return say(f"Wrote the application to {folder}. Try it:\n\n  cd {shlex.quote(str(folder))} && ./run.sh demo")
+
+
+def _add_compose(folder: Path) -> None:
+    from trialyard.spec.text import read_text
+
+    if taken := [name for name in (*_COMPOSE, ".dockerignore") if (folder / name).exists()]:
+        raise InputError(f"{folder} has a {taken[0]} already, and nothing in it was changed")
+    if "ENVIRONMENT_HOST" not in read_text(folder / "trial.yaml"):
+        raise InputError(
+            f"the application in {folder} listens only on loopback, and nothing in it was changed. Take the variables "
+            "LISTEN_HOST, ORCHESTRATOR_HOST, ENVIRONMENT_HOST and AGENT_HOST over from a new one, and try again"
+        )
+    # An image is built from this folder alone, so it cannot install from a checkout elsewhere.
+    wheel = next((one.name for one in folder.glob("vendor/trialyard-*.whl")), None) or _vendor(folder / "vendor")
+    lines = read_text(folder / "requirements.txt").splitlines()
+    others = [
+        line for line in lines if not line.startswith((f"-e {_PACKAGE.parent.parent.as_uri()}", f"./vendor/{wheel}"))
+    ]
+    extras = {"web", *(one for line in lines if line not in others for one in re.findall(r"[\[,]\s*([\w-]+)", line))}
+    (folder / "requirements.txt").write_text("\n".join([f"./vendor/{wheel}[{','.join(sorted(extras))}]", *others, ""]))
+    for name in _COMPOSE:
+        shutil.copyfile(Path(__file__).with_name("compose") / name, folder / name)
+    (folder / ".dockerignore").write_text(".venv\n.trialyard\n.git\n.env\n**/*.pem\n**/*.key\n**/__pycache__\n")
+    start = "export TRIALYARD_TOKEN=$(openssl rand -hex 32) && docker compose up --build"
+    say(f"Wrote the application's compose file to {folder}. Try it:\n\n  cd {shlex.quote(str(folder))} && {start}")
 
 
 def _vendor(folder: Path) -> str:
@@ -74,7 +110,7 @@ def _vendor(folder: Path) -> str:
     installed = distribution("trialyard")
     name = f"trialyard-{installed.version}-py3-none-any.whl"
     metadata = f"trialyard-{installed.version}.dist-info"
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     with zipfile.ZipFile(folder / name, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as wheel:
         for path in sorted(_PACKAGE.rglob("*")):
             if path.is_file() and "__pycache__" not in path.parts:

@@ -64,6 +64,7 @@ for command in (
     servers.orchestrator,
     servers.serve,
     servers.services,
+    servers.health,
     join.join,
     check.check,
     cogment.cogment,

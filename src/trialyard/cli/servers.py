@@ -8,7 +8,7 @@ import click
 
 from trialyard.cli import options
 from trialyard.cli.terminal import say, say_json, table
-from trialyard.errors import InputError
+from trialyard.errors import InputError, UnreachableError
 
 _PORT = click.IntRange(0, 65535)
 
@@ -110,3 +110,16 @@ def services(orchestrator: str, as_json: bool) -> None:
         for s in found
     ]
     say(table(["service", "environments", "actors", "load", "state"], rows) if rows else "No services are connected.")
+
+
+@click.command()
+@click.argument("address", metavar="HOST:PORT")
+@options.security
+def health(address: str) -> None:
+    """Exit with 0 if an orchestrator or a service answers there, and else with 1."""
+    import asyncio
+
+    from trialyard.wire.transport import why_unhealthy
+
+    if why := asyncio.run(why_unhealthy(address.removeprefix("grpc://"))):
+        raise UnreachableError(f"{address} is not healthy: {why}")
