@@ -21,6 +21,7 @@ from support import ROOT, RPS_HERE, json_lines, trialyard
 import trialyard as ty
 from trialyard.cli.main import main
 from trialyard.launch.resolve import _option_names
+from trialyard.spec.fields import is_repeated
 from trialyard.store.schema import FORMAT_VERSION
 from trialyard.v1 import orchestrator_pb2, service_pb2, spec_pb2, trial_pb2
 
@@ -123,7 +124,7 @@ def wire():
     def of_message(message):
         for f in message.fields:
             kind = (f.message_type or f.enum_type).full_name if f.message_type or f.enum_type else f"type {f.type}"
-            label = "repeated " if f.is_repeated else f"in {f.containing_oneof.name} " if f.containing_oneof else ""
+            label = "repeated " if is_repeated(f) else f"in {f.containing_oneof.name} " if f.containing_oneof else ""
             yield f"{f.full_name} = {f.number} {label}{kind}"
         yield from (line for nested in message.nested_types for line in of_message(nested))
         yield from (line for nested in message.enum_types for line in of_enum(nested))

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from trialyard.errors import InputError
+from trialyard.spec.fields import is_repeated
 from trialyard.spec.json_space import JsonSpace, TextSpace
 from trialyard.spec.space import BytesSpace, MessageSpace
 from trialyard.spec.to_json import is_map, is_well_known, to_json, unknown_enum_numbers
@@ -95,7 +96,7 @@ def _message(descriptor: Any, within: tuple[str, ...]) -> Field:
 
 def _getter(field: Any) -> Any:
     name = field.name
-    if field.enum_type and field.enum_type.is_closed and field.is_repeated:
+    if field.enum_type and field.enum_type.is_closed and is_repeated(field):
         return lambda message: [*getattr(message, name), *unknown_enum_numbers(message).get(name, ())]
     if field.enum_type and field.enum_type.is_closed and field.has_presence:
         return lambda message: (
@@ -111,7 +112,7 @@ def _field(field: Any, within: tuple[str, ...]) -> Field:
         (key, _), (value, fit_value) = (_single(part, within) for part in field.message_type.fields)
         return pa.map_(key, value), lambda mapping: [(name, fit_value(mapping[name])) for name in sorted(mapping)]
     kind, fit = _single(field, within)
-    return (pa.list_(kind), lambda items: list(map(fit, items))) if field.is_repeated else (kind, fit)
+    return (pa.list_(kind), lambda items: list(map(fit, items))) if is_repeated(field) else (kind, fit)
 
 
 def _single(field: Any, within: tuple[str, ...]) -> Field:

@@ -4,6 +4,8 @@ from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
 
+from trialyard.spec.fields import is_repeated
+
 _TYPE_NAMES = {getattr(FieldDescriptor, n): n[5:].lower() for n in dir(FieldDescriptor) if n.startswith("TYPE_")}
 
 
@@ -33,4 +35,4 @@ def _declaration(field: Any) -> str:
     if field.enum_type:
         values = sorted((value.number, value.name) for value in field.enum_type.values)
         kind = f"{field.enum_type.full_name} ({', '.join(f'{name} = {number}' for number, name in values)})"
-    return f"'{'repeated ' if field.is_repeated else ''}{kind} {field.name}'"
+    return f"'{'repeated ' if is_repeated(field) else ''}{kind} {field.name}'"

@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 
 from trialyard.errors import choose_from
 from trialyard.spec.document import mistake, plain
+from trialyard.spec.fields import is_repeated
 from trialyard.spec.to_json import is_map, is_well_known
 
 FLOATS = (FieldDescriptor.CPPTYPE_FLOAT, FieldDescriptor.CPPTYPE_DOUBLE)
@@ -90,7 +91,7 @@ def _set(message: Message, field: Any, value: Any) -> None:
                 fill(target[_scalar(key_field, key)], member)
             else:
                 target[_scalar(key_field, key)] = _scalar(value_field, member)
-    elif field.is_repeated:
+    elif is_repeated(field):
         if not isinstance(value, list | tuple):
             raise mistake(value, f"{field.name} is a list, not {_quote(value)}")
         del target[:]

@@ -9,6 +9,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from trialyard import pb
+from trialyard.spec.fields import is_repeated
 from trialyard.spec.messages import FLOATS
 from trialyard.spec.to_json import is_map, is_well_known
 
@@ -29,7 +30,7 @@ def fill_at_random(message: Message, rng: random.Random, bounds: Mapping[str, pb
             continue
         target = getattr(message, field.name)
         bound = bounds.get(field.full_name, _NONE)
-        count = 1 if not field.is_repeated else bound.length if bound.HasField("length") else rng.randint(0, 3)
+        count = 1 if not is_repeated(field) else bound.length if bound.HasField("length") else rng.randint(0, 3)
         for _ in range(count):
             if is_map(field):
                 key, value = field.message_type.fields
@@ -38,8 +39,8 @@ def fill_at_random(message: Message, rng: random.Random, bounds: Mapping[str, pb
                 else:
                     target[_scalar(key, rng)] = _scalar(value, rng)
             elif field.message_type:
-                fill_at_random(target.add() if field.is_repeated else target, rng, bounds, depth + 1)
-            elif field.is_repeated:
+                fill_at_random(target.add() if is_repeated(field) else target, rng, bounds, depth + 1)
+            elif is_repeated(field):
                 target.append(_scalar(field, rng, bound))
             else:
                 setattr(message, field.name, _scalar(field, rng, bound))

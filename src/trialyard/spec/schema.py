@@ -7,6 +7,7 @@ from typing import Any
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from trialyard import pb
+from trialyard.spec.fields import is_repeated, is_required
 from trialyard.spec.messages import FLOATS
 from trialyard.spec.to_json import is_map, is_well_known
 
@@ -56,7 +57,7 @@ def message_schema(descriptor: Any, notes: Notes, within: tuple[str, ...] = ()) 
     schema = {
         "type": "object",
         "properties": {field.name: _field_schema(field, notes, within) for field in descriptor.fields},
-        "required": [field.name for field in descriptor.fields if _is_required(field)],
+        "required": [field.name for field in descriptor.fields if _must_be_given(field)],
         "additionalProperties": False,
     }
     if descriptor.fields and all(f.containing_oneof and len(f.containing_oneof.fields) > 1 for f in descriptor.fields):
@@ -64,10 +65,10 @@ def message_schema(descriptor: Any, notes: Notes, within: tuple[str, ...] = ()) 
     return _described(schema, remarks)
 
 
-def _is_required(field: Any) -> bool:
+def _must_be_given(field: Any) -> bool:
     """Unless it is marked as one that may be missing. In proto2 and editions, presence alone is no such mark."""
-    may_be_missing = field.containing_oneof or field.message_type or field.is_repeated or field.has_default_value
-    return bool(field.is_required or not may_be_missing)
+    may_be_missing = field.containing_oneof or field.message_type or is_repeated(field) or field.has_default_value
+    return bool(is_required(field) or not may_be_missing)
 
 
 def _field_schema(field: Any, notes: Notes, within: tuple[str, ...]) -> Schema:
@@ -77,13 +78,13 @@ def _field_schema(field: Any, notes: Notes, within: tuple[str, ...]) -> Schema:
             "type": "object",
             "additionalProperties": _type_schema(field.message_type.fields[1], notes, within),
         }
-    elif field.is_repeated:
+    elif is_repeated(field):
         schema = {"type": "array", "items": _type_schema(field, notes, within)}
         if (bound := notes.bounds.get(field.full_name)) and bound.HasField("length"):
             schema["minItems"] = schema["maxItems"] = bound.length
     else:
         schema = _type_schema(field, notes, within)
-        if field.has_presence and _is_required(field) and not field.is_required:
+        if field.has_presence and _must_be_given(field) and not is_required(field):
             schema["nullable"] = True  # an explicit null leaves it unset
     return _described(schema, [notes.comments.get(field.full_name, ""), schema.get("description", "")])
 

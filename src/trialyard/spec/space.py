@@ -14,6 +14,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from trialyard.errors import ContractError, InputError
 from trialyard.spec import messages
 from trialyard.spec.document import parse
+from trialyard.spec.fields import is_repeated
 from trialyard.spec.sampling import fill_at_random
 from trialyard.spec.schema import Notes, Schema, message_schema
 from trialyard.spec.to_json import is_map, to_json, unknown_enum_numbers
@@ -215,7 +216,7 @@ def _check_known(message: Message, named_enums: bool) -> None:
         raise ContractError(f"{message.DESCRIPTOR.full_name} has no such field {unknown[0].field_number}")
     field: Any
     for field, value in message.ListFields():
-        typed, members = field, value if field.is_repeated else [value]
+        typed, members = field, value if is_repeated(field) else [value]
         if is_map(field):
             typed, members = field.message_type.fields[1], value.values()
         for member in members if typed.message_type or (named_enums and typed.enum_type) else ():

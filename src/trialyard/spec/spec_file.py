@@ -10,6 +10,7 @@ from trialyard import pb
 from trialyard.core.params import check_name
 from trialyard.errors import InputError, choose_from
 from trialyard.spec.document import Text, mistake, parse
+from trialyard.spec.fields import is_repeated
 from trialyard.spec.messages import read_number
 from trialyard.spec.protos import compile_protos
 from trialyard.spec.section import Section, located
@@ -108,7 +109,7 @@ def _read_bounds(name: str, section: Section, spec: pb.Spec) -> pb.Bounds:
     if bounds.HasField("max") and bounds.HasField("min") and bounds.max < bounds.min:
         raise mistake(name, "max is below min")
     if length := section.text("length", ""):
-        if not field.is_repeated:
+        if not is_repeated(field):
             raise mistake(name, f"{name} is not repeated, so it has no length")
         if length[0].isalpha():
             bounds.length_from = field_of(spec.environment_config_type, length).name

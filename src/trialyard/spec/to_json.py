@@ -10,6 +10,8 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from trialyard.spec.fields import is_repeated
+
 _LONG_INTEGERS = (FieldDescriptor.CPPTYPE_INT64, FieldDescriptor.CPPTYPE_UINT64)
 _VARINT = 0
 
@@ -40,7 +42,7 @@ def to_json(message: Any, *, plain_integers: bool = False) -> Any:
             data[name] = {
                 key: _value(field.message_type.fields[1], pairs[key], plain_integers) for key in sorted(pairs)
             }
-        elif field.is_repeated:
+        elif is_repeated(field):
             data[name] = [_value(field, item, plain_integers) for item in value] + unknown.get(name, [])
         elif not field.has_presence or message.HasField(name):
             data[name] = _value(field, value, plain_integers)
@@ -48,8 +50,8 @@ def to_json(message: Any, *, plain_integers: bool = False) -> Any:
             data[name] = unknown[name][-1]
     for field, value in message.ListFields() if descriptor.extension_ranges else ():
         if field.is_extension:
-            items = [_value(field, item, plain_integers) for item in (value if field.is_repeated else [value])]
-            data[f"[{field.full_name}]"] = items if field.is_repeated else items[0]
+            items = [_value(field, item, plain_integers) for item in (value if is_repeated(field) else [value])]
+            data[f"[{field.full_name}]"] = items if is_repeated(field) else items[0]
     return data
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trialyard.extras import require
+from trialyard.spec.fields import is_repeated
 
 require("gymnasium", "gymnasium")
 
@@ -197,9 +198,9 @@ def _obstacle(field: Any, length: int, within: tuple[str, ...]) -> str | None:
         return "it is text or bytes of any length"
     if field.containing_oneof and len(field.containing_oneof.fields) > 1:
         return f"it is one of several choices in '{field.containing_oneof.name}'"
-    if field.message_type and (field.is_repeated or field.message_type.full_name in within):
-        return "it is a list of messages" if field.is_repeated else "it contains itself"
-    return "its length varies; if it does not, give it under `bounds`" if field.is_repeated and not length else None
+    if field.message_type and (is_repeated(field) or field.message_type.full_name in within):
+        return "it is a list of messages" if is_repeated(field) else "it contains itself"
+    return "its length varies; if it does not, give it under `bounds`" if is_repeated(field) and not length else None
 
 
 def _leaf(field: Any, path: tuple[str, ...], bounds: pb.Bounds, length: int, *, is_action: bool) -> _Leaf:
@@ -212,7 +213,7 @@ def _leaf(field: Any, path: tuple[str, ...], bounds: pb.Bounds, length: int, *, 
     elif is_action and closed and not is_float and bounds.max - bounds.min < MOST_ACTIONS:
         choices = list(range(int(bounds.min), int(bounds.max) + 1))
     if choices is not None:
-        if field.is_repeated:
+        if is_repeated(field):
             return _Leaf(path, spaces.MultiDiscrete([len(choices)] * length), choices, True)
         choices += [None] * field.has_presence
         return _Leaf(path, spaces.Discrete(len(choices)), choices, False)
@@ -221,9 +222,9 @@ def _leaf(field: Any, path: tuple[str, ...], bounds: pb.Bounds, length: int, *, 
     dtype: Any = dtypes.get(field.cpp_type, np.int64)
     low, high = (-np.inf, np.inf) if is_float else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     low, high = bounds.min if bounds.HasField("min") else low, bounds.max if bounds.HasField("max") else high
-    shape = (length if field.is_repeated else 1,)
+    shape = (length if is_repeated(field) else 1,)
     return _Leaf(
-        path, spaces.Box(np.full(shape, low, dtype), np.full(shape, high, dtype), dtype=dtype), None, field.is_repeated
+        path, spaces.Box(np.full(shape, low, dtype), np.full(shape, high, dtype), dtype=dtype), None, is_repeated(field)
     )
 
 
