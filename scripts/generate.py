@@ -1,26 +1,39 @@
-"""Generates the _pb2 modules of src/trialyard from protos/trialyard. With --check, fails if it is out of date."""
+"""Generates the _pb2 modules of src/trialyard from protos/trialyard. With --check, fails if it is out of date.
 
+Generated code refuses a protobuf older than its generator. So it is made with the oldest grpcio-tools that we support,
+which is installed apart on first use.
+"""
+
+import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
-from grpc_tools import protoc
-
 ROOT = Path(__file__).resolve().parent.parent
+
+
+def oldest_generator() -> Path:
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    pin: str = next(one for one in needed if one.startswith("grpcio-tools")).replace(">=", "==")
+    if not (folder := Path(sys.prefix) / pin.replace("==", "-")).is_dir():
+        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, pin], check=True)
+    return folder
 
 
 def main() -> None:
     sources = sorted(str(path) for path in (ROOT / "protos/trialyard").glob("*/*.proto"))
     with tempfile.TemporaryDirectory() as folder:
-        includes = [f"-I{ROOT / 'protos'}", f"-I{Path(protoc.__file__).parent / '_proto'}"]
-        if protoc.main(["protoc", *includes, f"--python_out={folder}", f"--pyi_out={folder}", *sources]):
+        options = [f"-I{ROOT / 'protos'}", f"--python_out={folder}", f"--pyi_out={folder}"]
+        # `-m` looks in the working folder first.
+        if subprocess.call([sys.executable, "-m", "grpc_tools.protoc", *options, *sources], cwd=oldest_generator()):
             sys.exit("protoc failed")
         for fresh in Path(folder).rglob("*_pb2.*"):
             kept = ROOT / "src" / fresh.relative_to(folder)
             if "--check" not in sys.argv:
                 kept.write_bytes(fresh.read_bytes())
             elif not kept.exists() or kept.read_bytes() != fresh.read_bytes():
-                sys.exit(f"{kept} is out of date: run scripts/generate.py with the versions in constraints.txt")
+                sys.exit(f"{kept} is out of date: run scripts/generate.py")
 
 
 if __name__ == "__main__":

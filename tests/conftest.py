@@ -139,7 +139,11 @@ def pytest_sessionstart(session):
         compileall.compile_dir(ROOT / "src", quiet=1)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "first_release" in item.fixturenames:  # it needs the newest protobuf, and the quick tests must not
+            item.add_marker("slow")
     slow = [item for item in items if item.get_closest_marker("slow")]
     others = [item for item in items if item not in slow]
     if not config.getoption("--slow"):

@@ -3,8 +3,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from collections.abc import Iterable as _Iterable, Mapping as _Mapping
-from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -147,7 +146,7 @@ class ActorParams(_message.Message):
     response_timeout: float
     optional: bool
     default_action: SerializedMessage
-    def __init__(self, name: _Optional[str] = ..., actor_class: _Optional[str] = ..., endpoint: _Optional[str] = ..., implementation: _Optional[str] = ..., config: _Optional[_Union[SerializedMessage, _Mapping]] = ..., initial_connection_timeout: _Optional[float] = ..., response_timeout: _Optional[float] = ..., optional: _Optional[bool] = ..., default_action: _Optional[_Union[SerializedMessage, _Mapping]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., actor_class: _Optional[str] = ..., endpoint: _Optional[str] = ..., implementation: _Optional[str] = ..., config: _Optional[_Union[SerializedMessage, _Mapping]] = ..., initial_connection_timeout: _Optional[float] = ..., response_timeout: _Optional[float] = ..., optional: bool = ..., default_action: _Optional[_Union[SerializedMessage, _Mapping]] = ...) -> None: ...
 
 class PreTrialParams(_message.Message):
     __slots__ = ("params",)
@@ -177,7 +176,7 @@ class TerminateTrialRequest(_message.Message):
     __slots__ = ("hard_termination",)
     HARD_TERMINATION_FIELD_NUMBER: _ClassVar[int]
     hard_termination: bool
-    def __init__(self, hard_termination: _Optional[bool] = ...) -> None: ...
+    def __init__(self, hard_termination: bool = ...) -> None: ...
 
 class TerminateTrialReply(_message.Message):
     __slots__ = ()
@@ -189,7 +188,7 @@ class TrialInfoRequest(_message.Message):
     GET_ACTOR_LIST_FIELD_NUMBER: _ClassVar[int]
     get_latest_observation: bool
     get_actor_list: bool
-    def __init__(self, get_latest_observation: _Optional[bool] = ..., get_actor_list: _Optional[bool] = ...) -> None: ...
+    def __init__(self, get_latest_observation: bool = ..., get_actor_list: bool = ...) -> None: ...
 
 class TrialInfoReply(_message.Message):
     __slots__ = ("trial",)
@@ -238,7 +237,7 @@ class TrialListRequest(_message.Message):
     FULL_INFO_FIELD_NUMBER: _ClassVar[int]
     filter: _containers.RepeatedScalarFieldContainer[TrialState]
     full_info: bool
-    def __init__(self, filter: _Optional[_Iterable[_Union[TrialState, str]]] = ..., full_info: _Optional[bool] = ...) -> None: ...
+    def __init__(self, filter: _Optional[_Iterable[_Union[TrialState, str]]] = ..., full_info: bool = ...) -> None: ...
 
 class TrialListEntry(_message.Message):
     __slots__ = ("trial_id", "state", "info")
@@ -474,4 +473,4 @@ class SampleInfo(_message.Message):
     state: TrialState
     special_events: _containers.RepeatedScalarFieldContainer[str]
     out_of_sync: bool
-    def __init__(self, tick_id: _Optional[int] = ..., timestamp: _Optional[int] = ..., state: _Optional[_Union[TrialState, str]] = ..., special_events: _Optional[_Iterable[str]] = ..., out_of_sync: _Optional[bool] = ...) -> None: ...
+    def __init__(self, tick_id: _Optional[int] = ..., timestamp: _Optional[int] = ..., state: _Optional[_Union[TrialState, str]] = ..., special_events: _Optional[_Iterable[str]] = ..., out_of_sync: bool = ...) -> None: ...

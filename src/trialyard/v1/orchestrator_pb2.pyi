@@ -4,8 +4,7 @@ from trialyard.v1 import trial_pb2 as _trial_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from collections.abc import Iterable as _Iterable, Mapping as _Mapping
-from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -70,7 +69,7 @@ class ListTrialsRequest(_message.Message):
     page_size: int
     page: int
     oldest_first: bool
-    def __init__(self, filter: _Optional[_Union[TrialFilter, _Mapping]] = ..., page_size: _Optional[int] = ..., page: _Optional[int] = ..., oldest_first: _Optional[bool] = ...) -> None: ...
+    def __init__(self, filter: _Optional[_Union[TrialFilter, _Mapping]] = ..., page_size: _Optional[int] = ..., page: _Optional[int] = ..., oldest_first: bool = ...) -> None: ...
 
 class TrialList(_message.Message):
     __slots__ = ("trials", "next_page", "revision", "damaged")
@@ -113,7 +112,7 @@ class TerminateTrialsRequest(_message.Message):
     HARD_FIELD_NUMBER: _ClassVar[int]
     ids: _containers.RepeatedScalarFieldContainer[str]
     hard: bool
-    def __init__(self, ids: _Optional[_Iterable[str]] = ..., hard: _Optional[bool] = ...) -> None: ...
+    def __init__(self, ids: _Optional[_Iterable[str]] = ..., hard: bool = ...) -> None: ...
 
 class DeleteTrialsRequest(_message.Message):
     __slots__ = ("ids", "filter")
@@ -157,7 +156,7 @@ class ReadRecordRequest(_message.Message):
     follow: bool
     after: int
     compact: bool
-    def __init__(self, id: _Optional[str] = ..., follow: _Optional[bool] = ..., after: _Optional[int] = ..., compact: _Optional[bool] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., follow: bool = ..., after: _Optional[int] = ..., compact: bool = ...) -> None: ...
 
 class RecordPart(_message.Message):
     __slots__ = ("params", "spec", "record", "place")
@@ -213,7 +212,7 @@ class ListServicesRequest(_message.Message):
     __slots__ = ("with_specs",)
     WITH_SPECS_FIELD_NUMBER: _ClassVar[int]
     with_specs: bool
-    def __init__(self, with_specs: _Optional[bool] = ...) -> None: ...
+    def __init__(self, with_specs: bool = ...) -> None: ...
 
 class ServiceList(_message.Message):
     __slots__ = ("services", "filters_by_lineup", "takes_training_params", "takes_teams", "takes_rollouts", "takes_weights", "takes_forks")
@@ -231,7 +230,7 @@ class ServiceList(_message.Message):
     takes_rollouts: bool
     takes_weights: bool
     takes_forks: bool
-    def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ..., filters_by_lineup: _Optional[bool] = ..., takes_training_params: _Optional[bool] = ..., takes_teams: _Optional[bool] = ..., takes_rollouts: _Optional[bool] = ..., takes_weights: _Optional[bool] = ..., takes_forks: _Optional[bool] = ...) -> None: ...
+    def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ..., filters_by_lineup: bool = ..., takes_training_params: bool = ..., takes_teams: bool = ..., takes_rollouts: bool = ..., takes_weights: bool = ..., takes_forks: bool = ...) -> None: ...
 
 class ServiceInfo(_message.Message):
     __slots__ = ("name", "endpoint", "environments", "actors", "load", "draining", "stalled", "specs")
@@ -258,7 +257,7 @@ class ServiceInfo(_message.Message):
     draining: bool
     stalled: bool
     specs: _containers.MessageMap[str, _spec_pb2.Spec]
-    def __init__(self, name: _Optional[str] = ..., endpoint: _Optional[str] = ..., environments: _Optional[_Iterable[str]] = ..., actors: _Optional[_Iterable[str]] = ..., load: _Optional[int] = ..., draining: _Optional[bool] = ..., stalled: _Optional[bool] = ..., specs: _Optional[_Mapping[str, _spec_pb2.Spec]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., endpoint: _Optional[str] = ..., environments: _Optional[_Iterable[str]] = ..., actors: _Optional[_Iterable[str]] = ..., load: _Optional[int] = ..., draining: bool = ..., stalled: bool = ..., specs: _Optional[_Mapping[str, _spec_pb2.Spec]] = ...) -> None: ...
 
 class WeightsUpload(_message.Message):
     __slots__ = ("name", "properties", "data", "sha256")

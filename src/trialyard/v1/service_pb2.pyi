@@ -3,8 +3,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from collections.abc import Iterable as _Iterable, Mapping as _Mapping
-from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -226,7 +225,7 @@ class Hello(_message.Message):
     identity: bytes
     columns: bool
     compact: bool
-    def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: _Optional[bool] = ..., acknowledges: _Optional[bool] = ..., identity: _Optional[bytes] = ..., columns: _Optional[bool] = ..., compact: _Optional[bool] = ...) -> None: ...
+    def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: bool = ..., acknowledges: bool = ..., identity: _Optional[bytes] = ..., columns: bool = ..., compact: bool = ...) -> None: ...
 
 class Implementation(_message.Message):
     __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded", "aids_on_request", "reports_progress", "has_no_aids", "takes_reset", "takes_weights", "takes_reseed", "restores")
@@ -258,7 +257,7 @@ class Implementation(_message.Message):
     takes_weights: bool
     takes_reseed: bool
     restores: bool
-    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: _Optional[bool] = ..., max_rejections: _Optional[int] = ..., unseeded: _Optional[bool] = ..., aids_on_request: _Optional[bool] = ..., reports_progress: _Optional[bool] = ..., has_no_aids: _Optional[bool] = ..., takes_reset: _Optional[bool] = ..., takes_weights: _Optional[bool] = ..., takes_reseed: _Optional[bool] = ..., restores: _Optional[bool] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: bool = ..., max_rejections: _Optional[int] = ..., unseeded: bool = ..., aids_on_request: bool = ..., reports_progress: bool = ..., has_no_aids: bool = ..., takes_reset: bool = ..., takes_weights: bool = ..., takes_reseed: bool = ..., restores: bool = ...) -> None: ...
 
 class Uses(_message.Message):
     __slots__ = ("legal_actions", "text", "image", "shown", "only_when_asked", "on_request")
@@ -274,7 +273,7 @@ class Uses(_message.Message):
     shown: bool
     only_when_asked: bool
     on_request: bool
-    def __init__(self, legal_actions: _Optional[bool] = ..., text: _Optional[bool] = ..., image: _Optional[bool] = ..., shown: _Optional[bool] = ..., only_when_asked: _Optional[bool] = ..., on_request: _Optional[bool] = ...) -> None: ...
+    def __init__(self, legal_actions: bool = ..., text: bool = ..., image: bool = ..., shown: bool = ..., only_when_asked: bool = ..., on_request: bool = ...) -> None: ...
 
 class Shown(_message.Message):
     __slots__ = ()
@@ -292,7 +291,7 @@ class Welcome(_message.Message):
     columns: bool
     compact: bool
     aids_on_request: bool
-    def __init__(self, endpoint: _Optional[str] = ..., max_frame_bytes: _Optional[int] = ..., columns: _Optional[bool] = ..., compact: _Optional[bool] = ..., aids_on_request: _Optional[bool] = ...) -> None: ...
+    def __init__(self, endpoint: _Optional[str] = ..., max_frame_bytes: _Optional[int] = ..., columns: bool = ..., compact: bool = ..., aids_on_request: bool = ...) -> None: ...
 
 class KnownSpec(_message.Message):
     __slots__ = ("id", "spec")
@@ -336,7 +335,7 @@ class Reset(_message.Message):
     continues: bool
     seed: str
     random_state: bytes
-    def __init__(self, options: _Optional[_Union[Data, _Mapping]] = ..., keep: _Optional[str] = ..., continues: _Optional[bool] = ..., seed: _Optional[str] = ..., random_state: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, options: _Optional[_Union[Data, _Mapping]] = ..., keep: _Optional[str] = ..., continues: bool = ..., seed: _Optional[str] = ..., random_state: _Optional[bytes] = ...) -> None: ...
 
 class Reseed(_message.Message):
     __slots__ = ("seed",)
@@ -370,7 +369,7 @@ class Step(_message.Message):
     info: str
     rules: str
     random_state: bytes
-    def __init__(self, tick: _Optional[int] = ..., views: _Optional[_Iterable[_Union[View, _Mapping]]] = ..., done: _Optional[bool] = ..., truncated: _Optional[bool] = ..., info: _Optional[str] = ..., rules: _Optional[str] = ..., random_state: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, tick: _Optional[int] = ..., views: _Optional[_Iterable[_Union[View, _Mapping]]] = ..., done: bool = ..., truncated: bool = ..., info: _Optional[str] = ..., rules: _Optional[str] = ..., random_state: _Optional[bytes] = ...) -> None: ...
 
 class View(_message.Message):
     __slots__ = ("seat", "observation", "act", "reward", "rejection", "finished", "outcome", "aids", "terminated", "truncated", "team", "role")
@@ -398,7 +397,7 @@ class View(_message.Message):
     truncated: bool
     team: str
     role: str
-    def __init__(self, seat: _Optional[int] = ..., observation: _Optional[bytes] = ..., act: _Optional[bool] = ..., reward: _Optional[float] = ..., rejection: _Optional[str] = ..., finished: _Optional[bool] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., terminated: _Optional[bool] = ..., truncated: _Optional[bool] = ..., team: _Optional[str] = ..., role: _Optional[str] = ...) -> None: ...
+    def __init__(self, seat: _Optional[int] = ..., observation: _Optional[bytes] = ..., act: bool = ..., reward: _Optional[float] = ..., rejection: _Optional[str] = ..., finished: bool = ..., outcome: _Optional[_Union[Outcome, str]] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., terminated: bool = ..., truncated: bool = ..., team: _Optional[str] = ..., role: _Optional[str] = ...) -> None: ...
 
 class Aids(_message.Message):
     __slots__ = ("legal_actions", "text", "image", "action_mask", "info", "order", "not_joined")
@@ -446,7 +445,7 @@ class Data(_message.Message):
     tuple: DataItems
     dictionary: DataItems
     opaque: str
-    def __init__(self, none: _Optional[bool] = ..., boolean: _Optional[bool] = ..., integer: _Optional[int] = ..., large_integer: _Optional[str] = ..., real: _Optional[float] = ..., text: _Optional[str] = ..., binary: _Optional[bytes] = ..., array: _Optional[_Union[_spec_pb2.Array, _Mapping]] = ..., scalar: _Optional[_Union[_spec_pb2.Array, _Mapping]] = ..., list: _Optional[_Union[DataItems, _Mapping]] = ..., tuple: _Optional[_Union[DataItems, _Mapping]] = ..., dictionary: _Optional[_Union[DataItems, _Mapping]] = ..., opaque: _Optional[str] = ...) -> None: ...
+    def __init__(self, none: bool = ..., boolean: bool = ..., integer: _Optional[int] = ..., large_integer: _Optional[str] = ..., real: _Optional[float] = ..., text: _Optional[str] = ..., binary: _Optional[bytes] = ..., array: _Optional[_Union[_spec_pb2.Array, _Mapping]] = ..., scalar: _Optional[_Union[_spec_pb2.Array, _Mapping]] = ..., list: _Optional[_Union[DataItems, _Mapping]] = ..., tuple: _Optional[_Union[DataItems, _Mapping]] = ..., dictionary: _Optional[_Union[DataItems, _Mapping]] = ..., opaque: _Optional[str] = ...) -> None: ...
 
 class DataItems(_message.Message):
     __slots__ = ("items",)
@@ -531,7 +530,7 @@ class Join(_message.Message):
     rollout: int
     weights: WeightsVersion
     options: str
-    def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., seat: _Optional[int] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., environment_name: _Optional[str] = ..., spec_id: _Optional[str] = ..., config: _Optional[bytes] = ..., seed: _Optional[int] = ..., rules: _Optional[str] = ..., max_rejections: _Optional[int] = ..., restoring: _Optional[bool] = ..., lengths: _Optional[_Mapping[str, int]] = ..., recoverable: _Optional[bool] = ..., rollout: _Optional[int] = ..., weights: _Optional[_Union[WeightsVersion, _Mapping]] = ..., options: _Optional[str] = ...) -> None: ...
+    def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., seat: _Optional[int] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., environment_name: _Optional[str] = ..., spec_id: _Optional[str] = ..., config: _Optional[bytes] = ..., seed: _Optional[int] = ..., rules: _Optional[str] = ..., max_rejections: _Optional[int] = ..., restoring: bool = ..., lengths: _Optional[_Mapping[str, int]] = ..., recoverable: bool = ..., rollout: _Optional[int] = ..., weights: _Optional[_Union[WeightsVersion, _Mapping]] = ..., options: _Optional[str] = ...) -> None: ...
 
 class WeightsVersion(_message.Message):
     __slots__ = ("name", "version", "sha256", "size", "properties", "published_at")
@@ -606,7 +605,7 @@ class Turn(_message.Message):
     confirm: bool
     terminated: bool
     truncated: bool
-    def __init__(self, tick: _Optional[int] = ..., observation: _Optional[bytes] = ..., act: _Optional[bool] = ..., reward: _Optional[float] = ..., rejection: _Optional[str] = ..., attempt: _Optional[int] = ..., finished: _Optional[bool] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., provided: _Optional[int] = ..., confirm: _Optional[bool] = ..., terminated: _Optional[bool] = ..., truncated: _Optional[bool] = ...) -> None: ...
+    def __init__(self, tick: _Optional[int] = ..., observation: _Optional[bytes] = ..., act: bool = ..., reward: _Optional[float] = ..., rejection: _Optional[str] = ..., attempt: _Optional[int] = ..., finished: bool = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., provided: _Optional[int] = ..., confirm: bool = ..., terminated: bool = ..., truncated: bool = ...) -> None: ...
 
 class Action(_message.Message):
     __slots__ = ("tick", "attempt", "payload", "unreadable", "note", "usage")
@@ -718,7 +717,7 @@ class Ending(_message.Message):
     total_reward: float
     outcome: Outcome
     linger: bool
-    def __init__(self, end: _Optional[_Union[End, _Mapping]] = ..., tick: _Optional[int] = ..., reward: _Optional[float] = ..., total_reward: _Optional[float] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., linger: _Optional[bool] = ...) -> None: ...
+    def __init__(self, end: _Optional[_Union[End, _Mapping]] = ..., tick: _Optional[int] = ..., reward: _Optional[float] = ..., total_reward: _Optional[float] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., linger: bool = ...) -> None: ...
 
 class Done(_message.Message):
     __slots__ = ()
@@ -740,7 +739,7 @@ class End(_message.Message):
     detail: str
     permanent: bool
     cause: str
-    def __init__(self, reason: _Optional[_Union[EndReason, str]] = ..., actor: _Optional[str] = ..., detail: _Optional[str] = ..., permanent: _Optional[bool] = ..., cause: _Optional[str] = ...) -> None: ...
+    def __init__(self, reason: _Optional[_Union[EndReason, str]] = ..., actor: _Optional[str] = ..., detail: _Optional[str] = ..., permanent: bool = ..., cause: _Optional[str] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("kind", "detail", "seat", "permanent", "cause")
@@ -766,7 +765,7 @@ class Failure(_message.Message):
     seat: int
     permanent: bool
     cause: str
-    def __init__(self, kind: _Optional[_Union[Failure.Kind, str]] = ..., detail: _Optional[str] = ..., seat: _Optional[int] = ..., permanent: _Optional[bool] = ..., cause: _Optional[str] = ...) -> None: ...
+    def __init__(self, kind: _Optional[_Union[Failure.Kind, str]] = ..., detail: _Optional[str] = ..., seat: _Optional[int] = ..., permanent: bool = ..., cause: _Optional[str] = ...) -> None: ...
 
 class Refusal(_message.Message):
     __slots__ = ("detail",)

@@ -2,8 +2,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from collections.abc import Iterable as _Iterable, Mapping as _Mapping
-from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -75,7 +74,7 @@ class ActorClass(_message.Message):
     observation_schema: str
     action_schema: str
     raw_replies: bool
-    def __init__(self, name: _Optional[str] = ..., observation_type: _Optional[str] = ..., action_type: _Optional[str] = ..., config_type: _Optional[str] = ..., gives_feedback: _Optional[bool] = ..., observation_values: _Optional[_Union[ValueSpace, _Mapping]] = ..., action_values: _Optional[_Union[ValueSpace, _Mapping]] = ..., observation_schema: _Optional[str] = ..., action_schema: _Optional[str] = ..., raw_replies: _Optional[bool] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., observation_type: _Optional[str] = ..., action_type: _Optional[str] = ..., config_type: _Optional[str] = ..., gives_feedback: bool = ..., observation_values: _Optional[_Union[ValueSpace, _Mapping]] = ..., action_values: _Optional[_Union[ValueSpace, _Mapping]] = ..., observation_schema: _Optional[str] = ..., action_schema: _Optional[str] = ..., raw_replies: bool = ...) -> None: ...
 
 class SeatName(_message.Message):
     __slots__ = ("name", "actor_class")
