@@ -13,6 +13,7 @@ from importlib.metadata import requires
 
 import grpc
 import pytest
+from packaging.version import Version
 from support import ROOT, TABLE, TABLE_FILE, Action, Observation, One, Table, free_ports, play, until
 
 import trialyard as ty
@@ -36,6 +37,7 @@ async def raw_service(orchestrator, client):
         await call.write(pb.Batch(frames=[pb.Frame(hello=hello)]))
         await until(client.services)
         yield call
+        call.cancel()  # in older releases of gRPC, closing its channel may leave it open
 
 
 async def test_random_frames_never_crash_the_orchestrator_or_disturb_another_trial(orchestrator, remote, caplog):
@@ -222,9 +224,10 @@ async def test_spawned_children_work_beside_live_channels(orchestrator, remote):
         assert await asyncio.to_thread(pool.apply, ticks_played_through, [orchestrator.address]) == 3
 
 
-def test_the_protobuf_floor_is_the_version_that_generated_the_code():
+def test_the_protobuf_floor_is_of_the_release_that_generated_the_code():
     generated = (ROOT / "src/trialyard/v1/spec_pb2.py").read_text().split("Protobuf Python Version: ")[1].split()[0]
-    assert f"protobuf>={generated}" in requires("trialyard")
+    (floor,) = (one.removeprefix("protobuf>=") for one in requires("trialyard") if one.startswith("protobuf"))
+    assert floor.rpartition(".")[0] == generated.rpartition(".")[0] and Version(floor) >= Version(generated)
 
 
 async def test_an_action_of_no_bytes_is_an_action(remote):

@@ -57,8 +57,8 @@ async def test_a_refusal_for_good_stops_the_run_with_its_text(embedded, server, 
 def test_a_content_filter_sets_only_its_own_game_aside(server, filtered):
     server.script = [filtered, calls(*SOLUTION), calls(*SOLUTION)]
     game = ["hanoi", "--config", "disks=2", "--actor", "react:m?think=false"]
-    printed = trialyard("run", *game, "--trials", 3, "--concurrency", 1, status=1).stdout
-    assert "2 completed, 1 unscored (content_filter)" in printed
+    done = trialyard("run", *game, "--trials", 3, "--concurrency", 1, status=1)
+    assert "2 completed, 1 unscored (content_filter)" in done.stdout, done.stderr
     assert [request["tool_choice"]["type"] for request in server.requests] == ["function"] * 3
 
 

@@ -194,8 +194,9 @@ async def test_a_restored_model_sends_the_request_that_the_lost_one_did(orchestr
     first.popen.kill()
     await asyncio.to_thread(first.popen.wait)
     lost.set()
-    await serve()
+    second = await serve()
     assert (await trial.result()).end.reason == "completed"
+    second.popen.kill()  # it would wait to drain, for an orchestrator whose loop the clean-up blocks
     assert server.requests[7] == server.requests[6] and "their words" in str(server.requests[7])
     assert sum(message.sender == "alice" for tick in await trial.history() for message in tick.messages) == 7
 

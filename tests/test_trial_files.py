@@ -51,7 +51,7 @@ def test_words_that_yaml_would_convert_stay_names(tmp_path):
         ("implementation: heuristic", "response_timeout: -2", "number of seconds"),
         ("implementation: heuristic", "default_action: ROCK", "optional"),
         ("actor_class: player", "actor_class: playr", "did you mean 'player'"),
-        ("grpc://127.0.0.1:${ENVIRONMENT_PORT:-9001}", "127.0.0.1:9001", "not an endpoint"),
+        ("grpc://${ENVIRONMENT_HOST:-127.0.0.1}:${ENVIRONMENT_PORT:-9001}", "127.0.0.1:9001", "not an endpoint"),
         ("${ENVIRONMENT_PORT:-9001}", "${NOT_SET_ANYWHERE}", "NOT_SET_ANYWHERE is not set"),
         ("  config_type: rps.TrialConfig", "\tconfig_type: rps.TrialConfig", "tab"),
     ],
