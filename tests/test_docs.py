@@ -23,9 +23,10 @@ from trialyard.cli.main import main
 
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 NEED_SERVICES = ("README", "tutorial", "plugging-in", "python", "language-models")
-# The tests of run.sh, `init` and the JavaScript actor run the first ones. The benchmarks take minutes.
+# The tests of run.sh, `init`, the JavaScript actor, compose and Ray run those. The benchmarks take minutes.
 NOT_RUN_HERE = re.compile(
     r"\./run\.sh|source |pip install|trialyard init my-game|.*javascript_actor|.*/counter|.*benchmarks/"
+    r"|docker |ray |.*--ray"
 )
 NEEDS_PYTORCH = re.compile("sb3_contrib|from trl")
 KEEPS_RUNNING = re.compile(r"trialyard (serve|orchestrator|web|cogment|mcp)|python my_agent|.*--actor client")
