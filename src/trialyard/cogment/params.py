@@ -12,6 +12,7 @@ from trialyard.spec import messages
 from trialyard.spec.document import mistake, parse
 from trialyard.spec.notation import plain_endpoint
 from trialyard.spec.section import Section
+from trialyard.spec.spec_file import UNUSED_BY_US
 from trialyard.spec.text import read_text
 
 DEFAULT_MAX_INACTIVITY = 30  # only for parameters from a file
@@ -21,7 +22,7 @@ def load_defaults(path: Path) -> tuple[cog.TrialParams, bool]:
     """The parameters in a file, and whether it also holds a spec."""
     params = cog.TrialParams(max_inactivity=DEFAULT_MAX_INACTIVITY)
     try:
-        file = Section(parse(read_text(path)), "a parameter file", None, line=1)
+        file = Section(parse(read_text(path), unread=UNUSED_BY_US), "a parameter file", None, line=1)
         if "trial_params" not in file.table:
             raise mistake(file.table, "the file needs `trial_params`")
         messages.fill(params, file.section("trial_params", None).table)

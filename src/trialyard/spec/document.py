@@ -44,9 +44,12 @@ def check_keys(table: Collection[str], known: Collection[str], where: str) -> No
             raise mistake(key, f"unknown key '{key}' in {where}; {choose_from(key, known)}")
 
 
-def parse(text: str, *, variables: bool = True) -> Any:
+def parse(text: str, *, variables: bool = True, unread: Collection[str] = ()) -> Any:
+    """`unread` has the dotted paths of keys whose values are dropped, so that nothing in them can be a mistake."""
     try:
         node = yaml.compose(text, _BoundedLoader)
+        for path in unread:
+            _drop(node, path.split("."))
         return None if node is None else _Converter(variables).convert(node, 0)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
@@ -59,6 +62,18 @@ def parse(text: str, *, variables: bool = True) -> Any:
         raise InputError(f"YAML does not allow the character {chr(error.character)!r}", line=line) from None
     except RecursionError:
         raise InputError(f"values are nested deeper than {FILE_DEPTH.name()}") from None
+
+
+def _drop(node: yaml.Node | None, path: list[str]) -> None:
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _drop(item, path)
+    elif isinstance(node, yaml.MappingNode):
+        if len(path) == 1:
+            node.value = [(key, value) for key, value in node.value if key.value != path[0]]
+        else:
+            for value in (value for key, value in node.value if key.value == path[0]):
+                _drop(value, path[1:])
 
 
 def parse_value(text: str) -> Any:

@@ -18,8 +18,12 @@ from trialyard.spec.text import read_text
 from trialyard.spec.types import types_of
 
 TIMEOUTS = ("response_timeout", "initial_connection_timeout")
-# `commands`, `proto_alias` and `pre_hooks` are for Cogment's own tools.
-_FILE = ("import", "environment", "trial", "actor_classes", "bounds", "trial_params", "commands")
+# What Cogment's own tools, of any version, read from a cogment.yaml.
+UNUSED_BY_US = (
+    *("commands", "datalog", "trial.pre_hooks", "import.proto_alias", "import.python", "import.javascript"),
+    *("actor_classes.observation.delta", "actor_classes.observation.delta_apply_fn"),
+)
+_FILE = ("import", "environment", "trial", "actor_classes", "bounds", "trial_params")
 _CLASS = ("name", "observation", "action", "config_type", "gives_feedback")
 COGMENT_KEYS = ("datalog", "nb_buffered_ticks")
 PARAMS_KEYS = (
@@ -42,7 +46,7 @@ _ACTOR = (*PARTICIPANT_KEYS, "actor_class", "optional", "default_action", "team"
 @contextmanager
 def open_trial_file(path: Path) -> Iterator[Section]:
     try:
-        yield Section(parse(read_text(path)), "a trial file", _FILE, line=1)
+        yield Section(parse(read_text(path), unread=UNUSED_BY_US), "a trial file", _FILE, line=1)
     except InputError as error:
         if error.file:
             raise
@@ -54,7 +58,7 @@ def actor_sections(file: Section) -> list[Section]:
 
 
 def read_spec(file: Section, folder: Path) -> pb.Spec:
-    imports = file.section("import", ["proto", "proto_alias"])
+    imports = file.section("import", ["proto"])
     if not imports.items("proto"):
         raise mistake(imports.table, "the file needs `import` with a `proto` list of .proto files")
     paths = [_proto_path(entry, folder) for entry in imports.items("proto")]
@@ -66,7 +70,7 @@ def read_spec(file: Section, folder: Path) -> pb.Spec:
         return types.descriptor(name).full_name if name or default is None else ""
 
     wire.environment_config_type = type_name(file.section("environment", ["config_type"]), "config_type")
-    wire.trial_config_type = type_name(file.section("trial", ["config_type", "pre_hooks"]), "config_type")
+    wire.trial_config_type = type_name(file.section("trial", ["config_type"]), "config_type")
     names: dict[str, None] = {}
     for entry in file.items("actor_classes"):
         section = Section(entry, "an actor class", _CLASS)

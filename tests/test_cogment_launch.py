@@ -1,0 +1,24 @@
+"""What stands in for the `cogment` program, as far as it needs no SDK."""
+
+import shutil
+
+import pytest
+from cogment_sdk import APP, SPEC_FILE
+
+import trialyard as ty
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("commands:", "datalog: {type: grpc, url: '${UNSET_URL}'}\ncommands:"),
+        ("trial:", "trial:\n  pre_hooks: ['grpc://${UNSET_HOOK}']"),
+        ("generate: ", "build: docker build ${@} ${UNSET%x}\n  generate: "),
+        ("import:", "import:\n  python: [delta]\n  javascript: [delta.js]\n  proto_alias: [pb]"),
+        ("observation:", "observation:\n      delta: auction.Lot\n      delta_apply_fn: {python: delta.apply}"),
+    ],
+)
+def test_keys_that_only_cogments_tools_read_never_stop_a_spec_from_loading(tmp_path, old, new):
+    shutil.copy(APP / "data.proto", tmp_path)
+    (tmp_path / "cogment.yaml").write_text(SPEC_FILE.read_text().replace(old, new))
+    assert list(ty.Spec.load(tmp_path / "cogment.yaml").actor_classes) == list(ty.Spec.load(SPEC_FILE).actor_classes)
