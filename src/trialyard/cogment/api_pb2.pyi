@@ -24,6 +24,31 @@ class CommunicationState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     LAST: _ClassVar[CommunicationState]
     LAST_ACK: _ClassVar[CommunicationState]
     END: _ClassVar[CommunicationState]
+
+class ServiceType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    UNKNOWN_SERVICE: _ClassVar[ServiceType]
+    TRIAL_LIFE_CYCLE_SERVICE: _ClassVar[ServiceType]
+    CLIENT_ACTOR_CONNECTION_SERVICE: _ClassVar[ServiceType]
+    ACTOR_SERVICE: _ClassVar[ServiceType]
+    ENVIRONMENT_SERVICE: _ClassVar[ServiceType]
+    PRE_HOOK_SERVICE: _ClassVar[ServiceType]
+    DATALOG_SERVICE: _ClassVar[ServiceType]
+    DATASTORE_SERVICE: _ClassVar[ServiceType]
+    MODEL_REGISTRY_SERVICE: _ClassVar[ServiceType]
+    DIRECTORY_SERVICE: _ClassVar[ServiceType]
+    OTHER_SERVICE: _ClassVar[ServiceType]
+
+class StoredTrialSampleField(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STORED_TRIAL_SAMPLE_FIELD_UNKNOWN: _ClassVar[StoredTrialSampleField]
+    STORED_TRIAL_SAMPLE_FIELD_OBSERVATION: _ClassVar[StoredTrialSampleField]
+    STORED_TRIAL_SAMPLE_FIELD_ACTION: _ClassVar[StoredTrialSampleField]
+    STORED_TRIAL_SAMPLE_FIELD_REWARD: _ClassVar[StoredTrialSampleField]
+    STORED_TRIAL_SAMPLE_FIELD_RECEIVED_REWARDS: _ClassVar[StoredTrialSampleField]
+    STORED_TRIAL_SAMPLE_FIELD_SENT_REWARDS: _ClassVar[StoredTrialSampleField]
+    STORED_TRIAL_SAMPLE_FIELD_RECEIVED_MESSAGES: _ClassVar[StoredTrialSampleField]
+    STORED_TRIAL_SAMPLE_FIELD_SENT_MESSAGES: _ClassVar[StoredTrialSampleField]
 UNKNOWN: TrialState
 INITIALIZING: TrialState
 PENDING: TrialState
@@ -36,6 +61,25 @@ HEARTBEAT: CommunicationState
 LAST: CommunicationState
 LAST_ACK: CommunicationState
 END: CommunicationState
+UNKNOWN_SERVICE: ServiceType
+TRIAL_LIFE_CYCLE_SERVICE: ServiceType
+CLIENT_ACTOR_CONNECTION_SERVICE: ServiceType
+ACTOR_SERVICE: ServiceType
+ENVIRONMENT_SERVICE: ServiceType
+PRE_HOOK_SERVICE: ServiceType
+DATALOG_SERVICE: ServiceType
+DATASTORE_SERVICE: ServiceType
+MODEL_REGISTRY_SERVICE: ServiceType
+DIRECTORY_SERVICE: ServiceType
+OTHER_SERVICE: ServiceType
+STORED_TRIAL_SAMPLE_FIELD_UNKNOWN: StoredTrialSampleField
+STORED_TRIAL_SAMPLE_FIELD_OBSERVATION: StoredTrialSampleField
+STORED_TRIAL_SAMPLE_FIELD_ACTION: StoredTrialSampleField
+STORED_TRIAL_SAMPLE_FIELD_REWARD: StoredTrialSampleField
+STORED_TRIAL_SAMPLE_FIELD_RECEIVED_REWARDS: StoredTrialSampleField
+STORED_TRIAL_SAMPLE_FIELD_SENT_REWARDS: StoredTrialSampleField
+STORED_TRIAL_SAMPLE_FIELD_RECEIVED_MESSAGES: StoredTrialSampleField
+STORED_TRIAL_SAMPLE_FIELD_SENT_MESSAGES: StoredTrialSampleField
 
 class VersionRequest(_message.Message):
     __slots__ = ()
@@ -474,3 +518,440 @@ class SampleInfo(_message.Message):
     special_events: _containers.RepeatedScalarFieldContainer[str]
     out_of_sync: bool
     def __init__(self, tick_id: _Optional[int] = ..., timestamp: _Optional[int] = ..., state: _Optional[_Union[TrialState, str]] = ..., special_events: _Optional[_Iterable[str]] = ..., out_of_sync: bool = ...) -> None: ...
+
+class ServiceEndpoint(_message.Message):
+    __slots__ = ("protocol", "host", "port")
+    class Protocol(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        UNKNOWN: _ClassVar[ServiceEndpoint.Protocol]
+        GRPC: _ClassVar[ServiceEndpoint.Protocol]
+        GRPC_SSL: _ClassVar[ServiceEndpoint.Protocol]
+        COGMENT: _ClassVar[ServiceEndpoint.Protocol]
+    UNKNOWN: ServiceEndpoint.Protocol
+    GRPC: ServiceEndpoint.Protocol
+    GRPC_SSL: ServiceEndpoint.Protocol
+    COGMENT: ServiceEndpoint.Protocol
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    protocol: ServiceEndpoint.Protocol
+    host: str
+    port: int
+    def __init__(self, protocol: _Optional[_Union[ServiceEndpoint.Protocol, str]] = ..., host: _Optional[str] = ..., port: _Optional[int] = ...) -> None: ...
+
+class ServiceDetails(_message.Message):
+    __slots__ = ("type", "properties")
+    class PropertiesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    type: ServiceType
+    properties: _containers.ScalarMap[str, str]
+    def __init__(self, type: _Optional[_Union[ServiceType, str]] = ..., properties: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class FullServiceData(_message.Message):
+    __slots__ = ("endpoint", "service_id", "details", "permanent")
+    ENDPOINT_FIELD_NUMBER: _ClassVar[int]
+    SERVICE_ID_FIELD_NUMBER: _ClassVar[int]
+    DETAILS_FIELD_NUMBER: _ClassVar[int]
+    PERMANENT_FIELD_NUMBER: _ClassVar[int]
+    endpoint: ServiceEndpoint
+    service_id: int
+    details: ServiceDetails
+    permanent: bool
+    def __init__(self, endpoint: _Optional[_Union[ServiceEndpoint, _Mapping]] = ..., service_id: _Optional[int] = ..., details: _Optional[_Union[ServiceDetails, _Mapping]] = ..., permanent: bool = ...) -> None: ...
+
+class RegisterRequest(_message.Message):
+    __slots__ = ("endpoint", "details", "permanent")
+    ENDPOINT_FIELD_NUMBER: _ClassVar[int]
+    DETAILS_FIELD_NUMBER: _ClassVar[int]
+    PERMANENT_FIELD_NUMBER: _ClassVar[int]
+    endpoint: ServiceEndpoint
+    details: ServiceDetails
+    permanent: bool
+    def __init__(self, endpoint: _Optional[_Union[ServiceEndpoint, _Mapping]] = ..., details: _Optional[_Union[ServiceDetails, _Mapping]] = ..., permanent: bool = ...) -> None: ...
+
+class RegisterReply(_message.Message):
+    __slots__ = ("status", "error_msg", "service_id", "secret")
+    class Status(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        UNKNOWN: _ClassVar[RegisterReply.Status]
+        OK: _ClassVar[RegisterReply.Status]
+        FAILED: _ClassVar[RegisterReply.Status]
+    UNKNOWN: RegisterReply.Status
+    OK: RegisterReply.Status
+    FAILED: RegisterReply.Status
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    ERROR_MSG_FIELD_NUMBER: _ClassVar[int]
+    SERVICE_ID_FIELD_NUMBER: _ClassVar[int]
+    SECRET_FIELD_NUMBER: _ClassVar[int]
+    status: RegisterReply.Status
+    error_msg: str
+    service_id: int
+    secret: str
+    def __init__(self, status: _Optional[_Union[RegisterReply.Status, str]] = ..., error_msg: _Optional[str] = ..., service_id: _Optional[int] = ..., secret: _Optional[str] = ...) -> None: ...
+
+class DeregisterRequest(_message.Message):
+    __slots__ = ("service_id", "secret")
+    SERVICE_ID_FIELD_NUMBER: _ClassVar[int]
+    SECRET_FIELD_NUMBER: _ClassVar[int]
+    service_id: int
+    secret: str
+    def __init__(self, service_id: _Optional[int] = ..., secret: _Optional[str] = ...) -> None: ...
+
+class DeregisterReply(_message.Message):
+    __slots__ = ("status", "error_msg")
+    class Status(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        UNKNOWN: _ClassVar[DeregisterReply.Status]
+        OK: _ClassVar[DeregisterReply.Status]
+        FAILED: _ClassVar[DeregisterReply.Status]
+    UNKNOWN: DeregisterReply.Status
+    OK: DeregisterReply.Status
+    FAILED: DeregisterReply.Status
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    ERROR_MSG_FIELD_NUMBER: _ClassVar[int]
+    status: DeregisterReply.Status
+    error_msg: str
+    def __init__(self, status: _Optional[_Union[DeregisterReply.Status, str]] = ..., error_msg: _Optional[str] = ...) -> None: ...
+
+class InquireRequest(_message.Message):
+    __slots__ = ("service_id", "details")
+    SERVICE_ID_FIELD_NUMBER: _ClassVar[int]
+    DETAILS_FIELD_NUMBER: _ClassVar[int]
+    service_id: int
+    details: ServiceDetails
+    def __init__(self, service_id: _Optional[int] = ..., details: _Optional[_Union[ServiceDetails, _Mapping]] = ...) -> None: ...
+
+class InquireReply(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: FullServiceData
+    def __init__(self, data: _Optional[_Union[FullServiceData, _Mapping]] = ...) -> None: ...
+
+class ModelInfo(_message.Message):
+    __slots__ = ("model_id", "user_data")
+    class UserDataEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    MODEL_ID_FIELD_NUMBER: _ClassVar[int]
+    USER_DATA_FIELD_NUMBER: _ClassVar[int]
+    model_id: str
+    user_data: _containers.ScalarMap[str, str]
+    def __init__(self, model_id: _Optional[str] = ..., user_data: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class ModelVersionInfo(_message.Message):
+    __slots__ = ("model_id", "version_number", "creation_timestamp", "archived", "data_hash", "data_size", "user_data")
+    class UserDataEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    MODEL_ID_FIELD_NUMBER: _ClassVar[int]
+    VERSION_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    CREATION_TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
+    ARCHIVED_FIELD_NUMBER: _ClassVar[int]
+    DATA_HASH_FIELD_NUMBER: _ClassVar[int]
+    DATA_SIZE_FIELD_NUMBER: _ClassVar[int]
+    USER_DATA_FIELD_NUMBER: _ClassVar[int]
+    model_id: str
+    version_number: int
+    creation_timestamp: int
+    archived: bool
+    data_hash: str
+    data_size: int
+    user_data: _containers.ScalarMap[str, str]
+    def __init__(self, model_id: _Optional[str] = ..., version_number: _Optional[int] = ..., creation_timestamp: _Optional[int] = ..., archived: bool = ..., data_hash: _Optional[str] = ..., data_size: _Optional[int] = ..., user_data: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class CreateOrUpdateModelRequest(_message.Message):
+    __slots__ = ("model_info",)
+    MODEL_INFO_FIELD_NUMBER: _ClassVar[int]
+    model_info: ModelInfo
+    def __init__(self, model_info: _Optional[_Union[ModelInfo, _Mapping]] = ...) -> None: ...
+
+class CreateOrUpdateModelReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class DeleteModelRequest(_message.Message):
+    __slots__ = ("model_id",)
+    MODEL_ID_FIELD_NUMBER: _ClassVar[int]
+    model_id: str
+    def __init__(self, model_id: _Optional[str] = ...) -> None: ...
+
+class DeleteModelReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class RetrieveModelsRequest(_message.Message):
+    __slots__ = ("model_ids", "models_count", "model_handle")
+    MODEL_IDS_FIELD_NUMBER: _ClassVar[int]
+    MODELS_COUNT_FIELD_NUMBER: _ClassVar[int]
+    MODEL_HANDLE_FIELD_NUMBER: _ClassVar[int]
+    model_ids: _containers.RepeatedScalarFieldContainer[str]
+    models_count: int
+    model_handle: str
+    def __init__(self, model_ids: _Optional[_Iterable[str]] = ..., models_count: _Optional[int] = ..., model_handle: _Optional[str] = ...) -> None: ...
+
+class RetrieveModelsReply(_message.Message):
+    __slots__ = ("model_infos", "next_model_handle")
+    MODEL_INFOS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_MODEL_HANDLE_FIELD_NUMBER: _ClassVar[int]
+    model_infos: _containers.RepeatedCompositeFieldContainer[ModelInfo]
+    next_model_handle: str
+    def __init__(self, model_infos: _Optional[_Iterable[_Union[ModelInfo, _Mapping]]] = ..., next_model_handle: _Optional[str] = ...) -> None: ...
+
+class CreateVersionRequestChunk(_message.Message):
+    __slots__ = ("header", "body")
+    class Header(_message.Message):
+        __slots__ = ("version_info",)
+        VERSION_INFO_FIELD_NUMBER: _ClassVar[int]
+        version_info: ModelVersionInfo
+        def __init__(self, version_info: _Optional[_Union[ModelVersionInfo, _Mapping]] = ...) -> None: ...
+    class Body(_message.Message):
+        __slots__ = ("data_chunk",)
+        DATA_CHUNK_FIELD_NUMBER: _ClassVar[int]
+        data_chunk: bytes
+        def __init__(self, data_chunk: _Optional[bytes] = ...) -> None: ...
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    BODY_FIELD_NUMBER: _ClassVar[int]
+    header: CreateVersionRequestChunk.Header
+    body: CreateVersionRequestChunk.Body
+    def __init__(self, header: _Optional[_Union[CreateVersionRequestChunk.Header, _Mapping]] = ..., body: _Optional[_Union[CreateVersionRequestChunk.Body, _Mapping]] = ...) -> None: ...
+
+class CreateVersionReply(_message.Message):
+    __slots__ = ("version_info",)
+    VERSION_INFO_FIELD_NUMBER: _ClassVar[int]
+    version_info: ModelVersionInfo
+    def __init__(self, version_info: _Optional[_Union[ModelVersionInfo, _Mapping]] = ...) -> None: ...
+
+class RetrieveVersionInfosRequest(_message.Message):
+    __slots__ = ("model_id", "version_numbers", "versions_count", "version_handle")
+    MODEL_ID_FIELD_NUMBER: _ClassVar[int]
+    VERSION_NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_COUNT_FIELD_NUMBER: _ClassVar[int]
+    VERSION_HANDLE_FIELD_NUMBER: _ClassVar[int]
+    model_id: str
+    version_numbers: _containers.RepeatedScalarFieldContainer[int]
+    versions_count: int
+    version_handle: str
+    def __init__(self, model_id: _Optional[str] = ..., version_numbers: _Optional[_Iterable[int]] = ..., versions_count: _Optional[int] = ..., version_handle: _Optional[str] = ...) -> None: ...
+
+class RetrieveVersionInfosReply(_message.Message):
+    __slots__ = ("version_infos", "next_version_handle")
+    VERSION_INFOS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_VERSION_HANDLE_FIELD_NUMBER: _ClassVar[int]
+    version_infos: _containers.RepeatedCompositeFieldContainer[ModelVersionInfo]
+    next_version_handle: str
+    def __init__(self, version_infos: _Optional[_Iterable[_Union[ModelVersionInfo, _Mapping]]] = ..., next_version_handle: _Optional[str] = ...) -> None: ...
+
+class RetrieveVersionDataRequest(_message.Message):
+    __slots__ = ("model_id", "version_number")
+    MODEL_ID_FIELD_NUMBER: _ClassVar[int]
+    VERSION_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    model_id: str
+    version_number: int
+    def __init__(self, model_id: _Optional[str] = ..., version_number: _Optional[int] = ...) -> None: ...
+
+class RetrieveVersionDataReplyChunk(_message.Message):
+    __slots__ = ("data_chunk",)
+    DATA_CHUNK_FIELD_NUMBER: _ClassVar[int]
+    data_chunk: bytes
+    def __init__(self, data_chunk: _Optional[bytes] = ...) -> None: ...
+
+class VersionUpdateRequest(_message.Message):
+    __slots__ = ("model_id",)
+    MODEL_ID_FIELD_NUMBER: _ClassVar[int]
+    model_id: str
+    def __init__(self, model_id: _Optional[str] = ...) -> None: ...
+
+class VersionUpdateReply(_message.Message):
+    __slots__ = ("version_info",)
+    VERSION_INFO_FIELD_NUMBER: _ClassVar[int]
+    version_info: ModelVersionInfo
+    def __init__(self, version_info: _Optional[_Union[ModelVersionInfo, _Mapping]] = ...) -> None: ...
+
+class RetrieveTrialsRequest(_message.Message):
+    __slots__ = ("trial_ids", "timeout", "trials_count", "trial_handle", "properties")
+    class PropertiesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    TRIAL_IDS_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    TRIALS_COUNT_FIELD_NUMBER: _ClassVar[int]
+    TRIAL_HANDLE_FIELD_NUMBER: _ClassVar[int]
+    PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    trial_ids: _containers.RepeatedScalarFieldContainer[str]
+    timeout: int
+    trials_count: int
+    trial_handle: str
+    properties: _containers.ScalarMap[str, str]
+    def __init__(self, trial_ids: _Optional[_Iterable[str]] = ..., timeout: _Optional[int] = ..., trials_count: _Optional[int] = ..., trial_handle: _Optional[str] = ..., properties: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class RetrieveTrialsReply(_message.Message):
+    __slots__ = ("trial_infos", "next_trial_handle")
+    TRIAL_INFOS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_TRIAL_HANDLE_FIELD_NUMBER: _ClassVar[int]
+    trial_infos: _containers.RepeatedCompositeFieldContainer[StoredTrialInfo]
+    next_trial_handle: str
+    def __init__(self, trial_infos: _Optional[_Iterable[_Union[StoredTrialInfo, _Mapping]]] = ..., next_trial_handle: _Optional[str] = ...) -> None: ...
+
+class RetrieveSamplesRequest(_message.Message):
+    __slots__ = ("trial_ids", "actor_names", "actor_classes", "actor_implementations", "selected_sample_fields")
+    TRIAL_IDS_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_NAMES_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_CLASSES_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_IMPLEMENTATIONS_FIELD_NUMBER: _ClassVar[int]
+    SELECTED_SAMPLE_FIELDS_FIELD_NUMBER: _ClassVar[int]
+    trial_ids: _containers.RepeatedScalarFieldContainer[str]
+    actor_names: _containers.RepeatedScalarFieldContainer[str]
+    actor_classes: _containers.RepeatedScalarFieldContainer[str]
+    actor_implementations: _containers.RepeatedScalarFieldContainer[str]
+    selected_sample_fields: _containers.RepeatedScalarFieldContainer[StoredTrialSampleField]
+    def __init__(self, trial_ids: _Optional[_Iterable[str]] = ..., actor_names: _Optional[_Iterable[str]] = ..., actor_classes: _Optional[_Iterable[str]] = ..., actor_implementations: _Optional[_Iterable[str]] = ..., selected_sample_fields: _Optional[_Iterable[_Union[StoredTrialSampleField, str]]] = ...) -> None: ...
+
+class RetrieveSampleReply(_message.Message):
+    __slots__ = ("trial_sample",)
+    TRIAL_SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    trial_sample: StoredTrialSample
+    def __init__(self, trial_sample: _Optional[_Union[StoredTrialSample, _Mapping]] = ...) -> None: ...
+
+class AddTrialRequest(_message.Message):
+    __slots__ = ("user_id", "trial_params")
+    USER_ID_FIELD_NUMBER: _ClassVar[int]
+    TRIAL_PARAMS_FIELD_NUMBER: _ClassVar[int]
+    user_id: str
+    trial_params: TrialParams
+    def __init__(self, user_id: _Optional[str] = ..., trial_params: _Optional[_Union[TrialParams, _Mapping]] = ...) -> None: ...
+
+class AddTrialReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class AddSampleRequest(_message.Message):
+    __slots__ = ("trial_sample",)
+    TRIAL_SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    trial_sample: StoredTrialSample
+    def __init__(self, trial_sample: _Optional[_Union[StoredTrialSample, _Mapping]] = ...) -> None: ...
+
+class AddSamplesReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class DeleteTrialsRequest(_message.Message):
+    __slots__ = ("trial_ids",)
+    TRIAL_IDS_FIELD_NUMBER: _ClassVar[int]
+    trial_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, trial_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class DeleteTrialsReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class StoredTrialInfo(_message.Message):
+    __slots__ = ("trial_id", "last_state", "user_id", "samples_count", "params")
+    TRIAL_ID_FIELD_NUMBER: _ClassVar[int]
+    LAST_STATE_FIELD_NUMBER: _ClassVar[int]
+    USER_ID_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_COUNT_FIELD_NUMBER: _ClassVar[int]
+    PARAMS_FIELD_NUMBER: _ClassVar[int]
+    trial_id: str
+    last_state: TrialState
+    user_id: str
+    samples_count: int
+    params: TrialParams
+    def __init__(self, trial_id: _Optional[str] = ..., last_state: _Optional[_Union[TrialState, str]] = ..., user_id: _Optional[str] = ..., samples_count: _Optional[int] = ..., params: _Optional[_Union[TrialParams, _Mapping]] = ...) -> None: ...
+
+class StoredTrialSample(_message.Message):
+    __slots__ = ("user_id", "trial_id", "tick_id", "timestamp", "state", "actor_samples", "payloads")
+    USER_ID_FIELD_NUMBER: _ClassVar[int]
+    TRIAL_ID_FIELD_NUMBER: _ClassVar[int]
+    TICK_ID_FIELD_NUMBER: _ClassVar[int]
+    TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    PAYLOADS_FIELD_NUMBER: _ClassVar[int]
+    user_id: str
+    trial_id: str
+    tick_id: int
+    timestamp: int
+    state: TrialState
+    actor_samples: _containers.RepeatedCompositeFieldContainer[StoredTrialActorSample]
+    payloads: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, user_id: _Optional[str] = ..., trial_id: _Optional[str] = ..., tick_id: _Optional[int] = ..., timestamp: _Optional[int] = ..., state: _Optional[_Union[TrialState, str]] = ..., actor_samples: _Optional[_Iterable[_Union[StoredTrialActorSample, _Mapping]]] = ..., payloads: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class StoredTrialActorSample(_message.Message):
+    __slots__ = ("actor", "observation", "action", "reward", "received_rewards", "sent_rewards", "received_messages", "sent_messages")
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_REWARDS_FIELD_NUMBER: _ClassVar[int]
+    SENT_REWARDS_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    SENT_MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    actor: int
+    observation: int
+    action: int
+    reward: float
+    received_rewards: _containers.RepeatedCompositeFieldContainer[StoredTrialActorSampleReward]
+    sent_rewards: _containers.RepeatedCompositeFieldContainer[StoredTrialActorSampleReward]
+    received_messages: _containers.RepeatedCompositeFieldContainer[StoredTrialActorSampleMessage]
+    sent_messages: _containers.RepeatedCompositeFieldContainer[StoredTrialActorSampleMessage]
+    def __init__(self, actor: _Optional[int] = ..., observation: _Optional[int] = ..., action: _Optional[int] = ..., reward: _Optional[float] = ..., received_rewards: _Optional[_Iterable[_Union[StoredTrialActorSampleReward, _Mapping]]] = ..., sent_rewards: _Optional[_Iterable[_Union[StoredTrialActorSampleReward, _Mapping]]] = ..., received_messages: _Optional[_Iterable[_Union[StoredTrialActorSampleMessage, _Mapping]]] = ..., sent_messages: _Optional[_Iterable[_Union[StoredTrialActorSampleMessage, _Mapping]]] = ...) -> None: ...
+
+class StoredTrialActorSampleReward(_message.Message):
+    __slots__ = ("sender", "receiver", "reward", "confidence", "user_data")
+    SENDER_FIELD_NUMBER: _ClassVar[int]
+    RECEIVER_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
+    USER_DATA_FIELD_NUMBER: _ClassVar[int]
+    sender: int
+    receiver: int
+    reward: float
+    confidence: float
+    user_data: int
+    def __init__(self, sender: _Optional[int] = ..., receiver: _Optional[int] = ..., reward: _Optional[float] = ..., confidence: _Optional[float] = ..., user_data: _Optional[int] = ...) -> None: ...
+
+class StoredTrialActorSampleMessage(_message.Message):
+    __slots__ = ("sender", "receiver", "payload")
+    SENDER_FIELD_NUMBER: _ClassVar[int]
+    RECEIVER_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    sender: int
+    receiver: int
+    payload: int
+    def __init__(self, sender: _Optional[int] = ..., receiver: _Optional[int] = ..., payload: _Optional[int] = ...) -> None: ...
+
+class TrialSamplesFileHeader(_message.Message):
+    __slots__ = ("version_info", "export_timestamp", "trial_params")
+    class TrialParamsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: TrialParams
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[TrialParams, _Mapping]] = ...) -> None: ...
+    VERSION_INFO_FIELD_NUMBER: _ClassVar[int]
+    EXPORT_TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
+    TRIAL_PARAMS_FIELD_NUMBER: _ClassVar[int]
+    version_info: VersionInfo
+    export_timestamp: int
+    trial_params: _containers.MessageMap[str, TrialParams]
+    def __init__(self, version_info: _Optional[_Union[VersionInfo, _Mapping]] = ..., export_timestamp: _Optional[int] = ..., trial_params: _Optional[_Mapping[str, TrialParams]] = ...) -> None: ...
