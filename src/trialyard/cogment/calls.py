@@ -28,9 +28,13 @@ def dial(address: str, security: Security) -> grpc.aio.Channel:
     return open_channel(address, security, ping_seconds=_PING_SECONDS)
 
 
+def shape_of(method: Any) -> str:
+    return "_".join("stream" if side else "unary" for side in (method.client_streaming, method.server_streaming))
+
+
 def stub(channel: grpc.aio.Channel, service: str, name: str) -> Any:
     method = cog.DESCRIPTOR.services_by_name[service].methods_by_name[name]
-    make: Any = channel.stream_stream if method.client_streaming else channel.unary_unary
+    make = getattr(channel, shape_of(method))
     return make(f"/{PACKAGE}.{service}/{name}", serialise, GetMessageClass(method.output_type).FromString)
 
 

@@ -6,23 +6,20 @@ from contextlib import aclosing
 from typing import Any
 
 import grpc
-from google.protobuf.message_factory import GetMessageClass
 
 import trialyard.cogment.api_pb2 as cog
 from trialyard.cogment.actor import CogmentActor
 from trialyard.cogment.calls import PACKAGE, Tasks
+from trialyard.cogment.handlers import handlers_for, metadata
 from trialyard.cogment.lifecycle import Lifecycle, Settings
 from trialyard.cogment.link import CogmentLink, check_trial
 from trialyard.cogment.trial_adapter import CogmentTrial
-from trialyard.errors import AccessError, Error, InputError, NotFoundError
+from trialyard.errors import InputError, NotFoundError
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.link import ServiceLink
-from trialyard.wire.api import refuse
 from trialyard.wire.channel import StreamLostError
-from trialyard.wire.security import Security, admit
-from trialyard.wire.transport import serialise
+from trialyard.wire.security import Security
 
-COGMENT_VERSION = "2.22.0"  # whose behaviour this follows
 NOT_OFFERED = {
     "DirectorySP": "Cogment's directory is not offered: give each participant a grpc://HOST:PORT",
     "TrialDatastoreSP": "Cogment's trial datastore is not offered: every trial is in Trialyard's store, "
@@ -51,16 +48,7 @@ class Gateway:
                 "GetTrialInfo": self._describe,
                 "WatchTrials": self._watch,
             }
-        return [_NotOffered()] + [
-            grpc.method_handlers_generic_handler(
-                f"{PACKAGE}.{service}",
-                {
-                    name: self._handler(cog.DESCRIPTOR.services_by_name[service].methods_by_name[name], handle)
-                    for name, handle in {**methods, "Version": _version, "Status": _status}.items()
-                },
-            )
-            for service, methods in served.items()
-        ]
+        return [_NotOffered(), *handlers_for(served, self._security)]
 
     async def close(self) -> None:
         await self._tasks.wait(_LAST_FRAMES_SECONDS)
@@ -69,19 +57,6 @@ class Gateway:
     async def _dial(self, endpoint: str, run_link: Callable[[ServiceLink], Awaitable[str]]) -> str | None:
         security = self._engine.registry.endpoints.security_for(endpoint)
         return await CogmentLink(endpoint, security, self._engine, self._tasks, self._spec).serve(run_link)
-
-    def _handler(self, method: Any, handle: Callable[[Any, Any], Awaitable[Any]]) -> Any:
-        async def guarded(request: Any, context: Any) -> Any:
-            try:
-                if admit(self._security, context):
-                    raise AccessError("a ticket does not reach Cogment's API")
-                return await handle(request, context)
-            except Error as error:
-                await refuse(context, error)
-
-        shape = f"{'stream' if method.client_streaming else 'unary'}_{'stream' if method.server_streaming else 'unary'}"
-        make = getattr(grpc, f"{shape}_rpc_method_handler")
-        return make(guarded, GetMessageClass(method.input_type).FromString, serialise)
 
     async def _start(self, request: cog.TrialStartRequest, _: object) -> cog.TrialStartReply:
         return cog.TrialStartReply(trial_id=await self._lifecycle.start(request))
@@ -145,16 +120,4 @@ async def _read_greeting(context: Any) -> cog.ActorInitialOutput:
 
 
 def _ids(context: Any) -> list[str]:
-    return [str(value) for key, value in context.invocation_metadata() or () if key == "trial-id"]
-
-
-async def _version(*_: object) -> cog.VersionInfo:
-    from importlib.metadata import version
-
-    versions = {"cogment": COGMENT_VERSION, "trialyard": version("trialyard")}
-    return cog.VersionInfo(versions=[cog.VersionInfo.Version(name=name, version=v) for name, v in versions.items()])
-
-
-async def _status(request: cog.StatusRequest, _: object) -> cog.StatusReply:
-    # Cogment's directory asks for this, and its own orchestrator never reports a load either.
-    return cog.StatusReply(statuses={"overall_load": "0"} if {"*", "overall_load"} & set(request.names) else {})
+    return metadata(context, "trial-id")
