@@ -8,7 +8,6 @@ import click
 
 from trialyard.cli import (
     check,
-    cogment,
     evaluate,
     export,
     fork,
@@ -25,6 +24,7 @@ from trialyard.cli import (
     web,
     weights,
 )
+from trialyard.cli.cogment.commands import cogment
 from trialyard.cli.interrupts import handle_interrupts
 from trialyard.cli.terminal import warn
 from trialyard.errors import Error, InputError
@@ -67,7 +67,7 @@ for command in (
     servers.health,
     join.join,
     check.check,
-    cogment.cogment,
+    cogment,
     init.init,
     supervise.supervise,
 ):

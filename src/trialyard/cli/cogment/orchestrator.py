@@ -9,72 +9,35 @@ from typing import Any
 import click
 
 from trialyard.cli import options
+from trialyard.cli.cogment.flags import PORT, flag, logging_flags, refused, start_logging
 from trialyard.errors import InputError
 
-_LEVELS = {"off": 100, "error": 40, "warning": 30, "info": 20, "debug": 10, "trace": 10}
-_PORT = click.IntRange(0, 65535)
-_GUIDE = "See docs/cogment.md for what to use instead"
 
-
-class _OnlyThese(click.Group):
-    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if args[0] not in self.commands:
-            raise InputError(f"Cogment's '{args[0]}' is not offered, only 'services orchestrator'. {_GUIDE}")
-        return super().resolve_command(ctx, args)
-
-
-def _flag(name: str, variable: str, about: str, **details: Any) -> options.Decorator:
-    return click.option(f"--{name}", envvar=f"COGMENT_{variable}", show_envvar=True, help=about, **details)
-
-
-def _refused(name: str, variable: str, what: str) -> options.Decorator:
-    def refuse(_context: object, _parameter: object, value: str | None) -> None:
-        if value and value != "0":
-            raise InputError(f"{what} is not offered: leave --{name} and COGMENT_{variable} out. {_GUIDE}")
-
-    return _flag(name, variable, "", hidden=True, expose_value=False, callback=refuse)
-
-
-@click.group(cls=_OnlyThese)
-def cogment() -> None:
-    """Stand in for the `cogment` program."""
-
-
-@cogment.group(cls=_OnlyThese)
-def services() -> None:
-    """Run one of Cogment's services."""
-
-
-@services.command()
-@_flag("lifecycle_port", "LIFECYCLE_PORT", "For controllers, and Trialyard's own clients.", type=_PORT, default=9000)
-@_flag("actor_port", "ACTOR_PORT", "For client actors.", type=_PORT, default=9000)
-@_flag("params", "DEFAULT_PARAMS_FILE", "The default trial parameters.", metavar="FILE")
-@_flag("pre_trial_hooks", "PRE_TRIAL_HOOKS", "Called in order.", multiple=True, metavar="grpc://HOST:PORT[,...]")
-@_flag("status_file", "STATUS_FILE", "Gets I on starting, R when ready and T after a clean stop.", metavar="FILE")
-@_flag("private_key", "PRIVATE_KEY_FILE", "For TLS, both served and dialled.", metavar="FILE")
-@_flag("root_cert", "ROOT_CERT_FILE", "The CA that peers' certificates must come from.", metavar="FILE")
-@_flag("trust_chain", "TRUST_CHAIN_FILE", "The orchestrator's certificate.", metavar="FILE")
-@_flag("prometheus_port", "ORCHESTRATOR_PROMETHEUS_PORT", "Serve Trialyard's metrics.", type=_PORT, default=0)
-@_flag("log_level", "LOG_LEVEL", "How much is logged.", type=click.Choice(list(_LEVELS), False), default="info")
-@_flag("log_file", "LOG_FILE", "Log to this file.", metavar="FILE")
-@_flag("log_format", "LOG_FORMAT", "How logs are written.", type=click.Choice(["text", "json"]))
-@_flag("gc_frequency", "GC_FREQUENCY", "Starts between clean-ups of the list.", type=click.IntRange(1), default=10)
-@_refused("directory_endpoint", "DIRECTORY_ENDPOINT", "Cogment's directory")
-@_refused("directory_auth_token", "DIRECTORY_AUTHENTICATION_TOKEN", "Cogment's directory")
-@_refused("actor_web_port", "WEB_PROXY_PORT", "gRPC-Web")
+@click.command()
+@flag("lifecycle_port", "LIFECYCLE_PORT", "For controllers, and Trialyard's own clients.", type=PORT, default=9000)
+@flag("actor_port", "ACTOR_PORT", "For client actors.", type=PORT, default=9000)
+@flag("params", "DEFAULT_PARAMS_FILE", "The default trial parameters.", metavar="FILE")
+@flag("pre_trial_hooks", "PRE_TRIAL_HOOKS", "Called in order.", multiple=True, metavar="grpc://HOST:PORT[,...]")
+@flag("status_file", "STATUS_FILE", "Gets I on starting, R when ready and T after a clean stop.", metavar="FILE")
+@flag("private_key", "PRIVATE_KEY_FILE", "For TLS, both served and dialled.", metavar="FILE")
+@flag("root_cert", "ROOT_CERT_FILE", "The CA that peers' certificates must come from.", metavar="FILE")
+@flag("trust_chain", "TRUST_CHAIN_FILE", "The orchestrator's certificate.", metavar="FILE")
+@flag("prometheus_port", "ORCHESTRATOR_PROMETHEUS_PORT", "Serve Trialyard's metrics.", type=PORT, default=0)
+@logging_flags
+@flag("gc_frequency", "GC_FREQUENCY", "Starts between clean-ups of the list.", type=click.IntRange(1), default=10)
+@refused("directory_endpoint", "DIRECTORY_ENDPOINT", "Cogment's directory")
+@refused("directory_auth_token", "DIRECTORY_AUTHENTICATION_TOKEN", "Cogment's directory")
+@refused("actor_web_port", "WEB_PROXY_PORT", "gRPC-Web")
 @click.option("--spec", metavar="FILE", help="The cogment.yaml that records are decoded with. Default: --params.")
 @click.option("--host", help="Default: every address with mutual TLS or --insecure, and otherwise 127.0.0.1.")
 @options.insecure
 @options.store
 @options.endpoints
-def orchestrator(status_file: str | None, log_level: str, log_file: str | None, **flags: Any) -> None:
+def orchestrator(status_file: str | None, **flags: Any) -> None:
     """Run an orchestrator for a Cogment application, until Ctrl-C."""
     from trialyard.launch.orchestrator import run_orchestrator
-    from trialyard.logs import show_logs
 
-    if log_format := flags.pop("log_format"):
-        os.environ["TRIALYARD_LOG_FORMAT"] = log_format
-    show_logs(_LEVELS[log_level], log_file)
+    start_logging("orchestrator", flags)
     with _status(status_file) as report:
         report("I")
         run_orchestrator(_build(**flags), on_ready=lambda: report("R"))

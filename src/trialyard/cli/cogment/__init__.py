@@ -1,0 +1,1 @@
+"""`trialyard cogment`, which stands in for the `cogment` program."""
