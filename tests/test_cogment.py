@@ -281,7 +281,6 @@ async def test_what_is_not_offered_is_refused_by_name(app):
     assert "datastore is not offered" in (await app.ask("datastore"))["refused"]
     assert await app.ask("info", ids=[]) == []
     for words, named in (
-        (["services", "orchestrator", "--actor_web_port=8080"], "gRPC-Web"),
         (["services", "orchestrator", "--directory_endpoint=grpc://127.0.0.1:9"], "directory"),
         (["services", "model_registry"], "model_registry"),
         (["services", "orchestrator", "--host=0.0.0.0"], "--insecure"),

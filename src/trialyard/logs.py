@@ -6,6 +6,7 @@ import math
 import os
 import re
 import time
+from datetime import UTC, datetime
 
 from trialyard.errors import InputError
 
@@ -24,20 +25,32 @@ class _Formatter(logging.Formatter):
 
 
 class _JsonFormatter(logging.Formatter):
+    def __init__(self, component: str) -> None:
+        super().__init__()
+        self._component = component
+
     def format(self, record: logging.LogRecord) -> str:
         line = {"time": record.created, "level": record.levelname.lower(), "trial": getattr(record, "trial", None)}
-        return json.dumps({**line, "message": super().format(record)})
+        line["message"] = super().format(record)
+        if self._component:
+            when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+            line |= {"time": when, "msg": line["message"], "component": self._component}
+        return json.dumps(line)
 
 
-def show_logs(level: int = logging.INFO, file: str | None = None) -> None:
-    """Writes Trialyard's logs to a file or standard error, unless the program has set logging up itself."""
+def show_logs(level: int = logging.INFO, file: str | None = None, cogment_component: str = "") -> None:
+    """Writes Trialyard's logs to a file or standard error, unless the program has set logging up itself.
+
+    The JSON of a service that stands in for Cogment's has Cogment's keys too.
+    """
     logger = logging.getLogger("trialyard")
     if not logger.hasHandlers():
         try:
             handler = logging.FileHandler(file, encoding="utf-8") if file else logging.StreamHandler()
         except OSError as error:
             raise InputError(f"cannot write the log file {file}: {error.strerror}") from None
-        handler.setFormatter(_JsonFormatter() if os.environ.get("TRIALYARD_LOG_FORMAT") == "json" else _Formatter())
+        is_json = os.environ.get("TRIALYARD_LOG_FORMAT") == "json"
+        handler.setFormatter(_JsonFormatter(cogment_component) if is_json else _Formatter())
         logger.addHandler(handler)
         logger.setLevel(level)
 

@@ -1,9 +1,11 @@
 """The tree of `trialyard cogment`."""
 
+import os
+
 import click
 
 from trialyard.cli.cogment import orchestrator
-from trialyard.cli.cogment.flags import Commands
+from trialyard.cli.cogment.flags import Commands, logging_flags
 
 
 @click.group(cls=Commands)
@@ -12,5 +14,8 @@ def cogment() -> None:
 
 
 @cogment.group(cls=Commands, commands=[orchestrator.orchestrator])
-def services() -> None:
+@logging_flags
+def services(**logging: str | None) -> None:
     """Run one of Cogment's services."""
+    # Cogment takes these before the service's name too.
+    os.environ.update({f"COGMENT_{name.upper()}": value for name, value in logging.items() if value})

@@ -47,4 +47,4 @@ def start_logging(component: str, flags: dict[str, Any]) -> None:
 
     if log_format := flags.pop("log_format"):
         os.environ["TRIALYARD_LOG_FORMAT"] = log_format
-    show_logs(_LEVELS[flags.pop("log_level")], flags.pop("log_file"))
+    show_logs(_LEVELS[flags.pop("log_level")], flags.pop("log_file"), component)

@@ -1,6 +1,7 @@
 """`trialyard cogment services orchestrator`, with the flags and variables of Cogment's own."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,6 +12,8 @@ import click
 from trialyard.cli import options
 from trialyard.cli.cogment.flags import PORT, flag, logging_flags, refused, start_logging
 from trialyard.errors import InputError
+
+log = logging.getLogger("trialyard.cogment")
 
 
 @click.command()
@@ -27,17 +30,19 @@ from trialyard.errors import InputError
 @flag("gc_frequency", "GC_FREQUENCY", "Starts between clean-ups of the list.", type=click.IntRange(1), default=10)
 @refused("directory_endpoint", "DIRECTORY_ENDPOINT", "Cogment's directory")
 @refused("directory_auth_token", "DIRECTORY_AUTHENTICATION_TOKEN", "Cogment's directory")
-@refused("actor_web_port", "WEB_PROXY_PORT", "gRPC-Web")
+@flag("actor_web_port", "WEB_PROXY_PORT", "Not served: there is no gRPC-Web.", type=PORT, default=0)
 @click.option("--spec", metavar="FILE", help="The cogment.yaml that records are decoded with. Default: --params.")
 @click.option("--host", help="Default: every address with mutual TLS or --insecure, and otherwise 127.0.0.1.")
 @options.insecure
 @options.store
 @options.endpoints
-def orchestrator(status_file: str | None, **flags: Any) -> None:
+def orchestrator(status_file: str | None, actor_web_port: int, **flags: Any) -> None:
     """Run an orchestrator for a Cogment application, until Ctrl-C."""
     from trialyard.launch.orchestrator import run_orchestrator
 
     start_logging("orchestrator", flags)
+    if actor_web_port:
+        log.warning("There is no gRPC-Web, so nothing listens on port %d. See docs/cogment.md", actor_web_port)
     with _status(status_file) as report:
         report("I")
         run_orchestrator(_build(**flags), on_ready=lambda: report("R"))
@@ -59,7 +64,6 @@ def _build(
     store: str | None,
 ) -> Any:
     import dataclasses
-    import logging
 
     from trialyard.cogment.lifecycle import Settings
     from trialyard.cogment.params import address_of, load_defaults
@@ -85,7 +89,7 @@ def _build(
                 dataclasses.replace(settings, spec=compiled(Spec.load(params))) if has_spec and not spec else settings
             )
         except InputError as error:  # Cogment never reads that part, so its .proto files may not be here
-            logging.getLogger("trialyard.cogment").warning("Records will not be decoded: %s", error)
+            log.warning("Records will not be decoded: %s", error)
     files = (private_key, root_cert, trust_chain)
     if any(files) and not all(files):
         raise InputError("TLS needs all of --private_key, --root_cert and --trust_chain")
