@@ -3,14 +3,18 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
+import sys
 from datetime import datetime
 
+import psutil
 import pytest
 from cogment_sdk import APP, SPEC_FILE
 from support import trialyard
 
 import trialyard as ty
+from trialyard.cogment.launch_file import load_scripts
 
 
 @pytest.mark.parametrize(
@@ -50,3 +54,80 @@ def test_the_launcher_runs_among_an_applications_own_modules_and_overwrites_noth
     variables = {**os.environ, "PYTHONPATH": str(tmp_path)}
     printed = subprocess.check_output([launcher, "version"], cwd=tmp_path, env=variables, text=True)
     assert printed.startswith("2.22.0@trialyard-")
+
+
+LAUNCH = """
+global:
+  folder: app
+  environment:
+    WHO: "{{.__1}}"
+    GREETING: "hello {{ .WHO }} of {{.__NB_ARGS}}"
+    NOTHING:
+scripts:
+  client:
+    depends_on: [server]
+    dir: inner
+    environment: {GREETING: "{{.GREETING}}, again   {{- .NOTHING}}"}
+    commands:
+      - [cogment, version]
+      - ["{{.PY}}", -c, "import os, sys; print([os.listdir(), os.environ['GREETING'], sys.argv[1:]])",
+         "{{.__ALL_ARGS}}", "{{.__9}}", "${HOME} {{.__ALL_ARGS}} {{`{{`}}", "{{.__3}}"]
+  server:
+    quiet: true
+    ready_output: "^{{.WHO}} on [[:digit:]]+$"
+    commands:
+      - [mkdir, inner]
+      - ["{{.PY}}", -c, "import time; print('soon'); open('inner/up', 'w'); print('{{.WHO}} on 80'); time.sleep(99)"]
+"""
+
+
+def test_a_launch_file_with_every_key_template_and_argument(tmp_path):
+    (tmp_path / "app").mkdir()
+    (file := tmp_path / "launch.yaml").write_bytes(LAUNCH.replace("\n", "\r\n").encode("utf-8-sig"))
+    done = trialyard("cogment", "launch", "-qqq", file, "--", "ann", "--b; c", env={"PY": sys.executable})
+    version, seen = done.stdout.splitlines()
+    assert version.startswith("2.22.0@") and not done.stderr
+    assert seen == str([["up"], "hello ann of 2, again", ["ann", "--b; c", "", "${HOME} ann --b; c {{"]])
+
+
+@pytest.mark.parametrize(
+    ("script", "named"),
+    [
+        ("{commands: [[ls]], depends_on: [frist]}", "3: 'second' depends on 'frist', which is no script"),
+        ("{commands: [[ls]], depends_on: [second]}", "in a cycle: second"),
+        ("{commands: [[ls, '{{.UNSET}}']]}", "needs the variable UNSET"),
+        ("{commands: [[ls, '{{.HOME']]}", "never closed"),
+        ("{commands: [[ls, '{{HOME}}']]}", "cannot read the template '{{HOME}}'"),
+        ("{commands: [[ls]], ready_output: '('}", "ready_output of 'second'"),
+        ("{commands: [ls -l]}", "list of words"),
+        ("{commands: [['{{.__1}}']]}", "is empty"),
+        ("{command: [[ls]]}", "'second' has no commands"),
+    ],
+)
+def test_a_mistake_in_a_launch_file_is_named(tmp_path, script, named):
+    (file := tmp_path / "launch.yaml").write_text(f"scripts:\n  first: {{commands: [[ls]]}}\n  second: {script}\n")
+    with pytest.raises(ty.InputError) as raised:
+        load_scripts(file, [], {"HOME": "/"}, print)
+    assert named in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("last", "status", "told"),
+    [
+        ("[sh, -c, 'exit 3'], [touch, next]", 1, "exited with status 3"),
+        ("[no-such-program]", 1, "no-such-program: No such file"),
+        ("[echo, waiting], [sleep, 99]", 0, "waiting"),
+    ],
+)
+def test_a_failure_or_ctrl_c_leaves_no_script_running(spawn, tmp_path, last, status, told):
+    (tmp_path / "launch.yaml").write_text(
+        "scripts:\n  server: {commands: [[sh, -c, 'sleep 99 & echo child $!; wait']], ready_output: child}\n"
+        f"  last: {{depends_on: [server], commands: [{last}]}}\n"
+    )
+    process = spawn("trialyard", "cogment", "launch", "-q", "launch.yaml", cwd=tmp_path)
+    grandchild = int(process.wait_for("server | child").split()[-1])
+    process.wait_for(told)
+    if not status:
+        process.popen.send_signal(signal.SIGINT)
+    assert process.finish()[0] == status and not (tmp_path / "next").exists()
+    assert not psutil.pid_exists(grandchild) or psutil.Process(grandchild).status() == psutil.STATUS_ZOMBIE

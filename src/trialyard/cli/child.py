@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import os
+import re
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from trialyard.cli.terminal import say, warn
 from trialyard.processes import die_with_parent, how_it_ended
@@ -21,14 +23,25 @@ def module_command(module: str, *arguments: str) -> list[str]:
 
 
 class Child:
-    def __init__(self, label: str, command: Sequence[str], *, restarts: bool = False, ready_text: str = "") -> None:
+    def __init__(
+        self,
+        label: str,
+        command: Sequence[str],
+        *,
+        restarts: bool = False,
+        ready_pattern: str = "",
+        folder: Path | None = None,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
         self.label = label
         self.ready = asyncio.Event()
-        """Set once it has printed `ready_text`."""
-        self._command, self._restarts, self._ready_text = command, restarts, ready_text
+        """Set once it has printed a line with `ready_pattern` in it."""
+        self._command, self._restarts, self._ready_pattern = command, restarts, re.compile(ready_pattern)
+        self._folder, self._environment = folder, environment
         self._stopping = asyncio.Event()
 
-    async def start(self, prefix: str) -> None:
+    async def start(self, prefix: str | None) -> None:
+        """With no prefix, its output is hidden."""
         await self._spawn()
         self.exited = asyncio.create_task(self._live(prefix))
         """With its status, once it is not to be started again."""
@@ -52,9 +65,10 @@ class Child:
         self._process = await asyncio.create_subprocess_exec(
             *self._command, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT, start_new_session=True, preexec_fn=die_with_parent,
+            cwd=self._folder, env=self._environment,
         )  # fmt: skip
 
-    async def _live(self, prefix: str) -> int:
+    async def _live(self, prefix: str | None) -> int:
         pause = 0.0
         while True:
             began, relaying = time.monotonic(), asyncio.create_task(self._relay(prefix))
@@ -75,7 +89,7 @@ class Child:
             if self._stopping.is_set():
                 self._signal(signal.SIGTERM)
 
-    async def _relay(self, prefix: str) -> int:
+    async def _relay(self, prefix: str | None) -> int:
         assert self._process.stdout
         rest = b""
         while data := await self._process.stdout.read(2**16):
@@ -83,9 +97,14 @@ class Child:
             if len(rest) > 2**16:
                 lines, rest = [*lines, rest], b""
             for line in lines:
-                say(prefix + (text := line.decode(errors="replace")))
-                if self._ready_text in text:
-                    self.ready.set()
+                self._show(prefix, line)
         if rest:
-            say(prefix + rest.decode(errors="replace"))
+            self._show(prefix, rest)
         return await self._process.wait()
+
+    def _show(self, prefix: str | None, line: bytes) -> None:
+        text = line.decode(errors="replace")
+        if prefix is not None:
+            say(prefix + text)
+        if not self.ready.is_set() and self._ready_pattern.search(text):
+            self.ready.set()

@@ -19,7 +19,7 @@ async def run_replicas(arguments: Sequence[str], name: str | None, count: int) -
             for number in range(1, count + 1):
                 named = [f"--name={name}/{number}"] if name else []
                 command = module_command("trialyard", "serve", *named, *arguments)
-                child = Child(f"replica {number}", command, restarts=True, ready_text="Serving ")
+                child = Child(f"replica {number}", command, restarts=True, ready_pattern="Serving ")
                 await child.start("" if is_json else f"{number} | ")
                 started.append(child)
                 if number == 1:

@@ -1,9 +1,12 @@
 """Starts an application's services, labels their logs, and leaves none of them behind."""
 
 import asyncio
+import contextlib
 import os
 import re
 import signal
+from collections.abc import AsyncIterator
+from typing import Any
 
 from trialyard.cli.child import STOP_SECONDS, Child, module_command
 from trialyard.cli.terminal import say, warn
@@ -15,6 +18,19 @@ from trialyard.wire.transport import LOOPBACK, check_port_free, endpoint_at, why
 
 _START_SECONDS = 300
 _TLS_FAILURE = re.compile(r"(?i)certificate|ssl_|peer name|hostname")
+
+
+@contextlib.asynccontextmanager
+async def supervising() -> AsyncIterator[tuple[list[Child], asyncio.Task[Any]]]:
+    """Gives a list, whose children are stopped in order at the end, and a task that a request to stop finishes."""
+    started: list[Child] = []
+    with stop_requests(last_seconds=3 * STOP_SECONDS) as (stop, _):
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, stop.set)
+        try:
+            yield started, asyncio.create_task(stop.wait())
+        finally:
+            for child in started:
+                await child.stop()
 
 
 async def supervise_all(services: dict[Child, int], client_module: str | None) -> int:
@@ -30,11 +46,8 @@ async def supervise_all(services: dict[Child, int], client_module: str | None) -
     # Its command line has named these ports as the application's own.
     own = [os.environ.get(OWN_ENDPOINTS, ""), *(endpoint_at(LOOPBACK, port) for port in ports)]
     os.environ[OWN_ENDPOINTS] = ",".join(filter(None, own))
-    started: list[Child] = []
-    with stop_requests(last_seconds=3 * STOP_SECONDS) as (stop, _):
-        stopped = asyncio.create_task(stop.wait())
-        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, stop.set)
-        try:
+    try:
+        async with supervising() as (started, stopped):
             width = max(len(service.label) for service in services)
             for service in services:
                 await service.start(f"{service.label:<{width}} | ")
@@ -47,10 +60,8 @@ async def supervise_all(services: dict[Child, int], client_module: str | None) -
                     warn(f"error: the {service.label} service {how_it_ended(status)}. Stopping the others")
                     return 2 if status == 2 else 1
             return main.result() if main.done() else 130 if client_module else 0
-        finally:
-            for child in started:
-                await child.stop()
-            say("Services stopped")
+    finally:
+        say("Services stopped")
 
 
 async def _when_ready(services: dict[Child, int], client_module: str | None, started: list[Child]) -> int:

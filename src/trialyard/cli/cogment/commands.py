@@ -1,12 +1,14 @@
 """The tree of `trialyard cogment`."""
 
 import os
+import sys
+from pathlib import Path
 
 import click
 
 from trialyard.cli.cogment import install, orchestrator
 from trialyard.cli.cogment.flags import Commands, logging_flags
-from trialyard.cli.terminal import say
+from trialyard.cli.terminal import say, warn
 
 
 @click.group(cls=Commands, commands=[install.install])
@@ -29,3 +31,17 @@ def version() -> None:
 
     theirs, ours = versions().versions
     say(f"{theirs.version}@{ours.name}-{ours.version}")
+
+
+@cogment.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("arguments", metavar="[ARG]...", nargs=-1)
+@click.option("-q", "--quiet", count=True, help="Leave out the commands; twice, all notes; three times, labels too.")
+def launch(file: Path, arguments: tuple[str, ...], quiet: int) -> None:
+    """Run the scripts of a launch file, until one ends or Ctrl-C."""
+    import asyncio
+
+    from trialyard.cli.cogment.scripts import run_scripts
+    from trialyard.cogment.launch_file import load_scripts
+
+    sys.exit(asyncio.run(run_scripts(load_scripts(file, arguments, os.environ, warn), quiet)))

@@ -1,0 +1,57 @@
+"""Runs the scripts of a launch file side by side, until one of them ends."""
+
+import asyncio
+import shlex
+from collections.abc import Sequence
+
+from trialyard.cli.child import Child
+from trialyard.cli.cogment.install import OWN_COMMAND
+from trialyard.cli.supervisor import supervising
+from trialyard.cli.terminal import say, warn
+from trialyard.cogment.launch_file import Script
+from trialyard.processes import how_it_ended
+
+
+async def run_scripts(scripts: Sequence[Script], quietness: int) -> int:
+    """Returns the exit status."""
+    ready = {script.name: asyncio.Event() for script in scripts}
+    width = max(map(len, ready))
+
+    async def run(script: Script) -> bool:
+        prefix = f"{script.name:<{width}} | " * (quietness < 3)
+        for other in script.depends_on:
+            await ready[other].wait()
+        # Behind a pipe, Python would hold back the line that the others wait for.
+        environment = {"PYTHONUNBUFFERED": "1", **script.environment}
+        for words in script.commands:
+            if not quietness:
+                say(f"{prefix}$ {shlex.join(words)}")
+            command = [*OWN_COMMAND, *words[1:]] if words[0] == "cogment" else words
+            child = Child(
+                script.name, command, ready_pattern=script.ready_output, folder=script.folder, environment=environment
+            )
+            child.ready = ready[script.name]
+            try:
+                await child.start(None if script.quiet else prefix)
+            except OSError as error:
+                warn(f"error: the script '{script.name}' cannot start: {error.filename}: {error.strerror}")
+                return False
+            started.insert(0, child)  # what others depend on is stopped last
+            if not script.ready_output:
+                child.ready.set()
+            if status := await asyncio.shield(child.exited):
+                warn(f"error: in the script '{script.name}', {shlex.join(words)} {how_it_ended(status)}")
+                return False
+        if quietness < 2:
+            say(f"The script '{script.name}' has finished")
+        return True
+
+    async with supervising() as (started, stopped):
+        runs = [asyncio.create_task(run(script)) for script in scripts]
+        try:
+            await asyncio.wait([*runs, stopped], return_when=asyncio.FIRST_COMPLETED)
+            return int(not all(one.result() for one in runs if one.done()))
+        finally:
+            for one in runs:
+                one.cancel()
+            await asyncio.wait(runs)
