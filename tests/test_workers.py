@@ -172,3 +172,16 @@ def test_a_cluster_that_cannot_be_reached_gives_the_cause():
     assert (
         f"cannot use Ray at {nowhere}: [Errno 111]" in trialyard("run", "tictactoe", "--ray", nowhere, status=1).stderr
     )
+
+
+def test_a_worker_imports_the_scripts_modules_and_not_the_current_folders(tmp_path):
+    (project := tmp_path / "project").mkdir()
+    (project / "agent.py").write_text("from text_games import Perfect\nclass Mine(Perfect): pass")
+    (tmp_path / "agent.py").write_text("raise RuntimeError('the wrong one')")
+    (project / "main.py").write_text(
+        "import agent, text_games, trialyard as ty\nwith ty.embedded() as client:\n"
+        "    print(next(client.run([ty.game(text_games.Sticks).with_actors(agent.Mine)], workers=2)).end.reason)"
+    )
+    variables = {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}
+    printed = subprocess.check_output([sys.executable, project / "main.py"], cwd=tmp_path, env=variables, text=True)
+    assert printed == "completed\n"

@@ -66,10 +66,10 @@ class Processes:
     async def start(self) -> Worker:
         ours, theirs = socket.socketpair()
         with theirs:
-            # In a session of its own, Ctrl-C reaches it only through us.
+            # In a session of its own, Ctrl-C reaches it only through us. -P leaves it our path, and no other.
             process = await asyncio.create_subprocess_exec(
-                sys.executable, "-m", "trialyard.launch.worker", str(theirs.fileno()), pass_fds=[theirs.fileno()],
-                stdin=asyncio.subprocess.DEVNULL, start_new_session=True,
+                sys.executable, "-P", "-m", "trialyard.launch.worker", str(theirs.fileno()),
+                pass_fds=[theirs.fileno()], stdin=asyncio.subprocess.DEVNULL, start_new_session=True,
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             )  # fmt: skip
         return _Process(process, await SocketLink.on(ours))
