@@ -1,6 +1,7 @@
 """Runs that are shared out over processes."""
 
 import asyncio
+import dataclasses
 import json
 import os
 import signal
@@ -185,3 +186,24 @@ def test_a_worker_imports_the_scripts_modules_and_not_the_current_folders(tmp_pa
     variables = {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}
     printed = subprocess.check_output([sys.executable, project / "main.py"], cwd=tmp_path, env=variables, text=True)
     assert printed == "completed\n"
+
+
+class Reads(Perfect):
+    def __init__(self, table):
+        self.table = table
+
+    def act(self, turn):
+        return ty.Reply(super().act(turn), usage={f"read {self.table['level'][0]}": 1})
+
+
+def test_an_option_that_is_changed_in_place_reaches_the_workers_as_it_was_for_each_trial():
+    table = {"level": [0]}
+    first, second = STICKS.with_actors(Reads, Perfect).actors
+
+    def trials():
+        for table["level"][0] in range(6):
+            yield STICKS.replace(actors=(dataclasses.replace(first, options={"table": table}), second))
+
+    with ty.embedded() as client:
+        read = [list(result.actors[0].usage) for result in client.run(trials(), workers=2, concurrency=1)]
+    assert read == [[f"read {level}"] for level in range(6)]

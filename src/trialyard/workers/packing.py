@@ -4,7 +4,7 @@ import importlib
 import io
 import pickle
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cloudpickle
@@ -99,8 +99,29 @@ def _objects_in(params: TrialParams) -> Iterator[tuple[str, object]]:
         if not isinstance(what := one.implementation, str):
             yield f"'{getattr(getattr(what, 'func', what), '__name__', type(what).__name__)}'", what
         for key, value in one.options.items():
-            if not (value is None or isinstance(value, str | int | float)):
-                yield f"the option {key} of '{one.name}'", value
+            objects: list[object] = []
+            _copy_of(value, objects)
+            yield from ((f"the option {key} of '{one.name}'", found) for found in objects)
+
+
+def as_now(params: TrialParams) -> TrialParams:
+    """With copies of the plain data in its options, which the program may change in place before it is sent."""
+    environment, *actors = (
+        replace(one, options=_copy_of(dict(one.options), [])) if one.options else one
+        for one in (params.environment, *params.actors)
+    )
+    return params.replace(environment=environment, actors=tuple(actors))
+
+
+def _copy_of(value: Any, objects: list[object]) -> Any:
+    """Adds what is not plain data to `objects`. An empty container is there to be filled, so it is one of those."""
+    if (kind := type(value)) is dict and value:
+        return {_copy_of(key, objects): _copy_of(item, objects) for key, item in value.items()}
+    if kind in (tuple, frozenset) or (kind in (list, set) and value):
+        return kind(_copy_of(item, objects) for item in value)
+    if not (value is None or isinstance(value, str | bytes | int | float)):
+        objects.append(value)
+    return value
 
 
 def _pickled(pickler: _Pickler, name: str, value: object) -> bytes:

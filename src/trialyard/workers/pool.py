@@ -20,7 +20,7 @@ from trialyard.identifiers import new_ids
 from trialyard.spec.params import TrialParams
 from trialyard.workers import messages
 from trialyard.workers.limits import Limits
-from trialyard.workers.packing import Packer
+from trialyard.workers.packing import Packer, as_now
 from trialyard.workers.records import Records
 from trialyard.workers.source import Source, Worker
 
@@ -84,7 +84,7 @@ class WorkerPool:
 
     async def run(self, trials: Iterable[TrialParams]) -> AsyncGenerator[TrialResult, None]:
         """As `Client.run`. If it is closed early, so must the pool be."""
-        upcoming, is_stopped = iter(trials), False
+        upcoming, is_stopped = map(as_now, trials), False
         while True:
             room = self.width - len(self._waiting) - sum(member.playing for member in self._members)
             if is_stopped:
