@@ -17,6 +17,9 @@ from support import comparable, free_ports, trialyard, until
 from text_games import Perfect, Sticks
 
 import trialyard as ty
+from trialyard.client.client import session_of
+from trialyard.workers.pool import WorkerPool
+from trialyard.workers.source import Processes
 
 STICKS = ty.game(Sticks).replace(seed=1)
 
@@ -207,3 +210,20 @@ def test_an_option_that_is_changed_in_place_reaches_the_workers_as_it_was_for_ea
     with ty.embedded() as client:
         read = [list(result.actors[0].usage) for result in client.run(trials(), workers=2, concurrency=1)]
     assert read == [[f"read {level}"] for level in range(6)]
+
+
+async def test_a_worker_on_another_machine_is_told_of_the_endpoints_file(tmp_path, monkeypatch):
+    (tmp_path / "endpoints.yaml").write_text("allow: []")
+
+    class Elsewhere(Processes):
+        async def start(self):
+            with monkeypatch.context() as elsewhere:
+                elsewhere.delenv("TRIALYARD_ENDPOINTS")
+                elsewhere.chdir("/")
+                return await super().start()
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TRIALYARD_ENDPOINTS", "endpoints.yaml")
+    async with ty.embedded() as client, WorkerPool(session_of(client), Elsewhere(None, 1), 1, ()) as pool:
+        with pytest.raises(ty.InputError, match="may not dial"):
+            await anext(pool.run([STICKS.with_actors(f"grpc://127.0.0.1:{free_ports(1)[0]}/x")]))

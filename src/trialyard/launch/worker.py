@@ -37,6 +37,7 @@ async def work(link: Link, where: str) -> None:
     """`where` is put before a mistake."""
     if not isinstance(setup := await link.receive(), messages.Setup):
         return
+    os.environ.update(setup.settings)
     try:
         async with contextlib.AsyncExitStack() as stack:
             home, scratch = setup.home, None

@@ -25,6 +25,8 @@ class Setup:
     """None if it cannot reach it. It then sends the records with the results."""
     samples: Packed
     """Trials whose participants it loads before it is `Ready`."""
+    settings: dict[str, str]
+    """Environment variables, which another machine does not inherit."""
 
 
 @dataclass

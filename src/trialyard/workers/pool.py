@@ -22,7 +22,7 @@ from trialyard.workers import messages
 from trialyard.workers.limits import Limits
 from trialyard.workers.packing import Packer, as_now
 from trialyard.workers.records import Records
-from trialyard.workers.source import Source, Worker
+from trialyard.workers.source import Source, Worker, run_settings
 
 log = logging.getLogger("trialyard.workers")
 
@@ -134,7 +134,7 @@ class WorkerPool:
         while self._waiting and len(self._members) < min(self._source.wanted(ready), len(self._open)):
             samples = (packer := Packer()).pack(self._samples or [self._waiting[0]])
             member = _Member(await self._source.start(), packer)
-            member.worker.send(messages.Setup(self._source.home, samples))
+            member.worker.send(messages.Setup(self._source.home, samples, run_settings()))
             self._members[member] = asyncio.create_task(self._listen(member))
 
     def _deal(self) -> None:

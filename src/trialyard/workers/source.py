@@ -15,6 +15,7 @@ from trialyard.processes import how_it_ended
 from trialyard.workers.messages import Link, SocketLink
 
 _EXIT_SECONDS = 1.0
+_PATHS = ("TRIALYARD_CACHE", "TRIALYARD_ENDPOINTS")
 AUTO = "auto"
 Workers = int | str
 """A number, or "auto"."""
@@ -43,6 +44,15 @@ def worker_count(workers: Workers) -> int:
     if not (type(workers) is int and workers >= 1):
         raise InputError(f"workers is a whole number of 1 or more, or '{AUTO}', not {workers!r}")
     return workers
+
+
+def run_settings() -> dict[str, str]:
+    """What flags such as --cache stand for. Secrets are not among them."""
+    return {
+        name: os.path.abspath(os.path.expanduser(value)) if name in _PATHS and value.strip() else value
+        for name, value in os.environ.items()
+        if name in _PATHS or name.startswith("TRIALYARD_MAX_")
+    }
 
 
 def _usable_cores() -> int:
