@@ -227,3 +227,17 @@ async def test_a_worker_on_another_machine_is_told_of_the_endpoints_file(tmp_pat
     async with ty.embedded() as client, WorkerPool(session_of(client), Elsewhere(None, 1), 1, ()) as pool:
         with pytest.raises(ty.InputError, match="may not dial"):
             await anext(pool.run([STICKS.with_actors(f"grpc://127.0.0.1:{free_ports(1)[0]}/x")]))
+
+
+def test_what_a_lost_worker_spent_stays_counted(server, tmp_path):
+    (tmp_path / "once.py").write_text(
+        "import os, pathlib, text_games\nclass Dies(text_games.Perfect):\n    def act(self, turn):\n"
+        "        if turn.tick and not (marker := pathlib.Path('died')).exists():\n"
+        "            marker.touch()\n            os._exit(7)\n        return super().act(turn)\n"
+    )
+    server.script = lambda _: "<Action> take one"
+    actors = "--actor", "llm:m?input_price=1e4&output_price=0", "--actor", "once:Dies"
+    command = "eval", "text_games:Sticks", *actors, "--trials", 2, "--name", "k", "--workers", 2, "--json"
+    assert json.loads(trialyard(*command, cwd=tmp_path).stdout)["cost"] == len(server.requests)
+    assert '"lost_cost"' in trialyard("trials", "list", "--json", cwd=tmp_path).stdout
+    assert json.loads(trialyard(*command, cwd=tmp_path).stdout)["cost"] == len(server.requests)

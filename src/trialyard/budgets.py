@@ -8,6 +8,7 @@ from typing import NamedTuple
 from trialyard.errors import InputError
 
 COST = "cost"  # in an actor's usage
+LOST_COST = "lost_cost"  # a property of a trial: what its tries in lost workers cost
 MAX_COST = "max_cost"  # the cause of a trial's end
 
 _by_trial: dict[str, "Budget"] = {}

@@ -110,7 +110,8 @@ def _conclusions(report: Evaluation) -> Iterator[str]:
         yield f"A success is {report.success_means}."
     if report.cost is not None:
         others = round(report.cost - sum(agent.cost or 0 for agent in report.agents), 9)
-        yield f"The run has cost {report.cost:.6g} in all" + (f", {others:.6g} of it for judges." if others else ".")
+        rest = f", {others:.6g} of it for judges or in lost workers." if others else "."
+        yield f"The run has cost {report.cost:.6g} in all{rest}"
     yield from map(_verdict, report.pairings)
     if len(report.pairings) > 1:
         yield f"These verdicts allow for there being {len(report.pairings)}, so each is stricter than its interval."

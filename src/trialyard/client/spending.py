@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import aclosing
 
-from trialyard.budgets import COST, MAX_COST, Budget
+from trialyard.budgets import COST, LOST_COST, MAX_COST, Budget
 from trialyard.client.client import Client
 from trialyard.client.results import TrialInfo, TrialResult, ends_in
 from trialyard.spec.params import TrialParams
@@ -64,7 +64,13 @@ def _settle(budget: Budget, result: TrialResult) -> None:
 
 
 def _cost_of(trial: TrialInfo) -> float:
-    return sum(actor.usage.get(COST, 0.0) for actor in trial.actors)
+    return lost_cost(trial) + sum(actor.usage.get(COST, 0.0) for actor in trial.actors)
+
+
+def lost_cost(trial: TrialInfo) -> float:
+    """A user's own property of that name may be any text."""
+    text = trial.properties.get(LOST_COST, "")
+    return float(text) if re.fullmatch(r"\d+(\.\d+)?(e[-+]\d+)?", text) else 0.0
 
 
 async def earlier_trials(client: Client, stem: str) -> list[TrialInfo]:

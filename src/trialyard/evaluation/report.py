@@ -123,7 +123,7 @@ class Evaluation:
     set_aside: dict[str, int] = field(default_factory=dict)
     """Games that could not be scored and are not played again, by cause, such as "content_filter"."""
     cost: float | None = None
-    """Of all the seats in all its trials."""
+    """Of all the seats in all its trials, also those that were lost with a worker."""
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

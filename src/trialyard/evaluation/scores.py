@@ -6,7 +6,7 @@ from math import isfinite
 
 from trialyard.budgets import COST
 from trialyard.client.results import ActorResult, TrialResult, wire_of
-from trialyard.client.spending import was_stopped
+from trialyard.client.spending import lost_cost, was_stopped
 from trialyard.errors import Error
 from trialyard.evaluation.comparison import Game, Part, compare_alone, compare_at_table, compare_head_to_head, part_in
 from trialyard.evaluation.schedule import MIXED, Pairing, Schedule, Slot
@@ -24,7 +24,7 @@ class Scores:
         self.attempts: Counter[int] = Counter()
         self.outages: list[TrialResult] = []
         self.costs = defaultdict[str | None, float](float)
-        """Of every try, by the agent's label. None is the other seats, such as a judge's."""
+        """Of every try, by the agent's label. None is the other seats, such as a judge's, and lost workers."""
         self.set_aside: dict[int, str] = {}
         """By slot: why its game cannot be scored, such as a content filter. It is not played again."""
         self._blocks: dict[Pairing, dict[int, list[Slot]]] = {one: defaultdict(list) for one in schedule.pairings}
@@ -38,6 +38,8 @@ class Scores:
         for actor in result.actors:
             if COST in actor.usage:
                 self.costs[actor.label if actor.name in self.schedule.seats else None] += actor.usage[COST]
+        if lost := lost_cost(result):
+            self.costs[None] += lost
         if result.end.reason in _STOPPED or was_stopped(result):
             return
         if cause := cause_of(result, self.schedule.seats):

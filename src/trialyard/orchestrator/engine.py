@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from trialyard import limits, pb
+from trialyard.budgets import LOST_COST
 from trialyard.core.params import ATTACHED, check_participants, check_settings
 from trialyard.core.participants import Lineup, TrialListener
 from trialyard.core.phases import Phase
@@ -331,6 +332,7 @@ def _play_back(reader: Reader, trial_id: str) -> tuple[int, pb.TrialInfo, Playba
 def _check_repeat(trial: NewTrial, stored: bytes) -> None:
     both = [pb.TrialParams.FromString(params) for params in (trial.params, stored)]
     for params in both:
+        params.properties.pop(LOST_COST, None)
         for participant in (params.environment, *params.actors):
             participant.ClearField("unrecorded_options")  # an older client gave none
             participant.ClearField("pinned_weights")  # the latest may be another by now

@@ -14,6 +14,8 @@ class Limits:
     def __init__(self) -> None:
         self._gates = defaultdict[str, ConcurrencyLimit](ConcurrencyLimit)
         self._tokens = Counter[str]()
+        self.costs = defaultdict[str, float](float)
+        """By running trial, over all of its tries."""
         self._claims: dict[tuple[object, int], tuple[Claim, asyncio.Task[None]]] = {}
 
     def handle(self, worker: object, message: Acquire | Release | CloseFor, send: Callable[[object], None]) -> None:
@@ -39,6 +41,7 @@ class Limits:
         claim, granting = self._claims.pop((worker, release.ticket))
         if release.bill:
             self._tokens[claim.agent] += release.bill.tokens
+            self.costs[claim.trial_id] += release.bill.cost or 0.0
             budgets.charge(claim.trial_id, release.bill)
         if not granting.cancel():
             self._gates[claim.server].leave()

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Self, cast
 
 from trialyard import pb
+from trialyard.budgets import LOST_COST
 from trialyard.client.pools import pools_in
 from trialyard.client.results import TrialResult, permanent_outage, read_trial, wire_of
 from trialyard.client.session import ClientSession
@@ -99,6 +100,7 @@ class WorkerPool:
             for result in await self._next_results():
                 self._open.discard(result.id)
                 self._losses.pop(result.id, None)
+                self._limits.costs.pop(result.id, None)
                 self._session.pools.note(wire_of(result))
                 if permanent_outage(result) and not is_stopped:
                     is_stopped = True
@@ -213,7 +215,10 @@ class WorkerPool:
                 raise Error(f"{_MOST_LOSSES} workers were lost while playing {suspects}: the last one {how}")
         if member.trials:
             log.warning("A worker %s. Its %d trials are played again", how, len(member.trials))
-        self._waiting.extendleft(reversed(member.trials.values()))
+        for trial_id, params in reversed(member.trials.items()):
+            if cost := self._limits.costs.get(trial_id):  # its record is gone, and the money is still spent
+                params = params.replace(properties={**params.properties, LOST_COST: f"{cost:.12g}"})
+            self._waiting.appendleft(params)
         del self._members[member]
         self._news.put_nowait(results)
 
