@@ -241,3 +241,13 @@ def test_what_a_lost_worker_spent_stays_counted(server, tmp_path):
     assert json.loads(trialyard(*command, cwd=tmp_path).stdout)["cost"] == len(server.requests)
     assert '"lost_cost"' in trialyard("trials", "list", "--json", cwd=tmp_path).stdout
     assert json.loads(trialyard(*command, cwd=tmp_path).stdout)["cost"] == len(server.requests)
+
+
+def test_an_environment_that_the_script_registered_is_known_in_a_worker(monkeypatch):
+    import gymnasium
+
+    short = dataclasses.replace(gymnasium.spec("CartPole-v1"), id="Short-v0", max_episode_steps=3)
+    monkeypatch.setitem(gymnasium.registry, "Short-v0", short)
+    with ty.embedded() as client:
+        (result,) = client.run([ty.game("gymnasium:Short-v0").replace(seed=1)], workers=2)
+    assert result.ticks == 3

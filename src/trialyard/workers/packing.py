@@ -3,6 +3,7 @@
 import importlib
 import io
 import pickle
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,6 +16,7 @@ from trialyard.spec.params import TrialParams
 from trialyard.spec.spec import Spec
 
 _MOST_KEPT = 1024
+_GYMNASIUM, _REGISTERED = "gymnasium", "the registration of "
 
 
 @dataclass
@@ -78,6 +80,8 @@ class Unpacker:
             self._objects.clear()
         for number, name, data in packed.objects:
             self._objects[number] = self._load(name, data)
+            if name.startswith(_REGISTERED):
+                importlib.import_module(_GYMNASIUM).registry[name.removeprefix(_REGISTERED)] = self._objects[number]
         return list(self._load("the trials' parameters", packed.trials))
 
     def _load(self, name: str, data: bytes) -> Any:
@@ -95,6 +99,10 @@ class Unpacker:
 
 def _objects_in(params: TrialParams) -> Iterator[tuple[str, object]]:
     yield "the spec", params.spec
+    # A script may have registered it, and a worker does not run the script.
+    kind, _, name = str(params.environment.implementation).partition(":")
+    if kind == _GYMNASIUM and (registered := getattr(sys.modules.get(kind), "registry", {}).get(name)):
+        yield _REGISTERED + name, registered
     for one in (params.environment, *params.actors):
         if not isinstance(what := one.implementation, str):
             yield f"'{getattr(getattr(what, 'func', what), '__name__', type(what).__name__)}'", what
