@@ -251,3 +251,8 @@ def test_an_environment_that_the_script_registered_is_known_in_a_worker(monkeypa
     with ty.embedded() as client:
         (result,) = client.run([ty.game("gymnasium:Short-v0").replace(seed=1)], workers=2)
     assert result.ticks == 3
+
+
+def test_an_id_that_is_repeated_with_other_parameters_is_refused():
+    with ty.embedded() as client, pytest.raises(ty.InputError, match="'same' already, with other parameters"):
+        list(client.run([STICKS.replace(seed=seed, id="same") for seed in (0, 1)], workers=2, concurrency=1))

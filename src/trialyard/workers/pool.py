@@ -54,6 +54,7 @@ class WorkerPool:
         self._limits = Limits()
         self._waiting: deque[TrialParams] = deque()
         self._open: set[str] = set()  # the ids of the trials that have been taken, and have no result yet
+        self._repeats: dict[str, list[TrialParams]] = {}  # they wait, and are then checked against the stored trial
         self._news: asyncio.Queue[list[TrialResult] | Exception] = asyncio.Queue()  # bounded by those
         self._losses, self._failed_starts = Counter[str](), 0
         self._first_ready_at, self._has_begun, self._is_closing = math.inf, False, False
@@ -88,6 +89,7 @@ class WorkerPool:
         upcoming, is_stopped = map(as_now, trials), False
         while True:
             room = self.width - len(self._waiting) - sum(member.playing for member in self._members)
+            room -= sum(map(len, self._repeats.values()))
             if is_stopped:
                 self._open -= {str(params.id) for params in self._waiting}
                 self._waiting.clear()
@@ -107,6 +109,8 @@ class WorkerPool:
                     for member in self._members:
                         member.worker.send(messages.Terminate())
                 yield result
+                if result.id in self._repeats:
+                    await self._take(self._repeats.pop(result.id))
 
     async def _take(self, trials: list[TrialParams]) -> None:
         ids = new_ids(len(trials))
@@ -114,6 +118,7 @@ class WorkerPool:
             self._check(given)
             params = given if given.id else given.replace(id=next(ids))
             if (trial_id := str(params.id)) in self._open:
+                self._repeats.setdefault(trial_id, []).append(params)
                 continue
             self._open.add(trial_id)
             if given.id and self._source.home is None and await self._records.has(trial_id):
