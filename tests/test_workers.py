@@ -256,3 +256,15 @@ def test_an_environment_that_the_script_registered_is_known_in_a_worker(monkeypa
 def test_an_id_that_is_repeated_with_other_parameters_is_refused():
     with ty.embedded() as client, pytest.raises(ty.InputError, match="'same' already, with other parameters"):
         list(client.run([STICKS.replace(seed=seed, id="same") for seed in (0, 1)], workers=2, concurrency=1))
+
+
+class StartsAnEngine(Perfect):
+    def act(self, turn):
+        return ty.Reply(super().act(turn), usage={str(os.spawnlp(os.P_NOWAIT, "sleep", "sleep", "60")): 1})
+
+
+async def test_what_an_actor_has_started_ends_with_its_worker(threaded_client):
+    (result,) = [one async for one in threaded_client.run([STICKS.with_actors(StartsAnEngine)], workers=2)]
+    engines = list(result.actors[0].usage)
+    assert engines
+    await until(lambda: not any(map(is_running, engines)))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 import os
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -105,8 +106,8 @@ class _Process:
     async def kill(self) -> str:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._process.wait(), _EXIT_SECONDS)
-        with contextlib.suppress(ProcessLookupError):
-            self._process.kill()
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)  # with what its actors have started
         self._watching.cancel()
         await self._link.close()
         return how_it_ended(await self._process.wait())
