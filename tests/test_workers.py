@@ -19,6 +19,7 @@ from text_games import Perfect, Sticks
 import trialyard as ty
 from trialyard.client.client import session_of
 from trialyard.workers.pool import WorkerPool
+from trialyard.workers.shipping import sources_of
 from trialyard.workers.source import Processes
 
 STICKS = ty.game(Sticks).replace(seed=1)
@@ -268,3 +269,9 @@ async def test_what_an_actor_has_started_ends_with_its_worker(threaded_client):
     engines = list(result.actors[0].usage)
     assert engines
     await until(lambda: not any(map(is_running, engines)))
+
+
+def test_a_cluster_is_sent_the_folders_in_pythonpath(tmp_path, monkeypatch):
+    (tmp_path / "helper.py").write_text("LEVEL = 1")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert sources_of([ty.game("tictactoe")]).files == {str(tmp_path): {"helper.py": b"LEVEL = 1"}}

@@ -38,14 +38,16 @@ class Sources:
 
 
 def sources_of(trials: Iterable[TrialParams]) -> Sources:
-    """Of each folder that one of their modules is in, unless that is installed. No module is imported here."""
+    """Of each folder that has one of their modules, or is in PYTHONPATH, unless it is installed. Imports nothing."""
     modules = {
         name
         for params in trials
         for one in (params.environment, *params.actors)
         for name in _modules(one.implementation)
     }
-    folders = sorted({folder for name in modules for folder in _folders_of(name) if not _is_installed(folder)})
+    named = sorted({folder for name in modules for folder in _folders_of(name)})
+    on_path = [Path(entry).resolve() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    folders = [one for one in (*named, *on_path) if not (_is_installed(one) or one == Path(__file__).parents[2])]
     return Sources(os.getcwd(), {str(folder): _files_in(folder) for folder in folders})
 
 
