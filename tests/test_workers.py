@@ -49,8 +49,11 @@ class DiesOnce(ty.Actor):
 
 
 class AlwaysDies(ty.Actor):
-    def act(self, turn):
-        os._exit(7)
+    async def act(self, turn):
+        if self.seat.trial_id == "t-2":
+            os._exit(7)
+        await asyncio.sleep(0.01)
+        return turn.rng.choice(turn.legal_actions)
 
 
 class Waits(ty.Actor):
@@ -114,9 +117,10 @@ async def test_a_lost_workers_trials_are_played_again_on_a_remote_orchestrator(r
     assert len(await remote.list()) == 30 and (tmp_path / "died").exists()
 
 
-def test_a_trial_that_kills_every_worker_ends_the_run():
-    done = trialyard("run", "tictactoe", "--actor", "test_workers:AlwaysDies", "--id", "t", "--workers", 2, status=1)
-    assert "4 workers were lost while playing t: the last one exited with status 7" in done.stderr
+def test_a_trial_that_kills_every_worker_is_singled_out_and_ends_the_run():
+    command = "run", "tictactoe", "--actor", "test_workers:AlwaysDies", "--id", "t", "--trials", 8, "--workers", 2
+    done = trialyard(*command, status=1)
+    assert "4 workers were lost while playing t-2: the last one exited with status 7" in done.stderr
 
 
 def test_a_class_that_a_worker_cannot_have_is_refused_once_before_any_game():

@@ -28,6 +28,7 @@ from trialyard.workers.source import Source, Worker, run_settings
 log = logging.getLogger("trialyard.workers")
 
 _MOST_LOSSES = 4  # of one trial's workers, or of workers in a row that never became ready
+_SUSPECT_LOSSES = 2
 _STOP_SECONDS = 15
 
 
@@ -152,10 +153,21 @@ class WorkerPool:
         total = len(self._waiting) + sum(member.playing for member in ready)
         for member in ready if self._has_begun else ():
             share = min(self._concurrency, math.ceil(total / len(self._members)))
-            if trials := [self._waiting.popleft() for _ in range(min(share - member.playing, len(self._waiting)))]:
+            if trials := self._next_for(member, share - member.playing):
                 member.playing += len(trials)
                 member.trials.update((str(params.id), params) for params in trials)
                 member.worker.send(messages.Play(member.packer.pack(trials)))
+
+    def _next_for(self, member: _Member, room: int) -> list[TrialParams]:
+        """A trial that two lost workers have had plays alone, so that only the one that kills them is blamed."""
+        trials: list[TrialParams] = []
+        if self._losses and any(self._losses[trial_id] >= _SUSPECT_LOSSES for trial_id in member.trials):
+            return trials
+        while self._waiting and len(trials) < room:
+            if self._losses[str(self._waiting[0].id)] >= _SUSPECT_LOSSES:
+                return trials if trials or member.trials else [self._waiting.popleft()]
+            trials.append(self._waiting.popleft())
+        return trials
 
     async def _next_results(self) -> list[TrialResult]:
         """Empty when only the workers have changed."""
