@@ -29,7 +29,7 @@ log = logging.getLogger("trialyard.workers")
 
 _MOST_LOSSES = 4  # of one trial's workers, or of workers in a row that never became ready
 _SUSPECT_LOSSES = 2
-_STOP_SECONDS = 15
+_STOP_SECONDS, _REFUSAL_SECONDS = 15, 2
 
 
 @dataclass(eq=False)
@@ -67,8 +67,8 @@ class WorkerPool:
         self._is_closing, members = True, dict(self._members)
         for member, listening in members.items():
             member.worker.send(messages.Stop())
-            if not member.is_ready:
-                listening.cancel()
+            if not member.is_ready:  # one that is refusing the run still has its temporary files to remove
+                asyncio.get_running_loop().call_later(0 if self._has_begun else _REFUSAL_SECONDS, listening.cancel)
         try:
             if members:
                 await asyncio.wait(members.values(), timeout=_STOP_SECONDS)
