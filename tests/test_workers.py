@@ -279,3 +279,10 @@ def test_a_cluster_is_sent_the_folders_in_pythonpath(tmp_path, monkeypatch):
     (tmp_path / "helper.py").write_text("LEVEL = 1")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     assert sources_of([ty.game("tictactoe")]).files == {str(tmp_path): {"helper.py": b"LEVEL = 1"}}
+
+
+def test_an_empty_address_and_a_module_that_exits_are_refused_by_name(tmp_path):
+    assert "Ray is empty" in trialyard("run", "tictactoe", "--ray", "", status=2).stderr
+    (tmp_path / "picky.py").write_text("raise SystemExit('need a GPU')")
+    told = trialyard("run", "tictactoe", "--actor", "picky:A", "--workers", 2, cwd=tmp_path, status=2).stderr
+    assert told.count("need a GPU") == 1 and "importing 'picky'" in told

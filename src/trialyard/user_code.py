@@ -26,7 +26,7 @@ def import_object(path: str) -> Any:
         raise InputError(f"cannot import '{module_name}' from {os.getcwd()}: {error}") from None
     except SyntaxError as error:
         raise InputError(error.msg, file=error.filename, line=error.lineno) from None
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         raise InputError(
             f"importing '{module_name}' raised {describe(error)}", file=place.filename, line=place.lineno

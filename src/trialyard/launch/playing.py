@@ -19,6 +19,8 @@ async def playing(
 ) -> AsyncIterator[tuple[Play, int]]:
     """Gives what runs trials, and how many keep it busy. `samples` have all of the run's participants between them."""
     session, count = session_of(client), worker_count(1 if workers is None else workers)
+    if ray is not None and not ray.strip():
+        raise InputError("the address of Ray is empty: give one, or leave it out")
     if count == 1 and not ray:
         yield functools.partial(client.run, concurrency=concurrency), concurrency
         return
