@@ -136,3 +136,12 @@ def test_the_compose_files_commands_run_in_network_namespaces(isolated, tmp_path
     assert (own, wheel.endswith("[web]"), (app / wheel.removesuffix("[web]")).is_file()) == ("numpy", True, True)
     assert "has a Dockerfile already" in trialyard("init", app, "--compose", status=2).stderr
     isolated("compose_scenario.py", app)
+
+
+def test_compose_replaces_another_checkout_by_the_wheel_and_keeps_its_extras(tmp_path):
+    trialyard("init", app := tmp_path / "app")
+    (tmp_path / "an other/src/trialyard").mkdir(parents=True)
+    (app / "requirements.txt").write_text(f"-e {(tmp_path / 'an other').as_uri()}[llm]  # pinned, by me\nnumpy\n")
+    trialyard("init", app, "--compose")
+    wheel, own = (app / "requirements.txt").read_text().splitlines()
+    assert (wheel.startswith("./vendor/"), wheel.endswith(".whl[llm,web]"), own) == (True, True, "numpy")

@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 from pathlib import Path
+from urllib.parse import unquote
 
 import click
 
@@ -90,16 +91,24 @@ def _add_compose(folder: Path) -> None:
     # An image is built from this folder alone, so it cannot install from a checkout elsewhere.
     wheel = next((one.name for one in folder.glob("vendor/trialyard-*.whl")), None) or _vendor(folder / "vendor")
     lines = read_text(folder / "requirements.txt").splitlines()
-    others = [
-        line for line in lines if not line.startswith((f"-e {_PACKAGE.parent.parent.as_uri()}", f"./vendor/{wheel}"))
-    ]
-    extras = {"web", *(one for line in lines if line not in others for one in re.findall(r"[\[,]\s*([\w-]+)", line))}
+    ours = {line: named for line in lines if (named := _trialyard_in(line.partition(" #")[0].strip(), folder))}
+    others = [line for line in lines if line not in ours]
+    extras = {"web", *(extra for named in ours.values() for extra in re.findall(r"[\w-]+", named["extras"] or ""))}
     (folder / "requirements.txt").write_text("\n".join([f"./vendor/{wheel}[{','.join(sorted(extras))}]", *others, ""]))
     for name in _COMPOSE:
         shutil.copyfile(Path(__file__).with_name("compose") / name, folder / name)
     (folder / ".dockerignore").write_text(".venv\n.trialyard\n.git\n.env\n**/*.pem\n**/*.key\n**/__pycache__\n")
     start = "export TRIALYARD_TOKEN=$(openssl rand -hex 32) && docker compose up --build"
     say(f"Wrote the application's compose file to {folder}. Try it:\n\n  cd {shlex.quote(str(folder))} && {start}")
+
+
+def _trialyard_in(requirement: str, folder: Path) -> re.Match[str] | None:
+    """If it is Trialyard, as a wheel or as any checkout."""
+    if found := re.fullmatch(r"(?:-e\s+)?(?P<place>[^#].*?)(?:\[(?P<extras>.*)\])?", requirement):
+        path = folder / unquote(found["place"].removeprefix("file://"))
+        if path.match("trialyard-*.whl") or (path / "src/trialyard").is_dir():
+            return found
+    return None
 
 
 def _vendor(folder: Path) -> str:
