@@ -147,3 +147,9 @@ def test_the_command_publishes_lists_gets_watches_and_deletes(tmp_path, spawn):
     assert "'c4' has 1..2" in trialyard("weights", "delete", "c4@1..3", status=2).stderr
     assert "Deleted 1 version." in trialyard("weights", "delete", "c4@1..1").stdout
     assert [(one["version"], one["size"]) for one in json_lines(trialyard("weights", "list", "--json"))] == [(2, 6)]
+
+
+async def test_a_refusal_in_the_middle_of_an_upload_always_keeps_its_cause(remote):
+    for _ in range(100):
+        with pytest.raises(ty.InputError, match="at most 16,384"):
+            await remote.weights.publish("a", LARGE, properties={"long": "x" * 20_000})

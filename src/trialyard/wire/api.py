@@ -41,6 +41,7 @@ _DAMAGED = ("trialyard-damaged", "true")  # a status code of its own would be an
 
 log = logging.getLogger("trialyard.client")
 
+_STRANGER_SECONDS = 2
 _CODES: dict[type[Error], grpc.StatusCode] = {
     AccessError: grpc.StatusCode.UNAUTHENTICATED,
     LimitError: grpc.StatusCode.RESOURCE_EXHAUSTED,
@@ -118,12 +119,22 @@ def _handler(admit: Callable[[Any], tuple[Calls, StreamHandler]], method: Any) -
                 async for reply in replies:
                     await context.write(reply)
         except Error as error:
+            if method.client_streaming:
+                await read_to_end(request, error)
             await refuse(context, error)
         return None
 
     make = grpc.unary_stream_rpc_method_handler if method.server_streaming else grpc.unary_unary_rpc_method_handler
     make = grpc.stream_unary_rpc_method_handler if method.client_streaming else make
     return make(handle, GetMessageClass(method.input_type).FromString, serialise)
+
+
+async def read_to_end(requests: AsyncIterator[Any], refusal: Error) -> None:
+    """Before refusing an upload: if a write is cut off, gRPC's client may replace the cause by "Internal error"."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_STRANGER_SECONDS if isinstance(refusal, AccessError) else None):
+            async for _ in requests:
+                pass
 
 
 async def refuse(context: Any, error: Error) -> None:
