@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections import deque
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
 import grpc
@@ -12,14 +12,17 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 import trialyard.cogment.api_pb2 as cog
-from trialyard.wire.channel import StreamLostError
-from trialyard.wire.security import Security
+from trialyard.core.params import DIALLED
+from trialyard.errors import Error, InputError, UnreachableError
+from trialyard.wire.channel import StreamLostError, explain
+from trialyard.wire.security import Security, call_metadata
 from trialyard.wire.transport import open_channel, serialise
 
 log = logging.getLogger("trialyard.cogment")
 
 PACKAGE = "cogmentAPI"
 _MOST_QUEUED_BYTES = 2**28
+_MISTAKES = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.NOT_FOUND, grpc.StatusCode.UNAUTHENTICATED)
 _PARTING_SECONDS = 600  # hanging up cancels the user's code at the other end, which may still be saving its work
 _PING_SECONDS = 310  # the SDK's servers drop a connection that pings more often than every five minutes
 
@@ -36,6 +39,28 @@ def stub(channel: grpc.aio.Channel, service: str, name: str) -> Any:
     method = cog.DESCRIPTOR.services_by_name[service].methods_by_name[name]
     make = getattr(channel, shape_of(method))
     return make(f"/{PACKAGE}.{service}/{name}", serialise, GetMessageClass(method.output_type).FromString)
+
+
+@contextlib.asynccontextmanager
+async def connected(
+    service: str, what: str, endpoint: str, security: Security, seconds: float
+) -> AsyncIterator[Callable[..., Any]]:
+    """Gives `call(method, request, headers, timeout)`. A service that is still starting gets `seconds`."""
+    async with dial(endpoint.removeprefix(DIALLED), security) as channel:
+
+        def call(name: str, request: object, headers: Mapping[str, str] = {}, timeout: float | None = seconds) -> Any:
+            return stub(channel, service, name)(
+                request, timeout=timeout, metadata=(*headers.items(), *call_metadata(security))
+            )
+
+        try:
+            await asyncio.wait_for(channel.channel_ready(), seconds)
+            yield call
+        except TimeoutError:
+            raise UnreachableError(f"the {what} at {endpoint} did not answer within {seconds:g} s") from None
+        except grpc.aio.AioRpcError as error:
+            kind = InputError if error.code() in _MISTAKES else Error
+            raise kind(f"the {what} at {endpoint} failed: {explain(error)}") from None
 
 
 def is_header(text: str) -> bool:

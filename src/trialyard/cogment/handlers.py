@@ -35,6 +35,11 @@ def metadata(context: Any, name: str) -> list[str]:
     return [str(value) for key, value in context.invocation_metadata() or () if key == name]
 
 
+def has_all(properties: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
+    """Not by comparing items(): in a protobuf map, looking a missing key up adds it."""
+    return all(properties.get(key) == value for key, value in wanted.items())
+
+
 def versions() -> cog.VersionInfo:
     from importlib.metadata import version
 

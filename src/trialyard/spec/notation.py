@@ -11,6 +11,7 @@ from trialyard.core.participants import OPEN_SEAT
 from trialyard.errors import InputError
 from trialyard.spec.document import as_written, parse_value
 
+DISCOVER = "cogment://discover"
 LOCAL = "local"  # the endpoint of what runs in the client's own process
 _SECRET = re.compile(r"(key|secret|password|token|authorization|url)$|^(header|query)\.", re.IGNORECASE)
 _CREDENTIAL = re.compile(r"(api_key|user_password)$|(header|query)\.")
@@ -61,12 +62,19 @@ def parse_who(text: str) -> Who:
     return Who(label, endpoint, implementation, options)
 
 
+def is_discovered(endpoint: str) -> bool:
+    return bool(re.match(rf"{DISCOVER}([/?]|$)", endpoint))
+
+
 def plain_endpoint(endpoint: str) -> str:
     """Reads Cogment's spellings too."""
     if endpoint == f"cogment://{OPEN_SEAT}":
         return OPEN_SEAT
-    if endpoint.startswith("cogment://discover"):
-        raise InputError(f"'{endpoint}' needs Cogment's directory, which is not offered: write grpc://HOST:PORT")
+    if is_discovered(endpoint):
+        raise InputError(
+            f"{DISCOVER} is only for trials that Cogment's API starts, on an orchestrator with a "
+            "--directory_endpoint: write grpc://HOST:PORT"
+        )
     return endpoint
 
 

@@ -8,6 +8,7 @@ import click
 
 from trialyard.cli.cogment import install, orchestrator
 from trialyard.cli.cogment.flags import Commands, logging_flags
+from trialyard.cli.cogment.services import directory
 from trialyard.cli.terminal import say, warn
 
 
@@ -16,7 +17,7 @@ def cogment() -> None:
     """Stand in for the `cogment` program."""
 
 
-@cogment.group(cls=Commands, commands=[orchestrator.orchestrator])
+@cogment.group(cls=Commands, commands=[orchestrator.orchestrator, directory])
 @logging_flags
 def services(**logging: str | None) -> None:
     """Run one of Cogment's services."""

@@ -1,12 +1,16 @@
-"""What Cogment's commands share: how flags and variables are spelt, and the logs."""
+"""What Cogment's commands share: how flags and variables are spelt, the logs and the directory."""
 
+import json
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from trialyard.cli import options
 from trialyard.errors import InputError
+
+if TYPE_CHECKING:
+    from trialyard.cogment.discovery import Registration
 
 PORT = click.IntRange(0, 65535)
 _LEVELS = {"off": 100, "error": 40, "warning": 30, "info": 20, "debug": 10, "trace": 10}
@@ -48,3 +52,49 @@ def start_logging(component: str, flags: dict[str, Any]) -> None:
     if log_format := flags.pop("log_format"):
         os.environ["TRIALYARD_LOG_FORMAT"] = log_format
     show_logs(_LEVELS[flags.pop("log_level")], flags.pop("log_file"), component)
+
+
+def switch(name: str, variable: str, about: str, *, default: bool = False) -> options.Decorator:
+    """Given alone, or as --NAME=false."""
+    return flag(name, variable, about, type=bool, is_flag=False, flag_value=True, default=default)
+
+
+def read_properties(text: str) -> dict[str, str]:
+    """KEY=VALUE,... and, as Cogment's variables have them, JSON."""
+    if text.lstrip().startswith("{"):
+        try:
+            return {key: str(value) for key, value in json.loads(text).items()}
+        except ValueError as error:
+            raise InputError(f"cannot read the properties {text}: {error}") from None
+    pairs = [pair.partition("=") for pair in text.split(",") if pair.strip()]
+    if not all(key.strip() for key, _, _ in pairs):
+        raise InputError(f"cannot read the properties '{text}': write KEY=VALUE,KEY=VALUE")
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def directory_token(*older_names: str) -> options.Decorator:
+    names = (f"--{name}" for name in ("directory_authentication_token", *older_names))
+    variable, about = "COGMENT_DIRECTORY_AUTHENTICATION_TOKEN", "Entries are seen only under the same token."
+    return click.option(*names, "token", envvar=variable, show_envvar=True, default="", help=about)
+
+
+def registration_flags(service: str) -> options.Decorator:
+    host, properties = (f"directory_registration_{what}" for what in ("host", "properties"))
+    return options.together(
+        flag("directory_endpoint", "DIRECTORY_ENDPOINT", "The directory to register in.", metavar="grpc://HOST:PORT"),
+        directory_token("directory_auth_token"),
+        flag(host, f"{service}_{host.upper()}", "Where others reach this. Default: where it listens.", metavar="HOST"),
+        flag(properties, f"{service}_{properties.upper()}", "Of its entry.", default="", metavar="KEY=VALUE,..."),
+    )
+
+
+def take_registration(flags: dict[str, Any]) -> "Registration | None":
+    """Takes the registration flags out of `flags`."""
+    from trialyard.cogment.discovery import DirectoryClient, Registration
+    from trialyard.orchestrator.endpoints import Endpoints
+
+    endpoint, token, host = (flags.pop(name) for name in ("directory_endpoint", "token", "directory_registration_host"))
+    properties = read_properties(flags.pop("directory_registration_properties"))
+    if not endpoint:
+        return None
+    return Registration(DirectoryClient(endpoint, token, Endpoints.load().security_for(endpoint)), host, properties)

@@ -1,0 +1,63 @@
+"""`trialyard cogment services directory`, `model_registry` and `trial_datastore`, with Cogment's flags."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trialyard.cli import options
+from trialyard.cli.cogment.flags import PORT, flag, logging_flags, start_logging, switch
+
+log = logging.getLogger("trialyard.cogment")
+
+
+def _server_flags(service: str, port: int) -> options.Decorator:
+    return options.together(
+        flag("port", f"{service}_PORT", "The port to listen on.", type=PORT, default=port),
+        switch("grpc_reflection", f"{service}_GRPC_REFLECTION", "Not offered."),
+        logging_flags,
+        click.option("--host", help="Default: every address with --insecure, and otherwise 127.0.0.1."),
+        options.security,
+        options.insecure,
+        options.store,
+    )
+
+
+def _serve(name: str, running: Any, flags: dict[str, Any], *registration: Any) -> None:
+    from trialyard.cogment.server import serve
+    from trialyard.loops import run_server
+    from trialyard.wire.security import Security
+    from trialyard.wire.transport import LOOPBACK
+
+    if flags["grpc_reflection"]:
+        log.warning("gRPC reflection does not describe Cogment's services: give your tool Cogment's .proto files")
+    host = flags["host"] or ("0.0.0.0" if Security.from_environment().insecure else LOOPBACK)
+    run_server(serve(name, running, host, flags["port"], *registration))
+
+
+@click.command()
+@_server_flags("DIRECTORY", 9005)
+@flag(
+    "registration_lag", "DIRECTORY_REGISTRATION_LAG", "How long an inquiry waits for a service to register.",
+    type=click.FloatRange(0, 86400), default=0, metavar="SECONDS",
+)  # fmt: skip
+@flag("persistence_file", "DIRECTORY_PERSISTENCE_FILE", "Default: beside the store. Empty: none.", metavar="FILE")
+@switch("load_balancing", "DIRECTORY_LOAD_BALANCING", "Put each match first in turn, and not always the newest.")
+@switch("check_on_inquire", "DIRECTORY_CHECK_ON_INQUIRE", "No effect: every inquiry checks health.")
+@switch("force_permanent", "DIRECTORY_FORCE_PERMANENT", "Make every entry permanent.")
+def directory(persistence_file: str | None, **flags: Any) -> None:
+    """Run a directory, in which services find each other."""
+    from trialyard.cogment.directory import Directory
+    from trialyard.store.database import beside, store_path
+
+    start_logging("directory", flags)
+    if persistence_file is None and flags["port"]:
+        persistence_file = str(beside(store_path(flags["store"]), f"directory-{flags['port']}.json"))
+    service = Directory(
+        Path(persistence_file) if persistence_file else None,
+        registration_lag=flags["registration_lag"],
+        load_balancing=flags["load_balancing"],
+        permanent=flags["force_permanent"],
+    )
+    _serve("directory", service.running(), flags)

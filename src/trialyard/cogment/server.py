@@ -1,0 +1,37 @@
+"""Runs the directory, the model registry or the datastore as a process."""
+
+import contextlib
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+
+from trialyard.cogment.calls import PACKAGE, log
+from trialyard.cogment.discovery import Registration
+from trialyard.cogment.handlers import Services, handlers_for
+from trialyard.signals import stop_requests
+from trialyard.wire.security import Security, check_exposure
+from trialyard.wire.transport import check_port_free, join_address, start_server
+
+
+async def serve(
+    name: str,
+    running: AbstractAsyncContextManager[Services],
+    host: str,
+    port: int,
+    registration: Registration | None = None,
+    types: Sequence[str] = (),
+) -> None:
+    """Until Ctrl-C or SIGTERM. It registers as each of `types`."""
+    check_exposure(security := Security.from_environment(), host)
+    check_port_free(host, port)
+    with stop_requests() as (stop, _):
+        async with contextlib.AsyncExitStack() as stack:
+            services = await stack.enter_async_context(running)
+            first = f"{PACKAGE}.{next(iter(services))}"
+            server, port = await start_server(first, {}, host, port, security, handlers_for(services, security))
+            stack.push_async_callback(server.stop, 0.5)
+            if registration:
+                await stack.enter_async_context(registration.held(dict.fromkeys(types, port), host, security))
+            # Launch files wait for Cogment's words, which differ between its services.
+            log.info("Listening on %s (%s server listening)", join_address(host, port), name)
+            await stop.wait()
+    log.info("The %s has stopped", name)
