@@ -278,11 +278,10 @@ async def test_what_is_not_offered_is_refused_by_name(app):
     for endpoint in ("cogment://discover", ""):
         assert "directory" in (await app.ask("start", actors={"ann": {"endpoint": endpoint}}))["refused"]
     assert "two participants" in (await app.ask("start", actors={"env": {}}))["refused"]
-    assert "datastore is not offered" in (await app.ask("datastore"))["refused"]
+    assert "`cogment services trial_datastore`" in (await app.ask("datastore"))["refused"]
     assert await app.ask("info", ids=[]) == []
     for words, named in (
-        (["services", "orchestrator", "--directory_endpoint=grpc://127.0.0.1:9"], "directory"),
-        (["services", "model_registry"], "model_registry"),
+        (["services", "web_proxy"], "'web_proxy' is not offered"),
         (["services", "orchestrator", "--host=0.0.0.0"], "--insecure"),
     ):
         assert named in trialyard("cogment", *words, status=2).stderr

@@ -20,12 +20,7 @@ from trialyard.orchestrator.link import ServiceLink
 from trialyard.wire.channel import StreamLostError
 from trialyard.wire.security import Security
 
-NOT_OFFERED = {
-    "DirectorySP": "Cogment's directory is not offered: give each participant a grpc://HOST:PORT",
-    "TrialDatastoreSP": "Cogment's trial datastore is not offered: every trial is in Trialyard's store, "
-    "which `trialyard trials` and `trialyard export` read",
-    "ModelRegistrySP": "Cogment's model registry is not offered: keep models in files, or go on running Cogment's",
-}
+_ELSEWHERE = {"DirectorySP": "directory", "TrialDatastoreSP": "trial_datastore", "ModelRegistrySP": "model_registry"}
 _JOIN_SECONDS = 30
 _LAST_FRAMES_SECONDS = 1
 
@@ -48,7 +43,7 @@ class Gateway:
                 "GetTrialInfo": self._describe,
                 "WatchTrials": self._watch,
             }
-        return [_NotOffered(), *handlers_for(served, self._security)]
+        return [_ServedElsewhere(), *handlers_for(served, self._security)]
 
     async def close(self) -> None:
         await self._tasks.wait(_LAST_FRAMES_SECONDS)
@@ -94,14 +89,15 @@ class Gateway:
             peer.lose(why)
 
 
-class _NotOffered(grpc.GenericRpcHandler):
+class _ServedElsewhere(grpc.GenericRpcHandler):
     def service(self, handler_call_details: Any) -> Any:
         service = handler_call_details.method.removeprefix(f"/{PACKAGE}.").partition("/")[0]
 
         async def handle(_: object, context: Any) -> None:
-            await context.abort(grpc.StatusCode.UNIMPLEMENTED, NOT_OFFERED[service])
+            remedy = f"that is served by `cogment services {_ELSEWHERE[service]}`"
+            await context.abort(grpc.StatusCode.UNIMPLEMENTED, f"this is an orchestrator: {remedy}")
 
-        return grpc.stream_stream_rpc_method_handler(handle) if service in NOT_OFFERED else None
+        return grpc.stream_stream_rpc_method_handler(handle) if service in _ELSEWHERE else None
 
 
 async def _read_greeting(context: Any) -> cog.ActorInitialOutput:

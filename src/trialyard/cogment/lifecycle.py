@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import uuid
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import grpc
@@ -12,12 +12,14 @@ import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
 from trialyard.cogment.calls import Tasks, dial, is_header, stub
 from trialyard.cogment.datalog import Datalog, check_excluded
+from trialyard.cogment.discovery import DirectoryClient
 from trialyard.cogment.params import address_of, to_native
 from trialyard.cogment.trial_adapter import ENVIRONMENT, CogmentTrial
 from trialyard.cogment.trial_info import CogmentTrialInfo
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import Error, InputError, LimitError, NotFoundError
 from trialyard.orchestrator.engine import Engine
+from trialyard.spec.notation import is_discovered
 from trialyard.spec.spec import CompiledSpec
 from trialyard.wire.channel import explain
 from trialyard.wire.security import call_metadata
@@ -37,6 +39,7 @@ class Settings:
     gc_frequency: int = 10
     """Ended trials leave the list, and free their ids, at every start of this many."""
     actor_port: int | None = None
+    directory: DirectoryClient | None = None
 
 
 class Lifecycle:
@@ -123,7 +126,9 @@ class Lifecycle:
         passed = cog.PreTrialParams(params=self._settings.defaults)
         if request.HasField("config"):
             passed.params.trial_config.CopyFrom(request.config)
-        for hook in self._settings.hooks:
+        for named in self._settings.hooks:
+            if (hook := await self._resolve(named, "prehook")) != named:
+                self._engine.registry.endpoints.check(hook)
             security = self._engine.registry.endpoints.security_for(hook)
             async with dial(address_of(hook, "a hook"), security) as channel:
                 call = stub(channel, "TrialHooksSP", "OnPreTrial")
@@ -135,7 +140,9 @@ class Lifecycle:
 
     async def _launch(self, info: CogmentTrialInfo) -> None:
         registry, datalog = self._engine.registry, info.params.datalog
-        params = to_native(info.params, {name for link in registry.replicas for name in link.implementations})
+        dialled_in = {name for link in registry.replicas for name in link.implementations}
+        await self._resolve_all(info.params, dialled_in)
+        params = to_native(info.params, dialled_in)
         if datalog.endpoint:
             address = address_of(datalog.endpoint, "a datalog")
             registry.endpoints.check(datalog.endpoint)
@@ -156,6 +163,22 @@ class Lifecycle:
             return adapter
 
         await self._engine.start(pb.StartTrialsRequest(trials=[params]), listen=adapt, busy_timeout=_BUSY_SECONDS)
+
+    async def _resolve_all(self, params: cog.TrialParams, dialled_in: Container[str]) -> None:
+        participants: list[cog.EnvironmentParams | cog.ActorParams] = [params.environment, *params.actors]
+        for one in participants:
+            kind, wanted = "environment", {"__implementation": one.implementation}
+            if isinstance(one, cog.ActorParams):
+                kind, wanted["__actor_class"] = "actor", one.actor_class
+            if one.endpoint or one.implementation not in dialled_in:
+                one.endpoint = await self._resolve(one.endpoint, kind, wanted)
+        if params.datalog.endpoint:
+            params.datalog.endpoint = await self._resolve(params.datalog.endpoint, "datalog")
+
+    async def _resolve(self, endpoint: str, kind: str, properties: Mapping[str, str] = {}) -> str:
+        if (directory := self._settings.directory) and (not endpoint or is_discovered(endpoint)):
+            return await directory.resolve(endpoint, kind, properties)
+        return endpoint
 
     async def _free_id(self, wanted: str) -> str:
         recorder = self._engine.recorder

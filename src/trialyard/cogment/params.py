@@ -83,8 +83,8 @@ def _write(
     if params.endpoint or params.implementation not in dialled_in:
         if not params.endpoint:
             raise InputError(
-                f"'{params.name or 'env'}' has no endpoint, and Cogment's directory is not offered: "
-                "give it a grpc://HOST:PORT"
+                f"'{params.name or 'env'}' has no endpoint, and the orchestrator has no directory: "
+                "give it a grpc://HOST:PORT, or the orchestrator a --directory_endpoint"
             )
         native.endpoint = plain_endpoint(params.endpoint)
     if params.HasField("config"):

@@ -8,11 +8,12 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from trialyard.cogment.discovery import Registration
 from trialyard.cogment.gateway import Gateway
 from trialyard.cogment.lifecycle import Settings
 from trialyard.errors import StoreError
@@ -56,6 +57,8 @@ class Orchestrator:
         self._security = security or Security.from_environment()
         self._endpoints = Endpoints.load(endpoints, self._security)
         self._cogment = Settings()
+        self._actor_port: int | None = None
+        self._registration: Registration | None = None
         self._time_source: Callable[[], float] = time.monotonic  # what deadlines are measured by
 
     async def drain(self) -> None:
@@ -107,7 +110,9 @@ class Orchestrator:
                     stack.push_async_callback(server.stop, 0.5)
                 if (port := self._cogment.actor_port) is not None:
                     others = gateway.handlers(actors_only=True)
-                    server, _ = await start_server(ORCHESTRATOR.full_name, {}, self._host, port, self._security, others)
+                    server, self._actor_port = await start_server(
+                        ORCHESTRATOR.full_name, {}, self._host, port, self._security, others
+                    )
                     stack.push_async_callback(server.stop, 0.5)
             finally:
                 stack.push_async_callback(gateway.close)
@@ -135,10 +140,19 @@ def engine_of(orchestrator: Orchestrator) -> Engine:
     return orchestrator._engine
 
 
-def configure_for_cogment(orchestrator: Orchestrator, settings: Settings, dialling: Security) -> None:
+def configure_for_cogment(
+    orchestrator: Orchestrator, settings: Settings, dialling: Security, registration: Registration | None
+) -> None:
     """`dialling` is for the endpoints that have no credentials of their own."""
-    orchestrator._cogment = settings
+    orchestrator._cogment, orchestrator._registration = settings, registration
     orchestrator._endpoints = dataclasses.replace(orchestrator._endpoints, default=dialling)
+
+
+def _registered(orchestrator: Orchestrator) -> AbstractAsyncContextManager[None]:
+    if not (orchestrator._registration and orchestrator.port):
+        return nullcontext()
+    ports = {"lifecycle": orchestrator.port, "actservice": orchestrator._actor_port or orchestrator.port}
+    return orchestrator._registration.held(ports, orchestrator._host, orchestrator._security)
 
 
 def orchestrate(*, drain_timeout: float = DRAIN_SECONDS, **options: Any) -> None:
@@ -152,7 +166,7 @@ def run_orchestrator(
 ) -> None:
     async def main() -> None:
         with stop_requests() as (stop, insist):
-            async with orchestrator:
+            async with orchestrator, _registered(orchestrator):
                 log.info("Orchestrator listening on %s, recording to %s", orchestrator.address, orchestrator._store)
                 gc.freeze()  # what was loaded at start-up is never searched for cycles again
                 on_ready()

@@ -30,14 +30,6 @@ def flag(name: str, variable: str, about: str, **details: Any) -> options.Decora
     return click.option(f"--{name}", envvar=f"COGMENT_{variable}", show_envvar=True, help=about, **details)
 
 
-def refused(name: str, variable: str, what: str) -> options.Decorator:
-    def refuse(_context: object, _parameter: object, value: str | None) -> None:
-        if value and value != "0":
-            raise InputError(f"{what} is not offered: leave --{name} and COGMENT_{variable} out. {_GUIDE}")
-
-    return flag(name, variable, "", hidden=True, expose_value=False, callback=refuse)
-
-
 logging_flags = options.together(
     flag("log_level", "LOG_LEVEL", "How much is logged.", type=click.Choice(list(_LEVELS), False), default="info"),
     flag("log_file", "LOG_FILE", "Log to this file.", metavar="FILE"),

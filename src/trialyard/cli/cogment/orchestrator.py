@@ -10,7 +10,15 @@ from typing import Any
 import click
 
 from trialyard.cli import options
-from trialyard.cli.cogment.flags import PORT, flag, logging_flags, refused, start_logging
+from trialyard.cli.cogment.flags import (
+    PORT,
+    flag,
+    logging_flags,
+    registration_flags,
+    start_logging,
+    switch,
+    take_registration,
+)
 from trialyard.errors import InputError
 
 log = logging.getLogger("trialyard.cogment")
@@ -28,8 +36,8 @@ log = logging.getLogger("trialyard.cogment")
 @flag("prometheus_port", "ORCHESTRATOR_PROMETHEUS_PORT", "Serve Trialyard's metrics.", type=PORT, default=0)
 @logging_flags
 @flag("gc_frequency", "GC_FREQUENCY", "Starts between clean-ups of the list.", type=click.IntRange(1), default=10)
-@refused("directory_endpoint", "DIRECTORY_ENDPOINT", "Cogment's directory")
-@refused("directory_auth_token", "DIRECTORY_AUTHENTICATION_TOKEN", "Cogment's directory")
+@registration_flags("ORCHESTRATOR")
+@switch("directory_auto_register", "ORCHESTRATOR_DIRECTORY_AUTO_REGISTER", "Register itself there.", default=True)
 @flag("actor_web_port", "WEB_PROXY_PORT", "Not served: there is no gRPC-Web.", type=PORT, default=0)
 @click.option("--spec", metavar="FILE", help="The cogment.yaml that records are decoded with. Default: --params.")
 @click.option("--host", help="Default: every address with mutual TLS or --insecure, and otherwise 127.0.0.1.")
@@ -62,24 +70,30 @@ def _build(
     gc_frequency: int,
     host: str | None,
     store: str | None,
+    directory_auto_register: bool,
+    **directory_flags: Any,
 ) -> Any:
     import dataclasses
 
     from trialyard.cogment.lifecycle import Settings
     from trialyard.cogment.params import address_of, load_defaults
     from trialyard.launch.orchestrator import Orchestrator, configure_for_cogment
+    from trialyard.spec.notation import is_discovered
     from trialyard.spec.spec import Spec, compiled
     from trialyard.wire.security import Security
     from trialyard.wire.transport import LOOPBACK
 
     hooks = [hook.strip() for some in pre_trial_hooks for hook in some.split(",") if hook.strip()]
+    registration = take_registration(directory_flags)
     for hook in hooks:
-        address_of(hook, "a hook")
+        if not (registration and is_discovered(hook)):
+            address_of(hook, "a hook")
     settings = Settings(
         hooks=hooks,
         spec=compiled(Spec.load(spec)) if spec else None,
         gc_frequency=gc_frequency,
         actor_port=None if actor_port == lifecycle_port else actor_port,
+        directory=registration.directory if registration else None,
     )
     if params:
         defaults, has_spec = load_defaults(Path(params))
@@ -102,7 +116,7 @@ def _build(
         security=security,
         metrics_port=prometheus_port or None,
     )
-    configure_for_cogment(built, settings, Security(**tls))
+    configure_for_cogment(built, settings, Security(**tls), registration if directory_auto_register else None)
     return built
 
 
