@@ -209,4 +209,5 @@ async def main():
 
 
 TASKS = []
-asyncio.run(main())
+if __name__ == "__main__":
+    asyncio.run(main())

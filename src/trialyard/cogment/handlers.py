@@ -1,19 +1,21 @@
 """Serves one of Cogment's gRPC services from plain coroutines, behind our rules on tokens."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message_factory import GetMessageClass
 
 import trialyard.cogment.api_pb2 as cog
 from trialyard.cogment.calls import PACKAGE, shape_of
-from trialyard.errors import AccessError, Error
-from trialyard.wire.api import refuse
+from trialyard.errors import AccessError, Error, InputError
+from trialyard.wire.api import read_to_end, refuse
 from trialyard.wire.security import Security, admit
 from trialyard.wire.transport import serialise
 
 COGMENT_VERSION = "2.22.0"  # whose behaviour this follows
+Item = TypeVar("Item")
 Method = Callable[[Any, Any], Awaitable[Any]]
 Services = Mapping[str, Mapping[str, Method]]
 
@@ -40,6 +42,18 @@ def has_all(properties: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
     return all(properties.get(key) == value for key, value in wanted.items())
 
 
+def read_handle(handle: str) -> int:
+    if not re.fullmatch("[0-9]{0,18}", handle):
+        raise InputError(f"'{handle}' is not a handle from an earlier reply")
+    return int(handle or 0)
+
+
+def page_of(items: Sequence[Item], handle: str, count: int) -> tuple[Sequence[Item], str]:
+    """With the handle of the next page."""
+    page = items[(start := read_handle(handle)) :][: count or None]
+    return page, str(start + len(page))
+
+
 def versions() -> cog.VersionInfo:
     from importlib.metadata import version
 
@@ -54,6 +68,8 @@ def _handler(method: Any, handle: Method, security: Security) -> Any:
                 raise AccessError("a ticket does not reach Cogment's API")
             return await handle(request, context)
         except Error as error:
+            if method.client_streaming and not method.server_streaming:
+                await read_to_end(request, error)
             await refuse(context, error)
 
     make = getattr(grpc, f"{shape_of(method)}_rpc_method_handler")

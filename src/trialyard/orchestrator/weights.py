@@ -96,6 +96,9 @@ class WeightsRegistry:
     async def numbers(self, name: str) -> list[int]:
         return await self._call(self._store.numbers, name)
 
+    async def names(self) -> list[str]:
+        return await self._call(self._store.names)
+
     async def page(self, name: str, after: pb.WeightsReference) -> list[pb.WeightsVersion]:
         place = max((after.name, min(after.version, _LARGEST_NUMBER)), (name, 0))
         return await self._call(self._store.page, name, place, _PAGE)

@@ -97,8 +97,10 @@ class WeightsStore:
     def numbers(self, name: str) -> list[int]:
         if rows := self._query("SELECT version FROM versions WHERE name = ? ORDER BY version", name):
             return [number for (number,) in rows]
-        known = [known for (known,) in self._query("SELECT DISTINCT name FROM versions ORDER BY name")]
-        raise NotFoundError(f"no weights are published as '{name}'; {choose_from(name, known)}")
+        raise NotFoundError(f"no weights are published as '{name}'; {choose_from(name, self.names())}")
+
+    def names(self) -> list[str]:
+        return [name for (name,) in self._query("SELECT DISTINCT name FROM versions ORDER BY name")]
 
     def page(self, name: str, after: tuple[str, int], limit: int) -> list[pb.WeightsVersion]:
         """In the order of names and versions. No name is any."""

@@ -8,7 +8,7 @@ import click
 
 from trialyard.cli.cogment import install, orchestrator
 from trialyard.cli.cogment.flags import Commands, logging_flags
-from trialyard.cli.cogment.services import directory
+from trialyard.cli.cogment.services import directory, model_registry
 from trialyard.cli.terminal import say, warn
 
 
@@ -17,7 +17,10 @@ def cogment() -> None:
     """Stand in for the `cogment` program."""
 
 
-@cogment.group(cls=Commands, commands=[orchestrator.orchestrator, directory])
+@cogment.group(
+    cls=Commands,
+    commands={"orchestrator": orchestrator.orchestrator, "directory": directory, "model_registry": model_registry},
+)
 @logging_flags
 def services(**logging: str | None) -> None:
     """Run one of Cogment's services."""

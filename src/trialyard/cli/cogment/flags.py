@@ -14,6 +14,12 @@ if TYPE_CHECKING:
 
 PORT = click.IntRange(0, 65535)
 _LEVELS = {"off": 100, "error": 40, "warning": 30, "info": 20, "debug": 10, "trace": 10}
+_ALIASES = {
+    "registry": "model_registry",
+    "datastore": "trial_datastore",
+    "list": "list_trials",
+    "delete": "delete_trials",
+}
 _GUIDE = "See docs/cogment.md for what to use instead"
 
 
@@ -21,6 +27,7 @@ class Commands(click.Group):
     """Knows Cogment's other names for its commands, and refuses by name those that we do not have."""
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        args = [_ALIASES.get(args[0], args[0]), *args[1:]]
         if args[0] not in self.commands:
             raise InputError(f"Cogment's '{args[0]}' is not offered; there is {', '.join(self.commands)}. {_GUIDE}")
         return super().resolve_command(ctx, args)

@@ -1,13 +1,22 @@
 """`trialyard cogment services directory`, `model_registry` and `trial_datastore`, with Cogment's flags."""
 
 import logging
+import os
 from pathlib import Path
 from typing import Any
 
 import click
 
 from trialyard.cli import options
-from trialyard.cli.cogment.flags import PORT, flag, logging_flags, start_logging, switch
+from trialyard.cli.cogment.flags import (
+    PORT,
+    flag,
+    logging_flags,
+    registration_flags,
+    start_logging,
+    switch,
+    take_registration,
+)
 
 log = logging.getLogger("trialyard.cogment")
 
@@ -61,3 +70,26 @@ def directory(persistence_file: str | None, **flags: Any) -> None:
         permanent=flags["force_permanent"],
     )
     _serve("directory", service.running(), flags)
+
+
+@click.command()
+@_server_flags("MODEL_REGISTRY", 9002)
+@registration_flags("MODEL_REGISTRY")
+@flag("archive_dir", "MODEL_REGISTRY_ARCHIVE_DIR", "The store's folder, if no store is named.", metavar="DIR")
+@flag(
+    "cache_max_items", "MODEL_REGISTRY_VERSION_CACHE_MAX_ITEMS", "How many unarchived versions a model keeps.",
+    type=click.IntRange(1), default=100,
+)  # fmt: skip
+@flag("sent_version_chunk_size", "MODEL_REGISTRY_SENT_MODEL_VERSION_DATA_CHUNK_SIZE", "No effect.", type=int)
+def model_registry(archive_dir: str | None, cache_max_items: int, **flags: Any) -> None:
+    """Run a model registry, whose models are the store's weights."""
+    from trialyard.cogment.model_registry import model_registry
+    from trialyard.store.database import store_path
+
+    start_logging("model_registry", flags)
+    store = store_path(flags["store"])
+    if archive_dir and not (flags["store"] or os.environ.get("TRIALYARD_STORE")):
+        store = Path(archive_dir) / store.name
+    if archive_dir and any(Path(archive_dir).glob("*/*.data")):
+        log.warning("The models that Cogment archived in %s are not read: publish their .data files", archive_dir)
+    _serve("model registry", model_registry(store, cache_max_items), flags, take_registration(flags), ["modelregistry"])

@@ -1,0 +1,174 @@
+"""Cogment's model registry over a store's weights: a model is a name, and its iterations are the versions."""
+
+import base64
+import contextlib
+import hashlib
+import json
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import trialyard.cogment.api_pb2 as cog
+from trialyard import pb
+from trialyard.cogment.calls import log
+from trialyard.cogment.handlers import Services, page_of
+from trialyard.cogment.tables import Tables, open_tables
+from trialyard.errors import InputError, NotFoundError, StoreError, choose_from
+from trialyard.orchestrator.weights import WeightsRegistry
+from trialyard.store.database import beside
+from trialyard.weights import check_weights_name, damaged, in_ranges
+
+TRANSIENT = "cogment_transient"  # a property of a version that was published, and not archived
+# Weights have no properties of a name, and no name without a version.
+_TABLES = ["CREATE TABLE IF NOT EXISTS models (name TEXT PRIMARY KEY, properties TEXT NOT NULL)"]
+
+
+@contextlib.asynccontextmanager
+async def model_registry(store: Path, most_transient: int) -> AsyncIterator[Services]:
+    async with open_tables(beside(store, "models"), b"TYCM", _TABLES) as tables:
+        weights = WeightsRegistry(store)
+        try:
+            await weights.tidy()
+            log.info("The models are the weights of the store %s", store)
+            yield _ModelRegistry(weights, tables, most_transient).services()
+        finally:
+            await weights.close()
+
+
+class _ModelRegistry:
+    def __init__(self, weights: WeightsRegistry, tables: Tables, most_transient: int) -> None:
+        self._weights, self._tables, self._most_transient = weights, tables, most_transient
+
+    def services(self) -> Services:
+        return {
+            "ModelRegistrySP": {
+                "CreateOrUpdateModel": self._describe,
+                "DeleteModel": self._delete,
+                "RetrieveModels": self._list,
+                "CreateVersion": self._publish,
+                "RetrieveVersionInfos": self._list_versions,
+                "RetrieveVersionData": self._read,
+                "VersionUpdate": self._watch,
+            }
+        }
+
+    async def _describe(self, request: cog.CreateOrUpdateModelRequest, _: object) -> cog.CreateOrUpdateModelReply:
+        check_weights_name(name := request.model_info.model_id)
+        await self._tables.query(
+            "REPLACE INTO models VALUES (?, ?)", name, json.dumps(dict(request.model_info.user_data))
+        )
+        return cog.CreateOrUpdateModelReply()
+
+    async def _delete(self, request: cog.DeleteModelRequest, _: object) -> cog.DeleteModelReply:
+        if numbers := await self._numbers(request.model_id):
+            await self._weights.delete(request.model_id, numbers)
+        await self._tables.query("DELETE FROM models WHERE name = ?", request.model_id)
+        return cog.DeleteModelReply()
+
+    async def _list(self, request: cog.RetrieveModelsRequest, _: object) -> cog.RetrieveModelsReply:
+        models = await self._models(*request.model_ids)
+        names, handle = page_of(request.model_ids or sorted(models), request.model_handle, request.models_count)
+        infos = [cog.ModelInfo(model_id=name, user_data=json.loads(models[name])) for name in names]
+        return cog.RetrieveModelsReply(model_infos=infos, next_model_handle=handle)
+
+    async def _publish(self, chunks: AsyncIterator[cog.CreateVersionRequestChunk], _: object) -> cog.CreateVersionReply:
+        first = await anext(chunks := aiter(chunks), cog.CreateVersionRequestChunk())
+        if not first.HasField("header"):
+            raise InputError("a new version begins with its header")
+        await self._models((info := first.header.version_info).model_id)
+        version = await self._weights.publish(_upload(info, chunks))
+        if not info.archived:
+            await self._prune(info.model_id)
+        return cog.CreateVersionReply(version_info=_info_of(version))
+
+    async def _prune(self, name: str) -> None:
+        transient, after = [], 0
+        while page := await self._weights.page(name, pb.WeightsReference(name=name, version=after)):
+            transient += [one.version for one in page if TRANSIENT in one.properties]
+            after = page[-1].version
+        for number in transient[: -self._most_transient]:
+            with contextlib.suppress(NotFoundError):  # another publisher came first
+                await self._weights.delete(name, [number])
+
+    async def _list_versions(
+        self, request: cog.RetrieveVersionInfosRequest, _: object
+    ) -> cog.RetrieveVersionInfosReply:
+        name, known = request.model_id, await self._numbers(request.model_id)
+        wanted = [_number(name, number, known) for number in request.version_numbers]
+        numbers, handle = page_of(wanted or known, request.version_handle, request.versions_count)
+        infos = [_info_of(await self._weights.find(name, number)) for number in numbers]
+        return cog.RetrieveVersionInfosReply(version_infos=infos, next_version_handle=handle)
+
+    async def _read(self, request: cog.RetrieveVersionDataRequest, context: Any) -> None:
+        name, digest = request.model_id, hashlib.sha256()
+        version = await self._weights.find(name, _number(name, request.version_number, await self._numbers(name)))
+        try:
+            async with contextlib.aclosing(self._weights.read(version)) as chunks:
+                async for chunk in chunks:
+                    digest.update(chunk.data)
+                    await context.write(cog.RetrieveVersionDataReplyChunk(data_chunk=chunk.data))
+            if digest.hexdigest() != version.sha256:
+                raise damaged(version, "their hash is not the one that was published")
+        except StoreError as error:
+            log.error("%s", error)  # the SDK only returns None
+            raise
+
+    async def _watch(self, request: cog.VersionUpdateRequest, context: Any) -> None:
+        await self._models(request.model_id)
+        async with contextlib.aclosing(self._weights.watch(request.model_id, 0)) as versions:
+            async for version in versions:
+                await context.write(cog.VersionUpdateReply(version_info=_info_of(version)))
+
+    async def _models(self, *needed: str) -> dict[str, str]:
+        """Each one's properties, as JSON."""
+        models = dict.fromkeys(await self._weights.names(), "{}") | dict(
+            await self._tables.query("SELECT * FROM models")
+        )
+        for name in needed:
+            if name not in models:
+                raise NotFoundError(f"there is no model '{name}'; {choose_from(name, models)}")
+        return models
+
+    async def _numbers(self, name: str) -> list[int]:
+        with contextlib.suppress(NotFoundError):
+            return await self._weights.numbers(name)
+        await self._models(name)
+        return []
+
+
+def _number(name: str, wanted: int, known: list[int]) -> int:
+    """A negative one counts back from the latest."""
+    if -len(known) <= wanted < 0:
+        return known[wanted]
+    if wanted not in known:
+        raise NotFoundError(f"'{name}' has no version {wanted}; it has {in_ranges(known) or 'none'}")
+    return wanted
+
+
+async def _upload(
+    info: cog.ModelVersionInfo, chunks: AsyncIterator[cog.CreateVersionRequestChunk]
+) -> AsyncIterator[pb.WeightsUpload]:
+    properties = {key: value for key, value in info.user_data.items() if key != TRANSIENT}
+    yield pb.WeightsUpload(name=info.model_id, properties=properties | ({} if info.archived else {TRANSIENT: "true"}))
+    digest, size = hashlib.sha256(), 0
+    async for chunk in chunks:
+        digest.update(data := chunk.body.data_chunk)
+        size += len(data)
+        yield pb.WeightsUpload(data=data)
+    if size != info.data_size:
+        raise InputError(f"{size:,} bytes came and not {info.data_size:,}, so nothing was published")
+    if info.data_hash not in ("", base64.b64encode(digest.digest()).decode()):
+        raise InputError("the data does not have the hash in its header, so nothing was published")
+    yield pb.WeightsUpload(sha256=digest.hexdigest())
+
+
+def _info_of(version: pb.WeightsVersion) -> cog.ModelVersionInfo:
+    return cog.ModelVersionInfo(
+        model_id=version.name,
+        version_number=version.version,
+        creation_timestamp=int(version.published_at * 1e9),
+        archived=TRANSIENT not in version.properties,
+        data_hash=base64.b64encode(bytes.fromhex(version.sha256)).decode(),
+        data_size=version.size,
+        user_data={key: value for key, value in version.properties.items() if key != TRANSIENT},
+    )
