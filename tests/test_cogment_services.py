@@ -19,6 +19,13 @@ scripts:
   registry:
     depends_on: [directory]
     commands: [[cogment, services, model_registry, --port=0, --cache_max_items=11]]
+  datastore:
+    depends_on: [directory]
+    commands: [[cogment, services, trial_datastore, --port=0]]
+  orchestrator:
+    depends_on: [directory]
+    environment: {COGMENT_LIFECYCLE_PORT: 0, COGMENT_ACTOR_PORT: 0}
+    commands: [[cogment, services, orchestrator, --spec=cogment.yaml]]
 """
 
 
@@ -65,3 +72,17 @@ def test_a_model_is_published_and_tracked_and_each_api_sees_the_others(app):
     }
     app.trialyard("weights", "get", "policy@latest", "copy")
     assert (app.folder / "copy").read_text() == "step 15"
+
+
+def test_actors_are_found_through_the_directory_and_samples_are_read_while_their_trial_runs(app):
+    # The environment pays each bid with a confidence of 1, and both bidders give bob 4 with 0.5.
+    ticks = [["RUNNING", tick, 10 + tick, 10 + tick, (14 + tick) / 2] for tick in range(5)]
+    assert app.learner("samples") == {
+        "user": "learner",
+        "while": "RUNNING",
+        "samples": [*ticks, ["ENDED", 5, 0, 0, 0]],
+        "sent": ["bob", "well bid"],
+        "only": [[["bob", None, amount]] for amount in (10, 11, 12, 13, 14, 0)],
+        "others": [],
+    }
+    assert "completed" in app.trialyard("trials", "show", "live")

@@ -8,7 +8,8 @@ import json
 
 import cog_settings
 import cogment
-from app import keep_to_loopback
+from app import auction, keep_to_loopback
+from data_pb2 import Bid, Rules, Word
 
 BIG = bytes(range(256)) * 20_000  # over gRPC's limit for one message
 
@@ -31,6 +32,52 @@ async def models(context):
     await registry.publish_model("gone", b"x")
     await registry.remove_model("gone")
     seen["models"] = {one.name: dict(one.properties) for one in await registry.list_models()}
+    return seen
+
+
+async def samples(context):
+    """The bidder holds its bid at tick 3 back until a sample has been read."""
+    was_read = asyncio.Event()
+
+    async def bidder(session):
+        session.start()
+        async for event in session.all_events():
+            if event.observation and event.type == cogment.EventType.ACTIVE:
+                if (tick := event.observation.tick_id) == 3:
+                    await was_read.wait()
+                session.add_reward(4, 0.5, ["bob"], user_data=Word(text="well bid"))
+                session.do_action(Bid(amount=10 + tick))
+
+    context.register_environment(auction)
+    context.register_actor(bidder, "bold", ["bidder"], properties={"gpu": "no"})
+    serving = asyncio.create_task(context.serve_all_registered(directory_registration_host="127.0.0.1"))
+    params = cogment.TrialParameters(
+        cog_settings, environment_config=Rules(rounds=5), datalog_endpoint="cogment://discover", properties={"run": "a"}
+    )
+    for name, endpoint in (("ann", "cogment://discover"), ("bob", "cogment://discover/actor?gpu=no")):
+        params.actors.append(
+            cogment.ActorParameters(cog_settings, "bidder", name=name, implementation="bold", endpoint=endpoint)
+        )
+    controller, datastore = await context.get_controller(), await context.get_datastore()
+    await controller.start_trial(trial_id_requested="live", trial_params=params)
+    trial = await anext(datastore.all_trials(wait_for_trials=60, properties={"run": "a"}))
+    seen = {"user": trial.user_id, "samples": []}
+    async for sample in datastore.all_samples([trial]):
+        if not was_read.is_set():
+            seen["while"] = (await controller.get_trial_info(["live"]))[0].state.name
+            was_read.set()
+        ann, bob = sample.actors_data.values()
+        seen["samples"].append(
+            [sample.trial_state.name, ann.observation.round, ann.action.amount, ann.reward, bob.reward]
+        )
+        for reward in ann.all_sent_rewards():
+            seen["sent"] = [reward.receiver, reward.user_data.Unpack(word := Word()) and word.text]
+    only = datastore.all_samples([trial], actor_names=["bob"], fields=[cogment.DatastoreFields.ACTION])
+    seen["only"] = [
+        [[name, one.observation, one.action.amount] for name, one in s.actors_data.items()] async for s in only
+    ]
+    seen["others"] = await datastore.get_trials(properties={"run": "b"})
+    serving.cancel()
     return seen
 
 

@@ -18,10 +18,10 @@ class PendingRewards:
 
     def take(self, seat: int, name: str = "") -> list[cog.Reward]:
         return [
-            cog.Reward(tick_id=tick, receiver_name=name, sources=sources, value=_mean(sources))
+            cog.Reward(tick_id=tick, receiver_name=name, sources=sources, value=mean_of(sources))
             for tick, sources in sorted(self._sources.pop(seat, {}).items())
         ]
 
 
-def _mean(sources: list[cog.RewardSource]) -> float:
+def mean_of(sources: list[cog.RewardSource]) -> float:
     return weighted_mean([(source.value, source.confidence) for source in sources if source.confidence > 0])

@@ -8,7 +8,7 @@ import click
 
 from trialyard.cli.cogment import install, orchestrator
 from trialyard.cli.cogment.flags import Commands, logging_flags
-from trialyard.cli.cogment.services import directory, model_registry
+from trialyard.cli.cogment.services import directory, model_registry, trial_datastore
 from trialyard.cli.terminal import say, warn
 
 
@@ -19,7 +19,12 @@ def cogment() -> None:
 
 @cogment.group(
     cls=Commands,
-    commands={"orchestrator": orchestrator.orchestrator, "directory": directory, "model_registry": model_registry},
+    commands={
+        "orchestrator": orchestrator.orchestrator,
+        "directory": directory,
+        "model_registry": model_registry,
+        "trial_datastore": trial_datastore,
+    },
 )
 @logging_flags
 def services(**logging: str | None) -> None:

@@ -93,3 +93,22 @@ def model_registry(archive_dir: str | None, cache_max_items: int, **flags: Any) 
     if archive_dir and any(Path(archive_dir).glob("*/*.data")):
         log.warning("The models that Cogment archived in %s are not read: publish their .data files", archive_dir)
     _serve("model registry", model_registry(store, cache_max_items), flags, take_registration(flags), ["modelregistry"])
+
+
+@click.command()
+@_server_flags("TRIAL_DATASTORE", 9003)
+@registration_flags("TRIAL_DATASTORE")
+@flag("file_storage", "TRIAL_DATASTORE_FILE_STORAGE_PATH", "Default: beside the store.", metavar="FILE")
+@flag(
+    "memory_storage_max_samples_size", "TRIAL_DATASTORE_MEMORY_STORAGE_MAX_SAMPLE_SIZE",
+    "Without --file_storage: delete the oldest trials beyond this size.", type=click.IntRange(0), metavar="BYTES",
+)  # fmt: skip
+def trial_datastore(file_storage: str | None, memory_storage_max_samples_size: int | None, **flags: Any) -> None:
+    """Run a datastore, which takes datalogs and serves their samples."""
+    from trialyard.cogment.datastore import datastore
+    from trialyard.store.database import beside, store_path
+
+    start_logging("trial_datastore", flags)
+    path = Path(file_storage) if file_storage else beside(store_path(flags["store"]), "samples")
+    running = datastore(path, None if file_storage else memory_storage_max_samples_size)
+    _serve("trial datastore", running, flags, take_registration(flags), ["datastore", "datalog"])
