@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import socket
 
 import pytest
@@ -109,3 +110,26 @@ def test_a_file_that_is_not_ours_is_left_alone_and_only_loopback_is_open(tmp_pat
     assert "left as it is" in trialyard(*command, f"--persistence_file={file}", status=2, cwd=tmp_path).stderr
     assert "needs a token" in trialyard(*command, "--host=0.0.0.0", status=2, cwd=tmp_path).stderr
     assert file.read_bytes() == b"\x0f\xff Cogment's own"
+
+
+async def test_the_client_registers_finds_and_deregisters(start, ports):
+    (ours, _), (port, _) = await start(), ports
+    variables = {"COGMENT_DIRECTORY_ENDPOINT": ours.endpoint, "COGMENT_DIRECTORY_AUTHENTICATION_TOKEN": "theirs"}
+
+    async def run(*words, status=0):
+        command = "cogment", "client", "directory", "--directory_authentication_token=ours", *words
+        done = await asyncio.to_thread(trialyard, *command, env=variables, status=status)
+        return done.stdout + done.stderr
+
+    await run("WaitForReady")
+    printed = await run(
+        "register", "--host=127.0.0.1", f"--port={port}", "--type=actor", "--properties=a=1, b", "--permanent"
+    )
+    number, secret = re.findall(r"\[(\w+)\]", printed)
+    assert await found(ours, a="1", b="") == [port]
+    listed = await run("inquire", "--type=actor", "--properties=a=1")
+    assert f"Endpoint [grpc://127.0.0.1:{port}] SSL required [false]" in listed and "Permanent [true]" in listed
+    await run("deregister", f"--service_id={number}", f"--secret={secret}")
+    assert await run("inquire", "--console_output=json") == "[]\n"
+    nowhere = f"--endpoint=grpc://127.0.0.1:{free_ports(1)[0]}"
+    assert "did not answer within 0.2 s" in await run("WaitForReady", nowhere, "--timeout=200ms", status=1)

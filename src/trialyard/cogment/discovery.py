@@ -55,6 +55,10 @@ class DirectoryClient:
     async def inquire(self, request: cog.InquireRequest) -> list[cog.FullServiceData]:
         return [reply.data for reply in await self._call("Inquire", request)]
 
+    async def wait(self) -> None:
+        async with connected("DirectorySP", "directory", self.endpoint, self.security, self.seconds) as call:
+            await call("Version", cog.VersionRequest())
+
     async def resolve(self, endpoint: str, kind: str, properties: Mapping[str, str]) -> str:
         """`kind` and `properties` say what is wanted, unless the endpoint has a path."""
         request = _inquiry_for(endpoint, kind, properties)

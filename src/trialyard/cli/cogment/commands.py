@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from trialyard.cli.cogment import install, orchestrator
+from trialyard.cli.cogment import datastore_client, directory_client, install, orchestrator
+from trialyard.cli.cogment.client_settings import client_flags
 from trialyard.cli.cogment.flags import Commands, logging_flags
 from trialyard.cli.cogment.services import directory, model_registry, trial_datastore
 from trialyard.cli.terminal import say, warn
@@ -31,6 +32,15 @@ def services(**logging: str | None) -> None:
     """Run one of Cogment's services."""
     # Cogment takes these before the service's name too.
     os.environ.update({f"COGMENT_{name.upper()}": value for name, value in logging.items() if value})
+
+
+@cogment.group(
+    cls=Commands,
+    commands={"trial_datastore": datastore_client.trial_datastore, "directory": directory_client.directory},
+)
+@client_flags
+def client() -> None:
+    """Talk to a datastore or a directory."""
 
 
 @cogment.command()

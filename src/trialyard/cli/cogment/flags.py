@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from trialyard.cogment.discovery import Registration
 
 PORT = click.IntRange(0, 65535)
+SWITCH: dict[str, Any] = {"type": bool, "is_flag": False, "flag_value": True, "default": False}  # or --NAME=false
 _LEVELS = {"off": 100, "error": 40, "warning": 30, "info": 20, "debug": 10, "trace": 10}
 _ALIASES = {
     "registry": "model_registry",
@@ -54,8 +55,7 @@ def start_logging(component: str, flags: dict[str, Any]) -> None:
 
 
 def switch(name: str, variable: str, about: str, *, default: bool = False) -> options.Decorator:
-    """Given alone, or as --NAME=false."""
-    return flag(name, variable, about, type=bool, is_flag=False, flag_value=True, default=default)
+    return flag(name, variable, about, **SWITCH | {"default": default})
 
 
 def read_properties(text: str) -> dict[str, str]:
@@ -71,10 +71,10 @@ def read_properties(text: str) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in pairs}
 
 
-def directory_token(*older_names: str) -> options.Decorator:
+def directory_token(*older_names: str, **details: Any) -> options.Decorator:
     names = (f"--{name}" for name in ("directory_authentication_token", *older_names))
     variable, about = "COGMENT_DIRECTORY_AUTHENTICATION_TOKEN", "Entries are seen only under the same token."
-    return click.option(*names, "token", envvar=variable, show_envvar=True, default="", help=about)
+    return click.option(*names, "token", envvar=variable, show_envvar=True, default="", help=about, **details)
 
 
 def registration_flags(service: str) -> options.Decorator:
