@@ -20,6 +20,7 @@ from support import ROOT, free_ports
 
 import trialyard as ty
 from trialyard.cli.main import main
+from trialyard.cogment.launch_file import load_scripts
 
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 NEED_SERVICES = ("README", "tutorial", "plugging-in", "python", "language-models")
@@ -29,7 +30,7 @@ NOT_RUN_HERE = re.compile(
     r"|docker |ray |.*--ray"
 )
 NEEDS_PYTORCH = re.compile("sb3_contrib|from trl")
-KEEPS_RUNNING = re.compile(r"trialyard (serve|orchestrator|web|cogment|mcp)|python my_agent|.*--actor client")
+KEEPS_RUNNING = re.compile(r"trialyard (serve|orchestrator|web|cogment services|mcp)|python my_agent|.*--actor client")
 READY = re.compile("Serving|listening|is at|Waiting for")
 MINE = """
 import trialyard as ty
@@ -168,6 +169,9 @@ class Reader:
 
     def yaml(self, text):
         (self.folder / "example.yaml").write_text(text := re.sub(r" +tls_ca:.*\n", "", text))
+        if "scripts:" in text:
+            assert load_scripts(self.folder / "example.yaml", ["9000"], {}, pytest.fail)
+            return None
         if text.startswith("allow"):
             self.env["GPU_TOKEN"] = "secret"
             return self.run(sys.executable, "-c", "import trialyard; trialyard.Orchestrator(endpoints='example.yaml')")
@@ -198,6 +202,7 @@ def test_a_pages_examples_run(page, tmp_path, spawn, request):
         shutil.copytree(ROOT / name, tmp_path / name)
     shutil.copy(ROOT / "trial.yaml", tmp_path)
     (tmp_path / "my_agent.py").write_text(MINE)
+    (tmp_path / ".venv").mkdir()
     (tmp_path / "my_module.py").write_text("from pettingzoo.classic.tictactoe.tictactoe import env")
     reader = Reader(tmp_path, spawn)
     server = ModelServer()
