@@ -178,3 +178,10 @@ class Process:
 def comparable(report):
     """An evaluation's JSON, without its timings."""
     return {**report, "agents": [{**agent, "seconds_per_move": None} for agent in report["agents"]]}
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False

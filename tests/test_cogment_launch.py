@@ -8,10 +8,9 @@ import subprocess
 import sys
 from datetime import datetime
 
-import psutil
 import pytest
 from cogment_sdk import APP, SPEC_FILE
-from support import trialyard
+from support import is_running, trialyard, until
 
 import trialyard as ty
 from trialyard.cogment.launch_file import load_scripts
@@ -119,7 +118,7 @@ def test_a_mistake_in_a_launch_file_is_named(tmp_path, script, named):
         ("[echo, waiting], [sleep, 99]", 0, "waiting"),
     ],
 )
-def test_a_failure_or_ctrl_c_leaves_no_script_running(spawn, tmp_path, last, status, told):
+async def test_a_failure_or_ctrl_c_leaves_no_script_running(spawn, tmp_path, last, status, told):
     (tmp_path / "launch.yaml").write_text(
         "scripts:\n  server: {commands: [[sh, -c, 'sleep 99 & echo child $!; wait']], ready_output: child}\n"
         f"  last: {{depends_on: [server], commands: [{last}]}}\n"
@@ -130,4 +129,4 @@ def test_a_failure_or_ctrl_c_leaves_no_script_running(spawn, tmp_path, last, sta
     if not status:
         process.popen.send_signal(signal.SIGINT)
     assert process.finish()[0] == status and not (tmp_path / "next").exists()
-    assert not psutil.pid_exists(grandchild) or psutil.Process(grandchild).status() == psutil.STATUS_ZOMBIE
+    await until(lambda: not is_running(grandchild))

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from policies import Scripted
-from support import comparable, free_ports, trialyard, until
+from support import comparable, free_ports, is_running, trialyard, until
 from text_games import Perfect, Sticks
 
 import trialyard as ty
@@ -60,11 +60,6 @@ class Waits(ty.Actor):
     async def act(self, turn):
         print("playing in", os.getpid(), flush=True)
         await asyncio.Event().wait()
-
-
-def is_running(pid):
-    stat = Path(f"/proc/{pid}/stat")
-    return stat.exists() and stat.read_text().split()[2] != "Z"
 
 
 async def test_results_and_their_order_are_those_of_one_process(threaded_client):
