@@ -136,3 +136,17 @@ async def test_the_registry_refuses_a_wrong_upload_and_notices_damage(tmp_path):
         with pytest.raises(grpc.aio.AioRpcError, match="m@1 are damaged"):
             async for _ in call("RetrieveVersionData", cog.RetrieveVersionDataRequest(model_id="m", version_number=-1)):
                 pass
+
+
+async def test_a_list_of_versions_skips_none_when_older_ones_are_pushed_out_between_its_pages(tmp_path):
+    header = Chunk(header=Chunk.Header(version_info=cog.ModelVersionInfo(model_id="m")))
+    async with serving(model_registry(tmp_path / "trials.db", 4)) as call:
+        await call("CreateOrUpdateModel", cog.CreateOrUpdateModelRequest(model_info=cog.ModelInfo(model_id="m")))
+        request, seen = cog.RetrieveVersionInfosRequest(model_id="m", versions_count=2), []
+        for new in (4, 2, 0, 0):
+            for _ in range(new):
+                await call("CreateVersion", iter([header]))
+            reply = await call("RetrieveVersionInfos", request)
+            request.version_handle = reply.next_version_handle
+            seen += [one.version_number for one in reply.version_infos]
+        assert seen == [1, 2, 3, 4, 5, 6]

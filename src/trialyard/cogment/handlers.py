@@ -1,8 +1,8 @@
 """Serves one of Cogment's gRPC services from plain coroutines, behind our rules on tokens."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
 
 import grpc
 from google.protobuf.message_factory import GetMessageClass
@@ -15,7 +15,6 @@ from trialyard.wire.security import Security, admit
 from trialyard.wire.transport import serialise
 
 COGMENT_VERSION = "2.22.0"  # whose behaviour this follows
-Item = TypeVar("Item")
 Method = Callable[[Any, Any], Awaitable[Any]]
 Services = Mapping[str, Mapping[str, Method]]
 
@@ -46,12 +45,6 @@ def read_handle(handle: str) -> int:
     if not re.fullmatch("[0-9]{0,18}", handle):
         raise InputError(f"'{handle}' is not a handle from an earlier reply")
     return int(handle or 0)
-
-
-def page_of(items: Sequence[Item], handle: str, count: int) -> tuple[Sequence[Item], str]:
-    """With the handle of the next page."""
-    page = items[(start := read_handle(handle)) :][: count or None]
-    return page, str(start + len(page))
 
 
 def versions() -> cog.VersionInfo:

@@ -11,7 +11,7 @@ from typing import Any
 import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
 from trialyard.cogment.calls import log
-from trialyard.cogment.handlers import Services, page_of
+from trialyard.cogment.handlers import Services, read_handle
 from trialyard.cogment.tables import Tables, open_tables
 from trialyard.errors import InputError, NotFoundError, StoreError, choose_from
 from trialyard.orchestrator.weights import WeightsRegistry
@@ -66,8 +66,11 @@ class _ModelRegistry:
         return cog.DeleteModelReply()
 
     async def _list(self, request: cog.RetrieveModelsRequest, _: object) -> cog.RetrieveModelsReply:
+        """Here and below, a handle is the last one given out: a place would shift when one is deleted."""
         models = await self._models(*request.model_ids)
-        names, handle = page_of(request.model_ids or sorted(models), request.model_handle, request.models_count)
+        later = sorted(name for name in request.model_ids or models if name > request.model_handle)
+        names = later[: request.models_count or None]
+        handle = names[-1] if names else request.model_handle
         infos = [cog.ModelInfo(model_id=name, user_data=json.loads(models[name])) for name in names]
         return cog.RetrieveModelsReply(model_infos=infos, next_model_handle=handle)
 
@@ -82,10 +85,7 @@ class _ModelRegistry:
         return cog.CreateVersionReply(version_info=_info_of(version))
 
     async def _prune(self, name: str) -> None:
-        transient, after = [], 0
-        while page := await self._weights.page(name, pb.WeightsReference(name=name, version=after)):
-            transient += [one.version for one in page if TRANSIENT in one.properties]
-            after = page[-1].version
+        transient = [one.version async for one in self._versions(name, 0) if TRANSIENT in one.properties]
         for number in transient[: -self._most_transient]:
             with contextlib.suppress(NotFoundError):  # another publisher came first
                 await self._weights.delete(name, [number])
@@ -94,10 +94,25 @@ class _ModelRegistry:
         self, request: cog.RetrieveVersionInfosRequest, _: object
     ) -> cog.RetrieveVersionInfosReply:
         name, known = request.model_id, await self._numbers(request.model_id)
-        wanted = [_number(name, number, known) for number in request.version_numbers]
-        numbers, handle = page_of(wanted or known, request.version_handle, request.versions_count)
-        infos = [_info_of(await self._weights.find(name, number)) for number in numbers]
-        return cog.RetrieveVersionInfosReply(version_infos=infos, next_version_handle=handle)
+        reply = cog.RetrieveVersionInfosReply(next_version_handle=request.version_handle)
+        after = read_handle(request.version_handle)
+        if wanted := request.version_numbers[after:][: request.versions_count or None]:
+            found = [await self._weights.find(name, _number(name, number, known)) for number in wanted]
+            reply.version_infos.extend(map(_info_of, found))
+            reply.next_version_handle = str(after + len(wanted))  # in the request's own list
+        elif not request.version_numbers:
+            async for version in self._versions(name, after):
+                reply.version_infos.append(_info_of(version))
+                reply.next_version_handle = str(version.version)
+                if len(reply.version_infos) == request.versions_count:
+                    break
+        return reply
+
+    async def _versions(self, name: str, after: int) -> AsyncIterator[pb.WeightsVersion]:
+        while page := await self._weights.page(name, pb.WeightsReference(name=name, version=after)):
+            for version in page:
+                yield version
+            after = page[-1].version
 
     async def _read(self, request: cog.RetrieveVersionDataRequest, context: Any) -> None:
         name, digest = request.model_id, hashlib.sha256()
