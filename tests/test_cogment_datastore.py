@@ -150,3 +150,18 @@ async def test_a_list_of_versions_skips_none_when_older_ones_are_pushed_out_betw
             request.version_handle = reply.next_version_handle
             seen += [one.version_number for one in reply.version_infos]
         assert seen == [1, 2, 3, 4, 5, 6]
+
+
+async def test_the_size_limit_spares_a_trial_that_is_being_read(tmp_path):
+    async with serving(datastore(tmp_path / "samples", 1)) as call:
+        await (stream := call("RunTrialDatalog", trial="long")).write(cog.RunTrialDatalogInput(trial_params=PARAMS))
+        await stream.read()
+        reader = call("RetrieveSamples", cog.RetrieveSamplesRequest(trial_ids=["long"]))
+        await stream.write(logged(0))
+        await reader.read()
+        await log(call, "short", logged(0, "ENDED"))
+        await stream.write(logged(1, "ENDED"))
+        await stream.done_writing()
+        await stream.code()
+        assert (await reader.read()).trial_sample.state == cog.ENDED
+        assert await listed(call) == [("long", 2), ("short", 1)]

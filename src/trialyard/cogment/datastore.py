@@ -39,6 +39,7 @@ class _Datastore:
     def __init__(self, store: SampleStore, most_bytes: int | None) -> None:
         self._store, self._most_bytes = store, most_bytes
         self._logging: set[int] = set()  # the trials whose datalogs are open
+        self._reading: dict[object, Collection[int]] = {}  # by call: the trials that it has not finished
         self._new_trials, self._changes = _News(), _News()
 
     def services(self) -> Services:
@@ -71,7 +72,7 @@ class _Datastore:
         finally:
             self._logging.remove(number)
             self._changes.tell()
-        await self._make_room()
+        await self._make_room(number)
 
     async def _add_trial(self, request: cog.AddTrialRequest, context: Any) -> cog.AddTrialReply:
         await self._store.add_trial(_trial_id(context), request.user_id, request.trial_params, is_logged=False)
@@ -85,11 +86,12 @@ class _Datastore:
                 raise InputError(f"a sample of '{request.trial_sample.trial_id}' cannot be added to '{trial_id}'")
             await self._store.add_sample(number, request.trial_sample)
             self._changes.tell()
-        await self._make_room()
+        await self._make_room(number)
         return cog.AddSamplesReply()
 
-    async def _make_room(self) -> None:
-        if self._most_bytes and (old := set(await self._store.beyond(self._most_bytes)) - self._logging):
+    async def _make_room(self, newest: int) -> None:
+        beyond = await self._store.beyond(self._most_bytes) if self._most_bytes else ()
+        if old := set(beyond).difference({newest}, self._logging, *self._reading.values()):
             await self._store.delete(old)
             self._changes.tell()
 
@@ -117,8 +119,22 @@ class _Datastore:
 
     async def _read(self, request: cog.RetrieveSamplesRequest, context: Any) -> None:
         trials = await self._find(request.trial_ids)
+        self._reading[context] = sent = dict.fromkeys(trials, 0)
+        try:
+            await self._send(request, trials, sent, context)
+        finally:
+            del self._reading[context]
+
+    async def _send(
+        self,
+        request: cog.RetrieveSamplesRequest,
+        trials: dict[int, cog.StoredTrialInfo],
+        sent: dict[int, int],
+        context: Any,
+    ) -> None:
+        """`sent` counts the samples of each trial, until it is finished."""
         selections = {number: Selection(request, info.params) for number, info in trials.items()}
-        sent, cut_off = dict.fromkeys(trials, 0), []
+        cut_off = list[str]()
         while sent:
             news, logging = self._changes.next, self._logging & sent.keys()
             progress = await self._store.progress(sent)
