@@ -133,3 +133,10 @@ async def test_the_client_registers_finds_and_deregisters(start, ports):
     assert await run("inquire", "--console_output=json") == "[]\n"
     nowhere = f"--endpoint=grpc://127.0.0.1:{free_ports(1)[0]}"
     assert "did not answer within 0.2 s" in await run("WaitForReady", nowhere, "--timeout=200ms", status=1)
+
+
+async def test_entries_that_are_forced_to_be_permanent_do_not_replace_each_other(start):
+    ours, _ = await start(permanent=True)
+    for port in (1, 2, 2):
+        await ours.register(actor(port))
+    assert await found(ours) == [2, 1]

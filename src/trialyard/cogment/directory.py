@@ -117,11 +117,11 @@ class Directory:
             old
             for old in self._entries.values()
             if (old.token, old.data.permanent, old.data.details) == (token, permanent, data.details)
-            and (permanent or old.data.endpoint == data.endpoint)
+            and (request.permanent or old.data.endpoint == data.endpoint)
         ]
         if not replaced and len(self._entries) >= _MOST_ENTRIES:
             raise InputError(f"the directory is full, with {_MOST_ENTRIES:,} entries")
-        kept = replaced[0] if permanent and replaced else None
+        kept = replaced[0] if request.permanent and replaced else None
         data.service_id = kept.data.service_id if kept else secrets.randbelow(2**53) + 1  # exact in JavaScript too
         await self._change(entry := _Entry(data, token, kept.secret if kept else secrets.token_hex(8)), replaced)
         log.info("Registered the %s at %s", TYPE_NAMES[data.details.type], endpoint_of(data.endpoint))
