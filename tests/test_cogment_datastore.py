@@ -115,6 +115,11 @@ async def test_the_client_lists_exports_imports_and_deletes(tmp_path):
         (info,) = (await run("list_trials"))["trialInfos"]
         assert (info["trialId"], info["lastState"], len(info["params"]["actors"])) == ("new-t", "ENDED", 2)
         assert [sample.tick_id for sample in await read(call, "new-t")] == list(range(250))
+        await log(call, "cut", logged(0))
+        await run("export", "cut", "--file=out")
+        await run("import", "--file=out", "--prefix=new-")
+        with pytest.raises(grpc.aio.AioRpcError, match="new-cut was cut off"):
+            await read(call, "new-cut")
 
 
 async def test_the_registry_refuses_a_wrong_upload_and_notices_damage(tmp_path):

@@ -12,7 +12,7 @@ import trialyard.cogment.api_pb2 as cog
 from trialyard.cogment.calls import log
 from trialyard.cogment.handlers import Services, has_all, metadata, read_handle
 from trialyard.cogment.sample_store import SampleStore, open_samples
-from trialyard.cogment.samples import Selection, stored_sample
+from trialyard.cogment.samples import NO_MORE_SAMPLES, Selection, stored_sample
 from trialyard.cogment.trial_info import CogmentTrialInfo
 from trialyard.errors import InputError, NotFoundError, UnreachableError
 
@@ -85,6 +85,9 @@ class _Datastore:
             if request.trial_sample.trial_id not in ("", trial_id):
                 raise InputError(f"a sample of '{request.trial_sample.trial_id}' cannot be added to '{trial_id}'")
             await self._store.add_sample(number, request.trial_sample)
+            self._changes.tell()
+        if metadata(context, NO_MORE_SAMPLES):
+            await self._store.mark_as_logged(number)
             self._changes.tell()
         await self._make_room(number)
         return cog.AddSamplesReply()

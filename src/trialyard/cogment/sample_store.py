@@ -55,6 +55,9 @@ class SampleStore:
 
         await self._tables.write(add)
 
+    async def mark_as_logged(self, number: int) -> None:
+        await self._tables.query("UPDATE trials SET is_logged = 1 WHERE number = ?", number)
+
     async def end(self, number: int) -> None:
         await self._tables.query("UPDATE trials SET state = ? WHERE number = ?", cog.ENDED, number)
 

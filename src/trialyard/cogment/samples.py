@@ -8,6 +8,7 @@ from trialyard.cogment.rewards import mean_of
 from trialyard.cogment.trial_info import CogmentTrialInfo
 from trialyard.errors import InputError
 
+NO_MORE_SAMPLES = "no-more-samples"  # our own header on AddSample, so that no reader waits for an end that never came
 _ENVIRONMENT = -1
 _FIELD = "STORED_TRIAL_SAMPLE_FIELD_"
 

@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError, Message
 import trialyard.cogment.api_pb2 as cog
 from trialyard.cogment.calls import is_header
 from trialyard.cogment.handlers import versions
+from trialyard.cogment.samples import NO_MORE_SAMPLES
 from trialyard.errors import InputError, NotFoundError
 
 _MARK = b"COGMENTTRIALS001"
@@ -65,6 +66,8 @@ async def import_trials(call: Call, file: IO[bytes], prefix: str, user_id: str) 
                     one.trial_sample.trial_id = trial_id
                 await call("AddSample", iter(requests), {"trial-id": trial_id})
                 counts[trial_id] += len(requests)
+        for trial_id in counts:
+            await call("AddSample", iter([]), {"trial-id": trial_id, NO_MORE_SAMPLES: "true"})
     except BaseException:
         await call("DeleteTrials", cog.DeleteTrialsRequest(trial_ids=counts))
         raise
