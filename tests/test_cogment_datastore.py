@@ -170,3 +170,10 @@ async def test_the_size_limit_spares_a_trial_that_is_being_read(tmp_path):
         await stream.code()
         assert (await reader.read()).trial_sample.state == cog.ENDED
         assert await listed(call) == [("long", 2), ("short", 1)]
+
+
+async def test_a_renamed_trial_takes_no_id_that_is_in_use(tmp_path):
+    async with serving(datastore(tmp_path / "samples", None)) as call:
+        for trial in ("t", "t~1", "t"):
+            await log(call, trial)
+        assert await listed(call) == [("t~2", 0), ("t~1", 0), ("t", 0)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import json
 from collections.abc import AsyncIterator, Collection
 from pathlib import Path
@@ -38,7 +39,11 @@ class SampleStore:
         """An earlier trial with this id is kept, as ID~NUMBER."""
 
         def add(database: Database) -> int:
-            database.query("UPDATE trials SET id = id || '~' || number WHERE id = ?", [trial_id])
+            find = "SELECT number FROM trials WHERE id = ?"
+            for (earlier,) in database.query(find, [trial_id]):
+                names = (f"{trial_id}~{number}" for number in itertools.count(earlier))
+                free = next(name for name in names if not database.query(find, [name]))
+                database.query("UPDATE trials SET id = ? WHERE number = ?", [free, earlier])
             row = trial_id, user_id, params.SerializeToString(), is_logged
             database.query("INSERT INTO trials (id, user_id, params, is_logged) VALUES (?, ?, ?, ?)", row)
             return int(database.query("SELECT last_insert_rowid()")[0][0])
