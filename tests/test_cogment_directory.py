@@ -129,6 +129,8 @@ async def test_the_client_registers_finds_and_deregisters(start, ports):
     assert await found(ours, a="1", b="") == [port]
     listed = await run("inquire", "--type=actor", "--properties=a=1")
     assert f"Endpoint [grpc://127.0.0.1:{port}] SSL required [false]" in listed and "Permanent [true]" in listed
+    assert "[1] Services" in await run("inquire", '--properties={"a": 1}', f"--timeout={10**20}h")
+    assert "not UTF-8" in await run("inquire", "--properties=a=\udcff", status=2)
     await run("deregister", f"--service_id={number}", f"--secret={secret}")
     assert await run("inquire", "--console_output=json") == "[]\n"
     nowhere = f"--endpoint=grpc://127.0.0.1:{free_ports(1)[0]}"

@@ -29,7 +29,8 @@ class Settings:
     def seconds(self) -> float:
         if not re.fullmatch(f"({_DURATION})+", self.timeout):
             raise InputError(f"cannot read the timeout '{self.timeout}': write it as 30s, 500ms or 1m30s")
-        return sum(float(count) * _UNITS[unit] for count, unit in re.findall(_DURATION, self.timeout))
+        seconds = sum(float(count) * _UNITS[unit] for count, unit in re.findall(_DURATION, self.timeout))
+        return min(seconds, 1e8)  # a deadline too far off overflows in gRPC
 
     def show(self, text: str, as_json: object) -> None:
         say_json(as_json) if self.console_output == "json" else say(text)

@@ -28,6 +28,9 @@ class Commands(click.Group):
     """Knows Cogment's other names for its commands, and refuses by name those that we do not have."""
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        for word in args if args[0] != "launch" else ():
+            if any("\ud800" <= letter <= "\udfff" for letter in word):  # protobuf takes only Unicode
+                raise InputError(f"{word!a} is not UTF-8")
         args = [_ALIASES.get(args[0], args[0]), *args[1:]]
         if args[0] not in self.commands:
             raise InputError(f"Cogment's '{args[0]}' is not offered; there is {', '.join(self.commands)}. {_GUIDE}")
@@ -62,7 +65,7 @@ def read_properties(text: str) -> dict[str, str]:
     """KEY=VALUE,... and, as Cogment's variables have them, JSON."""
     if text.lstrip().startswith("{"):
         try:
-            return {key: str(value) for key, value in json.loads(text).items()}
+            return {key: one if isinstance(one, str) else json.dumps(one) for key, one in json.loads(text).items()}
         except ValueError as error:
             raise InputError(f"cannot read the properties {text}: {error}") from None
     pairs = [pair.partition("=") for pair in text.split(",") if pair.strip()]
