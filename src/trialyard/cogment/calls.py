@@ -14,6 +14,7 @@ from google.protobuf.message_factory import GetMessageClass
 import trialyard.cogment.api_pb2 as cog
 from trialyard.core.params import DIALLED
 from trialyard.errors import Error, InputError, UnreachableError
+from trialyard.wire.api import shape_of
 from trialyard.wire.channel import StreamLostError, explain
 from trialyard.wire.security import Security, call_metadata
 from trialyard.wire.transport import open_channel, serialise
@@ -29,10 +30,6 @@ _PING_SECONDS = 310  # the SDK's servers drop a connection that pings more often
 
 def dial(address: str, security: Security) -> grpc.aio.Channel:
     return open_channel(address, security, ping_seconds=_PING_SECONDS)
-
-
-def shape_of(method: Any) -> str:
-    return "_".join("stream" if side else "unary" for side in (method.client_streaming, method.server_streaming))
 
 
 def stub(channel: grpc.aio.Channel, service: str, name: str) -> Any:

@@ -5,14 +5,12 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import grpc
-from google.protobuf.message_factory import GetMessageClass
 
 import trialyard.cogment.api_pb2 as cog
-from trialyard.cogment.calls import PACKAGE, shape_of
-from trialyard.errors import AccessError, Error, InputError
-from trialyard.wire.api import read_to_end, refuse
+from trialyard.cogment.calls import PACKAGE
+from trialyard.errors import AccessError, InputError
+from trialyard.wire.api import method_handler
 from trialyard.wire.security import Security, admit
-from trialyard.wire.transport import serialise
 
 COGMENT_VERSION = "2.22.0"  # whose behaviour this follows
 Method = Callable[[Any, Any], Awaitable[Any]]
@@ -56,17 +54,11 @@ def versions() -> cog.VersionInfo:
 
 def _handler(method: Any, handle: Method, security: Security) -> Any:
     async def guarded(request: Any, context: Any) -> Any:
-        try:
-            if admit(security, context):
-                raise AccessError("a ticket does not reach Cogment's API")
-            return await handle(request, context)
-        except Error as error:
-            if method.client_streaming and not method.server_streaming:
-                await read_to_end(request, error)
-            await refuse(context, error)
+        if admit(security, context):
+            raise AccessError("a ticket does not reach Cogment's API")
+        return await handle(request, context)
 
-    make = getattr(grpc, f"{shape_of(method)}_rpc_method_handler")
-    return make(guarded, GetMessageClass(method.input_type).FromString, serialise)
+    return method_handler(method, guarded)
 
 
 async def _version(*_: object) -> cog.VersionInfo:

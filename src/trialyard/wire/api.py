@@ -90,13 +90,10 @@ def put_weights_handler(take: Callable[[AsyncIterator[Any], Any], Awaitable[None
     """`take` is given the chunks and the call's context."""
 
     async def handle(chunks: AsyncIterator[Any], context: Any) -> pb.Done:
-        try:
-            await take(chunks, context)
-        except Error as error:
-            await refuse(context, error)
+        await take(chunks, context)
         return pb.Done()
 
-    return grpc.stream_unary_rpc_method_handler(handle, pb.WeightsChunk.FromString, serialise)
+    return method_handler(pb.Frame.DESCRIPTOR.file.services_by_name["Service"].methods_by_name["PutWeights"], handle)
 
 
 def api_handlers(admit: Callable[[Any], tuple[Calls, StreamHandler]]) -> dict[str, Any]:
@@ -109,27 +106,39 @@ def api_handlers(admit: Callable[[Any], tuple[Calls, StreamHandler]]) -> dict[st
 
 def _handler(admit: Callable[[Any], tuple[Calls, StreamHandler]], method: Any) -> Any:
     async def handle(request: Any, context: Any) -> Any:
-        try:
-            api = admit(context)[0]
-            if method.client_streaming:
-                return await api.upload(method.name, request)
-            if not method.server_streaming:
-                return await api.call(method.name, request)
-            async with aclosing(api.stream(method.name, request)) as replies:
-                async for reply in replies:
-                    await context.write(reply)
-        except Error as error:
-            if method.client_streaming:
-                await read_to_end(request, error)
-            await refuse(context, error)
+        api = admit(context)[0]
+        if method.client_streaming:
+            return await api.upload(method.name, request)
+        if not method.server_streaming:
+            return await api.call(method.name, request)
+        async with aclosing(api.stream(method.name, request)) as replies:
+            async for reply in replies:
+                await context.write(reply)
         return None
 
-    make = grpc.unary_stream_rpc_method_handler if method.server_streaming else grpc.unary_unary_rpc_method_handler
-    make = grpc.stream_unary_rpc_method_handler if method.client_streaming else make
-    return make(handle, GetMessageClass(method.input_type).FromString, serialise)
+    return method_handler(method, handle)
 
 
-async def read_to_end(requests: AsyncIterator[Any], refusal: Error) -> None:
+def shape_of(method: Any) -> str:
+    return "_".join("stream" if side else "unary" for side in (method.client_streaming, method.server_streaming))
+
+
+def method_handler(method: Any, handle: Callable[[Any, Any], Awaitable[Any]]) -> Any:
+    """Serves the method of this descriptor. An Error becomes the call's status."""
+
+    async def refusing(request: Any, context: Any) -> Any:
+        try:
+            return await handle(request, context)
+        except Error as error:
+            if method.client_streaming and not method.server_streaming:
+                await _read_to_end(request, error)
+            await refuse(context, error)
+
+    make = getattr(grpc, f"{shape_of(method)}_rpc_method_handler")
+    return make(refusing, GetMessageClass(method.input_type).FromString, serialise)
+
+
+async def _read_to_end(requests: AsyncIterator[Any], refusal: Error) -> None:
     """Before refusing an upload: if a write is cut off, gRPC's client may replace the cause by "Internal error"."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_STRANGER_SECONDS if isinstance(refusal, AccessError) else None):
