@@ -60,9 +60,8 @@ def fork(
             forks = await read_forks(client, await client.get(await full_id(client, trial_id)), actors, environment)
             if not orchestrator and (seats := open_seats(forks)):
                 raise InputError(f"nobody can join the open seat '{seats[0]}' here: say who plays it, with --actor")
-            limit = forks.params.max_steps if max_steps is None else max_steps
             moves, labels = _read_moves(forks, actions), options.read_properties(properties)
-            params = forks.at(tick, moves, seed, max_steps=limit, id=own_id, properties=labels)
+            params = forks.at(tick, moves, seed, max_steps, id=own_id, properties=labels)
             async with contextlib.aclosing(client.run([params])) as results:
                 result = await anext(results)
             if moves:

@@ -73,10 +73,7 @@ class Client:
         `seed`, later chance follows from that.
         """
         forks = await Forks.of(self._session, trial_id, actors, environment)
-        limit = forks.params.max_steps if max_steps is None else max_steps
-        return await self.start(
-            forks.at(tick, actions or {}, seed, max_steps=limit, id=id, properties=properties or {})
-        )
+        return await self.start(forks.at(tick, actions or {}, seed, max_steps, id=id, properties=properties or {}))
 
     def trial(self, trial_id: str) -> "TrialHandle":
         """A handle on a trial that was started earlier, or by someone else."""

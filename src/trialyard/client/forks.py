@@ -52,7 +52,10 @@ class Forks:
                 seated[index] = await session.hosting.find(actor, recorded, trusted=trusted)
         return cls(parent, params.replace(actors=tuple(seated)))
 
-    def at(self, tick: int, actions: Mapping[str, Any], seed: int | None, **changes: Any) -> ForkParams:
+    def at(
+        self, tick: int, actions: Mapping[str, Any], seed: int | None, max_steps: int | None = None, **changes: Any
+    ) -> ForkParams:
+        """With no `max_steps`, it has the parent's."""
         if not (hasattr(tick, "__index__") and 0 <= tick < 2**63):
             raise InputError(f"a tick is a whole number of 0 or more, not {tick!r}")
         if not (isinstance(actions, Mapping) and isinstance(seed, int | None)):
@@ -64,6 +67,7 @@ class Forks:
                 raise InputError(f"the move of '{name}' is None: leave the seat out, and its actor plays")
             fork.actions[name] = encode_setting(self.action_space(name), move, f"the move of '{name}'")
         properties = {PARENT: self.parent.id, GROUP: f"{self.parent.id}@{tick}", **changes.pop("properties", {})}
+        changes["max_steps"] = self.params.max_steps if max_steps is None else max_steps
         return ForkParams(**{**vars(self.params), **changes, "properties": properties}, fork=fork)
 
     def action_space(self, name: str) -> Space:
