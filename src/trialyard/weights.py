@@ -104,7 +104,11 @@ async def write_checked(version: pb.WeightsVersion, chunks: AsyncIterable[Any], 
         file.write(data)
         if file.tell() > version.size:
             break
-    if digest.hexdigest() != version.sha256:
+    check_hash(version, digest.hexdigest())
+
+
+def check_hash(version: pb.WeightsVersion, found: str) -> None:
+    if found != version.sha256:
         raise damaged(version, "their hash is not the one that was published")
 
 

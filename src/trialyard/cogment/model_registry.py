@@ -16,7 +16,7 @@ from trialyard.cogment.tables import Tables, open_tables
 from trialyard.errors import InputError, NotFoundError, StoreError, choose_from
 from trialyard.orchestrator.weights import WeightsRegistry
 from trialyard.store.database import beside
-from trialyard.weights import check_weights_name, damaged, in_ranges
+from trialyard.weights import check_hash, check_weights_name, in_ranges
 
 TRANSIENT = "cogment_transient"  # a property of a version that was published, and not archived
 # Weights have no properties of a name, and no name without a version.
@@ -122,8 +122,7 @@ class _ModelRegistry:
                 async for chunk in chunks:
                     digest.update(chunk.data)
                     await context.write(cog.RetrieveVersionDataReplyChunk(data_chunk=chunk.data))
-            if digest.hexdigest() != version.sha256:
-                raise damaged(version, "their hash is not the one that was published")
+            check_hash(version, digest.hexdigest())
         except StoreError as error:
             log.error("%s", error)  # the SDK only returns None
             raise
