@@ -9,7 +9,7 @@ from typing import Any
 
 from trialyard.errors import InputError, choose_from
 from trialyard.spec.document import Items, Text, line_of, mistake, parse
-from trialyard.spec.section import Section
+from trialyard.spec.section import Section, in_file
 from trialyard.spec.text import read_text
 
 _SCRIPT = ("commands", "folder", "dir", "environment", "depends_on", "ready_output", "quiet")
@@ -47,7 +47,7 @@ def load_scripts(
                 warn(f"warning: {path}:{line_of(key)}: '{key}' in {where} is not read; {choose_from(key, known)}")
         return found
 
-    try:
+    with in_file(path):
         file = section(parse(read_text(path), variables=False), "a launch file", ("global", "scripts"))
         shared = section(file.get("global"), "'global'", ("folder", "environment"))
         folder = path.absolute().parent / shared.text("folder", "")
@@ -59,8 +59,6 @@ def load_scripts(
         if not scripts:
             raise InputError("a launch file needs `scripts`, with at least one")
         return _in_order(scripts)
-    except InputError as error:
-        raise InputError(error.cause, file=error.file or str(path), line=error.line) from None
 
 
 class _Templates:

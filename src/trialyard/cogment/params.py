@@ -11,7 +11,7 @@ from trialyard.errors import InputError
 from trialyard.spec import messages
 from trialyard.spec.document import mistake, parse
 from trialyard.spec.notation import plain_endpoint
-from trialyard.spec.section import Section
+from trialyard.spec.section import Section, in_file
 from trialyard.spec.spec_file import UNUSED_BY_US
 from trialyard.spec.text import read_text
 
@@ -21,13 +21,11 @@ DEFAULT_MAX_INACTIVITY = 30  # only for parameters from a file
 def load_defaults(path: Path) -> tuple[cog.TrialParams, bool]:
     """The parameters in a file, and whether it also holds a spec."""
     params = cog.TrialParams(max_inactivity=DEFAULT_MAX_INACTIVITY)
-    try:
+    with in_file(path):
         file = Section(parse(read_text(path), unread=UNUSED_BY_US), "a parameter file", None, line=1)
         if "trial_params" not in file.table:
             raise mistake(file.table, "the file needs `trial_params`")
         messages.fill(params, file.section("trial_params", None).table)
-    except InputError as error:
-        raise InputError(error.cause, file=error.file or str(path), line=error.line) from None
     return params, "actor_classes" in file.table
 
 

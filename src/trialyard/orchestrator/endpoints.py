@@ -10,7 +10,7 @@ from typing import Any, Self
 from trialyard.core.params import DIALLED, check_endpoint
 from trialyard.errors import InputError
 from trialyard.spec.document import mistake, parse
-from trialyard.spec.section import Section, located
+from trialyard.spec.section import Section, in_file, located
 from trialyard.spec.text import read_text
 from trialyard.wire.security import File, Security, channel_credentials
 
@@ -43,7 +43,7 @@ class Endpoints:
         if not str(name).strip():
             raise InputError("the name of the endpoints file is empty: give one, or leave the setting out")
         path = Path(name)
-        try:
+        with in_file(path):
             file = Section(parse(read_text(path)), "an endpoints file", ("allow", "credentials"), line=1)
             listed, credentials = file.section("credentials", None), {}
             if not (listed.table or "allow" in file.table):
@@ -66,8 +66,6 @@ class Endpoints:
                     credentials[str(endpoint)] = Security(token=str(entry.text("token", "")) or None, **files)
                     channel_credentials(credentials[endpoint])
             return cls(list(map(str, file.items("allow"))) if "allow" in file.table else None, credentials)
-        except InputError as error:
-            raise InputError(error.cause, file=error.file or str(path), line=error.line) from None
 
     def check(self, endpoint: str) -> None:
         if self.allowed is None or not endpoint.startswith(DIALLED) or endpoint in self.credentials:

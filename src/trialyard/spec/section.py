@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from trialyard.core.params import check_seconds
@@ -19,6 +20,17 @@ def located(value: object) -> Iterator[None]:
         if error.file or error.line:
             raise
         raise mistake(value, error.cause) from None
+
+
+@contextmanager
+def in_file(path: Path) -> Iterator[None]:
+    """Gives a mistake that names no file this one."""
+    try:
+        yield
+    except InputError as error:
+        if error.file:
+            raise
+        raise InputError(error.cause, file=str(path), line=error.line) from None
 
 
 class Section:

@@ -8,12 +8,12 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.core.params import check_name
-from trialyard.errors import InputError, choose_from
+from trialyard.errors import choose_from
 from trialyard.spec.document import Text, mistake, parse
 from trialyard.spec.fields import is_repeated
 from trialyard.spec.messages import read_number
 from trialyard.spec.protos import compile_protos
-from trialyard.spec.section import Section, located
+from trialyard.spec.section import Section, in_file, located
 from trialyard.spec.text import read_text
 from trialyard.spec.types import types_of
 
@@ -45,12 +45,8 @@ _ACTOR = (*PARTICIPANT_KEYS, "actor_class", "optional", "default_action", "team"
 
 @contextmanager
 def open_trial_file(path: Path) -> Iterator[Section]:
-    try:
+    with in_file(path):
         yield Section(parse(read_text(path), unread=UNUSED_BY_US), "a trial file", _FILE, line=1)
-    except InputError as error:
-        if error.file:
-            raise
-        raise InputError(error.cause, file=str(path), line=error.line) from None
 
 
 def actor_sections(file: Section) -> list[Section]:
