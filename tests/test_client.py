@@ -1,11 +1,13 @@
 import asyncio
+import signal
 import sqlite3
 from contextlib import aclosing, closing
 
 import pytest
-from support import TABLE, Action, Hangs, One, free_ports, play, seat, until
+from support import TABLE, TABLE_FILE, Action, Hangs, One, free_ports, play, seat, until
 
 import trialyard as ty
+from trialyard.orchestrator import forwarding
 
 ENDLESS = TABLE.with_config(ticks=0)
 
@@ -116,10 +118,28 @@ async def test_a_second_orchestrator_leaves_the_firsts_trials_alone(embedded):
     trial = await embedded.start(ENDLESS.with_actors(Hangs))
     async with ty.embedded() as other:
         assert (await other.get(trial.id)).end is None
-        with pytest.raises(ty.InputError, match="another orchestrator"):
-            await other.terminate(trial.id)
         await trial.terminate(hard=True)
         assert (await other.trial(trial.id).result()).end.reason == "terminated"
+
+
+async def test_feedback_and_termination_reach_a_trial_of_another_process_on_the_store(spawn, embedded, monkeypatch):
+    run = spawn("trialyard", "run", TABLE_FILE, "--actor", "support:Hangs", "--id", "theirs")
+    await until(lambda: embedded.list(state="running"))
+    trial = embedded.trial("theirs")
+    name = (await embedded.get("theirs")).actors[0].name
+    await trial.give_feedback(name, 0.5, tick=0, comment="slow")
+    assert (await embedded.get("theirs")).actor(name).feedback == 0.5
+    with pytest.raises(ty.InputError, match="for tick 0 or an earlier one, not 7"):
+        await trial.give_feedback(name, 1, tick=7)
+    with monkeypatch.context() as patch:
+        patch.setattr(forwarding, "PATIENCE", 0.2)
+        run.popen.send_signal(signal.SIGSTOP)
+        with pytest.raises(ty.UnreachableError, match="did not answer"):
+            await trial.give_feedback(name, 1)
+        run.popen.send_signal(signal.SIGCONT)
+    await trial.terminate(hard=True)
+    result = await trial.result()
+    assert (result.end.reason, result.actor(name).feedback) == ("terminated", 0.5)
 
 
 @pytest.mark.parametrize(

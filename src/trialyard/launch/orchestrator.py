@@ -88,6 +88,7 @@ class Orchestrator:
             stack.push_async_callback(engine.recorder.close)
             stack.push_async_callback(engine.weights.close)
             stack.callback(setattr, self._api, "closed", True)
+            stack.push_async_callback(self._api.forwarding.close)
             try:
                 try:
                     await engine.settle_orphans()

@@ -50,7 +50,7 @@ class Engine:
         self._limits = {
             limit: limit.value for limit in (limits.ACTORS, limits.TRIALS, limits.WAITING_TRIALS, limits.PAYLOAD_MIB)
         }
-        self._embedded = embedded
+        self._embedded, self.store = embedded, store
         self.recorder = Recorder(store, self._on_store_failure, time_source)
         self.clock = self.recorder.clock
         self.weights = WeightsRegistry(store)

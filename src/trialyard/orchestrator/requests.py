@@ -12,6 +12,7 @@ from trialyard.core.params import check_name
 from trialyard.core.participants import OPEN_SEAT
 from trialyard.errors import AccessError, DamagedTrialError, InputError, StoreError, UnreachableError
 from trialyard.orchestrator.engine import Engine
+from trialyard.orchestrator.forwarding import Forwarding
 from trialyard.orchestrator.recorder import POLL_INTERVAL, unfinished
 from trialyard.record.codec import for_older_readers
 from trialyard.store.reader import PAGE, PAGE_BYTES
@@ -29,6 +30,7 @@ class Requests:
         self._engine = engine
         self._recorder = engine.recorder
         self._reader = engine.recorder.reader
+        self.forwarding = Forwarding(engine.store, engine.recorder, self.call)
 
     async def call(self, method: str, request: Any) -> Any:
         self._check_open()
@@ -127,8 +129,14 @@ class Requests:
                 active.waiters.remove(note)
 
     async def terminate_trials(self, request: pb.TerminateTrialsRequest) -> pb.Accepted:
-        for info in await self._stored([trial_id for trial_id in request.ids if trial_id not in self._recorder.active]):
-            _check_ended(info)
+        others = await self._stored([trial_id for trial_id in request.ids if trial_id not in self._recorder.active])
+        await asyncio.gather(
+            *(
+                self._forward(one.id, "TerminateTrials", pb.TerminateTrialsRequest(ids=[one.id], hard=request.hard))
+                for one in others
+                if one.state != pb.TRIAL_STATE_ENDED
+            )
+        )
         for trial_id in request.ids:
             if trial := self._engine.trials.get(trial_id):
                 trial.terminate(self._engine.clock.now(), hard=request.hard)
@@ -180,6 +188,8 @@ class Requests:
         check_name(feedback.sender)
         if any(actor.name == feedback.sender for actor in (await self.get_trial(pb.TrialId(id=request.id))).actors):
             raise InputError(f"a client cannot give feedback in the name of the actor '{feedback.sender}'")
+        if await self._forward(request.id, "GiveFeedback", request):
+            return pb.Accepted()
         if trial := self._engine.trials.get(request.id):
             trial.give_feedback(feedback)
             await self._recorder.flush()
@@ -275,6 +285,12 @@ class Requests:
         self._check_open()
         return await self._recorder.read(self._reader.get, ids) if ids else []
 
+    async def _forward(self, trial_id: str, method: str, request: Any) -> bool:
+        """Whether another process runs the trial, and has done it."""
+        if trial_id not in self._recorder.active:
+            await self._engine.settle_orphans()
+        return trial_id not in self._recorder.active and await self.forwarding.forward(trial_id, method, request)
+
     async def _next_commit(self) -> None:
         await self._recorder.next_commit()
         self._check_open()
@@ -286,4 +302,6 @@ class Requests:
 
 def _check_ended(info: pb.TrialInfo) -> None:
     if info.state != pb.TRIAL_STATE_ENDED:
-        raise InputError(f"trial '{info.id}' is being run by another orchestrator on this store: ask that one")
+        raise InputError(
+            f"trial '{info.id}' is run by another orchestrator on this store: give its address with --orchestrator"
+        )

@@ -60,6 +60,11 @@ class Reader:
             found.values.add(value=value, count=count, latest=next(iter(self._list([row])[0].trials), None))
         return found
 
+    def owner_of(self, trial_id: str) -> str | None:
+        """None once it has ended."""
+        rows = self._query("SELECT owner FROM trials WHERE id = ? AND state != 3", [trial_id])
+        return rows[0][0] if rows else None
+
     def revision(self) -> int:
         return self._query("SELECT max(revision) FROM trials", [])[0][0] or 0
 

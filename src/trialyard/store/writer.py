@@ -62,6 +62,10 @@ class Writer:
             self._owner.release(leaves_trials=leaves_trials)
             keep_reserve(self._database.path)
 
+    @property
+    def owner_id(self) -> str | None:
+        return self._owner.id if self._owner else None
+
     def beat(self) -> None:
         if self._owner:
             self._owner.beat()
