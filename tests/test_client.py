@@ -122,6 +122,29 @@ async def test_a_second_orchestrator_leaves_the_firsts_trials_alone(embedded):
         assert (await other.trial(trial.id).result()).end.reason == "terminated"
 
 
+async def _listed(client):
+    return (await client.list())[0]
+
+
+async def _followed(client):
+    assert [tick.tick async for tick in client.trial("theirs").follow()] in ([], [0])
+    return await client.get("theirs")
+
+
+async def _watched(client):
+    async with aclosing(client.watch(state="ended")) as ended:
+        return await anext(ended)
+
+
+@pytest.mark.parametrize("read", [lambda client: client.get("theirs"), _listed, _followed, _watched])
+async def test_a_reader_that_is_open_already_sees_a_killed_process_trial_as_interrupted(spawn, embedded, read):
+    run = spawn("trialyard", "run", TABLE_FILE, "--actor", "support:Hangs", "--id", "theirs")
+    await until(lambda: embedded.list(state="running"))
+    run.popen.kill()
+    run.finish()
+    assert (await read(embedded)).end.reason == "interrupted"
+
+
 async def test_feedback_and_termination_reach_a_trial_of_another_process_on_the_store(spawn, embedded, monkeypatch):
     run = spawn("trialyard", "run", TABLE_FILE, "--actor", "support:Hangs", "--id", "theirs")
     await until(lambda: embedded.list(state="running"))

@@ -90,10 +90,7 @@ class Orchestrator:
             stack.callback(setattr, self._api, "closed", True)
             stack.push_async_callback(self._api.forwarding.close)
             try:
-                try:
-                    await engine.settle_orphans()
-                except StoreError as error:  # a full store must still open, so that trials can be deleted
-                    log.warning("The trials of a lost orchestrator are left as they are, since %s", error)
+                await self._api.notice_orphans()
                 try:
                     await engine.weights.tidy()
                 except StoreError as error:

@@ -1,7 +1,9 @@
 """Answers clients' requests. What they read comes from the store, so a slow reader holds up nobody."""
 
 import asyncio
+import logging
 import re
+import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from typing import Any
@@ -11,6 +13,7 @@ from trialyard.core.addressing import credit_feedback
 from trialyard.core.params import check_name
 from trialyard.core.participants import OPEN_SEAT
 from trialyard.errors import AccessError, DamagedTrialError, InputError, StoreError, UnreachableError
+from trialyard.logs import Throttle
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.forwarding import Forwarding
 from trialyard.orchestrator.recorder import POLL_INTERVAL, unfinished
@@ -20,6 +23,9 @@ from trialyard.wire.api import StreamHandler
 from trialyard.wire.channel import Pipe
 from trialyard.wire.security import Security, make_ticket
 
+_ORPHAN_INTERVAL = 1.0
+_warn = Throttle(logging.getLogger("trialyard.orchestrator"), logging.WARNING, burst=1)
+
 
 class Requests:
     """The orchestrator's own `Api`. Each method is named after its RPC."""
@@ -27,6 +33,7 @@ class Requests:
     def __init__(self, engine: Engine, security: Security) -> None:
         self._security = security
         self.closed = False
+        self._noticed_at = 0.0
         self._engine = engine
         self._recorder = engine.recorder
         self._reader = engine.recorder.reader
@@ -60,10 +67,15 @@ class Requests:
     async def get_trial(self, request: pb.TrialId) -> pb.TrialInfo:
         if active := self._recorder.active.get(request.id):
             return self._recorder.with_configs(unfinished(active.trial.describe()), active.trial)
-        return (await self._stored([request.id]))[0]
+        (info,) = await self._stored([request.id])
+        if info.state != pb.TRIAL_STATE_ENDED:
+            await self.notice_orphans()
+            (info,) = await self._stored([request.id])
+        return info
 
     async def list_trials(self, request: pb.ListTrialsRequest) -> pb.TrialList:
         if not request.page:
+            await self.notice_orphans()
             await self._recorder.flush()
         return await self._recorder.read(self._reader.page, request)
 
@@ -294,6 +306,16 @@ class Requests:
     async def _next_commit(self) -> None:
         await self._recorder.next_commit()
         self._check_open()
+        if time.monotonic() > self._noticed_at + _ORPHAN_INTERVAL:
+            await self.notice_orphans()
+
+    async def notice_orphans(self) -> None:
+        """A trial whose process was killed must not be shown as running."""
+        self._noticed_at = time.monotonic()
+        try:
+            await self._engine.settle_orphans()
+        except StoreError as error:  # a full store must still be read, so that trials can be deleted
+            _warn("The trials of a lost orchestrator are left as they are, since %s", error)
 
     def _check_open(self) -> None:
         if self.closed:
