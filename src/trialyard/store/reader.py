@@ -50,7 +50,20 @@ class Reader:
             rows = self._select(request.filter, "number < ?", [last or 2**63 - 1], "number DESC", size + 1)
         found, count = self._list(rows[:size])
         found.next_page = rows[count - 1][0] if len(rows) > count else 0
+        if request.with_overview:
+            found.overview.CopyFrom(self._overview(request.filter))
         return found
+
+    def _overview(self, wanted: pb.TrialFilter) -> pb.Overview:
+        filtered, values = conditions_of(wanted)
+        ((total,),) = self._query(f"SELECT count(*) FROM trials WHERE {filtered}", values)
+        # A lineup outlives its trials.
+        in_use = "SELECT DISTINCT {0} FROM lineups WHERE {0} != '' AND lineup IN (SELECT lineup FROM trials) ORDER BY 1"
+        games, labels = (
+            [name for (name,) in self._query(f"{in_use.format(column)} LIMIT ?", [PAGE])]
+            for column in ("game", "label")
+        )
+        return pb.Overview(total=total, games=games, labels=labels)
 
     def values(self, request: pb.ListPropertyValuesRequest) -> pb.PropertyValues:
         uses = "SELECT value, count(*) AS count, max(trial) AS number FROM properties WHERE key = ? GROUP BY value"

@@ -60,28 +60,42 @@ class TrialFilter(_message.Message):
     def __init__(self, state: _Optional[_Union[_trial_pb2.TrialState, str]] = ..., reason: _Optional[_Union[_service_pb2.EndReason, str]] = ..., properties: _Optional[_Mapping[str, str]] = ..., id_prefix: _Optional[str] = ..., since_revision: _Optional[int] = ..., game: _Optional[str] = ..., actor: _Optional[str] = ..., outcome: _Optional[_Union[_service_pb2.Outcome, str]] = ...) -> None: ...
 
 class ListTrialsRequest(_message.Message):
-    __slots__ = ("filter", "page_size", "page", "oldest_first")
+    __slots__ = ("filter", "page_size", "page", "oldest_first", "with_overview")
     FILTER_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_FIELD_NUMBER: _ClassVar[int]
     OLDEST_FIRST_FIELD_NUMBER: _ClassVar[int]
+    WITH_OVERVIEW_FIELD_NUMBER: _ClassVar[int]
     filter: TrialFilter
     page_size: int
     page: int
     oldest_first: bool
-    def __init__(self, filter: _Optional[_Union[TrialFilter, _Mapping]] = ..., page_size: _Optional[int] = ..., page: _Optional[int] = ..., oldest_first: bool = ...) -> None: ...
+    with_overview: bool
+    def __init__(self, filter: _Optional[_Union[TrialFilter, _Mapping]] = ..., page_size: _Optional[int] = ..., page: _Optional[int] = ..., oldest_first: bool = ..., with_overview: bool = ...) -> None: ...
 
 class TrialList(_message.Message):
-    __slots__ = ("trials", "next_page", "revision", "damaged")
+    __slots__ = ("trials", "next_page", "revision", "damaged", "overview")
     TRIALS_FIELD_NUMBER: _ClassVar[int]
     NEXT_PAGE_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
     DAMAGED_FIELD_NUMBER: _ClassVar[int]
+    OVERVIEW_FIELD_NUMBER: _ClassVar[int]
     trials: _containers.RepeatedCompositeFieldContainer[_trial_pb2.TrialInfo]
     next_page: int
     revision: int
     damaged: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, trials: _Optional[_Iterable[_Union[_trial_pb2.TrialInfo, _Mapping]]] = ..., next_page: _Optional[int] = ..., revision: _Optional[int] = ..., damaged: _Optional[_Iterable[str]] = ...) -> None: ...
+    overview: Overview
+    def __init__(self, trials: _Optional[_Iterable[_Union[_trial_pb2.TrialInfo, _Mapping]]] = ..., next_page: _Optional[int] = ..., revision: _Optional[int] = ..., damaged: _Optional[_Iterable[str]] = ..., overview: _Optional[_Union[Overview, _Mapping]] = ...) -> None: ...
+
+class Overview(_message.Message):
+    __slots__ = ("total", "games", "labels")
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    GAMES_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    total: int
+    games: _containers.RepeatedScalarFieldContainer[str]
+    labels: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, total: _Optional[int] = ..., games: _Optional[_Iterable[str]] = ..., labels: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ListPropertyValuesRequest(_message.Message):
     __slots__ = ("key", "limit")
