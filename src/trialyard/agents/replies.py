@@ -31,20 +31,21 @@ def system_prompt(brief: str, seat: ty.Seat) -> str:
     return f"{brief}\n\n{instructions(seat)}".strip()
 
 
-def situation(turn: ty.Turn) -> str:
+def situation(turn: ty.Turn, *, by_name: bool = True) -> str:
     rejection = f"Your last move was rejected: {turn.rejection}\n\n" if turn.rejection else ""
     view = describe_observation(turn)
     if _is_raw(turn) and not turn.legal_actions:  # such a game says in its own words what it wants
         return view if str(turn.rejection) in view else f"{rejection}{view}"
-    return f"{rejection}{view}\n\n{describe_choices(turn)}"
+    return f"{rejection}{view}\n\n{describe_choices(turn, by_name=by_name)}"
 
 
 def ask_for_move(turn: ty.Turn) -> str:
     return "Reply with your move." if _is_raw(turn) else _ASK_FOR_ACTION
 
 
-def question(turn: ty.Turn) -> str:
-    return situation(turn) if _is_raw(turn) else f"{situation(turn)}\n\n{_ASK_FOR_ACTION}"
+def question(turn: ty.Turn, *, strict: bool = False) -> str:
+    """A strict reading takes only numbers, so it offers no names."""
+    return situation(turn) if _is_raw(turn) else f"{situation(turn, by_name=not strict)}\n\n{_ASK_FOR_ACTION}"
 
 
 def write_move(space: ty.Space, action: Any) -> str:

@@ -52,7 +52,7 @@ class TextActor(ReplyingActor):
         raise ty.Unavailable(f"{type(self).__name__} needs an ask method", permanent=True)
 
     def prompt(self, turn: ty.Turn) -> str:
-        return question(turn)
+        return question(turn, strict=self._strict)
 
     def read(self, reply: str, turn: ty.Turn) -> Any:
         """Returns the action, or raises ty.InputError with what the model should be told."""

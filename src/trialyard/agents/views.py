@@ -1,6 +1,8 @@
 """A turn in words, for people and language models."""
 
 import json
+from collections.abc import Callable
+from typing import Any
 
 import trialyard as ty
 
@@ -21,14 +23,18 @@ def describe_observation(turn: ty.Turn) -> str:
     return json.dumps(turn.seat.observation_space.to_json(turn.observation), ensure_ascii=False)
 
 
-def describe_choices(turn: ty.Turn) -> str:
+def describe_choices(turn: ty.Turn, *, by_name: bool = True) -> str:
     """The legal actions, or failing that what an action looks like."""
     space = turn.seat.action_space
     assert space
     if not turn.legal_actions and is_text(space):
         return "An action is plain text."
     if not turn.legal_actions:
-        return f"An action has this JSON Schema: {json.dumps(space.schema(), ensure_ascii=False)}"
-    listed = ", ".join(space.to_text(action) for action in turn.legal_actions[:MOST_LISTED])
-    more = len(turn.legal_actions) - MOST_LISTED
-    return f"Legal actions: {listed}" + (f", and {more} more" if more > 0 else "")
+        named = f"Actions with names: {_listed(space.names)}\n" if by_name and space.names else ""
+        return f"{named}An action has this JSON Schema: {json.dumps(space.schema(), ensure_ascii=False)}"
+    return f"Legal actions: {_listed(turn.legal_actions, lambda action: space.to_text(action, by_name=by_name))}"
+
+
+def _listed(actions: list[Any], write: Callable[[Any], str] = str) -> str:
+    more = len(actions) - MOST_LISTED
+    return ", ".join(map(write, actions[:MOST_LISTED])) + (f", and {more} more" if more > 0 else "")

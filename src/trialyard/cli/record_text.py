@@ -49,6 +49,9 @@ def heading(trial: "TrialInfo") -> str:
 
 def tick_lines(tick: "Tick", *, prompts: bool = False) -> Iterator[str]:
     """`prompts` gives models' notes whole."""
+    from trialyard.client.history import action_names_in
+
+    named = action_names_in(tick)
     data, note_lines = tick.to_json(), _note_lines if prompts else _brief_note_lines
     yield f"\nTick {tick.tick}"
     for name, observation in data["observations"].items():
@@ -61,7 +64,7 @@ def tick_lines(tick: "Tick", *, prompts: bool = False) -> Iterator[str]:
         yield f"  {attempt.actor} answers {_compact(text)}, which is unreadable: {attempt.reason}"
         yield from note_lines(attempt.note)
     for name, action in data["actions"].items():
-        yield f"  {name} plays {_compact(action)}" + (" by default" if name in tick.absent else "")
+        yield f"  {name} plays {named.get(name) or _compact(action)}" + (" by default" if name in tick.absent else "")
         yield from note_lines(tick.notes.get(name))
     for other in tick.other_notes:
         yield f"  {other.actor} notes"

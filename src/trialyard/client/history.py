@@ -17,7 +17,7 @@ from trialyard.core.addressing import mean_feedback
 from trialyard.errors import ContractError, InputError
 from trialyard.record.codec import expanded_entries
 from trialyard.spec.data import data_to_json, read_dictionary
-from trialyard.spec.space import Space, decode_recorded_observation
+from trialyard.spec.space import Space, action_name, decode_recorded_observation
 from trialyard.spec.spec import ActorClass, CompiledSpec
 from trialyard.spec.to_json import to_json
 from trialyard.values import End, Feedback, Message, read_end, read_opinion
@@ -154,7 +154,8 @@ class TickAssembler:
         self._names = [actor.name for actor in heading.params.actors]
         self._spec = spec_of(heading.spec.SerializeToString())
         classes = self._spec.classes_with(self._spec.lengths(heading.params.environment.config))
-        self._classes = {a.name: classes[a.actor_class] for a in heading.params.actors if a.actor_class in classes}
+        known = (actor for actor in heading.params.actors if actor.actor_class in classes)
+        self._classes = {actor.name: self._spec.in_seat(classes[actor.actor_class], actor.name) for actor in known}
         self._present = Tick(0, _classes=self._classes)
         self._ticks = {0: self._present}
         self._begun = False
@@ -326,6 +327,12 @@ def _observation(space: Space, payload: bytes) -> Any:
 def classes_in(tick: Tick) -> Mapping[str, ActorClass]:
     """Each seat's actor class."""
     return tick._classes
+
+
+def action_names_in(tick: Tick) -> dict[str, str]:
+    """By seat, for the actions that the game has a name for."""
+    spaces = {seat: tick._classes[seat].action_space for seat, one in tick.actions.items() if type(one) is not Invalid}
+    return {seat: name for seat, space in spaces.items() if space and (name := action_name(space, tick.actions[seat]))}
 
 
 def earned_after(tick: Tick) -> tuple[dict[str, float], dict[str, Any]]:

@@ -68,7 +68,7 @@ class Plan:
             "repeats": self.tasks and schedule.repeats,
         }
         return {
-            "game": _digest([compiled(self.params.spec).id, wire.SerializeToString(deterministic=True).hex()]),
+            "game": _digest([compiled(self.params.spec).game_id, wire.SerializeToString(deterministic=True).hex()]),
             "actors": [
                 f"{label} {_digest([_identity(a) for a in params.actors if a.name in schedule.seats])}"
                 for label, params in zip(schedule.labels, everywhere, strict=True)

@@ -56,7 +56,7 @@ class ActorInstance(Instance):
         # The orchestrator has checked that the two specs agree on this seat's messages.
         self.spec, self.errors_are_outages = game, implementation.errors_are_outages
         self._own_spec = own_spec = implementation.spec_in(game)
-        actor_class = own_spec.classes_with(join.lengths)[self._actor_class]
+        actor_class = game.in_seat(own_spec.classes_with(join.lengths)[self._actor_class], self.name)
         self._action_space: Any = actor_class.action_space
         self._action_class: Any = getattr(actor_class.action_space, "message_class", None)
         config = actor_class.config_space.decode(join.config) if actor_class.config_space else None

@@ -157,7 +157,7 @@ class ValueSpace(Space):
             return np.where(np.isfinite(array), array.astype(object), array.astype(str)).tolist()
         return array.tolist()
 
-    def from_json(self, data: Any) -> Any:
+    def _from_json(self, data: Any) -> Any:
         try:
             value = self.decode_strictly(self.encode(self._read_json(data)))
             if self._is_action:

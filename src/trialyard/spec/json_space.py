@@ -61,20 +61,20 @@ class TextSpace(_SchemaSpace):
         except ValueError:
             raise ContractError("the string has a lone surrogate, which UTF-8 cannot hold") from None
 
-    def from_json(self, data: Any) -> Any:
+    def _from_json(self, data: Any) -> Any:
         if data is None or isinstance(data, Mapping | list | tuple):
             raise InputError("it is one piece of text")
         return (str(data) if isinstance(data, str) else json.dumps(data)).encode(errors="replace").decode()
 
-    def to_text(self, value: Any) -> str:
+    def _to_text(self, value: Any) -> str:
         """In quotes if it could not be told from its neighbours in a list."""
         return str(value) if re.fullmatch(r'[^\s,"]([^\n,]*[^\s,])?', value) else json.dumps(value, ensure_ascii=False)
 
-    def from_text(self, text: str) -> Any:
+    def _from_text(self, text: str) -> Any:
         if not (text := text.strip()):
             raise InputError("nothing was given")
         is_quoted = re.fullmatch(r'"([^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"', text)
-        return self.from_json(json.loads(text, strict=False) if is_quoted else text)
+        return self._from_json(json.loads(text, strict=False) if is_quoted else text)
 
 
 class JsonSpace(_SchemaSpace):
@@ -97,7 +97,7 @@ class JsonSpace(_SchemaSpace):
         except (ValueError, RecursionError):
             raise ContractError(f"the bytes are not a {self.name}") from None
 
-    def from_json(self, data: Any) -> Any:
+    def _from_json(self, data: Any) -> Any:
         value = read_as(self._schema, data, "the value")
         try:
             self.encode(value)
@@ -105,9 +105,9 @@ class JsonSpace(_SchemaSpace):
             raise InputError(str(error)) from None
         return value
 
-    def to_text(self, value: Any) -> str:
+    def _to_text(self, value: Any) -> str:
         # A null is a value here, and not the mark of an unset field.
-        return super().to_text(value) if len(self._schema.get("properties", ())) == 1 == len(value) else _dumps(value)
+        return super()._to_text(value) if len(self._schema.get("properties", ())) == 1 == len(value) else _dumps(value)
 
 
 def _dumps(value: Any) -> str:

@@ -226,7 +226,8 @@ def setup_to_wire(params: TrialParams, locate: Locate) -> pb.TrialParams:
             seat.weights = actor.weights
         if actor.default_action is not None:
             what = f"the default action of '{actor.name}'"
-            seat.default_action = encode_setting(actor_class.action_space, actor.default_action, what)
+            space = compiled(params.spec).in_seat(actor_class, actor.name).action_space
+            seat.default_action = encode_setting(space, actor.default_action, what)
     return wire
 
 
@@ -235,7 +236,7 @@ def classes_of(params: TrialParams) -> dict[str, ActorClass]:
     spec = compiled(params.spec)
     config = encode_setting(spec.environment_config, params.environment.config, "the config")
     classes = spec.classes_with(spec.lengths(config))
-    return {actor.name: classes[spec.actor_class(actor.actor_class).name] for actor in params.actors}
+    return {one.name: spec.in_seat(classes[spec.actor_class(one.actor_class).name], one.name) for one in params.actors}
 
 
 def portable(participant: Any) -> Any:

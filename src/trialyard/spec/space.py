@@ -1,6 +1,7 @@
 """A space: the values that an observation or action can take, as bytes, JSON and text."""
 
 import base64
+import copy
 import json
 import random
 import re
@@ -11,8 +12,10 @@ from typing import Any
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from trialyard import pb
 from trialyard.errors import ContractError, InputError
 from trialyard.spec import messages
+from trialyard.spec.action_names import ActionNames
 from trialyard.spec.document import parse
 from trialyard.spec.fields import is_repeated
 from trialyard.spec.sampling import fill_at_random
@@ -25,6 +28,12 @@ class Space(ABC):
     decode: Callable[[bytes], Any]
     is_raw = False
     """An action is a model's whole reply, from which the game reads the move by itself."""
+    _names: ActionNames | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """Of the actions that the game has named. `from_text` and `from_json` read them."""
+        return self._names.shown() if self._names else []
 
     @abstractmethod
     def encode(self, value: Any) -> bytes:
@@ -37,9 +46,12 @@ class Space(ABC):
     @abstractmethod
     def to_json(self, value: Any) -> Any: ...
 
-    @abstractmethod
     def from_json(self, data: Any) -> Any:
         """Raises InputError. Fields that are left out keep their defaults."""
+        return self._by_name_or(self._from_json, data)
+
+    @abstractmethod
+    def _from_json(self, data: Any) -> Any: ...
 
     @abstractmethod
     def schema(self) -> Schema:
@@ -48,8 +60,27 @@ class Space(ABC):
     @abstractmethod
     def sample(self, rng: random.Random) -> Any: ...
 
-    def to_text(self, value: Any) -> str:
-        """The shortest form that `from_text` reads back."""
+    def to_text(self, value: Any, *, by_name: bool = True) -> str:
+        """Its name, or else the shortest form that `from_text` reads back."""
+        return (by_name and action_name(self, value)) or self._to_text(value)
+
+    def from_text(self, text: str) -> Any:
+        """Reads a name, JSON, `field=value` pairs, or the fields' values in order. It guesses nothing."""
+        return self._by_name_or(self._from_text, text)
+
+    def _by_name_or(self, read: Callable[[Any], Any], given: Any) -> Any:
+        if not (self._names and isinstance(given, str) and (word := given.strip().strip("\"'[]() "))[:1].isalpha()):
+            return read(given)
+        if (payload := self._names.payload_of(word)) is not None:
+            return self.decode(payload)
+        try:
+            return read(given)
+        except InputError as error:
+            if re.search("[=:]", word):
+                raise
+            raise InputError(self._names.unknown(word), line=error.line) from error
+
+    def _to_text(self, value: Any) -> str:
         data = with_nulls(self.to_json(value), self.schema())
         if (
             isinstance(data, dict)
@@ -61,11 +92,10 @@ class Space(ABC):
                 return only if isinstance(only, str) else json.dumps(only)
         return json.dumps(data, ensure_ascii=False)
 
-    def from_text(self, text: str) -> Any:
-        """Reads JSON, `field=value` pairs, or the fields' values in order. Raises InputError, and guesses nothing."""
+    def _from_text(self, text: str) -> Any:
         data = self._read(text.strip())
         check_complete(data, self.schema())
-        return self.from_json(data)
+        return self._from_json(data)
 
     def _read(self, text: str) -> Any:
         schema = self.schema()
@@ -89,6 +119,16 @@ class Space(ABC):
             wanted = f"a value for each of {', '.join(fields)}" if len(fields) > 1 else "one value"
             raise InputError(f"expected {wanted}, not '{text}'")
         return dict(zip(fields, words, strict=True)) if len(fields) > 1 else words[0]
+
+
+def with_names(space: Space, wire: pb.ActionNames) -> Space:
+    named = copy.copy(space)
+    named._names = ActionNames(wire, lambda payload: space.to_json(space.decode_strictly(payload)))
+    return named
+
+
+def action_name(space: Space, value: Any) -> str | None:
+    return space._names.name_of(space.to_json(value)) if space._names else None
 
 
 def check_complete(data: Any, schema: Schema) -> None:
@@ -160,7 +200,7 @@ class MessageSpace(Space):
     def to_json(self, value: Any) -> Any:
         return to_json(value)
 
-    def from_json(self, data: Any) -> Any:
+    def _from_json(self, data: Any) -> Any:
         message = self.message_class()
         messages.fill(message, data)
         return message
@@ -195,7 +235,7 @@ class BytesSpace(Space):
     def to_json(self, value: Any) -> Any:
         return base64.b64encode(value).decode()
 
-    def from_json(self, data: Any) -> Any:
+    def _from_json(self, data: Any) -> Any:
         try:
             return base64.b64decode(data, validate=True)
         except (ValueError, TypeError):

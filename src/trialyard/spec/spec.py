@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from trialyard.extras import require
 from trialyard.spec.compatibility import difference
 from trialyard.spec.json_space import space_for
 from trialyard.spec.schema import Notes
-from trialyard.spec.space import BytesSpace, MessageSpace, Space
+from trialyard.spec.space import BytesSpace, MessageSpace, Space, with_names
 from trialyard.spec.spec_file import open_trial_file, read_spec
 from trialyard.spec.types import types_of
 
@@ -61,8 +61,8 @@ class CompiledSpec:
 
     @cached_property
     def actor_classes(self) -> Mapping[str, ActorClass]:
-        return {
-            entry.name: ActorClass(
+        unnamed = [
+            ActorClass(
                 entry.name,
                 space_for(entry.observation_schema)
                 if entry.observation_schema
@@ -72,7 +72,19 @@ class CompiledSpec:
                 entry.gives_feedback,
             )
             for entry in self.wire.actor_classes
-        }
+        ]
+        return {one.name: self.in_seat(one, "") for one in unnamed}
+
+    def in_seat(self, actor_class: ActorClass, seat: str) -> ActorClass:
+        """With this game's names for that seat's actions. The class may be from an actor's own copy of the spec."""
+        if places := self._places_of_names:
+            place = places.get((actor_class.name, seat), places.get((actor_class.name, "")))
+            return actor_class if place is None else _with_names(actor_class, self, place)
+        return actor_class
+
+    @cached_property
+    def _places_of_names(self) -> dict[tuple[str, str], int]:
+        return {(entry.actor_class, entry.seat): place for place, entry in enumerate(self.wire.action_names)}
 
     @cached_property
     def with_generated_classes(self) -> "CompiledSpec":
@@ -81,6 +93,13 @@ class CompiledSpec:
     @cached_property
     def id(self) -> str:
         return hashlib.sha256(self.wire.SerializeToString(deterministic=True)).hexdigest()[:32]
+
+    @cached_property
+    def game_id(self) -> str:
+        """The id without the names of actions, which a game may gain and still be the same."""
+        (wire := pb.Spec()).CopyFrom(self.wire)
+        wire.ClearField("action_names")
+        return CompiledSpec(wire).id
 
     @cached_property
     def environment_config(self) -> Space | None:
@@ -214,6 +233,12 @@ def _with_lengths(spec: CompiledSpec, lengths: Lengths) -> CompiledSpec:
     for name, length in lengths:
         wire.bounds[name].length = length
     return CompiledSpec(wire, generated=spec.generated)
+
+
+@lru_cache(maxsize=256)
+def _with_names(actor_class: ActorClass, spec: CompiledSpec, place: int) -> ActorClass:
+    space = actor_class.action_space
+    return replace(actor_class, action_space=space and with_names(space, spec.wire.action_names[place]))
 
 
 def _type_names(spec: pb.Spec, actor_class: str | None = None) -> dict[str, str]:

@@ -9,9 +9,10 @@ from typing import Any
 from trialyard import pb
 from trialyard.core.params import check_name
 from trialyard.errors import choose_from
+from trialyard.spec.action_names import add_names
 from trialyard.spec.document import Text, mistake, parse
 from trialyard.spec.fields import is_repeated
-from trialyard.spec.messages import read_number
+from trialyard.spec.messages import fill, read_number
 from trialyard.spec.protos import compile_protos
 from trialyard.spec.section import Section, in_file, located
 from trialyard.spec.text import read_text
@@ -70,14 +71,19 @@ def read_spec(file: Section, folder: Path) -> pb.Spec:
     names: dict[str, None] = {}
     for entry in file.items("actor_classes"):
         section = Section(entry, "an actor class", _CLASS)
-        plays = "action" in section.table
+        plays, action = "action" in section.table, section.section("action", ["space", "names"])
         wire.actor_classes.add(
             name=unique_name(section, names, "actor classes"),
             observation_type=type_name(section.section("observation", ["space"]), "space", None),
-            action_type=type_name(section.section("action", ["space"]), "space", None) if plays else "",
+            action_type=type_name(action, "space", None) if plays else "",
             config_type=type_name(section, "config_type"),
             gives_feedback=section.flag("gives_feedback"),
         )
+        if named := action.section("names", None).table:
+            kind = types.message_class(wire.actor_classes[-1].action_type, settle=False)
+            add_names(
+                wire, wire.actor_classes[-1].name, "", ((name, _payload(kind, name, named[name])) for name in named)
+            )
     if not wire.actor_classes:
         raise mistake(file.table, "the file needs a list of `actor_classes`")
     for actor in actor_sections(file):
@@ -90,6 +96,12 @@ def read_spec(file: Section, folder: Path) -> pb.Spec:
     for name in bounds.table:
         wire.bounds[name].CopyFrom(_read_bounds(name, bounds.section(name, ("min", "max", "length")), wire))
     return wire
+
+
+def _payload(kind: Any, name: str, fields: Any) -> bytes:
+    with located(name):
+        fill(message := kind(), fields)
+    return bytes(message.SerializeToString(deterministic=True))
 
 
 def _read_bounds(name: str, section: Section, spec: pb.Spec) -> pb.Bounds:

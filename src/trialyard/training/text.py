@@ -140,7 +140,10 @@ class TextEnv(PickledByArguments):
     def _prompt(self, episode: Episode) -> str:
         player = episode.seats[self._name]
         if (turn := player.turn) and not player.over:
-            talk, asked = how_to_talk(turn.seat) if self._talks else "", self._inbox.text() + question(turn)
+            talk, asked = (
+                how_to_talk(turn.seat) if self._talks else "",
+                self._inbox.text() + question(turn, strict=self._strict),
+            )
             self._inbox.clear()
             self._conversation.begin_turn(turn)
             trim(self._conversation.history, self._history_tokens)

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Spec(_message.Message):
-    __slots__ = ("descriptors", "actor_classes", "environment_config_type", "trial_config_type", "seats", "bounds", "teams", "player_counts")
+    __slots__ = ("descriptors", "actor_classes", "environment_config_type", "trial_config_type", "seats", "bounds", "teams", "player_counts", "action_names")
     class BoundsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -30,6 +30,7 @@ class Spec(_message.Message):
     BOUNDS_FIELD_NUMBER: _ClassVar[int]
     TEAMS_FIELD_NUMBER: _ClassVar[int]
     PLAYER_COUNTS_FIELD_NUMBER: _ClassVar[int]
+    ACTION_NAMES_FIELD_NUMBER: _ClassVar[int]
     descriptors: bytes
     actor_classes: _containers.RepeatedCompositeFieldContainer[ActorClass]
     environment_config_type: str
@@ -38,7 +39,20 @@ class Spec(_message.Message):
     bounds: _containers.MessageMap[str, Bounds]
     teams: _containers.ScalarMap[str, str]
     player_counts: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, descriptors: _Optional[bytes] = ..., actor_classes: _Optional[_Iterable[_Union[ActorClass, _Mapping]]] = ..., environment_config_type: _Optional[str] = ..., trial_config_type: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[SeatName, _Mapping]]] = ..., bounds: _Optional[_Mapping[str, Bounds]] = ..., teams: _Optional[_Mapping[str, str]] = ..., player_counts: _Optional[_Iterable[int]] = ...) -> None: ...
+    action_names: _containers.RepeatedCompositeFieldContainer[ActionNames]
+    def __init__(self, descriptors: _Optional[bytes] = ..., actor_classes: _Optional[_Iterable[_Union[ActorClass, _Mapping]]] = ..., environment_config_type: _Optional[str] = ..., trial_config_type: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[SeatName, _Mapping]]] = ..., bounds: _Optional[_Mapping[str, Bounds]] = ..., teams: _Optional[_Mapping[str, str]] = ..., player_counts: _Optional[_Iterable[int]] = ..., action_names: _Optional[_Iterable[_Union[ActionNames, _Mapping]]] = ...) -> None: ...
+
+class ActionNames(_message.Message):
+    __slots__ = ("actor_class", "seat", "names", "payloads")
+    ACTOR_CLASS_FIELD_NUMBER: _ClassVar[int]
+    SEAT_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    PAYLOADS_FIELD_NUMBER: _ClassVar[int]
+    actor_class: str
+    seat: str
+    names: _containers.RepeatedScalarFieldContainer[str]
+    payloads: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, actor_class: _Optional[str] = ..., seat: _Optional[str] = ..., names: _Optional[_Iterable[str]] = ..., payloads: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Bounds(_message.Message):
     __slots__ = ("min", "max", "length", "length_from")

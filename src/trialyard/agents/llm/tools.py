@@ -12,6 +12,8 @@ from trialyard.agents.hedging import has_second_thoughts, is_disowned
 from trialyard.agents.talk import EVERYONE, addressed, listeners
 from trialyard.errors import choose_from
 
+_NAME = {"type": "string", "description": "The action's name, as it is listed."}
+
 
 @dataclass
 class _Tool:
@@ -44,8 +46,13 @@ class Toolbox:
     def _add_actions(self, space: ty.Space) -> None:
         schema, message = space.schema(), getattr(space, "message_class", None)
         if message is None:
+            schema = _NAME if space.names else schema
             self._tools["act"] = _Tool("Take an action.", _object({"action": schema}, ["action"]), self._plain_action)
             return
+        if space.names:
+            self._tools["act_by_name"] = _Tool(
+                "Take an action.", _object({"action": _NAME}, ["action"]), self._plain_action
+            )
         oneof = next((oneof for oneof in message.DESCRIPTOR.oneofs if not oneof.name.startswith("_")), None)
         if oneof is None:
             name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", message.DESCRIPTOR.name).lower()
