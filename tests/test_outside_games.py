@@ -217,7 +217,8 @@ async def test_renderings_reach_the_seats_that_may_see_them(embedded):
         ),
     )
     await until(lambda: len(views) == 2)
-    assert views["player_0"] == (None, None) and views["crowd"][1].startswith(b"\x89PNG")
+    assert views["player_0"][0].startswith("Your cards: K♥\nTable: none\n") and views["player_0"][1] is None
+    assert views["crowd"][1].startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,7 @@ class Adapter(ReusableEnvironment, ABC):
         """Makes the environment, unless it is there. `uses` are the aids that it may have to render."""
         if self.env is not None:
             return
+        from trialyard.outside_games.guides.finding import guide_for
         from trialyard.outside_games.masks import legal_action_reader
 
         env = self._factory() if self._factory else self._make(self._arguments)
@@ -67,7 +68,7 @@ class Adapter(ReusableEnvironment, ABC):
             env.close()
             env = self._make({**self._arguments, "render_mode": wanted[0]})
         self._seats, self.env = self._inspect(env), env
-        self._unwrapped = env.unwrapped
+        self._unwrapped, self._guide = env.unwrapped, guide_for(env)
         self._read_mask = {name: legal_action_reader(name, spaces[1]) for name, spaces in self._seats.items()}
         self._checked_actors: object = None
 
@@ -83,9 +84,11 @@ class Adapter(ReusableEnvironment, ABC):
     def describe(self) -> Spec:
         """Leaves the environment open."""
         self.open_or_explain()
+        from trialyard.outside_games.guides.finding import action_names
         from trialyard.outside_games.spaces import spec_for
 
-        return spec_for(self._seats, self._shared_state_space())
+        names = action_names(self.env, self._guide, {seat: spaces[1] for seat, spaces in self._seats.items()})
+        return spec_for(self._seats, self._shared_state_space(), names)
 
     def _shared_state_space(self) -> Any:
         return None
@@ -160,6 +163,8 @@ class Adapter(ReusableEnvironment, ABC):
         return getattr(getattr(self._unwrapped, "np_random", None), "bit_generator", None)
 
     def rules(self) -> str:
+        if self._guide and self._guide.rules:
+            return self._guide.rules(self._unwrapped)
         return _documented_rules(self._unwrapped.__class__)
 
     def legal_actions(self, name: str) -> Any:

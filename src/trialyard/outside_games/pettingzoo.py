@@ -10,6 +10,7 @@ from typing import Any
 
 from trialyard.errors import ContractError, InputError
 from trialyard.outside_games.base import Adapter, no_action
+from trialyard.outside_games.guides.guide import Move
 from trialyard.outside_games.old_api import check_reset, check_step_error
 from trialyard.outside_games.pettingzoo_registry import make_registered
 from trialyard.service.encoding import to_reward
@@ -41,6 +42,7 @@ class PettingZooGame(Adapter):
         self._declared, self._secret, self._shares_state = competitive, secret_rendering, share_state
         self._asked: dict[str, Any] = {}  # each agent's own id, by its seat's name
         self._has_last_rewards = False
+        self._last_move: tuple[str, Any, Any] | None = None  # with its seat before it, and its mask after
 
     @functools.cached_property
     def competitive(self) -> bool:  # type: ignore[override]
@@ -55,9 +57,19 @@ class PettingZooGame(Adapter):
         if self._is_parallel:
             return self._step_all({agent: actions[name] for name, agent in self._asked.items()})
         (name,) = self._asked
+        self._last_move = name, actions[name], self._masks.get(name)
         self.env.step(actions[name])
         self._paid[name] = 0.0
         return self._next_turn()
+
+    def text(self, name: str) -> str | None:
+        if not (self._guide and self._guide.text and name in self._seats):
+            return super().text(name)
+        names, last = list(self._seats), None
+        if self._last_move:
+            mover, action, mask = self._last_move
+            last = Move(names.index(mover), int(action), mask is None or bool(mask[action]))
+        return self._guide.text(self._unwrapped, names.index(name), last)
 
     def observe(self, name: str) -> Any:
         """What an agent of an AEC game sees now."""
@@ -94,6 +106,7 @@ class PettingZooGame(Adapter):
         self._paid = dict(self._returns)  # since each agent's last move
         self._in_game = dict.fromkeys(self._seats)  # those that have not left, whether or not they have joined
         self._seen: dict[str, Any] = {}
+        self._last_move = None
         result = self.env.reset(**arguments)
         if not self._is_parallel:
             return self._next_turn()

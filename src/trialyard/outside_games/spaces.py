@@ -9,13 +9,16 @@ from gymnasium import spaces
 
 from trialyard import pb
 from trialyard.errors import InputError
+from trialyard.spec.action_names import add_names
 from trialyard.spec.arrays import Kind, pack_array
 from trialyard.spec.spec import Spec
 
 SPECTATOR, STATE = "spectator", "state"
 
 
-def spec_for(seats: Mapping[str, tuple[Any, Any]], state_space: Any = None) -> Spec:
+def spec_for(
+    seats: Mapping[str, tuple[Any, Any]], state_space: Any, action_names: Mapping[str, Mapping[str, int]]
+) -> Spec:
     """`seats` gives each name's observation and action space. If they are all alike they share the class `player`."""
     files = FileDescriptorSet()
     files.file.add().ParseFromString(pb.Value.DESCRIPTOR.file.serialized_pb)
@@ -35,6 +38,11 @@ def spec_for(seats: Mapping[str, tuple[Any, Any]], state_space: Any = None) -> S
                 observation_values=observation,
                 action_values=action,
             )
+    is_shared = alike and all(action_names.get(name) == next(iter(action_names.values()), None) for name in seats)
+    for seat in spec.seats[:1] if is_shared else spec.seats:
+        if names := action_names.get(seat.name):
+            payloads = ((name, pb.Value(integer=action).SerializeToString()) for name, action in names.items())
+            add_names(spec, seat.actor_class, "" if is_shared else seat.name, payloads)
     nothing = pb.ValueSpace(kind=Kind.KIND_TUPLE)
     spec.actor_classes.add(name=SPECTATOR, observation_type=value, observation_values=nothing, gives_feedback=True)
     if state_space is not None:
