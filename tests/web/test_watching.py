@@ -1,0 +1,73 @@
+"""The list of trials, and one trial's page."""
+
+from contextlib import closing
+
+import pytest
+from model_server import ModelServer
+from pages import MARKUP, call, latest_trial
+from playwright.sync_api import expect
+from support import RPS_HERE, trialyard
+
+
+@pytest.mark.slow
+def test_scrubbing_a_replay_with_a_models_words_and_giving_feedback(site, visit):
+    with closing(ModelServer()) as server:
+        moves = [{"content": f"<Action> {cell}", "reasoning": f"{MARKUP} think {cell}"} for cell in (5, 5, 2, 9, 4, 7)]
+        server.script = ["<script>no move</script>", *moves]
+        model = {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "key"}
+        who = ["--actor", f"{MARKUP}=llm:tiny", "--actor", "minimax"]
+        trialyard("run", "tictactoe", *who, "--id", f"a/{MARKUP}?#", env=model)
+    page = visit(site())
+    expect(page.locator("tbody")).to_contain_text(MARKUP)
+    assert not page.locator("main img, main b").count()
+    page.locator("a.id").click()
+    card = page.locator("[data-actor=x]")
+    for text in (MARKUP, "<script>no move</script>", f"{MARKUP} think 5", '{"cell": 5}'):
+        expect(card).to_contain_text(text)
+    card.get_by_text("Prompt").last.click()
+    expect(card.get_by_text("Legal actions: 1, 2").last).to_be_visible()
+    assert not page.locator("main img, main script, .actor b").count()
+    for key, tick, marks in (("ArrowRight", 1, 1), ("End", 10, 9), ("Home", 0, 0), ("PageDown", 10, 9), ("Home", 0, 0)):
+        page.keyboard.press(key)
+        expect(page.locator(".position")).to_contain_text(f"Tick {tick} of 10")
+        expect(page.locator(".tictactoe .X, .tictactoe .O")).to_have_count(marks)
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("ArrowRight")
+    expect(card).to_contain_text("Rejected: cell 5 is taken")
+    page.get_by_text("Give feedback").click()
+    page.get_by_label("Value").fill("-1")
+    page.get_by_label("Comment").fill("Look first")
+    page.get_by_role("button", name="Record").click()
+    expect(card).to_contain_text("spectator gave -1: Look first")
+    assert latest_trial()["history"][2]["feedback"][0]["value"] == -1
+
+
+@pytest.mark.slow
+def test_following_joining_and_terminating_through_an_orchestrator(site, visit, spawn):
+    address = spawn("trialyard", "orchestrator", "--port", 0).wait_for("listening").split()[3].rstrip(",")
+    spawn("trialyard", "serve", "hanoi", "--orchestrator", address).wait_for("Dialled in")
+    spawn("trialyard", "run", "tictactoe", "--actor", "client?response_timeout=500", "--orchestrator", address)
+    url = site("--orchestrator", address)
+    watcher = visit(url)
+    watcher.locator("a.id").click()
+    expect(watcher.get_by_text("Waiting for its participants")).to_be_visible()
+    player = visit(watcher.url)
+    player.get_by_role("button", name="Take the seat x").click()
+    expect(player.locator(".clock")).to_contain_text("8:")
+    player.get_by_label("Cell 5: free").click()
+    expect(watcher.locator(".position")).to_contain_text("Tick 2 of 2 · waiting for x")
+    expect(watcher.locator("[data-actor=o]")).to_contain_text("at tick 1")
+    watcher.get_by_role("button", name="Terminate").click()
+    for page in (watcher, player):
+        expect(page.get_by_text("The trial was terminated")).to_be_visible()
+    assert call(url, "/api/start", {"game": "service:hanoi", "seats": ["hanoi-solver"]})[0] == 200
+
+
+def test_a_long_record_can_be_read_at_any_tick(site):
+    game = ["trial.yaml", *RPS_HERE, "--config", "target_score=0", "--max-steps", 3000]
+    trialyard("run", *game, "--id", "long")
+    url, history = site(), latest_trial()["history"]
+    for tick in (2999, 0, 1234, 3000):
+        shown = call(url, f"/api/tick?id=long&tick={tick}")[1]
+        assert {key: shown[key] for key in history[tick]} == history[tick]
+    assert call(url, "/api/tick?id=long&tick=3001")[0] == 404
