@@ -17,32 +17,43 @@ from trialyard.spec.to_json import is_map, is_well_known
 
 FLOATS = (FieldDescriptor.CPPTYPE_FLOAT, FieldDescriptor.CPPTYPE_DOUBLE)
 _FLOAT_OVERFLOW = 2.0**128 - 2.0**103  # from here a 32-bit float rounds to infinity
+_NULL = "google.protobuf.NullValue"
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-def fill(message: Message, data: Any) -> None:
-    """Sets the fields that `data` names. A message of one field also takes that field's value alone."""
+def fill(message: Message, data: Any, path: str = "") -> None:
+    """Sets the fields that `data` names. A message of one field also takes that field's value alone.
+
+    `path` is where the message lies in another, for errors.
+    """
     descriptor: Any = message.DESCRIPTOR
     message.SetInParent()
     if is_well_known(descriptor):
         try:
             json_format.ParseDict(plain(data), message, descriptor_pool=descriptor.file.pool)
         except (json_format.ParseError, TypeError, ValueError) as error:
-            raise mistake(data, f"this is not a {descriptor.full_name}: {error}") from None
+            raise mistake(data, f"{path or 'this'} is not a {descriptor.full_name}: {error}") from None
         return
     if not isinstance(data, Mapping):
         if len(descriptor.fields) != 1:
             names = ", ".join(field.name for field in descriptor.fields) or "none"
-            raise mistake(data, f"{descriptor.full_name} is a mapping of its fields ({names}), not {_quote(data)}")
+            what = path or descriptor.full_name
+            raise mistake(data, f"{what} is a mapping of its fields ({names}), not {_quote(data)}")
         data = {descriptor.fields[0].name: data}
     chosen: dict[str, str] = {}
     for key, value in data.items():
         field = _field_named(descriptor, key)
-        if value is None:
+        if value is None and not holds_null(field):
             continue
         if field.containing_oneof and chosen.setdefault(field.containing_oneof.name, key) != key:
             raise mistake(key, f"give only one of '{chosen[field.containing_oneof.name]}' and '{key}'")
-        _set(message, field, value)
+        _set(message, field, value, f"{path}.{field.name}" if path else field.name)
+
+
+def holds_null(field: Any) -> bool:
+    """Null is then a value, and does not mean that the field is unset."""
+    kind = field.message_type or field.enum_type
+    return bool(kind and kind.full_name in ("google.protobuf.Value", _NULL) and not is_repeated(field))
 
 
 def read_bool(name: str, value: Any) -> bool:
@@ -80,66 +91,69 @@ def _field_named(descriptor: Descriptor, key: Any) -> FieldDescriptor:
     raise mistake(key, f"{descriptor.full_name} has no field '{key}'; {choose_from(key, descriptor.fields_by_name)}")
 
 
-def _set(message: Message, field: Any, value: Any) -> None:
+def _set(message: Message, field: Any, value: Any, name: str) -> None:
     target = getattr(message, field.name)
     if is_map(field):
         if not isinstance(value, Mapping):
-            raise mistake(value, f"{field.name} is a mapping, not {_quote(value)}")
+            raise mistake(value, f"{name} is a mapping, not {_quote(value)}")
         key_field, value_field = field.message_type.fields
         for key, member in value.items():
+            read_key = _scalar(key_field, key, f"a key of {name}")
             if value_field.message_type:
-                fill(target[_scalar(key_field, key)], member)
+                fill(target[read_key], member, f"{name}[{key}]")
             else:
-                target[_scalar(key_field, key)] = _scalar(value_field, member)
+                target[read_key] = _scalar(value_field, member, f"{name}[{key}]")
     elif is_repeated(field):
         if not isinstance(value, list | tuple):
-            raise mistake(value, f"{field.name} is a list, not {_quote(value)}")
+            raise mistake(value, f"{name} is a list, not {_quote(value)}")
         del target[:]
-        for member in value:
+        for place, member in enumerate(value):
             if field.message_type:
-                fill(target.add(), member)
+                fill(target.add(), member, f"{name}[{place}]")
             else:
-                target.append(_scalar(field, member))
+                target.append(_scalar(field, member, f"{name}[{place}]"))
     elif field.message_type:
-        fill(target, value)
+        fill(target, value, name)
     else:
-        setattr(message, field.name, _scalar(field, value))
+        setattr(message, field.name, _scalar(field, value, name))
 
 
-def _scalar(field: FieldDescriptor, value: Any) -> Any:
+def _scalar(field: FieldDescriptor, value: Any, name: str) -> Any:
+    if value is None and field.enum_type and field.enum_type.full_name == _NULL:
+        return 0
     if isinstance(value, Mapping | list | tuple) or value is None:
-        raise mistake(value, f"{field.name} is a single value, not {_quote(value)}")
+        raise mistake(value, f"{name} is a single value, not {_quote(value)}")
     if field.enum_type:
-        return _enum(field, value)
+        return _enum(field, value, name)
     if field.type == field.TYPE_STRING:
         return str(value).encode(errors="replace").decode()
     if field.type == field.TYPE_BYTES:
         try:
             return value if isinstance(value, bytes) else base64.b64decode(str(value), validate=True)
         except ValueError:
-            raise mistake(value, f"{field.name} is bytes, written in base64") from None
+            raise mistake(value, f"{name} is bytes, written in base64") from None
     if field.type == field.TYPE_BOOL:
-        return read_bool(field.name, value)
+        return read_bool(name, value)
     if field.cpp_type in FLOATS:
-        if math.isnan(number := read_number(field.name, value)):
-            raise mistake(value, f"{field.name} is a number, not {_quote(value)}")
+        if math.isnan(number := read_number(name, value)):
+            raise mistake(value, f"{name} is a number, not {_quote(value)}")
         if field.cpp_type == field.CPPTYPE_FLOAT and _FLOAT_OVERFLOW <= abs(number) < math.inf:
-            raise mistake(value, f"{field.name} is a 32-bit float, for which {_quote(value)} is too large")
+            raise mistake(value, f"{name} is a 32-bit float, for which {_quote(value)} is too large")
         return number
     bits = 32 if field.cpp_type in (field.CPPTYPE_INT32, field.CPPTYPE_UINT32) else 64
     low = 0 if field.cpp_type in (field.CPPTYPE_UINT32, field.CPPTYPE_UINT64) else -(2 ** (bits - 1))
-    if not low <= (integer := read_integer(field.name, value)) < low + 2**bits:
-        raise mistake(value, f"{field.name} is from {low} to {low + 2**bits - 1}, not {integer}")
+    if not low <= (integer := read_integer(name, value)) < low + 2**bits:
+        raise mistake(value, f"{name} is from {low} to {low + 2**bits - 1}, not {integer}")
     return integer
 
 
-def _enum(field: Any, value: Any) -> int:
+def _enum(field: Any, value: Any, name: str) -> int:
     word = str(value).strip().lower()
     prefix = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", field.enum_type.name).lower()
     for member in field.enum_type.values:
         if member.name.lower() in (word, f"{prefix}_{word}") or word == str(member.number):
             return int(member.number)
-    raise mistake(value, f"{field.name} cannot be '{value}'; {choose_from(value, field.enum_type.values_by_name)}")
+    raise mistake(value, f"{name} cannot be '{value}'; {choose_from(value, field.enum_type.values_by_name)}")
 
 
 def _quote(value: Any) -> str:
