@@ -63,6 +63,18 @@ class Orders(ty.Environment):
         return ty.Step({"trader": self.book}, done=len(self.book.past) == 3)
 
 
+class Weather(ty.Environment):
+    """Shows its config, and ends with the first plan that has no wind."""
+
+    def reset(self, trial):
+        self.seen = {"planner": trial.config}
+        return ty.Step(self.seen)
+
+    def step(self, actions):
+        is_windy = actions["planner"].HasField("wind")
+        return ty.Step(self.seen, rejected={"planner": "no wind today"} if is_windy else {}, done=not is_windy)
+
+
 class One(ty.Actor):
     def act(self, turn):
         return Action(number=1)

@@ -235,7 +235,7 @@ def test_a_pages_examples_run(page, tmp_path, spawn, request):
         reader.words |= {"player": "bidder", "mine": "bidder", r"cogment\.yaml": "cogment.yaml --config rounds=2"}
     for language, text in blocks(page):
         reader.printed = reader.printed if language == "text" else ""
-        if language != "js":  # tests/test_web.py draws that board
+        if language != "js":  # tests/web/test_boards.py draws that board
             getattr(reader, "shell" if language == "sh" else language)(text)
     assert reader.ran or page == "web"
 

@@ -3,7 +3,7 @@
 import importlib.util
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,8 @@ from trialyard.launch.targets import game, remote_game, spec_of_actor
 from trialyard.service.threads import threaded
 from trialyard.spec.notation import parse_who
 from trialyard.spec.params import TrialParams
-from trialyard.spec.participants import ParticipantParams, is_local
-from trialyard.spec.spec import compiled
+from trialyard.spec.participants import ParticipantParams, check_bounds, encode_setting, is_local
+from trialyard.spec.spec import Spec, compiled
 
 PERSON, OWN = "person", "own"
 BOARD_FILE = "board.js"
@@ -60,35 +60,35 @@ class Catalogue:
         return [*self._local, *_served_games(await _services(client))]
 
     async def load(self, client: Client, name: str) -> TrialParams:
-        return await self._load(name, await _services(client))
+        if name in self._local:
+            if name not in self._games:
+                self._games[name] = await threaded(game)(name)
+            return self._games[name]
+        if name not in (served := _served_games(await _services(client))):
+            raise InputError(f"there is no game '{name}'; {choose_from(name, [*self._local, *served])}")
+        return remote_game(*served[name])
 
-    async def describe(self, client: Client, name: str) -> dict[str, Any]:
-        services = await _services(client)
-        params = await self._load(name, services)
-        config = compiled(params.spec).environment_config
-        chosen = params.environment.config
-        served = [f"{_prefix(one)}{actor}" for one in services for actor in one.actors if _is_name(actor)]
-        return {
-            "seats": [
-                {"name": actor.name, "actor_class": actor.actor_class, "own": _label(actor)} for actor in params.actors
-            ],
-            "actors": list(dict.fromkeys(["random", *_specialists(params), *self._actors, *served])),
-            "config_schema": config.schema() if config else None,
-            "config": config.to_json(chosen) if config and chosen is not None else None,
-        }
+    async def actors_for(self, client: Client, spec: Spec) -> list[str]:
+        served = [
+            f"{_prefix(one)}{actor}" for one in await _services(client) for actor in one.actors if _is_name(actor)
+        ]
+        return list(dict.fromkeys(["random", *_specialists(spec), *self._actors, *served]))
 
     async def build(self, client: Client, request: Mapping[str, Any], person: Any) -> TrialParams:
         params = await self.load(client, str(request.get("game")))
-        seats = request.get("seats")
-        if not (isinstance(seats, list) and len(seats) == len(params.actors)):
-            raise InputError(f"say who sits in each of the game's {len(params.actors)} seats")
-        if (config := request.get("config")) and compiled(params.spec).environment_config:
-            if not isinstance(config, dict):
-                raise InputError("the config is a mapping of its fields")
-            params = params.with_config(**config)
-        return params.with_actors(*(person if who == PERSON else self._actor(str(who)) for who in seats))
+        if (config := request.get("config")) is not None:
+            params = _with_whole_config(params, config)
+        return params.with_actors(*self.seated([one.name for one in params.actors], request.get("seats"), person))
 
-    def _actor(self, who: str) -> str | None:
+    def seated(self, names: Sequence[str], chosen: Any, person: Any) -> list[Any]:
+        """What `with_actors` takes, from a choice for each seat."""
+        if not (isinstance(chosen, list) and len(chosen) == len(names)):
+            raise InputError(f"say who sits in each of the game's {len(names)} seats")
+        return [
+            person if who == PERSON else self.actor(str(who), name) for name, who in zip(names, chosen, strict=True)
+        ]
+
+    def actor(self, who: str, seat: str) -> str | None:
         if who == OWN:
             return None
         if who in self._actors:
@@ -96,18 +96,25 @@ class Catalogue:
         if who in ("random", *PLAYS_ONLY) or _TYPED.fullmatch(who):
             return who
         raise InputError(
-            f"'{who}' cannot be chosen from the page. Write llm:MODEL, react:MODEL or grpc://HOST:PORT/NAME, "
-            "or offer it with `trialyard web --actor`"
+            f"'{who}' cannot be chosen for {seat} from the page. Write llm:MODEL, react:MODEL or "
+            "grpc://HOST:PORT/NAME, or offer it with `trialyard web --actor`"
         )
 
-    async def _load(self, name: str, services: Sequence[pb.ServiceInfo]) -> TrialParams:
-        if name in self._local:
-            if name not in self._games:
-                self._games[name] = await threaded(game)(name)
-            return self._games[name]
-        if name not in (served := _served_games(services)):
-            raise InputError(f"there is no game '{name}'; {choose_from(name, [*self._local, *served])}")
-        return remote_game(*served[name])
+
+def config_of(params: TrialParams) -> Any:
+    """The environment's, as JSON. None if the game takes none."""
+    space = compiled(params.spec).environment_config
+    return space and space.to_json(space.decode(encode_setting(space, params.environment.config, "the config")))
+
+
+def _with_whole_config(params: TrialParams, given: Any) -> TrialParams:
+    """In place of the game's own, since merging could not unset a field or drop a map's row."""
+    if (space := compiled(params.spec).environment_config) is None:
+        raise InputError("the game takes no config")
+    before, after = config_of(params), space.to_json(config := space.from_json(given))
+    if isinstance(after, dict):
+        check_bounds(space, config, {name: value for name, value in after.items() if before.get(name) != value})
+    return params.replace(environment=replace(params.environment, config=config))
 
 
 async def _services(client: Client) -> list[pb.ServiceInfo]:
@@ -133,13 +140,9 @@ def _served_games(services: Sequence[pb.ServiceInfo]) -> dict[str, tuple[str, pb
     }
 
 
-def _specialists(params: TrialParams) -> list[str]:
-    return [
-        name
-        for name in PLAYS_ONLY
-        if (spec := spec_of_actor(name)) and not compiled(params.spec).mismatch(compiled(spec))
-    ]
+def _specialists(spec: Spec) -> list[str]:
+    return [name for name in PLAYS_ONLY if (own := spec_of_actor(name)) and not compiled(spec).mismatch(compiled(own))]
 
 
-def _label(actor: ParticipantParams) -> str:
+def label_of(actor: ParticipantParams) -> str:
     return actor.label or name_of(actor.implementation) or actor.endpoint

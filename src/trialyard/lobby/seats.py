@@ -49,6 +49,7 @@ class LobbySeat(ExternalSeat):
         self._timeout = timeout
         self._asked_at = 0.0
         self._action: Any = None
+        self._rejected: Any = None
         self._changed = asyncio.Event()
 
     def apply(self, event: SeatEvent) -> None:
@@ -56,6 +57,7 @@ class LobbySeat(ExternalSeat):
         if isinstance(event, TickComplete):
             return
         if isinstance(event, Turn | Question):
+            self._rejected = self._action if self.turn and self.turn.rejection else None
             self._action, self._asked_at = None, time.monotonic()
         elif isinstance(event, Message):
             self.log.append({"tick": event.tick, "sender": event.sender, "content": content_to_json(event.content)})
@@ -121,7 +123,7 @@ class LobbySeat(ExternalSeat):
             }
             if self.is_asked and (space := seat.action_space):
                 legal = turn.legal_actions if len(turn.legal_actions or ()) <= _MOST_LEGAL else None
-                shown["asked"] = True
+                shown |= {"asked": True, "rejected_action": self._rejected}
                 shown["legal"] = legal and [{"text": space.to_text(a), "value": space.to_json(a)} for a in legal]
                 shown["seconds_left"] = (self._timeout and self._asked_at + self._timeout - time.monotonic()) or None
         return shown

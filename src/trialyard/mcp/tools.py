@@ -156,8 +156,8 @@ class Tools:
 
     async def _choices(self, game: str) -> tuple[list[str], list[str]]:
         """Its players' seats, and who can fill them."""
-        opponents = (await self._catalogue.describe(self._client, game))["actors"]
-        return players(await self._catalogue.load(self._client, game)), [*opponents, OPEN]
+        params = await self._catalogue.load(self._client, game)
+        return players(params), [*await self._catalogue.actors_for(self._client, params.spec), OPEN]
 
     def _ticket(self, context: Context) -> Ticket | None:
         """One that came over HTTP has been verified by now, unless there is no token and so nothing to limit."""

@@ -79,12 +79,17 @@ def merged_config(space: Space | None, config: Any, fields: Mapping[str, Any], o
         raise InputError(f"{owner} takes no config, so '{next(iter(fields))}' cannot be set")
     message = space.decode(encode_setting(space, config, f"the config of {owner}"))
     messages.fill(message, fields)
-    for name, schema in space.schema()["properties"].items():
-        if name in fields and schema.get("type") in ("integer", "number"):
+    check_bounds(space, message, fields)
+    return message
+
+
+def check_bounds(space: Space, message: Any, given: Mapping[str, Any]) -> None:
+    """Of the fields that were given. Another may well hold a 0 that stands for the game's own choice."""
+    for name, schema in space.schema().get("properties", {}).items():
+        if name in given and schema.get("type") in ("integer", "number"):
             low, high = schema.get("minimum", -math.inf), schema.get("maximum", math.inf)
             if not low <= getattr(message, name) <= high:
-                raise InputError(f"{name} is from {low} to {high}, not {fields[name]}")
-    return message
+                raise InputError(f"{name} is from {low} to {high}, not {given[name]}")
 
 
 def recast(params: Participant, what: Implementation | Pool, config_space: Space | None) -> Participant:

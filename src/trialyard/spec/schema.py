@@ -57,7 +57,7 @@ def message_schema(descriptor: Any, notes: Notes, within: tuple[str, ...] = ()) 
     schema = {
         "type": "object",
         "properties": {field.name: _field_schema(field, notes, within) for field in descriptor.fields},
-        "required": [field.name for field in descriptor.fields if _must_be_given(field)],
+        "required": [field.name for field in descriptor.fields if must_be_given(field)],
         "additionalProperties": False,
     }
     if descriptor.fields and all(f.containing_oneof and len(f.containing_oneof.fields) > 1 for f in descriptor.fields):
@@ -65,7 +65,7 @@ def message_schema(descriptor: Any, notes: Notes, within: tuple[str, ...] = ()) 
     return _described(schema, remarks)
 
 
-def _must_be_given(field: Any) -> bool:
+def must_be_given(field: Any) -> bool:
     """Unless it is marked as one that may be missing. In proto2 and editions, presence alone is no such mark."""
     may_be_missing = field.containing_oneof or field.message_type or is_repeated(field) or field.has_default_value
     return bool(is_required(field) or not may_be_missing)
@@ -76,20 +76,20 @@ def _field_schema(field: Any, notes: Notes, within: tuple[str, ...]) -> Schema:
     if is_map(field):
         schema = {
             "type": "object",
-            "additionalProperties": _type_schema(field.message_type.fields[1], notes, within),
+            "additionalProperties": type_schema(field.message_type.fields[1], notes, within),
         }
     elif is_repeated(field):
-        schema = {"type": "array", "items": _type_schema(field, notes, within)}
+        schema = {"type": "array", "items": type_schema(field, notes, within)}
         if (bound := notes.bounds.get(field.full_name)) and bound.HasField("length"):
             schema["minItems"] = schema["maxItems"] = bound.length
     else:
-        schema = _type_schema(field, notes, within)
-        if field.has_presence and _must_be_given(field) and not is_required(field):
+        schema = type_schema(field, notes, within)
+        if field.has_presence and must_be_given(field) and not is_required(field):
             schema["nullable"] = True  # an explicit null leaves it unset
     return _described(schema, [notes.comments.get(field.full_name, ""), schema.get("description", "")])
 
 
-def _type_schema(field: Any, notes: Notes, within: tuple[str, ...]) -> Schema:
+def type_schema(field: Any, notes: Notes, within: tuple[str, ...]) -> Schema:
     if field.message_type:
         return message_schema(field.message_type, notes, within)
     if enum := field.enum_type:

@@ -65,6 +65,10 @@ def unknown_enum_numbers(message: Any) -> dict[str, list[int]]:
     return found
 
 
+def scalar_to_json(field: Any, value: Any) -> Any:
+    return _value(field, value, False)
+
+
 def _value(field: Any, value: Any, plain_integers: bool) -> Any:
     if field.message_type:
         return to_json(value, plain_integers=plain_integers)

@@ -19,10 +19,12 @@ from trialyard.core.params import check_seconds
 from trialyard.errors import ContractError, Error, InputError, LimitError, NotFoundError
 from trialyard.evaluation.recorded import recorded_report, recorded_runs
 from trialyard.evaluation.schedule import PLAYERS, RUN
-from trialyard.lobby.catalogue import Catalogue
+from trialyard.lobby.catalogue import Catalogue, config_of, label_of
 from trialyard.lobby.seats import LobbySeats, Person
 from trialyard.spec.messages import read_integer, read_number
+from trialyard.spec.spec import compiled
 from trialyard.strict_json import strict_json
+from trialyard.web.forms import form_for
 from trialyard.web.tick_index import TickIndex
 
 log = logging.getLogger("trialyard.web")
@@ -99,7 +101,16 @@ class Api:
         return await self._catalogue.names(self._client)
 
     async def game(self, given: Given) -> Any:
-        return await self._catalogue.describe(self._client, str(given.get("name")))
+        params = await self._catalogue.load(self._client, str(given.get("name")))
+        config = compiled(params.spec).environment_config
+        return {
+            "seats": [{"name": actor.name, "own": label_of(actor)} for actor in params.actors],
+            "actors": await self._catalogue.actors_for(self._client, params.spec),
+            "config_form": config and form_for(config),
+            "config": config_of(params),
+            "max_steps": str(params.max_steps),
+            "seed": params.seed,
+        }
 
     async def evaluations(self, _: Given) -> Any:
         return await recorded_runs(self._client)
@@ -110,8 +121,8 @@ class Api:
     async def start(self, given: Given) -> Any:
         params = await self._catalogue.build(self._client, given, Person)
         params = params.replace(id=str(uuid.uuid4()))
-        for name in ("seed", "max_steps"):
-            params = params if (count := _count(given, name)) is None else params.replace(**{name: count})
+        limit = _count(given, "max_steps", "the step limit")
+        params = params.replace(seed=_count(given, "seed"), max_steps=params.max_steps if limit is None else limit)
         seconds = read_number("the time for a move", given.get("seconds") or 0)
         check_seconds("the time for a move", seconds)
         trial = await self._lobby_seats.start(params, seconds or None)
@@ -141,7 +152,8 @@ class Api:
     async def seat(self, given: Given) -> Any:
         lobby_seat = self._lobby_seats.find(given["key"])
         await lobby_seat.after(_count(given, "after") or 0)
-        return lobby_seat.describe()
+        space = lobby_seat.seat and lobby_seat.seat.action_space
+        return {**lobby_seat.describe(), "action_form": space and form_for(space)}
 
     async def act(self, given: Given) -> None:
         self._lobby_seats.find(given["key"]).act(
@@ -190,11 +202,11 @@ async def _read_body(request: Request) -> Given:
     return given
 
 
-def _count(given: Given, name: str) -> int | None:
+def _count(given: Given, name: str, what: str = "") -> int | None:
     if given.get(name) in (None, ""):
         return None
-    if not 0 <= (count := read_integer(name, given[name])) < 2**63:
-        raise InputError(f"{name} is 0 or more, not {count}")
+    if not 0 <= (count := read_integer(what or name, given[name])) < 2**63:
+        raise InputError(f"{what or name} is 0 or more, not {count}")
     return count
 
 

@@ -23,9 +23,11 @@ async function ask(path, options = {}) {
   return body;
 }
 
+const keepSign = (_key, value) => (Object.is(value, -0) ? JSON.rawJSON("-0.0") : value);
+
 export const get = (path, query, signal) => ask(`${path}?${search(query ?? {})}`, { signal });
 export const post = (path, body) =>
-  ask(path, { method: "POST", body: JSON.stringify(body), headers: { "content-type": "application/json" } });
+  ask(path, { method: "POST", body: JSON.stringify(body, keepSign), headers: { "content-type": "application/json" } });
 
 // Calls `step` until it returns null or the view is left, waiting the milliseconds that it returns.
 // An outage is shown and outlasted.
@@ -58,6 +60,8 @@ export function attempt(place, work) {
       await work(event);
     } catch (error) {
       fill(place, problem(error.message));
+      (error.element?.querySelector("input, select, textarea") ?? error.element)?.focus({ preventScroll: true });
+      place.scrollIntoView({ block: "nearest" });
     }
     busy = false;
   };

@@ -1,98 +1,120 @@
-// Builds inputs from a JSON Schema. Each builder returns the element, and a function that reads its value.
+// Builds inputs from a space's description, which web/forms.py writes.
+// Each builder returns its element, and `read(path)`, which gives the value or throws an error that names the field.
 
-import { fill, h, select, words } from "./dom.js";
+import { brief, fill, h, select, words } from "./dom.js";
+import { Mistake, scalar } from "./inputs.js";
 
-export function build(schema, label, initial) {
-  if (schema.properties) return object(schema, label, initial ?? {});
-  if (schema.type === "object") return list(label, schema, () => pair(schema.additionalProperties), Object.fromEntries);
-  if (schema.prefixItems) return fixed(schema.prefixItems, label);
-  if (schema.type === "array" && schema.maxItems <= 64 && schema.minItems === schema.maxItems) {
-    return fixed(Array(schema.maxItems).fill(schema.items), label);
-  }
-  if (schema.type === "array" && !schema.minItems) return list(label, schema, (one) => build(schema.items, schema.items.properties ? "" : "value", one), (all) => all, initial);
-  return scalar(schema, label, initial);
+// With no `initial`, each field starts as is usual for it.
+export function build({ root, messages }, label, initial) {
+  const { element, read } = part(root, label, initial, messages);
+  return { element, read: () => read("") };
 }
 
-const hint = (schema) => schema.description && h("small", schema.description);
+export const hasInputs = ({ root, messages }) => (messages[root.name] ?? root).fields?.length !== 0;
+
+// `around` names the messages that it lies in.
+function part(form, label, initial, messages, around = []) {
+  const { name } = form;
+  if (form.kind === "message") form = { ...messages[name], about: form.about || messages[name].about, isRepeat: around.includes(name) };
+  const within = (inner, innerLabel, value) => part(inner, innerLabel, value, messages, name ? [...around, name] : around);
+  return ({ object, list, map, tuple }[form.kind] ?? scalar)(form, label, initial, within);
+}
+
+const hint = (form) => form.about && h("small", form.about);
 const group = (label, ...children) => h(label ? "fieldset.stack" : "div.stack", label && h("legend", words(label)), children);
+const below = (path, name) => (path ? `${path}.${name}` : name);
 
-function scalar(schema, label, initial) {
-  let input;
-  let read = () => input.value; // as text, which the server reads by the field's type, so large integers stay exact
-  if (schema.enum) {
-    input = select({ value: initial }, schema.enum.map((name) => [name, name]));
-  } else if (schema.type === "boolean") {
-    input = h("input", { type: "checkbox", checked: initial === true });
-    read = () => input.checked;
-  } else if (schema.type === "integer" || schema.type === "number") {
-    const { minimum: min, maximum: max } = schema;
-    const value = initial ?? Math.min(Math.max(0, min ?? 0), max ?? Infinity);
-    input = h("input", { type: "number", required: true, min, max, value, step: schema.type === "number" ? "any" : 1 });
-  } else if (schema.type === "string") {
-    input = h("input", { value: initial ?? "", maxlength: schema.maxLength });
-  } else {
-    input = h("textarea", { placeholder: "JSON", required: true, value: JSON.stringify(initial) });
-    read = () => JSON.parse(input.value);
-  }
-  return { element: h("label.field", h("span", words(label || "value")), input, hint(schema)), read };
-}
-
-function object(schema, label, initial) {
-  const names = Object.keys(schema.properties);
-  const member = (name) => build(schema.properties[name], name, initial[name]);
-  if (schema.minProperties) return oneOf(names, member, label);
-  const parts = names.map((name) => {
-    const isList = schema.properties[name].type === "array" || schema.properties[name].additionalProperties;
-    return schema.required?.includes(name) || isList ? member(name) : optional(name, () => member(name), name in initial);
+function object(form, label, initial, within) {
+  const given = (field) => (initial && Object.hasOwn(initial, field.name) && !(field.unset_as_null && initial[field.name] === null) ? initial[field.name] : undefined);
+  const isSet = (field) => (initial ? given(field) !== undefined : field.usual && !form.isRepeat);
+  const member = (field) => {
+    const { element, read } = within(field.form, field.name, given(field));
+    return { element, read: (path) => [[field.name, read(below(path, field.name))]] };
+  };
+  const parts = [...Map.groupBy(form.fields, (field) => field.oneof ?? field).values()].map((fields) => {
+    // A new message opens its first member, unless it lies within itself, where that might never end.
+    if (fields[0].oneof) return oneOf(fields, initial ? fields.find(isSet) : !form.isRepeat && fields[0], member);
+    return fields[0].optional ? optional(fields[0], isSet(fields[0]), member) : member(fields[0]);
   });
   return {
-    element: group(label, hint(schema), parts.map((part) => part.element)),
-    read: () => Object.fromEntries(names.map((name, index) => [name, parts[index].read()])),
+    element: group(label, hint(form), parts.map((one) => one.element)),
+    read: (path) => Object.fromEntries(parts.flatMap((one) => one.read(path))),
   };
 }
 
-function oneOf(names, member, label) {
-  let part;
-  const place = h("div");
-  const show = () => fill(place, (part = member(choice.value)).element);
-  const choice = select({ onchange: show }, names.map((name) => [name, words(name)]));
-  show();
+// Members are built when they are first shown, since a message may hold itself. They keep their entries.
+function switcher(member) {
+  const [place, made] = [h("div"), new Map()];
+  let shown;
+  function show(field) {
+    if (field && !made.has(field)) made.set(field, member(field));
+    fill(place, (shown = made.get(field))?.element);
+  }
+  return { place, show, read: (path) => shown?.read(path) };
+}
+
+function oneOf(fields, chosen, member) {
+  const { place, show, read } = switcher(member);
+  const onchange = () => show(fields.find((field) => field.name === choice.value));
+  const choice = select({ onchange, value: chosen?.name ?? "" }, [...fields.map(({ name }) => [name, words(name)]), ["", "(none)"]]);
+  onchange();
+  return { element: h("div.stack", h("label.field", h("span", words(fields[0].oneof)), choice), place), read: (path) => read(path) ?? [] };
+}
+
+function optional(field, isSet, member) {
+  const { place, show, read } = switcher(member);
+  const onchange = () => show(box.checked && field);
+  const box = h("input", { type: "checkbox", checked: isSet, onchange });
+  onchange();
   return {
-    element: group(label, h("label.field", h("span", "kind"), choice), place),
-    read: () => ({ [choice.value]: part.read() }),
+    element: h("div.stack", h("label.inline", box, `set ${words(field.name)}`), place),
+    read: (path) => read(path) ?? (field.unset_as_null ? [[field.name, null]] : []),
   };
 }
 
-function optional(name, make, isSet) {
-  let part;
-  const place = h("div");
-  const show = () => fill(place, (part = box.checked ? make() : undefined)?.element);
-  const box = h("input", { type: "checkbox", checked: isSet, onchange: show });
-  show();
-  return { element: h("div.stack", h("label.inline", box, `set ${words(name)}`), place), read: () => part?.read() };
-}
-
-function pair(schema) {
-  const parts = [scalar({ type: "string" }, "key"), build(schema, "value")];
-  return { element: h("div.row", parts.map((part) => part.element)), read: () => parts.map((part) => part.read()) };
-}
-
-function fixed(schemas, label) {
-  const parts = schemas.map((schema, index) => build(schema, `${index}`));
-  return { element: group(label, h("div.row", parts.map((part) => part.element))), read: () => parts.map((part) => part.read()) };
-}
-
-function list(label, schema, make, join, initial = []) {
-  const parts = new Set();
-  const rows = h("div.stack");
-  const add = (value) => {
-    const part = make(value);
-    const onclick = () => (parts.delete(part), row.remove(), more.focus());
-    const row = h("div.row.item", part.element, h("button.quiet", { type: "button", onclick }, "Remove"));
-    parts.add(part);
-    rows.append(row);
+function tuple(form, label, initial, within) {
+  const parts = form.items.map((item, index) => within(item, `${index}`, initial?.[index]));
+  return {
+    element: group(label, hint(form), h("div.row", parts.map((one) => one.element))),
+    read: (path) => parts.map((one, index) => one.read(`${path}[${index}]`)),
   };
-  const more = h("button", { type: "button", onclick: () => add() }, `Add to ${words(label || "the list")}`);
-  initial.forEach(add);
-  return { element: group(label, hint(schema), rows, h("div", more)), read: () => join([...parts].map((part) => part.read())) };
+}
+
+function list(form, label, initial, within) {
+  const isGroup = ["message", "object"].includes(form.item.kind);
+  const { element, parts } = rows(form, label, initial ?? Array(Math.min(form.rows, 64)).fill(undefined), (value) => within(form.item, isGroup ? "" : "value", value));
+  return { element, read: (path) => [...parts].map((one, index) => one.read(`${path}[${index}]`)) };
+}
+
+function map(form, label, initial, within) {
+  const { element, parts } = rows(form, label, Object.entries(initial ?? {}), ([text, value] = []) => {
+    const pair = { key: within(form.key, "key", form.key.kind === "boolean" ? text === "true" : text), value: within(form.value, "value", value) };
+    return { element: h("div.row", pair.key.element, pair.value.element), ...pair };
+  });
+  function read(path) {
+    const entries = new Map();
+    for (const row of parts) {
+      const written = row.key.read(`a key of ${path || "the map"}`);
+      const key = String(form.key.kind === "integer" ? BigInt(written) : written);
+      if (entries.has(key)) throw new Mistake(row.element, `${path || "the map"} has the key ${brief([key]).slice(1, -1)} twice`);
+      entries.set(key, row.value.read(`${path}[${key}]`));
+    }
+    return Object.fromEntries(entries);
+  }
+  return { element, read };
+}
+
+function rows(form, label, initial, make) {
+  const [parts, place] = [new Set(), h("div.stack")];
+  function add(value) {
+    const made = make(value);
+    const onclick = () => (parts.delete(made), row.remove(), more.focus());
+    const row = h("div.row.item", made.element, h("button.quiet", { type: "button", onclick }, "Remove"));
+    parts.add(made);
+    place.append(row);
+    return row;
+  }
+  const more = h("button", { type: "button", onclick: () => add().querySelector("input, select, textarea, button").focus() }, `Add to ${words(label || "the list")}`);
+  for (const value of initial) add(value);
+  return { element: group(label, hint(form), place, h("div", more)), parts };
 }

@@ -13,6 +13,7 @@ export async function seat(root, { key }, signal) {
   const [title, headline, clock, board, moves, trouble, about] = ["div.title", "div.headline", "span.clock", "div", "div", "div", "aside.stack"].map((tag) => h(tag));
   const send = attempt(trouble, (answer) => post(path, { tick: state.tick, ...answer }));
   const act = (action) => send({ action });
+  let shownRejection = null;
   headline.role = "status";
   fill(root, title, h("div.columns", h("section.card.stack", h("div.turn", headline, clock), board, moves, trouble), about));
 
@@ -26,7 +27,7 @@ export async function seat(root, { key }, signal) {
     document.title = `${state.asked ? "Your turn · " : ""}${state.seat} · Trialyard`;
     fill(title, h("h1", state.environment), h("span.muted", `You are ${state.seat} · return ${number(state.return)}`));
     headline.dataset.tone = state.end ? (state.end.outcome ?? "plain") : state.asked ? "live" : "plain";
-    fill(headline, h("h2", heading(state)), state.end && h("p", whyItEnded(state.end)), state.rejection && state.asked && problem(`Your last move was rejected: ${state.rejection}`));
+    fill(headline, h("h2", heading(state)), state.end && h("p", whyItEnded(state.end)));
     if ("observation" in state) {
       const legal = state.legal?.map((one) => one.value) ?? null;
       const drawn = drawBoard({ ...state, legal, act: state.asked ? act : null });
@@ -34,6 +35,11 @@ export async function seat(root, { key }, signal) {
       refill(board, [state.tick, state.asked, state.action], () => [drawn.element, played]);
       refill(moves, [state.tick, state.asked, drawn.isOwn], () => state.asked && !drawn.isOwn && choices(state, act, trouble));
       if (state.asked && document.activeElement.matches("body, main")) moves.querySelector("button, input, select")?.focus({ preventScroll: true });
+      if (state.asked && state.rejection && shownRejection !== state.version) {
+        shownRejection = state.version;
+        fill(trouble, problem(`Your last move was rejected: ${state.rejection}`));
+        trouble.scrollIntoView({ block: "nearest" });
+      }
     } else {
       fill(board, !state.end && h("p.loading", "You will see the game at your first turn."));
     }
@@ -78,7 +84,7 @@ function choices(state, act, trouble) {
   if (state.legal?.length) {
     return h("div.row.moves", { role: "group", "aria-label": "Legal actions" }, state.legal.map((one) => h("button", { onclick: () => act(one.value), "data-key": one.text }, one.text)));
   }
-  const form = build(state.action_schema, state.action_schema.type === "string" ? "your move" : "");
+  const form = build(state.action_form, ["message", "object"].includes(state.action_form.root.kind) ? "" : "your move", state.rejected_action ?? undefined);
   return h("form.stack", { onsubmit: attempt(trouble, () => act(form.read())) }, form.element, h("button.primary", "Send"));
 }
 

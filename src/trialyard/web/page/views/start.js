@@ -1,6 +1,6 @@
 import { attempt, get, post } from "../api.js";
 import { field, fill, h, link, loading, problem, select } from "../dom.js";
-import { build } from "../form.js";
+import { build, hasInputs } from "../form.js";
 import { seatLinks } from "./common.js";
 
 export async function start(root, query, signal) {
@@ -21,16 +21,16 @@ export async function start(root, query, signal) {
 
 function form(name, game) {
   const seats = game.seats.map((seat, index) => seatChoice(seat, game.actors, index === 0));
-  const hasConfig = Object.keys(game.config_schema?.properties ?? {}).length > 0;
-  const config = hasConfig && build(game.config_schema, "Settings", game.config);
-  const [seconds, maxSteps, seed] = ["an hour", "the game's own", "random"].map((placeholder) => h("input", { type: "number", min: 0, placeholder }));
+  const config = game.config_form && hasInputs(game.config_form) ? build(game.config_form, "Settings", game.config) : null;
+  const limit = (placeholder, value) => h("input", { inputmode: "decimal", placeholder, value });
+  const [seconds, maxSteps, seed] = [limit("an hour"), limit("the game's own", game.max_steps), limit("random", game.seed)];
   const trouble = h("div");
   const onsubmit = attempt(trouble, async () => {
     const chosen = seats.map((seat) => seat.read());
     const { id, keys } = await post("start", {
       game: name,
       seats: chosen.map((who) => (who === "guest" ? "person" : who)),
-      config: config && config.read(),
+      config: config?.read(),
       seconds: seconds.value,
       max_steps: maxSteps.value,
       seed: seed.value,
@@ -45,7 +45,7 @@ function form(name, game) {
     { onsubmit },
     h("fieldset.stack", h("legend", "Seats"), seats.map((seat) => seat.element)),
     config && config.element,
-    h("details", h("summary", "Limits and seed"), h("div.stack", field("Seconds for a person's move", seconds), field("Step limit", maxSteps), field("Seed", seed))),
+    h("details", h("summary", "Limits and seed"), h("div.stack", field("Seconds for a person's move", seconds), field("Step limit", maxSteps, "0 is none."), field("Seed", seed))),
     trouble,
     h("button.primary", "Start"),
   );

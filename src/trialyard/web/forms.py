@@ -1,0 +1,114 @@
+"""Describes a space to the page's forms.
+
+A message's JSON Schema is written for language models, and leaves out what a form must keep: which fields share a
+oneof, which can be unset, and what a message within itself looks like. So a message is described from its descriptor.
+"""
+
+from typing import Any
+
+from trialyard.spec.fields import is_repeated
+from trialyard.spec.messages import holds_null
+from trialyard.spec.schema import Notes, Schema, must_be_given, type_schema
+from trialyard.spec.space import MessageSpace, Space
+from trialyard.spec.to_json import is_map, is_well_known, scalar_to_json
+
+Form = dict[str, Any]
+_EXAMPLES = {"Timestamp": "2030-01-31T12:00:00Z", "Duration": "1.5s", "FieldMask": "name,size"}
+_MOST_INPUTS = 64
+
+
+def form_for(space: Space) -> dict[str, Any]:
+    """`root` is the form. One of the kind "message" names its entry in `messages`."""
+    if not isinstance(space, MessageSpace):
+        return {"root": _from_schema(space.schema()), "messages": {}}
+    described = _Messages(space.notes)
+    return {"root": described.message(space.message_class.DESCRIPTOR), "messages": described.forms}
+
+
+class _Messages:
+    def __init__(self, notes: Notes) -> None:
+        self.forms: dict[str, Form] = {}
+        self._notes = notes
+
+    def message(self, descriptor: Any) -> Form:
+        name = descriptor.full_name
+        if is_well_known(descriptor):
+            if descriptor.file.name == "google/protobuf/wrappers.proto":
+                return self._single(descriptor.fields[0])
+            example = _EXAMPLES.get(descriptor.name)
+            return {"kind": "string", "example": example} if example else {"kind": "json"}
+        if name not in self.forms:
+            self.forms[name] = {"kind": "object", "about": self._notes.comments.get(name)}  # first, as it may recur
+            self.forms[name]["fields"] = [self._field(field) for field in descriptor.fields]
+        return {"kind": "message", "name": name}
+
+    def _field(self, field: Any) -> Form:
+        form: Form
+        if is_map(field):
+            key, value = map(self._single, field.message_type.fields)
+            form = {"kind": "map", "key": key, "value": value}
+        elif is_repeated(field):
+            bounds = self._notes.bounds.get(field.full_name)
+            form = {"kind": "list", "item": self._single(field), "rows": bounds.length if bounds else 0}
+        else:
+            form = self._single(field)
+            if field.has_default_value:
+                form["default"] = scalar_to_json(field, field.default_value)
+        oneof = field.containing_oneof
+        return {
+            "name": field.name,
+            "form": {**form, "about": self._notes.comments.get(field.full_name)},
+            "oneof": oneof.name if oneof and len(oneof.fields) > 1 else None,
+            "optional": field.has_presence,
+            "usual": must_be_given(field),
+            # An action must say that it leaves such a field unset.
+            "unset_as_null": field.has_presence and must_be_given(field) and not holds_null(field),
+        }
+
+    def _single(self, field: Any) -> Form:
+        if field.message_type:
+            return self.message(field.message_type)
+        if field.enum_type and field.enum_type.full_name == "google.protobuf.NullValue":
+            return {"kind": "enum", "values": [None]}
+        return _from_schema(type_schema(field, self._notes, ()))
+
+
+def _from_schema(schema: Any, inputs: int = 1) -> Form:
+    """`inputs` is how many times it is repeated."""
+    if not isinstance(schema, dict):
+        return {"kind": "json"}
+    about = {"about": schema.get("description")} | ({"default": schema["default"]} if "default" in schema else {})
+    return about | _shape_of(schema, inputs)
+
+
+def _shape_of(schema: Schema, inputs: int) -> Form:
+    kind, length = schema.get("type"), schema.get("minItems", 0)
+    if "enum" in schema:
+        return {"kind": "enum", "values": schema["enum"]}
+    if "properties" in schema:
+        required = schema.get("required", ())
+        return {
+            "kind": "object",
+            "fields": [_property(name, one, name in required) for name, one in schema["properties"].items()],
+        }
+    if kind == "object":
+        return {"kind": "map", "key": {"kind": "string"}, "value": _from_schema(schema.get("additionalProperties"))}
+    if "prefixItems" in schema:
+        return {"kind": "tuple", "items": [_from_schema(one, inputs) for one in schema["prefixItems"]]}
+    if kind == "array" and inputs * length <= _MOST_INPUTS:
+        item = _from_schema(schema.get("items"), inputs * max(length, 1))
+        is_fixed = length == schema.get("maxItems")
+        return (
+            {"kind": "tuple", "items": [item] * length} if is_fixed else {"kind": "list", "item": item, "rows": length}
+        )
+    if kind in ("integer", "number"):
+        return {"kind": kind, "min": schema.get("minimum"), "max": schema.get("maximum")}
+    if kind in ("string", "boolean"):
+        return {"kind": kind, "example": "base64" if schema.get("contentEncoding") else None}
+    return {"kind": "json"}
+
+
+def _property(name: str, schema: Any, is_required: bool) -> Form:
+    is_nullable = isinstance(schema, dict) and bool(schema.get("nullable"))
+    presence = {"optional": is_nullable or not is_required, "usual": is_required}
+    return {"name": name, "form": _from_schema(schema), **presence, "unset_as_null": is_required and is_nullable}
