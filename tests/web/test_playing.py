@@ -1,6 +1,7 @@
 """Starting a game in the page, and playing a seat."""
 
 import re
+import signal
 
 import pytest
 from pages import call, keeper, start, turn
@@ -102,3 +103,19 @@ def test_a_poker_seat_never_receives_the_others_cards(site, visit):
             assert not any(CARDS[card] in body["text"] for card in hole)
     for path in ("/api/trials", f"/api/trial?id={trial_id}", f"/api/tick?id={trial_id}", f"/api/picture?id={trial_id}"):
         assert call(url, path, Authorization=f"Bearer {keys[0]}")[0] == 401
+
+
+@pytest.mark.slow
+def test_a_stopped_server_is_reported_as_stopped(spawn, visit):
+    server = spawn("trialyard", "web", "--port", 0)
+    page = visit(server.wait_for("is at").split()[-1] + "#/start")
+    with page.expect_request(re.compile("after=")):
+        start(page, "tictactoe")
+    turn(page)
+    call(page.url, "/api/games")  # by now the server has the page's request for news
+    server.popen.send_signal(signal.SIGINT)
+    status, printed = server.finish()
+    assert status == 0 and "Stopped, with 1 seat still in play" in printed and "Traceback" not in printed
+    with page.expect_event("requestfailed"):
+        pass
+    expect(page.get_by_role("alert")).to_contain_text("The server has been stopped")

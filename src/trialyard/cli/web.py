@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from trialyard.cli import options
-from trialyard.cli.terminal import say
+from trialyard.cli.terminal import counted, say
 
 
 @click.command()
@@ -46,4 +46,5 @@ def web(
 
     connection = options.open_client(store, orchestrator)
     catalogue = Catalogue(Offering(targets or ["trial.yaml"] * Path("trial.yaml").is_file(), actors, boards))
-    asyncio.run(serve_page(connection, catalogue, host, port, names, lambda url: say(f"Trialyard is at {url}")))
+    seats = asyncio.run(serve_page(connection, catalogue, host, port, names, lambda url: say(f"Trialyard is at {url}")))
+    say(f"Stopped, with {counted(seats, 'seat')} still in play. Their trials have ended." if seats else "Stopped.")

@@ -27,14 +27,16 @@ async def serve_page(
     port: int,
     names: Sequence[str],
     on_ready: Callable[[str], object],
-) -> None:
+) -> int:
+    """Returns how many people's seats were still in play."""
     with contextlib.closing(HttpServer(host, port, names)) as server, stop_requests() as (stop, _):
         async with connection as client:
-            with contextlib.closing(Api(client, catalogue)) as api:
+            with contextlib.closing(Api(client, catalogue, stop)) as api:
                 page = Mount("/", StaticFiles(directory=PAGE, html=True))
                 app = Starlette(routes=[*api.routes(), *_board_routes(catalogue.boards), page])
                 on_ready(server.url)
                 await server.serve(app, _is_allowed, stop)
+                return api.seats.playing
 
 
 def _is_allowed(security: Security, path: str, shown: str) -> bool:

@@ -2,6 +2,8 @@
 
 import { fill, problem, search } from "./dom.js";
 
+const STOPPED = "The server has been stopped, which ends the games that were played through it.";
+
 export class Refusal extends Error {
   constructor(status, message) {
     super(message);
@@ -9,17 +11,20 @@ export class Refusal extends Error {
   }
 }
 
+let isStopped = false; // it said so, which explains why it can no longer be reached
+
 async function ask(path, options = {}) {
   const token = !path.startsWith("seats/") && sessionStorage.getItem("token");
   const headers = { ...options.headers, ...(token && { authorization: `Bearer ${token}` }) };
   const reply = await fetch(`api/${path}`, { ...options, headers }).catch((error) => {
-    throw error.name === "AbortError" ? error : new Refusal(503, "Cannot reach the server. Is trialyard web still running?");
+    throw error.name === "AbortError" ? error : new Refusal(503, isStopped ? STOPPED : "Cannot reach the server. Is trialyard web still running?");
   });
   const body = await reply.json().catch(() => {
     const why = reply.status === 500 ? "The server failed: its terminal says why." : `The server gave no readable answer (status ${reply.status}).`;
     throw new Refusal(reply.status === 500 ? 500 : 503, why);
   });
-  if (!reply.ok) throw new Refusal(reply.status, body.error);
+  isStopped = body?.stopped === true;
+  if (!reply.ok) throw new Refusal(reply.status, isStopped ? STOPPED : body.error);
   return body;
 }
 
@@ -40,7 +45,7 @@ export async function keepUp(signal, step) {
     } catch (error) {
       if (signal.aborted) return;
       if (error.status !== 503) throw error;
-      banner.textContent = `${error.message} Trying again…`;
+      banner.textContent = isStopped ? error.message : `${error.message} Trying again…`;
       banner.hidden = false;
       pause = 1000;
     }

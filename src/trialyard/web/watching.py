@@ -1,0 +1,88 @@
+"""What the page asks about trials and their records."""
+
+import dataclasses
+from typing import Any
+
+from trialyard import pb
+from trialyard.client.client import Client, session_of
+from trialyard.client.filters import trial_filter
+from trialyard.errors import InputError
+from trialyard.evaluation.schedule import PLAYERS, RUN
+from trialyard.lobby.catalogue import Catalogue
+from trialyard.lobby.seats import LobbySeats
+from trialyard.spec.messages import read_number
+from trialyard.web.routes import Given, count_in
+from trialyard.web.tick_index import TickIndex
+
+PAGE_SIZE = 25
+_MOST_INDEXES = 16
+
+
+class Watching:
+    def __init__(self, client: Client, catalogue: Catalogue, lobby_seats: LobbySeats) -> None:
+        self._client, self._catalogue, self._lobby_seats = client, catalogue, lobby_seats
+        self._indexes: dict[tuple[str, object], TickIndex] = {}
+
+    def close(self) -> None:
+        for index in self._indexes.values():
+            index.close()
+
+    async def trials(self, given: Given) -> Any:
+        properties = {key: given[key] for key in (RUN, PLAYERS) if given.get(key)}
+        if pair := given.get("property"):
+            if "=" not in pair:
+                raise InputError(f"cannot read the property '{pair}': write KEY=VALUE")
+            properties.update([pair.split("=", 1)])
+        wanted = trial_filter(given.get("state"), given.get("reason"), properties, given.get("id", ""))
+        request = pb.ListTrialsRequest(filter=wanted, page_size=PAGE_SIZE, page=count_in(given, "page") or 0)
+        reply = await session_of(self._client).api.call("ListTrials", request)
+        return {
+            "trials": [trial.to_json() for trial in session_of(self._client).trials_in(reply)],
+            "next_page": reply.next_page,
+        }
+
+    async def trial(self, given: Given) -> Any:
+        index = await self._index_of(given)
+        await index.catch_up()
+        return {**index.trial.to_json(), **index.describe(), "keys": self._lobby_seats.keys_in(index.trial.id)}
+
+    async def tick(self, given: Given) -> Any:
+        index, number = await self._index_of(given), count_in(given, "tick") or 0
+        while number >= index.length - 1 and not index.is_whole:
+            await index.catch_up()
+        return await index.tick(number)
+
+    async def picture(self, given: Given) -> Any:
+        index = await self._index_of(given)
+        if index.trial.end is None:
+            return {"problem": "it can be drawn once it has ended"}
+        return await index.picture(
+            count_in(given, "tick") or 0,
+            str(given.get("seat")),
+            self._catalogue.own_environment(index.trial.environment),
+        )
+
+    async def services(self, _: Given) -> Any:
+        return [dataclasses.asdict(service) for service in await self._client.services()]
+
+    async def terminate(self, given: Given) -> None:
+        await self._client.terminate(str(given.get("id")), hard=True)
+
+    async def feedback(self, given: Given) -> None:
+        await self._client.trial(str(given.get("id"))).give_feedback(
+            str(given.get("to")),
+            read_number("the value", given.get("value")),
+            confidence=read_number("the confidence", given.get("confidence", 1)),
+            tick=count_in(given, "tick"),
+            comment=str(given.get("comment", "")),
+            sender=str(given.get("sender") or "spectator"),
+        )
+
+    async def _index_of(self, given: Given) -> TickIndex:
+        trial = await self._client.get(str(given.get("id")))
+        key = trial.id, trial.started_at  # an id can be deleted and used again
+        index = self._indexes[key] = self._indexes.pop(key) if key in self._indexes else TickIndex(self._client, trial)
+        index.trial = trial
+        if len(self._indexes) > _MOST_INDEXES:
+            self._indexes.pop(next(iter(self._indexes))).close()
+        return index
