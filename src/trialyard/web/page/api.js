@@ -1,6 +1,7 @@
 // Talks to the server. The page only ever asks, so a slow browser leaves nothing queued for it.
 
 import { fill, problem, search } from "./dom.js";
+import * as saved from "./saved.js";
 
 const STOPPED = "The server has been stopped, which ends the games that were played through it.";
 
@@ -14,7 +15,8 @@ export class Refusal extends Error {
 let isStopped = false; // it said so, which explains why it can no longer be reached
 
 async function ask(path, options = {}) {
-  const token = !path.startsWith("seats/") && sessionStorage.getItem("token");
+  const isSeat = path.startsWith("seats/");
+  const token = !isSeat && saved.token();
   const headers = { ...options.headers, ...(token && { authorization: `Bearer ${token}` }) };
   const reply = await fetch(`api/${path}`, { ...options, headers }).catch((error) => {
     throw error.name === "AbortError" ? error : new Refusal(503, isStopped ? STOPPED : "Cannot reach the server. Is trialyard web still running?");
@@ -25,6 +27,7 @@ async function ask(path, options = {}) {
   });
   isStopped = body?.stopped === true;
   if (!reply.ok) throw new Refusal(reply.status, isStopped ? STOPPED : body.error);
+  if (!isSeat) saved.noteHost();
   return body;
 }
 

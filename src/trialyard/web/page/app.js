@@ -1,6 +1,7 @@
 // Chooses the view from the address, after the #.
 
 import { empty, field, fill, h, loading, problem } from "./dom.js";
+import * as saved from "./saved.js";
 import { evaluation, evaluations } from "./views/evaluations.js";
 import { seat } from "./views/seat.js";
 import { services } from "./views/services.js";
@@ -21,14 +22,13 @@ async function route() {
   fill(main, root);
   document.title = "Trialyard";
   document.getElementById("connection").hidden = true;
-  // A guest may have nothing but the seat.
-  document.querySelector("nav").hidden = name === "seat" && !sessionStorage.getItem("host");
+  document.querySelector("nav").hidden = name === "seat" && !saved.isHost();
+  document.getElementById("sign-out").hidden = !saved.token();
   for (const tab of document.querySelectorAll("nav a")) {
     tab.ariaCurrent = tab.hash.startsWith(`#/${name}`) ? "page" : null;
   }
   try {
     if (!Object.hasOwn(VIEWS, name)) return fill(root, empty("There is no such page", h("a", { href: "#/trials" }, "See the trials")));
-    if (name !== "seat") sessionStorage.setItem("host", "yes");
     await VIEWS[name](root, Object.fromEntries(new URLSearchParams(query)), signal);
   } catch (error) {
     if (signal.aborted) return;
@@ -43,7 +43,7 @@ function signIn(error) {
   const token = h("input", { type: "password", required: true, pattern: "[ -~]+", autocomplete: "current-password" });
   const onsubmit = (event) => {
     event.preventDefault();
-    sessionStorage.setItem("token", token.value.trim());
+    saved.signIn(token.value.trim());
     route();
   };
   return h(
@@ -51,7 +51,7 @@ function signIn(error) {
     { onsubmit },
     h("h1", "This server needs its token"),
     field("Token", token, "The TRIALYARD_TOKEN that it was started with."),
-    sessionStorage.getItem("token") && problem(error.message),
+    saved.token() && problem(error.message),
     h("button.primary", "Go on"),
   );
 }
@@ -63,6 +63,12 @@ document.getElementById("theme").onclick = () => {
   applyTheme();
 };
 applyTheme();
+document.getElementById("sign-out").onclick = () => {
+  saved.signOut();
+  route();
+};
+// Another tab has signed in or out. A seat needs no token, and may have a move half typed.
+addEventListener("storage", ({ key }) => key === "token" && !location.hash.startsWith("#/seat") && route());
 addEventListener("hashchange", () => {
   route();
   main.focus({ preventScroll: true });

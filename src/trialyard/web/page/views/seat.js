@@ -2,6 +2,7 @@ import { attempt, get, keepUp, post } from "../api.js";
 import { drawBoard, loadBoards } from "../board.js";
 import { brief, fill, h, link, number, problem, refill } from "../dom.js";
 import { build } from "../form.js";
+import * as saved from "../saved.js";
 import { whyItEnded } from "./common.js";
 
 const VERDICTS = { win: "You won", draw: "A draw", loss: "You lost" };
@@ -48,7 +49,7 @@ export async function seat(root, { key }, signal) {
 
   // Whoever may open the trial may also know what went wrong with another participant.
   async function explain() {
-    if (!state.end || state.end.detail || state.end.outcome || !sessionStorage.getItem("host")) return;
+    if (!state.end || state.end.detail || state.end.outcome || !saved.isHost()) return;
     const whole = await get("trial", { id: state.trial }, signal).catch((error) => (error.status === 401 ? null : Promise.reject(error)));
     state.end = whole?.end ?? state.end;
   }
@@ -90,7 +91,7 @@ function choices(state, act, trouble) {
 
 function panels(state, forfeit) {
   const said = state.log.map((line) => h("p", h("b", `${line.sender}: `), brief(line.content)));
-  const isHost = sessionStorage.getItem("host");
+  const isHost = saved.isHost();
   return [
     state.rules && h("details.card", { open: state.rules.length < 500 }, h("summary", "Rules"), h("p.prose", state.rules)),
     said.length > 0 && h("section.card.stack", h("h2", "Messages"), said),

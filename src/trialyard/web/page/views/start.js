@@ -1,6 +1,7 @@
 import { attempt, get, post } from "../api.js";
 import { field, fill, h, link, loading, problem, select } from "../dom.js";
 import { build, hasInputs } from "../form.js";
+import * as saved from "../saved.js";
 import { seatLinks } from "./common.js";
 
 export async function start(root, query, signal) {
@@ -74,7 +75,7 @@ function invitations({ id, keys }) {
     h("p.muted", "Send each person their seat's link. It shows only what that seat sees."),
     seatLinks(keys),
     isLocal && h("small", "These links work only on this machine. For others, start the server with --host and a token, and open it by that address."),
-    !sessionStorage.getItem("token") && h("small", "This server has no token, so anyone who can open a link can also open the pages that show every seat."),
+    !saved.token() && h("small", "This server has no token, so anyone who can open a link can also open the pages that show every seat."),
     h("a", { href: link("trial", { id }) }, "Watch the whole trial"),
   );
 }
