@@ -4,9 +4,11 @@ from contextlib import closing
 
 import pytest
 from model_server import ModelServer
-from pages import MARKUP, call, latest_trial
+from pages import MARKUP, PHONE, call, fits_the_screen, latest_trial
 from playwright.sync_api import expect
 from support import RPS_HERE, trialyard
+
+import trialyard as ty
 
 
 @pytest.mark.slow
@@ -71,3 +73,24 @@ def test_a_long_record_can_be_read_at_any_tick(site):
         shown = call(url, f"/api/tick?id=long&tick={tick}")[1]
         assert {key: shown[key] for key in history[tick]} == history[tick]
     assert call(url, "/api/tick?id=long&tick=3001")[0] == 404
+
+
+@pytest.mark.slow
+def test_one_agents_losses_are_found_by_filters_with_a_total(site, visit):
+    name = "a-name-of-just-thirty-six-letters"
+    with ty.embedded() as client:
+        games = ty.game("tictactoe").with_actors("shaky=random", "random").replace(id=name, seed=1).series(60)
+        lost = {one.id for one in client.run(games) if one.actor("x").outcome == "loss"}
+        list(client.run(ty.game("hanoi").with_actors("shaky=hanoi-solver").series(2)))
+    page = visit(site(), **PHONE)
+    expect(page.get_by_role("status")).to_have_text("62 trials")
+    page.get_by_role("combobox", name="Actor").select_option("shaky")
+    page.get_by_label("Outcome").select_option("loss")
+    expect(page.get_by_role("status")).to_have_text(f"{len(lost)} trials")
+    page.reload()
+    expect(page.locator("a.id")).to_have_count(len(lost))
+    assert set(page.locator("a.id").all_inner_texts()) == lost and 36 in map(len, lost) and fits_the_screen(page)
+    page.get_by_label("Outcome").select_option("win")
+    page.get_by_role("combobox", name="Game").select_option("hanoi")
+    expect(page.get_by_role("status")).to_have_text("2 trials")
+    assert len(set(page.locator("a.id").all_inner_texts())) == 2

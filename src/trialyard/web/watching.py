@@ -28,17 +28,25 @@ class Watching:
             index.close()
 
     async def trials(self, given: Given) -> Any:
+        session = session_of(self._client)
         properties = {key: given[key] for key in (RUN, PLAYERS) if given.get(key)}
         if pair := given.get("property"):
             if "=" not in pair:
                 raise InputError(f"cannot read the property '{pair}': write KEY=VALUE")
             properties.update([pair.split("=", 1)])
-        wanted = trial_filter(given.get("state"), given.get("reason"), properties, given.get("id", ""))
-        request = pb.ListTrialsRequest(filter=wanted, page_size=PAGE_SIZE, page=count_in(given, "page") or 0)
-        reply = await session_of(self._client).api.call("ListTrials", request)
+        by_lineup = {name: given[name] for name in ("game", "actor", "outcome") if given.get(name)}
+        if by_lineup and not (await session.features()).filters_by_lineup:
+            raise InputError("this orchestrator cannot filter by game, actor or outcome: upgrade it")
+        wanted = trial_filter(given.get("state"), given.get("reason"), properties, given.get("id", ""), **by_lineup)
+        place = count_in(given, "page") or 0
+        request = pb.ListTrialsRequest(filter=wanted, page_size=PAGE_SIZE, page=place, with_overview=True)
+        reply = await session.api.call("ListTrials", request)
         return {
-            "trials": [trial.to_json() for trial in session_of(self._client).trials_in(reply)],
+            "trials": [trial.to_json() for trial in session.trials_in(reply)],
             "next_page": reply.next_page,
+            "total": reply.overview.total if reply.HasField("overview") else None,
+            "games": reply.overview.games[:],
+            "labels": reply.overview.labels[:],
         }
 
     async def trial(self, given: Given) -> Any:

@@ -1,6 +1,7 @@
 // Pieces that several views show.
 
 import { badge, h, link, words } from "../dom.js";
+import { ownKeys } from "../saved.js";
 
 export const REASONS = {
   completed: "The game was played to its end.",
@@ -21,6 +22,9 @@ export const status = ({ state, end }) =>
 
 export const whyItEnded = ({ reason, actor, detail, cause }) =>
   [cause ? "The game was not scored, and nobody is blamed." : actor && reason !== "unreachable" ? REASONS[reason]?.replace("An actor", () => actor) : REASONS[reason] ?? words(reason), detail && `(${detail})`].filter(Boolean).join(" ");
+
+export const ownSeats = (id, tag) =>
+  Object.entries(ownKeys(id)).map(([name, key]) => h(tag, { href: link("seat", { key }), "data-key": `seat ${key}` }, `Your seat, ${name}`));
 
 export function seatLinks(keys) {
   return Object.entries(keys).map(([name, key]) => {
