@@ -119,7 +119,7 @@ async def test_two_clients_meet_talk_and_see_only_their_own_seats(url, shared_st
         assert "not your turn" in await refusal(other, "act", seat_key=guest["seat_key"], action="take one")
         await call(one, "act", seat_key=host["seat_key"], action="take one", wait=0)
         view = await call(other, "observe", seat_key=guest["seat_key"])
-        assert view["messages"] == [{"tick": 0, "sender": "player_0", "content": "Good luck"}]
+        assert view["messages"] == [{"tick": 0, "sender": "player_0", "to": "player_1", "content": "Good luck"}]
         assert (await call(other, "give_up", seat_key=guest["seat_key"]))["result"]["outcome"] == "loss"
         assert (await call(one, "observe", seat_key=host["seat_key"]))["result"]["outcome"] == "win"
     async with ty.embedded(store=shared_store) as records:

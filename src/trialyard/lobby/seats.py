@@ -18,7 +18,7 @@ from trialyard.client.results import end_to_json, wire_of
 from trialyard.core.faults import end_for
 from trialyard.errors import InputError, NotFoundError
 from trialyard.launch.external_seat import ExternalSeat, Question, SeatEvent, SeatForwarder, TickComplete
-from trialyard.service.actor import Ending, Forfeit, Turn, event_of
+from trialyard.service.actor import Ending, Forfeit, Turn, event_of, leave
 from trialyard.spec.params import TrialParams
 from trialyard.spec.space import check_complete
 from trialyard.values import End, EndReason, Feedback, Message, read_end
@@ -26,6 +26,7 @@ from trialyard.values import End, EndReason, Feedback, Message, read_end
 _MOST_ENDED = 1000
 _MOST_LEGAL = 1000
 _WAIT_SECONDS = 20
+_GAVE_UP = "the player gave up"
 
 
 def aids_to_json(aids: pb.Aids) -> dict[str, Any]:
@@ -49,22 +50,26 @@ class LobbySeat(ExternalSeat):
         self._timeout = timeout
         self._asked_at = 0.0
         self._action: Any = None
+        self._played: Any = None  # the same, before it was made JSON
         self._rejected: Any = None
+        self._has_left = False
         self._changed = asyncio.Event()
 
     def apply(self, event: SeatEvent) -> None:
         super().apply(event)
         if isinstance(event, TickComplete):
             return
+        if self._has_left and self.seat and not self.ending:  # it left before the game began
+            leave(self.seat, Forfeit(_GAVE_UP))
         if isinstance(event, Turn | Question):
             self._rejected = self._action if self.turn and self.turn.rejection else None
             self._action, self._asked_at = None, time.monotonic()
         elif isinstance(event, Message):
-            self.log.append({"tick": event.tick, "sender": event.sender, "content": content_to_json(event.content)})
+            self._add_to_log(event.tick, event.sender, event.addressed_to or event.to, content_to_json(event.content))
         elif isinstance(event, Feedback):
             latest = event.sources[-1]
             said = f"feedback {latest.value:g} on tick {event.tick}. {latest.comment}"
-            self.log.append({"tick": event.tick, "sender": latest.sender, "content": said})
+            self._add_to_log(event.tick, latest.sender, self.name, said)
         elif isinstance(event, Ending):
             self.end = {**(end_to_json(event.end) or {}), "outcome": event.outcome}
         self._note_change()
@@ -73,6 +78,9 @@ class LobbySeat(ExternalSeat):
         self.end = self.end or {**(end_to_json(end) or {}), "outcome": None}
         self._answer = None
         self._note_change()
+
+    def _add_to_log(self, tick: int, sender: str, to: str, content: Any) -> None:
+        self.log.append({"tick": tick, "sender": sender, "to": to, "content": content})
 
     def _note_change(self) -> None:
         self.version += 1
@@ -84,21 +92,33 @@ class LobbySeat(ExternalSeat):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), _WAIT_SECONDS)
 
-    def act(self, tick: object, data: Any, *, forfeit: bool) -> None:
+    def give_up(self) -> None:
+        if self.end:
+            raise InputError("the game is over")
+        self._has_left, self._answer = True, None
+        if self.seat:
+            leave(self.seat, Forfeit(_GAVE_UP))
+        self._note_change()
+
+    def say(self, text: str, to: str) -> None:
+        if self.seat is None or self.end:
+            raise InputError("the game is over" if self.end else "the game has not begun")
+        self.seat.send(text, to)
+        self._add_to_log(self.turn.tick if self.turn else 0, self.name, to, text)
+        self._note_change()
+
+    def act(self, tick: object, data: Any) -> None:
         space = self.seat.action_space if self.seat else None
         if not (self.is_asked and self.turn and self.seat and space and self.turn.tick == tick):
             raise InputError("that turn is over")
-        if forfeit:
-            self.answer(Forfeit("the player gave up"))
-        else:
-            legal = self.turn.legal_actions
-            if data not in map(space.to_json, legal or ()):  # a listed move may leave a field unset
-                check_complete(data, space.schema())
-            action = space.decode_strictly(space.encode(space.from_json(data)))
-            if legal and space.to_json(action) not in map(space.to_json, legal):
-                raise InputError("that move is not legal now")
-            self._action = space.to_json(action)
-            self.answer(action)
+        legal = self.turn.legal_actions
+        if data not in map(space.to_json, legal or ()):  # a listed move may leave a field unset
+            check_complete(data, space.schema())
+        action = space.decode_strictly(space.encode(space.from_json(data)))
+        if legal and space.to_json(action) not in map(space.to_json, legal):
+            raise InputError("that move is not legal now")
+        self._played, self._action = action, space.to_json(action)
+        self.answer(action)
         self._note_change()
 
     def describe(self) -> dict[str, Any]:
@@ -110,10 +130,12 @@ class LobbySeat(ExternalSeat):
             "end": self.end,
             "return": self.total_reward,
             "log": list(self.log),
+            "has_left": self._has_left,
         }
         if seat := self.seat:
             players = [one.name for one in seat.actors if seat.spec.actor_classes[one.actor_class].action_space]
             shown |= {"rules": seat.rules, "seats": players, "observation_type": seat.observation_space.name}
+            shown["others"] = [one.name for one in seat.actors if one.name != self.name]
             shown["action_schema"] = seat.action_space.schema() if seat.action_space else None
         if seat and (turn := self.turn):
             shown |= {"tick": turn.tick, "rejection": turn.rejection, "action": self._action, "finished": turn.finished}
@@ -121,6 +143,8 @@ class LobbySeat(ExternalSeat):
                 "observation": seat.observation_space.to_json(turn.observation),
                 **aids_to_json(pb.Aids.FromString(event_of(turn).aids)),
             }
+            if self._action is not None and (space := seat.action_space):
+                shown["action_text"] = space.to_text(self._played)
             if self.is_asked and (space := seat.action_space):
                 legal = turn.legal_actions if len(turn.legal_actions or ()) <= _MOST_LEGAL else None
                 shown |= {"asked": True, "rejected_action": self._rejected}

@@ -129,24 +129,18 @@ class Tools:
         action = as_listed(action, seat.turn)
         is_listed = action in map(space.to_text, seat.turn.legal_actions or ())
         data = action if is_text(space) and not is_listed else space.to_json(space.from_text(action))
-        seat.act(played_at := seat.turn.tick if tick is None else tick, data, forfeit=False)
+        seat.act(played_at := seat.turn.tick if tick is None else tick, data)
         return await _view(seat, wait, since=played_at)
 
     async def talk(self, seat_key: Key, text: str, to: str = "*") -> Json:
         """Sends a message to another seat, or with "*" to everyone. It is not a move."""
-        seat = self._seats.find(seat_key)
-        if seat.seat is None or seat.end:
-            raise InputError("the game is over" if seat.end else "the game has not begun")
-        seat.seat.send(text, to)
+        self._seats.find(seat_key).say(text, to)
         return {"sent_to": to}
 
     async def give_up(self, seat_key: Key) -> Json:
-        """Forfeits the game. It must be your turn."""
-        seat = self._seats.find(seat_key)
-        if not (seat.is_asked and seat.turn):
-            raise InputError("the game is over" if seat.end else "you can give up only in your turn: call observe")
-        seat.act(tick := seat.turn.tick, None, forfeit=True)
-        return await _view(seat, _WAIT_SECONDS, since=tick)
+        """Forfeits the game."""
+        (seat := self._seats.find(seat_key)).give_up()
+        return await _view(seat, _WAIT_SECONDS, since=seat.turn.tick if seat.turn else 0)
 
     async def get_result(self, seat_key: Key) -> Json:
         """How the game ended for you: your outcome, your return, and why it ended."""
@@ -190,7 +184,8 @@ async def _view(seat: LobbySeat, wait: float, since: int | None = None) -> Json:
     if since is None:
         view |= {name: state.get(name) for name in ("trial", "seat", "seats", "rules")}
     view |= {name: state.get(name) for name in ("tick", "observation", "text", "rejection", "seconds_left", "return")}
-    view["messages"] = [line for line in state["log"] if line["tick"] >= (since or 0)] or None
+    heard = (line for line in state["log"] if line["tick"] >= (since or 0) and line["sender"] != seat.name)
+    view["messages"] = list(heard) or None
     if legal := state.get("legal"):
         view["legal_actions"] = [one["text"] for one in legal]
     elif seat.is_asked:

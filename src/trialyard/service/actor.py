@@ -67,6 +67,7 @@ class _Sender(Protocol):
     def give_feedback(self, feedback: pb.Feedback) -> None: ...
     def add_note(self, note: Any, usage: Mapping[str, float] | None) -> None: ...
     def wait(self, tick: int, seconds: float, *, since: float = 0, at_once: bool = False) -> None: ...
+    def leave(self, why: Forfeit) -> None: ...
 
 
 @dataclass(eq=False, slots=True)
@@ -235,6 +236,11 @@ def _read(read: Callable[[pb.Data], _Value], wire: pb.Data) -> _Value:
         return read(wire)
     except ContractError as error:
         raise MalformedTurnError(f"the turn's info or mask cannot be read: {error}") from None
+
+
+def leave(seat: Seat, why: Forfeit) -> None:
+    """Forfeits, from any thread, whether or not it is the seat's turn."""
+    seat._sender.leave(why)
 
 
 def has_unread_options(seat: Seat) -> bool:

@@ -201,6 +201,9 @@ class ActorInstance(Instance):
         if at_once:  # a plain `def` is about to keep the worker from sending it
             self.emit(self.host.flush)
 
+    def leave(self, why: Forfeit) -> None:
+        self.emit(lambda: None if self.over else self.fail(why))
+
     def answer(self, turn: Turn, answer: Any) -> None:
         action, event = events.Action(self.slot, turn.tick, b""), actors.event_of(turn)
         if isinstance(answer, _WITH_EXTRAS):

@@ -13,6 +13,8 @@ from trialyard.spec.spec import compiled
 from trialyard.web.forms import form_for
 from trialyard.web.routes import Given, count_in
 
+_MOST_BUTTONS = 100
+
 
 class Playing:
     def __init__(self, client: Client, catalogue: Catalogue, lobby_seats: LobbySeats) -> None:
@@ -55,9 +57,14 @@ class Playing:
         lobby_seat = self._lobby_seats.find(given["key"])
         await lobby_seat.after(count_in(given, "after") or 0)
         space = lobby_seat.seat and lobby_seat.seat.action_space
-        return {**lobby_seat.describe(), "action_form": space and form_for(space)}
+        names = space.names[:_MOST_BUTTONS] if space else []
+        return {**lobby_seat.describe(), "action_form": space and form_for(space), "action_names": names}
 
     async def act(self, given: Given) -> None:
-        self._lobby_seats.find(given["key"]).act(
-            given.get("tick"), given.get("action"), forfeit=bool(given.get("forfeit"))
-        )
+        lobby_seat = self._lobby_seats.find(given["key"])
+        if given.get("forfeit"):
+            lobby_seat.give_up()
+        elif "say" in given:
+            lobby_seat.say(str(given["say"]), str(given.get("to")))
+        else:
+            lobby_seat.act(given.get("tick"), given.get("action"))
