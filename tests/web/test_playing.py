@@ -4,9 +4,11 @@ import re
 import signal
 
 import pytest
-from pages import call, keeper, start, turn
+from pages import MARKUP, PHONE, call, keeper, start, turn
 from playwright.sync_api import expect
 from support import json_lines, trialyard
+
+import trialyard as ty
 
 CARDS = [rank + suit for suit in "♠♥♦♣" for rank in ["A", *map(str, range(2, 11)), *"JQK"]]
 
@@ -40,7 +42,7 @@ def test_two_browsers_play_connect_four_by_their_links(site, visit):
     host = visit(site() + "#/start")
     start(host, "pettingzoo:connect_four", player_0="person", player_1="guest")
     guest = visit(host.get_by_label("The link for player_1").input_value())
-    host.get_by_role("link", name="Play as player_0").click()
+    host.get_by_role("link", name="Your seat, player_0").click()
     expect(guest.get_by_role("heading", name="Waiting for player_0")).to_be_visible()
     expect(guest.get_by_role("navigation")).to_be_hidden()
     for move in range(7):
@@ -119,3 +121,64 @@ def test_a_stopped_server_is_reported_as_stopped(spawn, visit):
     with page.expect_event("requestfailed"):
         pass
     expect(page.get_by_role("alert")).to_contain_text("The server has been stopped")
+
+
+@pytest.mark.slow
+def test_one_gesture_is_one_move(site, visit):
+    page = visit(site("gymnasium:CliffWalking-v1") + "#/start")
+    start(page, "gymnasium:CliffWalking-v1")
+    moves = []
+    page.on("request", lambda one: one.method == "POST" and "/seats/" in one.url and moves.append(one.post_data_json))
+    # In the page, so that the clicks are 150 ms apart however busy this process is.
+    page.get_by_role("button", name="up", exact=True).evaluate(
+        """(first) => new Promise((done) => {
+          first.click();
+          setTimeout(() => done(document.querySelector(".moves button")?.click()), 150);
+        })"""
+    )
+    expect(page.get_by_text("return -1")).to_be_visible()
+    page.get_by_role("button", name="right").focus()
+    page.keyboard.down("Enter")
+    expect(page.get_by_text("return -2")).to_be_visible()
+    page.keyboard.down("Enter")  # which repeats
+    page.keyboard.up("Enter")
+    page.get_by_role("button", name="left").click()
+    expect(page.get_by_text("return -3")).to_be_visible()
+    assert moves == [{"tick": 0, "action": 0}, {"tick": 1, "action": 1}, {"tick": 2, "action": 3}]
+
+
+@pytest.mark.slow
+def test_the_host_finds_their_seat_again_talks_leaves_while_waiting_and_plays_again(site, visit):
+    host = visit(site() + "#/start")
+    start(host, "tictactoe", x="guest", o="person")
+    guest = visit(host.get_by_label("The link for x").input_value(), **PHONE)
+    expect(host.get_by_label("The link for o")).to_have_count(0)
+    host.get_by_role("link", name="Trials").click()
+    expect(host.get_by_role("link", name="Your seat, o")).to_be_visible()
+    host.locator("a.id").click()
+    expect(host.get_by_text("You are playing in this trial")).to_be_visible()
+    assert not host.locator(".board").count()
+    host.get_by_role("link", name="Your seat, o").click()
+    host.get_by_text("Messages").click()
+    host.get_by_label("Message").fill(MARKUP)
+    host.keyboard.press("Enter")
+    for page in (host, guest):
+        expect(page.get_by_role("log")).to_have_text(f"o to everyone{MARKUP}")
+    expect(host.get_by_role("heading", name="Waiting for x")).to_be_visible()
+    host.get_by_role("button", name="Give up").click()
+    expect(guest.get_by_role("heading", name="You won")).to_be_visible()
+    host.get_by_role("link", name="Play again").click()
+    expect(host.locator("[data-seat=x]")).to_have_value("guest")
+    expect(host.locator("[data-seat=o]")).to_have_value("person")
+
+
+@pytest.mark.slow
+def test_a_player_can_leave_before_the_others_have_joined(site, spawn):
+    address = spawn("trialyard", "orchestrator", "--port", 0).wait_for("listening").split()[3].rstrip(",")
+    url = site("--orchestrator", address)
+    with ty.connect(address) as client:
+        trial = client.start(ty.game("tictactoe").with_actors("client", "client"))
+        first = call(url, "/api/join", {"id": trial.id, "seat": "o"})[1]
+        assert call(url, f"/api/seats/{first}", {"forfeit": True})[0] == 200
+        call(url, "/api/join", {"id": trial.id, "seat": "x"})
+        assert (trial.result().end.reason, trial.result().end.actor) == ("forfeit", "o")

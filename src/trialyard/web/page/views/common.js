@@ -26,12 +26,13 @@ export const whyItEnded = ({ reason, actor, detail, cause }) =>
 export const ownSeats = (id, tag) =>
   Object.entries(ownKeys(id)).map(([name, key]) => h(tag, { href: link("seat", { key }), "data-key": `seat ${key}` }, `Your seat, ${name}`));
 
-export function seatLinks(keys) {
-  return Object.entries(keys).map(([name, key]) => {
+// For the seats that are not one's own.
+export function seatLinks(id, keys) {
+  return Object.entries(keys).filter(([name]) => !Object.hasOwn(ownKeys(id), name)).map(([name, key]) => {
     const url = new URL(link("seat", { key }), location.href).href;
     const text = h("input", { readonly: true, value: url, "aria-label": `The link for ${name}`, onfocus: () => text.select() });
     // The clipboard is offered only over HTTPS or on this machine.
     const copy = navigator.clipboard && h("button", { onclick: () => navigator.clipboard.writeText(url).then(() => (copy.textContent = "Copied")) }, "Copy");
-    return h("div.row.share", h("a.button", { href: url }, `Play as ${name}`), text, copy);
+    return h("div.row.share", h("b", name), text, copy);
   });
 }

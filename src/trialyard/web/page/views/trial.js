@@ -4,7 +4,8 @@ import { attempt, get, keepUp, post } from "../api.js";
 import { drawBoard, loadBoards } from "../board.js";
 import { brief, empty, fill, h, link, number, problem, refill, select, when } from "../dom.js";
 import { returnsPlot } from "../plots.js";
-import { seatLinks, status, whyItEnded } from "./common.js";
+import * as saved from "../saved.js";
+import { ownSeats, seatLinks, status, whyItEnded } from "./common.js";
 import { actorCard, events, feedbackForm } from "./tick.js";
 
 const JUMPS = { ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity };
@@ -12,6 +13,7 @@ const PLAY_INTERVAL = 600;
 
 export async function trial(root, { id, tick: wanted }, signal) {
   let [info] = await Promise.all([get("trial", { id }, signal), loadBoards()]);
+  if (!info.end && info.actors.length > 1 && Object.keys(saved.ownKeys(id)).length) await warnOfSecrets(root, id);
   let isLive = wanted === undefined && !info.end;
   let position = Math.max(0, Math.floor(Number(wanted)) || 0);
   let shown = null;
@@ -141,6 +143,13 @@ export async function trial(root, { id, tick: wanted }, signal) {
   });
 }
 
+function warnOfSecrets(root, id) {
+  return new Promise((goOn) => {
+    const choices = h("div.row", ownSeats(id, "a.button.primary"), h("button", { onclick: goOn }, "Show every seat"));
+    fill(root, h("div.empty", h("h2", "You are playing in this trial"), h("p", "This page shows what the others see too."), choices));
+  });
+}
+
 function heading(info, refusal) {
   const terminate = attempt(refusal, () => confirm("End this trial now?") && post("terminate", { id: info.id }));
   return h("div.title", h("h1", info.environment, " ", status(info)), !info.end && h("button.danger", { onclick: terminate }, "Terminate"));
@@ -155,10 +164,16 @@ function about(info) {
 }
 
 function openings(info, refusal) {
-  const take = (seat) => attempt(refusal, async () => (location.hash = link("seat", { key: await post("join", { id: info.id, seat }) })));
+  const take = (seat) =>
+    attempt(refusal, async () => {
+      const key = await post("join", { id: info.id, seat });
+      saved.remember(info.id, { [seat]: key });
+      location.hash = link("seat", { key });
+    });
+  const links = seatLinks(info.id, info.keys);
   return [
-    h("div.row", info.actors.filter((actor) => actor.open).map((actor) => h("button.primary", { onclick: take(actor.name) }, `Take the seat ${actor.name}`))),
-    Object.keys(info.keys).length > 0 && h("details.card", h("summary", "Seats' links"), h("div.stack", seatLinks(info.keys))),
+    h("div.row", ownSeats(info.id, "a.button"), info.actors.filter((actor) => actor.open).map((actor) => h("button.primary", { onclick: take(actor.name) }, `Take the seat ${actor.name}`))),
+    links.length > 0 && h("details.card", h("summary", "Links to send"), h("div.stack", links)),
   ];
 }
 
