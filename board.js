@@ -6,10 +6,12 @@ const SHAPES = {
   SCISSORS: "M30 12 62 64 M70 12 38 64 M42 73a11 11 0 1 0-.1.1Z M80 73a11 11 0 1 0-.1.1Z",
 };
 
+export const usesText = true; // for the score, which is not in the observation
+
 export const fits = (view) => view.observation_type === "rps.Observation";
 
 // `act` is null unless it is this seat's turn. `h(tag, attributes, ...children)` makes an element.
-export function draw({ observation: { me, them }, seat, seats, action, act }, h) {
+export function draw({ observation: { me, them }, text, tick, seat, seats, action, act }, h) {
   const shape = (move) => h("svg", { viewBox: "0 0 100 100" }, h("path", { d: SHAPES[move] ?? "M40 50H60" }));
   const hand = (name, state) =>
     h("figure", { class: state?.won_last ? "won" : "" }, shape(state?.last_move), h("figcaption", name, h("small", state?.last_move ?? "no move yet")));
@@ -22,8 +24,10 @@ export function draw({ observation: { me, them }, seat, seats, action, act }, h)
     );
   const opponent = seats.find((name) => name !== seat);
   const verdict = !me?.last_move ? "vs" : me.won_last ? "beats" : them.won_last ? "loses to" : "ties";
+  const [, mine, theirs] = tick ? (text?.match(/won (\d+) rounds and they have won (\d+)/) ?? []) : [null, "0", "0"];
   return h(
     "div.rps",
+    h("p", act || action ? `Round ${tick + 1}` : `Rounds played: ${tick}`, mine && ` · ${seat} ${mine}, ${opponent} ${theirs}`),
     h("div", hand(seat, me), h("b", verdict), hand(opponent, them)),
     (act || action) && h("div", Object.keys(SHAPES).map(choice)),
   );

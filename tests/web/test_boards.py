@@ -18,17 +18,27 @@ def test_hanoi_and_the_applications_own_board(site, visit, ports, spawn):
     turn(page)
     page.get_by_role("button", name="PAPER").click()
     expect(page.locator(".rps figure").first).to_contain_text("PAPER")
+    verdict = page.locator(".rps b").inner_text()
+    score = f"player_1 {int(verdict == 'beats')}, player_2 {int(verdict == 'loses to')}"
+    expect(page.get_by_text(f"Round 2 · {score}")).to_be_visible()
     page.get_by_role("button", name="Give up").click()
     expect(page.get_by_role("heading", name="You lost")).to_be_visible()
     page.get_by_role("link", name="Services").click()
     expect(page.locator("tbody")).to_contain_text("random, heuristic")
 
     page.goto(url + "#/start?game=hanoi")
-    page.get_by_label("disks").fill("1")
+    page.get_by_label("disks").fill("2")
     page.get_by_role("button", name="Start").click()
     turn(page)
-    page.get_by_label("Peg 0").click()
-    page.get_by_label("Peg 2").click()
+    page.get_by_label("Peg 1").press("Enter")
+    expect(page.get_by_text("Peg 1 is empty.")).to_be_visible()
+    for count, pegs in enumerate(["01", "012", "12"]):
+        expect(page.get_by_text(f"Moves tried: {count}. The shortest solution has 3.")).to_be_visible()
+        for place, peg in enumerate(pegs):
+            if place == 2:
+                expect(page.get_by_text("Disk 2 cannot go on the smaller disk 1.")).to_be_visible()
+            page.get_by_label(f"Peg {peg}").click()
+    expect(page.get_by_text("Peg 2, the goal")).to_be_visible()
     expect(page.get_by_role("heading", name="You won")).to_be_visible()
 
 

@@ -18,15 +18,17 @@ export async function loadBoards() {
   }
 }
 
-// Returns the element, and whether a board of the game's own drew it, which then takes the moves too.
+// Returns the element; whether a board of the game's own drew it, which then takes the moves too; and whether it could
+// show more with a text view or an image.
 export function drawBoard(view) {
   const problems = failures.map(problem);
   try {
     const board = boards.find((one) => one.fits(view));
-    if (board) return { element: h("div.board", board.draw(view, h), problems), isOwn: true };
+    const drawn = board?.draw(view, h) ?? null;
+    if (drawn !== null) return { element: h("div.board", drawn, problems), isOwn: true, lacksAids: board.usesText && !view.text };
   } catch (error) {
     problems.push(problem(`The board failed: ${error}`));
   }
   const picture = view.image && h("img", { src: `data:image/png;base64,${view.image}`, alt: view.text ?? "The game" });
-  return { element: h("div.board", picture || code(view.text ?? view.observation), problems), isOwn: false };
+  return { element: h("div.board", picture || code(view.text ?? view.observation), problems), isOwn: false, lacksAids: !view.image && view.text === null };
 }

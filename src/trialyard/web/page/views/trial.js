@@ -103,14 +103,14 @@ export async function trial(root, { id, tick: wanted }, signal) {
     const seat = seats.value || latest;
     if (!tick.views[seat]) return refill(board, seat, () => h("p.muted", `${seat} has seen nothing yet.`));
     const players = info.actors.filter((actor) => !actor.observer).map((actor) => actor.name);
-    const view = { ...tick.views[seat], environment: info.environment, seat, seats: players, legal: null, action: null, act: null };
+    const view = { ...tick.views[seat], environment: info.environment, seat, seats: players, legal: null, names: null, playing: false, action: null, act: null };
     let drawn = drawBoard(view);
     let why = null;
-    if (!drawn.isOwn && !view.image && view.text === null) {
+    if (drawn.lacksAids) {
       if (!board.drawn) fill(board, drawn.element);
       const picture = await get("picture", { id, tick: view.tick, seat }, signal);
       drawn = drawBoard(Object.assign(view, picture));
-      why = picture.problem && h("small", `Showing the observation, with no picture: ${picture.problem}.`);
+      why = picture.problem && !drawn.isOwn && h("small", `Showing the observation, with no picture: ${picture.problem}.`);
     }
     refill(board, view, () => [drawn.element, why]);
   }
