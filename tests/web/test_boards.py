@@ -4,7 +4,7 @@ import re
 import sys
 
 import pytest
-from pages import start, turn
+from pages import PHONE, fits_the_screen, start, turn
 from playwright.sync_api import expect
 from support import ROOT, RPS_HERE, trialyard
 
@@ -48,3 +48,38 @@ def test_the_manuals_board(site, visit, tmp_path):
     trialyard("run", "trial.yaml", *RPS_HERE, "--id", "game")
     page = visit(site("--board", tmp_path / "mine.js") + "#/trial?id=game")
     expect(page.get_by_role("button", name="They played nothing yet")).to_have_css("font-size", "32px")
+
+
+def two_players(site, visit, game, first="player_0", second="player_1"):
+    """The first is at a desk, and the second on a phone."""
+    host = visit(site() + "#/start")
+    start(host, game, **{first: "person", second: "guest"})
+    guest = visit(host.get_by_label(f"The link for {second}").input_value(), **PHONE)
+    host.get_by_role("link", name=f"Your seat, {first}").click()
+    return host, guest
+
+
+@pytest.mark.slow
+def test_holdem_shows_the_hand_the_table_the_pot_and_the_others_move(site, visit):
+    host, guest = pages = two_players(site, visit, "pettingzoo:texas_holdem")
+    for page in pages:
+        expect(page.get_by_role("heading", name=re.compile("Your turn|Waiting for player"))).to_be_visible()
+    first = 0 if host.get_by_role("heading", name="Your turn").count() else 1
+    small, big = pages[first], pages[1 - first]
+    expect(small.get_by_text("To call: 1")).to_be_visible()
+    small.get_by_role("button", name="raise").click()
+    for fact in ("Pot: 6", "To call: 2", f"Last move: player_{first} raise"):
+        expect(big.get_by_text(fact)).to_be_visible()
+    hand = big.get_by_label(f"player_{1 - first}'s cards").locator("span")
+    held = hand.all_inner_texts()
+    big.get_by_role("button", name="call").click()
+    expect(small.get_by_label("The table").locator("span")).to_have_count(3)
+    small.get_by_role("button", name="fold").click()
+    expect(big.get_by_text(f"Last move: player_{first} fold")).to_be_visible()
+    assert hand.all_inner_texts() == held and len(held) == 2 and fits_the_screen(guest)
+
+
+def test_a_replay_with_no_recorded_text_still_gets_the_board_that_reads_it(site, visit):
+    trialyard("run", "pettingzoo:leduc_holdem", "--id", "game")
+    page = visit(site() + "#/trial?id=game")
+    expect(page.get_by_text("Pot: 3")).to_be_visible()

@@ -87,7 +87,7 @@ def test_a_poker_seat_never_receives_the_others_cards(site, visit):
             if state.get("asked"):
                 turn(page)
                 with page.expect_response(lambda reply: reply.request.method == "POST"):
-                    page.get_by_role("button", name=re.compile("Call|Check")).first.click()
+                    page.get_by_role("button", name=re.compile("call|check")).first.click()
     for page in pages:
         expect(page.get_by_text("played to its end")).to_be_visible()
 
