@@ -3,6 +3,7 @@
 import re
 import sys
 
+import chess
 import pytest
 from pages import PHONE, fits_the_screen, start, turn
 from playwright.sync_api import expect
@@ -57,6 +58,47 @@ def two_players(site, visit, game, first="player_0", second="player_1"):
     guest = visit(host.get_by_label(f"The link for {second}").input_value(), **PHONE)
     host.get_by_role("link", name=f"Your seat, {first}").click()
     return host, guest
+
+
+def labels(page):
+    return set(page.locator(".grid button").evaluate_all("(all) => all.map((one) => one.ariaLabel)"))
+
+
+def squares(board):
+    pieces = {
+        square: f"{chess.COLOR_NAMES[piece.color]} {chess.piece_name(piece.piece_type)}"
+        for square, piece in board.piece_map().items()
+    }
+    return {f"{chess.square_name(square)}: {pieces.get(square, 'empty')}" for square in chess.SQUARES}
+
+
+@pytest.mark.slow
+def test_chess_shows_the_true_position_through_en_passant_promotion_and_castling(site, visit):
+    pages, board = two_players(site, visit, "pettingzoo:chess"), chess.Board()
+    for move in ["e2e4", "g8f6", "e4e5", "d7d5", "e5d6", "g7g6", "d6c7", "f8g7", "c7b8n", "e8g8"]:
+        page = pages[board.turn == chess.BLACK]
+        turn(page)
+        assert labels(page) == squares(board)
+        if move == "e2e4":  # the focus begins at a1
+            for key in ["ArrowRight"] * 4 + ["ArrowUp", "Enter", "ArrowUp", "ArrowUp", "Space"]:
+                page.keyboard.press(key)
+        else:
+            page.get_by_label(f"{move[:2]}:").click()
+            page.get_by_label(f"{move[2:4]}:").click()
+        if move.endswith("n"):
+            assert sorted(page.locator(".moves button").all_inner_texts()) == ["bishop", "knight", "queen", "rook"]
+            page.get_by_role("button", name="knight", exact=True).click()
+        board.push_uci(move)
+        expect(page.get_by_role("heading", name="Waiting for")).to_be_visible()
+        assert labels(page) == squares(board)
+    assert [page.locator(".grid button").first.get_attribute("data-key") for page in pages] == ["a8", "h1"]
+    assert fits_the_screen(pages[1])
+    pages[0].get_by_role("button", name="Give up").click()
+    pages[0].get_by_role("link", name="Replay").click()
+    expect(pages[0].get_by_label("e2: white pawn")).to_be_visible()
+    pages[0].keyboard.press("End")
+    expect(pages[0].get_by_label("g8: black king")).to_be_visible()
+    assert labels(pages[0]) == squares(board)
 
 
 @pytest.mark.slow

@@ -52,7 +52,7 @@ export async function seat(root, { key }, signal) {
     refill(board, [state.tick, state.asked, state.action], () => [drawn.element, played]);
     refill(moves, [state.tick, state.asked, drawn.isOwn], () => state.asked && !drawn.isOwn && choices(state, act, trouble));
     if (!state.asked) return;
-    const first = "textarea, input, select, button:not([aria-disabled=true], [tabindex='-1'])";
+    const first = "textarea, input, select, button:not([aria-disabled=true], [tabindex='-1']), button[tabindex='0']";
     if (document.activeElement.matches("body, main")) (moves.querySelector(first) ?? board.querySelector(first))?.focus({ preventScroll: true });
     if (state.rejection && explained !== state.tick) {
       explained = state.tick;
