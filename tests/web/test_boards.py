@@ -102,6 +102,24 @@ def test_chess_shows_the_true_position_through_en_passant_promotion_and_castling
 
 
 @pytest.mark.slow
+def test_go_takes_stones_and_asks_a_finger_twice(site, visit):
+    host, guest = two_players(site, visit, "pettingzoo:go", "black_0", "white_0")
+    host.get_by_label("A2:").click()
+    turn(guest)
+    for point in ("B1", "A1"):
+        guest.get_by_label(f"{point}: empty").tap()
+        expect(guest.get_by_text(f"Touch {point} again")).to_be_visible()
+    guest.get_by_label("A1: empty").tap()
+    expect(host.get_by_label("A1: white")).to_be_visible()
+    host.get_by_label("B1: empty").click()
+    turn(guest)
+    assert {label for label in labels(guest) if "empty" not in label} == {"A2: black", "B1: black"}
+    assert fits_the_screen(guest)
+    guest.get_by_role("button", name="pass").tap()
+    expect(host.get_by_text("The last move was pass.")).to_be_visible()
+
+
+@pytest.mark.slow
 def test_holdem_shows_the_hand_the_table_the_pot_and_the_others_move(site, visit):
     host, guest = pages = two_players(site, visit, "pettingzoo:texas_holdem")
     for page in pages:

@@ -21,7 +21,7 @@ from trialyard.spec.spec import Spec, compiled
 
 PERSON, OWN = "person", "own"
 BOARD_FILE = "board.js"
-_PETTINGZOO = ("connect_four", "texas_holdem")  # those with boards
+_PETTINGZOO = ("chess", "connect_four", "go", "texas_holdem")  # those with boards
 # With no options, which could send a model's key to another server.
 _TYPED = re.compile(r"((llm|react):|grpc://|service:)[^?=]+")
 
