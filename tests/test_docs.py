@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import importlib.util
 import inspect
 import json
 import os
@@ -247,10 +248,13 @@ def test_each_guide_opens_with_an_example_and_its_output():
         assert re.match("(sh|python|python sh) text", " ".join(re.findall(r"(?m)^```(\w+)", opening))), page
 
 
-def test_the_arguments_that_the_reference_names_are_real():
+@pytest.mark.parametrize("of_sb3", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_arguments_that_the_reference_names_are_real(of_sb3, need):
+    need(not of_sb3 or importlib.util.find_spec("stable_baselines3"), "the extra test-sb3")
     owners = (ty, ty.Client, ty.TrialHandle, ty.TrialParams, ty.Seat, ty.Turn)
     calls = re.findall(r"`[\w.]*?(\w+)\(([^`()]*=[^`()]*)\)`", "".join(map(Path.read_text, PAGES.values())))
-    assert len(calls) > 20  # the pattern still finds them
+    calls = [call for call in calls if (call[0] == "SB3VecEnv") == of_sb3]
+    assert len(calls) > (0 if of_sb3 else 20)  # the pattern still finds them
     for name, arguments in calls:
         signatures = [inspect.signature(getattr(owner, name)) for owner in owners if hasattr(owner, name)]
         known = {parameter for signature in signatures for parameter in signature.parameters}
