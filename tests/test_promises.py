@@ -178,3 +178,15 @@ def test_a_store_of_each_format_opens_whole_and_its_seeds_play_the_same(version,
     assert (
         json_lines(resumed)[0]["trials"] == 2 == len(json_lines(trialyard("trials", "list", "--run", "cup", "--json")))
     )
+
+
+def test_a_space_that_implements_the_releases_abstract_methods_still_works():
+    class Count(ty.Space):
+        name = "count"
+        encode = decode_strictly = to_json = sample = staticmethod(lambda value: value)
+        from_json = staticmethod(int)
+
+        def schema(self):
+            return {"type": "integer"}
+
+    assert (Count().from_text("3"), Count().to_text(3), Count().names) == (3, "3", [])

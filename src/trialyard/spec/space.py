@@ -50,8 +50,9 @@ class Space(ABC):
         """Raises InputError. Fields that are left out keep their defaults."""
         return self._by_name_or(self._from_json, data)
 
-    @abstractmethod
-    def _from_json(self, data: Any) -> Any: ...
+    def _from_json(self, data: Any) -> Any:
+        """Not abstract, since a user's subclass implements `from_json` itself."""
+        raise NotImplementedError
 
     @abstractmethod
     def schema(self) -> Schema:
@@ -95,7 +96,7 @@ class Space(ABC):
     def _from_text(self, text: str) -> Any:
         data = self._read(text.strip())
         check_complete(data, self.schema())
-        return self._from_json(data)
+        return self.from_json(data)
 
     def _read(self, text: str) -> Any:
         schema = self.schema()
