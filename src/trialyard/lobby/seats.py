@@ -50,7 +50,6 @@ class LobbySeat(ExternalSeat):
         self._timeout = timeout
         self._asked_at = 0.0
         self._action: Any = None
-        self._played: Any = None  # the same, before it was made JSON
         self._rejected: Any = None
         self._has_left = False
         self._changed = asyncio.Event()
@@ -117,7 +116,7 @@ class LobbySeat(ExternalSeat):
         action = space.decode_strictly(space.encode(space.from_json(data)))
         if legal and space.to_json(action) not in map(space.to_json, legal):
             raise InputError("that move is not legal now")
-        self._played, self._action = action, space.to_json(action)
+        self._action = action
         self.answer(action)
         self._note_change()
 
@@ -138,16 +137,17 @@ class LobbySeat(ExternalSeat):
             shown["others"] = [one.name for one in seat.actors if one.name != self.name]
             shown["action_schema"] = seat.action_space.schema() if seat.action_space else None
         if seat and (turn := self.turn):
-            shown |= {"tick": turn.tick, "rejection": turn.rejection, "action": self._action, "finished": turn.finished}
+            shown |= {"tick": turn.tick, "rejection": turn.rejection, "action": None, "finished": turn.finished}
             shown |= {
                 "observation": seat.observation_space.to_json(turn.observation),
                 **aids_to_json(pb.Aids.FromString(event_of(turn).aids)),
             }
             if self._action is not None and (space := seat.action_space):
-                shown["action_text"] = space.to_text(self._played)
+                shown |= {"action": space.to_json(self._action), "action_text": space.to_text(self._action)}
             if self.is_asked and (space := seat.action_space):
                 legal = turn.legal_actions if len(turn.legal_actions or ()) <= _MOST_LEGAL else None
-                shown |= {"asked": True, "rejected_action": self._rejected}
+                shown["asked"] = True
+                shown["rejected_action"] = None if self._rejected is None else space.to_json(self._rejected)
                 shown["legal"] = legal and [{"text": space.to_text(a), "value": space.to_json(a)} for a in legal]
                 shown["seconds_left"] = (self._timeout and self._asked_at + self._timeout - time.monotonic()) or None
         return shown
