@@ -17,7 +17,7 @@ from trialyard.spec.to_json import is_map, is_well_known
 
 FLOATS = (FieldDescriptor.CPPTYPE_FLOAT, FieldDescriptor.CPPTYPE_DOUBLE)
 _FLOAT_OVERFLOW = 2.0**128 - 2.0**103  # from here a 32-bit float rounds to infinity
-_NULL = "google.protobuf.NullValue"
+NULL_VALUE = "google.protobuf.NullValue"
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -53,7 +53,7 @@ def fill(message: Message, data: Any, path: str = "") -> None:
 def holds_null(field: Any) -> bool:
     """Null is then a value, and does not mean that the field is unset."""
     kind = field.message_type or field.enum_type
-    return bool(kind and kind.full_name in ("google.protobuf.Value", _NULL) and not is_repeated(field))
+    return bool(kind and kind.full_name in ("google.protobuf.Value", NULL_VALUE) and not is_repeated(field))
 
 
 def read_bool(name: str, value: Any) -> bool:
@@ -119,7 +119,7 @@ def _set(message: Message, field: Any, value: Any, name: str) -> None:
 
 
 def _scalar(field: FieldDescriptor, value: Any, name: str) -> Any:
-    if value is None and field.enum_type and field.enum_type.full_name == _NULL:
+    if value is None and field.enum_type and field.enum_type.full_name == NULL_VALUE:
         return 0
     if isinstance(value, Mapping | list | tuple) or value is None:
         raise mistake(value, f"{name} is a single value, not {_quote(value)}")

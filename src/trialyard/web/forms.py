@@ -7,7 +7,7 @@ oneof, which can be unset, and what a message within itself looks like. So a mes
 from typing import Any
 
 from trialyard.spec.fields import is_repeated
-from trialyard.spec.messages import holds_null
+from trialyard.spec.messages import NULL_VALUE, holds_null
 from trialyard.spec.schema import Notes, Schema, must_be_given, type_schema
 from trialyard.spec.space import MessageSpace, Space
 from trialyard.spec.to_json import is_map, is_well_known, scalar_to_json
@@ -68,7 +68,7 @@ class _Messages:
     def _single(self, field: Any) -> Form:
         if field.message_type:
             return self.message(field.message_type)
-        if field.enum_type and field.enum_type.full_name == "google.protobuf.NullValue":
+        if field.enum_type and field.enum_type.full_name == NULL_VALUE:
             return {"kind": "enum", "values": [None]}
         return _from_schema(type_schema(field, self._notes, ()))
 
