@@ -4,15 +4,15 @@ import { field, h, link, select } from "../dom.js";
 import * as saved from "../saved.js";
 
 // `seats` have a `name`, and in `own` whoever usually plays it. `chosen` has what to begin with.
-export function seating(seats, actors, chosen, ownIs) {
-  const parts = seats.map((seat, index) => actorChoice(seat.name, [["person", "Me"], ["guest", "Someone else, by a link"], ...(seat.own ? [["own", `${seat.own} (${ownIs})`]] : [])], actors, chosen[index]));
+export function seating(seats, actors, chosen) {
+  const parts = seats.map((seat, index) => actorChoice(seat.name, [["person", "Me"], ["guest", "Someone else, by a link"], ...(seat.own ? [["own", `${seat.own} (the game's choice)`]] : [])], actors, chosen[index]));
   const rest = seats.length > 3 && actorChoice("Everyone else", [["unchanged", "As above"]], actors, "unchanged");
   const setAll = () => rest.read() === "unchanged" || parts.forEach((part) => ["person", "guest"].includes(part.read()) || part.set(rest.read()));
   if (rest) rest.element.addEventListener("input", setAll);
   return { element: h("fieldset.stack", h("legend", "Seats"), parts.map((part) => part.element), rest.element), read: () => parts.map((part) => part.read()) };
 }
 
-export function actorChoice(label, special, actors, chosen) {
+function actorChoice(label, special, actors, chosen) {
   const other = h("input", { placeholder: "llm:MODEL or grpc://HOST:PORT/NAME", "aria-label": `Who plays ${label}` });
   const options = [...special, ...actors.map((actor) => [actor, actor])];
   const oninput = () => (other.hidden = !(other.required = !choice.value));

@@ -52,14 +52,13 @@ export async function trials(root, query, signal) {
 }
 
 function draw(page, query) {
-  if (page.trials.length) return listing(page, "trials", query);
+  if (page.trials.length) return listing(page, query);
   return Object.values(query).some(Boolean)
     ? empty("No trial matches", h("a", { href: link("trials") }, "Clear the filters"))
     : empty("No trials yet", h("a", { href: link("start") }, "Start one here"), ", or run ", h("code", "trialyard run tictactoe"), " on the same store.");
 }
 
-// One page of trials, with links to the other pages of that view.
-export function listing({ trials, next_page, total }, view, query) {
+function listing({ trials, next_page, total }, query) {
   const player = (actor) => h("span.player", actor.open ? `${actor.name} (open)` : actor.label || actor.name, actor.outcome && badge(actor.outcome));
   const rows = trials.map((trial) => [
     h("a.id", { href: link("trial", { id: trial.id }), title: trial.id, "data-key": trial.id }, UUID.test(trial.id) ? `${trial.id.slice(0, 8)}…${trial.id.slice(-4)}` : trial.id),
@@ -74,9 +73,9 @@ export function listing({ trials, next_page, total }, view, query) {
     h("div.card.flush", table(["Trial", "Game", "Players", "State", "Ticks", "Started"], rows)),
     h(
       "div.row.pager",
-      query.page && h("a.button", { href: link(view, { ...query, page: "" }), "data-key": "newest" }, "Newest"),
+      query.page && h("a.button", { href: link("trials", { ...query, page: "" }), "data-key": "newest" }, "Newest"),
       query.page && h("button", { onclick: () => history.back(), "data-key": "newer" }, "Back"),
-      next_page > 0 && h("a.button", { href: link(view, { ...query, page: next_page }), "data-key": "older" }, "Older"),
+      next_page > 0 && h("a.button", { href: link("trials", { ...query, page: next_page }), "data-key": "older" }, "Older"),
     ),
   ];
 }
