@@ -63,3 +63,13 @@ class Echo(ty.TextGame):
 
     def step(self, actions):
         return ty.Step({"player": actions["player"]}, done=True)
+
+
+class Documented(Echo):
+    def rules(self):
+        return (
+            "# Echo\n\nSay **anything**: <img src=x onerror=alert(1)> &amp; [more](javascript:alert(1)) "
+            "![a picture](http://127.0.0.1:1/x.png)\n\n- `<b>once</b>`\n\n"
+            "## Observation Space\n\nA tensor.\n\n### Its shape\n\n| a | b |\n|---|---|\n| 8 | 9 |\n\n"
+            "## Rewards\n\nNone."
+        )

@@ -143,3 +143,23 @@ def test_a_replay_with_no_recorded_text_still_gets_the_board_that_reads_it(site,
     trialyard("run", "pettingzoo:leduc_holdem", "--id", "game")
     page = visit(site() + "#/trial?id=game")
     expect(page.get_by_text("Pot: 3")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_rules_in_markdown_are_drawn_for_a_player_and_stay_text(site, visit):
+    page = visit(site("text_games:Documented", "gymnasium:Blackjack-v1") + "#/start", **PHONE)
+    start(page, "text_games:Documented")
+    rules = page.locator(".rules")
+    expect(rules.get_by_role("heading")).to_have_text(["Echo", "Rewards"])
+    expect(rules.locator("strong")).to_have_text("anything")
+    expect(rules).to_contain_text("<img src=x onerror=alert(1)> &amp; [more](javascript:alert(1)) a picture")
+    expect(rules.get_by_role("listitem")).to_have_text("<b>once</b>")
+    expect(rules.get_by_text("A tensor")).to_be_hidden()
+    rules.get_by_text("How observations are encoded").press("Enter")
+    expect(rules.get_by_role("cell")).to_have_text(["8", "9"])
+    assert not rules.locator("img, a, b").count()
+    page.get_by_role("link", name="Play", exact=True).click()
+    start(page, "gymnasium:Blackjack-v1")
+    page.get_by_text("Rules", exact=True).click()
+    expect(rules.get_by_role("heading", name="Rewards")).to_be_visible()
+    assert not re.search("##|<a |Observation Space", rules.inner_text()) and fits_the_screen(page)

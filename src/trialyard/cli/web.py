@@ -39,7 +39,7 @@ def web(
 
     from trialyard.extras import require
 
-    for module in ("starlette", "uvicorn"):
+    for module in ("starlette", "uvicorn", "markdown_it"):
         require(module, "web")
     from trialyard.lobby.catalogue import Catalogue, Offering
     from trialyard.web.server import serve_page

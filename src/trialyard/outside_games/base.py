@@ -228,7 +228,7 @@ def _documented_rules(kind: type) -> str:
         "",
         re.sub(r"(?s)```.*?```", "", text),
     )
-    text = re.sub(r"(?s)\| (?:Import|Creation) .*?\n\n|This environment is part of.*?\n\n", "", text)
+    text = re.sub(r"(?s)\| (?:Import|Creation) .*?\n\n|This environment is part of.*?\n\n|</?a\b[^>]*>", "", text)
     text = re.sub(r"\n{3,}", "\n\n", re.sub(r"-{4,}", "---", re.sub(r" {2,}", " ", text))).strip()
     return text if len(text) <= _LONGEST_RULES else text[:_LONGEST_RULES].rpartition("\n")[0]
 

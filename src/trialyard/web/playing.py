@@ -12,6 +12,7 @@ from trialyard.spec.messages import read_number
 from trialyard.spec.spec import compiled
 from trialyard.web.forms import form_for
 from trialyard.web.routes import Given, count_in
+from trialyard.web.rules import drawn_rules
 
 _MOST_BUTTONS = 100
 
@@ -58,7 +59,8 @@ class Playing:
         await lobby_seat.after(count_in(given, "after") or 0)
         space = lobby_seat.seat and lobby_seat.seat.action_space
         names = space.names[:_MOST_BUTTONS] if space else []
-        return {**lobby_seat.describe(), "action_form": space and form_for(space), "action_names": names}
+        shown = {**lobby_seat.describe(), "action_form": space and form_for(space), "action_names": names}
+        return {**shown, "rules": drawn_rules(shown.get("rules", ""))}
 
     async def act(self, given: Given) -> None:
         lobby_seat = self._lobby_seats.find(given["key"])

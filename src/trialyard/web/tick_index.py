@@ -16,6 +16,7 @@ from trialyard.errors import NotFoundError
 from trialyard.lobby.seats import aids_to_json
 from trialyard.record.codec import expand_routines
 from trialyard.web.renderings import Renderings
+from trialyard.web.rules import drawn_rules
 
 _SECONDS_AT_A_TIME = 0.1  # the rest is indexed on the next request, so that a long record opens at once
 _MOST_POINTS = 400
@@ -84,7 +85,7 @@ class TickIndex:
         shown: dict[str, Any] = {**found[0].to_json(), "seconds": found[0].seconds} if found else {"tick": number}
         names = [actor.name for actor in self.trial.actors]
         shown["asked"] = [names[view.seat] for view in entries[0].step.views if view.act]
-        shown["rules"] = (await self._entries(0, only_step=True))[0].step.rules
+        shown["rules"] = drawn_rules((await self._entries(0, only_step=True))[0].step.rules)
         shown["views"] = {name: view for seat, name in enumerate(names) if (view := await self._view(seat, number))}
         return shown
 

@@ -6,6 +6,7 @@ import { field, fill, h, link, number, problem, refill } from "../dom.js";
 import { build } from "../form.js";
 import { gestureOver } from "../gestures.js";
 import { textBox } from "../inputs.js";
+import { rulesText } from "../rules.js";
 import * as saved from "../saved.js";
 import { conversation } from "../talk.js";
 import { whyItEnded } from "./common.js";
@@ -40,7 +41,7 @@ export async function seat(root, { key }, signal) {
     fill(headline, h("h2", heading(state)), state.end && h("p", whyItEnded(state.end)));
     if ("observation" in state) drawTurn();
     else fill(board, !state.end && !state.has_left && h("p.loading", "You will see the game at your first turn."));
-    refill(rules, state.rules, () => state.rules && h("details.card", { open: state.rules.length < 700 }, h("summary", "Rules"), h("p.prose", state.rules)));
+    refill(rules, state.rules, () => state.rules && h("details.card", { open: state.rules.length < 700 }, h("summary", "Rules"), rulesText(state.rules)));
     refill(exits, [state.end, state.finished, state.has_left], () => waysOut(state, giveUp));
     talk.show(state);
   }

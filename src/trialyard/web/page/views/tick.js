@@ -3,6 +3,7 @@
 import { attempt, post } from "../api.js";
 import { badge, brief, code, field, fill, h, number, problem, select } from "../dom.js";
 import { colour } from "../plots.js";
+import { rulesText } from "../rules.js";
 import { whyItEnded } from "./common.js";
 
 const opened = new Set(); // panels stay open from tick to tick
@@ -54,7 +55,7 @@ export function events(tick) {
   ].flat();
   return [
     lines.length > 0 && h("section.card.stack", h("h2", "Messages"), lines),
-    tick.rules && h("div.card", panel("rules", "Rules", h("p.prose", tick.rules))),
+    tick.rules && h("div.card", panel("rules", "Rules", rulesText(tick.rules))),
   ];
 }
 
