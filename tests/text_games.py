@@ -1,5 +1,8 @@
 """Small games of strings."""
 
+import asyncio
+import os
+
 import trialyard as ty
 
 
@@ -73,3 +76,25 @@ class Documented(Echo):
             "## Observation Space\n\nA tensor.\n\n### Its shape\n\n| a | b |\n|---|---|\n| 8 | 9 |\n\n"
             "## Rewards\n\nNone."
         )
+
+
+class SlowToDraw(ty.TextGame):
+    """Its text view waits for the file $GATE, and is counted in the file $DRAWN."""
+
+    def reset(self, trial):
+        self.ticks = 0
+        return ty.Step({"player": "Go on."})
+
+    def step(self, actions):
+        self.ticks += 1
+        return ty.Step({"player": "Go on."})
+
+    def legal_actions(self, name):
+        return ["on"]
+
+    async def text(self, name):
+        while not os.path.exists(os.environ["GATE"]):
+            await asyncio.sleep(0.01)
+        with open(os.environ["DRAWN"], "a") as drawn:
+            drawn.write(".")
+        return f"The view of {self.ticks}"

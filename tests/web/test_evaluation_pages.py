@@ -30,7 +30,7 @@ def test_evaluations_lead_to_their_games_and_the_list_pages_and_filters(site, vi
     expect(page.locator("a.id")).to_have_count(25)
     page.get_by_label("Id begins with").fill("la")
     page.get_by_role("link", name="lake").click()
-    expect(page.locator(".board > img")).to_be_visible()  # drawn by playing the record again
+    expect(page.locator("span.id")).to_have_text("lake")
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 """Feeds a record's seed, actions and messages to its environment, and compares what comes back."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
 from typing import Self
 
@@ -10,7 +10,7 @@ from trialyard.client.client import Client, session_of
 from trialyard.client.history import check_recorded, spec_of
 from trialyard.client.results import TrialInfo, wire_of
 from trialyard.core.contract import step_difference
-from trialyard.core.events import Actions, Ending, Start, Step, read_uses
+from trialyard.core.events import ON_REQUEST, Actions, Ending, Start, Step, read_uses
 from trialyard.core.faults import kept_note
 from trialyard.errors import Error, InputError
 from trialyard.record.codec import expand_routines, read_entries
@@ -42,9 +42,17 @@ class Replayer:
         await self._stack.aclose()
 
     async def replay(
-        self, trial: TrialInfo, uses: pb.Uses, on_step: Callable[[pb.Step], None] | None = None
+        self,
+        trial: TrialInfo,
+        uses: pb.Uses,
+        on_step: Callable[[pb.Step], Awaitable[None]] | None = None,
+        *,
+        aids_from: int = 0,
     ) -> AsyncGenerator[pb.RecordPart, None]:
-        """The record again, with the aids in `uses` computed for every seat. Raises DivergenceError."""
+        """The record again, with the aids in `uses` computed for every seat. Raises DivergenceError.
+
+        `aids_from` is the first tick at which they are needed.
+        """
         async with aclosing(session_of(self._client).record(trial.id)) as parts:
             heading = await anext(parts)
             if not heading.HasField("spec"):
@@ -65,6 +73,8 @@ class Replayer:
             playback = Playback(params, wire_of(trial), spec, {params.environment.name: 0})
             sent, seats = playback.transcripts[params.environment.name].events, playback.trial.lineup.names
             stream.next_trial()
+            aids = read_uses(uses)
+            unasked = set(range(len(seats))) if aids_from and stream.takes_aid_requests else set[int]()
             async for stored in parts:
                 part = pb.RecordPart(record=expand_routines(stored.record), place=stored.place)
                 await asyncio.to_thread(playback.play, read_entries(part.record, len(seats)))
@@ -78,10 +88,15 @@ class Replayer:
                             raise DivergenceError(event.tick, difference + kept_note(params))
                         (step := next(recorded)).Clear()
                         write_step(step, fresh)
+                        for view in step.views if unasked and step.tick >= aids_from else ():
+                            if view.seat in unasked and (view.HasField("observation") or view.act):
+                                unasked.remove(view.seat)  # the environment gives them from now on
+                                view.aids.MergeFrom(await stream.request_aids(step.tick, view.seat, aids))
                         if on_step:
-                            on_step(step)
+                            await on_step(step)
                     elif isinstance(event, Start):
-                        event.implementation, event.uses = stream.implementation, [read_uses(uses)] * len(seats)
+                        event.implementation = stream.implementation
+                        event.uses = [ON_REQUEST if unasked else aids] * len(seats)
                         if event.reset is not None:
                             event.reset.keep = ""  # the training loop may still be using that one
                         stream.send(event, size)

@@ -15,7 +15,6 @@ from trialyard.client.results import TrialInfo
 from trialyard.errors import NotFoundError
 from trialyard.lobby.seats import aids_to_json
 from trialyard.record.codec import expand_routines
-from trialyard.web.renderings import Renderings
 from trialyard.web.rules import drawn_rules
 
 _SECONDS_AT_A_TIME = 0.1  # the rest is indexed on the next request, so that a long record opens at once
@@ -38,7 +37,6 @@ class TickIndex:
         self._returns = [array("d", [0]) for _ in trial.actors]
         self._feedback: dict[int, list[pb.Entry]] = defaultdict(list)
         self._cache: dict[int, pb.Record] = {}
-        self._renderings: Renderings | None = None
         self._reading = asyncio.Lock()
 
     @property
@@ -88,15 +86,6 @@ class TickIndex:
         shown["rules"] = drawn_rules((await self._entries(0, only_step=True))[0].step.rules)
         shown["views"] = {name: view for seat, name in enumerate(names) if (view := await self._view(seat, number))}
         return shown
-
-    async def picture(self, number: int, name: str, environment: str | None) -> dict[str, Any]:
-        self._renderings = self._renderings or Renderings(self._client, self.trial, environment)
-        aids = await self._renderings.at(number, self.trial.actors.index(self.trial.actor(name)))
-        return {"problem": self._renderings.problem} if aids is None else aids_to_json(aids)
-
-    def close(self) -> None:
-        if self._renderings:
-            self._renderings.close()
 
     async def _view(self, seat: int, number: int) -> dict[str, Any] | None:
         """What the seat last saw."""

@@ -11,6 +11,7 @@ from trialyard.evaluation.schedule import PLAYERS, RUN
 from trialyard.lobby.catalogue import Catalogue
 from trialyard.lobby.seats import LobbySeats
 from trialyard.spec.messages import read_number
+from trialyard.web.renderings import Renderings
 from trialyard.web.routes import Given, count_in
 from trialyard.web.tick_index import TickIndex
 
@@ -22,10 +23,10 @@ class Watching:
     def __init__(self, client: Client, catalogue: Catalogue, lobby_seats: LobbySeats) -> None:
         self._client, self._catalogue, self._lobby_seats = client, catalogue, lobby_seats
         self._indexes: dict[tuple[str, object], TickIndex] = {}
+        self._renderings = Renderings(client)
 
     def close(self) -> None:
-        for index in self._indexes.values():
-            index.close()
+        self._renderings.close()
 
     async def trials(self, given: Given) -> Any:
         session = session_of(self._client)
@@ -61,14 +62,12 @@ class Watching:
         return await index.tick(number)
 
     async def picture(self, given: Given) -> Any:
-        index = await self._index_of(given)
-        if index.trial.end is None:
-            return {"problem": "it can be drawn once it has ended"}
-        return await index.picture(
-            count_in(given, "tick") or 0,
-            str(given.get("seat")),
-            self._catalogue.own_environment(index.trial.environment),
-        )
+        trial = await self._client.get(str(given.get("id")))
+        if trial.end is None:
+            raise InputError("the trial has not ended")
+        seat = trial.actors.index(trial.actor(str(given.get("seat"))))
+        environment = self._catalogue.own_environment(trial.environment)
+        return await self._renderings.at(trial, environment, count_in(given, "tick") or 0, seat)
 
     async def services(self, _: Given) -> Any:
         return [dataclasses.asdict(service) for service in await self._client.services()]
@@ -92,5 +91,5 @@ class Watching:
         index = self._indexes[key] = self._indexes.pop(key) if key in self._indexes else TickIndex(self._client, trial)
         index.trial = trial
         if len(self._indexes) > _MOST_INDEXES:
-            self._indexes.pop(next(iter(self._indexes))).close()
+            del self._indexes[next(iter(self._indexes))]
         return index

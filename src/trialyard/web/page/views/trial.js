@@ -1,11 +1,12 @@
 // One trial, live or replayed.
 
 import { attempt, get, keepUp, post } from "../api.js";
-import { drawBoard, loadBoards } from "../board.js";
+import { loadBoards } from "../board.js";
 import { brief, empty, fill, h, link, number, problem, refill, select, when } from "../dom.js";
 import { returnsPlot } from "../plots.js";
 import * as saved from "../saved.js";
 import { ownSeats, seatLinks, status, whyItEnded } from "./common.js";
+import { stage } from "./stage.js";
 import { actorCard, events, feedbackForm } from "./tick.js";
 
 const JUMPS = { ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity };
@@ -19,17 +20,18 @@ export async function trial(root, { id, tick: wanted }, signal) {
   let shown = null;
   let player = null;
   let before = null;
-  const [title, facts, offers, board, actors, happenings, plot, trouble, refusal] = Array.from({ length: 9 }, () => h("div.stack"));
+  const [title, facts, offers, actors, happenings, plot, trouble, refusal] = Array.from({ length: 8 }, () => h("div.stack"));
   const slider = h("input", { type: "range", min: 0, "aria-label": "Tick", oninput: () => go(Number(slider.value)) });
   const label = h("output.position");
   const seats = select({ "aria-label": "Whose view", onchange: () => drawTick() }, [["", "Latest view"], ...info.actors.map((actor) => [actor.name, `${actor.name}'s view`])]);
   const step = (text, name, by) => h("button", { "aria-label": name, title: name, onclick: () => go(position + by) }, text);
   const play = h("button", { onclick: () => togglePlay() }, "Play");
   const follow = h("button", { onclick: () => ((isLive = true), refresh()) }, "Follow");
-  const stage = h(
+  const board = stage(id, signal);
+  const viewer = h(
     "section.card.stack",
     h("div.turn", label, seats),
-    board,
+    board.element,
     slider,
     h("div.row.controls", step("«", "First tick", -Infinity), step("‹", "Previous tick", -1), play, step("›", "Next tick", 1), step("»", "Last tick", Infinity), follow),
     h("small.keys", "← → step · PgUp PgDn ten · Home End · Space plays"),
@@ -40,7 +42,7 @@ export async function trial(root, { id, tick: wanted }, signal) {
     presentTick: () => position,
     onGiven: () => get("trial", { id }).then(refresh),
   });
-  const body = h("div.columns", h("div.stack", stage, h("section.card", h("h2", "Returns"), plot)), h("div.stack", actors, happenings, feedback));
+  const body = h("div.columns", h("div.stack", viewer, h("section.card", h("h2", "Returns"), plot)), h("div.stack", actors, happenings, feedback));
   const nothing = h("div");
   fill(root, title, facts, offers, refusal, trouble, nothing, body);
 
@@ -75,7 +77,7 @@ export async function trial(root, { id, tick: wanted }, signal) {
         const fetch = (tick) => get("tick", { id, tick }, signal);
         [shown, before] = await Promise.all([fetch(position), isLive && position > 0 && fetch(position - 1)]);
         fill(trouble);
-        await drawTick();
+        drawTick();
       }
       if (!isLive) remember();
     } catch (error) {
@@ -90,7 +92,7 @@ export async function trial(root, { id, tick: wanted }, signal) {
     remembering = setTimeout(() => signal.aborted || history.replaceState(null, "", link("trial", { id, tick: position })), 300);
   }
 
-  async function drawTick() {
+  function drawTick() {
     const tick = shown;
     const waiting = !info.end && tick.tick === info.last_tick && tick.asked.filter((name) => !(name in (tick.actions ?? {})));
     fill(label, h("b", `Tick ${number(tick.tick)}`), ` of ${number(Math.max(info.last_tick, info.ticks))}`, waiting?.length > 0 && ` · waiting for ${waiting.join(", ")}`);
@@ -100,19 +102,7 @@ export async function trial(root, { id, tick: wanted }, signal) {
     refill(happenings, tick, events);
     refill(plot, [info.plot, tick.tick], () => returnsPlot(info.plot, info.actors, tick.tick, go));
     const latest = Object.keys(tick.views).reduce((best, name) => (tick.views[name].tick > tick.views[best].tick ? name : best), Object.keys(tick.views)[0]);
-    const seat = seats.value || latest;
-    if (!tick.views[seat]) return refill(board, seat, () => h("p.muted", `${seat} has seen nothing yet.`));
-    const players = info.actors.filter((actor) => !actor.observer).map((actor) => actor.name);
-    const view = { ...tick.views[seat], environment: info.environment, seat, seats: players, legal: null, names: null, playing: false, action: null, act: null };
-    let drawn = drawBoard(view);
-    let why = null;
-    if (drawn.lacksAids) {
-      if (!board.drawn) fill(board, drawn.element);
-      const picture = await get("picture", { id, tick: view.tick, seat }, signal);
-      drawn = drawBoard(Object.assign(view, picture));
-      why = picture.problem && !drawn.isOwn && h("small", `Showing the observation, with no picture: ${picture.problem}.`);
-    }
-    refill(board, view, () => [drawn.element, why]);
+    board.show(info, tick, seats.value || latest);
   }
 
   addEventListener(

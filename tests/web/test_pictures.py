@@ -1,0 +1,47 @@
+"""Pictures that a record lacks, which are drawn by playing it again."""
+
+import base64
+import io
+
+import gymnasium
+import numpy as np
+import pytest
+from pages import call, latest_trial
+from PIL import Image
+from playwright.sync_api import expect
+from support import trialyard
+
+
+@pytest.mark.slow
+def test_the_picture_at_the_end_is_the_last_ticks(site, visit):
+    trialyard("run", "gymnasium:Acrobot-v1", "--id", "swing", "--seed", 3)
+    page = visit(site() + "#/trial?id=swing")
+    picture = page.locator(".stage[aria-busy=false] img")
+    expect(picture).to_be_visible()
+    page.keyboard.press("End")
+    expect(page.locator(".position")).to_contain_text("Tick 500 of 500")
+    shown = np.array(Image.open(io.BytesIO(base64.b64decode(picture.get_attribute("src").partition(",")[2]))))
+    game = gymnasium.make("Acrobot-v1", render_mode="rgb_array")
+    game.reset(seed=3)
+    for tick in latest_trial()["history"][:-1]:
+        game.step(*tick["actions"].values())
+    assert np.array_equal(shown, game.render())
+
+
+@pytest.mark.slow
+def test_the_controls_work_while_a_picture_is_drawn_and_only_nearby_ticks_are(site, visit, tmp_path):
+    gate, drawn = tmp_path / "gate", tmp_path / "drawn"
+    trialyard("run", "text_games:SlowToDraw", "--id", "long", "--max-steps", 3000)
+    url = site("text_games:SlowToDraw", env={"GATE": str(gate), "DRAWN": str(drawn)})
+    page = visit(url + "#/trial?id=long&tick=2990")
+    for key, tick in (("ArrowRight", "2,991"), ("End", "3,000")):
+        expect(page.get_by_text("Drawing tick")).to_be_visible()
+        page.keyboard.press(key)
+        expect(page.locator(".position")).to_contain_text(f"Tick {tick} of")
+        expect(page.locator(".remark")).to_have_text(f"Drawing tick {tick}…")
+    gate.touch()
+    expect(page.locator(".stage[aria-busy=false]")).to_have_text("The view of 3000")
+    assert len(drawn.read_text()) < 50
+    page.keyboard.press("Home")
+    expect(page.locator(".stage[aria-busy=false]")).to_have_text("The view of 0")
+    assert call(url, "/api/picture?id=long&tick=3001&seat=player")[0] == 404
