@@ -1,5 +1,7 @@
 """The list of trials, and one trial's page."""
 
+import re
+import threading
 from contextlib import closing
 
 import pytest
@@ -35,13 +37,19 @@ def test_scrubbing_a_replay_with_a_models_words_and_giving_feedback(site, visit)
         expect(page.locator(".tictactoe .X, .tictactoe .O")).to_have_count(marks)
     page.keyboard.press("ArrowRight")
     page.keyboard.press("ArrowRight")
-    expect(card).to_contain_text("Rejected: cell 5 is taken")
+    expect(card.locator(".attempt")).to_have_text([re.compile(r"5} at tick 2.*Rejected: cell 5 is taken.*think 5")])
+    page.keyboard.press("ArrowRight")
+    expect(card.locator(".attempt")).to_have_text([re.compile("tick 2.*Rejected"), re.compile("tick 3.*think 2")])
+    assert card.get_by_role("alert").count() == 1
     page.get_by_text("Give feedback").click()
+    page.get_by_role("combobox", name="Move").select_option(label='x at tick 2: {"cell": 5}')
     page.get_by_label("Value").fill("-1")
     page.get_by_label("Comment").fill("Look first")
     page.get_by_role("button", name="Record").click()
     expect(card).to_contain_text("spectator gave -1: Look first")
     assert latest_trial()["history"][2]["feedback"][0]["value"] == -1
+    page.get_by_role("group", name="Ticks with feedback").get_by_role("button").click()
+    expect(page.locator(".position")).to_contain_text("Tick 2 of")
 
 
 @pytest.mark.slow
@@ -94,3 +102,44 @@ def test_one_agents_losses_are_found_by_filters_with_a_total(site, visit):
     page.get_by_role("combobox", name="Game").select_option("hanoi")
     expect(page.get_by_role("status")).to_have_text("2 trials")
     assert len(set(page.locator("a.id").all_inner_texts())) == 2
+
+
+@pytest.mark.slow
+def test_following_a_model_in_a_plain_run_with_feedback_on_its_move_and_terminating_it(site, visit, spawn):
+    long, may_go_on = "Let me think. " * 3000 + "\n<Action> 5", [threading.Event(), threading.Event()]
+    with closing(ModelServer()) as server:
+        server.script = [long, *(lambda _, gate=gate: gate.wait(60) and "<Action> 9" for gate in may_go_on)]
+        model = {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "key"}
+        run = spawn("trialyard", "run", "tictactoe", "--actor=llm:tiny", "--actor=minimax", "--id=t", env=model)
+        page = visit(url := site(), **PHONE)
+        page.locator("a.id").click()
+        expect(page.locator(".position")).to_contain_text("Tick 2 of 2 · waiting for x")
+        card = page.locator("[data-actor=x]")
+        expect(card.locator(".move")).to_contain_text('{"cell": 5} at tick 0')
+        assert card.locator("pre").first.text_content() == long and len(long) > 42_000 and fits_the_screen(page)
+        for tick in (1, 2):  # the other's tick, and a move that is not yet made
+            assert call(url, "/api/feedback", {"id": "t", "to": "x", "tick": tick, "value": 1})[0] == 400
+        page.get_by_text("Give feedback").click()
+        page.get_by_role("combobox", name="Move").select_option(index=1)
+        may_go_on[0].set()
+        expect(page.locator(".position")).to_contain_text("Tick 4 of 4")
+        page.get_by_role("button", name="Record").click()
+        expect(page.get_by_text("Recorded for x at tick 0")).to_be_visible()
+        expect(page.get_by_role("group", name="Ticks with feedback").get_by_role("button")).to_have_text(["0"])
+        page.get_by_role("button", name="Terminate").click()
+        expect(page.get_by_text("The trial was terminated")).to_be_visible()
+        may_go_on[1].set()
+    assert "terminated" in run.finish()[1]
+    assert [(one["actor"], one["tick"]) for one in latest_trial()["history"][0]["feedback"]] == [("x", 0)]
+    page.get_by_role("link", name="Trials").click()
+    expect(page.locator("tbody .badge", has_text="feedback")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_a_trial_whose_process_is_killed_shows_as_interrupted(site, visit, spawn):
+    run = spawn("trialyard", "run", "trial.yaml", *RPS_HERE, "--config", "target_score=0", "--max-steps", 0)
+    page = visit(site())
+    page.locator("a.id").click()
+    expect(page.locator("h1 .badge")).to_have_text("running")
+    run.popen.kill()
+    expect(page.locator("h1 .badge")).to_have_text("interrupted")

@@ -2,24 +2,24 @@
 
 import asyncio
 import bisect
+import heapq
 import time
 from array import array
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import aclosing
 from typing import Any
 
 from trialyard import pb
 from trialyard.client.client import Client, session_of
-from trialyard.client.history import TickAssembler, observation_to_json, spec_of
 from trialyard.client.results import TrialInfo
 from trialyard.errors import NotFoundError
-from trialyard.lobby.seats import aids_to_json
 from trialyard.record.codec import expand_routines
-from trialyard.web.rules import drawn_rules
 
 _SECONDS_AT_A_TIME = 0.1  # the rest is indexed on the next request, so that a long record opens at once
 _MOST_POINTS = 400
-_CACHED_PARTS = 4
+_MOST_MARKS = 40
+_CACHED_BYTES, _FEWEST_CACHED_PARTS = 2**22, 4  # a trial that is followed live comes in many small parts
 
 
 class TickIndex:
@@ -33,10 +33,13 @@ class TickIndex:
         self._first_ticks: list[int] = []  # of the parts
         self._steps = array("Q")  # each tick's place in its part
         self._observed = [array("Q") for _ in trial.actors]  # the ticks at which each seat was
+        self._answered = [array("Q") for _ in trial.actors]
+        self._spoken = array("Q")
         self._rewarded = [array("Q", [0]) for _ in trial.actors]
         self._returns = [array("d", [0]) for _ in trial.actors]
         self._feedback: dict[int, list[pb.Entry]] = defaultdict(list)
-        self._cache: dict[int, pb.Record] = {}
+        self._cache: dict[int, tuple[pb.Record, int]] = {}  # with its bytes
+        self._cached_bytes = 0
         self._reading = asyncio.Lock()
 
     @property
@@ -67,68 +70,70 @@ class TickIndex:
             for actor, when, totals in zip(self.trial.actors, self._rewarded, self._returns, strict=True)
             if not actor.observer
         }
-        plot, result_only = {"ticks": ticks, "returns": returns}, self.heading.params.result_only
-        return {"last_tick": last, "is_whole": self.is_whole, "result_only": result_only, "plot": plot}
+        graded = heapq.nsmallest(_MOST_MARKS, self._feedback)
+        return {
+            "last_tick": last,
+            "entries": sum(self._sizes),
+            "is_whole": self.is_whole,
+            "result_only": self.heading.params.result_only,
+            "plot": {"ticks": ticks, "returns": returns},
+            "feedback": {"ticks": graded, "more": len(self._feedback) - len(graded)},
+        }
 
-    async def tick(self, number: int) -> dict[str, Any]:
-        if not 0 <= number < len(self._steps):
-            raise NotFoundError(f"the trial has no tick {number}")
-        entries = await self._entries(number)
-        assembler = TickAssembler(self.heading)
-        if number:  # the step's rewards belong to the tick before
-            assembler.feed(pb.Entry(step=pb.Step()))
-        for entry in [*(one for one in entries if not one.HasField("feedback")), *self._feedback.get(number, ())]:
-            assembler.feed(entry)
-        found = [one for one in assembler.take(last=True) if one.tick == number]
-        shown: dict[str, Any] = {**found[0].to_json(), "seconds": found[0].seconds} if found else {"tick": number}
-        names = [actor.name for actor in self.trial.actors]
-        shown["asked"] = [names[view.seat] for view in entries[0].step.views if view.act]
-        shown["rules"] = drawn_rules((await self._entries(0, only_step=True))[0].step.rules)
-        shown["views"] = {name: view for seat, name in enumerate(names) if (view := await self._view(seat, number))}
-        return shown
+    def last_observed(self, seat: int, number: int) -> int | None:
+        return next(iter(_latest(self._observed[seat], number, 1)), None)
 
-    async def _view(self, seat: int, number: int) -> dict[str, Any] | None:
-        """What the seat last saw."""
-        if not (count := bisect.bisect(self._observed[seat], number)):
-            return None
-        seen_at = self._observed[seat][count - 1]
-        view = next(one for one in (await self._entries(seen_at, only_step=True))[0].step.views if one.seat == seat)
-        classes = spec_of(self.heading.spec.SerializeToString()).actor_classes
-        space = classes[self.trial.actors[seat].actor_class].observation_space
-        observation = observation_to_json(space, view.observation)
-        return {"tick": seen_at, "observation": observation, "observation_type": space.name, **aids_to_json(view.aids)}
+    def answered_until(self, seat: int, number: int, most: int) -> Sequence[int]:
+        return _latest(self._answered[seat], number, most)
 
-    async def _entries(self, number: int, *, only_step: bool = False) -> list[pb.Entry]:
-        """From a tick's step up to and including the next."""
+    def spoken_until(self, number: int, most: int) -> Sequence[int]:
+        return _latest(self._spoken, number, most)
+
+    async def step(self, number: int) -> pb.Step:
+        return (await self._part(self._part_of(number))).entries[self._steps[number]].step
+
+    async def entries(self, number: int) -> list[pb.Entry]:
+        """From a tick's step up to and including the next, and then the feedback on it, whenever that came."""
         entries: list[pb.Entry] = []
-        start = self._steps[number]
-        for index in range(bisect.bisect(self._first_ticks, number) - 1, len(self._sizes)):
+        first, start = (self._part_of(number), self._steps[number]) if number else (0, 0)  # a reset may send messages
+        for index in range(first, len(self._sizes)):
             part = (await self._part(index)).entries
             for place in range(start, self._sizes[index]):
-                entries.append(part[place])
-                if only_step or (len(entries) > 1 and entries[-1].HasField("step")):
-                    return entries
+                if not part[place].HasField("feedback"):
+                    entries.append(part[place])
+                if part[place].step.tick > number:
+                    return [*entries, *self._feedback.get(number, ())]
             start = 0
-        return entries
+        return [*entries, *self._feedback.get(number, ())]
+
+    def _part_of(self, number: int) -> int:
+        return bisect.bisect(self._first_ticks, number) - 1
 
     async def _part(self, index: int) -> pb.Record:
         if index in self._cache:
-            return self._cache[index]
+            return self._cache[index][0]
         async with aclosing(session_of(self._client).record(self.trial.id, after=self._places[index])) as parts:
             async for part in parts:
-                if part.HasField("record"):
-                    return self._keep(index, expand_routines(part.record))
+                if part.HasField("record"):  # which may have grown since it was indexed
+                    entries = expand_routines(part.record).entries[: self._sizes[index]]
+                    return self._keep(index, pb.Record(entries=entries))
         raise NotFoundError(f"trial '{self.trial.id}' has been deleted")
 
     def _keep(self, index: int, record: pb.Record) -> pb.Record:
-        self._cache[index] = record
-        if len(self._cache) > _CACHED_PARTS:
-            del self._cache[next(iter(self._cache))]
+        if index not in self._cache:
+            self._cache[index] = record, record.ByteSize()
+            self._cached_bytes += self._cache[index][1]
+        while self._cached_bytes > _CACHED_BYTES and len(self._cache) > _FEWEST_CACHED_PARTS:
+            self._cached_bytes -= self._cache.pop(next(iter(self._cache)))[1]
         return record
 
     def _add_reward(self, seat: int, reward: float) -> None:
         self._rewarded[seat].append(len(self._steps) - 1)
         self._returns[seat].append(self._returns[seat][-1] + reward)
+
+    def _note_tick(self, ticks: "array[int]") -> None:
+        if (tick := max(0, len(self._steps) - 1)) not in ticks[-1:]:
+            ticks.append(tick)
 
     def _index(self, part: pb.RecordPart) -> None:
         self._first_ticks.append(len(self._steps))
@@ -143,6 +148,10 @@ class TickIndex:
                         self._observed[view.seat].append(tick)
                     if view.reward:
                         self._add_reward(view.seat, view.reward)
+            elif kind in ("action", "absence"):
+                self._note_tick(self._answered[entry.seat])
+            elif kind == "message":
+                self._note_tick(self._spoken)
             elif kind == "forfeit_reward":
                 self._add_reward(entry.seat, entry.forfeit_reward)
             elif kind == "feedback":
@@ -150,3 +159,8 @@ class TickIndex:
         self._keep(len(self._sizes), record)
         self._sizes.append(len(record.entries))
         self._places.append(part.place)
+
+
+def _latest(ticks: Sequence[int], until: int, most: int) -> Sequence[int]:
+    end = bisect.bisect(ticks, until)
+    return ticks[max(0, end - most) : end]

@@ -14,6 +14,7 @@ from trialyard.spec.messages import read_number
 from trialyard.web.renderings import Renderings
 from trialyard.web.routes import Given, count_in
 from trialyard.web.tick_index import TickIndex
+from trialyard.web.ticks import describe_tick
 
 PAGE_SIZE = 25
 _MOST_INDEXES = 16
@@ -56,10 +57,7 @@ class Watching:
         return {**index.trial.to_json(), **index.describe(), "keys": self._lobby_seats.keys_in(index.trial.id)}
 
     async def tick(self, given: Given) -> Any:
-        index, number = await self._index_of(given), count_in(given, "tick") or 0
-        while number >= index.length - 1 and not index.is_whole:
-            await index.catch_up()
-        return await index.tick(number)
+        return await describe_tick(*await self._tick_in(given))
 
     async def picture(self, given: Given) -> Any:
         trial = await self._client.get(str(given.get("id")))
@@ -76,14 +74,25 @@ class Watching:
         await self._client.terminate(str(given.get("id")), hard=True)
 
     async def feedback(self, given: Given) -> None:
-        await self._client.trial(str(given.get("id"))).give_feedback(
-            str(given.get("to")),
+        (index, number), name = await self._tick_in(given), str(given.get("to"))
+        if number not in index.answered_until(index.trial.actors.index(index.trial.actor(name)), number, 1):
+            raise InputError(f"'{name}' has made no move at tick {number}")
+        await self._client.trial(index.trial.id).give_feedback(
+            name,
             read_number("the value", given.get("value")),
             confidence=read_number("the confidence", given.get("confidence", 1)),
-            tick=count_in(given, "tick"),
+            tick=number,
             comment=str(given.get("comment", "")),
             sender=str(given.get("sender") or "spectator"),
         )
+
+    async def _tick_in(self, given: Given) -> tuple[TickIndex, int]:
+        index, number = await self._index_of(given), count_in(given, "tick") or 0
+        while number >= index.length - 1:
+            await index.catch_up()
+            if index.is_whole:
+                break
+        return index, number
 
     async def _index_of(self, given: Given) -> TickIndex:
         trial = await self._client.get(str(given.get("id")))

@@ -1,6 +1,7 @@
 // Builds elements. Strings only ever become text nodes, which is what keeps users' text from being markup.
 
 const SVG = new Set(["svg", "g", "path", "line", "circle", "rect", "polyline", "text", "ellipse", "title"]);
+const SHOWN_AT_EACH_END = 30000;
 
 // h("button.primary", { onclick }, "Go"). The attributes may be left out.
 export function h(name, ...children) {
@@ -75,7 +76,11 @@ export function json(value, indent = "") {
   return `${isList ? "[" : "{"}\n${rows.join(",\n")}\n${indent}${isList ? "]" : "}"}`;
 }
 
+// A very long text is slow to lay out, so its middle waits for a click. Its end stays, which is where a reply's move is.
 export function code(value) {
   const text = typeof value === "string" ? value : json(value);
-  return h("pre", { tabindex: 0 }, text.length > 20000 ? `${text.slice(0, 20000)}\n… and ${number(text.length - 20000)} more characters` : text);
+  if (text.length <= 3 * SHOWN_AT_EACH_END) return h("pre", { tabindex: 0 }, text);
+  const rest = h("button", { onclick: () => (fill(element, text), element.focus({ preventScroll: true })) }, `Show ${number(text.length - 2 * SHOWN_AT_EACH_END)} more characters`);
+  const element = h("pre", { tabindex: 0 }, text.slice(0, SHOWN_AT_EACH_END), "\n", rest, "\n", text.slice(-SHOWN_AT_EACH_END));
+  return element;
 }

@@ -6,129 +6,82 @@ import { brief, empty, fill, h, link, number, problem, refill, select, when } fr
 import { returnsPlot } from "../plots.js";
 import * as saved from "../saved.js";
 import { ownSeats, seatLinks, status, whyItEnded } from "./common.js";
+import { feedbackForm, feedbackMarks } from "./feedback.js";
+import { playback } from "./playback.js";
 import { stage } from "./stage.js";
-import { actorCard, events, feedbackForm } from "./tick.js";
-
-const JUMPS = { ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity };
-const PLAY_INTERVAL = 600;
+import { actorCard, refusals, rules, talk } from "./tick.js";
 
 export async function trial(root, { id, tick: wanted }, signal) {
   let [info] = await Promise.all([get("trial", { id }, signal), loadBoards()]);
   if (!info.end && info.actors.length > 1 && Object.keys(saved.ownKeys(id)).length) await warnOfSecrets(root, id);
-  let isLive = wanted === undefined && !info.end;
-  let position = Math.max(0, Math.floor(Number(wanted)) || 0);
-  let shown = null;
-  let player = null;
-  let before = null;
-  const [title, facts, offers, actors, happenings, plot, trouble, refusal] = Array.from({ length: 8 }, () => h("div.stack"));
-  const slider = h("input", { type: "range", min: 0, "aria-label": "Tick", oninput: () => go(Number(slider.value)) });
+  let [shown, hasMoved] = [null, false];
+  const [title, facts, offers, marks, said, refused, rulesCard, plot, trouble, refusal] = Array.from({ length: 10 }, () => h("div.stack"));
   const label = h("output.position");
-  const seats = select({ "aria-label": "Whose view", onchange: () => drawTick() }, [["", "Latest view"], ...info.actors.map((actor) => [actor.name, `${actor.name}'s view`])]);
-  const step = (text, name, by) => h("button", { "aria-label": name, title: name, onclick: () => go(position + by) }, text);
-  const play = h("button", { onclick: () => togglePlay() }, "Play");
-  const follow = h("button", { onclick: () => ((isLive = true), refresh()) }, "Follow");
+  const seats = select({ "aria-label": "Whose view", onchange: () => shown && drawTick() }, [["", "Latest view"], ...info.actors.map((actor) => [actor.name, `${actor.name}'s view`])]);
   const board = stage(id, signal);
-  const viewer = h(
-    "section.card.stack",
-    h("div.turn", label, seats),
-    board.element,
-    slider,
-    h("div.row.controls", step("«", "First tick", -Infinity), step("‹", "Previous tick", -1), play, step("›", "Next tick", 1), step("»", "Last tick", Infinity), follow),
-    h("small.keys", "← → step · PgUp PgDn ten · Home End · Space plays"),
+  const controls = playback(info, wanted, signal, () => ((hasMoved = true), fetchTick()));
+  const cards = info.actors.map((_, index) => actorCard(index));
+  const feedback = feedbackForm(id, poll);
+  const body = h(
+    "div.columns",
+    h("div.stack", h("section.card.stack", h("div.turn", label, seats), board.element, controls.element, marks), said, h("section.card", h("h2", "Returns"), plot)),
+    h("div.stack", cards.map((card) => card.element), refused, feedback.element, rulesCard),
   );
-  const feedback = feedbackForm(info, {
-    // The tick must stay put while one types, and the last one has no moves yet.
-    onOpen: () => isLive && go(position - 1),
-    presentTick: () => position,
-    onGiven: () => get("trial", { id }).then(refresh),
-  });
-  const body = h("div.columns", h("div.stack", viewer, h("section.card", h("h2", "Returns"), plot)), h("div.stack", actors, happenings, feedback));
   const nothing = h("div");
   fill(root, title, facts, offers, refusal, trouble, nothing, body);
 
-  function go(tick, keepPlaying) {
-    if (!keepPlaying) togglePlay(false);
-    isLive = false;
-    position = Math.max(0, Math.min(tick, Math.max(info.last_tick, info.ticks)));
-    refresh();
-  }
-
-  function togglePlay(on = !player) {
-    clearInterval(player);
-    if (on && position >= info.last_tick) go(0);
-    player = on && setInterval(() => go(position + 1, position + 1 < info.last_tick), PLAY_INTERVAL);
-    play.textContent = on ? "Pause" : "Play";
-  }
-
   // One request at a time, always for the latest position, however fast the keys come.
-  let fetching = false;
-  let isStale = false;
-  async function refresh() {
-    const last = Math.max(info.last_tick, info.is_whole ? 0 : info.ticks);
-    position = Math.max(0, isLive ? info.last_tick : Math.min(position, last));
-    Object.assign(slider, { max: last, value: position });
-    follow.hidden = Boolean(info.end) || isLive;
-    isStale = true;
-    if (fetching || info.last_tick < 0) return;
-    fetching = true;
+  let [isFetching, fetched] = [false, null];
+  async function fetchTick() {
+    if (isFetching || info.last_tick < 0) return;
+    isFetching = true;
     try {
-      while (isStale) {
-        isStale = false;
-        const fetch = (tick) => get("tick", { id, tick }, signal);
-        [shown, before] = await Promise.all([fetch(position), isLive && position > 0 && fetch(position - 1)]);
+      for (let key; (key = `${controls.position()} ${info.entries} ${info.state}`) !== fetched; fetched = key) {
+        shown = await get("tick", { id, tick: controls.position() }, signal);
         fill(trouble);
         drawTick();
       }
-      if (!isLive) remember();
     } catch (error) {
       if (!signal.aborted) fill(trouble, problem(error.message));
     }
-    fetching = false;
-  }
-
-  let remembering;
-  function remember() {
-    clearTimeout(remembering); // browsers limit how often the address may change
-    remembering = setTimeout(() => signal.aborted || history.replaceState(null, "", link("trial", { id, tick: position })), 300);
+    isFetching = false;
   }
 
   function drawTick() {
     const tick = shown;
-    const waiting = !info.end && tick.tick === info.last_tick && tick.asked.filter((name) => !(name in (tick.actions ?? {})));
+    const waiting = !info.end && tick.tick === info.last_tick && tick.asked.filter((name) => !(name in tick.actions));
     fill(label, h("b", `Tick ${number(tick.tick)}`), ` of ${number(Math.max(info.last_tick, info.ticks))}`, waiting?.length > 0 && ` · waiting for ${waiting.join(", ")}`);
-    // Live, the latest tick has no moves yet, so each card shows the one just made.
-    const tickFor = ({ name }) => (before?.asked?.includes(name) && !(name in (tick.actions ?? {})) ? before : tick);
-    refill(actors, [tick, before, info.actors], () => info.actors.map((actor, index) => actorCard(actor, index, tickFor(actor), tick, info.end)));
-    refill(happenings, tick, events);
-    refill(plot, [info.plot, tick.tick], () => returnsPlot(info.plot, info.actors, tick.tick, go));
+    for (const card of cards) card.show(info, tick);
+    feedback.show(tick, hasMoved);
+    hasMoved &&= tick.tick !== controls.position();
+    refill(said, [tick.talk, tick.earlier_talk_at], () => talk(tick.talk, tick.earlier_talk_at, controls.go));
+    refill(refused, tick.refusals ?? [], refusals);
+    refill(rulesCard, tick.rules, rules);
+    refill(plot, [info.plot, tick.tick], () => returnsPlot(info.plot, info.actors, tick.tick, controls.go));
     const latest = Object.keys(tick.views).reduce((best, name) => (tick.views[name].tick > tick.views[best].tick ? name : best), Object.keys(tick.views)[0]);
     board.show(info, tick, seats.value || latest);
   }
 
-  addEventListener(
-    "keydown",
-    (event) => {
-      const isTyping = event.target.matches("input:not([type=range]), select, textarea, pre");
-      if (isTyping || event.altKey || event.ctrlKey || event.metaKey) return;
-      if (event.key in JUMPS) go(position + JUMPS[event.key]);
-      else if (event.key === " " && !event.target.matches("button, summary")) togglePlay();
-      else return;
-      event.preventDefault();
-    },
-    { signal },
-  );
-  signal.addEventListener("abort", () => clearInterval(player));
-
-  let isFirst = true;
-  await keepUp(signal, async () => {
-    if (!isFirst) info = await get("trial", { id }, signal);
-    isFirst = false;
+  async function drawTrial() {
     refill(title, [info.environment, info.state], () => heading(info, refusal));
     refill(facts, [info.info, info.end], () => about(info));
     refill(offers, [info.state, info.keys, info.actors.map((actor) => actor.open)], () => !info.end && openings(info, refusal));
+    refill(marks, info.feedback, () => feedbackMarks(info.feedback, controls.go));
     body.hidden = info.last_tick < 0;
     refill(nothing, [body.hidden, info.state], () => body.hidden && whyNoTicks(info));
-    await refresh();
+    controls.update(info);
+    await fetchTick();
+  }
+
+  async function poll() {
+    info = await get("trial", { id }, signal);
+    await drawTrial();
+  }
+
+  let isFirst = true;
+  await keepUp(signal, async () => {
+    await (isFirst ? drawTrial() : poll());
+    isFirst = false;
     return !info.is_whole ? 0 : info.end ? null : 400;
   });
 }
