@@ -58,7 +58,7 @@ def fork(
     async def play() -> "TrialResult":
         async with options.open_client(store, orchestrator, must_exist=True) as client:
             forks = await read_forks(client, await client.get(await full_id(client, trial_id)), actors, environment)
-            if not orchestrator and (seats := open_seats(forks)):
+            if not orchestrator and (seats := forks.open_seats):
                 raise InputError(f"nobody can join the open seat '{seats[0]}' here: say who plays it, with --actor")
             moves, labels = _read_moves(forks, actions), options.read_properties(properties)
             params = forks.at(tick, moves, seed, max_steps, id=own_id, properties=labels)
@@ -97,12 +97,6 @@ async def read_forks(client: "Client", parent: "TrialInfo", actors: Sequence[str
     if len(unplaced) > len(free := [name for name in names if name not in chosen]):
         raise InputError(f"{len(actors)} actors were given, but the seats are: {', '.join(names)}")
     return await Forks.of(session_of(client), parent.id, chosen | dict(zip(free, unplaced, strict=False)), environment)
-
-
-def open_seats(forks: "Forks") -> list[str]:
-    from trialyard.core.participants import OPEN_SEAT
-
-    return [actor.name for actor in forks.params.actors if actor.endpoint == OPEN_SEAT]
 
 
 def _read_moves(forks: "Forks", pairs: Sequence[str]) -> dict[str, Any]:

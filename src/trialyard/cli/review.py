@@ -55,6 +55,7 @@ def review(
 
     require("scipy", "eval")
     from trialyard.evaluation import review as reviews
+    from trialyard.launch.external_seat import people_in
 
     async def play() -> "Review":
         async with options.open_client(store, orchestrator, must_exist=True) as client:
@@ -62,8 +63,7 @@ def review(
             if len(whats) == 1 and whats[0].partition("=")[0] not in [one.name for one in parent.actors]:
                 whats = [f"{one.name}={whats[0]}" for one in parent.actors if not one.observer]
             forks = await fork.read_forks(client, parent, whats, environment)
-            people = [one.name for one in forks.params.actors if one.implementation == "human"]
-            for name in (*people, *fork.open_seats(forks)):
+            for name in (*people_in(forks.params.actors), *forks.open_seats):
                 raise InputError(f"a person would have to play '{name}' in every fork: say who does, with --actor")
             with tqdm(unit="fork", leave=False, disable=None) as bar:
 

@@ -11,6 +11,7 @@ from trialyard.client.history import check_recorded, spec_of
 from trialyard.client.results import TrialInfo, read_trial
 from trialyard.client.session import ClientSession
 from trialyard.core.params import ATTACHED, check_seed
+from trialyard.core.participants import OPEN_SEAT
 from trialyard.errors import InputError
 from trialyard.spec.params import GROUP, ForkParams, TrialParams, classes_of
 from trialyard.spec.participants import ActorParams, EnvironmentParams, Implementation, encode_setting
@@ -69,6 +70,10 @@ class Forks:
         properties = {PARENT: self.parent.id, GROUP: f"{self.parent.id}@{tick}", **changes.pop("properties", {})}
         changes["max_steps"] = self.params.max_steps if max_steps is None else max_steps
         return ForkParams(**{**vars(self.params), **changes, "properties": properties}, fork=fork)
+
+    @property
+    def open_seats(self) -> list[str]:
+        return [actor.name for actor in self.params.actors if actor.endpoint == OPEN_SEAT]
 
     def action_space(self, name: str) -> Space:
         if (space := classes_of(self.params)[self.parent.actor(name).name].action_space) is None:

@@ -4,11 +4,12 @@ The service's worker thread posts each event. The owner applies it, on a thread 
 reads the seat's state, and answers whenever it likes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from trialyard.service.actor import Ending, ExternalActor, Seat, Turn
+from trialyard.service.actor import Ending, ExternalActor, PastTurn, Seat, Turn, event_of
+from trialyard.spec.participants import ActorParams
 from trialyard.values import Feedback, Message
 
 
@@ -24,7 +25,7 @@ class TickComplete:
     """Every seat of the trial has been given its turn of this tick."""
 
 
-SeatEvent = Seat | Turn | Question | TickComplete | Message | Feedback | Ending
+SeatEvent = Seat | Turn | PastTurn | Question | TickComplete | Message | Feedback | Ending
 Post = Callable[["ExternalSeat", SeatEvent], object]
 
 _open: dict[tuple[str, str], "ExternalSeat"] = {}  # by trial id and name
@@ -54,6 +55,9 @@ class ExternalSeat:
         elif isinstance(event, Turn):
             self._count(event.reward)
             self.turn, self._answer = event, None
+        elif isinstance(event, PastTurn):
+            self._count(event.turn.reward)
+            self.turn, self._counted = event.turn, 0.0 if event_of(event.turn).act else self._counted
         elif isinstance(event, Ending):
             self._count(event.reward)
             self.ending, self._answer, self.total_reward = event, None, event.total_reward
@@ -105,8 +109,22 @@ class SeatForwarder(ExternalActor):
     def on_feedback(self, feedback: Feedback) -> None:
         _post(feedback.seat, feedback)
 
+    def forward_past(self, history: Iterable[PastTurn | Message | Feedback]) -> None:
+        """For a subclass's `restore`."""
+        for past in history:
+            _post(past.turn.seat if isinstance(past, PastTurn) else past.seat, past)
+
     def on_end(self, ending: Ending) -> None:
         _post(ending.seat, ending)
+
+
+def people_in(actors: Iterable[ActorParams]) -> list[str]:
+    """The seats that would wait for someone at a terminal, a browser or an MCP client."""
+
+    def is_person(what: object) -> bool:
+        return what == "human" or (isinstance(what, type) and issubclass(what, SeatForwarder))
+
+    return [actor.name for actor in actors if is_person(actor.implementation)]
 
 
 def _post(seat: Any, event: SeatEvent) -> None:

@@ -8,6 +8,7 @@ import functools
 import secrets
 import time
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 from trialyard import pb
@@ -18,7 +19,7 @@ from trialyard.client.results import end_to_json, wire_of
 from trialyard.core.faults import end_for
 from trialyard.errors import InputError, NotFoundError
 from trialyard.launch.external_seat import ExternalSeat, Question, SeatEvent, SeatForwarder, TickComplete
-from trialyard.service.actor import Ending, Forfeit, Turn, event_of, leave
+from trialyard.service.actor import Ending, Forfeit, PastTurn, Turn, event_of, leave
 from trialyard.spec.params import TrialParams
 from trialyard.spec.space import check_complete
 from trialyard.values import End, EndReason, Feedback, Message, read_end
@@ -156,6 +157,9 @@ class LobbySeat(ExternalSeat):
 class Person(SeatForwarder):
     uses = ("legal_actions", "text", "image")
     response_timeout = Human.response_timeout
+
+    def restore(self, history: Sequence[PastTurn | Message | Feedback]) -> None:
+        self.forward_past(history)
 
 
 class LobbySeats:

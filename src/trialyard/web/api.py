@@ -8,6 +8,7 @@ from trialyard.client.client import Client
 from trialyard.lobby.catalogue import Catalogue
 from trialyard.lobby.seats import LobbySeats, Person
 from trialyard.web.evaluations import Evaluations
+from trialyard.web.forking import Forking
 from trialyard.web.playing import Playing
 from trialyard.web.routes import route
 from trialyard.web.watching import Watching
@@ -21,6 +22,7 @@ class Api:
         self._stopped = asyncio.create_task(stop.wait())
         self._watching = Watching(client, catalogue, self.seats)
         self._playing = Playing(client, catalogue, self.seats)
+        self._forking = Forking(client, catalogue, self.seats)
         self._evaluations = Evaluations(client)
 
     def routes(self) -> list[Route]:
@@ -29,6 +31,8 @@ class Api:
         reads = [watching.trials, watching.trial, watching.tick, watching.picture, watching.services]
         reads += [playing.games, playing.game, evaluations.evaluations, evaluations.evaluation]
         writes = [watching.terminate, watching.feedback, playing.start, playing.join]
+        reads += [self._forking.fork_actors]
+        writes += [self._forking.fork]
         return [
             *(route(f"/api/{one.__name__}", one, "GET", self._stopped) for one in reads),
             *(route(f"/api/{one.__name__}", one, "POST", self._stopped) for one in writes),

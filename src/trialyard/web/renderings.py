@@ -5,7 +5,6 @@ To play a tick costs far less than to draw it, so only those near the one that i
 
 import asyncio
 import contextlib
-import re
 import time
 from contextlib import aclosing
 from typing import Any
@@ -16,6 +15,7 @@ from trialyard.client.results import TrialInfo
 from trialyard.errors import Error, NotFoundError
 from trialyard.lobby.seats import aids_to_json
 from trialyard.replay.replayer import Replayer
+from trialyard.web.routes import without_flags
 
 _NEARBY_TICKS = 25
 _MOST_BYTES = 2**24  # for each replay
@@ -91,7 +91,7 @@ class _Replay:
                         pass
             self._problem = "the record ends before this tick"
         except Error as error:
-            self._problem = re.sub(r"[:.] (name it with )?--environment.*", "", str(error))  # which this command lacks
+            self._problem = without_flags(error)
         self._ended_at = time.monotonic()
 
     async def _keep(self, step: pb.Step) -> None:

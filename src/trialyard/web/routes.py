@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -65,6 +66,11 @@ def count_in(given: Given, name: str, what: str = "") -> int | None:
     if not 0 <= (count := read_integer(what or name, given[name])) < 2**63:
         raise InputError(f"{what or name} is 0 or more, not {count}")
     return count
+
+
+def without_flags(error: Error) -> str:
+    """Its text, without advice on flags that only other commands have."""
+    return re.sub(r"[:.] (name .*with )?--environment.*|, with --actor.*", "", str(error))
 
 
 def _json(value: Any, status: int) -> Response:

@@ -3,9 +3,9 @@
 import { field, h, link, select } from "../dom.js";
 import * as saved from "../saved.js";
 
-// `seats` have a `name`, and in `own` whoever usually plays it. `chosen` has what to begin with.
-export function seating(seats, actors, chosen) {
-  const parts = seats.map((seat, index) => actorChoice(seat.name, [["person", "Me"], ["guest", "Someone else, by a link"], ...(seat.own ? [["own", `${seat.own} (the game's choice)`]] : [])], actors, chosen[index]));
+// `seats` have a `name`, and in `own` whoever usually plays it, for the reason `whyOwn`. `chosen` has what to begin with.
+export function seating(seats, actors, chosen, whyOwn) {
+  const parts = seats.map((seat, index) => actorChoice(seat.name, [["person", "Me"], ["guest", "Someone else, by a link"], ...(seat.own ? [["own", `${seat.own} (${whyOwn})`]] : [])], actors, chosen[index]));
   const rest = seats.length > 3 && actorChoice("Everyone else", [["unchanged", "As above"]], actors, "unchanged");
   const setAll = () => rest.read() === "unchanged" || parts.forEach((part) => ["person", "guest"].includes(part.read()) || part.set(rest.read()));
   if (rest) rest.element.addEventListener("input", setAll);

@@ -29,7 +29,7 @@ export async function start(root, query, signal) {
 // `earlier` is the setup of a trial to play again.
 function form(name, game, earlier) {
   const usual = game.seats.map((seat, index) => earlier.seats?.[index] ?? (index ? "own" : "person"));
-  const seats = seating(game.seats, game.actors, usual);
+  const seats = seating(game.seats, game.actors, usual, "the game's choice");
   const config = game.config_form && hasInputs(game.config_form) ? build(game.config_form, "Settings", earlier.config ?? game.config) : null;
   const limit = (placeholder, value) => h("input", { inputmode: "decimal", placeholder, value });
   const [seconds, maxSteps, seed] = [limit("an hour", earlier.seconds), limit("the game's own", earlier.max_steps ?? game.max_steps), limit("random", game.seed)];

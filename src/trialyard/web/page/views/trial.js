@@ -7,6 +7,7 @@ import { returnsPlot } from "../plots.js";
 import * as saved from "../saved.js";
 import { ownSeats, seatLinks, status, whyItEnded } from "./common.js";
 import { feedbackForm, feedbackMarks } from "./feedback.js";
+import { forkForm } from "./fork.js";
 import { playback } from "./playback.js";
 import { stage } from "./stage.js";
 import { actorCard, refusals, rules, talk } from "./tick.js";
@@ -22,10 +23,11 @@ export async function trial(root, { id, tick: wanted }, signal) {
   const controls = playback(info, wanted, signal, () => ((hasMoved = true), fetchTick()));
   const cards = info.actors.map((_, index) => actorCard(index));
   const feedback = feedbackForm(id, poll);
+  const fork = forkForm(info);
   const body = h(
     "div.columns",
     h("div.stack", h("section.card.stack", h("div.turn", label, seats), board.element, controls.element, marks), said, h("section.card", h("h2", "Returns"), plot)),
-    h("div.stack", cards.map((card) => card.element), refused, feedback.element, rulesCard),
+    h("div.stack", cards.map((card) => card.element), refused, feedback.element, fork.element, rulesCard),
   );
   const nothing = h("div");
   fill(root, title, facts, offers, refusal, trouble, nothing, body);
@@ -53,6 +55,7 @@ export async function trial(root, { id, tick: wanted }, signal) {
     fill(label, h("b", `Tick ${number(tick.tick)}`), ` of ${number(Math.max(info.last_tick, info.ticks))}`, waiting?.length > 0 && ` · waiting for ${waiting.join(", ")}`);
     for (const card of cards) card.show(info, tick);
     feedback.show(tick, hasMoved);
+    fork.show(tick.tick);
     hasMoved &&= tick.tick !== controls.position();
     refill(said, [tick.talk, tick.earlier_talk_at], () => talk(tick.talk, tick.earlier_talk_at, controls.go));
     refill(refused, tick.refusals ?? [], refusals);

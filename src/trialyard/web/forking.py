@@ -1,0 +1,44 @@
+"""What the page asks in order to play a trial on from one of its ticks."""
+
+import uuid
+from contextlib import aclosing
+from typing import Any
+
+from trialyard.client.client import Client, session_of
+from trialyard.client.forks import Forks
+from trialyard.client.history import spec_of
+from trialyard.errors import InputError
+from trialyard.launch.external_seat import people_in
+from trialyard.lobby.catalogue import Catalogue
+from trialyard.lobby.seats import LobbySeats, Person
+from trialyard.web.routes import Given, count_in, without_flags
+
+
+class Forking:
+    def __init__(self, client: Client, catalogue: Catalogue, lobby_seats: LobbySeats) -> None:
+        self._client, self._catalogue, self._lobby_seats = client, catalogue, lobby_seats
+
+    async def fork_actors(self, given: Given) -> Any:
+        async with aclosing(session_of(self._client).record(str(given.get("id")))) as parts:
+            spec = spec_of((await anext(parts)).spec.SerializeToString())
+        return await self._catalogue.actors_for(self._client, spec.public)
+
+    async def fork(self, given: Given) -> Any:
+        forks = await chosen_forks(self._client, self._catalogue, given)
+        params = forks.at(count_in(given, "tick") or 0, {}, count_in(given, "seed"), id=str(uuid.uuid4()))
+        trial = await self._lobby_seats.start(params, None)
+        return {"id": trial.id, "keys": self._lobby_seats.keys_in(trial.id)}
+
+
+async def chosen_forks(client: Client, catalogue: Catalogue, given: Given) -> Forks:
+    parent = await client.get(str(given.get("id")))
+    names = [actor.name for actor in parent.actors]
+    seated = catalogue.seated(names, given.get("seats"), Person)
+    try:
+        forks = await Forks.of(session_of(client), parent.id, seated, catalogue.own_environment(parent.environment))
+    except InputError as error:
+        raise InputError(without_flags(error)) from error
+    for name in (*people_in(forks.params.actors), *forks.open_seats):
+        if seated[names.index(name)] is None:
+            raise InputError(f"'{name}' was played by a person, or was an open seat: choose who plays it now")
+    return forks

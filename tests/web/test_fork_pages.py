@@ -1,0 +1,50 @@
+"""Playing on from a tick, and reviews."""
+
+import pytest
+from pages import PHONE, call, fits_the_screen, latest_trial, turn
+from playwright.sync_api import expect
+from support import trialyard
+
+
+@pytest.mark.slow
+def test_a_person_plays_on_from_a_tick_and_then_other_actors_do(site, visit):
+    trialyard("run", "tictactoe", "--actor", "random", "--actor", "minimax", "--seed", 4, "--id", "lost")
+    page = visit((url := site()) + "#/trial?id=lost&tick=4", **PHONE)
+    page.get_by_text("Play on from here").press("Enter")
+    page.locator("[data-seat=x]").select_option("person")
+    assert fits_the_screen(page)
+    page.get_by_role("button", name="Play on from tick 4").press("Enter")
+    turn(page)
+    expect(page.locator(".tictactoe .X, .tictactoe .O")).to_have_count(4)
+    expect(page.get_by_text("return 1")).to_be_visible()  # which its two moves had earned
+    page.get_by_role("button", name="Give up").click()
+    page.get_by_role("link", name="Replay").click()
+    expect(page.get_by_role("link", name="forked at tick 4")).to_be_visible()
+    played = latest_trial()
+    assert [actor["label"] for actor in played["actors"]] == ["person", "minimax"]
+    status, body = call(url, "/api/fork", {"id": played["id"], "tick": 2, "seats": ["own", "own"]})
+    assert status == 400 and "who plays" in body["error"] and "--actor" not in body["error"]
+    page.get_by_text("Play on from here").click()
+    expect(page.locator("[data-seat=x]")).to_have_value("person")
+    page.locator("[data-seat=x]").select_option("minimax")
+    page.get_by_label("New seed").fill("many")
+    page.get_by_role("button", name="Play on from tick 0").click()
+    expect(page.get_by_role("alert")).to_contain_text("seed")
+    page.get_by_label("New seed").fill("7")
+    page.get_by_role("button", name="Play on from tick 0").click()
+    expect(page.locator(".actor .badge")).to_have_count(2)
+    expect(page.get_by_role("link", name="forked at tick 0")).to_be_visible()
+    page.get_by_role("button", name="Last tick").click()
+    expect(page.locator(".actor .badge")).to_have_text(["draw", "draw"])
+
+
+@pytest.mark.slow
+def test_a_person_who_waits_in_a_fork_sees_the_game_as_it_stood(site):
+    trialyard("run", "pettingzoo:chess", "--max-steps", 6, "--seed", 1, "--id", "opening")
+    url = site()
+    keys = call(url, "/api/fork", {"id": "opening", "tick": 4, "seats": ["person", "person"]})[1]["keys"]
+    seats = {name: {"version": 0} for name in keys}
+    for name, key in keys.items():
+        while "observation" not in seats[name] or (name == "player_0" and "asked" not in seats[name]):
+            seats[name] = call(url, f"/api/seats/{key}?after={seats[name]['version']}")[1]
+    assert seats["player_0"]["tick"] == 4 and "asked" not in seats["player_1"]
