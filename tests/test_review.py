@@ -7,6 +7,9 @@ from support import json_lines, trialyard
 from test_forks import Dice
 
 import trialyard as ty
+from trialyard.client.client import session_of
+from trialyard.client.forks import Forks
+from trialyard.evaluation.review import recorded_review, review
 
 LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
 
@@ -69,3 +72,13 @@ def test_crashes_are_not_counted_and_a_forfeit_does_not_give_a_game_winners():
     (found,) = json_lines(trialyard(*command, "test_review:Unsteady?crashes=0.1", "--json"))
     assert found["by_return"] and found["moves"][0]["before"]["forks"] < 10
     assert "no move has forks" in trialyard(*command, "test_review:Unsteady?crashes=1", status=1).stderr
+
+
+async def test_the_latest_review_is_worked_out_again_from_the_store(embedded):
+    trial = await (await embedded.start(ty.game("tictactoe").replace(seed=2))).result()
+    assert await recorded_review(embedded, trial) is None
+    forks = await Forks.of(session_of(embedded), trial.id, {}, None)
+    for seat, every in (("x", 1), ("o", 2)):
+        options = {"count": 3, "every": every, "seed": None, "concurrency": 4, "progress": lambda *_: None}
+        played = await review(embedded, forks, seat, **options)
+        assert await recorded_review(embedded, trial) == played

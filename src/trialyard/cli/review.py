@@ -12,7 +12,7 @@ from trialyard.cli.trials import full_id
 from trialyard.errors import InputError
 
 if TYPE_CHECKING:
-    from trialyard.evaluation.review import Prospect, Review
+    from trialyard.evaluation.review_report import Prospect, Review
 
 _LONGEST_MOVE = 40
 

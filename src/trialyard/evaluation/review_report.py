@@ -1,0 +1,129 @@
+"""Works out a review from its forks' results."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from statistics import fmean
+
+from trialyard.client.results import TrialInfo, TrialResult, wire_of
+from trialyard.core.participants import KEPT_SEED
+from trialyard.errors import Error
+from trialyard.evaluation import statistics
+from trialyard.evaluation.report import Interval
+from trialyard.evaluation.scores import is_outage
+from trialyard.values import EndReason, Outcome
+
+_POINTS = {Outcome.WIN: 1.0, Outcome.LOSS: 0.0}
+_PLAYED_OUT = (EndReason.COMPLETED, EndReason.TRUNCATED, EndReason.FORFEIT)
+Played = list[tuple[Outcome | None, float]]
+"""The seat's outcome and return in each fork."""
+
+
+@dataclass(frozen=True)
+class Prospect:
+    """How the forks from one position went for the seat."""
+
+    value: float
+    interval: Interval | None
+    forks: int
+    wins: int
+    draws: int
+    losses: int
+
+
+@dataclass(frozen=True)
+class Move:
+    tick: int
+    move: str
+    before: Prospect
+    after: Prospect
+    cost: float
+    is_established: bool
+    """The two intervals do not overlap."""
+
+
+@dataclass(frozen=True)
+class Review:
+    trial: str
+    seat: str
+    by_return: bool
+    """The game names no winner, so a value is a mean return. Otherwise a win is 1, a loss 0, and the rest a half."""
+    moves: list[Move]
+    costliest: Move | None
+    lost_from: int | None
+    """The tick of the move since which it has lost every fork, having had a chance before."""
+    warnings: list[str]
+
+
+class ForkResults:
+    def __init__(self, parent: TrialInfo, seat: str, total: int) -> None:
+        self.ended = 0
+        self._parent, self._seat, self._total = parent, seat, total
+        self._players = [actor.name for actor in parent.actors if not actor.observer]
+        self._played, self._remarks = defaultdict[tuple[int | None, bool], Played](list), Counter[str]()
+        self._has_winners = wire_of(parent).competitive
+
+    def add(self, result: TrialResult, *, is_after: bool) -> None:
+        self.ended += 1
+        self._remarks.update(_remarks(result, self._players))
+        if not _is_unplayed(result, self._players):
+            own = result.actor(self._seat)
+            self._has_winners |= result.end.reason == EndReason.COMPLETED and own.outcome is not None
+            self._played[result.fork_tick, is_after].append((own.outcome, own.total_reward))
+
+    def review(self, moves: Mapping[int, str]) -> Review:
+        """`moves` has their texts, by tick."""
+        by_return = not self._has_winners
+        returns = [earned for own in self._played.values() for _, earned in own] or [0.0]
+        span = (min(returns), max(returns)) if by_return else None
+        prospects = {place: _prospect(own, span) for place, own in self._played.items()}
+        compared = [
+            _compare(tick, move, prospects[tick, False], prospects[tick, True])
+            for tick, move in moves.items()
+            if (tick, False) in prospects and (tick, True) in prospects
+        ]
+        costliest = max((one for one in compared if one.cost > 0), key=lambda one: one.cost, default=None)
+        warnings = [f"In {number:,} of {self._total:,} forks, {what}." for what, number in self._remarks.items()]
+        if self.ended < self._total:
+            warnings.append(f"Only {self.ended:,} of its {self._total:,} forks have ended, so it is not complete.")
+        if not compared:
+            raise Error(f"no move has forks that were played out. {' '.join(warnings)}")
+        return Review(self._parent.id, self._seat, by_return, compared, costliest, _lost_from(compared), warnings)
+
+
+def _is_unplayed(result: TrialResult, players: list[str]) -> bool:
+    """A crash or a missed deadline says nothing about the position."""
+    return is_outage(result, players) or result.end.reason not in _PLAYED_OUT
+
+
+def _remarks(result: TrialResult, players: list[str]) -> Iterator[str]:
+    if _is_unplayed(result, players):
+        yield f"the trial ended as {result.end.reason}, and is not counted"
+    elif result.end.reason != EndReason.COMPLETED:
+        yield f"the trial ended as {result.end.reason}"
+    if result.info.get(KEPT_SEED):
+        yield "the game took no new seed, so any chance in it followed the parent's"
+
+
+def _prospect(played: Played, span: Interval | None) -> Prospect:
+    """With the span of the returns, it goes by those."""
+    values = [earned if span else _POINTS.get(outcome or Outcome.DRAW, 0.5) for outcome, earned in played]
+    units, tally = [[value] for value in values], Counter(outcome for outcome, _ in played)
+    of_score = statistics.independent_interval
+    interval = statistics.mean_interval(units, span, of_score) if span else of_score(units)
+    return Prospect(fmean(values), interval, len(values), tally[Outcome.WIN], tally[Outcome.DRAW], tally[Outcome.LOSS])
+
+
+def _lost_from(moves: list[Move]) -> int | None:
+    for move in reversed(moves):
+        if move.after.losses < move.after.forks:
+            break
+        if move.before.losses < move.before.forks:
+            return move.tick
+    return None
+
+
+def _compare(tick: int, move: str, before: Prospect, after: Prospect) -> Move:
+    one, other = before.interval, after.interval
+    is_apart = bool(one and other and (other[1] < one[0] or one[1] < other[0]))
+    return Move(tick, move, before, after, before.value - after.value, is_apart)
