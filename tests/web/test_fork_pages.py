@@ -48,3 +48,28 @@ def test_a_person_who_waits_in_a_fork_sees_the_game_as_it_stood(site):
         while "observation" not in seats[name] or (name == "player_0" and "asked" not in seats[name]):
             seats[name] = call(url, f"/api/seats/{key}?after={seats[name]['version']}")[1]
     assert seats["player_0"]["tick"] == 4 and "asked" not in seats["player_1"]
+
+
+@pytest.mark.slow
+def test_a_review_is_started_and_stopped_and_its_curve_marks_the_costly_move(site, visit):
+    trialyard("run", "tictactoe", "--actor", "random", "--actor", "minimax", "--seed", 4, "--id", "lost")
+    page = visit(site() + "#/trial?id=lost", **PHONE)
+    page.get_by_text("Review a seat's moves").click()
+    page.get_by_role("combobox", name="Who plays the forks").select_option("minimax")
+    for forks in ("0", "100000"):
+        page.get_by_label("Forks", exact=True).fill(forks)
+        page.keyboard.press("Enter")
+        expect(page.get_by_text("the number of forks is 1 or more" if forks == "0" else "of 800,000")).to_be_visible()
+    page.get_by_role("button", name="Stop").click()
+    expect(page.get_by_text("of its 800,000 forks have ended")).to_be_visible()
+    page.get_by_text("Review a seat's moves").click()
+    page.get_by_label("Forks", exact=True).fill("3")
+    page.keyboard.press("Enter")
+    expect(page.locator(".verdict")).to_contain_text("The move that cost most is 7 at tick 4: from 0.5 to 0.")
+    expect(page.locator(".review g")).to_have_class(["", "", "costliest", ""])
+    page.locator(".costliest rect").click()
+    expect(page.locator(".position")).to_contain_text("Tick 4 of")
+    assert fits_the_screen(page)
+    trialyard("review", "lost", "--seat", "o", "--forks", 1)
+    page.reload()
+    expect(page.get_by_role("heading", name="Review of o")).to_be_visible()

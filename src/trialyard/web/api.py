@@ -10,6 +10,7 @@ from trialyard.lobby.seats import LobbySeats, Person
 from trialyard.web.evaluations import Evaluations
 from trialyard.web.forking import Forking
 from trialyard.web.playing import Playing
+from trialyard.web.reviews import Reviews
 from trialyard.web.routes import route
 from trialyard.web.watching import Watching
 
@@ -23,16 +24,17 @@ class Api:
         self._watching = Watching(client, catalogue, self.seats)
         self._playing = Playing(client, catalogue, self.seats)
         self._forking = Forking(client, catalogue, self.seats)
+        self._reviews = Reviews(client, catalogue)
         self._evaluations = Evaluations(client)
 
     def routes(self) -> list[Route]:
         """Each is named after its method. Ids may hold a /, so none is in a path."""
-        watching, playing, evaluations = self._watching, self._playing, self._evaluations
+        watching, playing, forking, reviews = self._watching, self._playing, self._forking, self._reviews
         reads = [watching.trials, watching.trial, watching.tick, watching.picture, watching.services]
-        reads += [playing.games, playing.game, evaluations.evaluations, evaluations.evaluation]
+        reads += [playing.games, playing.game, forking.fork_actors, reviews.review]
+        reads += [self._evaluations.evaluations, self._evaluations.evaluation]
         writes = [watching.terminate, watching.feedback, playing.start, playing.join]
-        reads += [self._forking.fork_actors]
-        writes += [self._forking.fork]
+        writes += [forking.fork, reviews.start_review, reviews.stop_review]
         return [
             *(route(f"/api/{one.__name__}", one, "GET", self._stopped) for one in reads),
             *(route(f"/api/{one.__name__}", one, "POST", self._stopped) for one in writes),
@@ -43,3 +45,4 @@ class Api:
     def close(self) -> None:
         self._stopped.cancel()
         self._watching.close()
+        self._reviews.close()

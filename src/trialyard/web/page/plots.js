@@ -1,4 +1,4 @@
-// The plots of returns and of ratings, and intervals drawn as bars.
+// The plots of returns, reviews and ratings, and intervals drawn as bars.
 
 import { h, number } from "./dom.js";
 
@@ -29,6 +29,31 @@ export function returnsPlot({ ticks, returns }, actors, present, onPick) {
       series.map(([name, totals], index) => h("path", { d: steps(totals), style: { stroke: colourOf(name), "stroke-dasharray": index % 2 ? "6 3" : "none" } })),
     ),
     h("figcaption", series.map(([name, totals]) => h("span.key", { style: { "--colour": colourOf(name) } }, `${name} ${number(totals.at(-1))}`))),
+  );
+}
+
+// Each move is a stroke from the seat's prospect before it to that after it, on a band that is the latter's interval.
+export function reviewPlot({ moves, costliest, by_return: byReturn }, onPick) {
+  const values = moves.flatMap(({ before, after }) => [before.value, after.value, ...(after.interval ?? [])]);
+  const [low, high] = byReturn ? [values.reduce((a, b) => Math.min(a, b)), values.reduce((a, b) => Math.max(a, b))] : [0, 1];
+  const x = (place, share) => `${((place + share) / moves.length) * 100}%`;
+  const y = (value) => `${96 - ((value - low) / (high - low || 1)) * 92}%`;
+  const drawn = ({ tick, move, before, after }, place) =>
+    h(
+      "g",
+      { class: tick === costliest?.tick ? "costliest" : "", onclick: () => onPick(tick) },
+      h("title", `Tick ${tick}, ${move}: from ${number(before.value, 2)} to ${number(after.value, 2)}`),
+      h("rect", { x: x(place, 0), width: x(0, 1), y: 0, height: "100%" }),
+      after.interval && h("line.range", { x1: x(place, 0.75), x2: x(place, 0.75), y1: y(after.interval[0]), y2: y(after.interval[1]) }),
+      place > 0 && h("line.between", { x1: x(place, -0.25), x2: x(place, 0.25), y1: y(moves[place - 1].after.value), y2: y(before.value) }),
+      h("line", { x1: x(place, 0.25), x2: x(place, 0.75), y1: y(before.value), y2: y(after.value) }),
+      h("circle", { cx: x(place, 0.75), cy: y(after.value), r: 3 }),
+    );
+  return h(
+    "figure.plot.review",
+    h("div.scale", h("span", number(high, 2)), h("span", number(low, 2))),
+    h("svg", { role: "img", "aria-label": "The seat's prospects by move" }, moves.map(drawn)),
+    h("div.axis", h("span", `tick ${moves[0].tick}`), h("span", `tick ${moves.at(-1).tick}`)),
   );
 }
 

@@ -12,7 +12,7 @@ export function seating(seats, actors, chosen, whyOwn) {
   return { element: h("fieldset.stack", h("legend", "Seats"), parts.map((part) => part.element), rest.element), read: () => parts.map((part) => part.read()) };
 }
 
-function actorChoice(label, special, actors, chosen) {
+export function actorChoice(label, special, actors, chosen) {
   const other = h("input", { placeholder: "llm:MODEL or grpc://HOST:PORT/NAME", "aria-label": `Who plays ${label}` });
   const options = [...special, ...actors.map((actor) => [actor, actor])];
   const oninput = () => (other.hidden = !(other.required = !choice.value));

@@ -9,6 +9,7 @@ import { ownSeats, seatLinks, status, whyItEnded } from "./common.js";
 import { feedbackForm, feedbackMarks } from "./feedback.js";
 import { forkForm } from "./fork.js";
 import { playback } from "./playback.js";
+import { review } from "./review.js";
 import { stage } from "./stage.js";
 import { actorCard, refusals, rules, talk } from "./tick.js";
 
@@ -16,7 +17,7 @@ export async function trial(root, { id, tick: wanted }, signal) {
   let [info] = await Promise.all([get("trial", { id }, signal), loadBoards()]);
   if (!info.end && info.actors.length > 1 && Object.keys(saved.ownKeys(id)).length) await warnOfSecrets(root, id);
   let [shown, hasMoved] = [null, false];
-  const [title, facts, offers, marks, said, refused, rulesCard, plot, trouble, refusal] = Array.from({ length: 10 }, () => h("div.stack"));
+  const [title, facts, offers, marks, said, reviewed, refused, rulesCard, plot, trouble, refusal] = Array.from({ length: 11 }, () => h("div.stack"));
   const label = h("output.position");
   const seats = select({ "aria-label": "Whose view", onchange: () => shown && drawTick() }, [["", "Latest view"], ...info.actors.map((actor) => [actor.name, `${actor.name}'s view`])]);
   const board = stage(id, signal);
@@ -26,7 +27,7 @@ export async function trial(root, { id, tick: wanted }, signal) {
   const fork = forkForm(info);
   const body = h(
     "div.columns",
-    h("div.stack", h("section.card.stack", h("div.turn", label, seats), board.element, controls.element, marks), said, h("section.card", h("h2", "Returns"), plot)),
+    h("div.stack", h("section.card.stack", h("div.turn", label, seats), board.element, controls.element, marks), said, reviewed, h("section.card", h("h2", "Returns"), plot)),
     h("div.stack", cards.map((card) => card.element), refused, feedback.element, fork.element, rulesCard),
   );
   const nothing = h("div");
@@ -70,6 +71,7 @@ export async function trial(root, { id, tick: wanted }, signal) {
     refill(facts, [info.info, info.end], () => about(info));
     refill(offers, [info.state, info.keys, info.actors.map((actor) => actor.open)], () => !info.end && openings(info, refusal));
     refill(marks, info.feedback, () => feedbackMarks(info.feedback, controls.go));
+    refill(reviewed, Boolean(info.end) && info.last_tick > 0, (isDue) => isDue && review(info, controls.go, signal));
     body.hidden = info.last_tick < 0;
     refill(nothing, [body.hidden, info.state], () => body.hidden && whyNoTicks(info));
     controls.update(info);
@@ -102,7 +104,7 @@ function heading(info, refusal) {
 }
 
 function about(info) {
-  const { run, run_settings: settings, parent, ...properties } = info.properties;
+  const { run, run_settings: settings, run_report: _report, review_settings: _review, parent, ...properties } = info.properties;
   const facts = Object.entries({ seed: info.seed, ...(!info.parent && parent && { parent }), ...properties, ...info.info }).map(([key, value]) => ` · ${key} ${brief(value)}`);
   const runLink = run && [" · run ", settings ? h("a", { href: link("evaluation", { name: run }) }, run) : run];
   const forkLink = info.parent && [" · ", h("a", { href: link("trial", { id: info.parent, tick: info.fork_tick }) }, `forked at tick ${info.fork_tick}`)];
