@@ -13,7 +13,6 @@ from trialyard.client.results import TrialInfo, TrialResult, permanent_outage
 from trialyard.core.seeds import seed_of_name, trial_seed
 from trialyard.errors import Error, InputError
 from trialyard.evaluation.review_report import ForkResults, Review
-from trialyard.identifiers import new_ids
 from trialyard.spec.params import ForkParams
 from trialyard.values import EndReason, Outcome
 
@@ -46,11 +45,11 @@ async def review(
 
     def planned() -> Iterator[ForkParams]:
         for tick, move in moves.items():
-            for index, fork_id in enumerate(new_ids(2 * count)):
+            for index in range(2 * count):
                 # The two sides share their seeds, so that less of their difference is chance.
                 own_seed = trial_seed(trial_seed(base, tick), index // 2 + 1)
                 side, actions = (AFTER, {seat: move}) if index % 2 else (BEFORE, {})
-                yield forks.at(tick, actions, own_seed, id=fork_id, properties={**tags, SIDE: side})
+                yield forks.at(tick, actions, own_seed, properties={**tags, SIDE: side})
 
     found = ForkResults(forks.parent, seat, total)
     async with aclosing(client.run(planned(), concurrency=concurrency)) as results:

@@ -8,7 +8,6 @@ from statistics import fmean
 from trialyard.client.results import TrialInfo, TrialResult, wire_of
 from trialyard.core.participants import KEPT_SEED
 from trialyard.errors import Error
-from trialyard.evaluation import statistics
 from trialyard.evaluation.report import Interval
 from trialyard.evaluation.scores import is_outage
 from trialyard.values import EndReason, Outcome
@@ -107,6 +106,8 @@ def _remarks(result: TrialResult, players: list[str]) -> Iterator[str]:
 
 def _prospect(played: Played, span: Interval | None) -> Prospect:
     """With the span of the returns, it goes by those."""
+    from trialyard.evaluation import statistics  # SciPy is slow to import
+
     values = [earned if span else _POINTS.get(outcome or Outcome.DRAW, 0.5) for outcome, earned in played]
     units, tally = [[value] for value in values], Counter(outcome for outcome, _ in played)
     of_score = statistics.independent_interval
