@@ -5,10 +5,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from statistics import fmean
+from typing import Any
 
 from trialyard.core.outcomes import sides_of
 from trialyard.evaluation.cautions import cautions
 from trialyard.evaluation.comparison import Game, Part, ranks, splits_a_team
+from trialyard.evaluation.counted import CONDUCT, RESULTS, Counted, Scored, grouped
 from trialyard.evaluation.report import (
     AgentReport,
     Estimate,
@@ -22,7 +24,6 @@ from trialyard.evaluation.report import (
 from trialyard.evaluation.schedule import MIXED, Pairing, Slot
 from trialyard.evaluation.scores import Scores
 from trialyard.evaluation.success import Success, pass_all, pass_at, success_rule
-from trialyard.values import EndReason
 
 Values = Iterable[tuple[int, float | None]]
 """Each with its block. None is a game that was not decided."""
@@ -31,18 +32,13 @@ Rating = tuple[float, Interval] | None
 
 def build_report(run_scores: Scores) -> Evaluation:
     schedule, needed = run_scores.schedule, run_scores.needed()
-    played = [slot for slot in needed if slot.number in run_scores.results]
+    counted = Counted.of(run_scores)
+    played = counted.played
     success = None
     if not schedule.versus:
         parts = [run_scores.part(slot, slot.lineup[0]) for slot in played]
         success = success_rule(parts, schedule.reporting.success_return)
-    games = {
-        pairing: [
-            (block[0].block, game) for block in run_scores.blocks(pairing) for game in run_scores.games(pairing, block)
-        ]
-        for pairing in schedule.pairings
-    }
-    whole = _Analysis(run_scores, played, games, success)
+    whole = _Analysis(counted, success)
     pairings, agents, gate = whole.pairings(), whole.agents(whole.ratings()), schedule.reporting.gate
     gated = [report.passes_gate for report in pairings if report.passes_gate is not None]
     if gate is not None and not pairings:
@@ -67,18 +63,16 @@ def build_report(run_scores: Scores) -> Evaluation:
         gate=gate,
         tasks=schedule.tasks,
         repeats=schedule.repeats,
-        groups=list(_groups(run_scores, whole)),
+        groups=list(_groups(counted, whole)),
         set_aside=dict(causes),
         cost=sum(run_scores.costs.values()) if run_scores.costs else None,
     )
     return dataclasses.replace(report, warnings=list(cautions(run_scores, report)))
 
 
-def _groups(run_scores: Scores, whole: "_Analysis") -> Iterator[GroupReport]:
-    for column in run_scores.schedule.reporting.by:
-        tasks = defaultdict[str, set[int]](set)
-        for block, values in enumerate(run_scores.groups):
-            tasks[values[column]].add(block)
+def _groups(counted: Counted, whole: "_Analysis") -> Iterator[GroupReport]:
+    for column in counted.scores.schedule.reporting.by:
+        tasks = counted.tasks_by(column)
         for value in sorted(tasks, key=_natural_order):
             if (part := whole.within(tasks[value])).played:
                 pairings = [dataclasses.replace(one, passes_gate=None) for one in part.pairings()]
@@ -92,26 +86,20 @@ def _natural_order(value: str) -> list[tuple[float, str]]:
 
 
 class _Analysis:
-    def __init__(
-        self,
-        run_scores: Scores,
-        played: list[Slot],
-        games: dict[Pairing, list[tuple[int, Game]]],
-        success: Success | None,
-    ) -> None:
+    def __init__(self, counted: Counted, success: Success | None) -> None:
         from trialyard.evaluation import statistics  # which needs SciPy, as the store's other readers do not
 
-        self.played, self._games, self._success = played, games, success
+        run_scores, self._counted = counted.scores, counted
+        self.played, self._games, self._success = counted.played, counted.games, success
         self._scores, self._schedule, self._statistics = run_scores, run_scores.schedule, statistics
         is_one_a_block = self._schedule.tasks or len(self._schedule.labels) == 1
         self._fixed_interval = statistics.independent_interval if is_one_a_block else statistics.score_interval
         self._interval = statistics.sequential_interval if self._schedule.stop_early else self._fixed_interval
-        returns = [seat.total_reward for slot in played for seat in run_scores.players_in(slot)] or [0.0]
+        returns = [seat.total_reward for slot in self.played for seat in run_scores.players_in(slot)] or [0.0]
         self._span = min(returns), max(returns)
 
     def within(self, blocks: Container[int]) -> "_Analysis":
-        games = {pairing: [one for one in games if one[0] in blocks] for pairing, games in self._games.items()}
-        part = _Analysis(self._scores, [slot for slot in self.played if slot.block in blocks], games, self._success)
+        part = _Analysis(self._counted.within(blocks), self._success)
         part._span = self._span
         return part
 
@@ -131,7 +119,7 @@ class _Analysis:
                 if ranking := self._ranking(slot):
                     blocks[slot.block].append(ranking)
             return ranking_ratings(count, list(blocks.values()), anchor)
-        scored = [(*pairing, self._units(_scores(games))) for pairing, games in self._games.items()]
+        scored = [(*pairing, self._units(_scores(self._counted.of_pairing(pairing)))) for pairing in self._games]
         return self._statistics.ratings(count, [one for one in scored if one[2]], anchor)
 
     def _ranking(self, slot: Slot) -> list[list[int]]:
@@ -160,52 +148,45 @@ class _Analysis:
     def _pairing(self, pairing: Pairing, games: list[tuple[int, Game]]) -> PairingReport:
         schedule, gate = self._schedule, self._schedule.reporting.gate
         a, b = (schedule.labels[agent] for agent in pairing)
-        score, units = self._estimate(_scores(games)), self._units(_scores(games))
+        own = self._counted.of_pairing(pairing)
+        score, units = self._estimate(_scores(own)), self._units(_scores(own))
         # Bonferroni correction: with several pairings, any one verdict could be a fluke.
         low, high = self._interval(units, self._statistics.ALPHA / len(schedule.pairings)) if units else (0.0, 1.0)
         differences = [(block, game.own.mean_return - game.other.mean_return) for block, game in games]
         widest = max((abs(difference) for _, difference in differences), default=0.0)
         is_gated = gate is not None and (schedule.anchor is not None or pairing[0] == 0)
-        own = [(block, game.score, game.own) for block, game in games if schedule.versus]
         return PairingReport(
-            **_tally(game.score for _, game in games),
+            **_tally(own),
             a=a,
             b=b,
-            undecided=sum(game.score is None for _, game in games),
+            undecided=_count(own, "undecided"),
             score=score.value if score else None,
             interval=score.interval if score else None,
             better=a if low > 0.5 else b if high < 0.5 else None,
-            by_seat=self._by_seat([(block, game.score, game.own) for block, game in games]),
+            by_seat=self._by_seat(own),
             return_difference=_mean(self._units(differences)) if games else None,
             return_difference_interval=self._mean_interval(self._units(differences), (-widest, widest)),
             distinct_games=len({game.fingerprint for _, game in games}),
             stopped_early=self._scores.decided_after(pairing) is not None,
             passes_gate=score is not None and score.interval[0] >= 0.5 - (gate or 0) if is_gated else None,
-            by_team=self._by_dealt("team", own),
-            by_role=self._by_dealt("role", own),
+            by_team=self._by_dealt("team", own) if schedule.versus else {},
+            by_role=self._by_dealt("role", own) if schedule.versus else {},
         )
 
     def _agent(self, agent: int, rating: Rating) -> AgentReport:
-        schedule = self._schedule
-        games = [
-            (block, game if pairing[0] == agent else game.turned)
-            for pairing, games in self._games.items()
-            for block, game in (games if agent in pairing else ())
-        ]
-        parts = [(slot.block, self._scores.part(slot, agent)) for slot in self.played if agent in slot.lineup]
-        # Against one opponent a seat's result is the game's score. Otherwise it is that seat's own outcome.
-        compared = [(block, game.score, game.own) for block, game in games]
-        by_outcome = [(block, _points(one := part.only([seat])), one) for block, part in parts for seat in part.seats]
-        dealt = compared if schedule.versus and schedule.tables != MIXED else by_outcome
-        tallied = compared if self._games else [(block, _points(part), part) for block, part in parts]
-        score, returns = self._estimate(_scores(games)), self._units((block, part.mean_return) for block, part in parts)
+        schedule, counted = self._schedule, self._counted
+        parts, tallied, dealt = counted.parts(agent), counted.tallied(agent), counted.dealt(agent)
+        score = self._estimate(_scores(tallied)) if self._games else None
+        returns = self._units((block, part.mean_return) for block, part in parts)
         seats = [seat for _, part in parts for seat in part.seats]
-        faults, moves = Counter(part.fault for _, part in parts), sum(seat.answers for seat in seats)
+        conduct: dict[str, Any] = {name: sum(count(part) for _, part in parts) for name, count in CONDUCT.items()}
+        moves = conduct["moves"]
         tokens = sum(seat.usage.get(name, 0) for seat in seats for name in ("input_tokens", "output_tokens"))
         tries, grades = self._tries(parts), [seat.feedback for seat in seats if seat.feedback is not None]
         success = self._estimate((block, float(one)) for block, own in tries.items() for one in own)
         return AgentReport(
-            **_tally(value for _, value, _ in tallied),
+            **_tally(tallied),
+            **conduct,
             label=schedule.labels[agent],
             score=score.value if score else None,
             interval=score.interval if score else None,
@@ -214,14 +195,8 @@ class _Analysis:
             mean_return=_mean(returns) if returns else None,
             return_interval=self._mean_interval(returns, self._span),
             by_seat=self._by_seat(tallied),
-            forfeits=faults[EndReason.FORFEIT],
-            timeouts=sum(seat.timeouts for seat in seats),
-            failures=faults.total() - sum(faults[one] for one in (None, EndReason.FORFEIT, EndReason.ACTOR_TIMEOUT)),
-            moves=moves,
-            invalid_moves=sum(seat.rejected + seat.unreadable for seat in seats),
             seconds_per_move=sum(seat.seconds for seat in seats) / moves if moves else None,
             tokens_per_move=tokens / moves if tokens and moves else None,
-            games=len(parts),
             weights=seats[0].weights if seats else None,
             feedback=fmean(grades) if grades else None,
             by_team=self._by_dealt("team", dealt),
@@ -233,23 +208,16 @@ class _Analysis:
             pass_all=self._passing(pass_all, tries),
         )
 
-    def _by_seat(self, scored: Sequence[tuple[int, float | None, Part]]) -> dict[str, Tally]:
-        by_seat: dict[str, list[float | None]] = {seat: [] for seat in self._schedule.seats}
-        for _, score, part in scored:
-            for seat in part.seats:
-                by_seat[seat.name].append(score)
-        return {seat: Tally(**_tally(scores)) for seat, scores in by_seat.items()}
+    def _by_seat(self, scored: Iterable[Scored]) -> dict[str, Tally]:
+        by_seat = grouped(scored, "name")
+        return {seat: Tally(**_tally(by_seat[seat])) for seat in self._schedule.seats}
 
-    def _by_dealt(self, kind: str, scored: Iterable[tuple[int, float | None, Part]]) -> dict[str, ScoreReport]:
+    def _by_dealt(self, kind: str, scored: Iterable[Scored]) -> dict[str, ScoreReport]:
         """`kind` is "team" or "role"."""
-        by_name = defaultdict[str, list[tuple[int, float | None]]](list)
-        for block, score, part in scored:
-            for name in {getattr(seat, kind) for seat in part.seats} - {None}:
-                by_name[name].append((block, score))
         return {
-            name: ScoreReport(**_tally(score for _, score in by_name[name]), score=found.value, interval=found.interval)
-            for name in sorted(by_name)
-            if (found := self._estimate(by_name[name]))
+            name: ScoreReport(**_tally(own), score=found.value, interval=found.interval)
+            for name, own in sorted(grouped(scored, kind).items())
+            if (found := self._estimate(_scores(own)))
         }
 
     def _mean_rank(self, parts: Iterable[Part]) -> float | None:
@@ -274,19 +242,17 @@ class _Analysis:
         return {k: estimate for k, estimate in found.items() if estimate}
 
 
-def _points(part: Part) -> float | None:
-    return 0.0 if part.fault else part.points
-
-
-def _scores(games: Iterable[tuple[int, Game]]) -> Values:
-    return [(block, game.score) for block, game in games]
+def _scores(scored: Iterable[Scored]) -> Values:
+    return [(one.block, one.score) for one in scored]
 
 
 def _mean(units: Iterable[Iterable[float]]) -> float:
     return fmean(value for unit in units for value in unit)
 
 
-def _tally(scores: Iterable[float | None]) -> dict[str, int]:
-    """Seats of one agent that did differently make a draw, unless more won than lost, or lost than won."""
-    count = Counter((score > 0.5) - (score < 0.5) for score in scores if score is not None)
-    return {"wins": count[1], "draws": count[0], "losses": count[-1]}
+def _count(scored: Iterable[Scored], result: str) -> int:
+    return sum(RESULTS[result](one.score) for one in scored)
+
+
+def _tally(scored: Sequence[Scored]) -> dict[str, Any]:
+    return {result: _count(scored, result) for result in ("wins", "draws", "losses")}
