@@ -8,7 +8,8 @@ import click
 
 from trialyard.cli import options
 from trialyard.cli.running import run_until_signal
-from trialyard.cli.terminal import counted, say
+from trialyard.cli.terminal import say
+from trialyard.wording import counted
 
 _MAX_STEPS = 1000
 

@@ -1,9 +1,8 @@
 """An evaluation, for reading."""
 
-from collections.abc import Iterator
-
-from trialyard.cli.terminal import counted, table
-from trialyard.evaluation.report import AgentReport, Evaluation, Interval, PairingReport, ScoreReport, Tally
+from trialyard.cli.terminal import table
+from trialyard.evaluation.conclusions import conclusions, estimate_text, heading
+from trialyard.evaluation.report import AgentReport, Evaluation, PairingReport, ScoreReport, Tally
 
 _WIDTH = 41
 
@@ -19,7 +18,7 @@ def render(report: Evaluation) -> str:
         if any(getattr(agent, name) is not None for agent in agents)
     }
     sections = [
-        _heading(report),
+        heading(report),
         _pairings(report) if report.pairings else "",
         _strengths(report, agents) if report.pairings else "",
         _successes(report, agents) if not report.versus and (report.tasks or not report.pairings) else "",
@@ -27,27 +26,14 @@ def render(report: Evaluation) -> str:
         _by_dealt("role", {agent.label: agent.by_role for agent in agents}),
         *(_breakdown(report, column) for column in dict.fromkeys(group.column for group in report.groups)),
         table([*conduct, *extras], (_conduct(agent, extras) for agent in agents)),
-        "\n".join([*_conclusions(report), *(f"Warning: {warning}" for warning in report.warnings)]),
+        "\n".join([*conclusions(report), *(f"Warning: {warning}" for warning in report.warnings)]),
     ]
     return "\n\n".join(filter(None, sections))
 
 
-def _heading(report: Evaluation) -> str:
-    how = "each agent plays alone, on the same seeds" if report.pairings else "one agent plays alone"
-    if report.versus:
-        places = "sides" if any(agent.by_team for agent in report.agents) else "seats"
-        how = f"the agents meet, and change {places} on each seed"
-    if report.tables == "mixed":
-        how = f"the agents share tables, and are rated from their ranks by the {report.rating_model} model"
-    tasks = f" of {counted(report.tasks, 'task')}" if report.tasks else ""
-    unit = ", with the task as their unit" if report.tasks else ""
-    played = counted(report.trials, "trial") + tasks
-    return f"Run {report.name}, seed {report.seed}: {played}; {how}. Intervals are 95%{unit}."
-
-
 def _pairings(report: Evaluation) -> str:
     scale = f"{'0':<{_WIDTH // 2 - 1}}0.5{'1':>{_WIDTH // 2 - 1}}"
-    rows = [[p.a, p.b, _tally(p), _estimate(p.score, p.interval, ".3f"), p.distinct_games] for p in report.pairings]
+    rows = [[p.a, p.b, _tally(p), estimate_text(p.score, p.interval, ".3f"), p.distinct_games] for p in report.pairings]
     header, *body = table(["a", "b", "won-drawn-lost", "a's score", "distinct"], rows).split("\n")
     width = max(map(len, [header, *body])) + 2
     drawn = [row.ljust(width) + _drawn(pairing) for row, pairing in zip(body, report.pairings, strict=True)]
@@ -56,7 +42,9 @@ def _pairings(report: Evaluation) -> str:
 
 def _strengths(report: Evaluation, agents: list[AgentReport]) -> str:
     if report.tables == "mixed":
-        rows = [[*_strength(one, [])[:4], _estimate(one.mean_rank, None, ".2f"), f"{one.games:,}"] for one in agents]
+        rows = [
+            [*_strength(one, [])[:4], estimate_text(one.mean_rank, None, ".2f"), f"{one.games:,}"] for one in agents
+        ]
         return table(["agent", "rating", "score", "mean return", "mean rank", "games"], rows)
     seats = list(agents[0].by_seat) if report.versus and not any(agent.by_team for agent in agents) else []
     header = ["agent", "rating", "score", "mean return", "won-drawn-lost", *(f"as {seat}" for seat in seats)]
@@ -79,15 +67,15 @@ def _success_header(report: Evaluation) -> list[str]:
 def _success(report: Evaluation, agent: AgentReport) -> list[str]:
     passing = [*map(agent.pass_at.get, _ks(report)), *(agent.pass_all.get(k) for k in _ks(report) if k > 1)]
     return [
-        _estimate(agent.success_rate, agent.success_interval, ".3f"),
-        _estimate(agent.mean_return, agent.return_interval, ".4g"),
-        *(_estimate(one.value, one.interval, ".3f") if one else "-" for one in passing),
+        estimate_text(agent.success_rate, agent.success_interval, ".3f"),
+        estimate_text(agent.mean_return, agent.return_interval, ".4g"),
+        *(estimate_text(one.value, one.interval, ".3f") if one else "-" for one in passing),
     ]
 
 
 def _by_dealt(kind: str, scores: dict[str, dict[str, ScoreReport]]) -> str:
     rows = [
-        [name, label, _estimate(one.score, one.interval, ".3f"), _tally(one)]
+        [name, label, estimate_text(one.score, one.interval, ".3f"), _tally(one)]
         for name in sorted({name for own in scores.values() for name in own})
         for label, own in scores.items()
         if (one := own.get(name))
@@ -105,38 +93,8 @@ def _breakdown(report: Evaluation, column: str) -> str:
     return table([column, "tasks", "agent", *header], rows)
 
 
-def _conclusions(report: Evaluation) -> Iterator[str]:
-    if report.success_means and (report.tasks or not report.pairings):
-        yield f"A success is {report.success_means}."
-    if report.cost is not None:
-        others = round(report.cost - sum(agent.cost or 0 for agent in report.agents), 9)
-        rest = f", {others:.6g} of it for judges or in lost workers." if others else "."
-        yield f"The run has cost {report.cost:.6g} in all{rest}"
-    yield from map(_verdict, report.pairings)
-    if len(report.pairings) > 1:
-        yield f"These verdicts allow for there being {len(report.pairings)}, so each is stricter than its interval."
-    for pairing in report.pairings:
-        if pairing.passes_gate is not None:
-            least = 0.5 - (report.gate or 0)
-            yield f"{_gate(pairing.a, pairing.passes_gate)} to score {least:g} or more against {pairing.b}."
-    if report.passes_gate is not None and report.missing:
-        yield "Gate FAILED: no gate passes while games are missing."
-    elif report.passes_gate is not None and not report.pairings:
-        yield f"{_gate(report.agents[0].label, report.passes_gate)} to succeed at a rate of {report.gate:g} or more."
-
-
-def _gate(label: str, passes: bool) -> str:
-    return f"Gate passed: {label} is shown" if passes else f"Gate FAILED: {label} is not shown"
-
-
 def _tally(tally: Tally) -> str:
     return f"{tally.wins}-{tally.draws}-{tally.losses}"
-
-
-def _estimate(value: float | None, interval: Interval | None, form: str) -> str:
-    if value is None:
-        return "-"
-    return f"{value:{form}}" + (f" [{interval[0]:{form}}, {interval[1]:{form}}]" if interval else "")
 
 
 def _drawn(pairing: PairingReport) -> str:
@@ -154,9 +112,9 @@ def _drawn(pairing: PairingReport) -> str:
 def _strength(agent: AgentReport, seats: list[str]) -> list[str]:
     return [
         agent.label,
-        _estimate(agent.rating, agent.rating_interval, "+z.0f"),
-        _estimate(agent.score, agent.interval, ".3f"),
-        _estimate(agent.mean_return, agent.return_interval, ".4g"),
+        estimate_text(agent.rating, agent.rating_interval, "+z.0f"),
+        estimate_text(agent.score, agent.interval, ".3f"),
+        estimate_text(agent.mean_return, agent.return_interval, ".4g"),
         _tally(agent),
         *(_tally(agent.by_seat[seat]) for seat in seats),
     ]
@@ -173,17 +131,6 @@ def _conduct(agent: AgentReport, extras: dict[str, str]) -> list[object]:
         agent.failures,
         invalid,
         time,
-        _estimate(agent.tokens_per_move, None, ",.0f"),
-        *(_estimate(getattr(agent, name), None, form) for name, form in extras.items()),
+        estimate_text(agent.tokens_per_move, None, ",.0f"),
+        *(estimate_text(getattr(agent, name), None, form) for name, form in extras.items()),
     ]
-
-
-def _verdict(pairing: PairingReport) -> str:
-    games = counted(pairing.wins + pairing.draws + pairing.losses, "game")
-    ending = f" (stopped early, after {games})." if pairing.stopped_early else "."
-    if pairing.better:
-        return f"{pairing.better} is better than {pairing.b if pairing.better == pairing.a else pairing.a}{ending}"
-    returns = _estimate(pairing.return_difference, pairing.return_difference_interval, "+.3g")
-    return (
-        f"A difference between {pairing.a} and {pairing.b} is not established{ending} Difference in return: {returns}"
-    )

@@ -6,7 +6,8 @@ import click
 
 from trialyard.cli import options
 from trialyard.cli.interrupts import clean_up_on_sigterm
-from trialyard.cli.terminal import counted, say
+from trialyard.cli.terminal import say
+from trialyard.wording import counted
 
 
 @click.command()

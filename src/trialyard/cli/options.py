@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from trialyard.cli.terminal import counted, json_output, warn
+from trialyard.cli.terminal import json_output, warn
 from trialyard.errors import InputError
+from trialyard.wording import counted
 
 if TYPE_CHECKING:
     from trialyard.launch.connection import Connection

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from trialyard.cli.terminal import counted, table
+from trialyard.cli.terminal import table
+from trialyard.wording import counted
 
 if TYPE_CHECKING:
     from trialyard.client.history import Tick

@@ -10,8 +10,9 @@ from trialyard.cli import options
 from trialyard.cli.interrupts import on_interrupt, raise_interrupt
 from trialyard.cli.record_text import heading, tick_lines
 from trialyard.cli.running import run_until_signal
-from trialyard.cli.terminal import counted, say
+from trialyard.cli.terminal import say
 from trialyard.cli.trials import full_id
+from trialyard.wording import counted
 
 _KEPT_TICKS = 100
 

@@ -7,9 +7,10 @@ import click
 
 from trialyard.cli import fork, options
 from trialyard.cli.running import run_until_signal
-from trialyard.cli.terminal import counted, say, say_json, table, warn
+from trialyard.cli.terminal import say, say_json, table, warn
 from trialyard.cli.trials import full_id
 from trialyard.errors import InputError
+from trialyard.wording import counted
 
 if TYPE_CHECKING:
     from trialyard.evaluation.review_report import Prospect, Review

@@ -2,8 +2,9 @@
 
 from collections import Counter, defaultdict
 
-from trialyard.cli.terminal import counted, table
+from trialyard.cli.terminal import table
 from trialyard.client.results import TrialInfo, TrialResult, permanent_outage
+from trialyard.wording import counted
 
 _MOST_FAILURES = 5
 

@@ -9,9 +9,10 @@ import click
 from trialyard.cli import options
 from trialyard.cli.record_text import heading, tick_lines
 from trialyard.cli.running import run_until_signal
-from trialyard.cli.terminal import counted, json_output, say, say_json, table
+from trialyard.cli.terminal import json_output, say, say_json, table
 from trialyard.errors import DamagedTrialError, InputError, NotFoundError
 from trialyard.strict_json import strict_json
+from trialyard.wording import counted
 
 if TYPE_CHECKING:
     from trialyard.client.client import Client

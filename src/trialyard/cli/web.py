@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from trialyard.cli import options
-from trialyard.cli.terminal import counted, say
+from trialyard.cli.terminal import say
+from trialyard.wording import counted
 
 
 @click.command()

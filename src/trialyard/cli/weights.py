@@ -8,7 +8,8 @@ import click
 
 from trialyard.cli import options
 from trialyard.cli.running import run_until_signal
-from trialyard.cli.terminal import counted, say, say_json, table
+from trialyard.cli.terminal import say, say_json, table
+from trialyard.wording import counted
 
 if TYPE_CHECKING:
     from trialyard.weights import WeightsInfo
