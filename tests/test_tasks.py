@@ -11,7 +11,8 @@ from test_teams import Strong, stored
 
 import trialyard as ty
 from trialyard.cli.evaluation_text import render
-from trialyard.evaluation.recorded import recorded_report
+from trialyard.evaluation.analysis import build_report
+from trialyard.evaluation.recorded import recorded_scores
 
 CLEAN = "id,disks,step_limit,level\nsmall,2,,easy\nmiddle,3,7,easy\nshort,4,7,hard\n"
 EXAMPLE = ["eval", "hanoi", "--actor", "hanoi-solver", "--repeats", 3, "--pass-at", "1,2", "--by", "level"]
@@ -64,7 +65,7 @@ def test_the_example_reports_by_task_resumes_and_exports(tasks, tmp_path):
 
     async def as_the_page_has_it():
         async with ty.embedded() as client:
-            return (await recorded_report(client, "set")).to_json()
+            return build_report(await recorded_scores(client, "set")).to_json()
 
     assert json.loads(json.dumps(asyncio.run(as_the_page_has_it()))) == report
     tasks(CLEAN.replace("4,7", "4,8"))

@@ -1,13 +1,28 @@
 """Evaluations in the page."""
 
+import itertools
 import json
+import re
+import threading
+from contextlib import closing
 
 import pytest
-from pages import call
+from model_server import ModelServer
+from pages import PHONE, call, fits_the_screen
 from playwright.sync_api import expect
 from support import json_lines, trialyard
 
 import trialyard as ty
+
+
+def totals(page, url):
+    """For each count that is a link: the number shown, and how many trials it leads to."""
+    links = page.locator("a[href^='#/games']").evaluate_all("all => all.map(one => [one.hash, one.textContent])")
+    counts = {address.partition("?")[2]: found for address, text in links if (found := re.search(r"\d+", text))}
+    return {
+        query: (int(found[0]), call(url, f"/api/evaluation_games?{query}")[1]["total"])
+        for query, found in counts.items()
+    }
 
 
 @pytest.mark.slow
@@ -16,7 +31,7 @@ def test_evaluations_lead_to_their_games_and_the_list_pages_and_filters(site, vi
     agents = ["--actor", "random", "--actor", "minimax", "--actor", "other=random"]
     (report,) = json_lines(trialyard("eval", "tictactoe", *agents, "--trials", 30, "--name", "cup", "--json"))
     page = visit((url := site()) + "#/evaluations")
-    assert call(url, "/api/evaluation?name=cup")[1] == report
+    assert call(url, "/api/evaluation?name=cup")[1].items() >= report.items()
     page.get_by_role("link", name="cup").click()
     expect(page.locator("tbody tr").first).to_contain_text("minimax")
     page.get_by_role("link", name="random vs minimax").click()
@@ -59,13 +74,56 @@ def test_an_evaluation_shows_its_tasks_teams_and_gate(site, visit, tmp_path):
     solved = ty.evaluate("hanoi", ["hanoi-solver"], name="solved", **options)
     ty.evaluate("werewolf", ["werewolf-scripted", "random"], trials=7, tables="mixed", name="village")
     page = visit((url := site()) + "#/evaluations")
-    assert call(url, "/api/evaluation?name=solved")[1] == json.loads(json.dumps(solved.to_json()))
+    assert call(url, "/api/evaluation?name=solved")[1].items() >= json.loads(json.dumps(solved.to_json())).items()
     page.get_by_role("link", name="solved").click()
-    expect(page.get_by_text("Gate failed: a success rate of 0.9")).to_be_visible()
+    expect(page.get_by_text("Gate FAILED: hanoi-solver is not shown to succeed at a rate of 0.9")).to_be_visible()
     expect(page.locator("table").first).to_contain_text("pass^2")
     expect(page.locator("tbody tr").first).to_contain_text("0.5")
     expect(page.get_by_role("cell", name="<b>roomy</b>")).to_be_visible()
+    assert sorted(totals(page, url).values()) == [(2, 2), (2, 2), (4, 4), (4, 4)]
     page.goto(url + "#/evaluations")
     page.get_by_role("link", name="village").click()
     expect(page.get_by_role("heading", name="Ratings, by the Plackett-Luce model")).to_be_visible()
     expect(page.get_by_role("cell", name="seer")).to_have_count(2)
+    for query, (shown, total) in totals(page, url).items():  # an agent may have several seats of a team or role
+        assert 0 < total <= shown if "team=" in query or "role=" in query else total == shown
+
+
+@pytest.mark.slow
+def test_an_evaluation_says_what_the_terminal_does_and_each_count_lists_its_games(site, visit):
+    agents = ["--actor", "random", "--actor", "minimax", "--trials", 200, "--seed", 1]
+    printed = trialyard("eval", "tictactoe", *agents, "--stop-early", "--gate", 0.1, "--name", "cup", status=3).stdout
+    page = visit((url := site()) + "#/evaluation?name=cup", **PHONE)
+    sentences = [printed.splitlines()[0], *printed.rpartition("\n\n")[2].splitlines()]
+    assert "stopped early" in printed and "Gate FAILED" in printed
+    for sentence in sentences:
+        expect(page.get_by_text(sentence.removeprefix("Warning: "))).to_be_visible()
+    found = totals(page, url)
+    assert len(found) >= 8 and all(shown == total for shown, total in found.values()) and fits_the_screen(page)
+    stored = json_lines(trialyard("trials", "list", "--run", "cup", "--limit", 0, "--json"))
+    assert found["name=cup"][0] + found.get("name=cup&count=uncounted", [0])[0] == len(stored)
+    page.locator("a[href$='agent=random&seat=o&count=losses']").press("Enter")
+    expect(page.get_by_text("the losses of random as o")).to_be_visible()
+    assert set(page.locator(".players").all_text_contents()) == {"minimaxwinrandomloss"}
+
+
+@pytest.mark.slow
+def test_an_evaluation_that_is_running_says_so_and_has_no_verdict_yet(site, visit, spawn):
+    may_go_on, requests = threading.Event(), itertools.count()
+
+    def answer(request):
+        assert next(requests) < 6 or may_go_on.wait(60)
+        return "<Action> " + request["messages"][-1]["content"].partition("Legal actions: ")[2][0]
+
+    with closing(ModelServer()) as server:
+        server.script = answer
+        options = ["--actor=llm:tiny", "--actor=minimax", "--trials=6", "--concurrency=1", "--gate=0.1", "--name=cup"]
+        spawn("trialyard", "eval", "tictactoe", *options, env={"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "key"})
+        page = visit(site() + "#/evaluations")
+        page.get_by_role("link", name="cup").click()
+        expect(page.get_by_role("status")).to_contain_text("It is running")
+        expect(page.locator("main")).not_to_contain_text(re.compile("missing|Gate|is better"))
+        may_go_on.set()
+        expect(page.get_by_text("Gate FAILED")).to_be_visible()
+        expect(page.get_by_role("link", name="All 6 games")).to_be_visible()
+        expect(page.get_by_role("columnheader", name="Tokens a move")).to_be_visible()

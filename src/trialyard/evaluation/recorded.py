@@ -1,6 +1,5 @@
 """Evaluations as the store has them, without the game or the agents."""
 
-import asyncio
 import json
 from dataclasses import replace
 from typing import Any
@@ -9,8 +8,6 @@ from trialyard import pb
 from trialyard.client.client import Client, session_of
 from trialyard.client.results import TrialInfo, read_trial
 from trialyard.errors import NotFoundError
-from trialyard.evaluation.analysis import build_report
-from trialyard.evaluation.report import Evaluation
 from trialyard.evaluation.schedule import REPORTING, RUN, SETTINGS, TASK, Reporting, Schedule
 from trialyard.evaluation.scores import Scores
 from trialyard.extras import require
@@ -28,11 +25,6 @@ async def recorded_runs(client: Client) -> list[dict[str, Any]]:
             about = {"environment": latest.environment, "agents": _labels(latest), "at": latest.started_at.isoformat()}
             runs.append({"name": found.value, "trials": found.count, **about})
     return runs
-
-
-async def recorded_report(client: Client, name: str) -> Evaluation:
-    require("scipy", "eval")
-    return await asyncio.to_thread(build_report, await recorded_scores(client, name))
 
 
 async def recorded_scores(client: Client, name: str) -> Scores:

@@ -32,7 +32,7 @@ class Api:
         watching, playing, forking, reviews = self._watching, self._playing, self._forking, self._reviews
         reads = [watching.trials, watching.trial, watching.tick, watching.picture, watching.services]
         reads += [playing.games, playing.game, forking.fork_actors, reviews.review]
-        reads += [self._evaluations.evaluations, self._evaluations.evaluation]
+        reads += [self._evaluations.evaluations, self._evaluations.evaluation, self._evaluations.evaluation_games]
         writes = [watching.terminate, watching.feedback, playing.start, playing.join]
         writes += [forking.fork, reviews.start_review, reviews.stop_review]
         return [

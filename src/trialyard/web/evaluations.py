@@ -1,10 +1,23 @@
 """What the page asks about evaluations."""
 
+import asyncio
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from trialyard.client.client import Client
-from trialyard.evaluation.recorded import recorded_report, recorded_runs
-from trialyard.web.routes import Given
+from trialyard.client.results import TrialInfo
+from trialyard.errors import InputError
+from trialyard.evaluation.analysis import build_report
+from trialyard.evaluation.cautions import cautions
+from trialyard.evaluation.conclusions import conclusions, heading
+from trialyard.evaluation.counted import CONDUCT, RESULTS, Counted, grouped
+from trialyard.evaluation.recorded import recorded_runs, recorded_scores
+from trialyard.evaluation.schedule import RUN
+from trialyard.web.routes import Given, count_in
+from trialyard.web.watching import PAGE_SIZE
+
+_QUIET = timedelta(seconds=5)  # quick games are stored only once they have ended, so none may be seen running
 
 
 class Evaluations:
@@ -15,4 +28,70 @@ class Evaluations:
         return await recorded_runs(self._client)
 
     async def evaluation(self, given: Given) -> Any:
-        return (await recorded_report(self._client, str(given.get("name")))).to_json()
+        name = str(given.get("name"))
+        trials = await self._client.list(properties={RUN: name}, limit=0)
+        ends = [trial.ended_at for trial in trials if trial.ended_at]
+        if trials and not ends:
+            return {"name": name, "is_running": True}
+        scores = await recorded_scores(self._client, name)
+        report = await asyncio.to_thread(build_report, scores)
+        is_recent = not ends or datetime.now(UTC) - max(ends) < _QUIET
+        is_running = bool(report.missing) and (len(ends) < len(trials) or is_recent)
+        if is_running:  # an interval that is watched until it looks good is no longer one of 95%
+            pairings = [replace(one, better=None, passes_gate=None) for one in report.pairings]
+            report = replace(report, pairings=pairings, passes_gate=None)
+            report = replace(report, warnings=list(cautions(scores, replace(report, missing=0))))
+        counted = {result.id for result in scores.counted()}
+        return {
+            **report.to_json(),
+            "is_running": is_running,
+            "heading": heading(report),
+            "conclusions": [] if is_running else list(conclusions(report)),
+            "uncounted": sum(trial.id not in counted for trial in trials),
+        }
+
+    async def evaluation_games(self, given: Given) -> Any:
+        """The trials behind one of a report's counts."""
+        name, start = str(given.get("name")), count_in(given, "page") or 0
+        scores = await recorded_scores(self._client, name)
+        trials = await asyncio.to_thread(lambda: _selected(Counted.of(scores), given))
+        if given.get("count") == "uncounted":
+            counted = {trial.id for trial in trials}
+            trials = [one for one in await self._client.list(properties={RUN: name}, limit=0) if one.id not in counted]
+        return {
+            "trials": [trial.to_json() for trial in trials[start : start + PAGE_SIZE]],
+            "next_page": start + PAGE_SIZE if start + PAGE_SIZE < len(trials) else 0,
+            "total": len(trials),
+        }
+
+
+def _selected(counted: Counted, given: Given) -> list[TrialInfo]:
+    """The latest first."""
+    schedule, count = counted.scores.schedule, given.get("count", "games")
+    if count not in (*CONDUCT, *RESULTS, "uncounted"):
+        raise InputError(f"an evaluation has no count '{count}'")
+    if column := given.get("column"):
+        if column not in schedule.reporting.by:
+            raise InputError(f"the evaluation is not broken down by '{column}'")
+        counted = counted.within(counted.tasks_by(column)[given.get("value", "")])
+    agents = tuple(_place_of(given[key], schedule.labels) for key in ("agent", "opponent") if key in given)
+    if not agents:
+        return [counted.scores.results[slot.number] for slot in reversed(counted.played)]
+    if len(agents) == 1 and count in CONDUCT:
+        return [part.result for _, part in reversed(counted.parts(agents[0])) if CONDUCT[count](part)]
+    if len(agents) == 1:
+        scored = (counted.dealt if "team" in given or "role" in given else counted.tallied)(agents[0])
+    elif (pairing := (agents[0], agents[1])) in counted.games:
+        scored = counted.of_pairing(pairing)
+    else:
+        raise InputError(f"the evaluation has no pairing of {given['agent']} with {given['opponent']}")
+    for key, kind in (("seat", "name"), ("team", "team"), ("role", "role")):
+        scored = grouped(scored, kind)[given[key]] if key in given else scored
+    chosen = (one.part.result for one in reversed(scored) if count not in RESULTS or RESULTS[count](one.score))
+    return list({result.id: result for result in chosen}.values())
+
+
+def _place_of(label: str, labels: list[str]) -> int:
+    if label not in labels:
+        raise InputError(f"the evaluation has no agent '{label}'")
+    return labels.index(label)

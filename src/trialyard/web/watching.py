@@ -7,7 +7,7 @@ from trialyard import pb
 from trialyard.client.client import Client, session_of
 from trialyard.client.filters import trial_filter
 from trialyard.errors import InputError
-from trialyard.evaluation.schedule import PLAYERS, RUN
+from trialyard.evaluation.schedule import RUN
 from trialyard.lobby.catalogue import Catalogue
 from trialyard.lobby.seats import LobbySeats
 from trialyard.spec.messages import read_number
@@ -31,7 +31,7 @@ class Watching:
 
     async def trials(self, given: Given) -> Any:
         session = session_of(self._client)
-        properties = {key: given[key] for key in (RUN, PLAYERS) if given.get(key)}
+        properties = {RUN: given[RUN]} if given.get(RUN) else {}
         if pair := given.get("property"):
             if "=" not in pair:
                 raise InputError(f"cannot read the property '{pair}': write KEY=VALUE")

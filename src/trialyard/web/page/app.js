@@ -2,14 +2,14 @@
 
 import { empty, field, fill, h, loading, problem } from "./dom.js";
 import * as saved from "./saved.js";
-import { evaluation, evaluations } from "./views/evaluations.js";
+import { evaluation, evaluations, games } from "./views/evaluations.js";
 import { seat } from "./views/seat.js";
 import { services } from "./views/services.js";
 import { start } from "./views/start.js";
 import { trial } from "./views/trial.js";
 import { trials } from "./views/trials.js";
 
-const VIEWS = { trials, trial, start, seat, evaluations, evaluation, services };
+const VIEWS = { trials, trial, start, seat, evaluations, evaluation, games, services };
 const main = document.querySelector("main");
 let leaving = new AbortController();
 

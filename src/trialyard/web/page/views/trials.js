@@ -46,19 +46,20 @@ export async function trials(root, query, signal) {
     field("Id begins with", h("input", { name: "id", type: "search", value: query.id })),
     field("Property", h("input", { name: "property", type: "search", placeholder: "key=value", value: query.property })),
   );
-  const scope = query.run && h("p.muted", "Of the evaluation ", h("a", { href: link("evaluation", { name: query.run }) }, query.run), query.players && `: ${query.players}`);
+  const scope = query.run && h("p.muted", "Of the evaluation ", h("a", { href: link("evaluation", { name: query.run }) }, query.run));
   fill(root, h("div.title", h("h1", "Trials"), h("a.button.primary", { href: link("start") }, "Start a trial")), scope, filters, list);
   await keepUp(signal, refresh);
 }
 
 function draw(page, query) {
-  if (page.trials.length) return listing(page, query);
+  if (page.trials.length) return listing(page, "trials", query);
   return Object.values(query).some(Boolean)
     ? empty("No trial matches", h("a", { href: link("trials") }, "Clear the filters"))
     : empty("No trials yet", h("a", { href: link("start") }, "Start one here"), ", or run ", h("code", "trialyard run tictactoe"), " on the same store.");
 }
 
-function listing({ trials, next_page, total }, query) {
+// `view` is the one that the other pages of the list are in.
+export function listing({ trials, next_page, total }, view, query) {
   const player = (actor) => h("span.player", actor.open ? `${actor.name} (open)` : actor.label || actor.name, actor.outcome && badge(actor.outcome));
   const rows = trials.map((trial) => [
     h("a.id", { href: link("trial", { id: trial.id }), title: trial.id, "data-key": trial.id }, UUID.test(trial.id) ? `${trial.id.slice(0, 8)}…${trial.id.slice(-4)}` : trial.id),
@@ -73,9 +74,9 @@ function listing({ trials, next_page, total }, query) {
     h("div.card.flush", table(["Trial", "Game", "Players", "State", "Ticks", "Started"], rows)),
     h(
       "div.row.pager",
-      query.page && h("a.button", { href: link("trials", { ...query, page: "" }), "data-key": "newest" }, "Newest"),
+      query.page && h("a.button", { href: link(view, { ...query, page: "" }), "data-key": "newest" }, "Newest"),
       query.page && h("button", { onclick: () => history.back(), "data-key": "newer" }, "Back"),
-      next_page > 0 && h("a.button", { href: link("trials", { ...query, page: next_page }), "data-key": "older" }, "Older"),
+      next_page > 0 && h("a.button", { href: link(view, { ...query, page: next_page }), "data-key": "older" }, "Older"),
     ),
   ];
 }
