@@ -15,6 +15,7 @@ import sqlite3
 from contextlib import closing
 
 import click
+import pinned_store
 import pytest
 from support import ROOT, RPS_HERE, json_lines, trialyard
 
@@ -178,6 +179,23 @@ def test_a_store_of_each_format_opens_whole_and_its_seeds_play_the_same(version,
     assert (
         json_lines(resumed)[0]["trials"] == 2 == len(json_lines(trialyard("trials", "list", "--run", "cup", "--json")))
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_a_store_that_uses_every_feature_opens_whole_and_its_work_goes_on(version, store, tmp_path):
+    shutil.copytree(PINNED / f"format-{version}-features", tmp_path, dirs_exist_ok=True)
+    before = [json.loads(line) for line in (tmp_path / "contents.jsonl").read_text().splitlines()]
+    for now, pinned in zip(pinned_store.contents(store, tmp_path), before, strict=True):
+        assert holds(now, pinned), pinned
+    for name in ("twice", "infos", "textarena", "village-0-0"):
+        assert "replays exactly" in trialyard("replay", name, "--verify").stdout
+    with ty.embedded() as client:
+        count = len(client.list(limit=0))
+        assert json_lines(trialyard(*pinned_store.VERSIONS, "--json"))[0]["trials"] == 4
+        assert len(client.list(limit=0)) == count
+        assert client.fork("given", tick=5).result().ticks == client.get("given").ticks
+        assert client.weights.publish("sticks", b"take two") == 3
 
 
 def test_a_space_that_implements_the_releases_abstract_methods_still_works():
