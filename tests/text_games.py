@@ -79,7 +79,7 @@ class Documented(Echo):
 
 
 class SlowToDraw(ty.TextGame):
-    """Its text view waits for the file $GATE, and is counted in the file $DRAWN."""
+    """Its text view waits for the file $GATE. Views are counted in the file $DRAWN."""
 
     def reset(self, trial):
         self.ticks = 0
@@ -98,3 +98,8 @@ class SlowToDraw(ty.TextGame):
         with open(os.environ["DRAWN"], "a") as drawn:
             drawn.write(".")
         return f"The view of {self.ticks}"
+
+    def image(self, name):
+        with open(os.environ["DRAWN"], "a") as drawn:
+            drawn.write("i")
+        return b"not quite a PNG" if self.ticks == 290 else None

@@ -41,13 +41,26 @@ def test_a_person_plays_on_from_a_tick_and_then_other_actors_do(site, visit):
 @pytest.mark.slow
 def test_a_person_who_waits_in_a_fork_sees_the_game_as_it_stood(site):
     trialyard("run", "pettingzoo:chess", "--max-steps", 6, "--seed", 1, "--id", "opening")
-    url = site()
+    url, moves = site(), latest_trial()["history"]
     keys = call(url, "/api/fork", {"id": "opening", "tick": 4, "seats": ["person", "person"]})[1]["keys"]
     seats = {name: {"version": 0} for name in keys}
     for name, key in keys.items():
-        while "observation" not in seats[name] or (name == "player_0" and "asked" not in seats[name]):
+        while not seats[name].get("asked" if name == "player_0" else "action_text"):
             seats[name] = call(url, f"/api/seats/{key}?after={seats[name]['version']}")[1]
-    assert seats["player_0"]["tick"] == 4 and "asked" not in seats["player_1"]
+    assert seats["player_0"]["tick"] == 4 and seats["player_0"]["text"] and seats["player_0"]["legal"]
+    assert seats["player_1"]["action"] == moves[3]["actions"]["player_1"] and "asked" not in seats["player_1"]
+
+
+@pytest.mark.slow
+def test_no_inherited_tick_is_drawn_for_a_person(site, tmp_path):
+    trialyard("run", "text_games:SlowToDraw", "--id", "long", "--max-steps", 300)
+    url = site("text_games:SlowToDraw", env={"GATE": str(tmp_path), "DRAWN": str(tmp_path / "drawn")})
+    for forks in (1, 2):  # what the first has asked for is not made for the second's past
+        (key,) = call(url, "/api/fork", {"id": "long", "tick": 290, "seats": ["person"]})[1]["keys"].values()
+        seat = {"version": 0}
+        while "asked" not in seat:
+            seat = call(url, f"/api/seats/{key}?after={seat['version']}")[1]
+        assert seat["image"] and (tmp_path / "drawn").read_text().count("i") == forks
 
 
 @pytest.mark.slow

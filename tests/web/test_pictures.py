@@ -41,7 +41,7 @@ def test_the_controls_work_while_a_picture_is_drawn_and_only_nearby_ticks_are(si
         expect(page.locator(".remark")).to_have_text(f"Drawing tick {tick}…")
     gate.touch()
     expect(page.locator(".stage[aria-busy=false]")).to_have_text("The view of 3000")
-    assert len(drawn.read_text()) < 50
+    assert drawn.read_text().count(".") < 50
     page.keyboard.press("Home")
     expect(page.locator(".stage[aria-busy=false]")).to_have_text("The view of 0")
     assert call(url, "/api/picture?id=long&tick=3001&seat=player")[0] == 404

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from trialyard import pb
 from trialyard.core.events import (
     ALL_AIDS,
+    IMAGE,
     ON_REQUEST,
     ONLY_WHEN_ASKED,
     Entry,
@@ -90,7 +91,9 @@ def uses_of(actor: AnnouncedImplementation, environment: AnnouncedImplementation
         return actor.uses
     if environment.announced.has_no_aids:
         return actor.uses | ALL_AIDS
-    unasked = actor.requested | (actor.uses if has_past and actor.announced.restores else 0)
+    unasked = actor.requested
+    if has_past:  # to draw each inherited tick would take far longer than to play it
+        unasked = unasked & ~IMAGE | (actor.uses if actor.announced.restores else 0)
     return (actor.uses & ~ALL_AIDS | ON_REQUEST if environment.aids_on_request else actor.uses) | unasked
 
 

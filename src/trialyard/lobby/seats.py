@@ -8,7 +8,7 @@ import functools
 import secrets
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from trialyard import pb
@@ -19,8 +19,9 @@ from trialyard.client.results import end_to_json, wire_of
 from trialyard.core.faults import end_for
 from trialyard.errors import InputError, NotFoundError
 from trialyard.launch.external_seat import ExternalSeat, Question, SeatEvent, SeatForwarder, TickComplete
-from trialyard.service.actor import Ending, Forfeit, PastTurn, Turn, event_of, leave
+from trialyard.service.actor import Ending, Forfeit, PastTurn, Turn, Unavailable, aids_of, leave
 from trialyard.spec.params import TrialParams
+from trialyard.spec.participants import ActorParams
 from trialyard.spec.space import check_complete
 from trialyard.values import End, EndReason, Feedback, Message, read_end
 
@@ -64,6 +65,8 @@ class LobbySeat(ExternalSeat):
         if isinstance(event, Turn | Question):
             self._rejected = self._action if self.turn and self.turn.rejection else None
             self._action, self._asked_at = None, time.monotonic()
+        elif isinstance(event, PastTurn):
+            self._action = event.action
         elif isinstance(event, Message):
             self._add_to_log(event.tick, event.sender, event.addressed_to or event.to, content_to_json(event.content))
         elif isinstance(event, Feedback):
@@ -141,7 +144,7 @@ class LobbySeat(ExternalSeat):
             shown |= {"tick": turn.tick, "rejection": turn.rejection, "action": None, "finished": turn.finished}
             shown |= {
                 "observation": seat.observation_space.to_json(turn.observation),
-                **aids_to_json(pb.Aids.FromString(event_of(turn).aids)),
+                **aids_to_json(pb.Aids.FromString(aids_of(turn))),
             }
             if self._action is not None and (space := seat.action_space):
                 shown |= {"action": space.to_json(self._action), "action_text": space.to_text(self._action)}
@@ -155,11 +158,32 @@ class LobbySeat(ExternalSeat):
 
 
 class Person(SeatForwarder):
-    uses = ("legal_actions", "text", "image")
+    uses: Collection[str] | None = ("legal_actions", "text", "image")
     response_timeout = Human.response_timeout
+
+
+class PersonInFork(Person):
+    """It asks for its aids, since declaring them would have every inherited tick drawn."""
+
+    uses = None
 
     def restore(self, history: Sequence[PastTurn | Message | Feedback]) -> None:
         self.forward_past(history)
+
+    def act(self, turn: Turn, answer: Callable[[Any], None]) -> None:
+        _ = turn.legal_actions
+        _fetch_views(turn)
+        super().act(turn, answer)
+
+    def on_observation(self, turn: Turn) -> None:
+        _fetch_views(turn)
+        super().on_observation(turn)
+
+
+def _fetch_views(turn: Turn) -> None:
+    # An older environment takes no requests, and a quick one has gone on. The page then shows the observation.
+    with contextlib.suppress(Unavailable):
+        _ = turn.text, turn.image
 
 
 class LobbySeats:
@@ -184,7 +208,7 @@ class LobbySeats:
     async def start(self, params: TrialParams, timeout: float | None) -> TrialHandle:
         actors = [
             dataclasses.replace(actor, label=self._label, response_timeout=timeout or actor.response_timeout)
-            if actor.implementation is self._actor
+            if self._is_seat(actor)
             else actor
             for actor in params.actors
         ]
@@ -192,9 +216,12 @@ class LobbySeats:
         lobby_seats = [
             LobbySeat(str(params.id), actor.name, environment, _limit(actor.response_timeout))
             for actor in actors
-            if actor.implementation is self._actor
+            if self._is_seat(actor)
         ]
         return await self._seat(lobby_seats, self._client.start(params.replace(actors=tuple(actors))))
+
+    def _is_seat(self, actor: ActorParams) -> bool:
+        return isinstance(actor.implementation, type) and issubclass(actor.implementation, self._actor)
 
     async def join(self, trial_id: str, name: str, environment: str, timeout: float | None) -> None:
         if name in self._by_trial.get(trial_id, {}):

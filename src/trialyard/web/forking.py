@@ -10,7 +10,7 @@ from trialyard.client.history import spec_of
 from trialyard.errors import InputError
 from trialyard.launch.external_seat import people_in
 from trialyard.lobby.catalogue import Catalogue
-from trialyard.lobby.seats import LobbySeats, Person
+from trialyard.lobby.seats import LobbySeats, PersonInFork
 from trialyard.web.routes import Given, count_in, without_flags
 
 
@@ -33,7 +33,7 @@ class Forking:
 async def chosen_forks(client: Client, catalogue: Catalogue, given: Given) -> Forks:
     parent = await client.get(str(given.get("id")))
     names = [actor.name for actor in parent.actors]
-    seated = catalogue.seated(names, given.get("seats"), Person)
+    seated = catalogue.seated(names, given.get("seats"), PersonInFork)
     try:
         forks = await Forks.of(session_of(client), parent.id, seated, catalogue.own_environment(parent.environment))
     except InputError as error:

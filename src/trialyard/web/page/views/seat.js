@@ -86,7 +86,7 @@ function heading(state) {
   if (state.end) return VERDICTS[state.end.outcome] ?? "The trial is over";
   if (state.has_left) return "You have left";
   if (state.asked) return "Your turn";
-  if (!state.seats) return "Waiting for the others to join";
+  if (!state.seats) return "Waiting for the game to begin";
   if (state.finished) return "You are out of the game";
   const others = state.seats.filter((name) => name !== state.seat);
   return others.length > 1 ? "Waiting for the others" : `Waiting for ${others[0] ?? "the game"}`;
