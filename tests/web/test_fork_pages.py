@@ -18,6 +18,12 @@ def test_a_person_plays_on_from_a_tick_and_then_other_actors_do(site, visit):
     expect(page.locator(".tictactoe .X, .tictactoe .O")).to_have_count(4)
     expect(page.get_by_text("return 1")).to_be_visible()  # which its two moves had earned
     page.get_by_role("button", name="Give up").click()
+    page.get_by_role("link", name="Play again").click()
+    expect(page.locator("[data-seat=x]")).to_have_value("person")
+    page.get_by_role("button", name="Last tick").click()
+    page.get_by_role("button", name="Play on from tick 8").click()
+    expect(page.get_by_role("alert")).to_contain_text("the game is over at tick 8")
+    page.go_back()
     page.get_by_role("link", name="Replay").click()
     expect(page.get_by_role("link", name="forked at tick 4")).to_be_visible()
     played = latest_trial()
@@ -42,6 +48,9 @@ def test_a_person_plays_on_from_a_tick_and_then_other_actors_do(site, visit):
 def test_a_person_who_waits_in_a_fork_sees_the_game_as_it_stood(site):
     trialyard("run", "pettingzoo:chess", "--max-steps", 6, "--seed", 1, "--id", "opening")
     url, moves = site(), latest_trial()["history"]
+    last = {"id": "opening", "tick": 6, "seats": ["own", "own"]}
+    assert "step limit of 6" in call(url, "/api/fork", last)[1]["error"]
+    assert call(url, "/api/fork", {**last, "max_steps": 8})[0] == 200
     keys = call(url, "/api/fork", {"id": "opening", "tick": 4, "seats": ["person", "person"]})[1]["keys"]
     seats = {name: {"version": 0} for name in keys}
     for name, key in keys.items():

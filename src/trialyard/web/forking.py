@@ -11,6 +11,7 @@ from trialyard.errors import InputError
 from trialyard.launch.external_seat import people_in
 from trialyard.lobby.catalogue import Catalogue
 from trialyard.lobby.seats import LobbySeats, PersonInFork
+from trialyard.values import EndReason
 from trialyard.web.routes import Given, count_in, without_flags
 
 
@@ -25,9 +26,22 @@ class Forking:
 
     async def fork(self, given: Given) -> Any:
         forks = await chosen_forks(self._client, self._catalogue, given)
-        params = forks.at(count_in(given, "tick") or 0, {}, count_in(given, "seed"), id=str(uuid.uuid4()))
+        tick, limit = count_in(given, "tick") or 0, count_in(given, "max_steps", "the step limit")
+        params = forks.at(tick, {}, count_in(given, "seed"), limit, id=str(uuid.uuid4()))
+        _check_playable(forks, tick, params.max_steps)
         trial = await self._lobby_seats.start(params, None)
         return {"id": trial.id, "keys": self._lobby_seats.keys_in(trial.id)}
+
+
+def _check_playable(forks: Forks, tick: int, limit: int) -> None:
+    """A fork that is over at once would only put the parent's result under other names."""
+    parent = forks.parent
+    was_limited = 0 < forks.params.max_steps <= parent.ticks
+    games_own_ends = [EndReason.COMPLETED] if was_limited else [EndReason.COMPLETED, EndReason.TRUNCATED]
+    if parent.end and parent.end.reason in games_own_ends and tick == parent.ticks:
+        raise InputError(f"the game is over at tick {tick}: choose an earlier one")
+    if 0 < limit <= tick:
+        raise InputError(f"the step limit of {limit} is reached by tick {tick}: give a higher one, or 0 for none")
 
 
 async def chosen_forks(client: Client, catalogue: Catalogue, given: Given) -> Forks:

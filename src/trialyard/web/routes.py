@@ -64,7 +64,7 @@ def count_in(given: Given, name: str, what: str = "") -> int | None:
     if given.get(name) in (None, ""):
         return None
     if not 0 <= (count := read_integer(what or name, given[name])) < 2**63:
-        raise InputError(f"{what or name} is 0 or more, not {count}")
+        raise InputError(f"{what or name} is {'0 or more' if count < 0 else 'below 2^63'}, not {count}")
     return count
 
 

@@ -13,19 +13,22 @@ export function cardWithActors(title, id, makeForm) {
   return h("details.card", { ontoggle: (event) => event.target.open && !place.firstChild && load() }, h("summary", title), place, trouble);
 }
 
-export function forkForm(info) {
+// `earlier` is the setup of a fork to play again.
+export function forkForm(info, earlier) {
   let tick = 0;
   const button = h("button.primary");
   const element = cardWithActors("Play on from here", info.id, (actors) => {
     const seats = info.actors.map((actor) => ({ name: actor.name, own: !wasPerson(actor) && actor.label }));
-    const chosen = seating(seats, actors, seats.map((seat) => (seat.own ? "own" : "person")), "as recorded");
-    const [seed, trouble] = [h("input", { inputmode: "numeric", placeholder: "chance goes on as it did" }), h("div")];
+    const chosen = seating(seats, actors, earlier?.seats ?? seats.map((seat) => (seat.own ? "own" : "person")), "as recorded");
+    const [seed, limit] = [earlier?.seed, earlier?.max_steps].map((value) => h("input", { inputmode: "numeric", placeholder: "as it was", value }));
+    const trouble = h("div");
     const onsubmit = attempt(trouble, async () => {
-      const who = chosen.read();
-      enter(await post("fork", { id: info.id, tick, seats: forServer(who), seed: seed.value }), seats, who);
+      const setup = { id: info.id, tick, seats: chosen.read(), seed: seed.value, max_steps: limit.value };
+      enter(await post("fork", { ...setup, seats: forServer(setup.seats) }), seats, setup.seats, setup);
     });
-    return h("form.stack", { onsubmit }, chosen.element, field("New seed", seed), trouble, button);
+    return h("form.stack", { onsubmit }, chosen.element, h("div.row", field("New seed", seed), field("Step limit", limit)), trouble, button);
   });
+  element.open = Boolean(earlier);
   function show(present) {
     tick = present;
     fill(button, `Play on from tick ${number(tick)}`);

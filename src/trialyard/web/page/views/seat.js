@@ -126,6 +126,7 @@ function messages(path) {
 
 function waysOut(state, giveUp) {
   if (!state.end) return !state.finished && !state.has_left && h("button", { onclick: giveUp, "data-key": "forfeit" }, "Give up");
-  const again = link("start", saved.setupOf(state.trial) ? { again: state.trial } : { game: state.environment });
+  const setup = saved.setupOf(state.trial); // a fork's has its parent's id
+  const again = setup?.id ? link("trial", { id: setup.id, tick: setup.tick, again: state.trial }) : link("start", setup ? { again: state.trial } : { game: state.environment });
   return saved.isHost() && [h("a.button.primary", { href: again }, "Play again"), h("a.button", { href: link("trial", { id: state.trial }) }, "Replay")];
 }

@@ -22,7 +22,8 @@ export async function start(root, query, signal) {
   };
   const wanted = earlier?.game ?? query.game;
   const games = select({ onchange: show, value: names.includes(wanted) ? wanted : names[0] }, names.map((name) => [name, name]));
-  fill(root, h("div.card.narrow.stack", h("h1", "Start a trial"), field("Game", games), place));
+  const missing = wanted && !names.includes(wanted) && h("p.banner", `This server does not offer ${wanted}. Choose another game.`);
+  fill(root, h("div.card.narrow.stack", h("h1", "Start a trial"), missing, field("Game", games), place));
   await show();
 }
 

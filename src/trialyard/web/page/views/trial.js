@@ -13,7 +13,7 @@ import { review } from "./review.js";
 import { stage } from "./stage.js";
 import { actorCard, refusals, rules, talk } from "./tick.js";
 
-export async function trial(root, { id, tick: wanted }, signal) {
+export async function trial(root, { id, tick: wanted, again }, signal) {
   let [info] = await Promise.all([get("trial", { id }, signal), loadBoards()]);
   if (!info.end && info.actors.length > 1 && Object.keys(saved.ownKeys(id)).length) await warnOfSecrets(root, id);
   let [shown, hasMoved] = [null, false];
@@ -24,7 +24,7 @@ export async function trial(root, { id, tick: wanted }, signal) {
   const controls = playback(info, wanted, signal, () => ((hasMoved = true), fetchTick()));
   const cards = info.actors.map((_, index) => actorCard(index));
   const feedback = feedbackForm(id, poll);
-  const fork = forkForm(info);
+  const fork = forkForm(info, saved.setupOf(again));
   const body = h(
     "div.columns",
     h("div.stack", h("section.card.stack", h("div.turn", label, seats), board.element, controls.element, marks), said, reviewed, h("section.card", h("h2", "Returns"), plot)),
