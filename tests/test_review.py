@@ -3,13 +3,14 @@
 import functools
 import json
 
+import pytest
 from support import json_lines, trialyard
 from test_forks import Dice
 
 import trialyard as ty
 from trialyard.client.client import session_of
 from trialyard.client.forks import Forks
-from trialyard.evaluation.review import recorded_review, review
+from trialyard.evaluation.review import recorded_review, review, usual_seat
 
 LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
 
@@ -82,3 +83,14 @@ async def test_the_latest_review_is_worked_out_again_from_the_store(embedded):
         options = {"count": 3, "every": every, "seed": None, "concurrency": 4, "progress": lambda *_: None}
         played = await review(embedded, forks, seat, **options)
         assert await recorded_review(embedded, trial) == played
+    with pytest.raises(ZeroDivisionError):
+        await review(embedded, forks, "x", **{**options, "progress": lambda *_: 1 / 0})
+    assert await recorded_review(embedded, trial) == played  # one that was cut short does not replace it
+
+
+def test_the_usual_seat_is_a_loser_that_moved():
+    with ty.embedded() as client:
+        games = list(client.run(ty.game("werewolf").replace(seed=1).series(20)))
+    first_losers = [next(actor for actor in game.actors if actor.outcome == "loss") for game in games]
+    chosen = [game.actor(usual_seat(game)) for game in games]
+    assert not all(one.answers for one in first_losers) and all(one.answers and one.outcome == "loss" for one in chosen)

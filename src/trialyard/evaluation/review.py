@@ -22,9 +22,8 @@ BEFORE, AFTER = "before", "after"
 
 
 def usual_seat(trial: TrialInfo) -> str:
-    """The first that lost, or else the first player's."""
-    players = [actor for actor in trial.actors if not actor.observer]
-    return next((actor for actor in players if actor.outcome == Outcome.LOSS), players[0]).name
+    """The first that moved and lost, or else the first that moved."""
+    return min(trial.actors, key=lambda actor: (actor.observer, not actor.answers, actor.outcome != Outcome.LOSS)).name
 
 
 async def review(
@@ -61,16 +60,16 @@ async def review(
 
 
 async def recorded_review(client: Client, trial: TrialInfo) -> Review | None:
-    """The trial's latest, from the forks that the store has."""
-    if not (latest := await client.list(properties={REVIEW_OF: trial.id}, limit=1)):
+    """The trial's latest that is complete, or else its latest, from the forks that the store has."""
+    reviews: dict[str, ForkResults] = {}
+    async for result in client.results(properties={REVIEW_OF: trial.id}):
+        if result.started_at >= trial.started_at:  # or it is of a deleted trial that had this id
+            if (tag := result.properties[SETTINGS]) not in reviews:
+                reviews[tag] = ForkResults(trial, json.loads(tag)["seat"], json.loads(tag)["forks"])
+            reviews[tag].add(result, is_after=result.properties[SIDE] == AFTER)
+    if (found := max(reversed(reviews.values()), key=lambda one: one.is_complete, default=None)) is None:
         return None
-    if latest[0].started_at < trial.started_at:  # it is of a deleted trial that had this id
-        return None
-    settings = json.loads(tag := latest[0].properties[SETTINGS])
-    found = ForkResults(trial, settings["seat"], settings["forks"])
-    async for result in client.results(properties={SETTINGS: tag}):
-        found.add(result, is_after=result.properties[SIDE] == AFTER)
-    return found.review((await _moves_of(client, trial, settings["seat"], 1))[1])
+    return found.review((await _moves_of(client, trial, found.seat, 1))[1])
 
 
 async def _moves_of(client: Client, trial: TrialInfo, seat: str, every: int) -> tuple[dict[int, Any], dict[int, str]]:

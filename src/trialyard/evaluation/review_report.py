@@ -52,21 +52,33 @@ class Review:
     lost_from: int | None
     """The tick of the move since which it has lost every fork, having had a chance before."""
     warnings: list[str]
+    actors: list[str]
+    """The labels of those that played the forks."""
+    is_complete: bool
 
 
 class ForkResults:
     def __init__(self, parent: TrialInfo, seat: str, total: int) -> None:
         self.ended = 0
-        self._parent, self._seat, self._total = parent, seat, total
+        self._parent, self._total = parent, total
         self._players = [actor.name for actor in parent.actors if not actor.observer]
         self._played, self._remarks = defaultdict[tuple[int | None, bool], Played](list), Counter[str]()
+        self.seat = seat
         self._has_winners = wire_of(parent).competitive
+        self._labels: list[str] = []
+        self._stopped = 0
+
+    @property
+    def is_complete(self) -> bool:
+        return self.ended == self._total and not self._stopped
 
     def add(self, result: TrialResult, *, is_after: bool) -> None:
         self.ended += 1
+        self._stopped += result.end.reason in (EndReason.TERMINATED, EndReason.INTERRUPTED)
+        self._labels = self._labels or list(dict.fromkeys(result.actor(name).label for name in self._players))
         self._remarks.update(_remarks(result, self._players))
         if not _is_unplayed(result, self._players):
-            own = result.actor(self._seat)
+            own = result.actor(self.seat)
             self._has_winners |= result.end.reason == EndReason.COMPLETED and own.outcome is not None
             self._played[result.fork_tick, is_after].append((own.outcome, own.total_reward))
 
@@ -83,11 +95,13 @@ class ForkResults:
         ]
         costliest = max((one for one in compared if one.cost > 0), key=lambda one: one.cost, default=None)
         warnings = [f"In {number:,} of {self._total:,} forks, {what}." for what, number in self._remarks.items()]
-        if self.ended < self._total:
-            warnings.append(f"Only {self.ended:,} of its {self._total:,} forks have ended, so it is not complete.")
+        if not self.is_complete:
+            played = f"{self.ended - self._stopped:,} of {self._total:,}"
+            warnings.insert(0, f"The review was stopped, or is still running: {played} forks have been played.")
         if not compared:
             raise Error(f"no move has forks that were played out. {' '.join(warnings)}")
-        return Review(self._parent.id, self._seat, by_return, compared, costliest, _lost_from(compared), warnings)
+        found = by_return, compared, costliest, _lost_from(compared), warnings, self._labels, self.is_complete
+        return Review(self._parent.id, self.seat, *found)
 
 
 def _is_unplayed(result: TrialResult, players: list[str]) -> bool:

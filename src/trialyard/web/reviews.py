@@ -6,7 +6,7 @@ from typing import Any
 
 from trialyard.client.client import DEFAULT_CONCURRENCY, Client
 from trialyard.errors import Error, InputError, LimitError
-from trialyard.evaluation.review import recorded_review, review
+from trialyard.evaluation.review import recorded_review, review, usual_seat
 from trialyard.launch.external_seat import people_in
 from trialyard.lobby.catalogue import Catalogue
 from trialyard.web.forking import chosen_forks
@@ -30,16 +30,20 @@ class Reviews:
         trial = await self._client.get(str(given.get("id")))
         if trial.id in self._progress:
             return {"progress": self._progress[trial.id]}
+        shown: dict[str, Any] = {"usual_seat": usual_seat(trial)}
         try:
-            if task := self._tasks.get(trial.id):
+            if task := self._tasks.pop(trial.id, None):  # a failure is told once, and hides no later review
                 task.result()
             found = await recorded_review(self._client, trial)
         except Error as error:
-            return {"problem": without_flags(error)}
-        return {"review": found and dataclasses.asdict(found)}
+            return {**shown, "problem": without_flags(error)}
+        return {**shown, "review": found and dataclasses.asdict(found)}
 
     async def start_review(self, given: Given) -> None:
-        count, every = _positive(given, "forks", "the number of forks"), _positive(given, "every", "every")
+        count, every = (
+            _positive(given, "forks", "the number of forks"),
+            _positive(given, "every", "the n of every n-th move"),
+        )
         forks = await chosen_forks(self._client, self._catalogue, given)
         trial_id, seat = forks.parent.id, str(given.get("seat"))
         for name in people_in(forks.params.actors):

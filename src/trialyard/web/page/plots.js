@@ -35,9 +35,10 @@ export function returnsPlot({ ticks, returns }, actors, present, onPick) {
 // Each move is a stroke from the seat's prospect before it to that after it, on a band that is the latter's interval.
 export function reviewPlot({ moves, costliest, by_return: byReturn }, onPick) {
   const values = moves.flatMap(({ before, after }) => [before.value, after.value, ...(after.interval ?? [])]);
-  const [low, high] = byReturn ? [values.reduce((a, b) => Math.min(a, b)), values.reduce((a, b) => Math.max(a, b))] : [0, 1];
+  const [least, most] = byReturn ? [values.reduce((a, b) => Math.min(a, b)), values.reduce((a, b) => Math.max(a, b))] : [0, 1];
+  const [low, high] = least < most ? [least, most] : [least - 1, most + 1];
   const x = (place, share) => `${((place + share) / moves.length) * 100}%`;
-  const y = (value) => `${96 - ((value - low) / (high - low || 1)) * 92}%`;
+  const y = (value) => `${96 - ((value - low) / (high - low)) * 92}%`;
   const drawn = ({ tick, move, before, after }, place) =>
     h(
       "g",
