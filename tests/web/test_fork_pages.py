@@ -96,3 +96,7 @@ def test_a_review_is_started_and_stopped_and_its_curve_marks_the_costly_move(sit
     trialyard("review", "lost", "--seat", "o", "--forks", 1)
     page.reload()
     expect(page.get_by_role("heading", name="Review of o")).to_be_visible()
+    page.get_by_role("link", name="Trials").click()
+    expect(page.get_by_role("status")).to_have_text("1 trial")
+    page.get_by_label("Reviews' forks").select_option("listed")
+    expect(page.locator(".badge", has_text="fork")).to_have_count(25)

@@ -44,19 +44,23 @@ class Reader:
 
     def page(self, request: pb.ListTrialsRequest) -> pb.TrialList:
         size, last = min(request.page_size or PAGE, PAGE), min(request.page, 2**63 - 1)
+        keys = [request.without_property] if request.without_property else []
+        without = "number NOT IN (SELECT trial FROM properties WHERE key = ?)" if keys else "true"
         if request.oldest_first:
-            rows = self._select(request.filter, "number > ?", [last], "number", size + 1)
+            rows = self._select(request.filter, f"{without} AND number > ?", [*keys, last], "number", size + 1)
         else:
-            rows = self._select(request.filter, "number < ?", [last or 2**63 - 1], "number DESC", size + 1)
+            values = [*keys, last or 2**63 - 1]
+            rows = self._select(request.filter, f"{without} AND number < ?", values, "number DESC", size + 1)
         found, count = self._list(rows[:size])
         found.next_page = rows[count - 1][0] if len(rows) > count else 0
         if request.with_overview:
-            found.overview.CopyFrom(self._overview(request.filter))
+            found.overview.CopyFrom(self._overview(request.filter, without, keys))
         return found
 
-    def _overview(self, wanted: pb.TrialFilter) -> pb.Overview:
-        filtered, values = conditions_of(wanted)
-        ((total,),) = self._query(f"SELECT count(*) FROM trials WHERE {filtered}", values)
+    def _overview(self, wanted: pb.TrialFilter, condition: str, values: list[Any]) -> pb.Overview:
+        filtered, filter_values = conditions_of(wanted)
+        query = f"SELECT count(*) FROM trials WHERE {condition} AND {filtered}"
+        ((total,),) = self._query(query, [*values, *filter_values])
         # A lineup outlives its trials.
         in_use = "SELECT DISTINCT {0} FROM lineups WHERE {0} != '' AND lineup IN (SELECT lineup FROM trials) ORDER BY 1"
         games, labels = (

@@ -60,18 +60,20 @@ class TrialFilter(_message.Message):
     def __init__(self, state: _Optional[_Union[_trial_pb2.TrialState, str]] = ..., reason: _Optional[_Union[_service_pb2.EndReason, str]] = ..., properties: _Optional[_Mapping[str, str]] = ..., id_prefix: _Optional[str] = ..., since_revision: _Optional[int] = ..., game: _Optional[str] = ..., actor: _Optional[str] = ..., outcome: _Optional[_Union[_service_pb2.Outcome, str]] = ...) -> None: ...
 
 class ListTrialsRequest(_message.Message):
-    __slots__ = ("filter", "page_size", "page", "oldest_first", "with_overview")
+    __slots__ = ("filter", "page_size", "page", "oldest_first", "with_overview", "without_property")
     FILTER_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_FIELD_NUMBER: _ClassVar[int]
     OLDEST_FIRST_FIELD_NUMBER: _ClassVar[int]
     WITH_OVERVIEW_FIELD_NUMBER: _ClassVar[int]
+    WITHOUT_PROPERTY_FIELD_NUMBER: _ClassVar[int]
     filter: TrialFilter
     page_size: int
     page: int
     oldest_first: bool
     with_overview: bool
-    def __init__(self, filter: _Optional[_Union[TrialFilter, _Mapping]] = ..., page_size: _Optional[int] = ..., page: _Optional[int] = ..., oldest_first: bool = ..., with_overview: bool = ...) -> None: ...
+    without_property: str
+    def __init__(self, filter: _Optional[_Union[TrialFilter, _Mapping]] = ..., page_size: _Optional[int] = ..., page: _Optional[int] = ..., oldest_first: bool = ..., with_overview: bool = ..., without_property: _Optional[str] = ...) -> None: ...
 
 class TrialList(_message.Message):
     __slots__ = ("trials", "next_page", "revision", "damaged", "overview")

@@ -7,6 +7,7 @@ from trialyard import pb
 from trialyard.client.client import Client, session_of
 from trialyard.client.filters import trial_filter
 from trialyard.errors import InputError
+from trialyard.evaluation.review import REVIEW_OF
 from trialyard.evaluation.schedule import RUN
 from trialyard.lobby.catalogue import Catalogue
 from trialyard.lobby.seats import LobbySeats
@@ -42,6 +43,8 @@ class Watching:
         wanted = trial_filter(given.get("state"), given.get("reason"), properties, given.get("id", ""), **by_lineup)
         place = count_in(given, "page") or 0
         request = pb.ListTrialsRequest(filter=wanted, page_size=PAGE_SIZE, page=place, with_overview=True)
+        if not (given.get("reviews") or pair):  # one review has hundreds
+            request.without_property = REVIEW_OF
         reply = await session.api.call("ListTrials", request)
         return {
             "trials": [trial.to_json() for trial in session.trials_in(reply)],

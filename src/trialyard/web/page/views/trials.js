@@ -43,6 +43,7 @@ export async function trials(root, query, signal) {
     field("Outcome", choice("outcome", ["win", "draw", "loss"])),
     field("State", choice("state", ["pending", "running", "ended"])),
     field("End reason", choice("reason", Object.keys(REASONS))),
+    field("Reviews' forks", select({ name: "reviews", value: query.reviews ?? "" }, [["", "left out"], ["yes", "listed"]])),
     field("Id begins with", h("input", { name: "id", type: "search", value: query.id })),
     field("Property", h("input", { name: "property", type: "search", placeholder: "key=value", value: query.property })),
   );
@@ -65,7 +66,7 @@ export function listing({ trials, next_page, total }, view, query) {
     h("a.id", { href: link("trial", { id: trial.id }), title: trial.id, "data-key": trial.id }, UUID.test(trial.id) ? `${trial.id.slice(0, 8)}…${trial.id.slice(-4)}` : trial.id),
     trial.environment,
     h("span.players", trial.actors.slice(0, 4).map(player), trial.actors.length > 4 && `and ${trial.actors.length - 4} more`),
-    h("span.row", status(trial), trial.actors.some((actor) => actor.feedback !== null) && badge("feedback", "draw"), !trial.end && ownSeats(trial.id, "a")),
+    h("span.row", status(trial), trial.parent && badge("fork", "plain"), trial.actors.some((actor) => actor.feedback !== null) && badge("feedback", "draw"), !trial.end && ownSeats(trial.id, "a")),
     number(trial.ticks),
     h("span.muted", when(trial.started_at)),
   ]);
