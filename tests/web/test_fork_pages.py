@@ -38,10 +38,11 @@ def test_a_person_plays_on_from_a_tick_and_then_other_actors_do(site, visit):
     expect(page.get_by_role("alert")).to_contain_text("seed")
     page.get_by_label("New seed").fill("7")
     page.get_by_role("button", name="Play on from tick 0").click()
-    expect(page.locator(".actor .badge")).to_have_count(2)
     expect(page.get_by_role("link", name="forked at tick 0")).to_be_visible()
+    expect(page.locator("h1 .badge")).to_have_text("completed")
     page.get_by_role("button", name="Last tick").click()
     expect(page.locator(".actor .badge")).to_have_text(["draw", "draw"])
+    expect(page.locator("[data-actor=x]")).to_contain_text(f"return {latest_trial()['actors'][0]['return']}")
 
 
 @pytest.mark.slow

@@ -26,7 +26,7 @@ def test_scrubbing_a_replay_with_a_models_words_and_giving_feedback(site, visit)
     assert not page.locator("main img, main b").count()
     page.locator("a.id").click()
     card = page.locator("[data-actor=x]")
-    for text in (MARKUP, "<script>no move</script>", f"{MARKUP} think 5", '{"cell": 5}'):
+    for text in (MARKUP, "<script>no move</script>", f"{MARKUP} think 5", "5 at tick 0"):
         expect(card).to_contain_text(text)
     card.get_by_text("Prompt").last.click()
     expect(card.get_by_text("Legal actions: 1, 2").last).to_be_visible()
@@ -37,12 +37,12 @@ def test_scrubbing_a_replay_with_a_models_words_and_giving_feedback(site, visit)
         expect(page.locator(".tictactoe .X, .tictactoe .O")).to_have_count(marks)
     page.keyboard.press("ArrowRight")
     page.keyboard.press("ArrowRight")
-    expect(card.locator(".attempt")).to_have_text([re.compile(r"5} at tick 2.*Rejected: cell 5 is taken.*think 5")])
+    expect(card.locator(".attempt")).to_have_text([re.compile(r"5 at tick 2.*Rejected: cell 5 is taken.*think 5")])
     page.keyboard.press("ArrowRight")
     expect(card.locator(".attempt")).to_have_text([re.compile("tick 2.*Rejected"), re.compile("tick 3.*think 2")])
     assert card.get_by_role("alert").count() == 1
     page.get_by_text("Give feedback").click()
-    page.get_by_role("combobox", name="Move").select_option(label='x at tick 2: {"cell": 5}')
+    page.get_by_role("combobox", name="Move").select_option(label="x at tick 2: 5")
     page.get_by_label("Value").fill("-1")
     page.get_by_label("Comment").fill("Look first")
     page.get_by_role("button", name="Record").click()
@@ -108,19 +108,22 @@ def test_one_agents_losses_are_found_by_filters_with_a_total(site, visit):
 def test_following_a_model_in_a_plain_run_with_feedback_on_its_move_and_terminating_it(site, visit, spawn):
     long, may_go_on = "Let me think. " * 3000 + "\n<Action> 5", [threading.Event(), threading.Event()]
     with closing(ModelServer()) as server:
-        server.script = [long, *(lambda _, gate=gate: gate.wait(60) and "<Action> 9" for gate in may_go_on)]
+        server.script = [long, "Hm.", *(lambda _, gate=gate: gate.wait(60) and "<Action> 9" for gate in may_go_on)]
         model = {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "key"}
         run = spawn("trialyard", "run", "tictactoe", "--actor=llm:tiny", "--actor=minimax", "--id=t", env=model)
         page = visit(url := site(), **PHONE)
         page.locator("a.id").click()
         expect(page.locator(".position")).to_contain_text("Tick 2 of 2 · waiting for x")
         card = page.locator("[data-actor=x]")
-        expect(card.locator(".move")).to_contain_text('{"cell": 5} at tick 0')
+        expect(card.get_by_role("alert")).to_contain_text("Unreadable")  # its next move is still being tried
+        expect(card.locator(".move")).to_contain_text("5 at tick 0")
         assert card.locator("pre").first.text_content() == long and len(long) > 42_000 and fits_the_screen(page)
         for tick in (1, 2):  # the other's tick, and a move that is not yet made
             assert call(url, "/api/feedback", {"id": "t", "to": "x", "tick": tick, "value": 1})[0] == 400
         page.get_by_text("Give feedback").click()
-        page.get_by_role("combobox", name="Move").select_option(index=1)
+        moves = page.get_by_role("combobox", name="Move")
+        expect(moves.locator("option")).to_have_text([re.compile("^o at tick 1"), "x at tick 0: 5"])
+        moves.select_option(index=1)
         may_go_on[0].set()
         expect(page.locator(".position")).to_contain_text("Tick 4 of 4")
         page.get_by_role("button", name="Record").click()

@@ -66,8 +66,8 @@ class TickIndex:
         last = self.length - 1
         ticks = sorted({round(last * point / _MOST_POINTS) for point in range(_MOST_POINTS + 1)}) if last >= 0 else []
         returns = {
-            actor.name: [totals[bisect.bisect(when, tick) - 1] for tick in ticks]
-            for actor, when, totals in zip(self.trial.actors, self._rewarded, self._returns, strict=True)
+            actor.name: [self.return_at(seat, tick) for tick in ticks]
+            for seat, actor in enumerate(self.trial.actors)
             if not actor.observer
         }
         graded = heapq.nsmallest(_MOST_MARKS, self._feedback)
@@ -79,6 +79,9 @@ class TickIndex:
             "plot": {"ticks": ticks, "returns": returns},
             "feedback": {"ticks": graded, "more": len(self._feedback) - len(graded)},
         }
+
+    def return_at(self, seat: int, number: int) -> float:
+        return self._returns[seat][bisect.bisect(self._rewarded[seat], number) - 1]
 
     def last_observed(self, seat: int, number: int) -> int | None:
         return next(iter(_latest(self._observed[seat], number, 1)), None)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from trialyard import pb
-from trialyard.client.history import Tick, TickAssembler, action_names_in, observation_to_json, spec_of
+from trialyard.client.history import Invalid, Tick, TickAssembler, classes_in, observation_to_json, spec_of
 from trialyard.errors import NotFoundError
 from trialyard.lobby.seats import aids_to_json
 from trialyard.web.rules import drawn_rules
@@ -23,7 +23,8 @@ async def describe_tick(index: TickIndex, number: int) -> dict[str, Any]:
         "asked": [names[view.seat] for view in (await index.step(number)).views if view.act],
         "rules": drawn_rules((await index.step(0)).rules),
         "views": {name: view for seat, name in enumerate(names) if (view := await _view(index, seat, number))},
-        "attempts": {name: await _attempts(index, seat, number) for seat, name in enumerate(names)},
+        "attempts": {name: await attempts_of(index, seat, number) for seat, name in enumerate(names)},
+        "returns": {name: index.return_at(seat, number) for seat, name in enumerate(names)},
         "talk": [line for at in spoken[-_MOST_TICKS_OF_TALK:] for line in await _talk(index, at)],
         "earlier_talk_at": spoken[0] if len(spoken) > _MOST_TICKS_OF_TALK else None,
     }
@@ -53,25 +54,26 @@ async def _view(index: TickIndex, seat: int, number: int) -> dict[str, Any] | No
     return {"tick": seen_at, "observation": observation, "observation_type": space.name, **aids_to_json(view.aids)}
 
 
-async def _attempts(index: TickIndex, seat: int, number: int) -> list[dict[str, Any]]:
-    """The seat's last answer, after the rejected ones that led to it."""
+async def attempts_of(index: TickIndex, seat: int, number: int) -> list[dict[str, Any]]:
+    """The seat's last answer, after the rejected ones that led to it. One that is still being tried is not yet made."""
     name, attempts = index.trial.actors[seat].name, list[dict[str, Any]]()
     for at in reversed(index.answered_until(seat, number, _MOST_ATTEMPTS)):
         tick = await _read(index, at)
-        if attempts and name not in tick.rejected:
+        if attempts and attempts[0]["is_made"] and name not in tick.rejected:
             break
-        attempts.insert(0, _attempt(tick, name))
+        is_past = at < index.length - 1 or index.trial.end is not None
+        attempts.insert(0, {**_attempt(tick, name), "is_made": is_past or name in (*tick.actions, *tick.absent)})
     return attempts
 
 
 def _attempt(tick: Tick, name: str) -> dict[str, Any]:
     tick.observations.clear()  # which may be large
-    shown = tick.to_json()
+    shown, space, action = tick.to_json(), classes_in(tick)[name].action_space, tick.actions.get(name)
     return {
         "tick": tick.tick,
         **({"action": shown["actions"][name]} if name in tick.actions else {}),
         **({"note": tick.notes[name]} if name in tick.notes else {}),
-        "action_name": action_names_in(tick).get(name),
+        "action_text": space.to_text(action) if space and not isinstance(action, Invalid | None) else None,
         "is_absent": name in tick.absent,
         "reward": tick.rewards.get(name),
         "seconds": tick.seconds.get(name),

@@ -22,7 +22,7 @@ export function feedbackForm(id, onGiven) {
 
   // While the form is open, a live game's new moves are added to it, and the chosen one stays chosen.
   function show(tick, hasMoved) {
-    const made = Object.entries(tick.attempts).flatMap(([name, attempts]) => attempts.map((one) => ({ ...one, name })));
+    const made = Object.entries(tick.attempts).flatMap(([name, attempts]) => attempts.filter((one) => one.is_made).map((one) => ({ ...one, name })));
     const options = new Map(made.sort((a, b) => b.tick - a.tick).map((one) => [JSON.stringify([one.tick, one.name]), `${one.name} at tick ${number(one.tick)}: ${moveText(one).slice(0, 60)}`]));
     const chosen = element.open && !hasMoved && move.selectedOptions[0];
     if (chosen) options.set(chosen.value, chosen.text);

@@ -10,7 +10,7 @@ const opened = new Set(); // panels stay open from tick to tick
 const panel = (key, title, ...children) =>
   h("details", { open: opened.has(key), ontoggle: (event) => opened[event.target.open ? "add" : "delete"](key) }, h("summary", { "data-key": key }, title), children);
 
-export const moveText = (attempt) => attempt.action_name ?? ("action" in attempt ? brief(attempt.action) : "no action");
+export const moveText = (attempt) => attempt.action_text || ("action" in attempt ? brief(attempt.action) : "no action");
 
 // Each part is drawn again only when it changes, so that a long reply can be read while the game goes on.
 export function actorCard(index) {
@@ -21,15 +21,17 @@ export function actorCard(index) {
     const { name } = actor;
     const attempts = tick.attempts[name];
     const isUnanswered = tick.asked.includes(name) && !attempts.some((one) => one.tick === tick.tick && ("action" in one || one.is_absent));
-    const state = isUnanswered ? (!info.end && tick.tick === info.last_tick ? badge("to move", "live") : badge("gave no action", "plain")) : actor.outcome && badge(actor.outcome);
+    const state = isUnanswered && !info.end && tick.tick === info.last_tick ? badge("to move", "live") : actor.outcome && badge(actor.outcome);
     element.dataset.actor = name;
-    fill(title, h("h2.key", { style: { "--colour": colour(index) } }, name, h("span.muted", ` ${[actor.label, actor.team, actor.role].filter(Boolean).join(" · ")}`)), state);
+    fill(title, h("h2.key", { style: { "--colour": colour(index) } }, name, h("span.muted", ` ${[actor.label, actor.team, actor.role].filter(Boolean).join(" · ")}`)), h("span.row", !actor.observer && h("small", `return ${number(tick.returns[name])}`), state));
     refill(moves, attempts, () => attempts.map((one, place) => attemptOf(`${name} ${place}`, one)));
     const own = (list) => (list ?? []).filter((one) => one.actor === name);
     const hasAnswered = attempts.at(-1)?.tick === tick.tick;
     const [reward, feedback] = hasAnswered ? [0, []] : [tick.rewards[name], own(tick.feedback)];
     const view = tick.views[name];
-    refill(rest, [reward, feedback, tick.dropped?.[name], own(tick.other_notes), view?.tick], () => [
+    const gaveNone = isUnanswered && Boolean(info.end);
+    refill(rest, [gaveNone, reward, feedback, tick.dropped?.[name], own(tick.other_notes), view?.tick], () => [
+      gaveNone && h("p.muted", "It was asked at this tick, and gave no action."),
       Boolean(reward) && h("p", `A reward of ${number(reward)} at this tick.`),
       tick.dropped?.[name] && problem(`The trial went on without it. ${whyItEnded(tick.dropped[name])}`),
       own(tick.other_notes).map((one) => note(name, one.note)),
@@ -43,7 +45,7 @@ export function actorCard(index) {
 function attemptOf(key, attempt) {
   const unreadable = (one, place) => h("div.stack.attempt", one.note?.requests ? note(`${key} ${place}`, one.note) : code(one.text), problem(`Unreadable: ${one.reason}`));
   const facts = [` at tick ${number(attempt.tick)}`, attempt.reward !== null && ` · reward ${number(attempt.reward)}`, attempt.seconds > 0.05 && ` · ${number(attempt.seconds, 2)} s`];
-  const move = ("action" in attempt || attempt.is_absent) && h("p.move", h("code", { title: attempt.action_name && brief(attempt.action) }, moveText(attempt)), h("small", facts));
+  const move = ("action" in attempt || attempt.is_absent) && h("p.move", h("code", { title: "action" in attempt && brief(attempt.action) }, moveText(attempt)), h("small", facts));
   return [
     attempt.unreadable.map(unreadable),
     h(

@@ -26,9 +26,11 @@ export async function trial(root, { id, tick: wanted, again }, signal) {
   const feedback = feedbackForm(id, poll);
   const fork = forkForm(info, saved.setupOf(again));
   const body = h(
-    "div.columns",
-    h("div.stack", h("section.card.stack", h("div.turn", label, seats), board.element, controls.element, marks), said, reviewed, h("section.card", h("h2", "Returns"), plot)),
-    h("div.stack", cards.map((card) => card.element), refused, feedback.element, fork.element, rulesCard),
+    "div.columns.trial",
+    h("section.card.stack", h("div.turn", label, seats), board.element, controls.element, marks),
+    h("div.stack", cards.map((card) => card.element), refused, rulesCard),
+    // The forms are not below the cards, whose height changes with each move.
+    h("div.stack", feedback.element, fork.element, said, reviewed, h("section.card", h("h2", "Returns"), plot)),
   );
   const nothing = h("div");
   fill(root, title, facts, offers, refusal, trouble, nothing, body);
