@@ -103,3 +103,13 @@ class SlowToDraw(ty.TextGame):
         with open(os.environ["DRAWN"], "a") as drawn:
             drawn.write("i")
         return b"not quite a PNG" if self.ticks == 290 else None
+
+
+class Growing(Echo):
+    def reset(self, trial):
+        self.seen = "An old line.\n" * 200 + "The first"
+        return ty.Step({"player": self.seen})
+
+    def step(self, actions):
+        self.seen += "\n" + actions["player"]
+        return ty.Step({"player": self.seen})

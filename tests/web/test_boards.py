@@ -163,3 +163,15 @@ def test_rules_in_markdown_are_drawn_for_a_player_and_stay_text(site, visit):
     page.get_by_text("Rules", exact=True).click()
     expect(rules.get_by_role("heading", name="Rewards")).to_be_visible()
     assert not re.search("##|<a |Observation Space", rules.inner_text()) and fits_the_screen(page)
+
+
+@pytest.mark.slow
+def test_a_long_text_view_shows_its_end(site, visit):
+    page = visit(site("text_games:Growing") + "#/start", **PHONE)
+    start(page, "text_games:Growing")
+    page.get_by_label("your move").fill("The second")
+    page.keyboard.press("Enter")
+    expect(page.locator(".board")).to_contain_text("The second")
+    text, frame = (page.locator(part).bounding_box() for part in (".board pre", ".latest"))
+    assert text["height"] > 1000 and text["y"] + text["height"] == pytest.approx(frame["y"] + frame["height"], abs=1)
+    expect(page.get_by_label("your move")).to_be_in_viewport()

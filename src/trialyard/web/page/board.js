@@ -18,6 +18,9 @@ export async function loadBoards() {
   }
 }
 
+// A text view grows at its end, so a long one starts scrolled to there.
+const textView = ({ text, observation }) => (typeof (text ?? observation) === "string" ? h("div.latest", { tabindex: 0 }, code(text ?? observation)) : code(observation));
+
 // Returns the element; whether a board of the game's own drew it, which then takes the moves too; and whether it could
 // show more with a text view or an image.
 export function drawBoard(view) {
@@ -30,5 +33,5 @@ export function drawBoard(view) {
     problems.push(problem(`The board failed: ${error}`));
   }
   const picture = view.image && h("img", { src: `data:image/png;base64,${view.image}`, alt: view.text ?? "The game" });
-  return { element: h("div.board", picture || code(view.text ?? view.observation), problems), isOwn: false, lacksAids: !view.image && view.text === null };
+  return { element: h("div.board", picture || textView(view), problems), isOwn: false, lacksAids: !view.image && view.text === null };
 }

@@ -40,7 +40,7 @@ export function playback(info, wanted, signal, onMove) {
   }
 
   function onKey(event) {
-    const isTyping = event.target.matches("input:not([type=range]), select, textarea, pre, .talk");
+    const isTyping = event.target.matches("input:not([type=range]), select, textarea, pre, .talk, .latest");
     if (isTyping || event.altKey || event.ctrlKey || event.metaKey) return;
     if (event.key in JUMPS) go(position + JUMPS[event.key]);
     else if (event.key === " " && !event.target.matches("button, summary")) togglePlay();
