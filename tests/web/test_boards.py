@@ -155,7 +155,7 @@ def test_rules_in_markdown_are_drawn_for_a_player_and_stay_text(site, visit):
     expect(rules).to_contain_text("<img src=x onerror=alert(1)> &amp; [more](javascript:alert(1)) a picture")
     expect(rules.get_by_role("listitem")).to_have_text("<b>once</b>")
     expect(rules.get_by_text("A tensor")).to_be_hidden()
-    rules.get_by_text("How observations are encoded").press("Enter")
+    rules.get_by_text("Technical details").press("Enter")
     expect(rules.get_by_role("cell")).to_have_text(["8", "9"])
     assert not rules.locator("img, a, b").count()
     page.get_by_role("link", name="Play", exact=True).click()

@@ -49,7 +49,7 @@ def test_two_browsers_play_connect_four_by_their_links(site, visit):
         page = (host, guest)[move % 2]
         expect(page.locator(".red, .yellow")).to_have_count(move)
         turn(page)
-        page.get_by_label(f"Column {move % 2 + 1},").click()
+        page.get_by_label(f"Column {move % 2},").click()
     expect(host.get_by_role("heading", name="You won")).to_be_visible()
     expect(guest.get_by_role("heading", name="You lost")).to_be_visible()
     expect(guest.locator(".red.won")).to_have_count(4)

@@ -45,6 +45,7 @@ class Evaluations:
         return {
             **report.to_json(),
             "is_running": is_running,
+            "environment": next((trial.environment for trial in trials), ""),
             "heading": heading(report),
             "conclusions": [] if is_running else list(conclusions(report)),
             "uncounted": sum(trial.id not in counted for trial in trials),

@@ -9,7 +9,7 @@ from markdown_it.tree import SyntaxTreeNode
 
 # No raw HTML and no entities, so that both stay the text that they are.
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["entity", "lheading"])
-_TECHNICAL = re.compile(r"(observation|state) space|actions? mask|^observations?$|^info(rmation)?$", re.I)
+_TECHNICAL = re.compile(r"(observation|state) space|actions? mask|^(observations?|info(rmation)?|arguments)$", re.I)
 Node = str | list[Any]
 """Text, or a tag followed by its children."""
 

@@ -52,7 +52,8 @@ export const when = (time) => new Date(time).toLocaleString([], { dateStyle: "me
 export const badge = (text, tone = text) => h("span.badge", { "data-tone": tone }, words(text));
 export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", hint));
 export const empty = (title, ...advice) => h("div.empty", h("h2", title), h("p", advice));
-export const problem = (text) => h("p.problem", { role: "alert" }, text);
+// A quoted name at its start keeps its case.
+export const problem = (text) => h("p.problem", { role: "alert", class: /^[a-z]/.test(text) ? "sentence" : "" }, text);
 export const loading = () => h("p.loading", { role: "status" }, "Loading…");
 export const select = (attributes, options) =>
   h("select", attributes, options.map((one) => h("option", { value: one[0] }, one[1])));

@@ -2,7 +2,7 @@
 
 import { h, number } from "./dom.js";
 
-export const colour = (index) => `var(--series-${index % 5})`;
+export const colour = (index) => `var(--series-${index % 9})`;
 
 export function returnsPlot({ ticks, returns }, actors, present, onPick) {
   const series = Object.entries(returns);

@@ -22,7 +22,7 @@ export function draw({ observation, seat, seats, legal, action, act }, h) {
       "button",
       {
         "data-key": `column ${index}`,
-        "aria-label": `Column ${index + 1}, from the bottom: ${discs.filter(Boolean).reverse().join(", ") || "empty"}`,
+        "aria-label": `Column ${index}, from the bottom: ${discs.filter(Boolean).reverse().join(", ") || "empty"}`,
         "aria-disabled": !isFree,
         onclick: () => isFree && act(index),
       },

@@ -8,7 +8,7 @@ export function drawReport(report) {
   const uncounted = report.uncounted > 0 && !report.is_running && [" · ", games(report, { count: "uncounted" }, `${number(report.uncounted)} more trials are not counted`)];
   return h(
     "div.stack",
-    h("div.title", h("h1", report.name), h("span", games(report, {}, `All ${number(report.trials)} games`), uncounted)),
+    h("div.title", h("h1", report.name, h("span.muted", report.environment)), h("span", games(report, {}, `All ${number(report.trials)} games`), uncounted)),
     h("p.muted", report.heading),
     report.is_running && h("p.feedback", { role: "status" }, `It is running, with up to ${number(report.missing)} games to go. Verdicts wait for its end.`),
     report.conclusions.map((text) => h(text.startsWith("Gate FAILED") ? "p.problem" : "p", text)),
