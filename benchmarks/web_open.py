@@ -17,6 +17,7 @@ VIEWS = {
     "the list, with a filter that matches none": ("#/trials?reason=forfeit", ".empty"),
     "the long trial": ("#/trial?id=long", ".rps"),
     "the long trial, at its last tick": ("#/trial?id=long&tick=100000", ".rps"),
+    "the last picture of MountainCar": ("#/trial?id=car&tick=15000", ".stage[aria-busy=false] img"),
 }
 
 
@@ -25,6 +26,8 @@ def fill(store, size):
     params = params.with_environment(RockPaperScissors).with_actors(Random, Heuristic)
     with ty.embedded(store=store) as client:
         assert client.start(params.replace(id="long", max_steps=size)).result().ticks == size
+        car = ty.game("gymnasium:MountainCar-v0", max_episode_steps=min(size, 15_000)).replace(id="car", seed=1)
+        assert client.start(car).result().ticks == min(size, 15_000)
         assert sum(1 for _ in client.run(params.replace(max_steps=1).series(size), concurrency=512)) == size
 
 
