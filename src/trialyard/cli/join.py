@@ -8,7 +8,6 @@ import click
 
 from trialyard.cli import options
 from trialyard.cli.running import run_until_signal
-from trialyard.cli.summary import Summary
 from trialyard.cli.terminal import say, warn
 
 if TYPE_CHECKING:
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
 @options.running_orchestrator
 def join(trial_id: str | None, name: str, actor_class: str, actor: str, orchestrator: str) -> None:
     """Take an open seat in the trial ID, or in the oldest trial that has one."""
+    from trialyard.cli.summary import Summary
     from trialyard.cli.trials import full_id
     from trialyard.errors import InputError
     from trialyard.wire.security import read_ticket
