@@ -203,3 +203,18 @@ async def test_a_clients_own_classes_outlive_a_restart_of_the_orchestrator():
 def test_calling_the_blocking_client_from_its_own_generator_is_an_error_not_a_hang():
     with ty.embedded() as client, pytest.raises(ty.ContractError, match="own thread"):
         list(client.run(TABLE for _ in range(2) if client.list() is not None))
+
+
+def test_clients_on_one_event_loop_after_another_leave_nothing_for_a_closed_loop(spawn, caplog):
+    address = spawn("trialyard", "orchestrator", "--port", 0).wait_for("listening").split()[3].rstrip(",")
+
+    async def watch_and_leave():
+        async with ty.connect(address) as client:
+            watching = asyncio.ensure_future(anext(client.results(live=True)))
+            await client.list()
+            watching.cancel()
+            await asyncio.wait([watching])
+
+    for _ in range(50):
+        asyncio.run(watch_and_leave())
+    assert "Event loop is closed" not in caplog.text

@@ -53,7 +53,9 @@ def test_the_core_has_no_io_or_clock():
 
 def test_every_public_name_loads_and_none_before_it_is_used():
     assert all(getattr(trialyard, name) for name in trialyard.__all__)
-    code = "import sys, trialyard.cli.main; print(sorted({'google.protobuf', 'grpc', 'numpy', 'yaml'} & set(sys.modules)))"
+    code = (
+        "import sys, trialyard.cli.main; print(sorted({'google.protobuf', 'grpc', 'numpy', 'yaml'} & set(sys.modules)))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 

@@ -37,6 +37,7 @@ _ATTACH = f"/{ORCHESTRATOR.full_name}/Attach"
 CALL_TIMEOUT = 120.0
 RECONNECT_SECONDS = 10.0
 _UNSAFE_TO_REPEAT = ("GiveFeedback", "JoinTrial", "ListServices", "DeleteWeights")
+_FLUSH_SECONDS = 0.05
 _DAMAGED = ("trialyard-damaged", "true")  # a status code of its own would be an outage to older clients
 
 log = logging.getLogger("trialyard.client")
@@ -227,7 +228,13 @@ class RemoteApi:
         raise problem from None
 
     async def close(self) -> None:
-        await self._channel.close()
+        # gRPC reports a cancelled call's end a little later, and prints "Event loop is closed" if that is too late.
+        # One more call, which may well fail, comes through the same completion queue, after those.
+        async with self._channel:
+            with contextlib.suppress(grpc.aio.AioRpcError):
+                await self._channel.unary_unary(*self._signature("ListServices"))(
+                    pb.ListServicesRequest(), timeout=_FLUSH_SECONDS, metadata=self._metadata
+                )
 
     def _signature(self, method: str) -> tuple[str, Any, Any]:
         reply = GetMessageClass(ORCHESTRATOR.methods_by_name[method].output_type)
