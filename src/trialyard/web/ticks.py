@@ -23,7 +23,7 @@ async def describe_tick(index: TickIndex, number: int) -> dict[str, Any]:
         "asked": [names[view.seat] for view in (await index.step(number)).views if view.act],
         "rules": drawn_rules((await index.step(0)).rules),
         "views": {name: view for seat, name in enumerate(names) if (view := await _view(index, seat, number))},
-        "attempts": {name: await attempts_of(index, seat, number) for seat, name in enumerate(names)},
+        "attempts": await attempts_at(index, number),
         "returns": {name: index.return_at(seat, number) for seat, name in enumerate(names)},
         "talk": [line for at in spoken[-_MOST_TICKS_OF_TALK:] for line in await _talk(index, at)],
         "earlier_talk_at": spoken[0] if len(spoken) > _MOST_TICKS_OF_TALK else None,
@@ -54,21 +54,26 @@ async def _view(index: TickIndex, seat: int, number: int) -> dict[str, Any] | No
     return {"tick": seen_at, "observation": observation, "observation_type": space.name, **aids_to_json(view.aids)}
 
 
-async def attempts_of(index: TickIndex, seat: int, number: int) -> list[dict[str, Any]]:
-    """The seat's last answer, after the rejected ones that led to it. One that is still being tried is not yet made."""
-    name, attempts = index.trial.actors[seat].name, list[dict[str, Any]]()
-    for at in reversed(index.answered_until(seat, number, _MOST_ATTEMPTS)):
-        tick = await _read(index, at)
-        if attempts and attempts[0]["is_made"] and name not in tick.rejected:
-            break
-        is_past = at < index.length - 1 or index.trial.end is not None
-        attempts.insert(0, {**_attempt(tick, name), "is_made": is_past or name in (*tick.actions, *tick.absent)})
-    return attempts
+async def attempts_at(index: TickIndex, number: int) -> dict[str, list[dict[str, Any]]]:
+    """Each seat's last answer, after the rejected ones that led to it. One still being tried is not yet made."""
+    ticks: dict[int, tuple[Tick, dict[str, Any]]] = {}  # read once, though a thousand seats may share one
+    found: dict[str, list[dict[str, Any]]] = {actor.name: [] for actor in index.trial.actors}
+    for seat, (name, attempts) in enumerate(found.items()):
+        for at in reversed(index.answered_until(seat, number, _MOST_ATTEMPTS)):
+            if at not in ticks:
+                (tick := await _read(index, at)).observations.clear()  # which may be large
+                ticks[at] = tick, tick.to_json()
+            tick, shown = ticks[at]
+            if attempts and attempts[0]["is_made"] and name not in tick.rejected:
+                break
+            is_past = at < index.length - 1 or index.trial.end is not None
+            is_made = is_past or name in tick.actions or name in tick.absent
+            attempts.insert(0, {**_attempt(tick, shown, name), "is_made": is_made})
+    return found
 
 
-def _attempt(tick: Tick, name: str) -> dict[str, Any]:
-    tick.observations.clear()  # which may be large
-    shown, space, action = tick.to_json(), classes_in(tick)[name].action_space, tick.actions.get(name)
+def _attempt(tick: Tick, shown: dict[str, Any], name: str) -> dict[str, Any]:
+    space, action = classes_in(tick)[name].action_space, tick.actions.get(name)
     return {
         "tick": tick.tick,
         **({"action": shown["actions"][name]} if name in tick.actions else {}),

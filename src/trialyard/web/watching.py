@@ -15,7 +15,7 @@ from trialyard.spec.messages import read_number
 from trialyard.web.renderings import Renderings
 from trialyard.web.routes import Given, count_in
 from trialyard.web.tick_index import TickIndex
-from trialyard.web.ticks import attempts_of, describe_tick
+from trialyard.web.ticks import attempts_at, describe_tick
 
 PAGE_SIZE = 25
 _MOST_INDEXES = 16
@@ -78,7 +78,7 @@ class Watching:
 
     async def feedback(self, given: Given) -> None:
         (index, number), name = await self._tick_in(given), str(given.get("to"))
-        attempts = await attempts_of(index, index.trial.actors.index(index.trial.actor(name)), number)
+        attempts = (await attempts_at(index, number))[index.trial.actor(name).name]
         if not any(one["tick"] == number and one["is_made"] for one in attempts):
             raise InputError(f"'{name}' has made no move at tick {number}")
         await self._client.trial(index.trial.id).give_feedback(
