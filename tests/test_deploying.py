@@ -12,6 +12,7 @@ from support import ROOT, play, trialyard, until
 
 import trialyard as ty
 from trialyard.agents.random_actor import RandomActor
+from trialyard.cli.child import Child, module_command
 from trialyard.wire.transport import proxy_option
 
 
@@ -145,3 +146,11 @@ def test_compose_replaces_another_checkout_by_the_wheel_and_keeps_its_extras(tmp
     trialyard("init", app, "--compose")
     wheel, own = (app / "requirements.txt").read_text().splitlines()
     assert (wheel.startswith("./vendor/"), wheel.endswith(".whl[llm,web]"), own) == (True, True, "numpy")
+
+
+async def test_a_supervised_module_is_started_without_the_fork_handlers_that_can_crash_grpc():
+    forks = []
+    os.register_at_fork(before=lambda: forks.append(1))
+    child = Child("calendar", module_command("calendar", "2000", "1"), ready_pattern="January 2000")
+    await child.start(None)
+    assert (await child.exited, child.ready.is_set(), forks) == (0, True, [])

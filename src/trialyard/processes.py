@@ -1,6 +1,7 @@
 """What Trialyard's child processes share."""
 
 import ctypes
+import os
 import signal
 import sys
 
@@ -14,5 +15,15 @@ def die_with_parent(number: signal.Signals = signal.SIGTERM) -> None:
         _prctl(_PR_SET_PDEATHSIG, number)
 
 
+def dying_with_parent(command: list[str]) -> list[str]:
+    """In place of a `preexec_fn`, for which Python forks: gRPC's fork handlers may then crash the parent."""
+    return [sys.executable, "-I", "-S", __file__, *command]
+
+
 def how_it_ended(status: int) -> str:
     return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+
+
+if __name__ == "__main__":
+    die_with_parent()
+    os.execv(sys.argv[1], sys.argv[1:])

@@ -7,11 +7,11 @@ import re
 import signal
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from trialyard.cli.terminal import say, warn
-from trialyard.processes import die_with_parent, how_it_ended
+from trialyard.processes import dying_with_parent, how_it_ended
 
 STOP_SECONDS = 8
 MISTAKE = 2  # the exit status of a command that starting again would not mend
@@ -19,7 +19,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE, _STEADY_SECONDS = 0.5, 30.0, 60.0
 
 
 def module_command(module: str, *arguments: str) -> list[str]:
-    return [sys.executable, "-u", "-m", module, *arguments]
+    return dying_with_parent([sys.executable, "-u", "-m", module, *arguments])
 
 
 class Child:
@@ -32,12 +32,13 @@ class Child:
         ready_pattern: str = "",
         folder: Path | None = None,
         environment: Mapping[str, str] | None = None,
+        before_exec: Callable[[], None] | None = None,
     ) -> None:
         self.label = label
         self.ready = asyncio.Event()
         """Set once it has printed a line with `ready_pattern` in it."""
         self._command, self._restarts, self._ready_pattern = command, restarts, re.compile(ready_pattern)
-        self._folder, self._environment = folder, environment
+        self._folder, self._environment, self._before_exec = folder, environment, before_exec
         self._stopping = asyncio.Event()
 
     async def start(self, prefix: str | None) -> None:
@@ -64,7 +65,7 @@ class Child:
         # In a session of its own, Ctrl-C reaches it only through us, and so in order.
         self._process = await asyncio.create_subprocess_exec(
             *self._command, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.STDOUT, start_new_session=True, preexec_fn=die_with_parent,
+            stderr=asyncio.subprocess.STDOUT, start_new_session=True, preexec_fn=self._before_exec,
             cwd=self._folder, env=self._environment,
         )  # fmt: skip
 

@@ -9,7 +9,7 @@ from trialyard.cli.cogment.install import OWN_COMMAND
 from trialyard.cli.supervisor import supervising
 from trialyard.cli.terminal import say, warn
 from trialyard.cogment.launch_file import Script
-from trialyard.processes import how_it_ended
+from trialyard.processes import die_with_parent, how_it_ended
 
 
 async def run_scripts(scripts: Sequence[Script], quietness: int) -> int:
@@ -28,7 +28,12 @@ async def run_scripts(scripts: Sequence[Script], quietness: int) -> int:
                 say(f"{prefix}$ {shlex.join(words)}")
             command = [*OWN_COMMAND, *words[1:]] if words[0] == "cogment" else words
             child = Child(
-                script.name, command, ready_pattern=script.ready_output, folder=script.folder, environment=environment
+                script.name,
+                command,
+                ready_pattern=script.ready_output,
+                folder=script.folder,
+                environment=environment,
+                before_exec=die_with_parent,  # this process opens no gRPC channel, so it may fork
             )
             child.ready = ready[script.name]
             try:
