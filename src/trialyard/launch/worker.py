@@ -149,9 +149,17 @@ class _RemoteLimits:
         self._loop.call_soon_threadsafe(self._link.send, message)
 
 
+class _ParentLink(SocketLink):
+    async def receive(self) -> object:
+        """A dying parent's socket closes before its death signal comes. Nobody has terminated the trials meanwhile."""
+        if (message := await super().receive()) is None:
+            signal.raise_signal(signal.SIGKILL)
+        return message
+
+
 async def _main(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
-    link = await SocketLink.on(socket.socket(fileno=descriptor))
+    link = await _ParentLink.on(socket.socket(fileno=descriptor))
     await work(link, "in a worker")
     await link.close()
 
