@@ -8,11 +8,11 @@ from statistics import fmean
 from trialyard.client.results import TrialInfo, TrialResult, wire_of
 from trialyard.core.participants import KEPT_SEED
 from trialyard.errors import Error
+from trialyard.evaluation.comparison import POINTS
 from trialyard.evaluation.report import Interval
 from trialyard.evaluation.scores import is_outage
 from trialyard.values import EndReason, Outcome
 
-_POINTS = {Outcome.WIN: 1.0, Outcome.LOSS: 0.0}
 _PLAYED_OUT = (EndReason.COMPLETED, EndReason.TRUNCATED, EndReason.FORFEIT)
 Played = list[tuple[Outcome | None, float]]
 """The seat's outcome and return in each fork."""
@@ -122,7 +122,7 @@ def _prospect(played: Played, span: Interval | None) -> Prospect:
     """With the span of the returns, it goes by those."""
     from trialyard.evaluation import statistics  # SciPy is slow to import
 
-    values = [earned if span else _POINTS.get(outcome or Outcome.DRAW, 0.5) for outcome, earned in played]
+    values = [earned if span else POINTS[outcome or Outcome.DRAW] for outcome, earned in played]
     units, tally = [[value] for value in values], Counter(outcome for outcome, _ in played)
     of_score = statistics.independent_interval
     interval = statistics.mean_interval(units, span, of_score) if span else of_score(units)
