@@ -38,7 +38,7 @@ class _Hosted:
 
     @property
     def has_state(self) -> bool:
-        return any(actor.shared or actor.state for actor in self.service.actors.values())
+        return any(actor.shared is not None or actor.state for actor in self.service.actors.values())
 
 
 class LocalServices:

@@ -224,7 +224,7 @@ class ServiceRunner:
                 entry.kept.close()
             for entry in self.actors.values():
                 try:
-                    if entry.shared and inspect.isawaitable(closing := entry.shared.close()):
+                    if entry.shared is not None and inspect.isawaitable(closing := entry.shared.close()):
                         await closing
                 except Exception as error:
                     log.exception("'%s' failed to close: %s", entry.name, describe(error))

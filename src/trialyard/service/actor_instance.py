@@ -69,7 +69,7 @@ class ActorInstance(Instance):
             implementation.options | json.loads(join.options) if join.options else implementation.options,
             bool(join.options),
         )  # fmt: skip
-        self._actor = actor = implementation.shared or implementation.make()
+        self._actor = actor = implementation.make() if implementation.shared is None else implementation.shared
         self._is_external, self._observes = (
             isinstance(actor, actors.ExternalActor),
             actors.overrides(actor, "on_observation"),

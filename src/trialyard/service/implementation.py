@@ -37,7 +37,7 @@ class Implementation:
 
     def make(self) -> Any:
         spare, self._spare = self._spare, None
-        return spare or self._factory()
+        return self._factory() if spare is None else spare
 
     def spec_in(self, game: CompiledSpec | None) -> CompiledSpec:
         """Its own spec or else the game's, with the kind of message classes that its module imports."""

@@ -45,7 +45,9 @@ class ServiceContext:
         self.worker = worker
         self.environments = environments
         self.actors = actors
-        self.batchers = {name: Batcher(actor.shared, name, worker) for name, actor in actors.items() if actor.shared}
+        self.batchers = {
+            name: Batcher(actor.shared, name, worker) for name, actor in actors.items() if actor.shared is not None
+        }
         self.weights = WeightsCache()
         self.unclosed: dict[Instance, asyncio.TimerHandle | None] = {}
         self.say = Throttle(log, logging.INFO)
