@@ -25,6 +25,7 @@ class Limit:
 
 PAYLOAD_MIB = Limit("TRIALYARD_MAX_PAYLOAD_MIB", 64, "MiB")
 ACTORS = Limit("TRIALYARD_MAX_ACTORS", 1024, "actors in a trial")
+MESSAGES = Limit("TRIALYARD_MAX_MESSAGES", 10_000, "messages from one actor in a tick")
 TRIALS = Limit("TRIALYARD_MAX_TRIALS", 100_000, "trials at a time")
 WAITING_TRIALS = Limit("TRIALYARD_MAX_WAITING_TRIALS", 10_000, "trials waiting for a participant")
 FILE_MIB = Limit("TRIALYARD_MAX_FILE_MIB", 4, "MiB")

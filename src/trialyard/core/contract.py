@@ -7,7 +7,7 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.core.events import SeatName, Step, StepExtra, members
-from trialyard.core.participants import Payloads, SeatState
+from trialyard.core.participants import Participant, Payloads, SeatState
 from trialyard.values import OUTCOMES
 
 _decode_json = json.JSONDecoder().raw_decode
@@ -72,6 +72,17 @@ def _extra_violation(extra: StepExtra, seats: Sequence[SeatState], asked_before:
 
 def _unknown_seat(index: int, seats: Sequence[SeatState]) -> str:
     return f"its step has a view for seat {index}, but the trial has {len(seats)} seats"
+
+
+def message_violation(message: pb.Message, parties: Sequence[Participant], environment: Participant) -> str | None:
+    """Checks a message before it is delivered, since its receiver would fail on it and be blamed.
+
+    `parties` are its sender and its receivers. Participants of other protocols may send each other anything.
+    """
+    payloads = environment.offer.payloads
+    if payloads and any(one.offer.is_native for one in parties) and (error := payloads.message_error(message)):
+        return f"it sent a message to '{message.to}', and {error}"
+    return None
 
 
 def note_violation(note: str, billed: pb.Action | pb.Note | None) -> str | None:

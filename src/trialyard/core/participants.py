@@ -67,13 +67,18 @@ class Payloads(Protocol):
 
     def lengths(self, config: bytes) -> Lengths: ...
     def parse_error(self, actor_class: str, observation: bytes, aids: bytes) -> str | None: ...
+    def message_error(self, message: pb.Message) -> str | None: ...
 
 
 class AnnouncedImplementation:
     """An implementation that a service announced."""
 
-    def __init__(self, announced: pb.Implementation, spec_id: str, payloads: Payloads | None = None) -> None:
+    def __init__(
+        self, announced: pb.Implementation, spec_id: str, payloads: Payloads | None = None, *, is_native: bool = False
+    ) -> None:
         self.announced, self.spec_id, self.payloads = announced, spec_id, payloads
+        self.is_native = is_native
+        """It speaks service.proto, in which a message is one of the spec's."""
         self.name, self.reports_progress = announced.name, announced.reports_progress
         self.uses, self.aids_on_request = read_uses(announced.uses), announced.aids_on_request
         is_watcher = self.aids_on_request and not self.uses & ONLY_WHEN_ASKED
@@ -166,8 +171,9 @@ def label_of(actor: pb.ParticipantParams, implementation: str) -> str:
 class Lineup:
     """Who takes part. Trials that are started together with the same participants share one."""
 
-    def __init__(self, params: pb.TrialParams, largest_info: float = math.inf) -> None:
+    def __init__(self, params: pb.TrialParams, largest_info: float = math.inf, most_messages: float = math.inf) -> None:
         self.largest_info = largest_info
+        self.most_messages = most_messages
         self.environment = Role(params.environment)
         self.actors = [Role(actor) for actor in params.actors]
         self.names = tuple(SeatName(actor.name, actor.actor_class) for actor in self.actors)
@@ -239,6 +245,8 @@ class SeatState(Participant):
         "index",
         "info",
         "invalid_in_a_row",
+        "messages_sent",
+        "messages_tick",
         "observation",
         "plays",
         "present",
@@ -264,6 +272,8 @@ class SeatState(Participant):
         self.plays = True
         self.gives_feedback = False
         self.graded_tick = -1
+        self.messages_tick = 0
+        self.messages_sent = 0  # in that tick
         self.uses = 0
         self.wait_allowance = 0.0  # how much longer the environment may be kept waiting for it to look at a turn
         self.present = False  # it has been sent its Join, and has not been released

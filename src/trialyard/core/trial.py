@@ -14,7 +14,14 @@ from zlib_ng.zlib_ng import crc32  # as zlib's, and twenty times as fast on an i
 from trialyard import pb
 from trialyard.core import events, faults, participants
 from trialyard.core.addressing import check_giver, credit_feedback, mean_feedback, receivers
-from trialyard.core.contract import is_repeat, note_violation, parse_json, step_difference, step_violation
+from trialyard.core.contract import (
+    is_repeat,
+    message_violation,
+    note_violation,
+    parse_json,
+    step_difference,
+    step_violation,
+)
 from trialyard.core.events import ALL_AIDS, Action, Actions, Entry, Event, Step, StepExtra, Turn, TurnExtra, members
 from trialyard.core.outcomes import OWN_FAULTS, settle_outcomes
 from trialyard.core.participants import (
@@ -30,6 +37,7 @@ from trialyard.core.participants import (
 from trialyard.core.phases import ACTING, ENDED, RESETTING, STEPPING, WAITING_FOR_FEEDBACK, WAITING_FOR_PARTICIPANTS
 from trialyard.core.seeds import seat_seed
 from trialyard.errors import ContractError
+from trialyard.limits import MESSAGES
 
 DEFAULT_MAX_REJECTIONS = 3
 
@@ -611,7 +619,7 @@ class TrialMachine:
             elif self.phase is WAITING_FOR_PARTICIPANTS or (seat and not seat.present):
                 self._on_wrong_kind(sender, kind, now)
             elif kind == "message":
-                self._route(sender, frame.message, sequence)
+                self._route(sender, frame.message, sequence, now)
             elif kind == "feedback":
                 self._on_feedback(seat, frame.feedback, sequence, now)
             elif kind == "note" and seat:
@@ -640,16 +648,22 @@ class TrialMachine:
         self._append(pb.Entry(refusal=refusal))
         sender.send(pb.Frame(slot=sender.slot, refusal=refusal), len(why))
 
-    def _route(self, sender: Participant, message: pb.Message, sequence: int) -> None:
+    def _route(self, sender: Participant, message: pb.Message, sequence: int, now: float) -> None:
         if self.over:
             raise ContractError(f"the message to '{message.to}' came after the trial's end")
         message.sender, message.tick = sender.name, self.tick
+        if isinstance(sender, SeatState) and _count_message(sender, self.tick) > (most := self.lineup.most_messages):
+            return self.on_violation(sender, f"it went over {MESSAGES.name(int(most))}", now)
         if message.to == self.environment.name:
+            if violation := message_violation(message, [sender, self.environment], self.environment):
+                return self.on_violation(sender, violation, now)
             self._append(pb.Entry(message=message, sequence=sequence))
             return _deliver(self.environment, message)
         named = (self.seats[index] for index in receivers(message.to, self.lineup.names, sender.name))
         if not (seats := [seat for seat in named if not seat.dropped]):
             raise ContractError(f"'{message.to}' has left the trial")
+        if violation := message_violation(message, [sender, *seats], self.environment):
+            return self.on_violation(sender, violation, now)
         self._append(pb.Entry(message=message, receivers=[seat.index for seat in seats], sequence=sequence))
         for seat in seats:
             if seat.present:
@@ -961,6 +975,13 @@ def _hold(held: list[tuple[Event, int]], event: Event, size: int) -> None:
 def _add_usage(seat: SeatState, usage: Mapping[str, float]) -> None:
     for name, amount in usage.items():
         seat.info.usage[name] += amount
+
+
+def _count_message(seat: SeatState, tick: int) -> int:
+    """Counts one more message from a seat, and returns how many it has sent in this tick."""
+    seat.messages_sent = seat.messages_sent + 1 if seat.messages_tick == tick else 1
+    seat.messages_tick = tick
+    return seat.messages_sent
 
 
 def _deliver(receiver: Participant, message: pb.Message) -> None:

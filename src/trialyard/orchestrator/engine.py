@@ -48,7 +48,8 @@ _LONGEST_SWEEP_INTERVAL = 0.125
 class Engine:
     def __init__(self, store: Path, endpoints: Endpoints, time_source: Callable[[], float], *, embedded: bool) -> None:
         self._limits = {
-            limit: limit.value for limit in (limits.ACTORS, limits.TRIALS, limits.WAITING_TRIALS, limits.PAYLOAD_MIB)
+            limit: limit.value
+            for limit in (limits.ACTORS, limits.MESSAGES, limits.TRIALS, limits.WAITING_TRIALS, limits.PAYLOAD_MIB)
         }
         self._embedded, self.store = embedded, store
         self.recorder = Recorder(store, self._on_store_failure, time_source)
@@ -188,7 +189,7 @@ class Engine:
     def _lineup_for(self, params: pb.TrialParams) -> Lineup:
         check_participants(params)
         self._check_endpoints(params)
-        return Lineup(params, self._limits[limits.PAYLOAD_MIB] * 2**20)
+        return Lineup(params, self._limits[limits.PAYLOAD_MIB] * 2**20, self._limits[limits.MESSAGES])
 
     def _new_trial(
         self, params: pb.TrialParams, lineup: Lineup, seed: int, now: float, wall_clock: float

@@ -238,12 +238,12 @@ class NativeLink(ServiceLink):
         if not announced.HasField("spec"):
             if is_environment:
                 raise InputError(f"the environment '{announced.name}' has no spec")
-            return AnnouncedImplementation(announced, "")
+            return AnnouncedImplementation(announced, "", is_native=True)
         spec = CompiledSpec(announced.spec)
         if is_environment or announced.spec.descriptors:
             spec.check()
         self.specs[spec.id] = spec
-        return AnnouncedImplementation(announced, spec.id, SpecPayloads(spec))
+        return AnnouncedImplementation(announced, spec.id, SpecPayloads(spec), is_native=True)
 
 
 class _CommitGate:

@@ -27,6 +27,13 @@ class SpecPayloads:
         except (ContractError, InputError):
             return None
 
+    def message_error(self, message: pb.Message) -> str | None:
+        try:
+            self._spec.unpack(message)
+        except ContractError as error:
+            return str(error)
+        return None
+
     def parse_error(self, actor_class: str, observation: bytes, aids: bytes) -> str | None:
         try:
             spaces = self._spec.actor_classes[actor_class]
