@@ -25,6 +25,7 @@ from trialyard.errors import InputError
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.link import ServiceLink
 from trialyard.orchestrator.native_link import GREETING_SECONDS, SILENT
+from trialyard.spec.payloads import SpecPayloads
 from trialyard.spec.spec import CompiledSpec
 from trialyard.wire.security import Security, call_metadata
 
@@ -102,9 +103,8 @@ class CogmentLink(ServiceLink):
             return AnnouncedImplementation(pb.Implementation(name=name), "")
         game = game or self._spec or self._spec_from_actors(trial)
         self.specs[game.id] = game
-        return AnnouncedImplementation(
-            pb.Implementation(name=name or UNNAMED, spec=game.wire, unseeded=True, has_no_aids=True), game.id
-        )
+        announced = pb.Implementation(name=name or UNNAMED, spec=game.wire, unseeded=True, has_no_aids=True)
+        return AnnouncedImplementation(announced, game.id, SpecPayloads(game))
 
     def bind(
         self,
