@@ -1,8 +1,12 @@
 """A seat is blamed for what it did, and for nothing else."""
 
+import asyncio
+import threading
+import time
+
 import pytest
 from raw_services import first_legal, raw_bot
-from support import TABLE, Action, play
+from support import TABLE, Action, One, play, seat
 
 import trialyard as ty
 from trialyard import pb
@@ -63,3 +67,88 @@ async def test_a_flood_of_messages_is_its_senders_loss(monkeypatch):
     async with ty.embedded() as client:
         result, _ = await play(client, TABLE.with_actors(Flood))
     assert (result.end.reason, result.end.actor, result.ticks) == ("actor_failed", "alice", 2)
+
+
+LIMIT = 0.2
+
+
+def hold_the_gil():
+    """One native call, which takes well over the limit."""
+    began = time.thread_time()
+    sum(range(10**6))
+    sum(range(int(10**6 * 4 * LIMIT / (time.thread_time() - began))))
+    return Action()
+
+
+class Plain(ty.Actor):
+    def act(self, turn):
+        return hold_the_gil()
+
+
+class Blocking(ty.Actor):
+    async def act(self, turn):
+        await asyncio.sleep(0)
+        return hold_the_gil()
+
+
+class Threaded(ty.Actor):
+    @ty.threaded
+    def act(self, turn):
+        return hold_the_gil()
+
+
+class Batch(ty.BatchActor):
+    def act(self, turns):
+        return [hold_the_gil()] * len(turns)
+
+
+class BlockingBatch(ty.BatchActor):
+    async def act(self, turns):
+        return [hold_the_gil()] * len(turns)
+
+
+class AfterAPause(ty.Actor):
+    def act(self, turn):
+        with turn.pause_clock(600):
+            pass
+        return hold_the_gil()
+
+
+class SlowStart(One):
+    def on_start(self, seat):
+        hold_the_gil()
+
+
+@pytest.mark.parametrize("inline", [False, True])
+@pytest.mark.parametrize("actor", [Plain, Blocking, Threaded, Batch, BlockingBatch, AfterAPause, SlowStart])
+async def test_a_deadline_holds_for_code_that_stops_the_orchestrators_clock(actor, inline):
+    async with ty.embedded(inline=inline) as client:
+        result, _ = await play(client, seat(TABLE.with_actors(actor), "alice", response_timeout=LIMIT))
+    assert (result.end.reason, result.end.actor, result.ticks) == ("actor_timeout", "alice", 0)
+
+
+@pytest.mark.parametrize("way", ["after weights", "after a pause", "in a task"])
+async def test_a_deadline_holds_for_code_that_hangs(threaded_client, way):
+    released = threading.Event()
+
+    async def hang():
+        released.wait(60)
+
+    class Hangs(ty.Actor):
+        def load_weights(self, weights):
+            time.sleep(0.1)  # so that its turn comes meanwhile
+
+        def act(self, turn):
+            if way == "in a task":
+                return asyncio.gather(hang())
+            if way == "after a pause":
+                with turn.pause_clock(600):
+                    pass
+            return released.wait(60)
+
+    await threaded_client.weights.publish("w", b"abc")
+    weights = "w@1" if way == "after weights" else None
+    params = seat(TABLE.with_actors(Hangs), "alice", response_timeout=1, weights=weights)
+    result, _ = await play(threaded_client, params)
+    released.set()
+    assert (result.end.reason, result.end.actor) == ("actor_timeout", "alice")

@@ -154,7 +154,10 @@ class Action:
     """Holds the attempt, the usage and what was unreadable."""
     seat: int = 0
     seconds: float = 0.0
-    """The trial fills these two in for its record. An inline service measures the seconds itself."""
+    """The trial fills these two in for its record. A service in the orchestrator's process gives a lower bound
+    of the seconds, since its code can stop the orchestrator's clock."""
+    paused_seconds: float = 0.0
+    """From such a service, likewise. It is not recorded."""
 
 
 @dataclass(slots=True)

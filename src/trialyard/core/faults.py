@@ -33,8 +33,12 @@ def response_timeout_end(participant: Participant, now: float) -> pb.End:
     if blocker := participant.outlet.stalls.blocked_by(participant.slot, participant.asked_at, now):
         return blame(participant, pb.END_REASON_UNREACHABLE, f"its service was stalled by {blocker}")
     if isinstance(participant, SeatState):
-        return blame(participant, pb.END_REASON_ACTOR_TIMEOUT, f"no action within {participant.timeout:g} s")
+        return too_slow(participant)
     return blame(participant, pb.END_REASON_ENVIRONMENT_FAILED, f"no step within {participant.timeout:g} s")
+
+
+def too_slow(seat: SeatState) -> pb.End:
+    return blame(seat, pb.END_REASON_ACTOR_TIMEOUT, f"no action within {seat.timeout:g} s")
 
 
 def out_of_tries(seat: SeatState) -> pb.End:

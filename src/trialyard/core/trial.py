@@ -504,9 +504,9 @@ class TrialMachine:
         if sender.waiting_since is not None:
             _pause_clock(sender, 0, now)
         if action.seconds > sender.timeout:
-            return self._on_timeout(sender, faults.response_timeout_end(sender, now), now)
-        if not action.seconds and now > sender.asked_at:
-            action.seconds = now - sender.asked_at
+            return self._on_timeout(sender, faults.too_slow(sender), now)
+        if (seconds := now - sender.asked_at) > action.seconds:
+            action.seconds = seconds
         action.seat = sender.index
         sender.answers += 1
         sender.seconds += action.seconds

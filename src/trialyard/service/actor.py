@@ -221,7 +221,7 @@ class Turn:
         try:
             yield
         finally:
-            self.seat._sender.wait(self.tick, 0)
+            self.seat._sender.wait(self.tick, 0, at_once=True)
 
     def _with(self, aid: int) -> bytes:
         """Its serialised aids, with this one among them."""

@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import json
 import logging
-import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -21,6 +20,7 @@ from trialyard.service.actor import Actor, Ending, Forfeit, PastTurn, Reply, Sea
 from trialyard.service.encoding import to_json, wire_text
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance, InstanceHost, Work, await_if_needed, continuation
+from trialyard.service.stopwatch import Stopwatch, timed
 from trialyard.service.weights_cache import CachedVersion
 from trialyard.spec.spec import CompiledSpec
 from trialyard.values import OUTCOMES, Feedback, Message, read_end, read_opinion
@@ -50,7 +50,7 @@ class ActorInstance(Instance):
         self._past: list[events.Event] = []
         self._deciding = self._told_of_end = self._observes = False
         self._may_grade = True
-        self._began = 0.0  # when a plain `def` began to act inline, where the orchestrator's clock stands still
+        self.stopwatch = Stopwatch(host.own_time) if host.own_time else None
 
     def begin(self, implementation: Implementation, game: CompiledSpec, join: events.Join) -> Work | None:
         # The orchestrator has checked that the two specs agree on this seat's messages.
@@ -59,6 +59,7 @@ class ActorInstance(Instance):
         actor_class = game.in_seat(own_spec.classes_with(join.lengths)[self._actor_class], self.name)
         self._action_space: Any = actor_class.action_space
         self._action_class: Any = getattr(actor_class.action_space, "message_class", None)
+        self._plain_answers = self._action_class, Reply, int  # which spare the slow test for an awaitable
         config = actor_class.config_space.decode(join.config) if actor_class.config_space else None
         self._on_request = implementation.aids_on_request
         uses = 0 if self._on_request and self.host.takes_aid_requests else implementation.uses
@@ -78,7 +79,17 @@ class ActorInstance(Instance):
             actor.seat = self._seat
         if join.weights is not None:
             return self._load_and_start(join.weights)
-        return continuation(actor.on_start(self._seat))
+        return continuation(self._timed(actor.on_start, self._seat))
+
+    def _timed(self, method: Callable[[Any], Any], argument: Any) -> Any:
+        """Calls one of the actor's methods whose time counts towards its next answer."""
+        if (watch := self.stopwatch) is None:
+            return method(argument)
+        watch.start()
+        answer = method(argument)
+        watch.stop()
+        is_plain = answer is None or type(answer) in self._plain_answers
+        return answer if is_plain or not inspect.isawaitable(answer) else timed(answer, [watch])
 
     def _load_and_start(self, version: pb.WeightsVersion) -> Work:
         self._weights = self.host.take_weights(version)
@@ -94,11 +105,12 @@ class ActorInstance(Instance):
                 self._is_loading = False
             self._set_clock_for_loading(0)
         self._seat.weights = loading.result()
-        yield from await_if_needed(self._actor.on_start(self._seat))
+        yield from await_if_needed(self._timed(self._actor.on_start, self._seat))
 
     def _set_clock_for_loading(self, seconds: float) -> None:
         if self._latest.act:
             self.host.send(pb.Frame(slot=self.slot, wait=pb.Wait(tick=self._latest.tick, seconds=seconds)), 0)
+            self.host.flush()  # a plain `def` may be about to keep the worker from sending it
 
     def receive(self, event: events.Event) -> None:
         if type(event) is events.Turn:
@@ -129,6 +141,8 @@ class ActorInstance(Instance):
         elif kind == "expired":
             self._latest = replace(self._latest)  # so that the turn which was given out is no longer the latest
             self._stop_deciding()
+            if self.stopwatch:
+                self.run(self.stopwatch.reset)
         elif kind == "restored":
             self.run(self.host.send, frame, 0)
             self.run(self.host.flush)
@@ -168,10 +182,12 @@ class ActorInstance(Instance):
         name = next(name for name, bit in events.AIDS.items() if bit == aid)
         if not self._on_request:
             raise ContractError(f"turn.{name} is computed only for actors that use it: add '{name}' to `uses`")
-        began, why = time.perf_counter(), "this orchestrator takes no requests for aids"
+        why = "this orchestrator takes no requests for aids"
         if self.host.takes_aid_requests:
+            began = self.host.own_time() if self.host.own_time else 0.0
             reply = self.host.fetch_aid(self, turn, aid)
-            self._began += time.perf_counter() - began if self._began else 0
+            if self.stopwatch and self.host.own_time:  # the wait for an aid is not the actor's time
+                self.stopwatch.seconds -= self.host.own_time() - began
             if not (why := reply.refusal):
                 return reply.aids
         raise Unavailable(f"turn.{name} of tick {turn.tick} cannot be fetched, as {why}: set `uses = {{'{name}'}}`")
@@ -196,7 +212,10 @@ class ActorInstance(Instance):
         self.emit(self.host.send, frame, size)  # with no sequence: what a successor does again, it pays for again
 
     def wait(self, tick: int, seconds: float, *, since: float = 0, at_once: bool = False) -> None:
-        self._began = 0.0
+        if self.stopwatch and seconds > 0:
+            self.stopwatch.pause(refund=since)
+        elif self.stopwatch:
+            self.stopwatch.resume()
         self.emit(self.host.send, pb.Frame(slot=self.slot, wait=pb.Wait(tick=tick, seconds=seconds, since=since)), 0)
         if at_once:  # a plain `def` is about to keep the worker from sending it
             self.emit(self.host.flush)
@@ -224,8 +243,10 @@ class ActorInstance(Instance):
 
     def _send_action(self, turn: events.Turn, action: events.Action) -> None:
         size, self._has_acted = len(action.payload) + len(action.note), True
-        if self._began:
-            action.seconds, self._began = time.perf_counter() - self._began, 0.0
+        if watch := self.stopwatch:
+            action.seconds = max(watch.seconds, 0.0)
+            action.paused_seconds = watch.paused_seconds
+            watch.reset()
         if turn.extra is not None and turn.extra.attempt:
             action.extra = action.extra or pb.Action()
             action.extra.attempt = turn.extra.attempt
@@ -251,9 +272,7 @@ class ActorInstance(Instance):
         if self._is_external:
             self._actor.act(turn, partial(self._answer_later, turn))
             return None
-        if self.host.worker.is_inline:
-            self._began = time.perf_counter()
-        if type(answer := self._actor.act(turn)) is self._action_class:
+        if type(answer := self._timed(self._actor.act, turn)) is self._action_class:
             self._send_action(event, events.Action(self.slot, event.tick, answer.SerializeToString()))
         elif type(answer) is Reply or type(answer) is int or not inspect.isawaitable(answer):
             self.answer(turn, answer)
@@ -262,7 +281,7 @@ class ActorInstance(Instance):
         return None
 
     def _decide(self, turn: Turn, deciding: Awaitable[Any]) -> Work:
-        self._deciding, self._began = True, 0.0
+        self._deciding = True
         try:
             answer = yield deciding
         finally:

@@ -11,6 +11,7 @@ from trialyard.core.faults import LONGEST_WAIT
 from trialyard.errors import ContractError
 from trialyard.service.actor import BatchActor, Turn, Unavailable
 from trialyard.service.actor_instance import ActorInstance
+from trialyard.service.stopwatch import timed
 from trialyard.service.worker import CANCELLED_BY_OTHERS, Worker, is_cancellation
 
 Waiting = list[tuple[ActorInstance, Turn]]
@@ -45,9 +46,8 @@ class Batcher:
                 return
             self._task.cancel()  # its answer may never come, and it is not waited for even if it ignores this
         self._task = None
-        while self._queued:
-            instance, turn = self._queued.pop()
-            instance.wait(turn.tick, 0)
+        queued, self._queued = self._queued, []
+        _set_clocks([queued], 0)
         groups: dict[object, Waiting] = {}
         for waiting in self._waiting.items():
             if waiting[0].is_open(waiting[1]):
@@ -70,10 +70,15 @@ class Batcher:
     def _act(self, acting: Waiting) -> None:
         self._acting = acting
         self._worker.running = self
+        watches = [instance.stopwatch for instance, _ in acting if instance.stopwatch]
         try:
+            for watch in watches:
+                watch.start()
             answers = self._actor.act([turn for _, turn in acting])
+            for watch in watches:
+                watch.stop()
             if inspect.isawaitable(answers):
-                self._task = self._worker.spawn(self._finish(answers, acting), self)
+                self._task = self._worker.spawn(self._finish(timed(answers, watches), acting), self)
             else:
                 _deliver(answers, acting)
         except BaseException as error:

@@ -48,6 +48,8 @@ class InstanceHost(Protocol):
     worker: Worker
     largest: int
     takes_aid_requests: bool
+    own_time: Callable[[], float] | None
+    """Reads the time that users' code takes, if that code shares a process with the orchestrator."""
     log_error: Throttle
     send: Callable[[Event, int], None]
 

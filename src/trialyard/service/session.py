@@ -25,7 +25,7 @@ from trialyard.service.weights_source import WeightsSource
 from trialyard.service.worker import RunningCode, Worker
 from trialyard.spec.spec import CompiledSpec
 from trialyard.wire.api import Calls
-from trialyard.wire.channel import CLOSED, Channel
+from trialyard.wire.channel import CLOSED, Channel, Pipe
 from trialyard.wire.codec import EventBatch
 from trialyard.wire.outbox import Outbox
 
@@ -79,6 +79,9 @@ class Session:
         self._events: Sequence[Event] = ()  # the batch that is being handled
         self._aid_requests = AidRequests(self.worker, self._send_now)
         self.takes_aid_requests = False
+        self.own_time: Callable[[], float] | None = None
+        if isinstance(channel, Pipe):  # a thread's wall time would include its waits for the orchestrator's GIL
+            self.own_time = time.perf_counter if self.worker.is_inline else time.thread_time
 
     async def run(self, hello: pb.Hello) -> str:
         self.channel.outbox.send(pb.Frame(hello=hello), hello.ByteSize())

@@ -4,8 +4,11 @@ import asyncio
 import concurrent.futures
 import functools
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, TypeVar
+
+from trialyard.service import stopwatch
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -25,9 +28,17 @@ def threaded(method: Callable[Arguments, Result]) -> Callable[Arguments, Corouti
         future: concurrent.futures.Future[Result] = concurrent.futures.Future()
         future.set_running_or_notify_cancel()
 
+        watches = stopwatch.running.get()
+
+        def timed() -> Result:
+            result = method(*arguments, **keywords)
+            for watch in watches:  # the thread is new, so all of its time is this call's
+                watch.seconds += max(time.thread_time() - watch.paused_seconds, 0.0)
+            return result
+
         def run() -> None:
             try:
-                future.set_result(method(*arguments, **keywords))
+                future.set_result(timed())
             except StopIteration as error:  # which a future cannot carry
                 future.set_exception(RuntimeError(repr(error)))
             except BaseException as error:

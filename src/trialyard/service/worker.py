@@ -6,6 +6,7 @@ import functools
 import logging
 import queue
 import time
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
@@ -135,6 +136,8 @@ class ThreadWorker(Worker):
         super().__init__()
         self._thread = LoopThread("trialyard-worker")
         self.loop = self._thread.loop
+        self.loop.set_task_factory(self._make_task)
+        self._owners = weakref.WeakKeyDictionary[asyncio.Future[Any], RunningCode]()  # of the tasks that users start
         self._answered = True
         self._watching = Supervised(self._watch)
 
@@ -150,6 +153,17 @@ class ThreadWorker(Worker):
         await self._watching.cancel()
         self._thread.stop()
 
+    def _make_task(self, loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Future[Any]:
+        """Makes a task that belongs to whoever starts it, so that an actor cannot block in one unblamed."""
+        task: asyncio.Task[Any] = asyncio.Task(work, loop=loop, **options)
+        if owner := self._culprit():
+            self._owners[task] = owner
+        return task
+
+    def _culprit(self) -> RunningCode | None:
+        task = asyncio.current_task(self.loop)
+        return self.running or (self._tasks.get(task) or self._owners.get(task) if task else None)
+
     def _answer(self) -> None:
         self._answered = True
 
@@ -164,8 +178,7 @@ class ThreadWorker(Worker):
                 self._answered, state = False, (None, "".join(self._on_other_threads[:1]))
                 self.post(self._answer)
             else:
-                task = asyncio.current_task(self.loop)
-                culprit = self.running or (self._tasks.get(task) if task else None)
+                culprit = self._culprit()
                 state = (culprit, culprit.description if culprit else "code that belongs to no one seat")
             if state != reported:
                 reported, since, warned = state, now, False
