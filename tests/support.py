@@ -189,7 +189,8 @@ class Process:
 
 def comparable(report):
     """An evaluation's JSON, without its timings."""
-    return {**report, "agents": [{**agent, "seconds_per_move": None} for agent in report["agents"]]}
+    timings = {"seconds_per_move": None, "paused_seconds_per_move": None}
+    return {**report, "agents": [{**agent, **timings} for agent in report["agents"]]}
 
 
 def is_running(pid):

@@ -6,7 +6,7 @@ import time
 
 import pytest
 from raw_services import first_legal, raw_bot
-from support import TABLE, Action, One, play, seat
+from support import ROOT, TABLE, Action, One, play, seat, trialyard
 
 import trialyard as ty
 from trialyard import pb
@@ -152,3 +152,34 @@ async def test_a_deadline_holds_for_code_that_hangs(threaded_client, way):
     result, _ = await play(threaded_client, params)
     released.set()
     assert (result.end.reason, result.end.actor) == ("actor_timeout", "alice")
+
+
+class Pauses(ty.Actor):
+    def act(self, turn):
+        with turn.pause_clock(600):
+            time.sleep(0.3)
+        return Action()
+
+
+async def test_paused_time_is_in_the_result_and_on_no_clock(client):
+    params = seat(TABLE.with_actors(Pauses).with_config(ticks=2), "alice", response_timeout=LIMIT)
+    alice, bob = (await play(client, params))[0].actors
+    assert (alice.timeouts, alice.answers, bob.paused_seconds) == (0, 2, 0)
+    assert alice.to_json()["paused_seconds"] > 0.5 > alice.seconds
+
+
+async def test_a_pause_that_is_overrun_is_in_the_result(embedded):
+    class Waits(ty.Actor):
+        async def act(self, turn):
+            with turn.pause_clock(0.3):
+                await asyncio.Event().wait()
+
+    result, _ = await play(embedded, TABLE.with_actors(Waits))
+    assert result.end.reason == "unreachable" and result.actor("alice").paused_seconds >= 0.3
+
+
+def test_paused_time_is_in_what_commands_print():
+    table = ROOT / "tests/table", "--actor", f"{__name__}:Pauses"
+    assert "paused" in trialyard("run", *table, "--id", "it").stdout
+    assert "The clock of alice was paused for" in trialyard("trials", "show", "it").stdout
+    assert "paused)" in trialyard("eval", *table, "--actor", "random", "--trials", 1).stdout

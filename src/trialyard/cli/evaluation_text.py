@@ -1,6 +1,6 @@
 """An evaluation, for reading."""
 
-from trialyard.cli.terminal import table
+from trialyard.cli.terminal import LEAST_PAUSE_SHOWN, table
 from trialyard.evaluation.conclusions import conclusions, estimate_text, heading
 from trialyard.evaluation.report import AgentReport, Evaluation, PairingReport, ScoreReport, Tally
 
@@ -120,9 +120,15 @@ def _strength(agent: AgentReport, seats: list[str]) -> list[str]:
     ]
 
 
+def _duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.1f} ms"
+
+
 def _conduct(agent: AgentReport, extras: dict[str, str]) -> list[object]:
     seconds = agent.seconds_per_move
-    time = "-" if seconds is None else f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.1f} ms"
+    time = "-" if seconds is None else _duration(seconds)
+    if (agent.paused_seconds_per_move or 0) * agent.moves >= LEAST_PAUSE_SHOWN:
+        time += f" (+{_duration(agent.paused_seconds_per_move or 0)} paused)"
     invalid = f"{agent.invalid_moves:,} of {agent.moves:,}"
     return [
         agent.label,

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from trialyard.cli.terminal import table
+from trialyard.cli.terminal import LEAST_PAUSE_SHOWN, table
 from trialyard.wording import counted
 
 if TYPE_CHECKING:
@@ -32,6 +32,11 @@ def heading(trial: "TrialInfo") -> str:
         f"{name}: {_compact(values)}"
         for name, values in (("info", trial.info), ("properties", trial.properties))
         if values
+    ]
+    lines += [
+        f"The clock of {actor.name} was paused for {actor.paused_seconds:,.1f} s"
+        for actor in trial.actors
+        if actor.paused_seconds >= LEAST_PAUSE_SHOWN
     ]
     dealt = [kind for kind in ("team", "role") if any(getattr(actor, kind) for actor in trial.actors)]
     rows = [

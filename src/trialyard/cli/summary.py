@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from trialyard.cli.terminal import table
+from trialyard.cli.terminal import LEAST_PAUSE_SHOWN, table
 from trialyard.client.results import TrialInfo, TrialResult, permanent_outage
 from trialyard.wording import counted
 
@@ -48,6 +48,7 @@ class Summary:
             totals[actor.outcome or "undecided"] += 1
             totals["return"] += actor.total_reward
             totals["answers"] += actor.answers
+            totals["paused"] += actor.paused_seconds
             totals["invalid"] += actor.rejected + actor.unreadable
             if actor.feedback is not None:
                 totals["graded"] += 1
@@ -82,7 +83,9 @@ class Summary:
         graded = any(totals["graded"] for totals in self._seats.values())
         dealt = {kind: values for kind, values in self._dealt.items() if set(values.values()) - {None, "varies"}}
         header = ["seat", "actor", *dealt, "wins", "draws", "losses", "mean return"]
-        header += ["invalid"] * invalid + ["feedback"] * graded + [name.replace("_", " ") for name in self._usage]
+        paused = any(totals["paused"] >= LEAST_PAUSE_SHOWN for totals in self._seats.values())
+        header += ["invalid"] * invalid + ["feedback"] * graded + ["paused"] * paused
+        header += [name.replace("_", " ") for name in self._usage]
         rows = []
         for (name, label), totals in self._seats.items():
             row = [name, label, *(values[name] or "-" for values in dealt.values())]
@@ -93,5 +96,7 @@ class Summary:
                 row.append(f"{totals['invalid']:,.0f} of {totals['answers']:,.0f} ({share:.0%})")
             if graded:
                 row.append(f"{totals['feedback'] / totals['graded']:.3f}" if totals["graded"] else "-")
+            if paused:
+                row.append(f"{totals['paused']:,.1f} s")
             rows.append(row + [f"{self._used[name, kind]:,.10g}" for kind in self._usage])
         return table(header, rows)

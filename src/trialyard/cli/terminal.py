@@ -11,6 +11,8 @@ import click
 from trialyard.logs import printable
 from trialyard.strict_json import strict_json
 
+LEAST_PAUSE_SHOWN = 0.1  # seconds
+
 
 def say(text: str = "", file: IO[str] | None = None) -> None:
     click.echo(printable(text), file)

@@ -37,6 +37,8 @@ class ActorResult:
     role: str | None = None
     weights: str | None = None
     """The version that played, as `NAME@7`."""
+    paused_seconds: float = 0.0
+    """For how long it had been asked while its clock stood still. That is not part of `seconds`."""
 
     def to_json(self) -> dict[str, Any]:
         fields = {"return" if name == "total_reward" else name: getattr(self, name) for name in self.__slots__}
@@ -147,7 +149,7 @@ def _read_actor(actor: pb.ActorInfo) -> ActorResult:
         actor.answers, actor.rejected, actor.unreadable, actor.timeouts, actor.seconds,
         dict(sorted(actor.usage.items())) if actor.usage else {},
         read_end(actor.dropped) if actor.HasField("dropped") else None, actor.observer, actor.open,
-        actor.team or None, actor.role or None, actor.weights or None,
+        actor.team or None, actor.role or None, actor.weights or None, actor.paused_seconds,
     )  # fmt: skip
 
 

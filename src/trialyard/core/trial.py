@@ -130,6 +130,7 @@ class TrialMachine:
             summary.info = info
         for seat in self.seats if self.phase > RESETTING else ():
             seat.info.total_reward, seat.info.answers, seat.info.seconds = seat.total_reward, seat.answers, seat.seconds
+            seat.info.paused_seconds = seat.paused_seconds
         return summary
 
     def mark_started(self, wall_clock: float, *, embedded: bool) -> None:
@@ -163,7 +164,7 @@ class TrialMachine:
         participant.bound, participant.lost, participant.history = True, "", history
         self._active_at, self.next_check = now, min(self.next_check, now + participant.timeout)
         if isinstance(participant, SeatState):
-            self._bind_seat(participant, offer)
+            self._bind_seat(participant, offer, now)
         else:
             self._bind_environment(offer)
         if history:
@@ -180,12 +181,14 @@ class TrialMachine:
             participant.send(event, size)
         history.events.clear()
 
-    def _bind_seat(self, seat: SeatState, offer: AnnouncedImplementation) -> None:
+    def _bind_seat(self, seat: SeatState, offer: AnnouncedImplementation, now: float) -> None:
         if seat.info.endpoint:  # it was named when it was claimed
             seat.info.open = False
         elif offer.name != seat.role.implementation or seat.role.endpoint == OPEN_SEAT:
             seat.info.implementation, seat.info.label = offer.name, participants.label_of(seat.params, offer.name)
             seat.info.open = False
+        if seat.asked and now > seat.asked_at:  # a successor's clock starts anew
+            seat.paused_seconds += now - seat.asked_at
         seat.waiting_since, seat.waited = None, 0.0
         seat.wait_allowance = offer.wait_allowance
 
@@ -273,6 +276,7 @@ class TrialMachine:
         summary.environment = stored.environment
         self._stopping = stored.stopping
         for seat, actor in zip(self.seats, stored.actors, strict=True):
+            seat.paused_seconds = actor.paused_seconds
             seat.info.timeouts, seat.info.endpoint = actor.timeouts, actor.endpoint
             seat.info.implementation, seat.info.label = actor.implementation, actor.label
         for participant in (self.environment, *self.seats):
@@ -507,6 +511,8 @@ class TrialMachine:
             return self._on_timeout(sender, faults.too_slow(sender), now)
         if (seconds := now - sender.asked_at) > action.seconds:
             action.seconds = seconds
+        if action.paused_seconds:
+            sender.paused_seconds += max(action.paused_seconds - sender.waited, 0.0)
         action.seat = sender.index
         sender.answers += 1
         sender.seconds += action.seconds
@@ -541,7 +547,9 @@ class TrialMachine:
             self._use_default_action(seat)
             if seat.present and seat.offer.reports_progress:
                 seat.send(pb.Frame(slot=seat.slot, expired=pb.Expired(tick=self.tick)), 0)
-            seat.asked, seat.waiting_since, self._active_at = False, None, now
+            _pause_clock(seat, 0, now)
+            seat.asked = False
+            self._active_at = now
             self._unanswered -= 1
             if not self._unanswered:
                 self._send_actions(now)
@@ -913,6 +921,9 @@ class TrialMachine:
         self, end: pb.End, now: float, culprit: object = None, *, at_step: bool = False, is_abort: bool = False
     ) -> None:
         self._pay_forfeit(end)
+        for seat in self.seats:
+            if seat.waiting_since is not None:
+                _pause_clock(seat, 0, now)
         environment, summary = self.environment, self.describe()
         if (self._watchers or self._requests) and not at_step:
             self._refuse_requests()
@@ -992,6 +1003,7 @@ def _pause_clock(seat: SeatState, seconds: float, now: float, since: float = 0) 
     """Stops the seat's clock for at most `seconds`, or with 0 starts it again."""
     if seat.waiting_since is not None:
         seat.waited += now - seat.waiting_since
+        seat.paused_seconds += now - seat.waiting_since
         seat.asked_at += now - seat.waiting_since
         seat.waiting_since = None
     if seconds > 0:

@@ -196,6 +196,7 @@ class _Analysis:
             return_interval=self._mean_interval(returns, self._span),
             by_seat=self._by_seat(tallied),
             seconds_per_move=sum(seat.seconds for seat in seats) / moves if moves else None,
+            paused_seconds_per_move=sum(seat.paused_seconds for seat in seats) / moves if moves else None,
             tokens_per_move=tokens / moves if tokens and moves else None,
             weights=seats[0].weights if seats else None,
             feedback=fmean(grades) if grades else None,

@@ -84,6 +84,8 @@ class AgentReport(Tally):
     """The mean over its seats that got any."""
     weights: str | None = None
     """The version that it played, as `NAME@7`."""
+    paused_seconds_per_move: float | None = None
+    """Time that was not on its clock, and so is not in `seconds_per_move`."""
 
 
 @dataclass(frozen=True)

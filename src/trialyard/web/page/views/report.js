@@ -83,7 +83,8 @@ function conduct(report) {
   const rows = report.agents.map((agent) => {
     const own = (name) => count(report, agent, name, { agent: agent.label });
     const invalid = h("span", own("invalid_moves"), ` of ${number(agent.moves)}`);
-    return [h("b", agent.label), ...["forfeits", "timeouts", "failures"].map(own), invalid, duration(agent.seconds_per_move), ...extras.map(([key, , digits]) => number(agent[key], digits))];
+    const paused = agent.paused_seconds_per_move * agent.moves >= 0.1 ? ` (+${duration(agent.paused_seconds_per_move)} paused)` : "";
+    return [h("b", agent.label), ...["forfeits", "timeouts", "failures"].map(own), invalid, duration(agent.seconds_per_move) + paused, ...extras.map(([key, , digits]) => number(agent[key], digits))];
   });
   return section("Conduct", ["Agent", "Forfeits", "Time-outs", "Failures", "Invalid moves", "Time a move", ...extras.map(([, title]) => title)], rows);
 }
