@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from collections import Counter
 
 import pytest
 from raw_services import first_legal, raw_bot
@@ -183,3 +184,56 @@ def test_paused_time_is_in_what_commands_print():
     assert "paused" in trialyard("run", *table, "--id", "it").stdout
     assert "The clock of alice was paused for" in trialyard("trials", "show", "it").stdout
     assert "paused)" in trialyard("eval", *table, "--actor", "random", "--trials", 1).stdout
+
+
+def slow_bot(frame):
+    if frame.turn.act:
+        time.sleep(0.1)
+        return [first_legal(frame)]
+    return []
+
+
+class SlowBot(ty.Actor):
+    uses = ("legal_actions",)
+
+    def act(self, turn):
+        time.sleep(0.1)
+        return turn.legal_actions[0]
+
+
+@pytest.mark.parametrize("where", ["minimal", "minimal and recoverable", "python", "hosted"])
+async def test_a_turn_is_not_charged_for_queueing_behind_its_services_other_turns(embedded, where):
+    with raw_bot(slow_bot) as minimal:
+        async with ty.Service(actors={"bot": SlowBot}, port=0) as python:
+            bot = {"python": f"{python.endpoint}/bot", "hosted": SlowBot}.get(where, minimal)
+            params = seat(TICTACTOE.with_actors(bot), "x", response_timeout=0.8)
+            params = params.replace(max_steps=3, reconnect_timeout=30 * ("recoverable" in where))
+            results = [result async for result in embedded.run(params.series(16))]
+    assert {str(result.end.reason) for result in results} == {"truncated"}
+    assert max(result.actor("x").paused_seconds for result in results) > 0.8
+
+
+async def test_a_turn_that_overruns_after_queueing_is_its_own_loss(embedded):
+    class Bot(SlowBot):
+        def act(self, turn):
+            time.sleep(1 if turn.seat.trial_id == "it-15" else 0)
+            return super().act(turn)
+
+    params = seat(TICTACTOE.with_actors(Bot), "x", response_timeout=0.8).replace(max_steps=1, id="it")
+    ends = {result.id: result.end.reason async for result in embedded.run(params.series(16))}
+    assert ends["it-15"] == "actor_timeout"
+
+
+@pytest.mark.parametrize("is_concurrent", [False, True])
+async def test_of_a_minimal_service_that_hangs_only_the_turns_that_it_began_are_lost(embedded, is_concurrent):
+    turns = []
+
+    def on_frame(frame):
+        if frame.turn.act:
+            turns.append(frame)
+        return [first_legal(frame)] if frame.turn.act and is_concurrent and len(turns) == 4 else []
+
+    with raw_bot(on_frame) as bot:
+        params = seat(TICTACTOE.with_actors(bot), "x", response_timeout=1).replace(max_steps=1)
+        ends = Counter([str(result.end.reason) async for result in embedded.run(params.series(4))])
+    assert ends == ({"actor_timeout": 3, "truncated": 1} if is_concurrent else {"actor_timeout": 1, "unreachable": 3})

@@ -20,9 +20,14 @@ def connect_timeout_end(participant: Participant) -> pb.End:
     return blame(participant, pb.END_REASON_UNREACHABLE, detail)
 
 
+def queued_time(participant: Participant, now: float) -> float:
+    """Returns for how long its present turn has queued behind its service's other work."""
+    return participant.outlet.stalls.excused(participant.slot, participant.asked_at, now)
+
+
 def is_late(participant: Participant, now: float) -> bool:
     over = now - participant.deadline
-    return over >= 0 and over >= participant.outlet.stalls.excused(participant.slot, participant.asked_at, now)
+    return over >= 0 and over >= queued_time(participant, now)
 
 
 def response_timeout_end(participant: Participant, now: float) -> pb.End:

@@ -40,6 +40,7 @@ from trialyard.errors import ContractError
 from trialyard.limits import MESSAGES
 
 DEFAULT_MAX_REJECTIONS = 3
+_LEAST_QUEUED_SECONDS = 0.05  # a quicker answer is not worth the look at what it queued behind
 
 
 class TrialMachine:
@@ -509,7 +510,11 @@ class TrialMachine:
             _pause_clock(sender, 0, now)
         if action.seconds > sender.timeout:
             return self._on_timeout(sender, faults.too_slow(sender), now)
-        if (seconds := now - sender.asked_at) > action.seconds:
+        if (seconds := now - sender.asked_at) > _LEAST_QUEUED_SECONDS:
+            queued = faults.queued_time(sender, now)
+            sender.paused_seconds += queued
+            seconds -= queued
+        if seconds > action.seconds:
             action.seconds = seconds
         if action.paused_seconds:
             sender.paused_seconds += max(action.paused_seconds - sender.waited, 0.0)

@@ -55,6 +55,7 @@ class ServiceRunner:
             identity=os.urandom(16),
             columns=True,
             compact=True,
+            reports_stalls=True,
         )
         self.environments = {
             key: Implementation(key, made, spec or _own_spec(made), is_environment=True)

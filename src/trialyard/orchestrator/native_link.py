@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 
 from trialyard import pb
-from trialyard.core.events import Action, Event, Step
+from trialyard.core.events import Action, Ending, Event, Step, wants_answer
 from trialyard.core.params import ATTACHED, check_name, check_seconds
 from trialyard.core.participants import AnnouncedImplementation, History, Participant, SeatState
-from trialyard.core.stalls import Stalls
+from trialyard.core.stalls import Stalls, TurnQueue
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import Error, InputError, UnreachableError, choose_from
 from trialyard.limits import PAYLOAD_MIB
@@ -46,6 +46,8 @@ class NativeLink(ServiceLink):
     ) -> None:
         super().__init__(endpoint, private=private)
         self.stalls = Stalls()
+        self._queue: TurnQueue | None = None  # for a service that says nothing of how it works
+        self.send: Callable[..., None]
         self.send, self.send_now = channel.outbox.send, channel.send_now
         self._largest = PAYLOAD_MIB.value * 2**20
         self._channel = channel
@@ -128,7 +130,15 @@ class NativeLink(ServiceLink):
 
     def release(self, slot: int) -> None:
         self._slots.pop(slot, None)
+        if self._queue:
+            self._queue.note_released(slot, self._clock.now())
         self._answer_drain()
+
+    def _send_in_turn(self, event: Event, size: int = 0) -> None:
+        assert self._queue
+        if type(event) is not Ending and wants_answer(event):
+            self._queue.note_asked(event.slot)
+        self._channel.outbox.send(event, size)
 
     def hold(self, trial_id: str, event: Event, size: int) -> None:
         self._held += 1
@@ -154,6 +164,8 @@ class NativeLink(ServiceLink):
     def _receive(self, batch: EventBatch) -> Awaitable[None] | None:
         now, slots = self._clock.now(), self._slots
         self._resize()
+        if self._queue:
+            self._queue.note_answered([event.slot for event in batch.events if _is_answer(event)], now)
         for event in map(self._unless_oversized, batch.events) if batch.size > self._largest else batch.events:
             if (bound := slots.get(event.slot)) is None:
                 if type(event) is pb.Frame or not self._greeted:
@@ -224,6 +236,9 @@ class NativeLink(ServiceLink):
         self.name, self.private, self._greeted = hello.name or self.endpoint, self.private or hello.private, True
         self._silence.cancel()
         self._channel.paced = hello.acknowledges
+        if not hello.reports_stalls:
+            self.stalls = self._queue = TurnQueue()
+            self.send = self._send_in_turn
         welcome = pb.Welcome(
             endpoint=self.endpoint, max_frame_bytes=self._largest, columns=True, compact=True, aids_on_request=True
         )
@@ -244,6 +259,10 @@ class NativeLink(ServiceLink):
             spec.check()
         self.specs[spec.id] = spec
         return AnnouncedImplementation(announced, spec.id, SpecPayloads(spec), is_native=True)
+
+
+def _is_answer(event: Event) -> bool:
+    return type(event) in (Action, Step) or (type(event) is pb.Frame and event.HasField("failure"))
 
 
 class _CommitGate:

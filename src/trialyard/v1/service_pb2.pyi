@@ -208,7 +208,7 @@ class Restored(_message.Message):
     def __init__(self) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("environments", "actors", "name", "private", "acknowledges", "identity", "columns", "compact")
+    __slots__ = ("environments", "actors", "name", "private", "acknowledges", "identity", "columns", "compact", "reports_stalls")
     ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
     ACTORS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -217,6 +217,7 @@ class Hello(_message.Message):
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     COMPACT_FIELD_NUMBER: _ClassVar[int]
+    REPORTS_STALLS_FIELD_NUMBER: _ClassVar[int]
     environments: _containers.RepeatedCompositeFieldContainer[Implementation]
     actors: _containers.RepeatedCompositeFieldContainer[Implementation]
     name: str
@@ -225,7 +226,8 @@ class Hello(_message.Message):
     identity: bytes
     columns: bool
     compact: bool
-    def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: bool = ..., acknowledges: bool = ..., identity: _Optional[bytes] = ..., columns: bool = ..., compact: bool = ...) -> None: ...
+    reports_stalls: bool
+    def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: bool = ..., acknowledges: bool = ..., identity: _Optional[bytes] = ..., columns: bool = ..., compact: bool = ..., reports_stalls: bool = ...) -> None: ...
 
 class Implementation(_message.Message):
     __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded", "aids_on_request", "reports_progress", "has_no_aids", "takes_reset", "takes_weights", "takes_reseed", "restores")
