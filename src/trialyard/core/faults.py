@@ -1,7 +1,8 @@
 """What a missed deadline or a last try means, whose fault it is, and who is told how much of it."""
 
 from trialyard import pb
-from trialyard.core.participants import OPEN_SEAT, Participant, SeatState
+from trialyard.core.participants import NULL_OUTLET, OPEN_SEAT, Participant, SeatState
+from trialyard.core.stalls import Stalls
 
 LONGEST_WAIT = 3600.0  # for all of one turn's waits on a provider
 LONGEST_CAUSE = 100
@@ -22,7 +23,16 @@ def connect_timeout_end(participant: Participant) -> pb.End:
 
 def queued_time(participant: Participant, now: float) -> float:
     """Returns for how long its present turn has queued behind its service's other work."""
-    return participant.outlet.stalls.excused(participant.slot, participant.asked_at, now)
+    return _stalls_of(participant).excused(participant.slot, participant.asked_at, now)
+
+
+def is_guest(participant: Participant) -> bool:
+    return isinstance(participant, SeatState) and participant.info.guest
+
+
+def _stalls_of(participant: Participant) -> Stalls:
+    """Returns what held its service up. A guest is not taken at its word."""
+    return (NULL_OUTLET if is_guest(participant) else participant.outlet).stalls
 
 
 def is_late(participant: Participant, now: float) -> bool:
@@ -35,7 +45,7 @@ def response_timeout_end(participant: Participant, now: float) -> pb.End:
         return blame(participant, pb.END_REASON_UNREACHABLE, "it was not restored in time")
     if isinstance(participant, SeatState) and participant.waiting_since is not None:
         return blame(participant, pb.END_REASON_UNREACHABLE, "it waited too long for its provider")
-    if blocker := participant.outlet.stalls.blocked_by(participant.slot, participant.asked_at, now):
+    if blocker := _stalls_of(participant).blocked_by(participant.slot, participant.asked_at, now):
         return blame(participant, pb.END_REASON_UNREACHABLE, f"its service was stalled by {blocker}")
     if isinstance(participant, SeatState):
         return too_slow(participant)

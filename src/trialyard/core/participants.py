@@ -26,6 +26,8 @@ DEFAULT_RESPONSE_TIMEOUT = 60.0
 OPEN_SEAT_TIMEOUT = 600.0
 OBSERVER_WAIT_SECONDS = 2.0
 OPEN_SEAT = "client"
+GUEST = "guest"  # what a ticket's holder is called, so that its results pass for nobody else's
+LONGEST_GUEST_TIMEOUT = 3600.0  # that a guest's implementation can announce: a person's
 KEPT_SEED = "kept_seed"  # in the info of a fork whose game could not take a new seed
 
 
@@ -245,6 +247,7 @@ class SeatState(Participant):
         "index",
         "info",
         "invalid_in_a_row",
+        "lost_at_tick",
         "messages_sent",
         "messages_tick",
         "observation",
@@ -273,6 +276,7 @@ class SeatState(Participant):
         self.plays = True
         self.gives_feedback = False
         self.graded_tick = -1
+        self.lost_at_tick = -1  # the last at which it was lost while it was asked
         self.messages_tick = 0
         self.messages_sent = 0  # in that tick
         self.uses = 0

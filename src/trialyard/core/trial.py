@@ -162,6 +162,8 @@ class TrialMachine:
         """Assigns a participant to a service. With a history, it replaces an instance that was lost."""
         participant.outlet, participant.send, participant.slot = outlet, outlet.send, slot
         participant.offer, participant.timeout = offer, participant.role.timeout or offer.timeout
+        if faults.is_guest(participant) and not participant.role.timeout:
+            participant.timeout = min(offer.timeout, participants.LONGEST_GUEST_TIMEOUT)
         participant.bound, participant.lost, participant.history = True, "", history
         self._active_at, self.next_check = now, min(self.next_check, now + participant.timeout)
         if isinstance(participant, SeatState):
@@ -209,8 +211,12 @@ class TrialMachine:
             else:
                 seat.info.observer = True
 
-    def claim(self, seat: SeatState, endpoint: str, implementation: str, label: str) -> None:
-        """Somebody has asked for an open seat."""
+    def claim(self, seat: SeatState, endpoint: str, implementation: str, label: str, *, is_guest: bool) -> None:
+        """Gives an open seat to whoever has asked for it."""
+        seat.info.guest = is_guest
+        if is_guest:
+            implementation = f"{participants.GUEST}:{implementation}"
+            label = participants.GUEST
         seat.info.endpoint, seat.info.implementation, seat.info.open = endpoint, implementation, False
         seat.info.label = seat.params.label or label or implementation
 
@@ -245,6 +251,9 @@ class TrialMachine:
             self._past and self.phase is not WAITING_FOR_PARTICIPANTS
         ):  # nothing is lost that a new fork would not have
             self.abort(faults.blame(participant, pb.END_REASON_UNREACHABLE, detail), now)
+        elif isinstance(participant, SeatState) and _is_lost_again(participant, self.tick):
+            detail += ", for the second time in one turn"
+            self.end_or_drop(participant, faults.blame(participant, pb.END_REASON_UNREACHABLE, detail), now)
         elif self.params.reconnect_timeout and participant.bound and (participant.asked or not self.over):
             self.suspend(participant, detail, now + self.params.reconnect_timeout)
         else:
@@ -278,6 +287,7 @@ class TrialMachine:
         self._stopping = stored.stopping
         for seat, actor in zip(self.seats, stored.actors, strict=True):
             seat.paused_seconds = actor.paused_seconds
+            seat.info.guest = actor.guest
             seat.info.timeouts, seat.info.endpoint = actor.timeouts, actor.endpoint
             seat.info.implementation, seat.info.label = actor.implementation, actor.label
         for participant in (self.environment, *self.seats):
@@ -640,7 +650,8 @@ class TrialMachine:
             elif kind == "failure":
                 self._on_failure(sender, frame.failure, now)
             elif kind == "wait" and seat:
-                if self.phase is ACTING and seat.asked and frame.wait.tick == self.tick and seat.asked_at < inf:
+                is_its_turn = self.phase is ACTING and seat.asked and frame.wait.tick == self.tick
+                if is_its_turn and seat.asked_at < inf and not seat.info.guest:
                     _pause_clock(seat, frame.wait.seconds, now, frame.wait.since)
                     self.next_check = min(self.next_check, seat.deadline)
             elif kind == "done" and seat and self.phase is WAITING_FOR_FEEDBACK:
@@ -727,6 +738,8 @@ class TrialMachine:
             reply.refusal = "the environment has gone on from that tick"
         elif aid not in events.AIDS.values() or not aid & may_have:
             reply.refusal = "that turn has no such aid"
+        elif seat.info.guest and seat.uses & aid and seat.asked:
+            reply.refusal = "it has been given that aid"  # and its clock would stand still for each request
         elif not self.environment.offer.aids_on_request:
             reply.refusal = "this environment computes aids only if it is told at its start"
         if reply.refusal:
@@ -991,6 +1004,15 @@ def _hold(held: list[tuple[Event, int]], event: Event, size: int) -> None:
 def _add_usage(seat: SeatState, usage: Mapping[str, float]) -> None:
     for name, amount in usage.items():
         seat.info.usage[name] += amount
+
+
+def _is_lost_again(seat: SeatState, tick: int) -> bool:
+    """Notes a loss, and returns whether a guest has had one in this turn already. Each return restarts its clock."""
+    if not (seat.info.guest and seat.asked and seat.bound):
+        return False
+    is_again = seat.lost_at_tick == tick
+    seat.lost_at_tick = tick
+    return is_again
 
 
 def _count_message(seat: SeatState, tick: int) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from trialyard import pb
 from trialyard.core.events import IMAGE, ONLY_WHEN_ASKED, TEXT, write_uses
 from trialyard.core.params import DIALLED, actor_class_of
-from trialyard.core.participants import AnnouncedImplementation, Lineup, Participant, Role, SeatState
+from trialyard.core.participants import GUEST, AnnouncedImplementation, Lineup, Participant, Role, SeatState
 from trialyard.core.phases import Phase
 from trialyard.core.seeds import seed_of_name
 from trialyard.core.trial import TrialMachine
@@ -88,7 +88,7 @@ class Placement:
         still_open = ", ".join(f"{seat.name} ({seat.params.actor_class})" for seat in seats) or "none"
         raise InputError(f"trial '{trial.params.id}' has no open seat{wanted}; open: {still_open}")
 
-    def join(self, trial: TrialMachine, request: pb.JoinTrialRequest) -> SeatState:
+    def join(self, trial: TrialMachine, request: pb.JoinTrialRequest, *, is_guest: bool) -> SeatState:
         seat = self.open_seat(trial, request.name, request.actor_class)
         waiting = self._waiting[trial.params.id]
         claim = _claimed(seat, request.endpoint, request.implementation)
@@ -96,7 +96,7 @@ class Placement:
         if not (found := self._find(trial.params, claim, waiting.game or waiting.expected, is_actor=True)):
             raise InputError(self._why_missing(claim))
         _check_aids(trial, seat, found[1])
-        trial.claim(seat, claim.endpoint, found[1].name, request.label)
+        trial.claim(seat, claim.endpoint, found[1].name, request.label, is_guest=is_guest)
         self._try(waiting)
         return seat
 
@@ -116,7 +116,8 @@ class Placement:
         try:
             if isinstance(participant, SeatState):
                 if participant.info.endpoint:
-                    role = _claimed(participant, participant.info.endpoint, participant.info.implementation)
+                    name = participant.info.implementation.removeprefix(f"{GUEST}:" * participant.info.guest)
+                    role = _claimed(participant, participant.info.endpoint, name)
                 if found := self._find(trial.params, role, waiting.game, is_actor=True):
                     _check_aids(trial, participant, found[1])
             elif found := self._find(trial.params, role, waiting.expected, is_actor=False):

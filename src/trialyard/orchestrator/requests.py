@@ -217,16 +217,16 @@ class Requests:
         await self._recorder.write(self._recorder.writer.amend, request.id, credit)
         return pb.Accepted()
 
-    async def join_trial(self, request: pb.JoinTrialRequest, *, private_only: bool = False) -> pb.SeatName:
+    async def join_trial(self, request: pb.JoinTrialRequest, *, is_guest: bool = False) -> pb.SeatName:
         link = self._engine.registry.links.get(request.endpoint)
-        if private_only and not (link and link.private):
+        if is_guest and not (link and link.private):
             raise AccessError("a ticket's holder must bring an actor of its own")
         trial = self._engine.trials.get(request.id)
         if trial is None:
             for info in await self._stored([request.id] if request.id not in self._recorder.active else []):
                 _check_ended(info)
             raise InputError(f"trial '{request.id}' has ended")
-        seat = self._engine.placement.join(trial, request)
+        seat = self._engine.placement.join(trial, request, is_guest=is_guest)
         if not trial.over:
             self._recorder.note_change(trial)
         return pb.SeatName(name=seat.name, actor_class=seat.params.actor_class)

@@ -21,9 +21,12 @@ class SeatRequests:
             return pb.ServiceList(takes_weights=True, takes_forks=True)  # so that asking for those meets this refusal
         if method != "JoinTrial" or request.id != self._trial_id or request.name not in ("", self._seat):
             raise AccessError(TICKET_REFUSAL)
+        # A client makes a label out of an actor's options, which its user has not chosen.
+        if request.label and not request.label.startswith(f"{request.implementation}?"):
+            raise AccessError("a ticket's holder cannot choose its label: the host gives the seat one")
         await self._check_same_trial()
         request.name = self._seat
-        return await self._requests.join_trial(request, private_only=True)
+        return await self._requests.join_trial(request, is_guest=True)
 
     async def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]:
         if method != "AwaitTrials" or list(request.ids) != [self._trial_id]:

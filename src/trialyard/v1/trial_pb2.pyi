@@ -183,7 +183,7 @@ class TrialInfo(_message.Message):
     def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., seed: _Optional[int] = ..., ticks: _Optional[int] = ..., end: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., info: _Optional[str] = ..., environment: _Optional[str] = ..., actors: _Optional[_Iterable[_Union[ActorInfo, _Mapping]]] = ..., properties: _Optional[_Mapping[str, str]] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., fingerprint: _Optional[int] = ..., competitive: bool = ..., embedded: bool = ..., max_rejections: _Optional[int] = ..., stopping: bool = ..., unseeded: bool = ..., config: _Optional[str] = ..., trial_config: _Optional[str] = ..., result_only: bool = ..., rollout: _Optional[int] = ..., parent: _Optional[str] = ..., fork_tick: _Optional[int] = ..., fork_seed: _Optional[int] = ...) -> None: ...
 
 class ActorInfo(_message.Message):
-    __slots__ = ("name", "actor_class", "implementation", "label", "total_reward", "outcome", "feedback", "feedback_confidence", "answers", "rejected", "unreadable", "timeouts", "seconds", "usage", "dropped", "open", "observer", "uses", "endpoint", "team", "role", "weights", "paused_seconds")
+    __slots__ = ("name", "actor_class", "implementation", "label", "total_reward", "outcome", "feedback", "feedback_confidence", "answers", "rejected", "unreadable", "timeouts", "seconds", "usage", "dropped", "open", "observer", "uses", "endpoint", "team", "role", "weights", "paused_seconds", "guest")
     class UsageEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -214,6 +214,7 @@ class ActorInfo(_message.Message):
     ROLE_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     PAUSED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    GUEST_FIELD_NUMBER: _ClassVar[int]
     name: str
     actor_class: str
     implementation: str
@@ -237,7 +238,8 @@ class ActorInfo(_message.Message):
     role: str
     weights: str
     paused_seconds: float
-    def __init__(self, name: _Optional[str] = ..., actor_class: _Optional[str] = ..., implementation: _Optional[str] = ..., label: _Optional[str] = ..., total_reward: _Optional[float] = ..., outcome: _Optional[_Union[_service_pb2.Outcome, str]] = ..., feedback: _Optional[float] = ..., feedback_confidence: _Optional[float] = ..., answers: _Optional[int] = ..., rejected: _Optional[int] = ..., unreadable: _Optional[int] = ..., timeouts: _Optional[int] = ..., seconds: _Optional[float] = ..., usage: _Optional[_Mapping[str, float]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., open: bool = ..., observer: bool = ..., uses: _Optional[_Union[_service_pb2.Uses, _Mapping]] = ..., endpoint: _Optional[str] = ..., team: _Optional[str] = ..., role: _Optional[str] = ..., weights: _Optional[str] = ..., paused_seconds: _Optional[float] = ...) -> None: ...
+    guest: bool
+    def __init__(self, name: _Optional[str] = ..., actor_class: _Optional[str] = ..., implementation: _Optional[str] = ..., label: _Optional[str] = ..., total_reward: _Optional[float] = ..., outcome: _Optional[_Union[_service_pb2.Outcome, str]] = ..., feedback: _Optional[float] = ..., feedback_confidence: _Optional[float] = ..., answers: _Optional[int] = ..., rejected: _Optional[int] = ..., unreadable: _Optional[int] = ..., timeouts: _Optional[int] = ..., seconds: _Optional[float] = ..., usage: _Optional[_Mapping[str, float]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., open: bool = ..., observer: bool = ..., uses: _Optional[_Union[_service_pb2.Uses, _Mapping]] = ..., endpoint: _Optional[str] = ..., team: _Optional[str] = ..., role: _Optional[str] = ..., weights: _Optional[str] = ..., paused_seconds: _Optional[float] = ..., guest: bool = ...) -> None: ...
 
 class Record(_message.Message):
     __slots__ = ("entries",)
