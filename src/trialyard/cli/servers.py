@@ -49,6 +49,9 @@ def orchestrator(**settings: Any) -> None:
 @options.server
 @click.option("--orchestrator", metavar="HOST:PORT", help="Dial in to this orchestrator. No port need be open.")
 @click.option("--name", help="What `trialyard services` calls it.")
+@click.option(
+    "--max-seats", type=click.IntRange(1), metavar="N", help="Run at most N actors at a time. Further trials wait."
+)
 @options.workers("Run N replicas that dial in, and start one again if it dies.")
 def serve(
     target: str | None,
@@ -84,6 +87,7 @@ def _serve_replicas(target: str | None, flags: dict[str, tuple[str, ...]], worke
     if place["port"] is not None:
         raise InputError("replicas cannot share a port: give --orchestrator alone, and they dial in")
     arguments = [f"--{flag}={value}" for flag, values in flags.items() for value in values]
+    arguments += [f"--max-seats={place['max_seats']}"] if place["max_seats"] else []
     arguments += [f"--orchestrator={place['orchestrator']}", *(["--", target] if target else [])]
     sys.exit(asyncio.run(run_replicas(arguments, place["name"], worker_count(workers))))
 

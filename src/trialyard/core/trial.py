@@ -45,11 +45,45 @@ _LEAST_QUEUED_SECONDS = 0.05  # a quicker answer is not worth the look at what i
 
 class TrialMachine:
     __slots__ = (
-        "_active_at", "_asked_seats", "_clock_delay", "_early_messages", "_feedback", "_fingerprint", "_held", "_info",
-        "_info_bytes", "_invalid_seats", "_max_rejections", "_max_steps", "_may_act", "_observed", "_on_change",
-        "_past", "_requests", "_reseeds", "_restoring_since", "_shown", "_stopping", "_summary", "_taken",
-        "_unanswered", "_unbound", "_watchers", "environment", "id", "lineup", "listeners", "log", "longest_note",
-        "next_check", "params", "phase", "seats", "spec_id", "tick",
+        "_active_at",
+        "_asked_seats",
+        "_clock_delay",
+        "_early_messages",
+        "_feedback",
+        "_fingerprint",
+        "_held",
+        "_info",
+        "_info_bytes",
+        "_invalid_seats",
+        "_max_rejections",
+        "_max_steps",
+        "_may_act",
+        "_observed",
+        "_on_change",
+        "_past",
+        "_paused_since",
+        "_pauses",
+        "_requests",
+        "_reseeds",
+        "_shown",
+        "_stopping",
+        "_summary",
+        "_taken",
+        "_unanswered",
+        "_unbound",
+        "_watchers",
+        "environment",
+        "id",
+        "lineup",
+        "listeners",
+        "log",
+        "longest_note",
+        "next_check",
+        "params",
+        "phase",
+        "seats",
+        "spec_id",
+        "tick",
     )  # fmt: skip
 
     def __init__(
@@ -95,7 +129,8 @@ class TrialMachine:
         self._held: list[tuple[Event, int]] = []  # events for the environment, until the watchers are done
         self._max_steps, self._max_rejections = limit(params.max_steps), inf
         self._active_at = now
-        self._restoring_since: float | None = None
+        self._pauses = 0  # how many reasons there are for which nobody can join: restoring, and queueing for a seat
+        self._paused_since = 0.0
         # A recoverable trial's events wait for a commit, so its clocks start in `on_sent`.
         self._clock_delay = inf if params.reconnect_timeout else 0.0
         self.next_check = min(self.environment.expected_by, now + limit(params.max_inactivity))
@@ -262,13 +297,23 @@ class TrialMachine:
     def begin_restoring(self, listener: participants.TrialListener, now: float) -> None:
         """Reconnection deadlines stand still while the orchestrator plays the record back."""
         self.listen(listener)
-        self._restoring_since = now
+        self.pause_waiting(now)
 
     def end_restoring(self, listener: participants.TrialListener, now: float) -> None:
-        assert self._restoring_since is not None
-        self.postpone(now - self._restoring_since)
         self.listeners = tuple(other for other in self.listeners if other is not listener)
-        self._restoring_since, self.next_check = None, now
+        self.resume_waiting(now)
+
+    def pause_waiting(self, now: float) -> None:
+        """Stops the clocks of the waits for participants, and of inactivity, until `resume_waiting`."""
+        if not self._pauses:
+            self._paused_since = now
+        self._pauses += 1
+
+    def resume_waiting(self, now: float) -> None:
+        self._pauses -= 1
+        if not self._pauses:
+            self.postpone(now - self._paused_since)
+            self.next_check = now
 
     def postpone(self, seconds: float) -> None:
         """Nobody could join for this long, as the orchestrator was busy with the trial."""
@@ -820,7 +865,7 @@ class TrialMachine:
         everyone: list[Participant] = [self.environment] if requesters or not self._watchers else []
         everyone += [seat for seat in self.seats if seat not in requesters]
         # No seat can be placed until the environment is, so until then none is late.
-        awaited = self.missing[: None if self.spec_id else 1] if self._restoring_since is None else []
+        awaited = self.missing[: None if self.spec_id else 1] if not self._pauses else []
         for participant in awaited:
             if participant.expected_by <= now and self.awaits(participant):
                 self.end_or_drop(participant, faults.connect_timeout_end(participant), now)
@@ -833,9 +878,7 @@ class TrialMachine:
             [inf, *(one.deadline for one in everyone)] + [one.expected_by for one in awaited if self.awaits(one)]
         )
         pending, inactivity = min([pending, *watchers.values()]), limit(self.params.max_inactivity)
-        is_ours = self._restoring_since is not None or any(
-            one.bound and one.asked and one.asked_at == inf for one in everyone
-        )
+        is_ours = self._pauses or any(one.bound and one.asked and one.asked_at == inf for one in everyone)
         if self._active_at + inactivity <= now and pending == inf and not is_ours:
             self.abort(pb.End(reason=pb.END_REASON_INACTIVE, detail=f"nothing happened for {inactivity:g} s"), now)
         # No deadline that is set from now on can come sooner than this, so ticks need not touch it.

@@ -24,6 +24,7 @@ class Service:
     """Runs while its `async with` block does. Port 0 takes any free one.
 
     Actors need no spec: without one they play any game, with the spec of its environment.
+    With `max_seats`, it runs at most that many actors at a time, and as many environments. Further trials wait.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class Service:
         orchestrator: str | None = None,
         name: str | None = None,
         security: Security | None = None,
+        max_seats: int | None = None,
     ) -> None:
         self.port = port
         self._runner = ServiceRunner(
@@ -47,6 +49,7 @@ class Service:
             orchestrator=orchestrator,
             name=name,
             security=security,
+            max_seats=max_seats,
         )
         self._host = host
 
@@ -78,6 +81,7 @@ def serve(
     orchestrator: str | None = None,
     name: str | None = None,
     security: Security | None = None,
+    max_seats: int | None = None,
 ) -> None:
     """Serves until Ctrl-C or SIGTERM. One that has dialled in then finishes its trials, unless it is asked twice."""
     run_service(
@@ -90,6 +94,7 @@ def serve(
             orchestrator=orchestrator,
             name=name,
             security=security,
+            max_seats=max_seats,
         )
     )
 

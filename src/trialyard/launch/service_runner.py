@@ -45,7 +45,10 @@ class ServiceRunner:
         orchestrator: str | None = None,
         name: str | None = None,
         security: Security | None = None,
+        max_seats: int | None = None,
     ) -> None:
+        if max_seats is not None and not (type(max_seats) is int and 1 <= max_seats < 2**32):
+            raise InputError(f"max_seats is a whole number of 1 or more, not {max_seats!r}")
         self._security = security or Security.from_environment()
         self.port = port
         self.host = host
@@ -56,6 +59,7 @@ class ServiceRunner:
             columns=True,
             compact=True,
             reports_stalls=True,
+            max_seats=max_seats,
         )
         self.environments = {
             key: Implementation(key, made, spec or _own_spec(made), is_environment=True)

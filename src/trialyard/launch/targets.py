@@ -1,6 +1,5 @@
 """Turns the name of a game into the parameters of a trial."""
 
-import asyncio
 import functools
 import os
 import sys
@@ -12,7 +11,7 @@ from typing import Any
 from trialyard import pb
 from trialyard.client.blocking import wait_for
 from trialyard.core.params import DIALLED
-from trialyard.errors import InputError, UnreachableError, choose_from
+from trialyard.errors import InputError, choose_from
 from trialyard.launch.resolve import (
     ENVIRONMENTS,
     PLAYER_COUNTS,
@@ -23,7 +22,7 @@ from trialyard.launch.resolve import (
     is_game_name,
     split_prefix,
 )
-from trialyard.orchestrator.endpoints import Endpoints
+from trialyard.orchestrator.hello import read_hello
 from trialyard.outside_games.factory import AdaptedFactory, is_environment
 from trialyard.service.text_game import spec_of_game
 from trialyard.spec.document import plain
@@ -34,15 +33,10 @@ from trialyard.spec.participants import ActorParams, EnvironmentParams
 from trialyard.spec.schema_spec import JUDGE, PLAYER, numbered_seats
 from trialyard.spec.spec import Spec, compiled
 from trialyard.spec.trial_file import read_params
-from trialyard.wire.api import dial_service
-from trialyard.wire.channel import ANOTHER_KIND, Channel
-from trialyard.wire.codec import EventBatch
-from trialyard.wire.frames import to_frame
 
 Target = TrialParams | str | os.PathLike[str] | Callable[[], Any]
 
 GAMES = Path(__file__).resolve().parent.parent / "games"
-_GREETING_SECONDS = 10
 
 
 def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) -> TrialParams:
@@ -167,28 +161,8 @@ def pick(name: str, offered: Any, endpoint: str) -> pb.Implementation:
 
 
 def fetch_hello(endpoint: str) -> pb.Hello:
-    """What a service says of itself."""
-    hellos: list[pb.Hello] = []
-
-    async def listen(channel: Channel) -> str:
-        def receive(batch: EventBatch) -> None:
-            frames = map(to_frame, batch.events[:1])
-            hellos.extend(frame.hello for frame in frames if frame.HasField("hello"))
-            channel.stop("its first frame is not a Hello")
-
-        silent = f"it sent no Hello within {_GREETING_SECONDS} s"
-        timer = asyncio.get_running_loop().call_later(_GREETING_SECONDS, channel.stop, silent)
-        try:
-            return await channel.run(receive)
-        finally:
-            timer.cancel()
-
-    why = wait_for(dial_service(endpoint.removeprefix(DIALLED), listen, Endpoints.load().security_for(endpoint)))
-    if why == ANOTHER_KIND:
-        raise InputError(f"{endpoint} does not describe itself: {why}. For a Cogment service, name its cogment.yaml")
-    if not hellos:
-        raise UnreachableError(f"cannot reach {endpoint}: {why}")
-    return hellos[0]
+    """Returns what a service says of itself. It blocks."""
+    return wait_for(read_hello(endpoint))
 
 
 def load(target: Target) -> TrialParams:

@@ -56,7 +56,12 @@ class Engine:
         self.clock = self.recorder.clock
         self.weights = WeightsRegistry(store)
         self.registry = ServiceRegistry(
-            self.recorder, self.weights, lambda: self.placement.retry(), self._on_loss, endpoints
+            self.recorder,
+            self.weights,
+            on_connection=lambda: self.placement.retry(),
+            on_room=lambda: self.placement.queue.look_again(),
+            on_loss=self._on_loss,
+            endpoints=endpoints,
         )
         self._restorer = Restorer(self.recorder, self.clock)
         self.placement: Placement = Placement(self.registry, self._restorer, self.clock)

@@ -1,5 +1,6 @@
 """What placement needs of a service, whichever protocol it speaks."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 
@@ -15,6 +16,7 @@ class ServiceLink(ABC):
         self.name = endpoint
         self.private = private
         self.draining = False
+        self.max_seats = 0
         self.environments: dict[str, AnnouncedImplementation] = {}
         self.actors: dict[str, AnnouncedImplementation] = {}
         self.specs: dict[str, CompiledSpec] = {}
@@ -30,6 +32,10 @@ class ServiceLink(ABC):
     @property
     def stalled(self) -> bool:
         return False
+
+    def room(self, *, is_actor: bool) -> float:
+        """Returns how many more actors, or environments, it takes now."""
+        return math.inf
 
     @abstractmethod
     async def run(self) -> str:

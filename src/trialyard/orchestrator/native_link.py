@@ -3,6 +3,8 @@
 import asyncio
 import hashlib
 import logging
+import math
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from itertools import count
 
@@ -40,6 +42,7 @@ class NativeLink(ServiceLink):
         recorder: Recorder,
         weights: WeightsRegistry,
         on_hello: Callable[["NativeLink"], None],
+        on_room: Callable[[], None],
         *,
         private: bool = False,
         asks_for_aids: bool = True,
@@ -56,6 +59,8 @@ class NativeLink(ServiceLink):
         self._weights = weights
         self._puts: set[asyncio.Task[None]] = set()
         self._on_hello = on_hello
+        self._on_room = on_room
+        self._seated = Counter[bool]()  # how many actors (True) and environments it has, if it takes only so many
         self._asks_for_aids = asks_for_aids
         self._greeted = False
         self._slots: dict[int, tuple[TrialMachine, Participant]] = {}
@@ -71,6 +76,9 @@ class NativeLink(ServiceLink):
     @property
     def stalled(self) -> bool:
         return self.stalls.is_stuck(self._clock.now())
+
+    def room(self, *, is_actor: bool) -> float:
+        return self.max_seats - self._seated[is_actor] if self.max_seats else math.inf
 
     async def run(self) -> str:
         """Serves the stream until it ends, and returns the reason."""
@@ -125,11 +133,15 @@ class NativeLink(ServiceLink):
             self.send(pb.Frame(known_spec=known), known.ByteSize())
         slot = next(self._slot_numbers)
         self._slots[slot] = trial, participant
+        if self.max_seats:
+            self._seated[isinstance(participant, SeatState)] += 1
         outlet = _CommitGate(self, trial.id) if trial.params.reconnect_timeout else self
         trial.bind(participant, outlet, slot, offer, now, history)
 
     def release(self, slot: int) -> None:
-        self._slots.pop(slot, None)
+        if (bound := self._slots.pop(slot, None)) and self.max_seats:
+            self._seated[isinstance(bound[1], SeatState)] -= 1
+            self._on_room()
         if self._queue:
             self._queue.note_released(slot, self._clock.now())
         self._answer_drain()
@@ -236,7 +248,8 @@ class NativeLink(ServiceLink):
         self.name, self.private, self._greeted = hello.name or self.endpoint, self.private or hello.private, True
         self._silence.cancel()
         self._channel.paced = hello.acknowledges
-        if not hello.reports_stalls:
+        self.max_seats = hello.max_seats
+        if not (hello.reports_stalls or hello.max_seats > 1):
             self.stalls = self._queue = TurnQueue()
             self.send = self._send_in_turn
         welcome = pb.Welcome(

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -17,8 +18,10 @@ from trialyard.orchestrator.clock import Clock
 from trialyard.orchestrator.link import ServiceLink
 from trialyard.orchestrator.registry import ServiceRegistry
 from trialyard.orchestrator.restorer import Restorer
+from trialyard.orchestrator.seat_queue import Demand, Request, SeatQueue, fits
 from trialyard.record.playback import Transcript, history_of
 from trialyard.spec.spec import CompiledSpec
+from trialyard.wording import counted
 
 
 @dataclass
@@ -37,6 +40,7 @@ class Placement:
         self._restorer = restorer
         self._clock = clock
         self._waiting: dict[str, _Waiting] = {}
+        self.queue = SeatQueue(clock)
 
     def validate(self, params: pb.TrialParams, lineup: Lineup, expected: CompiledSpec | None) -> bool:
         """Raises InputError for what can be seen to be wrong already. Returns whether the trial would have to wait."""
@@ -49,7 +53,35 @@ class Placement:
                 actor_class_of(actor.params, game.wire)
             if not self._find(params, actor, game, is_actor=True):
                 missing.append(actor)
+        if self._registry.has_seat_limits:
+            self._check_seats(params, lineup)
         return any(role.waits_for_connection or params.reconnect_timeout for role in missing)
+
+    def _check_seats(self, params: pb.TrialParams, lineup: Lineup) -> None:
+        """Refuses a trial for which its services would have no room even if they had no other."""
+        taken = Counter[ServiceLink]()
+        for role in lineup.actors:
+            links = [link for link, _ in self._candidates(params, role, None, is_actor=True)]
+            free = [link for link in links if not link.max_seats or taken[link] < link.max_seats]
+            if links and not free:
+                most = counted(sum(link.max_seats for link in links), "seat")
+                raise InputError(f"the trial needs more than the {most} that {links[0].name} takes at a time")
+            taken.update(free[:1])
+
+    def _demand_of(self, waiting: _Waiting) -> Demand:
+        """Counts the seats that a trial's missing participants would take in services that have a limit."""
+        demand = Demand()
+        trial = waiting.trial
+        spec = waiting.game or waiting.expected
+        for participant in trial.missing:
+            is_actor = isinstance(participant, SeatState)
+            try:
+                found = self._find(trial.params, _role_of(participant), spec, is_actor=is_actor, planned=demand)
+            except InputError:
+                continue  # placing it says what is wrong
+            if found and found[0].max_seats:
+                demand[found[0], is_actor] += 1
+        return demand
 
     def place(self, trial: TrialMachine, expected: CompiledSpec | None, busy_timeout: float) -> None:
         self._try(_Waiting(trial, expected, None, busy_timeout and self._clock.now() + busy_timeout))
@@ -66,6 +98,7 @@ class Placement:
     def retry(self) -> None:
         for waiting in list(self._waiting.values()):
             self._try(waiting)
+        self.queue.look_again()
 
     def redial(self) -> None:
         for endpoint in {p.params.endpoint for waiting in self._waiting.values() for p in waiting.trial.missing}:
@@ -73,6 +106,7 @@ class Placement:
 
     def forget(self, trial: TrialMachine) -> None:
         self._waiting.pop(trial.id, None)
+        self.queue.forget(trial)
 
     def settle(self, trial: TrialMachine) -> None:
         """A host has bound a participant in its own time."""
@@ -101,6 +135,16 @@ class Placement:
         return seat
 
     def _try(self, waiting: _Waiting, transcripts: Mapping[str, Transcript] | None = None) -> None:
+        if not self._registry.has_seat_limits:
+            return self._seat_all(waiting, transcripts)
+        if any(seat.info.open for seat in waiting.trial.seats):  # they can be joined while it queues
+            self._waiting[waiting.trial.id] = waiting
+        if transcripts and fits(self._demand_of(waiting)):
+            return self._seat_all(waiting, transcripts)
+        place = functools.partial(self._seat_all, waiting, None)  # a transcript would go stale in the queue
+        return self.queue.admit(Request(waiting.trial, functools.partial(self._demand_of, waiting), place))
+
+    def _seat_all(self, waiting: _Waiting, transcripts: Mapping[str, Transcript] | None) -> None:
         trial, now, is_complete = waiting.trial, self._clock.now(), True
         for participant in (trial.environment, *trial.seats):
             if trial.awaits(participant) and (trial.spec_id or participant is trial.environment):
@@ -112,12 +156,9 @@ class Placement:
             self._waiting[trial.id] = waiting
 
     def _seat(self, waiting: _Waiting, participant: Participant, transcript: Transcript | None, now: float) -> None:
-        trial, role = waiting.trial, participant.role
+        trial, role = waiting.trial, _role_of(participant)
         try:
             if isinstance(participant, SeatState):
-                if participant.info.endpoint:
-                    name = participant.info.implementation.removeprefix(f"{GUEST}:" * participant.info.guest)
-                    role = _claimed(participant, participant.info.endpoint, name)
                 if found := self._find(trial.params, role, waiting.game, is_actor=True):
                     _check_aids(trial, participant, found[1])
             elif found := self._find(trial.params, role, waiting.expected, is_actor=False):
@@ -146,15 +187,15 @@ class Placement:
             trial.on_disconnect(participant, self._why_missing(role), now)
         return None
 
-    def _find(
+    def _candidates(
         self, trial: pb.TrialParams, role: Role, spec: CompiledSpec | None, *, is_actor: bool
-    ) -> tuple[ServiceLink, AnnouncedImplementation] | None:
-        """None if its service is not there. Raises InputError if it is, and cannot play this part."""
+    ) -> list[tuple[ServiceLink, AnnouncedImplementation]]:
+        """Lists the services that are there and offer a participant's implementation."""
         kind, name = "actor" if is_actor else "environment", role.implementation
         if role.endpoint:
             link = self._registry.links.get(role.endpoint)
             if link is None or link.draining:
-                return None
+                return []
             link.validate(trial)
             candidates = [(link, link.offer(name, spec, trial, is_actor=is_actor))]
         else:
@@ -170,11 +211,32 @@ class Placement:
                     f"no service that has dialled in has the {kind} implementation '{name}'; {known}. "
                     "A bundled one needs `endpoint: local`"
                 )
-            if len(candidates) > 1 and trial.reset.keep and not is_actor:
-                # Rendezvous hashing: each episode goes to the replica that has kept the environment.
-                candidates.sort(key=lambda candidate: seed_of_name(trial.reset.keep + candidate[0].endpoint))
-            elif len(candidates) > 1:
-                candidates.sort(key=lambda candidate: (candidate[0].stalled, candidate[0].load))
+        return candidates
+
+    def _find(
+        self,
+        trial: pb.TrialParams,
+        role: Role,
+        spec: CompiledSpec | None,
+        *,
+        is_actor: bool,
+        planned: Demand | None = None,
+    ) -> tuple[ServiceLink, AnnouncedImplementation] | None:
+        """Chooses a participant's service. `planned` has the seats that the trial's others are about to take.
+
+        Returns None if its service is not there. Raises InputError if it is, and cannot play this part.
+        """
+        kind, name = "actor" if is_actor else "environment", role.implementation
+        candidates = self._candidates(trial, role, spec, is_actor=is_actor)
+
+        def is_full(link: ServiceLink) -> bool:
+            return link.room(is_actor=is_actor) <= (planned[link, is_actor] if planned else 0)
+
+        if len(candidates) > 1 and trial.reset.keep and not is_actor:
+            # Rendezvous hashing: each episode goes to the replica that has kept the environment.
+            candidates.sort(key=lambda candidate: seed_of_name(trial.reset.keep + candidate[0].endpoint))
+        elif len(candidates) > 1:
+            candidates.sort(key=lambda candidate: (is_full(candidate[0]), candidate[0].stalled, candidate[0].load))
         mismatch = None
         for link, offer in candidates:
             if spec and offer.spec_id and offer.spec_id != spec.id:
@@ -201,6 +263,14 @@ class Placement:
         if endpoint.startswith(DIALLED):
             return f"cannot reach {endpoint}: {self._registry.failures.get(endpoint, 'the connection was lost')}"
         return f"no service with '{role.implementation}' is connected"
+
+
+def _role_of(participant: Participant) -> Role:
+    """Returns its parameters, or for an open seat that has been claimed, those of whoever takes it."""
+    if not (isinstance(participant, SeatState) and participant.info.endpoint):
+        return participant.role
+    info = participant.info
+    return _claimed(participant, info.endpoint, info.implementation.removeprefix(f"{GUEST}:" if info.guest else ""))
 
 
 def _claimed(seat: SeatState, endpoint: str, implementation: str) -> Role:

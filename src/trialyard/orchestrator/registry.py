@@ -26,6 +26,7 @@ class ServiceRegistry:
         recorder: Recorder,
         weights: WeightsRegistry,
         on_connection: Callable[[], None],
+        on_room: Callable[[], None],
         on_loss: Callable[[list[TrialMachine]], None],
         endpoints: Endpoints,
     ) -> None:
@@ -40,6 +41,9 @@ class ServiceRegistry:
         self._recorder = recorder
         self._weights = weights
         self._on_connection = on_connection
+        self._on_room = on_room
+        self.has_seat_limits = False
+        """Some service has said how many seats it takes. Until then, placing a trial need not count them."""
         self._all: set[ServiceLink] = set()
         self._dialling: dict[str, asyncio.Event] = {}
         self._dials: set[asyncio.Task[None]] = set()
@@ -109,7 +113,14 @@ class ServiceRegistry:
     async def _serve_stream(self, endpoint: str, channel: Channel, *, private: bool = False) -> str:
         asks = isinstance(channel, Pipe) or not self.is_inline
         link = NativeLink(
-            channel, endpoint, self._recorder, self._weights, self._register, private=private, asks_for_aids=asks
+            channel,
+            endpoint,
+            self._recorder,
+            self._weights,
+            on_hello=self._register,
+            on_room=self._on_room,
+            private=private,
+            asks_for_aids=asks,
         )
         return await self._run_link(link)
 
@@ -132,6 +143,7 @@ class ServiceRegistry:
                 if not (link.private or self._closed):
                     log.log(logging.WARNING if link.load else logging.INFO, "Service %s left: %s", link.name, why)
                 self._on_loss(link.lose_all(why))
+                self._on_room()  # so that the trials which queue for it learn that it is gone
             elif link.endpoint == endpoint and endpoint.startswith(ATTACHED):
                 log.warning("A service that dialled in was turned away: %s", why)
         return why
@@ -141,6 +153,7 @@ class ServiceRegistry:
             stale.stop("it has connected anew")
             self._on_loss(stale.lose_all("it has connected anew"))
         self.links[link.endpoint] = link
+        self.has_seat_limits |= link.max_seats > 0
         if link.endpoint.startswith(DIALLED):
             link.name = link.endpoint
             self.failures.pop(link.endpoint, None)

@@ -208,7 +208,7 @@ class Restored(_message.Message):
     def __init__(self) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("environments", "actors", "name", "private", "acknowledges", "identity", "columns", "compact", "reports_stalls")
+    __slots__ = ("environments", "actors", "name", "private", "acknowledges", "identity", "columns", "compact", "reports_stalls", "max_seats")
     ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
     ACTORS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -218,6 +218,7 @@ class Hello(_message.Message):
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     COMPACT_FIELD_NUMBER: _ClassVar[int]
     REPORTS_STALLS_FIELD_NUMBER: _ClassVar[int]
+    MAX_SEATS_FIELD_NUMBER: _ClassVar[int]
     environments: _containers.RepeatedCompositeFieldContainer[Implementation]
     actors: _containers.RepeatedCompositeFieldContainer[Implementation]
     name: str
@@ -227,7 +228,8 @@ class Hello(_message.Message):
     columns: bool
     compact: bool
     reports_stalls: bool
-    def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: bool = ..., acknowledges: bool = ..., identity: _Optional[bytes] = ..., columns: bool = ..., compact: bool = ..., reports_stalls: bool = ...) -> None: ...
+    max_seats: int
+    def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: bool = ..., acknowledges: bool = ..., identity: _Optional[bytes] = ..., columns: bool = ..., compact: bool = ..., reports_stalls: bool = ..., max_seats: _Optional[int] = ...) -> None: ...
 
 class Implementation(_message.Message):
     __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded", "aids_on_request", "reports_progress", "has_no_aids", "takes_reset", "takes_weights", "takes_reseed", "restores")

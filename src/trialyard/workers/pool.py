@@ -16,8 +16,10 @@ from trialyard.budgets import LOST_COST
 from trialyard.client.pools import pools_in
 from trialyard.client.results import TrialResult, permanent_outage, read_trial, wire_of
 from trialyard.client.session import ClientSession
+from trialyard.core.params import DIALLED
 from trialyard.errors import Error, InputError
 from trialyard.identifiers import new_ids
+from trialyard.orchestrator.hello import hello_if_any
 from trialyard.spec.params import TrialParams
 from trialyard.workers import messages
 from trialyard.workers.limits import Limits
@@ -53,6 +55,8 @@ class WorkerPool:
         self._concurrency, self._samples = concurrency, samples
         self._members: dict[_Member, asyncio.Task[None]] = {}
         self._limits = Limits()
+        self._max_seats: dict[str, int] = {}  # of each dialled service
+        self._most_playing = math.inf  # trials, for which those services have seats
         self._waiting: deque[TrialParams] = deque()
         self._open: set[str] = set()  # the ids of the trials that have been taken, and have no result yet
         self._repeats: dict[str, list[TrialParams]] = {}  # they wait, and are then checked against the stored trial
@@ -117,6 +121,7 @@ class WorkerPool:
         ids = new_ids(len(trials))
         for given in trials:
             self._check(given)
+            await self._note_seat_limits(given)
             params = given if given.id else given.replace(id=next(ids))
             if (trial_id := str(params.id)) in self._open:
                 self._repeats.setdefault(trial_id, []).append(params)
@@ -137,6 +142,18 @@ class WorkerPool:
             if actor.weights and self._source.home is None:
                 raise InputError("a cluster's workers have stores of their own, and so none of your weights")
 
+    async def _note_seat_limits(self, params: TrialParams) -> None:
+        """Keeps to services' `max_seats` for all the workers, each of whose orchestrators knows only its own trials."""
+        if self._source.home and self._source.home.orchestrator:
+            return
+        for participants in ([params.environment], params.actors):
+            needed = Counter(one.endpoint for one in participants if one.endpoint.startswith(DIALLED))
+            for endpoint, count in needed.items():
+                if endpoint not in self._max_seats:
+                    self._max_seats[endpoint] = (await hello_if_any(endpoint)).max_seats
+                if most := self._max_seats[endpoint]:
+                    self._most_playing = min(self._most_playing, max(most // count, 1))
+
     async def _start_workers(self) -> None:
         ready = sum(member.is_ready for member in self._members) if self._has_begun else 0
         while self._waiting and len(self._members) < min(self._source.wanted(ready), len(self._open)):
@@ -153,7 +170,8 @@ class WorkerPool:
         total = len(self._waiting) + sum(member.playing for member in ready)
         for member in ready if self._has_begun else ():
             share = min(self._concurrency, math.ceil(total / len(self._members)))
-            if trials := self._next_for(member, share - member.playing):
+            room = min(share - member.playing, self._most_playing - sum(one.playing for one in self._members))
+            if trials := self._next_for(member, int(room)):
                 member.playing += len(trials)
                 member.trials.update((str(params.id), params) for params in trials)
                 member.worker.send(messages.Play(member.packer.pack(trials)))
