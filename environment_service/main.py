@@ -18,6 +18,7 @@ BEATS = {ROCK: SCISSORS, PAPER: ROCK, SCISSORS: PAPER}
 
 class RockPaperScissors(ty.Environment):
     competitive = True  # the higher return wins
+    forfeit_reward = -1  # as for a loss
 
     def reset(self, trial: ty.Trial) -> ty.Step:
         self.first, self.second = (actor.name for actor in trial.actors)

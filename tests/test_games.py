@@ -88,7 +88,7 @@ async def test_an_illegal_move_earns_nothing_and_three_forfeit():
     async with ty.TextEnv("tictactoe", others=["minimax"]) as env:
         await env.reset()
         steps = [await env.step(f"<Action> {cell}") for cell in (5, 5, 10, 1)]
-    assert [step[1:3] for step in steps] == [(0.5, False), (0, False), (0, False), (0, True)]
+    assert [step[1:3] for step in steps] == [(0.5, False), (0, False), (0, False), (-1, True)]
     assert (steps[1][3], steps[3][3]) == (
         {"rejection": "cell 5 is taken"},
         {"end_reason": "forfeit", "outcome": "loss"},

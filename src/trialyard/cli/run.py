@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 @click.option(
     "--rollouts", type=click.IntRange(1, 2**31), metavar="N", help="Play each trial's seed N times, as a group."
 )
-@click.option("--forfeit-reward", type=float, metavar="R", help="What a seat earns by forfeiting. Default: 0.")
+@click.option("--forfeit-reward", type=float, metavar="R", help="What a seat earns by forfeiting. Default: the game's.")
 @click.option(
     "--concurrency", type=click.IntRange(1), metavar="N", help="How many at a time. Default: 16, or 1 with a person."
 )

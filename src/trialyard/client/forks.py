@@ -99,9 +99,8 @@ def _params_in(heading: pb.RecordPart, parent: TrialInfo) -> TrialParams:
         ),
         trial_config=spec.trial_config.decode(wire.trial_config) if spec.trial_config else None,
         rollout=parent.rollout,
-        **{
-            name: getattr(wire, name) for name in ("max_steps", "max_inactivity", "reconnect_timeout", "forfeit_reward")
-        },
+        forfeit_reward=wire.forfeit_reward if wire.HasField("forfeit_reward") else None,
+        **{name: getattr(wire, name) for name in ("max_steps", "max_inactivity", "reconnect_timeout")},
     )
 
 

@@ -208,7 +208,7 @@ class ClientSession:
                 if pools[key]:
                     drawing.append((wire, pools[key]))
             await self.pools.draw(drawing)
-            has_forfeit_reward = any(wire.forfeit_reward for wire in shared.values())
+            has_forfeit_reward = any(wire.HasField("forfeit_reward") for wire in shared.values())
             if has_forfeit_reward and not (await self.features()).takes_training_params:
                 raise InputError("this orchestrator would ignore forfeit_reward: upgrade it")
             has_teams = any(actor.team for wire in shared.values() for actor in wire.actors)

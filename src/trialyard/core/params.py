@@ -68,6 +68,11 @@ def check_seed(seed: int) -> None:
         raise InputError(f"a seed is from 0 to 2^53 - 1, not {seed}")
 
 
+def check_rewards(game: pb.Implementation) -> None:
+    if not (math.isfinite(game.forfeit_reward) and math.isfinite(game.win_reward)):
+        raise InputError(f"the forfeit_reward and win_reward of '{game.name}' are finite numbers")
+
+
 def check_seconds(name: str, seconds: float) -> None:
     if not (math.isfinite(seconds) and seconds >= 0):
         raise InputError(f"{name} is a number of seconds, or 0 for no limit, not {seconds:g}")

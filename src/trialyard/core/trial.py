@@ -12,7 +12,7 @@ from math import inf
 from zlib_ng.zlib_ng import crc32  # as zlib's, and twenty times as fast on an image
 
 from trialyard import pb
-from trialyard.core import events, faults, participants
+from trialyard.core import events, faults, forfeits, participants
 from trialyard.core.addressing import check_giver, credit_feedback, mean_feedback, receivers
 from trialyard.core.contract import (
     is_repeat,
@@ -235,6 +235,7 @@ class TrialMachine:
         self.spec_id = self.spec_id or offer.spec_id
         summary.competitive, summary.unseeded = announced.competitive, announced.unseeded
         summary.environment = self.environment.params.label or offer.name
+        forfeits.note_declared(summary, announced)
         if self._reseeds and not announced.takes_reseed:
             self._info[participants.KEPT_SEED] = True
         for seat in self.seats if self.phase <= RESETTING else ():
@@ -951,12 +952,17 @@ class TrialMachine:
         self._release(seat, end)
 
     def _pay_forfeit(self, end: pb.End) -> None:
-        if end.reason == pb.END_REASON_FORFEIT and (reward := self.params.forfeit_reward) and not self.over:
+        if end.reason in OWN_FAULTS and not self.over:
             for seat in self.seats:
                 if seat.name == end.actor and seat.plays and not seat.finished:
-                    seat.reward += reward
-                    seat.total_reward += reward
-                    self._append(pb.Entry(seat=seat.index, forfeit_reward=reward))
+                    self._pay(seat, forfeits.culprits_reward(self.params, self._summary))
+
+    def _pay(self, seat: SeatState, reward: float) -> None:
+        if reward and self.phase > RESETTING:
+            seat.reward += reward
+            seat.total_reward += reward
+            seat.info.total_reward = seat.total_reward
+            self._append(pb.Entry(seat=seat.index, forfeit_reward=reward))
 
     # The end
 
@@ -991,11 +997,14 @@ class TrialMachine:
             self._release_environment(now)
         if self.phase is not WAITING_FOR_PARTICIPANTS:
             environment.send(events.Ending(environment.slot, end, self.tick), 0)
-        self.phase = WAITING_FOR_FEEDBACK
         environment.asked, environment.history = False, None
         summary.end.CopyFrom(end)
         absent = {seat.name for seat in self.seats if seat.absent}
         settle_outcomes([seat.info for seat in self.seats if seat.plays], end, absent, competitive=summary.competitive)
+        if end.reason in OWN_FAULTS:
+            for index, reward in forfeits.others_rewards(summary):
+                self._pay(self.seats[index], reward)
+        self.phase = WAITING_FOR_FEEDBACK
         self._unanswered = 0
         for seat in self.seats:
             # Judges get the Ending first, so that their last feedback reaches the others before theirs.

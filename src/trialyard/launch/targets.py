@@ -20,7 +20,6 @@ from trialyard.launch.resolve import (
     find_text_game,
     is_class_name,
     is_game_name,
-    split_prefix,
 )
 from trialyard.orchestrator.hello import read_hello
 from trialyard.outside_games.factory import AdaptedFactory, is_environment
@@ -61,10 +60,7 @@ def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) 
         with closing(find_factory(name, options, is_environment=True)()) as adapter:
             spec = adapter.describe()
         environment = EnvironmentParams(implementation=name, endpoint=LOCAL, options=options)
-        params = TrialParams(spec=spec, environment=environment, actors=random_seats(spec))
-        # A forfeit never reaches the game, and must not earn more than the loss that TextArena gives for one.
-        is_contest = split_prefix(name)[0] == "textarena" and len(params.actors) > 1
-        return params.replace(forfeit_reward=-1) if is_contest else params
+        return TrialParams(spec=spec, environment=environment, actors=random_seats(spec))
     elif name.startswith(DIALLED):
         who = parse_who(name)
         params = remote_game(

@@ -10,7 +10,7 @@ from itertools import count
 
 from trialyard import pb
 from trialyard.core.events import Action, Ending, Event, Step, wants_answer
-from trialyard.core.params import ATTACHED, check_name, check_seconds
+from trialyard.core.params import ATTACHED, check_name, check_rewards, check_seconds
 from trialyard.core.participants import AnnouncedImplementation, History, Participant, SeatState
 from trialyard.core.stalls import Stalls, TurnQueue
 from trialyard.core.trial import TrialMachine
@@ -263,6 +263,7 @@ class NativeLink(ServiceLink):
             announced.aids_on_request = False
         check_name(announced.name)
         check_seconds("response_timeout", announced.response_timeout)
+        check_rewards(announced)
         if not announced.HasField("spec"):
             if is_environment:
                 raise InputError(f"the environment '{announced.name}' has no spec")

@@ -11,6 +11,7 @@ from typing import Any
 
 from trialyard.errors import ContractError, Error, InputError, describe
 from trialyard.extras import require
+from trialyard.outside_games.forfeit_rewards import forfeit_rewards
 from trialyard.outside_games.old_api import check_takes_seed
 from trialyard.service.environment import Step, Trial
 from trialyard.service.kept import ReusableEnvironment
@@ -49,6 +50,16 @@ class Adapter(ReusableEnvironment, ABC):
     def _begin(self, **arguments: Any) -> Step:
         """Resets the environment with these."""
 
+    @functools.cached_property
+    def forfeit_reward(self) -> float | None:  # type: ignore[override]
+        """Opens the environment to find out, since a service announces the game before any trial has made it."""
+        self._look_inside()
+        return self.forfeit_reward
+
+    def _look_inside(self) -> None:
+        self.open_or_explain()
+        self.close()
+
     def use_factory(self, factory: Callable[[], Any]) -> None:
         """In place of making the environment by its name."""
         self._factory = factory
@@ -69,6 +80,7 @@ class Adapter(ReusableEnvironment, ABC):
             env = self._make({**self._arguments, "render_mode": wanted[0]})
         self._seats, self.env = self._inspect(env), env
         self._unwrapped, self._guide = env.unwrapped, guide_for(env)
+        self.forfeit_reward, self.win_reward = forfeit_rewards(env)
         self._read_mask = {name: legal_action_reader(name, spaces[1]) for name, spaces in self._seats.items()}
         self._checked_actors: object = None
 

@@ -32,11 +32,13 @@ class AdaptedFactory:
         self._kind: type[Adapter] = PettingZooGame if is_multi_agent else GymnasiumGame
         self.__name__ = self._name_for(env)
         adapter = self._adapter()
-        self.spec, self._competitive, self._first = adapter.describe(), adapter.competitive, env
+        self.spec = adapter.describe()
+        self._declared = {name: getattr(adapter, name) for name in ("competitive", "forfeit_reward", "win_reward")}
+        self._first = env
 
     def __call__(self) -> Adapter:
         adapter = self._adapter()
-        adapter.competitive = self._competitive
+        vars(adapter).update(self._declared)
         return adapter
 
     def __reduce__(self) -> tuple[Any, ...]:

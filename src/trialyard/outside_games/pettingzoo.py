@@ -46,9 +46,8 @@ class PettingZooGame(Adapter):
 
     @functools.cached_property
     def competitive(self) -> bool:  # type: ignore[override]
-        """Read when a service announces the game, before any trial has made it."""
-        self.open_or_explain()
-        self.close()
+        """Opens the environment to find out, as `forfeit_reward` does."""
+        self._look_inside()
         return self.competitive
 
     def step(self, actions: dict[str, Any]) -> Step:

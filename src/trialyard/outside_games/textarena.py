@@ -32,6 +32,7 @@ _ROLES: dict[str, Callable[[Any, int], str]] = {
 
 
 class TextArenaGame(Environment):
+    forfeit_reward = -1  # as when it ends a game itself for invalid moves
     max_rejections = 10  # its own limit is 2, but some games then go on asking for ever
 
     def __init__(self, name: str, /, players: int | None = None, **arguments: Any) -> None:

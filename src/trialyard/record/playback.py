@@ -170,6 +170,9 @@ class Playback(EntryPlayer):
             game = pb.Implementation(
                 spec=spec.wire, competitive=info.competitive, max_rejections=info.max_rejections, takes_reseed=True
             )
+            if info.HasField("forfeit_reward"):
+                game.forfeit_reward = info.forfeit_reward
+                game.win_reward = info.win_reward
             actors = (pb.Implementation(name=actor.implementation, uses=actor.uses) for actor in info.actors)
             offers = [
                 AnnouncedImplementation(game, spec.id, SpecPayloads(spec)),

@@ -129,6 +129,10 @@ class Environment:
 
     competitive: bool = False
     """Outcomes follow the returns, and in a game of two one player's fault is the other's win."""
+    forfeit_reward: float | None = None
+    """What a seat and its teammates earn when it forfeits, crashes or runs out of time: no more than any loss does."""
+    win_reward: float | None = None
+    """What the other side of two then earns. None: as much above 0 as `forfeit_reward` is below."""
     max_rejections: int | None = None
     """Invalid moves in a row after which a seat forfeits; 0 is no limit. None: 3."""
     response_timeout: float | None = None

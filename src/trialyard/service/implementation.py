@@ -8,7 +8,7 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.core.events import AIDS, read_uses
-from trialyard.core.params import check_name, check_seconds
+from trialyard.core.params import check_name, check_rewards, check_seconds
 from trialyard.errors import InputError, choose_from, describe
 from trialyard.service.actor import Actor, BatchActor, ExternalActor, overrides
 from trialyard.service.environment import Environment
@@ -16,6 +16,7 @@ from trialyard.service.kept import KeptEnvironments
 from trialyard.spec.spec import CompiledSpec
 
 Factory = Callable[[], Any]
+_DECLARED = ("competitive", "max_rejections", "forfeit_reward", "win_reward")  # by an environment's class
 
 
 class Implementation:
@@ -56,7 +57,12 @@ class Implementation:
             announced.response_timeout = model.response_timeout
         if self.is_environment:
             announced.aids_on_request = announced.takes_reset = announced.takes_reseed = True
-            announced.MergeFrom(pb.Implementation(competitive=model.competitive, max_rejections=model.max_rejections))
+            declared = {name: getattr(model, name) for name in _DECLARED}
+            try:
+                announced.MergeFrom(pb.Implementation(**declared))
+            except (TypeError, ValueError) as error:
+                raise InputError(f"'{self.name}' declares {declared}, and one is of a wrong type: {error}") from None
+            check_rewards(announced)
             return announced
         announced.reports_progress, self.errors_are_outages = True, model.errors_are_outages
         announced.takes_weights = is_users(model)

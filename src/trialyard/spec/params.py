@@ -54,7 +54,8 @@ class TrialParams:
     max_rejections: int | None = None
     reconnect_timeout: float = 0
     properties: Mapping[str, str] = field(default_factory=dict)
-    forfeit_reward: float = 0
+    forfeit_reward: float | None = None
+    """What a seat earns when it forfeits, crashes or runs out of time. None: what the game has declared."""
     rollout: int | None = None
     """Which of several plays of one seed this is. It changes `turn.sampling_seed`, and nothing else."""
 

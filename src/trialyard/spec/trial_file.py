@@ -41,6 +41,7 @@ def read_params(path: Path, *, needs_actors: bool = True) -> dict[str, Any]:
             raise mistake(section.table, "to run a trial, the file needs `trial_params` with a list of `actors`")
         names = {environment.text("name", "env"): None}
         properties = section.section("properties", None)
+        forfeit_reward = None if section.get("forfeit_reward") is None else section.text("forfeit_reward")
         return {
             "spec": spec.public,
             "environment": EnvironmentParams(**_read_participant(environment, spec.environment_config, "env")),
@@ -51,7 +52,7 @@ def read_params(path: Path, *, needs_actors: bool = True) -> dict[str, Any]:
             "max_inactivity": section.seconds("max_inactivity") or 0,
             "max_rejections": section.count("max_rejections", 2**32),
             "reconnect_timeout": section.seconds("reconnect_timeout") or 0,
-            "forfeit_reward": read_number("forfeit_reward", section.text("forfeit_reward", "0")),
+            "forfeit_reward": None if forfeit_reward is None else read_number("forfeit_reward", forfeit_reward),
             "properties": {str(key): str(properties.text(key, "")) for key in properties.table},
         }
 

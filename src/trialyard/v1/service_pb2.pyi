@@ -232,7 +232,7 @@ class Hello(_message.Message):
     def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: bool = ..., acknowledges: bool = ..., identity: _Optional[bytes] = ..., columns: bool = ..., compact: bool = ..., reports_stalls: bool = ..., max_seats: _Optional[int] = ...) -> None: ...
 
 class Implementation(_message.Message):
-    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded", "aids_on_request", "reports_progress", "has_no_aids", "takes_reset", "takes_weights", "takes_reseed", "restores")
+    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded", "aids_on_request", "reports_progress", "has_no_aids", "takes_reset", "takes_weights", "takes_reseed", "restores", "forfeit_reward", "win_reward")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     RESPONSE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
@@ -247,6 +247,8 @@ class Implementation(_message.Message):
     TAKES_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     TAKES_RESEED_FIELD_NUMBER: _ClassVar[int]
     RESTORES_FIELD_NUMBER: _ClassVar[int]
+    FORFEIT_REWARD_FIELD_NUMBER: _ClassVar[int]
+    WIN_REWARD_FIELD_NUMBER: _ClassVar[int]
     name: str
     spec: _spec_pb2.Spec
     response_timeout: float
@@ -261,7 +263,9 @@ class Implementation(_message.Message):
     takes_weights: bool
     takes_reseed: bool
     restores: bool
-    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: bool = ..., max_rejections: _Optional[int] = ..., unseeded: bool = ..., aids_on_request: bool = ..., reports_progress: bool = ..., has_no_aids: bool = ..., takes_reset: bool = ..., takes_weights: bool = ..., takes_reseed: bool = ..., restores: bool = ...) -> None: ...
+    forfeit_reward: float
+    win_reward: float
+    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: bool = ..., max_rejections: _Optional[int] = ..., unseeded: bool = ..., aids_on_request: bool = ..., reports_progress: bool = ..., has_no_aids: bool = ..., takes_reset: bool = ..., takes_weights: bool = ..., takes_reseed: bool = ..., restores: bool = ..., forfeit_reward: _Optional[float] = ..., win_reward: _Optional[float] = ...) -> None: ...
 
 class Uses(_message.Message):
     __slots__ = ("legal_actions", "text", "image", "shown", "only_when_asked", "on_request")

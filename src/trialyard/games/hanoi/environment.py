@@ -9,6 +9,7 @@ GOAL = 2
 
 
 class Hanoi(ty.Environment):
+    forfeit_reward = 0  # as for any puzzle that is left unsolved
     max_rejections = 0  # only the step limit bounds invalid moves
 
     def reset(self, trial: ty.Trial) -> ty.Step:

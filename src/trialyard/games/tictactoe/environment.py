@@ -10,6 +10,7 @@ _OUTCOMES = {1.0: "win", 0.5: "draw", 0.0: "loss"}
 
 class TicTacToe(ty.Environment):
     competitive = True
+    forfeit_reward = -1  # below a loss, since the moves before it have earned something
 
     def reset(self, trial: ty.Trial) -> ty.Step:
         if len(trial.actors) != 2:

@@ -1,0 +1,92 @@
+"""Giving up never pays."""
+
+import pytest
+from support import TABLE, Overruns, Table, play, trialyard
+
+import trialyard as ty
+
+
+class Quits(ty.Actor):
+    def act(self, turn):
+        raise ty.Forfeit("no")
+
+
+class Crashes(ty.Actor):
+    def act(self, turn):
+        raise KeyError
+
+
+def returns(result):
+    return [actor.total_reward for actor in result.actors]
+
+
+@pytest.mark.parametrize("culprit", [Quits, Crashes, Overruns])
+@pytest.mark.parametrize(
+    ("declared", "own", "expected"),
+    [
+        ({}, None, [0, 0]),
+        ({}, -2, [-2, 0]),
+        ({"forfeit_reward": -5}, None, [-5, 5]),
+        ({"forfeit_reward": -5, "win_reward": 1}, 0, [0, 1]),
+    ],
+)
+async def test_any_fault_earns_what_the_trial_or_else_the_game_says(embedded, culprit, declared, own, expected):
+    params = TABLE.with_environment(type("Priced", (Table,), declared)).with_actors(culprit).replace(forfeit_reward=own)
+    if culprit is Overruns:  # the other would miss its deadline too
+        params = params.with_actors(None, "random?response_timeout=0")
+    result, history = await play(embedded, params)
+    assert returns(result) == expected == [history[0].rewards.get(name, 0) for name in ("alice", "bob")]
+
+
+@pytest.mark.parametrize(
+    ("game", "expected"),
+    [
+        ("tictactoe", [-1, 1]),
+        ("hanoi", [0]),
+        ("textarena:PigDice-v0", [-1, 1]),
+        ("textarena:TowerOfHanoi-v0", [-1]),
+        ("pettingzoo:connect_four_v3", [-1, 1]),
+        ("pettingzoo:rps_v2", [-15, 1]),
+        ("pettingzoo:hanabi_v5", [-25, 0]),
+    ],
+)
+async def test_known_games_declare_it(embedded, game, expected):
+    assert returns((await play(embedded, ty.game(game).with_actors(Quits)))[0]) == expected
+
+
+@pytest.mark.parametrize("game", ["leduc_holdem_v4", "texas_holdem_v4", "texas_holdem_no_limit_v6"])
+async def test_in_poker_it_is_what_the_worst_hand_loses(embedded, game):
+    class Raises(ty.Actor):
+        def act(self, turn):
+            names = {turn.seat.action_space.to_text(action): action for action in turn.legal_actions}
+            return next(names[name] for name in ("all in", "raise", "call", "check or call") if name in names)
+
+    params = ty.game(f"pettingzoo:{game}").replace(seed=1)
+    played = [returns(result) async for result in embedded.run(params.with_actors(Raises, Raises).series(4))]
+    assert min(returns((await play(embedded, params.with_actors(Quits, Quits)))[0])) == min(map(min, played))
+
+
+async def test_a_team_loses_and_wins_together_by_a_forfeit(embedded):
+    result, _ = await play(embedded, ty.game("werewolf").with_actors(Quits).replace(seed=1))
+    assert result.end.reason == "forfeit"
+    assert {(actor.outcome, actor.total_reward) for actor in result.actors} == {("loss", -1), ("win", 1)}
+
+
+async def test_a_reward_that_is_no_finite_number_is_refused(embedded):
+    for value in (float("nan"), "-1"):
+        with pytest.raises(ty.InputError, match="forfeit_reward"):
+            await embedded.start(TABLE.with_environment(type("Priced", (Table,), {"forfeit_reward": value})))
+
+
+def test_the_winners_last_decision_earns_the_win_and_the_trial_replays():
+    class QuitsLate(ty.Actor):
+        def act(self, turn):
+            if turn.tick == 3:
+                raise ty.Forfeit
+            return turn.legal_actions[0]
+
+    with ty.embedded() as client:
+        result = client.start(ty.game("pettingzoo:connect_four_v3").with_actors("random", QuitsLate)).result()
+        assert returns(client.fork(result.id, tick=2).result()) == [1, -1]
+    assert [list(episode.rewards) for episode in ty.episodes()][:2] == [[0, 1], [-1]]
+    assert "replays exactly" in trialyard("replay", result.id, "--verify").stdout
