@@ -90,3 +90,19 @@ def test_the_winners_last_decision_earns_the_win_and_the_trial_replays():
         assert returns(client.fork(result.id, tick=2).result()) == [1, -1]
     assert [list(episode.rewards) for episode in ty.episodes()][:2] == [[0, 1], [-1]]
     assert "replays exactly" in trialyard("replay", result.id, "--verify").stdout
+
+
+async def mumble(env):
+    await env.reset(seed=1)
+    return [(await env.step("mumble"))[1] for _ in range(3)]
+
+
+@pytest.mark.parametrize("inline", [True, False])
+async def test_a_bridge_refuses_a_forfeit_that_nobody_has_priced(inline):
+    async with ty.TextEnv("gymnasium:CliffWalking-v1", inline=inline) as env:
+        with pytest.raises(ty.InputError, match="set forfeit_reward="):
+            await mumble(env)
+        assert await env.reset(seed=1)
+    for reward in (0, -200):
+        async with ty.TextEnv("gymnasium:CliffWalking-v1", inline=inline, forfeit_reward=reward) as env:
+            assert (await mumble(env), env.is_done()) == ([0, 0, reward], True)

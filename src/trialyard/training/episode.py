@@ -6,12 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from trialyard import pb
-from trialyard.errors import Error
+from trialyard.errors import Error, InputError
 from trialyard.launch.external_seat import ExternalSeat, Question, SeatEvent, SeatForwarder, TickComplete
 from trialyard.service.actor import Ending, Turn, attempt_of, event_of
 from trialyard.values import End, EndReason, Feedback, Message, last_flags, stated_flags
 
 RENDER_AIDS = {None: (), "ansi": ("text",), "rgb_array": ("image",)}
+_UNPRICED = (
+    "This game does not say what a forfeit earns, and a learner may prefer nothing to playing on: "
+    "set forfeit_reward= to no more than the worst that playing on can earn"
+)
 ACTOR_NAMES = {None: "_BridgeActor", "ansi": "_TextBridgeActor", "rgb_array": "_ImageBridgeActor"}
 
 
@@ -62,6 +66,8 @@ class Episode:
         self._players = [self.seats[name] for name in players]
         self._has_one_seat = len(self.seats) == 1
         self._has_ended = False
+        self._is_noted = False  # `note_end` has told of an orderly end
+        self._forfeits: list[tuple[ExternalSeat, Ending]] = []  # held back until then
         self.failed: Exception | None = None
 
     @property
@@ -72,10 +78,14 @@ class Episode:
     def over(self) -> bool:
         return all(seat.over for seat in self._players)
 
-    def note_end(self, end: End, ticks: int) -> None:
-        """From any thread. A trial that ends before its first tick sends its seats no Ending, so only this tells."""
-        is_played = end.ok and (ticks or end.reason != EndReason.TERMINATED)
-        self._events.put(None if is_played else Error(f"trial '{self.id}' ended as {end}"))
+    def note_end(self, end: End, ticks: int, *, forfeit_is_priced: bool) -> None:
+        """Takes the trial's end, from any thread. One that ends before its first tick sends its seats no Ending."""
+        if self._is_own_forfeit(end) and not forfeit_is_priced:
+            self._events.put(InputError(f"trial '{self.id}' ended as {end}. {_UNPRICED}"))
+        elif end.ok and (ticks or end.reason != EndReason.TERMINATED):
+            self._events.put(None)
+        else:
+            self._events.put(Error(f"trial '{self.id}' ended as {end}"))
 
     def fail(self, error: Exception) -> None:
         """From any thread."""
@@ -113,14 +123,24 @@ class Episode:
             is_over &= seat.over
         return is_over
 
+    def _is_own_forfeit(self, end: End) -> bool:
+        return end.reason == EndReason.FORFEIT and end.actor in self.seats
+
     def _apply_next(self) -> SeatEvent | None:
         if type(posted := self._events.get()) is not tuple:
             self._has_ended, self.failed = True, posted if isinstance(posted, Exception) else None
+            self._is_noted = not self.failed
+            while self._is_noted and self._forfeits:
+                held_by, ending = self._forfeits.pop(0)
+                held_by.apply(ending)
             return None
         seat, event = posted
         if type(event) is Ending:
             if not event.end.ok:
                 return None  # `note_end` follows, with the details that a seat is not told
+            if self._is_own_forfeit(event.end) and not self._is_noted:
+                self._forfeits.append((seat, event))
+                return None
             self._has_ended = True
         seat.apply(event)
         return event

@@ -11,9 +11,10 @@ from trialyard import pb
 from trialyard.client.blocking import async_client_of, wait_for
 from trialyard.client.client import session_of
 from trialyard.client.pools import PoolDraws, pools_in
-from trialyard.client.results import TrialResult
+from trialyard.client.results import TrialResult, wire_of
 from trialyard.client.session import ClientSession, Lease
 from trialyard.core.events import Entry
+from trialyard.core.forfeits import is_priced
 from trialyard.core.participants import Lineup
 from trialyard.core.trial import TrialMachine
 from trialyard.launch.connection import Connection, connection_to
@@ -116,7 +117,7 @@ class _Listener:
     def on_end(self, *, is_abort: bool) -> None:
         trial, self._trial = self._trial, None  # the trial refers to us, and a cycle waits for the collector
         self._draws.note(info := trial.describe())
-        self._episode.note_end(read_end(info.end), trial.tick)
+        self._episode.note_end(read_end(info.end), trial.tick, forfeit_is_priced=is_priced(trial.params, info))
 
     def on_stored(self) -> None:
         return None
@@ -172,7 +173,8 @@ class ClientRunner:
 
         def note(results: list[TrialResult]) -> None:
             for result in results:
-                by_id.pop(result.id).note_end(result.end, result.ticks)
+                priced = wire_of(result).forfeit_is_priced
+                by_id.pop(result.id).note_end(result.end, result.ticks, forfeit_is_priced=priced)
 
         def fail(error: Exception) -> None:
             for episode in by_id.values():
