@@ -106,3 +106,35 @@ async def test_a_bridge_refuses_a_forfeit_that_nobody_has_priced(inline):
     for reward in (0, -200):
         async with ty.TextEnv("gymnasium:CliffWalking-v1", inline=inline, forfeit_reward=reward) as env:
             assert (await mumble(env), env.is_done()) == ([0, 0, reward], True)
+
+
+class Stumbles(ty.Actor):
+    def act(self, turn):
+        if turn.tick == 2 and turn.seat.trial_id == "quits":
+            raise ty.Forfeit
+        return 0
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet", "minari"])
+def test_an_export_in_which_a_forfeit_pays_is_refused_until_it_is_priced(tmp_path, kind):
+    cliff = ty.game("gymnasium:CliffWalking-v1").with_actors(Stumbles).replace(max_steps=5)
+    path = tmp_path / "cliff-v0"
+    with ty.embedded() as client:
+        client.start(cliff.replace(id="quits")).result()
+        assert ty.export(tmp_path / "alone-v0", format=kind) == 2
+        client.start(cliff.replace(id="walks")).result()
+    with pytest.raises(ty.InputError, match=r"earned -2 in trial 'quits'.* -5 in 'walks'.*--forfeit-reward"):
+        ty.export(path, format=kind)
+    assert not path.exists()
+    assert ty.export(path, format=kind, forfeit_reward=-10) == 7
+
+
+def test_a_reader_prices_only_the_forfeits_that_were_not():
+    cliff = ty.game("gymnasium:CliffWalking-v1").with_actors(Stumbles).replace(id="quits")
+    for own, expected in ((None, [-1, -11]), (-3, [-1, -4]), (0, [-1, -1])):
+        with ty.embedded() as client:
+            client.delete(everything=True)
+            client.start(cliff.replace(forfeit_reward=own)).result()
+        (episode,) = ty.episodes(forfeit_reward=-10)
+        assert list(episode.rewards) == expected == [one.reward for one in ty.decisions(forfeit_reward=-10)]
+        assert episode.actor.total_reward == sum(expected)

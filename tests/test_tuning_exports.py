@@ -126,12 +126,15 @@ def test_rollouts_hold_exact_messages_tokens_and_masks_with_forfeits_and_without
     )
     game = [TABLE_FILE, "--actor", "llm:m?history=true&retries=0"]
     trialyard("run", *game, "--rollouts", 3, "--concurrency", 1, "--id", "g", status=1)
-    assert "may learn to forfeit" in trialyard("export", tmp_path / "r.jsonl", "--format", "rollouts").stderr
+    export = "export", tmp_path / "r.jsonl", "--format", "rollouts"
+    assert "--forfeit-reward" in trialyard(*export, status=2).stderr
+    trialyard(*export, "--forfeit-reward", -9)
     lost, forfeited = map(json.loads, (tmp_path / "r.jsonl").read_text().splitlines())
     assert [(row["group"], row["rollout"], row["reward"], row["forfeited"]) for row in (lost, forfeited)] == [
         ("g", 0, -1, False),
-        ("g", 1, 0, True),
+        ("g", 1, -9, True),
     ]
+    assert [reply["reward"] for reply in forfeited["replies"]] == [0, 0, -9]
     assert lost["messages"][:-1] == server.requests[3]["messages"] and said(forfeited["messages"]) == list("ABC")
     assert [(one["accepted"], one["reward"]) for one in lost["replies"]] == [
         (True, 2),

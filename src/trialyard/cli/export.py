@@ -30,6 +30,7 @@ from trialyard.wording import counted
     help="For Parquet: how NumPy arrays are written. Bytes are many times faster for images. Default: lists.",
 )
 @click.option("--metadata", is_flag=True, help="For conversations and pairs: add each row's trial, reward and outcome.")
+@click.option("--forfeit-reward", type=float, metavar="R", help="What a forfeit earns in trials that did not say.")
 @options.where
 def export(path: str, properties: tuple[str, ...], **settings: Any) -> None:
     """Write the stored trials to FILE, a row for each decision, pair or episode. For Minari, FILE is a new folder."""

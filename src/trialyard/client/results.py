@@ -8,7 +8,7 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.errors import InputError, choose_from
-from trialyard.values import OUTCOMES, STATES, End, Outcome, TrialState, read_end
+from trialyard.values import OUTCOMES, OWN_FAULTS, STATES, End, EndReason, Outcome, TrialState, read_end
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,6 +169,14 @@ def read_trial(trial: pb.TrialInfo) -> TrialInfo:
 def ends_in(trial: TrialInfo) -> list[End]:
     """Its own, and those of the seats that it went on without."""
     return [end for end in (trial.end, *(actor.dropped for actor in trial.actors)) if end]
+
+
+def fault_of(trial: TrialInfo, actor: ActorResult) -> EndReason | None:
+    """Returns the seat's own fault, if one ended the trial or made it go on without the seat."""
+    for end in (trial.end, actor.dropped):
+        if end and end.actor == actor.name and end.reason in OWN_FAULTS:
+            return end.reason
+    return None
 
 
 def permanent_outage(trial: TrialResult) -> End | None:

@@ -22,8 +22,12 @@ def check_settings(params: pb.TrialParams) -> None:
     check_seconds("reconnect_timeout", params.reconnect_timeout)
     if params.result_only and params.reconnect_timeout:
         raise InputError("a trial is recovered from its record, so one with a reconnect_timeout must keep it")
-    if not math.isfinite(params.forfeit_reward):
-        raise InputError(f"forfeit_reward is a finite number, not {params.forfeit_reward}")
+    check_forfeit_reward(params.forfeit_reward)
+
+
+def check_forfeit_reward(reward: float) -> None:
+    if not math.isfinite(reward):
+        raise InputError(f"forfeit_reward is a finite number, not {reward}")
 
 
 def check_participants(params: pb.TrialParams) -> None:

@@ -112,7 +112,7 @@ def _valid(value: Any, trial: TrialResult, tick: int) -> Any:
 
 def read_decisions(client: Client, selection: Selection) -> AsyncGenerator[Decision, None]:
     return read_trials(
-        client, selection, lambda trial, actors: decisions_in(session_of(client).record(trial.id), trial, actors)
+        client, selection, lambda trial, actors: decisions_in(selection.record(client, trial), trial, actors)
     )
 
 
@@ -142,12 +142,12 @@ def decisions(
     actor: str | None = None,
     outcome: str | None = None,
     properties: Mapping[str, str] | None = None,
+    forfeit_reward: float | None = None,
     live: bool = False,
     store: Store = None,
     orchestrator: str | None = None,
 ) -> Generator[Decision, None, None]:
     """The decisions of the stored trials, oldest first; or if `live`, of each trial that ends from now on."""
     with connection_to(orchestrator, store, must_exist=not live) as client:
-        yield from iterate(
-            read_decisions(async_client_of(client), Selection(run, game, actor, outcome, properties, live))
-        )
+        selection = Selection(run, game, actor, outcome, properties, live=live, forfeit_reward=forfeit_reward)
+        yield from iterate(read_decisions(async_client_of(client), selection))

@@ -75,18 +75,24 @@ def episodes(
     actor: str | None = None,
     outcome: str | None = None,
     properties: Mapping[str, str] | None = None,
+    forfeit_reward: float | None = None,
     live: bool = False,
     store: Store = None,
     orchestrator: str | None = None,
 ) -> Generator[Episode, None, None]:
     """The episodes of the stored trials, oldest first; or if `live`, of each trial that ends from now on."""
-    selection = Selection(run, game, actor, outcome, properties, live)
+    selection = Selection(run, game, actor, outcome, properties, live=live, forfeit_reward=forfeit_reward)
+    yield from read_episodes(selection, store, orchestrator)
+
+
+def read_episodes(selection: Selection, store: Store, orchestrator: str | None) -> Generator[Episode, None, None]:
     with (
-        connection_to(orchestrator, store, must_exist=not live) as client,
+        connection_to(orchestrator, store, must_exist=not selection.live) as client,
         closing(iterate(_read_stored(async_client_of(client), selection))) as groups,
     ):
         for group in groups:
             for stored in group:
+                stored.records = [*stored.records, *selection.payments(stored.trial)]
                 yield from _episodes_in(stored)
 
 

@@ -23,6 +23,7 @@ from trialyard.store.database import store_path
 from trialyard.whole_file import whole_file
 
 FORMATS = ("parquet", "jsonl", "chat", "prompt-completion", "preference", "rollouts", "minari")
+_WITH_REWARDS = ("parquet", "jsonl", "rollouts", "minari")
 _NO_MATCH = "no decision matches, so nothing was written: `trialyard trials list` shows what there is"
 _NO_ROWS = {
     "rollouts": "no episode that a model played to its end matches, so nothing was written",
@@ -46,12 +47,16 @@ def export(
     orchestrator: str | None = None,
     arrays: str = "lists",
     metadata: bool = False,
+    forfeit_reward: float | None = None,
 ) -> int:
     """Writes the decisions of the trials that have ended, and returns how many rows there are."""
-    destination, selection = Path(path), Selection(run, game, actor, outcome, properties)
+    destination = Path(path)
     kind = format or destination.suffix.removeprefix(".").lower()
     if kind not in FORMATS:
         raise InputError(f"unknown format '{kind}'; {choose_from(kind, FORMATS)}")
+    selection = Selection(
+        run, game, actor, outcome, properties, forfeit_reward=forfeit_reward, checks_forfeits=kind in _WITH_REWARDS
+    )
     if destination.resolve() == store_path(store).resolve():
         raise InputError(f"{destination} is the store itself")
 
@@ -60,11 +65,10 @@ def export(
     if arrays != "lists" and kind != "parquet":
         raise InputError(f"only Parquet can hold arrays as {arrays}")
     if kind == "minari":
-        from trialyard.datasets.episodes import episodes
+        from trialyard.datasets.episodes import read_episodes
         from trialyard.datasets.minari import write_minari
 
-        filters: Any = {"run": run, "game": game, "actor": actor, "outcome": outcome, "properties": properties}
-        with closing(episodes(**filters, store=store, orchestrator=orchestrator)) as found:
+        with closing(read_episodes(selection, store, orchestrator)) as found:
             if not (steps := write_minari(destination, found)):
                 raise InputError(_NO_MATCH)
         return steps

@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from trialyard.agents.conversation import Chat
-from trialyard.client.client import Client, session_of
-from trialyard.client.results import ActorResult, TrialResult
+from trialyard.client.client import Client
+from trialyard.client.results import ActorResult, TrialResult, fault_of
 from trialyard.client.spending import was_stopped
 from trialyard.datasets.decisions import read_trials
 from trialyard.datasets.model_turns import ModelTurn, model_turns
 from trialyard.datasets.rows import origin
 from trialyard.datasets.selection import Selection
-from trialyard.evaluation.comparison import Part
 from trialyard.evaluation.scores import is_outage
 from trialyard.values import EndReason, Outcome
 
@@ -32,7 +31,7 @@ class Rollout:
     @property
     def forfeited(self) -> bool:
         """Or ended by another fault of its own."""
-        return Part(self.trial, self.trial.actors, [self.actor]).fault is not None
+        return fault_of(self.trial, self.actor) is not None
 
     @property
     def merit(self) -> tuple[float, float, float]:
@@ -52,7 +51,7 @@ def is_played_out(trial: TrialResult) -> bool:
 
 async def rollouts_by_trial(client: Client, selection: Selection) -> AsyncGenerator[Read, None]:
     async def read(trial: TrialResult, actors: list[ActorResult]) -> AsyncGenerator[Read, None]:
-        turns = await model_turns(session_of(client).record(trial.id), trial, actors) if is_played_out(trial) else {}
+        turns = await model_turns(selection.record(client, trial), trial, actors) if is_played_out(trial) else {}
         yield trial, actors, [Rollout(trial, actor, turns[actor.name]) for actor in actors if actor.name in turns]
 
     async with aclosing(read_trials(client, replace(selection, with_no_ticks=True), read)) as found:
@@ -61,23 +60,14 @@ async def rollouts_by_trial(client: Client, selection: Selection) -> AsyncGenera
 
 
 async def rollout_rows(client: Client, selection: Selection) -> AsyncGenerator[Row, None]:
-    best_forfeit, worst_other, without_ids = float("-inf"), float("inf"), 0
+    without_ids = 0
     async with aclosing(rollouts_by_trial(client, selection)) as trials:
         async for _, _, rollouts in trials:
             for rollout in rollouts:
                 yield (row := _as_row(rollout))
                 without_ids += row["sequences"] is None
-                if rollout.forfeited:
-                    best_forfeit = max(best_forfeit, row["reward"])
-                else:
-                    worst_other = min(worst_other, row["reward"])
     if without_ids:
         log.warning("No token ids in %d of the episodes. vLLM gives them with extra.return_token_ids=true", without_ids)
-    if best_forfeit > worst_other:
-        log.warning(
-            "A forfeit earned %g, and a game that was played out %g, so a learner may learn to forfeit. "
-            "Play with a --forfeit-reward, or use the column `forfeited`", best_forfeit, worst_other,
-        )  # fmt: skip
 
 
 def _as_row(rollout: Rollout) -> Row:

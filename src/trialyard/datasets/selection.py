@@ -4,9 +4,13 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
+from trialyard import pb
 from trialyard.client.client import Client, session_of
 from trialyard.client.filters import trial_filter
+from trialyard.client.history import Parts
 from trialyard.client.results import ActorResult, TrialResult, wire_of
+from trialyard.core.params import check_forfeit_reward
+from trialyard.datasets import forfeits
 from trialyard.errors import InputError, NotFoundError
 from trialyard.evaluation.recorded import recorded_scores
 from trialyard.evaluation.schedule import RUN, SETTINGS
@@ -22,10 +26,17 @@ class Selection:
     outcome: str | None = None
     properties: Mapping[str, str] | None = None
     live: bool = False
+    forfeit_reward: float | None = None
+    """For the forfeits of trials that had none."""
+    checks_forfeits: bool = False
+    """Without that, a forfeit must not beat a game that was played out."""
     damaged: set[str] = field(default_factory=set)
     """The ids of trials to leave out."""
     with_no_ticks: bool = False
     """Also trials that ended before their first step, as by a forfeit."""
+
+    def __post_init__(self) -> None:
+        check_forfeit_reward(self.forfeit_reward or 0)
 
     async def trials(self, client: Client) -> AsyncGenerator[tuple[TrialResult, list[ActorResult]], None]:
         """Those that had ended when it began. Raises NotFoundError if one of them is deleted before its turn."""
@@ -33,11 +44,23 @@ class Selection:
         async with aclosing(self._matching(client)) as results:
             async for trial in results:
                 if _counts(trial) if self.live else expected.pop(trial.id, None) == wire_of(trial).started_at:
-                    yield trial, self._seats(trial)
+                    priced = forfeits.with_reward(trial, self.forfeit_reward) if self.forfeit_reward else trial
+                    yield priced, self._seats(priced)
                 if not (self.live or expected):
                     return
         for trial_id in expected:
             raise NotFoundError(f"trial '{trial_id}' was deleted while the dataset was being read")
+
+    async def record(self, client: Client, trial: TrialResult) -> Parts:
+        """Reads a trial's record, with what `forfeit_reward` adds to it."""
+        async with aclosing(session_of(client).record(trial.id)) as parts:
+            async for part in parts:
+                yield part
+        for record in self.payments(trial):
+            yield pb.RecordPart(record=record)
+
+    def payments(self, trial: TrialResult) -> list[pb.Record]:
+        return [forfeits.payments(trial, self.forfeit_reward)] if self.forfeit_reward else []
 
     async def groups(
         self, client: Client, size: int
@@ -54,6 +77,7 @@ class Selection:
     async def _listed(self, client: Client) -> dict[str, float]:
         """Each trial's id, with its start to tell it from a later one of that id. Of a run, the tries that counted."""
         listed, counted = {}, dict[str, set[str]]()
+        check = forfeits.ForfeitCheck() if self.checks_forfeits and self.forfeit_reward is None else None
         async with aclosing(self._matching(client)) as results:
             async for trial in results:
                 name = trial.properties.get(RUN) if SETTINGS in trial.properties else None
@@ -61,6 +85,8 @@ class Selection:
                     counted[name] = {result.id for result in (await recorded_scores(client, name)).counted()}
                 if trial.id not in self.damaged and (name is None or trial.id in counted[name]):
                     listed[trial.id] = wire_of(trial).started_at
+                    if check:
+                        check.add(trial, self._seats(trial))
         return listed
 
     async def _matching(self, client: Client) -> AsyncGenerator[TrialResult, None]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from trialyard.client.results import ActorResult, TrialResult, wire_of
+from trialyard.client.results import ActorResult, TrialResult, fault_of, wire_of
 from trialyard.core.outcomes import sides_of
 from trialyard.values import OWN_FAULTS, EndReason, Outcome
 
@@ -25,11 +25,7 @@ class Part:
 
     @property
     def fault(self) -> EndReason | None:
-        for seat in self.seats:
-            for cause in (self.result.end, seat.dropped):
-                if cause and cause.actor == seat.name and cause.reason in OWN_FAULTS:
-                    return cause.reason
-        return None
+        return next(filter(None, (fault_of(self.result, seat) for seat in self.seats)), None)
 
     @property
     def points(self) -> float | None:
