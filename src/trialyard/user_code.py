@@ -1,13 +1,30 @@
 """Imports users' own modules."""
 
+import functools
 import importlib
 import importlib.util
 import os
 import sys
 import traceback
+from types import ModuleType
 from typing import Any
 
 from trialyard.errors import InputError, choose_from, describe
+
+_NOT_USERS = tuple(os.path.dirname(os.path.realpath(file)) + os.sep for file in (os.__file__, __file__))
+
+
+def is_users_module(module: object) -> bool:
+    """Returns whether a module is a script's or a project's own: not Python's, Trialyard's or a library's."""
+    names = object.__getattribute__(module, "__dict__") if isinstance(module, ModuleType) else {}  # loads no lazy one
+    return names.get("__name__") == "__main__" or is_users_file(names.get("__file__"))
+
+
+@functools.lru_cache(maxsize=2**16)
+def is_users_file(path: str | None) -> bool:
+    if not path or not (path := os.path.realpath(path)).endswith(".py"):
+        return False
+    return not (path.startswith(_NOT_USERS) or {"site-packages", "dist-packages"} & set(path.split(os.sep)))
 
 
 def import_object(path: str) -> Any:

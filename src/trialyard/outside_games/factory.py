@@ -8,6 +8,7 @@ from trialyard.errors import InputError, describe
 from trialyard.outside_games.base import Adapter
 from trialyard.outside_games.gymnasium import GymnasiumGame
 from trialyard.outside_games.pettingzoo import PettingZooGame
+from trialyard.service.generators import Generators, redirect_global_generators
 
 
 def is_environment(source: object) -> bool:
@@ -23,8 +24,10 @@ class AdaptedFactory:
             raise InputError(
                 f"a game is a name, a trial file, a factory or an environment, not {type(source).__name__}"
             )
+        redirect_global_generators(source)
+        generators = Generators(0)
         try:
-            env = self._first = source if self.is_single else source()
+            env = self._first = source if self.is_single else generators.call(source)
         except Exception as error:
             raise InputError(f"cannot make the environment: {describe(error)}") from error
         pettingzoo: Any = sys.modules.get("pettingzoo")
@@ -34,7 +37,9 @@ class AdaptedFactory:
         adapter = self._adapter()
         self.spec = adapter.describe()
         self._declared = {name: getattr(adapter, name) for name in ("competitive", "forfeit_reward", "win_reward")}
-        self._first = env
+        self._first = None if generators.were_used else env  # then each trial's own generators must make its game
+        if self._first is None:
+            adapter.close()
 
     def __call__(self) -> Adapter:
         adapter = self._adapter()

@@ -11,8 +11,9 @@ from typing import Any
 from trialyard.errors import ContractError, InputError, choose_from, describe
 from trialyard.extras import require
 from trialyard.outside_games.base import no_action
-from trialyard.outside_games.textarena_isolation import Isolation, import_isolated
+from trialyard.outside_games.textarena_isolation import import_isolated, isolated
 from trialyard.service.environment import Environment, Step, Trial
+from trialyard.service.generators import Generators
 from trialyard.spec.messages import read_integer
 from trialyard.spec.schema_spec import PLAYER, numbered_seats, schema_spec
 from trialyard.spec.spec import Spec
@@ -72,7 +73,7 @@ class TextArenaGame(Environment):
         if (name := self._asked) not in actions:
             raise no_action(name)
         self._invalid.reason = None
-        with self._isolation.active():
+        with isolated(self._generators):
             is_done, info = self._env.step(actions[name])
             step = self._finish() if is_done else self._show(*self._env.get_observation())
         if not is_done and len(set(getattr(self._env.state, "elimination_order", ()))) >= len(self._names):
@@ -84,21 +85,21 @@ class TextArenaGame(Environment):
         return step
 
     def reseed(self, seed: int) -> None:
-        self._isolation.reseed(seed)
+        self._generators.reseed(seed)
 
     def _make(self, seed: int) -> Any:
         import textarena
 
-        self._isolation = Isolation(seed)
+        self._generators = Generators(seed)
         try:
-            with self._isolation.active():
+            with isolated(self._generators):
                 return textarena.make(self._id, **self._arguments)
         except Exception as error:
             raise _refusal(self._id, error, "cannot be made") from error
 
     def _begin(self, count: int, seed: int) -> tuple[int, str]:
         self._env = env = self._make(seed)
-        with self._isolation.active():
+        with isolated(self._generators):
             env.reset(num_players=count, seed=seed)
             if env.state.num_players != count:  # some take any number, and pay it no heed
                 raise ValueError(f"it has {env.state.num_players} players")

@@ -11,6 +11,7 @@ from trialyard.core.participants import KEPT_SEED
 from trialyard.errors import ContractError
 from trialyard.service.encoding import wire_text
 from trialyard.service.environment import NOTHING, Environment, ServedTrial, Step
+from trialyard.service.generators import Generators
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance, InstanceHost, Work, await_if_needed, continuation
 from trialyard.service.kept import ReusableEnvironment
@@ -30,6 +31,8 @@ class EnvironmentInstance(Instance):
     def __init__(self, host: InstanceHost, start: events.Start) -> None:
         super().__init__(host, start, start.name, start.name)
         self._uses, self._tick = list(start.uses) or [0] * len(start.seats), -1
+        self._game = Generators(start.seed, "game")
+        self._aids = Generators(start.seed, "aids")  # apart, so that who uses which aids changes nothing in the game
 
     def begin(self, implementation: Implementation, start: events.Start) -> Work:
         self.spec = spec = implementation.spec_in(None)
@@ -38,7 +41,8 @@ class EnvironmentInstance(Instance):
         configs = _config(spec.environment_config, start.config), _config(spec.trial_config, start.trial_config)
         reset, self._kept = start.reset, implementation.kept
         self._key, options = (reset.keep, read_dictionary(reset.options) or None) if reset is not None else ("", None)
-        environment: Any = self._kept.take(reset, implementation.make) if reset and self._key else implementation.make()
+        make = functools.partial(self._game.call, implementation.make)
+        environment: Any = self._kept.take(reset, make) if reset and self._key else make()
         self._environment, used = environment, functools.reduce(int.__or__, start.uses, 0)
         self._gives_aids = used & ALL_AIDS
         self._trial = ServedTrial(
@@ -46,9 +50,9 @@ class EnvironmentInstance(Instance):
         )
         if is_reusable := isinstance(environment, ReusableEnvironment):
             environment.next_reset = reset
-        if type(step := environment.reset(self._trial)) is not Step:
+        if type(step := self._game.call(environment.reset, self._trial)) is not Step:
             step = yield from await_if_needed(step)
-        if type(rules := environment.rules()) is not str:
+        if type(rules := self._aids.call(environment.rules)) is not str:
             rules = yield from await_if_needed(rules)
         yield from self._report(step, 0, wire_text(rules or ""), environment.random_state if is_reusable else b"") or ()
 
@@ -97,15 +101,16 @@ class EnvironmentInstance(Instance):
                 detail = f"its action is outside its action space: {error}"
                 self.give_up(pb.Failure(kind=pb.Failure.KIND_FOREIGN_ACTION, seat=index, detail=detail))
                 return None
-        step = self._environment.step(actions)
+        step = self._game.call(self._environment.step, actions)
         return self._report(step, given.tick + 1) if type(step) is Step else self._await_step(step, given.tick + 1)
 
     def _reseed(self, seed: int) -> Work:
         if self.over:
             return
+        self._game.reseed(seed)
         is_done = self._trial.reseed(seed)
         if type(self._environment).reseed is not Environment.reseed:
-            is_done = (yield from await_if_needed(self._environment.reseed(seed))) is not False
+            is_done = (yield from await_if_needed(self._game.call(self._environment.reseed, seed))) is not False
         self._has_kept_seed = not is_done
 
     def _await_step(self, step: Any, tick: int) -> Work:
@@ -153,21 +158,22 @@ class EnvironmentInstance(Instance):
         """Joined protobuf messages read as one."""
         name, environment, aids = self.actors[index].name, self._environment, b""
         if wanted & LEGAL_ACTIONS:
-            legal = environment.legal_actions(name)
+            legal = self._aids.call(environment.legal_actions, name)
             if type(legal) in (list, range) or (legal := (yield from await_if_needed(legal))) is not None:
                 aids = self._encoder.encode_legal_actions(index, legal)
         if wanted & TEXT:
-            text = environment.text(name)
+            text = self._aids.call(environment.text, name)
             if type(text) is str or (text := (yield from await_if_needed(text))) is not None:
                 aids += pb.Aids(text=wire_text(text)).SerializeToString()
-        if wanted & IMAGE and (image := (yield from await_if_needed(environment.image(name)))) is not None:
-            aids += pb.Aids(image=image).SerializeToString()
+        if wanted & IMAGE:
+            image = yield from await_if_needed(self._aids.call(environment.image, name))
+            aids += b"" if image is None else pb.Aids(image=image).SerializeToString()
         return aids
 
     def _on_message(self, wire: pb.Message) -> Work | None:
         self._begun_on += 1
         message = Message(wire.sender, self.name, wire.tick, self.spec.unpack(wire))
-        return None if self.failed else continuation(self._environment.on_message(message))
+        return None if self.failed else continuation(self._game.call(self._environment.on_message, message))
 
     def _close(self) -> Work:
         try:

@@ -12,6 +12,7 @@ from trialyard.core.params import check_name, check_rewards, check_seconds
 from trialyard.errors import InputError, choose_from, describe
 from trialyard.service.actor import Actor, BatchActor, ExternalActor, overrides
 from trialyard.service.environment import Environment
+from trialyard.service.generators import Generators, redirect_global_generators
 from trialyard.service.kept import KeptEnvironments
 from trialyard.spec.spec import CompiledSpec
 
@@ -48,7 +49,7 @@ class Implementation:
 
     def announce(self) -> pb.Implementation:
         """Runs the user's code, so it belongs on the worker."""
-        model = self._model()
+        model = self._model_of_game() if self.is_environment else self._model()
         module = sys.modules.get(model.__module__)
         self._imports_generated = any(_is_generated(value) for value in vars(module).values()) if module else False
         announced = pb.Implementation(name=self.name, spec=self.spec.wire if self.spec else None)
@@ -78,6 +79,15 @@ class Implementation:
         self.uses, self.aids_on_request = read_uses(announced.uses), announced.aids_on_request
         announced.uses.shown = isinstance(model, type) and issubclass(model, ExternalActor) and model.wants_shown
         return announced
+
+    def _model_of_game(self) -> Any:
+        if not getattr(self._factory, "__module__", "").startswith("trialyard.games."):
+            redirect_global_generators(getattr(self._factory, "func", self._factory))
+        generators = Generators(0)
+        model = generators.call(self._model)
+        if generators.were_used:  # its trial's own generators must make it
+            self._spare = None
+        return model
 
     def _model(self) -> Any:
         """The class, or a first instance where the class is unknown, has arguments to check or is shared."""

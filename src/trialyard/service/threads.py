@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextvars
 import functools
 import threading
 import time
@@ -44,7 +45,8 @@ def threaded(method: Callable[Arguments, Result]) -> Callable[Arguments, Corouti
             except BaseException as error:
                 future.set_exception(error)
 
-        threading.Thread(target=run, name=f"trialyard-{method.__name__}", daemon=True).start()
+        context = contextvars.copy_context()  # which has a game's generators
+        threading.Thread(target=context.run, args=(run,), name=f"trialyard-{method.__name__}", daemon=True).start()
         on_threads.add(task := asyncio.current_task())
         try:
             return await asyncio.wrap_future(future)
