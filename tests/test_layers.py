@@ -35,6 +35,7 @@ def test_only_games_and_agents_import_the_package_by_its_public_names():
 
 def test_the_core_has_no_io_or_clock():
     pure = {
+        "bisect",
         "collections",
         "dataclasses",
         "enum",

@@ -1,5 +1,6 @@
 """What a forfeit earns in a Gymnasium or PettingZoo game: the worst that playing on could, so that it never pays."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ _CLASSICS: dict[str, Callable[[Any], Rewards]] = {  # by the module of the envir
     "tictactoe.tictactoe": lambda game: (-1, 1),
     "rps.rps": lambda game: (-game.max_cycles, 1),
     # A lost game takes all of its points back.
-    "hanabi.hanabi": lambda game: (-game._config["colors"] * game._config["ranks"], 0),
+    "hanabi.hanabi": lambda game: (-math.prod(vars(game)["_config"][key] for key in ("colors", "ranks")), 0),
     # The most that a player can have staked, which its opponent would win.
     "rlcard_envs.leduc_holdem": lambda game: (-7, 7),
     "rlcard_envs.texas_holdem": lambda game: (-25, 25),

@@ -112,7 +112,8 @@ class _Redirected:
         value = vars(module)[self._name]
         if value is not self._original or _current.get() is None:
             return value
-        return value if _is_compiler(sys._getframe(1).f_globals.get("__name__")) else self._stand_in
+        frame: Any = inspect.currentframe()
+        return value if _is_compiler(frame.f_back.f_globals.get("__name__")) else self._stand_in
 
     def __set__(self, module: ModuleType, value: object) -> None:
         vars(module)[self._name] = value
@@ -151,7 +152,7 @@ class _Redirection:
         kind = module.RandomState
         names = [name for name in module.mtrand.__all__ if hasattr(kind, name) or name in _NUMPY_ALIASES]
         self._redirect(module, {name: _StandIn(module, name, "numpy") for name in names})
-        usual = module.mtrand._rand  # which SciPy and scikit-learn take as it is
+        usual = vars(module.mtrand)["_rand"]  # which SciPy and scikit-learn take as it is
 
         def look_up(_: object, name: str) -> Any:
             return getattr(generators.numpy if (generators := _current.get()) else usual, name)
@@ -174,8 +175,8 @@ class _Redirection:
         if taken and not any(_is_compiler(_home_of(value)) for value in names.values()):
             vars(module).update(taken)
         for value in names.values() if module.__name__ == "scipy.stats" else ():
-            if stand_in := self._stand_ins.get(id(getattr(value, "_random_state", None))):
-                value._random_state = stand_in
+            if stand_in := self._stand_ins.get(id(getattr(value, "random_state", None))):
+                value.random_state = stand_in
 
 
 def _home_of(value: object) -> str:
