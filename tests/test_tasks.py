@@ -5,6 +5,7 @@ import json
 import os
 from fractions import Fraction
 
+import gymnasium
 import pytest
 from support import TABLE, Observation, One, comparable, json_lines, trialyard
 from test_teams import Strong, stored
@@ -13,8 +14,10 @@ import trialyard as ty
 from trialyard.cli.evaluation_text import render
 from trialyard.evaluation.analysis import build_report
 from trialyard.evaluation.recorded import recorded_scores
+from trialyard.evaluation.tasks import load_tasks
 
 CLEAN = "id,disks,step_limit,level\nsmall,2,,easy\nmiddle,3,7,easy\nshort,4,7,hard\n"
+ARGUMENTS = f"gymnasium:{__name__}:Arguments"
 EXAMPLE = ["eval", "hanoi", "--actor", "hanoi-solver", "--repeats", 3, "--pass-at", "1,2", "--by", "level"]
 
 
@@ -240,3 +243,47 @@ def test_a_mistake_is_refused_before_any_game(tasks, store, text, settings, caus
     with pytest.raises(ty.InputError, match=cause):
         ty.evaluate("hanoi", ["hanoi-solver"], tasks=tasks(text), **settings)
     assert not store.exists()
+
+
+class Arguments(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(1)
+
+    def __init__(self, answer: str | None = None, word="", size: int = 0, other=None):
+        pass
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, 1, True, False, {}
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "expected"),
+    [
+        ("answer", ["1.50", "18", "1e3"], ["1.50", "18", "1e3"]),
+        ("answer", ["True", "null", "[1, 2]", " padded "], ["True", "null", "[1, 2]", " padded "]),
+        ("word", ["007", "7"], ["007", "7"]),
+        ("other", ["Lisbon", "1.50", "True", "[draft] a"], ["Lisbon", "1.50", "True", "[draft] a"]),
+        ("other", ["1", "2,5"], [1.0, 2.5]),
+        ("other", ["1", "2"], [1, 2]),
+        ("other", ["TRUE", "false"], [True, False]),
+        ("other", ["[1]", "[a, b]"], [[1], ["a", "b"]]),
+    ],
+)
+def test_a_cell_reaches_a_str_argument_as_written_and_a_column_has_one_type(tasks, column, cells, expected):
+    path = tasks(f"id;{column}\n" + "".join(f'{number};"{cell}"\n' for number, cell in enumerate(cells)))
+    found = [task.params.environment.options[column] for task in load_tasks(path, ty.game(ARGUMENTS), [])]
+    assert (found, list(map(type, found))) == (expected, list(map(type, expected)))
+
+
+def test_a_cell_of_another_type_than_its_argument_declares_is_refused(tasks):
+    with pytest.raises(ty.InputError, match=r"tasks\.csv:3: size is a whole number, not 'five'"):
+        load_tasks(tasks("size\n4\nfive\n"), ty.game(ARGUMENTS), [])
+    with pytest.raises(ty.InputError, match=r"answer is text, so put quotes around 1\.5"):
+        load_tasks([{"answer": 1.5}], ty.game(ARGUMENTS), [])
+
+
+def test_a_config_on_the_command_line_reaches_a_str_argument_as_written():
+    (result,) = json_lines(trialyard("run", ARGUMENTS, "--config", "answer=1.50", "--config", "other=1.50", "--json"))
+    assert result["config"] == {"answer": "1.50", "other": 1.5}

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError, choose_from
+from trialyard.evaluation.column_types import ColumnTypes, with_decimal_point
 from trialyard.evaluation.task_file import Row, read_rows
-from trialyard.launch.resolve import ENVIRONMENT_PREFIXES
+from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, split_prefix
 from trialyard.launch.targets import game
+from trialyard.outside_games.arguments import declared_types
 from trialyard.spec.document import Text, parse_value, plain
 from trialyard.spec.params import TrialParams
 from trialyard.spec.schema import Schema
@@ -59,6 +61,7 @@ def _tasks_in(rows: Sequence[Row], columns: "_Columns") -> list[Task]:
     if not rows:
         raise InputError("it has no tasks")
     tasks, lines, seen = [], dict[str, int](), set[str]()
+    columns.find_types(rows)
     for number, row in enumerate(rows, 1):
         cells = columns.named(row)
         seen.update(cells)
@@ -86,6 +89,7 @@ class _Columns:
         # The config of a Gymnasium or PettingZoo game is its arguments, which only making it can check.
         self._takes_any = isinstance(name, str) and name.partition(":")[0] in ENVIRONMENT_PREFIXES
         self._names = {_loosely(name): name for name in (*by, ID, *self._fields)}
+        self._types = ColumnTypes(declared_types(*split_prefix(str(name))) if self._takes_any else {})
         self._outside_game = functools.cache(lambda options: game(str(name), **json.loads(options)))
 
     def find(self, written: str) -> str | None:
@@ -106,9 +110,17 @@ class _Columns:
             cells[name] = value
         return cells
 
+    def find_types(self, rows: Sequence[Row]) -> None:
+        for row in rows if self._takes_any else ():
+            self._types.add(self.named(row), row)
+
     def task(self, number: int, cells: dict[str, Any], row: Row) -> Task:
-        values = {name: _value(name, cell, self._fields.get(name), row) for name, cell in cells.items()}
-        params = self._params_with(values)
+        fields = {name: self._fields.get(name) or self._types.schema(name) for name in cells}
+        values = {name: _value(name, cell, fields[name], row) for name, cell in cells.items()}
+        typed = (
+            {name: self._types.convert(name, value) for name, value in values.items()} if self._takes_any else values
+        )
+        params = self._params_with(typed)
         config = _as_plain(params.environment.config)
         words = {name: _as_text(config.get(name, value)) for name, value in values.items()}
         task_id = words.get(ID, "").strip() or str(number)
@@ -182,7 +194,7 @@ def _value(name: str, cell: Any, field: Schema | None, row: Row) -> Any:
     if row.has_decimal_commas and kind in ("integer", "number"):
         if re.fullmatch(r"[-+]?[1-9]\d{0,2}(\.\d{3})+", text):
             raise InputError(f"the point in '{text}' may mark thousands or decimals: write {name} without it")
-        text = re.sub(r"^([-+]?\d+),(\d+)$", r"\1.\2", text)
+        text = with_decimal_point(text)
     return Text(text) if name == ID else parse_value(text)
 
 

@@ -20,11 +20,13 @@ from trialyard.launch.resolve import (
     find_text_game,
     is_class_name,
     is_game_name,
+    split_prefix,
 )
 from trialyard.orchestrator.hello import read_hello
+from trialyard.outside_games.arguments import declared_types
 from trialyard.outside_games.factory import AdaptedFactory, is_environment
 from trialyard.service.text_game import spec_of_game
-from trialyard.spec.document import plain
+from trialyard.spec.document import Text, plain
 from trialyard.spec.messages import read_integer
 from trialyard.spec.notation import LOCAL, parse_who
 from trialyard.spec.params import TrialParams
@@ -56,7 +58,7 @@ def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) 
             seats = [(f"p{number}", params.actors[0].actor_class) for number in range(1, count + 1)]
             params = params.replace(actors=random_seats(params.spec, seats))
     elif is_game_name(name):
-        options = plain(config)
+        options = _as_arguments(name, config)
         with closing(find_factory(name, options, is_environment=True)()) as adapter:
             spec = adapter.describe()
         environment = EnvironmentParams(implementation=name, endpoint=LOCAL, options=options)
@@ -78,6 +80,15 @@ def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) 
     else:
         raise InputError(f"'{name}' is neither a trial file nor a bundled game; {choose_from(name, ENVIRONMENTS)}")
     return params.with_config(**config)
+
+
+def _as_arguments(name: str, config: Mapping[str, Any]) -> dict[str, Any]:
+    """Reads what a user wrote for an outside game. An argument that is declared a str gets its text as it is."""
+    types = declared_types(*split_prefix(name)) if any(isinstance(one, Text) for one in config.values()) else {}
+    return {
+        key: str(value) if isinstance(value, Text) and types.get(key) == "string" and value != "null" else plain(value)
+        for key, value in config.items()
+    }
 
 
 def adapted_game(source: Any) -> TrialParams:

@@ -182,6 +182,11 @@ def _find_id(name: str) -> str:
     raise InputError(f"TextArena has no game '{name}'; {choose_from(name, usual)}")
 
 
+def game_class(name: str) -> Any:
+    require("textarena", "textarena")
+    return _import_game(_find_id(name))
+
+
 @functools.cache
 def _import_game(game_id: str) -> Any:
     entry = _registry()[game_id].entry_point
