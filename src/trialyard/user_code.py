@@ -27,10 +27,15 @@ def is_users_file(path: str | None) -> bool:
     return not (path.startswith(_NOT_USERS) or {"site-packages", "dist-packages"} & set(path.split(os.sep)))
 
 
+def module_name_in(path: str) -> str:
+    """Returns the module of `module:name`, which may be written as a file's path."""
+    return path.partition(":")[0].removeprefix("./").removesuffix(".py").replace("/", ".")
+
+
 def import_object(path: str) -> Any:
     """`module:name`, looked for in the current folder first."""
-    module_name, _, attribute = path.partition(":")
-    module_name = module_name.removeprefix("./").removesuffix(".py").replace("/", ".")
+    module_name = module_name_in(path)
+    attribute = path.partition(":")[2]
     if not (module_name.strip(".") and attribute) or module_name.startswith("."):
         raise InputError(f"cannot read '{path}': write module:Class, with a module in or below the current folder")
     if not module_name.startswith("trialyard.") and os.getcwd() not in sys.path:

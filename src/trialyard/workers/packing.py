@@ -12,8 +12,11 @@ import cloudpickle
 from google.protobuf.message import Message
 
 from trialyard.errors import InputError, describe
+from trialyard.sources import Sources
 from trialyard.spec.params import TrialParams
+from trialyard.spec.participants import is_local
 from trialyard.spec.spec import Spec
+from trialyard.workers.script_changes import Attribute, apply, attributes_of
 
 _MOST_KEPT = 1024
 _GYMNASIUM, _REGISTERED = "gymnasium", "the registration of "
@@ -24,6 +27,8 @@ class Packed:
     trials: bytes = b""
     objects: list[tuple[int, str, bytes]] = field(default_factory=list)
     """Those that are new to the worker, each with its number and its name."""
+    attributes: list[Attribute] = field(default_factory=list)
+    """Of the user's modules that are new to the worker."""
     forgets: bool = False
     """The earlier ones will not be referred to again."""
 
@@ -47,19 +52,35 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 class Packer:
     def __init__(self) -> None:
         self._sent: dict[int, object] = {}  # by id, which holding them keeps unique
+        self._names: set[str] = set()  # of the implementations whose modules have been looked at
+        self._modules: set[str] = set()
 
     def pack(self, trials: Sequence[TrialParams]) -> Packed:
         packed = Packed(forgets=len(self._sent) > _MOST_KEPT)
         if packed.forgets:
             self._sent.clear()
         for params in trials:
+            for one in (params.environment, *params.actors):
+                if isinstance(one.implementation, str) and is_local(one) and one.implementation not in self._names:
+                    self._names.add(one.implementation)
+                    packed.attributes += self._attributes_behind(one.implementation)
             for name, value in _objects_in(params):
                 if id(value) not in self._sent:
                     packed.objects.append((id(value), name, _pickled(_Pickler(params.spec), name, value)))
+                    packed.attributes += self._attributes_behind(value) if callable(value) else []
                     self._sent[id(value)] = value
         pickler = _TrialsPickler(trials[0].spec if trials else None, self._sent)
         packed.trials = _pickled(pickler, "the trials' parameters", list(trials))
         return packed
+
+    def _attributes_behind(self, implementation: object) -> list[Attribute]:
+        modules = [name for name in Sources(implementation).modules if name not in self._modules]
+        self._modules.update(modules)
+        return list(attributes_of(modules, _dump))
+
+
+def _dump(value: object) -> bytes:
+    return _Pickler(None).pickled(value)
 
 
 class _TrialsPickler(_Pickler):
@@ -78,6 +99,7 @@ class Unpacker:
     def unpack(self, packed: Packed) -> list[TrialParams]:
         if packed.forgets:
             self._objects.clear()
+        apply(packed.attributes, _dump)
         for number, name, data in packed.objects:
             self._objects[number] = self._load(name, data)
             if name.startswith(_REGISTERED):
