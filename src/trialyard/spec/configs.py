@@ -6,7 +6,7 @@ import json
 from google.protobuf.message import DecodeError
 
 from trialyard import pb
-from trialyard.core.forfeits import is_priced
+from trialyard.core import forfeits
 from trialyard.spec.space import MessageSpace, Space
 from trialyard.spec.spec import CompiledSpec
 from trialyard.spec.to_json import to_json
@@ -17,7 +17,8 @@ _LONGEST_CACHED = 4096
 
 def add_configs(info: pb.TrialInfo, params: pb.TrialParams, spec: CompiledSpec | None) -> pb.TrialInfo:
     """There is no spec until the environment has been reached."""
-    info.forfeit_is_priced = is_priced(params, info)
+    if forfeits.is_priced(params, info):
+        info.own_forfeit_reward = forfeits.culprits_reward(params, info)
     environment, space = params.environment, spec.environment_config if spec else None
     if space or environment.options:
         info.config = _as_json(space, environment.config, environment.options)

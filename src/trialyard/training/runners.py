@@ -173,7 +173,7 @@ class ClientRunner:
 
         def note(results: list[TrialResult]) -> None:
             for result in results:
-                priced = wire_of(result).forfeit_is_priced
+                priced = wire_of(result).HasField("own_forfeit_reward")
                 by_id.pop(result.id).note_end(result.end, result.ticks, forfeit_is_priced=priced)
 
         def fail(error: Exception) -> None:

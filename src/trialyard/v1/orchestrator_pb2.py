@@ -27,7 +27,7 @@ from trialyard.v1 import spec_pb2 as trialyard_dot_v1_dot_spec__pb2
 from trialyard.v1 import trial_pb2 as trialyard_dot_v1_dot_trial__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftrialyard/v1/orchestrator.proto\x12\x0ctrialyard.v1\x1a\x1atrialyard/v1/service.proto\x1a\x17trialyard/v1/spec.proto\x1a\x18trialyard/v1/trial.proto\"\n\n\x08\x41\x63\x63\x65pted\"\x15\n\x07TrialId\x12\n\n\x02id\x18\x01 \x01(\t\"\x17\n\x08TrialIds\x12\x0b\n\x03ids\x18\x01 \x03(\t\"a\n\x12StartTrialsRequest\x12)\n\x06trials\x18\x01 \x03(\x0b\x32\x19.trialyard.v1.TrialParams\x12 \n\x04spec\x18\x02 \x01(\x0b\x32\x12.trialyard.v1.Spec\"\xc1\x02\n\x0bTrialFilter\x12\'\n\x05state\x18\x01 \x01(\x0e\x32\x18.trialyard.v1.TrialState\x12\'\n\x06reason\x18\x02 \x01(\x0e\x32\x17.trialyard.v1.EndReason\x12=\n\nproperties\x18\x03 \x03(\x0b\x32).trialyard.v1.TrialFilter.PropertiesEntry\x12\x11\n\tid_prefix\x18\x04 \x01(\t\x12\x16\n\x0esince_revision\x18\x05 \x01(\x04\x12\x0c\n\x04game\x18\x06 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x07 \x01(\t\x12&\n\x07outcome\x18\x08 \x01(\x0e\x32\x15.trialyard.v1.Outcome\x1a\x31\n\x0fPropertiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xa6\x01\n\x11ListTrialsRequest\x12)\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x19.trialyard.v1.TrialFilter\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x0c\n\x04page\x18\x03 \x01(\x04\x12\x14\n\x0coldest_first\x18\x04 \x01(\x08\x12\x15\n\rwith_overview\x18\x05 \x01(\x08\x12\x18\n\x10without_property\x18\x06 \x01(\t\"\x94\x01\n\tTrialList\x12\'\n\x06trials\x18\x01 \x03(\x0b\x32\x17.trialyard.v1.TrialInfo\x12\x11\n\tnext_page\x18\x02 \x01(\x04\x12\x10\n\x08revision\x18\x03 \x01(\x04\x12\x0f\n\x07\x64\x61maged\x18\x04 \x03(\t\x12(\n\x08overview\x18\x05 \x01(\x0b\x32\x16.trialyard.v1.Overview\"8\n\x08Overview\x12\r\n\x05total\x18\x01 \x01(\x04\x12\r\n\x05games\x18\x02 \x03(\t\x12\x0e\n\x06labels\x18\x03 \x03(\t\"7\n\x19ListPropertyValuesRequest\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05limit\x18\x02 \x01(\r\"\x90\x01\n\x0ePropertyValues\x12\x30\n\x06values\x18\x01 \x03(\x0b\x32 .trialyard.v1.PropertyValues.Use\x1aL\n\x03Use\x12\r\n\x05value\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12\'\n\x06latest\x18\x03 \x01(\x0b\x32\x17.trialyard.v1.TrialInfo\"3\n\x16TerminateTrialsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12\x0c\n\x04hard\x18\x02 \x01(\x08\"M\n\x13\x44\x65leteTrialsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12)\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x19.trialyard.v1.TrialFilter\"\x18\n\x07\x44\x65leted\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\"]\n\x0cWholeRecords\x12*\n\x07records\x18\x01 \x03(\x0b\x32\x19.trialyard.v1.WholeRecord\x12!\n\x05specs\x18\x02 \x03(\x0b\x32\x12.trialyard.v1.Spec\"l\n\x0bWholeRecord\x12)\n\x06params\x18\x01 \x01(\x0b\x32\x19.trialyard.v1.TrialParams\x12\x0c\n\x04spec\x18\x02 \x01(\r\x12$\n\x06record\x18\x03 \x01(\x0b\x32\x14.trialyard.v1.Record\"O\n\x11ReadRecordRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\x04\x12\x0f\n\x07\x63ompact\x18\x04 \x01(\x08\"\x8e\x01\n\nRecordPart\x12)\n\x06params\x18\x01 \x01(\x0b\x32\x19.trialyard.v1.TrialParams\x12 \n\x04spec\x18\x02 \x01(\x0b\x32\x12.trialyard.v1.Spec\x12$\n\x06record\x18\x03 \x01(\x0b\x32\x14.trialyard.v1.Record\x12\r\n\x05place\x18\x04 \x01(\x04\"K\n\x13GiveFeedbackRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12(\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x02 \x01(\x0b\x32\x16.trialyard.v1.Feedback\"z\n\x10JoinTrialRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x13\n\x0b\x61\x63tor_class\x18\x03 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x04 \x01(\t\x12\x16\n\x0eimplementation\x18\x05 \x01(\t\x12\r\n\x05label\x18\x06 \x01(\t\".\n\x12IssueTicketRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x16\n\x06Ticket\x12\x0c\n\x04text\x18\x01 \x01(\t\")\n\x13ListServicesRequest\x12\x12\n\nwith_specs\x18\x01 \x01(\x08\"\xcd\x01\n\x0bServiceList\x12+\n\x08services\x18\x01 \x03(\x0b\x32\x19.trialyard.v1.ServiceInfo\x12\x19\n\x11\x66ilters_by_lineup\x18\x02 \x01(\x08\x12\x1d\n\x15takes_training_params\x18\x03 \x01(\x08\x12\x13\n\x0btakes_teams\x18\x04 \x01(\x08\x12\x16\n\x0etakes_rollouts\x18\x05 \x01(\x08\x12\x15\n\rtakes_weights\x18\x06 \x01(\x08\x12\x13\n\x0btakes_forks\x18\x07 \x01(\x08\"\xfb\x01\n\x0bServiceInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x14\n\x0c\x65nvironments\x18\x03 \x03(\t\x12\x0e\n\x06\x61\x63tors\x18\x04 \x03(\t\x12\x0c\n\x04load\x18\x05 \x01(\r\x12\x10\n\x08\x64raining\x18\x06 \x01(\x08\x12\x0f\n\x07stalled\x18\x07 \x01(\x08\x12\x33\n\x05specs\x18\x08 \x03(\x0b\x32$.trialyard.v1.ServiceInfo.SpecsEntry\x1a@\n\nSpecsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.trialyard.v1.Spec:\x02\x38\x01\"\xaf\x01\n\rWeightsUpload\x12\x0c\n\x04name\x18\x01 \x01(\t\x12?\n\nproperties\x18\x02 \x03(\x0b\x32+.trialyard.v1.WeightsUpload.PropertiesEntry\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0e\n\x06sha256\x18\x04 \x01(\t\x1a\x31\n\x0fPropertiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"1\n\x10WeightsReference\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\"U\n\x12ReadWeightsRequest\x12/\n\x07weights\x18\x01 \x01(\x0b\x32\x1e.trialyard.v1.WeightsReference\x12\x0e\n\x06offset\x18\x02 \x01(\x04\"Q\n\x12ListWeightsRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12-\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x1e.trialyard.v1.WeightsReference\"=\n\x0bWeightsList\x12.\n\x08versions\x18\x01 \x03(\x0b\x32\x1c.trialyard.v1.WeightsVersion\"0\n\x0eWeightsNumbers\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08versions\x18\x02 \x03(\x04\x32\xe5\x0c\n\x0cOrchestrator\x12G\n\x0bStartTrials\x12 .trialyard.v1.StartTrialsRequest\x1a\x16.trialyard.v1.TrialIds\x12:\n\x08GetTrial\x12\x15.trialyard.v1.TrialId\x1a\x17.trialyard.v1.TrialInfo\x12\x46\n\nListTrials\x12\x1f.trialyard.v1.ListTrialsRequest\x1a\x17.trialyard.v1.TrialList\x12[\n\x12ListPropertyValues\x12\'.trialyard.v1.ListPropertyValuesRequest\x1a\x1c.trialyard.v1.PropertyValues\x12\x43\n\x0bWatchTrials\x12\x19.trialyard.v1.TrialFilter\x1a\x17.trialyard.v1.TrialList0\x01\x12@\n\x0b\x41waitTrials\x12\x16.trialyard.v1.TrialIds\x1a\x17.trialyard.v1.TrialList0\x01\x12O\n\x0fTerminateTrials\x12$.trialyard.v1.TerminateTrialsRequest\x1a\x16.trialyard.v1.Accepted\x12H\n\x0c\x44\x65leteTrials\x12!.trialyard.v1.DeleteTrialsRequest\x1a\x15.trialyard.v1.Deleted\x12I\n\nReadRecord\x12\x1f.trialyard.v1.ReadRecordRequest\x1a\x18.trialyard.v1.RecordPart0\x01\x12\x41\n\x0bReadRecords\x12\x16.trialyard.v1.TrialIds\x1a\x1a.trialyard.v1.WholeRecords\x12I\n\x0cGiveFeedback\x12!.trialyard.v1.GiveFeedbackRequest\x1a\x16.trialyard.v1.Accepted\x12\x43\n\tJoinTrial\x12\x1e.trialyard.v1.JoinTrialRequest\x1a\x16.trialyard.v1.SeatName\x12\x45\n\x0bIssueTicket\x12 .trialyard.v1.IssueTicketRequest\x1a\x14.trialyard.v1.Ticket\x12L\n\x0cListServices\x12!.trialyard.v1.ListServicesRequest\x1a\x19.trialyard.v1.ServiceList\x12M\n\x0ePublishWeights\x12\x1b.trialyard.v1.WeightsUpload\x1a\x1c.trialyard.v1.WeightsVersion(\x01\x12J\n\nGetWeights\x12\x1e.trialyard.v1.WeightsReference\x1a\x1c.trialyard.v1.WeightsVersion\x12M\n\x0bReadWeights\x12 .trialyard.v1.ReadWeightsRequest\x1a\x1a.trialyard.v1.WeightsChunk0\x01\x12J\n\x0bListWeights\x12 .trialyard.v1.ListWeightsRequest\x1a\x19.trialyard.v1.WeightsList\x12R\n\x12ListWeightsNumbers\x12\x1e.trialyard.v1.WeightsReference\x1a\x1c.trialyard.v1.WeightsNumbers\x12N\n\x0cWatchWeights\x12\x1e.trialyard.v1.WeightsReference\x1a\x1c.trialyard.v1.WeightsVersion0\x01\x12\x44\n\rDeleteWeights\x12\x1c.trialyard.v1.WeightsNumbers\x1a\x15.trialyard.v1.Deleted\x12\x36\n\x06\x41ttach\x12\x13.trialyard.v1.Batch\x1a\x13.trialyard.v1.Batch(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftrialyard/v1/orchestrator.proto\x12\x0ctrialyard.v1\x1a\x1atrialyard/v1/service.proto\x1a\x17trialyard/v1/spec.proto\x1a\x18trialyard/v1/trial.proto\"\n\n\x08\x41\x63\x63\x65pted\"\x15\n\x07TrialId\x12\n\n\x02id\x18\x01 \x01(\t\"\x17\n\x08TrialIds\x12\x0b\n\x03ids\x18\x01 \x03(\t\"a\n\x12StartTrialsRequest\x12)\n\x06trials\x18\x01 \x03(\x0b\x32\x19.trialyard.v1.TrialParams\x12 \n\x04spec\x18\x02 \x01(\x0b\x32\x12.trialyard.v1.Spec\"\xc1\x02\n\x0bTrialFilter\x12\'\n\x05state\x18\x01 \x01(\x0e\x32\x18.trialyard.v1.TrialState\x12\'\n\x06reason\x18\x02 \x01(\x0e\x32\x17.trialyard.v1.EndReason\x12=\n\nproperties\x18\x03 \x03(\x0b\x32).trialyard.v1.TrialFilter.PropertiesEntry\x12\x11\n\tid_prefix\x18\x04 \x01(\t\x12\x16\n\x0esince_revision\x18\x05 \x01(\x04\x12\x0c\n\x04game\x18\x06 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x07 \x01(\t\x12&\n\x07outcome\x18\x08 \x01(\x0e\x32\x15.trialyard.v1.Outcome\x1a\x31\n\x0fPropertiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xa6\x01\n\x11ListTrialsRequest\x12)\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x19.trialyard.v1.TrialFilter\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x0c\n\x04page\x18\x03 \x01(\x04\x12\x14\n\x0coldest_first\x18\x04 \x01(\x08\x12\x15\n\rwith_overview\x18\x05 \x01(\x08\x12\x18\n\x10without_property\x18\x06 \x01(\t\"\x94\x01\n\tTrialList\x12\'\n\x06trials\x18\x01 \x03(\x0b\x32\x17.trialyard.v1.TrialInfo\x12\x11\n\tnext_page\x18\x02 \x01(\x04\x12\x10\n\x08revision\x18\x03 \x01(\x04\x12\x0f\n\x07\x64\x61maged\x18\x04 \x03(\t\x12(\n\x08overview\x18\x05 \x01(\x0b\x32\x16.trialyard.v1.Overview\"8\n\x08Overview\x12\r\n\x05total\x18\x01 \x01(\x04\x12\r\n\x05games\x18\x02 \x03(\t\x12\x0e\n\x06labels\x18\x03 \x03(\t\"7\n\x19ListPropertyValuesRequest\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05limit\x18\x02 \x01(\r\"\x90\x01\n\x0ePropertyValues\x12\x30\n\x06values\x18\x01 \x03(\x0b\x32 .trialyard.v1.PropertyValues.Use\x1aL\n\x03Use\x12\r\n\x05value\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12\'\n\x06latest\x18\x03 \x01(\x0b\x32\x17.trialyard.v1.TrialInfo\"3\n\x16TerminateTrialsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12\x0c\n\x04hard\x18\x02 \x01(\x08\"M\n\x13\x44\x65leteTrialsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12)\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x19.trialyard.v1.TrialFilter\"E\n\x14SetPropertiesRequest\x12-\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x1c.trialyard.v1.PropertyChange\"\x91\x01\n\x0ePropertyChange\x12\n\n\x02id\x18\x01 \x01(\t\x12@\n\nproperties\x18\x02 \x03(\x0b\x32,.trialyard.v1.PropertyChange.PropertiesEntry\x1a\x31\n\x0fPropertiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x18\n\x07\x44\x65leted\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\"]\n\x0cWholeRecords\x12*\n\x07records\x18\x01 \x03(\x0b\x32\x19.trialyard.v1.WholeRecord\x12!\n\x05specs\x18\x02 \x03(\x0b\x32\x12.trialyard.v1.Spec\"l\n\x0bWholeRecord\x12)\n\x06params\x18\x01 \x01(\x0b\x32\x19.trialyard.v1.TrialParams\x12\x0c\n\x04spec\x18\x02 \x01(\r\x12$\n\x06record\x18\x03 \x01(\x0b\x32\x14.trialyard.v1.Record\"O\n\x11ReadRecordRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\x04\x12\x0f\n\x07\x63ompact\x18\x04 \x01(\x08\"\x8e\x01\n\nRecordPart\x12)\n\x06params\x18\x01 \x01(\x0b\x32\x19.trialyard.v1.TrialParams\x12 \n\x04spec\x18\x02 \x01(\x0b\x32\x12.trialyard.v1.Spec\x12$\n\x06record\x18\x03 \x01(\x0b\x32\x14.trialyard.v1.Record\x12\r\n\x05place\x18\x04 \x01(\x04\"K\n\x13GiveFeedbackRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12(\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x02 \x01(\x0b\x32\x16.trialyard.v1.Feedback\"z\n\x10JoinTrialRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x13\n\x0b\x61\x63tor_class\x18\x03 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x04 \x01(\t\x12\x16\n\x0eimplementation\x18\x05 \x01(\t\x12\r\n\x05label\x18\x06 \x01(\t\".\n\x12IssueTicketRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x16\n\x06Ticket\x12\x0c\n\x04text\x18\x01 \x01(\t\")\n\x13ListServicesRequest\x12\x12\n\nwith_specs\x18\x01 \x01(\x08\"\xcd\x01\n\x0bServiceList\x12+\n\x08services\x18\x01 \x03(\x0b\x32\x19.trialyard.v1.ServiceInfo\x12\x19\n\x11\x66ilters_by_lineup\x18\x02 \x01(\x08\x12\x1d\n\x15takes_training_params\x18\x03 \x01(\x08\x12\x13\n\x0btakes_teams\x18\x04 \x01(\x08\x12\x16\n\x0etakes_rollouts\x18\x05 \x01(\x08\x12\x15\n\rtakes_weights\x18\x06 \x01(\x08\x12\x13\n\x0btakes_forks\x18\x07 \x01(\x08\"\x9f\x02\n\x0bServiceInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x14\n\x0c\x65nvironments\x18\x03 \x03(\t\x12\x0e\n\x06\x61\x63tors\x18\x04 \x03(\t\x12\x0c\n\x04load\x18\x05 \x01(\r\x12\x10\n\x08\x64raining\x18\x06 \x01(\x08\x12\x0f\n\x07stalled\x18\x07 \x01(\x08\x12\x33\n\x05specs\x18\x08 \x03(\x0b\x32$.trialyard.v1.ServiceInfo.SpecsEntry\x12\"\n\x05hello\x18\t \x01(\x0b\x32\x13.trialyard.v1.Hello\x1a@\n\nSpecsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.trialyard.v1.Spec:\x02\x38\x01\"\xaf\x01\n\rWeightsUpload\x12\x0c\n\x04name\x18\x01 \x01(\t\x12?\n\nproperties\x18\x02 \x03(\x0b\x32+.trialyard.v1.WeightsUpload.PropertiesEntry\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0e\n\x06sha256\x18\x04 \x01(\t\x1a\x31\n\x0fPropertiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"1\n\x10WeightsReference\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\"U\n\x12ReadWeightsRequest\x12/\n\x07weights\x18\x01 \x01(\x0b\x32\x1e.trialyard.v1.WeightsReference\x12\x0e\n\x06offset\x18\x02 \x01(\x04\"Q\n\x12ListWeightsRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12-\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x1e.trialyard.v1.WeightsReference\"=\n\x0bWeightsList\x12.\n\x08versions\x18\x01 \x03(\x0b\x32\x1c.trialyard.v1.WeightsVersion\"0\n\x0eWeightsNumbers\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08versions\x18\x02 \x03(\x04\x32\xb2\r\n\x0cOrchestrator\x12G\n\x0bStartTrials\x12 .trialyard.v1.StartTrialsRequest\x1a\x16.trialyard.v1.TrialIds\x12:\n\x08GetTrial\x12\x15.trialyard.v1.TrialId\x1a\x17.trialyard.v1.TrialInfo\x12\x46\n\nListTrials\x12\x1f.trialyard.v1.ListTrialsRequest\x1a\x17.trialyard.v1.TrialList\x12[\n\x12ListPropertyValues\x12\'.trialyard.v1.ListPropertyValuesRequest\x1a\x1c.trialyard.v1.PropertyValues\x12\x43\n\x0bWatchTrials\x12\x19.trialyard.v1.TrialFilter\x1a\x17.trialyard.v1.TrialList0\x01\x12@\n\x0b\x41waitTrials\x12\x16.trialyard.v1.TrialIds\x1a\x17.trialyard.v1.TrialList0\x01\x12O\n\x0fTerminateTrials\x12$.trialyard.v1.TerminateTrialsRequest\x1a\x16.trialyard.v1.Accepted\x12H\n\x0c\x44\x65leteTrials\x12!.trialyard.v1.DeleteTrialsRequest\x1a\x15.trialyard.v1.Deleted\x12K\n\rSetProperties\x12\".trialyard.v1.SetPropertiesRequest\x1a\x16.trialyard.v1.Accepted\x12I\n\nReadRecord\x12\x1f.trialyard.v1.ReadRecordRequest\x1a\x18.trialyard.v1.RecordPart0\x01\x12\x41\n\x0bReadRecords\x12\x16.trialyard.v1.TrialIds\x1a\x1a.trialyard.v1.WholeRecords\x12I\n\x0cGiveFeedback\x12!.trialyard.v1.GiveFeedbackRequest\x1a\x16.trialyard.v1.Accepted\x12\x43\n\tJoinTrial\x12\x1e.trialyard.v1.JoinTrialRequest\x1a\x16.trialyard.v1.SeatName\x12\x45\n\x0bIssueTicket\x12 .trialyard.v1.IssueTicketRequest\x1a\x14.trialyard.v1.Ticket\x12L\n\x0cListServices\x12!.trialyard.v1.ListServicesRequest\x1a\x19.trialyard.v1.ServiceList\x12M\n\x0ePublishWeights\x12\x1b.trialyard.v1.WeightsUpload\x1a\x1c.trialyard.v1.WeightsVersion(\x01\x12J\n\nGetWeights\x12\x1e.trialyard.v1.WeightsReference\x1a\x1c.trialyard.v1.WeightsVersion\x12M\n\x0bReadWeights\x12 .trialyard.v1.ReadWeightsRequest\x1a\x1a.trialyard.v1.WeightsChunk0\x01\x12J\n\x0bListWeights\x12 .trialyard.v1.ListWeightsRequest\x1a\x19.trialyard.v1.WeightsList\x12R\n\x12ListWeightsNumbers\x12\x1e.trialyard.v1.WeightsReference\x1a\x1c.trialyard.v1.WeightsNumbers\x12N\n\x0cWatchWeights\x12\x1e.trialyard.v1.WeightsReference\x1a\x1c.trialyard.v1.WeightsVersion0\x01\x12\x44\n\rDeleteWeights\x12\x1c.trialyard.v1.WeightsNumbers\x1a\x15.trialyard.v1.Deleted\x12\x36\n\x06\x41ttach\x12\x13.trialyard.v1.Batch\x1a\x13.trialyard.v1.Batch(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,6 +36,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_TRIALFILTER_PROPERTIESENTRY']._loaded_options = None
   _globals['_TRIALFILTER_PROPERTIESENTRY']._serialized_options = b'8\001'
+  _globals['_PROPERTYCHANGE_PROPERTIESENTRY']._loaded_options = None
+  _globals['_PROPERTYCHANGE_PROPERTIESENTRY']._serialized_options = b'8\001'
   _globals['_SERVICEINFO_SPECSENTRY']._loaded_options = None
   _globals['_SERVICEINFO_SPECSENTRY']._serialized_options = b'8\001'
   _globals['_WEIGHTSUPLOAD_PROPERTIESENTRY']._loaded_options = None
@@ -68,46 +70,52 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TERMINATETRIALSREQUEST']._serialized_end=1244
   _globals['_DELETETRIALSREQUEST']._serialized_start=1246
   _globals['_DELETETRIALSREQUEST']._serialized_end=1323
-  _globals['_DELETED']._serialized_start=1325
-  _globals['_DELETED']._serialized_end=1349
-  _globals['_WHOLERECORDS']._serialized_start=1351
-  _globals['_WHOLERECORDS']._serialized_end=1444
-  _globals['_WHOLERECORD']._serialized_start=1446
-  _globals['_WHOLERECORD']._serialized_end=1554
-  _globals['_READRECORDREQUEST']._serialized_start=1556
-  _globals['_READRECORDREQUEST']._serialized_end=1635
-  _globals['_RECORDPART']._serialized_start=1638
-  _globals['_RECORDPART']._serialized_end=1780
-  _globals['_GIVEFEEDBACKREQUEST']._serialized_start=1782
-  _globals['_GIVEFEEDBACKREQUEST']._serialized_end=1857
-  _globals['_JOINTRIALREQUEST']._serialized_start=1859
-  _globals['_JOINTRIALREQUEST']._serialized_end=1981
-  _globals['_ISSUETICKETREQUEST']._serialized_start=1983
-  _globals['_ISSUETICKETREQUEST']._serialized_end=2029
-  _globals['_TICKET']._serialized_start=2031
-  _globals['_TICKET']._serialized_end=2053
-  _globals['_LISTSERVICESREQUEST']._serialized_start=2055
-  _globals['_LISTSERVICESREQUEST']._serialized_end=2096
-  _globals['_SERVICELIST']._serialized_start=2099
-  _globals['_SERVICELIST']._serialized_end=2304
-  _globals['_SERVICEINFO']._serialized_start=2307
-  _globals['_SERVICEINFO']._serialized_end=2558
-  _globals['_SERVICEINFO_SPECSENTRY']._serialized_start=2494
-  _globals['_SERVICEINFO_SPECSENTRY']._serialized_end=2558
-  _globals['_WEIGHTSUPLOAD']._serialized_start=2561
-  _globals['_WEIGHTSUPLOAD']._serialized_end=2736
+  _globals['_SETPROPERTIESREQUEST']._serialized_start=1325
+  _globals['_SETPROPERTIESREQUEST']._serialized_end=1394
+  _globals['_PROPERTYCHANGE']._serialized_start=1397
+  _globals['_PROPERTYCHANGE']._serialized_end=1542
+  _globals['_PROPERTYCHANGE_PROPERTIESENTRY']._serialized_start=560
+  _globals['_PROPERTYCHANGE_PROPERTIESENTRY']._serialized_end=609
+  _globals['_DELETED']._serialized_start=1544
+  _globals['_DELETED']._serialized_end=1568
+  _globals['_WHOLERECORDS']._serialized_start=1570
+  _globals['_WHOLERECORDS']._serialized_end=1663
+  _globals['_WHOLERECORD']._serialized_start=1665
+  _globals['_WHOLERECORD']._serialized_end=1773
+  _globals['_READRECORDREQUEST']._serialized_start=1775
+  _globals['_READRECORDREQUEST']._serialized_end=1854
+  _globals['_RECORDPART']._serialized_start=1857
+  _globals['_RECORDPART']._serialized_end=1999
+  _globals['_GIVEFEEDBACKREQUEST']._serialized_start=2001
+  _globals['_GIVEFEEDBACKREQUEST']._serialized_end=2076
+  _globals['_JOINTRIALREQUEST']._serialized_start=2078
+  _globals['_JOINTRIALREQUEST']._serialized_end=2200
+  _globals['_ISSUETICKETREQUEST']._serialized_start=2202
+  _globals['_ISSUETICKETREQUEST']._serialized_end=2248
+  _globals['_TICKET']._serialized_start=2250
+  _globals['_TICKET']._serialized_end=2272
+  _globals['_LISTSERVICESREQUEST']._serialized_start=2274
+  _globals['_LISTSERVICESREQUEST']._serialized_end=2315
+  _globals['_SERVICELIST']._serialized_start=2318
+  _globals['_SERVICELIST']._serialized_end=2523
+  _globals['_SERVICEINFO']._serialized_start=2526
+  _globals['_SERVICEINFO']._serialized_end=2813
+  _globals['_SERVICEINFO_SPECSENTRY']._serialized_start=2749
+  _globals['_SERVICEINFO_SPECSENTRY']._serialized_end=2813
+  _globals['_WEIGHTSUPLOAD']._serialized_start=2816
+  _globals['_WEIGHTSUPLOAD']._serialized_end=2991
   _globals['_WEIGHTSUPLOAD_PROPERTIESENTRY']._serialized_start=560
   _globals['_WEIGHTSUPLOAD_PROPERTIESENTRY']._serialized_end=609
-  _globals['_WEIGHTSREFERENCE']._serialized_start=2738
-  _globals['_WEIGHTSREFERENCE']._serialized_end=2787
-  _globals['_READWEIGHTSREQUEST']._serialized_start=2789
-  _globals['_READWEIGHTSREQUEST']._serialized_end=2874
-  _globals['_LISTWEIGHTSREQUEST']._serialized_start=2876
-  _globals['_LISTWEIGHTSREQUEST']._serialized_end=2957
-  _globals['_WEIGHTSLIST']._serialized_start=2959
-  _globals['_WEIGHTSLIST']._serialized_end=3020
-  _globals['_WEIGHTSNUMBERS']._serialized_start=3022
-  _globals['_WEIGHTSNUMBERS']._serialized_end=3070
-  _globals['_ORCHESTRATOR']._serialized_start=3073
-  _globals['_ORCHESTRATOR']._serialized_end=4710
+  _globals['_WEIGHTSREFERENCE']._serialized_start=2993
+  _globals['_WEIGHTSREFERENCE']._serialized_end=3042
+  _globals['_READWEIGHTSREQUEST']._serialized_start=3044
+  _globals['_READWEIGHTSREQUEST']._serialized_end=3129
+  _globals['_LISTWEIGHTSREQUEST']._serialized_start=3131
+  _globals['_LISTWEIGHTSREQUEST']._serialized_end=3212
+  _globals['_WEIGHTSLIST']._serialized_start=3214
+  _globals['_WEIGHTSLIST']._serialized_end=3275
+  _globals['_WEIGHTSNUMBERS']._serialized_start=3277
+  _globals['_WEIGHTSNUMBERS']._serialized_end=3325
+  _globals['_ORCHESTRATOR']._serialized_start=3328
+  _globals['_ORCHESTRATOR']._serialized_end=5042
 # @@protoc_insertion_point(module_scope)

@@ -138,6 +138,27 @@ class DeleteTrialsRequest(_message.Message):
     filter: TrialFilter
     def __init__(self, ids: _Optional[_Iterable[str]] = ..., filter: _Optional[_Union[TrialFilter, _Mapping]] = ...) -> None: ...
 
+class SetPropertiesRequest(_message.Message):
+    __slots__ = ("changes",)
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    changes: _containers.RepeatedCompositeFieldContainer[PropertyChange]
+    def __init__(self, changes: _Optional[_Iterable[_Union[PropertyChange, _Mapping]]] = ...) -> None: ...
+
+class PropertyChange(_message.Message):
+    __slots__ = ("id", "properties")
+    class PropertiesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    properties: _containers.ScalarMap[str, str]
+    def __init__(self, id: _Optional[str] = ..., properties: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
 class Deleted(_message.Message):
     __slots__ = ("count",)
     COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -249,7 +270,7 @@ class ServiceList(_message.Message):
     def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ..., filters_by_lineup: bool = ..., takes_training_params: bool = ..., takes_teams: bool = ..., takes_rollouts: bool = ..., takes_weights: bool = ..., takes_forks: bool = ...) -> None: ...
 
 class ServiceInfo(_message.Message):
-    __slots__ = ("name", "endpoint", "environments", "actors", "load", "draining", "stalled", "specs")
+    __slots__ = ("name", "endpoint", "environments", "actors", "load", "draining", "stalled", "specs", "hello")
     class SpecsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -265,6 +286,7 @@ class ServiceInfo(_message.Message):
     DRAINING_FIELD_NUMBER: _ClassVar[int]
     STALLED_FIELD_NUMBER: _ClassVar[int]
     SPECS_FIELD_NUMBER: _ClassVar[int]
+    HELLO_FIELD_NUMBER: _ClassVar[int]
     name: str
     endpoint: str
     environments: _containers.RepeatedScalarFieldContainer[str]
@@ -273,7 +295,8 @@ class ServiceInfo(_message.Message):
     draining: bool
     stalled: bool
     specs: _containers.MessageMap[str, _spec_pb2.Spec]
-    def __init__(self, name: _Optional[str] = ..., endpoint: _Optional[str] = ..., environments: _Optional[_Iterable[str]] = ..., actors: _Optional[_Iterable[str]] = ..., load: _Optional[int] = ..., draining: bool = ..., stalled: bool = ..., specs: _Optional[_Mapping[str, _spec_pb2.Spec]] = ...) -> None: ...
+    hello: _service_pb2.Hello
+    def __init__(self, name: _Optional[str] = ..., endpoint: _Optional[str] = ..., environments: _Optional[_Iterable[str]] = ..., actors: _Optional[_Iterable[str]] = ..., load: _Optional[int] = ..., draining: bool = ..., stalled: bool = ..., specs: _Optional[_Mapping[str, _spec_pb2.Spec]] = ..., hello: _Optional[_Union[_service_pb2.Hello, _Mapping]] = ...) -> None: ...
 
 class WeightsUpload(_message.Message):
     __slots__ = ("name", "properties", "data", "sha256")
