@@ -255,6 +255,7 @@ class SeatState(Participant):
         "plays",
         "present",
         "rejection",
+        "remembers",
         "reward",
         "seconds",
         "terminated",
@@ -275,6 +276,7 @@ class SeatState(Participant):
         self.info = info
         self.plays = True
         self.gives_feedback = False
+        self.remembers = False  # something that a successor would not have
         self.graded_tick = -1
         self.lost_at_tick = -1  # the last at which it was lost while it was asked
         self.messages_tick = 0

@@ -20,6 +20,7 @@ from trialyard.service.actor import Actor, Ending, Forfeit, PastTurn, Reply, Sea
 from trialyard.service.encoding import to_json, wire_text
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance, InstanceHost, Work, await_if_needed, continuation
+from trialyard.service.memory import snapshot
 from trialyard.service.stopwatch import Stopwatch, timed
 from trialyard.service.weights_cache import CachedVersion
 from trialyard.spec.spec import CompiledSpec
@@ -36,6 +37,7 @@ class ActorInstance(Instance):
     _seat: Any
     _weights: CachedVersion | None = None  # held, so that other seats share it even if the cache has let it go
     _is_loading = _has_acted = False
+    _memory: list[object] | None = None  # what the actor held at its start, until that changes
 
     def __init__(self, host: InstanceHost, join: events.Join, add_to_batch: AddToBatch | None) -> None:
         super().__init__(host, join, join.seats[join.seat].name, join.environment_name)
@@ -79,7 +81,28 @@ class ActorInstance(Instance):
             actor.seat = self._seat
         if join.weights is not None:
             return self._load_and_start(join.weights)
-        return continuation(self._timed(actor.on_start, self._seat))
+        if (starting := self._timed(actor.on_start, self._seat)) is not None:
+            return self._finish_starting(starting)
+        self._note_memory()
+        return None
+
+    def _finish_starting(self, starting: Any) -> Work:
+        yield from await_if_needed(starting)
+        self._note_memory()
+
+    def _note_memory(self) -> None:
+        if self._action_space and not (self._is_external or actors.overrides(self._actor, "restore")):
+            self._memory = self._snapshot()
+
+    def _snapshot(self) -> list[object]:
+        is_bare = self._add_to_batch or len(getattr(self._actor, "__dict__", ())) == 1  # it has only its seat
+        return [] if is_bare and not self._seat.state else snapshot(None if is_bare else self._actor, self._seat)
+
+    def _check_memory(self) -> None:
+        """Says once that the actor has kept something, which it could not get back in a new instance."""
+        if self._snapshot() != self._memory:
+            self._memory = None
+            self.host.send(pb.Frame(slot=self.slot, remembers=pb.Remembers()), 0)
 
     def _timed(self, method: Callable[[Any], Any], argument: Any) -> Any:
         """Calls one of the actor's methods whose time counts towards its next answer."""
@@ -105,7 +128,7 @@ class ActorInstance(Instance):
                 self._is_loading = False
             self._set_clock_for_loading(0)
         self._seat.weights = loading.result()
-        yield from await_if_needed(self._timed(self._actor.on_start, self._seat))
+        yield from self._finish_starting(self._timed(self._actor.on_start, self._seat))
 
     def _set_clock_for_loading(self, seconds: float) -> None:
         if self._latest.act:
@@ -252,6 +275,8 @@ class ActorInstance(Instance):
             action.extra.attempt = turn.extra.attempt
         if (size := size + action.extra.ByteSize() if action.extra else size) > self.host.largest:
             raise self.too_large(size, "its answer")
+        if self._memory is not None:
+            self._check_memory()
         self.host.send(action, size)
 
     def _on_turn(self, event: events.Turn) -> Work | None:
