@@ -12,7 +12,7 @@ from math import inf
 from zlib_ng.zlib_ng import crc32  # as zlib's, and twenty times as fast on an image
 
 from trialyard import pb
-from trialyard.core import events, faults, forfeits, participants
+from trialyard.core import events, faults, forfeits, participants, teams
 from trialyard.core.addressing import check_giver, credit_feedback, mean_feedback, receivers
 from trialyard.core.contract import (
     is_repeat,
@@ -89,7 +89,7 @@ class TrialMachine:
     def __init__(
         self, params: pb.TrialParams, lineup: Lineup, seed: int, now: float, on_change: Callable[["TrialMachine"], None]
     ) -> None:
-        """`on_change` is called when the trial starts running and when it has ended."""
+        """`on_change` is called when the trial starts running, when a retry comes further, and when it has ended."""
         self.id, self.params, self.lineup, self._on_change = params.id, params, lineup, on_change
         self._summary = summary = pb.TrialInfo()
         summary.CopyFrom(lineup.summary)
@@ -102,8 +102,15 @@ class TrialMachine:
             summary.properties.MergeFrom(params.properties)
         self._past: participants.ParentsPast | None = None
         self._reseeds: Mapping[int, int] | None = None
+        if params.retry_of:
+            summary.retry_of = params.retry_of
+            summary.retry = pb.RETRY_BEHIND
+            summary.continued = params.HasField("fork")
         if params.HasField("fork"):
-            summary.parent, summary.fork_tick, self._reseeds = params.fork.parent, params.fork.tick, params.fork.seeds
+            self._reseeds = params.fork.seeds
+        if params.HasField("fork") and not params.retry_of:  # a retry's past is its own
+            summary.parent = params.fork.parent
+            summary.fork_tick = params.fork.tick
             if params.fork.HasField("seed"):
                 summary.fork_seed = params.fork.seed
         self.environment = Participant(lineup.environment, now)
@@ -330,6 +337,7 @@ class TrialMachine:
         self.log, self._taken, self._on_change, self._active_at = [], entries, on_change, now
         summary.started_at, summary.embedded = stored.started_at, stored.embedded
         summary.environment = stored.environment
+        summary.retry, summary.restarted = stored.retry, stored.restarted
         self._stopping = stored.stopping
         for seat, actor in zip(self.seats, stored.actors, strict=True):
             seat.paused_seconds = actor.paused_seconds
@@ -400,6 +408,12 @@ class TrialMachine:
             seat.history = history if history.events else None
             self._send_history(seat, history, now)
 
+    def note_retry(self, progress: pb.Retry, *, is_restarted: bool = False) -> None:
+        """Notes how far a retry has come, and whether it has drawn its chance again."""
+        self._summary.retry = progress
+        self._summary.restarted |= is_restarted
+        self._on_change(self)
+
     def end_inheriting(self) -> None:
         self._past = None
 
@@ -426,6 +440,9 @@ class TrialMachine:
             return self.on_violation(sender, "it sent a step that it was not asked for", now)
         if violation := step_violation(step, seats, tick, self._may_act, self._observed, self._asked_seats):
             return self.on_violation(sender, violation, now)
+        if extra is not None and extra.teams and self._drops_given_teams(extra.teams):
+            refusal = faults.blame(sender, pb.END_REASON_ENVIRONMENT_FAILED, teams.DEALS_ITS_OWN, permanent=True)
+            return self._end(refusal, now)
         if self._reseeds is not None:
             self._on_forks_step(step, now)
             if self.over:
@@ -461,6 +478,11 @@ class TrialMachine:
         else:
             self._send_actions(now)
         return None
+
+    def _drops_given_teams(self, dealt: Mapping[int, str]) -> bool:
+        game = self.environment.offer  # which is not native in the playback of a record
+        is_other = any(team != self.seats[index].params.team for index, team in dealt.items())
+        return game.is_native and is_other and teams.has_given_teams(self.params, game.announced.spec)
 
     def _apply_extra(self, extra: StepExtra) -> pb.End | None:
         """Applies outcomes, teams, early finishes and rejections. Returns the trial's end, if this step is its last."""
@@ -685,6 +707,10 @@ class TrialMachine:
             elif kind in ("handled", "restored") and seat:
                 if sequence and seat.present:
                     self._append(pb.Entry(seat=seat.index, handled=frame.handled, sequence=sequence))
+            elif kind == "remembers" and seat:
+                if seat.present and not (self.over or seat.remembers):
+                    seat.remembers = True
+                    self._append(pb.Entry(seat=seat.index, remembers=frame.remembers))
             elif self.phase is WAITING_FOR_PARTICIPANTS or (seat and not seat.present):
                 self._on_wrong_kind(sender, kind, now)
             elif kind == "message":
@@ -997,6 +1023,8 @@ class TrialMachine:
             self._release_environment(now)
         if self.phase is not WAITING_FOR_PARTICIPANTS:
             environment.send(events.Ending(environment.slot, end, self.tick), 0)
+        if end.reason == pb.END_REASON_ENVIRONMENT_FAILED:
+            self._note_failed_step()
         environment.asked, environment.history = False, None
         summary.end.CopyFrom(end)
         absent = {seat.name for seat in self.seats if seat.absent}
@@ -1018,6 +1046,13 @@ class TrialMachine:
         if self._unanswered:
             self._append(pb.Entry(lingering=end))
         self._close_if_done()
+
+    def _note_failed_step(self) -> None:
+        if self._past and self._summary.retry == pb.RETRY_BEHIND:
+            self._summary.retry = pb.RETRY_STUCK
+        elif self.phase is STEPPING and self.environment.asked:
+            for index in members(self._asked_seats):
+                self.seats[index].info.unplayed_action = self.seats[index].action is not None
 
     def _stop_waiting_for(self, judge: SeatState) -> None:
         self._unanswered -= judge.asked

@@ -10,6 +10,7 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.client.blocking import wait_for
+from trialyard.core import teams
 from trialyard.core.params import DIALLED
 from trialyard.errors import InputError, choose_from
 from trialyard.launch.resolve import (
@@ -38,6 +39,13 @@ from trialyard.spec.trial_file import read_params
 Target = TrialParams | str | os.PathLike[str] | Callable[[], Any]
 
 GAMES = Path(__file__).resolve().parent.parent / "games"
+
+
+class _Placeholder(str):
+    """The name of the actor in a seat for which nobody has named one."""
+
+
+_ANYONE = _Placeholder("random")
 
 
 def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) -> TrialParams:
@@ -142,9 +150,9 @@ def random_seats(spec: Spec, seats: Sequence[tuple[str, str]] = ()) -> tuple[Act
         or [(seat.name, seat.actor_class) for seat in compiled(spec).wire.seats]
         or [(name, name) for name in spec.actor_classes]
     )
-    teams = compiled(spec).wire.teams
+    usual = compiled(spec).wire.teams
     return tuple(
-        ActorParams(name=name, actor_class=kind, implementation="random", endpoint=LOCAL, team=teams.get(name))
+        ActorParams(name=name, actor_class=kind, implementation=_ANYONE, endpoint=LOCAL, team=usual.get(name))
         for name, kind in seats
     )
 
@@ -174,6 +182,15 @@ def fetch_hello(endpoint: str) -> pb.Hello:
 
 def load(target: Target) -> TrialParams:
     return target if isinstance(target, TrialParams) else game(target)
+
+
+def is_named(actor: ActorParams) -> bool:
+    """Returns whether a trial file or a program has said who plays a seat."""
+    return bool(actor.implementation or actor.endpoint) and not isinstance(actor.implementation, _Placeholder)
+
+
+def has_given_teams(params: TrialParams) -> bool:
+    return teams.are_given(((actor.name, actor.team) for actor in params.actors), compiled(params.spec).wire)
 
 
 def players(params: TrialParams) -> list[str]:

@@ -12,6 +12,7 @@ from trialyard.core.params import DIALLED, actor_class_of
 from trialyard.core.participants import GUEST, AnnouncedImplementation, Lineup, Participant, Role, SeatState
 from trialyard.core.phases import Phase
 from trialyard.core.seeds import seed_of_name
+from trialyard.core.teams import DEALS_ITS_OWN, has_given_teams
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import InputError, choose_from
 from trialyard.orchestrator.clock import Clock
@@ -47,6 +48,8 @@ class Placement:
         game = expected
         if found := self._find(params, lineup.environment, expected, is_actor=False):
             game = found[0].specs[found[1].spec_id]
+            if found[1].announced.deals_teams and has_given_teams(params, game.wire):
+                raise InputError(f"the environment '{found[1].name}': {DEALS_ITS_OWN}")
         missing = [] if found else [lineup.environment]
         for actor in lineup.actors:
             if game:

@@ -42,7 +42,9 @@ class TextArenaGame(Environment):
         self._count = None if players is None else read_integer("players", players)
         self._kind = _import_game(self._id).__name__
         self._invalid = _InvalidMoves()
-        self.competitive = self._kind not in _COOPERATIVE
+        self.cooperative = self._kind in _COOPERATIVE
+        self.competitive = not self.cooperative
+        self.deals_teams = self._kind in _TEAMS
 
     def describe(self) -> Spec:
         """A game says how many players it takes only by refusing other numbers."""

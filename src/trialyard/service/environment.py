@@ -129,6 +129,10 @@ class Environment:
 
     competitive: bool = False
     """Outcomes follow the returns, and in a game of two one player's fault is the other's win."""
+    cooperative: bool = False
+    """All its players win and lose together. An evaluation then plays no games to find that out."""
+    deals_teams: bool | None = None
+    """Whether its steps name teams. None: an evaluation of three seats or more starts a game to see."""
     forfeit_reward: float | None = None
     """What a seat and its teammates earn when it forfeits, crashes or runs out of time: no more than any loss does."""
     win_reward: float | None = None

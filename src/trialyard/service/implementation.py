@@ -17,7 +17,7 @@ from trialyard.service.kept import KeptEnvironments
 from trialyard.spec.spec import CompiledSpec
 
 Factory = Callable[[], Any]
-_DECLARED = ("competitive", "max_rejections", "forfeit_reward", "win_reward")  # by an environment's class
+_DECLARED = ("competitive", "cooperative", "deals_teams", "max_rejections", "forfeit_reward", "win_reward")
 
 
 class Implementation:
@@ -28,7 +28,7 @@ class Implementation:
         self.name = name
         self.spec = spec
         self.is_environment = is_environment
-        self._factory = factory
+        self.factory = factory
         self.options = MappingProxyType(factory.keywords if isinstance(factory, functools.partial) else {})
         self._spare: Any = None
         self._imports_generated = False
@@ -39,7 +39,7 @@ class Implementation:
 
     def make(self) -> Any:
         spare, self._spare = self._spare, None
-        return self._factory() if spare is None else spare
+        return self.factory() if spare is None else spare
 
     def spec_in(self, game: CompiledSpec | None) -> CompiledSpec:
         """Its own spec or else the game's, with the kind of message classes that its module imports."""
@@ -58,11 +58,7 @@ class Implementation:
             announced.response_timeout = model.response_timeout
         if self.is_environment:
             announced.aids_on_request = announced.takes_reset = announced.takes_reseed = True
-            declared = {name: getattr(model, name) for name in _DECLARED}
-            try:
-                announced.MergeFrom(pb.Implementation(**declared))
-            except (TypeError, ValueError) as error:
-                raise InputError(f"'{self.name}' declares {declared}, and one is of a wrong type: {error}") from None
+            announced.MergeFrom(declared_by(model))
             check_rewards(announced)
             return announced
         announced.reports_progress, self.errors_are_outages = True, model.errors_are_outages
@@ -81,8 +77,8 @@ class Implementation:
         return announced
 
     def _model_of_game(self) -> Any:
-        if not getattr(self._factory, "__module__", "").startswith("trialyard.games."):
-            redirect_global_generators(getattr(self._factory, "func", self._factory))
+        if not getattr(self.factory, "__module__", "").startswith("trialyard.games."):
+            redirect_global_generators(getattr(self.factory, "func", self.factory))
         generators = Generators(0)
         model = generators.call(self._model)
         if generators.were_used:  # its trial's own generators must make it
@@ -91,7 +87,7 @@ class Implementation:
 
     def _model(self) -> Any:
         """The class, or a first instance where the class is unknown, has arguments to check or is shared."""
-        model: Any = self._factory
+        model: Any = self.factory
         bases = (Environment,) if self.is_environment else (Actor, BatchActor, ExternalActor)
         wanted = "ty.Environment" if self.is_environment else "ty.Actor or ty.BatchActor"
         if isinstance(model, BatchActor) and not self.is_environment:
@@ -101,7 +97,7 @@ class Implementation:
             raise InputError(f"'{self.name}' must be a subclass of {wanted}, not an instance of {type(model).__name__}")
         if not isinstance(model, type) or issubclass(model, BatchActor):
             try:
-                model = self._spare = self._factory()
+                model = self._spare = self.factory()
             except Exception as error:
                 raise InputError(f"cannot make '{self.name}': {describe(error)}") from error
         kind = model if isinstance(model, type) else type(model)
@@ -110,6 +106,19 @@ class Implementation:
         if isinstance(model, BatchActor):
             self.shared = model
         return model
+
+
+def declared_by(game: Any) -> pb.Implementation:
+    """Returns what an environment, or its class, says of itself."""
+    declared = pb.Implementation()
+    for name in _DECLARED:
+        # A property of a class has a value only in its instances.
+        if (value := getattr(game, name)) is not None and not hasattr(value, "__get__"):
+            try:
+                setattr(declared, name, value)
+            except (TypeError, ValueError):
+                raise InputError(f"an environment's {name} cannot be {value!r}") from None
+    return declared
 
 
 def is_users(actor: object) -> bool:

@@ -12,6 +12,7 @@ LONGEST_SPEECH = 2000
 
 class Werewolf(ty.Environment):
     competitive = True
+    deals_teams = True
     forfeit_reward = -1
 
     def reset(self, trial: ty.Trial) -> ty.Step:
