@@ -31,7 +31,8 @@ def settle_outcomes(players: Sequence[pb.ActorInfo], end: pb.End, absent: Contai
 
     `absent` names those that were dropped while they were still in the game.
     """
-    if end.reason != pb.END_REASON_COMPLETED and end.reason not in OWN_FAULTS:
+    is_called = end.reason == pb.END_REASON_TRUNCATED and all(player.outcome for player in players)
+    if end.reason != pb.END_REASON_COMPLETED and end.reason not in OWN_FAULTS and not is_called:
         _give(list(players), pb.OUTCOME_UNSPECIFIED)
         return
     sides = sides_of(players)
