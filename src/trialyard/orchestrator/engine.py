@@ -26,9 +26,11 @@ from trialyard.orchestrator.progress_log import ProgressLog
 from trialyard.orchestrator.recorder import ActiveTrial, Recorder
 from trialyard.orchestrator.registry import ServiceRegistry
 from trialyard.orchestrator.restorer import Restorer
+from trialyard.orchestrator.retries import Retry, prepare_retries
 from trialyard.orchestrator.weights import WeightsRegistry
 from trialyard.record.codec import read_entries
 from trialyard.record.playback import Playback
+from trialyard.run_properties import FINGERPRINTS, RESTARTS
 from trialyard.spec.spec import CompiledSpec
 from trialyard.store import lineups as lineup_index
 from trialyard.store.reader import Reader
@@ -109,6 +111,7 @@ class Engine:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_QUICK_DIAL_SECONDS if busy_timeout else None):
                 await self.registry.reach({role.endpoint for _, lineup in kinds.values() for role in lineup.roles})
+        retries = await prepare_retries(trials, self.recorder, self.registry.can_fork)
         self._check_room(len(trials))  # again, since others may have started meanwhile
         self._check_running()
         waits = {lineup: self.placement.validate(params, lineup, expected) for params, lineup in kinds.values()}
@@ -128,7 +131,7 @@ class Engine:
             for active in stored:
                 if active.trial.id in pasts:
                     active.trial.inherit(ForkDriver(active.trial, pasts[active.trial.id], self.clock))
-                self._launch(active, listen, expected, busy_timeout)
+                self._launch(active, listen, expected, busy_timeout, retries.get(active.trial.id))
 
         self._starting += len(trials)
         self._starting_to_wait += will_wait
@@ -206,9 +209,16 @@ class Engine:
         return trial, NewTrial(trial.id, params.SerializeToString(), info, properties, _indexed(lineup))
 
     def _launch(
-        self, active: ActiveTrial, listen: Listen | None, expected: CompiledSpec | None, busy_timeout: float
+        self,
+        active: ActiveTrial,
+        listen: Listen | None,
+        expected: CompiledSpec | None,
+        busy_timeout: float,
+        retry: Retry | None = None,
     ) -> None:
         self._register(active)
+        if retry:
+            retry.begin(active.trial, self.clock)
         self._progress_log.started(active.trial)
         if listen:
             active.trial.listen(listen(active.trial))
@@ -338,7 +348,8 @@ def _play_back(reader: Reader, trial_id: str) -> tuple[int, pb.TrialInfo, Playba
 def _check_repeat(trial: NewTrial, stored: bytes) -> None:
     both = [pb.TrialParams.FromString(params) for params in (trial.params, stored)]
     for params in both:
-        params.properties.pop(LOST_COST, None)
+        for key in (LOST_COST, RESTARTS, FINGERPRINTS):  # what a run notes of a trial, and compares itself
+            params.properties.pop(key, None)
         for participant in (params.environment, *params.actors):
             participant.ClearField("unrecorded_options")  # an older client gave none
             participant.ClearField("pinned_weights")  # the latest may be another by now

@@ -39,11 +39,13 @@ async def prepare_forks(trials: Iterable[pb.TrialParams], recorder: Recorder) ->
     """Completes their parameters from their parents', and returns each one's past by its id."""
     parents, pasts = dict[tuple[str, int], _Parent](), {}
     for params in trials:
+        if params.HasField("fork") and params.retry_of:
+            raise InputError("a trial is a fork or a retry, and not both")
         if params.HasField("fork"):
             key = params.fork.parent, params.fork.tick
             parent = parents[key] = parents.get(key) or await _read_parent(recorder, *key)
             _check(params, parent)
-            _complete(params, parent)
+            complete(params, parent.info, parent.heading.params, parent.entries)
             pasts[params.id] = parent.entries
     return pasts
 
@@ -79,11 +81,15 @@ def _extend(entries: list[Entry], part: pb.Record, seats: int, until_tick: int) 
     return tick
 
 
-def _check(params: pb.TrialParams, parent: _Parent) -> None:
-    fork, original = params.fork, parent.heading.params
+def check_seats(params: pb.TrialParams, original: pb.TrialParams) -> None:
     own, theirs = ([(a.name, a.actor_class) for a in (one.environment, *one.actors)] for one in (params, original))
     if own != theirs:
         raise InputError(f"a fork has its parent's seats: {', '.join(actor.name for actor in original.actors)}")
+
+
+def _check(params: pb.TrialParams, parent: _Parent) -> None:
+    fork, original = params.fork, parent.heading.params
+    check_seats(params, original)
     if 0 < params.max_steps < fork.tick + bool(fork.actions):
         raise InputError(f"with max_steps {params.max_steps}, nothing can be played at tick {fork.tick}")
     for actor, before in zip(params.actors, parent.info.actors, strict=True):
@@ -97,12 +103,13 @@ def _check(params: pb.TrialParams, parent: _Parent) -> None:
             raise InputError(f"'{name}' has no move at tick {fork.tick}: it is the turn of {who}")
 
 
-def _complete(params: pb.TrialParams, parent: _Parent) -> None:
-    fork, original = params.fork, parent.heading.params
-    params.seed, params.max_rejections = parent.info.seed, parent.info.max_rejections
+def complete(params: pb.TrialParams, parent: pb.TrialInfo, original: pb.TrialParams, past: list[Entry]) -> None:
+    """Gives a fork the seeds, limit and reset of its parent."""
+    fork = params.fork
+    params.seed, params.max_rejections = parent.seed, parent.max_rejections
     params.ClearField("reset")
     if original.HasField("reset"):  # a training loop may still be using the environment that it kept
-        first = next(entry for entry in parent.entries if isinstance(entry, Step))
+        first = next(entry for entry in past if isinstance(entry, Step))
         params.reset.CopyFrom(original.reset)
         params.reset.keep, params.reset.continues = "", False
         params.reset.random_state = first.extra.random_state if first.extra else b""
@@ -132,11 +139,24 @@ class ForkDriver:
         return self._player.transcripts[seat.name]
 
     def on_step(self, step: Step, now: float) -> None:
-        trial = self._trial
         if not self._entries:  # the game has ended by itself, before the given moves
-            return None
-        recorded = self._play_until_step(now)
-        self._entries.popleft()
+            return
+        self._verify(step, now)
+        if self._trial.over:
+            return
+        if not self._entries:
+            self._hand_over([seat for seat in self._trial.seats if seat.name not in self._fork.actions], now)
+        if self._entries or self._fork.actions:
+            self._answer_soon()
+        else:
+            self._trial.end_inheriting()
+
+    def _verify(self, step: Step, now: float) -> None:
+        """Takes the next recorded step, and ends the trial if the game has not repeated it."""
+        trial = self._trial
+        self._play_until_step(now)
+        recorded = self._entries.popleft()
+        assert isinstance(recorded, Step)
         for seat in trial.seats:
             if seat.dropped and seat.index not in self._dropped:
                 return trial.abort(seat.info.dropped, now)
@@ -146,47 +166,51 @@ class ForkDriver:
                 trial.environment, pb.END_REASON_ENVIRONMENT_FAILED, detail + faults.kept_note(trial.params)
             )
             return trial.abort(end, now)
-        if not self._entries:
-            self._hand_over([seat for seat in trial.seats if seat.name not in self._fork.actions], now)
-        if self._entries or self._fork.actions:
-            asyncio.get_running_loop().call_soon(self._answer_step)
-        else:
-            trial.end_inheriting()
         return None
 
-    def _answer_step(self) -> None:
-        trial, now = self._trial, self._clock.now()
-        if trial.over:
-            return
-        try:
-            if self._entries:
-                self._play_until_step(now)
-                return
-            given = [seat for seat in trial.seats if seat.name in self._fork.actions]
-            for seat in given:
-                move = Action(0, trial.tick, self._fork.actions[seat.name], _GIVEN, seat=seat.index)
-                self._player.play_entry(move, now)
-            self._hand_over(given, now)
-            trial.end_inheriting()
-        except Exception as error:
-            abort_for_bug(trial, error, now)
+    def _answer_soon(self) -> None:
+        """Answers the step that is being handled, once it has taken effect."""
 
-    def _play_until_step(self, now: float) -> Step:
-        while not isinstance(entry := self._entries[0], Step):
+        def answer() -> None:
+            now = self._clock.now()
+            try:
+                if not self._trial.over:
+                    self._answer_step(now)
+            except Exception as error:
+                abort_for_bug(self._trial, error, now)
+
+        asyncio.get_running_loop().call_soon(answer)
+
+    def _answer_step(self, now: float) -> None:
+        trial = self._trial
+        if self._entries:
+            self._play_until_step(now)
+            return
+        given = [seat for seat in trial.seats if seat.name in self._fork.actions]
+        for seat in given:
+            move = Action(0, trial.tick, self._fork.actions[seat.name], _GIVEN, seat=seat.index)
+            self._player.play_entry(move, now)
+        self._hand_over(given, now)
+        trial.end_inheriting()
+
+    def _play_until_step(self, now: float) -> None:
+        while self._entries and not isinstance(entry := self._entries[0], Step):
             self._entries.popleft()
             if isinstance(entry, Action):
                 self._player.play_entry(_inherited_action(entry), now)
             elif entry.WhichOneof("kind") in _INHERITED and entry.message.sender != self._trial.environment.name:
                 self._dropped.update([entry.seat] * entry.HasField("dropped"))
                 self._player.play_entry(_inherited(entry), now)
-        return entry
 
     def _hand_over(self, seats: list[SeatState], now: float) -> None:
         for seat in seats:
             if seat.bound:
                 (transcript := self._player.transcripts[seat.name]).has_sequences = False
-                transcript.unfinished.clear()
+                self._prepare(seat, transcript)
                 self._trial.hand_over(seat, history_of(seat, transcript, seat.offer), now)
+
+    def _prepare(self, seat: SeatState, transcript: Transcript) -> None:
+        transcript.unfinished.clear()  # whatever its new actor sends is new
 
 
 def _inherited_action(action: Action) -> Action:

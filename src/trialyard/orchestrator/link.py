@@ -11,6 +11,9 @@ from trialyard.spec.spec import CompiledSpec
 
 
 class ServiceLink(ABC):
+    takes_forks = False
+    """Its protocol can give a participant a past."""
+
     def __init__(self, endpoint: str, *, private: bool = False) -> None:
         self.endpoint = endpoint
         self.name = endpoint

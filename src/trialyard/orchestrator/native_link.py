@@ -35,6 +35,8 @@ _ENVELOPE_BYTES = 2**16  # what a frame may hold beside its payload
 
 
 class NativeLink(ServiceLink):
+    takes_forks = True
+
     def __init__(
         self,
         channel: Channel,

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from trialyard import pb
 from trialyard.core.params import ATTACHED, DIALLED
 from trialyard.core.trial import TrialMachine
 from trialyard.orchestrator.endpoints import OWN_ENDPOINTS, Endpoints
@@ -63,6 +64,10 @@ class ServiceRegistry:
 
     def links_at(self, endpoint: str) -> list[ServiceLink]:
         return self.replicas if not endpoint else [self.links[endpoint]] if endpoint in self.links else []
+
+    def can_fork(self, params: pb.TrialParams) -> bool:
+        endpoints = {one.endpoint for one in (params.environment, *params.actors)}
+        return all(self.links[endpoint].takes_forks for endpoint in endpoints & self.links.keys())
 
     async def accept(self, channel: Channel, *, private: bool = False) -> str:
         return await self._serve_stream(ATTACHED + secrets.token_hex(12), channel, private=private)

@@ -136,6 +136,12 @@ class ForkParams(TrialParams):
     fork: pb.Fork
 
 
+@dataclass(frozen=True, kw_only=True)
+class RetryParams(TrialParams):
+    retry_of: str
+    """The id of the try that it takes up."""
+
+
 def _team_of(actor: ActorParams, actor_class: ActorClass) -> str | None:
     if actor.team is not None and not isinstance(actor.team, str):
         raise InputError(f"the team of '{actor.name}' is a name, not {actor.team!r}")
@@ -191,6 +197,8 @@ def write_identity(params: TrialParams, wire: pb.TrialParams) -> None:
             wire.properties.update(params.properties)
         if isinstance(params, ForkParams):
             wire.fork.CopyFrom(params.fork)
+        if isinstance(params, RetryParams):
+            wire.retry_of = params.retry_of
     except InputError:
         raise
     except (TypeError, ValueError) as error:
