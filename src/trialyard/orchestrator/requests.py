@@ -163,6 +163,10 @@ class Requests:
                     raise InputError(f"trial '{trial_id}' has not ended: terminate it first")
         return pb.Deleted(count=await self._recorder.write(self._recorder.writer.delete, request))
 
+    async def set_properties(self, request: pb.SetPropertiesRequest) -> pb.Accepted:
+        await self._recorder.write(self._recorder.writer.set_properties, request.changes)
+        return pb.Accepted()
+
     async def read_record(self, request: pb.ReadRecordRequest) -> AsyncGenerator[pb.RecordPart, None]:
         if request.id in self._recorder.active:
             await self._recorder.flush()
@@ -254,6 +258,10 @@ class Requests:
                 entry.stalled = link.stalled
                 entry.environments.extend(link.environments)
                 entry.actors.extend(link.actors)
+                entry.hello.environments.extend(offer.announced for offer in link.environments.values())
+                entry.hello.actors.extend(offer.announced for offer in link.actors.values())
+                for announced in (*entry.hello.environments, *entry.hello.actors):
+                    announced.ClearField("spec")
                 for name, offer in link.environments.items():
                     if request.with_specs and offer.spec_id:
                         entry.specs[name].CopyFrom(offer.announced.spec)

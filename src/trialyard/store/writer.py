@@ -1,6 +1,7 @@
 """Writes to the store, one transaction a call. Every call blocks: keep it off the event loop."""
 
 import contextlib
+import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from zlib import crc32
 from google.protobuf.message import DecodeError
 
 from trialyard import pb
-from trialyard.errors import DamagedTrialError, NotFoundError, StoreError
+from trialyard.errors import DamagedTrialError, InputError, NotFoundError, StoreError
 from trialyard.store.deletion import delete_trials
 from trialyard.store.disk import Headroom, keep_reserve
 from trialyard.store.lineups import Lineup, lineup_of
@@ -112,17 +113,36 @@ class Writer:
     def amend(self, trial_id: str, change: Callable[[pb.TrialInfo], pb.Entry]) -> None:
         """Adds to the record of a stored trial. `change` may also edit its info."""
         with self._writing(0):
-            query = "SELECT number, spec, CAST(info AS BLOB), checksum FROM trials WHERE id = ?"
-            if not (rows := self._database.query(query, [trial_id])):
-                raise NotFoundError(f"there is no trial '{trial_id}'")
-            ((number, spec_id, stored, checksum),) = rows
-            try:
-                info = read_info(trial_id.encode(), stored, checksum)
-            except (DecodeError, ValueError) as error:
-                raise DamagedTrialError(f"trial '{trial_id}' is damaged: {error}") from None
+            number, spec_id, info = self._stored(trial_id)
             changes = Changes(parts={number: pb.Record(entries=[change(info)]).SerializeToString()})
             changes.update(number, spec_id, info)
             self._apply(changes)
+
+    def set_properties(self, wanted: Sequence[pb.PropertyChange]) -> None:
+        """Adds properties to ended trials, or replaces their values. Their parameters keep what they began with."""
+        with self._writing(sum(change.ByteSize() for change in wanted)):
+            for change in wanted:
+                number, spec_id, info = self._stored(change.id)
+                if info.state != pb.TRIAL_STATE_ENDED:
+                    raise InputError(f"trial '{change.id}' has not ended")
+                for key, value in change.properties.items():
+                    stale = [key, info.properties.get(key), number]
+                    self._database.run("DELETE FROM properties WHERE key = ? AND value = ? AND trial = ?", stale)
+                    self._database.run("INSERT INTO properties VALUES (?, ?, ?)", [key, value, number])
+                    info.properties[key] = value
+                (changes := Changes()).update(number, spec_id, info)
+                self._apply(changes)
+
+    def _stored(self, trial_id: str) -> tuple[int, str | None, pb.TrialInfo]:
+        """Returns a trial's number, its spec's id and its info."""
+        query = "SELECT number, spec, CAST(info AS BLOB), checksum FROM trials WHERE id = ?"
+        if not (rows := self._database.query(query, [trial_id])):
+            raise NotFoundError(f"there is no trial '{trial_id}'")
+        ((number, spec_id, stored, checksum),) = rows
+        try:
+            return number, spec_id, read_info(trial_id.encode(), stored, checksum)
+        except (DecodeError, ValueError) as error:
+            raise DamagedTrialError(f"trial '{trial_id}' is damaged: {error}") from None
 
     def delete(self, request: pb.DeleteTrialsRequest) -> int:
         if self._database.is_read_only:
@@ -130,13 +150,14 @@ class Writer:
         with self._database.explained():
             return delete_trials(self._database, request)
 
-    def absorb(self, other: Path) -> None:
-        """Copies the ended trials of another store that this one does not have: all of them, or none."""
+    def absorb(self, other: Path, only: Sequence[str] | None = None) -> None:
+        """Copies another store's ended trials, or `only` those ids, that this one does not have: all, or none."""
         copied = "WHERE trial + :shift IN (SELECT number FROM main.trials WHERE number > :shift)"
         copies = (
             """INTO main.trials
             SELECT number + :shift, id, owner, :revision, state, reason, spec, params, info, lineup, checksum
-            FROM other.trials WHERE state = 3 AND id NOT IN (SELECT id FROM main.trials)""",
+            FROM other.trials WHERE state = 3 AND id NOT IN (SELECT id FROM main.trials)
+            AND (:only IS NULL OR id IN (SELECT value FROM json_each(:only)))""",
             f"INTO main.parts SELECT id + :part, trial + :shift, record, compressed, merged FROM other.parts {copied}",
             f"INTO main.properties SELECT key, value, trial + :shift FROM other.properties {copied}",
             "OR IGNORE INTO main.specs SELECT * FROM other.specs",
@@ -145,8 +166,9 @@ class Writer:
         with self._database.explained():
             self._database.run("ATTACH ? AS other", [str(other)])
             try:
-                with self._writing(other.stat().st_size):
-                    values = dict(zip(("shift", "revision", "part"), self._counters(), strict=True))
+                with self._writing(other.stat().st_size if only is None else 0):
+                    values: dict[str, Any] = dict(zip(("shift", "revision", "part"), self._counters(), strict=True))
+                    values["only"] = None if only is None else json.dumps(only)
                     for copy in copies:
                         self._database.run(f"INSERT {copy}", values)
             finally:
