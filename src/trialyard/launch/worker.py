@@ -27,7 +27,7 @@ from trialyard.spec.spec import compiled
 from trialyard.workers import messages
 from trialyard.workers.messages import Link, SocketLink
 from trialyard.workers.packing import Unpacker
-from trialyard.workers.records import ended_trials_of
+from trialyard.workers.records import absorb, ended_trials_of
 
 _HAND_IN_SECONDS = 1.0
 _LAST_RESULTS_SECONDS = 5.0
@@ -74,6 +74,9 @@ class _Player:
                 if isinstance(message, messages.Grant):
                     self._limits.grant(message)
                 elif isinstance(message, messages.Play):
+                    for store_file in message.earlier_tries:
+                        assert self._scratch
+                        await asyncio.to_thread(absorb, self._scratch, store_file)
                     await self._start(self._unpacker.unpack(message.trials))
                 elif self._playing:
                     await self._session.terminate(*self._playing, hard=True)
@@ -105,7 +108,7 @@ class _Player:
                 self._is_due.clear()
                 if self._scratch and self._ended:
                     ended, self._ended = self._ended, []
-                    store = await asyncio.to_thread(ended_trials_of, self._scratch)
+                    store = await asyncio.to_thread(ended_trials_of, self._scratch, [one.id for one in ended])
                     self._link.send(messages.Ended(0, _serialised(ended), store))
                     await self._session.api.call("DeleteTrials", pb.DeleteTrialsRequest(ids=[one.id for one in ended]))
         except Exception as error:

@@ -32,6 +32,8 @@ class Setup:
 @dataclass
 class Play:
     trials: Packed
+    earlier_tries: list[bytes]
+    """Store files with the past of the retries among them, if it cannot reach the run's store."""
 
 
 @dataclass

@@ -20,7 +20,8 @@ from trialyard.core.params import DIALLED
 from trialyard.errors import Error, InputError
 from trialyard.identifiers import new_ids
 from trialyard.orchestrator.hello import hello_if_any
-from trialyard.spec.params import TrialParams
+from trialyard.run_properties import RESTARTS
+from trialyard.spec.params import RetryParams, TrialParams
 from trialyard.workers import messages
 from trialyard.workers.limits import Limits
 from trialyard.workers.packing import Packer, as_now
@@ -55,6 +56,7 @@ class WorkerPool:
         self._concurrency, self._samples = concurrency, samples
         self._members: dict[_Member, asyncio.Task[None]] = {}
         self._limits = Limits()
+        self._earlier_tries: dict[str, bytes] = {}  # by the id of an open retry, for workers with stores of their own
         self._max_seats: dict[str, int] = {}  # of each dialled service
         self._most_playing = math.inf  # trials, for which those services have seats
         self._waiting: deque[TrialParams] = deque()
@@ -107,6 +109,7 @@ class WorkerPool:
             for result in await self._next_results():
                 self._open.discard(result.id)
                 self._losses.pop(result.id, None)
+                self._earlier_tries.pop(result.id, None)
                 self._limits.costs.pop(result.id, None)
                 self._session.pools.note(wire_of(result))
                 if permanent_outage(result) and not is_stopped:
@@ -131,6 +134,8 @@ class WorkerPool:
                 _, leases = await self._session.start([params])  # which only checks that it is the same trial
                 self._session.collect([trial_id], self._news.put_nowait, self._news.put_nowait, leases)
                 continue
+            if isinstance(params, RetryParams) and self._source.home is None:
+                self._earlier_tries[trial_id] = await self._records.earlier_tries(params.retry_of)
             if seats := pools_in(params):
                 self._session.pools.playing[trial_id] = seats
             self._waiting.append(params)
@@ -174,7 +179,8 @@ class WorkerPool:
             if trials := self._next_for(member, int(room)):
                 member.playing += len(trials)
                 member.trials.update((str(params.id), params) for params in trials)
-                member.worker.send(messages.Play(member.packer.pack(trials)))
+                earlier = [self._earlier_tries[str(one.id)] for one in trials if one.id in self._earlier_tries]
+                member.worker.send(messages.Play(member.packer.pack(trials), earlier))
 
     def _next_for(self, member: _Member, room: int) -> list[TrialParams]:
         """A trial that two lost workers have had plays alone, so that only the one that kills them is blamed."""
@@ -251,9 +257,10 @@ class WorkerPool:
         if member.trials:
             log.warning("A worker %s. Its %d trials are played again", how, len(member.trials))
         for trial_id, params in reversed(member.trials.items()):
+            properties = {**params.properties, RESTARTS: str(self._losses[trial_id])}
             if cost := self._limits.costs.get(trial_id):  # its record is gone, and the money is still spent
-                params = params.replace(properties={**params.properties, LOST_COST: f"{cost:.12g}"})
-            self._waiting.appendleft(params)
+                properties[LOST_COST] = f"{cost:.12g}"
+            self._waiting.appendleft(params.replace(properties=properties))
         del self._members[member]
         self._news.put_nowait(results)
 

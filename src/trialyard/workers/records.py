@@ -30,7 +30,18 @@ class Records:
 
     async def absorb(self, store_file: bytes) -> None:
         """In one transaction. A trial that is here already is left out."""
-        await asyncio.to_thread(self._absorb, store_file)
+        assert self._home.store
+        await asyncio.to_thread(absorb, Path(self._home.store), store_file)
+
+    async def earlier_tries(self, trial_id: str) -> bytes:
+        """Returns a try and those before it as a store file, for a worker that cannot read this store."""
+        ids = []
+        with contextlib.suppress(NotFoundError):  # its retry is then marked as restarted
+            while trial_id:
+                ids.append(trial_id)
+                trial_id = (await self._session.api.call("GetTrial", pb.TrialId(id=trial_id))).retry_of
+        assert self._home.store
+        return await asyncio.to_thread(ended_trials_of, Path(self._home.store), ids)
 
     async def salvage(self, ids: Sequence[str]) -> list[TrialResult]:
         """Of a lost worker's trials: returns those that had ended, and removes what there is of the others."""
@@ -48,19 +59,16 @@ class Records:
         """An id may have been played before this run. Another machine's clock cannot tell."""
         return bool(self._home.orchestrator) or trial.started_at >= self._since
 
-    def _absorb(self, store_file: bytes) -> None:
-        assert self._home.store
-        with (
-            tempfile.TemporaryDirectory(prefix="trialyard-") as scratch,
-            contextlib.closing(Writer(Path(self._home.store))) as writer,
-        ):
-            (path := Path(scratch) / "ended.db").write_bytes(store_file)
-            writer.absorb(path)
+
+def absorb(store: Path, store_file: bytes) -> None:
+    with tempfile.TemporaryDirectory(prefix="trialyard-") as scratch, contextlib.closing(Writer(store)) as writer:
+        (path := Path(scratch) / "ended.db").write_bytes(store_file)
+        writer.absorb(path)
 
 
-def ended_trials_of(store: Path) -> bytes:
-    """As a store file of their own."""
+def ended_trials_of(store: Path, only: Sequence[str] | None = None) -> bytes:
+    """Returns a store's ended trials, or `only` those ids, as a store file of their own."""
     with tempfile.TemporaryDirectory(prefix="trialyard-") as scratch:
         with contextlib.closing(Writer(path := Path(scratch) / "ended.db")) as writer:
-            writer.absorb(store)
+            writer.absorb(store, only)
         return path.read_bytes()
