@@ -13,6 +13,7 @@ from typing import Self
 
 from trialyard import pb
 from trialyard.errors import AccessError, InputError, UnreachableError, describe
+from trialyard.launch.fingerprints import version_of
 from trialyard.loops import Supervised, first_of
 from trialyard.service.implementation import Factory, Implementation
 from trialyard.service.session import ServiceContext, Session
@@ -77,6 +78,14 @@ class ServiceRunner:
         self.draining = False
         self.inline_worker: Worker | None = None
 
+    def _announce_versions(self) -> None:
+        if self.hello.private:  # its client has its code at hand
+            return
+        for announced in self.hello.environments:
+            announced.version = version_of(self.environments[announced.name].factory)
+        for announced in self.hello.actors:
+            announced.version = version_of(self.actors[announced.name].factory)
+
     async def __aenter__(self) -> Self:
         if not (self.environments or self.actors):
             raise InputError("there is nothing to serve: give environments or actors")
@@ -91,6 +100,7 @@ class ServiceRunner:
                 [await self.worker.call(entry.announce) for entry in self.environments.values()]
             )
             self.hello.actors.extend([await self.worker.call(entry.announce) for entry in self.actors.values()])
+            self._announce_versions()
             self._context = ServiceContext(self.worker, self.environments, self.actors)
             stack.push_async_callback(self._close_instances)
             if self.port is not None:
