@@ -19,6 +19,7 @@ from trialyard.wording import counted
 )
 @options.run
 @options.lineup
+@options.success
 @options.properties
 @click.option(
     "--environment", metavar=options.WHO, help="For conversations: where to get text views that the record lacks."

@@ -120,6 +120,20 @@ lineup = together(
         "--outcome", type=click.Choice(["win", "draw", "loss"]), help="Only where that seat had this outcome."
     ),
 )
+
+
+def success(command: Any) -> Any:
+    """Adds --succeeded and --failed, which give the argument `success`."""
+    about = "Only games that an evaluation would count as a success of that seat's, or as a failure."
+    return click.option("--succeeded/--failed", "success", default=None, help=about)(command)
+
+
+allow_changes = click.option(
+    "--allow-changes", is_flag=True, help="Resume even if an option, a base URL or your code has changed."
+)
+forfeit_reward = click.option(
+    "--forfeit-reward", type=float, metavar="R", help="What a seat earns by forfeiting. Default: the game's."
+)
 game = together(
     click.argument("target"),
     click.option("--actor", "actors", multiple=True, metavar=WHO, help=f"Fills the next seat. {WHAT_HELP}"),

@@ -28,6 +28,8 @@ def heading(trial: "TrialInfo") -> str:
     if trial.parent:
         chance = "" if trial.fork_seed is None else f", with the seed {trial.fork_seed}"
         lines.append(f"Forked from {trial.parent} at tick {trial.fork_tick}{chance}")
+    if trial.retry_of:
+        lines.append(f"It takes up the game of {trial.retry_of}")
     lines += [
         f"{name}: {_compact(values)}"
         for name, values in (("info", trial.info), ("properties", trial.properties))

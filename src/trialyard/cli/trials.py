@@ -35,6 +35,7 @@ def trials() -> None:
 
 @trials.command("list")
 @_filters
+@options.success
 @click.option(
     "--limit", type=click.IntRange(0), metavar="N", help="At most N; 0 is all. Default: 50, or all with --json."
 )

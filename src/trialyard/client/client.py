@@ -11,6 +11,7 @@ from trialyard.client.filters import trial_filter
 from trialyard.client.forks import Actors, Forks
 from trialyard.client.history import Tick, read_ticks
 from trialyard.client.results import ServiceInfo, TrialInfo, TrialResult, read_trial
+from trialyard.client.scoring.finding import SuccessFilter
 from trialyard.client.session import ClientSession, Factories
 from trialyard.client.weights import WeightsClient
 from trialyard.errors import Error, InputError
@@ -93,14 +94,21 @@ class Client:
         game: str | None = None,
         actor: str | None = None,
         outcome: str | None = None,
+        success: bool | None = None,
     ) -> builtins.list[TrialInfo]:
-        """Newest first. A limit of 0 is none. `actor` is a label, an implementation or a seat's name."""
+        """Lists trials, the newest first. A limit of 0 is none.
+
+        `actor` is a label, an implementation or a seat's name. `success` finds the games in which it succeeded, or
+        failed, as an evaluation counts them.
+        """
         wanted = await self._session.checked(trial_filter(state, reason, properties, id_prefix, game, actor, outcome))
-        request = pb.ListTrialsRequest(filter=wanted, page_size=min(limit or 0, 1000))
+        request = pb.ListTrialsRequest(filter=wanted, page_size=min(limit or 0, 1000) if success is None else 0)
+        by_success = None if success is None else SuccessFilter(self._session, success, actor)
         trials: builtins.list[TrialInfo] = []
         async with aclosing(self._session.pages(request)) as found:
             while (not limit or len(trials) < limit) and (trial := await anext(found, None)):
-                trials.append(trial)
+                if by_success is None or await by_success.seats(trial):
+                    trials.append(trial)
         return trials
 
     async def results(
@@ -112,12 +120,15 @@ class Client:
         game: str | None = None,
         actor: str | None = None,
         outcome: str | None = None,
+        success: bool | None = None,
     ) -> AsyncGenerator[TrialResult, None]:
-        """The trials that have ended, oldest first and a page at a time; or if `live`, those that end from now on."""
+        """Yields the trials that have ended, oldest first; or if `live`, those that end from now on."""
+        by_success = None if success is None else SuccessFilter(self._session, success, actor)
         wanted = await self._session.checked(trial_filter("ended", reason, properties, "", game, actor, outcome))
         async with aclosing(self._session.ended(wanted, live=live)) as found:
             async for trial in found:
-                yield trial
+                if by_success is None or await by_success.seats(trial):
+                    yield trial
 
     async def delete(
         self,

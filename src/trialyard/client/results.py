@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from trialyard import pb
+from trialyard.budgets import MAX_COST
 from trialyard.errors import InputError, choose_from
+from trialyard.run_properties import FINGERPRINTS
 from trialyard.values import OUTCOMES, OWN_FAULTS, STATES, End, EndReason, Outcome, TrialState, read_end
 
 
@@ -89,6 +91,11 @@ class TrialInfo:
     def fork_seed(self) -> int | None:
         return self._wire.fork_seed if self._wire.HasField("fork_seed") else None
 
+    @property
+    def retry_of(self) -> str | None:
+        """The id of the earlier try of its game, in an evaluation."""
+        return self._wire.retry_of or None
+
     def actor(self, name: str) -> ActorResult:
         for actor in self.actors:
             if actor.name == name:
@@ -104,6 +111,7 @@ class TrialInfo:
             **(
                 {"parent": self.parent, "fork_tick": self.fork_tick, "fork_seed": self.fork_seed} if self.parent else {}
             ),
+            **({"retry_of": self.retry_of} if self.retry_of else {}),
             "ticks": self.ticks,
             "info": self.info,
             "end": end_to_json(self.end),
@@ -159,16 +167,33 @@ def read_trial(trial: pb.TrialInfo) -> TrialInfo:
     result: TrialInfo = made(
         trial.id, STATES[trial.state], trial.seed, trial.ticks, read_end(trial.end) if ended else None,
         json.loads(trial.info) if trial.info else {}, trial.environment,
-        tuple(map(_read_actor, trial.actors[:])), dict(trial.properties) if trial.properties else {},
+        tuple(map(_read_actor, trial.actors[:])), _shown(trial.properties) if trial.properties else {},
         datetime.fromtimestamp(trial.started_at, UTC),
         datetime.fromtimestamp(trial.ended_at, UTC) if ended else None, trial,
     )  # fmt: skip
     return result
 
 
+def _shown(properties: Mapping[str, str]) -> dict[str, str]:
+    shown = dict(properties)
+    shown.pop(FINGERPRINTS, None)
+    return shown
+
+
+def fingerprints_in(trial: TrialInfo) -> dict[str, str] | None:
+    """Returns the digests of the options and code that a run's trial was played with, if it has any."""
+    properties = wire_of(trial).properties
+    return json.loads(properties[FINGERPRINTS]) if FINGERPRINTS in properties else None
+
+
 def ends_in(trial: TrialInfo) -> list[End]:
     """Its own, and those of the seats that it went on without."""
     return [end for end in (trial.end, *(actor.dropped for actor in trial.actors)) if end]
+
+
+def was_stopped(trial: TrialInfo) -> bool:
+    """Returns whether the cost limit stopped it, or only its judge."""
+    return any(end.cause == MAX_COST for end in ends_in(trial))
 
 
 def fault_of(trial: TrialInfo, actor: ActorResult) -> EndReason | None:

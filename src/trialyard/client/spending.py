@@ -5,14 +5,14 @@ import re
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import aclosing
 
-from trialyard.budgets import COST, LOST_COST, MAX_COST, Budget
+from trialyard.budgets import COST, LOST_COST, Budget
 from trialyard.client.client import Client
-from trialyard.client.results import TrialInfo, TrialResult, ends_in
+from trialyard.client.results import TrialInfo, TrialResult, was_stopped
 from trialyard.spec.params import TrialParams
 
 Play = Callable[[Iterable[TrialParams]], AsyncGenerator[TrialResult, None]]
 
-_AGAIN = "-again"
+AGAIN = "-again"
 
 
 def within(budget: Budget, earlier: Iterable[TrialInfo], play: Play) -> Play:
@@ -50,11 +50,6 @@ def within(budget: Budget, earlier: Iterable[TrialInfo], play: Play) -> Play:
     return play_within
 
 
-def was_stopped(trial: TrialInfo) -> bool:
-    """By the cost limit, even if only its judge was."""
-    return any(end.cause == MAX_COST for end in ends_in(trial))
-
-
 def _settle(budget: Budget, result: TrialResult) -> None:
     budget.unwatch(result.id)
     budget.settle(result.id, _cost_of(result))
@@ -75,7 +70,7 @@ def lost_cost(trial: TrialInfo) -> float:
 
 async def earlier_trials(client: Client, stem: str) -> list[TrialInfo]:
     """Those of a series with this id."""
-    own = re.compile(rf"{re.escape(stem)}(-\d+)?(-r\d+)?({_AGAIN}\d+)?")
+    own = re.compile(rf"{re.escape(stem)}(-\d+)?(-r\d+)?({AGAIN}\d+)?")
     return [trial for trial in await client.list(id_prefix=stem) if own.fullmatch(trial.id)]
 
 
@@ -83,5 +78,5 @@ def resumed(series: Iterator[TrialParams], earlier: list[TrialInfo]) -> Iterator
     """A trial that the cost limit stopped is played again, under a new id."""
     stopped = {trial.id for trial in earlier if was_stopped(trial)}
     for params in series:
-        ids = itertools.chain([params.id], (f"{params.id}{_AGAIN}{count}" for count in itertools.count(1)))
+        ids = itertools.chain([params.id], (f"{params.id}{AGAIN}{count}" for count in itertools.count(1)))
         yield params.replace(id=next(one for one in ids if one not in stopped)) if stopped else params

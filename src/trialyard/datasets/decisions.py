@@ -141,6 +141,7 @@ def decisions(
     game: str | None = None,
     actor: str | None = None,
     outcome: str | None = None,
+    success: bool | None = None,
     properties: Mapping[str, str] | None = None,
     forfeit_reward: float | None = None,
     live: bool = False,
@@ -149,5 +150,5 @@ def decisions(
 ) -> Generator[Decision, None, None]:
     """The decisions of the stored trials, oldest first; or if `live`, of each trial that ends from now on."""
     with connection_to(orchestrator, store, must_exist=not live) as client:
-        selection = Selection(run, game, actor, outcome, properties, live=live, forfeit_reward=forfeit_reward)
+        selection = Selection(run, game, actor, outcome, properties, success, live=live, forfeit_reward=forfeit_reward)
         yield from iterate(read_decisions(async_client_of(client), selection))

@@ -74,6 +74,7 @@ def episodes(
     game: str | None = None,
     actor: str | None = None,
     outcome: str | None = None,
+    success: bool | None = None,
     properties: Mapping[str, str] | None = None,
     forfeit_reward: float | None = None,
     live: bool = False,
@@ -81,7 +82,7 @@ def episodes(
     orchestrator: str | None = None,
 ) -> Generator[Episode, None, None]:
     """The episodes of the stored trials, oldest first; or if `live`, of each trial that ends from now on."""
-    selection = Selection(run, game, actor, outcome, properties, live=live, forfeit_reward=forfeit_reward)
+    selection = Selection(run, game, actor, outcome, properties, success, live=live, forfeit_reward=forfeit_reward)
     yield from read_episodes(selection, store, orchestrator)
 
 

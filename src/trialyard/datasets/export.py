@@ -41,6 +41,7 @@ def export(
     game: str | None = None,
     actor: str | None = None,
     outcome: str | None = None,
+    success: bool | None = None,
     properties: Mapping[str, str] | None = None,
     environment: str | None = None,
     store: Store = None,
@@ -55,7 +56,14 @@ def export(
     if kind not in FORMATS:
         raise InputError(f"unknown format '{kind}'; {choose_from(kind, FORMATS)}")
     selection = Selection(
-        run, game, actor, outcome, properties, forfeit_reward=forfeit_reward, checks_forfeits=kind in _WITH_REWARDS
+        run,
+        game,
+        actor,
+        outcome,
+        properties,
+        success,
+        forfeit_reward=forfeit_reward,
+        checks_forfeits=kind in _WITH_REWARDS,
     )
     if destination.resolve() == store_path(store).resolve():
         raise InputError(f"{destination} is the store itself")

@@ -9,13 +9,12 @@ from typing import Any
 from trialyard.agents.conversation import Chat
 from trialyard.client.client import Client
 from trialyard.client.results import ActorResult, TrialResult, fault_of
-from trialyard.client.spending import was_stopped
+from trialyard.client.scoring.tries import is_outage, is_stopped
 from trialyard.datasets.decisions import read_trials
 from trialyard.datasets.model_turns import ModelTurn, model_turns
 from trialyard.datasets.rows import origin
 from trialyard.datasets.selection import Selection
-from trialyard.evaluation.scores import is_outage
-from trialyard.values import EndReason, Outcome
+from trialyard.values import Outcome
 
 log = logging.getLogger("trialyard.datasets")
 
@@ -45,8 +44,7 @@ Read = tuple[TrialResult, list[ActorResult], list[Rollout]]
 
 def is_played_out(trial: TrialResult) -> bool:
     """The return of one that an outage or a client ended is no result."""
-    players = [actor.name for actor in trial.actors if not actor.observer]
-    return trial.end.reason != EndReason.TERMINATED and not (is_outage(trial, players) or was_stopped(trial))
+    return not (is_stopped(trial) or is_outage(trial))
 
 
 async def rollouts_by_trial(client: Client, selection: Selection) -> AsyncGenerator[Read, None]:

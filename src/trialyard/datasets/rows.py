@@ -7,7 +7,7 @@ from typing import Any
 
 from trialyard.client.results import ActorResult, TrialResult
 from trialyard.datasets.decisions import Decision, context_of
-from trialyard.evaluation.schedule import RUN, TASK
+from trialyard.run_properties import RUN, TASK
 from trialyard.spec.data import data_to_json
 from trialyard.spec.params import GROUP
 from trialyard.spec.space import Space

@@ -9,12 +9,13 @@ from trialyard.client.client import Client, session_of
 from trialyard.client.filters import trial_filter
 from trialyard.client.history import Parts
 from trialyard.client.results import ActorResult, TrialResult, wire_of
+from trialyard.client.scoring import forfeits
+from trialyard.client.scoring.finding import SuccessFilter
+from trialyard.client.scoring.tries import is_outage, is_stopped
 from trialyard.core.params import check_forfeit_reward
-from trialyard.datasets import forfeits
 from trialyard.errors import InputError, NotFoundError
 from trialyard.evaluation.recorded import recorded_scores
-from trialyard.evaluation.schedule import RUN, SETTINGS
-from trialyard.evaluation.scores import is_outage
+from trialyard.run_properties import RUN, SETTINGS
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Selection:
     """A label, an implementation or a seat's name."""
     outcome: str | None = None
     properties: Mapping[str, str] | None = None
+    success: bool | None = None
     live: bool = False
     forfeit_reward: float | None = None
     """For the forfeits of trials that had none."""
@@ -42,10 +44,10 @@ class Selection:
         """Those that had ended when it began. Raises NotFoundError if one of them is deleted before its turn."""
         expected = {} if self.live else await self._listed(client)
         async with aclosing(self._matching(client)) as results:
-            async for trial in results:
+            async for trial, seats in results:
                 if _counts(trial) if self.live else expected.pop(trial.id, None) == wire_of(trial).started_at:
                     priced = forfeits.with_reward(trial, self.forfeit_reward) if self.forfeit_reward else trial
-                    yield priced, self._seats(priced)
+                    yield priced, [priced.actor(seat.name) for seat in seats]
                 if not (self.live or expected):
                     return
         for trial_id in expected:
@@ -79,25 +81,33 @@ class Selection:
         listed, counted = {}, dict[str, set[str]]()
         check = forfeits.ForfeitCheck() if self.checks_forfeits and self.forfeit_reward is None else None
         async with aclosing(self._matching(client)) as results:
-            async for trial in results:
+            async for trial, seats in results:
                 name = trial.properties.get(RUN) if SETTINGS in trial.properties else None
                 if name is not None and name not in counted:
                     counted[name] = {result.id for result in (await recorded_scores(client, name)).counted()}
                 if trial.id not in self.damaged and (name is None or trial.id in counted[name]):
                     listed[trial.id] = wire_of(trial).started_at
                     if check:
-                        check.add(trial, self._seats(trial))
+                        check.add(trial, seats)
+        if check and check.problem:
+            remedy = "Say what a forfeit earns, with --forfeit-reward or forfeit_reward="
+            raise InputError(f"{check.problem}, so a learner would learn to give up. {remedy}")
         return listed
 
-    async def _matching(self, client: Client) -> AsyncGenerator[TrialResult, None]:
+    async def _matching(self, client: Client) -> AsyncGenerator[tuple[TrialResult, list[ActorResult]], None]:
+        by_success = None if self.success is None else SuccessFilter(session_of(client), self.success, self.actor)
         properties = {**(self.properties or {}), **({} if self.run is None else {RUN: self.run})}
         wanted = trial_filter("ended", None, properties, "", self.game, self.actor, self.outcome)
         async with aclosing(session_of(client).ended(wanted, live=self.live)) as results:
             async for trial in results:
                 # Checked here too, since an older orchestrator does not know these filters.
                 is_recorded = (trial.ticks or self.with_no_ticks) and not wire_of(trial).result_only
-                if is_recorded and self.game in (None, trial.environment) and self._seats(trial):
-                    yield trial
+                seats = self._seats(trial) if is_recorded and self.game in (None, trial.environment) else []
+                if seats and by_success:
+                    names = await by_success.seats(trial)
+                    seats = [seat for seat in seats if seat.name in names]
+                if seats:
+                    yield trial, seats
 
     def _seats(self, trial: TrialResult) -> list[ActorResult]:
         return [
@@ -114,5 +124,5 @@ def invalid_value(trial: TrialResult, where: str, problem: str) -> InputError:
 
 
 def _counts(trial: TrialResult) -> bool:
-    """As far as one trial can tell: where a run stops early is known only later."""
-    return SETTINGS not in trial.properties or not is_outage(trial, [a.name for a in trial.actors if not a.observer])
+    """Returns whether a trial is its game's result. Where a run stops early is known only later."""
+    return SETTINGS not in trial.properties or not (is_outage(trial) or is_stopped(trial))

@@ -1,4 +1,4 @@
-"""Keeps a dataset from teaching that giving up pays, where nobody said what a forfeit earns when it was played."""
+"""Finds and prices the forfeits of trials in which nobody had said what a forfeit earns."""
 
 import dataclasses
 import math
@@ -6,7 +6,6 @@ from collections import defaultdict
 
 from trialyard import pb
 from trialyard.client.results import ActorResult, TrialResult, fault_of, wire_of
-from trialyard.errors import InputError
 from trialyard.values import EndReason
 
 _PLAYED_OUT = (EndReason.COMPLETED, EndReason.TRUNCATED)
@@ -14,7 +13,7 @@ _PLAYED_OUT = (EndReason.COMPLETED, EndReason.TRUNCATED)
 
 def is_unpriced(trial: TrialResult, actor: ActorResult) -> bool:
     """Returns whether a seat ended by its own fault, and was paid nothing for want of a forfeit_reward."""
-    return not (wire_of(trial).forfeit_is_priced or actor.observer) and fault_of(trial, actor) is not None
+    return not (wire_of(trial).HasField("own_forfeit_reward") or actor.observer) and fault_of(trial, actor) is not None
 
 
 def with_reward(trial: TrialResult, reward: float) -> TrialResult:
@@ -36,11 +35,14 @@ class ForfeitCheck:
     """Compares the best unpriced forfeit with the worst game that was played out, for each game and actor class."""
 
     def __init__(self) -> None:
+        self.problem = ""
+        """Names a forfeit that has beaten a game that was played out, once one has."""
+        self.worst_return = math.inf
+        """Of the games that a forfeit has beaten."""
         self._best_forfeits = defaultdict[tuple[str, str], tuple[float, str]](lambda: (-math.inf, ""))
         self._worst_games = defaultdict[tuple[str, str], tuple[float, str]](lambda: (math.inf, ""))
 
     def add(self, trial: TrialResult, actors: list[ActorResult]) -> None:
-        """Raises InputError once a forfeit has beaten a game that was played out."""
         for actor in actors:
             kind = trial.environment, actor.actor_class
             if is_unpriced(trial, actor):
@@ -50,8 +52,8 @@ class ForfeitCheck:
             forfeit, forfeited_in = self._best_forfeits[kind]
             game, played_in = self._worst_games[kind]
             if forfeit > game:
-                raise InputError(
-                    f"giving up earned {forfeit:g} in trial '{forfeited_in}', and playing to the end {game:g} in "
-                    f"'{played_in}', so a learner would learn to give up. Say what a forfeit earns, with "
-                    "--forfeit-reward or forfeit_reward="
+                self.worst_return = min(self.worst_return, game)
+                self.problem = (
+                    f"giving up earned {forfeit:g} in trial '{forfeited_in}', "
+                    f"and playing to the end {game:g} in '{played_in}'"
                 )

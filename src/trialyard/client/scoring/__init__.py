@@ -1,0 +1,1 @@
+"""What the tries of a game come to, for evaluations, datasets and filters alike."""

@@ -1,0 +1,100 @@
+"""Finds the stored trials in which an agent succeeded, or failed, as an evaluation's report counts them."""
+
+import json
+from collections import defaultdict
+from contextlib import aclosing
+
+from trialyard import pb
+from trialyard.client.results import ActorResult, TrialInfo, TrialResult
+from trialyard.client.scoring.parts import Part, contested
+from trialyard.client.scoring.success import SuccessRule
+from trialyard.client.scoring.tries import Tries, lone_part, place_of
+from trialyard.client.session import ClientSession
+from trialyard.errors import InputError
+from trialyard.run_properties import REPORTING, RUN, SETTINGS
+
+_MOST_RUNS = 16  # that are kept in memory
+
+
+class SuccessFilter:
+    def __init__(self, session: ClientSession, success: bool, actor: str | None) -> None:
+        """`actor` is a label, an implementation or a seat's name. With none, any player's seat may match."""
+        if not isinstance(success, bool):
+            raise InputError(f"success is True, False or None, not {success!r}")
+        self._session = session
+        self._success = success
+        self._actor = actor
+        self._runs: dict[str, _Run] = {}
+
+    async def seats(self, trial: TrialInfo) -> list[str]:
+        """Returns the names of a trial's seats that match. One that has no result has none."""
+        if not isinstance(trial, TrialResult):
+            return []
+        if SETTINGS in trial.properties and RUN in trial.properties:
+            judged = (await self._run_of(trial)).judge(trial)
+        else:
+            (tries := Tries()).add(trial)
+            judged = _judge_each_seat(tries)
+        return [
+            seat.name
+            for seat, success in judged
+            if success is self._success and self._actor in (None, seat.label, seat.implementation, seat.name)
+        ]
+
+    async def _run_of(self, trial: TrialResult) -> "_Run":
+        if (name := trial.properties[RUN]) not in self._runs:
+            if len(self._runs) >= _MOST_RUNS:
+                del self._runs[next(iter(self._runs))]
+            wanted = pb.TrialFilter(state=pb.TRIAL_STATE_ENDED, properties={RUN: name})
+            async with aclosing(self._session.ended(wanted)) as found:
+                results = [one async for one in found if SETTINGS in one.properties]
+            self._runs[name] = _Run(results or [trial])
+        return self._runs[name]
+
+
+Judged = list[tuple[ActorResult, bool | None]]
+
+
+class _Run:
+    def __init__(self, results: list[TrialResult]) -> None:
+        latest = results[-1].properties
+        least_return = json.loads(latest.get(REPORTING, "{}")).get("success_return")
+        self._is_versus = json.loads(latest[SETTINGS])["versus"]
+        self._agents = len(json.loads(latest[SETTINGS])["actors"])
+        self._games = defaultdict[int, Tries](Tries)
+        self._rules = defaultdict[int, SuccessRule](lambda: SuccessRule(least_return))
+        self._known: set[str] = set()
+        for result in results:
+            self._add(result)
+
+    def judge(self, trial: TrialResult) -> Judged:
+        self._add(trial)  # which may have ended since the run was read
+        number = place_of(trial.id)[0]
+        tries = self._games[number]
+        if not tries.final or tries.final.id != trial.id:
+            return []
+        if self._is_versus:
+            return _judge_each_seat(tries)
+        part = lone_part(tries)
+        return [(seat, self._rule_for(number).test(part)) for seat in part.seats] if part else []
+
+    def _add(self, result: TrialResult) -> None:
+        if result.id not in self._known:
+            self._known.add(result.id)
+            number = place_of(result.id)[0]
+            self._games[number].add(result)
+            if not self._is_versus and (part := lone_part(self._games[number])):
+                self._rule_for(number).add(part)
+
+    def _rule_for(self, number: int) -> SuccessRule:
+        return self._rules[number % self._agents]  # agents that play alone take turns in the schedule
+
+
+def _judge_each_seat(tries: Tries) -> Judged:
+    if tries.final is None:
+        return []
+    if tries.cause:
+        return [(seat, False) for seat in tries.at_fault]
+    players = contested(tries.final)
+    parts = [Part(tries.final, players, [seat]) for seat in players]
+    return [(part.seats[0], SuccessRule(None, [part]).test(part)) for part in parts]

@@ -1,0 +1,53 @@
+"""Decides whether an agent succeeded in a game."""
+
+from collections.abc import Iterable
+from math import isclose
+
+from trialyard.client.scoring.parts import Part
+from trialyard.values import EndReason
+
+
+class SuccessRule:
+    """What a success is for one agent. It follows from that agent's own games, and so not from who else is in a run."""
+
+    def __init__(self, least_return: float | None, parts: Iterable[Part] = ()) -> None:
+        self._least_return = least_return
+        self._has_outcomes = False
+        self._has_other_returns = False  # than -1, 0 and 1, so that a 1 need not mean that the game was solved
+        self.is_shown = least_return is not None
+        """The user has said what counts, or a game has shown it."""
+        for part in parts:
+            self.add(part)
+
+    def add(self, part: Part) -> None:
+        if part.fault:
+            return
+        if part.points is not None:
+            self._has_outcomes = self.is_shown = True
+        elif part.result.end.reason == EndReason.COMPLETED:
+            self._has_other_returns |= part.mean_return not in (-1, 0, 1)
+            self.is_shown = True
+
+    @property
+    def meaning(self) -> str | None:
+        """Says what counts, or returns None if neither the user nor the game does."""
+        if self._least_return is not None:
+            return f"a return of {self._least_return:g} or more"
+        if self._has_outcomes or not self.is_shown:
+            return "a win"
+        return None if self._has_other_returns else "a return of 1 or more"
+
+    def test(self, part: Part) -> bool | None:
+        """Returns whether a game was a success, or None if that cannot be told."""
+        if part.fault:
+            return False
+        if self._least_return is not None:
+            return _reaches(part.mean_return, self._least_return)
+        if self._has_outcomes or part.result.end.reason != EndReason.COMPLETED:
+            return part.points == 1
+        return None if self._has_other_returns else part.mean_return == 1
+
+
+def _reaches(value: float, least: float) -> bool:
+    """Allows for rounding: 0.7 is a little less as a 32-bit float, and so is the sum of seven rewards of 0.1."""
+    return value >= least or isclose(value, least, rel_tol=2**-23)

@@ -1,0 +1,161 @@
+"""Decides what the tries of one game come to: a result, a failure of the agent's own, or nothing.
+
+| A try ends                                         | The game                                                     |
+|----------------------------------------------------|--------------------------------------------------------------|
+| by its rules, or by a contested seat's fault       | has its result                                               |
+| with a cause in a contested seat, such as a filter | is over, with a failure of that seat's                       |
+| as the environment fails on one action again       | is over, with a failure of the seats that acted              |
+| with a cause elsewhere                             | is over, and has no result                                   |
+| in an outage, or is stopped                        | is tried again                                               |
+"""
+
+from collections import Counter
+from dataclasses import replace
+
+from trialyard import pb
+from trialyard.client.results import ActorResult, TrialResult, was_stopped, wire_of
+from trialyard.client.scoring.parts import Part, contested
+from trialyard.run_properties import RESTARTS
+from trialyard.values import OWN_FAULTS, End, EndReason
+
+GAME_ERROR = "game_error"
+FIXED_FORFEIT = "fixed_seat_forfeit"
+_STOPPED = (EndReason.TERMINATED, EndReason.INTERRUPTED)
+
+
+class Tries:
+    """The tries of one game, which are added in the order that they were played."""
+
+    __slots__ = ("at_fault", "cause", "earlier", "final", "is_restarted")
+
+    def __init__(self) -> None:
+        self.earlier: list[TrialResult] = []
+        """Those that settled nothing."""
+        self.final: TrialResult | None = None
+        """The one that settled the game, with the time and usage of the tries that it continued."""
+        self.cause = ""
+        """Why the final try gave no outcome, if it gave none."""
+        self.at_fault: list[ActorResult] = []
+        """The contested seats that the cause lies with."""
+        self.is_restarted = False
+        """Its chance has been drawn more than once, so its result may be a lucky second one."""
+
+    @property
+    def outages(self) -> list[TrialResult]:
+        """Returns the tries that something spoilt. One that only found that the game cannot be continued is none."""
+        return [one for one in self.earlier if not is_stopped(one) and wire_of(one).retry != pb.RETRY_STUCK]
+
+    def add(self, result: TrialResult) -> None:
+        if self.final:
+            return
+        self.is_restarted |= self._is_restart(result)
+        players = contested(result)
+        if is_stopped(result):
+            self.earlier.append(result)
+        elif end := _end_with_cause(result):
+            self._settle(result, end.cause, [seat for seat in players if seat.name == end.actor])
+        elif self._fails_again(result) and (movers := _unplayed(result, players)):
+            self._settle(result, GAME_ERROR, movers)
+        elif is_outage(result):
+            self.earlier.append(result)
+        elif _is_void(result, players):
+            self._settle(result, FIXED_FORFEIT, [])
+        else:
+            self._settle(result, "", [])
+
+    def _is_restart(self, result: TrialResult) -> bool:
+        wire = wire_of(result)
+        if wire.restarted or RESTARTS in result.properties:
+            return True
+        if wire.retry_of:  # one that has a result before it has caught up has not repeated the earlier try
+            return wire.retry != pb.RETRY_ON_ITS_OWN and not (is_stopped(result) or is_outage(result))
+        # Earlier releases began every try anew.
+        return any(actor.answers for one in self.outages for actor in one.actors)
+
+    def _fails_again(self, result: TrialResult) -> bool:
+        failed_at = [one.ticks for one in self.earlier if _unplayed(one, list(one.actors))]
+        return result.ticks in failed_at and wire_of(result).retry == pb.RETRY_ON_ITS_OWN
+
+    def _settle(self, result: TrialResult, cause: str, at_fault: list[ActorResult]) -> None:
+        self.cause = cause
+        self.at_fault = at_fault
+        self.final = result
+        if self.earlier or at_fault:
+            tries = self._continued_by(result)
+            forfeits = dict.fromkeys((seat.name for seat in at_fault), wire_of(result).own_forfeit_reward)
+            actors = (_summed(actor, tries, forfeits.get(actor.name, 0.0)) for actor in result.actors)
+            self.final = replace(result, actors=tuple(actors))
+
+    def _continued_by(self, result: TrialResult) -> list[TrialResult]:
+        """Returns a try, and the earlier ones whose moves it has inherited."""
+        tries = [result]
+        for earlier in reversed(self.earlier):
+            if not wire_of(tries[-1]).continued:
+                break
+            tries.append(earlier)
+        return tries
+
+
+def is_stopped(result: TrialResult) -> bool:
+    """Returns whether a client, its orchestrator or the cost limit cut a trial short."""
+    return result.end.reason in _STOPPED or was_stopped(result)
+
+
+def is_outage(result: TrialResult) -> bool:
+    """Returns whether a trial was spoilt by something that is no doing of its contested seats, as a judge's crash."""
+    if any(_met_outage(actor) for actor in result.actors if not actor.observer):
+        return True
+    if result.end.reason in OWN_FAULTS and result.end.actor not in [seat.name for seat in contested(result)]:
+        return result.end.reason != EndReason.FORFEIT or result.actor(str(result.end.actor)).observer
+    return not (result.end.ok or result.end.reason in OWN_FAULTS)
+
+
+def _met_outage(actor: ActorResult) -> bool:
+    return actor.dropped is not None and actor.dropped.reason == EndReason.UNREACHABLE
+
+
+def _end_with_cause(result: TrialResult) -> End | None:
+    ends = [result.end, *(actor.dropped for actor in result.actors if not actor.observer)]
+    return next((end for end in ends if end and end.cause), None)
+
+
+def _unplayed(result: TrialResult, seats: list[ActorResult]) -> list[ActorResult]:
+    """Returns those of the seats on whose actions the environment failed."""
+    names = {actor.name for actor in wire_of(result).actors if actor.unplayed_action}
+    return [seat for seat in seats if seat.name in names]
+
+
+def _is_void(result: TrialResult, players: list[ActorResult]) -> bool:
+    """Returns whether a fixed seat gave up, in a game that makes nobody a winner for that."""
+    if result.end.reason != EndReason.FORFEIT:
+        return False
+    return all(seat.name != result.end.actor and seat.outcome is None for seat in players)
+
+
+def _summed(actor: ActorResult, tries: list[TrialResult], forfeit_reward: float) -> ActorResult:
+    seats = [one.actor(actor.name) for one in tries]
+    usage = Counter[str]()
+    for seat in seats:
+        usage.update(seat.usage)
+    return replace(
+        actor,
+        total_reward=actor.total_reward + forfeit_reward,
+        timeouts=sum(seat.timeouts for seat in seats),
+        seconds=sum(seat.seconds for seat in seats),
+        paused_seconds=sum(seat.paused_seconds for seat in seats),
+        usage=dict(usage),
+    )
+
+
+def place_of(trial_id: str) -> tuple[int, int]:
+    """Returns the number of an evaluation's game and of its try, from a trial's id."""
+    number, attempt = trial_id.rsplit("-", 2)[1:]
+    return int(number), int(attempt)
+
+
+def lone_part(tries: Tries) -> Part | None:
+    """Returns how an agent did that filled all the contested seats, or None if its game has no result."""
+    if tries.final is None or (tries.cause and not tries.at_fault):
+        return None
+    players = contested(tries.final)
+    return Part(tries.final, players, players, tries.cause)
