@@ -17,6 +17,16 @@ def _read_ks(_context: object, _parameter: object, text: str) -> list[int]:
         raise click.BadParameter(f"write whole numbers, such as 1,5, and not '{text}'") from None
 
 
+def _read_fixed(_context: object, _parameter: object, texts: tuple[str, ...]) -> dict[str, str | None]:
+    fixed: dict[str, str | None] = {}
+    for text in texts:
+        name, equals, actor = text.partition("=")
+        if not name or (equals and not actor) or name in fixed:
+            raise click.BadParameter(f"write SEAT or SEAT=ACTOR, once for each seat, and not '{text}'")
+        fixed[name] = actor or None
+    return fixed
+
+
 @click.command("eval")
 @options.game
 @click.option(
@@ -26,6 +36,16 @@ def _read_ks(_context: object, _parameter: object, text: str) -> list[int]:
 @click.option(
     "--name", metavar="RUN", help="Names the run. The same command with the same name plays only what is missing."
 )
+@options.allow_changes
+@click.option(
+    "--fixed",
+    multiple=True,
+    metavar="SEAT[=ACTOR]",
+    callback=_read_fixed,
+    help="Keep a seat, an actor class or a team out of the contest, with this actor or with its own.",
+)
+@click.option("--all-seats", is_flag=True, help="Have the agents play all the seats, though those differ.")
+@options.forfeit_reward
 @click.option("--baseline", metavar="ACTOR", help="Pair everyone with this one only: a label, or another actor.")
 @click.option(
     "--versus/--cooperative",
@@ -62,7 +82,7 @@ def _read_ks(_context: object, _parameter: object, text: str) -> list[int]:
     default=2,
     show_default=True,
     metavar="N",
-    help="For a game that meets an outage.",
+    help="For a game that meets an outage, and comes no further.",
 )
 @click.option(
     "--concurrency", type=click.IntRange(1), metavar="N", help="Trials at a time. Default: 16, or 1 with a person."
@@ -83,6 +103,7 @@ def evaluate(
     max_steps: int | None,
     name: str | None,
     baseline: str | None,
+    forfeit_reward: float | None,
     concurrency: int | None,
     as_json: bool,
     **settings: Any,
@@ -94,6 +115,7 @@ def evaluate(
 
     from trialyard.cli.evaluation_text import render
     from trialyard.client.client import DEFAULT_CONCURRENCY
+    from trialyard.client.scoring.tries import GAME_ERROR
     from trialyard.evaluation import runner
     from trialyard.evaluation.versions import each_version
     from trialyard.logs import show_logs
@@ -111,7 +133,8 @@ def evaluate(
         if baseline not in labels:
             actors = actors if baseline in actors else (*actors, baseline)
             baseline = parse_who(baseline).label or parse_who(baseline).implementation
-    has_person = any(parse_who(actor).implementation == "human" for actor in actors)
+    everyone = [*actors, *filter(None, settings["fixed"].values())]
+    has_person = any(parse_who(actor).implementation == "human" for actor in everyone)
     name = name or runner.new_name()
     with tqdm(unit="trial", leave=False, disable=has_person or None) as bar:
 
@@ -120,6 +143,8 @@ def evaluate(
             bar.update(done - bar.n)
 
         params = options.load_game(target, (), seats, environment, config, max_steps, teams, judges)
+        if forfeit_reward is not None:
+            params = params.replace(forfeit_reward=forfeit_reward)
         at_once = concurrency or (1 if has_person else DEFAULT_CONCURRENCY)
         try:
             report = runner.evaluate(
@@ -136,5 +161,6 @@ def evaluate(
         say(render(report))
     if report.passes_gate is False and not report.missing:
         sys.exit(3)
-    has_faults = any(agent.timeouts or agent.failures for agent in report.agents)
+    has_faults = any(agent.timeouts or agent.failures or GAME_ERROR in agent.failed_tries for agent in report.agents)
+    has_faults |= GAME_ERROR in report.set_aside
     sys.exit(1 if report.missing or not report.trials or has_faults else 0)

@@ -1,10 +1,13 @@
 """An evaluation, for reading."""
 
+import math
+
 from trialyard.cli.terminal import LEAST_PAUSE_SHOWN, table
 from trialyard.evaluation.conclusions import conclusions, estimate_text, heading
-from trialyard.evaluation.report import AgentReport, Evaluation, PairingReport, ScoreReport, Tally
+from trialyard.evaluation.report import AgentReport, Evaluation, PairingReport, ScoreReport, Tally, TaskAgentReport
 
 _WIDTH = 41
+_MOST_TASKS = 100
 
 
 def render(report: Evaluation) -> str:
@@ -25,6 +28,7 @@ def render(report: Evaluation) -> str:
         _by_dealt("team", {agent.label: agent.by_team for agent in agents}),
         _by_dealt("role", {agent.label: agent.by_role for agent in agents}),
         *(_breakdown(report, column) for column in dict.fromkeys(group.column for group in report.groups)),
+        _tasks(report) if report.by_task else "",
         table([*conduct, *extras], (_conduct(agent, extras) for agent in agents)),
         "\n".join([*conclusions(report), *(f"Warning: {warning}" for warning in report.warnings)]),
     ]
@@ -34,7 +38,11 @@ def render(report: Evaluation) -> str:
 def _pairings(report: Evaluation) -> str:
     scale = f"{'0':<{_WIDTH // 2 - 1}}0.5{'1':>{_WIDTH // 2 - 1}}"
     rows = [[p.a, p.b, _tally(p), estimate_text(p.score, p.interval, ".3f"), p.distinct_games] for p in report.pairings]
-    header, *body = table(["a", "b", "won-drawn-lost", "a's score", "distinct"], rows).split("\n")
+    columns = ["a", "b", "won-drawn-lost", "a's score", "distinct"]
+    if any(pairing.no_result for pairing in report.pairings):
+        columns.append("no result")
+        rows = [[*row, pairing.no_result] for row, pairing in zip(rows, report.pairings, strict=True)]
+    header, *body = table(columns, rows).split("\n")
     width = max(map(len, [header, *body])) + 2
     drawn = [row.ljust(width) + _drawn(pairing) for row, pairing in zip(body, report.pairings, strict=True)]
     return "\n".join([header.ljust(width) + scale, *drawn])
@@ -52,7 +60,35 @@ def _strengths(report: Evaluation, agents: list[AgentReport]) -> str:
 
 
 def _successes(report: Evaluation, agents: list[AgentReport]) -> str:
-    return table(["agent", *_success_header(report)], ([agent.label, *_success(report, agent)] for agent in agents))
+    if not any(agent.no_result for agent in agents):
+        return table(["agent", *_success_header(report)], ([one.label, *_success(report, one)] for one in agents))
+    rows = ([agent.label, *_success(report, agent), agent.no_result] for agent in agents)
+    return table(["agent", *_success_header(report), "no result"], rows)
+
+
+def _tasks(report: Evaluation) -> str:
+    """Draws a row for each task, with those that went worst first."""
+    tasks = sorted(report.by_task, key=lambda task: min(map(_merit, task.agents)))
+    rows = [[task.task, *map(_on_task, task.agents)] for task in tasks[:_MOST_TASKS]]
+    drawn = table(["task", *(agent.label for agent in report.agents)], rows)
+    return drawn + (f"\n--json has the other {len(tasks) - _MOST_TASKS:,}." if len(tasks) > _MOST_TASKS else "")
+
+
+def _merit(row: TaskAgentReport) -> float:
+    if row.successes is not None:
+        return row.successes / (row.games + row.no_result)
+    return -math.inf if row.no_result else row.score if row.score is not None else row.mean_return or 0
+
+
+def _on_task(row: TaskAgentReport) -> str:
+    if row.successes is not None:
+        text = f"{row.successes} of {row.games}"
+    elif row.score is not None:
+        text = f"score {row.score:.3f}"
+    else:
+        text = f"return {estimate_text(row.mean_return, None, '.4g')}"
+    notes = [f"{count} {name}" for name, count in {**row.failed_tries, "no result": row.no_result}.items() if count]
+    return f"{text} ({', '.join(notes)})" if notes else text
 
 
 def _ks(report: Evaluation) -> list[int]:

@@ -7,10 +7,14 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
+from trialyard.client.scoring.parts import Part
+from trialyard.client.scoring.success import SuccessRule
 from trialyard.core.outcomes import sides_of
 from trialyard.evaluation.cautions import cautions
-from trialyard.evaluation.comparison import Game, Part, ranks, splits_a_team
+from trialyard.evaluation.comparison import Game, ranks, splits_a_team
 from trialyard.evaluation.counted import CONDUCT, RESULTS, Counted, Scored, grouped
+from trialyard.evaluation.no_results import no_results
+from trialyard.evaluation.passing import pass_all, pass_at
 from trialyard.evaluation.report import (
     AgentReport,
     Estimate,
@@ -22,8 +26,8 @@ from trialyard.evaluation.report import (
     Tally,
 )
 from trialyard.evaluation.schedule import MIXED, Pairing, Slot
-from trialyard.evaluation.scores import Scores
-from trialyard.evaluation.success import Success, pass_all, pass_at, success_rule
+from trialyard.evaluation.scores import NO_RESULT, Bounds, Scores
+from trialyard.evaluation.task_rows import task_rows
 
 Values = Iterable[tuple[int, float | None]]
 """Each with its block. None is a game that was not decided."""
@@ -31,20 +35,20 @@ Rating = tuple[float, Interval] | None
 
 
 def build_report(run_scores: Scores) -> Evaluation:
-    schedule, needed = run_scores.schedule, run_scores.needed()
+    schedule = run_scores.schedule
     counted = Counted.of(run_scores)
-    played = counted.played
-    success = None
-    if not schedule.versus:
-        parts = [run_scores.part(slot, slot.lineup[0]) for slot in played]
-        success = success_rule(parts, schedule.reporting.success_return)
-    whole = _Analysis(counted, success)
+    needed, played = counted.needed, counted.played
+    rules = [
+        SuccessRule(schedule.reporting.success_return, (part for _, part in counted.parts(agent)))
+        for agent in range(0 if schedule.versus else len(schedule.labels))
+    ]
+    whole = _Analysis(counted, rules)
     pairings, agents, gate = whole.pairings(), whole.agents(whole.ratings()), schedule.reporting.gate
     gated = [report.passes_gate for report in pairings if report.passes_gate is not None]
     if gate is not None and not pairings:
-        gated = [(agents[0].success_interval or (-1, 0))[0] >= gate]
+        gated = [agents[0].success_rate is not None and whole.least_success_rate(0) >= gate]
     missing = sum(not run_scores.is_settled(slot) for slot in needed)
-    causes = Counter(run_scores.set_aside[slot.number] for slot in needed if slot.number in run_scores.set_aside)
+    set_aside = [slot for slot in needed if run_scores.is_settled(slot) and slot.number not in run_scores.results]
     report = Evaluation(
         name=schedule.name,
         seed=schedule.seed,
@@ -59,15 +63,26 @@ def build_report(run_scores: Scores) -> Evaluation:
         warnings=[],
         tables=schedule.tables,
         rating_model=("Plackett-Luce" if schedule.tables == MIXED else "Bradley-Terry") if pairings else None,
-        success_means=success.meaning if success else None,
+        success_means=_meaning_of(rules, schedule.labels),
         gate=gate,
         tasks=schedule.tasks,
         repeats=schedule.repeats,
         groups=list(_groups(counted, whole)),
-        set_aside=dict(causes),
+        set_aside=dict(Counter(run_scores.tries[slot.number].cause for slot in set_aside)),
+        no_result=no_results(counted),
+        by_task=task_rows(counted, rules),
+        fixed=list(schedule.fixed),
         cost=sum(run_scores.costs.values()) if run_scores.costs else None,
     )
     return dataclasses.replace(report, warnings=list(cautions(run_scores, report)))
+
+
+def _meaning_of(rules: Sequence[SuccessRule], labels: Sequence[str]) -> str | None:
+    """Says what a success is in a run. An agent that never finished a game has not shown what it would be."""
+    shown = {label: rule.meaning for label, rule in zip(labels, rules, strict=False) if rule.is_shown}
+    if len(set(shown.values())) > 1:
+        return ", and ".join(f"{meaning} for {label}" for label, meaning in shown.items() if meaning)
+    return next(iter(shown.values()), rules[0].meaning if rules else None)
 
 
 def _groups(counted: Counted, whole: "_Analysis") -> Iterator[GroupReport]:
@@ -86,11 +101,12 @@ def _natural_order(value: str) -> list[tuple[float, str]]:
 
 
 class _Analysis:
-    def __init__(self, counted: Counted, success: Success | None) -> None:
+    def __init__(self, counted: Counted, rules: Sequence[SuccessRule]) -> None:
+        """`rules` has each agent's, unless the agents meet."""
         from trialyard.evaluation import statistics  # which needs SciPy, as the store's other readers do not
 
         run_scores, self._counted = counted.scores, counted
-        self.played, self._games, self._success = counted.played, counted.games, success
+        self.played, self._games, self._rules = counted.played, counted.games, rules
         self._scores, self._schedule, self._statistics = run_scores, run_scores.schedule, statistics
         is_one_a_block = self._schedule.tasks or len(self._schedule.labels) == 1
         self._fixed_interval = statistics.independent_interval if is_one_a_block else statistics.score_interval
@@ -99,7 +115,7 @@ class _Analysis:
         self._span = min(returns), max(returns)
 
     def within(self, blocks: Container[int]) -> "_Analysis":
-        part = _Analysis(self._counted.within(blocks), self._success)
+        part = _Analysis(self._counted.within(blocks), self._rules)
         part._span = self._span
         return part
 
@@ -121,6 +137,26 @@ class _Analysis:
             return ranking_ratings(count, list(blocks.values()), anchor)
         scored = [(*pairing, self._units(_scores(self._counted.of_pairing(pairing)))) for pairing in self._games]
         return self._statistics.ratings(count, [one for one in scored if one[2]], anchor)
+
+    def least_success_rate(self, agent: int) -> float:
+        """Returns the rate that is shown even if each game with no result was a failure."""
+        scores, rule = self._scores, self._rules[agent]
+        bounds = [
+            (slot.block, (float(bool(rule.test(scores.part(slot, agent)))),) * 2 if scores.is_sure(slot) else NO_RESULT)
+            for slot in self._counted.needed
+        ]
+        seen = [(block, float(bool(rule.test(part)))) for block, part in self._counted.parts(agent)]
+        return self._sure_interval(seen, bounds, self._statistics.ALPHA)[0]
+
+    def _sure_interval(self, seen: Values, bounds: Sequence[tuple[int, Bounds]], alpha: float) -> Interval:
+        """Widens the interval of the scores that were seen, to allow for any result of the games that have none."""
+        if not (units := self._units(seen)):
+            return NO_RESULT
+        low, high = self._interval(units, alpha)
+        if any(one == NO_RESULT for _, one in bounds):
+            low = min(low, self._interval(self._units((block, one[0]) for block, one in bounds), alpha)[0])
+            high = max(high, self._interval(self._units((block, one[1]) for block, one in bounds), alpha)[1])
+        return low, high
 
     def _ranking(self, slot: Slot) -> list[list[int]]:
         """A team that one agent fills counts once."""
@@ -149,12 +185,15 @@ class _Analysis:
         schedule, gate = self._schedule, self._schedule.reporting.gate
         a, b = (schedule.labels[agent] for agent in pairing)
         own = self._counted.of_pairing(pairing)
-        score, units = self._estimate(_scores(own)), self._units(_scores(own))
+        score = self._estimate(_scores(own))
+        bounds = self._counted.bounds[pairing]
         # Bonferroni correction: with several pairings, any one verdict could be a fluke.
-        low, high = self._interval(units, self._statistics.ALPHA / len(schedule.pairings)) if units else (0.0, 1.0)
+        low, high = self._sure_interval(_scores(own), bounds, self._statistics.ALPHA / len(schedule.pairings))
         differences = [(block, game.own.mean_return - game.other.mean_return) for block, game in games]
         widest = max((abs(difference) for _, difference in differences), default=0.0)
-        is_gated = gate is not None and (schedule.anchor is not None or pairing[0] == 0)
+        passes_gate = None
+        if gate is not None and (schedule.anchor is not None or pairing[0] == 0):
+            passes_gate = self._sure_interval(_scores(own), bounds, self._statistics.ALPHA)[0] >= 0.5 - gate
         return PairingReport(
             **_tally(own),
             a=a,
@@ -168,7 +207,8 @@ class _Analysis:
             return_difference_interval=self._mean_interval(self._units(differences), (-widest, widest)),
             distinct_games=len({game.fingerprint for _, game in games}),
             stopped_early=self._scores.decided_after(pairing) is not None,
-            passes_gate=score is not None and score.interval[0] >= 0.5 - (gate or 0) if is_gated else None,
+            passes_gate=passes_gate,
+            no_result=sum(one == NO_RESULT for _, one in bounds),
             by_team=self._by_dealt("team", own) if schedule.versus else {},
             by_role=self._by_dealt("role", own) if schedule.versus else {},
         )
@@ -182,7 +222,7 @@ class _Analysis:
         conduct: dict[str, Any] = {name: sum(count(part) for _, part in parts) for name, count in CONDUCT.items()}
         moves = conduct["moves"]
         tokens = sum(seat.usage.get(name, 0) for seat in seats for name in ("input_tokens", "output_tokens"))
-        tries, grades = self._tries(parts), [seat.feedback for seat in seats if seat.feedback is not None]
+        tries, grades = self._tries(agent, parts), [seat.feedback for seat in seats if seat.feedback is not None]
         success = self._estimate((block, float(one)) for block, own in tries.items() for one in own)
         return AgentReport(
             **_tally(tallied),
@@ -205,6 +245,9 @@ class _Analysis:
             mean_rank=self._mean_rank(part for _, part in parts) if schedule.tables == MIXED else None,
             success_rate=success.value if success else None,
             success_interval=success.interval if success else None,
+            success_means=self._rules[agent].meaning if self._rules else None,
+            failed_tries=dict(Counter(part.failure for _, part in parts if part.failure)),
+            no_result=sum(agent in slot.lineup and not self._scores.is_sure(slot) for slot in counted.needed),
             pass_at=self._passing(pass_at, tries),
             pass_all=self._passing(pass_all, tries),
         )
@@ -226,12 +269,12 @@ class _Analysis:
         places = [places[seat.name] for part, places in ranked if places for seat in part.seats]
         return fmean(places) if places else None
 
-    def _tries(self, parts: Iterable[tuple[int, Part]]) -> dict[int, list[bool]]:
-        """Whether each game succeeded, by block."""
+    def _tries(self, agent: int, parts: Iterable[tuple[int, Part]]) -> dict[int, list[bool]]:
+        """Returns whether each of an agent's games succeeded, by block."""
         tries = defaultdict[int, list[bool]](list)
-        if self._success:
+        if self._rules and self._rules[agent].meaning:
             for block, part in parts:
-                tries[block].append(self._success.test(part))
+                tries[block].append(bool(self._rules[agent].test(part)))
         return tries
 
     def _passing(self, chance: Callable[[int, int, int], float], tries: dict[int, list[bool]]) -> dict[int, Estimate]:

@@ -4,45 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from trialyard.client.results import ActorResult, TrialResult, fault_of, wire_of
+from trialyard.client.results import ActorResult, TrialResult, wire_of
+from trialyard.client.scoring.parts import Part, Standing, or_half
 from trialyard.core.outcomes import sides_of
-from trialyard.values import OWN_FAULTS, EndReason, Outcome
+from trialyard.values import OWN_FAULTS, EndReason
 
-POINTS = {Outcome.WIN: 1.0, Outcome.DRAW: 0.5, Outcome.LOSS: 0.0}
 _FEWEST_TO_TELL = 8  # games, in which seats may share a return by chance
-Standing = tuple[float, ...]
-"""The greater did better."""
-
-
-@dataclass(frozen=True, slots=True)
-class Part:
-    """Some of the players of one trial: an agent's, or a side's."""
-
-    result: TrialResult
-    players: Sequence[ActorResult]
-    """All of the trial's."""
-    seats: Sequence[ActorResult]
-
-    @property
-    def fault(self) -> EndReason | None:
-        return next(filter(None, (fault_of(self.result, seat) for seat in self.seats)), None)
-
-    @property
-    def points(self) -> float | None:
-        """The mean of its seats' outcomes, if they have any."""
-        return fmean(some) if (some := [POINTS[seat.outcome] for seat in self.seats if seat.outcome]) else None
-
-    @property
-    def mean_return(self) -> float:
-        return fmean(seat.total_reward for seat in self.seats)
-
-    @property
-    def standing(self) -> Standing:
-        """A fault is last. Then the outcome decides, and then the return."""
-        return (0,) if self.fault else (1, _or_half(self.points), self.mean_return)
-
-    def only(self, seats: Sequence[ActorResult]) -> "Part":
-        return Part(self.result, self.players, seats)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,10 +29,6 @@ class Game:
     def fingerprint(self) -> tuple[object, ...]:
         results = self.own.result, self.other.result
         return *(seat.name for seat in self.own.seats), *(wire_of(result).fingerprint for result in results)
-
-
-def part_in(result: TrialResult, players: Sequence[ActorResult], label: str) -> Part:
-    return Part(result, players, [seat for seat in players if seat.label == label])
 
 
 def splits_a_team(players: Sequence[ActorResult]) -> bool:
@@ -94,7 +57,7 @@ def compare_head_to_head(own: Part, other: Part, *, by_return: bool) -> Game:
     elif by_return or (not has_outcomes and own.result.end.reason == EndReason.COMPLETED):
         score = _score((own.mean_return,), (other.mean_return,))
     elif has_outcomes:
-        score = _score((_or_half(own.points),), (_or_half(other.points),))
+        score = _score((or_half(own.points),), (or_half(other.points),))
     return Game(score, own, other)
 
 
@@ -112,10 +75,10 @@ def ranks(part: Part, *, by_return: bool) -> dict[str, float] | None:
     alone, end = {seat.name: part.only([seat]) for seat in part.players}, part.result.end.reason
     standings: dict[str, Standing]
     if end in OWN_FAULTS:  # the game was cut short, so the others' returns say nothing
-        standings = {name: (not one.fault, _or_half(one.points)) for name, one in alone.items()}
+        standings = {name: (not one.fault, or_half(one.points)) for name, one in alone.items()}
     elif by_return:
         standings = {name: (0,) if one.fault else (1, one.mean_return) for name, one in alone.items()}
-    elif end == EndReason.COMPLETED:
+    elif end == EndReason.COMPLETED or part.only(part.players).points is not None:
         standings = {name: one.standing for name, one in alone.items()}
     else:
         return None
@@ -123,10 +86,6 @@ def ranks(part: Part, *, by_return: bool) -> dict[str, float] | None:
         standings.update(dict.fromkeys((seat.name for seat in side), max(standings[seat.name] for seat in side)))
     everyone = list(standings.values())
     return {name: sum(one > own for one in everyone) + (everyone.count(own) + 1) / 2 for name, own in standings.items()}
-
-
-def _or_half(points: float | None) -> float:
-    return 0.5 if points is None else points
 
 
 def _score(own: Standing, other: Standing) -> float:

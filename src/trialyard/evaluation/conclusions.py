@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from trialyard.evaluation.report import Evaluation, Interval, PairingReport
+from trialyard.evaluation.no_results import MISSING, RESTARTED, UNDECIDED
+from trialyard.evaluation.report import Evaluation, Interval, NoResult, PairingReport
 from trialyard.wording import counted
 
 
@@ -16,6 +17,11 @@ def heading(report: Evaluation) -> str:
     tasks = f" of {counted(report.tasks, 'task')}" if report.tasks else ""
     unit = ", with the task as their unit" if report.tasks else ""
     played = counted(report.trials, "trial") + tasks
+    if report.played_now is not None:
+        played += f", {report.played_now:,} played now"
+        played += f" and {stored:,} stored earlier" if (stored := report.trials - report.played_now) else ""
+    if report.fixed:
+        how += f", with {', '.join(report.fixed)} fixed"
     return f"Run {report.name}, seed {report.seed}: {played}; {how}. Intervals are 95%{unit}."
 
 
@@ -26,6 +32,10 @@ def conclusions(report: Evaluation) -> Iterator[str]:
         others = round(report.cost - sum(agent.cost or 0 for agent in report.agents), 9)
         rest = f", {others:.6g} of it for judges or in lost workers." if others else "."
         yield f"The run has cost {report.cost:.6g} in all{rest}"
+    if report.no_result:
+        total = counted(sum(one.games for one in report.no_result), "game")
+        counts = "; ".join(map(_no_result, report.no_result))
+        yield f"{total} with no result, counted against each verdict and gate: {counts}."
     yield from map(_verdict, report.pairings)
     if len(report.pairings) > 1:
         yield f"These verdicts allow for there being {len(report.pairings)}, so each is stricter than its interval."
@@ -37,6 +47,11 @@ def conclusions(report: Evaluation) -> Iterator[str]:
         yield "Gate FAILED: no gate passes while games are missing."
     elif report.passes_gate is not None and not report.pairings:
         yield f"{_gate(report.agents[0].label, report.passes_gate)} to succeed at a rate of {report.gate:g} or more."
+
+
+def _no_result(games: NoResult) -> str:
+    why = games.why if games.why in (MISSING, RESTARTED, UNDECIDED) else f"set aside for {games.why}"
+    return f"{games.games:,} {why}" + (f" ({games.whose})" if games.whose else "")
 
 
 def _gate(label: str, passes: bool) -> str:

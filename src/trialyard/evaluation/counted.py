@@ -1,13 +1,14 @@
-"""The games that an evaluation counts, grouped as its report groups them. A count there is a list's length here."""
+"""Groups the games that an evaluation counts as its report does, so that each count there has its list here."""
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from trialyard.evaluation.comparison import Game, Part
+from trialyard.client.scoring.parts import Part
+from trialyard.evaluation.comparison import Game
 from trialyard.evaluation.schedule import MIXED, Pairing, Slot
-from trialyard.evaluation.scores import Scores
+from trialyard.evaluation.scores import Bounds, Scores
 from trialyard.values import EndReason
 
 
@@ -30,7 +31,7 @@ CONDUCT: dict[str, Callable[[Part], int]] = {
     "games": lambda _: 1,
     "forfeits": lambda part: part.fault == EndReason.FORFEIT,
     "timeouts": lambda part: sum(seat.timeouts for seat in part.seats),
-    "failures": lambda part: part.fault not in (None, EndReason.FORFEIT, EndReason.ACTOR_TIMEOUT),
+    "failures": lambda part: part.fault == EndReason.ACTOR_FAILED,
     "moves": lambda part: sum(seat.answers for seat in part.seats),
     "invalid_moves": lambda part: sum(seat.rejected + seat.unreadable for seat in part.seats),
 }
@@ -39,26 +40,37 @@ CONDUCT: dict[str, Callable[[Part], int]] = {
 @dataclass(frozen=True)
 class Counted:
     scores: Scores
+    needed: list[Slot]
     played: list[Slot]
+    """Those of the needed games that are scored."""
     games: dict[Pairing, list[tuple[int, Game]]]
     """Each with its block."""
+    bounds: dict[Pairing, list[tuple[int, Bounds]]]
+    """Likewise, for all of a pairing's needed games, with a result or without."""
 
     @classmethod
     def of(cls, scores: Scores) -> Self:
-        games = {
-            pair: [(block[0].block, game) for block in scores.blocks(pair) for game in scores.games(pair, block)]
-            for pair in scores.schedule.pairings
-        }
-        return cls(scores, [slot for slot in scores.needed() if slot.number in scores.results], games)
+        games, bounds = {}, {}
+        for pair in scores.schedule.pairings:
+            blocks = scores.blocks(pair)
+            games[pair] = [(block[0].block, game) for block in blocks for game in scores.games(pair, block)]
+            bounds[pair] = [(block[0].block, one) for block in blocks for one in scores.bounds(pair, block)]
+        needed = scores.needed()
+        return cls(scores, needed, [slot for slot in needed if slot.number in scores.results], games, bounds)
 
     def within(self, blocks: Container[int]) -> Self:
-        games = {pairing: [one for one in games if one[0] in blocks] for pairing, games in self.games.items()}
-        return type(self)(self.scores, [slot for slot in self.played if slot.block in blocks], games)
+        return type(self)(
+            self.scores,
+            needed=[slot for slot in self.needed if slot.block in blocks],
+            played=[slot for slot in self.played if slot.block in blocks],
+            games={pair: [one for one in games if one[0] in blocks] for pair, games in self.games.items()},
+            bounds={pair: [one for one in bounds if one[0] in blocks] for pair, bounds in self.bounds.items()},
+        )
 
     def tasks_by(self, column: str) -> dict[str, set[int]]:
         tasks = defaultdict[str, set[int]](set)
-        for block, values in enumerate(self.scores.groups):
-            tasks[values[column]].add(block)
+        for block, task in enumerate(self.scores.tasks):
+            tasks[task.groups[column]].add(block)
         return tasks
 
     def of_pairing(self, pairing: Pairing) -> list[Scored]:

@@ -1,135 +1,110 @@
 """Turns an evaluation's schedule into trials."""
 
 import dataclasses
-import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from trialyard.core.seeds import trial_seed
-from trialyard.evaluation.schedule import MIXED, PLAYERS, REPORTING, RUN, SETTINGS, TASK, Schedule, Slot
+from trialyard.evaluation.fixed import Fixed, seated
+from trialyard.evaluation.probe import Deal, Sides
+from trialyard.evaluation.schedule import Schedule, Slot
 from trialyard.evaluation.tasks import Task
+from trialyard.launch.fingerprints import Fingerprints
 from trialyard.launch.resolve import name_of
-from trialyard.launch.targets import players
-from trialyard.spec.notation import without_secrets
-from trialyard.spec.params import TrialParams, params_to_wire, portable
-from trialyard.spec.participants import Implementation
-from trialyard.spec.spec import compiled
-
-Sides = Sequence[Sequence[str]]
-"""The seats of each."""
-DEALT = "dealt by the game"
+from trialyard.run_properties import FINGERPRINTS, FIXED, PLAYERS, REPORTING, RUN, SETTINGS, TASK
+from trialyard.spec.params import RetryParams, TrialParams
+from trialyard.spec.participants import ActorParams, Implementation
 
 
 class Agents:
-    def __init__(self, params: TrialParams, agents: Sequence[Implementation]) -> None:
-        seats = players(params)
-        self.everywhere = [
-            params.with_actors(*(agent if a.name in seats else None for a in params.actors)) for agent in agents
-        ]
-        """For each agent, the parameters with it in every player's seat."""
-        self.labels, seen = list[str](), Counter[str]()
-        for actor in (next(a for a in one.actors if a.name == seats[0]) for one in self.everywhere):
-            label = actor.label or name_of(actor.implementation) or actor.endpoint
-            seen[label] += 1
-            self.labels.append(label if seen[label] == 1 else f"{label}#{seen[label]}")
+    def __init__(self, fixed: Fixed, agents: Sequence[Implementation]) -> None:
+        seats = fixed.contested
+        self.everywhere = [seated(fixed.params, agent, seats) for agent in agents]
+        """For each agent, the parameters with it in every contested seat."""
+        self.samples = [next(one for one in params.actors if one.name == seats[0]) for params in self.everywhere]
+        """Each agent in the first of those."""
+        self.labels = numbered([one.label or name_of(one.implementation) or one.endpoint for one in self.samples])
+
+
+def numbered(names: Sequence[str]) -> list[str]:
+    """Tells equal names apart: the second is NAME#2."""
+    seen = Counter[str]()
+    distinct = []
+    for name in names:
+        seen[name] += 1
+        distinct.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
+    return distinct
+
+
+class Try(NamedTuple):
+    slot: Slot
+    attempt: int
+    earlier: str | None
+    """The id of the game's last try."""
 
 
 @dataclass(frozen=True)
 class Plan:
     schedule: Schedule
-    params: TrialParams
+    fixed: Fixed
     agents: Agents
     tasks: Sequence[Task]
     sides: Sides | None
     """None if the game deals its teams, and so they differ from seed to seed."""
+    settings: Mapping[str, Any]
+    fingerprints: Fingerprints
 
-    @cached_property
-    def settings(self) -> dict[str, Any]:
-        """All that decides the results. It is stored with each trial, so that a resumed run can be held to it."""
-        schedule, everywhere = self.schedule, self.agents.everywhere
-        wire = params_to_wire(everywhere[0], lambda participant: ("", name_of(participant.implementation)))
-        for actor in wire.actors:
-            if actor.name in schedule.seats:
-                actor.Clear()
-        wire.environment.ClearField("unrecorded_options")
-        for name in ("id", "seed", "max_steps", "reconnect_timeout", "properties"):
-            wire.ClearField(name)
-        # The first release had none of these, and its runs must still resume.
-        newer = {
-            "teams": DEALT if self.sides is None else {one.name: one.team for one in self.params.actors if one.team},
-            "sides": schedule.sides if schedule.sides != len(schedule.seats) else None,
-            "tables": schedule.tables if schedule.tables == MIXED else None,
-            "tasks": schedule.tasks,
-            "task_file": self.tasks and _digest([[task.id, task.cells] for task in self.tasks]),
-            "repeats": self.tasks and schedule.repeats,
-        }
-        return {
-            "game": _digest([compiled(self.params.spec).game_id, wire.SerializeToString(deterministic=True).hex()]),
-            "actors": [
-                f"{label} {_digest([_identity(a) for a in params.actors if a.name in schedule.seats])}"
-                for label, params in zip(schedule.labels, everywhere, strict=True)
-            ],
-            "max_steps": self.params.max_steps,
-            **{
-                name: getattr(schedule, name)
-                for name in ("trials", "seed", "versus", "baseline", "stop_early", "by_return")
-            },
-            # The margin decides where a sequential run stops; otherwise it is only applied to the results.
-            "gate": schedule.reporting.gate if schedule.stop_early else None,
-            **{name: value for name, value in newer.items() if value},
-        }
+    @property
+    def samples(self) -> list[TrialParams]:
+        """Returns trials that have all of the run's participants between them."""
+        return [*self.agents.everywhere, *self.fixed.teams.values()]
 
     def game_for(self, slot: Slot) -> TrialParams:
-        """With its task and seed, and whoever the game's own actors are."""
-        params = self.tasks[slot.block].params if self.tasks else self.params
+        """Returns a game with its task and seed, and whoever its own actors are."""
+        params = self.tasks[slot.block].params if self.tasks else self.fixed.params
         return params.replace(seed=trial_seed(self.schedule.seed, slot.draw))
 
-    def trials_for(self, tries: Sequence[tuple[Slot, int]], deals: Mapping[int, Sides]) -> Iterator[TrialParams]:
-        """`deals` has the sides by draw, if the game deals them."""
-        schedule, labels = self.schedule, self.schedule.labels
-        common = {RUN: schedule.name, SETTINGS: json.dumps(self.settings)}
-        if reporting := {k: v for k, v in dataclasses.asdict(schedule.reporting).items() if v not in (None, ())}:
-            common[REPORTING] = json.dumps(reporting)
-        for slot, attempt in tries:
-            sides = zip(self.sides or deals[slot.draw], slot.lineup, strict=True)
-            chosen = {seat: agent for side, agent in sides for seat in side}
-            actors = [
-                dataclasses.replace(
-                    self.agents.everywhere[chosen[one.name]].actors[index], label=labels[chosen[one.name]]
-                )
-                if one.name in chosen
-                else one
-                for index, one in enumerate(self.params.actors)
-            ]
-            own = {PLAYERS: " vs ".join(labels[agent] for agent in slot.pairing or sorted(set(slot.lineup)))}
-            if task := self.tasks[slot.block] if self.tasks else None:
-                own |= {TASK: task.id, **{f"{TASK}.{column}": value for column, value in task.groups.items()}}
-            yield self.game_for(slot).replace(
-                id=f"{schedule.name}-{slot.number}-{attempt}",
-                actors=tuple(actors),
-                properties={**self.params.properties, **common, **own},
+    def reported_with(self, slot: Slot) -> dict[str, str]:
+        """Returns the properties by which a game is reported, which a resumed run may change."""
+        reporting = dataclasses.asdict(self.schedule.reporting)
+        properties = {
+            REPORTING: json.dumps({key: value for key, value in reporting.items() if value not in (None, ())})
+        }
+        groups = self.tasks[slot.block].groups if self.tasks else {}
+        return properties | {f"{TASK}.{column}": value for column, value in groups.items()}
+
+    def trials_for(self, tries: Sequence[Try], deals: Mapping[int, Deal]) -> Iterator[TrialParams]:
+        """Yields a trial for each try. `deals` has the sides by draw, if the game deals them."""
+        schedule = self.schedule
+        common = {
+            **self.fixed.params.properties,
+            RUN: schedule.name,
+            SETTINGS: json.dumps(self.settings),
+            FINGERPRINTS: json.dumps(self.fingerprints),
+        }
+        for slot, attempt, earlier in tries:
+            deal = Deal(self.sides, {}) if self.sides else deals[slot.draw]
+            properties = common | self.reported_with(slot)
+            properties[PLAYERS] = " vs ".join(schedule.labels[one] for one in slot.pairing or sorted(set(slot.lineup)))
+            if self.tasks:
+                properties[TASK] = self.tasks[slot.block].id
+            if schedule.fixed:
+                properties[FIXED] = json.dumps([*self.fixed.seats, *deal.fixed])
+            trial = self.game_for(slot).replace(
+                id=f"{schedule.name}-{slot.number}-{attempt}", actors=self._actors(slot, deal), properties=properties
             )
+            yield RetryParams(**vars(trial), retry_of=earlier) if earlier else trial
 
-
-def _identity(actor: Any) -> list[Any]:
-    plain = portable(actor)
-    return [
-        name_of(plain.implementation),
-        plain.endpoint,
-        without_secrets(plain.options),
-        plain.options.get("base_url"),  # kept out of records, but another server is another agent
-        plain.config,
-        plain.response_timeout,
-        plain.optional,
-        *filter(None, [plain.weights]),
-    ]
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(
-        json.dumps(value, sort_keys=True, default=lambda other: type(other).__name__).encode()
-    ).hexdigest()[:8]
+    def _actors(self, slot: Slot, deal: Deal) -> tuple[ActorParams, ...]:
+        chosen = {seat: agent for side, agent in zip(deal.sides, slot.lineup, strict=True) for seat in side}
+        actors = list(self.fixed.params.actors)
+        for index, actor in enumerate(actors):
+            if (agent := chosen.get(actor.name)) is not None:
+                own = self.agents.everywhere[agent].actors[index]
+                actors[index] = dataclasses.replace(own, label=self.schedule.labels[agent])
+            elif actor.name in deal.fixed:
+                actors[index] = self.fixed.teams[deal.fixed[actor.name]].actors[index]
+        return tuple(actors)

@@ -1,33 +1,47 @@
-"""Finds out what kind of game it is, and how it deals its teams, from games between random actors that are not kept."""
+"""Finds out what a game has not said of itself, from games between random actors that are not kept."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import Collection, Sequence
+from contextlib import aclosing
+from typing import NamedTuple
 
-from trialyard.client.client import Client
 from trialyard.client.results import TrialResult, wire_of
 from trialyard.core.outcomes import sides_of
+from trialyard.core.teams import DEALS_ITS_OWN
 from trialyard.errors import InputError, UnreachableError
-from trialyard.evaluation.plan import Sides
 from trialyard.identifiers import new_ids
-from trialyard.launch.connection import embedded
-from trialyard.launch.targets import players
+from trialyard.launch.connection import Connection, connect, embedded
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import is_local
 from trialyard.values import EndReason, Outcome
 
 _STEPS, _GAMES, _AT_ONCE = 500, 16, 64
+Sides = Sequence[Sequence[str]]
+"""The seats of each."""
+
+
+class Deal(NamedTuple):
+    sides: Sides
+    """The contested ones."""
+    fixed: dict[str, str]
+    """The team of each seat that is in a fixed one."""
 
 
 class Probe:
-    def __init__(self, params: TrialParams, client: Client) -> None:
-        """`client` is the run's own, which is used only for an environment that has dialled in to it."""
-        self._params, self._client, self._seats = params, client, players(params)
+    def __init__(
+        self, params: TrialParams, seats: list[str], fixed_teams: Collection[str], orchestrator: str | None
+    ) -> None:
+        """`seats` are the contested ones. `orchestrator` is used only for an environment that has dialled in to it."""
+        self._params = params
+        self._seats = seats
+        self._fixed_teams = fixed_teams
+        self._orchestrator = orchestrator
         self._has_dialled_in = not (params.environment.endpoint or is_local(params.environment))
+        self._sample: TrialResult | None = None
         self.games: list[TrialResult] = []
         """The whole ones that it has played."""
 
     async def is_versus(self) -> bool:
-        """Whether the game has winners and losers."""
+        """Returns whether the game has winners and losers."""
         if self._has_dialled_in:
             raise InputError(
                 "for an environment that has dialled in, say whether the agents meet: --versus or --cooperative"
@@ -40,27 +54,33 @@ class Probe:
                     break
             else:
                 return False
-            if len(self._seats) > 2 and not any(
-                actor.team for actor in result.actors
-            ):  # it may have teams all the same
+            if len(self._seats) > 2 and not any(actor.team for actor in result.actors):  # it may have teams even so
                 self.games += [one async for one in client.run(trials)]
         return True
 
-    async def dealt_sides(self) -> int | None:
-        """How many sides there are, if the game deals teams of its own."""
-        (result,) = self.games[-1:] or await self._play([self._params.replace(seed=0)], 1)
+    async def dealt_teams(self) -> set[str]:
+        """Returns the teams that the game deals, if it deals any. Raises InputError if it was also given some."""
+        if self._sample is None:
+            (self._sample,) = self.games[-1:] or await self._play([self._params.replace(seed=0)], 1)
+        result = self._sample
         if result.end.reason == EndReason.UNREACHABLE and not result.ticks:
             raise UnreachableError(f"cannot find out whether the game deals teams: {result.end.detail}")
+        if result.end.detail.endswith(DEALS_ITS_OWN):
+            raise InputError(result.end.detail)
         declared = {actor.name: actor.team or None for actor in self._params.actors}
         is_dealt = any(actor.team != declared[actor.name] for actor in result.actors)
-        return len(self._sides_in(result)) if is_dealt else None
+        return {actor.team for actor in result.actors if actor.team} if is_dealt else set()
 
-    async def deals(self, games: Sequence[TrialParams], count: int) -> list[Sides]:
-        """The `count` sides of each seeded game. Most games deal at once, and only the others are played on."""
+    async def dealt_sides(self) -> int | None:
+        """Returns how many contested sides there are, if the game deals teams of its own."""
+        return len(self._deal_in(self._sample).sides) if await self.dealt_teams() and self._sample else None
+
+    async def deals(self, games: Sequence[TrialParams], count: int) -> list[Deal]:
+        """Returns the `count` sides of each seeded game. Most games deal at once, and only the others are played on."""
         results = await self._play(games, 1)
-        late = [index for index, result in enumerate(results) if len(self._sides_in(result)) != count]
+        late = [index for index, result in enumerate(results) if len(self._deal_in(result).sides) != count]
         for index, result in zip(late, await self._play([games[index] for index in late], _STEPS), strict=True):
-            if (found := len(self._sides_in(result))) != count:
+            if (found := len(self._deal_in(result).sides)) != count:
                 if result.end.reason == EndReason.UNREACHABLE:
                     raise UnreachableError(f"cannot find out how the game deals its teams: {result.end.detail}")
                 raise InputError(
@@ -68,11 +88,13 @@ class Probe:
                     f"and ended as {result.end}. If their number varies, use --tables mixed"
                 )
             results[index] = result
-        return list(map(self._sides_in, results))
+        return list(map(self._deal_in, results))
 
-    def _sides_in(self, result: TrialResult) -> Sides:
-        sides = sides_of(map(result.actor, self._seats))
-        return [[actor.name for actor in side] for side in sorted(sides, key=lambda side: side[0].team or "")]
+    def _deal_in(self, result: TrialResult) -> Deal:
+        seats = list(map(result.actor, self._seats))
+        fixed = {seat.name: str(seat.team) for seat in seats if seat.team in self._fixed_teams}
+        sides = sorted(sides_of(seat for seat in seats if seat.name not in fixed), key=lambda side: side[0].team or "")
+        return Deal([[seat.name for seat in side] for side in sides], fixed)
 
     def _shows_contest(self, result: TrialResult) -> bool:
         outcomes = {result.actor(name).outcome for name in self._seats}
@@ -80,7 +102,7 @@ class Probe:
         # A Cogment environment has no way to declare outcomes, so its returns must tell.
         if (
             wire_of(result).competitive
-            or 1 < len(self._sides_in(result)) < len(self._seats)
+            or 1 < len(self._deal_in(result).sides) < len(self._seats)
             or (wire_of(result).unseeded and result.end.ok and not shared)
             or (result.end.reason == "completed" and (len(outcomes) > 1 or Outcome.DRAW in outcomes))
         ):
@@ -107,13 +129,10 @@ class Probe:
                 raise UnreachableError(result.end.detail)
         return [found[one] for one in ids]
 
-    @asynccontextmanager
-    async def _scratch(self) -> AsyncIterator[Client]:
-        if self._has_dialled_in:
-            yield self._client
-        else:
-            async with embedded(store=":memory:") as client:
-                yield client
+    def _scratch(self) -> Connection:
+        if self._orchestrator and self._has_dialled_in:
+            return connect(self._orchestrator)
+        return embedded(store=":memory:")
 
 
 def _at_random(params: TrialParams, steps: int) -> TrialParams:

@@ -7,22 +7,28 @@ from typing import Any
 from trialyard import pb
 from trialyard.client.client import Client, session_of
 from trialyard.client.results import TrialInfo, read_trial
+from trialyard.client.scoring.tries import place_of
 from trialyard.errors import NotFoundError
-from trialyard.evaluation.schedule import REPORTING, RUN, SETTINGS, TASK, Reporting, Schedule
-from trialyard.evaluation.scores import Scores
+from trialyard.evaluation.schedule import Reporting, Schedule
+from trialyard.evaluation.scores import Scores, TaskNames, labels_of
 from trialyard.extras import require
+from trialyard.run_properties import REPORTING, RUN, SETTINGS, TASK
 
 _MOST_RUNS = 200
 
 
 async def recorded_runs(client: Client) -> list[dict[str, Any]]:
-    """The latest first."""
+    """Lists the evaluations, the latest first."""
     runs = []
     for found in (
         await session_of(client).api.call("ListPropertyValues", pb.ListPropertyValuesRequest(key=RUN, limit=_MOST_RUNS))
     ).values:
         if SETTINGS in (latest := read_trial(found.latest)).properties:
-            about = {"environment": latest.environment, "agents": _labels(latest), "at": latest.started_at.isoformat()}
+            about = {
+                "environment": latest.environment,
+                "agents": labels_of(latest),
+                "at": latest.started_at.isoformat(),
+            }
             runs.append({"name": found.value, "trials": found.count, **about})
     return runs
 
@@ -32,22 +38,24 @@ async def recorded_scores(client: Client, name: str) -> Scores:
     if not results:
         raise NotFoundError(f"no game of an evaluation '{name}' has ended")
     sample = max(results, key=lambda result: result.ticks > 0)  # one that began knows who its observers are
-    stored, reporting = json.loads(sample.properties[SETTINGS]), reporting_of(results[-1])
-    seats = [actor.name for actor in sample.actors if not actor.observer]
+    stored, reporting = json.loads(results[-1].properties[SETTINGS]), reporting_of(results[-1])
+    fixed = tuple(stored.get("fixed", ()))
+    seats = [actor.name for actor in sample.actors if not (actor.observer or actor.name in fixed)]
     names = ("trials", "seed", "versus", "baseline", "stop_early", "by_return", "tables", "tasks", "repeats")
     schedule = Schedule(
         **{key: stored[key] for key in names if key in stored},
         name=name,
         seats=seats,
         sides=stored.get("sides", len(seats)),
-        labels=_labels(sample),
+        labels=labels_of(results[-1]),
+        fixed=fixed,
         reporting=reporting if stored["gate"] is None else replace(reporting, gate=stored["gate"]),
     )
-    groups = [dict.fromkeys(reporting.by, "") for _ in range(schedule.tasks)]
-    for result in results if reporting.by else ():
-        known = {one: result.properties[key] for one in reporting.by if (key := f"{TASK}.{one}") in result.properties}
-        groups[schedule.slots[schedule.place_of(result.id)[0]].block].update(known)
-    run_scores = Scores(schedule, groups)
+    tasks = [TaskNames("", dict.fromkeys(reporting.by, ""))] * schedule.tasks  # a task that has no trial has no name
+    for result in results if tasks else ():
+        groups = {column: result.properties.get(f"{TASK}.{column}", "") for column in reporting.by}
+        tasks[schedule.slots[place_of(result.id)[0]].block] = TaskNames(result.properties[TASK], groups)
+    run_scores = Scores(schedule, tasks)
     if schedule.stop_early:
         require("scipy", "eval")
     for result in results:
@@ -56,7 +64,7 @@ async def recorded_scores(client: Client, name: str) -> Scores:
 
 
 def reporting_of(trial: TrialInfo) -> Reporting:
-    """What the run was last asked to report."""
+    """Returns what the run was last asked to report."""
     stored = json.loads(trial.properties.get(REPORTING, "{}"))
     return Reporting(
         gate=stored.get("gate"),
@@ -65,7 +73,3 @@ def reporting_of(trial: TrialInfo) -> Reporting:
         success_return=stored.get("success_return"),
         alike_seats=tuple(map(tuple, stored.get("alike_seats", ()))),
     )
-
-
-def _labels(trial: TrialInfo) -> list[str]:
-    return [entry.rpartition(" ")[0] for entry in json.loads(trial.properties[SETTINGS])["actors"]]

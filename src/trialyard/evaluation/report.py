@@ -47,6 +47,8 @@ class PairingReport(Tally):
     passes_gate: bool | None
     by_team: dict[str, ScoreReport] = field(default_factory=dict)
     by_role: dict[str, ScoreReport] = field(default_factory=dict)
+    no_result: int = 0
+    """Games that are missing, set aside, restarted or undecided. They count against its verdict and its gate."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,46 @@ class AgentReport(Tally):
     """The version that it played, as `NAME@7`."""
     paused_seconds_per_move: float | None = None
     """Time that was not on its clock, and so is not in `seconds_per_move`."""
+    success_means: str | None = None
+    failed_tries: dict[str, int] = field(default_factory=dict)
+    """For an agent that plays alone: the tries that ended in its seat or by its action, by cause, such as "cut_off"."""
+    no_result: int = 0
+    """Its games that are missing, set aside or restarted. Its estimates are of the others, and of the restarted."""
+
+
+@dataclass(frozen=True)
+class TaskAgentReport:
+    """How one agent did on one task."""
+
+    label: str
+    games: int
+    successes: int | None
+    """None where the agents meet, or nothing says what a success is."""
+    score: float | None
+    """Against the other agents."""
+    mean_return: float | None
+    failed_tries: dict[str, int]
+    """By fault or cause, such as "forfeit" or "cut_off"."""
+    no_result: int
+    trials: list[str]
+    """The ids of its games."""
+
+
+@dataclass(frozen=True)
+class TaskReport:
+    task: str
+    agents: list[TaskAgentReport]
+
+
+@dataclass(frozen=True)
+class NoResult:
+    """Some games that have no result."""
+
+    why: str
+    """"missing", "restarted", "undecided", or the cause for which they were set aside."""
+    whose: str | None
+    """The label of the actor in whose seat they ended, "the environment", or None."""
+    games: int
 
 
 @dataclass(frozen=True)
@@ -110,7 +152,7 @@ class Evaluation:
     missing: int
     """Games that outages kept from being played."""
     outages: dict[str, int]
-    """Trials that were not scored, by end reason."""
+    """Tries that were spoilt, by end reason. Their games were tried again."""
     agents: list[AgentReport]
     pairings: list[PairingReport]
     passes_gate: bool | None
@@ -126,6 +168,13 @@ class Evaluation:
     """Games that could not be scored and are not played again, by cause, such as "content_filter"."""
     cost: float | None = None
     """Of all the seats in all its trials, also those that were lost with a worker."""
+    no_result: list[NoResult] = field(default_factory=list)
+    """They count against every verdict and gate."""
+    by_task: list[TaskReport] = field(default_factory=list)
+    fixed: list[str] = field(default_factory=list)
+    """The seats and dealt teams that were kept out of the contest."""
+    played_now: int | None = None
+    """How many of its games this call played. The others were stored already. None if it was only read."""
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

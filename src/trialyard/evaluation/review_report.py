@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from trialyard.client.results import TrialInfo, TrialResult, wire_of
+from trialyard.client.scoring.parts import POINTS
+from trialyard.client.scoring.tries import is_outage
 from trialyard.core.participants import KEPT_SEED
 from trialyard.errors import Error
-from trialyard.evaluation.comparison import POINTS
 from trialyard.evaluation.report import Interval
-from trialyard.evaluation.scores import is_outage
 from trialyard.values import EndReason, Outcome
 
 _PLAYED_OUT = (EndReason.COMPLETED, EndReason.TRUNCATED, EndReason.FORFEIT)
@@ -106,7 +106,7 @@ class ForkResults:
 
 def _is_unplayed(result: TrialResult, players: list[str]) -> bool:
     """A crash or a missed deadline says nothing about the position."""
-    return is_outage(result, players) or result.end.reason not in _PLAYED_OUT
+    return is_outage(result) or result.end.reason not in _PLAYED_OUT
 
 
 def _remarks(result: TrialResult, players: list[str]) -> Iterator[str]:

@@ -1,37 +1,43 @@
-"""Plays an evaluation's missing trials, and tries again after outages."""
+"""Runs an evaluation: checks it, reads what is stored of it, has the rest played, and reports."""
 
-import asyncio
 import secrets
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AsyncExitStack, aclosing
+from collections.abc import Iterable, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import replace
 
+from trialyard import pb
 from trialyard.budgets import Budget
 from trialyard.client.blocking import wait_for
-from trialyard.client.client import DEFAULT_CONCURRENCY
-from trialyard.client.results import TrialResult, permanent_outage
-from trialyard.client.spending import Play, within
+from trialyard.client.client import DEFAULT_CONCURRENCY, Client, session_of
+from trialyard.client.results import TrialResult
+from trialyard.client.scoring.tries import place_of
+from trialyard.client.spending import within
 from trialyard.core.params import check_seed
 from trialyard.core.seeds import seed_of_name
 from trialyard.errors import InputError
 from trialyard.evaluation.analysis import build_report
-from trialyard.evaluation.plan import Agents, Plan, Sides
+from trialyard.evaluation.fixed import Fixed, FixedSeats
+from trialyard.evaluation.plan import Agents, Plan
+from trialyard.evaluation.player import Player, Progress
 from trialyard.evaluation.probe import Probe
 from trialyard.evaluation.report import Evaluation
-from trialyard.evaluation.schedule import RUN, Reporting, Slot
-from trialyard.evaluation.scores import Scores
-from trialyard.evaluation.setup import Request, make_plan
+from trialyard.evaluation.schedule import Reporting
+from trialyard.evaluation.scores import Scores, TaskNames
+from trialyard.evaluation.setup import Request, check_teams, make_plan
 from trialyard.evaluation.tasks import Tasks, load_tasks
-from trialyard.evaluation.versions import each_version
+from trialyard.evaluation.versions import each_version, fixed_versions
 from trialyard.extras import require
 from trialyard.launch.connection import connection_to
+from trialyard.launch.declared import Declarations
 from trialyard.launch.orchestrator import Store
 from trialyard.launch.playing import playing
 from trialyard.launch.targets import Target, load, players
+from trialyard.run_properties import REPORTING, RUN
 from trialyard.spec.participants import Implementation
 
-Progress = Callable[[int, int], object]
+_CHANGES_AT_ONCE = 1000
+_UNSET = {REPORTING: "{}"}  # what a property that a trial lacks stands for
 
 
 def evaluate(
@@ -60,10 +66,14 @@ def evaluate(
     ray: str | None = None,
     progress: Progress | None = None,
     workers: int | str | None = None,
+    fixed: FixedSeats = (),
+    all_seats: bool = False,
+    allow_changes: bool = False,
 ) -> Evaluation:
     """Plays `trials` games for each pairing of `actors`, or each of the `tasks` `repeats` times.
 
-    With a `name` that exists, it plays what is missing.
+    `fixed` keeps seats, actor classes or teams out of the contest, each with the actor that it is given or has.
+    With a `name` that exists, it plays what is missing. `allow_changes` does that even if options or code differ.
     """
     require("scipy", "eval")
     params, name = load(target), name or new_name()
@@ -73,36 +83,56 @@ def evaluate(
         raise InputError("retries is 0 or more")
     if not players(params):
         raise InputError("the game has no players' seats")
-    actors = each_version(actors, orchestrator, store)
+    kept = Fixed.of(params, fixed_versions(fixed, orchestrator, store))
     check_seed(chosen_seed := next(value for value in (seed, params.seed, seed_of_name(name)) if value is not None))
     columns = tuple(dict.fromkeys([by] if isinstance(by, str) else by))
-    reporting = Reporting(gate=gate, pass_at=tuple(dict.fromkeys(pass_at)), by=columns, success_return=success_return)
     request = Request(
-        name=name, params=params, agents=Agents(params, actors), trials=trials, seed=chosen_seed, versus=versus,
-        baseline=baseline, stop_early=stop_early, by_return=by_return, tables=tables, repeats=repeats,
-        tasks=() if tasks is None else load_tasks(tasks, params, columns),
-        reporting=reporting,
-    )  # fmt: skip
+        name=name,
+        fixed=kept,
+        all_seats=all_seats,
+        allow_changes=allow_changes,
+        agents=Agents(kept, each_version(actors, orchestrator, store)),
+        trials=trials,
+        seed=chosen_seed,
+        versus=versus,
+        baseline=baseline,
+        stop_early=stop_early,
+        by_return=by_return,
+        tables=tables,
+        repeats=repeats,
+        tasks=() if tasks is None else load_tasks(tasks, kept.params, columns),
+        reporting=Reporting(
+            gate=gate, pass_at=tuple(dict.fromkeys(pass_at)), by=columns, success_return=success_return
+        ),
+    )
     request.check()
     budget = None if max_cost is None else Budget(max_cost)
+    first = request.tasks[0].params if request.tasks else kept.params
+    probe = Probe(first, kept.contested, kept.teams, orchestrator)
 
     async def run() -> Evaluation:
-        async with connection_to(orchestrator, store) as client, AsyncExitStack() as stack:
-            probe = Probe(request.tasks[0].params if request.tasks else params, client)
-            plan = await make_plan(request, client, probe)
-            run_scores = Scores(plan.schedule, [task.groups for task in plan.tasks])
+        async with AsyncExitStack() as stack:
+            connection = connection_to(orchestrator, store)
+            # A store is opened only after the checks that need none, so that a refusal does not even create it.
+            remote = await stack.enter_async_context(connection) if orchestrator else None
+            game = await Declarations(remote).of_game(first.environment)
+            await check_teams(kept, probe, game)
+            client = remote or await stack.enter_async_context(connection)
+            plan = await make_plan(request, client, probe, game)
+            run_scores = Scores(plan.schedule, [TaskNames(task.id, task.groups) for task in plan.tasks])
             earlier = [
                 trial if isinstance(trial, TrialResult) else await client.trial(trial.id).result()
                 for trial in reversed(await client.list(properties={RUN: name}))
             ]
             for result in earlier:
                 run_scores.add(result)
-            play, width = await stack.enter_async_context(
-                playing(client, request.agents.everywhere, concurrency, workers, ray)
-            )
+            stored = {slot.number for slot in plan.schedule.slots if run_scores.is_settled(slot)}
+            play, width = await stack.enter_async_context(playing(client, plan.samples, concurrency, workers, ray))
+            await _keep_reporting(client, plan, earlier)
             play = within(budget, earlier, play) if budget else play
-            await _Player(plan, run_scores, play, probe, progress, budget).play_all(retries, width)
-        report = build_report(run_scores)
+            await Player(plan, run_scores, play, probe, progress, budget).play_all(retries, width)
+        now = sum(slot.number in run_scores.results and slot.number not in stored for slot in run_scores.needed())
+        report = replace(build_report(run_scores), played_now=now)
         if budget and budget.stopped_by:
             return replace(report, warnings=[f"The run was stopped: {budget.stopped_by}.", *report.warnings])
         return report
@@ -114,48 +144,16 @@ def new_name() -> str:
     return f"eval-{time.strftime('%Y%m%d')}-{secrets.token_hex(3)}"
 
 
-class _Player:
-    def __init__(
-        self, plan: Plan, run_scores: Scores, play: Play, probe: Probe, progress: Progress | None, budget: Budget | None
-    ) -> None:
-        self._budget = budget
-        self._plan, self._scores, self._play, self._probe, self._progress = plan, run_scores, play, probe, progress
-        self._deals: dict[int, Sides] = {}
-
-    async def play_all(self, retries: int, width: int) -> None:
-        given_up, results, stop_early = set[int](), self._scores.results, self._plan.schedule.stop_early
-        while True:
-            needed = self._scores.needed()
-            wave = [slot for slot in needed if not self._scores.is_settled(slot) and slot.number not in given_up]
-            if not wave:
-                return
-            if stop_early:  # test after each wave of games, and let the waves grow so that testing stays cheap
-                wave = wave[: max(width, len(results) // 10)]
-            await self._deal(wave)
-            for attempt in range(retries + 1):
-                await asyncio.sleep(attempt)  # an outage needs time to pass
-                if not await self._play_wave(wave, len(needed)):
-                    return
-                if not (wave := [slot for slot in wave if not self._scores.is_settled(slot)]):
-                    break
-            if wave and stop_early:
-                return  # the test cannot get past a missing game
-            given_up.update(slot.number for slot in wave)
-
-    async def _deal(self, wave: list[Slot]) -> None:
-        """An agent can fill a team that the game deals only if the deal is known before the game."""
-        if self._plan.sides is None:
-            games = {slot.draw: self._plan.game_for(slot) for slot in wave if slot.draw not in self._deals}
-            found = await self._probe.deals(list(games.values()), self._plan.schedule.sides)
-            self._deals.update(zip(games, found, strict=True))
-
-    async def _play_wave(self, wave: list[Slot], total: int) -> bool:
-        """False after an outage that trying again would not mend, and when the budget is spent."""
-        permanent, tries = False, [(slot, self._scores.attempts[slot.number]) for slot in wave]
-        async with aclosing(self._play(self._plan.trials_for(tries, self._deals))) as results:
-            async for result in results:
-                self._scores.add(result)
-                permanent |= permanent_outage(result) is not None
-                if self._progress:
-                    self._progress(min(len(self._scores.results) + len(self._scores.set_aside), total), total)
-        return not (permanent or (self._budget and self._budget.stopped_by))
+async def _keep_reporting(client: Client, plan: Plan, earlier: Sequence[TrialResult]) -> None:
+    """Stores what the run is now asked to report, so that the page and the filters agree with this report."""
+    changes = []
+    for result in earlier:
+        wanted = plan.reported_with(plan.schedule.slots[place_of(result.id)[0]])
+        if changed := {
+            key: value for key, value in wanted.items() if result.properties.get(key, _UNSET.get(key)) != value
+        }:
+            changes.append(pb.PropertyChange(id=result.id, properties=changed))
+    changes.reverse()  # the latest trial speaks for the run, so it changes first
+    for start in range(0, len(changes), _CHANGES_AT_ONCE):
+        request = pb.SetPropertiesRequest(changes=changes[start : start + _CHANGES_AT_ONCE])
+        await session_of(client).api.call("SetProperties", request)

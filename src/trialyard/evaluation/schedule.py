@@ -9,8 +9,6 @@ from trialyard.errors import InputError, choose_from
 from trialyard.evaluation.seating import Lineup, alternating, mixed_tables
 
 Pairing = tuple[int, int]
-# The properties of its trials.
-RUN, SETTINGS, REPORTING, PLAYERS, TASK = "run", "run_settings", "run_report", "players", "task"
 PAIRS, MIXED = "pairs", "mixed"
 
 
@@ -44,7 +42,7 @@ class Reporting:
 class Schedule:
     name: str
     seats: list[str]
-    """The players'."""
+    """The players' that are contested. Of those, a fixed team that the game deals may take some in each game."""
     sides: int
     labels: list[str]
     trials: int
@@ -58,6 +56,8 @@ class Schedule:
     tables: str = PAIRS
     tasks: int = 0
     repeats: int = 1
+    fixed: tuple[str, ...] = ()
+    """The seats and dealt teams that are kept out of the contest."""
     reporting: Reporting
 
     @cached_property
@@ -83,6 +83,12 @@ class Schedule:
         return self.sides if self.tables == MIXED else len(alternating(self.sides))
 
     @cached_property
+    def size(self) -> int:
+        """Returns how many games there are, without listing them."""
+        lineups = len(self.labels) if not self.versus else 1 if self.tables == MIXED else len(self.pairings)
+        return lineups * (self.tasks * self.repeats * self.games_a_seed if self.tasks else self.trials)
+
+    @cached_property
     def slots(self) -> list[Slot]:
         """Seed by seed, so that every pairing advances together."""
         size, numbers = self.games_a_seed, itertools.count()
@@ -99,11 +105,6 @@ class Schedule:
             return [slot.pairing]
         is_served = all if self.versus else any
         return [pairing for pairing in self.pairings if is_served(agent in slot.lineup for agent in pairing)]
-
-    def place_of(self, trial_id: str) -> tuple[int, int]:
-        """The slot's number and the attempt, from a trial's id."""
-        number, attempt = trial_id.rsplit("-", 2)[1:]
-        return int(number), int(attempt)
 
     def _seatings(self) -> Iterator[list[tuple[Pairing | None, list[Lineup]]]]:
         """The games of each seed, without end."""

@@ -1,83 +1,126 @@
 """The results so far, and which of them count."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import isfinite
+from typing import NamedTuple
 
 from trialyard.budgets import COST
-from trialyard.client.results import ActorResult, TrialResult, wire_of
-from trialyard.client.spending import lost_cost, was_stopped
+from trialyard.client.results import ActorResult, TrialInfo, TrialResult, fingerprints_in, wire_of
+from trialyard.client.scoring.parts import Part, contested
+from trialyard.client.scoring.tries import Tries, place_of
+from trialyard.client.spending import lost_cost
 from trialyard.errors import Error
-from trialyard.evaluation.comparison import Game, Part, compare_alone, compare_at_table, compare_head_to_head, part_in
+from trialyard.evaluation.comparison import Game, compare_alone, compare_at_table, compare_head_to_head
 from trialyard.evaluation.schedule import MIXED, Pairing, Schedule, Slot
-from trialyard.values import OWN_FAULTS, EndReason
+from trialyard.run_properties import SETTINGS
 
-_STOPPED = (EndReason.TERMINATED, EndReason.INTERRUPTED)
+Bounds = tuple[float, float]
+"""The least and the most that a game may be counted as. They differ where it has no result."""
+NO_RESULT: Bounds = (0.0, 1.0)
+
+
+class TaskNames(NamedTuple):
+    id: str
+    groups: Mapping[str, str]
+    """Its value in each column that results are broken down by."""
 
 
 class Scores:
-    def __init__(self, schedule: Schedule, groups: Sequence[Mapping[str, str]]) -> None:
-        """`groups` has each task's values in the columns that results are broken down by."""
-        self.schedule, self.groups = schedule, groups
+    def __init__(self, schedule: Schedule, tasks: Sequence[TaskNames]) -> None:
+        self.schedule = schedule
+        self.tasks = tasks
+        self.tries: dict[int, Tries] = {}
+        """By slot, for those that have been tried."""
         self.results: dict[int, TrialResult] = {}
-        """By slot: the try that counts."""
+        """By slot: the try that is scored."""
         self.attempts: Counter[int] = Counter()
-        self.outages: list[TrialResult] = []
         self.costs = defaultdict[str | None, float](float)
         """Of every try, by the agent's label. None is the other seats, such as a judge's, and lost workers."""
-        self.set_aside: dict[int, str] = {}
-        """By slot: why its game cannot be scored, such as a content filter. It is not played again."""
+        self.fingerprints: list[dict[str, str]] = []
+        """Those of the code and options that its tries were played with."""
+        self._labels: dict[str, dict[str, str]] = {}  # by a trial's settings: today's label for each that differs
         self._blocks: dict[Pairing, dict[int, list[Slot]]] = {one: defaultdict(list) for one in schedule.pairings}
         for slot in schedule.slots:
             for pairing in schedule.pairings_of(slot):
                 self._blocks[pairing][slot.block].append(slot)
 
     def add(self, result: TrialResult) -> None:
-        number, attempt = self.schedule.place_of(result.id)
+        """Takes a try. Those of one game must come in their order."""
+        result = self._with_present_labels(result)
+        number, attempt = place_of(result.id)
         self.attempts[number] = max(self.attempts[number], attempt + 1)
+        self._add_costs(result)
+        (tries := self.tries.setdefault(number, Tries())).add(result)
+        if tries.final is None or number in self.results:
+            return
+        if (fingerprints := fingerprints_in(result)) is not None and fingerprints not in self.fingerprints:
+            self.fingerprints.append(fingerprints)
+        # Where agents meet, one may have brought the other's failure about, so it is no win.
+        if tries.cause and (self.schedule.versus or not tries.at_fault):
+            return
+        if infinite := [actor.name for actor in result.actors if not isfinite(actor.total_reward)]:
+            raise Error(f"the return of '{infinite[0]}' in trial '{result.id}' overflowed, so it cannot be compared")
+        self.results[number] = tries.final
+
+    def _add_costs(self, result: TrialResult) -> None:
+        agents = {seat.name for seat in contested(result)}
         for actor in result.actors:
             if COST in actor.usage:
-                self.costs[actor.label if actor.name in self.schedule.seats else None] += actor.usage[COST]
+                self.costs[actor.label if actor.name in agents else None] += actor.usage[COST]
         if lost := lost_cost(result):
             self.costs[None] += lost
-        if result.end.reason in _STOPPED or was_stopped(result):
-            return
-        if cause := cause_of(result, self.schedule.seats):
-            self.set_aside[number] = cause
-        elif is_outage(result, self.schedule.seats):
-            self.outages.append(result)
-        elif infinite := [actor.name for actor in result.actors if not isfinite(actor.total_reward)]:
-            raise Error(f"the return of '{infinite[0]}' in trial '{result.id}' overflowed, so it cannot be compared")
-        else:
-            self.results.setdefault(number, result)
+
+    def _with_present_labels(self, result: TrialResult) -> TrialResult:
+        """An agent's label shows its options, which --allow-changes may have changed since."""
+        if (settings := result.properties[SETTINGS]) not in self._labels:
+            pairs = zip(labels_of(result), self.schedule.labels, strict=True)
+            self._labels[settings] = {old: new for old, new in pairs if old != new}
+        if not (labels := self._labels[settings]):
+            return result
+        agents = {seat.name for seat in contested(result)}
+        actors = (replace(a, label=labels.get(a.label, a.label)) if a.name in agents else a for a in result.actors)
+        return replace(result, actors=tuple(actors))
 
     def is_settled(self, slot: Slot) -> bool:
-        return slot.number in self.results or slot.number in self.set_aside
+        """Returns whether a game is over, with a result or without. It is then not played again."""
+        return slot.number in self.tries and self.tries[slot.number].final is not None
+
+    def is_sure(self, slot: Slot) -> bool:
+        """Returns whether a game has a result, and has had only one chance at it."""
+        return slot.number in self.results and not self.tries[slot.number].is_restarted
+
+    @property
+    def outages(self) -> list[TrialResult]:
+        """Returns the tries that something spoilt, the latest last."""
+        return sorted((one for tries in self.tries.values() for one in tries.outages), key=lambda one: one.ended_at)
 
     @property
     def is_paired(self) -> bool:
         return not any(wire_of(result).unseeded for result in self.results.values())
 
     def blocks(self, pairing: Pairing) -> list[list[Slot]]:
-        """Those that count: all of them, or those up to the sequential test's decision."""
+        """Returns those that count: all of them, or those up to the sequential test's decision."""
         blocks = list(self._blocks[pairing].values())
         return blocks[: self.decided_after(pairing)]
 
     def decided_after(self, pairing: Pairing) -> int | None:
-        """The test takes blocks in the order that they were scheduled, since quick games are not a fair sample."""
+        """Returns how many blocks the sequential test took. It takes them in order: quick games are no fair sample."""
         if not self.schedule.stop_early:
             return None
         from trialyard.evaluation.statistics import ALPHA, first_decision
 
-        scored, places = [], []
-        for place, block in enumerate(self._blocks[pairing].values(), 1):
+        least, most = [], []
+        for block in self._blocks[pairing].values():
             if not all(map(self.is_settled, block)):
                 break
-            if scores := [game.score for game in self.games(pairing, block) if game.score is not None]:
-                scored.append(scores)
-                places.append(place)
-        count = first_decision(scored, 0.5 - (self.schedule.reporting.gate or 0), ALPHA / len(self.schedule.pairings))
-        return places[count - 1] if count else None
+            if bounds := self.bounds(pairing, block):
+                least.append([low for low, _ in bounds])
+                most.append([high for _, high in bounds])
+        guess = 0.5 - (self.schedule.reporting.gate or 0)
+        return first_decision(least, guess, ALPHA / len(self.schedule.pairings), at_most=most)
 
     def needed(self) -> list[Slot]:
         if not self.schedule.stop_early:
@@ -86,40 +129,48 @@ class Scores:
         return sorted(wanted, key=lambda slot: slot.number)
 
     def counted(self) -> list[TrialResult]:
-        """The tries that the report rests on."""
+        """Returns the tries that the report rests on."""
         return [self.results[slot.number] for slot in self.needed() if slot.number in self.results]
 
     def games(self, pairing: Pairing, block: list[Slot]) -> list[Game]:
-        schedule, played = self.schedule, [slot for slot in block if slot.number in self.results]
-        if schedule.versus:
-            compare = compare_at_table if schedule.tables == MIXED else compare_head_to_head
-            return [
-                compare(self.part(slot, pairing[0]), self.part(slot, pairing[1]), by_return=schedule.by_return)
-                for slot in played
-            ]
-        by_draw = defaultdict[int, dict[int, Part]](dict)
-        for slot in played:
-            by_draw[slot.draw][slot.lineup[0]] = self.part(slot, slot.lineup[0])
-        return [compare_alone(parts[pairing[0]], parts[pairing[1]]) for parts in by_draw.values() if len(parts) == 2]
+        """Compares a pairing's agents in each game of a block that has been played."""
+        return [game for slots in self._comparisons(block) if (game := self._compare(pairing, slots))]
+
+    def bounds(self, pairing: Pairing, block: list[Slot]) -> list[Bounds]:
+        """Returns what the first agent's score may be counted as, for every game of a block."""
+        found = []
+        for slots in self._comparisons(block):
+            game = self._compare(pairing, slots) if all(map(self.is_sure, slots)) else None
+            found.append(NO_RESULT if game is None or game.score is None else (game.score, game.score))
+        return found
+
+    def _comparisons(self, block: list[Slot]) -> list[list[Slot]]:
+        """Groups a block's games: agents that meet are compared in each, and others on each seed."""
+        groups = defaultdict[int, list[Slot]](list)
+        for slot in block:
+            groups[slot.number if self.schedule.versus else slot.draw].append(slot)
+        return list(groups.values())
+
+    def _compare(self, pairing: Pairing, slots: list[Slot]) -> Game | None:
+        schedule = self.schedule
+        if not all(slot.number in self.results for slot in slots):
+            return None
+        own, other = (next(self.part(slot, agent) for slot in slots if agent in slot.lineup) for agent in pairing)
+        if not schedule.versus:
+            return compare_alone(own, other)
+        compare = compare_at_table if schedule.tables == MIXED else compare_head_to_head
+        return compare(own, other, by_return=schedule.by_return)
 
     def part(self, slot: Slot, agent: int) -> Part:
-        """By label, since the seats that an agent fills may have been dealt by the game."""
-        result, label = self.results[slot.number], self.schedule.labels[agent]
-        return part_in(result, self.players_in(slot), label)
+        """Returns how an agent did. Its seats go by its label, since the game may have dealt them."""
+        players = self.players_in(slot)
+        seats = [seat for seat in players if seat.label == self.schedule.labels[agent]]
+        return Part(self.results[slot.number], players, seats, self.tries[slot.number].cause)
 
     def players_in(self, slot: Slot) -> list[ActorResult]:
-        return [actor for actor in self.results[slot.number].actors if actor.name in self.schedule.seats]
+        return contested(self.results[slot.number])
 
 
-def cause_of(result: TrialResult, seats: list[str]) -> str:
-    ends = [result.end, *(result.actor(name).dropped for name in seats)]
-    return next((end.cause for end in ends if end and end.cause), "")
-
-
-def is_outage(result: TrialResult, seats: list[str]) -> bool:
-    """Anything that is no doing of the agents in these seats, such as a judge's crash."""
-    if any(seat.dropped and seat.dropped.reason == EndReason.UNREACHABLE for seat in map(result.actor, seats)):
-        return True
-    if result.end.reason in OWN_FAULTS:
-        return result.end.actor not in seats
-    return not result.end.ok
+def labels_of(trial: TrialInfo) -> list[str]:
+    """Returns the labels of the agents in a trial's evaluation."""
+    return [entry.rpartition(" ")[0] for entry in json.loads(trial.properties[SETTINGS])["actors"]]

@@ -5,28 +5,37 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import isfinite
+from numbers import Integral
 from typing import Any
 
+from trialyard import pb
 from trialyard.client.client import Client
 from trialyard.core.outcomes import sides_of
+from trialyard.core.teams import DEALS_ITS_OWN
 from trialyard.errors import InputError, choose_from
 from trialyard.evaluation.comparison import alike_seats
-from trialyard.evaluation.plan import DEALT, Agents, Plan, Sides
-from trialyard.evaluation.probe import Probe
+from trialyard.evaluation.fixed import Fixed, check_seats_are_alike
+from trialyard.evaluation.plan import Agents, Plan
+from trialyard.evaluation.probe import Probe, Sides
 from trialyard.evaluation.recorded import reporting_of
-from trialyard.evaluation.schedule import MIXED, PAIRS, RUN, SETTINGS, Reporting, Schedule
+from trialyard.evaluation.schedule import MIXED, PAIRS, Reporting, Schedule
+from trialyard.evaluation.settings import DEALT, check_unchanged, participants_of, settings_of
 from trialyard.evaluation.tasks import Task
-from trialyard.launch.targets import players
+from trialyard.launch.declared import Declarations
+from trialyard.launch.targets import has_given_teams, players
+from trialyard.limits import EVALUATION_GAMES
+from trialyard.run_properties import RUN, SETTINGS
 from trialyard.spec.params import TrialParams
 
 DEFAULT_TRIALS = 100
-_CHANGES = {"game": "the game or its config has changed", "task_file": "the task file has changed"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
     name: str
-    params: TrialParams
+    fixed: Fixed
+    all_seats: bool
+    allow_changes: bool
     agents: Agents
     trials: int
     seed: int
@@ -41,8 +50,9 @@ class Request:
 
     def check(self) -> None:
         gate, is_alone = self.reporting.gate, len(self.agents.labels) == 1
-        if self.trials < 1 or self.repeats < 1:
-            raise InputError("trials and repeats are 1 or more")
+        if not all(isinstance(count, Integral) and count >= 1 for count in (self.trials, self.repeats)):
+            raise InputError("trials and repeats are whole numbers of 1 or more")
+        _check_size(len(self.tasks) * self.repeats if self.tasks else self.trials)
         if self.tables not in (PAIRS, MIXED):
             raise InputError(f"tables cannot be '{self.tables}'; {choose_from(self.tables, (PAIRS, MIXED))}")
         if is_alone and (self.versus or self.tables == MIXED or self.stop_early or self.baseline):
@@ -51,8 +61,14 @@ class Request:
             raise InputError(f"the gate for one actor is the success rate to show, from 0 to below 1, not {gate}")
         if not is_alone and gate is not None and not 0 <= gate < 0.5:
             raise InputError(f"the gate's margin is in points of score, from 0 to below 0.5, not {gate}")
-        if len(players(self.params)) < (3 if self.tables == MIXED else 1 + bool(self.versus)):
+        if len(self.fixed.contested) < (3 if self.tables == MIXED else 1 + bool(self.versus)):
             raise InputError("the game has too few players' seats for that")
+        if self.all_seats and self.fixed.names:
+            raise InputError("give --fixed or --all-seats, not both")
+        if self.tables == MIXED and self.fixed.teams:
+            raise InputError(
+                f"'{next(iter(self.fixed.teams))}' is no seat, class or declared team, as mixed tables need"
+            )
         if self.tables == MIXED and self.versus is False:
             raise InputError("at a mixed table the agents meet, so it cannot be --cooperative")
         if (least := self.reporting.success_return) is not None and not isfinite(least):
@@ -69,72 +85,119 @@ class Request:
                 raise InputError(f"pass@{k} needs a k from 1 to the number of repeats, which is {self.repeats}")
 
 
-async def make_plan(request: Request, client: Client, probe: Probe) -> Plan:
+async def check_teams(fixed: Fixed, probe: Probe, game: pb.Implementation) -> None:
+    """Refuses a fixed name that is no team of the game's either, and teams for a game that deals its own."""
+    if has_given_teams(fixed.params) and game.deals_teams:
+        raise InputError(f"the environment: {DEALS_ITS_OWN}")
+    if has_given_teams(fixed.params) and not game.HasField("deals_teams"):
+        await probe.dealt_teams()
+    if fixed.teams:
+        fixed.check_teams(await probe.dealt_teams() if _may_deal(fixed, game) else ())
+
+
+async def refuse_dealt_teams(params: TrialParams, orchestrator: str | None) -> None:
+    """Raises InputError, before any trial is stored, if a game that has been given teams deals its own."""
+    game = await Declarations(None).of_game(params.environment)
+    await check_teams(Fixed(params, (), {}), Probe(params, players(params), (), orchestrator), game)
+
+
+async def make_plan(request: Request, client: Client, probe: Probe, game: pb.Implementation) -> Plan:
+    """Makes a run's plan, and holds it to the run's stored trials. `game` is what the environment declares."""
+    fixed = request.fixed
     latest = next(iter(await client.list(properties={RUN: request.name}, limit=1)), None)
     if latest and SETTINGS not in latest.properties:
         raise InputError(
             f"trials that are no evaluation's already have the property run={request.name}: choose another name"
         )
     stored: dict[str, Any] = json.loads(latest.properties[SETTINGS]) if latest else {}
-    versus, seats = await _is_versus(request, stored, probe), players(request.params)
+    if not (fixed.names or request.all_seats or stored):
+        check_seats_are_alike(fixed.params)
+    versus = await _is_versus(request, stored, probe, game)
     if versus and len(request.agents.labels) == 1:
         raise InputError(
-            "this game has winners and losers, so give a second actor, or --cooperative to play one in every seat"
+            "this game has winners and losers, so give a second actor, keep its opponents with --fixed, or give "
+            "--cooperative to play one in every seat"
         )
     if versus and (request.reporting.pass_at or request.reporting.success_return is not None):
         raise InputError("--pass-at and --success-return are for agents that play alone, and these meet")
-    sides, count = await _sides(request, stored, probe) if versus else ([[seat] for seat in seats], len(seats))
+    sides, count = await _sides(request, stored, probe, game, versus=versus)
     if versus and count < 2:
-        raise InputError("all the players are in one team, so the agents cannot meet")
-    alike = reporting_of(latest).alike_seats if latest else alike_seats(probe.games, seats)
+        raise InputError("all the contested seats are in one team, so the agents cannot meet")
+    alike = reporting_of(latest).alike_seats if latest else alike_seats(probe.games, fixed.contested)
     tasks = list(request.tasks)
     if request.stop_early:  # the first tasks of a file are no fair sample of it
         random.Random(request.seed).shuffle(tasks)
     shared = ("name", "trials", "seed", "baseline", "stop_early", "by_return", "tables", "repeats")
     schedule = Schedule(
         **{name: getattr(request, name) for name in shared},
-        seats=seats,
+        seats=fixed.contested,
         sides=count,
         labels=request.agents.labels,
         versus=versus,
         tasks=len(tasks),
+        fixed=fixed.names,
         reporting=replace(request.reporting, alike_seats=alike),
     )
-    _check_unchanged(plan := Plan(schedule, request.params, request.agents, tasks, sides), stored)
+    _check_size(schedule.size)
+    plan = Plan(
+        schedule=schedule,
+        fixed=fixed,
+        agents=request.agents,
+        tasks=tasks,
+        sides=sides,
+        settings=settings_of(schedule, fixed, request.agents, tasks, is_dealt=sides is None),
+        fingerprints=await Declarations(client).fingerprints(participants_of(fixed, request.agents), request.name),
+    )
+    if latest:
+        check_unchanged(plan, latest, allow_changes=request.allow_changes)
     return plan
 
 
-async def _is_versus(request: Request, stored: dict[str, Any], probe: Probe) -> bool:
+def _check_size(games: int) -> None:
+    if games > EVALUATION_GAMES.value:
+        raise InputError(f"{games:,} games are over {EVALUATION_GAMES.name()}")
+
+
+async def _is_versus(request: Request, stored: dict[str, Any], probe: Probe, game: pb.Implementation) -> bool:
+    """Returns whether the agents meet. It plays only if neither the user, the stored run nor the game has said."""
+    fixed, is_alone = request.fixed, len(request.agents.labels) == 1
     if request.versus is not None or request.tables == MIXED:
         return request.versus is not False
     if stored:
-        return bool(stored["versus"]) and len(request.agents.labels) > 1
-    declared = _declared_sides(request.params)
-    if len(declared) == 1:
+        return bool(stored["versus"]) and not is_alone
+    if fixed.teams:
+        return not is_alone and await probe.dealt_sides() != 1
+    declared = _declared_sides(fixed)
+    if len(declared) == 1 or fixed.leaves_one_class or game.cooperative or (is_alone and fixed.seats):
         return False
-    return len(declared) < len(players(request.params)) or await probe.is_versus()
+    if len(declared) < len(fixed.contested) or game.competitive or game.deals_teams:
+        return True
+    return not is_alone and await probe.is_versus()
 
 
-async def _sides(request: Request, stored: dict[str, Any], probe: Probe) -> tuple[Sides | None, int]:
-    """What an agent fills, unless the game deals it, and how many of those there are."""
-    declared, seats = _declared_sides(request.params), players(request.params)
+async def _sides(
+    request: Request, stored: dict[str, Any], probe: Probe, game: pb.Implementation, *, versus: bool
+) -> tuple[Sides | None, int]:
+    """Returns what an agent fills, or None if the game deals it, and how many of those there are."""
+    fixed = request.fixed
+    declared, seats = _declared_sides(fixed), [[seat] for seat in fixed.contested]
+    if not fixed.teams and not versus:
+        return seats, len(seats)
     if request.tables == MIXED:
-        return (declared, len(declared)) if len(declared) > 2 else ([[seat] for seat in seats], len(seats))
-    if stored:
+        return (declared, len(declared)) if len(declared) > 2 else (seats, len(seats))
+    if stored and stored.get("fixed", []) == list(fixed.names):
         dealt = stored.get("sides", len(seats)) if stored.get("teams") == DEALT else None
     else:
-        dealt = await probe.dealt_sides() if len(seats) > 2 else None
+        dealt = await probe.dealt_sides() if _may_deal(fixed, game) else None
     return (None, dealt) if dealt else (declared, len(declared))
 
 
-def _declared_sides(params: TrialParams) -> Sides:
-    seats = players(params)
-    return [[one.name for one in side] for side in sides_of(one for one in params.actors if one.name in seats)]
+def _may_deal(fixed: Fixed, game: pb.Implementation) -> bool:
+    if game.HasField("deals_teams"):
+        return game.deals_teams
+    return len(players(fixed.params)) > 2 and not any(actor.team for actor in fixed.params.actors)
 
 
-def _check_unchanged(plan: Plan, stored: dict[str, Any]) -> None:
-    now = plan.settings
-    if stored and (changed := [key for key in {**now, **stored} if stored.get(key) != now.get(key)]):
-        differences = [_CHANGES.get(key) or f"{key} was {stored.get(key)} and is now {now.get(key)}" for key in changed]
-        cause = f"the run '{plan.schedule.name}' has other settings: {'; '.join(differences)}"
-        raise InputError(f"{cause}. Choose another name")
+def _declared_sides(fixed: Fixed) -> Sides:
+    seats = [actor for actor in fixed.params.actors if actor.name in fixed.contested]
+    return [[one.name for one in side] for side in sides_of(seats)]

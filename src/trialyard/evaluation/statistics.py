@@ -86,12 +86,16 @@ def _block_means(blocks: Blocks) -> Any:
     return np.array([sum(block) / len(block) for block in blocks])
 
 
-def first_decision(blocks: Blocks, guess: float, alpha: float = ALPHA) -> int | None:
-    """How many blocks, taken in order, first show that the true score is not `guess`."""
+def first_decision(blocks: Blocks, guess: float, alpha: float = ALPHA, *, at_most: Blocks | None = None) -> int | None:
+    """Returns how many blocks, taken in order, first show that the true score is not `guess`.
+
+    Where some scores are unknown, `blocks` has the least that each may be and `at_most` the greatest.
+    """
     if not blocks:
         return None
-    means = _block_means(blocks)
-    decided = np.maximum(_evidence(means, guess), _evidence(1 - means, 1 - guess)) >= math.log(2 / alpha)
+    above = _evidence(_block_means(blocks), guess)
+    below = _evidence(1 - _block_means(at_most or blocks), 1 - guess)
+    decided = np.maximum(above, below) >= math.log(2 / alpha)
     return int(decided.argmax()) + 1 if decided.any() else None
 
 

@@ -1,11 +1,12 @@
 """Turns an agent that names a range of weights into one agent for each version."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from trialyard.client.blocking import wait_for
 from trialyard.client.client import session_of
 from trialyard.errors import InputError
+from trialyard.evaluation.fixed import FixedSeats
 from trialyard.launch.connection import connection_to
 from trialyard.launch.orchestrator import Store
 from trialyard.spec.participants import Implementation
@@ -35,6 +36,19 @@ def each_version(actors: Sequence[Implementation], orchestrator: str | None, sto
         return agents
 
     return wait_for(expand())
+
+
+def fixed_versions(fixed: FixedSeats, orchestrator: str | None, store: Store) -> FixedSeats:
+    """Gives each fixed actor that names the latest weights the version that this is now."""
+    if not isinstance(fixed, Mapping):
+        return fixed
+    pinned = dict(fixed)
+    for name, actor in fixed.items():
+        if actor is not None and _open_reference(actor):
+            pinned[name], *others = each_version([actor], orchestrator, store)
+            if others:
+                raise InputError(f"the actor of '{name}' is one version, and not a range")
+    return pinned
 
 
 def _open_reference(actor: Implementation) -> str:

@@ -8,9 +8,9 @@ from trialyard.client.client import Client, session_of
 from trialyard.client.filters import trial_filter
 from trialyard.errors import InputError
 from trialyard.evaluation.review import REVIEW_OF
-from trialyard.evaluation.schedule import RUN
 from trialyard.lobby.catalogue import Catalogue
 from trialyard.lobby.seats import LobbySeats
+from trialyard.run_properties import RUN
 from trialyard.spec.messages import read_number
 from trialyard.web.renderings import Renderings
 from trialyard.web.routes import Given, count_in

@@ -21,7 +21,7 @@ export const status = ({ state, end }) =>
   end ? badge(end.reason, ORDERLY.includes(end.reason) ? "plain" : "loss") : badge(state, "live");
 
 export const whyItEnded = ({ reason, actor, detail, cause }) =>
-  [cause ? "The game was not scored, and nobody is blamed." : actor && reason !== "unreachable" ? REASONS[reason]?.replace("An actor", () => actor) : REASONS[reason] ?? words(reason), detail && `(${detail})`].filter(Boolean).join(" ");
+  [cause ? "The game could not go on, and has no winner." : actor && reason !== "unreachable" ? REASONS[reason]?.replace("An actor", () => actor) : REASONS[reason] ?? words(reason), detail && `(${detail})`].filter(Boolean).join(" ");
 
 export const ownSeats = (id, tag) =>
   Object.entries(ownKeys(id)).map(([name, key]) => h(tag, { href: link("seat", { key }), "data-key": `seat ${key}` }, `Your seat, ${name}`));

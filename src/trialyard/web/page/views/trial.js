@@ -110,8 +110,9 @@ function about(info) {
   const facts = Object.entries({ seed: info.seed, ...(!info.parent && parent && { parent }), ...properties, ...info.info }).map(([key, value]) => ` · ${key} ${brief(value)}`);
   const runLink = run && [" · run ", settings ? h("a", { href: link("evaluation", { name: run }) }, run) : run];
   const forkLink = info.parent && [" · ", h("a", { href: link("trial", { id: info.parent, tick: info.fork_tick }) }, `forked at tick ${info.fork_tick}`)];
+  const retryLink = info.retry_of && [" · ", h("a", { href: link("trial", { id: info.retry_of }) }, "its earlier try")];
   const pauses = info.actors.filter((actor) => actor.paused_seconds >= 0.1).map((actor) => ` · ${actor.name}'s clock paused for ${actor.paused_seconds.toFixed(1)} s`);
-  return [h("p.muted", h("span.id", info.id), ` · ${when(info.started_at)}`, forkLink, facts, pauses, runLink), info.end && h("p", whyItEnded(info.end))];
+  return [h("p.muted", h("span.id", info.id), ` · ${when(info.started_at)}`, forkLink, retryLink, facts, pauses, runLink), info.end && h("p", whyItEnded(info.end))];
 }
 
 function openings(info, refusal) {

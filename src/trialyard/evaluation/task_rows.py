@@ -1,0 +1,55 @@
+"""Gives an evaluation's report a row for each task."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from trialyard.client.scoring.success import SuccessRule
+from trialyard.evaluation.counted import Counted
+from trialyard.evaluation.report import TaskAgentReport, TaskReport
+from trialyard.evaluation.schedule import Slot
+
+
+def task_rows(counted: Counted, rules: Sequence[SuccessRule]) -> list[TaskReport]:
+    """Returns the rows in the order that the tasks are played. `rules` is empty where the agents meet."""
+    scores = counted.scores
+    blocks = defaultdict[int, list[Slot]](list)
+    for slot in counted.needed if scores.tasks else ():
+        blocks[slot.block].append(slot)
+    by_agent = [_scores_by_block(counted, agent) for agent in range(len(scores.schedule.labels))]
+    return [
+        TaskReport(
+            task=scores.tasks[block].id,
+            agents=[
+                _row(counted, slots, agent, rules[agent] if rules else None, own[block])
+                for agent, own in enumerate(by_agent)
+            ],
+        )
+        for block, slots in blocks.items()
+    ]
+
+
+def _scores_by_block(counted: Counted, agent: int) -> defaultdict[int, list[float]]:
+    found = defaultdict[int, list[float]](list)
+    for one in counted.compared(agent):
+        if one.score is not None:
+            found[one.block].append(one.score)
+    return found
+
+
+def _row(
+    counted: Counted, slots: list[Slot], agent: int, rule: SuccessRule | None, points: list[float]
+) -> TaskAgentReport:
+    scores = counted.scores
+    own = [slot for slot in slots if agent in slot.lineup]
+    parts = [scores.part(slot, agent) for slot in own if slot.number in scores.results]
+    return TaskAgentReport(
+        label=scores.schedule.labels[agent],
+        games=len(parts),
+        successes=sum(bool(rule.test(part)) for part in parts) if rule and rule.meaning else None,
+        score=fmean(points) if points else None,
+        mean_return=fmean(part.mean_return for part in parts) if parts else None,
+        failed_tries=dict(Counter(str(part.fault) for part in parts if part.fault)),
+        no_result=sum(not scores.is_sure(slot) for slot in own),
+        trials=[part.result.id for part in parts],
+    )
