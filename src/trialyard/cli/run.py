@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 @click.option(
     "--rollouts", type=click.IntRange(1, 2**31), metavar="N", help="Play each trial's seed N times, as a group."
 )
-@click.option("--forfeit-reward", type=float, metavar="R", help="What a seat earns by forfeiting. Default: the game's.")
+@options.forfeit_reward
 @click.option(
     "--concurrency", type=click.IntRange(1), metavar="N", help="How many at a time. Default: 16, or 1 with a person."
 )
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 @click.option(
     "--id", "trial_id", help="The trial's id, or with --trials their stem. An id that exists is not run again."
 )
+@options.allow_changes
 @click.option(
     "--reconnect-timeout", type=click.FloatRange(0), metavar="SECONDS", help="Let trials survive a loss for this long."
 )
@@ -52,6 +53,7 @@ def run(
     concurrency: int | None,
     seed: int | None,
     trial_id: str | None,
+    allow_changes: bool,
     reconnect_timeout: float | None,
     workers: int | str | None,
     ray: str | None,
@@ -69,7 +71,9 @@ def run(
     """
     from trialyard.cli.summary import Summary
     from trialyard.client.client import DEFAULT_CONCURRENCY
-    from trialyard.client.spending import earlier_trials, resumed, was_stopped, within
+    from trialyard.client.results import was_stopped
+    from trialyard.client.spending import earlier_trials, resumed, within
+    from trialyard.launch import resuming
     from trialyard.launch.playing import playing
 
     summary, budget = Summary(), None if max_cost is None else Budget(max_cost)
@@ -95,12 +99,23 @@ def run(
 
     async def play() -> None:
         at_once = concurrency or (1 if has_person else DEFAULT_CONCURRENCY)
+        if game["teams"]:
+            from trialyard.evaluation.setup import refuse_dealt_teams
+
+            await refuse_dealt_teams(params, orchestrator)
         async with (
             options.open_client(store, orchestrator) as client,
             playing(client, [params], at_once, workers, ray) as (play_all, _),
         ):
-            series, total = params.series(trials, rollouts=rollouts), trials * (rollouts or 1)
+            first = await resuming.with_fingerprints(client, params) if trial_id else params
+            series, total = first.series(trials, rollouts=rollouts), trials * (rollouts or 1)
             earlier = await earlier_trials(client, trial_id) if trial_id else []
+            stored = resuming.reused(earlier, trial_id or "", trials, rollouts)
+            summary.stored_ids = {trial.id for trial in stored if trial.end}
+            if allow_changes:
+                play_all = resuming.keeping(stored, play_all)
+            else:
+                resuming.check_unchanged(first, stored)
             for trial in filter(was_stopped, earlier):  # it is played again, but was paid for
                 summary.add_usage(trial)
             play_all = within(budget, earlier, play_all) if budget else play_all

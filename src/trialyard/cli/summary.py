@@ -16,6 +16,9 @@ class Summary:
         self.trials = 0
         self.all_ok = True
         self.stopped_by: str | None = None
+        self.stored_ids: set[str] = set()
+        """Of the trials that had ended before this command."""
+        self._stored = 0
         self._ticks = 0
         self._reasons: Counter[str] = Counter()
         self._seats: dict[tuple[str, str], defaultdict[str, float]] = {}
@@ -28,6 +31,7 @@ class Summary:
 
     def add(self, result: TrialResult) -> None:
         self.trials += 1
+        self._stored += result.id in self.stored_ids
         if outage := permanent_outage(result):
             self.stopped_by = self.stopped_by or outage.detail
         self.all_ok &= result.end.ok and not outage
@@ -76,6 +80,8 @@ class Summary:
         lines += [
             f"  {counted(count, 'trial')} went on without {name}: {why}" for name, (count, why) in self._drops.items()
         ]
+        if self._stored:
+            lines.append(f"  {self.trials - self._stored:,} played now, and {self._stored:,} stored earlier")
         return "\n".join([*lines, "", self._table()])
 
     def _table(self) -> str:
