@@ -80,16 +80,21 @@ async def test_a_new_actor_is_restored_with_aids_that_the_parent_never_had(threa
 
 
 async def test_messages_feedback_and_missed_turns_are_inherited_once_and_their_cost_is_not(embedded):
+    graded = set()
+
     class Talks(One):
-        def act(self, turn):
+        """It is the judge too, so that one stream carries each tick's grade before its move."""
+
+        def on_observation(self, turn):
+            self.seat.give_feedback("alice", turn.tick) if self.seat.name == "judy" else None
+            graded.add((self.seat.trial_id, self.seat.name, turn.tick))
+
+        async def act(self, turn):
+            await until(lambda: (self.seat.trial_id, "judy", turn.tick) in graded)
             self.seat.send(f"at {turn.tick}", "*")
             if turn.tick == 1 and not turn.rejection:
                 return ty.Unreadable("?", reason="mumbled", usage={"cost": 1})
             return ty.Reply(super().act(turn), usage={"cost": 1})
-
-    class Grades(ty.Actor):
-        def on_observation(self, turn):
-            self.seat.give_feedback("alice", turn.tick)
 
     class Late(One):
         response_timeout = Overruns.response_timeout
@@ -97,7 +102,7 @@ async def test_messages_feedback_and_missed_turns_are_inherited_once_and_their_c
         def act(self, turn):
             return Overruns().act(turn) if turn.tick == 1 else super().act(turn)
 
-    params = with_judge(TABLE.with_environment(Table).with_config(ticks=4).with_actors(Talks, Late), Grades)
+    params = with_judge(TABLE.with_environment(Table).with_config(ticks=4).with_actors(Talks, Late), Talks)
     parent, history = await play(embedded, seat(params, "bob", optional=True))
     result, own = await fork(embedded, parent, tick=3)
     assert history[1].absent == ["bob"] and gist(result, own) == gist(parent, history)
