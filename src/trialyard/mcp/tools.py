@@ -44,8 +44,8 @@ class McpClient(SeatForwarder):
 class Tools:
     def __init__(self, client: Client, catalogue: Catalogue, label: str) -> None:
         self._client, self._catalogue = client, catalogue
-        self._seats = LobbySeats(client, McpClient, label)
         self._own_ticket = read_ticket(Security.from_environment().token or "")
+        self._seats = LobbySeats(client, McpClient, "" if self._own_ticket else label)  # a guest cannot choose one
 
     async def list_games(self, context: Context) -> Json:
         """The games that you can start, with their seats and opponents, and the open seats that you can join."""
