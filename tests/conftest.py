@@ -85,6 +85,11 @@ def server(monkeypatch):
 
 
 @pytest.fixture
+def no_retry_pause(monkeypatch):
+    monkeypatch.setattr("trialyard.evaluation.player.RETRY_PAUSE", 0)
+
+
+@pytest.fixture
 def ports(monkeypatch):
     """Moves the application's three services to free ports."""
     chosen = dict(zip(("ORCHESTRATOR", "ENVIRONMENT", "AGENT"), free_ports(3), strict=True))

@@ -188,9 +188,18 @@ class Process:
 
 
 def comparable(report):
-    """An evaluation's JSON, without its timings."""
+    """An evaluation's JSON, without its timings and the ids of its tries, or how many of them were played now."""
     timings = {"seconds_per_move": None, "paused_seconds_per_move": None}
-    return {**report, "agents": [{**agent, **timings} for agent in report["agents"]]}
+    tasks = [{**task, "agents": [{**row, "trials": None} for row in task["agents"]]} for task in report["by_task"]]
+    agents = [{**agent, **timings} for agent in report["agents"]]
+    return {**report, "agents": agents, "by_task": tasks, "played_now": None}
+
+
+def without_restarts(report):
+    """An evaluation's JSON, as if none of its games had been lost with a worker."""
+    cleared = {key: [{**one, "no_result": 0} for one in report[key]] for key in ("agents", "pairings")}
+    warnings = [warning for warning in report["warnings"] if "started again" not in warning]
+    return {**report, **cleared, "no_result": [], "warnings": warnings}
 
 
 def is_running(pid):

@@ -5,7 +5,7 @@ import signal
 from collections import Counter
 
 import pytest
-from support import ROOT, TABLE, Action, One, Table, comparable, json_lines, trialyard, until
+from support import ROOT, TABLE, Action, One, Table, comparable, json_lines, trialyard, until, without_restarts
 
 import trialyard as ty
 
@@ -225,7 +225,7 @@ def test_a_run_on_two_ray_nodes_of_which_one_is_killed_equals_a_local_one(isolat
     same = ["eval", "text_games:Sticks", *agents, "--trials", "300", "--name", "r", "--json"]
     report = isolated("ray_scenario.py", *same, "--concurrency", 4)  # Ray probes outside addresses
     (local,) = json_lines(trialyard(*same, "--workers", 2, "--store", tmp_path / "local.db"))
-    assert comparable(json.loads(report)) == comparable(local)
+    assert comparable(without_restarts(json.loads(report))) == comparable(local)
     with ty.embedded() as home, ty.embedded(store=tmp_path / "local.db") as other:
         ids = sorted(trial.id for trial in home.list(properties={"run": "r"}))
         assert ids == sorted(trial.id for trial in other.list()) and len(ids) == 300
@@ -241,13 +241,17 @@ class Filtered(ty.Actor):
 
 @pytest.mark.parametrize("stop_early", [False, True])
 def test_a_game_that_cannot_be_scored_is_set_aside_once_and_counted_by_cause(stop_early):
-    settings = {"trials": 60, "seed": 1, "name": "cup", "stop_early": stop_early, "concurrency": 1}
+    settings = {"trials": 200, "seed": 1, "name": "cup", "stop_early": stop_early}
     report = ty.evaluate("tictactoe", [Filtered, "minimax"], **settings)
     assert ty.evaluate("tictactoe", [Filtered, "minimax"], **settings).set_aside == report.set_aside
     with ty.embedded() as client:
         trials = client.list()
     filtered = [trial for trial in trials if trial.end.cause == "content_filter"]
-    assert (report.set_aside, report.missing, report.outages) == ({"content_filter": len(filtered)}, 0, {})
+    counted = [
+        trial for trial in filtered if int(trial.id.split("-")[1]) < report.trials + report.pairings[0].no_result
+    ]
+    assert (report.set_aside, report.missing, report.outages) == ({"content_filter": len(counted)}, 0, {})
+    assert report.no_result == [ty.NoResult("content_filter", "Filtered", len(counted))]
     assert all(trial.id.endswith("-0") for trial in trials) and report.pairings[0].better == "minimax"
     assert {actor.outcome for trial in filtered for actor in trial.actors} == {None}
     assert any("set aside" in warning for warning in report.warnings)

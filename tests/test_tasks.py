@@ -70,7 +70,7 @@ def test_the_example_reports_by_task_resumes_and_exports(tasks, tmp_path):
         async with ty.embedded() as client:
             return build_report(await recorded_scores(client, "set")).to_json()
 
-    assert json.loads(json.dumps(asyncio.run(as_the_page_has_it()))) == report
+    assert json.loads(json.dumps(asyncio.run(as_the_page_has_it()))) == {**report, "played_now": None}
     tasks(CLEAN.replace("4,7", "4,8"))
     assert "the task file has changed" in trialyard(*command, status=2).stderr
 

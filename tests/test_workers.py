@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from policies import Scripted
-from support import comparable, free_ports, is_running, trialyard, until
+from support import comparable, free_ports, is_running, trialyard, until, without_restarts
 from text_games import Perfect, Sticks
 
 import trialyard as ty
@@ -94,15 +94,18 @@ with ty.embedded(store=":memory:") as client:
     assert (shown.stdout, shown.stderr) == ("made\nmade\n{'loss'} 60\n", "")
 
 
-def test_an_evaluation_is_the_same_with_two_workers_of_which_one_is_killed(tmp_path):
+def test_an_evaluation_has_the_same_games_if_a_worker_is_killed_and_says_which_were_started_again(tmp_path):
     command = ["eval", "text_games:Sticks", "--actor", f"test_workers:DiesOnce?marker={tmp_path}/died"]
     command += ["--actor", "text_games:Perfect", "--trials", 80, "--name", "cup", "--concurrency", 4, "--json"]
     done = trialyard(*command, "--workers", 2)
     assert "A worker was killed by SIGKILL" in done.stderr
     alone = trialyard(*command, "--store", tmp_path / "alone.db")
-    assert comparable(json.loads(done.stdout)) == comparable(json.loads(alone.stdout))
+    report = json.loads(done.stdout)
+    assert comparable(without_restarts(report)) == comparable(json.loads(alone.stdout))
     with ty.embedded() as client:
         assert [one.end.reason for one in client.list()] == ["completed"] * 80
+        restarted = len(client.list(properties={"restarts": "1"}))
+    assert restarted and report["no_result"] == [{"why": "restarted", "whose": None, "games": restarted}]
 
 
 async def test_a_lost_workers_trials_are_played_again_on_a_remote_orchestrator(remote, tmp_path):

@@ -35,14 +35,14 @@ class Probe:
         self._seats = seats
         self._fixed_teams = fixed_teams
         self._orchestrator = orchestrator
-        self._has_dialled_in = not (params.environment.endpoint or is_local(params.environment))
+        self.has_dialled_in = not (params.environment.endpoint or is_local(params.environment))
         self._sample: TrialResult | None = None
         self.games: list[TrialResult] = []
         """The whole ones that it has played."""
 
     async def is_versus(self) -> bool:
         """Returns whether the game has winners and losers."""
-        if self._has_dialled_in:
+        if self.has_dialled_in:
             raise InputError(
                 "for an environment that has dialled in, say whether the agents meet: --versus or --cooperative"
             )
@@ -122,7 +122,7 @@ class Probe:
         trials = (_at_random(game, steps).replace(id=one) for game, one in zip(games, ids, strict=True))
         async with self._scratch() as client, aclosing(client.run(trials, concurrency=_AT_ONCE)) as results:
             found = {result.id: result async for result in results}
-            if self._has_dialled_in:
+            if self.has_dialled_in:
                 await client.delete(*found)
         for result in found.values() if len(found) < len(ids) else ():
             if result.end.permanent:
@@ -130,7 +130,7 @@ class Probe:
         return [found[one] for one in ids]
 
     def _scratch(self) -> Connection:
-        if self._orchestrator and self._has_dialled_in:
+        if self._orchestrator and self.has_dialled_in:
             return connect(self._orchestrator)
         return embedded(store=":memory:")
 

@@ -173,7 +173,7 @@ class Evaluation:
     by_task: list[TaskReport] = field(default_factory=list)
     fixed: list[str] = field(default_factory=list)
     """The seats and dealt teams that were kept out of the contest."""
-    played_now: int | None = None
+    played_now: int | None = field(default=None, compare=False)
     """How many of its games this call played. The others were stored already. None if it was only read."""
 
     def to_json(self) -> dict[str, Any]:

@@ -170,7 +170,11 @@ async def _is_versus(request: Request, stored: dict[str, Any], probe: Probe, gam
     declared = _declared_sides(fixed)
     if len(declared) == 1 or fixed.leaves_one_class or game.cooperative or (is_alone and fixed.seats):
         return False
-    if len(declared) < len(fixed.contested) or game.competitive or game.deals_teams:
+    if len(declared) < len(fixed.contested) or game.deals_teams:
+        return True
+    if game.competitive:
+        if _may_deal(fixed, game) and not (is_alone or probe.has_dialled_in):  # it has not said who plays together
+            await probe.is_versus()
         return True
     return not is_alone and await probe.is_versus()
 

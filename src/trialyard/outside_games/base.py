@@ -23,7 +23,6 @@ _LONGEST_RULES = 4000
 
 
 class Adapter(ReusableEnvironment, ABC):
-    deals_teams = False
     extra: str
     """The library's module, which is also the name of its prefix and of the extra that installs it."""
 
