@@ -44,8 +44,19 @@ def alike_seats(results: Iterable[TrialResult], seats: Sequence[str]) -> tuple[t
     return tuple(found) if len(games) >= _FEWEST_TO_TELL else ()
 
 
-def compare_alone(own: Part, other: Part) -> Game:
+def compare_alone(own: Part, other: Part, *, by_return: bool) -> Game:
+    if _may_have_stalled(own, other) or _may_have_stalled(other, own):
+        return Game(_score((own.mean_return,), (other.mean_return,)) if by_return else None, own, other)
     return Game(_score(own.standing, other.standing), own, other)
+
+
+def _may_have_stalled(part: Part, other: Part) -> bool:
+    """Returns whether a game was cut short where the other was played out and not won.
+
+    To have lasted may be better than that, or only a way around the same end.
+    """
+    is_unfinished = part.points is None and part.result.end.reason == EndReason.TRUNCATED
+    return is_unfinished and not (part.fault or other.fault) and other.points not in (None, 1)
 
 
 def compare_head_to_head(own: Part, other: Part, *, by_return: bool) -> Game:

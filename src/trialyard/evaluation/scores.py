@@ -157,7 +157,7 @@ class Scores:
             return None
         own, other = (next(self.part(slot, agent) for slot in slots if agent in slot.lineup) for agent in pairing)
         if not schedule.versus:
-            return compare_alone(own, other)
+            return compare_alone(own, other, by_return=schedule.by_return)
         compare = compare_at_table if schedule.tables == MIXED else compare_head_to_head
         return compare(own, other, by_return=schedule.by_return)
 
