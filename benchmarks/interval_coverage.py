@@ -1,6 +1,6 @@
 """Prints how often each kind of 95% interval covers the truth, and how early stopping fares, in seeded simulations.
 
-python benchmarks/interval_coverage.py [pairs] [teams] [tables] [tasks]
+python benchmarks/interval_coverage.py [pairs] [teams] [tables] [tasks] [fixed] [outages]
 """
 
 import itertools
@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from played_coverage import of_fixed_seats, of_outages
 
 from trialyard.evaluation.passing import pass_all, pass_at
 from trialyard.evaluation.statistics import first_decision, independent_interval, score_interval
@@ -76,6 +77,7 @@ def of_tasks(rng):
 
 if __name__ == "__main__":
     parts = {"pairs": of_pairs, "teams": of_teams, "tables": of_tables, "tasks": of_tasks}
+    parts |= {"fixed": of_fixed_seats, "outages": of_outages}
     lowest = 1.0
     for part in sys.argv[1:] or parts:
         for name, covered in parts[part](np.random.default_rng(1)):
