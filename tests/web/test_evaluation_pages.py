@@ -80,7 +80,11 @@ def test_an_evaluation_shows_its_tasks_teams_and_gate(site, visit, tmp_path):
     expect(page.locator("table").first).to_contain_text("pass^2")
     expect(page.locator("tbody tr").first).to_contain_text("0.5")
     expect(page.get_by_role("cell", name="<b>roomy</b>")).to_be_visible()
-    assert sorted(totals(page, url).values()) == [(2, 2), (2, 2), (4, 4), (4, 4)]
+    found = totals(page, url)
+    by_task = [found.pop(f"name=solved&agent=hanoi-solver&task={task}") for task in "ab"]
+    assert (by_task, sorted(found.values())) == ([(2, 2), (0, 2)], [(2, 2), (2, 2), (4, 4), (4, 4)])
+    page.get_by_role("link", name="0 of 2").click()
+    expect(page.get_by_text("the games of hanoi-solver on the task b")).to_be_visible()
     page.goto(url + "#/evaluations")
     page.get_by_role("link", name="village").click()
     expect(page.get_by_role("heading", name="Ratings, by the Plackett-Luce model")).to_be_visible()
@@ -127,3 +131,18 @@ def test_an_evaluation_that_is_running_says_so_and_has_no_verdict_yet(site, visi
         expect(page.get_by_text("Gate FAILED")).to_be_visible()
         expect(page.get_by_role("link", name="All 6 games")).to_be_visible()
         expect(page.get_by_role("columnheader", name="Tokens a move")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_an_estimate_that_lacks_games_is_marked(site, visit):
+    class Filtered(ty.Actor):
+        def act(self, turn):
+            if turn.seat.name == "o":
+                raise ty.Unavailable("no words", cause="content_filter")
+            return turn.legal_actions[0]
+
+    ty.evaluate("tictactoe", [Filtered, "random"], trials=6, name="cup")
+    page = visit(site() + "#/evaluation?name=cup")
+    expect(page.get_by_text("3 set aside for content_filter (Filtered)")).to_be_visible()
+    pairings = page.locator("table", has=page.get_by_role("columnheader", name="No result"))
+    expect(pairings.locator("td").last).to_have_text("3")

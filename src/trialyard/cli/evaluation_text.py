@@ -1,13 +1,11 @@
 """An evaluation, for reading."""
 
-import math
-
 from trialyard.cli.terminal import LEAST_PAUSE_SHOWN, table
 from trialyard.evaluation.conclusions import conclusions, estimate_text, heading
-from trialyard.evaluation.report import AgentReport, Evaluation, PairingReport, ScoreReport, Tally, TaskAgentReport
+from trialyard.evaluation.report import AgentReport, Evaluation, PairingReport, ScoreReport, Tally
+from trialyard.evaluation.task_text import worst_tasks
 
 _WIDTH = 41
-_MOST_TASKS = 100
 
 
 def render(report: Evaluation) -> str:
@@ -67,28 +65,10 @@ def _successes(report: Evaluation, agents: list[AgentReport]) -> str:
 
 
 def _tasks(report: Evaluation) -> str:
-    """Draws a row for each task, with those that went worst first."""
-    tasks = sorted(report.by_task, key=lambda task: min(map(_merit, task.agents)))
-    rows = [[task.task, *map(_on_task, task.agents)] for task in tasks[:_MOST_TASKS]]
+    rows = worst_tasks(report)
     drawn = table(["task", *(agent.label for agent in report.agents)], rows)
-    return drawn + (f"\n--json has the other {len(tasks) - _MOST_TASKS:,}." if len(tasks) > _MOST_TASKS else "")
-
-
-def _merit(row: TaskAgentReport) -> float:
-    if row.successes is not None:
-        return row.successes / (row.games + row.no_result)
-    return -math.inf if row.no_result else row.score if row.score is not None else row.mean_return or 0
-
-
-def _on_task(row: TaskAgentReport) -> str:
-    if row.successes is not None:
-        text = f"{row.successes} of {row.games}"
-    elif row.score is not None:
-        text = f"score {row.score:.3f}"
-    else:
-        text = f"return {estimate_text(row.mean_return, None, '.4g')}"
-    notes = [f"{count} {name}" for name, count in {**row.failed_tries, "no result": row.no_result}.items() if count]
-    return f"{text} ({', '.join(notes)})" if notes else text
+    others = len(report.by_task) - len(rows)
+    return drawn + (f"\n--json has the other {others:,}." if others else "")
 
 
 def _ks(report: Evaluation) -> list[int]:

@@ -13,6 +13,7 @@ from trialyard.evaluation.cautions import cautions
 from trialyard.evaluation.conclusions import conclusions, heading
 from trialyard.evaluation.counted import CONDUCT, RESULTS, Counted, grouped
 from trialyard.evaluation.recorded import recorded_runs, recorded_scores
+from trialyard.evaluation.task_text import worst_tasks
 from trialyard.run_properties import RUN
 from trialyard.web.routes import Given, count_in
 from trialyard.web.watching import PAGE_SIZE
@@ -44,6 +45,7 @@ class Evaluations:
         counted = {result.id for result in scores.counted()}
         return {
             **report.to_json(),
+            "worst_tasks": worst_tasks(report),
             "is_running": is_running,
             "environment": next((trial.environment for trial in trials), ""),
             "heading": heading(report),
@@ -75,6 +77,8 @@ def _selected(counted: Counted, given: Given) -> list[TrialInfo]:
         if column not in schedule.reporting.by:
             raise InputError(f"the evaluation is not broken down by '{column}'")
         counted = counted.within(counted.tasks_by(column)[given.get("value", "")])
+    if "task" in given:
+        counted = counted.within({block for block, task in enumerate(counted.scores.tasks) if task.id == given["task"]})
     agents = tuple(_place_of(given[key], schedule.labels) for key in ("agent", "opponent") if key in given)
     if not agents:
         return [counted.scores.results[slot.number] for slot in reversed(counted.played)]

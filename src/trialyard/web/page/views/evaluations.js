@@ -28,9 +28,9 @@ export async function evaluation(root, { name }, signal) {
 }
 
 export async function games(root, query, signal) {
-  const { name, count = "games", agent, opponent, seat, team, role, column, value } = query;
+  const { name, count = "games", agent, opponent, seat, team, role, column, value, task } = query;
   const page = await get("evaluation_games", query, signal);
-  const which = [agent && ` of ${agent}`, opponent && ` against ${opponent}`, [seat, team, role].map((one) => one && ` as ${one}`), column && ` where ${column} is ${value ?? "empty"}`];
+  const which = [agent && ` of ${agent}`, opponent && ` against ${opponent}`, [seat, team, role].map((one) => one && ` as ${one}`), column && ` where ${column} is ${value ?? "empty"}`, task && ` on the task ${task}`];
   const what = count === "uncounted" ? "trials that are not counted: unfinished, stopped, ended by an outage, set aside, or played after an early stop" : [count === "undecided" ? "undecided games" : words(count), which];
   const scope = h("p.muted", "Of the evaluation ", h("a", { href: link("evaluation", { name }) }, name), ": the ", what, ".");
   fill(root, h("div.title", h("h1", "Games")), scope, page.total ? listing(page, "games", query) : empty("There are none"));

@@ -13,11 +13,12 @@ export function drawReport(report) {
     report.is_running && h("p.feedback", { role: "status" }, `It is running, with up to ${number(report.missing)} games to go. Verdicts wait for its end.`),
     report.conclusions.map((text) => h(text.startsWith("Gate FAILED") ? "p.problem" : "p", text)),
     report.warnings.map((text) => h("p.banner", text)),
-    hasSuccesses && section("Success", ["Agent", ...successHeader(report), "Games"], report.agents.map((agent) => [h("b", agent.label), ...success(report, agent), count(report, agent, "games", { agent: agent.label })])),
+    hasSuccesses && successes(report),
     report.pairings.length > 0 && [byVersion(report), ratings(report), pairings(report), bySeat(report)],
     byDealt(report, "team"),
     byDealt(report, "role"),
     [...new Set(report.groups.map((group) => group.column))].map((column) => breakdown(report, column)),
+    byTask(report),
     conduct(report),
   );
 }
@@ -28,6 +29,25 @@ const count = (report, one, name, query) => (one[name] ? games(report, { ...quer
 const tally = (report, one, query) => h("span", count(report, one, "wins", query), " / ", count(report, one, "draws", query), " / ", count(report, one, "losses", query));
 const share = (value, bounds) => interval(value, bounds, [0, 1], 0.5, 2);
 const section = (title, header, rows) => rows.length > 0 && [h("h2", title), h("div.card.flush", table(header, rows))];
+
+// While a run goes on, the games to come have no result either.
+function noResult(report, rows) {
+  const isShown = !report.is_running && rows.some((one) => one.no_result);
+  return { header: isShown ? ["No result"] : [], cells: (one) => (isShown ? [number(one.no_result)] : []) };
+}
+
+function successes(report) {
+  const lacking = noResult(report, report.agents);
+  const row = (agent) => [h("b", agent.label), ...success(report, agent), count(report, agent, "games", { agent: agent.label }), ...lacking.cells(agent)];
+  return section("Success", ["Agent", ...successHeader(report), "Games", ...lacking.header], report.agents.map(row));
+}
+
+function byTask(report) {
+  if (report.is_running) return null;
+  const row = ([task, ...texts]) => [task, ...texts.map((text, place) => games(report, { agent: report.agents[place].label, task }, text))];
+  const title = report.worst_tasks.length < report.tasks ? `The ${report.worst_tasks.length} tasks that went worst` : "By task";
+  return section(title, ["Task", ...report.agents.map((agent) => agent.label)], report.worst_tasks.map(row));
+}
 
 function byVersion(report) {
   const rated = report.agents.filter((agent) => agent.rating_interval);
@@ -58,11 +78,12 @@ function ratings(report) {
 
 function pairings(report) {
   const hasUndecided = report.pairings.some((one) => one.undecided);
+  const lacking = noResult(report, report.pairings);
   const rows = report.pairings.map((one) => {
     const query = { agent: one.a, opponent: one.b };
-    return [games(report, query, `${one.a} vs ${one.b}`), share(one.score, one.interval), tally(report, one, query), ...(hasUndecided ? [count(report, one, "undecided", query)] : []), number(one.distinct_games)];
+    return [games(report, query, `${one.a} vs ${one.b}`), share(one.score, one.interval), tally(report, one, query), ...(hasUndecided ? [count(report, one, "undecided", query)] : []), number(one.distinct_games), ...lacking.cells(one)];
   });
-  return section("Pairings", ["Games", "The first's score, 95% interval", TALLY, ...(hasUndecided ? ["Undecided"] : []), "Distinct"], rows);
+  return section("Pairings", ["Games", "The first's score, 95% interval", TALLY, ...(hasUndecided ? ["Undecided"] : []), "Distinct", ...lacking.header], rows);
 }
 
 function bySeat(report) {
