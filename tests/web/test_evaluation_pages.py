@@ -14,6 +14,8 @@ from support import json_lines, trialyard
 
 import trialyard as ty
 
+ON_THE_PAGE = {"played_now": None}  # since the page has played nothing
+
 
 def totals(page, url):
     """For each count that is a link: the number shown, and how many trials it leads to."""
@@ -31,7 +33,7 @@ def test_evaluations_lead_to_their_games_and_the_list_pages_and_filters(site, vi
     agents = ["--actor", "random", "--actor", "minimax", "--actor", "other=random"]
     (report,) = json_lines(trialyard("eval", "tictactoe", *agents, "--trials", 30, "--name", "cup", "--json"))
     page = visit((url := site()) + "#/evaluations")
-    assert call(url, "/api/evaluation?name=cup")[1].items() >= report.items()
+    assert call(url, "/api/evaluation?name=cup")[1].items() >= (report | ON_THE_PAGE).items()
     page.get_by_role("link", name="cup").click()
     expect(page.locator("tbody tr").first).to_contain_text("minimax")
     page.get_by_role("link", name="random vs minimax").click()
@@ -74,7 +76,8 @@ def test_an_evaluation_shows_its_tasks_teams_and_gate(site, visit, tmp_path):
     solved = ty.evaluate("hanoi", ["hanoi-solver"], name="solved", **options)
     ty.evaluate("werewolf", ["werewolf-scripted", "random"], trials=7, tables="mixed", name="village")
     page = visit((url := site()) + "#/evaluations")
-    assert call(url, "/api/evaluation?name=solved")[1].items() >= json.loads(json.dumps(solved.to_json())).items()
+    report = json.loads(json.dumps(solved.to_json()))
+    assert call(url, "/api/evaluation?name=solved")[1].items() >= (report | ON_THE_PAGE).items()
     page.get_by_role("link", name="solved").click()
     expect(page.get_by_text("Gate FAILED: hanoi-solver is not shown to succeed at a rate of 0.9")).to_be_visible()
     expect(page.locator("table").first).to_contain_text("pass^2")
@@ -98,7 +101,8 @@ def test_an_evaluation_says_what_the_terminal_does_and_each_count_lists_its_game
     agents = ["--actor", "random", "--actor", "minimax", "--trials", 200, "--seed", 1]
     printed = trialyard("eval", "tictactoe", *agents, "--stop-early", "--gate", 0.1, "--name", "cup", status=3).stdout
     page = visit((url := site()) + "#/evaluation?name=cup", **PHONE)
-    sentences = [printed.splitlines()[0], *printed.rpartition("\n\n")[2].splitlines()]
+    heading = re.sub(r", \d+ played now", "", printed.splitlines()[0])
+    sentences = [heading, *printed.rpartition("\n\n")[2].splitlines()]
     assert "stopped early" in printed and "Gate FAILED" in printed
     for sentence in sentences:
         expect(page.get_by_text(sentence.removeprefix("Warning: "))).to_be_visible()
