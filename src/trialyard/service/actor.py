@@ -27,10 +27,10 @@ class Forfeit(Error):  # noqa: N818
 
 
 class Unavailable(Error):  # noqa: N818
-    """Raised for an outage behind an actor or environment. Nobody is blamed.
+    """Raised for an outage behind an actor or environment. Nobody loses, and an evaluation takes the game up again.
 
     `permanent` says that waiting will not mend it, which also stops a run of many trials. `cause` names
-    something in this game alone, such as "content_filter": an evaluation counts it, and does not play the game again.
+    something in this game alone, such as "content_filter": the game is then over, and is no success.
     """
 
     def __init__(self, detail: str = "", *, permanent: bool = False, cause: str = "") -> None:
