@@ -131,3 +131,7 @@ def read_end(end: pb.End) -> End:
 
 def read_opinion(feedback: pb.Feedback) -> Opinion:
     return Opinion(feedback.sender, feedback.value, feedback.confidence, feedback.comment)
+
+
+ORPHANED = "its orchestrator was lost"
+"""The detail of an interrupted trial whose process has died."""

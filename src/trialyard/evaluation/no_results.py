@@ -26,7 +26,7 @@ def no_results(counted: Counted) -> list[NoResult]:
 
 
 def _why(tries: Tries) -> tuple[str, str | None]:
-    if tries.final and tries.cause and not tries.is_restarted:
+    if tries.final and tries.cause and not (tries.is_restarted or tries.was_orphaned):
         labels = sorted({seat.label for seat in tries.at_fault})
         return tries.cause, " and ".join(labels) or _whose(tries.final)
     spoilt = tries.outages

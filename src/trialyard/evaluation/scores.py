@@ -10,7 +10,7 @@ from typing import NamedTuple
 from trialyard.budgets import COST
 from trialyard.client.results import ActorResult, TrialInfo, TrialResult, fingerprints_in, wire_of
 from trialyard.client.scoring.parts import Part, contested
-from trialyard.client.scoring.tries import Tries, place_of
+from trialyard.client.scoring.tries import Tries, is_orphaned, place_of
 from trialyard.client.spending import lost_cost
 from trialyard.errors import Error
 from trialyard.evaluation.comparison import Game, compare_alone, compare_at_table, compare_head_to_head
@@ -42,6 +42,8 @@ class Scores:
         self.fingerprints: list[dict[str, str]] = []
         """Those of the code and options that its tries were played with."""
         self._labels: dict[str, dict[str, str]] = {}  # by a trial's settings: today's label for each that differs
+        self._first_orphan: TrialResult | None = None
+        self._crashes_often = False
         self._blocks: dict[Pairing, dict[int, list[Slot]]] = {one: defaultdict(list) for one in schedule.pairings}
         for slot in schedule.slots:
             for pairing in schedule.pairings_of(slot):
@@ -53,6 +55,8 @@ class Scores:
         number, attempt = place_of(result.id)
         self.attempts[number] = max(self.attempts[number], attempt + 1)
         self._add_costs(result)
+        if is_orphaned(result):
+            self._add_orphan(result)
         (tries := self.tries.setdefault(number, Tries())).add(result)
         if tries.final is None or number in self.results:
             return
@@ -64,6 +68,12 @@ class Scores:
         if infinite := [actor.name for actor in result.actors if not isfinite(actor.total_reward)]:
             raise Error(f"the return of '{infinite[0]}' in trial '{result.id}' overflowed, so it cannot be compared")
         self.results[number] = tries.final
+
+    def _add_orphan(self, result: TrialResult) -> None:
+        """Notices that the run's process has been lost more than once, as when an agent crashes it to undo a move."""
+        first = self._first_orphan = self._first_orphan or result
+        # Each is marked as ended before the next process starts any.
+        self._crashes_often |= result.started_at > first.ended_at or first.started_at > result.ended_at
 
     def _add_costs(self, result: TrialResult) -> None:
         agents = {seat.name for seat in contested(result)}
@@ -90,7 +100,10 @@ class Scores:
 
     def is_sure(self, slot: Slot) -> bool:
         """Returns whether a game has a result, and has had only one chance at it."""
-        return slot.number in self.results and not self.tries[slot.number].is_restarted
+        if slot.number not in self.results:
+            return False
+        tries = self.tries[slot.number]
+        return not (tries.is_restarted or (self._crashes_often and tries.was_orphaned))
 
     @property
     def outages(self) -> list[TrialResult]:

@@ -34,7 +34,8 @@ from trialyard.run_properties import FINGERPRINTS, RESTARTS
 from trialyard.spec.spec import CompiledSpec
 from trialyard.store import lineups as lineup_index
 from trialyard.store.reader import Reader
-from trialyard.store.writer import ORPHANED, NewTrial
+from trialyard.store.writer import NewTrial
+from trialyard.values import ORPHANED
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")

@@ -20,8 +20,8 @@ from trialyard.store.owners import Owner, died_at, forget
 from trialyard.store.parts import Packer
 from trialyard.store.reader import read_info
 from trialyard.store.schema import open_store
+from trialyard.values import ORPHANED
 
-ORPHANED = "its orchestrator was lost"
 _MOST_KNOWN_LINEUPS = 10_000
 
 

@@ -16,7 +16,7 @@ from trialyard import pb
 from trialyard.client.results import ActorResult, TrialResult, was_stopped, wire_of
 from trialyard.client.scoring.parts import Part, contested
 from trialyard.run_properties import RESTARTS
-from trialyard.values import OWN_FAULTS, End, EndReason
+from trialyard.values import ORPHANED, OWN_FAULTS, End, EndReason
 
 GAME_ERROR = "game_error"
 FIXED_FORFEIT = "fixed_seat_forfeit"
@@ -44,6 +44,11 @@ class Tries:
     def outages(self) -> list[TrialResult]:
         """Returns the tries that something spoilt. One that only found that the game cannot be continued is none."""
         return [one for one in self.earlier if not is_stopped(one) and wire_of(one).retry != pb.RETRY_STUCK]
+
+    @property
+    def was_orphaned(self) -> bool:
+        """Returns whether a try was lost with its orchestrator, and so perhaps with its last moves."""
+        return any(map(is_orphaned, self.earlier))
 
     def add(self, result: TrialResult) -> None:
         if self.final:
@@ -99,6 +104,18 @@ class Tries:
 def is_stopped(result: TrialResult) -> bool:
     """Returns whether a client, its orchestrator or the cost limit cut a trial short."""
     return result.end.reason in _STOPPED or was_stopped(result)
+
+
+def failed_seats(final: TrialResult) -> list[str]:
+    """Names the contested seats with whose failure a game's last try ended."""
+    players = contested(final)
+    if end := _end_with_cause(final):
+        return [seat.name for seat in players if seat.name == end.actor]
+    return [seat.name for seat in _unplayed(final, players)]
+
+
+def is_orphaned(result: TrialResult) -> bool:
+    return result.end.reason == EndReason.INTERRUPTED and result.end.detail == ORPHANED
 
 
 def is_outage(result: TrialResult) -> bool:
