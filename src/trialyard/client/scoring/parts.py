@@ -8,7 +8,7 @@ from typing import Self
 
 from trialyard.client.results import ActorResult, TrialInfo, TrialResult, fault_of
 from trialyard.run_properties import FIXED, SETTINGS
-from trialyard.values import Outcome
+from trialyard.values import EndReason, Outcome
 
 POINTS = {Outcome.WIN: 1.0, Outcome.DRAW: 0.5, Outcome.LOSS: 0.0}
 Standing = tuple[float, ...]
@@ -29,7 +29,9 @@ class Part:
     @property
     def fault(self) -> str | None:
         """Names the agent's own fault or failure, if it had one."""
-        return self.failure or next(filter(None, (fault_of(self.result, seat) for seat in self.seats)), None)
+        fault = self.failure or next(filter(None, (fault_of(self.result, seat) for seat in self.seats)), None)
+        # The game goes on without an optional seat that is late, which may suit that seat.
+        return fault or (EndReason.ACTOR_TIMEOUT if any(seat.timeouts for seat in self.seats) else None)
 
     @property
     def points(self) -> float | None:
