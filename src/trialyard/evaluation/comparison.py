@@ -55,8 +55,12 @@ def _may_have_stalled(part: Part, other: Part) -> bool:
 
     To have lasted may be better than that, or only a way around the same end.
     """
-    is_unfinished = part.points is None and part.result.end.reason == EndReason.TRUNCATED
-    return is_unfinished and not (part.fault or other.fault) and other.points not in (None, 1)
+    if part.fault or other.fault or part.points is not None or part.result.end.reason != EndReason.TRUNCATED:
+        return False
+    if other.points is not None:
+        return other.points != 1
+    # With no outcomes, one that has earned something by lasting is judged by that.
+    return other.result.end.reason == EndReason.COMPLETED and other.mean_return < part.mean_return <= 0
 
 
 def compare_head_to_head(own: Part, other: Part, *, by_return: bool) -> Game:
@@ -86,7 +90,11 @@ def ranks(part: Part, *, by_return: bool) -> dict[str, float] | None:
     alone, end = {seat.name: part.only([seat]) for seat in part.players}, part.result.end.reason
     standings: dict[str, Standing]
     if end in OWN_FAULTS:  # the game was cut short, so the others' returns say nothing
-        standings = {name: (not one.fault, or_half(one.points)) for name, one in alone.items()}
+        # All of an agent's seats are then last, or it would gain a tie for the others.
+        at_fault = {one.seats[0].label for one in alone.values() if one.fault}
+        standings = {
+            name: (0,) if one.seats[0].label in at_fault else (1, or_half(one.points)) for name, one in alone.items()
+        }
     elif by_return:
         standings = {name: (0,) if one.fault else (1, one.mean_return) for name, one in alone.items()}
     elif end == EndReason.COMPLETED or part.only(part.players).points is not None:
