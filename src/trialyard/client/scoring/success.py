@@ -13,6 +13,7 @@ class SuccessRule:
     def __init__(self, least_return: float | None, parts: Iterable[Part] = ()) -> None:
         self._least_return = least_return
         self._has_outcomes = False
+        self._has_returns = False  # of games that were completed with no outcome
         self._has_other_returns = False  # than -1, 0 and 1, so that a 1 need not mean that the game was solved
         self.is_shown = least_return is not None
         """The user has said what counts, or a game has shown it."""
@@ -23,17 +24,18 @@ class SuccessRule:
         if part.fault:
             return
         if part.points is not None:
-            self._has_outcomes = self.is_shown = True
+            self._has_outcomes |= part.points > 0  # a forfeit hides a loss, so losses must decide nothing
+            self.is_shown = True
         elif part.result.end.reason == EndReason.COMPLETED:
             self._has_other_returns |= part.mean_return not in (-1, 0, 1)
-            self.is_shown = True
+            self._has_returns = self.is_shown = True
 
     @property
     def meaning(self) -> str | None:
         """Says what counts, or returns None if neither the user nor the game does."""
         if self._least_return is not None:
             return f"a return of {self._least_return:g} or more"
-        if self._has_outcomes or not self.is_shown:
+        if self._has_outcomes or not self._has_returns:
             return "a win"
         return None if self._has_other_returns else "a return of 1 or more"
 
@@ -43,7 +45,7 @@ class SuccessRule:
             return False
         if self._least_return is not None:
             return _reaches(part.mean_return, self._least_return)
-        if self._has_outcomes or part.result.end.reason != EndReason.COMPLETED:
+        if self._has_outcomes or part.points is not None or part.result.end.reason != EndReason.COMPLETED:
             return part.points == 1
         return None if self._has_other_returns else part.mean_return == 1
 
