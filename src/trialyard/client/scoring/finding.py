@@ -12,6 +12,7 @@ from trialyard.client.scoring.tries import Tries, lone_part, place_of
 from trialyard.client.session import ClientSession
 from trialyard.errors import InputError
 from trialyard.run_properties import REPORTING, RUN, SETTINGS
+from trialyard.values import EndReason
 
 _MOST_RUNS = 16  # that are kept in memory
 
@@ -60,6 +61,7 @@ class _Run:
         latest = results[-1].properties
         least_return = json.loads(latest.get(REPORTING, "{}")).get("success_return")
         self._is_versus = json.loads(latest[SETTINGS])["versus"]
+        self._by_return = json.loads(latest[SETTINGS])["by_return"]
         self._agents = len(json.loads(latest[SETTINGS])["actors"])
         self._games = defaultdict[int, Tries](Tries)
         self._rules = defaultdict[int, SuccessRule](lambda: SuccessRule(least_return))
@@ -74,7 +76,7 @@ class _Run:
         if not tries.final or tries.final.id != trial.id:
             return []
         if self._is_versus:
-            return _judge_each_seat(tries)
+            return _judge_contest(tries, by_return=self._by_return)
         part = lone_part(tries)
         return [(seat, self._rule_for(number).test(part)) for seat in part.seats] if part else []
 
@@ -88,6 +90,20 @@ class _Run:
 
     def _rule_for(self, number: int) -> SuccessRule:
         return self._rules[number % self._agents]  # agents that play alone take turns in the schedule
+
+
+def _judge_contest(tries: Tries, *, by_return: bool) -> Judged:
+    """Judges a game in which agents met. Where that has no outcomes, the agent with the highest return succeeded."""
+    assert tries.final
+    players = contested(tries.final)
+    whole = Part(tries.final, players, players)
+    if tries.cause or whole.fault or (whole.points is not None and not by_return):
+        return _judge_each_seat(tries)
+    if not (by_return or tries.final.end.reason == EndReason.COMPLETED):
+        return []
+    labels = {seat.label for seat in players}
+    returns = {label: whole.only([seat for seat in players if seat.label == label]).mean_return for label in labels}
+    return [(seat, all(returns[seat.label] > returns[other] for other in labels - {seat.label})) for seat in players]
 
 
 def _judge_each_seat(tries: Tries) -> Judged:
