@@ -46,7 +46,7 @@ class Selection:
         async with aclosing(self._matching(client)) as results:
             async for trial, seats in results:
                 if _counts(trial) if self.live else expected.pop(trial.id, None) == wire_of(trial).started_at:
-                    priced = forfeits.with_reward(trial, self.forfeit_reward) if self.forfeit_reward else trial
+                    priced = forfeits.with_reward(trial, self.forfeit_reward)
                     yield priced, [priced.actor(seat.name) for seat in seats]
                 if not (self.live or expected):
                     return
@@ -62,7 +62,7 @@ class Selection:
             yield pb.RecordPart(record=record)
 
     def payments(self, trial: TrialResult) -> list[pb.Record]:
-        return [forfeits.payments(trial, self.forfeit_reward)] if self.forfeit_reward else []
+        return forfeits.payments(trial, self.forfeit_reward)
 
     async def groups(
         self, client: Client, size: int

@@ -6,29 +6,50 @@ from collections import defaultdict
 
 from trialyard import pb
 from trialyard.client.results import ActorResult, TrialResult, fault_of, wire_of
+from trialyard.client.scoring.tries import failed_seats
+from trialyard.run_properties import SETTINGS
 from trialyard.values import EndReason
 
 _PLAYED_OUT = (EndReason.COMPLETED, EndReason.TRUNCATED)
 
 
 def is_unpriced(trial: TrialResult, actor: ActorResult) -> bool:
-    """Returns whether a seat ended by its own fault, and was paid nothing for want of a forfeit_reward."""
-    return not (wire_of(trial).HasField("own_forfeit_reward") or actor.observer) and fault_of(trial, actor) is not None
+    """Returns whether a seat ended by its own fault or failure, and was paid nothing for want of a forfeit_reward."""
+    if wire_of(trial).HasField("own_forfeit_reward") or actor.observer:
+        return False
+    return fault_of(trial, actor) is not None or _has_failed(trial, actor)
 
 
-def with_reward(trial: TrialResult, reward: float) -> TrialResult:
-    """Adds a reward to the return of each seat that `is_unpriced`."""
+def with_reward(trial: TrialResult, reward: float | None) -> TrialResult:
+    """Adds to each seat's return what it is owed, with `reward` for one that `is_unpriced`."""
+    if not (owed := _owed(trial, reward)):
+        return trial
     actors = (
-        dataclasses.replace(actor, total_reward=actor.total_reward + reward) if is_unpriced(trial, actor) else actor
-        for actor in trial.actors
+        dataclasses.replace(actor, total_reward=actor.total_reward + owed.get(seat, 0))
+        for seat, actor in enumerate(trial.actors)
     )
     return dataclasses.replace(trial, actors=tuple(actors))
 
 
-def payments(trial: TrialResult, reward: float) -> pb.Record:
-    """Returns the entries that would end a trial's record if it had been played with this forfeit_reward."""
-    seats = [seat for seat, actor in enumerate(trial.actors) if is_unpriced(trial, actor)]
-    return pb.Record(entries=[pb.Entry(seat=seat, forfeit_reward=reward) for seat in seats])
+def payments(trial: TrialResult, reward: float | None) -> list[pb.Record]:
+    """Returns what would end a trial's record if its seats had been paid all that `with_reward` adds."""
+    entries = [pb.Entry(seat=seat, forfeit_reward=amount) for seat, amount in _owed(trial, reward).items()]
+    return [pb.Record(entries=entries)] if entries else []
+
+
+def _owed(trial: TrialResult, reward: float | None) -> dict[int, float]:
+    owed = {}
+    for seat, actor in enumerate(trial.actors):
+        if reward and is_unpriced(trial, actor):
+            owed[seat] = reward
+        elif _has_failed(trial, actor) and wire_of(trial).own_forfeit_reward:
+            owed[seat] = wire_of(trial).own_forfeit_reward
+    return owed
+
+
+def _has_failed(trial: TrialResult, actor: ActorResult) -> bool:
+    """Returns whether an evaluation's game ended with a failure of this seat's, which earns what a forfeit does."""
+    return not trial.end.ok and SETTINGS in trial.properties and actor.name in failed_seats(trial)
 
 
 class ForfeitCheck:
