@@ -18,7 +18,17 @@ def late_import():
     return late.random()
 
 
+def default_argument(draw=random.random):
+    return draw()
+
+
+class Cup:
+    roll = random.random
+
+
 DRAWS = {
+    "default argument": default_argument,
+    "class attribute": lambda: Cup().roll(),
     "random": lambda: random.random(),
     "from random": lambda: randrange(10**6),
     "late import": late_import,

@@ -15,7 +15,7 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from types import CoroutineType, ModuleType
+from types import CoroutineType, FunctionType, ModuleType
 from typing import Any
 
 from trialyard.core.seeds import seed_of_name
@@ -174,9 +174,26 @@ class _Redirection:
         taken = {name: self._stand_ins[id(value)] for name, value in names.items() if id(value) in self._stand_ins}
         if taken and not any(_is_compiler(_home_of(value)) for value in names.values()):
             vars(module).update(taken)
+        for value in names.values() if is_users_module(module) else ():
+            if isinstance(value, type | FunctionType) and value.__module__ == module.__name__:
+                self._rebind_within(value)
         for value in names.values() if module.__name__ == "scipy.stats" else ():
             if stand_in := self._stand_ins.get(id(getattr(value, "random_state", None))):
                 value.random_state = stand_in
+
+    def _rebind_within(self, holder: type | FunctionType) -> None:
+        """Replaces what a class has taken as an attribute, or a function as a default argument."""
+        if isinstance(holder, type):
+            for name, value in list(vars(holder).items()):
+                if id(inner := value.__func__ if isinstance(value, staticmethod) else value) in self._stand_ins:
+                    setattr(holder, name, self._stand_ins[id(inner)])
+                elif isinstance(inner, FunctionType):
+                    self._rebind_within(inner)
+            return
+        if holder.__defaults__:
+            holder.__defaults__ = tuple(self._stand_ins.get(id(one), one) for one in holder.__defaults__)
+        for name, one in (holder.__kwdefaults__ or {}).items():
+            holder.__kwdefaults__[name] = self._stand_ins.get(id(one), one)  # type: ignore[index]
 
 
 def _home_of(value: object) -> str:
