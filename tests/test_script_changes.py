@@ -23,9 +23,14 @@ class Base(ty.Actor):
     index, model = 0, None
 
 class Pick(Base):
+    lock = threading.Lock()
+
+    class Inner:
+        index = 0
+
     def choose(self, kind=Kind.PLAIN, nothing=NOTHING):
         assert kind is Kind.PLAIN and nothing is NOTHING
-        return self.index + INDEX + TABLE["index"] + CONFIG.index + helper.offset()
+        return self.index + self.Inner.index + INDEX + TABLE["index"] + CONFIG.index + helper.offset()
 
     def act(self, turn):
         return turn.legal_actions[self.choose()]
@@ -60,6 +65,7 @@ def run(folder, change, actor):
         (CHANGES, "'pick:Pick'", 6),
         (CHANGES + "class Own(pick.Pick): pass", "Own", 6),
         ("pick.Pick.choose = lambda self: 3", "pick.Pick", 4),
+        ("pick.Pick.Inner.index = 2", "pick.Pick", 3),
     ],
 )
 def test_a_worker_has_what_the_script_has_set(tmp_path, change, actor, cell):
@@ -67,6 +73,7 @@ def test_a_worker_has_what_the_script_has_set(tmp_path, change, actor, cell):
     assert (done.stdout, done.stderr) == (f"{cell}\n", "")
 
 
-def test_what_cannot_be_sent_is_refused_by_name(tmp_path):
-    done = run(tmp_path, "pick.Base.model = threading.Lock()", "pick.Pick")
-    assert done.returncode and "your script has set pick.Base.model to a lock" in done.stderr
+@pytest.mark.parametrize("name", ["pick.Base.model", "pick.Pick.lock"])
+def test_what_cannot_be_sent_is_refused_by_name(tmp_path, name):
+    done = run(tmp_path, f"{name} = threading.Lock()", "pick.Pick")
+    assert done.returncode and f"your script has set {name} to a lock" in done.stderr

@@ -16,6 +16,7 @@ from trialyard.user_code import is_users_file, module_name_in
 
 SCRIPT = "__main__"
 _DEFINITIONS = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+_CHANGES = ("update", "setdefault", "append", "extend", "insert", "add", "remove", "pop", "clear")
 _CONSTANTS = (str, bytes, int, float, type(None))
 
 
@@ -29,6 +30,7 @@ class Sources:
         self._script_parts: dict[str, None] = {}
         for what in implementations:
             self._add(what, is_named=True)
+        self._add_changes_to_modules()
         if self._script_parts:
             self.modules[SCRIPT] = "\n".join(sorted(self._script_parts))
 
@@ -77,21 +79,33 @@ class Sources:
 
     def _add_from_script(self, what: type | FunctionType) -> None:
         """Adds a definition and what it uses, since the rest of a script only says what to run."""
-        tree = _parse(getattr(sys.modules[SCRIPT], "__file__", ""))
-        nodes = [node for node in ast.walk(tree) if _defines(node, what)] if tree else []
+        tree = _script()
+        nodes: list[ast.AST] = [node for node in ast.walk(tree) if _defines(node, what)] if tree else []
         if not (tree and nodes):
             return self._add_from_memory(what)
         statements = list(_top_statements(tree))
         if isinstance(what, type):
             nodes += [one for one in statements if what.__name__ in _bound_by(one)]
+        return self._add_statements(nodes, statements)
+
+    def _add_changes_to_modules(self) -> None:
+        """Adds the script's statements that change something in the modules, such as `agents.Mine.depth = 3`."""
+        if not (self.modules and (tree := _script())):
+            return
+        known = vars(sys.modules[SCRIPT])
+        names = {name for name, value in known.items() if _home_of(value) in self.modules}
+        statements = list(_top_statements(tree))
+        self._add_statements([one for one in statements if names & _changed_by(one)], statements)
+
+    def _add_statements(self, nodes: list[ast.AST], statements: list[ast.AST]) -> None:
+        """Adds some of the script, and those of its top statements that make or change what that uses."""
         while nodes:
             if (text := ast.unparse(node := nodes.pop())) not in self._script_parts:
                 self._script_parts[text] = None
                 for imported in _imports_in(node, ""):
                     self._add_module(imported)
                 used = _used_by(node)
-                nodes += [one for one in statements if used & _bound_by(one)]
-        return None
+                nodes += [one for one in statements if used & (_bound_by(one) | _changed_by(one))]
 
     def _add_from_memory(self, what: type | FunctionType) -> None:
         """Adds a definition that has no file, as in a notebook."""
@@ -109,6 +123,27 @@ class Sources:
                 self._add(value)
 
 
+def attributes_set_by_script() -> set[str]:
+    """Returns the names of the attributes that the script assigns to, other than an instance's own."""
+    nodes = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute)) if (tree := _script()) else ()
+    return {node.attr for node in nodes if isinstance(node.ctx, ast.Store) and _root_of(node) != "self"}
+
+
+def closed_over(function: FunctionType) -> dict[str, object]:
+    """Returns the variables that a function has from the one that made it."""
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell.cell_contents for name, cell in cells if cell != CellType()}  # which one is until it is assigned
+
+
+def _script() -> ast.Module | None:
+    path = getattr(sys.modules[SCRIPT], "__file__", None) or ""
+    return _parse(path) if path and is_users_file(path) else None
+
+
+def _home_of(value: object) -> object:
+    return value.__name__ if isinstance(value, ModuleType) else value.__module__ if isinstance(value, type) else None
+
+
 def _parts_of(what: Any) -> list[object]:
     """Returns what an implementation is made of: its bases, the function that it wraps, or its class."""
     if isinstance(what, functools.partial):
@@ -118,16 +153,10 @@ def _parts_of(what: Any) -> list[object]:
     if inspect.ismethod(what):
         return [what.__self__]
     if isinstance(what, FunctionType):
-        return [one for one in _closed_over(what) if isinstance(one, type | FunctionType)]
+        return [one for one in closed_over(what).values() if isinstance(one, type | FunctionType)]
     if type(what).__module__.startswith("trialyard.") and hasattr(what, "source"):  # an adapter around a factory
         return [what.source]
     return [] if isinstance(what, ModuleType) else [type(what)]
-
-
-def _closed_over(function: FunctionType) -> Iterator[object]:
-    for cell in function.__closure__ or ():
-        if cell != CellType():  # which a variable is until it has been assigned
-            yield cell.cell_contents
 
 
 def _file_of(module: str) -> str | None:
@@ -188,6 +217,22 @@ def _bound_by(statement: ast.AST) -> set[str]:
         return {(alias.asname or alias.name).partition(".")[0] for alias in statement.names}
     targets = (node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), ast.Store))
     return {node.id for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)}
+
+
+def _changed_by(statement: ast.AST) -> set[str]:
+    """Returns the names whose attributes or items a statement sets, also by a method such as `update`."""
+    if isinstance(statement, _DEFINITIONS):
+        return set()
+    parts = (node for node in ast.walk(statement) if isinstance(node, ast.Attribute | ast.Subscript))
+    return {
+        _root_of(node) for node in parts if isinstance(node.ctx, ast.Store) or getattr(node, "attr", "") in _CHANGES
+    }
+
+
+def _root_of(node: ast.AST) -> str:
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else ""
 
 
 def _used_by(tree: ast.AST) -> set[str]:

@@ -10,7 +10,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from trialyard.errors import InputError, describe
-from trialyard.sources import SCRIPT
+from trialyard.sources import SCRIPT, attributes_set_by_script
 
 Dump = Callable[[object], bytes]
 _MISSING = object()
@@ -26,6 +26,8 @@ class Attribute(NamedTuple):
     type_name: str
     pickled: bytes | None
     """None if it cannot be pickled. Only its type can then be compared."""
+    is_assigned: bool
+    """The script sets an attribute of this name, so a worker's own is no substitute."""
 
     def __str__(self) -> str:
         return ".".join(filter(None, (self.module, self.owner, self.name)))
@@ -33,14 +35,21 @@ class Attribute(NamedTuple):
 
 def attributes_of(modules: Iterable[str], dump: Dump) -> Iterator[Attribute]:
     """Yields the attributes of those of the modules that have been imported, and of their classes."""
+    assigned = attributes_set_by_script()
     for name in modules:
         if name == SCRIPT or (module := sys.modules.get(name)) is None:
             continue
-        classes = {key: value for key, value in vars(module).items() if _is_class_of(value, name)}
-        for owner, holder in {"": module, **classes}.items():
+        for owner, holder in [("", module), *_classes_in(module, name, "")]:
             for key, value in list(vars(holder).items()):
                 if _may_be_set(key, value, holder):
-                    yield Attribute(name, owner, key, type(value).__name__, _pickled(value, dump))
+                    yield Attribute(name, owner, key, type(value).__name__, _pickled(value, dump), key in assigned)
+
+
+def _classes_in(holder: object, module: str, prefix: str) -> Iterator[tuple[str, object]]:
+    for key, value in list(vars(holder).items()):
+        if _is_class_of(value, module) and (not prefix or value.__qualname__ == prefix + key):
+            yield prefix + key, value
+            yield from _classes_in(value, module, f"{prefix}{key}.")
 
 
 def apply(attributes: Iterable[Attribute], dump: Dump) -> None:
@@ -50,7 +59,9 @@ def apply(attributes: Iterable[Attribute], dump: Dump) -> None:
             module = importlib.import_module(attribute.module)
         except Exception as error:
             raise InputError(f"cannot import '{attribute.module}': {describe(error)}") from None
-        holder = getattr(module, attribute.owner, None) if attribute.owner else module
+        holder: Any = module
+        for name in filter(None, attribute.owner.split(".")):
+            holder = getattr(holder, name, None)
         if holder is None:  # the script made the class, so it comes whole
             continue
         own = vars(holder).get(attribute.name, _MISSING)
@@ -73,7 +84,7 @@ def _set(holder: object, attribute: Attribute, own: Any) -> None:
 
 
 def _check_same_type(attribute: Attribute, own: object) -> None:
-    if own is _MISSING or type(own).__name__ != attribute.type_name:
+    if attribute.is_assigned or own is _MISSING or type(own).__name__ != attribute.type_name:
         raise InputError(
             f"your script has set {attribute} to a {attribute.type_name}, which cannot be sent to a worker. "
             "Make it when its module is imported, or in the class"
