@@ -39,9 +39,10 @@ def serving(make_app):
 
 
 class HttpAgent:
-    """Answers from `script`, and after it with the first legal action."""
+    """Answers from `script`, and after it with `answer`."""
 
-    def __init__(self, *script):
+    def __init__(self, *script, answer=lambda turn: {"action": turn["legal_actions"][0]}):
+        self.answer = answer
         self.script, self.turns, self.requests = list(script), [], []
 
     def __call__(self, url):
@@ -50,7 +51,7 @@ class HttpAgent:
     async def act(self, request):
         self.turns.append(turn := await request.json())
         self.requests.append(request)
-        answer = self.script.pop(0) if self.script else {"action": turn["legal_actions"][0]}
+        answer = self.script.pop(0) if self.script else self.answer(turn)
         return answer if isinstance(answer, Response) else JSONResponse(answer)
 
 
@@ -85,7 +86,7 @@ class A2AAgent(AgentExecutor):
         if style == "error":
             raise RuntimeError("<Action> take one")
         if style == "message":
-            return await event_queue.enqueue_event(helpers.new_text_message(reply))
+            return await event_queue.enqueue_event(helpers.new_text_message(reply, context_id=context.context_id))
         if not context.current_task:
             await event_queue.enqueue_event(helpers.new_task_from_user_message(context.message))
         task = TaskUpdater(event_queue, context.task_id, context.context_id)
@@ -99,3 +100,27 @@ class A2AAgent(AgentExecutor):
 
     async def cancel(self, context, event_queue):
         raise NotImplementedError
+
+
+class PlainA2A:
+    """Speaks A2A by hand, and so can send any part. It issues its own context ids, and refuses others."""
+
+    def __init__(self, parts, version="1.0", card="agent-card.json"):
+        self.parts, self.version, self.card, self.contexts = parts, version, card, []
+
+    def __call__(self, url):
+        card = {"name": "a", "description": "a", "version": "1", "capabilities": {}, "skills": []}
+        interface = {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": self.version}
+        card |= {"supportedInterfaces": [interface]} if self.version == "1.0" else interface
+        routes = [Route(f"/.well-known/{self.card}", lambda _: JSONResponse(card))]
+        return Starlette(routes=[*routes, Route("/", self.send, methods=["POST"])])
+
+    async def send(self, request):
+        call = await request.json()
+        message, head = call["params"]["message"], {"jsonrpc": "2.0", "id": call["id"]}
+        self.contexts.append(message.get("contextId"))
+        if self.contexts[-1] not in (None, "ours"):
+            return JSONResponse({**head, "error": {"code": -32602, "message": "unknown contextId"}})
+        parts = self.parts(message["parts"][0]["text"])
+        answer = {"messageId": "m", "contextId": "ours", "role": "ROLE_AGENT", "parts": parts}
+        return JSONResponse({**head, "result": {"message": answer}})

@@ -3,54 +3,95 @@
 import json
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import trialyard as ty
-from trialyard.agents.replies import without_thoughts
+from trialyard.agents.thoughts import without_thoughts
+from trialyard.agents.views import describe_observation, is_text
 
 Chat = list[dict[str, Any]]
+_Exchange = TypeVar("_Exchange")
 
 DEFAULT_HISTORY_TOKENS = 8000
 _IMAGE = re.compile(r"data:image/\w+;base64,[\w+/=]*")
 
 
+class History(Generic[_Exchange]):
+    """A seat's exchanges so far. It loses the oldest ones when it is too long, and never the opening view."""
+
+    def __init__(self) -> None:
+        self.exchanges: list[_Exchange] = []
+        self.opening: str | None = None
+        """What the seat was shown at its first turn, which in many games is its task."""
+        self.left_out = 0
+        """How many exchanges it has lost for its length."""
+
+    def note_opening(self, turn: ty.Turn, prompt: str) -> None:
+        if self.opening is None:
+            view = describe_observation(turn)
+            self.opening = view if view in prompt else prompt  # a subclass's prompt may hide the view on purpose
+
+    def trim(self, most_tokens: int) -> None:
+        while self.exchanges and estimate_tokens(self.exchanges) > most_tokens:
+            self.drop(1)
+
+    def drop(self, count: int) -> None:
+        del self.exchanges[:count]
+        self.left_out += count
+
+    def reminded(self, first: str) -> str:
+        """Puts the opening view before a chat's first prompt, if that lacks it."""
+        return with_opening(self.opening or "", first)
+
+
 @dataclass
 class Exchange:
+    heard: str
     prompt: str
     reply: str
 
 
-class Conversation:
-    """Without `remembers` it holds only the present move, with its rejected attempts."""
+class Conversation(History[Exchange]):
+    """Without `remembers` it holds only the opening view, and the present move with its rejected attempts."""
 
     def __init__(self, *, remembers: bool) -> None:
-        self.history: list[Exchange] = []
+        super().__init__()
         self._remembers = remembers
 
-    def begin_turn(self, turn: ty.Turn) -> None:
+    def begin_turn(self, turn: ty.Turn, prompt: str) -> None:
+        if self._remembers or not shows_whole_position(turn):
+            self.note_opening(turn, prompt)
+        self.opening = self.opening or ""
         if not (self._remembers or turn.rejection):
-            self.history.clear()
+            self.exchanges.clear()
+            self.left_out = 0
 
-    def messages(self, system: str, content: Any) -> Chat:
-        messages = [{"role": "system", "content": system}]
-        for past in self.history:
-            messages += [{"role": "user", "content": past.prompt}, {"role": "assistant", "content": past.reply}]
-        return [*messages, {"role": "user", "content": content}]
+    def messages(self, system: str, heard: str, prompt: str) -> Chat:
+        chat = [{"role": "system", "content": system}]
+        for place, past in enumerate([*self.exchanges, Exchange(heard, prompt, "")]):
+            asked = past.prompt if place else self.reminded(past.prompt)
+            chat += [{"role": "user", "content": past.heard + asked}, {"role": "assistant", "content": past.reply}]
+        return chat[:-1]
 
-    def add(self, prompt: str, reply: str) -> None:
-        self.history.append(Exchange(prompt, as_history(reply)))
+    def add(self, heard: str, prompt: str, reply: str) -> None:
+        self.exchanges.append(Exchange(heard, prompt, as_history(reply)))
+
+
+def shows_whole_position(turn: ty.Turn) -> bool:
+    """Returns whether it is a board game's turn: a state that is no mere text, with its legal moves."""
+    return bool(turn.legal_actions) and not is_text(turn.seat.observation_space)
+
+
+def with_opening(opening: str, prompt: str) -> str:
+    if not opening.strip() or f"\n{opening}\n" in f"\n{prompt}\n":
+        return prompt
+    return f"At the start you were shown:\n{opening}\n\nLater:\n{prompt}"
 
 
 def as_history(reply: str) -> str:
-    return without_thoughts(reply).strip() or "(no answer)"
+    return said if (said := without_thoughts(reply)).strip() else "(no answer)"
 
 
 def estimate_tokens(value: Any) -> int:
     """Of its text alone."""
     return len(_IMAGE.sub("", json.dumps(value, ensure_ascii=False, default=vars))) // 4
-
-
-def trim(history: list[Any], most_tokens: int) -> None:
-    """The oldest entries go first."""
-    while history and estimate_tokens(history) > most_tokens:
-        del history[0]

@@ -5,8 +5,9 @@ import re
 from typing import NamedTuple
 
 import trialyard as ty
-from trialyard.agents.replies import elements, has_stray_tag, without_thoughts
+from trialyard.agents.positions import elements, has_stray_tag
 from trialyard.agents.talk import find_name, quoted
+from trialyard.agents.thoughts import without_thoughts
 from trialyard.errors import choose_from
 
 DEFAULT_RUBRIC = "How well does the move serve the player who made it?"
@@ -34,7 +35,7 @@ def question(seat: ty.Seat, before: str | None, heard: str, after: str) -> str:
     earlier = "" if before is None else f"Before the move:\n{quoted(before)}\n\n"
     return (
         f"{earlier}{heard}After the move:\n{quoted(after)}\n\n"
-        f"Think briefly, then write {_FORM} for each player who has just moved. NAME is one of "
+        f"Think briefly, then write {_FORM} on a line of its own for each player who has just moved. NAME is one of "
         f"{', '.join(_players(seat))}. SCORE is a number from 0 to 1, unless the rubric has another scale. "
         "If you cannot tell of any move, write <NoMove>."
     )

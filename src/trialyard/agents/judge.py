@@ -43,7 +43,7 @@ class Judge:
                     raise ty.InputError("the reply was cut short by the token cap: be briefer")
                 return grading.read_grades(completion.reply, turn.seat, has_rubric=self._has_rubric), {}
             except ty.InputError as error:
-                conversation.add(prompt, completion.reply)
+                conversation.add("", prompt, completion.reply)
                 reason, prompt = str(error), f"That cannot be read: {error}\n\n{question}"
             except ty.Unavailable as error:
                 if error.cause not in (CONTENT_FILTER, PROMPT_TOO_LONG):

@@ -11,13 +11,16 @@ import trialyard as ty
 
 CONTENT_FILTER, PROMPT_TOO_LONG = "content_filter", "prompt_too_long"  # causes of a trial's end
 LONGEST_BACK_OFF = 600.0
+LONGEST_QUEUE = 3000.0
 _FIRST_BACK_OFF = 0.5
 
 
-class Overloaded(ty.Unavailable):
-    def __init__(self, detail: str, retry_after: float) -> None:
-        super().__init__(detail)
-        self.retry_after = retry_after
+class PromptTooLong(ty.Unavailable):
+    """A shorter history may do. `final` is what to raise if there is none left."""
+
+    def __init__(self, detail: str, final: ty.Unavailable | None = None) -> None:
+        super().__init__(detail, cause=PROMPT_TOO_LONG)
+        self.final = final or ty.Unavailable(detail, cause=PROMPT_TOO_LONG)
 
 
 async def back_off(turn: ty.Turn, attempt: int, at_least: float) -> None:
@@ -32,10 +35,6 @@ def refund_time(turn: ty.Turn, began: float) -> None:
     """A request that failed is not the agent's time."""
     with turn.pause_clock(60, since=time.monotonic() - began):
         pass
-
-
-def gave_up(detail: str, tries: int) -> ty.Unavailable:
-    return ty.Unavailable(f"{detail} (gave up after {tries} {'try' if tries == 1 else 'tries'})")
 
 
 def retry_after(headers: Mapping[str, str]) -> float:

@@ -3,28 +3,61 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+from urllib.parse import quote, quote_plus
 
-SHORTEST_SECRET = 12  # a shorter key is a placeholder, which may well be a word of the reply
-SECRET_NAME = re.compile(r"(?i)key|secret|pass|pwd|token|auth|sig|code|cookie|organization|project")
+HIDDEN = "[key]"
+LONG_SECRET = 12  # characters. A shorter one may well be a part of another word
+_SHORTEST_SECRET = 4
 _DEEPEST = 50
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def pattern_of(secrets: Iterable[str], shortest: int = SHORTEST_SECRET) -> re.Pattern[str]:
-    words = {word for secret in secrets for word in secret.split() if len(word) >= shortest}
-    return re.compile("|".join(map(re.escape, sorted(words, key=len, reverse=True))) or "(?!)")
+class Secrets:
+    """The keys, and the values of headers and queries, that are sent to one server."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        found = {one for value in values for one in _forms_of(value.strip()) if len(one) >= _SHORTEST_SECRET}
+        longest_first = sorted(found, key=len, reverse=True)
+        words = (
+            re.escape(one) if len(one) >= LONG_SECRET else rf"(?<!\w){re.escape(one)}(?!\w)" for one in longest_first
+        )
+        self._anywhere = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        self._as_words = re.compile("|".join(words) or "(?!)")
+
+    def hide_in_error(self, text: str) -> str:
+        return self._anywhere.sub(HIDDEN, text)
+
+    def recordable(self, reply: Any, asked: Any) -> Any:
+        """Returns a reply with no secret, and nothing that strict JSON or protobuf cannot hold.
+
+        A value that `asked` has too is a word of the game, and may be the move.
+        """
+
+        def hide(found: re.Match[str]) -> str:
+            return found[0] if json.dumps(found[0])[1:-1] in json.dumps(asked) else HIDDEN
+
+        return _recordable(reply, lambda text: self._as_words.sub(hide, text), 0)
 
 
-def recordable(value: Any, redact: Callable[[str], str], depth: int = 0) -> Any:
-    """With no secret, and nothing that strict JSON or protobuf cannot hold."""
+def _forms_of(value: str) -> Iterator[str]:
+    """Yields what a server may quote of a value: all of it, its encodings, a scheme's token, or a cookie's."""
+    yield from (value, quote_plus(value), quote(value, safe=""))
+    yield from re.findall(r"(?i)^(?:bearer|basic|token|key|api-?key) +(\S+)$", value)
+    yield from re.findall(r"\w=([^\s;,]+)", value)
+    yield from (word for word in value.split() if len(word) >= LONG_SECRET)
+
+
+def _recordable(value: Any, redact: Callable[[str], str], depth: int) -> Any:
     if depth > _DEEPEST:
         raise ValueError("it is nested too deeply")
     if isinstance(value, str):
         return redact(_SURROGATE.sub("\ufffd", value))
     if isinstance(value, list):
-        return [recordable(item, redact, depth + 1) for item in value]
+        return [_recordable(item, redact, depth + 1) for item in value]
     if isinstance(value, dict):
-        return {recordable(key, redact): recordable(item, redact, depth + 1) for key, item in value.items()}
+        return {_recordable(key, redact, 0): _recordable(item, redact, depth + 1) for key, item in value.items()}
+    if type(value) is int and abs(value) >= 10**5 and redact(str(value)) == HIDDEN:  # a smaller one is a count
+        return HIDDEN
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,4 +1,8 @@
-"""Asks for a move in plain text, and reads the move out of a reply."""
+"""Reads the move out of a reply.
+
+A move is taken at once if it ends the reply and its tag is in position. Otherwise the model is asked for the move
+alone, and that answer is read without those two conditions.
+"""
 
 import json
 import math
@@ -6,171 +10,175 @@ import re
 from typing import Any
 
 import trialyard as ty
-from trialyard.agents.hedging import has_second_thoughts, is_disowned, other_choices, replaces_earlier
-from trialyard.agents.views import describe_choices, describe_observation, is_text
+from trialyard.agents.positions import ACTION, SENTENCE_END, is_in_position
+from trialyard.agents.thoughts import may_only_mention_thought, without_thoughts
+from trialyard.agents.views import is_text
 
-DEFAULT_SYSTEM = "You are playing a game. Play to win."
-_ASK_FOR_ACTION = "Think briefly, then end your reply with one line: <Action> followed by your action."
-
-_TAG = re.compile(r"<\s*action\s*>", re.IGNORECASE)
-_HAS_MOVE = re.compile(r"[\s*_`$]*+(?!<\s*action\s*>|\Z)", re.IGNORECASE)
-_EMPTY_TAGS = re.compile(r"(?:<\s*action\s*>[\s*_`$]*+){1,9}\Z", re.IGNORECASE)
-_MARKED_TAG = re.compile(r"(\*\*|__|`)<\s*action\s*>:?\1", re.IGNORECASE)
-_CLOSING_TAG = re.compile(r"<\s*/\s*action\s*>", re.IGNORECASE)
-_AFTERTHOUGHT = re.compile(r"\n|[.!]\s|(?<!\s)\s+(?:\(|[-\u2013\u2014]+\s|because\b|since\b)")
-_ATTRIBUTE = re.compile(r"""\b(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s"']+))""")
-_QUOTATION_MARKS = "\"'\u2018\u201c"
+_NO_MOVE = "the reply has no <Action> followed by a move"
+_HAS_MOVE = re.compile(r"(?i)[\s*_`$]*+(?!<\s*action\s*>|\Z)")
+_EMPTY_TAGS = re.compile(r"(?i)(?:<\s*action\s*>[\s*_`$]*+){1,9}\Z")
+_CLOSING = re.compile(r"(?i)<\s*/\s*action\s*>")
+_REMARK = re.compile(rf"\n|{SENTENCE_END}\s|(?<!\s)\s+(?:\(|[-\u2013\u2014]+\s)|<")
+_BREAK = re.compile(r"[\s,;\u3001\u3002\uff0c]")
 _DECORATION = " \t\r\n*_`$"
+_ENDING = _DECORATION + ".!\"'\u3002\uff01"
+_LONGEST_CHOICE = 200  # characters of a move after which other words are looked for
 
 
-def instructions(seat: ty.Seat) -> str:
-    return f"You are playing as '{seat.name}'.\n{seat.rules}".rstrip()
+class UnclearError(ty.InputError):
+    """A reply names a move that it may not mean. To be asked for the move alone is no invalid move."""
+
+    def __init__(self) -> None:
+        super().__init__("it is not clear what the move is; end the reply with it, on a line of its own")
 
 
-def system_prompt(brief: str, seat: ty.Seat) -> str:
-    return f"{brief}\n\n{instructions(seat)}".strip()
-
-
-def situation(turn: ty.Turn, *, by_name: bool = True) -> str:
-    rejection = f"Your last move was rejected: {turn.rejection}\n\n" if turn.rejection else ""
-    view = describe_observation(turn)
-    if _is_raw(turn) and not turn.legal_actions:  # such a game says in its own words what it wants
-        return view if str(turn.rejection) in view else f"{rejection}{view}"
-    return f"{rejection}{view}\n\n{describe_choices(turn, by_name=by_name)}"
-
-
-def ask_for_move(turn: ty.Turn) -> str:
-    return "Reply with your move." if _is_raw(turn) else _ASK_FOR_ACTION
-
-
-def question(turn: ty.Turn, *, strict: bool = False) -> str:
-    """A strict reading takes only numbers, so it offers no names."""
-    return situation(turn) if _is_raw(turn) else f"{situation(turn, by_name=not strict)}\n\n{_ASK_FOR_ACTION}"
-
-
-def write_move(space: ty.Space, action: Any) -> str:
-    """The reply that plays it."""
-    return str(action) if space.is_raw else f"<Action> {space.to_text(action)}"
-
-
-def _is_raw(turn: ty.Turn) -> bool:
-    return bool(turn.seat.action_space and turn.seat.action_space.is_raw)
-
-
-def without_thoughts(reply: str) -> str:
-    """Some chat templates open the <think> block themselves, and a token cap can leave one open."""
-    reply = re.sub(r"(?is)<(think(?:ing)?)>.*?(</\1>|\Z)", "", reply)
-    return re.split(r"(?i)</think(?:ing)?>", reply)[-1]
-
-
-def elements(reply: str, name: str) -> tuple[str, list[tuple[dict[str, str], str]]]:
-    """The reply without its <name ...>text</name> elements, and the attributes and text of each."""
-    pattern = re.compile(rf"(?is)<\s*{name}\b([^<>]*)>((?:(?!<\s*{name}\b).)*?)<\s*/\s*{name}\s*>")
-    *pieces, last = pattern.split(reply)
-    found = []
-    around = [*pieces[0::3], last]
-    for before, written, text, after in zip(around, pieces[1::3], pieces[2::3], around[1:], strict=False):
-        if is_disowned(before) or has_second_thoughts(_TAG.split(after, maxsplit=1)[0]):
-            raise ty.InputError(f"the reply only quotes, considers or turns down a <{name}>; write those that you mean")
-        attributes = {key.lower(): "".join(value) for key, *value in _ATTRIBUTE.findall(written)}
-        found.append((attributes or ({"": written} if written.strip() else {}), text.strip()))
-    return "\n".join(around), found
-
-
-def has_stray_tag(rest: str, name: str) -> bool:
-    """Whether what `elements` left has a tag that is not closed, or not opened."""
-    return bool(re.search(rf"(?i)<\s*/?\s*{name}\b", rest))
-
-
-def read_move(reply: str, turn: ty.Turn, *, strict: bool = False) -> Any:
+def read_move(reply: str, turn: ty.Turn, *, strict: bool = False, unclear: str | None = None) -> Any:
+    """Returns the action, or raises InputError. `unclear` is the first reply, if this is the move alone."""
     space = turn.seat.action_space
     assert space
     if space.is_raw:
-        if not (said := without_thoughts(reply)).strip():
-            raise ty.InputError("the reply is empty")
-        return space.from_json(said if said == reply else said.strip())
+        return space.from_json(_raw_words(reply, unclear))
     if strict:
         return read_reply_strictly(reply, space)
-    return as_listed(read_reply(reply, space, is_choice=bool(turn.legal_actions)), turn)
+    return as_listed(read_reply(reply, space, turn.legal_actions, is_alone=unclear is not None), turn)
+
+
+def _raw_words(reply: str, unclear: str | None) -> str:
+    if may_only_mention_thought(reply):
+        if unclear is None:
+            raise UnclearError
+        if reply == unclear:  # a thought would have been about the new request
+            return reply
+    if not (said := without_thoughts(reply)).strip():
+        raise ty.InputError("the reply is empty")
+    return said
 
 
 def as_listed(move: Any, turn: ty.Turn) -> Any:
     """In a text game, the legal move that it differs from only in case or decoration, if there is just one."""
     space = turn.seat.action_space
-    legal = turn.legal_actions or [] if space and is_text(space) and not space.is_raw else []
+    return _as_listed(move, turn.legal_actions or []) if space and is_text(space) and not space.is_raw else move
+
+
+def _as_listed(move: str, legal: list[str]) -> str:
     alike = {one for one in legal if _bare(one) == _bare(move) != ""}
     return alike.pop() if len(alike) == 1 and move not in legal else move
 
 
 def _bare(move: str) -> str:
-    return move.strip(_DECORATION + ".!\"'").casefold()
+    return move.strip(_ENDING).casefold()
 
 
-def read_reply(reply: str, space: ty.Space, *, is_choice: bool = False) -> Any:
-    """The action after the last <Action>. Raises InputError, saying what was wrong.
+def read_reply(reply: str, space: ty.Space, legal: list[Any] | None = None, *, is_alone: bool = False) -> Any:
+    """Returns the action after <Action>. Where the `legal` ones are listed, even a text is a move's name."""
+    text = without_thoughts(reply)
+    tags = [tag for tag in ACTION.finditer(text) if is_speech(space, legal) or _HAS_MOVE.match(text, tag.end())]
+    if not (tags or (is_alone and text.strip() and not ACTION.search(text))):
+        raise ty.InputError(_NO_MOVE)
+    if is_speech(space, legal):
+        return _read_speech(_speech_in(text, tags, is_alone=is_alone), space)
+    answer = _EMPTY_TAGS.sub("", text[tags[-1].end() :] if tags else text)
+    if not (is_alone or is_in_position(text, tags[-1].start())):
+        raise UnclearError
+    return _read_choice(answer, space, legal or [], is_alone=is_alone)
 
-    `is_choice` says that the legal actions were listed, so that even a text is a move's name, and no speech.
-    """
-    text = _MARKED_TAG.sub("<Action>", without_thoughts(reply))
-    tags = [tag for tag in _TAG.finditer(text) if _HAS_MOVE.match(text, tag.end())]
-    if not tags:
-        raise ty.InputError("the reply has no <Action> followed by a move")
-    is_speech = _takes_free_text(space) and not is_choice
-    while is_speech and len(tags) > 1 and text[tags[-1].start() - 1] in _QUOTATION_MARKS:
-        del tags[-1]  # the speech quotes it
-    if is_disowned(text[: tags[-1].start()]) or _is_an_aside(text, tags):
-        raise ty.InputError(
-            "the reply may only quote, consider or turn down its last <Action>; put the one to play on the last line"
-        )
-    answer, *rest = _CLOSING_TAG.split(_EMPTY_TAGS.sub("", text[tags[-1].end() :]), maxsplit=1)
-    if is_speech and not has_second_thoughts("".join(rest)):
-        return _read_speech(answer.removeprefix(":").strip(), space)
+
+def is_speech(space: ty.Space, legal: list[Any] | None) -> bool:
+    """Returns whether an action is free text."""
+    return not legal and _takes_text(space)
+
+
+def _read_choice(answer: str, space: ty.Space, legal: list[Any], *, is_alone: bool) -> Any:
+    answer, *after_closing = _CLOSING.split(answer, maxsplit=1)
     answer = re.sub(r"^(json\b)?\s*", "", answer.lstrip(_DECORATION + ":"))
-    move, afterthought = _first_value(answer, free_text=_takes_free_text(space), closed=bool(rest))
-    action, remarks = space.from_text(move), "\n".join([afterthought, *rest])
-    others = [] if _takes_free_text(space) else other_choices(remarks)
-    if has_second_thoughts(remarks) or any(_is_another_move(word, action, space) for word in others):
-        raise ty.InputError("the reply goes on to doubt its <Action>; put the final one last")
-    return action
+    move, remark = _first_value(answer)
+    if _is_move(whole := _without_ending(answer), space, legal):
+        move, remark = whole, ""
+    if not is_alone:
+        if "".join([remark, *after_closing]).strip(_ENDING):
+            raise UnclearError
+        starts = (_without_ending(move[: one.start()]) for one in _BREAK.finditer(move[:_LONGEST_CHOICE]))
+        if not _is_move(move, space, legal) and any(_is_move(start, space, legal) for start in starts):
+            raise UnclearError
+    return space.from_text(move)
 
 
-def _is_an_aside(text: str, tags: list[re.Match[str]]) -> bool:
-    """A move that has a line of its own is followed by another within a sentence, such as the reply that it expects."""
-    if len(tags) < 2:
+def _is_move(text: str, space: ty.Space, legal: list[Any]) -> bool:
+    try:
+        action = space.from_text(text)
+    except ty.InputError:
         return False
-    earlier, last = tags[-2:]
-    starts_line = [not text[: tag.start()].rpartition("\n")[2].strip(_DECORATION) for tag in (earlier, last)]
-    first, second = (re.findall(r"\w+", _written_move(text[tag.end() :])) for tag in (earlier, last))
-    return starts_line == [True, False] and first != second and not replaces_earlier(text[earlier.end() : last.start()])
+    if is_text(space):
+        return _as_listed(action, legal) in legal
+    return action in legal or not _takes_text(space)
 
 
-def _written_move(after_tag: str) -> str:
-    answer = _CLOSING_TAG.split(after_tag, maxsplit=1)[0]
-    return _first_value(answer.lstrip(_DECORATION + ":"), free_text=False, closed=False)[0]
+def _first_value(answer: str) -> tuple[str, str]:
+    """Returns the move, and whatever follows it."""
+    if answer.startswith(("{", "[")):
+        try:
+            value, end = json.JSONDecoder().raw_decode(answer)
+        except (ValueError, RecursionError):
+            pass  # perhaps [ROCK], or JSON's looser cousins, which the space can read
+        else:
+            if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
+                return json.dumps(value[0]), answer[end:]
+            if not re.match(r"[^\n]{0,9}\[", answer[end:]):
+                return answer[:end], answer[end:]
+    found = _REMARK.search(answer)
+    move, rest = (answer[: found.start()], answer[found.start() :]) if found else (answer, "")
+    return _without_ending(move), rest
+
+
+def _without_ending(move: str) -> str:
+    return move.strip(_ENDING).replace("**", "")
+
+
+def _speech_in(text: str, tags: list[re.Match[str]], *, is_alone: bool) -> str:
+    """Returns all that follows the tag, as it was written. Other tags in it are only mentioned."""
+    if not tags:
+        return text
+    placed = [tag for tag in tags if is_in_position(text, tag.start())]
+    if len(placed) != 1 and not is_alone:
+        raise UnclearError
+    tag = (placed or tags)[0]
+    said = re.sub(r"\A:(?=\s)", "", text[tag.end() :])
+    emphasis = re.search(r"(?:\*\*|__|`)\Z", text[max(tag.start() - 2, 0) : tag.start()])
+    if emphasis and said.rstrip().endswith(emphasis[0]):
+        said = said.rstrip().removesuffix(emphasis[0])
+    closings = list(_CLOSING.finditer(said))
+    is_unmatched = len(closings) > len(ACTION.findall(said))
+    # A closing tag at the end is the move's own, unless it closes an element that the move mentions.
+    mentions_element = re.search(r"(?i)<\s*action\s*>[^\s<]+<\s*/\s*action\s*>\s*\Z", said)
+    if closings and not said[closings[-1].end() :].strip() and (is_unmatched or not mentions_element):
+        return _unpadded(said[: closings[-1].start()])
+    if is_unmatched and not is_alone:
+        raise UnclearError
+    return re.sub(r"\A(?: |\r?\n)", "", said)
+
+
+def _unpadded(content: str) -> str:
+    """Takes off what sets an element's content apart from its tags. An even number of spaces is indentation."""
+    if line_break := re.match(r"\r?\n", content):
+        return content[line_break.end() :].removesuffix(line_break[0])
+    spaces = len(content) - len(content.lstrip(" "))
+    return content[1:].removesuffix(" ") if spaces % 2 else content
 
 
 def _read_speech(said: str, space: ty.Space) -> Any:
-    """All of it, as it was written, unless it is the action's own JSON or `field=value` form."""
-    if is_text(space) and said:
-        emphasised = re.fullmatch(r"(\*\*|`)([^*`]+)\1\.?", said)
-        return space.from_text(emphasised[2] if emphasised else said)
-    bare = re.sub(r"^`+(json\b)?\s*", "", said)
+    """Takes all of it, unless it is the action's own JSON or `field=value` form."""
+    if not said.strip():
+        raise ty.InputError(_NO_MOVE)
+    bare = re.sub(r"^`+(json\b)?\s*", "", said.strip())
     for field in space.schema().get("properties", ()):
         if re.match(rf'\{{\s*"{re.escape(field)}"\s*:', bare):
             try:
                 return space.from_json(json.JSONDecoder(strict=False).raw_decode(bare)[0])
             except (ValueError, RecursionError) as error:
                 raise ty.InputError(f"the action cannot be read as JSON: {error}") from None
-        if re.match(rf"\{{\s*'?{re.escape(field)}'?\s*:|{re.escape(field)}\s*=", said):
-            return space.from_text(said)
+        if re.match(rf"\{{\s*'?{re.escape(field)}'?\s*:|{re.escape(field)}\s*=", bare):
+            return space.from_text(bare)
     return space.from_json(said)
-
-
-def _is_another_move(word: str, action: Any, space: ty.Space) -> bool:
-    try:
-        return space.to_text(space.from_text(word)) != space.to_text(action)
-    except ty.InputError:
-        return False
 
 
 def read_reply_strictly(reply: str, space: ty.Space) -> Any:
@@ -190,25 +198,5 @@ def _only_field(space: ty.Space) -> dict[str, Any]:
     return dict(fields[0] if len(fields) == 1 else schema)
 
 
-def _takes_free_text(space: ty.Space) -> bool:
+def _takes_text(space: ty.Space) -> bool:
     return _only_field(space).get("type") == "string" and "enum" not in _only_field(space)
-
-
-def _first_value(answer: str, *, free_text: bool, closed: bool) -> tuple[str, str]:
-    """The move, and whatever follows it."""
-    if answer.startswith(("{", "[")):
-        try:
-            value, end = json.JSONDecoder().raw_decode(answer)
-        except (ValueError, RecursionError):
-            pass  # perhaps [ROCK], or JSON's looser cousins, which the space can read
-        else:
-            if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
-                return json.dumps(value[0]), answer[end:]
-            if not re.match(r"\s*(or\b|and\b|,?\s*\[)", answer[end:]):
-                return answer[:end], answer[end:]
-    if free_text:
-        move, _, rest = (answer, "", "") if closed else answer.partition("\n")
-        return move.strip(), rest
-    found = _AFTERTHOUGHT.search(answer)
-    move, rest = (answer[: found.start()], answer[found.start() :]) if found else (answer, "")
-    return move.strip(_DECORATION + ".!\"'").replace("**", ""), rest

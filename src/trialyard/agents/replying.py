@@ -1,24 +1,39 @@
 """What all actors that reply in words share: second tries, talk, judging, restoring, and the record of each answer."""
 
+import base64
 import contextlib
 import functools
 import json
 import logging
-from collections import deque
+import os
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import trialyard as ty
 from trialyard.agents import grading
-from trialyard.agents.completion import Completion, is_models_note
-from trialyard.agents.conversation import DEFAULT_HISTORY_TOKENS, Conversation
+from trialyard.agents.backends.base import Backend, Forms, Request
+from trialyard.agents.backends.replaying import Replaying
+from trialyard.agents.completion import Completion, is_models_note, usage_of
+from trialyard.agents.conversation import (
+    DEFAULT_HISTORY_TOKENS,
+    Chat,
+    Conversation,
+    History,
+    as_history,
+    estimate_tokens,
+)
 from trialyard.agents.judge import Judge
 from trialyard.agents.options import check_flags, check_number
-from trialyard.agents.replies import DEFAULT_SYSTEM, system_prompt, without_thoughts, write_move
+from trialyard.agents.outages import PromptTooLong
+from trialyard.agents.prompts import DEFAULT_SYSTEM, MOVE_ALONE, ask_for_move_alone, system_prompt, write_move
+from trialyard.agents.redaction import HIDDEN
 from trialyard.agents.talk import Inbox, Said, how_to_talk, send_all
+from trialyard.agents.thoughts import without_thoughts
 from trialyard.errors import MalformedTurnError, describe
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.logs import Throttle
+from trialyard.spec.text import read_text
 
 _log_error = Throttle(logging.getLogger("trialyard.llm"), logging.ERROR)
 
@@ -38,6 +53,7 @@ class ReplyingActor(ty.Actor):
     # The defaults stand here, so that a user's subclass need not call __init__.
     _system, _history_tokens, _retries, _timeout = DEFAULT_SYSTEM, DEFAULT_HISTORY_TOKENS, 5, 240.0
     _talks, _hears_feedback = False, True
+    _sees_images = False
     _attempts: int | None = None
     _rubric: str | None = None
     # Of the present run of invalid moves: all of them, the unreadable ones, and why one had no words in it.
@@ -47,6 +63,7 @@ class ReplyingActor(ty.Actor):
         self,
         *,
         system: str = _system,
+        system_file: str | os.PathLike[str] | None = None,
         history_tokens: int = _history_tokens,
         attempts: int | None = None,
         retries: int = _retries,
@@ -60,6 +77,10 @@ class ReplyingActor(ty.Actor):
         check_number("retries", retries, int, 0)
         check_number("timeout", timeout, float, 0.001)
         check_flags(talk=talk, hear_feedback=hear_feedback)
+        if system_file is not None:
+            if system != DEFAULT_SYSTEM:
+                raise ty.InputError("give system or system_file, not both")
+            system = read_text(Path(str(system_file)).expanduser())
         self._system, self._history_tokens, self._attempts, self._rubric = str(system), history_tokens, attempts, rubric
         self._retries, self._timeout, self._talks, self._hears_feedback = retries, timeout, talk, hear_feedback
         if self.response_timeout == ReplyingActor.response_timeout:
@@ -74,9 +95,13 @@ class ReplyingActor(ty.Actor):
         return Judge(self._attempts or _UNLIMITED_GAME_ATTEMPTS, has_rubric=bool(self._rubric))
 
     @functools.cached_property
-    def _recorded(self) -> deque[Completion]:
-        """While it is being restored: what the requests were answered with."""
-        return deque()
+    def _backend(self) -> Replaying:
+        return Replaying(self._make_backend())
+
+    @functools.cached_property
+    def _received(self) -> list[Completion]:
+        """What has come since the last note, with the tries that failed."""
+        return []
 
     def system_prompt(self, seat: ty.Seat) -> str:
         if grading.is_judge(seat):
@@ -93,6 +118,7 @@ class ReplyingActor(ty.Actor):
     def on_start(self, seat: ty.Seat) -> None:
         if self._rubric is not None and not grading.is_judge(seat):
             raise ty.Unavailable(f"a rubric is for a judge, and the seat '{seat.name}' is none", permanent=True)
+        self._backend.begin(seat)
 
     def restore(self, history: Sequence[ty.PastTurn | ty.Message | ty.Feedback]) -> Awaitable[None]:
         return self._play_again(history)
@@ -124,13 +150,12 @@ class ReplyingActor(ty.Actor):
                     self._unreadable = 0
 
     async def _take_recorded_turn(self, turn: ty.Turn, replies: list[Completion]) -> None:
-        self._recorded += replies
-        await self._take_turn(turn)
-        self._recorded.clear()
+        with self._backend.answering(replies):
+            await self._take_turn(turn)
 
     def _own_replies(self, note: Any) -> list[Completion] | None:
         """None unless an actor like this one wrote the note."""
-        if not (is_models_note(note) and note["model"] == self._noted_as()):
+        if not (is_models_note(note) and note["model"] == self._backend.name):
             return None
         replies = list(map(Completion.from_note, note["requests"]))
         return replies if self._could_have_asked(replies) else None
@@ -142,12 +167,15 @@ class ReplyingActor(ty.Actor):
         with self._blameless():
             if (question := self._judge.look(turn, self._inbox)) is None:
                 return
-            grades, details = await self._judge.grade(turn, question, functools.partial(self._ask_in_text, turn))
+
+            async def ask(conversation: Conversation, prompt: str) -> Completion:
+                return await self._ask(turn, conversation, lambda: self._in_text(turn, conversation, "", prompt))
+
+            grades, details = await self._judge.grade(turn, question, ask)
             received = self._take_received()
             try:
-                turn.seat.add_note(
-                    self._note(received, graded_tick=turn.tick - 1, **details), usage=self._usage(received)
-                )
+                note = self._note(received, graded_tick=turn.tick - 1, **details)
+                turn.seat.add_note(note, usage=usage_of(received))
                 for to, score, comment in grades:
                     turn.seat.give_feedback(to, score, tick=turn.tick - 1, comment=comment)
             except ty.ContractError as error:  # the trial has not waited, so no more is to be paid for
@@ -160,21 +188,55 @@ class ReplyingActor(ty.Actor):
     async def _move(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
         raise NotImplementedError
 
-    async def _ask_in_text(self, turn: ty.Turn, conversation: Conversation, prompt: str) -> Completion:
+    def _make_backend(self) -> Backend:
         raise NotImplementedError
+
+    async def _ask(self, turn: ty.Turn, history: History[Any], forms: Callable[[], Forms]) -> Completion:
+        """Asks in the forms that are built from `history`, whose oldest exchanges go when it is too long."""
+        history.trim(self._history_tokens)
+        while True:
+            try:
+                completion = await self._backend.complete(Request(turn, forms(), self._received))
+            except PromptTooLong as error:
+                if not history.exchanges:
+                    raise error.final from None
+                history.drop((len(history.exchanges) + 1) // 2)
+                self._history_tokens = min(self._history_tokens, estimate_tokens(history.exchanges) or 1)
+            else:
+                completion.left_out = history.left_out
+                return completion
+
+    def _in_text(self, turn: ty.Turn, conversation: Conversation, heard: str, prompt: str) -> Forms:
+        chat = conversation.messages(self.system_prompt(turn.seat) + self._how_to_talk(turn.seat), heard, prompt)
+        chat[-1]["content"] = self._content(turn, chat[-1]["content"])
+        return {"text": {"messages": chat}}
+
+    def _for_move_alone(self, turn: ty.Turn, asked: Forms, unclear: Completion) -> Forms:
+        """Returns the request that follows an unclear reply to one in text."""
+        chat: Chat = [
+            *asked["text"]["messages"],
+            {"role": "assistant", "content": as_history(unclear.reply)},
+            {"role": "user", "content": ask_for_move_alone(turn)},
+        ]
+        return {MOVE_ALONE: {"messages": chat}}
+
+    def _see_images(self) -> None:
+        self._sees_images = True
+        if self.uses is not None:
+            self.uses = (*self.uses, "image")
+
+    def _content(self, turn: ty.Turn, text: str) -> Any:
+        """Returns the content of the message that shows this turn. Earlier ones keep only their text."""
+        if not self._sees_images:
+            return text
+        if (image := turn.image) is None:
+            raise ty.Unavailable(f"images=true, but the game draws no picture for '{turn.seat.name}'", permanent=True)
+        picture = {"url": f"data:image/png;base64,{base64.b64encode(image).decode()}"}
+        return [{"type": "image_url", "image_url": picture}, {"type": "text", "text": text}]
 
     def _take_received(self) -> list[Completion]:
-        """All that came since this was last called, with those that failed."""
-        raise NotImplementedError
-
-    def _usage(self, received: list[Completion]) -> dict[str, float]:
-        return {}
-
-    def _noted_as(self) -> str:
-        return type(self).__name__
-
-    def _without_secrets(self, text: str) -> str:
-        return text
+        received, self._received = self._received, []
+        return received
 
     @contextlib.contextmanager
     def _blameless(self) -> Iterator[None]:
@@ -184,13 +246,13 @@ class ReplyingActor(ty.Actor):
         except (ty.Forfeit, ty.Unavailable, MalformedTurnError):
             raise
         except Exception as error:
-            _log_error("The code around '%s' failed", self._noted_as(), error=error, trial=self.seat.trial_id)
+            _log_error("The code around '%s' failed", self._backend.name, error=error, trial=self.seat.trial_id)
             detail = f"the code around the model failed: {describe(error)}"
-            raise ty.Unavailable(self._without_secrets(detail)) from error
+            raise ty.Unavailable(self._backend.redact(detail)) from error
         finally:
             if received := self._take_received():
                 with contextlib.suppress(ty.ContractError):  # the trial is over, or the note is too large for it
-                    self.seat.add_note(self._note(received), usage=self._usage(received))
+                    self.seat.add_note(self._note(received), usage=usage_of(received))
 
     def _how_to_talk(self, seat: ty.Seat) -> str:
         return how_to_talk(seat) if self._talks and seat.action_space else ""
@@ -205,7 +267,10 @@ class ReplyingActor(ty.Actor):
         """Plays the action and sends the messages that `read` finds. `reply` is None if this took no request."""
         action, messages, reason = None, list[Said](), ""
         try:
-            (action, messages), self._unreadable = read(), 0
+            action, messages = read()
+            if reply and reply.redacted and HIDDEN in str(action):
+                raise ty.InputError("the move quotes a credential, or the value of a header or a query")
+            self._unreadable = 0
         except ty.InputError as error:
             self._unreadable += 1
             self._wordless = self._wordless or _why_wordless(reply)
@@ -213,7 +278,7 @@ class ReplyingActor(ty.Actor):
             is_cut = reply and reply.cut_short
             reason = f"{error}. The reply was cut short by the token cap: be briefer" if is_cut else str(error)
         received = self._take_received()
-        note, usage = self._note(received, **details), self._usage(received)
+        note, usage = self._note(received, **details), usage_of(received)
         if reply and reply.cut_short:
             usage["cut_off"] = 1
         if len(json.dumps([note, text, text])) > PAYLOAD_MIB.value * 2**20:
@@ -233,7 +298,7 @@ class ReplyingActor(ty.Actor):
     def _note(self, received: list[Completion], **details: Any) -> dict[str, Any]:
         details["failed_requests"] = [one.to_note() for one in received if one.error]
         requests = [one.to_note() for one in received if not one.error]
-        return {"model": self._noted_as(), **{k: v for k, v in details.items() if v}, "requests": requests}
+        return {"model": self._backend.name, **{k: v for k, v in details.items() if v}, "requests": requests}
 
 
 def _why_wordless(reply: Completion | None) -> str:

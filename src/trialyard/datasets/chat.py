@@ -9,8 +9,8 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.agents.completion import Completion, is_models_note
-from trialyard.agents.conversation import Chat
-from trialyard.agents.replies import DEFAULT_SYSTEM, question, system_prompt, write_move
+from trialyard.agents.conversation import Chat, Conversation
+from trialyard.agents.prompts import DEFAULT_SYSTEM, question, system_prompt, write_move
 from trialyard.client.client import Client, session_of
 from trialyard.client.results import ActorResult, TrialResult
 from trialyard.datasets.decisions import Decision, context_of, decisions_in
@@ -85,8 +85,10 @@ async def examples_in(
     record = session.record(trial.id) if is_complete else replayer.replay(trial, pb.Uses(text=True, legal_actions=True))
     try:
         async with aclosing(decisions_in(record, trial, actors)) as found:
+            conversations = defaultdict[str, Conversation](lambda: Conversation(remembers=False))
             async for decision in found:
-                for example in _examples(decision, own.pop((decision.actor.name, decision.tick), [])):
+                name = decision.actor.name
+                for example in _examples(decision, own.pop((name, decision.tick), []), conversations[name]):
                     yield example
     except DivergenceError as error:
         raise Error(f"the text views of trial '{trial.id}' cannot be made again, since {error}") from None
@@ -115,7 +117,7 @@ def _as_turn(example: Example) -> ModelTurn:
     return ModelTurn(example.decision.tick, completion, True, None, [], (str(example.decision.action), []))
 
 
-def _examples(decision: Decision, turns: list[ModelTurn]) -> Iterator[Example]:
+def _examples(decision: Decision, turns: list[ModelTurn], conversation: Conversation) -> Iterator[Example]:
     """A later call of a reply has none, since it had no prompt of its own."""
     for turn in turns:
         if turn.is_accepted and (turn.is_move or turn.completion.only_talks):
@@ -127,11 +129,13 @@ def _examples(decision: Decision, turns: list[ModelTurn]) -> Iterator[Example]:
                 turn.bad_messages,
                 decision.reward if turn.is_move else 0.0,
             )
-    if not (decision.rejected or is_models_note(decision.note)):
-        yield _in_a_models_words(decision)
+    if not is_models_note(decision.note):
+        example = _in_a_models_words(decision, conversation)  # also of a rejected move, whose view may be the first
+        if not decision.rejected:
+            yield example
 
 
-def _in_a_models_words(decision: Decision) -> Example:
+def _in_a_models_words(decision: Decision, conversation: Conversation) -> Example:
     """The same words as `llm:` would be asked in, so that a model tuned on them can take the seat."""
     (actor_class, tick, rules), name = context_of(decision), decision.actor.name
     assert actor_class.action_space
@@ -148,8 +152,6 @@ def _in_a_models_words(decision: Decision) -> Example:
     # The first release's TextEnv recorded the reply alone.
     is_policys = isinstance(decision.note, dict) and decision.actor.implementation == ACTOR_NAMES["ansi"]
     said = (is_policys and decision.note.get("reply")) or write_move(actor_class.action_space, decision.action)
-    prompt = [
-        {"role": "system", "content": system_prompt(DEFAULT_SYSTEM, seat)},
-        {"role": "user", "content": question(turn)},
-    ]
+    conversation.begin_turn(turn, asked := question(turn))
+    prompt = conversation.messages(system_prompt(DEFAULT_SYSTEM, seat), "", asked)
     return Example(decision, prompt, {"role": "assistant", "content": said}, [], [], decision.reward)

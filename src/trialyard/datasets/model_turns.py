@@ -8,6 +8,8 @@ from typing import Any
 from trialyard.agents.completion import Completion, is_models_note
 from trialyard.agents.conversation import Chat
 from trialyard.agents.llm.tools import Toolbox
+from trialyard.agents.prompts import MOVE_ALONE
+from trialyard.agents.reading import STRUCTURED
 from trialyard.client.history import Parts, Tick, classes_in, earned_after, forfeits_in, read_ticks
 from trialyard.client.results import ActorResult, TrialResult
 
@@ -80,15 +82,18 @@ class _Seat:
                 completion.tools = Toolbox(space).definitions
             is_move, is_thought = completion is completions[-1], completion.form.startswith("thought")
             own = unsent if completion.only_talks else (problem or unsent) if is_move or is_thought else _IGNORED
-            bad = self._bad_messages(completion.prompt, ends_with_thought=has_thought and not is_thought)
+            follows_unclear = completion is not completions[0] and completion.form in (MOVE_ALONE, STRUCTURED)
+            ends_with_thought = has_thought and not is_thought
+            bad = self._bad_messages(completion.prompt, ends_with_thought, follows_unclear)
             self.turns.append(ModelTurn(tick.tick, completion, is_move, own, bad, effect if is_move else None))
             if is_move or completion.only_talks:
                 self.accepted.append(own is None)
                 has_thought = False
 
-    def _bad_messages(self, prompt: Chat, *, ends_with_thought: bool) -> list[int]:
+    def _bad_messages(self, prompt: Chat, ends_with_thought: bool, follows_unclear: bool) -> list[int]:
         places = [place for place, message in enumerate(prompt) if message["role"] == "assistant"]
-        latest_first = zip(places[::-1][ends_with_thought:], reversed(self.accepted), strict=False)
+        accepted = [*self.accepted, *[True] * ends_with_thought, *[False] * follows_unclear]
+        latest_first = zip(reversed(places), reversed(accepted), strict=False)
         return [place for place, is_accepted in latest_first if not is_accepted]
 
 

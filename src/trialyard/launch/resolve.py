@@ -103,6 +103,8 @@ def _option_names(factory: Callable[..., Any]) -> list[str] | None:
         [base for base in factory.__mro__[:-1] if "__init__" in vars(base)] if isinstance(factory, type) else []
     )
     for made in bases or [factory]:
+        if other := getattr(made, "__dict__", {}).get("_shares_options_with"):
+            names.update(dict.fromkeys(inspect.signature(other).parameters))
         parameters = inspect.signature(made).parameters.values()
         names.update((p.name, None) for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL))
         if all(p.kind != p.VAR_KEYWORD for p in parameters):

@@ -62,6 +62,8 @@ class Unreadable:
 
 
 class _Sender(Protocol):
+    over: bool
+
     def send(self, content: object, to: str) -> None: ...
     def fetch_aid(self, turn: events.Turn, aid: int) -> pb.Aids: ...
     def give_feedback(self, feedback: pb.Feedback) -> None: ...
@@ -122,6 +124,10 @@ class Seat:
     def add_note(self, note: Any, *, usage: Mapping[str, float] | None = None) -> None:
         """Records what a `Reply` would, where there is none: for a judge, or a turn that is about to fail."""
         self._sender.add_note(note, usage)
+
+
+def is_over(seat: Seat) -> bool:
+    return seat._sender.over
 
 
 def decode_observation(seat: Seat, event: events.Turn) -> Any:

@@ -6,10 +6,18 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from trialyard.agents.completion import Completion
-from trialyard.agents.conversation import DEFAULT_HISTORY_TOKENS, Chat, Conversation, trim
+from trialyard.agents.conversation import DEFAULT_HISTORY_TOKENS, Chat, Conversation, as_history
 from trialyard.agents.options import check_flags, check_number
-from trialyard.agents.replies import DEFAULT_SYSTEM, instructions, question, read_move, system_prompt
-from trialyard.agents.talk import Inbox, how_to_talk, send_all, split_messages
+from trialyard.agents.prompts import (
+    DEFAULT_SYSTEM,
+    MOVE_ALONE,
+    ask_for_move_alone,
+    instructions,
+    question,
+    system_prompt,
+)
+from trialyard.agents.reading import Reading
+from trialyard.agents.talk import Inbox, how_to_talk, send_all
 from trialyard.agents.views import describe_observation
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
@@ -60,6 +68,9 @@ class TextEnv(PickledByArguments):
         self._remembers, self._history_tokens = history, history_tokens
         self._conversation, self._inbox = Conversation(remembers=history), Inbox()
         self._messages: Chat = []
+        self._asked = "", ""  # at this turn: what it has heard, and its prompt
+        self._shown = ""
+        self._unclear: tuple[Completion, Reading] | None = None  # while it is being asked for its move alone
         self._done = False
 
     @property
@@ -82,6 +93,7 @@ class TextEnv(PickledByArguments):
         self._copy.episode.seats[self._name].on_news = self._inbox.add
         self._copy.episode.advance()
         self._done = False
+        self._unclear = None
         return self._prompt(self._copy.episode)
 
     @threaded
@@ -101,21 +113,31 @@ class TextEnv(PickledByArguments):
         player = episode.seats[self._name]
         assert player.turn
         completion = Completion(
-            form="text",
+            form=MOVE_ALONE if self._unclear else "text",
             prompt=self._messages,
+            left_out=self._conversation.left_out,
             reply=reply,
             prompt_token_ids=list(map(int, prompt_token_ids)),
             token_ids=list(map(int, token_ids)),
             logprobs=[{"logprob": float(one)} for one in logprobs],
         )
         _check_tokens(completion)
-        note, seat = {"model": self._label, "reply": reply, "requests": [completion.to_note()]}, player.turn.seat
+        first, reading = self._unclear or (None, Reading(player.turn, talks=self._talks, strict=self._strict))
+        self._unclear = None
+        if not reading.take(completion):
+            self._unclear = completion, reading
+            again = ask_for_move_alone(player.turn)
+            said_before = {"role": "assistant", "content": as_history(reply)}
+            self._messages = [*self._messages, said_before, {"role": "user", "content": again}]
+            return f"{self._shown}\n\n{again}", 0.0, False, self._copy.info(player)
+        requests = [one.to_note() for one in (first, completion) if one]
+        note, seat = {"model": self._label, "reply": reply, "requests": requests}, player.turn.seat
         try:
-            rest, said = split_messages(reply, seat) if self._talks else (reply, [])
-            answer = Reply(read_move(rest, player.turn, strict=self._strict), note=note)
+            action, said = reading.result()
+            answer = Reply(action, note=note)
         except InputError as error:
             answer, said = Unreadable(reply, reason=str(error), note=note), []
-        self._conversation.add(self._messages[-1]["content"], reply)
+        self._conversation.add(*self._asked, reply)
         if said:
             self._copies.run(send_all, seat, said)
         self._copies.run(player.answer, answer)
@@ -140,15 +162,14 @@ class TextEnv(PickledByArguments):
     def _prompt(self, episode: Episode) -> str:
         player = episode.seats[self._name]
         if (turn := player.turn) and not player.over:
-            talk, asked = (
-                how_to_talk(turn.seat) if self._talks else "",
-                self._inbox.text() + question(turn, strict=self._strict),
-            )
+            talk = how_to_talk(turn.seat) if self._talks else ""
+            self._asked = heard, prompt = self._inbox.text(), question(turn, strict=self._strict)
             self._inbox.clear()
-            self._conversation.begin_turn(turn)
-            trim(self._conversation.history, self._history_tokens)
-            self._messages = self._conversation.messages(system_prompt(self._system, turn.seat) + talk, asked)
-            return f"{instructions(turn.seat)}{talk}\n\n{asked}"
+            self._conversation.begin_turn(turn, prompt)
+            self._conversation.trim(self._history_tokens)
+            self._messages = self._conversation.messages(system_prompt(self._system, turn.seat) + talk, heard, prompt)
+            self._shown = f"{instructions(turn.seat)}{talk}\n\n{self._messages[-1]['content']}"
+            return self._shown
         self._messages = []
         last = f"{describe_observation(player.turn)}\n\n" if player.turn else ""
         outcome = player.ending and player.ending.outcome

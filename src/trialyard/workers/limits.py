@@ -1,6 +1,7 @@
 """Holds the limits on models' requests for all of a run's workers."""
 
 import asyncio
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
@@ -33,7 +34,9 @@ class Limits:
 
     async def _grant(self, request: Acquire, send: Callable[[object], None]) -> None:
         claim = request.claim
-        (gate := self._gates[claim.server]).lower_to(claim.concurrency)
+        gate = self._gates[claim.server]
+        if claim.concurrency and claim.concurrency < (gate.limit or math.inf):
+            gate.hold(claim.concurrency, until=lambda: False)  # the gate itself ends with its run
         await gate.enter()
         send(Grant(request.ticket, budgets.refusal_for(claim.trial_id, claim.token_budget, self._tokens[claim.agent])))
 

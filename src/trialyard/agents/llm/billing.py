@@ -1,66 +1,77 @@
 """What requests cost, and when no more may be sent."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import trialyard as ty
 from trialyard import budgets
+from trialyard.agents.backends.base import Backend, Request, RequestError, Wrapper
 from trialyard.agents.completion import Completion
 from trialyard.agents.options import check_number
-from trialyard.budgets import COST, Bill, Refusal
+from trialyard.budgets import Bill, Refusal
 
 _TOKENS = "llm tokens"
+_CACHE_WRITE_RATE = 1.25  # times the input price, as OpenAI and Anthropic charge
 
 
 @dataclass(frozen=True)
-class Billing:
-    """Prices are for a million tokens."""
+class Prices:
+    """Each is for a million tokens."""
 
-    model: str
-    token_budget: int | None
     input_price: float | None
     output_price: float | None
     cached_price: float | None
+    cache_write_price: float | None
 
     def __post_init__(self) -> None:
-        prices = {name: getattr(self, name) for name in ("input_price", "output_price", "cached_price")}
-        given = {name: price for name, price in prices.items() if price is not None}
+        given = {name: price for name, price in asdict(self).items() if price is not None}
         for name, price in given.items():
             check_number(name, price, float, 0)
         if given and None in (self.input_price, self.output_price):
             raise ty.InputError("give both input_price and output_price, each for a million tokens")
 
-    def check(self, seat: ty.Seat) -> None:
-        """Before each request."""
-        refuse(budgets.refusal_for(seat.trial_id, self.token_budget, seat.shared.get(_TOKENS, 0)))
+    def cost_of(self, one: Completion) -> float | None:
+        if self.input_price is None or self.output_price is None:
+            return None
+        read = self.input_price if self.cached_price is None else self.cached_price
+        write = self.input_price * _CACHE_WRITE_RATE if self.cache_write_price is None else self.cache_write_price
+        fresh = max(one.input_tokens - one.cached_tokens - one.cache_write_tokens, 0)
+        prompt = fresh * self.input_price + one.cached_tokens * read + one.cache_write_tokens * write
+        return (prompt + one.output_tokens * self.output_price) / 1e6
 
-    def charge(self, seat: ty.Seat, completion: Completion) -> Bill:
-        """Sets its cost from the prices, unless the server gave one."""
-        if completion.cost is None and self.input_price is not None and self.output_price is not None:
-            cached_price = self.input_price if self.cached_price is None else self.cached_price
-            fresh, cached = completion.input_tokens - completion.cached_tokens, completion.cached_tokens
-            total = fresh * self.input_price + cached * cached_price + completion.output_tokens * self.output_price
-            completion.cost = total / 1e6
-        tokens = completion.input_tokens + completion.output_tokens
-        seat.shared[_TOKENS] = seat.shared.get(_TOKENS, 0) + tokens
-        budgets.charge(seat.trial_id, bill := Bill(self.model, tokens, completion.cost, bool(completion.error)))
-        return bill
+
+class Billed(Wrapper):
+    """Sends no request beyond the run's budget or the actor's, and charges each reply to both."""
+
+    def __init__(self, inner: Backend, prices: Prices, token_budget: int | None) -> None:
+        super().__init__(inner)
+        self._prices = prices
+        self._token_budget = token_budget
+
+    async def complete(self, request: Request) -> Completion:
+        seat = request.turn.seat
+        refuse(budgets.refusal_for(seat.trial_id, self._token_budget, seat.shared.get(_TOKENS, 0)))
+        try:
+            completion = await self._inner.complete(request)
+        except RequestError as error:
+            self._charge(seat, error.completion)
+            raise
+        self._charge(seat, completion)
+        return completion
+
+    def _charge(self, seat: ty.Seat, completion: Completion) -> None:
+        if completion.cost is None and completion.input_tokens:
+            completion.cost = self._prices.cost_of(completion)
+        if bill := bill_for(self.name, completion):
+            seat.shared[_TOKENS] = seat.shared.get(_TOKENS, 0) + bill.tokens
+            budgets.charge(seat.trial_id, bill)
+
+
+def bill_for(model: str, completion: Completion) -> Bill | None:
+    """Returns None for a request that nothing says was billed."""
+    tokens = completion.input_tokens + completion.output_tokens
+    return Bill(model, tokens, completion.cost, bool(completion.error)) if tokens else None
 
 
 def refuse(refusal: Refusal | None) -> None:
     if refusal:
         raise ty.Unavailable(refusal.detail, permanent=refusal.permanent, cause=refusal.cause)
-
-
-def usage_of(completions: Iterable[Completion]) -> dict[str, float]:
-    usage = defaultdict[str, float](float, input_tokens=0, output_tokens=0)
-    for one in completions:
-        if one.cache_hit:
-            usage["cache_hits"] += 1
-        for name in ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens"):
-            if (count := getattr(one, name)) and not one.cache_hit:
-                usage[name] += count
-        if one.cost is not None:
-            usage[COST] += one.cost
-    return usage

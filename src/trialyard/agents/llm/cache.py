@@ -1,34 +1,36 @@
 """Servers' replies on disk, a file for each, so that a run can be played again for nothing."""
 
 import asyncio
+import contextlib
 import hashlib
 import json
 import logging
 import os
 import tempfile
 import weakref
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import trialyard as ty
+from trialyard.agents.backends.base import Backend, Request, Wrapper
+from trialyard.agents.completion import Completion
+from trialyard.agents.llm.response import MalformedReplyError, read_completion
+from trialyard.agents.outages import LONGEST_QUEUE
 from trialyard.logs import Throttle
 
 _warn = Throttle(logging.getLogger("trialyard.llm"), logging.WARNING)
 _locks = weakref.WeakValueDictionary[str, asyncio.Lock]()  # used on the servers' loop alone
 
 VARIABLE = "TRIALYARD_CACHE"
+_REDACTED = "trialyard_redacted"  # a key of ours in a kept body
 _USUAL_FOLDER = ".trialyard/cache"
 
 
-def key_of(url: str, request: dict[str, Any], turn: ty.Turn) -> str:
+def _key_of(url: str, request: dict[str, Any], turn: ty.Turn) -> str:
     """A sampled reply belongs to one turn of one seed. Shared, it would make every game that starts alike the same."""
     draw = None if request.get("temperature") == 0 else turn.sampling_seed
     return hashlib.sha256(json.dumps([url, request, turn.seat.rollout, draw], sort_keys=True).encode()).hexdigest()
-
-
-def lock_for(key: str) -> asyncio.Lock:
-    """So that equal requests at one time are sent once, and all get the reply that a rerun will get."""
-    return _locks.setdefault(key, asyncio.Lock())
 
 
 class Cache:
@@ -58,6 +60,42 @@ class Cache:
             os.replace(file.name, self._folder / f"{key}.json")
         except OSError as error:  # the reply is paid for, and the game can go on with it
             _warn("A reply could not be added to the cache %s: %s", self._folder, error.strerror)
+
+
+class Cached(Wrapper):
+    def __init__(self, inner: Backend, cache: Cache, url: str) -> None:
+        super().__init__(inner)
+        self._cache = cache
+        self._url = url
+
+    async def complete(self, request: Request) -> Completion:
+        keys = {form: _key_of(self._url, fields, request.turn) for form, fields in request.forms.items()}
+        # Equal requests at one time are sent once, so that all get the reply that a rerun will get.
+        lock = _locks.setdefault(keys[request.form], asyncio.Lock())
+        with request.turn.pause_clock(LONGEST_QUEUE) if lock.locked() else contextlib.nullcontext():
+            await lock.acquire()
+        try:
+            if hit := await asyncio.to_thread(self._find, request, keys):
+                request.received.append(hit)
+                return hit
+            completion = await self._inner.complete(request)
+            if not completion.is_empty:
+                body = completion.body | ({_REDACTED: True} if completion.redacted else {})
+                await asyncio.to_thread(self._cache.put, keys[completion.form], body)
+            return completion
+        finally:
+            lock.release()
+
+    def _find(self, request: Request, keys: dict[str, str]) -> Completion | None:
+        """Looks for any form, since which one was sent depended on what was known of the server then."""
+        for form, key in keys.items():
+            try:
+                if (body := self._cache.get(key)) is not None:
+                    completion = read_completion(form, request.forms[form], body)
+                    return replace(completion, cache_hit=True, cost=0.0, redacted=_REDACTED in body)
+            except MalformedReplyError as error:
+                self._cache.warn_of_damage(key, error)
+        return None
 
 
 def open_cache(option: str | os.PathLike[str] | bool | None) -> Cache | None:

@@ -7,7 +7,7 @@ from functools import cached_property
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import trialyard as ty
-from trialyard.agents.redaction import SECRET_NAME, pattern_of
+from trialyard.agents.redaction import HIDDEN, LONG_SECRET, Secrets
 from trialyard.http_client import find_key
 
 _OPENAI = "https://api.openai.com/v1"
@@ -26,18 +26,16 @@ class Credentials:
     def host(self) -> str:
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
-    def without_secrets(self, text: str) -> str:
-        return self._long_secrets.sub("[key]", text)
-
     def without_any_key(self, error: str) -> str:
         """Providers quote a wrong key back, whole or in part."""
-        return re.sub(rf"(?<!\w){re.escape(self.key)}(?!\w)|\bsk-[\w*-]+", "[key]", self.without_secrets(error))
+        return re.sub(rf"(?<!\w){re.escape(self.key)}(?!\w)|\bsk-[\w*-]+", HIDDEN, self.secrets.hide_in_error(error))
 
     @cached_property
-    def _long_secrets(self) -> re.Pattern[str]:
+    def secrets(self) -> Secrets:
         url = urlsplit(self.url)
-        named = [value for name, value in (*self.ambient_headers, *parse_qsl(url.query)) if SECRET_NAME.search(name)]
-        return pattern_of([self.key, unquote(url.password or ""), *named])
+        values = [value for _, value in (*self.ambient_headers, *parse_qsl(url.query))]
+        key = self.key if len(self.key) >= LONG_SECRET else ""  # a shorter one is a placeholder, such as "none"
+        return Secrets([key, unquote(url.password or ""), *values])
 
 
 def find_credentials(base_url: str | None, api_key: str | None, api_key_env: str | None) -> Credentials:

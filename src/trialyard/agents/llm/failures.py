@@ -1,28 +1,21 @@
 """What a provider's refusal or failure means. Each says the same few things in words and statuses of its own."""
 
-import enum
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
+from trialyard.agents.backends.base import Kind, RequestError
 from trialyard.agents.outages import retry_after
-
-
-class Kind(enum.Enum):
-    OUTAGE = "wait, and try again"
-    SERVER_ERROR = "an outage, or some servers' answer to what they do not support"
-    REFUSED = "another form of the request may do"
-    TOO_LONG = "a shorter prompt may do"
-    FILTERED = "this game cannot go on"
-    PERMANENT = "no game can go on"
-
 
 _TOO_LONG = re.compile(
     r"(?i)context.{0,20}(length|size|window)|too many tokens|(prompt|input) is too long|maximum prompt length"
-    r"|token count.{0,40}exceeds"
+    r"|token count.{0,40}exceeds|context limit|max_model_len"
 )
+_OVER_RATE = re.compile(r"(?i)request too large")  # it alone is over the account's tokens a minute
+_SPENT = re.compile(r"(?i)per[ _-]?day|limit: 0\b|billing_not_active|insufficient.balance")
+_BAD_SAMPLE = re.compile(r"failed_generation|tool_use_failed|json_validate_failed|output_parse_failed")
+_ABOUT_FORM = re.compile(r"(?i)tool|function|response_format|json_schema|structured output")
 _FILTERED = re.compile(
     r"(?i)content_filter|content[ _](management[ _])?policy|was flagged|invalid_prompt|data_inspection_failed"
     r"|content exists risk"
@@ -35,28 +28,39 @@ _FAILED_FINISH = re.compile(r"(?i)error|abort|insufficient|cancel|time_?out")
 _LONGEST_DETAIL = 400
 
 
-@dataclass
-class RequestError(Exception):
-    detail: str
-    kind: Kind = Kind.OUTAGE
-    retry_after: float = 0.0
-    body: Any = None
+def mentions(error: RequestError, field: str) -> bool:
+    return error.kind is Kind.REFUSED and bool(re.search(rf"\b{re.escape(field)}\b", json.dumps(error.body)))
 
-    def mentions(self, field: str) -> bool:
-        return self.kind is Kind.REFUSED and bool(re.search(rf"\b{re.escape(field)}\b", json.dumps(self.body)))
 
-    def blames(self, field: str) -> bool:
-        """Stricter than `mentions`, since some servers quote the whole request back."""
-        error = _error_in(self.body) or self.body
-        param, message = (error.get("param"), error.get("message")) if isinstance(error, dict) else (None, error)
-        words = re.split(r"[{\n]", message)[0] if isinstance(message, str) else ""
-        is_named = _UNSUPPORTED.search(words) and re.search(rf"\b{re.escape(field)}\b", words)
-        return self.kind is Kind.REFUSED and bool(param == field or is_named)
+def blames(error: RequestError, field: str) -> bool:
+    """Is stricter than `mentions`, since some servers quote the whole request back."""
+    param, words = _complaint(error)
+    is_named = _UNSUPPORTED.search(words) and re.search(rf"\b{re.escape(field)}\b", words)
+    return error.kind is Kind.REFUSED and bool(param == field or is_named)
+
+
+def blames_form(error: RequestError) -> bool:
+    """Returns whether a refusal is about tools or a schema, without which the user's options may be taken."""
+    return bool(_ABOUT_FORM.search(_complaint(error)[1]))
+
+
+def blames_cap(error: RequestError, cap: int) -> bool:
+    """Returns whether the cap on the reply is among the reasons that a request is too long."""
+    words = _complaint(error)[1].replace(",", "")
+    limits = [int(limit) for limit in re.findall(r"(?i)(?:limit|length is):? (\d{1,12})", words)]
+    return bool(re.search(rf"max_\w*tokens|\b{cap}\b", words)) or any(limit <= cap for limit in limits)
+
+
+def _complaint(error: RequestError) -> tuple[Any, str]:
+    """Returns the field that a refusal names, and its first words."""
+    table = _error_in(error.body) or error.body
+    param, message = (table.get("param"), table.get("message")) if isinstance(table, dict) else (None, table)
+    return param, re.split(r"[{\n]", message)[0] if isinstance(message, str) else ""
 
 
 def failure_in(status: int, headers: Mapping[str, str], body: Any, who: str) -> RequestError | None:
     """`body` is its JSON, or else its text. A 200 can hold a failure too."""
-    wait, choice = retry_after(headers), _first_choice(body)
+    wait, choice = retry_after(headers) or _retry_delay(body), _first_choice(body)
     if status < 300 and choice:
         finish_reason, error = str(choice.get("finish_reason")), _error_in(choice) or _error_in(body)
         if not (error or _FILTERED_FINISH.search(finish_reason) or _FAILED_FINISH.search(finish_reason)):
@@ -73,11 +77,15 @@ def failure_in(status: int, headers: Mapping[str, str], body: Any, who: str) -> 
 
 
 def _kind_of(status: int, text: str, *, waits: bool) -> Kind:
+    if status in (400, 422) and _BAD_SAMPLE.search(text):  # Groq checks the model's output, which this quotes
+        return Kind.SERVER_ERROR
+    if status == 429 and _OVER_RATE.search(text):
+        return Kind.TOO_LONG
     if status in (400, 403, 422, 451) and _FILTERED.search(text):
         return Kind.FILTERED
     if status == 413 or (status in (400, 422, 500) and _TOO_LONG.search(text)):
         return Kind.TOO_LONG
-    if "insufficient_quota" in text:
+    if "insufficient_quota" in text or (status == 429 and not waits and _SPENT.search(text)):
         return Kind.PERMANENT
     # OpenRouter's 402 with Retry-After is a budget for the requests in flight.
     if status in (408, 409, 425, 429) or (status == 402 and waits):
@@ -87,6 +95,12 @@ def _kind_of(status: int, text: str, *, waits: bool) -> Kind:
     if _NO_ENDPOINT.search(text) or (status in (400, 422) and not _NO_MODEL.search(text)):
         return Kind.REFUSED
     return Kind.PERMANENT
+
+
+def _retry_delay(body: Any) -> float:
+    """Reads the wait that Gemini asks for, in a google.rpc.RetryInfo."""
+    found = re.search(r'"retryDelay": "(\d{1,9}(?:\.\d+)?)s"', _text(_error_in(body)))
+    return float(found[1]) if found else 0.0
 
 
 def _first_choice(body: Any) -> dict[str, Any] | None:
@@ -111,4 +125,4 @@ def _text(body: Any) -> str:
 
 
 def _brief(body: Any) -> str:
-    return " ".join(_text(body).split())[:_LONGEST_DETAIL]
+    return " ".join(_text(body)[: 9 * _LONGEST_DETAIL].split())[:_LONGEST_DETAIL]

@@ -2,20 +2,24 @@
 
 import json
 import re
-from collections import deque
+from collections import Counter, deque
 from typing import Any
 
 import trialyard as ty
+from trialyard.agents.backends.base import Backend, Forms
 from trialyard.agents.completion import Completion, ToolCall
 from trialyard.agents.conversation import Chat
-from trialyard.agents.llm.base import ModelActor
-from trialyard.agents.llm.provider import Forms
+from trialyard.agents.llm.model import Model
 from trialyard.agents.llm.tool_history import Call, ToolHistory
 from trialyard.agents.llm.tools import Toolbox, calls_in_text
-from trialyard.agents.llm.traits import STRIKES
+from trialyard.agents.llm.traits import STRIKES, traits_of
 from trialyard.agents.options import check_flags, check_number
-from trialyard.agents.replies import as_listed, ask_for_move, read_move, situation, without_thoughts
-from trialyard.agents.talk import Said, send_all, split_messages
+from trialyard.agents.prompts import MOVE_ALONE, ask_for_move, situation
+from trialyard.agents.reading import Reading
+from trialyard.agents.replies import as_listed
+from trialyard.agents.replying import ReplyingActor
+from trialyard.agents.talk import Said, send_all
+from trialyard.agents.thoughts import without_thoughts
 from trialyard.agents.views import describe_observation
 
 _OPENING = "Play by calling a tool. Its result is what you see next, or why your move was rejected."
@@ -23,18 +27,27 @@ _THINK = "Think briefly about what to do next. Do not call a tool yet."
 _CALL = "Now call a tool to make your move."
 _CAP = re.compile(r"max_(completion_|output_)?tokens")
 _FORCED, _UNFORCED = "tools", "tools, unforced"
+_TEXTS = ("text", MOVE_ALONE)
 
 
-class ReActActor(ModelActor):
+class ReActActor(ReplyingActor):
     """Override `system_prompt`, `prompt` or `result` to change what the model is told."""
 
+    _shares_options_with = Model
+
     def __init__(self, model: str, *, think: bool = True, thought_tokens: int = 200, **options: Any) -> None:
-        super().__init__(model, **options)
+        self._model = Model.taking(model, options)
+        super().__init__(**options)
+        self.model = model
+        if self._model.sees_images:
+            self._see_images()
         check_flags(think=think)
         check_number("thought_tokens", thought_tokens, int, 1)
         self._thinks = think
-        cap = "max_completion_tokens" if "max_completion_tokens" in self._settings else "max_tokens"
-        self._thought_cap = {cap: min(thought_tokens, self._settings.get(cap, thought_tokens))}
+        settings = self._model.settings
+        cap = "max_completion_tokens" if "max_completion_tokens" in settings else "max_tokens"
+        self._thought_cap = {cap: min(thought_tokens, settings.get(cap, thought_tokens))}
+        self._strikes = Counter[str]()  # by form: the replies in a row that have ignored it
         self._history = ToolHistory()
         self._unplayed: deque[Call] = deque()
         self._played: Call | None = None
@@ -47,9 +60,13 @@ class ReActActor(ModelActor):
         """What the last call is answered with."""
         return f"Rejected: {turn.rejection}" if turn.rejection else describe_observation(turn)
 
+    def _make_backend(self) -> Backend:
+        return self._model.backend(self._retries, self._timeout)
+
     async def _move(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
         assert turn.seat.action_space
         toolbox = Toolbox(turn.seat.action_space)
+        self._history.note_opening(turn, self.prompt(turn))
         if self._played is not None:
             self._played.result, self._played = self.result(turn), None
         # Otherwise one reply could use up every try before the model hears why.
@@ -57,23 +74,27 @@ class ReActActor(ModelActor):
             self._unplayed.popleft().result = "Not played, since the two calls before it were rejected."
         details, reply = dict[str, Any](), None
         if not self._unplayed:
-            reply, details = await self._get_calls(turn, toolbox)
+            reading = Reading(turn, talks=self._talks)
+            reply, details = await self._get_calls(turn, toolbox, reading)
             if not self._unplayed:
-                return self._answer(lambda: self._read_text(reply, turn), reply.reply, reply, **details)
+                return self._answer(reading.result if reply.form in _TEXTS else _no_call, reply.reply, reply, **details)
         self._played = call = self._unplayed.popleft()
         written = f"{call.name}({call.arguments})"
         return self._answer(
             lambda: (as_listed(toolbox.action(call), turn), []), written, reply, **details, call=written
         )
 
-    async def _get_calls(self, turn: ty.Turn, moves: Toolbox) -> tuple[Completion, dict[str, Any]]:
-        """Sends the messages among them, and queues the moves. Returns the last reply, and details for the note."""
+    async def _get_calls(self, turn: ty.Turn, moves: Toolbox, reading: Reading) -> tuple[Completion, dict[str, Any]]:
+        """Sends the messages among them, and queues the moves. Returns the last reply, and details for the note.
+
+        A reply in text goes to `reading`.
+        """
         assert turn.seat.action_space
         toolbox = Toolbox(turn.seat.action_space, turn.seat) if self._talks else moves
         thought, thinking = await self._think(turn, toolbox)
         details: dict[str, Any] = {"thought": thought, "unsent": []}
         while True:
-            reply, calls = await self._decide(turn, toolbox, thinking)
+            reply, calls = await self._decide(turn, toolbox, thinking, reading)
             reply.message_tool = toolbox.message_tool or ""
             text = _prose(reply.reply) if reply.tool_calls or not calls else ""
             exchange = self._history.add(self._inbox.text(), f"{thought}\n{text}".strip(), calls, reply.sent_back)
@@ -94,13 +115,13 @@ class ReActActor(ModelActor):
             reply.only_talks, toolbox, thought, thinking = True, moves, "", []
 
     async def _think(self, turn: ty.Turn, toolbox: Toolbox) -> tuple[str, Chat]:
-        """The thought, and the messages in which it was asked for and given."""
-        wants_thought = self._thinks and not self._traits.reasons_first
-        if not (self._recorded[0].form.startswith("thought") if self._recorded else wants_thought):
+        """The thought, and the message in which it was given."""
+        traits, recorded = traits_of(turn.seat, self.model), self._backend.next
+        if not (recorded.form.startswith("thought") if recorded else self._thinks and not traits.refuses_short_cap):
             return "", []
-        ask = [self._position(turn, _THINK)]
 
         def forms() -> Forms:
+            ask = [self._position(turn, _THINK)]
             tools = {"tools": toolbox.definitions, "tool_choice": "none"}
             return {
                 "thought": {"messages": self._chat(turn, tools=True) + ask, **tools, **self._thought_cap},
@@ -108,21 +129,24 @@ class ReActActor(ModelActor):
             }
 
         try:
-            reply = await self._ask(turn, self._history.exchanges, forms)
+            reply = await self._ask(turn, self._history, forms)
         except ty.Unavailable as error:
             if not (error.permanent and _CAP.search(str(error))):
                 raise
-            self._traits.reasons_first = True  # the cap is too short even for its least reasoning
+            traits.refuses_short_cap = True
             return "", []
         if reply.cut_short and not without_thoughts(reply.reply).strip():
-            self._traits.reasons_first = True
+            self._thinks = False  # it spends a short cap on reasoning of its own, so a thought is paid for and empty
         thought = _prose(reply.reply)
-        return thought, [*ask, {"role": "assistant", "content": thought, **reply.sent_back}] if thought else []
+        return thought, [{"role": "assistant", "content": thought, **reply.sent_back}] if thought else []
 
-    async def _decide(self, turn: ty.Turn, toolbox: Toolbox, thinking: Chat) -> tuple[Completion, list[ToolCall]]:
+    async def _decide(
+        self, turn: ty.Turn, toolbox: Toolbox, thinking: Chat, reading: Reading
+    ) -> tuple[Completion, list[ToolCall]]:
         def messages(request: str, *, tools: bool = False) -> Chat:
-            last = {"role": "user", "content": request} if thinking else self._position(turn, request)
-            return [*self._chat(turn, tools=tools), *thinking, last]
+            after_thought = [*thinking, {"role": "user", "content": request}] if thinking else []
+            position = self._position(turn, _THINK if thinking else request)
+            return [*self._chat(turn, tools=tools), position, *after_thought]
 
         def forms() -> Forms:
             listed = json.dumps([tool["function"] for tool in toolbox.definitions])
@@ -138,33 +162,39 @@ class ReActActor(ModelActor):
             }
             return {name: request for name, request in every.items() if name not in ignored}
 
-        ignored, strikes = list[str](), self._traits.strikes
+        ignored = [form for form, count in self._strikes.items() if count >= STRIKES]
         while True:
-            reply = await self._ask(turn, self._history.exchanges, forms)
+            reply = await self._ask(turn, self._history, forms)
             calls = reply.tool_calls or calls_in_text(without_thoughts(reply.reply))
             # A server that ignores a forced choice has in effect been asked without one too.
             tried = [_FORCED, _UNFORCED] if reply.form == _FORCED else [reply.form]
-            for form in tried if calls and strikes[reply.form] < STRIKES else ():
-                strikes[form] = 0
+            for form in tried if calls else ():
+                self._strikes[form] = 0
+            if reply.form in _TEXTS and not calls:
+                break
             # With constrained decoding, the server would have given a tool call or the start of one.
             begun = reply.form == "json" and reply.reply.lstrip().startswith("{")
             # And a reasoning model may spend its whole cap before it writes anything.
-            if calls or begun or (reply.cut_short and not _prose(reply.reply)) or reply.form == "text":
+            if calls or begun or (reply.cut_short and not _prose(reply.reply)):
                 return reply, calls
             ignored += tried
-            strikes.update(tried)
-
-    def _read_text(self, reply: Completion, turn: ty.Turn) -> tuple[Any, list[Said]]:
-        if reply.form == "json" or reply.cut_short:
-            raise ty.InputError("the reply is not a whole call")
-        rest, messages = split_messages(reply.reply, turn.seat) if self._talks else (reply.reply, [])
-        return read_move(rest, turn), messages
+            self._strikes.update(tried)
+        if reading.take(reply):
+            return reply, []
+        alone = await self._ask(turn, self._history, lambda: self._for_move_alone(turn, forms(), reply))
+        reading.take(alone)
+        return alone, []
 
     def _position(self, turn: ty.Turn, request: str) -> dict[str, Any]:
-        return {"role": "user", "content": self._content(turn, f"{self._inbox.text()}{self.prompt(turn)}\n\n{request}")}
+        prompt = self.prompt(turn) if self._history.exchanges else self._history.reminded(self.prompt(turn))
+        return {"role": "user", "content": self._content(turn, f"{self._inbox.text()}{prompt}\n\n{request}")}
 
     def _chat(self, turn: ty.Turn, *, tools: bool) -> Chat:
         return self._history.messages(f"{self.system_prompt(turn.seat)}\n\n{_OPENING}", tools=tools)
+
+
+def _no_call() -> tuple[Any, list[Said]]:
+    raise ty.InputError("the reply is not a whole call")
 
 
 def _prose(text: str) -> str:

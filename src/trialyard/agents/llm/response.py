@@ -9,6 +9,7 @@ from trialyard.agents.conversation import estimate_tokens
 
 # What providers want back with a message: DeepSeek's reasoning, and OpenRouter's, Gemini's and LiteLLM's signatures.
 _SENT_BACK = ("reasoning_content", "reasoning_details", "extra_content", "thinking_blocks")
+_CACHE_WRITES = ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
 _CUT_SHORT = re.compile(r"length|max_tokens", re.IGNORECASE)
 _LARGEST_NUMBER = 1e15
 
@@ -28,7 +29,9 @@ def read_completion(form: str, request: dict[str, Any], body: Any) -> Completion
     # xAI counts reasoning in the total alone.
     beyond_prompt = _count(usage, "total_tokens") - input_tokens if _count(usage, "prompt_tokens") else 0
     output_tokens = max(_count(usage, "completion_tokens"), beyond_prompt) or estimate_tokens(message)
-    cached_tokens = _count(_optional(usage, "prompt_tokens_details", dict), "cached_tokens")
+    details = _optional(usage, "prompt_tokens_details", dict)
+    cached_tokens = _count(details, "cached_tokens")
+    written = max(_count(table, name) for table in (details, usage) for name in _CACHE_WRITES)
     logprobs = _optional(_optional(choice, "logprobs", dict), "content", list)
     return Completion(
         form=form,
@@ -44,15 +47,25 @@ def read_completion(form: str, request: dict[str, Any], body: Any) -> Completion
         cut_short=bool(_CUT_SHORT.search(finish_reason)),
         input_tokens=input_tokens,
         cached_tokens=min(cached_tokens or _count(usage, "prompt_cache_hit_tokens"), input_tokens),
+        cache_write_tokens=written,
         output_tokens=output_tokens,
         reasoning_tokens=_count(_optional(usage, "completion_tokens_details", dict), "reasoning_tokens"),
         usage=usage,
-        cost=usage["cost"] if _is_amount(usage.get("cost")) else None,
+        cost=_cost_in(usage),
         logprobs=logprobs,
         prompt_token_ids=_ids(body.get("prompt_token_ids") or choice.get("prompt_token_ids")),
         # llama-server gives them among the log-probabilities.
         token_ids=_ids(choice.get("token_ids") or [one.get("id") for one in logprobs if isinstance(one, dict)]),
+        body=body,
     )
+
+
+def _cost_in(usage: dict[str, Any]) -> float | None:
+    """With the user's own key, OpenRouter's `cost` is only its fee. Without, the other field may repeat that."""
+    parts = [usage.get("cost")]
+    if usage.get("is_byok") is True:
+        parts = [usage.get("cost") or 0, _optional(usage, "cost_details", dict).get("upstream_inference_cost")]
+    return sum(part or 0 for part in parts) if all(map(_is_amount, parts)) else None
 
 
 def _read_content(content: Any) -> tuple[str, str]:

@@ -1,20 +1,52 @@
-"""The connection to one server, which all the actors of a process share."""
+"""A model on a server with OpenAI's chat API, and the connection to it that all the actors of a process share."""
 
 import asyncio
 import functools
 import json
 import os
 import threading
-from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+from trialyard.agents.backends.base import Backend, Kind, Request, RequestError
+from trialyard.agents.backends.bounded import limit_size
+from trialyard.agents.completion import Completion
 from trialyard.agents.llm.credentials import Credentials
-from trialyard.agents.llm.failures import Kind, RequestError
-from trialyard.agents.redaction import recordable
+from trialyard.agents.llm.failures import failure_in
+from trialyard.agents.llm.response import MalformedReplyError, read_completion
 from trialyard.concurrency_limit import ConcurrencyLimit
 from trialyard.http_client import may_use_proxy
 from trialyard.loops import LoopThread
+
+
+class ChatServer(Backend):
+    def __init__(self, model: str, server: "Server") -> None:
+        self.name = model
+        self._server = server
+
+    def redact(self, text: str) -> str:
+        return self._server.credentials.without_any_key(text)
+
+    async def complete(self, request: Request) -> Completion:
+        credentials, fields = self._server.credentials, request.fields
+        response = await self._server.post(fields)
+        try:
+            sent = json.loads(response.content, strict=False)
+            body = credentials.secrets.recordable(sent, fields)
+        except (ValueError, RecursionError):
+            sent = body = self.redact(response.text)
+        failure = failure_in(response.status_code, response.headers, body, f"'{self.name}' at {credentials.host}")
+        try:
+            completion = read_completion(request.form, fields, body)
+        except MalformedReplyError:
+            raise failure or RequestError(f"{credentials.host} did not answer with a chat completion") from None
+        completion.redacted = body != sent
+        if failure is None:
+            return completion
+        if not completion.usage:  # nothing says that it was billed
+            completion.input_tokens = completion.output_tokens = 0
+        failure.completion = completion
+        raise failure
 
 
 class Server:
@@ -31,35 +63,26 @@ class Server:
             api_key=credentials.key,
             max_retries=0,
             http_client=openai.DefaultAsyncHttpxClient(
-                trust_env=may_use_proxy(credentials.url), event_hooks={"request": [self._guard]}
+                trust_env=may_use_proxy(credentials.url),
+                event_hooks={"request": [self._guard], "response": [limit_size]},
             ),
         )
 
-    async def post(self, request: dict[str, Any], timeout: float) -> tuple[int, Mapping[str, str], Any]:
-        """Returns the status, the headers, and the body as JSON or else as text. Raises RequestError for no answer."""
+    async def post(self, fields: dict[str, Any]) -> Any:
+        """Returns the HTTP response, whatever its status. Raises RequestError for no answer."""
         import openai
 
-        host, rest = self.credentials.host, {k: v for k, v in request.items() if k not in ("model", "messages")}
+        create = self._client.chat.completions.with_raw_response.create
+        rest = {name: value for name, value in fields.items() if name not in ("model", "messages")}
         try:
-            async with asyncio.timeout(timeout):
-                create = self._client.chat.completions.with_raw_response.create
-                answer = await create(
-                    model=request["model"], messages=request["messages"], extra_body=rest, timeout=None
-                )
-                response = answer.http_response
-        except (TimeoutError, openai.APITimeoutError):
-            raise RequestError(f"{host} did not answer within {timeout:g} s") from None
+            answer = await create(model=fields["model"], messages=fields["messages"], extra_body=rest, timeout=None)
         except openai.APIConnectionError as error:
             if isinstance(error.__cause__, RequestError):
                 raise error.__cause__ from None
-            raise RequestError(f"cannot reach {host}: {error.__cause__ or error}") from None
+            raise RequestError(f"cannot reach {self.credentials.host}: {error.__cause__ or error}") from None
         except openai.APIStatusError as error:
-            response = error.response
-        try:
-            body = recordable(json.loads(response.text, strict=False), self.credentials.without_secrets)
-        except (ValueError, RecursionError):
-            body = self.credentials.without_secrets(response.text)
-        return response.status_code, response.headers, body
+            return error.response
+        return answer.http_response
 
     async def _guard(self, request: Any) -> None:
         """Sees each request as it leaves, a redirected one too."""
@@ -85,10 +108,9 @@ class _Servers:
     def _loop(self) -> asyncio.AbstractEventLoop:
         return LoopThread("trialyard-llm", asyncio.new_event_loop()).loop
 
-    def get(self, credentials: Credentials, concurrency: int | None) -> Server:
+    def get(self, credentials: Credentials) -> Server:
         with self._lock:
             gate = self._gates.setdefault(credentials.url.rstrip("/"), ConcurrencyLimit())
-            gate.lower_to(concurrency)
             if credentials not in self._servers:
                 self._servers[credentials] = Server(credentials, self._loop, gate)
             return self._servers[credentials]
@@ -97,8 +119,8 @@ class _Servers:
 _servers = _Servers()
 
 
-def server_for(credentials: Credentials, concurrency: int | None) -> Server:
-    return _servers.get(credentials, concurrency)
+def server_for(credentials: Credentials) -> Server:
+    return _servers.get(credentials)
 
 
 def _forget_servers() -> None:

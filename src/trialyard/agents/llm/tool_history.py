@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trialyard.agents.completion import ToolCall
-from trialyard.agents.conversation import Chat
+from trialyard.agents.conversation import Chat, History
 
 
 @dataclass
@@ -24,9 +24,9 @@ class Exchange:
     sent_back: dict[str, Any] = field(default_factory=dict)
 
 
-class ToolHistory:
+class ToolHistory(History[Exchange]):
     def __init__(self) -> None:
-        self.exchanges: list[Exchange] = []
+        super().__init__()
         self._calls_made = 0
 
     def add(self, heard: str, text: str, calls: list[ToolCall], sent_back: dict[str, Any]) -> Exchange:
@@ -44,7 +44,9 @@ class ToolHistory:
         """As tool messages or, for a server that takes none, as plain ones."""
         chat: Chat = [{"role": "system", "content": system}]
         for past in self.exchanges:
-            if past.heard or chat[-1]["role"] != "tool":
+            if past is self.exchanges[0]:
+                chat.append({"role": "user", "content": past.heard + self._first_prompt()})
+            elif past.heard or chat[-1]["role"] != "tool":
                 chat.append({"role": "user", "content": f"{past.heard}Your move."})
             if tools and past.calls:
                 calls = [as_message_call(call) for call in past.calls]
@@ -59,6 +61,9 @@ class ToolHistory:
                 content = "\n".join(lines).strip() or "(no answer)"
                 chat.append({"role": "assistant", "content": content, **(past.sent_back if tools else {})})
         return chat
+
+    def _first_prompt(self) -> str:
+        return self.reminded("Your move.") if self.left_out else f"{self.opening}\n\nYour move."
 
 
 def as_message_call(call: ToolCall) -> dict[str, Any]:

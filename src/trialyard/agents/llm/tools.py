@@ -8,7 +8,7 @@ from typing import Any
 
 import trialyard as ty
 from trialyard.agents.completion import ToolCall
-from trialyard.agents.hedging import has_second_thoughts, is_disowned
+from trialyard.agents.positions import is_in_position
 from trialyard.agents.talk import EVERYONE, addressed, listeners
 from trialyard.errors import choose_from
 
@@ -133,12 +133,16 @@ class Toolbox:
 
 
 def calls_in_text(text: str) -> list[ToolCall]:
-    """Calls that a server left in the text: in <tool_call> tags, or as the whole of a JSON reply."""
+    """Returns the calls that a server left in the text: the <tool_call> tags that end it, or all of a JSON reply."""
+    tagged = list(re.finditer(r"(?s)<tool_call>(.*?)(?:</tool_call>|\Z)", text))
+    meant, end = list[str](), len(text)
+    for tag in reversed(tagged):
+        if text[tag.end() : end].strip() or not is_in_position(text, tag.start()):
+            break
+        meant.insert(0, tag[1])
+        end = tag.start()
     calls = []
-    pieces = re.split(r"(?s)<tool_call>(.*?)(?:</tool_call>|\Z)", text)
-    tagged = zip(pieces[0::2], pieces[1::2], pieces[2::2], strict=False)
-    meant = [call for before, call, after in tagged if not (is_disowned(before) or has_second_thoughts(after))]
-    for written in meant if len(pieces) > 1 else [re.sub(r"^```\w*|```$", "", text.strip())]:
+    for written in meant if tagged else [re.sub(r"^```\w*|```$", "", text.strip())]:
         try:
             call = json.loads(written)
         except (ValueError, RecursionError):

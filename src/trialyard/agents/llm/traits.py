@@ -1,7 +1,9 @@
-"""What has been learnt of one model on its server. An actor's seats share it, so that each need not learn it again."""
+"""What a server has refused for one model. An actor's seats share it, so that each need not learn it again.
+
+Nothing here may follow from a model's reply, or one trial would change the next.
+"""
 
 import logging
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,16 +11,17 @@ import trialyard as ty
 
 log = logging.getLogger("trialyard.llm")
 
-STRIKES = 2  # failures after which a form of request is no longer tried
+STRIKES = 2  # failures after which a form of request is no longer tried in a trial
 
 
 @dataclass
 class Traits:
-    strikes: Counter[str] = field(default_factory=Counter)
+    refused: set[str] = field(default_factory=set)
+    """Forms of request."""
     renamed: dict[str, str | None] = field(default_factory=dict)
     """Fields of a request that it takes under another name, or not at all."""
-    reasons_first: bool = False
-    """It spends a short cap on reasoning of its own, so a thought would be paid for and empty."""
+    refuses_short_cap: bool = False
+    """A thought's cap is too short for its least reasoning."""
     _warnings: set[str] = field(default_factory=set)
 
     def warn_once(self, topic: str, message: str) -> None:

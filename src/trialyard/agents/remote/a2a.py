@@ -1,91 +1,135 @@
 """`a2a:URL`: an agent that speaks the Agent2Agent protocol."""
 
 import asyncio
-import json
-import uuid
+import functools
+import re
 from collections.abc import Awaitable, Sequence
+from dataclasses import asdict
 from typing import Any
 
-from google.protobuf.json_format import MessageToDict
-
 import trialyard as ty
+from trialyard.agents.backends.asking import Prompt
+from trialyard.agents.backends.base import Backend, Request, RequestError
 from trialyard.agents.completion import Completion, is_models_note
+from trialyard.agents.remote.a2a_parts import Parts
 from trialyard.agents.remote.base import UrlActor
-from trialyard.agents.text_actor import Prompt
+from trialyard.agents.remote.connection import Connection, RefusedError
 from trialyard.extras import require
 
 require("a2a", "a2a")
 
 from a2a import types
-from a2a.client import ClientConfig, create_client
+from a2a.client import A2ACardResolver, ClientConfig, create_client
 from a2a.helpers import new_text_message
+from a2a.utils.errors import MethodNotFoundError
 
 _CARD = "/.well-known/"
+_OLDER_CARD = f"{_CARD}agent.json"
+_OLDER_VERSION = re.compile(r"v?0\.[0-2](\.|$)")
 _STATE = types.TaskState
 _UNDER_WAY = (_STATE.TASK_STATE_SUBMITTED, _STATE.TASK_STATE_WORKING)
 _FIRST_POLL, _LONGEST_POLL = 0.05, 2.0
 
 
 class A2AActor(UrlActor):
+    def restore(self, history: Sequence[ty.PastTurn | ty.Message | ty.Feedback]) -> Awaitable[None]:
+        for past in history:
+            if isinstance(past, ty.PastTurn) and is_models_note(past.note) and past.note["model"] == self._agent.name:
+                kept = past.note["requests"][-1]["sent_back"]
+                if kept.get("trial") == self.seat.trial_id:  # a fork must not talk in its parent's context
+                    self._agent.context = kept["context_id"]
+        return super().restore(history)
+
+    @functools.cached_property
+    def _agent(self) -> "A2AAgent":
+        return A2AAgent(self._connection)
+
+    def _make_backend(self) -> Backend:
+        return self._with_retries(self._agent)
+
+
+class A2AAgent(Backend):
     """Each prompt is whole, so an agent need not remember its context."""
 
-    def __init__(self, url: str, **options: Any) -> None:
-        super().__init__(url, **options)
+    def __init__(self, connection: Connection) -> None:
+        self.name = connection.url
+        self.context = ""
+        """The id that the agent has issued, if it has."""
+        self._connection = connection
         self._client: Any = None
-        self._context = str(uuid.uuid4())
         self._open_task = ""  # one that waits for input, and so takes the next turn
         self._artifacts: dict[str, bytes] = {}  # of that task, as they were when it last answered
 
-    def restore(self, history: Sequence[ty.PastTurn | ty.Message | ty.Feedback]) -> Awaitable[None]:
-        for past in history:
-            if isinstance(past, ty.PastTurn) and is_models_note(past.note) and past.note["model"] == self._url:
-                kept = past.note["requests"][-1]["sent_back"]
-                if kept.get("trial") == self.seat.trial_id:  # a fork must not talk in its parent's context
-                    self._context = kept["context_id"]
-        return super().restore(history)
+    def redact(self, text: str) -> str:
+        return self._connection.secrets.hide_in_error(text)
 
-    async def _request(self, turn: ty.Turn, prompt: Prompt) -> Completion:
+    async def complete(self, request: Request) -> Completion:
         client = self._client = self._client or await self._connect()
+        prompt, seat = Prompt.of(request.fields["messages"]), request.turn.seat
         task_id, self._open_task = self._open_task, ""  # after a failure, the next try starts a task of its own
-        message = new_text_message(prompt, context_id=self._context, task_id=task_id or None, role=types.Role.ROLE_USER)
-        (event,) = [one async for one in client.send_message(types.SendMessageRequest(message=message))]
+        message = new_text_message(
+            prompt, context_id=self.context or None, task_id=task_id or None, role=types.Role.ROLE_USER
+        )
+        try:
+            (event,) = [one async for one in client.send_message(types.SendMessageRequest(message=message))]
+        except MethodNotFoundError:
+            raise self._too_old("does not know how a message is sent, as one of A2A 0.1 does not") from None
         answer = event.task if event.HasField("task") else event.message
-        self._context = answer.context_id or self._context
-        reply = await self._reply_of(answer, message) if event.HasField("task") else _text_of(answer.parts)
-        kept = {"context_id": self._context, "trial": turn.seat.trial_id}
-        return Completion("text", reply=self._recordable(reply, prompt), sent_back=kept)
+        self.context = answer.context_id or self.context
+        sent = await self._reply_of(answer, task_id) if event.HasField("task") else self._read([answer.parts])
+        parts = Parts(*self._connection.secrets.recordable(list(asdict(sent).values()), prompt))
+        completion = parts.completion(
+            request.form, seat.action_space, {"context_id": self.context, "trial": seat.trial_id}
+        )
+        completion.redacted = parts != sent
+        return completion
 
     async def _connect(self) -> Any:
-        config = ClientConfig(
-            streaming=False, httpx_client=self._http, supported_protocol_bindings=["JSONRPC", "HTTP+JSON"]
-        )
-        base, mark, card = self._url.partition(_CARD)
-        return await create_client(base, config, relative_card_path=mark + card or None)
+        base, mark, path = self.name.partition(_CARD)
+        resolver = A2ACardResolver(self._connection.http, base)
+        try:
+            card = await resolver.get_agent_card(mark + path or None)
+        except RefusedError as refusal:
+            if mark or refusal.status != 404:
+                raise
+            try:
+                card = await resolver.get_agent_card(_OLDER_CARD)
+            except RefusedError:
+                raise refusal from None
+        versions = [interface.protocol_version for interface in card.supported_interfaces]
+        if versions and all(map(_OLDER_VERSION.match, versions)):
+            raise self._too_old(f"speaks A2A {versions[0]}")
+        bindings = ["JSONRPC", "HTTP+JSON"]
+        if not any(interface.protocol_binding in bindings for interface in card.supported_interfaces):
+            raise ty.Unavailable(f"the card of {self.name} offers neither JSON-RPC nor HTTP+JSON", permanent=True)
+        config = ClientConfig(streaming=False, httpx_client=self._connection.http, supported_protocol_bindings=bindings)
+        return await create_client(card, config)
 
-    async def _reply_of(self, task: Any, asked: Any) -> str:
+    def _too_old(self, sign: str) -> ty.Unavailable:
+        detail = f"the agent at {self.name} {sign}. That protocol is too old: it needs A2A 0.3 or later"
+        return ty.Unavailable(self.redact(detail), permanent=True)
+
+    def _read(self, groups: Sequence[Sequence[Any]]) -> Parts:
+        has_data = any(part.HasField("data") for group in groups for part in group)
+        return Parts.of(groups, self._connection.last_response.json() if has_data else None)
+
+    async def _reply_of(self, task: Any, continued: str) -> Parts:
         pause = _FIRST_POLL
         while task.status.state in _UNDER_WAY:
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_POLL)
             task = await self._client.get_task(types.GetTaskRequest(id=task.id))
-        state, said = task.status.state, _text_of(task.status.message.parts)
+        state, status = task.status.state, self._read([task.status.message.parts])
         if state not in (_STATE.TASK_STATE_COMPLETED, _STATE.TASK_STATE_INPUT_REQUIRED):
             name = _STATE.Name(state).removeprefix("TASK_STATE_").lower()
-            detail = self._without_secrets(f"the task at {self._url} ended as {name}: {said or 'it gave no reason'}")
+            detail = self.redact(f"the task at {self.name} ended as {name}: {status.text or 'it gave no reason'}")
             raise ty.Unavailable(detail, permanent=state == _STATE.TASK_STATE_AUTH_REQUIRED)
-        earlier = self._artifacts if task.id == asked.task_id else {}
+        earlier = self._artifacts if task.id == continued else {}
         self._artifacts = {one.artifact_id: one.SerializeToString(deterministic=True) for one in task.artifacts}
         self._open_task = task.id if state == _STATE.TASK_STATE_INPUT_REQUIRED else ""
-        new = [one for one in task.artifacts if earlier.get(one.artifact_id) != self._artifacts[one.artifact_id]]
+        new = [one.parts for one in task.artifacts if earlier.get(one.artifact_id) != self._artifacts[one.artifact_id]]
         # Its history is not read, since that also has what it said of its progress.
-        if not (new or said):
-            raise ty.Unavailable(f"the task at {self._url} has no new artifact, and no message in its last status")
-        return "\n".join(_text_of(one.parts) for one in new) or said
-
-
-def _text_of(parts: Sequence[Any]) -> str:
-    """Text parts are joined as they are, since an agent that streams cuts its text anywhere."""
-    return "".join(
-        f"\n{json.dumps(MessageToDict(part.data), ensure_ascii=False)}\n" if part.HasField("data") else part.text
-        for part in parts
-    )
+        if not (new or task.status.message.parts):
+            raise RequestError(f"the task at {self.name} has no new artifact, and no message in its last status")
+        made = self._read(new)
+        return made if made.text or made.data else self._read([*new, task.status.message.parts])

@@ -4,17 +4,16 @@ import json
 from typing import Any
 
 import trialyard as ty
+from trialyard.agents.backends.asking import Prompt
+from trialyard.agents.backends.base import Backend, Request, RequestError
 from trialyard.agents.completion import Completion
+from trialyard.agents.reading import STRUCTURED, structured
 from trialyard.agents.remote.base import UrlActor
-from trialyard.agents.replies import as_listed, write_move
-from trialyard.agents.talk import Said
-from trialyard.agents.text_actor import Prompt
+from trialyard.agents.remote.connection import Connection
 from trialyard.agents.views import describe_observation
 from trialyard.errors import brief
 from trialyard.extras import require
 from trialyard.strict_json import strict_json
-
-_ACTION = "action"
 
 
 class HttpActor(UrlActor):
@@ -22,51 +21,47 @@ class HttpActor(UrlActor):
         require("httpx2", "http")
         super().__init__(url, **options)
 
-    async def _request(self, turn: ty.Turn, prompt: Prompt) -> Completion:
+    def _make_backend(self) -> Backend:
+        return self._with_retries(HttpAgent(self._connection))
+
+
+class HttpAgent(Backend):
+    def __init__(self, connection: Connection) -> None:
+        self.name = connection.url
+        self._connection = connection
+
+    def redact(self, text: str) -> str:
+        return self._connection.secrets.hide_in_error(text)
+
+    async def complete(self, request: Request) -> Completion:
         import httpx2
 
-        content, headers = strict_json(_turn_to_json(turn, prompt)), {"Content-Type": "application/json"}
+        content = strict_json(_turn_to_json(request.turn, Prompt.of(request.fields["messages"])))
         try:
-            response = await self._http.post(self._url, content=content, headers=headers)
+            response = await self._connection.http.post(
+                self.name, content=content, headers={"Content-Type": "application/json"}
+            )
         except httpx2.RequestError as error:
-            raise ty.Unavailable(f"cannot reach {self._url}: {error or type(error).__name__}") from None
-        if response.headers.get("content-type", "").startswith("text/plain"):
-            return Completion("text", reply=self._recordable(response.text, prompt))
+            raise RequestError(f"cannot reach {self.name}: {error or type(error).__name__}") from None
         try:
-            body = self._recordable(response.json(), prompt)
+            is_plain = response.headers.get("content-type", "").startswith("text/plain")
+            sent = {"text": response.content.decode(response.encoding)} if is_plain else response.json()
+            body = self._connection.secrets.recordable(sent, json.loads(content))
         except (ValueError, RecursionError):
-            body = response.text
-        if isinstance(body, dict) and not body.get("error"):
-            if body.get(_ACTION) is not None and (space := turn.seat.action_space):
-                return Completion(_ACTION, reply=_in_words(space, body[_ACTION]), sent_back=body)
-            if isinstance(body.get("text"), str):
-                return Completion("text", reply=body["text"])
-        said = brief(self._without_secrets(response.text))
-        raise ty.Unavailable(
-            f'{self._url} did not answer with {{"action": ...}}, {{"text": ...}} or plain text: {said}'
-        )
-
-    def _read_completion(self, completion: Completion, turn: ty.Turn) -> tuple[Any, list[Said]]:
-        if completion.form == _ACTION and (space := turn.seat.action_space):
-            return as_listed(_read_action(space, completion.sent_back[_ACTION]), turn), []
-        return super()._read_completion(completion, turn)
+            sent = body = None
+        if completion := _completion_in(body, request):
+            completion.redacted = body != sent
+            return completion
+        said = brief(self.redact(response.text))
+        raise RequestError(f'{self.name} did not answer with {{"action": ...}}, {{"text": ...}} or plain text: {said}')
 
 
-def _read_action(space: ty.Space, data: Any) -> Any:
-    # Unlike `from_json`, `from_text` refuses a message that leaves a field out.
-    return (
-        space.from_text(json.dumps(data))
-        if isinstance(data, dict) and "properties" in space.schema()
-        else space.from_json(data)
-    )
-
-
-def _in_words(space: ty.Space, data: Any) -> str:
-    """As a model would have replied, for the history and the chat exports."""
-    try:
-        return write_move(space, _read_action(space, data))
-    except ty.InputError:
-        return json.dumps({_ACTION: data}, ensure_ascii=False)
+def _completion_in(body: Any, request: Request) -> Completion | None:
+    if not isinstance(body, dict) or body.get("error"):
+        return None
+    if body.get(STRUCTURED) is not None and (space := request.turn.seat.action_space):
+        return structured(space, body[STRUCTURED], body)
+    return Completion(request.form, reply=body["text"]) if isinstance(body.get("text"), str) else None
 
 
 def _turn_to_json(turn: ty.Turn, prompt: Prompt) -> dict[str, Any]:

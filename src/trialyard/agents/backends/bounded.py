@@ -1,0 +1,41 @@
+"""Stops reading a reply at the payload limit, since a larger one could not be recorded."""
+
+import functools
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Any
+
+from trialyard.agents.backends.base import RequestError
+from trialyard.limits import PAYLOAD_MIB
+
+
+async def limit_size(response: Any) -> None:
+    """Is a hook for an HTTP client's responses. It decompresses the body itself, so as to count what that comes to."""
+    import httpx2
+
+    source = httpx2.Response(200, headers=response.headers.raw, stream=response.stream, request=response.request)
+    response.headers.pop("content-encoding", None)
+    response.stream = _stream_class()(source)
+
+
+@functools.cache
+def _stream_class() -> Any:
+    import httpx2
+
+    class Limited(httpx2.AsyncByteStream):
+        def __init__(self, source: httpx2.Response) -> None:
+            self._source = source
+
+        async def __aiter__(self) -> AsyncIterator[bytes]:
+            size = 0
+            async with aclosing(self._source.aiter_bytes()) as chunks:
+                async for chunk in chunks:
+                    size += len(chunk)
+                    if size > PAYLOAD_MIB.value * 2**20:
+                        raise RequestError(f"the reply is over {PAYLOAD_MIB.name()}")
+                    yield chunk
+
+        async def aclose(self) -> None:
+            await self._source.aclose()
+
+    return Limited

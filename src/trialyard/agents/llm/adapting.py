@@ -1,0 +1,103 @@
+"""Sends a request in a form that the server takes."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+
+import trialyard as ty
+from trialyard.agents.backends.base import Backend, Fields, Kind, Request, RequestError, Wrapper
+from trialyard.agents.completion import Completion
+from trialyard.agents.conversation import estimate_tokens
+from trialyard.agents.llm.failures import blames, blames_cap, blames_form, mentions
+from trialyard.agents.llm.traits import STRIKES, Traits, traits_of, with_renamed
+from trialyard.agents.outages import CONTENT_FILTER, PromptTooLong
+
+_USUAL_CONTEXTS = (2048, 4096, 8192, 16384, 32768)
+_CAPS = ("max_tokens", "max_completion_tokens")
+
+
+class Adapting(Wrapper):
+    """Raises RequestError only for what may pass. Of what it learns, only a refusal outlasts its trial."""
+
+    def __init__(self, inner: Backend, chosen_fields: Collection[str]) -> None:
+        """`chosen_fields` are those of a request that the user has set."""
+        super().__init__(inner)
+        self._chosen_fields = chosen_fields
+        self._strikes = Counter[str]()  # by form: the server errors that another form did not meet
+
+    async def complete(self, request: Request) -> Completion:
+        traits = traits_of(request.turn.seat, self.name)
+        forms = [form for form in request.forms if form not in traits.refused and self._strikes[form] < STRIKES]
+        forms = forms or list(request.forms)
+        refused: list[str] = []
+        choked: dict[str, RequestError] = {}
+        for form in forms:
+            try:
+                completion = await self._try(request, form, traits)
+            except RequestError as error:
+                _raise_if_final(error, request.forms[form], self._chosen_fields, is_last=len(refused) + 1 == len(forms))
+                if error.kind is Kind.REFUSED:
+                    refused.append(form)
+                elif error.kind is Kind.SERVER_ERROR and request.attempt:  # only a second one suggests the form
+                    choked[form] = error
+                else:
+                    raise
+            else:  # which shows that it was the form that the others failed for
+                traits.refused.update(refused)
+                self._strikes.update(list(choked))
+                return completion
+        raise list(choked.values())[-1]
+
+    async def _try(self, request: Request, form: str, traits: Traits) -> Completion:
+        """Renames or leaves out a field that the user did not choose, if the server wants that."""
+        renamed = dict(traits.renamed)
+        while True:
+            sent = with_renamed(request.forms[form], renamed)
+            try:
+                completion = await self._inner.complete(replace(request, forms={form: sent}))
+            except RequestError as error:
+                if "max_tokens" in sent and mentions(error, "max_completion_tokens"):
+                    renamed["max_tokens"] = "max_completion_tokens"
+                elif "seed" in sent and "seed" not in self._chosen_fields and mentions(error, "seed"):
+                    renamed["seed"] = None
+                else:
+                    raise
+            else:
+                traits.renamed |= renamed
+                if "seed" in renamed:
+                    traits.warn_once("seed", f"'{self.name}' takes no seed, so its rollouts cannot be played again")
+                if _is_prompt_cut(completion):
+                    traits.warn_once("context", _context_warning(self.name, completion))
+                return completion
+
+
+def _raise_if_final(error: RequestError, fields: Fields, chosen: Collection[str], *, is_last: bool) -> None:
+    if error.kind is Kind.TOO_LONG:
+        for name in (name for name in _CAPS if name in chosen and type(fields[name]) is int):
+            if fields[name] > estimate_tokens(fields["messages"]) and blames_cap(error, fields[name]):
+                advice = f"the model has no room for {name}={fields[name]}: lower that option"
+                raise PromptTooLong(error.detail, ty.Unavailable(f"{advice}. {error.detail}", permanent=True))
+        raise PromptTooLong(error.detail)
+    if error.kind is Kind.FILTERED:
+        raise ty.Unavailable(error.detail, cause=CONTENT_FILTER)
+    for name in chosen if is_last or not blames_form(error) else ():
+        if blames(error, name):
+            advice = f"the model does not take {name}={fields[name]}: change that option, or leave it out"
+            raise ty.Unavailable(f"{advice}. {error.detail}", permanent=True)
+    if error.kind is Kind.PERMANENT or (error.kind is Kind.REFUSED and is_last):
+        raise ty.Unavailable(error.detail, permanent=True)
+
+
+def _is_prompt_cut(completion: Completion) -> bool:
+    """Ollama cuts a prompt to its context without a word. Its count then falls far short, or fills that context."""
+    counted, estimated = completion.input_tokens, estimate_tokens(completion.prompt)
+    fills_context = any(size - 8 <= counted <= size for size in _USUAL_CONTEXTS)
+    return estimated - counted > 500 and (counted < 0.6 * estimated or fills_context)
+
+
+def _context_warning(model: str, completion: Completion) -> str:
+    return (
+        f"The server of '{model}' counted {completion.input_tokens:,} tokens in a prompt of about "
+        f"{estimate_tokens(completion.prompt):,}, so it may be cutting prompts to its context. Raise that "
+        "(OLLAMA_CONTEXT_LENGTH, for Ollama), or lower history_tokens"
+    )

@@ -1,0 +1,99 @@
+"""A model's options, and the backend that they make."""
+
+import asyncio
+import inspect
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import trialyard as ty
+from trialyard.agents.backends.base import Backend, Request, Wrapper
+from trialyard.agents.backends.trying import Retrying, Timed
+from trialyard.agents.completion import Completion
+from trialyard.agents.llm.adapting import Adapting
+from trialyard.agents.llm.billing import Billed, Prices
+from trialyard.agents.llm.cache import Cached, open_cache
+from trialyard.agents.llm.credentials import find_credentials
+from trialyard.agents.llm.queueing import Queued
+from trialyard.agents.llm.server import ChatServer, server_for
+from trialyard.agents.options import check_flags, check_number
+from trialyard.extras import require
+
+
+class Model:
+    def __init__(
+        self,
+        model: str,
+        *,
+        temperature: float | None = None,
+        max_tokens: int = 0,
+        extra: Mapping[str, Any] | None = None,
+        token_budget: int | None = None,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        api_key_env: str | None = None,
+        concurrency: int | None = None,
+        images: bool = False,
+        input_price: float | None = None,
+        output_price: float | None = None,
+        cached_price: float | None = None,
+        cache_write_price: float | None = None,
+        cache: str | os.PathLike[str] | bool | None = None,
+    ) -> None:
+        require("openai", "llm")
+        if not model:
+            raise ty.InputError("name a model, as in llm:MODEL")
+        check_number("max_tokens", max_tokens, int, 0)
+        for name, number in {"token_budget": token_budget, "concurrency": concurrency}.items():
+            check_number(name, 1 if number is None else number, int, 1)
+        check_number("temperature", temperature or 0, float, 0)
+        if not isinstance(extra or {}, Mapping):
+            raise ty.InputError("extra is a mapping of request fields, as in extra.top_p=0.9")
+        check_flags(images=images)
+        settings = {"temperature": temperature, "max_tokens": max_tokens or None, **(extra or {})}
+        if "max_completion_tokens" in settings:
+            del settings["max_tokens"]
+        self.settings = {name: value for name, value in settings.items() if value is not None}
+        """The fields of a request that the user has set."""
+        self.sees_images = images
+        self._name = model
+        self._token_budget = token_budget
+        self._concurrency = concurrency
+        self._server = server_for(find_credentials(base_url, api_key, api_key_env))
+        self._prices = Prices(input_price, output_price, cached_price, cache_write_price)
+        self._cache = open_cache(cache)
+
+    @classmethod
+    def taking(cls, model: str, options: dict[str, Any]) -> "Model":
+        """Makes one with the options that are a model's, and removes those."""
+        return cls(model, **{name: options.pop(name) for name in _OPTIONS if name in options})
+
+    def backend(self, retries: int, timeout: float) -> Backend:
+        """Returns its server, with all that goes around it from the inside out."""
+        backend: Backend = Timed(ChatServer(self._name, self._server), timeout)
+        backend = Billed(backend, self._prices, self._token_budget)
+        backend = Queued(backend, self._server, self._concurrency, self._token_budget)
+        backend = Retrying(Adapting(backend, self.settings), retries)
+        if self._cache:
+            backend = Cached(backend, self._cache, self._server.credentials.url)
+        return _Dispatching(backend, self.settings, self._server.loop)
+
+
+_OPTIONS = list(inspect.signature(Model).parameters)[1:]
+
+
+class _Dispatching(Wrapper):
+    """Adds the model's settings to a request, and hands that to the server's own loop."""
+
+    def __init__(self, inner: Backend, settings: Mapping[str, Any], loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__(inner)
+        self._settings = settings
+        self._loop = loop
+
+    async def complete(self, request: Request) -> Completion:
+        common, turn = {"model": self.name, **self._settings}, request.turn
+        if (rollout := turn.seat.rollout) is not None:
+            common["seed"] = common["seed"] + rollout if type(common.get("seed")) is int else turn.sampling_seed
+        request = replace(request, forms={name: common | own for name, own in request.forms.items()})
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._inner.complete(request), self._loop))

@@ -1,0 +1,71 @@
+"""Lets only so many requests go to one server at a time, from this process or from all of a run's workers."""
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import json
+
+import trialyard as ty
+from trialyard import run_limits
+from trialyard.agents.backends.base import Backend, Request, RequestError, Wrapper
+from trialyard.agents.completion import Completion
+from trialyard.agents.llm.billing import bill_for, refuse
+from trialyard.agents.llm.server import Server
+from trialyard.agents.outages import LONGEST_BACK_OFF, LONGEST_QUEUE
+from trialyard.service.actor import is_over
+
+_tickets = itertools.count()
+
+
+class Queued(Wrapper):
+    def __init__(self, inner: Backend, server: Server, concurrency: int | None, token_budget: int | None) -> None:
+        super().__init__(inner)
+        self._gate = server.gate
+        self._server_key = _digest(server.credentials.url.rstrip("/"))
+        self._concurrency = concurrency
+        self._token_budget = token_budget
+
+    def begin(self, seat: ty.Seat) -> None:
+        if self._concurrency:
+            self._gate.hold(self._concurrency, until=functools.partial(is_over, seat))
+            self._concurrency = None
+
+    async def complete(self, request: Request) -> Completion:
+        self.begin(request.turn.seat)  # which a subclass's on_start may have left out
+        with contextlib.nullcontext() if self._gate.is_open else request.turn.pause_clock(LONGEST_QUEUE):
+            await self._gate.enter()
+        try:
+            if run_limits.shared:
+                return await self._within_run(request, run_limits.shared)
+            return await self._inner.complete(request)
+        except RequestError as error:
+            if 0 < error.retry_after <= LONGEST_BACK_OFF:
+                self._gate.close_for(error.retry_after)
+                if run_limits.shared:
+                    run_limits.shared.close_for(self._server_key, error.retry_after)
+            raise
+        finally:
+            self._gate.leave()
+
+    async def _within_run(self, request: Request, limits: run_limits.RunLimits) -> Completion:
+        ticket, completion = next(_tickets), Completion()
+        try:
+            with request.turn.pause_clock(LONGEST_QUEUE):
+                refuse(await limits.acquire(ticket, self._claim(request.turn.seat)))
+            completion = await self._inner.complete(request)
+        except RequestError as error:
+            completion = error.completion
+            raise
+        finally:
+            limits.release(ticket, bill_for(self.name, completion))
+        return completion
+
+    def _claim(self, seat: ty.Seat) -> run_limits.Claim:
+        agent = _digest(json.dumps([self.name, dict(seat.options)], default=lambda value: type(value).__name__))
+        return run_limits.Claim(seat.trial_id, self._server_key, self._gate.limit, agent, self._token_budget)
+
+
+def _digest(text: str) -> str:
+    """Hides what may hold a key, which is to stay in this process."""
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,51 @@
+"""The words in which a move is asked for."""
+
+from typing import Any
+
+import trialyard as ty
+from trialyard.agents.views import describe_choices, describe_observation, is_text
+
+DEFAULT_SYSTEM = "You are playing a game. Play to win."
+MOVE_ALONE = "move alone"  # the form of a request that follows an unclear reply
+_ASK_FOR_ACTION = "Think briefly, then end your reply with one line: <Action> followed by your action."
+
+
+def instructions(seat: ty.Seat) -> str:
+    return f"You are playing as '{seat.name}'.\n{seat.rules}".rstrip()
+
+
+def system_prompt(brief: str, seat: ty.Seat) -> str:
+    return f"{brief}\n\n{instructions(seat)}".strip()
+
+
+def situation(turn: ty.Turn, *, by_name: bool = True) -> str:
+    rejection = f"Your last move was rejected: {turn.rejection}\n\n" if turn.rejection else ""
+    view = describe_observation(turn)
+    if _is_raw(turn) and not turn.legal_actions:  # such a game says in its own words what it wants
+        return view if str(turn.rejection) in view else f"{rejection}{view}"
+    return f"{rejection}{view}\n\n{describe_choices(turn, by_name=by_name)}"
+
+
+def ask_for_move(turn: ty.Turn) -> str:
+    return "Reply with your move." if _is_raw(turn) else _ASK_FOR_ACTION
+
+
+def ask_for_move_alone(turn: ty.Turn) -> str:
+    form = "your move" if _is_raw(turn) else "<Action> followed by your action"
+    return f"It is not clear what your move is. Reply with {form}, and nothing else."
+
+
+def question(turn: ty.Turn, *, strict: bool = False) -> str:
+    """A strict reading takes only numbers, so it offers no names."""
+    return situation(turn) if _is_raw(turn) else f"{situation(turn, by_name=not strict)}\n\n{_ASK_FOR_ACTION}"
+
+
+def write_move(space: ty.Space, action: Any) -> str:
+    """Returns the reply that plays it."""
+    if space.is_raw:
+        return str(action)
+    return f"<Action> {action if is_text(space) else space.to_text(action)}"
+
+
+def _is_raw(turn: ty.Turn) -> bool:
+    return bool(turn.seat.action_space and turn.seat.action_space.is_raw)

@@ -1,0 +1,78 @@
+"""Reads one answer: a reply, and after an unclear one the move alone."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import trialyard as ty
+from trialyard.agents.completion import Completion
+from trialyard.agents.prompts import write_move
+from trialyard.agents.replies import UnclearError, as_listed, read_move
+from trialyard.agents.talk import Said, split_messages
+
+STRUCTURED = "action"  # the form of an answer that is data, and its key in `sent_back`
+
+
+class Reading:
+    def __init__(
+        self, turn: ty.Turn, *, talks: bool, strict: bool = False, read: Callable[[str, ty.Turn], Any] | None = None
+    ) -> None:
+        """`read` takes the place of `read_move`."""
+        self.unclear: str | None = None
+        """The first reply, once it has turned out to be unclear."""
+        self._turn = turn
+        self._talks = talks
+        self._strict = strict
+        self._read = read
+        self._action: Any = None
+        self._messages: list[Said] = []
+        self._error: ty.InputError | None = None
+
+    def take(self, reply: Completion) -> bool:
+        """Returns whether a reply settles the answer, as a move or as unreadable. If not, ask for the move alone."""
+        try:
+            self._action = self._move_in(reply)
+        except ty.InputError as error:
+            if isinstance(error, UnclearError) and self.unclear is None:
+                self.unclear = reply.reply
+                return False
+            self._error = error
+        return True
+
+    def result(self) -> tuple[Any, list[Said]]:
+        """Returns the action and the messages, or raises InputError with what the model should be told."""
+        if self._error:
+            raise self._error
+        return self._action, self._messages
+
+    def _move_in(self, reply: Completion) -> Any:
+        space, words = self._turn.seat.action_space, reply.reply
+        assert space
+        if reply.form == STRUCTURED:
+            return as_listed(read_data(space, reply.sent_back[STRUCTURED]), self._turn)
+        if self._talks:
+            words, messages = split_messages(words, self._turn)
+            self._messages = self._messages or messages
+        if reply.cut_short and space.is_raw:
+            raise ty.InputError("the reply does not reach its end")
+        # Its <Action> may be only a move that it was considering, or the start of one.
+        if reply.cut_short and not self._strict and not words.rstrip().lower().endswith("</action>"):
+            raise ty.InputError("the reply does not reach its closing <Action>")
+        if self._read:
+            return self._read(words, self._turn)
+        return read_move(words, self._turn, strict=self._strict, unclear=self.unclear)
+
+
+def read_data(space: ty.Space, data: Any) -> Any:
+    # Unlike `from_json`, `from_text` refuses a message that leaves a field out.
+    is_message = isinstance(data, dict) and "properties" in space.schema()
+    return space.from_text(json.dumps(data)) if is_message else space.from_json(data)
+
+
+def structured(space: ty.Space, data: Any, sent_back: dict[str, Any]) -> Completion:
+    """Returns the completion for a move that came as data. Its words, for histories and exports, are a model's."""
+    try:
+        words = write_move(space, read_data(space, data))
+    except ty.InputError:
+        words = json.dumps({STRUCTURED: data}, ensure_ascii=False)
+    return Completion(STRUCTURED, reply=words, sent_back={**sent_back, STRUCTURED: data})
