@@ -1,6 +1,7 @@
 """Stored results never pass for those of other options or code."""
 
 import asyncio
+import dataclasses
 import functools
 import subprocess
 import sys
@@ -161,3 +162,57 @@ def test_a_trial_whose_id_only_begins_alike_is_not_compared():
     trialyard(*command, "mine=minimax?ties=random", "--id", "game-1")
     (result,) = json_lines(trialyard(*command, "mine=minimax", "--id", "game"))
     assert result["properties"] == {}
+
+
+@dataclasses.dataclass
+class Settings:
+    number: int
+
+
+def made_with(number):
+    return lambda: Any(number=number)
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        made_with,
+        lambda number: functools.partial(Any, settings=Settings(number)),
+        lambda number: functools.partial(Any, model_key=f"gpt-4o-mini-2024-07-1{number}"),
+    ],
+)
+def test_options_in_a_closure_or_a_dataclass_are_compared(agent):
+    assert [ty.evaluate(TABLE, [agent(1), One], trials=2, name="r").played_now for _ in range(2)] == [2, 0]
+    with pytest.raises(ty.InputError, match=r"the option \S+ of .* has changed"):
+        ty.evaluate(TABLE, [agent(2), One], trials=2, name="r")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "mine.Mine.cell = {}\nAgent = mine.Mine",
+        "OWN = dict()\nOWN.update(cell={})\nclass Agent(mine.Mine):\n    cell = OWN['cell']",
+    ],
+)
+def test_what_the_script_changes_in_an_agent_is_compared(tmp_path, change):
+    (tmp_path / "mine.py").write_text(
+        "import trialyard as ty\nclass Mine(ty.Actor):\n    def act(self, turn): return turn.legal_actions[self.cell]"
+    )
+
+    def run(cell):
+        last = "ty.evaluate('tictactoe', [Agent, 'random'], trials=2, name='r')"
+        (tmp_path / "main.py").write_text(f"import mine, trialyard as ty\n{change.format(cell)}\n{last}")
+        return subprocess.run([sys.executable, "main.py"], cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    assert run(0).returncode == 0
+    assert "the source of the script has changed" in run(-1).stderr
+
+
+def test_a_changed_system_file_is_refused(server, tmp_path):
+    server.script = first_legal
+    (brief := tmp_path / "brief.txt").write_text("Be bold.")
+    agents = [f"mine=llm:m?system_file={brief}", "random"]
+    ty.evaluate("tictactoe", agents, trials=2, name="r")
+    brief.write_text("Be shy.")
+    with pytest.raises(ty.InputError, match="the system_file of 'mine' has changed"):
+        ty.evaluate("tictactoe", agents, trials=2, name="r")

@@ -3,29 +3,36 @@
 Credentials are neither compared nor stored: a key can be replaced without changing who answers.
 """
 
+import argparse
+import dataclasses
+import enum
 import functools
 import hashlib
+import inspect
 import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
+from types import FunctionType, SimpleNamespace
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from trialyard.sources import SCRIPT, Sources
+from trialyard.sources import SCRIPT, Sources, closed_over
 
 Fingerprints = dict[str, str]
 """A digest by the words for what it is of, such as "the option temperature of 'mine'"."""
 
 _SERVICE = "the service of "
+_DEEPEST = 8  # levels of options within options
 _MOST_MODULES = 8  # that are named, since each trial carries the names
 _CREDENTIAL = re.compile(
     r"(?i)(^|[._-])(token|secret|auth|sig|signature|cookie)$|pass(word|wd|phrase)|credentials?$|authorization$"
     r"|api[_-]?key|(access|secret|private|auth|license|subscription|functions)[_-]?key"
 )
-_NO_CREDENTIAL = re.compile(r"(?i)(stop|start|end|eos|bos|pad|sep|mask|unk)[_-]?token$")
+_NO_CREDENTIAL = re.compile(r"(?i)(stop|start|end|eos|bos|pad|sep|mask|unk|think|action|answer)[_-]?token$")
 _MAY_BE_CREDENTIAL = re.compile(r"(?i)(key|token|code)$")
-_LIKE_A_KEY = re.compile(r"sk-\S*|(?=.*\d)\S{16,}")
+_LIKE_A_KEY = re.compile(r"sk-\S*|(?=.*\d)(?=.*[^\W_]{12})\S{16,}")  # a model's name has no such long word
 
 
 def fingerprints_of(participants: Mapping[str, tuple[Any, Mapping[str, Any]]], salt: str) -> Fingerprints:
@@ -37,6 +44,8 @@ def fingerprints_of(participants: Mapping[str, tuple[Any, Mapping[str, Any]]], s
         for name, value in options.items():
             if not _is_credential(name, value):
                 facts[f"the option {name} of {who}"] = _without_credentials(value)
+        if "system_file" in options and (path := Path(str(options["system_file"])).expanduser()).is_file():
+            facts[f"the system_file of {who}"] = path.read_bytes()
         objects += [implementation, *(value for value in options.values() if not isinstance(value, str))]
         if "base_url" not in options and _reads_base_url(implementation):
             facts[f"the base URL of {who}"] = _without_credentials(os.environ.get("OPENAI_BASE_URL", ""))
@@ -71,7 +80,7 @@ def digest(value: Any) -> str:
 
 
 def _as_plain(value: Any) -> Any:
-    if isinstance(value, os.PathLike | bytes):
+    if isinstance(value, os.PathLike | bytes | enum.Enum):
         return str(value)
     if isinstance(value, set | frozenset):
         return sorted(map(digest, value))
@@ -81,16 +90,36 @@ def _as_plain(value: Any) -> Any:
 
 
 def _bound_options(implementation: Any) -> dict[str, Any]:
+    """Returns the options that are in an implementation itself: a partial's, or a factory's from its maker."""
     implementation = getattr(implementation, "source", implementation)
+    if isinstance(implementation, FunctionType):
+        return _variables_of(implementation)
     if not isinstance(implementation, functools.partial):
         return {}
     return {**{f"number {place}": one for place, one in enumerate(implementation.args, 1)}, **implementation.keywords}
 
 
+def _variables_of(factory: FunctionType) -> dict[str, Any]:
+    """Leaves out lists, dictionaries and other objects, in which a script as often gathers what happens."""
+    parameters = inspect.signature(factory).parameters.values()
+    variables = {one.name: one.default for one in parameters} | closed_over(factory)
+    return {name: one for name, one in variables.items() if isinstance(one, str | float | int) or _fields_of(one)}
+
+
+def _fields_of(value: Any) -> dict[str, Any]:
+    """Returns the fields of an object that is made to hold settings: a dataclass, a namespace or Pydantic's model."""
+    if isinstance(value, type):
+        return {}
+    if dataclasses.is_dataclass(value):
+        return {one.name: getattr(value, one.name, None) for one in dataclasses.fields(value) if one.init}
+    is_plain = isinstance(value, SimpleNamespace | argparse.Namespace) or hasattr(type(value), "__pydantic_fields__")
+    return dict(vars(value)) if is_plain else {}
+
+
 def _flattened(options: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in options.items():
-        if isinstance(value, Mapping) and value:
-            yield from _flattened(value, f"{prefix}{key}.")
+        if (fields := value if isinstance(value, Mapping) else _fields_of(value)) and prefix.count(".") < _DEEPEST:
+            yield from _flattened(fields, f"{prefix}{key}.")
         elif not (isinstance(value, dict | list | set) and not value):  # an empty one is there to be filled
             yield f"{prefix}{key}", value
 
