@@ -1,12 +1,15 @@
 """What hosted providers really send, replayed by a local server."""
 
+import asyncio
+import gzip
 import json
 import random
+import threading
 from contextlib import closing
 
 import pytest
 from model_server import KEY, ModelServer, Raw, Status, calls, completion
-from support import ROOT, RPS_HERE, json_lines, play, trialyard
+from support import ROOT, RPS_HERE, json_lines, play, trialyard, until
 
 import trialyard as ty
 
@@ -260,3 +263,104 @@ async def test_empty_replies_are_no_loss_and_are_not_cached(embedded, server, tm
     result, _ = await first_move(embedded, actor, seed=1)
     assert (result.end.cause, result.actors[0].outcome) == ("empty_reply", None)
     assert (await first_move(embedded, actor, seed=1))[1].actions["x"].cell == 5
+
+
+def over_quota(*details):
+    return Raw([{"error": {"code": 429, "status": "RESOURCE_EXHAUSTED", "details": list(details)}}], 429)
+
+
+async def test_geminis_wait_is_honoured_and_its_daily_quota_stops_the_run(embedded, server):
+    server.script = [over_quota({"retryDelay": "1.2s"}), "<Action> 5"]
+    assert (await first_move(embedded))[0].ticks == 1 and server.times[1] - server.times[0] >= 1.2
+    server.script = [
+        over_quota({"violations": [{"quotaId": "GenerateRequestsPerDayPerProject"}]}, {"retryDelay": "9s"})
+    ]
+    assert (await first_move(embedded))[0].end.permanent
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        Status(400, "'max_tokens' is too large: 16000. This model's maximum context length is 8192 tokens"),
+        Status(400, "This model's maximum context length is 8192 tokens. However, you requested 16200 tokens"),
+        Status(429, "Request too large for m on tokens per min (TPM): Limit 6000, Requested 16200."),
+    ],
+)
+async def test_a_cap_that_leaves_no_room_stops_the_run_and_a_long_prompt_ends_only_its_game(embedded, server, refusal):
+    server.script = lambda request: refusal
+    end = (await first_move(embedded, "llm:m?max_tokens=16000"))[0].end
+    assert (end.permanent, end.detail.startswith("the model has no room for max_tokens=16000")) == (True, True)
+    end = (await first_move(embedded, "llm:m?max_tokens=10"))[0].end
+    assert (end.permanent, end.cause, len(server.requests)) == (False, "prompt_too_long", 2)
+
+
+async def test_tools_that_are_refused_beside_a_reasoning_effort_lead_to_the_next_form(embedded, server):
+    words = "Function tools with reasoning_effort are not supported for m."
+    refusal = Raw({"error": {"message": words, "param": "reasoning_effort"}}, 400)
+    call = json.dumps({"name": "place_mark", "arguments": {"cell": 5}})
+    server.script = lambda request: refusal if "tools" in request else call
+    assert (await first_move(embedded, "react:m?extra.reasoning_effort=low"))[0].ticks == 1
+
+
+BAD_SAMPLE = Raw({"error": {"code": "tool_use_failed", "failed_generation": "context length, content_filter"}}, 400)
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [BAD_SAMPLE, Status(500), "Could you say more?", completion("", "length")],
+    ids=["groq", "500", "words", "cap"],
+)
+async def test_what_a_model_replies_in_one_trial_changes_no_request_of_the_next(embedded, server, monkeypatch, trouble):
+    monkeypatch.setattr("trialyard.agents.outages._FIRST_BACK_OFF", 0.01)
+
+    async def requests(script):
+        server.script, server.requests = script, []
+        result, _ = await play(embedded, HANOI.with_actors("react:m").replace(max_steps=3))
+        assert not result.end.permanent
+        return server.requests
+
+    def well(request):
+        return "Hm." if request.get("tool_choice") == "none" else calls(SOLUTION[0])
+
+    before = await requests(well)
+    await requests(lambda request: trouble if "tools" in request else "<Action> 0 1")
+    assert await requests(well) == before
+
+
+async def test_a_limit_on_concurrency_ends_with_its_run(embedded, server):
+    server.script = ["<Action> 5"]
+    await first_move(embedded, "llm:m?concurrency=1")
+    gate = threading.Event()
+    server.script = lambda request: gate.wait(30) and "<Action> 5"
+    moves = asyncio.gather(*(first_move(embedded, "llm:m?concurrency=12") for _ in range(12)))
+    await until(lambda: len(server.requests) == 13)
+    gate.set()
+    await moves
+
+
+@pytest.mark.parametrize(
+    ("usage", "options", "cost"),
+    [
+        ({"cost": 0.05, "is_byok": True, "cost_details": {"upstream_inference_cost": 1}}, "", 1.05),
+        ({"cost": 0.05, "is_byok": False, "cost_details": {"upstream_inference_cost": 0.05}}, "", 0.05),
+        ({"cost": 0, "is_byok": True}, "", 1),
+        ({"prompt_tokens_details": {"cached_tokens": 200, "cache_write_tokens": 400}}, "&cached_price=0", 0.9),
+        ({"cache_creation_input_tokens": 1000}, "&cache_write_price=2000", 2),
+    ],
+)
+async def test_the_cost_is_all_that_the_user_pays(embedded, server, usage, options, cost):
+    server.script = [completion("<Action> 5", usage={"prompt_tokens": 1000, "completion_tokens": 1, **usage})]
+    result, _ = await first_move(embedded, f"llm:m?input_price=1000&output_price=0{options}")
+    assert result.actors[0].usage["cost"] == pytest.approx(cost)
+
+
+async def test_a_reply_is_read_only_up_to_the_limit_and_is_then_asked_for_again(embedded, server):
+    server.script = [Raw(gzip.compress(b" " * 2**20) * 1000, 200, {"Content-Encoding": "gzip"}), "<Action> 5"]
+    _, tick = await first_move(embedded)
+    assert "TRIALYARD_MAX_PAYLOAD_MIB" in tick.notes["x"]["failed_requests"][0]["error"]
+
+
+async def test_any_value_of_the_base_urls_query_stays_out_of_the_record(embedded, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}?tenant=hunter2")
+    server.script = ["For hunter2.\n<Action> 5"]
+    assert (await first_move(embedded))[1].notes["x"]["requests"][0]["reply"] == "For [key].\n<Action> 5"

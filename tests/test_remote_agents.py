@@ -1,11 +1,12 @@
 """Agents behind HTTP and A2A."""
 
 import base64
+import gzip
 import logging
 
 import pytest
-from agent_servers import A2AAgent, HttpAgent, serving
-from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse
+from agent_servers import A2AAgent, HttpAgent, PlainA2A, serving
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from support import ROOT, free_ports, json_lines, play, trialyard, until
 from text_games import Perfect, Sticks
 
@@ -216,3 +217,62 @@ def test_a_users_own_module_keeps_a_name_that_has_become_a_prefix(tmp_path):
 async def test_a_mistake_in_the_address_is_refused_at_the_start(embedded, who, cause):
     with pytest.raises(ty.InputError, match=cause):
         await embedded.start(FIRST_MOVE.with_actors(who))
+
+
+THOUGHT = {"text": "Not <Action> 3.\n", "metadata": {"adk_thought": True}}
+OWN_CALL = {"data": {"cell": 3}, "metadata": {"adk_type": "function_call"}}
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [THOUGHT, {"text": "<Act"}, {"text": "ion> 5"}, {"data": {"cell": 3}}],
+        [THOUGHT, OWN_CALL, {"text": "Here is my move."}, {"data": {"cell": 5}}, {"data": {"tokens": 17}}],
+        [{"data": {"action": 5}}, THOUGHT],
+    ],
+)
+async def test_an_a2a_thought_is_recorded_and_either_the_words_or_the_data_are_played(embedded, parts):
+    with serving(PlainA2A(lambda _: parts)) as url:
+        result, history = await play(embedded, FIRST_MOVE.with_actors(f"a2a:{url}"))
+    (request,) = history[0].notes["x"]["requests"]
+    assert (history[0].actions["x"].cell, result.actor("x").unreadable, request["reasoning"]) == (5, 0, THOUGHT["text"])
+
+
+async def test_a2a_data_keeps_the_values_that_were_sent(embedded):
+    data = {"whole": 17, "large": 2**62 + 1, "float": 2.0, "list": [1, None, True]}
+    with serving(PlainA2A(lambda _: [{"text": "<Action> 5"}, {"data": data}])) as url:
+        _, history = await play(embedded, FIRST_MOVE.with_actors(f"a2a:{url}"))
+    (kept,) = history[0].notes["x"]["requests"][0]["sent_back"]["data"]
+    assert {key: repr(value) for key, value in kept.items()} == {key: repr(value) for key, value in data.items()}
+
+
+async def test_an_a2a_agent_issues_its_own_context(embedded):
+    with serving(agent := PlainA2A(lambda _: [{"text": "<Action> take one"}])) as url:
+        await play(embedded, STICKS.with_actors(f"a2a:{url}").replace(max_steps=3))
+    assert agent.contexts == [None, "ours"]
+
+
+@pytest.mark.parametrize("card", ["agent.json", "agent-card.json"])
+async def test_an_agent_of_an_older_protocol_stops_the_run_and_is_named_so(embedded, card):
+    with serving(PlainA2A(None, "0.2.5", card)) as url:
+        result, _ = await play(embedded, FIRST_MOVE.with_actors(f"a2a:{url}"))
+    assert result.end.permanent and "speaks A2A 0.2.5" in result.end.detail
+
+
+async def test_the_value_of_any_header_or_query_stays_out_of_the_record(embedded):
+    values = {"header.X-Session": "hunter2", "query.tenant": "acme%20corp", "header.X-Id": "4815162342"}
+    echo = {"action": 5, "debug": ["hunter2", "?tenant=acme+corp", "acme corp", 4815162342]}
+    options = "&".join(map("=".join, {**values, "query.format": "action"}.items()))
+    _, history = await first_move(embedded, HttpAgent(echo), f"?{options}")
+    kept = history[0].notes["x"]["requests"][0]["sent_back"]
+    assert kept == {"action": 5, "debug": ["[key]", "?tenant=[key]", "[key]", "[key]"]}
+
+
+@pytest.mark.parametrize("status", [200, 500, 307])
+async def test_a_reply_that_is_too_large_when_unpacked_or_is_no_text_is_asked_for_again(embedded, status):
+    bomb = gzip.compress(b" " * 2**20) * 1000
+    large = Response(bomb, status, {"Content-Encoding": "gzip", "Location": "/act"}, "text/plain")
+    small = Response(gzip.compress(b"<Action> 5"), 200, {"Content-Encoding": "gzip"}, "text/plain")
+    _, history = await first_move(embedded, HttpAgent(large, PlainTextResponse(b"<Action> 3\xff"), small))
+    failed = [one["error"] for one in history[0].notes["x"]["failed_requests"]]
+    assert (history[0].actions["x"].cell, len(failed), "TRIALYARD_MAX_PAYLOAD_MIB" in failed[0]) == (5, 2, True)
