@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import re
 import sys
 
@@ -101,6 +102,30 @@ async def test_whole_games_are_played_over_stdio_and_recorded(embedded):
 async def test_whole_games_are_played_over_http(url, mode):
     async with over_http(url, mode=mode) as client:
         await play_two_games(client)
+
+
+@pytest.mark.parametrize("game", ["pettingzoo:chess", "pettingzoo:go"])
+async def test_every_view_of_a_large_board_is_short_and_the_observation_comes_on_request(game):
+    async def short(tool, **arguments):
+        result = await client.call_tool(tool, arguments)
+        assert not result.is_error and len(result.content[0].text) < 5000, result.content[0].text[:300]
+        return result.structured_content
+
+    rng = random.Random(0)
+    async with over_stdio(game) as client:
+        host = await short("start_game", game=game, opponents=["open"])
+        (wanted,) = (await call(client, "list_games"))["open_seats"]
+        guest = await short("join_game", trial=wanted["trial"], seat=wanted["seat"], wait=0)
+        keys = [host["seat_key"], guest["seat_key"]]
+        while (view := await short("observe", seat_key=keys[0]))["status"] != "over":
+            assert view["text"] and "observation" not in view
+            # Go is cut short by two passes, since a random game is long.
+            move = "pass" if view["tick"] > 60 and game.endswith("go") else rng.choice(view["legal_actions"])
+            await short("act", seat_key=keys[0], action=move, wait=0)
+            keys.reverse()
+        assert (await short("observe", seat_key=keys[1]))["result"]["reason"] == "completed"
+        raw = await call(client, "observe", seat_key=keys[0], raw_observation=True)
+        assert raw["text"] == view["text"] and len(str(raw["observation"])) > 10_000
 
 
 async def test_two_clients_meet_talk_and_see_only_their_own_seats(url, shared_store):

@@ -34,6 +34,7 @@ Key = Annotated[str, Field(description="From start_game or join_game.")]
 # A plain `str`, since the SDK would otherwise read a move such as "[4]" as JSON.
 Move = Annotated[str, BeforeValidator(lambda given: given if isinstance(given, str) else json.dumps(given))]
 Wait = Annotated[float, Field(ge=0, le=600, description="Seconds to wait for your turn or the end.")]
+Raw = Annotated[bool, Field(description="Adds the observation that the text is made from. It may be very long.")]
 
 
 class McpClient(SeatForwarder):
@@ -113,9 +114,9 @@ class Tools:
         await asyncio.shield(self._seats.join(trial, seat, game, None))
         return await self._first_view(trial, seat, wait)
 
-    async def observe(self, seat_key: Key, wait: Wait = _WAIT_SECONDS) -> Json:
+    async def observe(self, seat_key: Key, wait: Wait = _WAIT_SECONDS, raw_observation: Raw = False) -> Json:
         """The rules, what you see now, and your messages. While status is "waiting", call it again."""
-        return await _view(self._seats.find(seat_key), wait)
+        return await _view(self._seats.find(seat_key), wait, raw_observation=raw_observation)
 
     async def act(self, seat_key: Key, action: Move, tick: int | None = None, wait: Wait = _WAIT_SECONDS) -> Json:
         """Plays a move, and returns what you see next. An error means that no move was made.
@@ -173,8 +174,8 @@ def _left_open(actor: Any) -> Any:
     return dataclasses.replace(actor, endpoint=OPEN_SEAT, initial_connection_timeout=Human.response_timeout, **nobody)
 
 
-async def _view(seat: LobbySeat, wait: float, since: int | None = None) -> Json:
-    """With `since`, it leaves out what was shown before that tick."""
+async def _view(seat: LobbySeat, wait: float, since: int | None = None, *, raw_observation: bool = False) -> Json:
+    """Describes what the seat sees. With `since`, it leaves out what was shown before that tick."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(wait):
             while not (seat.is_asked or seat.end):
@@ -183,7 +184,7 @@ async def _view(seat: LobbySeat, wait: float, since: int | None = None) -> Json:
     view: Json = {"status": "over" if seat.end else "your_turn" if seat.is_asked else "waiting"}
     if since is None:
         view |= {name: state.get(name) for name in ("trial", "seat", "seats", "rules")}
-    view |= {name: state.get(name) for name in ("tick", "observation", "text", "rejection", "seconds_left", "return")}
+    view |= {name: state.get(name) for name in ("tick", "text", "rejection", "seconds_left", "return")}
     heard = (line for line in state["log"] if line["tick"] >= (since or 0) and line["sender"] != seat.name)
     view["messages"] = list(heard) or None
     if legal := state.get("legal"):
@@ -191,6 +192,9 @@ async def _view(seat: LobbySeat, wait: float, since: int | None = None) -> Json:
     elif seat.is_asked:
         view["action_schema"] = state["action_schema"]
     view["result"] = seat.end and _result(seat)
+    # An array can be a hundred times as long as its text view. It comes last, as clients cut a long result short.
+    if raw_observation or view["text"] is None:
+        view["observation"] = state.get("observation")
     return {name: value for name, value in view.items() if value is not None}
 
 
