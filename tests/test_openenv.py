@@ -21,6 +21,13 @@ def target():
     process.close()
 
 
+@pytest.fixture(scope="module")
+def tool_games():
+    process = Process(python_for("openenv"), ROOT / "tests/openenv_tools_server.py")
+    yield process.wait_for("openenv:").strip()
+    process.close()
+
+
 class Counts(ty.Actor):
     def act(self, turn):
         return {"number": len(turn.observation["tried"]) + 1}
@@ -107,3 +114,28 @@ async def test_a_server_that_is_down_is_an_outage(embedded, target):
         ty.game(nowhere)
     result, _ = await play(embedded, ty.game(target).with_environment(nowhere))
     assert (result.end.reason, result.actors[0].outcome) == ("unreachable", None)
+
+
+@pytest.mark.parametrize(
+    ("game", "head"),
+    [
+        ("plain", {}),
+        ("subclass", {}),
+        ("union", {"type": "call_tool"}),
+        ("wrapper", {"action_type": "ToolCallAction"}),
+    ],
+)
+def test_a_model_is_told_the_tools_of_its_task_at_no_cost_in_steps(tool_games, server, game, head):
+    move = json.dumps({**head, "tool_name": "turn_left", "arguments": {"clicks": 3}})
+    server.script = [f"<Action> {move}"]
+    options = "--config", "way=left", "--actor", "llm:m", "--id", "one", "--json"
+    result = json.loads(trialyard("run", f"{tool_games}/{game}", *options).stdout)
+    system = server.requests[0]["messages"][0]["content"]
+    assert "turn_left: Turns the dial." in system and '"clicks": {"type": "integer"}' in system
+    assert (result["ticks"], result["actors"][0]["return"]) == (1, 1)
+    trialyard("replay", "one", "--verify")
+
+
+async def test_a_game_of_tools_that_lists_none_fails_before_anyone_plays(embedded, tool_games):
+    result, _ = await play(embedded, ty.game(f"{tool_games}/plain").with_actors("random"))
+    assert (result.end.reason, "does not list them" in result.end.detail) == ("environment_failed", True)

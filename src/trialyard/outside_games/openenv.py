@@ -10,6 +10,14 @@ from trialyard.errors import ContractError, InputError, UnreachableError, descri
 from trialyard.extras import require
 from trialyard.http_client import check_url, client_options, find_key
 from trialyard.outside_games.base import SMALL_SEEDS, no_action
+from trialyard.outside_games.openenv_tools import (
+    Tools,
+    describe_tools,
+    listing_action,
+    takes_tool_calls,
+    tools_by_message,
+    tools_by_step,
+)
 from trialyard.service.environment import Environment, Step, Trial
 from trialyard.spec.json_schema import simplified
 from trialyard.spec.messages import read_number
@@ -44,6 +52,7 @@ class OpenEnvGame(Environment):
         self._headers = {"Authorization": f"Bearer {key}"} if (key := find_key(None, api_key_env)) else {}
         self._session: Session | None = None
         self._played: list[tuple[str, Any, int]] = []  # each request, and the hash of its answer
+        self._tools: Tools = []
 
     def describe(self) -> Spec:
         try:
@@ -62,14 +71,18 @@ class OpenEnvGame(Environment):
             raise ContractError(f"an OpenEnv game has one player, not {len(players)}")
         self._player, self._names = players[0], [actor.name for actor in trial.actors]
         self._spaces: Any = trial.spec.actor_classes[PLAYER]
-        await self._open()
-        kind, data = await self._play("reset", {**self._arguments, "seed": trial.seed})
-        if kind != "error" or trial.seed < SMALL_SEEDS:
-            return self._show(kind, data)
-        # NumPy's global generator, for one, takes only 32 bits. The result says what the game was given.
-        step = self._show(*await self._play("reset", {**self._arguments, "seed": trial.seed % SMALL_SEEDS}))
-        step.info = {"reduced_seed": trial.seed % SMALL_SEEDS}
-        return step
+        step = await self._begin(trial)
+        assert self._spaces.action_space
+        action = self._spaces.action_space.schema()
+        if step.done or not takes_tool_calls(action):
+            return step
+        # After the reset, since the tools may depend on the task.
+        assert self._session
+        self._tools = await tools_by_message(self._session)
+        if self._tools or not (listing := listing_action(action)):
+            return step
+        self._tools = await tools_by_step(self._session, listing)
+        return await self._begin(trial)  # again, so that the player is not charged or paid for that step
 
     async def step(self, actions: dict[str, Any]) -> Step:
         if self._player not in actions:
@@ -84,10 +97,23 @@ class OpenEnvGame(Environment):
         return self._show(kind, data)
 
     def rules(self) -> str:
-        return str(self._spaces.observation_space.schema()["description"])
+        description = str(self._spaces.observation_space.schema()["description"])
+        return f"{description}\n\n{describe_tools(self._tools)}" if self._tools else description
 
     def close(self) -> Awaitable[None] | None:
         return self._session.close() if self._session else None
+
+    async def _begin(self, trial: Trial) -> Step:
+        """Resets the game in a new session."""
+        self._played.clear()
+        await self._open()
+        kind, data = await self._play("reset", {**self._arguments, "seed": trial.seed})
+        if kind != "error" or trial.seed < SMALL_SEEDS:
+            return self._show(kind, data)
+        # NumPy's global generator, for one, takes only 32 bits. The result says what the game was given.
+        step = self._show(*await self._play("reset", {**self._arguments, "seed": trial.seed % SMALL_SEEDS}))
+        step.info = {"reduced_seed": trial.seed % SMALL_SEEDS}
+        return step
 
     async def _open(self) -> "Session":
         from trialyard.outside_games.openenv_session import Session
@@ -139,6 +165,9 @@ class OpenEnvGame(Environment):
 
 def _without(schema: Schema, *fields: str) -> Schema:
     """Fields that every observation or action has, and that are no part of the game."""
+    for union in ("oneOf", "anyOf"):
+        if union in schema and "properties" not in schema:
+            return {**schema, union: [_without(form, *fields) for form in schema[union]]}
     return {**schema, "properties": {name: one for name, one in schema["properties"].items() if name not in fields}}
 
 

@@ -1,0 +1,84 @@
+"""Lists the tools of an OpenEnv game that is made of MCP tools. Its action's schema names none of them."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from trialyard.errors import ContractError, brief
+from trialyard.spec.schema import Schema
+
+if TYPE_CHECKING:
+    from trialyard.outside_games.openenv_session import Session
+
+Tools = list[dict[str, Any]]
+
+# By the value that marks an action as a call: OpenEnv's own, and that of its calendar_env.
+_LISTINGS = {"call_tool": "list_tools", "ToolCallAction": "ListToolsAction"}
+
+
+def takes_tool_calls(action: Schema) -> bool:
+    """Says whether an action can name a tool."""
+    return any(name == "tool_name" for name, _ in _fields(action))
+
+
+def listing_action(action: Schema) -> dict[str, str] | None:
+    """Returns the step that lists the tools, or None if the actions are not MCP's."""
+    for name, field in _fields(action):
+        for call, listing in _LISTINGS.items():
+            if call in field.get("enum", ()):
+                return {name: listing}
+    return None
+
+
+async def tools_by_message(session: "Session") -> Tools:
+    """Asks with MCP's `tools/list`, which is no step of the game. A server that does not take it gives no tools."""
+    tools: Tools = []
+    cursors: list[Any] = []
+    while True:
+        params = {"cursor": cursors[-1]} if cursors else {}
+        request = {"jsonrpc": "2.0", "id": len(cursors), "method": "tools/list", "params": params}
+        _, answer = await session.request("mcp", request)
+        result = answer.get("result")
+        if result is None and not cursors:
+            return []
+        if not isinstance(result, dict) or result.get("nextCursor") in cursors:
+            raise _unlisted(answer)
+        tools += _checked(result.get("tools"), answer)
+        if not result.get("nextCursor"):
+            return tools
+        cursors.append(result["nextCursor"])
+
+
+async def tools_by_step(session: "Session", listing: dict[str, str]) -> Tools:
+    """Asks with a step, which the game may count or reward."""
+    _, answer = await session.request("step", listing)
+    observation = answer.get("observation")
+    listed = observation.get("tools") or observation.get("tools_list") if isinstance(observation, dict) else None
+    return _checked(listed or None, answer)
+
+
+def describe_tools(tools: Tools) -> str:
+    """Writes the tools as a part of the rules."""
+    heading = 'To call a tool, give its name as "tool_name", and "arguments" that fit its JSON Schema. The tools are:'
+    return "\n\n".join([heading, *map(_describe, tools)])
+
+
+def _describe(tool: dict[str, Any]) -> str:
+    schema = tool.get("inputSchema") or tool.get("input_schema") or {}
+    summary = f"{tool['name']}: {tool['description']}" if tool.get("description") else tool["name"]
+    return f"{summary}\nArguments: {json.dumps(schema, ensure_ascii=False)}"
+
+
+def _fields(action: Schema) -> list[tuple[str, Schema]]:
+    """Returns those of every form that the action has."""
+    forms = [action, *action.get("oneOf", ()), *action.get("anyOf", ())]
+    return [field for form in forms for field in form.get("properties", {}).items()]
+
+
+def _checked(tools: Any, answer: dict[str, Any]) -> Tools:
+    if isinstance(tools, list) and all(isinstance(one, dict) and isinstance(one.get("name"), str) for one in tools):
+        return tools
+    raise _unlisted(answer)
+
+
+def _unlisted(answer: dict[str, Any]) -> ContractError:
+    return ContractError(f"the game is made of MCP tools, but its server does not list them: {brief(answer)}")
