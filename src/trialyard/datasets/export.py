@@ -2,6 +2,7 @@
 
 import functools
 import os
+import tempfile
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing, closing
 from pathlib import Path
@@ -15,6 +16,7 @@ from trialyard.datasets.preferences import preference_rows
 from trialyard.datasets.rollouts import rollout_rows
 from trialyard.datasets.rows import as_line, as_row
 from trialyard.datasets.selection import Selection
+from trialyard.datasets.tuning_file import TuningFile
 from trialyard.errors import DamagedTrialError, InputError, choose_from
 from trialyard.launch.connection import connection_to
 from trialyard.launch.orchestrator import Store
@@ -88,12 +90,13 @@ def export(
             to_json = functools.partial(as_row, convert=lambda space, value: space.to_json(value))
             return await _write_lines(file, read_decisions(client, selection), to_json)
         if kind == "rollouts":
-            return await _write_lines(file, rollout_rows(client, selection), dict)
+            return await _write_for_tuning(file, destination.parent, rollout_rows(client, selection), dict)
         if kind == "preference":
-            return await _write_lines(file, preference_rows(client, selection, replayer, metadata=metadata), dict)
+            pairs = preference_rows(client, selection, replayer, metadata=metadata)
+            return await _write_for_tuning(file, destination.parent, pairs, dict)
         examples = read_trials(client, selection, functools.partial(examples_in, client, replayer))
         to_row = as_chat if kind == "chat" else as_prompt_completion
-        return await _write_lines(file, examples, functools.partial(to_row, metadata=metadata))
+        return await _write_for_tuning(file, destination.parent, examples, functools.partial(to_row, metadata=metadata))
 
     async def write(client: Client, replayer: Replayer) -> int:
         with whole_file(destination) as file:
@@ -139,3 +142,16 @@ async def _write_lines(
             file.write(as_line(to_row(item)))
             count += 1
     return count
+
+
+async def _write_for_tuning(
+    file: IO[bytes], folder: Path, found: AsyncGenerator[Any, None], to_row: Callable[[Any], dict[str, Any]]
+) -> int:
+    # Beside the file, since the system's temporary folder may be in memory.
+    with tempfile.TemporaryFile(dir=folder) as spool:
+        rows = TuningFile(spool)
+        async with aclosing(found):
+            async for item in found:
+                rows.add(to_row(item))
+        rows.write_to(file)
+    return len(rows)

@@ -1,0 +1,74 @@
+"""Writes rows of conversations as JSON Lines that Hugging Face's `load_dataset` reads back as they are."""
+
+import json
+import logging
+from array import array
+from collections import defaultdict
+from typing import IO, Any
+
+from trialyard.datasets.loadable_json import loadable
+from trialyard.datasets.rows import as_line
+from trialyard.datasets.shapes import Shape
+
+log = logging.getLogger("trialyard.datasets")
+
+FIRST_CHUNK = 10 * 2**20  # the loader takes every type from the rows that begin within so many bytes
+_CONVERSATIONS = ("prompt", "completion", "messages", "chosen", "rejected")
+# One message with a key of its own makes the loader keep all of its column's as JSON. Templates ignore the key.
+_MARK = {"verbatim": True}
+
+
+class TuningFile:
+    """Holds the rows in `spool` until the last is known, since any row may bring a new column or type."""
+
+    def __init__(self, spool: IO[bytes]) -> None:
+        self._spool = spool
+        self._starts = array("Q", [0])  # of each row in the spool, and then the end of the last
+        self._layouts: list[tuple[str, ...]] = []  # the columns of each row
+        self._known_layouts: dict[tuple[str, ...], tuple[str, ...]] = {}
+        self._shapes = defaultdict[str, Shape](Shape)
+
+    def __len__(self) -> int:
+        return len(self._layouts)
+
+    def add(self, row: dict[str, Any]) -> None:
+        """Takes a row whose messages are in the form in which they were recorded."""
+        row, line = loadable(row)
+        for name, value in row.items():
+            self._shapes[name].add(value, len(self))
+        self._layouts.append(self._known_layouts.setdefault(tuple(row), tuple(row)))
+        self._starts.append(self._starts[-1] + len(line))
+        self._spool.write(line)
+
+    def write_to(self, file: IO[bytes]) -> None:
+        """Writes every row with every column, in order but for those that the loader must see first."""
+        telling = {row for shape in self._shapes.values() for row in shape.telling_rows()}
+        first = sorted(telling, key=self._size) if self._may_be_late(max(telling, default=0)) else []
+        moved = set(first)
+        order = [*first, *(row for row in range(len(self)) if row not in moved)]
+        misread = [name for name in _CONVERSATIONS if name in self._shapes and self._shapes[name].is_misread()]
+        last_telling_start = 0
+        for row in order:
+            if row in telling:
+                last_telling_start = file.tell()
+            file.write(self._line(row, misread if row == order[0] else []))
+        if last_telling_start >= FIRST_CHUNK:
+            log.warning("These rows are so long that load_dataset needs chunksize=%d", last_telling_start + 1)
+
+    def _size(self, row: int) -> int:
+        return self._starts[row + 1] - self._starts[row]
+
+    def _may_be_late(self, row: int) -> bool:
+        """Allows for the columns that the rows before it will gain, and for the first row's marks."""
+        most_growth = len(as_line(dict.fromkeys(self._shapes))) + len(_CONVERSATIONS) * len(as_line(_MARK))
+        return self._starts[row] + row * most_growth >= FIRST_CHUNK
+
+    def _line(self, row: int, marked: list[str]) -> bytes:
+        self._spool.seek(self._starts[row])
+        line = self._spool.read(self._size(row))
+        if self._layouts[row] == tuple(self._shapes) and not marked:
+            return line
+        values = dict.fromkeys(self._shapes) | json.loads(line)
+        for name in marked:
+            values[name][0] |= _MARK
+        return as_line(values)
