@@ -72,9 +72,40 @@ def test_a_message_is_learnt_with_its_move_and_later_calls_are_not(server, expor
     replies = [row["completion"][0]["tool_calls"] for row in export("prompt-completion", actor="alice")]
     names = [[call["function"]["name"] for call in reply] for reply in replies]
     assert names == [["send_message"], ["action"], ["send_message", "action"], ["action"]]
-    assert '\\"x\\"' not in json.dumps(export("chat", actor="alice"))
+    assert '"x"' not in json.dumps(export("chat", actor="alice"))
     assert [row["reward"] for row in export("chat", actor="alice", metadata=True)] == [0, 1, 1, 1]
     assert [reply["accepted"] for reply in export("rollouts")[0]["replies"]] == [True, True, False, True]
+
+
+def arguments_in(messages):
+    return [call["function"]["arguments"] for message in messages for call in message.get("tool_calls", ())]
+
+
+def test_arguments_are_objects_in_every_format_and_in_the_history(server, export):
+    server.script = [calls(("action", {"number": number})) for number in (1, 3, 1, 2)]
+    record(TABLE.with_actors("react:m?think=false").with_config(ticks=2).series(1, rollouts=2))
+    one, two, three = ({"number": number} for number in (1, 2, 3))
+    split = export("prompt-completion", actor="alice")[1]
+    assert (arguments_in(split["prompt"]), arguments_in(split["completion"])) == ([one], [three])
+    assert arguments_in(export("chat", actor="alice")[1]["messages"]) == [one, three]
+    assert arguments_in(export("rollouts")[0]["messages"]) == [one, one, three]
+    (pair,) = export("preference")
+    assert [arguments_in(pair[side]) for side in ("prompt", "chosen", "rejected")] == [[one], [three], [two]]
+
+
+@pytest.mark.parametrize("written", ['{"number": ', "[1]", '"1"'])
+def test_a_call_whose_arguments_are_no_object_is_kept_as_text(server, export, written):
+    server.script = [calls(("action", written), content="So:"), *[calls(("action", {"number": 1}))] * 2]
+    record([TABLE.with_actors("react:m?think=false").with_config(ticks=1)])
+    (row,) = export("rollouts")
+    assert row["messages"][row["replies"][0]["message"]] == {"role": "assistant", "content": f"So:\naction({written})"}
+
+
+def test_every_row_has_the_same_columns(server, export):
+    server.script = ["<Action> 1", calls(("action", {"number": 1}))]
+    record(TABLE.with_actors(actor).with_config(ticks=1) for actor in ("llm:m", "react:m?think=false"))
+    plain, with_tools = export("chat", metadata=True, actor="alice")
+    assert (list(plain), plain["tools"], len(with_tools["tools"])) == (list(with_tools), None, 1)
 
 
 def test_a_preference_is_between_better_and_worse_rollouts_of_one_prompt(server, export):
@@ -174,9 +205,18 @@ async def test_a_text_environments_export_has_exactly_its_messages(export):
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_the_real_trl_learns_from_the_exports_and_only_from_accepted_replies(need, tmp_path):
+    assert min(run_with_trl("trl_scenario.py", need, tmp_path).values()) > 0
+
+
+@pytest.mark.slow
+def test_the_real_trl_loads_large_exports_as_they_are_and_its_templates_render_them(need, tmp_path):
+    assert min(run_with_trl("loading_scenario.py", need, tmp_path).values()) > 0
+
+
+def run_with_trl(scenario, need, tmp_path):
     need(importlib.util.find_spec("trl"), "the extra test-trl")
     env = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, ROOT / "tests/trl_scenario.py"]
+    command = [sys.executable, ROOT / "tests" / scenario]
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=550)
     assert done.returncode == 0, done.stderr[-3000:]
-    assert min(json.loads(done.stdout.splitlines()[-1]).values()) > 0
+    return json.loads(done.stdout.splitlines()[-1])

@@ -23,7 +23,7 @@ import grpo_tictactoe
 
 TEMPLATE = (
     "{% for m in messages %}<s>{{ m.role }}\n{% if m.role == 'assistant' %}{% generation %}{{ m.content }}"
-    "{% for call in m.tool_calls or [] %}{{ call.function.arguments }}{% endfor %}</s>{% endgeneration %}"
+    "{% for call in m.tool_calls or [] %}{{ call.function.arguments | tojson }}{% endfor %}</s>{% endgeneration %}"
     "{% else %}{{ m.content }}</s>{% endif %}\n{% endfor %}{% if add_generation_prompt %}<s>assistant\n{% endif %}"
 )
 ACCEPTED = re.compile(r'((<Action> [1-9]|\{"cell": [1-9]\})</s>\s*)+')

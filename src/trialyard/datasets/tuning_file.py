@@ -9,6 +9,7 @@ from typing import IO, Any
 from trialyard.datasets.loadable_json import loadable
 from trialyard.datasets.rows import as_line
 from trialyard.datasets.shapes import Shape
+from trialyard.datasets.tool_calls import for_templates
 
 log = logging.getLogger("trialyard.datasets")
 
@@ -33,6 +34,7 @@ class TuningFile:
 
     def add(self, row: dict[str, Any]) -> None:
         """Takes a row whose messages are in the form in which they were recorded."""
+        row = {name: for_templates(value) if name in _CONVERSATIONS else value for name, value in row.items()}
         row, line = loadable(row)
         for name, value in row.items():
             self._shapes[name].add(value, len(self))
