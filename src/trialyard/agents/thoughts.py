@@ -6,7 +6,7 @@ from trialyard.agents.positions import ACTION, SENTENCE_END
 
 _OPENING = re.compile(r"(?i)\s*<(think(?:ing)?)>")
 _ANY_TAG = re.compile(r"(?i)<(/?)think(?:ing)?>")
-_GAP = re.compile(r"(?:[ \t]*\r?\n){1,2}| (?=\S)|")
+_GAP = re.compile(r" ?(?:\r?\n){1,2}| (?=\S)|")
 _ENDS_A_THOUGHT = re.compile(rf"(?:\A|\n[ \t]*|{SENTENCE_END} ?)\Z")
 _BLANK_LINE = re.compile(r"\r?\n\r?\n")
 _NEAR = 20  # characters before a tag that show its position
