@@ -51,8 +51,8 @@ def test_a_run_records_its_requests_in_flight_and_resumes_by_its_id(server):
     assert summary.splitlines()[-2].split()[-3] == str(len(server.requests))
 
 
-@pytest.mark.parametrize(("actor", "requests"), [("llm:m", 3), (PRICED, 6)])
-def test_a_model_in_another_process_is_held_to_the_limit_as_its_trials_end(server, spawn, actor, requests):
+@pytest.mark.parametrize(("actor", "requests"), [("llm:m", 1), (PRICED, 4)])
+def test_a_model_in_another_process_is_held_to_the_limit_as_its_answers_come(server, spawn, actor, requests):
     server.script = first_legal
     address = spawn("trialyard", "serve", "--actor", f"m={actor}", "--port", 0).wait_for("Serving").split()[-1]
     game = ["tictactoe", "--actor", f"{address}/m", "--actor", "minimax", "--trials", 9, "--concurrency", 1]

@@ -9,7 +9,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, cast
 
-from trialyard import pb
+from trialyard import budgets, pb
 from trialyard.client.history import Parts
 from trialyard.client.pools import PoolDraws, Seats, pools_in
 from trialyard.client.results import TrialInfo, TrialResult, permanent_outage, read_trial, wire_of
@@ -203,6 +203,8 @@ class ClientSession:
                 write_identity(params, wire)
                 if not params.id:
                     wire.id = next(ids)  # so that the call is safe to repeat
+                if account := budgets.account_of(wire.id):
+                    await self._limit_cost(params, wire, account.budget)
                 if amend:
                     amend(index, wire)
                 if pools[key]:
@@ -224,6 +226,12 @@ class ClientSession:
             for lease in leases.values():
                 lease.release()
             raise
+
+    async def _limit_cost(self, params: TrialParams, wire: pb.TrialParams, budget: budgets.Budget) -> None:
+        if (await self.features()).takes_cost_limit:
+            wire.cost_limit.CopyFrom(pb.CostLimit(**budget.opening()._asdict()))
+        elif not all(map(is_local, params.actors)):  # models in this process find the limit without it
+            raise InputError("this orchestrator cannot hold an actor in another process to a cost limit: upgrade it")
 
     async def host(self, params: TrialParams, leases: dict[int, Lease]) -> pb.TrialParams:
         """Runs the participants that are local, and adds their leases. Returns the parameters with their endpoints."""

@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import aclosing
 
-from trialyard.budgets import COST, LOST_COST, Budget
+from trialyard.budgets import COST, LOST_COST, MAX_COST, Account, Budget, is_unpriced
 from trialyard.client.client import Client
 from trialyard.client.results import TrialInfo, TrialResult, was_stopped
 from trialyard.spec.params import TrialParams
@@ -21,10 +21,10 @@ def within(budget: Budget, earlier: Iterable[TrialInfo], play: Play) -> Play:
     for trial in earlier:
         if trial.end:
             counted.add(trial.id)
-            budget.settle(trial.id, _cost_of(trial))
+            budget.add_earlier(_cost_of(trial))
 
     async def play_within(trials: Iterable[TrialParams]) -> AsyncGenerator[TrialResult, None]:
-        running = set[str]()
+        running: dict[str, Account] = {}
 
         def admitted() -> Iterator[TrialParams]:
             for params in trials:
@@ -32,37 +32,40 @@ def within(budget: Budget, earlier: Iterable[TrialInfo], play: Play) -> Play:
                 if params.id not in counted:
                     if budget.refusal():
                         return
-                    running.add(params.id)
-                    budget.watch(params.id)
+                    if params.id not in running:
+                        running[params.id] = budget.watch(params.id)
                 yield params
 
         try:
             async with aclosing(play(admitted())) as results:
                 async for result in results:
                     if result.id in running:
-                        running.remove(result.id)
-                        _settle(budget, result)
+                        _settle(running.pop(result.id), result)
                     yield result
         finally:
-            for trial_id in running:
-                budget.unwatch(trial_id)
+            for account in running.values():
+                account.close()
 
     return play_within
 
 
-def _settle(budget: Budget, result: TrialResult) -> None:
-    budget.unwatch(result.id)
-    budget.settle(result.id, _cost_of(result))
+def _settle(account: Account, result: TrialResult) -> None:
+    account.record(_cost_of(result))
+    account.close()
     for actor in result.actors:
-        if actor.usage.get("input_tokens") and COST not in actor.usage:
-            budget.note_unpriced(actor.label)
+        if is_unpriced(actor.usage):
+            account.budget.note_unpriced(actor.label)
+    if result.end.cause == MAX_COST or (was_stopped(result) and not result.parent):
+        account.budget.note_refusal()
+    elif was_stopped(result):  # a fork may have inherited the loss of a seat, so only the sum can tell
+        account.budget.refusal()
 
 
 def _cost_of(trial: TrialInfo) -> float:
     return lost_cost(trial) + sum(actor.usage.get(COST, 0.0) for actor in trial.actors)
 
 
-def lost_cost(trial: TrialInfo) -> float:
+def lost_cost(trial: TrialInfo | TrialParams) -> float:
     """A user's own property of that name may be any text."""
     text = trial.properties.get(LOST_COST, "")
     return float(text) if re.fullmatch(r"\d+(\.\d+)?(e[-+]\d+)?", text) else 0.0

@@ -78,6 +78,7 @@ class Join:
     rollout: int | None = None
     weights: pb.WeightsVersion | None = None
     options: str = ""
+    cost_limit: pb.CostLimit | None = None
 
 
 @dataclass(slots=True)

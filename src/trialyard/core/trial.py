@@ -379,13 +379,14 @@ class TrialMachine:
         lengths = payloads.lengths(self.environment.role.config) if payloads else ()
         seed = self._reseeds[max(self._reseeds)] if self._reseeds else seed
         rollout = self.params.rollout if self.params.HasField("rollout") else None
+        cost_limit = self.params.cost_limit if self.params.HasField("cost_limit") else None
         for seat in self.seats:
             if not seat.dropped:
                 seat.present = True
                 join = events.Join(
                     seat.slot, self.id, seat.offer.name, seat.index, self.lineup.names, self.environment.name,
                     self.spec_id, seat.role.config, seat_seed(seed, seat.index), rules, most, lengths,
-                    self._clock_delay > 0, False, rollout, seat.role.weights, seat.role.options,
+                    self._clock_delay > 0, False, rollout, seat.role.weights, seat.role.options, cost_limit,
                 )  # fmt: skip
                 seat.send(join, len(join.config) + len(join.options) + len(rules))
                 if seat.uses & events.SHOWN:

@@ -9,8 +9,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from trialyard import limits, pb
-from trialyard.budgets import LOST_COST
+from trialyard import budgets, limits, pb
 from trialyard.core.params import ATTACHED, check_participants, check_settings
 from trialyard.core.participants import Lineup, TrialListener
 from trialyard.core.phases import Phase
@@ -21,6 +20,7 @@ from trialyard.loops import Supervised
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.orchestrator.forking import ForkDriver, is_inheriting, prepare_forks
 from trialyard.orchestrator.guard import abort_for_bug
+from trialyard.orchestrator.metering import Meter
 from trialyard.orchestrator.placement import Placement
 from trialyard.orchestrator.progress_log import ProgressLog
 from trialyard.orchestrator.recorder import ActiveTrial, Recorder
@@ -103,6 +103,8 @@ class Engine:
         for params in trials:
             check_settings(params)
             self._check_size(params)
+            if params.HasField("cost_limit"):
+                budgets.hear(params.cost_limit)  # which refuses a malformed one before anything is stored
             params.id = params.id or next(ids)
             participants = [one.SerializeToString() for one in (params.environment, *params.actors)]
             if (key := (params.reconnect_timeout, params.id.isascii(), *participants)) not in kinds:
@@ -227,6 +229,8 @@ class Engine:
 
     def _register(self, active: ActiveTrial) -> None:
         self.trials[active.trial.id], self.recorder.active[active.trial.id] = active.trial, active
+        if active.trial.params.HasField("cost_limit"):
+            active.trial.listen(Meter(active.trial))
 
     def _on_change(self, trial: TrialMachine) -> None:
         if trial.phase is Phase.ENDED:
@@ -349,7 +353,8 @@ def _play_back(reader: Reader, trial_id: str) -> tuple[int, pb.TrialInfo, Playba
 def _check_repeat(trial: NewTrial, stored: bytes) -> None:
     both = [pb.TrialParams.FromString(params) for params in (trial.params, stored)]
     for params in both:
-        for key in (LOST_COST, RESTARTS, FINGERPRINTS):  # what a run notes of a trial, and compares itself
+        params.ClearField("cost_limit")  # a run goes on with a higher one
+        for key in (budgets.LOST_COST, RESTARTS, FINGERPRINTS):  # what a run notes of a trial, and compares itself
             params.properties.pop(key, None)
         for participant in (params.environment, *params.actors):
             participant.ClearField("unrecorded_options")  # an older client gave none

@@ -4,20 +4,22 @@ import asyncio
 import hashlib
 import logging
 import math
+import weakref
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from itertools import count
 
-from trialyard import pb
+from trialyard import budgets, pb
 from trialyard.core.events import Action, Ending, Event, Step, wants_answer
 from trialyard.core.params import ATTACHED, check_name, check_rewards, check_seconds
-from trialyard.core.participants import AnnouncedImplementation, History, Participant, SeatState
+from trialyard.core.participants import AnnouncedImplementation, History, Outlet, Participant, SeatState
 from trialyard.core.stalls import Stalls, TurnQueue
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import Error, InputError, UnreachableError, choose_from
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.orchestrator.link import ServiceLink
+from trialyard.orchestrator.metering import CostGate
 from trialyard.orchestrator.recorder import Recorder
 from trialyard.orchestrator.weights import WeightsRegistry
 from trialyard.spec.payloads import SpecPayloads
@@ -68,6 +70,7 @@ class NativeLink(ServiceLink):
         self._slots: dict[int, tuple[TrialMachine, Participant]] = {}
         self._slot_numbers = count(1)
         self._introduced: set[str] = set()
+        self._followed = weakref.WeakSet[budgets.Budget]()  # those whose sums it is sent
         self._held = 0  # events that wait for a commit
         self._resize()
 
@@ -89,6 +92,8 @@ class NativeLink(ServiceLink):
             return await self._channel.run(self._receive)
         finally:
             self._silence.cancel()
+            for budget in self._followed:
+                budget.unfollow(self._tell_of_cost)
             for task in self._puts:
                 task.cancel()
 
@@ -137,8 +142,21 @@ class NativeLink(ServiceLink):
         self._slots[slot] = trial, participant
         if self.max_seats:
             self._seated[isinstance(participant, SeatState)] += 1
-        outlet = _CommitGate(self, trial.id) if trial.params.reconnect_timeout else self
+        outlet: Outlet = _CommitGate(self, trial.id) if trial.params.reconnect_timeout else self
+        if trial.params.HasField("cost_limit") and isinstance(participant, SeatState):
+            if offer.announced.holds_cost_limit:
+                self._follow(budgets.hear(trial.params.cost_limit))
+            else:
+                outlet = CostGate(outlet, trial, participant, self._clock)
         trial.bind(participant, outlet, slot, offer, now, history)
+
+    def _follow(self, budget: budgets.Budget) -> None:
+        if not (budget in self._followed or isinstance(self._channel, Pipe)):  # in one process, they share the budget
+            self._followed.add(budget)
+            budget.follow(self._tell_of_cost)
+
+    def _tell_of_cost(self, standing: budgets.Standing) -> None:
+        self.send_now(pb.Frame(cost_limit=standing._asdict()))
 
     def release(self, slot: int) -> None:
         if (bound := self._slots.pop(slot, None)) and self.max_seats:

@@ -249,6 +249,7 @@ class Requests:
             takes_rollouts=True,
             takes_weights=True,
             takes_forks=True,
+            takes_cost_limit=True,
         )
         for link in self._engine.registry.links.values():
             if not link.private:

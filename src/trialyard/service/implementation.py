@@ -61,6 +61,7 @@ class Implementation:
             announced.MergeFrom(declared_by(model))
             check_rewards(announced)
             return announced
+        announced.holds_cost_limit = True
         announced.reports_progress, self.errors_are_outages = True, model.errors_are_outages
         announced.takes_weights = is_users(model)
         if model.uses is None:

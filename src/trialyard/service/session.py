@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 
-from trialyard import pb
+from trialyard import budgets, pb
 from trialyard.core.events import Event, Join, Start, Turn
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.logs import Throttle
@@ -20,6 +20,7 @@ from trialyard.service.batching import Batcher
 from trialyard.service.environment_instance import EnvironmentInstance
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance
+from trialyard.service.limited_actor import LimitedActorInstance
 from trialyard.service.weights_cache import WeightsCache
 from trialyard.service.weights_source import WeightsSource
 from trialyard.service.worker import RunningCode, Worker
@@ -106,8 +107,11 @@ class Session:
 
     def _on_io_batch(self, batch: EventBatch) -> asyncio.Future[None] | None:
         for event in batch.events:
-            if type(event) is pb.Frame and event.WhichOneof("kind") in ("aids_request", "aids_reply"):
-                self.worker.post_urgent(self._handle_aids, event)
+            if type(event) is pb.Frame:
+                if (kind := event.WhichOneof("kind")) in ("aids_request", "aids_reply"):
+                    self.worker.post_urgent(self._handle_aids, event)
+                elif kind == "cost_limit":  # here, since the worker may have many turns before it
+                    budgets.hear(event.cost_limit)
         if self.worker.is_inline and not (self._inbox or self.worker.is_blocked):
             self._handle(batch)
             return None
@@ -215,7 +219,8 @@ class Session:
             environment.run(environment.begin, context.environments[event.implementation], event)
         elif type(event) is Join:
             batcher = context.batchers.get(event.implementation)
-            actor = ActorInstance(self, event, batcher.add if batcher else None)
+            instance_class = ActorInstance if event.cost_limit is None else LimitedActorInstance
+            actor = instance_class(self, event, batcher.add if batcher else None)
             self._admit(actor)
             actor.run(actor.begin, context.actors[event.implementation], self._specs[event.spec_id], event)
         elif type(event) is pb.Frame:

@@ -252,7 +252,7 @@ class ListServicesRequest(_message.Message):
     def __init__(self, with_specs: bool = ...) -> None: ...
 
 class ServiceList(_message.Message):
-    __slots__ = ("services", "filters_by_lineup", "takes_training_params", "takes_teams", "takes_rollouts", "takes_weights", "takes_forks")
+    __slots__ = ("services", "filters_by_lineup", "takes_training_params", "takes_teams", "takes_rollouts", "takes_weights", "takes_forks", "takes_cost_limit")
     SERVICES_FIELD_NUMBER: _ClassVar[int]
     FILTERS_BY_LINEUP_FIELD_NUMBER: _ClassVar[int]
     TAKES_TRAINING_PARAMS_FIELD_NUMBER: _ClassVar[int]
@@ -260,6 +260,7 @@ class ServiceList(_message.Message):
     TAKES_ROLLOUTS_FIELD_NUMBER: _ClassVar[int]
     TAKES_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     TAKES_FORKS_FIELD_NUMBER: _ClassVar[int]
+    TAKES_COST_LIMIT_FIELD_NUMBER: _ClassVar[int]
     services: _containers.RepeatedCompositeFieldContainer[ServiceInfo]
     filters_by_lineup: bool
     takes_training_params: bool
@@ -267,7 +268,8 @@ class ServiceList(_message.Message):
     takes_rollouts: bool
     takes_weights: bool
     takes_forks: bool
-    def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ..., filters_by_lineup: bool = ..., takes_training_params: bool = ..., takes_teams: bool = ..., takes_rollouts: bool = ..., takes_weights: bool = ..., takes_forks: bool = ...) -> None: ...
+    takes_cost_limit: bool
+    def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ..., filters_by_lineup: bool = ..., takes_training_params: bool = ..., takes_teams: bool = ..., takes_rollouts: bool = ..., takes_weights: bool = ..., takes_forks: bool = ..., takes_cost_limit: bool = ...) -> None: ...
 
 class ServiceInfo(_message.Message):
     __slots__ = ("name", "endpoint", "environments", "actors", "load", "draining", "stalled", "specs", "hello")

@@ -124,7 +124,7 @@ class StepColumns(_message.Message):
     def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., observed: _Optional[_Iterable[int]] = ..., asked: _Optional[_Iterable[int]] = ..., rewarded: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., aids: _Optional[_Iterable[bytes]] = ..., infos: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("slot", "welcome", "known_spec", "start", "actions", "join", "turn", "grade", "ending", "shown", "past", "release", "refusal", "expired", "reseed", "hello", "step", "action", "feedback", "wait", "failure", "done", "stall", "seen", "handled", "note", "remembers", "message", "drain", "aids_request", "aids_reply", "restored", "weights_request", "sequence")
+    __slots__ = ("slot", "welcome", "known_spec", "start", "actions", "join", "turn", "grade", "ending", "shown", "past", "release", "refusal", "expired", "reseed", "cost_limit", "hello", "step", "action", "feedback", "wait", "failure", "done", "stall", "seen", "handled", "note", "remembers", "message", "drain", "aids_request", "aids_reply", "restored", "weights_request", "sequence")
     SLOT_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     KNOWN_SPEC_FIELD_NUMBER: _ClassVar[int]
@@ -140,6 +140,7 @@ class Frame(_message.Message):
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     EXPIRED_FIELD_NUMBER: _ClassVar[int]
     RESEED_FIELD_NUMBER: _ClassVar[int]
+    COST_LIMIT_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
@@ -174,6 +175,7 @@ class Frame(_message.Message):
     refusal: Refusal
     expired: Expired
     reseed: Reseed
+    cost_limit: CostLimit
     hello: Hello
     step: Step
     action: Action
@@ -193,7 +195,7 @@ class Frame(_message.Message):
     restored: Restored
     weights_request: WeightsRequest
     sequence: int
-    def __init__(self, slot: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., known_spec: _Optional[_Union[KnownSpec, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., actions: _Optional[_Union[Actions, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., grade: _Optional[_Union[Grade, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., shown: _Optional[_Union[Shown, _Mapping]] = ..., past: _Optional[_Union[Past, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., expired: _Optional[_Union[Expired, _Mapping]] = ..., reseed: _Optional[_Union[Reseed, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., step: _Optional[_Union[Step, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., feedback: _Optional[_Union[Feedback, _Mapping]] = ..., wait: _Optional[_Union[Wait, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., stall: _Optional[_Union[Stall, _Mapping]] = ..., seen: _Optional[_Union[Seen, _Mapping]] = ..., handled: _Optional[_Union[Handled, _Mapping]] = ..., note: _Optional[_Union[Note, _Mapping]] = ..., remembers: _Optional[_Union[Remembers, _Mapping]] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., aids_request: _Optional[_Union[AidsRequest, _Mapping]] = ..., aids_reply: _Optional[_Union[AidsReply, _Mapping]] = ..., restored: _Optional[_Union[Restored, _Mapping]] = ..., weights_request: _Optional[_Union[WeightsRequest, _Mapping]] = ..., sequence: _Optional[int] = ...) -> None: ...
+    def __init__(self, slot: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., known_spec: _Optional[_Union[KnownSpec, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., actions: _Optional[_Union[Actions, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., grade: _Optional[_Union[Grade, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., shown: _Optional[_Union[Shown, _Mapping]] = ..., past: _Optional[_Union[Past, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., expired: _Optional[_Union[Expired, _Mapping]] = ..., reseed: _Optional[_Union[Reseed, _Mapping]] = ..., cost_limit: _Optional[_Union[CostLimit, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., step: _Optional[_Union[Step, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., feedback: _Optional[_Union[Feedback, _Mapping]] = ..., wait: _Optional[_Union[Wait, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., stall: _Optional[_Union[Stall, _Mapping]] = ..., seen: _Optional[_Union[Seen, _Mapping]] = ..., handled: _Optional[_Union[Handled, _Mapping]] = ..., note: _Optional[_Union[Note, _Mapping]] = ..., remembers: _Optional[_Union[Remembers, _Mapping]] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., aids_request: _Optional[_Union[AidsRequest, _Mapping]] = ..., aids_reply: _Optional[_Union[AidsReply, _Mapping]] = ..., restored: _Optional[_Union[Restored, _Mapping]] = ..., weights_request: _Optional[_Union[WeightsRequest, _Mapping]] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class Handled(_message.Message):
     __slots__ = ()
@@ -238,7 +240,7 @@ class Hello(_message.Message):
     def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: bool = ..., acknowledges: bool = ..., identity: _Optional[bytes] = ..., columns: bool = ..., compact: bool = ..., reports_stalls: bool = ..., max_seats: _Optional[int] = ...) -> None: ...
 
 class Implementation(_message.Message):
-    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded", "aids_on_request", "reports_progress", "has_no_aids", "takes_reset", "takes_weights", "takes_reseed", "restores", "forfeit_reward", "win_reward", "cooperative", "deals_teams", "version")
+    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded", "aids_on_request", "reports_progress", "has_no_aids", "takes_reset", "takes_weights", "takes_reseed", "restores", "forfeit_reward", "win_reward", "cooperative", "deals_teams", "version", "holds_cost_limit")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     RESPONSE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
@@ -258,6 +260,7 @@ class Implementation(_message.Message):
     COOPERATIVE_FIELD_NUMBER: _ClassVar[int]
     DEALS_TEAMS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    HOLDS_COST_LIMIT_FIELD_NUMBER: _ClassVar[int]
     name: str
     spec: _spec_pb2.Spec
     response_timeout: float
@@ -277,7 +280,8 @@ class Implementation(_message.Message):
     cooperative: bool
     deals_teams: bool
     version: str
-    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: bool = ..., max_rejections: _Optional[int] = ..., unseeded: bool = ..., aids_on_request: bool = ..., reports_progress: bool = ..., has_no_aids: bool = ..., takes_reset: bool = ..., takes_weights: bool = ..., takes_reseed: bool = ..., restores: bool = ..., forfeit_reward: _Optional[float] = ..., win_reward: _Optional[float] = ..., cooperative: bool = ..., deals_teams: bool = ..., version: _Optional[str] = ...) -> None: ...
+    holds_cost_limit: bool
+    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: bool = ..., max_rejections: _Optional[int] = ..., unseeded: bool = ..., aids_on_request: bool = ..., reports_progress: bool = ..., has_no_aids: bool = ..., takes_reset: bool = ..., takes_weights: bool = ..., takes_reseed: bool = ..., restores: bool = ..., forfeit_reward: _Optional[float] = ..., win_reward: _Optional[float] = ..., cooperative: bool = ..., deals_teams: bool = ..., version: _Optional[str] = ..., holds_cost_limit: bool = ...) -> None: ...
 
 class Uses(_message.Message):
     __slots__ = ("legal_actions", "text", "image", "shown", "only_when_asked", "on_request")
@@ -510,7 +514,7 @@ class LegalActions(_message.Message):
     def __init__(self, payloads: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Join(_message.Message):
-    __slots__ = ("trial_id", "implementation", "seat", "seats", "environment_name", "spec_id", "config", "seed", "rules", "max_rejections", "restoring", "lengths", "recoverable", "rollout", "weights", "options")
+    __slots__ = ("trial_id", "implementation", "seat", "seats", "environment_name", "spec_id", "config", "seed", "rules", "max_rejections", "restoring", "lengths", "recoverable", "rollout", "weights", "options", "cost_limit")
     class LengthsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -534,6 +538,7 @@ class Join(_message.Message):
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    COST_LIMIT_FIELD_NUMBER: _ClassVar[int]
     trial_id: str
     implementation: str
     seat: int
@@ -550,7 +555,20 @@ class Join(_message.Message):
     rollout: int
     weights: WeightsVersion
     options: str
-    def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., seat: _Optional[int] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., environment_name: _Optional[str] = ..., spec_id: _Optional[str] = ..., config: _Optional[bytes] = ..., seed: _Optional[int] = ..., rules: _Optional[str] = ..., max_rejections: _Optional[int] = ..., restoring: bool = ..., lengths: _Optional[_Mapping[str, int]] = ..., recoverable: bool = ..., rollout: _Optional[int] = ..., weights: _Optional[_Union[WeightsVersion, _Mapping]] = ..., options: _Optional[str] = ...) -> None: ...
+    cost_limit: CostLimit
+    def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., seat: _Optional[int] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., environment_name: _Optional[str] = ..., spec_id: _Optional[str] = ..., config: _Optional[bytes] = ..., seed: _Optional[int] = ..., rules: _Optional[str] = ..., max_rejections: _Optional[int] = ..., restoring: bool = ..., lengths: _Optional[_Mapping[str, int]] = ..., recoverable: bool = ..., rollout: _Optional[int] = ..., weights: _Optional[_Union[WeightsVersion, _Mapping]] = ..., options: _Optional[str] = ..., cost_limit: _Optional[_Union[CostLimit, _Mapping]] = ...) -> None: ...
+
+class CostLimit(_message.Message):
+    __slots__ = ("id", "limit", "spent", "unpriced")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    SPENT_FIELD_NUMBER: _ClassVar[int]
+    UNPRICED_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    limit: float
+    spent: float
+    unpriced: str
+    def __init__(self, id: _Optional[str] = ..., limit: _Optional[float] = ..., spent: _Optional[float] = ..., unpriced: _Optional[str] = ...) -> None: ...
 
 class WeightsVersion(_message.Message):
     __slots__ = ("name", "version", "sha256", "size", "properties", "published_at")

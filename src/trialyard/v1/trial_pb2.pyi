@@ -30,7 +30,7 @@ RETRY_STUCK: Retry
 RETRY_ON_ITS_OWN: Retry
 
 class TrialParams(_message.Message):
-    __slots__ = ("id", "seed", "environment", "actors", "trial_config", "max_steps", "max_inactivity", "max_rejections", "properties", "reconnect_timeout", "forfeit_reward", "reset", "result_only", "rollout", "fork", "retry_of")
+    __slots__ = ("id", "seed", "environment", "actors", "trial_config", "max_steps", "max_inactivity", "max_rejections", "properties", "reconnect_timeout", "forfeit_reward", "reset", "result_only", "rollout", "fork", "retry_of", "cost_limit")
     class PropertiesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -54,6 +54,7 @@ class TrialParams(_message.Message):
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     FORK_FIELD_NUMBER: _ClassVar[int]
     RETRY_OF_FIELD_NUMBER: _ClassVar[int]
+    COST_LIMIT_FIELD_NUMBER: _ClassVar[int]
     id: str
     seed: int
     environment: ParticipantParams
@@ -70,7 +71,8 @@ class TrialParams(_message.Message):
     rollout: int
     fork: Fork
     retry_of: str
-    def __init__(self, id: _Optional[str] = ..., seed: _Optional[int] = ..., environment: _Optional[_Union[ParticipantParams, _Mapping]] = ..., actors: _Optional[_Iterable[_Union[ParticipantParams, _Mapping]]] = ..., trial_config: _Optional[bytes] = ..., max_steps: _Optional[int] = ..., max_inactivity: _Optional[float] = ..., max_rejections: _Optional[int] = ..., properties: _Optional[_Mapping[str, str]] = ..., reconnect_timeout: _Optional[float] = ..., forfeit_reward: _Optional[float] = ..., reset: _Optional[_Union[_service_pb2.Reset, _Mapping]] = ..., result_only: bool = ..., rollout: _Optional[int] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ..., retry_of: _Optional[str] = ...) -> None: ...
+    cost_limit: _service_pb2.CostLimit
+    def __init__(self, id: _Optional[str] = ..., seed: _Optional[int] = ..., environment: _Optional[_Union[ParticipantParams, _Mapping]] = ..., actors: _Optional[_Iterable[_Union[ParticipantParams, _Mapping]]] = ..., trial_config: _Optional[bytes] = ..., max_steps: _Optional[int] = ..., max_inactivity: _Optional[float] = ..., max_rejections: _Optional[int] = ..., properties: _Optional[_Mapping[str, str]] = ..., reconnect_timeout: _Optional[float] = ..., forfeit_reward: _Optional[float] = ..., reset: _Optional[_Union[_service_pb2.Reset, _Mapping]] = ..., result_only: bool = ..., rollout: _Optional[int] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ..., retry_of: _Optional[str] = ..., cost_limit: _Optional[_Union[_service_pb2.CostLimit, _Mapping]] = ...) -> None: ...
 
 class Fork(_message.Message):
     __slots__ = ("parent", "tick", "actions", "seed", "seeds")

@@ -179,6 +179,8 @@ def _write_join(wire: pb.Join, join: Join) -> None:
         wire.weights.CopyFrom(join.weights)
     if join.options:
         wire.options = join.options
+    if join.cost_limit is not None:
+        wire.cost_limit.CopyFrom(join.cost_limit)
     if join.lengths:
         wire.lengths.update(dict(join.lengths))
 
@@ -189,7 +191,7 @@ def _read_join(slot: int, wire: pb.Join) -> Join:
         wire.spec_id, wire.config, wire.seed, wire.rules, wire.max_rejections,
         tuple(sorted(wire.lengths.items())) if wire.lengths else (), wire.recoverable, wire.restoring,
         wire.rollout if wire.HasField("rollout") else None, wire.weights if wire.HasField("weights") else None,
-        wire.options,
+        wire.options, wire.cost_limit if wire.HasField("cost_limit") else None,
     )  # fmt: skip
 
 
