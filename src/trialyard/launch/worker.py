@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from trialyard import pb, run_limits
+from trialyard import budgets, pb, run_limits
 from trialyard.budgets import Bill, Refusal
 from trialyard.client.client import session_of
 from trialyard.client.results import TrialResult, permanent_outage, wire_of
@@ -25,6 +25,7 @@ from trialyard.processes import die_with_parent
 from trialyard.spec.params import TrialParams
 from trialyard.spec.spec import compiled
 from trialyard.workers import messages
+from trialyard.workers.costs import WorkerCosts
 from trialyard.workers.messages import Link, SocketLink
 from trialyard.workers.packing import Unpacker
 from trialyard.workers.records import absorb, ended_trials_of
@@ -59,6 +60,7 @@ class _Player:
         self._link, self._session, self._scratch = link, session, scratch
         self._unpacker = Unpacker()
         self._limits = _RemoteLimits(link)
+        self._costs = WorkerCosts(link.send)
         self._playing: set[str] = set()
         self._ended: list[TrialResult] = []  # whose records are still to be handed in
         self._is_due, self._is_stopping = asyncio.Event(), False
@@ -73,7 +75,10 @@ class _Player:
             while not isinstance(message := await self._link.receive(), messages.Stop | None):
                 if isinstance(message, messages.Grant):
                     self._limits.grant(message)
+                elif isinstance(message, messages.Total):
+                    budgets.hear(message.standing)
                 elif isinstance(message, messages.Play):
+                    self._costs.open(message.cost_limits)
                     for store_file in message.earlier_tries:
                         assert self._scratch
                         await asyncio.to_thread(absorb, self._scratch, store_file)
@@ -91,6 +96,7 @@ class _Player:
 
     def _report(self, results: list[TrialResult]) -> None:
         self._playing -= {result.id for result in results}
+        self._costs.close(result.id for result in results)
         self._link.send(messages.Ended(len(results), [] if self._scratch else _serialised(results)))
         self._ended += results if self._scratch else []
         if not self._playing or any(map(permanent_outage, results)):

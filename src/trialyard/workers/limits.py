@@ -27,6 +27,12 @@ class Limits:
         else:
             self._gates[message.server].close_for(message.seconds)
 
+    def record(self, trial_id: str, total: float) -> None:
+        """Counts what a trial's tries have cost by their records, which also have the actors that ask nobody."""
+        self.costs[trial_id] = max(self.costs[trial_id], total)
+        if account := budgets.account_of(trial_id):
+            account.record(total)
+
     def forget(self, worker: object) -> None:
         for owner, ticket in list(self._claims):
             if owner is worker:

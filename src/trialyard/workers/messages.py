@@ -7,7 +7,7 @@ import socket
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
-from trialyard.budgets import Bill, Refusal
+from trialyard.budgets import Bill, Refusal, Standing
 from trialyard.client.session import Home
 from trialyard.errors import Error
 from trialyard.run_limits import Claim
@@ -34,6 +34,15 @@ class Play:
     trials: Packed
     earlier_tries: list[bytes]
     """Store files with the past of the retries among them, if it cannot reach the run's store."""
+    cost_limits: dict[str, Standing]
+    """By the id of each trial that has one."""
+
+
+@dataclass
+class Total:
+    """What the whole run has cost so far."""
+
+    standing: Standing
 
 
 @dataclass
@@ -90,6 +99,14 @@ class Release:
 class CloseFor:
     server: str
     seconds: float
+
+
+@dataclass
+class Spent:
+    """What its running trials' records show, for a run with a cost limit."""
+
+    costs: dict[str, float]
+    unpriced: str
 
 
 class Link(Protocol):

@@ -11,11 +11,11 @@ from collections.abc import AsyncGenerator, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self, cast
 
-from trialyard import pb
-from trialyard.budgets import LOST_COST
+from trialyard import budgets, pb
 from trialyard.client.pools import pools_in
 from trialyard.client.results import TrialResult, permanent_outage, read_trial, wire_of
 from trialyard.client.session import ClientSession
+from trialyard.client.spending import lost_cost
 from trialyard.core.params import DIALLED
 from trialyard.errors import Error, InputError
 from trialyard.identifiers import new_ids
@@ -56,6 +56,7 @@ class WorkerPool:
         self._concurrency, self._samples = concurrency, samples
         self._members: dict[_Member, asyncio.Task[None]] = {}
         self._limits = Limits()
+        self._budget: budgets.Budget | None = None  # the run's, once a trial with a cost limit has been dealt
         self._earlier_tries: dict[str, bytes] = {}  # by the id of an open retry, for workers with stores of their own
         self._max_seats: dict[str, int] = {}  # of each dialled service
         self._most_playing = math.inf  # trials, for which those services have seats
@@ -71,6 +72,8 @@ class WorkerPool:
 
     async def __aexit__(self, *_: object) -> None:
         self._is_closing, members = True, dict(self._members)
+        if self._budget:
+            self._budget.unfollow(self._tell_total)
         for member, listening in members.items():
             member.worker.send(messages.Stop())
             if not member.is_ready:  # one that is refusing the run still has its temporary files to remove
@@ -180,7 +183,28 @@ class WorkerPool:
                 member.playing += len(trials)
                 member.trials.update((str(params.id), params) for params in trials)
                 earlier = [self._earlier_tries[str(one.id)] for one in trials if one.id in self._earlier_tries]
-                member.worker.send(messages.Play(member.packer.pack(trials), earlier))
+                member.worker.send(messages.Play(member.packer.pack(trials), earlier, self._cost_limits(trials)))
+
+    def _cost_limits(self, trials: list[TrialParams]) -> dict[str, budgets.Standing]:
+        limits = {}
+        for params in trials:
+            if account := budgets.account_of(str(params.id)):
+                limits[str(params.id)] = account.budget.opening()
+                if self._budget is None:
+                    self._budget = account.budget
+                    self._budget.follow(self._tell_total)
+        return limits
+
+    def _tell_total(self, standing: budgets.Standing) -> None:
+        for member in self._members:
+            if member.is_ready:
+                member.worker.send(messages.Total(standing))
+
+    def _count(self, member: _Member, spent: messages.Spent) -> None:
+        for trial_id, cost in spent.costs.items():
+            self._limits.record(trial_id, lost_cost(member.trials[trial_id]) + cost)
+        if self._budget:
+            self._budget.note_unpriced(spent.unpriced)
 
     def _next_for(self, member: _Member, room: int) -> list[TrialParams]:
         """A trial that two lost workers have had plays alone, so that only the one that kills them is blamed."""
@@ -237,6 +261,8 @@ class WorkerPool:
             for result in results:
                 del member.trials[result.id]
             self._news.put_nowait(results)
+        elif isinstance(message, messages.Spent):
+            self._count(member, message)
         elif isinstance(message, messages.Acquire | messages.Release | messages.CloseFor):
             self._limits.handle(member, message, member.worker.send)
 
@@ -259,7 +285,7 @@ class WorkerPool:
         for trial_id, params in reversed(member.trials.items()):
             properties = {**params.properties, RESTARTS: str(self._losses[trial_id])}
             if cost := self._limits.costs.get(trial_id):  # its record is gone, and the money is still spent
-                properties[LOST_COST] = f"{cost:.12g}"
+                properties[budgets.LOST_COST] = f"{cost:.12g}"
             self._waiting.appendleft(params.replace(properties=properties))
         del self._members[member]
         self._news.put_nowait(results)
