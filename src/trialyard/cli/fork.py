@@ -7,17 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from trialyard.budgets import Budget
 from trialyard.cli import options
 from trialyard.cli.record_text import heading
 from trialyard.cli.running import run_until_signal
 from trialyard.cli.terminal import say, say_json, warn
 from trialyard.cli.trials import full_id
 from trialyard.errors import InputError, choose_from
+from trialyard.identifiers import new_ids
 
 if TYPE_CHECKING:
     from trialyard.client.client import Client
     from trialyard.client.forks import Forks
     from trialyard.client.results import TrialInfo, TrialResult
+    from trialyard.spec.params import TrialParams
 
 ACTOR = "[SEAT=]WHAT[?KEY=VALUE&...]"
 environment = click.option("--environment", metavar=options.WHO, help="Default: the recorded one.")
@@ -32,6 +35,7 @@ environment = click.option("--environment", metavar=options.WHO, help="Default: 
 @click.option("--max-steps", type=click.IntRange(0, 2**63), metavar="N", help="Default: the parent's. 0: no limit.")
 @click.option("--id", "own_id", help="The fork's id. An id that exists is not run again.")
 @environment
+@options.own_spending
 @options.cache
 @options.properties
 @options.where
@@ -45,15 +49,16 @@ def fork(
     max_steps: int | None,
     own_id: str | None,
     environment: str | None,
+    max_cost: float | None,
     properties: tuple[str, ...],
     store: str | None,
     orchestrator: str | None,
     as_json: bool,
 ) -> None:
     """Play a trial on from one of its ticks, with other actors or a given move."""
-    import contextlib
-
     from trialyard.core.participants import KEPT_SEED
+
+    budget = None if max_cost is None else Budget(max_cost)
 
     async def play() -> "TrialResult":
         async with options.open_client(store, orchestrator, must_exist=True) as client:
@@ -61,9 +66,8 @@ def fork(
             if not orchestrator and (seats := forks.open_seats):
                 raise InputError(f"nobody can join the open seat '{seats[0]}' here: say who plays it, with --actor")
             moves, labels = _read_moves(forks, actions), options.read_properties(properties)
-            params = forks.at(tick, moves, seed, max_steps, id=own_id, properties=labels)
-            async with contextlib.aclosing(client.run([params])) as results:
-                result = await anext(results)
+            params = forks.at(tick, moves, seed, max_steps, id=own_id or next(new_ids(1)), properties=labels)
+            result = await _play(client, params, budget)
             if moves:
                 await _warn_of_rejections(client, result, moves)
             return result
@@ -75,7 +79,22 @@ def fork(
         say(heading(result))
     if result.info.get(KEPT_SEED):
         warn("warning: the game took no new seed, so any chance in it follows the parent's. The actors' does not")
-    sys.exit(0 if result.end.ok else 1)
+    if budget and budget.stopped_by:
+        warn(f"error: the fork was stopped: {budget.stopped_by}")
+    sys.exit(0 if result.end.ok and not (budget and budget.stopped_by) else 1)
+
+
+async def _play(client: "Client", params: "TrialParams", budget: Budget | None) -> "TrialResult":
+    import contextlib
+
+    from trialyard.client.spending import settle
+
+    with contextlib.closing(budget.watch(str(params.id))) if budget else contextlib.nullcontext() as account:
+        async with contextlib.aclosing(client.run([params])) as results:
+            result = await anext(results)
+        if account:
+            settle(account, result)
+    return result
 
 
 async def read_forks(client: "Client", parent: "TrialInfo", actors: Sequence[str], environment: str | None) -> "Forks":

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import functools
 import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -101,12 +102,9 @@ sharing = together(
         "--ray", metavar="ADDRESS", help="Have the workers on a Ray cluster: HOST:PORT, ray://HOST:PORT or auto."
     ),
 )
-spending = click.option(
-    "--max-cost",
-    type=click.FloatRange(0),
-    metavar="AMOUNT",
-    help="Send models no more requests once the run has cost this much, with its earlier parts.",
-)
+_max_cost = functools.partial(click.option, "--max-cost", type=click.FloatRange(0), metavar="AMOUNT")
+spending = _max_cost(help="Send models no more requests once the run has cost this much, with its earlier parts.")
+own_spending = _max_cost(help="Send models no more requests once this command has cost this much.")
 prompts = click.option("--prompts", is_flag=True, help="Show models' whole prompts and replies.")
 cache = _setting("--cache", "Keep models' replies in this folder, and use them again.", metavar="DIR")
 properties = click.option(

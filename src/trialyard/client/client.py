@@ -3,10 +3,11 @@
 import asyncio
 import builtins
 from collections.abc import AsyncGenerator, Iterable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from typing import Any
 
 from trialyard import pb
+from trialyard.budgets import Budget
 from trialyard.client.filters import trial_filter
 from trialyard.client.forks import Actors, Forks
 from trialyard.client.history import Tick, read_ticks
@@ -15,6 +16,7 @@ from trialyard.client.scoring.finding import SuccessFilter
 from trialyard.client.session import ClientSession, Factories
 from trialyard.client.weights import WeightsClient
 from trialyard.errors import Error, InputError
+from trialyard.identifiers import new_ids
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import Implementation, local_participant
 from trialyard.spec.spec import Spec
@@ -67,14 +69,21 @@ class Client:
         max_steps: int | None = None,
         id: str | None = None,
         properties: Mapping[str, str] | None = None,
+        max_cost: float | None = None,
     ) -> "TrialHandle":
         """Starts a trial that has this one's past up to the observations of `tick`.
 
         `actors` replace its own, by seat name or in order. `actions` are played at that tick, by seat name. With a
-        `seed`, later chance follows from that.
+        `seed`, later chance follows from that. Once it has cost `max_cost`, its models are sent no more requests.
         """
         forks = await Forks.of(self._session, trial_id, actors, environment)
-        return await self.start(forks.at(tick, actions or {}, seed, max_steps, id=id, properties=properties or {}))
+        params = forks.at(tick, actions or {}, seed, max_steps, id=id or next(new_ids(1)), properties=properties or {})
+        if max_cost is None:
+            return await self.start(params)
+        if not (await self._session.features()).takes_cost_limit:
+            raise InputError("this orchestrator would ignore max_cost: upgrade it")
+        with closing(Budget(max_cost).watch(str(params.id))):  # from its start on, its orchestrator holds the limit
+            return await self.start(params)
 
     def trial(self, trial_id: str) -> "TrialHandle":
         """A handle on a trial that was started earlier, or by someone else."""

@@ -40,7 +40,8 @@ def within(budget: Budget, earlier: Iterable[TrialInfo], play: Play) -> Play:
             async with aclosing(play(admitted())) as results:
                 async for result in results:
                     if result.id in running:
-                        _settle(running.pop(result.id), result)
+                        settle(running[result.id], result)
+                        running.pop(result.id).close()
                     yield result
         finally:
             for account in running.values():
@@ -49,9 +50,9 @@ def within(budget: Budget, earlier: Iterable[TrialInfo], play: Play) -> Play:
     return play_within
 
 
-def _settle(account: Account, result: TrialResult) -> None:
+def settle(account: Account, result: TrialResult) -> None:
+    """Counts a trial's whole cost, and notes whether the limit has stopped it."""
     account.record(_cost_of(result))
-    account.close()
     for actor in result.actors:
         if is_unpriced(actor.usage):
             account.budget.note_unpriced(actor.label)
