@@ -1,6 +1,7 @@
 """`trialyard review`."""
 
 import dataclasses
+import sys
 from typing import TYPE_CHECKING
 
 import click
@@ -33,6 +34,7 @@ _LONGEST_MOVE = 40
 @options.seed
 @click.option("--concurrency", type=click.IntRange(1), default=16, show_default=True, metavar="N", help="At a time.")
 @fork.environment
+@options.own_spending
 @options.cache
 @options.where
 @options.as_json
@@ -45,6 +47,7 @@ def review(
     seed: int | None,
     concurrency: int,
     environment: str | None,
+    max_cost: float | None,
     store: str | None,
     orchestrator: str | None,
     as_json: bool,
@@ -74,7 +77,7 @@ def review(
 
                 return await reviews.review(
                     client, forks, seat or reviews.usual_seat(parent),
-                    count=count, every=every, seed=seed, concurrency=concurrency, progress=progress,
+                    count=count, every=every, seed=seed, concurrency=concurrency, progress=progress, max_cost=max_cost,
                 )  # fmt: skip
 
     found = run_until_signal(play())
@@ -84,6 +87,8 @@ def review(
         say(_render(found, count))
     for warning in found.warnings:
         warn(f"warning: {warning}")
+    if max_cost is not None and not found.is_complete:
+        sys.exit(1)
 
 
 def _render(found: "Review", count: int) -> str:

@@ -1,18 +1,22 @@
 """What each of a seat's moves cost it, from forks that are played before the move and after it."""
 
+import functools
 import json
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from typing import Any
 
+from trialyard.budgets import Budget
 from trialyard.client.client import Client
 from trialyard.client.forks import Forks
 from trialyard.client.history import Invalid, classes_in
 from trialyard.client.results import TrialInfo, TrialResult, permanent_outage
+from trialyard.client.spending import Play, within
 from trialyard.core.seeds import seed_of_name, trial_seed
 from trialyard.errors import Error, InputError
 from trialyard.evaluation.review_report import ForkResults, Review
+from trialyard.identifiers import new_ids
 from trialyard.spec.params import ForkParams
 from trialyard.values import EndReason, Outcome
 
@@ -36,7 +40,10 @@ async def review(
     seed: int | None,
     concurrency: int,
     progress: Callable[[int, int], object],
+    max_cost: float | None = None,
 ) -> Review:
+    """Plays `count` forks before each move and as many after it, or those that `max_cost` pays for."""
+    budget = None if max_cost is None else Budget(max_cost)
     forks.action_space(seat)  # which refuses an observer
     moves, texts = await _moves_of(client, forks.parent, seat, every)
     base, total = seed_of_name(forks.parent.id) if seed is None else seed, 2 * count * len(moves)
@@ -48,15 +55,17 @@ async def review(
                 # The two sides share their seeds, so that less of their difference is chance.
                 own_seed = trial_seed(trial_seed(base, tick), index // 2 + 1)
                 side, actions = (AFTER, {seat: move}) if index % 2 else (BEFORE, {})
-                yield forks.at(tick, actions, own_seed, properties={**tags, SIDE: side})
+                yield forks.at(tick, actions, own_seed, id=next(new_ids(1)), properties={**tags, SIDE: side})
 
     found = ForkResults(forks.parent, seat, total)
-    async with aclosing(client.run(planned(), concurrency=concurrency)) as results:
+    play: Play = functools.partial(client.run, concurrency=concurrency)
+    play = within(budget, (), play) if budget else play
+    async with aclosing(play(planned())) as results:
         async for result in results:
             _check(result)
             found.add(result, is_after=result.properties[SIDE] == AFTER)
             progress(found.ended, total)
-    return found.review(texts)
+    return found.review(texts, budget.stopped_by if budget else None)
 
 
 async def recorded_review(client: Client, trial: TrialInfo) -> Review | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
+from trialyard.budgets import MAX_COST
 from trialyard.client.results import TrialInfo, TrialResult, wire_of
 from trialyard.client.scoring.parts import POINTS
 from trialyard.client.scoring.tries import is_outage
@@ -14,6 +15,7 @@ from trialyard.evaluation.report import Interval
 from trialyard.values import EndReason, Outcome
 
 _PLAYED_OUT = (EndReason.COMPLETED, EndReason.TRUNCATED, EndReason.FORFEIT)
+_CUT_SHORT = (EndReason.TERMINATED, EndReason.INTERRUPTED)
 Played = list[tuple[Outcome | None, float]]
 """The seat's outcome and return in each fork."""
 
@@ -74,7 +76,7 @@ class ForkResults:
 
     def add(self, result: TrialResult, *, is_after: bool) -> None:
         self.ended += 1
-        self._stopped += result.end.reason in (EndReason.TERMINATED, EndReason.INTERRUPTED)
+        self._stopped += result.end.reason in _CUT_SHORT or result.end.cause == MAX_COST
         self._labels = self._labels or list(dict.fromkeys(result.actor(name).label for name in self._players))
         self._remarks.update(_remarks(result, self._players))
         if not _is_unplayed(result, self._players):
@@ -82,8 +84,8 @@ class ForkResults:
             self._has_winners |= result.end.reason == EndReason.COMPLETED and own.outcome is not None
             self._played[result.fork_tick, is_after].append((own.outcome, own.total_reward))
 
-    def review(self, moves: Mapping[int, str]) -> Review:
-        """`moves` has their texts, by tick."""
+    def review(self, moves: Mapping[int, str], stopped_by: str | None = None) -> Review:
+        """Compares the forks of each move. `moves` has their texts by tick, and `stopped_by` is the cost limit's."""
         by_return = not self._has_winners
         returns = [earned for own in self._played.values() for _, earned in own] or [0.0]
         span = (min(returns), max(returns)) if by_return else None
@@ -95,9 +97,11 @@ class ForkResults:
         ]
         costliest = max((one for one in compared if one.cost > 0), key=lambda one: one.cost, default=None)
         warnings = [f"In {number:,} of {self._total:,} forks, {what}." for what, number in self._remarks.items()]
-        if not self.is_complete:
-            played = f"{self.ended - self._stopped:,} of {self._total:,}"
-            warnings.insert(0, f"The review was stopped, or is still running: {played} forks have been played.")
+        played = f"{self.ended - self._stopped:,} of {self._total:,} forks have been played"
+        if stopped_by:
+            warnings.insert(0, f"The review was stopped: {stopped_by}. {played}.")
+        elif not self.is_complete:
+            warnings.insert(0, f"The review was stopped, or is still running: {played}.")
         if not compared:
             raise Error(f"no move has forks that were played out. {' '.join(warnings)}")
         found = by_return, compared, costliest, _lost_from(compared), warnings, self._labels, self.is_complete
