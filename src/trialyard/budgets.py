@@ -64,6 +64,7 @@ class Budget:
         self._heard = 0.0  # another process's sum, with what has been paid here since
         self._unpriced = ""
         self._has_refused = False
+        self._stopped_trial = ""
         self._accounts: dict[str, Account] = {}
         self._payers: set[Hashable] = set()
         self._followers: dict[Tell, _Follower] = {}
@@ -83,7 +84,7 @@ class Budget:
             return self._why_unpriced()
         if self._is_spent:
             return f"it has cost {self.spent:.10g}, and its limit is {self._limit:g}"
-        return f"its records show a cost of {self.spent:.10g}, but an actor found its limit of {self._limit:g} reached"
+        return f"it has cost {self.spent:.10g} by its records, and a cost limit stopped trial '{self._stopped_trial}'"
 
     def standing(self) -> Standing:
         """Returns the state that a process which is already counting is told."""
@@ -103,8 +104,9 @@ class Budget:
         # Not permanent, which would terminate the other trials and lose the cost of their requests in flight.
         return Refusal(f"the run was stopped: {why}", False, MAX_COST)
 
-    def note_refusal(self) -> None:
+    def note_stopped(self, trial_id: str) -> None:
         """Notes that the limit has stopped a trial, perhaps in a process that knows more than this one."""
+        self._stopped_trial = trial_id
         self._has_refused = True
 
     def note_payer(self, payer: Hashable) -> None:

@@ -57,7 +57,7 @@ def settle(account: Account, result: TrialResult) -> None:
         if is_unpriced(actor.usage):
             account.budget.note_unpriced(actor.label)
     if result.end.cause == MAX_COST or (was_stopped(result) and not result.parent):
-        account.budget.note_refusal()
+        account.budget.note_stopped(result.id)
     elif was_stopped(result):  # a fork may have inherited the loss of a seat, so only the sum can tell
         account.budget.refusal()
 
