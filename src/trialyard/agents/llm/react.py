@@ -177,6 +177,8 @@ class ReActActor(ReplyingActor):
             # And a reasoning model may spend its whole cap before it writes anything.
             if calls or begun or (reply.cut_short and not _prose(reply.reply)):
                 return reply, calls
+            if reply.form in ignored:  # a recorded one, in which an earlier release found a call
+                return reply, calls
             ignored += tried
             self._strikes.update(tried)
         if reading.take(reply):
