@@ -109,6 +109,11 @@ class Seat:
         self._has_unread_options = False
         return self._options
 
+    @property
+    def is_over(self) -> bool:
+        """Returns whether its trial has ended, or has gone on without it."""
+        return self._sender.over
+
     def send(self, content: object, to: str) -> None:
         """Sends a string or one of the spec's messages to a name, `CLASS.*` or `*`."""
         self._sender.send(content, to)
@@ -124,10 +129,6 @@ class Seat:
     def add_note(self, note: Any, *, usage: Mapping[str, float] | None = None) -> None:
         """Records what a `Reply` would, where there is none: for a judge, or a turn that is about to fail."""
         self._sender.add_note(note, usage)
-
-
-def is_over(seat: Seat) -> bool:
-    return seat._sender.over
 
 
 def decode_observation(seat: Seat, event: events.Turn) -> Any:

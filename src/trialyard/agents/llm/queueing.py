@@ -1,7 +1,6 @@
 """Lets only so many requests go to one server at a time, from this process or from all of a run's workers."""
 
 import contextlib
-import functools
 import hashlib
 import itertools
 import json
@@ -13,7 +12,6 @@ from trialyard.agents.completion import Completion
 from trialyard.agents.llm.billing import bill_for, refuse
 from trialyard.agents.llm.server import Server
 from trialyard.agents.outages import LONGEST_BACK_OFF, LONGEST_QUEUE
-from trialyard.service.actor import is_over
 
 _tickets = itertools.count()
 
@@ -28,7 +26,7 @@ class Queued(Wrapper):
 
     def begin(self, seat: ty.Seat) -> None:
         if self._concurrency:
-            self._gate.hold(self._concurrency, until=functools.partial(is_over, seat))
+            self._gate.hold(self._concurrency, until=lambda: seat.is_over)
             self._concurrency = None
 
     async def complete(self, request: Request) -> Completion:
