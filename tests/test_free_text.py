@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 from agent_servers import HttpAgent, PlainA2A, serving
@@ -36,7 +37,7 @@ class RawEcho(Echo):
 def is_markup(text, game, thought):
     """Returns whether a text is, by the manual's rules, a move within tags or after a thought, and not itself one."""
     if game is Echo:
-        return text.rstrip().endswith("</Action>")
+        return text.rstrip().endswith("</Action>") or re.fullmatch(r"\*\*\w+\*\*\.?\s*", text)
     if thought:
         return text.lstrip(" \t").startswith(("\n", "\r\n")) or (text[:1] == " " and not text[1:2].isspace())
     return text.lstrip().startswith("<think>") or "</think>\n\n" in text.replace("\r", "")

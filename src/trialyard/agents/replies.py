@@ -169,6 +169,8 @@ def _read_speech(said: str, space: ty.Space) -> Any:
     """Takes all of it, unless it is the action's own JSON or `field=value` form."""
     if not said.strip():
         raise ty.InputError(_NO_MOVE)
+    if is_text(space) and (bold := re.fullmatch(r"\*\*(\w+)\*\*\.?\s*", said)):  # as models stress a short answer
+        return space.from_json(bold[1])
     bare = re.sub(r"^`+(json\b)?\s*", "", said.strip())
     for field in space.schema().get("properties", ()):
         if re.match(rf'\{{\s*"{re.escape(field)}"\s*:', bare):
