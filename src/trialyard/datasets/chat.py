@@ -73,7 +73,7 @@ async def examples_in(
 ) -> AsyncGenerator[Example, None]:
     """The record has text views only for seats that used them. For the others, the trial is replayed."""
     session, is_complete, has_models = session_of(client), True, False
-    async with aclosing(decisions_in(session.record(trial.id), trial, actors)) as found:
+    async with aclosing(decisions_in(session.record(trial.id), trial, actors, inherited=True)) as found:
         async for one in found:
             tick = context_of(one).tick
             has_models |= (is_models := is_models_note(one.note))
@@ -84,7 +84,8 @@ async def examples_in(
             own[name, turn.tick].append(turn)
     record = session.record(trial.id) if is_complete else replayer.replay(trial, pb.Uses(text=True, legal_actions=True))
     try:
-        async with aclosing(decisions_in(record, trial, actors)) as found:
+        # A fork's inherited decisions are read too, since they have the opening views.
+        async with aclosing(decisions_in(record, trial, actors, inherited=True)) as found:
             conversations = defaultdict[str, Conversation](lambda: Conversation(remembers=False))
             async for decision in found:
                 name = decision.actor.name
@@ -131,7 +132,7 @@ def _examples(decision: Decision, turns: list[ModelTurn], conversation: Conversa
             )
     if not is_models_note(decision.note):
         example = _in_a_models_words(decision, conversation)  # also of a rejected move, whose view may be the first
-        if not decision.rejected:
+        if not decision.rejected and decision.tick >= (decision.trial.fork_tick or 0):
             yield example
 
 

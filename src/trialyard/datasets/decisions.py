@@ -50,7 +50,11 @@ def context_of(decision: Decision) -> Context:
     return decision._context
 
 
-async def decisions_in(record: Parts, trial: TrialResult, actors: list[ActorResult]) -> AsyncGenerator[Decision, None]:
+async def decisions_in(
+    record: Parts, trial: TrialResult, actors: list[ActorResult], *, inherited: bool = False
+) -> AsyncGenerator[Decision, None]:
+    """Yields the actors' decisions. Those that a fork has from its parent come only with `inherited`."""
+    first_tick = 0 if inherited else trial.fork_tick or 0
     seen: dict[str, Any] = {}
     infos: dict[str, Any] = {}
     pending: dict[str, Decision] = {}  # each is held until it is known whether it was its actor's last
@@ -71,7 +75,7 @@ async def decisions_in(record: Parts, trial: TrialResult, actors: list[ActorResu
                 infos = {name: own for name, own in infos.items() if name not in tick.observations} | tick.infos
             rules, (rewards, info) = rules or tick.rules, earned_after(tick)
             # An action at the last tick was never played, so the one before it is the last decision.
-            for actor in actors if (trial.fork_tick or 0) <= tick.tick < trial.ticks else ():
+            for actor in actors if first_tick <= tick.tick < trial.ticks else ():
                 name = actor.name
                 if name in pending and name not in complete and (name in tick.actions or name in tick.absent):
                     finish(name, tick.tick)
