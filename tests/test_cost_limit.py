@@ -1,5 +1,6 @@
 """The cost limit, for actors in services of their own, and for forks and reviews."""
 
+import dataclasses
 import inspect
 import os
 import re
@@ -285,7 +286,7 @@ def test_money_counts_once_however_a_process_learns_of_it():
     account = budget.watch("trial")
     account.charge(2)
     assert not account.report(2)
-    budgets.hear(budget.standing()._replace(spent=5))  # with 3 of this trial's, from another seat
+    budgets.hear(dataclasses.replace(budget.standing(), spent=5))  # with 3 of this trial's, from another seat
     account.record(5)
     assert account.report(1)
     account.close()

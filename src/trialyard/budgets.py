@@ -33,7 +33,8 @@ _by_id = weakref.WeakValueDictionary[str, "Budget"]()
 _recent = deque["Budget"](maxlen=256)  # other processes' runs, which may pause between two trials
 
 
-class Standing(NamedTuple):
+@dataclass(frozen=True)
+class Standing:
     """What one process tells another of a budget. It has the fields of pb.CostLimit."""
 
     id: str

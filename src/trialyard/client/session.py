@@ -229,7 +229,7 @@ class ClientSession:
 
     async def _limit_cost(self, params: TrialParams, wire: pb.TrialParams, budget: budgets.Budget) -> None:
         if (await self.features()).takes_cost_limit:
-            wire.cost_limit.CopyFrom(pb.CostLimit(**budget.opening()._asdict()))
+            wire.cost_limit.CopyFrom(pb.CostLimit(**vars(budget.opening())))
         elif not all(map(is_local, params.actors)):  # models in this process find the limit without it
             raise InputError("this orchestrator cannot hold an actor in another process to a cost limit: upgrade it")
 

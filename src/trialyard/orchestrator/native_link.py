@@ -156,7 +156,7 @@ class NativeLink(ServiceLink):
             budget.follow(self._tell_of_cost)
 
     def _tell_of_cost(self, standing: budgets.Standing) -> None:
-        self.send_now(pb.Frame(cost_limit=standing._asdict()))
+        self.send_now(pb.Frame(cost_limit=vars(standing)))
 
     def release(self, slot: int) -> None:
         if (bound := self._slots.pop(slot, None)) and self.max_seats:
