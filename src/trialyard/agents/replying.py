@@ -33,7 +33,7 @@ from trialyard.agents.thoughts import without_thoughts
 from trialyard.errors import MalformedTurnError, describe
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.logs import Throttle
-from trialyard.spec.text import read_text
+from trialyard.text_files import read_text
 
 _log_error = Throttle(logging.getLogger("trialyard.llm"), logging.ERROR)
 

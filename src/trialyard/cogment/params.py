@@ -13,7 +13,7 @@ from trialyard.spec.document import mistake, parse
 from trialyard.spec.notation import plain_endpoint
 from trialyard.spec.section import Section, in_file
 from trialyard.spec.spec_file import UNUSED_BY_US
-from trialyard.spec.text import read_text
+from trialyard.text_files import read_text
 
 DEFAULT_MAX_INACTIVITY = 30  # only for parameters from a file
 

@@ -12,7 +12,7 @@ from typing import Any
 from trialyard.errors import InputError
 from trialyard.limits import TASK_FILE_MIB
 from trialyard.spec.document import Text
-from trialyard.spec.text import read_text
+from trialyard.text_files import read_text
 
 _DELIMITERS = ",;\t|"
 _MOST_ROWS_BEFORE_HEADER = 20

@@ -15,8 +15,8 @@ from trialyard.spec.fields import is_repeated
 from trialyard.spec.messages import fill, read_number
 from trialyard.spec.protos import compile_protos
 from trialyard.spec.section import Section, in_file, located
-from trialyard.spec.text import read_text
 from trialyard.spec.types import types_of
+from trialyard.text_files import read_text
 
 TIMEOUTS = ("response_timeout", "initial_connection_timeout")
 # What Cogment's own tools, of any version, read from a cogment.yaml.
