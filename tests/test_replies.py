@@ -89,6 +89,7 @@ def test_the_move_alone_needs_no_tag():
         (CELL, "<Action>"),
         (CELL, "<think>so <Action> 7"),
         (CELL, "<Action> 7.5"),
+        (CELL, "<Action> .5"),
         (CELL, "<Action> 3\n<Action> the corner"),
         (CELL, "<Action> {}"),
         (CELL, '<Action> {"cell": null}'),
@@ -159,6 +160,11 @@ def test_a_listed_text_with_words_after_it_is_asked_for_again():
             read_reply(reply, TEXT, legal)
 
 
+def test_a_listed_move_is_not_taken_for_another_with_decoration():
+    legal = [".5", "5", "2**3", "23", "$10", "10", "../a", "/a", "*"]
+    assert [read_reply(f"<Action> {move}", TEXT, legal) for move in legal] == legal
+
+
 def test_messages_and_calls_count_by_their_position_too():
     with pytest.raises(ty.InputError, match="within a sentence"):
         elements("Je ne dirai pas <Message>20</Message>\n<Action> 5", "Message")
@@ -167,3 +173,4 @@ def test_messages_and_calls_count_by_their_position_too():
     assert [call.name for call in calls_in_text(f"{first}\nNein, das geht nicht:\n{second}")] == ["b"]
     assert [call.name for call in calls_in_text(f"Both. {first}\n{second}")] == ["a", "b"]
     assert calls_in_text(f"{first} I could call {second}") == []
+    assert calls_in_text(f"<tool_call>{{broken</tool_call>{second}") == []

@@ -66,12 +66,14 @@ def _as_listed(move: str, legal: list[str]) -> str:
 
 
 def _bare(move: str) -> str:
-    return move.strip(_ENDING).casefold()
+    return _without_ending(move).casefold()
 
 
 def read_reply(reply: str, space: ty.Space, legal: list[Any] | None = None, *, is_alone: bool = False) -> Any:
     """Returns the action after <Action>. Where the `legal` ones are listed, even a text is a move's name."""
     text = without_thoughts(reply)
+    if legal and is_text(space) and (listed := _exactly_listed(text, legal, is_alone=is_alone)) is not None:
+        return listed
     tags = [tag for tag in ACTION.finditer(text) if is_speech(space, legal) or _HAS_MOVE.match(text, tag.end())]
     if not (tags or (is_alone and text.strip() and not ACTION.search(text))):
         raise ty.InputError(_NO_MOVE)
@@ -86,6 +88,17 @@ def read_reply(reply: str, space: ty.Space, legal: list[Any] | None = None, *, i
 def is_speech(space: ty.Space, legal: list[Any] | None) -> bool:
     """Returns whether an action is free text."""
     return not legal and _takes_text(space)
+
+
+def _exactly_listed(text: str, legal: list[str], *, is_alone: bool) -> str | None:
+    """Returns the legal move that ends a reply letter for letter, since a part of it may look like decoration."""
+    *_, tag = None, *ACTION.finditer(text)
+    if not (is_alone or (tag and is_in_position(text, tag.start()))):
+        return None
+    answer, *after_closing = _CLOSING.split(text[tag.end() if tag else 0 :], maxsplit=1)
+    written = answer.strip()
+    readings = () if "".join(after_closing).strip() else (written, written.removesuffix("."), written.strip("`"))
+    return next((one for one in readings if one in legal), None)
 
 
 def _read_choice(answer: str, space: ty.Space, legal: list[Any], *, is_alone: bool) -> Any:
@@ -131,7 +144,7 @@ def _first_value(answer: str) -> tuple[str, str]:
 
 
 def _without_ending(move: str) -> str:
-    return move.strip(_ENDING).replace("**", "")
+    return move.lstrip(_DECORATION + "\"'").rstrip(_ENDING)
 
 
 def _speech_in(text: str, tags: list[re.Match[str]], *, is_alone: bool) -> str:

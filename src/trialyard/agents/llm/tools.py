@@ -146,10 +146,13 @@ def calls_in_text(text: str) -> list[ToolCall]:
         try:
             call = json.loads(written)
         except (ValueError, RecursionError):
-            continue
-        if isinstance(call, dict) and isinstance(call.get("name"), str):
-            arguments = call.get("arguments", call.get("parameters", {}))
-            calls.append(ToolCall(call["name"], arguments if isinstance(arguments, str) else json.dumps(arguments)))
+            return []  # the others alone are not what was meant
+        if not (isinstance(call, dict) and isinstance(call.get("name"), str)):
+            return []
+        if not (tagged or call.keys() <= {"name", "arguments", "parameters", "type", "id"}):  # it is some other JSON
+            return []
+        arguments = call.get("arguments", call.get("parameters", {}))
+        calls.append(ToolCall(call["name"], arguments if isinstance(arguments, str) else json.dumps(arguments)))
     return calls
 
 
