@@ -88,3 +88,29 @@ async def test_a_system_prompt_comes_from_a_file(embedded, server, tmp_path, enc
 async def test_a_missing_file_or_two_prompts_are_refused(embedded, server, options, cause):
     with pytest.raises(ty.InputError, match=cause):
         await embedded.start(ty.game(Shop).with_actors(f"llm:m?{options}"))
+
+
+class Secret(ty.TextGame):
+    """The second player is told its word while the first one moves."""
+
+    players = 2
+
+    def reset(self, trial):
+        self.steps = 0
+        return ty.Step({"player_0": "Begin.", "player_1": "Your word is BANANA."}, to_act=["player_0"])
+
+    def step(self, actions):
+        self.steps += 1
+        return ty.Step({"player_1": f"Clue {self.steps}?"}, done=self.steps == 3)
+
+
+@pytest.mark.parametrize("actor", ["llm:m", "llm:m?history=true", "react:m"])
+async def test_a_seat_keeps_the_view_that_it_got_while_another_moved(embedded, server, actor):
+    server.script = look_up
+    await play(embedded, ty.game(Secret).with_actors("random", actor))
+    assert {(words(request).count("BANANA"), "Clue 1" in words(request)) for request in server.requests} == {(1, True)}
+
+
+async def test_so_does_a_text_environments_seat():
+    async with ty.TextEnv(ty.game(Secret), seat="player_1") as env:
+        assert "BANANA" in await env.reset() and "BANANA" in (await env.step("<Action> fruit"))[0]

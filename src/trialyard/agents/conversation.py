@@ -21,15 +21,27 @@ class History(Generic[_Exchange]):
 
     def __init__(self) -> None:
         self.exchanges: list[_Exchange] = []
-        self.opening: str | None = None
-        """What the seat was shown at its first turn, which in many games is its task."""
+        self.opening: list[str] | None = None
+        """What the seat was shown first, and at its first turn. In many games that is its task."""
+        self._first_seen: str | None = None
         self.left_out = 0
         """How many exchanges it has lost for its length."""
 
+    def see(self, turn: ty.Turn) -> None:
+        """Takes a view that the seat is shown while another moves."""
+        if self.opening is None and self._first_seen is None:
+            self._first_seen = describe_observation(turn)
+
     def note_opening(self, turn: ty.Turn, prompt: str) -> None:
-        if self.opening is None:
-            view = describe_observation(turn)
-            self.opening = view if view in prompt else prompt  # a subclass's prompt may hide the view on purpose
+        if self.opening is not None:
+            return
+        view = describe_observation(turn)
+        if view not in prompt:  # a subclass's prompt may hide the view on purpose
+            self.opening = [prompt]
+        elif self._first_seen is None or self._first_seen in view or shows_whole_position(turn):
+            self.opening = [view]
+        else:
+            self.opening = [self._first_seen, view]
 
     def trim(self, most_tokens: int) -> None:
         while self.exchanges and estimate_tokens(self.exchanges) > most_tokens:
@@ -41,7 +53,10 @@ class History(Generic[_Exchange]):
 
     def reminded(self, first: str) -> str:
         """Puts the opening view before a chat's first prompt, if that lacks it."""
-        return with_opening(self.opening or "", first)
+        lacking = [view for view in self.opening or () if view.strip() and f"\n{view}\n" not in f"\n{first}\n"]
+        return (
+            "At the start you were shown:\n{}\n\nLater:\n{}".format("\n\n".join(lacking), first) if lacking else first
+        )
 
 
 @dataclass
@@ -61,7 +76,7 @@ class Conversation(History[Exchange]):
     def begin_turn(self, turn: ty.Turn, prompt: str) -> None:
         if self._remembers or not shows_whole_position(turn):
             self.note_opening(turn, prompt)
-        self.opening = self.opening or ""
+        self.opening = self.opening or []
         if not (self._remembers or turn.rejection):
             self.exchanges.clear()
             self.left_out = 0
@@ -80,12 +95,6 @@ class Conversation(History[Exchange]):
 def shows_whole_position(turn: ty.Turn) -> bool:
     """Returns whether it is a board game's turn: a state that is no mere text, with its legal moves."""
     return bool(turn.legal_actions) and not is_text(turn.seat.observation_space)
-
-
-def with_opening(opening: str, prompt: str) -> str:
-    if not opening.strip() or f"\n{opening}\n" in f"\n{prompt}\n":
-        return prompt
-    return f"At the start you were shown:\n{opening}\n\nLater:\n{prompt}"
 
 
 def as_history(reply: str) -> str:

@@ -56,6 +56,7 @@ class ReplyingActor(ty.Actor):
     _sees_images = False
     _attempts: int | None = None
     _rubric: str | None = None
+    _history: History[Any]
     # Of the present run of invalid moves: all of them, the unreadable ones, and why one had no words in it.
     _invalid, _unreadable, _wordless = 0, 0, ""
 
@@ -124,7 +125,10 @@ class ReplyingActor(ty.Actor):
         return self._play_again(history)
 
     def on_observation(self, turn: ty.Turn) -> Awaitable[None] | None:
-        return self._grade(turn) if grading.is_judge(turn.seat) else None
+        if grading.is_judge(turn.seat):
+            return self._grade(turn)
+        self._history.see(turn)
+        return None
 
     def on_message(self, message: ty.Message) -> None:
         self._inbox.add(message)
@@ -148,6 +152,8 @@ class ReplyingActor(ty.Actor):
                         past.turn, [Completion("text", reply=write_move(space, past.action))]
                     )
                     self._unreadable = 0
+                else:
+                    self._history.see(past.turn)
 
     async def _take_recorded_turn(self, turn: ty.Turn, replies: list[Completion]) -> None:
         with self._backend.answering(replies):

@@ -39,7 +39,7 @@ class TextActor(ReplyingActor):
         return read_move(reply, turn, strict=self._strict, unclear=self._reading.unclear if self._reading else None)
 
     @functools.cached_property
-    def _conversation(self) -> Conversation:
+    def _history(self) -> Conversation:  # type: ignore[override]
         return Conversation(remembers=self._remembers)
 
     def _make_backend(self) -> Backend:
@@ -49,7 +49,7 @@ class TextActor(ReplyingActor):
         return Retrying(Timed(backend, self._timeout), self._retries)
 
     async def _move(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
-        conversation = self._conversation
+        conversation = self._history
         heard, prompt = self._inbox.text(), self.prompt(turn)
         conversation.begin_turn(turn, prompt)
 

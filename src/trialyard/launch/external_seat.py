@@ -38,6 +38,8 @@ class ExternalSeat:
         self.trial_id, self.name, self.post = trial_id, name, post
         self.seat: Seat | None = None
         self.turn: Turn | None = None
+        self.first_seen: Turn | None = None
+        """The first that it was shown without being asked to act."""
         self.ending: Ending | None = None
         self.total_reward = 0.0
         self._answer: Callable[[Any], None] | None = None
@@ -55,6 +57,7 @@ class ExternalSeat:
         elif isinstance(event, Turn):
             self._count(event.reward)
             self.turn, self._answer = event, None
+            self.first_seen = self.first_seen or event
         elif isinstance(event, PastTurn):
             self._count(event.turn.reward)
             self.turn, self._counted = event.turn, 0.0 if event_of(event.turn).act else self._counted

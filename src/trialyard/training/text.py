@@ -165,6 +165,8 @@ class TextEnv(PickledByArguments):
             talk = how_to_talk(turn.seat) if self._talks else ""
             self._asked = heard, prompt = self._inbox.text(), question(turn, strict=self._strict)
             self._inbox.clear()
+            if player.first_seen:
+                self._conversation.see(player.first_seen)
             self._conversation.begin_turn(turn, prompt)
             self._conversation.trim(self._history_tokens)
             self._messages = self._conversation.messages(system_prompt(self._system, turn.seat) + talk, heard, prompt)

@@ -48,7 +48,7 @@ class ReActActor(ReplyingActor):
         cap = "max_completion_tokens" if "max_completion_tokens" in settings else "max_tokens"
         self._thought_cap = {cap: min(thought_tokens, settings.get(cap, thought_tokens))}
         self._strikes = Counter[str]()  # by form: the replies in a row that have ignored it
-        self._history = ToolHistory()
+        self._history: ToolHistory = ToolHistory()
         self._unplayed: deque[Call] = deque()
         self._played: Call | None = None
 
@@ -165,7 +165,11 @@ class ReActActor(ReplyingActor):
         ignored = [form for form, count in self._strikes.items() if count >= STRIKES]
         while True:
             reply = await self._ask(turn, self._history, forms)
-            calls = reply.tool_calls or calls_in_text(without_thoughts(reply.reply))
+            is_raw = reply.form in _TEXTS and turn.seat.action_space and turn.seat.action_space.is_raw
+            calls = reply.tool_calls or ([] if is_raw else calls_in_text(without_thoughts(reply.reply)))
+            if calls and reply.cut_short and reply.form not in _TEXTS:  # more were to come
+                return reply, []
+            calls = [] if reply.cut_short else calls
             # A server that ignores a forced choice has in effect been asked without one too.
             tried = [_FORCED, _UNFORCED] if reply.form == _FORCED else [reply.form]
             for form in tried if calls else ():

@@ -1,6 +1,7 @@
 """What `react:` has said and been told, as the messages of its next request."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,11 +64,12 @@ class ToolHistory(History[Exchange]):
         return chat
 
     def _first_prompt(self) -> str:
-        return self.reminded("Your move.") if self.left_out else f"{self.opening}\n\nYour move."
+        return self.reminded("Your move.") if self.left_out else "\n\n".join([*(self.opening or ()), "Your move."])
 
 
 def as_message_call(call: ToolCall) -> dict[str, Any]:
-    function = {"name": call.name, "arguments": _sendable(call.arguments)}
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "_"  # servers refuse a history with any other
+    function = {"name": name, "arguments": _sendable(call.arguments)}
     return {"id": call.id, "type": "function", "function": function, **call.sent_back}
 
 
