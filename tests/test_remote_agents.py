@@ -261,11 +261,11 @@ async def test_an_agent_of_an_older_protocol_stops_the_run_and_is_named_so(embed
 
 async def test_the_value_of_any_header_or_query_stays_out_of_the_record(embedded):
     values = {"header.X-Session": "hunter2", "query.tenant": "acme%20corp", "header.X-Id": "4815162342"}
-    echo = {"action": 5, "debug": ["hunter2", "?tenant=acme+corp", "acme corp", 4815162342]}
+    echo = {"action": 5, "debug": ["id_hunter2", "?tenant=acme+corp", "acme corp", 4815162342]}
     options = "&".join(map("=".join, {**values, "query.format": "action"}.items()))
     _, history = await first_move(embedded, HttpAgent(echo), f"?{options}")
     kept = history[0].notes["x"]["requests"][0]["sent_back"]
-    assert kept == {"action": 5, "debug": ["[key]", "?tenant=[key]", "[key]", "[key]"]}
+    assert kept == {"action": 5, "debug": ["id_[key]", "?tenant=[key]", "[key]", "[key]"]}
 
 
 @pytest.mark.parametrize("status", [200, 500, 307])

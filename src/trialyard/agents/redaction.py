@@ -1,5 +1,6 @@
 """Keeps credentials out of what is recorded and logged."""
 
+import functools
 import json
 import math
 import re
@@ -18,10 +19,12 @@ class Secrets:
     """The keys, and the values of headers and queries, that are sent to one server."""
 
     def __init__(self, values: Iterable[str]) -> None:
-        found = {one for value in values for one in _forms_of(value.strip()) if len(one) >= _SHORTEST_SECRET}
+        parts = {one for value in values for one in _parts_of(value.strip()) if len(one) >= _SHORTEST_SECRET}
+        found = {form for one in parts for form in (one, quote_plus(one), quote(one, safe=""), one.replace("/", "\\/"))}
         longest_first = sorted(found, key=len, reverse=True)
         words = (
-            re.escape(one) if len(one) >= LONG_SECRET else rf"(?<!\w){re.escape(one)}(?!\w)" for one in longest_first
+            re.escape(one) if len(one) >= LONG_SECRET else rf"(?<![^\W_]){re.escape(one)}(?![^\W_])"
+            for one in longest_first
         )
         self._anywhere = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         self._as_words = re.compile("|".join(words) or "(?!)")
@@ -35,15 +38,16 @@ class Secrets:
         A value that `asked` has too is a word of the game, and may be the move.
         """
 
-        def hide(found: re.Match[str]) -> str:
-            return found[0] if json.dumps(found[0])[1:-1] in json.dumps(asked) else HIDDEN
+        @functools.cache
+        def shown_as(secret: str) -> str:
+            return secret if json.dumps(secret)[1:-1] in json.dumps(asked) else HIDDEN
 
-        return _recordable(reply, lambda text: self._as_words.sub(hide, text), 0)
+        return _recordable(reply, lambda text: self._as_words.sub(lambda found: shown_as(found[0]), text), 0)
 
 
-def _forms_of(value: str) -> Iterator[str]:
-    """Yields what a server may quote of a value: all of it, its encodings, a scheme's token, or a cookie's."""
-    yield from (value, quote_plus(value), quote(value, safe=""))
+def _parts_of(value: str) -> Iterator[str]:
+    """Yields what a server may quote of a value: all of it, a scheme's token, or a cookie's."""
+    yield value
     yield from re.findall(r"(?i)^(?:bearer|basic|token|key|api-?key) +(\S+)$", value)
     yield from re.findall(r"\w=([^\s;,]+)", value)
     yield from (word for word in value.split() if len(word) >= LONG_SECRET)
@@ -58,6 +62,6 @@ def _recordable(value: Any, redact: Callable[[str], str], depth: int) -> Any:
         return [_recordable(item, redact, depth + 1) for item in value]
     if isinstance(value, dict):
         return {_recordable(key, redact, 0): _recordable(item, redact, depth + 1) for key, item in value.items()}
-    if type(value) is int and abs(value) >= 10**5 and redact(str(value)) == HIDDEN:  # a smaller one is a count
+    if type(value) is int and abs(value) >= 10**4 and redact(str(value)) == HIDDEN:  # a smaller one is a count
         return HIDDEN
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -34,7 +34,8 @@ class Credentials:
     def secrets(self) -> Secrets:
         url = urlsplit(self.url)
         values = [value for _, value in (*self.ambient_headers, *parse_qsl(url.query))]
-        key = self.key if len(self.key) >= LONG_SECRET else ""  # a shorter one is a placeholder, such as "none"
+        is_placeholder = self.key.isalpha() and len(self.key) < LONG_SECRET  # such as "none", which a reply may say
+        key = "" if is_placeholder else self.key
         return Secrets([key, unquote(url.password or ""), *values])
 
 

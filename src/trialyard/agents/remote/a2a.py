@@ -78,9 +78,9 @@ class A2AAgent(Backend):
         self.context = answer.context_id or self.context
         sent = await self._reply_of(answer, task_id) if event.HasField("task") else self._read([answer.parts])
         parts = Parts(*self._connection.secrets.recordable(list(asdict(sent).values()), prompt))
-        completion = parts.completion(
-            request.form, seat.action_space, {"context_id": self.context, "trial": seat.trial_id}
-        )
+        # A recovered seat gets a new context, if the id of this one cannot be recorded.
+        context = self.context if self._connection.secrets.recordable(self.context, "") == self.context else ""
+        completion = parts.completion(request.form, seat.action_space, {"context_id": context, "trial": seat.trial_id})
         completion.redacted = parts != sent
         return completion
 
