@@ -364,3 +364,37 @@ async def test_any_value_of_the_base_urls_query_stays_out_of_the_record(embedded
     monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}?tenant=hunter2")
     server.script = ["For hunter2.\n<Action> 5"]
     assert (await first_move(embedded))[1].notes["x"]["requests"][0]["reply"] == "For [key].\n<Action> 5"
+
+
+async def test_a_refusal_of_the_models_own_call_is_not_remembered(embedded, server):
+    refusal = Status(400, "Invalid 'messages[2].tool_calls[0]'")
+    server.script = [
+        calls(("functions.move", {})),
+        refusal,
+        refusal,
+        '{"name": "place_mark", "arguments": {"cell": 5}}',
+    ]
+    await first_move(embedded, "react:m?think=false")
+    assert server.requests[1]["messages"][2]["tool_calls"][0]["function"]["name"] == "functions_move"
+    server.script = [calls(("place_mark", {"cell": 5}))]
+    await first_move(embedded, "react:m?think=false")
+    assert "tools" in server.requests[-1]
+
+
+async def test_no_call_of_a_reply_that_was_cut_off_is_played(embedded, server):
+    server.script = [
+        calls(("place_mark", {"cell": 1})) | {"finish_reason": "length"},
+        calls(("place_mark", {"cell": 5})),
+    ]
+    assert (await first_move(embedded, "react:m?think=false"))[1].actions["x"].cell == 5
+
+
+@pytest.mark.parametrize("choices", [[], [{"finish_reason": "content_filter"}]])
+async def test_a_reply_with_no_message_is_paid_for_too(embedded, server, choices):
+    server.script = [Raw({"choices": choices, "usage": {"prompt_tokens": 9, "cost": 1}})]
+    assert (await first_move(embedded, "llm:m?retries=0"))[0].actors[0].usage["cost"] == 1
+
+
+async def test_a_days_quota_stops_the_run_unless_its_wait_is_short(embedded, server):
+    server.script = [Status(429, "Limit on tokens per day", {"Retry-After": wait}) for wait in ("0", "7200")]
+    assert (await first_move(embedded))[0].end.permanent and len(server.requests) == 2

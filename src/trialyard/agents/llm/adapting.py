@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import trialyard as ty
-from trialyard.agents.backends.base import Backend, Fields, Kind, Request, RequestError, Wrapper
+from trialyard.agents.backends.base import Backend, Fields, Forms, Kind, Request, RequestError, Wrapper
 from trialyard.agents.completion import Completion
 from trialyard.agents.conversation import estimate_tokens
 from trialyard.agents.llm.failures import blames, blames_cap, blames_form, mentions
@@ -27,7 +27,11 @@ class Adapting(Wrapper):
 
     async def complete(self, request: Request) -> Completion:
         traits = traits_of(request.turn.seat, self.name)
-        forms = [form for form in request.forms if form not in traits.refused and self._strikes[form] < STRIKES]
+        forms = [
+            form
+            for form, fields in request.forms.items()
+            if self._strikes[form] < STRIKES and not (traits.refused and _shape_of(form, fields) in traits.refused)
+        ]
         forms = forms or list(request.forms)
         refused: list[str] = []
         choked: dict[str, RequestError] = {}
@@ -43,10 +47,17 @@ class Adapting(Wrapper):
                 else:
                     raise
             else:  # which shows that it was the form that the others failed for
-                traits.refused.update(refused)
+                self._note_refusals({name: request.forms[name] for name in refused}, traits)
                 self._strikes.update(list(choked))
                 return completion
         raise list(choked.values())[-1]
+
+    def _note_refusals(self, refused: Forms, traits: Traits) -> None:
+        for form, fields in refused.items():
+            if any("tool_calls" in message for message in fields["messages"]):  # the model's own call may be at fault
+                self._strikes[form] = STRIKES
+            else:
+                traits.refused.add(_shape_of(form, fields))
 
     async def _try(self, request: Request, form: str, traits: Traits) -> Completion:
         """Renames or leaves out a field that the user did not choose, if the server wants that."""
@@ -69,6 +80,11 @@ class Adapting(Wrapper):
                 if _is_prompt_cut(completion):
                     traits.warn_once("context", _context_warning(self.name, completion))
                 return completion
+
+
+def _shape_of(form: str, fields: Fields) -> str:
+    """Names what a server may refuse. Another game's tools may well be taken."""
+    return repr([form, fields.get("tools"), fields.get("response_format")])
 
 
 def _raise_if_final(error: RequestError, fields: Fields, chosen: Collection[str], *, is_last: bool) -> None:

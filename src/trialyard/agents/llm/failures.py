@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trialyard.agents.backends.base import Kind, RequestError
-from trialyard.agents.outages import retry_after
+from trialyard.agents.outages import LONGEST_BACK_OFF, retry_after
 
 _TOO_LONG = re.compile(
     r"(?i)context.{0,20}(length|size|window)|too many tokens|(prompt|input) is too long|maximum prompt length"
@@ -72,7 +72,8 @@ def failure_in(status: int, headers: Mapping[str, str], body: Any, who: str) -> 
         if not (error := _error_in(body)):
             return None
         status = _status_in(error)
-    kind = _kind_of(status, _text(body), waits="retry-after" in headers or "retry-after-ms" in headers)
+    waits = ("retry-after" in headers or "retry-after-ms" in headers) and wait <= LONGEST_BACK_OFF
+    kind = _kind_of(status, _text(body), waits=waits)
     return RequestError(f"{who} answered {status}: {_brief(body)}", kind, wait, body)
 
 

@@ -39,7 +39,11 @@ class ChatServer(Backend):
         try:
             completion = read_completion(request.form, fields, body)
         except MalformedReplyError:
-            raise failure or RequestError(f"{credentials.host} did not answer with a chat completion") from None
+            failure = failure or RequestError(f"{credentials.host} did not answer with a chat completion")
+            if isinstance(body, dict):  # which may have been billed even so
+                completion = read_completion(request.form, fields, body | {"choices": [{"message": {}}]})
+            else:
+                raise failure from None
         completion.redacted = body != sent
         if failure is None:
             return completion

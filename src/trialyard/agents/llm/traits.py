@@ -17,7 +17,7 @@ STRIKES = 2  # failures after which a form of request is no longer tried in a tr
 @dataclass
 class Traits:
     refused: set[str] = field(default_factory=set)
-    """Forms of request."""
+    """Forms of request, each with its tools or schema."""
     renamed: dict[str, str | None] = field(default_factory=dict)
     """Fields of a request that it takes under another name, or not at all."""
     refuses_short_cap: bool = False
