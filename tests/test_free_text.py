@@ -1,12 +1,13 @@
 """What an agent says is what the game gets."""
 
+import base64
 import json
 import random
 import re
 
 import pytest
 from agent_servers import HttpAgent, PlainA2A, serving
-from model_server import KEY, completion
+from model_server import KEY, Status, completion
 from support import play
 
 import trialyard as ty
@@ -63,7 +64,7 @@ async def test_the_game_gets_any_text_exactly_or_the_reply_is_unreadable(embedde
     assert played >= len([text for text in texts if text.strip()])
 
 
-@pytest.mark.parametrize("thought", ["Easy.\n</think>\n\n", "Easy.</think>"])
+@pytest.mark.parametrize("thought", ["Easy.\n</think>\n\n", "Easy.</think>", "Not [2]</think>\n"])
 async def test_a_thought_that_the_chat_template_opened_is_not_played(embedded, server, thought):
     server.script = [f"{thought}    return 1\n", f"Again. {thought}    return 1\n"]
     result, _ = await play(embedded, ty.game(RawEcho).with_actors("llm:m"))
@@ -104,6 +105,25 @@ async def test_an_unclear_move_is_asked_for_once_and_is_no_invalid_move(embedded
     last = server.requests[-1]
     await (await embedded.fork(result.id, tick=2, actors=[actor, "minimax"])).result()
     assert server.requests[-1] == last
+
+
+async def test_talk_and_react_leave_a_raw_reply_as_it_is(embedded, server):
+    refusal = Status(400, "no tools")
+    for actor, text in (("llm:m?talk=true", "It ends with\n</think>\nand answers."), ("react:m", '{"name": "Ada"}')):
+        server.script = lambda request, text=text: refusal if {"tools", "response_format"} & request.keys() else text
+        assert (await play(embedded, ty.game(RawEcho).with_actors(actor)))[0].info == {"got": text}
+
+
+@pytest.mark.parametrize(
+    ("game", "parts"),
+    [
+        (Echo, [{"text": "<Action> "}, {"raw": base64.b64encode(b"[bet]").decode(), "mediaType": "text/plain"}]),
+        (RawEcho, [{"text": "Here is my move."}, {"data": {"action": "[bet]"}}]),
+    ],
+)
+async def test_an_a2a_move_in_a_file_or_in_data_is_played_whole(embedded, game, parts):
+    with serving(PlainA2A(lambda _: parts)) as url:
+        assert (await play(embedded, ty.game(game).with_actors(f"a2a:{url}")))[0].info == {"got": "[bet]"}
 
 
 async def test_a_text_environment_asks_for_the_move_alone_too():

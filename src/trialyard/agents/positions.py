@@ -33,7 +33,7 @@ def elements(reply: str, name: str) -> tuple[str, list[tuple[dict[str, str], str
 
 def has_stray_tag(rest: str, name: str) -> bool:
     """Returns whether what `elements` left has a tag that is not closed, or not opened."""
-    return bool(re.search(rf"(?i)<\s*/?\s*{name}\b", rest))
+    return bool(re.search(rf"(?i)<\s*+/?\s*+{name}\b", rest))
 
 
 def _before(text: str, start: int) -> str:

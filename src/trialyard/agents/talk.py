@@ -119,7 +119,7 @@ def split_messages(reply: str, turn: ty.Turn) -> tuple[str, list[Said]]:
         raise ty.InputError("write your messages before your <Action>")
     # One whose receiver cannot be read must not go to everyone.
     said = [addressed(turn.seat, tag.get("to", "") if tag else EVERYONE, text) for tag, text in found if text]
-    return rest + speech, said
+    return rest + speech if found else reply, said
 
 
 def _split_at_speech(words: str) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from trialyard.agents.positions import ACTION, SENTENCE_END
 _OPENING = re.compile(r"(?i)\s*<(think(?:ing)?)>")
 _ANY_TAG = re.compile(r"(?i)<(/?)think(?:ing)?>")
 _GAP = re.compile(r" ?(?:\r?\n){1,2}| (?=\S)|")
-_ENDS_A_THOUGHT = re.compile(rf"(?:\A|\n[ \t]*|{SENTENCE_END} ?)\Z")
+_OPENS_A_MENTION = re.compile(rf"""(?:['"`]|(?<!{SENTENCE_END})(?<=\S) +)\Z""")
 _BLANK_LINE = re.compile(r"\r?\n\r?\n")
 _NEAR = 20  # characters before a tag that show its position
 
@@ -36,5 +36,5 @@ def _lone_closing(reply: str) -> re.Match[str] | None:
     tag = _ANY_TAG.search(reply)
     if tag is None or not tag[1] or ACTION.match(reply):
         return None
-    is_placed = _ENDS_A_THOUGHT.search(reply[: tag.start()][-_NEAR:]) or _BLANK_LINE.match(reply, tag.end())
-    return tag if is_placed else None
+    is_mentioned = _OPENS_A_MENTION.search(reply[: tag.start()][-_NEAR:]) and reply[tag.end() :][:1] not in "\r\n"
+    return None if is_mentioned else tag

@@ -7,6 +7,7 @@ from typing import Any
 from google.protobuf.json_format import MessageToDict
 
 import trialyard as ty
+from trialyard.agents.backends.base import RequestError
 from trialyard.agents.completion import Completion
 from trialyard.agents.positions import ACTION
 from trialyard.agents.reading import STRUCTURED, read_data, structured
@@ -30,7 +31,7 @@ class Parts:
             # Text parts are joined as they are, since an agent that streams cuts its text anywhere.
             thoughts.append("".join(part.text for part in group if _is_marked(part, _THOUGHT_MARKS)))
             said = [part for part in group if not _is_marked(part, _THOUGHT_MARKS + _TOOL_MARKS)]
-            texts.append("".join(part.text for part in said))
+            texts.append("".join(map(_text_in, said)))
             data += [_as_sent(MessageToDict(part.data), sent) for part in said if part.HasField("data")]
         return cls("\n".join(filter(None, thoughts)), "\n".join(filter(None, texts)), data)
 
@@ -39,13 +40,21 @@ class Parts:
         sent_back = sent_back | ({"data": self.data} if self.data else {})
         completion = Completion(form, reply=self.text, sent_back=sent_back)
         words = without_thoughts(self.text)
-        if space and self.data and not (words.strip() if space.is_raw else ACTION.search(words)):
+        is_named = any(isinstance(one, dict) and STRUCTURED in one for one in self.data)
+        if space and self.data and not ((words.strip() and not is_named) if space.is_raw else ACTION.search(words)):
             given = [_unwrapped(one, space) for one in self.data]
             moves = [one for one in given if _is_move(one, space)]
             if len(moves) == 1 or not (moves or words.strip()):
                 completion = structured(space, (moves or given)[-1], sent_back)
         completion.reasoning = self.thought
         return completion
+
+
+def _text_in(part: Any) -> str:
+    """Returns a part's text, also that of a file. Raises RequestError for a text that it has only the address of."""
+    if part.HasField("url") and part.media_type.startswith("text/"):
+        raise RequestError("a part of the reply is a text file at a URL, which is not fetched")
+    return str(part.raw.decode() if part.HasField("raw") and part.media_type.startswith("text/") else part.text)
 
 
 def _is_marked(part: Any, marks: tuple[str, ...]) -> bool:
