@@ -99,7 +99,7 @@ def check_grpo(tokenizer):
             moves = [
                 tick for tick in client.trial(trial.id).history() if "x" in tick.notes and "x" not in tick.rejected
             ]
-            accepted.append([one for tick in moves for one in tick.notes["x"]["requests"][0]["token_ids"]])
+            accepted.append([one for tick in moves for one in tick.notes["x"]["requests"][-1]["token_ids"]])
             turns.append((len(moves), trial.actors[0].answers))
     assert sorted(learnt) == sorted(accepted) and len(learnt) == 8
     assert any(1 < moves < answers for moves, answers in turns), turns
