@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import trialyard as ty
+from trialyard.agents.prompts import ask_for_move_alone
 from trialyard.agents.thoughts import without_thoughts
 from trialyard.agents.views import describe_observation, is_text
 
@@ -95,6 +96,15 @@ class Conversation(History[Exchange]):
 def shows_whole_position(turn: ty.Turn) -> bool:
     """Returns whether it is a board game's turn: a state that is no mere text, with its legal moves."""
     return bool(turn.legal_actions) and not is_text(turn.seat.observation_space)
+
+
+def asking_again(chat: Chat, unclear: str, turn: ty.Turn) -> Chat:
+    """Returns a chat that goes on with an unclear reply, and the request for the move alone."""
+    return [
+        *chat,
+        {"role": "assistant", "content": as_history(unclear)},
+        {"role": "user", "content": ask_for_move_alone(turn)},
+    ]
 
 
 def as_history(reply: str) -> str:

@@ -17,16 +17,15 @@ from trialyard.agents.backends.replaying import Replaying
 from trialyard.agents.completion import Completion, is_models_note, usage_of
 from trialyard.agents.conversation import (
     DEFAULT_HISTORY_TOKENS,
-    Chat,
     Conversation,
     History,
-    as_history,
+    asking_again,
     estimate_tokens,
 )
 from trialyard.agents.judge import Judge
 from trialyard.agents.options import check_flags, check_number
 from trialyard.agents.outages import PromptTooLong
-from trialyard.agents.prompts import DEFAULT_SYSTEM, MOVE_ALONE, ask_for_move_alone, system_prompt, write_move
+from trialyard.agents.prompts import DEFAULT_SYSTEM, MOVE_ALONE, system_prompt, write_move
 from trialyard.agents.redaction import HIDDEN
 from trialyard.agents.talk import Inbox, Said, how_to_talk, send_all
 from trialyard.agents.thoughts import without_thoughts
@@ -219,12 +218,7 @@ class ReplyingActor(ty.Actor):
 
     def _for_move_alone(self, turn: ty.Turn, asked: Forms, unclear: Completion) -> Forms:
         """Returns the request that follows an unclear reply to one in text."""
-        chat: Chat = [
-            *asked["text"]["messages"],
-            {"role": "assistant", "content": as_history(unclear.reply)},
-            {"role": "user", "content": ask_for_move_alone(turn)},
-        ]
-        return {MOVE_ALONE: {"messages": chat}}
+        return {MOVE_ALONE: {"messages": asking_again(asked["text"]["messages"], unclear.reply, turn)}}
 
     def _see_images(self) -> None:
         self._sees_images = True

@@ -6,12 +6,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from trialyard.agents.completion import Completion
-from trialyard.agents.conversation import DEFAULT_HISTORY_TOKENS, Chat, Conversation, as_history
+from trialyard.agents.conversation import DEFAULT_HISTORY_TOKENS, Chat, Conversation, asking_again
 from trialyard.agents.options import check_flags, check_number
 from trialyard.agents.prompts import (
     DEFAULT_SYSTEM,
     MOVE_ALONE,
-    ask_for_move_alone,
     instructions,
     question,
     system_prompt,
@@ -126,10 +125,8 @@ class TextEnv(PickledByArguments):
         self._unclear = None
         if not reading.take(completion):
             self._unclear = completion, reading
-            again = ask_for_move_alone(player.turn)
-            said_before = {"role": "assistant", "content": as_history(reply)}
-            self._messages = [*self._messages, said_before, {"role": "user", "content": again}]
-            return f"{self._shown}\n\n{again}", 0.0, False, self._copy.info(player)
+            self._messages = asking_again(self._messages, reply, player.turn)
+            return f"{self._shown}\n\n{self._messages[-1]['content']}", 0.0, False, self._copy.info(player)
         requests = [one.to_note() for one in (first, completion) if one]
         note, seat = {"model": self._label, "reply": reply, "requests": requests}, player.turn.seat
         try:
