@@ -13,6 +13,7 @@ CONTENT_FILTER, PROMPT_TOO_LONG = "content_filter", "prompt_too_long"  # causes 
 LONGEST_BACK_OFF = 600.0
 LONGEST_QUEUE = 3000.0
 _FIRST_BACK_OFF = 0.5
+_LONGEST_DETAIL = 400
 
 
 class PromptTooLong(ty.Unavailable):
@@ -35,6 +36,11 @@ def refund_time(turn: ty.Turn, began: float) -> None:
     """A request that failed is not the agent's time."""
     with turn.pause_clock(60, since=time.monotonic() - began):
         pass
+
+
+def as_detail(text: str) -> str:
+    """Returns the start of a server's error on one line."""
+    return " ".join(text[: 9 * _LONGEST_DETAIL].split())[:_LONGEST_DETAIL]
 
 
 def retry_after(headers: Mapping[str, str]) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trialyard.agents.backends.base import Kind, RequestError
-from trialyard.agents.outages import LONGEST_BACK_OFF, retry_after
+from trialyard.agents.outages import LONGEST_BACK_OFF, as_detail, retry_after
 
 _TOO_LONG = re.compile(
     r"(?i)context.{0,20}(length|size|window)|too many tokens|(prompt|input) is too long|maximum prompt length"
@@ -25,7 +25,6 @@ _NO_ENDPOINT = re.compile(r"(?i)no endpoints found that (support|can handle)")
 _UNSUPPORTED = re.compile(r"(?i)unsupported|not support|not allowed|not permitted|invalid|unknown|unrecognized")
 _FILTERED_FINISH = re.compile(r"(?i)content_filter|safety|sensitive|recitation|prohibited")
 _FAILED_FINISH = re.compile(r"(?i)error|abort|insufficient|cancel|time_?out")
-_LONGEST_DETAIL = 400
 
 
 def mentions(error: RequestError, field: str) -> bool:
@@ -33,7 +32,7 @@ def mentions(error: RequestError, field: str) -> bool:
 
 
 def blames(error: RequestError, field: str) -> bool:
-    """Is stricter than `mentions`, since some servers quote the whole request back."""
+    """Returns whether a refusal is about a field. To mention it is not enough: some servers quote the request."""
     param, words = _complaint(error)
     is_named = _UNSUPPORTED.search(words) and re.search(rf"\b{re.escape(field)}\b", words)
     return error.kind is Kind.REFUSED and bool(param == field or is_named)
@@ -126,4 +125,4 @@ def _text(body: Any) -> str:
 
 
 def _brief(body: Any) -> str:
-    return " ".join(_text(body)[: 9 * _LONGEST_DETAIL].split())[:_LONGEST_DETAIL]
+    return as_detail(_text(body))

@@ -8,12 +8,11 @@ from typing import Any
 import trialyard as ty
 from trialyard.agents.backends.base import RequestError
 from trialyard.agents.backends.bounded import limit_size
-from trialyard.agents.outages import retry_after
+from trialyard.agents.outages import as_detail, retry_after
 from trialyard.agents.redaction import Secrets
 from trialyard.http_client import check_url, client_options
 
 _PERMANENT = (401, 402, 403, 404, 405, 410)
-_LONGEST_DETAIL = 400
 
 
 class RefusedError(ty.Unavailable):
@@ -65,7 +64,7 @@ class Connection:
         if response.is_success or response.has_redirect_location:
             return
         await response.aread()
-        said = " ".join(self.secrets.hide_in_error(response.text)[: 9 * _LONGEST_DETAIL].split())[:_LONGEST_DETAIL]
+        said = as_detail(self.secrets.hide_in_error(response.text))
         detail = f"{response.url.copy_with(query=None)} answered {response.status_code}: {said}"
         if response.status_code in _PERMANENT:
             raise RefusedError(self.secrets.hide_in_error(detail), response.status_code)
