@@ -74,10 +74,11 @@ def read_reply(reply: str, space: ty.Space, legal: list[Any] | None = None, *, i
     text = without_thoughts(reply)
     if legal and is_text(space) and (listed := _exactly_listed(text, legal, is_alone=is_alone)) is not None:
         return listed
-    tags = [tag for tag in ACTION.finditer(text) if is_speech(space, legal) or _HAS_MOVE.match(text, tag.end())]
+    is_free = is_speech(space, legal)
+    tags = [tag for tag in ACTION.finditer(text) if is_free or _HAS_MOVE.match(text, tag.end())]
     if not (tags or (is_alone and text.strip() and not ACTION.search(text))):
         raise ty.InputError(_NO_MOVE)
-    if is_speech(space, legal):
+    if is_free:
         return _read_speech(_speech_in(text, tags, is_alone=is_alone), space)
     answer = _EMPTY_TAGS.sub("", text[tags[-1].end() :] if tags else text)
     if not (is_alone or is_in_position(text, tags[-1].start())):

@@ -60,9 +60,10 @@ class _Run:
     def __init__(self, results: list[TrialResult]) -> None:
         latest = results[-1].properties
         least_return = json.loads(latest.get(REPORTING, "{}")).get("success_return")
-        self._is_versus = json.loads(latest[SETTINGS])["versus"]
-        self._by_return = json.loads(latest[SETTINGS])["by_return"]
-        self._agents = len(json.loads(latest[SETTINGS])["actors"])
+        settings = json.loads(latest[SETTINGS])
+        self._is_versus = settings["versus"]
+        self._by_return = settings["by_return"]
+        self._agents = len(settings["actors"])
         self._games = defaultdict[int, Tries](Tries)
         self._rules = defaultdict[int, SuccessRule](lambda: SuccessRule(least_return))
         self._known: set[str] = set()
