@@ -68,7 +68,8 @@ class Stalls:
 
 
 def _queued_part(stall: _Stall, slot: int, since: float, now: float) -> float:
-    """A stall that has not ended may never end, and one that names no slot may be this slot's own doing."""
+    """Returns for how much of a stall a slot is excused."""
+    # A stall that has not ended may never end, and one that names no slot may be this slot's own doing.
     if slot in stall.slots:
         return 0.0
     until = stall.end if stall.slots and stall.end <= now else min(stall.end, stall.excused_until, now)

@@ -84,7 +84,7 @@ class Scores:
             self.costs[None] += lost
 
     def _with_present_labels(self, result: TrialResult) -> TrialResult:
-        """An agent's label shows its options, which --allow-changes may have changed since."""
+        """Renames a try's agents, since a label shows options that --allow-changes may have changed."""
         if (settings := result.properties[SETTINGS]) not in self._labels:
             pairs = zip(labels_of(result), self.schedule.labels, strict=True)
             self._labels[settings] = {old: new for old, new in pairs if old != new}

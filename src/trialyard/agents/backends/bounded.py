@@ -10,7 +10,7 @@ from trialyard.limits import PAYLOAD_MIB
 
 
 async def limit_size(response: Any) -> None:
-    """Is a hook for an HTTP client's responses. It decompresses the body itself, so as to count what that comes to."""
+    """Bounds a response's body, as an HTTP client's hook. It decompresses that itself, to count what it comes to."""
     import httpx2
 
     source = httpx2.Response(200, headers=response.headers.raw, stream=response.stream, request=response.request)

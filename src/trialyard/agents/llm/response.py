@@ -61,7 +61,8 @@ def read_completion(form: str, request: dict[str, Any], body: Any) -> Completion
 
 
 def _cost_in(usage: dict[str, Any]) -> float | None:
-    """With the user's own key, OpenRouter's `cost` is only its fee. Without, the other field may repeat that."""
+    """Returns what the server says that a request cost, if it says."""
+    # With the user's own key, OpenRouter's `cost` is only its fee. Without, the other field may repeat that.
     parts = [usage.get("cost")]
     if usage.get("is_byok") is True:
         parts = [usage.get("cost") or 0, _optional(usage, "cost_details", dict).get("upstream_inference_cost")]
