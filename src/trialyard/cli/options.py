@@ -200,10 +200,14 @@ def _read_teams(pairs: Sequence[str]) -> dict[str, list[str]]:
 
 
 def read_properties(pairs: Sequence[str], run: str | None = None) -> dict[str, str]:
+    read: dict[str, str] = {} if run is None else {"run": run}
     for pair in pairs:
-        if "=" not in pair:
+        key, equals, value = pair.partition("=")
+        if not equals:
             raise InputError(f"cannot read the property '{pair}': write KEY=VALUE")
-    return dict(pair.split("=", 1) for pair in pairs) | ({} if run is None else {"run": run})
+        if read.setdefault(key, value) != value:
+            raise InputError(f"the property '{key}' is given as both '{read[key]}' and '{value}'")
+    return read
 
 
 def open_client(store: str | None, orchestrator: str | None, *, must_exist: bool = False) -> "Connection":

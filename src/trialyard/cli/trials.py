@@ -212,7 +212,7 @@ def delete(
     async def remove() -> int:
         async with options.open_client(store, orchestrator, must_exist=True) as client:
             ids = [await full_id(client, trial_id) for trial_id in trial_ids]
-            return await client.delete(*ids, properties=options.read_properties(properties, run), **wanted)
+            return await client.delete(*ids, properties=options.read_properties(properties, run) or None, **wanted)
 
     say(f"Deleted {counted(run_until_signal(remove()), 'trial')}.")
 

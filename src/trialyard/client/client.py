@@ -150,9 +150,11 @@ class Client:
         outcome: str | None = None,
     ) -> int:
         """Removes trials that have ended, and returns how many there were."""
+        wanted = await self._session.checked(trial_filter(None, reason, properties, "", game, actor, outcome))
+        if properties is not None and not properties:
+            raise InputError("the properties to filter by are empty")
         if not (trial_ids or reason or properties or everything or game or actor or outcome):
             raise InputError("say which trials to delete")
-        wanted = await self._session.checked(trial_filter(None, reason, properties, "", game, actor, outcome))
         request = pb.DeleteTrialsRequest(ids=trial_ids, filter=wanted)
         return int((await self._session.api.call("DeleteTrials", request)).count)
 

@@ -17,8 +17,12 @@ def trial_filter(
     actor: str | None = None,
     outcome: str | None = None,
 ) -> pb.TrialFilter:
-    for what, word in (("game", game), ("actor", actor), ("outcome", outcome)):
-        if word == "":  # as from an unset shell variable: it must not widen a deletion
+    """Makes a filter. An empty value, as from an unset shell variable, is refused: it would match too much."""
+    given = {"state": state, "end reason": reason, "game": game, "actor": actor, "outcome": outcome}
+    for key, value in (properties or {}).items():
+        given[f"property '{key}'" if key else "property's key"] = key and value
+    for what, word in given.items():
+        if word == "":
             raise InputError(f"the {what} to filter by is empty")
     return pb.TrialFilter(
         state=_number(state, STATES, "state"),

@@ -45,6 +45,8 @@ class Connection:
 def connection_to(
     orchestrator: str | None, store: Store, *, must_exist: bool = False, inline: bool = False
 ) -> Connection:
+    if orchestrator == "":  # as from an unset shell variable: it must not mean the default store
+        raise InputError("the orchestrator's address is empty: give one, or leave it out")
     if orchestrator and store:
         raise InputError("give a store or an orchestrator, not both: an orchestrator has its own store")
     if must_exist and not orchestrator and not store_path(store).exists():

@@ -21,6 +21,8 @@ _BUSY_SECONDS = 5
 
 
 def store_path(given: str | os.PathLike[str] | None) -> Path:
+    if given == "":  # as from an unset shell variable: it must not mean the default store
+        raise InputError("the store's path is empty: give one, or leave it out")
     return Path(given or os.environ.get("TRIALYARD_STORE") or ".trialyard/trials.db").expanduser()
 
 

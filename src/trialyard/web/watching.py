@@ -40,7 +40,8 @@ class Watching:
         by_lineup = {name: given[name] for name in ("game", "actor", "outcome") if given.get(name)}
         if by_lineup and not (await session.features()).filters_by_lineup:
             raise InputError("this orchestrator cannot filter by game, actor or outcome: upgrade it")
-        wanted = trial_filter(given.get("state"), given.get("reason"), properties, given.get("id", ""), **by_lineup)
+        state = given.get("state") or None  # a form sends the fields that were left blank too
+        wanted = trial_filter(state, given.get("reason") or None, properties, given.get("id", ""), **by_lineup)
         place = count_in(given, "page") or 0
         request = pb.ListTrialsRequest(filter=wanted, page_size=PAGE_SIZE, page=place, with_overview=True)
         if not (given.get("reviews") or pair):  # one review has hundreds
