@@ -113,7 +113,7 @@ properties = click.option(
 run = click.option("--run", metavar="NAME", help="Only the trials of this evaluation.")
 lineup = together(
     click.option("--game", metavar="NAME", help="Only this game, as `trials list` names it."),
-    click.option("--actor", metavar="NAME", help="Only with a seat of this label, implementation or name."),
+    click.option("--actor", metavar="NAME", help="Only with a seat of this label, or else implementation or name."),
     click.option(
         "--outcome", type=click.Choice(["win", "draw", "loss"]), help="Only where that seat had this outcome."
     ),

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trialyard import pb
+from trialyard.client.results import ActorResult, TrialInfo
 from trialyard.errors import InputError, choose_from
 from trialyard.values import OUTCOMES, REASONS, STATES
 
@@ -33,6 +34,14 @@ def trial_filter(
         actor=actor,
         outcome=_number(outcome, OUTCOMES, "outcome"),
     )
+
+
+def seats_called(trial: TrialInfo, name: str | None) -> list[ActorResult]:
+    """Returns the seats that a filter's `actor` means, in a trial that it has matched. A label means that alone."""
+    if name is None:
+        return list(trial.actors)
+    labelled = [seat for seat in trial.actors if seat.label == name]
+    return labelled or [seat for seat in trial.actors if name in (seat.implementation, seat.name)]
 
 
 def _number(word: str | None, known: Mapping[Any, Any], what: str) -> Any:

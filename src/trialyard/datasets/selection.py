@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from trialyard import pb
 from trialyard.client.client import Client, session_of
-from trialyard.client.filters import trial_filter
+from trialyard.client.filters import seats_called, trial_filter
 from trialyard.client.history import Parts
 from trialyard.client.results import ActorResult, TrialResult, wire_of
 from trialyard.client.scoring import forfeits
@@ -110,13 +110,8 @@ class Selection:
                     yield trial, seats
 
     def _seats(self, trial: TrialResult) -> list[ActorResult]:
-        return [
-            actor
-            for actor in trial.actors
-            if actor.answers
-            and self.actor in (None, actor.label, actor.implementation, actor.name)
-            and self.outcome in (None, actor.outcome)
-        ]
+        called = seats_called(trial, self.actor)
+        return [actor for actor in called if actor.answers and self.outcome in (None, actor.outcome)]
 
 
 def invalid_value(trial: TrialResult, where: str, problem: str) -> InputError:

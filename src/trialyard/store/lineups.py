@@ -13,6 +13,9 @@ from trialyard import pb
 Lineup = tuple[int, tuple[tuple[Any, ...], ...]]
 """Its id, and its rows in the table `lineups`."""
 
+# A lineup outlives its trials. So a label stays one when they are deleted, and deleting it again takes nobody else's.
+_IS_CALLED = "(label = ? OR (? IN (implementation, seat) AND NOT EXISTS (SELECT 1 FROM lineups WHERE label = ?)))"
+
 
 def lineup_of(info: pb.TrialInfo) -> Lineup:
     return _lineup(info.environment, *[(a.name, a.label, a.implementation, a.outcome) for a in info.actors])
@@ -39,12 +42,8 @@ def conditions_of(wanted: pb.TrialFilter) -> tuple[str, list[Any]]:
     for key, text in wanted.properties.items():
         conditions.append("number IN (SELECT trial FROM properties WHERE key = ? AND value = ?)")
         values += [key, text]
-    of_seat = {
-        "game = ?": wanted.game,
-        "? IN (label, implementation, seat)": wanted.actor,
-        "outcome = ?": wanted.outcome,
-    }
+    of_seat = {"game = ?": wanted.game, _IS_CALLED: wanted.actor, "outcome = ?": wanted.outcome}
     if given := {condition: value for condition, value in of_seat.items() if value}:
         conditions.append(f"lineup IN (SELECT lineup FROM lineups WHERE {' AND '.join(given)})")
-        values += given.values()
+        values += [value for condition, value in given.items() for _ in range(condition.count("?"))]
     return " AND ".join(conditions), values

@@ -5,6 +5,7 @@ from collections import defaultdict
 from contextlib import aclosing
 
 from trialyard import pb
+from trialyard.client.filters import seats_called
 from trialyard.client.results import ActorResult, TrialInfo, TrialResult
 from trialyard.client.scoring.parts import Part, contested
 from trialyard.client.scoring.success import SuccessRule
@@ -36,11 +37,8 @@ class SuccessFilter:
         else:
             (tries := Tries()).add(trial)
             judged = _judge_each_seat(tries)
-        return [
-            seat.name
-            for seat, success in judged
-            if success is self._success and self._actor in (None, seat.label, seat.implementation, seat.name)
-        ]
+        called = {seat.name for seat in seats_called(trial, self._actor)}
+        return [seat.name for seat, success in judged if success is self._success and seat.name in called]
 
     async def _run_of(self, trial: TrialResult) -> "_Run":
         if (name := trial.properties[RUN]) not in self._runs:
