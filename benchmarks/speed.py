@@ -24,6 +24,7 @@ from processes import LARGE, ROOT, application, cpu_seconds, memory
 import trialyard as ty
 
 TIMED_SHARE = 16  # one trial in this many notes its ticks' times
+LAST_RELEASE = "14a8ebe"
 CURVE = (1, 4, 16, 64, 256, 1024, 4096, 10_000)
 
 
@@ -89,10 +90,12 @@ class Crowd(ty.Environment):
         return ty.Step(self.everyone)
 
 
-def with_the_release(case, seconds):
-    """Runs one of these cases on the source of the first release."""
+def rate_with(commit, case, seconds):
+    """Runs one of these cases in a new process, on the source of a commit or else of the working tree."""
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["tar", "-xzf", ROOT / "tests/pinned/release-1.tar.gz", "-C", folder], check=True)
+        if commit:
+            source = subprocess.check_output(["git", "archive", commit, "src"], cwd=ROOT)
+            subprocess.run(["tar", "-x", "-C", folder], input=source, check=True)
         command = [sys.executable, __file__, case, "--seconds", str(seconds), "--rate-only"]
         return float(subprocess.check_output(command, env={**os.environ, "PYTHONPATH": f"{folder}/src"}))
 
@@ -125,10 +128,8 @@ def cases(seconds, command):
         "nim": (partial(nim, seconds), many, "5 or more"),
         "recoverable": (partial(nim, seconds, 30), lambda: nim(seconds)["rate"], "0.6 or more"),
         "256": (at_256, many, "10 or more"),
-        "256-release": (at_256, partial(with_the_release, "256", seconds), "1 or more"),
         "large": (large, partial(relay, command, 64, seconds, LARGE), "none"),
-        "large-release": (large, partial(with_the_release, "large", seconds), "1 or more"),
-        "noise-release": (noise, partial(with_the_release, "noise-release", seconds), "0.9 or more"),
+        "noise": (noise, partial(relay, command, 64, seconds, LARGE), "none"),
         "one": (partial(through_processes, 1, seconds), one, "none"),
         "one-embedded": (partial(tictactoe, 1, seconds), in_a_loop, "cost, none"),
         "one-inline": (partial(tictactoe, 1, seconds, inline=True), in_a_loop, "cost, none"),
@@ -180,6 +181,9 @@ def main():
     parser.add_argument("--seconds", type=float, default=6)
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--baseline", help="another command, which takes TRIALS SECONDS and prints ticks a second")
+    parser.add_argument(
+        "--release", action="store_true", help="instead, compare each case's rate with the last release's"
+    )
     parser.add_argument("--rate-only", action="store_true", help="run each case once, and print its ticks a second")
     parser.add_argument("--plot", type=Path, help="instead, draw throughput against concurrency; needs matplotlib")
     given = parser.parse_args()
@@ -192,6 +196,9 @@ def main():
         measure, baseline, target = known[name]
         if given.rate_only:
             print(measure()["rate"])
+        elif given.release:
+            ours, theirs = (partial(rate_with, source, name, given.seconds) for source in (None, LAST_RELEASE))
+            report(name, "against the last release", [({"rate": ours()}, theirs()) for _ in range(given.runs)])
         else:
             report(name, target, [(measure(), baseline()) for _ in range(given.runs)])
     return None

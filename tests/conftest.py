@@ -4,7 +4,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tarfile
 from contextlib import closing
 
 import pytest
@@ -125,15 +124,6 @@ def isolated(need):
     return run
 
 
-@pytest.fixture(scope="session")
-def first_release(tmp_path_factory):
-    """The environment variables with which a process runs the first release's source."""
-    folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(ROOT / "tests/pinned/release-1.tar.gz") as archive:
-        archive.extractall(folder, filter="data")
-    return {"PYTHONPATH": os.pathsep.join([str(folder / "src"), str(ROOT / "tests")])}
-
-
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
 
@@ -146,9 +136,6 @@ def pytest_sessionstart(session):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    for item in items:
-        if "first_release" in item.fixturenames:  # it needs the newest protobuf, and the quick tests must not
-            item.add_marker("slow")
     slow = [item for item in items if item.get_closest_marker("slow")]
     others = [item for item in items if item not in slow]
     if not config.getoption("--slow"):

@@ -1,13 +1,13 @@
 """The cost limit, for actors in services of their own, and for forks and reviews."""
 
 import dataclasses
-import inspect
 import os
 import re
 import signal
 import threading
 
 import pytest
+import raw_services
 from model_server import Status, completion
 from support import ROOT, TABLE_FILE, free_ports, json_lines, trialyard
 from test_spending import PRICED, first_legal
@@ -45,13 +45,6 @@ class DiesOnce(Talk):
 class Payer(ty.Actor):
     def act(self, turn):
         return ty.Reply("hello", usage={"cost": 1})
-
-
-class PaysForAMove(ty.Actor):
-    uses = frozenset({"legal_actions"})
-
-    def act(self, turn):
-        return ty.Reply(turn.legal_actions[0], usage={"cost": 1})
 
 
 class PaidJudge(ty.Actor):
@@ -194,14 +187,17 @@ def test_what_a_served_actor_cost_in_a_lost_worker_counts(serve, tmp_path, monke
     assert float(result["properties"]["lost_cost"]) in (2, 3)  # the last answer may have died with the worker
 
 
-def test_the_orchestrator_holds_a_service_that_knows_of_no_limit(spawn, first_release, tmp_path):
-    (tmp_path / "payer.py").write_text(f"import trialyard as ty\n{inspect.getsource(PaysForAMove)}")
-    service = spawn(
-        "trialyard", "serve", "--actor", "m=payer:PaysForAMove", "--port", 0, cwd=tmp_path, env=first_release
-    )
-    address = service.wait_for("Serving").split()[-1]
-    game = ["tictactoe", "--actor", f"{address}/m", "--actor", "minimax", "--trials", 20]
-    done = run("run", *game, "--concurrency", 3, "--max-cost", 10, "--json")
+def test_the_orchestrator_holds_a_service_that_knows_of_no_limit():
+    def pay_for_a_move(frame):
+        if not frame.turn.act:
+            return []
+        answer = raw_services.first_legal(frame)
+        answer.action.usage["cost"] = 1
+        return [answer]
+
+    with raw_services.raw_bot(pay_for_a_move) as bot:
+        game = ["tictactoe", "--actor", bot, "--actor", "minimax", "--trials", 20]
+        done = run("run", *game, "--concurrency", 3, "--max-cost", 10, "--json")
     assert 10 <= cost_in(done) == recorded_cost(json_lines(done)) <= 12
     assert any(one["end"].get("cause") == "max_cost" for one in json_lines(done))
 

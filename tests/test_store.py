@@ -4,7 +4,6 @@ import asyncio
 import json
 import random
 import shutil
-import signal
 import sqlite3
 import subprocess
 import sys
@@ -14,7 +13,6 @@ import pytest
 from support import ROOT, TABLE, Action, Observation, Table, json_lines, play, trialyard, until
 
 import trialyard as ty
-from trialyard import pb
 from trialyard.client.client import session_of
 from trialyard.store.parts import Chain, Packer, unpack
 
@@ -102,16 +100,6 @@ async def test_lists_results_and_deletions_go_by_game_actor_and_outcome(client):
     assert {one.id for one in await client.list()} == expected() - expected(actor="weak", outcome="loss")
 
 
-async def test_an_older_orchestrator_is_not_sent_filters_that_it_would_ignore(spawn, first_release):
-    old = spawn("trialyard", "orchestrator", "--port", 0, env=first_release)
-    address = (await asyncio.to_thread(old.wait_for, "listening")).split(" on ")[1].split(",")[0]
-    async with ty.connect(address) as client:
-        await play(client, TABLE)
-        with pytest.raises(ty.InputError, match="upgrade"):
-            await client.delete(game="another")
-        assert len(await client.list()) == 1
-
-
 async def test_a_result_has_its_config(client):
     result, _ = await play(client, TABLE.with_config(ticks=2))
     assert result.config == (await client.get(result.id)).config == (await client.list())[0].config == {"ticks": 2}
@@ -158,31 +146,6 @@ def test_a_migration_that_is_killed_at_any_statement_loses_nothing(tmp_path):
         if not status:
             break
     assert 12 < statement < 99
-
-
-def test_a_store_in_use_by_the_first_release_is_not_migrated_and_its_evaluation_resumes(store, spawn, first_release):
-    command = ["eval", "tictactoe", "--actor", "random", "--actor", "minimax", "--trials", 600, "--name", "cup"]
-    old = spawn("trialyard", *command, "--concurrency", 1, env=first_release)
-
-    def has_begun():
-        try:
-            return store.exists() and query(store, "SELECT count(*) FROM trials WHERE state = 3")[0][0] > 5
-        except sqlite3.OperationalError:
-            return False
-
-    asyncio.run(until(has_begun, 60))
-    old.popen.send_signal(signal.SIGSTOP)
-    try:
-        assert "an older Trialyard is using it" in trialyard("trials", "list", status=2).stderr
-        assert query(store, "PRAGMA user_version") == [(1,)]
-    finally:
-        old.popen.kill()
-    old.finish()
-    before = query(store, "SELECT id, info FROM trials WHERE state = 3")
-    resumed = json_lines(trialyard(*command, "--json"))[0]
-    fresh = json_lines(trialyard(*command, "--json", "--store", ":memory:"))[0]
-    assert len(before) < 600 == resumed["trials"] and resumed["pairings"] == fresh["pairings"]
-    assert set(before) < set(query(store, "SELECT id, info FROM trials"))
 
 
 @pytest.mark.parametrize(
@@ -267,16 +230,6 @@ def test_on_a_real_disk(scenario, tmp_path, need):
     command = [*isolated, sys.executable, ROOT / "tests/disk_scenario.py", scenario, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-
-
-async def test_a_record_is_compact_only_for_a_reader_that_asks(embedded):
-    result, _ = await play(embedded, TICTACTOE.with_actors("random", "random"))
-
-    async def has_wide_routines(compact):
-        parts = session_of(embedded).api.stream("ReadRecord", pb.ReadRecordRequest(id=result.id, compact=compact))
-        return any([entry.routine.aids async for part in parts for entry in part.record.entries])
-
-    assert (await has_wide_routines(True), await has_wide_routines(False)) == (True, False)
 
 
 class Remembers(ty.Actor):

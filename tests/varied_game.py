@@ -1,7 +1,6 @@
 """A seeded game that uses all that a step and an answer can hold, and a client that prints its records."""
 
 import json
-import sys
 
 from support import TABLE, Action, Observation
 
@@ -63,19 +62,6 @@ async def records(client, params, count):
         result, ticks = await handle.result(), await handle.history()
         actors = [(a.total_reward, a.outcome, a.answers, a.rejected, a.unreadable, a.usage) for a in result.actors]
         legal = [{name: [one.number for one in listed] for name, listed in t.legal_actions.items()} for t in ticks]
-        # The first release also computes a text for a seat that is not asked.
-        shown = [{**t.to_json(), "texts": {n: text for n, text in t.texts.items() if n in t.actions}} for t in ticks]
+        shown = [tick.to_json() for tick in ticks]
         found.append([str(result.end), result.info, actors, shown, legal])
     return json.loads(json.dumps(found))
-
-
-async def main(address, environment, actor):
-    async with ty.connect(address) as client:
-        params = VARIED.with_environment(environment).with_actors(actor, actor, actor)
-        print(json.dumps(await records(client, params, 10)))
-
-
-if __name__ == "__main__":
-    import asyncio
-
-    asyncio.run(main(*sys.argv[1:]))

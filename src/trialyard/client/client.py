@@ -80,8 +80,6 @@ class Client:
         params = forks.at(tick, actions or {}, seed, max_steps, id=id or next(new_ids(1)), properties=properties or {})
         if max_cost is None:
             return await self.start(params)
-        if not (await self._session.features()).takes_cost_limit:
-            raise InputError("this orchestrator would ignore max_cost: upgrade it")
         with closing(Budget(max_cost).watch(str(params.id))):  # from its start on, its orchestrator holds the limit
             return await self.start(params)
 
@@ -110,7 +108,7 @@ class Client:
         `actor` is a label, an implementation or a seat's name. `success` finds the games in which it succeeded, or
         failed, as an evaluation counts them.
         """
-        wanted = await self._session.checked(trial_filter(state, reason, properties, id_prefix, game, actor, outcome))
+        wanted = trial_filter(state, reason, properties, id_prefix, game, actor, outcome)
         request = pb.ListTrialsRequest(filter=wanted, page_size=min(limit or 0, 1000) if success is None else 0)
         by_success = None if success is None else SuccessFilter(self._session, success, actor)
         trials: builtins.list[TrialInfo] = []
@@ -133,7 +131,7 @@ class Client:
     ) -> AsyncGenerator[TrialResult, None]:
         """Yields the trials that have ended, oldest first; or if `live`, those that end from now on."""
         by_success = None if success is None else SuccessFilter(self._session, success, actor)
-        wanted = await self._session.checked(trial_filter("ended", reason, properties, "", game, actor, outcome))
+        wanted = trial_filter("ended", reason, properties, "", game, actor, outcome)
         async with aclosing(self._session.ended(wanted, live=live)) as found:
             async for trial in found:
                 if by_success is None or await by_success.seats(trial):
@@ -150,7 +148,7 @@ class Client:
         outcome: str | None = None,
     ) -> int:
         """Removes trials that have ended, and returns how many there were."""
-        wanted = await self._session.checked(trial_filter(None, reason, properties, "", game, actor, outcome))
+        wanted = trial_filter(None, reason, properties, "", game, actor, outcome)
         if properties is not None and not properties:
             raise InputError("the properties to filter by are empty")
         if not (trial_ids or reason or properties or everything or game or actor or outcome):
@@ -169,7 +167,7 @@ class Client:
         outcome: str | None = None,
     ) -> AsyncGenerator[TrialInfo, None]:
         """The trials that have not ended, then each change of state. A short trial may show only its end."""
-        wanted = await self._session.checked(trial_filter(state, reason, properties, "", game, actor, outcome))
+        wanted = trial_filter(state, reason, properties, "", game, actor, outcome)
         async with aclosing(self._session.changes(wanted)) as found:
             async for trial in found:
                 yield trial

@@ -34,8 +34,6 @@ class Forks:
     async def of(
         cls, session: ClientSession, trial_id: str, actors: Actors, environment: Implementation | None
     ) -> Self:
-        if not (await session.features()).takes_forks:
-            raise InputError("this orchestrator cannot fork: upgrade it")
         parent = read_trial(await session.api.call("GetTrial", pb.TrialId(id=trial_id)))
         async with aclosing(session.record(trial_id)) as parts:
             check_recorded(heading := await anext(parts))

@@ -69,7 +69,6 @@ class ClientSession:
         self._tasks: set[asyncio.Task[None]] = set()
         self.pools = PoolDraws(self.weights_numbers)
         self._damaged: set[str] = set()
-        self._features: pb.ServiceList | None = None
 
     def run(
         self, trials: Iterable[TrialParams], concurrency: int, workers: int | str
@@ -122,31 +121,12 @@ class ClientSession:
     async def terminate(self, *trial_ids: str, hard: bool) -> None:
         await self.api.call("TerminateTrials", pb.TerminateTrialsRequest(ids=trial_ids, hard=hard))
 
-    async def checked(self, wanted: pb.TrialFilter) -> pb.TrialFilter:
-        """An older orchestrator would ignore these filters, and list or delete everything."""
-        needs_index = wanted.game or wanted.actor or wanted.outcome
-        if needs_index and not (await self.features()).filters_by_lineup:
-            raise InputError("this orchestrator cannot filter by game, actor or outcome: upgrade it")
-        return wanted
-
-    async def features(self) -> pb.ServiceList:
-        """What the orchestrator can do. Its list of services is not kept up to date."""
-        if self._features is None:
-            self._features = await self.api.call("ListServices", pb.ListServicesRequest())
-        return self._features
-
     def trusts(self, trial: TrialInfo) -> bool:
         """Whether neither its parameters nor its record have come over the network."""
         return wire_of(trial).embedded and not self.home.orchestrator
 
-    async def api_for_weights(self) -> Calls:
-        if not (await self.features()).takes_weights:
-            raise InputError("this orchestrator has no weights, and would ignore a seat's options: upgrade it")
-        return self.api
-
     async def weights_numbers(self, name: str) -> list[int]:
-        api = await self.api_for_weights()
-        return list((await api.call("ListWeightsNumbers", pb.WeightsReference(name=name))).versions)
+        return list((await self.api.call("ListWeightsNumbers", pb.WeightsReference(name=name))).versions)
 
     def ended(self, wanted: pb.TrialFilter, *, live: bool = False) -> AsyncGenerator[TrialResult, None]:
         found = self.changes(wanted) if live else self.pages(pb.ListTrialsRequest(filter=wanted, oldest_first=True))
@@ -178,7 +158,7 @@ class ClientSession:
                 return
 
     def record(self, trial_id: str, *, follow: bool = False, after: int = 0) -> Parts:
-        request = pb.ReadRecordRequest(id=trial_id, follow=follow, after=after, compact=True)
+        request = pb.ReadRecordRequest(id=trial_id, follow=follow, after=after)
         return self.api.stream("ReadRecord", request)
 
     async def start(
@@ -204,34 +184,18 @@ class ClientSession:
                 if not params.id:
                     wire.id = next(ids)  # so that the call is safe to repeat
                 if account := budgets.account_of(wire.id):
-                    await self._limit_cost(params, wire, account.budget)
+                    wire.cost_limit.CopyFrom(pb.CostLimit(**vars(account.budget.opening())))
                 if amend:
                     amend(index, wire)
                 if pools[key]:
                     drawing.append((wire, pools[key]))
             await self.pools.draw(drawing)
-            has_forfeit_reward = any(wire.HasField("forfeit_reward") for wire in shared.values())
-            if has_forfeit_reward and not (await self.features()).takes_training_params:
-                raise InputError("this orchestrator would ignore forfeit_reward: upgrade it")
-            has_teams = any(actor.team for wire in shared.values() for actor in wire.actors)
-            if has_teams and not (await self.features()).takes_teams:
-                raise InputError("this orchestrator would ignore the teams: upgrade it")
-            if any(params.rollout is not None for params in trials) and not (await self.features()).takes_rollouts:
-                raise InputError("this orchestrator would play all the rollouts of a seed alike: upgrade it")
-            if any(actor.weights or actor.options for wire in shared.values() for actor in wire.actors):
-                await self.api_for_weights()
             return (await self.api.call("StartTrials", request)).ids[:], [*leases.values()]
         except Exception:
             self.pools.forget(wire.id for wire, _ in drawing)
             for lease in leases.values():
                 lease.release()
             raise
-
-    async def _limit_cost(self, params: TrialParams, wire: pb.TrialParams, budget: budgets.Budget) -> None:
-        if (await self.features()).takes_cost_limit:
-            wire.cost_limit.CopyFrom(pb.CostLimit(**vars(budget.opening())))
-        elif not all(map(is_local, params.actors)):  # models in this process find the limit without it
-            raise InputError("this orchestrator cannot hold an actor in another process to a cost limit: upgrade it")
 
     async def host(self, params: TrialParams, leases: dict[int, Lease]) -> pb.TrialParams:
         """Runs the participants that are local, and adds their leases. Returns the parameters with their endpoints."""

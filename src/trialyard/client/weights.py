@@ -41,9 +41,8 @@ class WeightsClient:
         check_weights_name(name)
         first = pb.WeightsUpload(name=name, properties={str(k): str(v) for k, v in (properties or {}).items()})
         with _opened(data) as file:
-            api = await self._session.api_for_weights()
             async with aclosing(_parts(first, file)) as parts:
-                return int((await api.upload("PublishWeights", parts)).version)
+                return int((await self._session.api.upload("PublishWeights", parts)).version)
 
     async def info(self, reference: str) -> WeightsInfo:
         return read_info(await self._find(reference))
@@ -61,17 +60,16 @@ class WeightsClient:
 
     async def list(self, name: str = "") -> builtins.list[WeightsInfo]:
         """Of one name or of all, oldest first."""
-        api, request = await self._session.api_for_weights(), pb.ListWeightsRequest(name=name)
+        request = pb.ListWeightsRequest(name=name)
         found: builtins.list[WeightsInfo] = []
-        while versions := (await api.call("ListWeights", request)).versions:
+        while versions := (await self._session.api.call("ListWeights", request)).versions:
             found += map(read_info, versions)
             request.after.name, request.after.version = found[-1].name, found[-1].version
         return found
 
     async def watch(self, name: str) -> AsyncGenerator[WeightsInfo, None]:
         """The latest version, if there is one, and then each new one."""
-        api = await self._session.api_for_weights()
-        async with aclosing(api.stream("WatchWeights", pb.WeightsReference(name=name))) as versions:
+        async with aclosing(self._session.api.stream("WatchWeights", pb.WeightsReference(name=name))) as versions:
             async for version in versions:
                 yield read_info(version)
 
@@ -81,12 +79,11 @@ class WeightsClient:
         if bool(versions) == everything or not all(type(one) is int and 0 < one < 2**63 for one in versions):
             raise InputError("say which versions to delete: their numbers, or everything=True")
         request = pb.WeightsNumbers(name=name, versions=versions or await self._session.weights_numbers(name))
-        return int((await (await self._session.api_for_weights()).call("DeleteWeights", request)).count)
+        return int((await self._session.api.call("DeleteWeights", request)).count)
 
     async def _find(self, reference: str) -> Any:
         name, version = read_reference(reference) if "@" in str(reference) else (str(reference), 0)
-        api = await self._session.api_for_weights()
-        return await api.call("GetWeights", pb.WeightsReference(name=name, version=version))
+        return await self._session.api.call("GetWeights", pb.WeightsReference(name=name, version=version))
 
     def _read(self, version: pb.WeightsVersion) -> AsyncGenerator[Any, None]:
         weights = pb.WeightsReference(name=version.name, version=version.version)

@@ -100,13 +100,10 @@ def read_episodes(selection: Selection, store: Store, orchestrator: str | None) 
 async def _read_stored(client: Client, selection: Selection) -> AsyncGenerator[list[_Stored], None]:
     """Many trials at a time, since a request costs more than a short record does. A damaged one is named."""
     session = session_of(client)
-    can_read_many = (await session.features()).takes_training_params
     async with aclosing(selection.groups(client, 1 if selection.live else _TRIALS_AT_ONCE)) as groups:
         async for waiting in groups:
             while waiting:
-                reply = pb.WholeRecords(records=[pb.WholeRecord()])
-                if can_read_many:
-                    reply = await session.api.call("ReadRecords", pb.TrialIds(ids=[trial.id for trial, _ in waiting]))
+                reply = await session.api.call("ReadRecords", pb.TrialIds(ids=[trial.id for trial, _ in waiting]))
                 specs, found = [spec_of(spec.SerializeToString()) for spec in reply.specs], []
                 for (trial, actors), whole in zip(waiting, reply.records, strict=False):
                     if whole.HasField("params"):

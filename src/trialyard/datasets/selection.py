@@ -100,9 +100,8 @@ class Selection:
         wanted = trial_filter("ended", None, properties, "", self.game, self.actor, self.outcome)
         async with aclosing(session_of(client).ended(wanted, live=self.live)) as results:
             async for trial in results:
-                # Checked here too, since an older orchestrator does not know these filters.
                 is_recorded = (trial.ticks or self.with_no_ticks) and not wire_of(trial).result_only
-                seats = self._seats(trial) if is_recorded and self.game in (None, trial.environment) else []
+                seats = self._seats(trial) if is_recorded else []
                 if seats and by_success:
                     names = await by_success.seats(trial)
                     seats = [seat for seat in seats if seat.name in names]

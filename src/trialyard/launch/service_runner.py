@@ -116,7 +116,7 @@ class ServiceRunner:
                 )
                 stack.push_async_callback(server.stop, 0.2)
             if self.orchestrator is not None:
-                api = RemoteApi(self.orchestrator, self._security)
+                api = RemoteApi(self.orchestrator, self._security, is_service=True)
                 stack.push_async_callback(api.close)
                 with contextlib.suppress(UnreachableError):  # worth waiting for, as a wrong token is not
                     await api.reach()

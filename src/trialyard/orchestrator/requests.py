@@ -17,11 +17,11 @@ from trialyard.logs import Throttle
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.forwarding import Forwarding
 from trialyard.orchestrator.recorder import POLL_INTERVAL, unfinished
-from trialyard.record.codec import for_older_readers
 from trialyard.store.reader import PAGE, PAGE_BYTES
 from trialyard.wire.api import StreamHandler
 from trialyard.wire.channel import Pipe
 from trialyard.wire.security import Security, make_ticket
+from trialyard.wire.versions import API_VERSION
 
 _ORPHAN_INTERVAL = 1.0
 _warn = Throttle(logging.getLogger("trialyard.orchestrator"), logging.WARNING, burst=1)
@@ -197,7 +197,7 @@ class Requests:
 
     def _read_part(self, request: pb.ReadRecordRequest, number: int, after: int) -> pb.RecordPart:
         record, place = self._reader.record(request.id, number, after)
-        return pb.RecordPart(record=record if request.compact else for_older_readers(record), place=place)
+        return pb.RecordPart(record=record, place=place)
 
     async def give_feedback(self, request: pb.GiveFeedbackRequest) -> pb.Accepted:
         feedback = request.feedback
@@ -242,15 +242,7 @@ class Requests:
         return pb.Ticket(text=make_ticket(self._security, request.id, request.name, repr(trial.describe().started_at)))
 
     async def list_services(self, request: pb.ListServicesRequest) -> pb.ServiceList:
-        listed = pb.ServiceList(
-            filters_by_lineup=True,
-            takes_training_params=True,
-            takes_teams=True,
-            takes_rollouts=True,
-            takes_weights=True,
-            takes_forks=True,
-            takes_cost_limit=True,
-        )
+        listed = pb.ServiceList(api_version=API_VERSION)
         for link in self._engine.registry.links.values():
             if not link.private:
                 entry = listed.services.add(

@@ -9,6 +9,7 @@ from trialyard.core.faults import end_for
 from trialyard.errors import AccessError
 from trialyard.orchestrator.requests import Requests
 from trialyard.wire.security import TICKET_REFUSAL, Ticket, check_same_trial
+from trialyard.wire.versions import API_VERSION
 
 
 class SeatRequests:
@@ -18,7 +19,7 @@ class SeatRequests:
 
     async def call(self, method: str, request: Any) -> Any:
         if method == "ListServices":  # how a client finds out that there is an orchestrator
-            return pb.ServiceList(takes_weights=True, takes_forks=True)  # so that asking for those meets this refusal
+            return pb.ServiceList(api_version=API_VERSION)
         if method != "JoinTrial" or request.id != self._trial_id or request.name not in ("", self._seat):
             raise AccessError(TICKET_REFUSAL)
         # A client makes a label out of an actor's options, which its user has not chosen.

@@ -89,12 +89,6 @@ def expanded_entries(record: pb.Record) -> Iterator[pb.Entry]:
             yield entry
 
 
-def for_older_readers(record: pb.Record) -> pb.Record:
-    """The first release reads a `Routine` without its aids, infos and notes."""
-    routines = (entry.routine for entry in record.entries if entry.HasField("routine"))
-    return expand_routines(record) if any(one.aids or one.infos or one.notes for one in routines) else record
-
-
 def _write_run(record: pb.Record, steps: Sequence[Step], actions: Sequence[Action], first_answers: int) -> None:
     if not steps:
         for action in actions:

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -17,8 +16,6 @@ from trialyard.spec.data import write_data
 from trialyard.training.episode import Episode, EpisodeSeat
 from trialyard.training.runners import ClientRunner, InlineRunner, Runner
 from trialyard.training.setup import Setup
-
-log = logging.getLogger("trialyard.training")
 
 _IDS_AT_ONCE = 64
 
@@ -58,7 +55,6 @@ class Copies:
             raise InputError(f"{count} copies need an environment each: give a function that makes one")
         self._setup = setup
         self._runner: Runner | None = None
-        self._is_outdated = False
         self._started = 0
         self._ids: list[str] = []
         self.all = [Copy(setup.make_adapter(), key if setup.can_keep else "") for key in new_ids(count)]
@@ -75,7 +71,6 @@ class Copies:
             atexit.register(self.close)  # training scripts seldom close their environments
             self.run: Callable[..., None] = self._runner.run
             self._ids.clear()  # a forked process has its parent's
-            self._is_outdated = not self._runner.takes_training_params()
             lent.update((copy.key, copy.adapter) for copy in self.all if copy.adapter)
         return self._runner
 
@@ -96,8 +91,6 @@ class Copies:
         A trial with no seed draws one for its other actors, and for a game that cannot be kept.
         """
         runner, episodes = self.open(), []
-        if self._is_outdated:
-            self._do_without_training_params(any(options))
         wires = [
             self._params_for(copy, seed, draw_seed, options[index] if options else None)
             for index, (copy, seed) in enumerate(zip(copies, seeds, strict=True))
@@ -141,16 +134,6 @@ class Copies:
             wire.result_only = math.ceil(share * (self._started + 1)) == math.ceil(share * self._started)
             self._started += 1
         return wire
-
-    def _do_without_training_params(self, has_options: bool) -> None:
-        if has_options or self._setup.record < 1 or self._setup.has_one_environment:
-            raise InputError("this orchestrator cannot pass on options, `record` or an environment object: upgrade it")
-        if self.all[0].key:
-            log.warning("Each episode gets a new environment, since this orchestrator cannot keep one: upgrade it")
-            for copy in self.all:
-                if copy.adapter:
-                    lent.pop(copy.key).close()
-                copy.adapter, copy.key = None, ""
 
     def _abandon(self, copies: Sequence[Copy], *, finish: bool) -> None:
         """`finish` lets the other actors play a kept game to its end, where the bridge's seats have left it."""

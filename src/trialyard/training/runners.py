@@ -31,7 +31,6 @@ class Runner(Protocol):
 
     @property
     def is_closed(self) -> bool: ...
-    def takes_training_params(self) -> bool: ...
     def start(self, episodes: Sequence[Episode]) -> None: ...
     def terminate(self, ids: Sequence[str]) -> None: ...
     def make_visible(self, trial_id: str) -> None:
@@ -58,9 +57,6 @@ class InlineRunner:
     @property
     def is_closed(self) -> bool:
         return self._shared.is_closed
-
-    def takes_training_params(self) -> bool:
-        return True
 
     def start(self, episodes: Sequence[Episode]) -> None:
         if self._template.reconnect_timeout or self._has_weights:
@@ -164,9 +160,6 @@ class ClientRunner:
     @property
     def is_closed(self) -> bool:
         return self._process != os.getpid()
-
-    def takes_training_params(self) -> bool:
-        return wait_for(self._session.features()).takes_training_params
 
     def start(self, episodes: Sequence[Episode]) -> None:
         by_id = {episode.id: episode for episode in episodes}

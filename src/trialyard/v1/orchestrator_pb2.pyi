@@ -184,16 +184,14 @@ class WholeRecord(_message.Message):
     def __init__(self, params: _Optional[_Union[_trial_pb2.TrialParams, _Mapping]] = ..., spec: _Optional[int] = ..., record: _Optional[_Union[_trial_pb2.Record, _Mapping]] = ...) -> None: ...
 
 class ReadRecordRequest(_message.Message):
-    __slots__ = ("id", "follow", "after", "compact")
+    __slots__ = ("id", "follow", "after")
     ID_FIELD_NUMBER: _ClassVar[int]
     FOLLOW_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
-    COMPACT_FIELD_NUMBER: _ClassVar[int]
     id: str
     follow: bool
     after: int
-    compact: bool
-    def __init__(self, id: _Optional[str] = ..., follow: bool = ..., after: _Optional[int] = ..., compact: bool = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., follow: bool = ..., after: _Optional[int] = ...) -> None: ...
 
 class RecordPart(_message.Message):
     __slots__ = ("params", "spec", "record", "place")
@@ -252,24 +250,12 @@ class ListServicesRequest(_message.Message):
     def __init__(self, with_specs: bool = ...) -> None: ...
 
 class ServiceList(_message.Message):
-    __slots__ = ("services", "filters_by_lineup", "takes_training_params", "takes_teams", "takes_rollouts", "takes_weights", "takes_forks", "takes_cost_limit")
+    __slots__ = ("services", "api_version")
     SERVICES_FIELD_NUMBER: _ClassVar[int]
-    FILTERS_BY_LINEUP_FIELD_NUMBER: _ClassVar[int]
-    TAKES_TRAINING_PARAMS_FIELD_NUMBER: _ClassVar[int]
-    TAKES_TEAMS_FIELD_NUMBER: _ClassVar[int]
-    TAKES_ROLLOUTS_FIELD_NUMBER: _ClassVar[int]
-    TAKES_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
-    TAKES_FORKS_FIELD_NUMBER: _ClassVar[int]
-    TAKES_COST_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    API_VERSION_FIELD_NUMBER: _ClassVar[int]
     services: _containers.RepeatedCompositeFieldContainer[ServiceInfo]
-    filters_by_lineup: bool
-    takes_training_params: bool
-    takes_teams: bool
-    takes_rollouts: bool
-    takes_weights: bool
-    takes_forks: bool
-    takes_cost_limit: bool
-    def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ..., filters_by_lineup: bool = ..., takes_training_params: bool = ..., takes_teams: bool = ..., takes_rollouts: bool = ..., takes_weights: bool = ..., takes_forks: bool = ..., takes_cost_limit: bool = ...) -> None: ...
+    api_version: int
+    def __init__(self, services: _Optional[_Iterable[_Union[ServiceInfo, _Mapping]]] = ..., api_version: _Optional[int] = ...) -> None: ...
 
 class ServiceInfo(_message.Message):
     __slots__ = ("name", "endpoint", "environments", "actors", "load", "draining", "stalled", "specs", "hello")

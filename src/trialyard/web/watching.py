@@ -38,8 +38,6 @@ class Watching:
                 raise InputError(f"cannot read the property '{pair}': write KEY=VALUE")
             properties.update([pair.split("=", 1)])
         by_lineup = {name: given[name] for name in ("game", "actor", "outcome") if given.get(name)}
-        if by_lineup and not (await session.features()).filters_by_lineup:
-            raise InputError("this orchestrator cannot filter by game, actor or outcome: upgrade it")
         state = given.get("state") or None  # a form sends the fields that were left blank too
         wanted = trial_filter(state, given.get("reason") or None, properties, given.get("id", ""), **by_lineup)
         place = count_in(given, "page") or 0
@@ -50,7 +48,7 @@ class Watching:
         return {
             "trials": [trial.to_json() for trial in session.trials_in(reply)],
             "next_page": reply.next_page,
-            "total": reply.overview.total if reply.HasField("overview") else None,
+            "total": reply.overview.total,
             "games": reply.overview.games[:],
             "labels": reply.overview.labels[:],
         }

@@ -27,6 +27,7 @@ from trialyard.errors import (
     UnreachableError,
 )
 from trialyard.v1 import orchestrator_pb2
+from trialyard.wire import versions
 from trialyard.wire.channel import Channel, GrpcChannel, explain
 from trialyard.wire.security import Security, call_metadata
 from trialyard.wire.transport import open_channel, serialise
@@ -38,7 +39,6 @@ CALL_TIMEOUT = 120.0
 RECONNECT_SECONDS = 10.0
 _UNSAFE_TO_REPEAT = ("GiveFeedback", "JoinTrial", "ListServices", "DeleteWeights")
 _FLUSH_SECONDS = 0.05
-_DAMAGED = ("trialyard-damaged", "true")  # a status code of its own would be an outage to older clients
 
 log = logging.getLogger("trialyard.client")
 
@@ -49,6 +49,7 @@ _CODES: dict[type[Error], grpc.StatusCode] = {
     NotFoundError: grpc.StatusCode.NOT_FOUND,
     InputError: grpc.StatusCode.INVALID_ARGUMENT,
     ContractError: grpc.StatusCode.FAILED_PRECONDITION,
+    DamagedTrialError: grpc.StatusCode.DATA_LOSS,
     StoreError: grpc.StatusCode.INTERNAL,
     UnreachableError: grpc.StatusCode.UNAVAILABLE,
 }
@@ -108,6 +109,8 @@ def api_handlers(admit: Callable[[Any], tuple[Calls, StreamHandler]]) -> dict[st
 def _handler(admit: Callable[[Any], tuple[Calls, StreamHandler]], method: Any) -> Any:
     async def handle(request: Any, context: Any) -> Any:
         api = admit(context)[0]
+        if method.name == "ListServices":
+            versions.check_client(context)
         if method.client_streaming:
             return await api.upload(method.name, request)
         if not method.server_streaming:
@@ -150,22 +153,28 @@ async def _read_to_end(requests: AsyncIterator[Any], refusal: Error) -> None:
 async def refuse(context: Any, error: Error) -> None:
     code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), grpc.StatusCode.UNKNOWN)
     # The text travels in a header, whose size is limited.
-    await context.abort(code, str(error)[:2000], (_DAMAGED,) if isinstance(error, DamagedTrialError) else ())
+    await context.abort(code, str(error)[:2000])
 
 
 class RemoteApi:
     """Survives a restart of the orchestrator: calls are retried, and streams resume where they were."""
 
-    def __init__(self, address: str, security: Security, patience: float = RECONNECT_SECONDS) -> None:
+    def __init__(
+        self, address: str, security: Security, patience: float = RECONNECT_SECONDS, *, is_service: bool = False
+    ) -> None:
+        """A service follows service.proto, and so works with an orchestrator of any version."""
+        self._is_service = is_service
         self.patience = patience
         self._address = address
-        self._metadata = call_metadata(security)
+        self._metadata = (*call_metadata(security), versions.HEADER)
         self._channel = open_channel(address, security)
         self._lost_at: float | None = None
 
     async def reach(self) -> None:
-        """Fails soon and plainly if there is no orchestrator."""
-        await self.call("ListServices", pb.ListServicesRequest(), seconds=10)
+        """Fails soon and plainly if there is no orchestrator, or if it has another version."""
+        reply = await self.call("ListServices", pb.ListServicesRequest(), seconds=10)
+        if not self._is_service:
+            versions.check_orchestrator(self._address, reply)
 
     async def call(self, method: str, request: Any, seconds: float = CALL_TIMEOUT) -> Any:
         if method == "StartTrials":
@@ -241,8 +250,6 @@ class RemoteApi:
         return f"/{ORCHESTRATOR.full_name}/{method}", serialise, reply.FromString
 
     def _translate(self, error: grpc.aio.AioRpcError) -> Error:
-        if _DAMAGED in tuple(error.trailing_metadata() or ()):
-            return DamagedTrialError(error.details() or "")
         for kind, code in _CODES.items():
             if error.code() == code and kind is not UnreachableError:
                 return kind(error.details() or "")
