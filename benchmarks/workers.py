@@ -15,8 +15,8 @@ from pathlib import Path
 import trialyard as ty
 from trialyard import pb
 from trialyard.store.lineups import lineup_of
-from trialyard.store.reader import Reader
-from trialyard.store.writer import Changes, NewTrial, Writer
+from trialyard.store.sqlite.reader import Reader
+from trialyard.store.sqlite.writer import Changes, NewTrial, Writer
 
 GAME = "pettingzoo:connect_four"
 GROUP = 8  # trials to a commit: half of a worker's default concurrency

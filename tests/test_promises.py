@@ -23,7 +23,7 @@ import trialyard as ty
 from trialyard.cli.main import main
 from trialyard.launch.resolve import _option_names
 from trialyard.spec.fields import is_repeated
-from trialyard.store.schema import FORMAT_VERSION
+from trialyard.store.sqlite.schema import FORMAT_VERSION
 from trialyard.v1 import orchestrator_pb2, service_pb2, spec_pb2, trial_pb2
 
 PINNED = ROOT / "tests/pinned"

@@ -119,7 +119,7 @@ def test_a_migrated_store_is_indexed_and_has_its_configs(store):
 
 KILLED_MIGRATION = """
 import os, sys, trialyard as ty
-from trialyard.store.database import Database
+from trialyard.store.sqlite.database import Database
 opened, left = Database.__init__, int(sys.argv[1])
 def count(_):
     global left
@@ -130,7 +130,7 @@ def spy(self, path):
     self.run("PRAGMA cache_size = 1")  # so that changes reach the log before their commit
     self.connection.set_trace_callback(count)
 Database.__init__ = spy
-from trialyard.store.writer import Writer
+from trialyard.store.sqlite.writer import Writer
 from pathlib import Path
 Writer(Path(sys.argv[2]))
 """
@@ -202,7 +202,7 @@ async def test_damage_is_told_to_a_remote_client_and_keeps_no_other_trial_from_r
 
 
 async def test_a_lock_that_outlasts_every_timeout_interrupts_nothing(store, monkeypatch, caplog):
-    monkeypatch.setattr("trialyard.store.database._BUSY_SECONDS", 0.05)
+    monkeypatch.setattr("trialyard.store.sqlite.database._BUSY_SECONDS", 0.05)
     monkeypatch.setattr("trialyard.wire.api.RemoteApi.call.__defaults__", (0.2,))
     async with ty.Orchestrator(port=0) as orchestrator, ty.connect(orchestrator.address) as client:
         running = await client.start(TABLE.with_config(ticks=0).replace(reconnect_timeout=30))

@@ -10,7 +10,7 @@ from pathlib import Path
 import trialyard.cogment.api_pb2 as cog
 from trialyard.cogment.tables import Tables, open_tables
 from trialyard.errors import InputError, NotFoundError
-from trialyard.store.database import Database, beside
+from trialyard.store.sqlite.database import Database, beside
 
 _TABLES = [
     """CREATE TABLE IF NOT EXISTS trials (

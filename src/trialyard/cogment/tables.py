@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from trialyard.errors import InputError
-from trialyard.store.database import Database
+from trialyard.store.sqlite.database import Database
 from trialyard.store.thread import StoreThread
 
 Result = TypeVar("Result")

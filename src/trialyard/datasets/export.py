@@ -21,7 +21,7 @@ from trialyard.errors import DamagedTrialError, InputError, choose_from
 from trialyard.launch.connection import connection_to
 from trialyard.launch.orchestrator import Store
 from trialyard.replay.replayer import Replayer
-from trialyard.store.database import store_path
+from trialyard.store.sqlite.database import store_path
 from trialyard.whole_file import whole_file
 
 FORMATS = ("parquet", "jsonl", "chat", "prompt-completion", "preference", "rollouts", "minari")

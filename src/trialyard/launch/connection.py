@@ -14,7 +14,7 @@ from trialyard.launch.inline import on_own_thread
 from trialyard.launch.orchestrator import Orchestrator, Store, store_of
 from trialyard.launch.shared_engine import catch_up
 from trialyard.launch.sharing import share_out
-from trialyard.store.database import store_path
+from trialyard.store.sqlite.database import store_path
 from trialyard.wire.api import RECONNECT_SECONDS, RemoteApi
 from trialyard.wire.security import Security
 

@@ -25,7 +25,7 @@ from trialyard.orchestrator.metrics import serve_metrics
 from trialyard.orchestrator.requests import Requests
 from trialyard.orchestrator.tickets import SeatRequests
 from trialyard.signals import stop_requests, until_done_or
-from trialyard.store.database import store_path
+from trialyard.store.sqlite.database import store_path
 from trialyard.wire.api import ORCHESTRATOR, Api, Calls, StreamHandler, api_handlers
 from trialyard.wire.security import File, Security, admit, check_exposure
 from trialyard.wire.transport import LOOPBACK, check_port_free, join_address, start_server

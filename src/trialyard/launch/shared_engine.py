@@ -13,7 +13,7 @@ from trialyard.launch.embedded_parts import embedded_parts
 from trialyard.launch.orchestrator import TEMPORARY, Orchestrator, Store, engine_of, store_of
 from trialyard.loops import LoopThread
 from trialyard.shared_loop import NESTED, SharedLoop, is_running_here
-from trialyard.store.database import store_path
+from trialyard.store.sqlite.database import store_path
 
 Result = TypeVar("Result")
 

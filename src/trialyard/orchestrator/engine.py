@@ -33,8 +33,8 @@ from trialyard.record.playback import Playback
 from trialyard.run_properties import FINGERPRINTS, RESTARTS
 from trialyard.spec.spec import CompiledSpec
 from trialyard.store import lineups as lineup_index
-from trialyard.store.reader import Reader
-from trialyard.store.writer import NewTrial
+from trialyard.store.sqlite.reader import Reader
+from trialyard.store.sqlite.writer import NewTrial
 from trialyard.values import ORPHANED
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from trialyard.errors import Error, InputError, StoreError, UnreachableError
 from trialyard.loops import Supervised
 from trialyard.orchestrator.recorder import POLL_INTERVAL, Recorder
 from trialyard.store import inbox
-from trialyard.store.owners import died_at
+from trialyard.store.sqlite.owners import died_at
 
 PATIENCE = 10.0
 _REQUESTS: dict[str, Any] = {"TerminateTrials": pb.TerminateTrialsRequest, "GiveFeedback": pb.GiveFeedbackRequest}

@@ -21,9 +21,9 @@ from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.record.codec import encode
 from trialyard.spec.configs import add_configs
 from trialyard.spec.spec import CompiledSpec
-from trialyard.store.reader import Reader
+from trialyard.store.sqlite.reader import Reader
+from trialyard.store.sqlite.writer import Changes, NewTrial, Writer
 from trialyard.store.thread import StoreThread
-from trialyard.store.writer import Changes, NewTrial, Writer
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")

@@ -17,7 +17,7 @@ from trialyard.logs import Throttle
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.forwarding import Forwarding
 from trialyard.orchestrator.recorder import POLL_INTERVAL, unfinished
-from trialyard.store.reader import PAGE, PAGE_BYTES
+from trialyard.store.sqlite.reader import PAGE, PAGE_BYTES
 from trialyard.wire.api import StreamHandler
 from trialyard.wire.channel import Pipe
 from trialyard.wire.security import Security, make_ticket

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from trialyard import pb
 from trialyard.errors import AccessError, InputError, NotFoundError, UnreachableError
 from trialyard.orchestrator.recorder import POLL_INTERVAL
+from trialyard.store.sqlite.weights import WeightsStore
 from trialyard.store.thread import StoreThread
-from trialyard.store.weights import WeightsStore
 from trialyard.weights import CHUNK_BYTES, check_weights_name, read_reference
 from trialyard.wire.channel import Upload
 

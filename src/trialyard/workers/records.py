@@ -12,7 +12,7 @@ from trialyard import pb
 from trialyard.client.results import TrialResult, read_trial
 from trialyard.client.session import ClientSession
 from trialyard.errors import NotFoundError
-from trialyard.store.writer import Writer
+from trialyard.store.sqlite.writer import Writer
 
 _CUT_OFF = (pb.END_REASON_INTERRUPTED, pb.END_REASON_TERMINATED, pb.END_REASON_UNREACHABLE)
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from trialyard import pb
-from trialyard.store.database import Database
-from trialyard.store.disk import is_full, keep_reserve, use_reserve
 from trialyard.store.lineups import conditions_of
+from trialyard.store.sqlite.database import Database
+from trialyard.store.sqlite.disk import is_full, keep_reserve, use_reserve
 
 _MOST_AT_ONCE = 1024
 

@@ -13,13 +13,13 @@ from google.protobuf.message import DecodeError
 
 from trialyard import pb
 from trialyard.errors import DamagedTrialError, InputError, NotFoundError, StoreError
-from trialyard.store.deletion import delete_trials
-from trialyard.store.disk import Headroom, keep_reserve
 from trialyard.store.lineups import Lineup, lineup_of
-from trialyard.store.owners import Owner, died_at, forget
 from trialyard.store.parts import Packer
-from trialyard.store.reader import read_info
-from trialyard.store.schema import open_store
+from trialyard.store.sqlite.deletion import delete_trials
+from trialyard.store.sqlite.disk import Headroom, keep_reserve
+from trialyard.store.sqlite.owners import Owner, died_at, forget
+from trialyard.store.sqlite.reader import read_info
+from trialyard.store.sqlite.schema import open_store
 from trialyard.values import ORPHANED
 
 _MOST_KNOWN_LINEUPS = 10_000

@@ -7,10 +7,10 @@ from google.protobuf.message import DecodeError
 
 from trialyard import pb
 from trialyard.errors import InputError
-from trialyard.store.database import Database, log
-from trialyard.store.disk import is_full, use_reserve
 from trialyard.store.lineups import Lineup, lineup_of
-from trialyard.store.owners import is_in_use
+from trialyard.store.sqlite.database import Database, log
+from trialyard.store.sqlite.disk import is_full, use_reserve
+from trialyard.store.sqlite.owners import is_in_use
 
 FORMAT_VERSION = 2
 _APPLICATION_ID = 0x54595244  # "TYRD"

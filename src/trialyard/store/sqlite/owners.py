@@ -7,7 +7,7 @@ import sqlite3
 import uuid
 from pathlib import Path
 
-from trialyard.store.database import beside
+from trialyard.store.sqlite.database import beside
 
 
 class Owner:

@@ -17,7 +17,7 @@ from trialyard.spec.configs import add_configs
 from trialyard.spec.spec import CompiledSpec
 from trialyard.store.lineups import conditions_of
 from trialyard.store.parts import CONTINUES_CHAIN, STARTS_CHAIN, Chain, unpack
-from trialyard.store.schema import open_store
+from trialyard.store.sqlite.schema import open_store
 from trialyard.values import REASONS, STATES
 
 PAGE = 1000
