@@ -15,7 +15,7 @@ from trialyard.cogment.handlers import Services, read_handle
 from trialyard.cogment.tables import Tables, open_tables
 from trialyard.errors import InputError, NotFoundError, StoreError, choose_from
 from trialyard.orchestrator.weights import WeightsRegistry
-from trialyard.store.sqlite.database import beside
+from trialyard.store.location import beside
 from trialyard.weights import check_hash, check_weights_name, in_ranges
 
 TRANSIENT = "cogment_transient"  # a property of a version that was published, and not archived

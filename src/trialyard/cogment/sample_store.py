@@ -10,7 +10,8 @@ from pathlib import Path
 import trialyard.cogment.api_pb2 as cog
 from trialyard.cogment.tables import Tables, open_tables
 from trialyard.errors import InputError, NotFoundError
-from trialyard.store.sqlite.database import Database, beside
+from trialyard.store.location import beside
+from trialyard.store.sqlite.database import Database
 
 _TABLES = [
     """CREATE TABLE IF NOT EXISTS trials (

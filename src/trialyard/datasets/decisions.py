@@ -12,8 +12,8 @@ from trialyard.client.results import ActorResult, TrialResult
 from trialyard.datasets.selection import Selection, invalid_value
 from trialyard.errors import DamagedTrialError
 from trialyard.launch.connection import connection_to
-from trialyard.launch.orchestrator import Store
 from trialyard.spec.spec import ActorClass
+from trialyard.store.location import Location
 from trialyard.values import last_flags, stated_flags
 
 Item = TypeVar("Item")
@@ -149,7 +149,7 @@ def decisions(
     properties: Mapping[str, str] | None = None,
     forfeit_reward: float | None = None,
     live: bool = False,
-    store: Store = None,
+    store: Location = None,
     orchestrator: str | None = None,
 ) -> Generator[Decision, None, None]:
     """The decisions of the stored trials, oldest first; or if `live`, of each trial that ends from now on."""

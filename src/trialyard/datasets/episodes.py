@@ -21,11 +21,11 @@ from trialyard.datasets.selection import Selection, invalid_value
 from trialyard.datasets.trajectory import Trajectory, read_trajectories
 from trialyard.errors import ContractError, DamagedTrialError
 from trialyard.launch.connection import connection_to
-from trialyard.launch.orchestrator import Store
 from trialyard.spec.arrays import ValueSpace
 from trialyard.spec.data import read_dictionary
 from trialyard.spec.space import Space, decode_recorded_observation
 from trialyard.spec.spec import ActorClass, CompiledSpec
+from trialyard.store.location import Location
 from trialyard.values import last_flags
 
 _TRIALS_AT_ONCE = 500
@@ -78,7 +78,7 @@ def episodes(
     properties: Mapping[str, str] | None = None,
     forfeit_reward: float | None = None,
     live: bool = False,
-    store: Store = None,
+    store: Location = None,
     orchestrator: str | None = None,
 ) -> Generator[Episode, None, None]:
     """The episodes of the stored trials, oldest first; or if `live`, of each trial that ends from now on."""
@@ -86,7 +86,7 @@ def episodes(
     yield from read_episodes(selection, store, orchestrator)
 
 
-def read_episodes(selection: Selection, store: Store, orchestrator: str | None) -> Generator[Episode, None, None]:
+def read_episodes(selection: Selection, store: Location, orchestrator: str | None) -> Generator[Episode, None, None]:
     with (
         connection_to(orchestrator, store, must_exist=not selection.live) as client,
         closing(iterate(_read_stored(async_client_of(client), selection))) as groups,

@@ -19,9 +19,8 @@ from trialyard.datasets.selection import Selection
 from trialyard.datasets.tuning_file import TuningFile
 from trialyard.errors import DamagedTrialError, InputError, choose_from
 from trialyard.launch.connection import connection_to
-from trialyard.launch.orchestrator import Store
 from trialyard.replay.replayer import Replayer
-from trialyard.store.sqlite.database import store_path
+from trialyard.store.location import Location, store_path
 from trialyard.whole_file import whole_file
 
 FORMATS = ("parquet", "jsonl", "chat", "prompt-completion", "preference", "rollouts", "minari")
@@ -46,7 +45,7 @@ def export(
     success: bool | None = None,
     properties: Mapping[str, str] | None = None,
     environment: str | None = None,
-    store: Store = None,
+    store: Location = None,
     orchestrator: str | None = None,
     arrays: str = "lists",
     metadata: bool = False,

@@ -30,11 +30,11 @@ from trialyard.evaluation.versions import each_version, fixed_versions
 from trialyard.extras import require
 from trialyard.launch.connection import connection_to
 from trialyard.launch.declared import Declarations
-from trialyard.launch.orchestrator import Store
 from trialyard.launch.playing import playing
 from trialyard.launch.targets import Target, load, players
 from trialyard.run_properties import REPORTING, RUN
 from trialyard.spec.participants import Implementation
+from trialyard.store.location import Location
 
 _CHANGES_AT_ONCE = 1000
 _UNSET = {REPORTING: "{}"}  # what a property that a trial lacks stands for
@@ -61,7 +61,7 @@ def evaluate(
     max_cost: float | None = None,
     retries: int = 2,
     concurrency: int = DEFAULT_CONCURRENCY,
-    store: Store = None,
+    store: Location = None,
     orchestrator: str | None = None,
     ray: str | None = None,
     progress: Progress | None = None,

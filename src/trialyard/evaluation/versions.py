@@ -8,16 +8,16 @@ from trialyard.client.client import session_of
 from trialyard.errors import InputError
 from trialyard.evaluation.fixed import FixedSeats
 from trialyard.launch.connection import connection_to
-from trialyard.launch.orchestrator import Store
 from trialyard.spec.participants import Implementation
 from trialyard.spec.pool import Pool
+from trialyard.store.location import Location
 from trialyard.weights import LATEST, is_range, is_reference, select
 
 _WEIGHTS = re.compile(r"(?<=[?&]weights=)[^&]*")
 _LABEL = re.compile(r"[^=?]+(?==)")
 
 
-def each_version(actors: Sequence[Implementation], orchestrator: str | None, store: Store) -> list[Implementation]:
+def each_version(actors: Sequence[Implementation], orchestrator: str | None, store: Location) -> list[Implementation]:
     """`latest` is fixed here too, so that an agent stays the same while a learner goes on publishing."""
     if any(isinstance(actor, Pool) for actor in actors):
         raise InputError("a pool is many agents in one: evaluate a range of its versions, as in ?weights=NAME@1..10")
@@ -38,7 +38,7 @@ def each_version(actors: Sequence[Implementation], orchestrator: str | None, sto
     return wait_for(expand())
 
 
-def fixed_versions(fixed: FixedSeats, orchestrator: str | None, store: Store) -> FixedSeats:
+def fixed_versions(fixed: FixedSeats, orchestrator: str | None, store: Location) -> FixedSeats:
     """Gives each fixed actor that names the latest weights the version that this is now."""
     if not isinstance(fixed, Mapping):
         return fixed

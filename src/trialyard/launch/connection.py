@@ -11,10 +11,10 @@ from trialyard.errors import InputError
 from trialyard.launch.embedded_parts import embedded_parts
 from trialyard.launch.hosting import LocalServices
 from trialyard.launch.inline import on_own_thread
-from trialyard.launch.orchestrator import Orchestrator, Store, store_of
+from trialyard.launch.orchestrator import Orchestrator, store_of
 from trialyard.launch.shared_engine import catch_up
 from trialyard.launch.sharing import share_out
-from trialyard.store.sqlite.database import store_path
+from trialyard.store.location import Location, store_path
 from trialyard.wire.api import RECONNECT_SECONDS, RemoteApi
 from trialyard.wire.security import Security
 
@@ -43,7 +43,7 @@ class Connection:
 
 
 def connection_to(
-    orchestrator: str | None, store: Store, *, must_exist: bool = False, inline: bool = False
+    orchestrator: str | None, store: Location, *, must_exist: bool = False, inline: bool = False
 ) -> Connection:
     if orchestrator == "":  # as from an unset shell variable: it must not mean the default store
         raise InputError("the orchestrator's address is empty: give one, or leave it out")
@@ -74,7 +74,7 @@ def connect(
     return Connection(open_client)
 
 
-def embedded(*, store: Store = None, inline: bool = False) -> Connection:
+def embedded(*, store: Location = None, inline: bool = False) -> Connection:
     """A client with an orchestrator of its own, in this process. The store ":memory:" is thrown away at the end.
 
     `inline` runs the orchestrator and all local code on one thread, which is faster. But a plain `def` that hangs

@@ -4,7 +4,6 @@ import asyncio
 import dataclasses
 import gc
 import logging
-import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -25,7 +24,7 @@ from trialyard.orchestrator.metrics import serve_metrics
 from trialyard.orchestrator.requests import Requests
 from trialyard.orchestrator.tickets import SeatRequests
 from trialyard.signals import stop_requests, until_done_or
-from trialyard.store.sqlite.database import store_path
+from trialyard.store.location import TEMPORARY, Location, store_path
 from trialyard.wire.api import ORCHESTRATOR, Api, Calls, StreamHandler, api_handlers
 from trialyard.wire.security import File, Security, admit, check_exposure
 from trialyard.wire.transport import LOOPBACK, check_port_free, join_address, start_server
@@ -33,8 +32,6 @@ from trialyard.wire.transport import LOOPBACK, check_port_free, join_address, st
 log = logging.getLogger("trialyard.orchestrator")
 
 DRAIN_SECONDS = 5.0
-TEMPORARY = ":memory:"
-Store = str | os.PathLike[str] | None
 
 
 class Orchestrator:
@@ -45,7 +42,7 @@ class Orchestrator:
         *,
         port: int | None = 9000,
         host: str = LOOPBACK,
-        store: Store = None,
+        store: Location = None,
         security: Security | None = None,
         endpoints: File = None,
         metrics_port: int | None = None,

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from trialyard.client.session import ClientSession, Home
 from trialyard.errors import ContractError, UnreachableError
 from trialyard.launch.embedded_parts import embedded_parts
-from trialyard.launch.orchestrator import TEMPORARY, Orchestrator, Store, engine_of, store_of
+from trialyard.launch.orchestrator import Orchestrator, engine_of, store_of
 from trialyard.loops import LoopThread
 from trialyard.shared_loop import NESTED, SharedLoop, is_running_here
-from trialyard.store.sqlite.database import store_path
+from trialyard.store.location import TEMPORARY, Location, store_path
 
 Result = TypeVar("Result")
 
@@ -23,7 +23,7 @@ _lock = threading.RLock()
 _open: dict[str, "SharedEngine"] = {}
 
 
-def store_key(store: Store) -> str:
+def store_key(store: Location) -> str:
     path = store_path(store)
     return TEMPORARY if str(path) == TEMPORARY else str(path.resolve())
 
@@ -96,7 +96,7 @@ class SharedEngine:
                     self._thread.stop()
 
 
-async def catch_up(store: Store) -> None:
+async def catch_up(store: Location) -> None:
     """Commits what this process's bridges have played, for a client that is about to read their store."""
     if _open and (shared := _open.get(store_key(store))):
         flushed = asyncio.run_coroutine_threadsafe(shared.engine.recorder.flush(), shared._loop)

@@ -8,7 +8,7 @@ import contextlib
 import uuid
 from pathlib import Path
 
-from trialyard.store.sqlite.database import beside
+from trialyard.store.location import beside
 from trialyard.whole_file import whole_file
 
 

@@ -14,7 +14,7 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
-from trialyard.launch.orchestrator import Store
+from trialyard.store.location import Location
 from trialyard.training.batch import Batch
 from trialyard.training.copies import Copies
 from trialyard.training.episode import EpisodeSeat
@@ -35,7 +35,7 @@ class GymnasiumEnv(PickledByArguments, gymnasium.Env[Any, Any]):
         seat: str | None = None,
         others: Others = (),
         orchestrator: str | None = None,
-        store: Store = None,
+        store: Location = None,
         inline: bool = True,
         render_mode: str | None = None,
         label: str = "bridge",
@@ -109,7 +109,7 @@ class GymnasiumVectorEnv(PickledByArguments, VectorEnv):
         seat: str | None = None,
         others: Others = (),
         orchestrator: str | None = None,
-        store: Store = None,
+        store: Location = None,
         inline: bool = True,
         label: str = "bridge",
         properties: Mapping[str, str] | None = None,

@@ -14,10 +14,10 @@ import pettingzoo
 from trialyard import pb
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
-from trialyard.launch.orchestrator import Store
 from trialyard.outside_games.pettingzoo import PettingZooGame
 from trialyard.service.actor import Turn, aids_of
 from trialyard.spec.arrays import ValueSpace
+from trialyard.store.location import Location
 from trialyard.training.batch import answer_all
 from trialyard.training.copies import Copies
 from trialyard.training.episode import EpisodeSeat
@@ -41,7 +41,7 @@ class _Seats(PickledByArguments):
         seats: Sequence[str] | None = None,
         others: Others = (),
         orchestrator: str | None = None,
-        store: Store = None,
+        store: Location = None,
         inline: bool = True,
         render_mode: str | None = None,
         label: str = "bridge",

@@ -13,7 +13,7 @@ from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
 from trialyard.core.seeds import SEED_LIMIT
-from trialyard.launch.orchestrator import Store
+from trialyard.store.location import Location
 from trialyard.training.batch import Batch
 from trialyard.training.pickling import PickledByArguments
 from trialyard.training.seat_view import rendering
@@ -31,7 +31,7 @@ class SB3VecEnv(PickledByArguments, VecEnv):  # type: ignore[misc]
         seat: str | None = None,
         others: Others = (),
         orchestrator: str | None = None,
-        store: Store = None,
+        store: Location = None,
         inline: bool = True,
         render_mode: str | None = None,
         label: str = "bridge",

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trialyard.errors import InputError, choose_from
-from trialyard.launch.orchestrator import Store
 from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, find_factory
 from trialyard.launch.shared_engine import store_key
 from trialyard.launch.targets import adapted_game, load, players
@@ -16,6 +15,7 @@ from trialyard.spec.params import TrialParams, classes_of
 from trialyard.spec.participants import Implementation, is_local
 from trialyard.spec.pool import Pool
 from trialyard.spec.spec import compiled
+from trialyard.store.location import Location
 from trialyard.training.episode import RENDER_AIDS, bridge_actor
 
 Others = Sequence[Implementation | Pool] | Implementation | Pool
@@ -35,7 +35,7 @@ class Setup:
         *,
         others: Others,
         orchestrator: str | None,
-        store: Store,
+        store: Location,
         inline: bool,
         label: str,
         properties: Mapping[str, str] | None,

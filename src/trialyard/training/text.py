@@ -20,9 +20,9 @@ from trialyard.agents.talk import Inbox, how_to_talk, send_all
 from trialyard.agents.views import describe_observation
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
-from trialyard.launch.orchestrator import Store
 from trialyard.service.actor import Reply, Unreadable
 from trialyard.service.threads import threaded
+from trialyard.store.location import Location
 from trialyard.training.copies import Copies
 from trialyard.training.episode import Episode
 from trialyard.training.pickling import PickledByArguments
@@ -42,7 +42,7 @@ class TextEnv(PickledByArguments):
         seat: str | None = None,
         others: Others = (),
         orchestrator: str | None = None,
-        store: Store = None,
+        store: Location = None,
         inline: bool = True,
         strict: bool = False,
         label: str = "bridge",

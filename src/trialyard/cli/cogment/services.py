@@ -58,7 +58,7 @@ def _serve(name: str, running: Any, flags: dict[str, Any], *registration: Any) -
 def directory(persistence_file: str | None, **flags: Any) -> None:
     """Run a directory, in which services find each other."""
     from trialyard.cogment.directory import Directory
-    from trialyard.store.sqlite.database import beside, store_path
+    from trialyard.store.location import beside, store_path
 
     start_logging("directory", flags)
     if persistence_file is None and flags["port"]:
@@ -84,7 +84,7 @@ def directory(persistence_file: str | None, **flags: Any) -> None:
 def model_registry(archive_dir: str | None, cache_max_items: int, **flags: Any) -> None:
     """Run a model registry, whose models are the store's weights."""
     from trialyard.cogment.model_registry import model_registry
-    from trialyard.store.sqlite.database import store_path
+    from trialyard.store.location import store_path
 
     start_logging("model_registry", flags)
     store = store_path(flags["store"])
@@ -106,7 +106,7 @@ def model_registry(archive_dir: str | None, cache_max_items: int, **flags: Any) 
 def trial_datastore(file_storage: str | None, memory_storage_max_samples_size: int | None, **flags: Any) -> None:
     """Run a datastore, which takes datalogs and serves their samples."""
     from trialyard.cogment.datastore import datastore
-    from trialyard.store.sqlite.database import beside, store_path
+    from trialyard.store.location import beside, store_path
 
     start_logging("trial_datastore", flags)
     path = Path(file_storage) if file_storage else beside(store_path(flags["store"]), "samples")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from trialyard.errors import InputError, StoreError
+from trialyard.store.location import beside
 
 log = logging.getLogger("trialyard.store")
 Result = TypeVar("Result")
@@ -18,18 +19,6 @@ Result = TypeVar("Result")
 _OLDEST_SQLITE = (3, 33)  # for UPDATE FROM
 _GROUP_SIZES = (2048, 1024, 512, 256, 128, *range(64, 0, -8), 4, 2, 1)
 _BUSY_SECONDS = 5
-
-
-def store_path(given: str | os.PathLike[str] | None) -> Path:
-    if given == "":  # as from an unset shell variable: it must not mean the default store
-        raise InputError("the store's path is empty: give one, or leave it out")
-    return Path(given or os.environ.get("TRIALYARD_STORE") or ".trialyard/trials.db").expanduser()
-
-
-def beside(path: Path, suffix: str) -> Path:
-    """SQLite keeps its files beside the real one, and not beside a link to it."""
-    real = path.resolve()
-    return real.with_name(f"{real.name}-{suffix}")
 
 
 class Database:

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from trialyard.errors import StoreError
-from trialyard.store.sqlite.database import Database, beside, has_code, log
+from trialyard.store.location import beside
+from trialyard.store.sqlite.database import Database, has_code, log
 
 _RESERVE_BYTES = 2**19  # the log of one small transaction
 _SMALLEST_WITH_RESERVE = 2**20

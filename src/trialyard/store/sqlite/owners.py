@@ -7,7 +7,7 @@ import sqlite3
 import uuid
 from pathlib import Path
 
-from trialyard.store.sqlite.database import beside
+from trialyard.store.location import beside
 
 
 class Owner:

@@ -13,7 +13,8 @@ from typing import IO, Any
 
 from trialyard import pb
 from trialyard.errors import NotFoundError, StoreError, choose_from
-from trialyard.store.sqlite.database import Database, beside
+from trialyard.store.location import beside
+from trialyard.store.sqlite.database import Database
 from trialyard.store.sqlite.owners import Owner, died_at, forget
 from trialyard.weights import damaged, in_ranges
 
