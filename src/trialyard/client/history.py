@@ -3,7 +3,6 @@
 import base64
 import functools
 import json
-import sqlite3
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import aclosing, closing
 from dataclasses import asdict, dataclass, field
@@ -14,6 +13,7 @@ from google.protobuf.message import Message as ProtobufMessage
 from trialyard import pb
 from trialyard.client.results import end_to_json
 from trialyard.core.addressing import mean_feedback
+from trialyard.disk_sort import DiskSort
 from trialyard.errors import ContractError, InputError
 from trialyard.record.codec import expanded_entries
 from trialyard.spec.data import data_to_json, read_dictionary
@@ -265,21 +265,20 @@ class TickAssembler:
 
 async def ticks_with_feedback(read: Callable[[], Parts]) -> AsyncGenerator[Tick, None]:
     """A whole history in flat memory. Feedback may come long after its tick, so a first pass sorts it on disk."""
-    with closing(sqlite3.connect("", check_same_thread=False)) as database:
-        database.execute("CREATE TABLE feedback (tick INTEGER, entry BLOB)")
+    with closing(DiskSort()) as feedback:
         async with aclosing(read()) as parts:
             async for part in parts:
-                graded = (entry for entry in part.record.entries if entry.HasField("feedback"))
-                rows = [(entry.feedback.tick, entry.SerializeToString()) for entry in graded]
-                database.executemany("INSERT INTO feedback VALUES (?, ?)", rows)
-        by_tick = database.execute("SELECT * FROM feedback ORDER BY tick, rowid")
-        upcoming = by_tick.fetchone()
+                for entry in part.record.entries:
+                    if entry.HasField("feedback"):
+                        feedback.add(entry.feedback.tick, entry.SerializeToString())
+        by_tick = feedback.items()
+        upcoming = next(by_tick, None)
         async with aclosing(read_ticks(read(), promptly=True, with_feedback=False)) as ticks:
             async for tick in ticks:
                 sources: Sources = {}
                 while upcoming and upcoming[0] <= tick.tick:
                     _add_feedback(tick, pb.Entry.FromString(upcoming[1]), list(tick._classes), sources)
-                    upcoming = by_tick.fetchone()
+                    upcoming = next(by_tick, None)
                 yield tick
 
 
