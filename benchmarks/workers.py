@@ -14,9 +14,9 @@ from pathlib import Path
 
 import trialyard as ty
 from trialyard import pb
+from trialyard.store.base import Changes, NewTrial
 from trialyard.store.lineups import lineup_of
-from trialyard.store.sqlite.reader import Reader
-from trialyard.store.sqlite.writer import Changes, NewTrial, Writer
+from trialyard.store.opening import open_store
 
 GAME = "pettingzoo:connect_four"
 GROUP = 8  # trials to a commit: half of a worker's default concurrency
@@ -32,7 +32,9 @@ def timed_run(trials, workers):
 
 def write_for(seconds, store, sample):
     """Stores one real game again and again, as a worker would: first its start, then its record and its end."""
-    with contextlib.closing(Reader(sample)) as reader, contextlib.closing(Writer(store)) as writer:
+    with contextlib.closing(open_store(sample)) as source, contextlib.closing(open_store(store)) as target:
+        reader = source.reader
+        writer = target.writer
         number, info, heading = reader.heading("sample")
         record, count, began = reader.record("sample", number, 0)[0].SerializeToString(), 0, time.perf_counter()
         params, pending = heading.params.SerializeToString(), pb.TrialInfo(actors=info.actors).SerializeToString()
@@ -52,7 +54,7 @@ def intake(writers):
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(writers, get_context("spawn")) as pool:
         with ty.embedded(store=(sample := Path(folder) / "sample.db")) as client:
             client.start(ty.game(GAME).replace(id="sample", seed=1)).result()
-        Writer(store := Path(folder) / "trials.db").close()
+        open_store(store := Path(folder) / "trials.db").close()
         return sum(pool.map(write_for, [8] * writers, [store] * writers, [sample] * writers))
 
 

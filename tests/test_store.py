@@ -1,4 +1,4 @@
-"""Format 2, the migration to it, and the store under strain."""
+"""The store's format, the migration to it, and the store under strain."""
 
 import asyncio
 import json
@@ -114,7 +114,7 @@ def test_a_migrated_store_is_indexed_and_has_its_configs(store):
         for game in {trial.environment for trial in trials}:
             assert client.list(game=game) == [trial for trial in trials if trial.environment == game]
         assert client.get("rps").config
-    assert query(store, "PRAGMA user_version") == [(2,)]
+    assert query(store, "PRAGMA user_version") == [(3,)]
 
 
 KILLED_MIGRATION = """
@@ -172,7 +172,7 @@ def test_a_damaged_trial_is_named_and_costs_no_other(store, tmp_path, damage):
     shown = trialyard("trials", "show", "t-1", "--json", status=1)
     assert (shown.stdout, "'t-1' is damaged" in shown.stderr) == ("", True)
     assert {"t-0", "t-2"} <= {trial["id"] for trial in json_lines(trialyard("trials", "list", "--json"))}
-    assert trialyard("trials", "delete", "t-1").stdout == "Deleted 1 trial.\n"
+    assert trialyard("trials", "delete", "t-1").stdout == "Deleted 1 trial.\n  t-1\n"
     assert not trialyard("trials", "list").stderr
 
 

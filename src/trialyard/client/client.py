@@ -8,7 +8,7 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.budgets import Budget
-from trialyard.client.filters import trial_filter
+from trialyard.client.filters import resume_from, trial_filter
 from trialyard.client.forks import Actors, Forks
 from trialyard.client.history import Tick, read_ticks
 from trialyard.client.results import ServiceInfo, TrialInfo, TrialResult, read_trial
@@ -17,6 +17,7 @@ from trialyard.client.session import ClientSession, Factories
 from trialyard.client.weights import WeightsClient
 from trialyard.errors import Error, InputError
 from trialyard.identifiers import new_ids
+from trialyard.quantities import Duration
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import Implementation, local_participant
 from trialyard.spec.spec import Spec
@@ -128,10 +129,15 @@ class Client:
         actor: str | None = None,
         outcome: str | None = None,
         success: bool | None = None,
+        cursor: str | None = None,
     ) -> AsyncGenerator[TrialResult, None]:
-        """Yields the trials that have ended, oldest first; or if `live`, those that end from now on."""
+        """Yields the trials that have ended, oldest first; or if `live`, those that end from now on.
+
+        A live result has a `cursor`. Given one, this goes on after that result, or with "start" from the first stored.
+        """
         by_success = None if success is None else SuccessFilter(self._session, success, actor)
         wanted = trial_filter("ended", reason, properties, "", game, actor, outcome)
+        resume_from(wanted, cursor, live=live)
         async with aclosing(self._session.ended(wanted, live=live)) as found:
             async for trial in found:
                 if by_success is None or await by_success.seats(trial):
@@ -146,15 +152,16 @@ class Client:
         game: str | None = None,
         actor: str | None = None,
         outcome: str | None = None,
+        older_than: Duration | None = None,
     ) -> int:
-        """Removes trials that have ended, and returns how many there were."""
+        """Removes trials that have ended, and returns how many there were.
+
+        `older_than` is a timedelta, or a text such as "30d". With it, an evaluation goes whole or stays.
+        """
         wanted = trial_filter(None, reason, properties, "", game, actor, outcome)
         if properties is not None and not properties:
             raise InputError("the properties to filter by are empty")
-        if not (trial_ids or reason or properties or everything or game or actor or outcome):
-            raise InputError("say which trials to delete")
-        request = pb.DeleteTrialsRequest(ids=trial_ids, filter=wanted)
-        return int((await self._session.api.call("DeleteTrials", request)).count)
+        return (await self._session.delete(wanted, trial_ids, older_than, everything=everything)).count
 
     async def watch(
         self,

@@ -5,7 +5,7 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.client.results import ActorResult, TrialInfo
-from trialyard.errors import InputError, choose_from
+from trialyard.errors import InputError, brief, choose_from
 from trialyard.values import OUTCOMES, REASONS, STATES
 
 
@@ -34,6 +34,17 @@ def trial_filter(
         actor=actor,
         outcome=_number(outcome, OUTCOMES, "outcome"),
     )
+
+
+def resume_from(wanted: pb.TrialFilter, cursor: str | None, *, live: bool) -> None:
+    """Has a filter go on from a cursor, if there is one."""
+    if cursor is None:
+        return
+    if not live:
+        raise InputError("a cursor is for a live reading: add live=True")
+    if not (isinstance(cursor, str) and cursor):
+        raise InputError(f"{brief(cursor)} is not a cursor: give one that came with a live item, or 'start'")
+    wanted.cursor = cursor
 
 
 def seats_called(trial: TrialInfo, name: str | None) -> list[ActorResult]:

@@ -96,6 +96,11 @@ class TrialInfo:
         """The id of the earlier try of its game, in an evaluation."""
         return self._wire.retry_of or None
 
+    @property
+    def cursor(self) -> str | None:
+        """Where a live reading goes on after this trial. None unless it came from one."""
+        return self._wire.cursor or None
+
     def actor(self, name: str) -> ActorResult:
         for actor in self.actors:
             if actor.name == name:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, cast
@@ -15,10 +15,12 @@ from trialyard.client.pools import PoolDraws, Seats, pools_in
 from trialyard.client.results import TrialInfo, TrialResult, permanent_outage, read_trial, wire_of
 from trialyard.errors import Error, InputError
 from trialyard.identifiers import new_ids
+from trialyard.quantities import Duration, read_duration
 from trialyard.spec.notation import option_paths
 from trialyard.spec.params import TrialParams, setup_key, setup_to_wire, write_identity
 from trialyard.spec.participants import Participant, ParticipantParams, is_local
 from trialyard.spec.spec import Spec, compiled
+from trialyard.weights import is_reference, read_reference
 from trialyard.wire.api import Calls
 from trialyard.wire.security import Security
 
@@ -127,6 +129,38 @@ class ClientSession:
 
     async def weights_numbers(self, name: str) -> list[int]:
         return list((await self.api.call("ListWeightsNumbers", pb.WeightsReference(name=name))).versions)
+
+    @contextlib.asynccontextmanager
+    async def holding(self, key: str, name: str, samples: Iterable[TrialParams]) -> AsyncIterator[None]:
+        """Keeps the trials of the run that this property names from being pruned, and these trials' weights."""
+        request = pb.HoldRequest(runs={key: name})
+        for reference in {
+            actor.weights for params in samples for actor in params.actors if is_reference(actor.weights)
+        }:
+            weights, version = read_reference(reference)
+            request.weights.add(name=weights, version=version)
+
+        async def keep_open() -> None:
+            async for _ in replies:  # reading is what asks again after the orchestrator's restart
+                pass
+
+        async with aclosing(self.api.stream("Hold", request)) as replies:
+            await anext(replies)
+            keeping = asyncio.create_task(keep_open())
+            try:
+                yield
+            finally:
+                keeping.cancel()
+                await asyncio.gather(keeping, return_exceptions=True)  # the run has met any error itself
+
+    async def delete(
+        self, wanted: pb.TrialFilter, ids: Sequence[str], older_than: Duration | None, *, everything: bool
+    ) -> pb.Deleted:
+        request = pb.DeleteTrialsRequest(ids=ids, filter=wanted, everything=everything)
+        if older_than is not None:
+            request.older_than = read_duration(older_than, "older_than")
+        deleted: pb.Deleted = await self.api.call("DeleteTrials", request)
+        return deleted
 
     def ended(self, wanted: pb.TrialFilter, *, live: bool = False) -> AsyncGenerator[TrialResult, None]:
         found = self.changes(wanted) if live else self.pages(pb.ListTrialsRequest(filter=wanted, oldest_first=True))

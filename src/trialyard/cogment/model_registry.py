@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import hashlib
-import json
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
@@ -12,32 +11,29 @@ import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
 from trialyard.cogment.calls import log
 from trialyard.cogment.handlers import Services, read_handle
-from trialyard.cogment.tables import Tables, open_tables
 from trialyard.errors import InputError, NotFoundError, StoreError, choose_from
 from trialyard.orchestrator.weights import WeightsRegistry
-from trialyard.store.location import beside
+from trialyard.store.opening import open_store
 from trialyard.weights import check_hash, check_weights_name, in_ranges
 
 TRANSIENT = "cogment_transient"  # a property of a version that was published, and not archived
-# Weights have no properties of a name, and no name without a version.
-_TABLES = ["CREATE TABLE IF NOT EXISTS models (name TEXT PRIMARY KEY, properties TEXT NOT NULL)"]
 
 
 @contextlib.asynccontextmanager
-async def model_registry(store: Path, most_transient: int) -> AsyncIterator[Services]:
-    async with open_tables(beside(store, "models"), b"TYCM", _TABLES) as tables:
+async def model_registry(location: Path, most_transient: int) -> AsyncIterator[Services]:
+    with contextlib.closing(open_store(location)) as store:
         weights = WeightsRegistry(store)
         try:
-            await weights.tidy()
-            log.info("The models are the weights of the store %s", store)
-            yield _ModelRegistry(weights, tables, most_transient).services()
+            log.info("The models are the weights of the store %s", location)
+            yield _ModelRegistry(weights, most_transient).services()
         finally:
             await weights.close()
 
 
 class _ModelRegistry:
-    def __init__(self, weights: WeightsRegistry, tables: Tables, most_transient: int) -> None:
-        self._weights, self._tables, self._most_transient = weights, tables, most_transient
+    def __init__(self, weights: WeightsRegistry, most_transient: int) -> None:
+        self._weights = weights
+        self._most_transient = most_transient
 
     def services(self) -> Services:
         return {
@@ -54,15 +50,13 @@ class _ModelRegistry:
 
     async def _describe(self, request: cog.CreateOrUpdateModelRequest, _: object) -> cog.CreateOrUpdateModelReply:
         check_weights_name(name := request.model_info.model_id)
-        await self._tables.query(
-            "REPLACE INTO models VALUES (?, ?)", name, json.dumps(dict(request.model_info.user_data))
-        )
+        await self._weights.describe(name, dict(request.model_info.user_data))
         return cog.CreateOrUpdateModelReply()
 
     async def _delete(self, request: cog.DeleteModelRequest, _: object) -> cog.DeleteModelReply:
         if numbers := await self._numbers(request.model_id):
             await self._weights.delete(request.model_id, numbers)
-        await self._tables.query("DELETE FROM models WHERE name = ?", request.model_id)
+        await self._weights.describe(request.model_id, None)
         return cog.DeleteModelReply()
 
     async def _list(self, request: cog.RetrieveModelsRequest, _: object) -> cog.RetrieveModelsReply:
@@ -71,7 +65,7 @@ class _ModelRegistry:
         later = sorted(name for name in request.model_ids or models if name > request.model_handle)
         names = later[: request.models_count or None]
         handle = names[-1] if names else request.model_handle
-        infos = [cog.ModelInfo(model_id=name, user_data=json.loads(models[name])) for name in names]
+        infos = [cog.ModelInfo(model_id=name, user_data=models[name]) for name in names]
         return cog.RetrieveModelsReply(model_infos=infos, next_model_handle=handle)
 
     async def _publish(self, chunks: AsyncIterator[cog.CreateVersionRequestChunk], _: object) -> cog.CreateVersionReply:
@@ -87,7 +81,7 @@ class _ModelRegistry:
     async def _prune(self, name: str) -> None:
         transient = [one.version async for one in self._versions(name, 0) if TRANSIENT in one.properties]
         for number in transient[: -self._most_transient]:
-            with contextlib.suppress(NotFoundError):  # another publisher came first
+            with contextlib.suppress(InputError):  # it is in play and goes next time, or another publisher came first
                 await self._weights.delete(name, [number])
 
     async def _list_versions(
@@ -133,11 +127,9 @@ class _ModelRegistry:
             async for version in versions:
                 await context.write(cog.VersionUpdateReply(version_info=_info_of(version)))
 
-    async def _models(self, *needed: str) -> dict[str, str]:
-        """Each one's properties, as JSON."""
-        models = dict.fromkeys(await self._weights.names(), "{}") | dict(
-            await self._tables.query("SELECT * FROM models")
-        )
+    async def _models(self, *needed: str) -> dict[str, dict[str, str]]:
+        """Returns each model's properties."""
+        models = await self._weights.names()
         for name in needed:
             if name not in models:
                 raise NotFoundError(f"there is no model '{name}'; {choose_from(name, models)}")

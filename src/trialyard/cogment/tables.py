@@ -1,4 +1,4 @@
-"""A SQLite file of one of Cogment's services, used from a thread of its own."""
+"""The SQLite file of Cogment's datastore, used from a thread of its own."""
 
 import contextlib
 import sqlite3
@@ -42,7 +42,7 @@ async def open_tables(path: Path, mark: bytes, statements: Sequence[str]) -> Asy
     async with contextlib.AsyncExitStack() as stack:
         stack.callback((thread := StoreThread("trialyard-cogment")).stop)
         try:
-            database = Database(path)
+            database = Database(path, "create")
             stack.push_async_callback(thread.call, database.close)
             _prepare(database, int.from_bytes(mark), statements)
         except (OSError, sqlite3.Error, InputError) as error:
@@ -51,14 +51,14 @@ async def open_tables(path: Path, mark: bytes, statements: Sequence[str]) -> Asy
 
 
 def _prepare(database: Database, application: int, statements: Sequence[str]) -> None:
-    query = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-    ((found, version, tables),) = database.query(query)
-    if tables and found != application:
+    identity = database.identity()
+    found, version = identity or (application, 0)
+    if found != application:
         raise InputError("it is another kind of database")
     if version > _FORMAT:
         raise InputError(f"it has format {version}, and this Trialyard reads {_FORMAT}")
     database.query("PRAGMA synchronous = NORMAL")
-    if not tables:
+    if identity is None:
         database.query("PRAGMA journal_mode = WAL")
         with database.transaction():
             for statement in (

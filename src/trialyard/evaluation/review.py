@@ -8,7 +8,7 @@ from contextlib import aclosing
 from typing import Any
 
 from trialyard.budgets import Budget
-from trialyard.client.client import Client
+from trialyard.client.client import Client, session_of
 from trialyard.client.forks import Forks
 from trialyard.client.history import Invalid, classes_in
 from trialyard.client.results import TrialInfo, TrialResult, permanent_outage
@@ -17,11 +17,12 @@ from trialyard.core.seeds import seed_of_name, trial_seed
 from trialyard.errors import Error, InputError
 from trialyard.evaluation.review_report import ForkResults, Review
 from trialyard.identifiers import new_ids
+from trialyard.run_properties import REVIEW_OF, REVIEW_SETTINGS
 from trialyard.spec.params import ForkParams
 from trialyard.values import EndReason, Outcome
 
-# The properties of its forks, from which it can be worked out again.
-REVIEW_OF, SETTINGS, SIDE = "review_of", "review_settings", "review_side"
+# With the two other properties of its forks, a review can be worked out again from this one.
+SIDE = "review_side"
 BEFORE, AFTER = "before", "after"
 
 
@@ -47,7 +48,10 @@ async def review(
     forks.action_space(seat)  # which refuses an observer
     moves, texts = await _moves_of(client, forks.parent, seat, every)
     base, total = seed_of_name(forks.parent.id) if seed is None else seed, 2 * count * len(moves)
-    tags = {REVIEW_OF: forks.parent.id, SETTINGS: json.dumps({"id": uuid.uuid4().hex, "seat": seat, "forks": total})}
+    tags = {
+        REVIEW_OF: forks.parent.id,
+        REVIEW_SETTINGS: json.dumps({"id": uuid.uuid4().hex, "seat": seat, "forks": total}),
+    }
 
     def planned() -> Iterator[ForkParams]:
         for tick, move in moves.items():
@@ -60,7 +64,10 @@ async def review(
     found = ForkResults(forks.parent, seat, total)
     play: Play = functools.partial(client.run, concurrency=concurrency)
     play = within(budget, (), play) if budget else play
-    async with aclosing(play(planned())) as results:
+    async with (
+        session_of(client).holding(REVIEW_OF, forks.parent.id, [forks.params]),
+        aclosing(play(planned())) as results,
+    ):
         async for result in results:
             _check(result)
             found.add(result, is_after=result.properties[SIDE] == AFTER)
@@ -73,7 +80,7 @@ async def recorded_review(client: Client, trial: TrialInfo) -> Review | None:
     reviews: dict[str, ForkResults] = {}
     async for result in client.results(properties={REVIEW_OF: trial.id}):
         if result.started_at >= trial.started_at:  # or it is of a deleted trial that had this id
-            if (tag := result.properties[SETTINGS]) not in reviews:
+            if (tag := result.properties[REVIEW_SETTINGS]) not in reviews:
                 reviews[tag] = ForkResults(trial, json.loads(tag)["seat"], json.loads(tag)["forks"])
             reviews[tag].add(result, is_after=result.properties[SIDE] == AFTER)
     if (found := max(reversed(reviews.values()), key=lambda one: one.is_complete, default=None)) is None:

@@ -14,7 +14,8 @@ from trialyard.launch.inline import on_own_thread
 from trialyard.launch.orchestrator import Orchestrator, store_of
 from trialyard.launch.shared_engine import catch_up
 from trialyard.launch.sharing import share_out
-from trialyard.store.location import Location, store_path
+from trialyard.store.location import Location
+from trialyard.store.opening import check_exists
 from trialyard.wire.api import RECONNECT_SECONDS, RemoteApi
 from trialyard.wire.security import Security
 
@@ -49,8 +50,8 @@ def connection_to(
         raise InputError("the orchestrator's address is empty: give one, or leave it out")
     if orchestrator and store:
         raise InputError("give a store or an orchestrator, not both: an orchestrator has its own store")
-    if must_exist and not orchestrator and not store_path(store).exists():
-        raise InputError(f"there is no store at {store_path(store)}: run a trial first, or name another")
+    if must_exist and not orchestrator:
+        check_exists(store)
     return connect(orchestrator) if orchestrator else embedded(store=store, inline=inline)
 
 

@@ -7,7 +7,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -15,16 +15,18 @@ from typing import Any, Self
 from trialyard.cogment.discovery import Registration
 from trialyard.cogment.gateway import Gateway
 from trialyard.cogment.lifecycle import Settings
-from trialyard.errors import StoreError
 from trialyard.logs import show_logs
 from trialyard.loops import run_server, tune_own_process
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.metrics import serve_metrics
+from trialyard.orchestrator.pruning import Pruner, Retention
 from trialyard.orchestrator.requests import Requests
 from trialyard.orchestrator.tickets import SeatRequests
+from trialyard.quantities import Duration, Size
 from trialyard.signals import stop_requests, until_done_or
 from trialyard.store.location import TEMPORARY, Location, store_path
+from trialyard.store.opening import open_store
 from trialyard.wire.api import ORCHESTRATOR, Api, Calls, StreamHandler, api_handlers
 from trialyard.wire.security import File, Security, admit, check_exposure
 from trialyard.wire.transport import LOOPBACK, check_port_free, join_address, start_server
@@ -46,7 +48,10 @@ class Orchestrator:
         security: Security | None = None,
         endpoints: File = None,
         metrics_port: int | None = None,
+        keep: Duration | None = None,
+        max_store: Size | None = None,
     ) -> None:
+        self._retention = Retention.read(keep, max_store)
         self.port = port
         self.metrics_port = metrics_port
         self._host = host
@@ -79,19 +84,18 @@ class Orchestrator:
         async with AsyncExitStack() as stack:
             if str(self._store) == TEMPORARY:
                 self._store = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trialyard-"))) / "trials.db"
-            self._engine = engine = Engine(self._store, self._endpoints, self._time_source, embedded=self.port is None)
-            self._api = Requests(engine, self._security)
+            store = stack.enter_context(closing(open_store(self._store)))
+            self._engine = engine = Engine(store, self._endpoints, self._time_source, embedded=self.port is None)
+            pruner = Pruner(store.upkeep, self._retention)
+            self._api = Requests(engine, self._security, pruner)
             gateway = Gateway(engine, self._security, self._cogment)
             stack.push_async_callback(engine.recorder.close)
             stack.push_async_callback(engine.weights.close)
+            stack.push_async_callback(pruner.close)
             stack.callback(setattr, self._api, "closed", True)
             stack.push_async_callback(self._api.forwarding.close)
             try:
                 await self._api.notice_orphans()
-                try:
-                    await engine.weights.tidy()
-                except StoreError as error:
-                    log.warning("No weights can be used, since %s", error)
                 if self.metrics_port is not None:
                     # The page has no token, so it leaves the machine only when that is said to be all right.
                     host = self._host if self._security.insecure else LOOPBACK

@@ -24,11 +24,12 @@ from trialyard.loops import run_server
 from trialyard.processes import die_with_parent
 from trialyard.spec.params import TrialParams
 from trialyard.spec.spec import compiled
+from trialyard.store.base import Store
+from trialyard.store.opening import open_store
 from trialyard.workers import messages
 from trialyard.workers.costs import WorkerCosts
 from trialyard.workers.messages import Link, SocketLink
 from trialyard.workers.packing import Unpacker
-from trialyard.workers.records import absorb, ended_trials_of
 
 _HAND_IN_SECONDS = 1.0
 _LAST_RESULTS_SECONDS = 5.0
@@ -48,7 +49,9 @@ async def work(link: Link, where: str) -> None:
                 connection = connect(home.orchestrator, security=home.security)
             else:
                 connection = embedded(store=home.store if home else scratch)
-            await _Player(link, session_of(await stack.enter_async_context(connection)), scratch).run(setup)
+            client = await stack.enter_async_context(connection)
+            own_store = stack.enter_context(contextlib.closing(open_store(scratch))) if scratch else None
+            await _Player(link, session_of(client), own_store).run(setup)
     except Error as error:
         link.send(messages.Failed((InputError if isinstance(error, InputError) else Error)(f"{where}: {error}")))
         while not isinstance(await link.receive(), messages.Stop | None):
@@ -56,7 +59,7 @@ async def work(link: Link, where: str) -> None:
 
 
 class _Player:
-    def __init__(self, link: Link, session: ClientSession, scratch: Path | None) -> None:
+    def __init__(self, link: Link, session: ClientSession, scratch: Store | None) -> None:
         self._link, self._session, self._scratch = link, session, scratch
         self._unpacker = Unpacker()
         self._limits = _RemoteLimits(link)
@@ -79,9 +82,8 @@ class _Player:
                     budgets.hear(message.standing)
                 elif isinstance(message, messages.Play):
                     self._costs.open(message.cost_limits)
-                    for store_file in message.earlier_tries:
-                        assert self._scratch
-                        await asyncio.to_thread(absorb, self._scratch, store_file)
+                    if self._scratch and message.earlier_tries:
+                        await asyncio.to_thread(self._scratch.writer.import_trials, message.earlier_tries)
                     await self._start(self._unpacker.unpack(message.trials))
                 elif self._playing:
                     await self._session.terminate(*self._playing, hard=True)
@@ -114,8 +116,8 @@ class _Player:
                 self._is_due.clear()
                 if self._scratch and self._ended:
                     ended, self._ended = self._ended, []
-                    store = await asyncio.to_thread(ended_trials_of, self._scratch, [one.id for one in ended])
-                    self._link.send(messages.Ended(0, _serialised(ended), store))
+                    records = await asyncio.to_thread(self._scratch.reader.export_trials, [one.id for one in ended])
+                    self._link.send(messages.Ended(0, _serialised(ended), records))
                     await self._session.api.call("DeleteTrials", pb.DeleteTrialsRequest(ids=[one.id for one in ended]))
         except Exception as error:
             self._fail(error)

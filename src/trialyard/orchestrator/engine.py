@@ -6,7 +6,6 @@ import functools
 import logging
 import time
 from collections.abc import Callable, Coroutine, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 from trialyard import budgets, limits, pb
@@ -33,8 +32,7 @@ from trialyard.record.playback import Playback
 from trialyard.run_properties import FINGERPRINTS, RESTARTS
 from trialyard.spec.spec import CompiledSpec
 from trialyard.store import lineups as lineup_index
-from trialyard.store.sqlite.reader import Reader
-from trialyard.store.sqlite.writer import NewTrial
+from trialyard.store.base import NewTrial, Reader, Store
 from trialyard.values import ORPHANED
 
 log = logging.getLogger(__name__)
@@ -49,7 +47,7 @@ _LONGEST_SWEEP_INTERVAL = 0.125
 
 
 class Engine:
-    def __init__(self, store: Path, endpoints: Endpoints, time_source: Callable[[], float], *, embedded: bool) -> None:
+    def __init__(self, store: Store, endpoints: Endpoints, time_source: Callable[[], float], *, embedded: bool) -> None:
         self._limits = {
             limit: limit.value
             for limit in (limits.ACTORS, limits.MESSAGES, limits.TRIALS, limits.WAITING_TRIALS, limits.PAYLOAD_MIB)
@@ -92,11 +90,21 @@ class Engine:
         the trial and not by this call.
         """
         self._check_room(len(request.trials))
+        async with contextlib.AsyncExitStack() as pins:
+            await pins.enter_async_context(self.weights.pinned(request.trials))
+            return await self._start(request, pins, listen, busy_timeout)
+
+    async def _start(
+        self,
+        request: pb.StartTrialsRequest,
+        pins: contextlib.AsyncExitStack,
+        listen: Listen | None,
+        busy_timeout: float,
+    ) -> list[str]:
         expected = CompiledSpec(request.spec) if request.HasField("spec") else None
         if expected:
             expected.check()
         trials, ids = request.trials[:], new_ids(len(request.trials))
-        await self.weights.pin(trials)
         # What depends only on who takes part is checked once, for the first trial of each kind.
         kinds: dict[object, tuple[pb.TrialParams, Lineup]] = {}
         lineups = []
@@ -125,9 +133,10 @@ class Engine:
         ):
             raise LimitError(f"{will_wait:,} more would be over {limits.WAITING_TRIALS.name()}")
 
-        async def launch() -> None:
+        async def launch(pins: contextlib.AsyncExitStack) -> None:
             try:
-                stored = await self._store(trials, lineups)
+                async with pins:  # once they are stored, the trials themselves keep their weights
+                    stored = await self._store(trials, lineups)
             finally:
                 self._starting -= len(trials)
                 self._starting_to_wait -= will_wait
@@ -138,7 +147,7 @@ class Engine:
 
         self._starting += len(trials)
         self._starting_to_wait += will_wait
-        await self._uninterrupted(launch())
+        await self._uninterrupted(launch(pins.pop_all()))
         return [params.id for params in trials]
 
     async def prepare(self, params: pb.TrialParams, expected: CompiledSpec) -> Lineup:
@@ -357,7 +366,7 @@ def _check_repeat(trial: NewTrial, stored: bytes) -> None:
         for key in (budgets.LOST_COST, RESTARTS, FINGERPRINTS):  # what a run notes of a trial, and compares itself
             params.properties.pop(key, None)
         for participant in (params.environment, *params.actors):
-            participant.ClearField("unrecorded_options")  # an older client gave none
+            participant.ClearField("unrecorded_options")  # a store of format 1 has none
             participant.ClearField("pinned_weights")  # the latest may be another by now
             if participant.drawn:
                 participant.weights = participant.weights.partition("@")[0]

@@ -17,6 +17,7 @@ from trialyard.errors import InputError
 from trialyard.orchestrator.clock import Clock
 from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.orchestrator.recorder import Recorder
+from trialyard.orchestrator.weights import check_same_weights
 from trialyard.record.codec import read_entries
 from trialyard.record.playback import EntryPlayer, Playback, Transcript, history_of
 from trialyard.spec.spec import CompiledSpec
@@ -90,6 +91,7 @@ def check_seats(params: pb.TrialParams, original: pb.TrialParams) -> None:
 def _check(params: pb.TrialParams, parent: _Parent) -> None:
     fork, original = params.fork, parent.heading.params
     check_seats(params, original)
+    check_same_weights(params, original)
     if 0 < params.max_steps < fork.tick + bool(fork.actions):
         raise InputError(f"with max_steps {params.max_steps}, nothing can be played at tick {fork.tick}")
     for actor, before in zip(params.actors, parent.info.actors, strict=True):

@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeVar
 
 from trialyard import pb
@@ -21,8 +20,7 @@ from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.record.codec import encode
 from trialyard.spec.configs import add_configs
 from trialyard.spec.spec import CompiledSpec
-from trialyard.store.sqlite.reader import Reader
-from trialyard.store.sqlite.writer import Changes, NewTrial, Writer
+from trialyard.store.base import Changes, NewTrial, Store
 from trialyard.store.thread import StoreThread
 
 log = logging.getLogger(__name__)
@@ -47,7 +45,7 @@ class ActiveTrial:
 
     trial: TrialMachine
     number: int
-    """Its row in the store: 0 until it has one."""
+    """What the store knows it by: 0 until it has one."""
     is_write_behind: bool = False
     """Nobody waits for its start or its end to be stored, so they go with the next regular commit."""
     encoded: bytes = b""
@@ -60,7 +58,9 @@ class ActiveTrial:
 
 
 class Recorder:
-    def __init__(self, path: Path, on_failure: Callable[[StoreError], None], time_source: Callable[[], float]) -> None:
+    def __init__(
+        self, store: Store, on_failure: Callable[[StoreError], None], time_source: Callable[[], float]
+    ) -> None:
         self.active: dict[str, ActiveTrial] = {}
         self.failure: StoreError | None = None
         self.followers = 0
@@ -69,8 +69,9 @@ class Recorder:
         self._time_source = time_source
         self._whole_at = time.monotonic()
         self._held: list[tuple[SendHeld, Event, int]] = []
-        self.writer = Writer(path)
-        self.reader = Reader(path)
+        self._store = store
+        self.writer = store.writer
+        self.reader = store.reader
         self._on_failure = on_failure
         self._writing = StoreThread("trialyard-store-writer")
         self._reading = StoreThread("trialyard-store-reader")
@@ -174,11 +175,11 @@ class Recorder:
             await self._committed.wait()
 
     async def close(self) -> None:
+        """Commits what is left, and closes the store."""
         self._closing = True
         self._due.set()
         await self._task.finished.wait()
-        await self.write(lambda: self.writer.close(leaves_trials=bool(self.active)))
-        await self.read(self.reader.close)
+        await self.write(self._store.close)
         self._writing.stop()
         self._reading.stop()
 
@@ -214,7 +215,9 @@ class Recorder:
         if is_full:
             self._flush_all, self._bytes = False, 0
             self._changed.update((one, None) for one in self.active.values() if one.trial.log or one.is_stale)
-            self.writer.beat()
+            if any(one.trial.params.reconnect_timeout for one in self.active.values()):
+                self._write_began = self._time_source()
+                await self.write(self.writer.beat)
         if unstored := dict(self._unstored):
             self._write_began = self._time_source()
             await self.write(self._add_once, unstored)
@@ -240,11 +243,11 @@ class Recorder:
         released, self._held = self._held[:held], self._held[held:]
         for send, event, size in released:
             send(event, size, now)
-        # An idle store takes no more room than its trials do. A checkpoint is too slow to follow every short trial.
+        # An idle store is whole without its log. A checkpoint is too slow to follow every short trial.
         is_idle = len(self.active) == len(self._ending)
-        if is_idle and self._logged_commits > (_COMMITS_WORTH_A_CHECKPOINT if changed else 0):
+        if is_idle and (not changed or self._logged_commits > _COMMITS_WORTH_A_CHECKPOINT):
             self._logged_commits = 0
-            await self.write(self.writer.empty_log)
+            await self.write(self.writer.rest)
         ended, self._ending = self._ending, {}
         for active in ended:
             del self.active[active.trial.id]

@@ -16,8 +16,9 @@ from trialyard.errors import AccessError, DamagedTrialError, InputError, StoreEr
 from trialyard.logs import Throttle
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.forwarding import Forwarding
+from trialyard.orchestrator.pruning import Pruner
 from trialyard.orchestrator.recorder import POLL_INTERVAL, unfinished
-from trialyard.store.sqlite.reader import PAGE, PAGE_BYTES
+from trialyard.store.base import PAGE, PAGE_BYTES
 from trialyard.wire.api import StreamHandler
 from trialyard.wire.channel import Pipe
 from trialyard.wire.security import Security, make_ticket
@@ -30,14 +31,15 @@ _warn = Throttle(logging.getLogger("trialyard.orchestrator"), logging.WARNING, b
 class Requests:
     """The orchestrator's own `Api`. Each method is named after its RPC."""
 
-    def __init__(self, engine: Engine, security: Security) -> None:
+    def __init__(self, engine: Engine, security: Security, pruner: Pruner) -> None:
+        self._pruner = pruner
         self._security = security
         self.closed = False
         self._noticed_at = 0.0
         self._engine = engine
         self._recorder = engine.recorder
         self._reader = engine.recorder.reader
-        self.forwarding = Forwarding(engine.store, engine.recorder, self.call)
+        self.forwarding = Forwarding(engine.store.commands, engine.recorder, self.call)
 
     async def call(self, method: str, request: Any) -> Any:
         self._check_open()
@@ -83,20 +85,25 @@ class Requests:
         return await self._recorder.read(self._reader.values, request)
 
     async def watch_trials(self, wanted: pb.TrialFilter) -> AsyncGenerator[pb.TrialList, None]:
-        place, told = (min(wanted.since_revision, 2**62), 0), dict[str, int]()
-        present = [pb.TrialList()]
-        if not wanted.since_revision:
-            place = (await self._recorder.read(self._reader.revision), 2**62)
+        told: dict[str, int] = {}
+        going_on = pb.TrialFilter()
+        going_on.CopyFrom(wanted)
+        if not wanted.cursor:
+            going_on.cursor = await self._recorder.read(self._reader.latest_cursor)
             present = await self._recorder.read(self._reader.unfinished, wanted)
-        for page in present:
-            told.update((info.id, info.state) for info in page.trials)
-            page.revision = place[0] + bool(place[1])
-            yield page
+            present[-1].cursor = going_on.cursor
+            for page in present:
+                told.update((info.id, info.state) for info in page.trials)
+                yield page
+        owes_reply = bool(wanted.cursor)
         while True:
-            changed, place, has_more = await self._recorder.read(self._reader.changed, wanted, place)
+            changed, has_more = await self._recorder.read(self._reader.changed, going_on)
+            going_on.cursor = changed.cursor
+            going_on.repeats_cursor = False
             news = [info for info in changed.trials if told.pop(info.id, None) != info.state]
-            if news or changed.damaged:
-                yield pb.TrialList(trials=news, damaged=changed.damaged, revision=place[0] + (not has_more))
+            if news or changed.damaged or owes_reply:
+                yield pb.TrialList(trials=news, damaged=changed.damaged, cursor=changed.cursor)
+            owes_reply = False
             if not has_more:
                 await self._next_commit()
 
@@ -161,7 +168,22 @@ class Requests:
             with suppress(DamagedTrialError):  # deleting is the remedy for that
                 if (await self._stored([trial_id]))[0].state != pb.TRIAL_STATE_ENDED:
                     raise InputError(f"trial '{trial_id}' has not ended: terminate it first")
-        return pb.Deleted(count=await self._recorder.write(self._recorder.writer.delete, request))
+        return await self._pruner.delete(request)
+
+    async def hold(self, request: pb.HoldRequest) -> AsyncGenerator[pb.Accepted, None]:
+        weights = self._engine.weights
+        async with weights.hold() as hold_id:
+            # Nothing can be deleted from a store that cannot be written, and a trial says what else is wrong.
+            for key, value in request.runs.items():
+                with suppress(StoreError):
+                    await weights.call(self._engine.store.upkeep.hold_group, hold_id, key, value)
+            for version in request.weights:
+                with suppress(StoreError):
+                    await weights.hold_if_there(hold_id, version.name, version.version)
+            yield pb.Accepted()
+            while True:
+                await asyncio.sleep(_ORPHAN_INTERVAL)
+                self._check_open()
 
     async def set_properties(self, request: pb.SetPropertiesRequest) -> pb.Accepted:
         await self._recorder.write(self._recorder.writer.set_properties, request.changes)
@@ -282,12 +304,7 @@ class Requests:
 
     async def delete_weights(self, request: pb.WeightsNumbers) -> pb.Deleted:
         numbers = set(request.versions)
-        references = {f"{request.name}@{number}" for number in numbers}
         await self._engine.settle_orphans()
-        for page in await self._recorder.read(self._reader.unfinished, pb.TrialFilter()):  # other processes' too
-            for trial in page.trials:
-                for weights in references.intersection(actor.weights for actor in trial.actors):
-                    raise InputError(f"{weights} is playing in trial '{trial.id}', which has not ended")
         await self._engine.weights.delete(request.name, sorted(numbers))
         return pb.Deleted(count=len(numbers))
 

@@ -18,6 +18,7 @@ from trialyard.errors import DamagedTrialError, InputError, NotFoundError
 from trialyard.orchestrator.clock import Clock
 from trialyard.orchestrator.forking import ForkDriver, check_seats, complete
 from trialyard.orchestrator.recorder import Recorder
+from trialyard.orchestrator.weights import check_same_weights
 from trialyard.record.codec import read_entries
 from trialyard.record.playback import Transcript
 
@@ -60,6 +61,7 @@ async def _prepare(params: pb.TrialParams, recorder: Recorder, *, can_fork: bool
     if info.state != pb.TRIAL_STATE_ENDED:
         raise InputError(f"trial '{info.id}' has not ended, so it cannot be tried again")
     check_seats(params, heading.params)
+    check_same_weights(params, heading.params)
     while info.retry in (pb.RETRY_BEHIND, pb.RETRY_STUCK):
         can_fork &= info.retry != pb.RETRY_STUCK
         number, info, heading = await recorder.read(recorder.reader.heading, info.retry_of)

@@ -4,42 +4,39 @@ import asyncio
 import contextlib
 import functools
 import hmac
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
-from pathlib import Path
-from typing import Any, TypeVar
+import logging
+import uuid
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable, Mapping
+from typing import IO, Any, TypeVar
 
 from trialyard import pb
-from trialyard.errors import AccessError, InputError, NotFoundError, UnreachableError
+from trialyard.errors import AccessError, InputError, NotFoundError, StoreError, UnreachableError
 from trialyard.orchestrator.recorder import POLL_INTERVAL
-from trialyard.store.sqlite.weights import WeightsStore
+from trialyard.store.base import Store, WantedVersion
 from trialyard.store.thread import StoreThread
-from trialyard.weights import CHUNK_BYTES, check_weights_name, read_reference
+from trialyard.weights import CHUNK_BYTES, check_weights_name, damaged, read_reference, reference_to
 from trialyard.wire.channel import Upload
 
+log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
-_PAGE = 1000
 _MOST_PUTS = 64
 _MOST_PROPERTY_BYTES = 2**14  # each seat is sent them
-_LARGEST_NUMBER = 2**62  # that SQLite is given
 
 
 class WeightsRegistry:
-    def __init__(self, store: Path) -> None:
-        self._store = WeightsStore(store)
+    def __init__(self, store: Store) -> None:
+        self._store = store.weights
+        self._release = store.release
         self._published = asyncio.Event()
         self._putting = asyncio.Semaphore(_MOST_PUTS)
         self._is_closed = False
 
-    async def tidy(self) -> None:
-        if self._store.folder.exists():
-            await self._call(self._store.tidy)
-
     async def close(self) -> None:
-        if "_thread" in vars(self):
-            await self._call(self._store.close)
-            self._thread.stop()
         self._is_closed = True
+        if "_thread" in vars(self):
+            await _finish(self._thread, lambda: None)
 
     async def publish(self, parts: AsyncIterator[pb.WeightsUpload]) -> pb.WeightsVersion:
         part = first = await anext(parts, pb.WeightsUpload())
@@ -55,10 +52,9 @@ class WeightsRegistry:
                 if (following := await anext(parts, None)) is None:
                     raise InputError("the upload ended before its hash, so nothing was published")
                 await writing.call(upload.add, (part := following).data)
-            if part.sha256 != upload.digest.hexdigest():
+            if part.sha256 != upload.sha256:
                 raise InputError("the data does not have the hash that came with it, so nothing was published")
-            await writing.call(upload.sync)
-            version = await self._call(self._store.add, upload, first.name, first.properties)
+            version = await writing.call(upload.publish, first.name, first.properties)
         finally:
             await asyncio.shield(_finish(writing, opened.close))
         self._published.set()
@@ -66,17 +62,42 @@ class WeightsRegistry:
         return version
 
     async def find(self, name: str, version: int) -> pb.WeightsVersion:
-        return await self._call(self._store.find, name, min(version, _LARGEST_NUMBER))
+        return await self.call(self._store.find, name, version)
 
-    async def pin(self, trials: Iterable[pb.TrialParams]) -> None:
-        """Fixes each seat's version. In one call, `latest` means the same for all."""
-        found: dict[str, pb.WeightsVersion] = {}
+    @contextlib.asynccontextmanager
+    async def pinned(self, trials: Iterable[pb.TrialParams]) -> AsyncIterator[None]:
+        """Fixes each seat's version, and holds it while the trials are stored. `latest` means the same for all."""
+        seats = defaultdict[WantedVersion, list[pb.ParticipantParams]](list)
         for actor in (actor for params in trials for actor in params.actors):
-            if reference := actor.weights:
-                found[reference] = found.get(reference) or await self.find(*read_reference(reference))
-                actor.pinned_weights.CopyFrom(found[reference])
+            if actor.weights:
+                seats[WantedVersion(*read_reference(actor.weights), or_next=actor.drawn)].append(actor)
             elif actor.HasField("pinned_weights"):
                 raise InputError("pinned_weights is the orchestrator's to set")
+        if not seats:
+            yield
+            return
+        async with self.hold() as hold_id:
+            found = await self.call(self._store.hold, hold_id, list(seats))
+            for actors, version in zip(seats.values(), found, strict=True):
+                for actor in actors:
+                    actor.pinned_weights.CopyFrom(version)
+            yield
+
+    @contextlib.asynccontextmanager
+    async def hold(self) -> AsyncIterator[str]:
+        """Gives the id of a hold on the store, and releases what has been held under it."""
+        hold_id = uuid.uuid4().hex
+        try:
+            yield hold_id
+        finally:
+            try:  # on the thread that took the hold, so after that even if this was cancelled meanwhile
+                await asyncio.shield(self.call(self._release, hold_id))
+            except (StoreError, UnreachableError) as error:
+                log.debug("A hold ends only with this process, since %s", error)
+
+    async def hold_if_there(self, hold_id: str, name: str, version: int) -> None:
+        with contextlib.suppress(NotFoundError):
+            await self.call(self._store.hold, hold_id, [WantedVersion(name, version)])
 
     async def put(self, request: pb.WeightsRequest, upload: Upload) -> None:
         """For a service that was dialled, and so cannot call us."""
@@ -94,24 +115,24 @@ class WeightsRegistry:
             await upload(all_chunks)
 
     async def numbers(self, name: str) -> list[int]:
-        return await self._call(self._store.numbers, name)
+        return await self.call(self._store.numbers, name)
 
-    async def names(self) -> list[str]:
-        return await self._call(self._store.names)
+    async def describe(self, name: str, properties: Mapping[str, str] | None) -> None:
+        await self.call(self._store.describe, name, properties)
+
+    async def names(self) -> dict[str, dict[str, str]]:
+        return await self.call(self._store.names)
 
     async def page(self, name: str, after: pb.WeightsReference) -> list[pb.WeightsVersion]:
-        place = max((after.name, min(after.version, _LARGEST_NUMBER)), (name, 0))
-        return await self._call(self._store.page, name, place, _PAGE)
+        return await self.call(self._store.page, name, (after.name, after.version))
 
-    async def delete(self, name: str, numbers: list[int]) -> None:
-        if unknown := set(numbers) - set(await self.numbers(name)):
-            await self.find(name, min(unknown) or _LARGEST_NUMBER)  # which raises, and says what there is
-        await self._call(self._store.delete, name, numbers)
+    async def delete(self, name: str, numbers: Collection[int]) -> None:
+        await self.call(self._store.delete, name, numbers)
 
     async def read(self, version: pb.WeightsVersion, offset: int = 0) -> AsyncGenerator[pb.WeightsChunk, None]:
         with await asyncio.to_thread(self._store.open, version) as file:
             file.seek(min(offset, version.size))
-            while data := await asyncio.to_thread(self._store.read, file, CHUNK_BYTES):
+            while data := await asyncio.to_thread(_read_chunk, file, version):
                 yield pb.WeightsChunk(data=data)
 
     async def watch(self, name: str, after: int) -> AsyncGenerator[pb.WeightsVersion, None]:
@@ -130,10 +151,29 @@ class WeightsRegistry:
     def _thread(self) -> StoreThread:
         return StoreThread("trialyard-weights")
 
-    async def _call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    async def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Runs a call to the store on the weights' thread, which keeps holds and their releases in order."""
         if self._is_closed:
             raise UnreachableError("the orchestrator has stopped")
         return await self._thread.call(function, *arguments)
+
+
+def _read_chunk(file: IO[bytes], version: pb.WeightsVersion) -> bytes:
+    try:
+        return file.read(CHUNK_BYTES)
+    except OSError as error:
+        raise damaged(version, str(error)) from None
+
+
+def check_same_weights(params: pb.TrialParams, original: pb.TrialParams) -> None:
+    """Refuses a fork or a retry in which a version has other bytes than it had in the original trial."""
+    played = {reference_to(actor.pinned_weights): actor.pinned_weights.sha256 for actor in original.actors}
+    for version in (actor.pinned_weights for actor in params.actors if actor.weights):
+        if (before := played.get(reference_to(version), version.sha256)) != version.sha256:
+            raise InputError(
+                f"{reference_to(version)} is not what played in trial '{original.id}': its hash is "
+                f"{version.sha256[:12]}, and was {before[:12]}. Publish those bytes, and name their version"
+            )
 
 
 async def _finish(thread: StoreThread, last_call: Callable[[], object]) -> None:

@@ -1,1 +1,1 @@
-"""Keeps trials in SQLite."""
+"""Keeps trials and weights. Callers see `base.Store`, and get one from `opening.open_store`."""

@@ -33,7 +33,7 @@ class StartTrialsRequest(_message.Message):
     def __init__(self, trials: _Optional[_Iterable[_Union[_trial_pb2.TrialParams, _Mapping]]] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ...) -> None: ...
 
 class TrialFilter(_message.Message):
-    __slots__ = ("state", "reason", "properties", "id_prefix", "since_revision", "game", "actor", "outcome")
+    __slots__ = ("state", "reason", "properties", "id_prefix", "cursor", "repeats_cursor", "game", "actor", "outcome")
     class PropertiesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -45,7 +45,8 @@ class TrialFilter(_message.Message):
     REASON_FIELD_NUMBER: _ClassVar[int]
     PROPERTIES_FIELD_NUMBER: _ClassVar[int]
     ID_PREFIX_FIELD_NUMBER: _ClassVar[int]
-    SINCE_REVISION_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    REPEATS_CURSOR_FIELD_NUMBER: _ClassVar[int]
     GAME_FIELD_NUMBER: _ClassVar[int]
     ACTOR_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
@@ -53,11 +54,12 @@ class TrialFilter(_message.Message):
     reason: _service_pb2.EndReason
     properties: _containers.ScalarMap[str, str]
     id_prefix: str
-    since_revision: int
+    cursor: str
+    repeats_cursor: bool
     game: str
     actor: str
     outcome: _service_pb2.Outcome
-    def __init__(self, state: _Optional[_Union[_trial_pb2.TrialState, str]] = ..., reason: _Optional[_Union[_service_pb2.EndReason, str]] = ..., properties: _Optional[_Mapping[str, str]] = ..., id_prefix: _Optional[str] = ..., since_revision: _Optional[int] = ..., game: _Optional[str] = ..., actor: _Optional[str] = ..., outcome: _Optional[_Union[_service_pb2.Outcome, str]] = ...) -> None: ...
+    def __init__(self, state: _Optional[_Union[_trial_pb2.TrialState, str]] = ..., reason: _Optional[_Union[_service_pb2.EndReason, str]] = ..., properties: _Optional[_Mapping[str, str]] = ..., id_prefix: _Optional[str] = ..., cursor: _Optional[str] = ..., repeats_cursor: bool = ..., game: _Optional[str] = ..., actor: _Optional[str] = ..., outcome: _Optional[_Union[_service_pb2.Outcome, str]] = ...) -> None: ...
 
 class ListTrialsRequest(_message.Message):
     __slots__ = ("filter", "page_size", "page", "oldest_first", "with_overview", "without_property")
@@ -76,18 +78,18 @@ class ListTrialsRequest(_message.Message):
     def __init__(self, filter: _Optional[_Union[TrialFilter, _Mapping]] = ..., page_size: _Optional[int] = ..., page: _Optional[int] = ..., oldest_first: bool = ..., with_overview: bool = ..., without_property: _Optional[str] = ...) -> None: ...
 
 class TrialList(_message.Message):
-    __slots__ = ("trials", "next_page", "revision", "damaged", "overview")
+    __slots__ = ("trials", "next_page", "cursor", "damaged", "overview")
     TRIALS_FIELD_NUMBER: _ClassVar[int]
     NEXT_PAGE_FIELD_NUMBER: _ClassVar[int]
-    REVISION_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
     DAMAGED_FIELD_NUMBER: _ClassVar[int]
     OVERVIEW_FIELD_NUMBER: _ClassVar[int]
     trials: _containers.RepeatedCompositeFieldContainer[_trial_pb2.TrialInfo]
     next_page: int
-    revision: int
+    cursor: str
     damaged: _containers.RepeatedScalarFieldContainer[str]
     overview: Overview
-    def __init__(self, trials: _Optional[_Iterable[_Union[_trial_pb2.TrialInfo, _Mapping]]] = ..., next_page: _Optional[int] = ..., revision: _Optional[int] = ..., damaged: _Optional[_Iterable[str]] = ..., overview: _Optional[_Union[Overview, _Mapping]] = ...) -> None: ...
+    def __init__(self, trials: _Optional[_Iterable[_Union[_trial_pb2.TrialInfo, _Mapping]]] = ..., next_page: _Optional[int] = ..., cursor: _Optional[str] = ..., damaged: _Optional[_Iterable[str]] = ..., overview: _Optional[_Union[Overview, _Mapping]] = ...) -> None: ...
 
 class Overview(_message.Message):
     __slots__ = ("total", "games", "labels")
@@ -131,12 +133,31 @@ class TerminateTrialsRequest(_message.Message):
     def __init__(self, ids: _Optional[_Iterable[str]] = ..., hard: bool = ...) -> None: ...
 
 class DeleteTrialsRequest(_message.Message):
-    __slots__ = ("ids", "filter")
+    __slots__ = ("ids", "filter", "everything", "older_than")
     IDS_FIELD_NUMBER: _ClassVar[int]
     FILTER_FIELD_NUMBER: _ClassVar[int]
+    EVERYTHING_FIELD_NUMBER: _ClassVar[int]
+    OLDER_THAN_FIELD_NUMBER: _ClassVar[int]
     ids: _containers.RepeatedScalarFieldContainer[str]
     filter: TrialFilter
-    def __init__(self, ids: _Optional[_Iterable[str]] = ..., filter: _Optional[_Union[TrialFilter, _Mapping]] = ...) -> None: ...
+    everything: bool
+    older_than: float
+    def __init__(self, ids: _Optional[_Iterable[str]] = ..., filter: _Optional[_Union[TrialFilter, _Mapping]] = ..., everything: bool = ..., older_than: _Optional[float] = ...) -> None: ...
+
+class HoldRequest(_message.Message):
+    __slots__ = ("weights", "runs")
+    class RunsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    weights: _containers.RepeatedCompositeFieldContainer[WeightsReference]
+    runs: _containers.ScalarMap[str, str]
+    def __init__(self, weights: _Optional[_Iterable[_Union[WeightsReference, _Mapping]]] = ..., runs: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class SetPropertiesRequest(_message.Message):
     __slots__ = ("changes",)
@@ -160,10 +181,16 @@ class PropertyChange(_message.Message):
     def __init__(self, id: _Optional[str] = ..., properties: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Deleted(_message.Message):
-    __slots__ = ("count",)
+    __slots__ = ("count", "ids", "unnamed", "runs")
     COUNT_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    UNNAMED_FIELD_NUMBER: _ClassVar[int]
+    RUNS_FIELD_NUMBER: _ClassVar[int]
     count: int
-    def __init__(self, count: _Optional[int] = ...) -> None: ...
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    unnamed: int
+    runs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, count: _Optional[int] = ..., ids: _Optional[_Iterable[str]] = ..., unnamed: _Optional[int] = ..., runs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class WholeRecords(_message.Message):
     __slots__ = ("records", "specs")

@@ -139,7 +139,7 @@ class ParticipantParams(_message.Message):
     def __init__(self, name: _Optional[str] = ..., implementation: _Optional[str] = ..., endpoint: _Optional[str] = ..., config: _Optional[bytes] = ..., response_timeout: _Optional[float] = ..., initial_connection_timeout: _Optional[float] = ..., label: _Optional[str] = ..., options: _Optional[str] = ..., unrecorded_options: _Optional[_Iterable[str]] = ..., actor_class: _Optional[str] = ..., optional: bool = ..., default_action: _Optional[bytes] = ..., team: _Optional[str] = ..., weights: _Optional[str] = ..., pinned_weights: _Optional[_Union[_service_pb2.WeightsVersion, _Mapping]] = ..., drawn: bool = ...) -> None: ...
 
 class TrialInfo(_message.Message):
-    __slots__ = ("id", "state", "seed", "ticks", "end", "info", "environment", "actors", "properties", "started_at", "ended_at", "fingerprint", "competitive", "embedded", "max_rejections", "stopping", "unseeded", "config", "trial_config", "result_only", "rollout", "parent", "fork_tick", "fork_seed", "forfeit_reward", "win_reward", "own_forfeit_reward", "retry_of", "retry", "continued", "restarted")
+    __slots__ = ("id", "state", "seed", "ticks", "end", "info", "environment", "actors", "properties", "started_at", "ended_at", "fingerprint", "competitive", "embedded", "max_rejections", "stopping", "unseeded", "config", "trial_config", "result_only", "rollout", "parent", "fork_tick", "fork_seed", "forfeit_reward", "win_reward", "own_forfeit_reward", "retry_of", "retry", "continued", "restarted", "cursor")
     class PropertiesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -178,6 +178,7 @@ class TrialInfo(_message.Message):
     RETRY_FIELD_NUMBER: _ClassVar[int]
     CONTINUED_FIELD_NUMBER: _ClassVar[int]
     RESTARTED_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
     id: str
     state: TrialState
     seed: int
@@ -209,7 +210,8 @@ class TrialInfo(_message.Message):
     retry: Retry
     continued: bool
     restarted: bool
-    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., seed: _Optional[int] = ..., ticks: _Optional[int] = ..., end: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., info: _Optional[str] = ..., environment: _Optional[str] = ..., actors: _Optional[_Iterable[_Union[ActorInfo, _Mapping]]] = ..., properties: _Optional[_Mapping[str, str]] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., fingerprint: _Optional[int] = ..., competitive: bool = ..., embedded: bool = ..., max_rejections: _Optional[int] = ..., stopping: bool = ..., unseeded: bool = ..., config: _Optional[str] = ..., trial_config: _Optional[str] = ..., result_only: bool = ..., rollout: _Optional[int] = ..., parent: _Optional[str] = ..., fork_tick: _Optional[int] = ..., fork_seed: _Optional[int] = ..., forfeit_reward: _Optional[float] = ..., win_reward: _Optional[float] = ..., own_forfeit_reward: _Optional[float] = ..., retry_of: _Optional[str] = ..., retry: _Optional[_Union[Retry, str]] = ..., continued: bool = ..., restarted: bool = ...) -> None: ...
+    cursor: str
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., seed: _Optional[int] = ..., ticks: _Optional[int] = ..., end: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., info: _Optional[str] = ..., environment: _Optional[str] = ..., actors: _Optional[_Iterable[_Union[ActorInfo, _Mapping]]] = ..., properties: _Optional[_Mapping[str, str]] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., fingerprint: _Optional[int] = ..., competitive: bool = ..., embedded: bool = ..., max_rejections: _Optional[int] = ..., stopping: bool = ..., unseeded: bool = ..., config: _Optional[str] = ..., trial_config: _Optional[str] = ..., result_only: bool = ..., rollout: _Optional[int] = ..., parent: _Optional[str] = ..., fork_tick: _Optional[int] = ..., fork_seed: _Optional[int] = ..., forfeit_reward: _Optional[float] = ..., win_reward: _Optional[float] = ..., own_forfeit_reward: _Optional[float] = ..., retry_of: _Optional[str] = ..., retry: _Optional[_Union[Retry, str]] = ..., continued: bool = ..., restarted: bool = ..., cursor: _Optional[str] = ...) -> None: ...
 
 class ActorInfo(_message.Message):
     __slots__ = ("name", "actor_class", "implementation", "label", "total_reward", "outcome", "feedback", "feedback_confidence", "answers", "rejected", "unreadable", "timeouts", "seconds", "usage", "dropped", "open", "observer", "uses", "endpoint", "team", "role", "weights", "paused_seconds", "guest", "unplayed_action")

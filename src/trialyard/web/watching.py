@@ -7,10 +7,9 @@ from trialyard import pb
 from trialyard.client.client import Client, session_of
 from trialyard.client.filters import trial_filter
 from trialyard.errors import InputError
-from trialyard.evaluation.review import REVIEW_OF
 from trialyard.lobby.catalogue import Catalogue
 from trialyard.lobby.seats import LobbySeats
-from trialyard.run_properties import RUN
+from trialyard.run_properties import REVIEW_OF, RUN
 from trialyard.spec.messages import read_number
 from trialyard.web.renderings import Renderings
 from trialyard.web.routes import Given, count_in

@@ -264,12 +264,13 @@ def _advance(request: Any, reply: Any) -> None:
         told = {trial.id for trial in reply.trials}
         request.ids[:] = [trial_id for trial_id in request.ids if trial_id not in told]
     elif isinstance(request, pb.TrialFilter):
-        request.since_revision = reply.revision
+        request.cursor = reply.cursor
+        request.repeats_cursor = False
     elif isinstance(request, pb.ReadWeightsRequest):
         request.offset += len(reply.data)
     elif isinstance(request, pb.WeightsReference):
         request.version = reply.version
-    else:
+    elif isinstance(request, pb.ReadRecordRequest):
         request.after = reply.place
 
 

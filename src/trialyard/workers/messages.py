@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import pickle
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -11,6 +12,7 @@ from trialyard.budgets import Bill, Refusal, Standing
 from trialyard.client.session import Home
 from trialyard.errors import Error
 from trialyard.run_limits import Claim
+from trialyard.store.base import PackedTrial
 from trialyard.workers.packing import Packed
 
 _LENGTH_BYTES = 8
@@ -32,8 +34,8 @@ class Setup:
 @dataclass
 class Play:
     trials: Packed
-    earlier_tries: list[bytes]
-    """Store files with the past of the retries among them, if it cannot reach the run's store."""
+    earlier_tries: list[PackedTrial]
+    """The past of the retries among them, if it cannot reach the run's store."""
     cost_limits: dict[str, Standing]
     """By the id of each trial that has one."""
 
@@ -79,8 +81,8 @@ class Ended:
     freed: int
     """How many more trials it has room for."""
     results: list[bytes]
-    store: bytes = b""
-    """A store file that has their records."""
+    records: Sequence[PackedTrial] = ()
+    """If it cannot reach the run's store."""
 
 
 @dataclass

@@ -22,6 +22,7 @@ from trialyard.identifiers import new_ids
 from trialyard.orchestrator.hello import hello_if_any
 from trialyard.run_properties import RESTARTS
 from trialyard.spec.params import RetryParams, TrialParams
+from trialyard.store.base import PackedTrial
 from trialyard.workers import messages
 from trialyard.workers.limits import Limits
 from trialyard.workers.packing import Packer, as_now
@@ -57,7 +58,7 @@ class WorkerPool:
         self._members: dict[_Member, asyncio.Task[None]] = {}
         self._limits = Limits()
         self._budget: budgets.Budget | None = None  # the run's, once a trial with a cost limit has been dealt
-        self._earlier_tries: dict[str, bytes] = {}  # by the id of an open retry, for workers with stores of their own
+        self._earlier_tries: dict[str, list[PackedTrial]] = {}  # by an open retry's id, for workers on a cluster
         self._max_seats: dict[str, int] = {}  # of each dialled service
         self._most_playing = math.inf  # trials, for which those services have seats
         self._waiting: deque[TrialParams] = deque()
@@ -88,6 +89,7 @@ class WorkerPool:
                 *members.values(), *(member.worker.kill() for member in members), return_exceptions=True
             )
             self._session.pools.forget(self._open)
+            await asyncio.to_thread(self._records.close)
 
     @property
     def width(self) -> int:
@@ -182,7 +184,7 @@ class WorkerPool:
             if trials := self._next_for(member, int(room)):
                 member.playing += len(trials)
                 member.trials.update((str(params.id), params) for params in trials)
-                earlier = [self._earlier_tries[str(one.id)] for one in trials if one.id in self._earlier_tries]
+                earlier = [past for one in trials for past in self._earlier_tries.get(str(one.id), ())]
                 member.worker.send(messages.Play(member.packer.pack(trials), earlier, self._cost_limits(trials)))
 
     def _cost_limits(self, trials: list[TrialParams]) -> dict[str, budgets.Standing]:
@@ -255,8 +257,8 @@ class WorkerPool:
             self._news.put_nowait(message.error)
         elif isinstance(message, messages.Ended):
             member.playing -= message.freed
-            if message.store:
-                await self._records.absorb(message.store)
+            if message.records:
+                await self._records.import_trials(message.records)
             results = [cast(TrialResult, read_trial(pb.TrialInfo.FromString(one))) for one in message.results]
             for result in results:
                 del member.trials[result.id]

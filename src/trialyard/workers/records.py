@@ -2,17 +2,17 @@
 
 import asyncio
 import contextlib
-import tempfile
+import functools
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import cast
 
 from trialyard import pb
 from trialyard.client.results import TrialResult, read_trial
 from trialyard.client.session import ClientSession
 from trialyard.errors import NotFoundError
-from trialyard.store.sqlite.writer import Writer
+from trialyard.store.base import PackedTrial, Store
+from trialyard.store.opening import open_store
 
 _CUT_OFF = (pb.END_REASON_INTERRUPTED, pb.END_REASON_TERMINATED, pb.END_REASON_UNREACHABLE)
 
@@ -28,20 +28,26 @@ class Records:
             return False
         return True
 
-    async def absorb(self, store_file: bytes) -> None:
-        """In one transaction. A trial that is here already is left out."""
-        assert self._home.store
-        await asyncio.to_thread(absorb, Path(self._home.store), store_file)
+    async def import_trials(self, trials: Sequence[PackedTrial]) -> None:
+        """Adds them in one transaction. A trial that is here already is left out."""
+        await asyncio.to_thread(lambda: self._store.writer.import_trials(trials))
 
-    async def earlier_tries(self, trial_id: str) -> bytes:
-        """Returns a try and those before it as a store file, for a worker that cannot read this store."""
+    async def earlier_tries(self, trial_id: str) -> list[PackedTrial]:
+        """Returns a try and those before it, for a worker that cannot read this store."""
         ids = []
         with contextlib.suppress(NotFoundError):  # its retry is then marked as restarted
             while trial_id:
                 ids.append(trial_id)
                 trial_id = (await self._session.api.call("GetTrial", pb.TrialId(id=trial_id))).retry_of
-        assert self._home.store
-        return await asyncio.to_thread(ended_trials_of, Path(self._home.store), ids)
+        return await asyncio.to_thread(lambda: self._store.reader.export_trials(ids))
+
+    def close(self) -> None:
+        if "_store" in vars(self):
+            self._store.close()
+
+    @functools.cached_property
+    def _store(self) -> Store:
+        return open_store(self._home.store)
 
     async def salvage(self, ids: Sequence[str]) -> list[TrialResult]:
         """Of a lost worker's trials: returns those that had ended, and removes what there is of the others."""
@@ -58,17 +64,3 @@ class Records:
     def _is_ours(self, trial: pb.TrialInfo) -> bool:
         """An id may have been played before this run. Another machine's clock cannot tell."""
         return bool(self._home.orchestrator) or trial.started_at >= self._since
-
-
-def absorb(store: Path, store_file: bytes) -> None:
-    with tempfile.TemporaryDirectory(prefix="trialyard-") as scratch, contextlib.closing(Writer(store)) as writer:
-        (path := Path(scratch) / "ended.db").write_bytes(store_file)
-        writer.absorb(path)
-
-
-def ended_trials_of(store: Path, only: Sequence[str] | None = None) -> bytes:
-    """Returns a store's ended trials, or `only` those ids, as a store file of their own."""
-    with tempfile.TemporaryDirectory(prefix="trialyard-") as scratch:
-        with contextlib.closing(Writer(path := Path(scratch) / "ended.db")) as writer:
-            writer.absorb(store, only)
-        return path.read_bytes()

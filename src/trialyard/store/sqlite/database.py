@@ -1,14 +1,15 @@
-"""Opens the store's file, and runs statements on it."""
+"""Opens a SQLite file, and runs statements on it."""
 
 import logging
 import os
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from trialyard.errors import InputError, StoreError
 from trialyard.store.location import beside
@@ -19,33 +20,40 @@ Result = TypeVar("Result")
 _OLDEST_SQLITE = (3, 33)  # for UPDATE FROM
 _GROUP_SIZES = (2048, 1024, 512, 256, 128, *range(64, 0, -8), 4, 2, 1)
 _BUSY_SECONDS = 5
+_OPTIONS = {"create": "", "write": "?mode=rw", "read": "?mode=ro", "file alone": "?immutable=1"}
+
+_open: set["Database"] = set()
+_paused: list["Database"] = []
 
 
 class Database:
-    """One connection, for one thread at a time."""
+    """One connection. `explained` and `transaction` give it to one thread at a time."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, mode: Literal["create", "write", "read", "file alone"] = "write") -> None:
+        """A file that cannot be written is opened for reading. "file alone" reads it without its log, or any lock."""
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
             needed = ".".join(map(str, _OLDEST_SQLITE))
             raise InputError(f"the store needs SQLite {needed} or later, and this Python has {sqlite3.sqlite_version}")
         self.path = path
-        self.is_read_only = path.exists() and not all(os.access(one, os.W_OK) for one in (path, path.resolve().parent))
+        self.lock = threading.RLock()
+        self.is_read_only = is_read_only(path)
         self._unlocked_since: int | None = None
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if mode == "create":
+            path.parent.mkdir(parents=True, exist_ok=True)
+        options = self._read_only_options() if self.is_read_only and mode != "file alone" else _OPTIONS[mode]
         self.connection = sqlite3.connect(
-            path.resolve().as_uri() + self._options(),
+            path.resolve().as_uri() + options,
             timeout=_BUSY_SECONDS,
             isolation_level=None,
             check_same_thread=False,
             uri=True,
         )
         self.run = self.connection.execute
+        _open.add(self)
         if self._unlocked_since is not None:
             self.run("PRAGMA locking_mode = EXCLUSIVE")  # keeps the log's index in memory
 
-    def _options(self) -> str:
-        if not self.is_read_only:
-            return ""
+    def _read_only_options(self) -> str:
         if beside(self.path, "shm").exists():
             return "?mode=ro"
         # SQLite cannot make the file that its locks are in, so a write by someone else must be looked out for.
@@ -53,10 +61,17 @@ class Database:
         return "?mode=ro&vfs=unix-none" if beside(self.path, "wal").exists() else "?immutable=1"
 
     def close(self) -> None:
-        self.connection.close()
+        with self.lock:
+            self.connection.close()
+            _open.discard(self)
 
     def query(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         return self.patiently(lambda: self.run(statement, values).fetchall())
+
+    def read(self, statement: str, *values: Any) -> list[Any]:
+        """Runs a query from any thread. Raises StoreError."""
+        with self.explained():
+            return self.query(statement, values)
 
     def patiently(self, call: Callable[[], Result]) -> Result:
         """Waits for another process's lock for as long as it is held: that process may only be stopped."""
@@ -72,16 +87,31 @@ class Database:
                 log.warning("Another process has locked the store %s. Waiting for it", self.path)
             time.sleep(0.01)  # some statements fail at once, without SQLite's own wait
 
+    def begin_within(self, seconds: float) -> bool:
+        """Begins a transaction, and returns True, unless another process keeps its lock for this long."""
+        self.run(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
+        try:
+            self.run("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            if not has_code(error, sqlite3.SQLITE_BUSY):
+                raise
+        finally:
+            self.run(f"PRAGMA busy_timeout = {int(_BUSY_SECONDS * 1000)}")
+        return self.connection.in_transaction
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        self.query("BEGIN IMMEDIATE")
-        with self.connection:
-            yield
+        with self.lock:
+            self.query("BEGIN IMMEDIATE")
+            with self.connection:
+                yield
 
     @contextmanager
     def explained(self) -> Iterator[None]:
+        """Turns SQLite's errors into StoreError."""
         try:
-            yield
+            with self.lock:
+                yield
         except sqlite3.Error as error:
             raise StoreError(f"the store {self.path} failed: {error}") from error
         if self._unlocked_since is not None and self.path.stat().st_mtime_ns != self._unlocked_since:
@@ -101,14 +131,38 @@ class Database:
             start += count
         return results
 
-    def empty_log(self) -> None:
-        """Checkpoints the write-ahead log and frees its space, unless another connection is in the way."""
-        self.run("PRAGMA busy_timeout = 50")
-        try:
-            self.query("PRAGMA wal_checkpoint(TRUNCATE)")
-        finally:
-            self.run(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+    def identity(self) -> tuple[int, int] | None:
+        """Returns the file's application id and format version, or None if it is blank."""
+        query = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ((application, version, tables),) = self.query(query)
+        return (application, version) if tables else None
+
+
+def is_read_only(path: Path) -> bool:
+    return path.exists() and not all(os.access(one, os.W_OK) for one in (path, path.resolve().parent))
 
 
 def has_code(error: sqlite3.Error, *codes: int) -> bool:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in codes
+
+
+# SQLite remembers which locks its process holds, and a forked child holds none of them. So a child that opened the
+# store would write without them. The connections are paused for the fork, and the child closes its copies.
+
+
+def _pause_all() -> None:
+    _paused.extend([database for database in _open.copy() if database.lock.acquire(timeout=_BUSY_SECONDS)])
+
+
+def _resume_all() -> None:
+    while _paused:
+        _paused.pop().lock.release()
+
+
+def _close_all() -> None:
+    for database in _paused:
+        database.close()
+    _resume_all()
+
+
+os.register_at_fork(before=_pause_all, after_in_parent=_resume_all, after_in_child=_close_all)

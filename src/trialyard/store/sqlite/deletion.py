@@ -1,61 +1,116 @@
-"""Deletes trials in short transactions, which hold up no other process and fit on a full disk."""
+"""Deletes trials in short transactions, which hold up no other writer and fit on a full disk.
+
+A trial is gone with its row. Its parts and properties follow, or after a crash go with the next deletion.
+"""
 
 import sqlite3
+import time
 from array import array
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from trialyard import pb
-from trialyard.store.lineups import conditions_of
+from trialyard.store.base import MOST_NAMED, Group
 from trialyard.store.sqlite.database import Database
 from trialyard.store.sqlite.disk import is_full, keep_reserve, use_reserve
+from trialyard.store.sqlite.filters import conditions_of
+from trialyard.store.sqlite.holds import Holds
+from trialyard.store.sqlite.survey import TRIAL_SIZE
+from trialyard.store.sqlite.transactions import Transactions
 
 _MOST_AT_ONCE = 1024
+_PAUSE_SHARE = 0.2  # of each step's time, in which other writers get the lock
+_ORPHANED = "WHERE trial NOT IN (SELECT number FROM main.trials)"
 
 
-def delete_trials(database: Database, request: pb.DeleteTrialsRequest) -> int:
-    condition, values = conditions_of(request.filter)
-    query = f"SELECT number FROM trials WHERE state = 3 AND {condition}"
-    if request.ids:
-        doomed = [row for one in set(request.ids) for row in database.query(f"{query} AND id = ?", [*values, one])]
-    else:
-        doomed = database.query(query, values)
-    # A trial is gone with its row. What a crash leaves of the rest goes with the next deletion.
-    _delete(database, "trials", "number", doomed)
-    orphaned = "WHERE trial NOT IN (SELECT number FROM main.trials)"
-    parts = array("q", (number for (number,) in database.run(f"SELECT id FROM main.parts {orphaned}")))
-    _in_steps(database, len(parts), lambda some: _delete_rows(database, "parts", "id", [*zip(parts[some])]))
-    _delete(database, "properties", "key, value, trial", database.query(f"SELECT * FROM properties {orphaned}"))
+class Deletion:
+    """Finds what is to go on a connection of its own, so that no search holds the write lock."""
 
-    def shrink(pages: slice) -> None:
-        statement = f"PRAGMA incremental_vacuum({pages.stop - pages.start})"
-        database.patiently(lambda: database.connection.executescript(statement))  # `execute` would free one page
+    def __init__(self, reading: Database, transactions: Transactions) -> None:
+        transactions.check_can_remove()
+        self._reading = reading
+        self._writing = transactions.database
+        self._wal = transactions.wal
 
-    _in_steps(database, database.query("PRAGMA freelist_count")[0][0], shrink)
-    database.empty_log()
-    keep_reserve(database.path)
-    return len(doomed)
-
-
-def _delete(database: Database, table: str, key: str, rows: Sequence[Any]) -> None:
-    _in_steps(database, len(rows), lambda some: _delete_rows(database, table, key, rows[some]))
-
-
-def _delete_rows(database: Database, table: str, key: str, rows: Sequence[Any]) -> None:
-    with database.transaction():
-        database.with_rows(f"DELETE FROM main.{table} WHERE ({key}) IN (SELECT * FROM (VALUES {{rows}}))", rows)
-
-
-def _in_steps(database: Database, count: int, step: Callable[[slice], None]) -> None:
-    """Takes smaller steps while their log does not fit on the disk."""
-    done, size, has_emptied_log = 0, _MOST_AT_ONCE, False
-    while done < count:
-        try:
-            step(slice(done, min(done + size, count)))
-        except sqlite3.Error as error:
-            if not is_full(error, database.path) or (not use_reserve(database.path) and size == 1 and has_emptied_log):
-                raise
-            database.empty_log()
-            size, has_emptied_log = max(size // 4, 1), True
+    def remove(self, wanted: pb.TrialFilter, ids: Sequence[str]) -> pb.Deleted:
+        condition, values = conditions_of(wanted)
+        query = f"SELECT number FROM trials WHERE state = 3 AND {condition}"
+        if ids:
+            doomed = [
+                row for one in dict.fromkeys(ids) for row in self._reading.read(f"{query} AND id = ?", *values, one)
+            ]
         else:
-            done, size, has_emptied_log = done + size, min(2 * size, _MOST_AT_ONCE), False
+            doomed = self._reading.read(f"{query} ORDER BY number", *values)
+        naming = "SELECT CAST(id AS BLOB) FROM trials WHERE number = ?"
+        named = [one for row in doomed[:MOST_NAMED] for (one,) in self._reading.read(naming, *row)]
+        self._delete("trials", "number", len(doomed), doomed.__getitem__)
+        return pb.Deleted(
+            count=len(doomed), unnamed=len(doomed) - len(named), ids=[one.decode(errors="replace") for one in named]
+        )
+
+    def remove_group(self, group: Group, holds: Holds) -> int:
+        members = """number IN (SELECT trial FROM properties WHERE key = ? AND value = ?)
+            AND number IN (SELECT trial FROM properties WHERE key = ?)"""
+        values = group.key, group.value, group.marker
+        counting = f"SELECT count(*), min(state) FROM main.trials WHERE {members}"
+        ((size,),) = self._reading.read(f"SELECT total({TRIAL_SIZE}) FROM trials WHERE {members}", *values)
+        with self._writing.explained(), self._wal.transaction():
+            is_unchanged = self._writing.query(counting, values) == [(group.count, pb.TRIAL_STATE_ENDED)]
+            if not is_unchanged or f"{group.key}={group.value}" in holds.held():
+                return 0
+            self._writing.query(f"DELETE FROM main.trials WHERE {members}", values)
+        return int(size)
+
+    def reclaim(self) -> None:
+        # A part's id may be given out again once it is deleted, as by another process. Its trial's number never is.
+        ids = array("q")
+        trials = array("q")
+        with self._reading.explained():
+            for part, trial in self._reading.run(f"SELECT id, trial FROM main.parts {_ORPHANED}"):
+                ids.append(part)
+                trials.append(trial)
+        self._delete("parts", "id, trial", len(ids), lambda some: list(zip(ids[some], trials[some], strict=True)))
+        properties = self._reading.read(f"SELECT * FROM properties {_ORPHANED}")
+        self._delete("properties", "key, value, trial", len(properties), properties.__getitem__)
+        self._in_steps(self._reading.read("PRAGMA main.freelist_count")[0][0], self._shrink)
+        with self._writing.explained():
+            self._wal.empty()
+        keep_reserve(self._writing.path)
+
+    def _delete(self, table: str, key: str, count: int, rows: Callable[[slice], Sequence[Any]]) -> None:
+        statement = f"DELETE FROM main.{table} WHERE ({key}) IN (SELECT * FROM (VALUES {{rows}}))"
+
+        def step(some: slice) -> None:
+            with self._wal.transaction():
+                self._writing.with_rows(statement, rows(some))
+
+        self._in_steps(count, step)
+
+    def _shrink(self, pages: slice) -> None:
+        with self._wal.transaction():
+            pass  # which checkpoints if that is due. The script below cannot be part of a transaction
+        statement = f"PRAGMA main.incremental_vacuum({pages.stop - pages.start})"
+        self._writing.patiently(lambda: self._writing.connection.executescript(statement))  # `execute` frees one page
+
+    def _in_steps(self, count: int, step: Callable[[slice], None]) -> None:
+        """Takes smaller steps while their log does not fit on the disk."""
+        path = self._writing.path
+        done = 0
+        size = _MOST_AT_ONCE
+        has_emptied_log = False
+        while done < count:
+            began = time.monotonic()
+            with self._writing.explained():
+                try:
+                    step(slice(done, min(done + size, count)))
+                except sqlite3.Error as error:
+                    if not is_full(error, path) or (not use_reserve(path) and size == 1 and has_emptied_log):
+                        raise
+                    self._wal.empty()
+                    size = max(size // 4, 1)
+                    has_emptied_log = True
+                else:
+                    done += size
+                    size = min(2 * size, _MOST_AT_ONCE)
+                    has_emptied_log = False
+            time.sleep(min((time.monotonic() - began) * _PAUSE_SHARE, 0.1))

@@ -1,6 +1,7 @@
 """Keeps enough of the disk free for deleting trials, which itself has to write."""
 
 import contextlib
+import os
 import shutil
 import sqlite3
 import time
@@ -9,8 +10,11 @@ from pathlib import Path
 
 from trialyard.errors import StoreError
 from trialyard.store.location import beside
-from trialyard.store.sqlite.database import Database, has_code, log
+from trialyard.store.sqlite.database import has_code, log
+from trialyard.store.sqlite.wal import WriteAheadLog, log_size
 
+SYNC_BYTES = 2**25  # of a large file at a time, so that the store's own commits never queue behind much more
+SPARE_BYTES = 2**26  # of the disk, which a large file leaves for the running trials
 _RESERVE_BYTES = 2**19  # the log of one small transaction
 _SMALLEST_WITH_RESERVE = 2**20
 _RECHECK_SECONDS = 0.5
@@ -27,7 +31,7 @@ def keep_reserve(path: Path) -> None:
     """A file that is there to be removed, when something else has filled the disk."""
     reserve = beside(path, "reserve")
     try:
-        if _size(path) + _size(beside(path, "wal")) < _SMALLEST_WITH_RESERVE:
+        if _size(path) + log_size(path) < _SMALLEST_WITH_RESERVE:
             reserve.unlink(missing_ok=True)
         elif _size(reserve) < _RESERVE_BYTES and _free_bytes(path) > 4 * _RESERVE_BYTES:
             reserve.write_bytes(bytes(_RESERVE_BYTES))
@@ -43,23 +47,33 @@ def use_reserve(path: Path) -> bool:
     return False
 
 
+def sync(path: Path) -> None:
+    """Has a file, or the names in a folder, written to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 class Headroom:
     """Refuses a write that would leave no room to checkpoint the log: nothing could be deleted after that."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, path: Path, wal: WriteAheadLog) -> None:
+        self._path = path
+        self._wal = wal
         self._allowance = 0
         self._recheck_at = 0.0
 
     def claim(self, size: int, exact_size: Callable[[], int] | None = None) -> None:
         """`size` is an upper bound. `exact_size` takes time, so it is called only if that much does not fit."""
-        needed, path = _room_for(size), self._database.path
+        needed, path = _room_for(size), self._path
         if needed > self._allowance or time.monotonic() > self._recheck_at:
             self._recheck_at = time.monotonic() + _RECHECK_SECONDS
             try:
                 keep_reserve(path)
                 if needed > self._measure():
-                    self._database.empty_log()
+                    self._wal.empty()
                 self._allowance = self._measure()
             except OSError as error:
                 raise StoreError(f"the store {path} failed: {error.strerror}") from None
@@ -70,8 +84,7 @@ class Headroom:
         self._allowance -= needed
 
     def _measure(self) -> int:
-        path = self._database.path
-        return _free_bytes(path) - _size(beside(path, "wal")) - _RESERVE_BYTES
+        return _free_bytes(self._path) - log_size(self._path) - _RESERVE_BYTES
 
 
 def _room_for(size: int) -> int:

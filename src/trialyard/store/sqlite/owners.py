@@ -1,67 +1,86 @@
-"""Tells a running orchestrator from a dead one, by a file lock that dies with its process."""
+"""Tells the processes that run trials, or hold weights, from those that have died.
+
+Each has a row in `owners`, which says when it was last known to live, and locks an empty file beside the store.
+"""
 
 import contextlib
 import glob
-import os
-import sqlite3
+import time
 import uuid
 from pathlib import Path
 
+from trialyard.errors import StoreError
 from trialyard.store.location import beside
+from trialyard.store.sqlite.database import log
+from trialyard.store.sqlite.locks import Lock, if_free, make_locked
+from trialyard.store.sqlite.transactions import Transactions
+
+_LOCK = "alive-"
 
 
-class Owner:
-    def __init__(self, store: Path) -> None:
-        self.id = uuid.uuid4().hex
-        self._path = _lock_path(store, self.id)
-        self._lock = _lock(self._path)
+class Owners:
+    def __init__(self, transactions: Transactions) -> None:
+        self._transactions = transactions
+        self._database = transactions.database
+        self._lock: Lock | None = None
+        self._is_registered = False
+        self.own_id = uuid.uuid4().hex
+
+    def register(self) -> None:
+        """Makes this process an owner, if it is none yet. One that only reads leaves no trace."""
+        if self._is_registered:
+            return
+        with self._transactions.adding():
+            self.keep_lock()
+            unused = "SELECT id FROM owners WHERE id NOT IN (SELECT owner FROM trials WHERE state != 3)"
+            for (owner,) in self._database.query(unused):
+                if not self.is_alive(owner):
+                    self._database.query("DELETE FROM owners WHERE id = ?", [owner])
+                    self._database.query("DELETE FROM holds WHERE owner = ?", [owner])
+            self._note_alive()
+        self._is_registered = True
 
     def beat(self) -> None:
-        """A heartbeat: the file's time says when its owner was last alive, and reconnect_timeout counts from it."""
-        with contextlib.suppress(FileNotFoundError):  # the store's folder has been removed
-            os.utime(self._path)
+        with self._transactions.adding():
+            self.keep_lock()
+            self._note_alive()
 
-    def release(self, *, leaves_trials: bool) -> None:
-        self.beat()
-        self._lock.close()
-        if not leaves_trials:
-            self._path.unlink(missing_ok=True)
+    def keep_lock(self) -> None:
+        """Takes this process's lock, and again if its file has been removed."""
+        if self._lock and self._lock.is_in_place:
+            return
+        if self._lock:
+            self._lock.close()
+        try:
+            self._lock = make_locked(self._lock_path(self.own_id))
+        except OSError as error:
+            raise StoreError(f"the store {self._database.path} failed: {error}") from None
 
+    def is_alive(self, owner: str) -> bool:
+        with if_free(self._lock_path(owner)) as is_free:
+            return not is_free
 
-def died_at(store: Path, owner: str) -> float | None:
-    """None while it lives."""
-    path = _lock_path(store, owner)
-    try:
-        last_beat = path.stat().st_mtime
-        _lock(path).close()
-    except FileNotFoundError:
-        return 0.0
-    except sqlite3.OperationalError:
-        return None
-    return last_beat
+    def remove_stale_locks(self) -> bool:
+        """Removes the files of the owners that were killed, and returns whether there were any."""
+        has_found = False
+        prefix = beside(self._database.path, _LOCK)
+        for path in prefix.parent.glob(f"{glob.escape(prefix.name)}{'[0-9a-f]' * 32}"):
+            try:
+                with if_free(path) as is_free:
+                    if is_free:
+                        has_found = True
+                        path.unlink(missing_ok=True)
+            except OSError as error:
+                log.warning("Cannot remove %s, whose process has ended: %s", path, error.strerror)
+        return has_found
 
+    def close(self) -> None:
+        if self._lock:
+            with contextlib.closing(self._lock):
+                self._lock.path.unlink(missing_ok=True)
 
-def is_in_use(store: Path) -> bool:
-    prefix = _lock_path(store, "0").name[:-1]
-    locks = store.resolve().parent.glob(f"{glob.escape(prefix)}*")
-    return any(died_at(store, lock.name.removeprefix(prefix)) is None for lock in locks)
+    def _note_alive(self) -> None:
+        self._database.query("REPLACE INTO owners VALUES (?, ?)", [self.own_id, time.time()])
 
-
-def forget(store: Path, owner: str) -> None:
-    _lock_path(store, owner).unlink(missing_ok=True)
-
-
-def _lock_path(store: Path, owner: str) -> Path:
-    return beside(store, f"owner-{owner}" if owner.isalnum() else "owner-damaged")
-
-
-def _lock(path: Path) -> sqlite3.Connection:
-    # SQLite's locks work on every system, and also between two orchestrators in one process.
-    connection = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
-    try:
-        connection.execute("PRAGMA journal_mode = OFF")
-        connection.execute("BEGIN EXCLUSIVE")
-    except sqlite3.Error:
-        connection.close()
-        raise
-    return connection
+    def _lock_path(self, owner: str) -> Path:
+        return beside(self._database.path, _LOCK + (owner if owner.isalnum() else "damaged"))

@@ -1,43 +1,41 @@
-"""Reads the store. Every call blocks: keep it off the event loop."""
+"""Reads trials from the store."""
 
 import functools
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import Any
 from zlib import crc32
 
 from google.protobuf.message import DecodeError
 
 from trialyard import pb
-from trialyard.errors import DamagedTrialError, NotFoundError
+from trialyard.errors import DamagedTrialError, InputError, NotFoundError, brief
 from trialyard.spec.configs import add_configs
 from trialyard.spec.spec import CompiledSpec
-from trialyard.store.lineups import conditions_of
+from trialyard.store.base import PAGE, PAGE_BYTES, START, PackedTrial, Reader
 from trialyard.store.parts import CONTINUES_CHAIN, STARTS_CHAIN, Chain, unpack
-from trialyard.store.sqlite.schema import open_store
+from trialyard.store.sqlite.database import Database
+from trialyard.store.sqlite.filters import conditions_of
 from trialyard.values import REASONS, STATES
 
-PAGE = 1000
-PAGE_BYTES = 2**22
+_CURSOR = re.compile(r"([0-9a-f]+)-([0-9]{1,18})-([0-9]{1,18})")  # the store's id, a revision and a number
+_AFTER_EVERY_NUMBER = 10**18 - 1
 _PART_BYTES = 2**18
 _MOST_CHAINS = 16
 _MOST_WHOLE_BYTES = 2**16  # as stored
 # As bytes, since damaged text would fail the whole query.
 _COLUMNS = """number, revision, CAST(id AS BLOB), CAST(spec AS BLOB), CAST(params AS BLOB), CAST(info AS BLOB),
-    checksum"""
+    checksum, params_checksum"""
 
 
-class Reader:
-    def __init__(self, path: Path) -> None:
-        self._database, _ = open_store(path, migrate=False)
+class SqliteReader(Reader):
+    def __init__(self, database: Database) -> None:
+        self._database = database
         self._spec = functools.lru_cache(maxsize=64)(self._load_spec)
         self._chains: dict[int, tuple[int, Chain]] = {}  # by trial, with the place to which it has been read
-
-    def close(self) -> None:
-        self._database.close()
 
     def get(self, ids: Sequence[str]) -> list[pb.TrialInfo]:
         return [self._read(row)[0] for row in self._rows(ids)]
@@ -77,16 +75,7 @@ class Reader:
             found.values.add(value=value, count=count, latest=next(iter(self._list([row])[0].trials), None))
         return found
 
-    def owner_of(self, trial_id: str) -> str | None:
-        """None once it has ended."""
-        rows = self._query("SELECT owner FROM trials WHERE id = ? AND state != 3", [trial_id])
-        return rows[0][0] if rows else None
-
-    def revision(self) -> int:
-        return self._query("SELECT max(revision) FROM trials", [])[0][0] or 0
-
     def unfinished(self, wanted: pb.TrialFilter) -> list[pb.TrialList]:
-        """In pages, of which there is at least one."""
         rows, pages = self._select(wanted, "state != 3", [], "+number", -1), list[pb.TrialList]()
         while rows or not pages:
             page, count = self._list(rows[:PAGE])
@@ -94,27 +83,49 @@ class Reader:
             del rows[:count]
         return pages
 
-    def changed(self, wanted: pb.TrialFilter, after: tuple[int, int]) -> tuple[pb.TrialList, tuple[int, int], bool]:
-        """A page of the trials whose state changed after a (revision, number), its end, and whether there is more."""
-        rows = self._select(wanted, "(revision, number) > (?, ?)", list(after), "revision, number", PAGE + 1)
+    def latest_cursor(self) -> str:
+        ((store_id, revision),) = self._query("SELECT id, (SELECT max(revision) FROM trials) FROM store", [])
+        return f"{store_id}-{revision or 0}-{_AFTER_EVERY_NUMBER}"
+
+    def changed(self, wanted: pb.TrialFilter) -> tuple[pb.TrialList, bool]:
+        revision, number = self._read_cursor(wanted.cursor)
+        number -= wanted.repeats_cursor
+        rows = self._select(wanted, "(revision, number) > (?, ?)", [revision, number], "revision, number", PAGE + 1)
         found, count = self._list(rows[:PAGE])
-        return found, (rows[count - 1][1], rows[count - 1][0]) if rows else after, len(rows) > count
+        cursors = {row[2]: f"{self._store_id}-{row[1]}-{row[0]}" for row in rows[:count]}
+        for trial in found.trials:
+            trial.cursor = cursors[trial.id.encode()]
+        found.cursor = cursors[rows[count - 1][2]] if rows else f"{self._store_id}-{revision}-{max(number, 0)}"
+        return found, len(rows) > count
+
+    def _read_cursor(self, cursor: str) -> tuple[int, int]:
+        if cursor == START:
+            return 0, 0
+        if not (found := _CURSOR.fullmatch(cursor)):
+            raise InputError(f"{brief(cursor)} is not a cursor: give one that came with a live item, or '{START}'")
+        if found[1] != self._store_id:
+            raise InputError(f"the cursor '{cursor}' is from another store")
+        return int(found[2]), int(found[3])
+
+    @functools.cached_property
+    def _store_id(self) -> str:
+        return str(self._query("SELECT id FROM store", [])[0][0])
 
     def heading(self, trial_id: str) -> tuple[int, pb.TrialInfo, pb.RecordPart]:
-        """A trial's number and info, and its parameters and spec as the first part of its record."""
         (row,) = self._rows([trial_id])
         info, params, spec = self._read(row)
         return row[0], info, pb.RecordPart(params=params, spec=spec.wire if spec else None)
 
     def record(self, trial_id: str, number: int, after: int) -> tuple[pb.Record, int]:
-        """About 256 KiB of a record from the place `after`, and the place where it stops."""
-        query = "SELECT id, CAST(record AS BLOB), compressed, merged FROM parts WHERE trial = ? AND id > ? ORDER BY id"
+        query = """SELECT id, CAST(record AS BLOB), compressed, merged, checksum FROM parts
+            WHERE trial = ? AND id > ? ORDER BY id"""
         parts, size, database, chain = list[bytes](), 0, self._database, None
         with database.explained(), self._naming_damage(trial_id):
             with closing(database.patiently(lambda: database.run(query, [number, after]))) as cursor:
                 while size < _PART_BYTES and (row := cursor.fetchone()):
                     if chain is None and row[2] in (STARTS_CHAIN, CONTINUES_CHAIN):
                         chain = self._chain_at(number, after)
+                    _check(row[1], row[4], "its record")
                     parts.append(part := unpack(row[0], row[1], row[2], row[3], 0 if parts else after, chain))
                     after, size = row[0], size + len(part)
             if chain:
@@ -140,9 +151,8 @@ class Reader:
         return chain
 
     def whole_records(self, ids: Sequence[str]) -> pb.WholeRecords:
-        """Of the first so many, up to a page's size. One that `record` has to read, or to refuse, is left empty."""
         query = """SELECT CAST(trials.id AS BLOB), CAST(spec AS BLOB), CAST(params AS BLOB), parts.id,
-                CAST(record AS BLOB), compressed
+                CAST(record AS BLOB), compressed, parts.checksum
             FROM trials JOIN parts ON trial = number
             WHERE trials.id IN (VALUES {rows}) AND state = 3 AND number NOT IN (
                 SELECT trial FROM parts WHERE trial = number GROUP BY trial HAVING sum(length(record)) > %d)"""
@@ -155,7 +165,8 @@ class Reader:
         for trial_id in ids:
             whole, own = reply.records.add(), parts[trial_id.encode()]
             try:
-                for _, _, _, number, data, kind in own:
+                for _, _, _, number, data, kind, checksum in own:
+                    _check(data, checksum, "its record")
                     size += whole.record.MergeFromString(unpack(number, data, kind, None, 0, None))
                     if size > 2 * PAGE_BYTES:
                         raise ValueError("it is too large for this reply")
@@ -169,6 +180,18 @@ class Reader:
             if size > PAGE_BYTES:
                 break
         return reply
+
+    def export_trials(self, ids: Sequence[str]) -> list[PackedTrial]:
+        finding = """SELECT number, params, info, specs.id, specs.spec
+            FROM trials LEFT JOIN specs ON specs.id = trials.spec WHERE trials.id = ? AND state = 3"""
+        specs: dict[str, tuple[str, bytes]] = {}  # trials share one object, which is then pickled once
+        packed = []
+        for trial_id in ids:
+            for number, params, info, spec_id, spec in self._query(finding, [trial_id]):
+                parts = self._query("SELECT record, compressed FROM parts WHERE trial = ? ORDER BY id", [number])
+                if self._query("SELECT 1 FROM trials WHERE number = ?", [number]):  # or else parts may be missing
+                    packed.append(PackedTrial(params, info, spec and specs.setdefault(spec_id, (spec_id, spec)), parts))
+        return packed
 
     def _rows(self, ids: Sequence[str]) -> list[Any]:
         with self._database.explained():
@@ -193,8 +216,9 @@ class Reader:
         return pb.TrialList(trials=trials, damaged=damaged), len(trials) + len(damaged)
 
     def _read(self, row: Sequence[Any]) -> tuple[pb.TrialInfo, pb.TrialParams, CompiledSpec | None]:
-        _, _, trial_id, spec_id, stored_params, stored_info, checksum = row
+        _, _, trial_id, spec_id, stored_params, stored_info, checksum, params_checksum = row
         try:
+            _check(stored_params, params_checksum, "its parameters")
             info, params = read_info(trial_id, stored_info, checksum), pb.TrialParams.FromString(stored_params)
             spec = self._spec(spec_id) if spec_id else None
             return add_configs(info, params, spec), params, spec
@@ -224,14 +248,12 @@ class Reader:
         return self._query(query, [*values, *filter_values, most])
 
     def _query(self, query: str, values: list[Any]) -> list[Any]:
-        with self._database.explained():
-            return self._database.query(query, values)
+        return self._database.read(query, *values)
 
 
 def read_info(trial_id: bytes, stored: bytes, checksum: int | None) -> pb.TrialInfo:
-    """Raises DecodeError or ValueError if it is damaged."""
-    if checksum is not None and crc32(stored) != checksum:
-        raise ValueError("its result does not match its checksum")
+    """Decodes a trial's stored info. Raises DecodeError or ValueError if it is damaged."""
+    _check(stored, checksum, "its result")
     info = pb.TrialInfo.FromString(stored)
     if info.id.encode() != trial_id:
         raise ValueError("its result has another id")
@@ -240,3 +262,8 @@ def read_info(trial_id: bytes, stored: bytes, checksum: int | None) -> pb.TrialI
         if info.state not in STATES or (info.state == pb.TRIAL_STATE_ENDED and info.end.reason not in REASONS):
             raise ValueError("its result has no known state or end")
     return info
+
+
+def _check(stored: bytes, checksum: int | None, what: str) -> None:
+    if checksum is not None and crc32(stored) != checksum:
+        raise ValueError(f"the checksum of {what} does not match")

@@ -1,6 +1,7 @@
-"""The store's tables, its format version, and the migration from format 1."""
+"""The store's tables and format version, and the statements that bring an older format up to it."""
 
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -8,12 +9,12 @@ from google.protobuf.message import DecodeError
 from trialyard import pb
 from trialyard.errors import InputError
 from trialyard.store.lineups import Lineup, lineup_of
-from trialyard.store.sqlite.database import Database, log
-from trialyard.store.sqlite.disk import is_full, use_reserve
-from trialyard.store.sqlite.owners import is_in_use
+from trialyard.store.sqlite.database import Database
+from trialyard.store.sqlite.wal import LOGGED
 
-FORMAT_VERSION = 2
-_APPLICATION_ID = 0x54595244  # "TYRD"
+FORMAT_VERSION = 3
+APPLICATION_ID = int.from_bytes(b"TYRD")
+NEW_ID = "lower(hex(randomblob(6)))"
 
 _FORMAT_1 = [
     "CREATE TABLE specs (id TEXT PRIMARY KEY, spec BLOB NOT NULL)",
@@ -21,7 +22,7 @@ _FORMAT_1 = [
         number INTEGER PRIMARY KEY AUTOINCREMENT,
         id TEXT NOT NULL UNIQUE,
         owner TEXT NOT NULL,       -- the orchestrator that runs it
-        revision INTEGER NOT NULL, -- of the commit that last changed its state
+        revision INTEGER NOT NULL, -- of the commit that last changed its state: at least its time, in microseconds
         state INTEGER NOT NULL,    -- a TrialState
         reason INTEGER NOT NULL,   -- an EndReason
         spec TEXT,
@@ -48,95 +49,107 @@ _FORMAT_2 = [
     "ALTER TABLE parts ADD COLUMN compressed INTEGER NOT NULL DEFAULT 0",  # with zstd: see parts.py
     "ALTER TABLE parts ADD COLUMN merged BLOB",  # where each of the parts that it replaces ended: see parts.py
 ]
-# Temporary tables hide those of the file, and show a format 1 store that cannot be written as format 2.
-_VIEW_AS_FORMAT_2 = [
-    "PRAGMA temp_store = MEMORY",
-    f"CREATE TEMP {_LINEUPS}",
-    "CREATE TEMP VIEW trials AS SELECT *, lineup_of(CAST(info AS BLOB)) AS lineup, NULL AS checksum FROM main.trials",
-    "CREATE TEMP VIEW parts AS SELECT *, 0 AS compressed, NULL AS merged FROM main.parts",
-    "SELECT count(lineup) FROM trials",
+_TABLES_OF_FORMAT_3 = [
+    """TABLE store (
+        id TEXT NOT NULL,        -- which its backups share, so that a cursor holds in them
+        file TEXT NOT NULL,      -- which they do not
+        mark INTEGER NOT NULL,   -- see wal.py
+        epoch INTEGER NOT NULL,  -- counts the checkpoints that were begun
+        copied INTEGER NOT NULL  -- the last of them that is known to have reached the file
+    )""",
+    "TABLE owners (id TEXT PRIMARY KEY, alive_at REAL NOT NULL) WITHOUT ROWID",
+    """TABLE commands (
+        id TEXT NOT NULL,
+        owner TEXT NOT NULL,     -- whom it is for
+        expires_at REAL NOT NULL,
+        request BLOB NOT NULL,
+        is_taken INTEGER NOT NULL DEFAULT 0,
+        reply TEXT
+    )""",
+    """TABLE weights_names (
+        name TEXT PRIMARY KEY,
+        last_version INTEGER NOT NULL DEFAULT 0,
+        properties TEXT          -- JSON, for a model of Cogment's registry
+    ) WITHOUT ROWID""",
+    """TABLE weights (
+        name TEXT,
+        version INTEGER,
+        sha256 TEXT NOT NULL,    -- which names its blob
+        size INTEGER NOT NULL,
+        published_at REAL NOT NULL,
+        properties TEXT NOT NULL, -- JSON
+        PRIMARY KEY (name, version)
+    ) WITHOUT ROWID""",
+    "TABLE holds (id TEXT NOT NULL, owner TEXT NOT NULL, thing TEXT NOT NULL)",  # see holds.py
+    # The blobs of deleted versions. No other blob is ever removed.
+    "TABLE deleted_blobs (sha256 TEXT PRIMARY KEY) WITHOUT ROWID",
 ]
+_FORMAT_3 = [
+    *(f"CREATE {table}" for table in _TABLES_OF_FORMAT_3),
+    f"INSERT INTO store VALUES ({NEW_ID}, {NEW_ID}, {LOGGED}, 0, 0)",
+    # CRC-32s, which are NULL if an earlier format wrote the row. A compressed part has zstd's own.
+    "ALTER TABLE trials ADD COLUMN params_checksum INTEGER",
+    "ALTER TABLE parts ADD COLUMN checksum INTEGER",
+]
+_STEPS = [_FORMAT_1, _FORMAT_2, _FORMAT_3]
+
+# Temporary tables hide those of the file, and show an older format as the present one.
+_VIEWS = {
+    1: [
+        f"CREATE TEMP {_LINEUPS}",
+        """CREATE TEMP VIEW trials AS
+            SELECT *, lineup_of(CAST(info AS BLOB)) AS lineup, NULL AS checksum, NULL AS params_checksum
+            FROM main.trials""",
+        "CREATE TEMP VIEW parts AS SELECT *, 0 AS compressed, NULL AS merged, NULL AS checksum FROM main.parts",
+        "SELECT count(lineup) FROM trials",
+    ],
+    2: [
+        "CREATE TEMP VIEW trials AS SELECT *, NULL AS params_checksum FROM main.trials",
+        "CREATE TEMP VIEW parts AS SELECT *, NULL AS checksum FROM main.parts",
+    ],
+}
 
 
-def open_store(path: Path, *, migrate: bool) -> tuple[Database, str]:
-    """Returns a connection that reads the present format, and why nothing can be added to it, if that is so."""
-    database = None
-    try:
-        database = Database(path)
-        return database, _prepare(database, migrate=migrate)
-    except BaseException as error:
-        if database:
-            database.close()
-        if isinstance(error, sqlite3.Error) and is_full(error, path):
-            if use_reserve(path):
-                return open_store(path, migrate=migrate)
-            raise InputError(f"cannot open the store {path}: its disk is full. Free 1 MB of it") from None
-        if isinstance(error, sqlite3.Error | OSError):
-            raise InputError(f"cannot open the store {path}: {error}") from None
-        raise
-
-
-def _prepare(database: Database, *, migrate: bool) -> str:
-    version, path = _version(database), database.path
-    # With a write-ahead log this survives any crash of the process; a power cut may lose the last commits.
-    database.run("PRAGMA synchronous = NORMAL")
-    database.run("PRAGMA wal_autocheckpoint = 4000")
-    database.run("PRAGMA secure_delete = FAST")  # some builds write zeros over all that is deleted, by way of the log
-    obstacle = "it is read-only" if database.is_read_only else ""
-    if version == FORMAT_VERSION:
-        return obstacle
-    if not version:
-        database.run("PRAGMA page_size = 16384")  # large observations then take a quarter of the writes
-        database.query("PRAGMA auto_vacuum = INCREMENTAL")  # so that deleting trials can shrink the file
-        database.query("PRAGMA journal_mode = WAL")
-        _upgrade(database)
-        return ""
-    if migrate and not obstacle:
-        try:
-            _upgrade(database)
-        except sqlite3.Error as error:
-            if not is_full(error, path):
-                raise
-            database.empty_log()
-            obstacle = f"its disk is too full to migrate it to format {FORMAT_VERSION}"
-            log.warning("Trials can be read from the store %s and deleted, but not added: %s", path, obstacle)
-        else:
-            return ""
-    _run_and_index(database, _VIEW_AS_FORMAT_2)
-    return obstacle
-
-
-def _version(database: Database) -> int:
-    """0 for a blank file."""
-    query = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-    ((application, version, tables),) = database.query(query)
-    if tables and application != _APPLICATION_ID:
+def version_of(database: Database) -> int:
+    """Returns a store's format, or 0 for a blank file. Raises InputError for any other file, or a later format."""
+    application, version = database.identity() or (APPLICATION_ID, 0)
+    if application != APPLICATION_ID:
         raise InputError(f"{database.path} is a database, but not a Trialyard store")
     if version > FORMAT_VERSION:
         raise InputError(
             f"the store {database.path} has format {version}, and this Trialyard reads {FORMAT_VERSION}: upgrade it"
         )
-    return int(version) if tables else 0
+    return version
 
 
-def _upgrade(database: Database) -> None:
-    """In one transaction, so that a crash or a full disk leaves the store as it was."""
-    _check_unused(database)  # before the lock too, which such a process may be holding
-    with database.transaction():
-        _check_unused(database)
-        if (version := _version(database)) < FORMAT_VERSION:
-            _run_and_index(database, _FORMAT_2 if version else _FORMAT_1 + _FORMAT_2)
-            database.run(f"PRAGMA application_id = {_APPLICATION_ID}")
-            database.run(f"PRAGMA user_version = {FORMAT_VERSION}")
+def is_ours(path: Path) -> bool:
+    """Returns whether a file is a store, or the database of Cogment's datastore or of format 2's models."""
+    try:
+        with closing(Database(path, "file alone")) as database:
+            database.run("PRAGMA writable_schema = ON")  # so that a file that was cut short is known too
+            ((application,),) = database.query("PRAGMA application_id")
+    except sqlite3.Error:  # it is no database
+        return False
+    return application in (APPLICATION_ID, *map(int.from_bytes, (b"TYCD", b"TYCM")))
 
 
-def _check_unused(database: Database) -> None:
-    # This version owns trials only in a store that it has migrated, so the owner of an older one is an older process.
-    if is_in_use(database.path) and _version(database) == 1:
-        raise InputError(
-            f"the store {database.path} must be migrated from format 1 to {FORMAT_VERSION}, but a process of an older "
-            "Trialyard is using it: stop that first, or name another store"
-        )
+def prepare_blank_file(database: Database) -> None:
+    database.run("PRAGMA page_size = 16384")  # large observations then take a quarter of the writes
+    database.query("PRAGMA auto_vacuum = INCREMENTAL")  # so that deleting trials can shrink the file
+
+
+def upgrade_tables(database: Database, version: int) -> None:
+    """Brings the tables of a format up to the present one, in the caller's transaction."""
+    _run_and_index(database, [statement for step in _STEPS[version:] for statement in step])
+    database.run(f"PRAGMA application_id = {APPLICATION_ID}")
+    database.run(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+def view_as_present(database: Database, version: int) -> None:
+    """Lets a connection read an older format as if it were the present one."""
+    tables = [f"CREATE TEMP {table}" for table in _TABLES_OF_FORMAT_3]
+    marking = f"INSERT INTO store VALUES ('0', '0', {LOGGED}, 0, 0)"
+    _run_and_index(database, ["PRAGMA temp_store = MEMORY", *tables, marking, *_VIEWS[version]])
 
 
 def _run_and_index(database: Database, statements: list[str]) -> None:

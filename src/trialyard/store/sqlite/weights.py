@@ -1,190 +1,172 @@
-"""Published weights, in a folder beside the store: a file for each hash, and an index. Every call blocks."""
+"""The index of published weights, and what keeps a version from being deleted."""
 
-import hashlib
 import json
-import os
-import shutil
-import sqlite3
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Collection, Mapping, Sequence
 from typing import IO, Any
 
+from google.protobuf.message import DecodeError
+
 from trialyard import pb
-from trialyard.errors import NotFoundError, StoreError, choose_from
-from trialyard.store.location import beside
-from trialyard.store.sqlite.database import Database
-from trialyard.store.sqlite.owners import Owner, died_at, forget
-from trialyard.weights import damaged, in_ranges
+from trialyard.errors import InputError, NotFoundError, choose_from
+from trialyard.store.base import PAGE, Upload, WantedVersion, WeightsStore
+from trialyard.store.sqlite.blobs import MISSING, Blobs, BlobUpload
+from trialyard.store.sqlite.database import Database, log
+from trialyard.store.sqlite.holds import Holds
+from trialyard.store.sqlite.owners import Owners
+from trialyard.store.sqlite.transactions import Transactions
+from trialyard.weights import damaged, in_ranges, reference_to
 
-_FORMAT = 1
-_TABLES = (
-    "CREATE TABLE IF NOT EXISTS names (name TEXT PRIMARY KEY, last_version INTEGER NOT NULL)",
-    "CREATE TABLE IF NOT EXISTS versions (name TEXT, version INTEGER, sha256 TEXT NOT NULL, size INTEGER NOT NULL,"
-    " published_at REAL NOT NULL, properties TEXT NOT NULL, PRIMARY KEY (name, version)) WITHOUT ROWID",
-    "CREATE INDEX IF NOT EXISTS by_hash ON versions (sha256)",
-)
-_PARTIAL = "partial-"
-_SYNC_BYTES = 2**25  # so that the store's own commits never queue behind much more
-_SPARE_BYTES = 2**26  # of the disk, for the running trials
+_LARGEST_NUMBER = 2**62  # that SQLite is given
+_MOST_NAMED = 5
 
 
-class Upload:
-    """A file that is being written. Its lock tells other processes that it is not abandoned."""
-
-    def __init__(self, index: Path) -> None:
-        with _explained(index.parent):
-            index.parent.mkdir(parents=True, exist_ok=True)
-            self._owner = Owner(index)
-            self.path = index.with_name(_PARTIAL + self._owner.id)
-            self._file = self.path.open("xb")
-        self.digest, self.size, self._synced = hashlib.sha256(), 0, 0
-
-    def add(self, data: bytes) -> None:
-        with _explained(self.path.parent):
-            if shutil.disk_usage(self.path.parent).free < len(data) + _SPARE_BYTES:
-                raise StoreError(f"the disk of {self.path.parent} is too full: delete some weights, or other files")
-            self.digest.update(data)
-            self.size += self._file.write(data)
-            if self.size - self._synced >= _SYNC_BYTES:
-                self.sync()
-
-    def sync(self) -> None:
-        with _explained(self.path.parent):
-            self._file.flush()
-            os.fsync(self._file.fileno())
-        self._synced = self.size
-
-    def close(self) -> None:
-        with suppress(OSError):  # what it could not write is about to be removed
-            self._file.close()
-        self.path.unlink(missing_ok=True)
-        self._owner.release(leaves_trials=False)
-
-
-class WeightsStore:
-    """Its folder is made by the first upload. The index is for one thread at a time."""
-
-    def __init__(self, store: Path) -> None:
-        self.folder = beside(store, "weights")
-        self._index = self.folder / "index.db"
-        self._database: Database | None = None
-
-    def close(self) -> None:
-        if self._database:
-            self._database.close()
+class SqliteWeights(WeightsStore):
+    def __init__(self, reading: Database, transactions: Transactions, owners: Owners, holds: Holds) -> None:
+        self._holds = holds
+        self._reading = reading
+        self._transactions = transactions
+        self._writing = transactions.database
+        self._owners = owners
+        self._blobs = Blobs(reading.path)
 
     def begin_upload(self) -> Upload:
-        return Upload(self._index)
-
-    def add(self, upload: Upload, name: str, properties: Mapping[str, str]) -> pb.WeightsVersion:
-        count = "INSERT INTO names VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET last_version = last_version + 1"
-        with self._writing() as database:
-            database.query(count, [name])
-            ((number,),) = database.query("SELECT last_version FROM names WHERE name = ?", [name])
-            row = name, number, upload.digest.hexdigest(), upload.size, time.time(), json.dumps(dict(properties))
-            database.query("INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?)", row)
-            upload.path.replace(self.folder / row[2])  # also over an equal one, which may be damaged
-        return _version(row)
+        self._transactions.check_can_add()
+        return BlobUpload(self._blobs.folder, self._add)
 
     def find(self, name: str, version: int) -> pb.WeightsVersion:
-        """Version 0 is the latest."""
-        which = "= ?" if version else "> ? ORDER BY version DESC LIMIT 1"
-        for row in self._query(f"SELECT * FROM versions WHERE name = ? AND version {which}", name, version):
-            return _version(row)
-        raise NotFoundError(f"there is no {name}@{version}; '{name}' has {in_ranges(self.numbers(name))}")
+        return _find(self._reading, WantedVersion(name, version))
 
     def numbers(self, name: str) -> list[int]:
-        if rows := self._query("SELECT version FROM versions WHERE name = ? ORDER BY version", name):
-            return [number for (number,) in rows]
-        raise NotFoundError(f"no weights are published as '{name}'; {choose_from(name, self.names())}")
+        return _numbers(self._reading, name)
 
-    def names(self) -> list[str]:
-        return [name for (name,) in self._query("SELECT DISTINCT name FROM versions ORDER BY name")]
-
-    def page(self, name: str, after: tuple[str, int], limit: int) -> list[pb.WeightsVersion]:
-        """In the order of names and versions. No name is any."""
-        query = "SELECT * FROM versions WHERE (name, version) > (?, ?) AND ? IN ('', name) ORDER BY 1, 2 LIMIT ?"
-        return list(map(_version, self._query(query, *after, name, limit)))
-
-    def delete(self, name: str, numbers: Sequence[int]) -> None:
-        with self._writing() as database:
-            for number in numbers:
-                database.query("DELETE FROM versions WHERE name = ? AND version = ?", [name, number])
-        self.tidy()
-
-    def tidy(self) -> None:
-        """Removes the files that no version has, and those of uploads whose process has died."""
-        if not (self.folder.is_dir() and os.access(self.folder, os.W_OK)):
-            return
-        with self._writing() as database:  # whose lock keeps `add` out
-            used = {sha256 for (sha256,) in database.query("SELECT DISTINCT sha256 FROM versions")}
-            # An index that has never had a version may have been lost, and the files are then all that is left.
-            for path in self.folder.glob("[0-9a-f]" * 64) if database.query("SELECT 1 FROM names LIMIT 1") else ():
-                if path.name not in used:
-                    path.unlink()
-            for path in self.folder.glob(f"{_PARTIAL}*"):
-                if died_at(self._index, owner := path.name.removeprefix(_PARTIAL)) is not None:
-                    path.unlink(missing_ok=True)
-                    forget(self._index, owner)
+    def page(self, name: str, after: tuple[str, int]) -> list[pb.WeightsVersion]:
+        place = max((after[0], min(after[1], _LARGEST_NUMBER)), (name, 0))
+        query = "SELECT * FROM weights WHERE (name, version) > (?, ?) AND ? IN ('', name) ORDER BY 1, 2 LIMIT ?"
+        return list(map(read_version, self._reading.read(query, *place, name, PAGE)))
 
     def open(self, version: pb.WeightsVersion) -> IO[bytes]:
-        """From any thread."""
-        with _explained(self.folder), suppress(FileNotFoundError):
-            return (self.folder / version.sha256).open("rb")
-        raise damaged(version, "their file is missing")
+        return self._blobs.open(version)
 
-    def read(self, file: IO[bytes], count: int) -> bytes:
-        """From any thread."""
-        with _explained(self.folder):
-            return file.read(count)
+    def hold(self, hold_id: str, wanted: Sequence[WantedVersion]) -> list[pb.WeightsVersion]:
+        self._owners.register()
+        with self._transactions.adding():
+            found = [_find(self._writing, one) for one in wanted]
+            for version in found:
+                if not self._blobs.has(version.sha256):
+                    raise damaged(version, MISSING)
+            self._holds.add(hold_id, map(reference_to, found))
+        return found
 
-    def _query(self, statement: str, *values: object) -> list[Any]:
-        if not (self._database or self._index.exists()):
-            return []
-        with (database := self._connect()).explained():
-            return database.query(statement, values)
+    def delete(self, name: str, numbers: Collection[int]) -> None:
+        with self._transactions.adding():
+            doomed = [_find(self._writing, WantedVersion(name, number or _LARGEST_NUMBER)) for number in numbers]
+            in_use = self._in_use()
+            for version in doomed:
+                if why := in_use.get(reference_to(version)):
+                    raise InputError(f"{reference_to(version)} {why}")
+                self._writing.query("DELETE FROM weights WHERE name = ? AND version = ?", [name, version.version])
+                self._writing.query("INSERT OR IGNORE INTO deleted_blobs VALUES (?)", [version.sha256])
+        self._remove_deleted_blobs()
 
-    @contextmanager
-    def _writing(self) -> Iterator[Database]:
-        with _explained(self.folder), (database := self._connect()).explained(), database.transaction():
-            yield database
+    def describe(self, name: str, properties: Mapping[str, str] | None) -> None:
+        statement = """INSERT INTO weights_names (name, properties) VALUES (?, ?)
+            ON CONFLICT (name) DO UPDATE SET properties = excluded.properties"""
+        with self._transactions.adding():
+            self._writing.query(statement, [name, None if properties is None else json.dumps(dict(properties))])
 
-    def _connect(self) -> Database:
-        if self._database is None:
-            database = Database(self._index)
+    def names(self) -> dict[str, dict[str, str]]:
+        query = """SELECT name, properties FROM weights_names
+            WHERE properties NOT NULL OR name IN (SELECT name FROM weights) ORDER BY name"""
+        return {name: json.loads(properties or "{}") for name, properties in self._reading.read(query)}
+
+    def tidy(self) -> None:
+        """Finishes what a killed process left undone."""
+        self._blobs.remove_abandoned_uploads()
+        if self._reading.read("SELECT 1 FROM deleted_blobs"):
+            self._remove_deleted_blobs()
+
+    def warn_of_missing_blobs(self) -> None:
+        query = "SELECT sha256, name || '@' || version FROM weights ORDER BY name, version"
+        if not (listed := self._reading.read(query)):
+            return
+        present = self._blobs.hashes()
+        lacking = {row for row in listed if row[0] not in present}
+        # They are read again, since another process may have deleted some meanwhile.
+        if lacking and (missing := [row[1] for row in self._reading.read(query) if row in lacking]):
+            more = f" and {len(missing) - _MOST_NAMED:,} more" if len(missing) > _MOST_NAMED else ""
+            log.warning(
+                "The files of the weights %s%s are missing from %s. If the store was copied or moved, bring that "
+                "folder along. Or delete those versions",
+                ", ".join(missing[:_MOST_NAMED]),
+                more,
+                self._blobs.folder,
+            )
+
+    def _add(self, upload: BlobUpload, name: str, properties: Mapping[str, str]) -> pb.WeightsVersion:
+        count = """INSERT INTO weights_names (name, last_version) VALUES (?, 1)
+            ON CONFLICT (name) DO UPDATE SET last_version = last_version + 1"""
+        with self._transactions.adding():
+            self._writing.query(count, [name])
+            ((number,),) = self._writing.query("SELECT last_version FROM weights_names WHERE name = ?", [name])
+            row = name, number, upload.sha256, upload.size, time.time(), json.dumps(dict(properties))
+            self._writing.query("INSERT INTO weights VALUES (?, ?, ?, ?, ?, ?)", row)
+            upload.put_in_place()
+        return read_version(row)
+
+    def _in_use(self) -> dict[str, str]:
+        """Returns why each version that is in use is so, by its reference."""
+        in_use = dict.fromkeys(self._holds.held(), "is in use by a run that has not ended")
+        unfinished = self._writing.query("SELECT id, owner, CAST(params AS BLOB) FROM trials WHERE state != 3")
+        alive = {owner for owner in {row[1] for row in unfinished} if self._owners.is_alive(owner)}
+        for trial_id, owner, stored in unfinished:
             try:
-                with database.explained():
-                    _prepare(database)
-            except BaseException:
-                database.close()
-                raise
-            self._database = database
-        return self._database
+                params = pb.TrialParams.FromString(stored)
+            except DecodeError:  # a damaged trial cannot go on
+                continue
+            if owner in alive or params.reconnect_timeout:
+                for actor in params.actors:
+                    in_use[reference_to(actor.pinned_weights)] = (
+                        f"is playing in trial '{trial_id}', which has not ended"
+                    )
+        return in_use
+
+    def _remove_deleted_blobs(self) -> None:
+        """Removes them once their deletion is committed. The write lock keeps a publisher of the same bytes out."""
+        with self._transactions.adding():
+            unused = self._writing.query("SELECT * FROM deleted_blobs EXCEPT SELECT sha256 FROM weights")
+            if self._blobs.remove(sha256 for (sha256,) in unused):
+                self._writing.query("DELETE FROM deleted_blobs")
 
 
-def _prepare(database: Database) -> None:
-    ((found,),) = database.query("PRAGMA user_version")
-    if found > _FORMAT:
-        raise StoreError(f"{database.path} has format {found}, and this Trialyard reads {_FORMAT}: upgrade it")
-    if not found:
-        with database.transaction():
-            for statement in (*_TABLES, f"PRAGMA user_version = {_FORMAT}"):
-                database.query(statement)
-
-
-def _version(row: Sequence[Any]) -> pb.WeightsVersion:
+def read_version(row: Sequence[Any]) -> pb.WeightsVersion:
     name, number, sha256, size, published_at, properties = row
     return pb.WeightsVersion(
-        name=name, version=number, sha256=sha256, size=size, published_at=published_at,
+        name=name,
+        version=number,
+        sha256=sha256,
+        size=size,
+        published_at=published_at,
         properties=json.loads(properties),
-    )  # fmt: skip
+    )
 
 
-@contextmanager
-def _explained(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, sqlite3.Error) as error:
-        raise StoreError(f"the weights in {folder} failed: {error}") from None
+def _find(database: Database, wanted: WantedVersion) -> pb.WeightsVersion:
+    name = wanted.name
+    number = min(wanted.version, _LARGEST_NUMBER)
+    query = "SELECT * FROM weights WHERE name = ? AND version"
+    rows = []
+    if number:
+        rows = database.read(f"{query} {'>=' if wanted.or_next else '='} ? ORDER BY version LIMIT 1", name, number)
+    if not rows and (wanted.or_next or not number):
+        rows = database.read(f"{query} ORDER BY version DESC LIMIT 1", name)
+    if not rows:
+        raise NotFoundError(f"there is no {name}@{number}; '{name}' has {in_ranges(_numbers(database, name))}")
+    return read_version(rows[0])
+
+
+def _numbers(database: Database, name: str) -> list[int]:
+    if rows := database.read("SELECT version FROM weights WHERE name = ? ORDER BY version", name):
+        return [number for (number,) in rows]
+    known = [one for (one,) in database.read("SELECT DISTINCT name FROM weights ORDER BY name")]
+    raise NotFoundError(f"no weights are published as '{name}'; {choose_from(name, known)}")

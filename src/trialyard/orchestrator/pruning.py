@@ -1,0 +1,120 @@
+"""Deletes trials, at a client's request or to keep the store to an age and a size, on a thread of its own."""
+
+import asyncio
+import functools
+import logging
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from trialyard import pb
+from trialyard.errors import InputError, StoreError
+from trialyard.loops import Supervised
+from trialyard.quantities import Duration, Size, read_duration, read_size
+from trialyard.store import retention
+from trialyard.store.base import Upkeep
+from trialyard.store.thread import StoreThread
+from trialyard.wording import counted, in_bytes
+
+log = logging.getLogger("trialyard.orchestrator")
+
+_SHORTEST_INTERVAL = 1.0
+_LONGEST_INTERVAL = 600.0
+_BUSY_SHARE = 0.1  # of the time, at most
+_SMALLEST_STORE = 2**20
+
+
+@dataclass(frozen=True)
+class Retention:
+    """What an orchestrator keeps. None is no limit."""
+
+    seconds: float | None = None
+    size: int | None = None
+
+    @classmethod
+    def read(cls, keep: Duration | None, max_store: Size | None) -> Self:
+        seconds = None if keep is None else read_duration(keep, "keep")
+        size = None if max_store is None else read_size(max_store, "max_store")
+        if seconds == 0:
+            raise InputError("a keep of 0 would delete every trial: leave it out to keep them all")
+        if size is not None and size < _SMALLEST_STORE:
+            raise InputError(f"a max_store of {in_bytes(size)} would delete every trial: give 1M or more")
+        return cls(seconds, size)
+
+
+class Pruner:
+    def __init__(self, upkeep: Upkeep, kept: Retention) -> None:
+        self._upkeep = upkeep
+        self._kept = kept
+        self._complaint = ""
+        self._task = Supervised(self._keep_pruning) if kept != Retention() else None
+
+    async def close(self) -> None:
+        """Stops asking. A deletion that is under way ends at its next step, once the store is closed."""
+        if self._task:
+            await self._task.cancel()
+        if "_thread" in vars(self):
+            self._thread.stop()
+
+    async def delete(self, request: pb.DeleteTrialsRequest) -> pb.Deleted:
+        wanted = request.filter
+        narrows = (
+            wanted.reason or wanted.properties or wanted.id_prefix or wanted.game or wanted.actor or wanted.outcome
+        )
+        has_age = request.HasField("older_than")
+        if not (request.ids or narrows or has_age or request.everything):
+            raise InputError("say which trials to delete")
+        if has_age and request.ids:
+            raise InputError("give ids or an age, and not both")
+        if not 0 <= request.older_than < math.inf:
+            raise InputError(f"older_than cannot be {request.older_than}")
+        return await self._thread.call(self._delete, request)
+
+    def _delete(self, request: pb.DeleteTrialsRequest) -> pb.Deleted:
+        if request.HasField("older_than"):
+            retention.delete_older(self._upkeep, request.filter, request.older_than, deleted := pb.Deleted())
+        else:
+            deleted = self._upkeep.remove(request.filter, request.ids)
+            self._upkeep.reclaim()
+        return deleted
+
+    async def _keep_pruning(self) -> None:
+        loop = asyncio.get_running_loop()
+        # The age is looked at a hundred times as often as trials reach it, since that takes a search of the store.
+        age_interval = min((self._kept.seconds or math.inf) / 100, _LONGEST_INTERVAL)
+        next_by_age = 0.0
+        pause = _SHORTEST_INTERVAL  # in which the runs that outlived the last orchestrator hold their trials again
+        while True:
+            await asyncio.sleep(pause)
+            began = loop.time()
+            if by_age := began >= next_by_age:
+                next_by_age = began + age_interval
+            await self._thread.call(self._prune, by_age)
+            pause = min(max((loop.time() - began) / _BUSY_SHARE, _SHORTEST_INTERVAL), _LONGEST_INTERVAL / 10)
+
+    def _prune(self, by_age: bool) -> None:
+        too_old = pb.Deleted()
+        too_many = pb.Deleted()
+        complaint = ""
+        try:
+            if by_age and self._kept.seconds:
+                retention.delete_older(self._upkeep, pb.TrialFilter(), self._kept.seconds, too_old)
+            if self._kept.size and not retention.delete_to_fit(self._upkeep, self._kept.size, too_many):
+                complaint = "what is left is running, or has only just ended"
+        except StoreError as error:
+            complaint = str(error)
+        _log_deleted(too_old, "that were older than the store keeps")
+        _log_deleted(too_many, f"to keep the store under {in_bytes(self._kept.size or 0)}")
+        if complaint and complaint != self._complaint:
+            log.warning("The store cannot be kept to its limits for now: %s", complaint)
+        self._complaint = complaint
+
+    @functools.cached_property
+    def _thread(self) -> StoreThread:
+        return StoreThread("trialyard-pruning")
+
+
+def _log_deleted(deleted: pb.Deleted, why: str) -> None:
+    if deleted.count:
+        names = [*deleted.runs, *deleted.ids, *([f"and {deleted.unnamed:,} more"] if deleted.unnamed else [])]
+        log.info("Deleted %s %s: %s", counted(deleted.count, "trial"), why, ", ".join(names))

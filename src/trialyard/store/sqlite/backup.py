@@ -1,0 +1,167 @@
+"""Copies a store and its blobs, as of one moment, while trials run.
+
+The copy is made in a hidden folder beside its destination. Its file is put in place last, so no store is there until
+all of it is.
+"""
+
+import hashlib
+import os
+import shutil
+import sqlite3
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from trialyard import exiting, pb
+from trialyard.errors import InputError, StoreError
+from trialyard.store.location import beside
+from trialyard.store.sqlite import side_files
+from trialyard.store.sqlite.blobs import Blobs, blobs_folder
+from trialyard.store.sqlite.database import Database
+from trialyard.store.sqlite.disk import SPARE_BYTES, SYNC_BYTES, sync
+from trialyard.store.sqlite.locks import if_free, make_locked
+from trialyard.store.sqlite.schema import FORMAT_VERSION, NEW_ID, version_of
+from trialyard.store.sqlite.survey import sizes
+from trialyard.store.sqlite.wal import WHOLE
+from trialyard.store.sqlite.weights import read_version
+from trialyard.weights import CHUNK_BYTES, check_hash
+
+_PARTIAL = ".trialyard-partial-backup-"
+
+
+def back_up(source: Database, destination: Path, *, is_parted: bool) -> list[str]:
+    """Writes the copy, and returns what is wrong with its weights."""
+    _check_unused(destination)
+    try:
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        with _partial_folder(destination.parent) as folder, source.lock, _snapshot(source):
+            copy = _Copy(source, folder / destination.name)
+            copy.write_tables(is_parted=is_parted)
+            problems = copy.write_blobs()
+            _check_unused(destination)
+            copy.move_to(destination)
+    except (OSError, sqlite3.Error) as error:
+        raise StoreError(f"cannot back {source.path} up to {destination}, and nothing was written: {error}") from None
+    return problems
+
+
+class _Copy:
+    def __init__(self, source: Database, path: Path) -> None:
+        self._source = source
+        self._path = path
+        # The running trials need room too, if they are on the same disk.
+        self._spare = SPARE_BYTES if path.parent.stat().st_dev == source.path.stat().st_dev else 0
+        self._check_room(sum(sizes(source)))
+
+    def write_tables(self, *, is_parted: bool) -> None:
+        self._copy_database(self._source, self._path)
+        if version_of(self._source) < FORMAT_VERSION:
+            for path in side_files.side_databases(self._source.path):
+                suffix = str(path).removeprefix(str(self._source.path.resolve()))
+                with closing(Database(path)) as database:
+                    self._copy_database(database, Path(f"{self._path}{suffix}"))
+            return
+        with closing(Database(self._path)) as copy, copy.transaction():
+            copy.query(f"UPDATE store SET file = {NEW_ID}, mark = iif(?, mark, {WHOLE})", [is_parted])
+            for table in ("commands", "holds", "deleted_blobs"):
+                copy.query(f"DELETE FROM {table}")
+
+    def write_blobs(self) -> list[str]:
+        problems = []
+        found: dict[str, str] = {}
+        blobs = Blobs(self._source.path)
+        for version in map(read_version, self._source.query("SELECT * FROM weights")):
+            if blobs.has(version.sha256) and version.sha256 not in found:
+                found[version.sha256] = self._copy_blob(blobs, version)
+            try:
+                blobs.open(version).close()
+                check_hash(version, found[version.sha256])
+            except StoreError as error:
+                problems.append(str(error))
+        return problems
+
+    def move_to(self, destination: Path) -> None:
+        """Moves the store's file last. Blobs that a killed backup has left are the same bytes, or belong to nothing."""
+        folder = self._path.parent
+        for path in sorted(folder.rglob("*")):
+            if path.is_file() and path != self._path:
+                target = destination.parent / path.relative_to(folder)
+                target.parent.mkdir(exist_ok=True)
+                path.replace(target)
+        if blobs_folder(destination).is_dir():
+            sync(blobs_folder(destination))
+        sync(self._path)
+        self._path.rename(destination)
+        sync(destination.parent)
+
+    def _copy_database(self, source: Database, path: Path) -> None:
+        ((page_size,),) = source.query("PRAGMA main.page_size")
+
+        def between_steps(_status: int, remaining: int, _total: int) -> None:
+            sync(path)
+            self._check_room(remaining * page_size)
+
+        with closing(Database(path, "create")) as copy:
+            copy.run("PRAGMA journal_mode = OFF")  # a copy that fails is thrown away
+            source.connection.backup(copy.connection, pages=SYNC_BYTES // page_size, progress=between_steps)
+
+    def _copy_blob(self, blobs: Blobs, version: pb.WeightsVersion) -> str:
+        """Returns the hash of what it copied."""
+        self._check_room(version.size)
+        blobs_folder(self._path).mkdir(exist_ok=True)
+        digest = hashlib.sha256()
+        with blobs.open(version) as original, (blobs_folder(self._path) / version.sha256).open("xb") as file:
+            while data := original.read(CHUNK_BYTES):
+                digest.update(data)
+                file.write(data)
+                if file.tell() % SYNC_BYTES == 0:
+                    os.fsync(file.fileno())
+            file.flush()
+            os.fsync(file.fileno())
+        return digest.hexdigest()
+
+    def _check_room(self, size: int) -> None:
+        if (free := shutil.disk_usage(self._path.parent).free) < size + self._spare:
+            raise OSError(f"its disk is too full, with {free:,} bytes free of the {size + self._spare:,} that it needs")
+
+
+@contextmanager
+def _snapshot(source: Database) -> Iterator[None]:
+    """Fixes what the connection reads, and keeps the blobs of that."""
+    with ExitStack() as stack:
+        stack.callback(source.connection.rollback)
+        while True:
+            if lock := Blobs(source.path).keep_all():
+                stack.callback(lock.close)
+            source.query("BEGIN")
+            source.query("SELECT 1 FROM main.trials LIMIT 1")
+            if lock or not blobs_folder(source.path).exists():
+                break
+            source.connection.rollback()  # the first weights were published just now
+        yield
+
+
+@contextmanager
+def _partial_folder(parent: Path) -> Iterator[Path]:
+    """Makes a folder that is removed afterwards, or after a kill by the next backup beside it."""
+    for earlier in parent.glob(f"{_PARTIAL}*"):
+        with if_free(earlier) as is_free:
+            if is_free:
+                shutil.rmtree(earlier, ignore_errors=True)  # another backup may be removing it too
+    folder = parent.resolve() / f"{_PARTIAL}{uuid.uuid4().hex}"
+    with closing(make_locked(folder, folder=True)):
+        exiting.unfinished_files.add(folder)
+        try:
+            yield folder
+        finally:
+            exiting.unfinished_files.discard(folder)
+            shutil.rmtree(folder)
+
+
+def _check_unused(destination: Path) -> None:
+    if destination.is_dir():
+        raise InputError(f"{destination} is a folder: name the backup's file, such as {destination / 'trials.db'}")
+    for path in (destination, beside(destination, "wal"), beside(destination, "journal")):
+        if os.path.lexists(path):
+            raise InputError(f"{path} is there already, and a backup replaces nothing: choose another name")

@@ -1,0 +1,29 @@
+"""Turns a filter of trials into SQL."""
+
+from typing import Any
+
+from trialyard import pb
+
+# A lineup outlives its trials. So a label stays one when they are deleted, and deleting it again takes nobody else's.
+_IS_CALLED = "(label = ? OR (? IN (implementation, seat) AND NOT EXISTS (SELECT 1 FROM lineups WHERE label = ?)))"
+
+
+def conditions_of(wanted: pb.TrialFilter) -> tuple[str, list[Any]]:
+    """Returns a filter as an SQL condition on `trials`, and its values."""
+    conditions: list[str] = ["true"]
+    values: list[Any] = []
+    for column, value in (("state", wanted.state), ("reason", wanted.reason)):
+        if value:
+            conditions.append(f"{column} = ?")
+            values.append(value)
+    if wanted.id_prefix:
+        conditions.append("id >= ? AND id < ?")
+        values += [wanted.id_prefix, wanted.id_prefix + "\U0010ffff"]
+    for key, text in wanted.properties.items():
+        conditions.append("number IN (SELECT trial FROM properties WHERE key = ? AND value = ?)")
+        values += [key, text]
+    of_seat = {"game = ?": wanted.game, _IS_CALLED: wanted.actor, "outcome = ?": wanted.outcome}
+    if given := {condition: value for condition, value in of_seat.items() if value}:
+        conditions.append(f"lineup IN (SELECT lineup FROM lineups WHERE {' AND '.join(given)})")
+        values += [value for condition, value in given.items() for _ in range(condition.count("?"))]
+    return " AND ".join(conditions), values

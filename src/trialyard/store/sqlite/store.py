@@ -1,0 +1,111 @@
+"""Opens and closes a store that is a SQLite file."""
+
+import sqlite3
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from trialyard.errors import InputError, StoreError
+from trialyard.store.base import Store
+from trialyard.store.location import beside
+from trialyard.store.sqlite import migration, wal
+from trialyard.store.sqlite.commands import SqliteCommands
+from trialyard.store.sqlite.database import Database, log
+from trialyard.store.sqlite.disk import is_full, keep_reserve, use_reserve
+from trialyard.store.sqlite.holds import Holds
+from trialyard.store.sqlite.owners import Owners
+from trialyard.store.sqlite.presence import Presence, close_unused_files
+from trialyard.store.sqlite.reader import SqliteReader
+from trialyard.store.sqlite.schema import FORMAT_VERSION, prepare_blank_file, version_of
+from trialyard.store.sqlite.transactions import Transactions
+from trialyard.store.sqlite.upkeep import SqliteUpkeep
+from trialyard.store.sqlite.weights import SqliteWeights
+from trialyard.store.sqlite.writer import SqliteWriter
+
+_CLOSING_SECONDS = 1.0  # that it waits for other programs, to make the file whole
+
+
+class SqliteStore(Store):
+    def __init__(self, path: Path, *, migrate: bool) -> None:
+        self._path = path
+        while True:
+            try:
+                with ExitStack() as stack:
+                    self._open(stack, migrate=migrate)
+                    self._stack = stack.pop_all()
+                return
+            except (sqlite3.Error, OSError) as error:
+                if not (isinstance(error, sqlite3.Error) and is_full(error, path)):
+                    raise InputError(f"cannot open the store {path}: {error}") from None
+                if not use_reserve(path):
+                    raise InputError(f"cannot open the store {path}: its disk is full. Free 1 MB of it") from None
+
+    def release(self, hold_id: str) -> None:
+        self._holds.release(hold_id)
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _open(self, stack: ExitStack, *, migrate: bool) -> None:
+        path = self._path
+        wal.check_log_belongs(path)
+        stack.callback(close_unused_files)
+        writing = stack.enter_context(closing(Database(path, "create")))
+        if not (version := version_of(writing)):
+            prepare_blank_file(writing)
+        wal.use_log(writing)
+        checkpointer, reading, reading_weights = (stack.enter_context(closing(Database(path))) for _ in range(3))
+        version_of(checkpointer)  # a connection opens the log at its first reading
+        self._transactions = transactions = Transactions(writing, wal.WriteAheadLog(writing, checkpointer))
+        if writing.is_read_only:
+            transactions.refuse("it is read-only")
+        else:
+            stack.enter_context(closing(Presence(path)))
+            if version < FORMAT_VERSION and (migrate or not version):
+                migration.migrate(transactions)
+            elif version < FORMAT_VERSION:
+                transactions.refuse(f"it has format {version}")
+        for database in (writing, reading, reading_weights):
+            migration.show_as_present(database)
+        if wal.is_parted(writing):
+            self._refuse_as_parted()
+
+        owners = Owners(transactions)
+        stack.callback(owners.close)
+        stack.callback(self._make_whole)
+        self._holds = Holds(transactions, owners)
+        self.reader = SqliteReader(reading)
+        self.writer = SqliteWriter(transactions, owners)
+        self.commands = SqliteCommands(transactions, owners)
+        self.weights = weights = SqliteWeights(reading_weights, transactions, owners, self._holds)
+        self.upkeep = SqliteUpkeep(transactions, self._holds)
+        if not transactions.obstacle:
+            self._tidy(owners, weights)
+        weights.warn_of_missing_blobs()
+
+    def _refuse_as_parted(self) -> None:
+        """Leaves the file as it is, since its log would no longer fit it after any change."""
+        log.warning("Trials can be read, but not added or deleted: %s", wal.parted_from_log(self._path))
+        self._transactions.refuse(wal.parted_from_log(self._path))
+
+    def _tidy(self, owners: Owners, weights: SqliteWeights) -> None:
+        """Finishes what killed processes left undone. A store on a full disk must open all the same."""
+        if owners.remove_stale_locks() or wal.is_mid_checkpoint(self._transactions.database):
+            self._transactions.wal.take_over()
+        try:
+            with self._transactions.database.explained():
+                migration.finish_migrating(self._transactions)
+            weights.tidy()
+        except StoreError as error:
+            log.warning("What earlier processes left behind stays, since %s", error)
+
+    def _make_whole(self) -> None:
+        transactions = self._transactions
+        try:
+            with transactions.database.explained():
+                cause = "" if transactions.wal.make_whole(_CLOSING_SECONDS) else "another program is using the store"
+        except StoreError as error:
+            cause = str(error)
+        if cause:
+            log.warning("The latest commits are only in %s for now, since %s", beside(self._path, "wal"), cause)
+        if not transactions.obstacle:
+            keep_reserve(self._path)

@@ -1,0 +1,105 @@
+"""Gives each long job on a store a connection of its own."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from trialyard import pb
+from trialyard.errors import StoreError
+from trialyard.store.base import Contents, EndedTrial, Group, Upkeep
+from trialyard.store.sqlite import survey
+from trialyard.store.sqlite.backup import back_up
+from trialyard.store.sqlite.checking import check_store
+from trialyard.store.sqlite.database import Database
+from trialyard.store.sqlite.deletion import Deletion
+from trialyard.store.sqlite.disk import is_full
+from trialyard.store.sqlite.holds import Holds
+from trialyard.store.sqlite.migration import show_as_present
+from trialyard.store.sqlite.reader import SqliteReader
+from trialyard.store.sqlite.transactions import Transactions
+from trialyard.store.sqlite.wal import is_parted, parted_from_log
+
+
+class SqliteUpkeep(Upkeep):
+    def __init__(self, transactions: Transactions, holds: Holds) -> None:
+        self._holds = holds
+        self._transactions = transactions
+        self._path = transactions.database.path
+
+    def remove(self, wanted: pb.TrialFilter, ids: Sequence[str] = ()) -> pb.Deleted:
+        with self._connection() as database:
+            return Deletion(database, self._transactions).remove(wanted, ids)
+
+    def remove_group(self, group: Group) -> int:
+        with self._connection() as database:
+            return Deletion(database, self._transactions).remove_group(group, self._holds)
+
+    def hold_group(self, hold_id: str, key: str, value: str) -> None:
+        self._holds.take(hold_id, f"{key}={value}")
+
+    def reclaim(self) -> None:
+        with self._connection() as database:
+            Deletion(database, self._transactions).reclaim()
+
+    def oldest(self, wanted: pb.TrialFilter, before: float, without: Sequence[str]) -> list[EndedTrial]:
+        with self._connection() as database:
+            return survey.oldest(database, wanted, before, without)
+
+    def groups(self, wanted: pb.TrialFilter, key: str, marker: str) -> list[Group]:
+        with self._connection() as database:
+            return survey.groups(database, wanted, key, marker)
+
+    def sizes(self) -> tuple[int, int]:
+        with self._connection() as database:
+            return survey.sizes(database)
+
+    def contents(self) -> Contents:
+        with self._connection() as database:
+            return survey.contents(database)
+
+    def check(self) -> Iterator[str]:
+        yield from self._parting()
+        with self._connection() as database:
+            yield from check_store(database, SqliteReader(database))
+
+    def back_up(self, destination: Path) -> list[str]:
+        parting = self._parting()
+        self._mark_file()
+        with self._connection() as database:
+            return parting + back_up(database, destination, is_parted=bool(parting))
+
+    def accept_loss(self) -> bool:
+        if not self._parting():
+            return False
+        if not self._transactions.database.is_read_only:
+            self._transactions.refuse("", can_remove=True)
+        with self._transactions.adding():
+            return True
+
+    def _parting(self) -> list[str]:
+        with self._transactions.database.explained():
+            return [parted_from_log(self._path)] if is_parted(self._transactions.database) else []
+
+    def _mark_file(self) -> None:
+        """Has the file say that its log may hold commits, which no writer can do while a backup reads it."""
+        if self._transactions.obstacle:
+            return
+        with self._transactions.database.explained():
+            try:
+                with self._transactions.wal.transaction():
+                    pass
+            except sqlite3.Error as error:
+                if not is_full(error, self._path):  # in which case nobody else can write either
+                    raise
+
+    @contextmanager
+    def _connection(self) -> Iterator[Database]:
+        try:
+            database = Database(self._path)
+        except sqlite3.Error as error:
+            raise StoreError(f"the store {self._path} failed: {error}") from None
+        with closing(database):
+            with database.explained():
+                show_as_present(database)
+            yield database

@@ -1,0 +1,249 @@
+"""Writes through SQLite's write-ahead log, so that the store's file always tells whether it is whole without it.
+
+A commit goes to the log, `STORE-wal`, and a checkpoint later copies it into the file. The table `store` has a mark:
+
+| Mark          | Means                                                                             |
+|---------------|-----------------------------------------------------------------------------------|
+| WHOLE         | Nothing has been written since the last checkpoint                                |
+| CHECKPOINTING | A checkpoint is under way. This is what it copies into the file                   |
+| LOGGED        | Commits follow. This is committed right after a checkpoint, and so only to the log |
+
+So with its log a store reads LOGGED, and without it CHECKPOINTING. A store whose log another program has checkpointed
+or backed up reads LOGGED too, and is whole.
+
+Up to version 3.51.2, SQLite can lose commits if one connection starts the log again while another begins a checkpoint:
+its WAL-reset bug. Its automatic checkpoints can meet that, and so can the others, which go on without the write lock if
+they do not get it. So they are all turned off. Ours run on a second connection, while the first holds the write lock.
+"""
+
+import contextlib
+import sqlite3
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trialyard.errors import InputError
+from trialyard.store.location import beside
+from trialyard.store.sqlite.database import Database, has_code, is_read_only, log
+
+WHOLE = 0
+CHECKPOINTING = 1
+LOGGED = 2
+
+_LARGEST_LOG = 2**26
+_LOOK_SECONDS = 0.1  # between two looks at the log's size
+_READER_SECONDS = 0.05  # that a checkpoint waits for readers, while it keeps every writer waiting
+_LONGEST_BACK_OFF = 60.0
+
+
+class WriteAheadLog:
+    """All of one process's writes to a store go through this. Its methods raise SQLite's own errors."""
+
+    def __init__(self, database: Database, checkpointer: Database) -> None:
+        self._database = database
+        self._checkpointer = checkpointer
+        self._has_commits = False  # of this process's, that may not be in the file
+        self._is_marked = False  # the file is known to say CHECKPOINTING
+        self._try_at = 0.0
+        self._back_off = _LOOK_SECONDS
+
+    @contextlib.contextmanager
+    def transaction(self, reading: str = "NULL") -> Iterator[Sequence[Any]]:
+        """Runs a transaction, and gives the values of the SQL expressions `reading` at its start.
+
+        Reading those together with the mark saves a statement, each of which has to wait for the GIL.
+        """
+        query = f"SELECT mark, {reading} FROM store"
+        with self._database.transaction():
+            while (row := self._database.query(query)[0])[0] != LOGGED or self._is_due():
+                self._checkpoint_to(LOGGED, _READER_SECONDS)
+            self._has_commits = True
+            yield row[1:]
+
+    def empty(self) -> bool:
+        """Copies the log into the file and frees its space, even on a full disk. Returns whether no reader kept it."""
+        with self._database.transaction():
+            self._is_marked = False
+            self._has_commits = True
+            self._copy(_READER_SECONDS)
+            self._renew()
+            return self._checkpoint_to(LOGGED, _READER_SECONDS)
+
+    def rest(self) -> bool:
+        """Makes the file whole, unless that has lately failed. Returns whether it has changed the file."""
+        may_try = self._is_marked or time.monotonic() >= self._try_at
+        return self._has_commits and may_try and self.make_whole(_READER_SECONDS)
+
+    def make_whole(self, seconds: float) -> bool:
+        """Puts this process's commits in the file, and says so there. Returns False if others keep it from that."""
+        database = self._database
+        with database.lock:
+            if self._has_commits and database.begin_within(seconds):
+                with database.connection:
+                    is_copied = self._mark() == WHOLE or self._checkpoint_to(WHOLE, seconds)
+                    self._has_commits = not (is_copied and (self._mark() != WHOLE or self._copy(seconds)))
+            return not self._has_commits
+
+    def take_over(self) -> None:
+        """Has `make_whole` also answer for commits that did not come through here."""
+        self._has_commits = True
+
+    def _is_due(self) -> bool:
+        if (now := time.monotonic()) < self._try_at:
+            return False
+        self._try_at = now + _LOOK_SECONDS
+        return not self._is_marked or log_size(self._database.path) > _LARGEST_LOG
+
+    def _checkpoint_to(self, goal: int, seconds: float) -> bool:
+        """Checkpoints under the mark CHECKPOINTING, and then sets the goal. Returns whether all was copied.
+
+        It is called in a transaction, and leaves a new one open. Between two of them, another process may take the
+        checkpoint over and finish it.
+        """
+        witness = _witness(self._database.path)
+        with contextlib.suppress(OSError):  # on a full disk. While the log is there, that shows the same
+            witness.touch()
+        self._commit(f"mark = {CHECKPOINTING}, epoch = epoch + 1")
+        is_copied = self._mark() != CHECKPOINTING or self._copy(seconds)
+        self._renew()  # only a transaction that begins after a checkpoint can start the log again
+        if self._mark() == CHECKPOINTING:
+            is_copied = is_copied and self._copy(0)
+            self._commit(f"mark = {goal}, copied = epoch" if is_copied else f"mark = {LOGGED}")
+        if self._mark() != CHECKPOINTING:
+            witness.unlink(missing_ok=True)
+        self._is_marked = is_copied
+        self._back_off = _LOOK_SECONDS if is_copied else min(2 * self._back_off, _LONGEST_BACK_OFF)
+        self._try_at = time.monotonic() + self._back_off
+        return is_copied
+
+    def _copy(self, seconds: float) -> bool:
+        """Copies the log into the file, under the write lock. Returns False if a reader's older view prevents it."""
+        give_up = time.monotonic() + seconds
+        while True:
+            with self._checkpointer.lock:
+                ((is_busy, frames, copied),) = self._checkpointer.query("PRAGMA wal_checkpoint(PASSIVE)")
+            if not is_busy and frames == copied:
+                return True
+            if time.monotonic() >= give_up:
+                return False
+            time.sleep(0.002)
+
+    def _mark(self) -> int:
+        return int(self._database.query("SELECT mark FROM store")[0][0])
+
+    def _commit(self, change: str) -> None:
+        self._database.run(f"UPDATE store SET {change}")
+        self._renew()
+
+    def _renew(self) -> None:
+        self._database.connection.commit()
+        self._database.query("BEGIN IMMEDIATE")
+
+
+def use_log(database: Database) -> None:
+    """Sets a connection up for writing, and gives a log to a copy that was made without one."""
+    # With a log this survives any crash of the process. A power cut may lose the last commits.
+    database.run("PRAGMA synchronous = NORMAL")
+    database.run("PRAGMA wal_autocheckpoint = 0")
+    database.run("PRAGMA journal_size_limit = 0")  # the log then shrinks when it starts again
+    database.run("PRAGMA secure_delete = FAST")  # some builds write zeros over all that is deleted, by way of the log
+    if database.is_read_only or _has_log(database):
+        return
+    if _read_epoch(database):  # SQLite made this copy, so it is whole whatever it says
+        database.query(f"UPDATE store SET mark = {WHOLE}")
+    if database.query("PRAGMA journal_mode = WAL") != [("wal",)]:
+        raise InputError(f"the file system of {database.path} cannot have a write-ahead log: keep it on a local disk")
+
+
+def is_mid_checkpoint(database: Database) -> bool:
+    return bool(database.query(f"SELECT 1 FROM store WHERE mark = {CHECKPOINTING}"))
+
+
+def is_parted(database: Database) -> bool:
+    """Returns whether the store's file has been parted from a log that may hold commits."""
+
+    def has_no_other_cause() -> bool:
+        return not (log_size(database.path) or _witness(database.path).exists())
+
+    return is_mid_checkpoint(database) and has_no_other_cause() and _has_log(database) and is_mid_checkpoint(database)
+
+
+def parted_from_log(path: Path) -> str:
+    """Says what is wrong with such a store, and what to do."""
+    return (
+        f"{path} was copied or moved without its log, the file that ends in -wal, and may lack its latest trials. "
+        f"Put that log beside it as {beside(path, 'wal').name}, or if it is lost, run `trialyard store accept-loss`"
+    )
+
+
+def check_log_belongs(path: Path) -> None:
+    """Keeps SQLite from deleting a log whose store has been moved, or from playing one into another file."""
+    wal = beside(path, "wal")
+    if not log_size(path) or is_read_only(path):
+        return
+    if not (path.exists() and path.stat().st_size):
+        _set_aside(path)
+        return
+    try:
+        before, logged, after = (_epoch_in(path, mode) for mode in ("file alone", "read", "file alone"))
+    except sqlite3.Error:  # another process is writing the file just now, or else opening it will say what is wrong
+        return
+    is_other_file = before.file and before.file != logged.file
+    if is_other_file or before.epoch > logged.epoch or after.epoch < logged.copied:
+        raise InputError(
+            f"{wal} is not the log of {path}, but of a file that was there before. If a copy was meant to replace "
+            f"that file, remove {wal.name} and {beside(path, 'shm').name}"
+        )
+
+
+def log_size(path: Path) -> int:
+    try:
+        return beside(path, "wal").stat().st_size
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
+
+
+class _Epoch(NamedTuple):
+    file: str
+    epoch: int
+    copied: int
+
+
+def _epoch_in(path: Path, mode: Any) -> _Epoch:
+    with contextlib.closing(Database(path, mode)) as database:
+        return _read_epoch(database) or _Epoch("", 0, 0)
+
+
+def _read_epoch(database: Database) -> _Epoch | None:
+    """Returns None for a store of an older format."""
+    try:
+        return _Epoch(*database.query("SELECT file, epoch, copied FROM main.store")[0])
+    except sqlite3.OperationalError as error:
+        if not has_code(error, sqlite3.SQLITE_ERROR):
+            raise
+    return None
+
+
+def _has_log(database: Database) -> bool:
+    # A file that is opened without locks reports no log. Only a checkpoint leaves CHECKPOINTING in one, so it had one.
+    return database.is_read_only or database.query("PRAGMA journal_mode") == [("wal",)]
+
+
+def _set_aside(path: Path) -> None:
+    kept = beside(path, f"wal.{uuid.uuid4().hex[:8]}")
+    with contextlib.suppress(FileNotFoundError):  # another process came first
+        beside(path, "wal").rename(kept)
+        beside(path, "shm").unlink(missing_ok=True)
+        log.warning(
+            "A log was left behind when %s was moved or removed, and is now %s. If that store is still wanted, move "
+            "this beside it, under its name with -wal added",
+            path,
+            kept,
+        )
+
+
+def _witness(path: Path) -> Path:
+    """Returns the file that shows a checkpoint to be under way, or to have been killed, in this very folder."""
+    return beside(path, "checkpoint")
