@@ -14,6 +14,7 @@ from typing import IO, Any
 from trialyard import pb
 from trialyard.client.session import ClientSession
 from trialyard.errors import InputError
+from trialyard.store.outputs import output_file
 from trialyard.weights import (
     CHUNK_BYTES,
     Weights,
@@ -25,7 +26,6 @@ from trialyard.weights import (
     with_data,
     write_checked,
 )
-from trialyard.whole_file import whole_file
 
 Data = bytes | bytearray | memoryview | str | os.PathLike[str] | IO[bytes]
 
@@ -54,7 +54,7 @@ class WeightsClient:
     async def download(self, reference: str, path: str | os.PathLike[str]) -> WeightsInfo:
         """The file appears whole and checked, or not at all."""
         async with aclosing(self._read(version := await self._find(reference))) as chunks:
-            with whole_file(Path(path)) as file:
+            with output_file(Path(path)) as file:
                 await write_checked(version, chunks, file)
         return read_info(version)
 

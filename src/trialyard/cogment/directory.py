@@ -23,7 +23,7 @@ from trialyard.cogment.handlers import Services, has_all, metadata
 from trialyard.core.params import check_endpoint
 from trialyard.errors import InputError, describe
 from trialyard.spec.notation import plain_endpoint
-from trialyard.whole_file import whole_file
+from trialyard.store.outputs import output_file
 
 _FORMAT = 1
 _MOST_ENTRIES, _LARGEST_ENTRY = 10_000, 2**14
@@ -206,7 +206,7 @@ def _matches(data: cog.FullServiceData, request: cog.InquireRequest) -> bool:
 
 def _save(path: Path, entries: Iterable[_Entry]) -> None:
     saved = [{"data": MessageToDict(one.data), "token": one.token, "secret": one.secret} for one in entries]
-    with whole_file(path) as file:
+    with output_file(path) as file:
         os.fchmod(file.fileno(), 0o600)
         file.write(json.dumps({"format": _FORMAT, "entries": saved}).encode())
 

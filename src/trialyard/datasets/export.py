@@ -20,8 +20,8 @@ from trialyard.datasets.tuning_file import TuningFile
 from trialyard.errors import DamagedTrialError, InputError, choose_from
 from trialyard.launch.connection import connection_to
 from trialyard.replay.replayer import Replayer
-from trialyard.store.location import Location, store_path
-from trialyard.whole_file import whole_file
+from trialyard.store.location import Location
+from trialyard.store.outputs import check_output, output_file
 
 FORMATS = ("parquet", "jsonl", "chat", "prompt-completion", "preference", "rollouts", "minari")
 _WITH_REWARDS = ("parquet", "jsonl", "rollouts", "minari")
@@ -66,8 +66,7 @@ def export(
         forfeit_reward=forfeit_reward,
         checks_forfeits=kind in _WITH_REWARDS,
     )
-    if destination.resolve() == store_path(store).resolve():
-        raise InputError(f"{destination} is the store itself")
+    check_output(destination)
 
     if arrays not in ARRAYS:
         raise InputError(f"arrays cannot be '{arrays}'; {choose_from(arrays, ARRAYS)}")
@@ -98,7 +97,7 @@ def export(
         return await _write_for_tuning(file, destination.parent, examples, functools.partial(to_row, metadata=metadata))
 
     async def write(client: Client, replayer: Replayer) -> int:
-        with whole_file(destination) as file:
+        with output_file(destination) as file:
             if not (count := await write_rows(file, client, replayer)):
                 raise InputError(_NO_ROWS.get(kind, _NO_MATCH))
         return count

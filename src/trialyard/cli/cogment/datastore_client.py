@@ -88,11 +88,11 @@ def export(settings: Settings, ids: tuple[str, ...], file: Path | None) -> None:
     from contextlib import nullcontext
 
     from trialyard.cogment.samples_file import export_trials
-    from trialyard.whole_file import whole_file
+    from trialyard.store.outputs import output_file
 
     if not file and sys.stdout.isatty():
         raise InputError("an export is not text: give --file, or send the output to a file")
-    with whole_file(file) if file else nullcontext(sys.stdout.buffer) as output:
+    with output_file(file) if file else nullcontext(sys.stdout.buffer) as output:
         size = _in_datastore(settings, lambda call: export_trials(call, ids, output))
     text = f"Exported {counted(len(set(ids)), 'trial')}, in {size:,} bytes"
     if file:

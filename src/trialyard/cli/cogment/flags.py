@@ -51,9 +51,12 @@ logging_flags = options.together(
 def start_logging(component: str, flags: dict[str, Any]) -> None:
     """Takes the logging flags out of `flags`."""
     from trialyard.logs import show_logs
+    from trialyard.store.outputs import check_output
 
     if log_format := flags.pop("log_format"):
         os.environ["TRIALYARD_LOG_FORMAT"] = log_format
+    if flags["log_file"]:
+        check_output(flags["log_file"])
     show_logs(_LEVELS[flags.pop("log_level")], flags.pop("log_file"), component)
 
 

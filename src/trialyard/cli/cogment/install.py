@@ -19,14 +19,14 @@ OWN_COMMAND = (sys.executable, "-E", "-P", "-u", "-m", "trialyard", "cogment")
 @click.option("--force", is_flag=True, help="Replace a `cogment` that is there.")
 def install(folder: Path, force: bool) -> None:
     """Put a `cogment` that runs this Trialyard into FOLDER, or into the bin of a virtual environment."""
-    from trialyard.whole_file import whole_file
+    from trialyard.store.outputs import output_file
 
     path = (folder / "bin" if (folder / "pyvenv.cfg").is_file() else folder) / "cogment"
     script = f'#!/bin/sh\n# Made by `trialyard cogment install`.\nexec {shlex.join(OWN_COMMAND)} "$@"\n'.encode()
     is_ours = os.access(path, os.R_OK) and path.is_file() and path.read_bytes() == script
     if os.path.lexists(path) and not (is_ours or force):
         raise InputError(f"{path} is already there: move it away, or give --force to replace it")
-    with whole_file(path) as file:
+    with output_file(path) as file:
         file.write(script)
         os.fchmod(file.fileno(), 0o755)
     say(f"{path} now runs `trialyard cogment`")

@@ -123,6 +123,9 @@ def _build(
 @contextlib.contextmanager
 def _status(path: str | None) -> Iterator[Callable[[str], object]]:
     """The file stays open, since it is often a FIFO."""
+    from trialyard.store.outputs import check_output
+
+    check_output(path or os.devnull)
     try:
         file = open(path or os.devnull, "wb", buffering=0)  # noqa: SIM115
     except OSError as error:
