@@ -1,7 +1,7 @@
 """A trial as decisions: each is one action of one actor, with what came of it before its next turn."""
 
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,8 +9,9 @@ from trialyard.client.blocking import async_client_of, iterate
 from trialyard.client.client import Client, session_of
 from trialyard.client.history import Invalid, Parts, Tick, classes_in, earned_after, forfeits_in, read_ticks
 from trialyard.client.results import ActorResult, TrialResult
+from trialyard.datasets.cursors import with_cursors
 from trialyard.datasets.selection import Selection, invalid_value
-from trialyard.errors import DamagedTrialError
+from trialyard.errors import DamagedTrialError, NotFoundError
 from trialyard.launch.connection import connection_to
 from trialyard.spec.spec import ActorClass
 from trialyard.store.location import Location
@@ -36,6 +37,8 @@ class Decision:
     truncated: bool = False
     info: Mapping[str, Any] = field(default_factory=dict)
     """Of the step that the action led to, with the actor's own info that came with `next_observation`."""
+    cursor: str | None = field(default=None, compare=False)
+    """Where a live reading goes on after this decision."""
 
 
 class Context(NamedTuple):
@@ -132,6 +135,8 @@ async def read_trials(
                     async for item in found:
                         has_begun = True
                         yield item
+            except NotFoundError as error:
+                selection.pass_over(error)
             except DamagedTrialError:
                 session_of(client).report_damage(trial.id)
                 selection.damaged.add(trial.id)
@@ -149,10 +154,19 @@ def decisions(
     properties: Mapping[str, str] | None = None,
     forfeit_reward: float | None = None,
     live: bool = False,
+    cursor: str | None = None,
     store: Location = None,
     orchestrator: str | None = None,
 ) -> Generator[Decision, None, None]:
-    """The decisions of the stored trials, oldest first; or if `live`, of each trial that ends from now on."""
-    with connection_to(orchestrator, store, must_exist=not live) as client:
-        selection = Selection(run, game, actor, outcome, properties, success, live=live, forfeit_reward=forfeit_reward)
-        yield from iterate(read_decisions(async_client_of(client), selection))
+    """Yields the decisions of the stored trials, oldest first; or if `live`, of each trial that ends from now on.
+
+    A live decision has a `cursor`. Given one, this goes on after that decision, or with "start" from the first stored.
+    """
+    selection = Selection(
+        run, game, actor, outcome, properties, success, live=live, cursor=cursor, forfeit_reward=forfeit_reward
+    )
+    with (
+        connection_to(orchestrator, store, must_exist=not live) as client,
+        closing(iterate(read_decisions(async_client_of(client), selection))) as found,
+    ):
+        yield from with_cursors(found, cursor) if live else found

@@ -17,9 +17,10 @@ from trialyard.client.blocking import async_client_of, iterate
 from trialyard.client.client import Client, session_of
 from trialyard.client.history import spec_of
 from trialyard.client.results import ActorResult, TrialResult
+from trialyard.datasets.cursors import with_cursors
 from trialyard.datasets.selection import Selection, invalid_value
 from trialyard.datasets.trajectory import Trajectory, read_trajectories
-from trialyard.errors import ContractError, DamagedTrialError
+from trialyard.errors import ContractError, DamagedTrialError, NotFoundError
 from trialyard.launch.connection import connection_to
 from trialyard.spec.arrays import ValueSpace
 from trialyard.spec.data import read_dictionary
@@ -48,6 +49,8 @@ class Episode:
     truncations: Any
     _actor_class: ActorClass = field(repr=False)
     _aids: Sequence[bytes] = field(repr=False)
+    cursor: str | None = None
+    """Where a live reading goes on after this episode."""
 
     @functools.cached_property
     def infos(self) -> list[dict[str, Any]]:
@@ -78,12 +81,19 @@ def episodes(
     properties: Mapping[str, str] | None = None,
     forfeit_reward: float | None = None,
     live: bool = False,
+    cursor: str | None = None,
     store: Location = None,
     orchestrator: str | None = None,
 ) -> Generator[Episode, None, None]:
-    """The episodes of the stored trials, oldest first; or if `live`, of each trial that ends from now on."""
-    selection = Selection(run, game, actor, outcome, properties, success, live=live, forfeit_reward=forfeit_reward)
-    yield from read_episodes(selection, store, orchestrator)
+    """Yields the episodes of the stored trials, oldest first; or if `live`, of each trial that ends from now on.
+
+    A live episode has a `cursor`. Given one, this goes on after that episode, or with "start" from the first stored.
+    """
+    selection = Selection(
+        run, game, actor, outcome, properties, success, live=live, cursor=cursor, forfeit_reward=forfeit_reward
+    )
+    with closing(read_episodes(selection, store, orchestrator)) as found:
+        yield from with_cursors(found, cursor) if live else found
 
 
 def read_episodes(selection: Selection, store: Location, orchestrator: str | None) -> Generator[Episode, None, None]:
@@ -111,6 +121,9 @@ async def _read_stored(client: Client, selection: Selection) -> AsyncGenerator[l
                         continue
                     try:
                         heading, *parts = [part async for part in session.record(trial.id)]
+                    except NotFoundError as error:
+                        selection.pass_over(error)
+                        continue
                     except DamagedTrialError:
                         session.report_damage(trial.id)
                         continue

@@ -1,21 +1,25 @@
 """Which trials, and which of their seats, a dataset is made of."""
 
+import logging
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from trialyard import pb
 from trialyard.client.client import Client, session_of
-from trialyard.client.filters import seats_called, trial_filter
+from trialyard.client.filters import resume_from, seats_called, trial_filter
 from trialyard.client.history import Parts
 from trialyard.client.results import ActorResult, TrialResult, wire_of
 from trialyard.client.scoring import forfeits
 from trialyard.client.scoring.finding import SuccessFilter
 from trialyard.client.scoring.tries import is_outage, is_stopped
 from trialyard.core.params import check_forfeit_reward
+from trialyard.datasets.cursors import split_cursor
 from trialyard.errors import InputError, NotFoundError
 from trialyard.evaluation.recorded import recorded_scores
 from trialyard.run_properties import RUN, SETTINGS
+
+log = logging.getLogger("trialyard.client")
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Selection:
     properties: Mapping[str, str] | None = None
     success: bool | None = None
     live: bool = False
+    cursor: str | None = None
+    """Of a live reading: a trial's, a decision's or an episode's."""
     forfeit_reward: float | None = None
     """For the forfeits of trials that had none."""
     checks_forfeits: bool = False
@@ -60,6 +66,12 @@ class Selection:
                 yield part
         for record in self.payments(trial):
             yield pb.RecordPart(record=record)
+
+    def pass_over(self, error: NotFoundError) -> None:
+        """Goes on without a trial that was deleted just before it was read, if this is a live reading."""
+        if not self.live:
+            raise error
+        log.warning("A trial is left out of a live reading: %s", error)
 
     def payments(self, trial: TrialResult) -> list[pb.Record]:
         return forfeits.payments(trial, self.forfeit_reward)
@@ -98,6 +110,9 @@ class Selection:
         by_success = None if self.success is None else SuccessFilter(session_of(client), self.success, self.actor)
         properties = {**(self.properties or {}), **({} if self.run is None else {RUN: self.run})}
         wanted = trial_filter("ended", None, properties, "", self.game, self.actor, self.outcome)
+        cursor, given_out = split_cursor(self.cursor)
+        resume_from(wanted, cursor, live=self.live)
+        wanted.repeats_cursor = bool(given_out)
         async with aclosing(session_of(client).ended(wanted, live=self.live)) as results:
             async for trial in results:
                 is_recorded = (trial.ticks or self.with_no_ticks) and not wire_of(trial).result_only
