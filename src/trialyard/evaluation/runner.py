@@ -118,6 +118,8 @@ def evaluate(
             game = await Declarations(remote).of_game(first.environment)
             await check_teams(kept, probe, game)
             client = remote or await stack.enter_async_context(connection)
+            samples = [*request.agents.everywhere, *kept.teams.values()]
+            await stack.enter_async_context(session_of(client).holding(RUN, name, samples))
             plan = await make_plan(request, client, probe, game)
             run_scores = Scores(plan.schedule, [TaskNames(task.id, task.groups) for task in plan.tasks])
             earlier = [
