@@ -28,6 +28,8 @@ _PORT = click.IntRange(0, 65535)
     metavar="SECONDS",
     help="For trials to end when it is stopped.",
 )
+@click.option("--keep", metavar="AGE", help="Delete the trials that ended longer ago than this, such as 30d.")
+@click.option("--max-store", metavar="SIZE", help="Delete the oldest trials when the store is over this, such as 50G.")
 def orchestrator(**settings: Any) -> None:
     """Run an orchestrator until Ctrl-C."""
     from trialyard.launch.orchestrator import orchestrate

@@ -15,6 +15,7 @@ from trialyard.strict_json import strict_json
 from trialyard.wording import counted
 
 if TYPE_CHECKING:
+    from trialyard import pb
     from trialyard.client.client import Client
     from trialyard.client.history import Tick
     from trialyard.client.results import TrialInfo
@@ -30,7 +31,7 @@ _filters = options.together(
 
 @click.group()
 def trials() -> None:
-    """List, show, watch, grade, terminate and delete trials. An ID may be cut to its first few characters."""
+    """List, show, watch, grade, terminate and delete trials. Except to delete, an ID may be cut to its start."""
 
 
 @trials.command("list")
@@ -197,6 +198,7 @@ def feedback(trial_id: str, to: str, value: float, store: str | None, orchestrat
 @click.option("--reason", help="Those with this end reason.")
 @options.lineup
 @options.properties
+@click.option("--older-than", metavar="AGE", help="Those that ended longer ago, such as 30d. An evaluation goes whole.")
 @click.option("--all", "everything", is_flag=True, help="Every trial that has ended.")
 @options.records
 def delete(
@@ -205,16 +207,26 @@ def delete(
     properties: tuple[str, ...],
     store: str | None,
     orchestrator: str | None,
-    **wanted: Any,
+    older_than: str | None,
+    everything: bool,
+    **given: Any,
 ) -> None:
-    """Delete trials that have ended, and free their space."""
+    """Delete trials that have ended, and free their space. An ID must be whole."""
+    from trialyard.client.client import session_of
+    from trialyard.client.filters import trial_filter
 
-    async def remove() -> int:
+    wanted = trial_filter(state=None, properties=options.read_properties(properties, run), **given)
+
+    async def remove() -> "pb.Deleted":
         async with options.open_client(store, orchestrator, must_exist=True) as client:
-            ids = [await full_id(client, trial_id) for trial_id in trial_ids]
-            return await client.delete(*ids, properties=options.read_properties(properties, run) or None, **wanted)
+            return await session_of(client).delete(wanted, trial_ids, older_than, everything=everything)
 
-    say(f"Deleted {counted(run_until_signal(remove()), 'trial')}.")
+    deleted = run_until_signal(remove())
+    say(f"Deleted {counted(deleted.count, 'trial')}.")
+    for name in (*deleted.runs, *deleted.ids):
+        say(f"  {name}")
+    if deleted.unnamed:
+        say(f"  and {deleted.unnamed:,} more")
 
 
 @trials.command()
