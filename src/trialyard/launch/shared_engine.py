@@ -1,14 +1,19 @@
 """An inline orchestrator whose steps run on the thread of the training loop that asks for them."""
 
 import asyncio
+import concurrent.futures
+import inspect
 import os
 import threading
+import traceback
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, aclosing
+from types import FrameType
 from typing import Any, TypeVar
 
 from trialyard.client.session import ClientSession, Home
 from trialyard.errors import ContractError, UnreachableError
+from trialyard.launch import sigterm
 from trialyard.launch.embedded_parts import embedded_parts
 from trialyard.launch.orchestrator import Orchestrator, engine_of, store_of
 from trialyard.loops import LoopThread
@@ -21,6 +26,7 @@ _CATCH_UP_SECONDS = 2.0  # the game that holds the loop may be the very code tha
 
 _lock = threading.RLock()
 _open: dict[str, "SharedEngine"] = {}
+_closing: set[concurrent.futures.Future[None]] = set()
 
 
 def store_key(store: Location) -> str:
@@ -46,6 +52,7 @@ class SharedEngine:
         with _lock:
             shared = _open.get(key) or _open.setdefault(key, cls(key))
             shared._users += 1
+            sigterm.on_sigterm(_close_all)
             return shared
 
     def give_back(self) -> None:
@@ -62,8 +69,11 @@ class SharedEngine:
             raise UnreachableError("the episode was interrupted, by Ctrl-C or a fork: call reset")
         try:
             self._loop.run_here(call, *arguments)
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as interrupt:
             self._close()  # it may have struck in the middle of any change, so no trial can go on
+            if isinstance(interrupt, sigterm.Terminated):
+                _close_all(inspect.currentframe())
+                sigterm.die()
             raise
 
     def wait_for(self, work: Coroutine[Any, Any, Result]) -> Result:
@@ -88,12 +98,27 @@ class SharedEngine:
     def _close(self) -> None:
         with _lock:
             if not self.is_closed:
+                if is_running_here(self._loop):
+                    raise ContractError(NESTED)
                 self.is_closed = True
-                del _open[self._key]
                 try:
-                    self.wait_for(self._stack.aclose())
+                    _closing.add(closed := asyncio.run_coroutine_threadsafe(self._stack.aclose(), self._loop))
+                    closed.add_done_callback(_closing.discard)
+                    del _open[self._key]
+                    closed.result()
                 finally:
                     self._thread.stop()
+                    if not _open:
+                        sigterm.restore()
+
+
+def _close_all(frame: FrameType | None) -> None:
+    """Commits and closes every engine. A step that is under way in this frame holds its loop, and is unwound first."""
+    if any(one.f_code is SharedLoop.run_here.__code__ for one, _ in traceback.walk_stack(frame)):
+        raise sigterm.Terminated
+    for shared in list(_open.values()):
+        shared._close()
+    concurrent.futures.wait(list(_closing))
 
 
 async def catch_up(store: Location) -> None:
@@ -109,6 +134,7 @@ def _forget_all() -> None:
     for shared in _open.values():
         shared.is_closed = True
     _open.clear()
+    _closing.clear()
     _lock = threading.RLock()
 
 

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import math
+import multiprocessing.util
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -69,6 +70,8 @@ class Copies:
                 InlineRunner(params, store or "") if is_inline else ClientRunner(params, (orchestrator, store))
             )
             atexit.register(self.close)  # training scripts seldom close their environments
+            # A child of multiprocessing runs this in place of atexit.
+            self._finalizer = multiprocessing.util.Finalize(None, self.close, exitpriority=0)
             self.run: Callable[..., None] = self._runner.run
             self._ids.clear()  # a forked process has its parent's
             lent.update((copy.key, copy.adapter) for copy in self.all if copy.adapter)
@@ -99,7 +102,8 @@ class Copies:
         for index, (copy, wire) in enumerate(zip(copies, wires, strict=True)):
             if copy.adapter:
                 copy.adapter.given_options = options[index] if options else None
-            copy.latest, copy.continues = Episode(wire, self._setup.players, self._setup.observers), bool(copy.key)
+            copy.latest = Episode(wire, self._setup.players, self._setup.observers, runner.keep)
+            copy.continues = bool(copy.key)
             episodes.append(copy.latest)
         try:
             runner.start(episodes)
@@ -152,6 +156,7 @@ class Copies:
         if self._runner is None:
             return
         atexit.unregister(self.close)
+        self._finalizer.cancel()
         try:
             self._abandon(self.all, finish=False)
         finally:

@@ -56,8 +56,15 @@ class EpisodeSeat(ExternalSeat):
 
 
 class Episode:
-    def __init__(self, params: pb.TrialParams, players: Sequence[str], observers: Sequence[str]) -> None:
+    def __init__(
+        self,
+        params: pb.TrialParams,
+        players: Sequence[str],
+        observers: Sequence[str],
+        on_over: Callable[["Episode"], None],
+    ) -> None:
         """`params` holds only what this trial does not share with the bridge's others."""
+        self._on_over: Callable[[Episode], None] | None = on_over
         self.id, self.params = params.id, params
         # The trial waits for this episode's answers, so the queue holds about one tick. None is the trial's end.
         self._events: queue.SimpleQueue[tuple[ExternalSeat, SeatEvent] | Exception | None] = queue.SimpleQueue()
@@ -65,7 +72,7 @@ class Episode:
         self.seats = {name: EpisodeSeat(self.id, name, lambda *posted: put(posted)) for name in (*players, *observers)}
         self._players = [self.seats[name] for name in players]
         self._has_one_seat = len(self.seats) == 1
-        self._has_ended = False
+        self.has_ended = False
         self._is_noted = False  # `note_end` has told of an orderly end
         self._forfeits: list[tuple[ExternalSeat, Ending]] = []  # held back until then
         self.failed: Exception | None = None
@@ -109,10 +116,13 @@ class Episode:
                 has_whole_tick = type(event) is TickComplete
         if self.failed:
             raise self.failed
+        if self._on_over and self.over:
+            self._on_over(self)
+            self._on_over = None
 
     def wait_for_others(self) -> None:
         """Until the seats that the program does not play have finished the game."""
-        while not (self.failed or self._has_ended):
+        while not (self.failed or self.has_ended):
             self._apply_next()
 
     def _is_ready(self) -> bool:
@@ -128,7 +138,7 @@ class Episode:
 
     def _apply_next(self) -> SeatEvent | None:
         if type(posted := self._events.get()) is not tuple:
-            self._has_ended, self.failed = True, posted if isinstance(posted, Exception) else None
+            self.has_ended, self.failed = True, posted if isinstance(posted, Exception) else None
             self._is_noted = not self.failed
             while self._is_noted and self._forfeits:
                 held_by, ending = self._forfeits.pop(0)
@@ -141,6 +151,6 @@ class Episode:
             if self._is_own_forfeit(event.end) and not self._is_noted:
                 self._forfeits.append((seat, event))
                 return None
-            self._has_ended = True
+            self.has_ended = True
         seat.apply(event)
         return event

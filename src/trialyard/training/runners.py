@@ -5,6 +5,7 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import aclosing
 from typing import Any, Protocol
 
 from trialyard import pb
@@ -17,6 +18,7 @@ from trialyard.core.events import Entry
 from trialyard.core.forfeits import is_priced
 from trialyard.core.participants import Lineup
 from trialyard.core.trial import TrialMachine
+from trialyard.launch import sigterm
 from trialyard.launch.connection import Connection, connection_to
 from trialyard.launch.shared_engine import SharedEngine
 from trialyard.spec.params import TrialParams, write_identity
@@ -35,6 +37,9 @@ class Runner(Protocol):
     def terminate(self, ids: Sequence[str]) -> None: ...
     def make_visible(self, trial_id: str) -> None:
         """Returns when the store's other clients can find the trial as it is."""
+
+    def keep(self, episode: Episode) -> None:
+        """Is told that an episode is over for the program. Returns when the process's end can no longer lose it."""
 
     def close(self) -> None: ...
 
@@ -75,6 +80,17 @@ class InlineRunner:
     def make_visible(self, trial_id: str) -> None:
         if self._engine.recorder.is_behind_on(trial_id):
             self._shared.flush()
+
+    def keep(self, episode: Episode) -> None:
+        if not (self.is_closed or sigterm.is_orderly()):
+            active = self._engine.recorder.active.get(episode.id)
+            if episode.has_ended or (active and active.trial.over):
+                self._shared.wait_for(self._until_stored(episode.id))
+
+    async def _until_stored(self, trial_id: str) -> None:
+        await self._engine.recorder.flush()
+        if trial_id in self._engine.recorder.active:  # its judges are still at work
+            await _until_ended(self._shared.session, trial_id)
 
     def close(self) -> None:
         for lease in () if self.is_closed else self._leases.values():
@@ -117,6 +133,11 @@ class _Listener:
 
     def on_stored(self) -> None:
         return None
+
+
+async def _until_ended(session: ClientSession, trial_id: str) -> None:
+    async with aclosing(session.api.stream("AwaitTrials", pb.TrialIds(ids=[trial_id]))) as ends:
+        await anext(ends)
 
 
 Where = tuple[str | None, str | None]
@@ -185,6 +206,14 @@ class ClientRunner:
 
     def make_visible(self, trial_id: str) -> None:
         return None
+
+    def keep(self, episode: Episode) -> None:
+        if self._where[0] or self.is_closed:  # an orchestrator in another process outlives this one
+            return
+        if episode.has_ended:
+            wait_for(_until_ended(self._session, episode.id))
+        else:  # the others may play on, or its end may be on its way. A list commits what has happened so far
+            wait_for(self._session.api.call("ListTrials", pb.ListTrialsRequest(filter={"id_prefix": episode.id})))
 
     def close(self) -> None:
         if not self.is_closed:

@@ -1,0 +1,93 @@
+"""A process that returns, is a pool's worker or gets SIGTERM keeps the episodes that it has ended."""
+
+import multiprocessing
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+import trialyard as ty
+
+EPISODES = 15
+
+
+def play_gymnasium(**settings):
+    env = ty.GymnasiumEnv("tictactoe", others=["random"], **settings)
+    for _ in range(EPISODES):
+        (_, info), done = env.reset(), False
+        while not done:
+            _, _, terminated, truncated, info = env.step(info["action_mask"].argmax())
+            done = terminated or truncated
+    return env
+
+
+def play_pettingzoo(**settings):
+    env = ty.ParallelEnv(ty.game("pettingzoo:rps", max_cycles=2), **settings)
+    for _ in range(EPISODES):
+        env.reset()
+        while env.agents:
+            env.step(dict.fromkeys(env.agents, 0))
+    return env
+
+
+def in_worker(play, inline):
+    play(inline=inline)
+
+
+def ended_well():
+    with ty.embedded() as client:
+        return sum(result.end.reason in ("completed", "truncated") for result in client.results())
+
+
+@pytest.mark.parametrize("play", [play_gymnasium, play_pettingzoo])
+def test_a_pools_worker_has_stored_its_episodes_by_the_time_that_it_is_ended(play):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        for done, inline in enumerate((True, False), 1):
+            pool.apply(in_worker, [play, inline])
+            assert ended_well() == done * EPISODES
+
+
+SCRIPT = """
+import multiprocessing, os, signal, sys, time
+import trialyard as ty
+from test_process_ends import *
+
+class Stuck(ty.Actor):
+    def act(self, turn):
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(60)
+
+env = play_gymnasium()
+{ending}
+"""
+FORKS = """
+child = multiprocessing.get_context("fork").Process(target=lambda: [env.close(), play_gymnasium()])
+child.start()
+env.close()
+child.join()
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "episodes"),
+    [
+        ("os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)", -signal.SIGTERM, EPISODES),
+        ("ty.GymnasiumEnv('tictactoe', seat='o', others=[Stuck]).reset()", -signal.SIGTERM, EPISODES),
+        (
+            "signal.signal(signal.SIGTERM, lambda *_: os._exit(7)); play_gymnasium(); os.kill(os.getpid(), 15)",
+            7,
+            2 * EPISODES,
+        ),
+        (FORKS, 0, 2 * EPISODES),
+    ],
+    ids=["between steps", "in a step", "with its own handler", "forked with the store open"],
+)
+def test_a_process_that_is_ended_keeps_its_episodes(ending, status, episodes, store):
+    command = [sys.executable, "-c", SCRIPT.format(ending=ending)]
+    done = subprocess.run(command, cwd=ROOT / "tests", capture_output=True, text=True, timeout=50)
+    assert (done.returncode, done.stderr) == (status, "")
+    if status != 7:
+        assert [path.name for path in store.parent.iterdir()] == [store.name]
+    assert ended_well() == episodes
