@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from trialyard.client.history import Tick as Tick
     from trialyard.client.results import ActorResult as ActorResult
     from trialyard.client.results import ServiceInfo as ServiceInfo
+    from trialyard.client.results import Timing as Timing
     from trialyard.client.results import TrialInfo as TrialInfo
     from trialyard.client.results import TrialResult as TrialResult
     from trialyard.client.weights import WeightsClient as WeightsClient
@@ -108,7 +109,7 @@ _EXPORTS = {
     "weights": "Weights WeightsInfo",
     "client.client": "Client TrialHandle",
     "client.history": "Attempt Invalid Note Tick",
-    "client.results": "ActorResult ServiceInfo TrialInfo TrialResult",
+    "client.results": "ActorResult ServiceInfo Timing TrialInfo TrialResult",
     "datasets.decisions": "Decision decisions",
     "datasets.episodes": "Episode episodes",
     "datasets.export": "export",

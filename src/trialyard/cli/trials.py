@@ -1,5 +1,6 @@
 """`trialyard trials`: what is in a store, or in an orchestrator's."""
 
+import dataclasses
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
@@ -77,9 +78,12 @@ def list_trials(
 @trials.command()
 @click.argument("trial_id", metavar="ID")
 @options.prompts
+@click.option("--timing", is_flag=True, help="Instead of its ticks, show where its time went.")
 @options.records
 @options.as_json
-def show(trial_id: str, prompts: bool, store: str | None, orchestrator: str | None, as_json: bool) -> None:
+def show(
+    trial_id: str, prompts: bool, timing: bool, store: str | None, orchestrator: str | None, as_json: bool
+) -> None:
     """Show a trial and each of its ticks, decoded."""
 
     from trialyard.client.client import session_of
@@ -89,6 +93,8 @@ def show(trial_id: str, prompts: bool, store: str | None, orchestrator: str | No
     async def stream() -> None:
         async with options.open_client(store, orchestrator, must_exist=True) as client:
             trial = await client.get(await full_id(client, trial_id))
+            if timing:
+                return _say_timing(trial, as_json=as_json)
             if wire_of(trial).result_only:
                 if as_json:
                     return print(strict_json({**trial.to_json(), "history": None}), file=json_output(), flush=True)
@@ -101,6 +107,26 @@ def show(trial_id: str, prompts: bool, store: str | None, orchestrator: str | No
                     say("\n".join(tick_lines(tick, prompts=prompts)))
 
     run_until_signal(stream())
+
+
+def _say_timing(trial: "TrialInfo", *, as_json: bool) -> None:
+    from trialyard.client.results import TrialResult
+
+    if not isinstance(trial, TrialResult):
+        raise InputError(f"trial '{trial.id}' has not ended, so its time cannot be added up yet")
+    if (timing := trial.timing) is None:
+        raise InputError(f"trial '{trial.id}' has no timing: it is from an older store, or was lost with its process")
+    if as_json:
+        return say_json({**trial.to_json(), "timing": dataclasses.asdict(timing)})
+    parts = [
+        (f"environment ({trial.environment})", timing.environment),
+        *((f"{actor.name} ({actor.label})", timing.actors[actor.name]) for actor in trial.actors),
+        ("waiting", timing.waiting),
+        ("Trialyard", timing.trialyard),
+        ("total", timing.total),
+    ]
+    rows = [[name, f"{seconds:,.3f}", f"{seconds / (timing.total or 1):.0%}"] for name, seconds in parts]
+    return say(f"{heading(trial)}\n\n{table(['time of', 'seconds', 'share'], rows)}")
 
 
 async def _write_json(trial: "TrialInfo", ticks: AsyncIterator["Tick"]) -> None:

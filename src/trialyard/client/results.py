@@ -10,7 +10,7 @@ from trialyard import pb
 from trialyard.budgets import MAX_COST
 from trialyard.errors import InputError, choose_from
 from trialyard.run_properties import FINGERPRINTS
-from trialyard.values import OUTCOMES, OWN_FAULTS, STATES, End, EndReason, Outcome, TrialState, read_end
+from trialyard.values import ORPHANED, OUTCOMES, OWN_FAULTS, STATES, End, EndReason, Outcome, TrialState, read_end
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +45,20 @@ class ActorResult:
     def to_json(self) -> dict[str, Any]:
         fields = {"return" if name == "total_reward" else name: getattr(self, name) for name in self.__slots__}
         return {**fields, "dropped": end_to_json(self.dropped)}
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """Where a trial's time went, in seconds."""
+
+    total: float
+    environment: float
+    actors: Mapping[str, float]
+    """Each seat's own work, by its name. Seats that work at the same time overlap."""
+    waiting: float
+    """For participants to connect, for a model's provider, or behind a service's other work."""
+    trialyard: float
+    """The rest: routing, encoding, the network, the store, and other trials' share of the orchestrator."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +148,21 @@ class TrialInfo:
 class TrialResult(TrialInfo):
     end: End
     ended_at: datetime
+
+    @property
+    def timing(self) -> Timing | None:
+        """Where its time went. None for a trial that an older format recorded, or that was lost with its process."""
+        wire = self._wire
+        if not wire.HasField("timing") or wire.end.detail == ORPHANED:
+            return None
+        total = wire.ended_at - wire.started_at
+        return Timing(
+            total=total,
+            environment=wire.timing.environment,
+            actors={actor.name: actor.own_seconds for actor in wire.actors},
+            waiting=wire.timing.waiting,
+            trialyard=max(total - wire.timing.environment - wire.timing.actors - wire.timing.waiting, 0.0),
+        )
 
 
 @dataclass(frozen=True, slots=True)

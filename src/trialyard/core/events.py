@@ -121,6 +121,8 @@ class Step:
     """A serialised pb.Aids for each seat that is observed or asked, or nothing if none has any."""
     info: str = ""
     extra: StepExtra | None = None
+    own_seconds: float = field(default=0.0, compare=False)
+    """How long its service says that it worked on this, or 0."""
 
 
 @dataclass(slots=True)
@@ -159,6 +161,8 @@ class Action:
     of the seconds, since its code can stop the orchestrator's clock."""
     paused_seconds: float = 0.0
     """From such a service, likewise. It is not recorded."""
+    own_seconds: float = field(default=0.0, compare=False)
+    """How long its service says that it worked on this, or 0."""
 
 
 @dataclass(slots=True)

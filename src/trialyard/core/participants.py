@@ -251,6 +251,7 @@ class SeatState(Participant):
         "messages_sent",
         "messages_tick",
         "observation",
+        "own_seconds",
         "paused_seconds",
         "plays",
         "present",
@@ -292,6 +293,7 @@ class SeatState(Participant):
         self.rejection = ""
         self.attempt = self.invalid_in_a_row = self.answers = 0
         self.reward = self.total_reward = self.seconds = 0.0
+        self.own_seconds = 0.0
         self.paused_seconds = 0.0
         self.waiting_since: float | None = None
         self.waiting_until = self.waited = 0.0

@@ -36,6 +36,7 @@ from trialyard.core.participants import (
 )
 from trialyard.core.phases import ACTING, ENDED, RESETTING, STEPPING, WAITING_FOR_FEEDBACK, WAITING_FOR_PARTICIPANTS
 from trialyard.core.seeds import seat_seed
+from trialyard.core.timing import Timing
 from trialyard.errors import ContractError
 from trialyard.limits import MESSAGES
 
@@ -69,6 +70,7 @@ class TrialMachine:
         "_stopping",
         "_summary",
         "_taken",
+        "_timing",
         "_unanswered",
         "_unbound",
         "_watchers",
@@ -136,6 +138,7 @@ class TrialMachine:
         self._held: list[tuple[Event, int]] = []  # events for the environment, until the watchers are done
         self._max_steps, self._max_rejections = limit(params.max_steps), inf
         self._active_at = now
+        self._timing = Timing(now)
         self._pauses = 0  # how many reasons there are for which nobody can join: restoring, and queueing for a seat
         self._paused_since = 0.0
         # A recoverable trial's events wait for a commit, so its clocks start in `on_sent`.
@@ -174,6 +177,8 @@ class TrialMachine:
         for seat in self.seats if self.phase > RESETTING else ():
             seat.info.total_reward, seat.info.answers, seat.info.seconds = seat.total_reward, seat.answers, seat.seconds
             seat.info.paused_seconds = seat.paused_seconds
+            seat.info.own_seconds = seat.own_seconds
+        self._timing.write(summary.timing)
         return summary
 
     def mark_started(self, wall_clock: float, *, embedded: bool) -> None:
@@ -298,6 +303,7 @@ class TrialMachine:
             detail += ", for the second time in one turn"
             self.end_or_drop(participant, faults.blame(participant, pb.END_REASON_UNREACHABLE, detail), now)
         elif self.params.reconnect_timeout and participant.bound and (participant.asked or not self.over):
+            self._timing.note_away(now)
             self.suspend(participant, detail, now + self.params.reconnect_timeout)
         else:
             self.end_or_drop(participant, faults.blame(participant, pb.END_REASON_UNREACHABLE, detail), now)
@@ -339,8 +345,11 @@ class TrialMachine:
         summary.environment = stored.environment
         summary.retry, summary.restarted = stored.retry, stored.restarted
         self._stopping = stored.stopping
+        self._timing = Timing(now)
+        self._timing.read(stored.timing)
         for seat, actor in zip(self.seats, stored.actors, strict=True):
             seat.paused_seconds = actor.paused_seconds
+            seat.own_seconds = actor.own_seconds
             seat.info.guest = actor.guest
             seat.info.timeouts, seat.info.endpoint = actor.timeouts, actor.endpoint
             seat.info.implementation, seat.info.label = actor.implementation, actor.label
@@ -351,7 +360,10 @@ class TrialMachine:
             self.suspend(participant, "the orchestrator restarted", now + max(wait, grace))
 
     def _start_if_all_bound(self, now: float) -> None:
-        if self._unbound or self.phase is not WAITING_FOR_PARTICIPANTS:
+        if self._unbound:
+            return
+        self._timing.note_complete(now)
+        if self.phase is not WAITING_FOR_PARTICIPANTS:
             return
         environment, params, summary = self.environment, self.params, self._summary
         setter = params if params.HasField("max_rejections") else environment.offer.announced
@@ -460,6 +472,7 @@ class TrialMachine:
         if self._requests:
             self._refuse_requests()
         self._append(step)
+        self._time_step(step, now)
         self.tick, sender.asked = tick, False
         if phase is RESETTING:
             self._join_seats(extra.rules if extra else "")
@@ -479,6 +492,29 @@ class TrialMachine:
         else:
             self._send_actions(now)
         return None
+
+    def _time_step(self, step: Step, now: float) -> None:
+        environment, timing = self.environment, self._timing
+        took = now - environment.asked_at if environment.asked else 0.0
+        if took > _LEAST_QUEUED_SECONDS:
+            queued = faults.queued_time(environment, now)
+            timing.waiting += queued
+            took -= queued
+        timing.environment += step.own_seconds if 0 < step.own_seconds < inf else max(took, 0.0)
+        timing.asked_at = now
+
+    def _time_unanswered(self, participant: Participant, now: float) -> None:
+        """Counts a turn or a step that is given up on as its participant's time."""
+        if not (participant.asked and participant.bound and participant.asked_at < now):
+            return
+        queued = faults.queued_time(participant, now)
+        took = now - participant.asked_at - queued
+        if isinstance(participant, SeatState):
+            participant.own_seconds += took
+            self._timing.add_answer(took, 0.0, participant.waited + queued)
+        else:
+            self._timing.environment += took
+            self._timing.waiting += queued
 
     def _drops_given_teams(self, dealt: Mapping[int, str]) -> bool:
         game = self.environment.offer  # which is not native in the playback of a record
@@ -589,6 +625,8 @@ class TrialMachine:
             _pause_clock(sender, 0, now)
         if action.seconds > sender.timeout:
             return self._on_timeout(sender, faults.too_slow(sender), now)
+        blocking = action.seconds
+        queued = 0.0
         if (seconds := now - sender.asked_at) > _LEAST_QUEUED_SECONDS:
             queued = faults.queued_time(sender, now)
             sender.paused_seconds += queued
@@ -597,6 +635,9 @@ class TrialMachine:
             action.seconds = seconds
         if action.paused_seconds:
             sender.paused_seconds += max(action.paused_seconds - sender.waited, 0.0)
+        own = action.own_seconds if 0 < action.own_seconds < action.seconds else action.seconds
+        sender.own_seconds += own
+        self._timing.add_answer(own, blocking, sender.waited + queued)
         action.seat = sender.index
         sender.answers += 1
         sender.seconds += action.seconds
@@ -632,6 +673,7 @@ class TrialMachine:
             if seat.present and seat.offer.reports_progress:
                 seat.send(pb.Frame(slot=seat.slot, expired=pb.Expired(tick=self.tick)), 0)
             _pause_clock(seat, 0, now)
+            self._time_unanswered(seat, now)
             seat.asked = False
             self._active_at = now
             self._unanswered -= 1
@@ -649,6 +691,7 @@ class TrialMachine:
                 given ^= 1 << index
             else:
                 payloads.append(payload)
+        self._timing.end_turns(now)
         joined = b"|".join(payloads)
         self.phase, self._fingerprint = STEPPING, crc32(joined, self._fingerprint + 1)
         environment.asked, environment.asked_at = True, now + self._clock_delay
@@ -728,7 +771,7 @@ class TrialMachine:
                     _pause_clock(seat, frame.wait.seconds, now, frame.wait.since)
                     self.next_check = min(self.next_check, seat.deadline)
             elif kind == "done" and seat and self.phase is WAITING_FOR_FEEDBACK:
-                self._stop_waiting_for(seat)
+                self._stop_waiting_for(seat, now)
             elif kind is not None:
                 self._on_wrong_kind(sender, kind, now)
         except ContractError as error:
@@ -951,7 +994,7 @@ class TrialMachine:
         if self.over:
             if isinstance(culprit, SeatState) and culprit.asked:
                 self._drop(culprit, end)
-                self._stop_waiting_for(culprit)
+                self._stop_waiting_for(culprit, now)
             elif culprit is self.environment:
                 self._release_environment(now)
         elif not isinstance(culprit, SeatState):
@@ -1018,6 +1061,11 @@ class TrialMachine:
         for seat in self.seats:
             if seat.waiting_since is not None:
                 _pause_clock(seat, 0, now)
+            self._time_unanswered(seat, now)
+        self._time_unanswered(self.environment, now)
+        self._timing.note_complete(now)
+        self._timing.end_turns(now)
+        self._timing.asked_at = now
         environment, summary = self.environment, self.describe()
         if (self._watchers or self._requests) and not at_step:
             self._refuse_requests()
@@ -1055,7 +1103,13 @@ class TrialMachine:
             for index in members(self._asked_seats):
                 self.seats[index].info.unplayed_action = self.seats[index].action is not None
 
-    def _stop_waiting_for(self, judge: SeatState) -> None:
+    def _stop_waiting_for(self, judge: SeatState, now: float) -> None:
+        if judge.asked:
+            judge.own_seconds += now - self._timing.asked_at
+            self._timing.add_answer(now - self._timing.asked_at, 0.0, 0.0)
+        if self._unanswered == judge.asked:
+            self._timing.end_turns(now)
+            self.describe()
         self._unanswered -= judge.asked
         judge.asked = False
         self._close_if_done()

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 from trialyard import pb
@@ -37,6 +38,7 @@ class ActorInstance(Instance):
     _seat: Any
     _weights: CachedVersion | None = None  # held, so that other seats share it even if the cache has let it go
     _is_loading = _has_acted = False
+    _began_at = 0.0  # its present turn
     _memory: list[object] | None = None  # what the actor held at its start, until that changes
 
     def __init__(self, host: InstanceHost, join: events.Join, add_to_batch: AddToBatch | None) -> None:
@@ -266,6 +268,7 @@ class ActorInstance(Instance):
 
     def _send_action(self, turn: events.Turn, action: events.Action) -> None:
         size, self._has_acted = len(action.payload) + len(action.note), True
+        action.own_seconds = perf_counter() - self._began_at
         if watch := self.stopwatch:
             action.seconds = max(watch.seconds, 0.0)
             action.paused_seconds = watch.paused_seconds
@@ -291,6 +294,7 @@ class ActorInstance(Instance):
             self._seen = event
             return None
         turn, self._seen = Turn(self._seat, event), event
+        self._began_at = perf_counter()
         if self._add_to_batch:
             self._add_to_batch(self, turn)
             return None

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Awaitable, Generator
+from time import perf_counter
 from typing import Any
 
 from trialyard import pb
@@ -35,6 +36,7 @@ class EnvironmentInstance(Instance):
         self._aids = Generators(start.seed, "aids")  # apart, so that who uses which aids changes nothing in the game
 
     def begin(self, implementation: Implementation, start: events.Start) -> Work:
+        self._began_at = perf_counter()
         self.spec = spec = implementation.spec_in(None)
         self._encoder = encoder_for(spec, self.actors)
         self._may_act = self._encoder.players
@@ -101,6 +103,7 @@ class EnvironmentInstance(Instance):
                 detail = f"its action is outside its action space: {error}"
                 self.give_up(pb.Failure(kind=pb.Failure.KIND_FOREIGN_ACTION, seat=index, detail=detail))
                 return None
+        self._began_at = perf_counter()
         step = self._game.call(self._environment.step, actions)
         return self._report(step, given.tick + 1) if type(step) is Step else self._await_step(step, given.tick + 1)
 
@@ -119,9 +122,11 @@ class EnvironmentInstance(Instance):
     def _report(self, step: Any, tick: int, rules: str = "", random_state: bytes = b"") -> Work | None:
         if not isinstance(step, Step):
             raise ContractError(f"{'step' if tick else 'reset'} must return a ty.Step, not {type(step).__name__}")
+        took = perf_counter() - self._began_at
         if self._has_kept_seed:
             step.info, self._has_kept_seed = {**step.info, KEPT_SEED: True}, False
         event, self._tick = self._encoder.encode(step, self.slot, tick, self._may_act), tick
+        event.own_seconds = took
         size = len(rules) + len(event.info) + sum(map(len, event.observations))
         if event.extra is not None:
             self._may_act &= ~event.extra.finished
@@ -143,6 +148,7 @@ class EnvironmentInstance(Instance):
         self.host.send(event, size)
 
     def _send_with_aids(self, event: events.Step, size: int, infos: dict[int, bytes]) -> Work:
+        began_at = perf_counter()
         gathered, without = [], size
         for index in members(event.observed | event.asked):
             wanted = self._uses[index]
@@ -151,6 +157,7 @@ class EnvironmentInstance(Instance):
             aids = (yield from self._compute_aids(index, wanted)) if wanted & ALL_AIDS else b""
             gathered.append(aids := aids + infos[index] if index in infos else aids)
             size += len(aids)
+        event.own_seconds += perf_counter() - began_at
         event.aids = gathered if size > without else ()
         self._send(event, size)
 

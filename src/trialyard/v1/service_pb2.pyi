@@ -78,16 +78,18 @@ class TurnColumns(_message.Message):
     def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., acts: _Optional[_Iterable[bool]] = ..., aids: _Optional[_Iterable[bytes]] = ..., provided: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class AnswerColumns(_message.Message):
-    __slots__ = ("slots", "ticks", "payloads", "notes")
+    __slots__ = ("slots", "ticks", "payloads", "notes", "seconds")
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     TICKS_FIELD_NUMBER: _ClassVar[int]
     PAYLOADS_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
     slots: _containers.RepeatedScalarFieldContainer[int]
     ticks: _containers.RepeatedScalarFieldContainer[int]
     payloads: _containers.RepeatedScalarFieldContainer[bytes]
     notes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., payloads: _Optional[_Iterable[bytes]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+    seconds: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., payloads: _Optional[_Iterable[bytes]] = ..., notes: _Optional[_Iterable[str]] = ..., seconds: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class ActionsColumns(_message.Message):
     __slots__ = ("slots", "ticks", "seats", "payloads")
@@ -102,7 +104,7 @@ class ActionsColumns(_message.Message):
     def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., seats: _Optional[_Iterable[int]] = ..., payloads: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class StepColumns(_message.Message):
-    __slots__ = ("slots", "ticks", "observed", "asked", "rewarded", "observations", "rewards", "aids", "infos")
+    __slots__ = ("slots", "ticks", "observed", "asked", "rewarded", "observations", "rewards", "aids", "infos", "seconds")
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     TICKS_FIELD_NUMBER: _ClassVar[int]
     OBSERVED_FIELD_NUMBER: _ClassVar[int]
@@ -112,6 +114,7 @@ class StepColumns(_message.Message):
     REWARDS_FIELD_NUMBER: _ClassVar[int]
     AIDS_FIELD_NUMBER: _ClassVar[int]
     INFOS_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
     slots: _containers.RepeatedScalarFieldContainer[int]
     ticks: _containers.RepeatedScalarFieldContainer[int]
     observed: _containers.RepeatedScalarFieldContainer[int]
@@ -121,10 +124,11 @@ class StepColumns(_message.Message):
     rewards: _containers.RepeatedScalarFieldContainer[float]
     aids: _containers.RepeatedScalarFieldContainer[bytes]
     infos: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., observed: _Optional[_Iterable[int]] = ..., asked: _Optional[_Iterable[int]] = ..., rewarded: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., aids: _Optional[_Iterable[bytes]] = ..., infos: _Optional[_Iterable[str]] = ...) -> None: ...
+    seconds: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., observed: _Optional[_Iterable[int]] = ..., asked: _Optional[_Iterable[int]] = ..., rewarded: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., aids: _Optional[_Iterable[bytes]] = ..., infos: _Optional[_Iterable[str]] = ..., seconds: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("slot", "welcome", "known_spec", "start", "actions", "join", "turn", "grade", "ending", "shown", "past", "release", "refusal", "expired", "reseed", "cost_limit", "hello", "step", "action", "feedback", "wait", "failure", "done", "stall", "seen", "handled", "note", "remembers", "message", "drain", "aids_request", "aids_reply", "restored", "weights_request", "sequence")
+    __slots__ = ("slot", "welcome", "known_spec", "start", "actions", "join", "turn", "grade", "ending", "shown", "past", "release", "refusal", "expired", "reseed", "cost_limit", "hello", "step", "action", "feedback", "wait", "failure", "done", "stall", "seen", "handled", "note", "remembers", "message", "drain", "aids_request", "aids_reply", "restored", "weights_request", "sequence", "seconds")
     SLOT_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     KNOWN_SPEC_FIELD_NUMBER: _ClassVar[int]
@@ -160,6 +164,7 @@ class Frame(_message.Message):
     RESTORED_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_REQUEST_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
     slot: int
     welcome: Welcome
     known_spec: KnownSpec
@@ -195,7 +200,8 @@ class Frame(_message.Message):
     restored: Restored
     weights_request: WeightsRequest
     sequence: int
-    def __init__(self, slot: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., known_spec: _Optional[_Union[KnownSpec, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., actions: _Optional[_Union[Actions, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., grade: _Optional[_Union[Grade, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., shown: _Optional[_Union[Shown, _Mapping]] = ..., past: _Optional[_Union[Past, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., expired: _Optional[_Union[Expired, _Mapping]] = ..., reseed: _Optional[_Union[Reseed, _Mapping]] = ..., cost_limit: _Optional[_Union[CostLimit, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., step: _Optional[_Union[Step, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., feedback: _Optional[_Union[Feedback, _Mapping]] = ..., wait: _Optional[_Union[Wait, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., stall: _Optional[_Union[Stall, _Mapping]] = ..., seen: _Optional[_Union[Seen, _Mapping]] = ..., handled: _Optional[_Union[Handled, _Mapping]] = ..., note: _Optional[_Union[Note, _Mapping]] = ..., remembers: _Optional[_Union[Remembers, _Mapping]] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., aids_request: _Optional[_Union[AidsRequest, _Mapping]] = ..., aids_reply: _Optional[_Union[AidsReply, _Mapping]] = ..., restored: _Optional[_Union[Restored, _Mapping]] = ..., weights_request: _Optional[_Union[WeightsRequest, _Mapping]] = ..., sequence: _Optional[int] = ...) -> None: ...
+    seconds: float
+    def __init__(self, slot: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., known_spec: _Optional[_Union[KnownSpec, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., actions: _Optional[_Union[Actions, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., grade: _Optional[_Union[Grade, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., shown: _Optional[_Union[Shown, _Mapping]] = ..., past: _Optional[_Union[Past, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., expired: _Optional[_Union[Expired, _Mapping]] = ..., reseed: _Optional[_Union[Reseed, _Mapping]] = ..., cost_limit: _Optional[_Union[CostLimit, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., step: _Optional[_Union[Step, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., feedback: _Optional[_Union[Feedback, _Mapping]] = ..., wait: _Optional[_Union[Wait, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., stall: _Optional[_Union[Stall, _Mapping]] = ..., seen: _Optional[_Union[Seen, _Mapping]] = ..., handled: _Optional[_Union[Handled, _Mapping]] = ..., note: _Optional[_Union[Note, _Mapping]] = ..., remembers: _Optional[_Union[Remembers, _Mapping]] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., aids_request: _Optional[_Union[AidsRequest, _Mapping]] = ..., aids_reply: _Optional[_Union[AidsReply, _Mapping]] = ..., restored: _Optional[_Union[Restored, _Mapping]] = ..., weights_request: _Optional[_Union[WeightsRequest, _Mapping]] = ..., sequence: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class Handled(_message.Message):
     __slots__ = ()

@@ -124,13 +124,16 @@ def _write_answers(wire: pb.AnswerColumns, answers: list[Action]) -> None:
     wire.slots.extend([action.slot for action in answers])
     wire.ticks.extend([action.tick for action in answers])
     wire.payloads.extend([action.payload for action in answers])
+    wire.seconds.extend([action.own_seconds for action in answers])
     if any(notes := [action.note for action in answers]):
         wire.notes.extend(notes)
 
 
 def _read_answers(wire: pb.AnswerColumns) -> Iterator[Event]:
     slots = wire.slots[:]
-    return map(Action, *_aligned(slots, wire.ticks[:], wire.payloads[:], wire.notes[:] or [""] * len(slots)))
+    notes = wire.notes[:] or [""] * len(slots)
+    *given, seconds = _aligned(slots, wire.ticks[:], wire.payloads[:], notes, wire.seconds[:] or [0.0] * len(slots))
+    return map(Action, *given, repeat(None), repeat(0), repeat(0.0), repeat(0.0), seconds)
 
 
 def _write_actions(wire: pb.ActionsColumns, sets: list[Actions]) -> None:
@@ -151,6 +154,7 @@ def _write_steps(wire: pb.StepColumns, steps: list[Step]) -> None:
     wire.observed.extend([step.observed for step in steps])
     wire.asked.extend([step.asked for step in steps])
     wire.rewarded.extend([step.rewarded for step in steps])
+    wire.seconds.extend([step.own_seconds for step in steps])
     write_step_values(wire, steps)
 
 
@@ -166,7 +170,10 @@ def write_step_values(wire: pb.StepColumns | pb.Routine, steps: Sequence[Step]) 
 
 def _read_steps(wire: pb.StepColumns) -> Iterable[Event]:
     sets = wire.observed[:], wire.asked[:], wire.rewarded[:]
-    steps = map(Step, *_aligned(wire.slots[:], wire.ticks[:], *sets, *read_step_values(wire, *sets)))
+    slots = wire.slots[:]
+    values = read_step_values(wire, *sets)
+    *given, seconds = _aligned(slots, wire.ticks[:], *sets, *values, wire.seconds[:] or [0.0] * len(slots))
+    steps = map(Step, *given, repeat(None), seconds)
     return map(_with_checked_aids, steps) if wire.aids else steps
 
 

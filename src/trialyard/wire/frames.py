@@ -248,6 +248,8 @@ def write_bare_frame(frame: pb.Frame, event: Event) -> None:
     else:
         frame.slot, (kind, write) = event.slot, _WRITERS[type(event)]
         write(getattr(frame, kind), event)
+        if type(event) is Step or type(event) is Action:
+            frame.seconds = event.own_seconds
 
 
 def to_frame(event: Event) -> pb.Frame:
@@ -257,9 +259,11 @@ def to_frame(event: Event) -> pb.Frame:
 def from_service(frame: pb.Frame, most_seats: int) -> Event:
     """Kinds that are not a service's to send stay frames."""
     kind = frame.WhichOneof("kind")
-    if kind == "step":
-        return read_step(frame.slot, frame.step, most_seats)
-    return read_action(frame.slot, frame.action) if kind == "action" else frame
+    if kind not in ("step", "action"):
+        return frame
+    event = read_step(frame.slot, frame.step, most_seats) if kind == "step" else read_action(frame.slot, frame.action)
+    event.own_seconds = frame.seconds
+    return event
 
 
 def from_orchestrator(frame: pb.Frame) -> Event:
