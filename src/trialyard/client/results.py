@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trialyard import pb
 from trialyard.budgets import MAX_COST
@@ -77,6 +77,15 @@ class TrialInfo:
     started_at: datetime
     ended_at: datetime | None
     _wire: pb.TrialInfo = field(compare=False, repr=False)
+
+    if not TYPE_CHECKING:  # which would take any name for an attribute
+
+        def __getattr__(self, name: str) -> tuple[ActorResult, ...]:
+            """Decodes the seats on first use. They are most of the cost of a long list, and are often not read."""
+            if name != "actors":
+                return object.__getattribute__(self, name)
+            object.__setattr__(self, name, actors := tuple(map(_read_actor, self._wire.actors[:])))
+            return actors
 
     @property
     def config(self) -> dict[str, Any]:
@@ -201,10 +210,11 @@ def read_trial(trial: pb.TrialInfo) -> TrialInfo:
     result: TrialInfo = made(
         trial.id, STATES[trial.state], trial.seed, trial.ticks, read_end(trial.end) if ended else None,
         json.loads(trial.info) if trial.info else {}, trial.environment,
-        tuple(map(_read_actor, trial.actors[:])), _shown(trial.properties) if trial.properties else {},
+        (), _shown(trial.properties) if trial.properties else {},
         datetime.fromtimestamp(trial.started_at, UTC),
         datetime.fromtimestamp(trial.ended_at, UTC) if ended else None, trial,
     )  # fmt: skip
+    object.__delattr__(result, "actors")
     return result
 
 
