@@ -8,10 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import TABLE, Observation, Table
+from support import ROOT, TABLE, Observation, Table, trialyard
 from test_store import FORMAT_1, everything, query
 
 import trialyard as ty
+from trialyard.store.opening import open_store
 
 
 class Bulky(Table):
@@ -58,21 +59,63 @@ def compressible(disk, store):
         assert client.start(TABLE.with_environment(Blank)).result().end.reason == "completed"
 
 
+def contents(store):
+    with ty.embedded(store=store) as client:
+        weights = {str(one): client.weights.get(str(one)).data for one in client.weights.list()}
+    return everything(store), weights
+
+
+def put_old_store(version, folder):
+    if version == 1:
+        return shutil.copyfile(FORMAT_1, folder / "trials.db")
+    return shutil.copytree(ROOT / "tests/pinned/format-2-features", folder, dirs_exist_ok=True) / "trials.db"
+
+
 def migrating(disk, store):
-    expected, versions = everything(shutil.copyfile(FORMAT_1, disk.parent / "whole.db")), set()
-    for leaving in range(0, 2**18, 2**13):
-        for file in disk.iterdir():
-            file.unlink()
-        shutil.copyfile(FORMAT_1, store)
-        fill(disk, leaving)
-        try:
-            assert everything(store) == expected
-        except ty.InputError as error:
-            assert "disk is full" in str(error) and leaving < 2**16
-        (disk / "other").unlink()
-        versions.update(query(store, "PRAGMA user_version"))
-        assert everything(store) == expected
-    assert versions == {(1,), (2,)}
+    for version in (1, 2):
+        (whole := disk.parent / str(version)).mkdir()
+        expected, versions = contents(put_old_store(version, whole)), set()
+        for leaving in range(0, 2**20, 2**15):
+            for path in disk.iterdir():
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            put_old_store(version, disk)
+            fill(disk, leaving)
+            try:
+                assert contents(store) == expected
+            except ty.InputError as error:
+                assert "disk is full" in str(error) and leaving < 2**17
+            (disk / "other").unlink()
+            versions.update(query(store, "PRAGMA user_version"))
+            assert contents(store) == expected
+            with ty.embedded(store=store) as client:
+                assert client.start(TABLE).result().end.reason == "completed"
+        assert versions == {(version,), (3,)}
+
+
+def deleting_unmigrated(disk, store):
+    put_old_store(2, disk)
+    fill(disk, 2**17 + 2**15)
+    with ty.embedded(store=store) as client:
+        assert client.delete("lost") == 1 and client.delete(older_than="0s", game="hanoi")
+    assert query(store, "PRAGMA user_version") == [(2,)]
+
+
+def backing_up(disk, store):
+    source = disk.parent / "source.db"
+    with ty.embedded(store=source) as client:
+        list(client.run(BULKY.series(10)))
+        client.weights.publish("w", bytes(2**22))
+    expected = contents(source)
+    fill(disk, source.stat().st_size + 2**20)
+    assert "too full" in trialyard("store", "backup", store, "--store", source, status=1).stderr
+    with contextlib.closing(open_store(source)) as opened, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("trialyard.store.sqlite.backup._Copy._check_room", lambda *_: None)  # it fills up meanwhile
+        with pytest.raises(ty.StoreError, match="No space"):
+            opened.upkeep.back_up(store)
+    assert [path.name for path in disk.iterdir()] == ["other"]
+    (disk / "other").unlink()
+    trialyard("store", "backup", store, "--store", source)
+    assert contents(store) == contents(source) == expected
 
 
 def read_only(disk, store):
@@ -83,7 +126,10 @@ def read_only(disk, store):
             shutil.copyfile(f"{store}{suffix}", f"{logged}{suffix}")
     expected = {one: everything(store) for one in (store, logged)}
     expected[old] = everything(shutil.copyfile(FORMAT_1, disk.parent / "whole.db"))
+    second = put_old_store(2, disk / "second")
+    expected[second] = everything(put_old_store(2, disk.parent / "second"))
     subprocess.run(["mount", "-o", "remount,ro,bind", disk], check=True)
+    assert contents(second) == contents(disk.parent / "second/trials.db")
     for one, trials in expected.items():
         assert everything(one) == trials
         assert ty.export(disk.parent / "rows.jsonl", store=one, game=trials[0][0].environment)

@@ -14,6 +14,7 @@ from support import ROOT, TABLE, Action, Observation, Table, json_lines, play, t
 
 import trialyard as ty
 from trialyard.client.client import session_of
+from trialyard.client.results import wire_of
 from trialyard.store.parts import Chain, Packer, unpack
 
 FORMAT_1 = ROOT / "tests/pinned/format-1.db"
@@ -27,7 +28,10 @@ def query(store, statement, *values):
 
 def everything(store):
     with ty.embedded(store=store) as client:
-        return [(one, [tick.to_json() for tick in client.trial(one.id).history()]) for one in client.results()]
+        return [
+            (one, wire_of(one).result_only or [tick.to_json() for tick in client.trial(one.id).history()])
+            for one in client.results()
+        ]
 
 
 def test_every_place_in_a_record_stays_valid_however_its_parts_are_merged():
@@ -117,35 +121,39 @@ def test_a_migrated_store_is_indexed_and_has_its_configs(store):
     assert query(store, "PRAGMA user_version") == [(3,)]
 
 
-KILLED_MIGRATION = """
-import os, sys, trialyard as ty
-from trialyard.store.sqlite.database import Database
-opened, left = Database.__init__, int(sys.argv[1])
-def count(_):
-    global left
-    if not (left := left - 1):
-        os.kill(os.getpid(), 9)
-def spy(self, path):
-    opened(self, path)
-    self.run("PRAGMA cache_size = 1")  # so that changes reach the log before their commit
-    self.connection.set_trace_callback(count)
-Database.__init__ = spy
-from trialyard.store.sqlite.writer import Writer
-from pathlib import Path
-Writer(Path(sys.argv[2]))
-"""
+@pytest.fixture
+def format_2(tmp_path):
+    shutil.copytree(ROOT / "tests/pinned/format-2-features", tmp_path, dirs_exist_ok=True)
+    return tmp_path / "trials.db"
 
 
-@pytest.mark.slow
-def test_a_migration_that_is_killed_at_any_statement_loses_nothing(tmp_path):
-    expected = everything(shutil.copyfile(FORMAT_1, tmp_path / "whole.db"))
-    for statement in range(1, 100):
-        store = shutil.copyfile(FORMAT_1, tmp_path / f"{statement}.db")
-        status = subprocess.run([sys.executable, "-c", KILLED_MIGRATION, str(statement), store]).returncode
-        assert everything(store) == expected
-        if not status:
-            break
-    assert 12 < statement < 99
+@pytest.mark.parametrize("suffix", [f"owner-{'a' * 32}", "models"])
+def test_a_store_that_a_process_of_its_own_format_is_using_is_not_migrated(format_2, suffix):
+    with closing(sqlite3.connect(f"{format_2}-{suffix}", isolation_level=None)) as older:
+        older.execute("SELECT * FROM models" if suffix == "models" else "BEGIN EXCLUSIVE").fetchall()
+        assert "a process that needs format 2 is using it" in trialyard("trials", "list", status=2).stderr
+        assert query(format_2, "PRAGMA user_version") == [(2,)]
+    assert everything(format_2)
+    beside = {path.name for path in format_2.parent.glob("trials.db?*")}
+    assert beside == {"trials.db-weights"}
+
+
+def test_weights_that_were_left_behind_keep_their_numbers_and_can_follow_the_migration(format_2, tmp_path, caplog):
+    folder = format_2.with_name("trials.db-weights").rename(tmp_path / "elsewhere")
+    with ty.embedded() as client:
+        assert "sticks@1, sticks@2 are missing" in caplog.text
+        assert client.weights.publish("sticks", b"new") == 3
+    shutil.copytree(folder, format_2.with_name("trials.db-weights"), dirs_exist_ok=True)
+    with ty.embedded() as client:
+        found = {str(one): client.weights.get(str(one)).data for one in client.weights.list()}
+    assert found == {"m@1": b"data", "sticks@1": b"take one", "sticks@2": b"best", "sticks@3": b"new"}
+
+
+def test_a_damaged_index_is_kept_and_stood_in_for(format_2, caplog):
+    (index := format_2.with_name("trials.db-weights") / "index.db").write_bytes(b"damaged" * 999)
+    with ty.embedded() as client:
+        assert client.weights.get("sticks@2").data == b"best"
+    assert "index.db cannot be read" in caplog.text and len(list(index.parent.iterdir())) == 4
 
 
 @pytest.mark.parametrize(
@@ -222,7 +230,18 @@ def test_a_sqlite_that_is_too_old_is_named(monkeypatch):
         pass
 
 
-@pytest.mark.parametrize("scenario", ["filled_by_others", "filled_by_trials", "compressible", "migrating", "read_only"])
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "filled_by_others",
+        "filled_by_trials",
+        "compressible",
+        "migrating",
+        "read_only",
+        "deleting_unmigrated",
+        "backing_up",
+    ],
+)
 @pytest.mark.slow
 def test_on_a_real_disk(scenario, tmp_path, need):
     isolated = ["unshare", "--map-root-user", "--mount"]

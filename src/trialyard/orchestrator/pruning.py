@@ -103,7 +103,7 @@ class Pruner:
                 complaint = "what is left is running, or has only just ended"
         except StoreError as error:
             complaint = str(error)
-        _log_deleted(too_old, "that were older than the store keeps")
+        _log_deleted(too_old, "by age")
         _log_deleted(too_many, f"to keep the store under {in_bytes(self._kept.size or 0)}")
         if complaint and complaint != self._complaint:
             log.warning("The store cannot be kept to its limits for now: %s", complaint)

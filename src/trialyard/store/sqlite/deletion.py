@@ -54,12 +54,17 @@ class Deletion:
         values = group.key, group.value, group.marker
         counting = f"SELECT count(*), min(state) FROM main.trials WHERE {members}"
         ((size,),) = self._reading.read(f"SELECT total({TRIAL_SIZE}) FROM trials WHERE {members}", *values)
-        with self._writing.explained(), self._wal.transaction():
-            is_unchanged = self._writing.query(counting, values) == [(group.count, pb.TRIAL_STATE_ENDED)]
-            if not is_unchanged or f"{group.key}={group.value}" in holds.held():
-                return 0
-            self._writing.query(f"DELETE FROM main.trials WHERE {members}", values)
-        return int(size)
+        may_go = False
+
+        def step(_: slice) -> None:
+            nonlocal may_go
+            with self._wal.transaction():
+                is_unchanged = self._writing.query(counting, values) == [(group.count, pb.TRIAL_STATE_ENDED)]
+                if may_go := is_unchanged and f"{group.key}={group.value}" not in holds.held():
+                    self._writing.query(f"DELETE FROM main.trials WHERE {members}", values)
+
+        self._in_steps(1, step)
+        return int(size) if may_go else 0
 
     def reclaim(self) -> None:
         # A part's id may be given out again once it is deleted, as by another process. Its trial's number never is.

@@ -1,12 +1,10 @@
 """Brings a store to the present format, or where it cannot be written, shows it as that."""
 
-import sqlite3
 from pathlib import Path
 
 from trialyard.errors import InputError
 from trialyard.store.sqlite import side_files
-from trialyard.store.sqlite.database import Database, log
-from trialyard.store.sqlite.disk import is_full
+from trialyard.store.sqlite.database import Database
 from trialyard.store.sqlite.schema import FORMAT_VERSION, upgrade_tables, version_of, view_as_present
 from trialyard.store.sqlite.transactions import Transactions
 
@@ -16,22 +14,14 @@ _LOCK_SECONDS = 1.0
 def migrate(transactions: Transactions) -> None:
     """Migrates a store in one transaction, so that a crash or a full disk leaves it as it was."""
     database = transactions.database
-    try:
-        while not database.begin_within(_LOCK_SECONDS):  # a process of the older format may be stopped, and hold it
-            _check_unused(database.path, version_of(database))
-        with database.connection:
-            if (version := version_of(database)) < FORMAT_VERSION:
-                _check_unused(database.path, version)
-                upgrade_tables(database, version)
-                side_files.take_in_at_migration(database)
-    except sqlite3.Error as error:
-        if not (is_full(error, database.path) and version_of(database)):
-            raise
-        obstacle = f"its disk is too full to migrate it to format {FORMAT_VERSION}"
-        log.warning("Trials can be read from the store %s and deleted, but not added: %s", database.path, obstacle)
-        transactions.refuse(obstacle, can_remove=True)
-    else:
-        transactions.wal.take_over()
+    while not database.begin_within(_LOCK_SECONDS):  # a process of the older format may be stopped, and hold it
+        _check_unused(database.path, version_of(database))
+    with database.connection:
+        if (version := version_of(database)) < FORMAT_VERSION:
+            _check_unused(database.path, version)
+            upgrade_tables(database, version)
+            side_files.take_in_at_migration(database)
+    transactions.wal.take_over()
 
 
 def finish_migrating(transactions: Transactions) -> None:

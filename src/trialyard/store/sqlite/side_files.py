@@ -98,8 +98,9 @@ def _read(path: Path, *tables: str) -> list[list[Any]] | None:
     """Returns the rows of each table, or None if the file is missing or damaged."""
     if not path.exists():
         return None
+    has_log = any(beside(path, suffix).exists() for suffix in ("wal", "journal"))
     try:
-        with closing(Database(path)) as database:
+        with closing(Database(path, "write" if has_log else "file alone")) as database:  # which needs no free disk
             is_blank = database.identity() is None
             return [[] if is_blank else database.query(f"SELECT * FROM {table}") for table in tables]
     except sqlite3.Error as error:

@@ -27,17 +27,20 @@ _CLOSING_SECONDS = 1.0  # that it waits for other programs, to make the file who
 class SqliteStore(Store):
     def __init__(self, path: Path, *, migrate: bool) -> None:
         self._path = path
+        has_room = True
         while True:
             try:
                 with ExitStack() as stack:
-                    self._open(stack, migrate=migrate)
+                    self._open(stack, migrate=migrate, has_room=has_room)
                     self._stack = stack.pop_all()
                 return
             except (sqlite3.Error, OSError) as error:
                 if not (isinstance(error, sqlite3.Error) and is_full(error, path)):
                     raise InputError(f"cannot open the store {path}: {error}") from None
                 if not use_reserve(path):
-                    raise InputError(f"cannot open the store {path}: its disk is full. Free 1 MB of it") from None
+                    if not has_room:
+                        raise InputError(f"cannot open the store {path}: its disk is full. Free 1 MB of it") from None
+                    has_room = False  # closing has removed the log of a migration that did not fit
 
     def release(self, hold_id: str) -> None:
         self._holds.release(hold_id)
@@ -45,7 +48,7 @@ class SqliteStore(Store):
     def close(self) -> None:
         self._stack.close()
 
-    def _open(self, stack: ExitStack, *, migrate: bool) -> None:
+    def _open(self, stack: ExitStack, *, migrate: bool, has_room: bool) -> None:
         path = self._path
         wal.check_log_belongs(path)
         stack.callback(close_unused_files)
@@ -60,8 +63,12 @@ class SqliteStore(Store):
             transactions.refuse("it is read-only")
         else:
             stack.enter_context(closing(Presence(path)))
-            if version < FORMAT_VERSION and (migrate or not version):
+            if not version or (version < FORMAT_VERSION and migrate and has_room):
                 migration.migrate(transactions)
+            elif version < FORMAT_VERSION and migrate:
+                obstacle = f"its disk is too full to migrate it to format {FORMAT_VERSION}"
+                log.warning("Trials can be read from the store %s and deleted, but not added: %s", path, obstacle)
+                transactions.refuse(obstacle, can_remove=True)
             elif version < FORMAT_VERSION:
                 transactions.refuse(f"it has format {version}")
         for database in (writing, reading, reading_weights):
@@ -102,7 +109,8 @@ class SqliteStore(Store):
         transactions = self._transactions
         try:
             with transactions.database.explained():
-                cause = "" if transactions.wal.make_whole(_CLOSING_SECONDS) else "another program is using the store"
+                is_whole = transactions.wal.make_whole(_CLOSING_SECONDS)
+            cause = "" if is_whole else "another program is using the store, or its disk is full"
         except StoreError as error:
             cause = str(error)
         if cause:

@@ -74,7 +74,13 @@ class WriteAheadLog:
     def rest(self) -> bool:
         """Makes the file whole, unless that has lately failed. Returns whether it has changed the file."""
         may_try = self._is_marked or time.monotonic() >= self._try_at
-        return self._has_commits and may_try and self.make_whole(_READER_SECONDS)
+        try:
+            return self._has_commits and may_try and self.make_whole(_READER_SECONDS)
+        except sqlite3.Error as error:
+            if not has_code(error, sqlite3.SQLITE_FULL):  # which the next write reports, if there is one
+                raise
+        self._note_checkpoint(is_copied=False)
+        return False
 
     def make_whole(self, seconds: float) -> bool:
         """Puts this process's commits in the file, and says so there. Returns False if others keep it from that."""
@@ -113,17 +119,25 @@ class WriteAheadLog:
             self._commit(f"mark = {goal}, copied = epoch" if is_copied else f"mark = {LOGGED}")
         if self._mark() != CHECKPOINTING:
             witness.unlink(missing_ok=True)
+        self._note_checkpoint(is_copied=is_copied)
+        return is_copied
+
+    def _note_checkpoint(self, *, is_copied: bool) -> None:
         self._is_marked = is_copied
         self._back_off = _LOOK_SECONDS if is_copied else min(2 * self._back_off, _LONGEST_BACK_OFF)
         self._try_at = time.monotonic() + self._back_off
-        return is_copied
 
     def _copy(self, seconds: float) -> bool:
-        """Copies the log into the file, under the write lock. Returns False if a reader's older view prevents it."""
+        """Copies the log into the file, under the write lock. Returns False if a reader or a full disk prevents it."""
         give_up = time.monotonic() + seconds
         while True:
-            with self._checkpointer.lock:
-                ((is_busy, frames, copied),) = self._checkpointer.query("PRAGMA wal_checkpoint(PASSIVE)")
+            try:
+                with self._checkpointer.lock:
+                    ((is_busy, frames, copied),) = self._checkpointer.query("PRAGMA wal_checkpoint(PASSIVE)")
+            except sqlite3.Error as error:
+                if not has_code(error, sqlite3.SQLITE_FULL):
+                    raise
+                return False
             if not is_busy and frames == copied:
                 return True
             if time.monotonic() >= give_up:
