@@ -33,6 +33,15 @@ def test_only_games_and_agents_import_the_package_by_its_public_names():
     assert {home for home, name in imports() if name == "trialyard"} == {"games", "agents"}
 
 
+def test_all_of_sqlite_is_behind_the_stores_interface_except_cogments_datastore():
+    def users(module):
+        files = (path for path in PACKAGE.rglob("*.py") if re.search(rf"(import|from) {module}", path.read_text()))
+        return {str(path.relative_to(PACKAGE)) for path in files if PACKAGE / "store" not in path.parents}
+
+    assert users("sqlite3") == {"cogment/tables.py"}
+    assert users("trialyard.store.sqlite") == {"cogment/tables.py", "cogment/sample_store.py"}
+
+
 def test_the_core_has_no_io_or_clock():
     pure = {
         "bisect",
