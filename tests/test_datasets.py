@@ -195,7 +195,7 @@ def test_deleting_frees_space_and_spares_the_rest(store):
     *_, kept = record([TABLE.with_environment(Bulky).replace(properties={"run": "big"})] * 20, TABLE)
     before = store.stat().st_size
     assert "say which" in trialyard("trials", "delete", status=2).stderr
-    assert trialyard("trials", "delete", "--run", "big").stdout == "Deleted 20 trials.\n"
+    assert trialyard("trials", "delete", "--run", "big").stdout.startswith("Deleted 20 trials.\n")
     assert store.stat().st_size < before / 20
     assert len(json_lines(trialyard("trials", "show", kept.id, "--json"))[0]["history"]) == 4
     assert trialyard("trials", "delete", kept.id[:8]).stdout == "Deleted 1 trial.\n"

@@ -1,9 +1,13 @@
 """No command destroys more than was meant."""
 
+import shutil
+
 import pytest
 from support import TABLE, trialyard
 
 import trialyard as ty
+from trialyard import pb
+from trialyard.client.client import session_of
 
 TICTACTOE = ty.game("tictactoe").replace(seed=0)
 
@@ -65,3 +69,50 @@ def test_an_actor_that_is_a_label_means_that_label_alone():
         assert {decision.actor.label for decision in ty.decisions(actor=bot)} == {bot}
         assert [client.delete(actor=bot), client.delete(actor=bot)] == [12, 0]
         assert len(client.list(actor="v2")) == 8
+
+
+def test_deleting_takes_whole_ids_only_and_names_them():
+    with ty.embedded() as client:
+        list(client.run(TABLE.replace(id="run").series(103)))
+    assert "there is no trial 'run-'" in trialyard("trials", "delete", "run-1", "run-", status=2).stderr
+    assert trialyard("trials", "delete", "run-1").stdout == "Deleted 1 trial.\n  run-1\n"
+    lines = trialyard("trials", "delete", "--all").stdout.splitlines()
+    assert (lines[:3], lines[-1]) == (["Deleted 102 trials.", "  run-0", "  run-2"], "  and 2 more")
+
+
+async def test_a_request_that_narrows_nothing_is_refused_on_the_wire(remote):
+    await (await remote.start(TABLE)).result()
+    with pytest.raises(ty.InputError, match="say which"):
+        await session_of(remote).api.call("DeleteTrials", pb.DeleteTrialsRequest(filter={"state": "TRIAL_STATE_ENDED"}))
+
+
+def test_no_output_is_written_over_any_store_or_its_files(store, tmp_path):
+    with ty.embedded(store=(other := tmp_path / "other.jsonl")):
+        pass
+    with ty.embedded() as client:
+        client.start(TABLE.replace(id="t")).result()
+        client.weights.publish("w", b"weights")
+        (tmp_path / "link").symlink_to(store)
+        (tmp_path / "hard").hardlink_to(other)
+        (blob,) = store.with_name("trials.db-weights").iterdir()
+        for path in (store, other, tmp_path / "link", tmp_path / "hard", f"{store}-wal", f"{other}-shm", blob):
+            with pytest.raises(ty.InputError, match="store"):
+                client.weights.download("w", path)
+            with pytest.raises(ty.InputError, match="store"):
+                ty.export(path, format="jsonl")
+        assert client.weights.download("w", tmp_path / "weights.db").size == 7
+    assert (stored_ids(), stored_ids(other)) == ({"t"}, set())
+
+
+def test_a_blob_that_no_version_accounts_for_is_kept(store, tmp_path):
+    with ty.embedded() as client:
+        client.weights.publish("w", b"first")
+    shutil.copyfile(store, tmp_path / "earlier.db")
+    with ty.embedded() as client:
+        client.weights.publish("w", b"second")
+    shutil.copyfile(tmp_path / "earlier.db", store)
+    with ty.embedded() as client:
+        client.weights.publish("other", b"third")
+        client.weights.delete("other", 1)
+    assert "belong to no version" in trialyard("store", "check").stderr
+    assert {path.read_bytes() for path in store.with_name("trials.db-weights").iterdir()} == {b"first", b"second"}
