@@ -122,6 +122,15 @@ class Down(ty.Actor):
         return Action(number=2)
 
 
+class SilentIfDown(ty.Actor):
+    """Its answer would race with the outage, and a try that has it would have come further."""
+
+    async def act(self, turn):
+        if os.environ.get("DOWN"):
+            await asyncio.Event().wait()
+        return Action(number=1)
+
+
 def test_an_outage_that_lasts_is_reported_apart_and_can_be_resumed():
     command = [
         "eval",
@@ -129,7 +138,7 @@ def test_an_outage_that_lasts_is_reported_apart_and_can_be_resumed():
         "--actor",
         f"{__name__}:Down",
         "--actor",
-        "support:One",
+        f"{__name__}:SilentIfDown",
         "--trials",
         4,
         "--retries",
