@@ -197,14 +197,6 @@ def test_one_table_ranks_an_a2a_agent_an_http_agent_and_a_model(server):
     assert [agent["label"] for agent in ranked] == [f"a2a:{a2a}", "plain", "llm:m"]
 
 
-def test_a_users_own_module_keeps_a_name_that_has_become_a_prefix(tmp_path):
-    (tmp_path / "a2a.py").write_text("from text_games import Perfect")
-    assert (
-        "completed, after"
-        in trialyard("run", "text_games:Sticks", "--actor", "a2a:Perfect", "--trials", 1, cwd=tmp_path).stdout
-    )
-
-
 @pytest.mark.parametrize(
     ("who", "cause"),
     [

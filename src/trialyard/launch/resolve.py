@@ -44,15 +44,12 @@ ENVIRONMENT_PREFIXES = {
     "textarena": "trialyard.outside_games.textarena:TextArenaGame",
     "openenv": "trialyard.outside_games.openenv:OpenEnvGame",
 }
-# The first release let users' own modules have these names.
-_NEWER_PREFIXES = ("a2a", "http", "https", "openenv", "textarena")
 
 
 def split_prefix(what: str) -> tuple[str, str]:
     """The prefix, or "" if it has none, and its class's first argument."""
     prefix, colon, rest = what.partition(":")
-    is_own_module = prefix in _NEWER_PREFIXES and rest.isidentifier() and Path(f"{prefix}.py").is_file()
-    if is_own_module or not (colon and (prefix in ACTOR_PREFIXES or prefix in ENVIRONMENT_PREFIXES)):
+    if not (colon and (prefix in ACTOR_PREFIXES or prefix in ENVIRONMENT_PREFIXES)):
         return "", what
     return prefix, what if prefix in ("http", "https") else rest
 
