@@ -47,8 +47,6 @@ class Driver:
         self.sent.append((participant.name, frame))
         self.trial.on_sent(participant, event, self.now)
 
-    send_now = send
-
     def release(self, slot):
         pass
 

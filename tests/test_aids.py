@@ -1,4 +1,4 @@
-"""Legal actions, text and images reach whoever reads them, and are computed for nobody else."""
+"""Legal actions, text and images reach the actors that use them, and are computed for nobody else."""
 
 import asyncio
 import threading
@@ -37,6 +37,7 @@ class Policy:
 
 
 POLICY = Policy()
+BARE = type("Bare", (One,), {"uses": ()})
 
 
 class Plain(ty.Actor):
@@ -62,6 +63,8 @@ class Batch(ty.BatchActor):
 
 
 class Reader(ty.Actor):
+    uses = ("legal_actions", "text", "image")
+
     def act(self, turn):
         assert (turn.text, turn.image) == (f"{turn.seat.name} at {turn.tick}", bytes([turn.tick]))
         return POLICY.choose(turn)
@@ -75,56 +78,45 @@ async def returns(client, params, count=20):
 
 @pytest.mark.parametrize("actor", [Plain, Awaiting, Threaded, Batch])
 @pytest.mark.parametrize("reconnect_timeout", [0, 30])
-async def test_a_policy_object_gets_legal_actions_and_nothing_else_is_computed(client, actor, reconnect_timeout):
+async def test_an_actor_with_no_uses_gets_legal_actions_and_text_and_nothing_is_drawn(client, actor, reconnect_timeout):
     calls = Counter()
-    params = TABLE.with_environment(helpful(calls)).with_actors(actor).replace(reconnect_timeout=reconnect_timeout)
+    params = (
+        TABLE.with_environment(helpful(calls)).with_actors(actor, BARE).replace(reconnect_timeout=reconnect_timeout)
+    )
     assert await returns(client, params) == {7 + 8 + 9}
-    assert calls == {("legal_actions", "alice"): 3 * 20}
+    assert calls == {("legal_actions", "alice"): 3 * 20, ("text", "alice"): 3 * 20}
 
 
-async def test_the_record_is_the_same_whether_an_aid_was_fetched_or_expected(client):
-    params = TABLE.with_environment(Helpful).with_actors(Reader).replace(seed=1)
-    first, second = [(await play(client, params))[1] for _ in range(2)]
-    assert first == second
-    assert (first[0].texts, first[0].legal_actions) == ({"alice": "alice at 0"}, {"alice": [Action(number=7)]})
-
-
-async def test_an_attribute_named_like_an_aid_causes_no_rendering(client):
-    class Painter(ty.Actor):
-        image = text = "mine"
-
-        def on_observation(self, turn):
-            assert self.image == self.text
-
-        def act(self, turn):
-            return Action(number=len(self.image))
-
+async def test_an_actor_that_uses_none_has_none_computed(client):
     calls = Counter()
-    assert await returns(client, with_judge(TABLE.with_environment(helpful(calls)).with_actors(Painter), Painter)) == {
-        12
-    }
+    assert await returns(client, TABLE.with_environment(helpful(calls)).with_actors(BARE, BARE)) == {3}
     assert not calls
 
 
-async def test_an_aid_that_is_first_read_late_is_computed_from_then_on_and_act_runs_once(client):
-    calls, acted = Counter(), []
-
+async def test_a_record_is_the_same_alone_after_other_trials_and_among_them(client):
     class Late(ty.Actor):
         def act(self, turn):
-            acted.append(turn.tick)
-            if turn.tick >= 3 and not turn.rejection:
-                return ty.Unreadable(turn.text)
-            return Action(number=len(turn.text) if turn.rejection else 0)
+            return Action(number=len(turn.text)) if turn.tick == 2 else POLICY.choose(turn)
 
-    result, _ = await play(client, TABLE.with_environment(helpful(calls)).with_actors(Late).with_config(ticks=5))
-    assert (result.actor("alice").total_reward, acted, calls) == (20, [0, 1, 2, 3, 3, 4, 4], {("text", "alice"): 2})
+    async def records(trials):
+        handles = await client.start_many(trials)
+        await asyncio.gather(*(handle.result() for handle in handles))
+        return [[tick.to_json() for tick in await handle.history()] for handle in handles]
+
+    params = TABLE.with_environment(Helpful).with_actors(Late, Plain).replace(seed=1)
+    (alone,) = await records([params])
+    (after,) = await records([params])
+    among = await records([params.with_actors(Reader, Late), params, params.with_actors(Plain, Late)] * 3)
+    assert alone[0]["texts"] and [after, *among[1::3]] == [alone] * 4
 
 
-@pytest.mark.parametrize("first", [0, 2, 3])
-async def test_an_observer_gets_what_it_reads_up_to_the_last_tick(client, first):
+@pytest.mark.parametrize("first", [0, 3])
+async def test_an_observer_gets_what_it_uses_up_to_the_last_tick(client, first):
     seen = []
 
     class Filming(ty.Actor):
+        uses = ("text", "image")
+
         async def on_observation(self, turn):
             await asyncio.sleep(0)
             if turn.tick >= first:
@@ -135,20 +127,25 @@ async def test_an_observer_gets_what_it_reads_up_to_the_last_tick(client, first)
     assert seen == [(bytes([tick]), f"judy at {tick}", None) for tick in range(first, 4)]
 
 
-async def test_an_observer_that_lags_is_not_waited_for_for_long(embedded):
-    stepped = []
+async def test_an_aid_may_need_its_games_own_event_loop(client):
+    class Served(Table):
+        async def reset(self, trial):
+            self.requests = asyncio.Queue()
+            self.server = asyncio.create_task(self.serve())
+            return super().reset(trial)
 
-    class Counted(Table):
-        def step(self, actions):
-            stepped.append(self.tick)
-            return super().step(actions)
+        async def serve(self):
+            while True:
+                (await self.requests.get()).set_result([Action(number=5)])
 
-    class Lagging(ty.Actor):
-        async def on_observation(self, turn):
-            await until(lambda: len(stepped) == 3)
+        async def legal_actions(self, name):
+            self.requests.put_nowait(reply := asyncio.get_running_loop().create_future())
+            return await reply
 
-    result, _ = await play(embedded, with_judge(TABLE.with_environment(Counted), Lagging))
-    assert (result.end.reason, result.actor("judy").dropped) == ("completed", None)
+        def close(self):
+            self.server.cancel()
+
+    assert await returns(client, TABLE.with_environment(Served).with_actors(Plain)) == {15}
 
 
 async def test_services_that_hold_both_environments_and_actors_do_not_wait_for_each_other(orchestrator, remote):
@@ -169,7 +166,7 @@ async def test_an_inline_actor_gets_legal_actions_from_a_remote_environment(inli
     assert await returns(inline, params) == {24}
 
 
-async def test_the_time_and_faults_of_a_fetched_aid_are_the_environments(threaded_client):
+async def test_the_time_and_faults_of_an_aid_are_the_environments(threaded_client):
     release = threading.Event()
 
     def game(behaviour):
@@ -187,38 +184,40 @@ async def test_the_time_and_faults_of_a_fetched_aid_are_the_environments(threade
         release.set()
 
 
-async def test_an_aid_that_can_no_longer_be_had_is_named_and_blames_nobody(embedded):
+async def test_a_turn_that_was_kept_still_has_its_aids(embedded):
     class Nostalgic(ty.Actor):
         def act(self, turn):
-            first = turn.seat.state.setdefault("first", turn)
-            return Action(number=len(first.text) if turn.tick else 0)
+            return Action(number=len(turn.seat.state.setdefault("first", turn).text))
 
-    params = TABLE.with_environment(Helpful).with_actors(Nostalgic)
-    result, _ = await play(embedded, params)
-    assert (result.end.reason, result.actor("alice").outcome) == ("unreachable", None)
-    assert "set `uses = {'text'}`" in result.end.detail
-    assert await returns(embedded, params) == {20}
+    assert await returns(embedded, TABLE.with_environment(Helpful).with_actors(Nostalgic)) == {30}
 
 
-async def test_an_actor_that_declares_its_aids_gets_no_others(embedded):
-    declaring = type("Declaring", (Reader,), {"uses": {"text"}})
-    end = (await play(embedded, TABLE.with_environment(Helpful).with_actors(declaring)))[0].end
-    assert (end.reason, "add 'image' to `uses`" in end.detail) == ("actor_failed", True)
+@pytest.mark.parametrize("optional", [False, True])
+@pytest.mark.parametrize(
+    ("uses", "line"), [(None, 'uses = {"legal_actions", "text", "image"}'), ({"text"}, 'uses = {"text", "image"}')]
+)
+async def test_reading_an_undeclared_aid_stops_the_run_names_the_line_and_is_no_loss(embedded, uses, line, optional):
+    params = TABLE.with_environment(Helpful).with_actors(type("Looking", (Reader,), {"uses": uses}))
+    trials = seat(params, "alice", optional=optional, default_action={} if optional else None).series(10)
+    (result,) = [result async for result in embedded.run(trials, concurrency=1)]
+    alice = result.actor("alice")
+    end = alice.dropped or result.end
+    assert (end.reason, line in end.detail, alice.outcome) == ("unreachable", True, None)
 
 
-async def test_successors_have_the_aids_that_were_fetched(orchestrator, remote):
+async def test_successors_have_the_aids_of_the_past(orchestrator, remote):
     restored, waiting = [], []
 
-    class First(Plain):
+    class Second(Plain):
+        def restore(self, history):
+            restored.extend(past.turn.legal_actions for past in history)
+
+    class First(Second):
         async def act(self, turn):
             if turn.tick == 1:
                 waiting.append(True)
                 await asyncio.Event().wait()
             return super().act(turn)
-
-    class Second(Plain):
-        def restore(self, history):
-            restored.extend(past.turn.legal_actions for past in history)
 
     def service(actor):
         offers = {"environments": {"game": Helpful}, "actors": {"player": actor}}
@@ -233,7 +232,7 @@ async def test_successors_have_the_aids_that_were_fetched(orchestrator, remote):
     assert restored == [[Action(number=7)]]
 
 
-async def test_an_environment_is_told_at_its_start_of_all_that_it_may_be_asked_for(client):
+async def test_an_environment_is_told_at_its_start_of_the_aids_that_are_used(client):
     told = []
 
     class Preparing(Helpful):
@@ -241,6 +240,6 @@ async def test_an_environment_is_told_at_its_start_of_all_that_it_may_be_asked_f
             told.append(trial.uses)
             return super().reset(trial)
 
-    for actor in (Reader, "random"):
+    for actor in (Reader, Plain, "random"):
         await play(client, TABLE.with_environment(Preparing).with_actors(actor, "random"))
-    assert told == [{"legal_actions", "text", "image"}, {"legal_actions"}]
+    assert told == [{"legal_actions", "text", "image"}, {"legal_actions", "text"}, {"legal_actions"}]

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trialyard import pb
-from trialyard.core.events import IMAGE, Turn, TurnExtra
+from trialyard.core.events import Turn, TurnExtra
 from trialyard.record.codec import read_entries
 from trialyard.record.playback import Playback, history_of
 from trialyard.spec.spec import CompiledSpec
@@ -45,7 +45,7 @@ class World:
             params.actors.add(name="judy", actor_class="judge")
         self.names = [actor.name for actor in params.actors]
         self.has_aids, self.finished = rng.random() < 0.5, set()
-        self.driver = driver(params, uses=pb.Uses(text=self.has_aids), aids_on_request=rng.random() < 0.5)
+        self.driver = driver(params, uses=pb.Uses(text=self.has_aids))
         self.lost, self.restored, self.steps = set(), 0, {}
         self.in_flight = []
         self.heard = {name: [] for name in self.driver.by_name}
@@ -135,20 +135,9 @@ class World:
         for name, frame in self.driver.sent:
             self.heard[name].append(frame)
             kind = frame.WhichOneof("kind")
-            if kind == "turn" and not frame.turn.provided & IMAGE and rng.random() < 0.1:
-                self.say(name, aids_request={"tick": frame.turn.tick, "aid": IMAGE})
-            if frame.turn.confirm:
-                self.say(name, seen={"tick": frame.turn.tick})
             if kind in ("start", "actions"):
                 tick = frame.actions.tick + 1 if kind == "actions" else 0
                 self.say(name, step=self.steps.get(tick) or self.steps.setdefault(tick, self.step(tick)))
-            elif kind == "aids_request":
-                asked = frame.aids_request
-                image = f"{self.names[asked.seat]}#{asked.tick}".encode()
-                self.say(
-                    name,
-                    aids_reply={"tick": asked.tick, "aid": asked.aid, "seat": asked.seat, "aids": {"image": image}},
-                )
             elif kind == "turn" and frame.turn.act:
                 tick, attempt = frame.turn.tick, frame.turn.attempt
                 extra = {"unreadable": {"text": "?"}} if rng.random() < 0.1 else {"payload": f"{name}@{tick}".encode()}
@@ -193,7 +182,7 @@ class World:
 
 
 def gist(frames):
-    """What a participant is told, whatever its slot and the aids that it has asked for."""
+    """What a participant is told, whatever its slot."""
     return [
         (one.turn.tick, one.turn.observation, one.turn.reward, one.actions.payloads[:], one.message, one.grade)
         for one in frames
@@ -210,10 +199,7 @@ def check(world):
     entries, info = list(world.driver.commit().entries), trial.describe()
     assert world.driver.ends == 1
     assert info.end.reason != pb.END_REASON_ENVIRONMENT_FAILED or "within" in info.end.detail
-    assert all(one.aids.image.endswith(b"#%d" % one.tick) for one in of_kind(entries, "aids"))
     for name, frames in heard.items():
-        replies = [reply for reply in of_kind(frames, "aids_reply") if not reply.refusal]
-        assert all(reply.aids.image == f"{name}#{reply.tick}".encode() for reply in replies)
         if name in world.lost:
             continue  # it never came back, so it was told no more
         assert len(of_kind(frames, "ending")) == len(of_kind(frames, "start") + of_kind(frames, "join")) <= 1
@@ -271,11 +257,11 @@ def test_invariants_hold_in_any_order_of_events():
         world.run(events)
         check(world)
         reasons[world.driver.trial.describe().end.reason] += 1
-        seen.update(restored=world.restored, aids=len(of_kind(world.driver.commit().entries, "aids")))
+        seen.update(restored=world.restored)
 
     holds()
     assert len(reasons) >= 7, "the events should lead to most kinds of end"
-    assert min(seen["restored"], seen["aids"]) > 50
+    assert seen["restored"] > 50
 
 
 def test_columns_and_routines_say_what_frames_and_entries_do():
@@ -300,10 +286,6 @@ def test_playing_a_record_back_tells_everyone_what_the_trial_did():
         assert playback.trial.describe().fingerprint == trial.describe().fingerprint or trial.describe().stopping, seed
         for name, heard in world.heard.items():
             again = [to_frame(event) for event, _ in playback.transcripts[name].events]
-            for frame in (*again, *heard):
-                if frame.HasField("turn") and world.driver.offer.aids_on_request:  # a successor gets them unasked
-                    frame.turn.aids.ClearField("image")
-                    frame.turn.provided, frame.turn.confirm = 0, False
             # A soft termination is not in the record.
             for kind in kinds if not (trial.describe().stopping or name in world.lost) else ():
                 said = [[getattr(e, "payloads", e) for e in of_kind(frames, kind)] for frames in (again, heard)]
@@ -312,10 +294,10 @@ def test_playing_a_record_back_tells_everyone_what_the_trial_did():
 
 def test_each_slots_events_arrive_in_order_whether_as_frames_or_in_columns():
     rng, outbox, arrived = random.Random(0), Outbox(lambda: None), []
-    (ours, theirs), outbox.most_events = codecs(columns=True), 6
+    (ours, theirs), outbox.most_events = codecs(columns=True, compact=True), 6
     for tick in range(3000):
         aids, extra = rng.choice([b"", b"", pb.Aids(text="x").SerializeToString()]), rng.choice([None, TurnExtra("no")])
-        outbox.send(Turn(rng.randrange(4), tick, b"", 0.0, True, aids, 0, extra))
+        outbox.send(Turn(rng.randrange(4), tick, b"", 0.0, True, aids, extra))
         while (rng.random() < 0.1 or tick == 2999) and (batch := outbox.take()):
             decoded = theirs.decode(ours.encode(batch)).events
             assert sorted(decoded, key=lambda turn: turn.tick) == batch.events

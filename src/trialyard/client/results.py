@@ -249,11 +249,11 @@ def fault_of(trial: TrialInfo, actor: ActorResult) -> EndReason | None:
 
 
 def permanent_outage(trial: TrialResult) -> End | None:
-    """What stops a run. A judge's counts too, which may come only when the game is over."""
+    """Returns what stops a run. That of a seat which the trial went on without counts too."""
     if trial.end.permanent:
         return trial.end
     for actor in trial.actors:
-        if actor.dropped and actor.dropped.permanent and actor.observer:
+        if actor.dropped and actor.dropped.permanent:
             return actor.dropped
     return None
 

@@ -103,7 +103,7 @@ class CogmentLink(ServiceLink):
             return AnnouncedImplementation(pb.Implementation(name=name), "")
         game = game or self._spec or self._spec_from_actors(trial)
         self.specs[game.id] = game
-        announced = pb.Implementation(name=name or UNNAMED, spec=game.wire, unseeded=True, has_no_aids=True)
+        announced = pb.Implementation(name=name or UNNAMED, spec=game.wire, unseeded=True)
         return AnnouncedImplementation(announced, game.id, SpecPayloads(game))
 
     def bind(

@@ -181,8 +181,6 @@ class CogmentTrial:
         self._frames.append(frames.to_frame(event))
         self._flush_soon()
 
-    send_now = send
-
     def release(self, slot: int) -> None:
         return None
 

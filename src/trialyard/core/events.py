@@ -11,9 +11,15 @@ from dataclasses import dataclass, field
 from trialyard import pb
 
 # What a seat uses is also a set of bits, one for each field of pb.Uses.
-LEGAL_ACTIONS, TEXT, IMAGE, SHOWN, ONLY_WHEN_ASKED, ON_REQUEST = 1, 2, 4, 8, 16, 32
+LEGAL_ACTIONS = 1
+TEXT = 2
+IMAGE = 4
+SHOWN = 8
+ONLY_WHEN_ASKED = 16
+NO_PAST_VIEWS = 64
 AIDS = {"legal_actions": LEGAL_ACTIONS, "text": TEXT, "image": IMAGE}
-ALL_AIDS, VIEWS = LEGAL_ACTIONS | TEXT | IMAGE, TEXT | IMAGE
+VIEWS = TEXT | IMAGE
+ALL_AIDS = LEGAL_ACTIONS | VIEWS
 Lengths = tuple[tuple[str, int], ...]  # of lists, by their fields' full names
 
 
@@ -57,6 +63,7 @@ class Start:
     trial_config: bytes
     seed: int
     reset: pb.Reset | None = None
+    past_ticks: int = 0
 
 
 @dataclass(slots=True)
@@ -130,7 +137,6 @@ class TurnExtra:
     rejection: str = ""
     attempt: int = 0
     finished: bool = False
-    confirm: bool = False
     terminated: bool = False
     truncated: bool = False
 
@@ -143,7 +149,6 @@ class Turn:
     reward: float
     act: bool
     aids: bytes = b""
-    provided: int = 0
     extra: TurnExtra | None = None
 
 

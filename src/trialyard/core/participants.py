@@ -8,10 +8,6 @@ from typing import Any, Protocol
 
 from trialyard import pb
 from trialyard.core.events import (
-    ALL_AIDS,
-    IMAGE,
-    ON_REQUEST,
-    ONLY_WHEN_ASKED,
     Entry,
     Event,
     Lengths,
@@ -24,7 +20,6 @@ from trialyard.weights import reference_to
 
 DEFAULT_RESPONSE_TIMEOUT = 60.0
 OPEN_SEAT_TIMEOUT = 600.0
-OBSERVER_WAIT_SECONDS = 2.0
 OPEN_SEAT = "client"
 GUEST = "guest"  # what a ticket's holder is called, so that its results pass for nobody else's
 LONGEST_GUEST_TIMEOUT = 3600.0  # that a guest's implementation can announce: a person's
@@ -39,9 +34,6 @@ class Outlet(Protocol):
     def send(self, event: Event, size: int, /) -> None:
         """`size` is about how many bytes of payload it holds."""
 
-    def send_now(self, event: Event, size: int, /) -> None:
-        """Waits for neither a commit nor flow control."""
-
     def release(self, slot: int, /) -> None:
         """The trial has ended, and will send nothing more to this slot."""
 
@@ -51,8 +43,6 @@ class NullOutlet:
 
     def send(self, event: Event, size: int) -> None:
         return None
-
-    send_now = send
 
     def release(self, slot: int) -> None:
         return None
@@ -82,26 +72,11 @@ class AnnouncedImplementation:
         self.is_native = is_native
         """It speaks service.proto, in which a message is one of the spec's."""
         self.name, self.reports_progress = announced.name, announced.reports_progress
-        self.uses, self.aids_on_request = read_uses(announced.uses), announced.aids_on_request
-        is_watcher = self.aids_on_request and not self.uses & ONLY_WHEN_ASKED
-        self.wait_allowance = OBSERVER_WAIT_SECONDS if is_watcher else 0.0
-        self.requested = 0
-        """The aids that its instances have asked for, which its later seats get from their start."""
+        self.uses = read_uses(announced.uses)
         has_timeout = announced.HasField("response_timeout")
         self.timeout = limit(announced.response_timeout) if has_timeout else DEFAULT_RESPONSE_TIMEOUT
         self.classes = {one.name: (bool(one.action_type), one.gives_feedback) for one in announced.spec.actor_classes}
         """Whether each actor class plays, and whether it gives feedback."""
-
-
-def uses_of(actor: AnnouncedImplementation, environment: AnnouncedImplementation, *, has_past: bool) -> int:
-    if not actor.aids_on_request:
-        return actor.uses
-    if environment.announced.has_no_aids:
-        return actor.uses | ALL_AIDS
-    unasked = actor.requested
-    if has_past:  # to draw each inherited tick would take far longer than to play it
-        unasked = unasked & ~IMAGE | (actor.uses if actor.announced.restores else 0)
-    return (actor.uses & ~ALL_AIDS | ON_REQUEST if environment.aids_on_request else actor.uses) | unasked
 
 
 class TrialListener(Protocol):
@@ -264,7 +239,6 @@ class SeatState(Participant):
         "total_reward",
         "truncated",
         "uses",
-        "wait_allowance",
         "waited",
         "waiting_since",
         "waiting_until",
@@ -283,7 +257,6 @@ class SeatState(Participant):
         self.messages_tick = 0
         self.messages_sent = 0  # in that tick
         self.uses = 0
-        self.wait_allowance = 0.0  # how much longer the environment may be kept waiting for it to look at a turn
         self.present = False  # it has been sent its Join, and has not been released
         self.told_of_end = self.finished = self.dropped = False
         self.terminated = self.truncated = False  # as the environment said of this seat alone

@@ -8,7 +8,7 @@ class Phase(IntEnum):
     RESETTING = auto()
     STEPPING = auto()
     ACTING = auto()
-    WAITING_FOR_FEEDBACK = auto()  # the game is over, and its judges or observers are not done
+    WAITING_FOR_FEEDBACK = auto()  # the game is over, and its judges are not done
     ENDED = auto()
 
 

@@ -4,7 +4,6 @@ The caller feeds it events and the time, calls `on_time` once
 `next_check` has passed, and takes its log for the record. An actor is never sent the seed or another's observation.
 """
 
-import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from math import inf
@@ -22,7 +21,7 @@ from trialyard.core.contract import (
     step_difference,
     step_violation,
 )
-from trialyard.core.events import ALL_AIDS, Action, Actions, Entry, Event, Step, StepExtra, Turn, TurnExtra, members
+from trialyard.core.events import Action, Actions, Entry, Event, Step, StepExtra, Turn, TurnExtra, members
 from trialyard.core.outcomes import OWN_FAULTS, settle_outcomes
 from trialyard.core.participants import (
     NULL_OUTLET,
@@ -52,7 +51,6 @@ class TrialMachine:
         "_early_messages",
         "_feedback",
         "_fingerprint",
-        "_held",
         "_info",
         "_info_bytes",
         "_invalid_seats",
@@ -64,7 +62,6 @@ class TrialMachine:
         "_past",
         "_paused_since",
         "_pauses",
-        "_requests",
         "_reseeds",
         "_shown",
         "_stopping",
@@ -73,7 +70,6 @@ class TrialMachine:
         "_timing",
         "_unanswered",
         "_unbound",
-        "_watchers",
         "environment",
         "id",
         "lineup",
@@ -132,10 +128,6 @@ class TrialMachine:
         self._info: dict[str, object] = {}
         self._early_messages: list[tuple[SeatState, pb.Message]] = []
         self._feedback: dict[tuple[int, int], list[pb.Feedback]] = {}
-        self._requests: dict[tuple[SeatState, int], float] = {}  # for aids, with the time of each
-        # Seats that were shown this tick without being asked to act, and may still ask for its aids; and since when.
-        self._watchers: dict[SeatState, float] = {}
-        self._held: list[tuple[Event, int]] = []  # events for the environment, until the watchers are done
         self._max_steps, self._max_rejections = limit(params.max_steps), inf
         self._active_at = now
         self._timing = Timing(now)
@@ -240,12 +232,12 @@ class TrialMachine:
         if seat.asked and now > seat.asked_at:  # a successor's clock starts anew
             seat.paused_seconds += now - seat.asked_at
         seat.waiting_since, seat.waited = None, 0.0
-        seat.wait_allowance = offer.wait_allowance
 
     def _bind_environment(self, offer: AnnouncedImplementation) -> None:
         summary, announced = self._summary, offer.announced
         self.spec_id = self.spec_id or offer.spec_id
         summary.competitive, summary.unseeded = announced.competitive, announced.unseeded
+        summary.unreplayable = announced.unreplayable
         summary.environment = self.environment.params.label or offer.name
         forfeits.note_declared(summary, announced)
         if self._reseeds and not announced.takes_reseed:
@@ -279,8 +271,6 @@ class TrialMachine:
 
     def suspend(self, participant: Participant, why: str, until: float) -> None:
         """Waits for the participant to be assigned to another service."""
-        if participant is self.environment:
-            self._watchers, self._held = {}, []
         self._unbound += participant.bound and not (isinstance(participant, SeatState) and participant.dropped)
         participant.outlet, participant.send, participant.slot = NULL_OUTLET, NULL_OUTLET.send, 0
         participant.bound, participant.lost, participant.seen_entries = False, why, self.entry_count
@@ -294,10 +284,8 @@ class TrialMachine:
     def on_disconnect(self, participant: Participant, detail: str, now: float) -> None:
         """A participant's service could not be reached, or was lost."""
         if self.over and participant is self.environment:
-            self._release_environment(now)
-        elif (
-            self._past and self.phase is not WAITING_FOR_PARTICIPANTS
-        ):  # nothing is lost that a new fork would not have
+            return
+        if self._past and self.phase is not WAITING_FOR_PARTICIPANTS:  # nothing is lost that a new fork would not have
             self.abort(faults.blame(participant, pb.END_REASON_UNREACHABLE, detail), now)
         elif isinstance(participant, SeatState) and _is_lost_again(participant, self.tick):
             detail += ", for the second time in one turn"
@@ -371,8 +359,8 @@ class TrialMachine:
         summary.max_rejections, self._max_rejections = most, limit(most)
         for seat in self.seats:
             if self._past:
-                seat.send, seat.wait_allowance = self._past.outlet_for(seat).send, 0.0
-            if seat.bound and (uses := participants.uses_of(seat.offer, environment.offer, has_past=bool(self._past))):
+                seat.send = self._past.outlet_for(seat).send
+            if seat.bound and (uses := seat.offer.uses):
                 seat.uses = uses
                 seat.info.uses.CopyFrom(events.write_uses(uses))
         self.phase = RESETTING
@@ -380,7 +368,7 @@ class TrialMachine:
         start = events.Start(
             environment.slot, self.id, environment.offer.name, environment.name, self.lineup.names,
             [seat.uses for seat in self.seats], environment.role.config, params.trial_config, summary.seed,
-            params.reset if params.HasField("reset") else None,
+            params.reset if params.HasField("reset") else None, summary.fork_tick,
         )  # fmt: skip
         environment.send(start, len(start.config) + len(start.trial_config))
         self._on_change(self)
@@ -417,7 +405,7 @@ class TrialMachine:
     def hand_over(self, seat: SeatState, history: History, now: float) -> None:
         """From here on, the seat is played by its own actor."""
         if seat.bound and not seat.dropped:
-            seat.send, seat.wait_allowance = seat.outlet.send, seat.offer.wait_allowance
+            seat.send = seat.outlet.send
             seat.history = history if history.events else None
             self._send_history(seat, history, now)
 
@@ -447,9 +435,7 @@ class TrialMachine:
         if sender is not self.environment:
             return self._on_wrong_kind(sender, "step", now)
         # Only a step that ends the game may come unasked.
-        if (self._watchers or not RESETTING <= phase <= STEPPING) and not (
-            STEPPING <= phase <= ACTING and extra and extra.done
-        ):
+        if not (RESETTING <= phase <= STEPPING or (phase is ACTING and extra and extra.done)):
             return self.on_violation(sender, "it sent a step that it was not asked for", now)
         if violation := step_violation(step, seats, tick, self._may_act, self._observed, self._asked_seats):
             return self.on_violation(sender, violation, now)
@@ -469,8 +455,6 @@ class TrialMachine:
                 if size > self.lineup.largest_info:
                     return self.on_violation(sender, f"its steps' info adds up to {size:,} bytes, over the limit", now)
             self._info.update(info)
-        if self._requests:
-            self._refuse_requests()
         self._append(step)
         self._time_step(step, now)
         self.tick, sender.asked = tick, False
@@ -486,7 +470,7 @@ class TrialMachine:
             end = self._apply_extra(extra or StepExtra())
         self._show(step, 0 if end else step.asked, now)
         if end:
-            self._end(end, now, at_step=True)
+            self._end(end, now)
         elif self._unanswered:
             self.phase = ACTING
         else:
@@ -591,19 +575,13 @@ class TrialMachine:
                 seat.send(pb.Frame(slot=seat.slot, shown=pb.Shown()), 0)
 
     def _send_turn(self, seat: SeatState, act: bool, now: float) -> None:
-        provided = seat.uses & ALL_AIDS if act or not seat.uses & events.ONLY_WHEN_ASKED else 0
-        turn = Turn(seat.slot, self.tick, seat.observation, seat.reward, act, seat.aids, provided)
+        turn = Turn(seat.slot, self.tick, seat.observation, seat.reward, act, seat.aids)
         if seat.rejection or seat.finished or seat.terminated or seat.truncated:
-            turn.extra = TurnExtra(seat.rejection, seat.attempt, seat.finished, False, seat.terminated, seat.truncated)
+            turn.extra = TurnExtra(seat.rejection, seat.attempt, seat.finished, seat.terminated, seat.truncated)
         if act:
             self._unanswered += not seat.asked
             seat.asked, seat.asked_at, seat.rejection = True, now + self._clock_delay, ""
             seat.reward = seat.waited = 0.0
-        elif seat.wait_allowance and ~provided & events.VIEWS and seat.bound and self.environment.offer.aids_on_request:
-            turn.extra = turn.extra or TurnExtra()
-            turn.extra.confirm, self._watchers[seat] = True, now
-            self.environment.send = functools.partial(_hold, self._held)
-            self.next_check = min(self.next_check, now + seat.wait_allowance)
         seat.send(turn, len(turn.observation) + len(turn.aids))
 
     def on_action(self, sender: Participant, action: Action, now: float) -> None:
@@ -715,8 +693,6 @@ class TrialMachine:
                     detail += faults.kept_note(self.params)
                     self.on_violation(sender, detail, now)
                 history.until = history.until if steps else 0.0
-                for seat, aid in self._requests if not steps else ():
-                    self._forward_request(seat, aid, now)
             elif type(event) is pb.Frame and event.HasField("failure"):
                 self.on_violation(sender, f"it failed at tick {tick} while being rebuilt: {event.failure.detail}", now)
             return True
@@ -741,14 +717,7 @@ class TrialMachine:
         seat, sequence = sender if isinstance(sender, SeatState) else None, frame.sequence if self._clock_delay else 0
         sender.sequence = sequence or sender.sequence
         try:
-            if kind == "aids_request" and seat:
-                self._on_aids_request(seat, frame.aids_request, now)
-            elif kind == "aids_reply" and not seat:
-                self._on_aids_reply(frame.aids_reply, now)
-            elif kind == "seen" and seat:
-                if frame.seen.tick == self.tick:
-                    self._on_seen(seat, now)
-            elif kind in ("handled", "restored") and seat:
+            if kind in ("handled", "restored") and seat:
                 if sequence and seat.present:
                     self._append(pb.Entry(seat=seat.index, handled=frame.handled, sequence=sequence))
             elif kind == "remembers" and seat:
@@ -844,78 +813,6 @@ class TrialMachine:
         self.longest_note = max(self.longest_note, len(note.note))
         return self._append(pb.Entry(seat=seat.index, note=note))
 
-    # Aids on request
-
-    def _on_aids_request(self, seat: SeatState, request: pb.AidsRequest, now: float) -> None:
-        aid, reply = request.aid & ALL_AIDS, pb.AidsReply(tick=request.tick, aid=request.aid)
-        seat.offer.requested |= aid
-        may_have = ALL_AIDS if self._asked_seats & seat.bit else events.VIEWS
-        if not (request.tick == self.tick and (self.phase is ACTING or self._watchers) and seat.present):
-            reply.refusal = "the environment has gone on from that tick"
-        elif aid not in events.AIDS.values() or not aid & may_have:
-            reply.refusal = "that turn has no such aid"
-        elif seat.info.guest and seat.uses & aid and seat.asked:
-            reply.refusal = "it has been given that aid"  # and its clock would stand still for each request
-        elif not self.environment.offer.aids_on_request:
-            reply.refusal = "this environment computes aids only if it is told at its start"
-        if reply.refusal:
-            seat.outlet.send_now(pb.Frame(slot=seat.slot, aids_reply=reply), 0)
-        elif (seat, aid) not in self._requests:
-            self._requests[seat, aid] = now
-            self._forward_request(seat, aid, now)
-
-    def _forward_request(self, seat: SeatState, aid: int, now: float) -> None:
-        environment, request = self.environment, pb.AidsRequest(tick=self.tick, aid=aid, seat=seat.index)
-        if not (environment.history and environment.history.steps_to_verify):
-            environment.asked, environment.asked_at = True, now
-            environment.outlet.send_now(pb.Frame(slot=environment.slot, aids_request=request), 0)
-
-    def _on_aids_reply(self, reply: pb.AidsReply, now: float) -> None:
-        seat = self.seats[reply.seat] if reply.seat < len(self.seats) and reply.tick == self.tick else None
-        if seat is None or (since := self._requests.pop((seat, reply.aid), None)) is None:
-            return
-        # The wait for the aid does not count against the seat's deadline.
-        seat.asked_at = max(seat.asked_at, min(seat.asked_at + now - since, now))
-        if seat in self._watchers:
-            self._watchers[seat] = min(self._watchers[seat] + now - since, now)
-        self.environment.asked = bool(self._requests) or self.phase is STEPPING
-        self.environment.asked_at, self.next_check = max(now, self.environment.asked_at), now
-        if not reply.refusal:
-            self.add_aids(reply)
-        seat.outlet.send_now(pb.Frame(slot=seat.slot, aids_reply=reply), reply.ByteSize())
-
-    def add_aids(self, reply: pb.AidsReply) -> None:
-        seat = self.seats[reply.seat]
-        self._append(pb.Entry(seat=seat.index, aids=reply))
-        if not seat.uses & reply.aid:
-            seat.uses |= reply.aid
-            seat.aids += reply.aids.SerializeToString()  # joined protobuf messages read as one
-
-    def _refuse_requests(self) -> None:
-        for seat, aid in self._requests:
-            reply = pb.AidsReply(tick=self.tick, aid=aid, refusal="the environment has gone on from that tick")
-            seat.outlet.send_now(pb.Frame(slot=seat.slot, aids_reply=reply), 0)
-        self._requests = {}
-
-    def _on_seen(self, seat: SeatState, now: float) -> None:
-        if seat in self._watchers:
-            seat.wait_allowance = max(seat.wait_allowance - (now - self._watchers.pop(seat)), 0.0)
-            if not self._watchers:
-                self._release_environment(now)
-
-    def _release_environment(self, now: float) -> None:
-        """Stops waiting for watchers, and sends the environment what was held for them."""
-        environment, held, self._watchers, self._held = self.environment, self._held, {}, []
-        environment.send = environment.outlet.send
-        if any(events.wants_answer(event) for event, _ in held):
-            environment.asked_at = now + self._clock_delay
-        for event, size in held:
-            environment.send(event, size)
-        if self.phase is WAITING_FOR_FEEDBACK:
-            environment.asked = False
-            self._refuse_requests()
-            self._close_if_done()
-
     # Time
 
     def on_sent(self, participant: Participant, event: Event, now: float) -> None:
@@ -925,16 +822,7 @@ class TrialMachine:
             participant.asked_at = now
 
     def on_time(self, now: float) -> None:
-        requesters = {seat for seat, _ in self._requests}
-        watchers = {
-            seat: since + seat.wait_allowance for seat, since in self._watchers.items() if seat not in requesters
-        }
-        for seat in [seat for seat, until in watchers.items() if until <= now]:
-            del watchers[seat]
-            self._on_seen(seat, now)
-        # No clock runs for a seat that waits for an aid, nor for an environment whose actions are held.
-        everyone: list[Participant] = [self.environment] if requesters or not self._watchers else []
-        everyone += [seat for seat in self.seats if seat not in requesters]
+        everyone = [self.environment, *self.seats]
         # No seat can be placed until the environment is, so until then none is late.
         awaited = self.missing[: None if self.spec_id else 1] if not self._pauses else []
         for participant in awaited:
@@ -948,7 +836,7 @@ class TrialMachine:
         pending = min(
             [inf, *(one.deadline for one in everyone)] + [one.expected_by for one in awaited if self.awaits(one)]
         )
-        pending, inactivity = min([pending, *watchers.values()]), limit(self.params.max_inactivity)
+        inactivity = limit(self.params.max_inactivity)
         is_ours = self._pauses or any(one.bound and one.asked and one.asked_at == inf for one in everyone)
         if self._active_at + inactivity <= now and pending == inf and not is_ours:
             self.abort(pb.End(reason=pb.END_REASON_INACTIVE, detail=f"nothing happened for {inactivity:g} s"), now)
@@ -995,8 +883,6 @@ class TrialMachine:
             if isinstance(culprit, SeatState) and culprit.asked:
                 self._drop(culprit, end)
                 self._stop_waiting_for(culprit, now)
-            elif culprit is self.environment:
-                self._release_environment(now)
         elif not isinstance(culprit, SeatState):
             self._end(end, now)
         elif end.reason in OWN_FAULTS and (error := self._parse_error(culprit)):
@@ -1045,7 +931,7 @@ class TrialMachine:
         """Ends the trial now, waiting for nobody. One that was only waiting for feedback keeps its reason."""
         if self.phase is WAITING_FOR_FEEDBACK:
             self._unanswered = 0
-            self._release_environment(now)
+            self._close_if_done()
         elif self.phase is not ENDED:
             self._end(end, now, is_abort=True)
 
@@ -1054,9 +940,7 @@ class TrialMachine:
         if not self.over:
             self._end(end, now, culprit=next((seat for seat in self.seats if seat.name == end.actor), None))
 
-    def _end(
-        self, end: pb.End, now: float, culprit: object = None, *, at_step: bool = False, is_abort: bool = False
-    ) -> None:
+    def _end(self, end: pb.End, now: float, culprit: object = None, *, is_abort: bool = False) -> None:
         self._pay_forfeit(end)
         for seat in self.seats:
             if seat.waiting_since is not None:
@@ -1067,9 +951,6 @@ class TrialMachine:
         self._timing.end_turns(now)
         self._timing.asked_at = now
         environment, summary = self.environment, self.describe()
-        if (self._watchers or self._requests) and not at_step:
-            self._refuse_requests()
-            self._release_environment(now)
         if self.phase is not WAITING_FOR_PARTICIPANTS:
             environment.send(events.Ending(environment.slot, end, self.tick), 0)
         if end.reason == pb.END_REASON_ENVIRONMENT_FAILED:
@@ -1115,7 +996,7 @@ class TrialMachine:
         self._close_if_done()
 
     def _close_if_done(self) -> None:
-        if self._unanswered or self._watchers:
+        if self._unanswered:
             return
         self.phase, self._summary.state, end = ENDED, pb.TRIAL_STATE_ENDED, self._summary.end
         for seat in self.seats:
@@ -1137,10 +1018,6 @@ class TrialMachine:
         outcome = pb.OUTCOME_UNSPECIFIED if seat.dropped else seat.info.outcome
         seat.told_of_end, told, linger = True, faults.end_for(seat.name, end), self.over and seat.asked
         seat.send(events.Ending(seat.slot, told, self.tick, seat.reward, seat.total_reward, outcome, linger), 0)
-
-
-def _hold(held: list[tuple[Event, int]], event: Event, size: int) -> None:
-    held.append((event, size))
 
 
 def _add_usage(seat: SeatState, usage: Mapping[str, float]) -> None:

@@ -11,7 +11,7 @@ from trialyard.launch.orchestrator import Orchestrator, api_in_process
 @asynccontextmanager
 async def embedded_parts(orchestrator: Orchestrator, *, inline: bool) -> AsyncIterator[Parts]:
     async with AsyncExitStack() as services_last, orchestrator:
-        api = api_in_process(orchestrator, inline=inline)
+        api = api_in_process(orchestrator)
         services = LocalServices(api, inline=inline)
         services_last.push_async_callback(services.close)
         try:

@@ -124,9 +124,8 @@ class Orchestrator:
         await self._stack.aclose()
 
 
-def api_in_process(orchestrator: Orchestrator, *, inline: bool) -> Api:
+def api_in_process(orchestrator: Orchestrator) -> Api:
     """For the client of an embedded orchestrator."""
-    orchestrator._engine.registry.is_inline = inline
     return orchestrator._api
 
 

@@ -8,7 +8,7 @@ import functools
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from trialyard import pb
@@ -19,7 +19,7 @@ from trialyard.client.results import end_to_json, wire_of
 from trialyard.core.faults import end_for
 from trialyard.errors import InputError, NotFoundError
 from trialyard.launch.external_seat import ExternalSeat, Question, SeatEvent, SeatForwarder, TickComplete
-from trialyard.service.actor import Ending, Forfeit, PastTurn, Turn, Unavailable, aids_of, leave
+from trialyard.service.actor import Ending, Forfeit, PastTurn, Turn, aids_of, leave
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import ActorParams
 from trialyard.spec.space import check_complete
@@ -163,27 +163,10 @@ class Person(SeatForwarder):
 
 
 class PersonInFork(Person):
-    """It asks for its aids, since declaring them would have every inherited tick drawn."""
-
-    uses = None
+    wants_past_views = False  # to draw each inherited tick would take far longer than to play it
 
     def restore(self, history: Sequence[PastTurn | Message | Feedback]) -> None:
         self.forward_past(history)
-
-    def act(self, turn: Turn, answer: Callable[[Any], None]) -> None:
-        _ = turn.legal_actions
-        _fetch_views(turn)
-        super().act(turn, answer)
-
-    def on_observation(self, turn: Turn) -> None:
-        _fetch_views(turn)
-        super().on_observation(turn)
-
-
-def _fetch_views(turn: Turn) -> None:
-    # An older environment takes no requests, and a quick one has gone on. The page then shows the observation.
-    with contextlib.suppress(Unavailable):
-        _ = turn.text, turn.image
 
 
 class LobbySeats:

@@ -48,7 +48,6 @@ class CostGate:
 
     def __init__(self, outlet: Outlet, trial: TrialMachine, seat: SeatState, clock: Clock) -> None:
         self.stalls = outlet.stalls
-        self.send_now = outlet.send_now
         self.release = outlet.release
         self._outlet = outlet
         self._trial = trial

@@ -49,13 +49,12 @@ class NativeLink(ServiceLink):
         on_room: Callable[[], None],
         *,
         private: bool = False,
-        asks_for_aids: bool = True,
     ) -> None:
         super().__init__(endpoint, private=private)
         self.stalls = Stalls()
         self._queue: TurnQueue | None = None  # for a service that says nothing of how it works
         self.send: Callable[..., None]
-        self.send, self.send_now = channel.outbox.send, channel.send_now
+        self.send = channel.outbox.send
         self._largest = PAYLOAD_MIB.value * 2**20
         self._channel = channel
         self._recorder = recorder
@@ -65,7 +64,6 @@ class NativeLink(ServiceLink):
         self._on_hello = on_hello
         self._on_room = on_room
         self._seated = Counter[bool]()  # how many actors (True) and environments it has, if it takes only so many
-        self._asks_for_aids = asks_for_aids
         self._greeted = False
         self._slots: dict[int, tuple[TrialMachine, Participant]] = {}
         self._slot_numbers = count(1)
@@ -156,7 +154,7 @@ class NativeLink(ServiceLink):
             budget.follow(self._tell_of_cost)
 
     def _tell_of_cost(self, standing: budgets.Standing) -> None:
-        self.send_now(pb.Frame(cost_limit=vars(standing)))
+        self._channel.send_now(pb.Frame(cost_limit=vars(standing)))
 
     def release(self, slot: int) -> None:
         if (bound := self._slots.pop(slot, None)) and self.max_seats:
@@ -234,9 +232,6 @@ class NativeLink(ServiceLink):
         elif kind == "drain":
             self.draining = True
             self._answer_drain()
-        elif kind == "aids_request":
-            reply = pb.AidsReply(tick=frame.aids_request.tick, aid=frame.aids_request.aid, refusal="the trial is over")
-            self.send_now(pb.Frame(slot=frame.slot, aids_reply=reply))
         elif kind == "weights_request":
             if len(self._puts) >= _MOST_WEIGHTS_REQUESTS:
                 self.stop("it asked for too many weights at once")
@@ -255,7 +250,7 @@ class NativeLink(ServiceLink):
         except Error as error:
             failure = frame.weights_request.failure
             failure.detail, failure.permanent = str(error), not isinstance(error, UnreachableError)
-            self.send_now(frame)
+            self._channel.send_now(frame)
 
     def _greet(self, frame: pb.Frame) -> None:
         if not frame.HasField("hello"):
@@ -272,15 +267,11 @@ class NativeLink(ServiceLink):
         if not (hello.reports_stalls or hello.max_seats > 1):
             self.stalls = self._queue = TurnQueue()
             self.send = self._send_in_turn
-        welcome = pb.Welcome(
-            endpoint=self.endpoint, max_frame_bytes=self._largest, columns=True, compact=True, aids_on_request=True
-        )
+        welcome = pb.Welcome(endpoint=self.endpoint, max_frame_bytes=self._largest, columns=True, compact=True)
         self.send(pb.Frame(welcome=welcome))
         self._on_hello(self)
 
     def _offer(self, announced: pb.Implementation, *, is_environment: bool) -> AnnouncedImplementation:
-        if is_environment and not self._asks_for_aids:
-            announced.aids_on_request = False
         check_name(announced.name)
         check_seconds("response_timeout", announced.response_timeout)
         check_rewards(announced)
@@ -303,7 +294,8 @@ class _CommitGate:
     """Holds a recoverable trial's events until what caused them is committed, so no service is ahead of the record."""
 
     def __init__(self, link: NativeLink, trial_id: str) -> None:
-        self.stalls, self.send_now, self.release = link.stalls, link.send_now, link.release
+        self.stalls = link.stalls
+        self.release = link.release
         self._link = link
         self._trial_id = trial_id
 

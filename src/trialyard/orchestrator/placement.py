@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from trialyard import pb
-from trialyard.core.events import IMAGE, ONLY_WHEN_ASKED, TEXT, write_uses
+from trialyard.core.events import IMAGE, NO_PAST_VIEWS, ONLY_WHEN_ASKED, TEXT, write_uses
 from trialyard.core.params import DIALLED, actor_class_of
 from trialyard.core.participants import GUEST, AnnouncedImplementation, Lineup, Participant, Role, SeatState
 from trialyard.core.phases import Phase
@@ -247,10 +247,14 @@ class Placement:
                 if mismatch:
                     continue
             if not (is_actor or offer.announced.takes_reset) and trial.reset.HasField("options"):
-                raise InputError(f"the environment '{name}' cannot be given reset's options: upgrade its service")
+                raise InputError(
+                    f"the environment '{name}' cannot be given reset's options: its service does not take them"
+                )
             if is_actor and (role.weights is not None or role.options) and not offer.announced.takes_weights:
                 what = f"option '{next(iter(json.loads(role.options)), '')}'" if role.options else "weights"
-                raise InputError(f"'{offer.name}' takes no {what}: it is a bundled actor, or its service is too old")
+                raise InputError(
+                    f"'{offer.name}' takes no {what}: it is a bundled actor, or its service does not take them"
+                )
             return link, offer
         if mismatch:
             raise InputError(
@@ -287,10 +291,10 @@ def _claimed(seat: SeatState, endpoint: str, implementation: str) -> Role:
 
 def _check_aids(trial: TrialMachine, seat: SeatState, offer: AnnouncedImplementation) -> None:
     """The environment was told at its start what to compute for each seat."""
-    if trial.phase is Phase.WAITING_FOR_PARTICIPANTS or offer.aids_on_request:
+    if trial.phase is Phase.WAITING_FOR_PARTICIPANTS:
         return
-    given = seat.uses & ~(TEXT | IMAGE) if seat.uses & ONLY_WHEN_ASKED else seat.uses
-    if missing := offer.uses & ~given & ~ONLY_WHEN_ASKED:
+    given = seat.uses & ~(TEXT | IMAGE) if seat.uses & ~offer.uses & ONLY_WHEN_ASKED else seat.uses
+    if missing := offer.uses & ~given & ~(ONLY_WHEN_ASKED | NO_PAST_VIEWS):
         names = ", ".join(field.name for field, _ in write_uses(missing).ListFields())
         raise InputError(f"'{offer.name}' uses {names}, which the seat '{seat.name}' was not started with")
 

@@ -15,7 +15,7 @@ from trialyard.orchestrator.native_link import SILENT, NativeLink
 from trialyard.orchestrator.recorder import Recorder
 from trialyard.orchestrator.weights import WeightsRegistry
 from trialyard.wire.api import dial_service
-from trialyard.wire.channel import ANOTHER_KIND, Channel, Pipe
+from trialyard.wire.channel import ANOTHER_KIND, Channel
 from trialyard.wire.security import NO_TOKEN
 
 log = logging.getLogger(__name__)
@@ -32,8 +32,6 @@ class ServiceRegistry:
         endpoints: Endpoints,
     ) -> None:
         self.endpoints = endpoints
-        self.is_inline = False
-        """Actors run on this loop. One that waits for an aid blocks it, so only pipes can bring the reply."""
         self._on_loss = on_loss
         self.links: dict[str, ServiceLink] = {}
         self._diallers: list[Dialler] = []
@@ -116,7 +114,6 @@ class ServiceRegistry:
                 self._on_connection()  # so that trials which wait for this endpoint learn that it failed
 
     async def _serve_stream(self, endpoint: str, channel: Channel, *, private: bool = False) -> str:
-        asks = isinstance(channel, Pipe) or not self.is_inline
         link = NativeLink(
             channel,
             endpoint,
@@ -125,7 +122,6 @@ class ServiceRegistry:
             on_hello=self._register,
             on_room=self._on_room,
             private=private,
-            asks_for_aids=asks,
         )
         return await self._run_link(link)
 

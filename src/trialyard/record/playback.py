@@ -8,7 +8,7 @@ import copy
 from collections.abc import Iterable, Mapping
 
 from trialyard import pb
-from trialyard.core.events import ALL_AIDS, Action, Ending, Entry, Event, Join, Start, Step, Turn, wants_answer
+from trialyard.core.events import Action, Ending, Entry, Event, Join, Start, Step, Turn, wants_answer
 from trialyard.core.participants import (
     NULL_OUTLET,
     AnnouncedImplementation,
@@ -71,7 +71,7 @@ class Transcript(NullOutlet):
         places = [*self._counted, len(self.events)]
         if self.has_sequences:
             place = places[min(self._finished, len(self._counted))] if self._finished else 0
-        else:  # an older service does not say how far it has come
+        else:  # a minimal service does not say how far it has come
             place = len(self.events) if self.seen is None else self.seen
         return min(place, self.question) if is_asked else place
 
@@ -111,9 +111,6 @@ class EntryPlayer:
             self._play_frame(
                 trial.seats[entry.seat].name, pb.Frame(handled=entry.handled, sequence=entry.sequence), now
             )
-        elif kind == "aids":
-            trial.add_aids(entry.aids)
-            self._amend_aids(trial.seats[entry.seat])
         elif kind == "note":
             trial.add_note(trial.seats[entry.seat], entry.note, now)
         elif kind == "absence":
@@ -132,14 +129,6 @@ class EntryPlayer:
         if (start := self._start()) and (reset := start.reset) is not None:
             start.reset = copy.copy(reset)
             start.reset.continues, start.reset.random_state = False, first.extra.random_state if first.extra else b""
-
-    def _amend_aids(self, seat: SeatState) -> None:
-        """Successors are given from the outset what was asked for."""
-        if start := self._start():
-            start.uses = [one.uses for one in self.trial.seats]
-        events = self.transcripts[seat.name].events if seat.name in self.transcripts else []
-        if turn := next((event for event, _ in reversed(events) if isinstance(event, Turn)), None):
-            turn.aids, turn.provided = seat.aids, seat.uses & ALL_AIDS
 
     def _note_answer(self, sender: Participant, answer: Step | Action) -> None:
         if transcript := self.transcripts.get(sender.name):

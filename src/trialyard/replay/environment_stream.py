@@ -6,10 +6,10 @@ from contextlib import AsyncExitStack
 from typing import Self
 
 from trialyard import pb
-from trialyard.core.events import AIDS, Event, Step
+from trialyard.core.events import Event, Step
 from trialyard.core.params import DIALLED
 from trialyard.core.participants import DEFAULT_RESPONSE_TIMEOUT
-from trialyard.errors import Error, InputError, UnreachableError
+from trialyard.errors import InputError, UnreachableError
 from trialyard.launch.recorded import check_environment
 from trialyard.launch.resolve import find_factory
 from trialyard.launch.service_runner import ServiceRunner
@@ -67,7 +67,7 @@ class EnvironmentStream:
             offered = pick(name, to_frame(await self._next()).hello.environments, endpoint)
             if mismatch := self._spec.mismatch(CompiledSpec(offered.spec)):
                 raise InputError(f"the record's spaces are not those of the environment '{offered.name}': {mismatch}")
-            self.implementation, self.takes_aid_requests = offered.name, offered.aids_on_request
+            self.implementation = offered.name
             self._stack = stack.pop_all()
         return self
 
@@ -89,22 +89,6 @@ class EnvironmentStream:
                 return event
             if event.slot == self._slot and isinstance(event, pb.Frame) and event.HasField("failure"):
                 return event.failure
-
-    async def request_aids(self, tick: int, seat: int, aids: int) -> pb.Aids:
-        found = pb.Aids()
-        for aid in (one for one in AIDS.values() if one & aids):
-            self.send(pb.Frame(aids_request=pb.AidsRequest(tick=tick, seat=seat, aid=aid)), 0)
-            reply = await self._frame_with("aids_reply", "failure")
-            if why := reply.failure.detail or reply.aids_reply.refusal:
-                raise Error(f"the environment cannot show tick {tick}: {why}")
-            found.MergeFrom(reply.aids_reply.aids)
-        return found
-
-    async def _frame_with(self, *kinds: str) -> pb.Frame:
-        while True:
-            event = await self._next()
-            if event.slot == self._slot and isinstance(event, pb.Frame) and event.WhichOneof("kind") in kinds:
-                return event
 
     async def _serve_stream(self, channel: Channel) -> str:
         self._channel = channel

@@ -10,7 +10,7 @@ from trialyard.client.client import Client, session_of
 from trialyard.client.history import check_recorded, spec_of
 from trialyard.client.results import TrialInfo, wire_of
 from trialyard.core.contract import step_difference
-from trialyard.core.events import ON_REQUEST, Actions, Ending, Start, Step, read_uses
+from trialyard.core.events import NO_PAST_VIEWS, Actions, Ending, Start, Step, read_uses
 from trialyard.core.faults import kept_note
 from trialyard.errors import Error, InputError
 from trialyard.record.codec import expand_routines, read_entries
@@ -51,7 +51,7 @@ class Replayer:
     ) -> AsyncGenerator[pb.RecordPart, None]:
         """The record again, with the aids in `uses` computed for every seat. Raises DivergenceError.
 
-        `aids_from` is the first tick at which they are needed.
+        `aids_from` is the first tick at which text and images are needed.
         """
         async with aclosing(session_of(self._client).record(trial.id)) as parts:
             heading = await anext(parts)
@@ -73,8 +73,6 @@ class Replayer:
             playback = Playback(params, wire_of(trial), spec, {params.environment.name: 0})
             sent, seats = playback.transcripts[params.environment.name].events, playback.trial.lineup.names
             stream.next_trial()
-            aids = read_uses(uses)
-            unasked = set(range(len(seats))) if aids_from and stream.takes_aid_requests else set[int]()
             async for stored in parts:
                 part = pb.RecordPart(record=expand_routines(stored.record), place=stored.place)
                 await asyncio.to_thread(playback.play, read_entries(part.record, len(seats)))
@@ -88,15 +86,12 @@ class Replayer:
                             raise DivergenceError(event.tick, difference + kept_note(params))
                         (step := next(recorded)).Clear()
                         write_step(step, fresh)
-                        for view in step.views if unasked and step.tick >= aids_from else ():
-                            if view.seat in unasked and (view.HasField("observation") or view.act):
-                                unasked.remove(view.seat)  # the environment gives them from now on
-                                view.aids.MergeFrom(await stream.request_aids(step.tick, view.seat, aids))
                         if on_step:
                             await on_step(step)
                     elif isinstance(event, Start):
                         event.implementation = stream.implementation
-                        event.uses = [ON_REQUEST if unasked else aids] * len(seats)
+                        event.uses = [read_uses(uses) | NO_PAST_VIEWS] * len(seats)
+                        event.past_ticks = aids_from
                         if event.reset is not None:
                             event.reset.keep = ""  # the training loop may still be using that one
                         stream.send(event, size)

@@ -65,7 +65,6 @@ class _Sender(Protocol):
     over: bool
 
     def send(self, content: object, to: str) -> None: ...
-    def fetch_aid(self, turn: events.Turn, aid: int) -> pb.Aids: ...
     def give_feedback(self, feedback: pb.Feedback) -> None: ...
     def add_note(self, note: Any, usage: Mapping[str, float] | None) -> None: ...
     def wait(self, tick: int, seconds: float, *, since: float = 0, at_once: bool = False) -> None: ...
@@ -96,7 +95,7 @@ class Seat:
     """Which of several plays of one seed this trial is, from 0."""
     _seed: int
     _uses: int
-    """The aids that it is always given."""
+    """The aids that it is given."""
     _sender: _Sender
     _options: Mapping[str, Any]
     _has_unread_options: bool
@@ -145,7 +144,7 @@ _Value = TypeVar("_Value")
 class Turn:
     """One observation, and all that comes with it."""
 
-    __slots__ = ("_aids", "_event", "_legal_actions", "_provided", "_rng", "observation", "reward", "seat", "tick")
+    __slots__ = ("_event", "_legal_actions", "_rng", "observation", "reward", "seat", "tick")
 
     def __init__(self, seat: Seat, event: events.Turn) -> None:
         self.seat = seat
@@ -153,9 +152,8 @@ class Turn:
         self.observation: Any = decode_observation(seat, event)
         self.reward = event.reward
         """The sum of this seat's rewards since it was last asked to act."""
-        self._event, self._provided = event, event.provided | seat._uses
+        self._event = event
         self._rng: random.Random | None = None
-        self._aids = event.aids
         self._legal_actions: list[Any] | None = _UNREAD
 
     @property
@@ -202,7 +200,7 @@ class Turn:
     @property
     def info(self) -> dict[str, Any]:
         """What the environment gave this seat beside its observation."""
-        return _read(read_dictionary, pb.Aids.FromString(self._aids).info) if self._aids else {}
+        return _read(read_dictionary, pb.Aids.FromString(self._event.aids).info) if self._event.aids else {}
 
     @property
     def text(self) -> str | None:
@@ -231,11 +229,15 @@ class Turn:
             self.seat._sender.wait(self.tick, 0, at_once=True)
 
     def _with(self, aid: int) -> bytes:
-        """Its serialised aids, with this one among them."""
-        if not self._provided & aid:
-            self._aids += self.seat._sender.fetch_aid(self._event, aid).SerializeToString()
-            self._provided |= aid
-        return self._aids
+        """Returns its serialised aids. Raises Unavailable, which stops the run, if the actor does not use this one."""
+        if not self.seat._uses & aid:
+            name = next(name for name, bit in events.AIDS.items() if bit == aid)
+            needed = ", ".join(f'"{name}"' for name, bit in events.AIDS.items() if bit & (self.seat._uses | aid))
+            line = f"uses = {{{needed}}}"
+            raise Unavailable(
+                f"it reads turn.{name}, which it has not declared: give its class `{line}`", permanent=True
+            )
+        return self._event.aids
 
 
 def _read(read: Callable[[pb.Data], _Value], wire: pb.Data) -> _Value:
@@ -260,7 +262,7 @@ def event_of(turn: Turn) -> events.Turn:
 
 def aids_of(turn: Turn) -> bytes:
     """A serialised pb.Aids."""
-    return turn._aids
+    return turn._event.aids
 
 
 def attempt_of(turn: Turn) -> int:
@@ -293,7 +295,7 @@ class PastTurn:
 
 class _Hooks:
     uses: Collection[str] | None = None
-    """Which of legal_actions, text and image it reads from a turn. None: each is fetched when it is first read."""
+    """Which of legal_actions, text and image it reads from a turn. None: legal actions and text."""
     response_timeout: float | None = None
     """Seconds for a turn; 0 is no limit. None: 60."""
     errors_are_outages: bool = False
@@ -341,6 +343,8 @@ class ExternalActor(_Hooks):
     """For seats that a program drives from outside: `act` only takes note, and the answer comes when it comes."""
 
     wants_shown = True
+    wants_past_views = True
+    """Whether a fork's inherited ticks must be drawn for it."""
 
     def act(self, turn: Turn, answer: Callable[[Any], None]) -> None:
         """`answer` may be called from any thread, also with a `Forfeit`."""

@@ -65,12 +65,10 @@ class ActorInstance(Instance):
         self._action_class: Any = getattr(actor_class.action_space, "message_class", None)
         self._plain_answers = self._action_class, Reply, int  # which spare the slow test for an awaitable
         config = actor_class.config_space.decode(join.config) if actor_class.config_space else None
-        self._on_request = implementation.aids_on_request
-        uses = 0 if self._on_request and self.host.takes_aid_requests else implementation.uses
         self._seat = Seat(
             self.trial_id, self.name, actor_class.name, config, join.rules, self.actors, self.environment_name,
             own_spec.public, actor_class.observation_space, actor_class.action_space, {}, implementation.state,
-            join.max_rejections, join.rollout, join.seed, uses, self,
+            join.max_rejections, join.rollout, join.seed, implementation.uses, self,
             implementation.options | json.loads(join.options) if join.options else implementation.options,
             bool(join.options),
         )  # fmt: skip
@@ -147,8 +145,6 @@ class ActorInstance(Instance):
             self.run(self._on_turn, event)
             if self._observes and not event.act:
                 self.run(self._report_progress)
-            if event.extra is not None and event.extra.confirm:
-                self.run(self.host.send, pb.Frame(slot=self.slot, seen=pb.Seen(tick=event.tick)), 0)
         elif type(event) is events.Ending:
             self._on_ending(event)
         elif type(event) is pb.Frame:
@@ -202,20 +198,6 @@ class ActorInstance(Instance):
         else:
             end = pb.End(reason=pb.END_REASON_UNREACHABLE, detail=f"the orchestrator was lost: {why}")
             self._on_ending(events.Ending(self.slot, end, self._latest.tick))
-
-    def fetch_aid(self, turn: events.Turn, aid: int) -> pb.Aids:
-        name = next(name for name, bit in events.AIDS.items() if bit == aid)
-        if not self._on_request:
-            raise ContractError(f"turn.{name} is computed only for actors that use it: add '{name}' to `uses`")
-        why = "this orchestrator takes no requests for aids"
-        if self.host.takes_aid_requests:
-            began = self.host.own_time() if self.host.own_time else 0.0
-            reply = self.host.fetch_aid(self, turn, aid)
-            if self.stopwatch and self.host.own_time:  # the wait for an aid is not the actor's time
-                self.stopwatch.seconds -= self.host.own_time() - began
-            if not (why := reply.refusal):
-                return reply.aids
-        raise Unavailable(f"turn.{name} of tick {turn.tick} cannot be fetched, as {why}: set `uses = {{'{name}'}}`")
 
     def give_feedback(self, feedback: pb.Feedback) -> None:
         actor_class = self._actor_class

@@ -86,7 +86,7 @@ class Trial:
     seed: int
     spec: Spec
     uses: frozenset[str]
-    """Which of legal_actions, text and image a seat may use: all three, if an actor does not declare its `uses`."""
+    """Which of legal_actions, text and image some seat uses."""
     _send: Callable[[object, str], None]
     options: dict[str, Any] | None = None
     """What a training loop gave to its `reset`."""

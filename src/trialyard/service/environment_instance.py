@@ -7,7 +7,7 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.core import events
-from trialyard.core.events import AIDS, ALL_AIDS, IMAGE, LEGAL_ACTIONS, ON_REQUEST, ONLY_WHEN_ASKED, TEXT, members
+from trialyard.core.events import AIDS, ALL_AIDS, IMAGE, LEGAL_ACTIONS, NO_PAST_VIEWS, ONLY_WHEN_ASKED, TEXT, members
 from trialyard.core.participants import KEPT_SEED
 from trialyard.errors import ContractError
 from trialyard.service.encoding import wire_text
@@ -31,7 +31,8 @@ class EnvironmentInstance(Instance):
 
     def __init__(self, host: InstanceHost, start: events.Start) -> None:
         super().__init__(host, start, start.name, start.name)
-        self._uses, self._tick = list(start.uses) or [0] * len(start.seats), -1
+        self._uses = start.uses or [0] * len(start.seats)
+        self._past_ticks = start.past_ticks
         self._game = Generators(start.seed, "game")
         self._aids = Generators(start.seed, "aids")  # apart, so that who uses which aids changes nothing in the game
 
@@ -74,22 +75,6 @@ class EnvironmentInstance(Instance):
         self.interrupt()
         self.run(self._close)
 
-    def answer_aids(self, request: pb.AidsRequest, *, at_once: bool) -> None:
-        def compute() -> Work:
-            reply = pb.AidsReply(tick=request.tick, aid=request.aid, seat=request.seat)
-            if self.over or request.tick != self._tick:
-                reply.refusal = "the environment has gone on from that tick"
-            else:
-                self._uses[reply.seat] |= request.aid
-                self._gives_aids |= request.aid
-                reply.aids.MergeFromString((yield from self._compute_aids(reply.seat, request.aid)))
-            self._send(pb.Frame(slot=self.slot, aids_reply=reply), reply.ByteSize())
-
-        if at_once:
-            self.run_at_once(compute())
-        else:
-            self.run(compute)
-
     def _step(self, given: events.Actions) -> Work | None:
         self._begun_on += 1
         if self.over:
@@ -125,7 +110,7 @@ class EnvironmentInstance(Instance):
         took = perf_counter() - self._began_at
         if self._has_kept_seed:
             step.info, self._has_kept_seed = {**step.info, KEPT_SEED: True}, False
-        event, self._tick = self._encoder.encode(step, self.slot, tick, self._may_act), tick
+        event = self._encoder.encode(step, self.slot, tick, self._may_act)
         event.own_seconds = took
         size = len(rules) + len(event.info) + sum(map(len, event.observations))
         if event.extra is not None:
@@ -152,6 +137,8 @@ class EnvironmentInstance(Instance):
         gathered, without = [], size
         for index in members(event.observed | event.asked):
             wanted = self._uses[index]
+            if wanted & NO_PAST_VIEWS and event.tick < self._past_ticks:
+                wanted &= LEGAL_ACTIONS
             if not event.asked >> index & 1:
                 wanted &= 0 if wanted & ONLY_WHEN_ASKED else TEXT | IMAGE
             aids = (yield from self._compute_aids(index, wanted)) if wanted & ALL_AIDS else b""
@@ -195,7 +182,7 @@ class EnvironmentInstance(Instance):
 
 @functools.cache
 def _aid_names(used: int) -> frozenset[str]:
-    return frozenset(name for name, aid in AIDS.items() if used & (aid | ON_REQUEST))
+    return frozenset(name for name, aid in AIDS.items() if used & aid)
 
 
 def _config(space: Space | None, payload: bytes) -> Any:

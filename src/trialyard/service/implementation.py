@@ -35,7 +35,8 @@ class Implementation:
         self.kept = KeptEnvironments()
         self.shared: BatchActor | None = None
         self.state: dict[Any, Any] = {}
-        self.uses, self.aids_on_request, self.errors_are_outages = 0, False, False
+        self.uses = 0
+        self.errors_are_outages = False
 
     def make(self) -> Any:
         spare, self._spare = self._spare, None
@@ -57,7 +58,8 @@ class Implementation:
             check_seconds("response_timeout", model.response_timeout)
             announced.response_timeout = model.response_timeout
         if self.is_environment:
-            announced.aids_on_request = announced.takes_reset = announced.takes_reseed = True
+            announced.takes_reset = True
+            announced.takes_reseed = True
             announced.MergeFrom(declared_by(model))
             check_rewards(announced)
             return announced
@@ -65,16 +67,17 @@ class Implementation:
         announced.reports_progress, self.errors_are_outages = True, model.errors_are_outages
         announced.takes_weights = is_users(model)
         if model.uses is None:
-            # Peers that take no requests compute these two in case. An image costs too much for that.
-            announced.aids_on_request = announced.uses.legal_actions = announced.uses.text = True
-            announced.restores = overrides(model, "restore")
-            announced.uses.only_when_asked = not overrides(model, "on_observation")
+            announced.uses.legal_actions = True
+            announced.uses.text = True  # but no image, which can cost forty times a step
+            announced.uses.only_when_asked = not (overrides(model, "on_observation") or overrides(model, "restore"))
         for aid in model.uses or ():
             if aid not in AIDS:
                 raise InputError(f"'{self.name}' uses the unknown '{aid}'; {choose_from(aid, sorted(AIDS))}")
             setattr(announced.uses, aid, True)
-        self.uses, self.aids_on_request = read_uses(announced.uses), announced.aids_on_request
-        announced.uses.shown = isinstance(model, type) and issubclass(model, ExternalActor) and model.wants_shown
+        self.uses = read_uses(announced.uses)
+        if isinstance(model, type) and issubclass(model, ExternalActor):
+            announced.uses.shown = model.wants_shown
+            announced.uses.no_past_views = not model.wants_past_views
         return announced
 
     def _model_of_game(self) -> Any:

@@ -5,18 +5,16 @@ awaited. Work that awaits nothing is done on the spot, without the cost of a tas
 """
 
 import asyncio
-import contextlib
 import functools
 import inspect
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 from trialyard import pb
 from trialyard.core.addressing import receivers
-from trialyard.core.events import Event, Join, Start, Turn
+from trialyard.core.events import Event, Join, Start
 from trialyard.errors import ContractError, Error, MalformedTurnError, describe
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.logs import Throttle
@@ -47,7 +45,6 @@ class InstanceHost(Protocol):
 
     worker: Worker
     largest: int
-    takes_aid_requests: bool
     own_time: Callable[[], float] | None
     """Reads the time that users' code takes, if that code shares a process with the orchestrator."""
     log_error: Throttle
@@ -55,7 +52,6 @@ class InstanceHost(Protocol):
 
     def flush(self) -> None: ...
     def flush_if_overdue(self) -> None: ...
-    def fetch_aid(self, instance: "Instance", turn: Turn, aid: int) -> pb.AidsReply: ...
     def take_weights(self, version: pb.WeightsVersion) -> CachedVersion: ...
     def fetch_weights(self, version: pb.WeightsVersion) -> Awaitable[bytes]: ...
     def forget(self, instance: "Instance") -> None: ...
@@ -113,20 +109,6 @@ class Instance:
         except BaseException as error:  # even sys.exit() ends only its own trial
             self.fail(error)
         worker.running = None
-
-    def run_at_once(self, work: Work) -> None:
-        """For when the worker's loop may be blocked. What must be awaited gets another thread's loop."""
-
-        async def value_of(awaitable: Awaitable[Any]) -> Any:
-            return await awaitable
-
-        try:
-            with contextlib.suppress(StopIteration), ThreadPoolExecutor(1) as thread:
-                awaitable = next(work)
-                while True:
-                    awaitable = work.send(thread.submit(asyncio.run, value_of(awaitable)).result())
-        except BaseException as error:
-            self.fail(error)
 
     def interrupt(self) -> None:
         """Cancels the work that is being awaited, and goes on to the next."""

@@ -8,14 +8,13 @@ import contextlib
 import logging
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 
 from trialyard import budgets, pb
-from trialyard.core.events import Event, Join, Start, Turn
+from trialyard.core.events import Event, Join, Start
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.logs import Throttle
 from trialyard.service.actor_instance import ActorInstance
-from trialyard.service.aid_requests import AidRequests
 from trialyard.service.batching import Batcher
 from trialyard.service.environment_instance import EnvironmentInstance
 from trialyard.service.implementation import Implementation
@@ -77,9 +76,6 @@ class Session:
         self._flush_is_due, self._flushed_at = False, 0.0
         self._instances: dict[int, Instance] = {}
         self._specs: dict[str, CompiledSpec] = {}
-        self._events: Sequence[Event] = ()  # the batch that is being handled
-        self._aid_requests = AidRequests(self.worker, self._send_now)
-        self.takes_aid_requests = False
         self.own_time: Callable[[], float] | None = None
         if isinstance(channel, Pipe):  # a thread's wall time would include its waits for the orchestrator's GIL
             self.own_time = time.perf_counter if self.worker.is_inline else time.thread_time
@@ -93,7 +89,6 @@ class Session:
         finally:
             self.weights_source.close()
             waiting, self._inbox = list(self._inbox)[1:], deque()
-            self.worker.post_urgent(self._aid_requests.close)
             self.worker.post(self._abandon, waiting, why)
         return why
 
@@ -107,18 +102,16 @@ class Session:
 
     def _on_io_batch(self, batch: EventBatch) -> asyncio.Future[None] | None:
         for event in batch.events:
-            if type(event) is pb.Frame:
-                if (kind := event.WhichOneof("kind")) in ("aids_request", "aids_reply"):
-                    self.worker.post_urgent(self._handle_aids, event)
-                elif kind == "cost_limit":  # here, since the worker may have many turns before it
-                    budgets.hear(event.cost_limit)
-        if self.worker.is_inline and not (self._inbox or self.worker.is_blocked):
+            # Here, since the worker may have many turns before it.
+            if type(event) is pb.Frame and event.HasField("cost_limit"):
+                budgets.hear(event.cost_limit)
+        if self.worker.is_inline:
             self._handle(batch)
             return None
         self._inbox.append(batch)
         self._inbox_bytes += batch.size + 64
         if len(self._inbox) == 1:
-            self.worker.hand_over(self._work, batch)
+            self.worker.post(self._work, batch)
         elif self._inbox_bytes > _MOST_INBOX_BYTES:
             self._room = self._io.create_future()
         return self._room
@@ -128,10 +121,9 @@ class Session:
             self.channel.outbox.put(batch)
         if is_handled and self._inbox:
             self._inbox_bytes -= self._inbox.popleft().size + 64
-            if not self.worker.is_inline:
-                self.channel.acknowledge()
+            self.channel.acknowledge()
             if self._inbox:  # after these answers are written, since the next batch takes the GIL
-                self._io.call_soon(self.worker.hand_over, self._work, self._inbox[0])
+                self._io.call_soon(self.worker.post, self._work, self._inbox[0])
             if self._room and not self._room.done():
                 self._room.set_result(None)
             self._room = None
@@ -139,7 +131,6 @@ class Session:
     def forget(self, instance: Instance) -> None:
         """No more events will come for it. Its last methods get a bounded time."""
         del self._instances[instance.slot]
-        self._aid_requests.forget(instance.slot)
         if instance.busy:
             self._context.unclosed[instance] = self.worker.loop.call_later(CLEAN_UP_SECONDS, instance.interrupt)
 
@@ -147,33 +138,8 @@ class Session:
         if timer := self._context.unclosed.pop(instance):
             timer.cancel()
 
-    def fetch_aid(self, instance: Instance, turn: Turn, aid: int) -> pb.AidsReply:
-        def others() -> Iterator[tuple[int, int]]:
-            names = {event.slot: event.implementation for event in self._events if type(event) is Join}
-            for event in self._events:
-                if type(event) is Turn and event.act == turn.act and not event.provided & aid:
-                    other = self._instances.get(event.slot)
-                    if (other.implementation if other else names.get(event.slot)) == instance.implementation:
-                        yield event.slot, event.tick
-
-        if self._instances.get(instance.slot) is not instance:
-            return pb.AidsReply(refusal="the trial is over")
-        return self._aid_requests.fetch(instance.slot, turn.tick, aid, others)
-
     def fetch_weights(self, version: pb.WeightsVersion) -> Awaitable[bytes]:
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.weights_source.fetch(version), self._io))
-
-    def _handle_aids(self, frame: pb.Frame) -> None:
-        if frame.HasField("aids_reply"):
-            self._aid_requests.on_reply(frame.slot, frame.aids_reply)
-        elif isinstance(environment := self._instances.get(frame.slot), EnvironmentInstance):
-            # An actor on this thread may block it until the reply comes, so that cannot be left to a task.
-            environment.answer_aids(frame.aids_request, at_once=self.worker.is_inline or bool(self._context.actors))
-            self.flush()
-
-    def _send_now(self, event: Event) -> None:
-        self.send(event, 0)
-        self.flush()
 
     def flush(self, *, is_handled: bool = False) -> None:
         self._flush_is_due, self._flushed_at = False, time.monotonic()
@@ -195,7 +161,7 @@ class Session:
         self.flush(is_handled=True)
 
     def _handle(self, batch: EventBatch) -> None:
-        instances, self._events = self._instances, batch.events
+        instances = self._instances
         try:
             for event in batch.events:
                 if (instance := instances.get(event.slot)) is None or (
@@ -209,7 +175,6 @@ class Session:
         except Exception as error:
             log.exception("A frame could not be handled")
             self._to_io(self.channel.stop, f"a frame could not be handled: {error!r}")
-        self._events = ()
 
     def _handle_other(self, event: Event) -> None:
         context = self._context
@@ -231,7 +196,6 @@ class Session:
                 self.log_error("The orchestrator refused what was sent: %s", event.refusal.detail)
             elif kind == "welcome":
                 self.largest = event.welcome.max_frame_bytes or self.largest
-                self.takes_aid_requests = event.welcome.aids_on_request
                 self._to_io(self.endpoint.set_result, event.welcome.endpoint)
             elif kind == "weights_request":
                 self._to_io(self.weights_source.fail, event.weights_request.id, event.weights_request.failure)

@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
-import queue
 import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -12,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 from trialyard.loops import LoopThread, Supervised
 from trialyard.shared_loop import is_running_here
-from trialyard.wire.channel import Channel, Pipe
+from trialyard.wire.channel import Channel
 
 log = logging.getLogger("trialyard.service")
 Result = TypeVar("Result")
@@ -52,8 +50,6 @@ class Worker:
         self.stalled_for = 0.0
         self._tasks: dict[asyncio.Task[Any], RunningCode] = {}
         self._channels: dict[Channel, StallReport] = {}
-        self._urgent: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()  # bounded by the waiting seats
-        self.is_blocked = False
         self._on_other_threads: list[str] = []
 
     @property
@@ -63,34 +59,6 @@ class Worker:
     def post(self, call: Callable[..., object], *arguments: Any) -> None:
         """From any thread."""
         self.loop.call_soon_threadsafe(call, *arguments)
-
-    def hand_over(self, call: Callable[..., object], *arguments: Any) -> None:
-        """From the I/O thread."""
-        if self.is_blocked:
-            self.post(call, *arguments)
-        else:
-            call(*arguments)
-
-    def post_urgent(self, call: Callable[..., object], *arguments: Any) -> None:
-        """From any thread. It is run even while the worker is in `block_until`."""
-        if self.is_current:
-            call(*arguments)
-        else:
-            self._urgent.put(functools.partial(call, *arguments))
-            self.post(self._run_urgent)
-
-    def block_until(self, is_done: Callable[[], bool]) -> None:
-        """For users' code that must wait for another service. Inline, it returns early if nothing can end the wait."""
-        self.is_blocked = True
-        try:
-            while not is_done() and sum(pipe.exchange() for pipe in [*self._channels] if isinstance(pipe, Pipe)):
-                self._run_urgent()
-        finally:
-            self.is_blocked = False
-
-    def _run_urgent(self) -> None:
-        while not self._urgent.empty():
-            self._urgent.get()()
 
     async def call(self, function: Callable[[], Result]) -> Result:
         async def run() -> Result:
@@ -140,13 +108,6 @@ class ThreadWorker(Worker):
         self._owners = weakref.WeakKeyDictionary[asyncio.Future[Any], RunningCode]()  # of the tasks that users start
         self._answered = True
         self._watching = Supervised(self._watch)
-
-    def hand_over(self, call: Callable[..., object], *arguments: Any) -> None:
-        self.post(call, *arguments)
-
-    def block_until(self, is_done: Callable[[], bool]) -> None:
-        while not is_done():
-            self._urgent.get()()
 
     async def stop(self) -> None:
         """A thread that hangs is left behind; it does not keep the process alive."""

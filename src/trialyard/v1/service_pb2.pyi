@@ -60,22 +60,20 @@ class Batch(_message.Message):
     def __init__(self, frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., handled: _Optional[int] = ..., turns: _Optional[_Union[TurnColumns, _Mapping]] = ..., answers: _Optional[_Union[AnswerColumns, _Mapping]] = ..., actions: _Optional[_Union[ActionsColumns, _Mapping]] = ..., steps: _Optional[_Union[StepColumns, _Mapping]] = ...) -> None: ...
 
 class TurnColumns(_message.Message):
-    __slots__ = ("slots", "ticks", "observations", "rewards", "acts", "aids", "provided")
+    __slots__ = ("slots", "ticks", "observations", "rewards", "acts", "aids")
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     TICKS_FIELD_NUMBER: _ClassVar[int]
     OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
     REWARDS_FIELD_NUMBER: _ClassVar[int]
     ACTS_FIELD_NUMBER: _ClassVar[int]
     AIDS_FIELD_NUMBER: _ClassVar[int]
-    PROVIDED_FIELD_NUMBER: _ClassVar[int]
     slots: _containers.RepeatedScalarFieldContainer[int]
     ticks: _containers.RepeatedScalarFieldContainer[int]
     observations: _containers.RepeatedScalarFieldContainer[bytes]
     rewards: _containers.RepeatedScalarFieldContainer[float]
     acts: _containers.RepeatedScalarFieldContainer[bool]
     aids: _containers.RepeatedScalarFieldContainer[bytes]
-    provided: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., acts: _Optional[_Iterable[bool]] = ..., aids: _Optional[_Iterable[bytes]] = ..., provided: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., acts: _Optional[_Iterable[bool]] = ..., aids: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class AnswerColumns(_message.Message):
     __slots__ = ("slots", "ticks", "payloads", "notes", "seconds")
@@ -128,7 +126,7 @@ class StepColumns(_message.Message):
     def __init__(self, slots: _Optional[_Iterable[int]] = ..., ticks: _Optional[_Iterable[int]] = ..., observed: _Optional[_Iterable[int]] = ..., asked: _Optional[_Iterable[int]] = ..., rewarded: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., aids: _Optional[_Iterable[bytes]] = ..., infos: _Optional[_Iterable[str]] = ..., seconds: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("slot", "welcome", "known_spec", "start", "actions", "join", "turn", "grade", "ending", "shown", "past", "release", "refusal", "expired", "reseed", "cost_limit", "hello", "step", "action", "feedback", "wait", "failure", "done", "stall", "seen", "handled", "note", "remembers", "message", "drain", "aids_request", "aids_reply", "restored", "weights_request", "sequence", "seconds")
+    __slots__ = ("slot", "welcome", "known_spec", "start", "actions", "join", "turn", "grade", "ending", "shown", "past", "release", "refusal", "expired", "reseed", "cost_limit", "hello", "step", "action", "feedback", "wait", "failure", "done", "stall", "handled", "note", "remembers", "message", "drain", "restored", "weights_request", "sequence", "seconds")
     SLOT_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     KNOWN_SPEC_FIELD_NUMBER: _ClassVar[int]
@@ -153,14 +151,11 @@ class Frame(_message.Message):
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
     STALL_FIELD_NUMBER: _ClassVar[int]
-    SEEN_FIELD_NUMBER: _ClassVar[int]
     HANDLED_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
     REMEMBERS_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     DRAIN_FIELD_NUMBER: _ClassVar[int]
-    AIDS_REQUEST_FIELD_NUMBER: _ClassVar[int]
-    AIDS_REPLY_FIELD_NUMBER: _ClassVar[int]
     RESTORED_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_REQUEST_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
@@ -189,19 +184,16 @@ class Frame(_message.Message):
     failure: Failure
     done: Done
     stall: Stall
-    seen: Seen
     handled: Handled
     note: Note
     remembers: Remembers
     message: Message
     drain: Drain
-    aids_request: AidsRequest
-    aids_reply: AidsReply
     restored: Restored
     weights_request: WeightsRequest
     sequence: int
     seconds: float
-    def __init__(self, slot: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., known_spec: _Optional[_Union[KnownSpec, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., actions: _Optional[_Union[Actions, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., grade: _Optional[_Union[Grade, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., shown: _Optional[_Union[Shown, _Mapping]] = ..., past: _Optional[_Union[Past, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., expired: _Optional[_Union[Expired, _Mapping]] = ..., reseed: _Optional[_Union[Reseed, _Mapping]] = ..., cost_limit: _Optional[_Union[CostLimit, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., step: _Optional[_Union[Step, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., feedback: _Optional[_Union[Feedback, _Mapping]] = ..., wait: _Optional[_Union[Wait, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., stall: _Optional[_Union[Stall, _Mapping]] = ..., seen: _Optional[_Union[Seen, _Mapping]] = ..., handled: _Optional[_Union[Handled, _Mapping]] = ..., note: _Optional[_Union[Note, _Mapping]] = ..., remembers: _Optional[_Union[Remembers, _Mapping]] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., aids_request: _Optional[_Union[AidsRequest, _Mapping]] = ..., aids_reply: _Optional[_Union[AidsReply, _Mapping]] = ..., restored: _Optional[_Union[Restored, _Mapping]] = ..., weights_request: _Optional[_Union[WeightsRequest, _Mapping]] = ..., sequence: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
+    def __init__(self, slot: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., known_spec: _Optional[_Union[KnownSpec, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., actions: _Optional[_Union[Actions, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., grade: _Optional[_Union[Grade, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., shown: _Optional[_Union[Shown, _Mapping]] = ..., past: _Optional[_Union[Past, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., expired: _Optional[_Union[Expired, _Mapping]] = ..., reseed: _Optional[_Union[Reseed, _Mapping]] = ..., cost_limit: _Optional[_Union[CostLimit, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., step: _Optional[_Union[Step, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., feedback: _Optional[_Union[Feedback, _Mapping]] = ..., wait: _Optional[_Union[Wait, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., stall: _Optional[_Union[Stall, _Mapping]] = ..., handled: _Optional[_Union[Handled, _Mapping]] = ..., note: _Optional[_Union[Note, _Mapping]] = ..., remembers: _Optional[_Union[Remembers, _Mapping]] = ..., message: _Optional[_Union[Message, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., restored: _Optional[_Union[Restored, _Mapping]] = ..., weights_request: _Optional[_Union[WeightsRequest, _Mapping]] = ..., sequence: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class Handled(_message.Message):
     __slots__ = ()
@@ -246,7 +238,7 @@ class Hello(_message.Message):
     def __init__(self, environments: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., actors: _Optional[_Iterable[_Union[Implementation, _Mapping]]] = ..., name: _Optional[str] = ..., private: bool = ..., acknowledges: bool = ..., identity: _Optional[bytes] = ..., columns: bool = ..., compact: bool = ..., reports_stalls: bool = ..., max_seats: _Optional[int] = ...) -> None: ...
 
 class Implementation(_message.Message):
-    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded", "aids_on_request", "reports_progress", "has_no_aids", "takes_reset", "takes_weights", "takes_reseed", "restores", "forfeit_reward", "win_reward", "cooperative", "deals_teams", "version", "holds_cost_limit")
+    __slots__ = ("name", "spec", "response_timeout", "uses", "competitive", "max_rejections", "unseeded", "reports_progress", "takes_reset", "takes_weights", "takes_reseed", "forfeit_reward", "win_reward", "cooperative", "deals_teams", "version", "holds_cost_limit", "unreplayable")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     RESPONSE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
@@ -254,19 +246,17 @@ class Implementation(_message.Message):
     COMPETITIVE_FIELD_NUMBER: _ClassVar[int]
     MAX_REJECTIONS_FIELD_NUMBER: _ClassVar[int]
     UNSEEDED_FIELD_NUMBER: _ClassVar[int]
-    AIDS_ON_REQUEST_FIELD_NUMBER: _ClassVar[int]
     REPORTS_PROGRESS_FIELD_NUMBER: _ClassVar[int]
-    HAS_NO_AIDS_FIELD_NUMBER: _ClassVar[int]
     TAKES_RESET_FIELD_NUMBER: _ClassVar[int]
     TAKES_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     TAKES_RESEED_FIELD_NUMBER: _ClassVar[int]
-    RESTORES_FIELD_NUMBER: _ClassVar[int]
     FORFEIT_REWARD_FIELD_NUMBER: _ClassVar[int]
     WIN_REWARD_FIELD_NUMBER: _ClassVar[int]
     COOPERATIVE_FIELD_NUMBER: _ClassVar[int]
     DEALS_TEAMS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     HOLDS_COST_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    UNREPLAYABLE_FIELD_NUMBER: _ClassVar[int]
     name: str
     spec: _spec_pb2.Spec
     response_timeout: float
@@ -274,54 +264,50 @@ class Implementation(_message.Message):
     competitive: bool
     max_rejections: int
     unseeded: bool
-    aids_on_request: bool
     reports_progress: bool
-    has_no_aids: bool
     takes_reset: bool
     takes_weights: bool
     takes_reseed: bool
-    restores: bool
     forfeit_reward: float
     win_reward: float
     cooperative: bool
     deals_teams: bool
     version: str
     holds_cost_limit: bool
-    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: bool = ..., max_rejections: _Optional[int] = ..., unseeded: bool = ..., aids_on_request: bool = ..., reports_progress: bool = ..., has_no_aids: bool = ..., takes_reset: bool = ..., takes_weights: bool = ..., takes_reseed: bool = ..., restores: bool = ..., forfeit_reward: _Optional[float] = ..., win_reward: _Optional[float] = ..., cooperative: bool = ..., deals_teams: bool = ..., version: _Optional[str] = ..., holds_cost_limit: bool = ...) -> None: ...
+    unreplayable: bool
+    def __init__(self, name: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ..., response_timeout: _Optional[float] = ..., uses: _Optional[_Union[Uses, _Mapping]] = ..., competitive: bool = ..., max_rejections: _Optional[int] = ..., unseeded: bool = ..., reports_progress: bool = ..., takes_reset: bool = ..., takes_weights: bool = ..., takes_reseed: bool = ..., forfeit_reward: _Optional[float] = ..., win_reward: _Optional[float] = ..., cooperative: bool = ..., deals_teams: bool = ..., version: _Optional[str] = ..., holds_cost_limit: bool = ..., unreplayable: bool = ...) -> None: ...
 
 class Uses(_message.Message):
-    __slots__ = ("legal_actions", "text", "image", "shown", "only_when_asked", "on_request")
+    __slots__ = ("legal_actions", "text", "image", "shown", "only_when_asked", "no_past_views")
     LEGAL_ACTIONS_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     SHOWN_FIELD_NUMBER: _ClassVar[int]
     ONLY_WHEN_ASKED_FIELD_NUMBER: _ClassVar[int]
-    ON_REQUEST_FIELD_NUMBER: _ClassVar[int]
+    NO_PAST_VIEWS_FIELD_NUMBER: _ClassVar[int]
     legal_actions: bool
     text: bool
     image: bool
     shown: bool
     only_when_asked: bool
-    on_request: bool
-    def __init__(self, legal_actions: bool = ..., text: bool = ..., image: bool = ..., shown: bool = ..., only_when_asked: bool = ..., on_request: bool = ...) -> None: ...
+    no_past_views: bool
+    def __init__(self, legal_actions: bool = ..., text: bool = ..., image: bool = ..., shown: bool = ..., only_when_asked: bool = ..., no_past_views: bool = ...) -> None: ...
 
 class Shown(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ("endpoint", "max_frame_bytes", "columns", "compact", "aids_on_request")
+    __slots__ = ("endpoint", "max_frame_bytes", "columns", "compact")
     ENDPOINT_FIELD_NUMBER: _ClassVar[int]
     MAX_FRAME_BYTES_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     COMPACT_FIELD_NUMBER: _ClassVar[int]
-    AIDS_ON_REQUEST_FIELD_NUMBER: _ClassVar[int]
     endpoint: str
     max_frame_bytes: int
     columns: bool
     compact: bool
-    aids_on_request: bool
-    def __init__(self, endpoint: _Optional[str] = ..., max_frame_bytes: _Optional[int] = ..., columns: bool = ..., compact: bool = ..., aids_on_request: bool = ...) -> None: ...
+    def __init__(self, endpoint: _Optional[str] = ..., max_frame_bytes: _Optional[int] = ..., columns: bool = ..., compact: bool = ...) -> None: ...
 
 class KnownSpec(_message.Message):
     __slots__ = ("id", "spec")
@@ -332,7 +318,7 @@ class KnownSpec(_message.Message):
     def __init__(self, id: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ...) -> None: ...
 
 class Start(_message.Message):
-    __slots__ = ("trial_id", "implementation", "name", "seats", "uses", "config", "trial_config", "seed", "reset")
+    __slots__ = ("trial_id", "implementation", "name", "seats", "uses", "config", "trial_config", "seed", "reset", "past_ticks")
     TRIAL_ID_FIELD_NUMBER: _ClassVar[int]
     IMPLEMENTATION_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -342,6 +328,7 @@ class Start(_message.Message):
     TRIAL_CONFIG_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     RESET_FIELD_NUMBER: _ClassVar[int]
+    PAST_TICKS_FIELD_NUMBER: _ClassVar[int]
     trial_id: str
     implementation: str
     name: str
@@ -351,7 +338,8 @@ class Start(_message.Message):
     trial_config: bytes
     seed: int
     reset: Reset
-    def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., name: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., uses: _Optional[_Iterable[_Union[Uses, _Mapping]]] = ..., config: _Optional[bytes] = ..., trial_config: _Optional[bytes] = ..., seed: _Optional[int] = ..., reset: _Optional[_Union[Reset, _Mapping]] = ...) -> None: ...
+    past_ticks: int
+    def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., name: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., uses: _Optional[_Iterable[_Union[Uses, _Mapping]]] = ..., config: _Optional[bytes] = ..., trial_config: _Optional[bytes] = ..., seed: _Optional[int] = ..., reset: _Optional[_Union[Reset, _Mapping]] = ..., past_ticks: _Optional[int] = ...) -> None: ...
 
 class Reset(_message.Message):
     __slots__ = ("options", "keep", "continues", "seed", "random_state")
@@ -483,36 +471,6 @@ class DataItems(_message.Message):
     items: _containers.RepeatedCompositeFieldContainer[Data]
     def __init__(self, items: _Optional[_Iterable[_Union[Data, _Mapping]]] = ...) -> None: ...
 
-class AidsRequest(_message.Message):
-    __slots__ = ("tick", "aid", "seat")
-    TICK_FIELD_NUMBER: _ClassVar[int]
-    AID_FIELD_NUMBER: _ClassVar[int]
-    SEAT_FIELD_NUMBER: _ClassVar[int]
-    tick: int
-    aid: int
-    seat: int
-    def __init__(self, tick: _Optional[int] = ..., aid: _Optional[int] = ..., seat: _Optional[int] = ...) -> None: ...
-
-class AidsReply(_message.Message):
-    __slots__ = ("tick", "aid", "seat", "aids", "refusal")
-    TICK_FIELD_NUMBER: _ClassVar[int]
-    AID_FIELD_NUMBER: _ClassVar[int]
-    SEAT_FIELD_NUMBER: _ClassVar[int]
-    AIDS_FIELD_NUMBER: _ClassVar[int]
-    REFUSAL_FIELD_NUMBER: _ClassVar[int]
-    tick: int
-    aid: int
-    seat: int
-    aids: Aids
-    refusal: str
-    def __init__(self, tick: _Optional[int] = ..., aid: _Optional[int] = ..., seat: _Optional[int] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., refusal: _Optional[str] = ...) -> None: ...
-
-class Seen(_message.Message):
-    __slots__ = ("tick",)
-    TICK_FIELD_NUMBER: _ClassVar[int]
-    tick: int
-    def __init__(self, tick: _Optional[int] = ...) -> None: ...
-
 class LegalActions(_message.Message):
     __slots__ = ("payloads",)
     PAYLOADS_FIELD_NUMBER: _ClassVar[int]
@@ -624,7 +582,7 @@ class Past(_message.Message):
     def __init__(self, frame: _Optional[_Union[Frame, _Mapping]] = ...) -> None: ...
 
 class Turn(_message.Message):
-    __slots__ = ("tick", "observation", "act", "reward", "rejection", "attempt", "finished", "aids", "provided", "confirm", "terminated", "truncated")
+    __slots__ = ("tick", "observation", "act", "reward", "rejection", "attempt", "finished", "aids", "terminated", "truncated")
     TICK_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     ACT_FIELD_NUMBER: _ClassVar[int]
@@ -633,8 +591,6 @@ class Turn(_message.Message):
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     AIDS_FIELD_NUMBER: _ClassVar[int]
-    PROVIDED_FIELD_NUMBER: _ClassVar[int]
-    CONFIRM_FIELD_NUMBER: _ClassVar[int]
     TERMINATED_FIELD_NUMBER: _ClassVar[int]
     TRUNCATED_FIELD_NUMBER: _ClassVar[int]
     tick: int
@@ -645,11 +601,9 @@ class Turn(_message.Message):
     attempt: int
     finished: bool
     aids: Aids
-    provided: int
-    confirm: bool
     terminated: bool
     truncated: bool
-    def __init__(self, tick: _Optional[int] = ..., observation: _Optional[bytes] = ..., act: bool = ..., reward: _Optional[float] = ..., rejection: _Optional[str] = ..., attempt: _Optional[int] = ..., finished: bool = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., provided: _Optional[int] = ..., confirm: bool = ..., terminated: bool = ..., truncated: bool = ...) -> None: ...
+    def __init__(self, tick: _Optional[int] = ..., observation: _Optional[bytes] = ..., act: bool = ..., reward: _Optional[float] = ..., rejection: _Optional[str] = ..., attempt: _Optional[int] = ..., finished: bool = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., terminated: bool = ..., truncated: bool = ...) -> None: ...
 
 class Action(_message.Message):
     __slots__ = ("tick", "attempt", "payload", "unreadable", "note", "usage")

@@ -139,7 +139,7 @@ class ParticipantParams(_message.Message):
     def __init__(self, name: _Optional[str] = ..., implementation: _Optional[str] = ..., endpoint: _Optional[str] = ..., config: _Optional[bytes] = ..., response_timeout: _Optional[float] = ..., initial_connection_timeout: _Optional[float] = ..., label: _Optional[str] = ..., options: _Optional[str] = ..., unrecorded_options: _Optional[_Iterable[str]] = ..., actor_class: _Optional[str] = ..., optional: bool = ..., default_action: _Optional[bytes] = ..., team: _Optional[str] = ..., weights: _Optional[str] = ..., pinned_weights: _Optional[_Union[_service_pb2.WeightsVersion, _Mapping]] = ..., drawn: bool = ...) -> None: ...
 
 class TrialInfo(_message.Message):
-    __slots__ = ("id", "state", "seed", "ticks", "end", "info", "environment", "actors", "properties", "started_at", "ended_at", "fingerprint", "competitive", "embedded", "max_rejections", "stopping", "unseeded", "config", "trial_config", "result_only", "rollout", "parent", "fork_tick", "fork_seed", "forfeit_reward", "win_reward", "own_forfeit_reward", "retry_of", "retry", "continued", "restarted", "cursor", "timing")
+    __slots__ = ("id", "state", "seed", "ticks", "end", "info", "environment", "actors", "properties", "started_at", "ended_at", "fingerprint", "competitive", "embedded", "max_rejections", "stopping", "unseeded", "config", "trial_config", "result_only", "rollout", "parent", "fork_tick", "fork_seed", "forfeit_reward", "win_reward", "own_forfeit_reward", "retry_of", "retry", "continued", "restarted", "cursor", "timing", "unreplayable")
     class PropertiesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -180,6 +180,7 @@ class TrialInfo(_message.Message):
     RESTARTED_FIELD_NUMBER: _ClassVar[int]
     CURSOR_FIELD_NUMBER: _ClassVar[int]
     TIMING_FIELD_NUMBER: _ClassVar[int]
+    UNREPLAYABLE_FIELD_NUMBER: _ClassVar[int]
     id: str
     state: TrialState
     seed: int
@@ -213,7 +214,8 @@ class TrialInfo(_message.Message):
     restarted: bool
     cursor: str
     timing: Timing
-    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., seed: _Optional[int] = ..., ticks: _Optional[int] = ..., end: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., info: _Optional[str] = ..., environment: _Optional[str] = ..., actors: _Optional[_Iterable[_Union[ActorInfo, _Mapping]]] = ..., properties: _Optional[_Mapping[str, str]] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., fingerprint: _Optional[int] = ..., competitive: bool = ..., embedded: bool = ..., max_rejections: _Optional[int] = ..., stopping: bool = ..., unseeded: bool = ..., config: _Optional[str] = ..., trial_config: _Optional[str] = ..., result_only: bool = ..., rollout: _Optional[int] = ..., parent: _Optional[str] = ..., fork_tick: _Optional[int] = ..., fork_seed: _Optional[int] = ..., forfeit_reward: _Optional[float] = ..., win_reward: _Optional[float] = ..., own_forfeit_reward: _Optional[float] = ..., retry_of: _Optional[str] = ..., retry: _Optional[_Union[Retry, str]] = ..., continued: bool = ..., restarted: bool = ..., cursor: _Optional[str] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ...) -> None: ...
+    unreplayable: bool
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., seed: _Optional[int] = ..., ticks: _Optional[int] = ..., end: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., info: _Optional[str] = ..., environment: _Optional[str] = ..., actors: _Optional[_Iterable[_Union[ActorInfo, _Mapping]]] = ..., properties: _Optional[_Mapping[str, str]] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., fingerprint: _Optional[int] = ..., competitive: bool = ..., embedded: bool = ..., max_rejections: _Optional[int] = ..., stopping: bool = ..., unseeded: bool = ..., config: _Optional[str] = ..., trial_config: _Optional[str] = ..., result_only: bool = ..., rollout: _Optional[int] = ..., parent: _Optional[str] = ..., fork_tick: _Optional[int] = ..., fork_seed: _Optional[int] = ..., forfeit_reward: _Optional[float] = ..., win_reward: _Optional[float] = ..., own_forfeit_reward: _Optional[float] = ..., retry_of: _Optional[str] = ..., retry: _Optional[_Union[Retry, str]] = ..., continued: bool = ..., restarted: bool = ..., cursor: _Optional[str] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., unreplayable: bool = ...) -> None: ...
 
 class Timing(_message.Message):
     __slots__ = ("environment", "actors", "waiting")
@@ -325,14 +327,14 @@ class Entry(_message.Message):
     refusal: _service_pb2.Refusal
     lingering: _service_pb2.End
     routine: Routine
-    aids: _service_pb2.AidsReply
+    aids: AidsReply
     handled: _service_pb2.Handled
     forfeit_reward: float
     note: _service_pb2.Note
     remembers: _service_pb2.Remembers
     sequence: int
     receivers: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, seat: _Optional[int] = ..., seconds: _Optional[float] = ..., step: _Optional[_Union[_service_pb2.Step, _Mapping]] = ..., action: _Optional[_Union[_service_pb2.Action, _Mapping]] = ..., absence: _Optional[_Union[Absence, _Mapping]] = ..., message: _Optional[_Union[_service_pb2.Message, _Mapping]] = ..., feedback: _Optional[_Union[_service_pb2.Feedback, _Mapping]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., refusal: _Optional[_Union[_service_pb2.Refusal, _Mapping]] = ..., lingering: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., routine: _Optional[_Union[Routine, _Mapping]] = ..., aids: _Optional[_Union[_service_pb2.AidsReply, _Mapping]] = ..., handled: _Optional[_Union[_service_pb2.Handled, _Mapping]] = ..., forfeit_reward: _Optional[float] = ..., note: _Optional[_Union[_service_pb2.Note, _Mapping]] = ..., remembers: _Optional[_Union[_service_pb2.Remembers, _Mapping]] = ..., sequence: _Optional[int] = ..., receivers: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, seat: _Optional[int] = ..., seconds: _Optional[float] = ..., step: _Optional[_Union[_service_pb2.Step, _Mapping]] = ..., action: _Optional[_Union[_service_pb2.Action, _Mapping]] = ..., absence: _Optional[_Union[Absence, _Mapping]] = ..., message: _Optional[_Union[_service_pb2.Message, _Mapping]] = ..., feedback: _Optional[_Union[_service_pb2.Feedback, _Mapping]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., refusal: _Optional[_Union[_service_pb2.Refusal, _Mapping]] = ..., lingering: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., routine: _Optional[_Union[Routine, _Mapping]] = ..., aids: _Optional[_Union[AidsReply, _Mapping]] = ..., handled: _Optional[_Union[_service_pb2.Handled, _Mapping]] = ..., forfeit_reward: _Optional[float] = ..., note: _Optional[_Union[_service_pb2.Note, _Mapping]] = ..., remembers: _Optional[_Union[_service_pb2.Remembers, _Mapping]] = ..., sequence: _Optional[int] = ..., receivers: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Routine(_message.Message):
     __slots__ = ("tick", "first_answers", "steps", "observations", "rewards", "answered", "seconds", "payloads", "aids", "infos", "notes")
@@ -359,6 +361,18 @@ class Routine(_message.Message):
     infos: _containers.RepeatedScalarFieldContainer[str]
     notes: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, tick: _Optional[int] = ..., first_answers: _Optional[int] = ..., steps: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., answered: _Optional[_Iterable[int]] = ..., seconds: _Optional[_Iterable[float]] = ..., payloads: _Optional[_Iterable[bytes]] = ..., aids: _Optional[_Iterable[bytes]] = ..., infos: _Optional[_Iterable[str]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class AidsReply(_message.Message):
+    __slots__ = ("tick", "aid", "seat", "aids")
+    TICK_FIELD_NUMBER: _ClassVar[int]
+    AID_FIELD_NUMBER: _ClassVar[int]
+    SEAT_FIELD_NUMBER: _ClassVar[int]
+    AIDS_FIELD_NUMBER: _ClassVar[int]
+    tick: int
+    aid: int
+    seat: int
+    aids: _service_pb2.Aids
+    def __init__(self, tick: _Optional[int] = ..., aid: _Optional[int] = ..., seat: _Optional[int] = ..., aids: _Optional[_Union[_service_pb2.Aids, _Mapping]] = ...) -> None: ...
 
 class Absence(_message.Message):
     __slots__ = ("default_action",)

@@ -211,13 +211,6 @@ class Pipe(Channel):
                 raise
             peer._stopped.set_exception(error)
 
-    def exchange(self) -> bool:
-        """Delivers both ways now, for code that is blocking the loop. Returns whether there was anything."""
-        had_any = self.outbox.holds_any or self._peer._is_urgent
-        self.deliver(despite_pause=True)
-        self._peer.deliver(despite_pause=True)
-        return had_any and self._receive is not None and self._peer._receive is not None
-
     def _resume(self, _: object) -> None:
         self._peer._pause = None
         self._wake()

@@ -29,11 +29,12 @@ class Codec:
     def __init__(self, *, peer_is_service: bool) -> None:
         self._peer_is_service = peer_is_service
         self._most_seats = ACTORS.value
-        self._columns = self._compact = False
+        self._columns = False
         self._seats: tuple[SeatName, ...] = ()  # of the last Start or Join
 
     def encode(self, batch: EventBatch) -> bytes:
-        wire, events, compact = pb.Batch(), batch.events, self._compact
+        wire = pb.Batch()
+        events = batch.events
         if batch.handled:
             wire.handled = batch.handled
         # Columns are handled after frames, so only a slot's last event can go in them.
@@ -43,22 +44,22 @@ class Codec:
         for event in events:
             if all_are_last or last.get(event.slot) is event:
                 if type(event) is Turn:
-                    if event.extra is None and (compact or not (event.aids or event.provided)):
+                    if event.extra is None:
                         turns.append(event)
                         continue
                 elif type(event) is Action:
-                    if event.extra is None and (compact or not event.note):
+                    if event.extra is None:
                         answers.append(event)
                         continue
                 elif type(event) is Actions:
                     if not event.seats >> COLUMN_SEATS:
                         actions.append(event)
                         continue
-                elif type(event) is Step and fits_columns(event) and (compact or not (event.aids or event.info)):
+                elif type(event) is Step and fits_columns(event):
                     steps.append(event)
                     continue
             write_bare_frame(frame := add_frame(), event)
-            if (type(event) is Start or type(event) is Join) and not (compact and self._repeats_seats(event)):
+            if (type(event) is Start or type(event) is Join) and not (self._columns and self._repeats_seats(event)):
                 write_seats(frame, event)
         if turns:
             _write_turns(wire.turns, turns)
@@ -94,7 +95,7 @@ class Codec:
             self._seats = event.seats = event.seats or self._seats
         elif event is frame and not frame.slot and (kind := frame.WhichOneof("kind")) in ("hello", "welcome"):
             greeting = frame.hello if kind == "hello" else frame.welcome
-            self._columns, self._compact = greeting.columns, greeting.columns and greeting.compact
+            self._columns = greeting.columns and greeting.compact
         return event
 
 
@@ -110,14 +111,12 @@ def _write_turns(wire: pb.TurnColumns, turns: list[Turn]) -> None:
     wire.acts.extend([turn.act for turn in turns])
     if any(aids := [turn.aids for turn in turns]):
         wire.aids.extend(aids)
-    if any(provided := [turn.provided for turn in turns]):
-        wire.provided.extend(provided)
 
 
 def _read_turns(wire: pb.TurnColumns) -> Iterator[Event]:
     slots = wire.slots[:]
     rest = wire.ticks[:], wire.observations[:], wire.rewards[:], wire.acts[:], wire.aids[:] or [b""] * len(slots)
-    return map(Turn, *_aligned(slots, *rest, wire.provided[:] or [0] * len(slots)))
+    return map(Turn, *_aligned(slots, *rest))
 
 
 def _write_answers(wire: pb.AnswerColumns, answers: list[Action]) -> None:

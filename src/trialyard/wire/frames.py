@@ -126,19 +126,17 @@ def _write_turn(wire: pb.Turn, turn: Turn) -> None:
     wire.tick, wire.observation, wire.reward, wire.act = turn.tick, turn.observation, turn.reward, turn.act
     if turn.aids:
         wire.aids.MergeFromString(turn.aids)
-    wire.provided = turn.provided
     if extra := turn.extra:
         wire.rejection, wire.attempt, wire.finished = extra.rejection, extra.attempt, extra.finished
-        wire.confirm, wire.terminated, wire.truncated = extra.confirm, extra.terminated, extra.truncated
+        wire.terminated = extra.terminated
+        wire.truncated = extra.truncated
 
 
 def _read_turn(slot: int, wire: pb.Turn) -> Turn:
     aids = wire.aids.SerializeToString() if wire.HasField("aids") else b""
-    turn = Turn(slot, wire.tick, wire.observation, wire.reward, wire.act, aids, wire.provided)
-    if wire.rejection or wire.attempt or wire.finished or wire.confirm or wire.terminated or wire.truncated:
-        turn.extra = TurnExtra(
-            wire.rejection, wire.attempt, wire.finished, wire.confirm, wire.terminated, wire.truncated
-        )
+    turn = Turn(slot, wire.tick, wire.observation, wire.reward, wire.act, aids)
+    if wire.rejection or wire.attempt or wire.finished or wire.terminated or wire.truncated:
+        turn.extra = TurnExtra(wire.rejection, wire.attempt, wire.finished, wire.terminated, wire.truncated)
     return turn
 
 
@@ -157,6 +155,7 @@ def _write_start(wire: pb.Start, start: Start) -> None:
     wire.trial_id, wire.implementation, wire.name = start.trial_id, start.implementation, start.name
     wire.config, wire.trial_config, wire.seed = start.config, start.trial_config, start.seed
     wire.uses.extend(map(write_uses, start.uses))
+    wire.past_ticks = start.past_ticks
     if start.reset is not None:
         wire.reset.CopyFrom(start.reset)
 
@@ -164,7 +163,7 @@ def _write_start(wire: pb.Start, start: Start) -> None:
 def _read_start(slot: int, wire: pb.Start) -> Start:
     return Start(
         slot, wire.trial_id, wire.implementation, wire.name, _read_seats(wire.seats), list(map(read_uses, wire.uses)),
-        wire.config, wire.trial_config, wire.seed, wire.reset if wire.HasField("reset") else None,
+        wire.config, wire.trial_config, wire.seed, wire.reset if wire.HasField("reset") else None, wire.past_ticks,
     )  # fmt: skip
 
 
