@@ -1,7 +1,6 @@
 """Runs the state machine with no I/O: every participant is a list of the frames that it was sent."""
 
 from trialyard import pb
-from trialyard.core.events import Action, Step
 from trialyard.core.participants import AnnouncedImplementation, Lineup
 from trialyard.core.stalls import Stalls
 from trialyard.core.trial import TrialMachine
@@ -62,20 +61,19 @@ class Driver:
 
     def receive(self, name, frame):
         event, trial = self.to_orchestrator(from_service(frame, 1024)), self.trial
-        handle = {Step: trial.on_step, Action: trial.on_action, pb.Frame: trial.on_control}[type(event)]
-        handle(self.by_name[name], event, self.now)
+        trial.receive(self.by_name[name], event, self.now)
 
     def commit(self, with_routines=False):
         """Returns the whole record so far."""
-        log = self.trial.take_log()
+        log = self.trial.journal.take()
         self.stored += encode(log) if with_routines else b"".join(encode([entry]) for entry in log)
         return expand_routines(pb.Record.FromString(self.stored))
 
     def wait(self, seconds):
         """Like the orchestrator, it looks at deadlines only when the trial says that it is time to."""
         until = self.now + seconds
-        while not self.ends and self.trial.next_check <= until:
-            self.now = max(self.now, self.trial.next_check)
+        while not self.ends and self.trial.waits.next_check <= until:
+            self.now = max(self.now, self.trial.waits.next_check)
             self.trial.on_time(self.now)
         self.now = until
 

@@ -64,7 +64,7 @@ class World:
             self.answer()
             self.restore(name)
         self.answer()
-        while any(one.history and one.history.steps_to_verify for one in driver.everyone) and self.in_flight:
+        while driver.trial.environment.deadline.excused_until and not driver.trial.over and self.in_flight:
             self.deliver(0)
             self.answer()
         driver.wait(1000)  # everybody falls silent
@@ -101,9 +101,9 @@ class World:
 
     def disconnect(self, number):
         participant = self.driver.everyone[number % len(self.driver.everyone)]
-        if participant.bound:
+        if participant.is_connected:
             self.driver.trial.on_disconnect(participant, "lost", self.driver.now)
-        if not participant.bound:
+        if not participant.is_connected:
             self.lost.add(participant.name)
             self.in_flight = [sent for sent in self.in_flight if sent[0] != participant.name]
 

@@ -78,7 +78,7 @@ async def provider_wait(world, client, params):
     class Queueing(ty.Actor):
         async def act(self, turn):
             with turn.pause_clock(LIMIT):
-                await until(lambda: world.released or trial().seats[0].waiting_since)
+                await until(lambda: world.released or trial().seats[0].deadline.state.name == "PAUSED")
                 await world.hold()
             return Action()
 

@@ -14,6 +14,7 @@ from test_hostile_input import raw_service
 import trialyard as ty
 from trialyard import pb
 from trialyard.client.client import session_of
+from trialyard.core.journal import Journal
 from trialyard.core.trial import TrialMachine
 from trialyard.identifiers import new_ids
 from trialyard.record.playback import Playback
@@ -66,17 +67,18 @@ async def test_a_service_that_drains_hears_the_true_end_of_a_recoverable_trial(o
     assert endings == [("completed", "win", 15)]
 
 
-@pytest.mark.parametrize("method", ["on_time", "on_action", "take_log"])
+@pytest.mark.parametrize("method", ["on_time", "receive", "take"])
 async def test_a_bug_met_in_one_trial_ends_that_one_and_no_background_task(embedded, monkeypatch, method):
-    original, met = getattr(TrialMachine, method), []
+    owner = Journal if method == "take" else TrialMachine
+    original, met = getattr(owner, method), []
 
-    def buggy(trial, *arguments):
-        if trial.id == "unlucky" and not met:
+    def buggy(part, *arguments):
+        if not met:  # the unlucky trial is the first
             met.append(True)
             raise KeyError("a bug")
-        return original(trial, *arguments)
+        return original(part, *arguments)
 
-    monkeypatch.setattr(TrialMachine, method, buggy)
+    monkeypatch.setattr(owner, method, buggy)
     hanging = TABLE.with_actors(Hangs)
     unlucky, _ = await play(embedded, seat(hanging, "alice", response_timeout=2).replace(id="unlucky"))
     assert (unlucky.end.reason, "a bug" in unlucky.end.detail) == ("interrupted", True)
@@ -126,7 +128,11 @@ async def test_a_pause_of_the_orchestrator_moves_the_deadlines_for_waits_and_con
             return Action()
 
     waiting = await embedded.start(TABLE.with_actors(Queueing))
-    await until(lambda: any(one.seats[0].waiting_since for one in session_of(embedded).api._engine.trials.values()))
+    await until(
+        lambda: any(
+            one.seats[0].deadline.state.name == "PAUSED" for one in session_of(embedded).api._engine.trials.values()
+        )
+    )
     open_seat = await embedded.start(seat(TABLE.with_actors("client"), "alice", initial_connection_timeout=2))
     time.sleep(2.5)  # blocks the orchestrator's loop, for longer than both
     sweeps = session_of(embedded).api._engine.clock.now()

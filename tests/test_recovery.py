@@ -215,7 +215,7 @@ async def test_a_trial_that_failed_stays_failed_through_a_restart_during_its_jud
 async def test_a_successor_that_needs_more_than_the_seat_was_started_with_is_refused(orchestrator, remote):
     trial = await remote.start(TABLE.with_actors("client").replace(reconnect_timeout=30))
     async with ty.connect(orchestrator.address) as guest:
-        await guest.join(trial.id, Hangs)
+        await guest.join(trial.id, type("Unaided", (Hangs,), {"uses": set()}))
     await until(lambda: orchestrator._engine.placement.waiting)
     with pytest.raises(ty.InputError, match="uses legal_actions"):
         await remote.join(trial.id, "random")

@@ -36,9 +36,8 @@ class CogmentActor(CogmentParticipant):
         if self.trial.awaits(self.seat):
             self.ready = True
             announced = pb.Implementation(name=self.seat.params.implementation or UNNAMED)
-            if self.adapter.has_cogment_rules:
-                self.trial.allow_feedback(self.seat)
-            self.adapter.bind(self, AnnouncedImplementation(announced, ""))
+            offer = AnnouncedImplementation(announced, "", gives_feedback=self.adapter.has_cogment_rules)
+            self.adapter.bind(self, offer)
 
     def take(self, frame: pb.Frame) -> None:
         kind = frame.WhichOneof("kind")
@@ -62,7 +61,7 @@ class CogmentActor(CogmentParticipant):
         elif output.HasField("action"):
             action, present = output.action, self.trial.tick
             tick = present if action.tick_id == -1 else action.tick_id
-            if self.seat.present and self.seat.plays and 0 <= tick <= present:
+            if self.seat.is_present and self.seat.plays and 0 <= tick <= present:
                 self.adapter.to_core(self, pb.Frame(action=pb.Action(tick=tick, payload=action.content)), action)
             else:
                 self.adapter.warn(f"'{self.seat.name}' sent an action for tick {tick} without being asked")
@@ -84,7 +83,7 @@ class CogmentActor(CogmentParticipant):
         self._lingers = ending.linger
         if self.finished.is_set() or not self.adapter.is_orderly:
             return self.finish()
-        self.trial.lift_timeout(self.seat)  # its response_timeout is for actions, and LAST_ACK has a limit of its own
+        self.seat.deadline.lift()  # its response_timeout is for actions, and LAST_ACK has a limit of its own
         self._show(ending.tick, self.seat.observation, last=True)
         return self.await_last_ack()
 

@@ -12,11 +12,11 @@ from trialyard.cogment.calls import Tasks, dial, is_header, stub
 from trialyard.cogment.environment import CogmentEnvironment
 from trialyard.cogment.participant import UNNAMED, CogmentParticipant
 from trialyard.cogment.trial_adapter import CogmentTrial, place_of
+from trialyard.core.catch_up import History
 from trialyard.core.params import DIALLED
 from trialyard.core.participants import (
     DEFAULT_RESPONSE_TIMEOUT,
     AnnouncedImplementation,
-    History,
     Participant,
     SeatState,
 )
@@ -120,7 +120,7 @@ class CogmentLink(ServiceLink):
         if isinstance(participant, SeatState):
             peer = adapter.peers[place] = CogmentActor(adapter, participant, self.endpoint)
             if adapter.info.on_change is None and not participant.params.HasField("initial_connection_timeout"):
-                trial.expect(participant, now + DEFAULT_RESPONSE_TIMEOUT)
+                trial.waits.expect(participant.name, now + DEFAULT_RESPONSE_TIMEOUT)
             self._call(peer)
         else:
             adapter.peers[place] = CogmentEnvironment(adapter, self.endpoint, self._call)

@@ -100,7 +100,7 @@ class CogmentParticipant:
 
     def fail(self, why: str) -> None:
         if not self.trial.over:
-            self.trial.on_violation(self.participant, why, self.adapter.now())
+            self.trial.blame(self.participant, why, self.adapter.now())
         self.finish()
 
     def lose(self, why: str) -> None:

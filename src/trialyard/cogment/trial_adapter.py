@@ -60,11 +60,11 @@ class CogmentTrial:
 
     @classmethod
     def of(cls, trial: TrialMachine, engine: Engine, tasks: Tasks) -> "CogmentTrial":
-        for listener in trial.listeners:
+        for listener in trial.journal.listeners:
             if isinstance(listener, CogmentTrial):
                 return listener
         info = CogmentTrialInfo(trial.params.id, from_native(trial.params), state=cog.PENDING)
-        trial.listen(adapter := cls(trial, info, engine, tasks))
+        trial.journal.listen(adapter := cls(trial, info, engine, tasks))
         return adapter
 
     @property
@@ -93,12 +93,7 @@ class CogmentTrial:
         self._original = original
         event = frames.from_service(frame, len(self.trial.seats))
         try:
-            if isinstance(event, Step):
-                self.trial.on_step(peer.participant, event, self.now())
-            elif isinstance(event, Action):
-                self.trial.on_action(peer.participant, event, self.now())
-            else:
-                self.trial.on_control(peer.participant, frame, self.now())
+            self.trial.receive(peer.participant, event if isinstance(event, Step | Action) else frame, self.now())
         finally:
             self._original = None
         self._flush()
@@ -126,7 +121,7 @@ class CogmentTrial:
             receiver = trial.environment if place == ENVIRONMENT else trial.seats[place]
             if trial.over and place in self.peers:  # between Cogment's own, messages flow until END
                 self.peers[place].send(message=_addressed(message, receiver.name, trial.tick))
-            elif not (isinstance(receiver, SeatState) and receiver.dropped):
+            elif not (isinstance(receiver, SeatState) and receiver.is_dropped):
                 self.to_core(sender, to_frame(message, receiver.name), message)
         return None
 

@@ -1,17 +1,21 @@
 """What a missed deadline or a last try means, whose fault it is, and who is told how much of it."""
 
 from trialyard import pb
+from trialyard.core.deadlines import PAUSED
 from trialyard.core.participants import NULL_OUTLET, OPEN_SEAT, Participant, SeatState
 from trialyard.core.stalls import Stalls
 
-LONGEST_WAIT = 3600.0  # for all of one turn's waits on a provider
 LONGEST_CAUSE = 100
+
+
+class ViolationError(Exception):
+    """What a participant has just sent breaks the protocol. The machine catches it, and blames the sender."""
 
 
 def connect_timeout_end(participant: Participant) -> pb.End:
     params = participant.params
-    if participant.lost:
-        detail = f"{participant.lost}, and it was not back within the reconnect_timeout"
+    if participant.is_lost:
+        detail = f"{participant.why_lost}, and it was not back within the reconnect_timeout"
     elif params.endpoint == OPEN_SEAT:
         detail = f"nobody took the seat '{params.name}' in time"
     elif params.endpoint:
@@ -23,37 +27,37 @@ def connect_timeout_end(participant: Participant) -> pb.End:
 
 def queued_time(participant: Participant, now: float) -> float:
     """Returns for how long its present turn has queued behind its service's other work."""
-    return _stalls_of(participant).excused(participant.slot, participant.asked_at, now)
-
-
-def is_guest(participant: Participant) -> bool:
-    return isinstance(participant, SeatState) and participant.info.guest
+    return _stalls_of(participant).excused(participant.slot, participant.deadline.started_at, now)
 
 
 def _stalls_of(participant: Participant) -> Stalls:
     """Returns what held its service up. A guest is not taken at its word."""
-    return (NULL_OUTLET if is_guest(participant) else participant.outlet).stalls
+    return (NULL_OUTLET if participant.is_guest else participant.outlet).stalls
 
 
 def is_late(participant: Participant, now: float) -> bool:
-    over = now - participant.deadline
+    over = now - participant.expires_at
     return over >= 0 and over >= queued_time(participant, now)
 
 
 def response_timeout_end(participant: Participant, now: float) -> pb.End:
-    if participant.restored_by >= participant.deadline:
-        return blame(participant, pb.END_REASON_UNREACHABLE, "it was not restored in time")
-    if isinstance(participant, SeatState) and participant.waiting_since is not None:
-        return blame(participant, pb.END_REASON_UNREACHABLE, "it waited too long for its provider")
-    if blocker := _stalls_of(participant).blocked_by(participant.slot, participant.asked_at, now):
-        return blame(participant, pb.END_REASON_UNREACHABLE, f"its service was stalled by {blocker}")
+    if participant.deadline.excused_until >= participant.expires_at:
+        return unreachable(participant, "it was not restored in time")
+    if participant.deadline.state is PAUSED:
+        return unreachable(participant, "it waited too long for its provider")
+    if blocker := _stalls_of(participant).blocked_by(participant.slot, participant.deadline.started_at, now):
+        return unreachable(participant, f"its service was stalled by {blocker}")
     if isinstance(participant, SeatState):
         return too_slow(participant)
-    return blame(participant, pb.END_REASON_ENVIRONMENT_FAILED, f"no step within {participant.timeout:g} s")
+    return blame(participant, pb.END_REASON_ENVIRONMENT_FAILED, f"no step within {participant.deadline.limit:g} s")
+
+
+def unreachable(participant: Participant, detail: str) -> pb.End:
+    return blame(participant, pb.END_REASON_UNREACHABLE, detail)
 
 
 def too_slow(seat: SeatState) -> pb.End:
-    return blame(seat, pb.END_REASON_ACTOR_TIMEOUT, f"no action within {seat.timeout:g} s")
+    return blame(seat, pb.END_REASON_ACTOR_TIMEOUT, f"no action within {seat.deadline.limit:g} s")
 
 
 def out_of_tries(seat: SeatState) -> pb.End:

@@ -1,20 +1,14 @@
-"""What a trial knows about its environment and each of its seats. Only `TrialMachine` changes these fields."""
+"""What a trial knows about its environment and each of its seats. Only it and its parts change these."""
 
 import math
-from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, Protocol
 
 from trialyard import pb
-from trialyard.core.events import (
-    Entry,
-    Event,
-    Lengths,
-    SeatName,
-    Step,
-    read_uses,
-)
+from trialyard.core.deadlines import Deadline
+from trialyard.core.events import Event, Lengths, SeatName, read_uses
 from trialyard.core.stalls import Stalls
 from trialyard.weights import reference_to
 
@@ -66,8 +60,16 @@ class AnnouncedImplementation:
     """An implementation that a service announced."""
 
     def __init__(
-        self, announced: pb.Implementation, spec_id: str, payloads: Payloads | None = None, *, is_native: bool = False
+        self,
+        announced: pb.Implementation,
+        spec_id: str,
+        payloads: Payloads | None = None,
+        *,
+        is_native: bool = False,
+        gives_feedback: bool = False,
     ) -> None:
+        self.gives_feedback = gives_feedback
+        """It may give feedback, whatever its class."""
         self.announced, self.spec_id, self.payloads = announced, spec_id, payloads
         self.is_native = is_native
         """It speaks service.proto, in which a message is one of the spec's."""
@@ -77,39 +79,6 @@ class AnnouncedImplementation:
         self.timeout = limit(announced.response_timeout) if has_timeout else DEFAULT_RESPONSE_TIMEOUT
         self.classes = {one.name: (bool(one.action_type), one.gives_feedback) for one in announced.spec.actor_classes}
         """Whether each actor class plays, and whether it gives feedback."""
-
-
-class TrialListener(Protocol):
-    """Follows one trial as it happens, where others read the store."""
-
-    def on_entry(self, entry: Entry) -> None:
-        """Called before the entry takes effect."""
-
-    def on_end(self, *, is_abort: bool) -> None: ...
-    def on_stored(self) -> None: ...
-
-
-class ParentsPast(Protocol):
-    """Plays a fork's seats until the fork's own tick."""
-
-    def outlet_for(self, seat: "SeatState") -> Outlet:
-        """Where the seat's events go meanwhile."""
-
-    def on_step(self, step: Step, now: float) -> None:
-        """Called before the step takes effect. It may end the trial."""
-
-
-@dataclass
-class History:
-    """What brings a new instance up to date, in place of one that was lost."""
-
-    events: list[tuple[Event, int]] = field(default_factory=list)
-    """To send to it, each with its size."""
-    steps_to_verify: deque[Step] = field(default_factory=deque)
-    already_recorded: list[pb.Frame] = field(default_factory=list)
-    """The messages and feedback of the unfinished work that it will do again."""
-    until: float = 0.0
-    """How long it may take to catch up. That is no turn's time, and overrunning it is an outage."""
 
 
 def limit(seconds: float) -> float:
@@ -168,29 +137,75 @@ class Lineup:
             )
 
 
+@dataclass(frozen=True)
+class Claim:
+    """Who has asked for an open seat."""
+
+    endpoint: str
+    implementation: str
+    is_guest: bool
+
+    @classmethod
+    def of(cls, actor: pb.ActorInfo) -> "Claim | None":
+        """Reads the claim that a stored summary names."""
+        implementation = actor.implementation.removeprefix(f"{GUEST}:") if actor.guest else actor.implementation
+        return cls(actor.endpoint, implementation, actor.guest) if actor.endpoint else None
+
+
+class Connection(Enum):
+    AWAITED = auto()  # it has had no service yet
+    CONNECTED = auto()
+    LOST = auto()  # the trial waits for a successor
+
+
+class Standing(Enum):
+    """Where a seat stands in the game."""
+
+    EXPECTED = auto()  # the game has not begun
+    PLAYING = auto()  # it has been sent its Join
+    JUDGING = auto()  # it has been sent its Ending, and may still give feedback
+    RELEASED = auto()  # the trial has ended
+    DROPPED = auto()  # the trial goes on without it
+    RETIRED = auto()  # the same, but its game was over by then
+
+
+# Looking a member up in its enum is slow enough to show in every trial.
+AWAITED, CONNECTED, LOST = Connection
+EXPECTED, PLAYING, JUDGING, RELEASED, DROPPED, RETIRED = Standing
+
+
 class Participant:
     __slots__ = (
-        "asked", "asked_at", "bound", "expected_by", "history", "lost", "name", "offer", "outlet", "role",
-        "seen_entries", "send", "sequence", "slot", "timeout",
-    )  # fmt: skip
+        "asked",
+        "connection",
+        "deadline",
+        "name",
+        "offer",
+        "outlet",
+        "role",
+        "seen_entries",
+        "send",
+        "sequence",
+        "slot",
+        "why_lost",
+    )
 
     offer: AnnouncedImplementation
-    timeout: float
+    why_lost: str
+    seen_entries: int
+    """How long the record was when it was lost."""
 
-    def __init__(self, role: Role, now: float) -> None:
+    def __init__(self, role: Role, is_recoverable: bool) -> None:
         self.role = role
         self.name = role.name
-        self.bound = False
+        self.connection = AWAITED
         self.outlet = NULL_OUTLET
         self.send: Callable[[Event, int], None] = NULL_OUTLET.send  # saves a lookup in every tick
         self.slot = 0
         self.asked = False
-        self.asked_at = now
-        """When its clock started. Infinite while the Turn or Actions that asks it waits for a commit."""
-        self.expected_by = now + role.connection_timeout
-        self.lost = ""  # why, while the trial waits for it to come back
-        self.seen_entries = 0  # how long the record was when it was lost
-        self.history: History | None = None
+        """The trial waits for its step, its action or its last feedback."""
+        self.deadline = Deadline(is_recoverable)
+        self.seen_entries = 0
         self.sequence = 0  # of the last message or feedback from it
 
     @property
@@ -198,84 +213,155 @@ class Participant:
         return self.role.params
 
     @property
-    def deadline(self) -> float:
-        is_working = self.asked or (self.history and self.history.steps_to_verify)
-        return max(self.asked_at + self.timeout, self.restored_by) if self.bound and is_working else math.inf
+    def is_connected(self) -> bool:
+        return self.connection is CONNECTED
 
     @property
-    def restored_by(self) -> float:
-        return self.history.until if self.history else 0.0
+    def is_lost(self) -> bool:
+        return self.connection is LOST
+
+    @property
+    def is_dropped(self) -> bool:
+        return False
+
+    @property
+    def is_guest(self) -> bool:
+        return False
+
+    @property
+    def expires_at(self) -> float:
+        return self.deadline.expires_at if self.connection is CONNECTED else math.inf
+
+    def connect(self, outlet: Outlet, slot: int, offer: AnnouncedImplementation, now: float) -> None:
+        if self.connection is LOST:
+            self.deadline.write_off(now)
+        self.connection = CONNECTED
+        self.outlet = outlet
+        self.send = outlet.send
+        self.slot = slot
+        self.offer = offer
+        self.deadline.limit = self.role.timeout or offer.timeout
+
+    def lose(self, why: str, entries: int) -> None:
+        """Parts it from its service, when the record has this many entries."""
+        self.connection = LOST
+        self.outlet = NULL_OUTLET
+        self.send = NULL_OUTLET.send
+        self.slot = 0
+        self.why_lost = why
+        self.seen_entries = entries
+
+    def excuse(self) -> None:
+        """Stops waiting for its answer."""
+        self.asked = False
+        self.deadline.stop()
+
+
+class Score:
+    """What a seat has earned and spent so far."""
+
+    __slots__ = ("answers", "own_seconds", "paused_seconds", "reward", "seconds", "total_reward")
+
+    def __init__(self) -> None:
+        self.reward = 0.0
+        """Since it was last asked to act."""
+        self.total_reward = 0.0
+        self.answers = 0
+        self.seconds = 0.0
+        self.own_seconds = 0.0
+        self.paused_seconds = 0.0
 
 
 class SeatState(Participant):
     __slots__ = (
-        "absent",
+        "_lost_at_tick",
         "action",
         "aids",
-        "answers",
         "attempt",
         "bit",
-        "dropped",
+        "claim",
         "finished",
         "gives_feedback",
         "graded_tick",
         "index",
         "info",
         "invalid_in_a_row",
-        "lost_at_tick",
-        "messages_sent",
-        "messages_tick",
+        "is_open",
         "observation",
-        "own_seconds",
-        "paused_seconds",
         "plays",
-        "present",
         "rejection",
         "remembers",
-        "reward",
-        "seconds",
+        "score",
+        "standing",
         "terminated",
-        "told_of_end",
-        "total_reward",
         "truncated",
         "uses",
-        "waited",
-        "waiting_since",
-        "waiting_until",
-    )  # fmt: skip
+    )
 
-    def __init__(self, index: int, role: Role, info: pb.ActorInfo, now: float) -> None:
-        Participant.__init__(self, role, now)
+    def __init__(self, index: int, role: Role, info: pb.ActorInfo, is_recoverable: bool) -> None:
+        Participant.__init__(self, role, is_recoverable)
         self.index = index
         self.bit = 1 << index
+        self.standing = EXPECTED
         self.info = info
+        self.score = Score()
+        self.is_open = role.endpoint == OPEN_SEAT
+        self.claim: Claim | None = None
         self.plays = True
         self.gives_feedback = False
+        self.uses = 0
         self.remembers = False  # something that a successor would not have
         self.graded_tick = -1
-        self.lost_at_tick = -1  # the last at which it was lost while it was asked
-        self.messages_tick = 0
-        self.messages_sent = 0  # in that tick
-        self.uses = 0
-        self.present = False  # it has been sent its Join, and has not been released
-        self.told_of_end = self.finished = self.dropped = False
-        self.terminated = self.truncated = False  # as the environment said of this seat alone
-        self.absent = False  # it was dropped while still in the game
+        self._lost_at_tick = -1
+        # What the environment has said of this seat alone.
+        self.finished = False
+        self.terminated = False
+        self.truncated = False
+        # Its present turn.
+        self.observation = b""
+        self.aids = b""
         self.action: bytes | None = None
-        self.observation = self.aids = b""
         self.rejection = ""
-        self.attempt = self.invalid_in_a_row = self.answers = 0
-        self.reward = self.total_reward = self.seconds = 0.0
-        self.own_seconds = 0.0
-        self.paused_seconds = 0.0
-        self.waiting_since: float | None = None
-        self.waiting_until = self.waited = 0.0
+        self.attempt = 0
+        self.invalid_in_a_row = 0
 
     @property
-    def deadline(self) -> float:
-        is_paused = self.asked and self.bound and self.waiting_since is not None
-        return self.waiting_until if is_paused else super().deadline
+    def is_present(self) -> bool:
+        """Whether its actor has joined, and has not been released."""
+        return self.standing is PLAYING or self.standing is JUDGING
+
+    @property
+    def is_dropped(self) -> bool:
+        return self.standing is DROPPED or self.standing is RETIRED
+
+    @property
+    def is_guest(self) -> bool:
+        return self.claim is not None and self.claim.is_guest
 
     @property
     def is_needed(self) -> bool:
         return not (self.params.optional or self.finished)
+
+    def set_open(self, is_open: bool) -> None:
+        self.is_open = is_open
+        self.info.open = is_open
+
+    def connect(self, outlet: Outlet, slot: int, offer: AnnouncedImplementation, now: float) -> None:
+        Participant.connect(self, outlet, slot, offer, now)
+        self.gives_feedback |= offer.gives_feedback
+        if self.is_open:
+            self.set_open(False)
+        if self.claim and self.claim.is_guest and not self.role.timeout:
+            self.deadline.limit = min(offer.timeout, LONGEST_GUEST_TIMEOUT)
+
+    def lose(self, why: str, entries: int) -> None:
+        Participant.lose(self, why, entries)
+        self.set_open(self.role.endpoint == OPEN_SEAT and not self.is_dropped)
+
+    def is_lost_again(self, tick: int) -> bool:
+        """Notes a loss, and returns whether it is a guest's second in this turn. Each return restarts its clock."""
+        if not (self.is_guest and self.asked and self.is_connected):
+            return False
+        is_again = self._lost_at_tick == tick
+        self._lost_at_tick = tick
+        return is_again

@@ -38,6 +38,12 @@ class Timing:
             self.waiting += min(self._paused, took - working)
         self._own = self._blocking = self._paused = 0.0
 
+    def end_game(self, now: float) -> None:
+        """Ends every wait and turn. What follows is the judges' time."""
+        self.note_complete(now)
+        self.end_turns(now)
+        self.asked_at = now
+
     def note_away(self, now: float) -> None:
         """Begins a wait for a participant that has been lost."""
         if self._away_since is None:

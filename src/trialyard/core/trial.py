@@ -1,141 +1,133 @@
-"""The trial state machine. Everything that changes a trial's state is in this file.
+"""The state machine of one trial. It and its parts own all of a trial's state.
 
-The caller feeds it events and the time, calls `on_time` once
-`next_check` has passed, and takes its log for the record. An actor is never sent the seed or another's observation.
+It does no I/O and reads no clock. Its caller binds each participant to a service, gives it what the participants send
+with the time, and calls `on_time` once `waits.next_check` has passed. In return it sends events to the participants'
+outlets, and appends what it accepted to its journal, which becomes the record. So a record that is played into a new
+machine leads to the same state, which is how recovery, replay and forks work.
+
+    Phase                     It waits for               Then
+    WAITING_FOR_PARTICIPANTS  a service for everyone     sends Start; RESETTING
+    RESETTING                 the first step             sends Joins, and goes on as after any step
+    STEPPING                  the environment's step     sends Turns; ACTING, or STEPPING if nobody must answer
+    ACTING                    each asked seat's action   sends Actions; STEPPING
+    WAITING_FOR_FEEDBACK      the judges to be done      releases everyone; ENDED
+    ENDED
+
+A step that ends the game, a fault or a client leads from any phase to WAITING_FOR_FEEDBACK, and with no judge straight
+on to ENDED. A fault of a seat that the trial can do without only drops that seat.
+
+This file has the rules of turns, faults and ends. Its parts have the rest:
+
+    deadlines.py     each participant's `Deadline`, and the trial's `Waits`
+    catch_up.py      what a successor, or a fork's actor, repeats before it goes on
+    scoreboard.py    the result
+    messages.py      messages between participants
+    journal.py       the entries for the record
+    participants.py  each one's connection, and a seat's standing in the game
+
+An actor is never sent the seed or another's observation.
 """
 
-import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import inf
 
 from zlib_ng.zlib_ng import crc32  # as zlib's, and twenty times as fast on an image
 
 from trialyard import pb
-from trialyard.core import events, faults, forfeits, participants, teams
-from trialyard.core.addressing import check_giver, credit_feedback, mean_feedback, receivers
-from trialyard.core.contract import (
-    is_repeat,
-    message_violation,
-    note_violation,
-    parse_json,
-    step_difference,
-    step_violation,
-)
-from trialyard.core.events import Action, Actions, Entry, Event, Step, StepExtra, Turn, TurnExtra, members
-from trialyard.core.outcomes import OWN_FAULTS, settle_outcomes
+from trialyard.core import events, faults, teams
+from trialyard.core.addressing import check_giver, credit_feedback
+from trialyard.core.catch_up import CatchUp, History, ParentsPast
+from trialyard.core.contract import note_violation, step_violation
+from trialyard.core.deadlines import HELD, PAUSED, STOPPED, Waits
+from trialyard.core.events import Action, Actions, Event, Step, StepExtra, Turn, TurnExtra, members
+from trialyard.core.faults import ViolationError
+from trialyard.core.journal import Journal
+from trialyard.core.messages import Messages
+from trialyard.core.outcomes import OWN_FAULTS
 from trialyard.core.participants import (
-    NULL_OUTLET,
-    OPEN_SEAT,
+    DROPPED,
+    EXPECTED,
+    JUDGING,
+    PLAYING,
+    RELEASED,
+    RETIRED,
     AnnouncedImplementation,
-    History,
+    Claim,
     Lineup,
+    Outlet,
     Participant,
     SeatState,
     limit,
 )
 from trialyard.core.phases import ACTING, ENDED, RESETTING, STEPPING, WAITING_FOR_FEEDBACK, WAITING_FOR_PARTICIPANTS
+from trialyard.core.scoreboard import Scoreboard
 from trialyard.core.seeds import seat_seed
-from trialyard.core.timing import Timing
 from trialyard.errors import ContractError
-from trialyard.limits import MESSAGES
 
 DEFAULT_MAX_REJECTIONS = 3
-_LEAST_QUEUED_SECONDS = 0.05  # a quicker answer is not worth the look at what it queued behind
+OnChange = Callable[["TrialMachine"], None]
 
 
 class TrialMachine:
     __slots__ = (
-        "_active_at",
-        "_asked_seats",
-        "_clock_delay",
-        "_early_messages",
-        "_feedback",
-        "_fingerprint",
-        "_info",
-        "_info_bytes",
-        "_invalid_seats",
-        "_max_rejections",
+        "_asked",
+        "_catching_up",
+        "_erring",
+        "_is_stopping",
         "_max_steps",
         "_may_act",
+        "_messages",
         "_observed",
         "_on_change",
         "_past",
-        "_paused_since",
-        "_pauses",
         "_reseeds",
         "_shown",
-        "_stopping",
-        "_summary",
-        "_taken",
-        "_timing",
         "_unanswered",
         "_unbound",
         "environment",
         "id",
+        "journal",
         "lineup",
-        "listeners",
-        "log",
-        "longest_note",
-        "next_check",
         "params",
         "phase",
+        "scoreboard",
         "seats",
         "spec_id",
         "tick",
-    )  # fmt: skip
+        "waits",
+    )
 
-    def __init__(
-        self, params: pb.TrialParams, lineup: Lineup, seed: int, now: float, on_change: Callable[["TrialMachine"], None]
-    ) -> None:
+    def __init__(self, params: pb.TrialParams, lineup: Lineup, seed: int, now: float, on_change: OnChange) -> None:
         """`on_change` is called when the trial starts running, when a retry comes further, and when it has ended."""
-        self.id, self.params, self.lineup, self._on_change = params.id, params, lineup, on_change
-        self._summary = summary = pb.TrialInfo()
-        summary.CopyFrom(lineup.summary)
-        summary.id, summary.seed = self.id, seed
-        if params.result_only:
-            summary.result_only = True
-        if params.HasField("rollout"):
-            summary.rollout = params.rollout
-        if params.properties:
-            summary.properties.MergeFrom(params.properties)
-        self._past: participants.ParentsPast | None = None
-        self._reseeds: Mapping[int, int] | None = None
-        if params.retry_of:
-            summary.retry_of = params.retry_of
-            summary.retry = pb.RETRY_BEHIND
-            summary.continued = params.HasField("fork")
-        if params.HasField("fork"):
-            self._reseeds = params.fork.seeds
-        if params.HasField("fork") and not params.retry_of:  # a retry's past is its own
-            summary.parent = params.fork.parent
-            summary.fork_tick = params.fork.tick
-            if params.fork.HasField("seed"):
-                summary.fork_seed = params.fork.seed
-        self.environment = Participant(lineup.environment, now)
-        infos = summary.actors
-        self.seats = [SeatState(index, role, infos[index], now) for index, role in enumerate(lineup.actors)]
+        self.id = params.id
+        self.params = params
+        self.lineup = lineup
         self.phase = WAITING_FOR_PARTICIPANTS
-        self._stopping = False  # a client has asked for an end after the present tick
+        self.tick = 0
         self.spec_id = ""
-        self.log: list[Entry] = []
-        """The part of the record that has not been taken yet."""
-        self.listeners: tuple[participants.TrialListener, ...] = ()
-        self.tick = self._taken = self._fingerprint = self._unanswered = self._info_bytes = self.longest_note = 0
-        self._unbound = len(self.seats) + 1  # until the start
-        # Sets of seats: those that can still act, have an observation, were asked at this tick, and last erred.
-        self._may_act = self._observed = self._asked_seats = self._invalid_seats = 0
-        self._shown: list[SeatState] = []
-        self._info: dict[str, object] = {}
-        self._early_messages: list[tuple[SeatState, pb.Message]] = []
-        self._feedback: dict[tuple[int, int], list[pb.Feedback]] = {}
-        self._max_steps, self._max_rejections = limit(params.max_steps), inf
-        self._active_at = now
-        self._timing = Timing(now)
-        self._pauses = 0  # how many reasons there are for which nobody can join: restoring, and queueing for a seat
-        self._paused_since = 0.0
-        # A recoverable trial's events wait for a commit, so its clocks start in `on_sent`.
-        self._clock_delay = inf if params.reconnect_timeout else 0.0
-        self.next_check = min(self.environment.expected_by, now + limit(params.max_inactivity))
+        self.journal = Journal()
+        self.scoreboard = Scoreboard(params, lineup, seed, now)
+        self.waits = Waits(now, limit(params.max_inactivity))
+        self.waits.check_by(now + lineup.environment.connection_timeout)
+        is_recoverable = params.reconnect_timeout > 0
+        infos = self.scoreboard.summary.actors
+        self.environment = Participant(lineup.environment, is_recoverable)
+        self.seats = [SeatState(index, role, infos[index], is_recoverable) for index, role in enumerate(lineup.actors)]
+        self._on_change = on_change
+        self._max_steps = limit(params.max_steps)
+        self._is_stopping = False  # a client has asked for an end after the present tick
+        self._unbound = len(self.seats) + 1
+        self._unanswered = 0
+        self._messages: Messages | None = None  # most trials have none
+        self._catching_up: dict[Participant, CatchUp] = {}
+        self._past: ParentsPast | None = None
+        self._reseeds: Mapping[int, int] | None = params.fork.seeds if params.HasField("fork") else None
+        self._shown: list[SeatState] = []  # those that are told when a tick has been shown to all
+        # Sets of seats, as bits.
+        self._may_act = 0
+        self._observed = 0
+        self._asked = 0  # at this tick
+        self._erring = 0  # whose last move was invalid
 
     # What others read
 
@@ -143,302 +135,250 @@ class TrialMachine:
     def over(self) -> bool:
         return self.phase >= WAITING_FOR_FEEDBACK
 
-    def awaits(self, participant: Participant) -> bool:
-        """Whether this participant still has to be assigned to a service."""
-        if participant.bound or self.over:
-            return participant.asked and not participant.bound
-        return not (isinstance(participant, SeatState) and participant.dropped)
-
     @property
     def missing(self) -> list[Participant]:
         """All that it awaits, the environment first."""
-        return [one for one in (self.environment, *self.seats) if not one.bound and self.awaits(one)]
+        return [one for one in (self.environment, *self.seats) if self.awaits(one)]
 
-    @property
-    def entry_count(self) -> int:
-        return self._taken + len(self.log)
+    def awaits(self, participant: Participant) -> bool:
+        """Returns whether this participant still has to be assigned to a service."""
+        if participant.is_connected:
+            return False
+        return participant.asked if self.phase >= WAITING_FOR_FEEDBACK else not participant.is_dropped
+
+    def needs_history(self, participant: Participant) -> bool:
+        return participant.is_lost and self.phase is not WAITING_FOR_PARTICIPANTS
 
     def describe(self) -> pb.TrialInfo:
-        summary = self._summary
-        if self.phase is ENDED:
-            return summary
-        summary.state = pb.TRIAL_STATE_PENDING if self.phase is WAITING_FOR_PARTICIPANTS else pb.TRIAL_STATE_RUNNING
-        summary.ticks, summary.fingerprint, summary.stopping = self.tick, self._fingerprint, self._stopping
-        if self._info and (info := json.dumps(self._info)) != summary.info:  # a message keeps every string it was given
-            summary.info = info
-        for seat in self.seats if self.phase > RESETTING else ():
-            seat.info.total_reward, seat.info.answers, seat.info.seconds = seat.total_reward, seat.answers, seat.seconds
-            seat.info.paused_seconds = seat.paused_seconds
-            seat.info.own_seconds = seat.own_seconds
-        self._timing.write(summary.timing)
+        """Returns the trial's summary, up to date. It is the machine's own, and is not to be changed."""
+        summary = self.scoreboard.summary
+        if self.phase is not ENDED:
+            is_pending = self.phase is WAITING_FOR_PARTICIPANTS
+            summary.state = pb.TRIAL_STATE_PENDING if is_pending else pb.TRIAL_STATE_RUNNING
+            summary.stopping = self._is_stopping
+            self.scoreboard.write(self.seats, self.tick, has_begun=self.phase > RESETTING)
         return summary
-
-    def mark_started(self, wall_clock: float, *, embedded: bool) -> None:
-        self._summary.started_at, self._summary.embedded = wall_clock, embedded
-
-    def mark_ended(self, wall_clock: float) -> None:
-        self._summary.ended_at = wall_clock
-
-    def take_log(self) -> list[Entry]:
-        log, self.log = self.log, []
-        self._taken += len(log)
-        return log
-
-    def listen(self, listener: participants.TrialListener) -> None:
-        self.listeners += (listener,)
 
     # Participants coming and going
 
     def bind(
         self,
         participant: Participant,
-        outlet: participants.Outlet,
+        outlet: Outlet,
         slot: int,
         offer: AnnouncedImplementation,
         now: float,
         history: History | None = None,
     ) -> None:
         """Assigns a participant to a service. With a history, it replaces an instance that was lost."""
-        participant.outlet, participant.send, participant.slot = outlet, outlet.send, slot
-        participant.offer, participant.timeout = offer, participant.role.timeout or offer.timeout
-        if faults.is_guest(participant) and not participant.role.timeout:
-            participant.timeout = min(offer.timeout, participants.LONGEST_GUEST_TIMEOUT)
-        participant.bound, participant.lost, participant.history = True, "", history
-        self._active_at, self.next_check = now, min(self.next_check, now + participant.timeout)
+        participant.connect(outlet, slot, offer, now)
+        self.waits.active_at = now
+        self.waits.check_by(now + participant.deadline.limit)
         if isinstance(participant, SeatState):
-            self._bind_seat(participant, offer, now)
+            self.scoreboard.name_actor(participant)
         else:
-            self._bind_environment(offer)
+            self._learn_game(offer)
         if history:
-            self._send_history(participant, history, now)
+            self._catch_up(participant, history, now)
         self._unbound -= 1
         self._start_if_all_bound(now)
 
-    def _send_history(self, participant: Participant, history: History, now: float) -> None:
-        participant.asked_at = now + self._clock_delay
-        if history.steps_to_verify or (history.events and participant is not self.environment):
-            history.until = now + self.params.reconnect_timeout + participant.timeout * len(history.events)
-        for event, size in history.events:
-            event.slot = participant.slot
-            participant.send(event, size)
-        history.events.clear()
-
-    def _bind_seat(self, seat: SeatState, offer: AnnouncedImplementation, now: float) -> None:
-        if seat.info.endpoint:  # it was named when it was claimed
-            seat.info.open = False
-        elif offer.name != seat.role.implementation or seat.role.endpoint == OPEN_SEAT:
-            seat.info.implementation, seat.info.label = offer.name, participants.label_of(seat.params, offer.name)
-            seat.info.open = False
-        if seat.asked and now > seat.asked_at:  # a successor's clock starts anew
-            seat.paused_seconds += now - seat.asked_at
-        seat.waiting_since, seat.waited = None, 0.0
-
-    def _bind_environment(self, offer: AnnouncedImplementation) -> None:
-        summary, announced = self._summary, offer.announced
+    def _learn_game(self, offer: AnnouncedImplementation) -> None:
         self.spec_id = self.spec_id or offer.spec_id
-        summary.competitive, summary.unseeded = announced.competitive, announced.unseeded
-        summary.unreplayable = announced.unreplayable
-        summary.environment = self.environment.params.label or offer.name
-        forfeits.note_declared(summary, announced)
-        if self._reseeds and not announced.takes_reseed:
-            self._info[participants.KEPT_SEED] = True
+        self.scoreboard.name_environment(self.environment)
         for seat in self.seats if self.phase <= RESETTING else ():
             seat.plays, gives_feedback = offer.classes[seat.role.actor_class]
             seat.gives_feedback |= gives_feedback
-            self.next_check = min(self.next_check, seat.expected_by)
+            self.waits.check_by(self._expected_by(seat))
             if seat.plays:
                 self._may_act |= seat.bit
             else:
                 seat.info.observer = True
 
-    def claim(self, seat: SeatState, endpoint: str, implementation: str, label: str, *, is_guest: bool) -> None:
+    def _catch_up(self, participant: Participant, history: History, now: float) -> None:
+        self._catching_up[participant] = catch_up = CatchUp(participant, history, self.params, self.lineup)
+        catch_up.begin(now)
+
+    def claim(self, seat: SeatState, claim: Claim, label: str) -> None:
         """Gives an open seat to whoever has asked for it."""
-        seat.info.guest = is_guest
-        if is_guest:
-            implementation = f"{participants.GUEST}:{implementation}"
-            label = participants.GUEST
-        seat.info.endpoint, seat.info.implementation, seat.info.open = endpoint, implementation, False
-        seat.info.label = seat.params.label or label or implementation
-
-    def expect(self, participant: Participant, until: float) -> None:
-        participant.expected_by, self.next_check = until, min(self.next_check, until)
-
-    def allow_feedback(self, seat: SeatState) -> None:
-        seat.gives_feedback = True
-
-    def lift_timeout(self, participant: Participant) -> None:
-        participant.timeout = inf
+        seat.claim = claim
+        seat.set_open(False)
+        self.scoreboard.name_claimant(seat, claim, label)
 
     def suspend(self, participant: Participant, why: str, until: float) -> None:
         """Waits for the participant to be assigned to another service."""
-        self._unbound += participant.bound and not (isinstance(participant, SeatState) and participant.dropped)
-        participant.outlet, participant.send, participant.slot = NULL_OUTLET, NULL_OUTLET.send, 0
-        participant.bound, participant.lost, participant.seen_entries = False, why, self.entry_count
-        self.expect(participant, until)
-        if isinstance(participant, SeatState):
-            participant.info.open = participant.role.endpoint == OPEN_SEAT and not participant.dropped
-
-    def needs_history(self, participant: Participant) -> bool:
-        return bool(participant.lost) and self.phase is not WAITING_FOR_PARTICIPANTS
+        self._unbound += participant.is_connected and not participant.is_dropped
+        self._catching_up.pop(participant, None)
+        participant.lose(why, self.journal.count)
+        self.waits.expect(participant.name, until)
 
     def on_disconnect(self, participant: Participant, detail: str, now: float) -> None:
-        """A participant's service could not be reached, or was lost."""
-        if self.over and participant is self.environment:
+        """Deals with a service that could not be reached, or was lost."""
+        is_environment = participant is self.environment
+        has_started = self.phase is not WAITING_FOR_PARTICIPANTS
+        if self.over and is_environment:
             return
-        if self._past and self.phase is not WAITING_FOR_PARTICIPANTS:  # nothing is lost that a new fork would not have
-            self.abort(faults.blame(participant, pb.END_REASON_UNREACHABLE, detail), now)
-        elif isinstance(participant, SeatState) and _is_lost_again(participant, self.tick):
+        if self._past and has_started:  # nothing is lost that a new fork would not have
+            self.abort(faults.unreachable(participant, detail), now)
+            return
+        if isinstance(participant, SeatState) and participant.is_lost_again(self.tick):
             detail += ", for the second time in one turn"
-            self.end_or_drop(participant, faults.blame(participant, pb.END_REASON_UNREACHABLE, detail), now)
-        elif self.params.reconnect_timeout and participant.bound and (participant.asked or not self.over):
-            self._timing.note_away(now)
+        elif is_environment and has_started and self.params.reconnect_timeout and self.scoreboard.summary.unreplayable:
+            detail += ", and its game cannot be rebuilt, since it is not replayable"
+        elif self.params.reconnect_timeout and participant.is_connected and (participant.asked or not self.over):
+            self.scoreboard.timing.note_away(now)
             self.suspend(participant, detail, now + self.params.reconnect_timeout)
-        else:
-            self.end_or_drop(participant, faults.blame(participant, pb.END_REASON_UNREACHABLE, detail), now)
+            return
+        self.end_or_drop(participant, faults.unreachable(participant, detail), now)
 
-    def begin_restoring(self, listener: participants.TrialListener, now: float) -> None:
-        """Reconnection deadlines stand still while the orchestrator plays the record back."""
-        self.listen(listener)
-        self.pause_waiting(now)
-
-    def end_restoring(self, listener: participants.TrialListener, now: float) -> None:
-        self.listeners = tuple(other for other in self.listeners if other is not listener)
-        self.resume_waiting(now)
-
-    def pause_waiting(self, now: float) -> None:
-        """Stops the clocks of the waits for participants, and of inactivity, until `resume_waiting`."""
-        if not self._pauses:
-            self._paused_since = now
-        self._pauses += 1
-
-    def resume_waiting(self, now: float) -> None:
-        self._pauses -= 1
-        if not self._pauses:
-            self.postpone(now - self._paused_since)
-            self.next_check = now
-
-    def postpone(self, seconds: float) -> None:
-        """Nobody could join for this long, as the orchestrator was busy with the trial."""
-        self._active_at += seconds
-        for participant in self.missing:
-            participant.expected_by += seconds
-
-    def resume(
-        self, stored: pb.TrialInfo, entries: int, now: float, on_change: Callable[["TrialMachine"], None]
-    ) -> None:
-        """After its record has been played into it: takes what that does not hold, and waits for everyone again."""
-        summary = self.describe()
-        self.log, self._taken, self._on_change, self._active_at = [], entries, on_change, now
-        summary.started_at, summary.embedded = stored.started_at, stored.embedded
-        summary.environment = stored.environment
-        summary.retry, summary.restarted = stored.retry, stored.restarted
-        self._stopping = stored.stopping
-        self._timing = Timing(now)
-        self._timing.read(stored.timing)
+    def resume(self, stored: pb.TrialInfo, entries: int, now: float, on_change: OnChange) -> None:
+        """Takes up a trial whose record has been played into it, and waits for everyone again."""
+        self.describe()
+        self.journal.skip_to(entries)
+        self.scoreboard.take_over(stored, self.seats, now)
+        self.waits.active_at = now
+        self._on_change = on_change
+        self._is_stopping = stored.stopping
         for seat, actor in zip(self.seats, stored.actors, strict=True):
-            seat.paused_seconds = actor.paused_seconds
-            seat.own_seconds = actor.own_seconds
-            seat.info.guest = actor.guest
-            seat.info.timeouts, seat.info.endpoint = actor.timeouts, actor.endpoint
-            seat.info.implementation, seat.info.label = actor.implementation, actor.label
+            seat.claim = Claim.of(actor)
         for participant in (self.environment, *self.seats):
-            # One that had not come yet keeps the wait that it was given.
-            role, grace = participant.role, self.params.reconnect_timeout
-            wait = role.connection_timeout if role.waits_for_connection and not participant.bound else 0
-            self.suspend(participant, "the orchestrator restarted", now + max(wait, grace))
+            role = participant.role
+            has_yet_to_come = role.waits_for_connection and not participant.is_connected
+            wait = max(role.connection_timeout if has_yet_to_come else 0, self.params.reconnect_timeout)
+            self.suspend(participant, "the orchestrator restarted", now + wait)
 
     def _start_if_all_bound(self, now: float) -> None:
         if self._unbound:
             return
-        self._timing.note_complete(now)
+        self.scoreboard.timing.note_complete(now)
         if self.phase is not WAITING_FOR_PARTICIPANTS:
             return
-        environment, params, summary = self.environment, self.params, self._summary
-        setter = params if params.HasField("max_rejections") else environment.offer.announced
-        most = setter.max_rejections if setter.HasField("max_rejections") else DEFAULT_MAX_REJECTIONS
-        summary.max_rejections, self._max_rejections = most, limit(most)
+        environment = self.environment
+        params = self.params
         for seat in self.seats:
             if self._past:
                 seat.send = self._past.outlet_for(seat).send
-            if seat.bound and (uses := seat.offer.uses):
-                seat.uses = uses
-                seat.info.uses.CopyFrom(events.write_uses(uses))
+            if seat.is_connected:
+                seat.uses = seat.offer.uses
+                if seat.claim and params.reconnect_timeout:  # whoever takes it over may read every view
+                    seat.uses &= ~events.ONLY_WHEN_ASKED
+        setter = params if params.HasField("max_rejections") else environment.offer.announced
+        most = setter.max_rejections if setter.HasField("max_rejections") else DEFAULT_MAX_REJECTIONS
+        self.scoreboard.note_start(self.seats, most)
         self.phase = RESETTING
-        environment.asked, environment.asked_at = True, now + self._clock_delay
+        environment.asked = True
+        environment.deadline.start(now)
         start = events.Start(
-            environment.slot, self.id, environment.offer.name, environment.name, self.lineup.names,
-            [seat.uses for seat in self.seats], environment.role.config, params.trial_config, summary.seed,
-            params.reset if params.HasField("reset") else None, summary.fork_tick,
-        )  # fmt: skip
+            slot=environment.slot,
+            trial_id=self.id,
+            implementation=environment.offer.name,
+            name=environment.name,
+            seats=self.lineup.names,
+            uses=[seat.uses for seat in self.seats],
+            config=environment.role.config,
+            trial_config=params.trial_config,
+            seed=self.scoreboard.summary.seed,
+            reset=params.reset if params.HasField("reset") else None,
+            past_ticks=self.scoreboard.summary.fork_tick,
+        )
         environment.send(start, len(start.config) + len(start.trial_config))
         self._on_change(self)
 
     def _join_seats(self, rules: str) -> None:
         self.phase = STEPPING
-        seed, most, payloads = self._summary.seed, self._summary.max_rejections, self.environment.offer.payloads
+        params = self.params
+        summary = self.scoreboard.summary
+        payloads = self.environment.offer.payloads
         lengths = payloads.lengths(self.environment.role.config) if payloads else ()
-        seed = self._reseeds[max(self._reseeds)] if self._reseeds else seed
-        rollout = self.params.rollout if self.params.HasField("rollout") else None
-        cost_limit = self.params.cost_limit if self.params.HasField("cost_limit") else None
+        seed = self._reseeds[max(self._reseeds)] if self._reseeds else summary.seed
+        rollout = params.rollout if params.HasField("rollout") else None
+        cost_limit = params.cost_limit if params.HasField("cost_limit") else None
         for seat in self.seats:
-            if not seat.dropped:
-                seat.present = True
-                join = events.Join(
-                    seat.slot, self.id, seat.offer.name, seat.index, self.lineup.names, self.environment.name,
-                    self.spec_id, seat.role.config, seat_seed(seed, seat.index), rules, most, lengths,
-                    self._clock_delay > 0, False, rollout, seat.role.weights, seat.role.options, cost_limit,
-                )  # fmt: skip
-                seat.send(join, len(join.config) + len(join.options) + len(rules))
-                if seat.uses & events.SHOWN:
-                    self._shown.append(seat)
-        for seat, message in self._early_messages:
-            if seat.present:
-                _deliver(seat, message)
-        self._early_messages.clear()
+            if seat.standing is not EXPECTED:
+                continue
+            seat.standing = PLAYING
+            join = events.Join(
+                slot=seat.slot,
+                trial_id=self.id,
+                implementation=seat.offer.name,
+                seat=seat.index,
+                seats=self.lineup.names,
+                environment_name=self.environment.name,
+                spec_id=self.spec_id,
+                config=seat.role.config,
+                seed=seat_seed(seed, seat.index),
+                rules=rules,
+                max_rejections=summary.max_rejections,
+                lengths=lengths,
+                recoverable=params.reconnect_timeout > 0,
+                restoring=False,
+                rollout=rollout,
+                weights=seat.role.weights,
+                options=seat.role.options,
+                cost_limit=cost_limit,
+            )
+            seat.send(join, len(join.config) + len(join.options) + len(rules))
+            if seat.uses & events.SHOWN:
+                self._shown.append(seat)
+        if self._messages:
+            self._messages.deliver_early()
 
-    # Forks
+    # Forks and retries
 
-    def inherit(self, past: participants.ParentsPast) -> None:
-        """Before anyone is bound."""
+    def inherit(self, past: ParentsPast | None) -> None:
+        """Lets a parent's past play the seats, from before anyone is bound. None ends that."""
         self._past = past
 
     def hand_over(self, seat: SeatState, history: History, now: float) -> None:
-        """From here on, the seat is played by its own actor."""
-        if seat.bound and not seat.dropped:
+        """Gives a seat that its parent's past has played to its own actor."""
+        if seat.is_connected and not seat.is_dropped:
             seat.send = seat.outlet.send
-            seat.history = history if history.events else None
-            self._send_history(seat, history, now)
+            self._catch_up(seat, history, now)
 
     def note_retry(self, progress: pb.Retry, *, is_restarted: bool = False) -> None:
         """Notes how far a retry has come, and whether it has drawn its chance again."""
-        self._summary.retry = progress
-        self._summary.restarted |= is_restarted
+        self.scoreboard.summary.retry = progress
+        self.scoreboard.summary.restarted |= is_restarted
         self._on_change(self)
 
-    def end_inheriting(self) -> None:
-        self._past = None
+    # What participants send
 
-    def _on_forks_step(self, step: Step, now: float) -> None:
-        if self._past:
-            self._past.on_step(step, now)
-        if self._reseeds and step.tick in self._reseeds and not self.over:
-            self.environment.send(pb.Frame(slot=self.environment.slot, reseed={"seed": self._reseeds[step.tick]}), 0)
+    def receive(self, sender: Participant, event: Step | Action | pb.Frame, now: float) -> None:
+        """Takes what a participant has sent. One that breaks the protocol is blamed for it."""
+        self.waits.active_at = now
+        try:
+            if self._catching_up and self._is_repeated(sender, event, now):
+                return
+            if type(event) is Action:
+                self._on_action(sender, event, now)
+            elif type(event) is Step:
+                self._on_step(sender, event, now)
+            elif type(event) is pb.Frame:
+                self._on_control(sender, event, now)
+        except ViolationError as violation:
+            self.blame(sender, str(violation), now)
 
-    # Ticks
+    def _is_repeated(self, sender: Participant, event: Event, now: float) -> bool:
+        if (catch_up := self._catching_up.get(sender)) is None:
+            return False
+        is_repeated = catch_up.takes(event, self.tick, now)
+        self.waits.check_by(sender.expires_at)  # it may have lost its excuse
+        if catch_up.is_done:
+            del self._catching_up[sender]
+        return is_repeated
 
-    def on_step(self, sender: Participant, step: Step, now: float) -> None:
-        self._active_at = now
-        if sender.history is not None and self._is_recorded(sender, step, now):
-            return
-        seats, extra, phase = self.seats, step.extra, self.phase
-        tick = 0 if phase is RESETTING else self.tick + 1
+    def _on_step(self, sender: Participant, step: Step, now: float) -> None:
         if sender is not self.environment:
-            return self._on_wrong_kind(sender, "step", now)
+            return self._on_wrong_kind(sender, "step")
+        seats = self.seats
+        extra = step.extra
+        phase = self.phase
+        tick = 0 if phase is RESETTING else self.tick + 1
         # Only a step that ends the game may come unasked.
-        if not (RESETTING <= phase <= STEPPING or (phase is ACTING and extra and extra.done)):
-            return self.on_violation(sender, "it sent a step that it was not asked for", now)
-        if violation := step_violation(step, seats, tick, self._may_act, self._observed, self._asked_seats):
-            return self.on_violation(sender, violation, now)
+        if not (phase is STEPPING or phase is RESETTING or (phase is ACTING and extra and extra.done)):
+            raise ViolationError("it sent a step that it was not asked for")
+        if violation := step_violation(step, seats, tick, self._may_act, self._observed, self._asked):
+            raise ViolationError(violation)
         if extra is not None and extra.teams and self._drops_given_teams(extra.teams):
             refusal = faults.blame(sender, pb.END_REASON_ENVIRONMENT_FAILED, teams.DEALS_ITS_OWN, permanent=True)
             return self._end(refusal, now)
@@ -447,26 +387,16 @@ class TrialMachine:
             if self.over:
                 return None
         if step.info:
-            if type(info := parse_json(step.info)) is not dict:
-                return self.on_violation(sender, "its step's info is not a JSON object", now)
-            self._info_bytes += len(step.info)  # an upper bound, which is made exact only at the limit
-            if self._info_bytes > self.lineup.largest_info:
-                self._info_bytes = size = len(json.dumps(self._info | info))
-                if size > self.lineup.largest_info:
-                    return self.on_violation(sender, f"its steps' info adds up to {size:,} bytes, over the limit", now)
-            self._info.update(info)
-        self._append(step)
-        self._time_step(step, now)
-        self.tick, sender.asked = tick, False
+            self.scoreboard.add_info(step.info)
+        self.journal.append(step)
+        self.scoreboard.count_step(step, sender, seats, now)
+        self.tick = tick
+        sender.asked = False
+        sender.deadline.state = STOPPED
         if phase is RESETTING:
             self._join_seats(extra.rules if extra else "")
-        if step.rewarded:
-            for index, reward in zip(members(step.rewarded), step.rewards):  # noqa: B905
-                seat = seats[index]
-                seat.reward += reward
-                seat.total_reward += reward
         end = None
-        if extra is not None or self._invalid_seats or self._stopping or tick >= self._max_steps:
+        if extra is not None or self._erring or self._is_stopping or tick >= self._max_steps:
             end = self._apply_extra(extra or StepExtra())
         self._show(step, 0 if end else step.asked, now)
         if end:
@@ -477,28 +407,15 @@ class TrialMachine:
             self._send_actions(now)
         return None
 
-    def _time_step(self, step: Step, now: float) -> None:
-        environment, timing = self.environment, self._timing
-        took = now - environment.asked_at if environment.asked else 0.0
-        if took > _LEAST_QUEUED_SECONDS:
-            queued = faults.queued_time(environment, now)
-            timing.waiting += queued
-            took -= queued
-        timing.environment += step.own_seconds if 0 < step.own_seconds < inf else max(took, 0.0)
-        timing.asked_at = now
-
-    def _time_unanswered(self, participant: Participant, now: float) -> None:
-        """Counts a turn or a step that is given up on as its participant's time."""
-        if not (participant.asked and participant.bound and participant.asked_at < now):
-            return
-        queued = faults.queued_time(participant, now)
-        took = now - participant.asked_at - queued
-        if isinstance(participant, SeatState):
-            participant.own_seconds += took
-            self._timing.add_answer(took, 0.0, participant.waited + queued)
-        else:
-            self._timing.environment += took
-            self._timing.waiting += queued
+    def _on_forks_step(self, step: Step, now: float) -> None:
+        environment = self.environment
+        if self._past:
+            # Playing the past again is Trialyard's time, not the game's.
+            step.own_seconds = 0.0
+            environment.deadline.renew(now)
+            self._past.on_step(step, now)
+        if self._reseeds and step.tick in self._reseeds and not self.over:
+            environment.send(pb.Frame(slot=environment.slot, reseed={"seed": self._reseeds[step.tick]}), 0)
 
     def _drops_given_teams(self, dealt: Mapping[int, str]) -> bool:
         game = self.environment.offer  # which is not native in the playback of a record
@@ -507,52 +424,59 @@ class TrialMachine:
 
     def _apply_extra(self, extra: StepExtra) -> pb.End | None:
         """Applies outcomes, teams, early finishes and rejections. Returns the trial's end, if this step is its last."""
-        seats, rejected, exhausted = self.seats, 0, []
-        for index, outcome in extra.outcomes.items():
-            seats[index].info.outcome = outcome
-        for index, team in extra.teams.items():
-            seats[index].info.team = team
-        for index, role in extra.roles.items():
-            seats[index].info.role = role
+        seats = self.seats
+        self.scoreboard.count_declared(extra, seats)
         for index in members(extra.finished):
             seats[index].finished = True
         self._may_act &= ~extra.finished
         for index in members(extra.terminations | extra.truncations):
             seat = seats[index]
-            seat.terminated, seat.truncated = extra.terminations & seat.bit > 0, extra.truncations & seat.bit > 0
-        for index, reason in extra.rejections.items():
-            seat = seats[index]
-            rejected |= seat.bit
-            seat.info.rejected += 1
-            if self._count_invalid(seat, reason) and seat.present:
-                exhausted.append(seat)
-        for index in members(forgiven := self._invalid_seats & self._asked_seats & ~rejected):
-            seats[index].invalid_in_a_row = 0
-        self._invalid_seats &= ~forgiven
+            seat.terminated = extra.terminations & seat.bit > 0
+            seat.truncated = extra.truncations & seat.bit > 0
+        exhausted = self._apply_rejections(extra.rejections) if extra.rejections or self._erring else []
         if extra.done:
             return pb.End(reason=pb.END_REASON_COMPLETED)
         if exhausted and (culprit := next((seat for seat in exhausted if seat.is_needed), None)):
             return faults.out_of_tries(culprit)
         if extra.truncated or self.tick >= self._max_steps:
             return pb.End(reason=pb.END_REASON_TRUNCATED, detail=f"stopped after {self.tick} steps")
-        if self._stopping:
+        if self._is_stopping:
             return pb.End(reason=pb.END_REASON_TERMINATED)
         for seat in exhausted:
             self._drop(seat, faults.out_of_tries(seat))
         return None
 
+    def _apply_rejections(self, rejections: Mapping[int, str]) -> list[SeatState]:
+        """Counts the rejected moves, and forgives the seats whose moves were played. Returns those out of tries."""
+        exhausted = []
+        forgiven = self._erring & self._asked
+        for index, reason in rejections.items():
+            seat = self.seats[index]
+            forgiven &= ~seat.bit
+            if self._count_invalid(seat, reason) and seat.is_present:
+                exhausted.append(seat)
+        for index in members(forgiven):
+            self.seats[index].invalid_in_a_row = 0
+        self._erring &= ~forgiven
+        return exhausted
+
     def _count_invalid(self, seat: SeatState, reason: str) -> bool:
-        """Returns whether that was its last try."""
-        self._invalid_seats |= seat.bit
+        """Counts an invalid answer, and returns whether that was the seat's last try."""
+        self._erring |= seat.bit
         seat.rejection = reason
         seat.invalid_in_a_row += 1
-        return seat.invalid_in_a_row >= self._max_rejections
+        return seat.invalid_in_a_row >= limit(self.scoreboard.summary.max_rejections)
 
     def _show(self, step: Step, asked: int, now: float) -> None:
         """Gives the seats their observations and aids, and sends their turns."""
-        seats, observed, extra = self.seats, step.observed, step.extra
+        seats = self.seats
+        scoreboard = self.scoreboard
+        observed = step.observed
+        extra = step.extra
         self._observed |= observed
-        self._asked_seats, with_aids, told = asked, observed | step.asked if step.aids else 0, observed | asked
+        self._asked = asked
+        with_aids = observed | step.asked if step.aids else 0
+        told = observed | asked
         if extra is not None:
             told |= (extra.finished | extra.terminations | extra.truncations) & self._observed
         order: Sequence[int] = members(told)
@@ -563,75 +487,62 @@ class TrialMachine:
             bit = seat.bit
             if observed & bit:  # a seat's value comes after one for each seat before it
                 seat.observation = step.observations[(observed & bit - 1).bit_count()]
-                self._fingerprint = crc32(seat.observation, self._fingerprint)
+                scoreboard.fingerprint = crc32(seat.observation, scoreboard.fingerprint)
             seat.aids = step.aids[(with_aids & bit - 1).bit_count()] if with_aids & bit else b""
-            if seat.present:
+            if seat.standing is PLAYING:
                 seat.attempt = 0
                 self._send_turn(seat, asked & bit > 0, now)
             elif asked & bit:
                 self._use_default_action(seat)
         for seat in self._shown:
-            if seat.present:
+            if seat.standing is PLAYING:
                 seat.send(pb.Frame(slot=seat.slot, shown=pb.Shown()), 0)
 
     def _send_turn(self, seat: SeatState, act: bool, now: float) -> None:
-        turn = Turn(seat.slot, self.tick, seat.observation, seat.reward, act, seat.aids)
+        turn = Turn(seat.slot, self.tick, seat.observation, seat.score.reward, act, seat.aids)
         if seat.rejection or seat.finished or seat.terminated or seat.truncated:
             turn.extra = TurnExtra(seat.rejection, seat.attempt, seat.finished, seat.terminated, seat.truncated)
         if act:
             self._unanswered += not seat.asked
-            seat.asked, seat.asked_at, seat.rejection = True, now + self._clock_delay, ""
-            seat.reward = seat.waited = 0.0
+            seat.asked = True
+            seat.rejection = ""
+            seat.score.reward = 0.0
+            seat.deadline.start(now)
         seat.send(turn, len(turn.observation) + len(turn.aids))
 
-    def on_action(self, sender: Participant, action: Action, now: float) -> None:
-        self._active_at = now
-        if sender.history is not None and self._is_recorded(sender, action, now):
-            return None
+    def _on_action(self, sender: Participant, action: Action, now: float) -> None:
         if type(sender) is not SeatState:
-            return self._on_wrong_kind(sender, "action", now)
+            return self._on_wrong_kind(sender, "action")
         extra = action.extra
-        if self.phase is not ACTING or not (
-            sender.asked and action.tick == self.tick and sender.attempt == (extra.attempt if extra else 0)
-        ):
-            return self._on_untimely_action(sender, action, now)
+        is_awaited = sender.asked and action.tick == self.tick and sender.attempt == (extra.attempt if extra else 0)
+        if not (is_awaited and self.phase is ACTING):
+            return self._on_untimely_action(sender, action)
         if action.note or extra:
             if violation := note_violation(action.note, extra):
-                return self.on_violation(sender, violation, now)
-            self.longest_note = max(self.longest_note, len(action.note))
-        if sender.waiting_since is not None:
-            _pause_clock(sender, 0, now)
-        if action.seconds > sender.timeout:
+                raise ViolationError(violation)
+            self.journal.measure_note(action.note)
+        deadline = sender.deadline
+        if deadline.state is PAUSED:
+            deadline.resume(now)
+        if action.seconds > deadline.limit:
             return self._on_timeout(sender, faults.too_slow(sender), now)
-        blocking = action.seconds
-        queued = 0.0
-        if (seconds := now - sender.asked_at) > _LEAST_QUEUED_SECONDS:
-            queued = faults.queued_time(sender, now)
-            sender.paused_seconds += queued
-            seconds -= queued
-        if seconds > action.seconds:
-            action.seconds = seconds
-        if action.paused_seconds:
-            sender.paused_seconds += max(action.paused_seconds - sender.waited, 0.0)
-        own = action.own_seconds if 0 < action.own_seconds < action.seconds else action.seconds
-        sender.own_seconds += own
-        self._timing.add_answer(own, blocking, sender.waited + queued)
         action.seat = sender.index
-        sender.answers += 1
-        sender.seconds += action.seconds
-        self._append(action)
+        self.scoreboard.count_answer(sender, action, now)
+        self.journal.append(action)
+        deadline.state = STOPPED
         if extra:
-            _add_usage(sender, extra.usage)
+            self.scoreboard.add_usage(sender, extra.usage)
             if extra.HasField("unreadable"):
                 return self._ask_again(sender, extra.unreadable.reason or "the answer could not be read", now)
-        sender.action, sender.asked = action.payload, False
+        sender.action = action.payload
+        sender.asked = False
         self._unanswered -= 1
         return None if self._unanswered else self._send_actions(now)
 
-    def _on_untimely_action(self, seat: SeatState, action: Action, now: float) -> None:
+    def _on_untimely_action(self, seat: SeatState, action: Action) -> None:
         if action.tick > self.tick or not seat.plays or self.phase <= RESETTING:
-            self.on_violation(seat, f"it sent an action for tick {action.tick} without being asked", now)
-        elif seat.present and not self.over:  # otherwise it was sent before the actor got its Ending
+            raise ViolationError(f"it sent an action for tick {action.tick} without being asked")
+        if seat.standing is PLAYING and not self.over:  # otherwise it was sent before the actor got its Ending
             self._refuse(seat, f"the action for tick {action.tick} was not played, since that turn is over")
 
     def _ask_again(self, seat: SeatState, reason: str, now: float) -> None:
@@ -639,147 +550,103 @@ class TrialMachine:
         seat.attempt += 1
         if self._count_invalid(seat, reason):
             self.end_or_drop(seat, faults.out_of_tries(seat), now)
-        elif self._stopping:
+        elif self._is_stopping:
             self._end(pb.End(reason=pb.END_REASON_TERMINATED), now)
         else:
             self._send_turn(seat, True, now)
 
     def skip_turn(self, seat: SeatState, now: float) -> None:
         """Goes on without an optional seat's action."""
-        if seat.asked and not self.over:
-            self._use_default_action(seat)
-            if seat.present and seat.offer.reports_progress:
-                seat.send(pb.Frame(slot=seat.slot, expired=pb.Expired(tick=self.tick)), 0)
-            _pause_clock(seat, 0, now)
-            self._time_unanswered(seat, now)
-            seat.asked = False
-            self._active_at = now
-            self._unanswered -= 1
-            if not self._unanswered:
-                self._send_actions(now)
+        if self.over or not seat.asked:
+            return
+        self._use_default_action(seat)
+        if seat.is_present and seat.offer.reports_progress:
+            seat.send(pb.Frame(slot=seat.slot, expired=pb.Expired(tick=self.tick)), 0)
+        self.scoreboard.count_unanswered(seat, now)
+        seat.excuse()
+        self.waits.active_at = now
+        self._unanswered -= 1
+        if not self._unanswered:
+            self._send_actions(now)
 
     def _use_default_action(self, seat: SeatState) -> None:
         seat.action = seat.params.default_action if seat.params.HasField("default_action") else None
-        self._append(pb.Entry(seat=seat.index, absence=pb.Absence(default_action=seat.action)))
+        self.journal.append(pb.Entry(seat=seat.index, absence=pb.Absence(default_action=seat.action)))
 
     def _send_actions(self, now: float) -> None:
-        given, payloads, seats, environment = self._asked_seats, [], self.seats, self.environment
+        environment = self.environment
+        scoreboard = self.scoreboard
+        given = self._asked
+        payloads = []
         for index in members(given):
-            if (payload := seats[index].action) is None:
+            if (payload := self.seats[index].action) is None:
                 given ^= 1 << index
             else:
                 payloads.append(payload)
-        self._timing.end_turns(now)
         joined = b"|".join(payloads)
-        self.phase, self._fingerprint = STEPPING, crc32(joined, self._fingerprint + 1)
-        environment.asked, environment.asked_at = True, now + self._clock_delay
+        scoreboard.fingerprint = crc32(joined, scoreboard.fingerprint + 1)
+        scoreboard.timing.end_turns(now)
+        self.phase = STEPPING
+        environment.asked = True
+        environment.deadline.start(now)
         environment.send(Actions(environment.slot, self.tick, given, payloads), len(joined))
-
-    def _append(self, entry: Entry) -> None:
-        self.log.append(entry)
-        for listener in self.listeners:
-            listener.on_entry(entry)
-
-    def _is_recorded(self, sender: Participant, event: Event, now: float) -> bool:
-        """Whether a restored participant is only doing again what the record has. Its steps are verified."""
-        history = sender.history
-        assert history
-        steps, earlier = history.steps_to_verify, history.already_recorded
-        if steps:
-            sender.asked_at, tick = now, steps[0].tick
-            if type(event) is Step:
-                if found := step_difference(steps.popleft(), event, self.lineup.names, sender.offer.payloads):
-                    detail = f"rebuilt from its seed and actions, it differs at tick {tick}: {found}"
-                    detail += faults.kept_note(self.params)
-                    self.on_violation(sender, detail, now)
-                history.until = history.until if steps else 0.0
-            elif type(event) is pb.Frame and event.HasField("failure"):
-                self.on_violation(sender, f"it failed at tick {tick} while being rebuilt: {event.failure.detail}", now)
-            return True
-        if type(event) is not pb.Frame:
-            sender.history = None
-        elif event.HasField("restored"):
-            history.until, sender.asked_at, self.next_check = 0.0, max(sender.asked_at, now), now
-            return True
-        elif repeated := next((frame for frame in earlier if is_repeat(frame, event, self.tick)), None):
-            earlier.remove(repeated)
-            return True
-        return False
 
     # Messages, feedback and the other control frames
 
-    def on_control(self, sender: Participant, frame: pb.Frame, now: float) -> None:
-        kind, self._active_at = frame.WhichOneof("kind"), now
-        if sender.history is not None and self._is_recorded(sender, frame, now):
-            return
+    def _on_control(self, sender: Participant, frame: pb.Frame, now: float) -> None:
         if 0 < frame.sequence <= sender.sequence:
             return
-        seat, sequence = sender if isinstance(sender, SeatState) else None, frame.sequence if self._clock_delay else 0
+        kind = frame.WhichOneof("kind")
+        seat = sender if isinstance(sender, SeatState) else None
+        sequence = frame.sequence if self.params.reconnect_timeout else 0
         sender.sequence = sequence or sender.sequence
         try:
             if kind in ("handled", "restored") and seat:
-                if sequence and seat.present:
-                    self._append(pb.Entry(seat=seat.index, handled=frame.handled, sequence=sequence))
+                if sequence and seat.is_present:
+                    self.journal.append(pb.Entry(seat=seat.index, handled=frame.handled, sequence=sequence))
             elif kind == "remembers" and seat:
-                if seat.present and not (self.over or seat.remembers):
+                if seat.is_present and not (self.over or seat.remembers):
                     seat.remembers = True
-                    self._append(pb.Entry(seat=seat.index, remembers=frame.remembers))
-            elif self.phase is WAITING_FOR_PARTICIPANTS or (seat and not seat.present):
-                self._on_wrong_kind(sender, kind, now)
+                    self.journal.append(pb.Entry(seat=seat.index, remembers=frame.remembers))
+            elif self.phase is WAITING_FOR_PARTICIPANTS or (seat and not seat.is_present):
+                self._on_wrong_kind(sender, kind)
             elif kind == "message":
-                self._route(sender, frame.message, sequence, now)
+                self._on_message(sender, pb.Entry(message=frame.message, sequence=sequence))
             elif kind == "feedback":
                 self._on_feedback(seat, frame.feedback, sequence, now)
             elif kind == "note" and seat:
-                self.add_note(seat, frame.note, now)
+                if violation := note_violation(frame.note.note, frame.note):
+                    raise ViolationError(violation)
+                self.add_note(seat, frame.note)
             elif kind == "failure":
                 self._on_failure(sender, frame.failure, now)
             elif kind == "wait" and seat:
-                is_its_turn = self.phase is ACTING and seat.asked and frame.wait.tick == self.tick
-                if is_its_turn and seat.asked_at < inf and not seat.info.guest:
-                    _pause_clock(seat, frame.wait.seconds, now, frame.wait.since)
-                    self.next_check = min(self.next_check, seat.deadline)
+                if self.phase is ACTING and frame.wait.tick == self.tick and not seat.is_guest:
+                    seat.deadline.pause(now, frame.wait.seconds, frame.wait.since)
+                    self.waits.check_by(seat.expires_at)
             elif kind == "done" and seat and self.phase is WAITING_FOR_FEEDBACK:
                 self._stop_waiting_for(seat, now)
             elif kind is not None:
-                self._on_wrong_kind(sender, kind, now)
+                self._on_wrong_kind(sender, kind)
         except ContractError as error:
             self._refuse(sender, str(error))
 
-    def _on_wrong_kind(self, sender: Participant, kind: str | None, now: float) -> None:
-        if self.phase is not WAITING_FOR_PARTICIPANTS and (not isinstance(sender, SeatState) or sender.present):
-            self.on_violation(sender, f"it sent a frame of kind '{kind}', which is not its to send now", now)
-        elif self.phase <= RESETTING:
-            self.on_violation(sender, "it spoke before it was started", now)
+    def _on_wrong_kind(self, sender: Participant, kind: str | None) -> None:
+        if self.phase is not WAITING_FOR_PARTICIPANTS and (not isinstance(sender, SeatState) or sender.is_present):
+            raise ViolationError(f"it sent a frame of kind '{kind}', which is not its to send now")
+        if self.phase <= RESETTING:
+            raise ViolationError("it spoke before it was started")
 
     def _refuse(self, sender: Participant, why: str) -> None:
         refusal = pb.Refusal(detail=f"{sender.name}: {why}")
-        self._append(pb.Entry(refusal=refusal))
+        self.journal.append(pb.Entry(refusal=refusal))
         sender.send(pb.Frame(slot=sender.slot, refusal=refusal), len(why))
 
-    def _route(self, sender: Participant, message: pb.Message, sequence: int, now: float) -> None:
+    def _on_message(self, sender: Participant, entry: pb.Entry) -> None:
         if self.over:
-            raise ContractError(f"the message to '{message.to}' came after the trial's end")
-        message.sender, message.tick = sender.name, self.tick
-        if isinstance(sender, SeatState) and _count_message(sender, self.tick) > (most := self.lineup.most_messages):
-            return self.on_violation(sender, f"it went over {MESSAGES.name(int(most))}", now)
-        if message.to == self.environment.name:
-            if violation := message_violation(message, [sender, self.environment], self.environment):
-                return self.on_violation(sender, violation, now)
-            self._append(pb.Entry(message=message, sequence=sequence))
-            return _deliver(self.environment, message)
-        named = (self.seats[index] for index in receivers(message.to, self.lineup.names, sender.name))
-        if not (seats := [seat for seat in named if not seat.dropped]):
-            raise ContractError(f"'{message.to}' has left the trial")
-        if violation := message_violation(message, [sender, *seats], self.environment):
-            return self.on_violation(sender, violation, now)
-        self._append(pb.Entry(message=message, receivers=[seat.index for seat in seats], sequence=sequence))
-        for seat in seats:
-            if seat.present:
-                _deliver(seat, message)
-            else:
-                self._early_messages.append((seat, message))
-        return None
+            raise ContractError(f"the message to '{entry.message.to}' came after the trial's end")
+        self._messages = self._messages or Messages(self.environment, self.seats, self.lineup)
+        self._messages.route(sender, entry, self.tick, self.journal)
 
     def _on_feedback(self, giver: SeatState | None, feedback: pb.Feedback, sequence: int, now: float) -> None:
         if giver is None:
@@ -791,60 +658,60 @@ class TrialMachine:
         self.give_feedback(feedback, sequence)
         if self.over and feedback.tick > giver.graded_tick:
             # A judge that is working through the game gets its time for each tick.
-            giver.graded_tick, giver.asked_at = feedback.tick, max(now, giver.asked_at)
+            giver.graded_tick = feedback.tick
+            giver.deadline.renew(now)
 
     def give_feedback(self, feedback: pb.Feedback, sequence: int = 0) -> None:
-        """From a client, or from a seat that may give it."""
+        """Records feedback from a client, or from a seat that may give it, and tells its receivers."""
         entry = credit_feedback(self.describe(), feedback)
         entry.sequence = sequence
-        self._append(entry)
+        self.journal.append(entry)
         for index in entry.receivers:
-            sources = self._feedback.setdefault((index, feedback.tick), [])
-            sources.append(entry.feedback)
             seat = self.seats[index]
-            if seat.present:
-                grade = pb.Grade(tick=feedback.tick, value=mean_feedback(sources), sources=sources)
+            grade = self.scoreboard.add_feedback(seat, entry.feedback)
+            if seat.is_present:
                 seat.send(pb.Frame(slot=seat.slot, grade=grade), grade.ByteSize())
 
-    def add_note(self, seat: SeatState, note: pb.Note, now: float) -> None:
-        if violation := note_violation(note.note, note):
-            return self.on_violation(seat, violation, now)
-        _add_usage(seat, note.usage)
-        self.longest_note = max(self.longest_note, len(note.note))
-        return self._append(pb.Entry(seat=seat.index, note=note))
+    def add_note(self, seat: SeatState, note: pb.Note) -> None:
+        """Records a note that came with no action."""
+        self.scoreboard.add_usage(seat, note.usage)
+        self.journal.measure_note(note.note)
+        self.journal.append(pb.Entry(seat=seat.index, note=note))
 
     # Time
 
     def on_sent(self, participant: Participant, event: Event, now: float) -> None:
-        """An event that had waited for a commit is on its way."""
-        self._active_at = now
-        if participant.asked_at == inf and events.wants_answer(event):
-            participant.asked_at = now
+        """Starts the clock of an event that had waited for a commit, and is now on its way."""
+        self.waits.active_at = now
+        if participant.deadline.state is HELD and events.wants_answer(event):
+            participant.deadline.release(now)
 
     def on_time(self, now: float) -> None:
+        """Deals with every deadline that has passed, and plans the next check."""
+        waits = self.waits
         everyone = [self.environment, *self.seats]
         # No seat can be placed until the environment is, so until then none is late.
-        awaited = self.missing[: None if self.spec_id else 1] if not self._pauses else []
+        awaited = [] if waits.are_paused else self.missing[: None if self.spec_id else 1]
         for participant in awaited:
-            if participant.expected_by <= now and self.awaits(participant):
+            if self._expected_by(participant) <= now and self.awaits(participant):
                 self.end_or_drop(participant, faults.connect_timeout_end(participant), now)
         late = [(one, faults.response_timeout_end(one, now)) for one in everyone if faults.is_late(one, now)]
         # When one seat stalls another's service, the culprit must end the trial and not its victim.
         for participant, end in sorted(late, key=lambda pair: pair[1].reason == pb.END_REASON_UNREACHABLE):
-            if participant.deadline <= now:
+            if participant.expires_at <= now:
                 self._on_timeout(participant, end, now)
-        pending = min(
-            [inf, *(one.deadline for one in everyone)] + [one.expected_by for one in awaited if self.awaits(one)]
-        )
-        inactivity = limit(self.params.max_inactivity)
-        is_ours = self._pauses or any(one.bound and one.asked and one.asked_at == inf for one in everyone)
-        if self._active_at + inactivity <= now and pending == inf and not is_ours:
-            self.abort(pb.End(reason=pb.END_REASON_INACTIVE, detail=f"nothing happened for {inactivity:g} s"), now)
-        # No deadline that is set from now on can come sooner than this, so ticks need not touch it.
-        timeouts = [one.timeout for one in (self.environment, *self.seats) if one.bound]
-        self.next_check = min(pending, now + min([inactivity, *timeouts]))
-        if self._active_at + inactivity > now:
-            self.next_check = min(self.next_check, self._active_at + inactivity)
+        arrivals = [self._expected_by(one) for one in awaited if self.awaits(one)]
+        first_deadline = min([one.expires_at for one in everyone] + arrivals)
+        clocks = [one.deadline for one in everyone if one.is_connected]
+        is_ours = waits.are_paused or any(clock.state is HELD for clock in clocks)
+        if waits.inactive_at <= now and first_deadline == inf and not is_ours:
+            self.abort(
+                pb.End(reason=pb.END_REASON_INACTIVE, detail=f"nothing happened for {waits.inactivity:g} s"), now
+            )
+        waits.plan_check(now, first_deadline, min((clock.limit for clock in clocks), default=inf))
+
+    def _expected_by(self, participant: Participant) -> float:
+        return self.waits.expected_by(participant.name, participant.role.connection_timeout)
 
     def _on_timeout(self, participant: Participant, end: pb.End, now: float) -> None:
         if isinstance(participant, SeatState) and not self.over:
@@ -856,7 +723,8 @@ class TrialMachine:
     # Faults
 
     def _on_failure(self, sender: Participant, failure: pb.Failure, now: float) -> None:
-        kind, detail = failure.kind, failure.detail
+        kind = failure.kind
+        detail = failure.detail
         if kind == pb.Failure.KIND_UNAVAILABLE:
             end = faults.blame(sender, pb.END_REASON_UNREACHABLE, detail, permanent=failure.permanent)
             end.cause = failure.cause[: faults.LONGEST_CAUSE]
@@ -871,9 +739,10 @@ class TrialMachine:
             if not self.over:
                 self._end(faults.blame(self.seats[failure.seat], pb.END_REASON_ACTOR_FAILED, detail), now)
         else:
-            self.on_violation(sender, detail, now)
+            raise ViolationError(detail)
 
-    def on_violation(self, culprit: Participant, detail: str, now: float) -> None:
+    def blame(self, culprit: Participant, detail: str, now: float) -> None:
+        """Holds a participant to have failed."""
         reason = pb.END_REASON_ACTOR_FAILED if isinstance(culprit, SeatState) else pb.END_REASON_ENVIRONMENT_FAILED
         self.end_or_drop(culprit, faults.blame(culprit, reason, detail), now)
 
@@ -889,41 +758,34 @@ class TrialMachine:
             self._end(faults.unreadable_turn_end(self.environment, culprit, error), now, culprit=culprit)
         elif culprit.is_needed:
             self._end(end, now, culprit=culprit)
-        elif not culprit.dropped:
+        elif not culprit.is_dropped:
             self._drop(culprit, end)
             self.skip_turn(culprit, now)
             self._start_if_all_bound(now)
 
     def _parse_error(self, seat: SeatState) -> str | None:
-        """Checked before an actor is blamed, since not every actor reports a turn that does not parse."""
-        payloads = self.environment.offer.payloads if self._observed & seat.bit and seat.present else None
+        """Returns why a seat's last turn does not parse, since not every actor reports that before it fails."""
+        payloads = self.environment.offer.payloads if self._observed & seat.bit and seat.is_present else None
         return payloads.parse_error(seat.role.actor_class, seat.observation, seat.aids) if payloads else None
 
     def _drop(self, seat: SeatState, end: pb.End) -> None:
-        self._pay_forfeit(end)
-        self._unbound -= not seat.bound
-        seat.dropped, seat.absent, seat.info.open = True, not seat.finished, False
+        self._pay(self.scoreboard.pay_culprit(end, self.seats))
+        self._unbound -= not seat.is_connected
         seat.info.dropped.CopyFrom(end)
-        self._append(pb.Entry(seat=seat.index, dropped=end))
-        self._release(seat, end)
+        self.journal.append(pb.Entry(seat=seat.index, dropped=end))
+        # It leaves while the trial goes on, when outcomes are not settled.
+        self._release(seat, end, pb.OUTCOME_UNSPECIFIED)
+        seat.standing = RETIRED if seat.finished else DROPPED
 
-    def _pay_forfeit(self, end: pb.End) -> None:
-        if end.reason in OWN_FAULTS and not self.over:
-            for seat in self.seats:
-                if seat.name == end.actor and seat.plays and not seat.finished:
-                    self._pay(seat, forfeits.culprits_reward(self.params, self._summary))
-
-    def _pay(self, seat: SeatState, reward: float) -> None:
-        if reward and self.phase > RESETTING:
-            seat.reward += reward
-            seat.total_reward += reward
-            seat.info.total_reward = seat.total_reward
-            self._append(pb.Entry(seat=seat.index, forfeit_reward=reward))
+    def _pay(self, payments: Iterable[pb.Entry]) -> None:
+        """Makes and records the payments for a fault, if the game is under way."""
+        for entry in payments if RESETTING < self.phase < WAITING_FOR_FEEDBACK else ():
+            self.journal.append(entry)
 
     # The end
 
     def terminate(self, now: float, *, hard: bool) -> None:
-        self._stopping = True
+        self._is_stopping = True
         if hard or self.phase is WAITING_FOR_PARTICIPANTS:
             self.abort(pb.End(reason=pb.END_REASON_TERMINATED), now)
 
@@ -936,122 +798,97 @@ class TrialMachine:
             self._end(end, now, is_abort=True)
 
     def end_as_recorded(self, end: pb.End, now: float) -> None:
-        """For an end whose cause is not in the record, such as a missed deadline."""
+        """Ends the trial for a cause that is not in the record, such as a missed deadline."""
         if not self.over:
             self._end(end, now, culprit=next((seat for seat in self.seats if seat.name == end.actor), None))
 
-    def _end(self, end: pb.End, now: float, culprit: object = None, *, is_abort: bool = False) -> None:
-        self._pay_forfeit(end)
-        for seat in self.seats:
-            if seat.waiting_since is not None:
-                _pause_clock(seat, 0, now)
-            self._time_unanswered(seat, now)
-        self._time_unanswered(self.environment, now)
-        self._timing.note_complete(now)
-        self._timing.end_turns(now)
-        self._timing.asked_at = now
-        environment, summary = self.environment, self.describe()
+    def _end(self, end: pb.End, now: float, culprit: SeatState | None = None, *, is_abort: bool = False) -> None:
+        environment = self.environment
+        scoreboard = self.scoreboard
+        self._pay(scoreboard.pay_culprit(end, self.seats))
+        for participant in (*self.seats, environment):
+            if participant.asked:
+                scoreboard.count_unanswered(participant, now)
+        scoreboard.timing.end_game(now)
+        self.describe()
         if self.phase is not WAITING_FOR_PARTICIPANTS:
             environment.send(events.Ending(environment.slot, end, self.tick), 0)
         if end.reason == pb.END_REASON_ENVIRONMENT_FAILED:
             self._note_failed_step()
-        environment.asked, environment.history = False, None
-        summary.end.CopyFrom(end)
-        absent = {seat.name for seat in self.seats if seat.absent}
-        settle_outcomes([seat.info for seat in self.seats if seat.plays], end, absent, competitive=summary.competitive)
-        if end.reason in OWN_FAULTS:
-            for index, reward in forfeits.others_rewards(summary):
-                self._pay(self.seats[index], reward)
+        environment.excuse()
+        self._catching_up.pop(environment, None)
+        scoreboard.settle(end, self.seats)
+        self._pay(scoreboard.pay_others(self.seats))
         self.phase = WAITING_FOR_FEEDBACK
         self._unanswered = 0
         for seat in self.seats:
-            # Judges get the Ending first, so that their last feedback reaches the others before theirs.
-            seat.asked = seat.gives_feedback and seat.present and seat is not culprit and not (is_abort or self._past)
-            if seat.asked:
-                self._unanswered += 1
-                seat.asked_at, seat.waiting_since = now + self._clock_delay, None
-                self._send_ending(seat, end)
-        for listener in self.listeners:
+            seat.excuse()
+            if (
+                seat.gives_feedback
+                and seat.standing is PLAYING
+                and seat is not culprit
+                and not (is_abort or self._past)
+            ):
+                self._wait_for_judge(seat, end, now)
+        for listener in self.journal.listeners:
             listener.on_end(is_abort=is_abort)
         if self._unanswered:
-            self._append(pb.Entry(lingering=end))
+            self.journal.append(pb.Entry(lingering=end))
         self._close_if_done()
 
     def _note_failed_step(self) -> None:
-        if self._past and self._summary.retry == pb.RETRY_BEHIND:
-            self._summary.retry = pb.RETRY_STUCK
+        summary = self.scoreboard.summary
+        if self._past and summary.retry == pb.RETRY_BEHIND:
+            summary.retry = pb.RETRY_STUCK
         elif self.phase is STEPPING and self.environment.asked:
-            for index in members(self._asked_seats):
+            for index in members(self._asked):
                 self.seats[index].info.unplayed_action = self.seats[index].action is not None
 
+    def _wait_for_judge(self, judge: SeatState, end: pb.End, now: float) -> None:
+        """Gives a judge its Ending first, so that its last feedback reaches the others before theirs."""
+        self._unanswered += 1
+        judge.asked = True
+        judge.standing = JUDGING
+        judge.deadline.start(now)
+        self._send_ending(judge, end, judge.info.outcome, linger=True)
+
     def _stop_waiting_for(self, judge: SeatState, now: float) -> None:
-        if judge.asked:
-            judge.own_seconds += now - self._timing.asked_at
-            self._timing.add_answer(now - self._timing.asked_at, 0.0, 0.0)
-        if self._unanswered == judge.asked:
-            self._timing.end_turns(now)
+        if not judge.asked:
+            return
+        self.scoreboard.count_judging(judge, now)
+        judge.excuse()
+        self._unanswered -= 1
+        if not self._unanswered:
+            self.scoreboard.timing.end_turns(now)
             self.describe()
-        self._unanswered -= judge.asked
-        judge.asked = False
         self._close_if_done()
 
     def _close_if_done(self) -> None:
         if self._unanswered:
             return
-        self.phase, self._summary.state, end = ENDED, pb.TRIAL_STATE_ENDED, self._summary.end
+        summary = self.scoreboard.summary
+        self.phase = ENDED
+        summary.state = pb.TRIAL_STATE_ENDED
+        self._catching_up.clear()
         for seat in self.seats:
-            seat.asked = seat.info.open = False
-            self._release(seat, end)
+            seat.excuse()
+            self._release(seat, summary.end, seat.info.outcome)
         for participant in (self.environment, *self.seats):
             participant.outlet.release(participant.slot)
         self._on_change(self)
 
-    def _release(self, seat: SeatState, end: pb.End) -> None:
-        if seat.present and seat.told_of_end:
+    def _release(self, seat: SeatState, end: pb.End, outcome: pb.Outcome) -> None:
+        """Tells a seat's actor that the trial is done with it."""
+        if seat.is_open:
+            seat.set_open(False)
+        if seat.standing is PLAYING:
+            seat.standing = RELEASED
+            self._send_ending(seat, end, outcome, linger=False)
+        elif seat.standing is JUDGING:
+            seat.standing = RELEASED
             seat.send(pb.Frame(slot=seat.slot, release=pb.Release()), 0)
-        elif seat.present:
-            self._send_ending(seat, end)
-        seat.present = False
 
-    def _send_ending(self, seat: SeatState, end: pb.End) -> None:
-        # A dropped seat leaves while the trial goes on, when outcomes are not settled.
-        outcome = pb.OUTCOME_UNSPECIFIED if seat.dropped else seat.info.outcome
-        seat.told_of_end, told, linger = True, faults.end_for(seat.name, end), self.over and seat.asked
-        seat.send(events.Ending(seat.slot, told, self.tick, seat.reward, seat.total_reward, outcome, linger), 0)
-
-
-def _add_usage(seat: SeatState, usage: Mapping[str, float]) -> None:
-    for name, amount in usage.items():
-        seat.info.usage[name] += amount
-
-
-def _is_lost_again(seat: SeatState, tick: int) -> bool:
-    """Notes a loss, and returns whether a guest has had one in this turn already. Each return restarts its clock."""
-    if not (seat.info.guest and seat.asked and seat.bound):
-        return False
-    is_again = seat.lost_at_tick == tick
-    seat.lost_at_tick = tick
-    return is_again
-
-
-def _count_message(seat: SeatState, tick: int) -> int:
-    """Counts one more message from a seat, and returns how many it has sent in this tick."""
-    seat.messages_sent = seat.messages_sent + 1 if seat.messages_tick == tick else 1
-    seat.messages_tick = tick
-    return seat.messages_sent
-
-
-def _deliver(receiver: Participant, message: pb.Message) -> None:
-    receiver.send(pb.Frame(slot=receiver.slot, message=message), message.ByteSize())
-
-
-def _pause_clock(seat: SeatState, seconds: float, now: float, since: float = 0) -> None:
-    """Stops the seat's clock for at most `seconds`, or with 0 starts it again."""
-    if seat.waiting_since is not None:
-        seat.waited += now - seat.waiting_since
-        seat.paused_seconds += now - seat.waiting_since
-        seat.asked_at += now - seat.waiting_since
-        seat.waiting_since = None
-    if seconds > 0:
-        seat.waiting_since = max(seat.asked_at, now - since) if since > 0 else now
-        seat.waiting_until = now + min(seconds, faults.LONGEST_WAIT - seat.waited - (now - seat.waiting_since))
+    def _send_ending(self, seat: SeatState, end: pb.End, outcome: pb.Outcome, *, linger: bool) -> None:
+        score = seat.score
+        told = faults.end_for(seat.name, end)
+        seat.send(events.Ending(seat.slot, told, self.tick, score.reward, score.total_reward, outcome, linger), 0)

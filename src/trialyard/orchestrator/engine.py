@@ -9,8 +9,9 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 from trialyard import budgets, limits, pb
+from trialyard.core.journal import TrialListener
 from trialyard.core.params import ATTACHED, check_participants, check_settings
-from trialyard.core.participants import Lineup, TrialListener
+from trialyard.core.participants import Lineup
 from trialyard.core.phases import Phase
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import InputError, LimitError, StoreError, UnreachableError, describe
@@ -203,7 +204,7 @@ class Engine:
         numbers = await self.recorder.write(self.recorder.writer.add, rows, _check_repeat)
         if (waited := self.clock.now() - now) > SWEEP_INTERVAL:
             for trial in trials:
-                trial.postpone(waited)
+                trial.waits.postpone(waited)
         return [ActiveTrial(trial, number) for trial, number in zip(trials, numbers, strict=True) if number is not None]
 
     def _lineup_for(self, params: pb.TrialParams) -> Lineup:
@@ -215,7 +216,7 @@ class Engine:
         self, params: pb.TrialParams, lineup: Lineup, seed: int, now: float, wall_clock: float
     ) -> tuple[TrialMachine, NewTrial]:
         trial = TrialMachine(params, lineup, seed, now, self._on_change)
-        trial.mark_started(wall_clock, embedded=self._embedded)
+        trial.scoreboard.mark_started(wall_clock, embedded=self._embedded)
         properties = list(params.properties.items()) if params.properties else []
         info = trial.describe().SerializeToString()
         return trial, NewTrial(trial.id, params.SerializeToString(), info, properties, _indexed(lineup))
@@ -233,17 +234,17 @@ class Engine:
             retry.begin(active.trial, self.clock)
         self._progress_log.started(active.trial)
         if listen:
-            active.trial.listen(listen(active.trial))
+            active.trial.journal.listen(listen(active.trial))
         self.placement.place(active.trial, expected, busy_timeout)
 
     def _register(self, active: ActiveTrial) -> None:
         self.trials[active.trial.id], self.recorder.active[active.trial.id] = active.trial, active
         if active.trial.params.HasField("cost_limit"):
-            active.trial.listen(Meter(active.trial))
+            active.trial.journal.listen(Meter(active.trial))
 
     def _on_change(self, trial: TrialMachine) -> None:
         if trial.phase is Phase.ENDED:
-            trial.mark_ended(time.time())
+            trial.scoreboard.mark_ended(time.time())
             del self.trials[trial.id]
             self.placement.forget(trial)
             self._progress_log.ended(trial)
@@ -333,7 +334,7 @@ class Engine:
             self._progress_log.progress(self.trials.values(), now)
 
     def _check_deadlines(self, now: float) -> None:
-        for trial in [trial for trial in self.trials.values() if trial.next_check <= now]:
+        for trial in [trial for trial in self.trials.values() if trial.waits.next_check <= now]:
             try:
                 trial.on_time(now)
             except Exception as error:

@@ -70,7 +70,7 @@ async def _read_parent(recorder: Recorder, trial_id: str, tick: int) -> _Parent:
     playback = Playback(heading.params, info, CompiledSpec(heading.spec), {})
     await asyncio.to_thread(playback.play, entries)
     asked = [seat.name for seat in playback.trial.seats if seat.asked and not playback.trial.over]
-    return _Parent(info, heading, entries, asked, [seat.name for seat in playback.trial.seats if seat.dropped])
+    return _Parent(info, heading, entries, asked, [seat.name for seat in playback.trial.seats if seat.is_dropped])
 
 
 def _extend(entries: list[Entry], part: pb.Record, seats: int, until_tick: int) -> int:
@@ -151,7 +151,7 @@ class ForkDriver:
         if self._entries or self._fork.actions:
             self._answer_soon()
         else:
-            self._trial.end_inheriting()
+            self._trial.inherit(None)
 
     def _verify(self, step: Step, now: float) -> None:
         """Takes the next recorded step, and ends the trial if the game has not repeated it."""
@@ -160,7 +160,7 @@ class ForkDriver:
         recorded = self._entries.popleft()
         assert isinstance(recorded, Step)
         for seat in trial.seats:
-            if seat.dropped and seat.index not in self._dropped:
+            if seat.is_dropped and seat.index not in self._dropped:
                 return trial.abort(seat.info.dropped, now)
         if found := step_difference(recorded, step, trial.lineup.names, trial.environment.offer.payloads):
             detail = f"it does not repeat trial '{self._fork.parent}': tick {step.tick} differs: {found}"
@@ -193,7 +193,7 @@ class ForkDriver:
             move = Action(0, trial.tick, self._fork.actions[seat.name], _GIVEN, seat=seat.index)
             self._player.play_entry(move, now)
         self._hand_over(given, now)
-        trial.end_inheriting()
+        trial.inherit(None)
 
     def _play_until_step(self, now: float) -> None:
         while self._entries and not isinstance(entry := self._entries[0], Step):
@@ -206,7 +206,7 @@ class ForkDriver:
 
     def _hand_over(self, seats: list[SeatState], now: float) -> None:
         for seat in seats:
-            if seat.bound:
+            if seat.is_connected:
                 (transcript := self._player.transcripts[seat.name]).has_sequences = False
                 self._prepare(seat, transcript)
                 self._trial.hand_over(seat, history_of(seat, transcript, seat.offer), now)

@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 
 from trialyard import pb
-from trialyard.core.participants import AnnouncedImplementation, History, Participant
+from trialyard.core.catch_up import History
+from trialyard.core.participants import AnnouncedImplementation, Participant
 from trialyard.core.trial import TrialMachine
 from trialyard.spec.spec import CompiledSpec
 

@@ -66,7 +66,7 @@ class CostGate:
         failure = pb.Failure(kind=pb.Failure.KIND_UNAVAILABLE, detail=refusal.detail, cause=refusal.cause)
         now = self._clock.now()
         try:
-            self._trial.on_control(self._seat, pb.Frame(failure=failure), now)
+            self._trial.receive(self._seat, pb.Frame(failure=failure), now)
         except Exception as error:
             abort_for_bug(self._trial, error, now)
 

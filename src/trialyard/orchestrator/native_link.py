@@ -10,9 +10,10 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 
 from trialyard import budgets, pb
+from trialyard.core.catch_up import History
 from trialyard.core.events import Action, Ending, Event, Step, wants_answer
 from trialyard.core.params import ATTACHED, check_name, check_rewards, check_seconds
-from trialyard.core.participants import AnnouncedImplementation, History, Outlet, Participant, SeatState
+from trialyard.core.participants import AnnouncedImplementation, Outlet, Participant, SeatState
 from trialyard.core.stalls import Stalls, TurnQueue
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import Error, InputError, UnreachableError, choose_from
@@ -203,12 +204,10 @@ class NativeLink(ServiceLink):
                 continue
             trial, participant = bound
             try:
-                if type(event) is Action:
-                    trial.on_action(participant, event, now)
-                elif type(event) is Step:
-                    trial.on_step(participant, event, now)
+                if type(event) is Action or type(event) is Step:
+                    trial.receive(participant, event, now)
                 else:
-                    trial.on_control(participant, to_frame(event), now)
+                    trial.receive(participant, to_frame(event), now)
             except Exception as error:
                 abort_for_bug(trial, error, now)
         return self._recorder.note_bytes(batch.size)
@@ -227,7 +226,9 @@ class NativeLink(ServiceLink):
             except InputError as error:
                 self.stop(f"its Hello was refused: {error}")
         elif kind == "stall":
-            restoring = [self._slots[slot][1].restored_by for slot in frame.stall.slots if slot in self._slots]
+            restoring = [
+                self._slots[slot][1].deadline.excused_until for slot in frame.stall.slots if slot in self._slots
+            ]
             self.stalls.report(frame.stall.slots, frame.stall.detail, now, max(restoring, default=0.0))
         elif kind == "drain":
             self.draining = True

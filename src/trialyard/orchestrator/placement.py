@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from trialyard import pb
 from trialyard.core.events import IMAGE, NO_PAST_VIEWS, ONLY_WHEN_ASKED, TEXT, write_uses
 from trialyard.core.params import DIALLED, actor_class_of
-from trialyard.core.participants import GUEST, AnnouncedImplementation, Lineup, Participant, Role, SeatState
+from trialyard.core.participants import AnnouncedImplementation, Claim, Lineup, Participant, Role, SeatState
 from trialyard.core.phases import Phase
 from trialyard.core.seeds import seed_of_name
 from trialyard.core.teams import DEALS_ITS_OWN, has_given_teams
@@ -117,7 +117,7 @@ class Placement:
             self.forget(trial)
 
     def open_seat(self, trial: TrialMachine, name: str, actor_class: str) -> SeatState:
-        seats = [p for p in trial.missing if isinstance(p, SeatState) and p.info.open]
+        seats = [p for p in trial.missing if isinstance(p, SeatState) and p.is_open]
         for seat in seats if trial.params.id in self._waiting else ():
             if name in ("", seat.name) and actor_class in ("", seat.params.actor_class):
                 return seat
@@ -133,14 +133,14 @@ class Placement:
         if not (found := self._find(trial.params, claim, waiting.game or waiting.expected, is_actor=True)):
             raise InputError(self._why_missing(claim))
         _check_aids(trial, seat, found[1])
-        trial.claim(seat, claim.endpoint, found[1].name, request.label, is_guest=is_guest)
+        trial.claim(seat, Claim(claim.endpoint, found[1].name, is_guest), request.label)
         self._try(waiting)
         return seat
 
     def _try(self, waiting: _Waiting, transcripts: Mapping[str, Transcript] | None = None) -> None:
         if not self._registry.has_seat_limits:
             return self._seat_all(waiting, transcripts)
-        if any(seat.info.open for seat in waiting.trial.seats):  # they can be joined while it queues
+        if any(seat.is_open for seat in waiting.trial.seats):  # they can be joined while it queues
             self._waiting[waiting.trial.id] = waiting
         if transcripts and fits(self._demand_of(waiting)):
             return self._seat_all(waiting, transcripts)
@@ -152,7 +152,7 @@ class Placement:
         for participant in (trial.environment, *trial.seats):
             if trial.awaits(participant) and (trial.spec_id or participant is trial.environment):
                 self._seat(waiting, participant, transcripts.get(participant.name) if transcripts else None, now)
-            is_complete &= participant.bound
+            is_complete &= participant.is_connected
         if is_complete or not trial.missing:
             self.forget(trial)
         else:
@@ -171,7 +171,7 @@ class Placement:
                         actor_class_of(actor.params, waiting.game.wire)
         except InputError as error:
             # One that was lost has its whole grace period for the right service to come.
-            return None if participant.lost else trial.on_disconnect(participant, str(error), now)
+            return None if participant.is_lost else trial.on_disconnect(participant, str(error), now)
         if found and not trial.needs_history(participant):
             found[0].bind(trial, participant, found[1], now, None)
         elif found and transcript:
@@ -179,7 +179,7 @@ class Placement:
         elif found:
             self._restorer.restore(trial, functools.partial(self._try, waiting))
         elif (
-            participant.lost
+            participant.is_lost
             or role.waits_for_connection
             or (now < waiting.busy_until and self._registry.may_be_busy(role.endpoint))
         ):
@@ -274,10 +274,9 @@ class Placement:
 
 def _role_of(participant: Participant) -> Role:
     """Returns its parameters, or for an open seat that has been claimed, those of whoever takes it."""
-    if not (isinstance(participant, SeatState) and participant.info.endpoint):
+    if not (isinstance(participant, SeatState) and participant.claim):
         return participant.role
-    info = participant.info
-    return _claimed(participant, info.endpoint, info.implementation.removeprefix(f"{GUEST}:" if info.guest else ""))
+    return _claimed(participant, participant.claim.endpoint, participant.claim.implementation)
 
 
 def _claimed(seat: SeatState, endpoint: str, implementation: str) -> Role:

@@ -214,7 +214,9 @@ class Recorder:
     async def _commit(self, *, is_full: bool) -> None:
         if is_full:
             self._flush_all, self._bytes = False, 0
-            self._changed.update((one, None) for one in self.active.values() if one.trial.log or one.is_stale)
+            self._changed.update(
+                (one, None) for one in self.active.values() if one.trial.journal.entries or one.is_stale
+            )
             if any(one.trial.params.reconnect_timeout for one in self.active.values()):
                 self._write_began = self._time_source()
                 await self.write(self.writer.beat)
@@ -252,7 +254,7 @@ class Recorder:
         for active in ended:
             del self.active[active.trial.id]
             self._changed.pop(active, None)
-            for listener in active.trial.listeners:
+            for listener in active.trial.journal.listeners:
                 listener.on_stored()
             for waiter in active.waiters:
                 waiter(self.with_configs(active.trial.describe(), active.trial))
@@ -275,7 +277,7 @@ class Recorder:
             changes.specs.append((spec_id, spec.wire.SerializeToString()))
         if active.encoded:
             changes.parts[active.number], active.encoded = changes.parts.get(active.number, b"") + active.encoded, b""
-            if trial.longest_note >= _NOTE_WITH_HISTORY:
+            if trial.journal.longest_note >= _NOTE_WITH_HISTORY:
                 changes.repetitive.add(active.number)
         # A recoverable trial commits twice a tick. Its result is written less often, since its record implies it.
         active.is_stale = not (is_full or active.has_changed or pb.Entry in map(type, entries))
@@ -288,7 +290,7 @@ class Recorder:
             changes.update(active.number, spec_id, info)
 
     def _take_log(self, active: ActiveTrial) -> list[Entry]:
-        if (entries := active.trial.take_log()) and not active.trial.params.result_only:
+        if (entries := active.trial.journal.take()) and not active.trial.params.result_only:
             active.encoded += encode(entries)
         if self.on_collect:
             self.on_collect(active.trial, entries)

@@ -48,13 +48,15 @@ class Restorer:
 
     async def _restore(self, trial: TrialMachine, then: Callable[[dict[str, Transcript]], None]) -> None:
         live = _LiveEntries()
-        trial.begin_restoring(live, self._clock.now())
+        trial.journal.listen(live)
+        trial.waits.pause(self._clock.now())
         try:
             try:
                 transcripts = await self._play(trial, live)
             finally:
                 del self._tasks[trial.id]
-                trial.end_restoring(live, self._clock.now())
+                trial.journal.forget(live)
+                trial.waits.resume(self._clock.now())
             if trial.phase is not Phase.ENDED:
                 then(transcripts)
         except Exception as error:
@@ -63,7 +65,7 @@ class Restorer:
     async def _play(self, trial: TrialMachine, live: list[Entry]) -> dict[str, Transcript]:
         if not trial.missing:
             return {}
-        recorder, stored, place = self._recorder, trial.entry_count, 0
+        recorder, stored, place = self._recorder, trial.journal.count, 0
         lost_at = {one.name: one.seen_entries for one in trial.missing}
         playback = Playback(
             trial.params, trial.describe(), CompiledSpec(trial.environment.offer.announced.spec), lost_at

@@ -37,7 +37,7 @@ class Retry:
         if trial.params.HasField("fork"):
             trial.inherit(_Continuation(trial, self, clock))
         elif self.past:
-            trial.listen(_Comparison(trial, self.past))
+            trial.journal.listen(_Comparison(trial, self.past))
 
 
 async def prepare_retries(
@@ -144,7 +144,7 @@ class _Continuation(ForkDriver):
     def _go_live(self, now: float) -> None:
         self._trial.note_retry(pb.RETRY_ON_ITS_OWN)
         self._hand_over(self._trial.seats, now)
-        self._trial.end_inheriting()
+        self._trial.inherit(None)
 
     def _prepare(self, seat: SeatState, transcript: Transcript) -> None:
         """Makes news of what a seat may not have handled: all since a player's last answer or a judge's last grade.

@@ -38,13 +38,13 @@ class SeatQueue:
         demand = request.demand()
         if not demand or (not self._queued and fits(demand)):
             return request.place()
-        trial.pause_waiting(self._clock.now())
+        trial.waits.pause(self._clock.now())
         self._queued[trial.id] = request
         return self.look_again()
 
     def forget(self, trial: TrialMachine) -> None:
         if self._queued.pop(trial.id, None):
-            trial.resume_waiting(self._clock.now())
+            trial.waits.resume(self._clock.now())
             self.look_again()
 
     def look_again(self) -> None:
@@ -64,7 +64,7 @@ class SeatQueue:
             demand = demand_now()
             if (holds_seats or awaited.isdisjoint(demand)) and fits(demand):
                 del self._queued[trial.id]
-                trial.resume_waiting(self._clock.now())
+                trial.waits.resume(self._clock.now())
                 place()
             else:
                 awaited.update(key for key, count in demand.items() if count > key[0].room(is_actor=key[1]))

@@ -8,11 +8,11 @@ import copy
 from collections.abc import Iterable, Mapping
 
 from trialyard import pb
+from trialyard.core.catch_up import History
 from trialyard.core.events import Action, Ending, Entry, Event, Join, Start, Step, Turn, wants_answer
 from trialyard.core.participants import (
     NULL_OUTLET,
     AnnouncedImplementation,
-    History,
     Lineup,
     NullOutlet,
     Participant,
@@ -92,12 +92,12 @@ class EntryPlayer:
         trial = self.trial
         if isinstance(entry, Step):
             self._note_answer(trial.environment, entry)
-            trial.on_step(trial.environment, entry, now)
+            trial.receive(trial.environment, entry, now)
             if not entry.tick:
                 self._amend_reset(entry)
         elif isinstance(entry, Action):
             self._note_answer(trial.seats[entry.seat], entry)
-            trial.on_action(trial.seats[entry.seat], entry, now)
+            trial.receive(trial.seats[entry.seat], entry, now)
         else:
             self._play_other(entry, now)
 
@@ -112,7 +112,7 @@ class EntryPlayer:
                 trial.seats[entry.seat].name, pb.Frame(handled=entry.handled, sequence=entry.sequence), now
             )
         elif kind == "note":
-            trial.add_note(trial.seats[entry.seat], entry.note, now)
+            trial.add_note(trial.seats[entry.seat], entry.note)
         elif kind == "absence":
             trial.skip_turn(trial.seats[entry.seat], now)
         elif kind == "dropped":
@@ -141,7 +141,7 @@ class EntryPlayer:
             self.trial.give_feedback(frame.feedback)
             frame = pb.Frame(handled=pb.Handled(), sequence=frame.sequence)
         if frame.sequence or frame.HasField("message"):
-            self.trial.on_control(self._everyone[name], frame, now)
+            self.trial.receive(self._everyone[name], frame, now)
 
 
 class Playback(EntryPlayer):
@@ -159,6 +159,8 @@ class Playback(EntryPlayer):
             game = pb.Implementation(
                 spec=spec.wire, competitive=info.competitive, max_rejections=info.max_rejections, takes_reseed=True
             )
+            game.unseeded = info.unseeded
+            game.unreplayable = info.unreplayable
             if info.HasField("forfeit_reward"):
                 game.forfeit_reward = info.forfeit_reward
                 game.win_reward = info.win_reward
@@ -169,7 +171,7 @@ class Playback(EntryPlayer):
             ]
             for participant, offer in zip(self._everyone.values(), offers, strict=True):
                 trial.bind(participant, self.transcripts.get(participant.name, NULL_OUTLET), 0, offer, 0)
-                trial.lift_timeout(participant)
+                participant.deadline.lift()
 
     def play(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -180,7 +182,7 @@ class Playback(EntryPlayer):
                 for transcript in self.transcripts.values():
                     transcript.note_all_finished()
             self.play_entry(entry, 0)
-            self.trial.log.clear()
+            self.trial.journal.take()
 
 
 def history_of(participant: Participant, transcript: Transcript, offer: AnnouncedImplementation) -> History:

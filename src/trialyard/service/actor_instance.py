@@ -13,7 +13,7 @@ from typing import Any
 from trialyard import pb
 from trialyard.core import events
 from trialyard.core.addressing import check_feedback, check_giver, receivers
-from trialyard.core.faults import LONGEST_WAIT
+from trialyard.core.deadlines import LONGEST_PAUSE
 from trialyard.errors import ContractError
 from trialyard.logs import Throttle
 from trialyard.service import actor as actors
@@ -141,7 +141,7 @@ class ActorInstance(Instance):
             if self._deciding:
                 self._stop_deciding()
             elif self._is_loading:
-                self._set_clock_for_loading(LONGEST_WAIT)
+                self._set_clock_for_loading(LONGEST_PAUSE)
             self.run(self._on_turn, event)
             if self._observes and not event.act:
                 self.run(self._report_progress)

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Iterable
 from typing import Any
 
-from trialyard.core.faults import LONGEST_WAIT
+from trialyard.core.deadlines import LONGEST_PAUSE
 from trialyard.errors import ContractError
 from trialyard.service.actor import BatchActor, Turn, Unavailable
 from trialyard.service.actor_instance import ActorInstance
@@ -37,7 +37,7 @@ class Batcher:
         self._waiting[instance] = turn
         if self._task is not None:
             self._queued.append((instance, turn))
-            instance.wait(turn.tick, LONGEST_WAIT)  # pauses its clock while an earlier batch runs
+            instance.wait(turn.tick, LONGEST_PAUSE)  # pauses its clock while an earlier batch runs
 
     def flush(self) -> None:
         """Acts on what is waiting, unless an `async def act` is still busy with turns that can be answered."""
@@ -61,7 +61,7 @@ class Batcher:
             self._act(group)
             # Pausing costs two frames a turn, so quick groups do without.
             if later and not (are_paused or self._task) and (waited := time.monotonic() - began) > _PAUSE_AFTER:
-                _set_clocks(later, LONGEST_WAIT, since=waited)
+                _set_clocks(later, LONGEST_PAUSE, since=waited)
                 are_paused = True
         for group in later:
             for instance, turn in group:

@@ -1,0 +1,269 @@
+"""Adds a trial up into its result: who played, what each earned and spent, and where the time went."""
+
+import json
+from collections.abc import Iterator, Mapping
+from math import inf
+
+from trialyard import pb
+from trialyard.core import events, faults, forfeits
+from trialyard.core.addressing import mean_feedback
+from trialyard.core.contract import parse_json
+from trialyard.core.deadlines import RUNNING
+from trialyard.core.events import Action, Step, StepExtra, members
+from trialyard.core.faults import ViolationError
+from trialyard.core.outcomes import OWN_FAULTS, settle_outcomes
+from trialyard.core.participants import (
+    DROPPED,
+    GUEST,
+    KEPT_SEED,
+    OPEN_SEAT,
+    Claim,
+    Lineup,
+    Participant,
+    SeatState,
+    label_of,
+)
+from trialyard.core.timing import Timing
+
+_LEAST_QUEUED_SECONDS = 0.05  # a quicker answer is not worth the look at what it queued behind
+
+
+class Scoreboard:
+    """Owns the trial's `summary`, and each seat's `score` and `info`."""
+
+    __slots__ = ("_feedback", "_info", "_info_bytes", "_largest_info", "_params", "fingerprint", "summary", "timing")
+
+    def __init__(self, params: pb.TrialParams, lineup: Lineup, seed: int, now: float) -> None:
+        self.summary = _first_summary(params, lineup, seed)
+        self.timing = Timing(now)
+        self.fingerprint = 0
+        """A checksum of the observations and actions so far."""
+        self._params = params
+        self._largest_info = lineup.largest_info
+        self._info: dict[str, object] = {}
+        self._info_bytes = 0
+        self._feedback: dict[tuple[int, int], list[pb.Feedback]] = {}
+
+    def write(self, seats: list[SeatState], tick: int, *, has_begun: bool) -> None:
+        """Brings the summary up to date. What changes in every tick is kept out of protobuf until then."""
+        summary = self.summary
+        summary.ticks = tick
+        summary.fingerprint = self.fingerprint
+        if self._info and (info := json.dumps(self._info)) != summary.info:  # a message keeps every string it was given
+            summary.info = info
+        self.timing.write(summary.timing)
+        for seat in seats if has_begun else ():
+            score = seat.score
+            actor = seat.info
+            actor.total_reward = score.total_reward
+            actor.answers = score.answers
+            actor.seconds = score.seconds
+            actor.own_seconds = score.own_seconds
+            actor.paused_seconds = score.paused_seconds + seat.deadline.total_paused
+
+    def take_over(self, stored: pb.TrialInfo, seats: list[SeatState], now: float) -> None:
+        """Takes from an earlier orchestrator's summary what the record does not hold."""
+        summary = self.summary
+        summary.started_at = stored.started_at
+        summary.embedded = stored.embedded
+        summary.environment = stored.environment
+        summary.retry = stored.retry
+        summary.restarted = stored.restarted
+        self.timing = Timing(now)
+        self.timing.read(stored.timing)
+        for seat, actor in zip(seats, stored.actors, strict=True):
+            since_stored = max(seat.score.seconds - actor.seconds, 0.0)  # the record may be ahead of the summary
+            self.timing.actors += since_stored
+            seat.score.own_seconds = actor.own_seconds + since_stored
+            seat.score.paused_seconds = actor.paused_seconds
+            seat.info.guest = actor.guest
+            seat.info.timeouts = actor.timeouts
+            seat.info.endpoint = actor.endpoint
+            seat.info.implementation = actor.implementation
+            seat.info.label = actor.label
+
+    # Who plays, and when
+
+    def mark_started(self, wall_clock: float, *, embedded: bool) -> None:
+        self.summary.started_at = wall_clock
+        self.summary.embedded = embedded
+
+    def mark_ended(self, wall_clock: float) -> None:
+        self.summary.ended_at = wall_clock
+
+    def name_environment(self, environment: Participant) -> None:
+        summary = self.summary
+        announced = environment.offer.announced
+        summary.environment = environment.params.label or environment.offer.name
+        summary.competitive = announced.competitive
+        summary.unseeded = announced.unseeded
+        summary.unreplayable = announced.unreplayable
+        forfeits.note_declared(summary, announced)
+        if self._params.HasField("fork") and self._params.fork.seeds and not announced.takes_reseed:
+            self._info[KEPT_SEED] = True
+
+    def name_actor(self, seat: SeatState) -> None:
+        """Names a seat after its service's implementation, unless it was named when it was claimed."""
+        name = seat.offer.name
+        if not seat.claim and (name != seat.role.implementation or seat.role.endpoint == OPEN_SEAT):
+            seat.info.implementation = name
+            seat.info.label = label_of(seat.params, name)
+
+    def name_claimant(self, seat: SeatState, claim: Claim, label: str) -> None:
+        actor = seat.info
+        actor.guest = claim.is_guest
+        actor.endpoint = claim.endpoint
+        actor.implementation = f"{GUEST}:{claim.implementation}" if claim.is_guest else claim.implementation
+        actor.label = seat.params.label or (GUEST if claim.is_guest else label or claim.implementation)
+
+    def note_start(self, seats: list[SeatState], max_rejections: int) -> None:
+        self.summary.max_rejections = max_rejections
+        for seat in seats:
+            if seat.uses:
+                seat.info.uses.CopyFrom(events.write_uses(seat.uses))
+
+    # What happens
+
+    def add_info(self, text: str) -> None:
+        """Merges a step's info into the trial's. Raises ViolationError for one that cannot be kept."""
+        info = parse_json(text)
+        if type(info) is not dict:
+            raise ViolationError("its step's info is not a JSON object")
+        self._info_bytes += len(text)  # an upper bound, which is made exact only at the limit
+        if self._info_bytes > self._largest_info:
+            self._info_bytes = len(json.dumps(self._info | info))
+            if self._info_bytes > self._largest_info:
+                raise ViolationError(f"its steps' info adds up to {self._info_bytes:,} bytes, over the limit")
+        self._info.update(info)
+
+    def count_step(self, step: Step, environment: Participant, seats: list[SeatState], now: float) -> None:
+        """Adds a step's rewards, and the time that it took."""
+        timing = self.timing
+        deadline = environment.deadline
+        took = now - deadline.started_at if deadline.state is RUNNING else 0.0
+        if took > _LEAST_QUEUED_SECONDS:
+            queued = faults.queued_time(environment, now)
+            timing.waiting += queued
+            took -= queued
+        timing.environment += step.own_seconds if 0 < step.own_seconds < inf else took
+        timing.asked_at = now
+        if step.rewarded:
+            for index, reward in zip(members(step.rewarded), step.rewards):  # noqa: B905
+                score = seats[index].score
+                score.reward += reward
+                score.total_reward += reward
+
+    def count_declared(self, extra: StepExtra, seats: list[SeatState]) -> None:
+        """Notes the outcomes, teams, roles and rejections that a step declares."""
+        for index, outcome in extra.outcomes.items():
+            seats[index].info.outcome = outcome
+        for index, team in extra.teams.items():
+            seats[index].info.team = team
+        for index, role in extra.roles.items():
+            seats[index].info.role = role
+        for index in extra.rejections:
+            seats[index].info.rejected += 1
+
+    def count_answer(self, seat: SeatState, action: Action, now: float) -> None:
+        """Adds an answer's time and usage. The action is given the seconds that the record keeps."""
+        score = seat.score
+        deadline = seat.deadline
+        blocking = action.seconds
+        queued = 0.0
+        seconds = now - deadline.started_at if deadline.state is RUNNING else 0.0
+        if seconds > _LEAST_QUEUED_SECONDS:
+            queued = faults.queued_time(seat, now)
+            score.paused_seconds += queued
+            seconds -= queued
+        if seconds > blocking:
+            action.seconds = seconds
+        if action.paused_seconds:
+            score.paused_seconds += max(action.paused_seconds - deadline.paused, 0.0)
+        own = action.own_seconds if 0 < action.own_seconds < action.seconds else action.seconds
+        score.own_seconds += own
+        score.answers += 1
+        score.seconds += action.seconds
+        self.timing.add_answer(own, blocking, deadline.paused + queued)
+
+    def count_unanswered(self, participant: Participant, now: float) -> None:
+        """Counts a turn or a step that is given up on as its participant's time."""
+        deadline = participant.deadline
+        deadline.resume(now)
+        if not (participant.asked and participant.is_connected and deadline.elapsed(now) > 0):
+            return
+        queued = faults.queued_time(participant, now)
+        took = deadline.elapsed(now) - queued
+        if isinstance(participant, SeatState):
+            participant.score.own_seconds += took
+            self.timing.add_answer(took, 0.0, deadline.paused + queued)
+        else:
+            self.timing.environment += took
+            self.timing.waiting += queued
+
+    def count_judging(self, judge: SeatState, now: float) -> None:
+        """Counts the time since the game's end as a judge's."""
+        took = now - self.timing.asked_at
+        judge.score.own_seconds += took
+        self.timing.add_answer(took, 0.0, 0.0)
+
+    def add_usage(self, seat: SeatState, usage: Mapping[str, float]) -> None:
+        for name, amount in usage.items():
+            seat.info.usage[name] += amount
+
+    def add_feedback(self, seat: SeatState, feedback: pb.Feedback) -> pb.Grade:
+        """Returns the seat's grade for that tick, with this feedback in it."""
+        sources = self._feedback.setdefault((seat.index, feedback.tick), [])
+        sources.append(feedback)
+        return pb.Grade(tick=feedback.tick, value=mean_feedback(sources), sources=sources)
+
+    # The end
+
+    def settle(self, end: pb.End, seats: list[SeatState]) -> None:
+        """Gives each player its outcome."""
+        self.summary.end.CopyFrom(end)
+        absent = {seat.name for seat in seats if seat.standing is DROPPED}
+        players = [seat.info for seat in seats if seat.plays]
+        settle_outcomes(players, end, absent, competitive=self.summary.competitive)
+
+    def pay_culprit(self, end: pb.End, seats: list[SeatState]) -> Iterator[pb.Entry]:
+        """Pays a player what the fault that puts it out of the game earns, and yields the entry that says so."""
+        for seat in seats if end.reason in OWN_FAULTS else ():
+            if seat.name == end.actor and seat.plays and not seat.finished:
+                yield from _pay(seat, forfeits.culprits_reward(self._params, self.summary))
+
+    def pay_others(self, seats: list[SeatState]) -> Iterator[pb.Entry]:
+        """Pays those who win or lose by the fault that has ended the trial, and yields the entries that say so."""
+        if self.summary.end.reason in OWN_FAULTS:
+            for index, reward in forfeits.others_rewards(self.summary):
+                yield from _pay(seats[index], reward)
+
+
+def _pay(seat: SeatState, reward: float) -> Iterator[pb.Entry]:
+    if reward:
+        seat.score.reward += reward
+        seat.score.total_reward += reward
+        seat.info.total_reward = seat.score.total_reward
+        yield pb.Entry(seat=seat.index, forfeit_reward=reward)
+
+
+def _first_summary(params: pb.TrialParams, lineup: Lineup, seed: int) -> pb.TrialInfo:
+    summary = pb.TrialInfo()
+    summary.CopyFrom(lineup.summary)
+    summary.id = params.id
+    summary.seed = seed
+    if params.result_only:
+        summary.result_only = True
+    if params.HasField("rollout"):
+        summary.rollout = params.rollout
+    if params.properties:
+        summary.properties.MergeFrom(params.properties)
+    if params.retry_of:  # its past is its own, so it has no parent
+        summary.retry_of = params.retry_of
+        summary.retry = pb.RETRY_BEHIND
+        summary.continued = params.HasField("fork")
+    elif params.HasField("fork"):
+        summary.parent = params.fork.parent
+        summary.fork_tick = params.fork.tick
+        if params.fork.HasField("seed"):
+            summary.fork_seed = params.fork.seed
+    return summary
