@@ -14,6 +14,7 @@ from trialyard.spec.arrays import Kind, pack_array
 from trialyard.spec.spec import Spec
 
 SPECTATOR, STATE = "spectator", "state"
+_MOST_ALIKE_BY_CHANCE = 8  # up to so many characters may have been written in the order that their set has
 
 
 def spec_for(
@@ -69,7 +70,7 @@ def describe(space: Any, where: str) -> pb.ValueSpace:
         return bounded(Kind.KIND_MULTI_BINARY, np.zeros(space.shape), np.ones(space.shape), space.dtype)
     if isinstance(space, spaces.Text):
         text = bounded(Kind.KIND_TEXT, space.min_length, space.max_length, np.int64)
-        text.characters = "".join(sorted(space.character_set))
+        text.characters = _characters_of(space)
         return text
     if isinstance(space, spaces.Tuple):
         return pb.ValueSpace(
@@ -82,3 +83,11 @@ def describe(space: Any, where: str) -> pb.ValueSpace:
         f"{where} is a {type(space).__name__} space. Those that can be sent are Discrete, Box, MultiDiscrete, "
         "MultiBinary, Text, Tuple, and Dict with text keys"
     )
+
+
+def _characters_of(space: spaces.Text) -> str:
+    """Returns the characters in the order that numbers them, which flattening and masks go by."""
+    characters = space.character_list
+    # Before 1.4, Gymnasium left a set, such as its default, in an order that is different in each process.
+    has_no_order = len(characters) > _MOST_ALIKE_BY_CHANCE and characters == tuple(space.character_set)
+    return "".join(sorted(characters) if has_no_order else characters)

@@ -195,7 +195,8 @@ class ValueSpace(Space):
         if self.kind == _DISCRETE:
             return self.low.dtype.type(rng.randint(int(self.low), int(self.high)))
         if self.kind == _TEXT:
-            return "".join(rng.choices(self.wire.characters, k=rng.randint(int(self.low), int(self.high))))
+            characters = sorted(self.wire.characters)  # so that a seed draws one text, whatever their order
+            return "".join(rng.choices(characters, k=rng.randint(int(self.low), int(self.high))))
         draw, low, high = np.random.default_rng(rng.getrandbits(64)), self.low, self.high
         if low.dtype.kind != "f":
             return np.asarray(draw.integers(low, high, endpoint=True, dtype=low.dtype))

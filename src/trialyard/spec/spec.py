@@ -15,7 +15,7 @@ from trialyard import pb
 from trialyard.core.events import Lengths
 from trialyard.errors import ContractError, InputError, choose_from
 from trialyard.extras import require
-from trialyard.spec.compatibility import difference
+from trialyard.spec.compatibility import difference, have_same_values
 from trialyard.spec.json_space import space_for
 from trialyard.spec.schema import Notes
 from trialyard.spec.space import BytesSpace, MessageSpace, Space, with_names
@@ -23,7 +23,6 @@ from trialyard.spec.spec_file import open_trial_file, read_spec
 from trialyard.spec.types import types_of
 
 _TEXT_MESSAGE = StringValue.DESCRIPTOR.full_name
-_SPACE_DETAILS = ("observation_values", "action_values", "observation_schema", "action_schema")
 
 
 @dataclass(frozen=True)
@@ -187,12 +186,11 @@ class CompiledSpec:
                 return f"in {role}, {found}"
         for mine in self.wire.actor_classes:
             for yours in other.wire.actor_classes:
-                same_values = all(getattr(mine, detail) == getattr(yours, detail) for detail in _SPACE_DETAILS)
                 if (
                     mine.name == yours.name
                     and actor_class in (None, mine.name)
                     and other.wire.descriptors
-                    and not same_values
+                    and not have_same_values(mine, yours)
                 ):
                     return f"the spaces of '{mine.name}' have other shapes or bounds"
         return None
