@@ -74,3 +74,58 @@ def test_a_record_with_sorted_characters_is_still_of_the_same_game():
 
     assert spec("ACGT").mismatch(spec("TGCA")) is None
     assert spec("ACGT").mismatch(spec("ACGU"))
+
+
+class Plain(Shows):
+    """Has neither a `render_mode` argument nor modes in its metadata."""
+
+    def __init__(self):
+        super().__init__(spaces.Discrete(2))
+
+    def render(self):
+        return f"{self.render_mode} at {self.time}"
+
+
+class FixedMode(Plain):
+    render_mode = "ansi"
+
+
+class ListedMode(Plain):
+    metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012
+
+
+def passes_arguments_on(**arguments):
+    return ListedMode(**arguments)
+
+
+def fails_with_a_mode(render_mode=None):
+    if render_mode:
+        raise TypeError("the font is no string")
+    return ListedMode()
+
+
+def play_reading_text(name):
+    texts = []
+
+    class Reader(ty.Actor):
+        uses = ("text",)
+
+        def act(self, turn):
+            texts.append(turn.text)
+            return 0
+
+    with ty.embedded() as client:
+        end = client.start(ty.game(f"gymnasium:{__name__}:{name}").with_actors(Reader)).result().end
+    return end, texts
+
+
+@pytest.mark.parametrize("name", ["FixedMode", "ListedMode", "passes_arguments_on"])
+def test_a_game_with_no_render_mode_argument_is_rendered(name):
+    end, texts = play_reading_text(name)
+    assert end.ok
+    assert texts == ["ansi at 0", "ansi at 1"]
+
+
+def test_a_game_with_no_modes_is_played_and_one_that_fails_in_its_mode_says_so():
+    assert play_reading_text("Plain")[0].ok
+    assert "the font is no string" in play_reading_text("fails_with_a_mode")[0].detail

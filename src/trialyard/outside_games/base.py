@@ -20,6 +20,7 @@ from trialyard.spec.spec import Spec
 
 SMALL_SEEDS = 2**31
 _LONGEST_RULES = 4000
+_NO_RENDER_MODE = re.compile(r"keyword argument 'render_mode'|takes no arguments|takes exactly one argument")
 
 
 class Adapter(ReusableEnvironment, ABC):
@@ -72,17 +73,28 @@ class Adapter(ReusableEnvironment, ABC):
         from trialyard.outside_games.masks import legal_action_reader
 
         env = self._factory() if self._factory else self._make(self._arguments)
-        self._modes = (getattr(env, "metadata", None) or {}).get("render_modes") or ()
+        own_mode = getattr(env, "render_mode", None)
+        self._modes = [*((getattr(env, "metadata", None) or {}).get("render_modes") or ()), own_mode]
         modes = {"image": "rgb_array", "text": "ansi"}
         wanted = [mode for aid, mode in modes.items() if aid in uses and mode in self._modes]
-        if wanted and not self._factory and "render_mode" not in self._arguments:
+        if wanted and wanted[0] != own_mode and not self._factory and "render_mode" not in self._arguments:
             env.close()
-            env = self._make({**self._arguments, "render_mode": wanted[0]})
+            env = self._make_for(wanted[0])
         self._seats, self.env = self._inspect(env), env
         self._unwrapped, self._guide = env.unwrapped, guide_for(env)
         self.forfeit_reward, self.win_reward = forfeit_rewards(env)
         self._read_mask = {name: legal_action_reader(name, spaces[1]) for name, spaces in self._seats.items()}
         self._checked_actors: object = None
+
+    def _make_for(self, mode: str) -> Any:
+        """Makes the environment with a render mode. One that has no such argument is given the mode by `_render`."""
+        try:
+            return self._make({**self._arguments, "render_mode": mode})
+        except TypeError as error:
+            # A signature cannot tell, since many makers pass their **kwargs on.
+            if not _NO_RENDER_MODE.search(str(error)):
+                raise
+        return self._make(self._arguments)
 
     def open_or_explain(self, uses: Collection[str] = ()) -> None:
         try:
