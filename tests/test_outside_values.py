@@ -2,6 +2,7 @@
 
 import string
 from contextlib import closing
+from urllib.parse import quote
 
 import gymnasium
 import numpy as np
@@ -11,6 +12,7 @@ from gymnasium import spaces
 import trialyard as ty
 from trialyard.outside_games.spaces import describe
 from trialyard.spec.spec import compiled
+from trialyard.wire.status_text import status_text
 
 
 class Shows(gymnasium.Env):
@@ -129,3 +131,19 @@ def test_a_game_with_no_render_mode_argument_is_rendered(name):
 def test_a_game_with_no_modes_is_played_and_one_that_fails_in_its_mode_says_so():
     assert play_reading_text("Plain")[0].ok
     assert "the font is no string" in play_reading_text("fails_with_a_mode")[0].detail
+
+
+@pytest.mark.parametrize("letter", ["a", "%", "\n", "\u00e9", "\u8a66", "\U0001f600", "\ud800"], ids=ascii)
+def test_a_status_keeps_both_ends_of_a_long_text_within_the_limit_on_metadata(letter):
+    text = status_text(f"the name '{letter * 9000}' is unknown")
+    assert text.startswith("the name '")
+    assert text.endswith("' is unknown")
+    assert len(quote(text, safe=string.punctuation.replace("%", "") + " ")) <= 4000
+
+
+async def test_a_long_error_in_any_script_reaches_the_client_as_its_own_kind(remote):
+    for letter in "a%\u8a66\U0001f600":
+        with pytest.raises(ty.NotFoundError, match=f"there is no trial '{letter}"):
+            await remote.get(letter * 5000)
+    with pytest.raises(ty.NotFoundError, match=r"^there is no trial '\u8a66{100}'$"):
+        await remote.get("\u8a66" * 100)

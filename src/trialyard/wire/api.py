@@ -30,6 +30,7 @@ from trialyard.v1 import orchestrator_pb2
 from trialyard.wire import versions
 from trialyard.wire.channel import Channel, GrpcChannel, explain
 from trialyard.wire.security import Security, call_metadata
+from trialyard.wire.status_text import status_text
 from trialyard.wire.transport import open_channel, serialise
 
 ORCHESTRATOR = orchestrator_pb2.DESCRIPTOR.services_by_name["Orchestrator"]
@@ -152,8 +153,7 @@ async def _read_to_end(requests: AsyncIterator[Any], refusal: Error) -> None:
 
 async def refuse(context: Any, error: Error) -> None:
     code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), grpc.StatusCode.UNKNOWN)
-    # The text travels in a header, whose size is limited.
-    await context.abort(code, str(error)[:2000])
+    await context.abort(code, status_text(str(error)))
 
 
 class RemoteApi:
