@@ -118,7 +118,9 @@ def test_minari_from_the_command_line_says_what_it_cannot_hold(tmp_path):
             env.step(0)
     assert [episode.seed for episode in ty.episodes()] == [4, None]
     done = trialyard("export", folder := tmp_path / "out/first", "--format", "minari")
-    assert "Wrote 2 rows" in done.stdout and "path, seed, speed" in done.stderr
+    assert "Wrote 2 rows" in done.stdout and "options, seed. " in done.stderr
+    infos = minari.MinariDataset(folder / "data")[0].infos
+    assert infos["speed"][1:].tolist() == [1] and infos["path"][1:].tolist() == [[0]]
     assert minari.MinariDataset(folder / "data").spec.total_episodes == 2
     assert "there already" in trialyard("export", folder, "--format", "minari", status=2).stderr
     play(ty.game(Dials))

@@ -5,6 +5,7 @@ from contextlib import closing
 from urllib.parse import quote
 
 import gymnasium
+import minari
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -147,3 +148,90 @@ async def test_a_long_error_in_any_script_reaches_the_client_as_its_own_kind(rem
             await remote.get(letter * 5000)
     with pytest.raises(ty.NotFoundError, match=r"^there is no trial '\u8a66{100}'$"):
         await remote.get("\u8a66" * 100)
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
+    return tmp_path / "datasets"
+
+
+def exported(root):
+    ty.export(root / "mine-v0", format="minari")
+    return minari.load_dataset("mine-v0")
+
+
+@pytest.mark.parametrize(
+    "name", ["mine", "my.set-v0", "a/mine-v0", "data/mine-v0", "first-v0/mine-v0", "-v0", "a b-v1"]
+)
+def test_a_name_that_minari_cannot_list_is_refused(root, name):
+    record(spaces.Discrete(2))
+    ty.export(root / "first-v0", format="minari")
+    with pytest.raises(ty.InputError, match="Minari cannot list"):
+        ty.export(root / name, format="minari")
+    assert list(minari.list_local_datasets()) == ["first-v0"]
+
+
+def test_a_namespace_that_is_a_link_is_part_of_the_id(root, tmp_path):
+    record(spaces.Discrete(2))
+    root.mkdir()
+    (tmp_path / "disk").mkdir()
+    (root / "ours").symlink_to(tmp_path / "disk")
+    ty.export(root / "ours/mine-v0", format="minari")
+    assert list(minari.list_local_datasets()) == ["ours/mine-v0"]
+
+
+@pytest.mark.parametrize("key", ["arm/joint", "/top", "", ".", "a\0b"], ids=ascii)
+def test_a_key_that_hdf5_cannot_hold_is_refused_by_name(root, key):
+    record(spaces.Tuple([spaces.Dict({key: spaces.Discrete(2)})]))
+    with pytest.raises(ty.InputError) as refusal:
+        exported(root)
+    assert repr(key) in str(refusal.value)
+    assert not list(root.glob("*"))
+
+
+class WithNul(spaces.Text):
+    def sample(self):
+        return "a\0a"
+
+
+@pytest.mark.parametrize("space", [WithNul(3, charset="a\0"), spaces.Box(0, 1, (0,))], ids=["nul", "empty"])
+def test_a_value_that_hdf5_cannot_hold_is_refused(root, space):
+    record(space)
+    with pytest.raises(ty.InputError, match="Minari cannot hold"):
+        exported(root)
+
+
+def test_minari_keeps_a_texts_order_and_tells_two_orders_apart(root):
+    record(spaces.Dict({"..": spaces.Text(4, charset="TGCA")}))
+    assert exported(root).observation_space[".."].character_list == tuple("TGCA")
+    record(spaces.Dict({"..": spaces.Text(4, charset="ACGT")}))
+    with pytest.raises(ty.InputError, match="other spaces"):
+        ty.export(root / "both-v0", format="minari")
+
+
+def test_an_info_that_is_missing_only_at_reset_stays_beside_its_observation(root):
+    def info(time):
+        return {"x": np.float32(time), "won": time == 2, "cost": {"fuel": [time, 0]}, "word": "ab"[:time], "all": time}
+
+    record(spaces.Discrete(2), [{"all": 7}, info(1), info(2)])
+    dataset = exported(root)
+    infos = dataset[0].infos
+    np.testing.assert_array_equal(infos["x"], np.array([np.nan, 1, 2], np.float32), strict=True)
+    np.testing.assert_array_equal(infos["won"], np.array([False, False, True]), strict=True)
+    assert infos["cost"]["fuel"].tolist() == [[0, 0], [1, 0], [2, 0]]
+    assert infos["word"].tolist() == [b"", b"a", b"ab"]
+    assert infos["all"].tolist() == [7, 1, 2]
+    (metadata,) = dataset.storage.get_episode_metadata([0])
+    assert list(metadata["infos_missing_at_reset"]) == ["x", "won", "cost/fuel", "word"]
+
+
+def test_an_info_that_minari_would_change_is_named(root, caplog):
+    def info(number):
+        return {"deep": {"id": number, "a\0b": 1}, "huge": 1e300}
+
+    record(spaces.Discrete(2), [info(0.5), info(2**53 + 1), info(1)])
+    infos = exported(root)[0].infos
+    assert infos["deep"] == {}
+    assert infos["huge"].tolist() == [1e300] * 3
+    assert "deep/'a\\x00b', deep/id" in caplog.text

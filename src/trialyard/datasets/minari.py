@@ -8,6 +8,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,36 +21,45 @@ import gymnasium
 import minari
 import numpy as np
 from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_dataset import DATASET_ID_RE
 from minari.dataset.minari_storage import MinariStorage
+from minari.serialization import serialize_space
 
 from trialyard.datasets.episodes import Episode, actor_class_of
 from trialyard.errors import InputError
 from trialyard.exiting import unfinished_files
+from trialyard.spec.spec import ActorClass
 from trialyard.training.mapping import ArrayMapping
 
 log = logging.getLogger("trialyard.datasets")
+
+_NAMES = "a name in HDF5 is not empty or '.', and has no '/' or NUL"
+_OTHER_WAYS = "Export Parquet, or read ty.episodes"
+_INEXACT_FROM = 2**53  # a float may round a whole number that is as large
 
 
 def write_minari(folder: Path, episodes: Iterator[Episode]) -> int:
     """Returns how many steps there are. With none, it writes nothing."""
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{folder} is there already, and Minari's datasets do not change: name a new one")
+    dataset_id = _dataset_id(folder)
     if (first := next(episodes, None)) is None:
         return 0
+    actor_class = actor_class_of(first)
+    observation_space, action_space = _spaces_of(actor_class)
+    findings = _Findings()
     # Minari cannot find its own files under a relative path.
     partial = folder.absolute().with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
     unfinished_files.add(partial)
     try:
         partial.mkdir(parents=True)
-        mapping = ArrayMapping(actor_class_of(first))
         # JPEG, Minari's default for images, would change them.
-        storage = MinariStorage.new(
-            partial / "data", mapping.observation_space, mapping.action_space, jpeg_encoding=False
-        )
-        games, left_out = set[tuple[str, bool]](), set[str]()
-        storage.update_episodes(_buffers(itertools.chain([first], episodes), mapping, games, left_out))
-        storage.update_metadata({"dataset_id": _dataset_id(folder), "minari_version": minari.__version__})
-        if len(games) == 1 and (spec := _env_spec(*games.pop())):
+        storage = MinariStorage.new(partial / "data", observation_space, action_space, jpeg_encoding=False)
+        storage.update_episodes(_buffers(itertools.chain([first], episodes), actor_class, findings))
+        marks = [{"infos_missing_at_reset": keys} for keys in findings.missing_at_reset.values()]
+        storage.update_episode_metadata(marks, findings.missing_at_reset)
+        storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
+        if len(findings.games) == 1 and (spec := _env_spec(*findings.games.pop())):
             storage.update_metadata({"env_spec": spec})
         steps = int(storage.total_steps)
         partial.replace(folder)
@@ -58,26 +68,91 @@ def write_minari(folder: Path, episodes: Iterator[Episode]) -> int:
     finally:
         unfinished_files.discard(partial)
         shutil.rmtree(partial, ignore_errors=True)
-    if left_out:
+    if findings.left_out:
         log.warning(
-            "Minari holds only infos that are numbers or text, alike at every step. These are left out where they are "
-            "not: %s. ty.episodes has them all", ", ".join(sorted(left_out)),
-        )  # fmt: skip
+            "Minari holds only infos that are numbers or text, alike at every step, and %s. "
+            "These are left out where that is not so: %s. ty.episodes has them all",
+            _NAMES,
+            ", ".join(sorted(findings.left_out)),
+        )
     return steps
 
 
-def _buffers(
-    episodes: Iterable[Episode], first: ArrayMapping, games: set[tuple[str, bool]], left_out: set[str]
-) -> Iterator[Any]:
-    mapping_of = functools.lru_cache(maxsize=64)(ArrayMapping)
-    for episode in episodes:
-        mapping = mapping_of(actor_class_of(episode))
-        if (mapping.observation_space, mapping.action_space) != (first.observation_space, first.action_space):
+class _Text(gymnasium.spaces.Text):
+    """Gives Minari its characters in their own order. Minari stores `characters`, which Gymnasium sorts."""
+
+    @property
+    def characters(self) -> str:
+        return "".join(self.character_list)
+
+
+def _for_minari(space: Any) -> Any:
+    """Returns the space as Minari must be given it. Raises InputError if Minari cannot hold its values."""
+    if isinstance(space, gymnasium.spaces.Dict):
+        for key in space.spaces:
+            if not _is_name(key):
+                raise InputError(f"Minari cannot hold the key {key!r} of a Dict space: {_NAMES}. {_OTHER_WAYS}")
+        return gymnasium.spaces.Dict([(key, _for_minari(member)) for key, member in space.spaces.items()])
+    if isinstance(space, gymnasium.spaces.Tuple):
+        return gymnasium.spaces.Tuple([_for_minari(member) for member in space.spaces])
+    if isinstance(space, gymnasium.spaces.Text):
+        return _Text(space.max_length, min_length=space.min_length, charset="".join(space.character_list))
+    if 0 in space.shape:
+        raise InputError(f"Minari cannot hold the space {space}, whose arrays are empty. {_OTHER_WAYS}")
+    return space
+
+
+def _is_name(key: object) -> bool:
+    return isinstance(key, str) and key not in ("", ".") and "/" not in key and "\0" not in key
+
+
+def _has_nul(values: Any) -> bool:
+    """Says whether any text among stacked values has a NUL, at which HDF5's strings end."""
+    if isinstance(values, dict):
+        return any(map(_has_nul, values.values()))
+    if isinstance(values, list | tuple):
+        return any(map(_has_nul, values))
+    return isinstance(values, str) and "\0" in values
+
+
+@functools.lru_cache(maxsize=64)
+def _spaces_of(actor_class: ActorClass) -> tuple[Any, Any]:
+    mapping = ArrayMapping(actor_class)
+    return _for_minari(mapping.observation_space), _for_minari(mapping.action_space)
+
+
+@functools.lru_cache(maxsize=64)
+def _stored_spaces(actor_class: ActorClass) -> list[Any]:
+    """Returns the spaces as Minari stores them. Gymnasium's `==` overlooks a Text's order, and close bounds."""
+    return [serialize_space(space, to_string=False) for space in _spaces_of(actor_class)]
+
+
+@dataclass
+class _Findings:
+    """What is learnt of the episodes as they are written."""
+
+    games: set[tuple[str, bool]] = field(default_factory=set)
+    left_out: set[str] = field(default_factory=set)
+    missing_at_reset: dict[int, list[str]] = field(default_factory=dict)
+    """By the episode's number."""
+
+
+def _buffers(episodes: Iterable[Episode], first: ActorClass, findings: _Findings) -> Iterator[Any]:
+    for number, episode in enumerate(episodes):
+        who = f"'{episode.actor.name}' in trial '{episode.trial.id}'"
+        actor_class = actor_class_of(episode)
+        if actor_class is not first and _stored_spaces(actor_class) != _stored_spaces(first):
             raise InputError(
-                f"'{episode.actor.name}' in trial '{episode.trial.id}' has other spaces than the episodes before it, "
+                f"{who} has other spaces than the episodes before it, "
                 "and a Minari dataset has one of each: choose a game, an actor or properties"
             )
-        games.add((episode.trial.environment, bool(episode.trial.config)))
+        if _has_nul((episode.observations, episode.actions)):
+            raise InputError(f"{who} has a text with a NUL character, which Minari cannot hold. {_OTHER_WAYS}")
+        findings.games.add((episode.trial.environment, bool(episode.trial.config)))
+        missing_at_reset: list[str] = []
+        infos = _stacked_infos(episode.infos, "", findings.left_out, missing_at_reset)
+        if missing_at_reset:
+            findings.missing_at_reset[number] = missing_at_reset
         yield EpisodeBuffer(
             seed=episode.seed if episode.seed is None or episode.seed < 2**64 else None,
             observations=episode.observations,
@@ -85,35 +160,85 @@ def _buffers(
             rewards=episode.rewards,
             terminations=episode.terminations,
             truncations=episode.truncations,
-            infos=_stacked_infos(episode.infos, left_out),
+            infos=infos,
         )
 
 
-def _stacked_infos(infos: Sequence[Any], left_out: set[str]) -> dict[str, Any]:
+def _stacked_infos(
+    infos: Sequence[Any], prefix: str, left_out: set[str], missing_at_reset: list[str]
+) -> dict[str, Any]:
+    """Stacks each key's values, one for each observation. Adds to the last two the paths of the keys concerned."""
     stacked: dict[str, Any] = {}
     for key in dict.fromkeys(key for info in infos for key in info):
-        values = [info.get(key) for info in infos]
-        if not (isinstance(key, str) and key.strip(".") and "/" not in key):
-            left_out.add(repr(key))
-        elif all(isinstance(value, dict) for value in values):
-            stacked[key] = _stacked_infos(values, left_out)
-        elif all(isinstance(value, str) and "\0" not in value for value in values):
-            stacked[key] = values
-        elif all(isinstance(value, int | float | np.generic | np.ndarray) for value in values) and (
-            len(set(map(np.shape, values))) == 1 and (array := np.array(values)).dtype.kind in "biuf" and array.size
-        ):
-            stacked[key] = array
+        if not _is_name(key):
+            left_out.add(f"{prefix}{key!r}")
+            continue
+        at_reset, *at_steps = (info.get(key) for info in infos)
+        if isinstance(at_reset, dict | None) and all(isinstance(value, dict) for value in at_steps):
+            stacked[key] = _stacked_infos([at_reset or {}, *at_steps], f"{prefix}{key}/", left_out, missing_at_reset)
+        elif (column := _column(at_steps if at_reset is None else [at_reset, *at_steps])) is None:
+            left_out.add(prefix + key)
+        elif at_reset is None:
+            stacked[key] = _after_placeholder(column)
+            missing_at_reset.append(prefix + key)
         else:
-            left_out.add(key)
+            stacked[key] = column
     return stacked
 
 
+def _column(values: list[Any]) -> Any:
+    """Returns the values as a list of texts or as one array, or None if neither holds them as they are."""
+    if all(isinstance(value, str) for value in values):
+        return None if _has_nul(values) else values
+    try:
+        array = np.array(values)
+    except ValueError:  # their shapes differ
+        return None
+    if array.dtype.kind not in "biuf" or not array.size:
+        return None
+    if array.dtype.kind == "f" and (np.abs(array.astype(np.float64)) >= _INEXACT_FROM).any():
+        given = np.array(values, object)
+        if (given != array.astype(object))[~np.isnan(array)].any():
+            return None
+    return array
+
+
+def _after_placeholder(column: Any) -> Any:
+    """Puts a value first, since Minari's readers take an info's place for its observation's."""
+    if isinstance(column, list):
+        return ["", *column]
+    placeholder = np.full_like(column[:1], np.nan if column.dtype.kind == "f" else 0)
+    return np.concatenate([placeholder, column])
+
+
 def _dataset_id(folder: Path) -> str:
-    """Its path under Minari's own folder, or else its name. Minari wants a version at the end."""
-    root = Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser().resolve()
-    path = folder.resolve()
-    name = re.sub(r"[^-\w/]", "_", path.relative_to(root).as_posix() if root in path.parents else path.name)
-    return name if re.search(r"-v\d+$", name) else f"{name}-v0"
+    """Returns its path under Minari's own folder, or else its name with a version.
+
+    Raises InputError for a path there that is no id, since one such folder stops Minari from listing any dataset.
+    """
+    root = Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
+    # Minari follows links, so the folder is in its own if either the written or the real path is.
+    for locate in (os.path.abspath, os.path.realpath):
+        if (path := Path(locate(folder))).is_relative_to(locate(root)):
+            return _checked_id(path.relative_to(locate(root)), root)
+    name = re.sub(r"[^-\w]", "_", folder.resolve().name)
+    return name if re.search(r".-v\d+$", name) else f"{name}-v0"
+
+
+def _checked_id(path: Path, root: Path) -> str:
+    parsed = DATASET_ID_RE.fullmatch(path.as_posix())
+    if not (parsed and parsed["version"]):
+        raise InputError(
+            f"Minari cannot list a dataset at {root / path}. In its folder, write [NAMESPACE/]NAME-vN, such as "
+            "mine-v0, in letters, digits, _ and -. A namespace has two characters or more"
+        )
+    for namespace in path.parents:
+        if namespace.name == "data" or (root / namespace / "data").exists():
+            raise InputError(
+                f"Minari cannot list a dataset at {root / path}, since it takes any folder that has one named 'data' "
+                "for a dataset: choose another namespace"
+            )
+    return path.as_posix()
 
 
 def _env_spec(game: str, has_config: bool) -> str | None:
