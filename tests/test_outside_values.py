@@ -1,17 +1,25 @@
 """What another library's game, schema or error holds reaches the other side as it was, or is refused by name."""
 
+import json
+import random
 import string
 from contextlib import closing
 from urllib.parse import quote
 
 import gymnasium
+import jsonschema
 import minari
 import numpy as np
+import pydantic
 import pytest
 from gymnasium import spaces
 
 import trialyard as ty
+from trialyard.agents.llm.tools import Toolbox
 from trialyard.outside_games.spaces import describe
+from trialyard.spec.json_schema import simplified
+from trialyard.spec.json_space import space_for
+from trialyard.spec.schema_spec import schema_spec
 from trialyard.spec.spec import compiled
 from trialyard.wire.status_text import status_text
 
@@ -235,3 +243,127 @@ def test_an_info_that_minari_would_change_is_named(root, caplog):
     assert infos["deep"] == {}
     assert infos["huge"].tolist() == [1e300] * 3
     assert "deep/'a\\x00b', deep/id" in caplog.text
+
+
+def fields(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+class Tree(pydantic.BaseModel):
+    size: int
+    children: "list[Tree]"
+    spare: "Tree | None"
+
+
+DIGIT = {"type": "integer", "minimum": 3, "maximum": 5}
+DRAFT_4 = "http://json-schema.org/draft-04/schema#"
+SCHEMAS = {
+    "definitions": fields(move={"$ref": "#/definitions/M"}) | {"definitions": {"M": DIGIT}},
+    "escaped": fields(move={"$ref": "#/$defs/a~1b%20c"}) | {"$defs": {"a/b c": DIGIT}},
+    "a sibling": fields(first=DIGIT, second={"$ref": "#/properties/first"}),
+    "anchor": fields(move={"$ref": "#m"}) | {"$defs": {"M": DIGIT | {"$anchor": "m"}}},
+    "own id": fields(move={"$id": "urn:move", "$ref": "#/$defs/M", "$defs": {"M": DIGIT}}),
+    "tighter": fields(move={"$ref": "#/$defs/M", "minimum": 0, "maximum": 4}) | {"$defs": {"M": DIGIT}},
+    "tree": Tree.model_json_schema(),
+    "itself": fields(size=DIGIT, rest={"type": "array", "items": {"$ref": "#"}}),
+    "sum": {"anyOf": [DIGIT, fields(left={"$ref": "#"}, right={"$ref": "#"})]},
+    "one allOf": fields(move={"allOf": [{"$ref": "#/definitions/M"}]}) | {"definitions": {"M": DIGIT}},
+    "allOf": {"allOf": [fields(a=DIGIT, b={"type": "number"}), fields(b=DIGIT, c={"enum": [1, 2]})]},
+    "closed": {"allOf": [fields(a=DIGIT) | {"additionalProperties": False}, {"properties": {"b": DIGIT}}]},
+    "nullable": fields(a=DIGIT | {"type": ["integer", "null"]}, b={"type": ["string", "boolean", "null"]}),
+    "not nullable": fields(a={"allOf": [{"type": ["integer", "null"]}, DIGIT]}),
+    "only null": fields(a={"anyOf": [{"type": "null"}, DIGIT, {"type": "boolean"}]}, b={}),
+    "either field": {"properties": {"a": DIGIT, "b": DIGIT}, "anyOf": [{"required": ["a"]}, {"required": ["b"]}]},
+    "old tuple": fields(at={"type": "array", "items": [DIGIT, {"type": "boolean"}]}) | {"$schema": DRAFT_4},
+    "old bound": fields(a=DIGIT | {"exclusiveMinimum": True}) | {"$schema": DRAFT_4},
+    "below": fields(a={"type": "number", "exclusiveMaximum": -5}, b=DIGIT | {"exclusiveMinimum": 3.5}),
+    "set": fields(a={"type": "array", "items": DIGIT, "uniqueItems": True, "minItems": 2}),
+    "any items": fields(a={"type": "array", "items": True}),
+    "optional pattern": {"type": "object", "properties": {"a": DIGIT, "b": {"type": "string", "pattern": "^X$"}}},
+}
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+@pytest.mark.parametrize("prepare", [simplified, dict], ids=["as OpenEnv's", "as a service's"])
+def test_drawn_values_fit_the_schema_as_it_was_written_and_survive_as_text(name, prepare):
+    space = space_for(json.dumps(prepare(SCHEMAS[name])))
+    validator = jsonschema.validators.validator_for(SCHEMAS[name])(SCHEMAS[name])
+    rng = random.Random(0)
+    values = [space.sample(rng) for _ in range(40)]
+    assert len(set(map(json.dumps, values))) > 1
+    for value in values:
+        validator.validate(value)
+        assert space.from_text(space.to_text(value)) == value
+
+
+@pytest.mark.parametrize(
+    ("field", "named"),
+    [
+        ({"type": "string", "pattern": "^X$"}, "'pattern'"),
+        ({"type": "string", "format": "date"}, "'format'"),
+        ({"type": "integer", "multipleOf": 7}, "'multipleOf'"),
+        ({"not": DIGIT}, "'not'"),
+        ({"type": "decimal"}, "'decimal'"),
+        ({"$ref": "#/definitions/Gone"}, "definitions/Gone"),
+        ({"$ref": "other.json"}, "other.json"),
+        ({"$ref": "#"}, "without end"),
+        ({"allOf": [DIGIT, {"type": "string"}]}, "'allOf'"),
+        ({"allOf": [DIGIT, {"minimum": 6}]}, "no value"),
+        ({"type": "array", "minItems": 10**9}, "100,000 parts"),
+    ],
+)
+def test_what_cannot_be_drawn_is_refused_by_name(field, named):
+    with pytest.raises(ty.InputError, match=named):
+        space_for(json.dumps(fields(move=field))).sample(random.Random(0))
+
+
+def test_text_is_read_by_its_type_through_references_and_nullable_types():
+    leaf = {"size": "7", "children": [], "spare": None}
+    typed = {"size": 7, "children": [], "spare": None}
+    for _ in range(4):
+        leaf = {"size": "7", "children": [leaf], "spare": leaf}
+        typed = {"size": 7, "children": [typed], "spare": typed}
+    assert space_for(json.dumps(SCHEMAS["tree"])).from_json(leaf) == typed
+    last = {"size": 7, "children": [], "spare": None}
+    assert space_for(json.dumps(simplified(SCHEMAS["tree"]))).from_text(json.dumps(last)) == last
+    space = space_for(json.dumps(fields(a={"type": ["integer", "null"]}, b={"type": ["string", "null"]})))
+    assert space.from_text("a=4, b=007") == {"a": 4, "b": "007"}
+    assert space.from_text('{"a": null, "b": null}') == {"a": None, "b": None}
+
+
+def test_a_record_whose_schema_was_simplified_less_is_still_of_the_same_game():
+    def spec(action):
+        return compiled(schema_spec(["player"], action=action))
+
+    assert spec(SCHEMAS["nullable"]).mismatch(spec(simplified(SCHEMAS["nullable"]))) is None
+    assert spec(SCHEMAS["nullable"]).mismatch(spec(SCHEMAS["allOf"]))
+
+
+def test_a_models_tool_has_the_definitions_where_its_references_look():
+    toolbox = Toolbox(space_for(json.dumps(SCHEMAS["itself"])))
+    action = {"size": 3, "rest": [{"size": 3, "rest": [{"size": 3, "rest": []}]}]}
+    jsonschema.validate({"action": action}, toolbox.definitions[0]["function"]["parameters"])
+    jsonschema.validate({"name": "act", "arguments": {"action": action}}, toolbox.call_schema)
+    action["rest"][0]["rest"][0]["size"] = 9
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"name": "act", "arguments": {"action": action}}, toolbox.call_schema)
+
+
+def test_definitions_that_double_at_each_level_stay_small():
+    levels = {f"L{n}": fields(a={"$ref": f"#/$defs/L{n + 1}"}, b={"$ref": f"#/$defs/L{n + 1}"}) for n in range(40)}
+    schema = simplified({"$ref": "#/$defs/L0", "$defs": levels | {"L40": DIGIT}})
+    assert len(json.dumps(schema)) < 2**23
+
+
+def test_definitions_that_all_refer_to_each_other_stay_small():
+    every = fields(**{f"to_{n}": {"$ref": f"#/$defs/L{n}"} for n in range(8)})
+    schema = json.loads(json.dumps({"$ref": "#/$defs/L0", "$defs": {f"L{n}": every for n in range(8)}}))
+    assert len(json.dumps(space_for(json.dumps(simplified(schema))).schema())) < 50_000
+    assert space_for(json.dumps(simplified(schema))).schema() == simplified(schema)
+
+
+def test_a_schema_that_was_read_rightly_before_is_written_the_same():
+    optional = {"anyOf": [{"$ref": "#/$defs/M"}, {"type": "null"}], "default": None, "description": "Outer"}
+    schema = {"$defs": {"M": {"const": 1, "description": "Inner", "title": "M"}}, "properties": {"a": optional}}
+    expected = '{"properties": {"a": {"description": "Outer", "enum": [1], "default": null, "nullable": true}}}'
+    assert json.dumps(simplified(schema)) == expected

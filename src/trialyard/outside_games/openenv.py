@@ -168,6 +168,8 @@ def _without(schema: Schema, *fields: str) -> Schema:
     for union in ("oneOf", "anyOf"):
         if union in schema and "properties" not in schema:
             return {**schema, union: [_without(form, *fields) for form in schema[union]]}
+    if "$ref" in schema:  # a form that contains itself, and is defined apart
+        return schema
     return {**schema, "properties": {name: one for name, one in schema["properties"].items() if name not in fields}}
 
 

@@ -6,6 +6,7 @@ from google.protobuf.descriptor import FieldDescriptor
 
 from trialyard import pb
 from trialyard.spec.fields import is_repeated
+from trialyard.spec.json_space import space_for
 
 _TYPE_NAMES = {getattr(FieldDescriptor, n): n[5:].lower() for n in dir(FieldDescriptor) if n.startswith("TYPE_")}
 
@@ -34,9 +35,14 @@ def have_same_values(ours: pb.ActorClass, theirs: pb.ActorClass) -> bool:
     return (
         _unordered(ours.observation_values) == _unordered(theirs.observation_values)
         and _unordered(ours.action_values) == _unordered(theirs.action_values)
-        and ours.observation_schema == theirs.observation_schema
-        and ours.action_schema == theirs.action_schema
+        and _mean_the_same(ours.observation_schema, theirs.observation_schema)
+        and _mean_the_same(ours.action_schema, theirs.action_schema)
     )
+
+
+def _mean_the_same(ours: str, theirs: str) -> bool:
+    """Compares two JSON Schemas in their simplest form, since a record may have one that was simplified less."""
+    return ours == theirs or bool(ours and theirs and space_for(ours).schema() == space_for(theirs).schema())
 
 
 def _unordered(space: pb.ValueSpace) -> tuple[Any, ...]:

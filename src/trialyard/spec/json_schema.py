@@ -1,60 +1,215 @@
-"""Works with the JSON Schemas that other programs write, such as Pydantic's."""
+"""Works with the JSON Schemas that other programs write, such as Pydantic's: simplifies, reads and draws from them."""
 
+import functools
 import math
 import random
+import re
 import string
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trialyard.errors import InputError, choose_from
+from trialyard.errors import InputError, brief, choose_from, describe
 from trialyard.spec.document import plain
 from trialyard.spec.messages import read_bool, read_integer, read_number
 from trialyard.spec.schema import Schema
+from trialyard.spec.schema_merging import as_schema, merged, types_of
+
+_READERS = {"integer": read_integer, "number": read_number, "boolean": read_bool}
+_KEPT = "#/$defs/"
+# A discriminator names the definitions, which are gone.
+_DROPPED = ("$defs", "definitions", "$ref", "$id", "$anchor", "title", "discriminator")
+_ONE_SCHEMA = ("not", "if", "then", "else", "contains", "propertyNames")
+_SCHEMA_OR_FLAG = ("items", "additionalItems", "additionalProperties", "unevaluatedItems", "unevaluatedProperties")
+_LISTS_OF_SCHEMAS = ("anyOf", "oneOf", "allOf", "prefixItems")
+_SCHEMAS_BY_NAME = ("properties", "patternProperties", "dependentSchemas")
+_MOST_INLINED = 20_000  # definitions that each use the next twice would otherwise double the schema at each
 
 _DEEPEST = 4
-_READERS = {"integer": read_integer, "number": read_number, "boolean": read_bool}
+_MOST_RECURSION = 2
+_MOST_DRAWN = 100_000
+_UNIQUE_TRIES = 100
+# The keywords that restrict a value and that `draw` cannot keep to: of any type, and then of each.
+_NOT_DRAWN = ("not", "if", "allOf", "$ref", "$dynamicRef", "$recursiveRef")
+_NOT_DRAWN_BY_TYPE = {
+    "string": ("pattern", "format"),
+    "integer": ("multipleOf",),
+    "number": ("multipleOf",),
+    "array": ("contains", "unevaluatedItems"),
+    "object": ("dependencies", "dependentRequired", "dependentSchemas"),
+}
 
 
-def simplified(schema: Any, root: Schema | None = None, within: tuple[str, ...] = ()) -> Schema:
-    """In the form of a message's schema, which prompts, tools and forms know: with no references, and `nullable`."""
-    if not isinstance(schema, dict):
-        return {}
-    root, own = root or schema, {key: value for key, value in schema.items() if key not in ("$defs", "$ref", "title")}
-    if (reference := schema.get("$ref")) is not None:
-        target = None if reference in within else root.get("$defs", {}).get(reference.removeprefix("#/$defs/"))
-        return simplified(target, root, (*within, reference)) | simplified(own, root, within)
-    own.pop("discriminator", None)  # it names the definitions, which are gone
-    for key in own.keys() & {"items", "additionalProperties"}:
-        own[key] = own[key] if isinstance(own[key], bool) else simplified(own[key], root, within)
-    for key in own.keys() & {"anyOf", "oneOf", "allOf", "prefixItems"}:
-        own[key] = [simplified(member, root, within) for member in own[key]]
-    if "properties" in own:
-        own["properties"] = {name: simplified(member, root, within) for name, member in own["properties"].items()}
-    if "const" in own:
-        own["enum"] = [own.pop("const")]
-    if len(members := own.get("anyOf", [])) == 2 and (null := {"type": "null"}) in members:
-        del own["anyOf"]
-        return {**members[members[0] == null], **own, "nullable": True}
-    return own
+def simplified(schema: Any, *, unroll: bool = True) -> Schema:
+    """Returns a schema in the form of a message's, which prompts, tools and forms know.
+
+    References are replaced by what they name, `allOf` is merged, and a choice of null becomes `nullable`. A definition
+    that contains itself is kept under `$defs`, and with `unroll` its first level is also written out where it is used,
+    so that a form can show it. A reference to what the schema does not hold stays as it is.
+    """
+    try:
+        return _Simplifier(as_schema(schema), unroll).whole()
+    except RecursionError:
+        raise InputError("the JSON Schema is nested too deeply") from None
+    except (TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"the JSON Schema is malformed: {describe(error)}") from None
 
 
-def read_as(schema: Any, data: Any, name: str) -> Any:
-    """Text becomes the number or flag that the schema wants, since people and forms write everything as text."""
+class _Simplifier:
+    """Simplifies one schema, and each definition in it once. A definition goes by the `id` of its mapping."""
+
+    def __init__(self, root: Schema, unrolls: bool) -> None:
+        self._root = root
+        self._unrolls = unrolls
+        self._open: set[int] = set()
+        self._done: dict[int, Schema] = {}
+        self._sizes: dict[int, int] = {}
+        self._kept: dict[int, str] = {}
+        self._referring: set[int] = set()  # those in which a reference to a kept one stays
+        self._size = 0
+
+    def whole(self) -> Schema:
+        simple = self._define(self._root, None)
+        definitions = {name: self._done[key] for key, name in self._kept.items()}
+        return _followed(simple, definitions) | {"$defs": definitions} if definitions else simple
+
+    @functools.cached_property
+    def _dialect(self) -> Any:
+        from referencing import jsonschema  # most games have no references, and need not wait for it
+
+        # Many schemas name no dialect, and only the old ones have `definitions`.
+        usual = jsonschema.DRAFT7 if "definitions" in self._root else jsonschema.DRAFT202012
+        return jsonschema.specification_with(self._root.get("$schema", ""), default=usual)
+
+    @functools.cached_property
+    def _root_resolver(self) -> Any:
+        from referencing import Registry  # which fetches nothing
+
+        return Registry().resolver_with_root(self._dialect.create_resource(self._root))
+
+    def _define(self, schema: Any, resolver: Any) -> Schema:
+        before = self._size
+        self._open.add(id(schema))
+        self._done[id(schema)] = self._simple(as_schema(schema), resolver)
+        self._open.remove(id(schema))
+        self._sizes[id(schema)] = self._size - before
+        return self._done[id(schema)]
+
+    def _follow(self, reference: str, resolver: Any) -> Schema:
+        from referencing.exceptions import Unresolvable
+
+        try:
+            found = (resolver or self._root_resolver).lookup(reference)
+        except Unresolvable:
+            return {"$ref": reference}  # a person or a model can still play, and `draw` refuses it by name
+        key = id(found.contents)
+        is_new = key not in self._open and key not in self._done
+        if is_new:
+            self._define(found.contents, found.resolver)
+        if key in self._done and (key not in self._referring or (self._unrolls and len(self._open) == 1)):
+            added = 0 if is_new else self._sizes[key]
+            if not added or self._size + added <= _MOST_INLINED:
+                self._size += added
+                return self._done[key]
+        self._referring |= self._open
+        if key not in self._kept:
+            name = re.sub(r"\W", "", reference.rpartition("/")[2], flags=re.ASCII) or "Root"
+            self._kept[key] = f"{name}-{len(self._kept)}" if name in self._kept.values() else name
+        return {"$ref": _KEPT + self._kept[key]}
+
+    def _member(self, schema: Any, resolver: Any) -> Schema:
+        schema = as_schema(schema)
+        if "$id" in schema:  # the references within it are relative to that
+            resolver = (resolver or self._root_resolver).in_subresource(self._dialect.create_resource(schema))
+        return self._simple(schema, resolver)
+
+    def _simple(self, schema: Schema, resolver: Any) -> Schema:
+        self._size += 1
+        own = _modernised({key: value for key, value in schema.items() if key not in _DROPPED})
+        for key, value in own.items():
+            if key in _ONE_SCHEMA or (key in _SCHEMA_OR_FLAG and not isinstance(value, bool)):
+                own[key] = self._member(value, resolver)
+            elif key in _LISTS_OF_SCHEMAS:
+                own[key] = [self._member(member, resolver) for member in value]
+            elif key in _SCHEMAS_BY_NAME:
+                own[key] = {name: self._member(member, resolver) for name, member in value.items()}
+        if "const" in own:
+            own["enum"] = [own.pop("const")]
+        parts = [self._follow(schema["$ref"], resolver)] if "$ref" in schema else []
+        parts += own.pop("allOf", ())
+        return _all_of(parts, _with_nullable(own))
+
+
+def _all_of(parts: list[Schema], own: Schema) -> Schema:
+    """Merges a schema's own keywords into its parts. A `nullable` of its own allows null, whatever they say."""
+    whole = functools.reduce(merged, [*parts, own])
+    is_widened = own.get("nullable") and own.keys().isdisjoint(("type", "enum"))
+    return whole | {"nullable": True} if is_widened else whole
+
+
+def _modernised(schema: Schema) -> Schema:
+    """Rewrites, in place, the tuples and exclusive bounds of the drafts before 2020."""
+    if isinstance(schema.get("items"), list):
+        schema["prefixItems"] = schema.pop("items")
+        if "additionalItems" in schema:
+            schema["items"] = schema.pop("additionalItems")
+    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
+            schema[exclusive] = schema.pop(bound)
+    return schema
+
+
+def _with_nullable(schema: Schema) -> Schema:
+    if isinstance(kinds := schema.get("type"), list) and (others := [kind for kind in kinds if kind != "null"]):
+        schema = schema | {"type": others[0] if len(others) == 1 else others}
+        if "null" in kinds and None in schema.get("enum", [None]):
+            schema["nullable"] = True
+    for union in ("anyOf", "oneOf"):
+        members = schema.get(union, ())
+        if len(members) == 2 and len(others := [one for one in members if one.get("type") != "null"]) == 1:
+            return merged(others[0], _without(schema, union)) | {"nullable": True}
+    return schema
+
+
+def _without(schema: Schema, key: str) -> Schema:
+    return {other: value for other, value in schema.items() if other != key}
+
+
+def _followed(schema: Schema, definitions: Mapping[str, Schema]) -> Schema:
+    """Replaces a reference to a kept definition by that definition."""
+    reference = schema.get("$ref", "")
+    if not reference.startswith(_KEPT) or (target := definitions.get(reference.removeprefix(_KEPT))) is None:
+        return schema
+    return _all_of([target], _without(schema, "$ref"))
+
+
+def read_as(schema: Schema, data: Any, name: str) -> Any:
+    """Turns text into the number or flag that a simplified schema wants, since people and forms write only text."""
+    return _read(schema, data, name, schema.get("$defs", {}))
+
+
+def _read(schema: Any, data: Any, name: str, definitions: Mapping[str, Schema]) -> Any:
     if not isinstance(schema, dict) or data is None:
         return plain(data)
-    kind, fields = schema.get("type"), schema.get("properties")
-    if fields is not None and not isinstance(data, Mapping):
-        if len(fields) != 1:
-            raise InputError(f"{name} is a mapping of its fields ({', '.join(fields) or 'none'})")
-        data = dict.fromkeys(fields, data)
+    schema = _followed(schema, definitions)
+    kind = schema.get("type")
+    fields = schema.get("properties")
+    if schema.get("nullable") and kind != "string" and data == "null":
+        return None
+    if has_only_fields(schema) and not isinstance(data, Mapping):
+        if len(schema["properties"]) != 1:
+            raise InputError(f"{name} is a mapping of its fields ({', '.join(schema['properties']) or 'none'})")
+        data = dict.fromkeys(schema["properties"], data)
     if isinstance(data, Mapping):
-        known, others = fields or {}, schema.get("additionalProperties")
-        if others is False and (unknown := [key for key in data if key not in known]):
+        known = fields or {}
+        others = schema.get("additionalProperties")
+        is_closed = others is False and "patternProperties" not in schema
+        if is_closed and (unknown := [key for key in data if key not in known]):
             raise InputError(f"there is no field '{unknown[0]}'; {choose_from(unknown[0], known)}")
-        return {str(key): read_as(known.get(key, others), value, key) for key, value in data.items()}
+        return {str(key): _read(known.get(key, others), value, key, definitions) for key, value in data.items()}
     if isinstance(data, list | tuple):
         first = schema.get("prefixItems", [])
-        return [read_as(first[i] if i < len(first) else schema.get("items"), one, name) for i, one in enumerate(data)]
+        wanted = [*first, *[schema.get("items")] * len(data)]
+        return [_read(member, one, name, definitions) for member, one in zip(wanted, data, strict=False)]
     if not isinstance(data, str):
         return data
     if isinstance(kind, str) and kind in _READERS:
@@ -64,41 +219,197 @@ def read_as(schema: Any, data: Any, name: str) -> Any:
     return alike[0] if len(alike) == 1 else str(data) if kind == "string" else plain(data)
 
 
-def draw(schema: Any, rng: random.Random, depth: int = 0) -> Any:
-    """Within the bounds that a message's fields have by default. A pattern or format is not kept to."""
-    if not isinstance(schema, dict):
+def has_only_fields(schema: Schema) -> bool:
+    """Says whether each value of a simplified schema, null aside, is a mapping with named fields."""
+    return "properties" in schema and schema.get("type", "object") == "object"
+
+
+def draw(schema: Schema, rng: random.Random) -> Any:
+    """Draws a value of a simplified schema, within the bounds that a message's fields have by default.
+
+    A part with a keyword that it cannot keep to, such as `pattern`, is left out wherever the schema allows that.
+    Raises InputError, with the keyword's name, where it does not.
+    """
+    return _Drawer(schema.get("$defs", {}), rng).value(schema, "the value", 0)
+
+
+class _CannotDrawError(InputError):
+    """One part cannot be drawn. Another choice further out may do without it."""
+
+    def __init__(self, path: str, why: str) -> None:
+        super().__init__(f"cannot draw {path} at random: its JSON Schema {why}")
+
+
+class _Drawer:
+    """Draws one value. `path` names a part for errors, and `depth` counts the lists and objects around it."""
+
+    def __init__(self, definitions: Mapping[str, Schema], rng: random.Random) -> None:
+        self._definitions = definitions
+        self._rng = rng
+        self._references: list[str] = []  # those that the current part lies within
+        self._left = _MOST_DRAWN
+
+    def value(self, schema: Any, path: str, depth: int) -> Any:
+        self._spend(1)
+        schema = as_schema(schema)
+        try:
+            if (target := _followed(schema, self._definitions)) is not schema:
+                return self._referred(schema["$ref"], target, path, depth)
+            return self._not_null(schema, path, depth)
+        except _CannotDrawError:
+            if not schema.get("nullable"):
+                raise
         return None
-    if choices := schema.get("enum"):
-        return rng.choice(choices)
-    if members := schema.get("anyOf") or schema.get("oneOf"):
-        return draw(rng.choice(members), rng, depth)
-    match schema.get("type"):
-        case "object":
-            fields, required = schema.get("properties", {}), schema.get("required", ())
-            chosen = [name for name in fields if name in required or (depth < _DEEPEST and rng.random() < 0.5)]
-            return {name: draw(fields[name], rng, depth + 1) for name in chosen}
-        case "array":
-            count = _size(rng.randint(0, 3), schema, "Items")
-            return [draw(one, rng, depth + 1) for one in schema.get("prefixItems") or [schema.get("items")] * count]
-        case "string":
-            return "".join(rng.choices(string.ascii_lowercase, k=_size(4, schema, "Length")))
-        case "boolean":
-            return rng.random() < 0.5
-        case "integer":
-            low, high = _range(schema, 0, 9, 1)
-            return rng.randint(math.ceil(low), math.floor(high))
-        case "number":
-            return rng.uniform(*_range(schema, -1, 1, 0))
-    return None
+
+    def _spend(self, amount: int) -> None:
+        self._left -= amount
+        if self._left < 0:
+            raise InputError(f"cannot draw a value at random: its JSON Schema needs over {_MOST_DRAWN:,} parts")
+
+    def _referred(self, reference: str, schema: Schema, path: str, depth: int) -> Any:
+        if reference in self._references and len(self._references) >= _MOST_RECURSION:
+            raise _CannotDrawError(path, "contains itself without end")
+        self._references.append(reference)
+        try:
+            return self.value(schema, path, depth)
+        finally:
+            self._references.pop()
+
+    def _not_null(self, schema: Schema, path: str, depth: int) -> Any:
+        _refuse_any(_NOT_DRAWN, schema, path)
+        if "enum" in schema:
+            if not schema["enum"]:
+                raise _CannotDrawError(path, "allows no value")
+            return self._rng.choice(schema["enum"])
+        for union in ("anyOf", "oneOf"):
+            if members := schema.get(union):
+                return self._any_of([merged(_without(schema, union), one) for one in members], path, depth)
+        if len(kinds := types_of(schema)) > 1:
+            return self._any_of([schema | {"type": kind} for kind in kinds], path, depth)
+        implied = "object" if "properties" in schema else "array" if {"items", "prefixItems"} & {*schema} else "null"
+        kind = kinds[0] if kinds else implied
+        _refuse_any(_NOT_DRAWN_BY_TYPE.get(kind, ()), schema, path)
+        match kind:
+            case "object":
+                return self._object(schema, path, depth)
+            case "array":
+                return self._array(schema, path, depth)
+            case "string":
+                length = _size(4, schema, "Length", path)
+                self._spend(length)
+                return "".join(self._rng.choices(string.ascii_lowercase, k=length))
+            case "boolean":
+                return self._rng.random() < 0.5
+            case "integer":
+                return self._rng.randint(*_whole_range(schema, path))
+            case "number":
+                return self._rng.uniform(*_real_range(schema, path))
+            case "null":
+                return None
+        raise _CannotDrawError(path, f"has the unknown type {brief(kind)}")
+
+    def _any_of(self, members: list[Schema], path: str, depth: int) -> Any:
+        while True:
+            member = members.pop(self._rng.randrange(len(members)))
+            try:
+                return self.value(member, path, depth)
+            except _CannotDrawError:
+                if not members:
+                    raise
+
+    def _object(self, schema: Schema, path: str, depth: int) -> dict[str, Any]:
+        required = schema.get("required", ())
+        named = schema.get("properties", {})
+        fields = named | {name: schema.get("additionalProperties") for name in required if name not in named}
+        chosen = [name for name in fields if name in required or (depth < _DEEPEST and self._rng.random() < 0.5)]
+        spare = [name for name in fields if name not in chosen]
+        least = schema.get("minProperties", 0)
+        drawn: dict[str, Any] = {}
+        for name in [*chosen, *spare]:
+            if name in spare and len(drawn) >= least:
+                break
+            try:
+                drawn[name] = self.value(fields[name], f"'{name}'", depth + 1)
+            except _CannotDrawError:
+                if name in required:
+                    raise
+        for name in [name for name in drawn if name not in required]:
+            if len(drawn) > schema.get("maxProperties", math.inf):
+                del drawn[name]
+        if len(drawn) < least:
+            raise _CannotDrawError(path, "has 'minProperties', and names too few fields")
+        if drawn:
+            _refuse_any(("patternProperties", "propertyNames"), schema, path)
+        return drawn
+
+    def _array(self, schema: Schema, path: str, depth: int) -> list[Any]:
+        count = _size(self._rng.randint(0, 3), schema, "Items", path)
+        least = schema.get("minItems", 0)
+        if len(self._references) > _MOST_RECURSION:
+            count = least
+        if first := schema.get("prefixItems", []):
+            count = _size(len(first), schema, "Items", path)
+        items: list[Any] = []
+        for place in range(count):
+            member = first[place] if place < len(first) else schema.get("items")
+            try:
+                items.append(self._item(member, items if schema.get("uniqueItems") else [], path, depth))
+            except _CannotDrawError:
+                if place < least:
+                    raise
+                break
+        return items
+
+    def _item(self, schema: Any, taken: list[Any], path: str, depth: int) -> Any:
+        for _ in range(_UNIQUE_TRIES):
+            if (item := self.value(schema, f"an item of {path}", depth + 1)) not in taken:
+                return item
+        raise _CannotDrawError(path, "has 'uniqueItems', and too few values to choose from")
 
 
-def _size(usual: int, schema: Schema, of: str) -> int:
-    return int(min(max(usual, schema.get(f"min{of}", 0)), schema.get(f"max{of}", math.inf)))
+def _refuse_any(keywords: tuple[str, ...], schema: Schema, path: str) -> None:
+    for keyword in keywords:
+        if keyword in schema:
+            raise _CannotDrawError(path, f"has '{keyword}': {brief(schema[keyword])}, which cannot be kept to")
 
 
-def _range(schema: Schema, low: float, high: float, step: int) -> tuple[float, float]:
-    least = schema.get("minimum", schema.get("exclusiveMinimum", -math.inf) + step)
-    most = schema.get("maximum", schema.get("exclusiveMaximum", math.inf) - step)
-    if least > -math.inf:
-        low, high = least, least + high - low
-    return (min(low, most), most) if most < math.inf else (low, high)
+def _size(usual: int, schema: Schema, of: str, path: str) -> int:
+    least = schema.get(f"min{of}", 0)
+    most = schema.get(f"max{of}", math.inf)
+    if least > most:
+        raise _CannotDrawError(path, "allows no value")
+    return int(min(max(usual, least), most))
+
+
+def _whole_range(schema: Schema, path: str) -> tuple[int, int]:
+    lows = [math.ceil(bound) for bound in _bounds(schema, "minimum")]
+    lows += [math.floor(bound) + 1 for bound in _bounds(schema, "exclusiveMinimum")]
+    highs = [math.floor(bound) for bound in _bounds(schema, "maximum")]
+    highs += [math.ceil(bound) - 1 for bound in _bounds(schema, "exclusiveMaximum")]
+    low, high = _range(lows, highs, (0, 9), path)
+    return int(low), int(high)
+
+
+def _real_range(schema: Schema, path: str) -> tuple[float, float]:
+    # A uniform draw never meets a bound, so an exclusive one is as good as any.
+    lows = _bounds(schema, "minimum", "exclusiveMinimum")
+    highs = _bounds(schema, "maximum", "exclusiveMaximum")
+    return _range(lows, highs, (-1, 1), path)
+
+
+def _bounds(schema: Schema, *keywords: str) -> list[float]:
+    return [schema[keyword] for keyword in keywords if abs(schema.get(keyword, math.inf)) < math.inf]
+
+
+def _range(lows: Sequence[float], highs: Sequence[float], usual: tuple[int, int], path: str) -> tuple[float, float]:
+    """Returns the tightest of the bounds. A side that has none is taken from the usual range."""
+    least = max(lows, default=None)
+    most = min(highs, default=None)
+    width = usual[1] - usual[0]
+    if most is None:
+        return usual if least is None else (least, least + width)
+    if least is None:
+        return (usual[0] if usual[0] < most else most - width), most
+    if least > most:
+        raise _CannotDrawError(path, "allows no value")
+    return least, most

@@ -1,5 +1,6 @@
 """Spaces that a JSON Schema describes. Their values are plain Python: strings, or whatever JSON can hold."""
 
+import contextlib
 import json
 import random
 import re
@@ -10,7 +11,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.wrappers_pb2 import StringValue
 
 from trialyard.errors import ContractError, InputError
-from trialyard.spec.json_schema import draw, read_as
+from trialyard.spec.json_schema import draw, has_only_fields, read_as, simplified
 from trialyard.spec.schema import Schema
 from trialyard.spec.space import Space
 
@@ -22,7 +23,10 @@ def space_for(schema: str, *, is_raw: bool = False) -> Space:
         described = None
     if not isinstance(described, dict):
         raise InputError("a schema in the spec is not a JSON object")
-    return TextSpace(described, is_raw=is_raw) if described.get("type") == "string" else JsonSpace(described)
+    # A service in another language gives its schema as its tools wrote it. Ours are unrolled already.
+    simple = simplified(described, unroll=False)
+    # What the bytes hold goes by the type as it is written.
+    return TextSpace(simple, is_raw=is_raw) if described.get("type") == "string" else JsonSpace(simple)
 
 
 class _SchemaSpace(Space):
@@ -83,7 +87,8 @@ class JsonSpace(_SchemaSpace):
     name = "JSON value"
 
     def encode(self, value: Any) -> bytes:
-        if "properties" in self._schema and not isinstance(value, dict):
+        is_allowed_null = value is None and self._schema.get("nullable")
+        if has_only_fields(self._schema) and not (isinstance(value, dict) or is_allowed_null):
             raise ContractError(f"expected a dictionary, not {'None' if value is None else type(value).__name__}")
         try:
             text = json.dumps(value, separators=(",", ":"), allow_nan=False)
@@ -105,9 +110,20 @@ class JsonSpace(_SchemaSpace):
             raise InputError(str(error)) from None
         return value
 
+    def _read(self, text: str) -> Any:
+        if "properties" not in self._schema or (text == "null" and self._schema.get("nullable")):
+            with contextlib.suppress(ValueError):  # then it is in one of the shorter forms
+                value = json.loads(text)
+                if self._schema.get("type") not in ("string", "array") or isinstance(value, str | list | None):
+                    return value
+        return super()._read(text)
+
     def _to_text(self, value: Any) -> str:
-        # A null is a value here, and not the mark of an unset field.
-        return super()._to_text(value) if len(self._schema.get("properties", ())) == 1 == len(value) else _dumps(value)
+        # A null is a value here, and not the mark of an unset field, so none may be added to a nested object.
+        is_one_field = isinstance(value, dict) and len(self._schema.get("properties", ())) == 1 == len(value)
+        if is_one_field and not any(isinstance(member, dict | list) for member in value.values()):
+            return super()._to_text(value)
+        return _dumps(value)
 
 
 def _dumps(value: Any) -> str:

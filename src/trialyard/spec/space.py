@@ -20,6 +20,7 @@ from trialyard.spec.document import parse
 from trialyard.spec.fields import is_repeated
 from trialyard.spec.sampling import fill_at_random
 from trialyard.spec.schema import Notes, Schema, message_schema
+from trialyard.spec.schema_merging import as_schema, names_null
 from trialyard.spec.to_json import is_map, to_json, unknown_enum_numbers
 
 
@@ -134,13 +135,13 @@ def action_name(space: Space, value: Any) -> str | None:
 
 def check_complete(data: Any, schema: Schema) -> None:
     """Refuses data that leaves a required field out, which protobuf would quietly read as its zero."""
-    if isinstance(data, list):
-        for item in data:
-            check_complete(item, schema.get("items", {}))
+    if isinstance(data, list) and "items" in schema:
+        for item in data[len(schema.get("prefixItems", ())) :]:
+            check_complete(item, as_schema(schema["items"]))
     elif isinstance(data, Mapping) and "properties" in schema:
         known = {_loosely(name): member for name, member in schema["properties"].items()}
         given = {_loosely(key): value for key, value in data.items()}
-        given = {key: value for key, value in given.items() if value is not None or known.get(key, {}).get("nullable")}
+        given = {key: value for key, value in given.items() if value is not None or _takes_null(known.get(key))}
         if not given.keys() <= known.keys():
             return  # from_json names the unknown field, which is the better message
         if len(given) < schema.get("minProperties", 0):
@@ -151,9 +152,13 @@ def check_complete(data: Any, schema: Schema) -> None:
             check_complete(value, known[key])
 
 
+def _takes_null(field: Schema | None) -> bool:
+    return field is not None and (field == {} or names_null(field))
+
+
 def with_nulls(data: Any, schema: Schema) -> Any:
     """A value's JSON as `check_complete` accepts it: with a null for each required field that is unset."""
-    if isinstance(data, list) and "properties" in schema.get("items", {}):
+    if isinstance(data, list) and "properties" in as_schema(schema.get("items")):
         return [with_nulls(item, schema["items"]) for item in data]
     if not (isinstance(data, dict) and "properties" in schema):
         return data

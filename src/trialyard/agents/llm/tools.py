@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,7 +87,10 @@ class Toolbox:
             _object({"name": {"enum": [name]}, "arguments": tool.parameters}, ["name", "arguments"])
             for name, tool in self._tools.items()
         ]
-        return calls[0] if len(calls) == 1 else {"type": "object", "anyOf": calls}
+        if len(calls) == 1:
+            return calls[0]
+        definitions = _definitions_in(calls)
+        return {"type": "object", "anyOf": [_without_definitions(call) for call in calls], **definitions}
 
     def action(self, call: ToolCall) -> Any:
         """Or for the message tool, what is said. Raises InputError with what the model should be told."""
@@ -157,4 +160,15 @@ def calls_in_text(text: str) -> list[ToolCall]:
 
 
 def _object(properties: dict[str, Any], required: list[str]) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    fields = {name: _without_definitions(member) for name, member in properties.items()}
+    schema = {"type": "object", "properties": fields, "required": required, "additionalProperties": False}
+    return schema | _definitions_in(properties.values())
+
+
+def _definitions_in(members: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """Returns the members' `$defs`, for the schema that is put around them: a reference starts from the outermost."""
+    return next(({"$defs": member["$defs"]} for member in members if "$defs" in member), {})
+
+
+def _without_definitions(schema: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in schema.items() if key != "$defs"}

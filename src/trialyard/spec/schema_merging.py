@@ -1,0 +1,113 @@
+"""Makes one JSON Schema of two that both apply, as `allOf` asks and as a reference with keywords beside it does."""
+
+from typing import Any
+
+from trialyard.spec.schema import Schema
+
+NOTHING: Schema = {"not": {}}
+_ANNOTATIONS = ("description", "default", "examples", "deprecated", "readOnly", "writeOnly", "$comment", "$schema")
+_LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
+_UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
+_FIELDS = ("properties", "additionalProperties")
+
+
+def as_schema(schema: Any) -> Schema:
+    """Returns a schema as a mapping. It may have been true, false or left out."""
+    if isinstance(schema, dict):
+        return schema
+    return dict(NOTHING) if schema is False else {}
+
+
+def types_of(schema: Schema) -> list[str]:
+    """Returns the types that a schema names, if any."""
+    kind = schema.get("type", [])
+    return kind if isinstance(kind, list) else [kind]
+
+
+def names_null(schema: Schema) -> bool:
+    """Says whether a schema names null among its values."""
+    members = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
+    is_listed = None in schema.get("enum", ()) or "null" in types_of(schema)
+    return bool(schema.get("nullable")) or is_listed or any(map(names_null, members))
+
+
+def merged(first: Schema, second: Schema) -> Schema:
+    """Returns a schema of the values that fit both. What no one keyword can say stays under `allOf`."""
+    if _needs_own_schema(first, second) or _needs_own_schema(second, first):
+        return first | {"allOf": [*first.get("allOf", ()), second]}
+    both = first | second
+    apart = []
+    for key in second:
+        if key in first and first[key] != second[key] and key not in (*_FIELDS, "nullable"):
+            combined = _combined(key, first[key], second[key])
+            if combined is NotImplemented:
+                both[key] = first[key]
+                apart.append({key: second[key]})
+            else:
+                both[key] = combined
+    if apart:
+        both["allOf"] = [*both.get("allOf", ()), *apart]
+    if _has_fields(first) and _has_fields(second):
+        both |= _merged_fields(first, second)
+    if not (_lets_null_through(first) and _lets_null_through(second)):
+        both.pop("nullable", None)
+    return both
+
+
+def _needs_own_schema(one: Schema, other: Schema) -> bool:
+    """Says whether a keyword of `one` would mean something else beside those of `other`."""
+    if "patternProperties" in one and "additionalProperties" in other:
+        return True
+    return "prefixItems" in one and "items" in other
+
+
+def _has_fields(schema: Schema) -> bool:
+    return any(key in schema for key in _FIELDS)
+
+
+def _lets_null_through(schema: Schema) -> bool:
+    return names_null(schema) or schema.keys().isdisjoint(("type", "enum", "anyOf", "oneOf"))
+
+
+def _combined(key: str, first: Any, second: Any) -> Any:
+    """Returns the value of a keyword that says what two values of it do, or NotImplemented."""
+    if key in _ANNOTATIONS or key.startswith("x-"):
+        return second
+    if key in _LOWER_BOUNDS:
+        return max(first, second)
+    if key in _UPPER_BOUNDS:
+        return min(first, second)
+    if key in ("required", "allOf"):
+        return [*first, *(one for one in second if one not in first)]
+    if key == "uniqueItems":
+        return first or second
+    if key == "enum":
+        return [one for one in first if one in second] or NotImplemented
+    if key == "items":
+        return merged(as_schema(first), as_schema(second))
+    if key == "type":
+        return _common_type(types_of({key: first}), types_of({key: second}))
+    return NotImplemented
+
+
+def _common_type(first: list[str], second: list[str]) -> Any:
+    common = [kind for kind in first if kind in second]
+    if {"integer", "number"} <= {*first, *second} and not {"integer", "number"} & {*common}:
+        have_numbers = all({"integer", "number"} & {*kinds} for kinds in (first, second))
+        common += ["integer"] * have_numbers
+    return common[0] if len(common) == 1 else common or NotImplemented
+
+
+def _merged_fields(first: Schema, second: Schema) -> Schema:
+    """Merges two objects' fields. A field that only one has must fit what the other says of unnamed ones."""
+    sides = (first, second)
+    properties = {}
+    for name in first.get("properties", {}) | second.get("properties", {}):
+        wanted = [side.get("properties", {}).get(name, side.get("additionalProperties")) for side in sides]
+        if False not in wanted:
+            properties[name] = merged(*map(as_schema, wanted))
+    fields: Schema = {"properties": properties} if any("properties" in side for side in sides) else {}
+    if all("additionalProperties" in side for side in sides):
+        others = [side["additionalProperties"] for side in sides]
+        fields["additionalProperties"] = False if False in others else merged(*map(as_schema, others))
+    return fields
