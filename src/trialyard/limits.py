@@ -35,3 +35,10 @@ FILE_DEPTH = Limit("TRIALYARD_MAX_FILE_DEPTH", 64, "levels")
 FILE_VALUES = Limit("TRIALYARD_MAX_FILE_VALUES", 200_000, "values")
 KEPT_WEIGHTS = Limit("TRIALYARD_MAX_KEPT_WEIGHTS", 32, "versions of weights")
 KEPT_WEIGHTS_MIB = Limit("TRIALYARD_MAX_KEPT_WEIGHTS_MIB", 1024, "MiB")
+
+
+class TooDeepError(InputError):
+    """Values that a user gave are nested beyond the limit."""
+
+    def __init__(self, line: int | None = None) -> None:
+        super().__init__(f"values are nested deeper than {FILE_DEPTH.name()}", line=line)

@@ -7,6 +7,7 @@ from typing import Any
 
 from trialyard.errors import InputError
 from trialyard.evaluation.task_file import Row
+from trialyard.limits import TooDeepError
 from trialyard.spec.document import Text, parse_value, plain
 from trialyard.spec.schema import Schema
 
@@ -22,7 +23,7 @@ class ColumnTypes:
 
     def add(self, cells: Mapping[str, Any], row: Row) -> None:
         for name, cell in cells.items():
-            if isinstance(cell, Text) and (kind := _looks_like(cell, row)):
+            if isinstance(cell, Text) and name not in self._declared and (kind := _looks_like(cell, row)):
                 self._seen[name].add(kind)
 
     def schema(self, name: str) -> Schema | None:
@@ -52,5 +53,7 @@ def _looks_like(cell: str, row: Row) -> str | None:
     text = with_decimal_point(cell.strip()) if row.has_decimal_commas else cell.strip()
     try:
         return _TYPES.get(type(plain(parse_value(text))))
+    except TooDeepError:
+        raise TooDeepError(row.line) from None
     except InputError:  # it only begins like a list
         return "string"

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError
-from trialyard.limits import TASK_FILE_MIB
-from trialyard.spec.document import Text
+from trialyard.limits import TASK_FILE_MIB, TooDeepError
+from trialyard.spec.document import Text, check_nesting
 from trialyard.text_files import read_text
 
 _DELIMITERS = ",;\t|"
@@ -46,10 +46,13 @@ def _json_rows(text: str) -> Iterator[Row]:
             cells = json.loads(written.lstrip("\ufeff"), object_pairs_hook=_without_repeats)
         except json.JSONDecodeError as error:
             raise InputError(f"this is not one JSON object: {error.msg}, at column {error.colno}", line=line) from None
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            raise TooDeepError(line) from None
+        except ValueError as error:
             raise InputError(str(error), line=line) from None
         if not isinstance(cells, dict):
             raise InputError("each line is a JSON object of a task's fields", line=line)
+        check_nesting(cells, line)
         yield Row(line, cells, line)
 
 

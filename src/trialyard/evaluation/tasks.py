@@ -15,7 +15,7 @@ from trialyard.evaluation.task_file import Row, read_rows
 from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, split_prefix
 from trialyard.launch.targets import game
 from trialyard.outside_games.arguments import declared_types
-from trialyard.spec.document import Text, parse_value, plain
+from trialyard.spec.document import Text, check_nesting, parse_value, plain
 from trialyard.spec.params import TrialParams
 from trialyard.spec.schema import Schema
 from trialyard.spec.spec import compiled
@@ -54,7 +54,9 @@ def load_tasks(source: Tasks, params: TrialParams, by: Sequence[str]) -> list[Ta
 def _cells_of(cells: object, number: int) -> dict[str, Any]:
     if not isinstance(cells, Mapping):
         raise InputError(f"a task is a mapping of its fields, not a {type(cells).__name__}", line=number)
-    return {str(key): value for key, value in cells.items()}
+    named = {str(key): value for key, value in cells.items()}
+    check_nesting(named, number)
+    return named
 
 
 def _tasks_in(rows: Sequence[Row], columns: "_Columns") -> list[Task]:

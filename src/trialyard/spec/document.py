@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from trialyard.errors import InputError, choose_from
-from trialyard.limits import FILE_DEPTH, FILE_VALUES
+from trialyard.limits import FILE_DEPTH, FILE_VALUES, TooDeepError
 
 _VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
 _REFERENCE = re.compile(r"([A-Za-z_]\w*)(?::-(.*))?", re.DOTALL)
@@ -61,7 +61,19 @@ def parse(text: str, *, variables: bool = True, unread: Collection[str] = ()) ->
         line = text.count("\n", 0, error.position) + 1
         raise InputError(f"YAML does not allow the character {chr(error.character)!r}", line=line) from None
     except RecursionError:
-        raise InputError(f"values are nested deeper than {FILE_DEPTH.name()}") from None
+        raise TooDeepError() from None
+
+
+def check_nesting(value: Any, line: int | None = None) -> None:
+    """Refuses plain data that is nested deeper than a file may be, since most code that reads it is recursive."""
+    level = [value]
+    for _ in range(FILE_DEPTH.value + 1):
+        # By identity, since data from Python may hold one list many times, or itself.
+        holders = {id(one): one for one in level if isinstance(one, dict | list | tuple)}.values()
+        level = [member for one in holders for member in (one.values() if isinstance(one, dict) else one)]
+        if not level:
+            return
+    raise TooDeepError(line)
 
 
 def _drop(node: yaml.Node | None, path: list[str]) -> None:
@@ -133,7 +145,7 @@ class _Converter:
         if self._count > self._most_values:
             raise InputError(f"with its aliases expanded, it is over {FILE_VALUES.name()}", line=line)
         if depth > self._deepest:
-            raise InputError(f"values are nested deeper than {FILE_DEPTH.name()}", line=line)
+            raise TooDeepError(line)
         value: Text | Table | Items
         if isinstance(node, yaml.MappingNode):
             value = self._table(node, depth)

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from trialyard.core.params import DIALLED, check_endpoint
 from trialyard.core.participants import OPEN_SEAT
 from trialyard.errors import InputError
-from trialyard.spec.document import as_written, parse_value
+from trialyard.spec.document import as_written, check_nesting, parse_value
 
 DISCOVER = "cogment://discover"
 LOCAL = "local"  # the endpoint of what runs in the client's own process
@@ -111,4 +111,5 @@ def parse_pairs(pairs: list[str], *, decode: bool = False) -> dict[str, Any]:
         if last in table:
             raise InputError(f"'{key}' is given twice")
         table[last] = as_written(value) if _CREDENTIAL.match(key) else parse_value(value)
+    check_nesting(options)
     return options

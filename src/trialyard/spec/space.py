@@ -49,7 +49,7 @@ class Space(ABC):
 
     def from_json(self, data: Any) -> Any:
         """Raises InputError. Fields that are left out keep their defaults."""
-        return self._by_name_or(self._from_json, data)
+        return self._read_given(self._from_json, data)
 
     def _from_json(self, data: Any) -> Any:
         """Not abstract, since a user's subclass implements `from_json` itself."""
@@ -68,7 +68,13 @@ class Space(ABC):
 
     def from_text(self, text: str) -> Any:
         """Reads a name, JSON, `field=value` pairs, or the fields' values in order. It guesses nothing."""
-        return self._by_name_or(self._from_text, text)
+        return self._read_given(self._from_text, text)
+
+    def _read_given(self, read: Callable[[Any], Any], given: Any) -> Any:
+        try:
+            return self._by_name_or(read, given)
+        except RecursionError:  # looking first would cost each move a walk through its value
+            raise InputError("the value is nested too deeply") from None
 
     def _by_name_or(self, read: Callable[[Any], Any], given: Any) -> Any:
         if not (self._names and isinstance(given, str) and (word := given.strip().strip("\"'[]() "))[:1].isalpha()):

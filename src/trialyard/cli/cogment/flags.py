@@ -8,6 +8,7 @@ import click
 
 from trialyard.cli import options
 from trialyard.errors import InputError
+from trialyard.limits import TooDeepError
 
 if TYPE_CHECKING:
     from trialyard.cogment.discovery import Registration
@@ -69,6 +70,8 @@ def read_properties(text: str) -> dict[str, str]:
     if text.lstrip().startswith("{"):
         try:
             return {key: one if isinstance(one, str) else json.dumps(one) for key, one in json.loads(text).items()}
+        except RecursionError:
+            raise TooDeepError() from None
         except ValueError as error:
             raise InputError(f"cannot read the properties {text}: {error}") from None
     pairs = [pair.partition("=") for pair in text.split(",") if pair.strip()]

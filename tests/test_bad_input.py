@@ -1,0 +1,58 @@
+"""Input that is too deep, too long or full of terminal escapes gets a quick, plain refusal."""
+
+import json
+
+import pytest
+
+import trialyard as ty
+from trialyard.cli.cogment.flags import read_properties
+from trialyard.evaluation.tasks import load_tasks
+from trialyard.spec.json_space import space_for
+from trialyard.spec.notation import parse_pairs
+
+LAKE = "gymnasium:FrozenLake-v1"
+
+
+def nested(depth):
+    return "[" * depth + "]" * depth
+
+
+def read_tasks(path, text):
+    path.write_text(text)
+    return load_tasks(path, ty.game(LAKE), ())
+
+
+@pytest.mark.parametrize("depth", [65, 900, 100_000])
+def test_a_deep_task_is_refused_with_its_line(tmp_path, depth):
+    with pytest.raises(ty.InputError, match=r"tasks.jsonl:2: .*TRIALYARD_MAX_FILE_DEPTH"):
+        read_tasks(tmp_path / "tasks.jsonl", f'{{"is_slippery": true}}\n{{"desc": {nested(depth)}}}\n')
+
+
+def test_a_deep_cell_is_refused_and_not_taken_for_text(tmp_path):
+    with pytest.raises(ty.InputError, match=r"tasks.csv:2: .*TRIALYARD_MAX_FILE_DEPTH"):
+        read_tasks(tmp_path / "tasks.csv", f"desc\n{nested(100)}\n")
+
+
+def test_a_task_that_holds_itself_is_refused():
+    loop = []
+    loop += [loop, loop]
+    with pytest.raises(ty.InputError, match="TRIALYARD_MAX_FILE_DEPTH"):
+        load_tasks([{"desc": loop}], ty.game(LAKE), ())
+
+
+def test_deep_arguments_are_refused():
+    with pytest.raises(ty.InputError, match="TRIALYARD_MAX_FILE_DEPTH"):
+        parse_pairs(["a." * 3000 + "b=1"])
+    with pytest.raises(ty.InputError, match="TRIALYARD_MAX_FILE_DEPTH"):
+        read_properties(f'{{"a": {nested(5000)}}}')
+
+
+def test_a_deep_move_or_schema_is_refused():
+    lake = ty.game(LAKE).spec.actor_classes["player"].action_space
+    for space in (space_for('{"type": "array"}'), lake):
+        with pytest.raises(ty.InputError):
+            space.from_text(nested(700))
+        with pytest.raises(ty.InputError):
+            space.from_json(json.loads(nested(700)))
+    with pytest.raises(ty.InputError, match="nested too deeply"):
+        space_for('{"items":' * 700 + "{}" + "}" * 700)
