@@ -1,12 +1,14 @@
 """Input that is too deep, too long or full of terminal escapes gets a quick, plain refusal."""
 
 import json
+import time
 
 import pytest
 
 import trialyard as ty
 from trialyard.cli.cogment.flags import read_properties
 from trialyard.evaluation.tasks import load_tasks
+from trialyard.spec.document import parse
 from trialyard.spec.json_space import space_for
 from trialyard.spec.notation import parse_pairs
 
@@ -56,3 +58,24 @@ def test_a_deep_move_or_schema_is_refused():
             space.from_json(json.loads(nested(700)))
     with pytest.raises(ty.InputError, match="nested too deeply"):
         space_for('{"items":' * 700 + "{}" + "}" * 700)
+
+
+def test_a_repeated_key_among_many_is_found_quickly(tmp_path):
+    line = "{" + ",".join(f'"k{number}":1' for number in range(100_000)) + ',"k99999":2}'
+    began = time.process_time()
+    with pytest.raises(ty.InputError, match="'k99999' is given twice"):
+        read_tasks(tmp_path / "tasks.jsonl", line)
+    assert time.process_time() - began < 5
+
+
+def test_many_unclosed_variables_are_read_quickly():
+    began = time.process_time()
+    assert parse("'${UNSET_IN_TESTS:-a}" + "${" * 200_000 + "'") == "a" + "${" * 200_000
+    assert time.process_time() - began < 5
+
+
+def test_a_number_of_thousands_of_digits_is_refused(tmp_path):
+    with pytest.raises(ty.InputError, match="5,000 digits"):
+        ty.game(LAKE, **parse_pairs(["size=" + "1" * 5000]))
+    with pytest.raises(ty.InputError, match=r"tasks.csv:2: "):
+        read_tasks(tmp_path / "tasks.csv", "success_rate\n" + "1" * 5000)

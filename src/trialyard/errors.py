@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_LONGEST_COMPARED = 200  # finding the nearest name takes time that grows faster than the word
+
 
 class Error(Exception):
     """The root of Trialyard's exceptions."""
@@ -57,7 +59,7 @@ def choose_from(word: object, known: Iterable[str]) -> str:
     if not names:
         return "there are none"
     by_lower_case = {name.lower(): name for name in names}
-    near = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1)
+    near = difflib.get_close_matches(str(word)[:_LONGEST_COMPARED].lower(), by_lower_case, n=1)
     listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
     return f"did you mean '{by_lower_case[near[0]]}'? Known: {listed}" if near else f"known: {listed}"
 

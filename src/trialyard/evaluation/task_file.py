@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,8 +59,8 @@ def _json_rows(text: str) -> Iterator[Row]:
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(cells := dict(pairs)) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f"'{next(key for key in keys if keys.count(key) > 1)}' is given twice")
+        counts = Counter(key for key, _ in pairs)
+        raise ValueError(f"'{next(key for key, count in counts.items() if count > 1)}' is given twice")
     return cells
 
 

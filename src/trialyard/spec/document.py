@@ -113,10 +113,17 @@ def plain(value: Any) -> Any:
         if value.lower() in words:
             return words[value.lower()]
         if re.fullmatch(r"[-+]?(0|[1-9]\d*)", value):
-            return int(value)
+            return _whole_number(value)
         if re.fullmatch(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?", value):
             return float(value)
     return str(value)
+
+
+def _whole_number(digits: Text) -> int:
+    try:
+        return int(digits)
+    except ValueError:  # Python limits the digits, since reading them takes quadratic time
+        raise mistake(digits, f"a number of {len(digits):,} digits is too long: put quotes around text") from None
 
 
 class _BoundedLoader(yaml.SafeLoader):
@@ -154,8 +161,7 @@ class _Converter:
         elif node.tag.endswith(":null"):
             return None
         else:
-            text = _VARIABLE.sub(lambda found: _expand(found, line), node.value) if self._variables else node.value
-            value = Text(text)
+            value = Text(_with_variables(node.value, line) if self._variables else node.value)
             value.quoted = isinstance(node, yaml.ScalarNode) and bool(node.style)
         value.line = line
         return value
@@ -177,6 +183,12 @@ class _Converter:
             else:
                 table[key] = value
         return Table({**inherited, **table})
+
+
+def _with_variables(text: str, line: int) -> str:
+    # After the last brace, each "${" would be searched to the end in vain.
+    end = text.rfind("}") + 1
+    return _VARIABLE.sub(lambda found: _expand(found, line), text[:end]) + text[end:]
 
 
 def _expand(found: re.Match[str], line: int) -> str:
