@@ -4,6 +4,7 @@ import json
 import time
 
 import pytest
+from support import trialyard
 
 import trialyard as ty
 from trialyard.cli.cogment.flags import read_properties
@@ -79,3 +80,22 @@ def test_a_number_of_thousands_of_digits_is_refused(tmp_path):
         ty.game(LAKE, **parse_pairs(["size=" + "1" * 5000]))
     with pytest.raises(ty.InputError, match=r"tasks.csv:2: "):
         read_tasks(tmp_path / "tasks.csv", "success_rate\n" + "1" * 5000)
+
+
+TITLE = "\x1b]0;title\x07\x9b2J"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [("eval", "hanoi", "--pass-at", TITLE), ("run", "hanoi", TITLE), (f"--{TITLE}",), ("trials", TITLE)],
+    ids=["value", "extra", "option", "command"],
+)
+def test_a_usage_error_shows_control_characters_written_out(arguments):
+    shown = trialyard(*arguments, status=2).stderr
+    assert shown.startswith("Usage: ")
+    assert "\\x1b]0;title" in shown
+    assert shown.replace("\n", "").isprintable()
+
+
+def test_a_name_too_long_for_a_file_is_refused():
+    assert trialyard("run", "a" * 5000, status=2).stderr.endswith("is too long for a file\n")

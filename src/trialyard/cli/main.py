@@ -1,7 +1,11 @@
 """The `trialyard` command, and what each kind of failure does to its exit status."""
 
+import errno
+import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -28,18 +32,40 @@ from trialyard.cli import (
 from trialyard.cli.cogment.commands import cogment
 from trialyard.cli.interrupts import handle_interrupts
 from trialyard.cli.terminal import warn
-from trialyard.errors import Error, InputError
+from trialyard.errors import Error, InputError, brief
+
+
+@contextmanager
+def _reporting_failures() -> Iterator[None]:
+    try:
+        yield
+    except click.ClickException as error:
+        # Click would print the arguments that it quotes with their control characters.
+        shown = io.StringIO()
+        error.show(shown)
+        warn(shown.getvalue().removesuffix("\n"))
+        sys.exit(error.exit_code)
+    except Error as error:
+        warn(f"error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:
+            raise
+        # Any look at a path raises this, even whether it exists.
+        warn(f"error: the name {brief(error.filename)} is too long for a file")
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _reporting_failures():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _reporting_failures():
             return super().invoke(ctx)
-        except Error as error:
-            warn(f"error: {error}")
-            sys.exit(2 if isinstance(error, InputError) else 1)
-        except KeyboardInterrupt:
-            sys.exit(130)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
