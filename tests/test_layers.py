@@ -61,6 +61,15 @@ def test_the_core_has_no_io_or_clock():
     assert {name.split(".")[0] for home, name in imports() if home == "core"} <= pure
 
 
+def test_an_embedded_orchestrator_loads_nothing_of_cogments(tmp_path):
+    code = """if __name__ == "__main__":
+    import sys, trialyard as ty
+    with ty.embedded(store=sys.argv[1]) as client:
+        print(client.start(ty.game("tictactoe")).result().end, [name for name in sys.modules if "cogment" in name])
+    """
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "s.db"], text=True) == "completed []\n"
+
+
 def test_every_public_name_loads_and_none_before_it_is_used():
     assert all(getattr(trialyard, name) for name in trialyard.__all__)
     code = (

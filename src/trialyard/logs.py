@@ -6,7 +6,6 @@ import math
 import os
 import re
 import time
-from datetime import UTC, datetime
 
 from trialyard.errors import InputError
 
@@ -24,25 +23,21 @@ class _Formatter(logging.Formatter):
         return printable(level + super().format(record))
 
 
-class _JsonFormatter(logging.Formatter):
-    def __init__(self, component: str) -> None:
-        super().__init__()
-        self._component = component
-
+class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        line = {"time": record.created, "level": record.levelname.lower(), "trial": getattr(record, "trial", None)}
-        line["message"] = super().format(record)
-        if self._component:
-            when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-            line |= {"time": when, "msg": line["message"], "component": self._component}
-        return json.dumps(line)
+        return json.dumps(self.fields(record))
+
+    def fields(self, record: logging.LogRecord) -> dict[str, object]:
+        return {
+            "time": record.created,
+            "level": record.levelname.lower(),
+            "trial": getattr(record, "trial", None),
+            "message": super().format(record),
+        }
 
 
-def show_logs(level: int = logging.INFO, file: str | None = None, cogment_component: str = "") -> None:
-    """Writes Trialyard's logs to a file or standard error, unless the program has set logging up itself.
-
-    The JSON of a service that stands in for Cogment's has Cogment's keys too.
-    """
+def show_logs(level: int = logging.INFO, file: str | None = None, as_json: JsonFormatter | None = None) -> None:
+    """Writes Trialyard's logs to a file or standard error, unless the program has set logging up itself."""
     logger = logging.getLogger("trialyard")
     if not logger.hasHandlers():
         try:
@@ -50,7 +45,7 @@ def show_logs(level: int = logging.INFO, file: str | None = None, cogment_compon
         except OSError as error:
             raise InputError(f"cannot write the log file {file}: {error.strerror}") from None
         is_json = os.environ.get("TRIALYARD_LOG_FORMAT") == "json"
-        handler.setFormatter(_JsonFormatter(cogment_component) if is_json else _Formatter())
+        handler.setFormatter((as_json or JsonFormatter()) if is_json else _Formatter())
         logger.addHandler(handler)
         logger.setLevel(level)
 

@@ -1,8 +1,8 @@
 """Puts Cogment's services on an orchestrator's port, and lets it dial Cogment's."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from typing import Any
 
 import grpc
@@ -10,6 +10,7 @@ import grpc
 import trialyard.cogment.api_pb2 as cog
 from trialyard.cogment.actor import CogmentActor
 from trialyard.cogment.calls import PACKAGE, Tasks
+from trialyard.cogment.discovery import Registration
 from trialyard.cogment.handlers import handlers_for, metadata
 from trialyard.cogment.lifecycle import Lifecycle, Settings
 from trialyard.cogment.link import CogmentLink, check_trial
@@ -17,8 +18,10 @@ from trialyard.cogment.trial_adapter import CogmentTrial
 from trialyard.errors import InputError, NotFoundError
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.link import ServiceLink
+from trialyard.wire.api import ORCHESTRATOR
 from trialyard.wire.channel import StreamLostError
 from trialyard.wire.security import Security
+from trialyard.wire.transport import start_server
 
 _ELSEWHERE = {"DirectorySP": "directory", "TrialDatastoreSP": "trial_datastore", "ModelRegistrySP": "model_registry"}
 _JOIN_SECONDS = 30
@@ -26,13 +29,24 @@ _LAST_FRAMES_SECONDS = 1
 
 
 class Gateway:
-    def __init__(self, engine: Engine, security: Security, settings: Settings) -> None:
+    """The `Extension` for Cogment's protocol."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        security: Security,
+        settings: Settings | None = None,
+        registration: Registration | None = None,
+    ) -> None:
+        settings = settings or Settings()
+        self._registration = registration
+        self._actor_port = settings.actor_port
+        self._actor_server: grpc.aio.Server | None = None
         self._engine = engine
         self._security = security
         self._tasks = Tasks()
         self._spec = settings.spec
         self._lifecycle = Lifecycle(engine, settings, self._tasks)
-        engine.registry.add_protocol(self._dial)
 
     def handlers(self, *, actors_only: bool = False) -> list[Any]:
         served: dict[str, dict[str, Any]] = {"ClientActorSP": {"RunTrial": self._join}}
@@ -45,11 +59,24 @@ class Gateway:
             }
         return [_ServedElsewhere(), *handlers_for(served, self._security)]
 
+    @asynccontextmanager
+    async def serving(self, host: str, port: int) -> AsyncIterator[None]:
+        """Opens the port for client actors, if they have their own, and keeps both ports in the directory."""
+        ports = {"lifecycle": port, "actservice": port}
+        if self._actor_port is not None:
+            self._actor_server, ports["actservice"] = await start_server(
+                ORCHESTRATOR.full_name, {}, host, self._actor_port, self._security, self.handlers(actors_only=True)
+            )
+        async with self._registration.held(ports, host, self._security) if self._registration else nullcontext():
+            yield
+
     async def close(self) -> None:
         await self._tasks.wait(_LAST_FRAMES_SECONDS)
         await self._tasks.cancel()
+        if self._actor_server:
+            await self._actor_server.stop(0.5)
 
-    async def _dial(self, endpoint: str, run_link: Callable[[ServiceLink], Awaitable[str]]) -> str | None:
+    async def dial(self, endpoint: str, run_link: Callable[[ServiceLink], Awaitable[str]]) -> str | None:
         security = self._engine.registry.endpoints.security_for(endpoint)
         return await CogmentLink(endpoint, security, self._engine, self._tasks, self._spec).serve(run_link)
 

@@ -133,9 +133,15 @@ class CogmentLink(ServiceLink):
         self._calls.add(task := self._tasks.spawn(peer.dial(method, self._metadata)))
         return task.add_done_callback(self._calls.discard)
 
+    def _links_at(self, endpoint: str) -> list[ServiceLink]:
+        registry = self._engine.registry
+        if not endpoint:
+            return registry.replicas
+        return [registry.links[endpoint]] if endpoint in registry.links else []
+
     def _spec_from_actors(self, trial: pb.TrialParams) -> CompiledSpec:
         for actor in trial.actors:
-            for link in self._engine.registry.links_at(actor.endpoint):
+            for link in self._links_at(actor.endpoint):
                 if (offer := link.actors.get(actor.implementation)) and offer.announced.spec.descriptors:
                     return link.specs[offer.spec_id]
         return CompiledSpec.opaque(actor.actor_class for actor in trial.actors)

@@ -87,7 +87,8 @@ class CogmentTrial:
 
     def bind(self, peer: CogmentParticipant, offer: AnnouncedImplementation) -> None:
         self.trial.bind(peer.participant, self, place_of(peer.participant) + 1, offer, self.now())
-        self._engine.placement.settle(self.trial)
+        if not self.trial.missing:
+            self._engine.placement.forget(self.trial)
 
     def to_core(self, peer: CogmentParticipant, frame: pb.Frame, original: Any = None) -> None:
         self._original = original

@@ -6,19 +6,18 @@ import gc
 import logging
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing, nullcontext
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from trialyard.cogment.discovery import Registration
-from trialyard.cogment.gateway import Gateway
-from trialyard.cogment.lifecycle import Settings
 from trialyard.logs import show_logs
 from trialyard.loops import run_server, tune_own_process
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.orchestrator.engine import Engine
+from trialyard.orchestrator.extension import Extension, MakeExtension
+from trialyard.orchestrator.link import ServiceLink
 from trialyard.orchestrator.metrics import serve_metrics
 from trialyard.orchestrator.pruning import Pruner, Retention
 from trialyard.orchestrator.requests import Requests
@@ -58,9 +57,8 @@ class Orchestrator:
         self._store = store_path(store)
         self._security = security or Security.from_environment()
         self._endpoints = Endpoints.load(endpoints, self._security)
-        self._cogment = Settings()
-        self._actor_port: int | None = None
-        self._registration: Registration | None = None
+        self._make_extension: MakeExtension = _plain_gateway
+        self._extension: Extension | None = None
         self._time_source: Callable[[], float] = time.monotonic  # what deadlines are measured by
 
     async def drain(self) -> None:
@@ -88,7 +86,7 @@ class Orchestrator:
             self._engine = engine = Engine(store, self._endpoints, self._time_source, embedded=self.port is None)
             pruner = Pruner(store.upkeep, self._retention)
             self._api = Requests(engine, self._security, pruner)
-            gateway = Gateway(engine, self._security, self._cogment)
+            engine.registry.add_protocol(self._dial_other)
             stack.push_async_callback(engine.recorder.close)
             stack.push_async_callback(engine.weights.close)
             stack.push_async_callback(pruner.close)
@@ -103,25 +101,43 @@ class Orchestrator:
                     stack.push_async_callback(asyncio.to_thread, stop)
                 if self.port is not None:
                     handlers = api_handlers(self._for_caller)
+                    others = self._extended().handlers()
                     server, self.port = await start_server(
-                        ORCHESTRATOR.full_name, handlers, self._host, self.port, self._security, gateway.handlers()
-                    )
-                    stack.push_async_callback(server.stop, 0.5)
-                if (port := self._cogment.actor_port) is not None:
-                    others = gateway.handlers(actors_only=True)
-                    server, self._actor_port = await start_server(
-                        ORCHESTRATOR.full_name, {}, self._host, port, self._security, others
+                        ORCHESTRATOR.full_name, handlers, self._host, self.port, self._security, others
                     )
                     stack.push_async_callback(server.stop, 0.5)
             finally:
-                stack.push_async_callback(gateway.close)
+                stack.push_async_callback(self._close_extension)
                 stack.push_async_callback(engine.registry.close)
                 stack.push_async_callback(engine.stop_trials)
+            if self.port is not None:
+                await stack.enter_async_context(self._extended().serving(self._host, self.port))
             self._stack = stack.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
+
+    def _extended(self) -> Extension:
+        """Returns the extension, which is made when a port opens or a dial meets another protocol."""
+        self._extension = self._extension or self._make_extension(self._engine, self._security)
+        return self._extension
+
+    async def _dial_other(self, endpoint: str, run_link: Callable[[ServiceLink], Awaitable[str]]) -> str | None:
+        return await self._extended().dial(endpoint, run_link)
+
+    async def _close_extension(self) -> None:
+        extension = self._extension
+        self._extension = None
+        if extension:
+            await extension.close()
+
+
+def _plain_gateway(engine: Engine, security: Security) -> Extension:
+    """Makes the gateway by which every orchestrator works with Cogment's services and clients."""
+    from trialyard.cogment.gateway import Gateway
+
+    return Gateway(engine, security)
 
 
 def api_in_process(orchestrator: Orchestrator) -> Api:
@@ -138,19 +154,10 @@ def engine_of(orchestrator: Orchestrator) -> Engine:
     return orchestrator._engine
 
 
-def configure_for_cogment(
-    orchestrator: Orchestrator, settings: Settings, dialling: Security, registration: Registration | None
-) -> None:
-    """`dialling` is for the endpoints that have no credentials of their own."""
-    orchestrator._cogment, orchestrator._registration = settings, registration
+def extend(orchestrator: Orchestrator, make: MakeExtension, dialling: Security) -> None:
+    """Replaces an orchestrator's extension. `dialling` is for the endpoints that have no credentials of their own."""
+    orchestrator._make_extension = make
     orchestrator._endpoints = dataclasses.replace(orchestrator._endpoints, default=dialling)
-
-
-def _registered(orchestrator: Orchestrator) -> AbstractAsyncContextManager[None]:
-    if not (orchestrator._registration and orchestrator.port):
-        return nullcontext()
-    ports = {"lifecycle": orchestrator.port, "actservice": orchestrator._actor_port or orchestrator.port}
-    return orchestrator._registration.held(ports, orchestrator._host, orchestrator._security)
 
 
 def orchestrate(*, drain_timeout: float = DRAIN_SECONDS, **options: Any) -> None:
@@ -164,7 +171,7 @@ def run_orchestrator(
 ) -> None:
     async def main() -> None:
         with stop_requests() as (stop, insist):
-            async with orchestrator, _registered(orchestrator):
+            async with orchestrator:
                 log.info("Orchestrator listening on %s, recording to %s", orchestrator.address, orchestrator._store)
                 gc.freeze()  # what was loaded at start-up is never searched for cycles again
                 on_ready()

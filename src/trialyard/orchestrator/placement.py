@@ -111,11 +111,6 @@ class Placement:
         self._waiting.pop(trial.id, None)
         self.queue.forget(trial)
 
-    def settle(self, trial: TrialMachine) -> None:
-        """A host has bound a participant in its own time."""
-        if not trial.missing:
-            self.forget(trial)
-
     def open_seat(self, trial: TrialMachine, name: str, actor_class: str) -> SeatState:
         seats = [p for p in trial.missing if isinstance(p, SeatState) and p.is_open]
         for seat in seats if trial.params.id in self._waiting else ():

@@ -60,9 +60,6 @@ class ServiceRegistry:
     def may_be_busy(self, endpoint: str) -> bool:
         return endpoint in self._dialling or self.failures.get(endpoint) == SILENT
 
-    def links_at(self, endpoint: str) -> list[ServiceLink]:
-        return self.replicas if not endpoint else [self.links[endpoint]] if endpoint in self.links else []
-
     def can_fork(self, params: pb.TrialParams) -> bool:
         endpoints = {one.endpoint for one in (params.environment, *params.actors)}
         return all(self.links[endpoint].takes_forks for endpoint in endpoints & self.links.keys())

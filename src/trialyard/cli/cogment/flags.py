@@ -1,7 +1,9 @@
 """What Cogment's commands share: how flags and variables are spelt, the logs and the directory."""
 
 import json
+import logging
 import os
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,6 +11,7 @@ import click
 from trialyard.cli import options
 from trialyard.errors import InputError
 from trialyard.limits import TooDeepError
+from trialyard.logs import JsonFormatter, show_logs
 
 if TYPE_CHECKING:
     from trialyard.cogment.discovery import Registration
@@ -49,16 +52,28 @@ logging_flags = options.together(
 )
 
 
+class _CogmentsJson(JsonFormatter):
+    """Adds the keys that Cogment's own logs have."""
+
+    def __init__(self, component: str) -> None:
+        super().__init__()
+        self._component = component
+
+    def fields(self, record: logging.LogRecord) -> dict[str, object]:
+        line = super().fields(record)
+        when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        return line | {"time": when, "msg": line["message"], "component": self._component}
+
+
 def start_logging(component: str, flags: dict[str, Any]) -> None:
     """Takes the logging flags out of `flags`."""
-    from trialyard.logs import show_logs
     from trialyard.store.outputs import check_output
 
     if log_format := flags.pop("log_format"):
         os.environ["TRIALYARD_LOG_FORMAT"] = log_format
     if flags["log_file"]:
         check_output(flags["log_file"])
-    show_logs(_LEVELS[flags.pop("log_level")], flags.pop("log_file"), component)
+    show_logs(_LEVELS[flags.pop("log_level")], flags.pop("log_file"), _CogmentsJson(component))
 
 
 def switch(name: str, variable: str, about: str, *, default: bool = False) -> options.Decorator:

@@ -74,10 +74,12 @@ def _build(
     **directory_flags: Any,
 ) -> Any:
     import dataclasses
+    import functools
 
+    from trialyard.cogment.gateway import Gateway
     from trialyard.cogment.lifecycle import Settings
     from trialyard.cogment.params import address_of, load_defaults
-    from trialyard.launch.orchestrator import Orchestrator, configure_for_cogment
+    from trialyard.launch.orchestrator import Orchestrator, extend
     from trialyard.spec.notation import is_discovered
     from trialyard.spec.spec import Spec, compiled
     from trialyard.wire.security import Security
@@ -116,7 +118,10 @@ def _build(
         security=security,
         metrics_port=prometheus_port or None,
     )
-    configure_for_cogment(built, settings, Security(**tls), registration if directory_auto_register else None)
+    gateway = functools.partial(
+        Gateway, settings=settings, registration=registration if directory_auto_register else None
+    )
+    extend(built, gateway, Security(**tls))
     return built
 
 
