@@ -34,6 +34,7 @@ def test_the_controls_work_while_a_picture_is_drawn_and_only_nearby_ticks_are(si
     trialyard("run", "text_games:SlowToDraw", "--id", "long", "--max-steps", 3000)
     url = site("text_games:SlowToDraw", env={"GATE": str(gate), "DRAWN": str(drawn)})
     page = visit(url + "#/trial?id=long&tick=2990")
+    page.get_by_role("button", name="Run the game again").click()
     for key, tick in (("ArrowRight", "2,991"), ("End", "3,000")):
         expect(page.get_by_text("Drawing tick")).to_be_visible()
         page.keyboard.press(key)
@@ -44,4 +45,22 @@ def test_the_controls_work_while_a_picture_is_drawn_and_only_nearby_ticks_are(si
     assert drawn.read_text().count(".") < 50
     page.keyboard.press("Home")
     expect(page.locator(".stage[aria-busy=false]")).to_have_text("The view of 0")
-    assert call(url, "/api/picture?id=long&tick=3001&seat=player")[0] == 404
+    assert call(url, "/api/draw", {"id": "long", "tick": 3001, "seat": "player"})[0] == 404
+
+
+@pytest.mark.slow
+def test_looking_at_a_trial_runs_a_users_own_game_only_after_a_click(site, visit, tmp_path):
+    ran = tmp_path / "ran"
+    for game in ("Shell", "Refunds"):
+        trialyard("run", f"effects:{game}", "--actor", "effects:Asker", "--id", game, env={"RAN": str(ran)})
+    url = site("effects:Shell", "effects:Refunds", env={"RAN": str(ran)})
+    page = visit(url + "#/trial?id=Refunds&tick=2")
+    expect(page.locator(".remark")).to_contain_text("not replayable")
+    assert "not replayable" in call(url, "/api/draw", {"id": "Refunds", "tick": 2, "seat": "player"})[1]["problem"]
+    for steps in (4, 6):  # a click holds for one visit
+        page = visit(url + "#/trial?id=Shell&tick=2")
+        expect(button := page.get_by_role("button", name="Run the game again")).to_be_visible()
+        assert len(ran.read_text().splitlines()) == steps
+        if steps == 4:
+            button.click()
+            expect(page.locator(".stage[aria-busy=false]")).to_have_text("2 done")

@@ -8,13 +8,15 @@ from typing import Any, Self
 
 from trialyard import pb
 from trialyard.client.history import check_recorded, spec_of
-from trialyard.client.results import TrialInfo, read_trial
+from trialyard.client.results import TrialInfo, read_trial, wire_of
 from trialyard.client.session import ClientSession
+from trialyard.core.contract import NOT_REPLAYABLE
 from trialyard.core.params import ATTACHED, check_seed
 from trialyard.core.participants import OPEN_SEAT
 from trialyard.errors import InputError
+from trialyard.spec.notation import with_recorded_options
 from trialyard.spec.params import GROUP, ForkParams, TrialParams, classes_of
-from trialyard.spec.participants import ActorParams, EnvironmentParams, Implementation, encode_setting
+from trialyard.spec.participants import ActorParams, EnvironmentParams, Implementation, encode_setting, is_local
 from trialyard.spec.space import Space
 from trialyard.spec.spec import CompiledSpec
 from trialyard.spec.spec_file import TIMEOUTS
@@ -35,13 +37,15 @@ class Forks:
         cls, session: ClientSession, trial_id: str, actors: Actors, environment: Implementation | None
     ) -> Self:
         parent = read_trial(await session.api.call("GetTrial", pb.TrialId(id=trial_id)))
+        if wire_of(parent).unreplayable:
+            raise InputError(f"trial '{trial_id}' cannot be forked: {NOT_REPLAYABLE}")
         async with aclosing(session.record(trial_id)) as parts:
             check_recorded(heading := await anext(parts))
         if not heading.HasField("spec"):
             raise InputError(f"trial '{trial_id}' never reached its environment, so there is nothing to fork")
         params, trusted = _params_in(heading, parent), session.trusts(parent)
         if environment is not None:
-            params = params.with_environment(environment)
+            params = _with_environment(params, environment, heading.params.environment)
         elif params.environment.endpoint.startswith(ATTACHED):
             found = await session.hosting.find(params.environment, heading.params.environment, trusted=trusted)
             params = params.replace(environment=found)
@@ -77,6 +81,14 @@ class Forks:
         if (space := classes_of(self.params)[self.parent.actor(name).name].action_space) is None:
             raise InputError(f"'{name}' is an observer, and makes no moves")
         return space
+
+
+def _with_environment(params: TrialParams, what: Implementation, recorded: pb.ParticipantParams) -> TrialParams:
+    """Puts in an environment that is named by hand. A function, or a service, has made its own choice of arguments."""
+    named = params.with_environment(what).environment
+    if is_local(named) and isinstance(what, str | type):
+        named = dataclasses.replace(named, options=with_recorded_options(named.options, recorded))
+    return params.replace(environment=named)
 
 
 def _in_seat_order(actors: Actors, parent: TrialInfo) -> list[Implementation | None]:

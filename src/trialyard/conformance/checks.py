@@ -8,7 +8,7 @@ from typing import Any
 
 from trialyard.client.client import Client
 from trialyard.client.history import Invalid, Tick, classes_in
-from trialyard.client.results import TrialResult
+from trialyard.client.results import TrialResult, wire_of
 from trialyard.spec.params import TrialParams
 from trialyard.values import EndReason
 
@@ -33,6 +33,9 @@ async def check(client: Client, params: TrialParams, trials: int) -> Report:
         alone[result.seed] = await _inspect(client, result, report)
         if not result.end.ok:
             return report
+    if wire_of(result).unreplayable:
+        report.remarks.append("The game is not replayable, so no seed was played twice.")
+        return report
     cut_short = 0
     async for result in client.run(series, concurrency=trials):
         history = await _inspect(client, result, report)

@@ -14,6 +14,8 @@ _decode_json = json.JSONDecoder().raw_decode
 _LONGEST_NAME = 200
 _ENDS = "who is terminated and who truncated"
 
+NOT_REPLAYABLE = "its environment declares that it is not replayable"
+
 
 def step_violation(
     step: Step, seats: Sequence[SeatState], tick: int, may_act: int, observed: int, asked_before: int

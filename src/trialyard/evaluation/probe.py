@@ -1,7 +1,7 @@
 """Finds out what a game has not said of itself, from games between random actors that are not kept."""
 
 from collections.abc import Collection, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from typing import NamedTuple
 
 from trialyard.client.results import TrialResult, wire_of
@@ -10,6 +10,7 @@ from trialyard.core.teams import DEALS_ITS_OWN
 from trialyard.errors import InputError, UnreachableError
 from trialyard.identifiers import new_ids
 from trialyard.launch.connection import Connection, connect, embedded
+from trialyard.launch.declared import Declarations
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import is_local
 from trialyard.values import EndReason, Outcome
@@ -42,6 +43,7 @@ class Probe:
 
     async def is_versus(self) -> bool:
         """Returns whether the game has winners and losers."""
+        await self._check_replayable("say whether the agents meet, with --versus or --cooperative")
         if self.has_dialled_in:
             raise InputError(
                 "for an environment that has dialled in, say whether the agents meet: --versus or --cooperative"
@@ -118,6 +120,7 @@ class Probe:
     async def _play(self, games: Sequence[TrialParams], steps: int) -> list[TrialResult]:
         if not games:
             return []
+        await self._check_replayable("declare `deals_teams = False` on it, or if it does deal teams use --tables mixed")
         ids = list(new_ids(len(games)))
         trials = (_at_random(game, steps).replace(id=one) for game, one in zip(games, ids, strict=True))
         async with self._scratch() as client, aclosing(client.run(trials, concurrency=_AT_ONCE)) as results:
@@ -128,6 +131,12 @@ class Probe:
             if result.end.permanent:
                 raise UnreachableError(result.end.detail)
         return [found[one] for one in ids]
+
+    async def _check_replayable(self, remedy: str) -> None:
+        async with self._scratch() if self.has_dialled_in else nullcontext() as client:
+            game = await Declarations(client).of_game(self._params.environment)
+        if game.unreplayable:
+            raise InputError(f"the game is not replayable, so no games are played to find out what it is: {remedy}")
 
     def _scratch(self) -> Connection:
         if self._orchestrator and self.has_dialled_in:

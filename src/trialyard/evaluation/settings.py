@@ -115,6 +115,7 @@ def _game_digest(params: TrialParams, schedule: Schedule, *, with_options: bool 
         if actor.name in schedule.seats:
             actor.Clear()
     wire.environment.ClearField("unrecorded_options")
+    wire.environment.ClearField("registered_by")
     if not with_options:
         wire.environment.ClearField("options")
     for name in ("id", "seed", "max_steps", "reconnect_timeout", "properties"):

@@ -173,7 +173,8 @@ async def _is_versus(request: Request, stored: dict[str, Any], probe: Probe, gam
     if len(declared) < len(fixed.contested) or game.deals_teams:
         return True
     if game.competitive:
-        if _may_deal(fixed, game) and not (is_alone or probe.has_dialled_in):  # it has not said who plays together
+        # It has not said who plays together.
+        if _may_deal(fixed, game) and not (is_alone or probe.has_dialled_in or game.unreplayable):
             await probe.is_versus()
         return True
     return not is_alone and await probe.is_versus()

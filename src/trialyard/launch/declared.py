@@ -10,7 +10,7 @@ from trialyard.launch.fingerprints import Fingerprints, fingerprints_of, service
 from trialyard.launch.resolve import find_factory
 from trialyard.orchestrator.hello import hello_if_any
 from trialyard.outside_games.factory import AdaptedFactory
-from trialyard.service.implementation import declared_by
+from trialyard.service.implementation import Implementation, declared_by
 from trialyard.spec.participants import ActorParams, EnvironmentParams, ParticipantParams, is_local
 
 
@@ -30,7 +30,9 @@ class Declarations:
         kind = factory.func if isinstance(factory, functools.partial) else factory
         if isinstance(factory, AdaptedFactory) or kind.__module__.startswith("trialyard.outside_games"):
             return declared_by(factory())  # it knows only once it has its arguments
-        return declared_by(kind) if isinstance(kind, type) and hasattr(kind, "competitive") else pb.Implementation()
+        if isinstance(kind, type) and kind is factory:
+            return declared_by(kind) if hasattr(kind, "competitive") else pb.Implementation()
+        return Implementation("game", factory, None, is_environment=True).announce()  # only an instance can say
 
     async def fingerprints(self, participants: Mapping[str, ParticipantParams], salt: str) -> Fingerprints:
         """Digests the options and code of participants, by the names that a message would give them."""

@@ -13,7 +13,7 @@ from typing import Any
 from trialyard import pb
 from trialyard.client.session import Factories, Lease
 from trialyard.errors import UnreachableError
-from trialyard.launch.recorded import actor_arguments, check_environment
+from trialyard.launch.recorded import actor_arguments, find_environment
 from trialyard.launch.resolve import find_factory, name_of, takes_seat_options
 from trialyard.launch.service_runner import ServiceRunner
 from trialyard.launch.targets import spec_of_actor
@@ -91,7 +91,7 @@ class LocalServices:
                 fields = participant.config.DESCRIPTOR.fields_by_name if participant.config is not None else ()
                 arguments = actor_arguments(recorded, fields, trusted=trusted)
             else:
-                check_environment(recorded, trusted=trusted)
+                what = find_environment(recorded, trusted=trusted)
         options = {**participant.options, **arguments}
         return replace(participant, implementation=what, endpoint=LOCAL, options=options)
 

@@ -10,21 +10,37 @@ from pathlib import Path
 from typing import Any
 
 from trialyard import pb
+from trialyard.core.params import DIALLED
 from trialyard.errors import InputError
 from trialyard.launch.resolve import ACTOR_PREFIXES, ACTORS, ENVIRONMENT_PREFIXES, ENVIRONMENTS, split_prefix
 from trialyard.spec.document import plain
-from trialyard.spec.notation import option_paths, parse_who
+from trialyard.spec.notation import option_paths, parse_who, registering_module, with_recorded_options
 from trialyard.spec.spec_file import TIMEOUTS
 
+_LIBRARIES = ("gymnasium", "pettingzoo", "textarena")
 
-def check_environment(recorded: pb.ParticipantParams, *, trusted: bool) -> None:
+
+def find_environment(recorded: pb.ParticipantParams, *, trusted: bool) -> str:
+    """Returns the name by which a recorded environment is made again. Raises InputError if it may not be."""
     name = recorded.implementation
-    if left_out := ", ".join(recorded.unrecorded_options):
-        raise InputError(f"the record leaves out {left_out}, which may be secret: name '{name}?...' with --environment")
+    options = with_recorded_options({}, recorded)
     prefix, code = split_prefix(name)
-    is_registered = prefix in ENVIRONMENT_PREFIXES and ":" not in code and (trusted or recorded.options in ("", "{}"))
-    if not (name in ENVIRONMENTS or is_registered or (trusted and (prefix == "openenv" or _is_in_this_folder(code)))):
+    if trusted and recorded.registered_by:
+        return f"{prefix}:{recorded.registered_by}:{code}"
+    is_registered = prefix in ENVIRONMENT_PREFIXES and ":" not in code and (trusted or not options)
+    is_found = prefix == "openenv" or _is_in_this_folder(code) or _is_registered_on_import(prefix, code)
+    if not (name in ENVIRONMENTS or is_registered or (trusted and is_found)):
         raise InputError(f"the environment '{name}' cannot be found from the record alone: name it with --environment")
+    return name
+
+
+def is_harmless(recorded: pb.ParticipantParams) -> bool:
+    """Returns whether a recorded game is bundled or a library's own, so that playing it again has no effects."""
+    name = recorded.implementation
+    prefix, code = split_prefix(name)
+    is_a_librarys = prefix in _LIBRARIES and ":" not in code.removeprefix("ale_py:ALE/")
+    is_added = (recorded.registered_by or registering_module(name)).partition(".")[0] not in ("", "ale_py")
+    return not recorded.endpoint.startswith(DIALLED) and (name in ENVIRONMENTS or (is_a_librarys and not is_added))
 
 
 def actor_arguments(recorded: pb.ParticipantParams, config_fields: Iterable[str], *, trusted: bool) -> dict[str, Any]:
@@ -43,3 +59,10 @@ def actor_arguments(recorded: pb.ParticipantParams, config_fields: Iterable[str]
 def _is_in_this_folder(code: str) -> bool:
     module = code.partition(":")[0].removesuffix(".py").replace(".", "/").lstrip("/")
     return ":" in code and Path(f"{module}.py").is_file()
+
+
+def _is_registered_on_import(prefix: str, code: str) -> bool:
+    """Returns whether it is Gymnasium's `module:Name-v0`, which calls nothing but what the module registers."""
+    module, colon, game = code.partition(":")
+    is_module = all(part.isidentifier() and part != "__main__" for part in module.split("."))
+    return prefix == "gymnasium" and bool(colon) and is_module and not game.isidentifier()

@@ -9,6 +9,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 from trialyard import budgets, limits, pb
+from trialyard.core.contract import NOT_REPLAYABLE
 from trialyard.core.journal import TrialListener
 from trialyard.core.params import ATTACHED, check_participants, check_settings
 from trialyard.core.participants import Lineup
@@ -255,7 +256,7 @@ class Engine:
             self.placement.replace_lost(trial)
 
     def _can_resume(self, trial: TrialMachine) -> bool:
-        return bool(trial.params.reconnect_timeout) and not self._embedded
+        return bool(trial.params.reconnect_timeout) and not (self._embedded or _is_past_rebuilding(trial))
 
     def _check_running(self) -> None:
         if self._stopping:
@@ -304,6 +305,8 @@ class Engine:
             return self._on_change(trial)
         if not may_go_on:
             return self._interrupt([trial], ORPHANED)
+        if _is_past_rebuilding(trial):
+            return self._interrupt([trial], f"the orchestrator stopped, and {NOT_REPLAYABLE}")
         if is_inheriting(trial):
             return self._interrupt([trial], "the orchestrator stopped before the fork's own tick: fork again")
         try:
@@ -341,6 +344,13 @@ class Engine:
                 abort_for_bug(trial, error, now)
 
 
+def _is_past_rebuilding(trial: TrialMachine) -> bool:
+    """Returns whether a trial could go on after a restart only by running a game again that must not be."""
+    return (
+        trial.scoreboard.summary.unreplayable and trial.phase is not Phase.WAITING_FOR_PARTICIPANTS and not trial.over
+    )
+
+
 @functools.lru_cache(maxsize=64)
 def _indexed(lineup: Lineup) -> lineup_index.Lineup:
     return lineup_index.lineup_of(lineup.summary)
@@ -368,6 +378,7 @@ def _check_repeat(trial: NewTrial, stored: bytes) -> None:
             params.properties.pop(key, None)
         for participant in (params.environment, *params.actors):
             participant.ClearField("unrecorded_options")  # a store of format 1 has none
+            participant.ClearField("registered_by")
             participant.ClearField("pinned_weights")  # the latest may be another by now
             if participant.drawn:
                 participant.weights = participant.weights.partition("@")[0]

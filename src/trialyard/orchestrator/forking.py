@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from trialyard import pb
 from trialyard.core import faults
-from trialyard.core.contract import step_difference
+from trialyard.core.contract import NOT_REPLAYABLE, step_difference
 from trialyard.core.events import Action, Entry, Step
 from trialyard.core.participants import Outlet, SeatState
 from trialyard.core.phases import RESETTING
@@ -59,6 +59,8 @@ async def _read_parent(recorder: Recorder, trial_id: str, tick: int) -> _Parent:
         raise InputError(f"trial '{trial_id}' cannot be forked: only its result was kept")
     if info.unseeded:
         raise InputError(f"trial '{trial_id}' cannot be forked: its environment takes no seed")
+    if info.unreplayable:
+        raise InputError(f"trial '{trial_id}' cannot be forked: {NOT_REPLAYABLE}")
     entries, place, last_tick = list[Entry](), 0, -1
     while last_tick < tick:
         part, place = await recorder.read(recorder.reader.record, trial_id, number, place)

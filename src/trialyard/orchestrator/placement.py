@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from trialyard import pb
+from trialyard.core.contract import NOT_REPLAYABLE
 from trialyard.core.events import IMAGE, NO_PAST_VIEWS, ONLY_WHEN_ASKED, TEXT, write_uses
 from trialyard.core.params import DIALLED, actor_class_of
 from trialyard.core.participants import AnnouncedImplementation, Claim, Lineup, Participant, Role, SeatState
@@ -160,6 +161,8 @@ class Placement:
                 if found := self._find(trial.params, role, waiting.game, is_actor=True):
                     _check_aids(trial, participant, found[1])
             elif found := self._find(trial.params, role, waiting.expected, is_actor=False):
+                if found[1].announced.unreplayable and trial.needs_history(participant):
+                    raise InputError(NOT_REPLAYABLE)
                 waiting.game = found[0].specs[found[1].spec_id]
                 for actor in trial.lineup.actors:
                     if actor.actor_class not in found[1].classes:
@@ -241,6 +244,8 @@ class Placement:
                 mismatch = _mismatch(spec, link.specs[offer.spec_id], role.actor_class if is_actor else None)
                 if mismatch:
                     continue
+            if not is_actor and offer.announced.unreplayable and trial.HasField("fork"):
+                raise InputError(f"trial '{trial.fork.parent}' cannot be played again: {NOT_REPLAYABLE}")
             if not (is_actor or offer.announced.takes_reset) and trial.reset.HasField("options"):
                 raise InputError(
                     f"the environment '{name}' cannot be given reset's options: its service does not take them"

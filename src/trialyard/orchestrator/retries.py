@@ -1,8 +1,9 @@
 """Takes a game up where an earlier try stopped, so that nothing is drawn again or paid for twice.
 
 A retry is a fork of the earlier try's whole record, with the moves of its last tick. Some games cannot be continued so:
-the environment takes no seed or does not repeat itself, or an actor has a memory that it cannot get back. They are
-played from the start and compared with the earlier try. If they go otherwise, their result is marked as restarted.
+the environment takes no seed, is not replayable or does not repeat itself, or an actor has a memory that it cannot
+get back. They are played from the start and compared with the earlier try. If they go otherwise, their result is
+marked as restarted.
 """
 
 import asyncio
@@ -73,7 +74,7 @@ async def _prepare(params: pb.TrialParams, recorder: Recorder, *, can_fork: bool
     retry.forgetful = next((info.actors[entry.seat].name for entry in memories), "")
     # The action on which the environment failed is worth another try even so, since the game may need no more.
     is_of_use = not retry.forgetful or any(actor.unplayed_action for actor in info.actors)
-    if can_fork and is_of_use and not info.unseeded:
+    if can_fork and is_of_use and not (info.unseeded or info.unreplayable):
         params.fork.parent = info.id
         params.fork.tick = steps[-1].tick
         complete(params, info, heading.params, retry.past)

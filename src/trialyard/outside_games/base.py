@@ -57,6 +57,11 @@ class Adapter(ReusableEnvironment, ABC):
         self._look_inside()
         return self.forfeit_reward
 
+    @functools.cached_property
+    def replayable(self) -> bool:  # type: ignore[override]
+        self._look_inside()
+        return self.replayable
+
     def _look_inside(self) -> None:
         self.open_or_explain()
         self.close()
@@ -83,6 +88,7 @@ class Adapter(ReusableEnvironment, ABC):
         self._seats, self.env = self._inspect(env), env
         self._unwrapped, self._guide = env.unwrapped, guide_for(env)
         self.forfeit_reward, self.win_reward = forfeit_rewards(env)
+        self.replayable = getattr(self._unwrapped, "replayable", True)
         self._read_mask = {name: legal_action_reader(name, spaces[1]) for name, spaces in self._seats.items()}
         self._checked_actors: object = None
 

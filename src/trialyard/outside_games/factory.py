@@ -10,6 +10,8 @@ from trialyard.outside_games.gymnasium import GymnasiumGame
 from trialyard.outside_games.pettingzoo import PettingZooGame
 from trialyard.service.generators import Generators, redirect_global_generators
 
+_DECLARED = ("competitive", "forfeit_reward", "win_reward", "replayable")
+
 
 def is_environment(source: object) -> bool:
     return hasattr(source, "reset") and not isinstance(source, type)
@@ -36,7 +38,7 @@ class AdaptedFactory:
         self.__name__ = self._name_for(env)
         adapter = self._adapter()
         self.spec = adapter.describe()
-        self._declared = {name: getattr(adapter, name) for name in ("competitive", "forfeit_reward", "win_reward")}
+        self._declared = {name: getattr(adapter, name) for name in _DECLARED}
         self._first = None if generators.were_used else env  # then each trial's own generators must make its game
         if self._first is None:
             adapter.close()

@@ -20,7 +20,7 @@ from trialyard.outside_games.openenv_tools import (
 )
 from trialyard.service.environment import Environment, Step, Trial
 from trialyard.spec.json_schema import simplified
-from trialyard.spec.messages import read_number
+from trialyard.spec.messages import read_bool, read_number
 from trialyard.spec.schema import Schema
 from trialyard.spec.schema_spec import PLAYER, schema_spec
 from trialyard.spec.spec import Spec
@@ -37,7 +37,13 @@ class OpenEnvGame(Environment):
     response_timeout = 0  # a reset may be queueing for a place, and each request has its own limit
 
     def __init__(
-        self, url: str, /, api_key_env: str | None = None, request_timeout: float = 600, **arguments: Any
+        self,
+        url: str,
+        /,
+        api_key_env: str | None = None,
+        request_timeout: float = 600,
+        replayable: bool = True,
+        **arguments: Any,
     ) -> None:
         for module in ("websockets", "httpx2"):
             require(module, "openenv")
@@ -50,6 +56,7 @@ class OpenEnvGame(Environment):
             raise InputError("name the variable that holds the server's key, with api_key_env=NAME")
         self._url = url.rstrip("/").removesuffix("/ws")
         self._headers = {"Authorization": f"Bearer {key}"} if (key := find_key(None, api_key_env)) else {}
+        self.replayable = read_bool("replayable", replayable)
         self._session: Session | None = None
         self._played: list[tuple[str, Any, int]] = []  # each request, and the hash of its answer
         self._tools: Tools = []
@@ -136,6 +143,8 @@ class OpenEnvGame(Environment):
         return _is_from_validator((await (await self._open()).request("step", action))[1])
 
     async def _play_again(self) -> None:
+        if not self.replayable and len(self._played) > 1:
+            raise ContractError(f"{self._url} hung up on an invalid action, and its game is not replayable")
         session = await self._open()
         for kind, data, answer in self._played:
             if hash(repr(await session.request(kind, data))) != answer:

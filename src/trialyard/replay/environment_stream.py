@@ -6,17 +6,18 @@ from contextlib import AsyncExitStack
 from typing import Self
 
 from trialyard import pb
+from trialyard.core.contract import NOT_REPLAYABLE
 from trialyard.core.events import Event, Step
 from trialyard.core.params import DIALLED
 from trialyard.core.participants import DEFAULT_RESPONSE_TIMEOUT
 from trialyard.errors import InputError, UnreachableError
-from trialyard.launch.recorded import check_environment
+from trialyard.launch.recorded import find_environment
 from trialyard.launch.resolve import find_factory
 from trialyard.launch.service_runner import ServiceRunner
 from trialyard.launch.targets import pick
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.spec.document import plain
-from trialyard.spec.notation import LOCAL, parse_who
+from trialyard.spec.notation import LOCAL, parse_who, with_recorded_options
 from trialyard.spec.spec import CompiledSpec
 from trialyard.wire.api import dial_service
 from trialyard.wire.channel import Channel, Pipe
@@ -32,12 +33,11 @@ def address_of(recorded: pb.ParticipantParams, given: str | None, *, trusted: bo
         who = parse_who(given)
         if who.endpoint != LOCAL and not who.endpoint.startswith(DIALLED):
             raise InputError("to be replayed into, an environment must run here or at grpc://HOST:PORT")
-        return who.endpoint, who.implementation, json.dumps(plain(who.options))
-    name, options = recorded.implementation, recorded.options or "{}"
+        options = with_recorded_options(plain(who.options), recorded) if who.endpoint == LOCAL else {}
+        return who.endpoint, who.implementation, json.dumps(options)
     if recorded.endpoint.startswith(DIALLED):
-        return recorded.endpoint, name, "{}"
-    check_environment(recorded, trusted=trusted)
-    return LOCAL, name, options
+        return recorded.endpoint, recorded.implementation, "{}"
+    return LOCAL, find_environment(recorded, trusted=trusted), recorded.options or "{}"
 
 
 class EnvironmentStream:
@@ -65,6 +65,8 @@ class EnvironmentStream:
             self._task.add_done_callback(lambda _: self._events.put_nowait(None))
             stack.push_async_callback(_cancel, self._task)
             offered = pick(name, to_frame(await self._next()).hello.environments, endpoint)
+            if offered.unreplayable:
+                raise InputError(f"the trial cannot be played again: {NOT_REPLAYABLE}")
             if mismatch := self._spec.mismatch(CompiledSpec(offered.spec)):
                 raise InputError(f"the record's spaces are not those of the environment '{offered.name}': {mismatch}")
             self.implementation = offered.name

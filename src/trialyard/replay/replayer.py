@@ -9,7 +9,7 @@ from trialyard import pb
 from trialyard.client.client import Client, session_of
 from trialyard.client.history import check_recorded, spec_of
 from trialyard.client.results import TrialInfo, wire_of
-from trialyard.core.contract import step_difference
+from trialyard.core.contract import NOT_REPLAYABLE, step_difference
 from trialyard.core.events import NO_PAST_VIEWS, Actions, Ending, Start, Step, read_uses
 from trialyard.core.faults import kept_note
 from trialyard.errors import Error, InputError
@@ -62,6 +62,8 @@ class Replayer:
                     f"trial '{trial.id}' cannot be verified or played again: its environment takes no seed, "
                     "as is so for every Cogment environment"
                 )
+            if wire_of(trial).unreplayable:
+                raise InputError(f"trial '{trial.id}' cannot be played again: {NOT_REPLAYABLE}")
             check_recorded(heading)
             spec, params = spec_of(heading.spec.SerializeToString()), heading.params
             trusted = session_of(self._client).trusts(trial)

@@ -133,6 +133,8 @@ class Environment:
     """All its players win and lose together. An evaluation then plays no games to find that out."""
     deals_teams: bool | None = None
     """Whether its steps name teams. None: an evaluation of three seats or more starts a game to see."""
+    replayable: bool = True
+    """False if its steps have effects beyond the trial. It is then never probed, replayed, forked or continued."""
     forfeit_reward: float | None = None
     """What a seat and its teammates earn when it forfeits, crashes or runs out of time: no more than any loss does."""
     win_reward: float | None = None

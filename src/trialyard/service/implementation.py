@@ -122,6 +122,10 @@ def declared_by(game: Any) -> pb.Implementation:
                 setattr(declared, name, value)
             except (TypeError, ValueError):
                 raise InputError(f"an environment's {name} cannot be {value!r}") from None
+    if not isinstance(game.replayable, bool):  # a property too, since a guess could run the game's effects again
+        raise InputError(f"an environment's replayable is True or False, not {game.replayable!r}")
+    if not game.replayable:
+        declared.unreplayable = True
     return declared
 
 

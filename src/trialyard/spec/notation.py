@@ -1,11 +1,14 @@
 """Reads `[LABEL=]WHAT[?key=value&...]`, the short way to say who plays."""
 
+import json
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
+from trialyard import pb
 from trialyard.core.params import DIALLED, check_endpoint
 from trialyard.core.participants import OPEN_SEAT
 from trialyard.errors import InputError
@@ -84,6 +87,36 @@ def without_secrets(options: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in options.items()
         if not _SECRET.search(str(key))
     }
+
+
+def is_recorded_whole(name: str, value: Any) -> bool:
+    """Returns whether a record can give an environment's argument back: it is plain data, with no secret in it."""
+    try:
+        json.dumps(value)
+    except (TypeError, ValueError):
+        return False
+    return without_secrets({name: value}) == {name: value}
+
+
+def with_recorded_options(given: Mapping[str, Any], recorded: pb.ParticipantParams) -> dict[str, Any]:
+    """Returns a recorded environment's arguments, with these in their places. Refuses if one is not known."""
+    if left_out := ", ".join(name for name in recorded.unrecorded_options if name not in given):
+        raise InputError(
+            f"the record leaves out {left_out}, which may be secret or is no plain data: "
+            f"name '{recorded.implementation}?...' with --environment"
+        )
+    return {**json.loads(recorded.options or "{}"), **given}
+
+
+def registering_module(name: str) -> str:
+    """Returns the module that has added the game `gymnasium:ID` to this process, or "" if it needs none."""
+    prefix, _, game = name.partition(":")
+    registry = getattr(sys.modules.get("gymnasium"), "registry", {})
+    if prefix != "gymnasium" or game not in registry:
+        return ""
+    maker = registry[game].entry_point
+    module = maker.partition(":")[0] if isinstance(maker, str) else getattr(maker, "__module__", "")
+    return "" if module.partition(".")[0] in ("gymnasium", "__main__") else module
 
 
 def option_paths(options: Mapping[str, Any]) -> list[str]:

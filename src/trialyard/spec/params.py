@@ -14,7 +14,7 @@ from trialyard.core.params import check_name, check_seed
 from trialyard.core.seeds import SEED_LIMIT, seed_of_name, trial_seed
 from trialyard.errors import InputError, choose_from
 from trialyard.identifiers import new_ids
-from trialyard.spec.notation import without_secrets
+from trialyard.spec.notation import is_recorded_whole, registering_module, without_secrets
 from trialyard.spec.participants import (
     ActorParams,
     EnvironmentParams,
@@ -223,7 +223,11 @@ def setup_to_wire(params: TrialParams, locate: Locate) -> pb.TrialParams:
     if options := params.environment.options:
         recorded = without_secrets(options)
         wire.environment.options = json.dumps(recorded, default=lambda value: type(value).__name__)
-        wire.environment.unrecorded_options.extend(name for name in options if name not in recorded)
+        wire.environment.unrecorded_options.extend(
+            name for name in options if not is_recorded_whole(name, options[name])
+        )
+    if module := registering_module(wire.environment.implementation):
+        wire.environment.registered_by = module
     for actor in params.actors:
         actor_class = compiled(params.spec).actor_class(actor.actor_class)
         seat = wire.actors.add(

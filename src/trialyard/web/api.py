@@ -33,7 +33,7 @@ class Api:
         reads = [watching.trials, watching.trial, watching.tick, watching.picture, watching.services]
         reads += [playing.games, playing.game, forking.fork_actors, reviews.review]
         reads += [self._evaluations.evaluations, self._evaluations.evaluation, self._evaluations.evaluation_games]
-        writes = [watching.terminate, watching.feedback, playing.start, playing.join]
+        writes = [watching.terminate, watching.draw, watching.feedback, playing.start, playing.join]
         writes += [forking.fork, reviews.start_review, reviews.stop_review]
         return [
             *(route(f"/api/{one.__name__}", one, "GET", self._stopped) for one in reads),

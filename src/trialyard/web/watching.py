@@ -6,7 +6,9 @@ from typing import Any
 from trialyard import pb
 from trialyard.client.client import Client, session_of
 from trialyard.client.filters import trial_filter
+from trialyard.client.results import wire_of
 from trialyard.errors import InputError
+from trialyard.launch.recorded import is_harmless
 from trialyard.lobby.catalogue import Catalogue
 from trialyard.lobby.seats import LobbySeats
 from trialyard.run_properties import REVIEW_OF, RUN
@@ -61,6 +63,14 @@ class Watching:
         return await describe_tick(*await self._tick_in(given))
 
     async def picture(self, given: Given) -> Any:
+        """Draws a tick, if that is known to have no effects. Otherwise it says that the user must ask."""
+        index = await self._index_of(given)
+        if is_harmless(index.heading.params.environment) or wire_of(index.trial).unreplayable:
+            return await self.draw(given)
+        return {"must_ask": True}
+
+    async def draw(self, given: Given) -> Any:
+        """Draws a tick by playing the trial's actions into its game again."""
         trial = await self._client.get(str(given.get("id")))
         if trial.end is None:
             raise InputError("the trial has not ended")

@@ -1,12 +1,13 @@
 // The board of a trial that is watched. A picture that the record lacks is fetched apart, so that nothing waits for it.
 
-import { get } from "../api.js";
+import { get, post } from "../api.js";
 import { drawBoard } from "../board.js";
 import { fill, h, number, refill } from "../dom.js";
 
 export function stage(id, signal) {
   const [board, remark] = [h("div.stage"), h("small", { role: "status" })];
   let [wanted, isFetching] = [null, false];
+  let mayRun = false; // the user's own game may have effects, so it is run again only after a click on this page
 
   function put(view, why) {
     const drawn = drawBoard(view);
@@ -19,12 +20,32 @@ export function stage(id, signal) {
     isFetching = true;
     while (wanted && !signal.aborted) {
       const view = wanted;
-      const picture = await get("picture", { id, tick: view.tick, seat: view.seat }, signal).catch((error) => ({ problem: error.message }));
+      const query = { id, tick: String(view.tick), seat: view.seat };
+      const asking = mayRun ? post("draw", query) : get("picture", query, signal);
+      const picture = await asking.catch((error) => ({ problem: error.message }));
       if (view !== wanted || picture.is_pending) continue;
       wanted = null;
       put({ ...view, ...picture }, picture.problem);
+      if (picture.must_ask) offerToDraw(view);
     }
     isFetching = false;
+  }
+
+  function offerToDraw(view) {
+    const onclick = () => {
+      mayRun = true;
+      draw(view);
+    };
+    const button = h("button", { type: "button", onclick }, "Run the game again to draw it");
+    fill(remark, "The record has no picture. Drawing one repeats the trial's actions, with any effects that they have. ", button);
+  }
+
+  function draw(view) {
+    // The last picture stays, faded, so that the controls below it do not jump.
+    board.ariaBusy = true;
+    fill(remark, `Drawing tick ${number(view.tick)}…`);
+    wanted = view;
+    if (!isFetching) fetchPictures();
   }
 
   let shown;
@@ -42,11 +63,7 @@ export function stage(id, signal) {
     if (!drawBoard(view).lacksAids) return put(view);
     if (!info.end) return put(view, "it can be drawn once the trial has ended");
     if (!board.drawn) put(view);
-    // The last picture stays, faded, so that the controls below it do not jump.
-    board.ariaBusy = true;
-    fill(remark, `Drawing tick ${number(view.tick)}…`);
-    wanted = view;
-    if (!isFetching) fetchPictures();
+    draw(view);
   }
 
   return { element: h("div", board, h("p.remark", remark)), show };
