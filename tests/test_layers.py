@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support import ROOT
 
 import trialyard
@@ -42,23 +43,49 @@ def test_all_of_sqlite_is_behind_the_stores_interface_except_cogments_datastore(
     assert users("trialyard.store.sqlite") == {"cogment/tables.py", "cogment/sample_store.py"}
 
 
+PURE_MODULES = {"bisect", "collections", "dataclasses", "enum", "functools", "hashlib", "json", "math", "typing"}
+PURE_NAMES = (
+    "random.Random",
+    "zlib_ng.zlib_ng.crc32",
+    "trialyard.core",
+    "trialyard.errors",
+    "trialyard.identifiers.SEED_LIMIT",
+    "trialyard.limits.MESSAGES",
+    "trialyard.pb",
+    "trialyard.values",
+    "trialyard.weights.reference_to",
+)
+
+
+def impurities(source):
+    """Lists what a module of the core takes from outside, other than what is known to have no I/O, clock or chance."""
+    nodes = list(ast.walk(ast.parse(source)))
+    used = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    used += [f"{node.module}.{one.name}" for node in nodes if isinstance(node, ast.ImportFrom) for one in node.names]
+    used += [node.id for node in nodes if isinstance(node, ast.Name) and node.id in ("open", "print", "__import__")]
+    allowed = (*PURE_MODULES, *PURE_NAMES)
+    return [name for name in used if not any(f"{name}.".startswith(f"{one}.") for one in allowed)]
+
+
 def test_the_core_has_no_io_or_clock():
-    pure = {
-        "bisect",
-        "collections",
-        "dataclasses",
-        "enum",
-        "functools",
-        "itertools",
-        "hashlib",
-        "json",
-        "math",
-        "random",
-        "typing",
-        "zlib_ng",
-        "trialyard",
-    }
-    assert {name.split(".")[0] for home, name in imports() if home == "core"} <= pure
+    assert {
+        path.name: found for path in (PACKAGE / "core").glob("*.py") if (found := impurities(path.read_text()))
+    } == {}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from trialyard import loops, whole_file",
+        "import trialyard.whole_file",
+        "from trialyard.identifiers import new_seeds",
+        "import random",
+        "def late():\n    import time",
+        "open('file')",
+    ],
+)
+def test_that_check_fails_when_it_should(line):
+    assert impurities(line)
 
 
 def test_an_embedded_orchestrator_loads_nothing_of_cogments(tmp_path):
@@ -78,11 +105,30 @@ def test_every_public_name_loads_and_none_before_it_is_used():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
+def foreign_privates(source):
+    """Lists the private fields and methods that a module uses and none of its own classes has."""
+    nodes = list(ast.walk(ast.parse(source)))
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr)]
+    others = [node for node in attributes if ast.unparse(node.value) not in ("self", "cls", "super()", "os")]
+    own = {node.attr for node in attributes if node not in others} | {"_replace"}
+    for member in (member for node in nodes if isinstance(node, ast.ClassDef) for member in node.body):
+        targets = getattr(member, "targets", [getattr(member, "target", None)])
+        own |= {getattr(member, "name", None), *(getattr(target, "id", None) for target in targets)}
+    return sorted({node.attr for node in others} - own)
+
+
 def test_no_module_uses_anothers_private_fields():
-    for path in PACKAGE.rglob("*.py"):
-        nodes = [] if "_pb2" in path.name else list(ast.walk(ast.parse(path.read_text())))
-        attributes = [node for node in nodes if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr)]
-        others = [node for node in attributes if ast.unparse(node.value) not in ("self", "cls", "super()", "os")]
-        own = {node.attr for node in attributes if node not in others} | {"_replace"}
-        own |= {getattr(node, "name", None) or getattr(node, "id", None) for node in nodes}
-        assert not {node.attr for node in others} - own, path
+    paths = (path for path in PACKAGE.rglob("*.py") if "_pb2" not in path.name)
+    assert {str(path): found for path in paths if (found := foreign_privates(path.read_text()))} == {}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "_session = client._session",
+        "def _session(client):\n    return client._session",
+        "class Own:\n    def use(self, client):\n        _session = client._session",
+    ],
+)
+def test_a_name_that_is_only_spelt_the_same_is_no_excuse(source):
+    assert foreign_privates(source) == ["_session"]

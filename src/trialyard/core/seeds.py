@@ -1,7 +1,7 @@
 """Where seeds come from. Stored trials replay through these functions, so they never change."""
 
 import hashlib
-import random
+from random import Random
 from typing import Any
 
 from trialyard.identifiers import SEED_LIMIT as SEED_LIMIT
@@ -30,7 +30,7 @@ def sampling_seed(seed: int, rollout: int, tick: int, attempt: int) -> int:
     return (_derive(seed, f"sampling/{tick}", attempt) + rollout) % 2**31
 
 
-class TurnRandom(random.Random):
+class TurnRandom(Random):
     """Seeding a Mersenne Twister costs more than a whole turn, so the first few draws come from a hash."""
 
     __slots__ = ("_bits", "_key", "_left")
