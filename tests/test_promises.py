@@ -1,15 +1,18 @@
 """What users have written or stored must go on working.
 
-tests/pinned holds a line for each fact of the public API, the command line and the wire protocol. PIN=1 adds the
-lines of what is new. Nothing removes one.
+tests/pinned holds a line for each fact of the Python API that the manual names, of the command line, whose help is its
+manual, and of the wire, on which services and stores rely. PIN=1 adds the lines of what is new. A line is removed by
+hand, with its upgrade step in CHANGELOG.md, and the number of a wire field is then `reserved`.
 """
 
 import dataclasses
 import enum
+import functools
 import importlib.util
 import inspect
 import json
 import os
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -17,6 +20,7 @@ from contextlib import closing
 import click
 import pinned_store
 import pytest
+from google.protobuf import descriptor_pb2
 from support import ROOT, RPS_HERE, json_lines, trialyard
 
 import trialyard as ty
@@ -73,12 +77,25 @@ def signature(name, function):
 
 
 def python_api():
-    return api_of(set(ty._HOMES) - {"SB3VecEnv"})
+    return filter(is_in_the_manual, api_of(set(ty._HOMES) - {"SB3VecEnv"}))
 
 
 def sb3_api():
     """Apart, since it imports PyTorch."""
     return api_of(["SB3VecEnv"])
+
+
+@functools.cache
+def words_of_the_manual():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *(ROOT / "examples").rglob("*.py")]
+    text = " ".join(page.read_text().lower() for page in pages)
+    return set(re.findall(r"\w+", f"{text} {text.replace('-', '_').replace('__', ' ')}"))  # a flag names its argument
+
+
+def is_in_the_manual(fact):
+    """Returns whether the manual has the name that a fact is about: its argument, or else its member or class."""
+    argument = re.search(r" takes (?:the option )?\*?(\w+)", fact)
+    return (argument or re.match(r"(?:\w+\.)*(\w+)", fact))[1].lower() in words_of_the_manual()
 
 
 def api_of(names):
@@ -123,6 +140,9 @@ def wire():
         return [f"{kind.full_name}.{value.name} = {value.number}" for value in kind.values]
 
     def of_message(message):
+        message.CopyToProto(declared := descriptor_pb2.DescriptorProto())
+        numbers = (number for span in declared.reserved_range for number in range(span.start, span.end))
+        yield from (f"{message.full_name} reserves {number}" for number in numbers)
         for f in message.fields:
             kind = (f.message_type or f.enum_type).full_name if f.message_type or f.enum_type else f"type {f.type}"
             label = "repeated " if is_repeated(f) else f"in {f.containing_oneof.name} " if f.containing_oneof else ""
@@ -150,7 +170,7 @@ def test_nothing_that_is_pinned_has_changed(facts, need):
     if os.environ.get("PIN"):
         path.write_text("".join(f"{line}\n" for line in sorted(now)))
         pinned = now
-    assert not now - pinned, "these would be promised for good: make them private, or run with PIN=1"
+    assert not now - pinned, "these would be promised: make them private, or run with PIN=1"
 
 
 def holds(now, before):
