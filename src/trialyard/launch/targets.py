@@ -27,7 +27,7 @@ from trialyard.orchestrator.hello import read_hello
 from trialyard.outside_games.arguments import declared_types
 from trialyard.outside_games.factory import AdaptedFactory, is_environment
 from trialyard.service.text_game import spec_of_game
-from trialyard.spec.document import Text, plain
+from trialyard.spec.document import Text, check_nesting, plain
 from trialyard.spec.messages import read_integer
 from trialyard.spec.notation import LOCAL, parse_who
 from trialyard.spec.params import TrialParams
@@ -52,6 +52,7 @@ def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) 
     """The parameters of a trial file, a bundled or named game, a `TextGame`, an environment at grpc://HOST:PORT/NAME,
     or the Gymnasium or PettingZoo environment that a function makes.
     """
+    check_nesting(config)
     if text_game := find_text_game(target):
         return _text_game(text_game, target, config)
     if not isinstance(target, str | os.PathLike):
