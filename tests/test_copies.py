@@ -84,6 +84,17 @@ def test_a_file_that_was_parted_from_its_log_says_so_and_is_kept_fit_for_it(stor
     assert reported <= ids_in(moved)
 
 
+def test_a_log_that_is_brought_while_its_store_is_open_is_kept(store, tmp_path, caplog):
+    reported = killed_run(store)
+    moved = store.rename(tmp_path / "moved.db")
+    with ty.embedded(store=moved) as client, closing(open_store(moved)) as opened:
+        assert "Stop every process that has the store open" in caplog.text
+        shutil.move(f"{store}-wal", f"{moved}-wal")
+        client.list()
+        assert "without its log" in next(opened.upkeep.check())
+    assert reported <= ids_in(moved)
+
+
 def test_after_a_kill_the_next_command_or_another_program_makes_the_file_whole(store, tmp_path, caplog):
     reported = killed_run(store)
     assert query(store, "PRAGMA integrity_check") == [("ok",)]

@@ -337,7 +337,10 @@ class Upkeep(ABC):
 
     @abstractmethod
     def accept_loss(self) -> bool:
-        """Lets a store that was parted from its latest commits be written again. Returns whether it was one."""
+        """Gives up the commits that a store was parted from, and returns whether there were any such.
+
+        It can be written once it is opened again.
+        """
 
 
 class Store(ABC):

@@ -36,11 +36,12 @@ class Database:
             raise InputError(f"the store needs SQLite {needed} or later, and this Python has {sqlite3.sqlite_version}")
         self.path = path
         self.lock = threading.RLock()
-        self.is_read_only = is_read_only(path)
+        self.is_file_alone = mode == "file alone"
+        self.is_read_only = self.is_file_alone or is_read_only(path)
         self._unlocked_since: int | None = None
         if mode == "create":
             path.parent.mkdir(parents=True, exist_ok=True)
-        options = self._read_only_options() if self.is_read_only and mode != "file alone" else _OPTIONS[mode]
+        options = self._read_only_options() if self.is_read_only and not self.is_file_alone else _OPTIONS[mode]
         self.connection = sqlite3.connect(
             path.resolve().as_uri() + options,
             timeout=_BUSY_SECONDS,
@@ -50,7 +51,9 @@ class Database:
         )
         self.run = self.connection.execute
         _open.add(self)
-        if self._unlocked_since is not None:
+        if self.is_file_alone:
+            self._unlocked_since = path.stat().st_mtime_ns
+        elif self._unlocked_since is not None:
             self.run("PRAGMA locking_mode = EXCLUSIVE")  # keeps the log's index in memory
 
     def _read_only_options(self) -> str:
@@ -59,6 +62,10 @@ class Database:
         # SQLite cannot make the file that its locks are in, so a write by someone else must be looked out for.
         self._unlocked_since = self.path.stat().st_mtime_ns
         return "?mode=ro&vfs=unix-none" if beside(self.path, "wal").exists() else "?immutable=1"
+
+    def another(self) -> "Database":
+        """Opens another connection that sees the same as this one."""
+        return Database(self.path, "file alone" if self.is_file_alone else "write")
 
     def close(self) -> None:
         with self.lock:

@@ -56,10 +56,16 @@ class SqliteStore(Store):
         if not (version := version_of(writing)):
             prepare_blank_file(writing)
         wal.use_log(writing)
-        checkpointer, reading, reading_weights = (stack.enter_context(closing(Database(path))) for _ in range(3))
+        if is_parted := version == FORMAT_VERSION and wal.is_parted(writing):
+            # An ordinary connection has a log of its own. As it closed, it would delete the one brought in its place.
+            writing.close()
+            writing = stack.enter_context(closing(Database(path, "file alone")))
+        checkpointer, reading, reading_weights = (stack.enter_context(closing(writing.another())) for _ in range(3))
         version_of(checkpointer)  # a connection opens the log at its first reading
         self._transactions = transactions = Transactions(writing, wal.WriteAheadLog(writing, checkpointer))
-        if writing.is_read_only:
+        if is_parted:
+            self._refuse_as_parted()
+        elif writing.is_read_only:
             transactions.refuse("it is read-only")
         else:
             stack.enter_context(closing(Presence(path)))
@@ -73,8 +79,6 @@ class SqliteStore(Store):
                 transactions.refuse(f"it has format {version}")
         for database in (writing, reading, reading_weights):
             migration.show_as_present(database)
-        if wal.is_parted(writing):
-            self._refuse_as_parted()
 
         owners = Owners(transactions)
         stack.callback(owners.close)
@@ -84,7 +88,7 @@ class SqliteStore(Store):
         self.writer = SqliteWriter(transactions, owners)
         self.commands = SqliteCommands(transactions, owners)
         self.weights = weights = SqliteWeights(reading_weights, transactions, owners, self._holds)
-        self.upkeep = SqliteUpkeep(transactions, self._holds)
+        self.upkeep = SqliteUpkeep(transactions, self._holds, is_parted=is_parted)
         if not transactions.obstacle:
             self._tidy(owners, weights)
         weights.warn_of_missing_blobs()

@@ -18,11 +18,12 @@ from trialyard.store.sqlite.holds import Holds
 from trialyard.store.sqlite.migration import show_as_present
 from trialyard.store.sqlite.reader import SqliteReader
 from trialyard.store.sqlite.transactions import Transactions
-from trialyard.store.sqlite.wal import is_parted, parted_from_log
+from trialyard.store.sqlite.wal import give_up_log, parted_from_log
 
 
 class SqliteUpkeep(Upkeep):
-    def __init__(self, transactions: Transactions, holds: Holds) -> None:
+    def __init__(self, transactions: Transactions, holds: Holds, *, is_parted: bool) -> None:
+        self._is_parted = is_parted
         self._holds = holds
         self._transactions = transactions
         self._path = transactions.database.path
@@ -64,22 +65,17 @@ class SqliteUpkeep(Upkeep):
             yield from check_store(database, SqliteReader(database))
 
     def back_up(self, destination: Path) -> list[str]:
-        parting = self._parting()
         self._mark_file()
         with self._connection() as database:
-            return parting + back_up(database, destination, is_parted=bool(parting))
+            return self._parting() + back_up(database, destination, is_parted=self._is_parted)
 
     def accept_loss(self) -> bool:
-        if not self._parting():
-            return False
-        if not self._transactions.database.is_read_only:
-            self._transactions.refuse("", can_remove=True)
-        with self._transactions.adding():
-            return True
+        if self._is_parted:
+            give_up_log(self._path)
+        return self._is_parted
 
     def _parting(self) -> list[str]:
-        with self._transactions.database.explained():
-            return [parted_from_log(self._path)] if is_parted(self._transactions.database) else []
+        return [parted_from_log(self._path)] if self._is_parted else []
 
     def _mark_file(self) -> None:
         """Has the file say that its log may hold commits, which no writer can do while a backup reads it."""
@@ -96,7 +92,7 @@ class SqliteUpkeep(Upkeep):
     @contextmanager
     def _connection(self) -> Iterator[Database]:
         try:
-            database = Database(self._path)
+            database = self._transactions.database.another()
         except sqlite3.Error as error:
             raise StoreError(f"the store {self._path} failed: {error}") from None
         with closing(database):

@@ -24,7 +24,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trialyard.errors import InputError
+from trialyard.errors import InputError, StoreError
 from trialyard.store.location import beside
 from trialyard.store.sqlite.database import Database, has_code, is_read_only, log
 
@@ -36,6 +36,7 @@ _LARGEST_LOG = 2**26
 _LOOK_SECONDS = 0.1  # between two looks at the log's size
 _READER_SECONDS = 0.05  # that a checkpoint waits for readers, while it keeps every writer waiting
 _LONGEST_BACK_OFF = 60.0
+_GIVING_UP_SECONDS = 5.0  # that accepting a loss waits for other programs
 
 
 class WriteAheadLog:
@@ -188,8 +189,24 @@ def parted_from_log(path: Path) -> str:
     """Says what is wrong with such a store, and what to do."""
     return (
         f"{path} was copied or moved without its log, the file that ends in -wal, and may lack its latest trials. "
-        f"Put that log beside it as {beside(path, 'wal').name}, or if it is lost, run `trialyard store accept-loss`"
+        f"Stop every process that has the store open, and then put that log beside it as {beside(path, 'wal').name}. "
+        "If it is lost, run `trialyard store accept-loss`"
     )
+
+
+def give_up_log(path: Path) -> None:
+    """Has a file that was parted from its log say that it is whole. Raises StoreError."""
+    check_log_belongs(path)
+    try:
+        with contextlib.closing(Database(path)) as database, contextlib.closing(Database(path)) as checkpointer:
+            use_log(database)
+            _read_epoch(checkpointer)  # a connection opens the log at its first reading
+            wal = WriteAheadLog(database, checkpointer)
+            wal.take_over()
+            if not wal.make_whole(_GIVING_UP_SECONDS):
+                raise StoreError(f"another program is using the store {path}, or its disk is full: try again")
+    except sqlite3.Error as error:
+        raise StoreError(f"the store {path} failed: {error}") from None
 
 
 def check_log_belongs(path: Path) -> None:
