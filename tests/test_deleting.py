@@ -1,6 +1,8 @@
 """No command destroys more than was meant."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from support import TABLE, trialyard
@@ -102,6 +104,23 @@ def test_no_output_is_written_over_any_store_or_its_files(store, tmp_path):
                 ty.export(path, format="jsonl")
         assert client.weights.download("w", tmp_path / "weights.db").size == 7
     assert (stored_ids(), stored_ids(other)) == ({"t"}, set())
+
+
+def test_no_output_is_written_over_a_database_that_cannot_say_whose_it_is(store, tmp_path):
+    young = tmp_path / "young.db"
+    with ty.embedded() as client, closing(sqlite3.connect(young, isolation_level=None)) as database:
+        client.weights.publish("w", b"weights")
+        database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE only_in_the_log (id)")
+        cut = tmp_path / "cut.db"
+        cut.write_bytes(store.read_bytes()[:20_000])
+        left = [shutil.copyfile(f"{young}-wal", tmp_path / name) for name in ("moved.db-wal", "moved.db-wal.0123abcd")]
+        for path in (young, f"{young}-wal", f"{young}-shm", cut, *left):
+            with pytest.raises(ty.InputError, match="choose another name"):
+                client.weights.download("w", path)
+        for data in (b"", b"1", b"SQLite", bytes(5000)):
+            (tmp_path / "plain.db").write_bytes(data)
+            client.weights.download("w", tmp_path / "plain.db")
+            assert (tmp_path / "plain.db").read_bytes() == b"weights"
 
 
 def test_a_blob_that_no_version_accounts_for_is_kept(store, tmp_path):

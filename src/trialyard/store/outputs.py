@@ -1,4 +1,7 @@
-"""Keeps a command's output from being written over a store, or over any of the files that belong to one."""
+"""Keeps a command's output from being written over a store, or over any of the files that belong to one.
+
+Any SQLite file counts as a store: one that was killed early says what it is only in its log.
+"""
 
 import os
 import re
@@ -9,20 +12,25 @@ from typing import IO
 
 from trialyard.errors import InputError
 from trialyard.store.location import store_path
-from trialyard.store.sqlite.schema import is_ours
+from trialyard.store.sqlite.database import is_database
 from trialyard.whole_file import whole_file
 
 _BESIDE = re.compile(r"(.+)-(wal|shm|journal|checkpoint|reserve|weights|models|samples|alive-[0-9a-f]+)")
+_LOG = re.compile(r".+-wal(\.[0-9a-f]{8})?")
 
 
 def check_output(path: str | os.PathLike[str]) -> None:
     """Raises InputError if writing to this path would harm a store, whichever one that is."""
     real = Path(path).resolve()
     if _is_store(real):
-        raise InputError(f"{path} is a store itself, and nothing is written over one: choose another name")
+        raise InputError(
+            f"{path} is a store or another SQLite database, and nothing is written over one: choose another name"
+        )
     for one in (real, real.parent):
         if (found := _BESIDE.fullmatch(one.name)) and _is_store(store := one.with_name(found[1])):
             raise InputError(f"{path} belongs to the store {store}: choose another name")
+    if _LOG.fullmatch(real.name) and real.is_file():
+        raise InputError(f"{path} may be the log of a store that was moved: choose another name")
 
 
 @contextmanager
@@ -36,4 +44,4 @@ def output_file(path: Path) -> Iterator[IO[bytes]]:
 
 def _is_store(path: Path) -> bool:
     # The default store counts even if it is too damaged to be known, since it may yet be rescued.
-    return path.is_file() and (path == store_path(None).resolve() or is_ours(path))
+    return path.is_file() and (path == store_path(None).resolve() or is_database(path))

@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -147,6 +147,18 @@ class Database:
 
 def is_read_only(path: Path) -> bool:
     return path.exists() and not all(os.access(one, os.W_OK) for one in (path, path.resolve().parent))
+
+
+def is_database(path: Path) -> bool:
+    """Returns whether a file is one of SQLite's, even a damaged one.
+
+    SQLite reads it for us, since closing a descriptor of our own would drop this process's locks on it.
+    """
+    try:
+        with closing(Database(path, "file alone")) as database:
+            return bool(database.query("PRAGMA page_count")[0][0])
+    except sqlite3.Error as error:
+        return not has_code(error, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CANTOPEN)
 
 
 def has_code(error: sqlite3.Error, *codes: int) -> bool:

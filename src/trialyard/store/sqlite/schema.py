@@ -1,9 +1,5 @@
 """The store's tables and format version, and the statements that bring an older format up to it."""
 
-import sqlite3
-from contextlib import closing
-from pathlib import Path
-
 from google.protobuf.message import DecodeError
 
 from trialyard import pb
@@ -120,17 +116,6 @@ def version_of(database: Database) -> int:
             f"the store {database.path} has format {version}, and this Trialyard reads {FORMAT_VERSION}: upgrade it"
         )
     return version
-
-
-def is_ours(path: Path) -> bool:
-    """Returns whether a file is a store, or the database of Cogment's datastore or of format 2's models."""
-    try:
-        with closing(Database(path, "file alone")) as database:
-            database.run("PRAGMA writable_schema = ON")  # so that a file that was cut short is known too
-            ((application,),) = database.query("PRAGMA application_id")
-    except sqlite3.Error:  # it is no database
-        return False
-    return application in (APPLICATION_ID, *map(int.from_bytes, (b"TYCD", b"TYCM")))
 
 
 def prepare_blank_file(database: Database) -> None:
