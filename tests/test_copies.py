@@ -5,15 +5,16 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 from support import ROOT, TABLE, Hangs, json_lines, trialyard, until
 from test_store import query
+from test_store_interface import played as add_trials
 
 import trialyard as ty
 from trialyard.store.opening import open_store
-from trialyard.store.sqlite import database
+from trialyard.store.sqlite import database, wal
 from trialyard.store.sqlite.backup import _Copy
 
 ENDLESS = TABLE.with_actors(Hangs, Hangs)
@@ -102,6 +103,54 @@ def test_after_a_kill_the_next_command_or_another_program_makes_the_file_whole(s
     reported |= killed_run(store)
     ids_in(store)
     assert reported <= ids_in(shutil.copyfile(store, tmp_path / "copy.db")) and "log" not in caplog.text
+
+
+def file_alone(store):
+    """Returns the mark and the count of trials that the file has without its log."""
+    with closing(sqlite3.connect(f"{store.as_uri()}?immutable=1", uri=True)) as alone:
+        return alone.execute("SELECT mark, (SELECT count(*) FROM trials) FROM store").fetchone()
+
+
+@contextmanager
+def being_read(store):
+    with closing(sqlite3.connect(f"{store.as_uri()}?mode=ro", uri=True, isolation_level=None)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT count(*) FROM trials").fetchall()
+        yield
+
+
+@pytest.mark.parametrize("then", ["commit", "rest"])
+def test_the_file_tells_the_truth_again_as_soon_as_a_reader_has_left(store, monkeypatch, then):
+    monkeypatch.setattr(wal, "_LOOK_SECONDS", 600)
+    play(1)
+    with closing(open_store(store)) as opened:
+        with being_read(store):
+            add_trials(opened, "a", "b")
+            size = wal.log_size(store)
+            opened.writer.rest()
+            assert (file_alone(store), wal.log_size(store)) == ((wal.WHOLE, 1), size)
+        add_trials(opened, "c") if then == "commit" else opened.writer.rest()
+        assert file_alone(store) == (wal.CHECKPOINTING if then == "commit" else wal.WHOLE, 3)
+
+
+@pytest.mark.parametrize("mode", ["PASSIVE", "TRUNCATE"])
+def test_the_file_is_marked_again_after_another_programs_checkpoint(store, mode):
+    with closing(open_store(store)) as opened:
+        add_trials(opened, "a")
+        code = f"import sqlite3, sys; sqlite3.connect(sys.argv[1]).execute('PRAGMA wal_checkpoint({mode})')"
+        subprocess.run([sys.executable, "-c", code, store], check=True)
+        assert file_alone(store) == (wal.LOGGED, 1)
+        add_trials(opened, "b")
+        assert file_alone(store) == (wal.CHECKPOINTING, 1)
+
+
+def test_writers_that_take_turns_need_no_checkpoint_of_their_own(store):
+    with closing(open_store(store)) as first, closing(open_store(store)) as second:
+        add_trials(first, "a")
+        epoch = query(store, "SELECT epoch FROM store")
+        for number, opened in enumerate([second, first] * 3):
+            add_trials(opened, f"t{number}")
+        assert query(store, "SELECT epoch FROM store") == epoch
 
 
 @pytest.mark.parametrize("how", ["backup", "copy"])

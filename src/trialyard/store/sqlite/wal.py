@@ -11,6 +11,9 @@ A commit goes to the log, `STORE-wal`, and a checkpoint later copies it into the
 So with its log a store reads LOGGED, and without it CHECKPOINTING. A store whose log another program has checkpointed
 or backed up reads LOGGED too, and is whole.
 
+A file is "marked" while it says CHECKPOINTING by itself. Another program can undo that with a checkpoint, and prevent
+it by reading. So each commit looks, and marks the file again as soon as it can.
+
 Up to version 3.51.2, SQLite can lose commits if one connection starts the log again while another begins a checkpoint:
 its WAL-reset bug. Its automatic checkpoints can meet that, and so can the others, which go on without the write lock if
 they do not get it. So they are all turned off. Ours run on a second connection, while the first holds the write lock.
@@ -45,8 +48,10 @@ class WriteAheadLog:
     def __init__(self, database: Database, checkpointer: Database) -> None:
         self._database = database
         self._checkpointer = checkpointer
+        self._file = database.path.resolve()
         self._has_commits = False  # of this process's, that may not be in the file
-        self._is_marked = False  # the file is known to say CHECKPOINTING
+        self._marked_at: int | None = None  # the file's time of change, when it was seen to say CHECKPOINTING
+        self._has_failed = False  # the last checkpoint
         self._try_at = 0.0
         self._back_off = _LOOK_SECONDS
 
@@ -58,25 +63,27 @@ class WriteAheadLog:
         """
         query = f"SELECT mark, {reading} FROM store"
         with self._database.transaction():
-            while (row := self._database.query(query)[0])[0] != LOGGED or self._is_due():
+            row = self._database.query(query)[0]
+            is_due = row[0] != LOGGED or self._is_due()
+            while is_due:
                 self._checkpoint_to(LOGGED, _READER_SECONDS)
+                row = self._database.query(query)[0]
+                is_due = row[0] != LOGGED
             self._has_commits = True
             yield row[1:]
 
     def empty(self) -> bool:
         """Copies the log into the file and frees its space, even on a full disk. Returns whether no reader kept it."""
         with self._database.transaction():
-            self._is_marked = False
             self._has_commits = True
             self._copy(_READER_SECONDS)
             self._renew()
             return self._checkpoint_to(LOGGED, _READER_SECONDS)
 
     def rest(self) -> bool:
-        """Makes the file whole, unless that has lately failed. Returns whether it has changed the file."""
-        may_try = self._is_marked or time.monotonic() >= self._try_at
+        """Makes the file whole, unless that is likely to fail again. Returns whether it has changed the file."""
         try:
-            return self._has_commits and may_try and self.make_whole(_READER_SECONDS)
+            return self._has_commits and self._is_worth_trying() and self.make_whole(_READER_SECONDS)
         except sqlite3.Error as error:
             if not has_code(error, sqlite3.SQLITE_FULL):  # which the next write reports, if there is one
                 raise
@@ -98,10 +105,32 @@ class WriteAheadLog:
         self._has_commits = True
 
     def _is_due(self) -> bool:
+        """Returns whether a checkpoint should come before the next commit. It is called in a transaction."""
+        if not self._is_marked():
+            return self._copy(0)  # which tells whether a reader is still in the way, without writing to the log
         if (now := time.monotonic()) < self._try_at:
             return False
         self._try_at = now + _LOOK_SECONDS
-        return not self._is_marked or log_size(self._database.path) > _LARGEST_LOG
+        return log_size(self._database.path) > _LARGEST_LOG
+
+    def _is_worth_trying(self) -> bool:
+        """Returns whether to checkpoint at rest. After a failure, only a file that lacks its mark cannot wait."""
+        if not self._has_failed or time.monotonic() >= self._try_at:
+            return True
+        if not self._database.begin_within(0):
+            return False
+        with self._database.connection:
+            return not self._is_marked() and self._copy(0)
+
+    def _is_marked(self) -> bool:
+        """Returns whether the file alone says CHECKPOINTING. Any program's checkpoint may have changed that."""
+        try:
+            changed_at = self._file.stat().st_mtime_ns
+        except FileNotFoundError:  # it was moved or removed, and SQLite goes on with the file that it has open
+            return self._marked_at is not None
+        if changed_at != self._marked_at:
+            self._marked_at = changed_at if _says_checkpointing(self._file) else None
+        return self._marked_at is not None
 
     def _checkpoint_to(self, goal: int, seconds: float) -> bool:
         """Checkpoints under the mark CHECKPOINTING, and then sets the goal. Returns whether all was copied.
@@ -124,7 +153,8 @@ class WriteAheadLog:
         return is_copied
 
     def _note_checkpoint(self, *, is_copied: bool) -> None:
-        self._is_marked = is_copied
+        self._marked_at = None  # the time of change may be too coarse to show it
+        self._has_failed = not is_copied
         self._back_off = _LOOK_SECONDS if is_copied else min(2 * self._back_off, _LONGEST_BACK_OFF)
         self._try_at = time.monotonic() + self._back_off
 
@@ -240,6 +270,17 @@ class _Epoch(NamedTuple):
     file: str
     epoch: int
     copied: int
+
+
+def _says_checkpointing(path: Path) -> bool:
+    try:
+        with contextlib.closing(Database(path, "file alone")) as database:
+            return is_mid_checkpoint(database)
+    except sqlite3.Error as error:
+        # Until a checkpoint has ended, the file may lack the table, or have only some of the pages.
+        if not has_code(error, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise
+    return False
 
 
 def _epoch_in(path: Path, mode: Any) -> _Epoch:
