@@ -133,6 +133,16 @@ def test_the_file_tells_the_truth_again_as_soon_as_a_reader_has_left(store, monk
         assert file_alone(store) == (wal.CHECKPOINTING if then == "commit" else wal.WHOLE, 3)
 
 
+def test_the_next_command_makes_the_file_whole_that_a_reader_kept_from_it(store, caplog):
+    play(1)
+    with closing(open_store(store)):  # so that SQLite does not do it for the last connection
+        with being_read(store):
+            play(2, "more")
+        assert "Keep that log with the store" in caplog.text and file_alone(store) == (wal.WHOLE, 1)
+        trialyard("trials", "list")
+        assert file_alone(store) == (wal.WHOLE, 3)
+
+
 @pytest.mark.parametrize("mode", ["PASSIVE", "TRUNCATE"])
 def test_the_file_is_marked_again_after_another_programs_checkpoint(store, mode):
     with closing(open_store(store)) as opened:

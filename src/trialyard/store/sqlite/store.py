@@ -100,7 +100,7 @@ class SqliteStore(Store):
 
     def _tidy(self, owners: Owners, weights: SqliteWeights) -> None:
         """Finishes what killed processes left undone. A store on a full disk must open all the same."""
-        if owners.remove_stale_locks() or wal.is_mid_checkpoint(self._transactions.database):
+        if owners.remove_stale_locks() or self._transactions.wal.is_left_unfinished():
             self._transactions.wal.take_over()
         try:
             with self._transactions.database.explained():
@@ -118,6 +118,11 @@ class SqliteStore(Store):
         except StoreError as error:
             cause = str(error)
         if cause:
-            log.warning("The latest commits are only in %s for now, since %s", beside(self._path, "wal"), cause)
+            log.warning(
+                "The latest commits are only in %s for now, since %s. Keep that log with the store: a copy of the file "
+                "alone may not say that it lacks them",
+                beside(self._path, "wal"),
+                cause,
+            )
         if not transactions.obstacle:
             keep_reserve(self._path)

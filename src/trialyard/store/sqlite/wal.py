@@ -100,6 +100,11 @@ class WriteAheadLog:
                     self._has_commits = not (is_copied and (self._mark() != WHOLE or self._copy(seconds)))
             return not self._has_commits
 
+    def is_left_unfinished(self) -> bool:
+        """Returns whether a checkpoint was cut off, or the log has commits of which the file gives no sign."""
+        mark = self._mark()
+        return mark == CHECKPOINTING or (mark == LOGGED and log_size(self._file) > 0 and not self._is_marked())
+
     def take_over(self) -> None:
         """Has `make_whole` also answer for commits that did not come through here."""
         self._has_commits = True
