@@ -143,6 +143,19 @@ def test_the_next_command_makes_the_file_whole_that_a_reader_kept_from_it(store,
         assert file_alone(store) == (wal.WHOLE, 3)
 
 
+def test_the_file_is_marked_before_a_check_reads_it(store, monkeypatch):
+    def check_pages(reading):
+        reading.run("BEGIN")
+        reading.query("SELECT count(*) FROM trials")
+        add_trials(writing, "meanwhile")
+        yield file_alone(store)
+
+    play(1)
+    monkeypatch.setattr("trialyard.store.sqlite.checking._check_pages", check_pages)
+    with closing(open_store(store)) as writing, closing(open_store(store)) as checking:
+        assert list(checking.upkeep.check()) == [(wal.CHECKPOINTING, 1)]
+
+
 @pytest.mark.parametrize("mode", ["PASSIVE", "TRUNCATE"])
 def test_the_file_is_marked_again_after_another_programs_checkpoint(store, mode):
     with closing(open_store(store)) as opened:

@@ -61,6 +61,10 @@ class SqliteUpkeep(Upkeep):
 
     def check(self) -> Iterator[str]:
         yield from self._parting()
+        try:
+            self._mark_file()
+        except StoreError as error:  # the rest may still be readable
+            yield str(error)
         with self._connection() as database:
             yield from check_store(database, SqliteReader(database))
 
@@ -78,7 +82,7 @@ class SqliteUpkeep(Upkeep):
         return [parted_from_log(self._path)] if self._is_parted else []
 
     def _mark_file(self) -> None:
-        """Has the file say that its log may hold commits, which no writer can do while a backup reads it."""
+        """Has the file say that its log may hold commits, which no writer can do while a long read is under way."""
         if self._transactions.obstacle:
             return
         with self._transactions.database.explained():
