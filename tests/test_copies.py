@@ -214,6 +214,32 @@ def test_sqlites_own_copy_of_a_busy_store_works_as_the_original(store, tmp_path,
     assert ids_in(copy) == played and "without its log" not in caplog.text
 
 
+def test_sqlites_backup_in_the_middle_of_a_checkpoint_is_whole(store, tmp_path, monkeypatch, caplog):
+    copy_log = wal.WriteAheadLog._copy
+
+    def back_up_during_checkpoint(source, target):
+        def copy(log, seconds):
+            if query(source, "SELECT mark FROM store") == [(wal.CHECKPOINTING,)]:
+                with closing(sqlite3.connect(source)) as original, closing(sqlite3.connect(target)) as backup:
+                    original.backup(backup)
+            return copy_log(log, seconds)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(wal.WriteAheadLog, "_copy", copy)
+            play(1, f"{source.stem}-to-{target.stem}", source)
+        assert file_alone(target)[0] == wal.CHECKPOINTING
+        assert ids_in(target) == ids_in(source)
+
+    back_up_during_checkpoint(store, first := tmp_path / "first.db")
+    back_up_during_checkpoint(first, second := tmp_path / "second.db")
+    back_up_during_checkpoint(second, store)
+    assert "without its log" not in caplog.text
+    killed_run(first)
+    moved = first.rename(tmp_path / "moved.db")
+    trialyard("store", "backup", tmp_path / "shares.db", "--store", moved, status=1)
+    assert "without its log" in trialyard("store", "check", "--store", tmp_path / "shares.db", status=1).stdout
+
+
 def test_a_process_that_copies_its_own_store_goes_on_as_before(store, tmp_path_factory):
     with ty.embedded() as client:
         running = client.start(ENDLESS)

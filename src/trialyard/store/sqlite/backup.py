@@ -23,7 +23,7 @@ from trialyard.store.sqlite.disk import SPARE_BYTES, SYNC_BYTES, sync
 from trialyard.store.sqlite.locks import if_free, make_locked
 from trialyard.store.sqlite.schema import FORMAT_VERSION, NEW_ID, version_of
 from trialyard.store.sqlite.survey import sizes
-from trialyard.store.sqlite.wal import WHOLE
+from trialyard.store.sqlite.wal import WHOLE, own_cookie
 from trialyard.store.sqlite.weights import read_version
 from trialyard.weights import CHUNK_BYTES, check_hash
 
@@ -63,7 +63,8 @@ class _Copy:
                     self._copy_database(database, Path(f"{self._path}{suffix}"))
             return
         with closing(Database(self._path)) as copy, copy.transaction():
-            copy.query(f"UPDATE store SET file = {NEW_ID}, mark = iif(?, mark, {WHOLE})", [is_parted])
+            marking = f"UPDATE store SET file = {NEW_ID}, mark = iif(?, mark, {WHOLE}), cookie = ?"
+            copy.query(marking, [is_parted, own_cookie(copy)])
             for table in ("commands", "holds", "deleted_blobs"):
                 copy.query(f"DELETE FROM {table}")
 

@@ -51,7 +51,8 @@ _TABLES_OF_FORMAT_3 = [
         file TEXT NOT NULL,      -- which they do not
         mark INTEGER NOT NULL,   -- see wal.py
         epoch INTEGER NOT NULL,  -- counts the checkpoints that were begun
-        copied INTEGER NOT NULL  -- the last of them that is known to have reached the file
+        copied INTEGER NOT NULL, -- the last of them that is known to have reached the file
+        cookie INTEGER NOT NULL DEFAULT 0 -- SQLite's schema_version when the last of them began
     )""",
     "TABLE owners (id TEXT PRIMARY KEY, alive_at REAL NOT NULL) WITHOUT ROWID",
     """TABLE commands (
@@ -82,7 +83,7 @@ _TABLES_OF_FORMAT_3 = [
 ]
 _FORMAT_3 = [
     *(f"CREATE {table}" for table in _TABLES_OF_FORMAT_3),
-    f"INSERT INTO store VALUES ({NEW_ID}, {NEW_ID}, {LOGGED}, 0, 0)",
+    f"INSERT INTO store (id, file, mark, epoch, copied) VALUES ({NEW_ID}, {NEW_ID}, {LOGGED}, 0, 0)",
     # CRC-32s, which are NULL if an earlier format wrote the row. A compressed part has zstd's own.
     "ALTER TABLE trials ADD COLUMN params_checksum INTEGER",
     "ALTER TABLE parts ADD COLUMN checksum INTEGER",
@@ -133,7 +134,7 @@ def upgrade_tables(database: Database, version: int) -> None:
 def view_as_present(database: Database, version: int) -> None:
     """Lets a connection read an older format as if it were the present one."""
     tables = [f"CREATE TEMP {table}" for table in _TABLES_OF_FORMAT_3]
-    marking = f"INSERT INTO store VALUES ('0', '0', {LOGGED}, 0, 0)"
+    marking = f"INSERT INTO store (id, file, mark, epoch, copied) VALUES ('0', '0', {LOGGED}, 0, 0)"
     _run_and_index(database, ["PRAGMA temp_store = MEMORY", *tables, marking, *_VIEWS[version]])
 
 

@@ -9,7 +9,8 @@ A commit goes to the log, `STORE-wal`, and a checkpoint later copies it into the
 | LOGGED        | Commits follow. This is committed right after a checkpoint, and so only to the log |
 
 So with its log a store reads LOGGED, and without it CHECKPOINTING. A store whose log another program has checkpointed
-or backed up reads LOGGED too, and is whole.
+or backed up reads LOGGED too, and is whole. A backup that SQLite took during a checkpoint reads CHECKPOINTING, and is
+whole as well. It is told apart by its schema cookie, which SQLite does not copy, and which the mark comes with.
 
 A file is "marked" while it says CHECKPOINTING by itself. Another program can undo that with a checkpoint, and prevent
 it by reading. So each commit looks, and marks the file again as soon as it can.
@@ -39,6 +40,7 @@ _LARGEST_LOG = 2**26
 _LOOK_SECONDS = 0.1  # between two looks at the log's size
 _READER_SECONDS = 0.05  # that a checkpoint waits for readers, while it keeps every writer waiting
 _LONGEST_BACK_OFF = 60.0
+_LOWEST_COOKIE = 2**24  # SQLite's backups count theirs from 1
 _GIVING_UP_SECONDS = 5.0  # that accepting a loss waits for other programs
 
 
@@ -146,7 +148,7 @@ class WriteAheadLog:
         witness = _witness(self._database.path)
         with contextlib.suppress(OSError):  # on a full disk. While the log is there, that shows the same
             witness.touch()
-        self._commit(f"mark = {CHECKPOINTING}, epoch = epoch + 1")
+        self._commit(f"mark = {CHECKPOINTING}, epoch = epoch + 1, cookie = {own_cookie(self._database)}")
         is_copied = self._mark() != CHECKPOINTING or self._copy(seconds)
         self._renew()  # only a transaction that begins after a checkpoint can start the log again
         if self._mark() == CHECKPOINTING:
@@ -199,7 +201,7 @@ def use_log(database: Database) -> None:
     database.run("PRAGMA wal_autocheckpoint = 0")
     database.run("PRAGMA journal_size_limit = 0")  # the log then shrinks when it starts again
     database.run("PRAGMA secure_delete = FAST")  # some builds write zeros over all that is deleted, by way of the log
-    if database.is_read_only or _has_log(database):
+    if database.is_read_only or database.query("PRAGMA journal_mode") == [("wal",)]:
         return
     if _read_epoch(database):  # SQLite made this copy, so it is whole whatever it says
         database.query(f"UPDATE store SET mark = {WHOLE}")
@@ -214,10 +216,20 @@ def is_mid_checkpoint(database: Database) -> bool:
 def is_parted(database: Database) -> bool:
     """Returns whether the store's file has been parted from a log that may hold commits."""
 
-    def has_no_other_cause() -> bool:
-        return not (log_size(database.path) or _witness(database.path).exists())
+    def is_marked() -> bool:
+        query = f"SELECT 1 FROM store, pragma_schema_version WHERE mark = {CHECKPOINTING} AND cookie = schema_version"
+        return bool(database.query(query))
 
-    return is_mid_checkpoint(database) and has_no_other_cause() and _has_log(database) and is_mid_checkpoint(database)
+    # The mark is read again, since a checkpoint may have ended meanwhile.
+    return is_marked() and not (log_size(database.path) or _witness(database.path).exists()) and is_marked()
+
+
+def own_cookie(database: Database) -> int:
+    """Raises the file's schema cookie above that of any backup, in the caller's transaction, and returns it."""
+    if database.query("PRAGMA main.schema_version")[0][0] < _LOWEST_COOKIE:
+        # A rise is harmless: it only has each connection read the schema again.
+        database.run(f"PRAGMA main.schema_version = {_LOWEST_COOKIE}")
+    return int(database.query("PRAGMA main.schema_version")[0][0])
 
 
 def parted_from_log(path: Path) -> str:
@@ -301,11 +313,6 @@ def _read_epoch(database: Database) -> _Epoch | None:
         if not has_code(error, sqlite3.SQLITE_ERROR):
             raise
     return None
-
-
-def _has_log(database: Database) -> bool:
-    # A file that is opened without locks reports no log. Only a checkpoint leaves CHECKPOINTING in one, so it had one.
-    return database.is_read_only or database.query("PRAGMA journal_mode") == [("wal",)]
 
 
 def _set_aside(path: Path) -> None:
