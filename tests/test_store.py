@@ -149,6 +149,24 @@ def test_weights_that_were_left_behind_keep_their_numbers_and_can_follow_the_mig
     assert found == {"m@1": b"data", "sticks@1": b"take one", "sticks@2": b"best", "sticks@3": b"new"}
 
 
+@pytest.mark.parametrize("has_registry", [False, True])
+def test_a_new_store_leaves_the_index_of_an_older_one_that_was_moved_away(format_2, tmp_path, caplog, has_registry):
+    moved = format_2.rename(tmp_path / "moved.db")
+    if not has_registry:
+        (tmp_path / "trials.db-models").unlink()
+    versions = {"m@1", "sticks@1", "sticks@2"}
+    for _ in range(2):
+        with ty.embedded() as client:
+            # A registry of format 2 had no store's file, so there its models may be all that there ever was.
+            assert set(map(str, client.weights.list())) == (versions if has_registry else set())
+    assert caplog.text.count("an older one has left") == 1
+    assert (tmp_path / "trials.db-models").exists() == has_registry
+    (tmp_path / "trials.db-weights").rename(f"{moved}-weights")
+    with ty.embedded(store=moved) as client:
+        assert set(map(str, client.weights.list())) == versions
+        assert client.weights.publish("m", b"next") == 2
+
+
 def test_a_damaged_index_is_kept_and_stood_in_for(format_2, caplog):
     (index := format_2.with_name("trials.db-weights") / "index.db").write_bytes(b"damaged" * 999)
     with ty.embedded() as client:

@@ -20,13 +20,18 @@ def migrate(transactions: Transactions) -> None:
         if (version := version_of(database)) < FORMAT_VERSION:
             _check_unused(database.path, version)
             upgrade_tables(database, version)
-            side_files.take_in_at_migration(database)
+            if version:
+                side_files.take_in_at_migration(database)
+            else:
+                side_files.meet_as_new_store(database)
     transactions.wal.take_over()
 
 
 def finish_migrating(transactions: Transactions) -> None:
     """Removes the older format's files, once what they held is safe in the store's own."""
     database = transactions.database
+    if not database.query("SELECT migrated_from FROM store")[0][0]:  # any such files are another store's
+        return
     taken: list[Path] = []
     if side_files.side_databases(database.path):
         with transactions.wal.transaction():

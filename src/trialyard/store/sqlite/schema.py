@@ -52,7 +52,8 @@ _TABLES_OF_FORMAT_3 = [
         mark INTEGER NOT NULL,   -- see wal.py
         epoch INTEGER NOT NULL,  -- counts the checkpoints that were begun
         copied INTEGER NOT NULL, -- the last of them that is known to have reached the file
-        cookie INTEGER NOT NULL DEFAULT 0 -- SQLite's schema_version when the last of them began
+        cookie INTEGER NOT NULL DEFAULT 0, -- SQLite's schema_version when the last of them began
+        migrated_from INTEGER NOT NULL DEFAULT 0 -- the format that it had, or 0 if it never had an older one
     )""",
     "TABLE owners (id TEXT PRIMARY KEY, alive_at REAL NOT NULL) WITHOUT ROWID",
     """TABLE commands (
@@ -127,6 +128,7 @@ def prepare_blank_file(database: Database) -> None:
 def upgrade_tables(database: Database, version: int) -> None:
     """Brings the tables of a format up to the present one, in the caller's transaction."""
     _run_and_index(database, [statement for step in _STEPS[version:] for statement in step])
+    database.run("UPDATE store SET migrated_from = ?", [version])
     database.run(f"PRAGMA application_id = {APPLICATION_ID}")
     database.run(f"PRAGMA user_version = {FORMAT_VERSION}")
 

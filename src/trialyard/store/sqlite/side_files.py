@@ -39,6 +39,23 @@ def take_in_at_migration(database: Database) -> None:
         _index_what_was_played(database)
 
 
+def meet_as_new_store(database: Database) -> None:
+    """Warns of side databases that were there before a new store, in the caller's transaction. They are never removed.
+
+    A model registry of format 2 made no store's file, so its models are copied in.
+    """
+    if found := side_databases(database.path):
+        if _models(database.path) in found:
+            take_in(database)
+        log.warning(
+            "The store %s is new, but an older one has left %s. If that store was moved, take its files along, with "
+            "all of %s",
+            database.path,
+            " and ".join(map(str, found)),
+            blobs_folder(database.path),
+        )
+
+
 def take_in(database: Database) -> list[Path]:
     """Adds what the side databases hold, in the caller's transaction. Returns those of which nothing is left out.
 
