@@ -325,6 +325,25 @@ def test_a_backup_replaces_nothing(store, tmp_path):
     assert all(path.read_bytes() == data for path, data in before.items() if path != store)
 
 
+@pytest.mark.parametrize("left", ["gone.db-weights/index.db", "gone.db-models"])
+def test_a_backup_replaces_nothing_that_an_older_store_has_left(tmp_path, left):
+    old = shutil.copytree(ROOT / "tests/pinned/format-2-features", tmp_path / "old") / "trials.db"
+    (tmp_path / "gone.db-weights").mkdir()
+    (tmp_path / left).write_text("another store's")
+    refusal = trialyard("store", "backup", tmp_path / "gone.db", "--store", old, status=2).stderr
+    assert f"{left} is there already" in refusal and (tmp_path / left).read_text() == "another store's"
+
+
+def test_a_backup_puts_no_damaged_weights_over_good_ones(store, tmp_path):
+    with ty.embedded() as client:
+        client.weights.publish("w", b"good")
+    (blob,) = store.with_name("trials.db-weights").iterdir()
+    left = shutil.copytree(blob.parent, tmp_path / "copy.db-weights") / blob.name
+    blob.write_bytes(b"evil")
+    trialyard("store", "backup", tmp_path / "copy.db", status=1)
+    assert left.read_bytes() == b"good"
+
+
 def test_a_backup_of_an_older_format_stays_in_it(tmp_path):
     old = shutil.copytree(ROOT / "tests/pinned/format-2-features", tmp_path / "old") / "trials.db"
     trialyard("store", "backup", copy := tmp_path / "new/copy.db", "--store", old)

@@ -50,6 +50,7 @@ class _Copy:
     def __init__(self, source: Database, path: Path) -> None:
         self._source = source
         self._path = path
+        self._damaged: set[str] = set()  # the hashes of the blobs whose bytes do not match them
         # The running trials need room too, if they are on the same disk.
         self._spare = SPARE_BYTES if path.parent.stat().st_dev == source.path.stat().st_dev else 0
         self._check_room(sum(sizes(source)))
@@ -80,6 +81,7 @@ class _Copy:
                 check_hash(version, found[version.sha256])
             except StoreError as error:
                 problems.append(str(error))
+                self._damaged.add(version.sha256)
         return problems
 
     def move_to(self, destination: Path) -> None:
@@ -89,7 +91,8 @@ class _Copy:
             if path.is_file() and path != self._path:
                 target = destination.parent / path.relative_to(folder)
                 target.parent.mkdir(exist_ok=True)
-                path.replace(target)
+                if not (path.name in self._damaged and target.exists()):  # which may be the last good copy
+                    path.replace(target)
         if blobs_folder(destination).is_dir():
             sync(blobs_folder(destination))
         sync(self._path)
@@ -163,6 +166,7 @@ def _partial_folder(parent: Path) -> Iterator[Path]:
 def _check_unused(destination: Path) -> None:
     if destination.is_dir():
         raise InputError(f"{destination} is a folder: name the backup's file, such as {destination / 'trials.db'}")
-    for path in (destination, beside(destination, "wal"), beside(destination, "journal")):
+    logs = beside(destination, "wal"), beside(destination, "journal")
+    for path in (destination, *logs, *side_files.side_databases(destination)):
         if os.path.lexists(path):
             raise InputError(f"{path} is there already, and a backup replaces nothing: choose another name")
