@@ -62,6 +62,11 @@ class Stuck(ty.Actor):
 env = play_gymnasium()
 {ending}
 """
+CHAINS = """
+earlier = signal.signal(signal.SIGTERM, lambda *given: earlier(*given))
+signal.raise_signal(signal.SIGTERM)
+play_gymnasium()
+"""
 FORKS = """
 child = multiprocessing.get_context("fork").Process(target=lambda: [env.close(), play_gymnasium()])
 child.start()
@@ -80,9 +85,16 @@ child.join()
             7,
             2 * EPISODES,
         ),
+        (CHAINS, 0, 2 * EPISODES),
         (FORKS, 0, 2 * EPISODES),
     ],
-    ids=["between steps", "in a step", "with its own handler", "forked with the store open"],
+    ids=[
+        "between steps",
+        "in a step",
+        "with its own handler",
+        "with a handler that chains",
+        "forked with the store open",
+    ],
 )
 def test_a_process_that_is_ended_keeps_its_episodes(ending, status, episodes, store):
     command = [sys.executable, "-c", SCRIPT.format(ending=ending)]

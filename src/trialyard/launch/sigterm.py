@@ -26,6 +26,8 @@ def on_sigterm(finish: Callable[[FrameType | None], None]) -> None:
     global _handler
 
     def handle(_number: int, frame: FrameType | None) -> None:
+        if signal.getsignal(signal.SIGTERM) is not handle:  # the program's own handler has called it, and decides
+            return
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         last_resort = threading.Timer(_LAST_SECONDS, die)
         last_resort.daemon = True
