@@ -109,3 +109,22 @@ async def test_trials_do_not_pay_for_weights_that_are_too_large_by_themselves(em
     async with ty.Orchestrator(port=0, max_store="1M"):
         await until(lambda: "its weights alone take 2.0 MiB" in caplog.text)
     assert len(await embedded.list()) == 1
+
+
+async def test_trials_do_not_pay_for_a_size_that_even_an_empty_store_is_over(embedded, store, caplog):
+    await (await embedded.start(TABLE)).result()
+    await embedded.weights.publish("w", bytes(1900 * 1024))
+    age(store, "*", 1)
+    async with ty.Orchestrator(port=0, max_store="2M"):
+        await until(lambda: "even without trials, 1.9 MiB of that in weights" in caplog.text)
+    assert len(await embedded.list()) == 1
+
+
+async def test_large_weights_leave_the_trials_all_the_room_that_there_is(embedded, store, caplog):
+    caplog.set_level(logging.INFO, "trialyard")
+    assert len([result async for result in embedded.run(BULKY.series(20))]) == 20
+    await embedded.weights.publish("w", bytes(30 * 2**20))
+    age(store, "*", 1)
+    async with ty.Orchestrator(port=0, max_store="31M"):
+        await until(lambda: "to keep the store under" in caplog.text)
+    assert 0.8 * 2**20 < store.stat().st_size <= 2**20

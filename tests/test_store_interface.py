@@ -228,6 +228,10 @@ def test_sizes_follow_what_is_stored_and_reclaimed(opened):
     store.upkeep.remove(pb.TrialFilter(game="go"))
     store.upkeep.reclaim()
     assert store.upkeep.sizes()[0] < empty + 100_000
+    least = store.upkeep.least_size()
+    store.upkeep.remove(ALL)
+    store.upkeep.reclaim()
+    assert store.upkeep.sizes()[0] <= least < empty + 10_000
 
 
 def test_a_backup_is_a_whole_store_in_which_cursors_hold(opened, tmp_path):

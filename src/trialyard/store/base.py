@@ -325,6 +325,10 @@ class Upkeep(ABC):
         """Returns, quickly, the bytes that the trials take and those that the weights do."""
 
     @abstractmethod
+    def least_size(self) -> int:
+        """Returns about how many of the trials' bytes would be left if every trial were deleted."""
+
+    @abstractmethod
     def contents(self) -> Contents: ...
 
     @abstractmethod

@@ -18,7 +18,7 @@ from trialyard.wording import in_bytes
 _MARKERS = {RUN: SETTINGS, REVIEW_OF: REVIEW_SETTINGS}  # a user's own trials may have the key alone
 _NAMES = {RUN: "the evaluation '{}'", REVIEW_OF: "the reviews of '{}'"}
 _FRESH_SECONDS = 5.0  # for which a trial is kept whatever the size, so that its client can still read it
-_AIM = 0.95  # of the size, so that the next trial does not start another round
+_AIM = 0.95  # of the room for trials, so that the next trial does not start another round
 
 
 def delete_older(upkeep: Upkeep, wanted: pb.TrialFilter, seconds: float, deleted: pb.Deleted) -> None:
@@ -30,19 +30,20 @@ def delete_older(upkeep: Upkeep, wanted: pb.TrialFilter, seconds: float, deleted
 def delete_to_fit(upkeep: Upkeep, most: int, deleted: pb.Deleted) -> bool:
     """Deletes the oldest trials until the store takes no more than so many bytes. Returns False if that is not reached.
 
-    Raises StoreError, and deletes nothing, if the weights alone are too large.
+    Raises StoreError, and deletes nothing, if it would be too large even without trials.
     """
     trials, weights = upkeep.sizes()
     if trials + weights <= most:
         return True
     if weights >= most:
         raise StoreError(f"its weights alone take {in_bytes(weights)}, and are never deleted for you")
+    if (least := weights + upkeep.least_size()) >= most:
+        raise StoreError(f"it would take {in_bytes(least)} even without trials, {in_bytes(weights)} of that in weights")
+    aim = least + _AIM * (most - least)
     upkeep.reclaim()  # what a killed deletion has left may be all that is too much
     while (size := sum(upkeep.sizes())) > most:
         # Half, since a trial also frees its share of the indexes.
-        if not _remove_oldest(
-            upkeep, pb.TrialFilter(), time.time() - _FRESH_SECONDS, (size - _AIM * most) / 2, deleted
-        ):
+        if not _remove_oldest(upkeep, pb.TrialFilter(), time.time() - _FRESH_SECONDS, (size - aim) / 2, deleted):
             return False
         upkeep.reclaim()
     return True

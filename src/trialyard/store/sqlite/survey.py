@@ -10,6 +10,13 @@ from trialyard.store.sqlite.schema import version_of
 
 TRIAL_SIZE = "length(params) + length(info) + (SELECT total(length(record)) FROM parts WHERE trial = number)"
 _MICROSECONDS = 1e6
+_OWN_PAGES = 2  # SQLite's: the schema, and the map that lets the file shrink
+_LASTING = {
+    "specs": "id || spec",
+    "lineups": "lineup || game || seat || label || implementation",
+    "weights": "name || sha256 || published_at || properties",
+    "weights_names": "name || coalesce(properties, '')",
+}
 
 
 def oldest(database: Database, wanted: pb.TrialFilter, before: float, without: Sequence[str]) -> list[EndedTrial]:
@@ -36,6 +43,14 @@ def sizes(database: Database) -> tuple[int, int]:
         FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
     ((trials, weights),) = database.read(query)
     return trials, weights
+
+
+def least_size(database: Database) -> int:
+    """Counts a page for each table and index, and twice the rows that outlive trials, whose pages may be half full."""
+    pages = f"SELECT (count(*) + {_OWN_PAGES}) * page_size FROM main.sqlite_master, pragma_page_size WHERE rootpage"
+    rows = " + ".join(f"(SELECT total(length(CAST({row} AS BLOB))) FROM {table})" for table, row in _LASTING.items())
+    ((size,),) = database.read(f"SELECT ({pages}) + 2 * ({rows})")
+    return int(size)
 
 
 def contents(database: Database) -> Contents:

@@ -55,6 +55,10 @@ class SqliteUpkeep(Upkeep):
         with self._connection() as database:
             return survey.sizes(database)
 
+    def least_size(self) -> int:
+        with self._connection() as database:
+            return survey.least_size(database)
+
     def contents(self) -> Contents:
         with self._connection() as database:
             return survey.contents(database)
