@@ -58,6 +58,16 @@ def test_an_unset_variable_or_a_second_value_does_not_widen_a_deletion(words, ca
     assert stored_ids() == {"t"}
 
 
+def test_an_empty_variable_does_not_mean_the_default_store(tmp_path):
+    with ty.embedded(store=(default := tmp_path / ".trialyard/trials.db")) as client:
+        client.start(TABLE.replace(id="t")).result()
+    where = {"cwd": tmp_path, "env": {"TRIALYARD_STORE": ""}}
+    assert "TRIALYARD_STORE is empty" in trialyard("trials", "delete", "--all", status=2, **where).stderr
+    assert stored_ids(default) == {"t"}
+    (tmp_path / "out.jsonl").touch()
+    trialyard("export", "out.jsonl", "--format", "jsonl", "--store", default, **where)
+
+
 def test_an_actor_that_is_a_label_means_that_label_alone():
     bot = "test_deleting:Bot"
     games = {"both": (bot, f"v2={bot}"), "other": (f"v2={bot}", "random")}

@@ -8,12 +8,20 @@ from trialyard.errors import InputError
 Location = str | os.PathLike[str] | None
 """A store as a user names it. None is the variable TRIALYARD_STORE, or else the default."""
 TEMPORARY = ":memory:"
+_VARIABLE = "TRIALYARD_STORE"
 
 
 def store_path(given: Location) -> Path:
     if given == "":  # as from an unset shell variable: it must not mean the default store
         raise InputError("the store's path is empty: give one, or leave it out")
-    return Path(given or os.environ.get("TRIALYARD_STORE") or ".trialyard/trials.db").expanduser()
+    if given is None and os.environ.get(_VARIABLE) == "":
+        raise InputError(f"the variable {_VARIABLE} is empty: give it a store's path, or unset it")
+    return default_store() if given is None else Path(given).expanduser()
+
+
+def default_store() -> Path:
+    """Returns where the store is that nobody has named. Open it only by way of `store_path`."""
+    return Path(os.environ.get(_VARIABLE) or ".trialyard/trials.db").expanduser()
 
 
 def beside(path: Path, suffix: str) -> Path:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from trialyard.errors import InputError
-from trialyard.store.location import store_path
+from trialyard.store.location import default_store
 from trialyard.store.sqlite.database import is_database
 from trialyard.whole_file import whole_file
 
@@ -44,4 +44,4 @@ def output_file(path: Path) -> Iterator[IO[bytes]]:
 
 def _is_store(path: Path) -> bool:
     # The default store counts even if it is too damaged to be known, since it may yet be rescued.
-    return path.is_file() and (path == store_path(None).resolve() or is_database(path))
+    return path.is_file() and (path == default_store().resolve() or is_database(path))
