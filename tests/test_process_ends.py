@@ -1,14 +1,19 @@
 """A process that returns, is a pool's worker or gets SIGTERM keeps the episodes that it has ended."""
 
+import ctypes
 import multiprocessing
+import os
 import signal
 import subprocess
 import sys
 
 import pytest
 from support import ROOT
+from test_copies import file_alone
 
 import trialyard as ty
+from trialyard.launch import sigterm
+from trialyard.store.sqlite.wal import WHOLE
 
 EPISODES = 15
 
@@ -103,3 +108,49 @@ def test_a_process_that_is_ended_keeps_its_episodes(ending, status, episodes, st
     if status != 7:
         assert [path.name for path in store.parent.iterdir()] == [store.name]
     assert ended_well() == episodes
+
+
+def play_until_terminated(inline):
+    play_gymnasium(inline=inline)
+    os.kill(os.getpid(), signal.SIGTERM)
+    signal.pause()
+
+
+@pytest.mark.parametrize("inline", [True, False])
+@pytest.mark.parametrize("who", ["a pool's worker", "a child", "the program"])
+def test_a_process_that_sigterm_ends_leaves_the_file_whole(who, inline, store):
+    if who == "a pool's worker":
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            pool.apply(in_worker, [play_gymnasium, inline])
+    elif who == "a child":
+        child = multiprocessing.get_context("spawn").Process(target=play_until_terminated, args=[inline])
+        child.start()
+        child.join()
+        assert child.exitcode == -signal.SIGTERM
+    else:
+        command = [sys.executable, "-c", f"from test_process_ends import *; play_until_terminated({inline})"]
+        assert subprocess.run(command, cwd=ROOT / "tests", timeout=50).returncode == -signal.SIGTERM
+    assert file_alone(store) == (WHOLE, EPISODES)
+
+
+def deadlock_outside_python(is_about_to):
+    sigterm._LAST_SECONDS = 0.1
+    play_gymnasium()
+    libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(64)
+    libc.pthread_mutex_lock(mutex)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # so that it cannot be handled on the way there
+    is_about_to.set()
+    libc.pthread_mutex_lock(mutex)
+
+
+def test_a_child_that_can_run_no_handler_is_ended_all_the_same():
+    context = multiprocessing.get_context("spawn")
+    child = context.Process(target=deadlock_outside_python, args=[is_about_to := context.Event()], daemon=True)
+    child.start()
+    try:
+        assert is_about_to.wait(50)
+        child.terminate()
+        child.join(50)
+        assert child.exitcode in (-signal.SIGTERM, 128 + signal.SIGTERM)
+    finally:
+        child.kill()

@@ -1,17 +1,22 @@
-"""Has SIGTERM store what is being committed in the background, before it ends the process as it would have."""
+"""Has SIGTERM store what is being committed and make each store's file whole, before it ends the process."""
 
 import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from types import FrameType
 from typing import NoReturn
 
+from trialyard.store.opening import is_any_open, settle_all
+
 _LAST_SECONDS = 10.0  # for the commit, in case another process has locked the store
 
 _is_forked = False
-_handler: Callable[[int, FrameType | None], None] | None = None
+_finish: Callable[[FrameType | None], None] | None = None
+_wakeup: int | None = None  # the descriptor to which a child's signals are written
+_forking = threading.local()
 
 
 class Terminated(KeyboardInterrupt):
@@ -19,54 +24,112 @@ class Terminated(KeyboardInterrupt):
 
 
 def on_sigterm(finish: Callable[[FrameType | None], None]) -> None:
-    """Has SIGTERM call this with the frame that it struck, and then end the process.
+    """Has SIGTERM call this with the frame that it struck, before all that `guard_stores` has it do."""
+    global _finish
+    _finish = finish
+    guard_stores()
 
-    It does nothing in a child process, off the main thread, or if the program handles SIGTERM itself.
+
+def guard_stores() -> None:
+    """Has SIGTERM make the file of each open store whole, and then end the process.
+
+    It does nothing off the main thread, or if the program handles SIGTERM itself.
     """
-    global _handler
-
-    def handle(_number: int, frame: FrameType | None) -> None:
-        if signal.getsignal(signal.SIGTERM) is not handle:  # the program's own handler has called it, and decides
-            return
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        last_resort = threading.Timer(_LAST_SECONDS, die)
-        last_resort.daemon = True
-        last_resort.start()
-        finish(frame)
-        die()
-
-    is_child = _is_forked or multiprocessing.parent_process() is not None
-    if _is_main_thread() and not is_child and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-        _handler = handle
-        signal.signal(signal.SIGTERM, handle)
+    if _is_main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, _handle)
+        if _is_child() and _wakeup is None:
+            _watch_for_sigterm()
 
 
 def is_orderly() -> bool:
     """Returns whether this process commits before it ends, unless it is killed outright.
 
-    A child of multiprocessing runs no atexit handlers, and a program's own handler of SIGTERM may not either.
+    A child may end without its atexit handlers, and so may a program that has its own handler of SIGTERM.
     """
-    return _handler is not None and signal.getsignal(signal.SIGTERM) is _handler
+    return _is_installed() and not _is_child()
 
 
 def restore() -> None:
-    if _is_main_thread() and is_orderly():
+    """Gives SIGTERM its default again, unless a store is still open."""
+    if _is_main_thread() and _is_installed() and not is_any_open():
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def die() -> NoReturn:
+    settle_all()
+    _end()
+
+
+def _handle(_number: int, frame: FrameType | None) -> None:
+    if not _is_installed():  # the program's own handler has called this, and decides
+        return
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    last_resort = threading.Timer(_LAST_SECONDS, _end)
+    last_resort.daemon = True
+    last_resort.start()
+    if _finish:
+        _finish(frame)
+    die()
+
+
+def _end() -> NoReturn:
     os.kill(os.getpid(), signal.SIGTERM)
     os._exit(128 + signal.SIGTERM)  # a container's first process is not ended by the signal
+
+
+def _watch_for_sigterm() -> None:
+    """Ends a child whose main thread is stuck outside Python, and runs no handler: its parent would wait for ever."""
+    global _wakeup
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    if (earlier := signal.set_wakeup_fd(writing)) != -1:  # there is only one, and the program needs it
+        signal.set_wakeup_fd(earlier)
+        os.close(reading)
+        os.close(writing)
+        return
+    _wakeup = writing
+
+    def watch() -> None:
+        while numbers := os.read(reading, 64):
+            if signal.SIGTERM in numbers and _is_installed():
+                time.sleep(_LAST_SECONDS)
+                _end()
+
+    threading.Thread(target=watch, name="trialyard-sigterm", daemon=True).start()
+
+
+def _is_installed() -> bool:
+    return signal.getsignal(signal.SIGTERM) is _handle
+
+
+def _is_child() -> bool:
+    return _is_forked or multiprocessing.parent_process() is not None
 
 
 def _is_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
+# A forked child must not take a signal while it has its parent's handler and descriptor, so it is held back meanwhile.
+
+
+def _hold_back() -> None:
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+
+def _let_through() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
 def _note_fork() -> None:
-    global _is_forked
+    global _is_forked, _wakeup
     _is_forked = True
-    restore()
+    if _is_installed():
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if _wakeup is not None and (current := signal.set_wakeup_fd(-1)) != _wakeup:
+        signal.set_wakeup_fd(current)
+    _wakeup = None
+    _let_through()
 
 
-os.register_at_fork(after_in_child=_note_fork)
+os.register_at_fork(before=_hold_back, after_in_parent=_let_through, after_in_child=_note_fork)

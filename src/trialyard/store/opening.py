@@ -3,7 +3,7 @@
 from trialyard.errors import InputError
 from trialyard.store.base import Store
 from trialyard.store.location import Location, store_path
-from trialyard.store.sqlite.store import SqliteStore
+from trialyard.store.sqlite.store import SqliteStore, open_stores
 
 
 def open_store(location: Location, *, migrate: bool = True) -> Store:
@@ -14,3 +14,13 @@ def open_store(location: Location, *, migrate: bool = True) -> Store:
 def check_exists(location: Location) -> None:
     if not (path := store_path(location)).exists():
         raise InputError(f"there is no store at {path}: run a trial first, or name another")
+
+
+def is_any_open() -> bool:
+    return bool(open_stores)
+
+
+def settle_all() -> None:
+    """Leaves each open store as closing it would for a later reader, in a process that is about to end at once."""
+    for store in open_stores.copy():
+        store.settle()

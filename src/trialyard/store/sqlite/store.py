@@ -1,5 +1,6 @@
 """Opens and closes a store that is a SQLite file."""
 
+import os
 import sqlite3
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -22,6 +23,9 @@ from trialyard.store.sqlite.weights import SqliteWeights
 from trialyard.store.sqlite.writer import SqliteWriter
 
 _CLOSING_SECONDS = 1.0  # that it waits for other programs, to make the file whole
+
+open_stores: set["SqliteStore"] = set()
+os.register_at_fork(after_in_child=open_stores.clear)
 
 
 class SqliteStore(Store):
@@ -47,6 +51,12 @@ class SqliteStore(Store):
 
     def close(self) -> None:
         self._stack.close()
+
+    def settle(self) -> None:
+        """Makes the file whole, and keeps this process's other threads from ever writing to it again."""
+        self._transactions.database.lock.acquire()
+        if self in open_stores:  # it may have been closed meanwhile
+            self._make_whole()
 
     def _open(self, stack: ExitStack, *, migrate: bool, has_room: bool) -> None:
         path = self._path
@@ -82,6 +92,8 @@ class SqliteStore(Store):
 
         owners = Owners(transactions)
         stack.callback(owners.close)
+        open_stores.add(self)
+        stack.callback(open_stores.discard, self)
         stack.callback(self._make_whole)
         self._holds = Holds(transactions, owners)
         self.reader = SqliteReader(reading)
