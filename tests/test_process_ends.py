@@ -1,5 +1,6 @@
 """A process that returns, is a pool's worker or gets SIGTERM keeps the episodes that it has ended."""
 
+import asyncio
 import ctypes
 import multiprocessing
 import os
@@ -154,3 +155,20 @@ def test_a_child_that_can_run_no_handler_is_ended_all_the_same():
         assert child.exitcode in (-signal.SIGTERM, 128 + signal.SIGTERM)
     finally:
         child.kill()
+
+
+def play_text():
+    async def play():
+        env = ty.TextEnv("tictactoe", others=["random"])
+        for _ in range(EPISODES):
+            await env.reset()
+            while not env.is_done():
+                await env.step("nonsense")
+
+    asyncio.run(play())
+
+
+def test_a_text_environment_that_sigterm_ends_leaves_the_file_whole(store):
+    code = "from test_process_ends import *; play_text(); os.kill(os.getpid(), signal.SIGTERM); signal.pause()"
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT / "tests", timeout=50).returncode == -signal.SIGTERM
+    assert file_alone(store) == (WHOLE, EPISODES)

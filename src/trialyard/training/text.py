@@ -20,6 +20,7 @@ from trialyard.agents.talk import Inbox, how_to_talk, send_all
 from trialyard.agents.views import describe_observation
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
+from trialyard.launch import sigterm
 from trialyard.service.actor import Reply, Unreadable
 from trialyard.service.threads import threaded
 from trialyard.store.location import Location
@@ -61,6 +62,8 @@ class TextEnv(PickledByArguments):
             properties=properties, record=record, forfeit_reward=forfeit_reward, render_mode="ansi",
         )  # fmt: skip
         (self._name,) = setup.players
+        if not setup.orchestrator:
+            sigterm.guard_stores()  # only the main thread can, and the store is opened on another
         self._copies = Copies(setup, 1)
         (self._copy,) = self._copies.all
         self._strict, self._system, self._talks, self._label = strict, system, talk, label
