@@ -283,6 +283,13 @@ def _decode_checked(space: MessageSpace, payload: bytes, *, named_enums: bool) -
         message = space.decode(payload)
     except DecodeError:
         raise ContractError(f"the bytes are not a {space.name}") from None
+    if not named_enums:
+        # Protobuf itself finds that there is no unknown field, many times as fast as a walk over the message does.
+        size = len(message.SerializePartialToString())
+        message.DiscardUnknownFields()
+        if len(message.SerializePartialToString()) == size:
+            return message
+        message = space.decode(payload)
     _check_known(message, named_enums)
     return message
 
