@@ -39,7 +39,8 @@ def test_a_row_has_its_own_steps_reward_and_info_and_its_trials_config(tmp_path)
 @pytest.mark.parametrize(
     ("trouble", "end"), [(KeyError(), (True, False)), (ty.Unavailable(), (False, True)), (None, (True, False))]
 )
-def test_the_last_row_of_a_seat_that_stops_playing_has_an_end(trouble, end):
+@pytest.mark.parametrize("default", [None, {"number": 7}])
+def test_the_last_row_of_a_seat_that_stops_playing_has_an_end(trouble, end, default):
     class Leaving(ty.Actor):
         def act(self, turn):
             if turn.tick >= 2 and trouble:
@@ -47,9 +48,12 @@ def test_the_last_row_of_a_seat_that_stops_playing_has_an_end(trouble, end):
             return Action(number=2) if turn.tick < 2 else overrun()
 
     params = TABLE.with_config(ticks=4).with_actors(Leaving)
-    record(seat(params, "alice", optional=True, default_action={"number": 7}, response_timeout=TIMEOUT))
+    record(seat(params, "alice", optional=True, default_action=default, response_timeout=TIMEOUT))
     rows = [(d.reward, d.next_observation.tick, d.terminated, d.truncated) for d in ty.decisions(actor="alice")]
-    assert rows == [(2, 1, False, False), (2, 2, *end)]
+    if default:  # with which the seat plays the game out
+        assert rows == [(2, 1, False, False), (2, 2, False, False), (7, 3, False, False), (7, 4, True, False)]
+    else:
+        assert rows == [(2, 1, False, False), (2, 4, *end)]
 
 
 class FlakyOnce(One):

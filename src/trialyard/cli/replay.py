@@ -8,7 +8,7 @@ import click
 
 from trialyard.cli import options
 from trialyard.cli.interrupts import on_interrupt, raise_interrupt
-from trialyard.cli.record_text import heading, tick_lines
+from trialyard.cli.record_text import heading
 from trialyard.cli.running import run_until_signal
 from trialyard.cli.terminal import say
 from trialyard.cli.trials import full_id
@@ -41,6 +41,7 @@ def replay(
 
 async def _step_through(trial_id: str, store: str | None, orchestrator: str | None, *, prompts: bool) -> None:
     """Only the latest pages are kept. To go further back, it reads the record again."""
+    from trialyard.cli.tick_text import tick_text
     from trialyard.client.client import session_of
     from trialyard.client.history import Tick, ticks_with_feedback
 
@@ -57,7 +58,7 @@ async def _step_through(trial_id: str, store: str | None, orchestrator: str | No
                             return
                         kept.append(tick)
                         continue
-                    say("\n".join(tick_lines(kept[wanted - kept[0].tick], prompts=prompts)))
+                    say(tick_text(kept[wanted - kept[0].tick], prompts=prompts))
                     answer = _ask(trial.ticks) if is_interactive else ""
                     if answer == "q":
                         return

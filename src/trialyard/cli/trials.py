@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from trialyard.cli import options
-from trialyard.cli.record_text import heading, tick_lines
+from trialyard.cli.record_text import heading
 from trialyard.cli.running import run_until_signal
 from trialyard.cli.terminal import json_output, say, say_json, table
 from trialyard.errors import DamagedTrialError, InputError, NotFoundError
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from trialyard.client.client import Client
     from trialyard.client.history import Tick
     from trialyard.client.results import TrialInfo
+
+_CHARACTERS_AT_ONCE = 2**16
 
 _filters = options.together(
     click.option("--state", help="Only those that are pending, running or ended."),
@@ -103,10 +105,26 @@ def show(
                 if as_json:
                     return await _write_json(trial, ticks)
                 say(heading(trial))
-                async for tick in ticks:
-                    say("\n".join(tick_lines(tick, prompts=prompts)))
+                await _say_ticks(ticks, prompts=prompts)
 
     run_until_signal(stream())
+
+
+async def _say_ticks(ticks: AsyncIterator["Tick"], *, prompts: bool) -> None:
+    """Prints many ticks at a time, since printing costs more than a small tick does."""
+    from trialyard.cli.tick_text import tick_text
+
+    texts = []
+    size = 0
+    async for tick in ticks:
+        texts.append(tick_text(tick, prompts=prompts))
+        size += len(texts[-1])
+        if size >= _CHARACTERS_AT_ONCE:
+            say("\n".join(texts))
+            texts = []
+            size = 0
+    if texts:
+        say("\n".join(texts))
 
 
 def _say_timing(trial: "TrialInfo", *, as_json: bool) -> None:
@@ -157,6 +175,7 @@ def watch(
     **wanted: Any,
 ) -> None:
     """Print trials as they start and end, or the ticks of the trial ID as they are played."""
+    from trialyard.cli.tick_text import tick_text
 
     async def follow() -> None:
         async with options.open_client(store, orchestrator, must_exist=True) as client:
@@ -166,7 +185,7 @@ def watch(
                 return
             handle = client.trial(await full_id(client, trial_id))
             async for tick in handle.follow():
-                say_json(tick.to_json()) if as_json else say("\n".join(tick_lines(tick, prompts=prompts)))
+                say_json(tick.to_json()) if as_json else say(tick_text(tick, prompts=prompts))
             result = await handle.result()
             say_json(result.to_json()) if as_json else say("\n" + heading(result))
 

@@ -1,21 +1,23 @@
-"""Turns a trial's record into decoded ticks."""
+"""Decodes a trial's recorded ticks."""
 
 import base64
 import functools
 import json
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing, closing
-from dataclasses import asdict, dataclass, field
-from typing import Any, cast
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
 
 from google.protobuf.message import Message as ProtobufMessage
 
 from trialyard import pb
 from trialyard.client.results import end_to_json
 from trialyard.core.addressing import mean_feedback
-from trialyard.disk_sort import DiskSort
+from trialyard.core.events import members
 from trialyard.errors import ContractError, InputError
-from trialyard.record.codec import expanded_entries
+from trialyard.record.feedback import SortedFeedback
+from trialyard.record.ticks import NO_EXTRA, NO_STEP, RecordedTick, TickReader, is_unreadable
 from trialyard.spec.data import data_to_json, read_dictionary
 from trialyard.spec.space import Space, action_name, decode_recorded_observation
 from trialyard.spec.spec import ActorClass, CompiledSpec
@@ -24,6 +26,33 @@ from trialyard.values import End, Feedback, Message, read_end, read_opinion
 
 Parts = AsyncGenerator[pb.RecordPart, None]
 Sources = dict[tuple[int, int], list[pb.Feedback]]  # by the seat and the tick that they grade
+
+# All that a tick has but `seconds`, so that the ticks of equal trials are equal.
+_COMPARED = (
+    "tick",
+    "observations",
+    "actions",
+    "rewards",
+    "rejected",
+    "unreadable",
+    "notes",
+    "texts",
+    "legal_actions",
+    "absent",
+    "finished",
+    "dropped",
+    "messages",
+    "feedback",
+    "refusals",
+    "info",
+    "rules",
+    "terminated",
+    "truncated",
+    "infos",
+    "teams",
+    "roles",
+    "other_notes",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,69 +81,208 @@ class Invalid:
     problem: str
 
 
-@dataclass(slots=True)
+class Seating:
+    """What it takes to decode one trial's record: its spec, and its seats' names and classes."""
+
+    def __init__(self, params: pb.TrialParams, spec: CompiledSpec) -> None:
+        self.params = params
+        self.spec = spec
+        self._classes = spec.classes_with(spec.lengths(params.environment.config))
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [actor.name for actor in self.params.actors]
+
+    @cached_property
+    def classes(self) -> dict[str, ActorClass]:
+        """By the name of each seat whose class the spec has."""
+        actors = enumerate(self.params.actors)
+        return {actor.name: self.class_of(seat) for seat, actor in actors if actor.actor_class in self._classes}
+
+    def class_of(self, seat: int) -> ActorClass:
+        actor = self.params.actors[seat]
+        return self.spec.in_seat(self._classes[actor.actor_class], actor.name)
+
+
+def seating_in(heading: pb.RecordPart) -> Seating:
+    return Seating(heading.params, spec_of(heading.spec.SerializeToString()))
+
+
 class Tick:
-    """What the actors saw at one tick, what they did, and what the environment gave for it. Mappings are by name."""
+    """What the actors saw at one tick, what they did, and what the environment gave for it. Mappings are by name.
+
+    Each part is decoded when it is first read.
+    """
 
     tick: int
-    observations: dict[str, Any] = field(default_factory=dict)
-    actions: dict[str, Any] = field(default_factory=dict)
-    rewards: dict[str, float] = field(default_factory=dict)
-    rejected: dict[str, str] = field(default_factory=dict)
-    unreadable: list[Attempt] = field(default_factory=list)
-    notes: dict[str, Any] = field(default_factory=dict)
-    texts: dict[str, str] = field(default_factory=dict)
-    legal_actions: dict[str, list[Any]] = field(default_factory=dict)
-    """These two are there for the seats that use them."""
-    absent: list[str] = field(default_factory=list)
-    """Optional actors that gave no action. Their default action, if any, is in `actions`."""
-    finished: list[str] = field(default_factory=list)
-    dropped: dict[str, End] = field(default_factory=dict)
-    messages: list[Message] = field(default_factory=list)
-    feedback: list[Feedback] = field(default_factory=list)
-    refusals: list[str] = field(default_factory=list)
-    info: dict[str, Any] = field(default_factory=dict)
-    seconds: dict[str, float] = field(default_factory=dict, compare=False)
-    """How long each action took."""
-    rules: str = field(default="", repr=False)
-    """At tick 0."""
-    terminated: list[str] = field(default_factory=list)
-    truncated: list[str] = field(default_factory=list)
-    """These two name the seats of which the environment said so, apart from the others."""
-    infos: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """What came with each seat's observation."""
-    teams: dict[str, str] = field(default_factory=dict)
-    roles: dict[str, str] = field(default_factory=dict)
-    """These two are what the game dealt at this tick."""
-    other_notes: list[Note] = field(default_factory=list)
-    _classes: Mapping[str, ActorClass] = field(default_factory=dict, compare=False, repr=False)
-    _earned: tuple[dict[str, float], dict[str, Any]] = field(default=({}, {}), compare=False, repr=False)
-    _forfeits: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
+    feedback: list[Feedback]
+
+    def __init__(self, recorded: RecordedTick, seating: Seating) -> None:
+        self.tick = recorded.step.tick
+        self.feedback = []
+        self._recorded = recorded
+        self._seating = seating
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Tick):
+            return NotImplemented
+        return [getattr(self, name) for name in _COMPARED] == [getattr(other, name) for name in _COMPARED]
+
+    def __repr__(self) -> str:
+        shown = (name for name in (*_COMPARED, "seconds") if name != "rules")
+        return f"Tick({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+    @cached_property
+    def observations(self) -> dict[str, Any]:
+        return {
+            name: _observation(self._seating.classes[name].observation_space, payload)
+            for name, payload in self._by_name(self._recorded.observations().items()).items()
+        }
+
+    @cached_property
+    def actions(self) -> dict[str, Any]:
+        actions = self._by_name(self._recorded.actions().items())
+        return {name: self._action(name, payload) for name, payload in actions.items()}
+
+    @cached_property
+    def rewards(self) -> dict[str, float]:
+        """What the actions led to, with the payments for forfeits. At tick 0, the reset's rewards are added."""
+        return self._by_name(self._recorded.rewards().items())
+
+    @cached_property
+    def rejected(self) -> dict[str, str]:
+        return self._by_name((self._recorded.result.extra or NO_EXTRA).rejections.items())
+
+    @cached_property
+    def unreadable(self) -> list[Attempt]:
+        """In seat order, and not in the order of their arrival."""
+        attempts = []
+        for answer in sorted(filter(is_unreadable, self._recorded.answers), key=lambda answer: answer.seat):
+            assert answer.extra
+            found = answer.extra.unreadable
+            attempts.append(Attempt(self._seating.names[answer.seat], found.text, found.reason, read_note(answer.note)))
+        return attempts
+
+    @cached_property
+    def notes(self) -> dict[str, Any]:
+        return self._by_name((move.seat, read_note(move.note)) for move in self._recorded.moves() if move.note)
+
+    @cached_property
+    def other_notes(self) -> list[Note]:
+        names = self._seating.names
+        return [Note(names[entry.seat], read_note(entry.note.note)) for entry in self._recorded.entries("note")]
+
+    @cached_property
+    def texts(self) -> dict[str, str]:
+        """For the seats that use them."""
+        return {name: aids.text for name, aids in self._aids.items() if aids.HasField("text")}
+
+    @cached_property
+    def legal_actions(self) -> dict[str, list[Any]]:
+        """For the seats that use them."""
+        return {
+            name: legal_actions_in(aids, self._seating.classes[name])
+            for name, aids in self._aids.items()
+            if aids.HasField("legal_actions")
+        }
+
+    @cached_property
+    def infos(self) -> dict[str, dict[str, Any]]:
+        """What came with each seat's observation."""
+        return {name: info_in(aids) for name, aids in self._aids.items() if aids.HasField("info")}
+
+    @cached_property
+    def absent(self) -> list[str]:
+        """Optional actors that gave no action. Their default action, if any, is in `actions`."""
+        return [self._seating.names[entry.seat] for entry in self._recorded.entries("absence")]
+
+    @cached_property
+    def finished(self) -> list[str]:
+        return self._named([extra.finished for extra in self._recorded.extras()])
+
+    @cached_property
+    def terminated(self) -> list[str]:
+        """The seats of which the environment said so, apart from the others."""
+        return self._named([extra.terminations for extra in self._recorded.extras()])
+
+    @cached_property
+    def truncated(self) -> list[str]:
+        """The seats of which the environment said so, apart from the others."""
+        return self._named([extra.truncations for extra in self._recorded.extras()])
+
+    @cached_property
+    def dropped(self) -> dict[str, End]:
+        return self._by_name((entry.seat, read_end(entry.dropped)) for entry in self._recorded.entries("dropped"))
+
+    @cached_property
+    def messages(self) -> list[Message]:
+        return [self._message(entry.message) for entry in self._recorded.entries("message")]
+
+    @cached_property
+    def refusals(self) -> list[str]:
+        return [entry.refusal.detail for entry in self._recorded.entries("refusal")]
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        """Of the step that the actions led to. At tick 0, the reset's is there too."""
+        return dict(json.loads(self._recorded.info() or "{}"))
+
+    @cached_property
+    def seconds(self) -> dict[str, float]:
+        """How long each action took."""
+        seconds: dict[int, float] = {}
+        for answer in self._recorded.answers:
+            seconds[answer.seat] = seconds.get(answer.seat, 0.0) + answer.seconds
+        return self._by_name(seconds.items())
+
+    @cached_property
+    def rules(self) -> str:
+        """At tick 0."""
+        return (self._recorded.step.extra or NO_EXTRA).rules
+
+    @cached_property
+    def teams(self) -> dict[str, str]:
+        """What the game dealt at this tick."""
+        return self._by_name((self._recorded.step.extra or NO_EXTRA).teams.items())
+
+    @cached_property
+    def roles(self) -> dict[str, str]:
+        """What the game dealt at this tick."""
+        return self._by_name((self._recorded.step.extra or NO_EXTRA).roles.items())
+
+    @cached_property
+    def _aids(self) -> dict[str, pb.Aids]:
+        return self._by_name((seat, pb.Aids.FromString(aids)) for seat, aids in self._recorded.aids().items())
+
+    def _by_name(self, by_seat: Iterable[tuple[int, Any]]) -> dict[str, Any]:
+        names = self._seating.names
+        return {names[seat]: value for seat, value in by_seat}
+
+    def _named(self, sets: list[int]) -> list[str]:
+        return [self._seating.names[seat] for seats in sets for seat in members(seats)]
+
+    def _action(self, name: str, payload: bytes) -> Any:
+        space: Any = self._seating.classes[name].action_space
+        return _decoded(space.decode_strictly, payload)
+
+    def _message(self, message: pb.Message) -> Message:
+        try:
+            content = self._seating.spec.unpack(message)
+        except ContractError as error:
+            content = Invalid(message.payload, str(error))
+        return Message(message.sender, message.to, message.tick, content)
 
     def to_json(self) -> dict[str, Any]:
         """Leaves out timings, so that equal trials give equal JSON, and legal actions and empty extras, for size."""
-        spaces: Any = self._classes
-        rare = {
-            "rejected": self.rejected,
-            "unreadable": [asdict(attempt) for attempt in self.unreadable],
+        spaces: Any = self._seating.classes
+        extras = {
             "notes": self.notes,
-            "other_notes": [asdict(note) for note in self.other_notes],
             "texts": self.texts,
-            "absent": self.absent,
-            "finished": self.finished,
-            "terminated": self.terminated,
-            "truncated": self.truncated,
-            "teams": self.teams,
-            "roles": self.roles,
-            "dropped": {name: end_to_json(end) for name, end in self.dropped.items()},
-            "messages": [
-                {"sender": m.sender, "to": m.to, "content": content_to_json(m.content)} for m in self.messages
-            ],
+            **({} if self._recorded.is_ordinary() else self._rare_json()),
             "feedback": [
                 {"actor": f.actor, "tick": f.tick, "value": f.value, "sources": [asdict(s) for s in f.sources]}
                 for f in self.feedback
             ],
-            "refusals": self.refusals,
             "info": self.info,
             "infos": {name: _json(data_to_json, info) for name, info in self.infos.items()},
         }
@@ -123,7 +291,23 @@ class Tick:
             "observations": {n: _json(spaces[n].observation_space.to_json, v) for n, v in self.observations.items()},
             "actions": {n: _json(spaces[n].action_space.to_json, v) for n, v in self.actions.items()},
             "rewards": self.rewards,
-            **{name: value for name, value in rare.items() if value},
+            **{name: value for name, value in extras.items() if value},
+        }
+
+    def _rare_json(self) -> dict[str, Any]:
+        return {
+            "rejected": self.rejected,
+            "unreadable": [asdict(attempt) for attempt in self.unreadable],
+            "other_notes": [asdict(note) for note in self.other_notes],
+            "absent": self.absent,
+            "finished": self.finished,
+            "terminated": self.terminated,
+            "truncated": self.truncated,
+            "teams": self.teams,
+            "roles": self.roles,
+            "dropped": {name: end_to_json(end) for name, end in self.dropped.items()},
+            "messages": [message_to_json(message) for message in self.messages],
+            "refusals": self.refusals,
         }
 
 
@@ -137,6 +321,12 @@ def observation_to_json(space: Any, payload: bytes) -> Any:
     return _json(space.to_json, _observation(space, payload))
 
 
+def describe_action(space: Any, payload: bytes) -> tuple[str | None, Any]:
+    """Returns the game's name for an action, if it has one, and the action's JSON."""
+    action = _decoded(space.decode_strictly, payload)
+    return None if isinstance(action, Invalid) else action_name(space, action), _json(space.to_json, action)
+
+
 def content_to_json(content: Any) -> Any:
     return _json(to_json, content) if isinstance(content, ProtobufMessage | Invalid) else content
 
@@ -147,148 +337,41 @@ def spec_of(wire: bytes) -> CompiledSpec:
     return CompiledSpec(pb.Spec.FromString(wire))
 
 
-class TickAssembler:
-    """Feedback goes with the tick that it grades, or with the present one if that has been taken away."""
-
-    def __init__(self, heading: pb.RecordPart) -> None:
-        self._names = [actor.name for actor in heading.params.actors]
-        self._spec = spec_of(heading.spec.SerializeToString())
-        classes = self._spec.classes_with(self._spec.lengths(heading.params.environment.config))
-        known = (actor for actor in heading.params.actors if actor.actor_class in classes)
-        self._classes = {actor.name: self._spec.in_seat(classes[actor.actor_class], actor.name) for actor in known}
-        self._present = Tick(0, _classes=self._classes)
-        self._ticks = {0: self._present}
-        self._begun = False
-        self._sources: Sources = {}
-
-    def take(self, *, last: bool) -> Iterator[Tick]:
-        """Gives up the ticks that are complete, and the present one too if it is the last."""
-        for number in list(self._ticks):
-            tick = self._ticks[number]
-            if tick is not self._present or (last and tick != Tick(0)):
-                # In seat order, not in the order that they happened to arrive.
-                tick.actions = {name: tick.actions[name] for name in self._names if name in tick.actions}
-                tick.unreadable.sort(key=lambda attempt: self._names.index(attempt.actor))
-                yield self._ticks.pop(number)
-
-    def feed(self, entry: pb.Entry) -> None:
-        kind, name, tick = entry.WhichOneof("kind"), self._names[entry.seat], self._present
-        if kind == "step":
-            self._step(entry.step)
-        elif kind == "action":
-            self._action(name, entry)
-        elif kind == "aids":
-            self._aids(name, entry.aids.aids)
-        elif kind == "absence":
-            tick.absent.append(name)
-            if entry.absence.HasField("default_action"):
-                tick.actions[name] = self._decode_action(name, entry.absence.default_action)
-        elif kind == "dropped":
-            tick.dropped[name] = read_end(entry.dropped)
-        elif kind == "forfeit_reward":
-            tick.rewards[name] = tick.rewards.get(name, 0.0) + entry.forfeit_reward
-            tick._forfeits[name] = entry.forfeit_reward
-        elif kind == "message":
-            self._message(entry.message)
-        elif kind == "feedback":
-            _add_feedback(self._ticks.get(entry.feedback.tick, tick), entry, self._names, self._sources)
-        elif kind == "note":
-            tick.other_notes.append(Note(name, json.loads(entry.note.note or "null")))
-        elif kind == "refusal":
-            tick.refusals.append(entry.refusal.detail)
-
-    def _step(self, step: pb.Step) -> None:
-        cause = self._present
-        if self._begun:
-            self._present = self._ticks[step.tick] = Tick(step.tick, _classes=self._classes)
-        self._begun, self._present.rules = True, step.rules
-        rewards, info = dict[str, float](), json.loads(step.info) if step.info else {}
-        cause.info.update(info)
-        if cause is not self._present:
-            cause._earned = rewards, info
-        for view in step.views:
-            name = self._names[view.seat]
-            if view.HasField("observation"):
-                self._present.observations[name] = _observation(self._classes[name].observation_space, view.observation)
-            if view.HasField("aids"):
-                self._aids(name, view.aids)
-            if view.reward or (name in cause.actions and cause is not self._present):
-                cause.rewards[name] = cause.rewards.get(name, 0.0) + view.reward
-                rewards[name] = view.reward
-            if view.rejection:
-                cause.rejected[name] = view.rejection
-            if view.team:
-                self._present.teams[name] = view.team
-            if view.role:
-                self._present.roles[name] = view.role
-            if view.finished:
-                cause.finished.append(name)
-            if view.terminated:
-                cause.terminated.append(name)
-            if view.truncated:
-                cause.truncated.append(name)
-
-    def _aids(self, name: str, aids: pb.Aids) -> None:
-        if aids.HasField("text"):
-            self._present.texts[name] = aids.text
-        if aids.HasField("info"):
-            try:
-                self._present.infos[name] = read_dictionary(aids.info)
-            except ContractError as error:
-                self._present.infos[name] = cast(Any, Invalid(aids.info.SerializeToString(), str(error)))
-        if aids.HasField("legal_actions"):
-            payloads = aids.legal_actions.payloads if self._classes[name].action_space else ()
-            self._present.legal_actions[name] = [self._decode_action(name, one) for one in payloads]
-
-    def _decode_action(self, name: str, payload: bytes) -> Any:
-        space: Any = self._classes[name].action_space
-        return _decoded(space.decode_strictly, payload)
-
-    def _action(self, name: str, entry: pb.Entry) -> None:
-        action, tick = entry.action, self._present
-        note = json.loads(action.note) if action.note else None
-        tick.seconds[name] = tick.seconds.get(name, 0.0) + entry.seconds
-        if action.HasField("unreadable"):
-            tick.unreadable.append(Attempt(name, action.unreadable.text, action.unreadable.reason, note))
-            return
-        tick.actions[name] = self._decode_action(name, action.payload)
-        if action.note:
-            tick.notes[name] = note
-
-    def _message(self, message: pb.Message) -> None:
-        try:
-            content = self._spec.unpack(message)
-        except ContractError as error:
-            content = Invalid(message.payload, str(error))
-        self._present.messages.append(Message(message.sender, message.to, message.tick, content))
+def message_to_json(message: Message) -> dict[str, Any]:
+    return {"sender": message.sender, "to": message.to, "content": content_to_json(message.content)}
 
 
-async def ticks_with_feedback(read: Callable[[], Parts]) -> AsyncGenerator[Tick, None]:
-    """A whole history in flat memory. Feedback may come long after its tick, so a first pass sorts it on disk."""
-    with closing(DiskSort()) as feedback:
-        async with aclosing(read()) as parts:
-            async for part in parts:
-                for entry in part.record.entries:
-                    if entry.HasField("feedback"):
-                        feedback.add(entry.feedback.tick, entry.SerializeToString())
-        by_tick = feedback.items()
-        upcoming = next(by_tick, None)
-        async with aclosing(read_ticks(read(), promptly=True, with_feedback=False)) as ticks:
-            async for tick in ticks:
-                sources: Sources = {}
-                while upcoming and upcoming[0] <= tick.tick:
-                    _add_feedback(tick, pb.Entry.FromString(upcoming[1]), list(tick._classes), sources)
-                    upcoming = next(by_tick, None)
-                yield tick
+def read_note(note: str) -> Any:
+    return json.loads(note) if note else None
 
 
-def _add_feedback(tick: Tick, entry: pb.Entry, names: list[str], all_sources: Sources) -> None:
-    graded = entry.feedback.tick
-    for seat in entry.receivers:
-        name, sources = names[seat], all_sources.setdefault((seat, graded), [])
-        sources.append(entry.feedback)
-        tick.feedback = [other for other in tick.feedback if (other.actor, other.tick) != (name, graded)]
-        tick.feedback.append(Feedback(name, graded, mean_feedback(sources), tuple(map(read_opinion, sources))))
+def info_in(aids: pb.Aids) -> Any:
+    """Returns a seat's own info, as a dictionary or an `Invalid`."""
+    try:
+        return read_dictionary(aids.info)
+    except ContractError as error:
+        return Invalid(aids.info.SerializeToString(), str(error))
+
+
+def legal_actions_in(aids: pb.Aids, actor_class: ActorClass) -> list[Any]:
+    space = actor_class.action_space
+    return [_decoded(space.decode_strictly, payload) for payload in aids.legal_actions.payloads] if space else []
+
+
+def as_feedback(name: str, tick: int, sources: list[pb.Feedback]) -> Feedback:
+    return Feedback(name, tick, mean_feedback(sources), tuple(map(read_opinion, sources)))
+
+
+def add_feedback(tick: Tick, entries: Iterable[pb.Entry], earlier: Sources) -> None:
+    """Adds entries to a tick's feedback, together with the earlier sources on the ticks that they grade."""
+    for entry in entries:
+        graded = entry.feedback.tick
+        for seat in entry.receivers:
+            name = tick._seating.names[seat]
+            sources = earlier.setdefault((seat, graded), [])
+            sources.append(entry.feedback)
+            tick.feedback = [other for other in tick.feedback if (other.actor, other.tick) != (name, graded)]
+            tick.feedback.append(as_feedback(name, graded, sources))
 
 
 def check_recorded(heading: pb.RecordPart) -> None:
@@ -296,20 +379,62 @@ def check_recorded(heading: pb.RecordPart) -> None:
         raise InputError(f"only the result of trial '{heading.params.id}' was kept: its bridge had `record` below 1")
 
 
-async def read_ticks(record: Parts, *, promptly: bool, with_feedback: bool = True) -> AsyncGenerator[Tick, None]:
-    """`promptly` gives each tick up when it is complete, which keeps memory bounded."""
+async def read_ticks(record: Parts, *, promptly: bool = True) -> AsyncGenerator[Tick, None]:
+    """Yields a record's ticks. Each comes when it is complete, with the feedback that arrived during it.
+
+    Without `promptly`, the whole record is read first, and each tick has the feedback that grades it.
+    """
+    held: dict[int, Tick] = {}
+    sources: Sources = {}
+    async with aclosing(_ticks_by_part(record)) as parts:
+        async for ticks in parts:
+            for tick in ticks:
+                for entry in tick._recorded.entries("feedback"):
+                    add_feedback(held.get(entry.feedback.tick, tick), [entry], sources)
+                if promptly:
+                    yield tick
+                else:
+                    held[tick.tick] = tick
+    for tick in held.values():
+        yield tick
+
+
+async def ticks_with_feedback(read: Callable[[], Parts]) -> AsyncGenerator[Tick, None]:
+    """Yields a whole history in flat memory, each tick with the feedback that grades it. It reads the record twice."""
+    with closing(await sorted_feedback(read())) as feedback:
+        async with aclosing(_ticks_by_part(read())) as parts:
+            async for ticks in parts:
+                for tick in ticks:
+                    if entries := feedback.take_before(tick.tick + 1):
+                        add_feedback(tick, entries, {})
+                    yield tick
+
+
+async def sorted_feedback(record: Parts) -> SortedFeedback:
+    """Gathers a record's feedback. The caller closes what is returned."""
+    feedback = SortedFeedback()
+    try:
+        async with aclosing(record) as parts:
+            async for part in parts:
+                feedback.add(part.record)
+    except BaseException:
+        feedback.close()
+        raise
+    return feedback
+
+
+async def _ticks_by_part(record: Parts) -> AsyncGenerator[Iterable[Tick], None]:
+    """Yields the ticks that each part completes, and then the last. Each lot must be used up before the next."""
     async with aclosing(record) as parts:
         check_recorded(heading := await anext(parts))
-        assembler = TickAssembler(heading)
+        seating = seating_in(heading)
+        reader = TickReader(len(seating.names))
         async for part in parts:
-            for entry in expanded_entries(part.record):
-                if with_feedback or not entry.HasField("feedback"):
-                    assembler.feed(entry)
-                if promptly and entry.HasField("step"):
-                    for tick in assembler.take(last=False):
-                        yield tick
-    for tick in assembler.take(last=True):
-        yield tick
+            yield (Tick(recorded, seating) for recorded in reader.read(part.record))
+    last = Tick(reader.present, seating)
+    is_blank = reader.present.step is NO_STEP and last == Tick(RecordedTick(NO_STEP, [], [], NO_STEP), seating)
+    if not is_blank or reader.present.entries("feedback"):
+        yield [last]
 
 
 def _decoded(decode: Callable[[bytes], Any], payload: bytes) -> Any:
@@ -324,21 +449,14 @@ def _observation(space: Space, payload: bytes) -> Any:
 
 
 def classes_in(tick: Tick) -> Mapping[str, ActorClass]:
-    """Each seat's actor class."""
-    return tick._classes
+    """Returns each seat's actor class."""
+    return tick._seating.classes
 
 
-def action_names_in(tick: Tick) -> dict[str, str]:
-    """By seat, for the actions that the game has a name for."""
-    spaces = {seat: tick._classes[seat].action_space for seat, one in tick.actions.items() if type(one) is not Invalid}
-    return {seat: name for seat, space in spaces.items() if space and (name := action_name(space, tick.actions[seat]))}
+def seating_of(tick: Tick) -> Seating:
+    return tick._seating
 
 
-def earned_after(tick: Tick) -> tuple[dict[str, float], dict[str, Any]]:
-    """The rewards and info of the step that followed. At tick 0, `rewards` and `info` hold the reset's too."""
-    return tick._earned
-
-
-def forfeits_in(tick: Tick) -> dict[str, float]:
-    """What seats earned by forfeiting at this tick. `rewards` holds it too."""
-    return tick._forfeits
+def recorded_of(tick: Tick) -> RecordedTick:
+    """Returns a tick undecoded."""
+    return tick._recorded

@@ -1,51 +1,62 @@
-"""A trial as decisions: each is one action of one actor, with what came of it before its next turn."""
+"""A trial as decisions: each is one action of one seat, with what came of it before its next."""
 
-from collections.abc import AsyncGenerator, Callable, Generator, Mapping
+import json
+from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Mapping
 from contextlib import aclosing, closing
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+from trialyard import pb
 from trialyard.client.blocking import async_client_of, iterate
-from trialyard.client.client import Client, session_of
-from trialyard.client.history import Invalid, Parts, Tick, classes_in, earned_after, forfeits_in, read_ticks
+from trialyard.client.client import Client
+from trialyard.client.history import as_feedback, read_note
 from trialyard.client.results import ActorResult, TrialResult
 from trialyard.datasets.cursors import with_cursors
+from trialyard.datasets.reading import Stretch, read_stretches
 from trialyard.datasets.selection import Selection, invalid_value
-from trialyard.errors import DamagedTrialError, NotFoundError
+from trialyard.errors import ContractError
 from trialyard.launch.connection import connection_to
+from trialyard.record.transitions import PlayedBy, Transitions
+from trialyard.spec.data import read_dictionary
+from trialyard.spec.space import decode_recorded_observation
 from trialyard.spec.spec import ActorClass
 from trialyard.store.location import Location
-from trialyard.values import last_flags, stated_flags
-
-Item = TypeVar("Item")
+from trialyard.values import Feedback
 
 
 @dataclass(slots=True)
 class Decision:
+    """One action that was played for a seat, and what came of it."""
+
     trial: TrialResult
     actor: ActorResult
+    """The seat. Its actor chose the action only if `played_by` is "actor"."""
     _context: "Context" = field(repr=False, compare=False)
+    _aids: bytes = field(repr=False, compare=False)
     tick: int
+    played_by: PlayedBy
+    """Who chose the action: "actor"; or "default" for its default action, or "given" for a move given to a fork."""
     observation: Any
     action: Any
     note: Any
     rejected: str | None
-    reward: float = 0.0
-    """All that the actor earned from this action until its next turn."""
-    next_observation: Any = None
+    reward: float
+    """All that the seat earned from this action until its next."""
+    next_observation: Any
+    info: Mapping[str, Any]
+    """Of the step that the action led to, with the actor's own info that came with `next_observation`."""
+    feedback: Feedback | None = None
+    """All that grades the seat from this tick until its next action."""
     terminated: bool = False
     truncated: bool = False
-    info: Mapping[str, Any] = field(default_factory=dict)
-    """Of the step that the action led to, with the actor's own info that came with `next_observation`."""
     cursor: str | None = field(default=None, compare=False)
     """Where a live reading goes on after this decision."""
 
 
 class Context(NamedTuple):
-    """What exports need to know about a decision, beyond its public fields."""
+    """What exports need to know about a decision's seat, beyond its public fields."""
 
     actor_class: ActorClass
-    tick: Tick
     rules: str
 
 
@@ -53,95 +64,74 @@ def context_of(decision: Decision) -> Context:
     return decision._context
 
 
-async def decisions_in(
-    record: Parts, trial: TrialResult, actors: list[ActorResult], *, inherited: bool = False
-) -> AsyncGenerator[Decision, None]:
-    """Yields the actors' decisions. Those that a fork has from its parent come only with `inherited`."""
-    first_tick = 0 if inherited else trial.fork_tick or 0
-    seen: dict[str, Any] = {}
-    infos: dict[str, Any] = {}
-    pending: dict[str, Decision] = {}  # each is held until it is known whether it was its actor's last
-    complete: set[str] = set()  # those whose actor has had its next turn, and missed it
-    stated: dict[str, tuple[bool, bool]] = {}
-    rules = ""
+def aids_of(decision: Decision) -> pb.Aids:
+    """Returns the aids of a decision's turn."""
+    return pb.Aids.FromString(decision._aids)
 
-    def finish(name: str, tick: int) -> None:
-        decision = pending[name]
-        decision.next_observation = _valid(seen[name], trial, tick)
-        if own := infos.get(name):
-            decision.info = {**decision.info, **_valid(own, trial, tick)}
 
-    async with aclosing(read_ticks(record, promptly=True, with_feedback=False)) as ticks:
-        async for tick in ticks:
-            seen.update(tick.observations)
-            if infos or tick.infos:
-                infos = {name: own for name, own in infos.items() if name not in tick.observations} | tick.infos
-            rules, (rewards, info) = rules or tick.rules, earned_after(tick)
-            # An action at the last tick was never played, so the one before it is the last decision.
-            for actor in actors if first_tick <= tick.tick < trial.ticks else ():
-                name = actor.name
-                if name in pending and name not in complete and (name in tick.actions or name in tick.absent):
-                    finish(name, tick.tick)
-                    complete.add(name)
-                if name in tick.actions and name not in tick.absent:
-                    if name in pending:
-                        complete.remove(name)
-                        yield pending[name]
-                    observation, action = (_valid(one, trial, tick.tick) for one in (seen[name], tick.actions[name]))
-                    pending[name] = Decision(
-                        trial, actor, Context(classes_in(tick)[name], tick, rules), tick.tick, observation, action,
-                        tick.notes.get(name), tick.rejected.get(name), info=info,
-                    )  # fmt: skip
-                if name in pending:
-                    pending[name].reward += 0.0 if name in complete else rewards.get(name, 0.0)
-                    if flags := stated_flags(
-                        finished=name in tick.finished,
-                        terminated=name in tick.terminated,
-                        truncated=name in tick.truncated,
-                    ):
-                        stated.setdefault(name, flags)
-            for name, reward in forfeits_in(tick).items():
-                if name in pending:
-                    pending[name].reward += reward
-    for name, decision in pending.items():
-        if name not in complete:
-            finish(name, trial.ticks)
-        end = decision.actor.dropped or trial.end
-        decision.terminated, decision.truncated = stated.get(name) or last_flags(end.reason)
+def decisions_in(stretch: Stretch) -> Iterable[Decision]:
+    """Yields each decision in the order in which it became complete: at its seat's next action, or else at the end."""
+    seats = stretch.seats
+    if len(seats) == 1:
+        return _decisions_of(stretch, seats[0])
+    order = []
+    for place, own in enumerate(seats):
+        order += [(tick, own.seat, place) for tick in own.ticks[1:]]
+        order.append((stretch.trial.ticks, place, place) if own.next_tick is None else (own.next_tick, own.seat, place))
+    order.sort()
+    decisions = [_decisions_of(stretch, own) for own in seats]
+    return (next(decisions[place]) for _, _, place in order)
+
+
+def _decisions_of(stretch: Stretch, own: Transitions) -> Iterator[Decision]:
+    trial = stretch.trial
+    actor = trial.actors[own.seat]
+    context = Context(stretch.seating.class_of(own.seat), stretch.rules)
+    observations = context.actor_class.observation_space
+    actions: Any = context.actor_class.action_space
+    next_ticks = [*own.ticks[1:], own.next_tick or trial.ticks]
+    seen = None
+    for place, tick in enumerate(own.ticks):
+        decoding_at = tick
+        try:
+            observation = seen if place else decode_recorded_observation(observations, own.observations[0])
+            action = actions.decode_strictly(own.actions[place])
+            decoding_at = next_ticks[place]
+            seen = decode_recorded_observation(observations, own.observations[place + 1])
+            info = json.loads(own.infos[place]) if own.infos[place] else {}
+            if own.aids[place + 1] and (aids := pb.Aids.FromString(own.aids[place + 1])).HasField("info"):
+                info.update(read_dictionary(aids.info))
+        except ContractError as error:
+            raise invalid_value(trial, f"at tick {decoding_at}", str(error)) from None
+        decision = Decision(
+            trial=trial,
+            actor=actor,
+            _context=context,
+            _aids=own.aids[place],
+            tick=tick,
+            played_by=own.played_by(tick),
+            observation=observation,
+            action=action,
+            note=read_note(own.notes[place]),
+            rejected=own.rejections.get(tick),
+            reward=own.rewards[place],
+            next_observation=seen,
+            info=info,
+        )
+        # As in a seat's result, feedback with no confidence at all is none.
+        if (sources := own.feedback.get(tick)) and any(source.confidence for source in sources):
+            decision.feedback = as_feedback(actor.name, tick, sorted(sources, key=lambda source: source.tick))
+        if own.next_tick is None and tick == own.ticks[-1]:
+            decision.terminated, decision.truncated = stretch.last_flags(own)
         yield decision
 
 
-def _valid(value: Any, trial: TrialResult, tick: int) -> Any:
-    if isinstance(value, Invalid):
-        raise invalid_value(trial, f"at tick {tick}", value.problem)
-    return value
-
-
-def read_decisions(client: Client, selection: Selection) -> AsyncGenerator[Decision, None]:
-    return read_trials(
-        client, selection, lambda trial, actors: decisions_in(selection.record(client, trial), trial, actors)
-    )
-
-
-async def read_trials(
-    client: Client, selection: Selection, read: Callable[[TrialResult, list[ActorResult]], AsyncGenerator[Item, None]]
-) -> AsyncGenerator[Item, None]:
-    """A damaged trial is left out and named. If some of it was given out already, DamagedTrialError is raised."""
-    async with aclosing(selection.trials(client)) as trials:
-        async for trial, actors in trials:
-            has_begun = False
-            try:
-                async with aclosing(read(trial, actors)) as found:
-                    async for item in found:
-                        has_begun = True
-                        yield item
-            except NotFoundError as error:
-                selection.pass_over(error)
-            except DamagedTrialError:
-                session_of(client).report_damage(trial.id)
-                selection.damaged.add(trial.id)
-                if has_begun:
-                    raise
+async def read_decisions(client: Client, selection: Selection) -> AsyncGenerator[Decision, None]:
+    async with aclosing(read_stretches(client, selection, whole=False)) as groups:
+        async for stretches in groups:
+            for stretch in stretches:
+                for decision in decisions_in(stretch):
+                    yield decision
 
 
 def decisions(
@@ -167,6 +157,8 @@ def decisions(
     )
     with (
         connection_to(orchestrator, store, must_exist=not live) as client,
-        closing(iterate(read_decisions(async_client_of(client), selection))) as found,
+        closing(iterate(read_stretches(async_client_of(client), selection, whole=False))) as groups,
     ):
+        # Stretches cross between the threads, since a crossing costs far more than a decision.
+        found = (decision for stretches in groups for stretch in stretches for decision in decisions_in(stretch))
         yield from with_cursors(found, cursor) if live else found

@@ -1,9 +1,10 @@
 """A trial as episodes: each is all that one actor saw, did and earned, as stacked arrays."""
 
 import functools
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import aclosing, closing
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from trialyard.extras import require
@@ -14,22 +15,18 @@ import numpy as np
 
 from trialyard import pb
 from trialyard.client.blocking import async_client_of, iterate
-from trialyard.client.client import Client, session_of
-from trialyard.client.history import spec_of
 from trialyard.client.results import ActorResult, TrialResult
 from trialyard.datasets.cursors import with_cursors
+from trialyard.datasets.reading import Stretch, read_stretches
 from trialyard.datasets.selection import Selection, invalid_value
-from trialyard.datasets.trajectory import Trajectory, read_trajectories
-from trialyard.errors import ContractError, DamagedTrialError, NotFoundError
+from trialyard.errors import ContractError
 from trialyard.launch.connection import connection_to
+from trialyard.record.transitions import Transitions
 from trialyard.spec.arrays import ValueSpace
 from trialyard.spec.data import read_dictionary
 from trialyard.spec.space import Space, decode_recorded_observation
-from trialyard.spec.spec import ActorClass, CompiledSpec
+from trialyard.spec.spec import ActorClass
 from trialyard.store.location import Location
-from trialyard.values import last_flags
-
-_TRIALS_AT_ONCE = 500
 
 
 @dataclass(eq=False)
@@ -44,31 +41,27 @@ class Episode:
     """One for each action, and then the last."""
     actions: Any
     rewards: Any
-    """All that the actor earned from each action until its next turn."""
+    """All that the seat earned from each action until its next."""
     terminations: Any
     truncations: Any
     _actor_class: ActorClass = field(repr=False)
-    _aids: Sequence[bytes] = field(repr=False)
+    _transitions: Transitions = field(repr=False)
     cursor: str | None = None
     """Where a live reading goes on after this episode."""
 
     @functools.cached_property
     def infos(self) -> list[dict[str, Any]]:
         """What came with each observation."""
-        return [read_dictionary(pb.Aids.FromString(aids).info) for aids in self._aids]
+        return [read_dictionary(pb.Aids.FromString(aids).info) for aids in self._transitions.aids]
+
+    @functools.cached_property
+    def played_by(self) -> Any:
+        """Who chose each action: "actor", "default" or "given", as in a decision."""
+        return np.array([self._transitions.played_by(tick) for tick in self._transitions.ticks])
 
 
 def actor_class_of(episode: Episode) -> ActorClass:
     return episode._actor_class
-
-
-@dataclass(slots=True)
-class _Stored:
-    trial: TrialResult
-    actors: list[ActorResult]
-    params: pb.TrialParams
-    spec: CompiledSpec
-    records: Sequence[pb.Record]
 
 
 def episodes(
@@ -99,68 +92,48 @@ def episodes(
 def read_episodes(selection: Selection, store: Location, orchestrator: str | None) -> Generator[Episode, None, None]:
     with (
         connection_to(orchestrator, store, must_exist=not selection.live) as client,
-        closing(iterate(_read_stored(async_client_of(client), selection))) as groups,
+        closing(iterate(read_stretches(async_client_of(client), selection, whole=True))) as groups,
     ):
-        for group in groups:
-            for stored in group:
-                stored.records = [*stored.records, *selection.payments(stored.trial)]
-                yield from _episodes_in(stored)
+        for stretches in groups:
+            for stretch in stretches:
+                seed = _seed_of(stretch.trial, stretch.params)
+                for own in sorted(stretch.seats, key=attrgetter("seat")):
+                    yield _episode(stretch, own, seed)
 
 
-async def _read_stored(client: Client, selection: Selection) -> AsyncGenerator[list[_Stored], None]:
-    """Many trials at a time, since a request costs more than a short record does. A damaged one is named."""
-    session = session_of(client)
-    async with aclosing(selection.groups(client, 1 if selection.live else _TRIALS_AT_ONCE)) as groups:
-        async for waiting in groups:
-            while waiting:
-                reply = await session.api.call("ReadRecords", pb.TrialIds(ids=[trial.id for trial, _ in waiting]))
-                specs, found = [spec_of(spec.SerializeToString()) for spec in reply.specs], []
-                for (trial, actors), whole in zip(waiting, reply.records, strict=False):
-                    if whole.HasField("params"):
-                        found.append(_Stored(trial, actors, whole.params, specs[whole.spec], [whole.record]))
-                        continue
-                    try:
-                        heading, *parts = [part async for part in session.record(trial.id)]
-                    except NotFoundError as error:
-                        selection.pass_over(error)
-                        continue
-                    except DamagedTrialError:
-                        session.report_damage(trial.id)
-                        continue
-                    spec = spec_of(heading.spec.SerializeToString())
-                    yield [*found, _Stored(trial, actors, heading.params, spec, [part.record for part in parts])]
-                    found = []
-                del waiting[: len(reply.records)]
-                yield found
-
-
-def _episodes_in(stored: _Stored) -> Iterator[Episode]:
-    trial, params, spec = stored.trial, stored.params, stored.spec
-    classes, seed = spec.classes_with(spec.lengths(params.environment.config)), _seed_of(trial, params.reset)
-    seats = {index: actor for index, actor in enumerate(trial.actors) if any(actor is one for one in stored.actors)}
-    for index, played in read_trajectories(
-        stored.records, seats, len(trial.actors), range(trial.fork_tick or 0, trial.ticks)
-    ).items():
-        if played.actions:
-            yield _episode(trial, seats[index], seed, classes[seats[index].actor_class], played)
-
-
-def _seed_of(trial: TrialResult, reset: pb.Reset) -> int | None:
-    if (reset.HasField("seed") and not reset.seed) or trial.fork_tick or trial.fork_seed is not None:
+def _seed_of(trial: TrialResult, params: pb.TrialParams) -> int | None:
+    reset = params.reset
+    if reset.HasField("seed") and not reset.seed:
+        return None
+    if trial.parent and (trial.fork_tick or trial.fork_seed is not None or params.fork.actions):
         return None
     return int(trial.info.get("reduced_seed", reset.seed or trial.seed))
 
 
-def _episode(trial: TrialResult, actor: ActorResult, seed: int | None, kind: ActorClass, played: Trajectory) -> Episode:
+def _episode(stretch: Stretch, own: Transitions, seed: int | None) -> Episode:
+    trial = stretch.trial
+    actor = trial.actors[own.seat]
+    kind = stretch.seating.class_of(own.seat)
     try:
-        observations = _stacker(kind.observation_space, is_action=False)(played.observations)
-        actions = _stacker(kind.action_space, is_action=True)(played.actions)
+        observations = _stacker(kind.observation_space, is_action=False)(own.observations)
+        actions = _stacker(kind.action_space, is_action=True)(own.actions)
     except ContractError as error:
         raise invalid_value(trial, f"for '{actor.name}'", str(error)) from None
-    terminations, truncations = np.zeros(len(played.actions), bool), np.zeros(len(played.actions), bool)
-    terminations[-1], truncations[-1] = played.flags or last_flags((actor.dropped or trial.end).reason)
-    rewards = np.array(played.rewards, np.float64)
-    return Episode(trial, actor, seed, observations, actions, rewards, terminations, truncations, kind, played.aids)
+    terminations = np.zeros(len(own.actions), bool)
+    truncations = np.zeros(len(own.actions), bool)
+    terminations[-1], truncations[-1] = stretch.last_flags(own)
+    return Episode(
+        trial=trial,
+        actor=actor,
+        seed=seed,
+        observations=observations,
+        actions=actions,
+        rewards=np.array(own.rewards, np.float64),
+        terminations=terminations,
+        truncations=truncations,
+        _actor_class=kind,
+        _transitions=own,
+    )
 
 
 @functools.lru_cache(maxsize=64)

@@ -11,8 +11,9 @@ from typing import IO, Any
 from trialyard.client.blocking import wait_for
 from trialyard.client.client import Client
 from trialyard.datasets.chat import as_chat, as_prompt_completion, examples_in
-from trialyard.datasets.decisions import Decision, read_decisions, read_trials
+from trialyard.datasets.decisions import Decision, read_decisions
 from trialyard.datasets.preferences import preference_rows
+from trialyard.datasets.reading import read_trials
 from trialyard.datasets.rollouts import rollout_rows
 from trialyard.datasets.rows import as_line, as_row
 from trialyard.datasets.selection import Selection

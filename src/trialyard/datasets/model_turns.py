@@ -10,8 +10,10 @@ from trialyard.agents.conversation import Chat
 from trialyard.agents.llm.tools import Toolbox
 from trialyard.agents.prompts import MOVE_ALONE
 from trialyard.agents.reading import STRUCTURED
-from trialyard.client.history import Parts, Tick, classes_in, earned_after, forfeits_in, read_ticks
+from trialyard.client.history import Parts, Tick, classes_in, read_ticks, recorded_of, seating_of
 from trialyard.client.results import ActorResult, TrialResult
+from trialyard.record.transitions import ACTOR, TransitionReader, Transitions, credited
+from trialyard.spec.space import Space
 
 _IGNORED = "it was not in the form that was asked for"
 _UNPLAYED = "the trial ended before it was played"
@@ -26,7 +28,7 @@ class ModelTurn:
     problem: str | None
     """Why it was not accepted."""
     bad_messages: list[int]
-    """Where its prompt holds earlier replies that were not accepted."""
+    """Where its prompt holds earlier replies that were not accepted, or that were another's moves."""
     effect: Any = None
     """What a move did: its action, and the messages with it."""
     reward: float = 0.0
@@ -65,19 +67,53 @@ class ModelTurn:
 
 
 @dataclass
+class _Answer:
+    tick: int
+    note: Any
+    problem: str | None = None
+    effect: Any = None
+    """None unless it is a move."""
+    is_unfinished: bool = False
+    """Its turn ran out, and only its note was recorded."""
+
+
+@dataclass
 class _Seat:
     name: str
+    space: Space | None
+    answers: list[_Answer] = field(default_factory=list)
+    earnings: list[tuple[int, float]] = field(default_factory=list)
+    """The reward of each of its own moves, and each payment for a forfeit, with their ticks."""
     turns: list[ModelTurn] = field(default_factory=list)
     accepted: list[bool] = field(default_factory=list)
-    """For each reply that has gone into its history. A prompt holds the last so many of those."""
+    """For each reply in its history, whether it is the model's own and was accepted. A prompt holds the last ones."""
 
-    def add_answer(self, tick: Tick, note: dict[str, Any], problem: str | None, effect: Any) -> None:
+    def own_turns(self, fork_tick: int | None) -> list[ModelTurn]:
+        """Makes the turns of its answers, and returns those that a fork has not inherited."""
+        notes = [answer.note for answer in self.answers if answer.tick >= (fork_tick or 0)]
+        models = [note["model"] for note in notes if is_models_note(note)]
+        for answer in self.answers if models else ():
+            if not (is_models_note(answer.note) and answer.note["model"] in models):
+                # A fork's model is told of the moves of others in its seat, and of a given one, as if it had made them.
+                if answer.effect is not None and fork_tick is not None and answer.tick <= fork_tick:
+                    self.accepted.append(False)
+            elif answer.is_unfinished:  # it may have left a message in its history
+                self.accepted += [True for request in answer.note["requests"] if request.get("only_talks")]
+            else:
+                self._add_answer(answer.tick, answer.note, answer.problem, answer.effect)
+        ticks = [turn.tick for turn in self.turns]
+        for tick, reward in self.earnings:
+            if (place := credited(ticks, tick)) is not None:
+                self.turns[place].reward += reward
+        return [turn for turn in self.turns if turn.tick >= (fork_tick or 0)]
+
+    def _add_answer(self, tick: int, note: dict[str, Any], problem: str | None, effect: Any) -> None:
         completions = [Completion.from_note(request) for request in note["requests"]]
         if not completions and problem and self.turns:  # a later call of the last reply
             self.turns[-1].later_problem, self.accepted[-1] = problem, False
         unsent, has_thought = next(iter(note.get("unsent", ())), None), bool(note.get("thought"))
         for completion in completions:
-            space = classes_in(tick)[self.name].action_space
+            space = self.space
             if space and completion.form == "tools" and not completion.tools:  # the first release did not record them
                 completion.tools = Toolbox(space).definitions
             is_move, is_thought = completion is completions[-1], completion.form.startswith("thought")
@@ -85,7 +121,7 @@ class _Seat:
             follows_unclear = completion is not completions[0] and completion.form in (MOVE_ALONE, STRUCTURED)
             ends_with_thought = has_thought and not is_thought
             bad = self._bad_messages(completion.prompt, ends_with_thought, follows_unclear)
-            self.turns.append(ModelTurn(tick.tick, completion, is_move, own, bad, effect if is_move else None))
+            self.turns.append(ModelTurn(tick, completion, is_move, own, bad, effect if is_move else None))
             if is_move or completion.only_talks:
                 self.accepted.append(own is None)
                 has_thought = False
@@ -98,28 +134,46 @@ class _Seat:
 
 
 async def model_turns(record: Parts, trial: TrialResult, actors: list[ActorResult]) -> dict[str, list[ModelTurn]]:
-    """By the name of each of these seats that a model played. A fork's inherited turns are left out."""
-    seats = [_Seat(actor.name) for actor in actors]
-    async with aclosing(read_ticks(record, promptly=True, with_feedback=False)) as ticks:
-        async for tick in ticks:
-            for seat in seats:
-                for note, problem, effect in _answers(tick, seat.name, is_last=tick.tick >= trial.ticks):
-                    if is_models_note(note):
-                        seat.add_answer(tick, note, problem, effect)
-                for other in tick.other_notes:  # a turn that ran out may have left a message in its history
-                    if other.actor == seat.name and is_models_note(other.note):
-                        seat.accepted += [True for request in other.note["requests"] if request.get("only_talks")]
-                if seat.turns:
-                    seat.turns[-1].reward += earned_after(tick)[0].get(seat.name, 0.0) + forfeits_in(tick).get(
-                        seat.name, 0.0
-                    )
-    own = {seat.name: [turn for turn in seat.turns if turn.tick >= (trial.fork_tick or 0)] for seat in seats}
+    """Returns the turns of each of these seats that a model played, by name. A fork's inherited ones are left out."""
+    async with aclosing(read_ticks(record)) as ticks:
+        if (tick := await anext(ticks, None)) is None:
+            return {}
+        names = {actor.name for actor in actors}
+        seats = {
+            number: _Seat(actor.name, classes_in(tick)[actor.name].action_space)
+            for number, actor in enumerate(trial.actors)
+            if actor.name in names & classes_in(tick).keys()
+        }
+        reader = TransitionReader(seating_of(tick).params, seats)
+        while tick is not None:
+            reader.add_play(recorded_of(tick))
+            _note_earnings(seats, reader.take_complete())
+            for seat in seats.values():
+                seat.answers += _answers(tick, seat.name, is_last=tick.tick >= trial.ticks)
+            # The last reply bears a forfeit even if it made no move, as an unreadable one has a row here.
+            for number, reward in recorded_of(tick).forfeits():
+                if number in seats:
+                    seats[number].earnings.append((tick.tick, reward))
+            tick = await anext(ticks, None)
+    _note_earnings(seats, reader.rest())
+    own = {seat.name: seat.own_turns(trial.fork_tick) for seat in seats.values()}
     return {name: turns for name, turns in own.items() if turns}
 
 
-def _answers(tick: Tick, name: str, *, is_last: bool) -> Iterator[tuple[Any, str | None, Any]]:
-    yield from ((one.note, one.reason or "it could not be read", None) for one in tick.unreadable if one.actor == name)
-    if name in tick.notes and name not in tick.absent:
+def _note_earnings(seats: dict[int, _Seat], found: list[Transitions]) -> None:
+    for own in found:
+        rewards = zip(own.ticks, own.rewards, strict=True)
+        seats[own.seat].earnings += [(tick, reward) for tick, reward in rewards if own.played_by(tick) == ACTOR]
+
+
+def _answers(tick: Tick, name: str, *, is_last: bool) -> Iterator[_Answer]:
+    for attempt in tick.unreadable:
+        if attempt.actor == name:
+            yield _Answer(tick.tick, attempt.note, attempt.reason or "it could not be read")
+    if name in tick.actions and name not in tick.absent:
         said = [(message.to, message.content) for message in tick.messages if message.sender == name]
-        effect = str(tick.actions[name]), said
-        yield tick.notes[name], _UNPLAYED if is_last else tick.rejected.get(name), effect
+        problem = _UNPLAYED if is_last else tick.rejected.get(name)
+        yield _Answer(tick.tick, tick.notes.get(name), problem, effect=(str(tick.actions[name]), said))
+    for other in tick.other_notes:
+        if other.actor == name:
+            yield _Answer(tick.tick, other.note, is_unfinished=True)

@@ -33,8 +33,8 @@ _TEXT = _plain(pa.string())
 _COLUMNS = {
     **dict.fromkeys(("seed", "tick"), _plain(pa.int64())),
     **dict.fromkeys(("terminated", "truncated"), _plain(pa.bool_())),
-    **dict.fromkeys(("note", "info", "config", "trial_config", "properties"), _JSON),
-    "reward": _plain(pa.float64()),
+    **dict.fromkeys(("note", "info", "config", "trial_config", "properties", "feedback_sources"), _JSON),
+    **dict.fromkeys(("reward", "feedback"), _plain(pa.float64())),
 }
 
 

@@ -10,8 +10,8 @@ from trialyard.agents.conversation import Chat
 from trialyard.client.client import Client
 from trialyard.client.results import ActorResult, TrialResult, fault_of
 from trialyard.client.scoring.tries import is_outage, is_stopped
-from trialyard.datasets.decisions import read_trials
 from trialyard.datasets.model_turns import ModelTurn, model_turns
+from trialyard.datasets.reading import read_trials
 from trialyard.datasets.rows import origin
 from trialyard.datasets.selection import Selection
 from trialyard.values import Outcome

@@ -3,10 +3,12 @@
 import json
 import zlib
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 from trialyard.client.results import ActorResult, TrialResult
 from trialyard.datasets.decisions import Decision, context_of
+from trialyard.record.transitions import GIVEN
 from trialyard.run_properties import RUN, TASK
 from trialyard.spec.data import data_to_json
 from trialyard.spec.params import GROUP
@@ -21,13 +23,16 @@ def as_row(decision: Decision, convert: Callable[[Space, Any], Any]) -> dict[str
         context_of(decision).actor_class.action_space,
     )
     assert actions
+    is_given = decision.played_by == GIVEN
+    feedback = decision.feedback
     return {
         "trial": trial.id,
         "game": trial.environment,
         "seed": trial.seed,
         "tick": decision.tick,
         "seat": actor.name,
-        "actor": actor.label,
+        "actor": None if is_given else actor.label,
+        "played_by": decision.played_by,
         "observation": convert(observations, decision.observation),
         "action": convert(actions, decision.action),
         "reward": decision.reward,
@@ -45,8 +50,10 @@ def as_row(decision: Decision, convert: Callable[[Space, Any], Any]) -> dict[str
         "team": actor.team,
         "role": actor.role,
         "task": trial.properties.get(TASK),
-        "weights": actor.weights,
+        "weights": None if is_given else actor.weights,
         "parent": trial.parent,
+        "feedback": feedback and feedback.value,
+        "feedback_sources": feedback and [asdict(source) for source in feedback.sources],
     }
 
 

@@ -1,7 +1,7 @@
 """Which trials, and which of their seats, a dataset is made of."""
 
 import logging
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Collection, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
@@ -50,10 +50,11 @@ class Selection:
         """Those that had ended when it began. Raises NotFoundError if one of them is deleted before its turn."""
         expected = {} if self.live else await self._listed(client)
         async with aclosing(self._matching(client)) as results:
-            async for trial, seats in results:
+            async for trial, succeeded in results:
                 if _counts(trial) if self.live else expected.pop(trial.id, None) == wire_of(trial).started_at:
                     priced = forfeits.with_reward(trial, self.forfeit_reward)
-                    yield priced, [priced.actor(seat.name) for seat in seats]
+                    if seats := self._seats(priced, succeeded):
+                        yield priced, seats
                 if not (self.live or expected):
                     return
         for trial_id in expected:
@@ -66,6 +67,10 @@ class Selection:
                 yield part
         for record in self.payments(trial):
             yield pb.RecordPart(record=record)
+
+    def names_actor(self, seat: ActorResult) -> bool:
+        """Returns whether a seat was chosen for who plays it. A move that it was given is then not wanted."""
+        return self.actor is not None and (self.actor == seat.label or self.actor != seat.name)
 
     def pass_over(self, error: NotFoundError) -> None:
         """Goes on without a trial that was deleted just before it was read, if this is a live reading."""
@@ -93,20 +98,21 @@ class Selection:
         listed, counted = {}, dict[str, set[str]]()
         check = forfeits.ForfeitCheck() if self.checks_forfeits and self.forfeit_reward is None else None
         async with aclosing(self._matching(client)) as results:
-            async for trial, seats in results:
+            async for trial, succeeded in results:
                 name = trial.properties.get(RUN) if SETTINGS in trial.properties else None
                 if name is not None and name not in counted:
                     counted[name] = {result.id for result in (await recorded_scores(client, name)).counted()}
                 if trial.id not in self.damaged and (name is None or trial.id in counted[name]):
                     listed[trial.id] = wire_of(trial).started_at
                     if check:
-                        check.add(trial, seats)
+                        check.add(trial, [seat for seat in self._seats(trial, succeeded) if seat.answers])
         if check and check.problem:
             remedy = "Say what a forfeit earns, with --forfeit-reward or forfeit_reward="
             raise InputError(f"{check.problem}, so a learner would learn to give up. {remedy}")
         return listed
 
-    async def _matching(self, client: Client) -> AsyncGenerator[tuple[TrialResult, list[ActorResult]], None]:
+    async def _matching(self, client: Client) -> AsyncGenerator[tuple[TrialResult, Collection[str] | None], None]:
+        """Yields trials, each with the names of the seats that pass the filter by success, if there is one."""
         by_success = None if self.success is None else SuccessFilter(session_of(client), self.success, self.actor)
         properties = {**(self.properties or {}), **({} if self.run is None else {RUN: self.run})}
         wanted = trial_filter("ended", None, properties, "", self.game, self.actor, self.outcome)
@@ -115,17 +121,19 @@ class Selection:
         wanted.repeats_cursor = bool(given_out)
         async with aclosing(session_of(client).ended(wanted, live=self.live)) as results:
             async for trial in results:
-                is_recorded = (trial.ticks or self.with_no_ticks) and not wire_of(trial).result_only
-                seats = self._seats(trial) if is_recorded else []
-                if seats and by_success:
-                    names = await by_success.seats(trial)
-                    seats = [seat for seat in seats if seat.name in names]
-                if seats:
-                    yield trial, seats
+                if (trial.ticks or self.with_no_ticks) and not wire_of(trial).result_only:
+                    succeeded = await by_success.seats(trial) if by_success else None
+                    if by_success is None or self._seats(trial, succeeded):
+                        yield trial, succeeded
 
-    def _seats(self, trial: TrialResult) -> list[ActorResult]:
-        called = seats_called(trial, self.actor)
-        return [actor for actor in called if actor.answers and self.outcome in (None, actor.outcome)]
+    def _seats(self, trial: TrialResult, succeeded: Collection[str] | None) -> list[ActorResult]:
+        return [
+            seat
+            for seat in seats_called(trial, self.actor)
+            if not seat.observer
+            and self.outcome in (None, seat.outcome)
+            and (succeeded is None or seat.name in succeeded)
+        ]
 
 
 def invalid_value(trial: TrialResult, where: str, problem: str) -> InputError:

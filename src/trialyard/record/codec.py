@@ -1,7 +1,7 @@
 """Translates between the entries of a trial's log and the `Record` messages that the store keeps."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, count, islice, repeat
 
 from trialyard import pb
 from trialyard.core.events import Action, Entry, Step
@@ -15,10 +15,10 @@ _SHORTEST_ROUTINE = 4  # fewer entries are quicker to write one by one
 def encode(entries: Sequence[Entry]) -> bytes:
     """Large steps are written a few at a time, since protobuf's buffers for all of them would be fresh memory."""
     first = next((entry for entry in entries if type(entry) is Step), None)
-    count = _PIECE_BYTES // (sum(map(len, first.observations)) + 1 if first else 1) * 2 + _SHORTEST_ROUTINE
-    if len(entries) <= count:
+    size = _PIECE_BYTES // (sum(map(len, first.observations)) + 1 if first else 1) * 2 + _SHORTEST_ROUTINE
+    if len(entries) <= size:
         return _encode(entries)
-    return b"".join([_encode(entries[start : start + count]) for start in range(0, len(entries), count)])
+    return b"".join([_encode(entries[start : start + size]) for start in range(0, len(entries), size)])
 
 
 def _encode(entries: Sequence[Entry]) -> bytes:
@@ -106,15 +106,28 @@ def _write_run(record: pb.Record, steps: Sequence[Step], actions: Sequence[Actio
 
 
 def _read_routine(wire: pb.Routine) -> Iterator[Entry]:
+    steps, answers = split_routine(wire)
+    yield from next(answers)
+    for step, own in zip(steps, answers, strict=True):
+        yield step
+        yield from own
+
+
+def split_routine(wire: pb.Routine) -> tuple[Iterator[Step], Iterator[list[Action]]]:
+    """Returns a routine's steps, and its lists of actions: the first answers, and then those after each step."""
+    sets = wire.steps[:]
+    observed = sets[0::3]
+    asked = sets[1::3]
+    rewarded = sets[2::3]
+    values = read_step_values(wire, observed, asked, rewarded)
+    steps = map(Step, repeat(0), count(wire.tick + 1), observed, asked, rewarded, *values)
     seats = wire.answered[:]
-    answers = zip(seats, wire.seconds[:], wire.payloads[:], wire.notes[:] or [""] * len(seats), strict=True)
-
-    def actions(tick: int, count: int) -> Iterator[Action]:
-        for seat, seconds, payload, note in islice(answers, count):
-            yield Action(0, tick, payload, note, None, seat, seconds)
-
-    yield from actions(wire.tick, wire.first_answers)
-    sets = wire.steps[0::3], wire.steps[1::3], wire.steps[2::3]
-    for tick, fields in enumerate(zip(*sets, *read_step_values(wire, *sets), strict=True), wire.tick + 1):
-        yield (step := Step(0, tick, *fields))
-        yield from actions(tick, step.asked.bit_count())
+    seconds = wire.seconds[:]
+    payloads = wire.payloads[:]
+    notes = wire.notes[:] or [""] * len(seats)
+    if len(sets) % 3 or len(values[-1]) != len(asked) or not len(seats) == len(seconds) == len(payloads) == len(notes):
+        raise ValueError("the columns of a routine differ in length")
+    counts = [wire.first_answers, *map(int.bit_count, asked)]
+    ticks = chain.from_iterable(map(repeat, count(wire.tick), counts))
+    actions = map(Action, repeat(0), ticks, payloads, notes, repeat(None), seats, seconds)
+    return steps, map(list, map(islice, repeat(actions), counts))

@@ -6,20 +6,24 @@ import heapq
 import time
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import aclosing
 from typing import Any
 
 from trialyard import pb
 from trialyard.client.client import Client, session_of
+from trialyard.client.history import Seating, Tick, add_feedback, seating_in
 from trialyard.client.results import TrialInfo
+from trialyard.core.events import members
 from trialyard.errors import NotFoundError
-from trialyard.record.codec import expand_routines
+from trialyard.record.ticks import NO_STEP, RecordedTick, TickReader, rewards_in
 
 _SECONDS_AT_A_TIME = 0.1  # the rest is indexed on the next request, so that a long record opens at once
 _MOST_POINTS = 400
 _MOST_MARKS = 40
-_CACHED_BYTES, _FEWEST_CACHED_PARTS = 2**22, 4  # a trial that is followed live comes in many small parts
+_CACHED_BYTES = 2**23
+_TICK_BYTES = 1000  # what Python needs for a tick, beyond its data
+_FEWEST_CACHED_PARTS = 4
 
 
 class TickIndex:
@@ -27,24 +31,23 @@ class TickIndex:
         self.trial = trial
         self.heading = pb.RecordPart()
         self.is_whole = False
+        self.length = 0
         self._client = client
         self._places = [0]  # what each part comes after; the last is where reading goes on
-        self._sizes: list[int] = []  # of the parts, in entries
-        self._first_ticks: list[int] = []  # of the parts
-        self._steps = array("Q")  # each tick's place in its part
+        self._first_ticks: list[int] = []  # the first that each part completes, or would
+        self._reader = TickReader(len(trial.actors))
+        self._seating: Seating | None = None
+        self._entries = 0  # how many the complete ticks have
+        self._indexed_others = 0  # of the present tick's other entries
         self._observed = [array("Q") for _ in trial.actors]  # the ticks at which each seat was
         self._answered = [array("Q") for _ in trial.actors]
         self._spoken = array("Q")
         self._rewarded = [array("Q", [0]) for _ in trial.actors]
         self._returns = [array("d", [0]) for _ in trial.actors]
         self._feedback: dict[int, list[pb.Entry]] = defaultdict(list)
-        self._cache: dict[int, tuple[pb.Record, int]] = {}  # with its bytes
+        self._cache: dict[int, tuple[list[RecordedTick], int]] = {}  # the ticks that a part completes, and their bytes
         self._cached_bytes = 0
         self._reading = asyncio.Lock()
-
-    @property
-    def length(self) -> int:
-        return len(self._steps)
 
     async def catch_up(self) -> None:
         async with self._reading:
@@ -73,7 +76,7 @@ class TickIndex:
         graded = heapq.nsmallest(_MOST_MARKS, self._feedback)
         return {
             "last_tick": last,
-            "entries": sum(self._sizes),
+            "entries": self._entries + _entries_in(self._reader.present),
             "is_whole": self.is_whole,
             "result_only": self.heading.params.result_only,
             "plot": {"ticks": ticks, "returns": returns},
@@ -92,76 +95,92 @@ class TickIndex:
     def spoken_until(self, number: int, most: int) -> Sequence[int]:
         return _latest(self._spoken, number, most)
 
-    async def step(self, number: int) -> pb.Step:
-        return (await self._part(self._part_of(number))).entries[self._steps[number]].step
+    async def tick(self, number: int) -> Tick:
+        """Returns a tick with the feedback on it, whenever that came."""
+        self._seating = self._seating or seating_in(self.heading)
+        tick = Tick(await self._recorded(number), self._seating)
+        add_feedback(tick, self._feedback.get(number, ()), {})
+        return tick
 
-    async def entries(self, number: int) -> list[pb.Entry]:
-        """From a tick's step up to and including the next, and then the feedback on it, whenever that came."""
-        entries: list[pb.Entry] = []
-        first, start = (self._part_of(number), self._steps[number]) if number else (0, 0)  # a reset may send messages
-        for index in range(first, len(self._sizes)):
-            part = (await self._part(index)).entries
-            for place in range(start, self._sizes[index]):
-                if not part[place].HasField("feedback"):
-                    entries.append(part[place])
-                if part[place].step.tick > number:
-                    return [*entries, *self._feedback.get(number, ())]
-            start = 0
-        return [*entries, *self._feedback.get(number, ())]
+    async def _recorded(self, number: int) -> RecordedTick:
+        present = self._reader.present
+        if number >= present.step.tick:  # a copy, since the reader goes on adding to it
+            return RecordedTick(present.step, present.answers[:], present.others[:], NO_STEP)
+        part = bisect.bisect(self._first_ticks, number) - 1
+        ticks = self._cache[part][0] if part in self._cache else await self._read_again(part)
+        return ticks[number - self._first_ticks[part]]
 
-    def _part_of(self, number: int) -> int:
-        return bisect.bisect(self._first_ticks, number) - 1
-
-    async def _part(self, index: int) -> pb.Record:
-        if index in self._cache:
-            return self._cache[index][0]
-        async with aclosing(session_of(self._client).record(self.trial.id, after=self._places[index])) as parts:
-            async for part in parts:
-                if part.HasField("record"):  # which may have grown since it was indexed
-                    entries = expand_routines(part.record).entries[: self._sizes[index]]
-                    return self._keep(index, pb.Record(entries=entries))
+    async def _read_again(self, part: int) -> list[RecordedTick]:
+        """Returns the ticks that a part completes. The first of them began in an earlier part."""
+        first = self._first_ticks[part]
+        end = self._first_ticks[part + 1] if part + 1 < len(self._first_ticks) else self._reader.present.step.tick
+        start = max(bisect.bisect_left(self._first_ticks, first) - 1, 0)
+        reader = TickReader(len(self.trial.actors))
+        ticks: list[RecordedTick] = []
+        size = 0
+        async with aclosing(session_of(self._client).record(self.trial.id, after=self._places[start])) as parts:
+            async for stored in parts:  # which may have grown, or been merged, since they were indexed
+                ticks += [tick for tick in reader.read(stored.record) if first <= tick.step.tick < end]
+                size += stored.record.ByteSize()
+                if len(ticks) == end - first:
+                    self._keep(part, ticks, size)
+                    return ticks
         raise NotFoundError(f"trial '{self.trial.id}' has been deleted")
 
-    def _keep(self, index: int, record: pb.Record) -> pb.Record:
-        if index not in self._cache:
-            self._cache[index] = record, record.ByteSize()
-            self._cached_bytes += self._cache[index][1]
+    def _keep(self, part: int, ticks: list[RecordedTick], size: int) -> None:
+        if part not in self._cache:
+            self._cache[part] = ticks, size + _TICK_BYTES * len(ticks)
+            self._cached_bytes += self._cache[part][1]
         while self._cached_bytes > _CACHED_BYTES and len(self._cache) > _FEWEST_CACHED_PARTS:
             self._cached_bytes -= self._cache.pop(next(iter(self._cache)))[1]
-        return record
-
-    def _add_reward(self, seat: int, reward: float) -> None:
-        self._rewarded[seat].append(len(self._steps) - 1)
-        self._returns[seat].append(self._returns[seat][-1] + reward)
-
-    def _note_tick(self, ticks: "array[int]") -> None:
-        if (tick := max(0, len(self._steps) - 1)) not in ticks[-1:]:
-            ticks.append(tick)
 
     def _index(self, part: pb.RecordPart) -> None:
-        self._first_ticks.append(len(self._steps))
-        record = expand_routines(part.record)
-        for place, entry in enumerate(record.entries):
-            kind = entry.WhichOneof("kind")
-            if kind == "step":
-                tick = len(self._steps)
-                self._steps.append(place)
-                for view in entry.step.views:
-                    if view.HasField("observation"):
-                        self._observed[view.seat].append(tick)
-                    if view.reward:
-                        self._add_reward(view.seat, view.reward)
-            elif kind in ("action", "absence"):
-                self._note_tick(self._answered[entry.seat])
-            elif kind == "message":
-                self._note_tick(self._spoken)
-            elif kind == "forfeit_reward":
-                self._add_reward(entry.seat, entry.forfeit_reward)
-            elif kind == "feedback":
-                self._feedback[entry.feedback.tick].append(pb.Entry.FromString(entry.SerializeToString()))
-        self._keep(len(self._sizes), record)
-        self._sizes.append(len(record.entries))
+        self._first_ticks.append(self._reader.present.step.tick)
+        complete = list(self._reader.read(part.record))
+        for tick in complete:
+            self._index_tick(tick)
+            self._entries += _entries_in(tick)
+            self._indexed_others = 0
+        self._index_tick(self._reader.present)
+        if complete:
+            self._keep(len(self._first_ticks) - 1, complete, part.record.ByteSize())
         self._places.append(part.place)
+
+    def _index_tick(self, tick: RecordedTick) -> None:
+        """Indexes what is new in a tick. One that spans parts is met once for each."""
+        number = tick.step.tick
+        if number == self.length and tick.step is not NO_STEP:
+            self.length += 1
+            for seat in members(tick.step.observed):
+                self._observed[seat].append(number)
+            self._add_rewards(number, rewards_in(tick.step))
+        for answer in tick.answers:
+            _note(self._answered[answer.seat], number)
+        if len(tick.others) > self._indexed_others:
+            news = RecordedTick(tick.step, [], tick.others[self._indexed_others :], NO_STEP)
+            self._indexed_others = len(tick.others)
+            self._add_rewards(number, news.forfeits())
+            for entry in news.entries("absence"):
+                _note(self._answered[entry.seat], number)
+            if news.entries("message"):
+                _note(self._spoken, number)
+            for entry in news.entries("feedback"):  # a copy, which does not keep its whole part alive
+                self._feedback[entry.feedback.tick].append(pb.Entry.FromString(entry.SerializeToString()))
+
+    def _add_rewards(self, number: int, rewards: Iterable[tuple[int, float]]) -> None:
+        for seat, reward in rewards:
+            if reward:
+                self._rewarded[seat].append(number)
+                self._returns[seat].append(self._returns[seat][-1] + reward)
+
+
+def _entries_in(tick: RecordedTick) -> int:
+    return (tick.step is not NO_STEP) + len(tick.answers) + len(tick.others)
+
+
+def _note(ticks: "array[int]", number: int) -> None:
+    if number not in ticks[-1:]:
+        ticks.append(number)
 
 
 def _latest(ticks: Sequence[int], until: int, most: int) -> Sequence[int]:

@@ -3,7 +3,8 @@
 from typing import Any
 
 from trialyard import pb
-from trialyard.client.history import Invalid, Tick, TickAssembler, classes_in, observation_to_json, spec_of
+from trialyard.client.history import Invalid, Tick, classes_in, message_to_json, observation_to_json, recorded_of
+from trialyard.core.events import members
 from trialyard.errors import NotFoundError
 from trialyard.lobby.seats import aids_to_json
 from trialyard.web.rules import drawn_rules
@@ -16,13 +17,14 @@ _MOST_TICKS_OF_TALK = 100
 async def describe_tick(index: TickIndex, number: int) -> dict[str, Any]:
     if not 0 <= number < index.length:
         raise NotFoundError(f"the trial has no tick {number}")
-    tick, names = await _read(index, number), [actor.name for actor in index.trial.actors]
+    tick = await index.tick(number)
+    names = [actor.name for actor in index.trial.actors]
     spoken = index.spoken_until(number, _MOST_TICKS_OF_TALK + 1)
     return {
         **tick.to_json(),
-        "asked": [names[view.seat] for view in (await index.step(number)).views if view.act],
-        "rules": drawn_rules((await index.step(0)).rules),
-        "views": {name: view for seat, name in enumerate(names) if (view := await _view(index, seat, number))},
+        "asked": [names[seat] for seat in members(recorded_of(tick).step.asked)],
+        "rules": drawn_rules((await index.tick(0)).rules),
+        "views": await _views(index, number),
         "attempts": await attempts_at(index, number),
         "returns": {name: index.return_at(seat, number) for seat, name in enumerate(names)},
         "talk": [line for at in spoken[-_MOST_TICKS_OF_TALK:] for line in await _talk(index, at)],
@@ -30,28 +32,25 @@ async def describe_tick(index: TickIndex, number: int) -> dict[str, Any]:
     }
 
 
-async def _read(index: TickIndex, number: int, *kinds: str) -> Tick:
-    """With `kinds`, only those entries are decoded."""
-    assembler = TickAssembler(index.heading)
-    if number:  # the step's rewards belong to the tick before
-        assembler.feed(pb.Entry(step=pb.Step()))
-    if kinds:
-        assembler.feed(pb.Entry(step=pb.Step(tick=number)))
-    for entry in await index.entries(number):
-        if not kinds or entry.WhichOneof("kind") in kinds:
-            assembler.feed(entry)
-    return next((one for one in assembler.take(last=True) if one.tick == number), Tick(number))
-
-
-async def _view(index: TickIndex, seat: int, number: int) -> dict[str, Any] | None:
-    """What the seat last saw."""
-    if (seen_at := index.last_observed(seat, number)) is None:
-        return None
-    view = next(one for one in (await index.step(seen_at)).views if one.seat == seat)
-    classes = spec_of(index.heading.spec.SerializeToString()).actor_classes
-    space = classes[index.trial.actors[seat].actor_class].observation_space
-    observation = observation_to_json(space, view.observation)
-    return {"tick": seen_at, "observation": observation, "observation_type": space.name, **aids_to_json(view.aids)}
+async def _views(index: TickIndex, number: int) -> dict[str, dict[str, Any]]:
+    """Returns what each seat last saw."""
+    seen = [index.last_observed(seat, number) for seat in range(len(index.trial.actors))]
+    views = {}
+    for seen_at in {
+        tick for tick in seen if tick is not None
+    }:  # each is read once, though a thousand seats may share one
+        tick = await index.tick(seen_at)
+        aids = recorded_of(tick).aids()
+        for seat, payload in recorded_of(tick).observations().items():
+            if seen[seat] == seen_at:
+                space = classes_in(tick)[index.trial.actors[seat].name].observation_space
+                views[seat] = {
+                    "tick": seen_at,
+                    "observation": observation_to_json(space, payload),
+                    "observation_type": space.name,
+                    **aids_to_json(pb.Aids.FromString(aids.get(seat, b""))),
+                }
+    return {index.trial.actors[seat].name: views[seat] for seat in sorted(views)}
 
 
 async def attempts_at(index: TickIndex, number: int) -> dict[str, list[dict[str, Any]]]:
@@ -61,7 +60,8 @@ async def attempts_at(index: TickIndex, number: int) -> dict[str, list[dict[str,
     for seat, (name, attempts) in enumerate(found.items()):
         for at in reversed(index.answered_until(seat, number, _MOST_ATTEMPTS)):
             if at not in ticks:
-                (tick := await _read(index, at)).observations.clear()  # which may be large
+                tick = await index.tick(at)
+                tick.observations = {}  # which may be large
                 ticks[at] = tick, tick.to_json()
             tick, shown = ticks[at]
             if attempts and attempts[0]["is_made"] and name not in tick.rejected:
@@ -89,4 +89,4 @@ def _attempt(tick: Tick, shown: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 async def _talk(index: TickIndex, number: int) -> list[dict[str, Any]]:
-    return [{**line, "tick": number} for line in (await _read(index, number, "message")).to_json()["messages"]]
+    return [{**message_to_json(message), "tick": number} for message in (await index.tick(number)).messages]
