@@ -113,7 +113,7 @@ def make(store, scratch):
 
 async def read_with_client(store):
     async with ty.embedded(store=store) as client:
-        async for trial in client.results():
+        async for trial in client.results(reviews=True):
             try:
                 history = [tick.to_json() for tick in await client.trial(trial.id).history()]
             except ty.InputError as error:
@@ -139,7 +139,8 @@ def contents(store, scratch):
 
     found = asyncio.run(collect())
     for name in EXPORTS:
-        found.append({name: ty.export(scratch / f"{name}.jsonl", format=name, game="tictactoe", store=store)})
+        path = scratch / f"{name}.jsonl"
+        found.append({name: ty.export(path, format=name, game="tictactoe", reviews=True, store=store)})
     found.append({"episodes": [one.rewards.tolist() for one in ty.episodes(actor="learner", store=store)]})
     return json.loads(strict_json(found), parse_float=lambda text: round(float(text), 8))
 

@@ -21,6 +21,7 @@ from trialyard.wording import counted
 @options.lineup
 @options.success
 @options.properties
+@options.reviews
 @click.option(
     "--environment", metavar=options.WHO, help="For conversations: where to get text views that the record lacks."
 )

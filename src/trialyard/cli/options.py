@@ -110,6 +110,7 @@ cache = _setting("--cache", "Keep models' replies in this folder, and use them a
 properties = click.option(
     "--property", "properties", multiple=True, metavar="KEY=VALUE", help="A property of the trials."
 )
+reviews = click.option("--reviews", is_flag=True, help="Also the forks of reviews.")
 run = click.option("--run", metavar="NAME", help="Only the trials of this evaluation.")
 lineup = together(
     click.option("--game", metavar="NAME", help="Only this game, as `trials list` names it."),

@@ -29,6 +29,7 @@ _filters = options.together(
     options.lineup,
     options.run,
     options.properties,
+    options.reviews,
 )
 
 
@@ -294,7 +295,7 @@ async def full_id(client: "Client", start: str) -> str:
     except DamagedTrialError:
         return start
     except NotFoundError:
-        found = await client.list(id_prefix=start, limit=2) if start else []
+        found = await client.list(id_prefix=start, limit=2, reviews=True) if start else []
         if not found:
             raise
     if len(found) > 1:

@@ -8,7 +8,7 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.budgets import Budget
-from trialyard.client.filters import resume_from, trial_filter
+from trialyard.client.filters import resume_from, trial_filter, unasked_property
 from trialyard.client.forks import Actors, Forks
 from trialyard.client.history import Tick, read_ticks
 from trialyard.client.results import ServiceInfo, TrialInfo, TrialResult, read_trial
@@ -103,14 +103,16 @@ class Client:
         actor: str | None = None,
         outcome: str | None = None,
         success: bool | None = None,
+        reviews: bool = False,
     ) -> builtins.list[TrialInfo]:
         """Lists trials, the newest first. A limit of 0 is none.
 
         `actor` is a label, an implementation or a seat's name. `success` finds the games in which it succeeded, or
-        failed, as an evaluation counts them.
+        failed, as an evaluation counts them. A review's forks come only with `reviews`, or by their `properties`.
         """
         wanted = trial_filter(state, reason, properties, id_prefix, game, actor, outcome)
         request = pb.ListTrialsRequest(filter=wanted, page_size=min(limit or 0, 1000) if success is None else 0)
+        request.without_property = unasked_property(wanted, reviews=reviews)
         by_success = None if success is None else SuccessFilter(self._session, success, actor)
         trials: builtins.list[TrialInfo] = []
         async with aclosing(self._session.pages(request)) as found:
@@ -130,6 +132,7 @@ class Client:
         outcome: str | None = None,
         success: bool | None = None,
         cursor: str | None = None,
+        reviews: bool = False,
     ) -> AsyncGenerator[TrialResult, None]:
         """Yields the trials that have ended, oldest first; or if `live`, those that end from now on.
 
@@ -138,7 +141,8 @@ class Client:
         by_success = None if success is None else SuccessFilter(self._session, success, actor)
         wanted = trial_filter("ended", reason, properties, "", game, actor, outcome)
         resume_from(wanted, cursor, live=live)
-        async with aclosing(self._session.ended(wanted, live=live)) as found:
+        unasked = unasked_property(wanted, reviews=reviews)
+        async with aclosing(self._session.ended(wanted, live=live, without_property=unasked)) as found:
             async for trial in found:
                 if by_success is None or await by_success.seats(trial):
                     yield trial
@@ -172,10 +176,11 @@ class Client:
         game: str | None = None,
         actor: str | None = None,
         outcome: str | None = None,
+        reviews: bool = False,
     ) -> AsyncGenerator[TrialInfo, None]:
         """The trials that have not ended, then each change of state. A short trial may show only its end."""
         wanted = trial_filter(state, reason, properties, "", game, actor, outcome)
-        async with aclosing(self._session.changes(wanted)) as found:
+        async with aclosing(self._session.changes(wanted, unasked_property(wanted, reviews=reviews))) as found:
             async for trial in found:
                 yield trial
 

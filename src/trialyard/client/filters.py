@@ -6,6 +6,7 @@ from typing import Any
 from trialyard import pb
 from trialyard.client.results import ActorResult, TrialInfo
 from trialyard.errors import InputError, brief, choose_from
+from trialyard.run_properties import REVIEW_OF
 from trialyard.values import OUTCOMES, REASONS, STATES
 
 
@@ -34,6 +35,15 @@ def trial_filter(
         actor=actor,
         outcome=_number(outcome, OUTCOMES, "outcome"),
     )
+
+
+def unasked_property(wanted: pb.TrialFilter, *, reviews: bool) -> str:
+    """Returns the property whose trials a reading leaves out, if any.
+
+    A review has hundreds of forks, which nobody chose to play. So they come only if they are asked for: by `reviews`,
+    or by a filter on properties, which matches them only if it is on theirs.
+    """
+    return "" if reviews or wanted.properties else REVIEW_OF
 
 
 def resume_from(wanted: pb.TrialFilter, cursor: str | None, *, live: bool) -> None:

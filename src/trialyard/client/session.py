@@ -162,15 +162,23 @@ class ClientSession:
         deleted: pb.Deleted = await self.api.call("DeleteTrials", request)
         return deleted
 
-    def ended(self, wanted: pb.TrialFilter, *, live: bool = False) -> AsyncGenerator[TrialResult, None]:
-        found = self.changes(wanted) if live else self.pages(pb.ListTrialsRequest(filter=wanted, oldest_first=True))
+    def ended(
+        self, wanted: pb.TrialFilter, *, live: bool = False, without_property: str = ""
+    ) -> AsyncGenerator[TrialResult, None]:
+        if live:
+            found = self.changes(wanted, without_property)
+        else:
+            found = self.pages(
+                pb.ListTrialsRequest(filter=wanted, oldest_first=True, without_property=without_property)
+            )
         return cast(AsyncGenerator[TrialResult, None], found)
 
-    async def changes(self, wanted: pb.TrialFilter) -> AsyncGenerator[TrialInfo, None]:
+    async def changes(self, wanted: pb.TrialFilter, without_property: str = "") -> AsyncGenerator[TrialInfo, None]:
         async with aclosing(self.api.stream("WatchTrials", wanted)) as replies:
             async for reply in replies:
                 for trial in self.trials_in(reply):
-                    yield trial
+                    if not (without_property and without_property in trial.properties):
+                        yield trial
 
     def trials_in(self, reply: pb.TrialList) -> Iterable[TrialInfo]:
         for trial_id in reply.damaged:

@@ -143,6 +143,7 @@ def decisions(
     success: bool | None = None,
     properties: Mapping[str, str] | None = None,
     forfeit_reward: float | None = None,
+    reviews: bool = False,
     live: bool = False,
     cursor: str | None = None,
     store: Location = None,
@@ -153,7 +154,16 @@ def decisions(
     A live decision has a `cursor`. Given one, this goes on after that decision, or with "start" from the first stored.
     """
     selection = Selection(
-        run, game, actor, outcome, properties, success, live=live, cursor=cursor, forfeit_reward=forfeit_reward
+        run,
+        game,
+        actor,
+        outcome,
+        properties,
+        success,
+        live=live,
+        cursor=cursor,
+        forfeit_reward=forfeit_reward,
+        reviews=reviews,
     )
     with (
         connection_to(orchestrator, store, must_exist=not live) as client,

@@ -73,6 +73,7 @@ def episodes(
     success: bool | None = None,
     properties: Mapping[str, str] | None = None,
     forfeit_reward: float | None = None,
+    reviews: bool = False,
     live: bool = False,
     cursor: str | None = None,
     store: Location = None,
@@ -83,7 +84,16 @@ def episodes(
     A live episode has a `cursor`. Given one, this goes on after that episode, or with "start" from the first stored.
     """
     selection = Selection(
-        run, game, actor, outcome, properties, success, live=live, cursor=cursor, forfeit_reward=forfeit_reward
+        run,
+        game,
+        actor,
+        outcome,
+        properties,
+        success,
+        live=live,
+        cursor=cursor,
+        forfeit_reward=forfeit_reward,
+        reviews=reviews,
     )
     with closing(read_episodes(selection, store, orchestrator)) as found:
         yield from with_cursors(found, cursor) if live else found

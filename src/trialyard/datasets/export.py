@@ -51,6 +51,7 @@ def export(
     arrays: str = "lists",
     metadata: bool = False,
     forfeit_reward: float | None = None,
+    reviews: bool = False,
 ) -> int:
     """Writes the decisions of the trials that have ended, and returns how many rows there are."""
     destination = Path(path)
@@ -66,6 +67,7 @@ def export(
         success,
         forfeit_reward=forfeit_reward,
         checks_forfeits=kind in _WITH_REWARDS,
+        reviews=reviews or kind == "preference",  # their pairs are what a review is exported for
     )
     check_output(destination)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from trialyard import pb
 from trialyard.client.client import Client, session_of
-from trialyard.client.filters import resume_from, seats_called, trial_filter
+from trialyard.client.filters import resume_from, seats_called, trial_filter, unasked_property
 from trialyard.client.history import Parts
 from trialyard.client.results import ActorResult, TrialResult, wire_of
 from trialyard.client.scoring import forfeits
@@ -42,6 +42,8 @@ class Selection:
     """The ids of trials to leave out."""
     with_no_ticks: bool = False
     """Also trials that ended before their first step, as by a forfeit."""
+    reviews: bool = False
+    """Also the forks of reviews."""
 
     def __post_init__(self) -> None:
         check_forfeit_reward(self.forfeit_reward or 0)
@@ -119,7 +121,8 @@ class Selection:
         cursor, given_out = split_cursor(self.cursor)
         resume_from(wanted, cursor, live=self.live)
         wanted.repeats_cursor = bool(given_out)
-        async with aclosing(session_of(client).ended(wanted, live=self.live)) as results:
+        unasked = unasked_property(wanted, reviews=self.reviews)
+        async with aclosing(session_of(client).ended(wanted, live=self.live, without_property=unasked)) as results:
             async for trial in results:
                 if (trial.ticks or self.with_no_ticks) and not wire_of(trial).result_only:
                     succeeded = await by_success.seats(trial) if by_success else None
