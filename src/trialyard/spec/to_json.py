@@ -1,8 +1,10 @@
 """Any valid protobuf message as plain data, in protobuf's JSON form wherever that has one."""
 
 import base64
+import functools
 import math
 import struct
+from collections.abc import Callable
 from typing import Any
 
 from google.protobuf import json_format, message_factory
@@ -13,6 +15,11 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from trialyard.spec.fields import is_repeated
 
 _LONG_INTEGERS = (FieldDescriptor.CPPTYPE_INT64, FieldDescriptor.CPPTYPE_UINT64)
+_PLAIN_TYPES = {
+    FieldDescriptor.CPPTYPE_INT32: int,
+    FieldDescriptor.CPPTYPE_UINT32: int,
+    FieldDescriptor.CPPTYPE_BOOL: bool,
+}
 _VARINT = 0
 
 
@@ -34,10 +41,13 @@ def to_json(message: Any, *, plain_integers: bool = False) -> Any:
             return json_format.MessageToDict(message, preserving_proto_field_name=True)
         except (json_format.Error, ValueError, OverflowError):
             pass  # such as a Timestamp after the year 9999, or a Value of NaN: these are shown by their fields
-    unknown, data = unknown_enum_numbers(message), dict[str, Any]()
-    for field in descriptor.fields:
-        name, value = field.name, getattr(message, field.name)
-        if is_map(field):
+    unknown = unknown_enum_numbers(message)
+    data: dict[str, Any] = {}
+    for field, name, as_plain in _fields_of(descriptor):
+        value = getattr(message, name)
+        if as_plain:
+            data[name] = as_plain(value)
+        elif is_map(field):
             pairs = {str(key).lower() if type(key) is bool else str(key): value[key] for key in value}
             data[name] = {
                 key: _value(field.message_type.fields[1], pairs[key], plain_integers) for key in sorted(pairs)
@@ -53,6 +63,17 @@ def to_json(message: Any, *, plain_integers: bool = False) -> Any:
             items = [_value(field, item, plain_integers) for item in (value if is_repeated(field) else [value])]
             data[f"[{field.full_name}]"] = items if is_repeated(field) else items[0]
     return data
+
+
+@functools.lru_cache(maxsize=1024)
+def _fields_of(descriptor: Descriptor) -> list[tuple[Any, str, Callable[[Any], Any] | None]]:
+    """Returns each field with its name, and the type of its JSON if that is all that its value needs."""
+    fields: list[tuple[Any, str, Callable[[Any], Any] | None]] = []
+    field: Any
+    for field in descriptor.fields:
+        as_plain = None if field.has_presence else _PLAIN_TYPES.get(field.cpp_type)
+        fields.append((field, field.name, list if as_plain and is_repeated(field) else as_plain))
+    return fields
 
 
 def unknown_enum_numbers(message: Any) -> dict[str, list[int]]:
