@@ -95,7 +95,7 @@ class _Seat:
         for answer in self.answers if models else ():
             if not (is_models_note(answer.note) and answer.note["model"] in models):
                 # A fork's model is told of the moves of others in its seat, and of a given one, as if it had made them.
-                if answer.effect is not None and fork_tick is not None and answer.tick <= fork_tick:
+                if answer.effect is not None:
                     self.accepted.append(False)
             elif answer.is_unfinished:  # it may have left a message in its history
                 self.accepted += [True for request in answer.note["requests"] if request.get("only_talks")]
@@ -149,7 +149,9 @@ async def model_turns(record: Parts, trial: TrialResult, actors: list[ActorResul
             reader.add_play(recorded_of(tick))
             _note_earnings(seats, reader.take_complete())
             for seat in seats.values():
-                seat.answers += _answers(tick, seat.name, is_last=tick.tick >= trial.ticks)
+                answers = _answers(tick, seat.name, is_last=tick.tick >= trial.ticks)
+                may_be_told = trial.fork_tick is not None and tick.tick <= trial.fork_tick
+                seat.answers += [answer for answer in answers if may_be_told or is_models_note(answer.note)]
             # The last reply bears a forfeit even if it made no move, as an unreadable one has a row here.
             for number, reward in recorded_of(tick).forfeits():
                 if number in seats:
@@ -162,6 +164,8 @@ async def model_turns(record: Parts, trial: TrialResult, actors: list[ActorResul
 
 def _note_earnings(seats: dict[int, _Seat], found: list[Transitions]) -> None:
     for own in found:
+        if not seats[own.seat].answers:  # no model has played it, and a long trial must not fill the memory
+            continue
         rewards = zip(own.ticks, own.rewards, strict=True)
         seats[own.seat].earnings += [(tick, reward) for tick, reward in rewards if own.played_by(tick) == ACTOR]
 
