@@ -225,6 +225,7 @@ def test_an_info_that_is_missing_only_at_reset_stays_beside_its_observation(root
     record(spaces.Discrete(2), [{"all": 7}, info(1), info(2)])
     dataset = exported(root)
     infos = dataset[0].infos
+    assert infos["trialyard_played_by"].tolist() == [b"", b"actor", b"actor"]
     np.testing.assert_array_equal(infos["x"], np.array([np.nan, 1, 2], np.float32), strict=True)
     np.testing.assert_array_equal(infos["won"], np.array([False, False, True]), strict=True)
     assert infos["cost"]["fuel"].tolist() == [[0, 0], [1, 0], [2, 0]]

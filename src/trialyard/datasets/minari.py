@@ -160,7 +160,7 @@ def _buffers(episodes: Iterable[Episode], first: ActorClass, findings: _Findings
             rewards=episode.rewards,
             terminations=episode.terminations,
             truncations=episode.truncations,
-            infos=infos,
+            infos=infos | {"trialyard_played_by": ["", *episode.played_by.tolist()]},
         )
 
 
