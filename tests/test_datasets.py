@@ -198,4 +198,5 @@ def test_deleting_frees_space_and_spares_the_rest(store):
     assert trialyard("trials", "delete", "--run", "big").stdout.startswith("Deleted 20 trials.\n")
     assert store.stat().st_size < before / 20
     assert len(json_lines(trialyard("trials", "show", kept.id, "--json"))[0]["history"]) == 4
-    assert trialyard("trials", "delete", kept.id[:8]).stdout == "Deleted 1 trial.\n"
+    trialyard("trials", "delete", kept.id[:8], status=2)
+    assert trialyard("trials", "delete", kept.id).stdout == f"Deleted 1 trial.\n  {kept.id}\n"
