@@ -11,7 +11,7 @@ class RandomActor(ty.Actor):
     uses = ("legal_actions",)
 
     def act(self, turn: ty.Turn) -> Any:
-        if turn.legal_actions:
-            return turn.rng.choice(turn.legal_actions)
+        if legal := turn.legal_actions:
+            return turn.rng.choice(legal)
         space: Any = turn.seat.action_space
         return space.sample(turn.rng) if (mask := turn.action_mask) is None else space.sample_within(mask, turn.rng)

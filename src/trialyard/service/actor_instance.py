@@ -98,11 +98,10 @@ class ActorInstance(Instance):
         is_bare = self._add_to_batch or len(getattr(self._actor, "__dict__", ())) == 1  # it has only its seat
         return [] if is_bare and not self._seat.state else snapshot(None if is_bare else self._actor, self._seat)
 
-    def _check_memory(self) -> None:
+    def _report_memory(self) -> None:
         """Says once that the actor has kept something, which it could not get back in a new instance."""
-        if self._snapshot() != self._memory:
-            self._memory = None
-            self.host.send(pb.Frame(slot=self.slot, remembers=pb.Remembers()), 0)
+        self._memory = None
+        self.host.send(pb.Frame(slot=self.slot, remembers=pb.Remembers()), 0)
 
     def _timed(self, method: Callable[[Any], Any], argument: Any) -> Any:
         """Calls one of the actor's methods whose time counts towards its next answer."""
@@ -252,7 +251,7 @@ class ActorInstance(Instance):
         size, self._has_acted = len(action.payload) + len(action.note), True
         action.own_seconds = perf_counter() - self._began_at
         if watch := self.stopwatch:
-            action.seconds = max(watch.seconds, 0.0)
+            action.seconds = watch.seconds
             action.paused_seconds = watch.paused_seconds
             watch.reset()
         if turn.extra is not None and turn.extra.attempt:
@@ -260,8 +259,8 @@ class ActorInstance(Instance):
             action.extra.attempt = turn.extra.attempt
         if (size := size + action.extra.ByteSize() if action.extra else size) > self.host.largest:
             raise self.too_large(size, "its answer")
-        if self._memory is not None:
-            self._check_memory()
+        if self._memory is not None and self._snapshot() != self._memory:
+            self._report_memory()
         self.host.send(action, size)
 
     def _on_turn(self, event: events.Turn) -> Work | None:

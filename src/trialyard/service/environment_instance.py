@@ -1,7 +1,6 @@
 """Translates between events and one `Environment`."""
 
 import functools
-from collections.abc import Awaitable, Generator
 from time import perf_counter
 from typing import Any
 
@@ -21,6 +20,7 @@ from trialyard.spec.data import read_dictionary
 from trialyard.spec.space import Space
 from trialyard.values import Message
 
+_PLAIN_LISTS = (list, range)  # which spare the slow test for an awaitable
 _NO_INFOS: dict[int, bytes] = {}
 
 
@@ -107,11 +107,11 @@ class EnvironmentInstance(Instance):
     def _report(self, step: Any, tick: int, rules: str = "", random_state: bytes = b"") -> Work | None:
         if not isinstance(step, Step):
             raise ContractError(f"{'step' if tick else 'reset'} must return a ty.Step, not {type(step).__name__}")
-        took = perf_counter() - self._began_at
+        stepped_at = perf_counter()
         if self._has_kept_seed:
             step.info, self._has_kept_seed = {**step.info, KEPT_SEED: True}, False
         event = self._encoder.encode(step, self.slot, tick, self._may_act)
-        event.own_seconds = took
+        event.own_seconds = stepped_at - self._began_at
         size = len(rules) + len(event.info) + sum(map(len, event.observations))
         if event.extra is not None:
             self._may_act &= ~event.extra.finished
@@ -133,36 +133,37 @@ class EnvironmentInstance(Instance):
         self.host.send(event, size)
 
     def _send_with_aids(self, event: events.Step, size: int, infos: dict[int, bytes]) -> Work:
+        """Computes each seat's aids, and sends the step. Joined protobuf messages read as one."""
         began_at = perf_counter()
-        gathered, without = [], size
+        environment = self._environment
+        call = self._aids.call
+        gathered = []
+        added = 0
         for index in members(event.observed | event.asked):
             wanted = self._uses[index]
             if wanted & NO_PAST_VIEWS and event.tick < self._past_ticks:
                 wanted &= LEGAL_ACTIONS
             if not event.asked >> index & 1:
                 wanted &= 0 if wanted & ONLY_WHEN_ASKED else TEXT | IMAGE
-            aids = (yield from self._compute_aids(index, wanted)) if wanted & ALL_AIDS else b""
-            gathered.append(aids := aids + infos[index] if index in infos else aids)
-            size += len(aids)
+            aids = b""
+            if wanted & LEGAL_ACTIONS:
+                legal = call(environment.legal_actions, self.actors[index].name)
+                if type(legal) in _PLAIN_LISTS or (legal := (yield from await_if_needed(legal))) is not None:
+                    aids = self._encoder.encode_legal_actions(index, legal)
+            if wanted & TEXT:
+                text = call(environment.text, self.actors[index].name)
+                if type(text) is str or (text := (yield from await_if_needed(text))) is not None:
+                    aids += pb.Aids(text=wire_text(text)).SerializeToString()
+            if wanted & IMAGE:
+                image = yield from await_if_needed(call(environment.image, self.actors[index].name))
+                aids += b"" if image is None else pb.Aids(image=image).SerializeToString()
+            if index in infos:
+                aids += infos[index]
+            gathered.append(aids)
+            added += len(aids)
         event.own_seconds += perf_counter() - began_at
-        event.aids = gathered if size > without else ()
-        self._send(event, size)
-
-    def _compute_aids(self, index: int, wanted: int) -> Generator[Awaitable[Any], Any, bytes]:
-        """Joined protobuf messages read as one."""
-        name, environment, aids = self.actors[index].name, self._environment, b""
-        if wanted & LEGAL_ACTIONS:
-            legal = self._aids.call(environment.legal_actions, name)
-            if type(legal) in (list, range) or (legal := (yield from await_if_needed(legal))) is not None:
-                aids = self._encoder.encode_legal_actions(index, legal)
-        if wanted & TEXT:
-            text = self._aids.call(environment.text, name)
-            if type(text) is str or (text := (yield from await_if_needed(text))) is not None:
-                aids += pb.Aids(text=wire_text(text)).SerializeToString()
-        if wanted & IMAGE:
-            image = yield from await_if_needed(self._aids.call(environment.image, name))
-            aids += b"" if image is None else pb.Aids(image=image).SerializeToString()
-        return aids
+        event.aids = gathered if added else ()
+        self._send(event, size + added)
 
     def _on_message(self, wire: pb.Message) -> Work | None:
         self._begun_on += 1

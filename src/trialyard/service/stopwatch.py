@@ -31,7 +31,9 @@ class Stopwatch:
         self._since = self._read()
 
     def stop(self) -> None:
-        self._add_time()
+        """Ends what `start` began, on the same thread."""
+        if self._paused_at is None:
+            self.seconds += self._read() - self._since
         self._thread = None
 
     def reset(self) -> None:
