@@ -17,8 +17,32 @@ def until(seconds):
     return itertools.takewhile(lambda _: time.perf_counter() < end, itertools.count())
 
 
-def random_games(target, concurrency, seconds, **options):
-    params = ty.game(target).with_actors("random", "random")
+class Undeclared(ty.Actor):
+    """Reads only legal actions, and has no `uses` to say so."""
+
+    def act(self, turn):
+        return turn.rng.choice(turn.legal_actions)
+
+
+class Declared(Undeclared):
+    uses = ("legal_actions",)
+
+
+def reading(reader, target, games):
+    """Reads a store of random games with `ty.decisions` or `ty.episodes`."""
+    params = ty.game(target)
+    params = params.with_actors(*["random"] * len(params.actors)).replace(seed=0)
+    with tempfile.TemporaryDirectory() as folder:
+        with ty.embedded(store=f"{folder}/trials.db", inline=True) as client:
+            ticks = sum(result.ticks for result in client.run(params.series(games), concurrency=128))
+        assert next(reader(store=f"{folder}/trials.db"))  # which loads what it needs
+        began = time.perf_counter()
+        assert sum(1 for _ in reader(store=f"{folder}/trials.db")) >= games
+        return {"rate": ticks / (time.perf_counter() - began)}
+
+
+def random_games(target, concurrency, seconds, actor="random", **options):
+    params = ty.game(target).with_actors(actor, actor)
     with tempfile.TemporaryDirectory() as folder, ty.embedded(store=f"{folder}/trials.db", **options) as client:
         client.start(params).result()
         began = time.perf_counter()

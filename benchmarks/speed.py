@@ -17,7 +17,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from embedded import connect_four_loop, cpu_to_start, random_games, tictactoe_loop, until
+from embedded import Declared, Undeclared, connect_four_loop, cpu_to_start, random_games, reading, tictactoe_loop, until
 from nim_game import NIM, Observation
 from processes import LARGE, ROOT, application, cpu_seconds, memory
 
@@ -112,6 +112,10 @@ def seconds_of(*arguments):
     return time.perf_counter() - began
 
 
+def rate_of(case, *arguments):
+    return lambda: case(*arguments)["rate"]
+
+
 def cases(seconds, command):
     """By name: what is measured, what it is set against, and the target for the ratio of their rates or costs."""
     many, one = partial(relay, command, 256, seconds), partial(relay, command, 1, seconds)
@@ -119,12 +123,22 @@ def cases(seconds, command):
     noise = partial(through_processes, 64, seconds, "noise")
     tictactoe, in_a_loop = partial(random_games, "tictactoe"), partial(tictactoe_loop, seconds / 2)
     connect_four = partial(random_games, "pettingzoo:connect_four", 128, seconds)
+    cartpole = "gymnasium:CartPole-v1", 2000
     start = partial(cpu_to_start, NIM.with_environment(Crowd))
     grpc = partial(seconds_of, "-c", "import grpc")
     return {
         "tictactoe": (partial(tictactoe, 128, seconds), in_a_loop, "cost 7 or less"),
         "tictactoe-inline": (partial(tictactoe, 128, seconds, inline=True), in_a_loop, "cost 7 or less"),
         "connect-four": (connect_four, partial(connect_four_loop, seconds / 2), "cost 2.5 or less"),
+        "undeclared": (
+            partial(tictactoe, 128, seconds, Undeclared),
+            rate_of(tictactoe, 128, seconds, Declared),
+            "none",
+        ),
+        "undeclared-connect-four": (partial(connect_four, Undeclared), rate_of(connect_four, Declared), "none"),
+        "decisions": (partial(reading, ty.decisions, *cartpole), rate_of(reading, ty.episodes, *cartpole), "none"),
+        "decisions-tictactoe": (partial(reading, ty.decisions, "tictactoe", 4000), in_a_loop, "cost, none"),
+        "episodes": (partial(reading, ty.episodes, *cartpole), rate_of(reading, ty.decisions, *cartpole), "none"),
         "nim": (partial(nim, seconds), many, "5 or more"),
         "recoverable": (partial(nim, seconds, 30), lambda: nim(seconds)["rate"], "0.6 or more"),
         "256": (at_256, many, "10 or more"),
