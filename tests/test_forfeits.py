@@ -1,5 +1,8 @@
 """Giving up never pays."""
 
+import asyncio
+import dataclasses
+
 import pytest
 from support import TABLE, Overruns, Table, play, trialyard
 
@@ -138,3 +141,27 @@ def test_a_reader_prices_only_the_forfeits_that_were_not():
         (episode,) = ty.episodes(forfeit_reward=-10)
         assert list(episode.rewards) == expected == [one.reward for one in ty.decisions(forfeit_reward=-10)]
         assert episode.actor.total_reward == sum(expected)
+
+
+@pytest.mark.parametrize("default", [{"cell": 5}, None])
+@pytest.mark.parametrize(
+    ("error", "reason", "outcomes"),
+    [(ty.Forfeit, "forfeit", ["loss", "win"]), (ty.Unavailable, "unreachable", [None, None])],
+)
+async def test_a_game_that_cannot_go_on_without_a_dropped_seat_ends_as_that_seat_did(
+    embedded, default, error, reason, outcomes
+):
+    class Leaves(ty.Actor):
+        def act(self, turn):
+            raise error("gone")
+
+    params = ty.game("tictactoe").with_actors(Leaves, "minimax")
+    leaver = dataclasses.replace(params.actors[0], optional=True, default_action=default)
+    result = await (await embedded.start(params.replace(actors=(leaver, params.actors[1]), max_steps=100))).result()
+    assert (result.end.reason, result.end.actor, result.ticks) == (reason, "x", 5 if default else 3)
+    assert [actor.outcome for actor in result.actors] == outcomes
+    ticks = await embedded.trial(result.id).history()
+    assert result.actors[0].total_reward == sum(tick.rewards.get("x", 0) for tick in ticks)
+    if error is ty.Forfeit and not default:
+        assert result.actors[0].total_reward == -1  # it pays once
+    assert "replays exactly" in (await asyncio.to_thread(trialyard, "replay", result.id, "--verify")).stdout

@@ -228,7 +228,7 @@ class Scoreboard:
     def pay_culprit(self, end: pb.End, seats: list[SeatState]) -> Iterator[pb.Entry]:
         """Pays a player what the fault that puts it out of the game earns, and yields the entry that says so."""
         for seat in seats if end.reason in OWN_FAULTS else ():
-            if seat.name == end.actor and seat.plays and not seat.finished:
+            if seat.name == end.actor and seat.plays and not (seat.finished or seat.is_dropped):
                 yield from _pay(seat, forfeits.culprits_reward(self._params, self.summary))
 
     def pay_others(self, seats: list[SeatState]) -> Iterator[pb.Entry]:

@@ -397,7 +397,7 @@ class TrialMachine:
             self._join_seats(extra.rules if extra else "")
         end = None
         if extra is not None or self._erring or self._is_stopping or tick >= self._max_steps:
-            end = self._apply_extra(extra or StepExtra())
+            end = self._apply_extra(extra or StepExtra()) or self._end_if_stuck(step.asked)
         self._show(step, 0 if end else step.asked, now)
         if end:
             self._end(end, now)
@@ -445,6 +445,18 @@ class TrialMachine:
         for seat in exhausted:
             self._drop(seat, faults.out_of_tries(seat))
         return None
+
+    def _end_if_stuck(self, asked: int) -> pb.End | None:
+        """Returns a dropped seat's own end, if the game asks only such seats and keeps rejecting what stands in."""
+        if not (asked == self._asked and asked & self._erring == asked and self.environment.offer.is_native):
+            return None  # nor in a playback, which follows its record
+        seats = [self.seats[index] for index in members(asked)]
+        most = limit(self.scoreboard.summary.max_rejections)
+        if not all(seat.is_dropped and seat.invalid_in_a_row >= most for seat in seats):
+            return None
+        (end := pb.End()).CopyFrom(seats[0].info.dropped)
+        end.detail += ", and the game could not go on without it"
+        return end
 
     def _apply_rejections(self, rejections: Mapping[int, str]) -> list[SeatState]:
         """Counts the rejected moves, and forgives the seats whose moves were played. Returns those out of tries."""
@@ -775,6 +787,7 @@ class TrialMachine:
         self.journal.append(pb.Entry(seat=seat.index, dropped=end))
         # It leaves while the trial goes on, when outcomes are not settled.
         self._release(seat, end, pb.OUTCOME_UNSPECIFIED)
+        seat.invalid_in_a_row = 0  # what stands in for it has its own tries
         seat.standing = RETIRED if seat.finished else DROPPED
 
     def _pay(self, payments: Iterable[pb.Entry]) -> None:
