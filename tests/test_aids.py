@@ -243,3 +243,15 @@ async def test_an_environment_is_told_at_its_start_of_the_aids_that_are_used(cli
     for actor in (Reader, Plain, "random"):
         await play(client, TABLE.with_environment(Preparing).with_actors(actor, "random"))
     assert told == [{"legal_actions", "text", "image"}, {"legal_actions", "text"}, {"legal_actions"}]
+
+
+async def test_an_undeclared_image_is_nobodys_loss_even_if_a_library_wraps_the_error(embedded):
+    class Wraps(ty.Actor):
+        def act(self, turn):
+            try:
+                return turn.image
+            except Exception as error:
+                raise RuntimeError("the tool failed") from error
+
+    result = await (await embedded.start(ty.game("tictactoe").with_actors(Wraps, "random"))).result()
+    assert (result.end.permanent, '"image"' in result.end.detail, result.actors[0].outcome) == (True, True, None)

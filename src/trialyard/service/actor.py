@@ -39,6 +39,10 @@ class Unavailable(Error):  # noqa: N818
         self.cause = cause
 
 
+class UndeclaredAid(Unavailable):
+    """An actor has read an aid that its `uses` leaves out."""
+
+
 @dataclass(frozen=True, slots=True)
 class Reply:
     """An action with a note, which is any JSON value: recorded, and shown to no participant."""
@@ -234,7 +238,7 @@ class Turn:
             name = next(name for name, bit in events.AIDS.items() if bit == aid)
             needed = ", ".join(f'"{name}"' for name, bit in events.AIDS.items() if bit & (self.seat._uses | aid))
             line = f"uses = {{{needed}}}"
-            raise Unavailable(
+            raise UndeclaredAid(
                 f"it reads turn.{name}, which it has not declared: give its class `{line}`", permanent=True
             )
         return self._event.aids

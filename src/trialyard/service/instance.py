@@ -18,7 +18,7 @@ from trialyard.core.events import Event, Join, Start
 from trialyard.errors import ContractError, Error, MalformedTurnError, describe
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.logs import Throttle
-from trialyard.service.actor import Forfeit, Unavailable
+from trialyard.service.actor import Forfeit, Unavailable, UndeclaredAid
 from trialyard.service.encoding import wire_text
 from trialyard.service.instance_task import InstanceTask
 from trialyard.service.threads import on_threads
@@ -38,6 +38,14 @@ def await_if_needed(value: Any) -> Generator[Awaitable[Any], Any, Any]:
 
 def continuation(value: Any) -> Work | None:
     return None if value is None else await_if_needed(value)
+
+
+def _undeclared_aid_behind(error: BaseException) -> UndeclaredAid | None:
+    """Finds that cause also where a library has wrapped it in an error of its own."""
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) is not None and cause not in chain:
+        chain.append(cause)
+    return next((one for one in chain if isinstance(one, UndeclaredAid)), None)
 
 
 class InstanceHost(Protocol):
@@ -128,6 +136,7 @@ class Instance:
     def fail(self, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
             raise error  # Ctrl-C is for the training loop whose thread this is, and no fault of the code that it met
+        error = _undeclared_aid_behind(error) or error
         if not isinstance(error, Forfeit | Unavailable):
             shown = None if isinstance(error, Error) else error
             self.host.log_error("%s failed: %s", self.description, describe(error), error=shown, trial=self.trial_id)
