@@ -46,8 +46,8 @@ class Walk(gymnasium.Env):
     observation_space = gymnasium.spaces.Discrete(9)
     action_space = gymnasium.spaces.Discrete(2)
 
-    def __init__(self, pay=1, api_key=None):
-        self.pay = pay
+    def __init__(self, pay=1, api_key=None, prices=None):
+        self.pay = pay if prices is None else sum(prices.values())
 
     def reset(self, seed=None, options=None):
         self.steps = 0
@@ -60,6 +60,15 @@ class Walk(gymnasium.Env):
 
 class Robot(Walk):
     replayable = False
+
+
+class Motors(gymnasium.Wrapper):
+    replayable = False
+
+
+class LateToSay(Shell):
+    def __init__(self):
+        self.replayable = False
 
 
 gymnasium.register("Walk-v0", entry_point=Walk)

@@ -5,6 +5,7 @@ import json
 from fractions import Fraction
 
 import effects
+import gymnasium
 import pytest
 from support import TABLE, Hangs, One, Table, json_lines, play, trialyard, until
 
@@ -12,6 +13,7 @@ import trialyard as ty
 from trialyard import pb
 from trialyard.client.results import wire_of
 from trialyard.launch.recorded import is_harmless
+from trialyard.spec.notation import is_recorded_whole
 
 WALK = "gymnasium:effects:Walk-v0"
 
@@ -48,11 +50,18 @@ async def test_nor_is_an_earlier_record_played_into_a_game_that_has_said_so_sinc
     assert ran() == 2
 
 
-@pytest.mark.parametrize("game", ["gymnasium:effects:Robot-v0", effects.Robot, lambda: effects.Robot()])
+@pytest.mark.parametrize(
+    "game", ["gymnasium:effects:Robot-v0", effects.Robot, lambda: gymnasium.Wrapper(effects.Motors(effects.Walk()))]
+)
 async def test_a_gymnasium_environment_can_say_so_too(embedded, game):
     result, _ = await play(embedded, ty.game(game))
     with pytest.raises(ty.InputError, match="not replayable"):
         await embedded.fork(result.id, tick=1)
+
+
+async def test_an_instance_that_says_so_too_late_is_refused_before_any_step(ran, embedded):
+    result, _ = await play(embedded, ty.game(effects.LateToSay).with_actors(effects.Asker))
+    assert (result.end.permanent, "on its class" in result.end.detail, ran()) == (True, True, 0)
 
 
 def test_it_is_not_probed_or_played_twice_on_a_seed(ran):
@@ -138,6 +147,36 @@ async def test_an_argument_that_the_record_cannot_hold_must_be_given_again(embed
         await embedded.fork(result.id, tick=0, environment=WALK)
     fork = await embedded.fork(result.id, tick=0, environment=f"{WALK}?{name}=5")
     assert (await fork.result()).end.ok
+
+
+async def test_a_nested_value_is_changed_and_its_neighbours_are_kept(embedded):
+    result, _ = await play(embedded, ty.game(WALK, prices={"a": 2, "b": 3}))
+    fork = await embedded.fork(result.id, tick=0, environment=f"{WALK}?prices.a=12")
+    assert (await fork.result()).actors[0].total_reward == 4 * 15
+
+
+@pytest.mark.parametrize(
+    ("game", "config"),
+    [(WALK, {"prices": {1: 5}}), (WALK, {"api_key": (0, 0), "pay": 5}), (effects.Walk, {"pay": 5})],
+)
+async def test_an_argument_that_would_come_back_changed_is_played_as_given_and_not_guessed(embedded, game, config):
+    result, _ = await play(embedded, ty.game(game, **config))
+    assert result.actors[0].total_reward == 20
+    with pytest.raises(ty.InputError, match=f"leaves out {next(iter(config))}"):
+        await embedded.fork(result.id, tick=0, environment=WALK)
+
+
+@pytest.mark.parametrize(("value", "expected"), [([0, {"a": None}], True), ((0, 0), False), ([{1: 5}], False)])
+def test_only_what_json_gives_back_counts_as_recorded(value, expected):
+    assert is_recorded_whole("goal", value) is expected
+
+
+async def test_a_pettingzoo_game_that_a_user_registers_is_found_and_is_not_drawn_unasked(embedded):
+    import registered_game
+
+    result, _ = await play(embedded, ty.game(registered_game.NAME))
+    assert not is_harmless(pb.ParticipantParams(implementation=registered_game.NAME))
+    assert "replays exactly" in (await asyncio.to_thread(trialyard, "replay", result.id, "--verify")).stdout
 
 
 async def test_a_game_that_an_import_had_registered_is_found_from_its_record(embedded):

@@ -14,8 +14,10 @@ from trialyard.core.params import DIALLED
 from trialyard.errors import InputError
 from trialyard.launch.resolve import ACTOR_PREFIXES, ACTORS, ENVIRONMENT_PREFIXES, ENVIRONMENTS, split_prefix
 from trialyard.spec.document import plain
-from trialyard.spec.notation import option_paths, parse_who, registering_module, with_recorded_options
+from trialyard.spec.notation import option_paths, parse_who, with_recorded_options
+from trialyard.spec.registries import registering_module
 from trialyard.spec.spec_file import TIMEOUTS
+from trialyard.user_code import import_object
 
 _LIBRARIES = ("gymnasium", "pettingzoo", "textarena")
 
@@ -25,8 +27,10 @@ def find_environment(recorded: pb.ParticipantParams, *, trusted: bool) -> str:
     name = recorded.implementation
     options = with_recorded_options({}, recorded)
     prefix, code = split_prefix(name)
-    if trusted and recorded.registered_by:
-        return f"{prefix}:{recorded.registered_by}:{code}"
+    if trusted and _is_module(recorded.registered_by):
+        if prefix == "gymnasium":  # in this form, workers find it too
+            return f"{prefix}:{recorded.registered_by}:{code}"
+        import_object(f"{recorded.registered_by}:__name__")
     is_registered = prefix in ENVIRONMENT_PREFIXES and ":" not in code and (trusted or not options)
     is_found = prefix == "openenv" or _is_in_this_folder(code) or _is_registered_on_import(prefix, code)
     if not (name in ENVIRONMENTS or is_registered or (trusted and is_found)):
@@ -64,5 +68,8 @@ def _is_in_this_folder(code: str) -> bool:
 def _is_registered_on_import(prefix: str, code: str) -> bool:
     """Returns whether it is Gymnasium's `module:Name-v0`, which calls nothing but what the module registers."""
     module, colon, game = code.partition(":")
-    is_module = all(part.isidentifier() and part != "__main__" for part in module.split("."))
-    return prefix == "gymnasium" and bool(colon) and is_module and not game.isidentifier()
+    return prefix == "gymnasium" and bool(colon) and _is_module(module) and not game.isidentifier()
+
+
+def _is_module(name: str) -> bool:
+    return all(part.isidentifier() and part != "__main__" for part in name.split("."))

@@ -23,6 +23,16 @@ _LONGEST_RULES = 4000
 _NO_RENDER_MODE = re.compile(r"keyword argument 'render_mode'|takes no arguments|takes exactly one argument")
 
 
+def _layers_of(env: Any) -> list[Any]:
+    """Lists an environment's wrappers, and the environment inside them."""
+    layers = [env.unwrapped]
+    while env is not None and not any(env is known for known in layers):
+        layers.append(env)
+        own = getattr(env, "__dict__", {})
+        env = own.get("env", own.get("aec_env"))
+    return layers
+
+
 class Adapter(ReusableEnvironment, ABC):
     extra: str
     """The library's module, which is also the name of its prefix and of the extra that installs it."""
@@ -88,7 +98,7 @@ class Adapter(ReusableEnvironment, ABC):
         self._seats, self.env = self._inspect(env), env
         self._unwrapped, self._guide = env.unwrapped, guide_for(env)
         self.forfeit_reward, self.win_reward = forfeit_rewards(env)
-        self.replayable = getattr(self._unwrapped, "replayable", True)
+        self.replayable = all(getattr(layer, "replayable", True) for layer in _layers_of(env))
         self._read_mask = {name: legal_action_reader(name, spaces[1]) for name, spaces in self._seats.items()}
         self._checked_actors: object = None
 

@@ -9,6 +9,7 @@ from trialyard.core import events
 from trialyard.core.events import AIDS, ALL_AIDS, IMAGE, LEGAL_ACTIONS, NO_PAST_VIEWS, ONLY_WHEN_ASKED, TEXT, members
 from trialyard.core.participants import KEPT_SEED
 from trialyard.errors import ContractError
+from trialyard.service.actor import Unavailable
 from trialyard.service.encoding import wire_text
 from trialyard.service.environment import NOTHING, Environment, ServedTrial, Step
 from trialyard.service.generators import Generators
@@ -53,8 +54,10 @@ class EnvironmentInstance(Instance):
         )
         if is_reusable := isinstance(environment, ReusableEnvironment):
             environment.next_reset = reset
+        _check_declared(environment, implementation)
         if type(step := self._game.call(environment.reset, self._trial)) is not Step:
             step = yield from await_if_needed(step)
+        _check_declared(environment, implementation)
         if type(rules := self._aids.call(environment.rules)) is not str:
             rules = yield from await_if_needed(rules)
         yield from self._report(step, 0, wire_text(rules or ""), environment.random_state if is_reusable else b"") or ()
@@ -179,6 +182,12 @@ class EnvironmentInstance(Instance):
         finally:
             self._environment = self._trial = None  # they refer back to us, and a cycle waits for the collector
             self.finish_closing()
+
+
+def _check_declared(environment: Environment, implementation: Implementation) -> None:
+    """Refuses an instance that says it is not replayable, if the orchestrator has been told otherwise."""
+    if implementation.is_replayable and not environment.replayable:
+        raise Unavailable("set `replayable = False` on its class: an instance says so too late", permanent=True)
 
 
 @functools.cache

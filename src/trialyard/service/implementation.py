@@ -36,6 +36,7 @@ class Implementation:
         self.shared: BatchActor | None = None
         self.state: dict[Any, Any] = {}
         self.uses = 0
+        self.is_replayable = True
         self.errors_are_outages = False
 
     def make(self) -> Any:
@@ -62,6 +63,7 @@ class Implementation:
             announced.takes_reseed = True
             announced.MergeFrom(declared_by(model))
             check_rewards(announced)
+            self.is_replayable = not announced.unreplayable
             return announced
         announced.holds_cost_limit = True
         announced.reports_progress, self.errors_are_outages = True, model.errors_are_outages

@@ -103,7 +103,7 @@ def as_written(text: str) -> Text:
 def plain(value: Any) -> Any:
     """Ordinary Python values, for a reader that has no types to go by."""
     if isinstance(value, dict):
-        return {str(key): plain(member) for key, member in value.items()}
+        return {str(key) if isinstance(key, str) else key: plain(member) for key, member in value.items()}
     if isinstance(value, list):
         return [plain(member) for member in value]
     if not isinstance(value, Text):

@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -92,10 +91,23 @@ def without_secrets(options: Mapping[str, Any]) -> dict[str, Any]:
 def is_recorded_whole(name: str, value: Any) -> bool:
     """Returns whether a record can give an environment's argument back: it is plain data, with no secret in it."""
     try:
-        json.dumps(value)
+        text = json.dumps(value)
     except (TypeError, ValueError):
         return False
-    return without_secrets({name: value}) == {name: value}
+    return _is_same(json.loads(text), value) and without_secrets({name: value}) == {name: value}
+
+
+def _is_same(read: Any, value: Any) -> bool:
+    """Returns whether JSON has given a value back. It makes lists of tuples, and text of keys."""
+    if isinstance(value, dict):
+        return list(read) == list(value) and all(map(_is_same, read.values(), value.values()))
+    return isinstance(value, list) and all(map(_is_same, read, value)) if isinstance(read, list) else True
+
+
+def _overlaid(base: Any, changes: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(changes, Mapping)):
+        return changes
+    return base | {key: _overlaid(base.get(key), value) for key, value in changes.items()}
 
 
 def with_recorded_options(given: Mapping[str, Any], recorded: pb.ParticipantParams) -> dict[str, Any]:
@@ -105,18 +117,9 @@ def with_recorded_options(given: Mapping[str, Any], recorded: pb.ParticipantPara
             f"the record leaves out {left_out}, which may be secret or is no plain data: "
             f"name '{recorded.implementation}?...' with --environment"
         )
-    return {**json.loads(recorded.options or "{}"), **given}
-
-
-def registering_module(name: str) -> str:
-    """Returns the module that has added the game `gymnasium:ID` to this process, or "" if it needs none."""
-    prefix, _, game = name.partition(":")
-    registry = getattr(sys.modules.get("gymnasium"), "registry", {})
-    if prefix != "gymnasium" or game not in registry:
-        return ""
-    maker = registry[game].entry_point
-    module = maker.partition(":")[0] if isinstance(maker, str) else getattr(maker, "__module__", "")
-    return "" if module.partition(".")[0] in ("gymnasium", "__main__") else module
+    known = json.loads(recorded.options or "{}")
+    whole = {name: value for name, value in known.items() if name not in recorded.unrecorded_options}
+    return dict(_overlaid(whole, given))
 
 
 def option_paths(options: Mapping[str, Any]) -> list[str]:

@@ -1,6 +1,7 @@
 """A trial's parameters, as programs write them."""
 
 import dataclasses
+import functools
 import json
 import os
 import secrets
@@ -14,7 +15,7 @@ from trialyard.core.params import check_name, check_seed
 from trialyard.core.seeds import SEED_LIMIT, seed_of_name, trial_seed
 from trialyard.errors import InputError, choose_from
 from trialyard.identifiers import new_ids
-from trialyard.spec.notation import is_recorded_whole, registering_module, without_secrets
+from trialyard.spec.notation import is_recorded_whole, without_secrets
 from trialyard.spec.participants import (
     ActorParams,
     EnvironmentParams,
@@ -27,6 +28,7 @@ from trialyard.spec.participants import (
     recast,
 )
 from trialyard.spec.pool import Pool
+from trialyard.spec.registries import registering_module
 from trialyard.spec.space import Space
 from trialyard.spec.spec import ActorClass, Spec, compiled
 from trialyard.spec.spec_file import TIMEOUTS
@@ -150,6 +152,12 @@ def _team_of(actor: ActorParams, actor_class: ActorClass) -> str | None:
     return actor.team
 
 
+def _bound_arguments(implementation: object) -> list[str]:
+    """Lists the arguments that a function has been given, of which the record has only the names."""
+    source = getattr(implementation, "source", implementation)
+    return list(source.keywords) if isinstance(source, functools.partial) else []
+
+
 def _write(wire: pb.ParticipantParams, params: ParticipantParams, config_space: Space | None, locate: Locate) -> None:
     wire.name, wire.label = params.name, params.label
     if is_local(params):
@@ -226,6 +234,7 @@ def setup_to_wire(params: TrialParams, locate: Locate) -> pb.TrialParams:
         wire.environment.unrecorded_options.extend(
             name for name in options if not is_recorded_whole(name, options[name])
         )
+    wire.environment.unrecorded_options.extend(_bound_arguments(params.environment.implementation))
     if module := registering_module(wire.environment.implementation):
         wire.environment.registered_by = module
     for actor in params.actors:
