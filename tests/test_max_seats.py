@@ -71,7 +71,7 @@ async def test_no_clock_runs_for_a_trial_that_waits_for_a_seat(orchestrator, rem
         skip_time(1000)
         await terminated.terminate()
         assert (await terminated.result()).end.reason == "terminated"
-        await until(lambda: orchestrator._engine.trials[second.id].next_check > orchestrator._engine.clock.now())
+        await until(lambda: orchestrator._engine.trials[second.id].waits.next_check > orchestrator._engine.clock.now())
         assert (await remote.get(second.id)).state == "pending"
         await first.terminate(hard=True)
         assert (await second.result()).end.reason == "completed"

@@ -198,6 +198,8 @@ async def test_renderings_reach_the_seats_that_may_see_them(embedded):
     views = {}
 
     class Looking(ty.Actor):
+        uses = ("legal_actions", "text", "image")
+
         def act(self, turn):
             self.on_observation(turn)
             return turn.legal_actions[0]

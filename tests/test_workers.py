@@ -58,7 +58,7 @@ class AlwaysDies(ty.Actor):
 
 class Waits(ty.Actor):
     async def act(self, turn):
-        print("playing in", os.getpid(), flush=True)
+        os.write(1, f"playing in {os.getpid()}\n".encode())  # in one piece, since two workers write at once
         await asyncio.Event().wait()
 
 
