@@ -35,11 +35,35 @@ _NO_TURN = events.Turn(0, 0, b"", 0.0, False)
 
 
 class ActorInstance(Instance):
+    __slots__ = (
+        "_action_class",
+        "_action_space",
+        "_actor",
+        "_actor_class",
+        "_add_to_batch",
+        "_began_at",
+        "_deciding",
+        "_final_tick",
+        "_has_acted",
+        "_is_external",
+        "_is_loading",
+        "_is_recoverable",
+        "_latest",
+        "_may_grade",
+        "_memory",
+        "_observes",
+        "_own_spec",
+        "_past",
+        "_plain_answers",
+        "_present_tick",
+        "_seat",
+        "_seen",
+        "_told_of_end",
+        "_weights",
+        "stopwatch",
+    )
+
     _seat: Any
-    _weights: CachedVersion | None = None  # held, so that other seats share it even if the cache has let it go
-    _is_loading = _has_acted = False
-    _began_at = 0.0  # its present turn
-    _memory: list[object] | None = None  # what the actor held at its start, until that changes
 
     def __init__(self, host: InstanceHost, join: events.Join, add_to_batch: AddToBatch | None) -> None:
         super().__init__(host, join, join.seats[join.seat].name, join.environment_name)
@@ -54,6 +78,11 @@ class ActorInstance(Instance):
         self._past: list[events.Event] = []
         self._deciding = self._told_of_end = self._observes = False
         self._may_grade = True
+        self._weights: CachedVersion | None = None  # held, so that other seats share it after the cache has let it go
+        self._is_loading = False
+        self._has_acted = False
+        self._began_at = 0.0  # its present turn
+        self._memory: list[object] | None = None  # what the actor held at its start, until that changes
         self.stopwatch = Stopwatch(host.own_time) if host.own_time else None
 
     def begin(self, implementation: Implementation, game: CompiledSpec, join: events.Join) -> Work | None:
@@ -107,9 +136,7 @@ class ActorInstance(Instance):
         """Calls one of the actor's methods whose time counts towards its next answer."""
         if (watch := self.stopwatch) is None:
             return method(argument)
-        watch.start()
-        answer = method(argument)
-        watch.stop()
+        answer = watch.call(method, argument)
         is_plain = answer is None or type(answer) in self._plain_answers
         return answer if is_plain or not inspect.isawaitable(answer) else timed(answer, [watch])
 

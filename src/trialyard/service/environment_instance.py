@@ -26,13 +26,28 @@ _NO_INFOS: dict[int, bytes] = {}
 
 
 class EnvironmentInstance(Instance):
-    _environment: Any = None
-    _trial: Any = None
-    _has_kept_seed = False
+    __slots__ = (
+        "_aids",
+        "_began_at",
+        "_encoder",
+        "_environment",
+        "_game",
+        "_gives_aids",
+        "_has_kept_seed",
+        "_kept",
+        "_key",
+        "_may_act",
+        "_past_ticks",
+        "_trial",
+        "_uses",
+    )
 
     def __init__(self, host: InstanceHost, start: events.Start) -> None:
         super().__init__(host, start, start.name, start.name)
         self._uses = start.uses or [0] * len(start.seats)
+        self._environment: Any = None
+        self._trial: Any = None
+        self._has_kept_seed = False
         self._past_ticks = start.past_ticks
         self._game = Generators(start.seed, "game")
         self._aids = Generators(start.seed, "aids")  # apart, so that who uses which aids changes nothing in the game

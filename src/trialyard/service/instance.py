@@ -67,13 +67,34 @@ class InstanceHost(Protocol):
 
 
 class Instance:
+    __slots__ = (
+        "_awaits",
+        "_backlog",
+        "_begun_on",
+        "_is_closed",
+        "_sequence",
+        "actors",
+        "busy",
+        "environment_name",
+        "errors_are_outages",
+        "failed",
+        "host",
+        "implementation",
+        "muted",
+        "name",
+        "over",
+        "slot",
+        "spec",
+        "trial_id",
+    )
+
     spec: CompiledSpec
-    errors_are_outages = False
 
     def __init__(self, host: InstanceHost, first: Start | Join, name: str, environment_name: str) -> None:
         self.host = host
         self.slot, self.trial_id, self.implementation = first.slot, first.trial_id, first.implementation
         self.name, self.environment_name, self.actors = name, environment_name, first.seats
+        self.errors_are_outages = False
         self.muted = False
         """True while it is being restored, since what it sends then is in the record already."""
         self.failed = False

@@ -20,6 +20,7 @@ from trialyard.service.environment_instance import EnvironmentInstance
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance
 from trialyard.service.limited_actor import LimitedActorInstance
+from trialyard.service.stopwatch import ThreadTime
 from trialyard.service.weights_cache import WeightsCache
 from trialyard.service.weights_source import WeightsSource
 from trialyard.service.worker import RunningCode, Worker
@@ -78,7 +79,7 @@ class Session:
         self._specs: dict[str, CompiledSpec] = {}
         self.own_time: Callable[[], float] | None = None
         if isinstance(channel, Pipe):  # a thread's wall time would include its waits for the orchestrator's GIL
-            self.own_time = time.perf_counter if self.worker.is_inline else time.thread_time
+            self.own_time = time.perf_counter if self.worker.is_inline else ThreadTime().read
 
     async def run(self, hello: pb.Hello) -> str:
         self.channel.outbox.send(pb.Frame(hello=hello), hello.ByteSize())

@@ -15,6 +15,20 @@ running = ContextVar[Sequence["Stopwatch"]]("stopwatches", default=())
 """Those that time the present task."""
 
 
+class ThreadTime:
+    """Reads one thread's CPU time to within a millisecond, since the exact time costs a system call."""
+
+    def __init__(self) -> None:
+        self._seconds = 0.0
+        self._stale_at = 0.0
+
+    def read(self) -> float:
+        if (now := time.perf_counter()) >= self._stale_at:
+            self._seconds = time.thread_time()
+            self._stale_at = now + 0.001
+        return self._seconds
+
+
 class Stopwatch:
     __slots__ = ("_paused_at", "_read", "_since", "_thread", "paused_seconds", "seconds")
 
@@ -35,6 +49,16 @@ class Stopwatch:
         if self._paused_at is None:
             self.seconds += self._read() - self._since
         self._thread = None
+
+    def call(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        """Calls a function between `start` and `stop`, with fewer calls of its own."""
+        self._thread = get_ident()
+        self._since = self._read()
+        result = function(argument)
+        if self._paused_at is None:
+            self.seconds += self._read() - self._since
+        self._thread = None
+        return result
 
     def reset(self) -> None:
         self.seconds = 0.0
