@@ -51,15 +51,19 @@ class Scoreboard:
         summary.fingerprint = self.fingerprint
         if self._info and (info := json.dumps(self._info)) != summary.info:  # a message keeps every string it was given
             summary.info = info
-        self.timing.write(summary.timing)
         for seat in seats if has_begun else ():
             score = seat.score
             actor = seat.info
             actor.total_reward = score.total_reward
             actor.answers = score.answers
             actor.seconds = score.seconds
-            actor.own_seconds = score.own_seconds
             actor.paused_seconds = score.paused_seconds + seat.deadline.total_paused
+
+    def write_timing(self, seats: list[SeatState]) -> None:
+        """Adds where the time went, which only an ended trial shows and a recoverable one must keep."""
+        self.timing.write(self.summary.timing)
+        for seat in seats:
+            seat.info.own_seconds = seat.score.own_seconds
 
     def take_over(self, stored: pb.TrialInfo, seats: list[SeatState], now: float) -> None:
         """Takes from an earlier orchestrator's summary what the record does not hold."""
@@ -233,9 +237,8 @@ class Scoreboard:
 
     def pay_others(self, seats: list[SeatState]) -> Iterator[pb.Entry]:
         """Pays those who win or lose by the fault that has ended the trial, and yields the entries that say so."""
-        if self.summary.end.reason in OWN_FAULTS:
-            for index, reward in forfeits.others_rewards(self.summary):
-                yield from _pay(seats[index], reward)
+        for index, reward in forfeits.others_rewards(self.summary):
+            yield from _pay(seats[index], reward)
 
 
 def _pay(seat: SeatState, reward: float) -> Iterator[pb.Entry]:

@@ -157,6 +157,8 @@ class TrialMachine:
             summary.state = pb.TRIAL_STATE_PENDING if is_pending else pb.TRIAL_STATE_RUNNING
             summary.stopping = self._is_stopping
             self.scoreboard.write(self.seats, self.tick, has_begun=self.phase > RESETTING)
+            if self.params.reconnect_timeout:
+                self.scoreboard.write_timing(self.seats)
         return summary
 
     # Participants coming and going
@@ -818,7 +820,9 @@ class TrialMachine:
     def _end(self, end: pb.End, now: float, culprit: SeatState | None = None, *, is_abort: bool = False) -> None:
         environment = self.environment
         scoreboard = self.scoreboard
-        self._pay(scoreboard.pay_culprit(end, self.seats))
+        is_fault = end.reason in OWN_FAULTS
+        if is_fault:
+            self._pay(scoreboard.pay_culprit(end, self.seats))
         for participant in (*self.seats, environment):
             if participant.asked:
                 scoreboard.count_unanswered(participant, now)
@@ -831,7 +835,8 @@ class TrialMachine:
         environment.excuse()
         self._catching_up.pop(environment, None)
         scoreboard.settle(end, self.seats)
-        self._pay(scoreboard.pay_others(self.seats))
+        if is_fault:
+            self._pay(scoreboard.pay_others(self.seats))
         self.phase = WAITING_FOR_FEEDBACK
         self._unanswered = 0
         for seat in self.seats:
@@ -882,9 +887,11 @@ class TrialMachine:
         summary = self.scoreboard.summary
         self.phase = ENDED
         summary.state = pb.TRIAL_STATE_ENDED
+        self.scoreboard.write_timing(self.seats)
         self._catching_up.clear()
         for seat in self.seats:
-            seat.excuse()
+            if seat.asked:
+                seat.excuse()
             self._release(seat, summary.end, seat.info.outcome)
         for participant in (self.environment, *self.seats):
             participant.outlet.release(participant.slot)
