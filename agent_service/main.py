@@ -14,6 +14,8 @@ BEATEN_BY = {ROCK: PAPER, PAPER: SCISSORS, SCISSORS: ROCK}
 
 
 class Random(ty.Actor):
+    uses = ()  # it reads no legal actions, text or image, so the game need not compute them
+
     def act(self, turn: ty.Turn) -> Any:
         # turn.rng follows the trial's seed, so that the seed replays the trial.
         return PlayerAction(move=turn.rng.choice(MOVES))
@@ -21,6 +23,8 @@ class Random(ty.Actor):
 
 class Heuristic(ty.Actor):
     """Repeats a winning move, answers a loss with what would have won, and otherwise plays at random."""
+
+    uses = ()
 
     def act(self, turn: ty.Turn) -> Any:
         me, them = turn.observation.me, turn.observation.them
