@@ -262,8 +262,6 @@ class TrialMachine:
                 seat.send = self._past.outlet_for(seat).send
             if seat.is_connected:
                 seat.uses = seat.offer.uses
-                if params.reconnect_timeout and environment.offer.is_native:  # its successor may read every view
-                    seat.uses &= ~events.ONLY_WHEN_ASKED
         setter = params if params.HasField("max_rejections") else environment.offer.announced
         most = setter.max_rejections if setter.HasField("max_rejections") else DEFAULT_MAX_REJECTIONS
         self.scoreboard.note_start(self.seats, most)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from trialyard import pb
 from trialyard.core.contract import NOT_REPLAYABLE
-from trialyard.core.events import IMAGE, NO_PAST_VIEWS, ONLY_WHEN_ASKED, TEXT, write_uses
+from trialyard.core.events import NO_PAST_VIEWS, ONLY_WHEN_ASKED, write_uses
 from trialyard.core.params import DIALLED, actor_class_of
 from trialyard.core.participants import AnnouncedImplementation, Claim, Lineup, Participant, Role, SeatState
 from trialyard.core.phases import Phase
@@ -292,8 +292,7 @@ def _check_aids(trial: TrialMachine, seat: SeatState, offer: AnnouncedImplementa
     """The environment was told at its start what to compute for each seat."""
     if trial.phase is Phase.WAITING_FOR_PARTICIPANTS:
         return
-    given = seat.uses & ~(TEXT | IMAGE) if seat.uses & ~offer.uses & ONLY_WHEN_ASKED else seat.uses
-    if missing := offer.uses & ~given & ~(ONLY_WHEN_ASKED | NO_PAST_VIEWS):
+    if missing := offer.uses & ~seat.uses & ~(ONLY_WHEN_ASKED | NO_PAST_VIEWS):
         names = ", ".join(field.name for field, _ in write_uses(missing).ListFields())
         raise InputError(f"'{offer.name}' uses {names}, which the seat '{seat.name}' was not started with")
 
