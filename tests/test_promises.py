@@ -1,18 +1,16 @@
 """What users have written or stored must go on working.
 
-tests/pinned holds a line for each fact of the Python API that the manual names, of the command line, whose help is its
-manual, and of the wire, on which services and stores rely. PIN=1 adds the lines of what is new. A line is removed by
-hand, with its upgrade step in CHANGELOG.md, and the number of a wire field is then `reserved`.
+tests/pinned holds a line for each fact of the public API, the command line and the wire protocol. PIN=1 adds the
+lines of what is new. A line is removed by hand: if the manual names it, with its upgrade step in CHANGELOG.md. The
+number of a wire field is then `reserved`.
 """
 
 import dataclasses
 import enum
-import functools
 import importlib.util
 import inspect
 import json
 import os
-import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -77,25 +75,12 @@ def signature(name, function):
 
 
 def python_api():
-    return filter(is_in_the_manual, api_of(set(ty._HOMES) - {"SB3VecEnv"}))
+    return api_of(set(ty._HOMES) - {"SB3VecEnv"})
 
 
 def sb3_api():
     """Apart, since it imports PyTorch."""
     return api_of(["SB3VecEnv"])
-
-
-@functools.cache
-def words_of_the_manual():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *(ROOT / "examples").rglob("*.py")]
-    text = " ".join(page.read_text().lower() for page in pages)
-    return set(re.findall(r"\w+", f"{text} {text.replace('-', '_').replace('__', ' ')}"))  # a flag names its argument
-
-
-def is_in_the_manual(fact):
-    """Returns whether the manual has the name that a fact is about: its argument, or else its member or class."""
-    argument = re.search(r" takes (?:the option )?\*?(\w+)", fact)
-    return (argument or re.match(r"(?:\w+\.)*(\w+)", fact))[1].lower() in words_of_the_manual()
 
 
 def api_of(names):
