@@ -1,4 +1,5 @@
 import compileall
+import json
 import os
 import shutil
 import signal
@@ -81,6 +82,15 @@ def server(monkeypatch):
         monkeypatch.setenv("OPENAI_BASE_URL", running.url)
         monkeypatch.setenv("OPENAI_API_KEY", KEY)
         yield running
+
+
+@pytest.fixture
+def export(tmp_path):
+    def rows(kind, **options):
+        ty.export(tmp_path / "rows.jsonl", format=kind, **options)
+        return [json.loads(line) for line in (tmp_path / "rows.jsonl").read_text().splitlines()]
+
+    return rows
 
 
 @pytest.fixture

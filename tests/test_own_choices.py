@@ -1,7 +1,6 @@
 """An export says what an actor chose, and nothing else is filed under it."""
 
 import asyncio
-import json
 from contextlib import aclosing, closing
 
 import pytest
@@ -12,15 +11,6 @@ import trialyard as ty
 
 TICTACTOE = ty.game("tictactoe").replace(seed=4, id="lost").with_actors("random", "minimax")
 STICKS = ty.game(Sticks).replace(seed=1)
-
-
-@pytest.fixture
-def export(tmp_path):
-    def rows(kind, **options):
-        ty.export(tmp_path / "rows.jsonl", format=kind, **options)
-        return [json.loads(line) for line in (tmp_path / "rows.jsonl").read_text().splitlines()]
-
-    return rows
 
 
 def said(messages):

@@ -15,15 +15,6 @@ import trialyard as ty
 TICTACTOE, HANOI = ty.game("tictactoe"), ty.game("hanoi", disks=2)
 
 
-@pytest.fixture
-def export(tmp_path):
-    def rows(kind, **options):
-        ty.export(tmp_path / "rows.jsonl", format=kind, **options)
-        return [json.loads(line) for line in (tmp_path / "rows.jsonl").read_text().splitlines()]
-
-    return rows
-
-
 def record(trials):
     with ty.embedded() as client:
         return list(client.run(trials, concurrency=1))
