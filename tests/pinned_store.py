@@ -23,10 +23,10 @@ from test_spending import PRICED, first_legal
 from varied_game import VARIED, Reader, Varied
 
 import trialyard as ty
+from trialyard._util.text import strict_json
 from trialyard.evaluation.analysis import build_report
 from trialyard.evaluation.recorded import recorded_runs, recorded_scores
 from trialyard.evaluation.review import recorded_review
-from trialyard.strict_json import strict_json
 
 VERSIONS = ["--actor", "net=policies:Scripted?weights=sticks@1..2", "--baseline", "random", "--trials", 2]
 VERSIONS = ["eval", "text_games:Sticks", *VERSIONS, "--seed", 1, "--name", "versions"]

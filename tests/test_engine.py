@@ -13,10 +13,10 @@ from test_hostile_input import raw_service
 
 import trialyard as ty
 from trialyard import pb
+from trialyard._util.identifiers import new_ids
 from trialyard.client.client import session_of
 from trialyard.core.journal import Journal
 from trialyard.core.trial import TrialMachine
-from trialyard.identifiers import new_ids
 from trialyard.record.playback import Playback
 
 

@@ -11,8 +11,8 @@ from support import TABLE, TIMEOUT, Action, Hangs, Table, free_ports, play, seat
 
 import trialyard as ty
 from trialyard import pb
+from trialyard._util.loops import Supervised
 from trialyard.client.client import session_of
-from trialyard.loops import Supervised
 
 
 @pytest.mark.parametrize("ignores_cancellation", [False, True])

@@ -10,7 +10,7 @@ from test_deleting import stored_ids
 from test_store import query
 
 import trialyard as ty
-from trialyard.quantities import read_duration, read_size
+from trialyard._util.text import read_duration, read_size
 
 DAY = 86_400
 

@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import trialyard as ty
+from trialyard._util.logs import Throttle
 from trialyard.agents import grading
 from trialyard.agents.completion import Completion
 from trialyard.agents.conversation import Conversation
 from trialyard.agents.outages import CONTENT_FILTER, PROMPT_TOO_LONG
 from trialyard.agents.talk import Inbox
 from trialyard.agents.views import describe_observation
-from trialyard.logs import Throttle
 
 _warn = Throttle(logging.getLogger("trialyard.llm"), logging.WARNING)
 

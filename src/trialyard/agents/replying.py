@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import trialyard as ty
+from trialyard._util.files import read_text
+from trialyard._util.logs import Throttle
 from trialyard.agents import grading
 from trialyard.agents.backends.base import Backend, Forms, Request
 from trialyard.agents.backends.replaying import Replaying
@@ -31,8 +33,6 @@ from trialyard.agents.talk import Inbox, Said, how_to_talk, send_all
 from trialyard.agents.thoughts import without_thoughts
 from trialyard.errors import MalformedTurnError, describe
 from trialyard.limits import PAYLOAD_MIB
-from trialyard.logs import Throttle
-from trialyard.text_files import read_text
 
 _log_error = Throttle(logging.getLogger("trialyard.llm"), logging.ERROR)
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
+from trialyard._util.text import counted
 from trialyard.cli import options
 from trialyard.cli.running import run_until_signal
 from trialyard.cli.terminal import say
-from trialyard.wording import counted
 
 _MAX_STEPS = 1000
 

@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from trialyard._util.processes import dying_with_parent, how_it_ended
 from trialyard.cli.terminal import say, warn
-from trialyard.processes import dying_with_parent, how_it_ended
 
 STOP_SECONDS = 8
 MISTAKE = 2  # the exit status of a command that starting again would not mend

@@ -113,12 +113,12 @@ def evaluate(
 
     from tqdm import tqdm
 
+    from trialyard._util.logs import show_logs
     from trialyard.cli.evaluation_text import render
     from trialyard.client.client import DEFAULT_CONCURRENCY
     from trialyard.client.scoring.tries import GAME_ERROR
     from trialyard.evaluation import runner
     from trialyard.evaluation.versions import each_version
-    from trialyard.logs import show_logs
     from trialyard.spec.notation import parse_who
 
     show_logs(logging.WARNING)

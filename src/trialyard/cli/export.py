@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
+from trialyard._util.text import counted
 from trialyard.cli import options
 from trialyard.cli.interrupts import clean_up_on_sigterm
 from trialyard.cli.terminal import say
-from trialyard.wording import counted
 
 
 @click.command()

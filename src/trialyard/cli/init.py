@@ -79,7 +79,7 @@ def init(folder: Path, minimal: bool, compose: bool) -> None:
 
 
 def _add_compose(folder: Path) -> None:
-    from trialyard.text_files import read_text
+    from trialyard._util.files import read_text
 
     if taken := [name for name in (*_COMPOSE, ".dockerignore") if (folder / name).exists()]:
         raise InputError(f"{folder} has a {taken[0]} already, and nothing in it was changed")

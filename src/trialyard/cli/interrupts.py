@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from trialyard import exiting
+from trialyard._util import processes
 
 _STATUS = 128 + signal.SIGINT
 
@@ -22,13 +22,13 @@ class _Handler:
     def __call__(self, *_: object) -> None:
         # A second KeyboardInterrupt would land in the clean-up, and could leave it waiting for ever.
         if self._was_interrupted:
-            exiting.exit_now(_STATUS)
+            processes.exit_now(_STATUS)
         self._was_interrupted = True
         self.stop_gracefully()
 
 
 def handle_interrupts() -> None:
-    exiting.is_command_line = True
+    processes.is_command_line = True
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a shell's background job ignores it
         signal.signal(signal.SIGINT, _Handler())
 

@@ -39,8 +39,8 @@ def mcp(
     """
     import asyncio
 
+    from trialyard._util.imports import require
     from trialyard.core.params import check_name
-    from trialyard.extras import require
     from trialyard.spec.notation import parse_pairs
 
     require("mcp", "mcp")

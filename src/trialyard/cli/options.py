@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from trialyard._util.text import counted
 from trialyard.cli.terminal import json_output, warn
 from trialyard.errors import InputError
-from trialyard.wording import counted
 
 if TYPE_CHECKING:
     from trialyard.launch.connection import Connection
@@ -214,8 +214,8 @@ def read_properties(pairs: Sequence[str], run: str | None = None) -> dict[str, s
 def open_client(store: str | None, orchestrator: str | None, *, must_exist: bool = False) -> "Connection":
     import logging
 
+    from trialyard._util.logs import show_logs
     from trialyard.launch.connection import connection_to
-    from trialyard.logs import show_logs
 
     show_logs(logging.WARNING)
     return connection_to(orchestrator, store, must_exist=must_exist)

@@ -4,8 +4,8 @@ import json
 import re
 from typing import TYPE_CHECKING, Any
 
+from trialyard._util.text import counted
 from trialyard.cli.terminal import LEAST_PAUSE_SHOWN, table
-from trialyard.wording import counted
 
 if TYPE_CHECKING:
     from trialyard.client.results import TrialInfo

@@ -6,13 +6,13 @@ from collections import deque
 
 import click
 
+from trialyard._util.text import counted
 from trialyard.cli import options
 from trialyard.cli.interrupts import on_interrupt, raise_interrupt
 from trialyard.cli.record_text import heading
 from trialyard.cli.running import run_until_signal
 from trialyard.cli.terminal import say
 from trialyard.cli.trials import full_id
-from trialyard.wording import counted
 
 _KEPT_TICKS = 100
 

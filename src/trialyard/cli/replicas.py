@@ -4,9 +4,9 @@ import asyncio
 import os
 from collections.abc import Sequence
 
+from trialyard._util.loops import first_of
+from trialyard._util.signals import stop_requests
 from trialyard.cli.child import MISTAKE, STOP_SECONDS, Child, module_command
-from trialyard.loops import first_of
-from trialyard.signals import stop_requests
 
 
 async def run_replicas(arguments: Sequence[str], name: str | None, count: int) -> int:

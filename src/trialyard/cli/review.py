@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from trialyard._util.text import counted
 from trialyard.cli import fork, options
 from trialyard.cli.running import run_until_signal
 from trialyard.cli.terminal import say, say_json, table, warn
 from trialyard.cli.trials import full_id
 from trialyard.errors import InputError
-from trialyard.wording import counted
 
 if TYPE_CHECKING:
     from trialyard.evaluation.review_report import Prospect, Review
@@ -55,7 +55,7 @@ def review(
     """Show a seat's chance of winning along a game, and the move that cost it most."""
     from tqdm import tqdm
 
-    from trialyard.extras import require
+    from trialyard._util.imports import require
 
     require("scipy", "eval")
     from trialyard.evaluation import review as reviews

@@ -14,7 +14,7 @@ def run_until_signal(work: Coroutine[Any, Any, Result]) -> Result:
     import asyncio
     import signal
 
-    from trialyard.loops import run_server
+    from trialyard._util.loops import run_server
 
     received: list[int] = []
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from trialyard._util.text import counted, in_bytes
 from trialyard.cli import options
 from trialyard.cli.terminal import say, say_json, table, warn
-from trialyard.wording import counted, in_bytes
 
 if TYPE_CHECKING:
     from trialyard.store.base import Share, Upkeep
@@ -82,7 +82,7 @@ def _upkeep_of(location: str | None) -> Iterator["Upkeep"]:
     """Opens a store without migrating it, so that a backup can be made before an upgrade."""
     import logging
 
-    from trialyard.logs import show_logs
+    from trialyard._util.logs import show_logs
     from trialyard.store.opening import check_exists, open_store
 
     show_logs(logging.WARNING)

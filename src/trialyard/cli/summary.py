@@ -2,9 +2,9 @@
 
 from collections import Counter, defaultdict
 
+from trialyard._util.text import counted
 from trialyard.cli.terminal import LEAST_PAUSE_SHOWN, table
 from trialyard.client.results import TrialInfo, TrialResult, permanent_outage
-from trialyard.wording import counted
 
 _MOST_FAILURES = 5
 

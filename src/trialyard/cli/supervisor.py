@@ -8,12 +8,12 @@ import signal
 from collections.abc import AsyncIterator
 from typing import Any
 
+from trialyard._util.processes import how_it_ended
+from trialyard._util.signals import stop_requests
 from trialyard.cli.child import STOP_SECONDS, Child, module_command
 from trialyard.cli.terminal import say, warn
 from trialyard.errors import InputError
 from trialyard.orchestrator.endpoints import OWN_ENDPOINTS
-from trialyard.processes import how_it_ended
-from trialyard.signals import stop_requests
 from trialyard.wire.transport import LOOPBACK, check_port_free, endpoint_at, why_unhealthy
 
 _START_SECONDS = 300

@@ -8,8 +8,8 @@ from typing import IO, Any
 
 import click
 
-from trialyard.logs import printable
-from trialyard.strict_json import strict_json
+from trialyard._util.logs import printable
+from trialyard._util.text import strict_json
 
 LEAST_PAUSE_SHOWN = 0.1  # seconds
 

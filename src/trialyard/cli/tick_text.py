@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from trialyard import pb
+from trialyard._util.text import counted
 from trialyard.agents.completion import is_models_note
 from trialyard.cli.record_text import compact
 from trialyard.client.history import (
@@ -18,7 +19,6 @@ from trialyard.client.history import (
     seating_of,
 )
 from trialyard.spec.space import Space
-from trialyard.wording import counted
 
 _LONGEST_LINE = 200
 _LONGEST_REMEMBERED = 256

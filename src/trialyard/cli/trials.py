@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from trialyard._util.text import counted, strict_json
 from trialyard.cli import options
 from trialyard.cli.record_text import heading
 from trialyard.cli.running import run_until_signal
 from trialyard.cli.terminal import json_output, say, say_json, table
 from trialyard.errors import DamagedTrialError, InputError, NotFoundError
-from trialyard.strict_json import strict_json
-from trialyard.wording import counted
 
 if TYPE_CHECKING:
     from trialyard import pb

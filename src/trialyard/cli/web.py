@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
+from trialyard._util.text import counted
 from trialyard.cli import options
 from trialyard.cli.terminal import say
-from trialyard.wording import counted
 
 
 @click.command()
@@ -38,7 +38,7 @@ def web(
     """
     import asyncio
 
-    from trialyard.extras import require
+    from trialyard._util.imports import require
 
     for module in ("starlette", "uvicorn", "markdown_it"):
         require(module, "web")

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from trialyard._util.text import counted
 from trialyard.cli import options
 from trialyard.cli.running import run_until_signal
 from trialyard.cli.terminal import say, say_json, table
-from trialyard.wording import counted
 
 if TYPE_CHECKING:
     from trialyard.weights import WeightsInfo

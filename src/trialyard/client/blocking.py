@@ -10,11 +10,11 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from trialyard._util.loops import LoopThread
 from trialyard.client.client import DEFAULT_CONCURRENCY, Client, TrialHandle, session_of
 from trialyard.client.results import TrialResult
 from trialyard.client.weights import WeightsClient
 from trialyard.errors import ContractError
-from trialyard.loops import LoopThread
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import Implementation
 

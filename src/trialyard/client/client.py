@@ -7,6 +7,8 @@ from contextlib import aclosing, closing
 from typing import Any
 
 from trialyard import pb
+from trialyard._util.identifiers import new_ids
+from trialyard._util.text import Duration
 from trialyard.budgets import Budget
 from trialyard.client.filters import resume_from, trial_filter, unasked_property
 from trialyard.client.forks import Actors, Forks
@@ -16,8 +18,6 @@ from trialyard.client.scoring.finding import SuccessFilter
 from trialyard.client.session import ClientSession, Factories
 from trialyard.client.weights import WeightsClient
 from trialyard.errors import Error, InputError
-from trialyard.identifiers import new_ids
-from trialyard.quantities import Duration
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import Implementation, local_participant
 from trialyard.spec.spec import Spec

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trialyard._util.files import read_text
 from trialyard.errors import InputError, choose_from
 from trialyard.spec.document import Items, Text, line_of, mistake, parse
 from trialyard.spec.section import Section, in_file
-from trialyard.text_files import read_text
 
 _SCRIPT = ("commands", "folder", "dir", "environment", "depends_on", "ready_output", "quiet")
 # Go's templates: a dash and a space inside the braces take the white space outside them away.

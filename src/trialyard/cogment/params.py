@@ -5,6 +5,7 @@ from pathlib import Path
 
 import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
+from trialyard._util.files import read_text
 from trialyard.core.params import DIALLED, check_endpoint
 from trialyard.core.participants import OPEN_SEAT
 from trialyard.errors import InputError
@@ -13,7 +14,6 @@ from trialyard.spec.document import mistake, parse
 from trialyard.spec.notation import plain_endpoint
 from trialyard.spec.section import Section, in_file
 from trialyard.spec.spec_file import UNUSED_BY_US
-from trialyard.text_files import read_text
 
 DEFAULT_MAX_INACTIVITY = 30  # only for parameters from a file
 

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 
+from trialyard._util.signals import stop_requests
 from trialyard.cogment.calls import PACKAGE, log
 from trialyard.cogment.discovery import Registration
 from trialyard.cogment.handlers import Services, handlers_for
-from trialyard.signals import stop_requests
 from trialyard.wire.security import Security, check_exposure
 from trialyard.wire.transport import check_port_free, join_address, start_server
 

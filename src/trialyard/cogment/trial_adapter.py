@@ -13,6 +13,7 @@ from typing import Any
 
 import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
+from trialyard._util.logs import Throttle
 from trialyard.cogment.calls import Tasks
 from trialyard.cogment.datalog import Datalog
 from trialyard.cogment.environment import CogmentEnvironment
@@ -26,7 +27,6 @@ from trialyard.core.participants import AnnouncedImplementation, Participant, Se
 from trialyard.core.phases import Phase
 from trialyard.core.stalls import Stalls
 from trialyard.core.trial import TrialMachine
-from trialyard.logs import Throttle
 from trialyard.orchestrator.engine import Engine
 from trialyard.record.codec import write_entry
 from trialyard.values import read_end

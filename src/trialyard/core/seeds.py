@@ -4,7 +4,7 @@ import hashlib
 from random import Random
 from typing import Any
 
-from trialyard.identifiers import SEED_LIMIT as SEED_LIMIT
+from trialyard._util.identifiers import SEED_LIMIT as SEED_LIMIT
 
 
 def _derive(seed: int, purpose: str, index: int) -> int:

@@ -6,12 +6,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from trialyard._util.text import strict_json
 from trialyard.errors import InputError
 from trialyard.spec.fields import is_repeated
 from trialyard.spec.json_space import JsonSpace, TextSpace
 from trialyard.spec.space import BytesSpace, MessageSpace
 from trialyard.spec.to_json import is_map, is_well_known, to_json, unknown_enum_numbers
-from trialyard.strict_json import strict_json
 
 Column = tuple[Any, Callable[[list[Any]], Any]]
 """An Arrow type, and the function that makes an Arrow array of some values."""

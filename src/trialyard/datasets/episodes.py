@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
-from trialyard.extras import require
+from trialyard._util.imports import require
 
 require("numpy", "gymnasium")
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trialyard.extras import require
+from trialyard._util.imports import require
 
 require("minari", "minari")
 require("h5py", "minari")
@@ -25,9 +25,9 @@ from minari.dataset.minari_dataset import DATASET_ID_RE
 from minari.dataset.minari_storage import MinariStorage
 from minari.serialization import serialize_space
 
+from trialyard._util.processes import unfinished_files
 from trialyard.datasets.episodes import Episode, actor_class_of
 from trialyard.errors import InputError
-from trialyard.exiting import unfinished_files
 from trialyard.spec.spec import ActorClass
 from trialyard.training.mapping import ArrayMapping
 

@@ -2,20 +2,20 @@
 
 from typing import IO, Any
 
+from trialyard._util.imports import require
 from trialyard.datasets.decisions import context_of
-from trialyard.extras import require
 
 require("pyarrow", "parquet")
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from trialyard._util.text import strict_json
 from trialyard.datasets.columns import Column, column_of
 from trialyard.datasets.decisions import Decision
 from trialyard.datasets.rows import as_row
 from trialyard.errors import InputError
 from trialyard.spec.space import Space
-from trialyard.strict_json import strict_json
 
 _GROUP_BYTES = 16 * 2**20
 _SLICE_BYTES = 2**18  # rows are far larger as Python objects, so few are kept in that form

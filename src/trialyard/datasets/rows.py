@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+from trialyard._util.text import strict_json
 from trialyard.client.results import ActorResult, TrialResult
 from trialyard.datasets.decisions import Decision, context_of
 from trialyard.record.transitions import GIVEN
@@ -13,7 +14,6 @@ from trialyard.run_properties import RUN, TASK
 from trialyard.spec.data import data_to_json
 from trialyard.spec.params import GROUP
 from trialyard.spec.space import Space
-from trialyard.strict_json import strict_json
 
 
 def as_row(decision: Decision, convert: Callable[[Space, Any], Any]) -> dict[str, Any]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from trialyard._util.text import counted
 from trialyard.evaluation.no_results import MISSING, RESTARTED, UNDECIDED
 from trialyard.evaluation.report import Evaluation, Interval, NoResult, PairingReport
-from trialyard.wording import counted
 
 
 def heading(report: Evaluation) -> str:

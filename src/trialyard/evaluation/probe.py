@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from contextlib import aclosing, nullcontext
 from typing import NamedTuple
 
+from trialyard._util.identifiers import new_ids
 from trialyard.client.results import TrialResult, wire_of
 from trialyard.core.outcomes import sides_of
 from trialyard.core.teams import DEALS_ITS_OWN
 from trialyard.errors import InputError, UnreachableError
-from trialyard.identifiers import new_ids
 from trialyard.launch.connection import Connection, connect, embedded
 from trialyard.launch.declared import Declarations
 from trialyard.spec.params import TrialParams

@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from trialyard import pb
+from trialyard._util.imports import require
 from trialyard.client.client import Client, session_of
 from trialyard.client.results import TrialInfo, read_trial
 from trialyard.client.scoring.tries import place_of
 from trialyard.errors import NotFoundError
 from trialyard.evaluation.schedule import Reporting, Schedule
 from trialyard.evaluation.scores import Scores, TaskNames, labels_of
-from trialyard.extras import require
 from trialyard.run_properties import REPORTING, RUN, SETTINGS, TASK
 
 _MOST_RUNS = 200

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 
 from trialyard import pb
+from trialyard._util.imports import require
 from trialyard.budgets import Budget
 from trialyard.client.blocking import wait_for
 from trialyard.client.client import DEFAULT_CONCURRENCY, Client, session_of
@@ -27,7 +28,6 @@ from trialyard.evaluation.scores import Scores, TaskNames
 from trialyard.evaluation.setup import Request, check_teams, make_plan
 from trialyard.evaluation.tasks import Tasks, load_tasks
 from trialyard.evaluation.versions import each_version, fixed_versions
-from trialyard.extras import require
 from trialyard.launch.connection import connection_to
 from trialyard.launch.declared import Declarations
 from trialyard.launch.playing import playing

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from trialyard.extras import require
+from trialyard._util.imports import require
 
 require("scipy", "eval")
 

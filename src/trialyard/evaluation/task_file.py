@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trialyard._util.files import read_text
 from trialyard.errors import InputError
 from trialyard.limits import TASK_FILE_MIB, TooDeepError
 from trialyard.spec.document import Text, check_nesting
-from trialyard.text_files import read_text
 
 _DELIMITERS = ",;\t|"
 _MOST_ROWS_BEFORE_HEADER = 20

@@ -18,7 +18,7 @@ from types import FunctionType, SimpleNamespace
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from trialyard.sources import SCRIPT, Sources, closed_over
+from trialyard._util.sources import SCRIPT, Sources, closed_over
 
 Fingerprints = dict[str, str]
 """A digest by the words for what it is of, such as "the option temperature of 'mine'"."""

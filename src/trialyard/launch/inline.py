@@ -7,8 +7,8 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, TypeVar
 
 from trialyard import pb
+from trialyard._util.loops import LoopThread
 from trialyard.client.session import Factories, Hosting, Lease
-from trialyard.loops import LoopThread
 from trialyard.spec.participants import Participant, ParticipantParams
 from trialyard.spec.spec import Spec
 from trialyard.wire.api import Calls

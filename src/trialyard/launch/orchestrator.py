@@ -12,8 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from trialyard.logs import show_logs
-from trialyard.loops import run_server, tune_own_process
+from trialyard._util.logs import show_logs
+from trialyard._util.loops import run_server, tune_own_process
+from trialyard._util.signals import stop_requests, until_done_or
+from trialyard._util.text import Duration, Size
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.extension import Extension, MakeExtension
@@ -22,8 +24,6 @@ from trialyard.orchestrator.metrics import serve_metrics
 from trialyard.orchestrator.pruning import Pruner, Retention
 from trialyard.orchestrator.requests import Requests
 from trialyard.orchestrator.tickets import SeatRequests
-from trialyard.quantities import Duration, Size
-from trialyard.signals import stop_requests, until_done_or
 from trialyard.store.location import TEMPORARY, Location, store_path
 from trialyard.store.opening import open_store
 from trialyard.wire.api import ORCHESTRATOR, Api, Calls, StreamHandler, api_handlers

@@ -14,12 +14,12 @@ from typing import Any, Self
 
 import grpc
 
+from trialyard._util.imports import require
+from trialyard._util.loops import LoopThread
 from trialyard.client.session import Home
 from trialyard.core.params import check_address
 from trialyard.errors import InputError, UnreachableError
-from trialyard.extras import require
 from trialyard.launch.worker import work
-from trialyard.loops import LoopThread
 from trialyard.service.threads import threaded
 from trialyard.workers import messages
 from trialyard.workers.shipping import Sources

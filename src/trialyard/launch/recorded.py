@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from trialyard import pb
+from trialyard._util.imports import import_object
 from trialyard.core.params import DIALLED
 from trialyard.errors import InputError
 from trialyard.launch.resolve import ACTOR_PREFIXES, ACTORS, ENVIRONMENT_PREFIXES, ENVIRONMENTS, split_prefix
@@ -17,7 +18,6 @@ from trialyard.spec.document import plain
 from trialyard.spec.notation import option_paths, parse_who, with_recorded_options
 from trialyard.spec.registries import registering_module
 from trialyard.spec.spec_file import TIMEOUTS
-from trialyard.user_code import import_object
 
 _LIBRARIES = ("gymnasium", "pettingzoo", "textarena")
 

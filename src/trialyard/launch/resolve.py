@@ -10,10 +10,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from trialyard._util.imports import import_object
 from trialyard.errors import InputError, choose_from
 from trialyard.service.implementation import is_users
 from trialyard.service.text_game import is_text_game
-from trialyard.user_code import import_object
 
 ACTORS = {
     "random": "trialyard.agents.random_actor:RandomActor",

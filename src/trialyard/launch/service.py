@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from typing import Self
 
+from trialyard._util.logs import show_logs
+from trialyard._util.loops import run_server
+from trialyard._util.signals import stop_requests, until_done_or
 from trialyard.errors import InputError
 from trialyard.launch.service_runner import ServiceRunner
-from trialyard.logs import show_logs
-from trialyard.loops import run_server
 from trialyard.service.implementation import Factory
-from trialyard.signals import stop_requests, until_done_or
 from trialyard.spec.spec import Spec, compiled
 from trialyard.wire.security import Security
 from trialyard.wire.transport import LOOPBACK, endpoint_at

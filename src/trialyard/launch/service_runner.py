@@ -12,9 +12,9 @@ from contextlib import AsyncExitStack
 from typing import Self
 
 from trialyard import pb
+from trialyard._util.loops import Supervised, first_of
 from trialyard.errors import AccessError, InputError, UnreachableError, describe
 from trialyard.launch.fingerprints import version_of
-from trialyard.loops import Supervised, first_of
 from trialyard.service.implementation import Factory, Implementation
 from trialyard.service.session import ServiceContext, Session
 from trialyard.service.text_game import is_text_game, spec_of_game

@@ -12,13 +12,13 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.server.transport_security import TransportSecuritySettings
 
-from trialyard import exiting
+from trialyard._util import processes
+from trialyard._util.signals import stop_requests
 from trialyard.errors import Error
 from trialyard.launch.connection import Connection
 from trialyard.lobby.catalogue import Catalogue
 from trialyard.lobby.http_server import HttpServer
 from trialyard.mcp.tools import Tools
-from trialyard.signals import stop_requests
 from trialyard.wire.security import Security, is_token, verified_ticket
 
 _INSTRUCTIONS = (
@@ -35,7 +35,7 @@ async def serve_stdio(connection: Connection, catalogue: Catalogue, label: str) 
             serving.add_done_callback(lambda _: stop.set())
             await stop.wait()
         if not serving.done():
-            exiting.exit_now(0)  # the trials are stored, and the SDK's read of stdin cannot be cancelled
+            processes.exit_now(0)  # the trials are stored, and the SDK's read of stdin cannot be cancelled
         await serving
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from trialyard._util.files import read_text
 from trialyard.core.params import DIALLED, check_endpoint
 from trialyard.errors import InputError
 from trialyard.spec.document import mistake, parse
 from trialyard.spec.section import Section, in_file, located
-from trialyard.text_files import read_text
 from trialyard.wire.security import File, Security, channel_credentials
 
 OWN_ENDPOINTS = "TRIALYARD_OWN_ENDPOINTS"

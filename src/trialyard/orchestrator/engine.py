@@ -9,6 +9,8 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 from trialyard import budgets, limits, pb
+from trialyard._util.identifiers import new_ids, new_seeds
+from trialyard._util.loops import Supervised
 from trialyard.core.contract import NOT_REPLAYABLE
 from trialyard.core.journal import TrialListener
 from trialyard.core.params import ATTACHED, check_participants, check_settings
@@ -16,8 +18,6 @@ from trialyard.core.participants import Lineup
 from trialyard.core.phases import Phase
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import InputError, LimitError, StoreError, UnreachableError, describe
-from trialyard.identifiers import new_ids, new_seeds
-from trialyard.loops import Supervised
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.orchestrator.forking import ForkDriver, is_inheriting, prepare_forks
 from trialyard.orchestrator.guard import abort_for_bug

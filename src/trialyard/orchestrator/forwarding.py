@@ -10,9 +10,9 @@ from typing import Any
 from google.protobuf import json_format
 
 from trialyard import pb
+from trialyard._util.logs import Throttle
+from trialyard._util.loops import Supervised
 from trialyard.errors import Error, InputError, StoreError, UnreachableError
-from trialyard.logs import Throttle
-from trialyard.loops import Supervised
 from trialyard.orchestrator.recorder import POLL_INTERVAL, Recorder
 from trialyard.store.base import Commands
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from trialyard import pb
+from trialyard._util.imports import require
 from trialyard.core.events import Action, Entry, Step
 from trialyard.core.phases import Phase
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import InputError
-from trialyard.extras import require
 from trialyard.orchestrator.engine import Engine
 from trialyard.values import REASONS
 

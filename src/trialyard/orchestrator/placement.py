@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from trialyard import pb
+from trialyard._util.text import counted
 from trialyard.core.contract import NOT_REPLAYABLE
 from trialyard.core.events import NO_PAST_VIEWS, ONLY_WHEN_ASKED, write_uses
 from trialyard.core.params import DIALLED, actor_class_of
@@ -23,7 +24,6 @@ from trialyard.orchestrator.restorer import Restorer
 from trialyard.orchestrator.seat_queue import Demand, Request, SeatQueue, fits
 from trialyard.record.playback import Transcript, history_of
 from trialyard.spec.spec import CompiledSpec
-from trialyard.wording import counted
 
 
 @dataclass

@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Collection
 
+from trialyard._util.logs import Throttle
 from trialyard.core.trial import TrialMachine
-from trialyard.logs import Throttle
 from trialyard.values import read_end
 
 log = logging.getLogger("trialyard.orchestrator")

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from trialyard import pb
+from trialyard._util.loops import Supervised
+from trialyard._util.text import Duration, Size, counted, in_bytes, read_duration, read_size
 from trialyard.errors import InputError, StoreError
-from trialyard.loops import Supervised
-from trialyard.quantities import Duration, Size, read_duration, read_size
 from trialyard.store import retention
 from trialyard.store.base import Upkeep
 from trialyard.store.thread import StoreThread
-from trialyard.wording import counted, in_bytes
 
 log = logging.getLogger("trialyard.orchestrator")
 

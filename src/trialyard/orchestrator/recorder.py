@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from trialyard import pb
+from trialyard._util.loops import Supervised
 from trialyard.core.events import Entry, Event
 from trialyard.core.phases import Phase
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import StoreError, describe
-from trialyard.loops import Supervised
 from trialyard.orchestrator.clock import Clock
 from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.record.codec import encode

@@ -9,11 +9,11 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 from trialyard import pb
+from trialyard._util.logs import Throttle
 from trialyard.core.addressing import credit_feedback
 from trialyard.core.params import check_name
 from trialyard.core.participants import OPEN_SEAT
 from trialyard.errors import AccessError, DamagedTrialError, InputError, StoreError, UnreachableError
-from trialyard.logs import Throttle
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.forwarding import Forwarding
 from trialyard.orchestrator.pruning import Pruner

@@ -6,8 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from trialyard.extras import require
-from trialyard.user_code import import_object
+from trialyard._util.imports import import_object, require
 
 _KINDS = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 

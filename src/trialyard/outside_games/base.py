@@ -9,8 +9,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from trialyard._util.imports import require
 from trialyard.errors import ContractError, Error, InputError, describe
-from trialyard.extras import require
 from trialyard.outside_games.forfeit_rewards import forfeit_rewards
 from trialyard.outside_games.old_api import check_takes_seed
 from trialyard.service.environment import Step, Trial

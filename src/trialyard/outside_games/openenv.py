@@ -5,10 +5,10 @@ import re
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
 
+from trialyard._util.http import check_url, client_options, find_key
+from trialyard._util.imports import require
 from trialyard.core.params import check_seconds
 from trialyard.errors import ContractError, InputError, UnreachableError, describe
-from trialyard.extras import require
-from trialyard.http_client import check_url, client_options, find_key
 from trialyard.outside_games.base import SMALL_SEEDS, no_action
 from trialyard.outside_games.openenv_tools import (
     Tools,

@@ -11,8 +11,8 @@ from typing import Any
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, ConnectionClosedOK, WebSocketException
 
+from trialyard._util.http import may_use_proxy
 from trialyard.errors import ContractError, brief, describe
-from trialyard.http_client import may_use_proxy
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.service.actor import Unavailable
 

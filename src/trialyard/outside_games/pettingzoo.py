@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from trialyard._util.imports import import_object
 from trialyard.errors import ContractError, InputError
 from trialyard.outside_games.base import Adapter, no_action
 from trialyard.outside_games.guides.guide import Move
@@ -15,7 +16,6 @@ from trialyard.outside_games.old_api import check_reset, check_step_error
 from trialyard.outside_games.pettingzoo_registry import make_registered
 from trialyard.service.encoding import to_reward
 from trialyard.service.environment import SeatDetails, Step
-from trialyard.user_code import import_object
 
 # PettingZoo does not say these things of its environments, so they go by the module's name.
 _COMPETITIVE = re.compile(r"pettingzoo\.(classic\.(?!hanabi)|atari\.(?!entombed_cooperative))")

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from trialyard._util.imports import missing_extra
 from trialyard.errors import InputError, choose_from
-from trialyard.extras import missing_extra
 
 
 def make_registered(name: str, arguments: Mapping[str, Any]) -> Any:

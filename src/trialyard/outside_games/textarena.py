@@ -8,8 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from trialyard._util.imports import require
 from trialyard.errors import ContractError, InputError, choose_from, describe
-from trialyard.extras import require
 from trialyard.outside_games.base import no_action
 from trialyard.outside_games.textarena_isolation import import_isolated, isolated
 from trialyard.service.environment import Environment, Step, Trial

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from trialyard import pb
-from trialyard.disk_sort import DiskSort
+from trialyard._util.disk_sort import DiskSort
 
 
 class SortedFeedback:

@@ -11,11 +11,11 @@ from time import perf_counter
 from typing import Any
 
 from trialyard import pb
+from trialyard._util.logs import Throttle
 from trialyard.core import events
 from trialyard.core.addressing import check_feedback, check_giver, receivers
 from trialyard.core.deadlines import LONGEST_PAUSE
 from trialyard.errors import ContractError
-from trialyard.logs import Throttle
 from trialyard.service import actor as actors
 from trialyard.service.actor import Actor, Ending, Forfeit, PastTurn, Reply, Seat, Turn, Unavailable, Unreadable
 from trialyard.service.encoding import to_json, wire_text

@@ -18,8 +18,8 @@ from contextvars import ContextVar
 from types import CoroutineType, FunctionType, ModuleType
 from typing import Any
 
+from trialyard._util.imports import is_users_module
 from trialyard.core.seeds import seed_of_name
-from trialyard.user_code import is_users_module
 
 _NUMPY_ALIASES = {"ranf": "random_sample", "sample": "random_sample"}
 

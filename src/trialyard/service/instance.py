@@ -13,11 +13,11 @@ from collections.abc import Awaitable, Callable, Generator
 from typing import Any, Protocol
 
 from trialyard import pb
+from trialyard._util.logs import Throttle
 from trialyard.core.addressing import receivers
 from trialyard.core.events import Event, Join, Start
 from trialyard.errors import ContractError, Error, MalformedTurnError, describe
 from trialyard.limits import PAYLOAD_MIB
-from trialyard.logs import Throttle
 from trialyard.service.actor import Forfeit, Unavailable, UndeclaredAid
 from trialyard.service.encoding import wire_text
 from trialyard.service.instance_task import InstanceTask

@@ -11,9 +11,9 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 
 from trialyard import budgets, pb
+from trialyard._util.logs import Throttle
 from trialyard.core.events import Event, Join, Start
 from trialyard.limits import PAYLOAD_MIB
-from trialyard.logs import Throttle
 from trialyard.service.actor_instance import ActorInstance
 from trialyard.service.batching import Batcher
 from trialyard.service.environment_instance import EnvironmentInstance

@@ -8,8 +8,8 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
-from trialyard.loops import LoopThread, Supervised
-from trialyard.shared_loop import is_running_here
+from trialyard._util.loops import LoopThread, Supervised
+from trialyard._util.shared_loop import is_running_here
 from trialyard.wire.channel import Channel
 
 log = logging.getLogger("trialyard.service")

@@ -6,11 +6,11 @@ import json
 from google.protobuf.message import DecodeError
 
 from trialyard import pb
+from trialyard._util.text import strict_json
 from trialyard.core import forfeits
 from trialyard.spec.space import MessageSpace, Space
 from trialyard.spec.spec import CompiledSpec
 from trialyard.spec.to_json import to_json
-from trialyard.strict_json import strict_json
 
 _LONGEST_CACHED = 4096
 

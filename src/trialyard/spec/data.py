@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from trialyard import pb
+from trialyard._util.imports import require
 from trialyard.errors import ContractError
-from trialyard.extras import require
 from trialyard.values import Opaque
 
 log = logging.getLogger("trialyard.spec")

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from trialyard import pb
+from trialyard._util.identifiers import new_ids
 from trialyard.core.params import check_name, check_seed
 from trialyard.core.seeds import SEED_LIMIT, seed_of_name, trial_seed
 from trialyard.errors import InputError, choose_from
-from trialyard.identifiers import new_ids
 from trialyard.spec.notation import is_recorded_whole, without_secrets
 from trialyard.spec.participants import (
     ActorParams,

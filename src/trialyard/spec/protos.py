@@ -9,8 +9,8 @@ from pathlib import Path
 
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
 
+from trialyard._util.files import read_text
 from trialyard.errors import InputError, choose_from
-from trialyard.text_files import read_text
 
 _IMPORT = re.compile(r"""(?<![\w.])(import\s+(?:public\s+|weak\s+)?)(["'])(.+?)\2""")
 _PROBLEM = re.compile(r"(?P<name>.+?):(?P<line>\d+):\d+: (?!warning)(?P<cause>.*)")

@@ -12,9 +12,9 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.wrappers_pb2 import StringValue
 
 from trialyard import pb
+from trialyard._util.imports import require
 from trialyard.core.events import Lengths
 from trialyard.errors import ContractError, InputError, choose_from
-from trialyard.extras import require
 from trialyard.spec.compatibility import difference, have_same_values
 from trialyard.spec.json_space import space_for
 from trialyard.spec.schema import Notes

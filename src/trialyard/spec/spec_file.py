@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trialyard import pb
+from trialyard._util.files import read_text
 from trialyard.core.params import check_name
 from trialyard.errors import choose_from
 from trialyard.spec.action_names import add_names
@@ -16,7 +17,6 @@ from trialyard.spec.messages import fill, read_number
 from trialyard.spec.protos import compile_protos
 from trialyard.spec.section import Section, in_file, located
 from trialyard.spec.types import types_of
-from trialyard.text_files import read_text
 
 TIMEOUTS = ("response_timeout", "initial_connection_timeout")
 # What Cogment's own tools, of any version, read from a cogment.yaml.

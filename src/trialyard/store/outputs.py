@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from trialyard._util.files import whole_file
 from trialyard.errors import InputError
 from trialyard.store.location import default_store
 from trialyard.store.sqlite.database import is_database
-from trialyard.whole_file import whole_file
 
 _BESIDE = re.compile(r"(.+)-(wal|shm|journal|checkpoint|reserve|weights|models|samples|alive-[0-9a-f]+)")
 _LOG = re.compile(r".+-wal(\.[0-9a-f]{8})?")

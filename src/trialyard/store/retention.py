@@ -10,10 +10,10 @@ from collections import deque
 from collections.abc import Sequence
 
 from trialyard import pb
+from trialyard._util.text import in_bytes
 from trialyard.errors import StoreError
 from trialyard.run_properties import REVIEW_OF, REVIEW_SETTINGS, RUN, SETTINGS
 from trialyard.store.base import MOST_NAMED, EndedTrial, Upkeep
-from trialyard.wording import in_bytes
 
 _MARKERS = {RUN: SETTINGS, REVIEW_OF: REVIEW_SETTINGS}  # a user's own trials may have the key alone
 _NAMES = {RUN: "the evaluation '{}'", REVIEW_OF: "the reviews of '{}'"}

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from trialyard import pb
+from trialyard._util.identifiers import new_ids
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
-from trialyard.identifiers import new_ids
 from trialyard.outside_games.base import Adapter
 from trialyard.service.kept import lent
 from trialyard.spec.data import write_data

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trialyard.extras import require
+from trialyard._util.imports import require
 
 require("gymnasium", "gymnasium")
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from trialyard.extras import require
+from trialyard._util.imports import require
 from trialyard.spec.fields import is_repeated
 
 require("gymnasium", "gymnasium")

@@ -4,7 +4,7 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trialyard.extras import require
+from trialyard._util.imports import require
 
 require("stable_baselines3", "sb3")
 

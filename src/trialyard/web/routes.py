@@ -11,9 +11,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from trialyard._util.text import strict_json
 from trialyard.errors import ContractError, Error, InputError, LimitError, NotFoundError
 from trialyard.spec.messages import read_integer
-from trialyard.strict_json import strict_json
 
 log = logging.getLogger("trialyard.web")
 

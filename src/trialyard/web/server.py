@@ -10,10 +10,10 @@ from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from trialyard._util.signals import stop_requests
 from trialyard.launch.connection import Connection
 from trialyard.lobby.catalogue import Catalogue
 from trialyard.lobby.http_server import HttpServer
-from trialyard.signals import stop_requests
 from trialyard.web.api import SEATS, Api
 from trialyard.wire.security import Security, is_token
 

@@ -8,9 +8,9 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
+from trialyard._util.shared_loop import SharedLoop
 from trialyard.core.events import Event
 from trialyard.errors import Error
-from trialyard.shared_loop import SharedLoop
 from trialyard.wire.codec import Codec, EventBatch
 from trialyard.wire.outbox import Outbox
 

@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import grpc
 
+from trialyard._util.http import is_loopback
 from trialyard.errors import AccessError, InputError
-from trialyard.hosts import is_loopback
 
 File = str | os.PathLike[str] | None
 Ticket = tuple[str, str, str]

@@ -11,9 +11,9 @@ from typing import Any
 
 import grpc
 
+from trialyard._util.http import is_loopback
 from trialyard.core.params import check_address
 from trialyard.errors import InputError
-from trialyard.hosts import is_loopback
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.wire.channel import explain
 from trialyard.wire.security import Security, channel_credentials, server_credentials

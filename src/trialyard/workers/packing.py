@@ -11,8 +11,8 @@ from typing import Any
 import cloudpickle
 from google.protobuf.message import Message
 
+from trialyard._util.sources import Sources
 from trialyard.errors import InputError, describe
-from trialyard.sources import Sources
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import is_local
 from trialyard.spec.spec import Spec

@@ -9,8 +9,8 @@ from enum import Enum
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from trialyard._util.sources import SCRIPT, attributes_set_by_script
 from trialyard.errors import InputError, describe
-from trialyard.sources import SCRIPT, attributes_set_by_script
 
 Dump = Callable[[object], bytes]
 _MISSING = object()

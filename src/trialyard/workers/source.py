@@ -10,9 +10,9 @@ import sys
 from pathlib import Path
 from typing import Any, Protocol
 
+from trialyard._util.processes import how_it_ended
 from trialyard.client.session import Home
 from trialyard.errors import InputError
-from trialyard.processes import how_it_ended
 from trialyard.workers.messages import Link, SocketLink
 
 _EXIT_SECONDS = 1.0

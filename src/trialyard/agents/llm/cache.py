@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 import trialyard as ty
+from trialyard._util.logs import Throttle
 from trialyard.agents.backends.base import Backend, Request, Wrapper
 from trialyard.agents.completion import Completion
 from trialyard.agents.llm.response import MalformedReplyError, read_completion
 from trialyard.agents.outages import LONGEST_QUEUE
-from trialyard.logs import Throttle
 
 _warn = Throttle(logging.getLogger("trialyard.llm"), logging.WARNING)
 _locks = weakref.WeakValueDictionary[str, asyncio.Lock]()  # used on the servers' loop alone

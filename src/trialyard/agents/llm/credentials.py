@@ -7,8 +7,8 @@ from functools import cached_property
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import trialyard as ty
+from trialyard._util.http import find_key
 from trialyard.agents.redaction import HIDDEN, LONG_SECRET, Secrets
-from trialyard.http_client import find_key
 
 _OPENAI = "https://api.openai.com/v1"
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import trialyard as ty
+from trialyard._util.imports import require
 from trialyard.agents.backends.base import Backend, Request, Wrapper
 from trialyard.agents.backends.trying import Retrying, Timed
 from trialyard.agents.completion import Completion
@@ -18,7 +19,6 @@ from trialyard.agents.llm.credentials import find_credentials
 from trialyard.agents.llm.queueing import Queued
 from trialyard.agents.llm.server import ChatServer, server_for
 from trialyard.agents.options import check_flags, check_number
-from trialyard.extras import require
 
 
 class Model:

@@ -8,6 +8,8 @@ import threading
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+from trialyard._util.http import may_use_proxy
+from trialyard._util.loops import LoopThread
 from trialyard.agents.backends.base import Backend, Kind, Request, RequestError
 from trialyard.agents.backends.bounded import limit_size
 from trialyard.agents.completion import Completion
@@ -15,8 +17,6 @@ from trialyard.agents.llm.credentials import Credentials
 from trialyard.agents.llm.failures import failure_in
 from trialyard.agents.llm.response import MalformedReplyError, read_completion
 from trialyard.concurrency_limit import ConcurrencyLimit
-from trialyard.http_client import may_use_proxy
-from trialyard.loops import LoopThread
 
 
 class ChatServer(Backend):

@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Mapping
 from typing import Any
 
+from trialyard._util.http import find_key
 from trialyard.agents.remote.connection import Connection
 from trialyard.agents.text_actor import TextActor
-from trialyard.http_client import find_key
 
 
 class UrlActor(TextActor):

@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Mapping
 from typing import Any
 
 import trialyard as ty
+from trialyard._util.http import check_url, client_options
 from trialyard.agents.backends.base import RequestError
 from trialyard.agents.backends.bounded import limit_size
 from trialyard.agents.outages import as_detail, retry_after
 from trialyard.agents.redaction import Secrets
-from trialyard.http_client import check_url, client_options
 
 _PERMANENT = (401, 402, 403, 404, 405, 410)
 

@@ -4,6 +4,8 @@ import json
 from typing import Any
 
 import trialyard as ty
+from trialyard._util.imports import require
+from trialyard._util.text import strict_json
 from trialyard.agents.backends.asking import Prompt
 from trialyard.agents.backends.base import Backend, Request, RequestError
 from trialyard.agents.completion import Completion
@@ -12,8 +14,6 @@ from trialyard.agents.remote.base import UrlActor
 from trialyard.agents.remote.connection import Connection
 from trialyard.agents.views import describe_observation
 from trialyard.errors import brief
-from trialyard.extras import require
-from trialyard.strict_json import strict_json
 
 
 class HttpActor(UrlActor):

@@ -7,12 +7,12 @@ from typing import IO, Any
 
 import click
 
+from trialyard._util.text import counted
 from trialyard.cli import options
 from trialyard.cli.cogment.client_settings import NOTED, Settings, client_flags, properties_flag
 from trialyard.cli.cogment.flags import Commands, flag, read_properties
 from trialyard.cli.terminal import table, warn
 from trialyard.errors import InputError
-from trialyard.wording import counted
 
 _of_datastore = options.together(
     client_flags,

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from trialyard._util.logs import JsonFormatter, show_logs
 from trialyard.cli import options
 from trialyard.errors import InputError
 from trialyard.limits import TooDeepError
-from trialyard.logs import JsonFormatter, show_logs
 
 if TYPE_CHECKING:
     from trialyard.cogment.discovery import Registration

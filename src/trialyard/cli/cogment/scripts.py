@@ -4,12 +4,12 @@ import asyncio
 import shlex
 from collections.abc import Sequence
 
+from trialyard._util.processes import die_with_parent, how_it_ended
 from trialyard.cli.child import Child
 from trialyard.cli.cogment.install import OWN_COMMAND
 from trialyard.cli.supervisor import supervising
 from trialyard.cli.terminal import say, warn
 from trialyard.cogment.launch_file import Script
-from trialyard.processes import die_with_parent, how_it_ended
 
 
 async def run_scripts(scripts: Sequence[Script], quietness: int) -> int:

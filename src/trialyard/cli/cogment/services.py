@@ -34,8 +34,8 @@ def _server_flags(service: str, port: int) -> options.Decorator:
 
 
 def _serve(name: str, running: Any, flags: dict[str, Any], *registration: Any) -> None:
+    from trialyard._util.loops import run_server
     from trialyard.cogment.server import serve
-    from trialyard.loops import run_server
     from trialyard.wire.security import Security
     from trialyard.wire.transport import LOOPBACK
 

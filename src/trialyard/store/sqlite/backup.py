@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from trialyard import exiting, pb
+from trialyard import pb
+from trialyard._util import processes
 from trialyard.errors import InputError, StoreError
 from trialyard.store.location import beside
 from trialyard.store.sqlite import side_files
@@ -155,11 +156,11 @@ def _partial_folder(parent: Path) -> Iterator[Path]:
                 shutil.rmtree(earlier, ignore_errors=True)  # another backup may be removing it too
     folder = parent.resolve() / f"{_PARTIAL}{uuid.uuid4().hex}"
     with closing(make_locked(folder, folder=True)):
-        exiting.unfinished_files.add(folder)
+        processes.unfinished_files.add(folder)
         try:
             yield folder
         finally:
-            exiting.unfinished_files.discard(folder)
+            processes.unfinished_files.discard(folder)
             shutil.rmtree(folder)
 
 

@@ -8,6 +8,7 @@ from typing import cast
 from google.protobuf.message import DecodeError
 
 from trialyard import pb
+from trialyard._util.text import counted
 from trialyard.errors import DamagedTrialError, NotFoundError, StoreError
 from trialyard.spec.spec import CompiledSpec
 from trialyard.store.base import PAGE, Reader
@@ -15,7 +16,6 @@ from trialyard.store.sqlite.blobs import Blobs
 from trialyard.store.sqlite.database import Database, log
 from trialyard.store.sqlite.weights import read_version
 from trialyard.weights import check_hash
-from trialyard.wording import counted
 
 
 def check_store(database: Database, reader: Reader) -> Iterator[str]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from trialyard.user_code import is_users_file, module_name_in
+from trialyard._util.imports import is_users_file, module_name_in
 
 SCRIPT = "__main__"
 _DEFINITIONS = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)

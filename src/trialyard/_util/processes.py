@@ -1,9 +1,12 @@
-"""What Trialyard's child processes share."""
+"""Ends processes: a child together with its parent, and this process at once."""
 
 import ctypes
 import os
+import shutil
 import signal
 import sys
+from pathlib import Path
+from typing import NoReturn
 
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
@@ -22,6 +25,23 @@ def dying_with_parent(command: list[str]) -> list[str]:
 
 def how_it_ended(status: int) -> str:
     return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+
+
+is_command_line = False
+"""Only a process of our own may be ended like this, and never a program that uses the library."""
+unfinished_files: set[Path] = set()
+"""Removed by `exit_now`, which runs no other clean-up."""
+
+
+def exit_now(status: int) -> NoReturn:
+    try:
+        for path in list(unfinished_files):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+    finally:
+        os._exit(status)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from trialyard import exiting
+from trialyard._util import processes
 
 _LAST_SECONDS = 5.0  # to commit the last trials, unless another process has locked the store
 
@@ -17,11 +17,11 @@ def stop_requests(last_seconds: float = _LAST_SECONDS) -> Iterator[tuple[asyncio
     """Events that the first and the second request set. `last_seconds` after the second, a command ends."""
     first, second, loop = asyncio.Event(), asyncio.Event(), asyncio.get_running_loop()
 
-    last_resort = threading.Timer(last_seconds, exiting.exit_now, [128 + signal.SIGINT])
+    last_resort = threading.Timer(last_seconds, processes.exit_now, [128 + signal.SIGINT])
     last_resort.daemon = True
 
     def note() -> None:
-        if first.is_set() and not second.is_set() and exiting.is_command_line:
+        if first.is_set() and not second.is_set() and processes.is_command_line:
             last_resort.start()
         (second if first.is_set() else first).set()
 

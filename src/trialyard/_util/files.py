@@ -1,8 +1,14 @@
-"""Reads a text file however its editor saved it."""
+"""Reads a text file however its editor saved it, and writes a file that appears whole or not at all."""
 
 import codecs
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
+from trialyard._util.processes import unfinished_files
 from trialyard.errors import InputError
 from trialyard.limits import FILE_MIB, Limit
 
@@ -41,3 +47,23 @@ def _encoding(data: bytes) -> str:
     if b"\0" in data[:2]:
         return "utf-16-be" if data[0] == 0 else "utf-16-le"
     return "utf-8"
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[IO[bytes]]:
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    unfinished_files.add(partial)
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is not a regular file")
+        with partial.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        unfinished_files.discard(partial)
+        if partial.parent.is_dir():
+            partial.unlink(missing_ok=True)

@@ -1,17 +1,22 @@
-"""Imports users' own modules."""
+"""Imports users' own modules, and says how to install an optional package that is missing."""
 
 import functools
 import importlib
 import importlib.util
 import os
+import re
+import shlex
 import sys
 import traceback
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from trialyard.errors import InputError, choose_from, describe
 
-_NOT_USERS = tuple(os.path.dirname(os.path.realpath(file)) + os.sep for file in (os.__file__, __file__))
+_STANDARD_LIBRARY = Path(os.__file__).resolve().parent
+_TRIALYARD = Path(__file__).resolve().parents[1]
+_NOT_USERS = (f"{_STANDARD_LIBRARY}{os.sep}", f"{_TRIALYARD}{os.sep}")
 
 
 def is_users_module(module: object) -> bool:
@@ -57,3 +62,21 @@ def import_object(path: str) -> Any:
         own = [name for name, value in vars(module).items() if getattr(value, "__module__", None) == module_name]
         raise InputError(f"'{module_name}' has no '{attribute}'; {choose_from(attribute, own)}")
     return getattr(module, attribute)
+
+
+def require(module: str, extra: str) -> None:
+    if module not in sys.modules and importlib.util.find_spec(module) is None:
+        raise missing_extra(module, extra)
+
+
+def missing_extra(module: str, extra: str) -> InputError:
+    """The command names the packages themselves, since no index has one called trialyard."""
+    from importlib.metadata import requires
+
+    wanted = [
+        line.partition(";")[0].strip()
+        for line in requires("trialyard") or ()
+        if re.search(rf"extra == .{extra}.", line)
+    ]
+    command = shlex.join([sys.executable, "-m", "pip", "install", *wanted])
+    return InputError(f"this needs '{module}', from the extra trialyard[{extra}]. Install it with: {command}")

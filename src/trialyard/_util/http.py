@@ -1,12 +1,12 @@
 """HTTP clients for the agents and games that are behind a URL."""
 
 import functools
+import ipaddress
 import os
 from typing import Any
 from urllib.parse import urlsplit
 
 from trialyard.errors import InputError
-from trialyard.hosts import is_loopback
 
 
 def may_use_proxy(url: str) -> bool:
@@ -46,3 +46,10 @@ def find_key(api_key: object, api_key_env: str | None) -> str:
     if not (key.isascii() and key.isprintable()):
         raise InputError("the API key has characters that cannot be sent in a header")
     return key
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
