@@ -13,8 +13,9 @@ from support import ROOT, TABLE_FILE, free_ports, json_lines, trialyard
 from test_spending import PRICED, first_legal
 
 import trialyard as ty
-from trialyard import budgets, pb
+from trialyard import pb
 from trialyard.client.client import session_of
+from trialyard.cost import budgets
 
 TESTS = ROOT / "tests"
 

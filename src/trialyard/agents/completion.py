@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from trialyard.agents.conversation import Chat
-from trialyard.budgets import COST
+from trialyard.cost.budgets import COST
 
 _TOKENS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from trialyard._util.identifiers import new_ids
-from trialyard.budgets import Budget
 from trialyard.cli import options
 from trialyard.cli.record_text import heading
 from trialyard.cli.running import run_until_signal
 from trialyard.cli.terminal import say, say_json, warn
 from trialyard.cli.trials import full_id
+from trialyard.cost.budgets import Budget
 from trialyard.errors import InputError, choose_from
 
 if TYPE_CHECKING:

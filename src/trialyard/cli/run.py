@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from trialyard._util.identifiers import new_ids
-from trialyard.budgets import Budget
 from trialyard.cli import options
 from trialyard.cli.running import run_until_signal
 from trialyard.cli.terminal import say, say_json, warn
+from trialyard.cost.budgets import Budget
 
 if TYPE_CHECKING:
     from trialyard.cli.summary import Summary

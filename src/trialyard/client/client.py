@@ -9,7 +9,6 @@ from typing import Any
 from trialyard import pb
 from trialyard._util.identifiers import new_ids
 from trialyard._util.text import Duration
-from trialyard.budgets import Budget
 from trialyard.client.filters import resume_from, trial_filter, unasked_property
 from trialyard.client.forks import Actors, Forks
 from trialyard.client.history import Tick, read_ticks
@@ -17,6 +16,7 @@ from trialyard.client.results import ServiceInfo, TrialInfo, TrialResult, read_t
 from trialyard.client.scoring.finding import SuccessFilter
 from trialyard.client.session import ClientSession, Factories
 from trialyard.client.weights import WeightsClient
+from trialyard.cost.budgets import Budget
 from trialyard.errors import Error, InputError
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import Implementation, local_participant

@@ -6,7 +6,7 @@ from typing import Any
 from trialyard import pb
 from trialyard.client.results import ActorResult, TrialInfo
 from trialyard.errors import InputError, brief, choose_from
-from trialyard.run_properties import REVIEW_OF
+from trialyard.record.run_properties import REVIEW_OF
 from trialyard.values import OUTCOMES, REASONS, STATES
 
 

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from trialyard import pb
-from trialyard.budgets import MAX_COST
+from trialyard.cost.budgets import MAX_COST
 from trialyard.errors import InputError, choose_from
-from trialyard.run_properties import FINGERPRINTS
+from trialyard.record.run_properties import FINGERPRINTS
 from trialyard.values import ORPHANED, OUTCOMES, OWN_FAULTS, STATES, End, EndReason, Outcome, TrialState, read_end
 
 

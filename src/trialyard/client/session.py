@@ -9,12 +9,13 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, cast
 
-from trialyard import budgets, pb
+from trialyard import pb
 from trialyard._util.identifiers import new_ids
 from trialyard._util.text import Duration, read_duration
 from trialyard.client.history import Parts
 from trialyard.client.pools import PoolDraws, Seats, pools_in
 from trialyard.client.results import TrialInfo, TrialResult, permanent_outage, read_trial, wire_of
+from trialyard.cost import budgets
 from trialyard.errors import Error, InputError
 from trialyard.spec.notation import option_paths
 from trialyard.spec.params import TrialParams, setup_key, setup_to_wire, write_identity

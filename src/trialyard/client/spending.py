@@ -5,9 +5,9 @@ import re
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import aclosing
 
-from trialyard.budgets import COST, LOST_COST, MAX_COST, Account, Budget, is_unpriced
 from trialyard.client.client import Client
 from trialyard.client.results import TrialInfo, TrialResult, was_stopped
+from trialyard.cost.budgets import COST, LOST_COST, MAX_COST, Account, Budget, is_unpriced
 from trialyard.spec.params import TrialParams
 
 Play = Callable[[Iterable[TrialParams]], AsyncGenerator[TrialResult, None]]

@@ -9,8 +9,8 @@ from typing import Any
 from trialyard._util.text import strict_json
 from trialyard.client.results import ActorResult, TrialResult
 from trialyard.datasets.decisions import Decision, context_of
+from trialyard.record.run_properties import RUN, TASK
 from trialyard.record.transitions import GIVEN
-from trialyard.run_properties import RUN, TASK
 from trialyard.spec.data import data_to_json
 from trialyard.spec.params import GROUP
 from trialyard.spec.space import Space

@@ -17,7 +17,7 @@ from trialyard.core.params import check_forfeit_reward
 from trialyard.datasets.cursors import split_cursor
 from trialyard.errors import InputError, NotFoundError
 from trialyard.evaluation.recorded import recorded_scores
-from trialyard.run_properties import RUN, SETTINGS
+from trialyard.record.run_properties import RUN, SETTINGS
 
 log = logging.getLogger("trialyard.client")
 

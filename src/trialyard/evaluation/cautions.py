@@ -15,7 +15,7 @@ from trialyard.evaluation.report import Evaluation
 from trialyard.evaluation.schedule import MIXED
 from trialyard.evaluation.scores import Scores
 from trialyard.launch.fingerprints import changes
-from trialyard.run_properties import TASK
+from trialyard.record.run_properties import TASK
 from trialyard.values import EndReason
 
 

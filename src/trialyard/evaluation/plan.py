@@ -14,7 +14,7 @@ from trialyard.evaluation.schedule import Schedule, Slot
 from trialyard.evaluation.tasks import Task
 from trialyard.launch.fingerprints import Fingerprints
 from trialyard.launch.resolve import name_of
-from trialyard.run_properties import FINGERPRINTS, FIXED, PLAYERS, REPORTING, RUN, SETTINGS, TASK
+from trialyard.record.run_properties import FINGERPRINTS, FIXED, PLAYERS, REPORTING, RUN, SETTINGS, TASK
 from trialyard.spec.params import RetryParams, TrialParams
 from trialyard.spec.participants import ActorParams, Implementation
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import aclosing
 
 from trialyard import pb
-from trialyard.budgets import Budget
 from trialyard.client.results import TrialResult, permanent_outage, wire_of
 from trialyard.client.scoring.tries import place_of
 from trialyard.client.spending import Play
+from trialyard.cost.budgets import Budget
 from trialyard.evaluation.plan import Plan, Try
 from trialyard.evaluation.probe import Deal, Probe
 from trialyard.evaluation.schedule import Slot

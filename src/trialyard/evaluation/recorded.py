@@ -12,7 +12,7 @@ from trialyard.client.scoring.tries import place_of
 from trialyard.errors import NotFoundError
 from trialyard.evaluation.schedule import Reporting, Schedule
 from trialyard.evaluation.scores import Scores, TaskNames, labels_of
-from trialyard.run_properties import REPORTING, RUN, SETTINGS, TASK
+from trialyard.record.run_properties import REPORTING, RUN, SETTINGS, TASK
 
 _MOST_RUNS = 200
 

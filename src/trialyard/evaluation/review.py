@@ -8,16 +8,16 @@ from contextlib import aclosing
 from typing import Any
 
 from trialyard._util.identifiers import new_ids
-from trialyard.budgets import Budget
 from trialyard.client.client import Client, session_of
 from trialyard.client.forks import Forks
 from trialyard.client.history import Invalid, classes_in
 from trialyard.client.results import TrialInfo, TrialResult, permanent_outage
 from trialyard.client.spending import Play, within
 from trialyard.core.seeds import seed_of_name, trial_seed
+from trialyard.cost.budgets import Budget
 from trialyard.errors import Error, InputError
 from trialyard.evaluation.review_report import ForkResults, Review
-from trialyard.run_properties import REVIEW_OF, REVIEW_SETTINGS
+from trialyard.record.run_properties import REVIEW_OF, REVIEW_SETTINGS
 from trialyard.spec.params import ForkParams
 from trialyard.values import EndReason, Outcome
 

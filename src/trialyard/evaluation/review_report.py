@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from trialyard.budgets import MAX_COST
 from trialyard.client.results import TrialInfo, TrialResult, wire_of
 from trialyard.client.scoring.parts import POINTS
 from trialyard.client.scoring.tries import is_outage
 from trialyard.core.participants import KEPT_SEED
+from trialyard.cost.budgets import MAX_COST
 from trialyard.errors import Error
 from trialyard.evaluation.report import Interval
 from trialyard.values import EndReason, Outcome

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from trialyard import pb
 from trialyard._util.imports import require
-from trialyard.budgets import Budget
 from trialyard.client.blocking import wait_for
 from trialyard.client.client import DEFAULT_CONCURRENCY, Client, session_of
 from trialyard.client.results import TrialResult
@@ -16,6 +15,7 @@ from trialyard.client.scoring.tries import place_of
 from trialyard.client.spending import within
 from trialyard.core.params import check_seed
 from trialyard.core.seeds import seed_of_name
+from trialyard.cost.budgets import Budget
 from trialyard.errors import InputError
 from trialyard.evaluation.analysis import build_report
 from trialyard.evaluation.fixed import Fixed, FixedSeats
@@ -32,7 +32,7 @@ from trialyard.launch.connection import connection_to
 from trialyard.launch.declared import Declarations
 from trialyard.launch.playing import playing
 from trialyard.launch.targets import Target, load, players
-from trialyard.run_properties import REPORTING, RUN
+from trialyard.record.run_properties import REPORTING, RUN
 from trialyard.spec.participants import Implementation
 from trialyard.store.location import Location
 

@@ -7,15 +7,15 @@ from dataclasses import replace
 from math import isfinite
 from typing import NamedTuple
 
-from trialyard.budgets import COST
 from trialyard.client.results import ActorResult, TrialInfo, TrialResult, fingerprints_in, wire_of
 from trialyard.client.scoring.parts import Part, contested
 from trialyard.client.scoring.tries import Tries, is_orphaned, place_of
 from trialyard.client.spending import lost_cost
+from trialyard.cost.budgets import COST
 from trialyard.errors import Error
 from trialyard.evaluation.comparison import Game, compare_alone, compare_at_table, compare_head_to_head
 from trialyard.evaluation.schedule import MIXED, Pairing, Schedule, Slot
-from trialyard.run_properties import SETTINGS
+from trialyard.record.run_properties import SETTINGS
 
 Bounds = tuple[float, float]
 """The least and the most that a game may be counted as. They differ where it has no result."""

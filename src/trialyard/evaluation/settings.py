@@ -14,7 +14,7 @@ from trialyard.evaluation.schedule import MIXED, Schedule
 from trialyard.evaluation.tasks import Task
 from trialyard.launch.fingerprints import changes
 from trialyard.launch.resolve import name_of
-from trialyard.run_properties import SETTINGS
+from trialyard.record.run_properties import SETTINGS
 from trialyard.spec.notation import without_secrets
 from trialyard.spec.params import TrialParams, params_to_wire, portable
 from trialyard.spec.participants import ActorParams, ParticipantParams

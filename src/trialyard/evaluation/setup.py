@@ -24,7 +24,7 @@ from trialyard.evaluation.tasks import Task
 from trialyard.launch.declared import Declarations
 from trialyard.launch.targets import has_given_teams, players
 from trialyard.limits import EVALUATION_GAMES
-from trialyard.run_properties import RUN, SETTINGS
+from trialyard.record.run_properties import RUN, SETTINGS
 from trialyard.spec.params import TrialParams
 
 DEFAULT_TRIALS = 100

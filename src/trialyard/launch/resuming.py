@@ -12,7 +12,7 @@ from trialyard.client.spending import AGAIN, Play
 from trialyard.errors import InputError
 from trialyard.launch.declared import Declarations
 from trialyard.launch.fingerprints import changes
-from trialyard.run_properties import FINGERPRINTS
+from trialyard.record.run_properties import FINGERPRINTS
 from trialyard.spec.params import TrialParams
 
 

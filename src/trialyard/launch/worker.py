@@ -12,14 +12,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from trialyard import budgets, pb, run_limits
+from trialyard import pb
 from trialyard._util.logs import show_logs
 from trialyard._util.loops import run_server
 from trialyard._util.processes import die_with_parent
-from trialyard.budgets import Bill, Refusal
 from trialyard.client.client import session_of
 from trialyard.client.results import TrialResult, permanent_outage, wire_of
 from trialyard.client.session import ClientSession
+from trialyard.cost import budgets, run_limits
+from trialyard.cost.budgets import Bill, Refusal
 from trialyard.errors import Error, InputError, describe
 from trialyard.launch.connection import connect, embedded
 from trialyard.spec.params import TrialParams

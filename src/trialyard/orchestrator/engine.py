@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
-from trialyard import budgets, limits, pb
+from trialyard import limits, pb
 from trialyard._util.identifiers import new_ids, new_seeds
 from trialyard._util.loops import Supervised
 from trialyard.core.contract import NOT_REPLAYABLE
@@ -17,6 +17,7 @@ from trialyard.core.params import ATTACHED, check_participants, check_settings
 from trialyard.core.participants import Lineup
 from trialyard.core.phases import Phase
 from trialyard.core.trial import TrialMachine
+from trialyard.cost import budgets
 from trialyard.errors import InputError, LimitError, StoreError, UnreachableError, describe
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.orchestrator.forking import ForkDriver, is_inheriting, prepare_forks
@@ -31,7 +32,7 @@ from trialyard.orchestrator.retries import Retry, prepare_retries
 from trialyard.orchestrator.weights import WeightsRegistry
 from trialyard.record.codec import read_entries
 from trialyard.record.playback import Playback
-from trialyard.run_properties import FINGERPRINTS, RESTARTS
+from trialyard.record.run_properties import FINGERPRINTS, RESTARTS
 from trialyard.spec.spec import CompiledSpec
 from trialyard.store import lineups as lineup_index
 from trialyard.store.base import NewTrial, Reader, Store

@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Mapping
 
-from trialyard import budgets, pb
+from trialyard import pb
 from trialyard.core.events import Action, Entry, Event, Turn
 from trialyard.core.participants import Outlet, SeatState
 from trialyard.core.trial import TrialMachine
+from trialyard.cost import budgets
 from trialyard.orchestrator.clock import Clock
 from trialyard.orchestrator.guard import abort_for_bug
 

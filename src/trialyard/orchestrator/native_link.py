@@ -9,13 +9,14 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from itertools import count
 
-from trialyard import budgets, pb
+from trialyard import pb
 from trialyard.core.catch_up import History
 from trialyard.core.events import Action, Ending, Event, Step, wants_answer
 from trialyard.core.params import ATTACHED, check_name, check_rewards, check_seconds
 from trialyard.core.participants import AnnouncedImplementation, Outlet, Participant, SeatState
 from trialyard.core.stalls import Stalls, TurnQueue
 from trialyard.core.trial import TrialMachine
+from trialyard.cost import budgets
 from trialyard.errors import Error, InputError, UnreachableError, choose_from
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.orchestrator.guard import abort_for_bug

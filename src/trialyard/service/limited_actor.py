@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from trialyard import budgets, pb
+from trialyard import pb
 from trialyard.core import events
+from trialyard.cost import budgets
 from trialyard.service.actor import Unavailable
 from trialyard.service.actor_instance import ActorInstance, AddToBatch
 from trialyard.service.instance import InstanceHost, Work

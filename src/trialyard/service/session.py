@@ -10,9 +10,10 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 
-from trialyard import budgets, pb
+from trialyard import pb
 from trialyard._util.logs import Throttle
 from trialyard.core.events import Event, Join, Start
+from trialyard.cost import budgets
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.service.actor_instance import ActorInstance
 from trialyard.service.batching import Batcher

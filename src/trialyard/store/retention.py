@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from trialyard import pb
 from trialyard._util.text import in_bytes
 from trialyard.errors import StoreError
-from trialyard.run_properties import REVIEW_OF, REVIEW_SETTINGS, RUN, SETTINGS
+from trialyard.record.run_properties import REVIEW_OF, REVIEW_SETTINGS, RUN, SETTINGS
 from trialyard.store.base import MOST_NAMED, EndedTrial, Upkeep
 
 _MARKERS = {RUN: SETTINGS, REVIEW_OF: REVIEW_SETTINGS}  # a user's own trials may have the key alone

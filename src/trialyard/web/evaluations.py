@@ -14,7 +14,7 @@ from trialyard.evaluation.conclusions import conclusions, heading
 from trialyard.evaluation.counted import CONDUCT, RESULTS, Counted, grouped
 from trialyard.evaluation.recorded import recorded_runs, recorded_scores
 from trialyard.evaluation.task_text import worst_tasks
-from trialyard.run_properties import RUN
+from trialyard.record.run_properties import RUN
 from trialyard.web.routes import Given, count_in
 from trialyard.web.watching import PAGE_SIZE
 

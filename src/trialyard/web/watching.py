@@ -11,7 +11,7 @@ from trialyard.errors import InputError
 from trialyard.launch.recorded import is_harmless
 from trialyard.lobby.catalogue import Catalogue
 from trialyard.lobby.seats import LobbySeats
-from trialyard.run_properties import REVIEW_OF, RUN
+from trialyard.record.run_properties import REVIEW_OF, RUN
 from trialyard.spec.messages import read_number
 from trialyard.web.renderings import Renderings
 from trialyard.web.routes import Given, count_in

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from trialyard import budgets
+from trialyard.cost import budgets
 from trialyard.workers.messages import Spent
 
 

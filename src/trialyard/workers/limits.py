@@ -5,9 +5,9 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from trialyard import budgets
-from trialyard.concurrency_limit import ConcurrencyLimit
-from trialyard.run_limits import Claim
+from trialyard.cost import budgets
+from trialyard.cost.concurrency_limit import ConcurrencyLimit
+from trialyard.cost.run_limits import Claim
 from trialyard.workers.messages import Acquire, CloseFor, Grant, Release
 
 

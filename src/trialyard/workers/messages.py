@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
-from trialyard.budgets import Bill, Refusal, Standing
 from trialyard.client.session import Home
+from trialyard.cost.budgets import Bill, Refusal, Standing
+from trialyard.cost.run_limits import Claim
 from trialyard.errors import Error
-from trialyard.run_limits import Claim
 from trialyard.store.base import PackedTrial
 from trialyard.workers.packing import Packed
 

@@ -11,16 +11,17 @@ from collections.abc import AsyncGenerator, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self, cast
 
-from trialyard import budgets, pb
+from trialyard import pb
 from trialyard._util.identifiers import new_ids
 from trialyard.client.pools import pools_in
 from trialyard.client.results import TrialResult, permanent_outage, read_trial, wire_of
 from trialyard.client.session import ClientSession
 from trialyard.client.spending import lost_cost
 from trialyard.core.params import DIALLED
+from trialyard.cost import budgets
 from trialyard.errors import Error, InputError
 from trialyard.orchestrator.hello import hello_if_any
-from trialyard.run_properties import RESTARTS
+from trialyard.record.run_properties import RESTARTS
 from trialyard.spec.params import RetryParams, TrialParams
 from trialyard.store.base import PackedTrial
 from trialyard.workers import messages

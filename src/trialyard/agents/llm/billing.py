@@ -3,11 +3,11 @@
 from dataclasses import asdict, dataclass
 
 import trialyard as ty
-from trialyard import budgets
 from trialyard.agents.backends.base import Backend, Request, RequestError, Wrapper
 from trialyard.agents.completion import Completion
 from trialyard.agents.options import check_number
-from trialyard.budgets import Bill, Refusal
+from trialyard.cost import budgets
+from trialyard.cost.budgets import Bill, Refusal
 
 _TOKENS = "llm tokens"
 _CACHE_WRITE_RATE = 1.25  # times the input price, as OpenAI and Anthropic charge

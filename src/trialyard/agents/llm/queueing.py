@@ -6,12 +6,12 @@ import itertools
 import json
 
 import trialyard as ty
-from trialyard import run_limits
 from trialyard.agents.backends.base import Backend, Request, RequestError, Wrapper
 from trialyard.agents.completion import Completion
 from trialyard.agents.llm.billing import bill_for, refuse
 from trialyard.agents.llm.server import Server
 from trialyard.agents.outages import LONGEST_BACK_OFF, LONGEST_QUEUE
+from trialyard.cost import run_limits
 
 _tickets = itertools.count()
 

@@ -16,7 +16,7 @@ from trialyard.agents.completion import Completion
 from trialyard.agents.llm.credentials import Credentials
 from trialyard.agents.llm.failures import failure_in
 from trialyard.agents.llm.response import MalformedReplyError, read_completion
-from trialyard.concurrency_limit import ConcurrencyLimit
+from trialyard.cost.concurrency_limit import ConcurrencyLimit
 
 
 class ChatServer(Backend):

@@ -12,7 +12,7 @@ from trialyard.client.scoring.success import SuccessRule
 from trialyard.client.scoring.tries import Tries, lone_part, place_of
 from trialyard.client.session import ClientSession
 from trialyard.errors import InputError
-from trialyard.run_properties import REPORTING, RUN, SETTINGS
+from trialyard.record.run_properties import REPORTING, RUN, SETTINGS
 from trialyard.values import EndReason
 
 _MOST_RUNS = 16  # that are kept in memory

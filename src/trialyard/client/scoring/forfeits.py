@@ -7,7 +7,7 @@ from collections import defaultdict
 from trialyard import pb
 from trialyard.client.results import ActorResult, TrialResult, fault_of, wire_of
 from trialyard.client.scoring.tries import failed_seats
-from trialyard.run_properties import SETTINGS
+from trialyard.record.run_properties import SETTINGS
 from trialyard.values import EndReason
 
 _PLAYED_OUT = (EndReason.COMPLETED, EndReason.TRUNCATED)

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Self
 
 from trialyard.client.results import ActorResult, TrialInfo, TrialResult, fault_of
-from trialyard.run_properties import FIXED, SETTINGS
+from trialyard.record.run_properties import FIXED, SETTINGS
 from trialyard.values import EndReason, Outcome
 
 POINTS = {Outcome.WIN: 1.0, Outcome.DRAW: 0.5, Outcome.LOSS: 0.0}

@@ -15,7 +15,7 @@ from dataclasses import replace
 from trialyard import pb
 from trialyard.client.results import ActorResult, TrialResult, was_stopped, wire_of
 from trialyard.client.scoring.parts import Part, contested
-from trialyard.run_properties import RESTARTS
+from trialyard.record.run_properties import RESTARTS
 from trialyard.values import ORPHANED, OWN_FAULTS, End, EndReason
 
 GAME_ERROR = "game_error"

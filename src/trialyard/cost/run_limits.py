@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from trialyard.budgets import Bill, Refusal
+from trialyard.cost.budgets import Bill, Refusal
 
 
 @dataclass(frozen=True)
