@@ -10,8 +10,8 @@ import trialyard as ty
 from trialyard.cli.cogment.flags import read_properties
 from trialyard.evaluation.tasks import load_tasks
 from trialyard.spec.document import parse
-from trialyard.spec.json_space import space_for
 from trialyard.spec.notation import parse_pairs
+from trialyard.spec.spaces.json_space import space_for
 
 LAKE = "gymnasium:FrozenLake-v1"
 

@@ -18,7 +18,7 @@ from support import ROOT, TABLE, TABLE_FILE, Action, Observation, One, Table, fr
 
 import trialyard as ty
 from trialyard import pb
-from trialyard.spec.sampling import fill_at_random
+from trialyard.spec.protos.sampling import fill_at_random
 from trialyard.spec.spec import compiled
 from trialyard.wire.api import stream_handler
 from trialyard.wire.transport import start_server

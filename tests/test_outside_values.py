@@ -17,9 +17,9 @@ from gymnasium import spaces
 import trialyard as ty
 from trialyard.agents.llm.tools import Toolbox
 from trialyard.outside_games.spaces import describe
-from trialyard.spec.json_schema import simplified
-from trialyard.spec.json_space import space_for
 from trialyard.spec.schema_spec import schema_spec
+from trialyard.spec.spaces.json_schema import simplified
+from trialyard.spec.spaces.json_space import space_for
 from trialyard.spec.spec import compiled
 from trialyard.wire.status_text import status_text
 

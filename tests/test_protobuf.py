@@ -11,8 +11,8 @@ from test_datasets import lines, record
 
 import trialyard as ty
 from trialyard import pb
-from trialyard.spec.sampling import fill_at_random
-from trialyard.spec.to_json import to_json
+from trialyard.spec.protos.sampling import fill_at_random
+from trialyard.spec.protos.to_json import to_json
 
 SYNTAXES = {"proto3": 'syntax = "proto3";', "proto2": 'syntax = "proto2";', "editions": 'edition = "2023";'}
 PROTO = """

@@ -11,8 +11,8 @@ from support import ROOT, json_lines, play, trialyard
 from text_games import Echo, Guess, Perfect, Sticks
 
 import trialyard as ty
-from trialyard.spec.json_schema import simplified
-from trialyard.spec.json_space import space_for
+from trialyard.spec.spaces.json_schema import simplified
+from trialyard.spec.spaces.json_space import space_for
 
 TESTS = ROOT / "tests"
 

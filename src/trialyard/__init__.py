@@ -73,7 +73,7 @@ if TYPE_CHECKING:
     from trialyard.spec.participants import ActorParams as ActorParams
     from trialyard.spec.participants import EnvironmentParams as EnvironmentParams
     from trialyard.spec.pool import Pool as Pool
-    from trialyard.spec.space import Space as Space
+    from trialyard.spec.spaces.space import Space as Space
     from trialyard.spec.spec import ActorClass as ActorClass
     from trialyard.spec.spec import Spec as Spec
     from trialyard.training.gymnasium import GymnasiumEnv as GymnasiumEnv
@@ -129,7 +129,7 @@ _EXPORTS = {
     "spec.params": "TrialParams",
     "spec.participants": "ActorParams EnvironmentParams",
     "spec.pool": "Pool",
-    "spec.space": "Space",
+    "spec.spaces.space": "Space",
     "spec.spec": "ActorClass Spec",
     "wire.security": "Security",
     "values": "End EndReason Feedback Message Opaque Opinion Outcome TrialState",

@@ -11,9 +11,9 @@ from support import ROOT
 
 import trialyard as ty
 from trialyard._util.text import strict_json
-from trialyard.spec.fields import is_repeated
+from trialyard.spec.protos.fields import is_repeated
+from trialyard.spec.protos.to_json import is_map
 from trialyard.spec.spec import compiled
-from trialyard.spec.to_json import is_map
 from trialyard.web.forms import form_for
 
 WEATHER = "tests/web/weather/trial.yaml"

@@ -18,7 +18,7 @@ from trialyard.client.history import (
     recorded_of,
     seating_of,
 )
-from trialyard.spec.space import Space
+from trialyard.spec.spaces.space import Space
 
 _LONGEST_LINE = 200
 _LONGEST_REMEMBERED = 256

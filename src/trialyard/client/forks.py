@@ -17,7 +17,7 @@ from trialyard.errors import InputError
 from trialyard.spec.notation import with_recorded_options
 from trialyard.spec.params import GROUP, ForkParams, TrialParams, classes_of
 from trialyard.spec.participants import ActorParams, EnvironmentParams, Implementation, encode_setting, is_local
-from trialyard.spec.space import Space
+from trialyard.spec.spaces.space import Space
 from trialyard.spec.spec import CompiledSpec
 from trialyard.spec.spec_file import TIMEOUTS
 

@@ -18,10 +18,10 @@ from trialyard.core.events import members
 from trialyard.errors import ContractError, InputError
 from trialyard.record.feedback import SortedFeedback
 from trialyard.record.ticks import NO_EXTRA, NO_STEP, RecordedTick, TickReader, is_unreadable
-from trialyard.spec.data import data_to_json, read_dictionary
-from trialyard.spec.space import Space, action_name, decode_recorded_observation
+from trialyard.spec.protos.to_json import to_json
+from trialyard.spec.spaces.data import data_to_json, read_dictionary
+from trialyard.spec.spaces.space import Space, action_name, decode_recorded_observation
 from trialyard.spec.spec import ActorClass, CompiledSpec
-from trialyard.spec.to_json import to_json
 from trialyard.values import End, Feedback, Message, read_end, read_opinion
 
 Parts = AsyncGenerator[pb.RecordPart, None]

@@ -9,9 +9,9 @@ from trialyard._util.files import read_text
 from trialyard.core.params import DIALLED, check_endpoint
 from trialyard.core.participants import OPEN_SEAT
 from trialyard.errors import InputError
-from trialyard.spec import messages
 from trialyard.spec.document import mistake, parse
 from trialyard.spec.notation import plain_endpoint
+from trialyard.spec.protos import messages
 from trialyard.spec.section import Section, in_file
 from trialyard.spec.spec_file import UNUSED_BY_US
 

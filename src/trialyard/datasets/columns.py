@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from trialyard._util.text import strict_json
 from trialyard.errors import InputError
-from trialyard.spec.fields import is_repeated
-from trialyard.spec.json_space import JsonSpace, TextSpace
-from trialyard.spec.space import BytesSpace, MessageSpace
-from trialyard.spec.to_json import is_map, is_well_known, to_json, unknown_enum_numbers
+from trialyard.spec.protos.fields import is_repeated
+from trialyard.spec.protos.to_json import is_map, is_well_known, to_json, unknown_enum_numbers
+from trialyard.spec.spaces.json_space import JsonSpace, TextSpace
+from trialyard.spec.spaces.space import BytesSpace, MessageSpace
 
 Column = tuple[Any, Callable[[list[Any]], Any]]
 """An Arrow type, and the function that makes an Arrow array of some values."""

@@ -17,8 +17,8 @@ from trialyard.datasets.selection import Selection, invalid_value
 from trialyard.errors import ContractError
 from trialyard.launch.connection import connection_to
 from trialyard.record.transitions import PlayedBy, Transitions
-from trialyard.spec.data import read_dictionary
-from trialyard.spec.space import decode_recorded_observation
+from trialyard.spec.spaces.data import read_dictionary
+from trialyard.spec.spaces.space import decode_recorded_observation
 from trialyard.spec.spec import ActorClass
 from trialyard.store.location import Location
 from trialyard.values import Feedback

@@ -22,9 +22,9 @@ from trialyard.datasets.selection import Selection, invalid_value
 from trialyard.errors import ContractError
 from trialyard.launch.connection import connection_to
 from trialyard.record.transitions import Transitions
-from trialyard.spec.arrays import ValueSpace
-from trialyard.spec.data import read_dictionary
-from trialyard.spec.space import Space, decode_recorded_observation
+from trialyard.spec.spaces.arrays import ValueSpace
+from trialyard.spec.spaces.data import read_dictionary
+from trialyard.spec.spaces.space import Space, decode_recorded_observation
 from trialyard.spec.spec import ActorClass
 from trialyard.store.location import Location
 

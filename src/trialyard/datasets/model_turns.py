@@ -13,7 +13,7 @@ from trialyard.agents.reading import STRUCTURED
 from trialyard.client.history import Parts, Tick, classes_in, read_ticks, recorded_of, seating_of
 from trialyard.client.results import ActorResult, TrialResult
 from trialyard.record.transitions import ACTOR, TransitionReader, Transitions, credited
-from trialyard.spec.space import Space
+from trialyard.spec.spaces.space import Space
 
 _IGNORED = "it was not in the form that was asked for"
 _UNPLAYED = "the trial ended before it was played"

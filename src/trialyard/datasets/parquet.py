@@ -15,7 +15,7 @@ from trialyard.datasets.columns import Column, column_of
 from trialyard.datasets.decisions import Decision
 from trialyard.datasets.rows import as_row
 from trialyard.errors import InputError
-from trialyard.spec.space import Space
+from trialyard.spec.spaces.space import Space
 
 _GROUP_BYTES = 16 * 2**20
 _SLICE_BYTES = 2**18  # rows are far larger as Python objects, so few are kept in that form

@@ -11,9 +11,9 @@ from trialyard.client.results import ActorResult, TrialResult
 from trialyard.datasets.decisions import Decision, context_of
 from trialyard.record.run_properties import RUN, TASK
 from trialyard.record.transitions import GIVEN
-from trialyard.spec.data import data_to_json
 from trialyard.spec.params import GROUP
-from trialyard.spec.space import Space
+from trialyard.spec.spaces.data import data_to_json
+from trialyard.spec.spaces.space import Space
 
 
 def as_row(decision: Decision, convert: Callable[[Space, Any], Any]) -> dict[str, Any]:

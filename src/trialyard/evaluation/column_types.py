@@ -9,7 +9,7 @@ from trialyard.errors import InputError
 from trialyard.evaluation.task_file import Row
 from trialyard.limits import TooDeepError
 from trialyard.spec.document import Text, parse_value, plain
-from trialyard.spec.schema import Schema
+from trialyard.spec.protos.schema import Schema
 
 _TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object", str: "string"}
 _IN_WORDS = {"boolean": "true or false", "integer": "a whole number", "number": "a number"}

@@ -17,9 +17,9 @@ from trialyard.launch.targets import game
 from trialyard.outside_games.arguments import declared_types
 from trialyard.spec.document import Text, check_nesting, parse_value, plain
 from trialyard.spec.params import TrialParams
-from trialyard.spec.schema import Schema
+from trialyard.spec.protos.schema import Schema
+from trialyard.spec.protos.to_json import to_json
 from trialyard.spec.spec import compiled
-from trialyard.spec.to_json import to_json
 
 Tasks = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 ID = "id"

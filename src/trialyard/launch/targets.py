@@ -28,10 +28,10 @@ from trialyard.outside_games.arguments import declared_types
 from trialyard.outside_games.factory import AdaptedFactory, is_environment
 from trialyard.service.text_game import spec_of_game
 from trialyard.spec.document import Text, check_nesting, plain
-from trialyard.spec.messages import read_integer
 from trialyard.spec.notation import LOCAL, parse_who
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import ActorParams, EnvironmentParams
+from trialyard.spec.protos.messages import read_integer
 from trialyard.spec.schema_spec import JUDGE, PLAYER, numbered_seats
 from trialyard.spec.spec import Spec, compiled
 from trialyard.spec.trial_file import read_params

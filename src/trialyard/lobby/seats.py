@@ -22,7 +22,7 @@ from trialyard.launch.external_seat import ExternalSeat, Question, SeatEvent, Se
 from trialyard.service.actor import Ending, Forfeit, PastTurn, Turn, aids_of, leave
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import ActorParams
-from trialyard.spec.space import check_complete
+from trialyard.spec.spaces.space import check_complete
 from trialyard.values import End, EndReason, Feedback, Message, read_end
 
 _MOST_ENDED = 1000

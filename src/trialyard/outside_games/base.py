@@ -15,7 +15,7 @@ from trialyard.outside_games.forfeit_rewards import forfeit_rewards
 from trialyard.outside_games.old_api import check_takes_seed
 from trialyard.service.environment import Step, Trial
 from trialyard.service.kept import ReusableEnvironment
-from trialyard.spec.data import data_to_json, first_opaque
+from trialyard.spec.spaces.data import data_to_json, first_opaque
 from trialyard.spec.spec import Spec
 
 SMALL_SEEDS = 2**31

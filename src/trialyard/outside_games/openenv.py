@@ -19,10 +19,10 @@ from trialyard.outside_games.openenv_tools import (
     tools_by_step,
 )
 from trialyard.service.environment import Environment, Step, Trial
-from trialyard.spec.json_schema import simplified
-from trialyard.spec.messages import read_bool, read_number
-from trialyard.spec.schema import Schema
+from trialyard.spec.protos.messages import read_bool, read_number
+from trialyard.spec.protos.schema import Schema
 from trialyard.spec.schema_spec import PLAYER, schema_spec
+from trialyard.spec.spaces.json_schema import simplified
 from trialyard.spec.spec import Spec
 
 if TYPE_CHECKING:

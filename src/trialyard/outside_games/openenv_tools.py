@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from trialyard.errors import ContractError, brief
-from trialyard.spec.schema import Schema
+from trialyard.spec.protos.schema import Schema
 
 if TYPE_CHECKING:
     from trialyard.outside_games.openenv_session import Session

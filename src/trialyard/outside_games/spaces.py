@@ -9,8 +9,8 @@ from gymnasium import spaces
 
 from trialyard import pb
 from trialyard.errors import InputError
-from trialyard.spec.action_names import add_names
-from trialyard.spec.arrays import Kind, pack_array
+from trialyard.spec.spaces.action_names import add_names
+from trialyard.spec.spaces.arrays import Kind, pack_array
 from trialyard.spec.spec import Spec
 
 SPECTATOR, STATE = "spectator", "state"

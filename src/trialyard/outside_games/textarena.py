@@ -14,7 +14,7 @@ from trialyard.outside_games.base import no_action
 from trialyard.outside_games.textarena_isolation import import_isolated, isolated
 from trialyard.service.environment import Environment, Step, Trial
 from trialyard.service.generators import Generators
-from trialyard.spec.messages import read_integer
+from trialyard.spec.protos.messages import read_integer
 from trialyard.spec.schema_spec import PLAYER, numbered_seats, schema_spec
 from trialyard.spec.spec import Spec
 

@@ -14,9 +14,9 @@ from trialyard.core.events import IMAGE, LEGAL_ACTIONS, TEXT, SeatName
 from trialyard.core.seeds import TurnRandom, sampling_seed
 from trialyard.errors import ContractError, Error, MalformedTurnError
 from trialyard.service.encoding import unpack_legal_actions
-from trialyard.spec.data import read_data, read_dictionary
-from trialyard.spec.json_space import TextSpace
-from trialyard.spec.space import Space
+from trialyard.spec.spaces.data import read_data, read_dictionary
+from trialyard.spec.spaces.json_space import TextSpace
+from trialyard.spec.spaces.space import Space
 from trialyard.spec.spec import Spec
 from trialyard.values import End, Feedback, Message, Outcome
 from trialyard.weights import Weights

@@ -17,8 +17,8 @@ from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance, InstanceHost, Work, await_if_needed, continuation
 from trialyard.service.kept import ReusableEnvironment
 from trialyard.service.step_encoder import encoder_for
-from trialyard.spec.data import read_dictionary
-from trialyard.spec.space import Space
+from trialyard.spec.spaces.data import read_dictionary
+from trialyard.spec.spaces.space import Space
 from trialyard.values import Message
 
 _PLAIN_LISTS = (list, range)  # which spare the slow test for an awaitable

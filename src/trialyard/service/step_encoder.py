@@ -10,7 +10,7 @@ from trialyard.core.events import SeatName, StepExtra
 from trialyard.errors import ContractError, choose_from
 from trialyard.service.encoding import pack_legal_actions, to_json, to_reward, wire_text
 from trialyard.service.environment import NOTHING, ActionMask, SeatDetails, Step
-from trialyard.spec.data import write_data
+from trialyard.spec.spaces.data import write_data
 from trialyard.spec.spec import CompiledSpec
 from trialyard.values import OUTCOMES
 

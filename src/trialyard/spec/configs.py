@@ -8,9 +8,9 @@ from google.protobuf.message import DecodeError
 from trialyard import pb
 from trialyard._util.text import strict_json
 from trialyard.core import forfeits
-from trialyard.spec.space import MessageSpace, Space
+from trialyard.spec.protos.to_json import to_json
+from trialyard.spec.spaces.space import MessageSpace, Space
 from trialyard.spec.spec import CompiledSpec
-from trialyard.spec.to_json import to_json
 
 _LONGEST_CACHED = 4096
 

@@ -28,11 +28,11 @@ from trialyard.spec.participants import (
     recast,
 )
 from trialyard.spec.pool import Pool
+from trialyard.spec.protos.to_json import to_json
 from trialyard.spec.registries import registering_module
-from trialyard.spec.space import Space
+from trialyard.spec.spaces.space import Space
 from trialyard.spec.spec import ActorClass, Spec, compiled
 from trialyard.spec.spec_file import TIMEOUTS
-from trialyard.spec.to_json import to_json
 from trialyard.spec.trial_file import read_params
 from trialyard.weights import read_reference
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from trialyard.errors import ContractError, InputError, choose_from
-from trialyard.spec import messages
 from trialyard.spec.document import mistake, plain
 from trialyard.spec.notation import LOCAL, parse_who, without_secrets
 from trialyard.spec.pool import Pool, actor_of
-from trialyard.spec.space import MessageSpace, Space
+from trialyard.spec.protos import messages
+from trialyard.spec.spaces.space import MessageSpace, Space
 from trialyard.spec.spec_file import TIMEOUTS
 from trialyard.weights import is_range, is_reference, read_reference
 

@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 from trialyard import pb
 from trialyard.core.events import Lengths
 from trialyard.errors import ContractError, InputError
-from trialyard.spec.space import decode_recorded_observation
+from trialyard.spec.spaces.space import decode_recorded_observation
 from trialyard.spec.spec import CompiledSpec
 
 

@@ -9,7 +9,7 @@ from google.protobuf.wrappers_pb2 import StringValue
 
 from trialyard import pb
 from trialyard.errors import InputError
-from trialyard.spec.schema import Schema
+from trialyard.spec.protos.schema import Schema
 from trialyard.spec.spec import Spec
 
 PLAYER, JUDGE = "player", "judge"

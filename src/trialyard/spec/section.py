@@ -7,8 +7,8 @@ from typing import Any
 
 from trialyard.core.params import check_seconds
 from trialyard.errors import InputError
-from trialyard.spec import messages
 from trialyard.spec.document import Items, Table, Text, check_keys, line_of, mistake
+from trialyard.spec.protos import messages
 
 
 @contextmanager

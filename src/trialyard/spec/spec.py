@@ -15,12 +15,13 @@ from trialyard import pb
 from trialyard._util.imports import require
 from trialyard.core.events import Lengths
 from trialyard.errors import ContractError, InputError, choose_from
-from trialyard.spec.compatibility import difference, have_same_values
-from trialyard.spec.json_space import space_for
-from trialyard.spec.schema import Notes
-from trialyard.spec.space import BytesSpace, MessageSpace, Space, with_names
+from trialyard.spec.protos.compatibility import difference
+from trialyard.spec.protos.schema import Notes
+from trialyard.spec.protos.types import types_of
+from trialyard.spec.spaces.comparison import have_same_values
+from trialyard.spec.spaces.json_space import space_for
+from trialyard.spec.spaces.space import BytesSpace, MessageSpace, Space, with_names
 from trialyard.spec.spec_file import open_trial_file, read_spec
-from trialyard.spec.types import types_of
 
 _TEXT_MESSAGE = StringValue.DESCRIPTOR.full_name
 
@@ -134,7 +135,7 @@ class CompiledSpec:
     def _space(self, name: str, values: pb.ValueSpace | None = None, *, is_action: bool = False) -> Space:
         if values is not None and values.kind:
             require("numpy", "gymnasium")
-            from trialyard.spec.arrays import ValueSpace
+            from trialyard.spec.spaces.arrays import ValueSpace
 
             return ValueSpace(values, is_action=is_action)
         if name == BytesSpace.name:

@@ -10,13 +10,13 @@ from trialyard import pb
 from trialyard._util.files import read_text
 from trialyard.core.params import check_name
 from trialyard.errors import choose_from
-from trialyard.spec.action_names import add_names
 from trialyard.spec.document import Text, mistake, parse
-from trialyard.spec.fields import is_repeated
-from trialyard.spec.messages import fill, read_number
-from trialyard.spec.protos import compile_protos
+from trialyard.spec.protos.compiling import compile_protos
+from trialyard.spec.protos.fields import is_repeated
+from trialyard.spec.protos.messages import fill, read_number
+from trialyard.spec.protos.types import types_of
 from trialyard.spec.section import Section, in_file, located
-from trialyard.spec.types import types_of
+from trialyard.spec.spaces.action_names import add_names
 
 TIMEOUTS = ("response_timeout", "initial_connection_timeout")
 # What Cogment's own tools, of any version, read from a cogment.yaml.

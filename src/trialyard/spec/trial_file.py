@@ -7,11 +7,11 @@ from typing import Any
 from trialyard.core.params import check_endpoint
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.spec.document import mistake, plain
-from trialyard.spec.messages import read_number
 from trialyard.spec.notation import LOCAL, parse_who, plain_endpoint
 from trialyard.spec.participants import ActorParams, EnvironmentParams, encode_setting, take_weights
+from trialyard.spec.protos.messages import read_number
 from trialyard.spec.section import Section, located
-from trialyard.spec.space import Space
+from trialyard.spec.spaces.space import Space
 from trialyard.spec.spec import CompiledSpec
 from trialyard.spec.spec_file import (
     COGMENT_KEYS,

@@ -13,7 +13,7 @@ from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
 from trialyard.outside_games.base import Adapter
 from trialyard.service.kept import lent
-from trialyard.spec.data import write_data
+from trialyard.spec.spaces.data import write_data
 from trialyard.training.episode import Episode, EpisodeSeat
 from trialyard.training.runners import ClientRunner, InlineRunner, Runner
 from trialyard.training.setup import Setup

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trialyard._util.imports import require
-from trialyard.spec.fields import is_repeated
+from trialyard.spec.protos.fields import is_repeated
 
 require("gymnasium", "gymnasium")
 
@@ -16,12 +16,12 @@ from trialyard import pb
 from trialyard.errors import InputError, choose_from
 from trialyard.launch.targets import players
 from trialyard.service.actor import Seat, Turn
-from trialyard.spec.arrays import Kind, ValueSpace
-from trialyard.spec.messages import FLOATS
 from trialyard.spec.params import classes_of
-from trialyard.spec.space import MessageSpace, Space
+from trialyard.spec.protos.messages import FLOATS
+from trialyard.spec.protos.to_json import is_map
+from trialyard.spec.spaces.arrays import Kind, ValueSpace
+from trialyard.spec.spaces.space import MessageSpace, Space
 from trialyard.spec.spec import ActorClass
-from trialyard.spec.to_json import is_map
 from trialyard.training.setup import load_game
 
 MOST_ACTIONS = 2**16

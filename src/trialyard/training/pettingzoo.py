@@ -16,7 +16,7 @@ from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
 from trialyard.outside_games.pettingzoo import PettingZooGame
 from trialyard.service.actor import Turn, aids_of
-from trialyard.spec.arrays import ValueSpace
+from trialyard.spec.spaces.arrays import ValueSpace
 from trialyard.store.location import Location
 from trialyard.training.batch import answer_all
 from trialyard.training.copies import Copies

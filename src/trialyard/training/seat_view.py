@@ -8,7 +8,7 @@ from gymnasium import spaces
 from trialyard.errors import ContractError, InputError
 from trialyard.service.actor import aids_of
 from trialyard.service.encoding import unpack_legal_actions
-from trialyard.spec.arrays import ValueSpace
+from trialyard.spec.spaces.arrays import ValueSpace
 from trialyard.spec.spec import ActorClass
 from trialyard.training.episode import EpisodeSeat
 from trialyard.training.mapping import ArrayMapping

@@ -6,11 +6,11 @@ oneof, which can be unset, and what a message within itself looks like. So a mes
 
 from typing import Any
 
-from trialyard.spec.fields import is_repeated
-from trialyard.spec.messages import NULL_VALUE, holds_null
-from trialyard.spec.schema import Notes, Schema, must_be_given, type_schema
-from trialyard.spec.space import MessageSpace, Space
-from trialyard.spec.to_json import is_map, is_well_known, scalar_to_json
+from trialyard.spec.protos.fields import is_repeated
+from trialyard.spec.protos.messages import NULL_VALUE, holds_null
+from trialyard.spec.protos.schema import Notes, Schema, must_be_given, type_schema
+from trialyard.spec.protos.to_json import is_map, is_well_known, scalar_to_json
+from trialyard.spec.spaces.space import MessageSpace, Space
 
 Form = dict[str, Any]
 _EXAMPLES = {"Timestamp": "2030-01-31T12:00:00Z", "Duration": "1.5s", "FieldMask": "name,size"}

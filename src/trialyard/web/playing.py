@@ -8,7 +8,7 @@ from trialyard.client.client import Client, session_of
 from trialyard.core.params import check_seconds
 from trialyard.lobby.catalogue import Catalogue, config_of, label_of
 from trialyard.lobby.seats import LobbySeats, Person
-from trialyard.spec.messages import read_number
+from trialyard.spec.protos.messages import read_number
 from trialyard.spec.spec import compiled
 from trialyard.web.forms import form_for
 from trialyard.web.routes import Given, count_in

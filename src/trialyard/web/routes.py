@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from trialyard._util.text import strict_json
 from trialyard.errors import ContractError, Error, InputError, LimitError, NotFoundError
-from trialyard.spec.messages import read_integer
+from trialyard.spec.protos.messages import read_integer
 
 log = logging.getLogger("trialyard.web")
 

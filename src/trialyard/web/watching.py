@@ -12,7 +12,7 @@ from trialyard.launch.recorded import is_harmless
 from trialyard.lobby.catalogue import Catalogue
 from trialyard.lobby.seats import LobbySeats
 from trialyard.record.run_properties import REVIEW_OF, RUN
-from trialyard.spec.messages import read_number
+from trialyard.spec.protos.messages import read_number
 from trialyard.web.renderings import Renderings
 from trialyard.web.routes import Given, count_in
 from trialyard.web.tick_index import TickIndex

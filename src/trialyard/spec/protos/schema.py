@@ -7,9 +7,9 @@ from typing import Any
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from trialyard import pb
-from trialyard.spec.fields import is_repeated, is_required
-from trialyard.spec.messages import FLOATS
-from trialyard.spec.to_json import is_map, is_well_known
+from trialyard.spec.protos.fields import is_repeated, is_required
+from trialyard.spec.protos.messages import FLOATS
+from trialyard.spec.protos.to_json import is_map, is_well_known
 
 Schema = dict[str, Any]
 

@@ -13,9 +13,9 @@ from google.protobuf.message import DecodeError
 from trialyard import pb
 from trialyard.errors import ContractError, InputError, brief
 from trialyard.spec.document import Text, plain
-from trialyard.spec.messages import read_integer
-from trialyard.spec.schema import Schema
-from trialyard.spec.space import Space
+from trialyard.spec.protos.messages import read_integer
+from trialyard.spec.protos.schema import Schema
+from trialyard.spec.spaces.space import Space
 
 Kind = pb.ValueSpace
 _DISCRETE, _TEXT, _DICT = Kind.KIND_DISCRETE, Kind.KIND_TEXT, Kind.KIND_DICT  # looking them up is slow

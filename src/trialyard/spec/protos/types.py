@@ -9,9 +9,9 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from google.protobuf.message import DecodeError, Message
 
 from trialyard.errors import InputError, choose_from
-from trialyard.spec.compatibility import difference
 from trialyard.spec.document import mistake
-from trialyard.spec.schema import read_comments
+from trialyard.spec.protos.compatibility import difference
+from trialyard.spec.protos.schema import read_comments
 
 
 class Types:

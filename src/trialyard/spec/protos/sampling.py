@@ -9,9 +9,9 @@ from typing import Any
 from google.protobuf.message import Message
 
 from trialyard import pb
-from trialyard.spec.fields import is_repeated
-from trialyard.spec.messages import FLOATS
-from trialyard.spec.to_json import is_map, is_well_known
+from trialyard.spec.protos.fields import is_repeated
+from trialyard.spec.protos.messages import FLOATS
+from trialyard.spec.protos.to_json import is_map, is_well_known
 
 _DEEPEST = 4
 _PLACEHOLDER = re.compile(r"(?i)(^|_)(UNKNOWN|UNSPECIFIED|UNDEFINED|UNSET|INVALID)(_|$)")

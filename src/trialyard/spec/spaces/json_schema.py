@@ -10,9 +10,9 @@ from typing import Any
 
 from trialyard.errors import InputError, brief, choose_from, describe
 from trialyard.spec.document import plain
-from trialyard.spec.messages import read_bool, read_integer, read_number
-from trialyard.spec.schema import Schema
-from trialyard.spec.schema_merging import as_schema, merged, types_of
+from trialyard.spec.protos.messages import read_bool, read_integer, read_number
+from trialyard.spec.protos.schema import Schema
+from trialyard.spec.spaces.schema_merging import as_schema, merged, types_of
 
 _READERS = {"integer": read_integer, "number": read_number, "boolean": read_bool}
 _KEPT = "#/$defs/"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from trialyard.spec.schema import Schema
+from trialyard.spec.protos.schema import Schema
 
 NOTHING: Schema = {"not": {}}
 _ANNOTATIONS = ("description", "default", "examples", "deprecated", "readOnly", "writeOnly", "$comment", "$schema")

@@ -14,14 +14,14 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from trialyard import pb
 from trialyard.errors import ContractError, InputError
-from trialyard.spec import messages
-from trialyard.spec.action_names import ActionNames
 from trialyard.spec.document import parse
-from trialyard.spec.fields import is_repeated
-from trialyard.spec.sampling import fill_at_random
-from trialyard.spec.schema import Notes, Schema, message_schema
-from trialyard.spec.schema_merging import as_schema, names_null
-from trialyard.spec.to_json import is_map, to_json, unknown_enum_numbers
+from trialyard.spec.protos import messages
+from trialyard.spec.protos.fields import is_repeated
+from trialyard.spec.protos.sampling import fill_at_random
+from trialyard.spec.protos.schema import Notes, Schema, message_schema
+from trialyard.spec.protos.to_json import is_map, to_json, unknown_enum_numbers
+from trialyard.spec.spaces.action_names import ActionNames
+from trialyard.spec.spaces.schema_merging import as_schema, names_null
 
 
 class Space(ABC):

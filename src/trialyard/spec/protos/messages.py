@@ -12,8 +12,8 @@ from google.protobuf.message import Message
 
 from trialyard.errors import choose_from
 from trialyard.spec.document import mistake, plain
-from trialyard.spec.fields import is_repeated
-from trialyard.spec.to_json import is_map, is_well_known
+from trialyard.spec.protos.fields import is_repeated
+from trialyard.spec.protos.to_json import is_map, is_well_known
 
 FLOATS = (FieldDescriptor.CPPTYPE_FLOAT, FieldDescriptor.CPPTYPE_DOUBLE)
 _FLOAT_OVERFLOW = 2.0**128 - 2.0**103  # from here a 32-bit float rounds to infinity

@@ -11,9 +11,9 @@ from google.protobuf.message import DecodeError
 from google.protobuf.wrappers_pb2 import StringValue
 
 from trialyard.errors import ContractError, InputError
-from trialyard.spec.json_schema import draw, has_only_fields, read_as, simplified
-from trialyard.spec.schema import Schema
-from trialyard.spec.space import Space
+from trialyard.spec.protos.schema import Schema
+from trialyard.spec.spaces.json_schema import draw, has_only_fields, read_as, simplified
+from trialyard.spec.spaces.space import Space
 
 
 def space_for(schema: str, *, is_raw: bool = False) -> Space:

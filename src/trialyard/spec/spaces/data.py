@@ -82,7 +82,7 @@ def _warn_once(type_name: str) -> None:
 @functools.cache
 def _arrays() -> Any:
     require("numpy", "gymnasium")
-    from trialyard.spec import arrays
+    from trialyard.spec.spaces import arrays
 
     return arrays
 

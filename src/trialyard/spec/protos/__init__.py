@@ -1,0 +1,1 @@
+"""Handles users' protobuf messages: compiles, describes, fills and compares them, and writes them as JSON."""
