@@ -9,7 +9,7 @@ from model_server import calls
 from support import ROOT, json_lines, trialyard
 
 import trialyard as ty
-from trialyard.outside_games.pettingzoo import PettingZooGame
+from trialyard.games.adapters.pettingzoo import PettingZooGame
 from trialyard.spec.params import classes_of
 
 NAMES = "{space: orders.Action, names: {wait: {hold: {}}, Undo first: {cancel: 1}, rest: {hold: {}}}}"

@@ -16,7 +16,7 @@ from gymnasium import spaces
 
 import trialyard as ty
 from trialyard.agents.llm.tools import Toolbox
-from trialyard.outside_games.spaces import describe
+from trialyard.games.adapters.spaces import describe
 from trialyard.spec.schema_spec import schema_spec
 from trialyard.spec.spaces.json_schema import simplified
 from trialyard.spec.spaces.json_space import space_for

@@ -12,9 +12,9 @@ from typing import Any
 from trialyard.errors import InputError, choose_from
 from trialyard.evaluation.column_types import ColumnTypes, with_decimal_point
 from trialyard.evaluation.task_file import Row, read_rows
+from trialyard.games.adapters.arguments import declared_types
 from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, split_prefix
 from trialyard.launch.targets import game
-from trialyard.outside_games.arguments import declared_types
 from trialyard.spec.document import Text, check_nesting, parse_value, plain
 from trialyard.spec.params import TrialParams
 from trialyard.spec.protos.schema import Schema

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from trialyard import pb
 from trialyard.client.client import Client, session_of
 from trialyard.core.params import DIALLED
+from trialyard.games.adapters.factory import AdaptedFactory
 from trialyard.launch.fingerprints import Fingerprints, fingerprints_of, service_fingerprint
 from trialyard.launch.resolve import find_factory
 from trialyard.orchestrator.hello import hello_if_any
-from trialyard.outside_games.factory import AdaptedFactory
 from trialyard.service.implementation import Implementation, declared_by
 from trialyard.spec.participants import ActorParams, EnvironmentParams, ParticipantParams, is_local
 
@@ -28,7 +28,7 @@ class Declarations:
             return next(iter(await self._announced(environment)), pb.Implementation())
         factory = find_factory(environment.implementation, environment.options, is_environment=True)
         kind = factory.func if isinstance(factory, functools.partial) else factory
-        if isinstance(factory, AdaptedFactory) or kind.__module__.startswith("trialyard.outside_games"):
+        if isinstance(factory, AdaptedFactory) or kind.__module__.startswith("trialyard.games.adapters"):
             return declared_by(factory())  # it knows only once it has its arguments
         if isinstance(kind, type) and kind is factory:
             return declared_by(kind) if hasattr(kind, "competitive") else pb.Implementation()

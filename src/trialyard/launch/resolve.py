@@ -39,10 +39,10 @@ ACTOR_PREFIXES = {
     "https": "trialyard.agents.remote.http:HttpActor",
 }
 ENVIRONMENT_PREFIXES = {
-    "pettingzoo": "trialyard.outside_games.pettingzoo:PettingZooGame",
-    "gymnasium": "trialyard.outside_games.gymnasium:GymnasiumGame",
-    "textarena": "trialyard.outside_games.textarena:TextArenaGame",
-    "openenv": "trialyard.outside_games.openenv:OpenEnvGame",
+    "pettingzoo": "trialyard.games.adapters.pettingzoo:PettingZooGame",
+    "gymnasium": "trialyard.games.adapters.gymnasium:GymnasiumGame",
+    "textarena": "trialyard.games.adapters.textarena.game:TextArenaGame",
+    "openenv": "trialyard.games.adapters.openenv.game:OpenEnvGame",
 }
 
 

@@ -13,6 +13,8 @@ from trialyard.client.blocking import wait_for
 from trialyard.core import teams
 from trialyard.core.params import DIALLED
 from trialyard.errors import InputError, choose_from
+from trialyard.games.adapters.arguments import declared_types
+from trialyard.games.adapters.factory import AdaptedFactory, is_environment
 from trialyard.launch.resolve import (
     ENVIRONMENTS,
     PLAYER_COUNTS,
@@ -24,8 +26,6 @@ from trialyard.launch.resolve import (
     split_prefix,
 )
 from trialyard.orchestrator.hello import read_hello
-from trialyard.outside_games.arguments import declared_types
-from trialyard.outside_games.factory import AdaptedFactory, is_environment
 from trialyard.service.text_game import spec_of_game
 from trialyard.spec.document import Text, check_nesting, plain
 from trialyard.spec.notation import LOCAL, parse_who

@@ -83,7 +83,9 @@ class Implementation:
         return announced
 
     def _model_of_game(self) -> Any:
-        if not getattr(self.factory, "__module__", "").startswith("trialyard.games."):
+        module = getattr(self.factory, "__module__", "")
+        is_bundled = module.startswith("trialyard.games.") and not module.startswith("trialyard.games.adapters.")
+        if not is_bundled:
             redirect_global_generators(getattr(self.factory, "func", self.factory))
         generators = Generators(0)
         model = generators.call(self._model)

@@ -11,7 +11,7 @@ from trialyard import pb
 from trialyard._util.identifiers import new_ids
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
-from trialyard.outside_games.base import Adapter
+from trialyard.games.adapters.base import Adapter
 from trialyard.service.kept import lent
 from trialyard.spec.spaces.data import write_data
 from trialyard.training.episode import Episode, EpisodeSeat

@@ -14,7 +14,7 @@ import pettingzoo
 from trialyard import pb
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
-from trialyard.outside_games.pettingzoo import PettingZooGame
+from trialyard.games.adapters.pettingzoo import PettingZooGame
 from trialyard.service.actor import Turn, aids_of
 from trialyard.spec.spaces.arrays import ValueSpace
 from trialyard.store.location import Location

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trialyard.errors import InputError, choose_from
+from trialyard.games.adapters.base import Adapter
+from trialyard.games.adapters.factory import AdaptedFactory
 from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, find_factory
 from trialyard.launch.shared_engine import store_key
 from trialyard.launch.targets import adapted_game, load, players
-from trialyard.outside_games.base import Adapter
-from trialyard.outside_games.factory import AdaptedFactory
 from trialyard.spec.params import TrialParams, classes_of
 from trialyard.spec.participants import Implementation, is_local
 from trialyard.spec.pool import Pool

@@ -11,8 +11,8 @@ from typing import Any
 
 from trialyard._util.imports import require
 from trialyard.errors import ContractError, Error, InputError, describe
-from trialyard.outside_games.forfeit_rewards import forfeit_rewards
-from trialyard.outside_games.old_api import check_takes_seed
+from trialyard.games.adapters.forfeit_rewards import forfeit_rewards
+from trialyard.games.adapters.old_api import check_takes_seed
 from trialyard.service.environment import Step, Trial
 from trialyard.service.kept import ReusableEnvironment
 from trialyard.spec.spaces.data import data_to_json, first_opaque
@@ -84,8 +84,8 @@ class Adapter(ReusableEnvironment, ABC):
         """Makes the environment, unless it is there. `uses` are the aids that it may have to render."""
         if self.env is not None:
             return
-        from trialyard.outside_games.guides.finding import guide_for
-        from trialyard.outside_games.masks import legal_action_reader
+        from trialyard.games.adapters.guides.finding import guide_for
+        from trialyard.games.adapters.masks import legal_action_reader
 
         env = self._factory() if self._factory else self._make(self._arguments)
         own_mode = getattr(env, "render_mode", None)
@@ -124,8 +124,8 @@ class Adapter(ReusableEnvironment, ABC):
     def describe(self) -> Spec:
         """Leaves the environment open."""
         self.open_or_explain()
-        from trialyard.outside_games.guides.finding import action_names
-        from trialyard.outside_games.spaces import spec_for
+        from trialyard.games.adapters.guides.finding import action_names
+        from trialyard.games.adapters.spaces import spec_for
 
         names = action_names(self.env, self._guide, {seat: spaces[1] for seat, spaces in self._seats.items()})
         return spec_for(self._seats, self._shared_state_space(), names)
@@ -145,7 +145,7 @@ class Adapter(ReusableEnvironment, ABC):
             raise
 
     def _check_actors(self, trial: Trial) -> None:
-        from trialyard.outside_games.spaces import SPECTATOR, STATE
+        from trialyard.games.adapters.spaces import SPECTATOR, STATE
 
         others = [actor for actor in trial.actors if actor.name not in self._seats]
         self._spectators = {actor.name: () for actor in others if actor.actor_class == SPECTATOR}

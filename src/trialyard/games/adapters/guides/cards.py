@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from trialyard.outside_games.guides.guide import Guide, Move, Names, same_for_all
+from trialyard.games.adapters.guides.guide import Guide, Move, Names, same_for_all
 
 _SUITS = {"S": "♠", "H": "♥", "D": "♦", "C": "♣"}
 _LIMIT_MOVES = ("call", "raise", "fold", "check")

@@ -36,7 +36,7 @@ def _type_of(parameter: inspect.Parameter) -> str | None:
 def _maker_of(library: str, name: str) -> Callable[..., Any] | Any:
     """Returns the class or function that a game's arguments go to, or None if only making the game could tell."""
     if library == "textarena":
-        from trialyard.outside_games.textarena import game_class
+        from trialyard.games.adapters.textarena.game import game_class
 
         return game_class(name)
     if library != "openenv" and name.partition(":")[2].isidentifier():

@@ -7,7 +7,7 @@ from trialyard.errors import ContractError, brief
 from trialyard.spec.protos.schema import Schema
 
 if TYPE_CHECKING:
-    from trialyard.outside_games.openenv_session import Session
+    from trialyard.games.adapters.openenv.connection import Session
 
 Tools = list[dict[str, Any]]
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from trialyard._util.imports import import_object
 from trialyard.errors import ContractError, InputError
-from trialyard.outside_games.base import Adapter, no_action
-from trialyard.outside_games.guides.guide import Move
-from trialyard.outside_games.old_api import check_reset, check_step_error
-from trialyard.outside_games.pettingzoo_registry import make_registered
+from trialyard.games.adapters.base import Adapter, no_action
+from trialyard.games.adapters.guides.guide import Move
+from trialyard.games.adapters.old_api import check_reset, check_step_error
+from trialyard.games.adapters.pettingzoo_registry import make_registered
 from trialyard.service.encoding import to_reward
 from trialyard.service.environment import SeatDetails, Step
 

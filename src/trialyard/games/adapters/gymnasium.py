@@ -5,8 +5,8 @@ from typing import Any
 
 from trialyard._util.imports import import_object
 from trialyard.errors import InputError
-from trialyard.outside_games.base import Adapter, no_action
-from trialyard.outside_games.old_api import SHIMMY, check_reset, check_step_error
+from trialyard.games.adapters.base import Adapter, no_action
+from trialyard.games.adapters.old_api import SHIMMY, check_reset, check_step_error
 from trialyard.service.environment import Step
 
 SEAT = "agent"

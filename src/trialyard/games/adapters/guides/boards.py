@@ -4,7 +4,7 @@ import functools
 import itertools
 from typing import Any
 
-from trialyard.outside_games.guides.guide import Guide, Move, Names, grid, same_for_all
+from trialyard.games.adapters.guides.guide import Guide, Move, Names, grid, same_for_all
 
 _GO_COLUMNS = "ABCDEFGHJKLMNOPQRSTUVWXYZ"  # by custom there is no I
 _ILLEGAL = "A move that is not legal loses the game."

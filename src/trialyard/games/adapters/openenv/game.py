@@ -9,8 +9,8 @@ from trialyard._util.http import check_url, client_options, find_key
 from trialyard._util.imports import require
 from trialyard.core.params import check_seconds
 from trialyard.errors import ContractError, InputError, UnreachableError, describe
-from trialyard.outside_games.base import SMALL_SEEDS, no_action
-from trialyard.outside_games.openenv_tools import (
+from trialyard.games.adapters.base import SMALL_SEEDS, no_action
+from trialyard.games.adapters.openenv.tools import (
     Tools,
     describe_tools,
     listing_action,
@@ -26,7 +26,7 @@ from trialyard.spec.spaces.json_schema import simplified
 from trialyard.spec.spec import Spec
 
 if TYPE_CHECKING:
-    from trialyard.outside_games.openenv_session import Session
+    from trialyard.games.adapters.openenv.connection import Session
 
 _SCHEMA_SECONDS = 60
 
@@ -123,7 +123,7 @@ class OpenEnvGame(Environment):
         return step
 
     async def _open(self) -> "Session":
-        from trialyard.outside_games.openenv_session import Session
+        from trialyard.games.adapters.openenv.connection import Session
 
         if self._session:
             await self._session.close()

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from trialyard.errors import InputError, describe
-from trialyard.outside_games.base import Adapter
-from trialyard.outside_games.gymnasium import GymnasiumGame
-from trialyard.outside_games.pettingzoo import PettingZooGame
+from trialyard.games.adapters.base import Adapter
+from trialyard.games.adapters.gymnasium import GymnasiumGame
+from trialyard.games.adapters.pettingzoo import PettingZooGame
 from trialyard.service.generators import Generators, redirect_global_generators
 
 _DECLARED = ("competitive", "forfeit_reward", "win_reward", "replayable")

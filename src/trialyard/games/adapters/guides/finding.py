@@ -6,8 +6,8 @@ from typing import Any
 from gymnasium import ObservationWrapper, RewardWrapper, spaces
 
 from trialyard.errors import InputError
-from trialyard.outside_games.guides import boards, cards
-from trialyard.outside_games.guides.guide import Guide, Names, same_for_all
+from trialyard.games.adapters.guides import boards, cards
+from trialyard.games.adapters.guides.guide import Guide, Names, same_for_all
 
 _GUIDES = {  # by the module of the environment's class
     "pettingzoo.classic.chess.chess": boards.CHESS,

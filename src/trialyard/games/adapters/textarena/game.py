@@ -10,8 +10,8 @@ from typing import Any
 
 from trialyard._util.imports import require
 from trialyard.errors import ContractError, InputError, choose_from, describe
-from trialyard.outside_games.base import no_action
-from trialyard.outside_games.textarena_isolation import import_isolated, isolated
+from trialyard.games.adapters.base import no_action
+from trialyard.games.adapters.textarena.isolation import import_isolated, isolated
 from trialyard.service.environment import Environment, Step, Trial
 from trialyard.service.generators import Generators
 from trialyard.spec.protos.messages import read_integer

@@ -1,0 +1,1 @@
+"""Plays TextArena's games."""
