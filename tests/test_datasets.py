@@ -13,7 +13,7 @@ from model_server import ModelServer, calls
 from support import ROOT, TABLE, TABLE_FILE, Action, Observation, One, Table, json_lines, seat, trialyard
 
 import trialyard as ty
-from trialyard.agents.replies import read_reply
+from trialyard.agents.text.replies import read_reply
 
 TICTACTOE = ty.game("tictactoe").with_actors("random", "minimax").replace(seed=0)
 

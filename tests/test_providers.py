@@ -311,7 +311,7 @@ BAD_SAMPLE = Raw({"error": {"code": "tool_use_failed", "failed_generation": "con
     ids=["groq", "500", "words", "cap"],
 )
 async def test_what_a_model_replies_in_one_trial_changes_no_request_of_the_next(embedded, server, monkeypatch, trouble):
-    monkeypatch.setattr("trialyard.agents.outages._FIRST_BACK_OFF", 0.01)
+    monkeypatch.setattr("trialyard.agents.backends.outages._FIRST_BACK_OFF", 0.01)
 
     async def requests(script):
         server.script, server.requests = script, []

@@ -19,7 +19,7 @@ SECRET = "a-long-secret-word"
 
 @pytest.fixture(autouse=True)
 def short_back_off(monkeypatch):
-    monkeypatch.setattr("trialyard.agents.outages._FIRST_BACK_OFF", 0.01)
+    monkeypatch.setattr("trialyard.agents.backends.outages._FIRST_BACK_OFF", 0.01)
 
 
 async def first_move(client, agent, options=""):

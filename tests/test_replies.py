@@ -6,8 +6,8 @@ from text_games import Sticks
 
 import trialyard as ty
 from trialyard.agents.llm.tools import calls_in_text
-from trialyard.agents.positions import elements
-from trialyard.agents.replies import UnclearError, read_reply, read_reply_strictly
+from trialyard.agents.text.positions import elements
+from trialyard.agents.text.replies import UnclearError, read_reply, read_reply_strictly
 
 
 def space(target):

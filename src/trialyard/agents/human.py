@@ -7,7 +7,7 @@ from typing import Any
 
 import trialyard as ty
 from trialyard._util.logs import printable
-from trialyard.agents.views import describe_choices, describe_observation
+from trialyard.agents.text.views import describe_choices, describe_observation
 
 _HELP = "Type an action, `quit` to give up, or `say NAME TEXT` to send a message."
 _JUDGE_HELP = "Type `NAME VALUE [CONFIDENCE]` to give feedback on this tick, or nothing to go on."

@@ -6,12 +6,12 @@ from typing import Any
 
 import trialyard as ty
 from trialyard._util.logs import Throttle
-from trialyard.agents import grading
-from trialyard.agents.completion import Completion
-from trialyard.agents.conversation import Conversation
-from trialyard.agents.outages import CONTENT_FILTER, PROMPT_TOO_LONG
-from trialyard.agents.talk import Inbox
-from trialyard.agents.views import describe_observation
+from trialyard.agents.backends.completion import Completion
+from trialyard.agents.backends.outages import CONTENT_FILTER, PROMPT_TOO_LONG
+from trialyard.agents.text import grading
+from trialyard.agents.text.conversation import Conversation
+from trialyard.agents.text.talk import Inbox
+from trialyard.agents.text.views import describe_observation
 
 _warn = Throttle(logging.getLogger("trialyard.llm"), logging.WARNING)
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import trialyard as ty
-from trialyard.agents.completion import Completion
-from trialyard.agents.prompts import write_move
-from trialyard.agents.replies import UnclearError, as_listed, read_move
-from trialyard.agents.talk import Said, split_messages
+from trialyard.agents.backends.completion import Completion
+from trialyard.agents.text.prompts import write_move
+from trialyard.agents.text.replies import UnclearError, as_listed, read_move
+from trialyard.agents.text.talk import Said, split_messages
 
 STRUCTURED = "action"  # the form of an answer that is data, and its key in `sent_back`
 

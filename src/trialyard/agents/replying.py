@@ -13,24 +13,24 @@ from typing import Any
 import trialyard as ty
 from trialyard._util.files import read_text
 from trialyard._util.logs import Throttle
-from trialyard.agents import grading
 from trialyard.agents.backends.base import Backend, Forms, Request
+from trialyard.agents.backends.completion import Completion, is_models_note, usage_of
+from trialyard.agents.backends.outages import PromptTooLong
+from trialyard.agents.backends.redaction import HIDDEN
 from trialyard.agents.backends.replaying import Replaying
-from trialyard.agents.completion import Completion, is_models_note, usage_of
-from trialyard.agents.conversation import (
+from trialyard.agents.judge import Judge
+from trialyard.agents.options import check_flags, check_number
+from trialyard.agents.text import grading
+from trialyard.agents.text.conversation import (
     DEFAULT_HISTORY_TOKENS,
     Conversation,
     History,
     asking_again,
     estimate_tokens,
 )
-from trialyard.agents.judge import Judge
-from trialyard.agents.options import check_flags, check_number
-from trialyard.agents.outages import PromptTooLong
-from trialyard.agents.prompts import DEFAULT_SYSTEM, MOVE_ALONE, system_prompt, write_move
-from trialyard.agents.redaction import HIDDEN
-from trialyard.agents.talk import Inbox, Said, how_to_talk, send_all
-from trialyard.agents.thoughts import without_thoughts
+from trialyard.agents.text.prompts import DEFAULT_SYSTEM, MOVE_ALONE, system_prompt, write_move
+from trialyard.agents.text.talk import Inbox, Said, how_to_talk, send_all
+from trialyard.agents.text.thoughts import without_thoughts
 from trialyard.errors import MalformedTurnError, describe
 from trialyard.limits import PAYLOAD_MIB
 

@@ -6,14 +6,14 @@ from typing import Any
 import trialyard as ty
 from trialyard.agents.backends.asking import Asking
 from trialyard.agents.backends.base import Backend, Forms
+from trialyard.agents.backends.completion import Completion
 from trialyard.agents.backends.trying import Retrying, Timed
-from trialyard.agents.completion import Completion
-from trialyard.agents.conversation import Conversation
 from trialyard.agents.options import check_flags
-from trialyard.agents.prompts import MOVE_ALONE, question
 from trialyard.agents.reading import Reading
-from trialyard.agents.replies import read_move
 from trialyard.agents.replying import ReplyingActor
+from trialyard.agents.text.conversation import Conversation
+from trialyard.agents.text.prompts import MOVE_ALONE, question
+from trialyard.agents.text.replies import read_move
 
 
 class TextActor(ReplyingActor):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from trialyard import pb
 from trialyard._util.text import counted
-from trialyard.agents.completion import is_models_note
+from trialyard.agents.backends.completion import is_models_note
 from trialyard.cli.record_text import compact
 from trialyard.client.history import (
     Tick,

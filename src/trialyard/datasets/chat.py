@@ -8,9 +8,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from trialyard import pb
-from trialyard.agents.completion import Completion, is_models_note
-from trialyard.agents.conversation import Chat, Conversation
-from trialyard.agents.prompts import DEFAULT_SYSTEM, question, system_prompt, write_move
+from trialyard.agents.backends.completion import Completion, is_models_note
+from trialyard.agents.text.conversation import Chat, Conversation
+from trialyard.agents.text.prompts import DEFAULT_SYSTEM, question, system_prompt, write_move
 from trialyard.client.client import Client, session_of
 from trialyard.client.history import Parts, legal_actions_in
 from trialyard.client.results import ActorResult, TrialResult

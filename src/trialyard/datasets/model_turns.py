@@ -5,11 +5,11 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
-from trialyard.agents.completion import Completion, is_models_note
-from trialyard.agents.conversation import Chat
+from trialyard.agents.backends.completion import Completion, is_models_note
 from trialyard.agents.llm.tools import Toolbox
-from trialyard.agents.prompts import MOVE_ALONE
 from trialyard.agents.reading import STRUCTURED
+from trialyard.agents.text.conversation import Chat
+from trialyard.agents.text.prompts import MOVE_ALONE
 from trialyard.client.history import Parts, Tick, classes_in, read_ticks, recorded_of, seating_of
 from trialyard.client.results import ActorResult, TrialResult
 from trialyard.record.transitions import ACTOR, TransitionReader, Transitions, credited

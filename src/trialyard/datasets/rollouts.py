@@ -6,7 +6,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from trialyard.agents.conversation import Chat
+from trialyard.agents.text.conversation import Chat
 from trialyard.client.client import Client
 from trialyard.client.results import ActorResult, TrialResult, fault_of
 from trialyard.client.scoring.tries import is_outage, is_stopped

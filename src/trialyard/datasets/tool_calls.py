@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from trialyard.agents.conversation import Chat
+from trialyard.agents.text.conversation import Chat
 
 
 def for_templates(messages: Chat) -> Chat:

@@ -11,8 +11,8 @@ from mcp.server.mcpserver import Context
 from pydantic import BeforeValidator, Field
 
 from trialyard.agents.human import Human
-from trialyard.agents.replies import as_listed
-from trialyard.agents.views import is_text
+from trialyard.agents.text.replies import as_listed
+from trialyard.agents.text.views import is_text
 from trialyard.client.client import Client
 from trialyard.client.results import wire_of
 from trialyard.core.participants import OPEN_SEAT

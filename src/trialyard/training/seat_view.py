@@ -95,7 +95,7 @@ def rendering(player: EpisodeSeat, mode: str | None) -> Any:
     if player.turn is None or mode is None:
         return None
     if mode == "ansi":
-        from trialyard.agents.views import describe_observation
+        from trialyard.agents.text.views import describe_observation
 
         return describe_observation(player.turn)
     if player.turn.image is None:

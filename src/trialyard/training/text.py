@@ -5,19 +5,19 @@ import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from trialyard.agents.completion import Completion
-from trialyard.agents.conversation import DEFAULT_HISTORY_TOKENS, Chat, Conversation, asking_again
+from trialyard.agents.backends.completion import Completion
 from trialyard.agents.options import check_flags, check_number
-from trialyard.agents.prompts import (
+from trialyard.agents.reading import Reading
+from trialyard.agents.text.conversation import DEFAULT_HISTORY_TOKENS, Chat, Conversation, asking_again
+from trialyard.agents.text.prompts import (
     DEFAULT_SYSTEM,
     MOVE_ALONE,
     instructions,
     question,
     system_prompt,
 )
-from trialyard.agents.reading import Reading
-from trialyard.agents.talk import Inbox, how_to_talk, send_all
-from trialyard.agents.views import describe_observation
+from trialyard.agents.text.talk import Inbox, how_to_talk, send_all
+from trialyard.agents.text.views import describe_observation
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
 from trialyard.launch import sigterm

@@ -6,9 +6,9 @@ from typing import Self
 
 import trialyard as ty
 from trialyard.agents.backends.base import Backend, Request
-from trialyard.agents.completion import Completion
-from trialyard.agents.conversation import Chat
-from trialyard.agents.talk import quoted
+from trialyard.agents.backends.completion import Completion
+from trialyard.agents.text.conversation import Chat
+from trialyard.agents.text.talk import quoted
 
 
 class Prompt(str):

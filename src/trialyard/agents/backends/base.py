@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import trialyard as ty
-from trialyard.agents.completion import Completion
+from trialyard.agents.backends.completion import Completion
 
 Fields = dict[str, Any]
 """Of a chat request: its `messages`, and for a model its tools and settings."""

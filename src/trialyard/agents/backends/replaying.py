@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from trialyard.agents.backends.base import Backend, Request, Wrapper
-from trialyard.agents.completion import Completion
+from trialyard.agents.backends.completion import Completion
 
 
 class Replaying(Wrapper):

@@ -8,8 +8,8 @@ from dataclasses import replace
 import trialyard as ty
 from trialyard._util.logs import Throttle
 from trialyard.agents.backends.base import Backend, Request, RequestError, Wrapper
-from trialyard.agents.completion import Completion
-from trialyard.agents.outages import LONGEST_BACK_OFF, back_off, refund_time
+from trialyard.agents.backends.completion import Completion
+from trialyard.agents.backends.outages import LONGEST_BACK_OFF, back_off, refund_time
 from trialyard.errors import MalformedTurnError, describe
 
 _warn = Throttle(logging.getLogger("trialyard.actor"), logging.WARNING)

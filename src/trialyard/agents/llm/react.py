@@ -7,20 +7,20 @@ from typing import Any
 
 import trialyard as ty
 from trialyard.agents.backends.base import Backend, Forms
-from trialyard.agents.completion import Completion, ToolCall
-from trialyard.agents.conversation import Chat
-from trialyard.agents.llm.model import Model
+from trialyard.agents.backends.completion import Completion, ToolCall
+from trialyard.agents.backends.openai.model import Model
+from trialyard.agents.backends.openai.traits import STRIKES, traits_of
 from trialyard.agents.llm.tool_history import Call, ToolHistory
 from trialyard.agents.llm.tools import Toolbox, calls_in_text
-from trialyard.agents.llm.traits import STRIKES, traits_of
 from trialyard.agents.options import check_flags, check_number
-from trialyard.agents.prompts import MOVE_ALONE, ask_for_move, situation
 from trialyard.agents.reading import Reading
-from trialyard.agents.replies import as_listed
 from trialyard.agents.replying import ReplyingActor
-from trialyard.agents.talk import Said, send_all
-from trialyard.agents.thoughts import without_thoughts
-from trialyard.agents.views import describe_observation
+from trialyard.agents.text.conversation import Chat
+from trialyard.agents.text.prompts import MOVE_ALONE, ask_for_move, situation
+from trialyard.agents.text.replies import as_listed
+from trialyard.agents.text.talk import Said, send_all
+from trialyard.agents.text.thoughts import without_thoughts
+from trialyard.agents.text.views import describe_observation
 
 _OPENING = "Play by calling a tool. Its result is what you see next, or why your move was rejected."
 _THINK = "Think briefly about what to do next. Do not call a tool yet."

@@ -3,7 +3,7 @@
 from typing import Any
 
 from trialyard.agents.backends.base import Backend
-from trialyard.agents.llm.model import Model
+from trialyard.agents.backends.openai.model import Model
 from trialyard.agents.text_actor import TextActor
 
 

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from trialyard.agents.completion import ToolCall
-from trialyard.agents.conversation import Chat, History
+from trialyard.agents.backends.completion import ToolCall
+from trialyard.agents.text.conversation import Chat, History
 
 
 @dataclass

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import trialyard as ty
-from trialyard.agents.completion import ToolCall
-from trialyard.agents.positions import is_in_position
-from trialyard.agents.talk import EVERYONE, addressed, listeners
+from trialyard.agents.backends.completion import ToolCall
+from trialyard.agents.text.positions import is_in_position
+from trialyard.agents.text.talk import EVERYONE, addressed, listeners
 from trialyard.errors import choose_from
 
 _NAME = {"type": "string", "description": "The action's name, as it is listed."}

@@ -11,7 +11,7 @@ import trialyard as ty
 from trialyard._util.imports import require
 from trialyard.agents.backends.asking import Prompt
 from trialyard.agents.backends.base import Backend, Request, RequestError
-from trialyard.agents.completion import Completion, is_models_note
+from trialyard.agents.backends.completion import Completion, is_models_note
 from trialyard.agents.remote.a2a_parts import Parts
 from trialyard.agents.remote.base import UrlActor
 from trialyard.agents.remote.connection import Connection, RefusedError

@@ -8,10 +8,10 @@ from google.protobuf.json_format import MessageToDict
 
 import trialyard as ty
 from trialyard.agents.backends.base import RequestError
-from trialyard.agents.completion import Completion
-from trialyard.agents.positions import ACTION
+from trialyard.agents.backends.completion import Completion
 from trialyard.agents.reading import STRUCTURED, read_data, structured
-from trialyard.agents.thoughts import without_thoughts
+from trialyard.agents.text.positions import ACTION
+from trialyard.agents.text.thoughts import without_thoughts
 
 _THOUGHT_MARKS = ("adk_thought", "kagent_thought", "thought")
 _TOOL_MARKS = ("adk_type", "kagent_type")  # on the agent's own calls of its tools, and their results

@@ -9,8 +9,8 @@ import trialyard as ty
 from trialyard._util.http import check_url, client_options
 from trialyard.agents.backends.base import RequestError
 from trialyard.agents.backends.bounded import limit_size
-from trialyard.agents.outages import as_detail, retry_after
-from trialyard.agents.redaction import Secrets
+from trialyard.agents.backends.outages import as_detail, retry_after
+from trialyard.agents.backends.redaction import Secrets
 
 _PERMANENT = (401, 402, 403, 404, 405, 410)
 

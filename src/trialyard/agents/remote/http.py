@@ -8,11 +8,11 @@ from trialyard._util.imports import require
 from trialyard._util.text import strict_json
 from trialyard.agents.backends.asking import Prompt
 from trialyard.agents.backends.base import Backend, Request, RequestError
-from trialyard.agents.completion import Completion
+from trialyard.agents.backends.completion import Completion
 from trialyard.agents.reading import STRUCTURED, structured
 from trialyard.agents.remote.base import UrlActor
 from trialyard.agents.remote.connection import Connection
-from trialyard.agents.views import describe_observation
+from trialyard.agents.text.views import describe_observation
 from trialyard.errors import brief
 
 

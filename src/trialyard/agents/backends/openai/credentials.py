@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import trialyard as ty
 from trialyard._util.http import find_key
-from trialyard.agents.redaction import HIDDEN, LONG_SECRET, Secrets
+from trialyard.agents.backends.redaction import HIDDEN, LONG_SECRET, Secrets
 
 _OPENAI = "https://api.openai.com/v1"
 

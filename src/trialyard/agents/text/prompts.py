@@ -3,7 +3,7 @@
 from typing import Any
 
 import trialyard as ty
-from trialyard.agents.views import describe_choices, describe_observation, is_text
+from trialyard.agents.text.views import describe_choices, describe_observation, is_text
 
 DEFAULT_SYSTEM = "You are playing a game. Play to win."
 MOVE_ALONE = "move alone"  # the form of a request that follows an unclear reply

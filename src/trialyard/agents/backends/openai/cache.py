@@ -15,9 +15,9 @@ from typing import Any
 import trialyard as ty
 from trialyard._util.logs import Throttle
 from trialyard.agents.backends.base import Backend, Request, Wrapper
-from trialyard.agents.completion import Completion
-from trialyard.agents.llm.response import MalformedReplyError, read_completion
-from trialyard.agents.outages import LONGEST_QUEUE
+from trialyard.agents.backends.completion import Completion
+from trialyard.agents.backends.openai.response import MalformedReplyError, read_completion
+from trialyard.agents.backends.outages import LONGEST_QUEUE
 
 _warn = Throttle(logging.getLogger("trialyard.llm"), logging.WARNING)
 _locks = weakref.WeakValueDictionary[str, asyncio.Lock]()  # used on the servers' loop alone

@@ -10,14 +10,14 @@ from typing import Any
 import trialyard as ty
 from trialyard._util.imports import require
 from trialyard.agents.backends.base import Backend, Request, Wrapper
+from trialyard.agents.backends.completion import Completion
+from trialyard.agents.backends.openai.adapting import Adapting
+from trialyard.agents.backends.openai.billing import Billed, Prices
+from trialyard.agents.backends.openai.cache import Cached, open_cache
+from trialyard.agents.backends.openai.credentials import find_credentials
+from trialyard.agents.backends.openai.queueing import Queued
+from trialyard.agents.backends.openai.server import ChatServer, server_for
 from trialyard.agents.backends.trying import Retrying, Timed
-from trialyard.agents.completion import Completion
-from trialyard.agents.llm.adapting import Adapting
-from trialyard.agents.llm.billing import Billed, Prices
-from trialyard.agents.llm.cache import Cached, open_cache
-from trialyard.agents.llm.credentials import find_credentials
-from trialyard.agents.llm.queueing import Queued
-from trialyard.agents.llm.server import ChatServer, server_for
 from trialyard.agents.options import check_flags, check_number
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import trialyard as ty
-from trialyard.agents.prompts import ask_for_move_alone
-from trialyard.agents.thoughts import without_thoughts
-from trialyard.agents.views import describe_observation, is_text
+from trialyard.agents.text.prompts import ask_for_move_alone
+from trialyard.agents.text.thoughts import without_thoughts
+from trialyard.agents.text.views import describe_observation, is_text
 
 Chat = list[dict[str, Any]]
 _Exchange = TypeVar("_Exchange")

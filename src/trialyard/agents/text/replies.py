@@ -10,9 +10,9 @@ import re
 from typing import Any
 
 import trialyard as ty
-from trialyard.agents.positions import ACTION, SENTENCE_END, is_in_position
-from trialyard.agents.thoughts import may_only_mention_thought, without_thoughts
-from trialyard.agents.views import is_text
+from trialyard.agents.text.positions import ACTION, SENTENCE_END, is_in_position
+from trialyard.agents.text.thoughts import may_only_mention_thought, without_thoughts
+from trialyard.agents.text.views import is_text
 
 _NO_MOVE = "the reply has no <Action> followed by a move"
 _HAS_MOVE = re.compile(r"(?i)[\s*_`$]*+(?!<\s*action\s*>|\Z)")

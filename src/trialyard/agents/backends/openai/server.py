@@ -12,10 +12,10 @@ from trialyard._util.http import may_use_proxy
 from trialyard._util.loops import LoopThread
 from trialyard.agents.backends.base import Backend, Kind, Request, RequestError
 from trialyard.agents.backends.bounded import limit_size
-from trialyard.agents.completion import Completion
-from trialyard.agents.llm.credentials import Credentials
-from trialyard.agents.llm.failures import failure_in
-from trialyard.agents.llm.response import MalformedReplyError, read_completion
+from trialyard.agents.backends.completion import Completion
+from trialyard.agents.backends.openai.credentials import Credentials
+from trialyard.agents.backends.openai.failures import failure_in
+from trialyard.agents.backends.openai.response import MalformedReplyError, read_completion
 from trialyard.cost.concurrency_limit import ConcurrencyLimit
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from trialyard.agents.positions import ACTION, SENTENCE_END
+from trialyard.agents.text.positions import ACTION, SENTENCE_END
 
 _OPENING = re.compile(r"(?i)\s*<(think(?:ing)?)>")
 _ANY_TAG = re.compile(r"(?i)<(/?)think(?:ing)?>")

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 
 import trialyard as ty
 from trialyard.agents.backends.base import Backend, Request, RequestError, Wrapper
-from trialyard.agents.completion import Completion
+from trialyard.agents.backends.completion import Completion
 from trialyard.agents.options import check_number
 from trialyard.cost import budgets
 from trialyard.cost.budgets import Bill, Refusal

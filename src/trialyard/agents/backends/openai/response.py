@@ -4,8 +4,8 @@ import json
 import re
 from typing import Any
 
-from trialyard.agents.completion import Completion, ToolCall
-from trialyard.agents.conversation import estimate_tokens
+from trialyard.agents.backends.completion import Completion, ToolCall
+from trialyard.agents.text.conversation import estimate_tokens
 
 # What providers want back with a message: DeepSeek's reasoning, and OpenRouter's, Gemini's and LiteLLM's signatures.
 _SENT_BACK = ("reasoning_content", "reasoning_details", "extra_content", "thinking_blocks")

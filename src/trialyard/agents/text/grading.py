@@ -5,9 +5,9 @@ import re
 from typing import NamedTuple
 
 import trialyard as ty
-from trialyard.agents.positions import elements, has_stray_tag
-from trialyard.agents.talk import find_name, quoted
-from trialyard.agents.thoughts import without_thoughts
+from trialyard.agents.text.positions import elements, has_stray_tag
+from trialyard.agents.text.talk import find_name, quoted
+from trialyard.agents.text.thoughts import without_thoughts
 from trialyard.errors import choose_from
 
 DEFAULT_RUBRIC = "How well does the move serve the player who made it?"

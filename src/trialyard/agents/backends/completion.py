@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from trialyard.agents.conversation import Chat
+from trialyard.agents.text.conversation import Chat
 from trialyard.cost.budgets import COST
 
 _TOKENS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")

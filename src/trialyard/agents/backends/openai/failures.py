@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trialyard.agents.backends.base import Kind, RequestError
-from trialyard.agents.outages import LONGEST_BACK_OFF, as_detail, retry_after
+from trialyard.agents.backends.outages import LONGEST_BACK_OFF, as_detail, retry_after
 
 _TOO_LONG = re.compile(
     r"(?i)context.{0,20}(length|size|window)|too many tokens|(prompt|input) is too long|maximum prompt length"

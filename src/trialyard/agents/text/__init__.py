@@ -1,0 +1,1 @@
+"""Puts a turn into words, and reads moves, talk and grades out of replies."""
