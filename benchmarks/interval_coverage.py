@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from played_coverage import of_fixed_seats, of_outages
 
-from trialyard.evaluation.passing import pass_all, pass_at
-from trialyard.evaluation.statistics import first_decision, independent_interval, score_interval
+from trialyard.evaluation.stats.intervals import first_decision, independent_interval, score_interval
+from trialyard.evaluation.stats.passing import pass_all, pass_at
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 from test_statistics import KINDS, pairs, rating_coverage, task_successes, team_games, true_pass_at, wilson_width

@@ -24,9 +24,9 @@ from varied_game import VARIED, Reader, Varied
 
 import trialyard as ty
 from trialyard._util.text import strict_json
-from trialyard.evaluation.analysis import build_report
 from trialyard.evaluation.recorded import recorded_runs, recorded_scores
-from trialyard.evaluation.review import recorded_review
+from trialyard.evaluation.reporting.analysis import build_report
+from trialyard.evaluation.review.runner import recorded_review
 
 VERSIONS = ["--actor", "net=policies:Scripted?weights=sticks@1..2", "--baseline", "random", "--trials", 2]
 VERSIONS = ["eval", "text_games:Sticks", *VERSIONS, "--seed", 1, "--name", "versions"]

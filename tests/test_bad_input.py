@@ -8,7 +8,7 @@ from support import trialyard
 
 import trialyard as ty
 from trialyard.cli.cogment.flags import read_properties
-from trialyard.evaluation.tasks import load_tasks
+from trialyard.evaluation.tasks.task_set import load_tasks
 from trialyard.spec.document import parse
 from trialyard.spec.notation import parse_pairs
 from trialyard.spec.spaces.json_space import space_for

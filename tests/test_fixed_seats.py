@@ -8,8 +8,8 @@ from support import ROOT, TABLE, One, Table, json_lines, trialyard
 from test_teams import TEAMS, Dealt, Strong, stored, table
 
 import trialyard as ty
-from trialyard.evaluation.analysis import build_report
 from trialyard.evaluation.recorded import recorded_scores
+from trialyard.evaluation.reporting.analysis import build_report
 
 HUNT = """
 import: {proto: [table.proto]}

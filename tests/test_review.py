@@ -10,7 +10,7 @@ from test_forks import Dice
 import trialyard as ty
 from trialyard.client.client import session_of
 from trialyard.client.forks import Forks
-from trialyard.evaluation.review import recorded_review, review, usual_seat
+from trialyard.evaluation.review.runner import recorded_review, review, usual_seat
 
 LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
 

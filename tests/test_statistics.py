@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from trialyard.evaluation.rankings import ranking_ratings
-from trialyard.evaluation.seating import mixed_tables
-from trialyard.evaluation.statistics import (
+from trialyard.evaluation.schedule import mixed_tables
+from trialyard.evaluation.stats.intervals import (
     ELO,
     first_decision,
     independent_interval,
@@ -18,6 +17,7 @@ from trialyard.evaluation.statistics import (
     score_interval,
     sequential_interval,
 )
+from trialyard.evaluation.stats.rankings import ranking_ratings
 
 KINDS = ["independent", "draws", "seat advantage", "seed decides"]
 

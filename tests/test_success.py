@@ -9,8 +9,8 @@ from support import TABLE, One, json_lines, trialyard
 
 import trialyard as ty
 from trialyard.cli.evaluation_text import render
-from trialyard.evaluation.analysis import build_report
 from trialyard.evaluation.recorded import recorded_scores
+from trialyard.evaluation.reporting.analysis import build_report
 
 
 class Says(ty.TextGame):

@@ -12,9 +12,9 @@ from test_teams import Strong, stored
 
 import trialyard as ty
 from trialyard.cli.evaluation_text import render
-from trialyard.evaluation.analysis import build_report
 from trialyard.evaluation.recorded import recorded_scores
-from trialyard.evaluation.tasks import load_tasks
+from trialyard.evaluation.reporting.analysis import build_report
+from trialyard.evaluation.tasks.task_set import load_tasks
 
 CLEAN = "id,disks,step_limit,level\nsmall,2,,easy\nmiddle,3,7,easy\nshort,4,7,hard\n"
 ARGUMENTS = f"gymnasium:{__name__}:Arguments"

@@ -36,16 +36,16 @@ if TYPE_CHECKING:
     from trialyard.errors import NotFoundError as NotFoundError
     from trialyard.errors import StoreError as StoreError
     from trialyard.errors import UnreachableError as UnreachableError
-    from trialyard.evaluation.report import AgentReport as AgentReport
-    from trialyard.evaluation.report import Estimate as Estimate
-    from trialyard.evaluation.report import Evaluation as Evaluation
-    from trialyard.evaluation.report import GroupReport as GroupReport
-    from trialyard.evaluation.report import NoResult as NoResult
-    from trialyard.evaluation.report import PairingReport as PairingReport
-    from trialyard.evaluation.report import ScoreReport as ScoreReport
-    from trialyard.evaluation.report import Tally as Tally
-    from trialyard.evaluation.report import TaskAgentReport as TaskAgentReport
-    from trialyard.evaluation.report import TaskReport as TaskReport
+    from trialyard.evaluation.reporting.report import AgentReport as AgentReport
+    from trialyard.evaluation.reporting.report import Estimate as Estimate
+    from trialyard.evaluation.reporting.report import Evaluation as Evaluation
+    from trialyard.evaluation.reporting.report import GroupReport as GroupReport
+    from trialyard.evaluation.reporting.report import NoResult as NoResult
+    from trialyard.evaluation.reporting.report import PairingReport as PairingReport
+    from trialyard.evaluation.reporting.report import ScoreReport as ScoreReport
+    from trialyard.evaluation.reporting.report import Tally as Tally
+    from trialyard.evaluation.reporting.report import TaskAgentReport as TaskAgentReport
+    from trialyard.evaluation.reporting.report import TaskReport as TaskReport
     from trialyard.evaluation.runner import evaluate as evaluate
     from trialyard.launch.connection import connect as connect
     from trialyard.launch.connection import embedded as embedded
@@ -113,7 +113,7 @@ _EXPORTS = {
     "datasets.decisions": "Decision decisions",
     "datasets.episodes": "Episode episodes",
     "datasets.export": "export",
-    "evaluation.report": "AgentReport Estimate Evaluation GroupReport NoResult PairingReport ScoreReport Tally "
+    "evaluation.reporting.report": "AgentReport Estimate Evaluation GroupReport NoResult PairingReport ScoreReport Tally "
     "TaskAgentReport TaskReport",
     "evaluation.runner": "evaluate",
     "errors": "AccessError ContractError Error InputError LimitError NotFoundError StoreError UnreachableError",

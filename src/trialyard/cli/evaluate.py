@@ -118,7 +118,7 @@ def evaluate(
     from trialyard.client.client import DEFAULT_CONCURRENCY
     from trialyard.client.scoring.tries import GAME_ERROR
     from trialyard.evaluation import runner
-    from trialyard.evaluation.versions import each_version
+    from trialyard.evaluation.planning.versions import each_version
     from trialyard.spec.notation import parse_who
 
     show_logs(logging.WARNING)

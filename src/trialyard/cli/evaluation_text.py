@@ -1,9 +1,8 @@
 """An evaluation, for reading."""
 
 from trialyard.cli.terminal import LEAST_PAUSE_SHOWN, table
-from trialyard.evaluation.conclusions import conclusions, estimate_text, heading
-from trialyard.evaluation.report import AgentReport, Evaluation, PairingReport, ScoreReport, Tally
-from trialyard.evaluation.task_text import worst_tasks
+from trialyard.evaluation.reporting.conclusions import conclusions, estimate_text, heading, worst_tasks
+from trialyard.evaluation.reporting.report import AgentReport, Evaluation, PairingReport, ScoreReport, Tally
 
 _WIDTH = 41
 

@@ -14,7 +14,7 @@ from trialyard.cli.trials import full_id
 from trialyard.errors import InputError
 
 if TYPE_CHECKING:
-    from trialyard.evaluation.review_report import Prospect, Review
+    from trialyard.evaluation.review.report import Prospect, Review
 
 _LONGEST_MOVE = 40
 
@@ -58,7 +58,7 @@ def review(
     from trialyard._util.imports import require
 
     require("scipy", "eval")
-    from trialyard.evaluation import review as reviews
+    from trialyard.evaluation.review import runner as reviews
     from trialyard.launch.external_seat import people_in
 
     async def play() -> "Review":

@@ -100,7 +100,7 @@ def run(
     async def play() -> None:
         at_once = concurrency or (1 if has_person else DEFAULT_CONCURRENCY)
         if game["teams"]:
-            from trialyard.evaluation.setup import refuse_dealt_teams
+            from trialyard.evaluation.planning.setup import refuse_dealt_teams
 
             await refuse_dealt_teams(params, orchestrator)
         async with (

@@ -10,8 +10,8 @@ from trialyard.client.results import TrialResult, permanent_outage, wire_of
 from trialyard.client.scoring.tries import place_of
 from trialyard.client.spending import Play
 from trialyard.cost.budgets import Budget
-from trialyard.evaluation.plan import Plan, Try
-from trialyard.evaluation.probe import Deal, Probe
+from trialyard.evaluation.planning.plan import Plan, Try
+from trialyard.evaluation.planning.probe import Deal, Probe
 from trialyard.evaluation.schedule import Slot
 from trialyard.evaluation.scores import Scores
 

@@ -17,17 +17,17 @@ from trialyard.core.params import check_seed
 from trialyard.core.seeds import seed_of_name
 from trialyard.cost.budgets import Budget
 from trialyard.errors import InputError
-from trialyard.evaluation.analysis import build_report
-from trialyard.evaluation.fixed import Fixed, FixedSeats
-from trialyard.evaluation.plan import Agents, Plan
+from trialyard.evaluation.planning.fixed import Fixed, FixedSeats
+from trialyard.evaluation.planning.plan import Agents, Plan
+from trialyard.evaluation.planning.probe import Probe
+from trialyard.evaluation.planning.setup import Request, check_teams, make_plan
+from trialyard.evaluation.planning.versions import each_version, fixed_versions
 from trialyard.evaluation.player import Player, Progress
-from trialyard.evaluation.probe import Probe
-from trialyard.evaluation.report import Evaluation
+from trialyard.evaluation.reporting.analysis import build_report
+from trialyard.evaluation.reporting.report import Evaluation
 from trialyard.evaluation.schedule import Reporting
 from trialyard.evaluation.scores import Scores, TaskNames
-from trialyard.evaluation.setup import Request, check_teams, make_plan
-from trialyard.evaluation.tasks import Tasks, load_tasks
-from trialyard.evaluation.versions import each_version, fixed_versions
+from trialyard.evaluation.tasks.task_set import Tasks, load_tasks
 from trialyard.launch.connection import connection_to
 from trialyard.launch.declared import Declarations
 from trialyard.launch.playing import playing

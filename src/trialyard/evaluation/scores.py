@@ -123,7 +123,7 @@ class Scores:
         """Returns how many blocks the sequential test took. It takes them in order: quick games are no fair sample."""
         if not self.schedule.stop_early:
             return None
-        from trialyard.evaluation.statistics import ALPHA, first_decision
+        from trialyard.evaluation.stats.intervals import ALPHA, first_decision
 
         least, most = [], []
         for block in self._blocks[pairing].values():

@@ -8,12 +8,11 @@ from typing import Any
 from trialyard.client.client import Client
 from trialyard.client.results import TrialInfo
 from trialyard.errors import InputError
-from trialyard.evaluation.analysis import build_report
-from trialyard.evaluation.cautions import cautions
-from trialyard.evaluation.conclusions import conclusions, heading
-from trialyard.evaluation.counted import CONDUCT, RESULTS, Counted, grouped
 from trialyard.evaluation.recorded import recorded_runs, recorded_scores
-from trialyard.evaluation.task_text import worst_tasks
+from trialyard.evaluation.reporting.analysis import build_report
+from trialyard.evaluation.reporting.cautions import cautions
+from trialyard.evaluation.reporting.conclusions import conclusions, heading, worst_tasks
+from trialyard.evaluation.reporting.counted import CONDUCT, RESULTS, Counted, grouped
 from trialyard.record.run_properties import RUN
 from trialyard.web.routes import Given, count_in
 from trialyard.web.watching import PAGE_SIZE

@@ -6,7 +6,7 @@ from typing import Any
 
 from trialyard.client.client import DEFAULT_CONCURRENCY, Client
 from trialyard.errors import Error, InputError, LimitError
-from trialyard.evaluation.review import recorded_review, review, usual_seat
+from trialyard.evaluation.review.runner import recorded_review, review, usual_seat
 from trialyard.launch.external_seat import people_in
 from trialyard.lobby.catalogue import Catalogue
 from trialyard.web.forking import chosen_forks

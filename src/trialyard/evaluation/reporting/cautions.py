@@ -10,8 +10,8 @@ from trialyard.client.scoring.forfeits import ForfeitCheck
 from trialyard.client.scoring.parts import contested
 from trialyard.client.scoring.tries import GAME_ERROR
 from trialyard.evaluation.comparison import alike_seats, splits_a_team
-from trialyard.evaluation.no_results import RESTARTED
-from trialyard.evaluation.report import Evaluation
+from trialyard.evaluation.reporting.no_results import RESTARTED
+from trialyard.evaluation.reporting.report import Evaluation
 from trialyard.evaluation.schedule import MIXED
 from trialyard.evaluation.scores import Scores
 from trialyard.launch.fingerprints import changes

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError, choose_from
-from trialyard.evaluation.column_types import ColumnTypes, with_decimal_point
-from trialyard.evaluation.task_file import Row, read_rows
+from trialyard.evaluation.tasks.column_types import ColumnTypes, with_decimal_point
+from trialyard.evaluation.tasks.task_file import Row, read_rows
 from trialyard.games.adapters.arguments import declared_types
 from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, split_prefix
 from trialyard.launch.targets import game

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from trialyard.client.scoring.success import SuccessRule
-from trialyard.evaluation.counted import Counted
-from trialyard.evaluation.report import TaskAgentReport, TaskReport
+from trialyard.evaluation.reporting.counted import Counted
+from trialyard.evaluation.reporting.report import TaskAgentReport, TaskReport
 from trialyard.evaluation.schedule import Slot
 
 

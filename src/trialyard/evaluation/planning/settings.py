@@ -8,10 +8,10 @@ from typing import Any
 
 from trialyard.client.results import TrialInfo, fingerprints_in
 from trialyard.errors import InputError
-from trialyard.evaluation.fixed import Fixed
-from trialyard.evaluation.plan import Agents, Plan, numbered
+from trialyard.evaluation.planning.fixed import Fixed
+from trialyard.evaluation.planning.plan import Agents, Plan, numbered
 from trialyard.evaluation.schedule import MIXED, Schedule
-from trialyard.evaluation.tasks import Task
+from trialyard.evaluation.tasks.task_set import Task
 from trialyard.launch.fingerprints import changes
 from trialyard.launch.resolve import name_of
 from trialyard.record.run_properties import SETTINGS

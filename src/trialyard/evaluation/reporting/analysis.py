@@ -10,12 +10,11 @@ from typing import Any
 from trialyard.client.scoring.parts import Part
 from trialyard.client.scoring.success import SuccessRule
 from trialyard.core.outcomes import sides_of
-from trialyard.evaluation.cautions import cautions
 from trialyard.evaluation.comparison import Game, ranks, splits_a_team
-from trialyard.evaluation.counted import CONDUCT, RESULTS, Counted, Scored, grouped
-from trialyard.evaluation.no_results import no_results
-from trialyard.evaluation.passing import pass_all, pass_at
-from trialyard.evaluation.report import (
+from trialyard.evaluation.reporting.cautions import cautions
+from trialyard.evaluation.reporting.counted import CONDUCT, RESULTS, Counted, Scored, grouped
+from trialyard.evaluation.reporting.no_results import no_results
+from trialyard.evaluation.reporting.report import (
     AgentReport,
     Estimate,
     Evaluation,
@@ -25,9 +24,10 @@ from trialyard.evaluation.report import (
     ScoreReport,
     Tally,
 )
+from trialyard.evaluation.reporting.task_rows import task_rows
 from trialyard.evaluation.schedule import MIXED, Pairing, Slot
 from trialyard.evaluation.scores import NO_RESULT, Bounds, Scores
-from trialyard.evaluation.task_rows import task_rows
+from trialyard.evaluation.stats.passing import pass_all, pass_at
 
 Values = Iterable[tuple[int, float | None]]
 """Each with its block. None is a game that was not decided."""
@@ -128,7 +128,7 @@ class _Analysis:
     def ratings(self) -> list[Rating]:
         count, anchor = len(self._schedule.labels), self._schedule.anchor
         if self._schedule.tables == MIXED:
-            from trialyard.evaluation.rankings import ranking_ratings
+            from trialyard.evaluation.stats.rankings import ranking_ratings
 
             blocks = defaultdict[int, list[list[list[int]]]](list)
             for slot in self.played:

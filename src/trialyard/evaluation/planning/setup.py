@@ -14,13 +14,13 @@ from trialyard.core.outcomes import sides_of
 from trialyard.core.teams import DEALS_ITS_OWN
 from trialyard.errors import InputError, choose_from
 from trialyard.evaluation.comparison import alike_seats
-from trialyard.evaluation.fixed import Fixed, check_seats_are_alike
-from trialyard.evaluation.plan import Agents, Plan
-from trialyard.evaluation.probe import Probe, Sides
+from trialyard.evaluation.planning.fixed import Fixed, check_seats_are_alike
+from trialyard.evaluation.planning.plan import Agents, Plan
+from trialyard.evaluation.planning.probe import Probe, Sides
+from trialyard.evaluation.planning.settings import DEALT, check_unchanged, participants_of, settings_of
 from trialyard.evaluation.recorded import reporting_of
 from trialyard.evaluation.schedule import MIXED, PAIRS, Reporting, Schedule
-from trialyard.evaluation.settings import DEALT, check_unchanged, participants_of, settings_of
-from trialyard.evaluation.tasks import Task
+from trialyard.evaluation.tasks.task_set import Task
 from trialyard.launch.declared import Declarations
 from trialyard.launch.targets import has_given_teams, players
 from trialyard.limits import EVALUATION_GAMES

@@ -11,7 +11,7 @@ from trialyard.client.scoring.tries import is_outage
 from trialyard.core.participants import KEPT_SEED
 from trialyard.cost.budgets import MAX_COST
 from trialyard.errors import Error
-from trialyard.evaluation.report import Interval
+from trialyard.evaluation.reporting.report import Interval
 from trialyard.values import EndReason, Outcome
 
 _PLAYED_OUT = (EndReason.COMPLETED, EndReason.TRUNCATED, EndReason.FORFEIT)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from trialyard.client.blocking import wait_for
 from trialyard.client.client import session_of
 from trialyard.errors import InputError
-from trialyard.evaluation.fixed import FixedSeats
+from trialyard.evaluation.planning.fixed import FixedSeats
 from trialyard.launch.connection import connection_to
 from trialyard.spec.participants import Implementation
 from trialyard.spec.pool import Pool

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from trialyard.core.seeds import trial_seed
-from trialyard.evaluation.fixed import Fixed, seated
-from trialyard.evaluation.probe import Deal, Sides
+from trialyard.evaluation.planning.fixed import Fixed, seated
+from trialyard.evaluation.planning.probe import Deal, Sides
 from trialyard.evaluation.schedule import Schedule, Slot
-from trialyard.evaluation.tasks import Task
+from trialyard.evaluation.tasks.task_set import Task
 from trialyard.launch.fingerprints import Fingerprints
 from trialyard.launch.resolve import name_of
 from trialyard.record.run_properties import FINGERPRINTS, FIXED, PLAYERS, REPORTING, RUN, SETTINGS, TASK

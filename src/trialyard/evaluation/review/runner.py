@@ -16,7 +16,7 @@ from trialyard.client.spending import Play, within
 from trialyard.core.seeds import seed_of_name, trial_seed
 from trialyard.cost.budgets import Budget
 from trialyard.errors import Error, InputError
-from trialyard.evaluation.review_report import ForkResults, Review
+from trialyard.evaluation.review.report import ForkResults, Review
 from trialyard.record.run_properties import REVIEW_OF, REVIEW_SETTINGS
 from trialyard.spec.params import ForkParams
 from trialyard.values import EndReason, Outcome

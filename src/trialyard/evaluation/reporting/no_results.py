@@ -4,8 +4,8 @@ from collections import Counter
 
 from trialyard.client.results import TrialResult
 from trialyard.client.scoring.tries import Tries
-from trialyard.evaluation.counted import Counted
-from trialyard.evaluation.report import NoResult
+from trialyard.evaluation.reporting.counted import Counted
+from trialyard.evaluation.reporting.report import NoResult
 from trialyard.values import EndReason
 
 MISSING, RESTARTED, UNDECIDED = "missing", "restarted", "undecided"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from trialyard.evaluation.statistics import ALPHA, ELO, Interval
+from trialyard.evaluation.stats.intervals import ALPHA, ELO, Interval
 
 Ranking = Sequence[Sequence[int]]
 """The agents in each place, from the first."""

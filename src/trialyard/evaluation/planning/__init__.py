@@ -1,0 +1,1 @@
+"""Checks an evaluation's arguments, and turns them into its trials."""

@@ -1,0 +1,1 @@
+"""Turns an evaluation's results into its report."""

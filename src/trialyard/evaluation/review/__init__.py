@@ -1,0 +1,1 @@
+"""Finds out what each of a seat's moves cost it."""

@@ -1,0 +1,1 @@
+"""Computes intervals, sequential tests, ratings and pass rates."""

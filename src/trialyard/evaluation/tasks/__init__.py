@@ -1,0 +1,1 @@
+"""Reads task sets from files."""
