@@ -17,8 +17,8 @@ from trialyard.client.history import read_ticks
 from trialyard.record.codec import expand_routines
 from trialyard.record.ticks import TickReader
 from trialyard.record.transitions import TransitionReader
-from trialyard.web import tick_index
-from trialyard.web.ticks import describe_tick
+from trialyard.ui.web import tick_index
+from trialyard.ui.web.ticks import describe_tick
 
 FAIR = ty.TrialParams.load(ROOT / "tests/fair/trial.yaml")
 Observation = FAIR.spec.message("fair.Observation")

@@ -14,7 +14,7 @@ from trialyard._util.text import strict_json
 from trialyard.spec.protos.fields import is_repeated
 from trialyard.spec.protos.to_json import is_map
 from trialyard.spec.spec import compiled
-from trialyard.web.forms import form_for
+from trialyard.ui.web.forms import form_for
 
 WEATHER = "tests/web/weather/trial.yaml"
 # Sends what the page would, by the page's own code.

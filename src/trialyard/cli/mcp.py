@@ -44,9 +44,9 @@ def mcp(
     from trialyard.spec.notation import parse_pairs
 
     require("mcp", "mcp")
-    from trialyard.lobby.catalogue import Catalogue, Offering
-    from trialyard.lobby.http_server import HttpServer
-    from trialyard.mcp.server import serve_http, serve_stdio
+    from trialyard.ui.catalogue import Catalogue, Offering
+    from trialyard.ui.http_server import HttpServer
+    from trialyard.ui.mcp.server import serve_http, serve_stdio
 
     check_name(label)
     offered = targets or ["trial.yaml"] * Path("trial.yaml").is_file()

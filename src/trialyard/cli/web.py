@@ -42,8 +42,8 @@ def web(
 
     for module in ("starlette", "uvicorn", "markdown_it"):
         require(module, "web")
-    from trialyard.lobby.catalogue import Catalogue, Offering
-    from trialyard.web.server import serve_page
+    from trialyard.ui.catalogue import Catalogue, Offering
+    from trialyard.ui.web.server import serve_page
 
     connection = options.open_client(store, orchestrator)
     catalogue = Catalogue(Offering(targets or ["trial.yaml"] * Path("trial.yaml").is_file(), actors, boards))

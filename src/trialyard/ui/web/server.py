@@ -12,9 +12,9 @@ from starlette.staticfiles import StaticFiles
 
 from trialyard._util.signals import stop_requests
 from trialyard.launch.connection import Connection
-from trialyard.lobby.catalogue import Catalogue
-from trialyard.lobby.http_server import HttpServer
-from trialyard.web.api import SEATS, Api
+from trialyard.ui.catalogue import Catalogue
+from trialyard.ui.http_server import HttpServer
+from trialyard.ui.web.api import SEATS, Api
 from trialyard.wire.security import Security, is_token
 
 PAGE = Path(__file__).parent / "page"

@@ -6,13 +6,13 @@ from typing import Any
 
 from trialyard.client.client import Client, session_of
 from trialyard.core.params import check_seconds
-from trialyard.lobby.catalogue import Catalogue, config_of, label_of
-from trialyard.lobby.seats import LobbySeats, Person
 from trialyard.spec.protos.messages import read_number
 from trialyard.spec.spec import compiled
-from trialyard.web.forms import form_for
-from trialyard.web.routes import Given, count_in
-from trialyard.web.rules import drawn_rules
+from trialyard.ui.catalogue import Catalogue, config_of, label_of
+from trialyard.ui.seats import LobbySeats, Person
+from trialyard.ui.web.forms import form_for
+from trialyard.ui.web.routes import Given, count_in
+from trialyard.ui.web.rules import drawn_rules
 
 _MOST_BUTTONS = 100
 

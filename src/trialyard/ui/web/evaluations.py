@@ -14,8 +14,8 @@ from trialyard.evaluation.reporting.cautions import cautions
 from trialyard.evaluation.reporting.conclusions import conclusions, heading, worst_tasks
 from trialyard.evaluation.reporting.counted import CONDUCT, RESULTS, Counted, grouped
 from trialyard.record.run_properties import RUN
-from trialyard.web.routes import Given, count_in
-from trialyard.web.watching import PAGE_SIZE
+from trialyard.ui.web.routes import Given, count_in
+from trialyard.ui.web.watching import PAGE_SIZE
 
 _QUIET = timedelta(seconds=5)  # quick games are stored only once they have ended, so none may be seen running
 

@@ -19,9 +19,9 @@ from trialyard.core.participants import OPEN_SEAT
 from trialyard.errors import AccessError, InputError, LimitError, choose_from
 from trialyard.launch.external_seat import SeatForwarder
 from trialyard.launch.targets import players
-from trialyard.lobby.catalogue import OWN, PERSON, Catalogue
-from trialyard.lobby.guard import token_in
-from trialyard.lobby.seats import LobbySeat, LobbySeats
+from trialyard.ui.access import token_in
+from trialyard.ui.catalogue import OWN, PERSON, Catalogue
+from trialyard.ui.seats import LobbySeat, LobbySeats
 from trialyard.wire.security import TICKET_REFUSAL, Security, Ticket, check_same_trial, read_ticket
 
 OPEN = "open"

@@ -8,9 +8,9 @@ from trialyard.client.client import DEFAULT_CONCURRENCY, Client
 from trialyard.errors import Error, InputError, LimitError
 from trialyard.evaluation.review.runner import recorded_review, review, usual_seat
 from trialyard.launch.external_seat import people_in
-from trialyard.lobby.catalogue import Catalogue
-from trialyard.web.forking import chosen_forks
-from trialyard.web.routes import Given, count_in, without_flags
+from trialyard.ui.catalogue import Catalogue
+from trialyard.ui.web.forking import chosen_forks
+from trialyard.ui.web.routes import Given, count_in, without_flags
 
 _MOST_RUNNING = 4
 _MOST_FAILED = 100

@@ -9,10 +9,10 @@ from trialyard.client.forks import Forks
 from trialyard.client.history import spec_of
 from trialyard.errors import InputError
 from trialyard.launch.external_seat import people_in
-from trialyard.lobby.catalogue import Catalogue
-from trialyard.lobby.seats import LobbySeats, PersonInFork
+from trialyard.ui.catalogue import Catalogue
+from trialyard.ui.seats import LobbySeats, PersonInFork
+from trialyard.ui.web.routes import Given, count_in, without_flags
 from trialyard.values import EndReason
-from trialyard.web.routes import Given, count_in, without_flags
 
 
 class Forking:

@@ -13,9 +13,9 @@ from trialyard import pb
 from trialyard.client.client import Client
 from trialyard.client.results import TrialInfo
 from trialyard.errors import Error, NotFoundError
-from trialyard.lobby.seats import aids_to_json
 from trialyard.replay.replayer import Replayer
-from trialyard.web.routes import without_flags
+from trialyard.ui.seats import aids_to_json
+from trialyard.ui.web.routes import without_flags
 
 _NEARBY_TICKS = 25
 _MOST_BYTES = 2**24  # for each replay

@@ -6,9 +6,9 @@ from trialyard import pb
 from trialyard.client.history import Invalid, Tick, classes_in, message_to_json, observation_to_json, recorded_of
 from trialyard.core.events import members
 from trialyard.errors import NotFoundError
-from trialyard.lobby.seats import aids_to_json
-from trialyard.web.rules import drawn_rules
-from trialyard.web.tick_index import TickIndex
+from trialyard.ui.seats import aids_to_json
+from trialyard.ui.web.rules import drawn_rules
+from trialyard.ui.web.tick_index import TickIndex
 
 _MOST_ATTEMPTS = 5
 _MOST_TICKS_OF_TALK = 100

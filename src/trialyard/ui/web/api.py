@@ -5,14 +5,14 @@ import asyncio
 from starlette.routing import Route
 
 from trialyard.client.client import Client
-from trialyard.lobby.catalogue import Catalogue
-from trialyard.lobby.seats import LobbySeats, Person
-from trialyard.web.evaluations import Evaluations
-from trialyard.web.forking import Forking
-from trialyard.web.playing import Playing
-from trialyard.web.reviews import Reviews
-from trialyard.web.routes import route
-from trialyard.web.watching import Watching
+from trialyard.ui.catalogue import Catalogue
+from trialyard.ui.seats import LobbySeats, Person
+from trialyard.ui.web.evaluations import Evaluations
+from trialyard.ui.web.forking import Forking
+from trialyard.ui.web.playing import Playing
+from trialyard.ui.web.reviews import Reviews
+from trialyard.ui.web.routes import route
+from trialyard.ui.web.watching import Watching
 
 SEATS = "/api/seats/"  # a seat's key is all that these need
 

@@ -9,14 +9,14 @@ from trialyard.client.filters import trial_filter
 from trialyard.client.results import wire_of
 from trialyard.errors import InputError
 from trialyard.launch.recorded import is_harmless
-from trialyard.lobby.catalogue import Catalogue
-from trialyard.lobby.seats import LobbySeats
 from trialyard.record.run_properties import REVIEW_OF, RUN
 from trialyard.spec.protos.messages import read_number
-from trialyard.web.renderings import Renderings
-from trialyard.web.routes import Given, count_in
-from trialyard.web.tick_index import TickIndex
-from trialyard.web.ticks import attempts_at, describe_tick
+from trialyard.ui.catalogue import Catalogue
+from trialyard.ui.seats import LobbySeats
+from trialyard.ui.web.renderings import Renderings
+from trialyard.ui.web.routes import Given, count_in
+from trialyard.ui.web.tick_index import TickIndex
+from trialyard.ui.web.ticks import attempts_at, describe_tick
 
 PAGE_SIZE = 25
 _MOST_INDEXES = 16

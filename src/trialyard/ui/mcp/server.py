@@ -16,9 +16,9 @@ from trialyard._util import processes
 from trialyard._util.signals import stop_requests
 from trialyard.errors import Error
 from trialyard.launch.connection import Connection
-from trialyard.lobby.catalogue import Catalogue
-from trialyard.lobby.http_server import HttpServer
-from trialyard.mcp.tools import Tools
+from trialyard.ui.catalogue import Catalogue
+from trialyard.ui.http_server import HttpServer
+from trialyard.ui.mcp.tools import Tools
 from trialyard.wire.security import Security, is_token, verified_ticket
 
 _INSTRUCTIONS = (

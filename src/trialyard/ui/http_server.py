@@ -12,7 +12,7 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
-from trialyard.lobby.guard import Guard
+from trialyard.ui.access import Guard
 from trialyard.wire.security import Security, check_exposure, server_credentials
 from trialyard.wire.transport import check_port_free, join_address
 
