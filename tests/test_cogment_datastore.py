@@ -11,9 +11,9 @@ from support import trialyard
 import trialyard as ty
 from trialyard.cogment import api_pb2 as cog
 from trialyard.cogment.calls import dial, stub
-from trialyard.cogment.datastore import datastore
 from trialyard.cogment.handlers import handlers_for
-from trialyard.cogment.model_registry import model_registry
+from trialyard.cogment.services.datastore import datastore
+from trialyard.cogment.services.model_registry import model_registry
 from trialyard.wire.transport import start_server
 
 Chunk = cog.CreateVersionRequestChunk

@@ -10,9 +10,9 @@ from support import free_ports, trialyard, until
 
 import trialyard as ty
 from trialyard.cogment import api_pb2 as cog
-from trialyard.cogment import directory as directory_module
 from trialyard.cogment.discovery import DirectoryClient
 from trialyard.cogment.handlers import handlers_for
+from trialyard.cogment.services import directory as directory_module
 from trialyard.wire.transport import start_server
 
 

@@ -13,7 +13,7 @@ from cogment_sdk import APP, SPEC_FILE
 from support import is_running, trialyard, until
 
 import trialyard as ty
-from trialyard.cogment.launch_file import load_scripts
+from trialyard.cogment.services.launch_file import load_scripts
 
 
 @pytest.mark.parametrize(

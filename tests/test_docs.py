@@ -21,7 +21,7 @@ from support import ROOT, free_ports
 
 import trialyard as ty
 from trialyard.cli.main import main
-from trialyard.cogment.launch_file import load_scripts
+from trialyard.cogment.services.launch_file import load_scripts
 
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 NEED_SERVICES = ("README", "tutorial", "plugging-in", "python", "language-models")

@@ -135,7 +135,7 @@ class Orchestrator:
 
 def _plain_gateway(engine: Engine, security: Security) -> Extension:
     """Makes the gateway by which every orchestrator works with Cogment's services and clients."""
-    from trialyard.cogment.gateway import Gateway
+    from trialyard.cogment.gateway.extension import Gateway
 
     return Gateway(engine, security)
 

@@ -61,6 +61,6 @@ def launch(file: Path, arguments: tuple[str, ...], quiet: int) -> None:
     import asyncio
 
     from trialyard.cli.cogment.scripts import run_scripts
-    from trialyard.cogment.launch_file import load_scripts
+    from trialyard.cogment.services.launch_file import load_scripts
 
     sys.exit(asyncio.run(run_scripts(load_scripts(file, arguments, os.environ, warn), quiet)))

@@ -72,7 +72,7 @@ def list_trials(settings: Settings, count: int, handle: str, properties: str) ->
 def delete_trials(settings: Settings, ids: tuple[str, ...]) -> None:
     """Delete trials from the datastore. The store keeps its own records of them."""
     import trialyard.cogment.api_pb2 as cog
-    from trialyard.cogment.samples_file import find_trials
+    from trialyard.cogment.services.samples_file import find_trials
 
     _in_datastore(settings, lambda call: find_trials(call, ids))
     _in_datastore(settings, lambda call: call("DeleteTrials", cog.DeleteTrialsRequest(trial_ids=ids)))
@@ -87,7 +87,7 @@ def export(settings: Settings, ids: tuple[str, ...], file: Path | None) -> None:
     """Write trials to a file in Cogment's format."""
     from contextlib import nullcontext
 
-    from trialyard.cogment.samples_file import export_trials
+    from trialyard.cogment.services.samples_file import export_trials
     from trialyard.store.outputs import output_file
 
     if not file and sys.stdout.isatty():
@@ -108,7 +108,7 @@ def export(settings: Settings, ids: tuple[str, ...], file: Path | None) -> None:
 @_of_datastore
 def import_(settings: Settings, file: IO[bytes], prefix: str, user_id: str) -> None:
     """Add the trials of an exported file, all or none."""
-    from trialyard.cogment.samples_file import import_trials
+    from trialyard.cogment.services.samples_file import import_trials
 
     counts = _in_datastore(settings, lambda call: import_trials(call, file, prefix, user_id))
     text = f"Imported {counted(len(counts), 'trial')}, with {counted(total := sum(counts.values()), 'sample')}"

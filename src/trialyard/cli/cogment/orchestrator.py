@@ -76,8 +76,8 @@ def _build(
     import dataclasses
     import functools
 
-    from trialyard.cogment.gateway import Gateway
-    from trialyard.cogment.lifecycle import Settings
+    from trialyard.cogment.gateway.extension import Gateway
+    from trialyard.cogment.gateway.lifecycle import Settings
     from trialyard.cogment.params import address_of, load_defaults
     from trialyard.launch.orchestrator import Orchestrator, extend
     from trialyard.spec.notation import is_discovered

@@ -9,7 +9,7 @@ from trialyard.cli.child import Child
 from trialyard.cli.cogment.install import OWN_COMMAND
 from trialyard.cli.supervisor import supervising
 from trialyard.cli.terminal import say, warn
-from trialyard.cogment.launch_file import Script
+from trialyard.cogment.services.launch_file import Script
 
 
 async def run_scripts(scripts: Sequence[Script], quietness: int) -> int:

@@ -35,7 +35,7 @@ def _server_flags(service: str, port: int) -> options.Decorator:
 
 def _serve(name: str, running: Any, flags: dict[str, Any], *registration: Any) -> None:
     from trialyard._util.loops import run_server
-    from trialyard.cogment.server import serve
+    from trialyard.cogment.services.server import serve
     from trialyard.wire.security import Security
     from trialyard.wire.transport import LOOPBACK
 
@@ -57,7 +57,7 @@ def _serve(name: str, running: Any, flags: dict[str, Any], *registration: Any) -
 @switch("force_permanent", "DIRECTORY_FORCE_PERMANENT", "Make every entry permanent.")
 def directory(persistence_file: str | None, **flags: Any) -> None:
     """Run a directory, in which services find each other."""
-    from trialyard.cogment.directory import Directory
+    from trialyard.cogment.services.directory import Directory
     from trialyard.store.location import beside, store_path
 
     start_logging("directory", flags)
@@ -83,7 +83,7 @@ def directory(persistence_file: str | None, **flags: Any) -> None:
 @flag("sent_version_chunk_size", "MODEL_REGISTRY_SENT_MODEL_VERSION_DATA_CHUNK_SIZE", "No effect.", type=int)
 def model_registry(archive_dir: str | None, cache_max_items: int, **flags: Any) -> None:
     """Run a model registry, whose models are the store's weights."""
-    from trialyard.cogment.model_registry import model_registry
+    from trialyard.cogment.services.model_registry import model_registry
     from trialyard.store.location import store_path
 
     start_logging("model_registry", flags)
@@ -105,7 +105,7 @@ def model_registry(archive_dir: str | None, cache_max_items: int, **flags: Any) 
 )  # fmt: skip
 def trial_datastore(file_storage: str | None, memory_storage_max_samples_size: int | None, **flags: Any) -> None:
     """Run a datastore, which takes datalogs and serves their samples."""
-    from trialyard.cogment.datastore import datastore
+    from trialyard.cogment.services.datastore import datastore
     from trialyard.store.location import beside, store_path
 
     start_logging("trial_datastore", flags)

@@ -15,10 +15,10 @@ import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
 from trialyard._util.logs import Throttle
 from trialyard.cogment.calls import Tasks
-from trialyard.cogment.datalog import Datalog
-from trialyard.cogment.environment import CogmentEnvironment
+from trialyard.cogment.gateway.datalog import Datalog
+from trialyard.cogment.gateway.environment import CogmentEnvironment
+from trialyard.cogment.gateway.participant import CogmentParticipant, from_frame, to_frame
 from trialyard.cogment.params import from_native
-from trialyard.cogment.participant import CogmentParticipant, from_frame, to_frame
 from trialyard.cogment.rewards import PendingRewards
 from trialyard.cogment.trial_info import CogmentTrialInfo
 from trialyard.core.events import Action, Entry, Event, Step

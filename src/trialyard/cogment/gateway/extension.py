@@ -8,13 +8,13 @@ from typing import Any
 import grpc
 
 import trialyard.cogment.api_pb2 as cog
-from trialyard.cogment.actor import CogmentActor
 from trialyard.cogment.calls import PACKAGE, Tasks
 from trialyard.cogment.discovery import Registration
+from trialyard.cogment.gateway.actor import CogmentActor
+from trialyard.cogment.gateway.lifecycle import Lifecycle, Settings
+from trialyard.cogment.gateway.link import CogmentLink, check_trial
+from trialyard.cogment.gateway.trial_adapter import CogmentTrial
 from trialyard.cogment.handlers import handlers_for, metadata
-from trialyard.cogment.lifecycle import Lifecycle, Settings
-from trialyard.cogment.link import CogmentLink, check_trial
-from trialyard.cogment.trial_adapter import CogmentTrial
 from trialyard.errors import InputError, NotFoundError
 from trialyard.orchestrator.engine import Engine
 from trialyard.orchestrator.link import ServiceLink

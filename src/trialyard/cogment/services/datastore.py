@@ -11,8 +11,8 @@ from typing import Any
 import trialyard.cogment.api_pb2 as cog
 from trialyard.cogment.calls import log
 from trialyard.cogment.handlers import Services, has_all, metadata, read_handle
-from trialyard.cogment.sample_store import SampleStore, open_samples
-from trialyard.cogment.samples import NO_MORE_SAMPLES, Selection, stored_sample
+from trialyard.cogment.services.sample_store import SampleStore, open_samples
+from trialyard.cogment.services.samples import NO_MORE_SAMPLES, Selection, stored_sample
 from trialyard.cogment.trial_info import CogmentTrialInfo
 from trialyard.errors import InputError, NotFoundError, UnreachableError
 

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
-from trialyard.cogment.participant import UNNAMED, CogmentParticipant
+from trialyard.cogment.gateway.participant import UNNAMED, CogmentParticipant
 from trialyard.core.participants import AnnouncedImplementation, SeatState
 
 if TYPE_CHECKING:
-    from trialyard.cogment.trial_adapter import CogmentTrial
+    from trialyard.cogment.gateway.trial_adapter import CogmentTrial
 
 
 class CogmentActor(CogmentParticipant):

@@ -11,10 +11,10 @@ import grpc
 import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
 from trialyard.cogment.calls import Tasks, dial, is_header, stub
-from trialyard.cogment.datalog import Datalog, check_excluded
 from trialyard.cogment.discovery import DirectoryClient
+from trialyard.cogment.gateway.datalog import Datalog, check_excluded
+from trialyard.cogment.gateway.trial_adapter import ENVIRONMENT, CogmentTrial
 from trialyard.cogment.params import address_of, to_native
-from trialyard.cogment.trial_adapter import ENVIRONMENT, CogmentTrial
 from trialyard.cogment.trial_info import CogmentTrialInfo
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import Error, InputError, LimitError, NotFoundError

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Collection
 from pathlib import Path
 
 import trialyard.cogment.api_pb2 as cog
-from trialyard.cogment.tables import Tables, open_tables
+from trialyard.cogment.services.tables import Tables, open_tables
 from trialyard.errors import InputError, NotFoundError
 from trialyard.store.location import beside
 from trialyard.store.sqlite.database import Database

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError, Message
 import trialyard.cogment.api_pb2 as cog
 from trialyard.cogment.calls import is_header
 from trialyard.cogment.handlers import versions
-from trialyard.cogment.samples import NO_MORE_SAMPLES
+from trialyard.cogment.services.samples import NO_MORE_SAMPLES
 from trialyard.errors import InputError, NotFoundError
 
 _MARK = b"COGMENTTRIALS001"

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
-from trialyard.cogment.participant import CogmentParticipant
+from trialyard.cogment.gateway.participant import CogmentParticipant
 from trialyard.cogment.rewards import PendingRewards
 
 if TYPE_CHECKING:
-    from trialyard.cogment.trial_adapter import CogmentTrial
+    from trialyard.cogment.gateway.trial_adapter import CogmentTrial
 
 
 class CogmentEnvironment(CogmentParticipant):

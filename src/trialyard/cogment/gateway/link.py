@@ -7,11 +7,11 @@ import grpc
 
 import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
-from trialyard.cogment.actor import CogmentActor
 from trialyard.cogment.calls import Tasks, dial, is_header, stub
-from trialyard.cogment.environment import CogmentEnvironment
-from trialyard.cogment.participant import UNNAMED, CogmentParticipant
-from trialyard.cogment.trial_adapter import CogmentTrial, place_of
+from trialyard.cogment.gateway.actor import CogmentActor
+from trialyard.cogment.gateway.environment import CogmentEnvironment
+from trialyard.cogment.gateway.participant import UNNAMED, CogmentParticipant
+from trialyard.cogment.gateway.trial_adapter import CogmentTrial, place_of
 from trialyard.core.catch_up import History
 from trialyard.core.params import DIALLED
 from trialyard.core.participants import (

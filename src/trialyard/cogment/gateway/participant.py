@@ -13,7 +13,7 @@ from trialyard.core.participants import Participant
 from trialyard.wire.channel import StreamLostError, explain
 
 if TYPE_CHECKING:
-    from trialyard.cogment.trial_adapter import CogmentTrial
+    from trialyard.cogment.gateway.trial_adapter import CogmentTrial
 
 UNNAMED = "default"  # for reports, where the parameters leave the implementation to the service
 _TYPE_PREFIX = "type.googleapis.com/"

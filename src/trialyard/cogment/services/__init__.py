@@ -1,0 +1,1 @@
+"""Stands in for Cogment's other services: its directory, model registry, datastore and launcher."""
