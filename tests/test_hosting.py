@@ -12,7 +12,7 @@ import pytest
 from support import TABLE, Action, Hangs, One, Table, play, seat, until
 
 import trialyard as ty
-from trialyard.launch.hosting import MOST_IDLE
+from trialyard.runtime.hosting import MOST_IDLE
 
 
 class Model:

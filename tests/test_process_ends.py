@@ -13,7 +13,7 @@ from support import ROOT
 from test_copies import file_alone
 
 import trialyard as ty
-from trialyard.launch import sigterm
+from trialyard.runtime import sigterm
 from trialyard.store.sqlite.wal import WHOLE
 
 EPISODES = 15

@@ -23,7 +23,7 @@ from support import ROOT, RPS_HERE, json_lines, trialyard
 
 import trialyard as ty
 from trialyard.cli.main import main
-from trialyard.launch.resolve import _option_names
+from trialyard.runtime.names.resolve import _option_names
 from trialyard.spec.protos.fields import is_repeated
 from trialyard.v1 import orchestrator_pb2, service_pb2, spec_pb2, trial_pb2
 

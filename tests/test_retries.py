@@ -13,8 +13,8 @@ from test_spending import first_legal
 
 import trialyard as ty
 from trialyard.client.results import wire_of
+from trialyard.parallel.source import Processes
 from trialyard.spec.params import RetryParams
-from trialyard.workers.source import Processes
 
 pytestmark = pytest.mark.usefixtures("no_retry_pause")
 
@@ -273,6 +273,6 @@ class FailsOnce(One):
 @pytest.mark.parametrize("has_own_store", [False, True])
 def test_workers_take_each_others_games_up(monkeypatch, has_own_store):
     if has_own_store:  # as on a cluster
-        monkeypatch.setattr("trialyard.launch.playing.Processes", lambda home, count: Processes(None, count))
+        monkeypatch.setattr("trialyard.parallel.running.Processes", lambda home, count: Processes(None, count))
     report = ty.evaluate(TABLE, [f"{__name__}:FailsOnce", One], trials=6, workers=2)
     assert (report.trials, report.no_result, report.agents[0].cost, len(stored())) == (6, [], 18, 12)

@@ -12,7 +12,7 @@ from support import TABLE, Hangs, One, Table, json_lines, play, trialyard, until
 import trialyard as ty
 from trialyard import pb
 from trialyard.client.results import wire_of
-from trialyard.launch.recorded import is_harmless
+from trialyard.runtime.names.recorded import is_harmless
 from trialyard.spec.notation import is_recorded_whole
 
 WALK = "gymnasium:effects:Walk-v0"

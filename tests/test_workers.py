@@ -18,9 +18,9 @@ from text_games import Perfect, Sticks
 
 import trialyard as ty
 from trialyard.client.client import session_of
-from trialyard.workers.pool import WorkerPool
-from trialyard.workers.shipping import sources_of
-from trialyard.workers.source import Processes
+from trialyard.parallel.dispatcher import WorkerPool
+from trialyard.parallel.shipping import sources_of
+from trialyard.parallel.source import Processes
 
 STICKS = ty.game(Sticks).replace(seed=1)
 

@@ -47,13 +47,13 @@ if TYPE_CHECKING:
     from trialyard.evaluation.reporting.report import TaskAgentReport as TaskAgentReport
     from trialyard.evaluation.reporting.report import TaskReport as TaskReport
     from trialyard.evaluation.runner import evaluate as evaluate
-    from trialyard.launch.connection import connect as connect
-    from trialyard.launch.connection import embedded as embedded
-    from trialyard.launch.orchestrator import Orchestrator as Orchestrator
-    from trialyard.launch.orchestrator import orchestrate as orchestrate
-    from trialyard.launch.service import Service as Service
-    from trialyard.launch.service import serve as serve
-    from trialyard.launch.targets import game as game
+    from trialyard.runtime.connection import connect as connect
+    from trialyard.runtime.connection import embedded as embedded
+    from trialyard.runtime.names.targets import game as game
+    from trialyard.runtime.orchestrator import Orchestrator as Orchestrator
+    from trialyard.runtime.orchestrator import orchestrate as orchestrate
+    from trialyard.runtime.service import Service as Service
+    from trialyard.runtime.service import serve as serve
     from trialyard.service.actor import Actor as Actor
     from trialyard.service.actor import BatchActor as BatchActor
     from trialyard.service.actor import Ending as Ending
@@ -95,56 +95,108 @@ if TYPE_CHECKING:
     from trialyard.weights import WeightsInfo as WeightsInfo
     from trialyard.wire.security import Security as Security
 
-_EXPORTS = {
-    "agents.llm.react": "ReActActor",
-    "agents.llm.text": "LLMActor",
-    "agents.text_actor": "TextActor",
-    "training.gymnasium": "GymnasiumEnv GymnasiumVectorEnv",
-    "training.mapping": "ArrayMapping",
-    "training.sb3": "SB3VecEnv",
-    "training.pettingzoo": "AECEnv ParallelEnv",
-    "training.text": "TextEnv",
-    "client.blocking": "BlockingClient BlockingTrialHandle BlockingWeightsClient",
-    "client.weights": "WeightsClient",
-    "weights": "Weights WeightsInfo",
-    "client.client": "Client TrialHandle",
-    "client.history": "Attempt Invalid Note Tick",
-    "client.results": "ActorResult ServiceInfo Timing TrialInfo TrialResult",
-    "datasets.decisions": "Decision decisions",
-    "datasets.episodes": "Episode episodes",
-    "datasets.export": "export",
-    "evaluation.reporting.report": "AgentReport Estimate Evaluation GroupReport NoResult PairingReport ScoreReport Tally "
-    "TaskAgentReport TaskReport",
-    "evaluation.runner": "evaluate",
-    "errors": "AccessError ContractError Error InputError LimitError NotFoundError StoreError UnreachableError",
-    "launch.connection": "connect embedded",
-    "launch.targets": "game",
-    "launch.orchestrator": "Orchestrator orchestrate",
-    "service.actor": "Actor BatchActor Ending Forfeit PastTurn Reply Seat Turn Unavailable Unreadable",
-    "core.events": "SeatName",
-    "service.environment": "Environment Step Trial",
-    "launch.service": "Service serve",
-    "service.text_game": "TextGame",
-    "service.threads": "threaded",
-    "spec.params": "TrialParams",
-    "spec.participants": "ActorParams EnvironmentParams",
-    "spec.pool": "Pool",
-    "spec.spaces.space": "Space",
-    "spec.spec": "ActorClass Spec",
-    "wire.security": "Security",
-    "values": "End EndReason Feedback Message Opaque Opinion Outcome TrialState",
+_MODULES = {
+    "AECEnv": "training.pettingzoo",
+    "AccessError": "errors",
+    "Actor": "service.actor",
+    "ActorClass": "spec.spec",
+    "ActorParams": "spec.participants",
+    "ActorResult": "client.results",
+    "AgentReport": "evaluation.reporting.report",
+    "ArrayMapping": "training.mapping",
+    "Attempt": "client.history",
+    "BatchActor": "service.actor",
+    "BlockingClient": "client.blocking",
+    "BlockingTrialHandle": "client.blocking",
+    "BlockingWeightsClient": "client.blocking",
+    "Client": "client.client",
+    "ContractError": "errors",
+    "Decision": "datasets.decisions",
+    "End": "values",
+    "EndReason": "values",
+    "Ending": "service.actor",
+    "Environment": "service.environment",
+    "EnvironmentParams": "spec.participants",
+    "Episode": "datasets.episodes",
+    "Error": "errors",
+    "Estimate": "evaluation.reporting.report",
+    "Evaluation": "evaluation.reporting.report",
+    "Feedback": "values",
+    "Forfeit": "service.actor",
+    "GroupReport": "evaluation.reporting.report",
+    "GymnasiumEnv": "training.gymnasium",
+    "GymnasiumVectorEnv": "training.gymnasium",
+    "InputError": "errors",
+    "Invalid": "client.history",
+    "LLMActor": "agents.llm.text",
+    "LimitError": "errors",
+    "Message": "values",
+    "NoResult": "evaluation.reporting.report",
+    "NotFoundError": "errors",
+    "Note": "client.history",
+    "Opaque": "values",
+    "Opinion": "values",
+    "Orchestrator": "runtime.orchestrator",
+    "Outcome": "values",
+    "PairingReport": "evaluation.reporting.report",
+    "ParallelEnv": "training.pettingzoo",
+    "PastTurn": "service.actor",
+    "Pool": "spec.pool",
+    "ReActActor": "agents.llm.react",
+    "Reply": "service.actor",
+    "SB3VecEnv": "training.sb3",
+    "ScoreReport": "evaluation.reporting.report",
+    "Seat": "service.actor",
+    "SeatName": "core.events",
+    "Security": "wire.security",
+    "Service": "runtime.service",
+    "ServiceInfo": "client.results",
+    "Space": "spec.spaces.space",
+    "Spec": "spec.spec",
+    "Step": "service.environment",
+    "StoreError": "errors",
+    "Tally": "evaluation.reporting.report",
+    "TaskAgentReport": "evaluation.reporting.report",
+    "TaskReport": "evaluation.reporting.report",
+    "TextActor": "agents.text_actor",
+    "TextEnv": "training.text",
+    "TextGame": "service.text_game",
+    "Tick": "client.history",
+    "Timing": "client.results",
+    "Trial": "service.environment",
+    "TrialHandle": "client.client",
+    "TrialInfo": "client.results",
+    "TrialParams": "spec.params",
+    "TrialResult": "client.results",
+    "TrialState": "values",
+    "Turn": "service.actor",
+    "Unavailable": "service.actor",
+    "UnreachableError": "errors",
+    "Unreadable": "service.actor",
+    "Weights": "weights",
+    "WeightsClient": "client.weights",
+    "WeightsInfo": "weights",
+    "connect": "runtime.connection",
+    "decisions": "datasets.decisions",
+    "embedded": "runtime.connection",
+    "episodes": "datasets.episodes",
+    "evaluate": "evaluation.runner",
+    "export": "datasets.export",
+    "game": "runtime.names.targets",
+    "orchestrate": "runtime.orchestrator",
+    "serve": "runtime.service",
+    "threaded": "service.threads",
 }
-_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _NEED_EXTRAS = ("datasets.episodes", "training.gymnasium", "training.mapping", "training.pettingzoo", "training.sb3")
 
 if not TYPE_CHECKING:
     # `import *` must work without the extras.
-    __all__ = sorted(name for name, module in _HOMES.items() if module not in _NEED_EXTRAS)
+    __all__ = sorted(name for name, module in _MODULES.items() if module not in _NEED_EXTRAS)
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'trialyard' has no attribute '{name}'")
-        globals()[name] = value = getattr(importlib.import_module(f"trialyard.{_HOMES[name]}"), name)
+        globals()[name] = value = getattr(importlib.import_module(f"trialyard.{_MODULES[name]}"), name)
         return value
 
     def __dir__() -> list[str]:

@@ -20,8 +20,8 @@ def games(as_json: bool) -> None:
     """List the bundled games, with their seats, config and own actors."""
     import importlib
 
-    from trialyard.launch.resolve import ENVIRONMENTS, PLAYER_COUNTS, PLAYS_ONLY
-    from trialyard.launch.targets import game
+    from trialyard.runtime.names.resolve import ENVIRONMENTS, PLAYER_COUNTS, PLAYS_ONLY
+    from trialyard.runtime.names.targets import game
     from trialyard.spec.spec import compiled
 
     rows = []

@@ -12,7 +12,7 @@ from trialyard.cli.terminal import json_output, warn
 from trialyard.errors import InputError
 
 if TYPE_CHECKING:
-    from trialyard.launch.connection import Connection
+    from trialyard.runtime.connection import Connection
     from trialyard.spec.params import TrialParams
 
 Decorator = Callable[[Any], Any]
@@ -155,7 +155,7 @@ def load_game(
     teams: Sequence[str] = (),
     judges: Sequence[str] = (),
 ) -> "TrialParams":
-    from trialyard.launch.targets import game, random_seats
+    from trialyard.runtime.names.targets import game, random_seats
     from trialyard.spec.notation import parse_pairs
     from trialyard.spec.spec import compiled
 
@@ -215,7 +215,7 @@ def open_client(store: str | None, orchestrator: str | None, *, must_exist: bool
     import logging
 
     from trialyard._util.logs import show_logs
-    from trialyard.launch.connection import connection_to
+    from trialyard.runtime.connection import connection_to
 
     show_logs(logging.WARNING)
     return connection_to(orchestrator, store, must_exist=must_exist)

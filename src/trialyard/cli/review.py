@@ -59,7 +59,7 @@ def review(
 
     require("scipy", "eval")
     from trialyard.evaluation.review import runner as reviews
-    from trialyard.launch.external_seat import people_in
+    from trialyard.service.external_seat import people_in
 
     async def play() -> "Review":
         async with options.open_client(store, orchestrator, must_exist=True) as client:

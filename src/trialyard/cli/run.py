@@ -73,8 +73,8 @@ def run(
     from trialyard.client.client import DEFAULT_CONCURRENCY
     from trialyard.client.results import was_stopped
     from trialyard.client.spending import earlier_trials, resumed, within
-    from trialyard.launch import resuming
-    from trialyard.launch.playing import playing
+    from trialyard.parallel.running import playing
+    from trialyard.runtime.resuming import series as resuming
 
     summary, budget = Summary(), None if max_cost is None else Budget(max_cost)
     if budget and not trial_id:  # so that it can be resumed

@@ -32,7 +32,7 @@ _PORT = click.IntRange(0, 65535)
 @click.option("--max-store", metavar="SIZE", help="Delete the oldest trials when the store is over this, such as 50G.")
 def orchestrator(**settings: Any) -> None:
     """Run an orchestrator until Ctrl-C."""
-    from trialyard.launch.orchestrator import orchestrate
+    from trialyard.runtime.orchestrator import orchestrate
 
     orchestrate(**settings)
 
@@ -68,8 +68,8 @@ def serve(
     TARGET is the trial file or bundled game whose spec they follow. Actors need none, and a bundled game
     given alone serves its own environment.
     """
-    from trialyard.launch.build_service import build_service
-    from trialyard.launch.service import run_service
+    from trialyard.runtime.build_service import build_service
+    from trialyard.runtime.service import run_service
     from trialyard.spec.notation import parse_pairs
 
     if place["port"] is None and place["orchestrator"] is None:
@@ -84,7 +84,7 @@ def _serve_replicas(target: str | None, flags: dict[str, tuple[str, ...]], worke
     import asyncio
 
     from trialyard.cli.replicas import run_replicas
-    from trialyard.workers.source import worker_count
+    from trialyard.parallel.source import worker_count
 
     if place["port"] is not None:
         raise InputError("replicas cannot share a port: give --orchestrator alone, and they dial in")

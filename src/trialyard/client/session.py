@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, cast
 
@@ -63,10 +63,21 @@ class Hosting(Protocol):
 
 ShareOut = Callable[["ClientSession", Iterable[TrialParams], int, int | str], AsyncGenerator[list[TrialResult], None]]
 """Runs trials with this concurrency in each of so many workers."""
+OpenSession = Callable[[Home], AbstractAsyncContextManager["ClientSession"]]
+"""Opens a session in another process. It is sent there by pickling."""
 
 
 class ClientSession:
-    def __init__(self, api: Calls, hosting: Hosting, home: Home, share_out: ShareOut | None = None) -> None:
+    def __init__(
+        self,
+        api: Calls,
+        hosting: Hosting,
+        home: Home,
+        *,
+        share_out: ShareOut | None = None,
+        open_session: OpenSession | None = None,
+    ) -> None:
+        self.open_session = open_session
         self.api, self.home, self._share_out = api, home, share_out
         self.hosting = hosting
         self._tasks: set[asyncio.Task[None]] = set()

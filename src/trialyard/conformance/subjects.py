@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError, choose_from
-from trialyard.launch.targets import fetch_hello, random_seats, remote_game
+from trialyard.runtime.names.targets import fetch_hello, random_seats, remote_game
 from trialyard.service.environment import Environment, Step, Trial
 from trialyard.spec.notation import parse_who
 from trialyard.spec.params import TrialParams

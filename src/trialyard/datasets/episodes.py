@@ -20,8 +20,8 @@ from trialyard.datasets.cursors import with_cursors
 from trialyard.datasets.reading import Stretch, read_stretches
 from trialyard.datasets.selection import Selection, invalid_value
 from trialyard.errors import ContractError
-from trialyard.launch.connection import connection_to
 from trialyard.record.transitions import Transitions
+from trialyard.runtime.connection import connection_to
 from trialyard.spec.spaces.arrays import ValueSpace
 from trialyard.spec.spaces.data import read_dictionary
 from trialyard.spec.spaces.space import Space, decode_recorded_observation

@@ -19,8 +19,8 @@ from trialyard.datasets.rows import as_line, as_row
 from trialyard.datasets.selection import Selection
 from trialyard.datasets.tuning_file import TuningFile
 from trialyard.errors import DamagedTrialError, InputError, choose_from
-from trialyard.launch.connection import connection_to
 from trialyard.replay.replayer import Replayer
+from trialyard.runtime.connection import connection_to
 from trialyard.store.location import Location
 from trialyard.store.outputs import check_output, output_file
 

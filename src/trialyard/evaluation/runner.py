@@ -28,11 +28,11 @@ from trialyard.evaluation.reporting.report import Evaluation
 from trialyard.evaluation.schedule import Reporting
 from trialyard.evaluation.scores import Scores, TaskNames
 from trialyard.evaluation.tasks.task_set import Tasks, load_tasks
-from trialyard.launch.connection import connection_to
-from trialyard.launch.declared import Declarations
-from trialyard.launch.playing import playing
-from trialyard.launch.targets import Target, load, players
+from trialyard.parallel.running import playing
 from trialyard.record.run_properties import REPORTING, RUN
+from trialyard.runtime.connection import connection_to
+from trialyard.runtime.names.targets import Target, load, players
+from trialyard.runtime.resuming.declarations import Declarations
 from trialyard.spec.participants import Implementation
 from trialyard.store.location import Location
 

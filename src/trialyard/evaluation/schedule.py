@@ -122,7 +122,6 @@ class Schedule:
         )
 
 
-
 def alternating(sides: int) -> list[Lineup]:
     """For two agents, 0 and 1: they alternate, and each takes every side by rotation."""
     turned = (

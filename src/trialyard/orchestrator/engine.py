@@ -19,9 +19,9 @@ from trialyard.core.phases import Phase
 from trialyard.core.trial import TrialMachine
 from trialyard.cost import budgets
 from trialyard.errors import InputError, LimitError, StoreError, UnreachableError, describe
+from trialyard.orchestrator.bugs import abort_for_bug
 from trialyard.orchestrator.endpoints import Endpoints
 from trialyard.orchestrator.forking import ForkDriver, is_inheriting, prepare_forks
-from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.orchestrator.metering import Meter
 from trialyard.orchestrator.placement import Placement
 from trialyard.orchestrator.progress_log import ProgressLog

@@ -14,8 +14,8 @@ from trialyard.core.participants import Outlet, SeatState
 from trialyard.core.phases import RESETTING
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import InputError
+from trialyard.orchestrator.bugs import abort_for_bug
 from trialyard.orchestrator.clock import Clock
-from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.orchestrator.recorder import Recorder
 from trialyard.orchestrator.weights import check_same_weights
 from trialyard.record.codec import read_entries

@@ -8,8 +8,8 @@ from trialyard.core.events import Action, Entry, Event, Turn
 from trialyard.core.participants import Outlet, SeatState
 from trialyard.core.trial import TrialMachine
 from trialyard.cost import budgets
+from trialyard.orchestrator.bugs import abort_for_bug
 from trialyard.orchestrator.clock import Clock
-from trialyard.orchestrator.guard import abort_for_bug
 
 
 class Meter:

@@ -19,7 +19,7 @@ from trialyard.core.trial import TrialMachine
 from trialyard.cost import budgets
 from trialyard.errors import Error, InputError, UnreachableError, choose_from
 from trialyard.limits import PAYLOAD_MIB
-from trialyard.orchestrator.guard import abort_for_bug
+from trialyard.orchestrator.bugs import abort_for_bug
 from trialyard.orchestrator.link import ServiceLink
 from trialyard.orchestrator.metering import CostGate
 from trialyard.orchestrator.recorder import Recorder

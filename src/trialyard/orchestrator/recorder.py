@@ -15,8 +15,8 @@ from trialyard.core.events import Entry, Event
 from trialyard.core.phases import Phase
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import StoreError, describe
+from trialyard.orchestrator.bugs import abort_for_bug
 from trialyard.orchestrator.clock import Clock
-from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.record.codec import encode
 from trialyard.spec.configs import add_configs
 from trialyard.spec.spec import CompiledSpec

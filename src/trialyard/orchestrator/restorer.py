@@ -7,8 +7,8 @@ from trialyard import pb
 from trialyard.core.events import Entry
 from trialyard.core.phases import Phase
 from trialyard.core.trial import TrialMachine
+from trialyard.orchestrator.bugs import abort_for_bug
 from trialyard.orchestrator.clock import Clock
-from trialyard.orchestrator.guard import abort_for_bug
 from trialyard.orchestrator.recorder import Recorder
 from trialyard.record.codec import read_entries
 from trialyard.record.playback import Playback, Transcript

@@ -11,11 +11,11 @@ from trialyard.core.events import Event, Step
 from trialyard.core.params import DIALLED
 from trialyard.core.participants import DEFAULT_RESPONSE_TIMEOUT
 from trialyard.errors import InputError, UnreachableError
-from trialyard.launch.recorded import find_environment
-from trialyard.launch.resolve import find_factory
-from trialyard.launch.service_runner import ServiceRunner
-from trialyard.launch.targets import pick
 from trialyard.orchestrator.endpoints import Endpoints
+from trialyard.runtime.names.recorded import find_environment
+from trialyard.runtime.names.resolve import find_factory
+from trialyard.runtime.names.targets import pick
+from trialyard.runtime.service_runner import ServiceRunner
 from trialyard.spec.document import plain
 from trialyard.spec.notation import LOCAL, parse_who, with_recorded_options
 from trialyard.spec.spec import CompiledSpec

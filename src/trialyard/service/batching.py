@@ -11,8 +11,8 @@ from trialyard.core.deadlines import LONGEST_PAUSE
 from trialyard.errors import ContractError
 from trialyard.service.actor import BatchActor, Turn, Unavailable
 from trialyard.service.actor_instance import ActorInstance
+from trialyard.service.executor import CANCELLED_BY_OTHERS, Worker, is_cancellation
 from trialyard.service.stopwatch import timed
-from trialyard.service.worker import CANCELLED_BY_OTHERS, Worker, is_cancellation
 
 Waiting = list[tuple[ActorInstance, Turn]]
 _PAUSE_AFTER = 0.02

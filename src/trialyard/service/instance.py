@@ -20,10 +20,10 @@ from trialyard.errors import ContractError, Error, MalformedTurnError, describe
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.service.actor import Forfeit, Unavailable, UndeclaredAid
 from trialyard.service.encoding import wire_text
+from trialyard.service.executor import CANCELLED_BY_OTHERS, Worker, is_cancellation
 from trialyard.service.instance_task import InstanceTask
 from trialyard.service.threads import on_threads
 from trialyard.service.weights_cache import CachedVersion
-from trialyard.service.worker import CANCELLED_BY_OTHERS, Worker, is_cancellation
 from trialyard.spec.spec import CompiledSpec
 
 Work = Generator[Awaitable[Any], Any, None]

@@ -6,7 +6,7 @@ An async context that is opened in one method may then be closed in another, whi
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from trialyard.service.worker import RunningCode, Worker
+from trialyard.service.executor import RunningCode, Worker
 
 # A cancellation may be its loop's shutdown, or a cancel scope that only `close` can leave.
 _SECONDS_AFTER_CANCEL = 0.5

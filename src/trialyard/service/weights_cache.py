@@ -10,8 +10,8 @@ from trialyard import pb
 from trialyard.errors import describe
 from trialyard.limits import KEPT_WEIGHTS, KEPT_WEIGHTS_MIB
 from trialyard.service.actor import Unavailable, overrides
+from trialyard.service.executor import Worker
 from trialyard.service.threads import threaded
-from trialyard.service.worker import Worker
 from trialyard.weights import Weights, reference_to, with_data
 
 _LARGE_BYTES = 2**23

@@ -7,8 +7,8 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.errors import Error, InputError
-from trialyard.launch.external_seat import ExternalSeat, Question, SeatEvent, SeatForwarder, TickComplete
 from trialyard.service.actor import Ending, Turn, attempt_of, event_of
+from trialyard.service.external_seat import ExternalSeat, Question, SeatEvent, SeatForwarder, TickComplete
 from trialyard.values import End, EndReason, Feedback, Message, last_flags, stated_flags
 
 RENDER_AIDS = {None: (), "ansi": ("text",), "rgb_array": ("image",)}

@@ -14,7 +14,7 @@ from gymnasium import spaces
 
 from trialyard import pb
 from trialyard.errors import InputError, choose_from
-from trialyard.launch.targets import players
+from trialyard.runtime.names.targets import players
 from trialyard.service.actor import Seat, Turn
 from trialyard.spec.params import classes_of
 from trialyard.spec.protos.messages import FLOATS

@@ -18,9 +18,9 @@ from trialyard.core.events import Entry
 from trialyard.core.forfeits import is_priced
 from trialyard.core.participants import Lineup
 from trialyard.core.trial import TrialMachine
-from trialyard.launch import sigterm
-from trialyard.launch.connection import Connection, connection_to
-from trialyard.launch.shared_engine import SharedEngine
+from trialyard.runtime import sigterm
+from trialyard.runtime.connection import Connection, connection_to
+from trialyard.runtime.shared_engine import SharedEngine
 from trialyard.spec.params import TrialParams, write_identity
 from trialyard.spec.spec import compiled
 from trialyard.training.episode import Episode

@@ -8,9 +8,9 @@ from typing import Any
 from trialyard.errors import InputError, choose_from
 from trialyard.games.adapters.base import Adapter
 from trialyard.games.adapters.factory import AdaptedFactory
-from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, find_factory
-from trialyard.launch.shared_engine import store_key
-from trialyard.launch.targets import adapted_game, load, players
+from trialyard.runtime.names.resolve import ENVIRONMENT_PREFIXES, find_factory
+from trialyard.runtime.names.targets import adapted_game, load, players
+from trialyard.runtime.shared_engine import store_key
 from trialyard.spec.params import TrialParams, classes_of
 from trialyard.spec.participants import Implementation, is_local
 from trialyard.spec.pool import Pool

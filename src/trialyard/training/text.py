@@ -20,7 +20,7 @@ from trialyard.agents.text.talk import Inbox, how_to_talk, send_all
 from trialyard.agents.text.views import describe_observation
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
-from trialyard.launch import sigterm
+from trialyard.runtime import sigterm
 from trialyard.service.actor import Reply, Unreadable
 from trialyard.service.threads import threaded
 from trialyard.store.location import Location

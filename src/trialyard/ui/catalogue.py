@@ -11,8 +11,8 @@ from trialyard import pb
 from trialyard.client.client import Client, session_of
 from trialyard.core.params import DIALLED
 from trialyard.errors import InputError, choose_from
-from trialyard.launch.resolve import ENVIRONMENTS, PLAYS_ONLY, name_of
-from trialyard.launch.targets import game, remote_game, spec_of_actor
+from trialyard.runtime.names.resolve import ENVIRONMENTS, PLAYS_ONLY, name_of
+from trialyard.runtime.names.targets import game, remote_game, spec_of_actor
 from trialyard.service.threads import threaded
 from trialyard.spec.notation import parse_who
 from trialyard.spec.params import TrialParams

@@ -18,8 +18,8 @@ from trialyard.client.history import content_to_json
 from trialyard.client.results import end_to_json, wire_of
 from trialyard.core.faults import end_for
 from trialyard.errors import InputError, NotFoundError
-from trialyard.launch.external_seat import ExternalSeat, Question, SeatEvent, SeatForwarder, TickComplete
 from trialyard.service.actor import Ending, Forfeit, PastTurn, Turn, aids_of, leave
+from trialyard.service.external_seat import ExternalSeat, Question, SeatEvent, SeatForwarder, TickComplete
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import ActorParams
 from trialyard.spec.spaces.space import check_complete

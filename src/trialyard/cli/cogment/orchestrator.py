@@ -46,7 +46,7 @@ log = logging.getLogger("trialyard.cogment")
 @options.endpoints
 def orchestrator(status_file: str | None, actor_web_port: int, **flags: Any) -> None:
     """Run an orchestrator for a Cogment application, until Ctrl-C."""
-    from trialyard.launch.orchestrator import run_orchestrator
+    from trialyard.runtime.orchestrator import run_orchestrator
 
     start_logging("orchestrator", flags)
     if actor_web_port:
@@ -79,7 +79,7 @@ def _build(
     from trialyard.cogment.gateway.extension import Gateway
     from trialyard.cogment.gateway.lifecycle import Settings
     from trialyard.cogment.params import address_of, load_defaults
-    from trialyard.launch.orchestrator import Orchestrator, extend
+    from trialyard.runtime.orchestrator import Orchestrator, extend
     from trialyard.spec.notation import is_discovered
     from trialyard.spec.spec import Spec, compiled
     from trialyard.wire.security import Security

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from trialyard.errors import InputError, choose_from
-from trialyard.launch.targets import is_named, players
+from trialyard.runtime.names.targets import is_named, players
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import Implementation
 

@@ -9,8 +9,8 @@ from trialyard.client.results import TrialResult, wire_of
 from trialyard.core.outcomes import sides_of
 from trialyard.core.teams import DEALS_ITS_OWN
 from trialyard.errors import InputError, UnreachableError
-from trialyard.launch.connection import Connection, connect, embedded
-from trialyard.launch.declared import Declarations
+from trialyard.runtime.connection import Connection, connect, embedded
+from trialyard.runtime.resuming.declarations import Declarations
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import is_local
 from trialyard.values import EndReason, Outcome

@@ -12,9 +12,9 @@ from trialyard.evaluation.planning.fixed import Fixed
 from trialyard.evaluation.planning.plan import Agents, Plan, numbered
 from trialyard.evaluation.schedule import MIXED, Schedule
 from trialyard.evaluation.tasks.task_set import Task
-from trialyard.launch.fingerprints import changes
-from trialyard.launch.resolve import name_of
 from trialyard.record.run_properties import SETTINGS
+from trialyard.runtime.names.resolve import name_of
+from trialyard.runtime.resuming.fingerprints import changes
 from trialyard.spec.notation import without_secrets
 from trialyard.spec.params import TrialParams, params_to_wire, portable
 from trialyard.spec.participants import ActorParams, ParticipantParams

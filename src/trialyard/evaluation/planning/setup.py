@@ -21,10 +21,10 @@ from trialyard.evaluation.planning.settings import DEALT, check_unchanged, parti
 from trialyard.evaluation.recorded import reporting_of
 from trialyard.evaluation.schedule import MIXED, PAIRS, Reporting, Schedule
 from trialyard.evaluation.tasks.task_set import Task
-from trialyard.launch.declared import Declarations
-from trialyard.launch.targets import has_given_teams, players
 from trialyard.limits import EVALUATION_GAMES
 from trialyard.record.run_properties import RUN, SETTINGS
+from trialyard.runtime.names.targets import has_given_teams, players
+from trialyard.runtime.resuming.declarations import Declarations
 from trialyard.spec.params import TrialParams
 
 DEFAULT_TRIALS = 100

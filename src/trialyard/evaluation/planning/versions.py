@@ -7,7 +7,7 @@ from trialyard.client.blocking import wait_for
 from trialyard.client.client import session_of
 from trialyard.errors import InputError
 from trialyard.evaluation.planning.fixed import FixedSeats
-from trialyard.launch.connection import connection_to
+from trialyard.runtime.connection import connection_to
 from trialyard.spec.participants import Implementation
 from trialyard.spec.pool import Pool
 from trialyard.store.location import Location

@@ -103,7 +103,9 @@ def _natural_order(value: str) -> list[tuple[float, str]]:
 class _Analysis:
     def __init__(self, counted: Counted, rules: Sequence[SuccessRule]) -> None:
         """`rules` has each agent's, unless the agents meet."""
-        from trialyard.evaluation import statistics  # which needs SciPy, as the store's other readers do not
+        from trialyard.evaluation.stats import (
+            intervals as statistics,  # which needs SciPy, as the store's other readers do not
+        )
 
         run_scores, self._counted = counted.scores, counted
         self.played, self._games, self._rules = counted.played, counted.games, rules

@@ -14,8 +14,8 @@ from trialyard.evaluation.reporting.no_results import RESTARTED
 from trialyard.evaluation.reporting.report import Evaluation
 from trialyard.evaluation.schedule import MIXED
 from trialyard.evaluation.scores import Scores
-from trialyard.launch.fingerprints import changes
 from trialyard.record.run_properties import TASK
+from trialyard.runtime.resuming.fingerprints import changes
 from trialyard.values import EndReason
 
 

@@ -124,7 +124,7 @@ def _remarks(result: TrialResult, players: list[str]) -> Iterator[str]:
 
 def _prospect(played: Played, span: Interval | None) -> Prospect:
     """With the span of the returns, it goes by those."""
-    from trialyard.evaluation import statistics  # SciPy is slow to import
+    from trialyard.evaluation.stats import intervals as statistics  # SciPy is slow to import
 
     values = [earned if span else POINTS[outcome or Outcome.DRAW] for outcome, earned in played]
     units, tally = [[value] for value in values], Counter(outcome for outcome, _ in played)

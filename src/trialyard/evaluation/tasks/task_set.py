@@ -13,8 +13,8 @@ from trialyard.errors import InputError, choose_from
 from trialyard.evaluation.tasks.column_types import ColumnTypes, with_decimal_point
 from trialyard.evaluation.tasks.task_file import Row, read_rows
 from trialyard.games.adapters.arguments import declared_types
-from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, split_prefix
-from trialyard.launch.targets import game
+from trialyard.runtime.names.resolve import ENVIRONMENT_PREFIXES, split_prefix
+from trialyard.runtime.names.targets import game
 from trialyard.spec.document import Text, check_nesting, parse_value, plain
 from trialyard.spec.params import TrialParams
 from trialyard.spec.protos.schema import Schema

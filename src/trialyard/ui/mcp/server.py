@@ -15,7 +15,7 @@ from mcp.server.transport_security import TransportSecuritySettings
 from trialyard._util import processes
 from trialyard._util.signals import stop_requests
 from trialyard.errors import Error
-from trialyard.launch.connection import Connection
+from trialyard.runtime.connection import Connection
 from trialyard.ui.catalogue import Catalogue
 from trialyard.ui.http_server import HttpServer
 from trialyard.ui.mcp.tools import Tools

@@ -17,8 +17,8 @@ from trialyard.client.client import Client
 from trialyard.client.results import wire_of
 from trialyard.core.participants import OPEN_SEAT
 from trialyard.errors import AccessError, InputError, LimitError, choose_from
-from trialyard.launch.external_seat import SeatForwarder
-from trialyard.launch.targets import players
+from trialyard.runtime.names.targets import players
+from trialyard.service.external_seat import SeatForwarder
 from trialyard.ui.access import token_in
 from trialyard.ui.catalogue import OWN, PERSON, Catalogue
 from trialyard.ui.seats import LobbySeat, LobbySeats

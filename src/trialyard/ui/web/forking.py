@@ -8,7 +8,7 @@ from trialyard.client.client import Client, session_of
 from trialyard.client.forks import Forks
 from trialyard.client.history import spec_of
 from trialyard.errors import InputError
-from trialyard.launch.external_seat import people_in
+from trialyard.service.external_seat import people_in
 from trialyard.ui.catalogue import Catalogue
 from trialyard.ui.seats import LobbySeats, PersonInFork
 from trialyard.ui.web.routes import Given, count_in, without_flags

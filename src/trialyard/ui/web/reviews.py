@@ -7,7 +7,7 @@ from typing import Any
 from trialyard.client.client import DEFAULT_CONCURRENCY, Client
 from trialyard.errors import Error, InputError, LimitError
 from trialyard.evaluation.review.runner import recorded_review, review, usual_seat
-from trialyard.launch.external_seat import people_in
+from trialyard.service.external_seat import people_in
 from trialyard.ui.catalogue import Catalogue
 from trialyard.ui.web.forking import chosen_forks
 from trialyard.ui.web.routes import Given, count_in, without_flags

@@ -11,7 +11,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from trialyard._util.signals import stop_requests
-from trialyard.launch.connection import Connection
+from trialyard.runtime.connection import Connection
 from trialyard.ui.catalogue import Catalogue
 from trialyard.ui.http_server import HttpServer
 from trialyard.ui.web.api import SEATS, Api

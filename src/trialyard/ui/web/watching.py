@@ -8,8 +8,8 @@ from trialyard.client.client import Client, session_of
 from trialyard.client.filters import trial_filter
 from trialyard.client.results import wire_of
 from trialyard.errors import InputError
-from trialyard.launch.recorded import is_harmless
 from trialyard.record.run_properties import REVIEW_OF, RUN
+from trialyard.runtime.names.recorded import is_harmless
 from trialyard.spec.protos.messages import read_number
 from trialyard.ui.catalogue import Catalogue
 from trialyard.ui.seats import LobbySeats

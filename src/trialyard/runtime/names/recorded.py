@@ -13,7 +13,7 @@ from trialyard import pb
 from trialyard._util.imports import import_object
 from trialyard.core.params import DIALLED
 from trialyard.errors import InputError
-from trialyard.launch.resolve import ACTOR_PREFIXES, ACTORS, ENVIRONMENT_PREFIXES, ENVIRONMENTS, split_prefix
+from trialyard.runtime.names.resolve import ACTOR_PREFIXES, ACTORS, ENVIRONMENT_PREFIXES, ENVIRONMENTS, split_prefix
 from trialyard.spec.document import plain
 from trialyard.spec.notation import option_paths, parse_who, with_recorded_options
 from trialyard.spec.registries import registering_module

@@ -19,11 +19,11 @@ from trialyard._util.loops import LoopThread
 from trialyard.client.session import Home
 from trialyard.core.params import check_address
 from trialyard.errors import InputError, UnreachableError
-from trialyard.launch.worker import work
+from trialyard.parallel import messages
+from trialyard.parallel.shipping import Sources
+from trialyard.parallel.source import AUTO, Worker
+from trialyard.parallel.worker import work
 from trialyard.service.threads import threaded
-from trialyard.workers import messages
-from trialyard.workers.shipping import Sources
-from trialyard.workers.source import AUTO, Worker
 
 log = logging.getLogger("trialyard.workers")
 

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from trialyard._util.processes import how_it_ended
 from trialyard.client.session import Home
 from trialyard.errors import InputError
-from trialyard.workers.messages import Link, SocketLink
+from trialyard.parallel.messages import Link, SocketLink
 
 _EXIT_SECONDS = 1.0
 _PATHS = ("TRIALYARD_CACHE", "TRIALYARD_ENDPOINTS")
@@ -79,7 +79,7 @@ class Processes:
         with theirs:
             # In a session of its own, Ctrl-C reaches it only through us. -P leaves it our path, and no other.
             process = await asyncio.create_subprocess_exec(
-                sys.executable, "-P", "-m", "trialyard.launch.worker", str(theirs.fileno()),
+                sys.executable, "-P", "-m", "trialyard.parallel.worker", str(theirs.fileno()),
                 pass_fds=[theirs.fileno()], stdin=asyncio.subprocess.DEVNULL, start_new_session=True,
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             )  # fmt: skip

@@ -13,11 +13,11 @@ from typing import Any
 from trialyard import pb
 from trialyard.client.session import Factories, Lease
 from trialyard.errors import UnreachableError
-from trialyard.launch.recorded import actor_arguments, find_environment
-from trialyard.launch.resolve import find_factory, name_of, takes_seat_options
-from trialyard.launch.service_runner import ServiceRunner
-from trialyard.launch.targets import spec_of_actor
-from trialyard.service.worker import Worker
+from trialyard.runtime.names.recorded import actor_arguments, find_environment
+from trialyard.runtime.names.resolve import find_factory, name_of, takes_seat_options
+from trialyard.runtime.names.targets import spec_of_actor
+from trialyard.runtime.service_runner import ServiceRunner
+from trialyard.service.executor import Worker
 from trialyard.spec.notation import LOCAL
 from trialyard.spec.participants import ActorParams, Participant, ParticipantParams, encode_options
 from trialyard.spec.spec import Spec, compiled

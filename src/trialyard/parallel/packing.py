@@ -13,10 +13,10 @@ from google.protobuf.message import Message
 
 from trialyard._util.sources import Sources
 from trialyard.errors import InputError, describe
+from trialyard.parallel.script_changes import Attribute, apply, attributes_of
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import is_local
 from trialyard.spec.spec import Spec
-from trialyard.workers.script_changes import Attribute, apply, attributes_of
 
 _MOST_KEPT = 1024
 _GYMNASIUM, _REGISTERED = "gymnasium", "the registration of "

@@ -16,21 +16,19 @@ from trialyard import pb
 from trialyard._util.logs import show_logs
 from trialyard._util.loops import run_server
 from trialyard._util.processes import die_with_parent
-from trialyard.client.client import session_of
 from trialyard.client.results import TrialResult, permanent_outage, wire_of
-from trialyard.client.session import ClientSession
+from trialyard.client.session import ClientSession, Home
 from trialyard.cost import budgets, run_limits
 from trialyard.cost.budgets import Bill, Refusal
 from trialyard.errors import Error, InputError, describe
-from trialyard.launch.connection import connect, embedded
+from trialyard.parallel import messages
+from trialyard.parallel.costs import WorkerCosts
+from trialyard.parallel.messages import Link, SocketLink
+from trialyard.parallel.packing import Unpacker
 from trialyard.spec.params import TrialParams
 from trialyard.spec.spec import compiled
 from trialyard.store.base import Store
 from trialyard.store.opening import open_store
-from trialyard.workers import messages
-from trialyard.workers.costs import WorkerCosts
-from trialyard.workers.messages import Link, SocketLink
-from trialyard.workers.packing import Unpacker
 
 _HAND_IN_SECONDS = 1.0
 _LAST_RESULTS_SECONDS = 5.0
@@ -46,13 +44,9 @@ async def work(link: Link, where: str) -> None:
             home, scratch = setup.home, None
             if home is None:
                 scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trialyard-"))) / "trials.db"
-            if home and home.orchestrator:
-                connection = connect(home.orchestrator, security=home.security)
-            else:
-                connection = embedded(store=home.store if home else scratch)
-            client = await stack.enter_async_context(connection)
+            session = await stack.enter_async_context(setup.open_session(home or Home(store=str(scratch))))
             own_store = stack.enter_context(contextlib.closing(open_store(scratch))) if scratch else None
-            await _Player(link, session_of(client), own_store).run(setup)
+            await _Player(link, session, own_store).run(setup)
     except Error as error:
         link.send(messages.Failed((InputError if isinstance(error, InputError) else Error)(f"{where}: {error}")))
         while not isinstance(await link.receive(), messages.Stop | None):

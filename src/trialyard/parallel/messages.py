@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
-from trialyard.client.session import Home
+from trialyard.client.session import Home, OpenSession
 from trialyard.cost.budgets import Bill, Refusal, Standing
 from trialyard.cost.run_limits import Claim
 from trialyard.errors import Error
+from trialyard.parallel.packing import Packed
 from trialyard.store.base import PackedTrial
-from trialyard.workers.packing import Packed
 
 _LENGTH_BYTES = 8
 
@@ -29,6 +29,7 @@ class Setup:
     """Trials whose participants it loads before it is `Ready`."""
     settings: dict[str, str]
     """Environment variables, which another machine does not inherit."""
+    open_session: OpenSession
 
 
 @dataclass

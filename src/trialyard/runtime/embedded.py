@@ -1,20 +1,34 @@
-"""Runs an embedded orchestrator and its services on one thread of their own, for a client on another."""
+"""Starts an orchestrator with no port and the host of its services: on the client's thread, or on one of their own."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
 from trialyard import pb
 from trialyard._util.loops import LoopThread
 from trialyard.client.session import Factories, Hosting, Lease
+from trialyard.runtime.hosting import LocalServices
+from trialyard.runtime.orchestrator import Orchestrator, api_in_process
 from trialyard.spec.participants import Participant, ParticipantParams
 from trialyard.spec.spec import Spec
 from trialyard.wire.api import Calls
 
 Result = TypeVar("Result")
 Parts = tuple[Calls, Hosting]
+
+
+@asynccontextmanager
+async def embedded_parts(orchestrator: Orchestrator, *, inline: bool) -> AsyncIterator[Parts]:
+    async with AsyncExitStack() as services_last, orchestrator:
+        api = api_in_process(orchestrator)
+        services = LocalServices(api, inline=inline)
+        services_last.push_async_callback(services.close)
+        try:
+            yield api, services
+        finally:
+            services.stop_redialling()
 
 
 @asynccontextmanager

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 
 from trialyard.cost import budgets
-from trialyard.workers.messages import Spent
+from trialyard.parallel.messages import Spent
 
 
 class WorkerCosts:

@@ -18,13 +18,13 @@ from trialyard.limits import PAYLOAD_MIB
 from trialyard.service.actor_instance import ActorInstance
 from trialyard.service.batching import Batcher
 from trialyard.service.environment_instance import EnvironmentInstance
+from trialyard.service.executor import RunningCode, Worker
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance
 from trialyard.service.limited_actor import LimitedActorInstance
 from trialyard.service.stopwatch import ThreadTime
 from trialyard.service.weights_cache import WeightsCache
 from trialyard.service.weights_source import WeightsSource
-from trialyard.service.worker import RunningCode, Worker
 from trialyard.spec.spec import CompiledSpec
 from trialyard.wire.api import Calls
 from trialyard.wire.channel import CLOSED, Channel, Pipe

@@ -15,9 +15,9 @@ from trialyard._util.loops import LoopThread
 from trialyard._util.shared_loop import NESTED, SharedLoop, is_running_here
 from trialyard.client.session import ClientSession, Home
 from trialyard.errors import ContractError, UnreachableError
-from trialyard.launch import sigterm
-from trialyard.launch.embedded_parts import embedded_parts
-from trialyard.launch.orchestrator import Orchestrator, engine_of, store_of
+from trialyard.runtime import sigterm
+from trialyard.runtime.embedded import embedded_parts
+from trialyard.runtime.orchestrator import Orchestrator, engine_of, store_of
 from trialyard.store.location import TEMPORARY, Location, store_path
 
 Result = TypeVar("Result")

@@ -10,9 +10,9 @@ from trialyard.client.client import Client
 from trialyard.client.results import TrialInfo, TrialResult, fingerprints_in
 from trialyard.client.spending import AGAIN, Play
 from trialyard.errors import InputError
-from trialyard.launch.declared import Declarations
-from trialyard.launch.fingerprints import changes
 from trialyard.record.run_properties import FINGERPRINTS
+from trialyard.runtime.resuming.declarations import Declarations
+from trialyard.runtime.resuming.fingerprints import changes
 from trialyard.spec.params import TrialParams
 
 

@@ -21,14 +21,14 @@ from trialyard.core.params import DIALLED
 from trialyard.cost import budgets
 from trialyard.errors import Error, InputError
 from trialyard.orchestrator.hello import hello_if_any
+from trialyard.parallel import messages
+from trialyard.parallel.limits import Limits
+from trialyard.parallel.packing import Packer, as_now
+from trialyard.parallel.records import Records
+from trialyard.parallel.source import Source, Worker, run_settings
 from trialyard.record.run_properties import RESTARTS
 from trialyard.spec.params import RetryParams, TrialParams
 from trialyard.store.base import PackedTrial
-from trialyard.workers import messages
-from trialyard.workers.limits import Limits
-from trialyard.workers.packing import Packer, as_now
-from trialyard.workers.records import Records
-from trialyard.workers.source import Source, Worker, run_settings
 
 log = logging.getLogger("trialyard.workers")
 
@@ -170,7 +170,8 @@ class WorkerPool:
         while self._waiting and len(self._members) < min(self._source.wanted(ready), len(self._open)):
             samples = (packer := Packer()).pack(self._samples or [self._waiting[0]])
             member = _Member(await self._source.start(), packer)
-            member.worker.send(messages.Setup(self._source.home, samples, run_settings()))
+            assert self._session.open_session
+            member.worker.send(messages.Setup(self._source.home, samples, run_settings(), self._session.open_session))
             self._members[member] = asyncio.create_task(self._listen(member))
 
     def _deal(self) -> None:

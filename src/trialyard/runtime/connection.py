@@ -5,15 +5,14 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
 
 from trialyard.client.blocking import BlockingClient, wait_for
-from trialyard.client.client import Client
+from trialyard.client.client import Client, session_of
 from trialyard.client.session import ClientSession, Home
 from trialyard.errors import InputError
-from trialyard.launch.embedded_parts import embedded_parts
-from trialyard.launch.hosting import LocalServices
-from trialyard.launch.inline import on_own_thread
-from trialyard.launch.orchestrator import Orchestrator, store_of
-from trialyard.launch.shared_engine import catch_up
-from trialyard.launch.sharing import share_out
+from trialyard.parallel.running import share_out
+from trialyard.runtime.embedded import embedded_parts, on_own_thread
+from trialyard.runtime.hosting import LocalServices
+from trialyard.runtime.orchestrator import Orchestrator, store_of
+from trialyard.runtime.shared_engine import catch_up
 from trialyard.store.location import Location
 from trialyard.store.opening import check_exists
 from trialyard.wire.api import RECONNECT_SECONDS, RemoteApi
@@ -69,7 +68,9 @@ def connect(
             await api.reach()
             services = LocalServices(api)
             stack.push_async_callback(services.close)
-            session = ClientSession(api, services, Home(None, address, credentials), share_out)
+            session = ClientSession(
+                api, services, Home(None, address, credentials), share_out=share_out, open_session=open_session
+            )
             yield Client(await stack.enter_async_context(aclosing(session)))
 
     return Connection(open_client)
@@ -88,8 +89,21 @@ def embedded(*, store: Location = None, inline: bool = False) -> Connection:
         parts = embedded_parts(orchestrator := Orchestrator(port=None, store=store), inline=inline)
         async with (
             on_own_thread(parts) if inline else parts as (api, services),
-            aclosing(ClientSession(api, services, Home(store_of(orchestrator)), share_out)) as session,
+            aclosing(
+                ClientSession(
+                    api, services, Home(store_of(orchestrator)), share_out=share_out, open_session=open_session
+                )
+            ) as session,
         ):
             yield Client(session)
 
     return Connection(open_client)
+
+
+@asynccontextmanager
+async def open_session(home: Home) -> AsyncIterator[ClientSession]:
+    """Opens a worker's session with the orchestrator or the store of its run."""
+    address = home.orchestrator
+    connection = connect(address, security=home.security) if address else embedded(store=home.store)
+    async with connection as client:
+        yield session_of(client)

@@ -1,16 +1,19 @@
-"""Chooses where a command's trials are played: in its own process, in workers, or on Ray."""
+"""Chooses where a run's trials are played: in its own process, in workers, or on Ray."""
 
+import contextlib
 import functools
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from trialyard.client.client import Client, session_of
+from trialyard.client.results import TrialResult
+from trialyard.client.session import ClientSession
 from trialyard.client.spending import Play
 from trialyard.errors import InputError
+from trialyard.parallel.dispatcher import WorkerPool, in_order
+from trialyard.parallel.shipping import sources_of
+from trialyard.parallel.source import AUTO, Processes, Source, Workers, worker_count
 from trialyard.spec.params import TrialParams
-from trialyard.workers.pool import WorkerPool
-from trialyard.workers.shipping import sources_of
-from trialyard.workers.source import AUTO, Processes, Source, Workers, worker_count
 
 
 @asynccontextmanager
@@ -27,7 +30,7 @@ async def playing(
     async with AsyncExitStack() as stack:
         source: Source = Processes(session.home, count)
         if ray:
-            from trialyard.launch.ray_workers import Cluster
+            from trialyard.parallel.ray import Cluster
 
             if session.home.orchestrator:
                 raise InputError("Ray's workers have orchestrators of their own, so give a store and no orchestrator")
@@ -35,3 +38,15 @@ async def playing(
             source = await stack.enter_async_context(cluster)
         pool = await stack.enter_async_context(WorkerPool(session, source, concurrency, samples))
         yield pool.run, pool.width
+
+
+async def share_out(
+    session: ClientSession, trials: Iterable[TrialParams], concurrency: int, workers: Workers
+) -> AsyncGenerator[list[TrialResult], None]:
+    source = Processes(session.home, worker_count(workers))
+    async with (
+        WorkerPool(session, source, concurrency, ()) as pool,
+        contextlib.aclosing(in_order(pool, trials)) as results,
+    ):
+        async for result in results:
+            yield [result]

@@ -15,7 +15,8 @@ from trialyard.core.params import DIALLED
 from trialyard.errors import InputError, choose_from
 from trialyard.games.adapters.arguments import declared_types
 from trialyard.games.adapters.factory import AdaptedFactory, is_environment
-from trialyard.launch.resolve import (
+from trialyard.orchestrator.hello import read_hello
+from trialyard.runtime.names.resolve import (
     ENVIRONMENTS,
     PLAYER_COUNTS,
     PLAYS_ONLY,
@@ -25,7 +26,6 @@ from trialyard.launch.resolve import (
     is_game_name,
     split_prefix,
 )
-from trialyard.orchestrator.hello import read_hello
 from trialyard.service.text_game import spec_of_game
 from trialyard.spec.document import Text, check_nesting, plain
 from trialyard.spec.notation import LOCAL, parse_who
@@ -38,7 +38,7 @@ from trialyard.spec.trial_file import read_params
 
 Target = TrialParams | str | os.PathLike[str] | Callable[[], Any]
 
-GAMES = Path(__file__).resolve().parent.parent / "games"
+GAMES = Path(__file__).resolve().parents[2] / "games"
 
 
 class _Placeholder(str):

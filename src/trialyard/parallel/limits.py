@@ -8,7 +8,7 @@ from collections.abc import Callable
 from trialyard.cost import budgets
 from trialyard.cost.concurrency_limit import ConcurrencyLimit
 from trialyard.cost.run_limits import Claim
-from trialyard.workers.messages import Acquire, CloseFor, Grant, Release
+from trialyard.parallel.messages import Acquire, CloseFor, Grant, Release
 
 
 class Limits:

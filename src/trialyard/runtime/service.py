@@ -9,7 +9,7 @@ from trialyard._util.logs import show_logs
 from trialyard._util.loops import run_server
 from trialyard._util.signals import stop_requests, until_done_or
 from trialyard.errors import InputError
-from trialyard.launch.service_runner import ServiceRunner
+from trialyard.runtime.service_runner import ServiceRunner
 from trialyard.service.implementation import Factory
 from trialyard.spec.spec import Spec, compiled
 from trialyard.wire.security import Security

@@ -7,9 +7,9 @@ from trialyard import pb
 from trialyard.client.client import Client, session_of
 from trialyard.core.params import DIALLED
 from trialyard.games.adapters.factory import AdaptedFactory
-from trialyard.launch.fingerprints import Fingerprints, fingerprints_of, service_fingerprint
-from trialyard.launch.resolve import find_factory
 from trialyard.orchestrator.hello import hello_if_any
+from trialyard.runtime.names.resolve import find_factory
+from trialyard.runtime.resuming.fingerprints import Fingerprints, fingerprints_of, service_fingerprint
 from trialyard.service.implementation import Implementation, declared_by
 from trialyard.spec.participants import ActorParams, EnvironmentParams, ParticipantParams, is_local
 

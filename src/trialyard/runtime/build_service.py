@@ -6,9 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError
-from trialyard.launch.resolve import ENVIRONMENT_PREFIXES, find_factory, find_text_game, is_class_name, is_game_name
-from trialyard.launch.service_runner import ServiceRunner
-from trialyard.launch.targets import game, spec_of_actor
+from trialyard.runtime.names.resolve import (
+    ENVIRONMENT_PREFIXES,
+    find_factory,
+    find_text_game,
+    is_class_name,
+    is_game_name,
+)
+from trialyard.runtime.names.targets import game, spec_of_actor
+from trialyard.runtime.service_runner import ServiceRunner
 from trialyard.service.implementation import Implementation
 from trialyard.spec.notation import parse_who
 from trialyard.spec.participants import ParticipantParams, local_participant

@@ -14,11 +14,11 @@ from typing import Self
 from trialyard import pb
 from trialyard._util.loops import Supervised, first_of
 from trialyard.errors import AccessError, InputError, UnreachableError, describe
-from trialyard.launch.fingerprints import version_of
+from trialyard.runtime.resuming.fingerprints import version_of
+from trialyard.service.executor import ThreadWorker, Worker
 from trialyard.service.implementation import Factory, Implementation
-from trialyard.service.session import ServiceContext, Session
+from trialyard.service.stream import ServiceContext, Session
 from trialyard.service.text_game import is_text_game, spec_of_game
-from trialyard.service.worker import ThreadWorker, Worker
 from trialyard.spec.spec import CompiledSpec, compiled
 from trialyard.wire.api import SERVICE, Api, RemoteApi, StreamHandler, put_weights_handler, stream_handler
 from trialyard.wire.channel import Channel

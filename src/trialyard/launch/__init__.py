@@ -1,1 +1,0 @@
-"""Puts the three roles together in one process, and finds what a name means."""
