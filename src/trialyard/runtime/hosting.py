@@ -17,7 +17,7 @@ from trialyard.runtime.names.recorded import actor_arguments, find_environment
 from trialyard.runtime.names.resolve import find_factory, name_of, takes_seat_options
 from trialyard.runtime.names.targets import spec_of_actor
 from trialyard.runtime.service_runner import ServiceRunner
-from trialyard.service.executor import Worker
+from trialyard.service.executor import Executor
 from trialyard.spec.notation import LOCAL
 from trialyard.spec.participants import ActorParams, Participant, ParticipantParams, encode_options
 from trialyard.spec.spec import Spec, compiled
@@ -50,7 +50,7 @@ class LocalServices:
 
     def __init__(self, api: Api, *, inline: bool = False) -> None:
         self._api = api
-        self._inline_worker = Worker() if inline else None
+        self._inline_executor = Executor() if inline else None
         self._loop = asyncio.get_running_loop()
         self._services: list[ServiceRunner] = []
         self._hosted: dict[object, _Hosted] = {}  # the least recently used first
@@ -135,7 +135,7 @@ class LocalServices:
         return _Hosted(service, options, reference)
 
     async def _add(self, service: ServiceRunner) -> None:
-        service.inline_worker = self._inline_worker
+        service.inline_executor = self._inline_executor
         self._services.append(await service.__aenter__())
         await service.keep_attached(self._api)
 
@@ -160,7 +160,7 @@ class LocalServices:
     async def _close(self, service: ServiceRunner) -> None:
         # The endings of its last trials may still be on their way.
         drained = asyncio.create_task(service.drain())
-        await asyncio.wait([drained], timeout=0 if service.worker.stalled_for else _LAST_EVENTS_SECONDS)
+        await asyncio.wait([drained], timeout=0 if service.executor.stalled_for else _LAST_EVENTS_SECONDS)
         await service.__aexit__()
         await drained
 

@@ -15,7 +15,7 @@ from trialyard import pb
 from trialyard._util.loops import Supervised, first_of
 from trialyard.errors import AccessError, InputError, UnreachableError, describe
 from trialyard.runtime.resuming.fingerprints import version_of
-from trialyard.service.executor import ThreadWorker, Worker
+from trialyard.service.executor import Executor, ThreadExecutor
 from trialyard.service.implementation import Factory, Implementation
 from trialyard.service.stream import ServiceContext, Session
 from trialyard.service.text_game import is_text_game, spec_of_game
@@ -76,7 +76,7 @@ class ServiceRunner:
         self.attached = asyncio.Event()
         self.attached_as = ""
         self.draining = False
-        self.inline_worker: Worker | None = None
+        self.inline_executor: Executor | None = None
 
     def _announce_versions(self) -> None:
         if self.hello.private:  # its client has its code at hand
@@ -93,15 +93,15 @@ class ServiceRunner:
             check_exposure(self._security, self.host)
             check_port_free(self.host, self.port)
         async with AsyncExitStack() as stack:
-            self.worker = self.inline_worker or ThreadWorker()
-            self.hello.acknowledges = not self.worker.is_inline  # which handles each batch as it comes
-            stack.push_async_callback(self.worker.stop)
+            self.executor = self.inline_executor or ThreadExecutor()
+            self.hello.acknowledges = not self.executor.is_inline  # which handles each batch as it comes
+            stack.push_async_callback(self.executor.stop)
             self.hello.environments.extend(
-                [await self.worker.call(entry.announce) for entry in self.environments.values()]
+                [await self.executor.call(entry.announce) for entry in self.environments.values()]
             )
-            self.hello.actors.extend([await self.worker.call(entry.announce) for entry in self.actors.values()])
+            self.hello.actors.extend([await self.executor.call(entry.announce) for entry in self.actors.values()])
             self._announce_versions()
-            self._context = ServiceContext(self.worker, self.environments, self.actors)
+            self._context = ServiceContext(self.executor, self.environments, self.actors)
             stack.push_async_callback(self._close_instances)
             if self.port is not None:
                 server, self.port = await start_server(
@@ -138,7 +138,7 @@ class ServiceRunner:
             while not ended.is_set():
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(ended.wait(), _REDIAL_SECONDS)
-                if self.worker.stalled_for and await self._is_idle(session):
+                if self.executor.stalled_for and await self._is_idle(session):
                     session.channel.stop("it has no trials left")
 
     def _admit(self, context: object) -> StreamHandler:
@@ -244,12 +244,12 @@ class ServiceRunner:
                 except Exception as error:
                     log.exception("'%s' failed to close: %s", entry.name, describe(error))
 
-        closed = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(close(), self.worker.loop))
+        closed = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(close(), self.executor.loop))
         began = time.monotonic()
         while not closed.done():
             waited = time.monotonic() - began
             # Code that was already hanging is not waited for.
-            if waited > _CLOSE_SECONDS or self.worker.stalled_for > max(waited + 0.1, _HANG_SECONDS):
+            if waited > _CLOSE_SECONDS or self.executor.stalled_for > max(waited + 0.1, _HANG_SECONDS):
                 log.warning("Stopping without waiting for code that has not returned")
                 closed.cancel()
                 return

@@ -142,7 +142,7 @@ class ActorInstance(Instance):
 
     def _load_and_start(self, version: pb.WeightsVersion) -> Work:
         self._weights = self.host.take_weights(version)
-        loading = self._weights.load(self.implementation, self._actor, self.host.fetch_weights, self.host.worker)
+        loading = self._weights.load(self.implementation, self._actor, self.host.fetch_weights, self.host.executor)
         if not loading.done():
             self._is_loading = True
             try:
@@ -159,7 +159,7 @@ class ActorInstance(Instance):
     def _set_clock_for_loading(self, seconds: float) -> None:
         if self._latest.act:
             self.host.send(pb.Frame(slot=self.slot, wait=pb.Wait(tick=self._latest.tick, seconds=seconds)), 0)
-            self.host.flush()  # a plain `def` may be about to keep the worker from sending it
+            self.host.flush()  # a plain `def` may be about to keep the executor from sending it
 
     def receive(self, event: events.Event) -> None:
         if type(event) is events.Turn:
@@ -250,7 +250,7 @@ class ActorInstance(Instance):
         elif self.stopwatch:
             self.stopwatch.resume()
         self.emit(self.host.send, pb.Frame(slot=self.slot, wait=pb.Wait(tick=tick, seconds=seconds, since=since)), 0)
-        if at_once:  # a plain `def` is about to keep the worker from sending it
+        if at_once:  # a plain `def` is about to keep the executor from sending it
             self.emit(self.host.flush)
 
     def leave(self, why: Forfeit) -> None:

@@ -11,7 +11,7 @@ from trialyard.core.deadlines import LONGEST_PAUSE
 from trialyard.errors import ContractError
 from trialyard.service.actor import BatchActor, Turn, Unavailable
 from trialyard.service.actor_instance import ActorInstance
-from trialyard.service.executor import CANCELLED_BY_OTHERS, Worker, is_cancellation
+from trialyard.service.executor import CANCELLED_BY_OTHERS, Executor, is_cancellation
 from trialyard.service.stopwatch import timed
 
 Waiting = list[tuple[ActorInstance, Turn]]
@@ -19,10 +19,10 @@ _PAUSE_AFTER = 0.02
 
 
 class Batcher:
-    def __init__(self, actor: BatchActor, name: str, worker: Worker) -> None:
+    def __init__(self, actor: BatchActor, name: str, executor: Executor) -> None:
         self.description = f"a batch of '{name}'"
         self._actor = actor
-        self._worker = worker
+        self._executor = executor
         self._waiting: dict[ActorInstance, Turn] = {}
         self._queued: Waiting = []
         self._acting: Waiting = []
@@ -33,7 +33,7 @@ class Batcher:
 
     def add(self, instance: ActorInstance, turn: Turn) -> None:
         if not self._waiting:
-            self._worker.loop.call_soon(self.flush)
+            self._executor.loop.call_soon(self.flush)
         self._waiting[instance] = turn
         if self._task is not None:
             self._queued.append((instance, turn))
@@ -69,7 +69,7 @@ class Batcher:
 
     def _act(self, acting: Waiting) -> None:
         self._acting = acting
-        self._worker.running = self
+        self._executor.running = self
         watches = [instance.stopwatch for instance, _ in acting if instance.stopwatch]
         try:
             for watch in watches:
@@ -78,12 +78,12 @@ class Batcher:
             for watch in watches:
                 watch.stop()
             if inspect.isawaitable(answers):
-                self._task = self._worker.spawn(self._finish(timed(answers, watches), acting), self)
+                self._task = self._executor.spawn(self._finish(timed(answers, watches), acting), self)
             else:
                 _deliver(answers, acting)
         except BaseException as error:
             _fail(error, acting)
-        self._worker.running = None
+        self._executor.running = None
 
     def on_task_done(self, task: asyncio.Task[None]) -> None:
         if task is self._task:
@@ -102,7 +102,7 @@ class Batcher:
 
 
 def _set_clocks(groups: Iterable[Waiting], seconds: float, since: float = 0) -> None:
-    """At once, since a plain `def` is about to keep the worker busy."""
+    """At once, since a plain `def` is about to keep the executor busy."""
     hosts = {}
     for group in groups:
         for instance, turn in group:

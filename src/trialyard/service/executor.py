@@ -21,7 +21,7 @@ CANCELLED_BY_OTHERS = "other code in its service cancelled its task"
 
 
 class RunningCode(Protocol):
-    """Something whose code can keep the worker busy."""
+    """Something whose code can keep the executor busy."""
 
     @property
     def description(self) -> str: ...
@@ -39,7 +39,7 @@ def is_cancellation(error: BaseException) -> bool:
 StallReport = Callable[[RunningCode | None, str], None]
 
 
-class Worker:
+class Executor:
     """Runs code inline, on the I/O thread. Nothing is handed between threads, and nothing can interrupt a hang."""
 
     is_inline = True
@@ -95,14 +95,14 @@ class Worker:
         return None
 
 
-class ThreadWorker(Worker):
+class ThreadExecutor(Executor):
     """Its service can still answer health checks, and say who is stalling it, while a plain `def` hangs."""
 
     is_inline = False
 
     def __init__(self) -> None:
         super().__init__()
-        self._thread = LoopThread("trialyard-worker")
+        self._thread = LoopThread("trialyard-executor")
         self.loop = self._thread.loop
         self.loop.set_task_factory(self._make_task)
         self._owners = weakref.WeakKeyDictionary[asyncio.Future[Any], RunningCode]()  # of the tasks that users start

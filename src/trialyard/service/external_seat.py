@@ -1,6 +1,6 @@
 """A seat that is played from outside its service: by a training loop, a browser, or any other program.
 
-The service's worker thread posts each event. The owner applies it, on a thread or an event loop of its own choice,
+The service's executor thread posts each event. The owner applies it, on a thread or an event loop of its own choice,
 reads the seat's state, and answers whenever it likes.
 """
 

@@ -50,7 +50,7 @@ class Implementation:
         return spec.with_generated_classes if self._imports_generated else spec
 
     def announce(self) -> pb.Implementation:
-        """Runs the user's code, so it belongs on the worker."""
+        """Runs the user's code, so it belongs on the executor."""
         model = self._model_of_game() if self.is_environment else self._model()
         module = sys.modules.get(model.__module__)
         self._imports_generated = any(_is_generated(value) for value in vars(module).values()) if module else False

@@ -20,7 +20,7 @@ from trialyard.errors import ContractError, Error, MalformedTurnError, describe
 from trialyard.limits import PAYLOAD_MIB
 from trialyard.service.actor import Forfeit, Unavailable, UndeclaredAid
 from trialyard.service.encoding import wire_text
-from trialyard.service.executor import CANCELLED_BY_OTHERS, Worker, is_cancellation
+from trialyard.service.executor import CANCELLED_BY_OTHERS, Executor, is_cancellation
 from trialyard.service.instance_task import InstanceTask
 from trialyard.service.threads import on_threads
 from trialyard.service.weights_cache import CachedVersion
@@ -51,7 +51,7 @@ def _undeclared_aid_behind(error: BaseException) -> UndeclaredAid | None:
 class InstanceHost(Protocol):
     """What an instance needs of the stream that it belongs to."""
 
-    worker: Worker
+    executor: Executor
     largest: int
     own_time: Callable[[], float] | None
     """Reads the time that users' code takes, if that code shares a process with the orchestrator."""
@@ -128,16 +128,16 @@ class Instance:
             if len(self._backlog) > MOST_BACKLOG and not self.over:
                 self.fail(ContractError(f"it fell more than {MOST_BACKLOG:,} events behind its trial"))
             return
-        worker = self.host.worker
-        worker.running = self
+        executor = self.host.executor
+        executor.running = self
         try:
             work = begin(*arguments)
             if work is not None and (awaitable := next(work, None)) is not None:
-                self.busy, self._awaits = True, self._awaits or InstanceTask(worker, self, self._go_on)
+                self.busy, self._awaits = True, self._awaits or InstanceTask(executor, self, self._go_on)
                 self._awaits.start(functools.partial(self._finish, work, awaitable))
         except BaseException as error:  # even sys.exit() ends only its own trial
             self.fail(error)
-        worker.running = None
+        executor.running = None
 
     def interrupt(self) -> None:
         """Cancels the work that is being awaited, and goes on to the next."""
@@ -196,13 +196,13 @@ class Instance:
         return ContractError(f"{what} takes {size:,} bytes, over {PAYLOAD_MIB.name(self.host.largest // 2**20)}")
 
     def emit(self, call: Callable[..., object], *arguments: Any) -> None:
-        """Sends something from the worker, since a @threaded method may be the caller."""
+        """Sends something from the executor, since a @threaded method may be the caller."""
         if self.muted:
             return
-        if self.host.worker.is_current:
+        if self.host.executor.is_current:
             call(*arguments)
         else:
-            self.host.worker.post(call, *arguments)
+            self.host.executor.post(call, *arguments)
 
     async def _finish(self, work: Work, awaitable: Awaitable[Any]) -> None:
         try:

@@ -6,7 +6,7 @@ An async context that is opened in one method may then be closed in another, whi
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from trialyard.service.executor import RunningCode, Worker
+from trialyard.service.executor import Executor, RunningCode
 
 # A cancellation may be its loop's shutdown, or a cancel scope that only `close` can leave.
 _SECONDS_AFTER_CANCEL = 0.5
@@ -15,9 +15,9 @@ _SECONDS_AFTER_CANCEL = 0.5
 class InstanceTask:
     """Does one job at a time, and tells `on_done` whether other code cancelled it."""
 
-    def __init__(self, worker: Worker, owner: RunningCode, on_done: Callable[[bool], None]) -> None:
+    def __init__(self, executor: Executor, owner: RunningCode, on_done: Callable[[bool], None]) -> None:
         self.task: asyncio.Task[None] | None = None
-        self._worker, self._owner, self._on_done = worker, owner, on_done
+        self._executor, self._owner, self._on_done = executor, owner, on_done
         self._job: Callable[[], Awaitable[None]] | None = None
         self._idle: asyncio.Future[None] | None = None
         self._interrupts, self._is_leaving = 0, False
@@ -25,11 +25,11 @@ class InstanceTask:
     def start(self, job: Callable[[], Awaitable[None]]) -> None:
         self._job = job
         if self.task is None:
-            self.task = self._worker.spawn(self._run(), self._owner)
+            self.task = self._executor.spawn(self._run(), self._owner)
         self._wake()
 
     def interrupt(self) -> None:
-        self._worker.loop.call_soon(self._cancel, self._job)  # by then it has begun, and will clean up
+        self._executor.loop.call_soon(self._cancel, self._job)  # by then it has begun, and will clean up
 
     def leave(self) -> None:
         """The task ends when it next has nothing to do."""
@@ -50,7 +50,7 @@ class InstanceTask:
             self._interrupts += self.task.cancel()
 
     async def _run(self) -> None:
-        loop, task, timer = self._worker.loop, self.task, None
+        loop, task, timer = self._executor.loop, self.task, None
         assert task
         while (job := self._job) or not self._is_leaving:
             is_cancelled = False

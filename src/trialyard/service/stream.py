@@ -1,6 +1,6 @@
-"""A service's end of the stream to one orchestrator: it hands batches to the worker, and sends back its answers.
+"""A service's end of the stream to one orchestrator: it hands batches to the executor, and sends back its answers.
 
-Coroutines, and methods whose names contain `on_io_`, run on the I/O thread. The rest run on the worker.
+Coroutines, and methods whose names contain `on_io_`, run on the I/O thread. The rest run on the executor.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from trialyard.limits import PAYLOAD_MIB
 from trialyard.service.actor_instance import ActorInstance
 from trialyard.service.batching import Batcher
 from trialyard.service.environment_instance import EnvironmentInstance
-from trialyard.service.executor import RunningCode, Worker
+from trialyard.service.executor import Executor, RunningCode
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance
 from trialyard.service.limited_actor import LimitedActorInstance
@@ -42,13 +42,13 @@ class ServiceContext:
     """What a service's sessions share."""
 
     def __init__(
-        self, worker: Worker, environments: Mapping[str, Implementation], actors: Mapping[str, Implementation]
+        self, executor: Executor, environments: Mapping[str, Implementation], actors: Mapping[str, Implementation]
     ) -> None:
-        self.worker = worker
+        self.executor = executor
         self.environments = environments
         self.actors = actors
         self.batchers = {
-            name: Batcher(actor.shared, name, worker) for name, actor in actors.items() if actor.shared is not None
+            name: Batcher(actor.shared, name, executor) for name, actor in actors.items() if actor.shared is not None
         }
         self.weights = WeightsCache()
         self.unclosed: dict[Instance, asyncio.TimerHandle | None] = {}
@@ -64,34 +64,34 @@ class Session:
             WeightsSource(channel, api),
             context.weights.take,
         )
-        self.worker, self.log_error = context.worker, context.log_error
+        self.executor, self.log_error = context.executor, context.log_error
         self.largest = PAYLOAD_MIB.default * 2**20
         self._context = context
         self._io = asyncio.get_running_loop()
         self.endpoint: asyncio.Future[str] = self._io.create_future()
-        self._inbox: deque[EventBatch] = deque()  # the first is with the worker
+        self._inbox: deque[EventBatch] = deque()  # the first is with the executor
         self._inbox_bytes = 0
         self._room: asyncio.Future[None] | None = None
         self._outbox = Outbox(self._flush_soon)
         # Inline, there is no other thread to gather events for.
-        self.send: Callable[[Event, int], None] = (channel.outbox if self.worker.is_inline else self._outbox).send
+        self.send: Callable[[Event, int], None] = (channel.outbox if self.executor.is_inline else self._outbox).send
         self._flush_is_due, self._flushed_at = False, 0.0
         self._instances: dict[int, Instance] = {}
         self._specs: dict[str, CompiledSpec] = {}
         self.own_time: Callable[[], float] | None = None
         if isinstance(channel, Pipe):  # a thread's wall time would include its waits for the orchestrator's GIL
-            self.own_time = time.perf_counter if self.worker.is_inline else ThreadTime().read
+            self.own_time = time.perf_counter if self.executor.is_inline else ThreadTime().read
 
     async def run(self, hello: pb.Hello) -> str:
         self.channel.outbox.send(pb.Frame(hello=hello), hello.ByteSize())
         why = CLOSED
         try:
-            with self.worker.serving(self.channel, self._on_io_stall):
+            with self.executor.serving(self.channel, self._on_io_stall):
                 why = await self.channel.run(self._on_io_batch)
         finally:
             self.weights_source.close()
             waiting, self._inbox = list(self._inbox)[1:], deque()
-            self.worker.post(self._abandon, waiting, why)
+            self.executor.post(self._abandon, waiting, why)
         return why
 
     def on_io_drain(self) -> None:
@@ -104,16 +104,16 @@ class Session:
 
     def _on_io_batch(self, batch: EventBatch) -> asyncio.Future[None] | None:
         for event in batch.events:
-            # Here, since the worker may have many turns before it.
+            # Here, since the executor may have many turns before it.
             if type(event) is pb.Frame and event.HasField("cost_limit"):
                 budgets.hear(event.cost_limit)
-        if self.worker.is_inline:
+        if self.executor.is_inline:
             self._handle(batch)
             return None
         self._inbox.append(batch)
         self._inbox_bytes += batch.size + 64
         if len(self._inbox) == 1:
-            self.worker.post(self._work, batch)
+            self.executor.post(self._work, batch)
         elif self._inbox_bytes > _MOST_INBOX_BYTES:
             self._room = self._io.create_future()
         return self._room
@@ -125,7 +125,7 @@ class Session:
             self._inbox_bytes -= self._inbox.popleft().size + 64
             self.channel.acknowledge()
             if self._inbox:  # after these answers are written, since the next batch takes the GIL
-                self._io.call_soon(self.worker.post, self._work, self._inbox[0])
+                self._io.call_soon(self.executor.post, self._work, self._inbox[0])
             if self._room and not self._room.done():
                 self._room.set_result(None)
             self._room = None
@@ -134,7 +134,7 @@ class Session:
         """No more events will come for it. Its last methods get a bounded time."""
         del self._instances[instance.slot]
         if instance.busy:
-            self._context.unclosed[instance] = self.worker.loop.call_later(CLEAN_UP_SECONDS, instance.interrupt)
+            self._context.unclosed[instance] = self.executor.loop.call_later(CLEAN_UP_SECONDS, instance.interrupt)
 
     def closed(self, instance: Instance) -> None:
         if timer := self._context.unclosed.pop(instance):
@@ -155,7 +155,7 @@ class Session:
     def _flush_soon(self) -> None:
         if not self._flush_is_due:
             self._flush_is_due = True
-            self.worker.loop.call_soon(self.flush)
+            self.executor.loop.call_soon(self.flush)
 
     def _work(self, batch: EventBatch) -> None:
         self._flush_is_due = True
@@ -222,7 +222,7 @@ class Session:
             instance.abandon(why)
 
     def _to_io(self, call: Callable[..., object], *arguments: object) -> None:
-        if self.worker.is_inline:
+        if self.executor.is_inline:
             call(*arguments)
             return
         # Code that hung may come back after the program has moved on.

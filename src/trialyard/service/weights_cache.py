@@ -1,4 +1,4 @@
-"""A service's weights: each version is fetched once, and loaded once by each implementation. It runs on the worker."""
+"""A service's weights: each version is fetched once, and loaded once by each implementation. It runs on the executor."""
 
 import asyncio
 import inspect
@@ -10,7 +10,7 @@ from trialyard import pb
 from trialyard.errors import describe
 from trialyard.limits import KEPT_WEIGHTS, KEPT_WEIGHTS_MIB
 from trialyard.service.actor import Unavailable, overrides
-from trialyard.service.executor import Worker
+from trialyard.service.executor import Executor
 from trialyard.service.threads import threaded
 from trialyard.weights import Weights, reference_to, with_data
 
@@ -28,13 +28,13 @@ class CachedVersion:
         self._fetching: asyncio.Future[bytes] | None = None
         self._loading: dict[str, asyncio.Future[Weights]] = {}
 
-    def load(self, implementation: str, actor: Any, fetch: Fetch, worker: Worker) -> asyncio.Future[Weights]:
+    def load(self, implementation: str, actor: Any, fetch: Fetch, executor: Executor) -> asyncio.Future[Weights]:
         """All the seats that ask meanwhile share one attempt. After a failure, the next seat makes another."""
         if (loading := self._loading.get(implementation)) is None or _has_failed(loading):
             if self._fetching is None or _has_failed(self._fetching):
                 self._fetching = asyncio.ensure_future(fetch(self.version))
             loading = self._loading[implementation] = asyncio.ensure_future(
-                _load(self.version, self._fetching, actor, worker)
+                _load(self.version, self._fetching, actor, executor)
             )
             loading.add_done_callback(_has_failed)  # which reads the exception, as its seats may all have gone
         return loading
@@ -62,13 +62,13 @@ def _has_failed(future: asyncio.Future[Any]) -> bool:
     return future.done() and (future.cancelled() or future.exception() is not None)
 
 
-async def _load(version: pb.WeightsVersion, fetching: Awaitable[bytes], actor: Any, worker: Worker) -> Weights:
+async def _load(version: pb.WeightsVersion, fetching: Awaitable[bytes], actor: Any, executor: Executor) -> Weights:
     weights = with_data(version, data := await fetching)
     if not overrides(actor, "load_weights"):
         return weights
     try:
         load = actor.load_weights if inspect.iscoroutinefunction(actor.load_weights) else threaded(actor.load_weights)
-        async with worker.may_stall(f"the loading of {weights}", report_first=version.size >= _LARGE_BYTES):
+        async with executor.may_stall(f"the loading of {weights}", report_first=version.size >= _LARGE_BYTES):
             return with_data(version, data, await load(weights))
     except (Unavailable, asyncio.CancelledError):
         raise
