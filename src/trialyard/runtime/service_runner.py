@@ -17,7 +17,7 @@ from trialyard.errors import AccessError, InputError, UnreachableError, describe
 from trialyard.runtime.resuming.fingerprints import version_of
 from trialyard.service.executor import Executor, ThreadExecutor
 from trialyard.service.implementation import Factory, Implementation
-from trialyard.service.stream import ServiceContext, Session
+from trialyard.service.stream import ServiceContext, ServiceStream
 from trialyard.service.text_game import is_text_game, spec_of_game
 from trialyard.spec.spec import CompiledSpec, compiled
 from trialyard.wire.api import SERVICE, Api, RemoteApi, StreamHandler, put_weights_handler, stream_handler
@@ -69,7 +69,7 @@ class ServiceRunner:
         self.actors = {
             key: Implementation(key, made, spec, is_environment=False) for key, made in (actors or {}).items()
         }
-        self._sessions: dict[Session, asyncio.Event] = {}
+        self._streams: dict[ServiceStream, asyncio.Event] = {}
         self._attachments: list[asyncio.Task[object]] = []
         self._api: Api | None = None
         self._redialling: Supervised | None = None
@@ -132,14 +132,14 @@ class ServiceRunner:
     async def drain(self) -> None:
         """Takes no new trials, and returns when those that it has are over."""
         self.draining = True
-        for session in self._sessions:
-            session.on_io_drain()
-        for session, ended in list(self._sessions.items()):
+        for stream in self._streams:
+            stream.on_io_drain()
+        for stream, ended in list(self._streams.items()):
             while not ended.is_set():
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(ended.wait(), _REDIAL_SECONDS)
-                if self.executor.stalled_for and await self._is_idle(session):
-                    session.channel.stop("it has no trials left")
+                if self.executor.stalled_for and await self._is_idle(stream):
+                    stream.channel.stop("it has no trials left")
 
     def _admit(self, context: object) -> StreamHandler:
         if admit(self._security, context):
@@ -149,20 +149,20 @@ class ServiceRunner:
     async def _take_weights(self, chunks: AsyncIterator[pb.WeightsChunk], context: object) -> None:
         self._admit(context)
         request_id = (await anext(chunks, pb.WeightsChunk())).request
-        for session in self._sessions:
-            if session.weights_source.expects(request_id):
-                return await session.weights_source.take(request_id, chunks)
+        for stream in self._streams:
+            if stream.weights_source.expects(request_id):
+                return await stream.weights_source.take(request_id, chunks)
         raise InputError("this service has not asked for these weights")
 
-    async def _is_idle(self, session: Session) -> bool:
+    async def _is_idle(self, stream: ServiceStream) -> bool:
         """A stalled service cannot read the Drain from its stream, so it asks the orchestrator for its load."""
-        if self._api is None or not session.endpoint.done():
+        if self._api is None or not stream.endpoint.done():
             return False
         try:
             listed = await self._api.call("ListServices", pb.ListServicesRequest())
         except UnreachableError:
             return True
-        return any(entry.endpoint == session.endpoint.result() and not entry.load for entry in listed.services)
+        return any(entry.endpoint == stream.endpoint.result() and not entry.load for entry in listed.services)
 
     async def keep_attached(self, api: Api) -> None:
         """Dials in now, and again whenever the connection is lost."""
@@ -176,7 +176,7 @@ class ServiceRunner:
 
     async def _attach(self, api: Api) -> tuple[str, asyncio.Task[str]]:
         """Dials in once. Returns its endpoint, and the task that works the stream."""
-        opened: asyncio.Future[Session] = asyncio.get_running_loop().create_future()
+        opened: asyncio.Future[ServiceStream] = asyncio.get_running_loop().create_future()
         task = asyncio.create_task(api.attach(lambda channel: self.serve_stream(channel, opened, api)))
         self._attachments = [*(other for other in self._attachments if not other.done()), task]
         await first_of(opened, task)
@@ -207,23 +207,23 @@ class ServiceRunner:
             await asyncio.sleep(_REDIAL_SECONDS)
 
     async def serve_stream(
-        self, channel: Channel, opened: asyncio.Future[Session] | None = None, api: Api | None = None
+        self, channel: Channel, opened: asyncio.Future[ServiceStream] | None = None, api: Api | None = None
     ) -> str:
         if self.draining:
             return "the service is stopping"
-        session = Session(channel, self._context, api)
-        self._sessions[session] = asyncio.Event()
+        stream = ServiceStream(channel, self._context, api)
+        self._streams[stream] = asyncio.Event()
         if opened:
-            opened.set_result(session)
+            opened.set_result(stream)
         try:
-            return await session.run(self.hello)
+            return await stream.run(self.hello)
         finally:
-            self._sessions.pop(session).set()
+            self._streams.pop(stream).set()
 
     async def _disconnect(self) -> None:
         self.draining = True
-        for session, ended in list(self._sessions.items()):
-            session.channel.stop("the service stopped")
+        for stream, ended in list(self._streams.items()):
+            stream.channel.stop("the service stopped")
             await ended.wait()
         if self._redialling:
             await self._redialling.cancel()

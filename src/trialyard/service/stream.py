@@ -56,7 +56,7 @@ class ServiceContext:
         self.log_error = Throttle(log, logging.ERROR, burst=3)
 
 
-class Session:
+class ServiceStream:
     def __init__(self, channel: Channel, context: ServiceContext, api: Calls | None) -> None:
         """`api` is the orchestrator's, if this service has dialled in to it."""
         self.channel, self.weights_source, self.take_weights = (

@@ -32,7 +32,7 @@ class _Queue:
 _queues = weakref.WeakValueDictionary[tuple[object, str], _Queue]()  # by event loop and URL
 
 
-class Session:
+class Connection:
     def __init__(self, url: str, headers: Mapping[str, str], timeout: float) -> None:
         self._url, self._headers, self._timeout = url, headers, timeout
         self._queue = _queues.setdefault((asyncio.get_running_loop(), url), _Queue())

@@ -26,7 +26,7 @@ from trialyard.spec.spaces.json_schema import simplified
 from trialyard.spec.spec import Spec
 
 if TYPE_CHECKING:
-    from trialyard.games.adapters.openenv.connection import Session
+    from trialyard.games.adapters.openenv.connection import Connection
 
 _SCHEMA_SECONDS = 60
 
@@ -57,7 +57,7 @@ class OpenEnvGame(Environment):
         self._url = url.rstrip("/").removesuffix("/ws")
         self._headers = {"Authorization": f"Bearer {key}"} if (key := find_key(None, api_key_env)) else {}
         self.replayable = read_bool("replayable", replayable)
-        self._session: Session | None = None
+        self._connection: Connection | None = None
         self._played: list[tuple[str, Any, int]] = []  # each request, and the hash of its answer
         self._tools: Tools = []
 
@@ -84,11 +84,11 @@ class OpenEnvGame(Environment):
         if step.done or not takes_tool_calls(action):
             return step
         # After the reset, since the tools may depend on the task.
-        assert self._session
-        self._tools = await tools_by_message(self._session)
+        assert self._connection
+        self._tools = await tools_by_message(self._connection)
         if self._tools or not (listing := listing_action(action)):
             return step
-        self._tools = await tools_by_step(self._session, listing)
+        self._tools = await tools_by_step(self._connection, listing)
         return await self._begin(trial)  # again, so that the player is not charged or paid for that step
 
     async def step(self, actions: dict[str, Any]) -> Step:
@@ -108,7 +108,7 @@ class OpenEnvGame(Environment):
         return f"{description}\n\n{describe_tools(self._tools)}" if self._tools else description
 
     def close(self) -> Awaitable[None] | None:
-        return self._session.close() if self._session else None
+        return self._connection.close() if self._connection else None
 
     async def _begin(self, trial: Trial) -> Step:
         """Resets the game in a new session."""
@@ -122,18 +122,18 @@ class OpenEnvGame(Environment):
         step.info = {"reduced_seed": trial.seed % SMALL_SEEDS}
         return step
 
-    async def _open(self) -> "Session":
-        from trialyard.games.adapters.openenv.connection import Session
+    async def _open(self) -> "Connection":
+        from trialyard.games.adapters.openenv.connection import Connection
 
-        if self._session:
-            await self._session.close()
-        self._session = Session(f"{self._url}/ws", self._headers, self._timeout)
-        await self._session.open()
-        return self._session
+        if self._connection:
+            await self._connection.close()
+        self._connection = Connection(f"{self._url}/ws", self._headers, self._timeout)
+        await self._connection.open()
+        return self._connection
 
     async def _play(self, kind: str, data: Any) -> tuple[str, dict[str, Any]]:
-        assert self._session
-        answer = await self._session.request(kind, data)
+        assert self._connection
+        answer = await self._connection.request(kind, data)
         if answer[0] == "observation":
             self._played.append((kind, data, hash(repr(answer))))
         return answer
@@ -145,9 +145,9 @@ class OpenEnvGame(Environment):
     async def _play_again(self) -> None:
         if not self.replayable and len(self._played) > 1:
             raise ContractError(f"{self._url} hung up on an invalid action, and its game is not replayable")
-        session = await self._open()
+        connection = await self._open()
         for kind, data, answer in self._played:
-            if hash(repr(await session.request(kind, data))) != answer:
+            if hash(repr(await connection.request(kind, data))) != answer:
                 raise ContractError(f"{self._url} hung up on an invalid action, and does not play the same game again")
 
     def _get(self, path: str) -> Any:

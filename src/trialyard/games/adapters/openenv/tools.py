@@ -7,7 +7,7 @@ from trialyard.errors import ContractError, brief
 from trialyard.spec.protos.schema import Schema
 
 if TYPE_CHECKING:
-    from trialyard.games.adapters.openenv.connection import Session
+    from trialyard.games.adapters.openenv.connection import Connection
 
 Tools = list[dict[str, Any]]
 
@@ -29,14 +29,14 @@ def listing_action(action: Schema) -> dict[str, str] | None:
     return None
 
 
-async def tools_by_message(session: "Session") -> Tools:
+async def tools_by_message(connection: "Connection") -> Tools:
     """Asks with MCP's `tools/list`, which is no step of the game. A server that does not take it gives no tools."""
     tools: Tools = []
     cursors: list[Any] = []
     while True:
         params = {"cursor": cursors[-1]} if cursors else {}
         request = {"jsonrpc": "2.0", "id": len(cursors), "method": "tools/list", "params": params}
-        _, answer = await session.request("mcp", request)
+        _, answer = await connection.request("mcp", request)
         result = answer.get("result")
         if result is None and not cursors:
             return []
@@ -48,9 +48,9 @@ async def tools_by_message(session: "Session") -> Tools:
         cursors.append(result["nextCursor"])
 
 
-async def tools_by_step(session: "Session", listing: dict[str, str]) -> Tools:
+async def tools_by_step(connection: "Connection", listing: dict[str, str]) -> Tools:
     """Asks with a step, which the game may count or reward."""
-    _, answer = await session.request("step", listing)
+    _, answer = await connection.request("step", listing)
     observation = answer.get("observation")
     listed = observation.get("tools") or observation.get("tools_list") if isinstance(observation, dict) else None
     return _checked(listed or None, answer)
