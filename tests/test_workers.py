@@ -18,7 +18,7 @@ from text_games import Perfect, Sticks
 
 import trialyard as ty
 from trialyard.client.client import session_of
-from trialyard.parallel.dispatcher import WorkerPool
+from trialyard.parallel.dispatcher import Dispatcher
 from trialyard.parallel.shipping import sources_of
 from trialyard.parallel.source import Processes
 
@@ -227,7 +227,7 @@ async def test_a_worker_on_another_machine_is_told_of_the_endpoints_file(tmp_pat
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TRIALYARD_ENDPOINTS", "endpoints.yaml")
-    async with ty.embedded() as client, WorkerPool(session_of(client), Elsewhere(None, 1), 1, ()) as pool:
+    async with ty.embedded() as client, Dispatcher(session_of(client), Elsewhere(None, 1), 1, ()) as pool:
         with pytest.raises(ty.InputError, match="may not dial"):
             await anext(pool.run([STICKS.with_actors(f"grpc://127.0.0.1:{free_ports(1)[0]}/x")]))
 

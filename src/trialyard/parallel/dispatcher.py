@@ -47,7 +47,7 @@ class _Member:
     """Those whose results have not come."""
 
 
-class WorkerPool:
+class Dispatcher:
     def __init__(
         self, session: ClientSession, source: Source, concurrency: int, samples: Sequence[TrialParams]
     ) -> None:
@@ -98,7 +98,7 @@ class WorkerPool:
         return self._concurrency * self._source.wanted(sum(member.is_ready for member in self._members))
 
     async def run(self, trials: Iterable[TrialParams]) -> AsyncGenerator[TrialResult, None]:
-        """As `Client.run`. If it is closed early, so must the pool be."""
+        """As `Client.run`. If it is closed early, so must the dispatcher be."""
         upcoming, is_stopped = map(as_now, trials), False
         while True:
             room = self.width - len(self._waiting) - sum(member.playing for member in self._members)
@@ -295,7 +295,7 @@ class WorkerPool:
         self._news.put_nowait(results)
 
 
-async def in_order(pool: WorkerPool, trials: Iterable[TrialParams]) -> AsyncGenerator[TrialResult, None]:
+async def in_order(dispatcher: Dispatcher, trials: Iterable[TrialParams]) -> AsyncGenerator[TrialResult, None]:
     """Each result waits for those of the trials before it."""
     order, held = deque[str](), dict[str, TrialResult]()
 
@@ -304,7 +304,7 @@ async def in_order(pool: WorkerPool, trials: Iterable[TrialParams]) -> AsyncGene
             order.append(trial_id := params.id or next(new_ids(1)))
             yield params.replace(id=trial_id)
 
-    async with contextlib.aclosing(pool.run(noted())) as results:
+    async with contextlib.aclosing(dispatcher.run(noted())) as results:
         async for result in results:
             held[result.id] = result
             while order and order[0] in held:

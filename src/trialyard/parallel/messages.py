@@ -55,7 +55,7 @@ class Terminate:
 
 @dataclass
 class Stop:
-    """It terminates its trials, hands their records in, and ends the link."""
+    """It terminates its trials, hands their records in, and ends the mailbox."""
 
 
 @dataclass
@@ -112,7 +112,7 @@ class Spent:
     unpriced: str
 
 
-class Link(Protocol):
+class Mailbox(Protocol):
     """Its queues are bounded by the trials and requests that are under way."""
 
     def send(self, message: object) -> None: ...
@@ -121,7 +121,7 @@ class Link(Protocol):
         """None once the other end has gone."""
 
 
-class SocketLink:
+class SocketMailbox:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
 

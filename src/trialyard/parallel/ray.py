@@ -31,7 +31,7 @@ _CLIENT = "ray://"
 _PROBE_SECONDS, _CONNECT_SECONDS = 5, 45
 
 
-class _QueueLink:
+class _QueueMailbox:
     def __init__(self) -> None:
         self.inbox: asyncio.Queue[object] = asyncio.Queue()
         self.outbox: queue.SimpleQueue[object] = queue.SimpleQueue()
@@ -49,19 +49,19 @@ class RayWorker:
     def __init__(self, sources: Sources, wanted_version: str) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="trialyard-")
         sources.install(Path(self._scratch.name))
-        self._link = link = _QueueLink()
+        self._mailbox = mailbox = _QueueMailbox()
         self._loop, where = LoopThread("trialyard-ray").loop, f"on the node {socket.gethostname()}"
         if (own := version("trialyard")) != wanted_version:
-            link.send(messages.Failed(InputError(f"{where}, Trialyard is {own} and not {wanted_version}")))
-        self._working = asyncio.run_coroutine_threadsafe(work(link, where), self._loop)
-        self._working.add_done_callback(lambda _: link.send(None))
+            mailbox.send(messages.Failed(InputError(f"{where}, Trialyard is {own} and not {wanted_version}")))
+        self._working = asyncio.run_coroutine_threadsafe(work(mailbox, where), self._loop)
+        self._working.add_done_callback(lambda _: mailbox.send(None))
 
     def put(self, batch: list[object]) -> None:
         for message in batch:
-            self._loop.call_soon_threadsafe(self._link.inbox.put_nowait, message)
+            self._loop.call_soon_threadsafe(self._mailbox.inbox.put_nowait, message)
 
     def take(self) -> list[object]:
-        outbox = self._link.outbox
+        outbox = self._mailbox.outbox
         batch = [outbox.get(), *(outbox.get() for _ in range(outbox.qsize()))]
         if batch[-1] is None:
             self._scratch.cleanup()

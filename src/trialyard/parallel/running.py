@@ -10,7 +10,7 @@ from trialyard.client.results import TrialResult
 from trialyard.client.session import ClientSession
 from trialyard.client.spending import Play
 from trialyard.errors import InputError
-from trialyard.parallel.dispatcher import WorkerPool, in_order
+from trialyard.parallel.dispatcher import Dispatcher, in_order
 from trialyard.parallel.shipping import sources_of
 from trialyard.parallel.source import AUTO, Processes, Source, Workers, worker_count
 from trialyard.spec.params import TrialParams
@@ -36,8 +36,8 @@ async def playing(
                 raise InputError("Ray's workers have orchestrators of their own, so give a store and no orchestrator")
             cluster = Cluster(ray, None if workers in (None, AUTO) else count, sources_of(samples))
             source = await stack.enter_async_context(cluster)
-        pool = await stack.enter_async_context(WorkerPool(session, source, concurrency, samples))
-        yield pool.run, pool.width
+        dispatcher = await stack.enter_async_context(Dispatcher(session, source, concurrency, samples))
+        yield dispatcher.run, dispatcher.width
 
 
 async def share_out(
@@ -45,8 +45,8 @@ async def share_out(
 ) -> AsyncGenerator[list[TrialResult], None]:
     source = Processes(session.home, worker_count(workers))
     async with (
-        WorkerPool(session, source, concurrency, ()) as pool,
-        contextlib.aclosing(in_order(pool, trials)) as results,
+        Dispatcher(session, source, concurrency, ()) as dispatcher,
+        contextlib.aclosing(in_order(dispatcher, trials)) as results,
     ):
         async for result in results:
             yield [result]

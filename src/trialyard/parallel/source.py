@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from trialyard._util.processes import how_it_ended
 from trialyard.client.session import Home
 from trialyard.errors import InputError
-from trialyard.parallel.messages import Link, SocketLink
+from trialyard.parallel.messages import Mailbox, SocketMailbox
 
 _EXIT_SECONDS = 1.0
 _PATHS = ("TRIALYARD_CACHE", "TRIALYARD_ENDPOINTS")
@@ -22,7 +22,7 @@ Workers = int | str
 """A number, or "auto"."""
 
 
-class Worker(Link, Protocol):
+class Worker(Mailbox, Protocol):
     async def kill(self) -> str:
         """Returns how it had ended, if it had."""
 
@@ -83,25 +83,25 @@ class Processes:
                 pass_fds=[theirs.fileno()], stdin=asyncio.subprocess.DEVNULL, start_new_session=True,
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             )  # fmt: skip
-        return _Process(process, await SocketLink.on(ours))
+        return _Process(process, await SocketMailbox.on(ours))
 
 
 class _Process:
-    def __init__(self, process: asyncio.subprocess.Process, link: SocketLink) -> None:
-        self._process, self._link = process, link
+    def __init__(self, process: asyncio.subprocess.Process, mailbox: SocketMailbox) -> None:
+        self._process, self._mailbox = process, mailbox
         self._watching = asyncio.create_task(self._close_after_exit())
 
     async def _close_after_exit(self) -> None:
         """A process that the user's code has forked may hold the other end open."""
         await self._process.wait()
         await asyncio.sleep(_EXIT_SECONDS)
-        await self._link.close()
+        await self._mailbox.close()
 
     def send(self, message: object) -> None:
-        self._link.send(message)
+        self._mailbox.send(message)
 
     async def receive(self) -> Any:
-        return await self._link.receive()
+        return await self._mailbox.receive()
 
     async def kill(self) -> str:
         with contextlib.suppress(TimeoutError):
@@ -109,5 +109,5 @@ class _Process:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)  # with what its actors have started
         self._watching.cancel()
-        await self._link.close()
+        await self._mailbox.close()
         return how_it_ended(await self._process.wait())

@@ -23,7 +23,7 @@ from trialyard.cost.budgets import Bill, Refusal
 from trialyard.errors import Error, InputError, describe
 from trialyard.parallel import messages
 from trialyard.parallel.costs import WorkerCosts
-from trialyard.parallel.messages import Link, SocketLink
+from trialyard.parallel.messages import Mailbox, SocketMailbox
 from trialyard.parallel.packing import Unpacker
 from trialyard.spec.params import TrialParams
 from trialyard.spec.spec import compiled
@@ -34,9 +34,9 @@ _HAND_IN_SECONDS = 1.0
 _LAST_RESULTS_SECONDS = 5.0
 
 
-async def work(link: Link, where: str) -> None:
+async def work(mailbox: Mailbox, where: str) -> None:
     """`where` is put before a mistake."""
-    if not isinstance(setup := await link.receive(), messages.Setup):
+    if not isinstance(setup := await mailbox.receive(), messages.Setup):
         return
     os.environ.update(setup.settings)
     try:
@@ -46,19 +46,19 @@ async def work(link: Link, where: str) -> None:
                 scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trialyard-"))) / "trials.db"
             session = await stack.enter_async_context(setup.open_session(home or Home(store=str(scratch))))
             own_store = stack.enter_context(contextlib.closing(open_store(scratch))) if scratch else None
-            await _Player(link, session, own_store).run(setup)
+            await _Player(mailbox, session, own_store).run(setup)
     except Error as error:
-        link.send(messages.Failed((InputError if isinstance(error, InputError) else Error)(f"{where}: {error}")))
-        while not isinstance(await link.receive(), messages.Stop | None):
+        mailbox.send(messages.Failed((InputError if isinstance(error, InputError) else Error)(f"{where}: {error}")))
+        while not isinstance(await mailbox.receive(), messages.Stop | None):
             pass
 
 
 class _Player:
-    def __init__(self, link: Link, session: ClientSession, scratch: Store | None) -> None:
-        self._link, self._session, self._scratch = link, session, scratch
+    def __init__(self, mailbox: Mailbox, session: ClientSession, scratch: Store | None) -> None:
+        self._mailbox, self._session, self._scratch = mailbox, session, scratch
         self._unpacker = Unpacker()
-        self._limits = _RemoteLimits(link)
-        self._costs = WorkerCosts(link.send)
+        self._limits = _RemoteLimits(mailbox)
+        self._costs = WorkerCosts(mailbox.send)
         self._playing: set[str] = set()
         self._ended: list[TrialResult] = []  # whose records are still to be handed in
         self._is_due, self._is_stopping = asyncio.Event(), False
@@ -67,10 +67,10 @@ class _Player:
         run_limits.shared = self._limits
         for params in self._unpacker.unpack(setup.samples):
             await self._session.host(params, {})  # the leases are never released, so that nothing is loaded twice
-        self._link.send(messages.Ready())
+        self._mailbox.send(messages.Ready())
         handing_in = asyncio.create_task(self._keep_handing_in())
         try:
-            while not isinstance(message := await self._link.receive(), messages.Stop | None):
+            while not isinstance(message := await self._mailbox.receive(), messages.Stop | None):
                 if isinstance(message, messages.Grant):
                     self._limits.grant(message)
                 elif isinstance(message, messages.Total):
@@ -94,13 +94,13 @@ class _Player:
     def _report(self, results: list[TrialResult]) -> None:
         self._playing -= {result.id for result in results}
         self._costs.close(result.id for result in results)
-        self._link.send(messages.Ended(len(results), [] if self._scratch else _serialised(results)))
+        self._mailbox.send(messages.Ended(len(results), [] if self._scratch else _serialised(results)))
         self._ended += results if self._scratch else []
         if not self._playing or any(map(permanent_outage, results)):
             self._is_due.set()
 
     def _fail(self, error: Exception) -> None:
-        self._link.send(messages.Failed(Error(describe(error))))
+        self._mailbox.send(messages.Failed(Error(describe(error))))
 
     async def _keep_handing_in(self) -> None:
         """Until it is stopping, and nothing is left."""
@@ -112,7 +112,7 @@ class _Player:
                 if self._scratch and self._ended:
                     ended, self._ended = self._ended, []
                     records = await asyncio.to_thread(self._scratch.reader.export_trials, [one.id for one in ended])
-                    self._link.send(messages.Ended(0, _serialised(ended), records))
+                    self._mailbox.send(messages.Ended(0, _serialised(ended), records))
                     await self._session.api.call("DeleteTrials", pb.DeleteTrialsRequest(ids=[one.id for one in ended]))
         except Exception as error:
             self._fail(error)
@@ -131,8 +131,8 @@ def _serialised(results: list[TrialResult]) -> list[bytes]:
 
 
 class _RemoteLimits:
-    def __init__(self, link: Link) -> None:
-        self._link, self._loop = link, asyncio.get_running_loop()
+    def __init__(self, mailbox: Mailbox) -> None:
+        self._mailbox, self._loop = mailbox, asyncio.get_running_loop()
         self._asked: dict[int, concurrent.futures.Future[Refusal | None]] = {}
 
     async def acquire(self, ticket: int, claim: run_limits.Claim) -> Refusal | None:
@@ -152,10 +152,10 @@ class _RemoteLimits:
         self._send(messages.CloseFor(server, seconds))
 
     def _send(self, message: object) -> None:
-        self._loop.call_soon_threadsafe(self._link.send, message)
+        self._loop.call_soon_threadsafe(self._mailbox.send, message)
 
 
-class _ParentLink(SocketLink):
+class _ParentMailbox(SocketMailbox):
     async def receive(self) -> object:
         """A dying parent's socket closes before its death signal comes. Nobody has terminated the trials meanwhile."""
         if (message := await super().receive()) is None:
@@ -165,9 +165,9 @@ class _ParentLink(SocketLink):
 
 async def _main(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
-    link = await _ParentLink.on(socket.socket(fileno=descriptor))
-    await work(link, "in a worker")
-    await link.close()
+    mailbox = await _ParentMailbox.on(socket.socket(fileno=descriptor))
+    await work(mailbox, "in a worker")
+    await mailbox.close()
 
 
 if __name__ == "__main__":
