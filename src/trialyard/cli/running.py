@@ -18,7 +18,7 @@ def run_until_signal(work: Coroutine[Any, Any, Result]) -> Result:
 
     received: list[int] = []
 
-    async def guarded() -> Result:
+    async def cancellable() -> Result:
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
         assert task
 
@@ -34,6 +34,6 @@ def run_until_signal(work: Coroutine[Any, Any, Result]) -> Result:
             signal.signal(signal.SIGTERM, before)
 
     try:
-        return run_server(guarded())
+        return run_server(cancellable())
     except asyncio.CancelledError:
         sys.exit(128 + received[0] if received else 1)

@@ -53,12 +53,12 @@ def versions() -> cog.VersionInfo:
 
 
 def _handler(method: Any, handle: Method, security: Security) -> Any:
-    async def guarded(request: Any, context: Any) -> Any:
+    async def checked(request: Any, context: Any) -> Any:
         if admit(security, context):
             raise AccessError("a ticket does not reach Cogment's API")
         return await handle(request, context)
 
-    return method_handler(method, guarded)
+    return method_handler(method, checked)
 
 
 async def _version(*_: object) -> cog.VersionInfo:

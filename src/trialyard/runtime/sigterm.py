@@ -24,13 +24,13 @@ class Terminated(KeyboardInterrupt):
 
 
 def on_sigterm(finish: Callable[[FrameType | None], None]) -> None:
-    """Has SIGTERM call this with the frame that it struck, before all that `guard_stores` has it do."""
+    """Has SIGTERM call this with the frame that it struck, before all that `settle_stores_on_sigterm` has it do."""
     global _finish
     _finish = finish
-    guard_stores()
+    settle_stores_on_sigterm()
 
 
-def guard_stores() -> None:
+def settle_stores_on_sigterm() -> None:
     """Has SIGTERM make the file of each open store whole, and then end the process.
 
     It does nothing off the main thread, or if the program handles SIGTERM itself.

@@ -210,7 +210,7 @@ class ClientRunner:
     def keep(self, episode: Episode) -> None:
         if self._where[0] or self.is_closed:  # an orchestrator in another process outlives this one
             return
-        sigterm.guard_stores()
+        sigterm.settle_stores_on_sigterm()
         if episode.has_ended:
             wait_for(_until_ended(self._session, episode.id))
         else:  # the others may play on, or its end may be on its way. A list commits what has happened so far

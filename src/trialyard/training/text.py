@@ -63,7 +63,7 @@ class TextEnv(PickledByArguments):
         )  # fmt: skip
         (self._name,) = setup.players
         if not setup.orchestrator:
-            sigterm.guard_stores()  # only the main thread can, and the store is opened on another
+            sigterm.settle_stores_on_sigterm()  # only the main thread can, and the store is opened on another
         self._copies = Copies(setup, 1)
         (self._copy,) = self._copies.all
         self._strict, self._system, self._talks, self._label = strict, system, talk, label

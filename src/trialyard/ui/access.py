@@ -23,7 +23,7 @@ def token_in(headers: Mapping[str, str]) -> str:
     return headers.get("authorization", "").removeprefix("Bearer ")
 
 
-class Guard:
+class AccessCheck:
     def __init__(self, app: ASGIApp, is_allowed: Callable[[str, str], bool], host: str, names: Iterable[str]) -> None:
         self._app = app
         self._is_allowed = is_allowed
@@ -32,14 +32,14 @@ class Guard:
             self._names.add(socket.gethostname().lower())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_guarded(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
         refusal = self._refusal(scope["path"], Headers(scope=scope))
         answer = JSONResponse({"error": refusal[1]}, refusal[0]) if refusal else self._app
-        await answer(scope, receive, send_guarded)
+        await answer(scope, receive, send_with_headers)
 
     def _refusal(self, path: str, headers: Headers) -> tuple[int, str] | None:
         host = headers.get("host", "")

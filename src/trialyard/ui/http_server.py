@@ -12,7 +12,7 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
-from trialyard.ui.access import Guard
+from trialyard.ui.access import AccessCheck
 from trialyard.wire.security import Security, check_exposure, server_credentials
 from trialyard.wire.transport import check_port_free, join_address
 
@@ -48,9 +48,9 @@ class HttpServer:
         tls: dict[str, Any] = {"ssl_certfile": security.tls_cert, "ssl_keyfile": security.tls_key}
         if security.tls_ca:
             tls |= {"ssl_ca_certs": str(security.tls_ca), "ssl_cert_reqs": ssl.CERT_REQUIRED}
-        guarded = Guard(app, functools.partial(is_allowed, security), self._host, self._names)
+        checked = AccessCheck(app, functools.partial(is_allowed, security), self._host, self._names)
         quiet: dict[str, Any] = {"log_level": "critical", "access_log": False, "lifespan": "off", "ws": "none"}
-        server = _Server(uvicorn.Config(guarded, timeout_graceful_shutdown=1, **quiet, **tls))
+        server = _Server(uvicorn.Config(checked, timeout_graceful_shutdown=1, **quiet, **tls))
         serving = asyncio.create_task(server.serve([self._listener]))
         serving.add_done_callback(lambda _: stop.set())
         await stop.wait()

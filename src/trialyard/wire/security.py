@@ -22,7 +22,7 @@ TICKET_REFUSAL = "a ticket lets its holder play one seat, and nothing else"
 NO_TOKEN = "a token is needed"
 _TICKET = "seat."
 _SYSTEM = "system"
-_GUARDS = ("token", "tls_cert", "tls_key", "tls_ca")
+_SETTINGS = ("token", "tls_cert", "tls_key", "tls_ca")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ class Security:
     insecure: bool = False
 
     def __post_init__(self) -> None:
-        for name in _GUARDS:
+        for name in _SETTINGS:
             if getattr(self, name) is not None and not str(getattr(self, name)).strip():
                 raise InputError(f"{name} (TRIALYARD_{name.upper()}) is empty: give it a value, or leave it out")
         if self.token is not None and not (
@@ -49,7 +49,7 @@ class Security:
 
     @classmethod
     def from_environment(cls) -> Self:
-        values: dict[str, Any] = {name: os.environ.get(f"TRIALYARD_{name.upper()}") for name in _GUARDS}
+        values: dict[str, Any] = {name: os.environ.get(f"TRIALYARD_{name.upper()}") for name in _SETTINGS}
         return cls(**values, insecure=os.environ.get("TRIALYARD_INSECURE", "").lower() in ("1", "true"))
 
 

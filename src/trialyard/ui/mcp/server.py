@@ -45,9 +45,9 @@ async def serve_http(
     with contextlib.closing(http), stop_requests() as (stop, _):
         async with connection as client:
             server = _server(Tools(client, catalogue, label))
-            # Our own guard checks the host and origin. A seat's key is all the state that a client has.
-            unguarded = TransportSecuritySettings(enable_dns_rebinding_protection=False)
-            app = server.streamable_http_app(stateless_http=True, json_response=True, transport_security=unguarded)
+            # Our own access check checks the host and origin. A seat's key is all the state that a client has.
+            unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
+            app = server.streamable_http_app(stateless_http=True, json_response=True, transport_security=unchecked)
             async with server.session_manager.run():
                 on_ready(f"{http.url}mcp")
                 await http.serve(app, _is_allowed, stop)

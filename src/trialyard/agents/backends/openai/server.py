@@ -68,7 +68,7 @@ class Server:
             max_retries=0,
             http_client=openai.DefaultAsyncHttpxClient(
                 trust_env=may_use_proxy(credentials.url),
-                event_hooks={"request": [self._guard], "response": [limit_size]},
+                event_hooks={"request": [self._check_request], "response": [limit_size]},
             ),
         )
 
@@ -88,7 +88,7 @@ class Server:
             return error.response
         return answer.http_response
 
-    async def _guard(self, request: Any) -> None:
+    async def _check_request(self, request: Any) -> None:
         """Sees each request as it leaves, a redirected one too."""
         own = self._client.base_url
         if (request.url.scheme, request.url.netloc) != (own.scheme, own.netloc):
