@@ -1,7 +1,7 @@
 """Runs the state machine with no I/O: every participant is a list of the frames that it was sent."""
 
 from trialyard import pb
-from trialyard.core.participants import AnnouncedImplementation, Lineup
+from trialyard.core.participants import AnnouncedImplementation, Roster
 from trialyard.core.stalls import Stalls
 from trialyard.core.trial import TrialMachine
 from trialyard.record.codec import encode, expand_routines
@@ -31,7 +31,7 @@ class Driver:
         self.ends = 0
         self.stored = b""
         self.stalls = Stalls()
-        self.trial = TrialMachine(params, Lineup(params), 1, self.now, self._on_change)
+        self.trial = TrialMachine(params, Roster(params), 1, self.now, self._on_change)
         self.everyone = [self.trial.environment, *self.trial.seats]
         self.by_name = {participant.name: participant for participant in self.everyone}
         self.offer = AnnouncedImplementation(

@@ -9,7 +9,7 @@ from trialyard.core import faults
 from trialyard.core.contract import is_repeat, step_difference
 from trialyard.core.events import Event, Step
 from trialyard.core.faults import ViolationError
-from trialyard.core.participants import Lineup, Outlet, Participant, SeatState
+from trialyard.core.participants import Outlet, Participant, Roster, SeatState
 
 
 class ParentsPast(Protocol):
@@ -36,11 +36,11 @@ class History:
 class CatchUp:
     """Stands between a new instance and its trial. It takes in what the instance repeats, and lets new events pass."""
 
-    def __init__(self, participant: Participant, history: History, params: pb.TrialParams, lineup: Lineup) -> None:
+    def __init__(self, participant: Participant, history: History, params: pb.TrialParams, roster: Roster) -> None:
         self._participant = participant
         self._history = history
         self._params = params
-        self._names = lineup.names
+        self._names = roster.names
         self.is_done = False
 
     @property

@@ -5,16 +5,16 @@ from trialyard.core.addressing import receivers
 from trialyard.core.contract import message_violation
 from trialyard.core.faults import ViolationError
 from trialyard.core.journal import Journal
-from trialyard.core.participants import Lineup, Participant, SeatState
+from trialyard.core.participants import Participant, Roster, SeatState
 from trialyard.errors import ContractError
 from trialyard.limits import MESSAGES
 
 
 class Messages:
-    def __init__(self, environment: Participant, seats: list[SeatState], lineup: Lineup) -> None:
+    def __init__(self, environment: Participant, seats: list[SeatState], roster: Roster) -> None:
         self._environment = environment
         self._seats = seats
-        self._lineup = lineup
+        self._roster = roster
         self._early: list[tuple[SeatState, pb.Message]] = []
         self._tick = 0
         self._counts: dict[str, int] = {}  # of what each seat has sent in that tick
@@ -53,11 +53,11 @@ class Messages:
             self._tick = tick
             self._counts.clear()
         self._counts[seat.name] = self._counts.get(seat.name, 0) + 1
-        if self._counts[seat.name] > self._lineup.most_messages:
-            raise ViolationError(f"it went over {MESSAGES.name(int(self._lineup.most_messages))}")
+        if self._counts[seat.name] > self._roster.most_messages:
+            raise ViolationError(f"it went over {MESSAGES.name(int(self._roster.most_messages))}")
 
     def _addressees(self, message: pb.Message) -> list[SeatState]:
-        named = (self._seats[index] for index in receivers(message.to, self._lineup.names, message.sender))
+        named = (self._seats[index] for index in receivers(message.to, self._roster.names, message.sender))
         seats = [seat for seat in named if not seat.is_dropped]
         if not seats:
             raise ContractError(f"'{message.to}' has left the trial")

@@ -114,7 +114,7 @@ def label_of(actor: pb.ParticipantParams, implementation: str) -> str:
     return label.replace(f"weights={actor.weights}", f"weights={reference_to(actor.pinned_weights)}")
 
 
-class Lineup:
+class Roster:
     """Who takes part. Trials that are started together with the same participants share one."""
 
     def __init__(self, params: pb.TrialParams, largest_info: float = math.inf, most_messages: float = math.inf) -> None:

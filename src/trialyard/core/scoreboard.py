@@ -18,8 +18,8 @@ from trialyard.core.participants import (
     KEPT_SEED,
     OPEN_SEAT,
     Claim,
-    Lineup,
     Participant,
+    Roster,
     SeatState,
     label_of,
 )
@@ -33,13 +33,13 @@ class Scoreboard:
 
     __slots__ = ("_feedback", "_info", "_info_bytes", "_largest_info", "_params", "fingerprint", "summary", "timing")
 
-    def __init__(self, params: pb.TrialParams, lineup: Lineup, seed: int, now: float) -> None:
-        self.summary = _first_summary(params, lineup, seed)
+    def __init__(self, params: pb.TrialParams, roster: Roster, seed: int, now: float) -> None:
+        self.summary = _first_summary(params, roster, seed)
         self.timing = Timing(now)
         self.fingerprint = 0
         """A checksum of the observations and actions so far."""
         self._params = params
-        self._largest_info = lineup.largest_info
+        self._largest_info = roster.largest_info
         self._info: dict[str, object] = {}
         self._info_bytes = 0
         self._feedback: dict[tuple[int, int], list[pb.Feedback]] = {}
@@ -249,9 +249,9 @@ def _pay(seat: SeatState, reward: float) -> Iterator[pb.Entry]:
         yield pb.Entry(seat=seat.index, forfeit_reward=reward)
 
 
-def _first_summary(params: pb.TrialParams, lineup: Lineup, seed: int) -> pb.TrialInfo:
+def _first_summary(params: pb.TrialParams, roster: Roster, seed: int) -> pb.TrialInfo:
     summary = pb.TrialInfo()
-    summary.CopyFrom(lineup.summary)
+    summary.CopyFrom(roster.summary)
     summary.id = params.id
     summary.seed = seed
     if params.result_only:

@@ -53,9 +53,9 @@ from trialyard.core.participants import (
     RETIRED,
     AnnouncedImplementation,
     Claim,
-    Lineup,
     Outlet,
     Participant,
+    Roster,
     SeatState,
     limit,
 )
@@ -87,9 +87,9 @@ class TrialMachine:
         "environment",
         "id",
         "journal",
-        "lineup",
         "params",
         "phase",
+        "roster",
         "scoreboard",
         "seats",
         "spec_id",
@@ -97,22 +97,22 @@ class TrialMachine:
         "waits",
     )
 
-    def __init__(self, params: pb.TrialParams, lineup: Lineup, seed: int, now: float, on_change: OnChange) -> None:
+    def __init__(self, params: pb.TrialParams, roster: Roster, seed: int, now: float, on_change: OnChange) -> None:
         """`on_change` is called when the trial starts running, when a retry comes further, and when it has ended."""
         self.id = params.id
         self.params = params
-        self.lineup = lineup
+        self.roster = roster
         self.phase = WAITING_FOR_PARTICIPANTS
         self.tick = 0
         self.spec_id = ""
         self.journal = Journal()
-        self.scoreboard = Scoreboard(params, lineup, seed, now)
+        self.scoreboard = Scoreboard(params, roster, seed, now)
         self.waits = Waits(now, limit(params.max_inactivity))
-        self.waits.check_by(now + lineup.environment.connection_timeout)
+        self.waits.check_by(now + roster.environment.connection_timeout)
         is_recoverable = params.reconnect_timeout > 0
         infos = self.scoreboard.summary.actors
-        self.environment = Participant(lineup.environment, is_recoverable)
-        self.seats = [SeatState(index, role, infos[index], is_recoverable) for index, role in enumerate(lineup.actors)]
+        self.environment = Participant(roster.environment, is_recoverable)
+        self.seats = [SeatState(index, role, infos[index], is_recoverable) for index, role in enumerate(roster.actors)]
         self._on_change = on_change
         self._max_steps = limit(params.max_steps)
         self._is_stopping = False  # a client has asked for an end after the present tick
@@ -198,7 +198,7 @@ class TrialMachine:
                 seat.info.observer = True
 
     def _catch_up(self, participant: Participant, history: History, now: float) -> None:
-        self._catching_up[participant] = catch_up = CatchUp(participant, history, self.params, self.lineup)
+        self._catching_up[participant] = catch_up = CatchUp(participant, history, self.params, self.roster)
         catch_up.begin(now)
 
     def claim(self, seat: SeatState, claim: Claim, label: str) -> None:
@@ -273,7 +273,7 @@ class TrialMachine:
             trial_id=self.id,
             implementation=environment.offer.name,
             name=environment.name,
-            seats=self.lineup.names,
+            seats=self.roster.names,
             uses=[seat.uses for seat in self.seats],
             config=environment.role.config,
             trial_config=params.trial_config,
@@ -302,7 +302,7 @@ class TrialMachine:
                 trial_id=self.id,
                 implementation=seat.offer.name,
                 seat=seat.index,
-                seats=self.lineup.names,
+                seats=self.roster.names,
                 environment_name=self.environment.name,
                 spec_id=self.spec_id,
                 config=seat.role.config,
@@ -657,7 +657,7 @@ class TrialMachine:
     def _on_message(self, sender: Participant, entry: pb.Entry) -> None:
         if self.over:
             raise ContractError(f"the message to '{entry.message.to}' came after the trial's end")
-        self._messages = self._messages or Messages(self.environment, self.seats, self.lineup)
+        self._messages = self._messages or Messages(self.environment, self.seats, self.roster)
         self._messages.route(sender, entry, self.tick, self.journal)
 
     def _on_feedback(self, giver: SeatState | None, feedback: pb.Feedback, sequence: int, now: float) -> None:

@@ -12,7 +12,7 @@ from trialyard.errors import InputError, choose_from
 Pairing = tuple[int, int]
 PAIRS, MIXED = "pairs", "mixed"
 
-Lineup = tuple[int, ...]
+Assignment = tuple[int, ...]
 """The agent of each side. A side is a team, or a player who has none."""
 
 
@@ -25,7 +25,7 @@ class Slot:
     """The games of one block are not independent: they share a task, or else a seed."""
     draw: int
     """Which of the run's seeds it has."""
-    lineup: Lineup
+    assignment: Assignment
     pairing: Pairing | None
     """None where the game serves all the pairings of its agents."""
 
@@ -89,8 +89,8 @@ class Schedule:
     @cached_property
     def size(self) -> int:
         """Returns how many games there are, without listing them."""
-        lineups = len(self.labels) if not self.versus else 1 if self.tables == MIXED else len(self.pairings)
-        return lineups * (self.tasks * self.repeats * self.games_a_seed if self.tasks else self.trials)
+        assignments = len(self.labels) if not self.versus else 1 if self.tables == MIXED else len(self.pairings)
+        return assignments * (self.tasks * self.repeats * self.games_a_seed if self.tasks else self.trials)
 
     @cached_property
     def slots(self) -> list[Slot]:
@@ -98,19 +98,19 @@ class Schedule:
         size, numbers = self.games_a_seed, itertools.count()
         games = self.tasks * self.repeats * size if self.tasks else self.trials
         return [
-            Slot(next(numbers), draw // self.repeats, draw, lineup, pairing)
+            Slot(next(numbers), draw // self.repeats, draw, assignment, pairing)
             for (draw, start), seatings in zip(enumerate(range(0, games, size)), self._seatings(), strict=False)
-            for pairing, lineups in seatings
-            for lineup in lineups[: games - start]
+            for pairing, assignments in seatings
+            for assignment in assignments[: games - start]
         ]
 
     def pairings_of(self, slot: Slot) -> list[Pairing]:
         if slot.pairing:
             return [slot.pairing]
         is_served = all if self.versus else any
-        return [pairing for pairing in self.pairings if is_served(agent in slot.lineup for agent in pairing)]
+        return [pairing for pairing in self.pairings if is_served(agent in slot.assignment for agent in pairing)]
 
-    def _seatings(self) -> Iterator[list[tuple[Pairing | None, list[Lineup]]]]:
+    def _seatings(self) -> Iterator[list[tuple[Pairing | None, list[Assignment]]]]:
         """The games of each seed, without end."""
         if not self.versus:
             return itertools.repeat([(None, [(agent,) * self.sides]) for agent in range(len(self.labels))])
@@ -122,7 +122,7 @@ class Schedule:
         )
 
 
-def alternating(sides: int) -> list[Lineup]:
+def alternating(sides: int) -> list[Assignment]:
     """For two agents, 0 and 1: they alternate, and each takes every side by rotation."""
     turned = (
         tuple(((side - turn) % sides + first) % 2 for side in range(sides)) for turn in range(sides) for first in (0, 1)
@@ -130,7 +130,7 @@ def alternating(sides: int) -> list[Lineup]:
     return list(dict.fromkeys(turned))
 
 
-def mixed_tables(sides: int, agents: int, anchor: int | None, seed: int) -> Iterator[list[Lineup]]:
+def mixed_tables(sides: int, agents: int, anchor: int | None, seed: int) -> Iterator[list[Assignment]]:
     """Endless tables, each in all of its rotations, so that every agent at it takes every side.
 
     Each place goes to an agent that is not at the table yet, has played least, and has met these others least.

@@ -168,7 +168,7 @@ class Scores:
         schedule = self.schedule
         if not all(slot.number in self.results for slot in slots):
             return None
-        own, other = (next(self.part(slot, agent) for slot in slots if agent in slot.lineup) for agent in pairing)
+        own, other = (next(self.part(slot, agent) for slot in slots if agent in slot.assignment) for agent in pairing)
         if not schedule.versus:
             return compare_alone(own, other, by_return=schedule.by_return)
         compare = compare_at_table if schedule.tables == MIXED else compare_head_to_head

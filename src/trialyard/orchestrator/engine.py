@@ -14,7 +14,7 @@ from trialyard._util.loops import Supervised
 from trialyard.core.contract import NOT_REPLAYABLE
 from trialyard.core.journal import TrialListener
 from trialyard.core.params import ATTACHED, check_participants, check_settings
-from trialyard.core.participants import Lineup
+from trialyard.core.participants import Roster
 from trialyard.core.phases import Phase
 from trialyard.core.trial import TrialMachine
 from trialyard.cost import budgets
@@ -34,8 +34,8 @@ from trialyard.record.codec import read_entries
 from trialyard.record.playback import Playback
 from trialyard.record.run_properties import FINGERPRINTS, RESTARTS
 from trialyard.spec.spec import CompiledSpec
-from trialyard.store import lineups as lineup_index
 from trialyard.store.base import NewTrial, Reader, Store
+from trialyard.store.lineups import Lineup, lineup_of
 from trialyard.values import ORPHANED
 
 log = logging.getLogger(__name__)
@@ -109,8 +109,8 @@ class Engine:
             expected.check()
         trials, ids = request.trials[:], new_ids(len(request.trials))
         # What depends only on who takes part is checked once, for the first trial of each kind.
-        kinds: dict[object, tuple[pb.TrialParams, Lineup]] = {}
-        lineups = []
+        kinds: dict[object, tuple[pb.TrialParams, Roster]] = {}
+        rosters = []
         for params in trials:
             check_settings(params)
             self._check_size(params)
@@ -119,17 +119,17 @@ class Engine:
             params.id = params.id or next(ids)
             participants = [one.SerializeToString() for one in (params.environment, *params.actors)]
             if (key := (params.reconnect_timeout, params.id.isascii(), *participants)) not in kinds:
-                kinds[key] = params, self._lineup_for(params)
-            lineups.append(kinds[key][1])
+                kinds[key] = params, self._roster_for(params)
+            rosters.append(kinds[key][1])
         pasts = await prepare_forks(trials, self.recorder)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_QUICK_DIAL_SECONDS if busy_timeout else None):
-                await self.registry.reach({role.endpoint for _, lineup in kinds.values() for role in lineup.roles})
+                await self.registry.reach({role.endpoint for _, roster in kinds.values() for role in roster.roles})
         retries = await prepare_retries(trials, self.recorder, self.registry.can_fork)
         self._check_room(len(trials))  # again, since others may have started meanwhile
         self._check_running()
-        waits = {lineup: self.placement.validate(params, lineup, expected) for params, lineup in kinds.values()}
-        will_wait = sum(map(waits.__getitem__, lineups))
+        waits = {roster: self.placement.validate(params, roster, expected) for params, roster in kinds.values()}
+        will_wait = sum(map(waits.__getitem__, rosters))
         if (
             will_wait
             and self.placement.waiting + self._starting_to_wait + will_wait > self._limits[limits.WAITING_TRIALS]
@@ -139,7 +139,7 @@ class Engine:
         async def launch(pins: contextlib.AsyncExitStack) -> None:
             try:
                 async with pins:  # once they are stored, the trials themselves keep their weights
-                    stored = await self._store(trials, lineups)
+                    stored = await self._store(trials, rosters)
             finally:
                 self._starting -= len(trials)
                 self._starting_to_wait -= will_wait
@@ -153,23 +153,23 @@ class Engine:
         await self._uninterrupted(launch(pins.pop_all()))
         return [params.id for params in trials]
 
-    async def prepare(self, params: pb.TrialParams, expected: CompiledSpec) -> Lineup:
+    async def prepare(self, params: pb.TrialParams, expected: CompiledSpec) -> Roster:
         """For `start_at_once`: checks who takes part, and dials their services."""
-        lineup = self._lineup_for(params)
-        await self.registry.reach({role.endpoint for role in lineup.roles})
-        self.placement.validate(params, lineup, expected)
-        return lineup
+        roster = self._roster_for(params)
+        await self.registry.reach({role.endpoint for role in roster.roles})
+        self.placement.validate(params, roster, expected)
+        return roster
 
-    def is_connected(self, lineup: Lineup) -> bool:
-        return all(role.endpoint in self.registry.links for role in lineup.roles)
+    def is_connected(self, roster: Roster) -> bool:
+        return all(role.endpoint in self.registry.links for role in roster.roles)
 
-    def start_at_once(self, params: pb.TrialParams, lineup: Lineup, expected: CompiledSpec, listen: Listen) -> None:
+    def start_at_once(self, params: pb.TrialParams, roster: Roster, expected: CompiledSpec, listen: Listen) -> None:
         """The trial is stored with the next commit. So it must have a new id and a seed, and not be recoverable."""
         self._check_room(1)
         self._check_running()
         check_settings(params)
         self._check_size(params)
-        trial, row = self._new_trial(params, lineup, params.seed, self.clock.now(), time.time())
+        trial, row = self._new_trial(params, roster, params.seed, self.clock.now(), time.time())
         self._launch(self.recorder.add_later(trial, row), listen, expected, 0)
 
     async def drain(self) -> None:
@@ -194,13 +194,13 @@ class Engine:
         task.add_done_callback(self._starts.discard)
         return await asyncio.shield(task)
 
-    async def _store(self, requested: Sequence[pb.TrialParams], lineups: Sequence[Lineup]) -> list[ActiveTrial]:
+    async def _store(self, requested: Sequence[pb.TrialParams], rosters: Sequence[Roster]) -> list[ActiveTrial]:
         """Leaves out those whose id was there already."""
         trials, rows, now, wall_clock = [], [], self.clock.now(), time.time()
         seeds = new_seeds(len(requested))
-        for params, lineup in zip(requested, lineups, strict=True):
+        for params, roster in zip(requested, rosters, strict=True):
             seed = params.seed if params.HasField("seed") else next(seeds)
-            trial, row = self._new_trial(params, lineup, seed, now, wall_clock)
+            trial, row = self._new_trial(params, roster, seed, now, wall_clock)
             trials.append(trial)
             rows.append(row)
         numbers = await self.recorder.write(self.recorder.writer.add, rows, _check_repeat)
@@ -209,19 +209,19 @@ class Engine:
                 trial.waits.postpone(waited)
         return [ActiveTrial(trial, number) for trial, number in zip(trials, numbers, strict=True) if number is not None]
 
-    def _lineup_for(self, params: pb.TrialParams) -> Lineup:
+    def _roster_for(self, params: pb.TrialParams) -> Roster:
         check_participants(params)
         self._check_endpoints(params)
-        return Lineup(params, self._limits[limits.PAYLOAD_MIB] * 2**20, self._limits[limits.MESSAGES])
+        return Roster(params, self._limits[limits.PAYLOAD_MIB] * 2**20, self._limits[limits.MESSAGES])
 
     def _new_trial(
-        self, params: pb.TrialParams, lineup: Lineup, seed: int, now: float, wall_clock: float
+        self, params: pb.TrialParams, roster: Roster, seed: int, now: float, wall_clock: float
     ) -> tuple[TrialMachine, NewTrial]:
-        trial = TrialMachine(params, lineup, seed, now, self._on_change)
+        trial = TrialMachine(params, roster, seed, now, self._on_change)
         trial.scoreboard.mark_started(wall_clock, embedded=self._embedded)
         properties = list(params.properties.items()) if params.properties else []
         info = trial.describe().SerializeToString()
-        return trial, NewTrial(trial.id, params.SerializeToString(), info, properties, _indexed(lineup))
+        return trial, NewTrial(trial.id, params.SerializeToString(), info, properties, _indexed(roster))
 
     def _launch(
         self,
@@ -353,8 +353,8 @@ def _is_past_rebuilding(trial: TrialMachine) -> bool:
 
 
 @functools.lru_cache(maxsize=64)
-def _indexed(lineup: Lineup) -> lineup_index.Lineup:
-    return lineup_index.lineup_of(lineup.summary)
+def _indexed(roster: Roster) -> Lineup:
+    return lineup_of(roster.summary)
 
 
 def _play_back(reader: Reader, trial_id: str) -> tuple[int, pb.TrialInfo, Playback] | str:

@@ -164,7 +164,7 @@ class ForkDriver:
         for seat in trial.seats:
             if seat.is_dropped and seat.index not in self._dropped:
                 return trial.abort(seat.info.dropped, now)
-        if found := step_difference(recorded, step, trial.lineup.names, trial.environment.offer.payloads):
+        if found := step_difference(recorded, step, trial.roster.names, trial.environment.offer.payloads):
             detail = f"it does not repeat trial '{self._fork.parent}': tick {step.tick} differs: {found}"
             end = faults.blame(
                 trial.environment, pb.END_REASON_ENVIRONMENT_FAILED, detail + faults.kept_note(trial.params)

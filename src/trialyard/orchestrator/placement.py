@@ -11,7 +11,7 @@ from trialyard._util.text import counted
 from trialyard.core.contract import NOT_REPLAYABLE
 from trialyard.core.events import NO_PAST_VIEWS, ONLY_WHEN_ASKED, write_uses
 from trialyard.core.params import DIALLED, actor_class_of
-from trialyard.core.participants import AnnouncedImplementation, Claim, Lineup, Participant, Role, SeatState
+from trialyard.core.participants import AnnouncedImplementation, Claim, Participant, Role, Roster, SeatState
 from trialyard.core.phases import Phase
 from trialyard.core.seeds import seed_of_name
 from trialyard.core.teams import DEALS_ITS_OWN, has_given_teams
@@ -44,27 +44,27 @@ class Placement:
         self._waiting: dict[str, _Waiting] = {}
         self.queue = SeatQueue(clock)
 
-    def validate(self, params: pb.TrialParams, lineup: Lineup, expected: CompiledSpec | None) -> bool:
+    def validate(self, params: pb.TrialParams, roster: Roster, expected: CompiledSpec | None) -> bool:
         """Raises InputError for what can be seen to be wrong already. Returns whether the trial would have to wait."""
         game = expected
-        if found := self._find(params, lineup.environment, expected, is_actor=False):
+        if found := self._find(params, roster.environment, expected, is_actor=False):
             game = found[0].specs[found[1].spec_id]
             if found[1].announced.deals_teams and has_given_teams(params, game.wire):
                 raise InputError(f"the environment '{found[1].name}': {DEALS_ITS_OWN}")
-        missing = [] if found else [lineup.environment]
-        for actor in lineup.actors:
+        missing = [] if found else [roster.environment]
+        for actor in roster.actors:
             if game:
                 actor_class_of(actor.params, game.wire)
             if not self._find(params, actor, game, is_actor=True):
                 missing.append(actor)
         if self._registry.has_seat_limits:
-            self._check_seats(params, lineup)
+            self._check_seats(params, roster)
         return any(role.waits_for_connection or params.reconnect_timeout for role in missing)
 
-    def _check_seats(self, params: pb.TrialParams, lineup: Lineup) -> None:
+    def _check_seats(self, params: pb.TrialParams, roster: Roster) -> None:
         """Refuses a trial for which its services would have no room even if they had no other."""
         taken = Counter[ServiceLink]()
-        for role in lineup.actors:
+        for role in roster.actors:
             links = [link for link, _ in self._candidates(params, role, None, is_actor=True)]
             free = [link for link in links if not link.max_seats or taken[link] < link.max_seats]
             if links and not free:
@@ -164,7 +164,7 @@ class Placement:
                 if found[1].announced.unreplayable and trial.needs_history(participant):
                     raise InputError(NOT_REPLAYABLE)
                 waiting.game = found[0].specs[found[1].spec_id]
-                for actor in trial.lineup.actors:
+                for actor in trial.roster.actors:
                     if actor.actor_class not in found[1].classes:
                         actor_class_of(actor.params, waiting.game.wire)
         except InputError as error:

@@ -175,7 +175,7 @@ class _Comparison:
         if isinstance(entry, Action):
             is_same = self._answers.pop(_turn_of(entry), _answer_in(entry)) == _answer_in(entry)
         elif recorded := self._steps.pop(entry.tick, None):
-            is_same = not step_difference(recorded, entry, trial.lineup.names, trial.environment.offer.payloads)
+            is_same = not step_difference(recorded, entry, trial.roster.names, trial.environment.offer.payloads)
         else:
             is_same = False  # it has gone on without a move that the earlier try had
         if not (is_same and (self._steps or self._answers)):

@@ -56,10 +56,10 @@ class SeatQueue:
     def _admit_next(self) -> None:
         self._is_due = False
         awaited = set[tuple[ServiceLink, bool]]()  # by an earlier trial
-        stuck = set[object]()  # lineups, whose later trials need not be looked at
+        stuck = set[object]()  # rosters, whose later trials need not be looked at
         for trial, demand_now, place in list(self._queued.values()):
             holds_seats = bool(trial.spec_id)  # and an earlier trial may be waiting for just those
-            if trial.id not in self._queued or (trial.lineup in stuck and not holds_seats):
+            if trial.id not in self._queued or (trial.roster in stuck and not holds_seats):
                 continue
             demand = demand_now()
             if (holds_seats or awaited.isdisjoint(demand)) and fits(demand):
@@ -68,7 +68,7 @@ class SeatQueue:
                 place()
             else:
                 awaited.update(key for key, count in demand.items() if count > key[0].room(is_actor=key[1]))
-                stuck.add(trial.lineup)
+                stuck.add(trial.roster)
 
 
 def fits(demand: Demand) -> bool:

@@ -13,9 +13,9 @@ from trialyard.core.events import Action, Ending, Entry, Event, Join, Start, Ste
 from trialyard.core.participants import (
     NULL_OUTLET,
     AnnouncedImplementation,
-    Lineup,
     NullOutlet,
     Participant,
+    Roster,
     SeatState,
 )
 from trialyard.core.trial import TrialMachine
@@ -149,7 +149,7 @@ class Playback(EntryPlayer):
         self, params: pb.TrialParams, info: pb.TrialInfo, spec: CompiledSpec, lost_at: Mapping[str, int]
     ) -> None:
         """`lost_at` names the participants to keep transcripts for, with how long the record was at their loss."""
-        trial = TrialMachine(params, Lineup(params), info.seed, 0, lambda _: None)
+        trial = TrialMachine(params, Roster(params), info.seed, 0, lambda _: None)
         super().__init__(trial, {name: Transcript() for name in lost_at})
         self.count, self._fork_tick = 0, params.fork.tick or -1
         self._losses: dict[int, list[Transcript]] = {}

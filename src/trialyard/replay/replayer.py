@@ -73,7 +73,7 @@ class Replayer:
             stream = self._streams[key]
             yield heading
             playback = Playback(params, wire_of(trial), spec, {params.environment.name: 0})
-            sent, seats = playback.transcripts[params.environment.name].events, playback.trial.lineup.names
+            sent, seats = playback.transcripts[params.environment.name].events, playback.trial.roster.names
             stream.next_trial()
             async for stored in parts:
                 part = pb.RecordPart(record=expand_routines(stored.record), place=stored.place)

@@ -16,7 +16,7 @@ from trialyard.client.results import TrialResult, wire_of
 from trialyard.client.session import ClientSession, Lease
 from trialyard.core.events import Entry
 from trialyard.core.forfeits import is_priced
-from trialyard.core.participants import Lineup
+from trialyard.core.participants import Roster
 from trialyard.core.trial import TrialMachine
 from trialyard.runtime import sigterm
 from trialyard.runtime.connection import Connection, connection_to
@@ -49,7 +49,7 @@ class InlineRunner:
         self._shared = shared = SharedEngine.take(store)
         self.run, self._engine, self._spec = shared.run, shared.engine, compiled(params.spec)
         self._leases: dict[int, Lease] = {}
-        self._lineup: Lineup | None = None
+        self._roster: Roster | None = None
         self._pools, self._draws = pools_in(params), shared.session.pools
         self._has_weights = any(actor.weights for actor in params.actors)
         try:
@@ -66,9 +66,9 @@ class InlineRunner:
     def start(self, episodes: Sequence[Episode]) -> None:
         if self._template.reconnect_timeout or self._has_weights:
             return self._shared.wait_for(self._start_stored(episodes))
-        if self._lineup is None or not self._engine.is_connected(self._lineup):
-            self._lineup = self._shared.wait_for(self._engine.prepare(self._template, self._spec))
-        return self.run(self._start_at_once, episodes, self._lineup)
+        if self._roster is None or not self._engine.is_connected(self._roster):
+            self._roster = self._shared.wait_for(self._engine.prepare(self._template, self._spec))
+        return self.run(self._start_at_once, episodes, self._roster)
 
     def terminate(self, ids: Sequence[str]) -> None:
         def terminate() -> None:
@@ -107,10 +107,10 @@ class InlineRunner:
             self._draws.forget(by_id)
             raise
 
-    def _start_at_once(self, episodes: Sequence[Episode], lineup: Lineup) -> None:
+    def _start_at_once(self, episodes: Sequence[Episode], roster: Roster) -> None:
         for episode in episodes:
             listen = functools.partial(_Listener, episode, self._draws)
-            self._engine.start_at_once(self._params_of(episode), lineup, self._spec, listen)
+            self._engine.start_at_once(self._params_of(episode), roster, self._spec, listen)
 
     def _params_of(self, episode: Episode) -> pb.TrialParams:
         (wire := pb.TrialParams()).CopyFrom(self._template)

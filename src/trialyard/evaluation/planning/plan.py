@@ -88,7 +88,9 @@ class Plan:
         for slot, attempt, earlier in tries:
             deal = Deal(self.sides, {}) if self.sides else deals[slot.draw]
             properties = common | self.reported_with(slot)
-            properties[PLAYERS] = " vs ".join(schedule.labels[one] for one in slot.pairing or sorted(set(slot.lineup)))
+            properties[PLAYERS] = " vs ".join(
+                schedule.labels[one] for one in slot.pairing or sorted(set(slot.assignment))
+            )
             if self.tasks:
                 properties[TASK] = self.tasks[slot.block].id
             if schedule.fixed:
@@ -99,7 +101,7 @@ class Plan:
             yield RetryParams(**vars(trial), retry_of=earlier) if earlier else trial
 
     def _actors(self, slot: Slot, deal: Deal) -> tuple[ActorParams, ...]:
-        chosen = {seat: agent for side, agent in zip(deal.sides, slot.lineup, strict=True) for seat in side}
+        chosen = {seat: agent for side, agent in zip(deal.sides, slot.assignment, strict=True) for seat in side}
         actors = list(self.fixed.params.actors)
         for index, actor in enumerate(actors):
             if (agent := chosen.get(actor.name)) is not None:

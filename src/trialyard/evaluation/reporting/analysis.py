@@ -162,7 +162,7 @@ class _Analysis:
 
     def _ranking(self, slot: Slot) -> list[list[int]]:
         """A team that one agent fills counts once."""
-        part, by_place = self._scores.part(slot, slot.lineup[0]), defaultdict[float, list[int]](list)
+        part, by_place = self._scores.part(slot, slot.assignment[0]), defaultdict[float, list[int]](list)
         if places := ranks(part, by_return=self._schedule.by_return):
             is_by_team = self._schedule.sides < len(part.players) and not splits_a_team(part.players)
             for seat in [side[0] for side in sides_of(part.players)] if is_by_team else part.players:
@@ -249,7 +249,7 @@ class _Analysis:
             success_interval=success.interval if success else None,
             success_means=self._rules[agent].meaning if self._rules else None,
             failed_tries=dict(Counter(part.failure for _, part in parts if part.failure)),
-            no_result=sum(agent in slot.lineup and not self._scores.is_sure(slot) for slot in counted.needed),
+            no_result=sum(agent in slot.assignment and not self._scores.is_sure(slot) for slot in counted.needed),
             pass_at=self._passing(pass_at, tries),
             pass_all=self._passing(pass_all, tries),
         )

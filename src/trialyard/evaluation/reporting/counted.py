@@ -78,7 +78,7 @@ class Counted:
         return [Scored(block, game.score, game.own) for block, game in self.games[pairing]]
 
     def parts(self, agent: int) -> list[tuple[int, Part]]:
-        return [(slot.block, self.scores.part(slot, agent)) for slot in self.played if agent in slot.lineup]
+        return [(slot.block, self.scores.part(slot, agent)) for slot in self.played if agent in slot.assignment]
 
     def compared(self, agent: int) -> list[Scored]:
         games = (

@@ -41,7 +41,7 @@ def _row(
     counted: Counted, slots: list[Slot], agent: int, rule: SuccessRule | None, points: list[float]
 ) -> TaskAgentReport:
     scores = counted.scores
-    own = [slot for slot in slots if agent in slot.lineup]
+    own = [slot for slot in slots if agent in slot.assignment]
     parts = [scores.part(slot, agent) for slot in own if slot.number in scores.results]
     return TaskAgentReport(
         label=scores.schedule.labels[agent],
