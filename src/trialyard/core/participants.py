@@ -86,7 +86,7 @@ def limit(seconds: float) -> float:
     return seconds or math.inf
 
 
-class Role:
+class Settings:
     """A participant's parameters, with those that every trial reads copied out of protobuf."""
 
     def __init__(self, params: pb.ParticipantParams) -> None:
@@ -120,10 +120,10 @@ class Roster:
     def __init__(self, params: pb.TrialParams, largest_info: float = math.inf, most_messages: float = math.inf) -> None:
         self.largest_info = largest_info
         self.most_messages = most_messages
-        self.environment = Role(params.environment)
-        self.actors = [Role(actor) for actor in params.actors]
+        self.environment = Settings(params.environment)
+        self.actors = [Settings(actor) for actor in params.actors]
         self.names = tuple(SeatName(actor.name, actor.actor_class) for actor in self.actors)
-        self.roles = [self.environment, *self.actors]
+        self.participants = [self.environment, *self.actors]
         self.summary = pb.TrialInfo(environment=params.environment.label or params.environment.implementation)
         for actor in params.actors:
             self.summary.actors.add(
@@ -182,10 +182,10 @@ class Participant:
         "name",
         "offer",
         "outlet",
-        "role",
         "seen_entries",
         "send",
         "sequence",
+        "settings",
         "slot",
         "why_lost",
     )
@@ -195,9 +195,9 @@ class Participant:
     seen_entries: int
     """How long the record was when it was lost."""
 
-    def __init__(self, role: Role, is_recoverable: bool) -> None:
-        self.role = role
-        self.name = role.name
+    def __init__(self, settings: Settings, is_recoverable: bool) -> None:
+        self.settings = settings
+        self.name = settings.name
         self.connection = AWAITED
         self.outlet = NULL_OUTLET
         self.send: Callable[[Event, int], None] = NULL_OUTLET.send  # saves a lookup in every tick
@@ -210,7 +210,7 @@ class Participant:
 
     @property
     def params(self) -> pb.ParticipantParams:
-        return self.role.params
+        return self.settings.params
 
     @property
     def is_connected(self) -> bool:
@@ -240,7 +240,7 @@ class Participant:
         self.send = outlet.send
         self.slot = slot
         self.offer = offer
-        self.deadline.limit = self.role.timeout or offer.timeout
+        self.deadline.limit = self.settings.timeout or offer.timeout
 
     def lose(self, why: str, entries: int) -> None:
         """Parts it from its service, when the record has this many entries."""
@@ -298,14 +298,14 @@ class SeatState(Participant):
         "uses",
     )
 
-    def __init__(self, index: int, role: Role, info: pb.ActorInfo, is_recoverable: bool) -> None:
-        Participant.__init__(self, role, is_recoverable)
+    def __init__(self, index: int, settings: Settings, info: pb.ActorInfo, is_recoverable: bool) -> None:
+        Participant.__init__(self, settings, is_recoverable)
         self.index = index
         self.bit = 1 << index
         self.standing = EXPECTED
         self.info = info
         self.score = Score()
-        self.is_open = role.endpoint == OPEN_SEAT
+        self.is_open = settings.endpoint == OPEN_SEAT
         self.claim: Claim | None = None
         self.plays = True
         self.gives_feedback = False
@@ -351,12 +351,12 @@ class SeatState(Participant):
         self.gives_feedback |= offer.gives_feedback
         if self.is_open:
             self.set_open(False)
-        if self.claim and self.claim.is_guest and not self.role.timeout:
+        if self.claim and self.claim.is_guest and not self.settings.timeout:
             self.deadline.limit = min(offer.timeout, LONGEST_GUEST_TIMEOUT)
 
     def lose(self, why: str, entries: int) -> None:
         Participant.lose(self, why, entries)
-        self.set_open(self.role.endpoint == OPEN_SEAT and not self.is_dropped)
+        self.set_open(self.settings.endpoint == OPEN_SEAT and not self.is_dropped)
 
     def is_lost_again(self, tick: int) -> bool:
         """Notes a loss, and returns whether it is a guest's second in this turn. Each return restarts its clock."""

@@ -109,7 +109,7 @@ class Scoreboard:
     def name_actor(self, seat: SeatState) -> None:
         """Names a seat after its service's implementation, unless it was named when it was claimed."""
         name = seat.offer.name
-        if not seat.claim and (name != seat.role.implementation or seat.role.endpoint == OPEN_SEAT):
+        if not seat.claim and (name != seat.settings.implementation or seat.settings.endpoint == OPEN_SEAT):
             seat.info.implementation = name
             seat.info.label = label_of(seat.params, name)
 

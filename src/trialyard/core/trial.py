@@ -112,7 +112,9 @@ class TrialMachine:
         is_recoverable = params.reconnect_timeout > 0
         infos = self.scoreboard.summary.actors
         self.environment = Participant(roster.environment, is_recoverable)
-        self.seats = [SeatState(index, role, infos[index], is_recoverable) for index, role in enumerate(roster.actors)]
+        self.seats = [
+            SeatState(index, settings, infos[index], is_recoverable) for index, settings in enumerate(roster.actors)
+        ]
         self._on_change = on_change
         self._max_steps = limit(params.max_steps)
         self._is_stopping = False  # a client has asked for an end after the present tick
@@ -189,7 +191,7 @@ class TrialMachine:
         self.spec_id = self.spec_id or offer.spec_id
         self.scoreboard.name_environment(self.environment)
         for seat in self.seats if self.phase <= RESETTING else ():
-            seat.plays, gives_feedback = offer.classes[seat.role.actor_class]
+            seat.plays, gives_feedback = offer.classes[seat.settings.actor_class]
             seat.gives_feedback |= gives_feedback
             self.waits.check_by(self._expected_by(seat))
             if seat.plays:
@@ -244,9 +246,9 @@ class TrialMachine:
         for seat, actor in zip(self.seats, stored.actors, strict=True):
             seat.claim = Claim.of(actor)
         for participant in (self.environment, *self.seats):
-            role = participant.role
-            has_yet_to_come = role.waits_for_connection and not participant.is_connected
-            wait = max(role.connection_timeout if has_yet_to_come else 0, self.params.reconnect_timeout)
+            settings = participant.settings
+            has_yet_to_come = settings.waits_for_connection and not participant.is_connected
+            wait = max(settings.connection_timeout if has_yet_to_come else 0, self.params.reconnect_timeout)
             self.suspend(participant, "the orchestrator restarted", now + wait)
 
     def _start_if_all_bound(self, now: float) -> None:
@@ -275,7 +277,7 @@ class TrialMachine:
             name=environment.name,
             seats=self.roster.names,
             uses=[seat.uses for seat in self.seats],
-            config=environment.role.config,
+            config=environment.settings.config,
             trial_config=params.trial_config,
             seed=self.scoreboard.summary.seed,
             reset=params.reset if params.HasField("reset") else None,
@@ -289,7 +291,7 @@ class TrialMachine:
         params = self.params
         summary = self.scoreboard.summary
         payloads = self.environment.offer.payloads
-        lengths = payloads.lengths(self.environment.role.config) if payloads else ()
+        lengths = payloads.lengths(self.environment.settings.config) if payloads else ()
         seed = self._reseeds[max(self._reseeds)] if self._reseeds else summary.seed
         rollout = params.rollout if params.HasField("rollout") else None
         cost_limit = params.cost_limit if params.HasField("cost_limit") else None
@@ -305,7 +307,7 @@ class TrialMachine:
                 seats=self.roster.names,
                 environment_name=self.environment.name,
                 spec_id=self.spec_id,
-                config=seat.role.config,
+                config=seat.settings.config,
                 seed=seat_seed(seed, seat.index),
                 rules=rules,
                 max_rejections=summary.max_rejections,
@@ -313,8 +315,8 @@ class TrialMachine:
                 recoverable=params.reconnect_timeout > 0,
                 restoring=False,
                 rollout=rollout,
-                weights=seat.role.weights,
-                options=seat.role.options,
+                weights=seat.settings.weights,
+                options=seat.settings.options,
                 cost_limit=cost_limit,
             )
             seat.send(join, len(join.config) + len(join.options) + len(rules))
@@ -663,7 +665,7 @@ class TrialMachine:
     def _on_feedback(self, giver: SeatState | None, feedback: pb.Feedback, sequence: int, now: float) -> None:
         if giver is None:
             raise ContractError("an environment gives rewards, not feedback")
-        check_giver(giver.role.actor_class, gives_feedback=giver.gives_feedback)
+        check_giver(giver.settings.actor_class, gives_feedback=giver.gives_feedback)
         if self.over and not giver.asked:
             raise ContractError(f"the feedback for '{feedback.to}' came after the trial's end")
         feedback.sender = giver.name
@@ -723,7 +725,7 @@ class TrialMachine:
         waits.plan_check(now, first_deadline, min((clock.limit for clock in clocks), default=inf))
 
     def _expected_by(self, participant: Participant) -> float:
-        return self.waits.expected_by(participant.name, participant.role.connection_timeout)
+        return self.waits.expected_by(participant.name, participant.settings.connection_timeout)
 
     def _on_timeout(self, participant: Participant, end: pb.End, now: float) -> None:
         if isinstance(participant, SeatState) and not self.over:
@@ -778,7 +780,7 @@ class TrialMachine:
     def _parse_error(self, seat: SeatState) -> str | None:
         """Returns why a seat's last turn does not parse, since not every actor reports that before it fails."""
         payloads = self.environment.offer.payloads if self._observed & seat.bit and seat.is_present else None
-        return payloads.parse_error(seat.role.actor_class, seat.observation, seat.aids) if payloads else None
+        return payloads.parse_error(seat.settings.actor_class, seat.observation, seat.aids) if payloads else None
 
     def _drop(self, seat: SeatState, end: pb.End) -> None:
         self._pay(self.scoreboard.pay_culprit(end, self.seats))

@@ -124,7 +124,9 @@ class Engine:
         pasts = await prepare_forks(trials, self.recorder)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_QUICK_DIAL_SECONDS if busy_timeout else None):
-                await self.registry.reach({role.endpoint for _, roster in kinds.values() for role in roster.roles})
+                await self.registry.reach(
+                    {settings.endpoint for _, roster in kinds.values() for settings in roster.participants}
+                )
         retries = await prepare_retries(trials, self.recorder, self.registry.can_fork)
         self._check_room(len(trials))  # again, since others may have started meanwhile
         self._check_running()
@@ -156,12 +158,12 @@ class Engine:
     async def prepare(self, params: pb.TrialParams, expected: CompiledSpec) -> Roster:
         """For `start_at_once`: checks who takes part, and dials their services."""
         roster = self._roster_for(params)
-        await self.registry.reach({role.endpoint for role in roster.roles})
+        await self.registry.reach({settings.endpoint for settings in roster.participants})
         self.placement.validate(params, roster, expected)
         return roster
 
     def is_connected(self, roster: Roster) -> bool:
-        return all(role.endpoint in self.registry.links for role in roster.roles)
+        return all(settings.endpoint in self.registry.links for settings in roster.participants)
 
     def start_at_once(self, params: pb.TrialParams, roster: Roster, expected: CompiledSpec, listen: Listen) -> None:
         """The trial is stored with the next commit. So it must have a new id and a seed, and not be recoverable."""

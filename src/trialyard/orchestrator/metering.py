@@ -73,4 +73,4 @@ class CostGate:
 
 
 def _payer(seat: SeatState) -> tuple[str, str, str]:
-    return seat.role.endpoint, seat.info.implementation, seat.role.actor_class
+    return seat.settings.endpoint, seat.info.implementation, seat.settings.actor_class

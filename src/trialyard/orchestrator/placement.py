@@ -11,7 +11,7 @@ from trialyard._util.text import counted
 from trialyard.core.contract import NOT_REPLAYABLE
 from trialyard.core.events import NO_PAST_VIEWS, ONLY_WHEN_ASKED, write_uses
 from trialyard.core.params import DIALLED, actor_class_of
-from trialyard.core.participants import AnnouncedImplementation, Claim, Participant, Role, Roster, SeatState
+from trialyard.core.participants import AnnouncedImplementation, Claim, Participant, Roster, SeatState, Settings
 from trialyard.core.phases import Phase
 from trialyard.core.seeds import seed_of_name
 from trialyard.core.teams import DEALS_ITS_OWN, has_given_teams
@@ -59,13 +59,13 @@ class Placement:
                 missing.append(actor)
         if self._registry.has_seat_limits:
             self._check_seats(params, roster)
-        return any(role.waits_for_connection or params.reconnect_timeout for role in missing)
+        return any(settings.waits_for_connection or params.reconnect_timeout for settings in missing)
 
     def _check_seats(self, params: pb.TrialParams, roster: Roster) -> None:
         """Refuses a trial for which its services would have no room even if they had no other."""
         taken = Counter[ServiceLink]()
-        for role in roster.actors:
-            links = [link for link, _ in self._candidates(params, role, None, is_actor=True)]
+        for settings in roster.actors:
+            links = [link for link, _ in self._candidates(params, settings, None, is_actor=True)]
             free = [link for link in links if not link.max_seats or taken[link] < link.max_seats]
             if links and not free:
                 most = counted(sum(link.max_seats for link in links), "seat")
@@ -80,7 +80,7 @@ class Placement:
         for participant in trial.missing:
             is_actor = isinstance(participant, SeatState)
             try:
-                found = self._find(trial.params, _role_of(participant), spec, is_actor=is_actor, planned=demand)
+                found = self._find(trial.params, _settings_of(participant), spec, is_actor=is_actor, planned=demand)
             except InputError:
                 continue  # placing it says what is wrong
             if found and found[0].max_seats:
@@ -155,12 +155,12 @@ class Placement:
             self._waiting[trial.id] = waiting
 
     def _seat(self, waiting: _Waiting, participant: Participant, transcript: Transcript | None, now: float) -> None:
-        trial, role = waiting.trial, _role_of(participant)
+        trial, settings = waiting.trial, _settings_of(participant)
         try:
             if isinstance(participant, SeatState):
-                if found := self._find(trial.params, role, waiting.game, is_actor=True):
+                if found := self._find(trial.params, settings, waiting.game, is_actor=True):
                     _check_aids(trial, participant, found[1])
-            elif found := self._find(trial.params, role, waiting.expected, is_actor=False):
+            elif found := self._find(trial.params, settings, waiting.expected, is_actor=False):
                 if found[1].announced.unreplayable and trial.needs_history(participant):
                     raise InputError(NOT_REPLAYABLE)
                 waiting.game = found[0].specs[found[1].spec_id]
@@ -178,23 +178,23 @@ class Placement:
             self._restorer.restore(trial, functools.partial(self._try, waiting))
         elif (
             participant.is_lost
-            or role.waits_for_connection
-            or (now < waiting.busy_until and self._registry.may_be_busy(role.endpoint))
+            or settings.waits_for_connection
+            or (now < waiting.busy_until and self._registry.may_be_busy(settings.endpoint))
         ):
             return None
         elif trial.params.reconnect_timeout:
-            trial.suspend(participant, self._why_missing(role), now + trial.params.reconnect_timeout)
+            trial.suspend(participant, self._why_missing(settings), now + trial.params.reconnect_timeout)
         else:
-            trial.on_disconnect(participant, self._why_missing(role), now)
+            trial.on_disconnect(participant, self._why_missing(settings), now)
         return None
 
     def _candidates(
-        self, trial: pb.TrialParams, role: Role, spec: CompiledSpec | None, *, is_actor: bool
+        self, trial: pb.TrialParams, settings: Settings, spec: CompiledSpec | None, *, is_actor: bool
     ) -> list[tuple[ServiceLink, AnnouncedImplementation]]:
         """Lists the services that are there and offer a participant's implementation."""
-        kind, name = "actor" if is_actor else "environment", role.implementation
-        if role.endpoint:
-            link = self._registry.links.get(role.endpoint)
+        kind, name = "actor" if is_actor else "environment", settings.implementation
+        if settings.endpoint:
+            link = self._registry.links.get(settings.endpoint)
             if link is None or link.draining:
                 return []
             link.validate(trial)
@@ -203,9 +203,9 @@ class Placement:
             pool = [(link, link.actors if is_actor else link.environments) for link in self._registry.replicas]
             candidates = [(link, offers[name]) for link, offers in pool if name in offers and not link.draining]
             if not name:
-                raise InputError(f"'{role.name}' has no implementation")
+                raise InputError(f"'{settings.name}' has no implementation")
             if not candidates and not (
-                role.waits_for_connection or role.params.optional or any(name in offers for _, offers in pool)
+                settings.waits_for_connection or settings.params.optional or any(name in offers for _, offers in pool)
             ):
                 known = choose_from(name, sorted({known for _, offers in pool for known in offers}))
                 raise InputError(
@@ -217,7 +217,7 @@ class Placement:
     def _find(
         self,
         trial: pb.TrialParams,
-        role: Role,
+        settings: Settings,
         spec: CompiledSpec | None,
         *,
         is_actor: bool,
@@ -227,8 +227,8 @@ class Placement:
 
         Returns None if its service is not there. Raises InputError if it is, and cannot play this part.
         """
-        kind, name = "actor" if is_actor else "environment", role.implementation
-        candidates = self._candidates(trial, role, spec, is_actor=is_actor)
+        kind, name = "actor" if is_actor else "environment", settings.implementation
+        candidates = self._candidates(trial, settings, spec, is_actor=is_actor)
 
         def is_full(link: ServiceLink) -> bool:
             return link.room(is_actor=is_actor) <= (planned[link, is_actor] if planned else 0)
@@ -241,7 +241,7 @@ class Placement:
         mismatch = None
         for link, offer in candidates:
             if spec and offer.spec_id and offer.spec_id != spec.id:
-                mismatch = _mismatch(spec, link.specs[offer.spec_id], role.actor_class if is_actor else None)
+                mismatch = _mismatch(spec, link.specs[offer.spec_id], settings.actor_class if is_actor else None)
                 if mismatch:
                     continue
             if not is_actor and offer.announced.unreplayable and trial.HasField("fork"):
@@ -250,40 +250,40 @@ class Placement:
                 raise InputError(
                     f"the environment '{name}' cannot be given reset's options: its service does not take them"
                 )
-            if is_actor and (role.weights is not None or role.options) and not offer.announced.takes_weights:
-                what = f"option '{next(iter(json.loads(role.options)), '')}'" if role.options else "weights"
+            if is_actor and (settings.weights is not None or settings.options) and not offer.announced.takes_weights:
+                what = f"option '{next(iter(json.loads(settings.options)), '')}'" if settings.options else "weights"
                 raise InputError(
                     f"'{offer.name}' takes no {what}: it is a bundled actor, or its service does not take them"
                 )
             return link, offer
         if mismatch:
             raise InputError(
-                f"the trial's spaces are not those of the {kind} '{name}' for '{role.name}': {mismatch} in its "
+                f"the trial's spaces are not those of the {kind} '{name}' for '{settings.name}': {mismatch} in its "
                 "service. If the .proto has changed, restart that service"
             )
         return None
 
-    def _why_missing(self, role: Role) -> str:
-        endpoint = role.endpoint
+    def _why_missing(self, settings: Settings) -> str:
+        endpoint = settings.endpoint
         if endpoint in self._registry.links:
             return f"the service at {endpoint} is shutting down"
         if endpoint.startswith(DIALLED):
             return f"cannot reach {endpoint}: {self._registry.failures.get(endpoint, 'the connection was lost')}"
-        return f"no service with '{role.implementation}' is connected"
+        return f"no service with '{settings.implementation}' is connected"
 
 
-def _role_of(participant: Participant) -> Role:
+def _settings_of(participant: Participant) -> Settings:
     """Returns its parameters, or for an open seat that has been claimed, those of whoever takes it."""
     if not (isinstance(participant, SeatState) and participant.claim):
-        return participant.role
+        return participant.settings
     return _claimed(participant, participant.claim.endpoint, participant.claim.implementation)
 
 
-def _claimed(seat: SeatState, endpoint: str, implementation: str) -> Role:
-    """An open seat's role, once it is known who takes it."""
-    return Role(
+def _claimed(seat: SeatState, endpoint: str, implementation: str) -> Settings:
+    """An open seat's settings, once it is known who takes it."""
+    return Settings(
         pb.ParticipantParams(
-            name=seat.name, actor_class=seat.role.actor_class, endpoint=endpoint, implementation=implementation
+            name=seat.name, actor_class=seat.settings.actor_class, endpoint=endpoint, implementation=implementation
         )
     )
 

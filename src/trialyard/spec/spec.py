@@ -178,13 +178,13 @@ class CompiledSpec:
     def mismatch(self, other: "CompiledSpec", actor_class: str | None = None) -> str | None:
         """How another spec differs from this one, for one actor class or as a whole."""
         ours, theirs = _type_names(self.wire, actor_class), _type_names(other.wire, actor_class)
-        for role in {**ours, **theirs}:
-            our_type, their_type = ours.get(role), theirs.get(role)
+        for purpose in {**ours, **theirs}:
+            our_type, their_type = ours.get(purpose), theirs.get(purpose)
             if our_type != their_type:
-                return f"{role} is {our_type or 'missing'} against {their_type or 'missing'}"
+                return f"{purpose} is {our_type or 'missing'} against {their_type or 'missing'}"
             comparable = our_type not in (None, BytesSpace.name) and other.wire.descriptors
             if comparable and (found := difference(*(s.types.descriptor(our_type or "") for s in (self, other)))):
-                return f"in {role}, {found}"
+                return f"in {purpose}, {found}"
         for mine in self.wire.actor_classes:
             for yours in other.wire.actor_classes:
                 if (
@@ -250,4 +250,4 @@ def _type_names(spec: pb.Spec, actor_class: str | None = None) -> dict[str, str]
     if actor_class is None:
         names["the environment's config"] = spec.environment_config_type
         names["the trial's config"] = spec.trial_config_type
-    return {role: name for role, name in names.items() if name}
+    return {purpose: name for purpose, name in names.items() if name}
