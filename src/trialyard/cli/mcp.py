@@ -44,7 +44,7 @@ def mcp(
     from trialyard.spec.notation import parse_pairs
 
     require("mcp", "mcp")
-    from trialyard.ui.catalogue import Catalogue, Offering
+    from trialyard.ui.catalogue import Catalogue, CatalogueOptions
     from trialyard.ui.http_server import HttpServer
     from trialyard.ui.mcp.server import serve_http, serve_stdio
 
@@ -56,7 +56,7 @@ def mcp(
         raise click.UsageError("--host and --allow-host are for HTTP: give --port too")
     connection = options.open_client(store, orchestrator)
     with contextlib.redirect_stdout(sys.stderr):  # what a game prints would pass for a message to the client
-        catalogue = Catalogue(Offering(offered, actors, config=parse_pairs(list(config))))
+        catalogue = Catalogue(CatalogueOptions(offered, actors, config=parse_pairs(list(config))))
     if port is None:
         asyncio.run(serve_stdio(connection, catalogue, label))
     else:

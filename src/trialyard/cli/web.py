@@ -42,10 +42,10 @@ def web(
 
     for module in ("starlette", "uvicorn", "markdown_it"):
         require(module, "web")
-    from trialyard.ui.catalogue import Catalogue, Offering
+    from trialyard.ui.catalogue import Catalogue, CatalogueOptions
     from trialyard.ui.web.server import serve_page
 
     connection = options.open_client(store, orchestrator)
-    catalogue = Catalogue(Offering(targets or ["trial.yaml"] * Path("trial.yaml").is_file(), actors, boards))
+    catalogue = Catalogue(CatalogueOptions(targets or ["trial.yaml"] * Path("trial.yaml").is_file(), actors, boards))
     seats = asyncio.run(serve_page(connection, catalogue, host, port, names, lambda url: say(f"Trialyard is at {url}")))
     say(f"Stopped, with {counted(seats, 'seat')} still in play. Their trials have ended." if seats else "Stopped.")

@@ -31,7 +31,7 @@ Factories = Mapping[str, Callable[[], Any]] | None
 
 
 @dataclass(frozen=True)
-class Home:
+class Destination:
     """Where a run's trials are recorded."""
 
     store: str | None = None
@@ -63,7 +63,7 @@ class Hosting(Protocol):
 
 ShareOut = Callable[["ClientSession", Iterable[TrialParams], int, int | str], AsyncGenerator[list[TrialResult], None]]
 """Runs trials with this concurrency in each of so many workers."""
-OpenSession = Callable[[Home], AbstractAsyncContextManager["ClientSession"]]
+OpenSession = Callable[[Destination], AbstractAsyncContextManager["ClientSession"]]
 """Opens a session in another process. It is sent there by pickling."""
 
 
@@ -72,13 +72,13 @@ class ClientSession:
         self,
         api: Calls,
         hosting: Hosting,
-        home: Home,
+        destination: Destination,
         *,
         share_out: ShareOut | None = None,
         open_session: OpenSession | None = None,
     ) -> None:
         self.open_session = open_session
-        self.api, self.home, self._share_out = api, home, share_out
+        self.api, self.destination, self._share_out = api, destination, share_out
         self.hosting = hosting
         self._tasks: set[asyncio.Task[None]] = set()
         self.pools = PoolDraws(self.weights_numbers)
@@ -137,7 +137,7 @@ class ClientSession:
 
     def trusts(self, trial: TrialInfo) -> bool:
         """Whether neither its parameters nor its record have come over the network."""
-        return wire_of(trial).embedded and not self.home.orchestrator
+        return wire_of(trial).embedded and not self.destination.orchestrator
 
     async def weights_numbers(self, name: str) -> list[int]:
         return list((await self.api.call("ListWeightsNumbers", pb.WeightsReference(name=name))).versions)

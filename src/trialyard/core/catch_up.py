@@ -9,13 +9,13 @@ from trialyard.core import faults
 from trialyard.core.contract import is_repeat, step_difference
 from trialyard.core.events import Event, Step
 from trialyard.core.faults import ViolationError
-from trialyard.core.participants import Outlet, Participant, Roster, SeatState
+from trialyard.core.participants import Participant, Roster, SeatState, Sink
 
 
 class ParentsPast(Protocol):
     """Plays a fork's seats until the fork's own tick."""
 
-    def outlet_for(self, seat: SeatState) -> Outlet:
+    def sink_for(self, seat: SeatState) -> Sink:
         """Returns where the seat's events go meanwhile."""
 
     def on_step(self, step: Step, now: float) -> None:

@@ -2,7 +2,7 @@
 
 from trialyard import pb
 from trialyard.core.deadlines import PAUSED
-from trialyard.core.participants import NULL_OUTLET, OPEN_SEAT, Participant, SeatState
+from trialyard.core.participants import NULL_SINK, OPEN_SEAT, Participant, SeatState
 from trialyard.core.stalls import Stalls
 
 LONGEST_CAUSE = 100
@@ -21,7 +21,9 @@ def connect_timeout_end(participant: Participant) -> pb.End:
     elif params.endpoint:
         detail = f"{params.endpoint} could not be reached in time"
     else:
-        detail = f"no service offering '{params.implementation}' connected within the initial_connection_timeout"
+        detail = (
+            f"no service offering '{params.implementation}' connected within the initial_connection_timeout"
+        )
     return blame(participant, pb.END_REASON_UNREACHABLE, detail)
 
 
@@ -32,7 +34,7 @@ def queued_time(participant: Participant, now: float) -> float:
 
 def _stalls_of(participant: Participant) -> Stalls:
     """Returns what held its service up. A guest is not taken at its word."""
-    return (NULL_OUTLET if participant.is_guest else participant.outlet).stalls
+    return (NULL_SINK if participant.is_guest else participant.sink).stalls
 
 
 def is_late(participant: Participant, now: float) -> bool:

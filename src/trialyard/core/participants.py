@@ -20,7 +20,7 @@ LONGEST_GUEST_TIMEOUT = 3600.0  # that a guest's implementation can announce: a 
 KEPT_SEED = "kept_seed"  # in the info of a fork whose game could not take a new seed
 
 
-class Outlet(Protocol):
+class Sink(Protocol):
     """Where a trial sends the events for one service."""
 
     stalls: Stalls
@@ -32,7 +32,7 @@ class Outlet(Protocol):
         """The trial has ended, and will send nothing more to this slot."""
 
 
-class NullOutlet:
+class NullSink:
     stalls = Stalls()
 
     def send(self, event: Event, size: int) -> None:
@@ -42,7 +42,7 @@ class NullOutlet:
         return None
 
 
-NULL_OUTLET: Outlet = NullOutlet()
+NULL_SINK: Sink = NullSink()
 
 
 class Payloads(Protocol):
@@ -181,11 +181,11 @@ class Participant:
         "deadline",
         "name",
         "offer",
-        "outlet",
         "seen_entries",
         "send",
         "sequence",
         "settings",
+        "sink",
         "slot",
         "why_lost",
     )
@@ -199,8 +199,8 @@ class Participant:
         self.settings = settings
         self.name = settings.name
         self.connection = AWAITED
-        self.outlet = NULL_OUTLET
-        self.send: Callable[[Event, int], None] = NULL_OUTLET.send  # saves a lookup in every tick
+        self.sink = NULL_SINK
+        self.send: Callable[[Event, int], None] = NULL_SINK.send  # saves a lookup in every tick
         self.slot = 0
         self.asked = False
         """The trial waits for its step, its action or its last feedback."""
@@ -232,12 +232,12 @@ class Participant:
     def expires_at(self) -> float:
         return self.deadline.expires_at if self.connection is CONNECTED else math.inf
 
-    def connect(self, outlet: Outlet, slot: int, offer: AnnouncedImplementation, now: float) -> None:
+    def connect(self, sink: Sink, slot: int, offer: AnnouncedImplementation, now: float) -> None:
         if self.connection is LOST:
             self.deadline.write_off(now)
         self.connection = CONNECTED
-        self.outlet = outlet
-        self.send = outlet.send
+        self.sink = sink
+        self.send = sink.send
         self.slot = slot
         self.offer = offer
         self.deadline.limit = self.settings.timeout or offer.timeout
@@ -245,8 +245,8 @@ class Participant:
     def lose(self, why: str, entries: int) -> None:
         """Parts it from its service, when the record has this many entries."""
         self.connection = LOST
-        self.outlet = NULL_OUTLET
-        self.send = NULL_OUTLET.send
+        self.sink = NULL_SINK
+        self.send = NULL_SINK.send
         self.slot = 0
         self.why_lost = why
         self.seen_entries = entries
@@ -346,8 +346,8 @@ class SeatState(Participant):
         self.is_open = is_open
         self.info.open = is_open
 
-    def connect(self, outlet: Outlet, slot: int, offer: AnnouncedImplementation, now: float) -> None:
-        Participant.connect(self, outlet, slot, offer, now)
+    def connect(self, sink: Sink, slot: int, offer: AnnouncedImplementation, now: float) -> None:
+        Participant.connect(self, sink, slot, offer, now)
         self.gives_feedback |= offer.gives_feedback
         if self.is_open:
             self.set_open(False)

@@ -2,7 +2,7 @@
 
 It does no I/O and reads no clock. Its caller binds each participant to a service, gives it what the participants send
 with the time, and calls `on_time` once `waits.next_check` has passed. In return it sends events to the participants'
-outlets, and appends what it accepted to its journal, which becomes the record. So a record that is played into a new
+sinks, and appends what it accepted to its journal, which becomes the record. So a record that is played into a new
 machine leads to the same state, which is how recovery, replay and forks work.
 
     Phase                     It waits for               Then
@@ -53,10 +53,10 @@ from trialyard.core.participants import (
     RETIRED,
     AnnouncedImplementation,
     Claim,
-    Outlet,
     Participant,
     Roster,
     SeatState,
+    Sink,
     limit,
 )
 from trialyard.core.phases import ACTING, ENDED, RESETTING, STEPPING, WAITING_FOR_FEEDBACK, WAITING_FOR_PARTICIPANTS
@@ -168,14 +168,14 @@ class TrialMachine:
     def bind(
         self,
         participant: Participant,
-        outlet: Outlet,
+        sink: Sink,
         slot: int,
         offer: AnnouncedImplementation,
         now: float,
         history: History | None = None,
     ) -> None:
         """Assigns a participant to a service. With a history, it replaces an instance that was lost."""
-        participant.connect(outlet, slot, offer, now)
+        participant.connect(sink, slot, offer, now)
         self.waits.active_at = now
         self.waits.check_by(now + participant.deadline.limit)
         if isinstance(participant, SeatState):
@@ -261,7 +261,7 @@ class TrialMachine:
         params = self.params
         for seat in self.seats:
             if self._past:
-                seat.send = self._past.outlet_for(seat).send
+                seat.send = self._past.sink_for(seat).send
             if seat.is_connected:
                 seat.uses = seat.offer.uses
         setter = params if params.HasField("max_rejections") else environment.offer.announced
@@ -334,7 +334,7 @@ class TrialMachine:
     def hand_over(self, seat: SeatState, history: History, now: float) -> None:
         """Gives a seat that its parent's past has played to its own actor."""
         if seat.is_connected and not seat.is_dropped:
-            seat.send = seat.outlet.send
+            seat.send = seat.sink.send
             self._catch_up(seat, history, now)
 
     def note_retry(self, progress: pb.Retry, *, is_restarted: bool = False) -> None:
@@ -894,7 +894,7 @@ class TrialMachine:
                 seat.excuse()
             self._release(seat, summary.end, seat.info.outcome)
         for participant in (self.environment, *self.seats):
-            participant.outlet.release(participant.slot)
+            participant.sink.release(participant.slot)
         self._on_change(self)
 
     def _release(self, seat: SeatState, end: pb.End, outcome: pb.Outcome) -> None:

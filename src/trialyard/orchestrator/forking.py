@@ -10,7 +10,7 @@ from trialyard import pb
 from trialyard.core import faults
 from trialyard.core.contract import NOT_REPLAYABLE, step_difference
 from trialyard.core.events import Action, Entry, Step
-from trialyard.core.participants import Outlet, SeatState
+from trialyard.core.participants import SeatState, Sink
 from trialyard.core.phases import RESETTING
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import InputError
@@ -139,7 +139,7 @@ class ForkDriver:
         self._player = EntryPlayer(trial, {seat.name: Transcript() for seat in trial.seats})
         self._dropped: set[int] = set()  # as in the parent
 
-    def outlet_for(self, seat: SeatState) -> Outlet:
+    def sink_for(self, seat: SeatState) -> Sink:
         return self._player.transcripts[seat.name]
 
     def on_step(self, step: Step, now: float) -> None:

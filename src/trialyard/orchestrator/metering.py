@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from trialyard import pb
 from trialyard.core.events import Action, Entry, Event, Turn
-from trialyard.core.participants import Outlet, SeatState
+from trialyard.core.participants import SeatState, Sink
 from trialyard.core.trial import TrialMachine
 from trialyard.cost import budgets
 from trialyard.orchestrator.bugs import abort_for_bug
@@ -47,10 +47,10 @@ class Meter:
 class CostGate:
     """Keeps turns from an actor that costs money once the limit is reached, for a service that does not do that."""
 
-    def __init__(self, outlet: Outlet, trial: TrialMachine, seat: SeatState, clock: Clock) -> None:
-        self.stalls = outlet.stalls
-        self.release = outlet.release
-        self._outlet = outlet
+    def __init__(self, sink: Sink, trial: TrialMachine, seat: SeatState, clock: Clock) -> None:
+        self.stalls = sink.stalls
+        self.release = sink.release
+        self._sink = sink
         self._trial = trial
         self._seat = seat
         self._clock = clock
@@ -61,7 +61,7 @@ class CostGate:
         if may_cost and (refusal := self._budget.refusal_of(_payer(self._seat))):
             asyncio.get_running_loop().call_soon(self._refuse, refusal)  # the trial is in the middle of a step
         else:
-            self._outlet.send(event, size)
+            self._sink.send(event, size)
 
     def _refuse(self, refusal: budgets.Refusal) -> None:
         failure = pb.Failure(kind=pb.Failure.KIND_UNAVAILABLE, detail=refusal.detail, cause=refusal.cause)

@@ -13,7 +13,7 @@ from trialyard import pb
 from trialyard.core.catch_up import History
 from trialyard.core.events import Action, Ending, Event, Step, wants_answer
 from trialyard.core.params import ATTACHED, check_name, check_rewards, check_seconds
-from trialyard.core.participants import AnnouncedImplementation, Outlet, Participant, SeatState
+from trialyard.core.participants import AnnouncedImplementation, Participant, SeatState, Sink
 from trialyard.core.stalls import Stalls, TurnQueue
 from trialyard.core.trial import TrialMachine
 from trialyard.cost import budgets
@@ -142,13 +142,13 @@ class NativeLink(ServiceLink):
         self._slots[slot] = trial, participant
         if self.max_seats:
             self._seated[isinstance(participant, SeatState)] += 1
-        outlet: Outlet = _CommitGate(self, trial.id) if trial.params.reconnect_timeout else self
+        sink: Sink = _CommitGate(self, trial.id) if trial.params.reconnect_timeout else self
         if trial.params.HasField("cost_limit") and isinstance(participant, SeatState):
             if offer.announced.holds_cost_limit:
                 self._follow(budgets.hear(trial.params.cost_limit))
             else:
-                outlet = CostGate(outlet, trial, participant, self._clock)
-        trial.bind(participant, outlet, slot, offer, now, history)
+                sink = CostGate(sink, trial, participant, self._clock)
+        trial.bind(participant, sink, slot, offer, now, history)
 
     def _follow(self, budget: budgets.Budget) -> None:
         if not (budget in self._followed or isinstance(self._channel, Pipe)):  # in one process, they share the budget

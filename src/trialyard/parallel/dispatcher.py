@@ -136,11 +136,11 @@ class Dispatcher:
                 self._repeats.setdefault(trial_id, []).append(params)
                 continue
             self._open.add(trial_id)
-            if given.id and self._source.home is None and await self._records.has(trial_id):
+            if given.id and self._source.destination is None and await self._records.has(trial_id):
                 _, leases = await self._session.start([params])  # which only checks that it is the same trial
                 self._session.collect([trial_id], self._news.put_nowait, self._news.put_nowait, leases)
                 continue
-            if isinstance(params, RetryParams) and self._source.home is None:
+            if isinstance(params, RetryParams) and self._source.destination is None:
                 self._earlier_tries[trial_id] = await self._records.earlier_tries(params.retry_of)
             if seats := pools_in(params):
                 self._session.pools.playing[trial_id] = seats
@@ -150,12 +150,12 @@ class Dispatcher:
         for actor in params.actors:
             if actor.implementation == "human":
                 raise InputError("a person cannot play in a worker, which has no terminal")
-            if actor.weights and self._source.home is None:
+            if actor.weights and self._source.destination is None:
                 raise InputError("a cluster's workers have stores of their own, and so none of your weights")
 
     async def _note_seat_limits(self, params: TrialParams) -> None:
         """Keeps to services' `max_seats` for all the workers, each of whose orchestrators knows only its own trials."""
-        if self._source.home and self._source.home.orchestrator:
+        if self._source.destination and self._source.destination.orchestrator:
             return
         for participants in ([params.environment], params.actors):
             needed = Counter(one.endpoint for one in participants if one.endpoint.startswith(DIALLED))
@@ -171,7 +171,9 @@ class Dispatcher:
             samples = (packer := Packer()).pack(self._samples or [self._waiting[0]])
             member = _Member(await self._source.start(), packer)
             assert self._session.open_session
-            member.worker.send(messages.Setup(self._source.home, samples, run_settings(), self._session.open_session))
+            member.worker.send(
+                messages.Setup(self._source.destination, samples, run_settings(), self._session.open_session)
+            )
             self._members[member] = asyncio.create_task(self._listen(member))
 
     def _deal(self) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
-from trialyard.client.session import Home, OpenSession
+from trialyard.client.session import Destination, OpenSession
 from trialyard.cost.budgets import Bill, Refusal, Standing
 from trialyard.cost.run_limits import Claim
 from trialyard.errors import Error
@@ -23,7 +23,7 @@ _LENGTH_BYTES = 8
 
 @dataclass
 class Setup:
-    home: Home | None
+    destination: Destination | None
     """None if it cannot reach it. It then sends the records with the results."""
     samples: Packed
     """Trials whose participants it loads before it is `Ready`."""

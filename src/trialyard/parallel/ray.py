@@ -16,7 +16,7 @@ import grpc
 
 from trialyard._util.imports import require
 from trialyard._util.loops import LoopThread
-from trialyard.client.session import Home
+from trialyard.client.session import Destination
 from trialyard.core.params import check_address
 from trialyard.errors import InputError, UnreachableError
 from trialyard.parallel import messages
@@ -70,7 +70,7 @@ class RayWorker:
 
 
 class Cluster:
-    home: Home | None = None
+    destination: Destination | None = None
     start_seconds = 30.0
 
     def __init__(self, address: str, count: int | None, sources: Sources) -> None:

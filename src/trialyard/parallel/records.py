@@ -19,7 +19,7 @@ _CUT_OFF = (pb.END_REASON_INTERRUPTED, pb.END_REASON_TERMINATED, pb.END_REASON_U
 
 class Records:
     def __init__(self, session: ClientSession) -> None:
-        self._session, self._home, self._since = session, session.home, time.time()
+        self._session, self._destination, self._since = session, session.destination, time.time()
 
     async def has(self, trial_id: str) -> bool:
         try:
@@ -47,13 +47,13 @@ class Records:
 
     @functools.cached_property
     def _store(self) -> Store:
-        return open_store(self._home.store)
+        return open_store(self._destination.store)
 
     async def salvage(self, ids: Sequence[str]) -> list[TrialResult]:
         """Of a lost worker's trials: returns those that had ended, and removes what there is of the others."""
         if not (stored := [trial_id for trial_id in ids if await self.has(trial_id)]):
             return []
-        if self._home.orchestrator:  # it would wait for the lost participants of a recoverable one
+        if self._destination.orchestrator:  # it would wait for the lost participants of a recoverable one
             await self._session.terminate(*stored, hard=True)
         async with contextlib.aclosing(self._session.api.stream("AwaitTrials", pb.TrialIds(ids=stored))) as replies:
             ended = [trial async for reply in replies for trial in reply.trials]
@@ -63,4 +63,4 @@ class Records:
 
     def _is_ours(self, trial: pb.TrialInfo) -> bool:
         """An id may have been played before this run. Another machine's clock cannot tell."""
-        return bool(self._home.orchestrator) or trial.started_at >= self._since
+        return bool(self._destination.orchestrator) or trial.started_at >= self._since

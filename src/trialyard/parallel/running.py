@@ -28,11 +28,11 @@ async def playing(
         yield functools.partial(client.run, concurrency=concurrency), concurrency
         return
     async with AsyncExitStack() as stack:
-        source: Source = Processes(session.home, count)
+        source: Source = Processes(session.destination, count)
         if ray:
             from trialyard.parallel.ray import Cluster
 
-            if session.home.orchestrator:
+            if session.destination.orchestrator:
                 raise InputError("Ray's workers have orchestrators of their own, so give a store and no orchestrator")
             cluster = Cluster(ray, None if workers in (None, AUTO) else count, sources_of(samples))
             source = await stack.enter_async_context(cluster)
@@ -43,7 +43,7 @@ async def playing(
 async def share_out(
     session: ClientSession, trials: Iterable[TrialParams], concurrency: int, workers: Workers
 ) -> AsyncGenerator[list[TrialResult], None]:
-    source = Processes(session.home, worker_count(workers))
+    source = Processes(session.destination, worker_count(workers))
     async with (
         Dispatcher(session, source, concurrency, ()) as dispatcher,
         contextlib.aclosing(in_order(dispatcher, trials)) as results,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from trialyard._util.processes import how_it_ended
-from trialyard.client.session import Home
+from trialyard.client.session import Destination
 from trialyard.errors import InputError
 from trialyard.parallel.messages import Mailbox, SocketMailbox
 
@@ -28,7 +28,7 @@ class Worker(Mailbox, Protocol):
 
 
 class Source(Protocol):
-    home: Home | None
+    destination: Destination | None
     """None if its workers cannot reach the run's store."""
     start_seconds: float
     """How long the first games wait for the workers that are not yet ready."""
@@ -67,8 +67,8 @@ def _usable_cores() -> int:
 class Processes:
     start_seconds = math.inf
 
-    def __init__(self, home: Home, count: int) -> None:
-        self.home: Home | None = home
+    def __init__(self, destination: Destination, count: int) -> None:
+        self.destination: Destination | None = destination
         self._count = count
 
     def wanted(self, ready: int) -> int:

@@ -17,7 +17,7 @@ from trialyard._util.logs import show_logs
 from trialyard._util.loops import run_server
 from trialyard._util.processes import die_with_parent
 from trialyard.client.results import TrialResult, permanent_outage, wire_of
-from trialyard.client.session import ClientSession, Home
+from trialyard.client.session import ClientSession, Destination
 from trialyard.cost import budgets, run_limits
 from trialyard.cost.budgets import Bill, Refusal
 from trialyard.errors import Error, InputError, describe
@@ -41,10 +41,12 @@ async def work(mailbox: Mailbox, where: str) -> None:
     os.environ.update(setup.settings)
     try:
         async with contextlib.AsyncExitStack() as stack:
-            home, scratch = setup.home, None
-            if home is None:
+            destination, scratch = setup.destination, None
+            if destination is None:
                 scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trialyard-"))) / "trials.db"
-            session = await stack.enter_async_context(setup.open_session(home or Home(store=str(scratch))))
+            session = await stack.enter_async_context(
+                setup.open_session(destination or Destination(store=str(scratch)))
+            )
             own_store = stack.enter_context(contextlib.closing(open_store(scratch))) if scratch else None
             await _Player(mailbox, session, own_store).run(setup)
     except Error as error:

@@ -11,9 +11,9 @@ from trialyard import pb
 from trialyard.core.catch_up import History
 from trialyard.core.events import Action, Ending, Entry, Event, Join, Start, Step, Turn, wants_answer
 from trialyard.core.participants import (
-    NULL_OUTLET,
+    NULL_SINK,
     AnnouncedImplementation,
-    NullOutlet,
+    NullSink,
     Participant,
     Roster,
     SeatState,
@@ -26,7 +26,7 @@ from trialyard.wire.frames import to_frame
 _COUNTED = ("message", "grade")
 
 
-class Transcript(NullOutlet):
+class Transcript(NullSink):
     """What one participant was sent, with its own steps or actions in their places."""
 
     def __init__(self) -> None:
@@ -170,7 +170,7 @@ class Playback(EntryPlayer):
                 *(AnnouncedImplementation(actor, "") for actor in actors),
             ]
             for participant, offer in zip(self._everyone.values(), offers, strict=True):
-                trial.bind(participant, self.transcripts.get(participant.name, NULL_OUTLET), 0, offer, 0)
+                trial.bind(participant, self.transcripts.get(participant.name, NULL_SINK), 0, offer, 0)
                 participant.deadline.lift()
 
     def play(self, entries: Iterable[Entry]) -> None:

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, as
 
 from trialyard.client.blocking import BlockingClient, wait_for
 from trialyard.client.client import Client, session_of
-from trialyard.client.session import ClientSession, Home
+from trialyard.client.session import ClientSession, Destination
 from trialyard.errors import InputError
 from trialyard.parallel.running import share_out
 from trialyard.runtime.embedded import embedded_parts, on_own_thread
@@ -69,7 +69,7 @@ def connect(
             services = LocalServices(api)
             stack.push_async_callback(services.close)
             session = ClientSession(
-                api, services, Home(None, address, credentials), share_out=share_out, open_session=open_session
+                api, services, Destination(None, address, credentials), share_out=share_out, open_session=open_session
             )
             yield Client(await stack.enter_async_context(aclosing(session)))
 
@@ -91,7 +91,7 @@ def embedded(*, store: Location = None, inline: bool = False) -> Connection:
             on_own_thread(parts) if inline else parts as (api, services),
             aclosing(
                 ClientSession(
-                    api, services, Home(store_of(orchestrator)), share_out=share_out, open_session=open_session
+                    api, services, Destination(store_of(orchestrator)), share_out=share_out, open_session=open_session
                 )
             ) as session,
         ):
@@ -101,9 +101,9 @@ def embedded(*, store: Location = None, inline: bool = False) -> Connection:
 
 
 @asynccontextmanager
-async def open_session(home: Home) -> AsyncIterator[ClientSession]:
+async def open_session(destination: Destination) -> AsyncIterator[ClientSession]:
     """Opens a worker's session with the orchestrator or the store of its run."""
-    address = home.orchestrator
-    connection = connect(address, security=home.security) if address else embedded(store=home.store)
+    address = destination.orchestrator
+    connection = connect(address, security=destination.security) if address else embedded(store=destination.store)
     async with connection as client:
         yield session_of(client)

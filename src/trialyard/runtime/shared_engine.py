@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from trialyard._util.loops import LoopThread
 from trialyard._util.shared_loop import NESTED, SharedLoop, is_running_here
-from trialyard.client.session import ClientSession, Home
+from trialyard.client.session import ClientSession, Destination
 from trialyard.errors import ContractError, UnreachableError
 from trialyard.runtime import sigterm
 from trialyard.runtime.embedded import embedded_parts
@@ -91,7 +91,7 @@ class SharedEngine:
         async with AsyncExitStack() as stack:
             parts = await stack.enter_async_context(embedded_parts(orchestrator, inline=True))
             self.session = await stack.enter_async_context(
-                aclosing(ClientSession(*parts, Home(store_of(orchestrator))))
+                aclosing(ClientSession(*parts, Destination(store_of(orchestrator))))
             )
             self.engine, self._stack = engine_of(orchestrator), stack.pop_all()
 

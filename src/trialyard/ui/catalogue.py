@@ -27,7 +27,7 @@ _TYPED = re.compile(r"((llm|react):|grpc://|service:)[^?=]+")
 
 
 @dataclass(frozen=True)
-class Offering:
+class CatalogueOptions:
     targets: Sequence[str] = ()
     actors: Sequence[str] = ()
     boards: Sequence[Path] = ()
@@ -36,18 +36,20 @@ class Offering:
 
 
 class Catalogue:
-    def __init__(self, offering: Offering) -> None:
+    def __init__(self, catalogue_options: CatalogueOptions) -> None:
         """Blocks while it loads the targets, so that a mistake in one stops the server from starting."""
-        self._games = {target: game(target, **offering.config) for target in offering.targets}
+        self._games = {target: game(target, **catalogue_options.config) for target in catalogue_options.targets}
         self._games |= {name: game(name) for name in ENVIRONMENTS if name not in self._games}
         self._local = list(self._games)
         if importlib.util.find_spec("pettingzoo"):
             self._local += [name for short in _PETTINGZOO if (name := f"pettingzoo:{short}") not in self._local]
         # Labels go to the browser in place of the text, which may hold a key.
-        self._actors = {(who := parse_who(text)).label or who.implementation: text for text in offering.actors}
-        folders = [path if path.is_dir() else path.parent for path in map(Path, offering.targets) if path.exists()]
+        self._actors = {(who := parse_who(text)).label or who.implementation: text for text in catalogue_options.actors}
+        folders = [
+            path if path.is_dir() else path.parent for path in map(Path, catalogue_options.targets) if path.exists()
+        ]
         self.boards = [
-            *offering.boards,
+            *catalogue_options.boards,
             *(folder / BOARD_FILE for folder in folders if (folder / BOARD_FILE).is_file()),
         ]
 

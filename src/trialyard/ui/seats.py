@@ -38,7 +38,7 @@ def aids_to_json(aids: pb.Aids) -> dict[str, Any]:
     }
 
 
-class LobbySeat(ExternalSeat):
+class UserSeat(ExternalSeat):
     """It holds only what its seat was sent."""
 
     def __init__(self, trial_id: str, name: str, environment: str, timeout: float) -> None:
@@ -169,24 +169,24 @@ class PersonInFork(Person):
         self.forward_past(history)
 
 
-class LobbySeats:
+class UserSeats:
     def __init__(self, client: Client, actor: type[SeatForwarder], label: str) -> None:
         self._client, self._actor, self._label = client, actor, label
-        self._by_key: dict[str, LobbySeat] = {}
-        self._by_trial: dict[str, dict[str, LobbySeat]] = {}
+        self._by_key: dict[str, UserSeat] = {}
+        self._by_trial: dict[str, dict[str, UserSeat]] = {}
         self._ended: deque[str] = deque()
 
     @property
     def playing(self) -> int:
         return len(self._by_key) - len(self._ended)
 
-    def find(self, key: str) -> LobbySeat:
+    def find(self, key: str) -> UserSeat:
         if key not in self._by_key:
             raise NotFoundError("this is no seat's link or key. The server may have been restarted since it was made")
         return self._by_key[key]
 
     def keys_in(self, trial_id: str) -> dict[str, str]:
-        return {name: lobby_seat.key for name, lobby_seat in self._by_trial.get(trial_id, {}).items()}
+        return {name: user_seat.key for name, user_seat in self._by_trial.get(trial_id, {}).items()}
 
     async def start(self, params: TrialParams, timeout: float | None) -> TrialHandle:
         actors = [
@@ -196,12 +196,12 @@ class LobbySeats:
             for actor in params.actors
         ]
         environment = params.environment.label or str(params.environment.implementation)
-        lobby_seats = [
-            LobbySeat(str(params.id), actor.name, environment, _limit(actor.response_timeout))
+        user_seats = [
+            UserSeat(str(params.id), actor.name, environment, _limit(actor.response_timeout))
             for actor in actors
             if self._is_seat(actor)
         ]
-        return await self._seat(lobby_seats, self._client.start(params.replace(actors=tuple(actors))))
+        return await self._seat(user_seats, self._client.start(params.replace(actors=tuple(actors))))
 
     def _is_seat(self, actor: ActorParams) -> bool:
         return isinstance(actor.implementation, type) and issubclass(actor.implementation, self._actor)
@@ -209,46 +209,44 @@ class LobbySeats:
     async def join(self, trial_id: str, name: str, environment: str, timeout: float | None) -> None:
         if name in self._by_trial.get(trial_id, {}):
             raise InputError(f"the seat '{name}' is taken")
-        lobby_seat = LobbySeat(trial_id, name, environment, _limit(timeout))
-        await self._seat([lobby_seat], self._client.join(trial_id, self._actor, seat=name, label=self._label))
+        user_seat = UserSeat(trial_id, name, environment, _limit(timeout))
+        await self._seat([user_seat], self._client.join(trial_id, self._actor, seat=name, label=self._label))
 
-    async def _seat(self, lobby_seats: list[LobbySeat], taking: Any) -> TrialHandle:
+    async def _seat(self, user_seats: list[UserSeat], taking: Any) -> TrialHandle:
         """The seats are made first, since a turn may come before the orchestrator's reply."""
-        for lobby_seat in lobby_seats:
-            self._by_key[lobby_seat.key] = self._by_trial.setdefault(lobby_seat.trial_id, {})[lobby_seat.name] = (
-                lobby_seat
-            )
+        for user_seat in user_seats:
+            self._by_key[user_seat.key] = self._by_trial.setdefault(user_seat.trial_id, {})[user_seat.name] = user_seat
         try:
             trial: TrialHandle = await taking
         except BaseException:
-            for lobby_seat in lobby_seats:
-                self._remove(lobby_seat)
+            for user_seat in user_seats:
+                self._remove(user_seat)
             raise
-        for lobby_seat in lobby_seats:
+        for user_seat in user_seats:
             session_of(self._client).collect(
-                [trial.id], functools.partial(self._close, lobby_seat), functools.partial(self._lose, lobby_seat)
+                [trial.id], functools.partial(self._close, user_seat), functools.partial(self._lose, user_seat)
             )
         return trial
 
-    def _close(self, lobby_seat: LobbySeat, results: Any) -> None:
+    def _close(self, user_seat: UserSeat, results: Any) -> None:
         """A trial that ends before its first tick sends its seats no Ending."""
-        self._retire(lobby_seat, read_end(end_for(lobby_seat.name, wire_of(results[0]).end)))
+        self._retire(user_seat, read_end(end_for(user_seat.name, wire_of(results[0]).end)))
 
-    def _lose(self, lobby_seat: LobbySeat, error: Exception) -> None:
-        self._retire(lobby_seat, End(EndReason.UNREACHABLE, detail=str(error)))
+    def _lose(self, user_seat: UserSeat, error: Exception) -> None:
+        self._retire(user_seat, End(EndReason.UNREACHABLE, detail=str(error)))
 
-    def _retire(self, lobby_seat: LobbySeat, end: End) -> None:
-        if lobby_seat.seat is None or not end.ok:
-            lobby_seat.end_without_ending(end)
-        self._ended.append(lobby_seat.key)
+    def _retire(self, user_seat: UserSeat, end: End) -> None:
+        if user_seat.seat is None or not end.ok:
+            user_seat.end_without_ending(end)
+        self._ended.append(user_seat.key)
         if len(self._ended) > _MOST_ENDED:
             self._remove(self._by_key[self._ended.popleft()])
 
-    def _remove(self, lobby_seat: LobbySeat) -> None:
-        lobby_seat.close()
-        del self._by_key[lobby_seat.key], self._by_trial[lobby_seat.trial_id][lobby_seat.name]
-        if not self._by_trial[lobby_seat.trial_id]:
-            del self._by_trial[lobby_seat.trial_id]
+    def _remove(self, user_seat: UserSeat) -> None:
+        user_seat.close()
+        del self._by_key[user_seat.key], self._by_trial[user_seat.trial_id][user_seat.name]
+        if not self._by_trial[user_seat.trial_id]:
+            del self._by_trial[user_seat.trial_id]
 
 
 def _limit(timeout: float | None) -> float:

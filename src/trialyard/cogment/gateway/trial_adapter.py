@@ -1,6 +1,6 @@
 """One trial as its Cogment participants, datalog and watchers see it.
 
-The core decides what happens. This is its outlet for the Cogment participants, and it reads each entry
+The core decides what happens. This is its sink for the Cogment participants, and it reads each entry
 of the record to learn what the others did.
 """
 

@@ -45,7 +45,7 @@ async def serve_http(
     with contextlib.closing(http), stop_requests() as (stop, _):
         async with connection as client:
             server = _server(Tools(client, catalogue, label))
-            # Our own access check checks the host and origin. A seat's key is all the state that a client has.
+            # `AccessCheck` checks the host and origin. A seat's key is all the state that a client has.
             unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
             app = server.streamable_http_app(stateless_http=True, json_response=True, transport_security=unchecked)
             async with server.session_manager.run():

@@ -21,7 +21,7 @@ from trialyard.runtime.names.targets import players
 from trialyard.service.external_seat import SeatForwarder
 from trialyard.ui.access import token_in
 from trialyard.ui.catalogue import OWN, PERSON, Catalogue
-from trialyard.ui.seats import LobbySeat, LobbySeats
+from trialyard.ui.seats import UserSeat, UserSeats
 from trialyard.wire.security import TICKET_REFUSAL, Security, Ticket, check_same_trial, read_ticket
 
 OPEN = "open"
@@ -46,7 +46,7 @@ class Tools:
     def __init__(self, client: Client, catalogue: Catalogue, label: str) -> None:
         self._client, self._catalogue = client, catalogue
         self._own_ticket = read_ticket(Security.from_environment().token or "")
-        self._seats = LobbySeats(client, McpClient, "" if self._own_ticket else label)  # a guest cannot choose one
+        self._seats = UserSeats(client, McpClient, "" if self._own_ticket else label)  # a guest cannot choose one
 
     async def list_games(self, context: Context) -> Json:
         """The games that you can start, with their seats and opponents, and the open seats that you can join."""
@@ -174,7 +174,7 @@ def _left_open(actor: Any) -> Any:
     return dataclasses.replace(actor, endpoint=OPEN_SEAT, initial_connection_timeout=Human.response_timeout, **nobody)
 
 
-async def _view(seat: LobbySeat, wait: float, since: int | None = None, *, raw_observation: bool = False) -> Json:
+async def _view(seat: UserSeat, wait: float, since: int | None = None, *, raw_observation: bool = False) -> Json:
     """Describes what the seat sees. With `since`, it leaves out what was shown before that tick."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(wait):
@@ -198,5 +198,5 @@ async def _view(seat: LobbySeat, wait: float, since: int | None = None, *, raw_o
     return {name: value for name, value in view.items() if value is not None}
 
 
-def _result(seat: LobbySeat) -> Json:
+def _result(seat: UserSeat) -> Json:
     return {**(seat.end or {}), "return": seat.total_reward}

@@ -6,7 +6,7 @@ from starlette.routing import Route
 
 from trialyard.client.client import Client
 from trialyard.ui.catalogue import Catalogue
-from trialyard.ui.seats import LobbySeats, Person
+from trialyard.ui.seats import Person, UserSeats
 from trialyard.ui.web.evaluations import Evaluations
 from trialyard.ui.web.forking import Forking
 from trialyard.ui.web.playing import Playing
@@ -19,7 +19,7 @@ SEATS = "/api/seats/"  # a seat's key is all that these need
 
 class Api:
     def __init__(self, client: Client, catalogue: Catalogue, stop: asyncio.Event) -> None:
-        self.seats = LobbySeats(client, Person, "person")
+        self.seats = UserSeats(client, Person, "person")
         self._stopped = asyncio.create_task(stop.wait())
         self._watching = Watching(client, catalogue, self.seats)
         self._playing = Playing(client, catalogue, self.seats)

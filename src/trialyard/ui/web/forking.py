@@ -10,14 +10,14 @@ from trialyard.client.history import spec_of
 from trialyard.errors import InputError
 from trialyard.service.external_seat import people_in
 from trialyard.ui.catalogue import Catalogue
-from trialyard.ui.seats import LobbySeats, PersonInFork
+from trialyard.ui.seats import PersonInFork, UserSeats
 from trialyard.ui.web.routes import Given, count_in, without_flags
 from trialyard.values import EndReason
 
 
 class Forking:
-    def __init__(self, client: Client, catalogue: Catalogue, lobby_seats: LobbySeats) -> None:
-        self._client, self._catalogue, self._lobby_seats = client, catalogue, lobby_seats
+    def __init__(self, client: Client, catalogue: Catalogue, user_seats: UserSeats) -> None:
+        self._client, self._catalogue, self._user_seats = client, catalogue, user_seats
 
     async def fork_actors(self, given: Given) -> Any:
         async with aclosing(session_of(self._client).record(str(given.get("id")))) as parts:
@@ -29,8 +29,8 @@ class Forking:
         tick, limit = count_in(given, "tick") or 0, count_in(given, "max_steps", "the step limit")
         params = forks.at(tick, {}, count_in(given, "seed"), limit, id=str(uuid.uuid4()))
         _check_playable(forks, tick, params.max_steps)
-        trial = await self._lobby_seats.start(params, None)
-        return {"id": trial.id, "keys": self._lobby_seats.keys_in(trial.id)}
+        trial = await self._user_seats.start(params, None)
+        return {"id": trial.id, "keys": self._user_seats.keys_in(trial.id)}
 
 
 def _check_playable(forks: Forks, tick: int, limit: int) -> None:

@@ -12,7 +12,7 @@ from trialyard.record.run_properties import REVIEW_OF, RUN
 from trialyard.runtime.names.recorded import is_harmless
 from trialyard.spec.protos.messages import read_number
 from trialyard.ui.catalogue import Catalogue
-from trialyard.ui.seats import LobbySeats
+from trialyard.ui.seats import UserSeats
 from trialyard.ui.web.renderings import Renderings
 from trialyard.ui.web.routes import Given, count_in
 from trialyard.ui.web.tick_index import TickIndex
@@ -23,8 +23,8 @@ _MOST_INDEXES = 16
 
 
 class Watching:
-    def __init__(self, client: Client, catalogue: Catalogue, lobby_seats: LobbySeats) -> None:
-        self._client, self._catalogue, self._lobby_seats = client, catalogue, lobby_seats
+    def __init__(self, client: Client, catalogue: Catalogue, user_seats: UserSeats) -> None:
+        self._client, self._catalogue, self._user_seats = client, catalogue, user_seats
         self._indexes: dict[tuple[str, object], TickIndex] = {}
         self._renderings = Renderings(client)
 
@@ -57,7 +57,7 @@ class Watching:
     async def trial(self, given: Given) -> Any:
         index = await self._index_of(given)
         await index.catch_up()
-        return {**index.trial.to_json(), **index.describe(), "keys": self._lobby_seats.keys_in(index.trial.id)}
+        return {**index.trial.to_json(), **index.describe(), "keys": self._user_seats.keys_in(index.trial.id)}
 
     async def tick(self, given: Given) -> Any:
         return await describe_tick(*await self._tick_in(given))
