@@ -128,3 +128,19 @@ def _use_sched_batch() -> None:
         with contextlib.suppress(OSError):  # a sandbox may forbid it, at the cost of a few percent
             if os.sched_getscheduler(0) == os.SCHED_OTHER:
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+class News:
+    """Wakes all the tasks that wait for something to change, each time that it does.
+
+    A task that awaits between looking and waiting takes `next` before it looks, and so misses no change.
+    """
+
+    def __init__(self) -> None:
+        self.next = asyncio.Event()
+        """Set by the next call of `tell`."""
+
+    def tell(self) -> None:
+        """Wakes the tasks that wait for the present `next`."""
+        self.next.set()
+        self.next = asyncio.Event()

@@ -21,9 +21,7 @@ def connect_timeout_end(participant: Participant) -> pb.End:
     elif params.endpoint:
         detail = f"{params.endpoint} could not be reached in time"
     else:
-        detail = (
-            f"no service offering '{params.implementation}' connected within the initial_connection_timeout"
-        )
+        detail = f"no service offering '{params.implementation}' connected within the initial_connection_timeout"
     return blame(participant, pb.END_REASON_UNREACHABLE, detail)
 
 

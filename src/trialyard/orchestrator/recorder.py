@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from trialyard import pb
-from trialyard._util.loops import Supervised
+from trialyard._util.loops import News, Supervised
 from trialyard.core.events import Entry, Event
 from trialyard.core.phases import Phase
 from trialyard.core.trial import TrialMachine
@@ -82,7 +82,7 @@ class Recorder:
         self._specs: dict[str, CompiledSpec] = {}
         self._logged_commits = 0  # since the write-ahead log was emptied
         self._due = asyncio.Event()
-        self._committed = asyncio.Event()
+        self._committed = News()
         self._write_began: float | None = None
         self._commits_begun = self._commits_done = self._ends = 0
         self._flush_all = False
@@ -157,7 +157,7 @@ class Recorder:
         """Returns when the store may have changed."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(POLL_INTERVAL):
-                await self._committed.wait()
+                await self._committed.next.wait()
 
     async def flush(self) -> None:
         """Commits all that has happened so far."""
@@ -172,7 +172,7 @@ class Recorder:
 
     async def _wait_for_commit(self, number: int) -> None:
         while self._commits_done < number:
-            await self._committed.wait()
+            await self._committed.next.wait()
 
     async def close(self) -> None:
         """Commits what is left, and closes the store."""
@@ -205,8 +205,7 @@ class Recorder:
             except Exception as error:  # what was not written is kept, and tried again
                 self._fail(error)
             self._write_began, self._commits_done = None, self._commits_begun
-            self._committed.set()
-            self._committed = asyncio.Event()
+            self._committed.tell()
             if closing:
                 self._commits_done = sys.maxsize  # nobody waits for another
                 return

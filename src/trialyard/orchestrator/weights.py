@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection,
 from typing import IO, Any, TypeVar
 
 from trialyard import pb
+from trialyard._util.loops import News
 from trialyard.errors import AccessError, InputError, NotFoundError, StoreError, UnreachableError
 from trialyard.orchestrator.recorder import POLL_INTERVAL
 from trialyard.store.base import Store, WantedVersion
@@ -29,7 +30,7 @@ class WeightsRegistry:
     def __init__(self, store: Store) -> None:
         self._store = store.weights
         self._release = store.release
-        self._published = asyncio.Event()
+        self._published = News()
         self._putting = asyncio.Semaphore(_MOST_PUTS)
         self._is_closed = False
 
@@ -57,8 +58,7 @@ class WeightsRegistry:
             version = await writing.call(upload.publish, first.name, first.properties)
         finally:
             await asyncio.shield(_finish(writing, opened.close))
-        self._published.set()
-        self._published = asyncio.Event()
+        self._published.tell()
         return version
 
     async def find(self, name: str, version: int) -> pb.WeightsVersion:
@@ -140,7 +140,7 @@ class WeightsRegistry:
         with contextlib.suppress(NotFoundError):  # its first version is waited for
             after = after or (await self.find(name, 0)).version - 1
         while True:
-            published = self._published
+            published = self._published.next
             for version in (found := await self.page(name, pb.WeightsReference(name=name, version=after))):
                 after = version.version
                 yield version

@@ -1,4 +1,4 @@
-"""A service's weights: each version is fetched once, and loaded once by each implementation. It runs on the executor."""
+"""Fetches each version of some weights once, and has each implementation load it once. It runs on the executor."""
 
 import asyncio
 import inspect

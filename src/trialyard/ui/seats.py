@@ -12,6 +12,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from trialyard import pb
+from trialyard._util.loops import News
 from trialyard.agents.human import Human
 from trialyard.client.client import Client, TrialHandle, session_of
 from trialyard.client.history import content_to_json
@@ -54,7 +55,7 @@ class UserSeat(ExternalSeat):
         self._action: Any = None
         self._rejected: Any = None
         self._has_left = False
-        self._changed = asyncio.Event()
+        self._changed = News()
 
     def apply(self, event: SeatEvent) -> None:
         super().apply(event)
@@ -87,13 +88,12 @@ class UserSeat(ExternalSeat):
 
     def _note_change(self) -> None:
         self.version += 1
-        self._changed.set()
-        self._changed = asyncio.Event()
+        self._changed.tell()
 
     async def after(self, version: int) -> None:
         if version == self.version:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), _WAIT_SECONDS)
+                await asyncio.wait_for(self._changed.next.wait(), _WAIT_SECONDS)
 
     def give_up(self) -> None:
         if self.end:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import trialyard.cogment.api_pb2 as cog
+from trialyard._util.loops import News
 from trialyard.cogment.calls import log
 from trialyard.cogment.handlers import Services, has_all, metadata, read_handle
 from trialyard.cogment.services.sample_store import SampleStore, open_samples
@@ -24,23 +25,12 @@ async def datastore(path: Path, most_bytes: int | None) -> AsyncIterator[Service
         yield _Datastore(store, most_bytes).services()
 
 
-class _News:
-    """Take `next` before looking, and wait for it afterwards."""
-
-    def __init__(self) -> None:
-        self.next = asyncio.Event()
-
-    def tell(self) -> None:
-        self.next.set()
-        self.next = asyncio.Event()
-
-
 class _Datastore:
     def __init__(self, store: SampleStore, most_bytes: int | None) -> None:
         self._store, self._most_bytes = store, most_bytes
         self._logging: set[int] = set()  # the trials whose datalogs are open
         self._reading: dict[object, Collection[int]] = {}  # by call: the trials that it has not finished
-        self._new_trials, self._changes = _News(), _News()
+        self._new_trials, self._changes = News(), News()
 
     def services(self) -> Services:
         return {
