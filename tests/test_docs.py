@@ -23,7 +23,7 @@ import trialyard as ty
 from trialyard.cli.main import main
 from trialyard.cogment.services.launch_file import load_scripts
 
-PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")))}
 NEED_SERVICES = ("README", "tutorial", "plugging-in", "python", "language-models")
 # The tests of run.sh, `init`, the JavaScript actor, compose and Ray run those. The benchmarks take minutes.
 NOT_RUN_HERE = re.compile(
@@ -243,7 +243,7 @@ def test_a_pages_examples_run(page, tmp_path, spawn, request):
 
 def test_each_guide_opens_with_an_example_and_its_output():
     guides = PAGES["index"].read_text().split("## Guides")[1].split("## ")[0]
-    for page in re.findall(r"\]\((.*)\.md\)", guides):
+    for page in re.findall(r"([\w-]+)\.md\)", guides):
         opening = PAGES[page].read_text().split("\n## ")[0]
         assert re.match("(sh|python|python sh) text", " ".join(re.findall(r"(?m)^```(\w+)", opening))), page
 

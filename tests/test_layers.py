@@ -39,8 +39,8 @@ def test_all_of_sqlite_is_behind_the_stores_interface_except_cogments_datastore(
         files = (path for path in PACKAGE.rglob("*.py") if re.search(rf"(import|from) {module}", path.read_text()))
         return {str(path.relative_to(PACKAGE)) for path in files if PACKAGE / "store" not in path.parents}
 
-    assert users("sqlite3") == {"cogment/tables.py"}
-    assert users("trialyard.store.sqlite") == {"cogment/tables.py", "cogment/sample_store.py"}
+    assert users("sqlite3") == {"cogment/services/tables.py"}
+    assert users("trialyard.store.sqlite") == {"cogment/services/tables.py", "cogment/services/sample_store.py"}
 
 
 PURE_MODULES = {"bisect", "collections", "dataclasses", "enum", "functools", "hashlib", "json", "math", "typing"}

@@ -225,7 +225,9 @@ async def test_the_manuals_actor_keeps_a_session_open_and_does_not_play_a_tools_
             raise ToolError("<Action> take three")
         return f"<Action> {best_move(prompt)}"
 
-    (example,) = re.findall(r"(?s)```python\n(class McpAgent.*?)```", (ROOT / "docs/agents.md").read_text())
+    (example,) = re.findall(
+        r"(?s)```python\n(class McpAgent.*?)```", (ROOT / "docs/guides/agents/agents.md").read_text()
+    )
     exec(
         re.sub(r'"http://.*?"', "server", example),
         names := {"ty": ty, "mcp": mcp, "contextlib": contextlib, "server": server},

@@ -39,7 +39,7 @@ async def test_a_turn_is_posted_and_an_action_or_a_text_is_taken(embedded, answe
     assert (turn["trial"], turn["seat"], turn["tick"], turn["rejection"]) == (result.id, "x", 0, None)
     assert turn["legal_actions"][0] == {"cell": 1} and "cell" in turn["action_schema"]["properties"]
     assert turn["text"] in turn["prompt"] and turn["rules"] in turn["messages"][0]["content"]
-    manual = (ROOT / "docs/agents.md").read_text()
+    manual = (ROOT / "docs/guides/agents/agents.md").read_text()
     assert [key for key in turn if f"`{key}`" not in manual] == []
 
 

@@ -45,7 +45,9 @@ def test_hanoi_and_the_applications_own_board(site, visit, ports, spawn):
 
 @pytest.mark.slow
 def test_the_manuals_board(site, visit, tmp_path):
-    (tmp_path / "mine.js").write_text(re.search(r"(?s)```js\n(.*?)```", (ROOT / "docs/web.md").read_text())[1])
+    (tmp_path / "mine.js").write_text(
+        re.search(r"(?s)```js\n(.*?)```", (ROOT / "docs/guides/agents/web.md").read_text())[1]
+    )
     trialyard("run", "trial.yaml", *RPS_HERE, "--id", "game")
     page = visit(site("--board", tmp_path / "mine.js") + "#/trial?id=game")
     expect(page.get_by_role("button", name="They played nothing yet")).to_have_css("font-size", "32px")

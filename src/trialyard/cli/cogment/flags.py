@@ -25,7 +25,7 @@ _ALIASES = {
     "list": "list_trials",
     "delete": "delete_trials",
 }
-_GUIDE = "See docs/cogment.md for what to use instead"
+_GUIDE = "See docs/guides/operations/cogment.md for what to use instead"
 
 
 class Commands(click.Group):

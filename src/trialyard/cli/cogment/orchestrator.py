@@ -50,7 +50,9 @@ def orchestrator(status_file: str | None, actor_web_port: int, **flags: Any) -> 
 
     start_logging("orchestrator", flags)
     if actor_web_port:
-        log.warning("There is no gRPC-Web, so nothing listens on port %d. See docs/cogment.md", actor_web_port)
+        log.warning(
+            "There is no gRPC-Web, so nothing listens on port %d. See docs/guides/operations/cogment.md", actor_web_port
+        )
     with _status(status_file) as report:
         report("I")
         run_orchestrator(_build(**flags), on_ready=lambda: report("R"))
