@@ -43,7 +43,7 @@ class Counter(ty.BatchActor):
 
 
 def workers():
-    return {thread for thread in threading.enumerate() if thread.name == "trialyard-worker"}
+    return {thread for thread in threading.enumerate() if thread.name == "trialyard-executor"}
 
 
 async def returns(client, params):
