@@ -151,7 +151,7 @@ def main() -> None:
     public_names = _public_names()
     lines = [
         f"{path}:{number}: {advice}"
-        for place in sys.argv[1:] or [PACKAGE]
+        for place in sys.argv[1:] or [str(PACKAGE)]
         for path in _sources(Path(place))
         for number, advice in findings_in(path, own_names, public_names.get(path, set()))
     ]
