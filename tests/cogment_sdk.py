@@ -7,8 +7,9 @@ import shutil
 import subprocess
 import threading
 
+from commands import ROOT
 from own_environments import python_for
-from support import ROOT, until
+from support import until
 
 APP = ROOT / "tests/cogment_app"
 SPEC_FILE = APP / "cogment.yaml"

@@ -14,7 +14,7 @@ import urllib.request
 from pathlib import Path
 
 import yaml
-from support import Process
+from commands import Process
 
 TOKEN = "a-long-shared-secret"
 

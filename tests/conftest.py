@@ -8,8 +8,9 @@ import sys
 from contextlib import closing
 
 import pytest
+from commands import ROOT, Process
 from model_server import KEY, ModelServer
-from support import CLOCKS, ROOT, Process, free_ports
+from support import CLOCKS, free_ports
 
 import trialyard as ty
 from trialyard.orchestrator.clock import Clock

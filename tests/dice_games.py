@@ -87,3 +87,16 @@ class Seeding(gymnasium.Env):
 def seed_both(number):
     seed(number)
     np.random.seed(number % 2**32)
+
+
+class Dice(ty.TextGame):
+    settings = {"source": "rng"}  # noqa: RUF012
+
+    def reset(self, trial):
+        makers = {"rng": lambda: trial.rng, "own": lambda: random.Random(trial.seed), "none": random.Random}
+        self.rng, self.rolls = makers[trial.config.source](), 0
+        return ty.Step({"player": "Roll."})
+
+    def step(self, actions):
+        self.rolls += 1
+        return ty.Step({"player": str(self.rng.random())}, done=self.rolls == 4)

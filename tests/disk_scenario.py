@@ -8,8 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, TABLE, Observation, Table, trialyard
-from test_store import FORMAT_1, everything, query
+from commands import ROOT, trialyard
+from stores import FORMAT_1, everything, query
+from support import TABLE, Observation, Table
 
 import trialyard as ty
 from trialyard.store.opening import open_store

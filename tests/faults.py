@@ -4,7 +4,8 @@ import asyncio
 import random
 import sys
 
-from support import TABLE, TABLE_FILE, Action, Observation, Process, Table, free_ports
+from commands import Process
+from support import TABLE, TABLE_FILE, Action, Observation, Table, free_ports
 
 import trialyard as ty
 

@@ -1,6 +1,7 @@
 """An OpenAI-compatible server on loopback that answers from a script."""
 
 import json
+import re
 import threading
 import time
 from dataclasses import dataclass, field
@@ -86,3 +87,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+PRICED = "llm:m?input_price=5000&output_price=50000"  # each scripted reply then costs 1
+
+
+def first_legal(request):
+    return "<Action> " + re.search(r"Legal actions: (\d)", request["messages"][-1]["content"])[1]

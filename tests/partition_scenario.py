@@ -11,7 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from support import TABLE, Hangs, Process, until
+from commands import Process
+from support import TABLE, Hangs, until
 
 import trialyard as ty
 

@@ -14,16 +14,19 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+from cogment_servers import Chunk, log, logged, read, serving
+from commands import trialyard
 from google.protobuf.json_format import MessageToDict
-from model_server import KEY, ModelServer, calls
+from model_server import KEY, PRICED, ModelServer, calls, first_legal
 from small_games import Shifts
-from support import TABLE, Table, play, seat, trialyard, with_judge
-from test_cogment_datastore import Chunk, cog, datastore, log, logged, model_registry, read, serving
-from test_spending import PRICED, first_legal
+from support import TABLE, Table, play, seat, with_judge
 from varied_game import VARIED, Reader, Varied
 
 import trialyard as ty
 from trialyard._util.text import strict_json
+from trialyard.cogment import api_pb2 as cog
+from trialyard.cogment.services.datastore import datastore
+from trialyard.cogment.services.model_registry import model_registry
 from trialyard.evaluation.recorded import recorded_runs, recorded_scores
 from trialyard.evaluation.reporting.analysis import build_report
 from trialyard.evaluation.review.runner import recorded_review

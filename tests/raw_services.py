@@ -4,8 +4,10 @@ import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+from support import TABLE, until
 
 from trialyard import pb
+from trialyard.spec.spec import compiled
 
 
 def first_legal(frame):
@@ -33,3 +35,17 @@ def raw_bot(on_frame, **hello):
         yield f"grpc://127.0.0.1:{port}/bot"
     finally:
         server.stop(0)
+
+
+@contextlib.asynccontextmanager
+async def raw_service(orchestrator, client):
+    """A stream that has said Hello, and offers the environment and the actor `raw`."""
+    async with grpc.aio.insecure_channel(orchestrator.address, [("grpc.enable_http_proxy", 0)]) as channel:
+        call = channel.stream_stream(
+            "/trialyard.v1.Orchestrator/Attach", pb.Batch.SerializeToString, pb.Batch.FromString
+        )()
+        hello = pb.Hello(environments=[{"name": "raw", "spec": compiled(TABLE.spec).wire}], actors=[{"name": "raw"}])
+        await call.write(pb.Batch(frames=[pb.Frame(hello=hello)]))
+        await until(client.services)
+        yield call
+        call.cancel()  # in older releases of gRPC, closing its channel may leave it open

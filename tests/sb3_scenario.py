@@ -7,11 +7,11 @@ from contextlib import closing
 import gymnasium
 import numpy as np
 import torch
+from same_values import assert_same
 from sb3_contrib import MaskablePPO
 from small_games import Curriculum
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
-from test_same_game import assert_same
 
 import trialyard as ty
 

@@ -7,8 +7,9 @@ import signal
 import sqlite3
 import sys
 
+from commands import Process
 from faults import Remembering, Summing, summary
-from support import TABLE, TABLE_FILE, Action, Observation, Process, free_ports
+from support import TABLE, TABLE_FILE, Action, Observation, free_ports
 
 import trialyard as ty
 

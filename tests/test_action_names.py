@@ -5,8 +5,8 @@ import shutil
 
 import gymnasium
 import pytest
+from commands import ROOT, json_lines, trialyard
 from model_server import calls
-from support import ROOT, json_lines, trialyard
 
 import trialyard as ty
 from trialyard.games.adapters.pettingzoo import PettingZooGame

@@ -4,7 +4,7 @@ import json
 import time
 
 import pytest
-from support import trialyard
+from commands import trialyard
 
 import trialyard as ty
 from trialyard.cli.cogment.flags import read_properties

@@ -6,8 +6,9 @@ import time
 from collections import Counter
 
 import pytest
+from commands import ROOT, trialyard
 from raw_services import first_legal, raw_bot
-from support import ROOT, TABLE, Action, One, play, seat, trialyard
+from support import TABLE, Action, One, play, seat
 
 import trialyard as ty
 from trialyard import pb

@@ -11,10 +11,11 @@ import cogment_sdk
 import pytest
 import trustme
 from cogment_sdk import SPEC_FILE, Application
+from commands import json_lines, trialyard
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from model_server import ModelServer, calls
 from own_environments import python_for
-from support import free_ports, json_lines, play, trialyard, until
+from support import free_ports, play, until
 
 import trialyard as ty
 from trialyard.cogment import api_pb2

@@ -1,56 +1,17 @@
 """The datastore and the model registry over their wire protocol, where the SDK does not lead."""
 
 import asyncio
-import contextlib
 import json
 
 import grpc
 import pytest
-from support import trialyard
+from cogment_servers import PARAMS, Chunk, log, logged, read, serving
+from commands import trialyard
 
 import trialyard as ty
 from trialyard.cogment import api_pb2 as cog
-from trialyard.cogment.calls import dial, stub
-from trialyard.cogment.handlers import handlers_for
 from trialyard.cogment.services.datastore import datastore
 from trialyard.cogment.services.model_registry import model_registry
-from trialyard.wire.transport import start_server
-
-Chunk = cog.CreateVersionRequestChunk
-PARAMS = cog.TrialParams(actors=[cog.ActorParams(name=name, actor_class="bidder") for name in ("ann", "bob")])
-
-
-@contextlib.asynccontextmanager
-async def serving(running):
-    """Gives `call(method, request, trial)`."""
-    async with running as services:
-        server, port = await start_server(
-            "any", {}, "127.0.0.1", 0, ty.Security(), handlers_for(services, ty.Security())
-        )
-        async with dial(f"127.0.0.1:{port}", ty.Security()) as channel:
-
-            def call(method, request=None, trial=""):
-                service = next(name for name, methods in services.items() if method in methods)
-                return stub(channel, service, method)(request, metadata=[("trial-id", trial)])
-
-            call.endpoint = f"grpc://127.0.0.1:{port}"
-            try:
-                yield call
-            finally:
-                await server.stop(0)
-
-
-def logged(tick, state="RUNNING", **fields):
-    return cog.RunTrialDatalogInput(sample=cog.DatalogSample(info=cog.SampleInfo(tick_id=tick, state=state), **fields))
-
-
-async def log(call, trial, *samples):
-    async for _ in call("RunTrialDatalog", iter([cog.RunTrialDatalogInput(trial_params=PARAMS), *samples]), trial):
-        pass
-
-
-async def read(call, trial):
-    return [one.trial_sample async for one in call("RetrieveSamples", cog.RetrieveSamplesRequest(trial_ids=[trial]))]
 
 
 async def listed(call, **request):

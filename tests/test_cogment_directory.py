@@ -6,7 +6,8 @@ import re
 import socket
 
 import pytest
-from support import free_ports, trialyard, until
+from commands import trialyard
+from support import free_ports, until
 
 import trialyard as ty
 from trialyard.cogment import api_pb2 as cog

@@ -10,7 +10,8 @@ from datetime import datetime
 
 import pytest
 from cogment_sdk import APP, SPEC_FILE
-from support import is_running, trialyard, until
+from commands import is_running, trialyard
+from support import until
 
 import trialyard as ty
 from trialyard.cogment.services.launch_file import load_scripts

@@ -6,8 +6,9 @@ import subprocess
 
 import cogment_sdk
 import pytest
+from commands import Process, trialyard
 from own_environments import python_for
-from support import Process, free_ports, trialyard
+from support import free_ports
 
 pytestmark = pytest.mark.slow  # it installs the SDK
 

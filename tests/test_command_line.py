@@ -9,7 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, RPS_HERE, TABLE_FILE, json_lines, trialyard
+from commands import ROOT, json_lines, trialyard
+from support import RPS_HERE, TABLE_FILE
 
 
 @pytest.fixture

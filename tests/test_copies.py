@@ -8,9 +8,9 @@ import sys
 from contextlib import closing, contextmanager
 
 import pytest
-from support import ROOT, TABLE, Hangs, json_lines, trialyard, until
-from test_store import query
-from test_store_interface import played as add_trials
+from commands import ROOT, json_lines, trialyard
+from stores import add_trials, file_alone, query
+from support import TABLE, Hangs, until
 
 import trialyard as ty
 from trialyard.store.opening import open_store
@@ -103,12 +103,6 @@ def test_after_a_kill_the_next_command_or_another_program_makes_the_file_whole(s
     reported |= killed_run(store)
     ids_in(store)
     assert reported <= ids_in(shutil.copyfile(store, tmp_path / "copy.db")) and "log" not in caplog.text
-
-
-def file_alone(store):
-    """Returns the mark and the count of trials that the file has without its log."""
-    with closing(sqlite3.connect(f"{store.as_uri()}?immutable=1", uri=True)) as alone:
-        return alone.execute("SELECT mark, (SELECT count(*) FROM trials) FROM store").fetchone()
 
 
 @contextmanager

@@ -8,9 +8,9 @@ import threading
 
 import pytest
 import raw_services
-from model_server import Status, completion
-from support import ROOT, TABLE_FILE, free_ports, json_lines, trialyard
-from test_spending import PRICED, first_legal
+from commands import ROOT, json_lines, trialyard
+from model_server import PRICED, Status, completion, first_legal
+from support import TABLE_FILE, free_ports
 
 import trialyard as ty
 from trialyard import pb

@@ -1,6 +1,5 @@
 """Replaying, exporting and deleting records."""
 
-import json
 import os
 import threading
 from contextlib import closing
@@ -9,26 +8,15 @@ import duckdb
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from commands import ROOT, json_lines, trialyard
 from model_server import ModelServer, calls
-from support import ROOT, TABLE, TABLE_FILE, Action, Observation, One, Table, json_lines, seat, trialyard
+from records import lines, record
+from support import TABLE, TABLE_FILE, Action, Observation, One, Table, seat
 
 import trialyard as ty
 from trialyard.agents.text.replies import read_reply
 
 TICTACTOE = ty.game("tictactoe").with_actors("random", "minimax").replace(seed=0)
-
-
-def record(*trials):
-    with ty.embedded() as client:
-        return [
-            handle.result()
-            for params in trials
-            for handle in client.start_many(params if isinstance(params, list) else [params])
-        ]
-
-
-def lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
 class Drifts(Table):

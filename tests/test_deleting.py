@@ -5,7 +5,9 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from support import TABLE, trialyard
+from commands import trialyard
+from stores import stored_ids
+from support import TABLE
 
 import trialyard as ty
 from trialyard import pb
@@ -17,11 +19,6 @@ TICTACTOE = ty.game("tictactoe").replace(seed=0)
 class Bot(ty.Actor):
     def act(self, turn):
         return turn.rng.choice(turn.legal_actions)
-
-
-def stored_ids(store=None):
-    with ty.embedded(store=store) as client:
-        return {trial.id for trial in client.list()}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 import trustme
-from support import ROOT, play, trialyard, until
+from commands import ROOT, trialyard
+from support import play, until
 
 import trialyard as ty
 from trialyard.agents.random_actor import RandomActor

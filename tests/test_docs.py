@@ -15,9 +15,10 @@ from pathlib import Path
 
 import cogment_sdk
 import pytest
+from commands import ROOT
 from model_server import ModelServer, calls
 from own_environments import python_for
-from support import ROOT, free_ports
+from support import free_ports
 
 import trialyard as ty
 from trialyard.cli.main import main

@@ -8,8 +8,8 @@ import time
 import uuid
 
 import pytest
+from raw_services import raw_service
 from support import TABLE, TIMEOUT, Action, Hangs, One, Overruns, Table, play, seat, skip_time, until
-from test_hostile_input import raw_service
 
 import trialyard as ty
 from trialyard import pb

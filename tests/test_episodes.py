@@ -8,11 +8,12 @@ import gymnasium
 import minari
 import numpy as np
 import pytest
+from commands import trialyard
 from gymnasium import spaces
+from same_values import assert_same
 from small_games import Curriculum, Dials, Rounds, Shifts
-from support import seat, trialyard
-from test_same_game import assert_same
-from test_store import query
+from stores import query
+from support import seat
 
 import trialyard as ty
 

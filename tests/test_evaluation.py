@@ -5,9 +5,12 @@ import signal
 from collections import Counter
 
 import pytest
-from support import ROOT, TABLE, Action, One, Table, comparable, json_lines, trialyard, until, without_restarts
+from commands import ROOT, json_lines, trialyard
+from support import TABLE, Action, One, Table, comparable, until, without_restarts
+from tictactoe_values import chances
 
 import trialyard as ty
+from trialyard.games.tictactoe.board import best_moves, moves
 
 
 class Two(ty.Actor):
@@ -36,8 +39,6 @@ def test_random_against_minimax_agrees_with_the_exact_values():
     assert (pairing["a"], pairing["b"], pairing["wins"], pairing["better"]) == ("random", "minimax", 0, "minimax")
     assert pairing["draws"] + pairing["losses"] == 2000 and pairing["score"] == pairing["draws"] / 4000
     assert abs(pairing["by_seat"]["x"]["draws"] / 1000 - 61 / 315) < 0.04
-    from test_games import best_moves, chances, moves
-
     exact = (61 / 315 + chances(lambda board: best_moves(board)[:1], moves)[1]) / 4
     assert pairing["interval"][0] < exact < pairing["interval"][1]
     seatings = Counter((trial.seed, trial.actors[0].label) for trial in stored(run="exact"))

@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from records import lines, record
 from support import TABLE, TIMEOUT, Action, Observation, One, Table, overrun, seat
-from test_datasets import lines, record
 
 import trialyard as ty
 

@@ -8,8 +8,8 @@ import sys
 import threading
 
 import pytest
+from commands import ROOT
 from support import (
-    ROOT,
     TABLE,
     TABLE_FILE,
     TIMEOUT,

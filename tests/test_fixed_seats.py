@@ -4,8 +4,9 @@ import asyncio
 from collections import Counter
 
 import pytest
-from support import ROOT, TABLE, One, Table, json_lines, trialyard
-from test_teams import TEAMS, Dealt, Strong, stored, table
+from commands import ROOT, json_lines, trialyard
+from support import TABLE, One, Table
+from team_games import TEAMS, Dealt, Strong, stored, table
 
 import trialyard as ty
 from trialyard.evaluation.recorded import recorded_scores
@@ -141,7 +142,7 @@ async def test_teams_for_a_game_that_deals_its_own_are_refused_wherever_they_are
     with pytest.raises(ty.InputError, match="deals its own teams"):
         await embedded.start(ty.game("werewolf").with_teams({"a": ["p1", "p2"]}))
     seats = [f"--seat={name}=player" for team in TEAMS.values() for name in team]
-    command = "run", ROOT / "tests/table", "--environment", "test_teams:Dealt", *seats, "--team", "north=n1,n2"
+    command = "run", ROOT / "tests/table", "--environment", "team_games:Dealt", *seats, "--team", "north=n1,n2"
     assert "deals its own teams" in trialyard(*command, status=2).stderr and await embedded.list() == []
     end = (await (await embedded.start(table(Dealt).with_teams(TEAMS))).result()).end
     assert (end.reason, end.permanent, "deals its own teams" in end.detail) == ("environment_failed", True, True)

@@ -4,7 +4,8 @@ import asyncio
 import dataclasses
 
 import pytest
-from support import TABLE, Overruns, Table, play, trialyard
+from commands import trialyard
+from support import TABLE, Overruns, Table, play
 
 import trialyard as ty
 

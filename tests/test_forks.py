@@ -1,14 +1,15 @@
 """Forks."""
 
 import json
-import random
 import re
 import shutil
 
 import pyarrow.parquet as pq
 import pytest
+from commands import ROOT, trialyard
+from dice_games import Dice
 from policies import Scripted
-from support import ROOT, TABLE, One, Overruns, Table, free_ports, play, seat, trialyard, until, with_judge
+from support import TABLE, One, Overruns, Table, free_ports, play, seat, until, with_judge
 from text_games import Perfect, Sticks, best_move
 
 import trialyard as ty
@@ -109,19 +110,6 @@ async def test_messages_feedback_and_missed_turns_are_inherited_once_and_their_c
     assert [one.actor("alice").usage for one in (parent, result)] == [{"cost": 5}, {"cost": 1}]
 
 
-class Dice(ty.TextGame):
-    settings = {"source": "rng"}  # noqa: RUF012
-
-    def reset(self, trial):
-        makers = {"rng": lambda: trial.rng, "own": lambda: random.Random(trial.seed), "none": random.Random}
-        self.rng, self.rolls = makers[trial.config.source](), 0
-        return ty.Step({"player": "Roll."})
-
-    def step(self, actions):
-        self.rolls += 1
-        return ty.Step({"player": str(self.rng.random())}, done=self.rolls == 4)
-
-
 def rolls(history):
     return [tick.observations["player"] for tick in history[1:]]
 
@@ -133,7 +121,7 @@ async def test_a_new_seed_changes_only_what_comes_later_and_can_be_replayed_and_
     assert own[2].actions != history[2].actions and (result.fork_seed, result.info) == (9, {})
     for tick, same in ((1, history), (2, own), (3, own)):
         assert (await fork(embedded, result, tick=tick))[1] == same
-    await ty.threaded(trialyard)("replay", result.id, "--verify", "--environment", "test_forks:Dice")
+    await ty.threaded(trialyard)("replay", result.id, "--verify", "--environment", "dice_games:Dice")
 
 
 @pytest.mark.parametrize("game", ["gymnasium:Taxi-v4", "textarena:PigDice-v0"])

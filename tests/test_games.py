@@ -7,17 +7,15 @@ from collections import Counter, deque
 from fractions import Fraction
 
 import pytest
-from support import json_lines, play, trialyard
+from commands import json_lines, trialyard
+from support import play
+from tictactoe_values import chances, ending
 
 import trialyard as ty
 from trialyard.games.hanoi.solver import next_move
-from trialyard.games.tictactoe.board import START, X, after, best_moves, is_won, mover, moves
+from trialyard.games.tictactoe.board import START, after, best_moves, moves
 
 TICTACTOE = ty.game("tictactoe")
-
-
-def ending(board):
-    return ("o" if mover(board) == X else "x") if is_won(board) else "draw"
 
 
 def test_enumerating_tictactoe_gives_the_known_counts():
@@ -27,20 +25,6 @@ def test_enumerating_tictactoe_gives_the_known_counts():
 
     assert games(START) == {"x": 131_184, "o": 77_904, "draw": 46_080}
     assert games.cache_info().currsize == 5478
-
-
-def chances(x_moves, o_moves):
-    @functools.cache
-    def from_here(board):
-        options = (x_moves if mover(board) == X else o_moves)(board)
-        if not options:
-            return {ending(board): Fraction(1)}
-        return {
-            e: sum(from_here(after(board, c)).get(e, 0) for c in options) / Fraction(len(options))
-            for e in ("x", "draw", "o")
-        }
-
-    return list(from_here(START).values())
 
 
 def test_minimax_never_loses_and_has_the_known_odds_against_random_play():

@@ -13,8 +13,10 @@ from importlib.metadata import requires
 
 import grpc
 import pytest
+from commands import ROOT
 from packaging.version import Version
-from support import ROOT, TABLE, TABLE_FILE, Action, Observation, One, Table, free_ports, play, until
+from raw_services import raw_service
+from support import TABLE, TABLE_FILE, Action, Observation, One, Table, free_ports, play, until
 
 import trialyard as ty
 from trialyard import pb
@@ -24,20 +26,6 @@ from trialyard.wire.api import stream_handler
 from trialyard.wire.transport import start_server
 
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--mount", "--fork", "--kill-child", "--mount-proc"]
-
-
-@contextlib.asynccontextmanager
-async def raw_service(orchestrator, client):
-    """A stream that has said Hello, and offers the environment and the actor `raw`."""
-    async with grpc.aio.insecure_channel(orchestrator.address, [("grpc.enable_http_proxy", 0)]) as channel:
-        call = channel.stream_stream(
-            "/trialyard.v1.Orchestrator/Attach", pb.Batch.SerializeToString, pb.Batch.FromString
-        )()
-        hello = pb.Hello(environments=[{"name": "raw", "spec": compiled(TABLE.spec).wire}], actors=[{"name": "raw"}])
-        await call.write(pb.Batch(frames=[pb.Frame(hello=hello)]))
-        await until(client.services)
-        yield call
-        call.cancel()  # in older releases of gRPC, closing its channel may leave it open
 
 
 async def test_random_frames_never_crash_the_orchestrator_or_disturb_another_trial(orchestrator, remote, caplog):

@@ -9,8 +9,8 @@ import time
 from contextlib import closing
 
 import pytest
-from support import ROOT
-from test_store import FORMAT_1, everything, query
+from commands import ROOT
+from stores import FORMAT_1, everything, query
 
 import trialyard as ty
 from trialyard import pb

@@ -6,8 +6,9 @@ import threading
 from contextlib import closing
 
 import pytest
+from commands import ROOT, json_lines, trialyard
 from model_server import KEY, ModelServer, Status, calls
-from support import ROOT, free_ports, json_lines, play, trialyard, until
+from support import free_ports, play, until
 
 import trialyard as ty
 

@@ -9,8 +9,9 @@ import sys
 import httpx2
 import mcp
 import pytest
+from commands import ROOT, Process, trialyard
 from mcp.client.streamable_http import streamable_http_client
-from support import ROOT, Process, play, trialyard
+from support import play
 from text_games import Sticks, best_move
 
 import trialyard as ty

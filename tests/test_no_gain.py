@@ -6,8 +6,8 @@ import json
 from collections import Counter
 
 import pytest
-from support import json_lines, trialyard
-from test_success import Says, evaluate
+from answer_games import Says, evaluate
+from commands import json_lines, trialyard
 
 import trialyard as ty
 

@@ -6,8 +6,9 @@ import random
 
 import pyarrow.parquet as pq
 import pytest
+from commands import ROOT, Process, trialyard
 from own_environments import python_for
-from support import ROOT, Process, free_ports, play, trialyard
+from support import free_ports, play
 
 import trialyard as ty
 

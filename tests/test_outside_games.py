@@ -9,8 +9,9 @@ import gymnasium
 import numpy as np
 import pettingzoo
 import pytest
+from commands import json_lines, trialyard
 from gymnasium import spaces
-from support import json_lines, play, trialyard, until
+from support import play, until
 
 import trialyard as ty
 

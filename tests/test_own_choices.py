@@ -4,7 +4,8 @@ import asyncio
 from contextlib import aclosing, closing
 
 import pytest
-from support import TIMEOUT, json_lines, overrun, seat, trialyard
+from commands import json_lines, trialyard
+from support import TIMEOUT, overrun, seat
 from text_games import Perfect, Sticks
 
 import trialyard as ty

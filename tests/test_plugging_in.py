@@ -9,23 +9,9 @@ import sys
 
 import grpc
 import pytest
+from commands import ROOT, json_lines, trialyard
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
-from support import (
-    ROOT,
-    RPS_HERE,
-    TABLE,
-    TABLE_FILE,
-    Action,
-    Observation,
-    One,
-    Table,
-    free_ports,
-    json_lines,
-    play,
-    seat,
-    trialyard,
-    until,
-)
+from support import RPS_HERE, TABLE, TABLE_FILE, Action, Observation, One, Table, free_ports, play, seat, until
 
 import trialyard as ty
 from trialyard.wire.transport import why_unhealthy

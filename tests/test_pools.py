@@ -6,8 +6,8 @@ import sys
 from collections import Counter
 
 import pytest
+from commands import ROOT
 from policies import Scripted
-from support import ROOT
 from text_games import Sticks
 
 import trialyard as ty

@@ -9,8 +9,8 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT
-from test_copies import file_alone
+from commands import ROOT
+from stores import file_alone
 
 import trialyard as ty
 from trialyard.runtime import sigterm

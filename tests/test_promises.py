@@ -18,8 +18,9 @@ from contextlib import closing
 import click
 import pinned_store
 import pytest
+from commands import ROOT, json_lines, trialyard
 from google.protobuf import descriptor_pb2
-from support import ROOT, RPS_HERE, json_lines, trialyard
+from support import RPS_HERE
 
 import trialyard as ty
 from trialyard.cli.main import main

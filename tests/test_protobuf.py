@@ -5,9 +5,9 @@ import random
 
 import pyarrow.parquet as pq
 import pytest
+from commands import json_lines, trialyard
 from google.protobuf import json_format
-from support import json_lines, trialyard
-from test_datasets import lines, record
+from records import lines, record
 
 import trialyard as ty
 from trialyard import pb

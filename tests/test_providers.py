@@ -8,8 +8,9 @@ import threading
 from contextlib import closing
 
 import pytest
+from commands import ROOT, json_lines, trialyard
 from model_server import KEY, ModelServer, Raw, Status, calls, completion
-from support import ROOT, RPS_HERE, json_lines, play, trialyard, until
+from support import RPS_HERE, play, until
 
 import trialyard as ty
 

@@ -6,8 +6,9 @@ import logging
 
 import pytest
 from agent_servers import A2AAgent, HttpAgent, PlainA2A, serving
+from commands import ROOT, json_lines, trialyard
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
-from support import ROOT, free_ports, json_lines, play, trialyard, until
+from support import free_ports, play, until
 from text_games import Perfect, Sticks
 
 import trialyard as ty

@@ -1,7 +1,7 @@
 """Reading a move out of a model's text."""
 
 import pytest
-from support import ROOT
+from commands import ROOT
 from text_games import Sticks
 
 import trialyard as ty

@@ -7,8 +7,9 @@ import subprocess
 import sys
 
 import pytest
-from support import TABLE, Action, One, free_ports, json_lines, trialyard
-from test_spending import first_legal
+from commands import json_lines, trialyard
+from model_server import first_legal
+from support import TABLE, Action, One, free_ports
 
 import trialyard as ty
 

@@ -5,9 +5,9 @@ import logging
 from datetime import timedelta
 
 import pytest
-from support import TABLE, Observation, Table, trialyard, until
-from test_deleting import stored_ids
-from test_store import query
+from commands import trialyard
+from stores import query, stored_ids
+from support import TABLE, Observation, Table, until
 
 import trialyard as ty
 from trialyard._util.text import read_duration, read_size

@@ -7,9 +7,9 @@ from collections import Counter
 from typing import ClassVar
 
 import pytest
-from model_server import Status
-from support import TABLE, Action, One, comparable, seat, trialyard, with_judge
-from test_spending import first_legal
+from commands import trialyard
+from model_server import Status, first_legal
+from support import TABLE, Action, One, comparable, seat, with_judge
 
 import trialyard as ty
 from trialyard.client.results import wire_of

@@ -4,8 +4,8 @@ import functools
 import json
 
 import pytest
-from support import json_lines, trialyard
-from test_forks import Dice
+from commands import json_lines, trialyard
+from dice_games import Dice
 
 import trialyard as ty
 from trialyard.client.client import session_of
@@ -50,7 +50,7 @@ def test_a_game_with_no_winner_goes_by_its_returns():
 def test_a_game_that_does_not_repeat_itself_stops_it():
     with ty.embedded() as client:
         client.start(ty.game(Dice, source="none").replace(id="dice")).result()
-    done = trialyard("review", "dice", "--environment", "test_forks:Dice", "--forks", 2, status=1)
+    done = trialyard("review", "dice", "--environment", "dice_games:Dice", "--forks", 2, status=1)
     assert "tick 1 differs" in done.stderr
 
 
@@ -69,7 +69,7 @@ class Unsteady(ty.Actor):
 def test_crashes_are_not_counted_and_a_forfeit_does_not_give_a_game_winners():
     with ty.embedded() as client:
         client.start(ty.game(Dice).replace(id="dice")).result()
-    command = "review", "dice", "--environment", "test_forks:Dice", "--forks", 10, "--actor"
+    command = "review", "dice", "--environment", "dice_games:Dice", "--forks", 10, "--actor"
     (found,) = json_lines(trialyard(*command, "test_review:Unsteady?crashes=0.1", "--json"))
     assert found["by_return"] and found["moves"][0]["before"]["forks"] < 10
     assert "no move has forks" in trialyard(*command, "test_review:Unsteady?crashes=1", status=1).stderr

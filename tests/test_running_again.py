@@ -7,7 +7,8 @@ from fractions import Fraction
 import effects
 import gymnasium
 import pytest
-from support import TABLE, Hangs, One, Table, json_lines, play, trialyard, until
+from commands import json_lines, trialyard
+from support import TABLE, Hangs, One, Table, play, until
 
 import trialyard as ty
 from trialyard import pb

@@ -8,34 +8,19 @@ import gymnasium
 import numpy as np
 import pettingzoo
 import pytest
+from commands import json_lines, trialyard
 from gymnasium import spaces
+from same_values import assert_same
 from small_games import Curriculum, Dials, Rounds, Shifts, Unobserved
-from support import json_lines, play, trialyard
+from support import play
 
 import trialyard as ty
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 
-ADDED = {"action_mask", "_action_mask", "end_reason", "_end_reason", "outcome", "_outcome", "asked"}
 CONTROL = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"]
 TOY_TEXT = ["Blackjack-v1", "FrozenLake-v1", "CliffWalking-v1", "Taxi-v4"]
 CLASSIC = ["chess", "connect_four", "go", "hanabi", "leduc_holdem", "rps", "texas_holdem", "tictactoe"]
-
-
-def assert_same(ours, theirs):
-    """Arrays keep their dtype. A dictionary may have gained only the keys that bridges add to infos."""
-    if isinstance(theirs, dict):
-        assert theirs.keys() <= ours.keys() <= theirs.keys() | ADDED
-        for key in theirs:
-            assert_same(ours[key], theirs[key])
-    elif isinstance(theirs, tuple | list):
-        assert type(ours) is type(theirs) and len(ours) == len(theirs)
-        for pair in zip(ours, theirs, strict=True):
-            assert_same(*pair)
-    elif isinstance(theirs, np.ndarray):
-        np.testing.assert_array_equal(ours, theirs, strict=True)
-    else:
-        assert ours == theirs
 
 
 def compare_gymnasium(ours, theirs, episodes=3, options=None):

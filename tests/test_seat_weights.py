@@ -8,8 +8,9 @@ import time
 import weakref
 
 import pytest
+from commands import ROOT, json_lines, trialyard
 from policies import Scripted
-from support import ROOT, TIMEOUT, Overruns, free_ports, json_lines, play, seat, skip_time, trialyard, until
+from support import TIMEOUT, Overruns, free_ports, play, seat, skip_time, until
 from text_games import Perfect, Sticks
 
 import trialyard as ty

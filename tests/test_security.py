@@ -4,7 +4,8 @@ import urllib.request
 
 import pytest
 import trustme
-from support import TABLE, TABLE_FILE, Hangs, One, free_ports, play, trialyard, until
+from commands import trialyard
+from support import TABLE, TABLE_FILE, Hangs, One, free_ports, play, until
 
 import trialyard as ty
 from trialyard import pb

@@ -1,20 +1,15 @@
 """What models cost: reports, the limit and the cache."""
 
-import re
 import shutil
 
 import pytest
-from model_server import KEY, Status, completion
-from support import TABLE_FILE, json_lines, play, trialyard
+from commands import json_lines, trialyard
+from model_server import KEY, PRICED, Status, completion, first_legal
+from support import TABLE_FILE, play
 
 import trialyard as ty
 
 TICTACTOE = ty.game("tictactoe")
-PRICED = "llm:m?input_price=5000&output_price=50000"  # each scripted reply then costs 1
-
-
-def first_legal(request):
-    return "<Action> " + re.search(r"Legal actions: (\d)", request["messages"][-1]["content"])[1]
 
 
 async def test_the_servers_cost_counts_and_else_the_prices(embedded, server):

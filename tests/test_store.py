@@ -10,28 +10,15 @@ import sys
 from contextlib import aclosing, closing
 
 import pytest
-from support import ROOT, TABLE, Action, Observation, Table, json_lines, play, trialyard, until
+from commands import ROOT, json_lines, trialyard
+from stores import FORMAT_1, everything, query
+from support import TABLE, Action, Observation, Table, play, until
 
 import trialyard as ty
 from trialyard.client.client import session_of
-from trialyard.client.results import wire_of
 from trialyard.store.parts import Chain, Packer, unpack
 
-FORMAT_1 = ROOT / "tests/pinned/format-1.db"
 TICTACTOE = ty.game("tictactoe").replace(seed=0)
-
-
-def query(store, statement, *values):
-    with closing(sqlite3.connect(store, isolation_level=None)) as database:
-        return database.execute(statement, values).fetchall()
-
-
-def everything(store):
-    with ty.embedded(store=store) as client:
-        return [
-            (one, wire_of(one).result_only or [tick.to_json() for tick in client.trial(one.id).history()])
-            for one in client.results()
-        ]
 
 
 def test_every_place_in_a_record_stays_valid_however_its_parts_are_merged():

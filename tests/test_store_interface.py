@@ -5,12 +5,12 @@ import time
 from contextlib import closing
 
 import pytest
+from stores import add_trials, begin, finish, step
 
 import trialyard as ty
 from trialyard import pb
 from trialyard.errors import NotFoundError, UnreachableError
-from trialyard.store.base import START, Changes, NewTrial, WantedVersion
-from trialyard.store.lineups import lineup_of
+from trialyard.store.base import START, Changes, WantedVersion
 from trialyard.store.opening import open_store
 
 ALL = pb.TrialFilter()
@@ -28,34 +28,6 @@ def opened(tmp_path):
     yield open_one
     for store in stores:
         store.close()
-
-
-def info_of(trial_id, state=pb.TRIAL_STATE_PENDING, game="chess", label="bot", **properties):
-    actors = [{"name": "white", "label": label, "implementation": "engine"}]
-    end = {"reason": pb.END_REASON_COMPLETED} if state == pb.TRIAL_STATE_ENDED else None
-    return pb.TrialInfo(id=trial_id, state=state, environment=game, actors=actors, properties=properties, end=end)
-
-
-def begin(store, trial_id, params=None, **about):
-    info = info_of(trial_id, **about)
-    params = pb.TrialParams(id=trial_id, **(params or {})).SerializeToString()
-    row = NewTrial(trial_id, params, info.SerializeToString(), list(info.properties.items()), lineup_of(info))
-    return store.writer.add([row], lambda *_: None)[0]
-
-
-def step(text):
-    return pb.Record(entries=[{"step": {"info": text}}]).SerializeToString()
-
-
-def finish(store, number, trial_id, text="last", **about):
-    changes = Changes(parts={number: step(text)})
-    changes.update(number, None, info_of(trial_id, pb.TRIAL_STATE_ENDED, **about))
-    store.writer.write(changes)
-
-
-def played(store, *ids, **about):
-    for trial_id in ids:
-        finish(store, begin(store, trial_id, **about), trial_id, **about)
 
 
 def listed(store, **wanted):
@@ -92,8 +64,8 @@ def test_a_record_is_read_from_any_place_by_any_process(opened):
 
 def test_pages_filters_and_properties(opened):
     store = opened()
-    played(store, "a", "b", "c", run="r")
-    played(store, "d", game="go", label="engine")
+    add_trials(store, "a", "b", "c", run="r")
+    add_trials(store, "d", game="go", label="engine")
     store.writer.set_properties([pb.PropertyChange(id="b", properties={"run": "s"})])
     assert listed(store, properties={"run": "r"}) == ["a", "c"]
     assert listed(store, game="go") == listed(store, actor="engine") == ["d"]
@@ -111,12 +83,12 @@ def test_a_cursor_gives_each_end_once_in_whatever_order_they_come(opened):
         return other.reader.changed(pb.TrialFilter(state=pb.TRIAL_STATE_ENDED, cursor=cursor, **more))[0]
 
     early = begin(store, "early")
-    played(other, "late")
+    add_trials(other, "late")
     cursor = other.reader.latest_cursor()
     assert not since(cursor).trials
     other.upkeep.remove(ALL, ["late"])
     finish(store, early, "early")
-    played(other, "last")
+    add_trials(other, "last")
     first, second = since(cursor).trials
     assert (first.id, second.id) == ("early", "last")
     assert list(since(first.cursor).trials) == [second]
@@ -189,9 +161,9 @@ def test_weights_come_back_and_a_name_has_properties_of_its_own(opened):
 
 def test_ended_trials_pass_from_one_store_to_another_once(opened):
     source, target = opened(), opened("another")
-    played(source, "a", "b", run="r")
+    add_trials(source, "a", "b", run="r")
     begin(source, "running")
-    played(target, "b", game="go")
+    add_trials(target, "b", game="go")
     target.writer.import_trials(source.reader.export_trials(["a", "b", "running"]))
     assert (listed(target), listed(target, properties={"run": "r"}, game="chess")) == (["b", "a"], ["a"])
     assert target.reader.get(["a"]) == source.reader.get(["a"]) and steps_of(target, "a")[0] == ["last"]
@@ -199,8 +171,8 @@ def test_ended_trials_pass_from_one_store_to_another_once(opened):
 
 def test_a_group_goes_whole_unless_it_is_held_running_or_has_grown(opened):
     store, other = opened(), opened()
-    played(store, "alone", run="r")
-    played(store, "a", "b", run="r", marker="m")
+    add_trials(store, "alone", run="r")
+    add_trials(store, "a", "b", run="r", marker="m")
     begin(store, "running", run="s", marker="m")
     assert [one.id for one in store.upkeep.oldest(ALL, time.time() + 1, ["marker"])] == ["alone"]
     assert not store.upkeep.oldest(ALL, time.time() - 60, [])
@@ -209,7 +181,7 @@ def test_a_group_goes_whole_unless_it_is_held_running_or_has_grown(opened):
     other.upkeep.hold_group("h", "run", "r")
     assert not store.upkeep.remove_group(group)
     other.release("h")
-    played(store, "c", run="r", marker="m")
+    add_trials(store, "c", run="r", marker="m")
     assert not store.upkeep.remove_group(group)
     assert store.upkeep.remove_group(store.upkeep.groups(ALL, "run", "marker")[0])
     assert (store.upkeep.remove(ALL).ids, listed(store)) == (["alone"], ["running"])
@@ -220,7 +192,7 @@ def test_sizes_follow_what_is_stored_and_reclaimed(opened):
     empty = store.upkeep.sizes()[0]
     noise = hashlib.shake_128().hexdigest(500_000)
     finish(store, begin(store, "large", game="go"), "large", noise, game="go")
-    played(store, "a", "b")
+    add_trials(store, "a", "b")
     publish(store, "w", b"12345")
     contents = store.upkeep.contents()
     assert [(one.name, one.count) for one in contents.games] == [("go", 1), ("chess", 2)]
@@ -236,12 +208,12 @@ def test_sizes_follow_what_is_stored_and_reclaimed(opened):
 
 def test_a_backup_is_a_whole_store_in_which_cursors_hold(opened, tmp_path):
     store = opened()
-    played(store, "a")
+    add_trials(store, "a")
     cursor = store.reader.latest_cursor()
-    played(store, "b")
+    add_trials(store, "b")
     version = publish(store, "w", b"bytes")
     assert store.upkeep.back_up(tmp_path / "copy") == []
-    played(store, "c")
+    add_trials(store, "c")
     copy = opened("copy")
     assert (listed(copy), list(copy.upkeep.check()), copy.weights.find("w", 1)) == (["a", "b"], [], version)
     assert [one.id for one in copy.reader.changed(pb.TrialFilter(cursor=cursor))[0].trials] == ["b"]

@@ -6,9 +6,10 @@ import io
 import threading
 
 import pytest
+from commands import ROOT, json_lines, trialyard
 from model_server import calls, completion
 from PIL import Image
-from support import ROOT, TABLE, Action, Hint, json_lines, play, trialyard, until, with_judge
+from support import TABLE, Action, Hint, play, until, with_judge
 
 import trialyard as ty
 

@@ -7,8 +7,9 @@ from fractions import Fraction
 
 import gymnasium
 import pytest
-from support import TABLE, Observation, One, comparable, json_lines, trialyard
-from test_teams import Strong, stored
+from commands import json_lines, trialyard
+from support import TABLE, Observation, One, comparable
+from team_games import Strong, stored
 
 import trialyard as ty
 from trialyard.cli.evaluation_text import render

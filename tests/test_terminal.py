@@ -12,8 +12,9 @@ import sys
 import time
 
 import pytest
-from support import TABLE, TABLE_FILE, Action, One, Table, free_ports, trialyard
-from test_datasets import record
+from commands import trialyard
+from records import record
+from support import TABLE, TABLE_FILE, Action, One, Table, free_ports
 
 import trialyard as ty
 

@@ -5,9 +5,10 @@ import random
 
 import pyarrow.parquet as pq
 import pytest
+from commands import ROOT, json_lines, trialyard
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT, json_lines, play, trialyard
+from support import play
 from text_games import Echo, Guess, Perfect, Sticks
 
 import trialyard as ty

@@ -5,7 +5,8 @@ import time
 
 import pytest
 import raw_services
-from support import TABLE, Action, Hangs, One, Table, json_lines, play, seat, trialyard, with_judge
+from commands import json_lines, trialyard
+from support import TABLE, Action, Hangs, One, Table, play, seat, with_judge
 
 import trialyard as ty
 

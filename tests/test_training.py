@@ -13,11 +13,12 @@ import numpy as np
 import pettingzoo
 import pytest
 import supersuit
+from commands import ROOT
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env, data_equivalence
 from pettingzoo.test import api_test, parallel_api_test, parallel_seed_test, seed_test
 from small_games import Curriculum
-from support import ROOT, TABLE, free_ports
+from support import TABLE, free_ports
 
 import trialyard as ty
 from trialyard.games.tictactoe.environment import TicTacToe

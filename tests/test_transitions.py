@@ -8,7 +8,8 @@ from collections import defaultdict
 
 import pyarrow.parquet as pq
 import pytest
-from support import ROOT, TIMEOUT, seat, skip_time
+from commands import ROOT
+from support import TIMEOUT, seat, skip_time
 
 import trialyard as ty
 from trialyard import pb

@@ -3,7 +3,8 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, TABLE, trialyard
+from commands import ROOT, trialyard
+from support import TABLE
 
 import trialyard as ty
 from trialyard.spec.params import params_to_wire

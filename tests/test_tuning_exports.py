@@ -7,8 +7,9 @@ import subprocess
 import sys
 
 import pytest
+from commands import ROOT, trialyard
 from model_server import Status, calls, completion
-from support import ROOT, TABLE, TABLE_FILE, trialyard
+from support import TABLE, TABLE_FILE
 
 import trialyard as ty
 

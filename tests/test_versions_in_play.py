@@ -2,12 +2,15 @@
 
 import grpc
 import pytest
-from support import Hangs, play, seat, trialyard
-from test_cogment_datastore import Chunk, cog, model_registry, serving
-from test_store import query
+from cogment_servers import Chunk, serving
+from commands import trialyard
+from stores import query
+from support import Hangs, play, seat
 
 import trialyard as ty
 from trialyard.client.client import session_of
+from trialyard.cogment import api_pb2 as cog
+from trialyard.cogment.services.model_registry import model_registry
 
 STICKS = ty.game("text_games:Sticks").replace(seed=0)
 

@@ -7,7 +7,8 @@ import random
 from contextlib import aclosing
 
 import pytest
-from support import free_ports, json_lines, trialyard, until
+from commands import json_lines, trialyard
+from support import free_ports, until
 
 import trialyard as ty
 from trialyard import pb

@@ -12,8 +12,9 @@ import time
 from pathlib import Path
 
 import pytest
+from commands import is_running, trialyard
 from policies import Scripted
-from support import comparable, free_ports, is_running, trialyard, until, without_restarts
+from support import comparable, free_ports, until, without_restarts
 from text_games import Perfect, Sticks
 
 import trialyard as ty

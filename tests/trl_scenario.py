@@ -11,8 +11,8 @@ from pathlib import Path
 import datasets
 import torch
 import transformers
+from commands import ROOT
 from model_server import ModelServer, calls
-from support import ROOT
 from tokenizers import ByteLevelBPETokenizer
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 

@@ -5,8 +5,8 @@ import json
 from contextlib import closing
 from urllib.parse import urlsplit
 
+from commands import json_lines, trialyard
 from playwright.sync_api import expect
-from support import json_lines, trialyard
 
 MARKUP = "<img src onerror['x']><b>bold</b> 1,000:2"
 PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}

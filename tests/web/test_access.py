@@ -2,9 +2,9 @@
 
 import pytest
 import trustme
+from commands import trialyard
 from pages import PHONE, call, fits_the_screen, start
 from playwright.sync_api import expect
-from support import trialyard
 
 
 def test_other_sites_and_code_named_by_a_browser_are_refused(site):

@@ -5,9 +5,10 @@ import sys
 
 import chess
 import pytest
+from commands import ROOT, trialyard
 from pages import PHONE, fits_the_screen, start, turn
 from playwright.sync_api import expect
-from support import ROOT, RPS_HERE, trialyard
+from support import RPS_HERE
 
 
 @pytest.mark.slow

@@ -7,10 +7,10 @@ import threading
 from contextlib import closing
 
 import pytest
+from commands import json_lines, trialyard
 from model_server import ModelServer
 from pages import PHONE, call, fits_the_screen
 from playwright.sync_api import expect
-from support import json_lines, trialyard
 
 import trialyard as ty
 

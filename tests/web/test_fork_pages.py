@@ -1,9 +1,9 @@
 """Playing on from a tick, and reviews."""
 
 import pytest
+from commands import trialyard
 from pages import PHONE, call, fits_the_screen, latest_trial, turn
 from playwright.sync_api import expect
-from support import trialyard
 
 
 @pytest.mark.slow

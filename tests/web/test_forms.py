@@ -3,11 +3,11 @@
 import json
 
 import pytest
+from commands import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pages import MARKUP, PHONE, fits_the_screen, latest_trial, start, turn
 from playwright.sync_api import expect
-from support import ROOT
 
 import trialyard as ty
 from trialyard._util.text import strict_json

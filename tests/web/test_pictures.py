@@ -6,10 +6,10 @@ import io
 import gymnasium
 import numpy as np
 import pytest
+from commands import trialyard
 from pages import call, latest_trial
 from PIL import Image
 from playwright.sync_api import expect
-from support import trialyard
 
 
 @pytest.mark.slow

@@ -4,9 +4,9 @@ import re
 import signal
 
 import pytest
+from commands import json_lines, trialyard
 from pages import MARKUP, PHONE, call, keeper, start, turn
 from playwright.sync_api import expect
-from support import json_lines, trialyard
 
 import trialyard as ty
 

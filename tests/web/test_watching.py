@@ -5,10 +5,11 @@ import threading
 from contextlib import closing
 
 import pytest
+from commands import trialyard
 from model_server import ModelServer
 from pages import MARKUP, PHONE, call, fits_the_screen, latest_trial
 from playwright.sync_api import expect
-from support import RPS_HERE, trialyard
+from support import RPS_HERE
 
 import trialyard as ty
 
