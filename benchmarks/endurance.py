@@ -10,7 +10,7 @@ from pathlib import Path
 
 import trialyard as ty
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/support"))
 from faults import Application, play_under_fire, play_undisturbed
 
 

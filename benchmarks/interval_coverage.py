@@ -13,7 +13,7 @@ from played_coverage import of_fixed_seats, of_outages
 from trialyard.evaluation.stats.intervals import first_decision, independent_interval, score_interval
 from trialyard.evaluation.stats.passing import pass_all, pass_at
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/evaluation"))
 from test_statistics import KINDS, pairs, rating_coverage, task_successes, team_games, true_pass_at, wilson_width
 
 SAMPLES = 4000

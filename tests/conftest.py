@@ -9,8 +9,8 @@ from contextlib import closing
 
 import pytest
 from commands import ROOT, Process
+from helpers import CLOCKS, free_ports
 from model_server import KEY, ModelServer
-from support import CLOCKS, free_ports
 
 import trialyard as ty
 from trialyard.orchestrator.clock import Clock
@@ -127,7 +127,7 @@ def isolated(need):
     need(works, "unshare and ip, for a network namespace")
 
     def run(script, *arguments):
-        command = [*unshare, sys.executable, ROOT / "tests" / script, *map(str, arguments)]
+        command = [*unshare, sys.executable, ROOT / "tests/support" / script, *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, text=True, timeout=350)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout

@@ -20,7 +20,7 @@ import pinned_store
 import pytest
 from commands import ROOT, json_lines, trialyard
 from google.protobuf import descriptor_pb2
-from support import RPS_HERE
+from helpers import RPS_HERE
 
 import trialyard as ty
 from trialyard.cli.main import main
