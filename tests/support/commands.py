@@ -9,6 +9,8 @@ import threading
 import time
 from pathlib import Path
 
+import in_process
+
 ROOT = Path(__file__).resolve().parents[2]
 SUPPORT = ROOT / "tests/support"
 TEST_FOLDERS = sorted({str(path.parent) for path in (ROOT / "tests").glob("*/**/test_*.py")})
@@ -16,10 +18,16 @@ TEST_PATH = os.pathsep.join([str(SUPPORT), *TEST_FOLDERS])
 """A PYTHONPATH with which a command finds the tests' own games and actors."""
 
 
-def trialyard(*arguments, status=0, cwd=ROOT, stdin="", env=None):
-    command = [sys.executable, "-m", "trialyard", *map(str, arguments)]
-    env = {**os.environ, "PYTHONPATH": TEST_PATH, **(env or {})}
-    done = subprocess.run(command, cwd=cwd, input=stdin, capture_output=True, text=True, timeout=150, env=env)
+def trialyard(*arguments, status=0, cwd=ROOT, stdin="", env=None, new_process=False):
+    """Runs the command, and checks its exit status. Ask for a `new_process` where the process itself matters."""
+    arguments = list(map(str, arguments))
+    env = {"PYTHONPATH": TEST_PATH, **(env or {})}
+    if new_process:
+        command = [sys.executable, "-m", "trialyard", *arguments]
+        variables = {**os.environ, **env}
+        done = subprocess.run(command, cwd=cwd, input=stdin, capture_output=True, text=True, timeout=150, env=variables)
+    else:
+        done = in_process.run(arguments, cwd=cwd, stdin=stdin, env=env)
     assert done.returncode == status, done.stdout + done.stderr
     return done
 
