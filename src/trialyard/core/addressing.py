@@ -1,4 +1,4 @@
-"""Whom a message or feedback is for, and what feedback adds up to.
+"""Works out whom a message or feedback is for, and what feedback adds up to.
 
 Services call the same checks before they send, so that a mistake is raised where it was made.
 """
@@ -12,6 +12,8 @@ from trialyard.errors import ContractError, choose_from
 
 
 class Named(Protocol):
+    """Anything that has a seat's name and actor class."""
+
     @property
     def name(self) -> str: ...
     @property
@@ -19,18 +21,21 @@ class Named(Protocol):
 
 
 def receivers(to: str, actors: Sequence[Named], sender: str) -> list[int]:
-    """The seats that a name or a wildcard means."""
+    """Returns the seats that a name or a wildcard means, and raises ContractError if there are none.
+
+    A wildcard is `*` or `CLASS.*`, and leaves out the sender.
+    """
     if to == "*" or to.endswith(".*"):
-        found = [
+        seats = [
             index
             for index, actor in enumerate(actors)
             if actor.name != sender and to in ("*", f"{actor.actor_class}.*")
         ]
     else:
-        found = [index for index, actor in enumerate(actors) if actor.name == to]
-    if not found:
-        raise ContractError(f"'{to}' means nobody in this trial; {choose_from(to, (a.name for a in actors))}")
-    return found
+        seats = [index for index, actor in enumerate(actors) if actor.name == to]
+    if not seats:
+        raise ContractError(f"'{to}' means nobody in this trial; {choose_from(to, (actor.name for actor in actors))}")
+    return seats
 
 
 def check_feedback(feedback: pb.Feedback, present_tick: int) -> None:
@@ -46,6 +51,7 @@ def check_feedback(feedback: pb.Feedback, present_tick: int) -> None:
 
 
 def check_giver(actor_class: str, *, gives_feedback: bool) -> None:
+    """Raises ContractError if an actor of this class may not give feedback."""
     if not gives_feedback:
         raise ContractError(f"the actor class '{actor_class}' may not give feedback: set `gives_feedback: true` on it")
 
@@ -68,9 +74,11 @@ def credit_feedback(trial: pb.TrialInfo, feedback: pb.Feedback) -> pb.Entry:
 
 
 def mean_feedback(sources: Iterable[pb.Feedback]) -> float:
+    """Returns the mean of several opinions, weighted by their confidence."""
     return weighted_mean([(source.value, source.confidence) for source in sources])
 
 
 def weighted_mean(weighted: list[tuple[float, float]]) -> float:
+    """Returns the mean of (value, weight) pairs, or 0 if the weights add up to 0."""
     total = sum(weight for _, weight in weighted)
     return sum(value * weight for value, weight in weighted) / total if total else 0.0

@@ -13,24 +13,25 @@ from trialyard.core.participants import Participant, Roster, SeatState, Sink
 
 
 class ParentsPast(Protocol):
-    """Plays a fork's seats until the fork's own tick."""
+    """Plays a fork's seats from its parent's record, until the fork's own tick."""
 
     def sink_for(self, seat: SeatState) -> Sink:
-        """Returns where the seat's events go meanwhile."""
+        """Returns the sink that takes the seat's events until its own actor takes over."""
 
     def on_step(self, step: Step, now: float) -> None:
-        """Called before the step takes effect. It may end the trial."""
+        """Looks at a step before it takes effect, and may end the trial."""
 
 
 @dataclass
 class History:
-    """What brings a new instance up to date."""
+    """Everything that brings a new instance up to date."""
 
     events: list[tuple[Event, int]] = field(default_factory=list)
-    """To send to it, each with its size."""
+    """The events to send to the instance, each with its size."""
     steps_to_verify: deque[Step] = field(default_factory=deque)
+    """The recorded steps that a new environment must repeat."""
     already_recorded: list[pb.Frame] = field(default_factory=list)
-    """The messages and feedback of the unfinished work that it will do again."""
+    """The messages and feedback that were sent for the unfinished work, which the instance will do again."""
 
 
 class CatchUp:
@@ -42,13 +43,18 @@ class CatchUp:
         self._params = params
         self._names = roster.names
         self.is_done = False
+        """Whether the instance has sent a new step or action, and so needs no more watching."""
 
     @property
     def is_verifying(self) -> bool:
+        """Whether a new environment still has recorded steps to repeat."""
         return bool(self._history.steps_to_verify)
 
     def begin(self, now: float) -> None:
-        """Sends the history. The time that it takes is no turn's, and overrunning it is an outage."""
+        """Sends the history to the instance.
+
+        The time that catching up takes counts towards no turn, and overrunning it is an outage.
+        """
         participant = self._participant
         deadline = participant.deadline
         events = self._history.events
@@ -69,7 +75,7 @@ class CatchUp:
             deadline.renew(now)
             self._verify(event)
             return True
-        if type(event) is not pb.Frame:
+        if type(event) is not pb.Frame:  # a step or an action, which is new work
             self.is_done = True
             deadline.excused_until = 0.0
             return False
@@ -77,13 +83,15 @@ class CatchUp:
             deadline.excused_until = 0.0
             deadline.renew(now)
             return True
-        earlier = self._history.already_recorded
-        repeated = next((frame for frame in earlier if is_repeat(frame, event, tick)), None)
-        if repeated:
-            earlier.remove(repeated)
-        return repeated is not None
+        already_recorded = self._history.already_recorded
+        for frame in already_recorded:
+            if is_repeat(frame, event, tick):
+                already_recorded.remove(frame)
+                return True
+        return False
 
     def _verify(self, event: Event) -> None:
+        """Compares a new environment's step with the next recorded step, and raises ViolationError if they differ."""
         environment = self._participant
         steps = self._history.steps_to_verify
         tick = steps[0].tick
@@ -91,8 +99,8 @@ class CatchUp:
             raise ViolationError(f"it failed at tick {tick} while being rebuilt: {event.failure.detail}")
         if type(event) is not Step:
             return
-        if found := step_difference(steps.popleft(), event, self._names, environment.offer.payloads):
-            detail = f"rebuilt from its seed and actions, it differs at tick {tick}: {found}"
+        if difference := step_difference(steps.popleft(), event, self._names, environment.offer.payloads):
+            detail = f"rebuilt from its seed and actions, it differs at tick {tick}: {difference}"
             raise ViolationError(detail + faults.kept_note(self._params))
         if not steps:
             environment.deadline.excused_until = 0.0

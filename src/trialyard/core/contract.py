@@ -1,4 +1,7 @@
-"""What steps and answers must satisfy. Each check returns the violation, if any."""
+"""Checks steps, answers and messages against the protocol, and compares a repeated step with its record.
+
+Each check returns the violation in words, or None if there is none.
+"""
 
 import json
 import math
@@ -20,11 +23,22 @@ NOT_REPLAYABLE = "its environment declares that it is not replayable"
 def step_violation(
     step: Step, seats: Sequence[SeatState], tick: int, may_act: int, observed: int, asked_before: int
 ) -> str | None:
-    """The sets of seats are the players that have not finished, those with an observation, and those last asked."""
+    """Returns how a step breaks the protocol, if it does.
+
+    Args:
+        step: the step that the environment has sent.
+        seats: all of the trial's seats.
+        tick: the tick that is due.
+        may_act: the set of the players that have not finished.
+        observed: the set of the seats that have had an observation.
+        asked_before: the set of the seats that the previous step asked to act.
+    """
     if step.tick != tick:
         return f"it sent the step of tick {step.tick} where tick {tick} was due"
-    asked, extra = step.asked, step.extra
-    if (viewed := step.observed | asked | step.rewarded) >> len(seats):
+    asked = step.asked
+    extra = step.extra
+    viewed = step.observed | asked | step.rewarded
+    if viewed >> len(seats):  # it has a bit beyond the last seat's
         return _unknown_seat(viewed.bit_length() - 1, seats)
     if extra is not None:
         if violation := _extra_violation(extra, seats, asked_before):
@@ -34,8 +48,9 @@ def step_violation(
         for index, reward in zip(members(step.rewarded), step.rewards, strict=True):
             if not math.isfinite(reward):
                 return f"its reward for '{seats[index].name}' is {reward}"
-    if wrong := asked & ~(may_act & (observed | step.observed)):
-        seat = seats[members(wrong)[0]]
+    able_to_act = may_act & (observed | step.observed)
+    if wrongly_asked := asked & ~able_to_act:
+        seat = seats[members(wrongly_asked)[0]]
         if not seat.plays:
             return f"it asked the observer '{seat.name}' to act"
         if not may_act & seat.bit:
@@ -47,19 +62,24 @@ def step_violation(
 
 
 def _extra_violation(extra: StepExtra, seats: Sequence[SeatState], asked_before: int) -> str | None:
-    seen = set()
-    for view in extra.original.views if extra.original else ():
-        if view.seat in seen:
-            return f"its step has two views for '{seats[view.seat].name}'"
-        if view.seat >= len(seats):
-            return _unknown_seat(view.seat, seats)
-        seen.add(view.seat)
-    if (viewed := extra.viewed) >> len(seats):
+    """Returns how the rarer parts of a step break the protocol, if they do."""
+    if extra.original:
+        seen = set()
+        for view in extra.original.views:
+            if view.seat in seen:
+                return f"its step has two views for '{seats[view.seat].name}'"
+            if view.seat >= len(seats):
+                return _unknown_seat(view.seat, seats)
+            seen.add(view.seat)
+    viewed = extra.viewed
+    if viewed >> len(seats):
         return _unknown_seat(viewed.bit_length() - 1, seats)
-    if not (extra.done or extra.truncated) and (wrong := (extra.terminations | extra.truncations) & ~extra.finished):
-        return f"it terminated or truncated '{seats[members(wrong)[0]].name}', who has not finished"
+    if not (extra.done or extra.truncated):
+        unfinished = (extra.terminations | extra.truncations) & ~extra.finished
+        if unfinished:
+            return f"it terminated or truncated '{seats[members(unfinished)[0]].name}', who has not finished"
     for index in extra.rejections:
-        if not asked_before >> index & 1:
+        if not (asked_before >> index) & 1:
             return f"it rejected a move by '{seats[index].name}', who had not been asked for one"
     for index, outcome in extra.outcomes.items():
         if not (seats[index].plays and outcome in OUTCOMES):
@@ -82,12 +102,15 @@ def message_violation(message: pb.Message, parties: Sequence[Participant], envir
     `parties` are its sender and its receivers. Participants of other protocols may send each other anything.
     """
     payloads = environment.offer.payloads
-    if payloads and any(one.offer.is_native for one in parties) and (error := payloads.message_error(message)):
+    if not (payloads and any(party.offer.is_native for party in parties)):
+        return None
+    if error := payloads.message_error(message):
         return f"it sent a message to '{message.to}', and {error}"
     return None
 
 
 def note_violation(note: str, billed: pb.Action | pb.Note | None) -> str | None:
+    """Returns what is wrong with an actor's note, or with the usage in `billed`, if anything is."""
     if note and parse_json(note) is ...:
         return "its note is not JSON"
     if billed and not all(map(math.isfinite, billed.usage.values())):
@@ -96,36 +119,47 @@ def note_violation(note: str, billed: pb.Action | pb.Note | None) -> str | None:
 
 
 def parse_json(text: str) -> Any:
-    """Returns `...` for text that is not JSON."""
+    """Returns the value of a JSON text, or `...` if the text is not JSON. None would be JSON's null."""
+    text = text.strip(" \t\n\r")
     try:
-        value, end = _decode_json(text := text.strip(" \t\n\r"))  # json.loads takes twice as long
+        value, end = _decode_json(text)  # json.loads takes twice as long
         return value if end == len(text) else ...
     except (ValueError, RecursionError):
         return ...
 
 
 def step_difference(recorded: Step, fresh: Step, seats: Sequence[SeatName], payloads: Payloads | None) -> str | None:
-    """How a step that was played again differs. Aids and info do not count: info may well hold timings."""
+    """Returns the first way in which a step that was played again differs from its record, if there is any.
+
+    Aids and info do not count: info may well hold timings.
+    """
+    # Equal bytes need no decoding. Unequal bytes may still mean the same, as when a message holds a map.
     if _facts(recorded, seats, None) == _facts(fresh, seats, None):
         return None
-    before, now = _facts(recorded, seats, payloads), _facts(fresh, seats, payloads)
+    before = _facts(recorded, seats, payloads)
+    now = _facts(fresh, seats, payloads)
     if not (recorded.extra and recorded.extra.terminations | recorded.extra.truncations):
         now[_ENDS] = before[_ENDS]  # the first release did not record them
-    for what in {**before, **now}:
-        if before.get(what) != now.get(what):
-            return f"{what} was {_brief(before.get(what))} and is now {_brief(now.get(what))}"
+    for fact in {**before, **now}:
+        if before.get(fact) != now.get(fact):
+            return f"{fact} was {_brief(before.get(fact))} and is now {_brief(now.get(fact))}"
     return None
 
 
 def _facts(step: Step, seats: Sequence[SeatName], payloads: Payloads | None) -> dict[str, Any]:
+    """Returns what a step says, keyed by phrases that fit an error message. `payloads` decodes its observations."""
+
     def name(index: int) -> str:
         return f"'{seats[index].name}'" if index < len(seats) else f"seat {index}"
 
-    extra, facts = step.extra or StepExtra(), dict[str, Any]()
+    extra = step.extra or StepExtra()
+    facts: dict[str, Any] = {}
     for index, observation in zip(members(step.observed), step.observations, strict=True):
-        meaning = payloads.meaning(seats[index].actor_class, observation) if payloads and index < len(seats) else None
+        meaning = None
+        if payloads and index < len(seats):
+            meaning = payloads.meaning(seats[index].actor_class, observation)
         facts[f"the observation of {name(index)}"] = observation if meaning is None else meaning
-    for what, values in (
+    for phrase, values_by_seat in (
         ("the reward that came with it for {}", zip(members(step.rewarded), step.rewards, strict=True)),
         ("whether {} is asked to act", ((index, True) for index in members(step.asked))),
         ("the rejection of {}", extra.rejections.items()),
@@ -134,21 +168,31 @@ def _facts(step: Step, seats: Sequence[SeatName], payloads: Payloads | None) -> 
         ("whether {} has finished", ((index, True) for index in members(extra.finished))),
         ("the outcome for {}", ((index, OUTCOMES.get(outcome)) for index, outcome in extra.outcomes.items())),
     ):
-        facts.update((what.format(name(index)), value) for index, value in values if value)
+        for index, value in values_by_seat:
+            if value:
+                facts[phrase.format(name(index))] = value
     facts[_ENDS] = [list(map(name, members(ended))) for ended in (extra.terminations, extra.truncations)]
-    return {**facts, "the tick": step.tick, "done": extra.done, "truncated": extra.truncated and not extra.done}
+    facts["the tick"] = step.tick
+    facts["done"] = extra.done
+    facts["truncated"] = extra.truncated and not extra.done
+    return facts
 
 
 def _brief(value: Any) -> str:
+    """Returns a fact's value as JSON, cut to a length that suits an error message."""
     text = "nothing" if value is None else json.dumps(value, ensure_ascii=False, default=bytes.hex)
     return text if len(text) <= 300 else text[:300] + "..."
 
 
 def is_repeat(earlier: pb.Frame, frame: pb.Frame, tick: int) -> bool:
-    """Whether a new instance is sending again what the lost one had sent, where either has no sequence number."""
+    """Returns whether a new instance is sending again a message or feedback that the lost instance had sent.
 
-    def gist(one: pb.Frame) -> object:
-        message, feedback = one.message, one.feedback
+    This is a guess from the addresses, for when either frame has no sequence number. Numbers tell repeats exactly.
+    """
+
+    def gist(sent: pb.Frame) -> object:
+        message = sent.message
+        feedback = sent.feedback
         return message.to, message.type, feedback.to, feedback.tick
 
     is_alike = not (earlier.sequence and frame.sequence) and gist(earlier) == gist(frame)

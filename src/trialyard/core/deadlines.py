@@ -3,14 +3,16 @@
 from enum import Enum, auto
 from math import inf
 
-LONGEST_PAUSE = 3600.0  # for all of one turn's waits on a provider
+LONGEST_PAUSE = 3600.0  # seconds, for all of one turn's waits on a provider
 
 
 class ClockState(Enum):
+    """The states of one participant's clock."""
+
     STOPPED = auto()  # nothing is asked of the participant
-    HELD = auto()  # it is asked, but what asks it waits for a commit
+    HELD = auto()  # the participant is asked, but the event that asks it waits for a commit
     RUNNING = auto()
-    PAUSED = auto()  # it waits for its provider
+    PAUSED = auto()  # the participant waits for its provider
 
 
 # Looking a member up in its enum is slow enough to show in every tick.
@@ -40,21 +42,25 @@ class Deadline:
         self._first_state = HELD if waits_for_commit else RUNNING
         self.state = STOPPED
         self.limit = inf
+        """The seconds that the participant has for each turn or step."""
         self.started_at = 0.0
-        """When it began to run, moved on by each pause."""
+        """When the clock began to run. Each pause moves this on by the pause's length."""
         self.excused_until = 0.0
-        """It does not expire before this, since the participant is catching up."""
+        """The clock does not expire before this time, since the participant is catching up."""
         self.paused = 0.0
-        """For how long it has been paused in this turn."""
+        """The seconds for which the clock has been paused in this turn."""
         self.total_paused = 0.0
+        """The seconds for which the clock has been paused in the whole trial."""
 
     @property
     def expires_at(self) -> float:
+        """The time at which the participant is late, or has overrun its pause. It is infinite for an idle clock."""
         if self.state is RUNNING:
             return max(self.started_at + self.limit, self.excused_until)
         return self._paused_until if self.state is PAUSED else inf
 
     def elapsed(self, now: float) -> float:
+        """Returns the seconds since the clock started, without the pauses that have ended."""
         return now - self.started_at if self.state is RUNNING or self.state is PAUSED else 0.0
 
     def start(self, now: float) -> None:
@@ -77,9 +83,11 @@ class Deadline:
         if seconds > 0 and self.state is RUNNING:
             self.state = PAUSED
             self._paused_since = max(self.started_at, now - since) if since > 0 else now
-            self._paused_until = now + min(seconds, LONGEST_PAUSE - self.paused - (now - self._paused_since))
+            seconds_left = LONGEST_PAUSE - self.paused - (now - self._paused_since)
+            self._paused_until = now + min(seconds, seconds_left)
 
     def resume(self, now: float) -> None:
+        """Ends the pause, if there is one, and gives its time back to the participant."""
         if self.state is PAUSED:
             pause = now - self._paused_since
             self.state = RUNNING
@@ -103,7 +111,7 @@ class Deadline:
 class Waits:
     """Times a trial's waits for participants to come, and for anything to happen.
 
-    They stand still while nobody could join, because the orchestrator is busy with the trial or has it in a queue.
+    The waits stand still while nobody could join, because the orchestrator is busy with the trial or has it in a queue.
     """
 
     __slots__ = (
@@ -119,13 +127,15 @@ class Waits:
 
     def __init__(self, now: float, inactivity: float) -> None:
         self.active_at = now
+        """When something last happened in the trial."""
         self.inactivity = inactivity
+        """The seconds for which nothing may happen."""
         self.next_check = now + inactivity
-        """No deadline of the trial comes before this."""
+        """When the trial must next be looked at. None of its deadlines comes before this time."""
         self._began = now
-        self._expected: dict[str, float] = {}
-        self._postponed = 0.0
-        self._pauses = 0
+        self._expected: dict[str, float] = {}  # by name: when a participant must be back, before any postponement
+        self._postponed = 0.0  # the seconds by which all waits have been lengthened
+        self._pauses = 0  # the calls of `pause` that no `resume` has matched yet
         self._paused_since = 0.0
 
     @property
@@ -134,17 +144,23 @@ class Waits:
 
     @property
     def inactive_at(self) -> float:
+        """The time at which the trial counts as inactive, unless something happens first."""
         return self.active_at + self.inactivity
 
     def expected_by(self, name: str, first_wait: float) -> float:
-        """Returns when a missing participant must have come: `first_wait` after the start, unless `expect` has said."""
+        """Returns the time by which a missing participant must have come.
+
+        That is `first_wait` seconds after the trial's start, unless `expect` has set another time.
+        """
         return self._expected.get(name, self._began + first_wait) + self._postponed
 
     def expect(self, name: str, until: float) -> None:
+        """Sets the time by which a participant must have come."""
         self._expected[name] = until - self._postponed
         self.check_by(until)
 
     def check_by(self, time: float) -> None:
+        """Brings the next check forward to `time`, if it was planned for later."""
         if time < self.next_check:
             self.next_check = time
 
@@ -161,6 +177,7 @@ class Waits:
         self._pauses += 1
 
     def resume(self, now: float) -> None:
+        """Undoes one `pause`. After the last, the waits go on, lengthened by the time for which they stood still."""
         self._pauses -= 1
         if not self._pauses:
             self.postpone(now - self._paused_since)

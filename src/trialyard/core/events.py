@@ -1,7 +1,9 @@
 """The events that every trial has, as they are passed around inside a process.
 
-Each can say all that its frame in service.proto does, and is many times cheaper to make. Rarer events stay protobuf
-frames. A set of seats is an integer with a bit for each seat, and its values come in seat order.
+Each class can say all that its frame in service.proto does, and is many times cheaper to make. That file explains the
+fields. Rarer events stay protobuf frames.
+
+A set of seats is an integer with a bit for each seat. A list of values that goes with a set is in seat order.
 """
 
 import functools
@@ -20,39 +22,53 @@ NO_PAST_VIEWS = 64
 AIDS = {"legal_actions": LEGAL_ACTIONS, "text": TEXT, "image": IMAGE}
 VIEWS = TEXT | IMAGE
 ALL_AIDS = LEGAL_ACTIONS | VIEWS
-Lengths = tuple[tuple[str, int], ...]  # of lists, by their fields' full names
+Lengths = tuple[tuple[str, int], ...]  # the lengths of lists that depend on a config, by their fields' full names
 
 
 def read_uses(uses: pb.Uses) -> int:
-    return sum(1 << described.number - 1 for described, _ in uses.ListFields())
+    """Returns what a seat uses as a set of bits. Field number n is bit n - 1."""
+    return sum(1 << (descriptor.number - 1) for descriptor, _ in uses.ListFields())
 
 
 @functools.cache
 def write_uses(uses: int) -> pb.Uses:
-    """Shared: copy it, and do not change it."""
-    return pb.Uses(**{one.name: True for one in pb.Uses.DESCRIPTOR.fields if uses >> one.number - 1 & 1})
+    """Returns a set of bits as a `pb.Uses`. The message is shared between callers: copy it, and do not change it."""
+    names = [descriptor.name for descriptor in pb.Uses.DESCRIPTOR.fields if (uses >> (descriptor.number - 1)) & 1]
+    return pb.Uses(**dict.fromkeys(names, True))
 
 
 class _Members(dict[int, tuple[int, ...]]):
+    """Maps a set of seats to the numbers of its seats, and works each answer out on first use."""
+
     def __missing__(self, seats: int) -> tuple[int, ...]:
         if len(self) > 4096:
             self.clear()
-        self[seats] = found = tuple(index for index, digit in enumerate(reversed(bin(seats))) if digit == "1")
-        return found
+        indices = tuple(index for index, digit in enumerate(reversed(bin(seats))) if digit == "1")
+        self[seats] = indices
+        return indices
 
 
 members = _Members().__getitem__
-"""The seats in a set. It is called several times a tick, and a dictionary is quicker than lru_cache."""
+"""Returns the seats in a set. It is called several times a tick, and a dictionary is quicker than lru_cache."""
 
 
 @dataclass(frozen=True, slots=True)
 class SeatName:
+    """Names one seat of a trial, as `Trial.actors` and `Seat.actors` list them.
+
+    Attributes:
+        name: the seat's name, such as `x`, which no other participant of the trial has.
+        actor_class: the name of the seat's actor class, which fixes its observation and action spaces.
+    """
+
     name: str
     actor_class: str
 
 
 @dataclass(slots=True)
 class Start:
+    """Tells a service to make an environment for a trial. The answer is the `Step` of tick 0."""
+
     slot: int
     trial_id: str
     implementation: str
@@ -68,6 +84,8 @@ class Start:
 
 @dataclass(slots=True)
 class Join:
+    """Tells a service to make an actor for a seat. It needs no answer."""
+
     slot: int
     trial_id: str
     implementation: str
@@ -90,7 +108,7 @@ class Join:
 
 @dataclass(slots=True)
 class StepExtra:
-    """What most steps do not have."""
+    """The parts that most steps do not have. `finished`, `terminations` and `truncations` are sets of seats."""
 
     done: bool = False
     truncated: bool = False
@@ -99,7 +117,7 @@ class StepExtra:
     rejections: dict[int, str] = field(default_factory=dict)
     outcomes: dict[int, pb.Outcome] = field(default_factory=dict)
     original: pb.Step | None = None
-    """The frame, if sets of seats cannot express it: its views are out of order, repeated or out of range."""
+    """The step's frame, if sets of seats cannot express it: its views are out of order, repeated or out of range."""
     terminations: int = 0
     truncations: int = 0
     random_state: bytes = b""
@@ -108,7 +126,7 @@ class StepExtra:
 
     @property
     def viewed(self) -> int:
-        """The seats that it says something about."""
+        """The set of the seats that these parts say something about."""
         seats = self.finished | self.terminations | self.truncations
         for seat in (*self.rejections, *self.outcomes, *self.teams, *self.roles):
             seats |= 1 << seat
@@ -117,6 +135,12 @@ class StepExtra:
 
 @dataclass(slots=True)
 class Step:
+    """An environment's answer to `Start` or `Actions`.
+
+    `observed`, `asked` and `rewarded` are sets of seats. `observations` has a value for each observed seat, and
+    `rewards` for each rewarded seat.
+    """
+
     slot: int
     tick: int
     observed: int
@@ -129,11 +153,13 @@ class Step:
     info: str = ""
     extra: StepExtra | None = None
     own_seconds: float = field(default=0.0, compare=False)
-    """How long its service says that it worked on this, or 0."""
+    """The seconds for which its service says that it worked on this step, or 0."""
 
 
 @dataclass(slots=True)
 class TurnExtra:
+    """The parts that most turns do not have."""
+
     rejection: str = ""
     attempt: int = 0
     finished: bool = False
@@ -143,6 +169,8 @@ class TurnExtra:
 
 @dataclass(slots=True)
 class Turn:
+    """Shows a seat its observation. With `act`, it also asks for an `Action`."""
+
     slot: int
     tick: int
     observation: bytes
@@ -154,24 +182,31 @@ class Turn:
 
 @dataclass(slots=True)
 class Action:
+    """An actor's answer to a `Turn`."""
+
     slot: int
     tick: int
     payload: bytes
     note: str = ""
     extra: pb.Action | None = None
-    """Holds the attempt, the usage and what was unreadable."""
+    """The attempt, the usage and the unreadable text, if the answer has any of them."""
     seat: int = 0
+    """The seat that answered. The trial fills this in for its record."""
     seconds: float = 0.0
-    """The trial fills these two in for its record. A service in the orchestrator's process gives a lower bound
-    of the seconds, since its code can stop the orchestrator's clock."""
+    """The time that the answer took. The trial fills this in for its record.
+
+    A service in the orchestrator's process gives a lower bound here, since its code can stop the orchestrator's clock.
+    """
     paused_seconds: float = 0.0
-    """From such a service, likewise. It is not recorded."""
+    """A lower bound of the time for which the turn was paused, from such a service. It is not recorded."""
     own_seconds: float = field(default=0.0, compare=False)
-    """How long its service says that it worked on this, or 0."""
+    """The seconds for which its service says that it worked on this answer, or 0."""
 
 
 @dataclass(slots=True)
 class Actions:
+    """Gives an environment the actions of one tick, with a payload for each seat in the set `seats`."""
+
     slot: int
     tick: int
     seats: int
@@ -180,6 +215,8 @@ class Actions:
 
 @dataclass(slots=True)
 class Ending:
+    """Tells a participant that the trial is over. With `linger`, a judge may still give feedback, and then answers."""
+
     slot: int
     end: pb.End
     tick: int
@@ -191,10 +228,13 @@ class Ending:
 
 Event = Start | Join | Step | Turn | Action | Actions | Ending | pb.Frame
 Entry = Step | Action | pb.Entry
-"""What a trial's record is a list of."""
+"""One item of a trial's record."""
 
 
 def wants_answer(event: Event) -> bool:
+    """Returns whether the trial waits for an answer to this event."""
     if type(event) is Turn:
         return event.act
-    return event.linger if type(event) is Ending else type(event) in (Start, Actions)
+    if type(event) is Ending:
+        return event.linger
+    return type(event) in (Start, Actions)

@@ -1,18 +1,19 @@
-"""What a missed deadline or a last try means, whose fault it is, and who is told how much of it."""
+"""Builds the `pb.End` for a fault or an outage, and decides whose fault it is and who is told how much of it."""
 
 from trialyard import pb
 from trialyard.core.deadlines import PAUSED
 from trialyard.core.participants import NULL_SINK, OPEN_SEAT, Participant, SeatState
 from trialyard.core.stalls import Stalls
 
-LONGEST_CAUSE = 100
+LONGEST_CAUSE = 100  # characters
 
 
 class ViolationError(Exception):
-    """What a participant has just sent breaks the protocol. The machine catches it, and blames the sender."""
+    """Says that a participant has just broken the protocol. The state machine catches it, and blames the sender."""
 
 
 def connect_timeout_end(participant: Participant) -> pb.End:
+    """Returns the end for a participant that did not come, or come back, in time. That is an outage."""
     params = participant.params
     if participant.is_lost:
         detail = f"{participant.why_lost}, and it was not back within the reconnect_timeout"
@@ -26,21 +27,23 @@ def connect_timeout_end(participant: Participant) -> pb.End:
 
 
 def queued_time(participant: Participant, now: float) -> float:
-    """Returns for how long its present turn has queued behind its service's other work."""
+    """Returns the seconds for which a participant's present turn has queued behind its service's other work."""
     return _stalls_of(participant).excused(participant.slot, participant.deadline.started_at, now)
 
 
 def _stalls_of(participant: Participant) -> Stalls:
-    """Returns what held its service up. A guest is not taken at its word."""
+    """Returns what held up a participant's service. A guest is not taken at its word, and so has no stalls."""
     return (NULL_SINK if participant.is_guest else participant.sink).stalls
 
 
 def is_late(participant: Participant, now: float) -> bool:
-    over = now - participant.expires_at
-    return over >= 0 and over >= queued_time(participant, now)
+    """Returns whether a participant is past its deadline, once the time for which its turn queued is given back."""
+    overdue = now - participant.expires_at
+    return overdue >= 0 and overdue >= queued_time(participant, now)
 
 
 def response_timeout_end(participant: Participant, now: float) -> pb.End:
+    """Returns the end for a late participant: an outage if something else held it up, and else its own fault."""
     if participant.deadline.excused_until >= participant.expires_at:
         return unreachable(participant, "it was not restored in time")
     if participant.deadline.state is PAUSED:
@@ -53,32 +56,39 @@ def response_timeout_end(participant: Participant, now: float) -> pb.End:
 
 
 def unreachable(participant: Participant, detail: str) -> pb.End:
+    """Returns the end for an outage that has hit a participant, which is never its loss."""
     return blame(participant, pb.END_REASON_UNREACHABLE, detail)
 
 
 def too_slow(seat: SeatState) -> pb.End:
+    """Returns the end for a seat that missed its deadline by its own fault."""
     return blame(seat, pb.END_REASON_ACTOR_TIMEOUT, f"no action within {seat.deadline.limit:g} s")
 
 
 def out_of_tries(seat: SeatState) -> pb.End:
+    """Returns the end for a seat that forfeits by too many invalid moves in a row."""
     detail = f"{seat.invalid_in_a_row} invalid moves in a row; the last: {seat.rejection}"
     return blame(seat, pb.END_REASON_FORFEIT, detail)
 
 
 def unreadable_turn_end(environment: Participant, seat: SeatState, error: str) -> pb.End:
-    return blame(
-        environment, pb.END_REASON_ENVIRONMENT_FAILED, f"what it sent to '{seat.name}' cannot be read: {error}"
-    )
+    """Returns the end for an environment that sent a seat an observation or an aid that does not parse."""
+    detail = f"what it sent to '{seat.name}' cannot be read: {error}"
+    return blame(environment, pb.END_REASON_ENVIRONMENT_FAILED, detail)
 
 
 def blame(participant: Participant, reason: pb.EndReason, detail: str, *, permanent: bool = False) -> pb.End:
+    """Returns an end that names a participant: a seat in its `actor` field, or the environment in its detail."""
     if isinstance(participant, SeatState):
         return pb.End(reason=reason, actor=participant.name, detail=detail, permanent=permanent)
     return pb.End(reason=reason, detail=f"the environment '{participant.name}': {detail}", permanent=permanent)
 
 
 def end_for(name: str, end: pb.End) -> pb.End:
-    """The end as this actor is told it. Another participant's error may quote what only that one could see."""
+    """Returns the end as the named actor is told it.
+
+    The detail of another participant's error is left out, since it may quote what only that participant could see.
+    """
     if (
         not end.detail
         or end.actor == name
@@ -89,7 +99,7 @@ def end_for(name: str, end: pb.End) -> pb.End:
 
 
 def kept_note(params: pb.TrialParams) -> str:
-    """Why a trial of a training loop may not play the same again."""
+    """Returns a sentence on why a training loop's trial may not play the same again, to append to an error, or ""."""
     if params.reset.continues:
         return ". Its environment was kept from earlier episodes, and the record holds only its np_random from them"
     is_unseeded = params.reset.HasField("seed") and not params.reset.seed

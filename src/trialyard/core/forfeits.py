@@ -1,4 +1,4 @@
-"""What seats earn when one of them gives up, crashes or runs out of time. The game itself never hears of that."""
+"""Works out what seats earn when a seat gives up, crashes or runs out of time. The game never hears of that."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from trialyard.core.outcomes import sides_of
 
 
 def note_declared(summary: pb.TrialInfo, game: pb.Implementation) -> None:
-    """Copies what a game has declared into its trial's result."""
+    """Copies the rewards that a game has declared for a forfeit into its trial's result."""
     if game.HasField("forfeit_reward"):
         summary.forfeit_reward = game.forfeit_reward
         summary.win_reward = game.win_reward if game.HasField("win_reward") else max(-game.forfeit_reward, 0.0)
@@ -19,6 +19,7 @@ def is_priced(params: pb.TrialParams, summary: pb.TrialInfo) -> bool:
 
 
 def culprits_reward(params: pb.TrialParams, summary: pb.TrialInfo) -> float:
+    """Returns what the seat at fault earns. The trial's own `forfeit_reward` replaces the game's."""
     return params.forfeit_reward if params.HasField("forfeit_reward") else summary.forfeit_reward
 
 
@@ -26,15 +27,16 @@ def others_rewards(summary: pb.TrialInfo) -> Iterator[tuple[int, float]]:
     """Yields the seat and reward of each player who wins or loses by the fault that has ended a trial."""
     players = [actor for actor in summary.actors if not actor.observer]
     culprit = summary.end.actor
-    losers = next(({one.name for one in side} for side in sides_of(players) if _has(side, culprit)), set())
+    sides = sides_of(players)
+    losers: set[str] = set()  # the culprit's side
+    for side in sides:
+        names = {player.name for player in side}
+        if culprit in names:
+            losers = names
     for index, actor in enumerate(summary.actors):
         if actor.name == culprit or actor.HasField("dropped"):
             continue
         if actor.name in losers:
             yield index, summary.forfeit_reward
-        elif actor.outcome == pb.OUTCOME_WIN and len(sides_of(players)) == 2:
+        elif actor.outcome == pb.OUTCOME_WIN and len(sides) == 2:
             yield index, summary.win_reward
-
-
-def _has(side: list[pb.ActorInfo], name: str) -> bool:
-    return any(one.name == name for one in side)

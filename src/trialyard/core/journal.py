@@ -1,4 +1,4 @@
-"""The entries that a trial has accepted, until they are taken for the record, and those who follow them."""
+"""Keeps the entries that a trial has accepted until they are taken for the record, and tells listeners of them."""
 
 from typing import Protocol
 
@@ -6,27 +6,34 @@ from trialyard.core.events import Entry
 
 
 class TrialListener(Protocol):
-    """Follows one trial as it happens, where others read the store."""
+    """Follows one trial as it happens, without waiting for the store as other readers do."""
 
     def on_entry(self, entry: Entry) -> None:
-        """Called before the entry takes effect."""
+        """Takes an entry that the trial has accepted, before the entry takes effect."""
 
-    def on_end(self, *, is_abort: bool) -> None: ...
-    def on_stored(self) -> None: ...
+    def on_end(self, *, is_abort: bool) -> None:
+        """Learns that the game is over. Judges may still give feedback, unless the trial was aborted."""
+
+    def on_stored(self) -> None:
+        """Learns that the trial's end has been committed to the store."""
 
 
 class Journal:
+    """The latest entries of a trial's record, and the listeners who follow them."""
+
     __slots__ = ("_taken", "entries", "listeners", "longest_note")
 
     def __init__(self) -> None:
         self.entries: list[Entry] = []
-        """Those that have not been taken yet."""
+        """The entries that have not been taken yet."""
         self.listeners: tuple[TrialListener, ...] = ()
         self.longest_note = 0
+        """The length of the longest note so far, from which the recorder guesses how to compress the record."""
         self._taken = 0
 
     @property
     def count(self) -> int:
+        """The number of entries in the whole record, taken or not."""
         return self._taken + len(self.entries)
 
     def append(self, entry: Entry) -> None:
@@ -38,13 +45,14 @@ class Journal:
         self.longest_note = max(self.longest_note, len(note))
 
     def take(self) -> list[Entry]:
+        """Removes and returns the entries that have been appended since the last call."""
         entries = self.entries
         self.entries = []
         self._taken += len(entries)
         return entries
 
     def skip_to(self, count: int) -> None:
-        """Goes on after a record that has this many entries."""
+        """Drops the entries, and goes on counting after a record that has `count` of them."""
         self.entries = []
         self._taken = count
 

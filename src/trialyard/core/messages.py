@@ -11,13 +11,15 @@ from trialyard.limits import MESSAGES
 
 
 class Messages:
+    """Routes the messages of one trial, and limits how many a seat may send in a tick."""
+
     def __init__(self, environment: Participant, seats: list[SeatState], roster: Roster) -> None:
         self._environment = environment
         self._seats = seats
         self._roster = roster
-        self._early: list[tuple[SeatState, pb.Message]] = []
+        self._early: list[tuple[SeatState, pb.Message]] = []  # the messages for seats that have not joined yet
         self._tick = 0
-        self._counts: dict[str, int] = {}  # of what each seat has sent in that tick
+        self._counts: dict[str, int] = {}  # by name: how many messages each seat has sent in that tick
 
     def route(self, sender: Participant, entry: pb.Entry, tick: int, journal: Journal) -> None:
         """Passes an entry's message on. Raises ContractError to refuse it, and ViolationError to blame its sender."""
@@ -49,6 +51,7 @@ class Messages:
         self._early.clear()
 
     def _count(self, seat: SeatState, tick: int) -> None:
+        """Counts a seat's message, and raises ViolationError if it is over the limit for one tick."""
         if tick != self._tick:
             self._tick = tick
             self._counts.clear()
@@ -57,6 +60,7 @@ class Messages:
             raise ViolationError(f"it went over {MESSAGES.name(int(self._roster.most_messages))}")
 
     def _addressees(self, message: pb.Message) -> list[SeatState]:
+        """Returns the seats that a message is for, except dropped seats. Raises ContractError if none is left."""
         named = (self._seats[index] for index in receivers(message.to, self._roster.names, message.sender))
         seats = [seat for seat in named if not seat.is_dropped]
         if not seats:

@@ -1,4 +1,4 @@
-"""Who won. The rules are about sides: a side is a team, or a player who has none."""
+"""Decides who has won. The rules are about sides: a side is a team, or a player who has no team."""
 
 from collections.abc import Container, Iterable, Sequence
 from typing import Protocol, TypeVar
@@ -10,6 +10,8 @@ _BEST_FIRST = (pb.OUTCOME_WIN, pb.OUTCOME_DRAW, pb.OUTCOME_LOSS, pb.OUTCOME_UNSP
 
 
 class _Player(Protocol):
+    """Anything that may belong to a team."""
+
     @property
     def team(self) -> str | None: ...
 
@@ -19,7 +21,7 @@ Side = list[pb.ActorInfo]
 
 
 def sides_of(players: Iterable[Player]) -> list[list[Player]]:
-    """In the order of their first seats."""
+    """Groups players into sides, and returns the sides in the order of their first seats."""
     sides: dict[object, list[Player]] = {}
     for index, player in enumerate(players):
         sides.setdefault(player.team or index, []).append(player)
@@ -27,59 +29,71 @@ def sides_of(players: Iterable[Player]) -> list[list[Player]]:
 
 
 def settle_outcomes(players: Sequence[pb.ActorInfo], end: pb.End, absent: Container[str], *, competitive: bool) -> None:
-    """Turns the outcomes that the environment gave along the way into the final ones.
+    """Turns the outcomes that the environment gave along the way into the final outcomes.
 
-    `absent` names those that were dropped while they were still in the game.
+    `absent` names the players that were dropped while they were still in the game.
     """
+    # A game that was cut short keeps its outcomes only if the environment gave every player one.
     is_called = end.reason == pb.END_REASON_TRUNCATED and all(player.outcome for player in players)
     if end.reason != pb.END_REASON_COMPLETED and end.reason not in OWN_FAULTS and not is_called:
         _give(list(players), pb.OUTCOME_UNSPECIFIED)
         return
+
     sides = sides_of(players)
-    if has_teams := len(sides) < len(players):
+    has_teams = len(sides) < len(players)
+    if has_teams:
         _share_within_teams(sides)
-    competitive |= has_teams
+        competitive = True
     if end.reason == pb.END_REASON_COMPLETED:
         undecided = [side for side in sides if not side[0].outcome]
-        # The returns decide only among those of whom the environment said nothing.
+        # The returns decide only among the sides of which the environment said nothing.
         if competitive and undecided and len(sides) > 1:
             _rank(undecided, {side[0].outcome for side in sides})
+
+    # A player's own fault is its side's loss, whatever the environment said.
     at_fault = {end.actor} if end.reason in OWN_FAULTS else set()
     if absent:
-        at_fault |= {one.name for one in players if one.name in absent and one.dropped.reason in OWN_FAULTS}
-    if at_fault and (losers := [side for side in sides if any(player.name in at_fault for player in side)]):
+        at_fault |= {player.name for player in players if player.name in absent and player.dropped.reason in OWN_FAULTS}
+    if at_fault and any(player.name in at_fault for player in players):
         for side in sides:
-            if any(side is loser for loser in losers):
+            if any(player.name in at_fault for player in side):
                 _give(side, pb.OUTCOME_LOSS)
             elif competitive and len(sides) == 2:
                 _give(side, pb.OUTCOME_WIN)
-    for player in players if absent else ():
-        if player.name in absent and player.name not in at_fault and player.outcome == pb.OUTCOME_LOSS:
-            player.outcome = pb.OUTCOME_UNSPECIFIED  # an outage is never scored as a loss
+
+    if absent:
+        for player in players:
+            if player.name in absent and player.name not in at_fault and player.outcome == pb.OUTCOME_LOSS:
+                player.outcome = pb.OUTCOME_UNSPECIFIED  # an outage is never scored as a loss
 
 
 def _share_within_teams(sides: list[Side]) -> None:
-    """A member who was out early shares its team's win. Teammates who tie for first place have not drawn."""
+    """Gives each team the best outcome of any member, so that a member who was out early shares its team's win."""
     for side in sides:
         _give(side, min((player.outcome for player in side), key=_BEST_FIRST.index))
     unbeaten = [side for side in sides if side[0].outcome != pb.OUTCOME_LOSS]
-    if len(unbeaten) == 1 < len(sides) and unbeaten[0][0].outcome == pb.OUTCOME_DRAW:
+    # Teammates who tie for first place have won, and not drawn.
+    if len(sides) > 1 and len(unbeaten) == 1 and unbeaten[0][0].outcome == pb.OUTCOME_DRAW:
         _give(unbeaten[0], pb.OUTCOME_WIN)
 
 
-def _rank(sides: list[Side], given: set[pb.Outcome]) -> None:
+def _rank(sides: list[Side], declared: set[pb.Outcome]) -> None:
+    """Gives sides their outcomes by their returns. None can do better than a side whose outcome was `declared`."""
     returns = [_mean_return(side) for side in sides]
     best = max(returns)
-    tied = returns.count(best) > 1 or pb.OUTCOME_DRAW in given
+    tied = returns.count(best) > 1 or pb.OUTCOME_DRAW in declared
     for side, total in zip(sides, returns, strict=True):
-        if pb.OUTCOME_WIN in given or total < best:
+        if pb.OUTCOME_WIN in declared or total < best:
             _give(side, pb.OUTCOME_LOSS)
         else:
             _give(side, pb.OUTCOME_DRAW if tied else pb.OUTCOME_WIN)
 
 
 def _mean_return(side: Side) -> float:
-    """Equal returns give that very number, so that rounding cannot part teams of different sizes."""
+    """Returns the mean of a side's returns.
+
+    Equal returns give that very number, so that rounding cannot part teams of different sizes.
+    """
     first = side[0].total_reward
     return first + sum(player.total_reward - first for player in side[1:]) / len(side)
 

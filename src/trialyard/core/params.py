@@ -1,4 +1,4 @@
-"""Which trial parameters are acceptable."""
+"""Checks a trial's parameters. Each check raises InputError for a value that is not acceptable."""
 
 import math
 
@@ -8,11 +8,13 @@ from trialyard.core.participants import OPEN_SEAT
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import InputError, choose_from
 
-DIALLED = "grpc://"
-ATTACHED = "service://"
+# How an endpoint begins.
+DIALLED = "grpc://"  # the orchestrator dials the service
+ATTACHED = "service://"  # the service has dialled in
 
 
 def check_settings(params: pb.TrialParams) -> None:
+    """Checks the parameters of the trial as a whole, leaving out its participants."""
     check_seed(params.seed)
     if params.HasField("fork"):
         check_seed(params.fork.seed)
@@ -26,11 +28,13 @@ def check_settings(params: pb.TrialParams) -> None:
 
 
 def check_forfeit_reward(reward: float) -> None:
+    """Checks that a trial's `forfeit_reward` is finite."""
     if not math.isfinite(reward):
         raise InputError(f"forfeit_reward is a finite number, not {reward}")
 
 
 def check_participants(params: pb.TrialParams) -> None:
+    """Checks the parameters of a trial's environment and of each of its actors."""
     if not params.actors:
         raise InputError("a trial needs at least one actor")
     if params.environment.endpoint == OPEN_SEAT:
@@ -46,6 +50,7 @@ def check_participants(params: pb.TrialParams) -> None:
 
 
 def check_participant(params: pb.ParticipantParams, taken_names: set[str]) -> None:
+    """Checks one participant's parameters, and adds its name to `taken_names`."""
     name = params.name
     check_name(name)
     if name in taken_names:
@@ -63,26 +68,31 @@ def check_participant(params: pb.ParticipantParams, taken_names: set[str]) -> No
 
 
 def check_name(name: str) -> None:
+    """Checks a name, such as a participant's or a team's. It may have no `*`, which is the wildcard in addresses."""
     if not name or "*" in name or not name.isprintable():
         raise InputError(f"{name!r} cannot be a name: a name is printable, not empty, and has no '*'")
 
 
 def check_seed(seed: int) -> None:
+    """Checks that a seed is from 0 to 2^53 - 1."""
     if not 0 <= seed < SEED_LIMIT:
         raise InputError(f"a seed is from 0 to 2^53 - 1, not {seed}")
 
 
 def check_rewards(game: pb.Implementation) -> None:
+    """Checks that the rewards which a game declares for a forfeit are finite."""
     if not (math.isfinite(game.forfeit_reward) and math.isfinite(game.win_reward)):
         raise InputError(f"the forfeit_reward and win_reward of '{game.name}' are finite numbers")
 
 
 def check_seconds(name: str, seconds: float) -> None:
+    """Checks that the setting called `name` is a finite number of seconds, and not negative."""
     if not (math.isfinite(seconds) and seconds >= 0):
         raise InputError(f"{name} is a number of seconds, or 0 for no limit, not {seconds:g}")
 
 
 def check_endpoint(endpoint: str) -> None:
+    """Checks that an endpoint is empty, an open seat, a service that has dialled in, or an address to dial."""
     if endpoint.startswith(DIALLED):
         check_address(endpoint.removeprefix(DIALLED))
     elif endpoint not in ("", OPEN_SEAT) and not endpoint.startswith(ATTACHED):
@@ -90,6 +100,7 @@ def check_endpoint(endpoint: str) -> None:
 
 
 def check_address(address: str) -> None:
+    """Checks that an address is a plain HOST:PORT."""
     host, _, port = address.rpartition(":")
     # gRPC would read a further colon or a slash as a scheme, such as unix:.
     plain_host = host and "/" not in host and (":" not in host or host.startswith("["))
@@ -98,6 +109,7 @@ def check_address(address: str) -> None:
 
 
 def actor_class_of(seat: pb.ParticipantParams, spec: pb.Spec) -> pb.ActorClass:
+    """Returns a seat's actor class from the spec, and raises InputError if the spec has no such class."""
     for actor_class in spec.actor_classes:
         if actor_class.name == seat.actor_class:
             return actor_class

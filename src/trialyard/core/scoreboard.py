@@ -35,23 +35,28 @@ class Scoreboard:
 
     def __init__(self, params: pb.TrialParams, roster: Roster, seed: int, now: float) -> None:
         self.summary = _first_summary(params, roster, seed)
+        """The trial's result so far. `write` brings it up to date."""
         self.timing = Timing(now)
         self.fingerprint = 0
         """A checksum of the observations and actions so far."""
         self._params = params
         self._largest_info = roster.largest_info
-        self._info: dict[str, object] = {}
+        self._info: dict[str, object] = {}  # the info of all steps, merged
         self._info_bytes = 0
-        self._feedback: dict[tuple[int, int], list[pb.Feedback]] = {}
+        self._feedback: dict[tuple[int, int], list[pb.Feedback]] = {}  # by seat and tick
 
     def write(self, seats: list[SeatState], tick: int, *, has_begun: bool) -> None:
         """Brings the summary up to date. What changes in every tick is kept out of protobuf until then."""
         summary = self.summary
         summary.ticks = tick
         summary.fingerprint = self.fingerprint
-        if self._info and (info := json.dumps(self._info)) != summary.info:  # a message keeps every string it was given
-            summary.info = info
-        for seat in seats if has_begun else ():
+        if self._info:
+            info = json.dumps(self._info)
+            if info != summary.info:  # a protobuf message keeps the memory of every string that it was given
+                summary.info = info
+        if not has_begun:
+            return
+        for seat in seats:
             score = seat.score
             actor = seat.info
             actor.total_reward = score.total_reward
@@ -60,13 +65,16 @@ class Scoreboard:
             actor.paused_seconds = score.paused_seconds + seat.deadline.total_paused
 
     def write_timing(self, seats: list[SeatState]) -> None:
-        """Adds where the time went, which only an ended trial shows and a recoverable one must keep."""
+        """Writes into the summary where the time went.
+
+        Only an ended trial shows that, but a recoverable trial must keep it across a restart.
+        """
         self.timing.write(self.summary.timing)
         for seat in seats:
             seat.info.own_seconds = seat.score.own_seconds
 
     def take_over(self, stored: pb.TrialInfo, seats: list[SeatState], now: float) -> None:
-        """Takes from an earlier orchestrator's summary what the record does not hold."""
+        """Copies from an earlier orchestrator's summary the facts that the record does not hold."""
         summary = self.summary
         summary.started_at = stored.started_at
         summary.embedded = stored.embedded
@@ -96,6 +104,7 @@ class Scoreboard:
         self.summary.ended_at = wall_clock
 
     def name_environment(self, environment: Participant) -> None:
+        """Notes the environment's label, and what its implementation declares of the game."""
         summary = self.summary
         announced = environment.offer.announced
         summary.environment = environment.params.label or environment.offer.name
@@ -114,13 +123,19 @@ class Scoreboard:
             seat.info.label = label_of(seat.params, name)
 
     def name_claimant(self, seat: SeatState, claim: Claim, label: str) -> None:
+        """Names an open seat after whoever has claimed it. A guest's own label is not used."""
         actor = seat.info
         actor.guest = claim.is_guest
         actor.endpoint = claim.endpoint
-        actor.implementation = f"{GUEST}:{claim.implementation}" if claim.is_guest else claim.implementation
-        actor.label = seat.params.label or (GUEST if claim.is_guest else label or claim.implementation)
+        if claim.is_guest:
+            actor.implementation = f"{GUEST}:{claim.implementation}"
+            actor.label = seat.params.label or GUEST
+        else:
+            actor.implementation = claim.implementation
+            actor.label = seat.params.label or label or claim.implementation
 
     def note_start(self, seats: list[SeatState], max_rejections: int) -> None:
+        """Notes what is fixed when the game starts: the limit on invalid moves, and the aids that each seat uses."""
         self.summary.max_rejections = max_rejections
         for seat in seats:
             if seat.uses:
@@ -129,7 +144,7 @@ class Scoreboard:
     # What happens
 
     def add_info(self, text: str) -> None:
-        """Merges a step's info into the trial's. Raises ViolationError for one that cannot be kept."""
+        """Merges a step's info into the trial's. Raises ViolationError if it is no JSON object, or too large."""
         info = parse_json(text)
         if type(info) is not dict:
             raise ViolationError("its step's info is not a JSON object")
@@ -152,7 +167,7 @@ class Scoreboard:
         timing.environment += step.own_seconds if 0 < step.own_seconds < inf else took
         timing.asked_at = now
         if step.rewarded:
-            for index, reward in zip(members(step.rewarded), step.rewards):  # noqa: B905
+            for index, reward in zip(members(step.rewarded), step.rewards):  # noqa: B905 (a keyword makes it slower)
                 score = seats[index].score
                 score.reward += reward
                 score.total_reward += reward
@@ -169,10 +184,10 @@ class Scoreboard:
             seats[index].info.rejected += 1
 
     def count_answer(self, seat: SeatState, action: Action, now: float) -> None:
-        """Adds an answer's time and usage. The action is given the seconds that the record keeps."""
+        """Adds an answer and its time to a seat's score, and gives the action the seconds that the record keeps."""
         score = seat.score
         deadline = seat.deadline
-        blocking = action.seconds
+        blocking = action.seconds  # a service in this process times its code, which may have stopped our clock
         queued = 0.0
         seconds = now - deadline.started_at if deadline.state is RUNNING else 0.0
         if seconds > _LEAST_QUEUED_SECONDS:
@@ -190,7 +205,7 @@ class Scoreboard:
         self.timing.add_answer(own, blocking, deadline.paused + queued)
 
     def count_unanswered(self, participant: Participant, now: float) -> None:
-        """Counts a turn or a step that is given up on as its participant's time."""
+        """Counts the time of a turn or a step that is given up on as its participant's own."""
         deadline = participant.deadline
         deadline.resume(now)
         if not (participant.asked and participant.is_connected and deadline.elapsed(now) > 0):
@@ -205,7 +220,7 @@ class Scoreboard:
             self.timing.waiting += queued
 
     def count_judging(self, judge: SeatState, now: float) -> None:
-        """Counts the time since the game's end as a judge's."""
+        """Counts the time since the game's end as a judge's own."""
         took = now - self.timing.asked_at
         judge.score.own_seconds += took
         self.timing.add_answer(took, 0.0, 0.0)
@@ -215,7 +230,7 @@ class Scoreboard:
             seat.info.usage[name] += amount
 
     def add_feedback(self, seat: SeatState, feedback: pb.Feedback) -> pb.Grade:
-        """Returns the seat's grade for that tick, with this feedback in it."""
+        """Adds feedback on one of a seat's ticks, and returns the seat's grade for that tick."""
         sources = self._feedback.setdefault((seat.index, feedback.tick), [])
         sources.append(feedback)
         return pb.Grade(tick=feedback.tick, value=mean_feedback(sources), sources=sources)
@@ -223,7 +238,7 @@ class Scoreboard:
     # The end
 
     def settle(self, end: pb.End, seats: list[SeatState]) -> None:
-        """Gives each player its outcome."""
+        """Notes the trial's end, and gives each player its outcome."""
         self.summary.end.CopyFrom(end)
         absent = {seat.name for seat in seats if seat.standing is DROPPED}
         players = [seat.info for seat in seats if seat.plays]
@@ -231,17 +246,20 @@ class Scoreboard:
 
     def pay_culprit(self, end: pb.End, seats: list[SeatState]) -> Iterator[pb.Entry]:
         """Pays a player what the fault that puts it out of the game earns, and yields the entry that says so."""
-        for seat in seats if end.reason in OWN_FAULTS else ():
+        if end.reason not in OWN_FAULTS:
+            return
+        for seat in seats:
             if seat.name == end.actor and seat.plays and not (seat.finished or seat.is_dropped):
                 yield from _pay(seat, forfeits.culprits_reward(self._params, self.summary))
 
     def pay_others(self, seats: list[SeatState]) -> Iterator[pb.Entry]:
-        """Pays those who win or lose by the fault that has ended the trial, and yields the entries that say so."""
+        """Pays the players who win or lose by the fault that has ended the trial, and yields their entries."""
         for index, reward in forfeits.others_rewards(self.summary):
             yield from _pay(seats[index], reward)
 
 
 def _pay(seat: SeatState, reward: float) -> Iterator[pb.Entry]:
+    """Adds a reward for a fault to a seat's score, and yields its entry. A reward of 0 has no entry."""
     if reward:
         seat.score.reward += reward
         seat.score.total_reward += reward
@@ -250,6 +268,7 @@ def _pay(seat: SeatState, reward: float) -> Iterator[pb.Entry]:
 
 
 def _first_summary(params: pb.TrialParams, roster: Roster, seed: int) -> pb.TrialInfo:
+    """Returns the summary of a trial in which nothing has happened yet."""
     summary = pb.TrialInfo()
     summary.CopyFrom(roster.summary)
     summary.id = params.id
@@ -260,7 +279,7 @@ def _first_summary(params: pb.TrialParams, roster: Roster, seed: int) -> pb.Tria
         summary.rollout = params.rollout
     if params.properties:
         summary.properties.MergeFrom(params.properties)
-    if params.retry_of:  # its past is its own, so it has no parent
+    if params.retry_of:  # a retry's past is its own, so it has no parent even if it is played as a fork
         summary.retry_of = params.retry_of
         summary.retry = pb.RETRY_BEHIND
         summary.continued = params.HasField("fork")

@@ -1,4 +1,4 @@
-"""Tells teams that a user gave for one trial from a game's own, since a game that deals teams would drop the former."""
+"""Tells the teams that a user gave for one trial from a game's own, since a game that deals teams would drop them."""
 
 from collections.abc import Iterable
 
@@ -13,5 +13,5 @@ def are_given(seats: Iterable[tuple[str, str | None]], spec: pb.Spec) -> bool:
 
 
 def has_given_teams(params: pb.TrialParams, spec: pb.Spec) -> bool:
-    """Returns that for a new game. A fork has what its parent had."""
+    """Returns whether a new game's seats were given other teams than usual. A fork just has its parent's teams."""
     return not params.HasField("fork") and are_given(((actor.name, actor.team) for actor in params.actors), spec)

@@ -4,18 +4,18 @@ from trialyard import pb
 
 
 class Timing:
-    """What is left of a trial's time after the environment, the actors and waiting is Trialyard's own."""
+    """Sums the seconds that a trial spends in its environment, in its actors and waiting. The rest is Trialyard's."""
 
     __slots__ = ("_away_since", "_blocking", "_own", "_paused", "actors", "asked_at", "environment", "waiting")
 
     def __init__(self, now: float) -> None:
         self.environment = 0.0
         self.actors = 0.0
-        """For how long some actor was at work. Several at once count once."""
+        """The seconds in which some actor was at work. Several actors at once count once."""
         self.waiting = 0.0
         self.asked_at = now
         """When the actors were last given their turns."""
-        self._away_since: float | None = now
+        self._away_since: float | None = now  # when the wait for participants began, or None if all are there
         # Sums over the seats that have answered since `asked_at`.
         self._own = 0.0
         self._blocking = 0.0
@@ -28,7 +28,11 @@ class Timing:
         self._paused += paused
 
     def end_turns(self, now: float) -> None:
-        """Counts the turns since `asked_at`, which may have overlapped."""
+        """Counts the turns since `asked_at`.
+
+        They may have overlapped, so together they count for no more than the time that has passed.
+        """
+        # This runs in every tick, so it compares in place of calling min and max.
         took = now - self.asked_at
         if took < self._blocking:
             took = self._blocking
@@ -36,7 +40,9 @@ class Timing:
         self.actors += working
         if self._paused:
             self.waiting += min(self._paused, took - working)
-        self._own = self._blocking = self._paused = 0.0
+        self._own = 0.0
+        self._blocking = 0.0
+        self._paused = 0.0
 
     def end_game(self, now: float) -> None:
         """Ends every wait and turn. What follows is the judges' time."""
@@ -56,6 +62,7 @@ class Timing:
             self._away_since = None
 
     def write(self, wire: pb.Timing) -> None:
+        """Copies the sums into a trial's summary."""
         wire.environment = self.environment
         wire.actors = self.actors
         wire.waiting = self.waiting

@@ -1,31 +1,80 @@
-"""The state machine of one trial. It and its parts own all of a trial's state.
+"""The state machine of one trial.
 
-It does no I/O and reads no clock. Its caller binds each participant to a service, gives it what the participants send
-with the time, and calls `on_time` once `waits.next_check` has passed. In return it sends events to the participants'
-sinks, and appends what it accepted to its journal, which becomes the record. So a record that is played into a new
-machine leads to the same state, which is how recovery, replay and forks work.
+How it is driven
+----------------
 
-    Phase                     It waits for               Then
-    WAITING_FOR_PARTICIPANTS  a service for everyone     sends Start; RESETTING
-    RESETTING                 the first step             sends Joins, and goes on as after any step
-    STEPPING                  the environment's step     sends Turns; ACTING, or STEPPING if nobody must answer
-    ACTING                    each asked seat's action   sends Actions; STEPPING
-    WAITING_FOR_FEEDBACK      the judges to be done      releases everyone; ENDED
-    ENDED
+A `TrialMachine` and its parts own all of a trial's state. They do no I/O and read no clock: the caller passes the time
+in. The caller does three things:
 
-A step that ends the game, a fault or a client leads from any phase to WAITING_FOR_FEEDBACK, and with no judge straight
-on to ENDED. A fault of a seat that the trial can do without only drops that seat.
+1. It assigns each participant to a service, with `bind`.
+2. It passes on each event that a participant sends, with `receive`.
+3. It calls `on_time` once `waits.next_check` has passed.
 
-This file has the rules of turns, faults and ends. Its parts have the rest:
+In return, the machine sends events to the participants' sinks, and appends all that it has accepted to its journal,
+which becomes the record. So playing a record into a new machine leads to the same state. Recovery, replay and forks
+all work that way. An actor is never sent the trial's seed or another seat's observation.
 
+The trial's phase
+-----------------
+
+    Phase                     Waits for                  Then sends              Next phase
+    WAITING_FOR_PARTICIPANTS  a service for everyone     Start                   RESETTING
+    RESETTING                 the first step             Joins, and then Turns   ACTING
+    ACTING                    each asked seat's action   Actions                 STEPPING
+    STEPPING                  the environment's step     Turns                   ACTING
+    WAITING_FOR_FEEDBACK      the judges to be done      the others' Endings     ENDED
+
+Each tick is one round of ACTING and STEPPING: `_on_action` collects the answers, `_send_actions` passes them to the
+environment, `_on_step` checks its step, and `_show` sends the next turns. If a step asks only seats that have been
+dropped, nobody must answer, and ACTING is skipped.
+
+A step that ends the game, a fault or a client's request leads from any phase, through `_end`, to WAITING_FOR_FEEDBACK.
+With no judge, the trial goes straight on to ENDED. A fault of a seat that the trial can do without only drops that
+seat: `end_or_drop` decides which it is.
+
+The smaller machines
+--------------------
+
+Four more kinds of state change beside the phase. Each belongs to one participant.
+
+`Connection` says whether the participant has a service. Only a recoverable trial waits for a lost participant.
+
+    AWAITED or LOST       -> CONNECTED            `bind`
+    AWAITED or CONNECTED  -> LOST                 `suspend`
+
+`Standing` says where a seat stands in the game.
+
+    EXPECTED              -> PLAYING              the first step has come, and the seat is sent its Join
+    PLAYING               -> JUDGING              the game is over, and the seat may still give feedback
+    PLAYING or JUDGING    -> RELEASED             the trial has ended
+    any but RELEASED      -> DROPPED or RETIRED   the trial goes on without the seat
+
+`Deadline` times the participant's turn or step.
+
+    STOPPED               -> RUNNING              it is asked
+    STOPPED               -> HELD -> RUNNING      the same in a recoverable trial, where the question awaits a commit
+    RUNNING              <-> PAUSED               an actor waits for its provider
+    any                   -> STOPPED              it has answered, or is excused
+
+`CatchUp` exists only for a new instance that takes over in the middle of a game: a lost participant's successor, or a
+fork's actor. It swallows the events that the instance repeats, and is gone with the first new step or action.
+
+Where the rules are
+-------------------
+
+This file has the rules of turns, faults and ends. The machine's parts have the rest:
+
+    participants.py  each participant's `Connection`, and each seat's `Standing` and present turn
     deadlines.py     each participant's `Deadline`, and the trial's `Waits`
-    catch_up.py      what a successor, or a fork's actor, repeats before it goes on
-    scoreboard.py    the result
-    messages.py      messages between participants
-    journal.py       the entries for the record
-    participants.py  each one's connection, and a seat's standing in the game
+    catch_up.py      `CatchUp`
+    scoreboard.py    the result: returns, outcomes, usage, feedback and timing
+    messages.py      the messages between participants
+    journal.py       the entries for the record, and their listeners
 
-An actor is never sent the seed or another's observation.
+A part that finds a breach of the protocol raises `ViolationError`. `receive` catches it, and blames the sender.
+
+A set of seats is an integer with one bit for each seat, and `members` lists its seats. The methods that run in every
+tick inline small helpers and pass their arguments by position, since each call there costs measurable time.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -69,6 +118,8 @@ OnChange = Callable[["TrialMachine"], None]
 
 
 class TrialMachine:
+    """Runs one trial, from the wait for its participants to its end. This module's docstring explains how."""
+
     __slots__ = (
         "_asked",
         "_catching_up",
@@ -98,13 +149,16 @@ class TrialMachine:
     )
 
     def __init__(self, params: pb.TrialParams, roster: Roster, seed: int, now: float, on_change: OnChange) -> None:
-        """`on_change` is called when the trial starts running, when a retry comes further, and when it has ended."""
+        """Makes a trial that waits for its participants.
+
+        `on_change` is called when the trial starts running, when a retry comes further, and when the trial has ended.
+        """
         self.id = params.id
         self.params = params
         self.roster = roster
         self.phase = WAITING_FOR_PARTICIPANTS
         self.tick = 0
-        self.spec_id = ""
+        self.spec_id = ""  # empty until the environment has been bound
         self.journal = Journal()
         self.scoreboard = Scoreboard(params, roster, seed, now)
         self.waits = Waits(now, limit(params.max_inactivity))
@@ -118,41 +172,45 @@ class TrialMachine:
         self._on_change = on_change
         self._max_steps = limit(params.max_steps)
         self._is_stopping = False  # a client has asked for an end after the present tick
-        self._unbound = len(self.seats) + 1
-        self._unanswered = 0
+        self._unbound = len(self.seats) + 1  # how many participants still need a service
+        self._unanswered = 0  # how many seats owe an action or, after the game, their last feedback
         self._messages: Messages | None = None  # most trials have none
         self._catching_up: dict[Participant, CatchUp] = {}
-        self._past: ParentsPast | None = None
-        self._reseeds: Mapping[int, int] | None = params.fork.seeds if params.HasField("fork") else None
-        self._shown: list[SeatState] = []  # those that are told when a tick has been shown to all
+        self._past: ParentsPast | None = None  # plays the seats of a fork or a retry, until their actors take over
+        self._reseeds: Mapping[int, int] | None = params.fork.seeds if params.HasField("fork") else None  # by tick
+        self._shown: list[SeatState] = []  # the seats that are told when all the turns of a tick have been sent
         # Sets of seats, as bits.
-        self._may_act = 0
-        self._observed = 0
-        self._asked = 0  # at this tick
-        self._erring = 0  # whose last move was invalid
+        self._may_act = 0  # the players that have not finished
+        self._observed = 0  # the seats that have had an observation
+        self._asked = 0  # the seats that are asked to act at this tick
+        self._erring = 0  # the seats whose last move was invalid
 
-    # What others read
+    # Reading the trial's state
 
     @property
     def over(self) -> bool:
+        """Whether the game is over. The trial may still be waiting for its judges."""
         return self.phase >= WAITING_FOR_FEEDBACK
 
     @property
     def missing(self) -> list[Participant]:
-        """All that it awaits, the environment first."""
-        return [one for one in (self.environment, *self.seats) if self.awaits(one)]
+        """The participants that still have to be assigned to a service, the environment first."""
+        return [participant for participant in (self.environment, *self.seats) if self.awaits(participant)]
 
     def awaits(self, participant: Participant) -> bool:
         """Returns whether this participant still has to be assigned to a service."""
         if participant.is_connected:
             return False
-        return participant.asked if self.phase >= WAITING_FOR_FEEDBACK else not participant.is_dropped
+        if self.phase >= WAITING_FOR_FEEDBACK:
+            return participant.asked  # only a judge that is not done is still needed
+        return not participant.is_dropped
 
     def needs_history(self, participant: Participant) -> bool:
+        """Returns whether a participant was lost after the start, so that its successor has to catch up."""
         return participant.is_lost and self.phase is not WAITING_FOR_PARTICIPANTS
 
     def describe(self) -> pb.TrialInfo:
-        """Returns the trial's summary, up to date. It is the machine's own, and is not to be changed."""
+        """Returns the trial's summary, up to date. The message is the machine's own, and is not to be changed."""
         summary = self.scoreboard.summary
         if self.phase is not ENDED:
             is_pending = self.phase is WAITING_FOR_PARTICIPANTS
@@ -163,7 +221,7 @@ class TrialMachine:
                 self.scoreboard.write_timing(self.seats)
         return summary
 
-    # Participants coming and going
+    # Binding participants to services, losing them, and starting the game
 
     def bind(
         self,
@@ -174,7 +232,10 @@ class TrialMachine:
         now: float,
         history: History | None = None,
     ) -> None:
-        """Assigns a participant to a service. With a history, it replaces an instance that was lost."""
+        """Assigns a participant to a slot of a service, and starts the game if it was the last that was missing.
+
+        With a `history`, the new instance replaces an instance that was lost.
+        """
         participant.connect(sink, slot, offer, now)
         self.waits.active_at = now
         self.waits.check_by(now + participant.deadline.limit)
@@ -188,9 +249,12 @@ class TrialMachine:
         self._start_if_all_bound(now)
 
     def _learn_game(self, offer: AnnouncedImplementation) -> None:
+        """Learns from the environment's implementation which spec the game has, and which seats play or judge."""
         self.spec_id = self.spec_id or offer.spec_id
         self.scoreboard.name_environment(self.environment)
-        for seat in self.seats if self.phase <= RESETTING else ():
+        if self.phase > RESETTING:  # a successor does not change what the seats are
+            return
+        for seat in self.seats:
             seat.plays, gives_feedback = offer.classes[seat.settings.actor_class]
             seat.gives_feedback |= gives_feedback
             self.waits.check_by(self._expected_by(seat))
@@ -200,7 +264,9 @@ class TrialMachine:
                 seat.info.observer = True
 
     def _catch_up(self, participant: Participant, history: History, now: float) -> None:
-        self._catching_up[participant] = catch_up = CatchUp(participant, history, self.params, self.roster)
+        """Sends a new instance its history, and watches for the events that it repeats."""
+        catch_up = CatchUp(participant, history, self.params, self.roster)
+        self._catching_up[participant] = catch_up
         catch_up.begin(now)
 
     def claim(self, seat: SeatState, claim: Claim, label: str) -> None:
@@ -210,19 +276,23 @@ class TrialMachine:
         self.scoreboard.name_claimant(seat, claim, label)
 
     def suspend(self, participant: Participant, why: str, until: float) -> None:
-        """Waits for the participant to be assigned to another service."""
-        self._unbound += participant.is_connected and not participant.is_dropped
+        """Marks a participant as lost, and waits until a given time for it to be assigned to another service."""
+        if participant.is_connected and not participant.is_dropped:
+            self._unbound += 1
         self._catching_up.pop(participant, None)
         participant.lose(why, self.journal.count)
         self.waits.expect(participant.name, until)
 
     def on_disconnect(self, participant: Participant, detail: str, now: float) -> None:
-        """Deals with a service that could not be reached, or was lost."""
+        """Deals with a participant whose service could not be reached, or was lost.
+
+        A recoverable trial waits for a successor where it can. Otherwise the outage ends the trial, or drops the seat.
+        """
         is_environment = participant is self.environment
         has_started = self.phase is not WAITING_FOR_PARTICIPANTS
         if self.over and is_environment:
             return
-        if self._past and has_started:  # nothing is lost that a new fork would not have
+        if self._past and has_started:  # the fork has only played its parent's past, so forking again loses nothing
             self.abort(faults.unreachable(participant, detail), now)
             return
         if isinstance(participant, SeatState) and participant.is_lost_again(self.tick):
@@ -236,7 +306,11 @@ class TrialMachine:
         self.end_or_drop(participant, faults.unreachable(participant, detail), now)
 
     def resume(self, stored: pb.TrialInfo, entries: int, now: float, on_change: OnChange) -> None:
-        """Takes up a trial whose record has been played into it, and waits for everyone again."""
+        """Makes a trial that was rebuilt from its record live again, after the orchestrator has restarted.
+
+        The record, which has `entries` entries, holds no timestamps, counts of timeouts or claims on seats. These are
+        copied from `stored`. Every participant is then marked as lost, and has `reconnect_timeout` seconds to return.
+        """
         self.describe()
         self.journal.skip_to(entries)
         self.scoreboard.take_over(stored, self.seats, now)
@@ -247,11 +321,13 @@ class TrialMachine:
             seat.claim = Claim.of(actor)
         for participant in (self.environment, *self.seats):
             settings = participant.settings
-            has_yet_to_come = settings.waits_for_connection and not participant.is_connected
-            wait = max(settings.connection_timeout if has_yet_to_come else 0, self.params.reconnect_timeout)
+            wait = self.params.reconnect_timeout
+            if settings.waits_for_connection and not participant.is_connected:  # it has yet to come for the first time
+                wait = max(settings.connection_timeout, wait)
             self.suspend(participant, "the orchestrator restarted", now + wait)
 
     def _start_if_all_bound(self, now: float) -> None:
+        """Ends the wait for participants if none is missing. A trial that has not begun then sends its Start."""
         if self._unbound:
             return
         self.scoreboard.timing.note_complete(now)
@@ -264,9 +340,13 @@ class TrialMachine:
                 seat.send = self._past.sink_for(seat).send
             if seat.is_connected:
                 seat.uses = seat.offer.uses
-        setter = params if params.HasField("max_rejections") else environment.offer.announced
-        most = setter.max_rejections if setter.HasField("max_rejections") else DEFAULT_MAX_REJECTIONS
-        self.scoreboard.note_start(self.seats, most)
+        if params.HasField("max_rejections"):
+            max_rejections = params.max_rejections
+        elif environment.offer.announced.HasField("max_rejections"):
+            max_rejections = environment.offer.announced.max_rejections
+        else:
+            max_rejections = DEFAULT_MAX_REJECTIONS
+        self.scoreboard.note_start(self.seats, max_rejections)
         self.phase = RESETTING
         environment.asked = True
         environment.deadline.start(now)
@@ -287,12 +367,13 @@ class TrialMachine:
         self._on_change(self)
 
     def _join_seats(self, rules: str) -> None:
+        """Sends each seat its Join. That waits for the first step, which brings the game's rules."""
         self.phase = STEPPING
         params = self.params
         summary = self.scoreboard.summary
         payloads = self.environment.offer.payloads
         lengths = payloads.lengths(self.environment.settings.config) if payloads else ()
-        seed = self._reseeds[max(self._reseeds)] if self._reseeds else summary.seed
+        seed = self._reseeds[max(self._reseeds)] if self._reseeds else summary.seed  # a fork's latest seed
         rollout = params.rollout if params.HasField("rollout") else None
         cost_limit = params.cost_limit if params.HasField("cost_limit") else None
         for seat in self.seats:
@@ -325,14 +406,14 @@ class TrialMachine:
         if self._messages:
             self._messages.deliver_early()
 
-    # Forks and retries
+    # Playing an earlier trial's past, in a fork or a retry
 
     def inherit(self, past: ParentsPast | None) -> None:
-        """Lets a parent's past play the seats, from before anyone is bound. None ends that."""
+        """Lets a parent's past play the seats, or with None ends that. A past must be given before anyone is bound."""
         self._past = past
 
     def hand_over(self, seat: SeatState, history: History, now: float) -> None:
-        """Gives a seat that its parent's past has played to its own actor."""
+        """Gives a seat to its own actor, after the parent's past has played it so far."""
         if seat.is_connected and not seat.is_dropped:
             seat.send = seat.sink.send
             self._catch_up(seat, history, now)
@@ -343,10 +424,10 @@ class TrialMachine:
         self.scoreboard.summary.restarted |= is_restarted
         self._on_change(self)
 
-    # What participants send
+    # Receiving what participants send
 
     def receive(self, sender: Participant, event: Step | Action | pb.Frame, now: float) -> None:
-        """Takes what a participant has sent. One that breaks the protocol is blamed for it."""
+        """Takes an event that a participant has sent. A sender that breaks the protocol is blamed for it."""
         self.waits.active_at = now
         try:
             if self._catching_up and self._is_repeated(sender, event, now):
@@ -361,17 +442,23 @@ class TrialMachine:
             self.blame(sender, str(violation), now)
 
     def _is_repeated(self, sender: Participant, event: Event, now: float) -> bool:
-        if (catch_up := self._catching_up.get(sender)) is None:
+        """Returns whether an event comes from an instance that is catching up, and only repeats the record."""
+        catch_up = self._catching_up.get(sender)
+        if catch_up is None:
             return False
         is_repeated = catch_up.takes(event, self.tick, now)
-        self.waits.check_by(sender.expires_at)  # it may have lost its excuse
+        self.waits.check_by(sender.expires_at)  # the extra time for catching up may just have ended
         if catch_up.is_done:
             del self._catching_up[sender]
         return is_repeated
 
+    # A tick, first half: the environment's step becomes the seats' turns
+
     def _on_step(self, sender: Participant, step: Step, now: float) -> None:
+        """Checks a step, records it and shows it to the seats. Ends the trial if the step is its last."""
         if sender is not self.environment:
-            return self._on_wrong_kind(sender, "step")
+            self._on_wrong_kind(sender, "step")
+            return
         seats = self.seats
         extra = step.extra
         phase = self.phase
@@ -383,11 +470,12 @@ class TrialMachine:
             raise ViolationError(violation)
         if extra is not None and extra.teams and self._drops_given_teams(extra.teams):
             refusal = faults.blame(sender, pb.END_REASON_ENVIRONMENT_FAILED, teams.DEALS_ITS_OWN, permanent=True)
-            return self._end(refusal, now)
+            self._end(refusal, now)
+            return
         if self._reseeds is not None:
             self._on_forks_step(step, now)
             if self.over:
-                return None
+                return
         if step.info:
             self.scoreboard.add_info(step.info)
         self.journal.append(step)
@@ -398,6 +486,7 @@ class TrialMachine:
         if phase is RESETTING:
             self._join_seats(extra.rules if extra else "")
         end = None
+        # Most steps have nothing that could end the trial, and skip these calls.
         if extra is not None or self._erring or self._is_stopping or tick >= self._max_steps:
             end = self._apply_extra(extra or StepExtra()) or self._end_if_stuck(step.asked)
         self._show(step, 0 if end else step.asked, now)
@@ -405,11 +494,11 @@ class TrialMachine:
             self._end(end, now)
         elif self._unanswered:
             self.phase = ACTING
-        else:
+        else:  # only dropped seats were asked
             self._send_actions(now)
-        return None
 
     def _on_forks_step(self, step: Step, now: float) -> None:
+        """Shows a fork's step to its parent's past, and sends the environment a new seed if one is due at this tick."""
         environment = self.environment
         if self._past:
             # Playing the past again is Trialyard's time, not the game's.
@@ -420,9 +509,10 @@ class TrialMachine:
             environment.send(pb.Frame(slot=environment.slot, reseed={"seed": self._reseeds[step.tick]}), 0)
 
     def _drops_given_teams(self, dealt: Mapping[int, str]) -> bool:
-        game = self.environment.offer  # which is not native in the playback of a record
-        is_other = any(team != self.seats[index].params.team for index, team in dealt.items())
-        return game.is_native and is_other and teams.has_given_teams(self.params, game.announced.spec)
+        """Returns whether the teams that a step deals would replace teams that the user gave for this trial."""
+        game = self.environment.offer  # it is not native in the playback of a record, which is never refused
+        differs = any(team != self.seats[index].params.team for index, team in dealt.items())
+        return game.is_native and differs and teams.has_given_teams(self.params, game.announced.spec)
 
     def _apply_extra(self, extra: StepExtra) -> pb.End | None:
         """Applies outcomes, teams, early finishes and rejections. Returns the trial's end, if this step is its last."""
@@ -433,13 +523,14 @@ class TrialMachine:
         self._may_act &= ~extra.finished
         for index in members(extra.terminations | extra.truncations):
             seat = seats[index]
-            seat.terminated = extra.terminations & seat.bit > 0
-            seat.truncated = extra.truncations & seat.bit > 0
+            seat.terminated = (extra.terminations & seat.bit) > 0
+            seat.truncated = (extra.truncations & seat.bit) > 0
         exhausted = self._apply_rejections(extra.rejections) if extra.rejections or self._erring else []
         if extra.done:
             return pb.End(reason=pb.END_REASON_COMPLETED)
-        if exhausted and (culprit := next((seat for seat in exhausted if seat.is_needed), None)):
-            return faults.out_of_tries(culprit)
+        for seat in exhausted:
+            if seat.is_needed:
+                return faults.out_of_tries(seat)
         if extra.truncated or self.tick >= self._max_steps:
             return pb.End(reason=pb.END_REASON_TRUNCATED, detail=f"stopped after {self.tick} steps")
         if self._is_stopping:
@@ -450,18 +541,21 @@ class TrialMachine:
 
     def _end_if_stuck(self, asked: int) -> pb.End | None:
         """Returns a dropped seat's own end, if the game asks only such seats and keeps rejecting what stands in."""
-        if not (asked == self._asked and asked & self._erring == asked and self.environment.offer.is_native):
-            return None  # nor in a playback, which follows its record
-        seats = [self.seats[index] for index in members(asked)]
-        most = limit(self.scoreboard.summary.max_rejections)
-        if not all(seat.is_dropped and seat.invalid_in_a_row >= most for seat in seats):
+        asks_same_erring_seats = asked == self._asked and (asked & self._erring) == asked
+        # A playback's environment is not native. It is never stuck, since it follows its record.
+        if not (asks_same_erring_seats and self.environment.offer.is_native):
             return None
-        (end := pb.End()).CopyFrom(seats[0].info.dropped)
+        seats = [self.seats[index] for index in members(asked)]
+        max_rejections = limit(self.scoreboard.summary.max_rejections)
+        if not all(seat.is_dropped and seat.invalid_in_a_row >= max_rejections for seat in seats):
+            return None
+        end = pb.End()
+        end.CopyFrom(seats[0].info.dropped)
         end.detail += ", and the game could not go on without it"
         return end
 
     def _apply_rejections(self, rejections: Mapping[int, str]) -> list[SeatState]:
-        """Counts the rejected moves, and forgives the seats whose moves were played. Returns those out of tries."""
+        """Counts rejected moves, and forgives the seats whose moves were played. Returns the seats out of tries."""
         exhausted = []
         forgiven = self._erring & self._asked
         for index, reason in rejections.items():
@@ -482,30 +576,32 @@ class TrialMachine:
         return seat.invalid_in_a_row >= limit(self.scoreboard.summary.max_rejections)
 
     def _show(self, step: Step, asked: int, now: float) -> None:
-        """Gives the seats their observations and aids, and sends their turns."""
+        """Gives the seats their observations and aids, and sends their turns. The seats in `asked` must act."""
         seats = self.seats
         scoreboard = self.scoreboard
         observed = step.observed
         extra = step.extra
         self._observed |= observed
         self._asked = asked
-        with_aids = observed | step.asked if step.aids else 0
+        with_aids = (observed | step.asked) if step.aids else 0
         told = observed | asked
         if extra is not None:
             told |= (extra.finished | extra.terminations | extra.truncations) & self._observed
         order: Sequence[int] = members(told)
-        if extra is not None and extra.original:
-            order = [view.seat for view in extra.original.views if told >> view.seat & 1]
+        if extra is not None and extra.original:  # the turns go out in the order of the environment's own views
+            order = [view.seat for view in extra.original.views if (told >> view.seat) & 1]
         for index in order:
             seat = seats[index]
             bit = seat.bit
-            if observed & bit:  # a seat's value comes after one for each seat before it
-                seat.observation = step.observations[(observed & bit - 1).bit_count()]
+            # A seat's place in a list of values is the number of seats before it in the list's set.
+            earlier = bit - 1
+            if observed & bit:
+                seat.observation = step.observations[(observed & earlier).bit_count()]
                 scoreboard.fingerprint = crc32(seat.observation, scoreboard.fingerprint)
-            seat.aids = step.aids[(with_aids & bit - 1).bit_count()] if with_aids & bit else b""
+            seat.aids = step.aids[(with_aids & earlier).bit_count()] if with_aids & bit else b""
             if seat.standing is PLAYING:
                 seat.attempt = 0
-                self._send_turn(seat, asked & bit > 0, now)
+                self._send_turn(seat, (asked & bit) > 0, now)
             elif asked & bit:
                 self._use_default_action(seat)
         for seat in self._shown:
@@ -513,24 +609,32 @@ class TrialMachine:
                 seat.send(pb.Frame(slot=seat.slot, shown=pb.Shown()), 0)
 
     def _send_turn(self, seat: SeatState, act: bool, now: float) -> None:
+        """Sends a seat its turn. With `act`, the seat owes an answer, and its clock starts."""
         turn = Turn(seat.slot, self.tick, seat.observation, seat.score.reward, act, seat.aids)
         if seat.rejection or seat.finished or seat.terminated or seat.truncated:
             turn.extra = TurnExtra(seat.rejection, seat.attempt, seat.finished, seat.terminated, seat.truncated)
         if act:
-            self._unanswered += not seat.asked
+            if not seat.asked:  # after an unreadable answer, it is counted already
+                self._unanswered += 1
             seat.asked = True
             seat.rejection = ""
             seat.score.reward = 0.0
             seat.deadline.start(now)
         seat.send(turn, len(turn.observation) + len(turn.aids))
 
+    # A tick, second half: the seats' actions go to the environment
+
     def _on_action(self, sender: Participant, action: Action, now: float) -> None:
+        """Checks a seat's answer and records it. After the last answer of a tick, sends the environment them all."""
         if type(sender) is not SeatState:
-            return self._on_wrong_kind(sender, "action")
+            self._on_wrong_kind(sender, "action")
+            return
         extra = action.extra
-        is_awaited = sender.asked and action.tick == self.tick and sender.attempt == (extra.attempt if extra else 0)
+        attempt = extra.attempt if extra else 0
+        is_awaited = sender.asked and action.tick == self.tick and sender.attempt == attempt
         if not (is_awaited and self.phase is ACTING):
-            return self._on_untimely_action(sender, action)
+            self._on_untimely_action(sender, action)
+            return
         if action.note or extra:
             if violation := note_violation(action.note, extra):
                 raise ViolationError(violation)
@@ -538,8 +642,9 @@ class TrialMachine:
         deadline = sender.deadline
         if deadline.state is PAUSED:
             deadline.resume(now)
-        if action.seconds > deadline.limit:
-            return self._on_timeout(sender, faults.too_slow(sender), now)
+        if action.seconds > deadline.limit:  # its code stopped the orchestrator's clock, and was timed by its service
+            self._on_timeout(sender, faults.too_slow(sender), now)
+            return
         action.seat = sender.index
         self.scoreboard.count_answer(sender, action, now)
         self.journal.append(action)
@@ -547,19 +652,23 @@ class TrialMachine:
         if extra:
             self.scoreboard.add_usage(sender, extra.usage)
             if extra.HasField("unreadable"):
-                return self._ask_again(sender, extra.unreadable.reason or "the answer could not be read", now)
+                self._ask_again(sender, extra.unreadable.reason or "the answer could not be read", now)
+                return
         sender.action = action.payload
         sender.asked = False
         self._unanswered -= 1
-        return None if self._unanswered else self._send_actions(now)
+        if not self._unanswered:
+            self._send_actions(now)
 
     def _on_untimely_action(self, seat: SeatState, action: Action) -> None:
+        """Refuses an action that is merely late, and raises ViolationError for an action that was never asked for."""
         if action.tick > self.tick or not seat.plays or self.phase <= RESETTING:
             raise ViolationError(f"it sent an action for tick {action.tick} without being asked")
         if seat.standing is PLAYING and not self.over:  # otherwise it was sent before the actor got its Ending
             self._refuse(seat, f"the action for tick {action.tick} was not played, since that turn is over")
 
     def _ask_again(self, seat: SeatState, reason: str, now: float) -> None:
+        """Asks a seat again after an unreadable answer, unless it is out of tries or the trial is stopping."""
         seat.info.unreadable += 1
         seat.attempt += 1
         if self._count_invalid(seat, reason):
@@ -584,17 +693,20 @@ class TrialMachine:
             self._send_actions(now)
 
     def _use_default_action(self, seat: SeatState) -> None:
+        """Plays a seat's default action, or nothing if it has none, and records its absence."""
         seat.action = seat.params.default_action if seat.params.HasField("default_action") else None
         self.journal.append(pb.Entry(seat=seat.index, absence=pb.Absence(default_action=seat.action)))
 
     def _send_actions(self, now: float) -> None:
+        """Sends the environment the actions of this tick, and waits for its step."""
         environment = self.environment
         scoreboard = self.scoreboard
-        given = self._asked
+        acted = self._asked
         payloads = []
-        for index in members(given):
-            if (payload := self.seats[index].action) is None:
-                given ^= 1 << index
+        for index in members(acted):
+            payload = self.seats[index].action
+            if payload is None:  # an absent seat with no default action is left out
+                acted ^= 1 << index
             else:
                 payloads.append(payload)
         joined = b"|".join(payloads)
@@ -603,12 +715,13 @@ class TrialMachine:
         self.phase = STEPPING
         environment.asked = True
         environment.deadline.start(now)
-        environment.send(Actions(environment.slot, self.tick, given, payloads), len(joined))
+        environment.send(Actions(environment.slot, self.tick, acted, payloads), len(joined))
 
-    # Messages, feedback and the other control frames
+    # Handling messages, feedback, notes and the other rare frames
 
     def _on_control(self, sender: Participant, frame: pb.Frame, now: float) -> None:
-        if 0 < frame.sequence <= sender.sequence:
+        """Handles a frame that is neither a step nor an action. A ContractError only refuses the frame."""
+        if 0 < frame.sequence <= sender.sequence:  # a successor repeats what the lost instance had sent
             return
         kind = frame.WhichOneof("kind")
         seat = sender if isinstance(sender, SeatState) else None
@@ -646,12 +759,18 @@ class TrialMachine:
             self._refuse(sender, str(error))
 
     def _on_wrong_kind(self, sender: Participant, kind: str | None) -> None:
-        if self.phase is not WAITING_FOR_PARTICIPANTS and (not isinstance(sender, SeatState) or sender.is_present):
+        """Raises ViolationError for a frame that is not its sender's to send now.
+
+        The frame of a seat that has left the game is ignored, since it may have been on its way by then.
+        """
+        is_in_game = not isinstance(sender, SeatState) or sender.is_present
+        if self.phase is not WAITING_FOR_PARTICIPANTS and is_in_game:
             raise ViolationError(f"it sent a frame of kind '{kind}', which is not its to send now")
         if self.phase <= RESETTING:
             raise ViolationError("it spoke before it was started")
 
     def _refuse(self, sender: Participant, why: str) -> None:
+        """Records that a frame was not accepted, and tells its sender why. The trial goes on."""
         refusal = pb.Refusal(detail=f"{sender.name}: {why}")
         self.journal.append(pb.Entry(refusal=refusal))
         sender.send(pb.Frame(slot=sender.slot, refusal=refusal), len(why))
@@ -663,6 +782,7 @@ class TrialMachine:
         self._messages.route(sender, entry, self.tick, self.journal)
 
     def _on_feedback(self, giver: SeatState | None, feedback: pb.Feedback, sequence: int, now: float) -> None:
+        """Takes a participant's feedback. `giver` is None for the environment, which may give none."""
         if giver is None:
             raise ContractError("an environment gives rewards, not feedback")
         check_giver(giver.settings.actor_class, gives_feedback=giver.gives_feedback)
@@ -692,7 +812,7 @@ class TrialMachine:
         self.journal.measure_note(note.note)
         self.journal.append(pb.Entry(seat=seat.index, note=note))
 
-    # Time
+    # Enforcing deadlines
 
     def on_sent(self, participant: Participant, event: Event, now: float) -> None:
         """Starts the clock of an event that had waited for a commit, and is now on its way."""
@@ -704,39 +824,57 @@ class TrialMachine:
         """Deals with every deadline that has passed, and plans the next check."""
         waits = self.waits
         everyone = [self.environment, *self.seats]
-        # No seat can be placed until the environment is, so until then none is late.
-        awaited = [] if waits.are_paused else self.missing[: None if self.spec_id else 1]
+
+        # The participants that have not come in time.
+        if waits.are_paused:
+            awaited = []
+        elif self.spec_id:
+            awaited = self.missing
+        else:  # no seat can be placed until the environment is, so until then no seat is late
+            awaited = self.missing[:1]
         for participant in awaited:
             if self._expected_by(participant) <= now and self.awaits(participant):
                 self.end_or_drop(participant, faults.connect_timeout_end(participant), now)
-        late = [(one, faults.response_timeout_end(one, now)) for one in everyone if faults.is_late(one, now)]
-        # When one seat stalls another's service, the culprit must end the trial and not its victim.
+
+        # The participants that have not answered in time.
+        late = [
+            (participant, faults.response_timeout_end(participant, now))
+            for participant in everyone
+            if faults.is_late(participant, now)
+        ]
+        # Outages go last: when one seat stalls another's service, the culprit must end the trial and not its victim.
         for participant, end in sorted(late, key=lambda pair: pair[1].reason == pb.END_REASON_UNREACHABLE):
-            if participant.expires_at <= now:
+            if participant.expires_at <= now:  # an earlier timeout may have stopped its clock
                 self._on_timeout(participant, end, now)
-        arrivals = [self._expected_by(one) for one in awaited if self.awaits(one)]
-        first_deadline = min([one.expires_at for one in everyone] + arrivals)
-        clocks = [one.deadline for one in everyone if one.is_connected]
-        is_ours = waits.are_paused or any(clock.state is HELD for clock in clocks)
-        if waits.inactive_at <= now and first_deadline == inf and not is_ours:
-            self.abort(
-                pb.End(reason=pb.END_REASON_INACTIVE, detail=f"nothing happened for {waits.inactivity:g} s"), now
-            )
+
+        # The trial's inactivity, which counts only while no other deadline is pending.
+        arrivals = [self._expected_by(participant) for participant in awaited if self.awaits(participant)]
+        first_deadline = min([participant.expires_at for participant in everyone] + arrivals)
+        clocks = [participant.deadline for participant in everyone if participant.is_connected]
+        is_our_delay = waits.are_paused or any(clock.state is HELD for clock in clocks)
+        if waits.inactive_at <= now and first_deadline == inf and not is_our_delay:
+            detail = f"nothing happened for {waits.inactivity:g} s"
+            self.abort(pb.End(reason=pb.END_REASON_INACTIVE, detail=detail), now)
+
         waits.plan_check(now, first_deadline, min((clock.limit for clock in clocks), default=inf))
 
     def _expected_by(self, participant: Participant) -> float:
         return self.waits.expected_by(participant.name, participant.settings.connection_timeout)
 
     def _on_timeout(self, participant: Participant, end: pb.End, now: float) -> None:
+        """Deals with a missed deadline. While the game goes on, an optional seat only loses its turn."""
         if isinstance(participant, SeatState) and not self.over:
-            participant.info.timeouts += end.reason == pb.END_REASON_ACTOR_TIMEOUT
+            if end.reason == pb.END_REASON_ACTOR_TIMEOUT:
+                participant.info.timeouts += 1
             if participant.params.optional:
-                return self.skip_turn(participant, now)
-        return self.end_or_drop(participant, end, now)
+                self.skip_turn(participant, now)
+                return
+        self.end_or_drop(participant, end, now)
 
-    # Faults
+    # Assigning faults, and dropping seats
 
     def _on_failure(self, sender: Participant, failure: pb.Failure, now: float) -> None:
+        """Deals with an instance that cannot go on. The failure's kind says whose fault that is, if anyone's."""
         kind = failure.kind
         detail = failure.detail
         if kind == pb.Failure.KIND_UNAVAILABLE:
@@ -752,24 +890,27 @@ class TrialMachine:
             # Even an optional seat ends the trial here: the environment has given its instance up.
             if not self.over:
                 self._end(faults.blame(self.seats[failure.seat], pb.END_REASON_ACTOR_FAILED, detail), now)
-        else:
+        else:  # the sender's own error
             raise ViolationError(detail)
 
     def blame(self, culprit: Participant, detail: str, now: float) -> None:
-        """Holds a participant to have failed."""
+        """Treats a participant as having failed by its own fault, which ends the trial or drops the seat."""
         reason = pb.END_REASON_ACTOR_FAILED if isinstance(culprit, SeatState) else pb.END_REASON_ENVIRONMENT_FAILED
         self.end_or_drop(culprit, faults.blame(culprit, reason, detail), now)
 
     def end_or_drop(self, culprit: Participant, end: pb.End, now: float) -> None:
-        """Ends the trial, unless it can do without the culprit."""
+        """Ends the trial with `end`, or only drops the culprit if the trial can do without it."""
         if self.over:
-            if isinstance(culprit, SeatState) and culprit.asked:
+            if isinstance(culprit, SeatState) and culprit.asked:  # a judge that was not done
                 self._drop(culprit, end)
                 self._stop_waiting_for(culprit, now)
-        elif not isinstance(culprit, SeatState):
+            return
+        if not isinstance(culprit, SeatState):
             self._end(end, now)
-        elif end.reason in OWN_FAULTS and (error := self._parse_error(culprit)):
-            self._end(faults.unreadable_turn_end(self.environment, culprit, error), now, culprit=culprit)
+            return
+        parse_error = self._parse_error(culprit) if end.reason in OWN_FAULTS else None
+        if parse_error:  # the seat could not have answered such a turn, so the fault is the environment's
+            self._end(faults.unreadable_turn_end(self.environment, culprit, parse_error), now, culprit=culprit)
         elif culprit.is_needed:
             self._end(end, now, culprit=culprit)
         elif not culprit.is_dropped:
@@ -779,33 +920,42 @@ class TrialMachine:
 
     def _parse_error(self, seat: SeatState) -> str | None:
         """Returns why a seat's last turn does not parse, since not every actor reports that before it fails."""
-        payloads = self.environment.offer.payloads if self._observed & seat.bit and seat.is_present else None
+        if not (self._observed & seat.bit and seat.is_present):
+            return None
+        payloads = self.environment.offer.payloads
         return payloads.parse_error(seat.settings.actor_class, seat.observation, seat.aids) if payloads else None
 
     def _drop(self, seat: SeatState, end: pb.End) -> None:
+        """Takes a seat out of a trial that goes on, and records why."""
         self._pay(self.scoreboard.pay_culprit(end, self.seats))
-        self._unbound -= not seat.is_connected
+        if not seat.is_connected:
+            self._unbound -= 1
         seat.info.dropped.CopyFrom(end)
         self.journal.append(pb.Entry(seat=seat.index, dropped=end))
         # It leaves while the trial goes on, when outcomes are not settled.
         self._release(seat, end, pb.OUTCOME_UNSPECIFIED)
-        seat.invalid_in_a_row = 0  # what stands in for it has its own tries
+        seat.invalid_in_a_row = 0  # the default action that stands in for the seat has its own tries
         seat.standing = RETIRED if seat.finished else DROPPED
 
     def _pay(self, payments: Iterable[pb.Entry]) -> None:
-        """Makes and records the payments for a fault, if the game is under way."""
-        for entry in payments if RESETTING < self.phase < WAITING_FOR_FEEDBACK else ():
-            self.journal.append(entry)
+        """Makes and records the payments for a fault, if the game is under way.
 
-    # The end
+        `payments` is a generator that pays as it yields, so nothing is paid unless it is run here.
+        """
+        if RESETTING < self.phase < WAITING_FOR_FEEDBACK:
+            for entry in payments:
+                self.journal.append(entry)
+
+    # Ending the trial
 
     def terminate(self, now: float, *, hard: bool) -> None:
+        """Ends the trial at a client's request: at once if `hard` or not yet started, and else after this tick."""
         self._is_stopping = True
         if hard or self.phase is WAITING_FOR_PARTICIPANTS:
             self.abort(pb.End(reason=pb.END_REASON_TERMINATED), now)
 
     def abort(self, end: pb.End, now: float) -> None:
-        """Ends the trial now, waiting for nobody. One that was only waiting for feedback keeps its reason."""
+        """Ends the trial now, waiting for nobody. A trial that was only waiting for feedback keeps its end reason."""
         if self.phase is WAITING_FOR_FEEDBACK:
             self._unanswered = 0
             self._close_if_done()
@@ -815,9 +965,14 @@ class TrialMachine:
     def end_as_recorded(self, end: pb.End, now: float) -> None:
         """Ends the trial for a cause that is not in the record, such as a missed deadline."""
         if not self.over:
-            self._end(end, now, culprit=next((seat for seat in self.seats if seat.name == end.actor), None))
+            culprit = next((seat for seat in self.seats if seat.name == end.actor), None)
+            self._end(end, now, culprit=culprit)
 
     def _end(self, end: pb.End, now: float, culprit: SeatState | None = None, *, is_abort: bool = False) -> None:
+        """Ends the game, settles its outcomes, and waits for the judges if there are any.
+
+        The `culprit` is not waited for, even if it is a judge. With `is_abort`, no judge is.
+        """
         environment = self.environment
         scoreboard = self.scoreboard
         is_fault = end.reason in OWN_FAULTS
@@ -839,14 +994,10 @@ class TrialMachine:
             self._pay(scoreboard.pay_others(self.seats))
         self.phase = WAITING_FOR_FEEDBACK
         self._unanswered = 0
+        waits_for_judges = not (is_abort or self._past)
         for seat in self.seats:
             seat.excuse()
-            if (
-                seat.gives_feedback
-                and seat.standing is PLAYING
-                and seat is not culprit
-                and not (is_abort or self._past)
-            ):
+            if waits_for_judges and seat.gives_feedback and seat.standing is PLAYING and seat is not culprit:
                 self._wait_for_judge(seat, end, now)
         for listener in self.journal.listeners:
             listener.on_end(is_abort=is_abort)
@@ -855,6 +1006,11 @@ class TrialMachine:
         self._close_if_done()
 
     def _note_failed_step(self) -> None:
+        """Notes what a later retry must know of an environment's failure.
+
+        Either the game could not repeat its past, and has to start again, or the actions of this tick were never
+        played.
+        """
         summary = self.scoreboard.summary
         if self._past and summary.retry == pb.RETRY_BEHIND:
             summary.retry = pb.RETRY_STUCK
@@ -871,6 +1027,7 @@ class TrialMachine:
         self._send_ending(judge, end, judge.info.outcome, linger=True)
 
     def _stop_waiting_for(self, judge: SeatState, now: float) -> None:
+        """Notes that a judge is done or gone, and closes the trial if it was the last."""
         if not judge.asked:
             return
         self.scoreboard.count_judging(judge, now)
@@ -882,6 +1039,7 @@ class TrialMachine:
         self._close_if_done()
 
     def _close_if_done(self) -> None:
+        """Releases every participant and enters ENDED, unless a judge is still awaited."""
         if self._unanswered:
             return
         summary = self.scoreboard.summary
@@ -910,5 +1068,6 @@ class TrialMachine:
 
     def _send_ending(self, seat: SeatState, end: pb.End, outcome: pb.Outcome, *, linger: bool) -> None:
         score = seat.score
-        told = faults.end_for(seat.name, end)
-        seat.send(events.Ending(seat.slot, told, self.tick, score.reward, score.total_reward, outcome, linger), 0)
+        visible_end = faults.end_for(seat.name, end)
+        ending = events.Ending(seat.slot, visible_end, self.tick, score.reward, score.total_reward, outcome, linger)
+        seat.send(ending, 0)
