@@ -23,35 +23,45 @@ from trialyard.record.playback import EntryPlayer, Playback, Transcript, history
 from trialyard.spec.spec import CompiledSpec
 
 _GIVEN = json.dumps({"given": True})  # the note of a move that no actor chose
-_INHERITED = ("message", "feedback", "note", "absence", "dropped")  # the rest follows from these and the game
+# The kinds of entry that a fork copies, beside actions. The other kinds follow from these and from the game.
+_INHERITED = ("message", "feedback", "note", "absence", "dropped")
 
 
 @dataclasses.dataclass
 class _Parent:
+    """The trial that a fork branches from, as it stood at the fork's tick."""
+
     info: pb.TrialInfo
     heading: pb.RecordPart
     entries: list[Entry]
-    """Up to the step of the fork's tick."""
+    """Its record, up to and including the step of the fork's tick."""
     asked: list[str]
+    """The names of the seats that were asked to act at that tick."""
     dropped: list[str]
+    """The names of the seats that had been dropped by then."""
 
 
 async def prepare_forks(trials: Iterable[pb.TrialParams], recorder: Recorder) -> dict[str, list[Entry]]:
-    """Completes their parameters from their parents', and returns each one's past by its id."""
-    parents, pasts = dict[tuple[str, int], _Parent](), {}
+    """Checks the forks among some trials, and completes their parameters. Returns each fork's past, by its id."""
+    parents: dict[tuple[str, int], _Parent] = {}  # forks from the same tick share one reading of the record
+    pasts = {}
     for params in trials:
-        if params.HasField("fork") and params.retry_of:
+        if not params.HasField("fork"):
+            continue
+        if params.retry_of:
             raise InputError("a trial is a fork or a retry, and not both")
-        if params.HasField("fork"):
-            key = params.fork.parent, params.fork.tick
-            parent = parents[key] = parents.get(key) or await _read_parent(recorder, *key)
-            _check(params, parent)
-            complete(params, parent.info, parent.heading.params, parent.entries)
-            pasts[params.id] = parent.entries
+        key = params.fork.parent, params.fork.tick
+        if key not in parents:
+            parents[key] = await _read_parent(recorder, params.fork.parent, params.fork.tick)
+        parent = parents[key]
+        _check_fork(params, parent)
+        complete_params(params, parent.info, parent.heading.params, parent.entries)
+        pasts[params.id] = parent.entries
     return pasts
 
 
 async def _read_parent(recorder: Recorder, trial_id: str, tick: int) -> _Parent:
+    """Reads a trial up to a tick, and raises InputError if it cannot be forked there."""
     if trial_id in recorder.active:
         await recorder.flush()
     number, info, heading = await recorder.read(recorder.reader.heading, trial_id)
@@ -61,40 +71,57 @@ async def _read_parent(recorder: Recorder, trial_id: str, tick: int) -> _Parent:
         raise InputError(f"trial '{trial_id}' cannot be forked: its environment takes no seed")
     if info.unreplayable:
         raise InputError(f"trial '{trial_id}' cannot be forked: {NOT_REPLAYABLE}")
-    entries, place, last_tick = list[Entry](), 0, -1
+    entries: list[Entry] = []
+    place = 0
+    last_tick = -1
     while last_tick < tick:
         part, place = await recorder.read(recorder.reader.record, trial_id, number, place)
         if not part.entries:
             known = f"its ticks are 0 to {last_tick}" if last_tick >= 0 else "its game has not begun"
             raise InputError(f"trial '{trial_id}' has no tick {tick}: {known}")
-        last_tick = max(last_tick, await asyncio.to_thread(_extend, entries, part, len(info.actors), tick))
+        reached = await asyncio.to_thread(_extend_until, entries, part, len(info.actors), tick)
+        last_tick = max(last_tick, reached)
+
+    # Playing the entries back shows whose turn it was, and who had left.
     heading.params.max_steps = 0  # the fork has its own limit
     playback = Playback(heading.params, info, CompiledSpec(heading.spec), {})
     await asyncio.to_thread(playback.play, entries)
-    asked = [seat.name for seat in playback.trial.seats if seat.asked and not playback.trial.over]
-    return _Parent(info, heading, entries, asked, [seat.name for seat in playback.trial.seats if seat.is_dropped])
+    trial = playback.trial
+    asked = [seat.name for seat in trial.seats if seat.asked and not trial.over]
+    dropped = [seat.name for seat in trial.seats if seat.is_dropped]
+    return _Parent(info, heading, entries, asked=asked, dropped=dropped)
 
 
-def _extend(entries: list[Entry], part: pb.Record, seats: int, until_tick: int) -> int:
+def _extend_until(entries: list[Entry], part: pb.Record, seats: int, until_tick: int) -> int:
+    """Adds a part's entries to a list, up to the step of `until_tick`. Returns the last added step's tick, or -1."""
     tick = -1
     for entry in read_entries(part, seats):
         entries.append(entry)
-        if isinstance(entry, Step) and (tick := entry.tick) == until_tick:
-            break
+        if isinstance(entry, Step):
+            tick = entry.tick
+            if tick == until_tick:
+                break
     return tick
 
 
 def check_seats(params: pb.TrialParams, original: pb.TrialParams) -> None:
-    own, theirs = ([(a.name, a.actor_class) for a in (one.environment, *one.actors)] for one in (params, original))
-    if own != theirs:
+    """Raises InputError unless a fork's or a retry's participants have the original trial's names and classes."""
+    if _names_and_classes(params) != _names_and_classes(original):
         raise InputError(f"a fork has its parent's seats: {', '.join(actor.name for actor in original.actors)}")
 
 
-def _check(params: pb.TrialParams, parent: _Parent) -> None:
-    fork, original = params.fork, parent.heading.params
+def _names_and_classes(params: pb.TrialParams) -> list[tuple[str, str]]:
+    return [(participant.name, participant.actor_class) for participant in (params.environment, *params.actors)]
+
+
+def _check_fork(params: pb.TrialParams, parent: _Parent) -> None:
+    """Raises InputError if a fork's seats, weights, step limit or given moves do not fit its parent."""
+    fork = params.fork
+    original = parent.heading.params
     check_seats(params, original)
     check_same_weights(params, original)
-    if 0 < params.max_steps < fork.tick + bool(fork.actions):
+    steps_needed = fork.tick + 1 if fork.actions else fork.tick
+    if 0 < params.max_steps < steps_needed:
         raise InputError(f"with max_steps {params.max_steps}, nothing can be played at tick {fork.tick}")
     for actor, before in zip(params.actors, parent.info.actors, strict=True):
         if actor.name in parent.dropped and (actor.label or actor.implementation) not in ("", before.label):
@@ -103,20 +130,23 @@ def _check(params: pb.TrialParams, parent: _Parent) -> None:
             )
     for name in fork.actions:
         if name not in parent.asked:
-            who = " and ".join(f"'{one}'" for one in parent.asked) or "nobody"
+            who = " and ".join(f"'{asked}'" for asked in parent.asked) or "nobody"
             raise InputError(f"'{name}' has no move at tick {fork.tick}: it is the turn of {who}")
 
 
-def complete(params: pb.TrialParams, parent: pb.TrialInfo, original: pb.TrialParams, past: list[Entry]) -> None:
-    """Gives a fork the seeds, limit and reset of its parent."""
+def complete_params(params: pb.TrialParams, parent: pb.TrialInfo, original: pb.TrialParams, past: list[Entry]) -> None:
+    """Gives a fork its parent's seeds, limit on invalid moves and reset. `original` is the parent's parameters."""
     fork = params.fork
-    params.seed, params.max_rejections = parent.seed, parent.max_rejections
+    params.seed = parent.seed
+    params.max_rejections = parent.max_rejections
     params.ClearField("reset")
-    if original.HasField("reset"):  # a training loop may still be using the environment that it kept
-        first = next(entry for entry in past if isinstance(entry, Step))
+    if original.HasField("reset"):
+        first_step = next(entry for entry in past if isinstance(entry, Step))
         params.reset.CopyFrom(original.reset)
-        params.reset.keep, params.reset.continues = "", False
-        params.reset.random_state = first.extra.random_state if first.extra else b""
+        # The fork gets a new environment, since a training loop may still be using the environment that it kept.
+        params.reset.keep = ""
+        params.reset.continues = False
+        params.reset.random_state = first_step.extra.random_state if first_step.extra else b""
     fork.seeds.clear()
     fork.seeds.update({tick: seed for tick, seed in original.fork.seeds.items() if tick <= fork.tick})
     if fork.HasField("seed"):
@@ -124,31 +154,41 @@ def complete(params: pb.TrialParams, parent: pb.TrialInfo, original: pb.TrialPar
 
 
 def is_inheriting(trial: TrialMachine) -> bool:
-    """For a fork whose own record has been played back."""
+    """Returns whether a trial, whose own record has been played back, is a fork that is still in its parent's past."""
     if not trial.params.HasField("fork") or trial.over:
         return False
     fork = trial.params.fork
-    is_asked = [seat.asked for seat in trial.seats if seat.name in fork.actions]
-    return trial.phase <= RESETTING or trial.tick < fork.tick or (trial.tick == fork.tick and any(is_asked))
+    awaits_given_move = any(seat.asked for seat in trial.seats if seat.name in fork.actions)
+    return trial.phase <= RESETTING or trial.tick < fork.tick or (trial.tick == fork.tick and awaits_given_move)
 
 
 class ForkDriver:
+    """Plays a fork's seats from its parent's record, against a live environment. It is the trial's `ParentsPast`.
+
+    Each step is compared with the recorded step, and answered with the recorded actions. Meanwhile the seats' events
+    go to transcripts. At the fork's tick, each seat's actor is sent its transcript and takes over. A seat that was
+    given a move is handed over after that move.
+    """
+
     def __init__(self, trial: TrialMachine, past: list[Entry], clock: Clock) -> None:
-        self._trial, self._clock, self._fork = trial, clock, trial.params.fork
-        self._entries = deque(past)
+        self._trial = trial
+        self._clock = clock
+        self._fork = trial.params.fork
+        self._entries = deque(past)  # the entries that are still to be played
         self._player = EntryPlayer(trial, {seat.name: Transcript() for seat in trial.seats})
-        self._dropped: set[int] = set()  # as in the parent
+        self._dropped: set[int] = set()  # the seats that the parent had dropped by now
 
     def sink_for(self, seat: SeatState) -> Sink:
         return self._player.transcripts[seat.name]
 
     def on_step(self, step: Step, now: float) -> None:
+        """Verifies a step, and then arranges for its answers or gives the seats to their actors."""
         if not self._entries:  # the game has ended by itself, before the given moves
             return
         self._verify(step, now)
         if self._trial.over:
             return
-        if not self._entries:
+        if not self._entries:  # this is the fork's own tick
             self._hand_over([seat for seat in self._trial.seats if seat.name not in self._fork.actions], now)
         if self._entries or self._fork.actions:
             self._answer_soon()
@@ -162,15 +202,13 @@ class ForkDriver:
         recorded = self._entries.popleft()
         assert isinstance(recorded, Step)
         for seat in trial.seats:
-            if seat.is_dropped and seat.index not in self._dropped:
-                return trial.abort(seat.info.dropped, now)
-        if found := step_difference(recorded, step, trial.roster.names, trial.environment.offer.payloads):
-            detail = f"it does not repeat trial '{self._fork.parent}': tick {step.tick} differs: {found}"
-            end = faults.blame(
-                trial.environment, pb.END_REASON_ENVIRONMENT_FAILED, detail + faults.kept_note(trial.params)
-            )
-            return trial.abort(end, now)
-        return None
+            if seat.is_dropped and seat.index not in self._dropped:  # the fork has lost a seat that the parent had
+                trial.abort(seat.info.dropped, now)
+                return
+        if difference := step_difference(recorded, step, trial.roster.names, trial.environment.offer.payloads):
+            detail = f"it does not repeat trial '{self._fork.parent}': tick {step.tick} differs: {difference}"
+            detail += faults.kept_note(trial.params)
+            trial.abort(faults.blame(trial.environment, pb.END_REASON_ENVIRONMENT_FAILED, detail), now)
 
     def _answer_soon(self) -> None:
         """Answers the step that is being handled, once it has taken effect."""
@@ -186,47 +224,60 @@ class ForkDriver:
         asyncio.get_running_loop().call_soon(answer)
 
     def _answer_step(self, now: float) -> None:
+        """Plays the recorded answers to the last step or, at the fork's tick, the moves that the fork was given."""
         trial = self._trial
         if self._entries:
             self._play_until_step(now)
             return
-        given = [seat for seat in trial.seats if seat.name in self._fork.actions]
-        for seat in given:
+        moved_seats = [seat for seat in trial.seats if seat.name in self._fork.actions]
+        for seat in moved_seats:
             move = Action(0, trial.tick, self._fork.actions[seat.name], _GIVEN, seat=seat.index)
             self._player.play_entry(move, now)
-        self._hand_over(given, now)
+        self._hand_over(moved_seats, now)
         trial.inherit(None)
 
     def _play_until_step(self, now: float) -> None:
-        while self._entries and not isinstance(entry := self._entries[0], Step):
+        """Plays the recorded entries that come before the next step. The live environment sends its own messages."""
+        while self._entries:
+            entry = self._entries[0]
+            if isinstance(entry, Step):
+                return
             self._entries.popleft()
             if isinstance(entry, Action):
                 self._player.play_entry(_inherited_action(entry), now)
             elif entry.WhichOneof("kind") in _INHERITED and entry.message.sender != self._trial.environment.name:
-                self._dropped.update([entry.seat] * entry.HasField("dropped"))
-                self._player.play_entry(_inherited(entry), now)
+                if entry.HasField("dropped"):
+                    self._dropped.add(entry.seat)
+                self._player.play_entry(_inherited_entry(entry), now)
 
     def _hand_over(self, seats: list[SeatState], now: float) -> None:
+        """Gives seats to their own actors, each of which is sent its transcript."""
         for seat in seats:
             if seat.is_connected:
-                (transcript := self._player.transcripts[seat.name]).has_sequences = False
-                self._prepare(seat, transcript)
+                transcript = self._player.transcripts[seat.name]
+                transcript.has_sequences = False  # the inherited entries have none
+                self._prepare_transcript(seat, transcript)
                 self._trial.hand_over(seat, history_of(seat, transcript, seat.offer), now)
 
-    def _prepare(self, seat: SeatState, transcript: Transcript) -> None:
-        transcript.unfinished.clear()  # whatever its new actor sends is new
+    def _prepare_transcript(self, seat: SeatState, transcript: Transcript) -> None:
+        """Readies a seat's transcript for its actor. In a fork, nothing that the actor sends is a repeat."""
+        transcript.unfinished.clear()
 
 
 def _inherited_action(action: Action) -> Action:
-    """A copy, without the time and the money that it cost the parent."""
+    """Returns a copy of a parent's action, without the time and the money that it cost the parent."""
     extra = None
-    if (old := action.extra) and (old.attempt or old.HasField("unreadable")):
-        extra = pb.Action(attempt=old.attempt, unreadable=old.unreadable if old.HasField("unreadable") else None)
+    original = action.extra
+    if original and (original.attempt or original.HasField("unreadable")):
+        unreadable = original.unreadable if original.HasField("unreadable") else None
+        extra = pb.Action(attempt=original.attempt, unreadable=unreadable)
     return dataclasses.replace(action, extra=extra, seconds=0.0)
 
 
-def _inherited(entry: pb.Entry) -> pb.Entry:
-    (copy := pb.Entry()).CopyFrom(entry)
+def _inherited_entry(entry: pb.Entry) -> pb.Entry:
+    """Returns a copy of a parent's entry, without its sequence number and its usage."""
+    copy = pb.Entry()
+    copy.CopyFrom(entry)
     copy.sequence = 0
     if copy.HasField("note"):
         copy.note.usage.clear()

@@ -15,14 +15,14 @@ _GREETING_SECONDS = 10
 
 
 async def read_hello(endpoint: str) -> pb.Hello:
-    """Returns what a service says of itself."""
+    """Dials a service, and returns the Hello in which it describes itself."""
     hellos: list[pb.Hello] = []
 
     async def listen(channel: Channel) -> str:
         def receive(batch: EventBatch) -> None:
             frames = map(to_frame, batch.events[:1])
             hellos.extend(frame.hello for frame in frames if frame.HasField("hello"))
-            channel.stop("its first frame is not a Hello")
+            channel.stop("its first frame is not a Hello")  # this reason is shown only if there was no Hello
 
         silent = f"it sent no Hello within {_GREETING_SECONDS} s"
         timer = asyncio.get_running_loop().call_later(_GREETING_SECONDS, channel.stop, silent)
@@ -40,7 +40,10 @@ async def read_hello(endpoint: str) -> pb.Hello:
 
 
 async def hello_if_any(endpoint: str) -> pb.Hello:
-    """Returns an empty Hello for a service that gives none. Its trials then say what is wrong, or wait for it."""
+    """Returns a service's Hello, or an empty Hello if it gives none.
+
+    The trials that need such a service then say what is wrong, or wait for it.
+    """
     try:
         Endpoints.load().check(endpoint)
         return await read_hello(endpoint)

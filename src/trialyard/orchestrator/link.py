@@ -1,4 +1,4 @@
-"""What placement needs of a service, whichever protocol it speaks."""
+"""The interface of the orchestrator's connection to a service, whichever protocol the service speaks."""
 
 import math
 from abc import ABC, abstractmethod
@@ -12,18 +12,24 @@ from trialyard.spec.spec import CompiledSpec
 
 
 class ServiceLink(ABC):
+    """The orchestrator's connection to one service, with the implementations that the service offers."""
+
     takes_forks = False
-    """Its protocol can give a participant a past."""
+    """Whether its protocol can give a participant a past."""
 
     def __init__(self, endpoint: str, *, private: bool = False) -> None:
         self.endpoint = endpoint
         self.name = endpoint
         self.private = private
+        """Whether it is given only the participants that name its endpoint."""
         self.draining = False
+        """Whether it has asked for no new trials."""
         self.max_seats = 0
+        """The most actors that it runs at a time, and the most environments. 0 is no limit."""
         self.environments: dict[str, AnnouncedImplementation] = {}
         self.actors: dict[str, AnnouncedImplementation] = {}
         self.specs: dict[str, CompiledSpec] = {}
+        """The specs of its implementations, by id."""
 
     @property
     def implementations(self) -> list[str]:
@@ -31,10 +37,12 @@ class ServiceLink(ABC):
 
     @property
     @abstractmethod
-    def load(self) -> int: ...
+    def load(self) -> int:
+        """The number of environments and actors that the service is running."""
 
     @property
     def stalled(self) -> bool:
+        """Whether one piece of code is holding the whole service up."""
         return False
 
     def room(self, *, is_actor: bool) -> float:
@@ -43,16 +51,17 @@ class ServiceLink(ABC):
 
     @abstractmethod
     async def run(self) -> str:
-        """Returns when the service is gone, with the reason."""
+        """Serves the connection until the service is gone, and returns the reason."""
 
     @abstractmethod
-    def stop(self, why: str) -> None: ...
+    def stop(self, why: str) -> None:
+        """Closes the connection, so that `run` returns `why`."""
 
     @abstractmethod
     def offer(
         self, name: str, game: CompiledSpec | None, trial: pb.TrialParams, *, is_actor: bool
     ) -> AnnouncedImplementation:
-        """Raises InputError if it has no such implementation."""
+        """Returns the actor's or the environment's implementation of this name. Raises InputError if there is none."""
 
     @abstractmethod
     def bind(
@@ -66,14 +75,15 @@ class ServiceLink(ABC):
         """Starts an instance for the participant, now or later. It may be called again until then."""
 
     def validate(self, params: pb.TrialParams) -> None:
-        """Raises InputError for a trial that it cannot take part in."""
+        """Raises InputError for a trial that the service cannot take part in."""
         return None
 
     def lose_all(self, why: str) -> list[TrialMachine]:
-        """Returns the trials that must be placed anew."""
+        """Tells the service's trials that it is lost, and returns the trials that must be placed anew."""
         return []
 
     async def flush(self) -> None:
+        """Sends the events that are still queued."""
         return None
 
 

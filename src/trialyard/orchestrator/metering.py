@@ -18,7 +18,8 @@ class Meter:
     def __init__(self, trial: TrialMachine) -> None:
         self._seats = trial.seats
         self._account = budgets.hear(trial.params.cost_limit).watch(trial.id)
-        self._cost = sum(seat.info.usage.get(budgets.COST, 0.0) for seat in trial.seats)  # before a restart
+        # A trial that was resumed has spent something already.
+        self._cost = sum(seat.info.usage.get(budgets.COST, 0.0) for seat in trial.seats)
         self._account.record(self._cost)
 
     def on_entry(self, entry: Entry) -> None:
@@ -34,6 +35,7 @@ class Meter:
         self._account.close()
 
     def _count(self, seat: SeatState, usage: Mapping[str, float]) -> None:
+        """Counts the cost of one answer or note. A seat that uses tokens and gives no cost is noted as unpriced."""
         budget = self._account.budget
         if cost := usage.get(budgets.COST, 0.0):
             budget.note_payer(_payer(seat))
@@ -45,7 +47,10 @@ class Meter:
 
 
 class CostGate:
-    """Keeps turns from an actor that costs money once the limit is reached, for a service that does not do that."""
+    """A sink that keeps turns from an actor that costs money, once the run's cost limit is reached.
+
+    It stands before a service that does not keep to the limit by itself.
+    """
 
     def __init__(self, sink: Sink, trial: TrialMachine, seat: SeatState, clock: Clock) -> None:
         self.stalls = sink.stalls
@@ -57,13 +62,15 @@ class CostGate:
         self._budget = budgets.hear(trial.params.cost_limit)
 
     def send(self, event: Event, size: int) -> None:
-        may_cost = type(event) is Turn and (event.act or not self._seat.plays)
-        if may_cost and (refusal := self._budget.refusal_of(_payer(self._seat))):
-            asyncio.get_running_loop().call_soon(self._refuse, refusal)  # the trial is in the middle of a step
+        may_cost = type(event) is Turn and (event.act or not self._seat.plays)  # an observer may work on any turn
+        refusal = self._budget.refusal_of(_payer(self._seat)) if may_cost else None
+        if refusal:
+            asyncio.get_running_loop().call_soon(self._refuse, refusal)  # not now, in the middle of the trial's step
         else:
             self._sink.send(event, size)
 
     def _refuse(self, refusal: budgets.Refusal) -> None:
+        """Tells the trial of an outage, as if the seat's own service had refused the turn."""
         failure = pb.Failure(kind=pb.Failure.KIND_UNAVAILABLE, detail=refusal.detail, cause=refusal.cause)
         now = self._clock.now()
         try:
@@ -73,4 +80,5 @@ class CostGate:
 
 
 def _payer(seat: SeatState) -> tuple[str, str, str]:
+    """Returns the key by which a budget remembers that a seat's code costs money."""
     return seat.settings.endpoint, seat.info.implementation, seat.settings.actor_class

@@ -1,4 +1,4 @@
-"""Prometheus metrics. They are counted from the record as it is committed, which keeps them off the tick path."""
+"""Serves Prometheus metrics, which are counted from the record as it is committed, and so off the tick path."""
 
 from collections.abc import Callable
 
@@ -15,24 +15,25 @@ _BUCKETS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
 
 
 def serve_metrics(engine: Engine, host: str, port: int) -> tuple[int, Callable[[], None]]:
-    """Returns the port, and the function that stops it."""
+    """Starts an HTTP server for an engine's metrics. Returns its port, and the function that stops it."""
     require("prometheus_client", "metrics")
     from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, start_http_server
 
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     states = Gauge("trialyard_trials", "Trials that have not ended", ["state"], registry=registry)
-    states.labels("pending").set_function(
-        lambda: sum(t.phase is Phase.WAITING_FOR_PARTICIPANTS for t in list(engine.trials.values()))
-    )
-    states.labels("running").set_function(
-        lambda: sum(t.phase is not Phase.WAITING_FOR_PARTICIPANTS for t in list(engine.trials.values()))
-    )
+
+    def phases() -> list[Phase]:
+        trials = list(engine.trials.values())  # a copy, since this runs on the server's thread
+        return [trial.phase for trial in trials]
+
+    states.labels("pending").set_function(lambda: sum(phase is Phase.WAITING_FOR_PARTICIPANTS for phase in phases()))
+    states.labels("running").set_function(lambda: sum(phase > Phase.WAITING_FOR_PARTICIPANTS for phase in phases()))
     lag = Gauge("trialyard_store_lag_seconds", "How long ago all that had happened was committed", registry=registry)
     lag.set_function(lambda: engine.recorder.lag)
     ended = Counter("trialyard_trials_ended", "Trials that have ended", ["reason"], registry=registry)
     for reason in REASONS.values():
-        ended.labels(reason)
+        ended.labels(reason)  # so that each reason is listed from the start, with a count of 0
     ticks = Counter("trialyard_ticks", "Steps that environments have taken", registry=registry)
     latency = Histogram(
         "trialyard_actor_latency_seconds", "From a turn to its answer", buckets=_BUCKETS, registry=registry

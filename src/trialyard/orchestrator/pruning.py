@@ -19,19 +19,20 @@ log = logging.getLogger("trialyard.orchestrator")
 
 _SHORTEST_INTERVAL = 1.0
 _LONGEST_INTERVAL = 600.0
-_BUSY_SHARE = 0.1  # of the time, at most
-_SMALLEST_STORE = 2**20
+_BUSY_SHARE = 0.1  # the largest share of the time that pruning may take
+_SMALLEST_STORE = 2**20  # bytes
 
 
 @dataclass(frozen=True)
 class Retention:
-    """What an orchestrator keeps. None is no limit."""
+    """The limits to which an orchestrator keeps its store: the trials' age, and its size in bytes. None is no limit."""
 
     seconds: float | None = None
     size: int | None = None
 
     @classmethod
     def read(cls, keep: Duration | None, max_store: Size | None) -> Self:
+        """Reads the settings `keep` and `max_store`, and raises InputError if they would keep nothing."""
         seconds = None if keep is None else read_duration(keep, "keep")
         size = None if max_store is None else read_size(max_store, "max_store")
         if seconds == 0:
@@ -42,20 +43,23 @@ class Retention:
 
 
 class Pruner:
+    """Deletes the trials that clients ask it to and, in the background, the trials that are beyond the retention."""
+
     def __init__(self, upkeep: Upkeep, kept: Retention) -> None:
         self._upkeep = upkeep
         self._kept = kept
-        self._complaint = ""
+        self._complaint = ""  # the last warning, which is not repeated
         self._task = Supervised(self._keep_pruning) if kept != Retention() else None
 
     async def close(self) -> None:
-        """Stops asking. A deletion that is under way ends at its next step, once the store is closed."""
+        """Stops pruning. A deletion that is under way ends at its next step, once the store is closed."""
         if self._task:
             await self._task.cancel()
-        if "_thread" in vars(self):
+        if "_thread" in vars(self):  # the thread is started on first use
             self._thread.stop()
 
     async def delete(self, request: pb.DeleteTrialsRequest) -> pb.Deleted:
+        """Deletes the ended trials that a request selects. A request that selects nothing in particular is refused."""
         wanted = request.filter
         narrows = (
             wanted.reason or wanted.properties or wanted.id_prefix or wanted.game or wanted.actor or wanted.outcome
@@ -71,27 +75,32 @@ class Pruner:
 
     def _delete(self, request: pb.DeleteTrialsRequest) -> pb.Deleted:
         if request.HasField("older_than"):
-            retention.delete_older(self._upkeep, request.filter, request.older_than, deleted := pb.Deleted())
+            deleted = pb.Deleted()
+            retention.delete_older(self._upkeep, request.filter, request.older_than, deleted)
         else:
             deleted = self._upkeep.remove(request.filter, request.ids)
             self._upkeep.reclaim()
         return deleted
 
     async def _keep_pruning(self) -> None:
+        """Prunes the store at intervals, which grow with the time that pruning takes."""
         loop = asyncio.get_running_loop()
-        # The age is looked at a hundred times as often as trials reach it, since that takes a search of the store.
+        # Pruning by age takes a search of the store, so it is done only a hundred times within the age that is kept.
         age_interval = min((self._kept.seconds or math.inf) / 100, _LONGEST_INTERVAL)
         next_by_age = 0.0
-        pause = _SHORTEST_INTERVAL  # in which the runs that outlived the last orchestrator hold their trials again
+        pause = _SHORTEST_INTERVAL  # in the first, the runs that outlived the last orchestrator hold their trials again
         while True:
             await asyncio.sleep(pause)
             began = loop.time()
-            if by_age := began >= next_by_age:
+            by_age = began >= next_by_age
+            if by_age:
                 next_by_age = began + age_interval
             await self._thread.call(self._prune, by_age)
-            pause = min(max((loop.time() - began) / _BUSY_SHARE, _SHORTEST_INTERVAL), _LONGEST_INTERVAL / 10)
+            took = loop.time() - began
+            pause = min(max(took / _BUSY_SHARE, _SHORTEST_INTERVAL), _LONGEST_INTERVAL / 10)
 
     def _prune(self, by_age: bool) -> None:
+        """Deletes trials until the store is within its size and, with `by_age`, its age. Logs what it has done."""
         too_old = pb.Deleted()
         too_many = pb.Deleted()
         complaint = ""
@@ -115,5 +124,7 @@ class Pruner:
 
 def _log_deleted(deleted: pb.Deleted, why: str) -> None:
     if deleted.count:
-        names = [*deleted.runs, *deleted.ids, *([f"and {deleted.unnamed:,} more"] if deleted.unnamed else [])]
+        names = [*deleted.runs, *deleted.ids]
+        if deleted.unnamed:
+            names.append(f"and {deleted.unnamed:,} more")
         log.info("Deleted %s %s: %s", counted(deleted.count, "trial"), why, ", ".join(names))

@@ -26,14 +26,16 @@ from trialyard.store.thread import StoreThread
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
-INTERVAL = 0.4
-FOLLOWED_INTERVAL = 0.05
-POLL_INTERVAL = 0.2  # for what other processes write to the same store
-_LONGEST_LAG = 0.5
-_LONGEST_ENCODING = 0.001
-_GROUP_COMMIT_SECONDS, _GROUP_COMMIT_WAITS = 0.01, 6
+# All times are in seconds.
+INTERVAL = 0.4  # between two full commits
+FOLLOWED_INTERVAL = 0.05  # the same, while a client follows a record
+POLL_INTERVAL = 0.2  # between two looks for what other processes have written to the same store
+_LONGEST_LAG = 0.5  # a write that takes longer holds the trials back
+_LONGEST_ENCODING = 0.001  # for which a commit keeps the event loop to itself
+_GROUP_COMMIT_SECONDS = 0.01  # for which a trial's end waits for other ends
+_GROUP_COMMIT_WAITS = 6  # how often that wait may be repeated
 _COMMITS_WORTH_A_CHECKPOINT = 200
-_NOTE_WITH_HISTORY = 2048  # characters, from which a note is taken to hold a prompt
+_NOTE_WITH_HISTORY = 2048  # the length in characters from which a note is taken to hold a prompt
 _COMMIT_BYTES = 2**23  # so much is committed at once, and twice as much holds the trials back
 
 SendHeld = Callable[[Event, int, float], None]
@@ -45,85 +47,107 @@ class ActiveTrial:
 
     trial: TrialMachine
     number: int
-    """What the store knows it by: 0 until it has one."""
+    """The number by which the store knows the trial, or 0 until it has been stored."""
     is_write_behind: bool = False
-    """Nobody waits for its start or its end to be stored, so they go with the next regular commit."""
+    """Whether nobody waits for its start or its end to be stored, so that they go with the next regular commit."""
     encoded: bytes = b""
-    """The part of its record that has been taken from it, and is not yet in a commit."""
+    """The part of its record that has been taken from its journal, and is not yet in a commit."""
     waiters: list[Callable[[pb.TrialInfo], None]] = field(default_factory=list)
+    """The functions to call with its result, once its end is committed."""
     has_changed: bool = True
-    """In a way that its record does not show, since its result was last written."""
+    """Whether it has changed since its result was last written, in a way that its record does not show."""
     is_stale: bool = False
-    """Its stored result is behind its stored record."""
+    """Whether its stored result is behind its stored record."""
 
 
 class Recorder:
+    """Commits the journals and results of all running trials, many in one transaction.
+
+    A full commit takes every trial, and comes at regular intervals or when much has piled up. In between, a partial
+    commit takes only the trials that cannot wait, such as a trial that has ended or is holding events back.
+
+    The recorder also owns the store's two threads, for writing and for reading, and the clock of deadlines, which
+    stands still while the store is behind.
+    """
+
     def __init__(
         self, store: Store, on_failure: Callable[[StoreError], None], time_source: Callable[[], float]
     ) -> None:
         self.active: dict[str, ActiveTrial] = {}
         self.failure: StoreError | None = None
+        """Why the last commit failed, or None if it did not."""
         self.followers = 0
+        """The number of clients that are following a record as it grows."""
         self.on_collect: Callable[[TrialMachine, list[Entry]], None] | None = None
+        """A function to call with the entries that are taken from each journal."""
         self.clock = Clock(lambda: self.lagging, time_source)
         self._time_source = time_source
-        self._whole_at = time.monotonic()
-        self._held: list[tuple[SendHeld, Event, int]] = []
+        self._whole_at = time.monotonic()  # all that had happened by this time is committed
+        self._held: list[tuple[SendHeld, Event, int]] = []  # the events that wait for a commit, with their sizes
         self._store = store
         self.writer = store.writer
         self.reader = store.reader
         self._on_failure = on_failure
         self._writing = StoreThread("trialyard-store-writer")
         self._reading = StoreThread("trialyard-store-reader")
-        self._changed: dict[ActiveTrial, None] = {}
+        # A dictionary with no values is a set that keeps its order.
+        self._changed: dict[ActiveTrial, None] = {}  # the trials that the next commit takes, even if it is partial
         self._unwritten = Changes()
-        self._unstored: dict[ActiveTrial, NewTrial] = {}
-        self._ending: dict[ActiveTrial, None] = {}
+        self._unstored: dict[ActiveTrial, NewTrial] = {}  # the trials that have no row in the store yet
+        self._ending: dict[ActiveTrial, None] = {}  # the trials whose ends are in the present commit
         self._specs: dict[str, CompiledSpec] = {}
         self._logged_commits = 0  # since the write-ahead log was emptied
-        self._due = asyncio.Event()
+        self._due = asyncio.Event()  # set to begin a commit before its time
         self._committed = News()
         self._write_began: float | None = None
-        self._commits_begun = self._commits_done = self._ends = 0
-        self._flush_all = False
+        self._commits_begun = 0
+        self._commits_done = 0
+        self._ends = 0  # how many ended trials wait for the next commit
+        self._flush_all = False  # the next commit must be full
         self._closing = False
         self._gathering_ends: asyncio.TimerHandle | None = None
         self._bytes = 0  # received since the last full commit
         self._task = Supervised(self._run)
 
     async def write(self, call: Callable[..., Result], *arguments: Any) -> Result:
+        """Runs a call on the store's writing thread, and returns its result."""
         return await self._writing.call(call, *arguments)
 
     async def read(self, call: Callable[..., Result], *arguments: Any) -> Result:
+        """Runs a call on the store's reading thread, and returns its result."""
         return await self._reading.call(call, *arguments)
 
     def with_configs(self, info: pb.TrialInfo, trial: TrialMachine) -> pb.TrialInfo:
-        spec = self._specs.get(trial.spec_id) or (
-            CompiledSpec(trial.environment.offer.announced.spec) if trial.spec_id else None
-        )
+        """Returns a running trial's info with its configs as JSON, as the store's reader would give it."""
+        spec = self._specs.get(trial.spec_id)
+        if spec is None and trial.spec_id:
+            spec = CompiledSpec(trial.environment.offer.announced.spec)
         return add_configs(info, trial.params, spec)
 
     def add_later(self, trial: TrialMachine, row: NewTrial) -> ActiveTrial:
-        """For a trial whose id is new."""
-        self._unstored[active := ActiveTrial(trial, 0, is_write_behind=True)] = row
+        """Queues a trial, whose id must be new, to be stored with the next commit. Returns its `ActiveTrial`."""
+        active = ActiveTrial(trial, 0, is_write_behind=True)
+        self._unstored[active] = row
         return active
 
     def note_change(self, trial: TrialMachine) -> None:
+        """Marks a trial's result for the next commit. The commit is brought forward for an end that is awaited."""
         active = self.active[trial.id]
-        self._changed[active], active.has_changed = None, True
+        self._changed[active] = None
+        active.has_changed = True
         if trial.phase is not Phase.ENDED:
             return
         if active.is_write_behind:
-            self._take_log(active)  # thousands of entries that wait for a commit keep the garbage collector busy
+            self._take_entries(active)  # thousands of entries that wait for a commit keep the garbage collector busy
             return
         self._ends += 1
-        if self._ends >= len(self.active) - len(self._ending):
+        if self._ends >= len(self.active) - len(self._ending):  # no other trial is left to share the commit
             self._due.set()
         elif not self._gathering_ends:
             self._gather_ends(_GROUP_COMMIT_WAITS, -1)
 
     def _gather_ends(self, waits_left: int, ends_before: int) -> None:
-        """Group commit: an end waits for others to share its commit, for as long as they keep coming."""
+        """Delays the commit of an end so that other ends can share it, for as long as they keep coming."""
         if waits_left and self._ends > ends_before:
             loop = asyncio.get_running_loop()
             self._gathering_ends = loop.call_later(_GROUP_COMMIT_SECONDS, self._gather_ends, waits_left - 1, self._ends)
@@ -138,15 +162,20 @@ class Recorder:
 
     @property
     def lag(self) -> float:
+        """The seconds since the latest moment of which the store has everything."""
         return time.monotonic() - self._whole_at
 
     @property
     def lagging(self) -> bool:
+        """Whether the store is so far behind that the trials must be held back."""
         began = self._write_began
         return began is not None and (self._bytes > 2 * _COMMIT_BYTES or self._time_source() - began > _LONGEST_LAG)
 
     def note_bytes(self, count: int) -> Awaitable[None] | None:
-        """While the store is behind, returns something to wait for: that back-pressure keeps memory bounded."""
+        """Counts bytes that have come from a service.
+
+        While the store is behind, returns something to wait for: that back-pressure keeps memory bounded.
+        """
         self._bytes += count
         if self._bytes > _COMMIT_BYTES:
             self._flush_all = True
@@ -154,7 +183,7 @@ class Recorder:
         return self._wait_for_commit(self._commits_begun) if self.lagging else None
 
     async def next_commit(self) -> None:
-        """Returns when the store may have changed."""
+        """Waits until the store may have changed, by this process's commit or by another process's."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(POLL_INTERVAL):
                 await self._committed.next.wait()
@@ -166,7 +195,7 @@ class Recorder:
         await self._wait_for_commit(self._commits_begun + 1)
 
     def is_behind_on(self, trial_id: str) -> bool:
-        """Whether the store has yet to learn of this trial's start or end."""
+        """Returns whether the store has yet to learn of this trial's start or end."""
         active = self.active.get(trial_id)
         return active is not None and (not active.number or active.trial.over)
 
@@ -184,8 +213,9 @@ class Recorder:
         self._reading.stop()
 
     async def _run(self) -> None:
+        """Makes one commit after another, each when it is due, until the recorder is closed."""
         last_full = time.monotonic()
-        await self.write(lambda: None)  # after a restart, the last write may still be under way
+        await self.write(lambda: None)  # if this task was started again, its last write may still be under way
         while True:
             interval = FOLLOWED_INTERVAL if self.followers else INTERVAL
             with contextlib.suppress(TimeoutError):
@@ -197,32 +227,42 @@ class Recorder:
                 self._gathering_ends = None
             closing = self._closing
             is_full = closing or self._flush_all or time.monotonic() >= last_full + interval
-            last_full = time.monotonic() if is_full else last_full
+            if is_full:
+                last_full = time.monotonic()
             self._commits_begun += 1
             try:
                 await self._commit(is_full=is_full)
                 self._whole_at = last_full
             except Exception as error:  # what was not written is kept, and tried again
                 self._fail(error)
-            self._write_began, self._commits_done = None, self._commits_begun
+            self._write_began = None
+            self._commits_done = self._commits_begun
             self._committed.tell()
             if closing:
                 self._commits_done = sys.maxsize  # nobody waits for another
                 return
 
     async def _commit(self, *, is_full: bool) -> None:
+        """Writes the trials that have changed, and then releases the events and the clients that waited for that."""
         if is_full:
-            self._flush_all, self._bytes = False, 0
-            self._changed.update(
-                (one, None) for one in self.active.values() if one.trial.journal.entries or one.is_stale
-            )
-            if any(one.trial.params.reconnect_timeout for one in self.active.values()):
+            self._flush_all = False
+            self._bytes = 0
+            for active in self.active.values():
+                if active.trial.journal.entries or active.is_stale:
+                    self._changed[active] = None
+            # If this process dies, a trial's reconnect_timeout counts from the last beat.
+            if any(active.trial.params.reconnect_timeout for active in self.active.values()):
                 self._write_began = self._time_source()
                 await self.write(self.writer.beat)
         if unstored := dict(self._unstored):
             self._write_began = self._time_source()
             await self.write(self._add_once, unstored)
-        changed, self._changed, held, self._ends = self._changed, {}, len(self._held), 0
+
+        # Encode and write the changes. What happens from here on belongs to the next commit.
+        changed = self._changed
+        held_count = len(self._held)
+        self._changed = {}
+        self._ends = 0
         yield_at = time.monotonic() + _LONGEST_ENCODING
         for active in changed:
             if not active.number:  # it began while the others' rows were being written
@@ -240,16 +280,24 @@ class Recorder:
             self._write_began = self._time_source()
             await self.write(self._write_once, self._unwritten)
             self._logged_commits += 1
-        self.failure, now = None, self.clock.now()
-        released, self._held = self._held[:held], self._held[held:]
+        self.failure = None
+
+        # Send the events that were held for this commit.
+        now = self.clock.now()
+        released = self._held[:held_count]
+        self._held = self._held[held_count:]
         for send, event, size in released:
             send(event, size, now)
-        # An idle store is whole without its log. A checkpoint is too slow to follow every short trial.
+
+        # An idle store is made whole without its write-ahead log, but that is too slow to follow every short trial.
         is_idle = len(self.active) == len(self._ending)
         if is_idle and (not changed or self._logged_commits > _COMMITS_WORTH_A_CHECKPOINT):
             self._logged_commits = 0
             await self.write(self.writer.rest)
-        ended, self._ending = self._ending, {}
+
+        # Announce the ends that are now stored.
+        ended = self._ending
+        self._ending = {}
         for active in ended:
             del self.active[active.trial.id]
             self._changed.pop(active, None)
@@ -259,57 +307,72 @@ class Recorder:
                 waiter(self.with_configs(active.trial.describe(), active.trial))
 
     def _add_once(self, trials: dict[ActiveTrial, NewTrial]) -> None:
+        """Stores new trials, on the writing thread. It crosses them off itself, as `_write_once` clears its changes."""
         for active, number in zip(trials, self.writer.add(list(trials.values())), strict=True):
             active.number = number or 0
             del self._unstored[active]
 
     def _write_once(self, changes: Changes) -> None:
-        """What is written is cleared here, in case the task that waits for it is cancelled and starts again."""
+        """Writes the changes, on the writing thread.
+
+        They are cleared here and not by the caller, whose task may be cancelled meanwhile and start again.
+        """
         self.writer.write(changes)
         self._unwritten = Changes()
 
     def _collect(self, active: ActiveTrial, *, is_full: bool) -> None:
-        changes, trial = self._unwritten, active.trial
-        spec_id, entries = trial.spec_id or None, self._take_log(active)
+        """Adds a trial's new entries, its spec and its result to the changes that are to be written."""
+        changes = self._unwritten
+        trial = active.trial
+        spec_id = trial.spec_id or None
+        entries = self._take_entries(active)
         if spec_id and spec_id not in self._specs:
-            self._specs[spec_id] = spec = CompiledSpec(trial.environment.offer.announced.spec)
+            spec = CompiledSpec(trial.environment.offer.announced.spec)
+            self._specs[spec_id] = spec
             changes.specs.append((spec_id, spec.wire.SerializeToString()))
         if active.encoded:
-            changes.parts[active.number], active.encoded = changes.parts.get(active.number, b"") + active.encoded, b""
+            changes.parts[active.number] = changes.parts.get(active.number, b"") + active.encoded
+            active.encoded = b""
             if trial.journal.longest_note >= _NOTE_WITH_HISTORY:
                 changes.repetitive.add(active.number)
-        # A recoverable trial commits twice a tick. Its result is written less often, since its record implies it.
+        # A recoverable trial commits twice a tick. If that adds only steps and actions, its result is left for the
+        # next full commit, since its record implies it.
         active.is_stale = not (is_full or active.has_changed or pb.Entry in map(type, entries))
         if not active.is_stale:
-            info, active.has_changed = trial.describe(), False
+            info = trial.describe()
+            active.has_changed = False
             if trial.phase is Phase.ENDED:
                 self._ending[active] = None
             elif trial.over:
                 info = unfinished(info)
             changes.update(active.number, spec_id, info)
 
-    def _take_log(self, active: ActiveTrial) -> list[Entry]:
-        if (entries := active.trial.journal.take()) and not active.trial.params.result_only:
+    def _take_entries(self, active: ActiveTrial) -> list[Entry]:
+        """Empties a trial's journal into `active.encoded`, unless it keeps no record, and returns the entries."""
+        entries = active.trial.journal.take()
+        if entries and not active.trial.params.result_only:
             active.encoded += encode(entries)
         if self.on_collect:
             self.on_collect(active.trial, entries)
         return entries
 
     def _fail(self, error: Exception) -> None:
-        is_ours = not isinstance(error, StoreError)
+        """Notes that a commit has failed, and tells the engine. Only the first failure in a row is logged."""
+        is_bug = not isinstance(error, StoreError)
         if self.failure is None:
-            log.error("%s", error, exc_info=error if is_ours else None)
+            log.error("%s", error, exc_info=error if is_bug else None)
         self.failure = error if isinstance(error, StoreError) else StoreError(f"recording failed: {describe(error)}")
         self._on_failure(self.failure)
 
 
 def unfinished(info: pb.TrialInfo) -> pb.TrialInfo:
-    """A copy of a trial, as it is shown until its end is committed."""
+    """Returns a copy of a trial's info without its end and outcomes, as it is shown until its end is committed."""
     shown = pb.TrialInfo()
     shown.CopyFrom(info)
     if not info.HasField("end"):
         return shown
-    shown.state, shown.ended_at = pb.TRIAL_STATE_RUNNING, 0
+    shown.state = pb.TRIAL_STATE_RUNNING
+    shown.ended_at = 0
     shown.ClearField("end")
     for actor in shown.actors:
         actor.outcome = pb.OUTCOME_UNSPECIFIED

@@ -6,6 +6,8 @@ import secrets
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from cachetools import FIFOCache
+
 from trialyard import pb
 from trialyard.core.params import ATTACHED, DIALLED
 from trialyard.core.trial import TrialMachine
@@ -20,8 +22,16 @@ from trialyard.wire.security import NO_TOKEN
 
 log = logging.getLogger(__name__)
 
+_MOST_FAILURES = 1000
+
 
 class ServiceRegistry:
+    """Dials services, accepts the services that dial in, and keeps a link to each.
+
+    It calls `on_connection` when a service has greeted or a dial has failed, `on_room` when a queued trial may be able
+    to go on, and `on_loss` with the trials whose service is gone.
+    """
+
     def __init__(
         self,
         recorder: Recorder,
@@ -34,17 +44,18 @@ class ServiceRegistry:
         self.endpoints = endpoints
         self._on_loss = on_loss
         self.links: dict[str, ServiceLink] = {}
+        """The links whose services have greeted, by endpoint."""
         self._diallers: list[Dialler] = []
-        self.failures: dict[str, str] = {}
-        """Why an endpoint's last dial failed."""
+        self.failures: FIFOCache[str, str] = FIFOCache(_MOST_FAILURES)
+        """Why the last dial failed, by endpoint."""
         self._recorder = recorder
         self._weights = weights
         self._on_connection = on_connection
         self._on_room = on_room
         self.has_seat_limits = False
-        """Some service has said how many seats it takes. Until then, placing a trial need not count them."""
-        self._all: set[ServiceLink] = set()
-        self._dialling: dict[str, asyncio.Event] = {}
+        """Whether any service has said how many seats it takes. Until then, placing a trial need not count them."""
+        self._all: set[ServiceLink] = set()  # with the links whose services have yet to greet
+        self._dialling: dict[str, asyncio.Event] = {}  # by endpoint: set when the service has greeted or failed
         self._dials: set[asyncio.Task[None]] = set()
         self._closed = False
 
@@ -54,26 +65,34 @@ class ServiceRegistry:
         return [link for link in self.links.values() if link.endpoint.startswith(ATTACHED) and not link.private]
 
     def add_protocol(self, dialler: Dialler) -> None:
-        """It is tried on each endpoint that does not speak the native one."""
+        """Adds a dialler, which is tried on each endpoint that does not speak the native protocol."""
         self._diallers.append(dialler)
 
     def may_be_busy(self, endpoint: str) -> bool:
+        """Returns whether an endpoint is still being dialled, or took the last connection and did not greet."""
         return endpoint in self._dialling or self.failures.get(endpoint) == SILENT
 
     def can_fork(self, params: pb.TrialParams) -> bool:
-        endpoints = {one.endpoint for one in (params.environment, *params.actors)}
+        """Returns whether none of a trial's connected services speaks a protocol that cannot give it a past."""
+        endpoints = {participant.endpoint for participant in (params.environment, *params.actors)}
         return all(self.links[endpoint].takes_forks for endpoint in endpoints & self.links.keys())
 
     async def accept(self, channel: Channel, *, private: bool = False) -> str:
+        """Serves a service that has dialled in, until it is gone, and returns the reason."""
         return await self._serve_stream(ATTACHED + secrets.token_hex(12), channel, private=private)
 
     async def reach(self, endpoints: Iterable[str]) -> None:
         """Dials each endpoint that has no link, once. Returns when each has greeted or failed."""
-        for settled in [self.dial(endpoint) for endpoint in endpoints]:
+        dials = [self.dial(endpoint) for endpoint in endpoints]  # all at once, before waiting for any
+        for settled in dials:
             if settled:
                 await settled.wait()
 
     def dial(self, endpoint: str) -> asyncio.Event | None:
+        """Begins to dial an endpoint, unless it has a link, is being dialled or is no address.
+
+        Returns an event that is set when the service has greeted or failed, or None if no dial is under way.
+        """
         if endpoint.startswith(DIALLED) and endpoint not in self.links and endpoint not in self._dialling:
             self._dialling[endpoint] = asyncio.Event()
             task = asyncio.create_task(self._dial(endpoint, self._dialling[endpoint]))
@@ -91,6 +110,7 @@ class ServiceRegistry:
         await asyncio.gather(*self._dials, *flushes)
 
     async def _dial(self, endpoint: str, settled: asyncio.Event) -> None:
+        """Dials an endpoint with each protocol in turn, serves its link, and notes why that ended."""
         try:
             why = await dial_service(
                 endpoint.removeprefix(DIALLED),
@@ -99,11 +119,9 @@ class ServiceRegistry:
             )
             for dialler in self._diallers:
                 if why == ANOTHER_KIND:
-                    why = await dialler(endpoint, self._receive_other) or why
+                    why = await dialler(endpoint, self._serve_other_protocol) or why
             if why == NO_TOKEN:
                 why += f". To send it this process's own, list it in {OWN_ENDPOINTS}"
-            if len(self.failures) > 1000:
-                del self.failures[next(iter(self.failures))]
             self.failures[endpoint] = why
         finally:
             if not settled.is_set():
@@ -111,6 +129,7 @@ class ServiceRegistry:
                 self._on_connection()  # so that trials which wait for this endpoint learn that it failed
 
     async def _serve_stream(self, endpoint: str, channel: Channel, *, private: bool = False) -> str:
+        """Runs a link over a stream of the native protocol, and returns why it ended."""
         link = NativeLink(
             channel,
             endpoint,
@@ -122,17 +141,19 @@ class ServiceRegistry:
         )
         return await self._run_link(link)
 
-    async def _receive_other(self, link: ServiceLink) -> str:
+    async def _serve_other_protocol(self, link: ServiceLink) -> str:
+        """Runs a link that an extension has made, and returns why it ended. It needs no Hello to be registered."""
         self._register(link)
         return await self._run_link(link)
 
     async def _run_link(self, link: ServiceLink) -> str:
-        why, endpoint = "the orchestrator stopped", link.endpoint
+        """Runs a link until its service is gone, tells its trials of the loss, and returns the reason."""
         if self._closed:
-            return why
+            return "the orchestrator stopped"
+        first_endpoint = link.endpoint  # a service's Hello may change it
         self._all.add(link)
         try:
-            why = "the connection was closed"  # a server's handler is cancelled when its client goes
+            why = "the connection was closed"  # the reason if a server's handler is cancelled, as when its client goes
             why = await link.run()
         finally:
             self._all.discard(link)
@@ -142,11 +163,12 @@ class ServiceRegistry:
                     log.log(logging.WARNING if link.load else logging.INFO, "Service %s left: %s", link.name, why)
                 self._on_loss(link.lose_all(why))
                 self._on_room()  # so that the trials which queue for it learn that it is gone
-            elif link.endpoint == endpoint and endpoint.startswith(ATTACHED):
+            elif link.endpoint == first_endpoint and first_endpoint.startswith(ATTACHED):
                 log.warning("A service that dialled in was turned away: %s", why)
         return why
 
     def _register(self, link: ServiceLink) -> None:
+        """Makes a link available to trials, once its service has said what it offers."""
         if stale := self.links.pop(link.endpoint, None):  # it has dialled in again before we noticed its loss
             stale.stop("it has connected anew")
             self._on_loss(stale.lose_all("it has connected anew"))

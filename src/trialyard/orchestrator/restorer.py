@@ -14,11 +14,11 @@ from trialyard.record.codec import read_entries
 from trialyard.record.playback import Playback, Transcript
 from trialyard.spec.spec import CompiledSpec
 
-_MOST_ON_THE_LOOP = 200  # entries
+_MOST_ON_THE_LOOP = 200  # the most entries that are played on the event loop, and not on a thread
 
 
 class _LiveEntries(list[Entry]):
-    """What the trial accepts while its stored record is being played."""
+    """A listener that collects the entries that a trial accepts while its stored record is being played."""
 
     def on_entry(self, entry: Entry) -> None:
         self.append(entry)
@@ -31,13 +31,18 @@ class _LiveEntries(list[Entry]):
 
 
 class Restorer:
+    """Plays a running trial's record into a second state machine, to learn what its lost participants were sent."""
+
     def __init__(self, recorder: Recorder, clock: Clock) -> None:
         self._recorder = recorder
         self._clock = clock
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     def restore(self, trial: TrialMachine, then: Callable[[dict[str, Transcript]], None]) -> None:
-        """Calls `then` with a transcript for each participant that is lost now. They go stale after that call."""
+        """Begins to work out a transcript for each participant that is lost now, and calls `then` with them by name.
+
+        The transcripts go stale after that call. Nothing is done if the trial is being restored already.
+        """
         if trial.id not in self._tasks:
             self._tasks[trial.id] = asyncio.create_task(self._restore(trial, then))
 
@@ -49,7 +54,7 @@ class Restorer:
     async def _restore(self, trial: TrialMachine, then: Callable[[dict[str, Transcript]], None]) -> None:
         live = _LiveEntries()
         trial.journal.listen(live)
-        trial.waits.pause(self._clock.now())
+        trial.waits.pause(self._clock.now())  # restoring is Trialyard's own time
         try:
             try:
                 transcripts = await self._play(trial, live)
@@ -63,18 +68,21 @@ class Restorer:
             abort_for_bug(trial, error, self._clock.now())
 
     async def _play(self, trial: TrialMachine, live: list[Entry]) -> dict[str, Transcript]:
+        """Plays the stored record and then the `live` entries, and returns the lost participants' transcripts."""
         if not trial.missing:
             return {}
-        recorder, stored, place = self._recorder, trial.journal.count, 0
-        lost_at = {one.name: one.seen_entries for one in trial.missing}
-        playback = Playback(
-            trial.params, trial.describe(), CompiledSpec(trial.environment.offer.announced.spec), lost_at
-        )
+        recorder = self._recorder
+        stored = trial.journal.count  # so many entries are read from the store, and `live` gets the later ones
+        lost_at = {participant.name: participant.seen_entries for participant in trial.missing}
+        spec = CompiledSpec(trial.environment.offer.announced.spec)
+        playback = Playback(trial.params, trial.describe(), spec, lost_at)
 
         def play(part: pb.Record) -> None:
-            playback.play([*read_entries(part, len(trial.seats))][: stored - playback.count])
+            entries = list(read_entries(part, len(trial.seats)))
+            playback.play(entries[: stored - playback.count])
 
         number = recorder.active[trial.id].number
+        place = 0
         await recorder.flush()
         while playback.count < stored and trial.phase is not Phase.ENDED:
             part, place = await recorder.read(recorder.reader.record, trial.id, number, place)
@@ -82,7 +90,8 @@ class Restorer:
                 raise RuntimeError(f"the store has {playback.count} of its {stored} entries")
             await asyncio.to_thread(play, part)
         while len(live) > _MOST_ON_THE_LOOP:
-            entries, live[:] = live[:], []
+            entries = live.copy()
+            live.clear()
             await asyncio.to_thread(playback.play, entries)
-        playback.play(live)
+        playback.play(live)  # with no await, so that the trial cannot move on before the transcripts are used
         return playback.transcripts

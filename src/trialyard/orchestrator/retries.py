@@ -17,7 +17,7 @@ from trialyard.core.participants import SeatState
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import DamagedTrialError, InputError, NotFoundError
 from trialyard.orchestrator.clock import Clock
-from trialyard.orchestrator.forking import ForkDriver, check_seats, complete
+from trialyard.orchestrator.forking import ForkDriver, check_seats, complete_params
 from trialyard.orchestrator.recorder import Recorder
 from trialyard.orchestrator.weights import check_same_weights
 from trialyard.record.codec import read_entries
@@ -26,14 +26,17 @@ from trialyard.record.playback import Transcript
 
 @dataclass
 class Retry:
+    """Everything that a new try of a game takes from the earlier tries."""
+
     past: list[Entry] = field(default_factory=list)
     """The record of the try that came furthest. It is empty if the game never began."""
     is_restarted: bool = False
+    """Whether the game's chance has been drawn again, or nothing can show that it was not."""
     forgetful: str = ""
-    """A player's seat whose actor cannot go on in a new instance."""
+    """The name of a player's seat whose actor cannot go on in a new instance, or empty."""
 
     def begin(self, trial: TrialMachine, clock: Clock) -> None:
-        """Sets a new trial on its way, before anyone is bound."""
+        """Sets a new trial up to continue the past, or to be compared with it. Nobody may be bound yet."""
         trial.note_retry(pb.RETRY_BEHIND if self.past else pb.RETRY_ON_ITS_OWN, is_restarted=self.is_restarted)
         if trial.params.HasField("fork"):
             trial.inherit(_Continuation(trial, self, clock))
@@ -44,7 +47,7 @@ class Retry:
 async def prepare_retries(
     trials: Iterable[pb.TrialParams], recorder: Recorder, can_fork: Callable[[pb.TrialParams], bool]
 ) -> dict[str, Retry]:
-    """Reads the past of each retry, and makes a fork of each that can be continued. Returns them by id."""
+    """Reads the past of each retry, and makes a fork of each that can be continued. Returns the retries by id."""
     retries = {}
     for params in trials:
         if params.retry_of:
@@ -56,6 +59,7 @@ async def prepare_retries(
 
 
 async def _prepare(params: pb.TrialParams, recorder: Recorder, *, can_fork: bool) -> Retry:
+    """Reads one retry's past, and turns its parameters into a fork's if the game can be continued."""
     if params.retry_of in recorder.active:
         await recorder.flush()
     number, info, heading = await recorder.read(recorder.reader.heading, params.retry_of)
@@ -63,25 +67,30 @@ async def _prepare(params: pb.TrialParams, recorder: Recorder, *, can_fork: bool
         raise InputError(f"trial '{info.id}' has not ended, so it cannot be tried again")
     check_seats(params, heading.params)
     check_same_weights(params, heading.params)
+    # A try that never caught up has less than the try before it, so go back to the try that came furthest.
     while info.retry in (pb.RETRY_BEHIND, pb.RETRY_STUCK):
         can_fork &= info.retry != pb.RETRY_STUCK
         number, info, heading = await recorder.read(recorder.reader.heading, info.retry_of)
     entries = await _read_record(recorder, number, info)
     retry = Retry(_up_to_outage(entries, info), is_restarted=info.restarted or info.result_only)
-    if not (steps := [entry for entry in retry.past if isinstance(entry, Step)]):
+    steps = [entry for entry in retry.past if isinstance(entry, Step)]
+    if not steps:
         return Retry(is_restarted=retry.is_restarted)
-    memories = (entry for entry in retry.past if isinstance(entry, pb.Entry) and entry.HasField("remembers"))
-    retry.forgetful = next((info.actors[entry.seat].name for entry in memories), "")
-    # The action on which the environment failed is worth another try even so, since the game may need no more.
-    is_of_use = not retry.forgetful or any(actor.unplayed_action for actor in info.actors)
-    if can_fork and is_of_use and not (info.unseeded or info.unreplayable):
+    for entry in retry.past:
+        if isinstance(entry, pb.Entry) and entry.HasField("remembers"):
+            retry.forgetful = info.actors[entry.seat].name
+            break
+    # Even with a forgetful actor, the action on which the environment failed is worth another try: it may end the game.
+    is_worth_continuing = not retry.forgetful or any(actor.unplayed_action for actor in info.actors)
+    if can_fork and is_worth_continuing and not (info.unseeded or info.unreplayable):
         params.fork.parent = info.id
         params.fork.tick = steps[-1].tick
-        complete(params, info, heading.params, retry.past)
+        complete_params(params, info, heading.params, retry.past)
     return retry
 
 
 async def _read_record(recorder: Recorder, number: int, info: pb.TrialInfo) -> list[Entry]:
+    """Returns all the entries of a stored trial."""
     entries: list[Entry] = []
     part, place = await recorder.read(recorder.reader.record, info.id, number, 0)
     while part.entries:
@@ -91,7 +100,10 @@ async def _read_record(recorder: Recorder, number: int, info: pb.TrialInfo) -> l
 
 
 def _up_to_outage(entries: list[Entry], info: pb.TrialInfo) -> list[Entry]:
-    """Cuts a record where its trial went on without a player who had met an outage. A judge gets another chance."""
+    """Returns a record up to where its trial went on without a player who had met an outage.
+
+    A judge gets another chance, so the entry that dropped it is left out.
+    """
     past: list[Entry] = []
     is_over = False
     for entry in entries:
@@ -115,6 +127,11 @@ class _Continuation(ForkDriver):
         self._has_all_steps = False
 
     def on_step(self, step: Step, now: float) -> None:
+        """Verifies and answers a recorded step, or deals with the first step beyond the record.
+
+        The past sees such a step only if a forgetful actor kept the seats from being handed over. The game must then
+        end with that step.
+        """
         trial = self._trial
         if not self._has_all_steps:
             self._verify(step, now)
@@ -133,9 +150,10 @@ class _Continuation(ForkDriver):
 
     def _ends_game(self, step: Step) -> bool:
         is_last = step.extra is not None and (step.extra.done or step.extra.truncated)
-        return is_last or step.tick >= self._trial.params.max_steps > 0
+        return is_last or 0 < self._trial.params.max_steps <= step.tick
 
     def _answer_step(self, now: float) -> None:
+        """Plays the recorded answers to the last step, and goes live if the record has no more steps."""
         if self._has_all_steps:
             self._trial.note_retry(pb.RETRY_ON_ITS_OWN)
         self._play_until_step(now)
@@ -143,21 +161,26 @@ class _Continuation(ForkDriver):
             self._go_live(now)
 
     def _go_live(self, now: float) -> None:
+        """Gives every seat to its actor, so that the trial goes on by itself."""
         self._trial.note_retry(pb.RETRY_ON_ITS_OWN)
         self._hand_over(self._trial.seats, now)
         self._trial.inherit(None)
 
-    def _prepare(self, seat: SeatState, transcript: Transcript) -> None:
-        """Makes news of what a seat may not have handled: all since a player's last answer or a judge's last grade.
+    def _prepare_transcript(self, seat: SeatState, transcript: Transcript) -> None:
+        """Marks as new the events that a seat may not have handled: all since its last answer, or a judge's last grade.
 
-        What it had sent for those stays in the transcript, so that it is not delivered twice.
+        The messages and feedback that it had sent for those stay in the transcript, so that none is delivered twice.
         """
-        events = list(enumerate(event for event, _ in transcript.events))
+        events = [event for event, _ in transcript.events]
         if seat.plays:
-            transcript.seen = 1 + max((place for place, event in events if isinstance(event, Action)), default=0)
+            answers = [place for place, event in enumerate(events) if isinstance(event, Action)]
+            transcript.seen = max(answers, default=0) + 1
         else:
-            graded = max((one.feedback.tick for one in transcript.unfinished if one.HasField("feedback")), default=-1)
-            ungraded = (place for place, event in events if isinstance(event, Turn) and event.tick > graded)
+            graded_ticks = [frame.feedback.tick for frame in transcript.unfinished if frame.HasField("feedback")]
+            last_graded = max(graded_ticks, default=-1)
+            ungraded = (
+                place for place, event in enumerate(events) if isinstance(event, Turn) and event.tick > last_graded
+            )
             transcript.seen = next(ungraded, None)
 
 
@@ -165,15 +188,18 @@ class _Comparison:
     """Follows a game that was started again, until it has repeated the earlier try or has gone otherwise."""
 
     def __init__(self, trial: TrialMachine, past: list[Entry]) -> None:
-        self._trial: TrialMachine | None = trial
+        self._trial: TrialMachine | None = trial  # None once the comparison is over
+        # The earlier try's steps and answers that have not been repeated yet.
         self._steps = {entry.tick: entry for entry in past if isinstance(entry, Step)}
         self._answers = {_turn_of(entry): _answer_in(entry) for entry in past if isinstance(entry, Action)}
 
     def on_entry(self, entry: Entry) -> None:
-        if (trial := self._trial) is None or isinstance(entry, pb.Entry):
+        trial = self._trial
+        if trial is None or isinstance(entry, pb.Entry):
             return
         if isinstance(entry, Action):
-            is_same = self._answers.pop(_turn_of(entry), _answer_in(entry)) == _answer_in(entry)
+            answer = _answer_in(entry)
+            is_same = self._answers.pop(_turn_of(entry), answer) == answer  # an answer that was never given is new
         elif recorded := self._steps.pop(entry.tick, None):
             is_same = not step_difference(recorded, entry, trial.roster.names, trial.environment.offer.payloads)
         else:
@@ -190,8 +216,10 @@ class _Comparison:
 
 
 def _turn_of(action: Action) -> tuple[int, int, int]:
+    """Returns the tick, the seat and the attempt that an action answers."""
     return action.tick, action.seat, action.extra.attempt if action.extra else 0
 
 
 def _answer_in(action: Action) -> bytes | None:
+    """Returns an action's payload, or None if it was unreadable."""
     return None if action.extra and action.extra.HasField("unreadable") else action.payload

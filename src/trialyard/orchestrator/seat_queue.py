@@ -1,4 +1,4 @@
-"""The trials that wait for room in a service that has said how many seats it takes."""
+"""Queues the trials that wait for room in a service that has said how many seats it takes."""
 
 import asyncio
 from collections import Counter
@@ -10,19 +10,23 @@ from trialyard.orchestrator.clock import Clock
 from trialyard.orchestrator.link import ServiceLink
 
 Demand = Counter[tuple[ServiceLink, bool]]
-"""How many instances a trial needs of each service, for its actors (True) and for its environment (False)."""
+"""The number of instances that a trial needs of each service, for its actors (True) and its environment (False)."""
 
 
 class Request(NamedTuple):
+    """A trial's request to be placed."""
+
     trial: TrialMachine
     demand: Callable[[], Demand]
+    """Counts the seats that the trial needs now, which changes as services come and go."""
     place: Callable[[], None]
+    """Binds the trial's participants."""
 
 
 class SeatQueue:
     """Admits trials in the order that they came, and each only when there is room for all of its participants.
 
-    So no two trials hold seats that the other waits for, and a large one is not starved by small ones.
+    So no two trials hold seats that the other waits for, and a large trial is not starved by small trials.
     """
 
     def __init__(self, clock: Clock) -> None:
@@ -34,31 +38,36 @@ class SeatQueue:
         """Places a trial, now or when its turn has come. None of its clocks runs meanwhile."""
         trial = request.trial
         if trial.id in self._queued:
-            return self.look_again()
+            self.look_again()
+            return
         demand = request.demand()
         if not demand or (not self._queued and fits(demand)):
-            return request.place()
+            request.place()
+            return
         trial.waits.pause(self._clock.now())
         self._queued[trial.id] = request
-        return self.look_again()
+        self.look_again()
 
     def forget(self, trial: TrialMachine) -> None:
+        """Takes a trial out of the queue, if it is there, and lets its waits run again."""
         if self._queued.pop(trial.id, None):
             trial.waits.resume(self._clock.now())
             self.look_again()
 
     def look_again(self) -> None:
-        """Soon, since room is made while another trial is in the middle of ending."""
+        """Schedules a look at the queue. It cannot be now, since room is made in the middle of another trial's end."""
         if self._queued and not self._is_due:
             self._is_due = True
             asyncio.get_running_loop().call_soon(self._admit_next)
 
     def _admit_next(self) -> None:
+        """Places each queued trial that fits, unless it would take room that an earlier trial is waiting for."""
         self._is_due = False
-        awaited = set[tuple[ServiceLink, bool]]()  # by an earlier trial
-        stuck = set[object]()  # rosters, whose later trials need not be looked at
+        awaited: set[tuple[ServiceLink, bool]] = set()  # the kinds of seat that an earlier trial lacks
+        stuck: set[object] = set()  # the rosters that do not fit, whose later trials need not be looked at
         for trial, demand_now, place in list(self._queued.values()):
-            holds_seats = bool(trial.spec_id)  # and an earlier trial may be waiting for just those
+            # A trial that holds seats may pass the others, since an earlier trial may be waiting for just those seats.
+            holds_seats = bool(trial.spec_id)
             if trial.id not in self._queued or (trial.roster in stuck and not holds_seats):
                 continue
             demand = demand_now()
@@ -67,9 +76,12 @@ class SeatQueue:
                 trial.waits.resume(self._clock.now())
                 place()
             else:
-                awaited.update(key for key, count in demand.items() if count > key[0].room(is_actor=key[1]))
+                for (link, is_actor), count in demand.items():
+                    if count > link.room(is_actor=is_actor):
+                        awaited.add((link, is_actor))
                 stuck.add(trial.roster)
 
 
 def fits(demand: Demand) -> bool:
+    """Returns whether every service has room now for its part of a demand."""
     return all(count <= link.room(is_actor=is_actor) for (link, is_actor), count in demand.items())
