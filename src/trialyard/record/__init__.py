@@ -1,1 +1,1 @@
-"""A trial's record: how it is stored, and how it is played again."""
+"""A trial's record: how it is encoded, read as ticks and transitions, and played again."""

@@ -7,7 +7,10 @@ from trialyard._util.disk_sort import DiskSort
 
 
 class SortedFeedback:
-    """Feedback may come long after its tick, so a first pass over the record sorts it on disk."""
+    """Sorts a record's feedback by the tick that it grades.
+
+    Feedback may come long after its tick, so a first pass over the record collects it. The sort is on disk.
+    """
 
     def __init__(self) -> None:
         self._sort = DiskSort()
@@ -15,6 +18,7 @@ class SortedFeedback:
         self._upcoming: tuple[int, bytes] | None = None
 
     def add(self, record: pb.Record) -> None:
+        """Collects the feedback in one part of the record."""
         for entry in record.entries:
             if entry.HasField("feedback"):
                 self._sort.add(entry.feedback.tick, entry.SerializeToString())

@@ -1,4 +1,4 @@
-"""The one reader of a record's ticks. It groups the entries, and decodes no payload."""
+"""Groups a record's entries into ticks, and decodes no payload. Whatever needs ticks reads them through this."""
 
 import json
 import math
@@ -17,18 +17,18 @@ NO_EXTRA = StepExtra()
 
 @dataclass(slots=True)
 class RecordedTick:
-    """A step, all that was recorded before the next, and that next step. Seats are numbers."""
+    """A step, all that was recorded before the next step, and that next step. Seats are given by their numbers."""
 
     step: Step
     answers: list[Action]
-    """Also those that could not be read."""
+    """The seats' answers, with the answers that could not be read."""
     others: list[pb.Entry]
-    """Feedback among them is that which came during this tick, whichever tick it grades."""
+    """The other entries. Their feedback is that which came during this tick, whichever tick it grades."""
     result: Step
-    """What the actions led to. It is `NO_STEP` for the last tick, so its actions were never played."""
+    """The step that the actions led to. It is `NO_STEP` for the last tick, whose actions were never played."""
 
     def is_ordinary(self) -> bool:
-        """Returns whether it has no more than observations, aids, moves with their notes, rewards and an info."""
+        """Returns whether the tick has only observations, aids, moves with their notes, rewards and an info."""
         if self.others or self.step.extra or self.result.extra:
             return False
         return len(self.moves()) == len(self.answers)
@@ -38,18 +38,23 @@ class RecordedTick:
         return [entry for entry in self.others if entry.WhichOneof("kind") == kind]
 
     def observations(self) -> dict[int, bytes]:
+        """Returns the observations that this tick's step gave, by seat."""
         return dict(zip(members(self.step.observed), self.step.observations, strict=True))
 
     def moves(self) -> list[Action]:
         """Returns the answers that could be read."""
-        for answer in self.answers:
+        for answer in self.answers:  # most ticks have no answer with an extra, and need no new list
             if answer.extra is not None:
                 return [answer for answer in self.answers if not is_unreadable(answer)]
         return self.answers
 
     def default_actions(self) -> dict[int, bytes]:
-        absences = self.entries("absence")
-        return {one.seat: one.absence.default_action for one in absences if one.absence.HasField("default_action")}
+        """Returns the actions that were played in place of absent seats' moves, by seat."""
+        return {
+            entry.seat: entry.absence.default_action
+            for entry in self.entries("absence")
+            if entry.absence.HasField("default_action")
+        }
 
     def actions(self) -> dict[int, bytes]:
         """Returns the moves and the default actions, in seat order and not in the order of their arrival."""
@@ -63,17 +68,22 @@ class RecordedTick:
         return [(entry.seat, entry.forfeit_reward) for entry in self.entries("forfeit_reward")]
 
     def effects(self) -> tuple[Step, ...]:
-        """Returns the steps whose rewards, info and ends a history shows at this tick. The reset has no tick before."""
+        """Returns the steps whose rewards, info and ends a history shows at this tick.
+
+        That is the tick's result. Tick 0 also shows its own step, since the reset has no tick before it.
+        """
         return (self.result,) if self.step.tick else (self.step, self.result)
 
     def extras(self) -> list[StepExtra]:
+        """Returns the extras of the steps in `effects`."""
         return [step.extra for step in self.effects() if step.extra]
 
     def info(self) -> str:
-        """Returns the info of its effects, as a JSON object or empty."""
+        """Returns the info of the steps in `effects`, as a JSON object or empty."""
         if self.step.tick:
             return self.result.info
-        return json.dumps(json.loads(self.step.info or "{}") | json.loads(self.result.info or "{}"))
+        reset_info = json.loads(self.step.info or "{}")
+        return json.dumps(reset_info | json.loads(self.result.info or "{}"))
 
     def earnings(self) -> dict[int, float]:
         """Returns what seats earned at this tick, with the payments for forfeits, in seat order."""
@@ -90,9 +100,11 @@ class RecordedTick:
         """Returns the earnings, and a 0 for each other seat that acted and that the next step names."""
         result = self.result
         rewards = self.earnings()
-        named = result.observed | result.asked | result.rewarded | (result.extra.viewed if result.extra else 0)
+        named = result.observed | result.asked | result.rewarded
+        if result.extra:
+            named |= result.extra.viewed
         for seat in self.actions():
-            if named >> seat & 1:
+            if (named >> seat) & 1:
                 rewards.setdefault(seat, 0.0)
         return dict(sorted(rewards.items())) if len(rewards) > 1 else rewards
 
@@ -102,7 +114,9 @@ class RecordedTick:
         aids = dict(zip(members(step.observed | step.asked), step.aids, strict=False))
         if step.extra and step.extra.original:
             aids = {view.seat: view.aids.SerializeToString() for view in step.extra.original.views}
-        for entry in self.entries("aids") if self.others else ():
+        if not self.others:
+            return aids
+        for entry in self.entries("aids"):
             merged = pb.Aids.FromString(aids.get(entry.seat, b""))
             for field, _ in entry.aids.aids.ListFields():
                 merged.ClearField(field.name)
@@ -113,31 +127,38 @@ class RecordedTick:
 
 @dataclass(slots=True)
 class SoloRun:
-    """Ticks in a row, as columns, at each of which a trial's only seat was shown, moved and was paid, and no more."""
+    """Consecutive ticks of a trial with one seat, as columns.
+
+    At each of them, the seat was shown an observation, moved and was paid, and nothing else happened. `actions`,
+    `notes`, `rewards` and `infos` have an item for each tick. `observations` and `aids` have an item for each tick but
+    the first.
+    """
 
     first: RecordedTick
-    """Only its step counts: the rest is in the columns."""
+    """The run's first tick. Only its step counts: the rest is in the columns."""
     actions: list[bytes]
     notes: list[str]
     rewards: list[float]
     infos: list[str]
-    """These four have an item for each tick."""
     observations: list[bytes]
     aids: list[bytes]
-    """These two have one for each tick but the first."""
 
 
 def is_unreadable(answer: Action) -> bool:
+    """Returns whether an answer says that its actor could not form an action."""
     return answer.extra is not None and answer.extra.HasField("unreadable")
 
 
 def rewards_in(step: Step) -> Iterable[tuple[int, float]]:
-    """Returns each reward with its seat."""
+    """Returns a step's rewards, as pairs of a seat and its reward."""
     return zip(members(step.rewarded), step.rewards)  # noqa: B905 (a keyword makes it twice as slow)
 
 
 class TickReader:
-    """Takes a record's parts in order, from any of them on. It passes over a tick whose step it has not met."""
+    """Turns a record's parts into ticks.
+
+    It takes the parts in order, and may begin with any part. It passes over a tick whose step it has not met.
+    """
 
     def __init__(self, seats: int) -> None:
         self._seats = seats
@@ -161,7 +182,11 @@ class TickReader:
                     self.present.step = entry
                 else:
                     yield from self._go_on([(entry, [])])
-            elif self._seats == 1 and wire.routine.tick >= runs_from and (run := self._run(wire.routine)):
+                continue
+            run = None
+            if self._seats == 1 and wire.routine.tick >= runs_from:
+                run = self._solo_run(wire.routine)
+            if run:
                 yield run
             else:
                 steps, answers = split_routine(wire.routine)
@@ -177,12 +202,13 @@ class TickReader:
                 tick.result = step
                 yield tick
 
-    def _run(self, routine: pb.Routine) -> SoloRun | None:
+    def _solo_run(self, routine: pb.Routine) -> SoloRun | None:
+        """Returns a routine of the only seat as columns, and moves on to its last tick. None if it is not so plain."""
         first = self.present
         sets = routine.steps[:]
         if first.answers or first.others or first.step is NO_STEP:
             return None
-        if routine.first_answers != 1 or sets.count(1) != len(sets):
+        if routine.first_answers != 1 or sets.count(1) != len(sets):  # each step must observe, ask and reward the seat
             return None
         count = len(sets) // 3
         actions = routine.payloads[:]
@@ -191,6 +217,7 @@ class TickReader:
         infos = routine.infos[:] or [""] * count
         observations = routine.observations[:]
         aids = routine.aids[:] or [b""] * count
+        # The last step, and its answer if it has one, begin the next tick and leave the columns.
         last = Step(0, routine.tick + count, 1, 1, 1, [observations.pop()], rewards[-1:], [aids.pop()], infos[-1])
         self.present = RecordedTick(last, [], [], NO_STEP)
         if len(actions) > count:

@@ -1,9 +1,11 @@
-"""The one rule of credit, which makes each seat's transitions of a record's ticks.
+"""Turns a record's ticks into each seat's transitions, by the one rule for crediting a reward to an action.
 
 A transition begins with each action that was played for the seat: its actor's, its default action, or a move that a
 fork was given. It has all that the seat earned, forfeits included, and all the feedback on the seat, from that tick
-until its next action. A turn at which nothing was played begins none. Nor do a fork's inherited ticks, and the last
-tick, whose actions were never played. What came before a seat's first transition is in none.
+until its next action.
+
+A turn at which nothing was played begins no transition. Nor do a fork's inherited ticks, and the last tick, whose
+actions were never played. What came before a seat's first transition is in none.
 """
 
 import bisect
@@ -24,32 +26,36 @@ GIVEN: PlayedBy = "given"
 
 @dataclass(slots=True)
 class Transitions:
-    """One seat's transitions in a row, as columns of undecoded values."""
+    """Consecutive transitions of one seat, as columns of undecoded values.
+
+    `observations` and `aids` have one more item than the other columns, which is what the last action led to.
+    `not_chosen`, `rejections` and `feedback` are keyed by the tick of a transition, since most transitions have none.
+    """
 
     seat: int
     observations: list[bytes]
     aids: list[bytes]
-    """These two have one more item than the other columns: what the last action led to."""
     ticks: list[int] = field(default_factory=list)
     actions: list[bytes] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     infos: list[str] = field(default_factory=list)
-    """Of the step that each action led to."""
+    """The info of the step that each action led to."""
     not_chosen: dict[int, PlayedBy] = field(default_factory=dict)
+    """The source of each action that the seat's actor did not choose."""
     rejections: dict[int, str] = field(default_factory=dict)
     feedback: dict[int, list[pb.Feedback]] = field(default_factory=dict)
-    """These three are by the tick of a transition, since most have none."""
     next_tick: int | None = None
-    """Of the seat's next transition. None if these are its last."""
+    """The tick of the seat's next transition, or None if these are its last."""
     flags: tuple[bool, bool] | None = None
-    """Terminated and truncated, if the environment said them of this seat."""
+    """Whether the seat was terminated and whether truncated, if the environment said so of this seat alone."""
 
     def played_by(self, tick: int) -> PlayedBy:
+        """Returns where the action of the transition at this tick came from."""
         return self.not_chosen.get(tick, ACTOR)
 
     def begin(self, tick: int, action: bytes, note: str, info: str) -> None:
-        """Adds a transition, from what the seat has last seen."""
+        """Adds a transition, which starts from the observation that the seat has last seen."""
         self.ticks.append(tick)
         self.actions.append(action)
         self.notes.append(note)
@@ -59,7 +65,7 @@ class Transitions:
         self.aids.append(self.aids[-1])
 
     def take_complete(self) -> "Transitions":
-        """Removes and returns all but the last, which may still be credited."""
+        """Removes and returns all the transitions but the last, which may still be credited."""
         taken = Transitions(
             self.seat,
             observations=self.observations[:-1],
@@ -71,20 +77,21 @@ class Transitions:
             infos=self.infos[:-1],
             next_tick=self.ticks[-1],
         )
-        for tick in taken.ticks if self.not_chosen or self.rejections or self.feedback else ():
-            if tick in self.not_chosen:
-                taken.not_chosen[tick] = self.not_chosen.pop(tick)
-            if tick in self.rejections:
-                taken.rejections[tick] = self.rejections.pop(tick)
-            if tick in self.feedback:
-                taken.feedback[tick] = self.feedback.pop(tick)
+        if self.not_chosen or self.rejections or self.feedback:
+            for tick in taken.ticks:
+                if tick in self.not_chosen:
+                    taken.not_chosen[tick] = self.not_chosen.pop(tick)
+                if tick in self.rejections:
+                    taken.rejections[tick] = self.rejections.pop(tick)
+                if tick in self.feedback:
+                    taken.feedback[tick] = self.feedback.pop(tick)
         for column in (self.observations, self.aids, self.ticks, self.actions, self.notes, self.rewards, self.infos):
             del column[: len(taken.ticks)]
         return taken
 
 
 def credited(ticks: Sequence[int], tick: int) -> int | None:
-    """Returns which of the moves at `ticks` is credited with what happens at `tick`, if any is."""
+    """Returns the index in `ticks` of the move that is credited with what happens at `tick`, or None if no move is."""
     place = bisect.bisect(ticks, tick)
     return place - 1 if place else None
 
@@ -100,7 +107,11 @@ class TransitionReader:
         with_inherited: bool = False,
         without_given: Collection[int] = (),
     ) -> None:
-        """A seat in `without_given` begins after the move that it was given, as it does after inherited ones."""
+        """Makes a reader for some seats of the trial with these parameters.
+
+        A fork's inherited ticks begin transitions only `with_inherited`. A seat in `without_given` begins after the
+        move that it was given, as it does after inherited moves.
+        """
         self.rules = ""
         self._ticks = TickReader(len(params.actors))
         self._seats = {seat: Transitions(seat, [b""], [b""]) for seat in seats}
@@ -108,7 +119,7 @@ class TransitionReader:
         self._without_given = without_given
         self._first_tick = 0
         self._fork_tick = -1
-        self._given: Collection[int] = ()
+        self._given: Collection[int] = ()  # the seats that the fork was given moves for
         if params.HasField("fork") and not params.retry_of:  # a retry's past is its own
             self._fork_tick = params.fork.tick
             self._first_tick = 0 if with_inherited else params.fork.tick
@@ -116,17 +127,18 @@ class TransitionReader:
 
     @property
     def tick(self) -> int:
-        """The tick that `read` has reached. The earlier ones have been credited."""
+        """The tick that `read` has reached. The earlier ticks have been credited."""
         return self._ticks.present.step.tick
 
     def read(self, record: pb.Record) -> None:
-        for found in self._ticks.read_with_runs(record, self._fork_tick + 1):
-            if isinstance(found, SoloRun):
-                self._add_run(found)
+        """Takes the record's next part."""
+        for tick_or_run in self._ticks.read_with_runs(record, self._fork_tick + 1):
+            if isinstance(tick_or_run, SoloRun):
+                self._add_run(tick_or_run)
             else:
-                self.add_play(found)
-                if found.others:
-                    self._pay(found.forfeits())
+                self.add_play(tick_or_run)
+                if tick_or_run.others:
+                    self._pay(tick_or_run.forfeits())
 
     def read_end(self) -> None:
         """Takes the last tick, once `read` has had every part."""
@@ -136,105 +148,116 @@ class TransitionReader:
             self._pay(last.forfeits())
 
     def add_play(self, tick: RecordedTick) -> None:
-        """Takes all of a tick but its forfeits. It is for a caller that reads the ticks itself."""
+        """Takes all of a tick but its forfeits. A caller that reads the ticks itself uses this in place of `read`."""
         self._show(tick)
         result = tick.result
         number = tick.step.tick
         if result is NO_STEP or number < self._first_tick:
             return
         for move in tick.moves():
-            if own := self._seats.get(move.seat):
+            if transitions := self._seats.get(move.seat):
                 if number == self._fork_tick and move.seat in self._given:
                     if move.seat in self._without_given:
                         continue
-                    own.not_chosen[number] = GIVEN
-                own.begin(number, move.payload, move.note, result.info)
+                    transitions.not_chosen[number] = GIVEN
+                transitions.begin(number, move.payload, move.note, result.info)
         if tick.others:
             self._begin_defaults(tick)
         if result.rewarded:
             self._pay(rewards_in(result))
         if result.extra is not None:
-            self._judge(number, result.extra)
+            self._note_rejections_and_ends(number, result.extra)
 
     def add_feedback(self, entries: Iterable[pb.Entry]) -> None:
         """Takes feedback on ticks that have been credited, before their transitions are taken."""
         for entry in entries:
-            for own in filter(None, map(self._seats.get, entry.receivers)):
-                if (place := credited(own.ticks, entry.feedback.tick)) is not None:
-                    own.feedback.setdefault(own.ticks[place], []).append(entry.feedback)
+            for seat in entry.receivers:
+                if transitions := self._seats.get(seat):
+                    place = credited(transitions.ticks, entry.feedback.tick)
+                    if place is not None:
+                        transitions.feedback.setdefault(transitions.ticks[place], []).append(entry.feedback)
 
     def take_complete(self) -> list[Transitions]:
         """Removes and returns the transitions that nothing more can be credited to, so that memory stays bounded."""
-        taken = [own.take_complete() for own in self._seats.values() if len(own.ticks) > 1]
-        for one in taken:
-            self._arrivals.setdefault(one.seat, one.ticks[0])
+        taken = [transitions.take_complete() for transitions in self._seats.values() if len(transitions.ticks) > 1]
+        for transitions in taken:
+            self._arrivals.setdefault(transitions.seat, transitions.ticks[0])
         return taken
 
     def rest(self) -> list[Transitions]:
-        """Returns what has not been taken, after the last tick. The seats are in the order of their first actions."""
-        found = [own for own in self._seats.values() if own.ticks]
-        if len(found) > 1:
-            found.sort(key=lambda own: self._arrivals.get(own.seat, own.ticks[0]))
-        return found
+        """Returns the transitions that are left after the last tick. Seats are in the order of their first moves."""
+        left = [transitions for transitions in self._seats.values() if transitions.ticks]
+        if len(left) > 1:
+            left.sort(key=lambda transitions: self._arrivals.get(transitions.seat, transitions.ticks[0]))
+        return left
 
     def _show(self, tick: RecordedTick) -> None:
+        """Makes the observations and aids of a tick's step the latest that its seats have seen."""
         step = tick.step
         seats = self._seats
         # A step's aids are in the order of its observations, unless it asks a seat that it does not observe.
         is_aligned = not step.asked & ~step.observed
         for place, seat in enumerate(members(step.observed)):
-            if own := seats.get(seat):
-                own.observations[-1] = step.observations[place]
-                own.aids[-1] = step.aids[place] if step.aids and is_aligned else b""
+            if transitions := seats.get(seat):
+                transitions.observations[-1] = step.observations[place]
+                transitions.aids[-1] = step.aids[place] if step.aids and is_aligned else b""
         if tick.others or not is_aligned:
             aids = tick.aids()
             for seat in members(step.observed | step.asked):
-                if own := seats.get(seat):
-                    own.aids[-1] = _with_info_of(own.aids[-1], aids.get(seat, b""))
+                if transitions := seats.get(seat):
+                    transitions.aids[-1] = _with_info_of(transitions.aids[-1], aids.get(seat, b""))
         if not step.tick and step.extra:
             self.rules = step.extra.rules
 
     def _begin_defaults(self, tick: RecordedTick) -> None:
+        """Begins a transition for each default action that was played at a tick."""
         for seat, action in tick.default_actions().items():
-            if own := self._seats.get(seat):
-                own.not_chosen[tick.step.tick] = DEFAULT
-                own.begin(tick.step.tick, action, "", tick.result.info)
+            if transitions := self._seats.get(seat):
+                transitions.not_chosen[tick.step.tick] = DEFAULT
+                transitions.begin(tick.step.tick, action, "", tick.result.info)
 
     def _pay(self, rewards: Iterable[tuple[int, float]]) -> None:
+        """Credits each reward to its seat's latest transition, if the seat has one."""
         for seat, reward in rewards:
-            if (own := self._seats.get(seat)) and own.rewards:
-                own.rewards[-1] += reward
+            transitions = self._seats.get(seat)
+            if transitions and transitions.rewards:
+                transitions.rewards[-1] += reward
 
-    def _judge(self, tick: int, extra: StepExtra) -> None:
+    def _note_rejections_and_ends(self, tick: int, extra: StepExtra) -> None:
         """Takes the rejections, and the ends of single seats, from the step that followed a tick."""
         for seat, reason in extra.rejections.items():
-            if (own := self._seats.get(seat)) and own.ticks[-1:] == [tick]:
-                own.rejections[tick] = reason
+            transitions = self._seats.get(seat)
+            if transitions and transitions.ticks and transitions.ticks[-1] == tick:
+                transitions.rejections[tick] = reason
         for seat in members(extra.finished | extra.terminations | extra.truncations):
-            if (own := self._seats.get(seat)) and own.ticks and not own.flags:
-                own.flags = stated_flags(
+            transitions = self._seats.get(seat)
+            if transitions and transitions.ticks and not transitions.flags:
+                transitions.flags = stated_flags(
                     finished=seat in members(extra.finished),
                     terminated=seat in members(extra.terminations),
                     truncated=seat in members(extra.truncations),
                 )
 
     def _add_run(self, run: SoloRun) -> None:
+        """Adds a transition for each tick of a run, a whole column at a time."""
         self._show(run.first)
-        own = self._seats[0]
-        own.ticks += range(run.first.step.tick, run.first.step.tick + len(run.actions))
-        own.actions += run.actions
-        own.notes += run.notes
-        own.rewards += run.rewards
-        own.infos += run.infos
+        transitions = self._seats[0]
+        first_tick = run.first.step.tick
+        transitions.ticks += range(first_tick, first_tick + len(run.actions))
+        transitions.actions += run.actions
+        transitions.notes += run.notes
+        transitions.rewards += run.rewards
+        transitions.infos += run.infos
         # The run's last step is shown with the next tick, and replaces these last items.
-        own.observations += [*run.observations, b""]
-        own.aids += [*run.aids, b""]
+        transitions.observations += [*run.observations, b""]
+        transitions.aids += [*run.aids, b""]
 
 
 def _with_info_of(earlier: bytes, aids: bytes) -> bytes:
     """Returns a turn's aids. A seat that is asked with no new observation keeps the info that came with its last."""
-    if not earlier or not (before := pb.Aids.FromString(earlier)).HasField("info"):
+    if not earlier:
         return aids
-    if pb.Aids.FromString(aids).HasField("info"):
+    before = pb.Aids.FromString(earlier)
+    if not before.HasField("info") or pb.Aids.FromString(aids).HasField("info"):
         return aids
     return aids + pb.Aids(info=before.info).SerializeToString()  # joined protobuf messages read as one
