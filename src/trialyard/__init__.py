@@ -1,4 +1,29 @@
-"""Trials between environments and actors, over gRPC. Names load on first use, which keeps the import quick."""
+"""Trialyard runs trials between environments and actors, over gRPC or in one process, and records them.
+
+A trial is one game from its start to its end. This plays one, with no servers:
+
+    import trialyard as ty
+
+    with ty.embedded() as client:
+        result = client.start(ty.game("tictactoe").with_actors("random", "minimax")).result()
+        print(result.end, [actor.outcome for actor in result.actors])
+
+Where to look next, as in `help(ty.Actor)`:
+
+    Write a game          Environment and Step, or TextGame for a game of strings
+    Write a player        Actor and Turn, BatchActor for a batched policy, TextActor for an agent asked in words
+    Describe a trial      game, TrialParams, Spec
+    Run trials            embedded or connect, which give a Client or a BlockingClient
+    Read what happened    TrialResult, Tick
+    Compare agents        evaluate
+    Train                 GymnasiumEnv, ParallelEnv, AECEnv, TextEnv, Pool
+    Make datasets         decisions, episodes, export
+    Run servers           serve, orchestrate, Security
+    Handle errors         Error
+
+The names in this module are the public API, and all submodules are internal. Each name is imported when it is first
+used, which keeps `import trialyard` quick.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -95,6 +120,7 @@ if TYPE_CHECKING:
     from trialyard.weights import WeightsInfo as WeightsInfo
     from trialyard.wire.security import Security as Security
 
+# The module that defines each public name. The imports above say the same to editors and type checkers.
 _MODULES = {
     "AECEnv": "training.pettingzoo",
     "AccessError": "errors",
@@ -196,7 +222,9 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
             raise AttributeError(f"module 'trialyard' has no attribute '{name}'")
-        globals()[name] = value = getattr(importlib.import_module(f"trialyard.{_MODULES[name]}"), name)
+        module = importlib.import_module(f"trialyard.{_MODULES[name]}")
+        value = getattr(module, name)
+        globals()[name] = value  # later look-ups find it without this function
         return value
 
     def __dir__() -> list[str]:

@@ -1,71 +1,90 @@
-"""What Trialyard raises, and how it words a mistake."""
+"""The exceptions that Trialyard raises, and helpers that word their messages."""
 
 import difflib
 from collections.abc import Iterable
 
 _LONGEST_COMPARED = 200  # finding the nearest name takes time that grows faster than the word
+_MOST_LISTED = 20
+_LONGEST_QUOTED = 120
 
 
 class Error(Exception):
-    """The root of Trialyard's exceptions."""
+    """The base class of all of Trialyard's exceptions.
+
+    A trial that fails raises nothing in its client: read `result.end` for that.
+    """
 
 
 class InputError(Error, ValueError):
-    """A mistake in a file, an argument or a trial's parameters."""
+    """Raised for a mistake in a file, an argument or a trial's parameters.
+
+    Attributes:
+        cause: What is wrong, without the place.
+        file: The file that has the mistake, or None if it is not in a file.
+        line: The line of that file, from 1, or None if it is not known.
+    """
 
     def __init__(self, cause: str, *, file: str | None = None, line: int | None = None) -> None:
-        place = "".join(f"{part}:" for part in (file, line) if part) if file else ""
-        super().__init__(f"{place} {cause}" if place else cause)
+        if file and line:
+            super().__init__(f"{file}:{line}: {cause}")
+        elif file:
+            super().__init__(f"{file}: {cause}")
+        else:
+            super().__init__(cause)
         self.cause = cause
         self.file = file
         self.line = line
 
 
 class NotFoundError(InputError):
-    """There is no such trial, or no such weights."""
+    """Raised when the trial or the weights that were asked for do not exist."""
 
 
 class AccessError(InputError):
-    """A token or ticket is missing or wrong, or does not allow this."""
+    """Raised when a token or ticket is missing or wrong, or does not allow the request."""
 
 
 class LimitError(Error):
-    """The orchestrator has as many trials as it may."""
+    """Raised when the orchestrator already has as many trials as it may."""
 
 
 class UnreachableError(Error):
-    """The orchestrator could not be reached, or was lost."""
+    """Raised when the orchestrator cannot be reached, or is lost."""
 
 
 class StoreError(Error):
-    """The store could not be read or written."""
+    """Raised when the store cannot be read or written."""
 
 
 class DamagedTrialError(StoreError):
-    """What the store has of one trial cannot be read."""
+    """Raised when the store's data for one trial cannot be read."""
 
 
 class ContractError(Error):
-    """An environment or actor did something that the trial does not allow."""
+    """Raised when an environment or actor does something that the trial does not allow."""
 
 
 class MalformedTurnError(ContractError):
-    """What the environment sent does not parse, which is its fault."""
+    """Raised in an actor when its turn does not parse. The environment sent the turn, so it is the one blamed."""
 
 
 def choose_from(word: object, known: Iterable[str]) -> str:
-    """The second half of a sentence about an unknown name: the nearest known one, and the list."""
+    """Returns the second half of a message about an unknown name: the nearest known name, and a list of them."""
     names = list(known)
     if not names:
         return "there are none"
     by_lower_case = {name.lower(): name for name in names}
     near = difflib.get_close_matches(str(word)[:_LONGEST_COMPARED].lower(), by_lower_case, n=1)
-    listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-    return f"did you mean '{by_lower_case[near[0]]}'? Known: {listed}" if near else f"known: {listed}"
+    listed = ", ".join(names[:_MOST_LISTED])
+    if len(names) > _MOST_LISTED:
+        listed += ", ..."
+    if near:
+        return f"did you mean '{by_lower_case[near[0]]}'? Known: {listed}"
+    return f"known: {listed}"
 
 
 def describe(error: BaseException) -> str:
-    """An exception in one phrase. Ours speak for themselves; others need their type."""
+    """Returns an exception as one phrase. Trialyard's messages speak for themselves, and others need their type."""
     if isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:  # as from a task group
         return describe(error.exceptions[0])
     if isinstance(error, Error):
@@ -74,6 +93,6 @@ def describe(error: BaseException) -> str:
 
 
 def brief(value: object) -> str:
-    """A user's value, short enough for an error."""
+    """Returns the `repr` of a user's value, on one line and short enough for an error message."""
     text = " ".join(repr(value).split())
-    return text if len(text) <= 120 else f"{text[:120]}..."
+    return text if len(text) <= _LONGEST_QUOTED else f"{text[:_LONGEST_QUOTED]}..."

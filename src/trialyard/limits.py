@@ -1,4 +1,4 @@
-"""The limits, each of which an environment variable can move."""
+"""The limits on sizes and counts, each of which an environment variable can move."""
 
 import os
 from dataclasses import dataclass
@@ -8,18 +8,22 @@ from trialyard.errors import InputError
 
 @dataclass(frozen=True)
 class Limit:
+    """A limit, with the environment variable that moves it and the unit that messages give it in."""
+
     variable: str
     default: int
     unit: str
 
     @property
     def value(self) -> int:
+        """The limit in force, read from the environment each time. A bad setting raises InputError."""
         text = os.environ.get(self.variable) or str(self.default)
         if not (text.isascii() and text.isdigit() and int(text) > 0):
             raise InputError(f"{self.variable} must be a whole number of 1 or more, not '{text}'")
         return int(text)
 
     def name(self, value: int | None = None) -> str:
+        """Returns the phrase by which an error names this limit. `value` replaces this process's own setting."""
         return f"the limit of {value or self.value:,} {self.unit} ({self.variable})"
 
 
@@ -38,7 +42,7 @@ KEPT_WEIGHTS_MIB = Limit("TRIALYARD_MAX_KEPT_WEIGHTS_MIB", 1024, "MiB")
 
 
 class TooDeepError(InputError):
-    """Values that a user gave are nested beyond the limit."""
+    """Raised when values that a user gave are nested deeper than `FILE_DEPTH` allows."""
 
     def __init__(self, line: int | None = None) -> None:
         super().__init__(f"values are nested deeper than {FILE_DEPTH.name()}", line=line)

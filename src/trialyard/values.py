@@ -8,6 +8,23 @@ from trialyard import pb
 
 
 class EndReason(StrEnum):
+    """The reason why a trial ended. Each member equals its name in lower case, such as "completed".
+
+    FORFEIT, ACTOR_TIMEOUT and ACTOR_FAILED are an actor's own faults, and count as its loss.
+
+    Attributes:
+        COMPLETED: The environment said that the game is done.
+        TRUNCATED: A step limit was reached.
+        TERMINATED: A client asked for the end.
+        FORFEIT: An actor gave up, or used up its tries at a valid action.
+        ACTOR_TIMEOUT: An actor missed its deadline.
+        ACTOR_FAILED: An actor raised an exception, or sent something outside its action space.
+        ENVIRONMENT_FAILED: The environment raised an exception, broke the contract or missed its deadline.
+        UNREACHABLE: An outage: a service, or a provider behind it, could not be reached, was lost or would not play.
+        INACTIVE: Nothing happened for `max_inactivity` seconds.
+        INTERRUPTED: The orchestrator stopped, or could not write to its store.
+    """
+
     COMPLETED = "completed"
     TRUNCATED = "truncated"
     TERMINATED = "terminated"
@@ -21,28 +38,47 @@ class EndReason(StrEnum):
 
 
 class Outcome(StrEnum):
+    """A player's result in a trial. The members equal the strings "win", "draw" and "loss"."""
+
     WIN = "win"
     DRAW = "draw"
     LOSS = "loss"
 
 
 class TrialState(StrEnum):
+    """The stage that a trial is at. Each member equals its name in lower case, such as "running".
+
+    Attributes:
+        PENDING: The trial is waiting for its participants.
+        RUNNING: The trial is being played.
+        ENDED: The trial is over, and has its result.
+    """
+
     PENDING = "pending"
     RUNNING = "running"
     ENDED = "ended"
 
 
+# The members of each enum, by their numbers on the wire.
 REASONS = {pb.EndReason.Value(f"END_REASON_{reason.name}"): reason for reason in EndReason}
 OUTCOMES = {pb.Outcome.Value(f"OUTCOME_{outcome.name}"): outcome for outcome in Outcome}
 STATES = {pb.TrialState.Value(f"TRIAL_STATE_{state.name}"): state for state in TrialState}
 
 OWN_FAULTS = (EndReason.FORFEIT, EndReason.ACTOR_TIMEOUT, EndReason.ACTOR_FAILED)
+"""The reasons that are an actor's own fault, and so its loss."""
 _ORDERLY = {EndReason.COMPLETED, EndReason.TRUNCATED, EndReason.TERMINATED, EndReason.FORFEIT}
 
 
 @dataclass(frozen=True, slots=True)
 class End:
-    """Why a trial ended. `actor` is the one at fault, or the one that could not be reached."""
+    """The reason and the details of a trial's end, or of one seat's being dropped from it.
+
+    Attributes:
+        reason: Why it ended.
+        actor: The name of the actor that was at fault or could not be reached, or None.
+        detail: What happened, in words. It may be empty.
+        permanent: True for an outage that waiting will not mend, such as a wrong key. It stops a run of many trials.
+    """
 
     reason: EndReason
     actor: str | None = None
@@ -51,49 +87,69 @@ class End:
 
     @property
     def cause(self) -> str:
-        """For an outage that lies in this game alone, such as "content_filter". Otherwise it is empty."""
+        """The name of an outage that lies in this game alone, such as "content_filter". Empty for any other end."""
         return ""
 
     @property
     def ok(self) -> bool:
-        """Whether nothing went wrong: completed, truncated, terminated or forfeit."""
+        """Whether nothing went wrong: the reason is completed, truncated, terminated or forfeit."""
         return self.reason in _ORDERLY
 
     def __str__(self) -> str:
-        return self.reason + (f" ({self.actor})" if self.actor else "") + (f": {self.detail}" if self.detail else "")
+        actor = f" ({self.actor})" if self.actor else ""
+        detail = f": {self.detail}" if self.detail else ""
+        return f"{self.reason}{actor}{detail}"
 
 
 @dataclass(frozen=True, slots=True)
 class _EndWithCause(End):
-    """A class of its own, since programs unpack the four fields of an End."""
+    """An `End` that has a cause. It is a class of its own, since programs unpack the four fields of an `End`."""
 
     cause: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """What one participant sent to another. `content` is a protobuf message or a string."""
+    """A message that one participant sent to another.
+
+    Attributes:
+        sender: The name of the actor or the environment that sent it.
+        to: The receiver's own name. In a trial's history, the name or wildcard that the sender wrote.
+        tick: The tick at which it was sent.
+        content: A string, or one of the spec's protobuf messages.
+        seat: The `Seat` that received it, when it is given to an actor. Otherwise None.
+        addressed_to: The name or wildcard that the sender wrote, when it is given to an actor. Otherwise None.
+    """
 
     sender: str
     to: str
     tick: int
     content: Any
     seat: Any = field(default=None, compare=False, repr=False)
-    """For an actor, the seat that received it."""
     addressed_to: str | None = field(default=None, compare=False, repr=False)
-    """For an actor, the name or wildcard that the sender wrote."""
 
 
 @dataclass(frozen=True, slots=True)
 class Opaque:
-    """Stands in for an object that is not plain data, and so could not be sent or recorded."""
+    """Stands in for an object that is not plain data, and so could not be sent or recorded.
+
+    Attributes:
+        type: The name of the object's type.
+    """
 
     type: str
 
 
 @dataclass(frozen=True, slots=True)
 class Opinion:
-    """One source's feedback."""
+    """The feedback that one source gave on one tick of an actor.
+
+    Attributes:
+        sender: The name of the judge or the client that gave it.
+        value: The grade.
+        confidence: The grade's weight among the opinions on that tick, 0 or more.
+        comment: The source's remarks. They may be empty.
+    """
 
     sender: str
     value: float
@@ -103,33 +159,50 @@ class Opinion:
 
 @dataclass(frozen=True, slots=True)
 class Feedback:
-    """All the feedback on one tick of one actor. `value` is the sources' mean, weighted by confidence."""
+    """All the feedback on one tick of one actor. It is kept apart from rewards, and changes no return or outcome.
+
+    Attributes:
+        actor: The name of the actor that is graded.
+        tick: The tick that is graded.
+        value: The mean of the sources' values, weighted by their confidence.
+        sources: Each opinion so far.
+        seat: The `Seat` that received it, when it is given to an actor. Otherwise None.
+    """
 
     actor: str
     tick: int
     value: float
     sources: tuple[Opinion, ...]
     seat: Any = field(default=None, compare=False, repr=False)
-    """For an actor, the seat that received it."""
 
 
 def last_flags(reason: EndReason) -> tuple[bool, bool]:
-    """Gymnasium's terminated and truncated, for a seat that was in the game until this end."""
+    """Returns Gymnasium's `terminated` and `truncated` for a seat that was in the game until it ended for `reason`."""
     is_final = reason is EndReason.COMPLETED or reason in OWN_FAULTS
     return is_final, not is_final
 
 
 def stated_flags(*, finished: bool, terminated: bool, truncated: bool) -> tuple[bool, bool] | None:
-    """The same two, where the environment has said them of one seat alone."""
-    return (terminated or not truncated, truncated) if finished or terminated or truncated else None
+    """Returns Gymnasium's `terminated` and `truncated` from what the environment said of one seat alone.
+
+    A seat that is only `finished` counts as terminated. Returns None if the environment said nothing of the seat.
+    """
+    if not (finished or terminated or truncated):
+        return None
+    return terminated or not truncated, truncated
 
 
 def read_end(end: pb.End) -> End:
-    fields = REASONS[end.reason], end.actor or None, end.detail, end.permanent
-    return _EndWithCause(*fields, end.cause) if end.cause else End(*fields)
+    """Converts an end from its wire form."""
+    reason = REASONS[end.reason]
+    actor = end.actor or None
+    if end.cause:
+        return _EndWithCause(reason, actor, end.detail, end.permanent, cause=end.cause)
+    return End(reason, actor, end.detail, end.permanent)
 
 
 def read_opinion(feedback: pb.Feedback) -> Opinion:
+    """Converts one source's feedback from its wire form."""
     return Opinion(feedback.sender, feedback.value, feedback.confidence, feedback.comment)
 
 
