@@ -38,12 +38,14 @@ SERVICE = "trialyard.v1.Service"
 _ATTACH = f"/{ORCHESTRATOR.full_name}/Attach"
 CALL_TIMEOUT = 120.0
 RECONNECT_SECONDS = 10.0
+# These are not tried again after a lost connection. ListServices is harmless, but is how the connection is probed.
 _UNSAFE_TO_REPEAT = ("GiveFeedback", "JoinTrial", "ListServices", "DeleteWeights")
 _FLUSH_SECONDS = 0.05
 
 log = logging.getLogger("trialyard.client")
 
-_STRANGER_SECONDS = 2
+_STRANGER_SECONDS = 2  # for how long the upload of a caller without the token is read before it is refused
+# The first match counts, so a subclass stands before its base.
 _CODES: dict[type[Error], grpc.StatusCode] = {
     AccessError: grpc.StatusCode.UNAUTHENTICATED,
     LimitError: grpc.StatusCode.RESOURCE_EXHAUSTED,
@@ -60,22 +62,30 @@ StreamHandler = Callable[[Channel], Awaitable[str]]
 
 
 class Calls(Protocol):
-    """Methods go by their names in orchestrator.proto."""
+    """The orchestrator's methods, which go by their names in orchestrator.proto. A refusal raises an `Error`."""
 
-    async def call(self, method: str, request: Any) -> Any: ...
+    async def call(self, method: str, request: Any) -> Any:
+        """Calls a method that has one request and one reply."""
 
-    def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]: ...
+    def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]:
+        """Calls a method that has one request, and yields its replies."""
 
-    async def upload(self, method: str, requests: AsyncIterator[Any]) -> Any: ...
+    async def upload(self, method: str, requests: AsyncIterator[Any]) -> Any:
+        """Calls a method that has many requests and one reply."""
 
 
 class Api(Calls, Protocol):
+    """The orchestrator's methods, and the way for a service to dial in."""
+
     async def attach(self, handle_stream: StreamHandler) -> str:
-        """Opens a stream for a service that dials in."""
+        """Opens a stream for a service that dials in, and has `handle_stream` serve it. Returns why it ended."""
 
 
 def stream_handler(admit: Callable[[Any], StreamHandler], *, peer_is_service: bool) -> Any:
-    """`admit` looks at the call's context, and raises AccessError for a stranger."""
+    """Returns the gRPC handler for a two-way stream of batches.
+
+    `admit` looks at the call's context, and returns the function that serves it, or raises AccessError for a stranger.
+    """
 
     async def handle(_: object, context: Any) -> None:
         try:
@@ -90,17 +100,28 @@ def stream_handler(admit: Callable[[Any], StreamHandler], *, peer_is_service: bo
 
 
 def put_weights_handler(take: Callable[[AsyncIterator[Any], Any], Awaitable[None]]) -> Any:
-    """`take` is given the chunks and the call's context."""
+    """Returns the gRPC handler for a service's PutWeights. `take` is given the chunks and the call's context."""
 
     async def handle(chunks: AsyncIterator[Any], context: Any) -> pb.Done:
         await take(chunks, context)
         return pb.Done()
 
-    return method_handler(pb.Frame.DESCRIPTOR.file.services_by_name["Service"].methods_by_name["PutWeights"], handle)
+    service = pb.Frame.DESCRIPTOR.file.services_by_name["Service"]
+    return method_handler(service.methods_by_name["PutWeights"], handle)
 
 
 def api_handlers(admit: Callable[[Any], tuple[Calls, StreamHandler]]) -> dict[str, Any]:
-    handlers = {"Attach": stream_handler(lambda context: admit(context)[1], peer_is_service=True)}
+    """Returns a gRPC handler for each of the orchestrator's methods, by name.
+
+    `admit` looks at a call's context. It returns the API that this caller may use and the function that serves its
+    stream, or raises AccessError.
+    """
+
+    def admit_stream(context: Any) -> StreamHandler:
+        _, handle_stream = admit(context)
+        return handle_stream
+
+    handlers = {"Attach": stream_handler(admit_stream, peer_is_service=True)}
     for method in ORCHESTRATOR.methods:
         if method.name not in handlers:
             handlers[method.name] = _handler(admit, method)
@@ -108,8 +129,10 @@ def api_handlers(admit: Callable[[Any], tuple[Calls, StreamHandler]]) -> dict[st
 
 
 def _handler(admit: Callable[[Any], tuple[Calls, StreamHandler]], method: Any) -> Any:
+    """Returns the gRPC handler that passes one method's calls on to the caller's API."""
+
     async def handle(request: Any, context: Any) -> Any:
-        api = admit(context)[0]
+        api, _ = admit(context)
         if method.name == "ListServices":
             versions.check_client(context)
         if method.client_streaming:
@@ -125,11 +148,14 @@ def _handler(admit: Callable[[Any], tuple[Calls, StreamHandler]], method: Any) -
 
 
 def shape_of(method: Any) -> str:
-    return "_".join("stream" if side else "unary" for side in (method.client_streaming, method.server_streaming))
+    """Returns gRPC's name for the kind of a method, such as "unary_stream"."""
+    requests = "stream" if method.client_streaming else "unary"
+    replies = "stream" if method.server_streaming else "unary"
+    return f"{requests}_{replies}"
 
 
 def method_handler(method: Any, handle: Callable[[Any, Any], Awaitable[Any]]) -> Any:
-    """Serves the method of this descriptor. An Error becomes the call's status."""
+    """Returns a gRPC handler that serves a method's descriptor with `handle`. An `Error` becomes the call's status."""
 
     async def refusing(request: Any, context: Any) -> Any:
         try:
@@ -144,7 +170,10 @@ def method_handler(method: Any, handle: Callable[[Any, Any], Awaitable[Any]]) ->
 
 
 async def _read_to_end(requests: AsyncIterator[Any], refusal: Error) -> None:
-    """Before refusing an upload: if a write is cut off, gRPC's client may replace the cause by "Internal error"."""
+    """Reads the rest of an upload that is about to be refused.
+
+    If a write is cut off, gRPC's client may replace the refusal's cause by "Internal error".
+    """
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_STRANGER_SECONDS if isinstance(refusal, AccessError) else None):
             async for _ in requests:
@@ -152,17 +181,24 @@ async def _read_to_end(requests: AsyncIterator[Any], refusal: Error) -> None:
 
 
 async def refuse(context: Any, error: Error) -> None:
+    """Ends a call with an error's message, and the status code that stands for its class."""
     code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), grpc.StatusCode.UNKNOWN)
     await context.abort(code, status_text(str(error)))
 
 
 class RemoteApi:
-    """Survives a restart of the orchestrator: calls are retried, and streams resume where they were."""
+    """The API of an orchestrator in another process, over gRPC.
+
+    It survives a restart of the orchestrator: calls are retried, and streams resume where they were.
+    """
 
     def __init__(
         self, address: str, security: Security, patience: float = RECONNECT_SECONDS, *, is_service: bool = False
     ) -> None:
-        """A service follows service.proto, and so works with an orchestrator of any version."""
+        """Opens a channel to HOST:PORT. `patience` is how many seconds to wait for an orchestrator that is lost.
+
+        `is_service` skips the check of versions: a service follows service.proto, and so works with any orchestrator.
+        """
         self._is_service = is_service
         self.patience = patience
         self._address = address
@@ -171,19 +207,19 @@ class RemoteApi:
         self._lost_at: float | None = None
 
     async def reach(self) -> None:
-        """Fails soon and plainly if there is no orchestrator, or if it has another version."""
+        """Checks the connection, and fails soon and plainly if there is no orchestrator, or it has another version."""
         reply = await self.call("ListServices", pb.ListServicesRequest(), seconds=10)
         if not self._is_service:
             versions.check_orchestrator(self._address, reply)
 
     async def call(self, method: str, request: Any, seconds: float = CALL_TIMEOUT) -> Any:
-        if method == "StartTrials":
+        """Calls a method, with `seconds` for each try. A call that is safe to repeat outlasts a lost connection."""
+        if method == "StartTrials":  # the client waits for a restart as long as any of its trials would
             self.patience = max([self.patience, *(params.reconnect_timeout for params in request.trials)])
         while True:
             try:
-                reply = await self._channel.unary_unary(*self._signature(method))(
-                    request, timeout=seconds, metadata=self._metadata
-                )
+                send = self._channel.unary_unary(*self._signature(method))
+                reply = await send(request, timeout=seconds, metadata=self._metadata)
             except grpc.aio.AioRpcError as error:
                 if method in _UNSAFE_TO_REPEAT:
                     raise self._translate(error) from None
@@ -193,12 +229,14 @@ class RemoteApi:
                 return reply
 
     async def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]:
+        """Yields a method's replies. It keeps changing `request`, so that it can go on after a lost connection."""
         began = False
         while True:
             call = self._channel.unary_stream(*self._signature(method))(request, metadata=self._metadata)
             try:
                 async for reply in call:
-                    if not (began and method == "ReadRecord" and reply.HasField("params")):
+                    is_repeated_heading = began and method == "ReadRecord" and reply.HasField("params")
+                    if not is_repeated_heading:
                         yield reply
                     began = True
                     _advance(request, reply)
@@ -209,10 +247,10 @@ class RemoteApi:
                 call.cancel()
 
     async def upload(self, method: str, requests: AsyncIterator[Any]) -> Any:
+        """Sends a method's requests, and returns its reply. It is not tried again, since the requests are used up."""
         try:
-            return await _upload(
-                self._channel.stream_unary(*self._signature(method))(metadata=self._metadata), requests
-            )
+            call = self._channel.stream_unary(*self._signature(method))(metadata=self._metadata)
+            return await _upload(call, requests)
         except grpc.aio.AioRpcError as error:
             raise self._translate(error) from None
 
@@ -220,8 +258,9 @@ class RemoteApi:
         return await _serve_stream(self._channel, _ATTACH, handle_stream, self._metadata)
 
     async def _await_return(self, error: grpc.aio.AioRpcError) -> None:
-        """Raises unless the orchestrator is only away, and is back in time."""
-        if not isinstance(problem := self._translate(error), UnreachableError):
+        """Waits for an orchestrator that is only away. Raises for any other error, or if it is not back in time."""
+        problem = self._translate(error)
+        if not isinstance(problem, UnreachableError):
             raise problem from None
         if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
             return await self.reach()  # if it answers, it is only waiting for its store
@@ -241,15 +280,16 @@ class RemoteApi:
         # One more call, which may well fail, comes through the same completion queue, after those.
         async with self._channel:
             with contextlib.suppress(grpc.aio.AioRpcError):
-                await self._channel.unary_unary(*self._signature("ListServices"))(
-                    pb.ListServicesRequest(), timeout=_FLUSH_SECONDS, metadata=self._metadata
-                )
+                send = self._channel.unary_unary(*self._signature("ListServices"))
+                await send(pb.ListServicesRequest(), timeout=_FLUSH_SECONDS, metadata=self._metadata)
 
     def _signature(self, method: str) -> tuple[str, Any, Any]:
+        """Returns a method's path, and the functions that write its requests and read its replies."""
         reply = GetMessageClass(ORCHESTRATOR.methods_by_name[method].output_type)
         return f"/{ORCHESTRATOR.full_name}/{method}", serialise, reply.FromString
 
     def _translate(self, error: grpc.aio.AioRpcError) -> Error:
+        """Returns the Trialyard error that a call's status stands for."""
         for kind, code in _CODES.items():
             if error.code() == code and kind is not UnreachableError:
                 return kind(error.details() or "")
@@ -275,7 +315,10 @@ def _advance(request: Any, reply: Any) -> None:
 
 
 async def _upload(call: Any, requests: AsyncIterator[Any]) -> Any:
-    """Given the iterator itself, gRPC would turn an exception in it into a cancellation."""
+    """Writes the requests to a call one by one, and returns its reply.
+
+    Given the iterator itself, gRPC would turn an exception in it into a cancellation.
+    """
     try:
         with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):  # the call's status says why
             async for request in requests:
@@ -287,6 +330,10 @@ async def _upload(call: Any, requests: AsyncIterator[Any]) -> Any:
 
 
 async def dial_service(address: str, handle_stream: StreamHandler, security: Security) -> str:
+    """Opens the stream to a service that listens at HOST:PORT, and has `handle_stream` serve it.
+
+    Returns why the stream ended.
+    """
     channel = open_channel(address, security)
     metadata = call_metadata(security)
 
@@ -294,8 +341,9 @@ async def dial_service(address: str, handle_stream: StreamHandler, security: Sec
         try:
             await _upload(channel.stream_unary(f"/{SERVICE}/PutWeights", serialise)(metadata=metadata), chunks)
         except grpc.aio.AioRpcError as error:
-            is_damage = error.code() == _CODES[StoreError]
-            raise (StoreError if is_damage else UnreachableError)(explain(error)) from None
+            if error.code() == _CODES[StoreError]:  # the service has found the bytes damaged
+                raise StoreError(explain(error)) from None
+            raise UnreachableError(explain(error)) from None
 
     async def handle(stream: Channel) -> str:
         stream.put_weights = put_weights
@@ -308,6 +356,7 @@ async def dial_service(address: str, handle_stream: StreamHandler, security: Sec
 
 
 async def _serve_stream(channel: grpc.aio.Channel, method: str, handle_stream: StreamHandler, metadata: Any) -> str:
+    """Calls a two-way streaming method, and has `handle_stream` serve the call until either end stops."""
     call: Any = channel.stream_stream(method)(metadata=metadata)
     try:
         return await handle_stream(GrpcChannel(call, peer_is_service=method != _ATTACH))

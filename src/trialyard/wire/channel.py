@@ -1,4 +1,4 @@
-"""One end of a two-way stream of batches, with its outbox and flow control: over gRPC, or inside one event loop."""
+"""The ends of a two-way stream of batches, with their flow control: over gRPC, or inside one event loop."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -25,11 +25,11 @@ Receiver = Callable[[EventBatch], Awaitable[object] | None]
 
 
 class StreamLostError(Error):
-    """The other end is gone, or cannot be understood."""
+    """Raised when the other end of a stream is gone, or cannot be understood."""
 
 
 def explain(error: grpc.aio.AioRpcError) -> str:
-    """gRPC's account of a failure, without its wrapping."""
+    """Returns the cause of a gRPC failure in plain words, without gRPC's wrapping."""
     details = error.details() or error.code().name.lower()
     if error.code() == grpc.StatusCode.UNIMPLEMENTED:
         return ANOTHER_KIND
@@ -37,22 +37,26 @@ def explain(error: grpc.aio.AioRpcError) -> str:
 
 
 class Channel(ABC):
-    """Sends what is in `outbox` whenever the stream is free. It belongs to the event loop that made it."""
+    """A stream's end, which sends what is in `outbox` whenever the stream is free.
+
+    It belongs to the event loop that made it.
+    """
 
     def __init__(self) -> None:
         self.outbox = Outbox(self._on_new_batch)
         self.paced = False
-        """The other end acknowledges, so at most WINDOW batches are in flight."""
+        """Whether the other end acknowledges batches, so that at most WINDOW of them are in flight."""
         self.put_weights: Upload | None = None
-        """For a service that was dialled: calls its PutWeights."""
-        self._in_flight = self._owed = 0
-        self._is_urgent = False
+        """The function that calls the other end's PutWeights, if that is a service which was dialled."""
+        self._in_flight = 0  # batches that have been sent, and not acknowledged
+        self._owed = 0  # acknowledgements that go with the next batch
+        self._is_urgent = False  # flow control is off until the outbox is empty
         self._loop = asyncio.get_running_loop()
         self._stopped: asyncio.Future[str] = self._loop.create_future()
 
     @abstractmethod
     async def run(self, receive: Receiver) -> str:
-        """Returns why the stream ended."""
+        """Gives each batch that arrives to `receive`, until the stream ends. Returns why it ended."""
 
     @abstractmethod
     async def flush(self) -> None:
@@ -60,19 +64,21 @@ class Channel(ABC):
 
     @abstractmethod
     def _wake(self) -> None:
-        """There may be something to send."""
+        """Schedules a look for something to send."""
 
     def stop(self, why: str) -> None:
+        """Makes `run` return with this reason, unless the stream has ended already."""
         if not self._stopped.done():
             self._stopped.set_result(why)
 
     def send_now(self, event: Event, size: int = 0) -> None:
-        """Sends it, and all before it, without waiting for acknowledgements."""
+        """Sends an event, and all that is queued before it, without waiting for acknowledgements."""
         self._is_urgent = True
         self.outbox.send(event, size)
         self._wake()
 
     def acknowledge(self) -> None:
+        """Tells the other end, with the next batch, that one more of its batches has been handled."""
         self._owed += 1
         self._wake()
 
@@ -82,17 +88,24 @@ class Channel(ABC):
             self.stop(f"it stopped reading, and the limit of {MOST_QUEUED_BYTES // 2**30} GiB was queued for it")
 
     def _next_batch(self) -> EventBatch | None:
+        """Takes the batch that may be sent now, if there is one. It may be empty, and only acknowledge."""
         self._is_urgent = self._is_urgent and self.outbox.holds_any
         # Flow control keeps batches large: one that is not full waits until the last is acknowledged.
-        if self.paced and not self._is_urgent and self._in_flight >= (WINDOW if self.outbox.holds_full else 1):
-            return None
-        batch = self.outbox.take() or (EventBatch() if self._owed else None)
+        if self.paced and not self._is_urgent:
+            most_in_flight = WINDOW if self.outbox.holds_full else 1
+            if self._in_flight >= most_in_flight:
+                return None
+        batch = self.outbox.take()
+        if batch is None and self._owed:
+            batch = EventBatch()
         if batch is not None:
-            batch.handled, self._owed = self._owed, 0
+            batch.handled = self._owed
+            self._owed = 0
             self._in_flight += 1
         return batch
 
     def _count_handled(self, batch: EventBatch) -> None:
+        """Counts the acknowledgements in a batch that has arrived, which may let more be sent."""
         if batch.handled:
             self._in_flight = max(self._in_flight - batch.handled, 0)
             if self.outbox.holds_any:
@@ -100,13 +113,14 @@ class Channel(ABC):
 
 
 class GrpcChannel(Channel):
-    """Either end of a gRPC call: a client's call and a server's context read and write alike."""
+    """A channel over either end of a gRPC call, since a client's call and a server's context read and write alike."""
 
     def __init__(self, call: Any, *, peer_is_service: bool) -> None:
         super().__init__()
         self._call = call
         self._codec = Codec(peer_is_service=peer_is_service)
-        self._ready, self._idle = asyncio.Event(), asyncio.Event()
+        self._ready = asyncio.Event()  # there may be something to write
+        self._idle = asyncio.Event()  # all that may be sent has been written
 
     async def run(self, receive: Receiver) -> str:
         tasks: list[asyncio.Future[Any]] = [
@@ -147,7 +161,10 @@ class GrpcChannel(Channel):
             except (DecodeError, ValueError):
                 return "it sent something that is not a batch of frames"
             self._count_handled(batch)
-            await (receive(batch) or asyncio.sleep(0))  # yields, so that answers are written before the next read
+            if waiting := receive(batch):
+                await waiting
+            else:
+                await asyncio.sleep(0)  # so that the answers are written before the next read
 
     async def _write(self) -> str:
         while True:
@@ -163,20 +180,23 @@ class GrpcChannel(Channel):
 
 
 class Pipe(Channel):
-    """One end of a stream between two parts of one event loop. Its events are never serialised."""
+    """A channel between two parts of one event loop. Its events are never serialised."""
 
     def __init__(self) -> None:
         super().__init__()
         self._peer = self
         self._receive: Receiver | None = None
-        self._pause: asyncio.Future[object] | None = None
-        self._is_due = False
+        self._pause: asyncio.Future[object] | None = None  # what this end's receiver has asked to wait for
+        self._is_due = False  # a delivery is scheduled
         self._schedule: Any = self._loop.call_next if isinstance(self._loop, SharedLoop) else self._loop.call_soon
 
     @classmethod
     def pair(cls) -> tuple["Pipe", "Pipe"]:
-        one, other = cls(), cls()
-        one._peer, other._peer = other, one
+        """Returns the two ends of a new pipe."""
+        one = cls()
+        other = cls()
+        one._peer = other
+        other._peer = one
         return one, other
 
     async def run(self, receive: Receiver) -> str:
@@ -188,6 +208,7 @@ class Pipe(Channel):
             self.close()
 
     def close(self) -> None:
+        """Stops receiving, and ends the stream for the other end."""
         self._receive = None
         self._peer.stop(CLOSED)
         if self._pause:
@@ -198,12 +219,17 @@ class Pipe(Channel):
         self.deliver(despite_pause=True)
 
     def deliver(self, *, despite_pause: bool = False) -> None:
-        """Hands the other end what is ready for it."""
-        self._is_due, peer = False, self._peer
+        """Hands the other end the batches that are ready. An error of its receiver ends that end's `run`."""
+        self._is_due = False
+        peer = self._peer
         try:
-            while peer._receive and (despite_pause or not peer._pause) and (batch := self._next_batch()):
+            while peer._receive and (despite_pause or not peer._pause):
+                batch = self._next_batch()
+                if batch is None:
+                    break
                 peer._count_handled(batch)
-                if (waiting := peer._receive(batch)) is not None:
+                waiting = peer._receive(batch)
+                if waiting is not None:
                     peer._pause = asyncio.ensure_future(waiting)
                     peer._pause.add_done_callback(self._resume)
         except Exception as error:

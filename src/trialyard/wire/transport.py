@@ -1,4 +1,4 @@
-"""gRPC channels and servers, with the settings that both ends must share."""
+"""Opens gRPC channels and servers, with the settings that both ends must share."""
 
 import contextlib
 import errno
@@ -43,18 +43,22 @@ _CHANNEL = [
 
 
 def _shared(ping_seconds: int = _PING_SECONDS) -> list[tuple[str, int]]:
+    """Returns the gRPC options that servers and channels both have."""
     # Well above the payload limit, so that a frame over that fails its own trial and not the stream.
     largest = min(max(4 * PAYLOAD_MIB.value, 256) * 2**20, 2**31 - 1)
     return [("grpc.max_receive_message_length", largest), ("grpc.keepalive_time_ms", ping_seconds * 1000), *_SHARED]
 
 
 def serialise(message: Any) -> bytes:
+    """Returns a protobuf message's bytes. gRPC is given this as the serialiser for any type of message."""
     return bytes(message.SerializeToString())
 
 
 def open_channel(address: str, security: Security, *, ping_seconds: int = _PING_SECONDS) -> grpc.aio.Channel:
+    """Returns a gRPC channel to HOST:PORT, with TLS if `security` asks for it. It connects at its first call."""
     check_address(address)
-    target, options = f"dns:///{address}", [*_shared(ping_seconds), *_CHANNEL, proxy_option(address)]
+    target = f"dns:///{address}"
+    options = [*_shared(ping_seconds), *_CHANNEL, proxy_option(address)]
     if security.tls_cert and not security.tls_ca and _is_local(address):
         security = replace(security, tls_ca=security.tls_cert)  # no public CA signs for loopback
     if credentials := channel_credentials(security):
@@ -63,19 +67,24 @@ def open_channel(address: str, security: Security, *, ping_seconds: int = _PING_
 
 
 def proxy_option(address: str) -> tuple[str, int | str]:
-    """gRPC would send even loopback through a proxy, and reads only the variables in lower case."""
-    proxy = next(filter(None, map(_variable, ("grpc_proxy", "https_proxy", "http_proxy"))), "")
-    if not proxy or _is_local(address) or _is_listed(address, _variable("no_grpc_proxy") or _variable("no_proxy")):
+    """Returns the gRPC option that names the proxy for an address, or turns proxies off.
+
+    Left to itself, gRPC would send even loopback through a proxy, and reads only the variables in lower case.
+    """
+    proxy = _variable("grpc_proxy") or _variable("https_proxy") or _variable("http_proxy")
+    no_proxy = _variable("no_grpc_proxy") or _variable("no_proxy")
+    if not proxy or _is_local(address) or _is_listed(address, no_proxy):
         return "grpc.enable_http_proxy", 0
     return "grpc.http_proxy", proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _variable(name: str) -> str:
+    """Returns an environment variable, by its name in lower case or else in upper case."""
     return os.environ.get(name, os.environ.get(name.upper(), ""))
 
 
 def _is_listed(address: str, no_proxy: str) -> bool:
-    """By name, or in a network such as 10.0.0.0/8."""
+    """Returns whether `no_proxy` lists an address: by name, or in a network such as 10.0.0.0/8."""
     from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
     for entry in no_proxy.split(","):
@@ -90,23 +99,27 @@ def _host_of(address: str) -> str:
 
 
 def _is_local(address: str) -> bool:
-    return is_loopback(host := _host_of(address)) or host in ("0.0.0.0", "::")
+    host = _host_of(address)
+    return is_loopback(host) or host in ("0.0.0.0", "::")
 
 
 def join_address(host: str, port: int) -> str:
+    """Returns HOST:PORT, with an IPv6 host in brackets."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def endpoint_at(host: str, port: int | None) -> str:
+    """Returns the `grpc://` endpoint by which a trial names a service that listens here."""
     return f"grpc://{join_address(host, port or 0)}"
 
 
 def check_port_free(host: str, port: int) -> None:
-    """gRPC's own refusal does not say why, so this asks first."""
+    """Raises InputError, with the cause, if a server cannot listen here. gRPC's own refusal does not say why."""
     if not 0 <= port < 65536:
         raise InputError(f"a port is from 0 to 65535, not {port}")
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, port), family=family).close()
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise InputError(
@@ -119,7 +132,10 @@ def check_port_free(host: str, port: int) -> None:
 async def start_server(
     service: str, methods: Mapping[str, Any], host: str, port: int, security: Security, others: Sequence[Any] = ()
 ) -> tuple[grpc.aio.Server, int]:
-    """Serves `methods` and `others`, with health checks and reflection. Returns the server and its port."""
+    """Starts a gRPC server, with health checks and reflection. Returns the server and its port.
+
+    `methods` are the handlers of `service`, by name, and `others` are generic handlers for further services.
+    """
     from grpc_health.v1 import health, health_pb2, health_pb2_grpc
     from grpc_reflection.v1alpha import reflection
 
@@ -132,7 +148,8 @@ async def start_server(
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     reflection.enable_server_reflection([service, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     try:
-        address, credentials = join_address(host, port), server_credentials(security)
+        address = join_address(host, port)
+        credentials = server_credentials(security)
         port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
     except RuntimeError:
         raise InputError(f"cannot listen on {join_address(host, port)}: is the port in use?") from None
@@ -141,6 +158,7 @@ async def start_server(
 
 
 async def why_unhealthy(address: str) -> str | None:
+    """Makes a health check of the server at an address. Returns what is wrong, or None if it is serving."""
     from grpc_health.v1 import health_pb2, health_pb2_grpc
 
     async with open_channel(address, Security.from_environment()) as channel:
