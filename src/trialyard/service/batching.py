@@ -15,23 +15,30 @@ from trialyard.service.executor import CANCELLED_BY_OTHERS, Executor, is_cancell
 from trialyard.service.stopwatch import timed
 
 Waiting = list[tuple[ActorInstance, Turn]]
-_PAUSE_AFTER = 0.02
+_PAUSE_AFTER = 0.02  # seconds. Pausing a clock costs two frames a turn, so groups that wait less do without it.
 
 
 class Batcher:
+    """Calls one `BatchActor` with the turns that are waiting, in a group for each version of weights.
+
+    One call runs at a time. The clocks of the turns that wait behind it are paused, so that no seat is charged for
+    another's batch.
+    """
+
     def __init__(self, actor: BatchActor, name: str, executor: Executor) -> None:
         self.description = f"a batch of '{name}'"
         self._actor = actor
         self._executor = executor
         self._waiting: dict[ActorInstance, Turn] = {}
-        self._queued: Waiting = []
-        self._acting: Waiting = []
-        self._task: Any = None
+        self._queued: Waiting = []  # the turns whose clocks were paused behind `_task`
+        self._acting: Waiting = []  # the turns of the latest call
+        self._task: Any = None  # awaits an `async def act`
 
     def slots_in(self, host: object) -> list[int]:
         return [instance.slot for instance, _ in self._acting if instance.host is host]
 
     def add(self, instance: ActorInstance, turn: Turn) -> None:
+        """Queues a seat's turn for the next call, in place of any earlier turn of that seat."""
         if not self._waiting:
             self._executor.loop.call_soon(self.flush)
         self._waiting[instance] = turn
@@ -40,34 +47,41 @@ class Batcher:
             instance.wait(turn.tick, LONGEST_PAUSE)  # pauses its clock while an earlier batch runs
 
     def flush(self) -> None:
-        """Acts on what is waiting, unless an `async def act` is still busy with turns that can be answered."""
+        """Acts on the waiting turns, unless an `async def act` is still busy with turns that can be answered."""
         if self._task is not None:
             if any(instance.is_open(turn) for instance, turn in self._acting):
                 return
             self._task.cancel()  # its answer may never come, and it is not waited for even if it ignores this
         self._task = None
-        queued, self._queued = self._queued, []
+        queued = self._queued
+        self._queued = []
         _set_clocks([queued], 0)
-        groups: dict[object, Waiting] = {}
+        by_weights: dict[object, Waiting] = {}
         for waiting in self._waiting.items():
-            if waiting[0].is_open(waiting[1]):
-                groups.setdefault(waiting[1].seat.weights, []).append(waiting)
-        self._waiting, self._acting = {}, []
-        began, are_paused, later = time.monotonic(), False, deque(groups.values())
+            instance, turn = waiting
+            if instance.is_open(turn):
+                by_weights.setdefault(turn.seat.weights, []).append(waiting)
+        self._waiting = {}
+        self._acting = []
+        began = time.monotonic()
+        are_paused = False
+        later = deque(by_weights.values())
         while later and self._task is None:
             group = later.popleft()
             if are_paused:
                 _set_clocks([group], 0)
             self._act(group)
-            # Pausing costs two frames a turn, so quick groups do without.
-            if later and not (are_paused or self._task) and (waited := time.monotonic() - began) > _PAUSE_AFTER:
-                _set_clocks(later, LONGEST_PAUSE, since=waited)
-                are_paused = True
-        for group in later:
+            if later and not (are_paused or self._task):
+                waited = time.monotonic() - began
+                if waited > _PAUSE_AFTER:
+                    _set_clocks(later, LONGEST_PAUSE, since=waited)
+                    are_paused = True
+        for group in later:  # left over behind an `async def act`
             for instance, turn in group:
                 self.add(instance, turn)
 
     def _act(self, acting: Waiting) -> None:
+        """Calls `act` with one group of turns. The call's whole time counts for each of their seats."""
         self._acting = acting
         self._executor.running = self
         watches = [instance.stopwatch for instance, _ in acting if instance.stopwatch]
@@ -102,7 +116,10 @@ class Batcher:
 
 
 def _set_clocks(groups: Iterable[Waiting], seconds: float, since: float = 0) -> None:
-    """At once, since a plain `def` is about to keep the executor busy."""
+    """Pauses the turns' clocks for up to `seconds`, or with 0 starts them again.
+
+    The frames are sent at once, since a plain `def` is about to keep the executor busy.
+    """
     hosts = {}
     for group in groups:
         for instance, turn in group:
@@ -113,10 +130,11 @@ def _set_clocks(groups: Iterable[Waiting], seconds: float, since: float = 0) -> 
 
 
 def _deliver(answers: Any, acting: Waiting) -> None:
+    """Sends each turn's answer. A bad answer fails only its own seat."""
     answers = list(answers) if hasattr(answers, "__iter__") else None
     if answers is None or len(answers) != len(acting):
-        given = "no list" if answers is None else len(answers)
-        raise ContractError(f"act must return one answer for each of its {len(acting)} turns, and gave {given}")
+        count = "no list" if answers is None else len(answers)
+        raise ContractError(f"act must return one answer for each of its {len(acting)} turns, and gave {count}")
     for (instance, turn), answer in zip(acting, answers, strict=True):
         try:
             instance.answer(turn, answer)
@@ -125,6 +143,7 @@ def _deliver(answers: Any, acting: Waiting) -> None:
 
 
 def _fail(error: BaseException, acting: Waiting) -> None:
+    """Fails the seats of those turns that can still be answered."""
     for instance, turn in acting:
         if instance.is_open(turn):
             instance.fail(error)

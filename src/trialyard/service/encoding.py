@@ -1,4 +1,4 @@
-"""Users' text, JSON values and legal actions, as the wire takes them."""
+"""Converts users' text, JSON values, rewards and legal actions to the forms that the wire takes."""
 
 import functools
 import json
@@ -12,6 +12,7 @@ _MOST_CACHED_BYTES = 1024
 
 
 def _plain(value: Any) -> Any:
+    """Returns an array as plain lists and numbers, for the JSON encoder."""
     if hasattr(value, "tolist"):  # NumPy's and PyTorch's values
         return value.tolist()
     raise TypeError(f"it holds a {type(value).__name__}")
@@ -21,6 +22,7 @@ _encode_json = json.JSONEncoder(allow_nan=False, default=_plain).encode
 
 
 def to_json(value: Any, what: str) -> str:
+    """Returns a value as JSON text, or raises a ContractError that calls the value `what`."""
     try:
         return _encode_json(value)
     except (TypeError, ValueError) as error:
@@ -28,15 +30,19 @@ def to_json(value: Any, what: str) -> str:
 
 
 def to_reward(name: str, value: Any) -> float:
-    """An array of one number is that number."""
-    number = value.item() if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1 else value
+    """Returns a seat's reward as a float, or raises ContractError. An array of one number counts as that number."""
+    holds_one_number = hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1
+    number = value.item() if holds_one_number else value
     if hasattr(number, "__float__") and not hasattr(number, "__len__"):
         return float(number)
     raise ContractError(f"the reward for '{name}' must be a number, not {type(value).__name__}: {brief(value)}")
 
 
 def pack_legal_actions(payloads: tuple[bytes, ...]) -> bytes:
-    """Most games list the same few sets again and again, so small ones are remembered."""
+    """Returns encoded actions as a serialised `pb.Aids`.
+
+    Most games list the same few sets again and again, so small ones are cached.
+    """
     is_small = sum(map(len, payloads)) + len(payloads) <= _MOST_CACHED_BYTES
     return _pack(payloads) if is_small else _pack.__wrapped__(payloads)
 
@@ -50,7 +56,10 @@ def _pack(payloads: tuple[bytes, ...]) -> bytes:
 
 
 def unpack_legal_actions(aids: bytes) -> list[bytes] | None:
-    """Shared: do not change it."""
+    """Returns the encoded legal actions in a serialised `pb.Aids`, or None if it lists none.
+
+    The list may be cached and shared, so do not change it.
+    """
     return _unpack(aids) if len(aids) <= _MOST_CACHED_BYTES else _unpack.__wrapped__(aids)
 
 
@@ -61,5 +70,7 @@ def _unpack(serialised: bytes) -> list[bytes] | None:
 
 
 def wire_text(text: object) -> str:
-    """Protobuf refuses the lone surrogates that a Python string may hold."""
-    return text if type(text) is str and text.isascii() else str(text).encode(errors="backslashreplace").decode()
+    """Returns a value as text that protobuf accepts, which refuses the lone surrogates that a string may hold."""
+    if type(text) is str and text.isascii():
+        return text
+    return str(text).encode(errors="backslashreplace").decode()

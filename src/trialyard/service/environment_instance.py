@@ -21,17 +21,19 @@ from trialyard.spec.spaces.data import read_dictionary
 from trialyard.spec.spaces.space import Space
 from trialyard.values import Message
 
-_PLAIN_LISTS = (list, range)  # which spare the slow test for an awaitable
+_PLAIN_LISTS = (list, range)  # legal actions of these types are spared the slow test for an awaitable
 _NO_INFOS: dict[int, bytes] = {}
 
 
 class EnvironmentInstance(Instance):
+    """Runs the environment of one trial: it turns events into calls of its methods, and its steps into events."""
+
     __slots__ = (
-        "_aids",
+        "_aid_generators",
         "_began_at",
         "_encoder",
         "_environment",
-        "_game",
+        "_game_generators",
         "_gives_aids",
         "_has_kept_seed",
         "_kept",
@@ -47,35 +49,63 @@ class EnvironmentInstance(Instance):
         self._uses = start.uses or [0] * len(start.seats)
         self._environment: Any = None
         self._trial: Any = None
-        self._has_kept_seed = False
+        self._has_kept_seed = False  # a fork's new seed could not be taken, which the next step's info must say
         self._past_ticks = start.past_ticks
-        self._game = Generators(start.seed, "game")
-        self._aids = Generators(start.seed, "aids")  # apart, so that who uses which aids changes nothing in the game
+        # The aids have generators of their own, so that who uses which aids changes nothing in the game.
+        self._game_generators = Generators(start.seed, "game")
+        self._aid_generators = Generators(start.seed, "aids")
 
     def begin(self, implementation: Implementation, start: events.Start) -> Work:
+        """Makes the environment or takes a kept one, resets it, and sends the step of tick 0."""
         self._began_at = perf_counter()
-        self.spec = spec = implementation.spec_in(None)
+        spec = implementation.spec_in(None)
+        self.spec = spec
         self._encoder = encoder_for(spec, self.actors)
-        self._may_act = self._encoder.players
-        configs = _config(spec.environment_config, start.config), _config(spec.trial_config, start.trial_config)
-        reset, self._kept = start.reset, implementation.kept
-        self._key, options = (reset.keep, read_dictionary(reset.options) or None) if reset is not None else ("", None)
-        make = functools.partial(self._game.call, implementation.make)
+        self._may_act = self._encoder.players  # the set of players that have not finished
+        config = _config(spec.environment_config, start.config)
+        trial_config = _config(spec.trial_config, start.trial_config)
+
+        # A training loop's reset may bring options, and a key under which its environment is kept between trials.
+        reset = start.reset
+        self._kept = implementation.kept
+        self._key = ""
+        options = None
+        if reset is not None:
+            options = read_dictionary(reset.options) or None
+            self._key = reset.keep
+        make = functools.partial(self._game_generators.call, implementation.make)
         environment: Any = self._kept.take(reset, make) if reset and self._key else make()
-        self._environment, used = environment, functools.reduce(int.__or__, start.uses, 0)
+        self._environment = environment
+
+        used = functools.reduce(int.__or__, start.uses, 0)
         self._gives_aids = used & ALL_AIDS
         self._trial = ServedTrial(
-            self.trial_id, self.actors, *configs, start.seed, spec.public, _aid_names(used), self.send, options
+            id=self.trial_id,
+            actors=self.actors,
+            config=config,
+            trial_config=trial_config,
+            seed=start.seed,
+            spec=spec.public,
+            uses=_aid_names(used),
+            _send=self.send,
+            options=options,
         )
-        if is_reusable := isinstance(environment, ReusableEnvironment):
+        is_reusable = isinstance(environment, ReusableEnvironment)
+        if is_reusable:
             environment.next_reset = reset
+
         _check_declared(environment, implementation)
-        if type(step := self._game.call(environment.reset, self._trial)) is not Step:
+        step = self._game_generators.call(environment.reset, self._trial)
+        if type(step) is not Step:
             step = yield from await_if_needed(step)
-        _check_declared(environment, implementation)
-        if type(rules := self._aids.call(environment.rules)) is not str:
+        _check_declared(environment, implementation)  # again, since `reset` may have set it
+        rules = self._aid_generators.call(environment.rules)
+        if type(rules) is not str:
             rules = yield from await_if_needed(rules)
-        yield from self._report(step, 0, wire_text(rules or ""), environment.random_state if is_reusable else b"") or ()
+        random_state = environment.random_state if is_reusable else b""
+        sending = self._report(step, 0, wire_text(rules or ""), random_state)
+        if sending is not None:
+            yield from sending
 
     def receive(self, event: events.Event) -> None:
         if type(event) is events.Actions:
@@ -88,17 +118,21 @@ class EnvironmentInstance(Instance):
             self.run(self._reseed, event.reseed.seed)
 
     def abandon(self, why: str) -> None:
+        """Gives up the slot, interrupts the environment's work and closes it. The trial's end does the same."""
         self.over = True
         self.host.forget(self)
         self.interrupt()
         self.run(self._close)
 
-    def _step(self, given: events.Actions) -> Work | None:
+    def _step(self, event: events.Actions) -> Work | None:
+        """Decodes a tick's actions, plays them and sends the next step. A bad action is blamed on its actor."""
         self._begun_on += 1
         if self.over:
             return None
-        actions, readers, payloads = {}, self._encoder.readers, iter(given.payloads)
-        for index in members(given.seats):
+        actions = {}
+        readers = self._encoder.readers
+        payloads = iter(event.payloads)
+        for index in members(event.seats):
             name, decode = readers[index]
             try:
                 actions[name] = decode(next(payloads))
@@ -107,27 +141,36 @@ class EnvironmentInstance(Instance):
                 self.give_up(pb.Failure(kind=pb.Failure.KIND_FOREIGN_ACTION, seat=index, detail=detail))
                 return None
         self._began_at = perf_counter()
-        step = self._game.call(self._environment.step, actions)
-        return self._report(step, given.tick + 1) if type(step) is Step else self._await_step(step, given.tick + 1)
+        step = self._game_generators.call(self._environment.step, actions)
+        if type(step) is Step:
+            return self._report(step, event.tick + 1)
+        return self._await_step(step, event.tick + 1)
 
     def _reseed(self, seed: int) -> Work:
+        """Gives the game a fork's new seed, and notes whether some of its chance may have kept the old one."""
         if self.over:
             return
-        self._game.reseed(seed)
-        is_done = self._trial.reseed(seed)
+        self._game_generators.reseed(seed)
+        is_reseeded = self._trial.reseed(seed)
         if type(self._environment).reseed is not Environment.reseed:
-            is_done = (yield from await_if_needed(self._game.call(self._environment.reseed, seed))) is not False
-        self._has_kept_seed = not is_done
+            answer = yield from await_if_needed(self._game_generators.call(self._environment.reseed, seed))
+            is_reseeded = answer is not False
+        self._has_kept_seed = not is_reseeded
 
     def _await_step(self, step: Any, tick: int) -> Work:
-        yield from self._report((yield from await_if_needed(step)), tick) or ()
+        step = yield from await_if_needed(step)
+        sending = self._report(step, tick)
+        if sending is not None:
+            yield from sending
 
     def _report(self, step: Any, tick: int, rules: str = "", random_state: bytes = b"") -> Work | None:
+        """Checks, encodes and sends a step. If it needs aids, this returns the work that adds them and sends it."""
         if not isinstance(step, Step):
             raise ContractError(f"{'step' if tick else 'reset'} must return a ty.Step, not {type(step).__name__}")
         stepped_at = perf_counter()
         if self._has_kept_seed:
-            step.info, self._has_kept_seed = {**step.info, KEPT_SEED: True}, False
+            step.info = {**step.info, KEPT_SEED: True}
+            self._has_kept_seed = False
         event = self._encoder.encode(step, self.slot, tick, self._may_act)
         event.own_seconds = stepped_at - self._began_at
         size = len(rules) + len(event.info) + sum(map(len, event.observations))
@@ -136,10 +179,12 @@ class EnvironmentInstance(Instance):
             size += sum(map(len, event.extra.rejections.values()))
         if rules or random_state:
             event.extra = event.extra or events.StepExtra()
-            event.extra.rules, event.extra.random_state = rules, random_state
-        infos = (
-            _NO_INFOS if step.infos is NOTHING else self._encoder.encode_infos(step.infos, event.observed | event.asked)
-        )
+            event.extra.rules = rules
+            event.extra.random_state = random_state
+        if step.infos is NOTHING:
+            infos = _NO_INFOS
+        else:
+            infos = self._encoder.encode_infos(step.infos, event.observed | event.asked)
         if self._gives_aids or infos:
             return self._send_with_aids(event, size, infos)
         self._send(event, size)
@@ -151,51 +196,66 @@ class EnvironmentInstance(Instance):
         self.host.send(event, size)
 
     def _send_with_aids(self, event: events.Step, size: int, infos: dict[int, bytes]) -> Work:
-        """Computes each seat's aids, and sends the step. Joined protobuf messages read as one."""
+        """Computes each seat's aids, and sends the step.
+
+        A seat's aids are serialised one by one and joined, since joined protobuf messages read as one.
+        """
         began_at = perf_counter()
         environment = self._environment
-        call = self._aids.call
+        call = self._aid_generators.call
         gathered = []
-        added = 0
+        added_bytes = 0
         for index in members(event.observed | event.asked):
             wanted = self._uses[index]
             if wanted & NO_PAST_VIEWS and event.tick < self._past_ticks:
                 wanted &= LEGAL_ACTIONS
-            if not event.asked >> index & 1:
+            if not event.asked >> index & 1:  # a seat that is not asked gets no legal actions
                 wanted &= 0 if wanted & ONLY_WHEN_ASKED else TEXT | IMAGE
             aids = b""
             if wanted & LEGAL_ACTIONS:
                 legal = call(environment.legal_actions, self.actors[index].name)
-                if type(legal) in _PLAIN_LISTS or (legal := (yield from await_if_needed(legal))) is not None:
+                if type(legal) not in _PLAIN_LISTS:
+                    legal = yield from await_if_needed(legal)
+                if legal is not None:
                     aids = self._encoder.encode_legal_actions(index, legal)
             if wanted & TEXT:
                 text = call(environment.text, self.actors[index].name)
-                if type(text) is str or (text := (yield from await_if_needed(text))) is not None:
+                if type(text) is not str:
+                    text = yield from await_if_needed(text)
+                if text is not None:
                     aids += pb.Aids(text=wire_text(text)).SerializeToString()
             if wanted & IMAGE:
                 image = yield from await_if_needed(call(environment.image, self.actors[index].name))
-                aids += b"" if image is None else pb.Aids(image=image).SerializeToString()
+                if image is not None:
+                    aids += pb.Aids(image=image).SerializeToString()
             if index in infos:
                 aids += infos[index]
             gathered.append(aids)
-            added += len(aids)
+            added_bytes += len(aids)
         event.own_seconds += perf_counter() - began_at
-        event.aids = gathered if added else ()
-        self._send(event, size + added)
+        event.aids = gathered if added_bytes else ()
+        self._send(event, size + added_bytes)
 
     def _on_message(self, wire: pb.Message) -> Work | None:
         self._begun_on += 1
         message = Message(wire.sender, self.name, wire.tick, self.spec.unpack(wire))
-        return None if self.failed else continuation(self._game.call(self._environment.on_message, message))
+        if self.failed:
+            return None
+        return continuation(self._game_generators.call(self._environment.on_message, message))
 
     def _close(self) -> Work:
+        """Closes the environment, or keeps it for its training loop's next trial."""
         try:
             if isinstance(self._environment, ReusableEnvironment) and self._key:
                 self._kept.give_back(self._key, self._environment)
-            elif self._environment is not None and (closing := self._environment.close()) is not None:
-                yield from await_if_needed(closing)
+            elif self._environment is not None:
+                closing = self._environment.close()
+                if closing is not None:
+                    yield from await_if_needed(closing)
         finally:
-            self._environment = self._trial = None  # they refer back to us, and a cycle waits for the collector
+            # These refer back to this instance, and a cycle would wait for the garbage collector.
+            self._environment = None
+            self._trial = None
             self.finish_closing()
 
 

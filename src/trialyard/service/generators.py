@@ -25,10 +25,13 @@ _NUMPY_ALIASES = {"ranf": "random_sample", "sample": "random_sample"}
 
 
 class Generators:
-    """One game's generators, each made when it is first drawn from."""
+    """The random generators of one game, each made when it is first drawn from.
+
+    They take the place of the global ones during `call`, or in a `with` block.
+    """
 
     def __init__(self, seed: int, stream: str = "") -> None:
-        """With the name of a `stream`, they draw otherwise than a generator that the game seeds with `seed`."""
+        """Takes their seed. With the name of a `stream`, they draw otherwise than a generator seeded with `seed`."""
         self._seed = seed
         self._stream = stream
 
@@ -45,6 +48,7 @@ class Generators:
         return "python" in vars(self) or "numpy" in vars(self)
 
     def reseed(self, seed: int) -> None:
+        """Drops the generators, so that the next draw makes them from a new seed."""
         self._seed = seed
         vars(self).pop("python", None)
         vars(self).pop("numpy", None)
@@ -56,7 +60,7 @@ class Generators:
         _current.reset(self._token)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Calls a game's code with these generators. What it returns is awaited with them too, if it is a coroutine."""
+        """Calls a game's code with these generators. If it returns a coroutine, that is awaited with them too."""
         token = _current.set(self)
         try:
             result = function(*arguments)
@@ -92,14 +96,16 @@ class _StandIn:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if (generators := _current.get()) is None:
             return self.original(*arguments, **keywords)
-        return getattr(getattr(generators, self._generator), self._method)(*arguments, **keywords)
+        generator = getattr(generators, self._generator)
+        return getattr(generator, self._method)(*arguments, **keywords)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles the stand-in as a look-up of the global function."""
         return getattr, (self._module, self.__name__)
 
 
 class _Redirected:
-    """An attribute of a module that is its stand-in for games, and the very original for everyone else."""
+    """A descriptor for an attribute of a module. It gives games the stand-in, and everyone else the very original."""
 
     def __init__(self, name: str, original: object, stand_in: object) -> None:
         self._name = name
@@ -120,25 +126,29 @@ class _Redirected:
 
 
 def _is_compiler(module_name: object) -> bool:
-    """Numba knows the global functions by their identity, and gives compiled code generators of its own."""
+    """Returns whether a module is Numba's.
+
+    Numba knows the global functions by their identity, and gives compiled code generators of its own.
+    """
     return str(module_name).partition(".")[0] == "numba"
 
 
 class _Redirection:
-    """What has been redirected in this process."""
+    """Keeps track of what has been redirected in this process."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._stand_ins: dict[int, object] = {}  # by the id of the original
-        self._homes: set[str] = set()
-        self._searched: set[str] = set()
+        self._redirected: set[str] = set()  # the modules that define global generators
+        self._searched: set[str] = set()  # the modules that may have imported from those
 
     def update(self) -> None:
+        """Redirects the global generators that have been imported, and rebinds the modules that took from them."""
         with self._lock:
-            if "random" not in self._homes:
+            if "random" not in self._redirected:
                 names = [name for name in random.__all__ if callable(getattr(random.Random, name, None))]
                 self._redirect(random, {name: _StandIn(random, name, "python") for name in names})
-            if "numpy" in sys.modules and "numpy.random" not in self._homes:
+            if "numpy" in sys.modules and "numpy.random" not in self._redirected:
                 self._redirect_numpy()
                 self._searched.clear()
             for name, module in list(sys.modules.items()):
@@ -152,51 +162,59 @@ class _Redirection:
         kind = module.RandomState
         names = [name for name in module.mtrand.__all__ if hasattr(kind, name) or name in _NUMPY_ALIASES]
         self._redirect(module, {name: _StandIn(module, name, "numpy") for name in names})
-        usual = vars(module.mtrand)["_rand"]  # which SciPy and scikit-learn take as it is
+        # SciPy and scikit-learn take the global RandomState itself, so that needs a stand-in of the same class.
+        usual = vars(module.mtrand)["_rand"]
 
         def look_up(_: object, name: str) -> Any:
-            return getattr(generators.numpy if (generators := _current.get()) else usual, name)
+            generators = _current.get()
+            return getattr(generators.numpy if generators else usual, name)
 
-        self._redirect(module.mtrand, {"_rand": type(kind.__name__, (kind,), {"__getattribute__": look_up})()})
+        forwarding_class = type(kind.__name__, (kind,), {"__getattribute__": look_up})
+        self._redirect(module.mtrand, {"_rand": forwarding_class()})
 
     def _redirect(self, module: ModuleType, stand_ins: dict[str, Any]) -> None:
+        """Gives a module a class of its own, whose descriptors redirect these attributes."""
         members: dict[str, Any] = {"__reduce__": lambda _: (importlib.import_module, (module.__name__,))}
         for name, stand_in in stand_ins.items():
             original = vars(module)[name]
             members[name] = _Redirected(name, original, stand_in)
             self._stand_ins[id(original)] = stand_in
         module.__class__ = type("module", (type(module),), members)
-        self._homes.add(module.__name__)
+        self._redirected.add(module.__name__)
 
     def _rebind(self, module: ModuleType) -> None:
         """Replaces what a module has taken from the generators already, as by `from random import choice`."""
         names = dict(vars(module))
         taken = {name: self._stand_ins[id(value)] for name, value in names.items() if id(value) in self._stand_ins}
-        if taken and not any(_is_compiler(_home_of(value)) for value in names.values()):
+        if taken and not any(_is_compiler(_module_name_of(value)) for value in names.values()):
             vars(module).update(taken)
-        for value in names.values() if is_users_module(module) else ():
-            if isinstance(value, type | FunctionType) and value.__module__ == module.__name__:
-                self._rebind_within(value)
-        for value in names.values() if module.__name__ == "scipy.stats" else ():
-            if stand_in := self._stand_ins.get(id(getattr(value, "random_state", None))):
-                value.random_state = stand_in
+        if is_users_module(module):
+            for value in names.values():
+                if isinstance(value, type | FunctionType) and value.__module__ == module.__name__:
+                    self._rebind_within(value)
+        if module.__name__ == "scipy.stats":  # each of its distributions holds the global RandomState
+            for value in names.values():
+                if stand_in := self._stand_ins.get(id(getattr(value, "random_state", None))):
+                    value.random_state = stand_in
 
     def _rebind_within(self, holder: type | FunctionType) -> None:
         """Replaces what a class has taken as an attribute, or a function as a default argument."""
         if isinstance(holder, type):
             for name, value in list(vars(holder).items()):
-                if id(inner := value.__func__ if isinstance(value, staticmethod) else value) in self._stand_ins:
+                inner = value.__func__ if isinstance(value, staticmethod) else value
+                if id(inner) in self._stand_ins:
                     setattr(holder, name, self._stand_ins[id(inner)])
                 elif isinstance(inner, FunctionType):
                     self._rebind_within(inner)
             return
         if holder.__defaults__:
-            holder.__defaults__ = tuple(self._stand_ins.get(id(one), one) for one in holder.__defaults__)
-        for name, one in (holder.__kwdefaults__ or {}).items():
-            holder.__kwdefaults__[name] = self._stand_ins.get(id(one), one)  # type: ignore[index]
+            holder.__defaults__ = tuple(self._stand_ins.get(id(default), default) for default in holder.__defaults__)
+        if holder.__kwdefaults__:
+            for name, default in holder.__kwdefaults__.items():
+                holder.__kwdefaults__[name] = self._stand_ins.get(id(default), default)
 
 
-def _home_of(value: object) -> str:
+def _module_name_of(value: object) -> str:
     return value.__name__ if type(value) is ModuleType else type(value).__module__
 
 

@@ -15,26 +15,32 @@ IDLE_SECONDS = 3600.0
 
 
 class ReusableEnvironment(Environment):
-    """Its `reset` may be called many times, and its `close` is a plain `def`."""
+    """An environment whose `reset` may be called many times, and whose `close` is a plain `def`."""
 
     next_reset: pb.Reset | None = None
-    """Set before each `reset`."""
+    """The training loop's request, which the service sets before each `reset`."""
     random_state = b""
-    """Read after each `reset`, for the record."""
+    """The state that lets a replay draw the same numbers. The service reads it after each `reset`, for the record."""
 
 
 lent: dict[str, ReusableEnvironment] = {}
-"""By key: the environments of this process's own training bridges, which close them."""
+"""The environments of this process's own training bridges, by key. The bridges close them."""
 
 
 class KeptEnvironments:
-    """Those that one implementation keeps for bridges in other processes, which may go without a word."""
+    """The idle environments that one implementation keeps for bridges in other processes.
+
+    Such a bridge may go without a word, so environments are closed when there are too many, or after a long idle time.
+    """
 
     def __init__(self) -> None:
-        self._idle: dict[str, tuple[ReusableEnvironment, float]] = {}  # the least recently used first
+        # Each with the time when it was given back, the oldest first.
+        self._idle: dict[str, tuple[ReusableEnvironment, float]] = {}
 
     def take(self, reset: pb.Reset, make: Callable[[], Environment]) -> Environment:
-        if own := lent.get(key := reset.keep):
+        """Returns the environment under a reset's key, or a new one. Raises Unavailable if one was due and is gone."""
+        key = reset.keep
+        if own := lent.get(key):
             return own
         if key in self._idle:
             return self._idle.pop(key)[0]
@@ -46,13 +52,19 @@ class KeptEnvironments:
         return environment
 
     def give_back(self, key: str, environment: ReusableEnvironment) -> None:
+        """Keeps an environment for the next trial with its key, and closes the ones that are over the limits."""
         if lent.get(key) is environment:
             return
         if key in self._idle:  # a successor was made while the lost instance still had it
             self._close(key)
-        self._idle[key] = environment, (now := time.monotonic())
-        while len(self._idle) > MOST_KEPT or next(iter(self._idle.values()))[1] < now - IDLE_SECONDS:
-            self._close(next(iter(self._idle)))
+        now = time.monotonic()
+        self._idle[key] = (environment, now)
+        while True:
+            oldest = next(iter(self._idle))
+            _, idle_since = self._idle[oldest]
+            if len(self._idle) <= MOST_KEPT and idle_since >= now - IDLE_SECONDS:
+                return
+            self._close(oldest)
 
     def close(self) -> None:
         for key in list(self._idle):

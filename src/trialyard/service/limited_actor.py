@@ -1,4 +1,4 @@
-"""Holds the actor in one seat to its run's cost limit. Seats of runs without one have none of this."""
+"""Holds the actor in one seat to its run's cost limit. Seats of runs without a limit use a plain `ActorInstance`."""
 
 import math
 from collections import defaultdict
@@ -14,9 +14,9 @@ from trialyard.service.instance import InstanceHost, Work
 
 
 class LimitedActorInstance(ActorInstance):
-    """Counts what its actor reports, and no longer calls a method that has cost money once the limit is reached.
+    """Counts the costs that its actor reports. At the limit, it stops calling any method that has cost money.
 
-    A bundled model asks before each of its requests, and finds the limit by the account that this keeps open.
+    A bundled model asks before each of its requests, and finds the limit by the account that this instance keeps open.
     """
 
     def __init__(self, host: InstanceHost, join: events.Join, add_to_batch: AddToBatch | None) -> None:
@@ -27,7 +27,8 @@ class LimitedActorInstance(ActorInstance):
         self._payer = (self.implementation, "on_start")  # the method that was called last
 
     def add_note(self, note: Any, usage: Mapping[str, float] | None) -> None:
-        if usage and not self.muted:  # first, since the orchestrator may tell of it as soon as it is sent
+        # The cost is counted first, since the orchestrator may tell of it as soon as the note is sent.
+        if usage and not self.muted:
             self._count(pb.Note(usage=usage).usage)
         super().add_note(note, usage)
 
@@ -50,11 +51,15 @@ class LimitedActorInstance(ActorInstance):
         yield from super()._end(event)
 
     def _check_before(self, method: str) -> None:
+        """Raises Unavailable if the method that is about to be called has cost money, and no more may be spent."""
         self._payer = (self.implementation, method)
-        if not self.failed and (refusal := self._account.budget.refusal_of(self._payer)):
+        if self.failed:
+            return
+        if refusal := self._account.budget.refusal_of(self._payer):
             raise Unavailable(refusal.detail, cause=refusal.cause)
 
     def _count(self, usage: Mapping[str, float]) -> None:
+        """Adds reported usage to the account, and marks the last method as a payer if no model had charged for it."""
         budget = self._account.budget
         for name, amount in usage.items():
             self._usage[name] += amount

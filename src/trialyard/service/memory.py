@@ -9,8 +9,9 @@ from typing import Any
 
 from trialyard.service.actor import Seat
 
-_MOST_OBJECTS = 48  # that are looked at for each answer, the outermost first
-_MOST_ITEMS = 12  # of each
+# A snapshot is taken for each answer, so it looks at only so many objects, the outermost first.
+_MOST_OBJECTS = 48
+_MOST_ITEMS = 12  # of each container
 _MOST_ARRAY_BYTES = 4096
 _ATOMS = {str, bytes, int, float, bool, type(None)}
 # What these hold is no memory of a game. A generator's draws are only chance.
@@ -21,8 +22,9 @@ def snapshot(actor: object, seat: Seat) -> list[object]:
     """Returns an outline of what an actor holds on itself and in `seat.state`, which changes as it learns."""
     outline: list[object] = []
     objects: list[Any] = [seat.state] if actor is None else [seat.state, actor]
-    for value in objects:
-        if (kind := type(value)) in _ATOMS:
+    for value in objects:  # breadth first: `_add` appends to this list
+        kind = type(value)
+        if kind in _ATOMS:
             outline.append(value)
         elif isinstance(value, dict | list | tuple | set | deque):
             outline.append(len(value))
@@ -30,15 +32,18 @@ def snapshot(actor: object, seat: Seat) -> list[object]:
             _add(list(members), outline, objects)
         elif kind.__name__ == "ndarray":
             outline.append(value.tobytes() if value.nbytes <= _MOST_ARRAY_BYTES else id(value))
-        elif isinstance(value, _OPAQUE) or not (attributes := _attributes_of(value)):
+        elif isinstance(value, _OPAQUE):
             outline.append(id(value))
-        else:
+        elif attributes := _attributes_of(value):
             outline += id(value), len(attributes)
             _add(attributes, outline, objects)
+        else:
+            outline.append(id(value))
     return outline
 
 
 def _add(members: list[Any], outline: list[object], objects: list[Any]) -> None:
+    """Puts the plain members in the outline, and queues the others in `objects` while there is room."""
     for member in members:
         if type(member) in _ATOMS:
             outline.append(member)

@@ -12,7 +12,7 @@ from threading import get_ident
 from typing import Any
 
 running = ContextVar[Sequence["Stopwatch"]]("stopwatches", default=())
-"""Those that time the present task."""
+"""The stopwatches that time the present task. A `@threaded` call adds its thread's time to them."""
 
 
 class ThreadTime:
@@ -30,6 +30,8 @@ class ThreadTime:
 
 
 class Stopwatch:
+    """Adds up the time that one seat's code has run since its last answer, and the time that its clock was paused."""
+
     __slots__ = ("_paused_at", "_read", "_since", "_thread", "paused_seconds", "seconds")
 
     def __init__(self, read: Callable[[], float]) -> None:
@@ -37,28 +39,19 @@ class Stopwatch:
         self.paused_seconds = 0.0
         self._read = read
         self._since = 0.0
-        self._thread: int | None = None  # the one that is being timed, whose clock no other can read
+        self._thread: int | None = None  # the thread that is being timed, whose clock no other thread can read
         self._paused_at: float | None = None
 
     def start(self) -> None:
+        """Begins to time the calling thread."""
         self._thread = get_ident()
         self._since = self._read()
 
     def stop(self) -> None:
-        """Ends what `start` began, on the same thread."""
+        """Adds the time since `start`, unless the clock is paused. Call it on the same thread."""
         if self._paused_at is None:
             self.seconds += self._read() - self._since
         self._thread = None
-
-    def call(self, function: Callable[[Any], Any], argument: Any) -> Any:
-        """Calls a function between `start` and `stop`, with fewer calls of its own."""
-        self._thread = get_ident()
-        self._since = self._read()
-        result = function(argument)
-        if self._paused_at is None:
-            self.seconds += self._read() - self._since
-        self._thread = None
-        return result
 
     def reset(self) -> None:
         self.seconds = 0.0
@@ -80,6 +73,7 @@ class Stopwatch:
             self._paused_at = None
 
     def _add_time(self) -> None:
+        """Brings `seconds` up to date in the middle of a call, if the caller is the thread that is being timed."""
         if self._thread == get_ident():
             now = self._read()
             if self._paused_at is None:

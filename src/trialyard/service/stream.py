@@ -36,10 +36,11 @@ log = logging.getLogger("trialyard.service")
 CLEAN_UP_SECONDS = 600.0
 _LONGEST_UNFLUSHED = 0.05
 _MOST_INBOX_BYTES = 2**28  # for a peer that does not wait for acknowledgements
+_BATCH_BYTES = 64  # what a batch is taken to cost beside its contents, so that empty ones count too
 
 
 class ServiceContext:
-    """What a service's sessions share."""
+    """The state that all of a service's streams share."""
 
     def __init__(
         self, executor: Executor, environments: Mapping[str, Implementation], actors: Mapping[str, Implementation]
@@ -52,30 +53,33 @@ class ServiceContext:
         }
         self.weights = WeightsCache()
         self.unclosed: dict[Instance, asyncio.TimerHandle | None] = {}
+        """The instances that have not finished closing, each with the timer, if any, that will interrupt it."""
         self.say = Throttle(log, logging.INFO)
         self.log_error = Throttle(log, logging.ERROR, burst=3)
 
 
 class ServiceStream:
+    """Serves one orchestrator: it makes an instance for each slot, and routes the stream's events to them."""
+
     def __init__(self, channel: Channel, context: ServiceContext, api: Calls | None) -> None:
-        """`api` is the orchestrator's, if this service has dialled in to it."""
-        self.channel, self.weights_source, self.take_weights = (
-            channel,
-            WeightsSource(channel, api),
-            context.weights.take,
-        )
-        self.executor, self.log_error = context.executor, context.log_error
+        """Takes the stream's channel. `api` is the orchestrator's, if this service has dialled in to it."""
+        self.channel = channel
+        self.weights_source = WeightsSource(channel, api)
+        self.take_weights = context.weights.take
+        self.executor = context.executor
+        self.log_error = context.log_error
         self.largest = PAYLOAD_MIB.default * 2**20
         self._context = context
         self._io = asyncio.get_running_loop()
         self.endpoint: asyncio.Future[str] = self._io.create_future()
-        self._inbox: deque[EventBatch] = deque()  # the first is with the executor
+        self._inbox: deque[EventBatch] = deque()  # the executor is working on the first
         self._inbox_bytes = 0
-        self._room: asyncio.Future[None] | None = None
+        self._room: asyncio.Future[None] | None = None  # what the channel waits for while the inbox is full
         self._outbox = Outbox(self._flush_soon)
         # Inline, there is no other thread to gather events for.
         self.send: Callable[[Event, int], None] = (channel.outbox if self.executor.is_inline else self._outbox).send
-        self._flush_is_due, self._flushed_at = False, 0.0
+        self._flush_is_due = False
+        self._flushed_at = 0.0
         self._instances: dict[int, Instance] = {}
         self._specs: dict[str, CompiledSpec] = {}
         self.own_time: Callable[[], float] | None = None
@@ -83,6 +87,7 @@ class ServiceStream:
             self.own_time = time.perf_counter if self.executor.is_inline else ThreadTime().read
 
     async def run(self, hello: pb.Hello) -> str:
+        """Greets the orchestrator, and serves it until the stream ends. Returns why it ended."""
         self.channel.outbox.send(pb.Frame(hello=hello), hello.ByteSize())
         why = CLOSED
         try:
@@ -90,28 +95,30 @@ class ServiceStream:
                 why = await self.channel.run(self._on_io_batch)
         finally:
             self.weights_source.close()
-            waiting, self._inbox = list(self._inbox)[1:], deque()
+            waiting = list(self._inbox)[1:]
+            self._inbox = deque()
             self.executor.post(self._abandon, waiting, why)
         return why
 
     def on_io_drain(self) -> None:
+        """Asks the orchestrator to give this service no new trials."""
         self.channel.outbox.send(pb.Frame(drain=pb.Drain()))
 
     def _on_io_stall(self, culprit: RunningCode | None, detail: str) -> None:
-        self.channel.outbox.send(
-            pb.Frame(stall=pb.Stall(slots=culprit.slots_in(self) if culprit else [], detail=detail))
-        )
+        slots = culprit.slots_in(self) if culprit else []
+        self.channel.outbox.send(pb.Frame(stall=pb.Stall(slots=slots, detail=detail)))
 
     def _on_io_batch(self, batch: EventBatch) -> asyncio.Future[None] | None:
+        """Hands a batch to the executor, or queues it. Returns a future to wait for if the inbox is full."""
         for event in batch.events:
-            # Here, since the executor may have many turns before it.
+            # A cost limit is heard here, since the executor may have many turns to pay for before it gets to this one.
             if type(event) is pb.Frame and event.HasField("cost_limit"):
                 budgets.hear(event.cost_limit)
         if self.executor.is_inline:
             self._handle(batch)
             return None
         self._inbox.append(batch)
-        self._inbox_bytes += batch.size + 64
+        self._inbox_bytes += batch.size + _BATCH_BYTES
         if len(self._inbox) == 1:
             self.executor.post(self._work, batch)
         elif self._inbox_bytes > _MOST_INBOX_BYTES:
@@ -119,10 +126,11 @@ class ServiceStream:
         return self._room
 
     def _on_io_send(self, batches: list[EventBatch], is_handled: bool) -> None:
+        """Queues the executor's answers. If it has handled its batch, this acknowledges that and hands it the next."""
         for batch in batches:
             self.channel.outbox.put(batch)
         if is_handled and self._inbox:
-            self._inbox_bytes -= self._inbox.popleft().size + 64
+            self._inbox_bytes -= self._inbox.popleft().size + _BATCH_BYTES
             self.channel.acknowledge()
             if self._inbox:  # after these answers are written, since the next batch takes the GIL
                 self._io.call_soon(self.executor.post, self._work, self._inbox[0])
@@ -131,24 +139,29 @@ class ServiceStream:
             self._room = None
 
     def forget(self, instance: Instance) -> None:
-        """No more events will come for it. Its last methods get a bounded time."""
+        """Frees an instance's slot, so that no more events reach it. Its last methods get a bounded time."""
         del self._instances[instance.slot]
         if instance.busy:
             self._context.unclosed[instance] = self.executor.loop.call_later(CLEAN_UP_SECONDS, instance.interrupt)
 
     def closed(self, instance: Instance) -> None:
+        """Notes that an instance's last method has returned."""
         if timer := self._context.unclosed.pop(instance):
             timer.cancel()
 
     def fetch_weights(self, version: pb.WeightsVersion) -> Awaitable[bytes]:
+        """Fetches a version's bytes on the I/O thread, for a caller on the executor."""
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.weights_source.fetch(version), self._io))
 
     def flush(self, *, is_handled: bool = False) -> None:
-        self._flush_is_due, self._flushed_at = False, time.monotonic()
-        self._to_io(self._on_io_send, list(iter(self._outbox.take, None)), is_handled)
+        """Hands the events that have been gathered to the I/O thread. `is_handled` says that a batch is finished."""
+        self._flush_is_due = False
+        self._flushed_at = time.monotonic()
+        batches = list(iter(self._outbox.take, None))
+        self._to_io(self._on_io_send, batches, is_handled)
 
     def flush_if_overdue(self) -> None:
-        """A plain `def` that works through a long batch must still show its progress."""
+        """Flushes if that has not been done lately, so that a plain `def` shows progress through a long batch."""
         if time.monotonic() > self._flushed_at + _LONGEST_UNFLUSHED:
             self.flush()
 
@@ -158,17 +171,17 @@ class ServiceStream:
             self.executor.loop.call_soon(self.flush)
 
     def _work(self, batch: EventBatch) -> None:
-        self._flush_is_due = True
+        self._flush_is_due = True  # the flush below takes all that the batch leads to, so none need be scheduled
         self._handle(batch)
         self.flush(is_handled=True)
 
     def _handle(self, batch: EventBatch) -> None:
+        """Gives each event to its instance, and then lets each `BatchActor` act on the turns that it has gathered."""
         instances = self._instances
         try:
             for event in batch.events:
-                if (instance := instances.get(event.slot)) is None or (
-                    type(event) is pb.Frame and event.HasField("refusal")
-                ):
+                instance = instances.get(event.slot)
+                if instance is None or (type(event) is pb.Frame and event.HasField("refusal")):
                     self._handle_other(event)
                 else:
                     instance.receive(event)
@@ -179,6 +192,7 @@ class ServiceStream:
             self._to_io(self.channel.stop, f"a frame could not be handled: {error!r}")
 
     def _handle_other(self, event: Event) -> None:
+        """Handles an event that is for no running instance: the start of a new one, or a frame about the stream."""
         context = self._context
         if type(event) is Start:
             environment = EnvironmentInstance(self, event)
@@ -216,12 +230,14 @@ class ServiceStream:
         )
 
     def _abandon(self, unhandled: list[EventBatch], why: str) -> None:
+        """Handles the last batches of a stream that has ended, and then ends the instances that remain."""
         for batch in unhandled:
             self._handle(batch)
         for instance in list(self._instances.values()):
             instance.abandon(why)
 
     def _to_io(self, call: Callable[..., object], *arguments: object) -> None:
+        """Makes a call on the I/O thread."""
         if self.executor.is_inline:
             call(*arguments)
             return

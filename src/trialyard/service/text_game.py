@@ -14,38 +14,68 @@ from trialyard.spec.spec import Spec
 
 
 class TextGame(Environment):
-    """An environment whose observations and actions are strings. Its docstring is its rules."""
+    """An `Environment` whose observations and actions are strings, so that it needs no .proto and no trial file.
+
+    A subclass's docstring is its rules. It may also set the attributes of any `Environment`, such as `competitive`.
+
+    Example:
+        class Guess(ty.TextGame):
+            '''Guess my number, from 1 to 9.'''
+
+            def reset(self, trial):
+                self.secret = str(trial.rng.randint(1, 9))
+                return ty.Step({"player": "Your guess?"})
+
+            def step(self, actions):
+                right = actions["player"] == self.secret
+                return ty.Step({"player": "Yes." if right else "No."}, rewards={"player": right}, done=right)
+
+        params = ty.game(Guess)
+
+    Attributes:
+        players: The number of players, a `range` of the numbers that there may be, or a list of the seats' names. 1 by
+            default. Numbered seats are "player" alone, or "player_0", "player_1" and so on.
+        judges: The names of seats that only watch and give feedback. Give them observations too.
+        settings: The fields of `trial.config`, each with its default, as in `{"high": 9}`. A value is a `str`, `int`,
+            `float` or `bool`.
+        raw_replies: True if an action is a model's whole reply, and not only what follows its `<Action>`. False by
+            default.
+    """
 
     players: int | range | Sequence[str] = 1
-    """How many there are, how many there may be, or their seats' names."""
     judges: Sequence[str] = ()
     settings: Mapping[str, str | int | float | bool] = NOTHING
-    """The default of each field of `trial.config`."""
     raw_replies: bool = False
-    """An action is a model's whole reply, and not only what follows its <Action>."""
 
     def rules(self) -> str | Awaitable[str]:
-        own = (kind.__doc__ for kind in type(self).__mro__ if issubclass(kind, TextGame) and kind is not TextGame)
-        return inspect.cleandoc(next(filter(None, own), ""))
+        """Returns the docstring of the game's class, or else of the nearest game that it derives from."""
+        for kind in type(self).__mro__:
+            if issubclass(kind, TextGame) and kind is not TextGame and kind.__doc__:
+                return inspect.cleandoc(kind.__doc__)
+        return ""
 
 
 def is_text_game(what: object) -> bool:
+    """Returns whether something is a subclass of `TextGame`."""
     return isinstance(what, type) and issubclass(what, TextGame)
 
 
 @functools.lru_cache(maxsize=64)
 def spec_of_game(game: Any) -> Spec:
+    """Returns the spec that a `TextGame` class declares. Raises InputError for a mistake in its attributes."""
     try:
         counts = game.players[: ACTORS.value] if isinstance(game.players, range) else ()
         players: Any = counts[0] if counts else game.players
-        players = numbered_seats(players) if type(players) is int else players
+        if type(players) is int:
+            players = numbered_seats(players)
         if not (players and _are_names(players)):
             raise InputError(f"players is a number, a range or a list of names, not {game.players!r}")
         if not _are_names(game.judges):
             raise InputError(f"judges is a list of names, not {game.judges!r}")
         if not isinstance(game.settings, Mapping):
             raise InputError("settings is a dictionary of each setting's default")
-        for name in (seats := [*players, *game.judges]):
+        seats = [*players, *game.judges]
+        for name in seats:
             check_name(name)
             if seats.count(name) > 1:
                 raise InputError(f"two seats are named '{name}'")

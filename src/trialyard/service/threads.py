@@ -19,9 +19,19 @@ on_threads: set[object] = set()
 
 
 def threaded(method: Callable[Arguments, Result]) -> Callable[Arguments, Coroutine[Any, Any, Result]]:
-    """Runs each call of a plain `def` on a thread of its own.
+    """Makes a method that blocks run on a thread, so that it does not hold up the rest of its service.
 
-    A pool would make slow seats queue behind each other, and a hung one keep the process alive.
+    Use it as `@ty.threaded` on a plain `def` of an actor or environment. A thread cannot be cancelled, so the call runs
+    on even if its turn is over.
+
+    Each call gets a new thread. In a thread pool, slow seats would queue behind each other, and a hung call would keep
+    the process alive.
+
+    Args:
+        method: The plain `def` to wrap.
+
+    Returns:
+        An `async def` that takes the same arguments, and waits for the thread.
     """
 
     @functools.wraps(method)
@@ -45,9 +55,10 @@ def threaded(method: Callable[Arguments, Result]) -> Callable[Arguments, Corouti
             except BaseException as error:
                 future.set_exception(error)
 
-        context = contextvars.copy_context()  # which has a game's generators
+        context = contextvars.copy_context()  # so that a game draws from its own generators on the thread too
         threading.Thread(target=context.run, args=(run,), name=f"trialyard-{method.__name__}", daemon=True).start()
-        on_threads.add(task := asyncio.current_task())
+        task = asyncio.current_task()
+        on_threads.add(task)
         try:
             return await asyncio.wrap_future(future)
         finally:

@@ -2,9 +2,12 @@
 
 import asyncio
 import inspect
+import math
 import weakref
 from collections.abc import Awaitable, Callable
 from typing import Any
+
+from cachetools import LRUCache
 
 from trialyard import pb
 from trialyard.errors import describe
@@ -14,13 +17,13 @@ from trialyard.service.executor import Executor
 from trialyard.service.threads import threaded
 from trialyard.weights import Weights, reference_to, with_data
 
-_LARGE_BYTES = 2**23
+_LARGE_BYTES = 2**23  # loading this much may hold the GIL for long, so the stall is reported beforehand
 
 Fetch = Callable[[pb.WeightsVersion], Awaitable[bytes]]
 
 
 class CachedVersion:
-    """It lives for as long as the cache or a seat holds it."""
+    """Holds a version's bytes, and each implementation's model of them, while the cache or a seat holds it."""
 
     def __init__(self, version: pb.WeightsVersion) -> None:
         self.version = pb.WeightsVersion()
@@ -29,32 +32,41 @@ class CachedVersion:
         self._loading: dict[str, asyncio.Future[Weights]] = {}
 
     def load(self, implementation: str, actor: Any, fetch: Fetch, executor: Executor) -> asyncio.Future[Weights]:
-        """All the seats that ask meanwhile share one attempt. After a failure, the next seat makes another."""
-        if (loading := self._loading.get(implementation)) is None or _has_failed(loading):
+        """Returns a future of the weights, with the model that this implementation's actor makes of them.
+
+        All the seats that ask meanwhile share one attempt. After a failure, the next seat makes another.
+        """
+        loading = self._loading.get(implementation)
+        if loading is None or _has_failed(loading):
             if self._fetching is None or _has_failed(self._fetching):
                 self._fetching = asyncio.ensure_future(fetch(self.version))
-            loading = self._loading[implementation] = asyncio.ensure_future(
-                _load(self.version, self._fetching, actor, executor)
-            )
-            loading.add_done_callback(_has_failed)  # which reads the exception, as its seats may all have gone
+            loading = asyncio.ensure_future(_load(self.version, self._fetching, actor, executor))
+            self._loading[implementation] = loading
+            # The seats may all have gone by then, and asyncio would log an exception that nobody has read.
+            loading.add_done_callback(_has_failed)
         return loading
 
 
 class WeightsCache:
+    """Keeps the versions that were used last, within limits on their number and size, and any that a seat holds."""
+
     def __init__(self) -> None:
-        self._most, self._most_bytes = KEPT_WEIGHTS.value, KEPT_WEIGHTS_MIB.value * 2**20
+        self._most = KEPT_WEIGHTS.value
+        self._most_bytes = KEPT_WEIGHTS_MIB.value * 2**20
         self._alive = weakref.WeakValueDictionary[object, CachedVersion]()
-        self._kept: dict[object, CachedVersion] = {}  # the least recently used first
-        self._bytes = 0
+        # It has no limit of its own, since `take` holds it to two, and keeps the latest version whatever its size.
+        self._kept = LRUCache[object, CachedVersion](math.inf, getsizeof=lambda cached: cached.version.size)
 
     def take(self, version: pb.WeightsVersion) -> CachedVersion:
+        """Returns the entry for a version, which is made if need be. Nothing is fetched until its `load`."""
         key = version.name, version.version, version.sha256
-        if (cached := self._kept.pop(key, None)) is None:
-            cached = self._alive.get(key) or self._alive.setdefault(key, CachedVersion(version))
-            self._bytes += version.size
+        cached = self._alive.get(key)
+        if cached is None:
+            cached = CachedVersion(version)
+            self._alive[key] = cached
         self._kept[key] = cached
-        while len(self._kept) > 1 and (len(self._kept) > self._most or self._bytes > self._most_bytes):
-            self._bytes -= self._kept.pop(next(iter(self._kept))).version.size
+        while len(self._kept) > 1 and (len(self._kept) > self._most or self._kept.currsize > self._most_bytes):
+            self._kept.popitem()
         return cached
 
 
@@ -63,7 +75,9 @@ def _has_failed(future: asyncio.Future[Any]) -> bool:
 
 
 async def _load(version: pb.WeightsVersion, fetching: Awaitable[bytes], actor: Any, executor: Executor) -> Weights:
-    weights = with_data(version, data := await fetching)
+    """Waits for a version's bytes, and gives them to the actor's `load_weights`. Raises Unavailable if that fails."""
+    data = await fetching
+    weights = with_data(version, data)
     if not overrides(actor, "load_weights"):
         return weights
     try:

@@ -14,14 +14,20 @@ from trialyard.wire.channel import Channel
 
 
 class WeightsSource:
+    """Fetches weights for one stream.
+
+    A service that dialled in reads them through the orchestrator's `api`. A service that was dialled has no `api`: it
+    sends a request on the stream, and the orchestrator answers by calling the service's `PutWeights`.
+    """
+
     def __init__(self, channel: Channel, api: Calls | None) -> None:
-        """A service that was dialled has no `api`, and asks on the stream to be sent them."""
-        self._channel, self._api = channel, api
+        self._channel = channel
+        self._api = api
         self._expected: dict[bytes, tuple[pb.WeightsVersion, asyncio.Future[bytes]]] = {}
         self._is_closed = False
 
     async def fetch(self, version: pb.WeightsVersion) -> bytes:
-        """Raises Unavailable."""
+        """Returns a version's bytes, with their hash checked. Raises Unavailable if they cannot be had."""
         try:
             return await (_read(self._api, version) if self._api else self._request(version))
         except Unavailable:
@@ -30,20 +36,30 @@ class WeightsSource:
             raise Unavailable(str(error), permanent=not isinstance(error, UnreachableError)) from None
 
     def expects(self, request_id: bytes) -> bool:
+        """Returns whether this stream has a request with this id that is still waiting."""
         return request_id in self._expected
 
     async def take(self, request_id: bytes, chunks: AsyncIterator[pb.WeightsChunk]) -> None:
-        """If the call breaks off, the orchestrator sends the reason, or else the stream is lost too."""
+        """Answers a request with the chunks of a `PutWeights` call.
+
+        If the call breaks off, the request is left waiting: the orchestrator sends the reason, or else the stream is
+        lost too.
+        """
         version, future = self._expected[request_id]
         data = await read_checked(version, chunks)
         if not future.done():
             future.set_result(data)
 
     def fail(self, request_id: bytes, failure: pb.Failure) -> None:
-        if (expected := self._expected.get(request_id)) and not expected[1].done():
-            expected[1].set_exception(Unavailable(failure.detail, permanent=failure.permanent))
+        """Ends a request with the orchestrator's reason, if it is still waiting."""
+        if request_id not in self._expected:
+            return
+        _, future = self._expected[request_id]
+        if not future.done():
+            future.set_exception(Unavailable(failure.detail, permanent=failure.permanent))
 
     def close(self) -> None:
+        """Fails the requests that are waiting, and all later ones, since the stream has ended."""
         self._is_closed = True
         for request_id in self._expected:
             self.fail(request_id, pb.Failure(detail="the orchestrator was lost"))
@@ -51,7 +67,8 @@ class WeightsSource:
     async def _request(self, version: pb.WeightsVersion) -> bytes:
         if self._is_closed:
             raise UnreachableError("the orchestrator was lost")
-        request, future = pb.WeightsRequest(id=os.urandom(16), weights=version), asyncio.Future[bytes]()
+        request = pb.WeightsRequest(id=os.urandom(16), weights=version)
+        future = asyncio.Future[bytes]()
         self._expected[request.id] = version, future
         try:
             self._channel.send_now(pb.Frame(weights_request=request))
