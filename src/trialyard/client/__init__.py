@@ -1,1 +1,1 @@
-"""Starts trials, and reads what became of them."""
+"""The client, which starts trials and reads what became of them."""

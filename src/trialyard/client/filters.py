@@ -1,4 +1,4 @@
-"""Which trials a client asks for."""
+"""Builds the filters by which a client says which trials it wants."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,11 +19,17 @@ def trial_filter(
     actor: str | None = None,
     outcome: str | None = None,
 ) -> pb.TrialFilter:
-    """Makes a filter. An empty value, as from an unset shell variable, is refused: it would match too much."""
-    given = {"state": state, "end reason": reason, "game": game, "actor": actor, "outcome": outcome}
+    """Checks a client's filters, and returns them as one message.
+
+    An empty value, as from an unset shell variable, is refused: it would match too much.
+    """
+    words = {"state": state, "end reason": reason, "game": game, "actor": actor, "outcome": outcome}
     for key, value in (properties or {}).items():
-        given[f"property '{key}'" if key else "property's key"] = key and value
-    for what, word in given.items():
+        if key:
+            words[f"property '{key}'"] = value
+        else:
+            words["property's key"] = key
+    for what, word in words.items():
         if word == "":
             raise InputError(f"the {what} to filter by is empty")
     return pb.TrialFilter(
@@ -38,7 +44,7 @@ def trial_filter(
 
 
 def unasked_property(wanted: pb.TrialFilter, *, reviews: bool) -> str:
-    """Returns the property whose trials a reading leaves out, if any.
+    """Returns the name of the property whose trials a reading leaves out, or an empty text to leave none out.
 
     A review has hundreds of forks, which nobody chose to play. So they come only if they are asked for: by `reviews`,
     or by a filter on properties, which matches them only if it is on theirs.
@@ -47,7 +53,7 @@ def unasked_property(wanted: pb.TrialFilter, *, reviews: bool) -> str:
 
 
 def resume_from(wanted: pb.TrialFilter, cursor: str | None, *, live: bool) -> None:
-    """Has a filter go on from a cursor, if there is one."""
+    """Sets a filter to go on from a cursor, if one is given. Only a live reading may have one."""
     if cursor is None:
         return
     if not live:
@@ -58,7 +64,10 @@ def resume_from(wanted: pb.TrialFilter, cursor: str | None, *, live: bool) -> No
 
 
 def seats_called(trial: TrialInfo, name: str | None) -> list[ActorResult]:
-    """Returns the seats that a filter's `actor` means, in a trial that it has matched. A label means that alone."""
+    """Returns the seats that a filter's `actor` means, in a trial that the filter has matched.
+
+    If a seat has that label, only such seats are meant. Otherwise it is an implementation or a seat's name.
+    """
     if name is None:
         return list(trial.actors)
     labelled = [seat for seat in trial.actors if seat.label == name]
@@ -66,6 +75,7 @@ def seats_called(trial: TrialInfo, name: str | None) -> list[ActorResult]:
 
 
 def _number(word: str | None, known: Mapping[Any, Any], what: str) -> Any:
+    """Returns the wire's number for a member of an enum, or 0 if none is named. `what` names the enum in errors."""
     numbers = {str(name): number for number, name in known.items()}
     if word and word not in numbers:
         raise InputError(f"unknown {what} '{word}'; {choose_from(word, numbers)}")

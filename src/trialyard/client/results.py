@@ -1,4 +1,4 @@
-"""What a client is told about trials and services."""
+"""The descriptions of trials, seats and services that a client is given, and how they are read from the wire."""
 
 import json
 from collections.abc import Mapping
@@ -15,15 +15,38 @@ from trialyard.values import ORPHANED, OUTCOMES, OWN_FAULTS, STATES, End, EndRea
 
 @dataclass(frozen=True, slots=True)
 class ActorResult:
+    """A seat's part of a trial's result, or its state so far in a trial that has not ended.
+
+    Attributes:
+        name: The seat's name.
+        actor_class: The name of the seat's actor class.
+        implementation: The name of the implementation that played.
+        label: What reports call the actor. By default, its implementation.
+        total_reward: The seat's return: the sum of its rewards.
+        outcome: The seat's win, draw or loss, or None if it has no outcome.
+        feedback: The mean of all the feedback that the seat got, weighted by confidence. None if it got none.
+        answers: The number of answers that it gave, with the rejected and the unreadable ones.
+        rejected: The number of its actions that the environment rejected.
+        unreadable: The number of its answers that could not be read.
+        timeouts: The number of deadlines that it missed.
+        seconds: The time that its answers took, in seconds.
+        usage: The sum of each amount that it reported, such as "input_tokens" or "cost".
+        dropped: Why the trial went on without this optional actor, or None if it did not.
+        observer: True if the seat has no action space.
+        open: True if this is an open seat that nobody has joined yet.
+        team: The seat's team, or None.
+        role: The role that the game dealt the seat, or None.
+        weights: The version of weights that played, as `NAME@7`, or None.
+        paused_seconds: For how many seconds it had been asked while its clock stood still. They are not in `seconds`.
+    """
+
     name: str
     actor_class: str
     implementation: str
     label: str
     total_reward: float
-    """The return: the sum of its rewards."""
     outcome: Outcome | None
     feedback: float | None
-    """The mean of all the feedback that it got, weighted by confidence."""
     answers: int
     rejected: int
     unreadable: int
@@ -31,39 +54,61 @@ class ActorResult:
     seconds: float
     usage: Mapping[str, float]
     dropped: End | None
-    """Why the trial went on without it."""
     observer: bool
     open: bool
-    """Nobody has joined this seat yet."""
     team: str | None = None
     role: str | None = None
     weights: str | None = None
-    """The version that played, as `NAME@7`."""
     paused_seconds: float = 0.0
-    """For how long it had been asked while its clock stood still. That is not part of `seconds`."""
 
     def to_json(self) -> dict[str, Any]:
-        fields = {"return" if name == "total_reward" else name: getattr(self, name) for name in self.__slots__}
-        return {**fields, "dropped": end_to_json(self.dropped)}
+        """Returns the attributes as a dictionary of JSON values, in which `total_reward` is called "return"."""
+        fields = {}
+        for name in self.__slots__:
+            key = "return" if name == "total_reward" else name
+            fields[key] = getattr(self, name)
+        fields["dropped"] = end_to_json(self.dropped)
+        return fields
 
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    """Where a trial's time went, in seconds."""
+    """A breakdown of where a trial's time went, in seconds.
+
+    Attributes:
+        total: The time from the trial's start to its end.
+        environment: The environment's resets and steps, with their legal actions, texts and images.
+        actors: Each seat's own work, by its name. Seats that work at the same time overlap.
+        waiting: The waits for participants to connect, for a model's provider, or behind a service's other work.
+        trialyard: The rest: routing, encoding, the network, the store, and other trials' share of the orchestrator.
+    """
 
     total: float
     environment: float
     actors: Mapping[str, float]
-    """Each seat's own work, by its name. Seats that work at the same time overlap."""
     waiting: float
-    """For participants to connect, for a model's provider, or behind a service's other work."""
     trialyard: float
-    """The rest: routing, encoding, the network, the store, and other trials' share of the orchestrator."""
 
 
 @dataclass(frozen=True, slots=True)
 class TrialInfo:
-    """A trial in any state. One that has ended is a `TrialResult`."""
+    """A description of a trial in any state, as it was when it was read. Trialyard makes it, for the client.
+
+    For a trial that has ended, the client gives the subclass `TrialResult`.
+
+    Attributes:
+        id: The trial's id.
+        state: Whether it is pending, running or ended.
+        seed: The trial's seed, with which it can be played again.
+        ticks: The number of steps that the environment has taken.
+        end: Why the trial ended, or None if it has not.
+        info: The `info` of all the environment's steps, merged.
+        environment: The game's name, which is the environment's label.
+        actors: Each seat's results so far, in seat order.
+        properties: The trial's properties, by which it can be found.
+        started_at: When the trial started, in UTC.
+        ended_at: When the trial ended, in UTC, or None if it has not.
+    """
 
     id: str
     state: TrialState
@@ -78,13 +123,14 @@ class TrialInfo:
     ended_at: datetime | None
     _wire: pb.TrialInfo = field(compare=False, repr=False)
 
-    if not TYPE_CHECKING:  # which would take any name for an attribute
+    if not TYPE_CHECKING:  # a type checker that saw this method would accept any name as an attribute
 
         def __getattr__(self, name: str) -> tuple[ActorResult, ...]:
             """Decodes the seats on first use. They are most of the cost of a long list, and are often not read."""
             if name != "actors":
                 return object.__getattribute__(self, name)
-            object.__setattr__(self, name, actors := tuple(map(_read_actor, self._wire.actors[:])))
+            actors = tuple(map(_read_actor, self._wire.actors[:]))
+            object.__setattr__(self, name, actors)
             return actors
 
     @property
@@ -94,52 +140,67 @@ class TrialInfo:
 
     @property
     def trial_config(self) -> dict[str, Any]:
+        """The trial's config, as plain data. It is empty if the trial has none."""
         return json.loads(self._wire.trial_config) if self._wire.trial_config else {}
 
     @property
     def rollout(self) -> int | None:
+        """The number of this trial among several plays of one seed, from 0. None if it is not one of several."""
         return self._wire.rollout if self._wire.HasField("rollout") else None
 
     @property
     def parent(self) -> str | None:
-        """The id of the trial that it was forked from."""
+        """The id of the trial that this one was forked from, or None if it is no fork."""
         return self._wire.parent or None
 
     @property
     def fork_tick(self) -> int | None:
-        """The first tick whose actions are its own, and not its parent's."""
+        """The first tick whose actions are the fork's own, and not its parent's. None if it is no fork."""
         return self._wire.fork_tick if self._wire.parent else None
 
     @property
     def fork_seed(self) -> int | None:
+        """The new seed that a fork was given for its later chance, or None."""
         return self._wire.fork_seed if self._wire.HasField("fork_seed") else None
 
     @property
     def retry_of(self) -> str | None:
-        """The id of the earlier try of its game, in an evaluation."""
+        """The id of the earlier try of this trial's game in an evaluation, or None."""
         return self._wire.retry_of or None
 
     @property
     def cursor(self) -> str | None:
-        """Where a live reading goes on after this trial. None unless it came from one."""
+        """The place from which a live reading goes on after this trial. None unless the trial came from one."""
         return self._wire.cursor or None
 
     def actor(self, name: str) -> ActorResult:
+        """Returns the results of one seat.
+
+        Args:
+            name: The seat's name.
+
+        Raises:
+            InputError: The trial has no such seat.
+        """
         for actor in self.actors:
             if actor.name == name:
                 return actor
         raise InputError(f"the trial has no actor '{name}'; {choose_from(name, (actor.name for actor in self.actors))}")
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the trial as a dictionary of JSON values. Only rollouts, forks and retries have keys for those."""
+        origin: dict[str, Any] = {}
+        if self.rollout is not None:
+            origin["rollout"] = self.rollout
+        if self.parent:
+            origin.update(parent=self.parent, fork_tick=self.fork_tick, fork_seed=self.fork_seed)
+        if self.retry_of:
+            origin["retry_of"] = self.retry_of
         return {
             "id": self.id,
             "state": self.state,
             "seed": self.seed,
-            **({} if self.rollout is None else {"rollout": self.rollout}),
-            **(
-                {"parent": self.parent, "fork_tick": self.fork_tick, "fork_seed": self.fork_seed} if self.parent else {}
-            ),
-            **({"retry_of": self.retry_of} if self.retry_of else {}),
+            **origin,
             "ticks": self.ticks,
             "info": self.info,
             "end": end_to_json(self.end),
@@ -149,18 +210,36 @@ class TrialInfo:
             "actors": [actor.to_json() for actor in self.actors],
             "properties": self.properties,
             "started_at": self.started_at.isoformat(),
-            "ended_at": self.ended_at and self.ended_at.isoformat(),
+            "ended_at": self.ended_at.isoformat() if self.ended_at else None,
         }
 
 
 @dataclass(frozen=True, slots=True)
 class TrialResult(TrialInfo):
+    """The result of a trial that has ended, well or badly. Trialyard makes it, for the client.
+
+    Look at `end.ok` to see whether anything went wrong, and at `actor(name)` for a seat's return and outcome.
+
+    Attributes:
+        id: The trial's id.
+        state: Always "ended".
+        seed: The trial's seed, with which it can be played again.
+        ticks: The number of steps that the environment took.
+        end: Why the trial ended.
+        info: The `info` of all the environment's steps, merged.
+        environment: The game's name, which is the environment's label.
+        actors: Each seat's results, in seat order.
+        properties: The trial's properties, by which it can be found.
+        started_at: When the trial started, in UTC.
+        ended_at: When the trial ended, in UTC.
+    """
+
     end: End
     ended_at: datetime
 
     @property
     def timing(self) -> Timing | None:
-        """Where its time went. None for a trial that an older format recorded, or that was lost with its process."""
+        """A breakdown of the trial's time. None if an older format recorded it, or it was lost with its process."""
         wire = self._wire
         if not wire.HasField("timing") or wire.end.detail == ORPHANED:
             return None
@@ -176,17 +255,29 @@ class TrialResult(TrialInfo):
 
 @dataclass(frozen=True, slots=True)
 class ServiceInfo:
+    """A description of a service that is connected to the orchestrator.
+
+    Attributes:
+        name: The name that the service gave itself, for lists and errors.
+        endpoint: The endpoint by which a trial's parameters can name this very service.
+        environments: The names of the environments that it offers.
+        actors: The names of the actors that it offers.
+        load: The number of environment and actor instances that it is running.
+        draining: True if it is finishing its trials, and takes no new ones.
+        stalled: True if some code is keeping it busy. It then gets new trials only if no replica can take them.
+    """
+
     name: str
     endpoint: str
     environments: tuple[str, ...]
     actors: tuple[str, ...]
     load: int
-    """How many environment and actor instances it is running."""
     draining: bool
     stalled: bool
 
 
 def end_to_json(end: End | None) -> dict[str, Any] | None:
+    """Returns an end as JSON values, with its `cause` only if it has one."""
     if end is None:
         return None
     cause = {"cause": end.cause} if end.cause else {}
@@ -195,30 +286,53 @@ def end_to_json(end: End | None) -> dict[str, Any] | None:
 
 def _read_actor(actor: pb.ActorInfo) -> ActorResult:
     return ActorResult(
-        actor.name, actor.actor_class, actor.implementation, actor.label, actor.total_reward,
-        OUTCOMES.get(actor.outcome), actor.feedback if actor.feedback_confidence else None,
-        actor.answers, actor.rejected, actor.unreadable, actor.timeouts, actor.seconds,
-        dict(sorted(actor.usage.items())) if actor.usage else {},
-        read_end(actor.dropped) if actor.HasField("dropped") else None, actor.observer, actor.open,
-        actor.team or None, actor.role or None, actor.weights or None, actor.paused_seconds,
-    )  # fmt: skip
+        name=actor.name,
+        actor_class=actor.actor_class,
+        implementation=actor.implementation,
+        label=actor.label,
+        total_reward=actor.total_reward,
+        outcome=OUTCOMES.get(actor.outcome),
+        feedback=actor.feedback if actor.feedback_confidence else None,
+        answers=actor.answers,
+        rejected=actor.rejected,
+        unreadable=actor.unreadable,
+        timeouts=actor.timeouts,
+        seconds=actor.seconds,
+        usage=dict(sorted(actor.usage.items())) if actor.usage else {},
+        dropped=read_end(actor.dropped) if actor.HasField("dropped") else None,
+        observer=actor.observer,
+        open=actor.open,
+        team=actor.team or None,
+        role=actor.role or None,
+        weights=actor.weights or None,
+        paused_seconds=actor.paused_seconds,
+    )
 
 
 def read_trial(trial: pb.TrialInfo) -> TrialInfo:
-    ended = trial.state == pb.TRIAL_STATE_ENDED
-    made: Any = TrialResult if ended else TrialInfo
-    result: TrialInfo = made(
-        trial.id, STATES[trial.state], trial.seed, trial.ticks, read_end(trial.end) if ended else None,
-        json.loads(trial.info) if trial.info else {}, trial.environment,
-        (), _shown(trial.properties) if trial.properties else {},
-        datetime.fromtimestamp(trial.started_at, UTC),
-        datetime.fromtimestamp(trial.ended_at, UTC) if ended else None, trial,
-    )  # fmt: skip
-    object.__delattr__(result, "actors")
+    """Converts a trial from its wire form, to a `TrialResult` if it has ended."""
+    has_ended = trial.state == pb.TRIAL_STATE_ENDED
+    kind: Any = TrialResult if has_ended else TrialInfo
+    result: TrialInfo = kind(
+        id=trial.id,
+        state=STATES[trial.state],
+        seed=trial.seed,
+        ticks=trial.ticks,
+        end=read_end(trial.end) if has_ended else None,
+        info=json.loads(trial.info) if trial.info else {},
+        environment=trial.environment,
+        actors=(),
+        properties=_shown(trial.properties) if trial.properties else {},
+        started_at=datetime.fromtimestamp(trial.started_at, UTC),
+        ended_at=datetime.fromtimestamp(trial.ended_at, UTC) if has_ended else None,
+        _wire=trial,
+    )
+    object.__delattr__(result, "actors")  # so that `__getattr__` decodes them on first use
     return result
 
 
 def _shown(properties: Mapping[str, str]) -> dict[str, str]:
+    """Returns a trial's properties, without the fingerprints that are only for resuming its run."""
     shown = dict(properties)
     shown.pop(FINGERPRINTS, None)
     return shown
@@ -231,12 +345,13 @@ def fingerprints_in(trial: TrialInfo) -> dict[str, str] | None:
 
 
 def ends_in(trial: TrialInfo) -> list[End]:
-    """Its own, and those of the seats that it went on without."""
-    return [end for end in (trial.end, *(actor.dropped for actor in trial.actors)) if end]
+    """Returns a trial's own end, if it has ended, and the ends of the seats that it went on without."""
+    ends = [trial.end] if trial.end else []
+    return ends + [actor.dropped for actor in trial.actors if actor.dropped]
 
 
 def was_stopped(trial: TrialInfo) -> bool:
-    """Returns whether the cost limit stopped it, or only its judge."""
+    """Returns whether the cost limit stopped a trial, or even one of its seats, such as its judge."""
     return any(end.cause == MAX_COST for end in ends_in(trial))
 
 
@@ -249,7 +364,7 @@ def fault_of(trial: TrialInfo, actor: ActorResult) -> EndReason | None:
 
 
 def permanent_outage(trial: TrialResult) -> End | None:
-    """Returns what stops a run. That of a seat which the trial went on without counts too."""
+    """Returns the permanent outage that a trial met, which stops its run. A dropped seat's outage counts too."""
     if trial.end.permanent:
         return trial.end
     for actor in trial.actors:
@@ -259,5 +374,5 @@ def permanent_outage(trial: TrialResult) -> End | None:
 
 
 def wire_of(trial: TrialInfo) -> pb.TrialInfo:
-    """With the fields that are not part of the public API."""
+    """Returns a trial's wire form, which also has the fields that are not part of the public API."""
     return trial._wire

@@ -1,4 +1,4 @@
-"""What a client does with its orchestrator and its own services. `Client` is the public face of this."""
+"""A client's work with its orchestrator and its own services. `Client` is the public face of this."""
 
 import asyncio
 import contextlib
@@ -32,7 +32,7 @@ Factories = Mapping[str, Callable[[], Any]] | None
 
 @dataclass(frozen=True)
 class Destination:
-    """Where a run's trials are recorded."""
+    """The place where a run's trials are recorded: a store, or an orchestrator with the credentials for it."""
 
     store: str | None = None
     orchestrator: str | None = None
@@ -46,28 +46,34 @@ class Lease(NamedTuple):
     implementation: str
     release: Callable[[], None]
     seat_options: str = ""
-    """JSON, if its class takes no arguments and so gets its options with each seat."""
+    """The actor's options as JSON, if its class takes no arguments and so gets them with each seat."""
 
 
 class Hosting(Protocol):
     """Runs environments and actors in this process, as services that have dialled in."""
 
     async def host(self, participant: ParticipantParams, spec: Spec | None) -> Lease:
-        """Only an environment has a spec."""
+        """Runs a participant in a service of this process, and returns a lease. Only an environment has a spec."""
 
     async def find(self, participant: Participant, recorded: pb.ParticipantParams, *, trusted: bool) -> Participant:
-        """One that ran in some client's process, as this one can run it. Raises InputError."""
+        """Returns a participant that ran in some client's process, as this process can run it, or raises InputError."""
 
-    async def serve(self, spec: Spec | None, environments: Factories, actors: Factories) -> None: ...
+    async def serve(self, spec: Spec | None, environments: Factories, actors: Factories) -> None:
+        """Offers implementations to any trial that names them, until the session ends."""
 
 
 ShareOut = Callable[["ClientSession", Iterable[TrialParams], int, int | str], AsyncGenerator[list[TrialResult], None]]
-"""Runs trials with this concurrency in each of so many workers."""
+"""Runs trials in workers. It is given the session, the trials, the concurrency of each worker, and their number."""
 OpenSession = Callable[[Destination], AbstractAsyncContextManager["ClientSession"]]
 """Opens a session in another process. It is sent there by pickling."""
 
 
 class ClientSession:
+    """A client's connection to one orchestrator, with the services that it runs in its own process.
+
+    This is the internal API: Trialyard's own features use it where the public `Client` does not reach.
+    """
+
     def __init__(
         self,
         api: Calls,
@@ -78,15 +84,18 @@ class ClientSession:
         open_session: OpenSession | None = None,
     ) -> None:
         self.open_session = open_session
-        self.api, self.destination, self._share_out = api, destination, share_out
+        self.api = api
+        self.destination = destination
+        self._share_out = share_out
         self.hosting = hosting
         self._tasks: set[asyncio.Task[None]] = set()
         self.pools = PoolDraws(self.weights_numbers)
-        self._damaged: set[str] = set()
+        self._damaged: set[str] = set()  # the trials that have been warned of
 
     def run(
         self, trials: Iterable[TrialParams], concurrency: int, workers: int | str
     ) -> AsyncGenerator[list[TrialResult], None]:
+        """Plays trials in this process or in workers, and yields their results in the groups that they arrive in."""
         if type(workers) is int and workers == 1:
             return self._run_here(trials, concurrency)
         assert self._share_out
@@ -95,6 +104,7 @@ class ClientSession:
     async def _run_here(
         self, trials: Iterable[TrialParams], concurrency: int
     ) -> AsyncGenerator[list[TrialResult], None]:
+        """Keeps `concurrency` trials running, and terminates those that are left when it is closed."""
         if concurrency < 1:
             raise InputError(f"concurrency is 1 or more, not {concurrency}")
         upcoming = iter(trials)
@@ -113,10 +123,13 @@ class ClientSession:
                 fresh = list(itertools.islice(upcoming, concurrency - len(running)))
                 for _, group in itertools.groupby(fresh, lambda params: compiled(params.spec).id):
                     starting = asyncio.create_task(start_group(list(group)))
-                    await asyncio.shield(starting)
+                    await asyncio.shield(starting)  # a cancellation must not lose the ids of trials that will run
                 if not running:
                     return
-                for results in [await news.get(), *(news.get_nowait() for _ in range(news.qsize()))]:
+                arrived = [await news.get()]
+                while not news.empty():
+                    arrived.append(news.get_nowait())
+                for results in arrived:
                     if isinstance(results, Exception):
                         raise results
                     for result in results:
@@ -126,7 +139,7 @@ class ClientSession:
                             await self.terminate(*running, hard=True)
                     yield results
         finally:
-            if starting and not starting.done():  # its trials will run, so we must learn their ids
+            if starting and not starting.done():  # its trials will run, so their ids are needed to terminate them
                 await asyncio.gather(starting, return_exceptions=True)
             if running:
                 with contextlib.suppress(Error):  # if the orchestrator is gone, so are they
@@ -136,19 +149,27 @@ class ClientSession:
         await self.api.call("TerminateTrials", pb.TerminateTrialsRequest(ids=trial_ids, hard=hard))
 
     def trusts(self, trial: TrialInfo) -> bool:
-        """Whether neither its parameters nor its record have come over the network."""
+        """Returns whether code that a trial names may be run here.
+
+        That is so if neither the trial's parameters nor its record have come over the network.
+        """
         return wire_of(trial).embedded and not self.destination.orchestrator
 
     async def weights_numbers(self, name: str) -> list[int]:
-        return list((await self.api.call("ListWeightsNumbers", pb.WeightsReference(name=name))).versions)
+        """Returns the numbers of a name's versions, in order."""
+        reply = await self.api.call("ListWeightsNumbers", pb.WeightsReference(name=name))
+        return list(reply.versions)
 
     @contextlib.asynccontextmanager
     async def holding(self, key: str, name: str, samples: Iterable[TrialParams]) -> AsyncIterator[None]:
-        """Keeps the trials of the run that this property names from being pruned, and these trials' weights."""
+        """Keeps what a run needs from being deleted, for as long as the block lasts.
+
+        That is the trials whose property `key` is `name`, and the weights that the seats of `samples` name.
+        """
         request = pb.HoldRequest(runs={key: name})
-        for reference in {
-            actor.weights for params in samples for actor in params.actors if is_reference(actor.weights)
-        }:
+        actors = [actor for params in samples for actor in params.actors]
+        references = {actor.weights for actor in actors if is_reference(actor.weights)}
+        for reference in references:
             weights, version = read_reference(reference)
             request.weights.add(name=weights, version=version)
 
@@ -157,7 +178,7 @@ class ClientSession:
                 pass
 
         async with aclosing(self.api.stream("Hold", request)) as replies:
-            await anext(replies)
+            await anext(replies)  # the hold is in force from the first reply
             keeping = asyncio.create_task(keep_open())
             try:
                 yield
@@ -168,6 +189,7 @@ class ClientSession:
     async def delete(
         self, wanted: pb.TrialFilter, ids: Sequence[str], older_than: Duration | None, *, everything: bool
     ) -> pb.Deleted:
+        """Removes the ended trials that match, and returns the orchestrator's account of them."""
         request = pb.DeleteTrialsRequest(ids=ids, filter=wanted, everything=everything)
         if older_than is not None:
             request.older_than = read_duration(older_than, "older_than")
@@ -177,15 +199,19 @@ class ClientSession:
     def ended(
         self, wanted: pb.TrialFilter, *, live: bool = False, without_property: str = ""
     ) -> AsyncGenerator[TrialResult, None]:
+        """Yields the stored trials that match, oldest first, or if `live` those that end from now on.
+
+        `wanted` must match only ended trials. Trials that have the property `without_property` are left out.
+        """
         if live:
-            found = self.changes(wanted, without_property)
+            trials = self.changes(wanted, without_property)
         else:
-            found = self.pages(
-                pb.ListTrialsRequest(filter=wanted, oldest_first=True, without_property=without_property)
-            )
-        return cast(AsyncGenerator[TrialResult, None], found)
+            request = pb.ListTrialsRequest(filter=wanted, oldest_first=True, without_property=without_property)
+            trials = self.pages(request)
+        return cast(AsyncGenerator[TrialResult, None], trials)
 
     async def changes(self, wanted: pb.TrialFilter, without_property: str = "") -> AsyncGenerator[TrialInfo, None]:
+        """Yields the matching trials that have not ended, and then each one whose state changes."""
         async with aclosing(self.api.stream("WatchTrials", wanted)) as replies:
             async for reply in replies:
                 for trial in self.trials_in(reply):
@@ -193,16 +219,19 @@ class ClientSession:
                         yield trial
 
     def trials_in(self, reply: pb.TrialList) -> Iterable[TrialInfo]:
+        """Returns the trials of a reply, and warns of any that it leaves out as damaged."""
         for trial_id in reply.damaged:
             self.report_damage(trial_id)
         return map(read_trial, reply.trials)
 
     def report_damage(self, trial_id: str) -> None:
+        """Warns that a trial is damaged, once for each trial."""
         if trial_id not in self._damaged:
             self._damaged.add(trial_id)
             log.warning("Trial '%s' is damaged in the store, and is left out. Delete it by its id", trial_id)
 
     async def pages(self, request: pb.ListTrialsRequest) -> AsyncGenerator[TrialInfo, None]:
+        """Yields the trials that a request lists, page after page. It changes the request as it goes."""
         while True:
             reply = await self.api.call("ListTrials", request)
             for trial in self.trials_in(reply):
@@ -212,18 +241,24 @@ class ClientSession:
                 return
 
     def record(self, trial_id: str, *, follow: bool = False, after: int = 0) -> Parts:
+        """Yields the parts of a trial's record, after the place `after`. With `follow`, it goes on to the end."""
         request = pb.ReadRecordRequest(id=trial_id, follow=follow, after=after)
         return self.api.stream("ReadRecord", request)
 
     async def start(
         self, trials: list[TrialParams], amend: Callable[[int, pb.TrialParams], object] | None = None
     ) -> tuple[list[str], list[Lease]]:
-        """Give the leases to `collect`. `amend` may add to each trial's parameters, by its index."""
+        """Starts trials of one spec, and returns their ids and the leases of their local participants.
+
+        Give the leases to `collect`, which releases them. `amend` may add to each trial's parameters, given its index.
+        """
         if not trials:
             return [], []
         spec = trials[0].spec
-        request, ids = pb.StartTrialsRequest(spec=compiled(spec).wire), new_ids(len(trials))
+        request = pb.StartTrialsRequest(spec=compiled(spec).wire)
+        ids = new_ids(len(trials))
         leases: dict[int, Lease] = {}
+        # The trials of a series differ only in their identity, so what they share is worked out once.
         shared: dict[object, pb.TrialParams] = {}
         pools: dict[object, Seats] = {}
         drawing: list[tuple[pb.TrialParams, Seats]] = []
@@ -231,9 +266,12 @@ class ClientSession:
             for index, params in enumerate(trials):
                 if compiled(params.spec).id != compiled(spec).id:
                     raise InputError("the trials of one call must share a spec")
-                if (key := setup_key(params)) not in shared:
-                    shared[key], pools[key] = await self.host(params, leases), pools_in(params)
-                (wire := request.trials.add()).CopyFrom(shared[key])
+                key = setup_key(params)
+                if key not in shared:
+                    shared[key] = await self.host(params, leases)
+                    pools[key] = pools_in(params)
+                wire = request.trials.add()
+                wire.CopyFrom(shared[key])
                 write_identity(params, wire)
                 if not params.id:
                     wire.id = next(ids)  # so that the call is safe to repeat
@@ -244,7 +282,8 @@ class ClientSession:
                 if pools[key]:
                     drawing.append((wire, pools[key]))
             await self.pools.draw(drawing)
-            return (await self.api.call("StartTrials", request)).ids[:], [*leases.values()]
+            started = await self.api.call("StartTrials", request)
+            return started.ids[:], list(leases.values())
         except Exception:
             self.pools.forget(wire.id for wire, _ in drawing)
             for lease in leases.values():
@@ -252,15 +291,25 @@ class ClientSession:
             raise
 
     async def host(self, params: TrialParams, leases: dict[int, Lease]) -> pb.TrialParams:
-        """Runs the participants that are local, and adds their leases. Returns the parameters with their endpoints."""
-        for one in (params.environment, *params.actors):
-            if id(one) not in leases and is_local(one):
-                leases[id(one)] = await self.hosting.host(one, params.spec if one is params.environment else None)
-        wire = setup_to_wire(params, lambda participant: leases[id(participant)][:2])
+        """Runs a trial's local participants, and returns its parameters for the wire, with their endpoints.
+
+        Their leases are added to `leases`, by the `id` of each participant's parameters.
+        """
+        for participant in (params.environment, *params.actors):
+            if id(participant) not in leases and is_local(participant):
+                spec = params.spec if participant is params.environment else None
+                leases[id(participant)] = await self.hosting.host(participant, spec)
+
+        def place_of(participant: ParticipantParams) -> tuple[str, str]:
+            lease = leases[id(participant)]
+            return lease.endpoint, lease.implementation
+
+        wire = setup_to_wire(params, place_of)
         for actor, seat in zip(params.actors, wire.actors, strict=True):
             if actor.options and is_local(actor):
                 seat.options = leases[id(actor)].seat_options
-                seat.unrecorded_options.extend(() if seat.options else option_paths(actor.options))
+                if not seat.options:  # they went to its class as arguments, so only their names are recorded
+                    seat.unrecorded_options.extend(option_paths(actor.options))
         return wire
 
     def collect(
@@ -270,14 +319,18 @@ class ClientSession:
         on_error: Callable[[Exception], object] | None,
         leases: Iterable[Lease] = (),
     ) -> None:
-        """Waits for the trials to end, and then releases the leases."""
+        """Waits in a background task for trials to end, and then releases the leases.
+
+        The results go to the trials' pools and to `on_results`. If the wait fails, the error goes to `on_error`.
+        """
 
         async def collect() -> None:
             try:
                 async with aclosing(self.api.stream("AwaitTrials", pb.TrialIds(ids=ids))) as replies:
                     async for reply in replies:
-                        for trial in reply.trials if self.pools.playing else ():
-                            self.pools.note(trial)
+                        if self.pools.playing:
+                            for trial in reply.trials:
+                                self.pools.note(trial)
                         if on_results:
                             on_results([cast(TrialResult, read_trial(trial)) for trial in reply.trials])
             except Exception as error:
@@ -296,6 +349,7 @@ class ClientSession:
         task.add_done_callback(self._tasks.discard)
 
     async def aclose(self) -> None:
+        """Stops waiting for results. The trials themselves are not terminated."""
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)

@@ -1,6 +1,5 @@
-"""Runs trials within a budget, and goes on where one was spent."""
+"""Runs trials within a budget, and resumes a run whose budget was spent."""
 
-import itertools
 import re
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import aclosing
@@ -13,10 +12,14 @@ from trialyard.spec.params import TrialParams
 Play = Callable[[Iterable[TrialParams]], AsyncGenerator[TrialResult, None]]
 
 AGAIN = "-again"
+"""The suffix, before a count, of the id under which a trial is played again after the cost limit stopped it."""
 
 
 def within(budget: Budget, earlier: Iterable[TrialInfo], play: Play) -> Play:
-    """`earlier` are the run's stored trials, whose cost counts too. The trials to play must have ids."""
+    """Wraps `play` so that it counts each trial's cost, and starts no new trials once the budget is spent.
+
+    `earlier` are the run's stored trials, whose cost counts too. The trials to play must have ids.
+    """
     counted = set[str]()
     for trial in earlier:
         if trial.end:
@@ -67,20 +70,27 @@ def _cost_of(trial: TrialInfo) -> float:
 
 
 def lost_cost(trial: TrialInfo | TrialParams) -> float:
-    """A user's own property of that name may be any text."""
+    """Returns what a trial's tries in lost workers cost, from its property.
+
+    A user's own property of that name may be any text, so anything but a number counts as 0.
+    """
     text = trial.properties.get(LOST_COST, "")
     return float(text) if re.fullmatch(r"\d+(\.\d+)?(e[-+]\d+)?", text) else 0.0
 
 
 async def earlier_trials(client: Client, stem: str) -> list[TrialInfo]:
-    """Those of a series with this id."""
+    """Returns the stored trials of the series whose id is `stem`, with its rollouts and the trials played again."""
     own = re.compile(rf"{re.escape(stem)}(-\d+)?(-r\d+)?({AGAIN}\d+)?")
     return [trial for trial in await client.list(id_prefix=stem) if own.fullmatch(trial.id)]
 
 
 def resumed(series: Iterator[TrialParams], earlier: list[TrialInfo]) -> Iterator[TrialParams]:
-    """A trial that the cost limit stopped is played again, under a new id."""
+    """Yields a series' trials. Each that the cost limit had stopped gets a new id, so that it is played again."""
     stopped = {trial.id for trial in earlier if was_stopped(trial)}
     for params in series:
-        ids = itertools.chain([params.id], (f"{params.id}{AGAIN}{count}" for count in itertools.count(1)))
-        yield params.replace(id=next(one for one in ids if one not in stopped)) if stopped else params
+        trial_id = params.id
+        count = 0
+        while trial_id in stopped:
+            count += 1
+            trial_id = f"{params.id}{AGAIN}{count}"
+        yield params.replace(id=trial_id) if stopped else params

@@ -1,1 +1,1 @@
-"""What the tries of a game come to, for evaluations, datasets and filters alike."""
+"""The rules for what a game's tries come to, which evaluations, datasets and filters all use."""

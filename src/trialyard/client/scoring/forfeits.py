@@ -21,8 +21,9 @@ def is_unpriced(trial: TrialResult, actor: ActorResult) -> bool:
 
 
 def with_reward(trial: TrialResult, reward: float | None) -> TrialResult:
-    """Adds to each seat's return what it is owed, with `reward` for one that `is_unpriced`."""
-    if not (owed := _owed(trial, reward)):
+    """Returns a trial with each seat's return raised by what it is owed: `reward`, for a seat that `is_unpriced`."""
+    owed = _owed(trial, reward)
+    if not owed:
         return trial
     actors = (
         dataclasses.replace(actor, total_reward=actor.total_reward + owed.get(seat, 0))
@@ -32,12 +33,13 @@ def with_reward(trial: TrialResult, reward: float | None) -> TrialResult:
 
 
 def payments(trial: TrialResult, reward: float | None) -> list[pb.Record]:
-    """Returns what would end a trial's record if its seats had been paid all that `with_reward` adds."""
+    """Returns the parts that would end a trial's record if its seats had been paid all that `with_reward` adds."""
     entries = [pb.Entry(seat=seat, forfeit_reward=amount) for seat, amount in _owed(trial, reward).items()]
     return [pb.Record(entries=entries)] if entries else []
 
 
 def _owed(trial: TrialResult, reward: float | None) -> dict[int, float]:
+    """Returns what each seat should have been paid for its fault or failure and was not, by the seat's number."""
     owed = {}
     for seat, actor in enumerate(trial.actors):
         if reward and is_unpriced(trial, actor):
@@ -57,13 +59,15 @@ class ForfeitCheck:
 
     def __init__(self) -> None:
         self.problem = ""
-        """Names a forfeit that has beaten a game that was played out, once one has."""
+        """A description of a forfeit that has beaten a game that was played out. Empty until one has."""
         self.worst_return = math.inf
-        """Of the games that a forfeit has beaten."""
+        """The lowest return among the games that a forfeit has beaten."""
+        # Each of these is a return with its trial's id, by game and actor class.
         self._best_forfeits = defaultdict[tuple[str, str], tuple[float, str]](lambda: (-math.inf, ""))
         self._worst_games = defaultdict[tuple[str, str], tuple[float, str]](lambda: (math.inf, ""))
 
     def add(self, trial: TrialResult, actors: list[ActorResult]) -> None:
+        """Takes these seats of a trial into the comparison."""
         for actor in actors:
             kind = trial.environment, actor.actor_class
             if is_unpriced(trial, actor):

@@ -8,19 +8,24 @@ from trialyard.values import EndReason
 
 
 class SuccessRule:
-    """What a success is for one agent. It follows from that agent's own games, and so not from who else is in a run."""
+    """The rule for what counts as a success of one agent: a win, or a return of at least some amount.
+
+    Unless the user gives a `least_return`, it follows from that agent's own games, and so not from who else is in a
+    run.
+    """
 
     def __init__(self, least_return: float | None, parts: Iterable[Part] = ()) -> None:
         self._least_return = least_return
         self._has_outcomes = False
-        self._has_returns = False  # of games that were completed with no outcome
-        self._has_other_returns = False  # than -1, 0 and 1, so that a 1 need not mean that the game was solved
+        self._has_returns = False  # some game was completed with no outcome
+        self._has_other_returns = False  # its return was not -1, 0 or 1, so a 1 need not mean that a game was solved
         self.is_shown = least_return is not None
-        """The user has said what counts, or a game has shown it."""
+        """Whether the user has said what counts, or a game has shown it."""
         for part in parts:
             self.add(part)
 
     def add(self, part: Part) -> None:
+        """Learns from one of the agent's games. A game with a fault of the agent's shows nothing."""
         if part.fault:
             return
         if part.points is not None:
@@ -28,11 +33,12 @@ class SuccessRule:
             self.is_shown = True
         elif part.result.end.reason == EndReason.COMPLETED:
             self._has_other_returns |= part.mean_return not in (-1, 0, 1)
-            self._has_returns = self.is_shown = True
+            self._has_returns = True
+            self.is_shown = True
 
     @property
     def meaning(self) -> str | None:
-        """Says what counts, or returns None if neither the user nor the game does."""
+        """The words for what counts as a success, or None if neither the user nor the game says."""
         if self._least_return is not None:
             return f"a return of {self._least_return:g} or more"
         if self._has_outcomes or not self._has_returns:
@@ -51,5 +57,8 @@ class SuccessRule:
 
 
 def _reaches(value: float, least: float) -> bool:
-    """Allows for rounding: 0.7 is a little less as a 32-bit float, and so is the sum of seven rewards of 0.1."""
+    """Returns whether a value is at least `least`, allowing for rounding.
+
+    0.7 is a little less as a 32-bit float, and so is the sum of seven rewards of 0.1.
+    """
     return value >= least or isclose(value, least, rel_tol=2**-23)

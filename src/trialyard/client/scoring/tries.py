@@ -19,7 +19,9 @@ from trialyard.record.run_properties import RESTARTS
 from trialyard.values import ORPHANED, OWN_FAULTS, End, EndReason
 
 GAME_ERROR = "game_error"
+"""The cause of a game whose environment has failed twice on the actions of one tick."""
 FIXED_FORFEIT = "fixed_seat_forfeit"
+"""The cause of a game in which a fixed seat gave up, and nobody won by that."""
 _STOPPED = (EndReason.TERMINATED, EndReason.INTERRUPTED)
 
 
@@ -30,27 +32,28 @@ class Tries:
 
     def __init__(self) -> None:
         self.earlier: list[TrialResult] = []
-        """Those that settled nothing."""
+        """The tries that settled nothing."""
         self.final: TrialResult | None = None
-        """The one that settled the game, with the time and usage of the tries that it continued."""
+        """The try that settled the game, with the time and usage of the tries that it continued."""
         self.cause = ""
         """Why the final try gave no outcome, if it gave none."""
         self.at_fault: list[ActorResult] = []
         """The contested seats that the cause lies with."""
         self.is_restarted = False
-        """Its chance has been drawn more than once, so its result may be a lucky second one."""
+        """Whether the game's chance has been drawn more than once, so that its result may be a lucky second one."""
 
     @property
     def outages(self) -> list[TrialResult]:
-        """Returns the tries that something spoilt. One that only found that the game cannot be continued is none."""
-        return [one for one in self.earlier if not is_stopped(one) and wire_of(one).retry != pb.RETRY_STUCK]
+        """The tries that something spoilt. A try that only found that the game cannot be continued is not one."""
+        return [trial for trial in self.earlier if not is_stopped(trial) and wire_of(trial).retry != pb.RETRY_STUCK]
 
     @property
     def was_orphaned(self) -> bool:
-        """Returns whether a try was lost with its orchestrator, and so perhaps with its last moves."""
+        """Whether a try was lost with its orchestrator, and so perhaps with its last moves."""
         return any(map(is_orphaned, self.earlier))
 
     def add(self, result: TrialResult) -> None:
+        """Takes the game's next try, by the table at the top of this module. A settled game ignores further tries."""
         if self.final:
             return
         self.is_restarted |= self._is_restart(result)
@@ -59,8 +62,8 @@ class Tries:
             self.earlier.append(result)
         elif end := _end_with_cause(result):
             self._settle(result, end.cause, [seat for seat in players if seat.name == end.actor])
-        elif self._fails_again(result) and (movers := _unplayed(result, players)):
-            self._settle(result, GAME_ERROR, movers)
+        elif self._fails_again(result) and _unplayed(result, players):
+            self._settle(result, GAME_ERROR, _unplayed(result, players))
         elif is_outage(result):
             self.earlier.append(result)
         elif _is_void(result, players):
@@ -69,19 +72,25 @@ class Tries:
             self._settle(result, "", [])
 
     def _is_restart(self, result: TrialResult) -> bool:
+        """Returns whether this try drew the game's chance anew, and did not continue or repeat the earlier ones."""
         wire = wire_of(result)
         if wire.restarted or RESTARTS in result.properties:
             return True
-        if wire.retry_of:  # one that has a result before it has caught up has not repeated the earlier try
+        if wire.retry_of:  # a retry that has a result before it has caught up has not repeated the earlier try
             return wire.retry != pb.RETRY_ON_ITS_OWN and not (is_stopped(result) or is_outage(result))
         # Earlier releases began every try anew.
-        return any(actor.answers for one in self.outages for actor in one.actors)
+        return any(actor.answers for trial in self.outages for actor in trial.actors)
 
     def _fails_again(self, result: TrialResult) -> bool:
-        failed_at = [one.ticks for one in self.earlier if _unplayed(one, list(one.actors))]
+        """Returns whether this try ended at a tick on whose actions the environment had failed in an earlier try."""
+        failed_at = [trial.ticks for trial in self.earlier if _unplayed(trial, list(trial.actors))]
         return result.ticks in failed_at and wire_of(result).retry == pb.RETRY_ON_ITS_OWN
 
     def _settle(self, result: TrialResult, cause: str, at_fault: list[ActorResult]) -> None:
+        """Makes a try the final one, with the totals of the tries that it continued.
+
+        The seats `at_fault` earn what a forfeit does.
+        """
         self.cause = cause
         self.at_fault = at_fault
         self.final = result
@@ -107,7 +116,7 @@ def is_stopped(result: TrialResult) -> bool:
 
 
 def failed_seats(final: TrialResult) -> list[str]:
-    """Names the contested seats with whose failure a game's last try ended."""
+    """Returns the names of the contested seats with whose failure a game's last try ended."""
     players = contested(final)
     if end := _end_with_cause(final):
         return [seat.name for seat in players if seat.name == end.actor]
@@ -115,14 +124,16 @@ def failed_seats(final: TrialResult) -> list[str]:
 
 
 def is_orphaned(result: TrialResult) -> bool:
+    """Returns whether a trial was interrupted because its orchestrator's process died."""
     return result.end.reason == EndReason.INTERRUPTED and result.end.detail == ORPHANED
 
 
 def is_outage(result: TrialResult) -> bool:
-    """Returns whether a trial was spoilt by something that is no doing of its contested seats, as a judge's crash."""
+    """Returns whether a trial was spoilt by something that is no doing of its contested seats, like a judge's crash."""
     if any(_met_outage(actor) for actor in result.actors if not actor.observer):
         return True
     if result.end.reason in OWN_FAULTS and result.end.actor not in [seat.name for seat in contested(result)]:
+        # A judge or a fixed seat is at fault. Of those faults, only a fixed player's forfeit is part of the game.
         return result.end.reason != EndReason.FORFEIT or result.actor(str(result.end.actor)).observer
     return not (result.end.ok or result.end.reason in OWN_FAULTS)
 
@@ -132,12 +143,13 @@ def _met_outage(actor: ActorResult) -> bool:
 
 
 def _end_with_cause(result: TrialResult) -> End | None:
+    """Returns the first end that names a cause: the trial's own, or that of a player who was dropped."""
     ends = [result.end, *(actor.dropped for actor in result.actors if not actor.observer)]
     return next((end for end in ends if end and end.cause), None)
 
 
 def _unplayed(result: TrialResult, seats: list[ActorResult]) -> list[ActorResult]:
-    """Returns those of the seats on whose actions the environment failed."""
+    """Returns the seats, among those given, on whose actions the environment failed."""
     names = {actor.name for actor in wire_of(result).actors if actor.unplayed_action}
     return [seat for seat in seats if seat.name in names]
 
@@ -150,7 +162,8 @@ def _is_void(result: TrialResult, players: list[ActorResult]) -> bool:
 
 
 def _summed(actor: ActorResult, tries: list[TrialResult], forfeit_reward: float) -> ActorResult:
-    seats = [one.actor(actor.name) for one in tries]
+    """Returns a seat's result with its time, timeouts and usage summed over `tries`, and a forfeit's reward added."""
+    seats = [trial.actor(actor.name) for trial in tries]
     usage = Counter[str]()
     for seat in seats:
         usage.update(seat.usage)
