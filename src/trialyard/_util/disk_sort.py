@@ -1,4 +1,4 @@
-"""Sorts more than fits in memory."""
+"""Sorts more data than fits in memory, by merging sorted runs from a temporary file."""
 
 import heapq
 import struct
@@ -12,7 +12,7 @@ _HEADER = struct.Struct("<QQ")  # an item's key and length
 
 
 class DiskSort:
-    """Takes bytes under numbers, and gives them back in the order of those. Equal keys keep their order."""
+    """Collects byte strings under integer keys, and gives them back sorted by key. Equal keys keep their order."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -27,6 +27,7 @@ class DiskSort:
             self._write_run()
 
     def items(self) -> Iterator[tuple[int, bytes]]:
+        """Returns all the keys with their data, in order."""
         stored = [self._read_run(start, end) for start, end in self._runs]
         return iter(heapq.merge(*stored, sorted(self._items, key=itemgetter(0)), key=itemgetter(0)))
 
@@ -34,6 +35,7 @@ class DiskSort:
         self._file.close()
 
     def _write_run(self) -> None:
+        """Moves the items that are in memory to the file, as one sorted run."""
         start = self._file.tell()
         for key, data in sorted(self._items, key=itemgetter(0)):
             self._file.write(_HEADER.pack(key, len(data)) + data)

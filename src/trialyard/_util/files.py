@@ -14,6 +14,10 @@ from trialyard.limits import FILE_MIB, Limit
 
 
 def read_text(path: Path, limit: Limit = FILE_MIB) -> str:
+    """Returns a UTF-8 or UTF-16 file's text, with no byte-order mark and with a newline for any line end.
+
+    Raises InputError if the file cannot be read or decoded, or is larger than `limit`, which is in MiB.
+    """
     largest = limit.value * 2**20
     try:
         with path.open("rb") as file:
@@ -32,6 +36,7 @@ def read_text(path: Path, limit: Limit = FILE_MIB) -> str:
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[IO[bytes]]:
+    """Yields a hidden file to write to, which takes the place of `path` if the block ends without an error."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     unfinished_files.add(partial)
     try:

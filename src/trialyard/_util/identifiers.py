@@ -1,13 +1,13 @@
-"""Random trial ids and seeds, drawn many at a time: each draw from the system gives up the GIL."""
+"""Draws random trial ids and seeds, many at a time, since each draw from the system gives up the GIL."""
 
 import os
 from collections.abc import Iterator
 
-SEED_LIMIT = 2**53  # JavaScript's integers end here
+SEED_LIMIT = 2**53  # JavaScript cannot hold larger integers exactly
 
 
 def new_ids(count: int) -> Iterator[str]:
-    """UUIDs of version 4, written out several times as fast as `uuid` does."""
+    """Yields `count` random UUIDs of version 4. It writes them out several times as fast as `uuid` does."""
     drawn = os.urandom(16 * count).hex()
     for start in range(0, len(drawn), 32):
         digits = drawn[start : start + 32]
@@ -16,5 +16,6 @@ def new_ids(count: int) -> Iterator[str]:
 
 
 def new_seeds(count: int) -> Iterator[int]:
+    """Yields `count` random seeds below `SEED_LIMIT`."""
     for number in memoryview(os.urandom(8 * count)).cast("Q"):
         yield number % SEED_LIMIT

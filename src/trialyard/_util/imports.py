@@ -1,4 +1,4 @@
-"""Imports users' own modules, and says how to install an optional package that is missing."""
+"""Tells users' own modules from libraries, imports them, and says how to install a missing optional package."""
 
 import functools
 import importlib
@@ -21,15 +21,20 @@ _NOT_USERS = (f"{_STANDARD_LIBRARY}{os.sep}", f"{_TRIALYARD}{os.sep}")
 
 def is_users_module(module: object) -> bool:
     """Returns whether a module is a script's or a project's own: not Python's, Trialyard's or a library's."""
-    names = object.__getattribute__(module, "__dict__") if isinstance(module, ModuleType) else {}  # loads no lazy one
+    # An ordinary attribute look-up would make a lazy module load itself.
+    names = object.__getattribute__(module, "__dict__") if isinstance(module, ModuleType) else {}
     return names.get("__name__") == "__main__" or is_users_file(names.get("__file__"))
 
 
 @functools.lru_cache(maxsize=2**16)
 def is_users_file(path: str | None) -> bool:
-    if not path or not (path := os.path.realpath(path)).endswith(".py"):
+    """Returns whether a path is that of a .py file outside Python, Trialyard and the installed libraries."""
+    if not path:
         return False
-    return not (path.startswith(_NOT_USERS) or {"site-packages", "dist-packages"} & set(path.split(os.sep)))
+    real = os.path.realpath(path)
+    if not real.endswith(".py") or real.startswith(_NOT_USERS):
+        return False
+    return {"site-packages", "dist-packages"}.isdisjoint(real.split(os.sep))
 
 
 def module_name_in(path: str) -> str:
@@ -38,7 +43,10 @@ def module_name_in(path: str) -> str:
 
 
 def import_object(path: str) -> Any:
-    """`module:name`, looked for in the current folder first."""
+    """Imports the object that `module:name` names, looking in the current folder first.
+
+    Raises InputError for any failure, with the file and line at fault if the module itself raised.
+    """
     module_name = module_name_in(path)
     attribute = path.partition(":")[2]
     if not (module_name.strip(".") and attribute) or module_name.startswith("."):
@@ -65,12 +73,16 @@ def import_object(path: str) -> Any:
 
 
 def require(module: str, extra: str) -> None:
+    """Raises InputError if a module is not installed, and names the `extra` of Trialyard's that brings it."""
     if module not in sys.modules and importlib.util.find_spec(module) is None:
         raise missing_extra(module, extra)
 
 
 def missing_extra(module: str, extra: str) -> InputError:
-    """The command names the packages themselves, since no index has one called trialyard."""
+    """Returns the error for a missing module, with the pip command that installs its extra.
+
+    The command names the extra's packages themselves, since no index has a package called trialyard.
+    """
     from importlib.metadata import requires
 
     wanted = [

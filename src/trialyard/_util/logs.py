@@ -1,4 +1,4 @@
-"""Logs that neither flood a terminal nor let users' text control it."""
+"""Writes logs that neither flood a terminal nor let users' text control it."""
 
 import json
 import logging
@@ -13,21 +13,26 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Control characters written out, but for tabs and line ends."""
-    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+    """Returns the text with its control characters written as escapes. Tabs and newlines stay as they are."""
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 class _Formatter(logging.Formatter):
+    """Formats a log record for a terminal. Only a warning or worse is prefixed with its level."""
+
     def format(self, record: logging.LogRecord) -> str:
         level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
         return printable(level + super().format(record))
 
 
 class JsonFormatter(logging.Formatter):
+    """Formats a log record as one line of JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
         return json.dumps(self.fields(record))
 
     def fields(self, record: logging.LogRecord) -> dict[str, object]:
+        """Returns the keys and values of a record's line. A subclass may give others."""
         return {
             "time": record.created,
             "level": record.levelname.lower(),
@@ -45,7 +50,8 @@ def show_logs(level: int = logging.INFO, file: str | None = None, as_json: JsonF
         except OSError as error:
             raise InputError(f"cannot write the log file {file}: {error.strerror}") from None
         is_json = os.environ.get("TRIALYARD_LOG_FORMAT") == "json"
-        handler.setFormatter((as_json or JsonFormatter()) if is_json else _Formatter())
+        json_formatter = as_json or JsonFormatter()
+        handler.setFormatter(json_formatter if is_json else _Formatter())
         logger.addHandler(handler)
         logger.setLevel(level)
 
@@ -66,10 +72,12 @@ class Throttle:
     ) -> None:
         if not self._logger.isEnabledFor(self._level):
             return
-        if (now := time.monotonic()) > self._window_end:
+        now = time.monotonic()
+        if now > self._window_end:
             if self._count > self._burst:
                 self._logger.log(self._level, "(%d lines like the ones above were left out)", self._count - self._burst)
-            self._window_end, self._count = now + 5, 0
+            self._window_end = now + 5
+            self._count = 0
         self._count += 1
         if self._count <= self._burst:
             self._logger.log(self._level, message, *arguments, exc_info=error, extra={"trial": trial})

@@ -1,4 +1,4 @@
-"""The event loops of Trialyard's own processes and threads."""
+"""Runs the event loops of Trialyard's own processes and threads, helps their tasks, and tunes a server's process."""
 
 import asyncio
 import contextlib
@@ -15,11 +15,16 @@ log = logging.getLogger("trialyard")
 Result = TypeVar("Result")
 
 _RESTART_SECONDS = 0.1
-_YOUNG_OBJECTS = 20_000  # Python's 700 is less than one batch, so each would be searched for cycles several times
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for them
+# The number of new objects that starts a garbage collection. Python's 700 is less than one batch has, so each batch
+# would be searched for cycles several times.
+_YOUNG_OBJECTS = 20_000
+# glibc's numbers for two parameters of `mallopt`.
+_TRIM_THRESHOLD = -1
+_MMAP_THRESHOLD = -3
 
 
 def new_loop() -> asyncio.AbstractEventLoop:
+    """Returns a new event loop: uvloop's, or on Windows asyncio's own."""
     if sys.platform == "win32":
         return asyncio.new_event_loop()
     import uvloop
@@ -27,8 +32,28 @@ def new_loop() -> asyncio.AbstractEventLoop:
     return uvloop.new_event_loop()
 
 
+def run_server(main: Coroutine[Any, Any, Result]) -> Result:
+    """Runs a coroutine as `asyncio.run` does, but on `new_loop` and with fewer garbage collections.
+
+    The collector's setting holds for the whole process, so this is for a process whose only job is that coroutine.
+    """
+    thresholds = gc.get_threshold()
+    young, *older = thresholds
+    if young:  # 0 means that the program has turned collection off
+        young = max(young, _YOUNG_OBJECTS)
+    gc.set_threshold(young, *older)
+    try:
+        with asyncio.Runner(loop_factory=new_loop) as runner:
+            return runner.run(main)
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 class LoopThread(threading.Thread):
-    """Runs an event loop until `stop`. Users' code on it cannot end it, by sys.exit() or by stopping the loop."""
+    """A thread that starts at once, and runs an event loop until `stop` is called.
+
+    Users' code on the thread cannot end it, either by sys.exit() or by stopping the loop.
+    """
 
     def __init__(self, name: str, loop: asyncio.AbstractEventLoop | None = None) -> None:
         super().__init__(name=name, daemon=True)
@@ -37,6 +62,8 @@ class LoopThread(threading.Thread):
         self.start()
 
     def stop(self) -> None:
+        """Asks the thread to cancel its tasks, close its loop and end. Any thread may call this. It does not wait."""
+
         def stop() -> None:
             self._is_stopping = True
             self.loop.stop()
@@ -72,13 +99,17 @@ class Supervised:
         self._start(None)
 
     async def cancel(self) -> None:
+        """Cancels the task for good, and waits until it has ended."""
         self._is_cancelled = True
         self._task.cancel()
         await self.finished.wait()
 
     def _start(self, error: BaseException | None) -> None:
+        """Starts the work in a new task. `error` is what ended the task before, if there was one."""
+
         async def run() -> None:
-            if error:  # after a pause, in which a loop that is shutting down does so
+            if error:
+                # A loop that is shutting down cancels its tasks too. It ends in this pause, before anything is logged.
                 await asyncio.sleep(_RESTART_SECONDS)
                 log.error("The task %s ended unexpectedly, and is started again", self._work.__name__, exc_info=error)
             await self._work()
@@ -94,42 +125,6 @@ class Supervised:
             self._start(error)
 
 
-async def first_of(*futures: asyncio.Future[Any]) -> None:
-    await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
-
-
-def run_server(main: Coroutine[Any, Any, Result]) -> Result:
-    """Like asyncio.run, for a process whose job this is."""
-    young, *older = before = gc.get_threshold()
-    gc.set_threshold(young and max(young, _YOUNG_OBJECTS), *older)
-    try:
-        with asyncio.Runner(loop_factory=new_loop) as runner:
-            return runner.run(main)
-    finally:
-        gc.set_threshold(*before)
-
-
-def tune_own_process() -> None:
-    """Only for a process that runs no users' code, since its threads and children would inherit these settings."""
-    _set_malloc_thresholds()
-    _use_sched_batch()
-
-
-def _set_malloc_thresholds() -> None:
-    """glibc hands each large batch's memory back, and faulting it in again costs more than handling the batch."""
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_MMAP_THRESHOLD, 2**24)
-        mallopt(_TRIM_THRESHOLD, 2**26)
-
-
-def _use_sched_batch() -> None:
-    """Linux lets a woken thread push its waker off the core, which holds up the very batch that it was woken for."""
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):  # a sandbox may forbid it, at the cost of a few percent
-            if os.sched_getscheduler(0) == os.SCHED_OTHER:
-                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-
-
 class News:
     """Wakes all the tasks that wait for something to change, each time that it does.
 
@@ -138,9 +133,46 @@ class News:
 
     def __init__(self) -> None:
         self.next = asyncio.Event()
-        """Set by the next call of `tell`."""
+        """The event that the next call of `tell` sets."""
 
     def tell(self) -> None:
         """Wakes the tasks that wait for the present `next`."""
         self.next.set()
         self.next = asyncio.Event()
+
+
+async def first_of(*futures: asyncio.Future[Any]) -> None:
+    """Waits until any of the futures is done. The others are not cancelled."""
+    await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
+
+
+def tune_own_process() -> None:
+    """Tunes the memory allocator and the scheduler for handling large batches, on Linux.
+
+    Call it only in a process that runs no users' code, whose threads and children would inherit these settings.
+    """
+    _set_malloc_thresholds()
+    _use_sched_batch()
+
+
+def _set_malloc_thresholds() -> None:
+    """Tells glibc to keep freed memory.
+
+    It would hand each large batch's memory back, and faulting that in again costs more than handling the batch.
+    """
+    if sys.platform != "linux":
+        return
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_MMAP_THRESHOLD, 2**24)
+        mallopt(_TRIM_THRESHOLD, 2**26)
+
+
+def _use_sched_batch() -> None:
+    """Switches to the scheduling policy under which a woken thread waits for its turn.
+
+    Linux otherwise lets that thread push its waker off the core, which holds up the very batch that it was woken for.
+    """
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # a sandbox may forbid it, at the cost of a few percent
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

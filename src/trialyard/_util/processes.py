@@ -1,4 +1,7 @@
-"""Ends processes: a child together with its parent, and this process at once."""
+"""Ends processes: a child together with its parent, and this process at once.
+
+`dying_with_parent` also runs this file as a script, with `python -I -S`, so it imports only the standard library.
+"""
 
 import ctypes
 import os
@@ -11,29 +14,14 @@ from typing import NoReturn
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
-
-def die_with_parent(number: signal.Signals = signal.SIGTERM) -> None:
-    """On Linux, even after `kill -9` of the parent."""
-    if _prctl:
-        _prctl(_PR_SET_PDEATHSIG, number)
-
-
-def dying_with_parent(command: list[str]) -> list[str]:
-    """In place of a `preexec_fn`, for which Python forks: gRPC's fork handlers may then crash the parent."""
-    return [sys.executable, "-I", "-S", __file__, *command]
-
-
-def how_it_ended(status: int) -> str:
-    return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-
-
 is_command_line = False
-"""Only a process of our own may be ended like this, and never a program that uses the library."""
+"""Whether this process is a `trialyard` command. A program that uses the library is never ended by `exit_now`."""
 unfinished_files: set[Path] = set()
-"""Removed by `exit_now`, which runs no other clean-up."""
+"""The files and folders that are half written. `exit_now` removes them, and runs no other clean-up."""
 
 
 def exit_now(status: int) -> NoReturn:
+    """Removes the unfinished files and ends this process, without waiting for threads or running exit handlers."""
     try:
         for path in list(unfinished_files):
             if path.is_dir():
@@ -42,6 +30,25 @@ def exit_now(status: int) -> NoReturn:
                 path.unlink(missing_ok=True)
     finally:
         os._exit(status)
+
+
+def how_it_ended(status: int) -> str:
+    """Returns a child's return code in words, such as "was killed by SIGKILL"."""
+    return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+
+
+def die_with_parent(number: signal.Signals = signal.SIGTERM) -> None:
+    """Asks Linux to send this process a signal when its parent dies, even by `kill -9`. Elsewhere it does nothing."""
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, number)
+
+
+def dying_with_parent(command: list[str]) -> list[str]:
+    """Returns a command that calls `die_with_parent`, and then becomes the given command.
+
+    A `preexec_fn` could do the same, but Python forks for that, and gRPC's fork handlers may then crash the parent.
+    """
+    return [sys.executable, "-I", "-S", __file__, *command]
 
 
 if __name__ == "__main__":

@@ -18,18 +18,21 @@ from trialyard.errors import ContractError
 
 NESTED = "a bridge's own game or actors cannot use a bridge with the same store: give that one another"
 
-_MOST_CALLS = 1000  # the rest is left to the loop's thread, since other seats may play on for ever
-_LONGEST_TURN = 0.05
-_SHORTEST_PAUSE = 0.001
+_MOST_CALLS = 1000  # in one borrowing. The rest are left to the loop's thread, since other seats may play on for ever
+_LONGEST_TURN = 0.05  # seconds for which a busy loop's thread keeps the lock
+_SHORTEST_PAUSE = 0.001  # seconds for which it then gives the lock up, so that a borrower can take it
 
 
 def is_running_here(loop: asyncio.AbstractEventLoop) -> bool:
-    """Asking for the thread would not do, since a shared loop runs on more than one."""
+    """Returns whether the caller is running on this loop.
+
+    Comparing threads would not do, since a shared loop runs on more than one.
+    """
     return _get_running_loop() is loop
 
 
 class _Selector(selectors.DefaultSelector):
-    """The loop's thread holds the lock, except while it waits here."""
+    """A selector that gives up the loop's lock while it waits. At all other times the loop's thread holds it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -50,22 +53,32 @@ class _Selector(selectors.DefaultSelector):
 
 
 class SharedLoop(asyncio.SelectorEventLoop):
+    """An event loop whose callbacks another thread can run, by calling `run_here`."""
+
     def __init__(self) -> None:
-        super().__init__(selector := _Selector())
-        self.set_debug(False)  # which would refuse the borrower's thread
-        self._lock, self._turnstile = selector.lock, selector.turnstile
-        self._next: deque[Callable[[], object]] = deque()
-        self._is_borrowed = self._has_news = False
+        selector = _Selector()
+        super().__init__(selector)
+        self.set_debug(False)  # debug mode would refuse calls from the borrower's thread
+        self._lock = selector.lock
+        self._turnstile = selector.turnstile
+        self._next: deque[Callable[[], object]] = deque()  # the callbacks that the borrower will run itself
+        self._is_borrowed = False
+        self._has_news = False  # whether the borrower has scheduled work for the loop's thread, which may be asleep
 
     def run_forever(self) -> None:
         with self._lock:
             super().run_forever()
 
     def run_here(self, call: Callable[..., object], *arguments: Any) -> None:
-        """Calls it as if on the loop, and then all that it and its callbacks pass to `call_next`."""
-        if (outer := _get_running_loop()) is self:
+        """Borrows the loop, and runs `call` on the caller's thread as if it were on the loop.
+
+        It then runs the callbacks that were passed to `call_next` meanwhile, and those that they pass in turn. Raises
+        ContractError if the caller is on this loop already.
+        """
+        outer = _get_running_loop()
+        if outer is self:
             raise ContractError(NESTED)
-        with self._turnstile:
+        with self._turnstile:  # lets the loop's thread go first, if that is waiting for the lock
             pass
         with self._lock:
             upcoming = self._next
@@ -81,12 +94,14 @@ class SharedLoop(asyncio.SelectorEventLoop):
                 while upcoming:
                     self.call_soon(upcoming.popleft())
                 _set_running_loop(outer)
-                has_news, self._is_borrowed, self._has_news = self._has_news, False, False
+                has_news = self._has_news
+                self._is_borrowed = False
+                self._has_news = False
                 if has_news:
-                    self.call_soon_threadsafe(int)  # wakes the loop's thread
+                    self.call_soon_threadsafe(int)  # a call that does nothing, to wake the loop's thread
 
     def call_next(self, callback: Callable[[], object]) -> None:
-        """Like `call_soon`, but a borrower runs it itself."""
+        """Schedules a callback as `call_soon` does, except that a borrower runs it on its own thread."""
         if self._is_borrowed:
             self._next.append(callback)
         else:
