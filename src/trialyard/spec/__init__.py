@@ -1,1 +1,1 @@
-"""Trial files, and the spaces that they name."""
+"""Reads trial files, and holds a game's spec, its spaces and a trial's parameters."""

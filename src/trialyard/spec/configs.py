@@ -16,10 +16,14 @@ _LONGEST_CACHED = 4096
 
 
 def add_configs(info: pb.TrialInfo, params: pb.TrialParams, spec: CompiledSpec | None) -> pb.TrialInfo:
-    """There is no spec until the environment has been reached."""
+    """Adds a trial's configs to its info, with what a seat at fault earns, and returns that info.
+
+    `spec` is None for a trial whose environment has not been reached.
+    """
     if forfeits.is_priced(params, info):
         info.own_forfeit_reward = forfeits.culprits_reward(params, info)
-    environment, space = params.environment, spec.environment_config if spec else None
+    environment = params.environment
+    space = spec.environment_config if spec else None
     if space or environment.options:
         info.config = _as_json(space, environment.config, environment.options)
     if spec and spec.trial_config:
@@ -28,14 +32,19 @@ def add_configs(info: pb.TrialInfo, params: pb.TrialParams, spec: CompiledSpec |
 
 
 def _as_json(space: Space | None, payload: bytes, options: str) -> str:
-    is_short = len(payload) + len(options) <= _LONGEST_CACHED
-    return (_convert if is_short else _convert.__wrapped__)(space, payload, options)
+    """Returns a config as JSON, from a cache if it is short, since many trials have the same one."""
+    if len(payload) + len(options) <= _LONGEST_CACHED:
+        return _convert(space, payload, options)
+    return _convert.__wrapped__(space, payload, options)
 
 
 @functools.lru_cache(maxsize=256)
 def _convert(space: Space | None, payload: bytes, options: str) -> str:
+    """Returns one JSON object that has both the options and the config's fields."""
     try:
         fields = to_json(space.decode(payload), plain_integers=True) if isinstance(space, MessageSpace) else {}
-        return strict_json({**json.loads(options or "{}"), **(fields if type(fields) is dict else {"value": fields})})
+        if type(fields) is not dict:  # a well-known type, such as a Duration, is a single value in JSON
+            fields = {"value": fields}
+        return strict_json({**json.loads(options or "{}"), **fields})
     except (DecodeError, ValueError, TypeError, RecursionError) as error:  # a client in another language wrote it
         return strict_json({"invalid": f"the config cannot be read: {error}"})

@@ -18,34 +18,47 @@ _REFERENCE = re.compile(r"([A-Za-z_]\w*)(?::-(.*))?", re.DOTALL)
 
 
 class Text(str):
+    """A scalar of a document, with its line. A `quoted` one is never taken for a number or a truth value by `plain`."""
+
     line: int | None = None
     quoted = False
 
 
 class Table(dict[str, Any]):
+    """A mapping of a document, with its line."""
+
     line: int | None = None
 
 
 class Items(list[Any]):
+    """A list of a document, with its line."""
+
     line: int | None = None
 
 
 def line_of(value: object) -> int | None:
+    """Returns the line that a value was parsed from, or None if it is not from a document."""
     return value.line if isinstance(value, Text | Table | Items) else None
 
 
 def mistake(value: object, cause: str) -> InputError:
+    """Returns an InputError with this cause, at the line of `value` if that has one."""
     return InputError(cause, line=line_of(value))
 
 
 def check_keys(table: Collection[str], known: Collection[str], where: str) -> None:
+    """Raises InputError for the first key that is not known. `where` is what the error calls the mapping."""
     for key in table:
         if key not in known:
             raise mistake(key, f"unknown key '{key}' in {where}; {choose_from(key, known)}")
 
 
 def parse(text: str, *, variables: bool = True, unread: Collection[str] = ()) -> Any:
-    """`unread` has the dotted paths of keys whose values are dropped, so that nothing in them can be a mistake."""
+    """Parses a YAML document into `Table`, `Items`, `Text` and None. Raises InputError.
+
+    `variables` says whether `${NAME}` is replaced from the environment. `unread` has the dotted paths of keys whose
+    values are dropped, so that nothing in them can be a mistake.
+    """
     try:
         node = yaml.compose(text, _BoundedLoader)
         for path in unread:
@@ -68,15 +81,18 @@ def check_nesting(value: Any, line: int | None = None) -> None:
     """Refuses plain data that is nested deeper than a file may be, since most code that reads it is recursive."""
     level = [value]
     for _ in range(FILE_DEPTH.value + 1):
-        # By identity, since data from Python may hold one list many times, or itself.
-        holders = {id(one): one for one in level if isinstance(one, dict | list | tuple)}.values()
-        level = [member for one in holders for member in (one.values() if isinstance(one, dict) else one)]
+        # Each container counts once, by identity, since data from Python may hold one list many times, or itself.
+        containers = {id(member): member for member in level if isinstance(member, dict | list | tuple)}
+        level = []
+        for container in containers.values():
+            level.extend(container.values() if isinstance(container, dict) else container)
         if not level:
             return
     raise TooDeepError(line)
 
 
 def _drop(node: yaml.Node | None, path: list[str]) -> None:
+    """Removes the key at this path from a YAML node. A list on the way has it removed from every item."""
     if isinstance(node, yaml.SequenceNode):
         for item in node.value:
             _drop(item, path)
@@ -84,24 +100,28 @@ def _drop(node: yaml.Node | None, path: list[str]) -> None:
         if len(path) == 1:
             node.value = [(key, value) for key, value in node.value if key.value != path[0]]
         else:
-            for value in (value for key, value in node.value if key.value == path[0]):
-                _drop(value, path[1:])
+            for key, value in node.value:
+                if key.value == path[0]:
+                    _drop(value, path[1:])
 
 
 def parse_value(text: str) -> Any:
-    """The VALUE of a KEY=VALUE argument: a YAML list or mapping, or else the text as it is."""
+    """Parses the VALUE of a KEY=VALUE argument: a YAML list or mapping, or else the text as it is."""
     return parse(text, variables=False) if text[:1] in ("[", "{") else Text(text)
 
 
 def as_written(text: str) -> Text:
-    """It stays text, even if it looks like a number or a list."""
+    """Returns a value that stays text, even if it looks like a number or a list."""
     value = Text(text)
     value.quoted = True
     return value
 
 
 def plain(value: Any) -> Any:
-    """Ordinary Python values, for a reader that has no types to go by."""
+    """Converts parsed values to ordinary Python ones, for a reader that has no types to go by.
+
+    Unquoted text that looks like a number, `true`, `false` or `null` becomes that value.
+    """
     if isinstance(value, dict):
         return {str(key) if isinstance(key, str) else key: plain(member) for key, member in value.items()}
     if isinstance(value, list):
@@ -127,7 +147,10 @@ def _whole_number(digits: Text) -> int:
 
 
 class _BoundedLoader(yaml.SafeLoader):
-    """Stops at the limit of values, so that refusing a file costs no more than reading one at the limit."""
+    """A YAML loader that stops at the limit of values.
+
+    Refusing a file then costs no more than reading one that is at the limit.
+    """
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
@@ -141,9 +164,12 @@ class _BoundedLoader(yaml.SafeLoader):
 
 
 class _Converter:
+    """Turns YAML nodes into values that have their line. It expands aliases, within the limits of a file."""
+
     def __init__(self, variables: bool) -> None:
         self._variables = variables
-        self._most_values, self._deepest = FILE_VALUES.value, FILE_DEPTH.value
+        self._most_values = FILE_VALUES.value
+        self._deepest = FILE_DEPTH.value
         self._count = 0
 
     def convert(self, node: yaml.Node, depth: int) -> Any:
@@ -167,13 +193,17 @@ class _Converter:
         return value
 
     def _table(self, node: yaml.MappingNode, depth: int) -> Table:
-        table, inherited = Table(), Table()
+        """Converts a mapping, and refuses a repeated key. Its own keys win over those that `<<` merges in."""
+        table = Table()
+        inherited = Table()
         for key_node, value_node in node.value:
-            key, value = self.convert(key_node, depth + 1), self.convert(value_node, depth + 1)
+            key = self.convert(key_node, depth + 1)
+            value = self.convert(value_node, depth + 1)
             if not isinstance(key, Text):
                 raise InputError("a key must be a word", line=key_node.start_mark.line + 1)
             if key_node.tag.endswith(":merge"):
-                for parent in reversed(value if isinstance(value, list) else [value]):
+                parents = value if isinstance(value, list) else [value]
+                for parent in reversed(parents):  # in YAML, an earlier parent wins
                     if not isinstance(parent, Table):
                         raise mistake(key, "'<<' takes a mapping, or a list of them")
                     inherited.update(parent)
@@ -186,19 +216,23 @@ class _Converter:
 
 
 def _with_variables(text: str, line: int) -> str:
-    # After the last brace, each "${" would be searched to the end in vain.
+    """Returns the text with each `${NAME}` and `${NAME:-default}` replaced from the environment."""
+    # The search stops at the last closing brace. From each "${" after that, it would run to the end in vain.
     end = text.rfind("}") + 1
-    return _VARIABLE.sub(lambda found: _expand(found, line), text[:end]) + text[end:]
+    return _VARIABLE.sub(lambda match: _expand(match, line), text[:end]) + text[end:]
 
 
-def _expand(found: re.Match[str], line: int) -> str:
-    if found[1]:
-        return found[0][1:]
-    reference = _REFERENCE.fullmatch(found[2])
+def _expand(match: re.Match[str], line: int) -> str:
+    """Returns the text that stands for one `${...}`."""
+    written = match[0]
+    is_escaped, content = match.groups()
+    if is_escaped:  # "$${" is a literal "${"
+        return written[1:]
+    reference = _REFERENCE.fullmatch(content)
     if not reference:
-        raise InputError(f"cannot read {found[0]}: write ${{NAME}} or ${{NAME:-default}}", line=line)
+        raise InputError(f"cannot read {written}: write ${{NAME}} or ${{NAME:-default}}", line=line)
     name, default = reference.groups()
     value = os.environ.get(name) or default
     if value is None:
-        raise InputError(f"the environment variable {name} is not set, and {found[0]} gives no default", line=line)
+        raise InputError(f"the environment variable {name} is not set, and {written} gives no default", line=line)
     return value

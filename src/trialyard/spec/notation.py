@@ -1,4 +1,4 @@
-"""Reads `[LABEL=]WHAT[?key=value&...]`, the short way to say who plays."""
+"""Reads `[LABEL=]WHAT[?key=value&...]`, the short way to say who plays, and keeps secret options out of records."""
 
 import json
 import re
@@ -15,7 +15,9 @@ from trialyard.spec.document import as_written, check_nesting, parse_value
 
 DISCOVER = "cogment://discover"
 LOCAL = "local"  # the endpoint of what runs in the client's own process
+# The names of the options that may hold a secret, and so are left out of labels and records.
 _SECRET = re.compile(r"(key|secret|password|token|authorization|url)$|^(header|query)\.", re.IGNORECASE)
+# The names of the options whose values stay text, even if they look like numbers or lists.
 _CREDENTIAL = re.compile(r"(api_key|user_password)$|(header|query)\.")
 _UNESCAPED_PASSWORD = re.compile(r"[^?/]*://[^/?#@:\[]*:(?!\d+[/?#])[^/?#@]*[/?#].*@")
 _URL = re.compile(r"(?s)(?P<scheme>(https?|(a2a|openenv):\w+)://)((?P<user>[^/]*)@)?(?P<rest>.*)")
@@ -23,6 +25,8 @@ _URL = re.compile(r"(?s)(?P<scheme>(https?|(a2a|openenv):\w+)://)((?P<user>[^/]*
 
 @dataclass(frozen=True)
 class Who:
+    """The parts of `[LABEL=]WHAT[?key=value&...]`: which implementation plays, where, and with which options."""
+
     label: str
     endpoint: str
     implementation: str
@@ -30,7 +34,8 @@ class Who:
 
 
 def parse_who(text: str) -> Who:
-    if _UNESCAPED_PASSWORD.match(text):  # the rest of it would pass for a path or an option, and be shown
+    """Parses `[LABEL=]WHAT[?key=value&...]`. A user and password in a URL become the option `user_password`."""
+    if _UNESCAPED_PASSWORD.match(text):  # the password's rest would pass for a path or an option, and be shown
         raise InputError("in a URL's password, write / as %2F, ? as %3F and # as %23")
     head, _, query = text.partition("?")
     before, slashes, after = head.partition("://")
@@ -40,15 +45,18 @@ def parse_who(text: str) -> Who:
         raise InputError(f"'{text}' names nothing: write [LABEL=]WHAT[?key=value&...]")
     pairs = [pair for pair in query.split("&") if pair]
     options = parse_pairs(pairs, decode=True)
-    endpoint, implementation = LOCAL, what
+    endpoint = LOCAL
+    implementation = what
     if what.startswith(DIALLED):
         address, _, implementation = what.removeprefix(DIALLED).partition("/")
         endpoint = DIALLED + address
         check_endpoint(endpoint)
     elif what.startswith("service:"):
-        endpoint, implementation = "", what.removeprefix("service:")
+        endpoint = ""
+        implementation = what.removeprefix("service:")
     elif what == OPEN_SEAT:
-        endpoint, implementation = OPEN_SEAT, ""
+        endpoint = OPEN_SEAT
+        implementation = ""
     elif url := _URL.fullmatch(what):
         implementation = url["scheme"] + url["rest"]
         if url["user"]:
@@ -65,11 +73,12 @@ def parse_who(text: str) -> Who:
 
 
 def is_discovered(endpoint: str) -> bool:
+    """Returns whether an endpoint is one that Cogment's directory must look up."""
     return bool(re.match(rf"{DISCOVER}([/?]|$)", endpoint))
 
 
 def plain_endpoint(endpoint: str) -> str:
-    """Reads Cogment's spellings too."""
+    """Returns an endpoint in Trialyard's spelling, given that or Cogment's. Refuses one that needs a directory."""
     if endpoint == f"cogment://{OPEN_SEAT}":
         return OPEN_SEAT
     if is_discovered(endpoint):
@@ -81,6 +90,7 @@ def plain_endpoint(endpoint: str) -> str:
 
 
 def without_secrets(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the options without those whose names look like a secret's, at any depth."""
     return {
         key: without_secrets(value) if isinstance(value, Mapping) else value
         for key, value in options.items()
@@ -98,20 +108,26 @@ def is_recorded_whole(name: str, value: Any) -> bool:
 
 
 def _is_same(read: Any, value: Any) -> bool:
-    """Returns whether JSON has given a value back. It makes lists of tuples, and text of keys."""
+    """Returns whether JSON has given a value back as it was. JSON turns tuples into lists, and keys into text."""
     if isinstance(value, dict):
         return list(read) == list(value) and all(map(_is_same, read.values(), value.values()))
-    return isinstance(value, list) and all(map(_is_same, read, value)) if isinstance(read, list) else True
+    if isinstance(read, list):
+        return isinstance(value, list) and all(map(_is_same, read, value))
+    return True
 
 
 def _overlaid(base: Any, changes: Any) -> Any:
+    """Returns `base` with `changes` laid over it. Mappings are merged, and any other value is replaced."""
     if not (isinstance(base, dict) and isinstance(changes, Mapping)):
         return changes
     return base | {key: _overlaid(base.get(key), value) for key, value in changes.items()}
 
 
 def with_recorded_options(given: Mapping[str, Any], recorded: pb.ParticipantParams) -> dict[str, Any]:
-    """Returns a recorded environment's arguments, with these in their places. Refuses if one is not known."""
+    """Returns a recorded environment's arguments, with the `given` ones laid over them.
+
+    Raises InputError if the record leaves an argument out, and it is not given either.
+    """
     if left_out := ", ".join(name for name in recorded.unrecorded_options if name not in given):
         raise InputError(
             f"the record leaves out {left_out}, which may be secret or is no plain data: "
@@ -123,16 +139,21 @@ def with_recorded_options(given: Mapping[str, Any], recorded: pb.ParticipantPara
 
 
 def option_paths(options: Mapping[str, Any]) -> list[str]:
-    """The key of each value, with dots as `parse_pairs` takes them."""
-    return [
-        f"{key}{path}"
-        for key, value in options.items()
-        for path in ([f".{one}" for one in option_paths(value)] if isinstance(value, Mapping) else [""])
-    ]
+    """Returns the key of each value. A nested value's key has dots, as `parse_pairs` takes it."""
+    paths = []
+    for key, value in options.items():
+        if isinstance(value, Mapping):
+            paths += [f"{key}.{path}" for path in option_paths(value)]
+        else:
+            paths.append(f"{key}")
+    return paths
 
 
 def parse_pairs(pairs: list[str], *, decode: bool = False) -> dict[str, Any]:
-    """KEY=VALUE arguments as a mapping. A key with dots reaches into a nested one."""
+    """Parses KEY=VALUE arguments into a mapping. A key with dots reaches into a nested mapping.
+
+    `decode` undoes a URL's percent escapes first.
+    """
     options: dict[str, Any] = {}
     for pair in pairs:
         key, equals, value = (unquote(part) if decode else part for part in pair.partition("="))

@@ -12,15 +12,20 @@ from trialyard.spec.spec import CompiledSpec
 
 
 class SpecPayloads:
-    """An orchestrator without NumPy cannot look into arrays. It then compares their bytes, and finds no parse error."""
+    """The core's `Payloads`, which decodes them with a game's spec.
+
+    An orchestrator without NumPy cannot look into arrays. It then compares their bytes, and finds no parse error.
+    """
 
     def __init__(self, spec: CompiledSpec) -> None:
         self._spec = spec
 
     def lengths(self, config: bytes) -> Lengths:
+        """Returns the lengths of the lists that follow from the environment's config."""
         return self._spec.lengths(config)
 
     def meaning(self, actor_class: str, observation: bytes) -> Any:
+        """Returns an observation as JSON data, or None if it cannot be read."""
         try:
             space = self._spec.actor_classes[actor_class].observation_space
             return space.to_json(decode_recorded_observation(space, observation))
@@ -28,6 +33,7 @@ class SpecPayloads:
             return None
 
     def message_error(self, message: pb.Message) -> str | None:
+        """Returns why a participant's message cannot be read, or None if it can."""
         try:
             self._spec.unpack(message)
         except ContractError as error:
@@ -35,6 +41,7 @@ class SpecPayloads:
         return None
 
     def parse_error(self, actor_class: str, observation: bytes, aids: bytes) -> str | None:
+        """Says which part of a turn cannot be decoded, the observation or a legal action, or returns None."""
         try:
             spaces = self._spec.actor_classes[actor_class]
         except InputError:
@@ -44,10 +51,11 @@ class SpecPayloads:
             ("the observation", spaces.observation_space, [observation]),
             ("a legal action", spaces.action_space, legal),
         ):
+            if not space:
+                continue
             for payload in payloads:
                 try:
-                    if space:
-                        space.decode(payload)
+                    space.decode(payload)
                 except (DecodeError, ContractError):
-                    return f"{what} is not a {space and space.name}"
+                    return f"{what} is not a {space.name}"
         return None

@@ -19,6 +19,7 @@ def registering_module(name: str) -> str:
 
 
 def _entries(library: str, game: str) -> list[Any]:
+    """Returns a library's registry entries for a game. A name with no version matches every version."""
     if library == "pettingzoo":
         short = re.sub(r".*[/.]|[-_]v\d+$", "", game)
         registries = (_registry(library, name) for name in ("aec_registry", "parallel_registry"))
@@ -33,4 +34,5 @@ def _entries(library: str, game: str) -> list[Any]:
 
 
 def _registry(module: str, name: str) -> Any:
+    """Returns the registry `name` of a module, or an empty one if the module has not been imported."""
     return getattr(sys.modules.get(module), name, {})

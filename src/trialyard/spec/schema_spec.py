@@ -12,7 +12,8 @@ from trialyard.errors import InputError
 from trialyard.spec.protos.schema import Schema
 from trialyard.spec.spec import Spec
 
-PLAYER, JUDGE = "player", "judge"
+PLAYER = "player"
+JUDGE = "judge"
 TEXT: Schema = {"type": "string"}
 _PACKAGE = "trialyard.text"
 _FIELD_TYPES: dict[type, Any] = {
@@ -24,6 +25,7 @@ _FIELD_TYPES: dict[type, Any] = {
 
 
 def numbered_seats(count: int) -> list[str]:
+    """Returns the names of so many seats: "player" for one, or else "player_0", "player_1" and so on."""
     return [PLAYER] if count == 1 else [f"{PLAYER}_{number}" for number in range(count)]
 
 
@@ -37,8 +39,19 @@ def schema_spec(
     config: Mapping[str, Any] | None = None,
     player_counts: Sequence[int] = (),
 ) -> Spec:
-    """`config` has the default of each field of the environment's config."""
-    files, carrier = FileDescriptorSet(), StringValue.DESCRIPTOR.full_name
+    """Returns a spec with the actor classes "player" and "judge", whose spaces are given as JSON Schemas.
+
+    Args:
+        players: The names of the players' seats.
+        observation: The schema of every seat's observations.
+        action: The schema of the players' actions.
+        judges: The names of the judges' seats.
+        raw_replies: Whether an action is a model's whole reply, from which the game reads the move by itself.
+        config: The default of each field of the environment's config.
+        player_counts: The numbers of players that the game takes, if there are several.
+    """
+    carrier = StringValue.DESCRIPTOR.full_name  # text and JSON both travel in this message
+    files = FileDescriptorSet()
     files.file.add().ParseFromString(StringValue.DESCRIPTOR.file.serialized_pb)
     if config:
         files.file.append(_config_file(config))
@@ -57,7 +70,10 @@ def schema_spec(
 
 
 def _config_file(defaults: Mapping[str, Any]) -> FileDescriptorProto:
-    """In proto2, whose fields carry their defaults, so that a client which sets none plays the same game."""
+    """Returns the descriptor of a file with the message `Config`, which has a field for each default.
+
+    It is in proto2, whose fields carry their defaults, so that a client which sets none plays the same game.
+    """
     file = FileDescriptorProto(name="trialyard/text/config.proto", package=_PACKAGE, syntax="proto2")
     message = file.message_type.add(name="Config")
     for number, (name, value) in enumerate(defaults.items(), 1):

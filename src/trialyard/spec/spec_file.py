@@ -19,11 +19,18 @@ from trialyard.spec.section import Section, in_file, located
 from trialyard.spec.spaces.action_names import add_names
 
 TIMEOUTS = ("response_timeout", "initial_connection_timeout")
-# What Cogment's own tools, of any version, read from a cogment.yaml.
+# The keys that only Cogment's own tools, of any version, read from a cogment.yaml.
 UNUSED_BY_US = (
-    *("commands", "datalog", "trial.pre_hooks", "import.proto_alias", "import.python", "import.javascript"),
-    *("actor_classes.observation.delta", "actor_classes.observation.delta_apply_fn"),
+    "commands",
+    "datalog",
+    "trial.pre_hooks",
+    "import.proto_alias",
+    "import.python",
+    "import.javascript",
+    "actor_classes.observation.delta",
+    "actor_classes.observation.delta_apply_fn",
 )
+# The keys that each mapping of a trial file may have.
 _FILE = ("import", "environment", "trial", "actor_classes", "bounds", "trial_params")
 _CLASS = ("name", "observation", "action", "config_type", "gives_feedback")
 COGMENT_KEYS = ("datalog", "nb_buffered_ticks")
@@ -46,15 +53,18 @@ _ACTOR = (*PARTICIPANT_KEYS, "actor_class", "optional", "default_action", "team"
 
 @contextmanager
 def open_trial_file(path: Path) -> Iterator[Section]:
+    """Parses a trial file and yields its top level. An InputError from the block is given the file's path."""
     with in_file(path):
         yield Section(parse(read_text(path), unread=UNUSED_BY_US), "a trial file", _FILE, line=1)
 
 
 def actor_sections(file: Section) -> list[Section]:
+    """Returns a section for each entry of `actors` in a trial file's `trial_params`."""
     return [Section(entry, "an actor", _ACTOR) for entry in file.section("trial_params", PARAMS_KEYS).items("actors")]
 
 
 def read_spec(file: Section, folder: Path) -> pb.Spec:
+    """Reads the spec of an open trial file, and compiles its .proto files, whose paths start from `folder`."""
     imports = file.section("import", ["proto"])
     if not imports.items("proto"):
         raise mistake(imports.table, "the file needs `import` with a `proto` list of .proto files")
@@ -63,6 +73,7 @@ def read_spec(file: Section, folder: Path) -> pb.Spec:
     types = types_of(wire.descriptors)
 
     def type_name(section: Section, key: str, default: str | None = "") -> str:
+        """Returns the message type under a key, after checking that it exists. With no default, it must be given."""
         name = section.text(key, default)
         return types.descriptor(name).full_name if name or default is None else ""
 
@@ -71,8 +82,9 @@ def read_spec(file: Section, folder: Path) -> pb.Spec:
     names: dict[str, None] = {}
     for entry in file.items("actor_classes"):
         section = Section(entry, "an actor class", _CLASS)
-        plays, action = "action" in section.table, section.section("action", ["space", "names"])
-        wire.actor_classes.add(
+        plays = "action" in section.table
+        action = section.section("action", ["space", "names"])
+        actor_class = wire.actor_classes.add(
             name=unique_name(section, names, "actor classes"),
             observation_type=type_name(section.section("observation", ["space"]), "space", None),
             action_type=type_name(action, "space", None) if plays else "",
@@ -80,10 +92,9 @@ def read_spec(file: Section, folder: Path) -> pb.Spec:
             gives_feedback=section.flag("gives_feedback"),
         )
         if named := action.section("names", None).table:
-            kind = types.message_class(wire.actor_classes[-1].action_type, settle=False)
-            add_names(
-                wire, wire.actor_classes[-1].name, "", ((name, _payload(kind, name, named[name])) for name in named)
-            )
+            kind = types.message_class(actor_class.action_type, settle=False)
+            payloads = ((name, _payload(kind, name, fields)) for name, fields in named.items())
+            add_names(wire, actor_class.name, "", payloads)
     if not wire.actor_classes:
         raise mistake(file.table, "the file needs a list of `actor_classes`")
     for actor in actor_sections(file):
@@ -99,12 +110,16 @@ def read_spec(file: Section, folder: Path) -> pb.Spec:
 
 
 def _payload(kind: Any, name: str, fields: Any) -> bytes:
+    """Returns the bytes of the action that `name` stands for: a message of the class `kind`, with these fields."""
+    message = kind()
     with located(name):
-        fill(message := kind(), fields)
+        fill(message, fields)
     return bytes(message.SerializeToString(deterministic=True))
 
 
 def _read_bounds(name: str, section: Section, spec: pb.Spec) -> pb.Bounds:
+    """Reads the bounds of the field whose full name is `name`."""
+
     def field_of(message: str, field_name: str) -> Any:
         with located(name):
             fields = types_of(spec.descriptors).descriptor(message).fields_by_name
@@ -112,7 +127,9 @@ def _read_bounds(name: str, section: Section, spec: pb.Spec) -> pb.Bounds:
             raise mistake(name, f"{message} has no field '{field_name}'; {choose_from(field_name, fields)}")
         return fields[str(field_name)]
 
-    field, bounds = field_of(*name.rpartition(".")[::2]), pb.Bounds()
+    message_name, _, short_name = name.rpartition(".")
+    field = field_of(message_name, short_name)
+    bounds = pb.Bounds()
     for key in ("min", "max"):
         if section.get(key) is not None:
             setattr(bounds, key, read_number(key, section.text(key)))
@@ -140,6 +157,7 @@ def _proto_path(entry: Any, folder: Path) -> Path:
 
 
 def unique_name(section: Section, taken: dict[str, None], kind: str) -> str:
+    """Returns a section's `name`, and adds it to `taken`. `kind` is what an error calls two of the same name."""
     name = section.text("name")
     with located(name):
         check_name(name)

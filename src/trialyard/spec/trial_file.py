@@ -29,7 +29,7 @@ log = logging.getLogger("trialyard.spec")
 
 
 def read_params(path: Path, *, needs_actors: bool = True) -> dict[str, Any]:
-    """The arguments of its `TrialParams`."""
+    """Reads a trial file, and returns the keyword arguments of its `TrialParams`."""
     with open_trial_file(path) as file:
         spec = CompiledSpec(read_spec(file, path.parent))
         section = file.section("trial_params", PARAMS_KEYS)
@@ -58,15 +58,22 @@ def read_params(path: Path, *, needs_actors: bool = True) -> dict[str, Any]:
 
 
 def _read_participant(section: Section, config_space: Space | None, default_name: str | None) -> dict[str, Any]:
+    """Returns the keyword arguments that an environment's and an actor's parameters both have."""
     endpoint = section.text("endpoint", "")
     if endpoint != LOCAL:
         with located(endpoint):
-            check_endpoint(endpoint := plain_endpoint(endpoint))
-    implementation, label, options = section.text("implementation", ""), "", {}
-    if endpoint in ("", LOCAL) and ":" in (what := str(implementation).partition("?")[0]) and what != implementation:
+            endpoint = plain_endpoint(endpoint)
+            check_endpoint(endpoint)
+    implementation = section.text("implementation", "")
+    label = ""
+    options = {}
+    what, question_mark, _ = implementation.partition("?")
+    if endpoint in ("", LOCAL) and ":" in what and question_mark:  # such as llm:MODEL?temperature=0
         with located(implementation):
             who = parse_who(str(implementation))
-        implementation, label, options = who.implementation, who.label, plain(who.options)
+        implementation = who.implementation
+        label = who.label
+        options = plain(who.options)
     return {
         "name": str(section.text("name", default_name)),
         "endpoint": str(endpoint),
@@ -79,6 +86,7 @@ def _read_participant(section: Section, config_space: Space | None, default_name
 
 
 def _read_actor(section: Section, spec: CompiledSpec, names: dict[str, None]) -> ActorParams:
+    """Reads one entry of `actors`, and adds its name to the `names` that are taken."""
     unique_name(section, names, "participants")
     with located(section.get("actor_class")):
         actor_class = spec.actor_class(section.text("actor_class"))
@@ -104,6 +112,7 @@ def _read_actor(section: Section, spec: CompiledSpec, names: dict[str, None]) ->
 
 
 def _read_setting(section: Section, key: str, space: Space | None) -> Any:
+    """Reads the config or the default action under a key as a value of its space, or None if it is missing."""
     value = section.get(key)
     with located(value):
         payload = encode_setting(space, value, f"'{key}'")

@@ -18,7 +18,10 @@ _SCALARS = [name.removeprefix("TYPE_").lower() for name in FieldDescriptorProto.
 
 
 def compile_protos(paths: Sequence[Path], root: Path) -> bytes:
-    """A serialised FileDescriptorSet, with comments. Imports are looked for in `root`, then beside the importer."""
+    """Compiles .proto files to a serialised FileDescriptorSet, which keeps their comments.
+
+    Imports are looked for in `root`, and then beside the importing file. Raises InputError for a mistake in a file.
+    """
     with tempfile.TemporaryDirectory() as folder:
         stage = _Stage(Path(folder), root)
         names = dict.fromkeys(stage.add(path) for path in paths)
@@ -29,6 +32,7 @@ def compile_protos(paths: Sequence[Path], root: Path) -> bytes:
         if run.returncode:
             raise stage.explain(run.stderr)
         files = FileDescriptorSet.FromString((Path(folder) / ".descriptors").read_bytes())
+    # Of the source information, only the comments in the user's own files are kept.
     for file in files.file:
         commented = [
             place for place in file.source_code_info.location if place.leading_comments or place.trailing_comments
@@ -40,27 +44,32 @@ def compile_protos(paths: Sequence[Path], root: Path) -> bytes:
 
 
 class _Stage:
-    """Clean UTF-8 copies for protoc, each under one name however it is imported."""
+    """A folder of clean UTF-8 copies of .proto files, for protoc. Each file has one name, however it is imported."""
 
     def __init__(self, folder: Path, root: Path) -> None:
         self._folder = folder
         self._root = root
-        self._names: dict[Path, str] = {}
-        self.sources: dict[str, Path] = {}
+        self._names: dict[Path, str] = {}  # each copy's name, by the real path of its original
+        self.sources: dict[str, Path] = {}  # each original's path as it was given, by the name of its copy
 
     def add(self, path: Path) -> str:
-        real, root = path.resolve(), self._root.resolve()
+        """Copies a file and all that it imports into the folder, and returns the name of its copy."""
+        real = path.resolve()
+        root = self._root.resolve()
         if real in self._names:
             return self._names[real]
         name = real.relative_to(root).as_posix() if real.is_relative_to(root) else f"{len(self._names)}/{real.name}"
-        name = re.sub(r"[^\w./-]", lambda found: f"_{ord(found[0]):x}", name, flags=re.ASCII)
-        self._names[real], self.sources[name] = name, path
+        name = re.sub(r"[^\w./-]", lambda match: f"_{ord(match[0]):x}", name, flags=re.ASCII)
+        self._names[real] = name
+        self.sources[name] = path
 
-        def redirect(found: re.Match[str]) -> str:
+        def redirect(statement: re.Match[str]) -> str:
+            """Rewrites an import to name the copy. One that is not found stays, since protoc may have the file."""
+            keywords, _, imported = statement.groups()
             for base in (self._root, path.parent):
-                if (base / found[3]).is_file():
-                    return f'{found[1]}"{self.add(base / found[3])}"'
-            return found[0]
+                if (base / imported).is_file():
+                    return f'{keywords}"{self.add(base / imported)}"'
+            return statement[0]
 
         lines = read_text(path).split("\n")
         text = "\n".join(line if line.lstrip().startswith("//") else _IMPORT.sub(redirect, line) for line in lines)
@@ -70,16 +79,20 @@ class _Stage:
         return name
 
     def explain(self, output: str) -> InputError:
+        """Turns protoc's output into an error that names the first mistake's original file and line."""
         for line in output.splitlines():
-            found = _PROBLEM.fullmatch(line)
-            if found and (source := self.sources.get(found["name"].removeprefix("./"))):
-                cause = found["cause"]
+            problem = _PROBLEM.fullmatch(line)
+            if not problem:
+                continue
+            if source := self.sources.get(problem["name"].removeprefix("./")):
+                cause = problem["cause"]
                 if undefined := re.match(r'"(.+)" is not defined\.', cause):
                     cause = f"unknown type '{undefined[1]}'; {choose_from(undefined[1], self._types())}"
-                return InputError(cause, file=str(source), line=int(found["line"]))
+                return InputError(cause, file=str(source), line=int(problem["line"]))
         return InputError(f"protoc failed: {output.strip()}")
 
     def _types(self) -> list[str]:
+        """Returns the names of the declared types and of the scalar ones, to suggest for an unknown name."""
         texts = (read_text(path) for path in self.sources.values())
         declared = [name for text in texts for name in re.findall(r"\b(?:message|enum)\s+(\w+)\s*\{", text)]
         return declared + [name for name in _SCALARS if name not in ("group", "message", "enum")]

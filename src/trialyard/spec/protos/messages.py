@@ -24,7 +24,7 @@ _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 def fill(message: Message, data: Any, path: str = "") -> None:
     """Sets the fields that `data` names. A message of one field also takes that field's value alone.
 
-    `path` is where the message lies in another, for errors.
+    `path` is where the message lies in another, for errors. Raises InputError for data that does not fit.
     """
     descriptor: Any = message.DESCRIPTOR
     message.SetInParent()
@@ -40,7 +40,7 @@ def fill(message: Message, data: Any, path: str = "") -> None:
             what = path or descriptor.full_name
             raise mistake(data, f"{what} is a mapping of its fields ({names}), not {_quote(data)}")
         data = {descriptor.fields[0].name: data}
-    chosen: dict[str, str] = {}
+    chosen: dict[str, str] = {}  # the key that has been given for each oneof
     for key, value in data.items():
         field = _field_named(descriptor, key)
         if value is None and not holds_null(field):
@@ -51,18 +51,21 @@ def fill(message: Message, data: Any, path: str = "") -> None:
 
 
 def holds_null(field: Any) -> bool:
-    """Null is then a value, and does not mean that the field is unset."""
+    """Returns whether null is one of a field's values, and so does not mean that the field is unset."""
     kind = field.message_type or field.enum_type
     return bool(kind and kind.full_name in ("google.protobuf.Value", NULL_VALUE) and not is_repeated(field))
 
 
 def read_bool(name: str, value: Any) -> bool:
-    if (truth := _TRUTH.get(str(value).strip().lower())) is None:
+    """Reads true, yes or on, and false, no or off, in any letter case. `name` is what an InputError calls the value."""
+    truth = _TRUTH.get(str(value).strip().lower())
+    if truth is None:
         raise mistake(value, f"{name} is true or false, not {_quote(value)}")
     return truth
 
 
 def read_number(name: str, value: Any) -> float:
+    """Reads a number or its text as a float. `name` is what an InputError calls the value."""
     if not isinstance(value, bool):
         try:
             return float(value)
@@ -72,17 +75,19 @@ def read_number(name: str, value: Any) -> float:
 
 
 def read_integer(name: str, value: Any) -> int:
-    if re.fullmatch(r"\s*[-+]?\d[\d_]{0,40}(?<!_)\s*", str(value)) and "__" not in str(value):
+    """Reads a whole number, which may be written as 1_000, 1000.0 or 1e3. `name` is what an InputError calls it."""
+    text = str(value)
+    if re.fullmatch(r"\s*[-+]?\d[\d_]{0,40}(?<!_)\s*", text) and "__" not in text:
         return int(value)
-    if (
-        re.fullmatch(r"\s*[-+]?[\d.]+([eE]\+?\d+)?\s*", str(value))
-        and (number := read_number(name, value)).is_integer()
-    ):
-        return int(number)
+    if re.fullmatch(r"\s*[-+]?[\d.]+([eE]\+?\d+)?\s*", text):
+        number = read_number(name, value)
+        if number.is_integer():
+            return int(number)
     raise mistake(value, f"{name} is a whole number, not {_quote(value)}")
 
 
 def _field_named(descriptor: Descriptor, key: Any) -> FieldDescriptor:
+    """Returns the field that a key names, by its own name or its JSON name, in any letter case."""
     if key in descriptor.fields_by_name:
         return descriptor.fields_by_name[key]
     for field in descriptor.fields:
@@ -92,6 +97,7 @@ def _field_named(descriptor: Descriptor, key: Any) -> FieldDescriptor:
 
 
 def _set(message: Message, field: Any, value: Any, name: str) -> None:
+    """Sets one field of any kind. A list is replaced, while a map or a message is merged into."""
     target = getattr(message, field.name)
     if is_map(field):
         if not isinstance(value, Mapping):
@@ -119,6 +125,7 @@ def _set(message: Message, field: Any, value: Any, name: str) -> None:
 
 
 def _scalar(field: FieldDescriptor, value: Any, name: str) -> Any:
+    """Reads one value of a field that is not a message, and checks that the field's type can hold it."""
     if value is None and field.enum_type and field.enum_type.full_name == NULL_VALUE:
         return 0
     if isinstance(value, Mapping | list | tuple) or value is None:
@@ -126,7 +133,7 @@ def _scalar(field: FieldDescriptor, value: Any, name: str) -> Any:
     if field.enum_type:
         return _enum(field, value, name)
     if field.type == field.TYPE_STRING:
-        return str(value).encode(errors="replace").decode()
+        return str(value).encode(errors="replace").decode()  # protobuf would refuse a lone surrogate
     if field.type == field.TYPE_BYTES:
         try:
             return value if isinstance(value, bytes) else base64.b64decode(str(value), validate=True)
@@ -135,19 +142,25 @@ def _scalar(field: FieldDescriptor, value: Any, name: str) -> Any:
     if field.type == field.TYPE_BOOL:
         return read_bool(name, value)
     if field.cpp_type in FLOATS:
-        if math.isnan(number := read_number(name, value)):
+        number = read_number(name, value)
+        if math.isnan(number):
             raise mistake(value, f"{name} is a number, not {_quote(value)}")
         if field.cpp_type == field.CPPTYPE_FLOAT and _FLOAT_OVERFLOW <= abs(number) < math.inf:
             raise mistake(value, f"{name} is a 32-bit float, for which {_quote(value)} is too large")
         return number
     bits = 32 if field.cpp_type in (field.CPPTYPE_INT32, field.CPPTYPE_UINT32) else 64
     low = 0 if field.cpp_type in (field.CPPTYPE_UINT32, field.CPPTYPE_UINT64) else -(2 ** (bits - 1))
-    if not low <= (integer := read_integer(name, value)) < low + 2**bits:
+    integer = read_integer(name, value)
+    if not low <= integer < low + 2**bits:
         raise mistake(value, f"{name} is from {low} to {low + 2**bits - 1}, not {integer}")
     return integer
 
 
 def _enum(field: Any, value: Any, name: str) -> int:
+    """Reads an enum's value by its number, or by its name in any letter case.
+
+    The name may leave out the enum's own prefix, so `red` is `COLOUR_RED` of the enum `Colour`.
+    """
     word = str(value).strip().lower()
     prefix = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", field.enum_type.name).lower()
     for member in field.enum_type.values:
@@ -157,6 +170,7 @@ def _enum(field: Any, value: Any, name: str) -> int:
 
 
 def _quote(value: Any) -> str:
+    """Returns a value as an error message shows it."""
     if isinstance(value, Mapping | list | tuple):
         return "a mapping" if isinstance(value, Mapping) else "a list"
     return "nothing" if value is None else f"'{value}'"

@@ -19,7 +19,10 @@ _NONE = pb.Bounds()
 
 
 def fill_at_random(message: Message, rng: random.Random, bounds: Mapping[str, pb.Bounds], depth: int = 0) -> None:
-    """Where the spec gives no bounds, integers are from 0 to 9 and other numbers from -1 to 1."""
+    """Sets a message's fields at random, and one field of each oneof.
+
+    Where the spec gives no bounds, integers are from 0 to 9, other numbers from -1 to 1, and lists have up to 3 items.
+    """
     descriptor: Any = message.DESCRIPTOR
     message.SetInParent()
     if is_well_known(descriptor):
@@ -30,7 +33,12 @@ def fill_at_random(message: Message, rng: random.Random, bounds: Mapping[str, pb
             continue
         target = getattr(message, field.name)
         bound = bounds.get(field.full_name, _NONE)
-        count = 1 if not is_repeated(field) else bound.length if bound.HasField("length") else rng.randint(0, 3)
+        if not is_repeated(field):
+            count = 1
+        elif bound.HasField("length"):
+            count = bound.length
+        else:
+            count = rng.randint(0, 3)
         for _ in range(count):
             if is_map(field):
                 key, value = field.message_type.fields
@@ -47,10 +55,12 @@ def fill_at_random(message: Message, rng: random.Random, bounds: Mapping[str, pb
 
 
 def _is_placeholder(member: Any) -> bool:
+    """Returns whether an enum's value only stands for "not set", going by its name."""
     return bool(member.name.endswith("UNSPECIFIED") or (member.number == 0 and _PLACEHOLDER.search(member.name)))
 
 
 def _scalar(field: Any, rng: random.Random, bound: pb.Bounds = _NONE) -> Any:
+    """Draws one value of a field that is not a message."""
     if field.enum_type:
         meant = [member for member in field.enum_type.values if not _is_placeholder(member)]
         return rng.choice(meant or list(field.enum_type.values)).number
@@ -62,7 +72,9 @@ def _scalar(field: Any, rng: random.Random, bound: pb.Bounds = _NONE) -> Any:
         return "".join(rng.choices(string.ascii_lowercase, k=4))
     low, high = (-1.0, 1.0) if field.cpp_type in FLOATS else (0.0, 9.0)
     if bound.HasField("min"):
-        low, high = bound.min, bound.min + high - low
+        high = bound.min + high - low  # the range keeps its usual width
+        low = bound.min
     if bound.HasField("max"):
-        low, high = min(low, bound.max), bound.max
+        low = min(low, bound.max)
+        high = bound.max
     return rng.uniform(low, high) if field.cpp_type in FLOATS else rng.randint(int(low), int(high))

@@ -1,4 +1,4 @@
-"""Any valid protobuf message as plain data, in protobuf's JSON form wherever that has one."""
+"""Converts any valid protobuf message to plain data, in protobuf's JSON form wherever that has one."""
 
 import base64
 import functools
@@ -24,15 +24,20 @@ _VARINT = 0
 
 
 def is_map(field: FieldDescriptor) -> bool:
+    """Returns whether a field is a map, which protobuf declares as a list of entries with a key and a value."""
     return field.message_type is not None and field.message_type.GetOptions().map_entry
 
 
 def is_well_known(descriptor: Descriptor) -> bool:
+    """Returns whether a message is one of protobuf's own, such as a Timestamp, with a JSON form of its own."""
     return descriptor.full_name.startswith("google.protobuf.") and descriptor.name != "Empty"
 
 
 def to_json(message: Any, *, plain_integers: bool = False) -> Any:
-    """Fields are in their order and maps are sorted. 64-bit integers are strings, unless `plain_integers`."""
+    """Returns a message as plain data, with its fields in their order and its maps sorted.
+
+    64-bit integers are strings, as in protobuf's JSON, unless `plain_integers` is set.
+    """
     descriptor = message.DESCRIPTOR
     if descriptor.full_name == "google.protobuf.Any":
         return _any(message, plain_integers)
@@ -58,16 +63,20 @@ def to_json(message: Any, *, plain_integers: bool = False) -> Any:
             data[name] = _value(field, value, plain_integers)
         elif name in unknown:
             data[name] = unknown[name][-1]
-    for field, value in message.ListFields() if descriptor.extension_ranges else ():
-        if field.is_extension:
-            items = [_value(field, item, plain_integers) for item in (value if is_repeated(field) else [value])]
-            data[f"[{field.full_name}]"] = items if is_repeated(field) else items[0]
+    if descriptor.extension_ranges:
+        for field, value in message.ListFields():
+            if not field.is_extension:
+                continue
+            if is_repeated(field):
+                data[f"[{field.full_name}]"] = [_value(field, item, plain_integers) for item in value]
+            else:
+                data[f"[{field.full_name}]"] = _value(field, value, plain_integers)
     return data
 
 
 @functools.lru_cache(maxsize=1024)
 def _fields_of(descriptor: Descriptor) -> list[tuple[Any, str, Callable[[Any], Any] | None]]:
-    """Returns each field with its name, and the type of its JSON if that is all that its value needs."""
+    """Returns each field with its name, and a Python type if converting to that is all that its value needs."""
     fields: list[tuple[Any, str, Callable[[Any], Any] | None]] = []
     field: Any
     for field in descriptor.fields:
@@ -77,16 +86,21 @@ def _fields_of(descriptor: Descriptor) -> list[tuple[Any, str, Callable[[Any], A
 
 
 def unknown_enum_numbers(message: Any) -> dict[str, list[int]]:
-    """By field. A closed enum, as in proto2, keeps a number that it does not know among the unknown fields."""
-    found: dict[str, list[int]] = {}
+    """Returns the numbers that a message's closed enums do not know, by the name of their field.
+
+    A closed enum, as in proto2, keeps such a number among the message's unknown fields.
+    """
+    numbers: dict[str, list[int]] = {}
     for unknown in UnknownFieldSet(message):  # type: ignore[attr-defined]
         field = message.DESCRIPTOR.fields_by_number.get(unknown.field_number)
         if field and field.enum_type and unknown.wire_type == _VARINT:
-            found.setdefault(field.name, []).append((unknown.data + 2**31) % 2**32 - 2**31)
-    return found
+            signed = (unknown.data + 2**31) % 2**32 - 2**31  # an enum is a signed 32-bit integer
+            numbers.setdefault(field.name, []).append(signed)
+    return numbers
 
 
 def scalar_to_json(field: Any, value: Any) -> Any:
+    """Returns one value of a field as `to_json` writes it."""
     return _value(field, value, False)
 
 
@@ -102,13 +116,15 @@ def _value(field: Any, value: Any, plain_integers: bool) -> Any:
         return text if field.type == field.TYPE_BYTES else {"invalid": "the text is not UTF-8", "base64": text}
     if type(value) is float:
         if not math.isfinite(value):
-            return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+            if math.isnan(value):
+                return "NaN"
+            return "Infinity" if value > 0 else "-Infinity"
         return _shortest(value) if field.cpp_type == field.CPPTYPE_FLOAT else value
     return str(value) if field.cpp_type in _LONG_INTEGERS and not plain_integers else value
 
 
 def _shortest(value: float) -> float:
-    """With no more digits than it takes to give the same 32-bit float."""
+    """Rounds a value to no more digits than it takes to give the same 32-bit float."""
     for digits in range(6, 10):
         rounded = float(f"{value:.{digits}g}")
         if struct.unpack("f", struct.pack("f", rounded))[0] == value:
@@ -117,6 +133,7 @@ def _shortest(value: float) -> float:
 
 
 def _any(message: Any, plain_integers: bool) -> dict[str, Any]:
+    """Returns the message in an `Any` as plain data, or in base64 if its type is unknown or it cannot be read."""
     if not (message.type_url or message.value):
         return {}
     try:
@@ -125,4 +142,6 @@ def _any(message: Any, plain_integers: bool) -> dict[str, Any]:
         data = to_json(held, plain_integers=plain_integers)
     except (KeyError, DecodeError, RecursionError):
         return {"@type": message.type_url, "@base64": base64.b64encode(message.value).decode()}
-    return {"@type": message.type_url, **({"value": data} if is_well_known(kind) else data)}
+    if is_well_known(kind):
+        return {"@type": message.type_url, "value": data}
+    return {"@type": message.type_url, **data}

@@ -1,4 +1,4 @@
-"""The message classes of a set of descriptors."""
+"""Makes the message classes of a set of descriptors."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -15,11 +15,11 @@ from trialyard.spec.protos.schema import read_comments
 
 
 class Types:
-    """Each set has a pool of its own, since two specs may use the same names."""
+    """The message types of one spec. Each spec has a descriptor pool of its own, since two may use the same names."""
 
     def __init__(self, descriptors: bytes) -> None:
         self._pool: Any = descriptor_pool.DescriptorPool()
-        self._settled: Any = None
+        self._settled: Any = None  # the descriptor pool whose classes the program has been handed, if any
         try:
             files = FileDescriptorSet.FromString(descriptors)
             for file in files.file:
@@ -30,38 +30,52 @@ class Types:
         self.comments = read_comments(files)
 
     def descriptor(self, name: str) -> Any:
+        """Returns the descriptor of a message, by its full name. Raises InputError if there is none."""
         if name not in self.names:
             ours = [known for known in self.names if not known.startswith("google.protobuf.")]
             raise mistake(name, f"unknown message type '{name}'; {choose_from(name, ours)}")
         return self._pool.FindMessageTypeByName(str(name))
 
     def message_class(self, name: str, *, settle: bool = False, generated: bool = False) -> type[Message]:
-        """Generated classes if the program has imported them, so that its own messages compare equal to ours.
+        """Returns the class of a message, by its full name.
 
-        Once a class has been handed to the program, `settle` keeps the choice for all but the code that is
-        known to use `generated` ones.
+        That is the generated class if the program has imported the generated modules, so that its own messages compare
+        equal to ours. A caller that hands the class to the program passes `settle`. Later calls then keep to the same
+        choice, except those that pass `generated`, for code that is known to use the generated classes.
         """
-        self.descriptor(name)
-        pool = (not generated and self._settled) or (descriptor_pool.Default() if self._are_generated() else self._pool)
+        self.descriptor(name)  # refuses an unknown name
+        if self._settled and not generated:
+            pool = self._settled
+        elif self._are_generated():
+            pool = descriptor_pool.Default()
+        else:
+            pool = self._pool
         if settle:
             self._settled = pool
         return message_factory.GetMessageClass(pool.FindMessageTypeByName(str(name)))
 
     def _are_generated(self) -> bool:
+        """Returns whether the program has imported generated classes that match all of these messages."""
         generated = descriptor_pool.Default()
         try:
-            return not any(difference(self.descriptor(n), generated.FindMessageTypeByName(n)) for n in self.names)
+            return not any(
+                difference(self.descriptor(name), generated.FindMessageTypeByName(name)) for name in self.names
+            )
         except KeyError:
             return False
 
 
 @functools.lru_cache(maxsize=256)
 def types_of(descriptors: bytes) -> Types:
-    """Shared, so that a spec loaded twice, or received back over the wire, gives the same classes."""
+    """Returns the types of a serialised FileDescriptorSet.
+
+    They are shared, so that a spec which is loaded twice, or received back over the wire, gives the same classes.
+    """
     return Types(descriptors)
 
 
 def _message_names(scope: str, messages: Iterable[Any]) -> Iterator[str]:
+    """Yields the full name of each message, and of those nested in it. A map's entries are left out."""
     for message in messages:
         if not message.options.map_entry:
             name = f"{scope}.{message.name}" if scope else message.name

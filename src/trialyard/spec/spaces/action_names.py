@@ -1,4 +1,4 @@
-"""The names that a game gives its actions."""
+"""Checks and looks up the names that a game gives its actions."""
 
 import json
 import re
@@ -14,12 +14,18 @@ _MOST_LISTED = 30
 
 
 def add_names(spec: pb.Spec, actor_class: str, seat: str, payloads: Iterable[tuple[str, bytes]]) -> None:
-    entry, taken = spec.action_names.add(actor_class=actor_class, seat=seat), dict[str, str]()
+    """Adds names, each with its action's payload, to a spec. The seat "" stands for every seat of the class.
+
+    Raises InputError for an invalid name, or for two that read the same.
+    """
+    entry = spec.action_names.add(actor_class=actor_class, seat=seat)
+    taken: dict[str, str] = {}
     for name, payload in payloads:
         if not (isinstance(name, str) and _NAME.fullmatch(name)):
             rule = "it begins with a letter, and has only letters, digits, spaces, _, + and -"
             raise mistake(name, f"'{name}' cannot be the name of an action: {rule}")
-        if (key := _loosely(name)) in taken:
+        key = _loosely(name)
+        if key in taken:
             raise mistake(name, f"two actions have the names '{taken[key]}' and '{name}', which read the same")
         taken[key] = name
         entry.names.append(name)
@@ -27,21 +33,29 @@ def add_names(spec: pb.Spec, actor_class: str, seat: str, payloads: Iterable[tup
 
 
 class ActionNames:
-    """`to_json` takes a payload. Actions are compared as JSON, since equal messages may have different bytes."""
+    """Finds the name of an action, and the action of a name.
+
+    Actions are compared as JSON, since equal messages may have different bytes. `to_json` turns a payload into that.
+    """
 
     def __init__(self, wire: pb.ActionNames, to_json: Callable[[bytes], Any]) -> None:
-        self._wire, self._to_json = wire, to_json
+        self._wire = wire
+        self._to_json = to_json
 
     def name_of(self, data: Any) -> str | None:
+        """Returns the first name of an action that is given as JSON data, or None if it has none."""
         return self._by_action.get(_key(data))
 
     def payload_of(self, name: str) -> bytes | None:
+        """Returns the payload of the action with this name, however that is spelt, or None."""
         return self._by_name.get(_loosely(name))
 
     def shown(self) -> list[str]:
+        """Returns the first name of each action that has one."""
         return list(self._by_action.values())
 
     def unknown(self, text: str) -> str:
+        """Returns the error message for a text that is no name. It lists the names, if they are few."""
         known = f" ({', '.join(self.shown())})" if len(self._by_action) <= _MOST_LISTED else ""
         return f"'{text}' is not the name of an action{known}"
 
@@ -62,5 +76,5 @@ def _key(data: Any) -> str:
 
 
 def _loosely(name: str) -> str:
-    """So that "Half pot" is half_pot, and "e2-e4" is e2e4."""
+    """Returns the form in which names are compared, so that "Half pot" is half_pot, and "e2-e4" is e2e4."""
     return re.sub(r"[\s_-]", "", name).casefold()

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,35 +18,49 @@ from trialyard.spec.protos.schema import Schema
 from trialyard.spec.spaces.space import Space
 
 Kind = pb.ValueSpace
-_DISCRETE, _TEXT, _DICT = Kind.KIND_DISCRETE, Kind.KIND_TEXT, Kind.KIND_DICT  # looking them up is slow
+# Looking these up in `Kind` for each value would be slow.
+_DISCRETE = Kind.KIND_DISCRETE
+_TEXT = Kind.KIND_TEXT
+_DICT = Kind.KIND_DICT
 _ARRAYS = (Kind.KIND_BOX, Kind.KIND_MULTI_DISCRETE, Kind.KIND_MULTI_BINARY)
 _MOST_SHARED = 8192
+# The dtypes that can be sent, by name, in the little-endian form in which they travel.
 _DTYPES = {np.dtype(code).name: np.dtype(code).newbyteorder("<") for code in "?bhiqBHIQefd"}
 
 
 @functools.lru_cache(maxsize=64)
 def _name_of(dtype: Any) -> str | None:
-    """None for a dtype that cannot be sent. NumPy works its name out anew each time, which takes microseconds."""
+    """Returns a dtype's name, or None if it cannot be sent.
+
+    This is cached because NumPy works the name out anew each time, which takes microseconds.
+    """
     return str(dtype.name) if dtype.name in _DTYPES else None
 
 
 def can_send(dtype: Any) -> bool:
+    """Returns whether arrays of a dtype can be sent: truth values, and integers and floats of up to 64 bits."""
     return _name_of(dtype) is not None
 
 
 def pack_array(value: Any) -> pb.Array:
-    write_array(wire := pb.Array(), np.asarray(value))
+    """Returns an array, or anything that NumPy makes one of, as protobuf."""
+    wire = pb.Array()
+    write_array(wire, np.asarray(value))
     return wire
 
 
 def write_array(wire: pb.Array, array: Any) -> None:
-    if not (name := _name_of(array.dtype)):
+    """Writes an array into an empty `wire`. Raises ContractError if its dtype cannot be sent."""
+    name = _name_of(array.dtype)
+    if not name:
         raise ContractError(f"an array of {array.dtype} cannot be sent")
-    wire.dtype, wire.data = name, array.astype(_DTYPES[name], copy=False).tobytes()
+    wire.dtype = name
+    wire.data = array.astype(_DTYPES[name], copy=False).tobytes()
     wire.shape.extend(array.shape)
 
 
 def unpack_array(array: pb.Array) -> Any:
+    """Returns a protobuf array as a new, writable NumPy array. Raises ContractError if it is malformed."""
     try:
         return np.frombuffer(array.data, _DTYPES[array.dtype]).reshape(array.shape[:]).copy()
     except (KeyError, ValueError):
@@ -60,9 +74,15 @@ class Encoded(NamedTuple):
 
 
 class ValueSpace(Space):
-    """Observations travel as the environment gave them. Actions get the space's dtype, and are held to its bounds,
-    unless it is a Box: many environments clip such an action themselves.
+    """A space of Gymnasium's: Discrete, Box, MultiDiscrete, MultiBinary, Text, or a Tuple or Dict of them.
+
+    Observations travel as the environment gave them. Actions get the space's dtype, and are held to its bounds. A Box
+    is the exception to the bounds, since many environments clip such an action themselves.
     """
+
+    # The bounds, as arrays. A text's are on its length, and a container has None.
+    low: Any
+    high: Any
 
     def __init__(self, wire: pb.ValueSpace, *, is_action: bool) -> None:
         self.wire = wire
@@ -71,26 +91,27 @@ class ValueSpace(Space):
         self.members = [ValueSpace(member, is_action=is_action) for member in wire.members]
         self.keys = list(wire.keys)
         self.is_container = wire.kind in (Kind.KIND_TUPLE, Kind.KIND_DICT)
-        self.low, self.high = (None, None) if self.is_container else (unpack_array(wire.low), unpack_array(wire.high))
-        self._is_action, self._is_choice = is_action, is_action and wire.kind == _DISCRETE
-        self._integers: dict[bytes, Any] = {}  # NumPy's scalars are immutable, so they can be shared
-        # An array of the space's own dtype and shape is always written as the same header, and then its bytes.
-        self._header, self._length, self._dtype = b"", -1, None
+        self.low = None if self.is_container else unpack_array(wire.low)
+        self.high = None if self.is_container else unpack_array(wire.high)
+        self._is_action = is_action
+        self._is_choice = is_action and wire.kind == _DISCRETE
+        self._integers: dict[bytes, Any] = {}  # by payload. NumPy's scalars are immutable, so they can be shared
+        # An array of the space's own dtype and shape is always written as the same header, and then its bytes. Such
+        # an array is encoded and decoded without protobuf. For any other kind of space, these four match nothing.
+        self._header = b""
+        self._length = -1  # of the whole payload
+        self._dtype: Any = None
         self._shape: Any = None
         if wire.kind in _ARRAYS and self.low.size:
-            whole, self._dtype, self._shape = (
-                pb.Value(array=wire.low).SerializeToString(),
-                self.low.dtype,
-                self.low.shape,
-            )
-            self._header, self._length = whole[: -self.low.nbytes], len(whole)
+            example = pb.Value(array=wire.low).SerializeToString()
+            self._header = example[: -self.low.nbytes]
+            self._length = len(example)
+            self._dtype = self.low.dtype
+            self._shape = self.low.shape
         self.decode = self._decode
-        self._decode_checked = (
-            functools.lru_cache(8192)(self._decode_strictly) if self._is_choice else self._decode_strictly
-        )
-
-    low: Any
-    high: Any
+        self._decode_checked: Callable[[bytes], Any] = self._decode_strictly
+        if self._is_choice:
+            self._decode_checked = functools.lru_cache(8192)(self._decode_strictly)
 
     def __str__(self) -> str:
         if self.is_container:
@@ -104,7 +125,7 @@ class ValueSpace(Space):
         return value.payload if type(value) is Encoded else self._encode(value, self._is_action)
 
     def encode_as_given(self, value: Any) -> Encoded:
-        """An action whose floats keep their precision, as they would if the environment were called directly."""
+        """Encodes an action whose floats keep their precision, as if the environment were called directly."""
         return Encoded(self._encode(value, False))
 
     def _encode(self, value: Any, rounds: bool) -> bytes:
@@ -113,7 +134,8 @@ class ValueSpace(Space):
         try:
             if self._is_choice or (type(value) is int and self.kind == _DISCRETE):
                 return _encode_integer(self._integer(value))
-            self._pack(wire := pb.Value(), value, rounds)
+            wire = pb.Value()
+            self._pack(wire, value, rounds)
         except ContractError as error:
             raise ContractError(f"{brief(value)} cannot be in {self}: {error}") from None
         return wire.SerializeToString()
@@ -131,8 +153,10 @@ class ValueSpace(Space):
         return value
 
     def decode_stacked(self, payloads: Sequence[bytes]) -> Any:
-        """Many values as one array, or as a dictionary or tuple of arrays. Texts are a list."""
-        joined, count, start = b"".join(payloads), len(payloads), len(self._header)
+        """Decodes many values into one array, or into a dictionary or tuple of arrays. Texts give a list."""
+        joined = b"".join(payloads)
+        count = len(payloads)
+        start = len(self._header)
         if start and set(map(len, payloads)) == {self._length}:
             rows = np.frombuffer(joined, np.uint8).reshape(count, self._length)
             if rows[:, :start].tobytes() == self._header * count:
@@ -197,17 +221,24 @@ class ValueSpace(Space):
         if self.kind == _TEXT:
             characters = sorted(self.wire.characters)  # so that a seed draws one text, whatever their order
             return "".join(rng.choices(characters, k=rng.randint(int(self.low), int(self.high))))
-        draw, low, high = np.random.default_rng(rng.getrandbits(64)), self.low, self.high
+        draw = np.random.default_rng(rng.getrandbits(64))
+        low = self.low
+        high = self.high
         if low.dtype.kind != "f":
             return np.asarray(draw.integers(low, high, endpoint=True, dtype=low.dtype))
-        share, spread = draw.random(low.shape), draw.normal(size=low.shape)
+        # A number is uniform between two finite bounds. Otherwise it is normal, and folded away from a single bound.
+        share = draw.random(low.shape)
+        spread = draw.normal(size=low.shape)
         with np.errstate(invalid="ignore"):
             choices = [low * (1 - share) + high * share, low + abs(spread), high - abs(spread)]
         drawn = np.select([np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)], choices, spread)
         return np.asarray(np.clip(drawn.astype(low.dtype), low, high))
 
     def sample_within(self, mask: Any, rng: random.Random) -> Any:
-        """For MultiDiscrete and MultiBinary. A choice with no allowed value takes its lowest, as in Gymnasium."""
+        """Draws a MultiDiscrete or MultiBinary action that a flat action mask allows.
+
+        A choice with no allowed value takes its lowest, as in Gymnasium.
+        """
         parts = np.split(mask, np.cumsum(self.high.astype(np.int64) - self.low + 1)[:-1])
         offsets = [rng.choice(np.flatnonzero(part).tolist() or [0]) for part in parts]
         return (self.low + np.reshape(offsets, self.low.shape)).astype(self.low.dtype)
@@ -217,13 +248,15 @@ class ValueSpace(Space):
             return np.ndarray(self._shape, self._dtype, payload, len(self._header)).copy()
         if self.kind != _DISCRETE:
             return self._unpack(pb.Value.FromString(payload))
-        if (value := self._integers.get(payload)) is None:
+        value = self._integers.get(payload)
+        if value is None:
             value = self._unpack(pb.Value.FromString(payload))
             if type(value) is not np.ndarray and len(self._integers) < _MOST_SHARED:
                 self._integers[payload] = value
         return value
 
     def _integer(self, value: Any) -> int:
+        """Returns a Discrete value as an int. An action must be an integer, but an observation may be 2.0."""
         try:
             integer = operator.index(value)
         except TypeError:
@@ -235,6 +268,7 @@ class ValueSpace(Space):
         return integer
 
     def _parts(self, value: Any) -> list[tuple["ValueSpace", Any]]:
+        """Returns each member of a container with its part of the value. Raises ContractError for another form."""
         if self.kind == _DICT:
             if not (type(value) is dict or isinstance(value, Mapping)) or set(value) != set(self.keys):
                 raise ContractError(f"expected a dictionary with the keys {', '.join(self.keys)}")
@@ -244,9 +278,11 @@ class ValueSpace(Space):
         return list(zip(self.members, value, strict=True))
 
     def _join(self, parts: list[Any]) -> Any:
+        """Returns a container's value, given that of each member."""
         return dict(zip(self.keys, parts, strict=True)) if self.kind == _DICT else tuple(parts)
 
     def _pack(self, wire: pb.Value, value: Any, rounds: bool) -> None:
+        """Writes a value into `wire`. `rounds` gives its arrays the space's dtype."""
         if self.is_container:
             wire.members.SetInParent()
             add = wire.members.values.add
@@ -258,17 +294,21 @@ class ValueSpace(Space):
             else:
                 wire.integer = self._integer(value)
         elif self.kind != _TEXT:
-            write_array(
-                wire.array, self._array(value, rounds=rounds or not (self._is_action or isinstance(value, np.ndarray)))
-            )
+            # An observation that is not an array, such as a list, has no dtype of its own to keep.
+            keeps_dtype = not rounds and (self._is_action or isinstance(value, np.ndarray))
+            write_array(wire.array, self._array(value, rounds=not keeps_dtype))
         elif isinstance(value, str):
             wire.text = value
         else:
             raise ContractError(f"expected a string, not {type(value).__name__}")
 
     def _array(self, value: Any, *, rounds: bool) -> Any:
-        """`rounds` gives it the space's dtype, which may cost a float some precision, and nothing else."""
-        shape, dtype = self.low.shape, self.low.dtype
+        """Returns a value as an array of the space's shape. Raises ContractError if it does not fit.
+
+        `rounds` gives it the space's dtype, which may cost a float some precision, and must change nothing else.
+        """
+        shape = self.low.shape
+        dtype = self.low.dtype
         try:
             array = np.asarray(value)
         except ValueError:
@@ -291,22 +331,29 @@ class ValueSpace(Space):
         return array
 
     def _unpack(self, value: pb.Value) -> Any:
+        """Returns the value in a protobuf `Value`, after checking its form but not its bounds."""
         kind = value.WhichOneof("kind")
         if self.is_container:
-            if kind == "members" and len(parts := value.members.values[:]) == len(self.members):
-                return self._join([member._unpack(part) for member, part in zip(self.members, parts, strict=True)])
+            if kind == "members":
+                parts = value.members.values[:]
+                if len(parts) == len(self.members):
+                    return self._join([member._unpack(part) for member, part in zip(self.members, parts, strict=True)])
         elif self.kind == _DISCRETE and (kind == "integer" or self._is_action):
             if kind == "integer":
                 fits = self.low <= value.integer <= self.high
-                return (self.low.dtype.type if fits else np.int64)(value.integer)
+                integer_type = self.low.dtype.type if fits else np.int64  # the space's own might overflow
+                return integer_type(value.integer)
         elif self.kind == _TEXT:
             if kind == "text":
                 return value.text
-        elif kind == "array" and (array := unpack_array(value.array)).shape == self.low.shape:
-            return array
+        elif kind == "array":
+            array = unpack_array(value.array)
+            if array.shape == self.low.shape:
+                return array
         raise ContractError(f"the value does not have the form of its {self.name} space")
 
     def _check_bounds(self, value: Any, *, of_boxes: bool) -> None:
+        """Raises ContractError for a value outside its bounds. Without `of_boxes`, a Box refuses only NaN."""
         if self.is_container:
             for member, part in self._parts(value):
                 member._check_bounds(part, of_boxes=of_boxes)
@@ -330,6 +377,7 @@ class ValueSpace(Space):
 
 
 def _numbers(data: Any) -> Any:
+    """Returns nested lists with each text that looks like a number turned into that number."""
     if isinstance(data, list):
         return [_numbers(item) for item in data]
     return plain(Text(data)) if isinstance(data, str) else data

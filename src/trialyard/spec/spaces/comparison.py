@@ -7,7 +7,7 @@ from trialyard.spec.spaces.json_space import space_for
 
 
 def have_same_values(ours: pb.ActorClass, theirs: pb.ActorClass) -> bool:
-    """Says whether two classes' observations and actions have the same shapes and bounds."""
+    """Returns whether two classes' observations and actions have the same shapes and bounds."""
     return (
         _unordered(ours.observation_values) == _unordered(theirs.observation_values)
         and _unordered(ours.action_values) == _unordered(theirs.action_values)

@@ -1,4 +1,4 @@
-"""Infos, options and states: plain data and NumPy values, which keep their types on the wire and in the record."""
+"""Encodes infos, options and states: plain data and NumPy values, which keep their types on the wire and in records."""
 
 import base64
 import functools
@@ -21,7 +21,10 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def write_data(wire: pb.Data, value: Any, depth: int = 0) -> None:
-    """Any other object is written as the name of its type, with a warning."""
+    """Writes plain data or a NumPy value into `wire`.
+
+    Any other object is written as the name of its type, with a warning.
+    """
     kind = type(value)
     if kind is str and value.isascii():
         wire.text = value
@@ -40,20 +43,24 @@ def write_data(wire: pb.Data, value: Any, depth: int = 0) -> None:
 
 
 def _write_items(wire: pb.Data, value: Any, depth: int) -> None:
+    """Writes a list, a tuple or a mapping. A mapping's items are its keys and values, in turns."""
     if depth >= _DEEPEST:
         raise ContractError(f"it is nested more than {_DEEPEST} deep, or contains itself")
     if isinstance(value, list | tuple):
-        holder, items = wire.list if isinstance(value, list) else wire.tuple, value
+        holder = wire.list if isinstance(value, list) else wire.tuple
+        items = value
     else:
-        holder, items = wire.dictionary, [part for pair in value.items() for part in pair]
-    holder.SetInParent()
+        holder = wire.dictionary
+        items = [part for pair in value.items() for part in pair]
+    holder.SetInParent()  # so that an empty one is still there
     add = holder.items.add
     for item in items:
         write_data(add(), item, depth + 1)
 
 
 def _write_numpy(wire: pb.Data, value: Any) -> bool:
-    np = sys.modules.get("numpy")
+    """Writes a NumPy array or scalar, and returns True, unless the value is none that can be sent."""
+    np = sys.modules.get("numpy")  # a program that has not imported NumPy has no such values
     if np is None or not isinstance(value, np.ndarray | np.generic) or not _arrays().can_send(value.dtype):
         return False
     _arrays().write_array(wire.array if isinstance(value, np.ndarray) else wire.scalar, np.asarray(value))
@@ -61,6 +68,7 @@ def _write_numpy(wire: pb.Data, value: Any) -> bool:
 
 
 def _write_rare(wire: pb.Data, value: Any) -> None:
+    """Writes a value that `write_data` has no quick way for, such as bytes, a huge integer or a subclass's."""
     if isinstance(value, str) and not _SURROGATE.search(value):
         wire.text = value
     elif isinstance(value, bytes):
@@ -81,6 +89,7 @@ def _warn_once(type_name: str) -> None:
 
 @functools.cache
 def _arrays() -> Any:
+    """Returns the module `arrays`, which is imported on first use because it needs NumPy."""
     require("numpy", "gymnasium")
     from trialyard.spec.spaces import arrays
 
@@ -88,7 +97,7 @@ def _arrays() -> Any:
 
 
 def read_data(wire: pb.Data) -> Any:
-    """Raises ContractError for what `write_data` cannot have written."""
+    """Returns the value in `wire`. Raises ContractError for data that `write_data` cannot have written."""
     kind = wire.WhichOneof("kind")
     if kind is None or kind == "none":
         return None
@@ -112,7 +121,7 @@ def read_data(wire: pb.Data) -> Any:
 
 
 def read_dictionary(wire: pb.Data) -> dict[Any, Any]:
-    """Empty for unset data."""
+    """Returns the dictionary in `wire`, or an empty one for unset data. Raises ContractError for other data."""
     value = read_data(wire)
     if value is not None and type(value) is not dict:
         raise ContractError(f"the data is a {type(value).__name__}, and not a dictionary")
@@ -120,13 +129,16 @@ def read_dictionary(wire: pb.Data) -> dict[Any, Any]:
 
 
 def first_opaque(wire: pb.Data) -> str:
-    """The type of the first object in it that was not plain data, if any."""
+    """Returns the type's name of the first object in `wire` that was not plain data, or "" if there is none."""
     items = (*wire.list.items, *wire.tuple.items, *wire.dictionary.items)
     return wire.opaque or next(filter(None, map(first_opaque, items)), "")
 
 
 def data_to_json(value: Any) -> Any:
-    """Arrays and tuples become lists, keys and numbers that are not finite become text, and bytes become base64."""
+    """Returns data in a form that JSON can hold.
+
+    Arrays and tuples become lists, and bytes become base64. Keys become text, and so do numbers that are not finite.
+    """
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):

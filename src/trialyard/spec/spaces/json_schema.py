@@ -1,6 +1,7 @@
 """Works with the JSON Schemas that other programs write, such as Pydantic's: simplifies, reads and draws from them."""
 
 import functools
+import itertools
 import math
 import random
 import re
@@ -15,14 +16,15 @@ from trialyard.spec.protos.schema import Schema
 from trialyard.spec.spaces.schema_merging import as_schema, merged, types_of
 
 _READERS = {"integer": read_integer, "number": read_number, "boolean": read_bool}
-_KEPT = "#/$defs/"
-# A discriminator names the definitions, which are gone.
+_KEPT = "#/$defs/"  # how a reference to a definition that was kept begins
+# The keywords that simplifying drops. A discriminator is among them since it names the definitions, which are gone.
 _DROPPED = ("$defs", "definitions", "$ref", "$id", "$anchor", "title", "discriminator")
+# The keywords whose values hold schemas, by the form in which they hold them.
 _ONE_SCHEMA = ("not", "if", "then", "else", "contains", "propertyNames")
 _SCHEMA_OR_FLAG = ("items", "additionalItems", "additionalProperties", "unevaluatedItems", "unevaluatedProperties")
 _LISTS_OF_SCHEMAS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _SCHEMAS_BY_NAME = ("properties", "patternProperties", "dependentSchemas")
-_MOST_INLINED = 20_000  # definitions that each use the next twice would otherwise double the schema at each
+_MOST_INLINED = 20_000  # subschemas. If each definition used the next one twice, each would double the size
 
 _DEEPEST = 4
 _MOST_RECURSION = 2
@@ -55,22 +57,25 @@ def simplified(schema: Any, *, unroll: bool = True) -> Schema:
 
 
 class _Simplifier:
-    """Simplifies one schema, and each definition in it once. A definition goes by the `id` of its mapping."""
+    """Simplifies one schema, and each definition in it once. A definition is known by the `id` of its mapping."""
 
     def __init__(self, root: Schema, unrolls: bool) -> None:
         self._root = root
         self._unrolls = unrolls
-        self._open: set[int] = set()
-        self._done: dict[int, Schema] = {}
-        self._sizes: dict[int, int] = {}
-        self._kept: dict[int, str] = {}
-        self._referring: set[int] = set()  # those in which a reference to a kept one stays
-        self._size = 0
+        self._open: set[int] = set()  # the definitions that are being simplified, one inside the other
+        self._done: dict[int, Schema] = {}  # each definition's simplified form
+        self._sizes: dict[int, int] = {}  # the number of subschemas in that form
+        self._kept: dict[int, str] = {}  # the name of each definition that stays under `$defs`
+        self._referring: set[int] = set()  # the definitions in which a reference to a kept one stays
+        self._size = 0  # the number of subschemas written so far
 
     def whole(self) -> Schema:
+        """Returns the simplified root, with the definitions that had to be kept."""
         simple = self._define(self._root, None)
         definitions = {name: self._done[key] for key, name in self._kept.items()}
-        return _followed(simple, definitions) | {"$defs": definitions} if definitions else simple
+        if not definitions:
+            return simple
+        return _followed(simple, definitions) | {"$defs": definitions}
 
     @functools.cached_property
     def _dialect(self) -> Any:
@@ -87,6 +92,7 @@ class _Simplifier:
         return Registry().resolver_with_root(self._dialect.create_resource(self._root))
 
     def _define(self, schema: Any, resolver: Any) -> Schema:
+        """Simplifies a definition, and remembers the result and its size."""
         before = self._size
         self._open.add(id(schema))
         self._done[id(schema)] = self._simple(as_schema(schema), resolver)
@@ -95,17 +101,22 @@ class _Simplifier:
         return self._done[id(schema)]
 
     def _follow(self, reference: str, resolver: Any) -> Schema:
+        """Returns what stands in a reference's place: its definition, or a reference to that under `$defs`.
+
+        The definition is kept there if it contains itself, or if writing it out again would make the schema too large.
+        """
         from referencing.exceptions import Unresolvable
 
         try:
-            found = (resolver or self._root_resolver).lookup(reference)
+            target = (resolver or self._root_resolver).lookup(reference)
         except Unresolvable:
             return {"$ref": reference}  # a person or a model can still play, and `draw` refuses it by name
-        key = id(found.contents)
+        key = id(target.contents)
         is_new = key not in self._open and key not in self._done
         if is_new:
-            self._define(found.contents, found.resolver)
-        if key in self._done and (key not in self._referring or (self._unrolls and len(self._open) == 1)):
+            self._define(target.contents, target.resolver)
+        unrolls_here = self._unrolls and len(self._open) == 1  # only the root itself is open
+        if key in self._done and (key not in self._referring or unrolls_here):
             added = 0 if is_new else self._sizes[key]
             if not added or self._size + added <= _MOST_INLINED:
                 self._size += added
@@ -117,12 +128,14 @@ class _Simplifier:
         return {"$ref": _KEPT + self._kept[key]}
 
     def _member(self, schema: Any, resolver: Any) -> Schema:
+        """Simplifies a subschema, which may be true or false, or have an `$id` of its own."""
         schema = as_schema(schema)
         if "$id" in schema:  # the references within it are relative to that
             resolver = (resolver or self._root_resolver).in_subresource(self._dialect.create_resource(schema))
         return self._simple(schema, resolver)
 
     def _simple(self, schema: Schema, resolver: Any) -> Schema:
+        """Simplifies a schema's subschemas, and then merges its `$ref` and `allOf` into it."""
         self._size += 1
         own = _modernised({key: value for key, value in schema.items() if key not in _DROPPED})
         for key, value in own.items():
@@ -159,13 +172,20 @@ def _modernised(schema: Schema) -> Schema:
 
 
 def _with_nullable(schema: Schema) -> Schema:
-    if isinstance(kinds := schema.get("type"), list) and (others := [kind for kind in kinds if kind != "null"]):
-        schema = schema | {"type": others[0] if len(others) == 1 else others}
-        if "null" in kinds and None in schema.get("enum", [None]):
-            schema["nullable"] = True
+    """Rewrites null in a list of types, or as one of a union's two members, as `nullable`."""
+    kinds = schema.get("type")
+    if isinstance(kinds, list):
+        other_kinds = [kind for kind in kinds if kind != "null"]
+        if other_kinds:
+            schema = schema | {"type": other_kinds[0] if len(other_kinds) == 1 else other_kinds}
+            if "null" in kinds and None in schema.get("enum", [None]):
+                schema["nullable"] = True
     for union in ("anyOf", "oneOf"):
         members = schema.get(union, ())
-        if len(members) == 2 and len(others := [one for one in members if one.get("type") != "null"]) == 1:
+        if len(members) != 2:
+            continue
+        others = [member for member in members if member.get("type") != "null"]
+        if len(others) == 1:
             return merged(others[0], _without(schema, union)) | {"nullable": True}
     return schema
 
@@ -177,7 +197,10 @@ def _without(schema: Schema, key: str) -> Schema:
 def _followed(schema: Schema, definitions: Mapping[str, Schema]) -> Schema:
     """Replaces a reference to a kept definition by that definition."""
     reference = schema.get("$ref", "")
-    if not reference.startswith(_KEPT) or (target := definitions.get(reference.removeprefix(_KEPT))) is None:
+    if not reference.startswith(_KEPT):
+        return schema
+    target = definitions.get(reference.removeprefix(_KEPT))
+    if target is None:
         return schema
     return _all_of([target], _without(schema, "$ref"))
 
@@ -188,6 +211,7 @@ def read_as(schema: Schema, data: Any, name: str) -> Any:
 
 
 def _read(schema: Any, data: Any, name: str, definitions: Mapping[str, Schema]) -> Any:
+    """Does the work of `read_as` for one part of a value. `name` is what an error calls that part."""
     if not isinstance(schema, dict) or data is None:
         return plain(data)
     schema = _followed(schema, definitions)
@@ -203,24 +227,27 @@ def _read(schema: Any, data: Any, name: str, definitions: Mapping[str, Schema]) 
         known = fields or {}
         others = schema.get("additionalProperties")
         is_closed = others is False and "patternProperties" not in schema
-        if is_closed and (unknown := [key for key in data if key not in known]):
-            raise InputError(f"there is no field '{unknown[0]}'; {choose_from(unknown[0], known)}")
+        if is_closed:
+            for key in data:
+                if key not in known:
+                    raise InputError(f"there is no field '{key}'; {choose_from(key, known)}")
         return {str(key): _read(known.get(key, others), value, key, definitions) for key, value in data.items()}
     if isinstance(data, list | tuple):
-        first = schema.get("prefixItems", [])
-        wanted = [*first, *[schema.get("items")] * len(data)]
-        return [_read(member, one, name, definitions) for member, one in zip(wanted, data, strict=False)]
+        item_schemas = itertools.chain(schema.get("prefixItems", []), itertools.repeat(schema.get("items")))
+        return [_read(member, item, name, definitions) for member, item in zip(item_schemas, data, strict=False)]
     if not isinstance(data, str):
         return data
     if isinstance(kind, str) and kind in _READERS:
         return _READERS[kind](name, data)
     choices = schema.get("enum", ())
-    alike = [one for one in choices if str(one).casefold() == data.casefold()]
-    return alike[0] if len(alike) == 1 else str(data) if kind == "string" else plain(data)
+    alike = [choice for choice in choices if str(choice).casefold() == data.casefold()]
+    if len(alike) == 1:
+        return alike[0]
+    return str(data) if kind == "string" else plain(data)
 
 
 def has_only_fields(schema: Schema) -> bool:
-    """Says whether each value of a simplified schema, null aside, is a mapping with named fields."""
+    """Returns whether each value of a simplified schema, null aside, is a mapping with named fields."""
     return "properties" in schema and schema.get("type", "object") == "object"
 
 
@@ -234,7 +261,7 @@ def draw(schema: Schema, rng: random.Random) -> Any:
 
 
 class _CannotDrawError(InputError):
-    """One part cannot be drawn. Another choice further out may do without it."""
+    """Says that one part of a value cannot be drawn. Another choice further out may do without that part."""
 
     def __init__(self, path: str, why: str) -> None:
         super().__init__(f"cannot draw {path} at random: its JSON Schema {why}")
@@ -246,14 +273,16 @@ class _Drawer:
     def __init__(self, definitions: Mapping[str, Schema], rng: random.Random) -> None:
         self._definitions = definitions
         self._rng = rng
-        self._references: list[str] = []  # those that the current part lies within
+        self._references: list[str] = []  # the references that were followed to reach the current part
         self._left = _MOST_DRAWN
 
     def value(self, schema: Any, path: str, depth: int) -> Any:
+        """Draws a value of a schema. If that fails and the schema is nullable, the value is None."""
         self._spend(1)
         schema = as_schema(schema)
         try:
-            if (target := _followed(schema, self._definitions)) is not schema:
+            target = _followed(schema, self._definitions)
+            if target is not schema:
                 return self._referred(schema["$ref"], target, path, depth)
             return self._not_null(schema, path, depth)
         except _CannotDrawError:
@@ -262,11 +291,13 @@ class _Drawer:
         return None
 
     def _spend(self, amount: int) -> None:
+        """Counts parts or characters against the limit for one draw, so that a huge schema cannot hang it."""
         self._left -= amount
         if self._left < 0:
             raise InputError(f"cannot draw a value at random: its JSON Schema needs over {_MOST_DRAWN:,} parts")
 
     def _referred(self, reference: str, schema: Schema, path: str, depth: int) -> Any:
+        """Draws a value of the definition behind a reference, unless that has recursed too far."""
         if reference in self._references and len(self._references) >= _MOST_RECURSION:
             raise _CannotDrawError(path, "contains itself without end")
         self._references.append(reference)
@@ -276,6 +307,7 @@ class _Drawer:
             self._references.pop()
 
     def _not_null(self, schema: Schema, path: str, depth: int) -> Any:
+        """Draws a value by a schema's `enum`, union or type, without regard to `nullable`."""
         _refuse_any(_NOT_DRAWN, schema, path)
         if "enum" in schema:
             if not schema["enum"]:
@@ -283,11 +315,18 @@ class _Drawer:
             return self._rng.choice(schema["enum"])
         for union in ("anyOf", "oneOf"):
             if members := schema.get(union):
-                return self._any_of([merged(_without(schema, union), one) for one in members], path, depth)
-        if len(kinds := types_of(schema)) > 1:
+                return self._any_of([merged(_without(schema, union), member) for member in members], path, depth)
+        kinds = types_of(schema)
+        if len(kinds) > 1:
             return self._any_of([schema | {"type": kind} for kind in kinds], path, depth)
-        implied = "object" if "properties" in schema else "array" if {"items", "prefixItems"} & {*schema} else "null"
-        kind = kinds[0] if kinds else implied
+        if kinds:
+            kind = kinds[0]
+        elif "properties" in schema:
+            kind = "object"
+        elif "items" in schema or "prefixItems" in schema:
+            kind = "array"
+        else:
+            kind = "null"
         _refuse_any(_NOT_DRAWN_BY_TYPE.get(kind, ()), schema, path)
         match kind:
             case "object":
@@ -309,6 +348,7 @@ class _Drawer:
         raise _CannotDrawError(path, f"has the unknown type {brief(kind)}")
 
     def _any_of(self, members: list[Schema], path: str, depth: int) -> Any:
+        """Draws from a union's members in random order, until one of them gives a value."""
         while True:
             member = members.pop(self._rng.randrange(len(members)))
             try:
@@ -318,6 +358,7 @@ class _Drawer:
                     raise
 
     def _object(self, schema: Schema, path: str, depth: int) -> dict[str, Any]:
+        """Draws the required fields and about half of the others, within `minProperties` and `maxProperties`."""
         required = schema.get("required", ())
         named = schema.get("properties", {})
         fields = named | {name: schema.get("additionalProperties") for name in required if name not in named}
@@ -343,6 +384,7 @@ class _Drawer:
         return drawn
 
     def _array(self, schema: Schema, path: str, depth: int) -> list[Any]:
+        """Draws a list. It stops short at an item that cannot be drawn, if `minItems` allows that."""
         count = _size(self._rng.randint(0, 3), schema, "Items", path)
         least = schema.get("minItems", 0)
         if len(self._references) > _MOST_RECURSION:
@@ -361,19 +403,23 @@ class _Drawer:
         return items
 
     def _item(self, schema: Any, taken: list[Any], path: str, depth: int) -> Any:
+        """Draws an item of a list that is not among those `taken`."""
         for _ in range(_UNIQUE_TRIES):
-            if (item := self.value(schema, f"an item of {path}", depth + 1)) not in taken:
+            item = self.value(schema, f"an item of {path}", depth + 1)
+            if item not in taken:
                 return item
         raise _CannotDrawError(path, "has 'uniqueItems', and too few values to choose from")
 
 
 def _refuse_any(keywords: tuple[str, ...], schema: Schema, path: str) -> None:
+    """Raises `_CannotDrawError` if the schema has any of these keywords."""
     for keyword in keywords:
         if keyword in schema:
             raise _CannotDrawError(path, f"has '{keyword}': {brief(schema[keyword])}, which cannot be kept to")
 
 
 def _size(usual: int, schema: Schema, of: str, path: str) -> int:
+    """Returns the size nearest to `usual` that a schema allows. `of` is "Length" or "Items", as in `minItems`."""
     least = schema.get(f"min{of}", 0)
     most = schema.get(f"max{of}", math.inf)
     if least > most:
@@ -382,6 +428,7 @@ def _size(usual: int, schema: Schema, of: str, path: str) -> int:
 
 
 def _whole_range(schema: Schema, path: str) -> tuple[int, int]:
+    """Returns the lowest and the highest integer to draw."""
     lows = [math.ceil(bound) for bound in _bounds(schema, "minimum")]
     lows += [math.floor(bound) + 1 for bound in _bounds(schema, "exclusiveMinimum")]
     highs = [math.floor(bound) for bound in _bounds(schema, "maximum")]
@@ -391,6 +438,7 @@ def _whole_range(schema: Schema, path: str) -> tuple[int, int]:
 
 
 def _real_range(schema: Schema, path: str) -> tuple[float, float]:
+    """Returns the lowest and the highest number to draw."""
     # A uniform draw never meets a bound, so an exclusive one is as good as any.
     lows = _bounds(schema, "minimum", "exclusiveMinimum")
     highs = _bounds(schema, "maximum", "exclusiveMaximum")
@@ -398,6 +446,7 @@ def _real_range(schema: Schema, path: str) -> tuple[float, float]:
 
 
 def _bounds(schema: Schema, *keywords: str) -> list[float]:
+    """Returns the finite values that a schema gives to these keywords."""
     return [schema[keyword] for keyword in keywords if abs(schema.get(keyword, math.inf)) < math.inf]
 
 

@@ -17,6 +17,7 @@ from trialyard.spec.spaces.space import Space
 
 
 def space_for(schema: str, *, is_raw: bool = False) -> Space:
+    """Returns the space that a JSON Schema's text describes: a `TextSpace` for a string, or else a `JsonSpace`."""
     try:
         described = json.loads(schema)
     except (ValueError, RecursionError):
@@ -25,11 +26,13 @@ def space_for(schema: str, *, is_raw: bool = False) -> Space:
         raise InputError("a schema in the spec is not a JSON object")
     # A service in another language gives its schema as its tools wrote it. Ours are unrolled already.
     simple = simplified(described, unroll=False)
-    # What the bytes hold goes by the type as it is written.
+    # Whether the bytes hold plain text or JSON goes by the type as it was written, before simplifying.
     return TextSpace(simple, is_raw=is_raw) if described.get("type") == "string" else JsonSpace(simple)
 
 
 class _SchemaSpace(Space):
+    """The base of the spaces that a JSON Schema describes. Their values travel in a protobuf `StringValue`."""
+
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         self.decode = self.decode_strictly
@@ -51,6 +54,8 @@ class _SchemaSpace(Space):
 
 
 class TextSpace(_SchemaSpace):
+    """The space of strings."""
+
     name = "string"
 
     def __init__(self, schema: Schema, *, is_raw: bool) -> None:
@@ -68,21 +73,26 @@ class TextSpace(_SchemaSpace):
     def _from_json(self, data: Any) -> Any:
         if data is None or isinstance(data, Mapping | list | tuple):
             raise InputError("it is one piece of text")
-        return (str(data) if isinstance(data, str) else json.dumps(data)).encode(errors="replace").decode()
+        text = str(data) if isinstance(data, str) else json.dumps(data)
+        return text.encode(errors="replace").decode()  # UTF-8 cannot hold a lone surrogate
 
     def _to_text(self, value: Any) -> str:
-        """In quotes if it could not be told from its neighbours in a list."""
+        """Returns the string itself, or in quotes if it could not be told from its neighbours in a list."""
         return str(value) if re.fullmatch(r'[^\s,"]([^\n,]*[^\s,])?', value) else json.dumps(value, ensure_ascii=False)
 
     def _from_text(self, text: str) -> Any:
-        if not (text := text.strip()):
+        text = text.strip()
+        if not text:
             raise InputError("nothing was given")
         is_quoted = re.fullmatch(r'"([^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"', text)
         return self._from_json(json.loads(text, strict=False) if is_quoted else text)
 
 
 class JsonSpace(_SchemaSpace):
-    """Whether a value keeps to the schema is left to the environment, which can say best what is wrong with it."""
+    """A space of JSON values.
+
+    Whether a value keeps to the schema is left to the environment, which can say best what is wrong with it.
+    """
 
     name = "JSON value"
 

@@ -25,14 +25,14 @@ def types_of(schema: Schema) -> list[str]:
 
 
 def names_null(schema: Schema) -> bool:
-    """Says whether a schema names null among its values."""
+    """Returns whether a schema names null among its values."""
     members = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
     is_listed = None in schema.get("enum", ()) or "null" in types_of(schema)
     return bool(schema.get("nullable")) or is_listed or any(map(names_null, members))
 
 
 def merged(first: Schema, second: Schema) -> Schema:
-    """Returns a schema of the values that fit both. What no one keyword can say stays under `allOf`."""
+    """Returns a schema of the values that fit both. A condition that no single keyword can state stays in `allOf`."""
     if _needs_own_schema(first, second) or _needs_own_schema(second, first):
         return first | {"allOf": [*first.get("allOf", ()), second]}
     both = first | second
@@ -55,7 +55,7 @@ def merged(first: Schema, second: Schema) -> Schema:
 
 
 def _needs_own_schema(one: Schema, other: Schema) -> bool:
-    """Says whether a keyword of `one` would mean something else beside those of `other`."""
+    """Returns whether a keyword of `one` would mean something else beside those of `other`."""
     if "patternProperties" in one and "additionalProperties" in other:
         return True
     return "prefixItems" in one and "items" in other
@@ -66,11 +66,12 @@ def _has_fields(schema: Schema) -> bool:
 
 
 def _lets_null_through(schema: Schema) -> bool:
+    """Returns whether a schema allows null, by naming it or by saying nothing of a value's type."""
     return names_null(schema) or schema.keys().isdisjoint(("type", "enum", "anyOf", "oneOf"))
 
 
 def _combined(key: str, first: Any, second: Any) -> Any:
-    """Returns the value of a keyword that says what two values of it do, or NotImplemented."""
+    """Returns one value of a keyword that says as much as two do together, or NotImplemented if there is none."""
     if key in _ANNOTATIONS or key.startswith("x-"):
         return second
     if key in _LOWER_BOUNDS:
@@ -78,11 +79,11 @@ def _combined(key: str, first: Any, second: Any) -> Any:
     if key in _UPPER_BOUNDS:
         return min(first, second)
     if key in ("required", "allOf"):
-        return [*first, *(one for one in second if one not in first)]
+        return [*first, *(item for item in second if item not in first)]
     if key == "uniqueItems":
         return first or second
     if key == "enum":
-        return [one for one in first if one in second] or NotImplemented
+        return [value for value in first if value in second] or NotImplemented
     if key == "items":
         return merged(as_schema(first), as_schema(second))
     if key == "type":
@@ -91,11 +92,14 @@ def _combined(key: str, first: Any, second: Any) -> Any:
 
 
 def _common_type(first: list[str], second: list[str]) -> Any:
+    """Returns the type or the list of types that both lists allow, or NotImplemented if there is none."""
     common = [kind for kind in first if kind in second]
-    if {"integer", "number"} <= {*first, *second} and not {"integer", "number"} & {*common}:
-        have_numbers = all({"integer", "number"} & {*kinds} for kinds in (first, second))
-        common += ["integer"] * have_numbers
-    return common[0] if len(common) == 1 else common or NotImplemented
+    numeric = {"integer", "number"}
+    if numeric.isdisjoint(common) and not numeric.isdisjoint(first) and not numeric.isdisjoint(second):
+        common.append("integer")  # one list has "integer" and the other "number", which includes it
+    if not common:
+        return NotImplemented
+    return common[0] if len(common) == 1 else common
 
 
 def _merged_fields(first: Schema, second: Schema) -> Schema:

@@ -1,4 +1,4 @@
-"""A space: the values that an observation or action can take, as bytes, JSON and text."""
+"""Defines what a space is, and the spaces of protobuf messages and of plain bytes."""
 
 import base64
 import copy
@@ -25,70 +25,137 @@ from trialyard.spec.spaces.schema_merging import as_schema, names_null
 
 
 class Space(ABC):
+    """The values that an observation, an action or a config can take, and their forms as bytes, JSON and text.
+
+    Trialyard makes the spaces of a game from its spec: see `ActorClass`. Depending on the game, a value is a protobuf
+    message, a NumPy value, a string or JSON data.
+
+    Attributes:
+        name: What errors call the space, such as its message's full name.
+        decode: A function that returns the value in some bytes. It is the quick form of `decode_strictly`, and need not
+            refuse a value that is outside the space.
+        is_raw: Whether an action is a model's whole reply, from which the game reads the move by itself.
+    """
+
     name: str
     decode: Callable[[bytes], Any]
     is_raw = False
-    """An action is a model's whole reply, from which the game reads the move by itself."""
     _names: ActionNames | None = None
 
     @property
     def names(self) -> list[str]:
-        """Of the actions that the game has named. `from_text` and `from_json` read them."""
+        """The names that the game has given to actions, one for each. `from_text` and `from_json` read them."""
         return self._names.shown() if self._names else []
 
     @abstractmethod
     def encode(self, value: Any) -> bytes:
-        """Raises ContractError for a value of another type."""
+        """Returns the bytes in which a value is sent and recorded.
+
+        Args:
+            value: A value of this space.
+
+        Raises:
+            ContractError: The value is of another type.
+        """
 
     @abstractmethod
     def decode_strictly(self, payload: bytes) -> Any:
-        """Raises ContractError for bytes that are not in the space."""
+        """Returns the value in some bytes, after checking that it is in the space.
+
+        Args:
+            payload: Bytes as `encode` gives them.
+
+        Raises:
+            ContractError: The bytes are not in the space, as when a message has an unknown field or enum number.
+        """
 
     @abstractmethod
-    def to_json(self, value: Any) -> Any: ...
+    def to_json(self, value: Any) -> Any:
+        """Returns a value as plain data, which `json.dumps` can write and `from_json` reads back.
+
+        Args:
+            value: A value of this space.
+        """
 
     def from_json(self, data: Any) -> Any:
-        """Raises InputError. Fields that are left out keep their defaults."""
+        """Returns the value that some plain data describes.
+
+        Args:
+            data: Data as `to_json` gives it, or the name of an action. A message's fields that are left out keep their
+                defaults.
+
+        Raises:
+            InputError: The data describes no value of this space.
+        """
         return self._read_given(self._from_json, data)
 
     def _from_json(self, data: Any) -> Any:
-        """Not abstract, since a user's subclass implements `from_json` itself."""
+        """Reads plain data that is no name. It is not abstract, since a user's subclass implements `from_json`."""
         raise NotImplementedError
 
     @abstractmethod
     def schema(self) -> Schema:
-        """The JSON Schema of what `from_json` reads."""
+        """Returns the JSON Schema of the data that `from_json` reads."""
 
     @abstractmethod
-    def sample(self, rng: random.Random) -> Any: ...
+    def sample(self, rng: random.Random) -> Any:
+        """Returns a random value, within the spec's bounds. The game's rules may still reject it as a move.
+
+        Args:
+            rng: The source of randomness. Pass `turn.rng` for a draw that follows from the trial's seed.
+
+        Raises:
+            InputError: The space's JSON Schema has a keyword that a draw cannot keep to, such as `pattern`.
+            ContractError: The game's spec is not known.
+        """
 
     def to_text(self, value: Any, *, by_name: bool = True) -> str:
-        """Its name, or else the shortest form that `from_text` reads back."""
-        return (by_name and action_name(self, value)) or self._to_text(value)
+        """Returns a value's name, or else the shortest text that `from_text` reads back.
+
+        Args:
+            value: A value of this space.
+            by_name: Whether an action that the game has named is written as its name. Default: True.
+        """
+        name = action_name(self, value) if by_name else None
+        return name or self._to_text(value)
 
     def from_text(self, text: str) -> Any:
-        """Reads a name, JSON, `field=value` pairs, or the fields' values in order. It guesses nothing."""
+        """Returns the value that a person or a model has written. It guesses nothing.
+
+        Args:
+            text: The name of an action, JSON, `field=value` pairs, or the fields' values in order.
+
+        Raises:
+            InputError: The text describes no value of this space, or leaves out a field that must be given.
+        """
         return self._read_given(self._from_text, text)
 
     def _read_given(self, read: Callable[[Any], Any], given: Any) -> Any:
+        """Reads a name, or else a value with `read`, and refuses one that is nested too deeply."""
         try:
             return self._by_name_or(read, given)
-        except RecursionError:  # looking first would cost each move a walk through its value
+        except RecursionError:  # checking the depth first would cost each move a walk through its value
             raise InputError("the value is nested too deeply") from None
 
     def _by_name_or(self, read: Callable[[Any], Any], given: Any) -> Any:
-        if not (self._names and isinstance(given, str) and (word := given.strip().strip("\"'[]() "))[:1].isalpha()):
+        """Returns the action that `given` names, or else the result of `read`."""
+        if not (self._names and isinstance(given, str)):
             return read(given)
-        if (payload := self._names.payload_of(word)) is not None:
+        word = given.strip().strip("\"'[]() ")
+        if not word[:1].isalpha():  # every name begins with a letter
+            return read(given)
+        payload = self._names.payload_of(word)
+        if payload is not None:
             return self.decode(payload)
         try:
             return read(given)
         except InputError as error:
-            if re.search("[=:]", word):
+            if re.search("[=:]", word):  # it was meant as fields, and not as a name
                 raise
             raise InputError(self._names.unknown(word), line=error.line) from error
 
     def _to_text(self, value: Any) -> str:
+        """Returns a value as JSON text, or just its one field's value if that is a single word or number."""
         data = with_nulls(self.to_json(value), self.schema())
         if (
             isinstance(data, dict)
@@ -106,10 +173,12 @@ class Space(ABC):
         return self.from_json(data)
 
     def _read(self, text: str) -> Any:
+        """Parses any of the forms that `from_text` takes, other than a name, into data for `from_json`."""
         schema = self.schema()
         fields = schema.get("properties", {})
         if not text:
             raise InputError("nothing was given")
+        # A value with one field may be written as that field alone.
         only = next(iter(fields.values())) if len(fields) == 1 else schema
         if text[0] == "{" or (text[0] == "[" and only.get("type") == "array"):
             return _parse_json(text)
@@ -118,6 +187,7 @@ class Space(ABC):
             return text
         text = text.strip("[]() ")
         if named or re.match(r"\w+\s*[=:]", text):
+            # Pairs such as "row=1 column=2" are rewritten as the YAML "{row: 1, column: 2}".
             pairs = re.sub(r",?\s+(?=\w+\s*[=:])|,(?=\w+\s*[=:])", ", ", text)
             return parse("{" + re.sub(r"(\w+)\s*[=:]\s*", r"\1: ", pairs) + "}", variables=False)
         words = [word.strip("\"'") for word in re.split(r"[\s,]+", text)]
@@ -130,12 +200,14 @@ class Space(ABC):
 
 
 def with_names(space: Space, wire: pb.ActionNames) -> Space:
+    """Returns a copy of a space that knows these names of actions."""
     named = copy.copy(space)
     named._names = ActionNames(wire, lambda payload: space.to_json(space.decode_strictly(payload)))
     return named
 
 
 def action_name(space: Space, value: Any) -> str | None:
+    """Returns the name that the game has given to an action, or None if it has none."""
     return space._names.name_of(space.to_json(value)) if space._names else None
 
 
@@ -152,18 +224,20 @@ def check_complete(data: Any, schema: Schema) -> None:
             return  # from_json names the unknown field, which is the better message
         if len(given) < schema.get("minProperties", 0):
             raise InputError(f"one of {', '.join(schema['properties'])} must be given")
-        if missing := [name for name in schema.get("required", ()) if _loosely(name) not in given]:
+        missing = [name for name in schema.get("required", ()) if _loosely(name) not in given]
+        if missing:
             raise InputError(f"{' and '.join(missing)} must be given")
         for key, value in given.items():
             check_complete(value, known[key])
 
 
 def _takes_null(field: Schema | None) -> bool:
+    """Returns whether a null counts as giving a field, which is so if its schema is empty or names null."""
     return field is not None and (field == {} or names_null(field))
 
 
 def with_nulls(data: Any, schema: Schema) -> Any:
-    """A value's JSON as `check_complete` accepts it: with a null for each required field that is unset."""
+    """Returns a value's JSON as `check_complete` accepts it: with a null for each required field that is unset."""
     if isinstance(data, list) and "properties" in as_schema(schema.get("items")):
         return [with_nulls(item, schema["items"]) for item in data]
     if not (isinstance(data, dict) and "properties" in schema):
@@ -173,6 +247,7 @@ def with_nulls(data: Any, schema: Schema) -> Any:
 
 
 def _loosely(key: object) -> str:
+    """Returns the form in which fields' names are compared, so that `cell_index` is `cellIndex`."""
     return str(key).lower().replace("_", "")
 
 
@@ -184,13 +259,15 @@ def _parse_json(text: str) -> Any:
 
 
 class MessageSpace(Space):
+    """The space of one protobuf message type."""
+
     def __init__(self, message_class: type[Message], notes: Notes) -> None:
         self.message_class = message_class
         self.name = message_class.DESCRIPTOR.full_name
         self.decode = message_class.FromString
         self.notes = notes
         self._schema: Schema | None = None
-        self._valid: set[bytes] = set()
+        self._valid: set[bytes] = set()  # short payloads that have passed the strict check, which is slow
 
     def encode(self, value: Any) -> bytes:
         # A class generated from the same .proto is another class, with the same name.
@@ -229,7 +306,7 @@ class MessageSpace(Space):
 
 
 class BytesSpace(Space):
-    """Payloads whose type nobody has told us. In JSON they are base64."""
+    """The space of payloads whose type is not known. Its values are bytes, and in JSON they are base64."""
 
     name = "(bytes)"
 
@@ -261,24 +338,33 @@ class BytesSpace(Space):
 
 
 def _check_known(message: Message, named_enums: bool) -> None:
-    """Protobuf lets unknown fields and enum numbers through; a space does not."""
-    if len(unknown := UnknownFieldSet(message)) and (
-        named_enums or len(unknown) > sum(map(len, unknown_enum_numbers(message).values()))
-    ):
+    """Raises ContractError for an unknown field at any depth, which protobuf itself lets through.
+
+    With `named_enums`, it also refuses an enum's number that has no name.
+    """
+    unknown = UnknownFieldSet(message)
+    # A closed enum's number with no name is kept among the unknown fields.
+    if len(unknown) and (named_enums or len(unknown) > sum(map(len, unknown_enum_numbers(message).values()))):
         raise ContractError(f"{message.DESCRIPTOR.full_name} has no such field {unknown[0].field_number}")
     field: Any
     for field, value in message.ListFields():
-        typed, members = field, value if is_repeated(field) else [value]
         if is_map(field):
-            typed, members = field.message_type.fields[1], value.values()
-        for member in members if typed.message_type or (named_enums and typed.enum_type) else ():
-            if typed.message_type:
+            member_field = field.message_type.fields[1]
+            members = value.values()
+        else:
+            member_field = field
+            members = value if is_repeated(field) else [value]
+        if member_field.message_type:
+            for member in members:
                 _check_known(member, named_enums)
-            elif member not in typed.enum_type.values_by_number:
-                raise ContractError(f"{member} is not a {typed.enum_type.full_name}")
+        elif named_enums and member_field.enum_type:
+            for member in members:
+                if member not in member_field.enum_type.values_by_number:
+                    raise ContractError(f"{member} is not a {member_field.enum_type.full_name}")
 
 
 def _decode_checked(space: MessageSpace, payload: bytes, *, named_enums: bool) -> Any:
+    """Decodes a message, and raises ContractError if it is malformed or fails `_check_known`."""
     try:
         message = space.decode(payload)
     except DecodeError:
@@ -295,7 +381,7 @@ def _decode_checked(space: MessageSpace, payload: bytes, *, named_enums: bool) -
 
 
 def decode_recorded_observation(space: Space, payload: bytes) -> Any:
-    """Like decode_strictly, but an enum may hold a number that it has no name for."""
+    """Decodes a payload as `decode_strictly` does, but lets an enum hold a number that has no name."""
     if isinstance(space, MessageSpace):
         return _decode_checked(space, payload, named_enums=False)
     return space.decode_strictly(payload)
