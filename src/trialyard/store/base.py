@@ -16,13 +16,15 @@ from typing import IO, NamedTuple
 from trialyard import pb
 from trialyard.store.lineups import Lineup, lineup_of
 
-PAGE = 1000
-PAGE_BYTES = 2**22
-MOST_NAMED = 100  # of the trials that one deletion takes
+PAGE = 1000  # the most items in one page
+PAGE_BYTES = 2**22  # about the most bytes in one page
+MOST_NAMED = 100  # the most ids that the report of one deletion lists
 START = "start"  # the cursor that lies before every trial
 
 
 class NewTrial(NamedTuple):
+    """A trial that is to be added, with its `TrialParams` and `TrialInfo` serialised."""
+
     id: str
     params: bytes
     info: bytes
@@ -31,21 +33,24 @@ class NewTrial(NamedTuple):
 
 
 CheckRepeat = Callable[[NewTrial, bytes], None]
-"""Is given a trial whose id is stored already, and the stored parameters. It raises if they differ."""
+"""A function that is given a trial whose id is stored already, and the stored parameters. It raises if they differ."""
 
 
 @dataclass
 class Changes:
-    """What one commit adds to the running trials."""
+    """The changes that one commit makes to the running trials."""
 
     specs: list[tuple[str, bytes]] = field(default_factory=list)
+    """The id and the bytes of each spec that may be new to the store."""
     parts: dict[int, bytes] = field(default_factory=dict)
-    """What each trial's record gains, by the trial's number."""
+    """The serialised `Record` that each trial's record gains, by the trial's number."""
     repetitive: set[int] = field(default_factory=set)
     """The trials whose parts are likely to repeat their earlier ones."""
     trials: dict[int, tuple[int, int, str | None, bytes, Lineup]] = field(default_factory=dict)
+    """Each changed trial's state, end reason, spec id, serialised info and lineup, by the trial's number."""
 
     def update(self, number: int, spec_id: str | None, info: pb.TrialInfo) -> None:
+        """Notes a trial's new info, in place of any that was noted before."""
         self.trials[number] = info.state, info.end.reason, spec_id, info.SerializeToString(), lineup_of(info)
 
 
@@ -56,13 +61,13 @@ class PackedTrial:
     params: bytes
     info: bytes
     spec: tuple[str, bytes] | None
-    """Its id and its bytes."""
+    """The id and the bytes of its spec, if it has one."""
     parts: list[tuple[bytes, int]]
     """Its record as parts.py packs it: each part, and how that is compressed."""
 
 
 class Reader(ABC):
-    """Reads trials. A damaged one raises DamagedTrialError, or in a list is named and left out."""
+    """Reads trials. A damaged trial raises DamagedTrialError, except in a list, which names it and leaves it out."""
 
     @abstractmethod
     def get(self, ids: Sequence[str]) -> list[pb.TrialInfo]:
@@ -104,27 +109,27 @@ class Reader(ABC):
     def whole_records(self, ids: Sequence[str]) -> pb.WholeRecords:
         """Returns the records of short, ended trials in the order of `ids`, until the reply has about 4 MiB.
 
-        One that is large, chained or damaged comes back empty. Read it with `record`.
+        A record that is large, chain-compressed or damaged comes back empty. Read it with `record`.
         """
 
     @abstractmethod
     def export_trials(self, ids: Sequence[str]) -> list[PackedTrial]:
-        """Returns those of these trials that have ended, for another store's `import_trials`."""
+        """Returns the ended trials among `ids`, packed for another store's `import_trials`."""
 
 
 class Writer(ABC):
-    """Writes trials, one transaction a call. The trials that it adds are its own until they end, or it does."""
+    """Writes trials, in one transaction a call. It owns the trials that it adds, until they end or it does."""
 
     @abstractmethod
     def add(self, trials: Sequence[NewTrial], check_repeat: CheckRepeat | None = None) -> list[int | None]:
-        """Adds pending trials. Returns each one's number, or None if its id was there.
+        """Adds pending trials. Returns each trial's number, or None if its id was stored already.
 
-        `check_repeat` may then refuse them all. Without it, the ids must be new.
+        `check_repeat` is called for each such id, and may refuse the whole call. Without it, the ids must be new.
         """
 
     @abstractmethod
     def write(self, changes: Changes) -> None:
-        """Adds to the records and results of its own trials."""
+        """Adds to the records and results of the trials that this writer owns."""
 
     @abstractmethod
     def amend(self, trial_id: str, change: Callable[[pb.TrialInfo], pb.Entry]) -> None:
@@ -136,18 +141,18 @@ class Writer(ABC):
 
     @abstractmethod
     def import_trials(self, trials: Sequence[PackedTrial]) -> None:
-        """Adds those of another store's trials whose ids this one does not have."""
+        """Adds another store's trials, except those whose ids this store has already."""
 
     @abstractmethod
     def beat(self) -> None:
-        """Notes that it is alive. After its death, a trial's reconnect_timeout counts from the last such note."""
+        """Notes that this writer is alive. After its death, a trial's reconnect_timeout counts from the last note."""
 
     @abstractmethod
     def settle_orphans(self, *, adopt: bool) -> tuple[int, dict[str, bool]]:
         """Ends the trials whose owner is gone, but takes the recoverable ones over.
 
-        Without `adopt`, it leaves those that may still be resumed. Returns how many it ended, and for each id that it
-        took whether that trial may still go on.
+        Without `adopt`, it leaves the trials that may still be resumed. Returns how many trials it ended, and for each
+        id that it took over whether that trial may still go on.
         """
 
     @abstractmethod
@@ -156,7 +161,7 @@ class Writer(ABC):
 
     @abstractmethod
     def rest(self) -> None:
-        """Does what is best done while no trial runs."""
+        """Does the housekeeping that is best done while no trial runs, such as a checkpoint."""
 
 
 class Commands(ABC):
@@ -174,11 +179,12 @@ class Commands(ABC):
         """Returns the requests to this process, by id. Each is given out once."""
 
     @abstractmethod
-    def answer(self, command_id: str, reply: str) -> None: ...
+    def answer(self, command_id: str, reply: str) -> None:
+        """Leaves the reply to a request that this process has taken."""
 
     @abstractmethod
     def reply_to(self, command_id: str) -> str | None:
-        """Returns the reply once there is one, and forgets the request."""
+        """Returns the reply to a request and forgets the request, or returns None if there is no reply yet."""
 
     @abstractmethod
     def withdraw(self, command_id: str) -> bool:
@@ -191,33 +197,37 @@ class Upload(ABC):
     @property
     @abstractmethod
     def sha256(self) -> str:
-        """The hash of what has been added."""
+        """The hash of the bytes that have been added, in hexadecimal."""
 
     @abstractmethod
-    def add(self, data: bytes) -> None: ...
+    def add(self, data: bytes) -> None:
+        """Appends bytes to the upload."""
 
     @abstractmethod
     def publish(self, name: str, properties: Mapping[str, str]) -> pb.WeightsVersion:
-        """Makes it the next version of a name."""
+        """Makes the uploaded bytes the next version of a name, and returns that version."""
 
     @abstractmethod
     def close(self) -> None:
-        """Drops it, unless it was published."""
+        """Ends the upload, and drops its bytes unless they were published."""
 
 
 class WantedVersion(NamedTuple):
+    """A request for one version of some weights."""
+
     name: str
     version: int
-    """0 is the latest."""
+    """The version's number, or 0 for the latest."""
     or_next: bool = False
-    """If it has been deleted, the next one will do."""
+    """Whether the next version will do if this one has been deleted, or the latest if there is no next."""
 
 
 class WeightsStore(ABC):
     """Keeps published weights. An unknown name or version raises NotFoundError."""
 
     @abstractmethod
-    def begin_upload(self) -> Upload: ...
+    def begin_upload(self) -> Upload:
+        """Starts an upload, which the caller must close."""
 
     @abstractmethod
     def find(self, name: str, version: int) -> pb.WeightsVersion:
@@ -229,7 +239,10 @@ class WeightsStore(ABC):
 
     @abstractmethod
     def page(self, name: str, after: tuple[str, int]) -> list[pb.WeightsVersion]:
-        """Returns a page of a name's versions, or with no name of all, in the order of names and versions."""
+        """Returns a page of the versions that follow `after`, in the order of names and numbers.
+
+        They are the versions of `name`, or of all names if that is empty.
+        """
 
     @abstractmethod
     def open(self, version: pb.WeightsVersion) -> IO[bytes]:
@@ -241,7 +254,10 @@ class WeightsStore(ABC):
 
     @abstractmethod
     def delete(self, name: str, numbers: Collection[int]) -> None:
-        """Deletes all of these versions, or none. One that is held, or in an unfinished trial, raises InputError."""
+        """Deletes all of these versions, or none.
+
+        Raises InputError if a version is held, or is playing in an unfinished trial.
+        """
 
     @abstractmethod
     def describe(self, name: str, properties: Mapping[str, str] | None) -> None:
@@ -253,10 +269,12 @@ class WeightsStore(ABC):
 
 
 class EndedTrial(NamedTuple):
+    """An ended trial's age and size, by which the trials to delete are chosen."""
+
     id: str
     ended_at: float
     size: int
-    """About how many bytes it takes."""
+    """The rough number of bytes that the trial takes."""
 
 
 @dataclass(frozen=True)
@@ -269,12 +287,12 @@ class Group:
     value: str
     count: int
     ended_at: float
-    """When the last of them ended."""
+    """The time at which the last of them ended."""
 
 
 @dataclass(frozen=True)
 class Share:
-    """What one game's trials, or one name's weights, take of a store."""
+    """The part of a store that one game's trials, or one name's versions, take: their count and their bytes."""
 
     name: str
     count: int
@@ -283,9 +301,11 @@ class Share:
 
 @dataclass(frozen=True)
 class Contents:
+    """A summary of a store: its format's version, its size, and the share of each game and each name of weights."""
+
     format: int
     size: int
-    """In bytes, with its indexes and weights."""
+    """The store's size in bytes, with its indexes and weights."""
     games: list[Share]
     weights: list[Share]
 
@@ -318,18 +338,22 @@ class Upkeep(ABC):
 
     @abstractmethod
     def groups(self, wanted: pb.TrialFilter, key: str, marker: str) -> list[Group]:
-        """Returns the groups all of whose trials match and have ended."""
+        """Returns the groups by the property `key` all of whose trials match and have ended.
+
+        Only trials that also have the property `marker` count as members.
+        """
 
     @abstractmethod
     def sizes(self) -> tuple[int, int]:
-        """Returns, quickly, the bytes that the trials take and those that the weights do."""
+        """Returns the bytes that the trials take, and those that the weights take. This call is quick."""
 
     @abstractmethod
     def least_size(self) -> int:
         """Returns about how many of the trials' bytes would be left if every trial were deleted."""
 
     @abstractmethod
-    def contents(self) -> Contents: ...
+    def contents(self) -> Contents:
+        """Returns a summary of what the store holds."""
 
     @abstractmethod
     def check(self) -> Iterator[str]:
@@ -337,17 +361,22 @@ class Upkeep(ABC):
 
     @abstractmethod
     def back_up(self, destination: Path) -> list[str]:
-        """Writes a copy, as of one moment, that appears whole or not at all. Returns the damage that it shares."""
+        """Writes a copy of the store as of one moment, which appears whole or not at all.
+
+        Returns a sentence for each damage that was noticed, and that the copy shares with the store.
+        """
 
     @abstractmethod
     def accept_loss(self) -> bool:
-        """Gives up the commits that a store was parted from, and returns whether there were any such.
+        """Gives up the commits that a store was parted from, as when it was copied without its log.
 
-        It can be written once it is opened again.
+        Returns whether it had been parted. The store can be written once it is opened again.
         """
 
 
 class Store(ABC):
+    """An open store. Each of its five parts has one of its jobs."""
+
     reader: Reader
     writer: Writer
     commands: Commands
@@ -360,4 +389,4 @@ class Store(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Closes it. Its unfinished trials are then orphans."""
+        """Closes the store. The unfinished trials that its writer owns are then orphans."""

@@ -1,4 +1,4 @@
-"""The index by game, actor and outcome.
+"""Makes lineups, which are the store's index by game, actor and outcome.
 
 Many trials share who played what, and how each did. Each such lineup is stored once, and a trial has only its id.
 """
@@ -11,11 +11,13 @@ from typing import Any
 from trialyard import pb
 
 Lineup = tuple[int, tuple[tuple[Any, ...], ...]]
-"""Its id, and its rows in the table `lineups`."""
+"""A lineup's id, and its rows in the table `lineups`: one for each seat."""
 
 
 def lineup_of(info: pb.TrialInfo) -> Lineup:
-    return _lineup(info.environment, *[(a.name, a.label, a.implementation, a.outcome) for a in info.actors])
+    """Returns a trial's lineup. Its id is a hash of its contents, so every process gives it the same one."""
+    seats = [(actor.name, actor.label, actor.implementation, actor.outcome) for actor in info.actors]
+    return _lineup(info.environment, *seats)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -12,15 +12,21 @@ def open_store(location: Location, *, migrate: bool = True) -> Store:
 
 
 def check_exists(location: Location) -> None:
-    if not (path := store_path(location)).exists():
+    """Raises InputError if there is no store at a location, for a caller that must not make one."""
+    path = store_path(location)
+    if not path.exists():
         raise InputError(f"there is no store at {path}: run a trial first, or name another")
 
 
 def is_any_open() -> bool:
+    """Returns whether this process has a store open."""
     return bool(open_stores)
 
 
 def settle_all() -> None:
-    """Leaves each open store as closing it would for a later reader, in a process that is about to end at once."""
+    """Leaves each open store as closing it would, for a later reader.
+
+    This is for a process that is about to end at once: its other threads can never write to those stores again.
+    """
     for store in open_stores.copy():
         store.settle()

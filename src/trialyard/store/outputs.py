@@ -26,16 +26,21 @@ def check_output(path: str | os.PathLike[str]) -> None:
         raise InputError(
             f"{path} is a store or another SQLite database, and nothing is written over one: choose another name"
         )
-    for one in (real, real.parent):
-        if (found := _BESIDE.fullmatch(one.name)) and _is_store(store := one.with_name(found[1])):
-            raise InputError(f"{path} belongs to the store {store}: choose another name")
+    for candidate in (real, real.parent):  # the parent may be a store's folder of weights
+        if match := _BESIDE.fullmatch(candidate.name):
+            store = candidate.with_name(match[1])
+            if _is_store(store):
+                raise InputError(f"{path} belongs to the store {store}: choose another name")
     if _LOG.fullmatch(real.name) and real.is_file():
         raise InputError(f"{path} may be the log of a store that was moved: choose another name")
 
 
 @contextmanager
 def output_file(path: Path) -> Iterator[IO[bytes]]:
-    """Writes a file that a user has named. It appears whole or not at all."""
+    """Opens a file that a user has named for writing, unless that would harm a store.
+
+    The file appears whole or not at all.
+    """
     check_output(path)
     with whole_file(path) as file:
         yield file

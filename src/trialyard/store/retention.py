@@ -1,7 +1,7 @@
 """Deletes the oldest trials, by age or to fit a size.
 
-An evaluation, and the reviews of one trial, give wrong results in part. So each is as old as its latest trial, and goes
-whole or stays.
+An evaluation, or the reviews of one trial, would give wrong results if some of its trials were gone. So such a group
+counts as being as old as its latest trial, and is deleted whole or not at all.
 """
 
 import math
@@ -15,7 +15,8 @@ from trialyard.errors import StoreError
 from trialyard.record.run_properties import REVIEW_OF, REVIEW_SETTINGS, RUN, SETTINGS
 from trialyard.store.base import MOST_NAMED, EndedTrial, Upkeep
 
-_MARKERS = {RUN: SETTINGS, REVIEW_OF: REVIEW_SETTINGS}  # a user's own trials may have the key alone
+# The key of each kind of group, and a second key that marks its members: a user's own trials may have the first alone.
+_MARKERS = {RUN: SETTINGS, REVIEW_OF: REVIEW_SETTINGS}
 _NAMES = {RUN: "the evaluation '{}'", REVIEW_OF: "the reviews of '{}'"}
 _FRESH_SECONDS = 5.0  # for which a trial is kept whatever the size, so that its client can still read it
 _AIM = 0.95  # of the room for trials, so that the next trial does not start another round
@@ -23,7 +24,7 @@ _AIM = 0.95  # of the room for trials, so that the next trial does not start ano
 
 def delete_older(upkeep: Upkeep, wanted: pb.TrialFilter, seconds: float, deleted: pb.Deleted) -> None:
     """Deletes the matching trials that ended more than so long ago, and adds them to `deleted` as it goes."""
-    if _remove_oldest(upkeep, wanted, time.time() - seconds, math.inf, deleted):
+    if _remove_oldest(upkeep, wanted, before=time.time() - seconds, size=math.inf, deleted=deleted):
         upkeep.reclaim()
 
 
@@ -37,13 +38,15 @@ def delete_to_fit(upkeep: Upkeep, most: int, deleted: pb.Deleted) -> bool:
         return True
     if weights >= most:
         raise StoreError(f"its weights alone take {in_bytes(weights)}, and are never deleted for you")
-    if (least := weights + upkeep.least_size()) >= most:
+    least = weights + upkeep.least_size()
+    if least >= most:
         raise StoreError(f"it would take {in_bytes(least)} even without trials, {in_bytes(weights)} of that in weights")
     aim = least + _AIM * (most - least)
     upkeep.reclaim()  # what a killed deletion has left may be all that is too much
     while (size := sum(upkeep.sizes())) > most:
-        # Half, since a trial also frees its share of the indexes.
-        if not _remove_oldest(upkeep, pb.TrialFilter(), time.time() - _FRESH_SECONDS, (size - aim) / 2, deleted):
+        before = time.time() - _FRESH_SECONDS
+        # Each round removes half of the excess, since a trial also frees its share of the indexes.
+        if not _remove_oldest(upkeep, pb.TrialFilter(), before=before, size=(size - aim) / 2, deleted=deleted):
             return False
         upkeep.reclaim()
     return True
@@ -51,21 +54,26 @@ def delete_to_fit(upkeep: Upkeep, most: int, deleted: pb.Deleted) -> bool:
 
 def _remove_oldest(upkeep: Upkeep, wanted: pb.TrialFilter, before: float, size: float, deleted: pb.Deleted) -> bool:
     """Removes about `size` bytes of the trials that ended before a time. Returns whether there were any."""
-    found = (group for key, marker in _MARKERS.items() for group in upkeep.groups(wanted, key, marker))
-    groups = deque(sorted((group for group in found if group.ended_at < before), key=lambda group: group.ended_at))
+    all_groups = (group for key, marker in _MARKERS.items() for group in upkeep.groups(wanted, key, marker))
+    old_groups = (group for group in all_groups if group.ended_at < before)
+    groups = deque(sorted(old_groups, key=lambda group: group.ended_at))
     earlier_count = deleted.count
     while size > 0:
+        # The trials in no group that are older than the oldest group go first, and then that group.
         alone = upkeep.oldest(wanted, groups[0].ended_at if groups else before, list(_MARKERS.values()))
         chosen = _first_of(alone, size)
-        if chosen and (removed := upkeep.remove(wanted, [trial.id for trial in chosen])).count:
+        removed = upkeep.remove(wanted, [trial.id for trial in chosen]) if chosen else pb.Deleted()
+        if removed.count:
             size -= sum(trial.size for trial in chosen)
             deleted.count += removed.count
             named = removed.ids[: MOST_NAMED - len(deleted.ids)]
             deleted.ids.extend(named)
             deleted.unnamed += removed.count - len(named)
-        elif not groups:
+            continue
+        if not groups:
             break
-        elif freed := upkeep.remove_group(group := groups.popleft()):
+        group = groups.popleft()
+        if freed := upkeep.remove_group(group):
             size -= freed
             deleted.count += group.count
             deleted.runs.append(_NAMES[group.key].format(group.value))
@@ -73,6 +81,7 @@ def _remove_oldest(upkeep: Upkeep, wanted: pb.TrialFilter, before: float, size: 
 
 
 def _first_of(trials: Sequence[EndedTrial], size: float) -> Sequence[EndedTrial]:
+    """Returns as many of the first trials as it takes to make up `size` bytes, or else all of them."""
     for count, trial in enumerate(trials, 1):
         size -= trial.size
         if size <= 0:

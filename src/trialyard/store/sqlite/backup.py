@@ -32,7 +32,7 @@ _PARTIAL = ".trialyard-partial-backup-"
 
 
 def back_up(source: Database, destination: Path, *, is_parted: bool) -> list[str]:
-    """Writes the copy, and returns what is wrong with its weights."""
+    """Writes a backup of a store, and returns a sentence for each version of its weights that is damaged."""
     _check_unused(destination)
     try:
         destination.parent.mkdir(parents=True, exist_ok=True)
@@ -48,6 +48,8 @@ def back_up(source: Database, destination: Path, *, is_parted: bool) -> list[str
 
 
 class _Copy:
+    """A backup that is being written at `path`, in its hidden folder."""
+
     def __init__(self, source: Database, path: Path) -> None:
         self._source = source
         self._path = path
@@ -57,6 +59,11 @@ class _Copy:
         self._check_room(sum(sizes(source)))
 
     def write_tables(self, *, is_parted: bool) -> None:
+        """Copies the store's file, and for an older format the databases beside it.
+
+        A copy of the present format gets a file id of its own, and is marked as whole unless the store `is_parted` from
+        its log. It drops the rows that concern only the original's processes and files.
+        """
         self._copy_database(self._source, self._path)
         if version_of(self._source) < FORMAT_VERSION:
             for path in side_files.side_databases(self._source.path):
@@ -71,28 +78,33 @@ class _Copy:
                 copy.query(f"DELETE FROM {table}")
 
     def write_blobs(self) -> list[str]:
+        """Copies each version's blob, and returns a sentence for each version whose blob is missing or damaged."""
         problems = []
-        found: dict[str, str] = {}
+        actual_hashes: dict[str, str] = {}  # by the hash that each blob should have
         blobs = Blobs(self._source.path)
         for version in map(read_version, self._source.query("SELECT * FROM weights")):
-            if blobs.has(version.sha256) and version.sha256 not in found:
-                found[version.sha256] = self._copy_blob(blobs, version)
+            if blobs.has(version.sha256) and version.sha256 not in actual_hashes:
+                actual_hashes[version.sha256] = self._copy_blob(blobs, version)
             try:
-                blobs.open(version).close()
-                check_hash(version, found[version.sha256])
+                blobs.open(version).close()  # raises the error for a missing file
+                check_hash(version, actual_hashes[version.sha256])
             except StoreError as error:
                 problems.append(str(error))
                 self._damaged.add(version.sha256)
         return problems
 
     def move_to(self, destination: Path) -> None:
-        """Moves the store's file last. Blobs that a killed backup has left are the same bytes, or belong to nothing."""
+        """Moves the copy to its destination, with the store's file last.
+
+        Blobs that a killed backup has left there do no harm: they have the same bytes, or belong to no version.
+        """
         folder = self._path.parent
         for path in sorted(folder.rglob("*")):
             if path.is_file() and path != self._path:
                 target = destination.parent / path.relative_to(folder)
                 target.parent.mkdir(exist_ok=True)
-                if not (path.name in self._damaged and target.exists()):  # which may be the last good copy
+                # A damaged blob replaces no file, since that may be the last good copy.
+                if not (path.name in self._damaged and target.exists()):
                     path.replace(target)
         if blobs_folder(destination).is_dir():
             sync(blobs_folder(destination))
@@ -101,6 +113,7 @@ class _Copy:
         sync(destination.parent)
 
     def _copy_database(self, source: Database, path: Path) -> None:
+        """Copies a database with SQLite's backup, and syncs and checks for room between its steps."""
         ((page_size,),) = source.query("PRAGMA main.page_size")
 
         def between_steps(_status: int, remaining: int, _total: int) -> None:
@@ -112,7 +125,7 @@ class _Copy:
             source.connection.backup(copy.connection, pages=SYNC_BYTES // page_size, progress=between_steps)
 
     def _copy_blob(self, blobs: Blobs, version: pb.WeightsVersion) -> str:
-        """Returns the hash of what it copied."""
+        """Copies a version's blob, and returns the hash of the bytes that it copied."""
         self._check_room(version.size)
         blobs_folder(self._path).mkdir(exist_ok=True)
         digest = hashlib.sha256()
@@ -127,20 +140,21 @@ class _Copy:
         return digest.hexdigest()
 
     def _check_room(self, size: int) -> None:
-        if (free := shutil.disk_usage(self._path.parent).free) < size + self._spare:
+        free = shutil.disk_usage(self._path.parent).free
+        if free < size + self._spare:
             raise OSError(f"its disk is too full, with {free:,} bytes free of the {size + self._spare:,} that it needs")
 
 
 @contextmanager
 def _snapshot(source: Database) -> Iterator[None]:
-    """Fixes what the connection reads, and keeps the blobs of that."""
+    """Holds the connection to the store as it is now, and keeps that moment's blobs from being removed."""
     with ExitStack() as stack:
         stack.callback(source.connection.rollback)
         while True:
             if lock := Blobs(source.path).keep_all():
                 stack.callback(lock.close)
             source.query("BEGIN")
-            source.query("SELECT 1 FROM main.trials LIMIT 1")
+            source.query("SELECT 1 FROM main.trials LIMIT 1")  # the snapshot is taken at the first reading
             if lock or not blobs_folder(source.path).exists():
                 break
             source.connection.rollback()  # the first weights were published just now
@@ -165,6 +179,7 @@ def _partial_folder(parent: Path) -> Iterator[Path]:
 
 
 def _check_unused(destination: Path) -> None:
+    """Raises InputError if the destination exists, or a log or a side database that would belong to it."""
     if destination.is_dir():
         raise InputError(f"{destination} is a folder: name the backup's file, such as {destination / 'trials.db'}")
     logs = beside(destination, "wal"), beside(destination, "journal")

@@ -1,4 +1,4 @@
-"""The bytes of weights: a folder beside the store, with a file for each hash."""
+"""Keeps the bytes of weights as blobs: files in a folder beside the store, each named by its hash."""
 
 import fcntl
 import hashlib
@@ -23,11 +23,12 @@ _PARTIAL = "partial-"
 
 
 def blobs_folder(store: Path) -> Path:
+    """Returns the folder `STORE-weights`, which holds a store's blobs."""
     return beside(store, "weights")
 
 
 class Blobs:
-    """The folder is made by the first upload."""
+    """The blobs of one store. Their folder does not exist until the first upload makes it."""
 
     def __init__(self, store: Path) -> None:
         self.folder = blobs_folder(store)
@@ -40,6 +41,7 @@ class Blobs:
             return {path.name for path in self.folder.glob("[0-9a-f]" * 64)}
 
     def open(self, version: pb.WeightsVersion) -> IO[bytes]:
+        """Opens a version's blob for reading. Raises StoreError if it is missing."""
         with _explained(self.folder), suppress(FileNotFoundError):
             return (self.folder / version.sha256).open("rb")
         raise damaged(version, MISSING)
@@ -47,8 +49,9 @@ class Blobs:
     def remove(self, hashes: Iterable[str]) -> bool:
         """Removes these blobs, and returns True, unless a backup is reading the folder."""
         with _explained(self.folder), if_free(self.folder, fcntl.LOCK_EX) as is_free:
-            for sha256 in hashes if is_free else ():
-                (self.folder / sha256).unlink(missing_ok=True)
+            if is_free:
+                for sha256 in hashes:
+                    (self.folder / sha256).unlink(missing_ok=True)
             return is_free
 
     def keep_all(self) -> Lock | None:
@@ -58,6 +61,7 @@ class Blobs:
         return None
 
     def remove_abandoned_uploads(self) -> None:
+        """Removes the partial files that no living process has locked."""
         with _explained(self.folder):
             for path in self.folder.glob(f"{_PARTIAL}*"):
                 with if_free(path) as is_free:
@@ -71,7 +75,11 @@ class BlobUpload(Upload):
     def __init__(
         self, folder: Path, index: Callable[["BlobUpload", str, Mapping[str, str]], pb.WeightsVersion]
     ) -> None:
-        """`index` adds the version to the store, and calls `put_in_place` in that transaction."""
+        """Makes and locks a partial file in the folder.
+
+        `index` is called to publish it. That adds the version to the store, and calls `put_in_place` in its
+        transaction.
+        """
         self._index = index
         self._path = folder / f"{_PARTIAL}{uuid.uuid4().hex}"
         with _explained(folder):
@@ -102,6 +110,7 @@ class BlobUpload(Upload):
             return self._index(self, name, properties)
 
     def put_in_place(self) -> None:
+        """Renames the partial file to its hash, which makes it a blob."""
         self._path.replace(self._path.with_name(self.sha256))  # also over an equal one, which may be damaged
         sync(self._path.parent)
 
@@ -119,6 +128,7 @@ class BlobUpload(Upload):
 
 @contextmanager
 def _explained(folder: Path) -> Iterator[None]:
+    """Turns an OSError from the block into a StoreError that names the folder."""
     try:
         yield
     except OSError as error:

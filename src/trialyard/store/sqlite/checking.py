@@ -19,6 +19,7 @@ from trialyard.weights import check_hash
 
 
 def check_store(database: Database, reader: Reader) -> Iterator[str]:
+    """Yields a sentence for each damage in a store's pages, specs, trials and blobs."""
     for problems in (
         _check_pages(database),
         _check_specs(database),
@@ -68,10 +69,12 @@ def _check_trials(database: Database, reader: Reader) -> Iterator[str]:
 
 
 def _check_trial(reader: Reader, trial_id: str) -> Iterator[str]:
+    """Reads a trial's whole record, which raises if it is damaged, and yields a sentence if it lacks ticks."""
     number, info, _ = reader.heading(trial_id)
     steps = 0
     record, place = reader.record(trial_id, number, 0)
     while record.entries:
+        # A routine has three numbers for each of its steps.
         steps += sum(entry.HasField("step") + len(entry.routine.steps) // 3 for entry in record.entries)
         record, place = reader.record(trial_id, number, place)
     if info.ticks and steps <= info.ticks and not info.result_only:
@@ -79,16 +82,19 @@ def _check_trial(reader: Reader, trial_id: str) -> Iterator[str]:
 
 
 def _check_blobs(database: Database) -> Iterator[str]:
+    """Yields a sentence for each version whose blob is missing or damaged, and warns of blobs of no version."""
     blobs = Blobs(database.path)
     present = blobs.hashes()
-    found: dict[str, str] = {}
+    actual_hashes: dict[str, str] = {}  # by the hash that each blob should have
     for version in map(read_version, database.read("SELECT * FROM weights")):
         try:
-            if version.sha256 not in found:
+            if version.sha256 not in actual_hashes:
                 with blobs.open(version) as file:
-                    found[version.sha256] = hashlib.file_digest(cast(BufferedReader, file), "sha256").hexdigest()
-            check_hash(version, found[version.sha256])
+                    digest = hashlib.file_digest(cast(BufferedReader, file), "sha256")
+                actual_hashes[version.sha256] = digest.hexdigest()
+            check_hash(version, actual_hashes[version.sha256])
         except (StoreError, OSError) as error:
+            # A version that was deleted meanwhile is not damaged.
             if database.read("SELECT 1 FROM weights WHERE name = ? AND version = ?", version.name, version.version):
                 yield str(error)
     known = {sha256 for (sha256,) in database.read("SELECT sha256 FROM weights UNION SELECT * FROM deleted_blobs")}

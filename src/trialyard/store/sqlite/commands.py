@@ -8,17 +8,20 @@ from trialyard.store.base import Commands
 from trialyard.store.sqlite.owners import Owners
 from trialyard.store.sqlite.transactions import Transactions
 
-_KEPT_SECONDS = 60  # after its time is up, for a request whose sender has gone
+_KEPT_SECONDS = 60  # for which an expired request stays, before it is taken for one whose sender has gone
 
 
 class SqliteCommands(Commands):
+    """Keeps each request as a row that is addressed to the trial's owner, which polls for it."""
+
     def __init__(self, transactions: Transactions, owners: Owners) -> None:
         self._transactions = transactions
         self._database = transactions.database
         self._owners = owners
 
     def post(self, trial_id: str, request: bytes, seconds: float) -> str | None:
-        if not (rows := self._database.read("SELECT owner FROM trials WHERE id = ? AND state != 3", trial_id)):
+        rows = self._database.read("SELECT owner FROM trials WHERE id = ? AND state != 3", trial_id)
+        if not rows:
             return None
         ((owner,),) = rows
         if owner == self._owners.own_id:
@@ -34,6 +37,7 @@ class SqliteCommands(Commands):
 
     def take(self) -> dict[str, bytes]:
         waiting = "WHERE owner = ? AND expires_at > ? AND NOT is_taken"
+        # There is seldom a request, and looking first needs no write lock.
         if not self._database.read(f"SELECT 1 FROM commands {waiting}", self._owners.own_id, time.time()):
             return {}
         with self._transactions.adding():
@@ -47,11 +51,12 @@ class SqliteCommands(Commands):
             self._database.query("UPDATE commands SET reply = ? WHERE id = ?", [reply, command_id])
 
     def reply_to(self, command_id: str) -> str | None:
-        for (reply,) in self._database.read("SELECT reply FROM commands WHERE id = ? AND reply NOT NULL", command_id):
-            with self._transactions.adding():
-                self._database.query("DELETE FROM commands WHERE id = ?", [command_id])
-            return str(reply)
-        return None
+        rows = self._database.read("SELECT reply FROM commands WHERE id = ? AND reply NOT NULL", command_id)
+        if not rows:
+            return None
+        with self._transactions.adding():
+            self._database.query("DELETE FROM commands WHERE id = ?", [command_id])
+        return str(rows[0][0])
 
     def withdraw(self, command_id: str) -> bool:
         with self._transactions.adding():

@@ -27,10 +27,14 @@ _paused: list["Database"] = []
 
 
 class Database:
-    """One connection. `explained` and `transaction` give it to one thread at a time."""
+    """A connection to a SQLite file. `explained` and `transaction` give it to one thread at a time."""
 
     def __init__(self, path: Path, mode: Literal["create", "write", "read", "file alone"] = "write") -> None:
-        """A file that cannot be written is opened for reading. "file alone" reads it without its log, or any lock."""
+        """Opens a file. Only the mode "create" makes a missing one.
+
+        A file that cannot be written is opened for reading. The mode "file alone" reads it without its log, or any
+        lock.
+        """
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
             needed = ".".join(map(str, _OLDEST_SQLITE))
             raise InputError(f"the store needs SQLite {needed} or later, and this Python has {sqlite3.sqlite_version}")
@@ -38,7 +42,7 @@ class Database:
         self.lock = threading.RLock()
         self.is_file_alone = mode == "file alone"
         self.is_read_only = self.is_file_alone or is_read_only(path)
-        self._unlocked_since: int | None = None
+        self._unlocked_since: int | None = None  # the file's time of change at opening, if it is read without a lock
         if mode == "create":
             path.parent.mkdir(parents=True, exist_ok=True)
         options = self._read_only_options() if self.is_read_only and not self.is_file_alone else _OPTIONS[mode]
@@ -57,6 +61,7 @@ class Database:
             self.run("PRAGMA locking_mode = EXCLUSIVE")  # keeps the log's index in memory
 
     def _read_only_options(self) -> str:
+        """Returns the URI's options for a file that cannot be written, and notes if it has no lock."""
         if beside(self.path, "shm").exists():
             return "?mode=ro"
         # SQLite cannot make the file that its locks are in, so a write by someone else must be looked out for.
@@ -73,6 +78,7 @@ class Database:
             _open.discard(self)
 
     def query(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
+        """Runs a statement and returns its rows. The caller holds `lock`, and gets SQLite's own errors."""
         return self.patiently(lambda: self.run(statement, values).fetchall())
 
     def read(self, statement: str, *values: Any) -> list[Any]:
@@ -81,7 +87,10 @@ class Database:
             return self.query(statement, values)
 
     def patiently(self, call: Callable[[], Result]) -> Result:
-        """Waits for another process's lock for as long as it is held: that process may only be stopped."""
+        """Returns the result of a call, which it repeats for as long as another process holds the lock.
+
+        It never gives up, since that process may only be stopped, and go on later.
+        """
         warn_at = time.monotonic() + _BUSY_SECONDS / 2
         while True:
             try:
@@ -108,6 +117,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        """Holds the write lock for a block. It commits at the end, or rolls back if the block raises."""
         with self.lock:
             self.query("BEGIN IMMEDIATE")
             with self.connection:
@@ -115,7 +125,10 @@ class Database:
 
     @contextmanager
     def explained(self) -> Iterator[None]:
-        """Turns SQLite's errors into StoreError."""
+        """Holds the connection for a block, and turns SQLite's errors into StoreError.
+
+        It also raises StoreError if a file that is read without a lock has changed.
+        """
         try:
             with self.lock:
                 yield
@@ -125,11 +138,13 @@ class Database:
             raise StoreError(f"the store {self.path} was changed while it was read without a lock: try again")
 
     def with_rows(self, statement: str, rows: Sequence[Sequence[Any]]) -> list[Any]:
-        """Runs a statement with `{rows}` replaced by a list of values.
+        """Runs a statement with `{rows}` replaced by a list of values, and returns the rows of its result.
 
-        executemany would give the GIL up for each row, and wait for a busy event loop to hand it back.
+        Many rows are sent in several groups. executemany would give the GIL up for each row, and wait for a busy event
+        loop to hand it back.
         """
-        results, start = [], 0
+        results = []
+        start = 0
         while start < len(rows):
             # Few sizes, so that SQLite's prepared statements are used again, and do not pile up.
             count = next(size for size in _GROUP_SIZES if size <= len(rows) - start)
@@ -146,7 +161,8 @@ class Database:
 
 
 def is_read_only(path: Path) -> bool:
-    return path.exists() and not all(os.access(one, os.W_OK) for one in (path, path.resolve().parent))
+    """Returns whether a file exists, and either it or its folder cannot be written. SQLite needs to write both."""
+    return path.exists() and not (os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK))
 
 
 def is_database(path: Path) -> bool:
@@ -162,6 +178,7 @@ def is_database(path: Path) -> bool:
 
 
 def has_code(error: sqlite3.Error, *codes: int) -> bool:
+    """Returns whether an error has one of these primary result codes, whatever its extended code is."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in codes
 
 

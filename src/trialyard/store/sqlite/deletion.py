@@ -24,7 +24,10 @@ _ORPHANED = "WHERE trial NOT IN (SELECT number FROM main.trials)"
 
 
 class Deletion:
-    """Finds what is to go on a connection of its own, so that no search holds the write lock."""
+    """Deletes trials, and frees their space.
+
+    It searches on `reading`, a connection of its own, so that no search holds the write lock.
+    """
 
     def __init__(self, reading: Database, transactions: Transactions) -> None:
         transactions.check_can_remove()
@@ -33,22 +36,27 @@ class Deletion:
         self._wal = transactions.wal
 
     def remove(self, wanted: pb.TrialFilter, ids: Sequence[str]) -> pb.Deleted:
+        """Deletes the rows of the ended trials that match, or only of those among `ids` if there are any."""
         condition, values = conditions_of(wanted)
         query = f"SELECT number FROM trials WHERE state = 3 AND {condition}"
         if ids:
-            doomed = [
-                row for one in dict.fromkeys(ids) for row in self._reading.read(f"{query} AND id = ?", *values, one)
-            ]
+            doomed = []
+            for trial_id in dict.fromkeys(ids):
+                doomed += self._reading.read(f"{query} AND id = ?", *values, trial_id)
         else:
             doomed = self._reading.read(f"{query} ORDER BY number", *values)
-        naming = "SELECT CAST(id AS BLOB) FROM trials WHERE number = ?"
-        named = [one for row in doomed[:MOST_NAMED] for (one,) in self._reading.read(naming, *row)]
+        named = []
+        for (number,) in doomed[:MOST_NAMED]:
+            for (stored_id,) in self._reading.read("SELECT CAST(id AS BLOB) FROM trials WHERE number = ?", number):
+                named.append(stored_id.decode(errors="replace"))
         self._delete("trials", "number", len(doomed), doomed.__getitem__)
-        return pb.Deleted(
-            count=len(doomed), unnamed=len(doomed) - len(named), ids=[one.decode(errors="replace") for one in named]
-        )
+        return pb.Deleted(count=len(doomed), unnamed=len(doomed) - len(named), ids=named)
 
     def remove_group(self, group: Group, holds: Holds) -> int:
+        """Deletes a group's trials in one transaction, and returns about how many bytes they took.
+
+        It deletes none, and returns 0, if the group is held or has changed since it was read.
+        """
         members = """number IN (SELECT trial FROM properties WHERE key = ? AND value = ?)
             AND number IN (SELECT trial FROM properties WHERE key = ?)"""
         values = group.key, group.value, group.marker
@@ -60,14 +68,17 @@ class Deletion:
             nonlocal may_go
             with self._wal.transaction():
                 is_unchanged = self._writing.query(counting, values) == [(group.count, pb.TRIAL_STATE_ENDED)]
-                if may_go := is_unchanged and f"{group.key}={group.value}" not in holds.held():
+                may_go = is_unchanged and f"{group.key}={group.value}" not in holds.held()
+                if may_go:
                     self._writing.query(f"DELETE FROM main.trials WHERE {members}", values)
 
         self._in_steps(1, step)
         return int(size) if may_go else 0
 
     def reclaim(self) -> None:
-        # A part's id may be given out again once it is deleted, as by another process. Its trial's number never is.
+        """Deletes the parts and properties that have no trial, and gives the free pages back to the disk."""
+        # Parts are deleted by both id and trial. Another process may delete one first, and its id may then be given
+        # out again. A trial's number never is.
         ids = array("q")
         trials = array("q")
         with self._reading.explained():
@@ -83,6 +94,7 @@ class Deletion:
         keep_reserve(self._writing.path)
 
     def _delete(self, table: str, key: str, count: int, rows: Callable[[slice], Sequence[Any]]) -> None:
+        """Deletes `count` rows of a table in steps. `rows` gives the values of the columns `key` for a slice."""
         statement = f"DELETE FROM main.{table} WHERE ({key}) IN (SELECT * FROM (VALUES {{rows}}))"
 
         def step(some: slice) -> None:
@@ -92,13 +104,19 @@ class Deletion:
         self._in_steps(count, step)
 
     def _shrink(self, pages: slice) -> None:
+        """Gives as many free pages back to the disk as the slice is long."""
         with self._wal.transaction():
-            pass  # which checkpoints if that is due. The script below cannot be part of a transaction
+            pass  # this checkpoints if that is due. The script below cannot be part of a transaction
         statement = f"PRAGMA main.incremental_vacuum({pages.stop - pages.start})"
-        self._writing.patiently(lambda: self._writing.connection.executescript(statement))  # `execute` frees one page
+        # It is run as a script because `execute` would free only one page.
+        self._writing.patiently(lambda: self._writing.connection.executescript(statement))
 
     def _in_steps(self, count: int, step: Callable[[slice], None]) -> None:
-        """Takes smaller steps while their log does not fit on the disk."""
+        """Calls `step` with slices that cover `count` items, and pauses after each for other writers.
+
+        On a full disk it gives up the reserve, empties the log and takes smaller steps. It raises only if a step of one
+        item still does not fit.
+        """
         path = self._writing.path
         done = 0
         size = _MOST_AT_ONCE

@@ -21,14 +21,20 @@ _RECHECK_SECONDS = 0.5
 
 
 def is_full(error: sqlite3.Error, path: Path) -> bool:
-    """SQLite reports no room for the log's index as an I/O error."""
+    """Returns whether an error means that the disk is full.
+
+    SQLite reports no room for the log's index as an I/O error, so such an error counts too if little space is free.
+    """
     return has_code(error, sqlite3.SQLITE_FULL) or (
         has_code(error, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN) and _free_bytes(path) < _RESERVE_BYTES
     )
 
 
 def keep_reserve(path: Path) -> None:
-    """A file that is there to be removed, when something else has filled the disk."""
+    """Keeps a file of zeros beside a store, which can be removed when something else has filled the disk.
+
+    A small store has no such reserve.
+    """
     reserve = beside(path, "reserve")
     try:
         if _size(path) + log_size(path) < _SMALLEST_WITH_RESERVE:
@@ -40,7 +46,7 @@ def keep_reserve(path: Path) -> None:
 
 
 def use_reserve(path: Path) -> bool:
-    """Returns whether there was one."""
+    """Frees the reserve's space by removing it, and returns whether there was one."""
     with contextlib.suppress(FileNotFoundError):
         beside(path, "reserve").unlink()
         return True
@@ -48,7 +54,7 @@ def use_reserve(path: Path) -> bool:
 
 
 def sync(path: Path) -> None:
-    """Has a file, or the names in a folder, written to the disk."""
+    """Waits until a file, or the names in a folder, have been written to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -62,12 +68,16 @@ class Headroom:
     def __init__(self, path: Path, wal: WriteAheadLog) -> None:
         self._path = path
         self._wal = wal
-        self._allowance = 0
+        self._allowance = 0  # the bytes that may still be claimed before the disk is measured again
         self._recheck_at = 0.0
 
     def claim(self, size: int, exact_size: Callable[[], int] | None = None) -> None:
-        """`size` is an upper bound. `exact_size` takes time, so it is called only if that much does not fit."""
-        needed, path = _room_for(size), self._path
+        """Claims the room for a write, or raises StoreError if the disk is too full.
+
+        `size` is an upper bound in bytes. `exact_size` takes time, so it is called only if that much does not fit.
+        """
+        needed = _room_for(size)
+        path = self._path
         if needed > self._allowance or time.monotonic() > self._recheck_at:
             self._recheck_at = time.monotonic() + _RECHECK_SECONDS
             try:
@@ -84,11 +94,12 @@ class Headroom:
         self._allowance -= needed
 
     def _measure(self) -> int:
+        """Returns the free bytes that would be left after a checkpoint and one small transaction."""
         return _free_bytes(self._path) - log_size(self._path) - _RESERVE_BYTES
 
 
 def _room_for(size: int) -> int:
-    return 3 * size + _RESERVE_BYTES  # in the log, in the file, and SQLite's own
+    return 3 * size + _RESERVE_BYTES  # once in the log, once in the file, and once more for SQLite's overhead
 
 
 def _free_bytes(path: Path) -> int:

@@ -4,7 +4,8 @@ from typing import Any
 
 from trialyard import pb
 
-# A lineup outlives its trials. So a label stays one when they are deleted, and deleting it again takes nobody else's.
+# An actor is matched by its label, or by its implementation or seat if no lineup has that label. A lineup outlives its
+# trials, so a label stays known after they are deleted, and deleting by it again does not take another actor's trials.
 _IS_CALLED = "(label = ? OR (? IN (implementation, seat) AND NOT EXISTS (SELECT 1 FROM lineups WHERE label = ?)))"
 
 
@@ -23,7 +24,9 @@ def conditions_of(wanted: pb.TrialFilter) -> tuple[str, list[Any]]:
         conditions.append("number IN (SELECT trial FROM properties WHERE key = ? AND value = ?)")
         values += [key, text]
     of_seat = {"game = ?": wanted.game, _IS_CALLED: wanted.actor, "outcome = ?": wanted.outcome}
-    if given := {condition: value for condition, value in of_seat.items() if value}:
-        conditions.append(f"lineup IN (SELECT lineup FROM lineups WHERE {' AND '.join(given)})")
-        values += [value for condition, value in given.items() for _ in range(condition.count("?"))]
+    in_use = {condition: value for condition, value in of_seat.items() if value}
+    if in_use:
+        conditions.append(f"lineup IN (SELECT lineup FROM lineups WHERE {' AND '.join(in_use)})")
+        for condition, seat_value in in_use.items():
+            values += [seat_value] * condition.count("?")
     return " AND ".join(conditions), values

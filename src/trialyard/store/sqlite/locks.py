@@ -13,8 +13,10 @@ _held: set["Lock"] = set()
 
 
 class Lock:
+    """A `flock` on a file or a folder, which is held until `close`."""
+
     def __init__(self, path: Path, kind: int, flags: int = 0) -> None:
-        """Takes a lock of this kind on a file or a folder. Raises OSError."""
+        """Takes a lock of this kind, such as `fcntl.LOCK_EX`. `flags` go to `os.open`. Raises OSError."""
         self.path = path
         self._descriptor = os.open(path, os.O_RDONLY | flags, 0o666)
         _held.add(self)
@@ -26,6 +28,7 @@ class Lock:
 
     @property
     def is_in_place(self) -> bool:
+        """Whether the locked file or folder still exists."""
         return os.fstat(self._descriptor).st_nlink > 0
 
     def close(self) -> None:
@@ -36,19 +39,23 @@ class Lock:
 
 def make_locked(path: Path, *, folder: bool = False) -> Lock:
     """Makes a file or a folder, and locks it to show that it is in use."""
+    # Until it is locked, another process may take it for abandoned and remove it. It is then made again.
     while True:
         if folder:
             path.mkdir(exist_ok=True)
-        with contextlib.suppress(*[FileNotFoundError] * folder):
+        try:
             lock = Lock(path, fcntl.LOCK_EX, 0 if folder else os.O_CREAT)
             if lock.is_in_place:
                 return lock
-            lock.close()  # another process took it for abandoned, just before it was locked
+            lock.close()
+        except FileNotFoundError:
+            if not folder:  # a file is made as it is opened, so its parent is missing
+                raise
 
 
 @contextlib.contextmanager
 def if_free(path: Path, kind: int = fcntl.LOCK_SH) -> Iterator[bool]:
-    """Gives whether nobody has locked a path. If so, nobody can until the block ends."""
+    """Yields whether a lock of this kind can be taken on a path at once. If so, it is held until the block ends."""
     with contextlib.ExitStack() as stack:
         is_free = True
         try:

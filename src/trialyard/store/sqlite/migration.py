@@ -1,4 +1,4 @@
-"""Brings a store to the present format, or where it cannot be written, shows it as that."""
+"""Brings a store to the present format, or shows it in that format if it cannot be written."""
 
 from pathlib import Path
 
@@ -17,7 +17,8 @@ def migrate(transactions: Transactions) -> None:
     while not database.begin_within(_LOCK_SECONDS):  # a process of the older format may be stopped, and hold it
         _check_unused(database.path, version_of(database))
     with database.connection:
-        if (version := version_of(database)) < FORMAT_VERSION:
+        version = version_of(database)
+        if version < FORMAT_VERSION:  # or else another process has migrated it meanwhile
             _check_unused(database.path, version)
             upgrade_tables(database, version)
             if version:
@@ -36,18 +37,20 @@ def finish_migrating(transactions: Transactions) -> None:
     if side_files.side_databases(database.path):
         with transactions.wal.transaction():
             taken = side_files.take_in(database)
-        transactions.wal.empty()  # which also puts it on the disk
+        transactions.wal.empty()  # this also syncs the new rows to the disk
     side_files.remove(database.path, taken)
 
 
 def show_as_present(database: Database) -> None:
     """Lets a connection read a store of any format."""
-    if 0 < (version := version_of(database)) < FORMAT_VERSION:
+    version = version_of(database)
+    if 0 < version < FORMAT_VERSION:
         view_as_present(database, version)
         side_files.take_in_at_migration(database)
 
 
 def _check_unused(path: Path, version: int) -> None:
+    """Raises InputError if a process that needs the store's older format has it open."""
     if 0 < version < FORMAT_VERSION and side_files.is_used_by_older_process(path):
         raise InputError(
             f"the store {path} must be migrated from format {version} to {FORMAT_VERSION}, but a process that needs "

@@ -19,6 +19,8 @@ _LOCK = "alive-"
 
 
 class Owners:
+    """This process's standing as an owner in a store, and its view of which other owners are alive."""
+
     def __init__(self, transactions: Transactions) -> None:
         self._transactions = transactions
         self._database = transactions.database
@@ -27,7 +29,10 @@ class Owners:
         self.own_id = uuid.uuid4().hex
 
     def register(self) -> None:
-        """Makes this process an owner, if it is none yet. One that only reads leaves no trace."""
+        """Makes this process an owner, if it is none yet, and forgets dead owners with no unfinished trial.
+
+        Opening a store does not do this, so that a process which only reads leaves no trace.
+        """
         if self._is_registered:
             return
         with self._transactions.adding():
@@ -41,6 +46,7 @@ class Owners:
         self._is_registered = True
 
     def beat(self) -> None:
+        """Records that this process is alive now."""
         with self._transactions.adding():
             self.keep_lock()
             self._note_alive()
@@ -57,6 +63,7 @@ class Owners:
             raise StoreError(f"the store {self._database.path} failed: {error}") from None
 
     def is_alive(self, owner: str) -> bool:
+        """Returns whether an owner's process still holds its lock."""
         with if_free(self._lock_path(owner)) as is_free:
             return not is_free
 
@@ -75,6 +82,7 @@ class Owners:
         return has_found
 
     def close(self) -> None:
+        """Removes this process's lock, after which the others take it for dead."""
         if self._lock:
             with contextlib.closing(self._lock):
                 self._lock.path.unlink(missing_ok=True)
@@ -83,4 +91,5 @@ class Owners:
         self._database.query("REPLACE INTO owners VALUES (?, ?)", [self.own_id, time.time()])
 
     def _lock_path(self, owner: str) -> Path:
+        # An id from a damaged row could hold any text, which must not become part of a path.
         return beside(self._database.path, _LOCK + (owner if owner.isalnum() else "damaged"))

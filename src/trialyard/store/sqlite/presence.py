@@ -17,20 +17,23 @@ from trialyard.store.location import beside
 # The bytes that an open connection locks, from SQLite's documents of its file format and of the WAL-index.
 _IN_THE_FILE = (2**30 + 2, 510)
 _IN_THE_INDEX = (128, 1)
-_FLOCK = struct.Struct("hhqqi4x")  # struct flock: type, whence, start, length and pid
+_FLOCK = struct.Struct("hhqq8x")  # struct flock: type, whence, start and length, then zeros for the pid and padding
 _SET_LOCK: int | None = getattr(fcntl, "F_OFD_SETLK", None)
 
 
 @dataclass(eq=False)
 class _Files:
+    """This process's own descriptors of one store's file and of its log's index, which all its users share."""
+
     index_path: Path
     file: int
     index: int
     users: int = 0
 
     def set_locks(self, kind: int) -> None:
+        """Locks or unlocks, in both files, the bytes that an open SQLite connection locks."""
         for descriptor, (start, length) in ((self.file, _IN_THE_FILE), (self.index, _IN_THE_INDEX)):
-            fcntl.fcntl(descriptor, _SET_LOCK or 0, _FLOCK.pack(kind, os.SEEK_SET, start, length, 0))
+            fcntl.fcntl(descriptor, _SET_LOCK or 0, _FLOCK.pack(kind, os.SEEK_SET, start, length))
 
     def close(self) -> None:
         os.close(self.file)
@@ -42,7 +45,10 @@ _by_index: dict[tuple[int, int], _Files] = {}  # by the device and inode of the 
 
 
 class Presence:
-    """Is made once a connection to the store is open, and closed before the last of them is."""
+    """Shows other processes that this one has a store open. It does nothing on a system without such locks.
+
+    Make it once a connection to the store is open, and close it before the last connection is closed.
+    """
 
     def __init__(self, path: Path) -> None:
         self._files: _Files | None = None
@@ -50,14 +56,16 @@ class Presence:
             return
         index_path = beside(path, "shm")
         with _lock:
-            found = index_path.stat()
-            if (key := (found.st_dev, found.st_ino)) not in _by_index:
+            status = index_path.stat()
+            key = (status.st_dev, status.st_ino)
+            if key not in _by_index:
                 _by_index[key] = _Files(index_path, os.open(path, os.O_RDONLY), os.open(index_path, os.O_RDONLY))
             _by_index[key].set_locks(fcntl.F_RDLCK)
             self._files = _by_index[key]
             self._files.users += 1
 
     def close(self) -> None:
+        """Gives up the locks, if this was their last user. The descriptors stay open until `close_unused_files`."""
         with _lock:
             if self._files in _by_index.values() and self._files:
                 self._files.users -= 1
@@ -67,7 +75,10 @@ class Presence:
 
 
 def close_unused_files() -> None:
-    """Closes the descriptors of the stores that nobody has open. Any sooner, that would itself drop someone's locks."""
+    """Closes the descriptors of the stores that nobody has open.
+
+    Closing them any sooner would itself drop the POSIX locks of a connection in this process.
+    """
     with _lock:
         for key, files in list(_by_index.items()):
             if not (files.users or files.index_path.exists()):
@@ -75,6 +86,7 @@ def close_unused_files() -> None:
 
 
 def _forget_all() -> None:
+    """Closes a forked child's copies of the descriptors, which would keep its parent's locks alive."""
     global _lock
     _lock = threading.Lock()
     while _by_index:

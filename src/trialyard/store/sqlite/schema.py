@@ -12,6 +12,7 @@ FORMAT_VERSION = 3
 APPLICATION_ID = int.from_bytes(b"TYRD")
 NEW_ID = "lower(hex(randomblob(6)))"
 
+# Here and in all of the store's SQL, the state 3 is TRIAL_STATE_ENDED.
 _FORMAT_1 = [
     "CREATE TABLE specs (id TEXT PRIMARY KEY, spec BLOB NOT NULL)",
     """CREATE TABLE trials (
@@ -99,7 +100,7 @@ _VIEWS = {
             SELECT *, lineup_of(CAST(info AS BLOB)) AS lineup, NULL AS checksum, NULL AS params_checksum
             FROM main.trials""",
         "CREATE TEMP VIEW parts AS SELECT *, 0 AS compressed, NULL AS merged, NULL AS checksum FROM main.parts",
-        "SELECT count(lineup) FROM trials",
+        "SELECT count(lineup) FROM trials",  # calls `lineup_of` for each trial, so that `lineups` can be filled
     ],
     2: [
         "CREATE TEMP VIEW trials AS SELECT *, NULL AS params_checksum FROM main.trials",
@@ -121,6 +122,7 @@ def version_of(database: Database) -> int:
 
 
 def prepare_blank_file(database: Database) -> None:
+    """Chooses the settings that SQLite takes only before a file has any table."""
     database.run("PRAGMA page_size = 16384")  # large observations then take a quarter of the writes
     database.query("PRAGMA auto_vacuum = INCREMENTAL")  # so that deleting trials can shrink the file
 
@@ -141,13 +143,15 @@ def view_as_present(database: Database, version: int) -> None:
 
 
 def _run_and_index(database: Database, statements: list[str]) -> None:
+    """Runs statements that may call the SQL function `lineup_of`, and stores each lineup that it gave."""
     seen: set[Lineup] = set()
 
     def note_lineup(info: bytes) -> int | None:
         try:
-            seen.add(lineup := lineup_of(pb.TrialInfo.FromString(info)))
+            lineup = lineup_of(pb.TrialInfo.FromString(info))
         except DecodeError:
             return None  # whoever reads that trial is told that it is damaged
+        seen.add(lineup)
         return lineup[0]
 
     database.connection.create_function("lineup_of", 1, note_lineup)

@@ -22,7 +22,7 @@ _DESCRIBE = """INSERT INTO weights_names (name, properties) VALUES (?, ?)
 
 
 def side_databases(store: Path) -> list[Path]:
-    """Returns those of the weights' index and the models' file that are there."""
+    """Returns the paths of an older format's index of weights and its file of models, if they exist."""
     return [path for path in (_index(store), _models(store)) if path.exists()]
 
 
@@ -32,7 +32,7 @@ def is_used_by_older_process(store: Path) -> bool:
 
 
 def take_in_at_migration(database: Database) -> None:
-    """Fills the new tables, in the caller's transaction."""
+    """Fills the new tables from the older format's files, in the caller's transaction."""
     for path in _owner_files(database.path):
         database.query("REPLACE INTO owners VALUES (?, ?)", [path.name.rpartition("-")[2], path.stat().st_mtime])
     if _index(database.path) not in take_in(database):
@@ -44,29 +44,34 @@ def meet_as_new_store(database: Database) -> None:
 
     A model registry of format 2 made no store's file, so its models are copied in.
     """
-    if found := side_databases(database.path):
-        if _models(database.path) in found:
+    if left_behind := side_databases(database.path):
+        if _models(database.path) in left_behind:
             take_in(database)
         log.warning(
             "The store %s is new, but an older one has left %s. If that store was moved, take its files along, with "
             "all of %s",
             database.path,
-            " and ".join(map(str, found)),
+            " and ".join(map(str, left_behind)),
             blobs_folder(database.path),
         )
 
 
 def take_in(database: Database) -> list[Path]:
-    """Adds what the side databases hold, in the caller's transaction. Returns those of which nothing is left out.
+    """Adds what the side databases hold, in the caller's transaction. Returns the paths of those taken in whole.
 
     It can be repeated, as after a kill, or when a folder of weights is brought to its store later.
     """
     taken = []
-    index, models = _index(database.path), _models(database.path)
-    if (rows := _read(index, "names", "versions")) is not None and _add_versions(database, *rows):
-        taken.append(index)
-    if (rows := _read(models, "models")) is not None:
-        for row in rows[0]:
+    index = _index(database.path)
+    index_tables = _read(index, "names", "versions")
+    if index_tables is not None:
+        names, versions = index_tables
+        if _add_versions(database, names, versions):
+            taken.append(index)
+    models = _models(database.path)
+    models_tables = _read(models, "models")
+    if models_tables is not None:
+        for row in models_tables[0]:
             database.query(_DESCRIBE, row)
         taken.append(models)
     return taken
@@ -83,7 +88,10 @@ def remove(store: Path, taken: list[Path]) -> None:
 
 
 def _add_versions(database: Database, names: list[Any], versions: list[Any]) -> bool:
-    """Returns False if the store has since given one of their numbers to other bytes."""
+    """Adds an older index's versions, and each name's last number.
+
+    Returns False if the store has since given one of their numbers to other bytes.
+    """
     for row in names:
         database.query(_NUMBER, row)
     database.with_rows("INSERT OR IGNORE INTO weights VALUES {rows}", versions)
@@ -98,16 +106,23 @@ def _add_versions(database: Database, names: list[Any], versions: list[Any]) -> 
 
 
 def _index_what_was_played(database: Database) -> None:
-    """Stands in for an index that was lost or left behind, so that no number which has played is given out again."""
+    """Rebuilds a lost or left-behind index from the versions that trials have played.
+
+    No number that has played is then given out again.
+    """
     versions = {}
-    for (stored,) in database.run("SELECT CAST(params AS BLOB) FROM main.trials WHERE instr(params, x'40')"):  # "@"
+    # Only parameters that have an "@", which is x'40', can name a version.
+    for (stored,) in database.run("SELECT CAST(params AS BLOB) FROM main.trials WHERE instr(params, x'40')"):
         try:
             actors = pb.TrialParams.FromString(stored).actors
         except DecodeError:  # whoever reads that trial is told that it is damaged
             continue
-        for one in (actor.pinned_weights for actor in actors if actor.HasField("pinned_weights")):
-            properties = json.dumps(dict(one.properties))
-            versions[one.name, one.version] = one.name, one.version, one.sha256, one.size, one.published_at, properties
+        for actor in actors:
+            if actor.HasField("pinned_weights"):
+                played = actor.pinned_weights
+                properties = json.dumps(dict(played.properties))
+                row = played.name, played.version, played.sha256, played.size, played.published_at, properties
+                versions[played.name, played.version] = row
     _add_versions(database, list(versions), list(versions.values()))
 
 
@@ -117,7 +132,8 @@ def _read(path: Path, *tables: str) -> list[list[Any]] | None:
         return None
     has_log = any(beside(path, suffix).exists() for suffix in ("wal", "journal"))
     try:
-        with closing(Database(path, "write" if has_log else "file alone")) as database:  # which needs no free disk
+        # Reading the file alone needs no free disk.
+        with closing(Database(path, "write" if has_log else "file alone")) as database:
             is_blank = database.identity() is None
             return [[] if is_blank else database.query(f"SELECT * FROM {table}") for table in tables]
     except sqlite3.Error as error:
@@ -128,6 +144,7 @@ def _read(path: Path, *tables: str) -> list[list[Any]] | None:
 
 
 def _is_locked(path: Path) -> bool:
+    """Returns whether another connection has a lock on a SQLite file."""
     try:
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", timeout=0, uri=True)) as connection:
             connection.execute("PRAGMA locking_mode = EXCLUSIVE")

@@ -22,13 +22,18 @@ from trialyard.store.sqlite.upkeep import SqliteUpkeep
 from trialyard.store.sqlite.weights import SqliteWeights
 from trialyard.store.sqlite.writer import SqliteWriter
 
-_CLOSING_SECONDS = 1.0  # that it waits for other programs, to make the file whole
+_CLOSING_SECONDS = 1.0  # for which closing waits for other programs, to make the file whole
 
 open_stores: set["SqliteStore"] = set()
 os.register_at_fork(after_in_child=open_stores.clear)
 
 
 class SqliteStore(Store):
+    """A store that is one SQLite file. Constructing it opens the file, and makes it if it is missing.
+
+    If the disk is full, opening is tried again: first without the reserve, and then without migrating.
+    """
+
     def __init__(self, path: Path, *, migrate: bool) -> None:
         self._path = path
         has_room = True
@@ -59,20 +64,29 @@ class SqliteStore(Store):
             self._make_whole()
 
     def _open(self, stack: ExitStack, *, migrate: bool, has_room: bool) -> None:
+        """Opens the connections and builds the store's parts. `stack` is given all that closing must undo.
+
+        A store that is read-only, parted from its log or left in an older format is opened too, but refuses additions.
+        """
         path = self._path
         wal.check_log_belongs(path)
         stack.callback(close_unused_files)
         writing = stack.enter_context(closing(Database(path, "create")))
-        if not (version := version_of(writing)):
+        version = version_of(writing)
+        if not version:
             prepare_blank_file(writing)
         wal.use_log(writing)
-        if is_parted := version == FORMAT_VERSION and wal.is_parted(writing):
+        is_parted = version == FORMAT_VERSION and wal.is_parted(writing)
+        if is_parted:
             # An ordinary connection has a log of its own. As it closed, it would delete the one brought in its place.
             writing.close()
             writing = stack.enter_context(closing(Database(path, "file alone")))
-        checkpointer, reading, reading_weights = (stack.enter_context(closing(writing.another())) for _ in range(3))
+        checkpointer = stack.enter_context(closing(writing.another()))
+        reading = stack.enter_context(closing(writing.another()))
+        reading_weights = stack.enter_context(closing(writing.another()))
         version_of(checkpointer)  # a connection opens the log at its first reading
-        self._transactions = transactions = Transactions(writing, wal.WriteAheadLog(writing, checkpointer))
+        transactions = Transactions(writing, wal.WriteAheadLog(writing, checkpointer))
+        self._transactions = transactions
         if is_parted:
             self._refuse_as_parted()
         elif writing.is_read_only:
@@ -99,14 +113,15 @@ class SqliteStore(Store):
         self.reader = SqliteReader(reading)
         self.writer = SqliteWriter(transactions, owners)
         self.commands = SqliteCommands(transactions, owners)
-        self.weights = weights = SqliteWeights(reading_weights, transactions, owners, self._holds)
+        weights = SqliteWeights(reading_weights, transactions, owners, self._holds)
+        self.weights = weights
         self.upkeep = SqliteUpkeep(transactions, self._holds, is_parted=is_parted)
         if not transactions.obstacle:
             self._tidy(owners, weights)
         weights.warn_of_missing_blobs()
 
     def _refuse_as_parted(self) -> None:
-        """Leaves the file as it is, since its log would no longer fit it after any change."""
+        """Refuses all writes to a file without its log, which would no longer fit it after any change."""
         log.warning("Trials can be read, but not added or deleted: %s", wal.parted_from_log(self._path))
         self._transactions.refuse(wal.parted_from_log(self._path))
 
@@ -122,6 +137,7 @@ class SqliteStore(Store):
             log.warning("What earlier processes left behind stays, since %s", error)
 
     def _make_whole(self) -> None:
+        """Copies this process's commits from the log into the file, or warns that it cannot."""
         transactions = self._transactions
         try:
             with transactions.database.explained():

@@ -11,6 +11,7 @@ from trialyard.store.sqlite.schema import version_of
 TRIAL_SIZE = "length(params) + length(info) + (SELECT total(length(record)) FROM parts WHERE trial = number)"
 _MICROSECONDS = 1e6
 _OWN_PAGES = 2  # SQLite's: the schema, and the map that lets the file shrink
+# The tables whose rows outlive trials, each with an SQL expression that is about as long as a row.
 _LASTING = {
     "specs": "id || spec",
     "lineups": "lineup || game || seat || label || implementation",
@@ -20,6 +21,7 @@ _LASTING = {
 
 
 def oldest(database: Database, wanted: pb.TrialFilter, before: float, without: Sequence[str]) -> list[EndedTrial]:
+    """Returns a page of the oldest matching trials that ended before a time, and have no property in `without`."""
     condition, values = conditions_of(wanted)
     marks = ",".join("?" * len(without))
     query = f"""SELECT id, revision / {_MICROSECONDS}, CAST({TRIAL_SIZE} AS INTEGER) FROM trials
@@ -30,6 +32,7 @@ def oldest(database: Database, wanted: pb.TrialFilter, before: float, without: S
 
 
 def groups(database: Database, wanted: pb.TrialFilter, key: str, marker: str) -> list[Group]:
+    """Returns the groups by the property `key`, of trials that also have `marker`, that wholly match and have ended."""
     condition, values = conditions_of(wanted)
     query = f"""SELECT value, count(*), max(revision) / {_MICROSECONDS} FROM properties JOIN trials ON number = trial
         WHERE key = ? AND +trial IN (SELECT trial FROM properties WHERE key = ?)
@@ -38,6 +41,7 @@ def groups(database: Database, wanted: pb.TrialFilter, key: str, marker: str) ->
 
 
 def sizes(database: Database) -> tuple[int, int]:
+    """Returns the bytes of the file's pages that are in use, and the bytes of the weights, with each blob once."""
     query = """SELECT (page_count - freelist_count) * page_size,
             (SELECT CAST(total(size) AS INTEGER) FROM (SELECT DISTINCT sha256, size FROM weights))
         FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
@@ -46,7 +50,11 @@ def sizes(database: Database) -> tuple[int, int]:
 
 
 def least_size(database: Database) -> int:
-    """Counts a page for each table and index, and twice the rows that outlive trials, whose pages may be half full."""
+    """Estimates the bytes that the file would take with no trials.
+
+    It counts a page for each table and index. The rows that outlive trials count twice, since their pages may be half
+    full.
+    """
     pages = f"SELECT (count(*) + {_OWN_PAGES}) * page_size FROM main.sqlite_master, pragma_page_size WHERE rootpage"
     rows = " + ".join(f"(SELECT total(length(CAST({row} AS BLOB))) FROM {table})" for table, row in _LASTING.items())
     ((size,),) = database.read(f"SELECT ({pages}) + 2 * ({rows})")
@@ -54,6 +62,7 @@ def least_size(database: Database) -> int:
 
 
 def contents(database: Database) -> Contents:
+    """Returns the store's format and size, with its games and its weights, the largest first."""
     by_lineup = f"SELECT lineup, count(*) AS count, total({TRIAL_SIZE}) AS size FROM trials GROUP BY lineup"
     by_game = f"""SELECT coalesce(game, ''), sum(count), CAST(total(size) AS INTEGER)
         FROM ({by_lineup}) LEFT JOIN (SELECT DISTINCT lineup, game FROM lineups) USING (lineup)

@@ -22,6 +22,11 @@ from trialyard.store.sqlite.wal import give_up_log, parted_from_log
 
 
 class SqliteUpkeep(Upkeep):
+    """Runs each job of upkeep on a new connection, so that a long one holds up no other reading.
+
+    `is_parted` says that the store's file was copied or moved without its log.
+    """
+
     def __init__(self, transactions: Transactions, holds: Holds, *, is_parted: bool) -> None:
         self._is_parted = is_parted
         self._holds = holds
@@ -83,10 +88,15 @@ class SqliteUpkeep(Upkeep):
         return self._is_parted
 
     def _parting(self) -> list[str]:
+        """Returns the message about the missing log as a list of problems, which is empty if there is none."""
         return [parted_from_log(self._path)] if self._is_parted else []
 
     def _mark_file(self) -> None:
-        """Has the file say that its log may hold commits, which no writer can do while a long read is under way."""
+        """Marks the file to say that its log may hold commits, before a long read begins.
+
+        No writer can do that while the read is under way. An empty transaction is enough, since each one sees to the
+        mark.
+        """
         if self._transactions.obstacle:
             return
         with self._transactions.database.explained():
@@ -99,6 +109,7 @@ class SqliteUpkeep(Upkeep):
 
     @contextmanager
     def _connection(self) -> Iterator[Database]:
+        """Opens a connection for one job, which sees a store of any format as the present one."""
         try:
             database = self._transactions.database.another()
         except sqlite3.Error as error:

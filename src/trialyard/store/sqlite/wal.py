@@ -45,21 +45,24 @@ _GIVING_UP_SECONDS = 5.0  # that accepting a loss waits for other programs
 
 
 class WriteAheadLog:
-    """All of one process's writes to a store go through this. Its methods raise SQLite's own errors."""
+    """Runs one process's transactions and checkpoints on a store, and keeps the mark true.
+
+    All of that process's writes go through it. Its methods raise SQLite's own errors.
+    """
 
     def __init__(self, database: Database, checkpointer: Database) -> None:
         self._database = database
         self._checkpointer = checkpointer
         self._file = database.path.resolve()
-        self._has_commits = False  # of this process's, that may not be in the file
+        self._has_commits = False  # whether this process has made commits that may not be in the file yet
         self._marked_at: int | None = None  # the file's time of change, when it was seen to say CHECKPOINTING
-        self._has_failed = False  # the last checkpoint
-        self._try_at = 0.0
+        self._has_failed = False  # whether the last checkpoint failed
+        self._try_at = 0.0  # the time before which a checkpoint that can wait is not tried
         self._back_off = _LOOK_SECONDS
 
     @contextlib.contextmanager
     def transaction(self, reading: str = "NULL") -> Iterator[Sequence[Any]]:
-        """Runs a transaction, and gives the values of the SQL expressions `reading` at its start.
+        """Runs a transaction, after a checkpoint if one is due, and yields the values of the SQL expressions `reading`.
 
         Reading those together with the mark saves a statement, each of which has to wait for the GIL.
         """
@@ -75,7 +78,10 @@ class WriteAheadLog:
             yield row[1:]
 
     def empty(self) -> bool:
-        """Copies the log into the file and frees its space, even on a full disk. Returns whether no reader kept it."""
+        """Copies the log into the file and frees its space, even on a full disk.
+
+        Returns whether all of it was copied, which a reader can prevent.
+        """
         with self._database.transaction():
             self._has_commits = True
             self._copy(_READER_SECONDS)
@@ -87,18 +93,22 @@ class WriteAheadLog:
         try:
             return self._has_commits and self._is_worth_trying() and self.make_whole(_READER_SECONDS)
         except sqlite3.Error as error:
-            if not has_code(error, sqlite3.SQLITE_FULL):  # which the next write reports, if there is one
+            if not has_code(error, sqlite3.SQLITE_FULL):  # a full disk is left for the next write to report
                 raise
         self._note_checkpoint(is_copied=False)
         return False
 
     def make_whole(self, seconds: float) -> bool:
-        """Puts this process's commits in the file, and says so there. Returns False if others keep it from that."""
+        """Copies this process's commits into the file, and marks the file as WHOLE.
+
+        Returns False if other programs or a full disk prevent that. `seconds` limits each wait for them.
+        """
         database = self._database
         with database.lock:
             if self._has_commits and database.begin_within(seconds):
                 with database.connection:
                     is_copied = self._mark() == WHOLE or self._checkpoint_to(WHOLE, seconds)
+                    # The new mark is itself a commit in the log, so it takes one more copy to reach the file.
                     self._has_commits = not (is_copied and (self._mark() != WHOLE or self._copy(seconds)))
             return not self._has_commits
 
@@ -108,14 +118,15 @@ class WriteAheadLog:
         return mark == CHECKPOINTING or (mark == LOGGED and log_size(self._file) > 0 and not self._is_marked())
 
     def take_over(self) -> None:
-        """Has `make_whole` also answer for commits that did not come through here."""
+        """Makes `make_whole` also answer for commits that did not come through this object."""
         self._has_commits = True
 
     def _is_due(self) -> bool:
         """Returns whether a checkpoint should come before the next commit. It is called in a transaction."""
         if not self._is_marked():
-            return self._copy(0)  # which tells whether a reader is still in the way, without writing to the log
-        if (now := time.monotonic()) < self._try_at:
+            return self._copy(0)  # this tells whether a reader is still in the way, without writing to the log
+        now = time.monotonic()
+        if now < self._try_at:
             return False
         self._try_at = now + _LOOK_SECONDS
         return log_size(self._database.path) > _LARGEST_LOG
@@ -146,7 +157,8 @@ class WriteAheadLog:
         checkpoint over and finish it.
         """
         witness = _witness(self._database.path)
-        with contextlib.suppress(OSError):  # on a full disk. While the log is there, that shows the same
+        # A full disk may have no room for the witness. `is_parted` also accepts a log that is not empty.
+        with contextlib.suppress(OSError):
             witness.touch()
         self._commit(f"mark = {CHECKPOINTING}, epoch = epoch + 1, cookie = {own_cookie(self._database)}")
         is_copied = self._mark() != CHECKPOINTING or self._copy(seconds)
@@ -160,6 +172,7 @@ class WriteAheadLog:
         return is_copied
 
     def _note_checkpoint(self, *, is_copied: bool) -> None:
+        """Notes how a checkpoint went. Each failure doubles the wait before the next try."""
         self._marked_at = None  # the time of change may be too coarse to show it
         self._has_failed = not is_copied
         self._back_off = _LOOK_SECONDS if is_copied else min(2 * self._back_off, _LONGEST_BACK_OFF)
@@ -186,10 +199,12 @@ class WriteAheadLog:
         return int(self._database.query("SELECT mark FROM store")[0][0])
 
     def _commit(self, change: str) -> None:
+        """Commits a change to the table `store`, and begins a new transaction."""
         self._database.run(f"UPDATE store SET {change}")
         self._renew()
 
     def _renew(self) -> None:
+        """Commits the open transaction, and begins a new one."""
         self._database.connection.commit()
         self._database.query("BEGIN IMMEDIATE")
 
@@ -210,6 +225,7 @@ def use_log(database: Database) -> None:
 
 
 def is_mid_checkpoint(database: Database) -> bool:
+    """Returns whether the mark, as this connection sees it, is CHECKPOINTING."""
     return bool(database.query(f"SELECT 1 FROM store WHERE mark = {CHECKPOINTING}"))
 
 
@@ -233,7 +249,7 @@ def own_cookie(database: Database) -> int:
 
 
 def parted_from_log(path: Path) -> str:
-    """Says what is wrong with such a store, and what to do."""
+    """Returns the message for a store that was parted from its log: what is wrong, and what to do."""
     return (
         f"{path} was copied or moved without its log, the file that ends in -wal, and may lack its latest trials. "
         f"Stop every process that has the store open, and then put that log beside it as {beside(path, 'wal').name}. "
@@ -242,7 +258,7 @@ def parted_from_log(path: Path) -> str:
 
 
 def give_up_log(path: Path) -> None:
-    """Has a file that was parted from its log say that it is whole. Raises StoreError."""
+    """Marks a file that was parted from its log as whole. Raises StoreError."""
     check_log_belongs(path)
     try:
         with contextlib.closing(Database(path)) as database, contextlib.closing(Database(path)) as checkpointer:
@@ -257,7 +273,10 @@ def give_up_log(path: Path) -> None:
 
 
 def check_log_belongs(path: Path) -> None:
-    """Keeps SQLite from deleting a log whose store has been moved, or from playing one into another file."""
+    """Keeps SQLite from deleting a log whose store has been moved, or from playing one into another file.
+
+    A log with no store is set aside under another name. The log of another file raises InputError.
+    """
     wal = beside(path, "wal")
     if not log_size(path) or is_read_only(path):
         return
@@ -265,7 +284,10 @@ def check_log_belongs(path: Path) -> None:
         _set_aside(path)
         return
     try:
-        before, logged, after = (_epoch_in(path, mode) for mode in ("file alone", "read", "file alone"))
+        # The file is read by itself both before and after, since another process may checkpoint meanwhile.
+        before = _epoch_in(path, "file alone")
+        logged = _epoch_in(path, "read")
+        after = _epoch_in(path, "file alone")
     except sqlite3.Error:  # another process is writing the file just now, or else opening it will say what is wrong
         return
     is_other_file = before.file and before.file != logged.file
@@ -277,6 +299,7 @@ def check_log_belongs(path: Path) -> None:
 
 
 def log_size(path: Path) -> int:
+    """Returns the size of a store's log in bytes, or 0 if it has none."""
     try:
         return beside(path, "wal").stat().st_size
     except (FileNotFoundError, NotADirectoryError):
@@ -284,12 +307,15 @@ def log_size(path: Path) -> int:
 
 
 class _Epoch(NamedTuple):
+    """The columns of the table `store` that tell whether a log and a file belong together: see schema.py."""
+
     file: str
     epoch: int
     copied: int
 
 
 def _says_checkpointing(path: Path) -> bool:
+    """Returns whether the store's file, read without its log, has the mark CHECKPOINTING."""
     try:
         with contextlib.closing(Database(path, "file alone")) as database:
             return is_mid_checkpoint(database)
@@ -306,7 +332,7 @@ def _epoch_in(path: Path, mode: Any) -> _Epoch:
 
 
 def _read_epoch(database: Database) -> _Epoch | None:
-    """Returns None for a store of an older format."""
+    """Returns the epoch that a connection sees, or None for a store of an older format."""
     try:
         return _Epoch(*database.query("SELECT file, epoch, copied FROM main.store")[0])
     except sqlite3.OperationalError as error:
@@ -316,6 +342,7 @@ def _read_epoch(database: Database) -> _Epoch | None:
 
 
 def _set_aside(path: Path) -> None:
+    """Renames a log whose store is gone, which SQLite would delete, and warns of it."""
     kept = beside(path, f"wal.{uuid.uuid4().hex[:8]}")
     with contextlib.suppress(FileNotFoundError):  # another process came first
         beside(path, "wal").rename(kept)

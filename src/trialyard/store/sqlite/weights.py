@@ -1,4 +1,4 @@
-"""The index of published weights, and what keeps a version from being deleted."""
+"""Keeps the index of published weights, and refuses to delete a version that is in use."""
 
 import json
 import time
@@ -17,11 +17,13 @@ from trialyard.store.sqlite.owners import Owners
 from trialyard.store.sqlite.transactions import Transactions
 from trialyard.weights import damaged, in_ranges, reference_to
 
-_LARGEST_NUMBER = 2**62  # that SQLite is given
+_LARGEST_NUMBER = 2**62  # a larger version number is cut down to this, since SQLite's integers could not hold it
 _MOST_NAMED = 5
 
 
 class SqliteWeights(WeightsStore):
+    """Keeps each version as a row of the table `weights`, and its bytes as a blob beside the store."""
+
     def __init__(self, reading: Database, transactions: Transactions, owners: Owners, holds: Holds) -> None:
         self._holds = holds
         self._reading = reading
@@ -51,15 +53,16 @@ class SqliteWeights(WeightsStore):
     def hold(self, hold_id: str, wanted: Sequence[WantedVersion]) -> list[pb.WeightsVersion]:
         self._owners.register()
         with self._transactions.adding():
-            found = [_find(self._writing, one) for one in wanted]
-            for version in found:
+            versions = [_find(self._writing, request) for request in wanted]
+            for version in versions:
                 if not self._blobs.has(version.sha256):
                     raise damaged(version, MISSING)
-            self._holds.add(hold_id, map(reference_to, found))
-        return found
+            self._holds.add(hold_id, map(reference_to, versions))
+        return versions
 
     def delete(self, name: str, numbers: Collection[int]) -> None:
         with self._transactions.adding():
+            # The number 0 must not mean the latest here, so it is replaced by one that no version has.
             doomed = [_find(self._writing, WantedVersion(name, number or _LARGEST_NUMBER)) for number in numbers]
             in_use = self._in_use()
             for version in doomed:
@@ -87,13 +90,18 @@ class SqliteWeights(WeightsStore):
             self._remove_deleted_blobs()
 
     def warn_of_missing_blobs(self) -> None:
+        """Logs a warning if any version's file is missing, as when the store was moved alone."""
         query = "SELECT sha256, name || '@' || version FROM weights ORDER BY name, version"
-        if not (listed := self._reading.read(query)):
+        listed = self._reading.read(query)
+        if not listed:
             return
         present = self._blobs.hashes()
         lacking = {row for row in listed if row[0] not in present}
-        # They are read again, since another process may have deleted some meanwhile.
-        if lacking and (missing := [row[1] for row in self._reading.read(query) if row in lacking]):
+        if not lacking:
+            return
+        # The versions are read again, since another process may have deleted some meanwhile.
+        missing = [row[1] for row in self._reading.read(query) if row in lacking]
+        if missing:
             more = f" and {len(missing) - _MOST_NAMED:,} more" if len(missing) > _MOST_NAMED else ""
             log.warning(
                 "The files of the weights %s%s are missing from %s. If the store was copied or moved, bring that "
@@ -104,6 +112,7 @@ class SqliteWeights(WeightsStore):
             )
 
     def _add(self, upload: BlobUpload, name: str, properties: Mapping[str, str]) -> pb.WeightsVersion:
+        """Adds an upload as a name's next version, and puts its blob in place in the same transaction."""
         count = """INSERT INTO weights_names (name, last_version) VALUES (?, 1)
             ON CONFLICT (name) DO UPDATE SET last_version = last_version + 1"""
         with self._transactions.adding():
@@ -115,10 +124,11 @@ class SqliteWeights(WeightsStore):
         return read_version(row)
 
     def _in_use(self) -> dict[str, str]:
-        """Returns why each version that is in use is so, by its reference."""
+        """Returns the reason why each version that is in use cannot be deleted, by its reference."""
         in_use = dict.fromkeys(self._holds.held(), "is in use by a run that has not ended")
         unfinished = self._writing.query("SELECT id, owner, CAST(params AS BLOB) FROM trials WHERE state != 3")
-        alive = {owner for owner in {row[1] for row in unfinished} if self._owners.is_alive(owner)}
+        owners = {owner for _, owner, _ in unfinished}
+        alive = {owner for owner in owners if self._owners.is_alive(owner)}
         for trial_id, owner, stored in unfinished:
             try:
                 params = pb.TrialParams.FromString(stored)
@@ -132,7 +142,10 @@ class SqliteWeights(WeightsStore):
         return in_use
 
     def _remove_deleted_blobs(self) -> None:
-        """Removes them once their deletion is committed. The write lock keeps a publisher of the same bytes out."""
+        """Removes the blobs of deleted versions, unless another version has the same bytes.
+
+        It runs once their deletion is committed. The write lock keeps a publisher of the same bytes out meanwhile.
+        """
         with self._transactions.adding():
             unused = self._writing.query("SELECT * FROM deleted_blobs EXCEPT SELECT sha256 FROM weights")
             if self._blobs.remove(sha256 for (sha256,) in unused):
@@ -140,6 +153,7 @@ class SqliteWeights(WeightsStore):
 
 
 def read_version(row: Sequence[Any]) -> pb.WeightsVersion:
+    """Returns a row of the table `weights` as protobuf."""
     name, number, sha256, size, published_at, properties = row
     return pb.WeightsVersion(
         name=name,
@@ -152,6 +166,7 @@ def read_version(row: Sequence[Any]) -> pb.WeightsVersion:
 
 
 def _find(database: Database, wanted: WantedVersion) -> pb.WeightsVersion:
+    """Returns the version that is wanted. Raises NotFoundError, with the versions that there are."""
     name = wanted.name
     number = min(wanted.version, _LARGEST_NUMBER)
     query = "SELECT * FROM weights WHERE name = ? AND version"
@@ -166,7 +181,8 @@ def _find(database: Database, wanted: WantedVersion) -> pb.WeightsVersion:
 
 
 def _numbers(database: Database, name: str) -> list[int]:
+    """Returns a name's version numbers, in order. Raises NotFoundError if it has none."""
     if rows := database.read("SELECT version FROM weights WHERE name = ? ORDER BY version", name):
         return [number for (number,) in rows]
-    known = [one for (one,) in database.read("SELECT DISTINCT name FROM weights ORDER BY name")]
+    known = [other for (other,) in database.read("SELECT DISTINCT name FROM weights ORDER BY name")]
     raise NotFoundError(f"no weights are published as '{name}'; {choose_from(name, known)}")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 from zlib import crc32
 
+from cachetools import FIFOCache
 from google.protobuf.message import DecodeError
 
 from trialyard import pb
@@ -25,7 +26,7 @@ _COUNTERS = """(SELECT max(seq) FROM sqlite_sequence WHERE name = 'trials'), (SE
 
 
 class _Counters(NamedTuple):
-    """What a transaction numbers its rows from. The write lock makes them its own."""
+    """The values from which a transaction numbers its rows. The write lock keeps others from using them too."""
 
     last_number: int
     revision: int
@@ -33,12 +34,15 @@ class _Counters(NamedTuple):
 
 
 class SqliteWriter(Writer):
+    """Writes trials in few statements for each commit, however many trials that has."""
+
     def __init__(self, transactions: Transactions, owners: Owners) -> None:
         self._transactions = transactions
         self._database = transactions.database
         self._owners = owners
         self._packer = Packer()
-        self._known_lineups: set[int] = set()
+        # The ids of lineups that are stored already. Used only under the database's lock.
+        self._known_lineups: FIFOCache[int, None] = FIFOCache(_MOST_KNOWN_LINEUPS)
 
     def add(self, trials: Sequence[NewTrial], check_repeat: CheckRepeat | None = None) -> list[int | None]:
         self._owners.register()
@@ -47,9 +51,9 @@ class SqliteWriter(Writer):
 
     def write(self, changes: Changes) -> None:
         parts = changes.parts.values()
-        results = sum([len(trial[3]) for trial in changes.trials.values()])
-        size = sum(map(len, parts)) + results
-        with self._writing(size, lambda: self._packer.compressed_size(parts) + results) as counters:
+        infos_size = sum([len(info) for _, _, _, info, _ in changes.trials.values()])
+        size = sum(map(len, parts)) + infos_size
+        with self._writing(size, lambda: self._packer.compressed_size(parts) + infos_size) as counters:
             self._apply(changes, counters)
 
     def amend(self, trial_id: str, change: Callable[[pb.TrialInfo], pb.Entry]) -> None:
@@ -70,13 +74,20 @@ class SqliteWriter(Writer):
                     self._database.run("DELETE FROM properties WHERE key = ? AND value = ? AND trial = ?", stale)
                     self._database.run("INSERT INTO properties VALUES (?, ?, ?)", [key, value, number])
                     info.properties[key] = value
-                (changes := Changes()).update(number, spec_id, info)
+                changes = Changes()
+                changes.update(number, spec_id, info)
                 self._apply(changes, counters)
 
     def import_trials(self, trials: Sequence[PackedTrial]) -> None:
         infos = [pb.TrialInfo.FromString(trial.info) for trial in trials]
         rows = [
-            NewTrial(info.id, trial.params, trial.info, list(info.properties.items()), lineup_of(info))
+            NewTrial(
+                id=info.id,
+                params=trial.params,
+                info=trial.info,
+                properties=list(info.properties.items()),
+                lineup=lineup_of(info),
+            )
             for trial, info in zip(trials, infos, strict=True)
         ]
         size = sum(len(trial.params) + len(trial.info) + sum(len(data) for data, _ in trial.parts) for trial in trials)
@@ -100,7 +111,7 @@ class SqliteWriter(Writer):
         dead = [row for row in owners if row[0] != self._owners.own_id and not self._owners.is_alive(row[0])]
         if self._transactions.obstacle or not dead:
             return 0, {}
-        # A trial's own start or change shows that its owner lived then.
+        # An owner counts as having died at its last beat, or at the trial's own last change if that was later.
         query = """SELECT number, spec, max(revision / 1e6, coalesce(alive_at, 0)), CAST(params AS BLOB),
                 CAST(trials.id AS BLOB), CAST(info AS BLOB), checksum
             FROM trials LEFT JOIN owners ON owners.id = owner WHERE state != 3 AND owner IN (VALUES {rows})"""
@@ -139,6 +150,10 @@ class SqliteWriter(Writer):
 
     @contextlib.contextmanager
     def _writing(self, size: int | None, exact_size: Callable[[], int] | None = None) -> Iterator[_Counters]:
+        """Runs a transaction as `Transactions.adding` does, and yields its counters.
+
+        If it fails, the writer forgets what it remembered of earlier rows, since some of those were rolled back.
+        """
         try:
             with self._transactions.adding(size, exact_size, reading=_COUNTERS) as (number, revision, part):
                 # The clock keeps the revision rising even after the latest trials are deleted.
@@ -152,7 +167,8 @@ class SqliteWriter(Writer):
     def _stored(self, trial_id: str) -> tuple[int, str | None, pb.TrialInfo]:
         """Returns a trial's number, its spec's id and its info."""
         query = "SELECT number, spec, CAST(info AS BLOB), checksum FROM trials WHERE id = ?"
-        if not (rows := self._database.query(query, [trial_id])):
+        rows = self._database.query(query, [trial_id])
+        if not rows:
             raise NotFoundError(f"there is no trial '{trial_id}'")
         ((number, spec_id, stored, checksum),) = rows
         try:
@@ -163,8 +179,11 @@ class SqliteWriter(Writer):
     def _insert(
         self, trials: Sequence[NewTrial], counters: _Counters, check_repeat: CheckRepeat | None
     ) -> list[int | None]:
+        """Inserts pending trials, and returns each one's number, or None if its id was stored already."""
         query = "SELECT id, params FROM trials WHERE id IN (VALUES {rows})"
-        stored = dict(self._database.with_rows(query, [(trial.id,) for trial in trials]) if check_repeat else ())
+        stored: dict[str, bytes] = {}  # the parameters of the ids that are taken
+        if check_repeat:
+            stored.update(self._database.with_rows(query, [(trial.id,) for trial in trials]))
         number = counters.last_number
         shared = self._owners.own_id, counters.revision
         numbers: list[int | None] = []
@@ -178,7 +197,8 @@ class SqliteWriter(Writer):
             stored[trial.id] = trial.params
             number += 1
             numbers.append(number)
-            params, info = trial.params, trial.info
+            params = trial.params
+            info = trial.info
             rows.append((number, trial.id, *shared, params, crc32(params), info, crc32(info), trial.lineup[0]))
             properties += [(key, value, number) for key, value in trial.properties]
         columns = "number, id, owner, revision, params, params_checksum, info, checksum, lineup, state, reason"
@@ -189,9 +209,10 @@ class SqliteWriter(Writer):
         return numbers
 
     def _apply(self, changes: Changes, counters: _Counters) -> None:
+        """Writes the changes, in the caller's transaction. A trial's revision moves only if its state does."""
         with_rows = self._database.with_rows
         with_rows("INSERT OR IGNORE INTO specs VALUES {rows}", changes.specs)
-        ended = {number for number, trial in changes.trials.items() if trial[0] == pb.TRIAL_STATE_ENDED}
+        ended = {number for number, (state, _, _, _, _) in changes.trials.items() if state == pb.TRIAL_STATE_ENDED}
         records = list(changes.parts.items())
         parts, replaced = self._packer.pack(records, ended, changes.repetitive, counters.last_part + 1)
         with_rows("DELETE FROM parts WHERE id IN (VALUES {rows})", replaced)
@@ -206,23 +227,27 @@ class SqliteWriter(Writer):
             for number, (state, reason, spec_id, info, lineup) in changes.trials.items()
         ]
         with_rows(update, rows)
-        self._add_lineups([trial[4] for trial in changes.trials.values()])
+        self._add_lineups([lineup for _, _, _, _, lineup in changes.trials.values()])
 
     def _insert_parts(self, parts: list[tuple[Any, ...]]) -> None:
-        rows = [(*part, None if part[3] else crc32(part[2])) for part in parts]
+        """Inserts rows as `Packer.pack` gives them. A plain part gets a checksum, and a compressed one has zstd's."""
+        rows = [
+            (part_id, trial, data, kind, merged, None if kind else crc32(data))
+            for part_id, trial, data, kind, merged in parts
+        ]
         self._database.with_rows("INSERT INTO parts VALUES {rows}", rows)
 
     def _add_lineups(self, lineups: list[Lineup]) -> None:
-        if len(self._known_lineups) > _MOST_KNOWN_LINEUPS:
-            self._known_lineups.clear()
-        new: dict[int, Any] = {number: rows for number, rows in lineups if number not in self._known_lineups}
-        self._database.with_rows(
-            "INSERT OR IGNORE INTO lineups VALUES {rows}", [r for rows in new.values() for r in rows]
-        )
-        self._known_lineups.update(new)
+        """Stores the lineups that are not known to be stored already."""
+        distinct = dict(lineups)
+        new_ids = [number for number in distinct if number not in self._known_lineups]
+        rows = [row for number in new_ids for row in distinct[number]]
+        self._database.with_rows("INSERT OR IGNORE INTO lineups VALUES {rows}", rows)
+        self._known_lineups.update(dict.fromkeys(new_ids))
 
 
 def _interrupted(info: pb.TrialInfo, detail: str) -> pb.TrialInfo:
+    """Edits a trial's info to say that it ended just now as interrupted, with no outcomes, and returns it."""
     info.state = pb.TRIAL_STATE_ENDED
     info.ended_at = time.time()
     info.end.reason = pb.END_REASON_INTERRUPTED
