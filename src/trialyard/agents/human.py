@@ -1,4 +1,4 @@
-"""A person at the terminal. Everything is written to standard error, which leaves standard output to results."""
+"""Lets a person play at the terminal. All output goes to standard error, which leaves standard output to results."""
 
 import asyncio
 import os
@@ -14,13 +14,15 @@ _JUDGE_HELP = "Type `NAME VALUE [CONFIDENCE]` to give feedback on this tick, or 
 
 
 class _Keyboard:
-    """One line at a time. A read that was cancelled is carried on by the next, so no line is lost."""
+    """Reads standard input one line at a time. A cancelled read is carried on by the next, so no line is lost."""
 
     def __init__(self) -> None:
         self.free = asyncio.Lock()
+        """Held by the seat that is asking, since several seats may share the terminal."""
         self._reading: asyncio.Future[str | None] | None = None
 
     async def ask(self, prompt: str) -> str | None:
+        """Shows a prompt and returns the line that is typed, or None at the end of the input."""
         print(printable(prompt), end="", file=sys.stderr, flush=True)
         if self._reading is None or self._reading.get_loop() is not asyncio.get_running_loop():
             self._reading = asyncio.ensure_future(self._read_line())
@@ -32,8 +34,10 @@ class _Keyboard:
     def _read_line(self) -> str | None:
         # Unbuffered: a thread that is blocked in sys.stdin holds a lock that Python needs to exit.
         line = bytearray()
-        while (byte := os.read(0, 1)) not in (b"", b"\n"):
+        byte = os.read(0, 1)
+        while byte not in (b"", b"\n"):
             line += byte
+            byte = os.read(0, 1)
         return line.decode(errors="replace").strip() if byte or line else None
 
 
@@ -45,16 +49,19 @@ def _show(text: str) -> None:
 
 
 class Human(ty.Actor):
+    """The actor `human`: a person at the terminal, who plays, watches or judges."""
+
     uses = ("legal_actions", "text")
     response_timeout = 3600
 
     def on_start(self, seat: ty.Seat) -> None:
-        self._judges = seat.spec.actor_classes[seat.actor_class].gives_feedback and seat.action_space is None
+        self._is_judge = seat.spec.actor_classes[seat.actor_class].gives_feedback and seat.action_space is None
         _show(f"\nYou are '{seat.name}' in trial '{seat.trial_id}'.\n{seat.rules}".rstrip())
-        if seat.action_space or self._judges:
+        if seat.action_space or self._is_judge:
             _show(_HELP if seat.action_space else _JUDGE_HELP)
 
     async def act(self, turn: ty.Turn) -> Any:
+        """Asks for a move until the person gives a legal one, so that a typo does not count against the seat."""
         space = turn.seat.action_space
         assert space
         async with _keyboard.free:
@@ -78,12 +85,17 @@ class Human(ty.Actor):
                 _show(f"That is not legal now. {describe_choices(turn)}")
 
     async def on_observation(self, turn: ty.Turn) -> None:
+        """Shows the turn. A judge is then asked for feedback, until it gives an empty line."""
         async with _keyboard.free:
             self._show_turn(turn)
-            while self._judges and (line := await _keyboard.ask("feedback> ")):
+            if not self._is_judge:
+                return
+            while line := await _keyboard.ask("feedback> "):
                 to, *numbers = line.split()
+                if len(numbers) == 1:
+                    numbers.append("1")  # the default confidence
                 try:
-                    value, confidence = map(float, [*numbers, "1"] if len(numbers) == 1 else numbers)
+                    value, confidence = map(float, numbers)
                     turn.seat.give_feedback(to, value, confidence=confidence)
                 except ty.Error as error:
                     _show(f"Cannot use that: {error}")

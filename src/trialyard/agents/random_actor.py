@@ -1,4 +1,4 @@
-"""The baseline player."""
+"""Defines the actor `random`, which is the baseline in any game."""
 
 from typing import Any
 
@@ -14,4 +14,7 @@ class RandomActor(ty.Actor):
         if legal := turn.legal_actions:
             return turn.rng.choice(legal)
         space: Any = turn.seat.action_space
-        return space.sample(turn.rng) if (mask := turn.action_mask) is None else space.sample_within(mask, turn.rng)
+        mask = turn.action_mask
+        if mask is None:
+            return space.sample(turn.rng)
+        return space.sample_within(mask, turn.rng)

@@ -1,4 +1,4 @@
-"""Reads one answer: a reply, and after an unclear one the move alone."""
+"""Reads the answer to one turn: a reply and, if that was unclear, a second reply with the move alone."""
 
 import json
 from collections.abc import Callable
@@ -14,10 +14,12 @@ STRUCTURED = "action"  # the form of an answer that is data, and its key in `sen
 
 
 class Reading:
+    """The move and the messages that one turn's replies hold. Give each reply to `take`, and then call `result`."""
+
     def __init__(
         self, turn: ty.Turn, *, talks: bool, strict: bool = False, read: Callable[[str, ty.Turn], Any] | None = None
     ) -> None:
-        """`read` takes the place of `read_move`."""
+        """Begins to read a turn's answer. A function that is given as `read` takes the place of `read_move`."""
         self.unclear: str | None = None
         """The first reply, once it has turned out to be unclear."""
         self._turn = turn
@@ -46,7 +48,9 @@ class Reading:
         return self._action, self._messages
 
     def _move_in(self, reply: Completion) -> Any:
-        space, words = self._turn.seat.action_space, reply.reply
+        """Returns the move in a reply, and keeps the reply's messages. Raises InputError if it cannot be read."""
+        space = self._turn.seat.action_space
+        words = reply.reply
         assert space
         if reply.form == STRUCTURED:
             return as_listed(read_data(space, reply.sent_back[STRUCTURED]), self._turn)
@@ -55,7 +59,7 @@ class Reading:
             self._messages = self._messages or messages
         if reply.cut_short and space.is_raw:
             raise ty.InputError("the reply does not reach its end")
-        # Its <Action> may be only a move that it was considering, or the start of one.
+        # In a reply that was cut short, an <Action> may be only a move under consideration, or the start of a move.
         if reply.cut_short and not self._strict and not words.rstrip().lower().endswith("</action>"):
             raise ty.InputError("the reply does not reach its closing <Action>")
         if self._read:
@@ -64,13 +68,17 @@ class Reading:
 
 
 def read_data(space: ty.Space, data: Any) -> Any:
+    """Returns the action that an agent gave as JSON data, or raises InputError."""
     # Unlike `from_json`, `from_text` refuses a message that leaves a field out.
     is_message = isinstance(data, dict) and "properties" in space.schema()
     return space.from_text(json.dumps(data)) if is_message else space.from_json(data)
 
 
 def structured(space: ty.Space, data: Any, sent_back: dict[str, Any]) -> Completion:
-    """Returns the completion for a move that came as data. Its words, for histories and exports, are a model's."""
+    """Returns the completion for a move that came as data.
+
+    Its `reply` is the move as a model would have written it, for use in histories and exports.
+    """
     try:
         words = write_move(space, read_data(space, data))
     except ty.InputError:

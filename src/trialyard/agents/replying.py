@@ -1,4 +1,4 @@
-"""What all actors that reply in words share: second tries, talk, judging, restoring, and the record of each answer."""
+"""Holds what all actors that reply in words share: second tries, talk, judging, restoring, and each answer's note."""
 
 import base64
 import contextlib
@@ -36,28 +36,41 @@ from trialyard.limits import PAYLOAD_MIB
 
 _log_error = Throttle(logging.getLogger("trialyard.llm"), logging.ERROR)
 
-_UNLIMITED_GAME_ATTEMPTS = 3
-_MOST_REQUESTS_A_TURN = 4  # that succeed: the default deadline must not come before their own
-_WORDLESS = {
+_UNLIMITED_GAME_ATTEMPTS = 3  # unreadable replies in a row, for a judge or in a game that sets no limit
+# A turn has at most so many requests that succeed. Its default deadline must not come before their own time-outs.
+_MOST_REQUESTS_A_TURN = 4
+_WORDLESS = {  # the detail of a trial's end, by its cause
     "cut_off": "the reply was cut off by the token cap before the model had written anything: raise max_tokens",
     "empty_reply": "the server sent a message with nothing in it",
 }
 
 
 class ReplyingActor(ty.Actor):
+    """The base of `TextActor` and `ReActActor`, which document its options.
+
+    A subclass provides `_history`, and writes `_make_backend` and `_move`. The latter asks with `_ask`, and makes its
+    answer with `_answer`.
+    """
+
     uses: Collection[str] | None = ("legal_actions", "text")
     response_timeout: float = 600
     errors_are_outages = True
 
     # The defaults stand here, so that a user's subclass need not call __init__.
-    _system, _history_tokens, _retries, _timeout = DEFAULT_SYSTEM, DEFAULT_HISTORY_TOKENS, 5, 240.0
-    _talks, _hears_feedback = False, True
+    _system = DEFAULT_SYSTEM
+    _history_tokens = DEFAULT_HISTORY_TOKENS
+    _retries = 5
+    _timeout = 240.0
+    _talks = False
+    _hears_feedback = True
     _sees_images = False
     _attempts: int | None = None
     _rubric: str | None = None
     _history: History[Any]
-    # Of the present run of invalid moves: all of them, the unreadable ones, and why one had no words in it.
-    _invalid, _unreadable, _wordless = 0, 0, ""
+
+    _invalid = 0  # invalid moves in a row, whether the game rejected them or they could not be read
+    _unreadable = 0  # unreadable replies in a row
+    _wordless = ""  # why one of those invalid moves had no words in it, as a key of _WORDLESS
 
     def __init__(
         self,
@@ -81,9 +94,15 @@ class ReplyingActor(ty.Actor):
             if system != DEFAULT_SYSTEM:
                 raise ty.InputError("give system or system_file, not both")
             system = read_text(Path(str(system_file)).expanduser())
-        self._system, self._history_tokens, self._attempts, self._rubric = str(system), history_tokens, attempts, rubric
-        self._retries, self._timeout, self._talks, self._hears_feedback = retries, timeout, talk, hear_feedback
-        if self.response_timeout == ReplyingActor.response_timeout:
+        self._system = str(system)
+        self._history_tokens = history_tokens
+        self._attempts = attempts
+        self._rubric = rubric
+        self._retries = retries
+        self._timeout = timeout
+        self._talks = talk
+        self._hears_feedback = hear_feedback
+        if self.response_timeout == ReplyingActor.response_timeout:  # a subclass's own deadline is left as it is
             self.response_timeout = max(self.response_timeout, _MOST_REQUESTS_A_TURN * timeout)
 
     @functools.cached_property
@@ -100,77 +119,140 @@ class ReplyingActor(ty.Actor):
 
     @functools.cached_property
     def _received(self) -> list[Completion]:
-        """What has come since the last note, with the tries that failed."""
+        """The completions that have come since the last note, with those of the tries that failed."""
         return []
 
     def system_prompt(self, seat: ty.Seat) -> str:
+        """Writes the system prompt, which opens each request.
+
+        Args:
+            seat: The actor's seat, which has its name and the game's rules.
+
+        Returns:
+            By default the option `system`, the seat's name and the rules. A judge is also told its rubric.
+        """
         if grading.is_judge(seat):
             own = "" if self._system == DEFAULT_SYSTEM else self._system
             return f"{own}\n\n{grading.brief(seat, str(self._rubric or grading.DEFAULT_RUBRIC))}".strip()
         return system_prompt(self._system, seat)
 
     async def act(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
+        """Asks for a move, and reads it out of the reply.
+
+        Args:
+            turn: The turn to answer.
+
+        Returns:
+            A `Reply` with the action, or an `Unreadable` if no action could be read. The note of either has every
+            request of the turn, and its usage has their tokens and cost.
+
+        Raises:
+            Forfeit: The limit on unreadable replies in a row has been reached.
+            Unavailable: No reply could be had, or the code around the agent has failed. The seat does not lose by it.
+        """
         with self._blameless():
-            if (most := self._most_unreadable(turn.seat)) and self._unreadable >= most:
+            most = self._most_unreadable(turn.seat)
+            if most and self._unreadable >= most:
                 raise ty.Forfeit(f"{most} unreadable replies in a row; the last: {turn.rejection}")
             return await self._take_turn(turn)
 
     def on_start(self, seat: ty.Seat) -> None:
+        """Prepares the actor for its trial.
+
+        Args:
+            seat: The actor's seat.
+
+        Raises:
+            Unavailable: The option `rubric` is set, and the seat is not a judge's.
+        """
         if self._rubric is not None and not grading.is_judge(seat):
             raise ty.Unavailable(f"a rubric is for a judge, and the seat '{seat.name}' is none", permanent=True)
         self._backend.begin(seat)
 
     def restore(self, history: Sequence[ty.PastTurn | ty.Message | ty.Feedback]) -> Awaitable[None]:
+        """Rebuilds the actor's history from the record, after a recovery or in a fork. It sends no request.
+
+        Args:
+            history: The seat's earlier turns, messages and feedback, in order.
+
+        Returns:
+            An awaitable that does the work, which an override must await or return.
+        """
         return self._play_again(history)
 
     def on_observation(self, turn: ty.Turn) -> Awaitable[None] | None:
+        """Grades the last move, in a judge's seat. In any other, keeps the first view for later prompts.
+
+        Args:
+            turn: An observation that asks for no action.
+
+        Returns:
+            For a judge, an awaitable that does the grading, which an override must await or return. Otherwise None.
+        """
         if grading.is_judge(turn.seat):
             return self._grade(turn)
         self._history.see(turn)
         return None
 
     def on_message(self, message: ty.Message) -> None:
+        """Keeps a message for the next prompt.
+
+        Args:
+            message: The message that another participant has sent to this seat.
+        """
         self._inbox.add(message)
 
     def on_feedback(self, feedback: ty.Feedback) -> None:
+        """Keeps feedback for the next prompt, unless the option `hear_feedback` is false.
+
+        Args:
+            feedback: The opinions on one of this seat's moves.
+        """
         self._inbox.add(feedback)
 
     async def _play_again(self, history: Sequence[ty.PastTurn | ty.Message | ty.Feedback]) -> None:
-        """With the recorded replies, so that its next prompt is the one that the lost instance would have sent."""
+        """Plays the seat's past with its recorded replies, so that the next prompt is as if it had never stopped."""
         with self._blameless():
             for past in history:
                 if not isinstance(past, ty.PastTurn):
                     self._inbox.add(past)
                 elif grading.is_judge(self.seat):
                     self._judge.look(past.turn, self._inbox)
-                elif (own := self._own_replies(past.note)) is not None:
-                    await self._take_recorded_turn(past.turn, own)
-                elif past.action is not None and (space := self.seat.action_space):
-                    # Another played it, before a fork. The model is told of it as a move of its own.
-                    await self._take_recorded_turn(
-                        past.turn, [Completion("text", reply=write_move(space, past.action))]
-                    )
-                    self._unreadable = 0
                 else:
-                    self._history.see(past.turn)
+                    await self._play_turn_again(past)
+
+    async def _play_turn_again(self, past: ty.PastTurn) -> None:
+        own_replies = self._own_replies(past.note)
+        space = self.seat.action_space
+        if own_replies is not None:
+            await self._take_recorded_turn(past.turn, own_replies)
+        elif past.action is not None and space:
+            # Another actor made this move, before a fork. The model is told of it as a move of its own.
+            await self._take_recorded_turn(past.turn, [Completion("text", reply=write_move(space, past.action))])
+            self._unreadable = 0
+        else:
+            self._history.see(past.turn)
 
     async def _take_recorded_turn(self, turn: ty.Turn, replies: list[Completion]) -> None:
         with self._backend.answering(replies):
             await self._take_turn(turn)
 
     def _own_replies(self, note: Any) -> list[Completion] | None:
-        """None unless an actor like this one wrote the note."""
+        """Returns the replies in a recorded note, or None unless an actor like this one wrote the note."""
         if not (is_models_note(note) and note["model"] == self._backend.name):
             return None
         replies = list(map(Completion.from_note, note["requests"]))
         return replies if self._could_have_asked(replies) else None
 
     def _could_have_asked(self, replies: list[Completion]) -> bool:
+        """Returns whether this kind of actor makes the requests that these recorded replies answer."""
         return True
 
     async def _grade(self, turn: ty.Turn) -> None:
+        """Asks for grades of the move that led to this view, records the requests, and gives the grades as feedback."""
         with self._blameless():
-            if (question := self._judge.look(turn, self._inbox)) is None:
+            question = self._judge.look(turn, self._inbox)
+            if question is None:
                 return
 
             async def ask(conversation: Conversation, prompt: str) -> Completion:
@@ -183,21 +265,32 @@ class ReplyingActor(ty.Actor):
                 turn.seat.add_note(note, usage=usage_of(received))
                 for to, score, comment in grades:
                     turn.seat.give_feedback(to, score, tick=turn.tick - 1, comment=comment)
-            except ty.ContractError as error:  # the trial has not waited, so no more is to be paid for
+            except ty.ContractError as error:  # the trial has ended without waiting, so pay for no more grades
                 raise ty.Unavailable(str(error)) from None
 
     async def _take_turn(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
-        self._invalid, self._wordless = (self._invalid + 1, self._wordless) if turn.rejection else (0, "")
+        """Counts the invalid moves in a row, and answers the turn."""
+        if turn.rejection:
+            self._invalid += 1
+        else:
+            self._invalid = 0
+            self._wordless = ""
         return await self._move(turn)
 
     async def _move(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
+        """Asks for a move in the subclass's way, and returns the answer to the turn."""
         raise NotImplementedError
 
     def _make_backend(self) -> Backend:
+        """Returns the backend that answers this seat's requests, with its time-out and retries."""
         raise NotImplementedError
 
     async def _ask(self, turn: ty.Turn, history: History[Any], forms: Callable[[], Forms]) -> Completion:
-        """Asks in the forms that are built from `history`, whose oldest exchanges go when it is too long."""
+        """Returns the answer to the request that `forms` builds from `history`.
+
+        If the server finds the prompt too long, the older half of the history is dropped and the request is built
+        again. Later histories are then kept to the length that was left.
+        """
         history.trim(self._history_tokens)
         while True:
             try:
@@ -212,35 +305,42 @@ class ReplyingActor(ty.Actor):
                 return completion
 
     def _in_text(self, turn: ty.Turn, conversation: Conversation, heard: str, prompt: str) -> Forms:
+        """Returns the request for a reply in plain text: the conversation so far, and then this prompt."""
         chat = conversation.messages(self.system_prompt(turn.seat) + self._how_to_talk(turn.seat), heard, prompt)
         chat[-1]["content"] = self._content(turn, chat[-1]["content"])
         return {"text": {"messages": chat}}
 
     def _for_move_alone(self, turn: ty.Turn, asked: Forms, unclear: Completion) -> Forms:
-        """Returns the request that follows an unclear reply to one in text."""
+        """Returns the request for the move alone, which follows an unclear reply to the text form of `asked`."""
         return {MOVE_ALONE: {"messages": asking_again(asked["text"]["messages"], unclear.reply, turn)}}
 
     def _see_images(self) -> None:
+        """Makes the actor ask its game for a picture of each turn, and show that to the model."""
         self._sees_images = True
         if self.uses is not None:
             self.uses = (*self.uses, "image")
 
     def _content(self, turn: ty.Turn, text: str) -> Any:
-        """Returns the content of the message that shows this turn. Earlier ones keep only their text."""
+        """Returns the content of the message that shows this turn, with its picture. Earlier turns keep only text."""
         if not self._sees_images:
             return text
-        if (image := turn.image) is None:
+        image = turn.image
+        if image is None:
             raise ty.Unavailable(f"images=true, but the game draws no picture for '{turn.seat.name}'", permanent=True)
         picture = {"url": f"data:image/png;base64,{base64.b64encode(image).decode()}"}
         return [{"type": "image_url", "image_url": picture}, {"type": "text", "text": text}]
 
     def _take_received(self) -> list[Completion]:
-        received, self._received = self._received, []
+        received = self._received
+        self._received = []
         return received
 
     @contextlib.contextmanager
     def _blameless(self) -> Iterator[None]:
-        """Only the model's own words can lose it a game. And what was paid for is recorded, whatever happens."""
+        """Turns any error in the block into an outage, since only the model's own words can lose it a game.
+
+        Requests that were paid for and are in no note yet are recorded, whatever happens.
+        """
         try:
             yield
         except (ty.Forfeit, ty.Unavailable, MalformedTurnError):
@@ -258,14 +358,24 @@ class ReplyingActor(ty.Actor):
         return how_to_talk(seat) if self._talks and seat.action_space else ""
 
     def _most_unreadable(self, seat: ty.Seat) -> int | None:
-        """The trial's own limit usually applies. Without one, unreadable replies would cost money for ever."""
+        """Returns how many unreadable replies in a row forfeit, or None where the trial's own limit applies.
+
+        A trial with no limit gets one here, or unreadable replies would cost money for ever.
+        """
         return self._attempts or (None if seat.max_rejections else _UNLIMITED_GAME_ATTEMPTS)
 
     def _answer(
         self, read: Callable[[], tuple[Any, list[Said]]], text: str, reply: Completion | None, **details: Any
     ) -> ty.Reply | ty.Unreadable:
-        """Plays the action and sends the messages that `read` finds. `reply` is None if this took no request."""
-        action, messages, reason = None, list[Said](), ""
+        """Returns the answer with the action that `read` finds, and sends the messages that it finds.
+
+        If `read` raises InputError, `text` is recorded as unreadable. `reply` is None if the turn took no request.
+        `details` go into the note.
+        """
+        action = None
+        messages: list[Said] = []
+        reason = ""
+        is_cut = reply is not None and reply.cut_short
         try:
             action, messages = read()
             if reply and reply.redacted and HIDDEN in str(action):
@@ -275,12 +385,13 @@ class ReplyingActor(ty.Actor):
             self._unreadable += 1
             self._wordless = self._wordless or _why_wordless(reply)
             self._check_last_try()
-            is_cut = reply and reply.cut_short
             reason = f"{error}. The reply was cut short by the token cap: be briefer" if is_cut else str(error)
         received = self._take_received()
-        note, usage = self._note(received, **details), usage_of(received)
-        if reply and reply.cut_short:
+        note = self._note(received, **details)
+        usage = usage_of(received)
+        if is_cut:
             usage["cut_off"] = 1
+        # The text is counted twice, to leave room for the action or the reason beside it.
         if len(json.dumps([note, text, text])) > PAYLOAD_MIB.value * 2**20:
             self.seat.add_note(None, usage=usage)
             raise ty.Unavailable(f"the prompt and reply are over {PAYLOAD_MIB.name()}", cause="reply_too_large")
@@ -290,18 +401,23 @@ class ReplyingActor(ty.Actor):
         return ty.Reply(action, note=note, usage=usage)
 
     def _check_last_try(self) -> None:
-        """A model that was not heard in one of its tries does not forfeit."""
+        """Raises Unavailable at the seat's last try if one of its tries gave no words, so that it does not forfeit."""
         is_last = self._invalid + 1 == self.seat.max_rejections or self._unreadable == self._most_unreadable(self.seat)
         if is_last and self._wordless:
             raise ty.Unavailable(_WORDLESS[self._wordless], cause=self._wordless)
 
     def _note(self, received: list[Completion], **details: Any) -> dict[str, Any]:
-        details["failed_requests"] = [one.to_note() for one in received if one.error]
-        requests = [one.to_note() for one in received if not one.error]
-        return {"model": self._backend.name, **{k: v for k, v in details.items() if v}, "requests": requests}
+        """Returns the note that records these requests, with those of the details that are not empty."""
+        details["failed_requests"] = [completion.to_note() for completion in received if completion.error]
+        filled_details = {name: value for name, value in details.items() if value}
+        requests = [completion.to_note() for completion in received if not completion.error]
+        return {"model": self._backend.name, **filled_details, "requests": requests}
 
 
 def _why_wordless(reply: Completion | None) -> str:
+    """Returns why a reply has no words, as a key of _WORDLESS. Returns "" if it has words, or only a whole thought."""
     if reply is None or reply.tool_calls or without_thoughts(reply.reply).strip():
         return ""
-    return "cut_off" if reply.cut_short else "empty_reply" if reply.is_empty else ""
+    if reply.cut_short:
+        return "cut_off"
+    return "empty_reply" if reply.is_empty else ""

@@ -1,4 +1,4 @@
-"""A user's `ask` as a backend."""
+"""Makes a backend of the `ask` method that a user has written."""
 
 import inspect
 from collections.abc import Callable
@@ -12,22 +12,27 @@ from trialyard.agents.text.talk import quoted
 
 
 class Prompt(str):
-    """All that the agent needs, as one text. `messages` is the same as a chat."""
+    """A whole chat as one text, which is all that the agent needs. `messages` holds the chat itself."""
 
     messages: Chat
 
     @classmethod
     def of(cls, messages: Chat) -> Self:
-        parts = (
-            f"You replied:\n{quoted(one['content'])}" if one["role"] == "assistant" else one["content"]
-            for one in messages
-        )
+        """Returns the prompt for a chat, in which the agent's own earlier replies are quoted."""
+        parts = []
+        for message in messages:
+            if message["role"] == "assistant":
+                parts.append(f"You replied:\n{quoted(message['content'])}")
+            else:
+                parts.append(message["content"])
         prompt = cls("\n\n".join(parts))
         prompt.messages = messages
         return prompt
 
 
 class Asking(Backend):
+    """A backend that calls a user's `ask`, which may be a plain function or a coroutine function."""
+
     def __init__(self, name: str, ask: Callable[[Prompt], object]) -> None:
         self.name = name
         self._ask = ask
@@ -38,4 +43,5 @@ class Asking(Backend):
             reply = await reply
         if not isinstance(reply, str):
             raise ty.Unavailable(f"ask must return a str, not {type(reply).__name__}", permanent=True)
+        # The round trip replaces lone surrogates, which the record cannot hold.
         return Completion(request.form, reply=reply.encode(errors="replace").decode())

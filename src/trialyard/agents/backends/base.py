@@ -1,4 +1,4 @@
-"""What a backend is, what it is asked, and how it fails."""
+"""Defines a backend, the request that it is given, and the error with which it fails."""
 
 import enum
 from collections.abc import Mapping
@@ -9,31 +9,36 @@ import trialyard as ty
 from trialyard.agents.backends.completion import Completion
 
 Fields = dict[str, Any]
-"""Of a chat request: its `messages`, and for a model its tools and settings."""
+"""The fields of a chat request: its `messages`, and for a model its tools and settings."""
 Forms = Mapping[str, Fields]
-"""Ways to ask the same thing, by name and best first."""
+"""Several ways to ask the same thing, such as with tools or in plain text. They are by name, with the best first."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """A question for a backend, in one or more forms, with the turn that it belongs to."""
+
     turn: ty.Turn
     forms: Forms
     received: list[Completion]
-    """Where each answer and each failure is added as it comes, so that all that was paid for can be recorded."""
+    """The list that gets each answer and each failure as it comes, so that all that was paid for can be recorded."""
     attempt: int = 0
-    """How often it has been tried before."""
+    """The number of times that this request has been tried before."""
 
     @property
     def form(self) -> str:
-        """Names the best form, which is the one that is sent."""
+        """The name of the best form, which is the form that is sent."""
         return next(iter(self.forms))
 
     @property
     def fields(self) -> Fields:
+        """The fields of the best form."""
         return self.forms[self.form]
 
 
 class Kind(enum.Enum):
+    """The kinds of failure of a request. Each value says what the failure means, or what may still help."""
+
     OUTAGE = "wait, and try again"
     SERVER_ERROR = "an outage, one bad sample, or some servers' answer to what they do not support"
     REFUSED = "another form of the request may do"
@@ -44,34 +49,38 @@ class Kind(enum.Enum):
 
 @dataclass
 class RequestError(Exception):
+    """The failure of one try of a request. Its `kind` decides whether the request is tried again."""
+
     detail: str
     kind: Kind = Kind.OUTAGE
     retry_after: float = 0.0
+    """The seconds for which the server has asked us to wait."""
     body: Any = None
+    """The server's error, as JSON or else as text."""
     completion: Completion = field(default_factory=Completion)
-    """What came of the reply, which may have been paid for."""
+    """As much of the reply as could be read, since it may have been paid for."""
 
 
 class Backend:
     """Answers requests: a user's `ask`, a model's server, or an agent behind a URL."""
 
     name: str
-    """What notes call it."""
+    """The name under which notes record its answers, such as a model's name or an agent's URL."""
 
     def begin(self, seat: ty.Seat) -> None:
-        """Hears that its seat's trial has begun."""
+        """Tells the backend that its seat's trial has begun."""
 
     async def complete(self, request: Request) -> Completion:
-        """Returns the answer, or raises RequestError."""
+        """Returns the answer to a request, or raises RequestError."""
         raise NotImplementedError
 
     def redact(self, text: str) -> str:
-        """Takes its credentials out of an error's text."""
+        """Returns an error's text without this backend's credentials."""
         return text
 
 
 class Wrapper(Backend):
-    """Adds one thing to another backend."""
+    """A backend that adds one feature, such as retries or a cache, around another backend."""
 
     def __init__(self, inner: Backend) -> None:
         self.name = inner.name

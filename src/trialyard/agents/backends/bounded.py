@@ -10,7 +10,10 @@ from trialyard.limits import PAYLOAD_MIB
 
 
 async def limit_size(response: Any) -> None:
-    """Bounds a response's body, as an HTTP client's hook. It decompresses that itself, to count what it comes to."""
+    """Makes a response's body raise RequestError at the payload limit. It is a hook for an HTTP client.
+
+    The hook decompresses the body in the client's place, so that the limit applies to the unpacked size.
+    """
     import httpx2
 
     source = httpx2.Response(200, headers=response.headers.raw, stream=response.stream, request=response.request)
@@ -20,9 +23,12 @@ async def limit_size(response: Any) -> None:
 
 @functools.cache
 def _stream_class() -> Any:
+    """Returns the class of a limited body. It is defined on first use, since httpx2 is an optional dependency."""
     import httpx2
 
     class Limited(httpx2.AsyncByteStream):
+        """The decompressed chunks of a response, up to the payload limit."""
+
         def __init__(self, source: httpx2.Response) -> None:
             self._source = source
 

@@ -1,4 +1,4 @@
-"""What was answered to one request, and how that is kept in a note."""
+"""Holds the answer to one request, and writes it to a turn's note and reads it back."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,16 +13,21 @@ _TOKENS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens
 
 @dataclass
 class ToolCall:
+    """A model's call of a tool. `arguments` is JSON as the model wrote it, and so may be invalid."""
+
     name: str
     arguments: str
     id: str = ""
     sent_back: dict[str, Any] = field(default_factory=dict)
+    """The fields that the provider wants back with this call in later requests, such as a signature."""
 
 
 @dataclass
 class Completion:
+    """The answer to one request, with what was sent and what it cost."""
+
     form: str = ""
-    """Which of the request's forms was answered."""
+    """The name of the request's form that was answered."""
     prompt: Chat = field(default_factory=list)
     tools: list[dict[str, Any]] = field(default_factory=list)
     seed: int | None = None
@@ -30,56 +35,59 @@ class Completion:
     reasoning: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     sent_back: dict[str, Any] = field(default_factory=dict)
+    """The fields that a provider wants back in later requests, or the data that an agent behind a URL has sent."""
     model: str = ""
-    """As the server names it."""
+    """The model's name, as the server gave it."""
     finish_reason: str = ""
     cut_short: bool = False
+    """Whether the reply was stopped by the token cap."""
     input_tokens: int = 0
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     output_tokens: int = 0
     reasoning_tokens: int = 0
     usage: dict[str, Any] = field(default_factory=dict)
-    """As the server gave it."""
+    """The server's own account of the usage, unchanged."""
     cost: float | None = None
     logprobs: list[Any] = field(default_factory=list)
     prompt_token_ids: list[int] = field(default_factory=list)
     token_ids: list[int] = field(default_factory=list)
     seconds: float = 0.0
     cache_hit: bool = False
-    """It came from our cache. Its cost is then 0, and its tokens are those of the first time."""
+    """Whether the reply came from our cache. Its cost is then 0, and its tokens are those of the original request."""
     message_tool: str = ""
-    """The name under which it was offered the tool for messages."""
+    """The name under which the model was offered the tool for messages."""
     only_talks: bool = False
-    """It called the tool for messages and no other, so the move was asked for in the next request."""
+    """Whether the model called only the tool for messages, so that the move was asked for in the next request."""
     left_out: int = 0
-    """How many earlier exchanges the prompt lacks, since its history was too long."""
+    """The number of earlier exchanges that the prompt lacks, since the history was too long."""
     redacted: bool = False
-    """A credential was taken out of the reply."""
+    """Whether a credential was taken out of the reply."""
     error: str = ""
-    """Why it was not used, though it may have been paid for."""
+    """The reason that the reply was not used, though it may have been paid for."""
     body: Any = None
-    """What it was read from, for the cache. It is in no note."""
+    """The server's JSON that the reply was read from. It is kept for the cache, and is in no note."""
 
     @property
     def is_empty(self) -> bool:
-        """It ended by itself with nothing in it, as when a server has a fault."""
+        """Whether the reply ended by itself with nothing in it, as happens when a server has a fault."""
         return not (self.reply.strip() or self.tool_calls or self.cut_short)
 
     def to_note(self) -> dict[str, Any]:
-        """Without the fields that are unset."""
-        note = {
-            one.name: value for one in fields(self) if (value := getattr(self, one.name)) != getattr(_UNSET, one.name)
-        }
-        note.pop("body", None)
+        """Returns the completion as JSON for a note. It has `reply`, `seconds` and the other fields that are set."""
+        note = {}
+        for member in fields(self):
+            value = getattr(self, member.name)
+            if member.name != "body" and value != getattr(_UNSET, member.name):
+                note[member.name] = value
         if self.tool_calls:
-            calls = map(asdict, self.tool_calls)
-            note["tool_calls"] = [{k: v for k, v in call.items() if v or k in ("name", "arguments")} for call in calls]
+            note["tool_calls"] = [_call_to_note(call) for call in self.tool_calls]
         return {**note, "reply": self.reply, "seconds": self.seconds}
 
     @classmethod
     def from_note(cls, note: dict[str, Any]) -> "Completion":
-        known = {one.name: note[one.name] for one in fields(cls) if one.name in note}
+        """Returns the completion that `to_note` wrote. Keys that this release does not know are ignored."""
+        known = {member.name: note[member.name] for member in fields(cls) if member.name in note}
         known["tool_calls"] = [ToolCall(**call) for call in note.get("tool_calls", ())]
         return cls(**known)
 
@@ -87,19 +95,26 @@ class Completion:
 _UNSET = Completion()
 
 
+def _call_to_note(call: ToolCall) -> dict[str, Any]:
+    return {key: value for key, value in asdict(call).items() if value or key in ("name", "arguments")}
+
+
 def is_models_note(note: Any) -> bool:
+    """Returns whether a note was written by an actor that replies in words, and so lists its requests."""
     return isinstance(note, dict) and "model" in note and isinstance(note.get("requests"), list)
 
 
 def usage_of(completions: Iterable[Completion]) -> dict[str, float]:
-    """Sums what requests have used. Only a model's server counts tokens."""
+    """Sums the tokens, cost and cache hits of requests. Only a model's server counts tokens."""
     usage = defaultdict[str, float](float)
-    for one in completions:
-        if one.cache_hit:
+    for completion in completions:
+        if completion.cache_hit:
             usage["cache_hits"] += 1
         for name in _TOKENS:
-            if (count := getattr(one, name)) or (one.input_tokens and name == "output_tokens"):
-                usage[name] += 0 if one.cache_hit else count
-        if one.cost is not None:
-            usage[COST] += one.cost
+            count = getattr(completion, name)
+            # Where the input was counted, the output is reported too, even if it is 0.
+            if count or (completion.input_tokens and name == "output_tokens"):
+                usage[name] += 0 if completion.cache_hit else count
+        if completion.cost is not None:
+            usage[COST] += completion.cost
     return usage

@@ -1,4 +1,4 @@
-"""Waiting out the failures of whatever is behind an actor, on nobody's clock."""
+"""Waits out the failures of a provider or agent behind an actor, on nobody's clock."""
 
 import asyncio
 import email.utils
@@ -9,15 +9,18 @@ from collections.abc import Mapping
 
 import trialyard as ty
 
-CONTENT_FILTER, PROMPT_TOO_LONG = "content_filter", "prompt_too_long"  # causes of a trial's end
-LONGEST_BACK_OFF = 600.0
-LONGEST_QUEUE = 3000.0
-_FIRST_BACK_OFF = 0.5
-_LONGEST_DETAIL = 400
+# Causes of a trial's end.
+CONTENT_FILTER = "content_filter"
+PROMPT_TOO_LONG = "prompt_too_long"
+
+LONGEST_BACK_OFF = 600.0  # seconds. A server that asks for a longer wait is given up on
+LONGEST_QUEUE = 3000.0  # seconds for which a turn's clock may be paused while its request queues
+_FIRST_BACK_OFF = 0.5  # seconds
+_LONGEST_DETAIL = 400  # characters
 
 
 class PromptTooLong(ty.Unavailable):
-    """A shorter history may do. `final` is what to raise if there is none left."""
+    """The prompt is too long, so a shorter history may help. `final` is the error to raise once no history is left."""
 
     def __init__(self, detail: str, final: ty.Unavailable | None = None) -> None:
         super().__init__(detail, cause=PROMPT_TOO_LONG)
@@ -25,6 +28,7 @@ class PromptTooLong(ty.Unavailable):
 
 
 async def back_off(turn: ty.Turn, attempt: int, at_least: float) -> None:
+    """Waits before the next try, with the turn's clock paused. The wait doubles with each try, up to about 30 s."""
     # Jitter must differ between seats that share a seed, and changes no trial, so it is not from turn.rng.
     jitter = random.SystemRandom().uniform(0.75, 1.25)
     pause = max(at_least, min(_FIRST_BACK_OFF * 2 ** min(attempt, 10), 30) * jitter)
@@ -33,7 +37,7 @@ async def back_off(turn: ty.Turn, attempt: int, at_least: float) -> None:
 
 
 def refund_time(turn: ty.Turn, began: float) -> None:
-    """A request that failed is not the agent's time."""
+    """Takes the time since `began` off the turn's clock, since a request that failed is not the agent's time."""
     with turn.pause_clock(60, since=time.monotonic() - began):
         pass
 
@@ -44,10 +48,12 @@ def as_detail(text: str) -> str:
 
 
 def retry_after(headers: Mapping[str, str]) -> float:
+    """Returns the seconds that a response's headers ask us to wait, as a number or a date. It is 0 if they do not."""
+    value = headers.get("retry-after", "0")
     try:
         if "retry-after-ms" in headers:
             seconds = float(headers["retry-after-ms"]) / 1000
-        elif (value := headers.get("retry-after", "0"))[:1].isdigit():
+        elif value[:1].isdigit():
             seconds = float(value)
         else:
             seconds = email.utils.parsedate_to_datetime(value).timestamp() - time.time()

@@ -9,9 +9,10 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 HIDDEN = "[key]"
-LONG_SECRET = 12  # characters. A shorter one may well be a part of another word
+LONG_SECRET = 12  # characters. A shorter secret may well be a part of another word
 _SHORTEST_SECRET = 4
-_DEEPEST = 50
+_DEEPEST = 50  # levels of nesting in a reply
+_NOTHING = "(?!)"  # a pattern that never matches
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -19,34 +20,46 @@ class Secrets:
     """The keys, and the values of headers and queries, that are sent to one server."""
 
     def __init__(self, values: Iterable[str]) -> None:
-        parts = {one for value in values for one in _parts_of(value.strip()) if len(one) >= _SHORTEST_SECRET}
-        found = {form for one in parts for form in (one, quote_plus(one), quote(one, safe=""), one.replace("/", "\\/"))}
-        longest_first = sorted(found, key=len, reverse=True)
-        words = (
-            re.escape(one) if len(one) >= LONG_SECRET else rf"(?<![^\W_]){re.escape(one)}(?![^\W_])"
-            for one in longest_first
-        )
-        self._anywhere = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
-        self._as_words = re.compile("|".join(words) or "(?!)")
+        spellings: set[str] = set()
+        for value in values:
+            for part in _parts_of(value.strip()):
+                if len(part) >= _SHORTEST_SECRET:
+                    # A server may quote a secret as it is, as it stands in a URL, or as JSON may escape it.
+                    spellings.update([part, quote_plus(part), quote(part, safe=""), part.replace("/", "\\/")])
+        longest_first = sorted(spellings, key=len, reverse=True)
+        self._anywhere = re.compile("|".join(map(re.escape, longest_first)) or _NOTHING)
+        self._as_words = re.compile("|".join(map(_word_pattern, longest_first)) or _NOTHING)
 
     def hide_in_error(self, text: str) -> str:
+        """Returns an error's text with each secret replaced, even within another word."""
         return self._anywhere.sub(HIDDEN, text)
 
     def recordable(self, reply: Any, asked: Any) -> Any:
         """Returns a reply with no secret, and nothing that strict JSON or protobuf cannot hold.
 
-        A value that `asked` has too is a word of the game, and may be the move.
+        A secret that is also in `asked`, the request, is kept: it is a word of the game, and may be the move. Raises
+        ValueError for a reply that is nested too deeply.
         """
 
         @functools.cache
         def shown_as(secret: str) -> str:
             return secret if json.dumps(secret)[1:-1] in json.dumps(asked) else HIDDEN
 
-        return _recordable(reply, lambda text: self._as_words.sub(lambda found: shown_as(found[0]), text), 0)
+        def redact(text: str) -> str:
+            return self._as_words.sub(lambda match: shown_as(match[0]), text)
+
+        return _recordable(reply, redact, 0)
+
+
+def _word_pattern(secret: str) -> str:
+    """Returns the pattern that finds a secret in a reply. A short secret counts only as a whole word."""
+    if len(secret) >= LONG_SECRET:
+        return re.escape(secret)
+    return rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
 
 
 def _parts_of(value: str) -> Iterator[str]:
-    """Yields what a server may quote of a value: all of it, a scheme's token, or a cookie's."""
+    """Yields the parts of a value that a server may quote: all of it, a scheme's token, a cookie, or a long word."""
     yield value
     yield from re.findall(r"(?i)^(?:bearer|basic|token|key|api-?key) +(\S+)$", value)
     yield from re.findall(r"\w=([^\s;,]+)", value)
@@ -54,6 +67,7 @@ def _parts_of(value: str) -> Iterator[str]:
 
 
 def _recordable(value: Any, redact: Callable[[str], str], depth: int) -> Any:
+    """Returns a copy of a JSON value with its texts redacted, lone surrogates replaced, and inf and nan as texts."""
     if depth > _DEEPEST:
         raise ValueError("it is nested too deeply")
     if isinstance(value, str):
@@ -62,6 +76,6 @@ def _recordable(value: Any, redact: Callable[[str], str], depth: int) -> Any:
         return [_recordable(item, redact, depth + 1) for item in value]
     if isinstance(value, dict):
         return {_recordable(key, redact, 0): _recordable(item, redact, depth + 1) for key, item in value.items()}
-    if type(value) is int and abs(value) >= 10**4 and redact(str(value)) == HIDDEN:  # a smaller one is a count
+    if type(value) is int and abs(value) >= 10**4 and redact(str(value)) == HIDDEN:  # a smaller number is a count
         return HIDDEN
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value

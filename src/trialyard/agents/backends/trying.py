@@ -16,7 +16,7 @@ _warn = Throttle(logging.getLogger("trialyard.actor"), logging.WARNING)
 
 
 class Timed(Wrapper):
-    """Makes one try, and adds what came of it to the request's `received`."""
+    """Makes one try within a time limit, and adds its completion or its failure to the request's `received`."""
 
     def __init__(self, inner: Backend, timeout: float) -> None:
         super().__init__(inner)
@@ -38,7 +38,8 @@ class Timed(Wrapper):
             self._add(completion, request, began)
             return completion
         refund_time(request.turn, began)
-        failure.detail = failure.completion.error = self.redact(failure.detail)
+        failure.detail = self.redact(failure.detail)
+        failure.completion.error = failure.detail
         failure.completion.form = request.form
         self._add(failure.completion, request, began)
         raise failure
@@ -50,7 +51,7 @@ class Timed(Wrapper):
 
 
 class Retrying(Wrapper):
-    """Tries again after each RequestError, and raises ty.Unavailable in the end."""
+    """Tries again after each RequestError, with back-off, and raises ty.Unavailable when the retries are used up."""
 
     def __init__(self, inner: Backend, retries: int) -> None:
         super().__init__(inner)
@@ -62,7 +63,8 @@ class Retrying(Wrapper):
             try:
                 return await self._inner.complete(request)
             except RequestError as error:
-                detail, wait = error.detail, error.retry_after
+                detail = error.detail
+                wait = error.retry_after
             tries = request.attempt + 1
             if tries > self._retries or wait > LONGEST_BACK_OFF:
                 raise ty.Unavailable(f"{detail} (gave up after {tries} {'try' if tries == 1 else 'tries'})")
@@ -72,6 +74,7 @@ class Retrying(Wrapper):
 
 
 def _is_final(error: Exception) -> bool:
+    """Returns whether an exception ends the turn as it is, and is no outage that another try could mend."""
     if isinstance(error, ty.Unavailable):
         return error.permanent or bool(error.cause)
     return isinstance(error, ty.Forfeit | MalformedTurnError)

@@ -1,4 +1,4 @@
-"""What `react:` has said and been told, as the messages of its next request."""
+"""Keeps what `react:` has said and been told, and writes that as the messages of its next request."""
 
 import json
 import re
@@ -11,29 +11,37 @@ from trialyard.agents.text.conversation import Chat, History
 
 @dataclass
 class Call(ToolCall):
+    """A call of a tool, with the result that the model is told once that is known."""
+
     result: str = ""
 
 
 @dataclass
 class Exchange:
-    """One reply."""
+    """A reply of the model's, with its calls and what the seat had heard before it."""
 
     heard: str
-    """What others had sent since the one before."""
+    """The messages and feedback that others had sent since the reply before."""
     text: str
     calls: list[Call]
     sent_back: dict[str, Any] = field(default_factory=dict)
 
 
 class ToolHistory(History[Exchange]):
+    """The history of a seat that plays by calling tools."""
+
     def __init__(self) -> None:
         super().__init__()
         self._calls_made = 0
 
     def add(self, heard: str, text: str, calls: list[ToolCall], sent_back: dict[str, Any]) -> Exchange:
-        """A signature may refer to a call's id, so that is kept unless the server repeats ids or leaves them out."""
+        """Appends a reply to the history, and returns its exchange, in which each call has an id of its own.
+
+        A signature may refer to a call's id, so the server's id is kept unless it is repeated or left out.
+        """
         taken = {"", *(call.id for past in self.exchanges for call in past.calls)}
-        self.exchanges.append(exchange := Exchange(heard, text, [Call(**vars(call)) for call in calls], sent_back))
+        exchange = Exchange(heard, text, [Call(**vars(call)) for call in calls], sent_back)
+        self.exchanges.append(exchange)
         for call in exchange.calls:
             self._calls_made += 1
             if call.id in taken:
@@ -42,7 +50,7 @@ class ToolHistory(History[Exchange]):
         return exchange
 
     def messages(self, system: str, *, tools: bool) -> Chat:
-        """As tool messages or, for a server that takes none, as plain ones."""
+        """Returns the history as a chat. Without `tools`, calls are written as text, for a server that takes none."""
         chat: Chat = [{"role": "system", "content": system}]
         for past in self.exchanges:
             if past is self.exchanges[0]:
@@ -55,26 +63,28 @@ class ToolHistory(History[Exchange]):
                 chat.append({"role": "assistant", "content": past.text, "tool_calls": calls, **past.sent_back})
                 chat += [{"role": "tool", "tool_call_id": call.id, "content": call.result} for call in past.calls]
             else:
-                lines = [
-                    past.text,
-                    *(f"Called {one.name}({one.arguments}). Result: {one.result}" for one in past.calls),
-                ]
+                lines = [past.text]
+                lines += [f"Called {call.name}({call.arguments}). Result: {call.result}" for call in past.calls]
                 content = "\n".join(lines).strip() or "(no answer)"
                 chat.append({"role": "assistant", "content": content, **(past.sent_back if tools else {})})
         return chat
 
     def _first_prompt(self) -> str:
-        return self.reminded("Your move.") if self.left_out else "\n\n".join([*(self.opening or ()), "Your move."])
+        """Returns the prompt before the oldest exchange that is kept, which always holds the opening view."""
+        if self.left_out:
+            return self.reminded("Your move.")
+        return "\n\n".join([*(self.opening or ()), "Your move."])
 
 
 def as_message_call(call: ToolCall) -> dict[str, Any]:
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "_"  # servers refuse a history with any other
+    """Returns a call as it stands in an assistant's message, mended so that servers accept it."""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "_"  # servers refuse any other name
     function = {"name": name, "arguments": _sendable(call.arguments)}
     return {"id": call.id, "type": "function", "function": function, **call.sent_back}
 
 
 def _sendable(arguments: str) -> str:
-    """Servers parse the arguments in the history, and fail on those that were cut short."""
+    """Returns arguments that are a JSON object, or else "{}": servers parse those in a history, and fail on others."""
     try:
         return arguments if isinstance(json.loads(arguments), dict) else "{}"
     except (ValueError, RecursionError):

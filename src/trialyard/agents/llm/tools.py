@@ -1,4 +1,4 @@
-"""An action space as tools, and a tool call as an action."""
+"""Describes an action space as tools, and reads a call of one of them as an action."""
 
 import json
 import re
@@ -17,24 +17,29 @@ _NAME = {"type": "string", "description": "The action's name, as it is listed."}
 
 @dataclass
 class _Tool:
+    """A tool as the model is told of it, with the function that reads the arguments of a call."""
+
     description: str
     parameters: dict[str, Any]
     to_action: Callable[[dict[str, Any]], Any]
 
 
 class Toolbox:
+    """The tools with which a model plays in one action space."""
+
     def __init__(self, space: ty.Space, speaker: ty.Seat | None = None) -> None:
-        """A `speaker` also gets a tool for its messages."""
+        """Makes the tools for a space. If a seat is given as the `speaker`, there is also a tool for its messages."""
         self._space = space
         self._tools: dict[str, _Tool] = {}
         self._add_actions(space)
         self.message_tool: str | None = None
+        """The name of the tool for messages, or None if there is no such tool."""
         if speaker and listeners(speaker):
             self._add_messages(speaker)
 
     def _add_messages(self, seat: ty.Seat) -> None:
         self.message_tool = "send_message"
-        while self.message_tool in self._tools:
+        while self.message_tool in self._tools:  # the game has an action of that name
             self.message_tool += "_"
         to = {"type": "string", "enum": listeners(seat), "description": f"{EVERYONE} is everyone."}
         self._tools[self.message_tool] = _Tool(
@@ -44,7 +49,9 @@ class Toolbox:
         )
 
     def _add_actions(self, space: ty.Space) -> None:
-        schema, message = space.schema(), getattr(space, "message_class", None)
+        """Adds one tool for the space or, if it is a message with a oneof, a tool for each member of that."""
+        schema = space.schema()
+        message = getattr(space, "message_class", None)
         if message is None:
             schema = _NAME if space.names else schema
             self._tools["act"] = _Tool("Take an action.", _object({"action": schema}, ["action"]), self._plain_action)
@@ -53,6 +60,7 @@ class Toolbox:
             self._tools["act_by_name"] = _Tool(
                 "Take an action.", _object({"action": _NAME}, ["action"]), self._plain_action
             )
+        # Protobuf makes a oneof of each `optional` field too, and begins its name with an underscore.
         oneof = next((oneof for oneof in message.DESCRIPTOR.oneofs if not oneof.name.startswith("_")), None)
         if oneof is None:
             name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", message.DESCRIPTOR.name).lower()
@@ -65,6 +73,7 @@ class Toolbox:
 
     @property
     def definitions(self) -> list[dict[str, Any]]:
+        """The tools, as the `tools` of a chat request."""
         return [
             {
                 "type": "function",
@@ -75,14 +84,14 @@ class Toolbox:
 
     @property
     def forced_choice(self) -> Any:
-        """Naming the function works on more servers than "required" does."""
-        return (
-            {"type": "function", "function": {"name": next(iter(self._tools))}} if len(self._tools) == 1 else "required"
-        )
+        """The `tool_choice` that forces a call. A lone tool is named, which works on more servers than "required"."""
+        if len(self._tools) == 1:
+            return {"type": "function", "function": {"name": next(iter(self._tools))}}
+        return "required"
 
     @property
     def call_schema(self) -> dict[str, Any]:
-        """Of a call that is written as the reply itself."""
+        """The JSON Schema of a call that is written as the reply itself, for a server that takes no tools."""
         calls = [
             _object({"name": {"enum": [name]}, "arguments": tool.parameters}, ["name", "arguments"])
             for name, tool in self._tools.items()
@@ -93,7 +102,10 @@ class Toolbox:
         return {"type": "object", "anyOf": [_without_definitions(call) for call in calls], **definitions}
 
     def action(self, call: ToolCall) -> Any:
-        """Or for the message tool, what is said. Raises InputError with what the model should be told."""
+        """Returns the action that a call stands for, or a `Said` for a call of the tool for messages.
+
+        Raises InputError with what the model should be told.
+        """
         if call.name not in self._tools:
             raise ty.InputError(f"there is no tool '{call.name}'; {choose_from(call.name, self._tools)}")
         try:
@@ -111,10 +123,15 @@ class Toolbox:
         parameters: dict[str, Any],
         to_action: Callable[[dict[str, Any]], Any],
     ) -> None:
+        """Adds a tool with these parameters, and with the description of the schema `described`."""
         bare = {key: value for key, value in parameters.items() if key != "description"}
         self._tools[name] = _Tool(described.get("description", "Take this action."), bare, to_action)
 
     def _add_member(self, name: str, schema: dict[str, Any], common: dict[str, Any], required: list[str]) -> None:
+        """Adds the tool for one member of a oneof. `common` has the fields that stand beside the oneof.
+
+        A member that is a message, with no field beside it, has its own fields as the tool's parameters.
+        """
         if "properties" in schema and not common:
             self._add(name, schema, schema, lambda arguments: self._action({name: arguments}))
             return
@@ -127,9 +144,11 @@ class Toolbox:
         self._add(name, schema, _object({name: schema, **common}, [name, *required]), to_action)
 
     def _action(self, fields: dict[str, Any]) -> Any:
+        """Reads an action message from its fields. Unlike `from_json`, `from_text` refuses one that lacks a field."""
         return self._space.from_text(json.dumps(fields))
 
     def _plain_action(self, arguments: dict[str, Any]) -> Any:
+        """Reads the arguments of a tool whose one parameter is the whole action."""
         if list(arguments) != ["action"]:
             raise ty.InputError("the one argument is 'action'")
         return self._space.from_json(arguments["action"])
@@ -138,18 +157,13 @@ class Toolbox:
 def calls_in_text(text: str) -> list[ToolCall]:
     """Returns the calls that a server left in the text: the <tool_call> tags that end it, or all of a JSON reply."""
     tagged = list(re.finditer(r"(?s)<tool_call>(.*?)(?:</tool_call>|\Z)", text))
-    meant, end = list[str](), len(text)
-    for tag in reversed(tagged):
-        if text[tag.end() : end].strip() or not is_in_position(text, tag.start()):
-            break
-        meant.insert(0, tag[1])
-        end = tag.start()
+    candidates = _final_tags(text, tagged) if tagged else [re.sub(r"^```\w*|```$", "", text.strip())]
     calls = []
-    for written in meant if tagged else [re.sub(r"^```\w*|```$", "", text.strip())]:
+    for written in candidates:
         try:
             call = json.loads(written)
         except (ValueError, RecursionError):
-            return []  # the others alone are not what was meant
+            return []  # to play the other calls without this one is not what the model meant
         if not (isinstance(call, dict) and isinstance(call.get("name"), str)):
             return []
         if not (tagged or call.keys() <= {"name", "arguments", "parameters", "type", "id"}):  # it is some other JSON
@@ -159,7 +173,20 @@ def calls_in_text(text: str) -> list[ToolCall]:
     return calls
 
 
+def _final_tags(text: str, tagged: list[re.Match[str]]) -> list[str]:
+    """Returns the contents of the unbroken run of <tool_call> tags that ends a text. Others are only mentioned."""
+    contents: list[str] = []
+    end = len(text)
+    for tag in reversed(tagged):
+        if text[tag.end() : end].strip() or not is_in_position(text, tag.start()):
+            break
+        contents.insert(0, tag[1])
+        end = tag.start()
+    return contents
+
+
 def _object(properties: dict[str, Any], required: list[str]) -> dict[str, Any]:
+    """Returns the JSON Schema of an object that has these properties and no others."""
     fields = {name: _without_definitions(member) for name, member in properties.items()}
     schema = {"type": "object", "properties": fields, "required": required, "additionalProperties": False}
     return schema | _definitions_in(properties.values())

@@ -1,1 +1,1 @@
-"""Agents behind a URL."""
+"""Actors that ask an agent behind a URL, over plain HTTP or the Agent2Agent protocol."""

@@ -19,14 +19,18 @@ _TOOL_MARKS = ("adk_type", "kagent_type")  # on the agent's own calls of its too
 
 @dataclass
 class Parts:
+    """The parts of an A2A reply, sorted into the agent's thought, its words and its data."""
+
     thought: str
     text: str
     data: list[Any]
 
     @classmethod
     def of(cls, groups: Sequence[Sequence[Any]], sent: Any) -> "Parts":
-        """Takes the parts of each artifact or message, and the JSON that they came in."""
-        thoughts, texts, data = [], [], []
+        """Sorts the parts of a reply. `groups` has those of each artifact or message, and `sent` is their JSON."""
+        thoughts = []
+        texts = []
+        data = []
         for group in groups:
             # Text parts are joined as they are, since an agent that streams cuts its text anywhere.
             thoughts.append("".join(part.text for part in group if _is_marked(part, _THOUGHT_MARKS)))
@@ -36,18 +40,29 @@ class Parts:
         return cls("\n".join(filter(None, thoughts)), "\n".join(filter(None, texts)), data)
 
     def completion(self, form: str, space: ty.Space | None, sent_back: dict[str, Any]) -> Completion:
-        """Takes the words if they name a move, and otherwise the data if that is one."""
+        """Returns the reply as a completion. Its move is in the words if they name one, and otherwise in the data."""
         sent_back = sent_back | ({"data": self.data} if self.data else {})
         completion = Completion(form, reply=self.text, sent_back=sent_back)
         words = without_thoughts(self.text)
-        is_named = any(isinstance(one, dict) and STRUCTURED in one for one in self.data)
-        if space and self.data and not ((words.strip() and not is_named) if space.is_raw else ACTION.search(words)):
-            given = [_unwrapped(one, space) for one in self.data]
-            moves = [one for one in given if _is_move(one, space)]
-            if len(moves) == 1 or not (moves or words.strip()):
-                completion = structured(space, (moves or given)[-1], sent_back)
+        if space and self.data and not self._is_move_in_words(words, space):
+            candidates = [_unwrapped(value, space) for value in self.data]
+            moves = [candidate for candidate in candidates if _is_move(candidate, space)]
+            if len(moves) == 1:
+                completion = structured(space, moves[0], sent_back)
+            elif not (moves or words.strip()):  # the data is all that was said, so the agent hears why it is no move
+                completion = structured(space, candidates[-1], sent_back)
         completion.reasoning = self.thought
         return completion
+
+    def _is_move_in_words(self, words: str, space: ty.Space) -> bool:
+        """Returns whether the words name the move, which takes an <Action> in most games.
+
+        Where a whole reply is the move, any words will do, unless a part of the data is an `{"action": ...}`.
+        """
+        if not space.is_raw:
+            return bool(ACTION.search(words))
+        data_names_action = any(isinstance(value, dict) and STRUCTURED in value for value in self.data)
+        return bool(words.strip()) and not data_names_action
 
 
 def _text_in(part: Any) -> str:
@@ -58,15 +73,17 @@ def _text_in(part: Any) -> str:
 
 
 def _is_marked(part: Any, marks: tuple[str, ...]) -> bool:
+    """Returns whether a part's metadata has one of these marks set."""
     return any(mark in part.metadata and part.metadata[mark] not in (None, False, "false") for mark in marks)
 
 
 def _unwrapped(data: Any, space: ty.Space) -> Any:
-    """Takes `{"action": ...}` as an HTTP agent's answer, unless that is the action's own form."""
-    is_wrapped = (
-        isinstance(data, dict) and STRUCTURED in data and STRUCTURED not in space.schema().get("properties", ())
-    )
-    return data[STRUCTURED] if is_wrapped and (len(data) == 1 or not _is_move(data, space)) else data
+    """Returns the value in `{"action": ...}`, which is how an HTTP agent answers, unless that is the action's form."""
+    if not (isinstance(data, dict) and STRUCTURED in data) or STRUCTURED in space.schema().get("properties", ()):
+        return data
+    if len(data) > 1 and _is_move(data, space):
+        return data
+    return data[STRUCTURED]
 
 
 def _is_move(data: Any, space: ty.Space) -> bool:
@@ -79,17 +96,23 @@ def _is_move(data: Any, space: ty.Space) -> bool:
 
 def _as_sent(data: Any, sent: Any) -> Any:
     """Finds a part's data in the reply's own JSON, since protobuf has made a float of each of its numbers."""
-    return next((one for one in _data_in(sent) if _in_floats(one) == _in_floats(data)), data)
+    return next((original for original in _data_in(sent) if _in_floats(original) == _in_floats(data)), data)
 
 
 def _data_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict) and "data" in value:
-        yield value["data"]
-    for member in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _data_in(member)
+    """Yields the value of each key "data" in some JSON, at any depth."""
+    if isinstance(value, dict):
+        if "data" in value:
+            yield value["data"]
+        for member in value.values():
+            yield from _data_in(member)
+    elif isinstance(value, list):
+        for member in value:
+            yield from _data_in(member)
 
 
 def _in_floats(value: Any) -> Any:
+    """Returns a copy of some JSON in which each integer is a float."""
     if isinstance(value, dict):
         return {key: _in_floats(member) for key, member in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""What `http://` and `a2a:` share as actors: their options, and their connection."""
+"""Holds what the actors `http://` and `a2a:` share: their options, and their connection."""
 
 from collections.abc import Awaitable, Mapping
 from typing import Any
@@ -9,6 +9,8 @@ from trialyard.agents.text_actor import TextActor
 
 
 class UrlActor(TextActor):
+    """A `TextActor` whose agent is behind a URL. Its own options are the credentials that are sent there."""
+
     def __init__(
         self,
         url: str,
@@ -22,7 +24,14 @@ class UrlActor(TextActor):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self._connection = Connection(url, find_key(api_key, api_key_env), api_key_header, user_password, header, query)
+        self._connection = Connection(
+            url,
+            key=find_key(api_key, api_key_env),
+            key_header=api_key_header,
+            user_password=user_password,
+            header=header,
+            query=query,
+        )
 
     def close(self) -> Awaitable[None] | None:
         return self._connection.close()

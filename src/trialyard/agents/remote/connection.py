@@ -1,4 +1,4 @@
-"""The connection to an agent behind a URL: its credentials, and what each HTTP status means."""
+"""Connects to an agent behind a URL: it adds the credentials, and tells what each HTTP status means."""
 
 import base64
 import functools
@@ -16,24 +16,31 @@ _PERMANENT = (401, 402, 403, 404, 405, 410)
 
 
 class RefusedError(ty.Unavailable):
+    """The agent's server has answered with a status that waiting will not mend, such as 401 or 404."""
+
     def __init__(self, detail: str, status: int) -> None:
         super().__init__(detail, permanent=True)
         self.status = status
 
 
 class Connection:
+    """The HTTP client of one seat, whose credentials go only to the scheme, host and port of its URL."""
+
     def __init__(
         self, url: str, key: str, key_header: str | None, user_password: str | None, header: object, query: object
     ) -> None:
         check_url(url, ("http", "https"))
         self.url = url
         self.last_response: Any = None
+        """The latest HTTP response, for a caller whose library does not pass its JSON on."""
         self._headers = _texts("header", header)
         self._query = _texts("query", query)
         if not all(text.isascii() and text.isprintable() for pair in self._headers.items() for text in pair):
             raise ty.InputError("a header has characters that cannot be sent")
-        if key:
-            self._headers[key_header or "Authorization"] = key if key_header else f"Bearer {key}"
+        if key and key_header:
+            self._headers[key_header] = key
+        elif key:
+            self._headers["Authorization"] = f"Bearer {key}"
         if user_password:
             self._headers["Authorization"] = f"Basic {base64.b64encode(user_password.encode()).decode()}"
         password = (user_password or "").partition(":")[2]
@@ -41,17 +48,23 @@ class Connection:
 
     @functools.cached_property
     def http(self) -> Any:
+        """The HTTP client, which is made on first use. It has no time-out, since `Timed` limits each try."""
         import httpx2
 
         hooks: Any = {"request": [self._add_credentials], "response": [limit_size, self._check_status]}
         return httpx2.AsyncClient(timeout=None, follow_redirects=True, event_hooks=hooks, **client_options(self.url))
 
     def close(self) -> Awaitable[None] | None:
+        """Closes the HTTP client, if one has been made."""
         return self.http.aclose() if "http" in vars(self) else None
 
     async def _add_credentials(self, request: Any) -> None:
-        """Sees each request as it leaves, also one that a redirect or an agent's card has sent elsewhere."""
-        own, url = type(request.url)(self.url), request.url
+        """Adds the credentials to a request as it leaves, or refuses a request that would take them elsewhere.
+
+        A redirect or an agent's card may have pointed the request to another server.
+        """
+        url = request.url
+        own = type(url)(self.url)  # parsed by the same class, so that the two are normalised alike
         if (self._headers or self._query) and (url.scheme, url.netloc) != (own.scheme, own.netloc):
             where = f"{url.scheme}://{url.netloc.decode()}"
             detail = f"{self.url} points to {where}, which its credentials are not sent to: name that address"
@@ -60,6 +73,7 @@ class Connection:
         request.url = url.copy_merge_params(self._query) if self._query else url
 
     async def _check_status(self, response: Any) -> None:
+        """Raises RefusedError for a status that will last, and RequestError for any other failure."""
         self.last_response = response
         if response.is_success or response.has_redirect_location:
             return
@@ -71,7 +85,9 @@ class Connection:
         raise RequestError(detail, retry_after=retry_after(response.headers))
 
 
-def _texts(option: str, given: object) -> dict[str, str]:
-    if not isinstance(given := given or {}, Mapping):
+def _texts(option: str, values: object) -> dict[str, str]:
+    """Returns the names and values of the option `header` or `query` as texts, with booleans in lower case."""
+    values = values or {}
+    if not isinstance(values, Mapping):
         raise ty.InputError(f"write {option}.NAME=VALUE")
-    return {str(name): str(value).lower() if type(value) is bool else str(value) for name, value in given.items()}
+    return {str(name): str(value).lower() if type(value) is bool else str(value) for name, value in values.items()}

@@ -1,4 +1,4 @@
-"""`http://...` and `https://...`: each turn is posted as JSON, and an action or a text comes back."""
+"""Defines the actors `http://...` and `https://...`, which post each turn as JSON and get an action or a text back."""
 
 import json
 from typing import Any
@@ -17,6 +17,8 @@ from trialyard.errors import brief
 
 
 class HttpActor(UrlActor):
+    """The actor `http://...` or `https://...`: it posts each turn to an agent at that URL."""
+
     def __init__(self, url: str, **options: Any) -> None:
         require("httpx2", "http")
         super().__init__(url, **options)
@@ -26,6 +28,8 @@ class HttpActor(UrlActor):
 
 
 class HttpAgent(Backend):
+    """The backend that posts a turn as JSON, and reads the answer as an action or as a model's reply."""
+
     def __init__(self, connection: Connection) -> None:
         self.name = connection.url
         self._connection = connection
@@ -48,7 +52,8 @@ class HttpAgent(Backend):
             sent = {"text": response.content.decode(response.encoding)} if is_plain else response.json()
             body = self._connection.secrets.recordable(sent, json.loads(content))
         except (ValueError, RecursionError):
-            sent = body = None
+            sent = None
+            body = None
         if completion := _completion_in(body, request):
             completion.redacted = body != sent
             return completion
@@ -57,15 +62,22 @@ class HttpAgent(Backend):
 
 
 def _completion_in(body: Any, request: Request) -> Completion | None:
+    """Returns the completion for an agent's answer, or None if that has an error, or neither an action nor a text."""
     if not isinstance(body, dict) or body.get("error"):
         return None
-    if body.get(STRUCTURED) is not None and (space := request.turn.seat.action_space):
+    space = request.turn.seat.action_space
+    if space and body.get(STRUCTURED) is not None:
         return structured(space, body[STRUCTURED], body)
-    return Completion(request.form, reply=body["text"]) if isinstance(body.get("text"), str) else None
+    if isinstance(body.get("text"), str):
+        return Completion(request.form, reply=body["text"])
+    return None
 
 
 def _turn_to_json(turn: ty.Turn, prompt: Prompt) -> dict[str, Any]:
-    seat, space, legal = turn.seat, turn.seat.action_space, turn.legal_actions
+    """Returns the JSON object that the agent is sent for a turn."""
+    seat = turn.seat
+    space = seat.action_space
+    legal = turn.legal_actions
     return {
         "trial": seat.trial_id,
         "seat": seat.name,
@@ -77,7 +89,7 @@ def _turn_to_json(turn: ty.Turn, prompt: Prompt) -> dict[str, Any]:
         "reward": turn.reward,
         "rejection": turn.rejection,
         "legal_actions": None if legal is None or space is None else list(map(space.to_json, legal)),
-        "action_schema": space and space.schema(),
+        "action_schema": space.schema() if space else None,
         "prompt": prompt,
         "messages": prompt.messages,
     }

@@ -1,4 +1,4 @@
-"""The messages in which a model is asked for a move in text, and how much of its history they hold."""
+"""Builds the messages in which a model is asked for a move in text, and limits how much history they hold."""
 
 import json
 import re
@@ -23,17 +23,18 @@ class History(Generic[_Exchange]):
     def __init__(self) -> None:
         self.exchanges: list[_Exchange] = []
         self.opening: list[str] | None = None
-        """What the seat was shown first, and at its first turn. In many games that is its task."""
+        """The seat's first view and that of its first turn, which in many games are its task. None until that turn."""
         self._first_seen: str | None = None
         self.left_out = 0
-        """How many exchanges it has lost for its length."""
+        """The number of exchanges that have been dropped because the history was too long."""
 
     def see(self, turn: ty.Turn) -> None:
-        """Takes a view that the seat is shown while another moves."""
+        """Keeps a view that the seat is shown while another seat moves, if that is the first that it is shown."""
         if self.opening is None and self._first_seen is None:
             self._first_seen = describe_observation(turn)
 
     def note_opening(self, turn: ty.Turn, prompt: str) -> None:
+        """Chooses the opening views at the seat's first turn, and does nothing at later turns."""
         if self.opening is not None:
             return
         view = describe_observation(turn)
@@ -45,56 +46,66 @@ class History(Generic[_Exchange]):
             self.opening = [self._first_seen, view]
 
     def trim(self, most_tokens: int) -> None:
+        """Drops the oldest exchanges, until the rest are estimated to have at most so many tokens."""
         while self.exchanges and estimate_tokens(self.exchanges) > most_tokens:
             self.drop(1)
 
     def drop(self, count: int) -> None:
+        """Drops the oldest `count` exchanges."""
         del self.exchanges[:count]
         self.left_out += count
 
     def reminded(self, first: str) -> str:
-        """Puts the opening view before a chat's first prompt, if that lacks it."""
+        """Returns a chat's first prompt, with the opening views that it lacks put before it."""
         lacking = [view for view in self.opening or () if view.strip() and f"\n{view}\n" not in f"\n{first}\n"]
-        return (
-            "At the start you were shown:\n{}\n\nLater:\n{}".format("\n\n".join(lacking), first) if lacking else first
-        )
+        if not lacking:
+            return first
+        opening = "\n\n".join(lacking)
+        return f"At the start you were shown:\n{opening}\n\nLater:\n{first}"
 
 
 @dataclass
 class Exchange:
+    """A prompt and its reply. `heard` has the messages and feedback that stood before the prompt."""
+
     heard: str
     prompt: str
     reply: str
 
 
 class Conversation(History[Exchange]):
-    """Without `remembers` it holds only the opening view, and the present move with its rejected attempts."""
+    """The history of a seat that answers in text.
+
+    Without `remembers` it holds only the opening view, and the rejected attempts at the present move.
+    """
 
     def __init__(self, *, remembers: bool) -> None:
         super().__init__()
         self._remembers = remembers
 
     def begin_turn(self, turn: ty.Turn, prompt: str) -> None:
+        """Notes the opening view and, without `remembers`, forgets the last move unless it was rejected."""
         if self._remembers or not shows_whole_position(turn):
             self.note_opening(turn, prompt)
-        self.opening = self.opening or []
+        self.opening = self.opening or []  # so that no later view is taken for the opening
         if not (self._remembers or turn.rejection):
             self.exchanges.clear()
             self.left_out = 0
 
     def messages(self, system: str, heard: str, prompt: str) -> Chat:
+        """Returns the chat to send: the system prompt, the exchanges so far, and the present prompt."""
         chat = [{"role": "system", "content": system}]
         for place, past in enumerate([*self.exchanges, Exchange(heard, prompt, "")]):
             asked = past.prompt if place else self.reminded(past.prompt)
             chat += [{"role": "user", "content": past.heard + asked}, {"role": "assistant", "content": past.reply}]
-        return chat[:-1]
+        return chat[:-1]  # the present prompt has no reply yet
 
     def add(self, heard: str, prompt: str, reply: str) -> None:
         self.exchanges.append(Exchange(heard, prompt, as_history(reply)))
 
 
 def shows_whole_position(turn: ty.Turn) -> bool:
-    """Returns whether it is a board game's turn: a state that is no mere text, with its legal moves."""
+    """Returns whether a turn is like a board game's: it has legal moves, and an observation that is not text."""
     return bool(turn.legal_actions) and not is_text(turn.seat.observation_space)
 
 
@@ -108,9 +119,11 @@ def asking_again(chat: Chat, unclear: str, turn: ty.Turn) -> Chat:
 
 
 def as_history(reply: str) -> str:
-    return said if (said := without_thoughts(reply)).strip() else "(no answer)"
+    """Returns a reply as later prompts repeat it: without its thought, and never empty."""
+    words = without_thoughts(reply)
+    return words if words.strip() else "(no answer)"
 
 
 def estimate_tokens(value: Any) -> int:
-    """Of its text alone."""
+    """Estimates the tokens in a value, at four characters of its JSON for each. Images are not counted."""
     return len(_IMAGE.sub("", json.dumps(value, ensure_ascii=False, default=vars))) // 4

@@ -16,22 +16,29 @@ _NO_MOVE = re.compile(r"(?i)<\s*no\s*move\s*/?\s*>")
 
 
 class Grade(NamedTuple):
+    """A judge's score for one player's move, with its comment."""
+
     to: str
     score: float
     comment: str
 
 
 def is_judge(seat: ty.Seat) -> bool:
+    """Returns whether a seat is a judge's: it takes no actions, and may give feedback."""
     return seat.action_space is None and seat.spec.actor_classes[seat.actor_class].gives_feedback
 
 
 def brief(seat: ty.Seat, rubric: str) -> str:
+    """Returns a judge's system prompt, which has the players' rules and the rubric."""
     rules = f"\nThe players were told:\n{seat.rules}" if seat.rules else ""
     return f"You are '{seat.name}', the judge of a game.{rules}\n\nGrade each move by this rubric:\n{rubric}"
 
 
 def question(seat: ty.Seat, before: str | None, heard: str, after: str) -> str:
-    """The views are quoted, since they may hold the players' own words."""
+    """Returns the prompt that asks for grades of one move, from the views before and after it.
+
+    The views are quoted, since they may hold the players' own words.
+    """
     earlier = "" if before is None else f"Before the move:\n{quoted(before)}\n\n"
     return (
         f"{earlier}{heard}After the move:\n{quoted(after)}\n\n"
@@ -42,22 +49,29 @@ def question(seat: ty.Seat, before: str | None, heard: str, after: str) -> str:
 
 
 def read_grades(reply: str, seat: ty.Seat, *, has_rubric: bool) -> list[Grade]:
-    """The last one for each player. Raises InputError with what the model should be told."""
-    rest, found = elements(without_thoughts(reply), "Grade")
-    if has_stray_tag(rest, "Grade") or not (found or _NO_MOVE.search(rest)):
+    """Returns the last grade that a reply gives each player. Raises InputError with what the model should be told.
+
+    A score must be from 0 to 1, unless the user has given a rubric, which may have another scale.
+    """
+    rest, grade_elements = elements(without_thoughts(reply), "Grade")
+    if has_stray_tag(rest, "Grade") or not (grade_elements or _NO_MOVE.search(rest)):
         raise ty.InputError(f"write each grade as {_FORM}")
-    grades, players = {}, _players(seat)
-    for attributes, comment in found:
-        if (to := find_name(named := attributes.get("to", ""), players)) is None:
-            raise ty.InputError(f"there is no player '{named}'; {choose_from(named, players)}")
+    grades = {}
+    players = _players(seat)
+    for attributes, comment in grade_elements:
+        written_name = attributes.get("to", "")
+        to = find_name(written_name, players)
+        if to is None:
+            raise ty.InputError(f"there is no player '{written_name}'; {choose_from(written_name, players)}")
+        written_score = attributes.get("score", "")
         try:
-            score = float(written := attributes.get("score", ""))
+            score = float(written_score)
         except ValueError:
             score = math.nan
         if not math.isfinite(score):
-            raise ty.InputError(f"the score is one number, not '{written}'")
+            raise ty.InputError(f"the score is one number, not '{written_score}'")
         if not (has_rubric or 0 <= score <= 1):
-            raise ty.InputError(f"the score is from 0 to 1, not {written}")
+            raise ty.InputError(f"the score is from 0 to 1, not {written_score}")
         grades[to] = Grade(to, score, comment)
     return list(grades.values())
 

@@ -6,7 +6,8 @@ from trialyard.agents.text.positions import ACTION, SENTENCE_END
 
 _OPENING = re.compile(r"(?i)\s*<(think(?:ing)?)>")
 _ANY_TAG = re.compile(r"(?i)<(/?)think(?:ing)?>")
-_GAP = re.compile(r" ?(?:\r?\n){1,2}| (?=\S)|")
+_GAP = re.compile(r" ?(?:\r?\n){1,2}| (?=\S)|")  # the white space between a thought and the words, which may be none
+# Before a tag: a quotation mark, or a word that ends no sentence.
 _OPENS_A_MENTION = re.compile(rf"""(?:['"`]|(?<!{SENTENCE_END})(?<=\S) +)\Z""")
 _BLANK_LINE = re.compile(r"\r?\n\r?\n")
 _NEAR = 20  # characters before a tag that show its position
@@ -18,8 +19,10 @@ def without_thoughts(reply: str) -> str:
         closing = re.compile(rf"(?i)</{opening[1]}>").search(reply, opening.end())
         if closing is None:
             return ""
-    elif (closing := _lone_closing(reply)) is None:
-        return reply
+    else:
+        closing = _lone_closing(reply)
+        if closing is None:
+            return reply
     gap = _GAP.match(reply, closing.end())
     assert gap
     return reply[gap.end() :]
@@ -36,5 +39,8 @@ def _lone_closing(reply: str) -> re.Match[str] | None:
     tag = _ANY_TAG.search(reply)
     if tag is None or not tag[1] or ACTION.match(reply):
         return None
-    is_mentioned = _OPENS_A_MENTION.search(reply[: tag.start()][-_NEAR:]) and reply[tag.end() :][:1] not in "\r\n"
-    return None if is_mentioned else tag
+    before = reply[: tag.start()][-_NEAR:]
+    ends_line = reply[tag.end() : tag.end() + 1] in ("", "\r", "\n")
+    if _OPENS_A_MENTION.search(before) and not ends_line:
+        return None
+    return tag

@@ -1,4 +1,4 @@
-"""A turn in words, for people and language models."""
+"""Describes a turn in words, for people and language models."""
 
 import json
 from collections.abc import Callable
@@ -10,12 +10,12 @@ MOST_LISTED = 400
 
 
 def is_text(space: ty.Space) -> bool:
-    """Its values are strings, as in a text game."""
+    """Returns whether a space's values are strings, as in a text game."""
     return space.name == "string"
 
 
 def describe_observation(turn: ty.Turn) -> str:
-    """The text view, or failing that the decoded observation."""
+    """Returns the turn's text view, or failing that its decoded observation as text or JSON."""
     if turn.text is not None:
         return turn.text
     if is_text(turn.seat.observation_space):
@@ -24,7 +24,7 @@ def describe_observation(turn: ty.Turn) -> str:
 
 
 def describe_choices(turn: ty.Turn, *, by_name: bool = True) -> str:
-    """The legal actions, or failing that what an action looks like."""
+    """Describes the legal actions, or failing that what an action looks like."""
     space = turn.seat.action_space
     assert space
     if not turn.legal_actions and is_text(space):
@@ -36,5 +36,6 @@ def describe_choices(turn: ty.Turn, *, by_name: bool = True) -> str:
 
 
 def _listed(actions: list[Any], write: Callable[[Any], str] = str) -> str:
+    """Writes actions with commas between them. Beyond MOST_LISTED, it says only how many more there are."""
     more = len(actions) - MOST_LISTED
     return ", ".join(map(write, actions[:MOST_LISTED])) + (f", and {more} more" if more > 0 else "")

@@ -1,4 +1,4 @@
-"""Sends a request in a form that the server takes."""
+"""Sends a request in a form that the server accepts, and remembers the forms that it has refused."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -17,24 +17,23 @@ _CAPS = ("max_tokens", "max_completion_tokens")
 
 
 class Adapting(Wrapper):
-    """Raises RequestError only for what may pass. Of what it learns, only a refusal outlasts its trial."""
+    """Tries a request's forms in order, until the server accepts one.
+
+    It raises RequestError only for a failure that may pass, and ty.Unavailable for any other. Of what it learns about
+    the server, only a refusal outlasts the trial.
+    """
 
     def __init__(self, inner: Backend, chosen_fields: Collection[str]) -> None:
-        """`chosen_fields` are those of a request that the user has set."""
+        """Wraps a backend. `chosen_fields` names the fields of a request that the user has set."""
         super().__init__(inner)
         self._chosen_fields = chosen_fields
-        self._strikes = Counter[str]()  # by form: the server errors that another form did not meet
+        self._strikes = Counter[str]()  # by form: how often it met a server error while another form worked
 
     async def complete(self, request: Request) -> Completion:
         traits = traits_of(request.turn.seat, self.name)
-        forms = [
-            form
-            for form, fields in request.forms.items()
-            if self._strikes[form] < STRIKES and not (traits.refused and _shape_of(form, fields) in traits.refused)
-        ]
-        forms = forms or list(request.forms)
+        forms = self._forms_to_try(request.forms, traits)
         refused: list[str] = []
-        choked: dict[str, RequestError] = {}
+        server_errors: dict[str, RequestError] = {}
         for form in forms:
             try:
                 completion = await self._try(request, form, traits)
@@ -42,17 +41,31 @@ class Adapting(Wrapper):
                 _raise_if_final(error, request.forms[form], self._chosen_fields, is_last=len(refused) + 1 == len(forms))
                 if error.kind is Kind.REFUSED:
                     refused.append(form)
-                elif error.kind is Kind.SERVER_ERROR and request.attempt:  # only a second one suggests the form
-                    choked[form] = error
+                elif error.kind is Kind.SERVER_ERROR and request.attempt:
+                    # A first server error may be chance. Only one in a retry suggests that the form is at fault.
+                    server_errors[form] = error
                 else:
                     raise
-            else:  # which shows that it was the form that the others failed for
+            else:
+                # This form has worked, which shows that the earlier ones failed because of their form.
                 self._note_refusals({name: request.forms[name] for name in refused}, traits)
-                self._strikes.update(list(choked))
+                self._strikes.update(list(server_errors))
                 return completion
-        raise list(choked.values())[-1]
+        raise list(server_errors.values())[-1]
+
+    def _forms_to_try(self, forms: Forms, traits: Traits) -> list[str]:
+        """Returns the names of the forms that are not known to fail, or all the names if that leaves none."""
+        promising = []
+        for form, fields in forms.items():
+            if self._strikes[form] >= STRIKES:
+                continue
+            if traits.refused and _shape_of(form, fields) in traits.refused:
+                continue
+            promising.append(form)
+        return promising or list(forms)
 
     def _note_refusals(self, refused: Forms, traits: Traits) -> None:
+        """Remembers refused forms for all trials, or for this trial alone if the model's own words were in them."""
         for form, fields in refused.items():
             if any("tool_calls" in message for message in fields["messages"]):  # the model's own call may be at fault
                 self._strikes[form] = STRIKES
@@ -60,7 +73,7 @@ class Adapting(Wrapper):
                 traits.refused.add(_shape_of(form, fields))
 
     async def _try(self, request: Request, form: str, traits: Traits) -> Completion:
-        """Renames or leaves out a field that the user did not choose, if the server wants that."""
+        """Sends one form. Renames or leaves out a field that the user did not choose, if the server wants that."""
         renamed = dict(traits.renamed)
         while True:
             sent = with_renamed(request.forms[form], renamed)
@@ -83,30 +96,41 @@ class Adapting(Wrapper):
 
 
 def _shape_of(form: str, fields: Fields) -> str:
-    """Names what a server may refuse. Another game's tools may well be taken."""
+    """Returns the key of a refusal: the form with its tools or schema, since another game's may well be accepted."""
     return repr([form, fields.get("tools"), fields.get("response_format")])
 
 
 def _raise_if_final(error: RequestError, fields: Fields, chosen: Collection[str], *, is_last: bool) -> None:
+    """Raises ty.Unavailable for a failure that neither another form nor another try can mend.
+
+    `chosen` names the fields that the user has set. `is_last` says that every other form has been refused.
+    """
     if error.kind is Kind.TOO_LONG:
-        for name in (name for name in _CAPS if name in chosen and type(fields[name]) is int):
+        chosen_caps = [name for name in _CAPS if name in chosen and type(fields[name]) is int]
+        for name in chosen_caps:
             if fields[name] > estimate_tokens(fields["messages"]) and blames_cap(error, fields[name]):
                 advice = f"the model has no room for {name}={fields[name]}: lower that option"
                 raise PromptTooLong(error.detail, ty.Unavailable(f"{advice}. {error.detail}", permanent=True))
         raise PromptTooLong(error.detail)
     if error.kind is Kind.FILTERED:
         raise ty.Unavailable(error.detail, cause=CONTENT_FILTER)
-    for name in chosen if is_last or not blames_form(error) else ():
-        if blames(error, name):
-            advice = f"the model does not take {name}={fields[name]}: change that option, or leave it out"
-            raise ty.Unavailable(f"{advice}. {error.detail}", permanent=True)
+    # An option that is refused only beside tools or a schema may still be accepted in another form.
+    if is_last or not blames_form(error):
+        for name in chosen:
+            if blames(error, name):
+                advice = f"the model does not take {name}={fields[name]}: change that option, or leave it out"
+                raise ty.Unavailable(f"{advice}. {error.detail}", permanent=True)
     if error.kind is Kind.PERMANENT or (error.kind is Kind.REFUSED and is_last):
         raise ty.Unavailable(error.detail, permanent=True)
 
 
 def _is_prompt_cut(completion: Completion) -> bool:
-    """Ollama cuts a prompt to its context without a word. Its count then falls far short, or fills that context."""
-    counted, estimated = completion.input_tokens, estimate_tokens(completion.prompt)
+    """Returns whether the server seems to have cut the prompt to its context, as Ollama does without a word.
+
+    Its count of tokens then falls far short of our estimate, or just fills a context of a usual size.
+    """
+    counted = completion.input_tokens
+    estimated = estimate_tokens(completion.prompt)
     fills_context = any(size - 8 <= counted <= size for size in _USUAL_CONTEXTS)
     return estimated - counted > 500 and (counted < 0.6 * estimated or fills_context)
 

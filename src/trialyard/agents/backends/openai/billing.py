@@ -1,4 +1,4 @@
-"""What requests cost, and when no more may be sent."""
+"""Works out what requests cost, and sends no more of them once a budget is spent."""
 
 from dataclasses import asdict, dataclass
 
@@ -9,13 +9,13 @@ from trialyard.agents.options import check_number
 from trialyard.cost import budgets
 from trialyard.cost.budgets import Bill, Refusal
 
-_TOKENS = "llm tokens"
+_TOKENS = "llm tokens"  # the key in `seat.shared` of the tokens that all of an actor's seats have spent
 _CACHE_WRITE_RATE = 1.25  # times the input price, as OpenAI and Anthropic charge
 
 
 @dataclass(frozen=True)
 class Prices:
-    """Each is for a million tokens."""
+    """A model's prices, each for a million tokens. A price that the user has not given is None."""
 
     input_price: float | None
     output_price: float | None
@@ -23,20 +23,25 @@ class Prices:
     cache_write_price: float | None
 
     def __post_init__(self) -> None:
-        given = {name: price for name, price in asdict(self).items() if price is not None}
-        for name, price in given.items():
+        stated = {name: price for name, price in asdict(self).items() if price is not None}
+        for name, price in stated.items():
             check_number(name, price, float, 0)
-        if given and None in (self.input_price, self.output_price):
+        if stated and None in (self.input_price, self.output_price):
             raise ty.InputError("give both input_price and output_price, each for a million tokens")
 
-    def cost_of(self, one: Completion) -> float | None:
+    def cost_of(self, completion: Completion) -> float | None:
+        """Returns what a request costs at these prices, or None if there are no prices."""
         if self.input_price is None or self.output_price is None:
             return None
-        read = self.input_price if self.cached_price is None else self.cached_price
-        write = self.input_price * _CACHE_WRITE_RATE if self.cache_write_price is None else self.cache_write_price
-        fresh = max(one.input_tokens - one.cached_tokens - one.cache_write_tokens, 0)
-        prompt = fresh * self.input_price + one.cached_tokens * read + one.cache_write_tokens * write
-        return (prompt + one.output_tokens * self.output_price) / 1e6
+        read_price = self.input_price if self.cached_price is None else self.cached_price
+        write_price = self.input_price * _CACHE_WRITE_RATE if self.cache_write_price is None else self.cache_write_price
+        fresh_tokens = max(completion.input_tokens - completion.cached_tokens - completion.cache_write_tokens, 0)
+        prompt_cost = (
+            fresh_tokens * self.input_price
+            + completion.cached_tokens * read_price
+            + completion.cache_write_tokens * write_price
+        )
+        return (prompt_cost + completion.output_tokens * self.output_price) / 1e6
 
 
 class Billed(Wrapper):
@@ -59,6 +64,7 @@ class Billed(Wrapper):
         return completion
 
     def _charge(self, seat: ty.Seat, completion: Completion) -> None:
+        """Charges a reply to both budgets. The user's prices apply only if the server has stated no cost."""
         if completion.cost is None and completion.input_tokens:
             completion.cost = self._prices.cost_of(completion)
         if bill := bill_for(self.name, completion):
@@ -67,11 +73,12 @@ class Billed(Wrapper):
 
 
 def bill_for(model: str, completion: Completion) -> Bill | None:
-    """Returns None for a request that nothing says was billed."""
+    """Returns the bill for a request, or None if it has no tokens and so nothing says that it was billed."""
     tokens = completion.input_tokens + completion.output_tokens
     return Bill(model, tokens, completion.cost, bool(completion.error)) if tokens else None
 
 
 def refuse(refusal: Refusal | None) -> None:
+    """Raises a budget's refusal as ty.Unavailable. Does nothing if there is no refusal."""
     if refusal:
         raise ty.Unavailable(refusal.detail, permanent=refusal.permanent, cause=refusal.cause)

@@ -1,4 +1,4 @@
-"""Servers' replies on disk, a file for each, so that a run can be played again for nothing."""
+"""Keeps servers' replies on disk, a file for each, so that a run can be played again at no cost."""
 
 import asyncio
 import contextlib
@@ -20,20 +20,25 @@ from trialyard.agents.backends.openai.response import MalformedReplyError, read_
 from trialyard.agents.backends.outages import LONGEST_QUEUE
 
 _warn = Throttle(logging.getLogger("trialyard.llm"), logging.WARNING)
-_locks = weakref.WeakValueDictionary[str, asyncio.Lock]()  # used on the servers' loop alone
+_locks = weakref.WeakValueDictionary[str, asyncio.Lock]()  # by a request's key; used only on the servers' loop
 
 VARIABLE = "TRIALYARD_CACHE"
-_REDACTED = "trialyard_redacted"  # a key of ours in a kept body
+_REDACTED = "trialyard_redacted"  # a key that we add to a cached body from which a credential was taken out
 _USUAL_FOLDER = ".trialyard/cache"
 
 
 def _key_of(url: str, request: dict[str, Any], turn: ty.Turn) -> str:
-    """A sampled reply belongs to one turn of one seed. Shared, it would make every game that starts alike the same."""
+    """Returns the digest under which the reply to a request is cached.
+
+    A sampled reply belongs to one turn of one seed. If it were shared, all games that start alike would be the same.
+    """
     draw = None if request.get("temperature") == 0 else turn.sampling_seed
     return hashlib.sha256(json.dumps([url, request, turn.seat.rollout, draw], sort_keys=True).encode()).hexdigest()
 
 
 class Cache:
+    """A folder of replies, each in a JSON file that is named by its key. Its methods block on the disk."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder.expanduser().absolute()
         try:
@@ -42,6 +47,7 @@ class Cache:
             raise ty.InputError(f"the cache {folder} cannot be made a folder: {error.strerror}") from None
 
     def get(self, key: str) -> Any:
+        """Returns the body of a cached reply, or None if it is missing or cannot be read."""
         try:
             return json.loads((self._folder / f"{key}.json").read_bytes())
         except FileNotFoundError:
@@ -54,6 +60,7 @@ class Cache:
         _warn("%s.json in the cache %s cannot be read, so its request is sent again: %r", key, self._folder, error)
 
     def put(self, key: str, body: Any) -> None:
+        """Adds the body of a reply to the cache. A failure is only a warning."""
         try:
             with tempfile.NamedTemporaryFile("w", dir=self._folder, suffix=".partial", delete=False) as file:
                 json.dump(body, file)
@@ -63,6 +70,8 @@ class Cache:
 
 
 class Cached(Wrapper):
+    """Answers a request from the cache if it can, and otherwise adds the server's reply to the cache."""
+
     def __init__(self, inner: Backend, cache: Cache, url: str) -> None:
         super().__init__(inner)
         self._cache = cache
@@ -72,7 +81,8 @@ class Cached(Wrapper):
         keys = {form: _key_of(self._url, fields, request.turn) for form, fields in request.forms.items()}
         # Equal requests at one time are sent once, so that all get the reply that a rerun will get.
         lock = _locks.setdefault(keys[request.form], asyncio.Lock())
-        with request.turn.pause_clock(LONGEST_QUEUE) if lock.locked() else contextlib.nullcontext():
+        waiting = request.turn.pause_clock(LONGEST_QUEUE) if lock.locked() else contextlib.nullcontext()
+        with waiting:
             await lock.acquire()
         try:
             if hit := await asyncio.to_thread(self._find, request, keys):
@@ -87,10 +97,14 @@ class Cached(Wrapper):
             lock.release()
 
     def _find(self, request: Request, keys: dict[str, str]) -> Completion | None:
-        """Looks for any form, since which one was sent depended on what was known of the server then."""
+        """Returns the cached reply to any of the request's forms, or None.
+
+        All forms are looked for, since the form that was sent depended on what was known of the server at that time.
+        """
         for form, key in keys.items():
             try:
-                if (body := self._cache.get(key)) is not None:
+                body = self._cache.get(key)
+                if body is not None:
                     completion = read_completion(form, request.forms[form], body)
                     return replace(completion, cache_hit=True, cost=0.0, redacted=_REDACTED in body)
             except MalformedReplyError as error:
@@ -99,5 +113,12 @@ class Cached(Wrapper):
 
 
 def open_cache(option: str | os.PathLike[str] | bool | None) -> Cache | None:
-    folder = os.environ.get(VARIABLE) if option is None else _USUAL_FOLDER if option is True else option
-    return Cache(Path(str(folder))) if folder else None
+    """Returns the cache that the option `cache` names, or None for no cache.
+
+    The option is a folder, True for the usual folder, False for no cache, or None to go by TRIALYARD_CACHE.
+    """
+    if option is None:
+        option = os.environ.get(VARIABLE)
+    elif option is True:
+        option = _USUAL_FOLDER
+    return Cache(Path(str(option))) if option else None

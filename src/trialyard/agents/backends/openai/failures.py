@@ -1,4 +1,4 @@
-"""What a provider's refusal or failure means. Each says the same few things in words and statuses of its own."""
+"""Tells what a provider's refusal or failure means. All say the same few things, each in its own words and statuses."""
 
 import json
 import re
@@ -12,7 +12,7 @@ _TOO_LONG = re.compile(
     r"(?i)context.{0,20}(length|size|window)|too many tokens|(prompt|input) is too long|maximum prompt length"
     r"|token count.{0,40}exceeds|context limit|max_model_len"
 )
-_OVER_RATE = re.compile(r"(?i)request too large")  # it alone is over the account's tokens a minute
+_OVER_RATE = re.compile(r"(?i)request too large")  # this request alone is over the account's tokens a minute
 _SPENT = re.compile(r"(?i)per[ _-]?day|limit: 0\b|billing_not_active|insufficient.balance")
 _BAD_SAMPLE = re.compile(r"failed_generation|tool_use_failed|json_validate_failed|output_parse_failed")
 _ABOUT_FORM = re.compile(r"(?i)tool|function|response_format|json_schema|structured output")
@@ -28,6 +28,7 @@ _FAILED_FINISH = re.compile(r"(?i)error|abort|insufficient|cancel|time_?out")
 
 
 def mentions(error: RequestError, field: str) -> bool:
+    """Returns whether an error is a refusal that has a field's name anywhere in it."""
     return error.kind is Kind.REFUSED and bool(re.search(rf"\b{re.escape(field)}\b", json.dumps(error.body)))
 
 
@@ -39,7 +40,7 @@ def blames(error: RequestError, field: str) -> bool:
 
 
 def blames_form(error: RequestError) -> bool:
-    """Returns whether a refusal is about tools or a schema, without which the user's options may be taken."""
+    """Returns whether a refusal is about tools or a schema, without which the user's options may be accepted."""
     return bool(_ABOUT_FORM.search(_complaint(error)[1]))
 
 
@@ -51,24 +52,29 @@ def blames_cap(error: RequestError, cap: int) -> bool:
 
 
 def _complaint(error: RequestError) -> tuple[Any, str]:
-    """Returns the field that a refusal names, and its first words."""
-    table = _error_in(error.body) or error.body
-    param, message = (table.get("param"), table.get("message")) if isinstance(table, dict) else (None, table)
-    return param, re.split(r"[{\n]", message)[0] if isinstance(message, str) else ""
+    """Returns the field that a refusal names, and the words of its message before any quotation of the request."""
+    complaint = _error_in(error.body) or error.body
+    if isinstance(complaint, dict):
+        param = complaint.get("param")
+        message = complaint.get("message")
+    else:
+        param = None
+        message = complaint
+    words = re.split(r"[{\n]", message)[0] if isinstance(message, str) else ""
+    return param, words
 
 
 def failure_in(status: int, headers: Mapping[str, str], body: Any, who: str) -> RequestError | None:
-    """`body` is its JSON, or else its text. A 200 can hold a failure too."""
-    wait, choice = retry_after(headers) or _retry_delay(body), _first_choice(body)
-    if status < 300 and choice:
-        finish_reason, error = str(choice.get("finish_reason")), _error_in(choice) or _error_in(body)
-        if not (error or _FILTERED_FINISH.search(finish_reason) or _FAILED_FINISH.search(finish_reason)):
-            return None
-        kind = Kind.FILTERED if _FILTERED_FINISH.search(finish_reason) else _kind_of(400, _text(error), waits=False)
-        detail = f"{who} ended its reply with '{finish_reason}'" + (f": {_brief(error)}" if error else "")
-        return RequestError(detail, kind if kind in (Kind.FILTERED, Kind.TOO_LONG) else Kind.OUTAGE, wait, error)
+    """Returns the failure that a response reports, or None. A response with the status 200 can report one too.
+
+    `body` is the response's JSON, or else its text. `who` names the model and its server in the error's detail.
+    """
+    wait = retry_after(headers) or _retry_delay(body)
     if status < 300:
-        if not (error := _error_in(body)):
+        if choice := _first_choice(body):
+            return _failure_in_choice(choice, body, who, wait)
+        error = _error_in(body)
+        if not error:
             return None
         status = _status_in(error)
     waits = ("retry-after" in headers or "retry-after-ms" in headers) and wait <= LONGEST_BACK_OFF
@@ -76,8 +82,25 @@ def failure_in(status: int, headers: Mapping[str, str], body: Any, who: str) -> 
     return RequestError(f"{who} answered {status}: {_brief(body)}", kind, wait, body)
 
 
+def _failure_in_choice(choice: dict[str, Any], body: Any, who: str, wait: float) -> RequestError | None:
+    """Returns the failure with which a server broke its reply off, or None if the reply ended in order."""
+    finish_reason = str(choice.get("finish_reason"))
+    error = _error_in(choice) or _error_in(body)
+    is_filtered = _FILTERED_FINISH.search(finish_reason)
+    if not (error or is_filtered or _FAILED_FINISH.search(finish_reason)):
+        return None
+    kind = Kind.FILTERED if is_filtered else _kind_of(400, _text(error), waits=False)
+    if kind not in (Kind.FILTERED, Kind.TOO_LONG):
+        kind = Kind.OUTAGE
+    detail = f"{who} ended its reply with '{finish_reason}'"
+    if error:
+        detail += f": {_brief(error)}"
+    return RequestError(detail, kind, wait, error)
+
+
 def _kind_of(status: int, text: str, *, waits: bool) -> Kind:
-    if status in (400, 422) and _BAD_SAMPLE.search(text):  # Groq checks the model's output, which this quotes
+    """Classifies a failure by its status and text. `waits` says that a Retry-After asks for a bearable wait."""
+    if status in (400, 422) and _BAD_SAMPLE.search(text):  # Groq checks the model's output, and quotes it
         return Kind.SERVER_ERROR
     if status == 429 and _OVER_RATE.search(text):
         return Kind.TOO_LONG
@@ -99,8 +122,8 @@ def _kind_of(status: int, text: str, *, waits: bool) -> Kind:
 
 def _retry_delay(body: Any) -> float:
     """Reads the wait that Gemini asks for, in a google.rpc.RetryInfo."""
-    found = re.search(r'"retryDelay": "(\d{1,9}(?:\.\d+)?)s"', _text(_error_in(body)))
-    return float(found[1]) if found else 0.0
+    delay = re.search(r'"retryDelay": "(\d{1,9}(?:\.\d+)?)s"', _text(_error_in(body)))
+    return float(delay[1]) if delay else 0.0
 
 
 def _first_choice(body: Any) -> dict[str, Any] | None:
@@ -114,6 +137,7 @@ def _error_in(body: Any) -> Any:
 
 
 def _status_in(error: Any) -> int:
+    """Returns the HTTP status that an error stands for, when it came in a response with the status 200."""
     code = str(error.get("code") or error.get("status")) if isinstance(error, dict) else ""
     if re.fullmatch(r"[45][0-9][0-9]", code):
         return int(code)

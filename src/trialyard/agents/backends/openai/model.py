@@ -1,4 +1,4 @@
-"""A model's options, and the backend that they make."""
+"""Checks a model's options, and builds the backend that they describe."""
 
 import asyncio
 import inspect
@@ -22,6 +22,8 @@ from trialyard.agents.options import check_flags, check_number
 
 
 class Model:
+    """The options of a language model and its server, which `LLMActor` and `ReActActor` share and document."""
+
     def __init__(
         self,
         model: str,
@@ -66,11 +68,11 @@ class Model:
 
     @classmethod
     def taking(cls, model: str, options: dict[str, Any]) -> "Model":
-        """Makes one with the options that are a model's, and removes those."""
+        """Returns a model that is made with its own options among an actor's, and removes those from `options`."""
         return cls(model, **{name: options.pop(name) for name in _OPTIONS if name in options})
 
     def backend(self, retries: int, timeout: float) -> Backend:
-        """Returns its server, with all that goes around it from the inside out."""
+        """Returns the backend for one seat: the model's server, with its wrappers added from the inside out."""
         backend: Backend = Timed(ChatServer(self._name, self._server), timeout)
         backend = Billed(backend, self._prices, self._token_budget)
         backend = Queued(backend, self._server, self._concurrency, self._token_budget)
@@ -92,8 +94,13 @@ class _Dispatching(Wrapper):
         self._loop = loop
 
     async def complete(self, request: Request) -> Completion:
-        common, turn = {"model": self.name, **self._settings}, request.turn
-        if (rollout := turn.seat.rollout) is not None:
-            common["seed"] = common["seed"] + rollout if type(common.get("seed")) is int else turn.sampling_seed
+        common = {"model": self.name, **self._settings}
+        rollout = request.turn.seat.rollout
+        # Each rollout needs a seed of its own, so that rollouts differ and yet can be played again.
+        if rollout is not None:
+            if type(common.get("seed")) is int:
+                common["seed"] += rollout
+            else:
+                common["seed"] = request.turn.sampling_seed
         request = replace(request, forms={name: common | own for name, own in request.forms.items()})
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._inner.complete(request), self._loop))

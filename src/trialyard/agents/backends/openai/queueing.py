@@ -17,6 +17,8 @@ _tickets = itertools.count()
 
 
 class Queued(Wrapper):
+    """Makes a request wait, on nobody's clock, until its server has room and any Retry-After has passed."""
+
     def __init__(self, inner: Backend, server: Server, concurrency: int | None, token_budget: int | None) -> None:
         super().__init__(inner)
         self._gate = server.gate
@@ -25,13 +27,15 @@ class Queued(Wrapper):
         self._token_budget = token_budget
 
     def begin(self, seat: ty.Seat) -> None:
+        """Applies this seat's limit on concurrency to the server, once, for as long as the seat plays."""
         if self._concurrency:
             self._gate.hold(self._concurrency, until=lambda: seat.is_over)
             self._concurrency = None
 
     async def complete(self, request: Request) -> Completion:
-        self.begin(request.turn.seat)  # which a subclass's on_start may have left out
-        with contextlib.nullcontext() if self._gate.is_open else request.turn.pause_clock(LONGEST_QUEUE):
+        self.begin(request.turn.seat)  # in case a subclass's on_start has not called its base's
+        waiting = contextlib.nullcontext() if self._gate.is_open else request.turn.pause_clock(LONGEST_QUEUE)
+        with waiting:
             await self._gate.enter()
         try:
             if run_limits.shared:
@@ -47,7 +51,9 @@ class Queued(Wrapper):
             self._gate.leave()
 
     async def _within_run(self, request: Request, limits: run_limits.RunLimits) -> Completion:
-        ticket, completion = next(_tickets), Completion()
+        """Sends a request within the limits that all of a run's workers share, and reports its bill to them."""
+        ticket = next(_tickets)
+        completion = Completion()
         try:
             with request.turn.pause_clock(LONGEST_QUEUE):
                 refuse(await limits.acquire(ticket, self._claim(request.turn.seat)))
@@ -60,10 +66,13 @@ class Queued(Wrapper):
         return completion
 
     def _claim(self, seat: ty.Seat) -> run_limits.Claim:
+        """Returns a request's claim on the run's limits. Seats with the same model and options are one agent."""
         agent = _digest(json.dumps([self.name, dict(seat.options)], default=lambda value: type(value).__name__))
-        return run_limits.Claim(seat.trial_id, self._server_key, self._gate.limit, agent, self._token_budget)
+        return run_limits.Claim(
+            seat.trial_id, self._server_key, self._gate.limit, agent, token_budget=self._token_budget
+        )
 
 
 def _digest(text: str) -> str:
-    """Hides what may hold a key, which is to stay in this process."""
+    """Returns a digest to send in place of a text that may hold a key, which must stay in this process."""
     return hashlib.sha256(text.encode()).hexdigest()

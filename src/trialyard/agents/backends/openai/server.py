@@ -1,4 +1,4 @@
-"""A model on a server with OpenAI's chat API, and the connection to it that all the actors of a process share."""
+"""Sends requests to a server with OpenAI's chat API, over a connection that all the actors of a process share."""
 
 import asyncio
 import functools
@@ -20,6 +20,8 @@ from trialyard.cost.concurrency_limit import ConcurrencyLimit
 
 
 class ChatServer(Backend):
+    """The innermost backend of a model: it posts one request, and reads the completion or the failure."""
+
     def __init__(self, model: str, server: "Server") -> None:
         self.name = model
         self._server = server
@@ -28,38 +30,46 @@ class ChatServer(Backend):
         return self._server.credentials.without_any_key(text)
 
     async def complete(self, request: Request) -> Completion:
-        credentials, fields = self._server.credentials, request.fields
+        credentials = self._server.credentials
+        fields = request.fields
         response = await self._server.post(fields)
         try:
             sent = json.loads(response.content, strict=False)
             body = credentials.secrets.recordable(sent, fields)
         except (ValueError, RecursionError):
-            sent = body = self.redact(response.text)
+            body = self.redact(response.text)
+            sent = body
         failure = failure_in(response.status_code, response.headers, body, f"'{self.name}' at {credentials.host}")
         try:
             completion = read_completion(request.form, fields, body)
         except MalformedReplyError:
             failure = failure or RequestError(f"{credentials.host} did not answer with a chat completion")
-            if isinstance(body, dict):  # which may have been billed even so
-                completion = read_completion(request.form, fields, body | {"choices": [{"message": {}}]})
-            else:
+            if not isinstance(body, dict):
                 raise failure from None
+            # The request may have been billed even so, so its usage is read as that of an empty message.
+            completion = read_completion(request.form, fields, body | {"choices": [{"message": {}}]})
         completion.redacted = body != sent
         if failure is None:
             return completion
-        if not completion.usage:  # nothing says that it was billed
-            completion.input_tokens = completion.output_tokens = 0
+        if not completion.usage:  # nothing says that it was billed, so the estimates are dropped
+            completion.input_tokens = 0
+            completion.output_tokens = 0
         failure.completion = completion
         raise failure
 
 
 class Server:
-    """Its coroutines belong on `loop`: actors run on several loops, and a limit must hold across all of them."""
+    """The HTTP client for one set of credentials, with the limit on concurrency of its base URL.
+
+    Its coroutines must run on `loop`. Actors run on several loops, and a limit must hold across all of them.
+    """
 
     def __init__(self, credentials: Credentials, loop: asyncio.AbstractEventLoop, gate: ConcurrencyLimit) -> None:
         import openai
 
-        self.credentials, self.loop, self.gate = credentials, loop, gate
+        self.credentials = credentials
+        self.loop = loop
+        self.gate = gate
         url = urlsplit(credentials.url)
         self._client: Any = openai.AsyncOpenAI(
             base_url=url._replace(query="").geturl(),
@@ -73,7 +83,7 @@ class Server:
         )
 
     async def post(self, fields: dict[str, Any]) -> Any:
-        """Returns the HTTP response, whatever its status. Raises RequestError for no answer."""
+        """Sends a chat request, and returns the HTTP response whatever its status. No answer raises RequestError."""
         import openai
 
         create = self._client.chat.completions.with_raw_response.create
@@ -81,7 +91,7 @@ class Server:
         try:
             answer = await create(model=fields["model"], messages=fields["messages"], extra_body=rest, timeout=None)
         except openai.APIConnectionError as error:
-            if isinstance(error.__cause__, RequestError):
+            if isinstance(error.__cause__, RequestError):  # from one of our own hooks, which the package has wrapped
                 raise error.__cause__ from None
             raise RequestError(f"cannot reach {self.credentials.host}: {error.__cause__ or error}") from None
         except openai.APIStatusError as error:
@@ -89,20 +99,23 @@ class Server:
         return answer.http_response
 
     async def _check_request(self, request: Any) -> None:
-        """Sees each request as it leaves, a redirected one too."""
+        """Keeps credentials from going to the wrong server. It sees each request, a redirected one too."""
         own = self._client.base_url
         if (request.url.scheme, request.url.netloc) != (own.scheme, own.netloc):
             where = f"{request.url.scheme}://{request.url.netloc.decode()}"
             detail = f"{self.credentials.host} redirects to {where}, which its key is not sent to: correct the base URL"
             raise RequestError(detail, Kind.PERMANENT)
-        for name, value in () if self.credentials.is_usual else self.credentials.ambient_headers:
-            if request.headers.get(name) == value:
-                del request.headers[name]
+        if not self.credentials.is_usual:
+            for name, value in self.credentials.ambient_headers:
+                if request.headers.get(name) == value:
+                    del request.headers[name]
         if "authorization" not in request.headers:
             request.headers["authorization"] = f"Bearer {self.credentials.key}"
 
 
 class _Servers:
+    """The servers that this process talks to, and the one event loop on which all their requests run."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()  # each implementation makes its actors on a thread of its own
         self._gates: dict[str, ConcurrencyLimit] = {}
@@ -124,6 +137,7 @@ _servers = _Servers()
 
 
 def server_for(credentials: Credentials) -> Server:
+    """Returns this process's one `Server` for these credentials, which is made on first use."""
     return _servers.get(credentials)
 
 

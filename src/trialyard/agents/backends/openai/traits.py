@@ -1,4 +1,4 @@
-"""What a server has refused for one model. An actor's seats share it, so that each need not learn it again.
+"""Remembers what a server has refused for one model. An actor's seats share this, so that each need not learn it.
 
 Nothing here may follow from a model's reply, or one trial would change the next.
 """
@@ -16,12 +16,14 @@ STRIKES = 2  # failures after which a form of request is no longer tried in a tr
 
 @dataclass
 class Traits:
+    """The facts that a server's refusals have shown about one model."""
+
     refused: set[str] = field(default_factory=set)
-    """Forms of request, each with its tools or schema."""
+    """The forms of request that were refused, each with its tools or schema."""
     renamed: dict[str, str | None] = field(default_factory=dict)
-    """Fields of a request that it takes under another name, or not at all."""
+    """The name under which the server takes a request's field, or None for a field that it does not take at all."""
     refuses_short_cap: bool = False
-    """A thought's cap is too short for its least reasoning."""
+    """Whether the server refuses the token cap of a thought, as being below the least that the model reasons for."""
     _warnings: set[str] = field(default_factory=set)
 
     def warn_once(self, topic: str, message: str) -> None:
@@ -31,9 +33,15 @@ class Traits:
 
 
 def traits_of(seat: ty.Seat, model: str) -> Traits:
+    """Returns a model's traits, which all the seats of this seat's implementation share."""
     traits: Traits = seat.shared.setdefault(("llm traits", model), Traits())
     return traits
 
 
 def with_renamed(request: dict[str, Any], renamed: dict[str, str | None]) -> dict[str, Any]:
-    return {new: value for name, value in request.items() if (new := renamed.get(name, name))}
+    """Returns a request with its fields under their new names, and without those whose new name is None."""
+    fields = {}
+    for name, value in request.items():
+        if new_name := renamed.get(name, name):
+            fields[new_name] = value
+    return fields
