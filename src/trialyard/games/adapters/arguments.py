@@ -17,14 +17,17 @@ def declared_types(library: str, name: str) -> dict[str, str]:
     maker = _maker_of(library, name)
     makers = [base for base in maker.__mro__ if "__init__" in vars(base)] if isinstance(maker, type) else [maker]
     types: dict[str, str] = {}
-    for one in reversed([one for one in makers if one not in (None, object)]):
-        for parameter in inspect.signature(one).parameters.values():
+    for declarer in reversed(makers):  # base classes first, so that a subclass's own types replace theirs
+        if declarer in (None, object):
+            continue
+        for parameter in inspect.signature(declarer).parameters.values():
             if kind := _type_of(parameter):
                 types[parameter.name] = kind
     return types
 
 
 def _type_of(parameter: inspect.Parameter) -> str | None:
+    """Returns the JSON type of a parameter, or None unless it has just one plain type, perhaps beside None."""
     if parameter.annotation is parameter.empty:
         return "string" if isinstance(parameter.default, str) else None  # a number's default says too little
     written = parameter.annotation

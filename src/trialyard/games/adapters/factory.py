@@ -1,4 +1,4 @@
-"""A game that is given as a Python object: a function that makes it, or the environment itself."""
+"""Adapts a game that is given as a Python object: a function that makes it, or the environment itself."""
 
 import sys
 from collections.abc import Callable
@@ -14,14 +14,19 @@ _DECLARED = ("competitive", "forfeit_reward", "win_reward", "replayable")
 
 
 def is_environment(source: object) -> bool:
+    """Returns whether an object is an environment itself, and not a function or class that makes one."""
     return hasattr(source, "reset") and not isinstance(source, type)
 
 
 class AdaptedFactory:
-    """Makes an adapter around each environment. The first, which was made to read the spaces, is played too."""
+    """Makes an adapter around each environment that a source gives.
+
+    The first environment is made to read the game's spaces, and is then played too.
+    """
 
     def __init__(self, source: Callable[[], Any] | Any) -> None:
-        self.source, self.is_single = source, is_environment(source)
+        self.source = source
+        self.is_single = is_environment(source)
         if not (self.is_single or callable(source)):
             raise InputError(
                 f"a game is a name, a trial file, a factory or an environment, not {type(source).__name__}"
@@ -29,23 +34,25 @@ class AdaptedFactory:
         redirect_global_generators(source)
         generators = Generators(0)
         try:
-            env = self._first = source if self.is_single else generators.call(source)
+            env = source if self.is_single else generators.call(source)
         except Exception as error:
             raise InputError(f"cannot make the environment: {describe(error)}") from error
-        pettingzoo: Any = sys.modules.get("pettingzoo")
-        is_multi_agent = pettingzoo and isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv)
+        self._first = env
+        pettingzoo: Any = sys.modules.get("pettingzoo")  # if it has not been imported, this is none of its games
+        is_multi_agent = pettingzoo is not None and isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv)
         self._kind: type[Adapter] = PettingZooGame if is_multi_agent else GymnasiumGame
         self.__name__ = self._name_for(env)
         adapter = self._adapter()
         self.spec = adapter.describe()
         self._declared = {name: getattr(adapter, name) for name in _DECLARED}
-        self._first = None if generators.were_used else env  # then each trial's own generators must make its game
+        # If making the game drew random numbers, each trial must make its own game with its own generators.
+        self._first = None if generators.were_used else env
         if self._first is None:
             adapter.close()
 
     def __call__(self) -> Adapter:
         adapter = self._adapter()
-        vars(adapter).update(self._declared)
+        vars(adapter).update(self._declared)  # so that it need not open its environment to find these out
         return adapter
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -57,12 +64,18 @@ class AdaptedFactory:
         return adapter
 
     def _make(self) -> Any:
-        first, self._first = self._first, None
-        return first if first is not None else self.source if self.is_single else self.source()
+        """Returns the first environment if that is still unused, and otherwise one from the source."""
+        first = self._first
+        self._first = None
+        if first is not None:
+            return first
+        return self.source if self.is_single else self.source()
 
     def _name_for(self, env: Any) -> str:
-        """A factory that can be imported is recorded so that a replay finds it."""
-        module, name = getattr(self.source, "__module__", ""), getattr(self.source, "__qualname__", "")
+        """Returns the game's name for the record. An importable factory is named so that a replay finds it."""
+        module = getattr(self.source, "__module__", "")
+        name = getattr(self.source, "__qualname__", "")
         if not self.is_single and module != "__main__" and getattr(sys.modules.get(module), name, None) is self.source:
             return f"{self._kind.extra}:{module}:{name}"
-        return str(getattr(getattr(env, "spec", None), "id", None) or type(getattr(env, "unwrapped", env)).__name__)
+        registered_id = getattr(getattr(env, "spec", None), "id", None)
+        return str(registered_id or type(getattr(env, "unwrapped", env)).__name__)

@@ -1,11 +1,11 @@
-"""What a forfeit earns in a Gymnasium or PettingZoo game: the worst that playing on could, so that it never pays."""
+"""Finds what a forfeit earns in a Gymnasium or PettingZoo game: the worst that playing on could, so it never pays."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
 Rewards = tuple[float | None, float | None]
-"""For the seat that gives up, and for the one that wins by that."""
+"""The reward of the seat that gives up, and that of the seat that wins by it. None is unknown."""
 
 _CLASSICS: dict[str, Callable[[Any], Rewards]] = {  # by the module of the environment's class
     "chess.chess": lambda game: (-1, 1),
@@ -23,9 +23,10 @@ _CLASSICS: dict[str, Callable[[Any], Rewards]] = {  # by the module of the envir
 
 
 def forfeit_rewards(env: Any) -> Rewards:
-    """Returns what an environment declares, or else what is known of it."""
+    """Returns the rewards for a forfeit that an environment declares, or else those that are known for its game."""
     game = env.unwrapped
-    if (declared := getattr(game, "forfeit_reward", None)) is not None:
+    declared = getattr(game, "forfeit_reward", None)
+    if declared is not None:
         return declared, getattr(game, "win_reward", None)
     known = _CLASSICS.get(type(game).__module__.removeprefix("pettingzoo.classic."))
     return known(game) if known else (None, None)

@@ -1,4 +1,4 @@
-"""`gymnasium:NAME`: a game with one seat."""
+"""Defines the game `gymnasium:NAME`, which has one seat."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +13,8 @@ SEAT = "agent"
 
 
 class GymnasiumGame(Adapter):
+    """A Gymnasium environment as a game whose one player is the seat `agent`."""
+
     extra = "gymnasium"
 
     def step(self, actions: dict[str, Any]) -> Step:
@@ -24,9 +26,12 @@ class GymnasiumGame(Adapter):
             check_step_error(error)
             raise
         step = self._show(observation, info)
-        step.rewards, step.done, step.truncated = {SEAT: reward}, terminated, truncated
+        step.rewards = {SEAT: reward}
+        step.done = terminated
+        step.truncated = truncated
         if terminated and truncated:  # the trial's end can say only one of the two
-            step.terminations = step.truncations = {SEAT: True}
+            step.terminations = {SEAT: True}
+            step.truncations = step.terminations
         return step
 
     def _make(self, arguments: Mapping[str, Any]) -> Any:
@@ -51,6 +56,7 @@ class GymnasiumGame(Adapter):
         return self._show(*check_reset(self.env.reset(**arguments)))
 
     def _show(self, observation: Any, info: Any) -> Step:
+        """Returns the step that shows an observation and its info, and notes the seat's action mask."""
         self._note(SEAT, observation, info)
         if self._action_masks and self._masks[SEAT] is None:
             self._masks[SEAT] = self._action_masks()

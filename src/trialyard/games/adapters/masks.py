@@ -13,9 +13,14 @@ _MOST_LISTED = 10_000
 
 
 def legal_action_reader(name: str, space: Any) -> Callable[[Any], Any]:
-    """The function takes the seat's mask, or None if the game gave none."""
+    """Returns the function that turns a seat's mask, or None if the game gave none, into its legal actions.
+
+    That function gives a list for a Discrete space, an `ActionMask` for a MultiDiscrete or MultiBinary one, and None
+    where it cannot tell.
+    """
     if isinstance(space, spaces.Discrete):
-        start, count = int(space.start), int(space.n)
+        start = int(space.start)
+        count = int(space.n)
         everything = range(start, start + count) if count <= _MOST_LISTED else None
         return lambda mask: everything if mask is None else (np.flatnonzero(mask) + start).tolist()
     if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
@@ -24,10 +29,11 @@ def legal_action_reader(name: str, space: Any) -> Callable[[Any], Any]:
 
 
 def _flags(name: str, space: Any, mask: Any) -> Any:
-    """One flag for each value of each choice, as MaskablePPO takes them. Gymnasium's own forms are read too."""
-    flat, is_binary = _flatten(mask), isinstance(space, spaces.MultiBinary)
+    """Returns a mask as one flag for each value of each choice, as in MaskablePPO. It reads Gymnasium's forms too."""
+    flat = _flatten(mask)
+    is_binary = isinstance(space, spaces.MultiBinary)
     size = 2 * int(np.prod(space.shape)) if is_binary else int(space.nvec.sum())
-    if is_binary and 2 * flat.size == size:  # 0 and 1 force that value, and 2 leaves it free
+    if is_binary and 2 * flat.size == size:  # Gymnasium's form: 0 and 1 force that value, and 2 leaves it free
         flat = np.stack([flat != 1, flat != 0], axis=1).ravel()
     if flat.size != size:
         raise ContractError(f"the action mask for '{name}' has {flat.size} flags, and {space} needs {size}")

@@ -1,4 +1,4 @@
-"""`pettingzoo:NAME`: an AEC environment takes turns, and a Parallel one asks every agent at once."""
+"""Defines the game `pettingzoo:NAME`. An AEC environment takes turns, and a Parallel one asks every agent at once."""
 
 import copy
 import functools
@@ -26,6 +26,13 @@ Leavers = dict[str, tuple[bool, bool]]
 
 
 class PettingZooGame(Adapter):
+    """A PettingZoo environment as a game with a seat for each of its possible agents.
+
+    `competitive` says whether returns decide who wins, and `secret_rendering` whether only spectators may see a
+    rendering. If they are None, they go by what is known of the game. `share_state` adds an observer that is shown
+    `state()`. Any other arguments go to the environment.
+    """
+
     extra = "pettingzoo"
 
     def __init__(
@@ -39,20 +46,22 @@ class PettingZooGame(Adapter):
         **arguments: Any,
     ) -> None:
         super().__init__(name, **arguments)
-        self._declared, self._secret, self._shares_state = competitive, secret_rendering, share_state
-        self._asked: dict[str, Any] = {}  # each agent's own id, by its seat's name
-        self._has_last_rewards = False
-        self._last_move: tuple[str, Any, Any] | None = None  # with its seat before it, and its mask after
+        self._declared_competitive = competitive
+        self._declared_secret = secret_rendering
+        self._shares_state = share_state
+        self._asked: dict[str, Any] = {}  # the id of each agent that must act, by its seat's name
+        self._has_last_rewards = False  # whether `last()` has ever given a reward
+        self._last_move: tuple[str, Any, Any] | None = None  # the seat's name, its action and its mask
 
     @functools.cached_property
     def competitive(self) -> bool:  # type: ignore[override]
-        """Opens the environment to find out, as `forfeit_reward` does."""
+        """Whether returns decide who wins. Reading it opens the environment, as with `forfeit_reward`."""
         self._look_inside()
         return self.competitive
 
     def step(self, actions: dict[str, Any]) -> Step:
-        for name in self._asked.keys() - actions.keys():
-            raise no_action(name)
+        if silent := self._asked.keys() - actions.keys():
+            raise no_action(next(iter(silent)))
         if self._is_parallel:
             return self._step_all({agent: actions[name] for name, agent in self._asked.items()})
         (name,) = self._asked
@@ -64,14 +73,15 @@ class PettingZooGame(Adapter):
     def text(self, name: str) -> str | None:
         if not (self._guide and self._guide.text and name in self._seats):
             return super().text(name)
-        names, last = list(self._seats), None
+        names = list(self._seats)
+        last = None
         if self._last_move:
             mover, action, mask = self._last_move
             last = Move(names.index(mover), int(action), mask is None or bool(mask[action]))
         return self._guide.text(self._unwrapped, names.index(name), last)
 
     def observe(self, name: str) -> Any:
-        """What an agent of an AEC game sees now."""
+        """Returns what an agent of an AEC game sees now."""
         return self._in_space(name, self.env.observe(self._agents[name]))
 
     def _make(self, arguments: Mapping[str, Any]) -> Any:
@@ -84,10 +94,13 @@ class PettingZooGame(Adapter):
         if not isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv):
             raise InputError(f"{self._name} gave a {type(env).__name__}, which is not a PettingZoo environment")
         self._is_parallel = isinstance(env, pettingzoo.ParallelEnv)
-        home = type(env.unwrapped).__module__
-        self._rendering_is_secret = bool(_SHOWS_SECRETS.match(home)) if self._secret is None else self._secret
-        self.competitive = bool(_COMPETITIVE.match(home)) if self._declared is None else self._declared
-        if (agents := getattr(env, "possible_agents", None)) is None:
+        module = type(env.unwrapped).__module__
+        is_secret = self._declared_secret
+        self._rendering_is_secret = bool(_SHOWS_SECRETS.match(module)) if is_secret is None else is_secret
+        is_competitive = self._declared_competitive
+        self.competitive = bool(_COMPETITIVE.match(module)) if is_competitive is None else is_competitive
+        agents = getattr(env, "possible_agents", None)
+        if agents is None:
             env.reset(seed=0)
             agents = env.agents
         self._agents = {str(agent): agent for agent in agents}
@@ -102,17 +115,18 @@ class PettingZooGame(Adapter):
 
     def _begin(self, **arguments: Any) -> Step:
         self._returns: dict[str, float] = dict.fromkeys(self._seats, 0.0)
-        self._paid = dict(self._returns)  # since each agent's last move
-        self._in_game = dict.fromkeys(self._seats)  # those that have not left, whether or not they have joined
-        self._seen: dict[str, Any] = {}
+        self._paid = dict(self._returns)  # the rewards that each agent has been given since its last move
+        self._in_game = dict.fromkeys(self._seats)  # the seats that have not left, whether or not they have joined
+        self._seen: dict[str, Any] = {}  # each seat's last observation
         self._last_move = None
         result = self.env.reset(**arguments)
         if not self._is_parallel:
             return self._next_turn()
         observations, infos = check_reset(result)
-        return self._report(_by_name(observations), _by_name(infos), {}, {}, self.env.agents)
+        return self._report(_by_name(observations), _by_name(infos), {}, {}, to_act=self.env.agents)
 
     def _step_all(self, actions: dict[Any, Any]) -> Step:
+        """Steps a Parallel environment with every agent's action."""
         try:
             observations, rewards, terminations, truncations, infos = map(_by_name, self.env.step(actions))
         except ValueError as error:
@@ -121,30 +135,38 @@ class PettingZooGame(Adapter):
         flags = {name: (bool(terminations.get(name)), bool(truncations.get(name))) for name in self._seats}
         left = {name: flags[name] for name in self._in_game if any(flags[name])}
         to_act = [agent for agent in self.env.agents if not any(flags.get(str(agent), ()))]
-        return self._report(observations, infos, {n: to_reward(n, r) for n, r in rewards.items()}, left, to_act)
+        earned = {name: to_reward(name, reward) for name, reward in rewards.items()}
+        return self._report(observations, infos, earned, left, to_act=to_act)
 
     def _next_turn(self) -> Step:
-        """Goes on as the usual loop would, past the agents that have left, to the next that must act."""
-        env, observations, infos, left = self.env, {}, {}, Leavers()
+        """Advances an AEC game as the usual loop would, past the agents that have left, to the next that must act."""
+        env = self.env
+        observations = {}
+        infos = {}
+        left: Leavers = {}
         rewards = {name: to_reward(name, reward) for name, reward in _by_name(getattr(env, "rewards", None)).items()}
         for name in rewards.keys() & self._paid.keys():
             self._paid[name] += rewards[name]
         while env.agents:
-            name = str(agent := env.agent_selection)
+            agent = env.agent_selection
+            name = str(agent)
             observations[name], reward, terminated, truncated, infos[name] = env.last()
             if owed := self._owed(name, to_reward(name, reward)):
                 rewards[name] = rewards.get(name, 0.0) + owed
             if not (terminated or truncated):
-                return self._report(observations, infos, rewards, left, [agent])
+                return self._report(observations, infos, rewards, left, to_act=[agent])
             if name in left:
                 raise ContractError(f"'{name}' has left, and step(None) did not take it out of `agents`")
             observations[name] = copy.deepcopy(observations[name])  # the next agent's may reuse its array
             left[name] = bool(terminated), bool(truncated)
             env.step(None)
-        return self._report(observations, infos, rewards, left, [])
+        return self._report(observations, infos, rewards, left, to_act=[])
 
     def _owed(self, name: str, due: float) -> float:
-        """An AEC game may pay through `rewards`, through `last()`, or both. Where the two differ, `last()` holds."""
+        """Returns the part of `due`, an agent's reward according to `last()`, that it has not been paid yet.
+
+        An AEC game may pay through `rewards`, through `last()`, or both. Where the two differ, `last()` holds.
+        """
         self._has_last_rewards |= bool(due)
         paid = self._paid.get(name, due)
         if not self._has_last_rewards or math.isclose(due, paid, rel_tol=1e-6):  # the game may add in float32
@@ -160,10 +182,12 @@ class PettingZooGame(Adapter):
         left: Leavers,
         to_act: list[Any],
     ) -> Step:
+        """Returns the step for what the game has just given. With nobody to act, that step ends the trial."""
         self._asked = {str(agent): agent for agent in to_act}
         for name in left:
             self._in_game.pop(name, None)
-        for name in self._asked.keys() - self._in_game.keys():
+        if outsiders := self._asked.keys() - self._in_game.keys():
+            name = next(iter(outsiders))
             why = "it has left the game" if name in self._seats else "a trial's seats are its possible_agents"
             raise ContractError(f"'{name}' is among its agents, but {why}")
         for name in rewards.keys() & self._returns.keys():
@@ -177,7 +201,9 @@ class PettingZooGame(Adapter):
         )
         if not to_act:
             step.done = all(terminated for terminated, _ in left.values())
-            step.truncated, step.outcomes = not step.done, self._zero_sum_outcomes() if step.done else {}
+            step.truncated = not step.done
+            step.outcomes = self._zero_sum_outcomes() if step.done else {}
+            # A seat needs flags of its own only if it ends differently from the trial.
             left = {name: flags for name, flags in left.items() if flags != (step.done, step.truncated)}
         if left:
             step.terminations = {name: flags[0] for name, flags in left.items()}
@@ -185,28 +211,36 @@ class PettingZooGame(Adapter):
         return step
 
     def _shown(self, observations: dict[str, Any], infos: dict[str, Any]) -> dict[str, Any]:
-        """An info travels with an observation, so one that comes alone gets the seat's last."""
+        """Returns the observation to send to each seat, and notes the seats' infos and masks.
+
+        An info travels with an observation, so an info that comes alone is sent with the seat's last observation.
+        """
         shown = {}
         for name in observations.keys() | infos.keys():
             if name not in self._seats:
                 continue  # such as "common"
-            self._note(name, observation := observations.get(name), infos.get(name))
+            observation = observations.get(name)
+            self._note(name, observation, infos.get(name))
             if observation is not None:
-                shown[name] = self._seen[name] = self._in_space(name, observation)
+                observation = self._in_space(name, observation)
+                shown[name] = observation
+                self._seen[name] = observation
             elif infos.get(name) and name in self._seen:
                 shown[name] = self._seen[name]
         return shown
 
     def _in_space(self, name: str, observation: Any) -> Any:
-        """PettingZoo lets a game put a mask beside an observation, whose space says nothing of it."""
+        """Returns an observation without a mask that PettingZoo lets a game put beside it, outside its space."""
         has_mask = name in self._has_bare_space and isinstance(observation, dict) and "observation" in observation
         return observation["observation"] if has_mask else observation
 
     def _details(self, shown: dict[str, Any], infos: dict[str, Any], left: Leavers) -> dict[str, Any]:
-        """Each info, with what a bridge needs to list and select the agents as the game does."""
+        """Returns each seat's info, with what a bridge needs to list and select the agents as the game does."""
         present = {*map(str, self.env.agents)}
         not_joined = [name for name in self._in_game if name not in present]
-        order = {} if self._is_parallel or list(left) == [name for name in self._seats if name in left] else left
+        # The order in which agents have left is sent only if it differs from that of their seats.
+        is_usual_order = self._is_parallel or list(left) == [name for name in self._seats if name in left]
+        order = {} if is_usual_order else left
         places = {name: place for place, name in enumerate(order)}
         return {
             name: SeatDetails(infos.get(name), places.get(name, 0), not_joined)
@@ -215,18 +249,19 @@ class PettingZooGame(Adapter):
         }
 
     def _zero_sum_outcomes(self) -> dict[str, str]:
-        """Of a game that nothing is known about, only returns that cancel out show it to be competitive."""
+        """Returns outcomes by return, for a game that is not known to be competitive but whose returns cancel out.
+
+        Returns none for any other game. A game that is known to be competitive is ranked by the orchestrator.
+        """
         best = max(self._returns.values())
-        if (
-            self.competitive
-            or self._declared is False
-            or best <= 0
-            or not math.isclose(sum(self._returns.values()), 0, abs_tol=1e-9)
-        ):
+        if self.competitive or self._declared_competitive is False:
+            return {}
+        if best <= 0 or not math.isclose(sum(self._returns.values()), 0, abs_tol=1e-9):
             return {}
         first = "draw" if Counter(self._returns.values())[best] > 1 else "win"
         return {name: first if total == best else "loss" for name, total in self._returns.items()}
 
 
 def _by_name(values: Mapping[Any, Any] | None) -> dict[str, Any]:
+    """Returns values by their seats' names, since an agent's id need not be a string."""
     return {str(agent): value for agent, value in (values or {}).items()}

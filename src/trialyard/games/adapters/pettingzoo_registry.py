@@ -11,6 +11,7 @@ from trialyard.errors import InputError, choose_from
 
 
 def make_registered(name: str, arguments: Mapping[str, Any]) -> Any:
+    """Makes the environment that PettingZoo's registry has under a name, with these arguments."""
     import pettingzoo
     from pettingzoo.env_registry.exceptions import FailedToImport
 
@@ -24,11 +25,14 @@ def make_registered(name: str, arguments: Mapping[str, Any]) -> Any:
 
 
 def _look_up(name: str) -> tuple[Any, str]:
-    """Takes connect_four, connect_four_v3, connect_four-v3 and classic/connect_four-v3."""
+    """Returns the form to play a game in, "aec" or "parallel", and its id. With no version, the latest is chosen.
+
+    The name may be written as connect_four, connect_four_v3, connect_four-v3 or classic/connect_four-v3.
+    """
     import pettingzoo
 
-    found = re.fullmatch(r"(?:(.+)[/.])?(.+?)(?:[-_]v(\d+))?", name)
-    namespace, short, version = found.groups() if found else (None, name, None)
+    parts = re.fullmatch(r"(?:(.+)[/.])?(.+?)(?:[-_]v(\d+))?", name)
+    namespace, short, version = parts.groups() if parts else (None, name, None)
     if short.startswith("simple") and importlib.util.find_spec("mpe2"):
         importlib.import_module("mpe2")  # which registers its games
     entries = [*pettingzoo.aec_registry.values(), *pettingzoo.parallel_registry.values()]
@@ -36,9 +40,8 @@ def _look_up(name: str) -> tuple[Any, str]:
     if not named and short.startswith("simple") and not importlib.util.find_spec("mpe2"):
         raise InputError(f"PettingZoo has no environment '{name}'. The MPE games are in the package mpe2: install it")
     if not named:
-        raise InputError(
-            f"PettingZoo has no environment '{name}'; {choose_from(short, dict.fromkeys(e.name for e in entries))}"
-        )
+        known = dict.fromkeys(entry.name for entry in entries)
+        raise InputError(f"PettingZoo has no environment '{name}'; {choose_from(short, known)}")
     fitting = [entry for entry in named if version in (None, str(entry.version))]
     if not fitting:
         raise InputError(f"PettingZoo has no version {version} of {short}; it has {named[0].id}")

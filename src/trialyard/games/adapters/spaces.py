@@ -13,17 +13,24 @@ from trialyard.spec.spaces.action_names import add_names
 from trialyard.spec.spaces.arrays import Kind, pack_array
 from trialyard.spec.spec import Spec
 
-SPECTATOR, STATE = "spectator", "state"
+# The actor classes of the two kinds of observer.
+SPECTATOR = "spectator"
+STATE = "state"
 _MOST_ALIKE_BY_CHANCE = 8  # up to so many characters may have been written in the order that their set has
 
 
 def spec_for(
     seats: Mapping[str, tuple[Any, Any]], state_space: Any, action_names: Mapping[str, Mapping[str, int]]
 ) -> Spec:
-    """`seats` gives each name's observation and action space. If they are all alike they share the class `player`."""
+    """Returns the spec of a game, from each seat's observation and action space in `seats`.
+
+    If all seats have the same spaces they share the class `player`, and otherwise each has a class of its own name.
+    There is always a class for spectators, and with a `state_space` a seat that observes the state.
+    """
     files = FileDescriptorSet()
     files.file.add().ParseFromString(pb.Value.DESCRIPTOR.file.serialized_pb)
-    spec, value = pb.Spec(descriptors=files.SerializeToString()), pb.Value.DESCRIPTOR.full_name
+    spec = pb.Spec(descriptors=files.SerializeToString())
+    value = pb.Value.DESCRIPTOR.full_name
     described = {
         name: (describe(observation, f"the observation of '{name}'"), describe(action, f"the action of '{name}'"))
         for name, (observation, action) in seats.items()
@@ -31,7 +38,7 @@ def spec_for(
     alike = all(pair == next(iter(described.values())) for pair in described.values())
     for name, (observation, action) in described.items():
         seat = spec.seats.add(name=name, actor_class="player" if alike else name)
-        if not (alike and spec.actor_classes):
+        if not (alike and spec.actor_classes):  # a shared class is added only once
             spec.actor_classes.add(
                 name=seat.actor_class,
                 observation_type=value,
@@ -39,8 +46,11 @@ def spec_for(
                 observation_values=observation,
                 action_values=action,
             )
-    is_shared = alike and all(action_names.get(name) == next(iter(action_names.values()), None) for name in seats)
-    for seat in spec.seats[:1] if is_shared else spec.seats:
+    # Names that all seats share are stored once, for their class.
+    first_names = next(iter(action_names.values()), None)
+    is_shared = alike and all(action_names.get(name) == first_names for name in seats)
+    named_seats = spec.seats[:1] if is_shared else spec.seats
+    for seat in named_seats:
         if names := action_names.get(seat.name):
             payloads = ((name, pb.Value(integer=action).SerializeToString()) for name, action in names.items())
             add_names(spec, seat.actor_class, "" if is_shared else seat.name, payloads)
@@ -55,6 +65,8 @@ def spec_for(
 
 
 def describe(space: Any, where: str) -> pb.ValueSpace:
+    """Returns the spec's form of a Gymnasium space. `where` names the space, if it is of a kind that cannot be sent."""
+
     def bounded(kind: Any, low: Any, high: Any, dtype: Any) -> pb.ValueSpace:
         return pb.ValueSpace(
             kind=kind, low=pack_array(np.asarray(low, dtype)), high=pack_array(np.asarray(high, dtype))
@@ -73,9 +85,8 @@ def describe(space: Any, where: str) -> pb.ValueSpace:
         text.characters = _characters_of(space)
         return text
     if isinstance(space, spaces.Tuple):
-        return pb.ValueSpace(
-            kind=Kind.KIND_TUPLE, members=[describe(m, f"{where}[{i}]") for i, m in enumerate(space.spaces)]
-        )
+        members = [describe(member, f"{where}[{place}]") for place, member in enumerate(space.spaces)]
+        return pb.ValueSpace(kind=Kind.KIND_TUPLE, members=members)
     if isinstance(space, spaces.Dict) and all(isinstance(key, str) for key in space.spaces):
         members = [describe(member, f"{where}['{key}']") for key, member in space.spaces.items()]
         return pb.ValueSpace(kind=Kind.KIND_DICT, keys=list(space.spaces), members=members)

@@ -1,4 +1,4 @@
-"""The puzzle."""
+"""Defines the environment of the Tower of Hanoi."""
 
 from typing import Any
 
@@ -9,6 +9,8 @@ GOAL = 2
 
 
 class Hanoi(ty.Environment):
+    """The Tower of Hanoi: one seat moves all the disks from peg 0 to peg 2. An invalid move changes nothing."""
+
     forfeit_reward = 0  # as for any puzzle that is left unsolved
     max_rejections = 0  # only the step limit bounds invalid moves
 
@@ -19,16 +21,18 @@ class Hanoi(ty.Environment):
         self._observation = trial.spec.message("hanoi.Observation")
         self._action = trial.spec.message("hanoi.MoveDisk")
         self._name = trial.actors[0].name
-        self._pegs = [0] * disks  # by disk, smallest first
+        self._pegs = [0] * disks  # the peg that each disk is on, with the smallest disk first
         self._counts = {"moves": 0, "optimal_moves": 2**disks - 1, "invalid_moves": 0}
         self._steps_left = trial.config.step_limit or 10 * (2**disks - 1)
         return ty.Step({self._name: self._observation(pegs=self._pegs)}, info=self._counts)
 
     def step(self, actions: dict[str, Any]) -> ty.Step:
-        name, move = self._name, actions.get(self._name)
+        name = self._name
+        move = actions.get(name)
         problem = "no move was named" if move is None else self._problem(move.from_peg, move.to_peg)
         if move is not None and not problem:
-            self._pegs[self._pegs.index(move.from_peg)] = move.to_peg
+            top_disk = self._pegs.index(move.from_peg)
+            self._pegs[top_disk] = move.to_peg
         self._counts["invalid_moves" if problem else "moves"] += 1
         self._steps_left -= 1
         solved = set(self._pegs) == {GOAL}
@@ -54,9 +58,15 @@ class Hanoi(ty.Environment):
         return "Disks from the bottom up:\n" + "\n".join(f"Peg {peg}: {stacks[peg]}" for peg in PEGS)
 
     def legal_actions(self, name: str) -> list[Any]:
-        return [self._action(from_peg=a, to_peg=b) for a in PEGS for b in PEGS if not self._problem(a, b)]
+        return [
+            self._action(from_peg=source, to_peg=target)
+            for source in PEGS
+            for target in PEGS
+            if not self._problem(source, target)
+        ]
 
     def _problem(self, source: int, target: int) -> str | None:
+        """Returns the reason that a move is not legal, or None if it is legal."""
         if source not in PEGS or target not in PEGS:
             return "the pegs are 0, 1 and 2"
         if source == target:

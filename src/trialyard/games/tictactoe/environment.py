@@ -1,4 +1,4 @@
-"""The game. Its rewards are CAMEL's, so they do not sum to the outcome."""
+"""Defines the environment of tic-tac-toe."""
 
 from typing import Any
 
@@ -9,6 +9,12 @@ _OUTCOMES = {1.0: "win", 0.5: "draw", 0.0: "loss"}
 
 
 class TicTacToe(ty.Environment):
+    """Tic-tac-toe, in which the first seat plays X.
+
+    Its rewards are those of CAMEL's game, so they do not sum to the outcome. Once its move has been answered, a player
+    earns the minimax value of the position that it now faces.
+    """
+
     competitive = True
     forfeit_reward = -1  # below a loss, since the moves before it have earned something
 
@@ -18,25 +24,28 @@ class TicTacToe(ty.Environment):
         self._observation = trial.spec.message("tictactoe.Observation")
         self._action = trial.spec.message("tictactoe.PlaceMark")
         self._marks = {trial.actors[0].name: X, trial.actors[1].name: O}
-        self._mover, self._other = self._marks
+        self._mover, self._other = self._marks  # the two names, in the order of their seats
         self._board = START
         return ty.Step(self._observations(), to_act=[self._mover])
 
     def step(self, actions: dict[str, Any]) -> ty.Step:
-        mover, other = self._mover, self._other
+        mover = self._mover
+        other = self._other
         if mover not in actions:
             return ty.Step(self._observations(), to_act=[mover], rejected={mover: "no cell was named"})
         cell = actions[mover].cell
         if cell not in moves(self._board):
             reason = f"cell {cell} is taken" if 1 <= cell <= 9 else f"there is no cell {cell}: they are 1 to 9"
             return ty.Step(self._observations(), to_act=[mover], rejected={mover: reason})
-        self._board = board = after(self._board, cell)
-        self._mover, self._other = other, mover
+        board = after(self._board, cell)
+        self._board = board
+        self._mover = other
+        self._other = mover
         if not moves(board):
             rewards = {other: value(board), mover: 1 - value(board)}
             outcomes = {name: _OUTCOMES[reward] for name, reward in rewards.items()}
             return ty.Step(self._observations(), rewards=rewards, outcomes=outcomes, done=True)
-        # An exchange is a move and its answer, so the opening move completes none.
+        # A player is paid once its move has been answered, and the opening move answers none.
         rewards = {other: value(board)} if board.count(EMPTY) < 8 else {}
         return ty.Step(self._observations(), to_act=[other], rewards=rewards)
 

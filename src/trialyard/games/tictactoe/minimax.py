@@ -1,4 +1,4 @@
-"""The perfect player."""
+"""Defines the perfect player of tic-tac-toe."""
 
 from typing import Any
 
@@ -7,6 +7,8 @@ from trialyard.games.tictactoe.board import best_moves
 
 
 class Minimax(ty.Actor):
+    """The actor `minimax`, which never loses. Among equally good cells it takes the "lowest", or a "random" one."""
+
     def __init__(self, ties: str = "lowest") -> None:
         if ties not in ("lowest", "random"):
             raise ty.InputError(f"ties is 'lowest' or 'random', not '{ties}'")
@@ -14,4 +16,5 @@ class Minimax(ty.Actor):
 
     def act(self, turn: ty.Turn) -> Any:
         best = best_moves(tuple(turn.observation.board))
-        return turn.seat.spec.message("tictactoe.PlaceMark")(cell=turn.rng.choice(best) if self._at_random else best[0])
+        cell = turn.rng.choice(best) if self._at_random else best[0]
+        return turn.seat.spec.message("tictactoe.PlaceMark")(cell=cell)

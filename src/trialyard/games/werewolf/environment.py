@@ -1,4 +1,4 @@
-"""The game as a trial."""
+"""Defines the environment of werewolf. The rules themselves are in `village.py`."""
 
 from typing import Any
 
@@ -6,11 +6,14 @@ import trialyard as ty
 from trialyard.games.werewolf import text
 from trialyard.games.werewolf.village import OVER, WOLF, Village
 
-FEWEST_SEATS, MOST_SEATS = 5, 9
-LONGEST_SPEECH = 2000
+FEWEST_SEATS = 5
+MOST_SEATS = 9
+LONGEST_SPEECH = 2000  # characters
 
 
 class Werewolf(ty.Environment):
+    """Werewolf as a trial: it deals the roles, checks the seats' moves, and shows each seat what it may know."""
+
     competitive = True
     deals_teams = True
     forfeit_reward = -1
@@ -24,16 +27,18 @@ class Werewolf(ty.Environment):
             raise ty.ContractError(f"{wolves} wolves among {len(names)} seats would win in the first night")
         self._observation = trial.spec.message("werewolf.Observation")
         self._action = trial.spec.message("werewolf.Action")
-        self._village = village = Village(names, wolves, trial.config.talk_rounds or 1, trial.rng)
+        village = Village(names, wolves, trial.config.talk_rounds or 1, trial.rng)
+        self._village = village
         self._rules = text.rules(names, wolves, LONGEST_SPEECH)
-        self._moves: dict[str, str] = {}  # which wait for the others' rejected ones
+        self._moves: dict[str, str] = {}  # the valid moves, which wait here while rejected seats try again
         step = self._ask(village.to_act())
         step.teams = {name: "wolves" if role == WOLF else "village" for name, role in village.roles.items()}
         step.roles = {name: role.lower() for name, role in village.roles.items()}
         return step
 
     def step(self, actions: dict[str, Any]) -> ty.Step:
-        village, rejected = self._village, {}
+        village = self._village
+        rejected = {}
         for name, action in actions.items():
             try:
                 self._moves[name] = self._read(name, action.text)
@@ -68,22 +73,25 @@ class Werewolf(ty.Environment):
         return None if targets is None else [self._action(text=target) for target in targets]
 
     def _ask(self, names: list[str]) -> ty.Step:
+        """Returns the step that asks these seats to act. No other seat is shown anything."""
         self._asked = names
         return ty.Step({name: self._observe(name) for name in names})
 
     def _read(self, name: str, said: str) -> str:
-        """Raises ValueError, with the reason to give."""
-        if (targets := self._village.targets(name)) is None:
+        """Returns a seat's speech, or the player that it has named. Raises ValueError with the reason to give it."""
+        targets = self._village.targets(name)
+        if targets is None:
             if len(said) > LONGEST_SPEECH:
                 raise ValueError(f"say it in at most {LONGEST_SPEECH} characters, not {len(said)}")
             return said
         bare = said.strip(" \t\n.!\"'`*").casefold()
-        found = [said] if said in targets else [target for target in targets if target.casefold() == bare]
-        if len(found) != 1:
+        named = [said] if said in targets else [target for target in targets if target.casefold() == bare]
+        if len(named) != 1:
             raise ValueError(f"give only a name, one of {', '.join(targets)}")
-        return found[0]
+        return named[0]
 
     def _observe(self, name: str) -> Any:
+        """Returns a seat's observation, which holds only what that seat may know."""
         village = self._village
         return self._observation(
             me=name,
@@ -93,7 +101,13 @@ class Werewolf(ty.Environment):
             alive=village.alive,
             wolves=village.wolves_known_to(name),
             events=[
-                {"kind": one.kind, "day": one.day, "player": one.player, "target": one.target, "text": one.text}
-                for one in village.events_known_to(name)
+                {
+                    "kind": event.kind,
+                    "day": event.day,
+                    "player": event.player,
+                    "target": event.target,
+                    "text": event.text,
+                }
+                for event in village.events_known_to(name)
             ],
         )

@@ -1,4 +1,4 @@
-"""The game in words. A view is made from the seat's observation alone, so it can tell no more than that does."""
+"""Puts werewolf into words. A view is made from the seat's observation alone, so it can tell no more than that."""
 
 import json
 from typing import Any
@@ -25,11 +25,12 @@ _TASKS = {
 
 
 def name_in(message: Any, field: str) -> str:
-    """The name of an enum field's value."""
+    """Returns the name of the value that a message has in one of its enum fields."""
     return str(message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number[getattr(message, field)].name)
 
 
 def rules(names: list[str], wolves: int, longest_speech: int) -> str:
+    """Returns the rules of a game with these players and so many wolves."""
     return (
         f"Werewolf, for the players {', '.join(names)}. In secret, {wolves} of them "
         f"{'is a wolf' if wolves == 1 else 'are wolves, who know each other'}, one is the seer, and the rest are "
@@ -44,13 +45,17 @@ def rules(names: list[str], wolves: int, longest_speech: int) -> str:
 
 
 def view(observation: Any, *, is_asked: bool) -> str:
-    role, phase, day = name_in(observation, "role"), name_in(observation, "phase"), 0
+    """Returns an observation in words: the seat's role, the events that it knows of, and if it is asked, its task."""
+    role = name_in(observation, "role")
+    phase = name_in(observation, "phase")
     lines = [f"You are {observation.me}, {_ROLES[role]}."]
     if others := [name for name in observation.wolves if name != observation.me]:
         lines[0] += f" The other wolves: {', '.join(others)}."
+    day = 0
     for event in observation.events:
         if event.day != day:
-            lines.append(f"Night and day {(day := event.day)}:")
+            day = event.day
+            lines.append(f"Night and day {day}:")
         # In quotes and on one line, so that a player's words cannot pass for the game's.
         said = json.dumps(event.text, ensure_ascii=not event.text.isprintable())
         lines.append("- " + _EVENTS[name_in(event, "kind")].format(player=event.player, target=event.target, text=said))

@@ -1,1 +1,1 @@
-"""What a player needs of well-known games, which their libraries leave out: names, plain rules and a view in words."""
+"""Guides give well-known games what their libraries leave out: names of actions, plain rules and a view in words."""

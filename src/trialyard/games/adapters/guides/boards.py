@@ -1,4 +1,4 @@
-"""PettingZoo's board games."""
+"""The guides to PettingZoo's board games."""
 
 import functools
 import itertools
@@ -12,21 +12,25 @@ _ILLEGAL = "A move that is not legal loses the game."
 
 @functools.cache
 def _chess_moves(is_black: bool) -> Names:
-    """In UCI notation. PettingZoo numbers Black's moves as if the board were mirrored."""
+    """Returns the number of each possible move by its UCI name. PettingZoo numbers Black's on a mirrored board."""
     import chess
     from pettingzoo.classic.chess import chess_utils
 
+    promotions = (None, chess.QUEEN, chess.ROOK, chess.BISHOP, chess.KNIGHT)
     moves = {}
     for start, end in itertools.permutations(chess.SQUARES, 2):
-        (file, rank), (to_file, to_rank) = divmod(start, 8)[::-1], divmod(end, 8)[::-1]
-        across, along = abs(to_file - file), abs(to_rank - rank)
-        if across * along not in (0, 2) and across != along:
+        rank, file = divmod(start, 8)
+        to_rank, to_file = divmod(end, 8)
+        across = abs(to_file - file)
+        along = abs(to_rank - rank)
+        if across * along not in (0, 2) and across != along:  # it is not straight, a knight's move or diagonal
             continue
-        promotes = (rank, to_rank) == (6, 7) and across <= 1
-        for piece in (None, chess.QUEEN, chess.ROOK, chess.BISHOP, chess.KNIGHT) if promotes else (None,):
+        may_promote = (rank, to_rank) == (6, 7) and across <= 1
+        pieces = promotions if may_promote else (None,)
+        for piece in pieces:
             move = chess.Move(start, end, piece)
             name = (chess_utils.mirror_move(move) if is_black else move).uci()
-            moves[name] = (file * 8 + rank) * 73 + chess_utils.get_move_plane(move)
+            moves[name] = (file * 8 + rank) * 73 + chess_utils.get_move_plane(move)  # each square has 73 actions
     return moves
 
 
@@ -43,20 +47,33 @@ CHESS = Guide(
 
 
 def _go_moves(game: Any, seat: int) -> Names:
-    if (size := len(game.board_history)) > len(_GO_COLUMNS):
+    """Returns the names of the points from the top left, and "pass". A board too wide for the letters has none."""
+    size = len(game.board_history)
+    if size > len(_GO_COLUMNS):
         return ()
     return [*(f"{column}{row}" for row in range(size, 0, -1) for column in _GO_COLUMNS[:size]), "pass"]
 
 
 def _go_text(game: Any, seat: int, last: Move | None) -> str:
-    size, names = len(game.board_history), list(_go_moves(game, seat))
+    size = len(game.board_history)
+    names = list(_go_moves(game, seat))
     # The first two planes are the stones of whoever last changed the position, and the other's.
-    marks = "XO" if last is None or (last.seat == 0) == last.is_legal else "OX"
-    rows = [[marks[0] if point[0] else marks[1] if point[1] else "." for point in row] for row in game.board_history]
+    first, second = "XO" if last is None or (last.seat == 0) == last.is_legal else "OX"
+    rows = []
+    for points in game.board_history:
+        row = []
+        for planes in points:
+            if planes[0]:
+                row.append(first)
+            elif planes[1]:
+                row.append(second)
+            else:
+                row.append(".")
+        rows.append(row)
     lines = [grid(rows, range(size, 0, -1), _GO_COLUMNS[:size]), f"You are {('Black, X', 'White, O')[seat]}."]
-    return "\n".join(
-        [*lines, f"The last move was {names[last.action]}."] if last and last.is_legal and names else lines
-    )
+    if last and last.is_legal and names:
+        lines.append(f"The last move was {names[last.action]}.")
+    return "\n".join(lines)
 
 
 GO = Guide(

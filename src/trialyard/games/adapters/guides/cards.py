@@ -1,4 +1,4 @@
-"""PettingZoo's games with hidden information."""
+"""The guides to PettingZoo's games with hidden information."""
 
 import re
 from typing import Any
@@ -18,14 +18,17 @@ _COLOURS = {"R": "red", "Y": "yellow", "G": "green", "W": "white", "B": "blue"}
 
 
 def _cards(held: str | list[str] | None) -> str:
+    """Writes cards for a reader. RLCard gives each as its suit and rank, such as "ST" for the ten of spades."""
     cards = [held] if isinstance(held, str) else held or []
     return " ".join(rank.replace("T", "10") + _SUITS[suit] for suit, rank in map(tuple, cards)) or "none"
 
 
 def _poker_text(game: Any, seat: int, _: Move | None) -> str:
-    """The page's board reads these lines too."""
-    seen, names = game.env.get_state(seat)["raw_obs"], game.possible_agents
-    chips, left = seen["all_chips"], seen.get("stakes")
+    """Returns what one player knows of a hand of poker. The page's board parses these lines too."""
+    seen = game.env.get_state(seat)["raw_obs"]
+    names = game.possible_agents
+    chips = seen["all_chips"]
+    left = seen.get("stakes")  # only no-limit Hold'em has these
     moves = [
         f"{names[player]} {move if isinstance(move, str) else _NO_LIMIT_MOVES[move.value]}"
         for player, move in game.env.action_recorder
@@ -37,7 +40,7 @@ def _poker_text(game: Any, seat: int, _: Move | None) -> str:
         "Pot": sum(chips),
         "Put in": ", ".join(f"{name} {count}" for name, count in zip(names, chips, strict=True)),
         "To call": min(to_call, left[seat]) if left else to_call,
-        "Chips left": left and ", ".join(f"{name} {count}" for name, count in zip(names, left, strict=True)),
+        "Chips left": ", ".join(f"{name} {count}" for name, count in zip(names, left, strict=True)) if left else None,
         "Moves": ", ".join(moves) or "none",
     }
     return "\n".join(f"{name}: {value}" for name, value in lines.items() if value is not None)
@@ -68,12 +71,14 @@ LEDUC = Guide(
 
 
 def _hanabi_moves(game: Any, seat: int) -> Names:
+    """Returns OpenSpiel's names of the actions in plainer words, in which a hint names the player who is told."""
     import pyspiel
 
     state = pyspiel.load_game(game.hanabi_env.game_name, game.hanabi_env.config).new_initial_state()
     count = game.action_space(game.possible_agents[seat]).n
     names = []
-    for written in (state.action_to_string(seat, action) for action in range(count)):
+    for action in range(count):
+        written = state.action_to_string(seat, action)
         if hint := re.fullmatch(r"\(Reveal player \+(\d) (?:color|rank) (\w)\)", written):
             told = game.possible_agents[(seat + int(hint[1])) % len(game.possible_agents)]
             names.append(f"tell {told} {_COLOURS.get(hint[2], hint[2])}")
@@ -97,22 +102,25 @@ HANABI = Guide(
 
 
 def _rps_moves(game: Any, seat: int) -> list[str]:
-    usual, count = ["rock", "paper", "scissors", "spock", "lizard"], game.action_space(game.possible_agents[seat]).n
+    usual = ["rock", "paper", "scissors", "spock", "lizard"]
+    count = game.action_space(game.possible_agents[seat]).n
     return [*usual[:count], *(f"move {number}" for number in range(len(usual), count))]
 
 
 def _rps_text(game: Any, seat: int, _: Move | None) -> str:
-    moves, theirs = _rps_moves(game, seat), int(game.observe(game.possible_agents[seat]))
+    moves = _rps_moves(game, seat)
+    theirs = int(game.observe(game.possible_agents[seat]))  # one past the last move, until a round has been played
     last = f" The other's last move was {moves[theirs]}." if theirs < len(moves) else ""
     return f"{game.num_moves} of {game.max_cycles} rounds have been played.{last}"
 
 
 def _rps_rules(game: Any) -> str:
     moves = _rps_moves(game, 0)
-    beaten = [
-        f"{move} beats {' and '.join(moves[(place - step) % len(moves)] for step in range(1, len(moves), 2))}"
-        for place, move in enumerate(moves)
-    ]
+    beaten = []
+    for place, move in enumerate(moves):
+        # A move beats those that stand an odd number of places before it, going round.
+        losers = [moves[(place - step) % len(moves)] for step in range(1, len(moves), 2)]
+        beaten.append(f"{move} beats {' and '.join(losers)}")
     return f"Both players choose without seeing the other's move: {', '.join(beaten)}. A round is worth 1, 0 or -1."
 
 

@@ -9,6 +9,15 @@ from trialyard.errors import InputError
 from trialyard.games.adapters.guides import boards, cards
 from trialyard.games.adapters.guides.guide import Guide, Names, same_for_all
 
+_GYMNASIUM_ACTIONS = {  # by module, within gymnasium.envs
+    "classic_control.acrobot": ("negative torque", "no torque", "positive torque"),
+    "classic_control.cartpole": ("push left", "push right"),
+    "classic_control.mountain_car": ("accelerate left", "coast", "accelerate right"),
+    "toy_text.blackjack": ("stick", "hit"),
+    "toy_text.cliffwalking": ("up", "right", "down", "left"),
+    "toy_text.frozen_lake": ("left", "down", "right", "up"),
+    "toy_text.taxi": ("south", "north", "east", "west", "pick up", "drop off"),
+}
 _GUIDES = {  # by the module of the environment's class
     "pettingzoo.classic.chess.chess": boards.CHESS,
     "pettingzoo.classic.connect_four.connect_four": boards.CONNECT_FOUR,
@@ -19,35 +28,32 @@ _GUIDES = {  # by the module of the environment's class
     "pettingzoo.classic.rlcard_envs.texas_holdem_no_limit": cards.NO_LIMIT_HOLDEM,
     "pettingzoo.classic.rps.rps": cards.RPS,
     "pettingzoo.classic.tictactoe.tictactoe": boards.TICTACTOE,
-    **{
-        f"gymnasium.envs.{module}": Guide(same_for_all(*names.split(", ")))
-        for module, names in {
-            "classic_control.acrobot": "negative torque, no torque, positive torque",
-            "classic_control.cartpole": "push left, push right",
-            "classic_control.mountain_car": "accelerate left, coast, accelerate right",
-            "toy_text.blackjack": "stick, hit",
-            "toy_text.cliffwalking": "up, right, down, left",
-            "toy_text.frozen_lake": "left, down, right, up",
-            "toy_text.taxi": "south, north, east, west, pick up, drop off",
-        }.items()
-    },
+    **{f"gymnasium.envs.{module}": Guide(same_for_all(*names)) for module, names in _GYMNASIUM_ACTIONS.items()},
 }
 # These pass actions on as they are, and hide nothing of the game.
 _PLAIN_WRAPPERS = ("gymnasium.wrappers.common", "gymnasium.wrappers.rendering", "pettingzoo.utils.")
 
 
 def guide_for(env: Any) -> Guide | None:
-    """None if a wrapper may have changed what an action means, or what a seat may see."""
-    if not (guide := _GUIDES.get(type(env.unwrapped).__module__)):
+    """Returns a game's guide. Returns None if it has none, or if a wrapper may have changed its actions or views."""
+    guide = _GUIDES.get(type(env.unwrapped).__module__)
+    if not guide:
         return None
     harmless = ObservationWrapper | RewardWrapper  # only Gymnasium has these, and its guides have no view
-    is_plain = (type(one).__module__.startswith(_PLAIN_WRAPPERS) or isinstance(one, harmless) for one in _wrappers(env))
-    return guide if all(is_plain) else None
+    for wrapper in _wrappers(env):
+        if not (type(wrapper).__module__.startswith(_PLAIN_WRAPPERS) or isinstance(wrapper, harmless)):
+            return None
+    return guide
 
 
 def action_names(env: Any, guide: Guide | None, seats: Mapping[str, Any]) -> dict[str, dict[str, int]]:
-    """For each seat that has any. `seats` has their action spaces."""
-    own, found = (getattr(env, "metadata", None) or {}).get("action_names"), {}
+    """Returns each action by its name, for each seat whose actions have names. `seats` has their action spaces.
+
+    The names are those in the environment's `metadata["action_names"]`, or else the guide's.
+    """
+    metadata = getattr(env, "metadata", None) or {}
+    own = metadata.get("action_names")
+    by_seat = {}
     for number, (seat, space) in enumerate(seats.items()):
         names: Names | None = own.get(seat) if isinstance(own, Mapping) else own
         if names is None:
@@ -58,11 +64,12 @@ def action_names(env: Any, guide: Guide | None, seats: Mapping[str, Any]) -> dic
         if len(places) < len(names):
             raise InputError(f"action_names has the same name twice for '{seat}'")
         if places:
-            found[seat] = {name: int(space.start) + place for name, place in places.items()}
-    return found
+            by_seat[seat] = {name: int(space.start) + place for name, place in places.items()}
+    return by_seat
 
 
 def _wrappers(env: Any) -> Iterator[Any]:
+    """Yields an environment's wrappers, from the outermost in."""
     while env is not None and env is not env.unwrapped:
         yield env
         env = vars(env).get("env", vars(env).get("aec_env"))

@@ -1,4 +1,4 @@
-"""`openenv:ws://HOST:PORT`: a game with one seat, on an OpenEnv server."""
+"""Defines the game `openenv:ws://HOST:PORT`, which has one seat and is played on an OpenEnv server."""
 
 import json
 import re
@@ -32,7 +32,7 @@ _SCHEMA_SECONDS = 60
 
 
 class OpenEnvGame(Environment):
-    """Its other arguments go to the server's `reset`."""
+    """The game of an OpenEnv server. Any arguments beyond the named ones go to the server's `reset`."""
 
     response_timeout = 0  # a reset may be queueing for a place, and each request has its own limit
 
@@ -47,21 +47,25 @@ class OpenEnvGame(Environment):
     ) -> None:
         for module in ("websockets", "httpx2"):
             require(module, "openenv")
-        check_url(url := re.sub(r"^http", "ws", url), ("ws", "wss"))
-        self._timeout, self._arguments = read_number("request_timeout", request_timeout), arguments
+        url = re.sub(r"^http", "ws", url)
+        check_url(url, ("ws", "wss"))
+        self._arguments = arguments
+        self._timeout = read_number("request_timeout", request_timeout)
         check_seconds("request_timeout", self._timeout)
         if "seed" in arguments:
             raise InputError("the server is given the trial's seed: set that, with --seed")
         if "api_key" in arguments:
             raise InputError("name the variable that holds the server's key, with api_key_env=NAME")
         self._url = url.rstrip("/").removesuffix("/ws")
-        self._headers = {"Authorization": f"Bearer {key}"} if (key := find_key(None, api_key_env)) else {}
+        key = find_key(None, api_key_env)
+        self._headers = {"Authorization": f"Bearer {key}"} if key else {}
         self.replayable = read_bool("replayable", replayable)
         self._connection: Connection | None = None
         self._played: list[tuple[str, Any, int]] = []  # each request, and the hash of its answer
         self._tools: Tools = []
 
     def describe(self) -> Spec:
+        """Returns the game's spec, which is made from the JSON Schemas that the server publishes."""
         try:
             schemas = self._get("schema")
             observation = _without(simplified(schemas["observation"]), "done", "reward")
@@ -73,20 +77,25 @@ class OpenEnvGame(Environment):
         return schema_spec([PLAYER], observation, action)
 
     async def reset(self, trial: Trial) -> Step:
+        """Begins an episode on the server and, if the game is made of MCP tools, lists them for the rules."""
         players = [actor.name for actor in trial.actors if actor.actor_class == PLAYER]
         if len(players) != 1:
             raise ContractError(f"an OpenEnv game has one player, not {len(players)}")
-        self._player, self._names = players[0], [actor.name for actor in trial.actors]
+        self._player = players[0]
+        self._names = [actor.name for actor in trial.actors]
         self._spaces: Any = trial.spec.actor_classes[PLAYER]
         step = await self._begin(trial)
         assert self._spaces.action_space
         action = self._spaces.action_space.schema()
         if step.done or not takes_tool_calls(action):
             return step
-        # After the reset, since the tools may depend on the task.
+        # The tools are listed after the reset, since they may depend on the task.
         assert self._connection
         self._tools = await tools_by_message(self._connection)
-        if self._tools or not (listing := listing_action(action)):
+        if self._tools:
+            return step
+        listing = listing_action(action)
+        if not listing:
             return step
         self._tools = await tools_by_step(self._connection, listing)
         return await self._begin(trial)  # again, so that the player is not charged or paid for that step
@@ -94,8 +103,10 @@ class OpenEnvGame(Environment):
     async def step(self, actions: dict[str, Any]) -> Step:
         if self._player not in actions:
             raise no_action(self._player)
-        kind, data = await self._play("step", action := actions[self._player])
+        action = actions[self._player]
+        kind, data = await self._play("step", action)
         if _is_from_validator(data) and await self._refuses_unseen(action):
+            # The server has hung up on an invalid action, so the episode must be brought back to where it was.
             await self._play_again()
             return Step(to_act=[self._player], rejected={self._player: "the game's validator refused the action"})
         errors = data.get("errors") or []
@@ -111,7 +122,7 @@ class OpenEnvGame(Environment):
         return self._connection.close() if self._connection else None
 
     async def _begin(self, trial: Trial) -> Step:
-        """Resets the game in a new session."""
+        """Resets the game over a new connection, and returns the first step."""
         self._played.clear()
         await self._open()
         kind, data = await self._play("reset", {**self._arguments, "seed": trial.seed})
@@ -123,6 +134,7 @@ class OpenEnvGame(Environment):
         return step
 
     async def _open(self) -> "Connection":
+        """Replaces the connection with a new one, which has a new environment on the server."""
         from trialyard.games.adapters.openenv.connection import Connection
 
         if self._connection:
@@ -132,6 +144,7 @@ class OpenEnvGame(Environment):
         return self._connection
 
     async def _play(self, kind: str, data: Any) -> tuple[str, dict[str, Any]]:
+        """Sends a reset or a step, and returns the answer's type and data. Keeps a success for `_play_again`."""
         assert self._connection
         answer = await self._connection.request(kind, data)
         if answer[0] == "observation":
@@ -139,10 +152,16 @@ class OpenEnvGame(Environment):
         return answer
 
     async def _refuses_unseen(self, action: Any) -> bool:
-        """Before any reset, so that the validator can only be the action's, and not an observation's."""
-        return _is_from_validator((await (await self._open()).request("step", action))[1])
+        """Returns whether a validator refuses this action over a new connection.
+
+        The action is sent before any reset, so that the validator can only be the action's, and not an observation's.
+        """
+        connection = await self._open()
+        _, data = await connection.request("step", action)
+        return _is_from_validator(data)
 
     async def _play_again(self) -> None:
+        """Plays the episode so far over a new connection, and checks that every answer is the same."""
         if not self.replayable and len(self._played) > 1:
             raise ContractError(f"{self._url} hung up on an invalid action, and its game is not replayable")
         connection = await self._open()
@@ -151,6 +170,7 @@ class OpenEnvGame(Environment):
                 raise ContractError(f"{self._url} hung up on an invalid action, and does not play the same game again")
 
     def _get(self, path: str) -> Any:
+        """Returns the JSON at one of the server's HTTP paths. It blocks."""
         import httpx2
 
         url = f"{re.sub(r'^ws', 'http', self._url)}/{path}"
@@ -163,7 +183,9 @@ class OpenEnvGame(Environment):
         return response.json()
 
     def _show(self, kind: str, data: dict[str, Any]) -> Step:
-        if kind != "observation" or not isinstance(observation := data.get("observation"), dict):
+        """Returns the step for one of the server's answers, or raises ContractError if that is no observation."""
+        observation = data.get("observation")
+        if kind != "observation" or not isinstance(observation, dict):
             cause = _in_words(data.get("errors") or []) or data.get("message") or json.dumps(data)
             raise ContractError(f"{self._url} answered {data.get('code', kind)}: {cause}")
         if observation.get("metadata") == {}:
@@ -173,30 +195,47 @@ class OpenEnvGame(Environment):
 
 
 def _without(schema: Schema, *fields: str) -> Schema:
-    """Fields that every observation or action has, and that are no part of the game."""
+    """Returns a schema without these fields, which every observation or action has and are no part of the game."""
     for union in ("oneOf", "anyOf"):
         if union in schema and "properties" not in schema:
             return {**schema, union: [_without(form, *fields) for form in schema[union]]}
     if "$ref" in schema:  # a form that contains itself, and is defined apart
         return schema
-    return {**schema, "properties": {name: one for name, one in schema["properties"].items() if name not in fields}}
+    kept = {name: member for name, member in schema["properties"].items() if name not in fields}
+    return {**schema, "properties": kept}
 
 
 def _is_from_validator(data: dict[str, Any]) -> bool:
-    """The server cannot write out the error of a custom Pydantic validator, and ends the session."""
+    """Returns whether an error came from a custom Pydantic validator.
+
+    The server cannot write out such a validator's error. It reports that it could not, and hangs up.
+    """
     return data.get("code") == "SESSION_ERROR" and "Unable to serialize unknown type" in str(data.get("message"))
 
 
 def _is_about(action: dict[str, Any], error: dict[str, Any]) -> bool:
-    """The server reports an invalid observation of its own game with the same code, so look at what it quotes."""
-    field, quoted = next(iter(error.get("loc") or ()), None), error.get("input")
+    """Returns whether a validation error is about this action, going by the input that it quotes.
+
+    The server reports an invalid observation of its own game with the same code.
+    """
+    field = next(iter(error.get("loc") or ()), None)
+    quoted = error.get("input")
     return quoted == action or (field in action and _contains(action[field], quoted))
 
 
 def _contains(value: Any, part: Any) -> bool:
-    members = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return bool(value == part) or any(_contains(member, part) for member in members)
+    """Returns whether some JSON is `part`, or holds it at any depth."""
+    if value == part:
+        return True
+    if isinstance(value, dict):
+        return any(_contains(member, part) for member in value.values())
+    return isinstance(value, list) and any(_contains(member, part) for member in value)
 
 
 def _in_words(errors: list[dict[str, Any]]) -> str:
-    return "; ".join(f"{'.'.join(map(str, one.get('loc', ())))}: {one.get('msg')}".lstrip(": ") for one in errors)
+    """Writes Pydantic's validation errors on one line, each after the path of its field."""
+    sentences = []
+    for error in errors:
+        path = ".".join(map(str, error.get("loc", ())))
+        sentences.append(f"{path}: {error.get('msg')}".lstrip(": "))
+    return "; ".join(sentences)

@@ -11,17 +11,18 @@ if TYPE_CHECKING:
 
 Tools = list[dict[str, Any]]
 
-# By the value that marks an action as a call: OpenEnv's own, and that of its calendar_env.
+# The value that makes an action list the tools, by the value that makes it a call. The first pair is OpenEnv's own, and
+# the second is that of its calendar_env.
 _LISTINGS = {"call_tool": "list_tools", "ToolCallAction": "ListToolsAction"}
 
 
 def takes_tool_calls(action: Schema) -> bool:
-    """Says whether an action can name a tool."""
+    """Returns whether an action of this schema can name a tool."""
     return any(name == "tool_name" for name, _ in _fields(action))
 
 
 def listing_action(action: Schema) -> dict[str, str] | None:
-    """Returns the step that lists the tools, or None if the actions are not MCP's."""
+    """Returns the action that lists the tools, or None if the actions are not MCP's."""
     for name, field in _fields(action):
         for call, listing in _LISTINGS.items():
             if call in field.get("enum", ()):
@@ -30,7 +31,7 @@ def listing_action(action: Schema) -> dict[str, str] | None:
 
 
 async def tools_by_message(connection: "Connection") -> Tools:
-    """Asks with MCP's `tools/list`, which is no step of the game. A server that does not take it gives no tools."""
+    """Lists the tools with MCP's `tools/list`, which is no step of the game. A server that lacks it gives none."""
     tools: Tools = []
     cursors: list[Any] = []
     while True:
@@ -49,11 +50,12 @@ async def tools_by_message(connection: "Connection") -> Tools:
 
 
 async def tools_by_step(connection: "Connection", listing: dict[str, str]) -> Tools:
-    """Asks with a step, which the game may count or reward."""
+    """Lists the tools by playing the action `listing`, which the game may count or reward."""
     _, answer = await connection.request("step", listing)
     observation = answer.get("observation")
-    listed = observation.get("tools") or observation.get("tools_list") if isinstance(observation, dict) else None
-    return _checked(listed or None, answer)
+    if not isinstance(observation, dict):
+        raise _unlisted(answer)
+    return _checked(observation.get("tools") or observation.get("tools_list") or None, answer)
 
 
 def describe_tools(tools: Tools) -> str:
@@ -69,13 +71,14 @@ def _describe(tool: dict[str, Any]) -> str:
 
 
 def _fields(action: Schema) -> list[tuple[str, Schema]]:
-    """Returns those of every form that the action has."""
+    """Returns the name and schema of each field, in every form that an action may have."""
     forms = [action, *action.get("oneOf", ()), *action.get("anyOf", ())]
     return [field for form in forms for field in form.get("properties", {}).items()]
 
 
 def _checked(tools: Any, answer: dict[str, Any]) -> Tools:
-    if isinstance(tools, list) and all(isinstance(one, dict) and isinstance(one.get("name"), str) for one in tools):
+    """Returns the tools in an answer if each has a name, and otherwise raises ContractError."""
+    if isinstance(tools, list) and all(isinstance(tool, dict) and isinstance(tool.get("name"), str) for tool in tools):
         return tools
     raise _unlisted(answer)
 

@@ -35,7 +35,10 @@ def import_isolated(module_name: str) -> Any:
 
 @functools.cache
 def _intercept_downloads() -> None:
-    """The word games download as they are imported, also what is there already."""
+    """Makes `nltk.download` do nothing while TextArena's code runs.
+
+    The word games call it as they are imported, even for data that is there already.
+    """
     nltk: Any = importlib.import_module("nltk")
     download = nltk.download
 
