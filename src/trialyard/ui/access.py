@@ -20,10 +20,17 @@ _HEADERS = {
 
 
 def token_in(headers: Mapping[str, str]) -> str:
+    """Returns the bearer token in a request's headers, or "" if it has none."""
     return headers.get("authorization", "").removeprefix("Bearer ")
 
 
 class AccessCheck:
+    """Wraps an ASGI application. It refuses requests that may not reach it, and adds security headers to answers.
+
+    `is_allowed` is given a request's path and token. `names` are the host names to answer to, besides `host` and
+    localhost.
+    """
+
     def __init__(self, app: ASGIApp, is_allowed: Callable[[str, str], bool], host: str, names: Iterable[str]) -> None:
         self._app = app
         self._is_allowed = is_allowed
@@ -37,23 +44,30 @@ class AccessCheck:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        refusal = self._refusal(scope["path"], Headers(scope=scope))
-        answer = JSONResponse({"error": refusal[1]}, refusal[0]) if refusal else self._app
+        answer = self._app
+        if refusal := self._refusal(scope["path"], Headers(scope=scope)):
+            status, reason = refusal
+            answer = JSONResponse({"error": reason}, status)
         await answer(scope, receive, send_with_headers)
 
     def _refusal(self, path: str, headers: Headers) -> tuple[int, str] | None:
+        """Returns the status and the reason with which a request is refused, or None if it may pass."""
         host = headers.get("host", "")
         if not self._is_ours(host):
             return 403, f"this server does not answer to the name '{host}': start it with --allow-host NAME"
         is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site") and path.startswith("/api/")
         if is_foreign or headers.get("origin", f"http://{host}") not in (f"http://{host}", f"https://{host}"):
             return 403, "requests from other sites are refused"
-        if not self._is_allowed(path, shown := token_in(headers)):
-            return 401, "the token is wrong" if shown else "a token is needed"
+        token = token_in(headers)
+        if not self._is_allowed(path, token):
+            return 401, "the token is wrong" if token else "a token is needed"
         return None
 
     def _is_ours(self, host: str) -> bool:
-        """Against DNS rebinding: another site can point its own name at this machine, but not an IP address."""
+        """Returns whether a Host header is one of this server's names, or any IP address.
+
+        This stops DNS rebinding: another site can point its own name at this machine, but not an IP address.
+        """
         try:
             name = urlsplit(f"//{host}").hostname or ""
             return name in self._names or ipaddress.ip_address(name) is not None

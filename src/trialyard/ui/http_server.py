@@ -18,32 +18,40 @@ from trialyard.wire.transport import check_port_free, join_address
 
 
 class _Server(uvicorn.Server):
+    """Uvicorn's server, without its handling of signals."""
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Uvicorn's signal handler would raise the signal again before the trials are committed."""
+        """Leaves signals alone. Uvicorn's handler would raise a signal again before the trials are committed."""
         yield
 
 
 class HttpServer:
-    """Takes its port at once, so that a mistake shows before anything else is started."""
+    """An HTTP server that takes its port at once, so that a mistake shows before anything else is started."""
 
     def __init__(self, host: str, port: int, names: Sequence[str]) -> None:
         security = Security.from_environment()
         if not security.tls_cert:  # a CA alone is for trusting the orchestrator
             security = dataclasses.replace(security, tls_ca=None)
         check_exposure(security, host)
-        server_credentials(security)
+        server_credentials(security)  # only to refuse wrong TLS settings now
         check_port_free(host, port)
-        self._security, self._host, self._names = security, host, names
+        self._security = security
+        self._host = host
+        self._names = names
         self._listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.url = f"http{'s' * bool(security.tls_cert)}://{join_address(host, self._listener.getsockname()[1])}/"
+        scheme = "https" if security.tls_cert else "http"
+        self.url = f"{scheme}://{join_address(host, self._listener.getsockname()[1])}/"
 
     def close(self) -> None:
         self._listener.close()
 
     async def serve(self, app: ASGIApp, is_allowed: Callable[[Security, str, str], bool], stop: asyncio.Event) -> None:
-        """`is_allowed` takes a request's path and the token that it shows."""
+        """Serves an application until `stop` is set, and sets `stop` itself if the server ends first.
+
+        `is_allowed` is given the security settings, a request's path, and the token that the request shows.
+        """
         security = self._security
         tls: dict[str, Any] = {"ssl_certfile": security.tls_cert, "ssl_keyfile": security.tls_key}
         if security.tls_ca:

@@ -1,1 +1,1 @@
-"""Seats as MCP tools."""
+"""Lets an MCP client play a seat, by calling tools."""

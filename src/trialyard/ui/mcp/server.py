@@ -29,6 +29,7 @@ _INSTRUCTIONS = (
 
 
 async def serve_stdio(connection: Connection, catalogue: Catalogue, label: str) -> None:
+    """Serves the tools on standard input and output, until the client leaves or Ctrl-C."""
     with stop_requests() as (stop, _):
         async with connection as client:
             serving = asyncio.create_task(_server(Tools(client, catalogue, label)).run_stdio_async())
@@ -42,6 +43,7 @@ async def serve_stdio(connection: Connection, catalogue: Catalogue, label: str) 
 async def serve_http(
     connection: Connection, catalogue: Catalogue, label: str, http: HttpServer, on_ready: Callable[[str], object]
 ) -> None:
+    """Serves the tools over streamable HTTP until Ctrl-C. `on_ready` is called with their URL."""
     with contextlib.closing(http), stop_requests() as (stop, _):
         async with connection as client:
             server = _server(Tools(client, catalogue, label))
@@ -53,8 +55,9 @@ async def serve_http(
                 await http.serve(app, _is_allowed, stop)
 
 
-def _is_allowed(security: Security, path: str, shown: str) -> bool:
-    return is_token(security, shown) or verified_ticket(security, shown) is not None
+def _is_allowed(security: Security, path: str, token: str) -> bool:
+    """Returns whether a request shows the server's token or a valid ticket. The tools limit what a ticket may do."""
+    return is_token(security, token) or verified_ticket(security, token) is not None
 
 
 def _server(tools: Tools) -> MCPServer:
@@ -75,7 +78,7 @@ def _server(tools: Tools) -> MCPServer:
 
 
 def _explaining(tool: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-    """The SDK keeps the message of any other exception from the client."""
+    """Wraps a tool to raise our errors as ToolError, since the SDK hides any other exception's message from clients."""
 
     @functools.wraps(tool)
     async def call(**arguments: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The tools with which an MCP client plays. Their docstrings are what its model reads."""
+"""Defines the tools with which an MCP client plays. Its model reads their docstrings."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ from trialyard.ui.catalogue import OWN, PERSON, Catalogue
 from trialyard.ui.seats import UserSeat, UserSeats
 from trialyard.wire.security import TICKET_REFUSAL, Security, Ticket, check_same_trial, read_ticket
 
-OPEN = "open"
+OPEN = "open"  # as an opponent's name, it leaves the seat for another player to join
 MOST_SEATS = 256
 _WAIT_SECONDS = 25.0  # clients commonly give a tool call 30 s or 60 s
 _MOST_LISTED = 100
@@ -32,24 +32,30 @@ _MOST_LISTED = 100
 Json = dict[str, Any]
 Key = Annotated[str, Field(description="From start_game or join_game.")]
 # A plain `str`, since the SDK would otherwise read a move such as "[4]" as JSON.
-Move = Annotated[str, BeforeValidator(lambda given: given if isinstance(given, str) else json.dumps(given))]
+Move = Annotated[str, BeforeValidator(lambda move: move if isinstance(move, str) else json.dumps(move))]
 Wait = Annotated[float, Field(ge=0, le=600, description="Seconds to wait for your turn or the end.")]
 Raw = Annotated[bool, Field(description="Adds the observation that the text is made from. It may be very long.")]
 
 
 class McpClient(SeatForwarder):
+    """The actor in an MCP client's seat, which passes the seat's events on to its `UserSeat`."""
+
     uses = ("legal_actions", "text")
     response_timeout = Human.response_timeout
 
 
 class Tools:
+    """The tools of one MCP server, which are its public methods. A client with a ticket can join only that seat."""
+
     def __init__(self, client: Client, catalogue: Catalogue, label: str) -> None:
-        self._client, self._catalogue = client, catalogue
+        self._client = client
+        self._catalogue = catalogue
         self._own_ticket = read_ticket(Security.from_environment().token or "")
-        self._seats = UserSeats(client, McpClient, "" if self._own_ticket else label)  # a guest cannot choose one
+        # The holder of a ticket cannot choose its label.
+        self._seats = UserSeats(client, McpClient, "" if self._own_ticket else label)
 
     async def list_games(self, context: Context) -> Json:
-        """The games that you can start, with their seats and opponents, and the open seats that you can join."""
+        """Lists the games that you can start, with their seats and opponents, and the open seats that you can join."""
         if ticket := self._ticket(context):
             return {"games": [], "open_seats": [{"trial": ticket[0], "seat": ticket[1]}]}
         games = []
@@ -81,18 +87,24 @@ class Tools:
         if self._ticket(context):
             raise AccessError(TICKET_REFUSAL)
         seats, offered = await self._choices(game)
-        if (seat := seat or seats[0]) not in seats:
+        seat = seat or seats[0]
+        if seat not in seats:
             raise InputError(f"the game has no seat '{seat}'; {choose_from(seat, seats)}")
-        others, chosen = [name for name in seats if name != seat], opponents or []
+        others = [name for name in seats if name != seat]
+        chosen = opponents or []
         if unknown := [name for name in chosen if name not in offered]:
             raise InputError(f"there is no opponent '{unknown[0]}'; {choose_from(unknown[0], offered)}")
         if len(chosen) not in (0, len(others)) and not (len(chosen) == 1 and others):
             raise InputError(f"the game has {len(others)} other seats, and you named {len(chosen)} opponents")
-        who = {**dict(zip(others, chosen * len(others), strict=False)), seat: PERSON}
+        if len(chosen) == 1:
+            chosen = chosen * len(others)
+        who = dict(zip(others, chosen, strict=False))  # empty, if no opponent was named
+        who[seat] = PERSON
         names = [actor.name for actor in (await self._catalogue.load(self._client, game)).actors]
+        # The catalogue knows no open seats, so those keep their own actors here and are opened afterwards.
         request = {"game": game, "seats": [OWN if who.get(name, OPEN) == OPEN else who[name] for name in names]}
         params = await self._catalogue.build(self._client, request, McpClient)
-        actors = tuple(_left_open(one) if who.get(one.name) == OPEN else one for one in params.actors)
+        actors = tuple(_left_open(actor) if who.get(actor.name) == OPEN else actor for actor in params.actors)
         self._check_room()
         # Shielded, so that a trial is not left half started by a client that hangs up.
         trial = await asyncio.shield(self._seats.start(params.replace(id=str(uuid.uuid4()), actors=actors), None))
@@ -100,22 +112,24 @@ class Tools:
 
     async def join_game(self, context: Context, trial: str, seat: str, wait: Wait = _WAIT_SECONDS) -> Json:
         """Takes one of the open seats that list_games shows. Returns your seat_key, the rules and your view."""
-        if (ticket := self._ticket(context)) and ticket[:2] != (trial, seat):
+        ticket = self._ticket(context)
+        if ticket and ticket[:2] != (trial, seat):
             raise AccessError(TICKET_REFUSAL)
         game = ""
-        if not self._own_ticket:  # with which the orchestrator tells nothing of the trial, and checks by itself
-            found = await self._client.get(trial)
-            game = found.environment
+        # If this server itself has only a ticket, the orchestrator tells it nothing of the trial, and does the checks.
+        if not self._own_ticket:
+            info = await self._client.get(trial)
+            game = info.environment
             if ticket:
-                check_same_trial(ticket, wire_of(found).started_at)
-            if found.actor(seat).observer:
+                check_same_trial(ticket, wire_of(info).started_at)
+            if info.actor(seat).observer:
                 raise InputError(f"'{seat}' is an observer's seat, and only a player's can be joined")
         self._check_room()
         await asyncio.shield(self._seats.join(trial, seat, game, None))
         return await self._first_view(trial, seat, wait)
 
     async def observe(self, seat_key: Key, wait: Wait = _WAIT_SECONDS, raw_observation: Raw = False) -> Json:
-        """The rules, what you see now, and your messages. While status is "waiting", call it again."""
+        """Returns the rules, what you see now, and your messages. While status is "waiting", call it again."""
         return await _view(self._seats.find(seat_key), wait, raw_observation=raw_observation)
 
     async def act(self, seat_key: Key, action: Move, tick: int | None = None, wait: Wait = _WAIT_SECONDS) -> Json:
@@ -125,12 +139,14 @@ class Tools:
         Give the `tick` that you are answering, and a call that is sent twice will not be played twice.
         """
         seat = self._seats.find(seat_key)
-        if not (seat.is_asked and seat.turn and (space := seat.turn.seat.action_space)):
+        space = seat.turn.seat.action_space if seat.turn else None
+        if not (seat.is_asked and seat.turn and space):
             raise InputError("the game is over" if seat.end else "it is not your turn: call observe")
         action = as_listed(action, seat.turn)
         is_listed = action in map(space.to_text, seat.turn.legal_actions or ())
         data = action if is_text(space) and not is_listed else space.to_json(space.from_text(action))
-        seat.act(played_at := seat.turn.tick if tick is None else tick, data)
+        played_at = seat.turn.tick if tick is None else tick
+        seat.act(played_at, data)
         return await _view(seat, wait, since=played_at)
 
     async def talk(self, seat_key: Key, text: str, to: str = "*") -> Json:
@@ -140,22 +156,27 @@ class Tools:
 
     async def give_up(self, seat_key: Key) -> Json:
         """Forfeits the game."""
-        (seat := self._seats.find(seat_key)).give_up()
+        seat = self._seats.find(seat_key)
+        seat.give_up()
         return await _view(seat, _WAIT_SECONDS, since=seat.turn.tick if seat.turn else 0)
 
     async def get_result(self, seat_key: Key) -> Json:
-        """How the game ended for you: your outcome, your return, and why it ended."""
-        if (seat := self._seats.find(seat_key)).end is None:
+        """Returns how the game ended for you: your outcome, your return, and why it ended."""
+        seat = self._seats.find(seat_key)
+        if seat.end is None:
             raise InputError("the game is not over: call observe")
         return _result(seat)
 
     async def _choices(self, game: str) -> tuple[list[str], list[str]]:
-        """Its players' seats, and who can fill them."""
+        """Returns the names of a game's players' seats, and of the opponents that can fill them."""
         params = await self._catalogue.load(self._client, game)
         return players(params), [*await self._catalogue.actors_for(self._client, params.spec), OPEN]
 
     def _ticket(self, context: Context) -> Ticket | None:
-        """One that came over HTTP has been verified by now, unless there is no token and so nothing to limit."""
+        """Returns the ticket that limits this call, which is the server's own or the request's, or None.
+
+        A ticket that came over HTTP has been verified by now, unless the server has no token and so nothing to limit.
+        """
         return self._own_ticket or read_ticket(token_in(context.headers or {}))
 
     def _check_room(self) -> None:
@@ -163,39 +184,53 @@ class Tools:
             raise LimitError(f"this server has {MOST_SEATS} seats in play, which is its limit: finish a game first")
 
     async def _first_view(self, trial_id: str, name: str, wait: float) -> Json:
+        """Returns the key and the view of a seat that has just been taken."""
         seat = self._seats.find(self._seats.keys_in(trial_id)[name])
-        # Its key is not held back while another player has yet to join, who may well be the same client.
-        has_open_seats = not self._own_ticket and any(one.open for one in (await self._client.get(trial_id)).actors)
+        # The key is not held back while another player has yet to join, who may well be the same client.
+        has_open_seats = False
+        if not self._own_ticket:
+            trial = await self._client.get(trial_id)
+            has_open_seats = any(actor.open for actor in trial.actors)
         return {"seat_key": seat.key, **await _view(seat, 0 if has_open_seats else wait)}
 
 
 def _left_open(actor: Any) -> Any:
+    """Returns an actor's parameters as those of an open seat, which waits as long as a person may take."""
     nobody: Json = {"implementation": "", "label": "", "options": {}, "weights": None}
     return dataclasses.replace(actor, endpoint=OPEN_SEAT, initial_connection_timeout=Human.response_timeout, **nobody)
 
 
 async def _view(seat: UserSeat, wait: float, since: int | None = None, *, raw_observation: bool = False) -> Json:
-    """Describes what the seat sees. With `since`, it leaves out what was shown before that tick."""
+    """Waits up to `wait` seconds for the seat's turn or the end, and describes what the seat sees.
+
+    With `since`, it leaves out the rules and the other things that were shown before that tick.
+    """
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(wait):
             while not (seat.is_asked or seat.end):
                 await seat.after(seat.version)
     state = seat.describe()
-    view: Json = {"status": "over" if seat.end else "your_turn" if seat.is_asked else "waiting"}
+    view: Json = {"status": _status_of(seat)}
     if since is None:
         view |= {name: state.get(name) for name in ("trial", "seat", "seats", "rules")}
     view |= {name: state.get(name) for name in ("tick", "text", "rejection", "seconds_left", "return")}
     heard = (line for line in state["log"] if line["tick"] >= (since or 0) and line["sender"] != seat.name)
     view["messages"] = list(heard) or None
     if legal := state.get("legal"):
-        view["legal_actions"] = [one["text"] for one in legal]
+        view["legal_actions"] = [action["text"] for action in legal]
     elif seat.is_asked:
         view["action_schema"] = state["action_schema"]
-    view["result"] = seat.end and _result(seat)
+    view["result"] = _result(seat) if seat.end else None
     # An array can be a hundred times as long as its text view. It comes last, as clients cut a long result short.
     if raw_observation or view["text"] is None:
         view["observation"] = state.get("observation")
     return {name: value for name, value in view.items() if value is not None}
+
+
+def _status_of(seat: UserSeat) -> str:
+    if seat.end:
+        return "over"
+    return "your_turn" if seat.is_asked else "waiting"
 
 
 def _result(seat: UserSeat) -> Json:

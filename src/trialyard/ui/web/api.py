@@ -1,4 +1,4 @@
-"""The routes of the page's server. Everything but the seats' needs the token, if there is one."""
+"""Lists the routes of the page's server. All but those of the seats need the token, if there is one."""
 
 import asyncio
 
@@ -18,6 +18,8 @@ SEATS = "/api/seats/"  # a seat's key is all that these need
 
 
 class Api:
+    """The JSON API behind the page, whose routes are the methods of several classes."""
+
     def __init__(self, client: Client, catalogue: Catalogue, stop: asyncio.Event) -> None:
         self.seats = UserSeats(client, Person, "person")
         self._stopped = asyncio.create_task(stop.wait())
@@ -28,18 +30,36 @@ class Api:
         self._evaluations = Evaluations(client)
 
     def routes(self) -> list[Route]:
-        """Each is named after its method. Ids may hold a /, so none is in a path."""
-        watching, playing, forking, reviews = self._watching, self._playing, self._forking, self._reviews
-        reads = [watching.trials, watching.trial, watching.tick, watching.picture, watching.services]
-        reads += [playing.games, playing.game, forking.fork_actors, reviews.review]
-        reads += [self._evaluations.evaluations, self._evaluations.evaluation, self._evaluations.evaluation_games]
-        writes = [watching.terminate, watching.draw, watching.feedback, playing.start, playing.join]
-        writes += [forking.fork, reviews.start_review, reviews.stop_review]
+        """Returns the routes, each of which is named after its method. Ids may hold a /, so none is in a path."""
+        reads = [
+            self._watching.trials,
+            self._watching.trial,
+            self._watching.tick,
+            self._watching.picture,
+            self._watching.services,
+            self._playing.games,
+            self._playing.game,
+            self._forking.fork_actors,
+            self._reviews.review,
+            self._evaluations.evaluations,
+            self._evaluations.evaluation,
+            self._evaluations.evaluation_games,
+        ]
+        writes = [
+            self._watching.terminate,
+            self._watching.draw,
+            self._watching.feedback,
+            self._playing.start,
+            self._playing.join,
+            self._forking.fork,
+            self._reviews.start_review,
+            self._reviews.stop_review,
+        ]
         return [
-            *(route(f"/api/{one.__name__}", one, "GET", self._stopped) for one in reads),
-            *(route(f"/api/{one.__name__}", one, "POST", self._stopped) for one in writes),
-            route(SEATS + "{key}", playing.seat, "GET", self._stopped),
-            route(SEATS + "{key}", playing.act, "POST", self._stopped),
+            *(route(f"/api/{method.__name__}", method, "GET", self._stopped) for method in reads),
+            *(route(f"/api/{method.__name__}", method, "POST", self._stopped) for method in writes),
+            route(SEATS + "{key}", self._playing.seat, "GET", self._stopped),
+            route(SEATS + "{key}", self._playing.act, "POST", self._stopped),
         ]
 
     def close(self) -> None:

@@ -14,11 +14,11 @@ from trialyard.spec.spaces.space import MessageSpace, Space
 
 Form = dict[str, Any]
 _EXAMPLES = {"Timestamp": "2030-01-31T12:00:00Z", "Duration": "1.5s", "FieldMask": "name,size"}
-_MOST_INPUTS = 64
+_MOST_INPUTS = 64  # an array that would need more inputs than this is typed as JSON
 
 
 def form_for(space: Space) -> dict[str, Any]:
-    """`root` is the form. One of the kind "message" names its entry in `messages`."""
+    """Returns a space's form as `root`. A form of the kind "message" only names its entry in `messages`."""
     if not isinstance(space, MessageSpace):
         return {"root": _from_schema(space.schema()), "messages": {}}
     described = _Messages(space.notes)
@@ -26,11 +26,14 @@ def form_for(space: Space) -> dict[str, Any]:
 
 
 class _Messages:
+    """Collects the form of each message type once, so that a message may contain itself."""
+
     def __init__(self, notes: Notes) -> None:
         self.forms: dict[str, Form] = {}
         self._notes = notes
 
     def message(self, descriptor: Any) -> Form:
+        """Returns a message's form: a reference to its entry in `forms`, or a plain input for a well-known type."""
         name = descriptor.full_name
         if is_well_known(descriptor):
             if descriptor.file.name == "google/protobuf/wrappers.proto":
@@ -43,6 +46,7 @@ class _Messages:
         return {"kind": "message", "name": name}
 
     def _field(self, field: Any) -> Form:
+        """Describes a field: its name, its form, and whether and how it can be left unset."""
         form: Form
         if is_map(field):
             key, value = map(self._single, field.message_type.fields)
@@ -66,6 +70,7 @@ class _Messages:
         }
 
     def _single(self, field: Any) -> Form:
+        """Returns the form of one value of a field, whether or not the field is repeated."""
         if field.message_type:
             return self.message(field.message_type)
         if field.enum_type and field.enum_type.full_name == NULL_VALUE:
@@ -74,33 +79,36 @@ class _Messages:
 
 
 def _from_schema(schema: Any, inputs: int = 1) -> Form:
-    """`inputs` is how many times it is repeated."""
+    """Returns the form for a JSON Schema. `inputs` is how many times the arrays around it repeat it."""
     if not isinstance(schema, dict):
         return {"kind": "json"}
-    about = {"about": schema.get("description")} | ({"default": schema["default"]} if "default" in schema else {})
-    return about | _shape_of(schema, inputs)
+    form = {"about": schema.get("description")}
+    if "default" in schema:
+        form["default"] = schema["default"]
+    return form | _shape_of(schema, inputs)
 
 
 def _shape_of(schema: Schema, inputs: int) -> Form:
-    kind, length = schema.get("type"), schema.get("minItems", 0)
+    """Returns a form's kind, with the parts or bounds of that kind. Where nothing else fits, it is typed as JSON."""
+    kind = schema.get("type")
+    length = schema.get("minItems", 0)
     if "enum" in schema:
         return {"kind": "enum", "values": schema["enum"]}
     if "properties" in schema:
         required = schema.get("required", ())
         return {
             "kind": "object",
-            "fields": [_property(name, one, name in required) for name, one in schema["properties"].items()],
+            "fields": [_property(name, member, name in required) for name, member in schema["properties"].items()],
         }
     if kind == "object":
         return {"kind": "map", "key": {"kind": "string"}, "value": _from_schema(schema.get("additionalProperties"))}
     if "prefixItems" in schema:
-        return {"kind": "tuple", "items": [_from_schema(one, inputs) for one in schema["prefixItems"]]}
+        return {"kind": "tuple", "items": [_from_schema(member, inputs) for member in schema["prefixItems"]]}
     if kind == "array" and inputs * length <= _MOST_INPUTS:
         item = _from_schema(schema.get("items"), inputs * max(length, 1))
-        is_fixed = length == schema.get("maxItems")
-        return (
-            {"kind": "tuple", "items": [item] * length} if is_fixed else {"kind": "list", "item": item, "rows": length}
-        )
+        if length == schema.get("maxItems"):
+            return {"kind": "tuple", "items": [item] * length}
+        return {"kind": "list", "item": item, "rows": length}
     if kind in ("integer", "number"):
         return {"kind": kind, "min": schema.get("minimum"), "max": schema.get("maximum")}
     if kind in ("string", "boolean"):
@@ -109,6 +117,7 @@ def _shape_of(schema: Schema, inputs: int) -> Form:
 
 
 def _property(name: str, schema: Any, is_required: bool) -> Form:
+    """Describes a property of a JSON object, as `_Messages._field` describes a message's field."""
     is_nullable = isinstance(schema, dict) and bool(schema.get("nullable"))
     presence = {"optional": is_nullable or not is_required, "usual": is_required}
     return {"name": name, "form": _from_schema(schema), **presence, "unset_as_null": is_required and is_nullable}

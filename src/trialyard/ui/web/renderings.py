@@ -1,6 +1,6 @@
-"""Text views and renderings. Where a record has none, they come from playing it into its environment again.
+"""Makes the text views and pictures that a record lacks, by playing the trial into its environment again.
 
-To play a tick costs far less than to draw it, so only those near the one that is asked for are drawn.
+To play a tick costs far less than to draw it, so only the ticks near the one that is asked for are drawn.
 """
 
 import asyncio
@@ -25,17 +25,22 @@ _WAIT_SECONDS = 1
 
 
 class Renderings:
+    """The few replays that are drawing ticks for the page."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._replays: list[_Replay] = []  # the last is the one most lately used
+        self._replays: list[_Replay] = []  # the most recently used is last
 
     async def at(self, trial: TrialInfo, environment: str | None, tick: int, seat: int) -> dict[str, Any]:
-        """The aids, or a `problem`, or after a short wait `is_pending`."""
+        """Returns a seat's `text` and `image` at a tick, or a `problem`, or after a short wait `is_pending`."""
         if tick > trial.ticks:
             raise NotFoundError(f"the trial has no tick {tick}")
-        found = next((one for one in self._replays if one.covers(trial, tick)), None)
-        replay = found or _Replay(self._client, trial, environment, tick)
-        self._replays = [*(one for one in self._replays if one is not replay), replay]
+        replay = next((replay for replay in self._replays if replay.covers(trial, tick)), None)
+        if replay is None:
+            replay = _Replay(self._client, trial, environment, tick)
+        else:
+            self._replays.remove(replay)
+        self._replays.append(replay)
         if len(self._replays) > _MOST_REPLAYS:
             self._replays.pop(0).close()
         return await replay.at(tick, seat)
@@ -46,18 +51,25 @@ class Renderings:
 
 
 class _Replay:
-    """It keeps a little ahead of the tick that was last asked for, and ends when nobody asks."""
+    """A running replay of one trial. It keeps a little ahead of the last tick asked for, and ends when nobody asks."""
 
     def __init__(self, client: Client, trial: TrialInfo, environment: str | None, tick: int) -> None:
-        self._trial, self._wanted, self._asked_at = trial, tick, time.monotonic()
-        self._first, self._reached = max(0, tick - _NEARBY_TICKS), -1
-        self._views: dict[int, dict[int, bytes]] = {}  # by tick from the first, then by seat
-        self._size, self._problem, self._ended_at = 0, "", 0.0
-        self._asked, self._drawn = asyncio.Event(), asyncio.Event()
+        self._trial = trial
+        self._wanted = tick  # the tick that was last asked for
+        self._asked_at = time.monotonic()
+        self._first = max(0, tick - _NEARBY_TICKS)  # the earliest tick whose views are kept
+        self._reached = -1  # the last tick that has been played
+        self._views: dict[int, dict[int, bytes]] = {}  # serialised aids, by tick and then by seat
+        self._size = 0  # of the views, in bytes
+        self._problem = ""  # why the replay has ended
+        self._ended_at = 0.0
+        self._asked = asyncio.Event()
+        self._drawn = asyncio.Event()
         self._task = asyncio.create_task(self._play(client, environment))
         self._task.add_done_callback(lambda _: self._drawn.set())
 
     def covers(self, trial: TrialInfo, tick: int) -> bool:
+        """Returns whether this replay can answer for a tick: it has it, will soon reach it, or has just failed."""
         if (trial.id, trial.started_at) != (self._trial.id, self._trial.started_at):  # an id can be used again
             return False
         if not self._task.done():
@@ -66,7 +78,9 @@ class _Replay:
         return tick in self._views or (has_just_failed and tick > self._reached)
 
     async def at(self, tick: int, seat: int) -> dict[str, Any]:
-        self._wanted, self._asked_at = tick, time.monotonic()
+        """Asks the replay to go on to a tick, and returns what `Renderings.at` does."""
+        self._wanted = tick
+        self._asked_at = time.monotonic()
         self._asked.set()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_WAIT_SECONDS):
@@ -76,7 +90,7 @@ class _Replay:
         if tick in self._views:
             return aids_to_json(pb.Aids.FromString(self._views[tick].get(seat, b"")))
         if self._task.done() and not self._task.cancelled():
-            self._task.result()
+            self._task.result()  # raises any error that the replay did not expect
         return {"problem": self._problem} if self._problem else {"is_pending": True}
 
     def close(self) -> None:
@@ -95,8 +109,13 @@ class _Replay:
         self._ended_at = time.monotonic()
 
     async def _keep(self, step: pb.Step) -> None:
+        """Keeps a replayed step's views, and then holds the replay back while it is far enough ahead.
+
+        The oldest views are dropped if they take too much memory. A replay that nobody asks any more is cancelled.
+        """
         if step.tick >= self._first:
-            self._views[step.tick] = views = {view.seat: view.aids.SerializeToString() for view in step.views}
+            views = {view.seat: view.aids.SerializeToString() for view in step.views}
+            self._views[step.tick] = views
             self._size += _size_of(views)
             while self._size > _MOST_BYTES and self._first < min(self._wanted, step.tick):
                 self._size -= _size_of(self._views.pop(self._first))
@@ -116,4 +135,5 @@ class _Replay:
 
 
 def _size_of(views: dict[int, bytes]) -> int:
+    """Estimates the bytes that a tick's views take, with Python's overhead for each."""
     return sum(len(aids) + 200 for aids in views.values())

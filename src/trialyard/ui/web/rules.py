@@ -1,4 +1,4 @@
-"""A game's rules for a reader: a library's Markdown becomes a tree, of which the page makes elements and text nodes."""
+"""Turns the Markdown of a game's rules into a tree, from which the page makes elements and text nodes."""
 
 import functools
 import re
@@ -16,19 +16,30 @@ Node = str | list[Any]
 
 @functools.lru_cache(maxsize=64)
 def drawn_rules(text: str) -> dict[str, Any] | None:
-    """Rules with no heading are plain text, in which a * or an indent may well be part of a board."""
+    """Returns the rules as nodes, or None if there are none. Sections for programmers are apart, in `technical`.
+
+    Rules with no heading are kept as plain text, in which a * or an indent may well be part of a board.
+    """
     blocks = SyntaxTreeNode(_MARKDOWN.parse(text)).children
     if not any(block.type == "heading" and block.children[0].content for block in blocks):
         return {"body": [["p.prose", text]], "technical": [], "length": len(text)} if text else None
-    body, technical, folded_level = list[Node](), list[Node](), ""
+    body: list[Node] = []
+    technical: list[Node] = []
+    technical_level = ""  # within a technical section, the tag of its heading, such as "h2"
     for block in blocks:
-        if block.type == "heading" and not (folded_level and block.tag > folded_level):
-            folded_level = block.tag if _TECHNICAL.search(block.children[0].content) else ""
-        (technical if folded_level else body).append(_node(block))
+        if block.type == "heading":
+            is_within_technical = bool(technical_level) and block.tag > technical_level
+            if not is_within_technical:
+                technical_level = block.tag if _TECHNICAL.search(block.children[0].content) else ""
+        if technical_level:
+            technical.append(_node(block))
+        else:
+            body.append(_node(block))
     return {"body": body, "technical": technical, "length": len(text)}
 
 
 def _node(node: SyntaxTreeNode) -> Node:
+    """Returns the page's node for one of the Markdown parser's, with all its children."""
     children = [_node(child) for child in node.children]
     match node.type:
         case "text":

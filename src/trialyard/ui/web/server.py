@@ -28,7 +28,10 @@ async def serve_page(
     names: Sequence[str],
     on_ready: Callable[[str], object],
 ) -> int:
-    """Returns how many people's seats were still in play."""
+    """Serves the page until Ctrl-C, and returns how many people's seats were then still in play.
+
+    `names` are further host names to answer to. `on_ready` is called with the page's URL.
+    """
     with contextlib.closing(HttpServer(host, port, names)) as server, stop_requests() as (stop, _):
         async with connection as client:
             with contextlib.closing(Api(client, catalogue, stop)) as api:
@@ -39,12 +42,16 @@ async def serve_page(
                 return api.seats.playing
 
 
-def _is_allowed(security: Security, path: str, shown: str) -> bool:
-    return not path.startswith("/api/") or path.startswith(SEATS) or is_token(security, shown)
+def _is_allowed(security: Security, path: str, token: str) -> bool:
+    """Returns whether a request may pass. The page's files and the seats' routes need no token."""
+    return not path.startswith("/api/") or path.startswith(SEATS) or is_token(security, token)
 
 
 def _board_routes(own: Sequence[Path]) -> list[Route]:
-    """An application's boards come first, so that they can replace ours."""
+    """Returns the routes of the application's boards, and of /boards.json, which lists all boards.
+
+    The application's boards come first in that list, so that they can replace the bundled ones.
+    """
     files = {f"/boards/own-{number}.js": path for number, path in enumerate(own)}
     bundled = [f"/boards/{path.name}" for path in sorted((PAGE / "boards").glob("*.js"))]
 

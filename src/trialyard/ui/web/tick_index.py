@@ -1,14 +1,17 @@
-"""Random access to the ticks of one record, of which only an index is kept in memory."""
+"""Gives random access to the ticks of one record, of which only an index and a few parts are kept in memory."""
 
 import asyncio
 import bisect
 import heapq
+import math
 import time
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import aclosing
 from typing import Any
+
+from cachetools import FIFOCache
 
 from trialyard import pb
 from trialyard.client.client import Client, session_of
@@ -19,45 +22,57 @@ from trialyard.errors import NotFoundError
 from trialyard.record.ticks import NO_STEP, RecordedTick, TickReader, rewards_in
 
 _SECONDS_AT_A_TIME = 0.1  # the rest is indexed on the next request, so that a long record opens at once
-_MOST_POINTS = 400
-_MOST_MARKS = 40
+_MOST_POINTS = 400  # in the plot of returns
+_MOST_MARKS = 40  # ticks that are marked as having feedback
 _CACHED_BYTES = 2**23
 _TICK_BYTES = 1000  # what Python needs for a tick, beyond its data
 _FEWEST_CACHED_PARTS = 4
 
 
 class TickIndex:
+    """An index of one trial's record, which grows as `catch_up` reads more of it.
+
+    It knows the part in which each tick is stored, and the ticks at which each seat observed, answered or was rewarded.
+    A tick itself is read from the store again when it is asked for, unless its part is cached.
+    """
+
     def __init__(self, client: Client, trial: TrialInfo) -> None:
         self.trial = trial
         self.heading = pb.RecordPart()
+        """The record's first part, which has the trial's parameters and spec."""
         self.is_whole = False
+        """Whether the last `catch_up` reached the end of what was stored."""
         self.length = 0
+        """The number of ticks that have been indexed."""
         self._client = client
-        self._places = [0]  # what each part comes after; the last is where reading goes on
-        self._first_ticks: list[int] = []  # the first that each part completes, or would
+        self._places = [0]  # the place in the store that each part comes after; the last is where reading goes on
+        self._first_ticks: list[int] = []  # the first tick that each part completes, or would if it completed any
         self._reader = TickReader(len(trial.actors))
         self._seating: Seating | None = None
-        self._entries = 0  # how many the complete ticks have
-        self._indexed_others = 0  # of the present tick's other entries
-        self._observed = [array("Q") for _ in trial.actors]  # the ticks at which each seat was
-        self._answered = [array("Q") for _ in trial.actors]
-        self._spoken = array("Q")
+        self._entries = 0  # the number of entries in the complete ticks
+        self._indexed_others = 0  # how many of the present tick's other entries have been indexed
+        self._observed = [array("Q") for _ in trial.actors]  # by seat: the ticks at which it got an observation
+        self._answered = [array("Q") for _ in trial.actors]  # by seat: the ticks at which it answered or was absent
+        self._spoken = array("Q")  # the ticks that have messages
+        # By seat: the ticks at which it was rewarded, and its return after each of them.
         self._rewarded = [array("Q", [0]) for _ in trial.actors]
         self._returns = [array("d", [0]) for _ in trial.actors]
-        self._feedback: dict[int, list[pb.Entry]] = defaultdict(list)
-        self._cache: dict[int, tuple[list[RecordedTick], int]] = {}  # the ticks that a part completes, and their bytes
-        self._cached_bytes = 0
+        self._feedback: dict[int, list[pb.Entry]] = defaultdict(list)  # by the tick that it is about
+        # By part: the ticks that it completes, and their bytes. `_keep` bounds it, as a few parts stay however large.
+        self._cache: FIFOCache[int, tuple[list[RecordedTick], int]] = FIFOCache(math.inf, lambda kept: kept[1])
         self._reading = asyncio.Lock()
 
     async def catch_up(self) -> None:
+        """Indexes the parts that are new, for about 0.1 s at most. `is_whole` then says whether any are left."""
         async with self._reading:
-            give_up, self.is_whole = time.monotonic() + _SECONDS_AT_A_TIME, False
+            give_up = time.monotonic() + _SECONDS_AT_A_TIME
+            self.is_whole = False
             async with aclosing(session_of(self._client).record(self.trial.id, after=self._places[-1])) as parts:
                 async for part in parts:
                     if part.HasField("params"):
                         self.heading = part
                         continue
-                    if not self.heading.HasField("spec"):  # it was still pending when its heading was read
+                    if not self.heading.HasField("spec"):  # the trial was still pending when its heading was read
                         async with aclosing(session_of(self._client).record(self.trial.id)) as again:
                             self.heading = await anext(again)
                     self._index(part)
@@ -66,6 +81,7 @@ class TickIndex:
             self.is_whole = True
 
     def describe(self) -> dict[str, Any]:
+        """Returns the page's overview of the record: its length, a plot of returns, and the ticks with feedback."""
         last = self.length - 1
         ticks = sorted({round(last * point / _MOST_POINTS) for point in range(_MOST_POINTS + 1)}) if last >= 0 else []
         returns = {
@@ -84,15 +100,19 @@ class TickIndex:
         }
 
     def return_at(self, seat: int, number: int) -> float:
+        """Returns the sum of a seat's rewards up to the tick `number`."""
         return self._returns[seat][bisect.bisect(self._rewarded[seat], number) - 1]
 
     def last_observed(self, seat: int, number: int) -> int | None:
+        """Returns the last tick up to `number` at which a seat got an observation, or None."""
         return next(iter(_latest(self._observed[seat], number, 1)), None)
 
     def answered_until(self, seat: int, number: int, most: int) -> Sequence[int]:
+        """Returns the last `most` ticks up to `number` at which a seat answered or was absent."""
         return _latest(self._answered[seat], number, most)
 
     def spoken_until(self, number: int, most: int) -> Sequence[int]:
+        """Returns the last `most` ticks up to `number` that have messages."""
         return _latest(self._spoken, number, most)
 
     async def tick(self, number: int) -> Tick:
@@ -103,6 +123,7 @@ class TickIndex:
         return tick
 
     async def _recorded(self, number: int) -> RecordedTick:
+        """Returns an undecoded tick: the one that is still being read, a cached one, or one from the store."""
         present = self._reader.present
         if number >= present.step.tick:  # a copy, since the reader goes on adding to it
             return RecordedTick(present.step, present.answers[:], present.others[:], NO_STEP)
@@ -128,13 +149,14 @@ class TickIndex:
         raise NotFoundError(f"trial '{self.trial.id}' has been deleted")
 
     def _keep(self, part: int, ticks: list[RecordedTick], size: int) -> None:
+        """Caches the ticks that a part completes. The oldest parts go when the cache is too large, but a few stay."""
         if part not in self._cache:
             self._cache[part] = ticks, size + _TICK_BYTES * len(ticks)
-            self._cached_bytes += self._cache[part][1]
-        while self._cached_bytes > _CACHED_BYTES and len(self._cache) > _FEWEST_CACHED_PARTS:
-            self._cached_bytes -= self._cache.pop(next(iter(self._cache)))[1]
+        while self._cache.currsize > _CACHED_BYTES and len(self._cache) > _FEWEST_CACHED_PARTS:
+            self._cache.popitem()
 
     def _index(self, part: pb.RecordPart) -> None:
+        """Adds the record's next part to the index."""
         self._first_ticks.append(self._reader.present.step.tick)
         complete = list(self._reader.read(part.record))
         for tick in complete:
@@ -147,7 +169,7 @@ class TickIndex:
         self._places.append(part.place)
 
     def _index_tick(self, tick: RecordedTick) -> None:
-        """Indexes what is new in a tick. One that spans parts is met once for each."""
+        """Indexes what is new in a tick. A tick that spans several parts comes here once for each."""
         number = tick.step.tick
         if number == self.length and tick.step is not NO_STEP:
             self.length += 1
@@ -179,10 +201,12 @@ def _entries_in(tick: RecordedTick) -> int:
 
 
 def _note(ticks: "array[int]", number: int) -> None:
+    """Appends a tick's number, unless it is already the last."""
     if number not in ticks[-1:]:
         ticks.append(number)
 
 
 def _latest(ticks: Sequence[int], until: int, most: int) -> Sequence[int]:
+    """Returns the last `most` of some sorted ticks that are not after `until`."""
     end = bisect.bisect(ticks, until)
     return ticks[max(0, end - most) : end]

@@ -1,4 +1,4 @@
-"""One tick as the page shows it: with what each seat last saw and last did, and all that has been said."""
+"""Describes one tick as the page shows it: with what each seat last saw and last did, and what has been said."""
 
 from typing import Any
 
@@ -15,6 +15,7 @@ _MOST_TICKS_OF_TALK = 100
 
 
 async def describe_tick(index: TickIndex, number: int) -> dict[str, Any]:
+    """Returns a tick as JSON for the page, or raises NotFoundError if the index does not have it."""
     if not 0 <= number < index.length:
         raise NotFoundError(f"the trial has no tick {number}")
     tick = await index.tick(number)
@@ -36,9 +37,8 @@ async def _views(index: TickIndex, number: int) -> dict[str, dict[str, Any]]:
     """Returns what each seat last saw."""
     seen = [index.last_observed(seat, number) for seat in range(len(index.trial.actors))]
     views = {}
-    for seen_at in {
-        tick for tick in seen if tick is not None
-    }:  # each is read once, though a thousand seats may share one
+    # Each tick is read once, though a thousand seats may share it.
+    for seen_at in {tick for tick in seen if tick is not None}:
         tick = await index.tick(seen_at)
         aids = recorded_of(tick).aids()
         for seat, payload in recorded_of(tick).observations().items():
@@ -54,37 +54,45 @@ async def _views(index: TickIndex, number: int) -> dict[str, dict[str, Any]]:
 
 
 async def attempts_at(index: TickIndex, number: int) -> dict[str, list[dict[str, Any]]]:
-    """Each seat's last answer, after the rejected ones that led to it. One still being tried is not yet made."""
+    """Returns each seat's last answer up to a tick, after the rejected answers that led to it.
+
+    An answer that the seat is still trying to give is included, with `is_made` false.
+    """
     ticks: dict[int, tuple[Tick, dict[str, Any]]] = {}  # read once, though a thousand seats may share one
-    found: dict[str, list[dict[str, Any]]] = {actor.name: [] for actor in index.trial.actors}
-    for seat, (name, attempts) in enumerate(found.items()):
+    by_seat: dict[str, list[dict[str, Any]]] = {actor.name: [] for actor in index.trial.actors}
+    for seat, (name, attempts) in enumerate(by_seat.items()):
         for at in reversed(index.answered_until(seat, number, _MOST_ATTEMPTS)):
             if at not in ticks:
                 tick = await index.tick(at)
-                tick.observations = {}  # which may be large
+                tick.observations = {}  # these may be large, and need not be turned into JSON here
                 ticks[at] = tick, tick.to_json()
             tick, shown = ticks[at]
             if attempts and attempts[0]["is_made"] and name not in tick.rejected:
-                break
+                break  # this is an earlier move, and no rejected try at the last one
             is_past = at < index.length - 1 or index.trial.end is not None
             is_made = is_past or name in tick.actions or name in tick.absent
             attempts.insert(0, {**_attempt(tick, shown, name), "is_made": is_made})
-    return found
+    return by_seat
 
 
 def _attempt(tick: Tick, shown: dict[str, Any], name: str) -> dict[str, Any]:
-    space, action = classes_in(tick)[name].action_space, tick.actions.get(name)
-    return {
-        "tick": tick.tick,
-        **({"action": shown["actions"][name]} if name in tick.actions else {}),
-        **({"note": tick.notes[name]} if name in tick.notes else {}),
+    """Returns what one seat did at a tick, and what came of it. `shown` is that tick as JSON."""
+    space = classes_in(tick)[name].action_space
+    action = tick.actions.get(name)
+    attempt: dict[str, Any] = {"tick": tick.tick}
+    if name in tick.actions:
+        attempt["action"] = shown["actions"][name]
+    if name in tick.notes:
+        attempt["note"] = tick.notes[name]
+    own_feedback = [feedback for feedback in shown.get("feedback", ()) if feedback["actor"] == name]
+    return attempt | {
         "action_text": space.to_text(action) if space and not isinstance(action, Invalid | None) else None,
         "is_absent": name in tick.absent,
         "reward": tick.rewards.get(name),
         "seconds": tick.seconds.get(name),
         "rejection": tick.rejected.get(name),
-        "unreadable": [one for one in shown.get("unreadable", ()) if one["actor"] == name],
-        "feedback": [source for one in shown.get("feedback", ()) if one["actor"] == name for source in one["sources"]],
+        "unreadable": [answer for answer in shown.get("unreadable", ()) if answer["actor"] == name],
+        "feedback": [source for feedback in own_feedback for source in feedback["sources"]],
     }
 
 
