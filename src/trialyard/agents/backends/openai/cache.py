@@ -6,13 +6,13 @@ import hashlib
 import json
 import logging
 import os
-import tempfile
 import weakref
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import trialyard as ty
+from trialyard._util.files import whole_file
 from trialyard._util.logs import Throttle
 from trialyard.agents.backends.base import Backend, Request, Wrapper
 from trialyard.agents.backends.completion import Completion
@@ -60,13 +60,15 @@ class Cache:
         _warn("%s.json in the cache %s cannot be read, so its request is sent again: %r", key, self._folder, error)
 
     def put(self, key: str, body: Any) -> None:
-        """Adds the body of a reply to the cache. A failure is only a warning."""
+        """Adds the body of a reply to the cache. A failure is only a warning.
+
+        It waits for the disk to sync the file, so it must not be called on an event loop.
+        """
         try:
-            with tempfile.NamedTemporaryFile("w", dir=self._folder, suffix=".partial", delete=False) as file:
-                json.dump(body, file)
-            os.replace(file.name, self._folder / f"{key}.json")
-        except OSError as error:  # the reply is paid for, and the game can go on with it
-            _warn("A reply could not be added to the cache %s: %s", self._folder, error.strerror)
+            with whole_file(self._folder / f"{key}.json") as file:
+                file.write(json.dumps(body).encode())
+        except (ty.InputError, OSError) as error:  # the reply is paid for, and the game can go on with it
+            _warn("A reply could not be added to the cache %s: %s", self._folder, error)
 
 
 class Cached(Wrapper):
