@@ -46,7 +46,7 @@ class HttpAgent(Backend):
                 self.name, content=content, headers={"Content-Type": "application/json"}
             )
         except httpx2.RequestError as error:
-            raise RequestError(f"cannot reach {self.name}: {error or type(error).__name__}") from None
+            raise RequestError(f"cannot reach {self.name}: {str(error) or type(error).__name__}") from None
         try:
             is_plain = response.headers.get("content-type", "").startswith("text/plain")
             sent = {"text": response.content.decode(response.encoding)} if is_plain else response.json()
