@@ -13,7 +13,7 @@ _FEWEST_TO_TELL = 8  # games, in which seats may share a return by chance
 
 
 @dataclass(frozen=True, slots=True)
-class Game:
+class Comparison:
     """One comparison of two agents, from the first one's side."""
 
     score: float | None
@@ -22,8 +22,8 @@ class Game:
     other: Part
 
     @property
-    def turned(self) -> "Game":
-        return Game(None if self.score is None else 1 - self.score, self.other, self.own)
+    def turned(self) -> "Comparison":
+        return Comparison(None if self.score is None else 1 - self.score, self.other, self.own)
 
     @property
     def fingerprint(self) -> tuple[object, ...]:
@@ -44,10 +44,10 @@ def alike_seats(results: Iterable[TrialResult], seats: Sequence[str]) -> tuple[t
     return tuple(found) if len(games) >= _FEWEST_TO_TELL else ()
 
 
-def compare_alone(own: Part, other: Part, *, by_return: bool) -> Game:
+def compare_alone(own: Part, other: Part, *, by_return: bool) -> Comparison:
     if _may_have_stalled(own, other) or _may_have_stalled(other, own):
-        return Game(_score((own.mean_return,), (other.mean_return,)) if by_return else None, own, other)
-    return Game(_score(own.standing, other.standing), own, other)
+        return Comparison(_score((own.mean_return,), (other.mean_return,)) if by_return else None, own, other)
+    return Comparison(_score(own.standing, other.standing), own, other)
 
 
 def _may_have_stalled(part: Part, other: Part) -> bool:
@@ -63,7 +63,7 @@ def _may_have_stalled(part: Part, other: Part) -> bool:
     return other.result.end.reason == EndReason.COMPLETED and other.mean_return < part.mean_return <= 0
 
 
-def compare_head_to_head(own: Part, other: Part, *, by_return: bool) -> Game:
+def compare_head_to_head(own: Part, other: Part, *, by_return: bool) -> Comparison:
     has_outcomes, score = own.points is not None or other.points is not None, None
     if own.fault or other.fault:
         score = _score((not own.fault,), (not other.fault,))
@@ -73,16 +73,16 @@ def compare_head_to_head(own: Part, other: Part, *, by_return: bool) -> Game:
         score = _score((own.mean_return,), (other.mean_return,))
     elif has_outcomes:
         score = _score((or_half(own.points),), (or_half(other.points),))
-    return Game(score, own, other)
+    return Comparison(score, own, other)
 
 
-def compare_at_table(own: Part, other: Part, *, by_return: bool) -> Game:
+def compare_at_table(own: Part, other: Part, *, by_return: bool) -> Comparison:
     if (places := ranks(own, by_return=by_return)) is None:
-        return Game(None, own, other)
+        return Comparison(None, own, other)
     first, second = (fmean(places[seat.name] for seat in part.seats) for part in (own, other))
     if first == second and own.result.end.reason in OWN_FAULTS and not (own.fault or other.fault):
-        return Game(None, own, other)  # a third agent's fault cut the game short
-    return Game(_score((-first,), (-second,)), own, other)
+        return Comparison(None, own, other)  # a third agent's fault cut the game short
+    return Comparison(_score((-first,), (-second,)), own, other)
 
 
 def ranks(part: Part, *, by_return: bool) -> dict[str, float] | None:

@@ -12,7 +12,7 @@ from trialyard.client.spending import Play
 from trialyard.cost.budgets import Budget
 from trialyard.evaluation.planning.plan import Plan, Try
 from trialyard.evaluation.planning.probe import Deal, Probe
-from trialyard.evaluation.schedule import Slot
+from trialyard.evaluation.schedule import Match
 from trialyard.evaluation.scores import Scores
 
 Progress = Callable[[int, int], object]
@@ -30,9 +30,9 @@ class Player:
         self._progress = progress
         self._budget = budget
         self._deals: dict[int, Deal] = {}
-        self._settled = sum(map(scores.is_settled, plan.schedule.slots))
-        self._furthest: dict[int, tuple[int, int]] = {}  # by slot: the ticks and answers that a try has reached
-        self._failures = Counter[int]()  # by slot: the tries that have ended there
+        self._settled = sum(map(scores.is_settled, plan.schedule.matches))
+        self._furthest: dict[int, tuple[int, int]] = {}  # by match: the ticks and answers that a try has reached
+        self._failures = Counter[int]()  # by match: the tries that have ended there
 
     async def play_all(self, retries: int, width: int) -> None:
         """Plays until each game is over, or has failed `retries` more times without coming any further."""
@@ -46,24 +46,26 @@ class Player:
             await self._deal(wave)
             to_play = wave
             while to_play:
-                await asyncio.sleep(RETRY_PAUSE * max(self._failures[slot.number] for slot in to_play))
+                await asyncio.sleep(RETRY_PAUSE * max(self._failures[match.number] for match in to_play))
                 if not await self._play_wave(to_play, len(needed)):
                     return
                 to_play = self._open(to_play, retries)
             if stop_early and not all(map(self._scores.is_settled, wave)):
                 return  # the test cannot get past a missing game
 
-    def _open(self, slots: list[Slot], retries: int) -> list[Slot]:
-        return [slot for slot in slots if not self._scores.is_settled(slot) and self._failures[slot.number] <= retries]
+    def _open(self, matches: list[Match], retries: int) -> list[Match]:
+        return [
+            match for match in matches if not self._scores.is_settled(match) and self._failures[match.number] <= retries
+        ]
 
-    async def _deal(self, wave: list[Slot]) -> None:
+    async def _deal(self, wave: list[Match]) -> None:
         """Finds out the games' teams, since an agent can fill a dealt one only if it is known before the game."""
         if self._plan.sides is None:
-            games = {slot.draw: self._plan.game_for(slot) for slot in wave if slot.draw not in self._deals}
+            games = {match.draw: self._plan.game_for(match) for match in wave if match.draw not in self._deals}
             found = await self._probe.deals(list(games.values()), self._plan.schedule.sides)
             self._deals.update(zip(games, found, strict=True))
 
-    async def _play_wave(self, wave: list[Slot], total: int) -> bool:
+    async def _play_wave(self, wave: list[Match], total: int) -> bool:
         """Returns False after an outage that trying again would not mend, and when the budget is spent."""
         is_permanent = False
         async with aclosing(self._play(self._plan.trials_for(list(map(self._next_try, wave)), self._deals))) as results:
@@ -74,9 +76,9 @@ class Player:
                     self._progress(min(self._settled, total), total)
         return not (is_permanent or (self._budget and self._budget.stopped_by))
 
-    def _next_try(self, slot: Slot) -> Try:
-        tries = self._scores.tries.get(slot.number)
-        return Try(slot, self._scores.attempts[slot.number], tries.earlier[-1].id if tries else None)
+    def _next_try(self, match: Match) -> Try:
+        tries = self._scores.tries.get(match.number)
+        return Try(match, self._scores.attempts[match.number], tries.earlier[-1].id if tries else None)
 
     def _add(self, result: TrialResult) -> None:
         self._scores.add(result)

@@ -54,7 +54,7 @@ async def recorded_scores(client: Client, name: str) -> Scores:
     tasks = [TaskNames("", dict.fromkeys(reporting.by, ""))] * schedule.tasks  # a task that has no trial has no name
     for result in results if tasks else ():
         groups = {column: result.properties.get(f"{TASK}.{column}", "") for column in reporting.by}
-        tasks[schedule.slots[place_of(result.id)[0]].block] = TaskNames(result.properties[TASK], groups)
+        tasks[schedule.matches[place_of(result.id)[0]].block] = TaskNames(result.properties[TASK], groups)
     run_scores = Scores(schedule, tasks)
     if schedule.stop_early:
         require("scipy", "eval")

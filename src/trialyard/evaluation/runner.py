@@ -128,12 +128,12 @@ def evaluate(
             ]
             for result in earlier:
                 run_scores.add(result)
-            stored = {slot.number for slot in plan.schedule.slots if run_scores.is_settled(slot)}
+            stored = {match.number for match in plan.schedule.matches if run_scores.is_settled(match)}
             play, width = await stack.enter_async_context(playing(client, plan.samples, concurrency, workers, ray))
             await _keep_reporting(client, plan, earlier)
             play = within(budget, earlier, play) if budget else play
             await Player(plan, run_scores, play, probe, progress, budget).play_all(retries, width)
-        now = sum(slot.number in run_scores.results and slot.number not in stored for slot in run_scores.needed())
+        now = sum(match.number in run_scores.results and match.number not in stored for match in run_scores.needed())
         report = replace(build_report(run_scores), played_now=now)
         if budget and budget.stopped_by:
             return replace(report, warnings=[f"The run was stopped: {budget.stopped_by}.", *report.warnings])
@@ -150,7 +150,7 @@ async def _keep_reporting(client: Client, plan: Plan, earlier: Sequence[TrialRes
     """Stores what the run is now asked to report, so that the page and the filters agree with this report."""
     changes = []
     for result in earlier:
-        wanted = plan.reported_with(plan.schedule.slots[place_of(result.id)[0]])
+        wanted = plan.reported_with(plan.schedule.matches[place_of(result.id)[0]])
         if changed := {
             key: value for key, value in wanted.items() if result.properties.get(key, _UNSET.get(key)) != value
         }:

@@ -17,7 +17,7 @@ Assignment = tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Slot:
+class Match:
     """One game that must be played, however many tries it takes."""
 
     number: int
@@ -93,22 +93,22 @@ class Schedule:
         return assignments * (self.tasks * self.repeats * self.games_a_seed if self.tasks else self.trials)
 
     @cached_property
-    def slots(self) -> list[Slot]:
+    def matches(self) -> list[Match]:
         """Seed by seed, so that every pairing advances together."""
         size, numbers = self.games_a_seed, itertools.count()
         games = self.tasks * self.repeats * size if self.tasks else self.trials
         return [
-            Slot(next(numbers), draw // self.repeats, draw, assignment, pairing)
+            Match(next(numbers), draw // self.repeats, draw, assignment, pairing)
             for (draw, start), seatings in zip(enumerate(range(0, games, size)), self._seatings(), strict=False)
             for pairing, assignments in seatings
             for assignment in assignments[: games - start]
         ]
 
-    def pairings_of(self, slot: Slot) -> list[Pairing]:
-        if slot.pairing:
-            return [slot.pairing]
+    def pairings_of(self, match: Match) -> list[Pairing]:
+        if match.pairing:
+            return [match.pairing]
         is_served = all if self.versus else any
-        return [pairing for pairing in self.pairings if is_served(agent in slot.assignment for agent in pairing)]
+        return [pairing for pairing in self.pairings if is_served(agent in match.assignment for agent in pairing)]
 
     def _seatings(self) -> Iterator[list[tuple[Pairing | None, list[Assignment]]]]:
         """The games of each seed, without end."""

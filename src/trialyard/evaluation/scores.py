@@ -13,8 +13,8 @@ from trialyard.client.scoring.tries import Tries, is_orphaned, place_of
 from trialyard.client.spending import lost_cost
 from trialyard.cost.budgets import COST
 from trialyard.errors import Error
-from trialyard.evaluation.comparison import Game, compare_alone, compare_at_table, compare_head_to_head
-from trialyard.evaluation.schedule import MIXED, Pairing, Schedule, Slot
+from trialyard.evaluation.comparison import Comparison, compare_alone, compare_at_table, compare_head_to_head
+from trialyard.evaluation.schedule import MIXED, Match, Pairing, Schedule
 from trialyard.record.run_properties import SETTINGS
 
 Bounds = tuple[float, float]
@@ -33,9 +33,9 @@ class Scores:
         self.schedule = schedule
         self.tasks = tasks
         self.tries: dict[int, Tries] = {}
-        """By slot, for those that have been tried."""
+        """By match, for those that have been tried."""
         self.results: dict[int, TrialResult] = {}
-        """By slot: the try that is scored."""
+        """By match: the try that is scored."""
         self.attempts: Counter[int] = Counter()
         self.costs = defaultdict[str | None, float](float)
         """Of every try, by the agent's label. None is the other seats, such as a judge's, and lost workers."""
@@ -44,10 +44,10 @@ class Scores:
         self._labels: dict[str, dict[str, str]] = {}  # by a trial's settings: today's label for each that differs
         self._first_orphan: TrialResult | None = None
         self._crashes_often = False
-        self._blocks: dict[Pairing, dict[int, list[Slot]]] = {one: defaultdict(list) for one in schedule.pairings}
-        for slot in schedule.slots:
-            for pairing in schedule.pairings_of(slot):
-                self._blocks[pairing][slot.block].append(slot)
+        self._blocks: dict[Pairing, dict[int, list[Match]]] = {one: defaultdict(list) for one in schedule.pairings}
+        for match in schedule.matches:
+            for pairing in schedule.pairings_of(match):
+                self._blocks[pairing][match.block].append(match)
 
     def add(self, result: TrialResult) -> None:
         """Takes a try. Those of one game must come in their order."""
@@ -94,15 +94,15 @@ class Scores:
         actors = (replace(a, label=labels.get(a.label, a.label)) if a.name in agents else a for a in result.actors)
         return replace(result, actors=tuple(actors))
 
-    def is_settled(self, slot: Slot) -> bool:
+    def is_settled(self, match: Match) -> bool:
         """Returns whether a game is over, with a result or without. It is then not played again."""
-        return slot.number in self.tries and self.tries[slot.number].final is not None
+        return match.number in self.tries and self.tries[match.number].final is not None
 
-    def is_sure(self, slot: Slot) -> bool:
+    def is_sure(self, match: Match) -> bool:
         """Returns whether a game has a result, and has had only one chance at it."""
-        if slot.number not in self.results:
+        if match.number not in self.results:
             return False
-        tries = self.tries[slot.number]
+        tries = self.tries[match.number]
         return not (tries.is_restarted or (self._crashes_often and tries.was_orphaned))
 
     @property
@@ -114,7 +114,7 @@ class Scores:
     def is_paired(self) -> bool:
         return not any(wire_of(result).unseeded for result in self.results.values())
 
-    def blocks(self, pairing: Pairing) -> list[list[Slot]]:
+    def blocks(self, pairing: Pairing) -> list[list[Match]]:
         """Returns those that count: all of them, or those up to the sequential test's decision."""
         blocks = list(self._blocks[pairing].values())
         return blocks[: self.decided_after(pairing)]
@@ -135,53 +135,55 @@ class Scores:
         guess = 0.5 - (self.schedule.reporting.gate or 0)
         return first_decision(least, guess, ALPHA / len(self.schedule.pairings), at_most=most)
 
-    def needed(self) -> list[Slot]:
+    def needed(self) -> list[Match]:
         if not self.schedule.stop_early:
-            return self.schedule.slots
-        wanted = {slot for pairing in self.schedule.pairings for block in self.blocks(pairing) for slot in block}
-        return sorted(wanted, key=lambda slot: slot.number)
+            return self.schedule.matches
+        wanted = {match for pairing in self.schedule.pairings for block in self.blocks(pairing) for match in block}
+        return sorted(wanted, key=lambda match: match.number)
 
     def counted(self) -> list[TrialResult]:
         """Returns the tries that the report rests on."""
-        return [self.results[slot.number] for slot in self.needed() if slot.number in self.results]
+        return [self.results[match.number] for match in self.needed() if match.number in self.results]
 
-    def games(self, pairing: Pairing, block: list[Slot]) -> list[Game]:
+    def games(self, pairing: Pairing, block: list[Match]) -> list[Comparison]:
         """Compares a pairing's agents in each game of a block that has been played."""
-        return [game for slots in self._comparisons(block) if (game := self._compare(pairing, slots))]
+        return [game for matches in self._comparisons(block) if (game := self._compare(pairing, matches))]
 
-    def bounds(self, pairing: Pairing, block: list[Slot]) -> list[Bounds]:
+    def bounds(self, pairing: Pairing, block: list[Match]) -> list[Bounds]:
         """Returns what the first agent's score may be counted as, for every game of a block."""
         found = []
-        for slots in self._comparisons(block):
-            game = self._compare(pairing, slots) if all(map(self.is_sure, slots)) else None
+        for matches in self._comparisons(block):
+            game = self._compare(pairing, matches) if all(map(self.is_sure, matches)) else None
             found.append(NO_RESULT if game is None or game.score is None else (game.score, game.score))
         return found
 
-    def _comparisons(self, block: list[Slot]) -> list[list[Slot]]:
+    def _comparisons(self, block: list[Match]) -> list[list[Match]]:
         """Groups a block's games: agents that meet are compared in each, and others on each seed."""
-        groups = defaultdict[int, list[Slot]](list)
-        for slot in block:
-            groups[slot.number if self.schedule.versus else slot.draw].append(slot)
+        groups = defaultdict[int, list[Match]](list)
+        for match in block:
+            groups[match.number if self.schedule.versus else match.draw].append(match)
         return list(groups.values())
 
-    def _compare(self, pairing: Pairing, slots: list[Slot]) -> Game | None:
+    def _compare(self, pairing: Pairing, matches: list[Match]) -> Comparison | None:
         schedule = self.schedule
-        if not all(slot.number in self.results for slot in slots):
+        if not all(match.number in self.results for match in matches):
             return None
-        own, other = (next(self.part(slot, agent) for slot in slots if agent in slot.assignment) for agent in pairing)
+        own, other = (
+            next(self.part(match, agent) for match in matches if agent in match.assignment) for agent in pairing
+        )
         if not schedule.versus:
             return compare_alone(own, other, by_return=schedule.by_return)
         compare = compare_at_table if schedule.tables == MIXED else compare_head_to_head
         return compare(own, other, by_return=schedule.by_return)
 
-    def part(self, slot: Slot, agent: int) -> Part:
+    def part(self, match: Match, agent: int) -> Part:
         """Returns how an agent did. Its seats go by its label, since the game may have dealt them."""
-        players = self.players_in(slot)
+        players = self.players_in(match)
         seats = [seat for seat in players if seat.label == self.schedule.labels[agent]]
-        return Part(self.results[slot.number], players, seats, self.tries[slot.number].cause)
+        return Part(self.results[match.number], players, seats, self.tries[match.number].cause)
 
-    def players_in(self, slot: Slot) -> list[ActorResult]:
-        return contested(self.results[slot.number])
+    def players_in(self, match: Match) -> list[ActorResult]:
+        return contested(self.results[match.number])
 
 
 def labels_of(trial: TrialInfo) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from trialyard.core.seeds import trial_seed
 from trialyard.evaluation.planning.fixed import Fixed, seated
 from trialyard.evaluation.planning.probe import Deal, Sides
-from trialyard.evaluation.schedule import Schedule, Slot
+from trialyard.evaluation.schedule import Match, Schedule
 from trialyard.evaluation.tasks.task_set import Task
 from trialyard.record.run_properties import FINGERPRINTS, FIXED, PLAYERS, REPORTING, RUN, SETTINGS, TASK
 from trialyard.runtime.names.resolve import name_of
@@ -40,7 +40,7 @@ def numbered(names: Sequence[str]) -> list[str]:
 
 
 class Try(NamedTuple):
-    slot: Slot
+    match: Match
     attempt: int
     earlier: str | None
     """The id of the game's last try."""
@@ -62,18 +62,18 @@ class Plan:
         """Returns trials that have all of the run's participants between them."""
         return [*self.agents.everywhere, *self.fixed.teams.values()]
 
-    def game_for(self, slot: Slot) -> TrialParams:
+    def game_for(self, match: Match) -> TrialParams:
         """Returns a game with its task and seed, and whoever its own actors are."""
-        params = self.tasks[slot.block].params if self.tasks else self.fixed.params
-        return params.replace(seed=trial_seed(self.schedule.seed, slot.draw))
+        params = self.tasks[match.block].params if self.tasks else self.fixed.params
+        return params.replace(seed=trial_seed(self.schedule.seed, match.draw))
 
-    def reported_with(self, slot: Slot) -> dict[str, str]:
+    def reported_with(self, match: Match) -> dict[str, str]:
         """Returns the properties by which a game is reported, which a resumed run may change."""
         reporting = dataclasses.asdict(self.schedule.reporting)
         properties = {
             REPORTING: json.dumps({key: value for key, value in reporting.items() if value not in (None, ())})
         }
-        groups = self.tasks[slot.block].groups if self.tasks else {}
+        groups = self.tasks[match.block].groups if self.tasks else {}
         return properties | {f"{TASK}.{column}": value for column, value in groups.items()}
 
     def trials_for(self, tries: Sequence[Try], deals: Mapping[int, Deal]) -> Iterator[TrialParams]:
@@ -85,23 +85,23 @@ class Plan:
             SETTINGS: json.dumps(self.settings),
             FINGERPRINTS: json.dumps(self.fingerprints),
         }
-        for slot, attempt, earlier in tries:
-            deal = Deal(self.sides, {}) if self.sides else deals[slot.draw]
-            properties = common | self.reported_with(slot)
+        for match, attempt, earlier in tries:
+            deal = Deal(self.sides, {}) if self.sides else deals[match.draw]
+            properties = common | self.reported_with(match)
             properties[PLAYERS] = " vs ".join(
-                schedule.labels[one] for one in slot.pairing or sorted(set(slot.assignment))
+                schedule.labels[one] for one in match.pairing or sorted(set(match.assignment))
             )
             if self.tasks:
-                properties[TASK] = self.tasks[slot.block].id
+                properties[TASK] = self.tasks[match.block].id
             if schedule.fixed:
                 properties[FIXED] = json.dumps([*self.fixed.seats, *deal.fixed])
-            trial = self.game_for(slot).replace(
-                id=f"{schedule.name}-{slot.number}-{attempt}", actors=self._actors(slot, deal), properties=properties
+            trial = self.game_for(match).replace(
+                id=f"{schedule.name}-{match.number}-{attempt}", actors=self._actors(match, deal), properties=properties
             )
             yield RetryParams(**vars(trial), retry_of=earlier) if earlier else trial
 
-    def _actors(self, slot: Slot, deal: Deal) -> tuple[ActorParams, ...]:
-        chosen = {seat: agent for side, agent in zip(deal.sides, slot.assignment, strict=True) for seat in side}
+    def _actors(self, match: Match, deal: Deal) -> tuple[ActorParams, ...]:
+        chosen = {seat: agent for side, agent in zip(deal.sides, match.assignment, strict=True) for seat in side}
         actors = list(self.fixed.params.actors)
         for index, actor in enumerate(actors):
             if (agent := chosen.get(actor.name)) is not None:

@@ -10,7 +10,7 @@ from typing import Any
 from trialyard.client.scoring.parts import Part
 from trialyard.client.scoring.success import SuccessRule
 from trialyard.core.outcomes import sides_of
-from trialyard.evaluation.comparison import Game, ranks, splits_a_team
+from trialyard.evaluation.comparison import Comparison, ranks, splits_a_team
 from trialyard.evaluation.reporting.cautions import cautions
 from trialyard.evaluation.reporting.counted import CONDUCT, RESULTS, Counted, Scored, grouped
 from trialyard.evaluation.reporting.no_results import no_results
@@ -25,7 +25,7 @@ from trialyard.evaluation.reporting.report import (
     Tally,
 )
 from trialyard.evaluation.reporting.task_rows import task_rows
-from trialyard.evaluation.schedule import MIXED, Pairing, Slot
+from trialyard.evaluation.schedule import MIXED, Match, Pairing
 from trialyard.evaluation.scores import NO_RESULT, Bounds, Scores
 from trialyard.evaluation.stats.passing import pass_all, pass_at
 
@@ -47,8 +47,8 @@ def build_report(run_scores: Scores) -> Evaluation:
     gated = [report.passes_gate for report in pairings if report.passes_gate is not None]
     if gate is not None and not pairings:
         gated = [agents[0].success_rate is not None and whole.least_success_rate(0) >= gate]
-    missing = sum(not run_scores.is_settled(slot) for slot in needed)
-    set_aside = [slot for slot in needed if run_scores.is_settled(slot) and slot.number not in run_scores.results]
+    missing = sum(not run_scores.is_settled(match) for match in needed)
+    set_aside = [match for match in needed if run_scores.is_settled(match) and match.number not in run_scores.results]
     report = Evaluation(
         name=schedule.name,
         seed=schedule.seed,
@@ -68,7 +68,7 @@ def build_report(run_scores: Scores) -> Evaluation:
         tasks=schedule.tasks,
         repeats=schedule.repeats,
         groups=list(_groups(counted, whole)),
-        set_aside=dict(Counter(run_scores.tries[slot.number].cause for slot in set_aside)),
+        set_aside=dict(Counter(run_scores.tries[match.number].cause for match in set_aside)),
         no_result=no_results(counted),
         by_task=task_rows(counted, rules),
         fixed=list(schedule.fixed),
@@ -113,7 +113,7 @@ class _Analysis:
         is_one_a_block = self._schedule.tasks or len(self._schedule.labels) == 1
         self._fixed_interval = statistics.independent_interval if is_one_a_block else statistics.score_interval
         self._interval = statistics.sequential_interval if self._schedule.stop_early else self._fixed_interval
-        returns = [seat.total_reward for slot in self.played for seat in run_scores.players_in(slot)] or [0.0]
+        returns = [seat.total_reward for match in self.played for seat in run_scores.players_in(match)] or [0.0]
         self._span = min(returns), max(returns)
 
     def within(self, blocks: Container[int]) -> "_Analysis":
@@ -133,9 +133,9 @@ class _Analysis:
             from trialyard.evaluation.stats.rankings import ranking_ratings
 
             blocks = defaultdict[int, list[list[list[int]]]](list)
-            for slot in self.played:
-                if ranking := self._ranking(slot):
-                    blocks[slot.block].append(ranking)
+            for match in self.played:
+                if ranking := self._ranking(match):
+                    blocks[match.block].append(ranking)
             return ranking_ratings(count, list(blocks.values()), anchor)
         scored = [(*pairing, self._units(_scores(self._counted.of_pairing(pairing)))) for pairing in self._games]
         return self._statistics.ratings(count, [one for one in scored if one[2]], anchor)
@@ -144,8 +144,11 @@ class _Analysis:
         """Returns the rate that is shown even if each game with no result was a failure."""
         scores, rule = self._scores, self._rules[agent]
         bounds = [
-            (slot.block, (float(bool(rule.test(scores.part(slot, agent)))),) * 2 if scores.is_sure(slot) else NO_RESULT)
-            for slot in self._counted.needed
+            (
+                match.block,
+                (float(bool(rule.test(scores.part(match, agent)))),) * 2 if scores.is_sure(match) else NO_RESULT,
+            )
+            for match in self._counted.needed
         ]
         seen = [(block, float(bool(rule.test(part)))) for block, part in self._counted.parts(agent)]
         return self._sure_interval(seen, bounds, self._statistics.ALPHA)[0]
@@ -160,9 +163,9 @@ class _Analysis:
             high = max(high, self._interval(self._units((block, one[1]) for block, one in bounds), alpha)[1])
         return low, high
 
-    def _ranking(self, slot: Slot) -> list[list[int]]:
+    def _ranking(self, match: Match) -> list[list[int]]:
         """A team that one agent fills counts once."""
-        part, by_place = self._scores.part(slot, slot.assignment[0]), defaultdict[float, list[int]](list)
+        part, by_place = self._scores.part(match, match.assignment[0]), defaultdict[float, list[int]](list)
         if places := ranks(part, by_return=self._schedule.by_return):
             is_by_team = self._schedule.sides < len(part.players) and not splits_a_team(part.players)
             for seat in [side[0] for side in sides_of(part.players)] if is_by_team else part.players:
@@ -183,7 +186,7 @@ class _Analysis:
     def _mean_interval(self, units: list[list[float]], span: Interval) -> Interval | None:
         return self._statistics.mean_interval(units, span, self._fixed_interval)
 
-    def _pairing(self, pairing: Pairing, games: list[tuple[int, Game]]) -> PairingReport:
+    def _pairing(self, pairing: Pairing, games: list[tuple[int, Comparison]]) -> PairingReport:
         schedule, gate = self._schedule, self._schedule.reporting.gate
         a, b = (schedule.labels[agent] for agent in pairing)
         own = self._counted.of_pairing(pairing)
@@ -249,7 +252,7 @@ class _Analysis:
             success_interval=success.interval if success else None,
             success_means=self._rules[agent].meaning if self._rules else None,
             failed_tries=dict(Counter(part.failure for _, part in parts if part.failure)),
-            no_result=sum(agent in slot.assignment and not self._scores.is_sure(slot) for slot in counted.needed),
+            no_result=sum(agent in match.assignment and not self._scores.is_sure(match) for match in counted.needed),
             pass_at=self._passing(pass_at, tries),
             pass_all=self._passing(pass_all, tries),
         )

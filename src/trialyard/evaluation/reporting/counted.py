@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from trialyard.client.scoring.parts import Part
-from trialyard.evaluation.comparison import Game
-from trialyard.evaluation.schedule import MIXED, Pairing, Slot
+from trialyard.evaluation.comparison import Comparison
+from trialyard.evaluation.schedule import MIXED, Match, Pairing
 from trialyard.evaluation.scores import Bounds, Scores
 from trialyard.values import EndReason
 
@@ -40,10 +40,10 @@ CONDUCT: dict[str, Callable[[Part], int]] = {
 @dataclass(frozen=True)
 class Counted:
     scores: Scores
-    needed: list[Slot]
-    played: list[Slot]
+    needed: list[Match]
+    played: list[Match]
     """Those of the needed games that are scored."""
-    games: dict[Pairing, list[tuple[int, Game]]]
+    games: dict[Pairing, list[tuple[int, Comparison]]]
     """Each with its block."""
     bounds: dict[Pairing, list[tuple[int, Bounds]]]
     """Likewise, for all of a pairing's needed games, with a result or without."""
@@ -56,13 +56,13 @@ class Counted:
             games[pair] = [(block[0].block, game) for block in blocks for game in scores.games(pair, block)]
             bounds[pair] = [(block[0].block, one) for block in blocks for one in scores.bounds(pair, block)]
         needed = scores.needed()
-        return cls(scores, needed, [slot for slot in needed if slot.number in scores.results], games, bounds)
+        return cls(scores, needed, [match for match in needed if match.number in scores.results], games, bounds)
 
     def within(self, blocks: Container[int]) -> Self:
         return type(self)(
             self.scores,
-            needed=[slot for slot in self.needed if slot.block in blocks],
-            played=[slot for slot in self.played if slot.block in blocks],
+            needed=[match for match in self.needed if match.block in blocks],
+            played=[match for match in self.played if match.block in blocks],
             games={pair: [one for one in games if one[0] in blocks] for pair, games in self.games.items()},
             bounds={pair: [one for one in bounds if one[0] in blocks] for pair, bounds in self.bounds.items()},
         )
@@ -78,7 +78,7 @@ class Counted:
         return [Scored(block, game.score, game.own) for block, game in self.games[pairing]]
 
     def parts(self, agent: int) -> list[tuple[int, Part]]:
-        return [(slot.block, self.scores.part(slot, agent)) for slot in self.played if agent in slot.assignment]
+        return [(match.block, self.scores.part(match, agent)) for match in self.played if agent in match.assignment]
 
     def compared(self, agent: int) -> list[Scored]:
         games = (

@@ -17,10 +17,10 @@ def no_results(counted: Counted) -> list[NoResult]:
     scores = counted.scores
     undecided = {game.own.result.id for games in counted.games.values() for _, game in games if game.score is None}
     found = Counter[tuple[str, str | None]]()
-    for slot in counted.needed:
-        if not scores.is_sure(slot):
-            found[_why(scores.tries.get(slot.number) or Tries())] += 1
-        elif scores.results[slot.number].id in undecided:
+    for match in counted.needed:
+        if not scores.is_sure(match):
+            found[_why(scores.tries.get(match.number) or Tries())] += 1
+        elif scores.results[match.number].id in undecided:
             found[UNDECIDED, None] += 1
     return [NoResult(why, whose, games) for (why, whose), games in found.most_common()]
 

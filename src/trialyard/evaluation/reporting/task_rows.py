@@ -7,25 +7,25 @@ from statistics import fmean
 from trialyard.client.scoring.success import SuccessRule
 from trialyard.evaluation.reporting.counted import Counted
 from trialyard.evaluation.reporting.report import TaskAgentReport, TaskReport
-from trialyard.evaluation.schedule import Slot
+from trialyard.evaluation.schedule import Match
 
 
 def task_rows(counted: Counted, rules: Sequence[SuccessRule]) -> list[TaskReport]:
     """Returns the rows in the order that the tasks are played. `rules` is empty where the agents meet."""
     scores = counted.scores
-    blocks = defaultdict[int, list[Slot]](list)
-    for slot in counted.needed if scores.tasks else ():
-        blocks[slot.block].append(slot)
+    blocks = defaultdict[int, list[Match]](list)
+    for match in counted.needed if scores.tasks else ():
+        blocks[match.block].append(match)
     by_agent = [_scores_by_block(counted, agent) for agent in range(len(scores.schedule.labels))]
     return [
         TaskReport(
             task=scores.tasks[block].id,
             agents=[
-                _row(counted, slots, agent, rules[agent] if rules else None, own[block])
+                _row(counted, matches, agent, rules[agent] if rules else None, own[block])
                 for agent, own in enumerate(by_agent)
             ],
         )
-        for block, slots in blocks.items()
+        for block, matches in blocks.items()
     ]
 
 
@@ -38,11 +38,11 @@ def _scores_by_block(counted: Counted, agent: int) -> defaultdict[int, list[floa
 
 
 def _row(
-    counted: Counted, slots: list[Slot], agent: int, rule: SuccessRule | None, points: list[float]
+    counted: Counted, matches: list[Match], agent: int, rule: SuccessRule | None, points: list[float]
 ) -> TaskAgentReport:
     scores = counted.scores
-    own = [slot for slot in slots if agent in slot.assignment]
-    parts = [scores.part(slot, agent) for slot in own if slot.number in scores.results]
+    own = [match for match in matches if agent in match.assignment]
+    parts = [scores.part(match, agent) for match in own if match.number in scores.results]
     return TaskAgentReport(
         label=scores.schedule.labels[agent],
         games=len(parts),
@@ -50,6 +50,6 @@ def _row(
         score=fmean(points) if points else None,
         mean_return=fmean(part.mean_return for part in parts) if parts else None,
         failed_tries=dict(Counter(str(part.fault) for part in parts if part.fault)),
-        no_result=sum(not scores.is_sure(slot) for slot in own),
+        no_result=sum(not scores.is_sure(match) for match in own),
         trials=[part.result.id for part in parts],
     )
