@@ -70,13 +70,62 @@ def evaluate(
     all_seats: bool = False,
     allow_changes: bool = False,
 ) -> Evaluation:
-    """Plays `trials` games for each pairing of `actors`, or each of the `tasks` `repeats` times.
+    """Plays agents against each other, or one agent alone, and reports how well each did and how sure that is.
 
-    `fixed` keeps seats, actor classes or teams out of the contest, each with the actor that it is given or has.
-    With a `name` that exists, it plays what is missing. `allow_changes` does that even if options or code differ.
+    It blocks until the games are over, and needs the extra `eval`. A win scores 1 and a draw a half.
+
+    Args:
+        target: The game: its name, a trial file, `ty.TrialParams`, or a function that makes an environment.
+        actors: The agents, one or more. An agent that names a range of weights becomes one agent for each version.
+        trials: The number of games for each pairing of agents, or in all at mixed tables. The default is 100. With
+            `tasks`, give `repeats` instead.
+        seed: The seed from which each game's seed follows. The default is the target's own, or else follows from
+            `name`.
+        name: The run's name. If the store has a run of that name, only its missing games are played. The default is a
+            new name.
+        baseline: The label of one of the agents, with which alone the others are paired. By default every two agents
+            form a pairing.
+        versus: True if the agents meet in one game, and False if each fills every seat in games of its own. By default
+            that is found out from the game.
+        stop_early: Whether to end a pairing as soon as a sequential test has decided it. The default is False.
+        gate: A margin, from 0 to below 0.5. The report passes if the first agent is shown to score at least 0.5 less
+            the margin against each opponent, or every other agent against the baseline. For one agent alone, it is the
+            success rate to show. By default there is no gate.
+        by_return: Whether the higher return wins, as for a game that is always truncated. The default is False.
+        tables: "pairs", the default, for two agents in a game, or "mixed" for different agents at a table of three or
+            more.
+        tasks: A CSV or JSON Lines file, or a list of dictionaries. Each row sets fields of the environment's config. By
+            default the game is played as it is.
+        repeats: The number of seeds on which each task is played. The default is 1.
+        pass_at: Each k for which to report pass@k and pass^k, from 1 to `repeats`. By default there is none.
+        by: The column or columns of the tasks by which to break the results down. By default there is none.
+        success_return: The least return that counts as a success. By default a success is a win.
+        max_cost: The cost at which the run stops, with that of its stored trials, in the unit of the models' prices. By
+            default there is no limit.
+        retries: How often a game that meets an outage is tried again without coming any further. The default is 2.
+        concurrency: The number of trials at a time, in each worker. The default is 16.
+        store: The store's path, or ":memory:". The default is TRIALYARD_STORE, or else `.trialyard/trials.db`.
+        orchestrator: The HOST:PORT of an orchestrator to use in place of a store. By default one is embedded.
+        ray: The address of a Ray cluster on which to have the workers. By default they are on this machine.
+        progress: A function that is called after each trial, with the number of games done and their total.
+        workers: The number of processes that play the trials, or "auto" for one a core. By default this process plays
+            them.
+        fixed: The seats, actor classes or teams to keep out of the contest. A mapping gives each its actor. With None,
+            or in a list of names, a seat keeps the actor that it has.
+        all_seats: Whether the agents play all the seats, even where a trial file names the actors of unequal ones. The
+            default is False.
+        allow_changes: Whether to resume a run even if its options or code have changed. The default is False.
+
+    Returns:
+        The report, of both the games that were stored already and those that were played now.
+
+    Raises:
+        InputError: If the arguments do not fit each other or the game, or differ from those of the stored run.
+        UnreachableError: If the orchestrator cannot be reached, or the game cannot be while the run is being planned.
     """
     require("scipy", "eval")
-    params, name = load(target), name or new_name()
+    params = load(target)
+    name = name or new_name()
     if isinstance(actors, str) or not actors:
         raise InputError("an evaluation takes a list of one or more actors")
     if retries < 0:
@@ -84,7 +133,9 @@ def evaluate(
     if not players(params):
         raise InputError("the game has no players' seats")
     kept = Fixed.of(params, fixed_versions(fixed, orchestrator, store))
-    check_seed(chosen_seed := next(value for value in (seed, params.seed, seed_of_name(name)) if value is not None))
+    seeds = (seed, params.seed, seed_of_name(name))
+    chosen_seed = next(value for value in seeds if value is not None)
+    check_seed(chosen_seed)
     columns = tuple(dict.fromkeys([by] if isinstance(by, str) else by))
     request = Request(
         name=name,
@@ -107,34 +158,34 @@ def evaluate(
     )
     request.check()
     budget = None if max_cost is None else Budget(max_cost)
-    first = request.tasks[0].params if request.tasks else kept.params
-    probe = Probe(first, kept.contested, kept.teams, orchestrator)
+    first_game = request.tasks[0].params if request.tasks else kept.params
+    probe = Probe(first_game, kept.contested, kept.teams, orchestrator)
 
     async def run() -> Evaluation:
         async with AsyncExitStack() as stack:
             connection = connection_to(orchestrator, store)
             # A store is opened only after the checks that need none, so that a refusal does not even create it.
             remote = await stack.enter_async_context(connection) if orchestrator else None
-            game = await Declarations(remote).of_game(first.environment)
+            game = await Declarations(remote).of_game(first_game.environment)
             await check_teams(kept, probe, game)
             client = remote or await stack.enter_async_context(connection)
             samples = [*request.agents.everywhere, *kept.teams.values()]
             await stack.enter_async_context(session_of(client).holding(RUN, name, samples))
             plan = await make_plan(request, client, probe, game)
             run_scores = Scores(plan.schedule, [TaskNames(task.id, task.groups) for task in plan.tasks])
-            earlier = [
-                trial if isinstance(trial, TrialResult) else await client.trial(trial.id).result()
-                for trial in reversed(await client.list(properties={RUN: name}))
-            ]
+            earlier = await _stored_tries(client, name)
             for result in earlier:
                 run_scores.add(result)
             stored = {match.number for match in plan.schedule.matches if run_scores.is_settled(match)}
-            play, width = await stack.enter_async_context(playing(client, plan.samples, concurrency, workers, ray))
-            await _keep_reporting(client, plan, earlier)
-            play = within(budget, earlier, play) if budget else play
-            await Player(plan, run_scores, play, probe, progress, budget).play_all(retries, width)
-        now = sum(match.number in run_scores.results and match.number not in stored for match in run_scores.needed())
-        report = replace(build_report(run_scores), played_now=now)
+            placement = playing(client, plan.samples, concurrency, workers=workers, ray=ray)
+            play, width = await stack.enter_async_context(placement)
+            await _store_reporting(client, plan, earlier)
+            if budget:
+                play = within(budget, earlier, play)
+            player = Player(plan, run_scores, play=play, probe=probe, progress=progress, budget=budget)
+            await player.play_all(retries, width)
+        scored = {match.number for match in run_scores.needed() if match.number in run_scores.results}
+        report = replace(build_report(run_scores), played_now=len(scored - stored))
         if budget and budget.stopped_by:
             return replace(report, warnings=[f"The run was stopped: {budget.stopped_by}.", *report.warnings])
         return report
@@ -143,19 +194,27 @@ def evaluate(
 
 
 def new_name() -> str:
+    """Returns a name for a run that was given none, from today's date and some random digits."""
     return f"eval-{time.strftime('%Y%m%d')}-{secrets.token_hex(3)}"
 
 
-async def _keep_reporting(client: Client, plan: Plan, earlier: Sequence[TrialResult]) -> None:
+async def _stored_tries(client: Client, name: str) -> list[TrialResult]:
+    """Returns the results of a run's stored trials, oldest first. It waits for any trial that is still running."""
+    trials = await client.list(properties={RUN: name})
+    return [
+        trial if isinstance(trial, TrialResult) else await client.trial(trial.id).result() for trial in reversed(trials)
+    ]
+
+
+async def _store_reporting(client: Client, plan: Plan, earlier: Sequence[TrialResult]) -> None:
     """Stores what the run is now asked to report, so that the page and the filters agree with this report."""
     changes = []
     for result in earlier:
         wanted = plan.reported_with(plan.schedule.matches[place_of(result.id)[0]])
-        if changed := {
-            key: value for key, value in wanted.items() if result.properties.get(key, _UNSET.get(key)) != value
-        }:
+        changed = {key: value for key, value in wanted.items() if result.properties.get(key, _UNSET.get(key)) != value}
+        if changed:
             changes.append(pb.PropertyChange(id=result.id, properties=changed))
-    changes.reverse()  # the latest trial speaks for the run, so it changes first
+    changes.reverse()  # readers take the run's reporting from its latest trial, so that trial changes first
     for start in range(0, len(changes), _CHANGES_AT_ONCE):
         request = pb.SetPropertiesRequest(changes=changes[start : start + _CHANGES_AT_ONCE])
         await session_of(client).api.call("SetProperties", request)

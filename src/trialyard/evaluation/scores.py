@@ -1,4 +1,4 @@
-"""The results so far, and which of them count."""
+"""Collects an evaluation's results so far, and decides which of them count."""
 
 import json
 from collections import Counter, defaultdict
@@ -23,46 +23,57 @@ NO_RESULT: Bounds = (0.0, 1.0)
 
 
 class TaskNames(NamedTuple):
+    """The names by which a task is reported."""
+
     id: str
     groups: Mapping[str, str]
-    """Its value in each column that results are broken down by."""
+    """The task's value in each column that results are broken down by."""
 
 
 class Scores:
+    """The tries of a run's matches so far, and the comparisons between agents that follow from them."""
+
     def __init__(self, schedule: Schedule, tasks: Sequence[TaskNames]) -> None:
         self.schedule = schedule
         self.tasks = tasks
         self.tries: dict[int, Tries] = {}
-        """By match, for those that have been tried."""
+        """The tries of each match that has had any, by its number."""
         self.results: dict[int, TrialResult] = {}
-        """By match: the try that is scored."""
+        """The try that is scored, by the number of each match that has one."""
         self.attempts: Counter[int] = Counter()
+        """The number that each match's next try gets."""
         self.costs = defaultdict[str | None, float](float)
-        """Of every try, by the agent's label. None is the other seats, such as a judge's, and lost workers."""
+        """The cost of all tries, by agent's label. None stands for other seats, such as judges, and lost workers."""
         self.fingerprints: list[dict[str, str]] = []
-        """Those of the code and options that its tries were played with."""
+        """Each distinct set of fingerprints of the code and options that the tries were played with."""
         self._labels: dict[str, dict[str, str]] = {}  # by a trial's settings: today's label for each that differs
         self._first_orphan: TrialResult | None = None
         self._crashes_often = False
-        self._blocks: dict[Pairing, dict[int, list[Match]]] = {one: defaultdict(list) for one in schedule.pairings}
+        # Each pairing's matches, by their block.
+        self._blocks: dict[Pairing, dict[int, list[Match]]] = {
+            pairing: defaultdict(list) for pairing in schedule.pairings
+        }
         for match in schedule.matches:
             for pairing in schedule.pairings_of(match):
                 self._blocks[pairing][match.block].append(match)
 
     def add(self, result: TrialResult) -> None:
-        """Takes a try. Those of one game must come in their order."""
+        """Adds a try, and scores its match if the try settles it. The tries of one match must come in their order."""
         result = self._with_present_labels(result)
         number, attempt = place_of(result.id)
         self.attempts[number] = max(self.attempts[number], attempt + 1)
         self._add_costs(result)
         if is_orphaned(result):
             self._add_orphan(result)
-        (tries := self.tries.setdefault(number, Tries())).add(result)
+        tries = self.tries.setdefault(number, Tries())
+        tries.add(result)
         if tries.final is None or number in self.results:
             return
-        if (fingerprints := fingerprints_in(result)) is not None and fingerprints not in self.fingerprints:
+        fingerprints = fingerprints_in(result)
+        if fingerprints is not None and fingerprints not in self.fingerprints:
             self.fingerprints.append(fingerprints)
-        # Where agents meet, one may have brought the other's failure about, so it is no win.
+        # A match that ended with a cause is set aside, unless that is the failure of an agent that played alone.
+        # Where agents meet, one may have brought the other's failure about, so that is no win.
         if tries.cause and (self.schedule.versus or not tries.at_fault):
             return
         if infinite := [actor.name for actor in result.actors if not isfinite(actor.total_reward)]:
@@ -71,8 +82,9 @@ class Scores:
 
     def _add_orphan(self, result: TrialResult) -> None:
         """Notices that the run's process has been lost more than once, as when an agent crashes it to undo a move."""
-        first = self._first_orphan = self._first_orphan or result
-        # Each is marked as ended before the next process starts any.
+        first = self._first_orphan or result
+        self._first_orphan = first
+        # A lost process's trials are marked as ended before the next process starts any, so the two never overlap.
         self._crashes_often |= result.started_at > first.ended_at or first.started_at > result.ended_at
 
     def _add_costs(self, result: TrialResult) -> None:
@@ -85,21 +97,26 @@ class Scores:
 
     def _with_present_labels(self, result: TrialResult) -> TrialResult:
         """Renames a try's agents, since a label shows options that --allow-changes may have changed."""
-        if (settings := result.properties[SETTINGS]) not in self._labels:
+        settings = result.properties[SETTINGS]
+        if settings not in self._labels:
             pairs = zip(labels_of(result), self.schedule.labels, strict=True)
             self._labels[settings] = {old: new for old, new in pairs if old != new}
-        if not (labels := self._labels[settings]):
+        new_labels = self._labels[settings]
+        if not new_labels:
             return result
         agents = {seat.name for seat in contested(result)}
-        actors = (replace(a, label=labels.get(a.label, a.label)) if a.name in agents else a for a in result.actors)
+        actors = (
+            replace(actor, label=new_labels.get(actor.label, actor.label)) if actor.name in agents else actor
+            for actor in result.actors
+        )
         return replace(result, actors=tuple(actors))
 
     def is_settled(self, match: Match) -> bool:
-        """Returns whether a game is over, with a result or without. It is then not played again."""
+        """Returns whether a match is over, with a result or without. It is then not played again."""
         return match.number in self.tries and self.tries[match.number].final is not None
 
     def is_sure(self, match: Match) -> bool:
-        """Returns whether a game has a result, and has had only one chance at it."""
+        """Returns whether a match has a result, and has had only one chance at it."""
         if match.number not in self.results:
             return False
         tries = self.tries[match.number]
@@ -107,25 +124,31 @@ class Scores:
 
     @property
     def outages(self) -> list[TrialResult]:
-        """Returns the tries that something spoilt, the latest last."""
-        return sorted((one for tries in self.tries.values() for one in tries.outages), key=lambda one: one.ended_at)
+        """The tries that an outage spoilt, the latest last."""
+        spoilt = [result for tries in self.tries.values() for result in tries.outages]
+        return sorted(spoilt, key=lambda result: result.ended_at)
 
     @property
     def is_paired(self) -> bool:
+        """Whether every scored game followed its seed, so that the agents met the same chance."""
         return not any(wire_of(result).unseeded for result in self.results.values())
 
     def blocks(self, pairing: Pairing) -> list[list[Match]]:
-        """Returns those that count: all of them, or those up to the sequential test's decision."""
+        """Returns a pairing's blocks that count: all of them, or those up to the sequential test's decision."""
         blocks = list(self._blocks[pairing].values())
         return blocks[: self.decided_after(pairing)]
 
     def decided_after(self, pairing: Pairing) -> int | None:
-        """Returns how many blocks the sequential test took. It takes them in order: quick games are no fair sample."""
+        """Returns how many blocks the sequential test took to decide a pairing, or None if it has not.
+
+        The test takes the blocks in the schedule's order, since the games that end first are no fair sample.
+        """
         if not self.schedule.stop_early:
             return None
-        from trialyard.evaluation.stats.intervals import ALPHA, first_decision
+        from trialyard.evaluation.stats.intervals import ALPHA, first_decision  # only this needs SciPy
 
-        least, most = [], []
+        least = []
+        most = []
         for block in self._blocks[pairing].values():
             if not all(map(self.is_settled, block)):
                 break
@@ -136,6 +159,7 @@ class Scores:
         return first_decision(least, guess, ALPHA / len(self.schedule.pairings), at_most=most)
 
     def needed(self) -> list[Match]:
+        """Returns the matches that the report needs: all but those beyond their pairings' early stops."""
         if not self.schedule.stop_early:
             return self.schedule.matches
         wanted = {match for pairing in self.schedule.pairings for block in self.blocks(pairing) for match in block}
@@ -147,45 +171,52 @@ class Scores:
 
     def games(self, pairing: Pairing, block: list[Match]) -> list[Comparison]:
         """Compares a pairing's agents in each game of a block that has been played."""
-        return [game for matches in self._comparisons(block) if (game := self._compare(pairing, matches))]
+        comparisons = (self._compare(pairing, matches) for matches in self._compared_together(block))
+        return [comparison for comparison in comparisons if comparison]
 
     def bounds(self, pairing: Pairing, block: list[Match]) -> list[Bounds]:
         """Returns what the first agent's score may be counted as, for every game of a block."""
-        found = []
-        for matches in self._comparisons(block):
-            game = self._compare(pairing, matches) if all(map(self.is_sure, matches)) else None
-            found.append(NO_RESULT if game is None or game.score is None else (game.score, game.score))
-        return found
+        bounds = []
+        for matches in self._compared_together(block):
+            comparison = self._compare(pairing, matches) if all(map(self.is_sure, matches)) else None
+            if comparison is None or comparison.score is None:
+                bounds.append(NO_RESULT)
+            else:
+                bounds.append((comparison.score, comparison.score))
+        return bounds
 
-    def _comparisons(self, block: list[Match]) -> list[list[Match]]:
-        """Groups a block's games: agents that meet are compared in each, and others on each seed."""
+    def _compared_together(self, block: list[Match]) -> list[list[Match]]:
+        """Groups a block's matches by comparison: agents that meet are compared in each match, others on each seed."""
         groups = defaultdict[int, list[Match]](list)
         for match in block:
             groups[match.number if self.schedule.versus else match.draw].append(match)
         return list(groups.values())
 
     def _compare(self, pairing: Pairing, matches: list[Match]) -> Comparison | None:
+        """Compares a pairing's agents in one group of matches, or returns None if any of those is not scored."""
         schedule = self.schedule
         if not all(match.number in self.results for match in matches):
             return None
-        own, other = (
-            next(self.part(match, agent) for match in matches if agent in match.assignment) for agent in pairing
-        )
+        first, second = pairing
+        own = next(self.part(match, first) for match in matches if first in match.assignment)
+        other = next(self.part(match, second) for match in matches if second in match.assignment)
         if not schedule.versus:
             return compare_alone(own, other, by_return=schedule.by_return)
         compare = compare_at_table if schedule.tables == MIXED else compare_head_to_head
         return compare(own, other, by_return=schedule.by_return)
 
     def part(self, match: Match, agent: int) -> Part:
-        """Returns how an agent did. Its seats go by its label, since the game may have dealt them."""
+        """Returns how an agent did in a match. Its seats are found by its label, since the game may have dealt them."""
         players = self.players_in(match)
         seats = [seat for seat in players if seat.label == self.schedule.labels[agent]]
         return Part(self.results[match.number], players, seats, self.tries[match.number].cause)
 
     def players_in(self, match: Match) -> list[ActorResult]:
+        """Returns the results of a scored match's contested seats."""
         return contested(self.results[match.number])
 
 
 def labels_of(trial: TrialInfo) -> list[str]:
     """Returns the labels of the agents in a trial's evaluation."""
+    # Each entry is a label, a space and a digest.
     return [entry.rpartition(" ")[0] for entry in json.loads(trial.properties[SETTINGS])["actors"]]

@@ -9,31 +9,40 @@ from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import Implementation
 
 FixedSeats = Mapping[str, Implementation | None] | Iterable[str]
-"""Seats, actor classes or teams, each with its actor or with the one that it has."""
+"""The names of seats, actor classes or teams to fix. Each comes with an actor, or keeps the actor that it has."""
 
 
 @dataclass(frozen=True)
 class Fixed:
+    """The seats and teams that a run keeps out of its contest, with their actors."""
+
     params: TrialParams
     """The game, with the fixed seats' actors."""
     seats: tuple[str, ...]
+    """The players' seats that are fixed in every game."""
     teams: Mapping[str, TrialParams]
-    """By each other name, which can only be a team that the game deals: the game with its actor in every open seat."""
+    """The fixed names that match no seat, and so can only be teams that the game deals.
+
+    Each maps to the game with that team's actor in every open seat, since any of those may be dealt to the team.
+    """
 
     @classmethod
     def of(cls, params: TrialParams, given: FixedSeats) -> "Fixed":
+        """Resolves the names that a user has fixed to the game's seats, and puts the given actors in them."""
         if not isinstance(given, Mapping):
             given = dict.fromkeys([given] if isinstance(given, str) else given)
-        chosen: dict[str, Implementation | None] = {}
+        chosen: dict[str, Implementation | None] = {}  # by seat. With None, the seat keeps its actor
         dealt = {}
         for name, actor in given.items():
-            if not (seats := _seats_called(name, params)):
+            seats = _seats_called(name, params)
+            if not seats:
                 dealt[name] = actor
             for seat in seats:
                 if actor is not None and chosen.get(seat) not in (None, actor):
                     raise InputError(f"the seat '{seat}' is fixed twice, with different actors")
                 chosen[seat] = chosen.get(seat) if actor is None else actor
-        if not (open_seats := [seat for seat in players(params) if seat not in chosen]):
+        open_seats = [seat for seat in players(params) if seat not in chosen]
+        if not open_seats:
             raise InputError("all the players' seats are fixed, so none is left for the agents")
         params = params.with_actors(*(chosen.get(actor.name) for actor in params.actors))
         teams = {name: seated(params, actor, open_seats) for name, actor in dealt.items()}
@@ -41,25 +50,27 @@ class Fixed:
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The names of the fixed seats, and then those of the fixed teams that the game deals."""
         return *self.seats, *sorted(self.teams)
 
     @property
     def contested(self) -> list[str]:
-        """Returns the other players' seats, of which a dealt team may yet take some."""
+        """The players' seats that are not fixed. A fixed team that the game deals may yet take some of them."""
         return [seat for seat in players(self.params) if seat not in self.seats]
 
     @property
     def leaves_one_class(self) -> bool:
-        """Returns whether the contested seats are all of one class, and the fixed ones of others, as hunters are."""
-        fixed, contested = (_classes_of(seats, self.params) for seats in (self.seats, self.contested))
+        """Whether the contested seats are all of one class that no fixed seat has, as hunters are with fixed prey."""
+        fixed = _classes_of(self.seats, self.params)
+        contested = _classes_of(self.contested, self.params)
         return bool(fixed) and len(contested) == 1 and fixed.isdisjoint(contested)
 
     def check_teams(self, dealt: Iterable[str]) -> None:
-        """Refuses a name that is none of the teams that the game deals either, or the fixing of all of those."""
+        """Refuses a fixed name that is not among the game's `dealt` teams either, and the fixing of all of them."""
         teams = set(dealt)
         for name in self.teams:
             if name not in teams:
-                known = [one for actor in self.params.actors for one in (actor.name, actor.actor_class, actor.team)]
+                known = [word for actor in self.params.actors for word in (actor.name, actor.actor_class, actor.team)]
                 choices = choose_from(name, dict.fromkeys(filter(None, [*known, *sorted(teams)])))
                 raise InputError(f"the game has no seat, actor class or team '{name}' to fix; {choices}")
         if self.teams and teams <= self.teams.keys():
@@ -67,11 +78,12 @@ class Fixed:
 
 
 def seated(params: TrialParams, actor: Implementation | None, seats: list[str]) -> TrialParams:
-    return params.with_actors(*(actor if one.name in seats else None for one in params.actors))
+    """Returns the game with an actor in each of these seats. With None, the seats keep their actors."""
+    return params.with_actors(*(actor if seat.name in seats else None for seat in params.actors))
 
 
 def check_seats_are_alike(params: TrialParams) -> None:
-    """Refuses to replace the actors that a trial file names for unequal seats, unless it is told to."""
+    """Refuses a game whose trial file names the actors of unequal seats, since the agents would replace them all."""
     actors = [actor for actor in params.actors if actor.name in players(params)]
     if len(_classes_of(players(params), params)) > 1 and any(map(is_named, actors)):
         seats = ", ".join(f"{actor.name} ({actor.actor_class})" for actor in actors)
@@ -82,11 +94,12 @@ def check_seats_are_alike(params: TrialParams) -> None:
 
 
 def _seats_called(name: str, params: TrialParams) -> list[str]:
+    """Returns the seat that has this name, or else the seats of this actor class, or else those of this team."""
     if not (isinstance(name, str) and name):
         raise InputError(f"what is fixed is the name of a seat, an actor class or a team, not {name!r}")
     for kind in ("name", "actor_class", "team"):
-        if found := [actor.name for actor in params.actors if getattr(actor, kind) == name]:
-            return found
+        if seats := [actor.name for actor in params.actors if getattr(actor, kind) == name]:
+            return seats
     return []
 
 

@@ -32,6 +32,8 @@ DEFAULT_TRIALS = 100
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """The arguments of `evaluate` that decide a run's plan, with its agents, fixed seats and tasks loaded."""
+
     name: str
     fixed: Fixed
     all_seats: bool
@@ -49,7 +51,9 @@ class Request:
     reporting: Reporting
 
     def check(self) -> None:
-        gate, is_alone = self.reporting.gate, len(self.agents.labels) == 1
+        """Raises InputError for arguments that are out of range or contradict each other. It plays no game."""
+        gate = self.reporting.gate
+        is_alone = len(self.agents.labels) == 1
         if not all(isinstance(count, Integral) and count >= 1 for count in (self.trials, self.repeats)):
             raise InputError("trials and repeats are whole numbers of 1 or more")
         _check_size(len(self.tasks) * self.repeats if self.tasks else self.trials)
@@ -61,7 +65,7 @@ class Request:
             raise InputError(f"the gate for one actor is the success rate to show, from 0 to below 1, not {gate}")
         if not is_alone and gate is not None and not 0 <= gate < 0.5:
             raise InputError(f"the gate's margin is in points of score, from 0 to below 0.5, not {gate}")
-        if len(self.fixed.contested) < (3 if self.tables == MIXED else 1 + bool(self.versus)):
+        if len(self.fixed.contested) < self._fewest_seats():
             raise InputError("the game has too few players' seats for that")
         if self.all_seats and self.fixed.names:
             raise InputError("give --fixed or --all-seats, not both")
@@ -71,9 +75,15 @@ class Request:
             )
         if self.tables == MIXED and self.versus is False:
             raise InputError("at a mixed table the agents meet, so it cannot be --cooperative")
-        if (least := self.reporting.success_return) is not None and not isfinite(least):
+        least = self.reporting.success_return
+        if least is not None and not isfinite(least):
             raise InputError(f"the return that counts as a success is a finite number, not {least}")
         self._check_tasks()
+
+    def _fewest_seats(self) -> int:
+        if self.tables == MIXED:
+            return 3
+        return 2 if self.versus else 1
 
     def _check_tasks(self) -> None:
         if not self.tasks and (self.repeats > 1 or self.reporting.pass_at or self.reporting.by):
@@ -86,11 +96,11 @@ class Request:
 
 
 async def check_teams(fixed: Fixed, probe: Probe, game: pb.Implementation) -> None:
-    """Refuses a fixed name that is no team of the game's either, and teams for a game that deals its own."""
+    """Refuses teams that are given to a game that deals its own, and a fixed name that is no seat or dealt team."""
     if has_given_teams(fixed.params) and game.deals_teams:
         raise InputError(f"the environment: {DEALS_ITS_OWN}")
     if has_given_teams(fixed.params) and not game.HasField("deals_teams"):
-        await probe.dealt_teams()
+        await probe.dealt_teams()  # this raises if the game turns out to deal its own
     if fixed.teams:
         fixed.check_teams(await probe.dealt_teams() if _may_deal(fixed, game) else ())
 
@@ -102,9 +112,10 @@ async def refuse_dealt_teams(params: TrialParams, orchestrator: str | None) -> N
 
 
 async def make_plan(request: Request, client: Client, probe: Probe, game: pb.Implementation) -> Plan:
-    """Makes a run's plan, and holds it to the run's stored trials. `game` is what the environment declares."""
+    """Makes a run's plan, and checks it against the run's stored trials. `game` is what the environment declares."""
     fixed = request.fixed
-    latest = next(iter(await client.list(properties={RUN: request.name}, limit=1)), None)
+    listed = await client.list(properties={RUN: request.name}, limit=1)
+    latest = listed[0] if listed else None
     if latest and SETTINGS not in latest.properties:
         raise InputError(
             f"trials that are no evaluation's already have the property run={request.name}: choose another name"
@@ -120,21 +131,27 @@ async def make_plan(request: Request, client: Client, probe: Probe, game: pb.Imp
         )
     if versus and (request.reporting.pass_at or request.reporting.success_return is not None):
         raise InputError("--pass-at and --success-return are for agents that play alone, and these meet")
-    sides, count = await _sides(request, stored, probe, game, versus=versus)
-    if versus and count < 2:
+    sides, side_count = await _sides(request, stored, probe, game, versus=versus)
+    if versus and side_count < 2:
         raise InputError("all the contested seats are in one team, so the agents cannot meet")
     alike = reporting_of(latest).alike_seats if latest else alike_seats(probe.games, fixed.contested)
     tasks = list(request.tasks)
     if request.stop_early:  # the first tasks of a file are no fair sample of it
         random.Random(request.seed).shuffle(tasks)
-    shared = ("name", "trials", "seed", "baseline", "stop_early", "by_return", "tables", "repeats")
     schedule = Schedule(
-        **{name: getattr(request, name) for name in shared},
+        name=request.name,
         seats=fixed.contested,
-        sides=count,
+        sides=side_count,
         labels=request.agents.labels,
+        trials=request.trials,
+        seed=request.seed,
         versus=versus,
+        baseline=request.baseline,
+        stop_early=request.stop_early,
+        by_return=request.by_return,
+        tables=request.tables,
         tasks=len(tasks),
+        repeats=request.repeats,
         fixed=fixed.names,
         reporting=replace(request.reporting, alike_seats=alike),
     )
@@ -159,8 +176,9 @@ def _check_size(games: int) -> None:
 
 
 async def _is_versus(request: Request, stored: dict[str, Any], probe: Probe, game: pb.Implementation) -> bool:
-    """Returns whether the agents meet. It plays only if neither the user, the stored run nor the game has said."""
-    fixed, is_alone = request.fixed, len(request.agents.labels) == 1
+    """Returns whether the agents meet. It plays games only if neither the user, the stored run nor the game says."""
+    fixed = request.fixed
+    is_alone = len(request.agents.labels) == 1
     if request.versus is not None or request.tables == MIXED:
         return request.versus is not False
     if stored:
@@ -173,7 +191,7 @@ async def _is_versus(request: Request, stored: dict[str, Any], probe: Probe, gam
     if len(declared) < len(fixed.contested) or game.deals_teams:
         return True
     if game.competitive:
-        # It has not said who plays together.
+        # The game has not said who plays together. The probe's games are played only to show that.
         if _may_deal(fixed, game) and not (is_alone or probe.has_dialled_in or game.unreplayable):
             await probe.is_versus()
         return True
@@ -183,9 +201,10 @@ async def _is_versus(request: Request, stored: dict[str, Any], probe: Probe, gam
 async def _sides(
     request: Request, stored: dict[str, Any], probe: Probe, game: pb.Implementation, *, versus: bool
 ) -> tuple[Sides | None, int]:
-    """Returns what an agent fills, or None if the game deals it, and how many of those there are."""
+    """Returns the sides that agents fill, or None if the game deals them, and the number of sides."""
     fixed = request.fixed
-    declared, seats = _declared_sides(fixed), [[seat] for seat in fixed.contested]
+    declared = _declared_sides(fixed)
+    seats = [[seat] for seat in fixed.contested]  # each as a side of its own
     if not fixed.teams and not versus:
         return seats, len(seats)
     if request.tables == MIXED:
@@ -198,11 +217,13 @@ async def _sides(
 
 
 def _may_deal(fixed: Fixed, game: pb.Implementation) -> bool:
+    """Returns whether the game may deal teams. Unless it says, any game of three players with no teams may."""
     if game.HasField("deals_teams"):
         return game.deals_teams
     return len(players(fixed.params)) > 2 and not any(actor.team for actor in fixed.params.actors)
 
 
 def _declared_sides(fixed: Fixed) -> Sides:
+    """Returns the contested seats, grouped by the teams that the trial's parameters give them."""
     seats = [actor for actor in fixed.params.actors if actor.name in fixed.contested]
-    return [[one.name for one in side] for side in sides_of(seats)]
+    return [[seat.name for seat in side] for side in sides_of(seats)]

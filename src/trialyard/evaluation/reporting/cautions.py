@@ -1,18 +1,18 @@
-"""What a reader of an evaluation's report must be warned of."""
+"""Writes the warnings that go with an evaluation's report."""
 
 import itertools
 import shlex
 from collections import Counter
 from collections.abc import Generator, Iterator
 
-from trialyard.client.results import permanent_outage
+from trialyard.client.results import TrialResult, permanent_outage
 from trialyard.client.scoring.forfeits import ForfeitCheck
 from trialyard.client.scoring.parts import contested
 from trialyard.client.scoring.tries import GAME_ERROR
 from trialyard.evaluation.comparison import alike_seats, splits_a_team
 from trialyard.evaluation.reporting.no_results import RESTARTED
 from trialyard.evaluation.reporting.report import Evaluation
-from trialyard.evaluation.schedule import MIXED
+from trialyard.evaluation.schedule import MIXED, Schedule
 from trialyard.evaluation.scores import Scores
 from trialyard.record.run_properties import TASK
 from trialyard.runtime.resuming.fingerprints import changes
@@ -20,6 +20,7 @@ from trialyard.values import EndReason
 
 
 def cautions(run_scores: Scores, report: Evaluation) -> Iterator[str]:
+    """Yields a sentence for each thing that may have biased a run's results, or that limits what they show."""
     schedule = run_scores.schedule
     if outages := run_scores.outages:
         task = f", on the task '{outages[-1].properties[TASK]}'" if schedule.tasks else ""
@@ -28,15 +29,13 @@ def cautions(run_scores: Scores, report: Evaluation) -> Iterator[str]:
         counts = ", ".join(f"{count} for {cause}" for cause, count in causes.items())
         yield f"{sum(causes.values())} games were set aside unscored, which may bias the results: {counts}."
     yield from _about_failures(run_scores, report)
-    if changed := _changed(run_scores):
+    if changed := _what_changed(run_scores):
         yield f"The games were not all played alike: --allow-changes let {changed} change."
-    if outage := next(filter(None, map(permanent_outage, run_scores.counted())), None):
-        yield f"A game went without '{outage.actor}', which stopped the run: {outage.detail}"
-    cut_off = Counter[str]()
-    for actor in (actor for result in run_scores.counted() for actor in result.actors):
-        cut_off[actor.label] += int(actor.usage.get("cut_off", 0))
-    for label, count in (+cut_off).items():
-        yield f"{count} replies of {label} were cut off by the token cap, which may have cost it games."
+    for result in run_scores.counted():
+        if outage := permanent_outage(result):
+            yield f"A game went without '{outage.actor}', which stopped the run: {outage.detail}"
+            break
+    yield from _about_cut_off_replies(run_scores)
     if not report.paired:
         yield "The games are unpaired: the environment takes no seed, as is so for every Cogment environment."
     if missing := report.missing:
@@ -47,10 +46,8 @@ def cautions(run_scores: Scores, report: Evaluation) -> Iterator[str]:
         yield from _about_success(run_scores, report)
     split = yield from _about_teams(run_scores)
     for pairing in report.pairings:
-        games, who = (
-            pairing.wins + pairing.draws + pairing.losses + pairing.undecided,
-            f"{pairing.a} against {pairing.b}",
-        )
+        games = pairing.wins + pairing.draws + pairing.losses + pairing.undecided
+        who = f"{pairing.a} against {pairing.b}"
         if pairing.undecided and schedule.tables == MIXED:
             yield f"{who}: {pairing.undecided} games had no outcome, as after a step limit or a third agent's fault."
         elif pairing.undecided and not split:
@@ -63,7 +60,8 @@ def cautions(run_scores: Scores, report: Evaluation) -> Iterator[str]:
 
 
 def _about_failures(run_scores: Scores, report: Evaluation) -> Iterator[str]:
-    if restarted := sum(one.games for one in report.no_result if one.why == RESTARTED):
+    """Warns of restarted games, of agents' and the environment's failures, and of forfeits that paid."""
+    if restarted := sum(entry.games for entry in report.no_result if entry.why == RESTARTED):
         yield (
             f"{restarted} games could not be continued and were started again, which may bias the results. That "
             "happens if a worker is lost, the game does not follow from its seed, or an actor keeps a memory and has "
@@ -83,45 +81,72 @@ def _about_failures(run_scores: Scores, report: Evaluation) -> Iterator[str]:
         yield f"Mean returns flatter whoever gave up or failed: {check.problem}. Give --forfeit-reward."
 
 
+def _about_cut_off_replies(run_scores: Scores) -> Iterator[str]:
+    """Warns of each model whose replies reached its token cap."""
+    cut_off = Counter[str]()
+    for result in run_scores.counted():
+        for actor in result.actors:
+            cut_off[actor.label] += int(actor.usage.get("cut_off", 0))
+    for label, count in cut_off.items():
+        if count > 0:
+            yield f"{count} replies of {label} were cut off by the token cap, which may have cost it games."
+
+
 def _about_success(run_scores: Scores, report: Evaluation) -> Iterator[str]:
+    """Warns where the success rate is missing, or may not count what the user means by a success."""
     results = run_scores.counted()
     if not all(agent.success_means for agent in report.agents):
         yield "The game gives no outcomes, so there is no success rate. Say what counts with --success-return."
     elif run_scores.schedule.reporting.success_return is None:
-        cut = (contested(one) for one in results if one.end.reason == EndReason.TRUNCATED)
-        if count := sum(any(seat.total_reward > 0 and not seat.outcome for seat in seats) for seats in cut):
+        truncated = [contested(result) for result in results if result.end.reason == EndReason.TRUNCATED]
+        count = sum(any(seat.total_reward > 0 and not seat.outcome for seat in seats) for seats in truncated)
+        if count:
             yield f"{count} games had earned something when they were truncated. Only --success-return counts those."
-    if any(len({seat.outcome for seat in contested(one)}) > 1 for one in results if one.end.reason == "completed"):
+    completed = (contested(result) for result in results if result.end.reason == EndReason.COMPLETED)
+    if any(len({seat.outcome for seat in seats}) > 1 for seats in completed):
         yield "An agent won in one seat and lost in another. To keep its opponents out of the contest, give --fixed."
 
 
-def _changed(run_scores: Scores) -> str:
+def _what_changed(run_scores: Scores) -> str:
+    """Names the options and code that changed between a run's games. The text is empty if none did."""
     pairs = itertools.pairwise(run_scores.fingerprints)
     return " and ".join(dict.fromkeys(what for before, after in pairs for what in changes(before, after)))
 
 
 def _about_teams(run_scores: Scores) -> Generator[str, None, int]:
-    """Returns how many games split a team between the agents."""
-    schedule, results = run_scores.schedule, run_scores.counted()
+    """Warns of teams that held both agents, or that are not declared. Returns how many games split a team."""
+    schedule = run_scores.schedule
     if not schedule.versus:
         return 0
-    if any(actor.team for result in results for actor in result.actors):
-        tables = map(contested, results)
-        if split := 0 if schedule.tables == MIXED else sum(map(splits_a_team, tables)):
-            yield (
-                f"In {split} games one team held both agents, so they are not scored. The game's teams do not follow "
-                "from its seed alone: use --tables mixed."
-            )
-        return split
-    groups = [
-        group
-        for group in schedule.reporting.alike_seats or alike_seats(results, schedule.seats)
-        if all(len({result.actor(name).total_reward for name in group}) == 1 for result in results if result.end.ok)
-    ]
-    if groups:
-        flags = " ".join(f"--team {shlex.quote(f'team{at}=' + ','.join(group))}" for at, group in enumerate(groups, 1))
+    results = run_scores.counted()
+    if not any(actor.team for result in results for actor in result.actors):
+        yield from _about_undeclared_teams(schedule, results)
+        return 0
+    if schedule.tables == MIXED:  # there, agents are meant to share teams
+        return 0
+    split = sum(splits_a_team(contested(result)) for result in results)
+    if split:
         yield (
-            f"The seats {'; '.join(map(' and '.join, groups))} always share their return, but no teams are declared, "
-            f"so the scores may be wrong. If they are teams, give: {flags}"
+            f"In {split} games one team held both agents, so they are not scored. The game's teams do not follow "
+            "from its seed alone: use --tables mixed."
         )
-    return 0
+    return split
+
+
+def _about_undeclared_teams(schedule: Schedule, results: list[TrialResult]) -> Iterator[str]:
+    """Warns of seats that always share their return, and gives the flags that would make them teams."""
+    suspected = schedule.reporting.alike_seats or alike_seats(results, schedule.seats)
+    groups = [group for group in suspected if _always_share_return(group, results)]
+    if not groups:
+        return
+    seats = "; ".join(" and ".join(group) for group in groups)
+    teams = [f"team{number}={','.join(group)}" for number, group in enumerate(groups, 1)]
+    flags = " ".join(f"--team {shlex.quote(team)}" for team in teams)
+    yield (
+        f"The seats {seats} always share their return, but no teams are declared, "
+        f"so the scores may be wrong. If they are teams, give: {flags}"
+    )
+
+
+def _always_share_return(seats: tuple[str, ...], results: list[TrialResult]) -> bool:
+    return all(len({result.actor(name).total_reward for name in seats}) == 1 for result in results if result.end.ok)

@@ -1,4 +1,4 @@
-"""What an evaluation comes to, in sentences, for the terminal and the page alike."""
+"""Puts a report into words that the terminal and the page share: its heading, conclusions and worst tasks."""
 
 import math
 from collections.abc import Iterator
@@ -7,26 +7,27 @@ from trialyard._util.text import counted
 from trialyard.evaluation.reporting.no_results import MISSING, RESTARTED, UNDECIDED
 from trialyard.evaluation.reporting.report import Evaluation, Interval, NoResult, PairingReport, TaskAgentReport
 
+_MOST_TASKS = 100
+
 
 def heading(report: Evaluation) -> str:
-    how = "each agent plays alone, on the same seeds" if report.pairings else "one agent plays alone"
-    if report.versus:
-        places = "sides" if any(agent.by_team for agent in report.agents) else "seats"
-        how = f"the agents meet, and change {places} on each seed"
-    if report.tables == "mixed":
-        how = f"the agents share tables, and are rated from their ranks by the {report.rating_model} model"
-    tasks = f" of {counted(report.tasks, 'task')}" if report.tasks else ""
-    unit = ", with the task as their unit" if report.tasks else ""
-    played = counted(report.trials, "trial") + tasks
+    """Returns the line that opens a report: which run it is, how much was played, and how."""
+    played = counted(report.trials, "trial")
+    if report.tasks:
+        played += f" of {counted(report.tasks, 'task')}"
     if report.played_now is not None:
         played += f", {report.played_now:,} played now"
-        played += f" and {stored:,} stored earlier" if (stored := report.trials - report.played_now) else ""
+        if stored := report.trials - report.played_now:
+            played += f" and {stored:,} stored earlier"
+    how = _how_agents_played(report)
     if report.fixed:
         how += f", with {', '.join(report.fixed)} fixed"
+    unit = ", with the task as their unit" if report.tasks else ""
     return f"Run {report.name}, seed {report.seed}: {played}; {how}. Intervals are 95%{unit}."
 
 
 def conclusions(report: Evaluation) -> Iterator[str]:
+    """Yields the sentences that close a report: its cost, its games with no result, its verdicts and its gates."""
     if report.success_means and (report.tasks or not report.pairings):
         yield f"A success is {report.success_means}."
     if report.cost is not None:
@@ -34,7 +35,7 @@ def conclusions(report: Evaluation) -> Iterator[str]:
         rest = f", {others:.6g} of it for judges or in lost workers." if others else "."
         yield f"The run has cost {report.cost:.6g} in all{rest}"
     if report.no_result:
-        total = counted(sum(one.games for one in report.no_result), "game")
+        total = counted(sum(entry.games for entry in report.no_result), "game")
         counts = "; ".join(map(_no_result, report.no_result))
         yield f"{total} with no result, counted against each verdict and gate: {counts}."
     yield from map(_verdict, report.pairings)
@@ -50,53 +51,74 @@ def conclusions(report: Evaluation) -> Iterator[str]:
         yield f"{_gate(report.agents[0].label, report.passes_gate)} to succeed at a rate of {report.gate:g} or more."
 
 
-def _no_result(games: NoResult) -> str:
-    why = games.why if games.why in (MISSING, RESTARTED, UNDECIDED) else f"set aside for {games.why}"
-    return f"{games.games:,} {why}" + (f" ({games.whose})" if games.whose else "")
-
-
-def _gate(label: str, passes: bool) -> str:
-    return f"Gate passed: {label} is shown" if passes else f"Gate FAILED: {label} is not shown"
-
-
-def _verdict(pairing: PairingReport) -> str:
-    games = counted(pairing.wins + pairing.draws + pairing.losses, "game")
-    ending = f" (stopped early, after {games})." if pairing.stopped_early else "."
-    if pairing.better:
-        return f"{pairing.better} is better than {pairing.b if pairing.better == pairing.a else pairing.a}{ending}"
-    returns = estimate_text(pairing.return_difference, pairing.return_difference_interval, "+.3g")
-    return (
-        f"A difference between {pairing.a} and {pairing.b} is not established{ending} Difference in return: {returns}"
-    )
-
-
-def estimate_text(value: float | None, interval: Interval | None, form: str) -> str:
-    if value is None:
-        return "-"
-    return f"{value:{form}}" + (f" [{interval[0]:{form}}, {interval[1]:{form}}]" if interval else "")
-
-
-_MOST_TASKS = 100
-
-
 def worst_tasks(report: Evaluation) -> list[list[str]]:
     """Returns a task's id and how each agent did on it, for the tasks that went worst. The very worst is first."""
     tasks = sorted(report.by_task, key=lambda task: min(map(_merit, task.agents)))
     return [[task.task, *map(_on_task, task.agents)] for task in tasks[:_MOST_TASKS]]
 
 
+def estimate_text(value: float | None, interval: Interval | None, form: str) -> str:
+    """Writes a value and its interval in the number format `form`, as in `0.5 [0.4, 0.6]`. No value is a dash."""
+    if value is None:
+        return "-"
+    if not interval:
+        return f"{value:{form}}"
+    return f"{value:{form}} [{interval[0]:{form}}, {interval[1]:{form}}]"
+
+
+def _how_agents_played(report: Evaluation) -> str:
+    if report.tables == "mixed":
+        return f"the agents share tables, and are rated from their ranks by the {report.rating_model} model"
+    if report.versus:
+        places = "sides" if any(agent.by_team for agent in report.agents) else "seats"
+        return f"the agents meet, and change {places} on each seed"
+    return "each agent plays alone, on the same seeds" if report.pairings else "one agent plays alone"
+
+
+def _no_result(entry: NoResult) -> str:
+    """Says how many games have no result for one reason, and with whom that lies."""
+    why = entry.why if entry.why in (MISSING, RESTARTED, UNDECIDED) else f"set aside for {entry.why}"
+    whose = f" ({entry.whose})" if entry.whose else ""
+    return f"{entry.games:,} {why}{whose}"
+
+
+def _verdict(pairing: PairingReport) -> str:
+    """Says which agent of a pairing is better, or that no difference is established."""
+    games = counted(pairing.wins + pairing.draws + pairing.losses, "game")
+    ending = f" (stopped early, after {games})." if pairing.stopped_early else "."
+    if pairing.better:
+        worse = pairing.b if pairing.better == pairing.a else pairing.a
+        return f"{pairing.better} is better than {worse}{ending}"
+    returns = estimate_text(pairing.return_difference, pairing.return_difference_interval, "+.3g")
+    return (
+        f"A difference between {pairing.a} and {pairing.b} is not established{ending} Difference in return: {returns}"
+    )
+
+
+def _gate(label: str, passes: bool) -> str:
+    """Returns the first half of a sentence about an agent's gate."""
+    return f"Gate passed: {label} is shown" if passes else f"Gate FAILED: {label} is not shown"
+
+
 def _merit(row: TaskAgentReport) -> float:
+    """Returns a number by which to rank how an agent did on a task. A game with no result counts against it."""
     if row.successes is not None:
         return row.successes / (row.games + row.no_result)
-    return -math.inf if row.no_result else row.score if row.score is not None else row.mean_return or 0
+    if row.no_result:
+        return -math.inf
+    if row.score is not None:
+        return row.score
+    return row.mean_return or 0
 
 
 def _on_task(row: TaskAgentReport) -> str:
+    """Says how an agent did on a task, for one cell of a table."""
     if row.successes is not None:
         text = f"{row.successes} of {row.games}"
     elif row.score is not None:
         text = f"score {row.score:.3f}"
     else:
         text = f"return {estimate_text(row.mean_return, None, '.4g')}"
-    notes = [f"{count} {name}" for name, count in {**row.failed_tries, "no result": row.no_result}.items() if count]
+    counts = {**row.failed_tries, "no result": row.no_result}
+    notes = [f"{count} {name}" for name, count in counts.items() if count]
     return f"{text} ({', '.join(notes)})" if notes else text

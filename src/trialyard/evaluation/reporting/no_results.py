@@ -8,7 +8,9 @@ from trialyard.evaluation.reporting.counted import Counted
 from trialyard.evaluation.reporting.report import NoResult
 from trialyard.values import EndReason
 
-MISSING, RESTARTED, UNDECIDED = "missing", "restarted", "undecided"
+MISSING = "missing"
+RESTARTED = "restarted"
+UNDECIDED = "undecided"
 THE_GAME = "the environment"
 
 
@@ -16,24 +18,28 @@ def no_results(counted: Counted) -> list[NoResult]:
     """Returns how many of the needed games have no result, for each reason and for whom it lies with."""
     scores = counted.scores
     undecided = {game.own.result.id for games in counted.games.values() for _, game in games if game.score is None}
-    found = Counter[tuple[str, str | None]]()
+    counts = Counter[tuple[str, str | None]]()
     for match in counted.needed:
         if not scores.is_sure(match):
-            found[_why(scores.tries.get(match.number) or Tries())] += 1
+            counts[_why(scores.tries.get(match.number) or Tries())] += 1
         elif scores.results[match.number].id in undecided:
-            found[UNDECIDED, None] += 1
-    return [NoResult(why, whose, games) for (why, whose), games in found.most_common()]
+            counts[UNDECIDED, None] += 1
+    return [NoResult(why, whose, games) for (why, whose), games in counts.most_common()]
 
 
 def _why(tries: Tries) -> tuple[str, str | None]:
+    """Returns why a match has no sure result, and with whom that lies, if anyone."""
     if tries.final and tries.cause and not (tries.is_restarted or tries.was_orphaned):
         labels = sorted({seat.label for seat in tries.at_fault})
         return tries.cause, " and ".join(labels) or _whose(tries.final)
-    spoilt = tries.outages
-    return RESTARTED if tries.final else MISSING, _whose(spoilt[-1]) if spoilt else None
+    why = RESTARTED if tries.final else MISSING
+    outages = tries.outages
+    whose = _whose(outages[-1]) if outages else None
+    return why, whose
 
 
 def _whose(result: TrialResult) -> str:
+    """Returns the label of the actor that ended a trial or was lost in it, or else names the environment."""
     lost = (actor for actor in result.actors if actor.dropped and actor.dropped.reason == EndReason.UNREACHABLE)
     seat = result.actor(result.end.actor) if result.end.actor else next(lost, None)
     return seat.label if seat else THE_GAME

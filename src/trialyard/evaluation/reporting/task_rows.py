@@ -11,35 +11,37 @@ from trialyard.evaluation.schedule import Match
 
 
 def task_rows(counted: Counted, rules: Sequence[SuccessRule]) -> list[TaskReport]:
-    """Returns the rows in the order that the tasks are played. `rules` is empty where the agents meet."""
+    """Returns a row for each task, in the order that they are played. `rules` is empty where the agents meet."""
     scores = counted.scores
+    if not scores.tasks:
+        return []
     blocks = defaultdict[int, list[Match]](list)
-    for match in counted.needed if scores.tasks else ():
+    for match in counted.needed:
         blocks[match.block].append(match)
     by_agent = [_scores_by_block(counted, agent) for agent in range(len(scores.schedule.labels))]
-    return [
-        TaskReport(
-            task=scores.tasks[block].id,
-            agents=[
-                _row(counted, matches, agent, rules[agent] if rules else None, own[block])
-                for agent, own in enumerate(by_agent)
-            ],
-        )
-        for block, matches in blocks.items()
-    ]
+    rows = []
+    for block, matches in blocks.items():
+        agents = [
+            _agent_on_task(counted, matches, agent, rule=rules[agent] if rules else None, points=by_block[block])
+            for agent, by_block in enumerate(by_agent)
+        ]
+        rows.append(TaskReport(task=scores.tasks[block].id, agents=agents))
+    return rows
 
 
 def _scores_by_block(counted: Counted, agent: int) -> defaultdict[int, list[float]]:
-    found = defaultdict[int, list[float]](list)
-    for one in counted.compared(agent):
-        if one.score is not None:
-            found[one.block].append(one.score)
-    return found
+    """Returns an agent's scores against the other agents, by block, without its undecided games."""
+    by_block = defaultdict[int, list[float]](list)
+    for game in counted.compared(agent):
+        if game.score is not None:
+            by_block[game.block].append(game.score)
+    return by_block
 
 
-def _row(
-    counted: Counted, matches: list[Match], agent: int, rule: SuccessRule | None, points: list[float]
+def _agent_on_task(
+    counted: Counted, matches: list[Match], agent: int, *, rule: SuccessRule | None, points: list[float]
 ) -> TaskAgentReport:
+    """Returns how an agent did in a task's matches. `points` has its scores there against the other agents."""
     scores = counted.scores
     own = [match for match in matches if agent in match.assignment]
     parts = [scores.part(match, agent) for match in own if match.number in scores.results]

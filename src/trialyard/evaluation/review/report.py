@@ -22,9 +22,10 @@ Played = list[tuple[Outcome | None, float]]
 
 @dataclass(frozen=True)
 class Prospect:
-    """How the forks from one position went for the seat."""
+    """A summary of how the forks from one position went for the reviewed seat."""
 
     value: float
+    """The seat's mean score in those forks, or its mean return if the review is by return."""
     interval: Interval | None
     forks: int
     wins: int
@@ -34,58 +35,76 @@ class Prospect:
 
 @dataclass(frozen=True)
 class Move:
+    """A reviewed move, with the seat's prospects just before it and just after it."""
+
     tick: int
     move: str
     before: Prospect
     after: Prospect
     cost: float
+    """The value before the move, less the value after it."""
     is_established: bool
-    """The two intervals do not overlap."""
+    """Whether the two prospects' intervals do not overlap."""
 
 
 @dataclass(frozen=True)
 class Review:
+    """The report of what each of a seat's moves in one trial cost it."""
+
     trial: str
     seat: str
     by_return: bool
-    """The game names no winner, so a value is a mean return. Otherwise a win is 1, a loss 0, and the rest a half."""
+    """Whether a value is a mean return, as the game names no winner. Otherwise a win is 1, a loss 0, the rest 0.5."""
     moves: list[Move]
     costliest: Move | None
+    """The move that cost most, or None if no move cost anything."""
     lost_from: int | None
-    """The tick of the move since which it has lost every fork, having had a chance before."""
+    """The tick of the move since which the seat has lost every fork, having had a chance before."""
     warnings: list[str]
     actors: list[str]
-    """The labels of those that played the forks."""
+    """The labels of the actors that played the forks."""
     is_complete: bool
 
 
 class ForkResults:
+    """Collects the results of a review's `total` forks as they end, and makes the review from them."""
+
     def __init__(self, parent: TrialInfo, seat: str, total: int) -> None:
-        self.ended = 0
-        self._parent, self._total = parent, total
-        self._players = [actor.name for actor in parent.actors if not actor.observer]
-        self._played, self._remarks = defaultdict[tuple[int | None, bool], Played](list), Counter[str]()
         self.seat = seat
+        self.ended = 0
+        self._parent = parent
+        self._total = total
+        self._players = [actor.name for actor in parent.actors if not actor.observer]
+        # By the forks' tick, and by whether they began after its move.
+        self._played = defaultdict[tuple[int | None, bool], Played](list)
+        self._remarks = Counter[str]()  # the number of forks that each remark is true of
         self._has_winners = wire_of(parent).competitive
         self._labels: list[str] = []
-        self._stopped = 0
+        self._stopped = 0  # the number of forks that a client, the orchestrator or the cost limit cut short
 
     @property
     def is_complete(self) -> bool:
+        """Whether every fork has ended, and none was cut short."""
         return self.ended == self._total and not self._stopped
 
     def add(self, result: TrialResult, *, is_after: bool) -> None:
+        """Adds a fork's result. `is_after` says that the fork was given the move under review."""
         self.ended += 1
-        self._stopped += result.end.reason in _CUT_SHORT or result.end.cause == MAX_COST
-        self._labels = self._labels or list(dict.fromkeys(result.actor(name).label for name in self._players))
-        self._remarks.update(_remarks(result, self._players))
-        if not _is_unplayed(result, self._players):
+        if result.end.reason in _CUT_SHORT or result.end.cause == MAX_COST:
+            self._stopped += 1
+        if not self._labels:
+            self._labels = list(dict.fromkeys(result.actor(name).label for name in self._players))
+        self._remarks.update(_remarks(result))
+        if not _is_unplayed(result):
             own = result.actor(self.seat)
             self._has_winners |= result.end.reason == EndReason.COMPLETED and own.outcome is not None
             self._played[result.fork_tick, is_after].append((own.outcome, own.total_reward))
 
     def review(self, moves: Mapping[int, str], stopped_by: str | None = None) -> Review:
-        """Compares the forks of each move. `moves` has their texts by tick, and `stopped_by` is the cost limit's."""
+        """Makes the review, by comparing the forks before each move with those after it.
+
+        `moves` has the moves' texts by tick. `stopped_by` says why the cost limit stopped the review, if it did.
+        """
         by_return = not self._has_winners
         returns = [earned for own in self._played.values() for _, earned in own] or [0.0]
         span = (min(returns), max(returns)) if by_return else None
@@ -95,7 +114,7 @@ class ForkResults:
             for tick, move in moves.items()
             if (tick, False) in prospects and (tick, True) in prospects
         ]
-        costliest = max((one for one in compared if one.cost > 0), key=lambda one: one.cost, default=None)
+        costliest = max((move for move in compared if move.cost > 0), key=lambda move: move.cost, default=None)
         warnings = [f"In {number:,} of {self._total:,} forks, {what}." for what, number in self._remarks.items()]
         played = f"{self.ended - self._stopped:,} of {self._total:,} forks have been played"
         if stopped_by:
@@ -104,17 +123,27 @@ class ForkResults:
             warnings.insert(0, f"The review was stopped, or is still running: {played}.")
         if not compared:
             raise Error(f"no move has forks that were played out. {' '.join(warnings)}")
-        found = by_return, compared, costliest, _lost_from(compared), warnings, self._labels, self.is_complete
-        return Review(self._parent.id, self.seat, *found)
+        return Review(
+            trial=self._parent.id,
+            seat=self.seat,
+            by_return=by_return,
+            moves=compared,
+            costliest=costliest,
+            lost_from=_lost_from(compared),
+            warnings=warnings,
+            actors=self._labels,
+            is_complete=self.is_complete,
+        )
 
 
-def _is_unplayed(result: TrialResult, players: list[str]) -> bool:
-    """A crash or a missed deadline says nothing about the position."""
+def _is_unplayed(result: TrialResult) -> bool:
+    """Returns whether a fork was not played out. A crash or a missed deadline says nothing about the position."""
     return is_outage(result) or result.end.reason not in _PLAYED_OUT
 
 
-def _remarks(result: TrialResult, players: list[str]) -> Iterator[str]:
-    if _is_unplayed(result, players):
+def _remarks(result: TrialResult) -> Iterator[str]:
+    """Yields a clause for each thing about a fork that the review's warnings must mention."""
+    if _is_unplayed(result):
         yield f"the trial ended as {result.end.reason}, and is not counted"
     elif result.end.reason != EndReason.COMPLETED:
         yield f"the trial ended as {result.end.reason}"
@@ -123,17 +152,24 @@ def _remarks(result: TrialResult, players: list[str]) -> Iterator[str]:
 
 
 def _prospect(played: Played, span: Interval | None) -> Prospect:
-    """With the span of the returns, it goes by those."""
-    from trialyard.evaluation.stats import intervals as statistics  # SciPy is slow to import
+    """Sums up the forks from one position: by their outcomes, or by their returns if the `span` of those is given."""
+    from trialyard.evaluation.stats.intervals import independent_interval, mean_interval  # SciPy is slow to import
 
     values = [earned if span else POINTS[outcome or Outcome.DRAW] for outcome, earned in played]
-    units, tally = [[value] for value in values], Counter(outcome for outcome, _ in played)
-    of_score = statistics.independent_interval
-    interval = statistics.mean_interval(units, span, of_score) if span else of_score(units)
-    return Prospect(fmean(values), interval, len(values), tally[Outcome.WIN], tally[Outcome.DRAW], tally[Outcome.LOSS])
+    units = [[value] for value in values]
+    tally = Counter(outcome for outcome, _ in played)
+    return Prospect(
+        value=fmean(values),
+        interval=mean_interval(units, span, independent_interval) if span else independent_interval(units),
+        forks=len(values),
+        wins=tally[Outcome.WIN],
+        draws=tally[Outcome.DRAW],
+        losses=tally[Outcome.LOSS],
+    )
 
 
 def _lost_from(moves: list[Move]) -> int | None:
+    """Returns the tick of the move since which the seat has lost every fork, having had a chance before it."""
     for move in reversed(moves):
         if move.after.losses < move.after.forks:
             break
@@ -143,6 +179,10 @@ def _lost_from(moves: list[Move]) -> int | None:
 
 
 def _compare(tick: int, move: str, before: Prospect, after: Prospect) -> Move:
-    one, other = before.interval, after.interval
-    is_apart = bool(one and other and (other[1] < one[0] or one[1] < other[0]))
-    return Move(tick, move, before, after, before.value - after.value, is_apart)
+    """Returns a move with what it cost, and whether that is established."""
+    is_apart = False
+    if before.interval and after.interval:
+        is_apart = after.interval[1] < before.interval[0] or before.interval[1] < after.interval[0]
+    return Move(
+        tick=tick, move=move, before=before, after=after, cost=before.value - after.value, is_established=is_apart
+    )

@@ -1,4 +1,4 @@
-"""What each of a seat's moves cost it, from forks that are played before the move and after it."""
+"""Runs a review: plays forks just before and just after each of a seat's moves, to see what the move cost."""
 
 import functools
 import json
@@ -21,13 +21,15 @@ from trialyard.record.run_properties import REVIEW_OF, REVIEW_SETTINGS
 from trialyard.spec.params import ForkParams
 from trialyard.values import EndReason, Outcome
 
-# With the two other properties of its forks, a review can be worked out again from this one.
+# The property that says whether a fork began before its move or after it. From this, REVIEW_OF and REVIEW_SETTINGS, a
+# review can be worked out again from its stored forks.
 SIDE = "review_side"
-BEFORE, AFTER = "before", "after"
+BEFORE = "before"
+AFTER = "after"
 
 
 def usual_seat(trial: TrialInfo) -> str:
-    """The first that moved and lost, or else the first that moved."""
+    """Returns the seat to review by default: the first that moved and lost, or else the first that moved."""
     return min(trial.actors, key=lambda actor: (actor.observer, not actor.answers, actor.outcome != Outcome.LOSS)).name
 
 
@@ -43,11 +45,15 @@ async def review(
     progress: Callable[[int, int], object],
     max_cost: float | None = None,
 ) -> Review:
-    """Plays `count` forks before each move and as many after it, or those that `max_cost` pays for."""
+    """Reviews every `every`-th move of a seat, by playing `count` forks before each move and as many after it.
+
+    With `max_cost`, it plays only the forks that this pays for.
+    """
     budget = None if max_cost is None else Budget(max_cost)
-    forks.action_space(seat)  # which refuses an observer
+    forks.action_space(seat)  # this refuses an observer
     moves, texts = await _moves_of(client, forks.parent, seat, every)
-    base, total = seed_of_name(forks.parent.id) if seed is None else seed, 2 * count * len(moves)
+    base_seed = seed_of_name(forks.parent.id) if seed is None else seed
+    total = 2 * count * len(moves)
     tags = {
         REVIEW_OF: forks.parent.id,
         REVIEW_SETTINGS: json.dumps({"id": uuid.uuid4().hex, "seat": seat, "forks": total}),
@@ -55,57 +61,66 @@ async def review(
 
     def planned() -> Iterator[ForkParams]:
         for tick, move in moves.items():
-            for index in range(2 * count):
+            for number in range(1, count + 1):
                 # The two sides share their seeds, so that less of their difference is chance.
-                own_seed = trial_seed(trial_seed(base, tick), index // 2 + 1)
-                side, actions = (AFTER, {seat: move}) if index % 2 else (BEFORE, {})
-                yield forks.at(tick, actions, own_seed, id=next(new_ids(1)), properties={**tags, SIDE: side})
+                fork_seed = trial_seed(trial_seed(base_seed, tick), number)
+                yield forks.at(tick, {}, fork_seed, id=next(new_ids(1)), properties={**tags, SIDE: BEFORE})
+                yield forks.at(tick, {seat: move}, fork_seed, id=next(new_ids(1)), properties={**tags, SIDE: AFTER})
 
-    found = ForkResults(forks.parent, seat, total)
+    collected = ForkResults(forks.parent, seat, total)
     play: Play = functools.partial(client.run, concurrency=concurrency)
-    play = within(budget, (), play) if budget else play
+    if budget:
+        play = within(budget, (), play)
     async with (
         session_of(client).holding(REVIEW_OF, forks.parent.id, [forks.params]),
         aclosing(play(planned())) as results,
     ):
         async for result in results:
             _check(result)
-            found.add(result, is_after=result.properties[SIDE] == AFTER)
-            progress(found.ended, total)
-    return found.review(texts, budget.stopped_by if budget else None)
+            collected.add(result, is_after=result.properties[SIDE] == AFTER)
+            progress(collected.ended, total)
+    return collected.review(texts, budget.stopped_by if budget else None)
 
 
 async def recorded_review(client: Client, trial: TrialInfo) -> Review | None:
-    """The trial's latest that is complete, or else its latest, from the forks that the store has."""
-    reviews: dict[str, ForkResults] = {}
+    """Returns a trial's latest complete review, or else its latest, from the stored forks. None if it has none."""
+    reviews: dict[str, ForkResults] = {}  # by their settings, which have each review's id
     async for result in client.results(properties={REVIEW_OF: trial.id}):
-        if result.started_at >= trial.started_at:  # or it is of a deleted trial that had this id
-            if (tag := result.properties[REVIEW_SETTINGS]) not in reviews:
-                reviews[tag] = ForkResults(trial, json.loads(tag)["seat"], json.loads(tag)["forks"])
-            reviews[tag].add(result, is_after=result.properties[SIDE] == AFTER)
-    if (found := max(reversed(reviews.values()), key=lambda one: one.is_complete, default=None)) is None:
+        if result.started_at < trial.started_at:  # it is a fork of a deleted trial that had this id
+            continue
+        tag = result.properties[REVIEW_SETTINGS]
+        if tag not in reviews:
+            settings = json.loads(tag)
+            reviews[tag] = ForkResults(trial, settings["seat"], settings["forks"])
+        reviews[tag].add(result, is_after=result.properties[SIDE] == AFTER)
+    if not reviews:
         return None
-    return found.review((await _moves_of(client, trial, found.seat, 1))[1])
+    chosen = max(reversed(reviews.values()), key=lambda collected: collected.is_complete)
+    _, texts = await _moves_of(client, trial, chosen.seat, 1)
+    return chosen.review(texts)
 
 
 async def _moves_of(client: Client, trial: TrialInfo, seat: str, every: int) -> tuple[dict[int, Any], dict[int, str]]:
-    """By tick: the actions, and their texts."""
+    """Returns every `every`-th action that was played for a seat, and the texts of those actions, both by tick."""
     if trial.end is None:
         raise InputError(f"trial '{trial.id}' has not ended")
+    moves = []
     async with aclosing(client.trial(trial.id).follow()) as ticks:
-        moves = [
-            (tick.tick, move, space.to_text(move))
-            async for tick in ticks
-            if seat in tick.actions and tick.tick < trial.ticks and (space := classes_in(tick)[seat].action_space)
-            if not isinstance(move := tick.actions[seat], Invalid)
-        ][::every]
+        async for tick in ticks:
+            if seat not in tick.actions or tick.tick >= trial.ticks:  # the last tick's actions were never played
+                continue
+            space = classes_in(tick)[seat].action_space
+            move = tick.actions[seat]
+            if space and not isinstance(move, Invalid):
+                moves.append((tick.tick, move, space.to_text(move)))
+    moves = moves[::every]
     if not moves:
         raise InputError(f"'{seat}' made no move in trial '{trial.id}'")
     return {tick: move for tick, move, _ in moves}, {tick: text for tick, _, text in moves}
 
 
 def _check(result: TrialResult) -> None:
-    """More forks would only fail in the same way."""
+    """Raises Error if a fork could not repeat its past or met a permanent outage, as more forks would too."""
     is_in_past = result.end.reason == EndReason.ENVIRONMENT_FAILED and result.ticks <= (result.fork_tick or 0)
     if is_in_past or permanent_outage(result):
         raise Error(f"the fork '{result.id}' ended as {permanent_outage(result) or result.end}")

@@ -1,4 +1,4 @@
-"""An agent's chances at a task with several tries."""
+"""Estimates an agent's chances of solving a task in several tries."""
 
 from math import comb
 
@@ -9,4 +9,5 @@ def pass_at(tries: int, successes: int, k: int) -> float:
 
 
 def pass_all(tries: int, successes: int, k: int) -> float:
+    """Returns the share of the ways to pick k of the tries that hold only successes. That estimates pass^k."""
     return comb(successes, k) / comb(tries, k)

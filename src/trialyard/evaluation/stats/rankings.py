@@ -1,4 +1,4 @@
-"""Plackett-Luce ratings, from the rankings at tables of three or more.
+"""Computes Plackett-Luce ratings, from the rankings at tables of three or more.
 
 The model takes a ranking as a series of choices: the winner from all, the second from the rest, and so on. Each
 agent's chance of being chosen is in proportion to its strength.
@@ -19,20 +19,27 @@ Ranking = Sequence[Sequence[int]]
 def ranking_ratings(
     count: int, blocks: Sequence[Sequence[Ranking]], anchor: int | None
 ) -> list[tuple[float, Interval] | None]:
-    """On the Elo scale, relative to the anchor or to their mean. All are None unless the games link every agent.
+    """Returns the ratings of `count` agents on the Elo scale, relative to the anchor or to their mean.
 
-    The variance is the greater of the model's own and the cluster-robust one, for which a block is the unit.
+    All the ratings are None unless the games link every agent. An interval's variance is the greater of the model's own
+    and the cluster-robust one, for which a block is the unit.
     """
-    rows = [(*choice, at) for at, block in enumerate(blocks) for one in block for choice in _choices(count, one)]
+    rows = []
+    for number, block in enumerate(blocks):
+        for ranking in block:
+            rows += [(*choice, number) for choice in _choices(count, ranking)]
     if len(blocks) < 2 or not rows:
         return [None] * count
     chosen, offered, block_of = map(np.array, zip(*rows, strict=True))
-    if np.linalg.matrix_rank(_derivatives(np.zeros(count), chosen, offered)[1]) < count - 1:
+    _, curvature = _derivatives(np.zeros(count), chosen, offered)
+    if np.linalg.matrix_rank(curvature) < count - 1:  # some agents are not linked with the others
         return [None] * count
     # Each agent gets about one imagined draw with the others, which keeps an unbeaten one finite.
     everyone = np.ones((1, count))
-    all_chosen, all_offered = np.vstack([chosen, everyone / 2]), np.vstack([offered, everyone])
-    strengths, centre = np.zeros(count), np.ones((count, count))  # adding that pins the mean, which is free
+    all_chosen = np.vstack([chosen, everyone / 2])
+    all_offered = np.vstack([offered, everyone])
+    strengths = np.zeros(count)
+    centre = np.ones((count, count))  # adding this pins the strengths' mean, which the rankings leave free
     for _ in range(100):  # Newton's method
         slopes, curvature = _derivatives(strengths, all_chosen, all_offered)
         step = np.linalg.solve(curvature + centre, slopes.sum(axis=0))
@@ -40,12 +47,14 @@ def ranking_ratings(
         if abs(step).max() < 1e-9:
             break
     by_block = np.zeros((len(blocks), count))
-    np.add.at(by_block, block_of, slopes[:-1])
+    np.add.at(by_block, block_of, slopes[:-1])  # the last row is the imagined draw
     by_block -= by_block.mean(axis=0)
-    contrast = np.eye(count) - (1 / count if anchor is None else np.eye(count)[anchor])
+    origin = 1 / count if anchor is None else np.eye(count)[anchor]
+    contrast = np.eye(count) - origin  # it makes the strengths relative to their mean or to the anchor
     inverse = contrast @ np.linalg.inv(curvature + centre)
-    robust = ((by_block @ inverse.T) ** 2).sum(axis=0) * len(blocks) / (len(blocks) - 1)
-    reach = np.sqrt(np.maximum(np.diag(inverse @ contrast.T), robust)) * special.stdtrit(len(blocks) - 1, 1 - ALPHA / 2)
+    model_variance = np.diag(inverse @ contrast.T)
+    robust_variance = ((by_block @ inverse.T) ** 2).sum(axis=0) * len(blocks) / (len(blocks) - 1)
+    reach = np.sqrt(np.maximum(model_variance, robust_variance)) * special.stdtrit(len(blocks) - 1, 1 - ALPHA / 2)
     return [
         (float(rating), (float(rating - margin), float(rating + margin)))
         for rating, margin in zip(contrast @ strengths * ELO, reach * ELO, strict=True)
@@ -53,7 +62,10 @@ def ranking_ratings(
 
 
 def _choices(count: int, ranking: Ranking) -> Iterator[tuple[Any, Any]]:
-    """Who was chosen, and from whom. Ties are shared out as Efron does, and those who tie for last tell nothing."""
+    """Yields each choice in a ranking as two weights for every agent: who was chosen, and from whom.
+
+    Ties are shared out as Efron does. Agents who tie for last tell nothing, and make no choice unless everyone tied.
+    """
     groups = [np.bincount(group, minlength=count).astype(float) for group in ranking]
     left = sum(groups)
     for group in groups[:-1] or groups:
@@ -64,8 +76,9 @@ def _choices(count: int, ranking: Ranking) -> Iterator[tuple[Any, Any]]:
 
 
 def _derivatives(strengths: Any, chosen: Any, offered: Any) -> tuple[Any, Any]:
-    """Of the log-likelihood: each choice's gradient, and the negative Hessian of them all."""
-    chances, weights = offered * np.exp(strengths - strengths.max()), chosen.sum(axis=1, keepdims=True)
+    """Returns the log-likelihood's gradient for each choice, and its negative Hessian over all of them."""
+    weights = chosen.sum(axis=1, keepdims=True)
+    chances = offered * np.exp(strengths - strengths.max())
     chances /= chances.sum(axis=1, keepdims=True)
     expected = chances * weights
     return chosen - expected, np.diag(expected.sum(axis=0)) - expected.T @ chances

@@ -16,23 +16,33 @@ _IN_WORDS = {"boolean": "true or false", "integer": "a whole number", "number": 
 
 
 class ColumnTypes:
+    """Finds each column's type: the type that the game declares, or else the type that all its CSV cells look like.
+
+    `declared` has the JSON types of the arguments whose type the game states.
+    """
+
     def __init__(self, declared: Mapping[str, str]) -> None:
-        """`declared` has the JSON types of the arguments whose type the game states."""
         self._declared = declared
         self._seen = defaultdict[str, set[str]](set)  # what the CSV cells of each column look like
 
     def add(self, cells: Mapping[str, Any], row: Row) -> None:
+        """Notes which type each of a row's CSV cells looks like."""
         for name, cell in cells.items():
-            if isinstance(cell, Text) and name not in self._declared and (kind := _looks_like(cell, row)):
+            if not isinstance(cell, Text) or name in self._declared:
+                continue
+            if kind := _looks_like(cell, row):
                 self._seen[name].add(kind)
 
     def schema(self, name: str) -> Schema | None:
-        kinds = self._seen[name]
+        """Returns a column's type as a schema, or None if nothing shows it. A column of mixed types is text."""
         if name in self._declared:
             return {"type": self._declared[name]}
+        kinds = self._seen[name]
+        if not kinds:
+            return None
         if kinds == {"integer", "number"}:
             return {"type": "number"}
-        return {"type": next(iter(kinds)) if len(kinds) == 1 else "string"} if kinds else None
+        return {"type": next(iter(kinds)) if len(kinds) == 1 else "string"}
 
     def convert(self, name: str, cell: Any) -> Any:
         """Returns a cell as its column's type."""
@@ -42,14 +52,18 @@ class ColumnTypes:
         value = plain(cell)
         if isinstance(cell, Text) and kind in _IN_WORDS and isinstance(value, str):
             raise InputError(f"{name} is {_IN_WORDS[kind]}, not '{cell}'")
-        return float(value) if kind == "number" and isinstance(cell, Text) and type(value) is int else value
+        if kind == "number" and isinstance(cell, Text) and type(value) is int:
+            return float(value)
+        return value
 
 
 def with_decimal_point(text: str) -> str:
+    """Returns a number that is written with a decimal comma with a point instead, and any other text as it is."""
     return re.sub(r"^([-+]?\d+),(\d+)$", r"\1.\2", text)
 
 
 def _looks_like(cell: str, row: Row) -> str | None:
+    """Returns the JSON type of the value that a CSV cell spells, or None if it spells a null."""
     text = with_decimal_point(cell.strip()) if row.has_decimal_commas else cell.strip()
     try:
         return _TYPES.get(type(plain(parse_value(text))))

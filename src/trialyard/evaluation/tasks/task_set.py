@@ -1,4 +1,4 @@
-"""A task set: each task is the game with some fields of its config set."""
+"""Turns rows into a task set, in which each task is the game with some fields of its config set."""
 
 import functools
 import json
@@ -22,6 +22,7 @@ from trialyard.spec.protos.to_json import to_json
 from trialyard.spec.spec import compiled
 
 Tasks = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
+"""A task file's path, or the rows themselves."""
 ID = "id"
 _LONGEST_ID = 200
 _NAME = re.compile(rf"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{{1,{_LONGEST_ID}}}")
@@ -29,16 +30,21 @@ _NAME = re.compile(rf"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{{1,{_LONGEST_ID}}}")
 
 @dataclass(frozen=True, slots=True)
 class Task:
+    """A problem for the agents to play: the game, with one row's values in its config."""
+
     id: str
     params: TrialParams
     groups: dict[str, str]
-    """Its value in each column that results are broken down by."""
+    """The task's value in each column that results are broken down by."""
     cells: dict[str, str]
-    """All that the file says of it, whichever way it was saved."""
+    """All that the file says of the task, in a form that does not depend on how the file was saved."""
 
 
 def load_tasks(source: Tasks, params: TrialParams, by: Sequence[str]) -> list[Task]:
-    """Checks every row. A mistake is raised with its file and line."""
+    """Returns the tasks of a file or of a list of rows, for a game whose results are broken down `by` some columns.
+
+    Every row is checked. A mistake is raised as an InputError with its file and line.
+    """
     columns = _Columns(params, by)
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     try:
@@ -52,6 +58,7 @@ def load_tasks(source: Tasks, params: TrialParams, by: Sequence[str]) -> list[Ta
 
 
 def _cells_of(cells: object, number: int) -> dict[str, Any]:
+    """Checks a row that was given in Python, and returns its cells."""
     if not isinstance(cells, Mapping):
         raise InputError(f"a task is a mapping of its fields, not a {type(cells).__name__}", line=number)
     named = {str(key): value for key, value in cells.items()}
@@ -60,15 +67,19 @@ def _cells_of(cells: object, number: int) -> dict[str, Any]:
 
 
 def _tasks_in(rows: Sequence[Row], columns: "_Columns") -> list[Task]:
+    """Makes each row's task, and checks that the ids differ and that each column of `by` is there."""
     if not rows:
         raise InputError("it has no tasks")
-    tasks, lines, seen = [], dict[str, int](), set[str]()
+    tasks = []
+    lines: dict[str, int] = {}  # by task id
+    seen: set[str] = set()  # the columns that any row has
     columns.find_types(rows)
     for number, row in enumerate(rows, 1):
         cells = columns.named(row)
         seen.update(cells)
+        filled = {name: cell for name, cell in cells.items() if cell is not None}
         try:
-            task = columns.task(number, {name: one for name, one in cells.items() if one is not None}, row)
+            task = columns.task(number, filled, row)
         except InputError as error:
             raise InputError(error.cause, line=row.line) from None
         if lines.setdefault(task.id, row.line) != row.line:
@@ -85,22 +96,29 @@ class _Columns:
     """Matches a file's column names with the config's fields, whatever their case and spacing."""
 
     def __init__(self, params: TrialParams, by: Sequence[str]) -> None:
-        self.by, self._params = by, params
-        space, name = compiled(params.spec).environment_config, params.environment.implementation
+        self.by = by
+        self._params = params
+        space = compiled(params.spec).environment_config
+        name = params.environment.implementation
         self._fields = _fields_in(space.schema() if space else {})
         # The config of a Gymnasium or PettingZoo game is its arguments, which only making it can check.
         self._takes_any = isinstance(name, str) and name.partition(":")[0] in ENVIRONMENT_PREFIXES
         self._names = {_loosely(name): name for name in (*by, ID, *self._fields)}
         self._types = ColumnTypes(declared_types(*split_prefix(str(name))) if self._takes_any else {})
+        # It takes the game's arguments as JSON, so that tasks with equal arguments make the game only once.
         self._outside_game = functools.cache(lambda options: game(str(name), **json.loads(options)))
 
     def find(self, written: str) -> str | None:
+        """Returns the field, argument or column that a written name means, or None if it means none."""
         if written in self._fields:
             return written
+        if name := self._names.get(_loosely(written)):
+            return name
         is_argument = self._takes_any and written.strip().isidentifier()
-        return self._names.get(_loosely(written)) or (written.strip() if is_argument else None)
+        return written.strip() if is_argument else None
 
     def named(self, row: Row) -> dict[str, Any]:
+        """Returns a row's cells under their columns' true names. It refuses an unknown or repeated column."""
         cells = {}
         for written, value in row.cells.items():
             if (name := self.find(written)) is None:
@@ -113,43 +131,54 @@ class _Columns:
         return cells
 
     def find_types(self, rows: Sequence[Row]) -> None:
-        for row in rows if self._takes_any else ():
-            self._types.add(self.named(row), row)
+        """Learns the columns' types from all the rows, if the game has no schema that gives them."""
+        if self._takes_any:
+            for row in rows:
+                self._types.add(self.named(row), row)
 
     def task(self, number: int, cells: dict[str, Any], row: Row) -> Task:
+        """Makes the task of a row's filled cells. `number` is its id if the row gives none."""
         fields = {name: self._fields.get(name) or self._types.schema(name) for name in cells}
         values = {name: _value(name, cell, fields[name], row) for name, cell in cells.items()}
-        typed = (
-            {name: self._types.convert(name, value) for name, value in values.items()} if self._takes_any else values
-        )
-        params = self._params_with(typed)
+        if self._takes_any:
+            params = self._with_arguments({name: self._types.convert(name, value) for name, value in values.items()})
+        else:
+            params = self._with_config(values)
         config = _as_plain(params.environment.config)
-        words = {name: _as_text(config.get(name, value)) for name, value in values.items()}
-        task_id = words.get(ID, "").strip() or str(number)
+        texts = {name: _as_text(config.get(name, value)) for name, value in values.items()}
+        task_id = texts.get(ID, "").strip() or str(number)
         if isinstance(cells.get(ID), Mapping | list) or not _NAME.fullmatch(task_id):
             raise InputError(f"an id is a number or a name of at most {_LONGEST_ID} characters, and no control ones")
-        groups = {wanted: (words | {ID: task_id}).get(self.find(wanted) or "", "").strip() for wanted in self.by}
-        return Task(task_id, params, groups, words)
+        with_id = texts | {ID: task_id}
+        groups = {column: with_id.get(self.find(column) or "", "").strip() for column in self.by}
+        return Task(task_id, params, groups, texts)
 
-    def _params_with(self, values: dict[str, Any]) -> TrialParams:
-        params, nested = self._params, dict[str, Any]()
-        if self._takes_any:
-            labels = {ID, *map(self.find, self.by)} - self._arguments_among(values)
-            options = {**params.environment.options, **plain({k: v for k, v in values.items() if k not in labels})}
-            made = self._outside_game(json.dumps(options, sort_keys=True))
-            if [actor.name for actor in made.actors] != [actor.name for actor in params.actors][: len(made.actors)]:
-                raise InputError("with these arguments the game has other seats, and all tasks must share theirs")
-            return params.replace(spec=made.spec, environment=replace(params.environment, options=options))
+    def _with_arguments(self, values: dict[str, Any]) -> TrialParams:
+        """Returns an outside game with a task's values as its arguments. The game is made, to check them."""
+        params = self._params
+        labels = {ID, *map(self.find, self.by)} - self._arguments_among(values)  # columns that only name the task
+        arguments = plain({name: value for name, value in values.items() if name not in labels})
+        options = {**params.environment.options, **arguments}
+        made = self._outside_game(json.dumps(options, sort_keys=True))
+        if [actor.name for actor in made.actors] != [actor.name for actor in params.actors][: len(made.actors)]:
+            raise InputError("with these arguments the game has other seats, and all tasks must share theirs")
+        return params.replace(spec=made.spec, environment=replace(params.environment, options=options))
+
+    def _with_config(self, values: dict[str, Any]) -> TrialParams:
+        """Returns the game with a task's values in its config. A name with dots is a nested field's."""
+        config: dict[str, Any] = {}
         for name in values.keys() & self._fields.keys():
             *parents, last = name.split(".")
-            table = functools.reduce(lambda table, parent: table.setdefault(parent, {}), parents, nested)
+            table = config
+            for parent in parents:
+                table = table.setdefault(parent, {})
             if not isinstance(table, dict) or last in table:
                 raise InputError(f"'{name}' is given twice, in two columns")
             table[last] = values[name]
-        return params.with_config(**nested)
+        return self._params.with_config(**config)
 
     def _arguments_among(self, values: dict[str, Any]) -> set[str]:
-        """The columns of `by` that the game takes as arguments too."""
+        """Returns the columns of `by` that the game takes as arguments too."""
         return {
             name
             for name in map(self.find, self.by)
@@ -157,17 +186,17 @@ class _Columns:
         }
 
     def _takes(self, name: str, values: dict[str, Any]) -> bool:
+        """Returns whether an outside game has an argument of this name, which only making the game can tell."""
         try:
-            self._outside_game(
-                json.dumps({**self._params.environment.options, name: plain(values[name])}, sort_keys=True)
-            )
+            options = {**self._params.environment.options, name: plain(values[name])}
+            self._outside_game(json.dumps(options, sort_keys=True))
         except InputError as error:
             return f"unexpected keyword argument '{name}'" not in str(error)
         return True
 
 
 def _fields_in(schema: Schema, prefix: str = "") -> dict[str, Schema]:
-    """A nested field goes by a name with dots."""
+    """Returns the schema of each of a config's fields. A nested field goes by a name with dots."""
     fields: dict[str, Schema] = {}
     for name, member in schema.get("properties", {}).items():
         fields |= {prefix + name: member, **_fields_in(member, f"{prefix}{name}.")}
@@ -175,20 +204,32 @@ def _fields_in(schema: Schema, prefix: str = "") -> dict[str, Schema]:
 
 
 def _as_plain(config: Any) -> dict[str, Any]:
-    """The fields as they were read, so that 3 and 3.0 are one value. A nested field goes by a name with dots."""
+    """Returns a config's fields as they were read, so that 3 and 3.0 are one value.
+
+    A nested field goes by a name with dots.
+    """
     fields = to_json(config, plain_integers=True) if hasattr(config, "DESCRIPTOR") else config
-    flat = dict(fields) if isinstance(fields, dict) else {}
-    return flat | {f"{name}.{key}": one for name, value in flat.items() for key, one in _as_plain(value).items()}
+    if not isinstance(fields, dict):
+        return {}
+    flat = dict(fields)
+    for name, value in fields.items():
+        for key, nested in _as_plain(value).items():
+            flat[f"{name}.{key}"] = nested
+    return flat
 
 
 def _loosely(name: str) -> str:
+    """Returns a name without its case, spaces, hyphens and underscores, for comparing."""
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
 def _value(name: str, cell: Any, field: Schema | None, row: Row) -> Any:
-    """A CSV cell is text, in which a list is written as in a trial file, and a number as its spreadsheet does."""
+    """Returns the value of a cell, for a field with this schema.
+
+    A CSV cell is text, in which a list is written as in a trial file, and a number as its spreadsheet writes it.
+    """
     kind = (field or {}).get("type")
-    if kind == "string" and isinstance(cell, float | bool):  # which has lost its spelling: 1.50 would be "1.5"
+    if kind == "string" and isinstance(cell, float | bool):  # JSON has lost its spelling: 1.50 would be "1.5"
         raise InputError(f"{name} is text, so put quotes around {json.dumps(cell)}")
     if not isinstance(cell, Text) or (kind == "string" and "enum" not in (field or {})):
         return cell
