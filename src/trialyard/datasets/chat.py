@@ -1,4 +1,4 @@
-"""Accepted moves as conversations, for supervised tuning."""
+"""Writes seats' accepted moves as conversations, for supervised tuning."""
 
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Collection, Iterator
@@ -29,51 +29,69 @@ IN_OUR_WORDS = "in our words"  # the form of a reply that no model gave
 
 @dataclass
 class Example:
+    """A prompt and the accepted reply to it, from which one row for tuning is made."""
+
     decision: Decision
     prompt: Chat
     reply: dict[str, Any]
     tools: list[dict[str, Any]]
     bad_messages: list[int]
+    """The places in the prompt of earlier replies that were not accepted, or that were another actor's moves."""
     reward: float
 
 
 def as_chat(example: Example, *, metadata: bool) -> dict[str, Any]:
-    """A trainer may learn from every assistant's message in it, so it has only the actor's own accepted ones."""
-    return {"messages": [*_without(example.prompt, example.bad_messages), example.reply], **_rest(example, metadata)}
+    """Returns an example as a row of the format `chat`.
+
+    A trainer may learn from every assistant's message in it, so it has only the actor's own accepted replies.
+    """
+    history = _without(example.prompt, example.bad_messages)
+    return {"messages": [*history, example.reply], **_other_columns(example, metadata)}
 
 
 def as_prompt_completion(example: Example, *, metadata: bool) -> dict[str, Any]:
-    return {"prompt": example.prompt, "completion": [example.reply], **_rest(example, metadata)}
+    """Returns an example as a row of the format `prompt-completion`, with the prompt as it was sent."""
+    return {"prompt": example.prompt, "completion": [example.reply], **_other_columns(example, metadata)}
 
 
-def _rest(example: Example, metadata: bool) -> dict[str, Any]:
-    decision, tools = example.decision, {"tools": example.tools} if example.tools else {}
-    about = (
-        {**origin(decision.trial, decision.actor), "tick": decision.tick, "reward": example.reward} if metadata else {}
-    )
-    return {**tools, **about}
+def _other_columns(example: Example, metadata: bool) -> dict[str, Any]:
+    """Returns an example's tools if it has any, and with `metadata`, the columns that say where it comes from."""
+    columns: dict[str, Any] = {}
+    if example.tools:
+        columns["tools"] = example.tools
+    if metadata:
+        decision = example.decision
+        columns |= origin(decision.trial, decision.actor)
+        columns["tick"] = decision.tick
+        columns["reward"] = example.reward
+    return columns
 
 
 def _without(prompt: Chat, replies: list[int]) -> Chat:
-    """Their tools' results go too. The user's messages around one are joined, as templates want roles to alternate."""
-    kept, is_dropping = Chat(), False
+    """Returns a prompt without the replies at these places, or the results of their tools.
+
+    The user's messages around such a reply are joined, since templates want the roles to alternate.
+    """
+    kept = Chat()
+    is_dropping = False
     for place, message in enumerate(prompt):
         if place in replies or (is_dropping and message["role"] == "tool"):
             is_dropping = True
             continue
         if is_dropping and message["role"] == kept[-1]["role"] == "user":
-            earlier, content = kept.pop()["content"], message["content"]
-            joined = (
-                f"{earlier}\n\n{content}" if isinstance(content, str) else [{"type": "text", "text": earlier}, *content]
-            )
-            message = {"role": "user", "content": joined}
+            earlier = kept.pop()["content"]
+            content = message["content"]
+            if isinstance(content, str):
+                message = {"role": "user", "content": f"{earlier}\n\n{content}"}
+            else:  # it is a list of parts, as with a picture
+                message = {"role": "user", "content": [{"type": "text", "text": earlier}, *content]}
         kept.append(message)
         is_dropping = False
     return kept
 
 
 async def _decisions(record: Parts, trial: TrialResult, actors: list[ActorResult]) -> AsyncGenerator[Decision, None]:
-    """Yields a fork's inherited decisions too, since they have the opening views."""
+    """Yields these actors' decisions, and a fork's inherited decisions too, since those have the opening views."""
     reading = TrialReading(trial, actors, Selection(), with_inherited=True)
     async with aclosing(reading.of_parts(record)) as stretches:
         async for stretch in stretches:
@@ -97,25 +115,30 @@ async def examples_in(
     has_models = False
     has_others = False
     has_views = True
-    async with aclosing(_decisions(session.record(trial.id), trial, actors)) as found:
-        async for one in found:
-            if is_models_note(one.note):
+    # A first pass finds out whether models or other actors moved, and whether the record has the others' views.
+    async with aclosing(_decisions(session.record(trial.id), trial, actors)) as decisions:
+        async for decision in decisions:
+            if is_models_note(decision.note):
                 has_models = True
-            elif one.played_by != DEFAULT:
-                has_others |= one.played_by in wanted and not _is_inherited(one)
-                has_views &= aids_of(one).HasField("text") and aids_of(one).HasField("legal_actions")
-    is_complete = has_views or not has_others
-    own = defaultdict[tuple[str, int], list[ModelTurn]](list)
-    for name, turns in (await model_turns(session.record(trial.id), trial, actors)).items() if has_models else ():
-        for turn in turns:
-            own[name, turn.tick].append(turn)
-    record = session.record(trial.id) if is_complete else replayer.replay(trial, pb.Uses(text=True, legal_actions=True))
+            elif decision.played_by != DEFAULT:
+                has_others |= decision.played_by in wanted and not _is_inherited(decision)
+                has_views &= aids_of(decision).HasField("text") and aids_of(decision).HasField("legal_actions")
+    turns_at = defaultdict[tuple[str, int], list[ModelTurn]](list)  # by seat and tick
+    if has_models:
+        by_seat = await model_turns(session.record(trial.id), trial, actors)
+        for name, turns in by_seat.items():
+            for turn in turns:
+                turns_at[name, turn.tick].append(turn)
+    if has_others and not has_views:
+        record = replayer.replay(trial, pb.Uses(text=True, legal_actions=True))
+    else:
+        record = session.record(trial.id)
     try:
-        async with aclosing(_decisions(record, trial, actors)) as found:
+        async with aclosing(_decisions(record, trial, actors)) as decisions:
             conversations = defaultdict[str, Conversation](lambda: Conversation(remembers=False))
-            async for decision in found:
+            async for decision in decisions:
                 name = decision.actor.name
-                for example in _examples(decision, own.pop((name, decision.tick), []), conversations[name]):
+                for example in _examples(decision, turns_at.pop((name, decision.tick), []), conversations[name]):
                     if decision.played_by in wanted:
                         yield example
     except DivergenceError as error:
@@ -125,52 +148,70 @@ async def examples_in(
 async def other_moves(
     client: Client, replayer: Replayer, trial: TrialResult, actors: list[ActorResult], ticks: Collection[int]
 ) -> list[tuple[str, ModelTurn]]:
-    """Those at these ticks that no model chose, such as given ones, in a model's words. Each is with its seat."""
+    """Returns the moves at these ticks that no model chose, such as given moves, as if a model had written them.
+
+    Each comes after the name of its seat.
+    """
+    wanted = set()  # each move's seat and tick
     async with aclosing(_decisions(session_of(client).record(trial.id), trial, actors)) as decisions:
-        wanted = {
-            (one.actor.name, one.tick)
-            async for one in decisions
-            if one.tick in ticks and not (_is_inherited(one) or one.played_by == DEFAULT or is_models_note(one.note))
-        }
-    if not (movers := [actor for actor in actors if actor.name in dict(wanted)]):
+        async for decision in decisions:
+            if decision.tick not in ticks or _is_inherited(decision):
+                continue
+            if decision.played_by != DEFAULT and not is_models_note(decision.note):
+                wanted.add((decision.actor.name, decision.tick))
+    names = {name for name, _ in wanted}
+    movers = [actor for actor in actors if actor.name in names]
+    if not movers:
         return []
     async with aclosing(examples_in(client, replayer, trial, movers, with_given=True)) as examples:
         return [
-            (one.decision.actor.name, _as_turn(one))
-            async for one in examples
-            if (one.decision.actor.name, one.decision.tick) in wanted
+            (example.decision.actor.name, _as_turn(example))
+            async for example in examples
+            if (example.decision.actor.name, example.decision.tick) in wanted
         ]
 
 
 def _as_turn(example: Example) -> ModelTurn:
     completion = Completion(IN_OUR_WORDS, example.prompt, reply=example.reply["content"])
-    return ModelTurn(example.decision.tick, completion, True, None, [], (str(example.decision.action), []))
+    return ModelTurn(
+        tick=example.decision.tick,
+        completion=completion,
+        is_move=True,
+        problem=None,
+        bad_messages=[],
+        effect=(str(example.decision.action), []),
+    )
 
 
 def _examples(decision: Decision, turns: list[ModelTurn], conversation: Conversation) -> Iterator[Example]:
-    """A later call of a reply has none, since it had no prompt of its own."""
+    """Yields a decision's examples: a model's accepted moves and messages, or another actor's move in its words.
+
+    A move that was a later call of a model's reply has no example, since it had no prompt of its own.
+    """
     for turn in turns:
         if turn.is_accepted and (turn.is_move or turn.completion.only_talks):
             yield Example(
-                decision,
-                turn.completion.prompt,
-                turn.message(),
-                turn.completion.tools,
-                turn.bad_messages,
-                decision.reward if turn.is_move else 0.0,
+                decision=decision,
+                prompt=turn.completion.prompt,
+                reply=turn.message(),
+                tools=turn.completion.tools,
+                bad_messages=turn.bad_messages,
+                reward=decision.reward if turn.is_move else 0.0,
             )
     if not is_models_note(decision.note):
-        example = _in_a_models_words(decision, conversation)  # also of a rejected move, whose view may be the first
+        # The conversation must see even a move that is left out, since that move's view may be the first.
+        example = _in_a_models_words(decision, conversation)
         if not (decision.rejected or _is_inherited(decision)):
             yield example
 
 
 def _in_a_models_words(decision: Decision, conversation: Conversation) -> Example:
-    """The same words as `llm:` would be asked in, so that a model tuned on them can take the seat."""
+    """Returns a move with the prompt that `llm:` would be sent, so that a model tuned on it can take the seat."""
     actor_class, rules = context_of(decision)
     name = decision.actor.name
     aids = aids_of(decision)
     assert actor_class.action_space
+    # These two stand in for a Seat and a Turn, with only the fields that prompts are written from.
     seat: Any = SimpleNamespace(
         name=name, rules=rules, action_space=actor_class.action_space, observation_space=actor_class.observation_space
     )
@@ -182,8 +223,16 @@ def _in_a_models_words(decision: Decision, conversation: Conversation) -> Exampl
         legal_actions=legal_actions_in(aids, actor_class) if aids.HasField("legal_actions") else None,
     )
     # The first release's TextEnv recorded the reply alone.
-    is_policys = isinstance(decision.note, dict) and decision.actor.implementation == ACTOR_NAMES["ansi"]
-    said = (is_policys and decision.note.get("reply")) or write_move(actor_class.action_space, decision.action)
-    conversation.begin_turn(turn, asked := question(turn))
-    prompt = conversation.messages(system_prompt(DEFAULT_SYSTEM, seat), "", asked)
-    return Example(decision, prompt, {"role": "assistant", "content": said}, [], [], decision.reward)
+    is_text_envs = isinstance(decision.note, dict) and decision.actor.implementation == ACTOR_NAMES["ansi"]
+    recorded = decision.note.get("reply") if is_text_envs else None
+    said = recorded or write_move(actor_class.action_space, decision.action)
+    asked = question(turn)
+    conversation.begin_turn(turn, asked)
+    return Example(
+        decision=decision,
+        prompt=conversation.messages(system_prompt(DEFAULT_SYSTEM, seat), "", asked),
+        reply={"role": "assistant", "content": said},
+        tools=[],
+        bad_messages=[],
+        reward=decision.reward,
+    )

@@ -1,4 +1,7 @@
-"""Cursors of decisions and episodes: their trial's, and how many of its items have been given out."""
+"""Makes and reads the cursors of decisions and episodes.
+
+Such a cursor is its trial's cursor, a dot, and the number of that trial's items that have been given out.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,6 +13,8 @@ _WITH_COUNT = re.compile(r"(.+)\.([0-9]{1,18})")
 
 
 class _OfTrial(Protocol):
+    """A decision or an episode."""
+
     trial: TrialResult
     cursor: str | None
 
@@ -18,13 +23,16 @@ Item = TypeVar("Item", bound=_OfTrial)
 
 
 def split_cursor(cursor: str | None) -> tuple[str | None, int]:
-    """Returns a trial's cursor, and how many of its items come before the place. With 0, all of them do."""
-    found = isinstance(cursor, str) and _WITH_COUNT.fullmatch(cursor)
-    return (found[1], int(found[2])) if found else (cursor, 0)
+    """Returns the trial's part of a cursor, and how many of that trial's items have been given out.
+
+    The number is 0 for a trial's own cursor, which comes after all of its items.
+    """
+    parts = _WITH_COUNT.fullmatch(cursor) if isinstance(cursor, str) else None
+    return (parts[1], int(parts[2])) if parts else (cursor, 0)
 
 
 def with_cursors(items: Iterable[Item], cursor: str | None) -> Iterator[Item]:
-    """Gives each item of a live reading its cursor, and leaves out those that came before `cursor`."""
+    """Gives each item of a live reading its cursor, and leaves out the items that came before `cursor`."""
     resumed, given_out = split_cursor(cursor)
     trial = None
     count = 0

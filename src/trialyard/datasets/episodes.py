@@ -1,4 +1,4 @@
-"""A trial as episodes: each is all that one actor saw, did and earned, as stacked arrays."""
+"""Reads trials as episodes. Each is all that one actor saw, did and earned, as stacked arrays."""
 
 import functools
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -31,36 +31,48 @@ from trialyard.store.location import Location
 
 @dataclass(eq=False)
 class Episode:
-    """One actor's part in one trial. An observation or action that has members is a dictionary or tuple of arrays."""
+    """An actor's part in one trial, as stacked NumPy arrays. Trialyard makes it, and `ty.episodes` yields it.
+
+    Each array has a row for each of the seat's decisions. An observation or action that has members is a dictionary or
+    tuple of arrays. Messages become the arrays that a training bridge gives.
+
+    Attributes:
+        trial: The result of the trial.
+        actor: The result of the seat.
+        seed: The seed that `reset` was given. None if the game went on from the episode before, or is a fork's.
+        observations: The observation before each action, and then the last observation.
+        actions: The actions that were played.
+        rewards: All that the seat earned from each action until its next, as float64.
+        terminations: Gymnasium's `terminated` after each action. Only the last can be true.
+        truncations: Gymnasium's `truncated` after each action. Only the last can be true.
+        cursor: In a live reading, the place from which to go on after this episode. Otherwise None.
+    """
 
     trial: TrialResult
     actor: ActorResult
     seed: int | None
-    """What `reset` was seeded with. None if it went on from the episode before, or is a fork's."""
     observations: Any
-    """One for each action, and then the last."""
     actions: Any
     rewards: Any
-    """All that the seat earned from each action until its next."""
     terminations: Any
     truncations: Any
     _actor_class: ActorClass = field(repr=False)
     _transitions: Transitions = field(repr=False)
     cursor: str | None = None
-    """Where a live reading goes on after this episode."""
 
     @functools.cached_property
     def infos(self) -> list[dict[str, Any]]:
-        """What came with each observation."""
+        """The seat's own info that came with each observation."""
         return [read_dictionary(pb.Aids.FromString(aids).info) for aids in self._transitions.aids]
 
     @functools.cached_property
     def played_by(self) -> Any:
-        """Who chose each action: "actor", "default" or "given", as in a decision."""
+        """An array that says who chose each action: "actor", "default" or "given", as in a `ty.Decision`."""
         return np.array([self._transitions.played_by(tick) for tick in self._transitions.ticks])
 
 
 def actor_class_of(episode: Episode) -> ActorClass:
+    """Returns the actor class of an episode's seat, which has its spaces."""
     return episode._actor_class
 
 
@@ -79,17 +91,42 @@ def episodes(
     store: Location = None,
     orchestrator: str | None = None,
 ) -> Generator[Episode, None, None]:
-    """Yields the episodes of the stored trials, oldest first; or if `live`, of each trial that ends from now on.
+    """Reads the episodes of the stored trials, oldest first; or if `live`, of each trial that ends from now on.
 
-    A live episode has a `cursor`. Given one, this goes on after that episode, or with "start" from the first stored.
+    It needs the extra `gymnasium`. A trial must match all the filters that are given. By default none is. Of an
+    evaluation, only the games that its report counts are read.
+
+    Args:
+        run: The name of the evaluation whose trials to read.
+        game: The game's name, as `trialyard trials list` shows it.
+        actor: The label, or else the implementation or name, of the seats to read.
+        outcome: "win", "draw" or "loss", to read only the seats with that outcome.
+        success: True or False, to read only the seats that succeeded or that failed, as an evaluation counts them.
+        properties: The properties that a trial must have.
+        forfeit_reward: What to add to the last reward of a seat that gave up or failed, in trials that did not say what
+            that earns. By default nothing is added.
+        reviews: Whether to read the forks of reviews too. The default is False.
+        live: Whether to wait for trials to end, in place of reading the stored ones. The default is False.
+        cursor: With `live`, an episode's `cursor` after which to go on, or "start" to begin with the first stored
+            trial.
+        store: The store's path. The default is TRIALYARD_STORE, or else `.trialyard/trials.db`.
+        orchestrator: The HOST:PORT of an orchestrator to read from, in place of a store.
+
+    Yields:
+        A `ty.Episode` for each chosen seat of each trial, if any action was played for it.
+
+    Raises:
+        InputError: If an argument is invalid, a space has no form as arrays, or a record holds a value that is not in
+            its space.
+        NotFoundError: If a trial is deleted before it is read, unless the reading is live.
     """
     selection = Selection(
-        run,
-        game,
-        actor,
-        outcome,
-        properties,
-        success,
+        run=run,
+        game=game,
+        actor=actor,
+        outcome=outcome,
+        properties=properties,
+        success=success,
         live=live,
         cursor=cursor,
         forfeit_reward=forfeit_reward,
@@ -100,6 +137,7 @@ def episodes(
 
 
 def read_episodes(selection: Selection, store: Location, orchestrator: str | None) -> Generator[Episode, None, None]:
+    """Yields the episodes of a selection's trials, through a connection of its own."""
     with (
         connection_to(orchestrator, store, must_exist=not selection.live) as client,
         closing(iterate(read_stretches(async_client_of(client), selection, whole=True))) as groups,
@@ -112,21 +150,24 @@ def read_episodes(selection: Selection, store: Location, orchestrator: str | Non
 
 
 def _seed_of(trial: TrialResult, params: pb.TrialParams) -> int | None:
+    """Returns the seed that the game's `reset` was given, or None if no seed alone gives this episode."""
     reset = params.reset
-    if reset.HasField("seed") and not reset.seed:
+    if reset.HasField("seed") and not reset.seed:  # a kept game was reset without a seed
         return None
     if trial.parent and (trial.fork_tick or trial.fork_seed is not None or params.fork.actions):
         return None
+    # An outside game that takes only small seeds says which seed it was given instead.
     return int(trial.info.get("reduced_seed", reset.seed or trial.seed))
 
 
 def _episode(stretch: Stretch, own: Transitions, seed: int | None) -> Episode:
+    """Decodes all of one seat's transitions into an episode."""
     trial = stretch.trial
     actor = trial.actors[own.seat]
-    kind = stretch.seating.class_of(own.seat)
+    actor_class = stretch.seating.class_of(own.seat)
     try:
-        observations = _stacker(kind.observation_space, is_action=False)(own.observations)
-        actions = _stacker(kind.action_space, is_action=True)(own.actions)
+        observations = _stacker(actor_class.observation_space, is_action=False)(own.observations)
+        actions = _stacker(actor_class.action_space, is_action=True)(own.actions)
     except ContractError as error:
         raise invalid_value(trial, f"for '{actor.name}'", str(error)) from None
     terminations = np.zeros(len(own.actions), bool)
@@ -141,13 +182,14 @@ def _episode(stretch: Stretch, own: Transitions, seed: int | None) -> Episode:
         rewards=np.array(own.rewards, np.float64),
         terminations=terminations,
         truncations=truncations,
-        _actor_class=kind,
+        _actor_class=actor_class,
         _transitions=own,
     )
 
 
 @functools.lru_cache(maxsize=64)
 def _stacker(space: Space, *, is_action: bool) -> Callable[[Sequence[bytes]], Any]:
+    """Returns a function that decodes a space's recorded values, and stacks them into arrays."""
     if isinstance(space, ValueSpace):
         return space.decode_stacked
     from trialyard.training.mapping import mapped
@@ -159,7 +201,8 @@ def _stacker(space: Space, *, is_action: bool) -> Callable[[Sequence[bytes]], An
         return to_array(space.decode_strictly(payload) if is_action else decode_recorded_observation(space, payload))
 
     def stack(payloads: Sequence[bytes]) -> Any:
-        values = [(read if len(payload) < 256 else read.__wrapped__)(payload) for payload in payloads]
+        # Only small values are cached, which bounds the cache's memory.
+        values = [read(payload) if len(payload) < 256 else read.__wrapped__(payload) for payload in payloads]
         if type(values[0]) is dict:
             return {key: np.array([value[key] for value in values]) for key in values[0]}
         return np.array(values)

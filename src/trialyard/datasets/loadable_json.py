@@ -7,7 +7,9 @@ from typing import Any
 from trialyard.datasets.rows import as_line
 
 _READABLE_INTEGERS = range(-(2**63), 2**64)
+# A quick test for a long integer, a surrogate's escape, or a float that is not finite and has been written as text.
 _MAY_BE_UNREADABLE = re.compile(rb'\d{19}|\\ud|"NaN"|Infinity"')
+# The group is half of a surrogate pair. Escaped backslashes and whole pairs are matched only to pass over them.
 _ESCAPE_OR_HALF_CHARACTER = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)")
 
 
@@ -22,5 +24,6 @@ def loadable(row: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
 
 
 def _read_integer(digits: str) -> int | str:
+    """Returns an integer that the loader can read as a number, and any other as its digits."""
     number = int(digits)
     return number if number in _READABLE_INTEGERS else digits

@@ -39,7 +39,7 @@ _INEXACT_FROM = 2**53  # a float may round a whole number that is as large
 
 
 def write_minari(folder: Path, episodes: Iterator[Episode]) -> int:
-    """Returns how many steps there are. With none, it writes nothing."""
+    """Writes episodes to a new folder, and returns how many steps they have. With none, it writes nothing."""
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{folder} is there already, and Minari's datasets do not change: name a new one")
     dataset_id = _dataset_id(folder)
@@ -59,8 +59,10 @@ def write_minari(folder: Path, episodes: Iterator[Episode]) -> int:
         marks = [{"infos_missing_at_reset": keys} for keys in findings.missing_at_reset.values()]
         storage.update_episode_metadata(marks, findings.missing_at_reset)
         storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
-        if len(findings.games) == 1 and (spec := _env_spec(*findings.games.pop())):
-            storage.update_metadata({"env_spec": spec})
+        if len(findings.games) == 1:
+            game, has_config = findings.games.pop()
+            if spec := _env_spec(game, has_config):
+                storage.update_metadata({"env_spec": spec})
         steps = int(storage.total_steps)
         partial.replace(folder)
     except OSError as error:
@@ -79,7 +81,10 @@ def write_minari(folder: Path, episodes: Iterator[Episode]) -> int:
 
 
 class _Text(gymnasium.spaces.Text):
-    """Gives Minari its characters in their own order. Minari stores `characters`, which Gymnasium sorts."""
+    """A Text space that gives Minari its characters in their own order.
+
+    Minari stores `characters`, which Gymnasium sorts.
+    """
 
     @property
     def characters(self) -> str:
@@ -103,6 +108,7 @@ def _for_minari(space: Any) -> Any:
 
 
 def _is_name(key: object) -> bool:
+    """Returns whether a key can be a name in HDF5."""
     return isinstance(key, str) and key not in ("", ".") and "/" not in key and "\0" not in key
 
 
@@ -117,6 +123,7 @@ def _has_nul(values: Any) -> bool:
 
 @functools.lru_cache(maxsize=64)
 def _spaces_of(actor_class: ActorClass) -> tuple[Any, Any]:
+    """Returns an actor class's observation and action spaces, as Minari must be given them."""
     mapping = ArrayMapping(actor_class)
     return _for_minari(mapping.observation_space), _for_minari(mapping.action_space)
 
@@ -129,15 +136,18 @@ def _stored_spaces(actor_class: ActorClass) -> list[Any]:
 
 @dataclass
 class _Findings:
-    """What is learnt of the episodes as they are written."""
+    """The facts that are learnt of the episodes as they are written."""
 
     games: set[tuple[str, bool]] = field(default_factory=set)
+    """Each game's name, and whether it had a config."""
     left_out: set[str] = field(default_factory=set)
+    """The paths of the infos that Minari cannot hold."""
     missing_at_reset: dict[int, list[str]] = field(default_factory=dict)
-    """By the episode's number."""
+    """The paths of the infos that only the reset lacked, by the episode's number."""
 
 
 def _buffers(episodes: Iterable[Episode], first: ActorClass, findings: _Findings) -> Iterator[Any]:
+    """Yields each episode in Minari's form. It refuses any whose spaces differ from those of the `first` class."""
     for number, episode in enumerate(episodes):
         who = f"'{episode.actor.name}' in trial '{episode.trial.id}'"
         actor_class = actor_class_of(episode)
@@ -167,7 +177,11 @@ def _buffers(episodes: Iterable[Episode], first: ActorClass, findings: _Findings
 def _stacked_infos(
     infos: Sequence[Any], prefix: str, left_out: set[str], missing_at_reset: list[str]
 ) -> dict[str, Any]:
-    """Stacks each key's values, one for each observation. Adds to the last two the paths of the keys concerned."""
+    """Stacks each key's values, one for each observation. `prefix` is the path of these infos within the whole.
+
+    It adds a key's path to `left_out` if Minari cannot hold its values, and to `missing_at_reset` if only the first
+    info lacks it.
+    """
     stacked: dict[str, Any] = {}
     for key in dict.fromkeys(key for info in infos for key in info):
         if not _is_name(key):
@@ -176,7 +190,9 @@ def _stacked_infos(
         at_reset, *at_steps = (info.get(key) for info in infos)
         if isinstance(at_reset, dict | None) and all(isinstance(value, dict) for value in at_steps):
             stacked[key] = _stacked_infos([at_reset or {}, *at_steps], f"{prefix}{key}/", left_out, missing_at_reset)
-        elif (column := _column(at_steps if at_reset is None else [at_reset, *at_steps])) is None:
+            continue
+        column = _column(at_steps if at_reset is None else [at_reset, *at_steps])
+        if column is None:
             left_out.add(prefix + key)
         elif at_reset is None:
             stacked[key] = _after_placeholder(column)
@@ -197,14 +213,15 @@ def _column(values: list[Any]) -> Any:
     if array.dtype.kind not in "biuf" or not array.size:
         return None
     if array.dtype.kind == "f" and (np.abs(array.astype(np.float64)) >= _INEXACT_FROM).any():
-        given = np.array(values, object)
-        if (given != array.astype(object))[~np.isnan(array)].any():
+        # A large integer among floats may have been rounded.
+        originals = np.array(values, object)
+        if (originals != array.astype(object))[~np.isnan(array)].any():
             return None
     return array
 
 
 def _after_placeholder(column: Any) -> Any:
-    """Puts a value first, since Minari's readers take an info's place for its observation's."""
+    """Puts a placeholder before a column, since Minari's readers take an info's place for its observation's."""
     if isinstance(column, list):
         return ["", *column]
     placeholder = np.full_like(column[:1], np.nan if column.dtype.kind == "f" else 0)
@@ -212,20 +229,22 @@ def _after_placeholder(column: Any) -> Any:
 
 
 def _dataset_id(folder: Path) -> str:
-    """Returns its path under Minari's own folder, or else its name with a version.
+    """Returns a dataset's id: its path under Minari's own folder, or else its name with a version.
 
     Raises InputError for a path there that is no id, since one such folder stops Minari from listing any dataset.
     """
     root = Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
     # Minari follows links, so the folder is in its own if either the written or the real path is.
     for locate in (os.path.abspath, os.path.realpath):
-        if (path := Path(locate(folder))).is_relative_to(locate(root)):
+        path = Path(locate(folder))
+        if path.is_relative_to(locate(root)):
             return _checked_id(path.relative_to(locate(root)), root)
     name = re.sub(r"[^-\w]", "_", folder.resolve().name)
     return name if re.search(r".-v\d+$", name) else f"{name}-v0"
 
 
 def _checked_id(path: Path, root: Path) -> str:
+    """Returns a path under Minari's folder as a dataset's id. Raises InputError if Minari could not list it."""
     parsed = DATASET_ID_RE.fullmatch(path.as_posix())
     if not (parsed and parsed["version"]):
         raise InputError(
@@ -242,7 +261,7 @@ def _checked_id(path: Path, root: Path) -> str:
 
 
 def _env_spec(game: str, has_config: bool) -> str | None:
-    """For `recover_environment`, where the name alone says how to make the game."""
+    """Returns Gymnasium's spec as JSON, for `recover_environment`, if the name alone says how to make the game."""
     prefix, _, name = game.partition(":")
     spec = gymnasium.registry.get(name) if prefix == "gymnasium" and not has_config else None
     return spec.to_json() if spec and isinstance(spec.entry_point, str) else None

@@ -1,4 +1,4 @@
-"""Pairs of a better and a worse reply to one prompt, from rollouts and from forks."""
+"""Finds pairs of a better and a worse reply to one prompt, in rollouts and in forks."""
 
 import json
 import logging
@@ -8,6 +8,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from trialyard.agents.text.conversation import Chat
 from trialyard.client.client import Client
 from trialyard.datasets.chat import IN_OUR_WORDS, other_moves
 from trialyard.datasets.model_turns import ModelTurn
@@ -23,82 +24,116 @@ log = logging.getLogger("trialyard.datasets")
 async def preference_rows(
     client: Client, selection: Selection, replayer: Replayer, *, metadata: bool
 ) -> AsyncGenerator[Row, None]:
-    """A group is held only until its last trial has been read. Forks join their parent's, whose move is a rival too."""
-    group_by_id, forked_at = dict[str, str](), defaultdict[str, set[int]](set)
-    async with aclosing(replace(selection, with_no_ticks=True).trials(client)) as listed:
-        async for trial, _ in listed:
-            group_by_id[trial.id] = group_by_id.get(trial.parent or "") or group_of(trial)
-            for trial_id in (trial.id, trial.parent) if trial.parent else ():
-                forked_at[trial_id].add(trial.fork_tick or 0)
-    groups, unread, left_out = defaultdict[str, list[Rollout]](list), Counter(group_by_id.values()), list[str]()
+    """Yields a row for each pair of replies, which are compared within each group of trials.
+
+    A fork joins its parent's group, since the parent's move is a rival of the fork's. A group is held in memory only
+    until its last trial has been read.
+    """
+    group_by_id, forked_at = await _list_groups(client, selection)
+    groups = defaultdict[str, list[Rollout]](list)
+    unread = Counter(group_by_id.values())  # the number of trials that each group still waits for
+    left_out: list[str] = []
     async with aclosing(rollouts_by_trial(client, selection)) as trials:
         async for trial, actors, rollouts in trials:
-            if (group := group_by_id.get(trial.id)) is None:  # it has ended since they were listed
+            group = group_by_id.get(trial.id)
+            if group is None:  # the trial has ended since they were listed
                 continue
-            if (ticks := forked_at.pop(trial.id, None)) and is_played_out(trial):
+            ticks = forked_at.pop(trial.id, None)
+            if ticks and is_played_out(trial):
                 try:
-                    moves = await other_moves(client, replayer, trial, actors, ticks)
+                    moves = await other_moves(client, replayer, trial, actors, ticks=ticks)
                 except StoreError:
                     raise
-                except Error as error:
+                except Error as error:  # as when the trial cannot be replayed for its text views
                     left_out.append(str(error))
                 else:
                     rollouts += [Rollout(trial, trial.actor(name), [turn]) for name, turn in moves]
             groups[group] += rollouts
             unread[group] -= 1
-            for row in () if unread[group] else _pairs(groups.pop(group), metadata):
-                yield row
-    for rollouts in groups.values():
+            if not unread[group]:
+                for row in _pairs(groups.pop(group), metadata):
+                    yield row
+    for rollouts in groups.values():  # these waited for a trial that never came, such as a damaged one
         for row in _pairs(rollouts, metadata):
             yield row
     if left_out:
         log.warning("In %d trials, moves that no model made are in no pair. The first: %s", len(left_out), left_out[0])
 
 
+async def _list_groups(client: Client, selection: Selection) -> tuple[dict[str, str], dict[str, set[int]]]:
+    """Returns each trial's group, and the ticks at which each trial forks or was forked, both by the trial's id."""
+    group_by_id: dict[str, str] = {}
+    forked_at = defaultdict[str, set[int]](set)
+    async with aclosing(replace(selection, with_no_ticks=True).trials(client)) as listed:
+        async for trial, _ in listed:
+            group_by_id[trial.id] = group_by_id.get(trial.parent or "") or group_of(trial)
+            if trial.parent:
+                forked_at[trial.id].add(trial.fork_tick or 0)
+                forked_at[trial.parent].add(trial.fork_tick or 0)
+    return group_by_id, forked_at
+
+
 def _position(rollout: Rollout, turn: ModelTurn) -> tuple[str, int, str]:
-    """A fork's first move is made in its parent's position."""
+    """Returns the trial, tick and seat at which a move was made. A fork's first move is made in its parent."""
     trial = rollout.trial
-    return trial.parent if trial.parent and turn.tick == trial.fork_tick else trial.id, turn.tick, rollout.actor.name
+    trial_id = trial.parent if trial.parent and turn.tick == trial.fork_tick else trial.id
+    return trial_id, turn.tick, rollout.actor.name
 
 
 def _moves(rollouts: list[Rollout]) -> Iterator[tuple[Rollout, ModelTurn]]:
-    """One that no model made takes the prompt that a model had in that position, if any, with its history."""
+    """Yields the moves to compare, each with its rollout.
+
+    A move that no model made takes the prompt that a model had in that position, if any did, with its history.
+    """
     moves = [(rollout, turn) for rollout in rollouts for turn in rollout.turns if turn.is_move]
-    prompts = {_position(*move): move[1].completion.prompt for move in moves[::-1] if move[1].completion.form == "text"}
-    forked = {(_position(one, turn), str(turn.effect)) for one, turn in moves if turn.tick == one.trial.fork_tick}
+    prompts: dict[tuple[str, int, str], Chat] = {}  # the first that a model had in each position
+    forked = set()  # the position and effect of each fork's first move
+    for rollout, turn in moves:
+        if turn.completion.form == "text":
+            prompts.setdefault(_position(rollout, turn), turn.completion.prompt)
+        if turn.tick == rollout.trial.fork_tick:
+            forked.add((_position(rollout, turn), str(turn.effect)))
     for rollout, turn in moves:
         if turn.completion.form == IN_OUR_WORDS:
+            position = _position(rollout, turn)
             # Forks that play the parent's move again measure it better, as they go on like their rivals.
-            if turn.tick != rollout.trial.fork_tick and (_position(rollout, turn), str(turn.effect)) in forked:
+            if turn.tick != rollout.trial.fork_tick and (position, str(turn.effect)) in forked:
                 continue
-            turn.completion.prompt = prompts.get(_position(rollout, turn), turn.completion.prompt)
+            turn.completion.prompt = prompts.get(position, turn.completion.prompt)
         yield rollout, turn
 
 
 @dataclass
 class _Reply:
-    """One reply to a prompt, with all the rollouts in which it was given."""
+    """A reply to a prompt, with all the rollouts in which it was given."""
 
     turn: ModelTurn
     rollouts: list[Rollout]
 
     @property
     def merit(self) -> tuple[float, ...]:
-        return tuple(map(fmean, zip(*(rollout.merit for rollout in self.rollouts), strict=True)))
+        """The mean of each part of its rollouts' merits."""
+        merits = [rollout.merit for rollout in self.rollouts]
+        return tuple(fmean(part) for part in zip(*merits, strict=True))
 
 
 def _pairs(rollouts: list[Rollout], metadata: bool) -> Iterator[Row]:
-    """For each prompt: the best accepted reply, and the worst that did something else and fared worse."""
-    prompts = defaultdict[str, dict[str, _Reply]](dict)
+    """Yields a row for each prompt: the best accepted reply, and the worst that did something else and fared worse."""
+    by_prompt = defaultdict[str, dict[str, _Reply]](dict)
     for rollout, turn in _moves(rollouts):
-        replies = prompts[json.dumps([turn.completion.prompt, turn.completion.tools])]
-        replies.setdefault(json.dumps([turn.message(), turn.is_accepted]), _Reply(turn, [])).rollouts.append(rollout)
-    for replies in prompts.values():
-        ranked = sorted(replies.values(), key=lambda reply: reply.merit)
-        if best := next((reply for reply in reversed(ranked) if reply.turn.is_accepted), None):
-            worse = (one for one in ranked if one.merit < best.merit and one.turn.effect != best.turn.effect)
-            if worst := next(worse, None):
-                yield _as_pair(best, worst, metadata)
+        replies = by_prompt[json.dumps([turn.completion.prompt, turn.completion.tools])]
+        reply = replies.setdefault(json.dumps([turn.message(), turn.is_accepted]), _Reply(turn, []))
+        reply.rollouts.append(rollout)
+    for replies in by_prompt.values():
+        ranked = sorted(replies.values(), key=lambda reply: reply.merit)  # the worst first
+        accepted = [reply for reply in ranked if reply.turn.is_accepted]
+        if not accepted:
+            continue
+        best = accepted[-1]
+        for rival in ranked:
+            if rival.merit < best.merit and rival.turn.effect != best.turn.effect:
+                yield _as_pair(best, rival, metadata)
+                break
 
 
 def _as_pair(best: _Reply, worst: _Reply, metadata: bool) -> Row:
@@ -109,7 +144,7 @@ def _as_pair(best: _Reply, worst: _Reply, metadata: bool) -> Row:
     if metadata:
         row |= {"group": group_of(best.rollouts[0].trial), "tick": best.turn.tick, "seat": best.rollouts[0].actor.name}
         for side, reply in (("chosen", best), ("rejected", worst)):
-            row[f"{side}_trials"] = [one.trial.id for one in reply.rollouts]
-            row[f"{side}_outcomes"] = [one.actor.outcome for one in reply.rollouts]
-            row[f"{side}_return"] = fmean(one.actor.total_reward for one in reply.rollouts)
+            row[f"{side}_trials"] = [rollout.trial.id for rollout in reply.rollouts]
+            row[f"{side}_outcomes"] = [rollout.actor.outcome for rollout in reply.rollouts]
+            row[f"{side}_return"] = fmean(rollout.actor.total_reward for rollout in reply.rollouts)
     return row

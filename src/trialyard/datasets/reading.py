@@ -43,7 +43,10 @@ class Stretch:
 
 
 class TrialReading:
-    """Makes stretches of one trial's record."""
+    """Makes stretches of one trial's record, for the seats of some of its actors.
+
+    With `with_inherited`, a fork's stretches have the ticks that it inherited too.
+    """
 
     def __init__(
         self, trial: TrialResult, actors: list[ActorResult], selection: Selection, *, with_inherited: bool = False
@@ -56,20 +59,24 @@ class TrialReading:
         self.is_graded = any(actor.feedback is not None for actor in actors)
 
     def of_whole(self, params: pb.TrialParams, spec: CompiledSpec, record: pb.Record) -> Stretch:
-        """Returns all of a record that came in one piece."""
+        """Returns one stretch for all of a record that came in one piece."""
         reader = self._reader(params)
         reader.read(record)
         self._finish(reader)
         if self.is_graded:
             reader.add_feedback(entry for entry in record.entries if entry.HasField("feedback"))
-        return Stretch(self._trial, params, Seating(params, spec), reader.rules, reader.rest())
+        return Stretch(self._trial, params, Seating(params, spec), rules=reader.rules, seats=reader.rest())
 
     async def of_parts(
         self, record: Parts, feedback: SortedFeedback | None = None, *, whole: bool = False
     ) -> AsyncGenerator[Stretch, None]:
-        """Yields what each part completes and then the rest; or if `whole`, all of it at the end."""
+        """Yields a stretch of the transitions that each part of a record completes, and then one of the rest.
+
+        With `whole`, it yields only one stretch, at the end.
+        """
         async with aclosing(record) as parts:
-            check_recorded(heading := await anext(parts))
+            heading = await anext(parts)
+            check_recorded(heading)
             params = heading.params
             seating = Seating(params, spec_of(heading.spec.SerializeToString()))
             reader = self._reader(params)
@@ -77,12 +84,14 @@ class TrialReading:
                 reader.read(part.record)
                 if feedback:
                     reader.add_feedback(feedback.take_before(reader.tick))
-                if not whole and (complete := reader.take_complete()):
-                    yield Stretch(self._trial, params, seating, reader.rules, complete)
+                if whole:
+                    continue
+                if complete := reader.take_complete():
+                    yield Stretch(self._trial, params, seating, rules=reader.rules, seats=complete)
         self._finish(reader)
         if feedback:
             reader.add_feedback(feedback.take_before(reader.tick + 1))
-        yield Stretch(self._trial, params, seating, reader.rules, reader.rest())
+        yield Stretch(self._trial, params, seating, rules=reader.rules, seats=reader.rest())
 
     def _reader(self, params: pb.TrialParams) -> TransitionReader:
         actors = self._trial.actors
@@ -90,6 +99,7 @@ class TrialReading:
         return TransitionReader(params, self._seats, with_inherited=self._with_inherited, without_given=without_given)
 
     def _finish(self, reader: TransitionReader) -> None:
+        """Gives the reader what the selection pays for forfeits, and then the record's last tick."""
         for record in self._selection.payments(self._trial):
             reader.read(record)
         reader.read_end()
@@ -98,9 +108,10 @@ class TrialReading:
 async def read_stretches(
     client: Client, selection: Selection, *, whole: bool
 ) -> AsyncGenerator[Iterable[Stretch], None]:
-    """Yields many trials at a time, since a request costs more than a short record does. Each is read as it is used.
+    """Yields the stretches of a selection's trials, in groups. A group's records are decoded only as it is iterated.
 
-    With `whole`, each trial is one stretch, which need not have its feedback.
+    Short records are fetched many at a time, since a request costs more than such a record does. With `whole`, each
+    trial is one stretch, which need not have its feedback.
     """
     session = session_of(client)
 
@@ -120,6 +131,7 @@ async def read_stretches(
     async with aclosing(selection.groups(client, 1 if selection.live else _TRIALS_AT_ONCE)) as groups:
         async for waiting in groups:
             while waiting:
+                # The reply may cover only the first of these trials. A record that must be read in parts is left empty.
                 reply = await session.api.call("ReadRecords", pb.TrialIds(ids=[trial.id for trial, _ in waiting]))
                 specs = [spec_of(spec.SerializeToString()) for spec in reply.specs]
                 short = []
@@ -127,7 +139,7 @@ async def read_stretches(
                     if stored.HasField("params"):
                         short.append((trial, actors, stored, specs[stored.spec]))
                         continue
-                    yield starmap(read_short, short)
+                    yield starmap(read_short, short)  # the earlier trials come first
                     short = []
                     async with aclosing(_unless_lost(client, selection, trial, read_long(trial, actors))) as long:
                         async for stretches in long:
@@ -142,15 +154,18 @@ async def read_trials(
     """Yields what `read` makes of each trial, one trial at a time."""
     async with aclosing(selection.trials(client)) as trials:
         async for trial, actors in trials:
-            async with aclosing(_unless_lost(client, selection, trial, read(trial, actors))) as found:
-                async for item in found:
+            async with aclosing(_unless_lost(client, selection, trial, read(trial, actors))) as items:
+                async for item in items:
                     yield item
 
 
 async def _unless_lost(
     client: Client, selection: Selection, trial: TrialResult, items: AsyncGenerator[Item, None]
 ) -> AsyncGenerator[Item, None]:
-    """Leaves out a damaged trial, and names it. If some of it was given out already, DamagedTrialError is raised."""
+    """Yields a trial's items, but leaves out a damaged trial and names it. A live reading also skips a deleted one.
+
+    If some of a damaged trial's items were given out already, DamagedTrialError is raised.
+    """
     has_begun = False
     try:
         async with aclosing(items):

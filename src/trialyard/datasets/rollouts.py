@@ -1,4 +1,4 @@
-"""Models' whole episodes: a row for each, for reinforcement learning."""
+"""Writes each model's whole part in a trial as one row, for reinforcement learning."""
 
 import logging
 from collections.abc import AsyncGenerator, Sequence
@@ -23,60 +23,82 @@ Row = dict[str, Any]
 
 @dataclass
 class Rollout:
+    """A model's turns in one seat of one trial."""
+
     trial: TrialResult
     actor: ActorResult
     turns: list[ModelTurn]
 
     @property
     def forfeited(self) -> bool:
-        """Or ended by another fault of its own."""
+        """Whether the seat forfeited, or ended by another fault of its own."""
         return fault_of(self.trial, self.actor) is not None
 
     @property
     def merit(self) -> tuple[float, float, float]:
-        """A forfeit comes last, though it may have earned more than a loss does."""
+        """A sort key for how well the rollout went: by outcome, and then by return.
+
+        A forfeit comes last, though it may have earned more than a loss does.
+        """
         points = {Outcome.WIN: 1, Outcome.LOSS: -1}
         return -self.forfeited, points.get(self.actor.outcome or Outcome.DRAW, 0), self.actor.total_reward
 
 
 Read = tuple[TrialResult, list[ActorResult], list[Rollout]]
+"""A trial, its selected seats, and the rollouts of those that a model played."""
 
 
 def is_played_out(trial: TrialResult) -> bool:
-    """The return of one that an outage or a client ended is no result."""
+    """Returns whether a trial's returns are results, which they are not if an outage or a client ended it."""
     return not (is_stopped(trial) or is_outage(trial))
 
 
 async def rollouts_by_trial(client: Client, selection: Selection) -> AsyncGenerator[Read, None]:
+    """Yields each selected trial with its rollouts. A trial that was not played out has none."""
+
     async def read(trial: TrialResult, actors: list[ActorResult]) -> AsyncGenerator[Read, None]:
         turns = await model_turns(selection.record(client, trial), trial, actors) if is_played_out(trial) else {}
         yield trial, actors, [Rollout(trial, actor, turns[actor.name]) for actor in actors if actor.name in turns]
 
-    async with aclosing(read_trials(client, replace(selection, with_no_ticks=True), read)) as found:
-        async for one in found:
-            yield one
+    async with aclosing(read_trials(client, replace(selection, with_no_ticks=True), read)) as trials:
+        async for with_rollouts in trials:
+            yield with_rollouts
 
 
 async def rollout_rows(client: Client, selection: Selection) -> AsyncGenerator[Row, None]:
+    """Yields a row of the format `rollouts` for each rollout, and warns at the end if any lacked token ids."""
     without_ids = 0
     async with aclosing(rollouts_by_trial(client, selection)) as trials:
         async for _, _, rollouts in trials:
             for rollout in rollouts:
-                yield (row := _as_row(rollout))
-                without_ids += row["sequences"] is None
+                row = _as_row(rollout)
+                yield row
+                if row["sequences"] is None:
+                    without_ids += 1
     if without_ids:
         log.warning("No token ids in %d of the episodes. vLLM gives them with extra.return_token_ids=true", without_ids)
 
 
 def _as_row(rollout: Rollout) -> Row:
-    messages, start, replies = Chat(), 0, []
+    """Returns a rollout's row. A prompt that goes on from the last reply adds only its new messages to it."""
+    messages = Chat()
+    replies = []
+    start = 0  # where the present conversation begins in `messages`
     for turn in rollout.turns:
         prompt = turn.completion.prompt
         if _bare(prompt[: len(messages) - start]) != _bare(messages[start:]):
             start = len(messages)
         messages += [*prompt[len(messages) - start :], turn.message(whole=True)]
-        about = {"accepted": not turn.any_problem, "problem": turn.any_problem, "reward": turn.reward}
-        replies.append({"tick": turn.tick, "prompt_start": start, "message": len(messages) - 1, **about})
+        replies.append(
+            {
+                "tick": turn.tick,
+                "prompt_start": start,
+                "message": len(messages) - 1,
+                "accepted": not turn.any_problem,
+                "problem": turn.any_problem,
+                "reward": turn.reward,
+            }
+        )
     columns = origin(rollout.trial, rollout.actor)
     return {
         "reward": columns.pop("return"),
@@ -92,29 +114,36 @@ def _as_row(rollout: Rollout) -> Row:
 
 
 def _bare(messages: Chat) -> Chat:
-    """Reasoning is not sent again with a reply's text."""
+    """Returns messages without their reasoning, which is not sent again with a reply's text."""
     return [{key: value for key, value in message.items() if key != "reasoning_content"} for message in messages]
 
 
 def _sequences(turns: Sequence[ModelTurn]) -> list[Row] | None:
-    """A turn goes on in the last sequence only if its prompt begins with those very tokens."""
+    """Returns the turns' tokens as sequences, in the form that TRL takes, or None if any turn lacks its token ids.
+
+    A turn goes on in the last sequence only if its prompt begins with those very tokens.
+    """
     if not all(turn.completion.prompt_token_ids and turn.completion.token_ids for turn in turns):
         return None
     sequences: list[Row] = []
     for turn in turns:
-        prompt, sampled = turn.completion.prompt_token_ids, turn.completion.token_ids
+        prompt = turn.completion.prompt_token_ids
+        sampled = turn.completion.token_ids
         so_far = sequences[-1]["prompt_ids"] + sequences[-1]["completion_ids"] if sequences else None
         if so_far is None or prompt[: len(so_far)] != so_far:
             sequences.append(
                 {"prompt_ids": prompt, "completion_ids": [], "logprobs": [], "env_mask": [], "accepted_mask": []}
             )
             so_far = prompt
-        sequence, context = sequences[-1], prompt[len(so_far) :]
+        sequence = sequences[-1]
+        context = prompt[len(so_far) :]  # the tokens since the last reply, which the model did not sample
         sequence["completion_ids"] += context + sampled
         sequence["env_mask"] += [0] * len(context) + [1] * len(sampled)
         sequence["accepted_mask"] += [0] * len(context) + [int(not turn.any_problem)] * len(sampled)
-        logprobs = [one.get("logprob") for one in turn.completion.logprobs if isinstance(one, dict)]
-        are_numbers = len(logprobs) == len(sampled) and all(type(one) in (int, float) for one in logprobs)
-        is_whole = sequence["logprobs"] is not None and are_numbers
-        sequence["logprobs"] = sequence["logprobs"] + [0.0] * len(context) + logprobs if is_whole else None
+        logprobs = [entry.get("logprob") for entry in turn.completion.logprobs if isinstance(entry, dict)]
+        are_numbers = len(logprobs) == len(sampled) and all(type(logprob) in (int, float) for logprob in logprobs)
+        if are_numbers and sequence["logprobs"] is not None:
+            sequence["logprobs"] += [0.0] * len(context) + logprobs
+        else:  # a sequence has the log-probabilities of all its turns, or of none
+            sequence["logprobs"] = None
     return sequences

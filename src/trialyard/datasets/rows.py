@@ -1,4 +1,4 @@
-"""A decision as a row of a table, and the columns that say where a row comes from."""
+"""Turns a decision into a row of a table, and makes the columns that say where a row comes from."""
 
 import json
 import zlib
@@ -17,11 +17,12 @@ from trialyard.spec.spaces.space import Space
 
 
 def as_row(decision: Decision, convert: Callable[[Space, Any], Any]) -> dict[str, Any]:
-    trial, actor = decision.trial, decision.actor
-    observations, actions = (
-        context_of(decision).actor_class.observation_space,
-        context_of(decision).actor_class.action_space,
-    )
+    """Returns a decision's row. `convert` gives an observation or action of a space the form that the file needs."""
+    trial = decision.trial
+    actor = decision.actor
+    actor_class = context_of(decision).actor_class
+    observations = actor_class.observation_space
+    actions = actor_class.action_space
     assert actions
     is_given = decision.played_by == GIVEN
     feedback = decision.feedback
@@ -41,7 +42,7 @@ def as_row(decision: Decision, convert: Callable[[Space, Any], Any]) -> dict[str
         "truncated": decision.truncated,
         "note": decision.note,
         "rejected": decision.rejected,
-        "outcome": actor.outcome and str(actor.outcome),
+        "outcome": str(actor.outcome) if actor.outcome else None,
         "end_reason": str(trial.end.reason),
         "info": data_to_json(decision.info),
         "config": trial.config,
@@ -52,14 +53,14 @@ def as_row(decision: Decision, convert: Callable[[Space, Any], Any]) -> dict[str
         "task": trial.properties.get(TASK),
         "weights": None if is_given else actor.weights,
         "parent": trial.parent,
-        "feedback": feedback and feedback.value,
-        "feedback_sources": feedback and [asdict(source) for source in feedback.sources],
+        "feedback": feedback.value if feedback else None,
+        "feedback_sources": [asdict(source) for source in feedback.sources] if feedback else None,
     }
 
 
 def origin(trial: TrialResult, actor: ActorResult) -> dict[str, Any]:
-    """Where a conversation comes from, and how that ended."""
-    return {
+    """Returns the columns that say which trial and seat a conversation comes from, and how the seat fared."""
+    columns: dict[str, Any] = {
         "trial": trial.id,
         "group": group_of(trial),
         "rollout": trial.rollout,
@@ -68,15 +69,22 @@ def origin(trial: TrialResult, actor: ActorResult) -> dict[str, Any]:
         "task": trial.properties.get(TASK),
         "seat": actor.name,
         "actor": actor.label,
-        **({"weights": actor.weights} if actor.weights else {}),
-        **({"parent": trial.parent, "fork_tick": trial.fork_tick} if trial.parent else {}),
-        "return": actor.total_reward,
-        "outcome": actor.outcome and str(actor.outcome),
     }
+    if actor.weights:
+        columns["weights"] = actor.weights
+    if trial.parent:
+        columns["parent"] = trial.parent
+        columns["fork_tick"] = trial.fork_tick
+    columns["return"] = actor.total_reward
+    columns["outcome"] = str(actor.outcome) if actor.outcome else None
+    return columns
 
 
 def group_of(trial: TrialResult) -> str:
-    """Trials that were not played as rollouts are grouped by their task, or else by their game and seed."""
+    """Returns the name of the group of trials that a trial can be compared with.
+
+    Trials that were not played as rollouts are grouped by their task, or else by their game, config and seed.
+    """
     if GROUP in trial.properties:
         return trial.properties[GROUP]
     if TASK in trial.properties:
@@ -86,4 +94,5 @@ def group_of(trial: TrialResult) -> str:
 
 
 def as_line(row: dict[str, Any]) -> bytes:
+    """Returns a row as a line of JSON Lines."""
     return strict_json(row).encode() + b"\n"

@@ -1,4 +1,4 @@
-"""Which trials, and which of their seats, a dataset is made of."""
+"""Chooses the trials, and the seats in them, that a dataset is made of."""
 
 import logging
 from collections.abc import AsyncGenerator, Collection, Mapping
@@ -24,6 +24,8 @@ log = logging.getLogger("trialyard.client")
 
 @dataclass(frozen=True)
 class Selection:
+    """The filters of one reading or export. Most fields are the arguments of `ty.decisions`."""
+
     run: str | None = None
     game: str | None = None
     actor: str | None = None
@@ -33,34 +35,43 @@ class Selection:
     success: bool | None = None
     live: bool = False
     cursor: str | None = None
-    """Of a live reading: a trial's, a decision's or an episode's."""
+    """The place from which a live reading goes on: the cursor of a trial, a decision or an episode."""
     forfeit_reward: float | None = None
-    """For the forfeits of trials that had none."""
+    """The reward for a forfeit in trials that did not say what one earns."""
     checks_forfeits: bool = False
-    """Without that, a forfeit must not beat a game that was played out."""
+    """Whether to refuse trials in which a forfeit beats a game that was played out, if `forfeit_reward` is None."""
     damaged: set[str] = field(default_factory=set)
-    """The ids of trials to leave out."""
+    """The ids of the trials that have been found damaged, and are left out."""
     with_no_ticks: bool = False
-    """Also trials that ended before their first step, as by a forfeit."""
+    """Whether to include trials that ended before their first step, as by a forfeit."""
     reviews: bool = False
-    """Also the forks of reviews."""
+    """Whether to include the forks of reviews."""
 
     def __post_init__(self) -> None:
         check_forfeit_reward(self.forfeit_reward or 0)
 
     async def trials(self, client: Client) -> AsyncGenerator[tuple[TrialResult, list[ActorResult]], None]:
-        """Those that had ended when it began. Raises NotFoundError if one of them is deleted before its turn."""
+        """Yields each selected trial with its selected seats.
+
+        Unless the reading is live, those are the trials that had ended when it began. It raises NotFoundError if one of
+        them is deleted before its turn.
+        """
         expected = {} if self.live else await self._listed(client)
         async with aclosing(self._matching(client)) as results:
             async for trial, succeeded in results:
-                if _counts(trial) if self.live else expected.pop(trial.id, None) == wire_of(trial).started_at:
+                if self.live:
+                    is_wanted = _counts(trial)
+                else:
+                    listed_start = expected.pop(trial.id, None)
+                    is_wanted = listed_start == wire_of(trial).started_at
+                if is_wanted:
                     priced = forfeits.with_reward(trial, self.forfeit_reward)
                     if seats := self._seats(priced, succeeded):
                         yield priced, seats
                 if not (self.live or expected):
                     return
-        for trial_id in expected:
-            raise NotFoundError(f"trial '{trial_id}' was deleted while the dataset was being read")
+        if expected:
+            raise NotFoundError(f"trial '{next(iter(expected))}' was deleted while the dataset was being read")
 
     async def record(self, client: Client, trial: TrialResult) -> Parts:
         """Reads a trial's record, with what `forfeit_reward` adds to it."""
@@ -81,29 +92,36 @@ class Selection:
         log.warning("A trial is left out of a live reading: %s", error)
 
     def payments(self, trial: TrialResult) -> list[pb.Record]:
+        """Returns the entries that `forfeit_reward` and an evaluation's failures add to a trial's record."""
         return forfeits.payments(trial, self.forfeit_reward)
 
     async def groups(
         self, client: Client, size: int
     ) -> AsyncGenerator[list[tuple[TrialResult, list[ActorResult]]], None]:
+        """Yields the selected trials in lists of `size`. The last list is shorter, and may be empty."""
         group = []
         async with aclosing(self.trials(client)) as trials:
-            async for found in trials:
-                group.append(found)
+            async for selected in trials:
+                group.append(selected)
                 if len(group) == size:
                     yield group
                     group = []
         yield group
 
     async def _listed(self, client: Client) -> dict[str, float]:
-        """Each trial's id, with its start to tell it from a later one of that id. Of a run, the tries that counted."""
-        listed, counted = {}, dict[str, set[str]]()
+        """Returns the start time of each trial to read, by its id. The time tells it from a later trial of that id.
+
+        Of an evaluation, only the tries that its report counts are listed.
+        """
+        listed = {}
+        counted: dict[str, set[str]] = {}  # by an evaluation's name: the ids of its tries that count
         check = forfeits.ForfeitCheck() if self.checks_forfeits and self.forfeit_reward is None else None
         async with aclosing(self._matching(client)) as results:
             async for trial, succeeded in results:
                 name = trial.properties.get(RUN) if SETTINGS in trial.properties else None
                 if name is not None and name not in counted:
-                    counted[name] = {result.id for result in (await recorded_scores(client, name)).counted()}
+                    scores = await recorded_scores(client, name)
+                    counted[name] = {result.id for result in scores.counted()}
                 if trial.id not in self.damaged and (name is None or trial.id in counted[name]):
                     listed[trial.id] = wire_of(trial).started_at
                     if check:
@@ -116,11 +134,13 @@ class Selection:
     async def _matching(self, client: Client) -> AsyncGenerator[tuple[TrialResult, Collection[str] | None], None]:
         """Yields trials, each with the names of the seats that pass the filter by success, if there is one."""
         by_success = None if self.success is None else SuccessFilter(session_of(client), self.success, self.actor)
-        properties = {**(self.properties or {}), **({} if self.run is None else {RUN: self.run})}
-        wanted = trial_filter("ended", None, properties, "", self.game, self.actor, self.outcome)
+        properties = {**(self.properties or {})}
+        if self.run is not None:
+            properties[RUN] = self.run
+        wanted = trial_filter("ended", None, properties, game=self.game, actor=self.actor, outcome=self.outcome)
         cursor, given_out = split_cursor(self.cursor)
         resume_from(wanted, cursor, live=self.live)
-        wanted.repeats_cursor = bool(given_out)
+        wanted.repeats_cursor = bool(given_out)  # the cursor's own trial may have items left to give out
         unasked = unasked_property(wanted, reviews=self.reviews)
         async with aclosing(session_of(client).ended(wanted, live=self.live, without_property=unasked)) as results:
             async for trial in results:
@@ -130,6 +150,7 @@ class Selection:
                         yield trial, succeeded
 
     def _seats(self, trial: TrialResult, succeeded: Collection[str] | None) -> list[ActorResult]:
+        """Returns a trial's players that pass the filters by actor, outcome and success."""
         return [
             seat
             for seat in seats_called(trial, self.actor)
@@ -140,9 +161,13 @@ class Selection:
 
 
 def invalid_value(trial: TrialResult, where: str, problem: str) -> InputError:
+    """Returns the error for a recorded value that is not in its space."""
     return InputError(f"trial '{trial.id}' has an invalid value {where} ({problem}): delete it or filter it out")
 
 
 def _counts(trial: TrialResult) -> bool:
-    """Returns whether a trial is its game's result. Where a run stops early is known only later."""
+    """Returns whether a trial is its game's result, as far as the trial alone can tell.
+
+    An evaluation's outage is not. Whether a game lies beyond its run's early stop is known only later.
+    """
     return SETTINGS not in trial.properties or not (is_outage(trial) or is_stopped(trial))

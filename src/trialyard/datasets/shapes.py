@@ -15,6 +15,8 @@ _INT64 = range(-(2**63), 2**63)
 
 
 class _Kind(Enum):
+    """The kinds of value that the loader tells apart, other than objects."""
+
     FLAG = auto()
     INTEGER = auto()
     FLOAT = auto()
@@ -25,7 +27,7 @@ class _Kind(Enum):
 
 
 _TEXTS = {_Kind.TEXT, _Kind.TEXT_LIKE_DATE, _Kind.TEXT_LIKE_JSON}
-_Keys = frozenset[str]  # the kind of an object
+_Keys = frozenset[str]  # an object's kind is the set of its keys
 
 
 class Shape:
@@ -38,7 +40,7 @@ class Shape:
         self._is_json = False
 
     def add(self, value: Any, row: int) -> None:
-        """Takes in the value that this row has here."""
+        """Notes the value that a row has in this place."""
         if value is None:
             return
         if not isinstance(value, dict | list):
@@ -66,6 +68,7 @@ class Shape:
         return any(member.is_misread() for member in self._members.values())
 
     def _add_kind(self, kind: _Kind | _Keys, row: int) -> None:
+        """Notes a kind of value. The place becomes JSON with an empty object, or a container beside another kind."""
         self._first_rows.setdefault(kind, row)
         if self._has_containers and (len(self._first_rows) > 1 or kind == frozenset()):
             self._is_json = True
@@ -81,7 +84,8 @@ class Shape:
         items = self._member(None)
         # Lists of tokens are long, and their extremes show every kind in them.
         are_like_numbers = set(map(type, container)) in ({int}, {float})
-        for value in (min(container), max(container)) if are_like_numbers else container:
+        telling = (min(container), max(container)) if are_like_numbers else container
+        for value in telling:
             items.add(value, row)
 
     def _member(self, key: str | None) -> "Shape":

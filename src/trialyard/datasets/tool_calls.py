@@ -7,12 +7,15 @@ from trialyard.agents.text.conversation import Chat
 
 
 def for_templates(messages: Chat) -> Chat:
-    """Makes each call's arguments an object, since a template quotes a string or fails on it."""
+    """Returns messages with each call's arguments as an object, since a template quotes a string or fails on it."""
     return [_converted(message) if message.get("tool_calls") else message for message in messages]
 
 
 def _converted(message: dict[str, Any]) -> dict[str, Any]:
-    """Moves a call whose arguments are no object into the text, as an empty object would be another call."""
+    """Returns a message with each call's arguments as an object.
+
+    A call whose arguments are no object moves into the message's text, since an empty object would be another call.
+    """
     calls = []
     broken = []
     for call in message["tool_calls"]:

@@ -20,20 +20,23 @@ _MARK = {"verbatim": True}
 
 
 class TuningFile:
-    """Holds the rows in `spool` until the last is known, since any row may bring a new column or type."""
+    """Collects the rows of a file for tuning, and then writes them.
+
+    The rows wait in `spool` until the last is known, since any row may bring a new column or type.
+    """
 
     def __init__(self, spool: IO[bytes]) -> None:
         self._spool = spool
-        self._starts = array("Q", [0])  # of each row in the spool, and then the end of the last
+        self._starts = array("Q", [0])  # where each row begins in the spool, and then where the last ends
         self._layouts: list[tuple[str, ...]] = []  # the columns of each row
-        self._known_layouts: dict[tuple[str, ...], tuple[str, ...]] = {}
-        self._shapes = defaultdict[str, Shape](Shape)
+        self._known_layouts: dict[tuple[str, ...], tuple[str, ...]] = {}  # so that equal layouts share one tuple
+        self._shapes = defaultdict[str, Shape](Shape)  # by column
 
     def __len__(self) -> int:
         return len(self._layouts)
 
     def add(self, row: dict[str, Any]) -> None:
-        """Takes a row whose messages are in the form in which they were recorded."""
+        """Adds a row whose messages are in the form in which they were recorded."""
         row = {name: for_templates(value) if name in _CONVERSATIONS else value for name, value in row.items()}
         row, line = loadable(row)
         for name, value in row.items():
@@ -43,7 +46,7 @@ class TuningFile:
         self._spool.write(line)
 
     def write_to(self, file: IO[bytes]) -> None:
-        """Writes every row with every column, in order but for those that the loader must see first."""
+        """Writes every row with every column, in order except for the rows that the loader must see first."""
         telling = {row for shape in self._shapes.values() for row in shape.telling_rows()}
         first = sorted(telling, key=self._size) if self._may_be_late(max(telling, default=0)) else []
         moved = set(first)
@@ -61,11 +64,15 @@ class TuningFile:
         return self._starts[row + 1] - self._starts[row]
 
     def _may_be_late(self, row: int) -> bool:
-        """Allows for the columns that the rows before it will gain, and for the first row's marks."""
+        """Returns whether a row may begin beyond the loader's first chunk.
+
+        That allows for the columns that the rows before it will gain, and for the first row's marks.
+        """
         most_growth = len(as_line(dict.fromkeys(self._shapes))) + len(_CONVERSATIONS) * len(as_line(_MARK))
         return self._starts[row] + row * most_growth >= FIRST_CHUNK
 
     def _line(self, row: int, marked: list[str]) -> bytes:
+        """Returns a row's line with all of the file's columns. The first message of each `marked` column is marked."""
         self._spool.seek(self._starts[row])
         line = self._spool.read(self._size(row))
         if self._layouts[row] == tuple(self._shapes) and not marked:
