@@ -1,4 +1,4 @@
-"""One seat in many copies of a game, stepped together."""
+"""Steps one seat in many copies of a game together, for the vector bridges."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,6 +15,8 @@ from trialyard.training.setup import Setup
 
 
 class Batch:
+    """The same seat in `count` copies of a game, whose actions and observations come in batches."""
+
     def __init__(self, setup: Setup, count: int) -> None:
         (self._name,) = setup.players
         self.view = SeatView(setup.classes[self._name])
@@ -23,11 +25,13 @@ class Batch:
 
     @property
     def has_begun(self) -> bool:
+        """Whether any episode has been started."""
         return bool(self._seats)
 
     @property
     def seats(self) -> list[EpisodeSeat]:
-        return self._seats or [copy.episode.seats[self._name] for copy in self.copies.all]  # which raises
+        """The seat in each copy's episode. Before the first reset, `copy.episode` raises ContractError here."""
+        return self._seats or [copy.episode.seats[self._name] for copy in self.copies.all]
 
     def start(
         self,
@@ -36,14 +40,16 @@ class Batch:
         draw_seed: Callable[[], int],
         options: Sequence[Options] = (),
     ) -> None:
+        """Starts a new episode in the copies at these indices, as `Copies.start` does."""
         try:
             self.copies.start([self.copies.all[index] for index in indices], seeds, draw_seed, options)
         finally:
             self._seats = [copy.latest.seats[self._name] for copy in self.copies.all if copy.latest]
 
     def play(self, actions: Any, skipped: Sequence[bool] = ()) -> None:
-        """Checks every action before it plays any."""
-        seats, answer_for = self.seats, self.view.answer_for
+        """Sends each copy's action, except where `skipped` is true. It checks every action before it plays any."""
+        seats = self.seats
+        answer_for = self.view.answer_for
         actions = actions.tolist() if self.view.is_discrete and type(actions) is np.ndarray else list(actions)
         if len(actions) != len(seats):
             raise InputError(f"{len(actions)} actions were given for {len(seats)} environments")
@@ -51,23 +57,31 @@ class Batch:
         self.copies.run(answer_all, [(seat, answer_for(action)) for seat, action, skip in chosen if not skip])
 
     def advance(self) -> None:
+        """Waits until each copy's seat is asked to act, or is over."""
         for copy in self.copies.all:
             copy.episode.advance()
 
     def observations(self) -> Any:
-        space, observations = self.view.observation_space, list(map(self.view.observe, self.seats))
-        if isinstance(space, spaces.Box) and (stacked := np.array(observations)).dtype == space.dtype:
-            return stacked  # several times quicker
+        """Returns the copies' observations, batched as Gymnasium's vector environments have them."""
+        space = self.view.observation_space
+        observations = list(map(self.view.observe, self.seats))
+        if isinstance(space, spaces.Box):
+            stacked = np.array(observations)  # several times quicker than `concatenate`
+            if stacked.dtype == space.dtype:
+                return stacked
         batch: Any = create_empty_array(space, len(observations))
         return concatenate(space, observations, batch)
 
     def info(self, index: int) -> dict[str, Any]:
-        return self.view.add_mask(self.copies.all[index].info(seat := self.seats[index]), seat)
+        """Returns one copy's info, with its action mask."""
+        seat = self.seats[index]
+        return self.view.add_mask(self.copies.all[index].info(seat), seat)
 
     def action_masks(self) -> Any:
         return np.array([self.view.flags(seat) for seat in self.seats])
 
 
 def answer_all(answers: list[tuple[EpisodeSeat, Any]]) -> None:
+    """Sends each seat's answer. As one function, it takes only one turn on an inline runner's event loop."""
     for seat, answer in answers:
         seat.answer(answer)

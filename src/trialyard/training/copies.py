@@ -1,4 +1,7 @@
-"""A bridge's copies of one game. Each plays one episode after another, in the same environment if that can be kept."""
+"""Keeps a bridge's copies of one game.
+
+Each copy plays one episode after another, in the same environment if that can be kept between trials.
+"""
 
 import atexit
 import contextlib
@@ -21,34 +24,49 @@ from trialyard.training.setup import Setup
 _IDS_AT_ONCE = 64
 
 Options = dict[str, Any] | None
+"""The options of Gymnasium's `reset`."""
 
 
 class Copy:
+    """A copy of the game, with its latest episode."""
+
     def __init__(self, adapter: Adapter | None, key: str) -> None:
         self.adapter = adapter
         """The game, if it is Gymnasium's or PettingZoo's and runs in this process."""
         self.key = key
-        """What its service keeps the game under. Empty if each trial has a new one."""
+        """The key under which its service keeps the game. It is empty if each trial has a new environment."""
         self.continues = False
+        """Whether the game has been played under that key already."""
         self.latest: Episode | None = None
 
     @property
     def episode(self) -> Episode:
+        """The latest episode. Before the first, it raises ContractError."""
         if self.latest is None:
             raise ContractError("call reset first")
         return self.latest
 
     @property
     def game(self) -> Any:
-        return self.adapter and self.adapter.env
+        """The Gymnasium or PettingZoo environment, if it runs in this process, and else None."""
+        return self.adapter.env if self.adapter else None
 
     def info(self, seat: EpisodeSeat) -> dict[str, Any]:
-        """A new dictionary. From a game in this process come its very objects, where the record has copies."""
-        own = self.adapter.infos.get(seat.name) if self.adapter else seat.turn and seat.turn.info
-        return {**seat.status(), **own} if own else seat.status()
+        """Returns a new dictionary of the game's info for a seat, with what the bridge adds.
+
+        A game in this process gives its very objects, where the record has copies.
+        """
+        games_info: Mapping[str, Any] | None = None
+        if self.adapter:
+            games_info = self.adapter.infos.get(seat.name)
+        elif seat.turn:
+            games_info = seat.turn.info
+        return {**seat.status(), **games_info} if games_info else seat.status()
 
 
 class Copies:
+    """A bridge's `count` copies of its game, and the runner that runs their trials."""
+
     def __init__(self, setup: Setup, count: int) -> None:
         if count < 1:
             raise InputError(f"num_envs is 1 or more, not {count}")
@@ -56,28 +74,30 @@ class Copies:
             raise InputError(f"{count} copies need an environment each: give a function that makes one")
         self._setup = setup
         self._runner: Runner | None = None
-        self._started = 0
-        self._ids: list[str] = []
+        self._started = 0  # episodes are counted only if just a share of them is recorded whole
+        self._ids: list[str] = []  # for the next trials
         self.all = [Copy(setup.make_adapter(), key if setup.can_keep else "") for key in new_ids(count)]
 
     def open(self) -> Runner:
+        """Returns the runner, and opens one first if there is none or it has been closed."""
         if self._runner and self._runner.is_closed:  # by Ctrl-C, or a fork
             self._release()
         if self._runner is None:
-            params, orchestrator, store = self._setup.params, self._setup.orchestrator, self._setup.store
-            is_inline = self._setup.inline and store and not orchestrator
-            self._runner = (
-                InlineRunner(params, store or "") if is_inline else ClientRunner(params, (orchestrator, store))
-            )
+            setup = self._setup
+            if setup.inline and setup.store and not setup.orchestrator:
+                self._runner = InlineRunner(setup.params, setup.store)
+            else:
+                self._runner = ClientRunner(setup.params, (setup.orchestrator, setup.store))
             atexit.register(self.close)  # training scripts seldom close their environments
             # A child of multiprocessing runs this in place of atexit.
             self._finalizer = multiprocessing.util.Finalize(None, self.close, exitpriority=0)
             self.run: Callable[..., None] = self._runner.run
-            self._ids.clear()  # a forked process has its parent's
+            self._ids.clear()  # a forked process has its parent's ids, and must not use them too
             lent.update((copy.key, copy.adapter) for copy in self.all if copy.adapter)
         return self._runner
 
     def trial_id(self, copy: Copy) -> str | None:
+        """Returns the id of a copy's latest trial, if it has one, once the store's other clients can find it."""
         if copy.latest and self._runner:
             self._runner.make_visible(copy.latest.id)
         return copy.latest.id if copy.latest else None
@@ -89,11 +109,12 @@ class Copies:
         draw_seed: Callable[[], int],
         options: Sequence[Options] = (),
     ) -> None:
-        """Starts a trial in each of them. Call `advance` on each episode.
+        """Starts a trial in each of these copies, in place of its last. The caller must then `advance` each episode.
 
-        A trial with no seed draws one for its other actors, and for a game that cannot be kept.
+        A trial with no seed draws one, for its other actors and for a game that cannot be kept.
         """
-        runner, episodes = self.open(), []
+        runner = self.open()
+        episodes = []
         wires = [
             self._params_for(copy, seed, draw_seed, options[index] if options else None)
             for index, (copy, seed) in enumerate(zip(copies, seeds, strict=True))
@@ -113,6 +134,7 @@ class Copies:
             raise
 
     def close(self) -> None:
+        """Ends the running episodes, and closes the runner and the games in this process."""
         with contextlib.ExitStack() as stack:
             for copy in self.all:
                 if copy.adapter:
@@ -122,25 +144,32 @@ class Copies:
     def _params_for(
         self, copy: Copy, seed: int | None, draw_seed: Callable[[], int], options: Options
     ) -> pb.TrialParams:
-        self._ids = self._ids or list(new_ids(_IDS_AT_ONCE))
+        """Returns the parameters in which a copy's next trial differs from the bridge's other trials."""
+        if not self._ids:
+            self._ids = list(new_ids(_IDS_AT_ONCE))
         wire = pb.TrialParams(id=self._ids.pop(), seed=draw_seed() if seed is None else int(seed) % SEED_LIMIT)
         if copy.key:
-            # After a failure, a remote game may be gone.
             wire.reset.keep = copy.key
-            wire.reset.continues = copy.continues and bool(copy.adapter or not (copy.latest and copy.latest.failed))
-            if seed != wire.seed:
+            # After a failure, a remote game may be gone.
+            may_be_gone = not copy.adapter and copy.latest and copy.latest.failed
+            wire.reset.continues = copy.continues and not may_be_gone
+            if seed != wire.seed:  # the game gets the caller's very seed, or none, and not the trial's
                 wire.reset.seed = "" if seed is None else str(int(seed))
         if options:
             if not isinstance(options, Mapping):
                 raise InputError(f"reset's options are a dictionary, not a {type(options).__name__}")
             write_data(wire.reset.options, options)
-        if (share := self._setup.record) < 1:  # evenly spaced, and the first is among them
+        share = self._setup.record
+        if share < 1:  # the episodes that are recorded whole are evenly spaced, and the first is among them
             wire.result_only = math.ceil(share * (self._started + 1)) == math.ceil(share * self._started)
             self._started += 1
         return wire
 
     def _abandon(self, copies: Sequence[Copy], *, finish: bool) -> None:
-        """`finish` lets the other actors play a kept game to its end, where the bridge's seats have left it."""
+        """Closes the latest episodes of these copies, and terminates the trials that the bridge's seats are still in.
+
+        `finish` lets the other actors play a kept game to its end, where the bridge's seats have left it.
+        """
         unfinished = []
         for copy in copies:
             if episode := copy.latest:
@@ -153,6 +182,7 @@ class Copies:
             self._runner.terminate(unfinished)
 
     def _release(self) -> None:
+        """Abandons every episode and closes the runner. The games stay open, so a reset can start again."""
         if self._runner is None:
             return
         atexit.unregister(self.close)
@@ -160,7 +190,8 @@ class Copies:
         try:
             self._abandon(self.all, finish=False)
         finally:
-            runner, self._runner = self._runner, None
+            runner = self._runner
+            self._runner = None
             runner.close()
             for copy in self.all:
                 lent.pop(copy.key, None)

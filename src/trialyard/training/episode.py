@@ -1,4 +1,4 @@
-"""One trial, of which a program plays some seats step by step, from its own thread."""
+"""Lets a program play some seats of one trial step by step, from its own thread."""
 
 import functools
 import queue
@@ -11,17 +11,22 @@ from trialyard.service.actor import Ending, Turn, attempt_of, event_of
 from trialyard.service.external_seat import ExternalSeat, Question, SeatEvent, SeatForwarder, TickComplete
 from trialyard.values import End, EndReason, Feedback, Message, last_flags, stated_flags
 
+# By render mode: what the environment must compute for a bridge's seats, and the name of their implementation.
 RENDER_AIDS = {None: (), "ansi": ("text",), "rgb_array": ("image",)}
+ACTOR_NAMES = {None: "_BridgeActor", "ansi": "_TextBridgeActor", "rgb_array": "_ImageBridgeActor"}
 _UNPRICED = (
     "This game does not say what a forfeit earns, and a learner may prefer nothing to playing on: "
     "set forfeit_reward= to no more than the worst that playing on can earn"
 )
-ACTOR_NAMES = {None: "_BridgeActor", "ansi": "_TextBridgeActor", "rgb_array": "_ImageBridgeActor"}
 
 
 @functools.cache
 def bridge_actor(render_mode: str | None, *, is_alone: bool) -> type[SeatForwarder]:
-    """It has no deadline, since a training loop may stop for as long as it likes."""
+    """Returns the actor class for a bridge's seats, which forwards their events to the episode.
+
+    It has no deadline, since a training loop may stop for as long as it likes. A bridge with several seats must also be
+    told when all of them have been shown a tick.
+    """
     settings = {
         "uses": ("legal_actions", *RENDER_AIDS[render_mode]),
         "response_timeout": 0,
@@ -31,31 +36,49 @@ def bridge_actor(render_mode: str | None, *, is_alone: bool) -> type[SeatForward
 
 
 class EpisodeSeat(ExternalSeat):
-    """A seat in Gymnasium's terms."""
+    """A seat that also keeps Gymnasium's flags for the end of its episode."""
 
-    terminated = truncated = over = False
-    _stated: tuple[bool, bool] | None = None
+    terminated = False
+    truncated = False
+    over = False
+    """Whether the seat has left the game, or the trial has ended."""
     on_news: Callable[[Message | Feedback], None] | None = None
+    """A function that is given each message and feedback that the seat receives."""
+    _stated: tuple[bool, bool] | None = None  # terminated and truncated, if the game has said them of this seat
 
     def apply(self, event: SeatEvent) -> None:
+        """Updates the seat's state from an event."""
         ExternalSeat.apply(self, event)
-        if type(event) is Turn and (extra := event_of(event).extra):
+        if type(event) is Turn:
+            extra = event_of(event).extra
+            if not extra:
+                return
             self._stated = stated_flags(finished=extra.finished, terminated=extra.terminated, truncated=extra.truncated)
+            # A trial's only seat waits for the Ending, which follows at once and has its outcome.
             if self._stated and extra.finished and len(event.seat.actors) > 1:
-                (self.terminated, self.truncated), self.over = self._stated, True
+                self.terminated, self.truncated = self._stated
+                self.over = True
         elif type(event) is Ending:
-            (self.terminated, self.truncated), self.over = self._stated or last_flags(event.end.reason), True
+            self.terminated, self.truncated = self._stated or last_flags(event.end.reason)
+            self.over = True
         elif self.on_news and isinstance(event, Message | Feedback):
             self.on_news(event)
 
     def status(self) -> dict[str, Any]:
-        """What a bridge adds to the game's own info."""
+        """Returns what a bridge adds to the game's own info: how the trial ended, or why a move was rejected."""
         if ending := self.ending:
-            return {"end_reason": str(ending.end.reason), "outcome": ending.outcome and str(ending.outcome)}
-        return {"rejection": rejection} if self.turn and (rejection := self.turn.rejection) else {}
+            return {"end_reason": str(ending.end.reason), "outcome": str(ending.outcome) if ending.outcome else None}
+        rejection = self.turn.rejection if self.turn else None
+        return {"rejection": rejection} if rejection else {}
 
 
 class Episode:
+    """A trial as a bridge plays it. Its seats' events wait in a queue, until the bridge's thread applies them.
+
+    `params` holds only what this trial does not share with the bridge's others. `players` and `observers` name the
+    bridge's seats. `on_over` is called once, when all of its players are over.
+    """
+
     def __init__(
         self,
         params: pb.TrialParams,
@@ -63,9 +86,9 @@ class Episode:
         observers: Sequence[str],
         on_over: Callable[["Episode"], None],
     ) -> None:
-        """`params` holds only what this trial does not share with the bridge's others."""
         self._on_over: Callable[[Episode], None] | None = on_over
-        self.id, self.params = params.id, params
+        self.id = params.id
+        self.params = params
         # The trial waits for this episode's answers, so the queue holds about one tick. None is the trial's end.
         self._events: queue.SimpleQueue[tuple[ExternalSeat, SeatEvent] | Exception | None] = queue.SimpleQueue()
         put = self._events.put
@@ -73,20 +96,26 @@ class Episode:
         self._players = [self.seats[name] for name in players]
         self._has_one_seat = len(self.seats) == 1
         self.has_ended = False
-        self._is_noted = False  # `note_end` has told of an orderly end
-        self._forfeits: list[tuple[ExternalSeat, Ending]] = []  # held back until then
+        self._is_noted = False  # whether `note_end` has told of an orderly end
+        # The Endings of the bridge's own forfeit are held back until then, since an unpriced forfeit is an error.
+        self._forfeits: list[tuple[ExternalSeat, Ending]] = []
         self.failed: Exception | None = None
 
     @property
     def asked(self) -> list[str]:
+        """The names of the bridge's seats that are asked to act."""
         return [seat.name for seat in self._players if seat.is_asked]
 
     @property
     def over(self) -> bool:
+        """Whether all of the bridge's players are over. The trial's other actors may play on."""
         return all(seat.over for seat in self._players)
 
     def note_end(self, end: End, ticks: int, *, forfeit_is_priced: bool) -> None:
-        """Takes the trial's end, from any thread. One that ends before its first tick sends its seats no Ending."""
+        """Tells the episode of its trial's end, from any thread.
+
+        This is needed beside the seats' Endings, since a trial that ends before its first tick sends them none.
+        """
         if self._is_own_forfeit(end) and not forfeit_is_priced:
             self._events.put(InputError(f"trial '{self.id}' ended as {end}. {_UNPRICED}"))
         elif end.ok and (ticks or end.reason != EndReason.TERMINATED):
@@ -95,16 +124,17 @@ class Episode:
             self._events.put(Error(f"trial '{self.id}' ended as {end}"))
 
     def fail(self, error: Exception) -> None:
-        """From any thread."""
+        """Fails the episode, so that `advance` raises this error. It may be called from any thread."""
         self._events.put(error)
 
     def close(self) -> None:
+        """Stops the seats' events from being posted."""
         for seat in self.seats.values():
             seat.close()
 
     def advance(self) -> None:
         """Waits until a seat is asked to act, or all are over. Raises if the trial failed."""
-        has_whole_tick = True
+        has_whole_tick = True  # with several seats, each must have its turn of a tick before any is looked at
         while not (self.failed or (has_whole_tick and self._is_ready())):
             event = self._apply_next()
             if self._has_one_seat:
@@ -121,11 +151,12 @@ class Episode:
             self._on_over = None
 
     def wait_for_others(self) -> None:
-        """Until the seats that the program does not play have finished the game."""
+        """Waits until the seats that the program does not play have finished the game."""
         while not (self.failed or self.has_ended):
             self._apply_next()
 
     def _is_ready(self) -> bool:
+        """Returns whether any of the bridge's players is asked to act, or all of them are over."""
         is_over = True
         for seat in self._players:
             if seat.is_asked:
@@ -137,8 +168,11 @@ class Episode:
         return end.reason == EndReason.FORFEIT and end.actor in self.seats
 
     def _apply_next(self) -> SeatEvent | None:
-        if type(posted := self._events.get()) is not tuple:
-            self.has_ended, self.failed = True, posted if isinstance(posted, Exception) else None
+        """Waits for the next item in the queue, and applies it. Returns the event if a seat was given one."""
+        posted = self._events.get()
+        if type(posted) is not tuple:  # it is the trial's end, or an error
+            self.has_ended = True
+            self.failed = posted if isinstance(posted, Exception) else None
             self._is_noted = not self.failed
             while self._is_noted and self._forfeits:
                 held_by, ending = self._forfeits.pop(0)

@@ -1,4 +1,4 @@
-"""One seat of a trial as a Gymnasium environment."""
+"""Shows one seat of a trial as a Gymnasium environment, or of many trials as a vector environment."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,7 +24,35 @@ from trialyard.training.setup import Others, Setup
 
 
 class GymnasiumEnv(PickledByArguments, gymnasium.Env[Any, Any]):
-    """Each episode is a recorded trial. `seat` defaults to the first player's, and `others` fill the rest in order."""
+    """A Gymnasium environment in which your loop plays one seat of a game. Each episode is a recorded trial.
+
+    It needs the extra `gymnasium`. It can be pickled: the copy has the same arguments, and no episode until it is
+    reset.
+
+    Args:
+        target: The game: its name, a trial file, `ty.TrialParams`, a Gymnasium or PettingZoo environment, or a function
+            that makes one.
+        seat: The name of the seat to play. The default is the first player's.
+        others: The actors that fill the remaining seats, in order. One may be a `ty.Pool`. By default those seats keep
+            the game's own actors.
+        orchestrator: The HOST:PORT of an orchestrator to run the trials, in place of a store. By default one is
+            embedded.
+        store: The store's path, or ":memory:" to throw the trials away at the end. The default is TRIALYARD_STORE, or
+            else `.trialyard/trials.db`.
+        inline: Whether an embedded orchestrator runs the game and its other actors on the thread that steps. The
+            default is True, which is faster. With False, a deadline can end a trial in which one of them hangs.
+        render_mode: "ansi" to render text, or "rgb_array" to render images. By default nothing is rendered.
+        label: What the bridge's seats are called in results. The default is "bridge".
+        properties: Properties to give each trial, by which it can be found. By default it has only the target's.
+        record: The share of episodes that are recorded whole, from 0 to 1. The others keep only their results. The
+            default is 1.
+        forfeit_reward: What a forfeit earns. The default is what the game declares. If neither says, the learner's
+            first forfeit raises `ty.InputError`.
+
+    Attributes:
+        observation_space: The seat's observation space, in Gymnasium's terms.
+        action_space: The seat's action space, likewise.
+    """
 
     metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}  # noqa: RUF012
 
@@ -44,36 +72,79 @@ class GymnasiumEnv(PickledByArguments, gymnasium.Env[Any, Any]):
         forfeit_reward: float | None = None,
     ) -> None:
         setup = Setup.for_one(
-            target, seat, others=others, orchestrator=orchestrator, store=store, inline=inline, label=label,
-            properties=properties, record=record, forfeit_reward=forfeit_reward, render_mode=render_mode,
-        )  # fmt: skip
+            target,
+            seat,
+            others=others,
+            orchestrator=orchestrator,
+            store=store,
+            inline=inline,
+            label=label,
+            properties=properties,
+            record=record,
+            forfeit_reward=forfeit_reward,
+            render_mode=render_mode,
+        )
         (self._name,) = setup.players
         self._view = SeatView(setup.classes[self._name])
         self._copies = Copies(setup, 1)
         (self._copy,) = self._copies.all
-        self.observation_space, self.action_space = self._view.observation_space, self._view.action_space
+        self.observation_space = self._view.observation_space
+        self.action_space = self._view.action_space
         self.render_mode = render_mode
         self._reported_over = False
 
     @property
     def trial_id(self) -> str | None:
+        """The id of the latest episode's trial, or None before the first. Reading it commits the trial so far."""
         return self._copies.trial_id(self._copy)
 
     @property
     def game(self) -> Any:
-        """The Gymnasium or PettingZoo environment behind it, if that is in this process. Else None."""
+        """The Gymnasium or PettingZoo environment behind the bridge, or None unless there is one in this process."""
         return self._copy.game
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Starts a new trial, and waits for the seat's first turn. An unfinished episode is terminated.
+
+        Args:
+            seed: The seed of the game and the other actors. By default a Gymnasium or PettingZoo game goes on from its
+                last episode, and any other gets a seed that is drawn.
+            options: The options for the game's `reset`. By default there are none.
+
+        Returns:
+            The first observation, and an info as `step` gives it.
+
+        Raises:
+            Error: If the trial fails, or meets an outage.
+        """
         super().reset(seed=seed)
         self._copies.start([self._copy], [seed], lambda: int(self.np_random.integers(SEED_LIMIT)), [options])
         self._reported_over = False
         self._copy.episode.advance()
-        return self._view.observe(seat := self._seat), self._view.add_mask(self._copy.info(seat), seat)
+        seat = self._seat
+        return self._view.observe(seat), self._view.add_mask(self._copy.info(seat), seat)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        copy, view = self._copy, self._view
-        seat = (episode := copy.episode).seats[self._name]
+        """Plays an action, and waits for the seat's next turn or the end of its episode.
+
+        Args:
+            action: A value in `action_space`.
+
+        Returns:
+            The observation, the reward, `terminated`, `truncated` and the info. The reward is all that the seat earned
+            until this turn. To the game's own info the bridge adds `action_mask`, `rejection` after a rejected move,
+            and `end_reason` and `outcome` at the trial's end.
+
+        Raises:
+            InputError: If the action cannot be played, which leaves the episode as it was. Also if the seat forfeits,
+                and nothing says what a forfeit earns.
+            ContractError: If no episode is running.
+            Error: If the trial fails, or meets an outage.
+        """
+        copy = self._copy
+        view = self._view
+        episode = copy.episode
+        seat = episode.seats[self._name]
         if self._reported_over:
             raise ContractError("the episode is over: call reset")
         self._copies.run(seat.answer, view.answer_for(action))
@@ -83,12 +154,25 @@ class GymnasiumEnv(PickledByArguments, gymnasium.Env[Any, Any]):
         return view.observe(seat), seat.take_reward(), seat.terminated, seat.truncated, info
 
     def action_masks(self) -> Any:
+        """Returns a boolean array of the actions that are legal now, as `MaskablePPO` takes it.
+
+        All its flags are set if the seat is not asked to act, or the game lists no legal actions.
+
+        Raises:
+            InputError: If the action space is not Discrete, MultiDiscrete or MultiBinary.
+        """
         return self._view.flags(self._seat)
 
     def render(self) -> Any:
+        """Returns the game as the seat sees it: text for "ansi", an RGB array for "rgb_array", or None with no mode.
+
+        Raises:
+            InputError: If the mode is "rgb_array", and the game draws no image for the seat.
+        """
         return rendering(self._seat, self.render_mode)
 
     def close(self) -> None:
+        """Terminates an unfinished episode, and closes the game."""
         self._copies.close()
 
     @property
@@ -97,7 +181,36 @@ class GymnasiumEnv(PickledByArguments, gymnasium.Env[Any, Any]):
 
 
 class GymnasiumVectorEnv(PickledByArguments, VectorEnv):
-    """`num_envs` trials side by side, on the same streams. One that ends is reset by the next step."""
+    """A Gymnasium vector environment in which your loop plays one seat in each of several trials at once.
+
+    The trials share their streams. A copy whose episode has ended is reset by the next step, which ignores its action.
+    It needs the extra `gymnasium`, and can be pickled as `ty.GymnasiumEnv` can.
+
+    Args:
+        target: The game: its name, a trial file, `ty.TrialParams`, a Gymnasium or PettingZoo environment, or a function
+            that makes one.
+        num_envs: The number of copies of the game. With more than one, an outside environment must be given by its name
+            or as a function that makes one.
+        seat: The name of the seat to play. The default is the first player's.
+        others: The actors that fill the remaining seats, in order. One may be a `ty.Pool`. By default those seats keep
+            the game's own actors.
+        orchestrator: The HOST:PORT of an orchestrator to run the trials, in place of a store. By default one is
+            embedded.
+        store: The store's path, or ":memory:" to throw the trials away at the end. The default is TRIALYARD_STORE, or
+            else `.trialyard/trials.db`.
+        inline: Whether an embedded orchestrator runs the game and its other actors on the thread that steps. The
+            default is True, which is faster. With False, a deadline can end a trial in which one of them hangs.
+        label: What the bridge's seats are called in results. The default is "bridge".
+        properties: Properties to give each trial, by which it can be found. By default it has only the target's.
+        record: The share of episodes that are recorded whole, from 0 to 1. The others keep only their results. The
+            default is 1.
+        forfeit_reward: What a forfeit earns. The default is what the game declares. If neither says, the learner's
+            first forfeit raises `ty.InputError`.
+
+    Attributes:
+        single_observation_space: The seat's observation space in one copy. `observation_space` is its batched form.
+        single_action_space: The seat's action space in one copy. `action_space` is its batched form.
+    """
 
     metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
@@ -117,9 +230,17 @@ class GymnasiumVectorEnv(PickledByArguments, VectorEnv):
         forfeit_reward: float | None = None,
     ) -> None:
         setup = Setup.for_one(
-            target, seat, others=others, orchestrator=orchestrator, store=store, inline=inline, label=label,
-            properties=properties, record=record, forfeit_reward=forfeit_reward,
-        )  # fmt: skip
+            target,
+            seat,
+            others=others,
+            orchestrator=orchestrator,
+            store=store,
+            inline=inline,
+            label=label,
+            properties=properties,
+            record=record,
+            forfeit_reward=forfeit_reward,
+        )
         self._batch = Batch(setup, num_envs)
         self.num_envs = num_envs
         self.single_observation_space = self._batch.view.observation_space
@@ -130,20 +251,36 @@ class GymnasiumVectorEnv(PickledByArguments, VectorEnv):
 
     @property
     def games(self) -> list[Any]:
-        """Each copy's Gymnasium or PettingZoo environment, if that is in this process. Else None for each."""
+        """Each copy's Gymnasium or PettingZoo environment, or None for each unless there is one in this process."""
         return [copy.game for copy in self._batch.copies.all]
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        """Starts a new trial in each copy, and waits for the seats' first turns.
+
+        Args:
+            seed: A seed for each copy, or one number, to which each copy adds its index. By default there is none.
+            options: The options for each game's `reset`. Its key "reset_mask" is for the bridge: a boolean array of the
+                copies to reset. The first reset always resets them all.
+
+        Returns:
+            The batched observations, and the batched infos.
+
+        Raises:
+            InputError: If the number of seeds is not `num_envs`.
+            Error: If a trial fails, or meets an outage.
+        """
         options = dict(options or {})
         is_chosen = options.pop("reset_mask", True) | np.full(self.num_envs, not self._batch.has_begun)
         chosen = np.flatnonzero(is_chosen).tolist()
-        seeds = (
-            list(seed)
-            if isinstance(seed, Sequence)
-            else [None if seed is None else int(seed) + i for i in range(self.num_envs)]
-        )
+        seeds: list[int | None]
+        if isinstance(seed, Sequence):
+            seeds = list(seed)
+        elif seed is None:
+            seeds = [None] * self.num_envs
+        else:
+            seeds = [int(seed) + index for index in range(self.num_envs)]
         if len(seeds) != self.num_envs:
             raise InputError(f"{len(seeds)} seeds were given for {self.num_envs} environments")
         if seeds[0] is not None:
@@ -155,6 +292,19 @@ class GymnasiumVectorEnv(PickledByArguments, VectorEnv):
         return self._batch.observations(), self._infos()
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        """Plays an action in each copy, and resets the copies whose episodes ended at the last step.
+
+        Args:
+            actions: A batch in `action_space`.
+
+        Returns:
+            The batched observations, rewards, terminations, truncations and infos, each as `ty.GymnasiumEnv` gives it
+            for one copy. A copy that was reset has its first observation, and a reward of 0.
+
+        Raises:
+            InputError: If any action cannot be played. None of them is played then.
+            Error: If a trial fails, or meets an outage.
+        """
         batch = self._batch
         batch.play(actions if type(actions) is np.ndarray else iterate(self.action_space, actions), self._over)
         if restarted := [index for index, over in enumerate(self._over) if over]:
@@ -169,23 +319,33 @@ class GymnasiumVectorEnv(PickledByArguments, VectorEnv):
         return batch.observations(), rewards, terminated, truncated, self._infos()
 
     def action_masks(self) -> Any:
+        """Returns a boolean array with a row of legal actions for each copy, as `ty.GymnasiumEnv` gives it."""
         return self._batch.action_masks()
 
     def close_extras(self, **_: Any) -> None:
+        """Terminates the unfinished episodes, and closes the games. Gymnasium's `close` calls it.
+
+        Args:
+            **_: The keywords of `close`, which are ignored.
+        """
         self._batch.copies.close()
 
     def _draw_seed(self) -> int:
         return int(self.np_random.integers(SEED_LIMIT))
 
     def _infos(self) -> dict[str, Any]:
-        view, seats, infos = self._batch.view, self._batch.seats, dict[str, Any]()
-        owns = [copy.info(seat) for copy, seat in zip(self._batch.copies.all, seats, strict=True)]
+        """Returns the copies' infos in Gymnasium's batched form, where `_KEY` says which copies have each KEY."""
+        view = self._batch.view
+        seats = self._batch.seats
+        by_copy = [copy.info(seat) for copy, seat in zip(self._batch.copies.all, seats, strict=True)]
+        infos: dict[str, Any] = {}
         # `_add_info` takes as long as a step, so the masks that every copy has are stacked at once.
-        if view.is_discrete and not any("action_mask" in own for own in owns):
-            infos.update(action_mask=np.array(list(map(view.mask, seats))), _action_mask=np.ones(len(seats), bool))
+        if view.is_discrete and not any("action_mask" in info for info in by_copy):
+            infos["action_mask"] = np.array(list(map(view.mask, seats)))
+            infos["_action_mask"] = np.ones(len(seats), bool)
         else:
-            owns = list(map(view.add_mask, owns, seats))
-        for index, own in enumerate(owns):
-            if own:
-                infos = self._add_info(infos, own, index)
+            by_copy = list(map(view.add_mask, by_copy, seats))
+        for index, info in enumerate(by_copy):
+            if info:
+                infos = self._add_info(infos, info, index)
         return infos

@@ -24,20 +24,22 @@ from trialyard.spec.spaces.space import MessageSpace, Space
 from trialyard.spec.spec import ActorClass
 from trialyard.training.setup import load_game
 
-MOST_ACTIONS = 2**16
+MOST_ACTIONS = 2**16  # in a Discrete space that stands for a range of integers, or for several fields
 
 
 @dataclass
 class _Leaf:
-    """One scalar field, or one list of scalars, somewhere in a message."""
+    """A scalar field, or a list of scalars, somewhere in a message."""
 
     path: tuple[str, ...]
+    """The names of the fields that lead to it."""
     space: Any
     choices: list[Any] | None
-    """What each index means, for a field with few values. None among them stands for unset."""
+    """The value that each index means, for a field with few values. None among them stands for unset."""
     repeated: bool
 
     def read(self, message: Any) -> Any:
+        """Returns the field's value in a message, as a value of its Gymnasium space."""
         for name in self.path[:-1]:
             message = getattr(message, name)
         value = getattr(message, self.path[-1])
@@ -51,6 +53,7 @@ class _Leaf:
         return np.int64(self.choices.index(None if unset else value))
 
     def write(self, message: Any, value: Any) -> None:
+        """Sets the field in a message, from a value of its Gymnasium space."""
         for name in self.path[:-1]:
             message = getattr(message, name)
         items = np.asarray(value).reshape(-1).tolist()
@@ -67,7 +70,18 @@ class _Leaf:
 class ArrayMapping:
     """Turns one seat's observations and actions into a bridge's arrays, and back.
 
-    It takes a game and the name of a seat, by default the first player's. An actor gives it its own `ty.Seat`.
+    With it, a policy that learnt on a bridge can play as an actor. It needs the extra `gymnasium`.
+
+    Args:
+        target: The game, as a bridge takes it. An actor gives its own `ty.Seat` instead.
+        seat: The name of a seat in that game. The default is the first player's.
+
+    Attributes:
+        observation_space: The seat's observation space, in Gymnasium's terms.
+        action_space: The seat's action space, likewise.
+
+    Raises:
+        InputError: If the seat is unknown or an observer's, or one of its spaces has no form in Gymnasium.
     """
 
     observation_space: Any
@@ -75,45 +89,81 @@ class ArrayMapping:
 
     def __init__(self, target: Any, seat: str | None = None) -> None:
         if not isinstance(target, Seat | ActorClass):
-            classes = classes_of(params := load_game(target))
-            if (seat := seat or next(iter(players(params)), "")) not in classes:
+            params = load_game(target)
+            classes = classes_of(params)
+            seat = seat or next(iter(players(params)), "")
+            if seat not in classes:
                 raise InputError(f"the game has no seat '{seat}'; {choose_from(seat, classes)}")
             target = classes[seat]
         if target.action_space is None:
             raise InputError("an observer has no actions to map")
         self._observations = mapped(target.observation_space, is_action=False)
         self._actions = mapped(target.action_space, is_action=True)
-        self.observation_space, self.action_space = self._observations.space, self._actions.space
+        self.observation_space = self._observations.space
+        self.action_space = self._actions.space
 
     def observation_to_array(self, observation: Any) -> Any:
-        """What a bridge would return for `turn.observation`: an array, or a dictionary or tuple of them."""
+        """Returns an observation as a bridge would: as an array, or a dictionary or tuple of arrays.
+
+        Args:
+            observation: An observation as an actor gets it, in `turn.observation`.
+        """
         return self._observations.to_array(observation)
 
     def observation_from_array(self, array: Any) -> Any:
+        """Returns an observation as an actor would get it.
+
+        Args:
+            array: A value in `observation_space`.
+        """
         return self._observations.from_array(array)
 
     def action_to_array(self, action: Any) -> Any:
+        """Returns an action as a value in `action_space`.
+
+        Args:
+            action: An action as an actor returns it.
+        """
         return self._actions.to_array(action)
 
     def action_from_array(self, array: Any) -> Any:
-        """What an actor returns for a policy's choice. Raises InputError if it is not in the action space."""
+        """Returns the action that an actor gives for a policy's choice.
+
+        Args:
+            array: A value in `action_space`.
+
+        Raises:
+            InputError: If a choice is not in the action space.
+        """
         return self._actions.from_array(array)
 
     def action_mask(self, turn: Turn | None) -> Any:
-        """The flags that a bridge's `action_masks()` gives. All are set if the game lists no legal actions."""
+        """Returns a boolean array of a turn's legal actions, as a bridge's `action_masks()` gives it.
+
+        All its flags are set if the game lists no legal actions. A MultiDiscrete or MultiBinary action has a flag for
+        each value of each choice.
+
+        Args:
+            turn: The turn that an actor is asked in. With None, all the flags are set.
+
+        Raises:
+            InputError: If the action space is not Discrete, MultiDiscrete or MultiBinary.
+        """
         space = self.action_space
         if isinstance(space, spaces.Discrete):
-            legal = turn and turn.legal_actions
+            legal = turn.legal_actions if turn else None
             mask = np.full(int(space.n), legal is None)
             mask[[self._actions.to_array(action) - space.start for action in legal or ()]] = True
             return mask
         if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
             size = space.nvec.sum() if isinstance(space, spaces.MultiDiscrete) else 2 * np.prod(space.shape)
-            return np.ones(size, bool) if turn is None or (mask := turn.action_mask) is None else mask
+            games_mask = None if turn is None else turn.action_mask
+            return np.ones(size, bool) if games_mask is None else games_mask
         raise InputError(f"only Discrete, MultiDiscrete and MultiBinary actions have a mask, and these are {space}")
 
 
 def mapped(space: Space, *, is_action: bool) -> "_Values | _Messages":
+    """Returns the mapping of a space: its Gymnasium `space`, with `to_array` and `from_array` for its values."""
     if isinstance(space, ValueSpace):
         return _Values(space)
     if not isinstance(space, MessageSpace):
@@ -128,7 +178,7 @@ def _checked_choice(space: Any, value: Any) -> Any:
 
 
 class _Values:
-    """A game that came from Gymnasium or PettingZoo has arrays already."""
+    """The mapping of a space that came from Gymnasium or PettingZoo, whose values are arrays already."""
 
     def __init__(self, space: ValueSpace) -> None:
         self.space = gymnasium_space(space)
@@ -141,11 +191,15 @@ class _Values:
 
 
 class _Messages:
+    """The mapping of a protobuf message, field by field. Several fields make a Dict, or one flat Discrete."""
+
     def __init__(self, space: MessageSpace, *, is_action: bool) -> None:
         self._message_class = space.message_class
-        self._leaves = leaves = _leaves_of(space, is_action=is_action)
+        leaves = _leaves_of(space, is_action=is_action)
+        sizes = [int(leaf.space.n) for leaf in leaves if isinstance(leaf.space, spaces.Discrete)]
+        self._leaves = leaves
         self._keys = [".".join(leaf.path) for leaf in leaves]
-        self._sizes = sizes = [int(leaf.space.n) for leaf in leaves if isinstance(leaf.space, spaces.Discrete)]
+        self._sizes = sizes
         # One Discrete for all of an action's combinations is the form that a mask can describe.
         self._is_flat = is_action and len(sizes) == len(leaves) and math.prod(sizes) <= MOST_ACTIONS
         self.space: Any = leaves[0].space
@@ -172,6 +226,7 @@ class _Messages:
 
 
 def _leaves_of(space: MessageSpace, *, is_action: bool) -> list[_Leaf]:
+    """Returns all of a message's scalar fields. Raises InputError for a field that has no Gymnasium space."""
     leaves: list[_Leaf] = []
 
     def walk(descriptor: Any, path: tuple[str, ...], within: tuple[str, ...]) -> None:
@@ -192,44 +247,72 @@ def _leaves_of(space: MessageSpace, *, is_action: bool) -> list[_Leaf]:
 
 
 def _obstacle(field: Any, length: int, within: tuple[str, ...]) -> str | None:
+    """Says why a field has no Gymnasium space, if it has none. `within` names the messages around it."""
     if is_map(field):
         return "it is a map"
     if field.type in (field.TYPE_STRING, field.TYPE_BYTES):
         return "it is text or bytes of any length"
     if field.containing_oneof and len(field.containing_oneof.fields) > 1:
         return f"it is one of several choices in '{field.containing_oneof.name}'"
-    if field.message_type and (is_repeated(field) or field.message_type.full_name in within):
-        return "it is a list of messages" if is_repeated(field) else "it contains itself"
-    return "its length varies; if it does not, give it under `bounds`" if is_repeated(field) and not length else None
+    if field.message_type and is_repeated(field):
+        return "it is a list of messages"
+    if field.message_type and field.message_type.full_name in within:
+        return "it contains itself"
+    if is_repeated(field) and not length:
+        return "its length varies; if it does not, give it under `bounds`"
+    return None
 
 
 def _leaf(field: Any, path: tuple[str, ...], bounds: pb.Bounds, length: int, *, is_action: bool) -> _Leaf:
-    is_float, closed = field.cpp_type in FLOATS, bounds.HasField("min") and bounds.HasField("max")
-    choices: list[Any] | None = None
+    """Returns the leaf for a scalar field: a choice if the field has few values, and else a Box."""
+    choices = _choices_of(field, bounds, is_action=is_action)
+    if choices is None:
+        shape = (length if is_repeated(field) else 1,)
+        return _Leaf(path, _box_of(field, bounds, shape), None, repeated=is_repeated(field))
+    if is_repeated(field):
+        return _Leaf(path, spaces.MultiDiscrete([len(choices)] * length), choices, repeated=True)
+    if field.has_presence:
+        choices.append(None)
+    return _Leaf(path, spaces.Discrete(len(choices)), choices, repeated=False)
+
+
+def _choices_of(field: Any, bounds: pb.Bounds, *, is_action: bool) -> list[Any] | None:
+    """Returns all the values of an enum, a bool or an action's bounded integer, and None for any other field."""
     if field.enum_type:
-        choices = sorted({value.number for value in field.enum_type.values})
-    elif field.type == field.TYPE_BOOL:
-        choices = [False, True]
-    elif is_action and closed and not is_float and bounds.max - bounds.min < MOST_ACTIONS:
-        choices = list(range(int(bounds.min), int(bounds.max) + 1))
-    if choices is not None:
-        if is_repeated(field):
-            return _Leaf(path, spaces.MultiDiscrete([len(choices)] * length), choices, True)
-        choices += [None] * field.has_presence
-        return _Leaf(path, spaces.Discrete(len(choices)), choices, False)
-    dtypes = {field.CPPTYPE_FLOAT: np.float32, field.CPPTYPE_DOUBLE: np.float64, field.CPPTYPE_INT32: np.int32,
-              field.CPPTYPE_UINT32: np.uint32, field.CPPTYPE_UINT64: np.uint64}  # fmt: skip
+        return sorted({value.number for value in field.enum_type.values})
+    if field.type == field.TYPE_BOOL:
+        return [False, True]
+    is_bounded = bounds.HasField("min") and bounds.HasField("max")
+    if is_action and is_bounded and field.cpp_type not in FLOATS and bounds.max - bounds.min < MOST_ACTIONS:
+        return list(range(int(bounds.min), int(bounds.max) + 1))
+    return None
+
+
+def _box_of(field: Any, bounds: pb.Bounds, shape: tuple[int, ...]) -> Any:
+    """Returns the Box for a field of numbers. Where the field has no bound, its type's limit holds."""
+    dtypes = {
+        field.CPPTYPE_FLOAT: np.float32,
+        field.CPPTYPE_DOUBLE: np.float64,
+        field.CPPTYPE_INT32: np.int32,
+        field.CPPTYPE_UINT32: np.uint32,
+        field.CPPTYPE_UINT64: np.uint64,
+    }
     dtype: Any = dtypes.get(field.cpp_type, np.int64)
-    low, high = (-np.inf, np.inf) if is_float else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    low, high = bounds.min if bounds.HasField("min") else low, bounds.max if bounds.HasField("max") else high
-    shape = (length if is_repeated(field) else 1,)
-    return _Leaf(
-        path, spaces.Box(np.full(shape, low, dtype), np.full(shape, high, dtype), dtype=dtype), None, is_repeated(field)
-    )
+    is_float = field.cpp_type in FLOATS
+    low = -np.inf if is_float else np.iinfo(dtype).min
+    high = np.inf if is_float else np.iinfo(dtype).max
+    if bounds.HasField("min"):
+        low = bounds.min
+    if bounds.HasField("max"):
+        high = bounds.max
+    return spaces.Box(np.full(shape, low, dtype), np.full(shape, high, dtype), dtype=dtype)
 
 
 def gymnasium_space(space: ValueSpace) -> Any:
-    members, low, high = [gymnasium_space(member) for member in space.members], space.low, space.high
+    """Returns the Gymnasium space that a space of arrays stands for."""
+    members = [gymnasium_space(member) for member in space.members]
+    low = space.low
+    high = space.high
     if space.kind == Kind.KIND_DICT:
         return spaces.Dict(list(zip(space.keys, members, strict=True)))
     if space.kind == Kind.KIND_TUPLE:

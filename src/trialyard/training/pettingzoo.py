@@ -1,4 +1,4 @@
-"""A trial's seats as a PettingZoo environment."""
+"""Shows a trial's seats as a PettingZoo environment."""
 
 import math
 import random
@@ -30,7 +30,7 @@ _NO_STATE = "only a PettingZoo game has a state, and one in another process must
 
 
 class _Seats(PickledByArguments):
-    """Each episode is a recorded trial. `seats` defaults to every player's, and `others` fill the rest in order."""
+    """The part of a PettingZoo bridge that its AEC and parallel forms share. An agent is a seat, by its name."""
 
     metadata: dict[str, Any] = {"name": "trialyard", "render_modes": ["ansi", "rgb_array"]}  # noqa: RUF012
 
@@ -49,101 +49,205 @@ class _Seats(PickledByArguments):
         record: float = 1.0,
         forfeit_reward: float | None = None,
     ) -> None:
+        """Makes the bridge. No trial starts until it is reset.
+
+        Args:
+            target: The game: its name, a trial file, `ty.TrialParams`, a Gymnasium or PettingZoo environment, or a
+                function that makes one.
+            seats: The names of the seats that your loop plays, which become `possible_agents`. The default is every
+                player's.
+            others: The actors that fill the remaining seats, in order. One may be a `ty.Pool`. By default those seats
+                keep the game's own actors.
+            orchestrator: The HOST:PORT of an orchestrator to run the trials, in place of a store. By default one is
+                embedded.
+            store: The store's path, or ":memory:" to throw the trials away at the end. The default is TRIALYARD_STORE,
+                or else `.trialyard/trials.db`.
+            inline: Whether an embedded orchestrator runs the game and its other actors on the thread that steps. The
+                default is True, which is faster. With False, a deadline can end a trial in which one of them hangs.
+            render_mode: "ansi" to render text, or "rgb_array" to render images. By default nothing is rendered.
+            label: What the bridge's seats are called in results. The default is "bridge".
+            properties: Properties to give each trial, by which it can be found. By default it has only the target's.
+            record: The share of episodes that are recorded whole, from 0 to 1. The others keep only their results. The
+                default is 1.
+            forfeit_reward: What a forfeit earns. The default is what the game declares. If neither says, the learner's
+                first forfeit raises `ty.InputError`.
+        """
         setup = Setup(
-            load_game(target), seats, others=others, orchestrator=orchestrator, store=store, inline=inline, label=label,
-            properties=properties, record=record, forfeit_reward=forfeit_reward,
-            render_mode=render_mode, shares_state=True,
-        )  # fmt: skip
+            load_game(target),
+            seats,
+            others=others,
+            orchestrator=orchestrator,
+            store=store,
+            inline=inline,
+            label=label,
+            properties=properties,
+            record=record,
+            forfeit_reward=forfeit_reward,
+            render_mode=render_mode,
+            shares_state=True,
+        )
         self._views = {name: SeatView(setup.classes[name]) for name in setup.players}
         self._copies = Copies(setup, 1)
         (self._copy,) = self._copies.all
         self._seeds = random.Random()
-        self._state_seat = next(iter(setup.observers), None)
-        self._not_joined: list[str] = []
+        self._state_seat = next(iter(setup.observers), None)  # the observer that a served game shows its state to
+        self._not_joined: list[str] = []  # the agents that have yet to come into this episode
         self.possible_agents = list(setup.players)
         self.agents: list[str] = []
         self.render_mode: Any = render_mode
         if hasattr(self.game, "state_space"):
             self.state_space = self.game.state_space
-        elif self._state_seat and isinstance(space := setup.classes[self._state_seat].observation_space, ValueSpace):
-            self.state_space = gymnasium_space(space)
+        elif self._state_seat:
+            space = setup.classes[self._state_seat].observation_space
+            if isinstance(space, ValueSpace):
+                self.state_space = gymnasium_space(space)
 
     @property
     def trial_id(self) -> str | None:
+        """The id of the latest episode's trial, or None before the first. Reading it commits the trial so far."""
         return self._copies.trial_id(self._copy)
 
     @property
     def game(self) -> Any:
-        """The Gymnasium or PettingZoo environment behind it, if that is in this process. Else None."""
+        """The Gymnasium or PettingZoo environment behind the bridge, or None unless there is one in this process."""
         return self._copy.game
 
     def observation_space(self, agent: str) -> Any:
+        """Returns an agent's observation space, in Gymnasium's terms.
+
+        Args:
+            agent: The agent's name.
+        """
         return self._views[agent].observation_space
 
     def action_space(self, agent: str) -> Any:
+        """Returns an agent's action space, in Gymnasium's terms.
+
+        Args:
+            agent: The agent's name.
+        """
         return self._views[agent].action_space
 
     def observe(self, agent: str) -> Any:
+        """Returns the last observation that an agent was shown, or a blank one if it has been shown none.
+
+        Args:
+            agent: The agent's name.
+        """
         return self._views[agent].observe(self._seat(agent))
 
     def state(self) -> Any:
+        """Returns the global state of a PettingZoo game.
+
+        Raises:
+            NotImplementedError: If the game is not PettingZoo's, or is served without `share_state=true`.
+        """
         if isinstance(self.game, pettingzoo.AECEnv | pettingzoo.ParallelEnv):
             return self.game.state()
-        if self._state_seat and (turn := self._seat(self._state_seat).turn):
+        turn = self._seat(self._state_seat).turn if self._state_seat else None
+        if turn:
             return turn.observation
         raise NotImplementedError(_NO_STATE)
 
     def render(self) -> Any:
-        """As the seat that is asked to act sees it."""
-        return rendering(self._seat((self._copy.episode.asked or self.possible_agents)[0]), self.render_mode)
+        """Renders the game as the first seat that is asked to act sees it, or else as the first agent does.
+
+        Returns:
+            Text for the mode "ansi", an RGB array for "rgb_array", or None with no mode.
+
+        Raises:
+            InputError: If the mode is "rgb_array", and the game draws no image for that seat.
+        """
+        agents = self._copy.episode.asked or self.possible_agents
+        return rendering(self._seat(agents[0]), self.render_mode)
 
     def close(self) -> None:
+        """Terminates an unfinished episode, and closes the game."""
         self._copies.close()
 
     def _seat(self, agent: str) -> EpisodeSeat:
         return self._copy.episode.seats[agent]
 
     def _begin(self, seed: int | None, options: dict[str, Any] | None) -> None:
+        """Starts a new trial, and waits for its first turn."""
         if seed is not None:
             self._seeds.seed(int(seed))
         self._copies.start([self._copy], [seed], lambda: self._seeds.randrange(SEED_LIMIT), [options])
-        self.agents, self._not_joined = [], list(self.possible_agents)
+        self.agents = []
+        self._not_joined = list(self.possible_agents)
         self._advance()
 
     def _play(self, actions: Mapping[str, Any]) -> None:
+        """Sends these agents' actions, once all of them have been checked, and waits for the next turn."""
         answers = [(self._seat(agent), self._views[agent].answer_for(action)) for agent, action in actions.items()]
         self._copies.run(answer_all, answers)
         self._advance()
 
     def _advance(self) -> None:
-        """Adds those that have joined to `agents`."""
-        (episode := self._copy.episode).advance()
+        """Waits until an agent is asked to act or all are over, and adds the agents that have joined to `agents`."""
+        episode = self._copy.episode
+        episode.advance()
         if not self._not_joined:
             return
-        turns = [turn for name in episode.asked or episode.seats if (turn := self._seat(name).turn)]
-        absent = (
-            set(_details(max(turns, key=lambda turn: (turn.tick, bool(aids_of(turn))))).not_joined) if turns else set()
-        )
+        turns = []
+        for name in episode.asked or episode.seats:
+            if turn := self._seat(name).turn:
+                turns.append(turn)
+        absent: set[str] = set()
+        if turns:  # the aids of the latest turn say who has not joined yet
+            latest = max(turns, key=lambda turn: (turn.tick, bool(aids_of(turn))))
+            absent = set(_details(latest).not_joined)
         self.agents = [*self.agents, *(agent for agent in self._not_joined if agent not in absent)]
         self._not_joined = [agent for agent in self._not_joined if agent in absent]
 
     def _info(self, agent: str) -> dict[str, Any]:
-        info = self._copy.info(seat := self._seat(agent))
+        """Returns an agent's info. A mask that the bridge adds is all zeros while the agent is not asked to act."""
+        seat = self._seat(agent)
+        info = self._copy.info(seat)
         has_own_mask = "action_mask" in info
-        if "action_mask" in self._views[agent].add_mask(info, seat) and not (has_own_mask or seat.is_asked):
+        self._views[agent].add_mask(info, seat)
+        if "action_mask" in info and not (has_own_mask or seat.is_asked):
             info["action_mask"][:] = 0
         return info
 
 
 class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
-    """Seats that are asked at the same tick are selected one after the other."""
+    """A PettingZoo environment in which your loop plays a game's seats one at a time. Each episode is a trial.
+
+    Seats that are asked at the same tick are selected one after the other. `last()` is exact, but `rewards` and `infos`
+    change only when an agent's turn comes.
+
+    It needs the extra `pettingzoo`. It can be pickled: the copy has the same arguments, and no episode until it is
+    reset.
+    """
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
+        """Starts a new trial, and selects the first agent. An unfinished episode is terminated.
+
+        Args:
+            seed: The seed of the game and the other actors. By default a Gymnasium or PettingZoo game goes on from its
+                last episode, and any other gets a seed that is drawn.
+            options: The options for the game's `reset`. By default there are none.
+
+        Raises:
+            Error: If the trial fails, or meets an outage.
+        """
         self._begin(seed, options)
         self._cumulative_rewards: dict[str, float] = {}
         self._refresh(with_rewards=False)
 
     def step(self, action: Any) -> None:
+        """Plays the selected agent's action, and selects the next agent.
+
+        Args:
+            action: A value in the agent's action space, or None if the agent has left the game.
+
+        Raises:
+            InputError: If the action cannot be played, which leaves the episode as it was. Also if an agent forfeits,
+                and nothing says what a forfeit earns.
+            ContractError: If no episode is running.
+            Error: If the trial fails, or meets an outage.
+        """
         if not self.agents:
             raise ContractError("the episode is over: call reset")
         agent = self.agent_selection
@@ -158,8 +262,16 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
         self._refresh(with_rewards=True)
 
     def observe(self, agent: str) -> Any:
-        """A trial shows an agent only its own turns. Between them, an AEC game in this process is asked directly."""
-        adapter, seat = self._copy.adapter, self._seat(agent)
+        """Returns an agent's observation.
+
+        A trial shows an agent only its own turns. Between them, an AEC game in this process is asked directly, and any
+        other game gives what the agent last saw.
+
+        Args:
+            agent: The agent's name.
+        """
+        adapter = self._copy.adapter
+        seat = self._seat(agent)
         if (
             isinstance(adapter, PettingZooGame)
             and isinstance(self.game, pettingzoo.AECEnv)
@@ -169,8 +281,10 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
         return super().observe(agent)
 
     def _refresh(self, *, with_rewards: bool) -> None:
+        """Brings PettingZoo's attributes up to date. Agents that have left are selected before any that is asked."""
         seats = {agent: self._seat(agent) for agent in self.agents}
-        left = sorted((agent for agent, seat in seats.items() if seat.over), key=lambda one: _leaving_order(seats[one]))
+        left = [agent for agent, seat in seats.items() if seat.over]
+        left.sort(key=lambda agent: _leaving_order(seats[agent]))
         # PettingZoo has no rewards at a reset, so they wait for the first step unless there will be none.
         self.rewards = {agent: seat.take_reward() if with_rewards or left else 0.0 for agent, seat in seats.items()}
         for agent, reward in self.rewards.items():
@@ -183,15 +297,47 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
 
 
 class ParallelEnv(_Seats, pettingzoo.ParallelEnv):  # type: ignore[misc]
-    """In a game of turns, only the actions of agents whose info has `asked` are played."""
+    """A PettingZoo environment in which your loop plays a game's seats all at once. Each episode is a trial.
+
+    In a game of turns, only the actions of the agents whose info has a true `asked` are played.
+
+    It needs the extra `pettingzoo`. It can be pickled: the copy has the same arguments, and no episode until it is
+    reset.
+    """
 
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Starts a new trial, and waits for its first turn. An unfinished episode is terminated.
+
+        Args:
+            seed: The seed of the game and the other actors. By default a Gymnasium or PettingZoo game goes on from its
+                last episode, and any other gets a seed that is drawn.
+            options: The options for the game's `reset`. By default there are none.
+
+        Returns:
+            The observations and the infos, each by agent.
+
+        Raises:
+            Error: If the trial fails, or meets an outage.
+        """
         self._begin(seed, options)
         return {agent: self.observe(agent) for agent in self.agents}, self._infos()
 
     def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+        """Plays the actions of the agents that are asked, and waits for the next turn.
+
+        Args:
+            actions: The actions, by agent. Those of agents that are not asked are ignored.
+
+        Returns:
+            The observations, rewards, terminations, truncations and infos, each by agent.
+
+        Raises:
+            InputError: If an asked agent's action is missing or cannot be played, which leaves the episode as it was.
+                Also if an agent forfeits, and nothing says what a forfeit earns.
+            Error: If the trial fails, or meets an outage.
+        """
         asked = self._copy.episode.asked
         if missing := [agent for agent in asked if agent not in actions]:
             raise InputError(f"there is no action for {', '.join(missing)}")
@@ -212,10 +358,12 @@ class ParallelEnv(_Seats, pettingzoo.ParallelEnv):  # type: ignore[misc]
 
 
 def _details(turn: Turn) -> pb.Aids:
+    """Returns a turn's aids, in which a PettingZoo game says who has not joined and in which order agents left."""
     return pb.Aids.FromString(aids_of(turn))
 
 
 def _leaving_order(seat: EpisodeSeat) -> tuple[float, int]:
-    """A game that does not say in which order its agents left has them go in seat order."""
-    has_order = seat.turn and seat.seat and isinstance(seat.seat.observation_space, ValueSpace)
-    return (seat.turn.tick, _details(seat.turn).order) if seat.turn and has_order else (math.inf, 0)
+    """Returns a sort key for agents that have left. If the game does not say in which order, they go in seat order."""
+    if seat.turn and seat.seat and isinstance(seat.seat.observation_space, ValueSpace):
+        return seat.turn.tick, _details(seat.turn).order
+    return math.inf, 0

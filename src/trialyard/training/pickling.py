@@ -6,7 +6,7 @@ from trialyard.spec.params import TrialParams, with_plain_settings
 
 
 class PickledByArguments:
-    """A copy is a new bridge with the same arguments. It has no episode until it is reset."""
+    """Pickles a bridge by its arguments. The copy is a new bridge, which has no episode until it is reset."""
 
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -17,10 +17,13 @@ class PickledByArguments:
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments, keywords = self._arguments
-        return _rebuild, (type(self), [*map(_plain, arguments)], {key: _plain(one) for key, one in keywords.items()})
+        plain_arguments = [_plain(argument) for argument in arguments]
+        plain_keywords = {key: _plain(value) for key, value in keywords.items()}
+        return _rebuild, (type(self), plain_arguments, plain_keywords)
 
 
 def _plain(argument: Any) -> Any:
+    """Returns an argument in a form that can be pickled: a trial's parameters get their settings as plain data."""
     return with_plain_settings(argument) if isinstance(argument, TrialParams) else argument
 
 

@@ -1,4 +1,4 @@
-"""The two ways to run a bridge's trials: inline on the caller's thread, or through a client."""
+"""Runs a bridge's trials, in one of two ways: inline on the caller's thread, or through a client."""
 
 import functools
 import os
@@ -28,29 +28,44 @@ from trialyard.values import read_end
 
 
 class Runner(Protocol):
+    """The interface by which a bridge starts and ends its trials."""
+
     run: Callable[..., None]
-    """Calls a function that answers seats."""
+    """A function that calls another, with its arguments, where that may answer seats."""
 
     @property
-    def is_closed(self) -> bool: ...
-    def start(self, episodes: Sequence[Episode]) -> None: ...
-    def terminate(self, ids: Sequence[str]) -> None: ...
+    def is_closed(self) -> bool:
+        """Whether the runner can no longer be used, as after Ctrl-C or in a forked process."""
+
+    def start(self, episodes: Sequence[Episode]) -> None:
+        """Starts a trial for each episode, and sees to it that the episode is told of the trial's end."""
+
+    def terminate(self, ids: Sequence[str]) -> None:
+        """Ends the trials of these ids at once."""
+
     def make_visible(self, trial_id: str) -> None:
         """Returns when the store's other clients can find the trial as it is."""
 
     def keep(self, episode: Episode) -> None:
-        """Is told that an episode is over for the program. Returns when the process's end can no longer lose it."""
+        """Returns when the process's end can no longer lose an episode, which is over for the program."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Gives back the orchestrator or client, which other bridges may share."""
 
 
 class InlineRunner:
+    """Runs trials on the caller's thread, in an orchestrator that all the bridges on one store share."""
+
     def __init__(self, params: TrialParams, store: str) -> None:
-        self._shared = shared = SharedEngine.take(store)
-        self.run, self._engine, self._spec = shared.run, shared.engine, compiled(params.spec)
+        shared = SharedEngine.take(store)
+        self._shared = shared
+        self.run = shared.run
+        self._engine = shared.engine
+        self._spec = compiled(params.spec)
         self._leases: dict[int, Lease] = {}
         self._roster: Roster | None = None
-        self._pools, self._draws = pools_in(params), shared.session.pools
+        self._pools = pools_in(params)
+        self._draws = shared.session.pools
         self._has_weights = any(actor.weights for actor in params.actors)
         try:
             self._template = shared.wait_for(shared.session.host(params, self._leases))
@@ -64,6 +79,7 @@ class InlineRunner:
         return self._shared.is_closed
 
     def start(self, episodes: Sequence[Episode]) -> None:
+        # A trial that can be recovered, or that plays stored weights, cannot start without waiting for the store.
         if self._template.reconnect_timeout or self._has_weights:
             return self._shared.wait_for(self._start_stored(episodes))
         if self._roster is None or not self._engine.is_connected(self._roster):
@@ -82,7 +98,7 @@ class InlineRunner:
             self._shared.flush()
 
     def keep(self, episode: Episode) -> None:
-        if not (self.is_closed or sigterm.is_orderly()):
+        if not (self.is_closed or sigterm.is_orderly()):  # an orderly process commits everything before it ends
             active = self._engine.recorder.active.get(episode.id)
             if episode.has_ended or (active and active.trial.over):
                 self._shared.wait_for(self._until_stored(episode.id))
@@ -93,11 +109,13 @@ class InlineRunner:
             await _until_ended(self._shared.session, trial_id)
 
     def close(self) -> None:
-        for lease in () if self.is_closed else self._leases.values():
-            self.run(lease.release)
+        if not self.is_closed:
+            for lease in self._leases.values():
+                self.run(lease.release)
         self._shared.give_back()
 
     async def _start_stored(self, episodes: Sequence[Episode]) -> None:
+        """Starts trials as a client's request would, after drawing their opponents from any pools."""
         request = pb.StartTrialsRequest(spec=self._spec.wire, trials=map(self._params_of, episodes))
         by_id = {episode.id: episode for episode in episodes}
         try:
@@ -108,27 +126,35 @@ class InlineRunner:
             raise
 
     def _start_at_once(self, episodes: Sequence[Episode], roster: Roster) -> None:
+        """Starts trials without waiting for the store, with participants that were found beforehand."""
         for episode in episodes:
             listen = functools.partial(_Listener, episode, self._draws)
             self._engine.start_at_once(self._params_of(episode), roster, self._spec, listen)
 
     def _params_of(self, episode: Episode) -> pb.TrialParams:
-        (wire := pb.TrialParams()).CopyFrom(self._template)
+        """Returns an episode's whole parameters: those that the bridge's trials share, with its own."""
+        wire = pb.TrialParams()
+        wire.CopyFrom(self._template)
         wire.MergeFrom(episode.params)
         return wire
 
 
 class _Listener:
+    """Follows an inline trial, to tell its episode and the pools' draws how it ended."""
+
     def __init__(self, episode: Episode, draws: PoolDraws, trial: TrialMachine) -> None:
-        self._episode, self._draws = episode, draws
+        self._episode = episode
+        self._draws = draws
         self._trial: Any = trial
 
     def on_entry(self, entry: Entry) -> None:
         return None
 
     def on_end(self, *, is_abort: bool) -> None:
-        trial, self._trial = self._trial, None  # the trial refers to us, and a cycle waits for the collector
-        self._draws.note(info := trial.describe())
+        trial = self._trial
+        self._trial = None  # the trial refers to its listener, and a cycle would wait for the garbage collector
+        info = trial.describe()
+        self._draws.note(info)
         self._episode.note_end(read_end(info.end), trial.tick, forfeit_is_priced=is_priced(trial.params, info))
 
     def on_stored(self) -> None:
@@ -141,11 +167,11 @@ async def _until_ended(session: ClientSession, trial_id: str) -> None:
 
 
 Where = tuple[str | None, str | None]
-"""An orchestrator, or a store."""
+"""An orchestrator's address and a store's path, of which one is given."""
 
 
 class _Clients:
-    """Bridges with the same orchestrator or store share a client."""
+    """The open clients of this process's bridges. Bridges with the same orchestrator or store share one."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -153,6 +179,7 @@ class _Clients:
         self._users: Counter[Where] = Counter()
 
     def take(self, where: Where) -> ClientSession:
+        """Returns the session for a place, which is opened for its first user."""
         with self._lock:
             if where not in self._open:
                 connection = connection_to(*where)
@@ -161,20 +188,26 @@ class _Clients:
             return self._open[where][1]
 
     def give_back(self, where: Where) -> None:
+        """Closes the client for a place once its last user has given it back."""
         with self._lock:
             self._users[where] -= 1
             if not self._users[where]:
-                self._open.pop(where)[0].__exit__()
+                connection, _ = self._open.pop(where)
+                connection.__exit__()
 
 
 _clients = _Clients()
-if hasattr(os, "register_at_fork"):  # a forked worker has none of the parent's threads, so it needs clients of its own
+if hasattr(os, "register_at_fork"):  # a forked child has none of the parent's threads, so it needs clients of its own
     os.register_at_fork(after_in_child=lambda: _Clients.__init__(_clients))
 
 
 class ClientRunner:
+    """Runs trials through a client, in a remote orchestrator or an embedded one that has threads of its own."""
+
     def __init__(self, params: TrialParams, where: Where) -> None:
-        self._params, self._where, self._process = params, where, os.getpid()
+        self._params = params
+        self._where = where
+        self._process = os.getpid()
         self._session = _clients.take(where)
         self.run: Callable[..., None] = lambda call, *arguments: call(*arguments)
 
@@ -208,12 +241,13 @@ class ClientRunner:
         return None
 
     def keep(self, episode: Episode) -> None:
-        if self._where[0] or self.is_closed:  # an orchestrator in another process outlives this one
+        orchestrator, _ = self._where
+        if orchestrator or self.is_closed:  # an orchestrator in another process outlives this one
             return
         sigterm.settle_stores_on_sigterm()
         if episode.has_ended:
             wait_for(_until_ended(self._session, episode.id))
-        else:  # the others may play on, or its end may be on its way. A list commits what has happened so far
+        else:  # the others may play on, or its end may be on its way. Listing trials commits what has happened
             wait_for(self._session.api.call("ListTrials", pb.ListTrialsRequest(filter={"id_prefix": episode.id})))
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""What a bridge returns for one seat, and sends for its actions."""
+"""Makes the observations, masks and renderings that a bridge returns for a seat, and the answers that it sends."""
 
 from typing import Any
 
@@ -13,32 +13,44 @@ from trialyard.spec.spec import ActorClass
 from trialyard.training.episode import EpisodeSeat
 from trialyard.training.mapping import ArrayMapping
 
-_MOST_REMEMBERED, _LONGEST_REMEMBERED = 4096, 1024
+_MOST_REMEMBERED = 4096  # answers, and as many masks
+_LONGEST_REMEMBERED = 1024  # flags in a mask
 _INTEGERS = (int, np.int64)
 
 
 class SeatView:
+    """Translates between the seats of one actor class and a bridge's arrays.
+
+    It runs for every step, so it remembers the answers and masks of a Discrete action space.
+    """
+
     def __init__(self, actor_class: ActorClass) -> None:
-        self.mapping = mapping = ArrayMapping(actor_class)
-        self.observation_space, self.action_space = mapping.observation_space, mapping.action_space
+        self.mapping = ArrayMapping(actor_class)
+        self.observation_space = self.mapping.observation_space
+        self.action_space = self.mapping.action_space
         self.is_discrete = isinstance(self.action_space, spaces.Discrete)
         self._is_multiple = isinstance(self.action_space, spaces.MultiDiscrete | spaces.MultiBinary)
-        self._sent = actor_class.action_space
-        self._is_native = isinstance(actor_class.observation_space, ValueSpace)
+        self._sent = actor_class.action_space  # the game's own space, in which answers are sent
+        self._is_native = isinstance(actor_class.observation_space, ValueSpace)  # its observations are arrays already
         self._choices: dict[int, Any] = {}  # the answer for each Discrete action so far
         self._masks: dict[tuple[bytes, ...] | None, Any] = {}  # by the legal actions
 
     def observe(self, seat: EpisodeSeat) -> Any:
-        """A seat that has been shown nothing yet gets a blank observation."""
+        """Returns a seat's last observation as arrays. A seat that has been shown nothing yet gets a blank one."""
         if seat.turn is None:
             return _blank(self.observation_space)
         return seat.turn.observation if self._is_native else self.mapping.observation_to_array(seat.turn.observation)
 
     def answer_for(self, action: Any) -> Any:
-        """Raises InputError for an action that cannot be played, which leaves the episode as it was."""
+        """Returns the answer to send for a policy's action.
+
+        It raises InputError for an action that cannot be played, which leaves the episode as it was.
+        """
         is_choice = self.is_discrete and type(action) in _INTEGERS
-        if is_choice and (known := self._choices.get(action)) is not None:
-            return known
+        if is_choice:
+            known = self._choices.get(action)
+            if known is not None:
+                return known
         answer = self.mapping.action_from_array(action)
         if isinstance(self._sent, ValueSpace):
             try:
@@ -50,13 +62,15 @@ class SeatView:
         return answer
 
     def flags(self, seat: EpisodeSeat) -> Any:
-        """For `action_masks`. All are set unless the seat is asked."""
+        """Returns a seat's legal actions as booleans, for `action_masks`. All are set unless the seat is asked."""
         return self.mask(seat).astype(bool) if self.is_discrete else self.mapping.action_mask(_question(seat))
 
     def mask(self, seat: EpisodeSeat) -> Any:
-        """For an info, if the actions are Discrete. It is shared: copy it."""
+        """Returns a seat's legal Discrete actions as int8, for an info. The array is shared, so callers copy it."""
         legal = unpack_legal_actions(aids_of(seat.turn)) if seat.turn and seat.is_asked else None
-        if (mask := self._masks.get(key := None if legal is None else tuple(legal))) is None:
+        key = None if legal is None else tuple(legal)
+        mask = self._masks.get(key)
+        if mask is None:
             mask = self.mapping.action_mask(_question(seat)).astype(np.int8)
             if len(self._masks) >= _MOST_REMEMBERED:
                 self._masks.clear()
@@ -65,21 +79,29 @@ class SeatView:
         return mask
 
     def add_mask(self, info: dict[str, Any], seat: EpisodeSeat) -> dict[str, Any]:
-        """The game's own mask stays, and a Discrete one gets the dtype and shape that `sample` insists on."""
-        own = info.get("action_mask")
+        """Adds `action_mask` to an info, and returns the info.
+
+        The game's own mask stays, except that a Discrete space's gets the dtype and shape that `sample` insists on.
+        """
+        games_mask = info.get("action_mask")
         if self.is_discrete:
-            fits = own is not None and np.shape(own) == (self.action_space.n,)
-            info["action_mask"] = np.asarray(own, np.int8) if fits else self.mask(seat).copy()
-        elif own is None and self._is_multiple and (turn := _question(seat)) and (mask := turn.action_mask) is not None:
-            info["action_mask"] = mask.astype(np.int8)
+            fits = games_mask is not None and np.shape(games_mask) == (self.action_space.n,)
+            info["action_mask"] = np.asarray(games_mask, np.int8) if fits else self.mask(seat).copy()
+        elif games_mask is None and self._is_multiple:
+            turn = _question(seat)
+            mask = turn.action_mask if turn else None
+            if mask is not None:
+                info["action_mask"] = mask.astype(np.int8)
         return info
 
 
 def _question(seat: EpisodeSeat) -> Any:
+    """Returns the turn in which a seat is asked to act, or None if it is not asked."""
     return seat.turn if seat.is_asked else None
 
 
 def _blank(space: Any) -> Any:
+    """Returns a value in a Gymnasium space that stands for no observation: zeros, or the nearest valid value."""
     if isinstance(space, spaces.Dict):
         return {key: _blank(member) for key, member in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
@@ -92,6 +114,7 @@ def _blank(space: Any) -> Any:
 
 
 def rendering(player: EpisodeSeat, mode: str | None) -> Any:
+    """Returns what a seat last saw, as text or as an RGB array. It is None with no mode, or if it saw nothing."""
     if player.turn is None or mode is None:
         return None
     if mode == "ansi":

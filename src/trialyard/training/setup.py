@@ -1,4 +1,4 @@
-"""What a bridge's arguments mean: its game, who plays which seat, and where the trials run."""
+"""Works out what a bridge's arguments mean: its game, who plays which seat, and where the trials run."""
 
 import dataclasses
 import os
@@ -19,15 +19,22 @@ from trialyard.store.location import Location
 from trialyard.training.episode import RENDER_AIDS, bridge_actor
 
 Others = Sequence[Implementation | Pool] | Implementation | Pool
+"""The actors for the seats that a bridge does not play, in order. A single one needs no list."""
 STATE = "state"  # the actor class that a PettingZoo game with share_state shows its state to
 
 
 def load_game(target: Any) -> TrialParams:
-    """A bridge also takes an environment object."""
+    """Returns the parameters of a bridge's target, which may also be a Gymnasium or PettingZoo environment."""
     return load(target) if isinstance(target, TrialParams | str | os.PathLike) else adapted_game(target)
 
 
 class Setup:
+    """A bridge's checked arguments, and the parameters that all of its trials share.
+
+    `seats` are the seats that the caller plays, by default every player's. `others` fill the remaining seats in order.
+    With `shares_state`, the bridge also takes the observer's seat to which a served PettingZoo game shows its state.
+    """
+
     def __init__(
         self,
         params: TrialParams,
@@ -44,21 +51,26 @@ class Setup:
         render_mode: str | None = None,
         shares_state: bool = False,
     ) -> None:
-        """`seats` are the caller's, by default every player's. `others` fill the remaining ones in order."""
         if render_mode not in RENDER_AIDS:
             raise InputError(f"render_mode is 'ansi' or 'rgb_array', not '{render_mode}'")
         if not (isinstance(record, int | float) and 0 <= record <= 1):
             raise InputError(f"record is the share of episodes to keep whole, from 0 to 1, not {record!r}")
-        self.orchestrator, self.inline, self.record = orchestrator, inline, record
+        self.orchestrator = orchestrator
+        self.inline = inline
+        self.record = record
         self.store = None if orchestrator and not store else store_key(store)
-        self.classes, known = classes_of(params), players(params)
+        self.classes = classes_of(params)  # by seat
+        known = players(params)
         self.players = known if seats is None else list(seats)
         for name in self.players:
             if name not in known:
                 raise InputError(f"the game has no player's seat '{name}'; {choose_from(name, known)}")
         # Only a game with Gymnasium's spaces can be one that is reset again and again.
-        self.can_keep = any(one.observation_values.kind for one in compiled(params.spec).wire.actor_classes)
-        self.observers = [a.name for a in params.actors if a.actor_class == STATE and shares_state and self.can_keep]
+        actor_classes = compiled(params.spec).wire.actor_classes
+        self.can_keep = any(actor_class.observation_values.kind for actor_class in actor_classes)
+        self.observers: list[str] = []
+        if shares_state and self.can_keep:
+            self.observers = [actor.name for actor in params.actors if actor.actor_class == STATE]
         self._uses = RENDER_AIDS[render_mode]
         self.params = self._seated(params, others, label, render_mode).replace(
             id=None,
@@ -66,34 +78,44 @@ class Setup:
             forfeit_reward=params.forfeit_reward if forfeit_reward is None else forfeit_reward,
         )
         game = params.environment.implementation
+        # An environment that was given as an object cannot serve several copies.
         self.has_one_environment = isinstance(game, AdaptedFactory) and game.is_single
 
     @classmethod
     def for_one(cls, target: Any, seat: str | None, **settings: Any) -> "Setup":
+        """Returns the setup of a bridge that plays one seat, by default the first player's."""
         params = load_game(target)
         return cls(params, [seat] if seat else players(params)[:1], **settings)
 
     def make_adapter(self) -> Adapter | None:
-        """None unless the game is Gymnasium's or PettingZoo's, and runs in this process."""
+        """Makes and opens the game if it is Gymnasium's or PettingZoo's and runs in this process. Else it is None."""
         environment = self.params.environment
         game = environment.implementation
         is_named = isinstance(game, str) and game.partition(":")[0] in ENVIRONMENT_PREFIXES
         if not (self.can_keep and is_local(environment) and (is_named or isinstance(game, AdaptedFactory))):
             return None
-        if not isinstance(adapter := find_factory(game, environment.options, is_environment=True)(), Adapter):
+        make = find_factory(game, environment.options, is_environment=True)
+        adapter = make()
+        if not isinstance(adapter, Adapter):
             return None
         adapter.open_or_explain(self._uses)
         return adapter
 
     def _seated(self, params: TrialParams, others: Others, label: str, render_mode: str | None) -> TrialParams:
+        """Returns the game with the bridge's actor in the bridge's seats, and `others` in the rest."""
         ours = [*self.players, *self.observers]
         fillers = [others] if isinstance(others, str | Pool) or callable(others) else list(others)
-        if len(fillers) > (free := len(params.actors) - len(ours)):
+        free = len(params.actors) - len(ours)
+        if len(fillers) > free:
             raise InputError(f"{len(fillers)} other actors were given, for {free} other seats")
-        rest, actor = iter(fillers), bridge_actor(render_mode, is_alone=len(ours) == 1)
-        params = params.with_actors(*(actor if a.name in ours else next(rest, None) for a in params.actors))
+        remaining = iter(fillers)
+        bridge = bridge_actor(render_mode, is_alone=len(ours) == 1)
+        chosen = [bridge if actor.name in ours else next(remaining, None) for actor in params.actors]
+        params = params.with_actors(*chosen)
         actors = [
-            dataclasses.replace(a, label=label, optional=False, default_action=None) if a.name in ours else a
-            for a in params.actors
+            dataclasses.replace(actor, label=label, optional=False, default_action=None)
+            if actor.name in ours
+            else actor
+            for actor in params.actors
         ]
         return params.replace(actors=tuple(actors))
