@@ -1,22 +1,19 @@
 """A Cogment actor in one seat, whether it was dialled or dialled in."""
 
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
-from trialyard.cogment.gateway.participant import UNNAMED, CogmentParticipant
+from trialyard.cogment.gateway.participant import UNNAMED, CogmentParticipant, TrialAdapter
 from trialyard.core.participants import AnnouncedImplementation, SeatState
-
-if TYPE_CHECKING:
-    from trialyard.cogment.gateway.trial_adapter import CogmentTrial
 
 
 class CogmentActor(CogmentParticipant):
     input_class = cog.ActorRunTrialInput
     last_ack_seconds = 30.0
 
-    def __init__(self, adapter: "CogmentTrial", seat: SeatState, place: str) -> None:
+    def __init__(self, adapter: TrialAdapter, seat: SeatState, place: str) -> None:
         super().__init__(adapter, seat, place)
         self.seat = seat
         self._why_closed = ""  # why it will give no more actions

@@ -2,22 +2,19 @@
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
-from trialyard.cogment.gateway.participant import CogmentParticipant
+from trialyard.cogment.gateway.participant import CogmentParticipant, TrialAdapter
 from trialyard.cogment.rewards import PendingRewards
-
-if TYPE_CHECKING:
-    from trialyard.cogment.gateway.trial_adapter import CogmentTrial
 
 
 class CogmentEnvironment(CogmentParticipant):
     input_class = cog.EnvRunTrialInput
     last_ack_seconds = 60.0
 
-    def __init__(self, adapter: "CogmentTrial", place: str, dial: Callable[[CogmentParticipant], object]) -> None:
+    def __init__(self, adapter: TrialAdapter, place: str, dial: Callable[[CogmentParticipant], object]) -> None:
         """`dial` is put off until every actor is ready."""
         super().__init__(adapter, adapter.trial.environment, place)
         self.given = PendingRewards()

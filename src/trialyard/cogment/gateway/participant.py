@@ -1,19 +1,19 @@
 """What a Cogment environment and a Cogment actor have in common."""
 
 import asyncio
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import grpc
 
 import trialyard.cogment.api_pb2 as cog
 from trialyard import pb
-from trialyard.cogment.calls import ParticipantStream
-from trialyard.core.participants import Participant
+from trialyard.cogment.calls import ParticipantStream, Tasks
+from trialyard.cogment.rewards import PendingRewards
+from trialyard.cogment.trial_info import CogmentTrialInfo
+from trialyard.core.participants import AnnouncedImplementation, Participant
+from trialyard.core.trial import TrialMachine
 from trialyard.wire.channel import StreamLostError, explain
-
-if TYPE_CHECKING:
-    from trialyard.cogment.gateway.trial_adapter import CogmentTrial
 
 UNNAMED = "default"  # for reports, where the parameters leave the implementation to the service
 _TYPE_PREFIX = "type.googleapis.com/"
@@ -33,13 +33,36 @@ def from_frame(message: pb.Message, to: str) -> cog.Message:
     return theirs
 
 
+class TrialAdapter(Protocol):
+    """The part of a trial that its Cogment participants use. `CogmentTrial` implements it, and explains each method."""
+
+    trial: TrialMachine
+    info: CogmentTrialInfo
+    tasks: Tasks
+    pending_rewards: PendingRewards
+
+    @property
+    def now(self) -> Callable[[], float]: ...
+    @property
+    def has_cogment_rules(self) -> bool: ...
+    @property
+    def is_orderly(self) -> bool: ...
+
+    def warn(self, what: str) -> None: ...
+    def bind(self, peer: "CogmentParticipant", offer: AnnouncedImplementation) -> None: ...
+    def to_core(self, peer: "CogmentParticipant", frame: pb.Frame, original: Any = None) -> None: ...
+    def begin_last_step(self) -> bool: ...
+    def relay(self, sender: "CogmentParticipant", message: cog.Message) -> None: ...
+    def reward(self, sender: "CogmentParticipant", reward: cog.Reward) -> None: ...
+
+
 class CogmentParticipant:
     """One participant's call, translated to and from frames."""
 
     input_class: Any
     last_ack_seconds: float
 
-    def __init__(self, adapter: "CogmentTrial", participant: Participant, place: str) -> None:
+    def __init__(self, adapter: TrialAdapter, participant: Participant, place: str) -> None:
         self.adapter = adapter
         self.trial = adapter.trial
         self.participant = participant
