@@ -121,10 +121,21 @@ lineup = together(
 )
 
 
-def success(command: Any) -> Any:
-    """Adds --succeeded and --failed, which give the argument `success`."""
-    about = "Only games that an evaluation would count as a success of that seat's, or as a failure."
-    return click.option("--succeeded/--failed", "success", default=None, help=about)(command)
+def success(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds --succeeded and --failed, and gives the command the argument `success`: True, False or None for neither.
+
+    They are two options, since of a pair written as --a/--b click silently takes the last.
+    """
+
+    @click.option("--succeeded", is_flag=True, help="Only games that an evaluation would count as that seat's success.")
+    @click.option("--failed", is_flag=True, help="Only games that an evaluation would count as that seat's failure.")
+    @functools.wraps(command)
+    def with_success(*, succeeded: bool, failed: bool, **arguments: Any) -> None:
+        if succeeded and failed:
+            raise click.UsageError("--succeeded and --failed exclude each other: give one of them, or neither")
+        command(success=succeeded if succeeded or failed else None, **arguments)
+
+    return with_success
 
 
 allow_changes = click.option(
