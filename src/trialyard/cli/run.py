@@ -74,7 +74,7 @@ def run(
     from trialyard.client.results import was_stopped
     from trialyard.client.spending import earlier_trials, resumed, within
     from trialyard.parallel.running import playing
-    from trialyard.runtime.resuming import series as resuming
+    from trialyard.runtime.resuming.series import check_unchanged, keeping, reused, with_fingerprints
 
     summary, budget = Summary(), None if max_cost is None else Budget(max_cost)
     if budget and not trial_id:  # so that it can be resumed
@@ -107,15 +107,15 @@ def run(
             options.open_client(store, orchestrator) as client,
             playing(client, [params], at_once, workers, ray) as (play_all, _),
         ):
-            first = await resuming.with_fingerprints(client, params) if trial_id else params
+            first = await with_fingerprints(client, params) if trial_id else params
             series, total = first.series(trials, rollouts=rollouts), trials * (rollouts or 1)
             earlier = await earlier_trials(client, trial_id) if trial_id else []
-            stored = resuming.reused(earlier, trial_id or "", trials, rollouts)
+            stored = reused(earlier, trial_id or "", trials, rollouts)
             summary.stored_ids = {trial.id for trial in stored if trial.end}
             if allow_changes:
-                play_all = resuming.keeping(stored, play_all)
+                play_all = keeping(stored, play_all)
             else:
-                resuming.check_unchanged(first, stored)
+                check_unchanged(first, stored)
             for trial in filter(was_stopped, earlier):  # it is played again, but was paid for
                 summary.add_usage(trial)
             play_all = within(budget, earlier, play_all) if budget else play_all
