@@ -1,7 +1,7 @@
-"""`trialyard eval`."""
+"""The command `trialyard eval`, which compares agents or scores one agent."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,8 +9,12 @@ from trialyard.cli import options
 from trialyard.cli.interrupts import clean_up_on_sigterm
 from trialyard.cli.terminal import say, say_json, warn
 
+if TYPE_CHECKING:
+    from trialyard.evaluation.reporting.report import Evaluation
+
 
 def _read_ks(_context: object, _parameter: object, text: str) -> list[int]:
+    """Reads the value of --pass-at: whole numbers, with commas or spaces between them."""
     try:
         return [int(word) for word in text.replace(",", " ").split()]
     except ValueError:
@@ -18,6 +22,7 @@ def _read_ks(_context: object, _parameter: object, text: str) -> list[int]:
 
 
 def _read_fixed(_context: object, _parameter: object, texts: tuple[str, ...]) -> dict[str, str | None]:
+    """Reads the values of --fixed, and returns each seat's actor. None means that the seat keeps its own."""
     fixed: dict[str, str | None] = {}
     for text in texts:
         name, equals, actor = text.partition("=")
@@ -44,20 +49,22 @@ def _read_fixed(_context: object, _parameter: object, texts: tuple[str, ...]) ->
     callback=_read_fixed,
     help="Keep a seat, an actor class or a team out of the contest, with this actor or with its own.",
 )
-@click.option("--all-seats", is_flag=True, help="Have the agents play all the seats, though those differ.")
+@click.option("--all-seats", is_flag=True, help="Have the agents play all the seats, even if the seats differ.")
 @options.forfeit_reward
-@click.option("--baseline", metavar="ACTOR", help="Pair everyone with this one only: a label, or another actor.")
+@click.option(
+    "--baseline", metavar="ACTOR", help="Pair each agent with this one only: an --actor's label, or a further actor."
+)
 @click.option(
     "--versus/--cooperative",
     default=None,
-    help="Whether the agents meet, or each fills every seat. Default: as the game is.",
+    help="Whether the agents play each other, or each fills every seat. Default: as the game declares.",
 )
 @click.option("--by-return", is_flag=True, help="The higher return wins, as for a game that is always truncated.")
 @click.option(
     "--tables",
     type=click.Choice(["pairs", "mixed"]),
     default="pairs",
-    help="Mixed seats different agents at one table of three or more, for --trials games in all. Default: pairs.",
+    help="With mixed, different agents share a table of three or more, for --trials games in all. Default: pairs.",
 )
 @click.option("--tasks", metavar="FILE", help="CSV or JSON Lines. Each row sets fields of the environment's config.")
 @click.option(
@@ -82,15 +89,15 @@ def _read_fixed(_context: object, _parameter: object, texts: tuple[str, ...]) ->
     default=2,
     show_default=True,
     metavar="N",
-    help="For a game that meets an outage, and comes no further.",
+    help="How often to try a game again after an outage. Only tries that come no further count.",
 )
 @click.option(
     "--concurrency", type=click.IntRange(1), metavar="N", help="Trials at a time. Default: 16, or 1 with a person."
 )
-@options.sharing
-@options.spending
+@options.parallelism
+@options.run_cost_limit
 @options.cache
-@options.where
+@options.where_trials_run
 @options.as_json
 def evaluate(
     target: str,
@@ -116,33 +123,44 @@ def evaluate(
     from trialyard._util.logs import show_logs
     from trialyard.cli.evaluation_text import render
     from trialyard.client.client import DEFAULT_CONCURRENCY
-    from trialyard.client.scoring.tries import GAME_ERROR
     from trialyard.evaluation import runner
     from trialyard.evaluation.planning.versions import each_version
     from trialyard.spec.notation import parse_who
 
     show_logs(logging.WARNING)
     clean_up_on_sigterm()
-    where = settings["orchestrator"], settings["store"]
-    actors = tuple(map(str, each_version(actors, *where)))
+    orchestrator = settings["orchestrator"]
+    store = settings["store"]
+    actors = tuple(map(str, each_version(actors, orchestrator, store)))
     if baseline is not None:
-        baseline, *more = map(str, each_version([baseline], *where))
-        if more:
+        baseline, *other_versions = map(str, each_version([baseline], orchestrator, store))
+        if other_versions:
             raise click.UsageError("the baseline is one agent, and not a range")
-        labels = [who.label or who.implementation for who in map(parse_who, actors)]
-        if baseline not in labels:
-            actors = actors if baseline in actors else (*actors, baseline)
-            baseline = parse_who(baseline).label or parse_who(baseline).implementation
-    everyone = [*actors, *filter(None, settings["fixed"].values())]
-    has_person = any(parse_who(actor).implementation == "human" for actor in everyone)
+        labels = [_label_of(actor) for actor in actors]
+        if baseline not in labels:  # so it is written as an actor, and the runner wants a label
+            if baseline not in actors:
+                actors = (*actors, baseline)
+            baseline = _label_of(baseline)
+    fixed_actors = [actor for actor in settings["fixed"].values() if actor]
+    has_person = any(parse_who(actor).implementation == "human" for actor in [*actors, *fixed_actors])
     name = name or runner.new_name()
+    # The bar would draw over a person's prompts. With None, tqdm shows it only on a terminal.
     with tqdm(unit="trial", leave=False, disable=has_person or None) as bar:
 
         def progress(done: int, total: int) -> None:
             bar.total = total
             bar.update(done - bar.n)
 
-        params = options.load_game(target, (), seats, environment, config, max_steps, teams, judges)
+        params = options.load_game(
+            target,
+            actors=(),
+            seats=seats,
+            environment=environment,
+            config=config,
+            max_steps=max_steps,
+            teams=teams,
+            judges=judges,
+        )
         if forfeit_reward is not None:
             params = params.replace(forfeit_reward=forfeit_reward)
         at_once = concurrency or (1 if has_person else DEFAULT_CONCURRENCY)
@@ -159,8 +177,24 @@ def evaluate(
             warn(f"warning: {warning}")
     else:
         say(render(report))
+    sys.exit(_exit_status(report))
+
+
+def _label_of(actor: str) -> str:
+    """Returns the label of an actor that is written as for --actor, or else its implementation."""
+    from trialyard.spec.notation import parse_who
+
+    who = parse_who(actor)
+    return who.label or who.implementation
+
+
+def _exit_status(report: "Evaluation") -> int:
+    """Returns 3 if a whole run failed its gate, 1 if games are missing or had faults, and otherwise 0."""
+    from trialyard.client.scoring.tries import GAME_ERROR
+
     if report.passes_gate is False and not report.missing:
-        sys.exit(3)
+        return 3
+    if report.missing or not report.trials or GAME_ERROR in report.set_aside:
+        return 1
     has_faults = any(agent.timeouts or agent.failures or GAME_ERROR in agent.failed_tries for agent in report.agents)
-    has_faults |= GAME_ERROR in report.set_aside
-    sys.exit(1 if report.missing or not report.trials or has_faults else 0)
+    return 1 if has_faults else 0

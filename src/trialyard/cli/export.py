@@ -1,4 +1,4 @@
-"""`trialyard export`."""
+"""The command `trialyard export`, which writes stored trials as a dataset."""
 
 from typing import Any
 
@@ -32,12 +32,15 @@ from trialyard.cli.terminal import say
     help="For Parquet: how NumPy arrays are written. Bytes are many times faster for images. Default: lists.",
 )
 @click.option("--metadata", is_flag=True, help="For conversations and pairs: add each row's trial, reward and outcome.")
-@click.option("--forfeit-reward", type=float, metavar="R", help="What a forfeit earns in trials that did not say.")
-@options.where
+@click.option(
+    "--forfeit-reward", type=float, metavar="R", help="What a forfeit earns in trials that set no reward for it."
+)
+@options.where_trials_run
 def export(path: str, properties: tuple[str, ...], **settings: Any) -> None:
     """Write the stored trials to FILE, a row for each decision, pair or episode. For Minari, FILE is a new folder."""
 
     from trialyard.datasets.export import export
 
     clean_up_on_sigterm()
-    say(f"Wrote {counted(export(path, properties=options.read_properties(properties), **settings), 'row')} to {path}")
+    row_count = export(path, properties=options.read_properties(properties), **settings)
+    say(f"Wrote {counted(row_count, 'row')} to {path}")

@@ -1,4 +1,4 @@
-"""`trialyard games`."""
+"""The command `trialyard games`, which lists the games that can be played by name."""
 
 import click
 
@@ -28,19 +28,20 @@ def games(as_json: bool) -> None:
     for name in ENVIRONMENTS:
         params = game(name)
         config = compiled(params.spec).environment_config
+        config_keys = list(config.schema()["properties"]) if config else []
+        if name in PLAYER_COUNTS:
+            config_keys.append("players")
         lists = {
             "seats": [actor.name for actor in params.actors],
-            "config": [*(config.schema()["properties"] if config else ()), *["players"] * (name in PLAYER_COUNTS)],
-            "actors": [actor for actor, played in PLAYS_ONLY.items() if played == name],
+            "config": config_keys,
+            "actors": [actor for actor, its_game in PLAYS_ONLY.items() if its_game == name],
         }
         about = importlib.import_module(f"trialyard.games.{name}").__doc__
-        rows.append([name, *(", ".join(words) or "-" for words in lists.values()), about])
         if as_json:
             say_json({"name": name, **lists, "about": about})
+        else:
+            cells = [", ".join(words) or "-" for words in lists.values()]
+            rows.append([name, *cells, about])
     if not as_json:
-        say(
-            table(
-                ["game", "seats", "config", "actors", ""],
-                [*rows, *([name, "", "", "", about] for name, about in _OUTSIDE_GAMES)],
-            )
-        )
+        rows += [[name, "", "", "", about] for name, about in _OUTSIDE_GAMES]
+        say(table(["game", "seats", "config", "actors", ""], rows))

@@ -1,4 +1,4 @@
-"""`trialyard init`: a copy of the application that runs wherever this Trialyard came from."""
+"""The command `trialyard init`, which writes a copy of the application that runs wherever Trialyard came from."""
 
 import re
 import shlex
@@ -47,38 +47,53 @@ Add your own dependencies to `requirements.txt`.
 )
 def init(folder: Path, minimal: bool, compose: bool) -> None:
     """Write a working rock-paper-scissors application to DIR, to change into your own."""
+    # A wheel carries the application inside the package. In a checkout, it is the top level of the repository.
     is_installed = (_PACKAGE / "application").is_dir()
     source = _PACKAGE / "application" if is_installed else _PACKAGE.parent.parent
     if compose and minimal:
         raise click.UsageError("--compose is for the application with services, and --minimal has none")
     try:
         if compose and (folder / "run.sh").is_file():
-            return _add_compose(folder)
+            _add_compose(folder)
+            return
         if folder.exists() and any(entry.name not in (".git", ".venv") for entry in folder.iterdir()):
             raise InputError(f"{folder} is not empty, and nothing in it was changed")
         if minimal:
-            folder.mkdir(parents=True, exist_ok=True)
-            for name in _MINIMAL:
-                shutil.copyfile(source / "examples/minimal" / name, folder / name)
-            return say(f"Wrote a game to {folder}. Try it:\n\n  cd {shlex.quote(str(folder))} && trialyard run .")
-        for name in _APPLICATION:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source / name, folder / name)
-        (folder / "run.sh").chmod(0o755)
-        requirement = f"./vendor/{_vendor(folder / 'vendor')}" if is_installed else f"-e {source.as_uri()}"
-        (folder / "requirements.txt").write_text(f"{requirement}\n")
-        (folder / "requirements-test.txt").write_text("pytest\n")
-        (folder / "pytest.ini").write_text("[pytest]\npythonpath = .\ntestpaths = tests\n")
-        (folder / ".gitignore").write_text(".venv/\n.trialyard/\n__pycache__/\n*_pb2.py\n*_pb2.pyi\n")
-        (folder / "README.md").write_text(_README)
+            _write_minimal(source, folder)
+            return
+        _write_application(source, folder, is_installed=is_installed)
         if compose:
-            return _add_compose(folder)
+            _add_compose(folder)
+            return
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
-    return say(f"Wrote the application to {folder}. Try it:\n\n  cd {shlex.quote(str(folder))} && ./run.sh demo")
+    say(f"Wrote the application to {folder}. Try it:\n\n  cd {shlex.quote(str(folder))} && ./run.sh demo")
+
+
+def _write_minimal(source: Path, folder: Path) -> None:
+    """Copies the three files of the minimal game, and prints how to run it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in _MINIMAL:
+        shutil.copyfile(source / "examples/minimal" / name, folder / name)
+    say(f"Wrote a game to {folder}. Try it:\n\n  cd {shlex.quote(str(folder))} && trialyard run .")
+
+
+def _write_application(source: Path, folder: Path, *, is_installed: bool) -> None:
+    """Copies the application, and has it require this Trialyard: as a wheel if that is installed, else the checkout."""
+    for name in _APPLICATION:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source / name, folder / name)
+    (folder / "run.sh").chmod(0o755)
+    requirement = f"./vendor/{_vendor(folder / 'vendor')}" if is_installed else f"-e {source.as_uri()}"
+    (folder / "requirements.txt").write_text(f"{requirement}\n")
+    (folder / "requirements-test.txt").write_text("pytest\n")
+    (folder / "pytest.ini").write_text("[pytest]\npythonpath = .\ntestpaths = tests\n")
+    (folder / ".gitignore").write_text(".venv/\n.trialyard/\n__pycache__/\n*_pb2.py\n*_pb2.pyi\n")
+    (folder / "README.md").write_text(_README)
 
 
 def _add_compose(folder: Path) -> None:
+    """Adds a Dockerfile and a compose file to the application in a folder, and prints how to start it."""
     from trialyard._util.files import read_text
 
     if taken := [name for name in (*_COMPOSE, ".dockerignore") if (folder / name).exists()]:
@@ -88,13 +103,7 @@ def _add_compose(folder: Path) -> None:
             f"the application in {folder} listens only on loopback, and nothing in it was changed. Take the variables "
             "LISTEN_HOST, ORCHESTRATOR_HOST, ENVIRONMENT_HOST and AGENT_HOST over from a new one, and try again"
         )
-    # An image is built from this folder alone, so it cannot install from a checkout elsewhere.
-    wheel = next((one.name for one in folder.glob("vendor/trialyard-*.whl")), None) or _vendor(folder / "vendor")
-    lines = read_text(folder / "requirements.txt").splitlines()
-    ours = {line: named for line in lines if (named := _trialyard_in(line.partition(" #")[0].strip(), folder))}
-    others = [line for line in lines if line not in ours]
-    extras = {"web", *(extra for named in ours.values() for extra in re.findall(r"[\w-]+", named["extras"] or ""))}
-    (folder / "requirements.txt").write_text("\n".join([f"./vendor/{wheel}[{','.join(sorted(extras))}]", *others, ""]))
+    _require_wheel(folder)
     for name in _COMPOSE:
         shutil.copyfile(Path(__file__).with_name("compose") / name, folder / name)
     (folder / ".dockerignore").write_text(".venv\n.trialyard\n.git\n.env\n**/*.pem\n**/*.key\n**/__pycache__\n")
@@ -102,17 +111,41 @@ def _add_compose(folder: Path) -> None:
     say(f"Wrote the application's compose file to {folder}. Try it:\n\n  cd {shlex.quote(str(folder))} && {start}")
 
 
-def _trialyard_in(requirement: str, folder: Path) -> re.Match[str] | None:
-    """If it is Trialyard, as a wheel or as any checkout."""
-    if found := re.fullmatch(r"(?:-e\s+)?(?P<place>[^#].*?)(?:\[(?P<extras>.*)\])?", requirement):
-        path = folder / unquote(found["place"].removeprefix("file://"))
+def _require_wheel(folder: Path) -> None:
+    """Rewrites requirements.txt to take Trialyard from a wheel in vendor/, with the extras that it had and `web`.
+
+    An image is built from the application's folder alone, so it cannot install from a checkout elsewhere.
+    """
+    from trialyard._util.files import read_text
+
+    existing_wheel = next(folder.glob("vendor/trialyard-*.whl"), None)
+    wheel = existing_wheel.name if existing_wheel else _vendor(folder / "vendor")
+    extras = {"web"}
+    other_lines = []
+    for line in read_text(folder / "requirements.txt").splitlines():
+        requirement = line.partition(" #")[0].strip()
+        if match := _match_trialyard(requirement, folder):
+            extras.update(re.findall(r"[\w-]+", match["extras"] or ""))
+        else:
+            other_lines.append(line)
+    wheel_line = f"./vendor/{wheel}[{','.join(sorted(extras))}]"
+    (folder / "requirements.txt").write_text("\n".join([wheel_line, *other_lines, ""]))
+
+
+def _match_trialyard(requirement: str, folder: Path) -> re.Match[str] | None:
+    """Returns a requirement's `place` and `extras` if it is Trialyard, as a wheel or as any checkout, or else None."""
+    if match := re.fullmatch(r"(?:-e\s+)?(?P<place>[^#].*?)(?:\[(?P<extras>.*)\])?", requirement):
+        path = folder / unquote(match["place"].removeprefix("file://"))
         if path.match("trialyard-*.whl") or (path / "src/trialyard").is_dir():
-            return found
+            return match
     return None
 
 
 def _vendor(folder: Path) -> str:
-    """Packs the installed package into a wheel again: its name is on no index, and its source may be gone."""
+    """Packs the installed package into a wheel in `folder`, and returns the wheel's name.
+
+    There is no other way to get it: its name is on no index, and the source that it was installed from may be gone.
+    """
     import zipfile
     from importlib.metadata import distribution
 
@@ -126,7 +159,6 @@ def _vendor(folder: Path) -> str:
                 wheel.write(path, path.relative_to(_PACKAGE.parent))
         for file in ("METADATA", "WHEEL", "entry_points.txt"):
             wheel.writestr(f"{metadata}/{file}", installed.read_text(file) or "")
-        wheel.writestr(
-            f"{metadata}/RECORD", "".join(f"{file},,\n" for file in [*wheel.namelist(), f"{metadata}/RECORD"])
-        )
+        record = f"{metadata}/RECORD"
+        wheel.writestr(record, "".join(f"{file},,\n" for file in [*wheel.namelist(), record]))
     return name

@@ -1,4 +1,4 @@
-"""`trialyard join`."""
+"""The command `trialyard join`, which plays an open seat of a trial on a running orchestrator."""
 
 import os
 import sys
@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import click
 
 from trialyard.cli import options
-from trialyard.cli.running import run_until_signal
+from trialyard.cli.interrupts import run_until_signal
 from trialyard.cli.terminal import say, warn
 
 if TYPE_CHECKING:
     from trialyard.client.client import Client
-    from trialyard.client.results import TrialResult
+    from trialyard.client.results import ActorResult, TrialResult
 
 
 @click.command()
@@ -44,15 +44,17 @@ def join(trial_id: str | None, name: str, actor_class: str, actor: str, orchestr
             raise InputError("no trial has such an open seat: `trialyard run` opens one with --actor client")
 
     async def candidates(client: "Client") -> list[str]:
+        """Returns the ids of the trials to try: the ticket's, or the one named, or all that fit, the oldest first."""
         if ticket := read_ticket(os.environ.get("TRIALYARD_TOKEN", "")):
             return [ticket[0]]
         if trial_id:
             return [await full_id(client, trial_id)]
-        return [
-            trial.id
-            for trial in reversed(await client.list(state="pending"))
-            if any(s.open and name in ("", s.name) and actor_class in ("", s.actor_class) for s in trial.actors)
-        ]
+        pending = await client.list(state="pending")
+        return [trial.id for trial in reversed(pending) if any(map(is_wanted, trial.actors))]
+
+    def is_wanted(seat: "ActorResult") -> bool:
+        """Returns whether a seat is open, and has the name and the class that were asked for, if any."""
+        return seat.open and name in ("", seat.name) and actor_class in ("", seat.actor_class)
 
     summary = Summary()
     summary.add(run_until_signal(play()))

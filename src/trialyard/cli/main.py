@@ -37,6 +37,7 @@ from trialyard.errors import Error, InputError, brief
 
 @contextmanager
 def _reporting_failures() -> Iterator[None]:
+    """Prints an expected failure as a message with no traceback, and exits with that failure's status."""
     try:
         yield
     except click.ClickException as error:
@@ -51,7 +52,7 @@ def _reporting_failures() -> Iterator[None]:
     except OSError as error:
         if error.errno != errno.ENAMETOOLONG:
             raise
-        # Any look at a path raises this, even whether it exists.
+        # This is caught here because any use of a path can raise it, even asking whether the path exists.
         warn(f"error: the name {brief(error.filename)} is too long for a file")
         sys.exit(2)
     except KeyboardInterrupt:
@@ -59,6 +60,8 @@ def _reporting_failures() -> Iterator[None]:
 
 
 class _Commands(click.Group):
+    """The top-level group, which reports failures both in reading the arguments and in running a command."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with _reporting_failures():
             return super().parse_args(ctx, args)

@@ -1,8 +1,7 @@
-"""`trialyard mcp`."""
+"""The command `trialyard mcp`, which offers seats as MCP tools."""
 
 import contextlib
 import sys
-from pathlib import Path
 
 import click
 
@@ -21,7 +20,7 @@ from trialyard.cli.terminal import say
 @options.host
 @options.allowed_hosts
 @options.insecure
-@options.where
+@options.where_trials_run
 def mcp(
     targets: tuple[str, ...],
     actors: tuple[str, ...],
@@ -49,7 +48,7 @@ def mcp(
     from trialyard.ui.mcp.server import serve_http, serve_stdio
 
     check_name(label)
-    offered = targets or ["trial.yaml"] * Path("trial.yaml").is_file()
+    offered = options.targets_or_default(targets)
     if config and not offered:
         raise click.UsageError("--config is for the games that you name")
     if port is None and (names or host != "127.0.0.1"):
@@ -61,6 +60,8 @@ def mcp(
         asyncio.run(serve_stdio(connection, catalogue, label))
     else:
         http = HttpServer(host, port, names)
-        asyncio.run(
-            serve_http(connection, catalogue, label, http, lambda url: say(f"Trialyard's MCP server is at {url}"))
-        )
+        asyncio.run(serve_http(connection, catalogue, label, http, on_ready=_announce))
+
+
+def _announce(url: str) -> None:
+    say(f"Trialyard's MCP server is at {url}")

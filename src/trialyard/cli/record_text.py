@@ -1,4 +1,4 @@
-"""A trial's result, for reading."""
+"""Formats a trial's result as text for the terminal."""
 
 import json
 import re
@@ -15,6 +15,7 @@ _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def heading(trial: "TrialInfo") -> str:
+    """Returns the text that introduces a trial: how it stands or ended, where it came from, and a table of seats."""
     from trialyard.client.results import wire_of
 
     seed = "with no seed" if wire_of(trial).unseeded else f"seed {trial.seed}"
@@ -23,35 +24,31 @@ def heading(trial: "TrialInfo") -> str:
         f"{trial.end or trial.state}, after {counted(trial.ticks, 'tick')}"
     ]
     if trial.parent:
-        chance = "" if trial.fork_seed is None else f", with the seed {trial.fork_seed}"
-        lines.append(f"Forked from {trial.parent} at tick {trial.fork_tick}{chance}")
+        new_seed = "" if trial.fork_seed is None else f", with the seed {trial.fork_seed}"
+        lines.append(f"Forked from {trial.parent} at tick {trial.fork_tick}{new_seed}")
     if trial.retry_of:
         lines.append(f"It takes up the game of {trial.retry_of}")
-    lines += [
-        f"{name}: {compact(values)}"
-        for name, values in (("info", trial.info), ("properties", trial.properties))
-        if values
-    ]
-    lines += [
-        f"The clock of {actor.name} was paused for {actor.paused_seconds:,.1f} s"
-        for actor in trial.actors
-        if actor.paused_seconds >= LEAST_PAUSE_SHOWN
-    ]
-    dealt = [kind for kind in ("team", "role") if any(getattr(actor, kind) for actor in trial.actors)]
-    rows = [
-        [
-            a.name,
-            a.label,
-            *(getattr(a, kind) or "-" for kind in dealt),
-            f"{a.total_reward:g}",
-            a.outcome or "-",
-            "-" if a.feedback is None else f"{a.feedback:g}",
-        ]
-        for a in trial.actors
-    ]
-    return "\n".join([*lines, "", table(["seat", "actor", *dealt, "return", "outcome", "feedback"], rows)])
+    if trial.info:
+        lines.append(f"info: {compact(trial.info)}")
+    if trial.properties:
+        lines.append(f"properties: {compact(trial.properties)}")
+    for actor in trial.actors:
+        if actor.paused_seconds >= LEAST_PAUSE_SHOWN:
+            lines.append(f"The clock of {actor.name} was paused for {actor.paused_seconds:,.1f} s")
+    return "\n".join([*lines, "", _seats_table(trial)])
+
+
+def _seats_table(trial: "TrialInfo") -> str:
+    """Returns a table of each seat's result. It has columns for teams and roles only if the trial has them."""
+    dealt_columns = [kind for kind in ("team", "role") if any(getattr(actor, kind) for actor in trial.actors)]
+    rows = []
+    for actor in trial.actors:
+        dealt = [getattr(actor, kind) or "-" for kind in dealt_columns]
+        feedback = "-" if actor.feedback is None else f"{actor.feedback:g}"
+        rows.append([actor.name, actor.label, *dealt, f"{actor.total_reward:g}", actor.outcome or "-", feedback])
+    return table(["seat", "actor", *dealt_columns, "return", "outcome", "feedback"], rows)
 
 
 def compact(value: Any) -> str:
-    """Returns JSON on one line, without its pictures."""
+    """Returns a value as JSON on one line, without its pictures."""
     return _PICTURE.sub("(a picture)", _encode(value))

@@ -1,4 +1,4 @@
-"""`trialyard replay`."""
+"""The command `trialyard replay`, which steps through a record or verifies it."""
 
 import contextlib
 import sys
@@ -8,9 +8,8 @@ import click
 
 from trialyard._util.text import counted
 from trialyard.cli import options
-from trialyard.cli.interrupts import on_interrupt, raise_interrupt
+from trialyard.cli.interrupts import on_interrupt, raise_interrupt, run_until_signal
 from trialyard.cli.record_text import heading
-from trialyard.cli.running import run_until_signal
 from trialyard.cli.terminal import say
 from trialyard.cli.trials import full_id
 
@@ -24,9 +23,11 @@ _KEPT_TICKS = 100
     is_flag=True,
     help="Play its seed and actions into the environment again, and name the first tick that differs.",
 )
-@click.option("--environment", metavar=options.WHO, help="For --verify. Default: the recorded one.")
+@click.option(
+    "--environment", metavar=options.WHO, help="The environment that --verify plays into. Default: the recorded one."
+)
 @options.prompts
-@options.where
+@options.where_trials_run
 def replay(
     trial_id: str, verify: bool, prompts: bool, environment: str | None, store: str | None, orchestrator: str | None
 ) -> None:
@@ -40,21 +41,26 @@ def replay(
 
 
 async def _step_through(trial_id: str, store: str | None, orchestrator: str | None, *, prompts: bool) -> None:
-    """Only the latest pages are kept. To go further back, it reads the record again."""
+    """Prints a record tick by tick. On a terminal, it asks after each tick which one to show next.
+
+    Only the latest ticks are kept. To go further back, it reads the record again from its start.
+    """
     from trialyard.cli.tick_text import tick_text
     from trialyard.client.client import session_of
     from trialyard.client.history import Tick, ticks_with_feedback
 
     is_interactive = sys.stdin.isatty() and sys.stdout.isatty()
     async with options.open_client(store, orchestrator, must_exist=True) as client:
-        trial, wanted = await client.get(await full_id(client, trial_id)), 0
+        trial = await client.get(await full_id(client, trial_id))
+        wanted = 0
         say(heading(trial))
-        while True:
+        while True:  # each round reads the record from its start
             kept: deque[Tick] = deque(maxlen=_KEPT_TICKS)
             async with contextlib.aclosing(ticks_with_feedback(lambda: session_of(client).record(trial.id))) as ticks:
                 while not kept or wanted >= kept[0].tick:
                     if not kept or wanted > kept[-1].tick:
-                        if (tick := await anext(ticks, None)) is None:
+                        tick = await anext(ticks, None)
+                        if tick is None:
                             return
                         kept.append(tick)
                         continue
@@ -62,11 +68,16 @@ async def _step_through(trial_id: str, store: str | None, orchestrator: str | No
                     answer = _ask(trial.ticks) if is_interactive else ""
                     if answer == "q":
                         return
-                    step = max(wanted - 1, 0) if answer == "b" else wanted + 1
-                    wanted = min(int(answer), trial.ticks) if answer.isdecimal() else step
+                    if answer.isdecimal():
+                        wanted = min(int(answer), trial.ticks)
+                    elif answer == "b":
+                        wanted = max(wanted - 1, 0)
+                    else:
+                        wanted += 1
 
 
 def _ask(last: int) -> str:
+    """Asks the user where to go next, and returns the answer. Ctrl-C and the end of the input both mean "q"."""
     try:
         with on_interrupt(raise_interrupt):
             return input(f"Enter: next, b: back, 0-{last}: that tick, q: quit > ").strip().lower()
@@ -75,6 +86,7 @@ def _ask(last: int) -> str:
 
 
 async def _verify(trial_id: str, environment: str | None, store: str | None, orchestrator: str | None) -> int:
+    """Plays a record into its environment again, prints whether the two agree, and returns the exit status."""
     from trialyard import pb
     from trialyard.replay.replayer import DivergenceError, Replayer
 

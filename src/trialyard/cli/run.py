@@ -1,4 +1,4 @@
-"""`trialyard run`."""
+"""The command `trialyard run`, which plays trials and prints a summary of them."""
 
 import contextlib
 import sys
@@ -11,7 +11,7 @@ import click
 
 from trialyard._util.identifiers import new_ids
 from trialyard.cli import options
-from trialyard.cli.running import run_until_signal
+from trialyard.cli.interrupts import run_until_signal
 from trialyard.cli.terminal import say, say_json, warn
 from trialyard.cost.budgets import Budget
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 )
 @options.forfeit_reward
 @click.option(
-    "--concurrency", type=click.IntRange(1), metavar="N", help="How many at a time. Default: 16, or 1 with a person."
+    "--concurrency", type=click.IntRange(1), metavar="N", help="Trials at a time. Default: 16, or 1 with a person."
 )
 @options.seed
 @click.option(
@@ -38,13 +38,16 @@ if TYPE_CHECKING:
 )
 @options.allow_changes
 @click.option(
-    "--reconnect-timeout", type=click.FloatRange(0), metavar="SECONDS", help="Let trials survive a loss for this long."
+    "--reconnect-timeout",
+    type=click.FloatRange(0),
+    metavar="SECONDS",
+    help="Let a trial wait this long for a lost participant.",
 )
-@options.sharing
-@options.spending
+@options.parallelism
+@options.run_cost_limit
 @options.cache
 @options.properties
-@options.where
+@options.where_trials_run
 @options.as_json
 def run(
     trials: int,
@@ -76,8 +79,9 @@ def run(
     from trialyard.parallel.running import playing
     from trialyard.runtime.resuming.series import check_unchanged, keeping, reused, with_fingerprints
 
-    summary, budget = Summary(), None if max_cost is None else Budget(max_cost)
-    if budget and not trial_id:  # so that it can be resumed
+    summary = Summary()
+    budget = None if max_cost is None else Budget(max_cost)
+    if budget and not trial_id:  # a run that the limit stops can be resumed only by its id
         trial_id = f"run-{next(new_ids(1))[:13]}"
     params = options.load_game(**game)
     params = params.replace(
@@ -105,10 +109,12 @@ def run(
             await refuse_dealt_teams(params, orchestrator)
         async with (
             options.open_client(store, orchestrator) as client,
-            playing(client, [params], at_once, workers, ray) as (play_all, _),
+            playing(client, [params], concurrency=at_once, workers=workers, ray=ray) as (play_all, _),
         ):
+            # A run with an id may have stored trials. Fingerprints tell whether its options or code have changed since.
             first = await with_fingerprints(client, params) if trial_id else params
-            series, total = first.series(trials, rollouts=rollouts), trials * (rollouts or 1)
+            series = first.series(trials, rollouts=rollouts)
+            total = trials * (rollouts or 1)
             earlier = await earlier_trials(client, trial_id) if trial_id else []
             stored = reused(earlier, trial_id or "", trials, rollouts)
             summary.stored_ids = {trial.id for trial in stored if trial.end}
@@ -116,9 +122,12 @@ def run(
                 play_all = keeping(stored, play_all)
             else:
                 check_unchanged(first, stored)
-            for trial in filter(was_stopped, earlier):  # it is played again, but was paid for
+            for trial in filter(
+                was_stopped, earlier
+            ):  # the cost limit stopped it: it is played again, but was paid for
                 summary.add_usage(trial)
-            play_all = within(budget, earlier, play_all) if budget else play_all
+            if budget:
+                play_all = within(budget, earlier, play_all)
             await _play(play_all, resumed(series, earlier), total, summary, as_json=as_json, quiet=has_person)
 
     began = time.monotonic()
@@ -131,7 +140,9 @@ def run(
             warn(f"error: the run was stopped: {summary.stopped_by}")
         elif budget and budget.stopped_by:
             warn(f"error: the run was stopped: {budget.stopped_by}. To go on, raise --max-cost and add --id {trial_id}")
-    sys.exit(0 if summary.all_ok and not (budget and budget.stopped_by) else 1)
+    if budget and budget.stopped_by:
+        sys.exit(1)
+    sys.exit(0 if summary.all_ok else 1)
 
 
 async def _play(
@@ -143,28 +154,35 @@ async def _play(
     as_json: bool,
     quiet: bool,
 ) -> None:
+    """Plays a series of `total` trials, and adds each result to the summary. `quiet` hides the progress bar.
+
+    With `as_json`, the results are printed in the order in which their trials started, so that one seed gives one
+    output at any concurrency.
+    """
     from tqdm import tqdm
 
-    order: deque[object] = deque()
-    held: dict[object, TrialResult] = {}
+    # Both know a trial by its seed and rollout.
+    start_order: deque[object] = deque()
+    unprinted: dict[object, TrialResult] = {}
 
-    def in_order() -> Iterator["TrialParams"]:
-        for one in series:
+    def noting_order() -> Iterator["TrialParams"]:
+        for params in series:
             if as_json:
-                order.append((one.seed, one.rollout))
-            yield one
+                start_order.append((params.seed, params.rollout))
+            yield params
 
+    hides_bar = quiet or total == 1
     try:
-        with tqdm(total=total, unit="trial", leave=False, disable=quiet or total == 1 or None) as bar:
-            async with contextlib.aclosing(play(in_order())) as results:
+        # With disable=None, tqdm shows the bar only on a terminal.
+        with tqdm(total=total, unit="trial", leave=False, disable=True if hides_bar else None) as bar:
+            async with contextlib.aclosing(play(noting_order())) as results:
                 async for result in results:
                     summary.add(result)
                     bar.update()
                     if as_json:
-                        # In the order of starting, so that one seed gives one output at any concurrency.
-                        held[result.seed, result.rollout] = result
-                        while order and order[0] in held:
-                            say_json(held.pop(order.popleft()).to_json())
+                        unprinted[result.seed, result.rollout] = result
+                        while start_order and start_order[0] in unprinted:
+                            say_json(unprinted.pop(start_order.popleft()).to_json())
     finally:
-        for result in held.values():
+        for result in unprinted.values():  # they were waiting for an earlier trial, whose result never came
             say_json(result.to_json())

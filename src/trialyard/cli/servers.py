@@ -1,8 +1,8 @@
-"""`trialyard orchestrator`, `trialyard serve` and `trialyard services`."""
+"""The commands that run servers and ask after them: `trialyard orchestrator`, `serve`, `services` and `health`."""
 
 import dataclasses
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -10,11 +10,14 @@ from trialyard.cli import options
 from trialyard.cli.terminal import say, say_json, table
 from trialyard.errors import InputError, UnreachableError
 
+if TYPE_CHECKING:
+    from trialyard.client.results import ServiceInfo
+
 _PORT = click.IntRange(0, 65535)
 
 
 @click.command()
-@click.option("--port", type=_PORT, default=9000, show_default=True, metavar="P")
+@click.option("--port", type=_PORT, default=9000, show_default=True, metavar="P", help="The port to listen on.")
 @options.host
 @options.server
 @options.store
@@ -26,7 +29,7 @@ _PORT = click.IntRange(0, 65535)
     default=5,
     show_default=True,
     metavar="SECONDS",
-    help="For trials to end when it is stopped.",
+    help="How long running trials get to end when it is stopped.",
 )
 @click.option("--keep", metavar="AGE", help="Delete the trials that ended longer ago than this, such as 30d.")
 @click.option("--max-store", metavar="SIZE", help="Delete the oldest trials when the store is over this, such as 50G.")
@@ -42,7 +45,13 @@ def orchestrator(**settings: Any) -> None:
 @click.option(
     "--actor", "actors", multiple=True, metavar=options.WHO, help="A bundled name or module:Class, served as LABEL."
 )
-@click.option("--environment", "environments", multiple=True, metavar=options.WHO, help="Likewise.")
+@click.option(
+    "--environment",
+    "environments",
+    multiple=True,
+    metavar=options.WHO,
+    help="An environment to serve, written as an actor is.",
+)
 @click.option(
     "--config", multiple=True, metavar="KEY=VALUE", help="An argument of a PettingZoo or Gymnasium environment."
 )
@@ -61,7 +70,7 @@ def serve(
     environments: tuple[str, ...],
     config: tuple[str, ...],
     workers: int | str | None,
-    **place: Any,
+    **settings: Any,
 ) -> None:
     """Serve actors and environments until Ctrl-C.
 
@@ -72,26 +81,35 @@ def serve(
     from trialyard.runtime.service import run_service
     from trialyard.spec.notation import parse_pairs
 
-    if place["port"] is None and place["orchestrator"] is None:
+    if settings["port"] is None and settings["orchestrator"] is None:
         raise InputError("give --port to listen, --orchestrator to dial in, or both")
     if workers not in (None, 1):
         flags = {"actor": actors, "environment": environments, "config": config}
-        _serve_replicas(target, flags, workers, place)
-    run_service(build_service(target, environments, actors, parse_pairs(list(config)), **place))
+        _serve_replicas(target, flags, workers, settings)
+    run_service(build_service(target, environments, actors, parse_pairs(list(config)), **settings))
 
 
-def _serve_replicas(target: str | None, flags: dict[str, tuple[str, ...]], workers: Any, place: dict[str, Any]) -> None:
+def _serve_replicas(
+    target: str | None, flags: dict[str, tuple[str, ...]], workers: Any, settings: dict[str, Any]
+) -> NoReturn:
+    """Runs `trialyard serve` again in a process for each replica, and exits when they have stopped.
+
+    The options for security and logs are not repeated, since they reach the replicas as environment variables.
+    """
     import asyncio
 
     from trialyard.cli.replicas import run_replicas
     from trialyard.parallel.source import worker_count
 
-    if place["port"] is not None:
+    if settings["port"] is not None:
         raise InputError("replicas cannot share a port: give --orchestrator alone, and they dial in")
     arguments = [f"--{flag}={value}" for flag, values in flags.items() for value in values]
-    arguments += [f"--max-seats={place['max_seats']}"] if place["max_seats"] else []
-    arguments += [f"--orchestrator={place['orchestrator']}", *(["--", target] if target else [])]
-    sys.exit(asyncio.run(run_replicas(arguments, place["name"], worker_count(workers))))
+    if settings["max_seats"]:
+        arguments.append(f"--max-seats={settings['max_seats']}")
+    arguments.append(f"--orchestrator={settings['orchestrator']}")
+    if target:
+        arguments += ["--", target]
+    sys.exit(asyncio.run(run_replicas(arguments, settings["name"], worker_count(workers))))
 
 
 @click.command()
@@ -100,22 +118,26 @@ def _serve_replicas(target: str | None, flags: dict[str, tuple[str, ...]], worke
 def services(orchestrator: str, as_json: bool) -> None:
     """List the services that an orchestrator is connected to."""
     with options.open_client(None, orchestrator) as client:
-        found = client.services()
+        connected = client.services()
     if as_json:
-        for service in found:
+        for service in connected:
             say_json(dataclasses.asdict(service))
-        return
-    rows = [
-        [
-            s.name,
-            ", ".join(s.environments) or "-",
-            ", ".join(s.actors) or "-",
-            s.load,
-            "stalled" if s.stalled else "draining" if s.draining else "ready",
-        ]
-        for s in found
-    ]
-    say(table(["service", "environments", "actors", "load", "state"], rows) if rows else "No services are connected.")
+    elif connected:
+        say(table(["service", "environments", "actors", "load", "state"], map(_service_row, connected)))
+    else:
+        say("No services are connected.")
+
+
+def _service_row(service: "ServiceInfo") -> list[object]:
+    if service.stalled:
+        state = "stalled"
+    elif service.draining:
+        state = "draining"
+    else:
+        state = "ready"
+    environments = ", ".join(service.environments) or "-"
+    actors = ", ".join(service.actors) or "-"
+    return [service.name, environments, actors, service.load, state]
 
 
 @click.command()

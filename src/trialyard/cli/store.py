@@ -1,4 +1,4 @@
-"""`trialyard store`: back a store up, check it and measure it."""
+"""The commands of `trialyard store`, which back a store up, check it and measure it."""
 
 import dataclasses
 import sys
@@ -29,7 +29,8 @@ def backup(path: Path, store: str | None) -> None:
     """Write a whole copy of the store to the new file PATH, with its weights beside it."""
     from trialyard.store.outputs import check_output
 
-    check_output(path := path.expanduser())
+    path = path.expanduser()
+    check_output(path)
     with _upkeep_of(store) as upkeep:
         problems = upkeep.back_up(path)
     for problem in problems:
@@ -61,25 +62,26 @@ def info(store: str | None, as_json: bool) -> None:
     with _upkeep_of(store) as upkeep:
         contents = upkeep.contents()
     if as_json:
-        return say_json(dataclasses.asdict(contents))
+        say_json(dataclasses.asdict(contents))
+        return
     trials = counted(sum(game.count for game in contents.games), "trial")
     say(f"Format {contents.format}, {trials}, {in_bytes(contents.size)} in all")
     _say_shares(["game", "trials", "size"], contents.games)
-    return _say_shares(["weights", "versions", "size"], contents.weights)
+    _say_shares(["weights", "versions", "size"], contents.weights)
 
 
 @store.command("accept-loss")
 @options.store
 def accept_loss(store: str | None) -> None:
-    """Go on with a store whose log is lost, without the trials that were only in that."""
+    """Go on with a store whose log is lost, without the trials that were only in the log."""
     with _upkeep_of(store) as upkeep:
-        was_parted = upkeep.accept_loss()
-    say("It can be written again. Now run `trialyard store check`." if was_parted else "It lacks nothing.")
+        had_lost_log = upkeep.accept_loss()
+    say("It can be written again. Now run `trialyard store check`." if had_lost_log else "It lacks nothing.")
 
 
 @contextmanager
 def _upkeep_of(location: str | None) -> Iterator["Upkeep"]:
-    """Opens a store without migrating it, so that a backup can be made before an upgrade."""
+    """Opens a store and yields its upkeep. It is not migrated, so that a backup can precede an upgrade."""
     import logging
 
     from trialyard._util.logs import show_logs
@@ -92,5 +94,6 @@ def _upkeep_of(location: str | None) -> Iterator["Upkeep"]:
 
 
 def _say_shares(header: list[str], shares: Sequence["Share"]) -> None:
+    """Prints a table of the room that each game or name of weights takes, unless it would be empty."""
     if shares:
         say("\n" + table(header, [[share.name, f"{share.count:,}", in_bytes(share.size)] for share in shares]))

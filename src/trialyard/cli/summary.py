@@ -1,4 +1,4 @@
-"""The summary of a run."""
+"""Sums up a run's trials, and formats the totals as text for the terminal."""
 
 from collections import Counter, defaultdict
 
@@ -6,40 +6,46 @@ from trialyard._util.text import counted
 from trialyard.cli.terminal import LEAST_PAUSE_SHOWN, table
 from trialyard.client.results import TrialInfo, TrialResult, permanent_outage
 
-_MOST_FAILURES = 5
+_MOST_FAILURES = 5  # how many different failures are shown, each with an example
 
 
 class Summary:
-    """Keeps totals only, so that a run of any length fits."""
+    """The summary of a run. It keeps only totals, so that a run of any length fits in memory."""
 
     def __init__(self) -> None:
         self.trials = 0
         self.all_ok = True
         self.stopped_by: str | None = None
+        """The detail of the first permanent outage, which stops a run."""
         self.stored_ids: set[str] = set()
-        """Of the trials that had ended before this command."""
-        self._stored = 0
+        """The ids of the trials that had ended before this command."""
+        self._stored_count = 0
         self._ticks = 0
         self._reasons: Counter[str] = Counter()
-        self._seats: dict[tuple[str, str], defaultdict[str, float]] = {}
-        self._dealt: dict[str, dict[str, str | None]] = {"team": {}, "role": {}}  # by seat
-        self._usage: dict[str, None] = {}
-        self._used = defaultdict[tuple[str, str], float](float)  # by seat and name
-        self._failures: dict[str, str] = {}
-        self._drops: dict[str, tuple[int, object]] = {}
+        self._seats: dict[tuple[str, str], defaultdict[str, float]] = {}  # the totals, by a seat's name and label
+        self._dealt: dict[str, dict[str, str | None]] = {"team": {}, "role": {}}  # each seat's, or "varies"
+        self._usage_names: dict[str, None] = {}  # a set that keeps its order
+        self._usage = defaultdict[tuple[str, str], float](float)  # by the seat's name and the usage's name
+        self._failures: dict[str, str] = {}  # an example of a trial for each end
+        self._drops: dict[str, tuple[int, object]] = {}  # how often each seat was dropped, and why the first time
         self._last: TrialResult | None = None
 
     def add(self, result: TrialResult) -> None:
+        """Adds a trial's result to the totals."""
         self.trials += 1
-        self._stored += result.id in self.stored_ids
+        if result.id in self.stored_ids:
+            self._stored_count += 1
         if outage := permanent_outage(result):
             self.stopped_by = self.stopped_by or outage.detail
-        self.all_ok &= result.end.ok and not outage
+        end = result.end
+        if outage or not end.ok:
+            self.all_ok = False
         self._ticks += result.ticks
-        self._reasons[f"unscored ({result.end.cause})" if result.end.cause else result.end.reason] += 1
+        reason = f"unscored ({end.cause})" if end.cause else end.reason
+        self._reasons[reason] += 1
         self._last = result
-        if (not result.end.ok or result.end.reason == "forfeit") and len(self._failures) < _MOST_FAILURES:
-            self._failures.setdefault(str(result.end), f"trial {result.id}, seed {result.seed}")
+        if (not end.ok or end.reason == "forfeit") and len(self._failures) < _MOST_FAILURES:
+            self._failures.setdefault(str(end), f"trial {result.id}, seed {result.seed}")
         for actor in result.actors:
             if actor.dropped:
                 count, example = self._drops.get(actor.name, (0, actor.dropped))
@@ -60,49 +66,64 @@ class Summary:
         self.add_usage(result)
 
     def add_usage(self, trial: TrialInfo) -> None:
+        """Adds what a trial's actors used, such as tokens, without counting the trial itself."""
         for actor in trial.actors:
             for name, amount in actor.usage.items():
-                self._usage[name] = None
-                self._used[actor.name, name] += amount
+                self._usage_names[name] = None
+                self._usage[actor.name, name] += amount
 
     def render(self, seconds: float) -> str:
-        if self._last is None:
+        """Returns the summary as text. `seconds` is how long the run took, which is not shown for a single trial."""
+        last = self._last
+        if last is None:
             return "No trial ended."
+        ticks = counted(self._ticks, "tick")
         if self.trials == 1:
-            lines = [
-                f"Trial {self._last.id}, seed {self._last.seed}: {self._last.end}, after {counted(self._ticks, 'tick')}"
-            ]
-            lines += [", ".join(f"{key}: {value}" for key, value in self._last.info.items())] if self._last.info else []
+            lines = [f"Trial {last.id}, seed {last.seed}: {last.end}, after {ticks}"]
+            if last.info:
+                lines.append(", ".join(f"{key}: {value}" for key, value in last.info.items()))
         else:
             reasons = ", ".join(f"{count:,} {reason}" for reason, count in self._reasons.most_common())
-            lines = [f"{counted(self.trials, 'trial')}, {counted(self._ticks, 'tick')} in {seconds:.1f} s: {reasons}"]
+            lines = [f"{counted(self.trials, 'trial')}, {ticks} in {seconds:.1f} s: {reasons}"]
             lines += [f"  {end} ({example})" for end, example in self._failures.items()]
-        lines += [
-            f"  {counted(count, 'trial')} went on without {name}: {why}" for name, (count, why) in self._drops.items()
-        ]
-        if self._stored:
-            lines.append(f"  {self.trials - self._stored:,} played now, and {self._stored:,} stored earlier")
+        for name, (count, why) in self._drops.items():
+            lines.append(f"  {counted(count, 'trial')} went on without {name}: {why}")
+        if self._stored_count:
+            lines.append(
+                f"  {self.trials - self._stored_count:,} played now, and {self._stored_count:,} stored earlier"
+            )
         return "\n".join([*lines, "", self._table()])
 
     def _table(self) -> str:
-        invalid = bool(self._usage) or any(totals["invalid"] for totals in self._seats.values())
-        graded = any(totals["graded"] for totals in self._seats.values())
-        dealt = {kind: values for kind, values in self._dealt.items() if set(values.values()) - {None, "varies"}}
+        """Returns a table with a row for each seat and label. Columns that would say nothing are left out."""
+        shows_invalid = bool(self._usage_names) or any(totals["invalid"] for totals in self._seats.values())
+        shows_feedback = any(totals["graded"] for totals in self._seats.values())
+        shows_pauses = any(totals["paused"] >= LEAST_PAUSE_SHOWN for totals in self._seats.values())
+        # Teams or roles are shown only if some seat always had the same one.
+        dealt = {kind: by_seat for kind, by_seat in self._dealt.items() if set(by_seat.values()) - {None, "varies"}}
+
         header = ["seat", "actor", *dealt, "wins", "draws", "losses", "mean return"]
-        paused = any(totals["paused"] >= LEAST_PAUSE_SHOWN for totals in self._seats.values())
-        header += ["invalid"] * invalid + ["feedback"] * graded + ["paused"] * paused
-        header += [name.replace("_", " ") for name in self._usage]
+        if shows_invalid:
+            header.append("invalid")
+        if shows_feedback:
+            header.append("feedback")
+        if shows_pauses:
+            header.append("paused")
+        header += [name.replace("_", " ") for name in self._usage_names]
+
         rows = []
-        for (name, label), totals in self._seats.items():
-            row = [name, label, *(values[name] or "-" for values in dealt.values())]
-            row += [f"{totals[key]:,.0f}" for key in ("win", "draw", "loss")]
+        for (seat, label), totals in self._seats.items():
+            row = [seat, label]
+            row += [by_seat[seat] or "-" for by_seat in dealt.values()]
+            row += [f"{totals[outcome]:,.0f}" for outcome in ("win", "draw", "loss")]
             row.append(f"{totals['return'] / totals['trials']:.3f}")
-            if invalid:
+            if shows_invalid:
                 share = totals["invalid"] / (totals["answers"] or 1)
                 row.append(f"{totals['invalid']:,.0f} of {totals['answers']:,.0f} ({share:.0%})")
-            if graded:
+            if shows_feedback:
                 row.append(f"{totals['feedback'] / totals['graded']:.3f}" if totals["graded"] else "-")
-            if paused:
+            if shows_pauses:
                 row.append(f"{totals['paused']:,.1f} s")
-            rows.append(row + [f"{self._used[name, kind]:,.10g}" for kind in self._usage])
+            row += [f"{self._usage[seat, name]:,.10g}" for name in self._usage_names]
+            rows.append(row)
         return table(header, rows)

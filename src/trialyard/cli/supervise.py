@@ -1,4 +1,4 @@
-"""`trialyard supervise`."""
+"""The command `trialyard supervise`. Its work is in supervisor.py, which is too heavy to import for --help."""
 
 import sys
 
@@ -21,9 +21,12 @@ def supervise(services: tuple[str, ...], client: str | None, restart: bool) -> N
     from trialyard.cli.child import Child, module_command
     from trialyard.cli.supervisor import supervise_all
 
-    children = {}
+    ports = {}
     for service in services:
-        if not (found := re.fullmatch(r"([^=]+)=([\w.]+):(\d+)", service)):
+        match = re.fullmatch(r"([^=]+)=([\w.]+):(\d+)", service)
+        if not match:
             raise InputError(f"cannot read '{service}': write LABEL=MODULE:PORT, with a number for the port")
-        children[Child(found[1], module_command(found[2]), restarts=restart)] = int(found[3])
-    sys.exit(asyncio.run(supervise_all(children, client)))
+        label, module, port = match.groups()
+        child = Child(label, module_command(module), restarts=restart)
+        ports[child] = int(port)
+    sys.exit(asyncio.run(supervise_all(ports, client)))

@@ -10,7 +10,7 @@ from typing import Any
 
 from trialyard._util.processes import how_it_ended
 from trialyard._util.signals import stop_requests
-from trialyard.cli.child import STOP_SECONDS, Child, module_command
+from trialyard.cli.child import MISTAKE, STOP_SECONDS, Child, module_command
 from trialyard.cli.terminal import say, warn
 from trialyard.errors import InputError
 from trialyard.orchestrator.endpoints import OWN_ENDPOINTS
@@ -22,7 +22,10 @@ _TLS_FAILURE = re.compile(r"(?i)certificate|ssl_|peer name|hostname")
 
 @contextlib.asynccontextmanager
 async def supervising() -> AsyncIterator[tuple[list[Child], asyncio.Task[Any]]]:
-    """Gives a list, whose children are stopped in order at the end, and a task that a request to stop finishes."""
+    """Yields a list for the children that the block starts, and a task that finishes on a request to stop.
+
+    When the block ends, the children are stopped one by one, in the order of the list.
+    """
     started: list[Child] = []
     with stop_requests(last_seconds=3 * STOP_SECONDS) as (stop, _):
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, stop.set)
@@ -34,7 +37,10 @@ async def supervising() -> AsyncIterator[tuple[list[Child], asyncio.Task[Any]]]:
 
 
 async def supervise_all(services: dict[Child, int], client_module: str | None) -> int:
-    """Takes each one's port, and returns the exit status. They stop in order, so put the orchestrator first."""
+    """Runs the services until one dies, the client ends or a stop is requested, and returns the exit status.
+
+    `services` gives each child's port. They are stopped in their order there, so put the orchestrator first.
+    """
     ports: dict[int, str] = {}
     for service, port in services.items():
         if ports.setdefault(port, service.label) != service.label:
@@ -43,9 +49,11 @@ async def supervise_all(services: dict[Child, int], client_module: str | None) -
             check_port_free(LOOPBACK, port)
         except InputError as error:
             raise InputError(f"{service.label}: {error}") from None
-    # Its command line has named these ports as the application's own.
-    own = [os.environ.get(OWN_ENDPOINTS, ""), *(endpoint_at(LOOPBACK, port) for port in ports)]
-    os.environ[OWN_ENDPOINTS] = ",".join(filter(None, own))
+    # The command line has named these ports as the application's own, so the children may send them its token.
+    own_endpoints = [endpoint_at(LOOPBACK, port) for port in ports]
+    if inherited := os.environ.get(OWN_ENDPOINTS):
+        own_endpoints.insert(0, inherited)
+    os.environ[OWN_ENDPOINTS] = ",".join(own_endpoints)
     try:
         async with supervising() as (started, stopped):
             width = max(len(service.label) for service in services)
@@ -53,25 +61,33 @@ async def supervise_all(services: dict[Child, int], client_module: str | None) -
                 await service.start(f"{service.label:<{width}} | ")
                 started.append(service)
             main = asyncio.create_task(_when_ready(services, client_module, started))
-            await asyncio.wait([main, stopped, *(s.exited for s in services)], return_when=asyncio.FIRST_COMPLETED)
+            exits = [service.exited for service in services]
+            await asyncio.wait([main, stopped, *exits], return_when=asyncio.FIRST_COMPLETED)
             for service in services:
                 if service.exited.done():
                     status = service.exited.result()
                     warn(f"error: the {service.label} service {how_it_ended(status)}. Stopping the others")
-                    return 2 if status == 2 else 1
-            return main.result() if main.done() else 130 if client_module else 0
+                    return MISTAKE if status == MISTAKE else 1
+            if main.done():
+                return main.result()
+            # A request to stop interrupts a client. Without a client, it is the usual way to end.
+            return 130 if client_module else 0
     finally:
         say("Services stopped")
 
 
 async def _when_ready(services: dict[Child, int], client_module: str | None, started: list[Child]) -> int:
+    """Waits until every service answers, then runs the client, and returns the exit status.
+
+    If all the services answer and there is no client, it never returns.
+    """
     for service, port in services.items():
         try:
             async with asyncio.timeout(_START_SECONDS):
                 while why := await why_unhealthy(f"{LOOPBACK}:{port}"):
                     if _TLS_FAILURE.search(why):
                         warn(f"error: TLS to {service.label} failed. Is its certificate for {LOOPBACK}? {why}")
-                        return 2
+                        return MISTAKE
                     await asyncio.sleep(0.05)
         except TimeoutError:
             warn(f"error: the {service.label} service did not answer on port {port} within {_START_SECONDS} s")
@@ -81,5 +97,5 @@ async def _when_ready(services: dict[Child, int], client_module: str | None, sta
         return await asyncio.Future[int]()
     client = Child("client", module_command(client_module))
     await client.start("")
-    started.insert(0, client)
+    started.insert(0, client)  # it is stopped before the services that it uses
     return await asyncio.shield(client.exited)

@@ -1,4 +1,4 @@
-"""A trial's ticks, for reading."""
+"""Formats a trial's ticks as text for the terminal."""
 
 import functools
 import json
@@ -21,16 +21,17 @@ from trialyard.client.history import (
 from trialyard.spec.spaces.space import Space
 
 _LONGEST_LINE = 200
-_LONGEST_REMEMBERED = 256
-_KEPT_ON_ONE_LINE = ("tools", "logprobs")
+_LONGEST_CACHED = 256
+_KEPT_ON_ONE_LINE = ("tools", "logprobs")  # keys of a note whose lists are too long to be worth an outline
 
 Shown = TypeVar("Shown")
 
 
 def tick_text(tick: Tick, *, prompts: bool) -> str:
-    """Returns a tick's lines, after an empty one. `prompts` gives models' notes whole.
+    """Returns a tick's lines, after an empty line. With `prompts`, models' notes are shown whole.
 
-    What every tick has is read undecoded, so that a long record is not decoded for what is never shown.
+    The parts that every tick has are read from the undecoded record, so that a long record is not decoded for what is
+    never shown. Only a tick with rarer events, such as messages or rejections, is read through `Tick`'s fields.
     """
     recorded = recorded_of(tick)
     seating = seating_of(tick)
@@ -48,7 +49,8 @@ def tick_text(tick: Tick, *, prompts: bool) -> str:
     notes = {move.seat: move.note for move in recorded.moves()}
     for seat, payload in recorded.actions().items():
         action = _action_text(payload, seating.classes[names[seat]].action_space)
-        lines.append(f"  {names[seat]} plays {action}{'' if seat in notes else ' by default'}")
+        by_default = "" if seat in notes else " by default"  # every move of the seat's own has an entry there
+        lines.append(f"  {names[seat]} plays {action}{by_default}")
         if notes.get(seat):
             lines += _recorded_note_lines(notes[seat], prompts)
     if is_rare:
@@ -59,7 +61,8 @@ def tick_text(tick: Tick, *, prompts: bool) -> str:
         lines += _after_rewards(tick)
     for graded in tick.feedback:
         sources = "; ".join(
-            f"{s.sender} {s.value:g} at confidence {s.confidence:g} {s.comment}".strip() for s in graded.sources
+            f"{source.sender} {source.value:g} at confidence {source.confidence:g} {source.comment}".strip()
+            for source in graded.sources
         )
         lines.append(f"  {graded.actor} gets feedback {graded.value:g} for tick {graded.tick} ({sources})")
     if info := _info_text(recorded.info()):
@@ -68,6 +71,7 @@ def tick_text(tick: Tick, *, prompts: bool) -> str:
 
 
 def _before_actions(tick: Tick, prompts: bool) -> Iterator[str]:
+    """Yields the lines for a tick's messages and unreadable answers."""
     for message in map(message_to_json, tick.messages):
         yield f"  {message['sender']} tells {message['to']} {compact(message['content'])}"
     for attempt in tick.unreadable:
@@ -77,6 +81,7 @@ def _before_actions(tick: Tick, prompts: bool) -> Iterator[str]:
 
 
 def _after_actions(tick: Tick, prompts: bool) -> Iterator[str]:
+    """Yields the lines for notes that came with no action, for missing actions and for rejections."""
     for other in tick.other_notes:
         yield f"  {other.actor} notes"
         yield from _any_note_lines(other.note, prompts)
@@ -85,52 +90,66 @@ def _after_actions(tick: Tick, prompts: bool) -> Iterator[str]:
 
 
 def _after_rewards(tick: Tick) -> Iterator[str]:
+    """Yields the lines for seats that finished or were dropped, and for the orchestrator's refusals."""
     yield from (f"  {name} has finished" for name in tick.finished)
     yield from (f"  {name} is dropped: {end}" for name, end in tick.dropped.items())
     yield from (f"  refused from {refusal}" for refusal in tick.refusals)
 
 
-def _remembered(show: Callable[..., Shown]) -> Callable[..., Shown]:
-    """Caches what is made of short recorded values, which a long game repeats. The value is the first argument."""
+def _cached_if_short(show: Callable[..., Shown]) -> Callable[..., Shown]:
+    """Caches a function's results for short recorded values, which a long game repeats.
+
+    The recorded value is the function's first argument.
+    """
     cached = functools.lru_cache(maxsize=4096)(show)
-    return lambda *given: cached(*given) if len(given[0]) <= _LONGEST_REMEMBERED else show(*given)
+
+    def show_or_recall(*arguments: Any) -> Shown:
+        if len(arguments[0]) <= _LONGEST_CACHED:
+            return cached(*arguments)
+        return show(*arguments)
+
+    return show_or_recall
 
 
-@_remembered
+@_cached_if_short
 def _text_view(aids: bytes) -> str | None:
-    found = pb.Aids.FromString(aids)
-    return _block(found.text) if found.HasField("text") else None
+    """Returns the text view in a seat's serialised aids, or None if they have none."""
+    parsed = pb.Aids.FromString(aids)
+    return _block(parsed.text) if parsed.HasField("text") else None
 
 
-@_remembered
+@_cached_if_short
 def _observation_text(payload: bytes, space: Space) -> str:
     data = observation_to_json(space, payload)
     return _block(data) if isinstance(data, str) else compact(data)
 
 
-@_remembered
+@_cached_if_short
 def _action_text(payload: bytes, space: Space | None) -> str:
     name, data = describe_action(space, payload)
     return name or compact(data)
 
 
-@_remembered
+@_cached_if_short
 def _recorded_note_lines(note: str, prompts: bool) -> tuple[str, ...]:
     return tuple(_any_note_lines(read_note(note), prompts))
 
 
-@_remembered
+@_cached_if_short
 def _info_text(info: str) -> str:
-    found = json.loads(info or "{}")
-    return compact(found) if found else ""
+    """Returns a step's recorded info on one line, or an empty string if it has none."""
+    parsed = json.loads(info or "{}")
+    return compact(parsed) if parsed else ""
 
 
 def _any_note_lines(note: Any, prompts: bool) -> Iterator[str]:
+    """Returns the lines for a note: all of it with `prompts`, and otherwise its brief form."""
     return _note_lines(note) if prompts else _brief_note_lines(note)
 
 
 def _brief_note_lines(note: Any) -> Iterator[str]:
-    if not is_models_note(note) or not all(isinstance(one, dict) for one in note["requests"]):
+    """Yields a few short lines for a model's note, without its prompts. Any other note is shown whole."""
+    if not is_models_note(note) or not all(isinstance(request, dict) for request in note["requests"]):
         yield from _note_lines(note)
         return
     requests = [*note.get("failed_requests", ()), *note["requests"]]
@@ -139,55 +158,63 @@ def _brief_note_lines(note: Any) -> Iterator[str]:
         "thought": note.get("thought") or last.get("reasoning"),
         "reply": last.get("reply"),
         "call": note.get("call"),
-    }
-    texts |= {
         "not graded": note.get("not_graded"),
-        "failed": next((one["error"] for one in requests if "error" in one), None),
+        "failed": next((request["error"] for request in requests if "error" in request), None),
     }
-    yield from (f"    {name}: {_shortened(str(text))}" for name, text in texts.items() if text)
-    if requests:
-        tokens_in, tokens_out, cost, seconds, hits = (
-            sum(one.get(name) or 0 for one in requests)
-            for name in ("input_tokens", "output_tokens", "cost", "seconds", "cache_hit")
-        )
-        facts = {
-            counted(len(requests), "request"): True,
-            f"{tokens_in:,} tokens in and {tokens_out:,} out": tokens_in,
-            f"cost {cost:.4g}": cost,
-            f"{seconds:.1f} s": seconds,
-            f"{hits} from the cache": hits,
-            "cut off by the token cap": last.get("cut_short"),
-        }
-        yield f"    {', '.join(fact for fact, holds in facts.items() if holds)}"
+    for name, text in texts.items():
+        if text:
+            yield f"    {name}: {_shortened(str(text))}"
+    if not requests:
+        return
+    totals = {
+        name: sum(request.get(name) or 0 for request in requests)
+        for name in ("input_tokens", "output_tokens", "cost", "seconds", "cache_hit")
+    }
+    facts = [counted(len(requests), "request")]
+    if totals["input_tokens"]:
+        facts.append(f"{totals['input_tokens']:,} tokens in and {totals['output_tokens']:,} out")
+    if totals["cost"]:
+        facts.append(f"cost {totals['cost']:.4g}")
+    if totals["seconds"]:
+        facts.append(f"{totals['seconds']:.1f} s")
+    if totals["cache_hit"]:
+        facts.append(f"{totals['cache_hit']} from the cache")
+    if last.get("cut_short"):
+        facts.append("cut off by the token cap")
+    yield f"    {', '.join(facts)}"
 
 
 def _shortened(text: str) -> str:
-    """On one line, with its end, where the move is."""
-    line, half = " ".join(text.split()), _LONGEST_LINE // 2
+    """Returns a text on one line. A long text loses its middle and not its end, since that is where the move is."""
+    line = " ".join(text.split())
+    half = _LONGEST_LINE // 2
     return line if len(line) <= _LONGEST_LINE else f"{line[:half]} [...] {line[-half:]}"
 
 
 def _note_lines(note: Any) -> Iterator[str]:
+    """Yields the lines for a whole note."""
     if note is not None:
         yield from _outline(note if isinstance(note, dict) else {"note": note}, "    ")
 
 
 def _outline(table: dict[str, Any], indent: str) -> Iterator[str]:
+    """Yields a line for each key of a dictionary. A list of dictionaries is shown below its key, indented further."""
     for key, value in table.items():
-        if (
-            key not in _KEPT_ON_ONE_LINE
-            and isinstance(value, list)
-            and value
-            and all(isinstance(item, dict) for item in value)
-        ):
+        is_list_of_tables = isinstance(value, list) and all(isinstance(item, dict) for item in value)
+        if is_list_of_tables and value and key not in _KEPT_ON_ONE_LINE:
             yield f"{indent}{key}:"
             for item in value:
-                yield from _outline(
-                    {str(item["role"]): item["content"]} if list(item) == ["role", "content"] else item, indent + "  "
-                )
+                is_chat_message = list(item) == ["role", "content"]
+                shown = {str(item["role"]): item["content"]} if is_chat_message else item
+                yield from _outline(shown, indent + "  ")
+        elif isinstance(value, str):
+            yield f"{indent}{key}: {_block(value, indent + '  ')}"
         else:
-            yield f"{indent}{key}: {_block(value, indent + '  ') if isinstance(value, str) else compact(value)}"
+            yield f"{indent}{key}: {compact(value)}"
 
 
 def _block(text: str, indent: str = "      ") -> str:
-    return text if "\n" not in text else "".join(f"\n{indent}{line}" for line in text.splitlines())
+    """Returns a text of one line as it is, and a longer text as an indented block that begins on a new line."""
+    if "\n" not in text:
+        return text
+    return "".join(f"\n{indent}{line}" for line in text.splitlines())

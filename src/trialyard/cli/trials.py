@@ -1,4 +1,4 @@
-"""`trialyard trials`: what is in a store, or in an orchestrator's."""
+"""The commands of `trialyard trials`, which work on the trials of a store or of a running orchestrator."""
 
 import dataclasses
 from collections.abc import AsyncIterator
@@ -9,8 +9,8 @@ import click
 
 from trialyard._util.text import counted, strict_json
 from trialyard.cli import options
+from trialyard.cli.interrupts import run_until_signal
 from trialyard.cli.record_text import heading
-from trialyard.cli.running import run_until_signal
 from trialyard.cli.terminal import json_output, say, say_json, table
 from trialyard.errors import DamagedTrialError, InputError, NotFoundError
 
@@ -21,10 +21,11 @@ if TYPE_CHECKING:
     from trialyard.client.results import TrialInfo
 
 _CHARACTERS_AT_ONCE = 2**16
+_DEFAULT_LIMIT = 50
 
 _filters = options.together(
-    click.option("--state", help="Only those that are pending, running or ended."),
-    click.option("--reason", help="Only those with this end reason."),
+    click.option("--state", help="Only trials in this state: pending, running or ended."),
+    click.option("--reason", help="Only trials with this end reason."),
     options.lineup,
     options.run,
     options.properties,
@@ -43,7 +44,7 @@ def trials() -> None:
 @click.option(
     "--limit", type=click.IntRange(0), metavar="N", help="At most N; 0 is all. Default: 50, or all with --json."
 )
-@options.records
+@options.store_or_orchestrator
 @options.as_json
 def list_trials(
     limit: int | None,
@@ -52,36 +53,36 @@ def list_trials(
     store: str | None,
     orchestrator: str | None,
     as_json: bool,
-    **wanted: Any,
+    **filters: Any,
 ) -> None:
     """List trials, newest first."""
-    most = (None if as_json else 50) if limit is None else limit or None
+    if limit is None and not as_json:
+        limit = _DEFAULT_LIMIT
+    # Asking for one trial beyond the limit tells whether there are more.
+    fetch_limit = limit + 1 if limit else None
 
     async def fetch() -> list["TrialInfo"]:
         async with options.open_client(store, orchestrator, must_exist=True) as client:
-            return await client.list(
-                properties=options.read_properties(properties, run), limit=most and most + 1, **wanted
-            )
+            return await client.list(properties=options.read_properties(properties, run), limit=fetch_limit, **filters)
 
-    found = run_until_signal(fetch())
+    fetched = run_until_signal(fetch())
+    shown = fetched[:limit] if limit else fetched
     if as_json:
-        for trial in found[:most]:
+        for trial in shown:
             say_json(trial.to_json())
-    else:
-        say(
-            table(["id", "started", "game", "state", "ticks", "actors"], map(_row, found[:most]))
-            if found
-            else "No trials."
-        )
-        if most and len(found) > most:
+    elif shown:
+        say(table(["id", "started", "game", "state", "ticks", "actors"], map(_row, shown)))
+        if len(fetched) > len(shown):
             say("There are more: see --limit.")
+    else:
+        say("No trials.")
 
 
 @trials.command()
 @click.argument("trial_id", metavar="ID")
 @options.prompts
 @click.option("--timing", is_flag=True, help="Instead of its ticks, show where its time went.")
-@options.records
+@options.store_or_orchestrator
 @options.as_json
 def show(
     trial_id: str, prompts: bool, timing: bool, store: str | None, orchestrator: str | None, as_json: bool
@@ -96,16 +97,16 @@ def show(
         async with options.open_client(store, orchestrator, must_exist=True) as client:
             trial = await client.get(await full_id(client, trial_id))
             if timing:
-                return _say_timing(trial, as_json=as_json)
-            if wire_of(trial).result_only:
-                if as_json:
-                    return print(strict_json({**trial.to_json(), "history": None}), file=json_output(), flush=True)
-                return say(f"{heading(trial)}\nOnly its result was kept.")
-            async with aclosing(ticks_with_feedback(lambda: session_of(client).record(trial.id))) as ticks:
-                if as_json:
-                    return await _write_json(trial, ticks)
-                say(heading(trial))
-                await _say_ticks(ticks, prompts=prompts)
+                _say_timing(trial, as_json=as_json)
+            elif wire_of(trial).result_only:
+                _say_result_only(trial, as_json=as_json)
+            else:
+                async with aclosing(ticks_with_feedback(lambda: session_of(client).record(trial.id))) as ticks:
+                    if as_json:
+                        await _write_json(trial, ticks)
+                    else:
+                        say(heading(trial))
+                        await _say_ticks(ticks, prompts=prompts)
 
     run_until_signal(stream())
 
@@ -127,34 +128,45 @@ async def _say_ticks(ticks: AsyncIterator["Tick"], *, prompts: bool) -> None:
         say("\n".join(texts))
 
 
+def _say_result_only(trial: "TrialInfo", *, as_json: bool) -> None:
+    """Prints a trial whose ticks were not kept."""
+    if as_json:
+        print(strict_json({**trial.to_json(), "history": None}), file=json_output(), flush=True)
+    else:
+        say(f"{heading(trial)}\nOnly its result was kept.")
+
+
 def _say_timing(trial: "TrialInfo", *, as_json: bool) -> None:
+    """Prints how an ended trial's time was shared among its participants, waiting and Trialyard itself."""
     from trialyard.client.results import TrialResult
 
     if not isinstance(trial, TrialResult):
         raise InputError(f"trial '{trial.id}' has not ended, so its time cannot be added up yet")
-    if (timing := trial.timing) is None:
+    timing = trial.timing
+    if timing is None:
         raise InputError(f"trial '{trial.id}' has no timing: it is from an older store, or was lost with its process")
     if as_json:
-        return say_json({**trial.to_json(), "timing": dataclasses.asdict(timing)})
-    parts = [
-        (f"environment ({trial.environment})", timing.environment),
-        *((f"{actor.name} ({actor.label})", timing.actors[actor.name]) for actor in trial.actors),
-        ("waiting", timing.waiting),
-        ("Trialyard", timing.trialyard),
-        ("total", timing.total),
-    ]
+        say_json({**trial.to_json(), "timing": dataclasses.asdict(timing)})
+        return
+    parts = [(f"environment ({trial.environment})", timing.environment)]
+    parts += [(f"{actor.name} ({actor.label})", timing.actors[actor.name]) for actor in trial.actors]
+    parts += [("waiting", timing.waiting), ("Trialyard", timing.trialyard), ("total", timing.total)]
     rows = [[name, f"{seconds:,.3f}", f"{seconds / (timing.total or 1):.0%}"] for name, seconds in parts]
-    return say(f"{heading(trial)}\n\n{table(['time of', 'seconds', 'share'], rows)}")
+    say(f"{heading(trial)}\n\n{table(['time of', 'seconds', 'share'], rows)}")
 
 
 async def _write_json(trial: "TrialInfo", ticks: AsyncIterator["Tick"]) -> None:
-    """One line, written a tick at a time."""
-    output, separator = json_output(), ""
-    tick = await anext(ticks, None)  # by now the whole record has been read once, so a damaged one prints nothing
-    output.write(strict_json({**trial.to_json(), "history": []}).removesuffix("]}"))
+    """Prints a trial with its history as one line of JSON. It writes a tick at a time, so that any record fits."""
+    output = json_output()
+    # Getting the first tick reads the whole record once, so a damaged record fails before anything is printed.
+    tick = await anext(ticks, None)
+    opening = strict_json({**trial.to_json(), "history": []}).removesuffix("]}")
+    output.write(opening)
+    separator = ""
     while tick is not None:
         output.write(separator + strict_json(tick.to_json()))
-        tick, separator = await anext(ticks, None), ", "
+        separator = ", "
+        tick = await anext(ticks, None)
     print("]}", file=output, flush=True)
 
 
@@ -162,7 +174,7 @@ async def _write_json(trial: "TrialInfo", ticks: AsyncIterator["Tick"]) -> None:
 @click.argument("trial_id", metavar="[ID]", required=False)
 @_filters
 @options.prompts
-@options.records
+@options.store_or_orchestrator
 @options.as_json
 def watch(
     trial_id: str | None,
@@ -172,22 +184,37 @@ def watch(
     store: str | None,
     orchestrator: str | None,
     as_json: bool,
-    **wanted: Any,
+    **filters: Any,
 ) -> None:
     """Print trials as they start and end, or the ticks of the trial ID as they are played."""
     from trialyard.cli.tick_text import tick_text
 
+    async def follow_all(client: "Client") -> None:
+        async for trial in client.watch(properties=options.read_properties(properties, run), **filters):
+            if as_json:
+                say_json(trial.to_json())
+            else:
+                say("  ".join(_row(trial)))
+
+    async def follow_one(client: "Client", whole_id: str) -> None:
+        handle = client.trial(whole_id)
+        async for tick in handle.follow():
+            if as_json:
+                say_json(tick.to_json())
+            else:
+                say(tick_text(tick, prompts=prompts))
+        result = await handle.result()
+        if as_json:
+            say_json(result.to_json())
+        else:
+            say("\n" + heading(result))
+
     async def follow() -> None:
         async with options.open_client(store, orchestrator, must_exist=True) as client:
             if trial_id is None:
-                async for trial in client.watch(properties=options.read_properties(properties, run), **wanted):
-                    say_json(trial.to_json()) if as_json else say("  ".join(_row(trial)))
-                return
-            handle = client.trial(await full_id(client, trial_id))
-            async for tick in handle.follow():
-                say_json(tick.to_json()) if as_json else say(tick_text(tick, prompts=prompts))
-            result = await handle.result()
-            say_json(result.to_json()) if as_json else say("\n" + heading(result))
+                await follow_all(client)
+            else:
+                await follow_one(client, await full_id(client, trial_id))
 
     run_until_signal(follow())
 
@@ -195,7 +222,7 @@ def watch(
 @trials.command()
 @click.argument("trial_ids", metavar="ID...", nargs=-1, required=True)
 @click.option("--hard", is_flag=True, help="End now, without playing out the present tick.")
-@options.records
+@options.store_or_orchestrator
 @options.as_json
 def terminate(
     trial_ids: tuple[str, ...], hard: bool, store: str | None, orchestrator: str | None, as_json: bool
@@ -208,20 +235,23 @@ def terminate(
             await client.terminate(*ids, hard=hard)
             for trial_id in ids:
                 result = await client.trial(trial_id).result()
-                say_json(result.to_json()) if as_json else say(f"Trial '{result.id}' has ended: {result.end}")
+                if as_json:
+                    say_json(result.to_json())
+                else:
+                    say(f"Trial '{result.id}' has ended: {result.end}")
 
     run_until_signal(ask())
 
 
-@trials.command(context_settings={"ignore_unknown_options": True})
+@trials.command(context_settings={"ignore_unknown_options": True})  # so that a VALUE of -1 is not read as an option
 @click.argument("trial_id", metavar="ID")
 @click.argument("to")
 @click.argument("value", type=float)
 @click.option("--tick", type=click.IntRange(0), help="The tick that is graded. Default: the latest.")
 @click.option("--confidence", type=click.FloatRange(0), default=1.0, show_default=True, help="Its weight in the mean.")
-@click.option("--comment", default="", help="Recorded with it.")
+@click.option("--comment", default="", help="A comment to record with the feedback.")
 @click.option("--sender", default="client", show_default=True, help="Whose opinion it is.")
-@options.records
+@options.store_or_orchestrator
 def feedback(trial_id: str, to: str, value: float, store: str | None, orchestrator: str | None, **details: Any) -> None:
     """Give feedback TO an actor's name, CLASS.* or *, during a trial or after it."""
     from trialyard.errors import ContractError
@@ -240,12 +270,16 @@ def feedback(trial_id: str, to: str, value: float, store: str | None, orchestrat
 @trials.command()
 @click.argument("trial_ids", metavar="[ID]...", nargs=-1)
 @options.run
-@click.option("--reason", help="Those with this end reason.")
+@click.option("--reason", help="Only trials with this end reason.")
 @options.lineup
 @options.properties
-@click.option("--older-than", metavar="AGE", help="Those that ended longer ago, such as 30d. An evaluation goes whole.")
+@click.option(
+    "--older-than",
+    metavar="AGE",
+    help="Only trials that ended longer ago than this, such as 30d. An evaluation is deleted whole or not at all.",
+)
 @click.option("--all", "everything", is_flag=True, help="Every trial that has ended.")
-@options.records
+@options.store_or_orchestrator
 def delete(
     trial_ids: tuple[str, ...],
     run: str | None,
@@ -254,13 +288,13 @@ def delete(
     orchestrator: str | None,
     older_than: str | None,
     everything: bool,
-    **given: Any,
+    **filters: Any,
 ) -> None:
     """Delete trials that have ended, and free their space. An ID must be whole."""
     from trialyard.client.client import session_of
     from trialyard.client.filters import trial_filter
 
-    wanted = trial_filter(state=None, properties=options.read_properties(properties, run), **given)
+    wanted = trial_filter(state=None, properties=options.read_properties(properties, run), **filters)
 
     async def remove() -> "pb.Deleted":
         async with options.open_client(store, orchestrator, must_exist=True) as client:
@@ -289,29 +323,26 @@ def ticket(trial_id: str, seat: str, orchestrator: str) -> None:
 
 
 async def full_id(client: "Client", start: str) -> str:
+    """Returns the id of the trial that is called `start`, or else of the only trial whose id begins with that."""
     try:
         return (await client.get(start)).id
-    except DamagedTrialError:
+    except DamagedTrialError:  # so there is a trial with exactly this id
         return start
     except NotFoundError:
-        found = await client.list(id_prefix=start, limit=2, reviews=True) if start else []
-        if not found:
+        matches = await client.list(id_prefix=start, limit=2, reviews=True) if start else []
+        if not matches:
             raise
-    if len(found) > 1:
-        raise InputError(f"several trials begin with '{start}', such as {found[0].id} and {found[1].id}")
-    return found[0].id
+    if len(matches) > 1:
+        raise InputError(f"several trials begin with '{start}', such as {matches[0].id} and {matches[1].id}")
+    return matches[0].id
 
 
 def _row(trial: "TrialInfo") -> list[str]:
-    actors = ", ".join(
-        ("(open)" if a.open else a.label) + (f" ({a.outcome})" if a.outcome else "") for a in trial.actors
-    )
+    """Returns a trial's cells in a list of trials."""
+    seats = []
+    for actor in trial.actors:
+        label = "(open)" if actor.open else actor.label
+        seats.append(f"{label} ({actor.outcome})" if actor.outcome else label)
     started = f"{trial.started_at.astimezone():%Y-%m-%d %H:%M:%S}"
-    return [
-        trial.id,
-        started,
-        trial.environment,
-        trial.end.reason if trial.end else trial.state,
-        str(trial.ticks),
-        actors,
-    ]
+    state = trial.end.reason if trial.end else trial.state
+    return [trial.id, started, trial.environment, state, str(trial.ticks), ", ".join(seats)]

@@ -1,4 +1,4 @@
-"""`trialyard web`."""
+"""The command `trialyard web`, which serves the page."""
 
 from pathlib import Path
 
@@ -13,15 +13,24 @@ from trialyard.cli.terminal import say
 @click.argument("targets", metavar="[TARGET]...", nargs=-1)
 @click.option("--actor", "actors", multiple=True, metavar=options.WHO, help="Offer this actor too.")
 @click.option(
-    "--board", "boards", multiple=True, type=click.Path(True, dir_okay=False, path_type=Path), help="A board's module."
+    "--board",
+    "boards",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A JavaScript module that draws a game's board.",
 )
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, metavar="P", help="0 takes a free one."
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    show_default=True,
+    metavar="P",
+    help="Listen on this port; 0 takes a free one.",
 )
 @options.host
 @options.allowed_hosts
 @options.insecure
-@options.where
+@options.where_trials_run
 def web(
     targets: tuple[str, ...],
     actors: tuple[str, ...],
@@ -46,6 +55,15 @@ def web(
     from trialyard.ui.web.server import serve_page
 
     connection = options.open_client(store, orchestrator)
-    catalogue = Catalogue(CatalogueOptions(targets or ["trial.yaml"] * Path("trial.yaml").is_file(), actors, boards))
-    seats = asyncio.run(serve_page(connection, catalogue, host, port, names, lambda url: say(f"Trialyard is at {url}")))
-    say(f"Stopped, with {counted(seats, 'seat')} still in play. Their trials have ended." if seats else "Stopped.")
+    catalogue = Catalogue(CatalogueOptions(options.targets_or_default(targets), actors, boards))
+    seats_in_play = asyncio.run(
+        serve_page(connection, catalogue, host=host, port=port, names=names, on_ready=_announce)
+    )
+    if seats_in_play:
+        say(f"Stopped, with {counted(seats_in_play, 'seat')} still in play. Their trials have ended.")
+    else:
+        say("Stopped.")
+
+
+def _announce(url: str) -> None:
+    say(f"Trialyard is at {url}")
