@@ -1,1 +1,1 @@
-"""`trialyard cogment`, which stands in for the `cogment` program."""
+"""The commands of `trialyard cogment`, which stands in for the `cogment` program."""

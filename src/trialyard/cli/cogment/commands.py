@@ -1,4 +1,4 @@
-"""The tree of `trialyard cogment`."""
+"""Assembles the groups of `trialyard cogment`, and holds its commands `version` and `launch`."""
 
 import os
 import sys
@@ -30,8 +30,10 @@ def cogment() -> None:
 @logging_flags
 def services(**logging: str | None) -> None:
     """Run one of Cogment's services."""
-    # Cogment takes these before the service's name too.
-    os.environ.update({f"COGMENT_{name.upper()}": value for name, value in logging.items() if value})
+    # Cogment takes the logging flags before the service's name too. They reach the service as its variables.
+    for name, value in logging.items():
+        if value:
+            os.environ[f"COGMENT_{name.upper()}"] = value
 
 
 @cogment.group(
@@ -55,7 +57,12 @@ def version() -> None:
 @cogment.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @click.argument("arguments", metavar="[ARG]...", nargs=-1)
-@click.option("-q", "--quiet", count=True, help="Leave out the commands; twice, all notes; three times, labels too.")
+@click.option(
+    "-q",
+    "--quiet",
+    count=True,
+    help="Do not print the commands. Given twice, print no notes at all; three times, no labels either.",
+)
 def launch(file: Path, arguments: tuple[str, ...], quiet: int) -> None:
     """Run the scripts of a launch file, until one ends or Ctrl-C."""
     import asyncio
@@ -63,4 +70,5 @@ def launch(file: Path, arguments: tuple[str, ...], quiet: int) -> None:
     from trialyard.cli.cogment.scripts import run_scripts
     from trialyard.cogment.services.launch_file import load_scripts
 
-    sys.exit(asyncio.run(run_scripts(load_scripts(file, arguments, os.environ, warn), quiet)))
+    scripts = load_scripts(file, arguments, os.environ, warn)
+    sys.exit(asyncio.run(run_scripts(scripts, quiet)))

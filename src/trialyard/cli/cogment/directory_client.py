@@ -1,4 +1,4 @@
-"""`trialyard cogment client directory`."""
+"""The commands of `trialyard cogment client directory`, which work on a running directory."""
 
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
@@ -6,39 +6,43 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from trialyard.cli import options
-from trialyard.cli.cogment.client_settings import NOTED, Settings, client_flags, properties_flag
+from trialyard.cli.cogment.client_settings import TO_SETTINGS, Settings, client_flags, properties_flag
 from trialyard.cli.cogment.flags import PORT, SWITCH, Commands, directory_token, flag, read_properties
 from trialyard.errors import InputError, choose_from
 
 if TYPE_CHECKING:
+    from trialyard.cogment.api_pb2 import FullServiceData
     from trialyard.cogment.discovery import DirectoryClient
 
-_of_directory = options.together(
+_directory_flags = options.together(
     client_flags,
-    flag("directory_endpoint", "DIRECTORY_ENDPOINT", f"Default: {Settings.directory_endpoint}.", **NOTED),
-    click.option("--endpoint", "directory_endpoint", hidden=True, **NOTED),
-    directory_token("auth_token", **NOTED),
+    flag("directory_endpoint", "DIRECTORY_ENDPOINT", f"Default: {Settings.directory_endpoint}.", **TO_SETTINGS),
+    click.option("--endpoint", "directory_endpoint", hidden=True, **TO_SETTINGS),
+    directory_token("auth_token", **TO_SETTINGS),
     click.pass_obj,
 )
 
 
 @click.group(cls=Commands)
-@_of_directory
+@_directory_flags
 def directory(_: Settings) -> None:
     """Register, deregister and find services."""
 
 
 def _in_directory(settings: Settings, work: "Callable[[DirectoryClient], Coroutine[Any, Any, Any]]") -> Any:
+    """Runs `work` with a client of the directory, and returns the result."""
     import asyncio
 
     from trialyard.cogment.discovery import DirectoryClient
     from trialyard.wire.security import Security
 
     security = Security.from_environment()
-    return asyncio.run(work(DirectoryClient(settings.directory_endpoint, settings.token, security, settings.seconds)))
+    client = DirectoryClient(settings.directory_endpoint, settings.token, security, settings.seconds)
+    return asyncio.run(work(client))
 
 
 def _details(kind: str, properties: str) -> Any:
+    """Returns the `ServiceDetails` message for the values of --type and --properties."""
     import trialyard.cogment.api_pb2 as cog
     from trialyard.cogment.discovery import TYPES
 
@@ -59,7 +63,7 @@ _type = click.option("--type", "kind", default="", help="Such as actor, environm
 @click.option("--permanent", help="Never check its health.", **SWITCH)
 @_type
 @properties_flag
-@_of_directory
+@_directory_flags
 def register(
     settings: Settings,
     host: str,
@@ -73,8 +77,13 @@ def register(
     """Add a service, and print its id and secret."""
     import trialyard.cogment.api_pb2 as cog
 
-    name = "COGMENT" if protocol == "cogment" else "GRPC_SSL" if ssl_required else "GRPC"
-    endpoint = cog.ServiceEndpoint(protocol=name, host=host, port=port)
+    if protocol == "cogment":
+        protocol_name = "COGMENT"
+    elif ssl_required:
+        protocol_name = "GRPC_SSL"
+    else:
+        protocol_name = "GRPC"
+    endpoint = cog.ServiceEndpoint(protocol=protocol_name, host=host, port=port)
     request = cog.RegisterRequest(endpoint=endpoint, details=_details(kind, properties), permanent=permanent)
     reply = _in_directory(settings, lambda directory: directory.register(request))
     text = f"Service ID [{reply.service_id}] \tSecret [{reply.secret}]"  # scripts read it in Cogment's form
@@ -84,7 +93,7 @@ def register(
 @directory.command()
 @click.option("--service_id", type=_ID, required=True)
 @click.option("--secret", required=True)
-@_of_directory
+@_directory_flags
 def deregister(settings: Settings, service_id: int, secret: str) -> None:
     """Remove a service."""
     _in_directory(settings, lambda directory: directory.deregister(service_id, secret))
@@ -94,38 +103,43 @@ def deregister(settings: Settings, service_id: int, secret: str) -> None:
 @click.option("--service_id", type=_ID, default=0)
 @_type
 @properties_flag
-@_of_directory
+@_directory_flags
 def inquire(settings: Settings, service_id: int, kind: str, properties: str) -> None:
     """List the healthy services that match."""
     from google.protobuf.json_format import MessageToDict
 
     import trialyard.cogment.api_pb2 as cog
-    from trialyard.cogment.discovery import TYPE_NAMES, endpoint_of
 
     if service_id and (kind or properties):
         raise InputError("give either --service_id, or --type and --properties")
-    request = (
-        cog.InquireRequest(service_id=service_id)
-        if service_id
-        else cog.InquireRequest(details=_details(kind, properties))
-    )
-    found = _in_directory(settings, lambda directory: directory.inquire(request))
-    lines = [f"[{len(found)}] Services found"]
-    for one in found:
-        needs_tls, permanent = (
-            str(is_so).lower() for is_so in (one.endpoint.protocol == one.endpoint.GRPC_SSL, one.permanent)
-        )
-        lines += [
-            f"Service ID [{one.service_id}]",
-            f"\tEndpoint [{endpoint_of(one.endpoint)}] SSL required [{needs_tls}]",
-        ]
-        lines += [f"\tType [{TYPE_NAMES.get(one.details.type)}]", f"\tPermanent [{permanent}]"]
-        lines += [f"\t[{key}] = [{value}]" for key, value in sorted(one.details.properties.items())]
-    settings.show("\n".join(lines), [MessageToDict(one) for one in found])
+    if service_id:
+        request = cog.InquireRequest(service_id=service_id)
+    else:
+        request = cog.InquireRequest(details=_details(kind, properties))
+    services = _in_directory(settings, lambda directory: directory.inquire(request))
+    lines = [f"[{len(services)}] Services found"]
+    for service in services:
+        lines += _service_lines(service)
+    settings.show("\n".join(lines), [MessageToDict(service) for service in services])
+
+
+def _service_lines(service: "FullServiceData") -> list[str]:
+    """Returns the lines that describe a directory's entry, in the form that Cogment's client prints."""
+    from trialyard.cogment.discovery import TYPE_NAMES, endpoint_of
+
+    needs_tls = service.endpoint.protocol == service.endpoint.GRPC_SSL
+    lines = [
+        f"Service ID [{service.service_id}]",
+        f"\tEndpoint [{endpoint_of(service.endpoint)}] SSL required [{str(needs_tls).lower()}]",
+        f"\tType [{TYPE_NAMES.get(service.details.type)}]",
+        f"\tPermanent [{str(service.permanent).lower()}]",
+    ]
+    lines += [f"\t[{key}] = [{value}]" for key, value in sorted(service.details.properties.items())]
+    return lines
 
 
 @directory.command("WaitForReady")
-@_of_directory
+@_directory_flags
 def wait_for_ready(settings: Settings) -> None:
     """Wait until the directory answers."""
     _in_directory(settings, lambda directory: directory.wait())

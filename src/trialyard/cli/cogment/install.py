@@ -1,4 +1,4 @@
-"""`trialyard cogment install`."""
+"""The command `trialyard cogment install`, which writes a `cogment` program that runs Trialyard."""
 
 import os
 import shlex
@@ -21,7 +21,9 @@ def install(folder: Path, force: bool) -> None:
     """Put a `cogment` that runs this Trialyard into FOLDER, or into the bin of a virtual environment."""
     from trialyard.store.outputs import output_file
 
-    path = (folder / "bin" if (folder / "pyvenv.cfg").is_file() else folder) / "cogment"
+    if (folder / "pyvenv.cfg").is_file():
+        folder /= "bin"
+    path = folder / "cogment"
     script = f'#!/bin/sh\n# Made by `trialyard cogment install`.\nexec {shlex.join(OWN_COMMAND)} "$@"\n'.encode()
     is_ours = os.access(path, os.R_OK) and path.is_file() and path.read_bytes() == script
     if os.path.lexists(path) and not (is_ours or force):

@@ -1,11 +1,11 @@
-"""`trialyard cogment services orchestrator`, with the flags and variables of Cogment's own."""
+"""The command `trialyard cogment services orchestrator`, with the flags and variables of Cogment's own."""
 
 import contextlib
 import logging
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -21,6 +21,9 @@ from trialyard.cli.cogment.flags import (
 )
 from trialyard.errors import InputError
 
+if TYPE_CHECKING:
+    from trialyard.runtime.orchestrator import Orchestrator
+
 log = logging.getLogger("trialyard.cogment")
 
 
@@ -28,16 +31,22 @@ log = logging.getLogger("trialyard.cogment")
 @flag("lifecycle_port", "LIFECYCLE_PORT", "For controllers, and Trialyard's own clients.", type=PORT, default=9000)
 @flag("actor_port", "ACTOR_PORT", "For client actors.", type=PORT, default=9000)
 @flag("params", "DEFAULT_PARAMS_FILE", "The default trial parameters.", metavar="FILE")
-@flag("pre_trial_hooks", "PRE_TRIAL_HOOKS", "Called in order.", multiple=True, metavar="grpc://HOST:PORT[,...]")
+@flag("pre_trial_hooks", "PRE_TRIAL_HOOKS", "Hooks to call, in order.", multiple=True, metavar="grpc://HOST:PORT[,...]")
 @flag("status_file", "STATUS_FILE", "Gets I on starting, R when ready and T after a clean stop.", metavar="FILE")
 @flag("private_key", "PRIVATE_KEY_FILE", "For TLS, both served and dialled.", metavar="FILE")
 @flag("root_cert", "ROOT_CERT_FILE", "The CA that peers' certificates must come from.", metavar="FILE")
 @flag("trust_chain", "TRUST_CHAIN_FILE", "The orchestrator's certificate.", metavar="FILE")
 @flag("prometheus_port", "ORCHESTRATOR_PROMETHEUS_PORT", "Serve Trialyard's metrics.", type=PORT, default=0)
 @logging_flags
-@flag("gc_frequency", "GC_FREQUENCY", "Starts between clean-ups of the list.", type=click.IntRange(1), default=10)
+@flag(
+    "gc_frequency",
+    "GC_FREQUENCY",
+    "Ended trials leave the list of trials once in this many starts.",
+    type=click.IntRange(1),
+    default=10,
+)
 @registration_flags("ORCHESTRATOR")
-@switch("directory_auto_register", "ORCHESTRATOR_DIRECTORY_AUTO_REGISTER", "Register itself there.", default=True)
+@switch("directory_auto_register", "ORCHESTRATOR_DIRECTORY_AUTO_REGISTER", "Register in the directory.", default=True)
 @flag("actor_web_port", "WEB_PROXY_PORT", "Not served: there is no gRPC-Web.", type=PORT, default=0)
 @click.option("--spec", metavar="FILE", help="The cogment.yaml that records are decoded with. Default: --params.")
 @click.option("--host", help="Default: every address with mutual TLS or --insecure, and otherwise 127.0.0.1.")
@@ -74,7 +83,8 @@ def _build(
     store: str | None,
     directory_auto_register: bool,
     **directory_flags: Any,
-) -> Any:
+) -> "Orchestrator":
+    """Returns an orchestrator, not yet running, with a gateway that is set up as Cogment's flags say."""
     import dataclasses
     import functools
 
@@ -87,11 +97,12 @@ def _build(
     from trialyard.wire.security import Security
     from trialyard.wire.transport import LOOPBACK
 
-    hooks = [hook.strip() for some in pre_trial_hooks for hook in some.split(",") if hook.strip()]
+    # The flag may be given several times, and each value may list several hooks.
+    hooks = [hook.strip() for hook in ",".join(pre_trial_hooks).split(",") if hook.strip()]
     registration = take_registration(directory_flags)
     for hook in hooks:
         if not (registration and is_discovered(hook)):
-            address_of(hook, "a hook")
+            address_of(hook, "a hook")  # refuses an endpoint that cannot be dialled
     settings = Settings(
         hooks=hooks,
         spec=compiled(Spec.load(spec)) if spec else None,
@@ -102,20 +113,21 @@ def _build(
     if params:
         defaults, has_spec = load_defaults(Path(params))
         settings = dataclasses.replace(settings, defaults=defaults)
-        try:
-            settings = (
-                dataclasses.replace(settings, spec=compiled(Spec.load(params))) if has_spec and not spec else settings
-            )
-        except InputError as error:  # Cogment never reads that part, so its .proto files may not be here
-            log.warning("Records will not be decoded: %s", error)
-    files = (private_key, root_cert, trust_chain)
-    if any(files) and not all(files):
+        if has_spec and not spec:
+            try:
+                settings = dataclasses.replace(settings, spec=compiled(Spec.load(params)))
+            except InputError as error:  # Cogment never reads the file's spec, so its .proto files may not be here
+                log.warning("Records will not be decoded: %s", error)
+    tls: dict[str, Any] = {}
+    if private_key and root_cert and trust_chain:
+        tls = {"tls_key": private_key, "tls_ca": root_cert, "tls_cert": trust_chain}
+    elif private_key or root_cert or trust_chain:
         raise InputError("TLS needs all of --private_key, --root_cert and --trust_chain")
-    tls: dict[str, Any] = {"tls_key": private_key, "tls_ca": root_cert, "tls_cert": trust_chain} if all(files) else {}
     security = dataclasses.replace(Security.from_environment(), **tls)
+    default_host = "0.0.0.0" if tls or security.insecure else LOOPBACK
     built = Orchestrator(
         port=lifecycle_port,
-        host=host or ("0.0.0.0" if tls or security.insecure else LOOPBACK),
+        host=host or default_host,
         store=store,
         security=security,
         metrics_port=prometheus_port or None,
@@ -129,7 +141,10 @@ def _build(
 
 @contextlib.contextmanager
 def _status(path: str | None) -> Iterator[Callable[[str], object]]:
-    """The file stays open, since it is often a FIFO."""
+    """Yields a function that writes a letter to the status file, or nowhere if there is no such file.
+
+    The file stays open throughout, since it is often a FIFO.
+    """
     from trialyard.store.outputs import check_output
 
     check_output(path or os.devnull)

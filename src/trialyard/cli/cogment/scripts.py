@@ -13,12 +13,17 @@ from trialyard.cogment.services.launch_file import Script
 
 
 async def run_scripts(scripts: Sequence[Script], quietness: int) -> int:
-    """Returns the exit status."""
+    """Runs the scripts until one ends or a stop is requested, and returns the exit status: 1 if one failed.
+
+    `quietness` is how often --quiet was given. At 1 the commands are not printed, at 2 no notes are, and at 3 the
+    scripts' output has no labels.
+    """
     ready = {script.name: asyncio.Event() for script in scripts}
     width = max(map(len, ready))
 
     async def run(script: Script) -> bool:
-        prefix = f"{script.name:<{width}} | " * (quietness < 3)
+        """Runs a script's commands in turn, once its dependencies are ready, and returns whether all succeeded."""
+        prefix = f"{script.name:<{width}} | " if quietness < 3 else ""
         for other in script.depends_on:
             await ready[other].wait()
         # Behind a pipe, Python would hold back the line that the others wait for.
@@ -41,7 +46,7 @@ async def run_scripts(scripts: Sequence[Script], quietness: int) -> int:
             except OSError as error:
                 warn(f"error: the script '{script.name}' cannot start: {error.filename}: {error.strerror}")
                 return False
-            started.insert(0, child)  # what others depend on is stopped last
+            started.insert(0, child)  # so a script is stopped before the scripts that it depends on
             if not script.ready_output:
                 child.ready.set()
             if status := await asyncio.shield(child.exited):
@@ -55,8 +60,9 @@ async def run_scripts(scripts: Sequence[Script], quietness: int) -> int:
         runs = [asyncio.create_task(run(script)) for script in scripts]
         try:
             await asyncio.wait([*runs, stopped], return_when=asyncio.FIRST_COMPLETED)
-            return int(not all(one.result() for one in runs if one.done()))
+            none_failed = all(task.result() for task in runs if task.done())
+            return 0 if none_failed else 1
         finally:
-            for one in runs:
-                one.cancel()
+            for task in runs:
+                task.cancel()
             await asyncio.wait(runs)

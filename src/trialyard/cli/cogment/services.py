@@ -1,9 +1,10 @@
-"""`trialyard cogment services directory`, `model_registry` and `trial_datastore`, with Cogment's flags."""
+"""The commands `trialyard cogment services directory`, `model_registry` and `trial_datastore`, with Cogment's flags."""
 
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,10 +19,14 @@ from trialyard.cli.cogment.flags import (
     take_registration,
 )
 
+if TYPE_CHECKING:
+    from trialyard.cogment.discovery import Registration
+
 log = logging.getLogger("trialyard.cogment")
 
 
 def _server_flags(service: str, port: int) -> options.Decorator:
+    """Returns the options that all three services have. `service` is the service's name in the variables."""
     return options.together(
         flag("port", f"{service}_PORT", "The port to listen on.", type=PORT, default=port),
         switch("grpc_reflection", f"{service}_GRPC_REFLECTION", "Not offered."),
@@ -33,7 +38,15 @@ def _server_flags(service: str, port: int) -> options.Decorator:
     )
 
 
-def _serve(name: str, running: Any, flags: dict[str, Any], *registration: Any) -> None:
+def _serve(
+    name: str,
+    running: Any,
+    flags: dict[str, Any],
+    *,
+    registration: "Registration | None" = None,
+    types: Sequence[str] = (),
+) -> None:
+    """Runs a service until Ctrl-C, where the flags say. The other arguments are those of `serve`."""
     from trialyard._util.loops import run_server
     from trialyard.cogment.services.server import serve
     from trialyard.wire.security import Security
@@ -41,17 +54,28 @@ def _serve(name: str, running: Any, flags: dict[str, Any], *registration: Any) -
 
     if flags["grpc_reflection"]:
         log.warning("gRPC reflection does not describe Cogment's services: give your tool Cogment's .proto files")
-    host = flags["host"] or ("0.0.0.0" if Security.from_environment().insecure else LOOPBACK)
-    run_server(serve(name, running, host, flags["port"], *registration))
+    host = flags["host"]
+    if not host:
+        host = "0.0.0.0" if Security.from_environment().insecure else LOOPBACK
+    run_server(serve(name, running, host, flags["port"], registration=registration, types=types))
 
 
 @click.command()
 @_server_flags("DIRECTORY", 9005)
 @flag(
-    "registration_lag", "DIRECTORY_REGISTRATION_LAG", "How long an inquiry waits for a service to register.",
-    type=click.FloatRange(0, 86400), default=0, metavar="SECONDS",
-)  # fmt: skip
-@flag("persistence_file", "DIRECTORY_PERSISTENCE_FILE", "Default: beside the store. Empty: none.", metavar="FILE")
+    "registration_lag",
+    "DIRECTORY_REGISTRATION_LAG",
+    "How long an inquiry waits for a service to register.",
+    type=click.FloatRange(0, 86400),
+    default=0,
+    metavar="SECONDS",
+)
+@flag(
+    "persistence_file",
+    "DIRECTORY_PERSISTENCE_FILE",
+    "The file that keeps the entries, or empty for none. Default: beside the store.",
+    metavar="FILE",
+)
 @switch("load_balancing", "DIRECTORY_LOAD_BALANCING", "Put each match first in turn, and not always the newest.")
 @switch("check_on_inquire", "DIRECTORY_CHECK_ON_INQUIRE", "No effect: every inquiry checks health.")
 @switch("force_permanent", "DIRECTORY_FORCE_PERMANENT", "Make every entry permanent.")
@@ -77,9 +101,12 @@ def directory(persistence_file: str | None, **flags: Any) -> None:
 @registration_flags("MODEL_REGISTRY")
 @flag("archive_dir", "MODEL_REGISTRY_ARCHIVE_DIR", "The store's folder, if no store is named.", metavar="DIR")
 @flag(
-    "cache_max_items", "MODEL_REGISTRY_VERSION_CACHE_MAX_ITEMS", "How many unarchived versions a model keeps.",
-    type=click.IntRange(1), default=100,
-)  # fmt: skip
+    "cache_max_items",
+    "MODEL_REGISTRY_VERSION_CACHE_MAX_ITEMS",
+    "How many unarchived versions a model keeps.",
+    type=click.IntRange(1),
+    default=100,
+)
 @flag("sent_version_chunk_size", "MODEL_REGISTRY_SENT_MODEL_VERSION_DATA_CHUNK_SIZE", "No effect.", type=int)
 def model_registry(archive_dir: str | None, cache_max_items: int, **flags: Any) -> None:
     """Run a model registry, whose models are the store's weights."""
@@ -92,17 +119,26 @@ def model_registry(archive_dir: str | None, cache_max_items: int, **flags: Any) 
         store = Path(archive_dir) / store.name
     if archive_dir and any(Path(archive_dir).glob("*/*.data")):
         log.warning("The models that Cogment archived in %s are not read: publish their .data files", archive_dir)
-    _serve("model registry", model_registry(store, cache_max_items), flags, take_registration(flags), ["modelregistry"])
+    running = model_registry(store, cache_max_items)
+    _serve("model registry", running, flags, registration=take_registration(flags), types=["modelregistry"])
 
 
 @click.command()
 @_server_flags("TRIAL_DATASTORE", 9003)
 @registration_flags("TRIAL_DATASTORE")
-@flag("file_storage", "TRIAL_DATASTORE_FILE_STORAGE_PATH", "Default: beside the store.", metavar="FILE")
 @flag(
-    "memory_storage_max_samples_size", "TRIAL_DATASTORE_MEMORY_STORAGE_MAX_SAMPLE_SIZE",
-    "Without --file_storage: delete the oldest trials beyond this size.", type=click.IntRange(0), metavar="BYTES",
-)  # fmt: skip
+    "file_storage",
+    "TRIAL_DATASTORE_FILE_STORAGE_PATH",
+    "The file that keeps the samples. Default: beside the store.",
+    metavar="FILE",
+)
+@flag(
+    "memory_storage_max_samples_size",
+    "TRIAL_DATASTORE_MEMORY_STORAGE_MAX_SAMPLE_SIZE",
+    "Without --file_storage: delete the oldest trials beyond this size.",
+    type=click.IntRange(0),
+    metavar="BYTES",
+)
 def trial_datastore(file_storage: str | None, memory_storage_max_samples_size: int | None, **flags: Any) -> None:
     """Run a datastore, which takes datalogs and serves their samples."""
     from trialyard.cogment.services.datastore import datastore
@@ -111,4 +147,4 @@ def trial_datastore(file_storage: str | None, memory_storage_max_samples_size: i
     start_logging("trial_datastore", flags)
     path = Path(file_storage) if file_storage else beside(store_path(flags["store"]), "samples")
     running = datastore(path, None if file_storage else memory_storage_max_samples_size)
-    _serve("trial datastore", running, flags, take_registration(flags), ["datastore", "datalog"])
+    _serve("trial datastore", running, flags, registration=take_registration(flags), types=["datastore", "datalog"])
