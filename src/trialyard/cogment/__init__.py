@@ -1,1 +1,1 @@
-"""Links that let applications written for Cogment use the same state machine."""
+"""Cogment's protocol and services, with which applications that were written for Cogment run on Trialyard."""

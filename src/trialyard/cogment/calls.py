@@ -1,4 +1,4 @@
-"""gRPC as Cogment's peers expect it: a call for each trial and participant."""
+"""Makes and answers gRPC calls as Cogment's peers expect them: one call for each trial and participant."""
 
 import asyncio
 import contextlib
@@ -21,18 +21,21 @@ from trialyard.wire.transport import open_channel, serialise
 
 log = logging.getLogger("trialyard.cogment")
 
-PACKAGE = "cogmentAPI"
+PACKAGE = "cogmentAPI"  # the protobuf package that Cogment's methods have on the wire
 _MOST_QUEUED_BYTES = 2**28
+_BYTES_PER_MESSAGE = 256  # counted on top of a queued message's size, so that empty messages count too
 _MISTAKES = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.NOT_FOUND, grpc.StatusCode.UNAUTHENTICATED)
 _PARTING_SECONDS = 600  # hanging up cancels the user's code at the other end, which may still be saving its work
 _PING_SECONDS = 310  # the SDK's servers drop a connection that pings more often than every five minutes
 
 
 def dial(address: str, security: Security) -> grpc.aio.Channel:
+    """Opens a channel to a Cogment service, which pings no more often than the SDK allows."""
     return open_channel(address, security, ping_seconds=_PING_SECONDS)
 
 
 def stub(channel: grpc.aio.Channel, service: str, name: str) -> Any:
+    """Returns the callable for one method of one of Cogment's gRPC services, on this channel."""
     method = cog.DESCRIPTOR.services_by_name[service].methods_by_name[name]
     make = getattr(channel, shape_of(method))
     return make(f"/{PACKAGE}.{service}/{name}", serialise, GetMessageClass(method.output_type).FromString)
@@ -42,7 +45,17 @@ def stub(channel: grpc.aio.Channel, service: str, name: str) -> Any:
 async def connected(
     service: str, what: str, endpoint: str, security: Security, seconds: float
 ) -> AsyncIterator[Callable[..., Any]]:
-    """Gives `call(method, request, headers, timeout)`. A service that is still starting gets `seconds`."""
+    """Connects to a service, and yields the function `call(method, request, headers, timeout)`.
+
+    A failure of gRPC within the block is raised as one of Trialyard's errors.
+
+    Args:
+        service: The name of the gRPC service, such as "DirectorySP".
+        what: The service's name in error messages.
+        endpoint: Where it listens, as grpc://HOST:PORT.
+        security: The credentials to dial it with.
+        seconds: How long to wait for a service that is still starting. It is also each call's default timeout.
+    """
     async with dial(endpoint.removeprefix(DIALLED), security) as channel:
 
         def call(name: str, request: object, headers: Mapping[str, str] = {}, timeout: float | None = seconds) -> Any:
@@ -61,26 +74,32 @@ async def connected(
 
 
 def is_header(text: str) -> bool:
+    """Returns whether a text can be the value of a gRPC header."""
     return text.isascii() and text.isprintable()
 
 
 class Tasks:
+    """A set of background tasks, which can be awaited or cancelled together. A task's failure is logged."""
+
     def __init__(self) -> None:
         self._running: set[asyncio.Task[None]] = set()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Starts a task, and holds it until it is done."""
         task = asyncio.create_task(work)
         self._running.add(task)
         task.add_done_callback(self._forget)
         return task
 
     async def wait(self, seconds: float | None = None) -> None:
+        """Waits until no task is left, including any that start meanwhile, but for at most `seconds`."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self._running:
                     await asyncio.wait(self._running)
 
     async def cancel(self) -> None:
+        """Cancels all the tasks, and waits until they have ended."""
         for task in self._running:
             task.cancel()
         await self.wait()
@@ -92,32 +111,37 @@ class Tasks:
 
 
 class ParticipantStream:
-    """One two-way call, from either end. Sending never waits."""
+    """A two-way call, from either end. Sending never waits: messages are queued, and written by a task."""
 
     def __init__(self) -> None:
         self.closed = False
         self._unsent: deque[tuple[Message, int]] = deque()
-        self._bytes = 0
-        self._news = asyncio.Event()
+        self._unsent_bytes = 0
+        self._news = asyncio.Event()  # wakes the writing task
         self._overflow: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def send(self, message: Message) -> None:
+        """Queues a message, unless the stream is closed. If the queue grows too large, the call is broken off."""
         if self.closed:
             return
-        self._unsent.append((message, size := message.ByteSize() + 256))
-        self._bytes += size
+        size = message.ByteSize() + _BYTES_PER_MESSAGE
+        self._unsent.append((message, size))
+        self._unsent_bytes += size
         self._news.set()
-        if self._bytes > _MOST_QUEUED_BYTES:
+        if self._unsent_bytes > _MOST_QUEUED_BYTES:
             self.closed = True
             self._overflow.set_result(None)
 
     def close(self) -> None:
-        """What has been sent still goes out."""
+        """Closes this end for further messages. The messages that are queued still go out."""
         self.closed = True
         self._news.set()
 
     async def dial(self, method: Any, metadata: Sequence[tuple[str, str]], on_output: Callable[[Any], None]) -> None:
-        """Returns when the other end finishes the call. Raises AioRpcError or StreamLostError if it breaks."""
+        """Makes the call as a client, and passes each message that arrives to `on_output`.
+
+        It returns when the other end finishes the call, and raises AioRpcError or StreamLostError if the call breaks.
+        """
         call = method(metadata=tuple(metadata))
 
         async def write() -> None:
@@ -133,17 +157,21 @@ class ParticipantStream:
             call.cancel()
 
     async def answer(self, context: Any, on_output: Callable[[Any], None], on_silence: Callable[[], None]) -> None:
-        """Returns once this end is closed. `on_silence` is called when the other has finished sending."""
+        """Serves the call as a server, and passes each message that arrives to `on_output`.
+
+        It returns once this end is closed. `on_silence` is called when the other end has finished sending.
+        """
 
         async def read() -> None:
             await _read(context, on_output)
             on_silence()
-            await asyncio.Future()
+            await asyncio.Future()  # for ever, since this end may still have something to send
 
         await self._until_first(read(), self._write(context))
 
     async def _until_first(self, *work: Coroutine[Any, Any, None]) -> None:
-        tasks = [asyncio.create_task(one) for one in work]
+        """Runs the coroutines until one ends or the queue overflows. Then it closes the stream, and cancels them."""
+        tasks = [asyncio.create_task(coroutine) for coroutine in work]
         try:
             done, _ = await asyncio.wait([*tasks, self._overflow], return_when=asyncio.FIRST_COMPLETED)
             if self._overflow in done:
@@ -158,10 +186,11 @@ class ParticipantStream:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _write(self, call: Any) -> None:
+        """Writes the queued messages to the call, until the stream is closed and the queue is empty."""
         while self._unsent or not self.closed:
             if self._unsent:
                 message, size = self._unsent.popleft()
-                self._bytes -= size
+                self._unsent_bytes -= size
                 await call.write(message)
             else:
                 self._news.clear()
@@ -169,5 +198,9 @@ class ParticipantStream:
 
 
 async def _read(call: Any, on_output: Callable[[Any], None]) -> None:
-    while isinstance(message := await call.read(), Message):
+    """Passes each message of a call to `on_output`, until the other end has finished sending."""
+    while True:
+        message = await call.read()
+        if not isinstance(message, Message):  # it is gRPC's EOF
+            return
         on_output(message)

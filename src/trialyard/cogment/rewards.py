@@ -1,4 +1,8 @@
-"""Cogment has one kind of reward, from anyone, where we have rewards and feedback."""
+"""Collects and averages Cogment's rewards.
+
+Cogment has one kind of reward, which anyone can give, where Trialyard has rewards and feedback. Each giver's part of
+a reward is called a source.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,6 +21,7 @@ class PendingRewards:
         self._sources[seat][tick].extend(sources)
 
     def take(self, seat: int, name: str = "") -> list[cog.Reward]:
+        """Removes a seat's sources, and returns them as a reward for each tick, addressed to `name`."""
         return [
             cog.Reward(tick_id=tick, receiver_name=name, sources=sources, value=mean_of(sources))
             for tick, sources in sorted(self._sources.pop(seat, {}).items())
@@ -24,4 +29,5 @@ class PendingRewards:
 
 
 def mean_of(sources: list[cog.RewardSource]) -> float:
+    """Returns the mean of the sources, weighted by confidence. A source counts only if that is above 0."""
     return weighted_mean([(source.value, source.confidence) for source in sources if source.confidence > 0])

@@ -1,4 +1,4 @@
-"""A Cogment actor in one seat, whether it was dialled or dialled in."""
+"""Translates between a Cogment actor and the core."""
 
 import time
 from typing import Any
@@ -10,6 +10,8 @@ from trialyard.core.participants import AnnouncedImplementation, SeatState
 
 
 class CogmentActor(CogmentParticipant):
+    """A Cogment actor in one seat, whether it was dialled or dialled in."""
+
     input_class = cog.ActorRunTrialInput
     last_ack_seconds = 30.0
 
@@ -17,7 +19,7 @@ class CogmentActor(CogmentParticipant):
         super().__init__(adapter, seat, place)
         self.seat = seat
         self._why_closed = ""  # why it will give no more actions
-        self._lingers = False
+        self._lingers = False  # the core waits for its last feedback, until it is sent Done
         params = adapter.info.params.actors[seat.index]
         self.send(
             init_input=cog.ActorInitialInput(
@@ -30,6 +32,7 @@ class CogmentActor(CogmentParticipant):
         )
 
     def take_seat(self) -> None:
+        """Binds the actor to its seat, if the trial still waits for that seat."""
         if self.trial.awaits(self.seat):
             self.ready = True
             announced = pb.Implementation(name=self.seat.params.implementation or UNNAMED)
@@ -56,35 +59,40 @@ class CogmentActor(CogmentParticipant):
         if output.HasField("init_output") and not self.ready:
             self.take_seat()
         elif output.HasField("action"):
-            action, present = output.action, self.trial.tick
-            tick = present if action.tick_id == -1 else action.tick_id
-            if self.seat.is_present and self.seat.plays and 0 <= tick <= present:
+            action = output.action
+            present_tick = self.trial.tick
+            tick = present_tick if action.tick_id == -1 else action.tick_id  # Cogment writes "now" as -1
+            if self.seat.is_present and self.seat.plays and 0 <= tick <= present_tick:
                 self.adapter.to_core(self, pb.Frame(action=pb.Action(tick=tick, payload=action.content)), action)
             else:
                 self.adapter.warn(f"'{self.seat.name}' sent an action for tick {tick} without being asked")
 
     def on_half_close(self, why: str) -> None:
-        """It has closed its stream, which is a fault only once it is asked to act."""
+        """Handles the actor's closing its stream. Once it is seated, that is a fault only if it must act."""
         self._why_closed = why
         if self.seat.asked or not self.ready:
             self.fail(why)
         self.finish()
 
     def finish(self) -> None:
+        """Notes that nothing more is expected from the actor, and tells the core if that waits for its feedback."""
         super().finish()
         if self._lingers:
             self._lingers = False
             self.adapter.to_core(self, pb.Frame(done=pb.Done()))
 
     def _on_ending(self, ending: pb.Ending) -> None:
+        """Sends the actor its last observation and waits for LAST_ACK, if the trial's end is orderly."""
         self._lingers = ending.linger
         if self.finished.is_set() or not self.adapter.is_orderly:
-            return self.finish()
+            self.finish()
+            return
         self.seat.deadline.lift()  # its response_timeout is for actions, and LAST_ACK has a limit of its own
         self._show(ending.tick, self.seat.observation, last=True)
-        return self.await_last_ack()
+        self.await_last_ack()
 
     def _show(self, tick: int, observation: bytes, *, last: bool = False) -> None:
+        """Sends the actor its pending rewards, and then an observation. The last observation comes after LAST."""
         for reward in self.adapter.pending_rewards.take(self.seat.index, self.seat.name):
             self.send(reward=reward)
         if last:

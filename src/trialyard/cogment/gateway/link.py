@@ -1,4 +1,4 @@
-"""A Cogment service at a grpc:// endpoint, as a host for environments and actors."""
+"""The orchestrator's link to a Cogment service at a grpc:// endpoint, which hosts environments and actors."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -29,11 +29,13 @@ from trialyard.spec.payloads import SpecPayloads
 from trialyard.spec.spec import CompiledSpec
 from trialyard.wire.security import Security, call_metadata
 
-_SERVICES = {False: "EnvironmentSP", True: "ServiceActorSP"}  # by whether it is for actors
-_ANY = "(any, by Cogment's protocol)"
+_ENVIRONMENT_SERVICE = "EnvironmentSP"
+_ACTOR_SERVICE = "ServiceActorSP"
+_ANY = "(any, by Cogment's protocol)"  # listed in place of the implementations, which a Cogment service does not name
 
 
 def check_trial(params: pb.TrialParams) -> None:
+    """Raises InputError for a trial in which a Cogment participant cannot take part."""
     if params.reconnect_timeout:
         raise InputError(
             "a trial with a Cogment participant cannot be recovered, since Cogment's environments take no seed and "
@@ -46,12 +48,15 @@ def check_trial(params: pb.TrialParams) -> None:
 
 
 class CogmentLink(ServiceLink):
-    """It does not say which implementations it has, so a wrong name fails only its trial."""
+    """A link to a Cogment service, with a call for each trial and participant.
+
+    The service does not name its implementations, so any name is accepted, and a wrong name fails only its trial.
+    """
 
     def __init__(
         self, endpoint: str, security: Security, engine: Engine, tasks: Tasks, spec: CompiledSpec | None
     ) -> None:
-        """`spec` is for trials that bring none."""
+        """Opens the channel. `spec` is the spec for trials that bring none."""
         super().__init__(endpoint)
         self._spec = spec
         self._channel = dial(endpoint.removeprefix(DIALLED), security)
@@ -62,19 +67,28 @@ class CogmentLink(ServiceLink):
         self._stopped = asyncio.Event()
 
     async def serve(self, run_link: Callable[[ServiceLink], Awaitable[str]]) -> str | None:
-        """None if what listens there is not a Cogment service."""
+        """Finds out whether the service has environments or actors, and then runs the link with `run_link`.
+
+        It returns why the link ended, or None if the server at the endpoint is not a Cogment service.
+        """
         try:
-            for is_actor, offers in ((False, self.environments), (True, self.actors)):
-                if await self._has(_SERVICES[is_actor]):
-                    offers[_ANY] = AnnouncedImplementation(pb.Implementation(), "")
-            return await run_link(self) if self.environments or self.actors else None
+            if await self._has(_ENVIRONMENT_SERVICE):
+                self.environments[_ANY] = AnnouncedImplementation(pb.Implementation(), "")
+            if await self._has(_ACTOR_SERVICE):
+                self.actors[_ANY] = AnnouncedImplementation(pb.Implementation(), "")
+            if not (self.environments or self.actors):
+                return None
+            return await run_link(self)
         except TimeoutError:
             return SILENT
         finally:
             self._tasks.spawn(self._disconnect())
 
     async def run(self) -> str:
-        """Each trial notices a loss on its own call. This only makes the next one dial anew."""
+        """Waits until the connection is lost or the link is stopped, and returns the reason.
+
+        Each trial notices a loss on its own call. Returning only makes the next trial dial anew.
+        """
         waits = [
             asyncio.ensure_future(self._channel.wait_for_state_change(grpc.ChannelConnectivity.READY)),
             asyncio.ensure_future(self._stopped.wait()),
@@ -97,6 +111,11 @@ class CogmentLink(ServiceLink):
     def offer(
         self, name: str, game: CompiledSpec | None, trial: pb.TrialParams, *, is_actor: bool
     ) -> AnnouncedImplementation:
+        """Returns an implementation of any name, or raises InputError if the service has none of that kind.
+
+        A Cogment environment does not describe its spaces, so it is given the trial's spec, or else the
+        orchestrator's, or else an actor's.
+        """
         if not (self.actors if is_actor else self.environments):
             raise InputError(f"the Cogment service at {self.endpoint} has no {'actor' if is_actor else 'environment'}")
         if is_actor:
@@ -114,12 +133,17 @@ class CogmentLink(ServiceLink):
         now: float,
         history: History | None,
     ) -> None:
-        adapter, place = CogmentTrial.of(trial, self._engine, self._tasks), place_of(participant)
+        """Calls an actor at once, and binds it when it answers. An environment is bound now, and called later."""
+        adapter = CogmentTrial.of(trial, self._engine, self._tasks)
+        place = place_of(participant)
         if place in adapter.peers:
             return  # it has been dialled, and takes its seat when it sends init_output
         if isinstance(participant, SeatState):
-            peer = adapter.peers[place] = CogmentActor(adapter, participant, self.endpoint)
-            if adapter.info.on_change is None and not participant.params.HasField("initial_connection_timeout"):
+            peer = CogmentActor(adapter, participant, self.endpoint)
+            adapter.peers[place] = peer
+            # Cogment's API lets an actor take as long as it needs to answer. In other trials it gets the usual limit.
+            was_started_natively = adapter.info.on_change is None
+            if was_started_natively and not participant.params.HasField("initial_connection_timeout"):
                 trial.waits.expect(participant.name, now + DEFAULT_RESPONSE_TIMEOUT)
             self._call(peer)
         else:
@@ -127,26 +151,33 @@ class CogmentLink(ServiceLink):
             adapter.bind(adapter.peers[place], offer)
 
     def _call(self, peer: CogmentParticipant) -> None:
+        """Starts the participant's RunTrial call in the background."""
         if self._stopped.is_set():
-            return peer.lose("the connection was closed")
-        method = stub(self._channel, _SERVICES[isinstance(peer, CogmentActor)], "RunTrial")
-        self._calls.add(task := self._tasks.spawn(peer.dial(method, self._metadata)))
-        return task.add_done_callback(self._calls.discard)
+            peer.lose("the connection was closed")
+            return
+        service = _ACTOR_SERVICE if isinstance(peer, CogmentActor) else _ENVIRONMENT_SERVICE
+        task = self._tasks.spawn(peer.dial(stub(self._channel, service, "RunTrial"), self._metadata))
+        self._calls.add(task)
+        task.add_done_callback(self._calls.discard)
 
     def _links_at(self, endpoint: str) -> list[ServiceLink]:
+        """Returns the links that can serve an endpoint. For an empty one, those are the services that dialled in."""
         registry = self._engine.registry
         if not endpoint:
             return registry.replicas
         return [registry.links[endpoint]] if endpoint in registry.links else []
 
     def _spec_from_actors(self, trial: pb.TrialParams) -> CompiledSpec:
+        """Returns the first spec that one of the trial's actors announces, or else a spec of opaque bytes."""
         for actor in trial.actors:
             for link in self._links_at(actor.endpoint):
-                if (offer := link.actors.get(actor.implementation)) and offer.announced.spec.descriptors:
+                offer = link.actors.get(actor.implementation)
+                if offer and offer.announced.spec.descriptors:
                     return link.specs[offer.spec_id]
         return CompiledSpec.opaque(actor.actor_class for actor in trial.actors)
 
     async def _has(self, service: str) -> bool:
+        """Returns whether the server has this gRPC service. Raises TimeoutError if it does not answer."""
         version = stub(self._channel, service, "Version")
         try:
             await version(cog.VersionRequest(), timeout=GREETING_SECONDS, metadata=self._metadata)
@@ -157,6 +188,7 @@ class CogmentLink(ServiceLink):
         return True
 
     async def _disconnect(self) -> None:
+        """Refuses new calls, and closes the channel once the running calls have ended."""
         self._stopped.set()
         try:
             while self._calls:

@@ -11,7 +11,7 @@ from typing import Any
 import trialyard.cogment.api_pb2 as cog
 from trialyard._util.loops import News
 from trialyard.cogment.calls import log
-from trialyard.cogment.handlers import Services, has_all, metadata, read_handle
+from trialyard.cogment.handlers import Services, first_metadata, has_all, metadata, read_handle
 from trialyard.cogment.services.sample_store import SampleStore, open_samples
 from trialyard.cogment.services.samples import NO_MORE_SAMPLES, Selection, stored_sample
 from trialyard.cogment.trial_info import CogmentTrialInfo
@@ -20,17 +20,25 @@ from trialyard.errors import InputError, NotFoundError, UnreachableError
 
 @contextlib.asynccontextmanager
 async def datastore(path: Path, most_bytes: int | None) -> AsyncIterator[Services]:
+    """Opens the datastore's file, and yields its gRPC services.
+
+    Once the samples take over `most_bytes`, the oldest trials are deleted. None or 0 is no limit.
+    """
     async with open_samples(path) as store:
         log.info("The samples are kept in %s", path)
         yield _Datastore(store, most_bytes).services()
 
 
 class _Datastore:
+    """The methods of the datastore's two gRPC services. It knows a trial by its number in the `SampleStore`."""
+
     def __init__(self, store: SampleStore, most_bytes: int | None) -> None:
-        self._store, self._most_bytes = store, most_bytes
+        self._store = store
+        self._most_bytes = most_bytes
         self._logging: set[int] = set()  # the trials whose datalogs are open
-        self._reading: dict[object, Collection[int]] = {}  # by call: the trials that it has not finished
-        self._new_trials, self._changes = News(), News()
+        self._reading: dict[object, Collection[int]] = {}  # the trials that each reading call has not finished
+        self._new_trials = News()
+        self._changes = News()  # a sample has come, a datalog has closed or a trial was deleted
 
     def services(self) -> Services:
         return {
@@ -45,19 +53,24 @@ class _Datastore:
         }
 
     async def _take_datalog(self, _: object, context: Any) -> None:
+        """Stores the trial that an orchestrator logs: first its parameters, and then each sample."""
         first = await context.read()
         if not (isinstance(first, cog.RunTrialDatalogInput) and first.HasField("trial_params")):
             raise InputError("a datalog begins with the trial's parameters")
-        trial = CogmentTrialInfo(_trial_id(context), first.trial_params, next(iter(metadata(context, "user-id")), ""))
+        trial = CogmentTrialInfo(_trial_id(context), first.trial_params, first_metadata(context, "user-id"))
         number = await self._store.add_trial(trial.id, trial.user_id, trial.params, is_logged=True)
         self._logging.add(number)
         self._new_trials.tell()
         try:
             await context.write(cog.RunTrialDatalogOutput())
-            while isinstance(request := await context.read(), cog.RunTrialDatalogInput):
+            while True:
+                request = await context.read()
+                if not isinstance(request, cog.RunTrialDatalogInput):  # it is gRPC's EOF
+                    break
                 await self._store.add_sample(number, stored_sample(trial, request.sample))
                 self._changes.tell()
-            if "info" in map(str.lower, trial.params.datalog.exclude_fields):  # no sample has said so
+            # A sample's info has the trial's state. Without it, no sample has said that the trial has ended.
+            if "info" in map(str.lower, trial.params.datalog.exclude_fields):
                 await self._store.end(number)
         finally:
             self._logging.remove(number)
@@ -70,7 +83,8 @@ class _Datastore:
         return cog.AddTrialReply()
 
     async def _add_samples(self, requests: AsyncIterator[cog.AddSampleRequest], context: Any) -> cog.AddSamplesReply:
-        (number,) = await self._find([trial_id := _trial_id(context)])
+        trial_id = _trial_id(context)
+        (number,) = await self._find([trial_id])
         async for request in requests:
             if request.trial_sample.trial_id not in ("", trial_id):
                 raise InputError(f"a sample of '{request.trial_sample.trial_id}' cannot be added to '{trial_id}'")
@@ -83,8 +97,14 @@ class _Datastore:
         return cog.AddSamplesReply()
 
     async def _make_room(self, newest: int) -> None:
-        beyond = await self._store.beyond(self._most_bytes) if self._most_bytes else ()
-        if old := set(beyond).difference({newest}, self._logging, *self._reading.values()):
+        """Deletes the trials beyond the size limit, except for `newest` and any that are being logged or read."""
+        if not self._most_bytes:
+            return
+        beyond_limit = await self._store.beyond(self._most_bytes)
+        in_use = {newest, *self._logging}
+        for being_read in self._reading.values():
+            in_use.update(being_read)
+        if old := set(beyond_limit) - in_use:
             await self._store.delete(old)
             self._changes.tell()
 
@@ -95,24 +115,30 @@ class _Datastore:
         return cog.DeleteTrialsReply()
 
     async def _list(self, request: cog.RetrieveTrialsRequest, _: object) -> cog.RetrieveTrialsReply:
-        ids, after = set(request.trial_ids), read_handle(request.trial_handle)
-        wanted = min(request.trials_count or math.inf, len(ids) or math.inf)
-        found, give_up_at = list[cog.StoredTrialInfo](), time.monotonic() + request.timeout / 1000
+        """Returns a page of the trials that match. Until the request's timeout, it waits for the page to fill."""
+        ids = set(request.trial_ids)
+        after = read_handle(request.trial_handle)
+        wanted_count = min(request.trials_count or math.inf, len(ids) or math.inf)
+        give_up_at = time.monotonic() + request.timeout / 1000
+        matches: list[cog.StoredTrialInfo] = []
         while True:
-            news = self._new_trials.next
+            news = self._new_trials.next  # taken before looking, so that no trial that comes meanwhile is missed
             async for number, info in self._store.trials(ids, after):
                 after = number
-                found += [info] * has_all(info.params.properties, request.properties)
-                if len(found) >= wanted:
+                if has_all(info.params.properties, request.properties):
+                    matches.append(info)
+                if len(matches) >= wanted_count:
                     break
-            if len(found) >= wanted or time.monotonic() >= give_up_at:
-                return cog.RetrieveTrialsReply(trial_infos=found, next_trial_handle=str(after))
+            if len(matches) >= wanted_count or time.monotonic() >= give_up_at:
+                return cog.RetrieveTrialsReply(trial_infos=matches, next_trial_handle=str(after))
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(news.wait(), give_up_at - time.monotonic())
 
     async def _read(self, request: cog.RetrieveSamplesRequest, context: Any) -> None:
+        """Streams the samples of some trials, and meanwhile keeps the size limit from deleting those trials."""
         trials = await self._find(request.trial_ids)
-        self._reading[context] = sent = dict.fromkeys(trials, 0)
+        sent = dict.fromkeys(trials, 0)
+        self._reading[context] = sent
         try:
             await self._send(request, trials, sent, context)
         finally:
@@ -125,38 +151,54 @@ class _Datastore:
         sent: dict[int, int],
         context: Any,
     ) -> None:
-        """`sent` counts the samples of each trial, until it is finished."""
+        """Writes the trials' samples as they come, until each trial has ended or its datalog has closed.
+
+        `sent` counts the samples that have been written of each trial. A trial is removed from it when it is finished.
+        """
         selections = {number: Selection(request, info.params) for number, info in trials.items()}
-        cut_off = list[str]()
+        cut_off: list[str] = []
         while sent:
-            news, logging = self._changes.next, self._logging & sent.keys()
+            # Both are taken before the progress is read, so that a datalog which closes meanwhile gets another round.
+            news = self._changes.next
+            still_logging = self._logging & sent.keys()
             progress = await self._store.progress(sent)
             for number in list(sent):
                 if number not in progress:
                     raise NotFoundError(f"the trial '{trials[number].trial_id}' was deleted while it was read")
                 count, has_ended, is_logged = progress[number]
-                while sent[number] < count and (samples := await self._store.samples(number, sent[number])):
+                while sent[number] < count:
+                    samples = await self._store.samples(number, sent[number])
+                    if not samples:  # the trial has just been deleted, which the next round reports
+                        break
                     for sample in samples:
-                        sample.trial_id, sample.user_id = trials[number].trial_id, trials[number].user_id
+                        sample.trial_id = trials[number].trial_id
+                        sample.user_id = trials[number].user_id
                         selections[number].apply(sample)
                         await context.write(cog.RetrieveSampleReply(trial_sample=sample))
                     sent[number] += len(samples)
-                if sent[number] >= count and (has_ended or (is_logged and number not in logging)):
+                datalog_has_closed = is_logged and number not in still_logging
+                if sent[number] >= count and (has_ended or datalog_has_closed):
                     del sent[number]
-                    cut_off += [] if has_ended else [trials[number].trial_id]
+                    if not has_ended:
+                        cut_off.append(trials[number].trial_id)
             if sent:
                 await news.wait()
         if cut_off:
             raise UnreachableError(f"the datalog of {', '.join(cut_off)} was cut off before the trial's end")
 
     async def _find(self, ids: Collection[str]) -> dict[int, cog.StoredTrialInfo]:
-        found = {number: info async for number, info in self._store.trials(ids)} if ids else {}
-        if unknown := set(ids) - {info.trial_id for info in found.values()}:
+        """Returns the trials with these ids, by number. Raises NotFoundError if any of them is unknown."""
+        if not ids:  # the store would take that for all trials
+            return {}
+        trials = {number: info async for number, info in self._store.trials(ids)}
+        if unknown := set(ids) - {info.trial_id for info in trials.values()}:
             raise NotFoundError(f"the datastore has no trial '{min(unknown)}'")
-        return found
+        return trials
 
 
 def _trial_id(context: Any) -> str:
-    if not (trial_id := next(iter(metadata(context, "trial-id")), "")):
+    """Returns the id of the trial that a call names in its headers, which it must do."""
+    trial_id = first_metadata(context, "trial-id")
+    if not trial_id:
         raise InputError("no trial was named: give `trial-id` metadata")
     return trial_id

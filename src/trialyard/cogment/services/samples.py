@@ -1,4 +1,4 @@
-"""A datalog's sample as the datastore serves it, and the part of one that a reader asks for."""
+"""Converts a datalog's sample to the form that the datastore serves, and cuts it down to what a reader asks for."""
 
 from collections import defaultdict
 from typing import Any
@@ -9,12 +9,17 @@ from trialyard.cogment.trial_info import CogmentTrialInfo
 from trialyard.errors import InputError
 
 NO_MORE_SAMPLES = "no-more-samples"  # our own header on AddSample, so that no reader waits for an end that never came
-_ENVIRONMENT = -1
-_FIELD = "STORED_TRIAL_SAMPLE_FIELD_"
+_ENVIRONMENT = -1  # as a sender or a receiver, where an actor has its seat's index
+_FIELD_PREFIX = "STORED_TRIAL_SAMPLE_FIELD_"
 
 
 def stored_sample(trial: CogmentTrialInfo, logged: cog.DatalogSample) -> cog.StoredTrialSample:
-    info, seen = logged.info, logged.observations
+    """Returns a datalog's sample in the datastore's form, which is arranged by actor.
+
+    Observations, actions and other payloads are kept in one list, to which the actors' parts refer by index.
+    """
+    info = logged.info
+    seen = logged.observations
     sample = cog.StoredTrialSample(
         tick_id=info.tick_id, timestamp=info.timestamp, state=info.state, payloads=seen.observations
     )
@@ -24,6 +29,7 @@ def stored_sample(trial: CogmentTrialInfo, logged: cog.DatalogSample) -> cog.Sto
         raise InputError(f"the sample of tick {info.tick_id} has more actors than its trial")
 
     def keep(payload: bytes) -> int:
+        """Adds a payload to the sample, and returns its index."""
         sample.payloads.append(payload)
         return len(sample.payloads) - 1
 
@@ -40,17 +46,22 @@ def stored_sample(trial: CogmentTrialInfo, logged: cog.DatalogSample) -> cog.Sto
             for seat in trial.receivers(reward.receiver_name):
                 sources[seat].append(source)
                 entry = actors[seat].received_rewards.add(
-                    sender=seats.get(source.sender_name, _ENVIRONMENT), receiver=seat, reward=source.value,
-                    confidence=source.confidence, user_data=user_data,
-                )  # fmt: skip
+                    sender=seats.get(source.sender_name, _ENVIRONMENT),
+                    receiver=seat,
+                    reward=source.value,
+                    confidence=source.confidence,
+                    user_data=user_data,
+                )
                 if entry.sender != _ENVIRONMENT:
                     actors[entry.sender].sent_rewards.append(entry)
     for seat, received in sources.items():
         actors[seat].reward = mean_of(received)
     for message in logged.messages:
-        sender, payload = seats.get(message.sender_name, _ENVIRONMENT), keep(message.payload.SerializeToString())
+        sender = seats.get(message.sender_name, _ENVIRONMENT)
+        payload = keep(message.payload.SerializeToString())
         is_for_environment = message.receiver_name == (trial.params.environment.name or "env")
-        for seat in [_ENVIRONMENT] if is_for_environment else trial.receivers(message.receiver_name):
+        receivers = [_ENVIRONMENT] if is_for_environment else trial.receivers(message.receiver_name)
+        for seat in receivers:
             sent = cog.StoredTrialActorSampleMessage(sender=sender, receiver=seat, payload=payload)
             if seat != _ENVIRONMENT:
                 actors[seat].received_messages.append(sent)
@@ -60,35 +71,46 @@ def stored_sample(trial: CogmentTrialInfo, logged: cog.DatalogSample) -> cog.Sto
 
 
 class Selection:
+    """The actors and the fields that a reader asks for, in one trial's samples. An empty filter asks for all."""
+
     def __init__(self, request: cog.RetrieveSamplesRequest, params: cog.TrialParams) -> None:
-        wanted = request.actor_names, request.actor_classes, request.actor_implementations
-        self._left_out = {
-            seat
-            for seat, one in enumerate(params.actors)
-            for names, name in zip(wanted, (one.name, one.actor_class, one.implementation), strict=True)
-            if names and name not in names
-        }
-        self._cleared = [
-            name.removeprefix(_FIELD).lower()
-            for name, number in cog.StoredTrialSampleField.items()
-            if number and request.selected_sample_fields and number not in request.selected_sample_fields
-        ]
+        self._left_out_seats = {seat for seat, actor in enumerate(params.actors) if not _is_wanted(actor, request)}
+        self._cleared_fields: list[str] = []
+        if request.selected_sample_fields:
+            for name, number in cog.StoredTrialSampleField.items():
+                if number and number not in request.selected_sample_fields:  # 0 is the enum's UNKNOWN
+                    self._cleared_fields.append(name.removeprefix(_FIELD_PREFIX).lower())
 
     def apply(self, sample: cog.StoredTrialSample) -> None:
-        if not (self._left_out or self._cleared):
+        """Removes the other actors and fields from a sample, and empties the payloads that only they used."""
+        if not (self._left_out_seats or self._cleared_fields):
             return
-        used = set[int]()
-        for place in reversed(range(len(sample.actor_samples))):
+        used_payloads = set[int]()
+        for place in reversed(range(len(sample.actor_samples))):  # backwards, since it deletes as it goes
             actor: Any = sample.actor_samples[place]
-            if actor.actor in self._left_out:
+            if actor.actor in self._left_out_seats:
                 del sample.actor_samples[place]
                 continue
-            for name in self._cleared:
+            for name in self._cleared_fields:
                 actor.ClearField(name)
-            used |= {getattr(actor, name) for name in ("observation", "action") if actor.HasField(name)}
-            used |= {
-                one.user_data for one in (*actor.received_rewards, *actor.sent_rewards) if one.HasField("user_data")
-            }
-            used |= {one.payload for one in (*actor.received_messages, *actor.sent_messages)}
-        for place in set(range(len(sample.payloads))) - used:
-            sample.payloads[place] = b""  # the others keep their places
+            if actor.HasField("observation"):
+                used_payloads.add(actor.observation)
+            if actor.HasField("action"):
+                used_payloads.add(actor.action)
+            for reward in (*actor.received_rewards, *actor.sent_rewards):
+                if reward.HasField("user_data"):
+                    used_payloads.add(reward.user_data)
+            for message in (*actor.received_messages, *actor.sent_messages):
+                used_payloads.add(message.payload)
+        for index in set(range(len(sample.payloads))) - used_payloads:
+            sample.payloads[index] = b""  # it is not removed, so that the others keep their indices
+
+
+def _is_wanted(actor: cog.ActorParams, request: cog.RetrieveSamplesRequest) -> bool:
+    """Returns whether an actor passes the request's filters on names, classes and implementations."""
+    filters = (
+        (request.actor_names, actor.name),
+        (request.actor_classes, actor.actor_class),
+        (request.actor_implementations, actor.implementation),
+    )
+    return all(not allowed or value in allowed for allowed, value in filters)

@@ -20,14 +20,25 @@ async def serve(
     registration: Registration | None = None,
     types: Sequence[str] = (),
 ) -> None:
-    """Until Ctrl-C or SIGTERM. It registers as each of `types`."""
-    check_exposure(security := Security.from_environment(), host)
+    """Serves one of Cogment's services until Ctrl-C or SIGTERM.
+
+    Args:
+        name: The service's name in the logs.
+        running: The block in which the service runs, which yields its gRPC services.
+        host: The address to listen on.
+        port: The port to listen on. 0 takes a free one.
+        registration: The directory to register in, if any.
+        types: The types of service that it registers as, with an entry for each.
+    """
+    security = Security.from_environment()
+    check_exposure(security, host)
     check_port_free(host, port)
     with stop_requests() as (stop, _):
         async with contextlib.AsyncExitStack() as stack:
             services = await stack.enter_async_context(running)
-            first = f"{PACKAGE}.{next(iter(services))}"
-            server, port = await start_server(first, {}, host, port, security, handlers_for(services, security))
+            main_service = f"{PACKAGE}.{next(iter(services))}"
+            handlers = handlers_for(services, security)
+            server, port = await start_server(main_service, {}, host, port, security=security, others=handlers)
             stack.push_async_callback(server.stop, 0.5)
             if registration:
                 await stack.enter_async_context(registration.held(dict.fromkeys(types, port), host, security))
