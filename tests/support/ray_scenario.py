@@ -16,6 +16,19 @@ import trialyard as ty
 HOST = "10.77.0.1"
 ADDRESS = f"{HOST}:6379"
 TESTS = Path(__file__).parent
+# Once a program has called ray.init, Ray's runtime_env can no longer take a local folder to the nodes.
+ALREADY_CONNECTED = f"""
+import os
+os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+import ray
+import trialyard as ty
+
+ray.init("{ADDRESS}", _node_ip_address="{HOST}", log_to_driver=False)
+ty.evaluate("text_games:Sticks", ["text_games:Perfect", "random"], trials=4, store="own.db", ray="{ADDRESS}", workers=1)
+assert ray.is_initialized(), "the program's own connection was closed"
+with ty.embedded(store="own.db") as client:
+    assert [trial.end.reason for trial in client.list()] == ["completed"] * 4
+"""
 
 
 def wait_until(condition):
@@ -45,11 +58,15 @@ def has_worker(process):
 
 
 def trialyard(folder, *arguments):
-    """In a folder that the nodes cannot see, with the tests' modules in it and not on any PYTHONPATH."""
+    return python(folder, "-m", "trialyard", *arguments)
+
+
+def python(folder, *arguments):
+    """Runs Python in a folder that the nodes cannot see, with the tests' modules in it and not on any PYTHONPATH."""
     script = (
         f'mount -t tmpfs none {folder} && cd {folder} && cp {TESTS}/text_games.py {TESTS}/policies.py . && exec "$@"'
     )
-    command = ["unshare", "--mount", "sh", "-c", script, "sh", sys.executable, "-m", "trialyard", *map(str, arguments)]
+    command = ["unshare", "--mount", "sh", "-c", script, "sh", sys.executable, *map(str, arguments)]
     unaided = {name: value for name, value in os.environ.items() if "USAGE" not in name and "OSX" not in name}
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=unaided)
 
@@ -78,6 +95,7 @@ def main():
         node(f"--address={ADDRESS}", "--num-cpus=1")
         output, _ = finish(run)
         assert [json.loads(line)["id"] for line in output.splitlines()] == [f"sticks-{n}" for n in range(20)]
+        finish(python(project, "-c", ALREADY_CONNECTED))
 
         # The head's own server for ray:// forks beside gRPC's threads, and now and then dies of it.
         server = [sys.executable, "-m", "ray.util.client.server", f"--address={ADDRESS}", "--mode=legacy"]
