@@ -1,4 +1,11 @@
-"""Deals a run's trials to its workers, and plays those of a lost worker again."""
+"""Deals a run's trials to its workers, and plays the trials of a lost worker again.
+
+A trial is first taken from the run's iterable, and is open from then until its result is given out. It waits in a
+queue, is dealt to a worker that has room, and goes back to the front of the queue if that worker is lost.
+
+`Dispatcher.run` does the taking and dealing. Each worker has a task that listens to it, and wakes `run` through the
+queue `_news`.
+"""
 
 import asyncio
 import contextlib
@@ -22,86 +29,115 @@ from trialyard.cost import budgets
 from trialyard.errors import Error, InputError
 from trialyard.orchestrator.hello import hello_if_any
 from trialyard.parallel import messages
-from trialyard.parallel.limits import Limits
-from trialyard.parallel.packing import Packer, as_now
+from trialyard.parallel.packing import Packer, with_copied_options
 from trialyard.parallel.records import Records
-from trialyard.parallel.source import Source, Worker, run_settings
+from trialyard.parallel.shared_limits import SharedLimits
+from trialyard.parallel.source import Worker, WorkerSource, run_settings
 from trialyard.record.run_properties import RESTARTS
 from trialyard.spec.params import RetryParams, TrialParams
 from trialyard.store.base import PackedTrial
 
 log = logging.getLogger("trialyard.workers")
 
-_MOST_LOSSES = 4  # of one trial's workers, or of workers in a row that never became ready
-_SUSPECT_LOSSES = 2
-_STOP_SECONDS, _REFUSAL_SECONDS = 15, 2
+_MOST_LOSSES = 4  # the run stops when one trial has lost so many workers, or so many in a row never became ready
+_SUSPECT_LOSSES = 2  # a trial that has lost so many workers is suspected of killing them
+_STOP_SECONDS = 15  # for the workers to hand in their last results
+_REFUSAL_SECONDS = 2  # for a worker that refuses the run to remove its temporary files
 
 
 @dataclass(eq=False)
-class _Member:
+class _WorkerState:
+    """The dispatcher's knowledge of one worker."""
+
     worker: Worker
     packer: Packer = field(default_factory=Packer)
     is_ready: bool = False
     playing: int = 0
+    """The number of trials that it is playing."""
     trials: dict[str, TrialParams] = field(default_factory=dict)
-    """Those whose results have not come."""
+    """The trials whose results have not come, by id. On a cluster, a result comes a little after its trial's end."""
 
 
 class Dispatcher:
+    """Plays a run's trials in workers, which it starts as they are needed and stops when its `async with` ends."""
+
     def __init__(
-        self, session: ClientSession, source: Source, concurrency: int, samples: Sequence[TrialParams]
+        self, session: ClientSession, source: WorkerSource, concurrency: int, samples: Sequence[TrialParams]
     ) -> None:
-        """Workers load the participants of `samples`, or else of the first trial, before any game."""
+        """Makes a dispatcher that has no workers yet.
+
+        Each worker plays `concurrency` trials at a time. Before any game, it loads the participants of `samples`, or
+        of the first trial if there are no samples.
+        """
         if concurrency < 1:
             raise InputError(f"concurrency is 1 or more, not {concurrency}")
-        self._session, self._records, self._source = session, Records(session), source
-        self._concurrency, self._samples = concurrency, samples
-        self._members: dict[_Member, asyncio.Task[None]] = {}
-        self._limits = Limits()
+        self._session = session
+        self._records = Records(session)
+        self._source = source
+        self._concurrency = concurrency
+        self._samples = samples
+
+        # The workers
+        self._workers: dict[_WorkerState, asyncio.Task[None]] = {}  # each with the task that listens to it
+        self._failed_starts = 0  # workers in a row that were lost before they were ready
+        self._first_ready_at = math.inf
+        self._has_begun = False  # the wait for the first workers is over, and trials are dealt
+        self._is_closing = False
+
+        # The limits that hold for all workers together
+        self._limits = SharedLimits()
         self._budget: budgets.Budget | None = None  # the run's, once a trial with a cost limit has been dealt
-        self._earlier_tries: dict[str, list[PackedTrial]] = {}  # by an open retry's id, for workers on a cluster
-        self._max_seats: dict[str, int] = {}  # of each dialled service
-        self._most_playing = math.inf  # trials, for which those services have seats
-        self._waiting: deque[TrialParams] = deque()
+        self._max_seats: dict[str, int] = {}  # of each dialled service, by its endpoint
+        self._most_playing = math.inf  # how many trials at a time those services have seats for
+
+        # The trials
         self._open: set[str] = set()  # the ids of the trials that have been taken, and have no result yet
-        self._repeats: dict[str, list[TrialParams]] = {}  # they wait, and are then checked against the stored trial
-        self._news: asyncio.Queue[list[TrialResult] | Exception] = asyncio.Queue()  # bounded by those
-        self._losses, self._failed_starts = Counter[str](), 0
-        self._first_ready_at, self._has_begun, self._is_closing = math.inf, False, False
+        self._waiting: deque[TrialParams] = deque()
+        # Trials with the id of an open trial wait for its result, and are then checked against the stored trial.
+        self._repeats: dict[str, list[TrialParams]] = {}
+        self._earlier_tries: dict[str, list[PackedTrial]] = {}  # by an open retry's id, for workers on a cluster
+        self._losses = Counter[str]()  # how many workers each open trial has lost
+        self._news: asyncio.Queue[list[TrialResult] | Exception] = asyncio.Queue()  # bounded by the open trials
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._is_closing, members = True, dict(self._members)
+        self._is_closing = True
+        workers = dict(self._workers)
         if self._budget:
             self._budget.unfollow(self._tell_total)
-        for member, listening in members.items():
-            member.worker.send(messages.Stop())
-            if not member.is_ready:  # one that is refusing the run still has its temporary files to remove
-                asyncio.get_running_loop().call_later(0 if self._has_begun else _REFUSAL_SECONDS, listening.cancel)
+        for state, listening in workers.items():
+            state.worker.send(messages.Stop())
+            if not state.is_ready:  # it has no results, but may be refusing the run and have temporary files to remove
+                delay = 0 if self._has_begun else _REFUSAL_SECONDS
+                asyncio.get_running_loop().call_later(delay, listening.cancel)
         try:
-            if members:
-                await asyncio.wait(members.values(), timeout=_STOP_SECONDS)
+            if workers:
+                await asyncio.wait(workers.values(), timeout=_STOP_SECONDS)
         finally:
-            for listening in members.values():
+            for listening in workers.values():
                 listening.cancel()
-            await asyncio.gather(
-                *members.values(), *(member.worker.kill() for member in members), return_exceptions=True
-            )
+            kills = [state.worker.kill() for state in workers]
+            await asyncio.gather(*workers.values(), *kills, return_exceptions=True)
             self._session.pools.forget(self._open)
             await asyncio.to_thread(self._records.close)
 
     @property
     def width(self) -> int:
-        """How many trials keep it busy."""
-        return self._concurrency * self._source.wanted(sum(member.is_ready for member in self._members))
+        """The number of trials at a time that keep all the workers busy."""
+        return self._concurrency * self._source.wanted(sum(state.is_ready for state in self._workers))
 
     async def run(self, trials: Iterable[TrialParams]) -> AsyncGenerator[TrialResult, None]:
-        """As `Client.run`. If it is closed early, so must the dispatcher be."""
-        upcoming, is_stopped = map(as_now, trials), False
+        """Plays the trials, and yields their results as they end.
+
+        As in `Client.run`, a permanent outage terminates the running trials and starts no more. A caller that closes
+        this generator early must close the dispatcher too.
+        """
+        upcoming = map(with_copied_options, trials)
+        is_stopped = False
         while True:
-            room = self.width - len(self._waiting) - sum(member.playing for member in self._members)
+            room = self.width - len(self._waiting) - sum(state.playing for state in self._workers)
             room -= sum(map(len, self._repeats.values()))
             if is_stopped:
                 self._open -= {str(params.id) for params in self._waiting}
@@ -120,33 +156,40 @@ class Dispatcher:
                 self._session.pools.note(wire_of(result))
                 if permanent_outage(result) and not is_stopped:
                     is_stopped = True
-                    for member in self._members:
-                        member.worker.send(messages.Terminate())
+                    for state in self._workers:
+                        state.worker.send(messages.Terminate())
                 yield result
                 if result.id in self._repeats:
                     await self._take(self._repeats.pop(result.id))
 
+    # Taking trials
+
     async def _take(self, trials: list[TrialParams]) -> None:
+        """Opens the trials, and queues those that a worker must play. A trial with no id is given one."""
         ids = new_ids(len(trials))
-        for given in trials:
-            self._check(given)
-            await self._note_seat_limits(given)
-            params = given if given.id else given.replace(id=next(ids))
-            if (trial_id := str(params.id)) in self._open:
+        for requested in trials:
+            self._check_playable(requested)
+            await self._note_seat_limits(requested)
+            params = requested if requested.id else requested.replace(id=next(ids))
+            trial_id = str(params.id)
+            if trial_id in self._open:
                 self._repeats.setdefault(trial_id, []).append(params)
                 continue
             self._open.add(trial_id)
-            if given.id and self._source.destination is None and await self._records.has(trial_id):
+            # A worker on a cluster cannot see the run's store, so this process looks there on its behalf.
+            is_on_cluster = self._source.destination is None
+            if requested.id and is_on_cluster and await self._records.has(trial_id):
                 _, leases = await self._session.start([params])  # which only checks that it is the same trial
                 self._session.collect([trial_id], self._news.put_nowait, self._news.put_nowait, leases)
                 continue
-            if isinstance(params, RetryParams) and self._source.destination is None:
+            if isinstance(params, RetryParams) and is_on_cluster:
                 self._earlier_tries[trial_id] = await self._records.earlier_tries(params.retry_of)
             if seats := pools_in(params):
                 self._session.pools.playing[trial_id] = seats
             self._waiting.append(params)
 
-    def _check(self, params: TrialParams) -> None:
+    def _check_playable(self, params: TrialParams) -> None:
+        """Raises InputError if the trial has an actor that this run's workers cannot play."""
         for actor in params.actors:
             if actor.implementation == "human":
                 raise InputError("a person cannot play in a worker, which has no terminal")
@@ -154,44 +197,77 @@ class Dispatcher:
                 raise InputError("a cluster's workers have stores of their own, and so none of your weights")
 
     async def _note_seat_limits(self, params: TrialParams) -> None:
-        """Keeps to services' `max_seats` for all the workers, each of whose orchestrators knows only its own trials."""
+        """Lowers `_most_playing` to what the `max_seats` of the trial's dialled services allow.
+
+        The workers cannot keep to that limit themselves, since each one's orchestrator knows only its own trials.
+        """
         if self._source.destination and self._source.destination.orchestrator:
-            return
-        for participants in ([params.environment], params.actors):
-            needed = Counter(one.endpoint for one in participants if one.endpoint.startswith(DIALLED))
-            for endpoint, count in needed.items():
+            return  # all workers share that orchestrator, which keeps to the limit
+        for participants in ([params.environment], params.actors):  # a service counts the two kinds apart
+            needed_seats = Counter(one.endpoint for one in participants if one.endpoint.startswith(DIALLED))
+            for endpoint, needed in needed_seats.items():
                 if endpoint not in self._max_seats:
                     self._max_seats[endpoint] = (await hello_if_any(endpoint)).max_seats
-                if most := self._max_seats[endpoint]:
-                    self._most_playing = min(self._most_playing, max(most // count, 1))
+                if max_seats := self._max_seats[endpoint]:
+                    self._most_playing = min(self._most_playing, max(max_seats // needed, 1))
+
+    # Dealing trials
 
     async def _start_workers(self) -> None:
-        ready = sum(member.is_ready for member in self._members) if self._has_begun else 0
-        while self._waiting and len(self._members) < min(self._source.wanted(ready), len(self._open)):
-            samples = (packer := Packer()).pack(self._samples or [self._waiting[0]])
-            member = _Member(await self._source.start(), packer)
+        """Starts as many workers as the source wants, but no more than there are open trials."""
+        ready = sum(state.is_ready for state in self._workers) if self._has_begun else 0
+        while self._waiting and len(self._workers) < min(self._source.wanted(ready), len(self._open)):
+            packer = Packer()
+            samples = packer.pack(self._samples or [self._waiting[0]])
+            state = _WorkerState(await self._source.start(), packer)
             assert self._session.open_session
-            member.worker.send(
-                messages.Setup(self._source.destination, samples, run_settings(), self._session.open_session)
-            )
-            self._members[member] = asyncio.create_task(self._listen(member))
+            setup = messages.Setup(self._source.destination, samples, run_settings(), self._session.open_session)
+            state.worker.send(setup)
+            self._workers[state] = asyncio.create_task(self._listen(state))
 
     def _deal(self) -> None:
-        ready = sorted((member for member in self._members if member.is_ready), key=lambda member: member.playing)
+        """Sends waiting trials to the workers that have room, the least busy first.
+
+        The first trials are dealt when all the workers are ready, or the source's `start_seconds` after the first is.
+        """
+        ready = sorted((state for state in self._workers if state.is_ready), key=lambda state: state.playing)
         is_overdue = time.monotonic() >= self._first_ready_at + self._source.start_seconds
-        self._has_begun |= bool(ready) and (len(ready) == len(self._members) or is_overdue)
-        # A few long trials are spread over all the workers, though one would have room for them.
-        total = len(self._waiting) + sum(member.playing for member in ready)
-        for member in ready if self._has_begun else ():
-            share = min(self._concurrency, math.ceil(total / len(self._members)))
-            room = min(share - member.playing, self._most_playing - sum(one.playing for one in self._members))
-            if trials := self._next_for(member, int(room)):
-                member.playing += len(trials)
-                member.trials.update((str(params.id), params) for params in trials)
-                earlier = [past for one in trials for past in self._earlier_tries.get(str(one.id), ())]
-                member.worker.send(messages.Play(member.packer.pack(trials), earlier, self._cost_limits(trials)))
+        if ready and (len(ready) == len(self._workers) or is_overdue):
+            self._has_begun = True
+        if not self._has_begun:
+            return
+        # A few long trials are spread over all the workers, though one worker would have room for them.
+        total = len(self._waiting) + sum(state.playing for state in ready)
+        for state in ready:
+            share = min(self._concurrency, math.ceil(total / len(self._workers)))
+            room_in_services = self._most_playing - sum(other.playing for other in self._workers)
+            room = min(share - state.playing, room_in_services)
+            if trials := self._next_for(state, int(room)):
+                state.playing += len(trials)
+                state.trials.update((str(params.id), params) for params in trials)
+                earlier = [past for params in trials for past in self._earlier_tries.get(str(params.id), ())]
+                state.worker.send(messages.Play(state.packer.pack(trials), earlier, self._cost_limits(trials)))
+
+    def _next_for(self, state: _WorkerState, room: int) -> list[TrialParams]:
+        """Removes up to `room` trials from the queue, and returns them for this worker to play.
+
+        A trial that was in two lost workers plays alone, so that only the trial that kills workers is blamed.
+        """
+        trials: list[TrialParams] = []
+        if self._losses and any(self._losses[trial_id] >= _SUSPECT_LOSSES for trial_id in state.trials):
+            return trials
+        while self._waiting and len(trials) < room:
+            if self._losses[str(self._waiting[0].id)] >= _SUSPECT_LOSSES:
+                if trials or state.trials:
+                    return trials  # the suspect waits for a worker that has nothing else
+                return [self._waiting.popleft()]
+            trials.append(self._waiting.popleft())
+        return trials
+
+    # The run's cost
 
     def _cost_limits(self, trials: list[TrialParams]) -> dict[str, budgets.Standing]:
+        """Returns the cost limit of each trial that has one, by id. From the first on, workers are told the total."""
         limits = {}
         for params in trials:
             if account := budgets.account_of(str(params.id)):
@@ -202,39 +278,38 @@ class Dispatcher:
         return limits
 
     def _tell_total(self, standing: budgets.Standing) -> None:
-        for member in self._members:
-            if member.is_ready:
-                member.worker.send(messages.Total(standing))
+        """Tells the workers what the whole run has cost so far."""
+        for state in self._workers:
+            if state.is_ready:
+                state.worker.send(messages.Total(standing))
 
-    def _count(self, member: _Member, spent: messages.Spent) -> None:
+    def _count_spent(self, state: _WorkerState, spent: messages.Spent) -> None:
+        """Counts the costs that a worker has reported, together with what those trials cost in lost workers."""
         for trial_id, cost in spent.costs.items():
-            self._limits.record(trial_id, lost_cost(member.trials[trial_id]) + cost)
+            self._limits.record(trial_id, lost_cost(state.trials[trial_id]) + cost)
         if self._budget:
             self._budget.note_unpriced(spent.unpriced)
 
-    def _next_for(self, member: _Member, room: int) -> list[TrialParams]:
-        """A trial that two lost workers have had plays alone, so that only the one that kills them is blamed."""
-        trials: list[TrialParams] = []
-        if self._losses and any(self._losses[trial_id] >= _SUSPECT_LOSSES for trial_id in member.trials):
-            return trials
-        while self._waiting and len(trials) < room:
-            if self._losses[str(self._waiting[0].id)] >= _SUSPECT_LOSSES:
-                return trials if trials or member.trials else [self._waiting.popleft()]
-            trials.append(self._waiting.popleft())
-        return trials
+    # Hearing from workers
 
     async def _next_results(self) -> list[TrialResult]:
-        """Empty when only the workers have changed."""
+        """Waits for news, and returns the results in it or raises the error in it.
+
+        The list is empty when only the workers have changed. Until the first trials are dealt, it also returns each
+        second, so that `_deal` can stop waiting for slow workers.
+        """
         try:
             async with asyncio.timeout(None if self._has_begun else 1):
-                news = [await self._news.get(), *(self._news.get_nowait() for _ in range(self._news.qsize()))]
+                news = [await self._news.get()]
         except TimeoutError:
             return []
+        while not self._news.empty():
+            news.append(self._news.get_nowait())
         results: list[TrialResult] = []
         for place, item in enumerate(news):
             if not isinstance(item, Exception):
                 results += item
-            elif results:  # they are given out first
+            elif results:  # the results that came before the error are given out first, and the next call raises it
                 for later in news[place:]:
                     self._news.put_nowait(later)
                 break
@@ -242,75 +317,83 @@ class Dispatcher:
                 raise item
         return results
 
-    async def _listen(self, member: _Member) -> None:
+    async def _listen(self, state: _WorkerState) -> None:
+        """Handles a worker's messages until it has gone. Any error is passed on to `run`."""
         try:
-            while (message := await member.worker.receive()) is not None:
-                await self._handle(member, message)
-            self._limits.forget(member)
+            while (message := await state.worker.receive()) is not None:
+                await self._handle(state, message)
+            self._limits.forget(state)
             if not self._is_closing:
-                await self._replace(member)
+                await self._handle_loss(state)
         except Exception as error:
             self._news.put_nowait(error)
 
-    async def _handle(self, member: _Member, message: object) -> None:
+    async def _handle(self, state: _WorkerState, message: object) -> None:
         if isinstance(message, messages.Ready):
-            member.is_ready, self._failed_starts = True, 0
+            state.is_ready = True
+            self._failed_starts = 0
             self._first_ready_at = min(self._first_ready_at, time.monotonic())
-            self._news.put_nowait([])
+            self._news.put_nowait([])  # wakes `run`, to deal to this worker
         elif isinstance(message, messages.Failed):
             self._news.put_nowait(message.error)
         elif isinstance(message, messages.Ended):
-            member.playing -= message.freed
+            state.playing -= message.freed
             if message.records:
                 await self._records.import_trials(message.records)
-            results = [cast(TrialResult, read_trial(pb.TrialInfo.FromString(one))) for one in message.results]
+            results = [cast(TrialResult, read_trial(pb.TrialInfo.FromString(data))) for data in message.results]
             for result in results:
-                del member.trials[result.id]
+                del state.trials[result.id]
             self._news.put_nowait(results)
         elif isinstance(message, messages.Spent):
-            self._count(member, message)
+            self._count_spent(state, message)
         elif isinstance(message, messages.Acquire | messages.Release | messages.CloseFor):
-            self._limits.handle(member, message, member.worker.send)
+            self._limits.handle(state, message, state.worker.send)
 
-    async def _replace(self, member: _Member) -> None:
-        was_ready, member.is_ready = member.is_ready, False
-        how = await member.worker.kill()
-        self._failed_starts += not was_ready
+    async def _handle_loss(self, state: _WorkerState) -> None:
+        """Queues the unfinished trials of a lost worker again, and forgets it, so that `run` starts another.
+
+        Raises Error if workers keep failing to start, or if one trial has lost too many.
+        """
+        was_ready = state.is_ready
+        state.is_ready = False
+        how = await state.worker.kill()
+        if not was_ready:
+            self._failed_starts += 1
         if self._failed_starts >= _MOST_LOSSES:
             raise Error(f"no worker can be started: the last one {how}")
-        results = await self._records.salvage(list(member.trials))
+        results = await self._records.salvage(list(state.trials))
         for result in results:
-            del member.trials[result.id]
-        self._losses.update(list(member.trials))
-        for trial_id in member.trials:
-            if self._losses[trial_id] >= _MOST_LOSSES:
-                suspects = ", ".join(one for one in member.trials if self._losses[one] >= _MOST_LOSSES)
-                raise Error(f"{_MOST_LOSSES} workers were lost while playing {suspects}: the last one {how}")
-        if member.trials:
-            log.warning("A worker %s. Its %d trials are played again", how, len(member.trials))
-        for trial_id, params in reversed(member.trials.items()):
+            del state.trials[result.id]
+        self._losses.update(list(state.trials))
+        if suspects := [trial_id for trial_id in state.trials if self._losses[trial_id] >= _MOST_LOSSES]:
+            raise Error(f"{_MOST_LOSSES} workers were lost while playing {', '.join(suspects)}: the last one {how}")
+        if state.trials:
+            log.warning("A worker %s. Its %d trials are played again", how, len(state.trials))
+        for trial_id, params in reversed(state.trials.items()):
             properties = {**params.properties, RESTARTS: str(self._losses[trial_id])}
             if cost := self._limits.costs.get(trial_id):  # its record is gone, and the money is still spent
                 properties[budgets.LOST_COST] = f"{cost:.12g}"
             self._waiting.appendleft(params.replace(properties=properties))
-        del self._members[member]
+        del self._workers[state]
         self._news.put_nowait(results)
 
 
 async def in_order(dispatcher: Dispatcher, trials: Iterable[TrialParams]) -> AsyncGenerator[TrialResult, None]:
-    """Each result waits for those of the trials before it."""
-    order, held = deque[str](), dict[str, TrialResult]()
+    """Plays the trials, and yields their results in the trials' order: each waits for the results before it."""
+    order = deque[str]()  # the ids of the trials whose results have not been given out
+    held: dict[str, TrialResult] = {}
 
-    def noted() -> Iterable[TrialParams]:
+    def noting_order() -> Iterable[TrialParams]:
         for params in trials:
-            order.append(trial_id := params.id or next(new_ids(1)))
+            trial_id = params.id or next(new_ids(1))
+            order.append(trial_id)
             yield params.replace(id=trial_id)
 
-    async with contextlib.aclosing(dispatcher.run(noted())) as results:
+    async with contextlib.aclosing(dispatcher.run(noting_order())) as results:
         async for result in results:
             held[result.id] = result
             while order and order[0] in held:
                 yield held.pop(order.popleft())
-    for trial_id in order:  # after a permanent outage, some were never played
+    for trial_id in order:  # after a permanent outage, some trials were never played
         if trial_id in held:
             yield held.pop(trial_id)
