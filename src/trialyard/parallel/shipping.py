@@ -1,4 +1,9 @@
-"""Chooses the user's own source files to send to a Ray cluster, and installs them on a node."""
+"""Chooses the user's own source files to send to a Ray cluster, and installs them on a node.
+
+The files travel in Ray's object store, and not as its `runtime_env`, which uploads a local folder only in `ray.init`.
+That is too late for a program that has called `ray.init` itself, and it is refused in a Ray job that has set the same
+field. A `runtime_env` would also give a copy to a node that has the folder already, without the data beside the files.
+"""
 
 import importlib.util
 import os
