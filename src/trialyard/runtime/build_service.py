@@ -24,28 +24,41 @@ from trialyard.spec.spec import Spec, compiled
 def build_service(
     target: str | None, environments: Sequence[str], actors: Sequence[str], config: Mapping[str, Any], **place: Any
 ) -> ServiceRunner:
+    """Returns a service that offers the named environments and actors. It is not running yet.
+
+    Args:
+        target: the game or trial file whose spec they follow. A game that is named alone serves its own environment.
+        environments: the environments to offer, each written as [LABEL=]NAME[?OPTIONS].
+        actors: the actors to offer, written in the same way.
+        config: arguments for the games of other libraries.
+        **place: further arguments of `ServiceRunner`, such as its port or its orchestrator.
+    """
     spec = None
     if target and (is_game_name(target) or is_class_name(target)):
         spec = game(target, **config).spec
-        environments = environments or ([] if actors else [target])
+        if not (environments or actors):
+            environments = [target]
     elif target:
         spec = Spec.load(Path(target) / "trial.yaml" if Path(target).is_dir() else target)
-    bridged = [
+    outside_games = [
         what
         for what in filter(None, (target, *environments))
         if parse_who(what).implementation.partition(":")[0] in ENVIRONMENT_PREFIXES
     ]
-    if config and not bridged:
+    if config and not outside_games:
         raise InputError("--config is for games of other libraries; the rest get their config with each trial")
     service = ServiceRunner(**place)
     for what in environments:
-        offered, own_spec = local_participant("", what), spec
+        offered = local_participant("", what)
         if is_game_name(str(offered.implementation)):
             params = game(str(offered.implementation), **{**config, **offered.options})
-            offered, own_spec = dataclasses.replace(offered, options=params.environment.options), params.spec
-        elif spec is None and (text_game := find_text_game(offered.implementation)):
+            offered = dataclasses.replace(offered, options=params.environment.options)
+            own_spec = params.spec
+        elif spec is not None:
+            own_spec = spec
+        elif text_game := find_text_game(offered.implementation):
             own_spec = game(text_game).spec
-        elif spec is None:
+        else:
             raise InputError(f"the environment '{what}' needs a spec: name its trial file first")
         _offer(service.environments, what, offered, own_spec, is_environment=True)
     for what in actors:
@@ -62,11 +75,19 @@ def _offer(
     *,
     is_environment: bool,
 ) -> None:
-    """It is served under its label, or else under its host or what follows the colon."""
-    own = str(offered.implementation)
-    name = own.partition("://")[2].partition("/")[0] or own.split(":", 1)[-1]
-    name = offered.label if "=" in what.partition("?")[0].partition("://")[0] else name
+    """Adds an implementation to a service's `entries`. `what` is the text from which `offered` was read."""
+    name = _served_name(what, offered)
     if name in entries:
         raise InputError(f"two implementations would be served as '{name}': give one a label, as in other={what}")
     factory = find_factory(offered.implementation, offered.options, is_environment=is_environment)
     entries[name] = Implementation(name, factory, compiled(spec) if spec else None, is_environment=is_environment)
+
+
+def _served_name(what: str, offered: ParticipantParams) -> str:
+    """Returns the name to serve an implementation under: its label, or its URL's host, or the text after its colon."""
+    has_label = "=" in what.partition("?")[0].partition("://")[0]
+    if has_label:
+        return offered.label
+    implementation = str(offered.implementation)
+    host = implementation.partition("://")[2].partition("/")[0]
+    return host or implementation.split(":", 1)[-1]

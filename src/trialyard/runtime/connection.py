@@ -1,4 +1,4 @@
-"""The two ways to get a client."""
+"""The two ways to get a client: `connect` to a running orchestrator, or run an `embedded` one in this process."""
 
 import sys
 from collections.abc import AsyncIterator, Callable
@@ -22,7 +22,10 @@ DEFAULT_ADDRESS = "127.0.0.1:9000"
 
 
 class Connection:
-    """`async with` gives the client, and `with` the blocking one."""
+    """Opens a client for the length of a block: `async with` gives a `Client`, and a plain `with` a `BlockingClient`.
+
+    Trialyard makes it, in `ty.connect` and `ty.embedded`.
+    """
 
     def __init__(self, open_client: Callable[[], AbstractAsyncContextManager[Client]]) -> None:
         self._open_client = open_client
@@ -45,6 +48,10 @@ class Connection:
 def connection_to(
     orchestrator: str | None, store: Location, *, must_exist: bool = False, inline: bool = False
 ) -> Connection:
+    """Returns a connection to the orchestrator if one is named, or else to an embedded one on the store.
+
+    With `must_exist`, a store that does not exist is refused, and not made. `inline` is as for `embedded`.
+    """
     if orchestrator == "":  # as from an unset shell variable: it must not mean the default store
         raise InputError("the orchestrator's address is empty: give one, or leave it out")
     if orchestrator and store:
@@ -57,7 +64,25 @@ def connection_to(
 def connect(
     address: str = DEFAULT_ADDRESS, *, security: Security | None = None, reconnect_timeout: float = RECONNECT_SECONDS
 ) -> Connection:
-    """A client of the orchestrator at HOST:PORT. It waits out a restart for this long, or as long as its trials do."""
+    """Connects a client to an orchestrator that is already running.
+
+    A class that you put in a trial's parameters runs in this process, as a service that dials in.
+
+    Args:
+        address: the orchestrator's HOST:PORT, with or without grpc:// before it. The default is 127.0.0.1:9000.
+        security: the token and TLS files to present. By default, they are read from TRIALYARD_TOKEN and the other
+            environment variables.
+        reconnect_timeout: how many seconds to wait for an orchestrator that is lost, as in a restart; 10 by default.
+            If the client has started a trial with a longer `reconnect_timeout`, it waits for that long.
+
+    Returns:
+        A context manager, which connects when it is entered. `async with` gives a `Client`, and a plain `with` gives
+        a `BlockingClient`.
+
+    Raises:
+        UnreachableError: on entering, if no orchestrator answers at the address.
+        AccessError: on entering, if the orchestrator refuses the token.
+    """
 
     @asynccontextmanager
     async def open_client() -> AsyncIterator[Client]:
@@ -68,34 +93,41 @@ def connect(
             await api.reach()
             services = LocalServices(api)
             stack.push_async_callback(services.close)
-            session = ClientSession(
-                api, services, Destination(None, address, credentials), share_out=share_out, open_session=open_session
-            )
+            destination = Destination(orchestrator=address, security=credentials)
+            session = ClientSession(api, services, destination, share_out=share_out, open_session=open_session)
             yield Client(await stack.enter_async_context(aclosing(session)))
 
     return Connection(open_client)
 
 
 def embedded(*, store: Location = None, inline: bool = False) -> Connection:
-    """A client with an orchestrator of its own, in this process. The store ":memory:" is thrown away at the end.
+    """Opens a client with an orchestrator of its own, which runs in this process and listens on no port.
 
-    `inline` runs the orchestrator and all local code on one thread, which is faster. But a plain `def` that hangs
-    then cannot be interrupted: it stops every trial, and the client, until it returns.
+    A class that you put in a trial's parameters runs in this process too, as a service with a thread of its own.
+
+    Args:
+        store: the path of the store, or ":memory:" for a store that is thrown away at the end. The default is the
+            variable TRIALYARD_STORE, or else .trialyard/trials.db.
+        inline: whether to run the orchestrator and all local code on one thread; False by default. That is faster, but
+            a plain `def` that hangs then cannot be interrupted: it stops every trial, and the client, until it returns.
+
+    Returns:
+        A context manager, which starts the orchestrator when it is entered. `async with` gives a `Client`, and a plain
+        `with` gives a `BlockingClient`.
     """
 
     @asynccontextmanager
     async def open_client() -> AsyncIterator[Client]:
         await catch_up(store)
-        parts = embedded_parts(orchestrator := Orchestrator(port=None, store=store), inline=inline)
-        async with (
-            on_own_thread(parts) if inline else parts as (api, services),
-            aclosing(
-                ClientSession(
-                    api, services, Destination(store_of(orchestrator)), share_out=share_out, open_session=open_session
-                )
-            ) as session,
-        ):
-            yield Client(session)
+        orchestrator = Orchestrator(port=None, store=store)
+        parts = embedded_parts(orchestrator, inline=inline)
+        if inline:
+            parts = on_own_thread(parts)
+        async with parts as (api, services):
+            destination = Destination(store=store_of(orchestrator))
+            session = ClientSession(api, services, destination, share_out=share_out, open_session=open_session)
+            async with aclosing(session):
+                yield Client(session)
 
     return Connection(open_client)
 

@@ -1,4 +1,8 @@
-"""Starts an orchestrator with no port and the host of its services: on the client's thread, or on one of their own."""
+"""Runs the parts of an embedded client: an orchestrator with no port, and the host of the client's own services.
+
+`embedded_parts` runs them on the caller's event loop. An inline client wraps that in `on_own_thread`, so that the
+orchestrator and the user's code share a thread that is not the client's.
+"""
 
 import asyncio
 import contextlib
@@ -17,26 +21,34 @@ from trialyard.wire.api import Calls
 
 Result = TypeVar("Result")
 Parts = tuple[Calls, Hosting]
+"""The two things that a `ClientSession` works with: an orchestrator's API, and the host of local services."""
 
 
 @asynccontextmanager
 async def embedded_parts(orchestrator: Orchestrator, *, inline: bool) -> AsyncIterator[Parts]:
-    async with AsyncExitStack() as services_last, orchestrator:
+    """Runs an orchestrator and a host of services on this event loop. With `inline`, the user's code runs there too."""
+    # The services close after the orchestrator, so that their trials end as interrupted and not as unreachable.
+    async with AsyncExitStack() as closed_last, orchestrator:
         api = api_in_process(orchestrator)
         services = LocalServices(api, inline=inline)
-        services_last.push_async_callback(services.close)
+        closed_last.push_async_callback(services.close)
         try:
             yield api, services
         finally:
             services.stop_redialling()
 
 
+# Running the parts on another thread
+
+
 @asynccontextmanager
 async def on_own_thread(parts: AbstractAsyncContextManager[Parts]) -> AsyncIterator[Parts]:
+    """Runs the parts on a new thread, and yields proxies through which this thread can call them."""
     thread = LoopThread("trialyard-inline")
     loop = thread.loop
     try:
-        proxy = _Proxy(loop, *await _run_on(loop, parts.__aenter__()))
+        calls, hosting = await _run_on(loop, parts.__aenter__())
+        proxy = _Proxy(loop, calls, hosting)
         try:
             yield proxy, proxy
         finally:
@@ -46,39 +58,44 @@ async def on_own_thread(parts: AbstractAsyncContextManager[Parts]) -> AsyncItera
         thread.stop()
 
 
-async def _run_on(loop: asyncio.AbstractEventLoop, work: Awaitable[Result]) -> Result:
-    async def run() -> Result:
-        return await work
-
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(run(), loop))
-
-
 class _Proxy:
+    """Stands in for both `Calls` and `Hosting`, and runs each of their methods on the event loop that owns them."""
+
     def __init__(self, loop: asyncio.AbstractEventLoop, calls: Calls, hosting: Hosting) -> None:
         self._loop = loop
         self._calls = calls
         self._hosting = hosting
         self.is_closed = False
 
+    # Calls
+
     async def call(self, method: str, request: Any) -> Any:
         return await self._run(self._calls.call(method, request))
 
     async def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]:
-        replies, turn = self._calls.stream(method, request), asyncio.Lock()
+        replies = self._calls.stream(method, request)
+        # A read that was cancelled on this thread may still be running on the other, and closing must wait for it.
+        in_use = asyncio.Lock()
 
-        async def step(*, is_last: bool) -> Any:
-            async with turn:  # a step that was cancelled from here may still be running there
-                return await replies.aclose() if is_last else await anext(replies, None)
+        async def read() -> Any:
+            async with in_use:
+                return await anext(replies, None)
+
+        async def close() -> None:
+            async with in_use:
+                await replies.aclose()
 
         try:
-            while (reply := await self._run(step(is_last=False))) is not None:
+            while (reply := await self._run(read())) is not None:
                 yield reply
         finally:
             if not self.is_closed:
-                await self._run(step(is_last=True))
+                await self._run(close())
 
     async def upload(self, method: str, requests: AsyncIterator[Any]) -> Any:
         return await self._run(self._calls.upload(method, requests))
+
+    # Hosting
 
     async def host(self, participant: ParticipantParams, spec: Spec | None) -> Lease:
         lease = await self._run(self._hosting.host(participant, spec))
@@ -96,5 +113,15 @@ class _Proxy:
         await self._run(self._hosting.serve(spec, environments, actors))
 
     async def _run(self, work: Awaitable[Result]) -> Result:
-        # Once it has stopped, the orchestrator's own refusal is raised on this thread.
-        return await (work if self.is_closed else _run_on(self._loop, work))
+        if self.is_closed:  # the other thread has stopped, so the orchestrator raises its refusal on this one
+            return await work
+        return await _run_on(self._loop, work)
+
+
+async def _run_on(loop: asyncio.AbstractEventLoop, work: Awaitable[Result]) -> Result:
+    """Awaits `work` on another thread's event loop, and returns its result."""
+
+    async def run() -> Result:
+        return await work
+
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(run(), loop))

@@ -1,4 +1,4 @@
-"""The orchestrator as a whole: in this process, and optionally on a port."""
+"""Assembles an orchestrator from its parts, and runs it within a program or as a process's whole job."""
 
 import asyncio
 import dataclasses
@@ -36,7 +36,31 @@ DRAIN_SECONDS = 5.0
 
 
 class Orchestrator:
-    """Runs while its `async with` block does. Port 0 takes any free one, and None takes none."""
+    """An orchestrator within your program, which runs trials and records them while its `async with` block runs.
+
+    Use `ty.orchestrate` for a process that does nothing else, and `ty.embedded` if only this program needs it.
+
+    Args:
+        port: the port to listen on; 9000 by default. 0 takes any free port, and None takes no port.
+        host: the address to listen on; 127.0.0.1 by default. Beyond loopback, `security` must have a token, mutual TLS
+            or `insecure`.
+        store: the path of the store, or ":memory:" for a store that is thrown away at the end. The default is the
+            variable TRIALYARD_STORE, or else .trialyard/trials.db.
+        security: the token and TLS files that callers are held to. By default, they are read from TRIALYARD_TOKEN and
+            the other environment variables.
+        endpoints: the path of a YAML file that limits which services it may dial, and gives their credentials. The
+            default is the variable TRIALYARD_ENDPOINTS, or else no limit.
+        metrics_port: a port on which to serve Prometheus metrics, which needs the extra `metrics`. 0 takes any free
+            port. By default, none are served.
+        keep: the age beyond which ended trials are deleted, as a `timedelta` or text such as "30d". By default, there
+            is no limit.
+        max_store: the size of the store beyond which its oldest trials are deleted, in bytes or as text such as "50G".
+            By default, there is no limit.
+
+    Attributes:
+        port: the port that it listens on. After a 0, this is the port that was taken once the block has begun.
+        metrics_port: the port of the metrics, in the same way.
+    """
 
     def __init__(
         self,
@@ -59,31 +83,28 @@ class Orchestrator:
         self._endpoints = Endpoints.load(endpoints, self._security)
         self._make_extension: MakeExtension = _plain_gateway
         self._extension: Extension | None = None
-        self._time_source: Callable[[], float] = time.monotonic  # what deadlines are measured by
-
-    async def drain(self) -> None:
-        """Takes no new trials, and returns when only those that a restart can resume are left."""
-        await self._engine.drain()
-
-    def _for_caller(self, context: object) -> tuple[Calls, StreamHandler]:
-        accept = self._engine.registry.accept
-        if ticket := admit(self._security, context):
-            return SeatRequests(self._api, ticket), partial(accept, private=True)
-        return self._api, accept
+        self._time_source: Callable[[], float] = time.monotonic  # measures deadlines, and tests replace it
 
     @property
     def address(self) -> str:
+        """The HOST:PORT that it listens on, as `ty.connect` takes it."""
         return join_address(self._host, self.port or 0)
+
+    async def drain(self) -> None:
+        """Stops taking new trials, and waits until the only running trials are those that a restart can resume."""
+        await self._engine.drain()
 
     async def __aenter__(self) -> Self:
         if self.port is not None:
             check_exposure(self._security, self._host)
             check_port_free(self._host, self.port)
+        # The stack unwinds in reverse: the trials are stopped before the server is, and the store is closed after both.
         async with AsyncExitStack() as stack:
             if str(self._store) == TEMPORARY:
                 self._store = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trialyard-"))) / "trials.db"
             store = stack.enter_context(closing(open_store(self._store)))
-            self._engine = engine = Engine(store, self._endpoints, self._time_source, embedded=self.port is None)
+            engine = Engine(store, self._endpoints, self._time_source, embedded=self.port is None)
+            self._engine = engine
             pruner = Pruner(store.upkeep, self._retention)
             self._api = Requests(engine, self._security, pruner)
             engine.registry.add_protocol(self._dial_other)
@@ -95,7 +116,7 @@ class Orchestrator:
             try:
                 await self._api.notice_orphans()
                 if self.metrics_port is not None:
-                    # The page has no token, so it leaves the machine only when that is said to be all right.
+                    # The page of metrics asks for no token, so it stays on loopback unless `insecure` is set.
                     host = self._host if self._security.insecure else LOOPBACK
                     self.metrics_port, stop = serve_metrics(engine, host, self.metrics_port)
                     stack.push_async_callback(asyncio.to_thread, stop)
@@ -103,10 +124,16 @@ class Orchestrator:
                     handlers = api_handlers(self._for_caller)
                     others = self._extended().handlers()
                     server, self.port = await start_server(
-                        ORCHESTRATOR.full_name, handlers, self._host, self.port, self._security, others
+                        ORCHESTRATOR.full_name,
+                        handlers,
+                        host=self._host,
+                        port=self.port,
+                        security=self._security,
+                        others=others,
                     )
                     stack.push_async_callback(server.stop, 0.5)
             finally:
+                # These must run even if the start has failed, and before the callbacks above.
                 stack.push_async_callback(self._close_extension)
                 stack.push_async_callback(engine.registry.close)
                 stack.push_async_callback(engine.stop_trials)
@@ -118,12 +145,23 @@ class Orchestrator:
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
+    def _for_caller(self, context: object) -> tuple[Calls, StreamHandler]:
+        """Returns the API that a gRPC call may use, and the handler for a service that dials in.
+
+        A ticket's holder gets only the calls for its own seat, and its service is given no other trials.
+        """
+        accept = self._engine.registry.accept
+        if ticket := admit(self._security, context):
+            return SeatRequests(self._api, ticket), partial(accept, private=True)
+        return self._api, accept
+
     def _extended(self) -> Extension:
         """Returns the extension, which is made when a port opens or a dial meets another protocol."""
         self._extension = self._extension or self._make_extension(self._engine, self._security)
         return self._extension
 
     async def _dial_other(self, endpoint: str, run_link: Callable[[ServiceLink], Awaitable[str]]) -> str | None:
+        """Dials a service that does not speak Trialyard's protocol, through the extension."""
         return await self._extended().dial(endpoint, run_link)
 
     async def _close_extension(self) -> None:
@@ -141,16 +179,17 @@ def _plain_gateway(engine: Engine, security: Security) -> Extension:
 
 
 def api_in_process(orchestrator: Orchestrator) -> Api:
-    """For the client of an embedded orchestrator."""
+    """Returns the API of a running orchestrator, for an embedded client to call without gRPC."""
     return orchestrator._api
 
 
 def store_of(orchestrator: Orchestrator) -> str:
-    """Once it runs, also a temporary one has a path."""
+    """Returns the absolute path of an orchestrator's store. A temporary store has one once the orchestrator runs."""
     return str(orchestrator._store.absolute())
 
 
 def engine_of(orchestrator: Orchestrator) -> Engine:
+    """Returns the engine of a running orchestrator."""
     return orchestrator._engine
 
 
@@ -161,7 +200,15 @@ def extend(orchestrator: Orchestrator, make: MakeExtension, dialling: Security) 
 
 
 def orchestrate(*, drain_timeout: float = DRAIN_SECONDS, **options: Any) -> None:
-    """Runs an `Orchestrator` until Ctrl-C or SIGTERM, and then drains it until a second one or `drain_timeout`."""
+    """Runs an orchestrator as this process's whole job, and blocks until Ctrl-C or SIGTERM.
+
+    It then takes no new trials, and gives the running ones time to end. A second signal stops it at once.
+
+    Args:
+        drain_timeout: how many seconds the running trials get to end; 5 by default.
+        **options: the arguments of `ty.Orchestrator`: `port`, `host`, `store`, `security`, `endpoints`,
+            `metrics_port`, `keep` and `max_store`.
+    """
     show_logs()
     run_orchestrator(Orchestrator(**options), drain_timeout)
 
@@ -169,6 +216,8 @@ def orchestrate(*, drain_timeout: float = DRAIN_SECONDS, **options: Any) -> None
 def run_orchestrator(
     orchestrator: Orchestrator, drain_timeout: float = DRAIN_SECONDS, on_ready: Callable[[], object] = lambda: None
 ) -> None:
+    """Runs an orchestrator as `orchestrate` does, and calls `on_ready` once it listens."""
+
     async def main() -> None:
         with stop_requests() as (stop, insist):
             async with orchestrator:

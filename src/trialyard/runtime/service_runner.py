@@ -1,4 +1,4 @@
-"""A service as a whole: listening on a port, dialled in to an orchestrator, or both."""
+"""Assembles a service from its parts. It listens on a port, dials in to an orchestrator, or both."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,15 @@ _REDIAL_SECONDS = 0.5
 
 
 class ServiceRunner:
-    """Runs while its `async with` block does. `ty.Service` is the public face of this."""
+    """Runs a service while its `async with` block runs. `ty.Service` wraps it, and explains the arguments.
+
+    Attributes:
+        hello: the frame with which it introduces itself on each stream.
+        attached: an event that is set while it is dialled in.
+        attached_as: the endpoint that the orchestrator gave it when it last dialled in.
+        draining: whether it refuses new streams, and has stopped dialling in.
+        inline_executor: an executor to use in place of a thread of its own. Set it before the block begins.
+    """
 
     def __init__(
         self,
@@ -63,28 +71,20 @@ class ServiceRunner:
             max_seats=max_seats,
         )
         self.environments = {
-            key: Implementation(key, made, spec or _own_spec(made), is_environment=True)
-            for key, made in (environments or {}).items()
+            key: Implementation(key, factory, spec or _own_spec(factory), is_environment=True)
+            for key, factory in (environments or {}).items()
         }
         self.actors = {
-            key: Implementation(key, made, spec, is_environment=False) for key, made in (actors or {}).items()
+            key: Implementation(key, factory, spec, is_environment=False) for key, factory in (actors or {}).items()
         }
-        self._streams: dict[ServiceStream, asyncio.Event] = {}
-        self._attachments: list[asyncio.Task[object]] = []
+        self._streams: dict[ServiceStream, asyncio.Event] = {}  # each with an event that is set when it has ended
+        self._attachments: list[asyncio.Task[object]] = []  # the tasks that run the streams which it has dialled
         self._api: Api | None = None
         self._redialling: Supervised | None = None
         self.attached = asyncio.Event()
         self.attached_as = ""
         self.draining = False
         self.inline_executor: Executor | None = None
-
-    def _announce_versions(self) -> None:
-        if self.hello.private:  # its client has its code at hand
-            return
-        for announced in self.hello.environments:
-            announced.version = version_of(self.environments[announced.name].factory)
-        for announced in self.hello.actors:
-            announced.version = version_of(self.actors[announced.name].factory)
 
     async def __aenter__(self) -> Self:
         if not (self.environments or self.actors):
@@ -94,7 +94,8 @@ class ServiceRunner:
             check_port_free(self.host, self.port)
         async with AsyncExitStack() as stack:
             self.executor = self.inline_executor or ThreadExecutor()
-            self.hello.acknowledges = not self.executor.is_inline  # which handles each batch as it comes
+            # An inline executor handles each batch as it comes, and so needs no flow control.
+            self.hello.acknowledges = not self.executor.is_inline
             stack.push_async_callback(self.executor.stop)
             self.hello.environments.extend(
                 [await self.executor.call(entry.announce) for entry in self.environments.values()]
@@ -104,21 +105,19 @@ class ServiceRunner:
             self._context = ServiceContext(self.executor, self.environments, self.actors)
             stack.push_async_callback(self._close_instances)
             if self.port is not None:
+                handlers = {
+                    "Run": stream_handler(self._admit, peer_is_service=False),
+                    "PutWeights": put_weights_handler(self._take_weights),
+                }
                 server, self.port = await start_server(
-                    SERVICE,
-                    {
-                        "Run": stream_handler(self._admit, peer_is_service=False),
-                        "PutWeights": put_weights_handler(self._take_weights),
-                    },
-                    self.host,
-                    self.port,
-                    self._security,
+                    SERVICE, handlers, host=self.host, port=self.port, security=self._security
                 )
                 stack.push_async_callback(server.stop, 0.2)
             if self.orchestrator is not None:
                 api = RemoteApi(self.orchestrator, self._security, is_service=True)
                 stack.push_async_callback(api.close)
-                with contextlib.suppress(UnreachableError):  # worth waiting for, as a wrong token is not
+                # A wrong token is raised now. An orchestrator that is not there yet is worth waiting for.
+                with contextlib.suppress(UnreachableError):
                     await api.reach()
             stack.push_async_callback(self._disconnect)
             if self.orchestrator is not None:
@@ -130,7 +129,7 @@ class ServiceRunner:
         await self._stack.aclose()
 
     async def drain(self) -> None:
-        """Takes no new trials, and returns when those that it has are over."""
+        """Stops taking new trials, and waits until the running ones are over."""
         self.draining = True
         for stream in self._streams:
             stream.on_io_drain()
@@ -141,12 +140,23 @@ class ServiceRunner:
                 if self.executor.stalled_for and await self._is_idle(stream):
                     stream.channel.stop("it has no trials left")
 
+    def _announce_versions(self) -> None:
+        """Adds each implementation's version to the Hello, so that a resumed run can tell whether it has changed."""
+        if self.hello.private:  # the client that hosts it has the code at hand, and compares that
+            return
+        for announced in self.hello.environments:
+            announced.version = version_of(self.environments[announced.name].factory)
+        for announced in self.hello.actors:
+            announced.version = version_of(self.actors[announced.name].factory)
+
     def _admit(self, context: object) -> StreamHandler:
+        """Returns the handler for a caller's stream, or raises AccessError if the caller has no right to one."""
         if admit(self._security, context):
             raise AccessError("a ticket is no service's token")
         return self.serve_stream
 
     async def _take_weights(self, chunks: AsyncIterator[pb.WeightsChunk], context: object) -> None:
+        """Passes the chunks of a PutWeights call to the stream that has asked for those weights."""
         self._admit(context)
         request_id = (await anext(chunks, pb.WeightsChunk())).request
         for stream in self._streams:
@@ -155,7 +165,10 @@ class ServiceRunner:
         raise InputError("this service has not asked for these weights")
 
     async def _is_idle(self, stream: ServiceStream) -> bool:
-        """A stalled service cannot read the Drain from its stream, so it asks the orchestrator for its load."""
+        """Returns whether the orchestrator has no trials left on a stream, by asking it for the service's load.
+
+        This is for a stalled service, which cannot read the Drain frame that would say so.
+        """
         if self._api is None or not stream.endpoint.done():
             return False
         try:
@@ -165,8 +178,9 @@ class ServiceRunner:
         return any(entry.endpoint == stream.endpoint.result() and not entry.load for entry in listed.services)
 
     async def keep_attached(self, api: Api) -> None:
-        """Dials in now, and again whenever the connection is lost."""
-        self._api, tried = api, asyncio.Event()
+        """Dials in now, and again whenever the connection is lost. Returns after the first try, even if that fails."""
+        self._api = api
+        tried = asyncio.Event()
 
         async def stay_attached() -> None:
             await self._stay_attached(api, tried)
@@ -175,28 +189,35 @@ class ServiceRunner:
         await tried.wait()
 
     async def _attach(self, api: Api) -> tuple[str, asyncio.Task[str]]:
-        """Dials in once. Returns its endpoint, and the task that works the stream."""
+        """Dials in once, or raises UnreachableError.
+
+        Returns the endpoint that the service is given, and the task that runs the stream and returns why it ended.
+        """
         opened: asyncio.Future[ServiceStream] = asyncio.get_running_loop().create_future()
         task = asyncio.create_task(api.attach(lambda channel: self.serve_stream(channel, opened, api)))
-        self._attachments = [*(other for other in self._attachments if not other.done()), task]
+        self._attachments = [earlier for earlier in self._attachments if not earlier.done()]
+        self._attachments.append(task)
         await first_of(opened, task)
         if opened.done():
-            await first_of(opened.result().endpoint, task)
-            if opened.result().endpoint.done():
-                return opened.result().endpoint.result(), task
+            endpoint = opened.result().endpoint  # it comes with the orchestrator's Welcome
+            await first_of(endpoint, task)
+            if endpoint.done():
+                return endpoint.result(), task
         raise UnreachableError(task.result())
 
     async def _stay_attached(self, api: Api, tried: asyncio.Event) -> None:
-        has_warned, where = False, f" at {self.orchestrator}" if self.orchestrator else ""
+        """Dials in again and again until the service drains, and warns once for each outage. Each try sets `tried`."""
+        has_warned = False
+        where = f" at {self.orchestrator}" if self.orchestrator else ""
         while not self.draining:
             try:
                 self.attached_as, task = await self._attach(api)
                 self.attached.set()
                 tried.set()
-                log.log(
-                    logging.DEBUG if self.hello.private else logging.INFO, "Dialled in to the orchestrator%s", where
-                )
-                why, has_warned = await asyncio.shield(task), False
+                level = logging.DEBUG if self.hello.private else logging.INFO
+                log.log(level, "Dialled in to the orchestrator%s", where)
+                why = await asyncio.shield(task)
+                has_warned = False
             except UnreachableError as error:
                 why = str(error)
             self.attached.clear()
@@ -209,6 +230,11 @@ class ServiceRunner:
     async def serve_stream(
         self, channel: Channel, opened: asyncio.Future[ServiceStream] | None = None, api: Api | None = None
     ) -> str:
+        """Serves one stream until it ends, and returns why it ended.
+
+        If the service has dialled in, `opened` is given the stream as soon as it exists, and `api` is the API of the
+        orchestrator at the other end.
+        """
         if self.draining:
             return "the service is stopping"
         stream = ServiceStream(channel, self._context, api)
@@ -221,6 +247,7 @@ class ServiceRunner:
             self._streams.pop(stream).set()
 
     async def _disconnect(self) -> None:
+        """Ends every stream, and stops dialling in."""
         self.draining = True
         for stream, ended in list(self._streams.items()):
             stream.channel.stop("the service stopped")
@@ -232,14 +259,22 @@ class ServiceRunner:
         await asyncio.gather(*self._attachments, return_exceptions=True)
 
     async def _close_instances(self) -> None:
+        """Waits for the instances to close, and then closes the kept environments and the actors that seats share.
+
+        It gives up on the user's code after `_CLOSE_SECONDS`, or at once if that code was already hanging.
+        """
+
         async def close() -> None:
             while self._context.unclosed:
                 await asyncio.sleep(0.002)
             for entry in self.environments.values():
                 entry.kept.close()
             for entry in self.actors.values():
+                if entry.shared is None:
+                    continue
                 try:
-                    if entry.shared is not None and inspect.isawaitable(closing := entry.shared.close()):
+                    closing = entry.shared.close()
+                    if inspect.isawaitable(closing):
                         await closing
                 except Exception as error:
                     log.exception("'%s' failed to close: %s", entry.name, describe(error))
@@ -248,8 +283,8 @@ class ServiceRunner:
         began = time.monotonic()
         while not closed.done():
             waited = time.monotonic() - began
-            # Code that was already hanging is not waited for.
-            if waited > _CLOSE_SECONDS or self.executor.stalled_for > max(waited + 0.1, _HANG_SECONDS):
+            was_already_hanging = self.executor.stalled_for > max(waited + 0.1, _HANG_SECONDS)
+            if waited > _CLOSE_SECONDS or was_already_hanging:
                 log.warning("Stopping without waiting for code that has not returned")
                 closed.cancel()
                 return
@@ -257,6 +292,7 @@ class ServiceRunner:
 
 
 def _own_spec(environment: Factory) -> CompiledSpec:
+    """Returns the spec of an environment that was given none. Only a text game has a spec of its own."""
     if not is_text_game(environment):
         raise InputError("an environment needs a spec, unless it is a ty.TextGame")
     return compiled(spec_of_game(environment))

@@ -1,4 +1,8 @@
-"""An inline orchestrator whose steps run on the thread of the training loop that asks for them."""
+"""Runs the inline orchestrator of the training bridges, whose steps run on the thread of the training loop.
+
+Handing each step to another thread would cost more than a small game does. So a bridge borrows the orchestrator's event
+loop for each step, and the loop's own thread commits the trials between steps.
+"""
 
 import asyncio
 import concurrent.futures
@@ -22,24 +26,30 @@ from trialyard.store.location import TEMPORARY, Location, store_path
 
 Result = TypeVar("Result")
 
-_CATCH_UP_SECONDS = 2.0  # the game that holds the loop may be the very code that is waiting
+_CATCH_UP_SECONDS = 2.0  # the wait is limited, since the code that waits may be the very game that holds the loop
 
 _lock = threading.RLock()
-_open: dict[str, "SharedEngine"] = {}
+_open: dict[str, "SharedEngine"] = {}  # by `store_key`
 _closing: set[concurrent.futures.Future[None]] = set()
 
 
 def store_key(store: Location) -> str:
+    """Returns the same text for every way of naming one store: its resolved path, or ":memory:"."""
     path = store_path(store)
     return TEMPORARY if str(path) == TEMPORARY else str(path.resolve())
 
 
 class SharedEngine:
-    """There is one for each store, since hundreds of bridges in a process should not each run an orchestrator."""
+    """An inline orchestrator that all of a process's bridges on one store share, since there may be hundreds of them.
+
+    A bridge gets it from `take`, and ends its use with `give_back`.
+    """
 
     def __init__(self, key: str) -> None:
         self.is_closed = False
-        self._key, self._users, self._loop = key, 0, SharedLoop()
+        self._key = key
+        self._users = 0
+        self._loop = SharedLoop()
         self._thread = LoopThread("trialyard-inline", self._loop)
         try:
             self.wait_for(self._open())
@@ -49,13 +59,17 @@ class SharedEngine:
 
     @classmethod
     def take(cls, key: str) -> "SharedEngine":
+        """Returns the engine of the store with this `store_key`, which is started if it has no other user."""
         with _lock:
-            shared = _open.get(key) or _open.setdefault(key, cls(key))
+            shared = _open.get(key)
+            if shared is None:
+                shared = _open.setdefault(key, cls(key))
             shared._users += 1
             sigterm.on_sigterm(_close_all)
             return shared
 
     def give_back(self) -> None:
+        """Ends one bridge's use of the engine, and commits what has been played. The last user closes the engine."""
         with _lock:
             self._users -= 1
             if self._users:
@@ -64,57 +78,69 @@ class SharedEngine:
                 self._close()
 
     def run(self, call: Callable[..., object], *arguments: Any) -> None:
-        """Calls it on this thread, and plays on until the trials wait for something."""
+        """Calls a function on this thread, within the borrowed loop, and plays on until the trials have to wait."""
         if self.is_closed:
             raise UnreachableError("the episode was interrupted, by Ctrl-C or a fork: call reset")
         try:
             self._loop.run_here(call, *arguments)
         except KeyboardInterrupt as interrupt:
-            self._close()  # it may have struck in the middle of any change, so no trial can go on
+            self._close()  # the interrupt may have come in the middle of any change, so no trial can go on
             if isinstance(interrupt, sigterm.Terminated):
                 _close_all(inspect.currentframe())
                 sigterm.die()
             raise
 
     def wait_for(self, work: Coroutine[Any, Any, Result]) -> Result:
+        """Runs a coroutine on the engine's loop, and blocks until it returns its result.
+
+        Raises ContractError if the caller is itself running on that loop, where it would wait for ever.
+        """
         if is_running_here(self._loop):
             work.close()
             raise ContractError(NESTED)
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     def flush(self) -> None:
+        """Blocks until all that has been played is committed."""
         if not self.is_closed:
             self.wait_for(self.engine.recorder.flush())
 
     async def _open(self) -> None:
         orchestrator = Orchestrator(port=None, store=self._key)
         async with AsyncExitStack() as stack:
-            parts = await stack.enter_async_context(embedded_parts(orchestrator, inline=True))
-            self.session = await stack.enter_async_context(
-                aclosing(ClientSession(*parts, Destination(store_of(orchestrator))))
-            )
-            self.engine, self._stack = engine_of(orchestrator), stack.pop_all()
+            api, services = await stack.enter_async_context(embedded_parts(orchestrator, inline=True))
+            session = ClientSession(api, services, Destination(store=store_of(orchestrator)))
+            self.session = await stack.enter_async_context(aclosing(session))
+            self.engine = engine_of(orchestrator)
+            self._stack = stack.pop_all()
 
     def _close(self) -> None:
+        """Stops the orchestrator, which commits its trials, and then the loop's thread."""
         with _lock:
-            if not self.is_closed:
-                if is_running_here(self._loop):
-                    raise ContractError(NESTED)
-                self.is_closed = True
-                try:
-                    _closing.add(closed := asyncio.run_coroutine_threadsafe(self._stack.aclose(), self._loop))
-                    closed.add_done_callback(_closing.discard)
-                    del _open[self._key]
-                    closed.result()
-                finally:
-                    self._thread.stop()
-                    if not _open:
-                        sigterm.restore()
+            if self.is_closed:
+                return
+            if is_running_here(self._loop):
+                raise ContractError(NESTED)
+            self.is_closed = True
+            try:
+                closed = asyncio.run_coroutine_threadsafe(self._stack.aclose(), self._loop)
+                _closing.add(closed)  # a SIGTERM that comes meanwhile waits for it
+                closed.add_done_callback(_closing.discard)
+                del _open[self._key]
+                closed.result()
+            finally:
+                self._thread.stop()
+                if not _open:
+                    sigterm.restore()
 
 
 def _close_all(frame: FrameType | None) -> None:
-    """Commits and closes every engine. A step that is under way in this frame holds its loop, and is unwound first."""
-    if any(one.f_code is SharedLoop.run_here.__code__ for one, _ in traceback.walk_stack(frame)):
+    """Commits and closes every engine, after a SIGTERM that came while `frame` was running.
+
+    If that frame is within a step, the step holds its engine's loop, and must be unwound first. This then raises
+    `Terminated`, which `SharedEngine.run` catches before it calls this again.
+    """
+    if any(caller.f_code is SharedLoop.run_here.__code__ for caller, _ in traceback.walk_stack(frame)):
         raise sigterm.Terminated
     for shared in list(_open.values()):
         shared._close()
@@ -123,13 +149,15 @@ def _close_all(frame: FrameType | None) -> None:
 
 async def catch_up(store: Location) -> None:
     """Commits what this process's bridges have played, for a client that is about to read their store."""
-    if _open and (shared := _open.get(store_key(store))):
+    if not _open:
+        return
+    if shared := _open.get(store_key(store)):
         flushed = asyncio.run_coroutine_threadsafe(shared.engine.recorder.flush(), shared._loop)
         await asyncio.wait([asyncio.wrap_future(flushed)], timeout=_CATCH_UP_SECONDS)
 
 
 def _forget_all() -> None:
-    """A forked worker has none of its parent's threads."""
+    """Forgets the engines in a forked child, which has none of its parent's threads."""
     global _lock
     for shared in _open.values():
         shared.is_closed = True

@@ -1,4 +1,7 @@
-"""Has SIGTERM store what is being committed and make each store's file whole, before it ends the process."""
+"""Handles SIGTERM in a training program: it finishes the commits and makes each store's file whole, and then ends.
+
+By default, SIGTERM would end the process at once. The handler is installed only if the program has none of its own.
+"""
 
 import multiprocessing
 import os
@@ -11,7 +14,7 @@ from typing import NoReturn
 
 from trialyard.store.opening import is_any_open, settle_all
 
-_LAST_SECONDS = 10.0  # for the commit, in case another process has locked the store
+_LAST_SECONDS = 10.0  # the longest wait for the commit, in case another process has locked the store
 
 _is_forked = False
 _finish: Callable[[FrameType | None], None] | None = None
@@ -20,18 +23,18 @@ _forking = threading.local()
 
 
 class Terminated(KeyboardInterrupt):
-    """Unwinds a step that SIGTERM has struck, as Ctrl-C would."""
+    """Unwinds a step that SIGTERM has interrupted, as Ctrl-C would."""
 
 
 def on_sigterm(finish: Callable[[FrameType | None], None]) -> None:
-    """Has SIGTERM call this with the frame that it struck, before all that `settle_stores_on_sigterm` has it do."""
+    """Installs the handler as `settle_stores_on_sigterm` does, which first calls `finish` with the running frame."""
     global _finish
     _finish = finish
     settle_stores_on_sigterm()
 
 
 def settle_stores_on_sigterm() -> None:
-    """Has SIGTERM make the file of each open store whole, and then end the process.
+    """Installs a handler of SIGTERM that makes the file of each open store whole, and then ends the process.
 
     It does nothing off the main thread, or if the program handles SIGTERM itself.
     """
@@ -50,18 +53,20 @@ def is_orderly() -> bool:
 
 
 def restore() -> None:
-    """Gives SIGTERM its default again, unless a store is still open."""
+    """Gives SIGTERM its default action again, unless a store is still open."""
     if _is_main_thread() and _is_installed() and not is_any_open():
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def die() -> NoReturn:
+    """Makes the file of each open store whole, and then ends the process as SIGTERM would."""
     settle_all()
     _end()
 
 
 def _handle(_number: int, frame: FrameType | None) -> None:
-    if not _is_installed():  # the program's own handler has called this, and decides
+    """Handles SIGTERM. A second SIGTERM, or `_LAST_SECONDS` passing, ends the process without more waiting."""
+    if not _is_installed():  # the program's own handler has called this one, and decides what happens
         return
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     last_resort = threading.Timer(_LAST_SECONDS, _end)
@@ -73,16 +78,21 @@ def _handle(_number: int, frame: FrameType | None) -> None:
 
 
 def _end() -> NoReturn:
+    """Ends the process by SIGTERM, so that its parent sees the true cause."""
     os.kill(os.getpid(), signal.SIGTERM)
     os._exit(128 + signal.SIGTERM)  # a container's first process is not ended by the signal
 
 
 def _watch_for_sigterm() -> None:
-    """Ends a child whose main thread is stuck outside Python, and runs no handler: its parent would wait for ever."""
+    """Starts a thread that steps in when a child process has not ended `_LAST_SECONDS` after a SIGTERM.
+
+    A main thread that is stuck outside Python runs no handler, and the child's parent would then wait for ever.
+    """
     global _wakeup
     reading, writing = os.pipe()
     os.set_blocking(writing, False)
-    if (earlier := signal.set_wakeup_fd(writing)) != -1:  # there is only one, and the program needs it
+    earlier = signal.set_wakeup_fd(writing)
+    if earlier != -1:  # a process has only one such descriptor, and the program needs its own
         signal.set_wakeup_fd(earlier)
         os.close(reading)
         os.close(writing)
@@ -110,7 +120,8 @@ def _is_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-# A forked child must not take a signal while it has its parent's handler and descriptor, so it is held back meanwhile.
+# A forked child must not take SIGTERM while it still has its parent's handler and descriptor. So the signal is blocked
+# from just before a fork until the child has dropped them.
 
 
 def _hold_back() -> None:
@@ -122,12 +133,15 @@ def _let_through() -> None:
 
 
 def _note_fork() -> None:
+    """Drops the parent's handler and wakeup descriptor in a forked child."""
     global _is_forked, _wakeup
     _is_forked = True
     if _is_installed():
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    if _wakeup is not None and (current := signal.set_wakeup_fd(-1)) != _wakeup:
-        signal.set_wakeup_fd(current)
+    if _wakeup is not None:
+        current = signal.set_wakeup_fd(-1)
+        if current != _wakeup:  # the program has set its own since, which stays
+            signal.set_wakeup_fd(current)
     _wakeup = None
     _let_through()
 

@@ -23,13 +23,14 @@ ACTORS = {
     "werewolf-scripted": "trialyard.games.werewolf.scripted:Scripted",
 }
 PLAYS_ONLY = {"minimax": "tictactoe", "hanoi-solver": "hanoi", "werewolf-scripted": "werewolf"}
+"""The bundled actors that can play only one game, each with the name of that game."""
 ENVIRONMENTS = {
     "tictactoe": "trialyard.games.tictactoe.environment:TicTacToe",
     "hanoi": "trialyard.games.hanoi.environment:Hanoi",
     "werewolf": "trialyard.games.werewolf.environment:Werewolf",
 }
 PLAYER_COUNTS = {"werewolf": range(5, 10)}
-"""The games that take `players` beside their config."""
+"""The bundled games that take `players` beside their config, each with the numbers that it allows."""
 # The text after a prefix is the first argument of its class.
 ACTOR_PREFIXES = {
     "llm": "trialyard.agents.llm.text:LLMActor",
@@ -47,18 +48,29 @@ ENVIRONMENT_PREFIXES = {
 
 
 def split_prefix(what: str) -> tuple[str, str]:
-    """The prefix, or "" if it has none, and its class's first argument."""
+    """Splits a name such as `llm:MODEL` into its prefix, and the first argument of that prefix's class.
+
+    The argument for a URL is the whole URL. A name with no known prefix gives "" and the name itself.
+    """
     prefix, colon, rest = what.partition(":")
     if not (colon and (prefix in ACTOR_PREFIXES or prefix in ENVIRONMENT_PREFIXES)):
         return "", what
-    return prefix, what if prefix in ("http", "https") else rest
+    if prefix in ("http", "https"):
+        return prefix, what
+    return prefix, rest
 
 
 def find_factory(
     what: str | Callable[..., Any], options: Mapping[str, Any], *, is_environment: bool
 ) -> Callable[[], Any]:
+    """Returns a function that makes an instance of an implementation, with these options as its keyword arguments.
+
+    `what` is a bundled name, a name with a prefix, a `module:Class`, or a class or function itself. Raises InputError
+    if there is no such implementation, or if it does not take one of the options.
+    """
     kind = "environment" if is_environment else "actor"
-    names, prefixes = (ENVIRONMENTS, ENVIRONMENT_PREFIXES) if is_environment else (ACTORS, ACTOR_PREFIXES)
+    names = ENVIRONMENTS if is_environment else ACTORS
+    prefixes = ENVIRONMENT_PREFIXES if is_environment else ACTOR_PREFIXES
     arguments: list[str] = []
     if not isinstance(what, str):
         factory = what
@@ -73,57 +85,73 @@ def find_factory(
             )
         if prefix and prefix not in prefixes:
             raise InputError(f"'{prefix}:' does not name an {kind}, and cannot be the name of your own module")
-        factory, arguments = (
-            (import_object(prefixes[prefix]), [rest]) if prefix in prefixes else (import_object(what), [])
-        )
+        if prefix:
+            factory = import_object(prefixes[prefix])
+            arguments = [rest]
+        else:
+            factory = import_object(what)
     if not (arguments or options):
         return factory
     known = _option_names(factory)
-    for option in options:
-        if known is not None and option not in known[len(arguments) :]:
-            hint = f". A URL's own query is written query.{option}=" if "query" in known else ""
-            choices = choose_from(option, known[len(arguments) :])
-            raise InputError(f"'{name_of(what)}' has no option '{option}'; {choices}{hint}")
+    if known is not None:
+        allowed = known[len(arguments) :]
+        for option in options:
+            if option not in allowed:
+                hint = f". A URL's own query is written query.{option}=" if "query" in known else ""
+                raise InputError(f"'{name_of(what)}' has no option '{option}'; {choose_from(option, allowed)}{hint}")
     return functools.partial(factory, *arguments, **options)
 
 
 def takes_seat_options(what: str | Callable[..., Any]) -> bool:
-    """An actor of the user's own, whose class has no arguments for them to be."""
+    """Returns whether an actor gets its options with each seat: it is a user's own class that takes no arguments."""
     factory = find_factory(what, {}, is_environment=False)
     return isinstance(factory, type) and is_users(factory) and _option_names(factory) == []
 
 
 def _option_names(factory: Callable[..., Any]) -> list[str] | None:
-    """None if it takes any. A class that takes **options is taken to pass them to its base."""
-    names: dict[str, None] = {}
-    bases: list[Any] = (
-        [base for base in factory.__mro__[:-1] if "__init__" in vars(base)] if isinstance(factory, type) else []
-    )
-    for made in bases or [factory]:
-        if other := getattr(made, "__dict__", {}).get("_shares_options_with"):
+    """Returns the names of a factory's arguments in their order, or None if it takes any name.
+
+    A class that takes **options is assumed to pass them to its base, and to any class that it names in
+    `_shares_options_with`.
+    """
+    names: dict[str, None] = {}  # an ordered set
+    constructors: list[Any] = []
+    if isinstance(factory, type):
+        constructors = [base for base in factory.__mro__[:-1] if "__init__" in vars(base)]
+    for constructor in constructors or [factory]:
+        if other := getattr(constructor, "__dict__", {}).get("_shares_options_with"):
             names.update(dict.fromkeys(inspect.signature(other).parameters))
-        parameters = inspect.signature(made).parameters.values()
-        names.update((p.name, None) for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL))
-        if all(p.kind != p.VAR_KEYWORD for p in parameters):
+        takes_more = False
+        for parameter in inspect.signature(constructor).parameters.values():
+            if parameter.kind == parameter.VAR_KEYWORD:
+                takes_more = True
+            elif parameter.kind != parameter.VAR_POSITIONAL:
+                names[parameter.name] = None
+        if not takes_more:
             return list(names)
     return None
 
 
 def name_of(what: str | Callable[..., Any]) -> str:
+    """Returns the name that an implementation is recorded under: its text, or the name of its class or function."""
     if isinstance(what, str):
         return what
-    return name_of(what.func) if isinstance(what, functools.partial) else getattr(what, "__name__", type(what).__name__)
+    if isinstance(what, functools.partial):
+        return name_of(what.func)
+    return getattr(what, "__name__", type(what).__name__)
 
 
 def is_game_name(name: str) -> bool:
+    """Returns whether a name is that of a bundled game, or of another library's, such as `gymnasium:CartPole-v1`."""
     return name in ENVIRONMENTS or split_prefix(name)[0] in ENVIRONMENT_PREFIXES
 
 
 def is_class_name(name: str) -> bool:
+    """Returns whether a name has the form `module:Class`, and is neither a game's name nor the path of a file."""
     return bool(re.fullmatch(r"[\w./-]+:(?!\d)\w+", name)) and not (is_game_name(name) or Path(name).exists())
 
 
 def find_text_game(what: object) -> Any:
-    """The `TextGame` class that it is or names, if any."""
-    found = import_object(what) if isinstance(what, str) and is_class_name(what) else what
-    return found if is_text_game(found) else None
+    """Returns the `TextGame` class that `what` is or names, or None if it is anything else."""
+    candidate = import_object(what) if isinstance(what, str) and is_class_name(what) else what
+    return candidate if is_text_game(candidate) else None

@@ -37,20 +37,37 @@ from trialyard.spec.spec import Spec, compiled
 from trialyard.spec.trial_file import read_params
 
 Target = TrialParams | str | os.PathLike[str] | Callable[[], Any]
+"""A game as a user gives it: a trial's parameters, or anything that `game` takes."""
 
 GAMES = Path(__file__).resolve().parents[2] / "games"
 
 
 class _Placeholder(str):
-    """The name of the actor in a seat for which nobody has named one."""
+    """The name of a seat's default actor. Its type tells it from the same name given by a user: see `is_named`."""
 
 
 _ANYONE = _Placeholder("random")
 
 
 def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) -> TrialParams:
-    """The parameters of a trial file, a bundled or named game, a `TextGame`, an environment at grpc://HOST:PORT/NAME,
-    or the Gymnasium or PettingZoo environment that a function makes.
+    """Makes the parameters of a trial of a game, as in `ty.game("tictactoe").with_actors("minimax", "random")`.
+
+    Args:
+        target: the game, in one of these forms:
+            - a bundled game: "tictactoe", "hanoi" or "werewolf";
+            - the path of a trial file, or of a folder that holds trial.yaml;
+            - another library's game: "gymnasium:NAME", "pettingzoo:NAME", "textarena:NAME" or "openenv:ws://HOST:PORT";
+            - a `ty.TextGame` class, or its name as "module:Class";
+            - an environment that is being served, as "grpc://HOST:PORT/NAME", which is dialled to ask for its spec;
+            - a function that makes a Gymnasium or PettingZoo environment.
+        **config: fields of the environment's config. For another library's game or for a function, they are its
+            arguments. A game that takes several numbers of players also takes `players`.
+
+    Returns:
+        The parameters, with the actors that the trial file names, or else with the random actor in each seat.
+
+    Raises:
+        InputError: if the target is no game, or the game does not take this config.
     """
     check_nesting(config)
     if text_game := find_text_game(target):
@@ -74,10 +91,8 @@ def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) 
         return TrialParams(spec=spec, environment=environment, actors=random_seats(spec))
     elif name.startswith(DIALLED):
         who = parse_who(name)
-        params = remote_game(
-            who.endpoint, pick(who.implementation, fetch_hello(who.endpoint).environments, who.endpoint)
-        )
-        params = _with_players(params, config)
+        announced = pick(who.implementation, fetch_hello(who.endpoint).environments, who.endpoint)
+        params = _with_players(remote_game(who.endpoint, announced), config)
     elif is_class_name(name):
         raise InputError(
             f"'{name}' is not a ty.TextGame. Any other environment is named in a trial file, with its spec"
@@ -92,16 +107,23 @@ def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) 
 
 
 def _as_arguments(name: str, config: Mapping[str, Any]) -> dict[str, Any]:
-    """Reads what a user wrote for an outside game. An argument that is declared a str gets its text as it is."""
-    types = declared_types(*split_prefix(name)) if any(isinstance(one, Text) for one in config.values()) else {}
-    return {
-        key: str(value) if isinstance(value, Text) and types.get(key) == "string" and value != "null" else plain(value)
-        for key, value in config.items()
-    }
+    """Turns the config that a user wrote for another library's game into that game's arguments.
+
+    An argument that the game declares as a str gets its text as it was written, unless that is "null".
+    """
+    has_text = any(isinstance(value, Text) for value in config.values())
+    types = declared_types(*split_prefix(name)) if has_text else {}
+    arguments: dict[str, Any] = {}
+    for key, value in config.items():
+        if isinstance(value, Text) and types.get(key) == "string" and value != "null":
+            arguments[key] = str(value)
+        else:
+            arguments[key] = plain(value)
+    return arguments
 
 
 def adapted_game(source: Any) -> TrialParams:
-    """`source` is a Gymnasium or PettingZoo environment, or makes one."""
+    """Returns the parameters of a trial of a Gymnasium or PettingZoo environment, which `source` is or makes."""
     factory = AdaptedFactory(source)
     environment = EnvironmentParams(implementation=factory, endpoint=LOCAL)
     return TrialParams(spec=factory.spec, environment=environment, actors=random_seats(factory.spec))
@@ -109,12 +131,14 @@ def adapted_game(source: Any) -> TrialParams:
 
 @functools.cache
 def _bundled(name: str) -> TrialParams:
+    """Returns the parameters in a bundled game's trial file."""
     return TrialParams.load(GAMES / name / "trial.yaml")
 
 
 def _text_game(kind: Any, target: Any, config: dict[str, Any]) -> TrialParams:
+    """Returns the parameters of a trial of the `TextGame` class `kind`, which the user gave as `target`."""
     spec = spec_of_game(kind)
-    # One that can be imported is recorded by that name, so that a replay finds it.
+    # A class that can be imported is recorded as module:Class, so that a replay finds it.
     if kind.__module__ != "__main__" and getattr(sys.modules.get(kind.__module__), kind.__qualname__, None) is target:
         target = f"{kind.__module__}:{kind.__qualname__}"
     environment = EnvironmentParams(implementation=target, endpoint=LOCAL)
@@ -123,8 +147,12 @@ def _text_game(kind: Any, target: Any, config: dict[str, Any]) -> TrialParams:
 
 
 def _with_players(params: TrialParams, config: dict[str, Any]) -> TrialParams:
-    """Takes `players` out of the config, if the spec lets it be chosen."""
-    if not ((counts := compiled(params.spec).wire.player_counts[:]) and "players" in config):
+    """Returns the parameters with as many players as `config` asks for, and takes `players` out of `config`.
+
+    It changes neither unless the spec lets the number of players be chosen.
+    """
+    counts = compiled(params.spec).wire.player_counts[:]
+    if not (counts and "players" in config):
         return params
     seats = [(name, PLAYER) for name in numbered_seats(_read_players(config, counts))]
     seats += [(actor.name, JUDGE) for actor in params.actors if actor.actor_class == JUDGE]
@@ -132,33 +160,43 @@ def _with_players(params: TrialParams, config: dict[str, Any]) -> TrialParams:
 
 
 def _read_players(config: dict[str, Any], allowed: Sequence[int]) -> int:
-    if (count := read_integer("players", config.pop("players"))) not in allowed:
-        is_run = allowed[-1] - allowed[0] == len(allowed) - 1
-        choices = f"from {allowed[0]} to {allowed[-1]}" if is_run else f"one of {list(allowed)}"
+    """Takes `players` out of the config and returns it. Raises InputError unless it is an allowed number."""
+    count = read_integer("players", config.pop("players"))
+    if count not in allowed:
+        has_no_gaps = allowed[-1] - allowed[0] == len(allowed) - 1
+        choices = f"from {allowed[0]} to {allowed[-1]}" if has_no_gaps else f"one of {list(allowed)}"
         raise InputError(f"players is {choices}, not {count}")
     return count
 
 
 def spec_of_actor(what: object) -> Spec | None:
-    """A bundled actor that plays one game announces its spec, so that other games refuse it."""
+    """Returns the spec of a bundled actor that plays only one game, and None for any other actor.
+
+    Its service announces that spec, so that the actor is refused in other games.
+    """
     return _bundled(PLAYS_ONLY[what]).spec if isinstance(what, str) and what in PLAYS_ONLY else None
 
 
 def random_seats(spec: Spec, seats: Sequence[tuple[str, str]] = ()) -> tuple[ActorParams, ...]:
-    """These seats, or the game's usual ones, or one for each actor class, with the random actor in each."""
+    """Returns seats with the random actor in each, and with the game's usual teams.
+
+    `seats` gives each seat's name and actor class. By default, they are the game's usual seats, or else one seat for
+    each actor class.
+    """
     seats = (
         seats
         or [(seat.name, seat.actor_class) for seat in compiled(spec).wire.seats]
         or [(name, name) for name in spec.actor_classes]
     )
-    usual = compiled(spec).wire.teams
+    usual_teams = compiled(spec).wire.teams
     return tuple(
-        ActorParams(name=name, actor_class=kind, implementation=_ANYONE, endpoint=LOCAL, team=usual.get(name))
+        ActorParams(name=name, actor_class=kind, implementation=_ANYONE, endpoint=LOCAL, team=usual_teams.get(name))
         for name, kind in seats
     )
 
 
 def remote_game(endpoint: str, environment: pb.Implementation) -> TrialParams:
+    """Returns the parameters of a trial of an environment that the service at `endpoint` has announced."""
     spec = Spec(environment.spec)
     return TrialParams(
         spec=spec,
@@ -168,6 +206,10 @@ def remote_game(endpoint: str, environment: pb.Implementation) -> TrialParams:
 
 
 def pick(name: str, offered: Any, endpoint: str) -> pb.Implementation:
+    """Returns the environment of this name among those that a service has `offered`. An empty name means its only one.
+
+    Raises InputError, which names the service by `endpoint`, if there is no such environment.
+    """
     by_name: Mapping[str, pb.Implementation] = {entry.name: entry for entry in offered}
     if not name and len(by_name) == 1:
         (name,) = by_name
@@ -177,11 +219,12 @@ def pick(name: str, offered: Any, endpoint: str) -> pb.Implementation:
 
 
 def fetch_hello(endpoint: str) -> pb.Hello:
-    """Returns what a service says of itself. It blocks."""
+    """Dials a service, and blocks until it can return the Hello in which the service describes itself."""
     return wait_for(read_hello(endpoint))
 
 
 def load(target: Target) -> TrialParams:
+    """Returns the parameters that a target is, or that `game` makes of it."""
     return target if isinstance(target, TrialParams) else game(target)
 
 
@@ -191,8 +234,10 @@ def is_named(actor: ActorParams) -> bool:
 
 
 def has_given_teams(params: TrialParams) -> bool:
+    """Returns whether the parameters put a seat in another team than its usual one in this game."""
     return teams.are_given(((actor.name, actor.team) for actor in params.actors), compiled(params.spec).wire)
 
 
 def players(params: TrialParams) -> list[str]:
+    """Returns the names of the seats that act, which are all but the observers."""
     return [actor.name for actor in params.actors if compiled(params.spec).actor_class(actor.actor_class).action_space]

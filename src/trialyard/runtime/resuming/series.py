@@ -1,4 +1,4 @@
-"""Holds a series of trials with an id to what its stored trials were played with."""
+"""Resumes a series of trials that has an id, and checks that its code and options are those of its stored trials."""
 
 import json
 import re
@@ -17,28 +17,35 @@ from trialyard.spec.params import TrialParams
 
 
 async def with_fingerprints(client: Client, params: TrialParams) -> TrialParams:
-    participants = {"the game": params.environment, **{f"'{actor.name}'": actor for actor in params.actors}}
-    found = await Declarations(client).fingerprints(participants, "run")
-    return params.replace(properties={**params.properties, FINGERPRINTS: json.dumps(found)})
+    """Returns the parameters with the fingerprints of their participants as a property, which each trial stores."""
+    actors = {f"'{actor.name}'": actor for actor in params.actors}
+    fingerprints = await Declarations(client).fingerprints({"the game": params.environment, **actors}, salt="run")
+    return params.replace(properties={**params.properties, FINGERPRINTS: json.dumps(fingerprints)})
 
 
 def reused(earlier: Iterable[TrialInfo], stem: str, trials: int, rollouts: int | None) -> list[TrialInfo]:
-    """Returns those of the trials with this stem whose ids a series of this size has too."""
+    """Returns the `earlier` trials that belong to the series with the id `stem`, if it has so many trials and rollouts.
+
+    The ids in a series are STEM[-TRIAL][-rROLLOUT]. A trial that was played again has a further suffix.
+    """
     index = r"-(?P<trial>\d+)" if trials > 1 else ""
     rollout = r"-r(?P<rollout>\d+)" if rollouts else ""
-    own = re.compile(rf"{re.escape(stem)}{index}{rollout}({AGAIN}\d+)?")
-    places = ((trial, found.groupdict()) for trial in earlier if (found := own.fullmatch(trial.id)))
-    return [
-        trial
-        for trial, place in places
-        if int(place.get("trial", 0)) < trials and int(place.get("rollout", 0)) < (rollouts or 1)
-    ]
+    id_pattern = re.compile(rf"{re.escape(stem)}{index}{rollout}({AGAIN}\d+)?")
+    in_series = []
+    for trial in earlier:
+        if match := id_pattern.fullmatch(trial.id):
+            place = match.groupdict()
+            if int(place.get("trial", 0)) < trials and int(place.get("rollout", 0)) < (rollouts or 1):
+                in_series.append(trial)
+    return in_series
 
 
 def check_unchanged(params: TrialParams, stored: list[TrialInfo]) -> None:
-    """Refuses to go on from stored trials, the latest first, if they were played with other options or code."""
+    """Raises InputError if the first of the `stored` trials, which is the latest, had other options or code."""
     before = fingerprints_in(stored[0]) if stored else None
-    if before is not None and (changed := changes(before, json.loads(params.properties[FINGERPRINTS]))):
+    if before is None:
+        return
+    if changed := changes(before, json.loads(params.properties[FINGERPRINTS])):
         raise InputError(
             f"there is a trial '{stored[0].id}' already, with other parameters: "
             f"{'; '.join(f'{what} has changed' for what in changed)}. "
@@ -47,11 +54,11 @@ def check_unchanged(params: TrialParams, stored: list[TrialInfo]) -> None:
 
 
 def keeping(stored: Iterable[TrialInfo], play: Play) -> Play:
-    """Gives the stored result of each trial that has one, whatever its parameters are now, and plays the others."""
+    """Wraps `play`, so that a trial with a stored result gives that result, whatever its parameters are now."""
     results = {trial.id: trial for trial in stored if isinstance(trial, TrialResult)}
 
     async def play_rest(trials: Iterable[TrialParams]) -> AsyncGenerator[TrialResult, None]:
-        kept = deque[TrialResult]()
+        kept = deque[TrialResult]()  # the stored results of the trials that were skipped, until they are given out
 
         def unplayed() -> Iterator[TrialParams]:
             for params in trials:
