@@ -14,10 +14,11 @@ from trialyard.spec.spec import Spec
 
 
 class RandomObservations(Environment):
-    """Stands in for an actor's game."""
+    """Stands in for an actor's game: it gives each seat random observations from its space, for ten steps."""
 
     def reset(self, trial: Trial) -> Step:
-        self._trial, self._ticks = trial, -1
+        self._trial = trial
+        self._ticks = -1
         return self.step({})
 
     def step(self, actions: dict[str, Any]) -> Step:
@@ -28,15 +29,18 @@ class RandomObservations(Environment):
 
 
 def service_subjects(address: str, spec_file: Path) -> dict[str, TrialParams]:
-    """Environments meet random actors, and actors meet random observations."""
+    """Returns a trial to check each implementation of a service with, under words that describe that trial.
+
+    An environment meets random actors, and an actor meets random observations. An `address` that names one
+    implementation gives only that one. `spec_file` is read for an actor that does not describe its own spaces.
+    """
     who = parse_who(address)
     hello = fetch_hello(who.endpoint)
     subjects = {}
     for environment in hello.environments:
         if who.implementation in ("", environment.name):
-            subjects[f"the environment '{environment.name}', with random actors"] = remote_game(
-                who.endpoint, environment
-            )
+            params = remote_game(who.endpoint, environment)
+            subjects[f"the environment '{environment.name}', with random actors"] = params
     for actor in hello.actors:
         if who.implementation not in ("", actor.name):
             continue
@@ -45,7 +49,8 @@ def service_subjects(address: str, spec_file: Path) -> dict[str, TrialParams]:
         spec = Spec(actor.spec) if actor.spec.descriptors else Spec.load(spec_file)
         seats = list(random_seats(spec))
         classes = [entry.name for entry in actor.spec.actor_classes]
-        index = next((i for i, seat in enumerate(seats) if seat.actor_class in classes), 0)
+        # The actor takes the first seat of a class that it announces, or else the first seat of all.
+        index = next((place for place, seat in enumerate(seats) if seat.actor_class in classes), 0)
         seats[index] = dataclasses.replace(seats[index], endpoint=who.endpoint, implementation=actor.name)
         params = TrialParams(
             spec=spec, environment=EnvironmentParams(implementation=RandomObservations), actors=tuple(seats)

@@ -25,10 +25,14 @@ from trialyard.wire.codec import EventBatch
 from trialyard.wire.frames import to_frame
 
 EnvironmentAddress = tuple[str, str, str]
-"""An endpoint, an implementation, and its options as JSON."""
+"""An environment's endpoint, its implementation, and its options as JSON."""
 
 
 def address_of(recorded: pb.ParticipantParams, given: str | None, *, trusted: bool) -> EnvironmentAddress:
+    """Returns the address of the environment to replay into: the one that the user has `given`, or the recorded one.
+
+    Raises InputError if it cannot be replayed into, or if the record may not be trusted to name it.
+    """
     if given:
         who = parse_who(given)
         if who.endpoint != LOCAL and not who.endpoint.startswith(DIALLED):
@@ -41,12 +45,17 @@ def address_of(recorded: pb.ParticipantParams, given: str | None, *, trusted: bo
 
 
 class EnvironmentStream:
-    """A stream to one environment, on which trials are replayed one at a time."""
+    """A stream to one environment, on which trials are replayed one at a time.
+
+    Its `async with` block dials the environment's service, or runs one in this process. It raises InputError if the
+    environment is not replayable, or has other spaces than the record's `spec`.
+    """
 
     def __init__(self, address: EnvironmentAddress, spec: CompiledSpec) -> None:
         self._address = address
         self._spec = spec
-        self._events: asyncio.Queue[Event | None] = asyncio.Queue()  # reading waits while it holds any
+        # The next batch is not read until this queue is empty. None says that the stream has ended.
+        self._events: asyncio.Queue[Event | None] = asyncio.Queue()
         self._slot = 0
 
     async def __aenter__(self) -> Self:
@@ -64,7 +73,8 @@ class EnvironmentStream:
             self._task = asyncio.create_task(work)
             self._task.add_done_callback(lambda _: self._events.put_nowait(None))
             stack.push_async_callback(_cancel, self._task)
-            offered = pick(name, to_frame(await self._next()).hello.environments, endpoint)
+            hello = to_frame(await self._next_event()).hello
+            offered = pick(name, hello.environments, endpoint)
             if offered.unreplayable:
                 raise InputError(f"the trial cannot be played again: {NOT_REPLAYABLE}")
             if mismatch := self._spec.mismatch(CompiledSpec(offered.spec)):
@@ -78,18 +88,23 @@ class EnvironmentStream:
         await self._stack.aclose()
 
     def next_trial(self) -> None:
+        """Moves on to a new slot, so that late events of the last trial are ignored."""
         self._slot += 1
 
     def send(self, event: Event, size: int) -> None:
+        """Sends an event of about `size` bytes to the present trial's environment."""
         event.slot = self._slot
         self._channel.outbox.send(event, size)
 
     async def answer(self) -> Step | pb.Failure:
+        """Returns the next step of the present trial's environment, or its failure. Other events are skipped."""
         while True:
-            event = await self._next()
-            if event.slot == self._slot and isinstance(event, Step):
+            event = await self._next_event()
+            if event.slot != self._slot:
+                continue
+            if isinstance(event, Step):
                 return event
-            if event.slot == self._slot and isinstance(event, pb.Frame) and event.HasField("failure"):
+            if isinstance(event, pb.Frame) and event.HasField("failure"):
                 return event.failure
 
     async def _serve_stream(self, channel: Channel) -> str:
@@ -101,14 +116,15 @@ class EnvironmentStream:
             self._events.put_nowait(event)
         await self._events.join()
 
-    async def _next(self) -> Event:
+    async def _next_event(self) -> Event:
+        """Returns the service's next event. Raises UnreachableError if the stream ends or stays silent."""
         try:
             async with asyncio.timeout(DEFAULT_RESPONSE_TIMEOUT):
                 event = await self._events.get()
             self._events.task_done()
             if event is not None:
                 return event
-            self._events.put_nowait(None)  # for the next trial that tries
+            self._events.put_nowait(None)  # so that the next trial on this stream learns of its end too
             why = self._task.result()
         except TimeoutError:
             why = f"no answer within {DEFAULT_RESPONSE_TIMEOUT:g} s"
