@@ -9,11 +9,16 @@ import trialyard as ty
 spec = ty.Spec.load(Path(__file__).parent.parent / "trial.yaml")
 PlayerAction = spec.message("rps.PlayerAction")
 
-MOVES = ROCK, PAPER, SCISSORS = 0, 1, 2
+ROCK = 0
+PAPER = 1
+SCISSORS = 2
+MOVES = (ROCK, PAPER, SCISSORS)
 BEATEN_BY = {ROCK: PAPER, PAPER: SCISSORS, SCISSORS: ROCK}
 
 
 class Random(ty.Actor):
+    """Plays a random move in each round."""
+
     uses = ()  # it reads no legal actions, text or image, so the game need not compute them
 
     def act(self, turn: ty.Turn) -> Any:
@@ -27,7 +32,8 @@ class Heuristic(ty.Actor):
     uses = ()
 
     def act(self, turn: ty.Turn) -> Any:
-        me, them = turn.observation.me, turn.observation.them
+        me = turn.observation.me
+        them = turn.observation.them
         if me.won_last:
             return PlayerAction(move=me.last_move)
         if them.won_last:
@@ -36,5 +42,6 @@ class Heuristic(ty.Actor):
 
 
 if __name__ == "__main__":
-    host, port = os.environ.get("LISTEN_HOST") or "127.0.0.1", int(os.environ.get("AGENT_PORT") or 9002)
+    host = os.environ.get("LISTEN_HOST") or "127.0.0.1"
+    port = int(os.environ.get("AGENT_PORT") or 9002)
     ty.serve(spec, actors={"random": Random, "heuristic": Heuristic}, host=host, port=port)

@@ -12,9 +12,11 @@ SECONDS = 3
 
 
 async def main() -> None:
+    """Plays one trial for a few seconds, and prints how many rounds each player won."""
     print("Client starting...", flush=True)
     params = ty.TrialParams.load(Path(__file__).parent.parent / "trial.yaml")
-    host, port = os.environ.get("ORCHESTRATOR_HOST") or "127.0.0.1", os.environ.get("ORCHESTRATOR_PORT") or 9000
+    host = os.environ.get("ORCHESTRATOR_HOST") or "127.0.0.1"
+    port = os.environ.get("ORCHESTRATOR_PORT") or 9000
     async with ty.connect(f"{host}:{port}") as client:
         trial = await client.start(params.with_config(target_score=0))  # 0: play until terminated
         print(f"Trial '{trial.id}' started", flush=True)

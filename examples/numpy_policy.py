@@ -16,19 +16,25 @@ PlayerAction = spec.message("rps.PlayerAction")
 
 
 class Network(ty.BatchActor):
+    """Chooses the moves for a whole batch of turns with one pass through a network of two layers."""
+
     def __init__(self):
         # Load your own weights here: there is one instance for the whole service.
         rng = np.random.default_rng(0)
-        self.hidden, self.output = rng.normal(size=(6, 32)), rng.normal(size=(32, 3)) / 4
-        self.batches = self.turns = 0
+        self.hidden = rng.normal(size=(6, 32))
+        self.output = rng.normal(size=(32, 3)) / 4
+        self.batches = 0
+        self.turns = 0
 
     def act(self, turns):
         self.batches += 1
         self.turns += len(turns)
+        # Each row has both players' last moves, one-hot. It is all zeros in the first round.
         features = np.zeros((len(turns), 6))
         for row, turn in zip(features, turns, strict=True):
             if turn.observation.me.HasField("last_move"):
-                row[turn.observation.me.last_move] = row[3 + turn.observation.them.last_move] = 1
+                row[turn.observation.me.last_move] = 1
+                row[3 + turn.observation.them.last_move] = 1
         weights = np.exp(np.tanh(features @ self.hidden) @ self.output)
         # Each turn draws from its own rng, so a trial does not depend on which others shared its batch.
         moves = [turn.rng.choices(range(3), row)[0] for turn, row in zip(turns, weights.tolist(), strict=True)]
@@ -39,4 +45,5 @@ class Network(ty.BatchActor):
 
 
 if __name__ == "__main__":
-    ty.serve(spec, actors={"network": Network}, port=int(sys.argv[1]) if len(sys.argv) > 1 else 9004)
+    port = int(sys.argv[1]) if len(sys.argv) > 1 else 9004
+    ty.serve(spec, actors={"network": Network}, port=port)
