@@ -5,9 +5,10 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
+import warm_python
 from commands import ROOT, Process
 from helpers import CLOCKS, free_ports
 from model_server import KEY, ModelServer
@@ -139,16 +140,27 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
 
 
-def pytest_sessionstart(session):
-    # Where PYTHONDONTWRITEBYTECODE is set, each of several hundred child processes would compile the package again.
-    if not hasattr(session.config, "workerinput"):
-        compileall.compile_dir(ROOT / "src", quiet=1)
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        warm_python.address = config.workerinput["warm_python"]
+        return
+    # Where PYTHONDONTWRITEBYTECODE is set, each child process would compile the package again.
+    compileall.compile_dir(ROOT / "src", quiet=1)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin in each process that imports NumPy
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # as the command sets it, before gRPC starts
+    server = ExitStack()
+    config.add_cleanup(server.close)
+    warm_python.address = server.enter_context(warm_python.serving())
+
+
+def pytest_configure_node(node):
+    node.workerinput["warm_python"] = warm_python.address
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     slow = [item for item in items if item.get_closest_marker("slow")]
-    others = [item for item in items if item not in slow]
+    others = [item for item in items if not item.get_closest_marker("slow")]
     if not config.getoption("--slow"):
         config.hook.pytest_deselected(items=slow)
         items[:] = others

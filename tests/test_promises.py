@@ -76,7 +76,7 @@ def signature(name, function):
 
 
 def python_api():
-    return api_of(set(ty._HOMES) - {"SB3VecEnv"})
+    return api_of(set(ty._MODULES) - {"SB3VecEnv"})
 
 
 def sb3_api():
@@ -93,7 +93,7 @@ def api_of(names):
             yield from (f"{name}.{member.name} = {member.value}" for member in thing)
         elif isinstance(thing, type):
             ours = [base for base in thing.__mro__ if base.__module__.startswith("trialyard")]
-            yield from (f"{name} is a {base.__name__}" for base in ours[1:] if base.__name__ in ty._HOMES)
+            yield from (f"{name} is a {base.__name__}" for base in ours[1:] if base.__name__ in ty._MODULES)
             fields = [field.name for field in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
             fields += [member for base in ours for member in vars(base).get("__annotations__", ())]
             for member in SET_WHEN_MADE.get(name, ()):

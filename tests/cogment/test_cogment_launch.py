@@ -84,7 +84,9 @@ scripts:
 def test_a_launch_file_with_every_key_template_and_argument(tmp_path):
     (tmp_path / "app").mkdir()
     (file := tmp_path / "launch.yaml").write_bytes(LAUNCH.replace("\n", "\r\n").encode("utf-8-sig"))
-    done = trialyard("cogment", "launch", "-qqq", file, "--", "ann", "--b; c", env={"PY": sys.executable})
+    done = trialyard(
+        "cogment", "launch", "-qqq", file, "--", "ann", "--b; c", env={"PY": sys.executable}, new_process=True
+    )
     version, seen = done.stdout.splitlines()
     assert version.startswith("2.22.0@") and not done.stderr
     assert seen == str([["up"], "hello ann of 2, again", ["ann", "--b; c", "", "${HOME} ann --b; c {{"]])

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 
+import pytest
 from core_driver import SPEC, CompactDriver, Driver, codecs
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,6 +17,7 @@ from trialyard.wire.frames import to_frame
 from trialyard.wire.outbox import Outbox
 
 KINDS = {"deliver": 30, "play_on": 30, "commit": 10, "wait": 8, "disconnect": 5, "reconnect": 15, "terminate": 1}
+SEEDS = pytest.mark.parametrize("seeds", [200, pytest.param(1000, marks=pytest.mark.slow)])
 EVENTS = [kind for kind, weight in KINDS.items() for _ in range(weight)]
 
 
@@ -247,10 +249,11 @@ def check(world):
         assert not any(actor.outcome for actor in info.actors)
 
 
-def test_invariants_hold_in_any_order_of_events():
+@pytest.mark.parametrize("examples", [500, pytest.param(2000, marks=pytest.mark.slow)])
+def test_invariants_hold_in_any_order_of_events(examples):
     reasons, seen = Counter(), Counter()
 
-    @settings(max_examples=2000, derandomize=True, database=None, deadline=None)
+    @settings(max_examples=examples, derandomize=True, database=None, deadline=None)
     @given(st.integers(0, 2**32), st.lists(st.tuples(st.sampled_from(EVENTS), st.integers(0, 99)), min_size=5))
     def holds(seed, events):
         world = World(seed)
@@ -264,9 +267,10 @@ def test_invariants_hold_in_any_order_of_events():
     assert seen["restored"] > 50
 
 
-def test_columns_and_routines_say_what_frames_and_entries_do():
+@SEEDS
+def test_columns_and_routines_say_what_frames_and_entries_do(seeds):
     in_columns = 0
-    for seed in range(1000):
+    for seed in range(seeds):
         plain, compact = played(seed), played(seed, CompactDriver)
         assert compact.heard == plain.heard, seed
         assert compact.driver.commit() == plain.driver.commit(), seed
@@ -275,9 +279,10 @@ def test_columns_and_routines_say_what_frames_and_entries_do():
     assert in_columns > 3000
 
 
-def test_playing_a_record_back_tells_everyone_what_the_trial_did():
+@SEEDS
+def test_playing_a_record_back_tells_everyone_what_the_trial_did(seeds):
     kinds = ("turn", "actions", "message", "grade")
-    for seed in range(1000):
+    for seed in range(seeds):
         world = played(seed, CompactDriver)
         world.driver.commit()
         trial = world.driver.trial

@@ -111,7 +111,7 @@ def test_parquet_has_typed_columns_and_loads_in_pandas_and_duckdb(tmp_path):
         assert (
             ty.export(path, game=game) == len(pd.read_parquet(path)) == len(duckdb.read_parquet(str(path)).fetchall())
         )
-    query = f"SELECT DISTINCT action.cell FROM '{tmp_path}/0.parquet' WSUPPORT tick = 1 AND observation.board[5] = 'X'"
+    query = f"SELECT DISTINCT action.cell FROM '{tmp_path}/0.parquet' WHERE tick = 1 AND observation.board[5] = 'X'"
     assert duckdb.sql(query).fetchall() == [(1,)]
     assert str(pq.read_schema(tmp_path / "2.parquet").field("observation").type.value_type) == "float"
     actions = pq.read_table(tmp_path / "1.parquet")["action"].to_pylist()

@@ -6,7 +6,7 @@ import json
 from collections import Counter
 
 import pytest
-from answer_games import Says, evaluate
+from answer_games import evaluate
 from commands import json_lines, trialyard
 
 import trialyard as ty
@@ -126,9 +126,9 @@ def test_an_agent_gains_nothing_by_crashing_the_run_again_and_again(tmp_path):
         "            os._exit(9)\n"
         "        return 'done 1 win'\n"
     )
-    command = ["eval", f"test_success:{Says.__name__}", "--actor", "crashing:Crashes", "--trials", "3", "--name", "r"]
+    command = ["eval", "answer_games:Says", "--actor", "crashing:Crashes", "--trials", "3", "--name", "r"]
     command += ["--concurrency", "1", "--json"]
     for _ in range(2):
-        trialyard(*command, cwd=tmp_path, status=9)
+        trialyard(*command, cwd=tmp_path, status=9, new_process=True)
     (report,) = json_lines(trialyard(*command, cwd=tmp_path))
     assert report["no_result"] == [{"why": "restarted", "whose": None, "games": 2}]

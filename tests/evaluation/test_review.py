@@ -5,7 +5,7 @@ import json
 
 import pytest
 from commands import json_lines, trialyard
-from dice_games import Dice
+from dice_games import SeededDice
 
 import trialyard as ty
 from trialyard.client.client import session_of
@@ -49,8 +49,8 @@ def test_a_game_with_no_winner_goes_by_its_returns():
 
 def test_a_game_that_does_not_repeat_itself_stops_it():
     with ty.embedded() as client:
-        client.start(ty.game(Dice, source="none").replace(id="dice")).result()
-    done = trialyard("review", "dice", "--environment", "dice_games:Dice", "--forks", 2, status=1)
+        client.start(ty.game(SeededDice, source="none").replace(id="dice")).result()
+    done = trialyard("review", "dice", "--environment", "dice_games:SeededDice", "--forks", 2, status=1)
     assert "tick 1 differs" in done.stderr
 
 
@@ -68,8 +68,8 @@ class Unsteady(ty.Actor):
 
 def test_crashes_are_not_counted_and_a_forfeit_does_not_give_a_game_winners():
     with ty.embedded() as client:
-        client.start(ty.game(Dice).replace(id="dice")).result()
-    command = "review", "dice", "--environment", "dice_games:Dice", "--forks", 10, "--actor"
+        client.start(ty.game(SeededDice).replace(id="dice")).result()
+    command = "review", "dice", "--environment", "dice_games:SeededDice", "--forks", 10, "--actor"
     (found,) = json_lines(trialyard(*command, "test_review:Unsteady?crashes=0.1", "--json"))
     assert found["by_return"] and found["moves"][0]["before"]["forks"] < 10
     assert "no move has forks" in trialyard(*command, "test_review:Unsteady?crashes=1", status=1).stderr

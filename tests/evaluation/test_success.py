@@ -34,7 +34,9 @@ def tasks_found(**filters):
     ],
 )
 def test_what_counts_is_the_same_whoever_else_is_in_the_run(say, least, success):
-    company = [f"{label}={__name__}:Echo?always={said}" for label, said in (("wins", "done 9 win"), ("odd", "done 7"))]
+    company = [
+        f"{label}=answer_games:Echo?always={said}" for label, said in (("wins", "done 9 win"), ("odd", "done 7"))
+    ]
     for others in ([], company):
         assert evaluate(say, others=others, success_return=least, store=":memory:").agents[0].success_rate == success
 
@@ -51,14 +53,14 @@ def test_a_try_that_ends_in_the_agents_seat_stays_in_its_rates_under_its_name():
 
 def test_the_filters_find_the_games_that_the_report_counts(tmp_path):
     says = "done 1", "done 0", "cause cut_off", "truncated 1"
-    evaluate(*says, others=[f"right={__name__}:Echo?always=done 1"], name="r")
+    evaluate(*says, others=["right=answer_games:Echo?always=done 1"], name="r")
     assert tasks_found(success=True, actor="Echo") == ["t0"]
     assert tasks_found(success=False, actor="Echo") == ["t1", "t2", "t3"]
     assert len(json_lines(trialyard("trials", "list", "--run", "r", "--succeeded", "--json"))) == 4
     trialyard("export", tmp_path / "failed.jsonl", "--failed")
     rows = map(json.loads, (tmp_path / "failed.jsonl").read_text().splitlines())
     assert sorted((row["actor"], row["task"]) for row in rows) == [("Echo", "t1"), ("Echo", "t3")]
-    evaluate(*says, others=[f"right={__name__}:Echo?always=done 1"], name="r", success_return=1)
+    evaluate(*says, others=["right=answer_games:Echo?always=done 1"], name="r", success_return=1)
     assert tasks_found(success=True, actor="Echo") == ["t0", "t3"]
 
 

@@ -78,7 +78,7 @@ async def test_dealt_teams_and_roles_are_recorded_recovered_and_exported_and_rea
     assert sorted(teams.values()) == ["blue", "blue", "red", "red"] and history[0].teams == teams
     assert history[0].roles["n1"] == result.actor("n1").role == f"{teams['n1']} player"
     assert seen and not any("'red" in text or "'blue" in text for text in seen)
-    assert "replays exactly" in trialyard("replay", result.id, "--verify", "--environment", f"{__name__}:Dealt").stdout
+    assert "replays exactly" in trialyard("replay", result.id, "--verify", "--environment", "team_games:Dealt").stdout
     trialyard("export", tmp_path / "rows.jsonl")
     rows = map(json.loads, (tmp_path / "rows.jsonl").read_text().splitlines())
     assert {row["seat"]: row["team"] for row in rows} == teams
@@ -110,17 +110,17 @@ def test_teams_from_the_command_line_and_the_trial_file(tmp_path):
     game = [
         ROOT / "tests/support/table",
         "--environment",
-        f"{__name__}:Tug",
+        "team_games:Tug",
         *(f"--seat={name}=player" for name in NAMES),
     ]
     teams = ["--team", "north=n1,n2", "--team", "south=s1, s2"]
     assert (
         "north  1 "
         in trialyard(
-            "run", *game, *teams, *(["--actor", f"{__name__}:Strong"] * 2), *(["--actor", "helpers:One"] * 2)
+            "run", *game, *teams, *(["--actor", "team_games:Strong"] * 2), *(["--actor", "helpers:One"] * 2)
         ).stdout
     )
-    agents = ["--actor", f"{__name__}:Strong", "--actor", "helpers:One", "--trials", 8, "--name", "n"]
+    agents = ["--actor", "team_games:Strong", "--actor", "helpers:One", "--trials", 8, "--name", "n"]
     assert "north  " in trialyard("eval", *game, *teams, *agents).stdout
     assert "teams was" in trialyard("eval", *game, *agents, status=2).stderr
     assert "'n1' is in two teams" in trialyard("eval", *game, *teams, "--team", "x=n1", *agents, status=2).stderr

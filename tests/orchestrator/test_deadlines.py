@@ -208,7 +208,7 @@ async def test_being_restored_counts_against_no_deadline(monkeypatch, slow):
         async with service() as second:
             await until(lambda: world.waiting)
             if slow == "neighbour":
-                await until(lambda: second._runner.worker.stalled_for > 0.1)
+                await until(lambda: second._runner.executor.stalled_for > 0.1)
                 trials.append(await client.start(params))
             await world.run_for(2 * LIMIT)
             gate.set()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 from commands import ROOT, trialyard
-from dice_games import Dice
+from dice_games import SeededDice
 from helpers import TABLE, One, Overruns, Table, free_ports, play, seat, until, with_judge
 from policies import Scripted
 from text_games import Perfect, Sticks, best_move
@@ -117,13 +117,13 @@ def rolls(history):
 
 
 async def test_a_new_seed_changes_only_what_comes_later_and_can_be_replayed_and_forked(embedded):
-    parent, history = await play(embedded, ty.game(Dice))
+    parent, history = await play(embedded, ty.game(SeededDice))
     result, own = await fork(embedded, parent, tick=2, seed=9)
     assert [one == other for one, other in zip(rolls(own), rolls(history), strict=True)] == [True, True, False, False]
     assert own[2].actions != history[2].actions and (result.fork_seed, result.info) == (9, {})
     for tick, same in ((1, history), (2, own), (3, own)):
         assert (await fork(embedded, result, tick=tick))[1] == same
-    await ty.threaded(trialyard)("replay", result.id, "--verify", "--environment", "dice_games:Dice")
+    await ty.threaded(trialyard)("replay", result.id, "--verify", "--environment", "dice_games:SeededDice")
 
 
 @pytest.mark.parametrize("game", ["gymnasium:Taxi-v4", "textarena:PigDice-v0"])
@@ -140,13 +140,13 @@ async def test_a_game_of_another_library_takes_a_new_seed(inline, game):
 
 
 async def test_a_game_that_cannot_take_a_new_seed_says_so(embedded):
-    parent, history = await play(embedded, ty.game(Dice, source="own"))
+    parent, history = await play(embedded, ty.game(SeededDice, source="own"))
     result, own = await fork(embedded, parent, tick=1, seed=9)
     assert (rolls(own), result.info) == (rolls(history), {"kept_seed": True})
 
 
 async def test_a_game_that_does_not_repeat_itself_names_the_tick(embedded):
-    parent, _ = await play(embedded, ty.game(Dice, source="none"))
+    parent, _ = await play(embedded, ty.game(SeededDice, source="none"))
     result, _ = await fork(embedded, parent, tick=3)
     assert (result.end.reason, result.actors[0].outcome) == ("environment_failed", None)
     assert "tick 1 differs: the observation of 'player' was" in result.end.detail
@@ -317,7 +317,7 @@ def test_a_given_move_is_paired_with_the_parents_move_in_the_parents_prompt(serv
     with ty.embedded() as client:
         parent = client.start(STICKS.with_actors(who, TakesOne)).result()  # of 8 sticks, the other takes the last
         client.fork(parent.id, tick=2, actors=[Perfect], actions={"player_0": "take two"}).result()
-        unrepeatable = client.start(ty.game(Dice, source="none")).result()
+        unrepeatable = client.start(ty.game(SeededDice, source="none")).result()
         client.fork(unrepeatable.id, tick=0).result()
     assert ty.export(tmp_path / "pairs.jsonl", format="preference", environment="text_games:Sticks") == 1
     pair = json.loads((tmp_path / "pairs.jsonl").read_text())

@@ -53,7 +53,7 @@ def test_an_evaluation_holds_its_versions_between_its_games(store):
         refusals = []
 
         def prune(*_):
-            refusals.append(trialyard("weights", "delete", "w@2", status=2).stderr)
+            refusals.append(trialyard("weights", "delete", "w@2", status=2, new_process=True).stderr)
 
         agents = ["net=policies:Scripted?weights=w@1..2", "random"]
         report = ty.evaluate(STICKS, agents, baseline="random", trials=2, concurrency=1, progress=prune)

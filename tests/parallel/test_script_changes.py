@@ -1,9 +1,7 @@
 """Workers play the user's code as the script has left it, or refuse."""
 
-import subprocess
-import sys
-
 import pytest
+from commands import python
 
 PICK = """
 import dataclasses, enum, threading
@@ -56,7 +54,7 @@ def run(folder, change, actor):
     (folder / "pick.py").write_text(PICK)
     (folder / "helper.py").write_text("def offset():\n    return 0\n")
     (folder / "main.py").write_text(MAIN.format(change=change, actor=actor))
-    return subprocess.run([sys.executable, "main.py"], cwd=folder, capture_output=True, text=True, timeout=100)
+    return python("main.py", cwd=folder)
 
 
 @pytest.mark.parametrize(

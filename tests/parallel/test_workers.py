@@ -5,14 +5,12 @@ import dataclasses
 import json
 import os
 import signal
-import subprocess
-import sys
 import threading
 import time
 from pathlib import Path
 
 import pytest
-from commands import TEST_PATH, is_running, trialyard
+from commands import is_running, python, trialyard
 from helpers import comparable, free_ports, until, without_restarts
 from policies import Scripted
 from text_games import Perfect, Sticks
@@ -91,8 +89,8 @@ with ty.embedded(store=":memory:") as client:
     print({one.actor("x").outcome.value for one in client.run(trials, concurrency=4, workers=2)}, len(client.list()))
 """
     )
-    shown = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=True, capture_output=True, text=True)
-    assert (shown.stdout, shown.stderr) == ("made\nmade\n{'loss'} 60\n", "")
+    shown = python("script.py", cwd=tmp_path)
+    assert (shown.returncode, shown.stdout, shown.stderr) == (0, "made\nmade\n{'loss'} 60\n", "")
 
 
 def test_an_evaluation_has_the_same_games_if_a_worker_is_killed_and_says_which_were_started_again(tmp_path):
@@ -190,9 +188,8 @@ def test_a_worker_imports_the_scripts_modules_and_not_the_current_folders(tmp_pa
         "import agent, text_games, trialyard as ty\nwith ty.embedded() as client:\n"
         "    print(next(client.run([ty.game(text_games.Sticks).with_actors(agent.Mine)], workers=2)).end.reason)"
     )
-    variables = {**os.environ, "PYTHONPATH": TEST_PATH}
-    printed = subprocess.check_output([sys.executable, project / "main.py"], cwd=tmp_path, env=variables, text=True)
-    assert printed == "completed\n"
+    done = python(project / "main.py", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "completed\n"), done.stderr
 
 
 class Reads(Perfect):

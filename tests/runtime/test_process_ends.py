@@ -7,16 +7,15 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from commands import TEST_PATH, python
 from stores import file_alone
 
 import trialyard as ty
 from trialyard.runtime import sigterm
 from trialyard.store.sqlite.wal import WHOLE
 
-HERE = Path(__file__).parent
 EPISODES = 15
 
 
@@ -104,8 +103,11 @@ child.join()
     ],
 )
 def test_a_process_that_is_ended_keeps_its_episodes(ending, status, episodes, store):
+    # Not a warm one, since Python's own way of ending is what is tested.
     command = [sys.executable, "-c", SCRIPT.format(ending=ending)]
-    done = subprocess.run(command, cwd=HERE, capture_output=True, text=True, timeout=50)
+    done = subprocess.run(
+        command, env={**os.environ, "PYTHONPATH": TEST_PATH}, capture_output=True, text=True, timeout=50
+    )
     assert (done.returncode, done.stderr) == (status, "")
     if status != 7:
         assert [path.name for path in store.parent.iterdir()] == [store.name]
@@ -130,8 +132,8 @@ def test_a_process_that_sigterm_ends_leaves_the_file_whole(who, inline, store):
         child.join()
         assert child.exitcode == -signal.SIGTERM
     else:
-        command = [sys.executable, "-c", f"from test_process_ends import *; play_until_terminated({inline})"]
-        assert subprocess.run(command, cwd=HERE, timeout=50).returncode == -signal.SIGTERM
+        code = f"from test_process_ends import *; play_until_terminated({inline})"
+        assert python("-c", code).returncode == -signal.SIGTERM
     assert file_alone(store) == (WHOLE, EPISODES)
 
 
@@ -171,5 +173,5 @@ def play_text():
 
 def test_a_text_environment_that_sigterm_ends_leaves_the_file_whole(store):
     code = "from test_process_ends import *; play_text(); os.kill(os.getpid(), signal.SIGTERM); signal.pause()"
-    assert subprocess.run([sys.executable, "-c", code], cwd=HERE, timeout=50).returncode == -signal.SIGTERM
+    assert python("-c", code).returncode == -signal.SIGTERM
     assert file_alone(store) == (WHOLE, EPISODES)

@@ -3,11 +3,9 @@
 import asyncio
 import dataclasses
 import functools
-import subprocess
-import sys
 
 import pytest
-from commands import json_lines, trialyard
+from commands import json_lines, python, trialyard
 from helpers import TABLE, Action, One, free_ports
 from model_server import first_legal
 
@@ -126,8 +124,7 @@ print(ty.evaluate("tictactoe", [Mine, "random"], trials=2, name="r", gate={gate}
 def test_of_a_script_only_what_its_classes_use_is_compared(tmp_path, has_file):
     def run(**values):
         (tmp_path / "main.py").write_text(text := SCRIPT.format(**values))
-        command = [sys.executable, *(["main.py"] if has_file else ["-c", text])]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=100)
+        return python(*(["main.py"] if has_file else ["-c", text]), cwd=tmp_path)
 
     assert [run(depth=1, gate=gate).stdout for gate in (0.1, 0.2)] == ["2\n", "0\n"]
     assert "the source of the script has changed" in run(depth=0, gate=0.2).stderr
@@ -203,7 +200,7 @@ def test_what_the_script_changes_in_an_agent_is_compared(tmp_path, change):
     def run(cell):
         last = "ty.evaluate('tictactoe', [Agent, 'random'], trials=2, name='r')"
         (tmp_path / "main.py").write_text(f"import mine, trialyard as ty\n{change.format(cell)}\n{last}")
-        return subprocess.run([sys.executable, "main.py"], cwd=tmp_path, capture_output=True, text=True, check=False)
+        return python("main.py", cwd=tmp_path)
 
     assert run(0).returncode == 0
     assert "the source of the script has changed" in run(-1).stderr

@@ -1,15 +1,19 @@
 """Runs the command line, and other programs."""
 
+import contextlib
 import json
 import os
 import queue
+import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
 
 import in_process
+import warm_python
 
 ROOT = Path(__file__).resolve().parents[2]
 SUPPORT = ROOT / "tests/support"
@@ -23,13 +27,45 @@ def trialyard(*arguments, status=0, cwd=ROOT, stdin="", env=None, new_process=Fa
     arguments = list(map(str, arguments))
     env = {"PYTHONPATH": TEST_PATH, **(env or {})}
     if new_process:
-        command = [sys.executable, "-m", "trialyard", *arguments]
-        variables = {**os.environ, **env}
-        done = subprocess.run(command, cwd=cwd, input=stdin, capture_output=True, text=True, timeout=150, env=variables)
+        done = python("-m", "trialyard", *arguments, cwd=cwd, stdin=stdin, env=env)
     else:
+        _forget_bytecode(cwd)
         done = in_process.run(arguments, cwd=cwd, stdin=stdin, env=env)
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def python(*arguments, cwd=ROOT, stdin="", env=None):
+    """Runs Python in a new process that has done its imports, and returns what `subprocess.run` would."""
+    with contextlib.ExitStack() as stack:
+        files = [stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(3)]
+        files[0].write(stdin)
+        files[0].seek(0)
+        child = _start([sys.executable, *map(str, arguments)], [file.fileno() for file in files], cwd, env)
+        stack.callback(child.kill)
+        child.wait(150)
+        for file in files:
+            file.seek(0)
+        return subprocess.CompletedProcess(arguments, child.returncode, files[1].read(), files[2].read())
+
+
+def warm_command():
+    """Returns a command that stands in for `python`."""
+    return [sys.executable, "-I", "-S", warm_python.__file__, warm_python.address]
+
+
+def _forget_bytecode(folder):
+    """Python would take a module that a test has rewritten within the second, at the same size, for unchanged."""
+    if not Path(folder).resolve().is_relative_to(ROOT):
+        shutil.rmtree(Path(folder, "__pycache__"), ignore_errors=True)
+
+
+def _start(command, streams, cwd, env, *, cold=False):
+    _forget_bytecode(cwd)
+    env = {**os.environ, "PYTHONPATH": TEST_PATH, "PYTHONUNBUFFERED": "1", **(env or {})}
+    if command[0] == sys.executable and warm_python.address and not cold:
+        return warm_python.Popen(command[1:], streams, cwd=cwd, env=env)
+    return subprocess.Popen(command, stdin=streams[0], stdout=streams[1], stderr=streams[2], cwd=cwd, env=env)
 
 
 def json_lines(done):
@@ -37,19 +73,19 @@ def json_lines(done):
 
 
 class Process:
-    """A child whose output can be waited for."""
+    """A child whose output can be waited for. A `cold` Python does its own imports."""
 
-    def __init__(self, *command, cwd=ROOT, env=None):
-        env = {**os.environ, "PYTHONPATH": TEST_PATH, "PYTHONUNBUFFERED": "1", **(env or {})}
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        self.popen = subprocess.Popen(list(map(str, command)), cwd=cwd, env=env, text=True, **pipes)
+    def __init__(self, *command, cwd=ROOT, env=None, cold=False):
+        self._output, writing = os.pipe()
+        with open(os.devnull) as nothing, open(writing, "w"):
+            self.popen = _start(list(map(str, command)), [nothing.fileno(), writing, writing], cwd, env, cold=cold)
         self.lines = []
         self._unread = queue.SimpleQueue()
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
     def _read(self):
-        with self.popen.stdout as output:
+        with open(self._output) as output:
             for line in output:
                 self.lines.append(line)
                 self._unread.put(line)

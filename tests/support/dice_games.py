@@ -89,7 +89,7 @@ def seed_both(number):
     np.random.seed(number % 2**32)
 
 
-class Dice(ty.TextGame):
+class SeededDice(ty.TextGame):
     settings = {"source": "rng"}  # noqa: RUF012
 
     def reset(self, trial):

@@ -1,6 +1,6 @@
 """Runs the `trialyard` command in the test's own process, which saves the imports that take most of its time.
 
-The command gets a folder, variables and standard streams of its own, and all that it changes of the process is put back.
+The command gets a folder, variables and standard streams of its own, and what it changes of the process is put back.
 """
 
 import contextlib
@@ -39,7 +39,8 @@ def run(arguments, *, cwd, stdin, env):
         # The test's own thread may be running an event loop.
         thread = threading.Thread(target=lambda: statuses.append(_status_of(arguments)), daemon=True)
         thread.start()
-        thread.join()
+        thread.join(150)
+    assert statuses, f"{arguments} did not end. Does it wait for this process, and so need a new one?"
     return subprocess.CompletedProcess(arguments, *statuses, *printed)
 
 

@@ -1,6 +1,8 @@
 """A store that uses every feature, and all that can be read from one.
 
-To pin a format: `PYTHONPATH=tests/support python -m pinned_store tests/pinned/format-N-features`, from the repository's root.
+To pin a format, run this from the repository's root:
+
+    PYTHONPATH=tests/support python -m pinned_store tests/pinned/format-N-features
 """
 
 import asyncio

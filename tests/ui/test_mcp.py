@@ -9,7 +9,7 @@ import sys
 import httpx2
 import mcp
 import pytest
-from commands import ROOT, TEST_PATH, Process, trialyard
+from commands import ROOT, TEST_PATH, Process, trialyard, warm_command
 from helpers import play
 from mcp.client.streamable_http import streamable_http_client
 from text_games import Sticks, best_move
@@ -22,8 +22,8 @@ OFFERED = "text_games:Sticks", "text_games:Echo", "--actor", "expert=text_games:
 
 def over_stdio(*arguments, **variables):
     env = {**os.environ, "PYTHONPATH": TEST_PATH, **variables}
-    command = ["-m", "trialyard", "mcp", *arguments]
-    return mcp.Client(mcp.StdioServerParameters(command=sys.executable, args=command, env=env))
+    program, *command = [*warm_command(), "-m", "trialyard", "mcp", *arguments]
+    return mcp.Client(mcp.StdioServerParameters(command=program, args=command, env=env))
 
 
 @contextlib.asynccontextmanager

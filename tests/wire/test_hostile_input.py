@@ -196,7 +196,7 @@ async def test_a_service_stops_while_its_plain_def_hangs(embedded):
     try:
         async with ty.Service(actors={"stuck": stuck}, port=0) as service:
             trial = await embedded.start(TABLE.with_actors(service.endpoint))
-            await until(lambda: entered and service._runner.worker.stalled_for > 0.3)
+            await until(lambda: entered and service._runner.executor.stalled_for > 0.3)
         assert (await trial.result()).end.reason == "unreachable"
     finally:
         release.set()
