@@ -25,7 +25,7 @@ from trialyard.cli.main import main
 from trialyard.cogment.services.launch_file import load_scripts
 
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")))}
-NEED_SERVICES = ("README", "tutorial", "plugging-in", "python", "language-models")
+NEED_SERVICES = ("README", "tutorial", "plugging-in", "python-client", "language-models")
 # The tests of run.sh, `init`, the JavaScript actor, compose and Ray run those. The benchmarks take minutes.
 NOT_RUN_HERE = re.compile(
     r"\./run\.sh|source |pip install|trialyard init my-game|.*javascript_actor|.*/counter|.*benchmarks/"
@@ -34,6 +34,9 @@ NOT_RUN_HERE = re.compile(
 NEEDS_PYTORCH = re.compile("sb3_contrib|from trl")
 KEEPS_RUNNING = re.compile(r"trialyard (serve|orchestrator|web|cogment services|mcp)|python my_agent|.*--actor client")
 READY = re.compile("Serving|listening|is at|Waiting for")
+# A zero that stands alone, or that counts the next word, as in "0 rows". "0 of 30" is a share, and is allowed.
+COUNT_OF_ZERO = re.compile(r"^ *0 *$|(?<![\w.,-])0 (?!of )[a-z]")
+WROTE_ROWS = re.compile(r"(?m)^Wrote [1-9][\d,]* rows? ")
 MINE = """
 import trialyard as ty
 
@@ -111,11 +114,13 @@ class Reader:
         return done.stdout
 
     def text(self, expected):
-        """The last example printed these lines, in this order. `...` stands for anything."""
+        """Checks that the last example printed these lines, in this order. `...` is anything but a count of zero."""
         lines = iter(self.printed.splitlines())
         for line in filter(None, expected.splitlines()):
-            pattern = re.compile(".*".join(map(re.escape, line.split("..."))))
-            assert any(pattern.fullmatch(one) for one in lines), f"{line!r} is not in:\n{self.printed}"
+            pattern = re.compile("(.*)".join(map(re.escape, line.split("..."))))
+            found = next(filter(None, map(pattern.fullmatch, lines)), None)
+            assert found, f"{line!r} is not in:\n{self.printed}"
+            assert not any(map(COUNT_OF_ZERO.search, found.groups())), f"{line!r} hides a count of zero: {found[0]!r}"
 
     def shell(self, text):
         for line in text.replace("\\\n", " ").splitlines():
@@ -128,7 +133,9 @@ class Reader:
                     time.sleep(0.05)
             elif not NOT_RUN_HERE.match(line):
                 self.words["ID"] = self.trials()[0].id if " ID" in line else ""
-                self.words["TICKET"] = self.run("bash", "-c", self.filled(line)).strip().replace("\\", "")
+                output = self.run("bash", "-c", self.filled(line))
+                assert "trialyard export" not in line or WROTE_ROWS.search(output), f"{line!r} wrote no rows: {output}"
+                self.words["TICKET"] = output.strip().replace("\\", "")
 
     def python(self, text):
         tree = ast.parse(text := self.filled(text))
@@ -242,17 +249,86 @@ def test_a_pages_examples_run(page, tmp_path, spawn, request):
     assert reader.ran or page == "web"
 
 
+@pytest.mark.parametrize(
+    ("expected", "printed"),
+    [
+        ("Wrote ... to a.jsonl", "Wrote {} rows to a.jsonl"),
+        ("Wrote ... rows to a.jsonl", "Wrote {} rows to a.jsonl"),
+        ("... in 0.5 s", "{} trials, 30 ticks in 0.5 s"),
+        ("Trial ...", "Trial first-0 of hanoi: completed, after {} ticks"),
+    ],
+)
+def test_dots_in_an_expected_output_do_not_stand_for_a_count_of_zero(expected, printed, tmp_path):
+    reader = Reader(tmp_path, spawn=None)
+    for count in ("10", "1,000"):
+        reader.printed = printed.format(count)
+        reader.text(expected)
+    reader.printed = printed.format(0)
+    with pytest.raises(AssertionError, match="hides a count of zero"):
+        reader.text(expected)
+
+
+@pytest.mark.parametrize("printed", ["Wrote 0 rows to a.jsonl\n", ""])
+def test_an_export_example_must_write_rows_though_no_output_is_shown(printed, tmp_path):
+    reader = Reader(tmp_path, spawn=None)
+    reader.run = lambda *_: "Wrote 1,200 rows to a.jsonl\n"
+    reader.shell("trialyard export a.jsonl")
+    reader.run = lambda *_: printed
+    with pytest.raises(AssertionError, match="wrote no rows"):
+        reader.shell("trialyard export a.jsonl")
+
+
+def test_the_index_links_every_page_and_no_two_pages_share_a_name():
+    paths = sorted((ROOT / "docs").rglob("*.md"))
+    assert len({path.stem for path in paths}) == len(paths)
+    linked = {ROOT / "docs" / target for target in re.findall(r"\]\(([^)#]+)", PAGES["index"].read_text())}
+    assert set(paths) - linked == {PAGES["index"]}
+
+
 def test_each_guide_opens_with_an_example_and_its_output():
-    guides = PAGES["index"].read_text().split("## Guides")[1].split("## ")[0]
-    for page in re.findall(r"([\w-]+)\.md\)", guides):
-        opening = PAGES[page].read_text().split("\n## ")[0]
-        assert re.match("(sh|python|python sh) text", " ".join(re.findall(r"(?m)^```(\w+)", opening))), page
+    guides = [path for path in PAGES.values() if path.is_relative_to(ROOT / "docs/guides")]
+    assert guides
+    for path in guides:
+        opening = path.read_text().split("\n## ")[0]
+        assert re.match("(sh|python|python sh) text", " ".join(re.findall(r"(?m)^```(\w+)", opening))), path.name
+
+
+def pinned_api(pattern):
+    """Returns the groups of each line of the pinned API that matches. test_promises.py keeps those lines complete."""
+    return set(re.findall(f"(?m)^{pattern}", (ROOT / "tests/pinned/python_api.txt").read_text()))
+
+
+def reference_sections():
+    """Yields the `ty.` names in each heading of the Python reference, and the names of the full rows below it."""
+    text = "".join(path.read_text() for page, path in PAGES.items() if page.startswith("python"))
+    for heading, body in re.findall(r"(?ms)^#+ ([^\n]*)\n(.*?)(?=^#+ |\Z)", text):
+        if owners := re.findall(r"`ty\.(\w+)`", heading):
+            yield owners, re.findall(r"(?m)^\| `(\w+)(?:\([^|]*\))?` \| [^|]+ \| [^|]+ \|$", body)
+
+
+def test_each_public_attribute_and_each_functions_argument_has_a_row_with_a_type_and_a_meaning():
+    rows = {(owner, name) for owners, names in reference_sections() for owner in owners for name in names}
+    bases = pinned_api(r"(\w+) is a (\w+)")
+    inherited = {(subclass, name) for subclass, base in bases for owner, name in rows if owner == base}
+    attributes = pinned_api(r"(\w+)\.(\w+)$")
+    arguments = pinned_api(r"([a-z]\w*) takes (\w+)")
+    assert ("AgentReport", "wins") in attributes and ("evaluate", "gate") in arguments  # the patterns still find them
+    assert not (attributes | arguments) - rows - inherited
+
+
+def test_the_rows_of_the_reference_name_only_what_is_pinned():
+    pinned = pinned_api(r"(\w+)(?:\.| takes )(\w+)")
+    for owners, names in reference_sections():
+        for name in names:
+            assert any((owner, name) in pinned for owner in owners), f"{owners[0]}.{name}"
+    exported = pinned_api(r"(\w+)$") | {"SB3VecEnv"}  # which is pinned apart
+    assert set(re.findall(r"\bty\.(\w+)", "".join(map(Path.read_text, PAGES.values())))) == exported
 
 
 @pytest.mark.parametrize("of_sb3", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_arguments_that_the_reference_names_are_real(of_sb3, need):
     need(not of_sb3 or importlib.util.find_spec("stable_baselines3"), "the extra test-sb3")
-    owners = (ty, ty.Client, ty.TrialHandle, ty.TrialParams, ty.Seat, ty.Turn)
+    owners = (ty, ty.Client, ty.TrialHandle, ty.TrialParams, ty.Seat, ty.Turn, ty.Space, ty.WeightsClient, ty.TextEnv)
     calls = re.findall(r"`[\w.]*?(\w+)\(([^`()]*=[^`()]*)\)`", "".join(map(Path.read_text, PAGES.values())))
     calls = [call for call in calls if (call[0] == "SB3VecEnv") == of_sb3]
     assert len(calls) > (0 if of_sb3 else 20)  # the pattern still finds them
