@@ -1,5 +1,6 @@
 """Compiles .proto files to descriptors."""
 
+import functools
 import re
 import subprocess
 import sys
@@ -22,16 +23,12 @@ def compile_protos(paths: Sequence[Path], root: Path) -> bytes:
 
     Imports are looked for in `root`, and then beside the importing file. Raises InputError for a mistake in a file.
     """
-    with tempfile.TemporaryDirectory() as folder:
-        stage = _Stage(Path(folder), root)
-        names = dict.fromkeys(stage.add(path) for path in paths)
-        # protoc writes its errors straight to file descriptor 2, so it gets a process of its own.
-        options = ["-I.", "--include_imports", "--include_source_info", "--descriptor_set_out=.descriptors"]
-        command = [sys.executable, "-m", "grpc_tools.protoc", *options, *(f"./{name}" for name in names)]
-        run = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace", check=False)
-        if run.returncode:
-            raise stage.explain(run.stderr)
-        files = FileDescriptorSet.FromString((Path(folder) / ".descriptors").read_bytes())
+    stage = _Stage(root)
+    names = tuple(dict.fromkeys(stage.add(path) for path in paths))
+    try:
+        files = FileDescriptorSet.FromString(_run_protoc(tuple(stage.texts.items()), names))
+    except subprocess.CalledProcessError as error:
+        raise stage.explain(error.stderr) from None
     # Of the source information, only the comments in the user's own files are kept.
     for file in files.file:
         commented = [
@@ -43,17 +40,32 @@ def compile_protos(paths: Sequence[Path], root: Path) -> bytes:
     return files.SerializeToString(deterministic=True)
 
 
-class _Stage:
-    """A folder of clean UTF-8 copies of .proto files, for protoc. Each file has one name, however it is imported."""
+@functools.lru_cache(maxsize=64)
+def _run_protoc(texts: tuple[tuple[str, str], ...], names: tuple[str, ...]) -> bytes:
+    """Returns the descriptors of the named files. `texts` has the name and the text of each file, imported ones too."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in texts:
+            copy = Path(folder, name)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_text(text, encoding="utf-8")
+        # protoc writes its errors straight to file descriptor 2, so it gets a process of its own.
+        options = ["-I.", "--include_imports", "--include_source_info", "--descriptor_set_out=.descriptors"]
+        command = [sys.executable, "-m", "grpc_tools.protoc", *options, *(f"./{name}" for name in names)]
+        subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace", check=True)
+        return Path(folder, ".descriptors").read_bytes()
 
-    def __init__(self, folder: Path, root: Path) -> None:
-        self._folder = folder
+
+class _Stage:
+    """Clean copies of .proto files, for protoc. Each file has one name, however it is imported."""
+
+    def __init__(self, root: Path) -> None:
         self._root = root
         self._names: dict[Path, str] = {}  # each copy's name, by the real path of its original
         self.sources: dict[str, Path] = {}  # each original's path as it was given, by the name of its copy
+        self.texts: dict[str, str] = {}  # each copy, by its name
 
     def add(self, path: Path) -> str:
-        """Copies a file and all that it imports into the folder, and returns the name of its copy."""
+        """Copies a file and all that it imports, and returns the name of its copy."""
         real = path.resolve()
         root = self._root.resolve()
         if real in self._names:
@@ -73,9 +85,7 @@ class _Stage:
 
         lines = read_text(path).split("\n")
         text = "\n".join(line if line.lstrip().startswith("//") else _IMPORT.sub(redirect, line) for line in lines)
-        copy = self._folder / name
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_text(text, encoding="utf-8")
+        self.texts[name] = text
         return name
 
     def explain(self, output: str) -> InputError:
