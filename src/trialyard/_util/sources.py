@@ -86,13 +86,13 @@ class Sources:
             return
         if not (is_users_file(path) or (is_named and top not in sys.stdlib_module_names)):
             return
-        tree = _parse(path)
-        if tree is None:
+        package = name if Path(path).stem == "__init__" else name.rpartition(".")[0]
+        try:
+            self.modules[name], imports = _code_and_imports(Path(path).read_bytes(), package)
+        except (OSError, SyntaxError, ValueError):
             return  # importing the module will say what is wrong with it
-        self.modules[name] = ast.unparse(tree)
         if is_users_file(path):
-            package = name if Path(path).stem == "__init__" else name.rpartition(".")[0]
-            for imported in [package, *_imports_in(tree, package)]:
+            for imported in [package, *imports]:
                 self._add_module(imported)
 
     def _add_from_script(self, what: type | FunctionType) -> None:
@@ -220,6 +220,13 @@ def _parse(path: str) -> ast.Module | None:
         return ast.parse(Path(path).read_bytes()) if path else None
     except (OSError, SyntaxError, ValueError):
         return None
+
+
+@functools.lru_cache(maxsize=1024)  # each service and each agent of a run asks about the same project
+def _code_and_imports(source: bytes, package: str) -> tuple[str, tuple[str, ...]]:
+    """Returns a module's code without comments or layout, and the names that it imports."""
+    tree = ast.parse(source)
+    return ast.unparse(tree), tuple(_imports_in(tree, package))
 
 
 def _imports_in(tree: ast.AST, package: str) -> Iterator[str]:
