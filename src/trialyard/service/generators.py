@@ -140,7 +140,7 @@ class _Redirection:
         self._lock = threading.Lock()
         self._stand_ins: dict[int, object] = {}  # by the id of the original
         self._redirected: set[str] = set()  # the modules that define global generators
-        self._searched: set[str] = set()  # the modules that may have imported from those
+        self._searched: set[str] = set()  # the libraries' modules that have been rebound; users' may change again
 
     def update(self) -> None:
         """Redirects the global generators that have been imported, and rebinds the modules that took from them."""
@@ -152,9 +152,11 @@ class _Redirection:
                 self._redirect_numpy()
                 self._searched.clear()
             for name, module in list(sys.modules.items()):
-                is_due = name not in self._searched or is_users_module(module)
-                if type(module) is ModuleType and is_due and name.partition(".")[0] != "numpy":
+                if name in self._searched or type(module) is not ModuleType:
+                    continue
+                if not is_users_module(module):
                     self._searched.add(name)
+                if name.partition(".")[0] != "numpy":
                     self._rebind(module)
 
     def _redirect_numpy(self) -> None:
