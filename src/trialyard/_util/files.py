@@ -35,14 +35,17 @@ def read_text(path: Path, limit: Limit = FILE_MIB) -> str:
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[IO[bytes]]:
-    """Yields a hidden file to write to, which takes the place of `path` if the block ends without an error."""
+def whole_file(path: Path, *, mode: int = 0o666) -> Iterator[IO[bytes]]:
+    """Yields a hidden file to write to, which takes the place of `path` if the block ends without an error.
+
+    `mode` has the file's permissions, less those of the umask.
+    """
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     unfinished_files.add(partial)
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is not a regular file")
-        with partial.open("xb") as file:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

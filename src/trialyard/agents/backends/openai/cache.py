@@ -65,7 +65,7 @@ class Cache:
         It waits for the disk to sync the file, so it must not be called on an event loop.
         """
         try:
-            with whole_file(self._folder / f"{key}.json") as file:
+            with whole_file(self._folder / f"{key}.json", mode=0o600) as file:
                 file.write(json.dumps(body).encode())
         except (ty.InputError, OSError) as error:  # the reply is paid for, and the game can go on with it
             _warn("A reply could not be added to the cache %s: %s", self._folder, error)
