@@ -1,4 +1,5 @@
 import compileall
+import gc
 import json
 import os
 import shutil
@@ -151,6 +152,12 @@ def pytest_configure(config):
     server = ExitStack()
     config.add_cleanup(server.close)
     warm_python.address = server.enter_context(warm_python.serving())
+
+
+def pytest_collection_finish():
+    # Each full collection would go through all the libraries that any test imports.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_configure_node(node):

@@ -249,7 +249,7 @@ def check(world):
         assert not any(actor.outcome for actor in info.actors)
 
 
-@pytest.mark.parametrize("examples", [500, pytest.param(2000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [1000, pytest.param(2000, marks=pytest.mark.slow)])
 def test_invariants_hold_in_any_order_of_events(examples):
     reasons, seen = Counter(), Counter()
 
@@ -276,7 +276,7 @@ def test_columns_and_routines_say_what_frames_and_entries_do(seeds):
         assert compact.driver.commit() == plain.driver.commit(), seed
         assert compact.driver.trial.describe() == plain.driver.trial.describe(), seed
         in_columns += compact.driver.in_columns
-    assert in_columns > 3000
+    assert in_columns > 3 * seeds
 
 
 @SEEDS

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import cogment_sdk
 import pytest
-from commands import ROOT
+from commands import ROOT, warm_programs
 from helpers import free_ports
 from model_server import ModelServer, calls
 from own_environments import python_for
@@ -214,6 +214,8 @@ def test_a_pages_examples_run(page, tmp_path, spawn, request):
     (tmp_path / ".venv").mkdir()
     (tmp_path / "my_module.py").write_text("from pettingzoo.classic.tictactoe.tictactoe import env")
     reader = Reader(tmp_path, spawn)
+    if not request.node.get_closest_marker("slow"):  # the slow pages start each command as a user does
+        reader.env["PATH"] = f"{warm_programs(tmp_path / '.venv')}:{reader.env['PATH']}"
     server = ModelServer()
     request.addfinalizer(server.close)
     server.script = model

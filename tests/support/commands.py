@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import queue
+import shlex
 import shutil
 import subprocess
 import sys
@@ -52,6 +53,14 @@ def python(*arguments, cwd=ROOT, stdin="", env=None):
 def warm_command():
     """Returns a command that stands in for `python`."""
     return [sys.executable, "-I", "-S", warm_python.__file__, warm_python.address]
+
+
+def warm_programs(folder):
+    """Writes stand-ins for `python` and `trialyard` into a folder, and returns that for a PATH."""
+    for name, arguments in (("python", ""), ("trialyard", "-m trialyard")):
+        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.join(warm_command())} {arguments} "$@"\n')
+        (folder / name).chmod(0o755)
+    return folder
 
 
 def _forget_bytecode(folder):

@@ -20,6 +20,7 @@ import traceback
 import types
 
 LIBRARIES = (
+    "gymnasium",
     "httpx2",
     "mcp.server",
     "numpy",
