@@ -167,13 +167,14 @@ class _Columns:
     def _with_config(self, values: dict[str, Any]) -> TrialParams:
         """Returns the game with a task's values in its config. A name with dots is a nested field's."""
         config: dict[str, Any] = {}
-        for name in values.keys() & self._fields.keys():
+        names = values.keys() & self._fields.keys()
+        for name in sorted(names):
             *parents, last = name.split(".")
             table = config
-            for parent in parents:
+            for depth, parent in enumerate(parents, 1):
+                if ".".join(parents[:depth]) in names:
+                    raise InputError(f"'{name}' is given twice, in two columns")
                 table = table.setdefault(parent, {})
-            if not isinstance(table, dict) or last in table:
-                raise InputError(f"'{name}' is given twice, in two columns")
             table[last] = values[name]
         return self._params.with_config(**config)
 
