@@ -141,7 +141,7 @@ class CompiledSpec:
             values = self.environment_config.decode(config)
             # Each length is clamped to what `Bounds.length` can hold.
             return tuple((name, min(max(int(getattr(values, key)), 0), 2**32 - 1)) for name, key in self._lengths_from)
-        except (DecodeError, AttributeError, TypeError, ValueError):
+        except (DecodeError, AttributeError, OverflowError, TypeError, ValueError):
             return ()  # the environment reads the same config, and reports it
 
     @cached_property
