@@ -133,7 +133,9 @@ class Engine:
             params.id = params.id or next(ids)
             participants = [participant.SerializeToString() for participant in (params.environment, *params.actors)]
             # Another protocol may refuse a recoverable trial, or an id that does not fit in a header.
-            kind = (params.reconnect_timeout, params.id.isascii(), *participants)
+            # An environment may refuse a fork, or options for its reset.
+            demands = (params.reconnect_timeout, params.id.isascii(), params.HasField("fork"), params.HasField("reset"))
+            kind = (*demands, *participants)
             if kind not in kinds:
                 kinds[kind] = params, self._roster_for(params)
             _, roster = kinds[kind]
