@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import signal
 import sqlite3
 from contextlib import aclosing, closing
@@ -218,3 +219,22 @@ def test_clients_on_one_event_loop_after_another_leave_nothing_for_a_closed_loop
     for _ in range(50):
         asyncio.run(watch_and_leave())
     assert "Event loop is closed" not in caplog.text
+
+
+async def test_a_negative_limit_is_refused_by_name(embedded):
+    with pytest.raises(ty.InputError, match="cannot be -1"):
+        await embedded.list(limit=-1)
+
+
+@pytest.mark.parametrize("name", ["Client", "TrialHandle", "WeightsClient"])
+def test_the_blocking_client_takes_and_explains_the_same_arguments(name):
+    def described(method):
+        arguments = inspect.getdoc(method).partition("Args:")[2].partition("\n\n")[0]
+        return [(one.name, one.kind, one.default) for one in inspect.signature(method).parameters.values()], arguments
+
+    methods = {key: value for key, value in vars(getattr(ty, name)).items() if callable(value) and key[0] != "_"}
+    blocking = getattr(ty, f"Blocking{name}")
+    assert methods
+    assert {key: described(getattr(blocking, key)) for key in methods} == {
+        key: described(method) for key, method in methods.items()
+    }

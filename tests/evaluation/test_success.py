@@ -58,6 +58,7 @@ def test_the_filters_find_the_games_that_the_report_counts(tmp_path):
     assert tasks_found(success=False, actor="Echo") == ["t1", "t2", "t3"]
     assert len(json_lines(trialyard("trials", "list", "--run", "r", "--succeeded", "--json"))) == 4
     trialyard("export", tmp_path / "failed.jsonl", "--failed")
+    assert "exclude each other" in trialyard("trials", "list", "--failed", "--succeeded", status=2).stderr
     rows = map(json.loads, (tmp_path / "failed.jsonl").read_text().splitlines())
     assert sorted((row["actor"], row["task"]) for row in rows) == [("Echo", "t1"), ("Echo", "t3")]
     evaluate(*says, others=["right=answer_games:Echo?always=done 1"], name="r", success_return=1)

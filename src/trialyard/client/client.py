@@ -223,6 +223,8 @@ class Client:
         Raises:
             InputError: A filter is an empty text, or an unknown state, reason or outcome.
         """
+        if limit is not None and limit < 0:
+            raise InputError(f"the limit is a number of trials, and cannot be {limit}")
         wanted = trial_filter(state, reason, properties, id_prefix, game=game, actor=actor, outcome=outcome)
         # The orchestrator cannot filter by success, so then whole pages are read, which is what a size of 0 asks for.
         page_size = min(limit or 0, _LARGEST_PAGE) if success is None else 0
