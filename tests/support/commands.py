@@ -69,10 +69,10 @@ def _forget_bytecode(folder):
         shutil.rmtree(Path(folder, "__pycache__"), ignore_errors=True)
 
 
-def _start(command, streams, cwd, env, *, cold=False):
+def _start(command, streams, cwd, env):
     _forget_bytecode(cwd)
     env = {**os.environ, "PYTHONPATH": TEST_PATH, "PYTHONUNBUFFERED": "1", **(env or {})}
-    if command[0] == sys.executable and warm_python.address and not cold:
+    if command[0] == sys.executable and warm_python.address:
         return warm_python.Popen(command[1:], streams, cwd=cwd, env=env)
     return subprocess.Popen(command, stdin=streams[0], stdout=streams[1], stderr=streams[2], cwd=cwd, env=env)
 
@@ -82,12 +82,12 @@ def json_lines(done):
 
 
 class Process:
-    """A child whose output can be waited for. A `cold` Python does its own imports."""
+    """A child whose output can be waited for."""
 
-    def __init__(self, *command, cwd=ROOT, env=None, cold=False):
+    def __init__(self, *command, cwd=ROOT, env=None):
         self._output, writing = os.pipe()
         with open(os.devnull) as nothing, open(writing, "w"):
-            self.popen = _start(list(map(str, command)), [nothing.fileno(), writing, writing], cwd, env, cold=cold)
+            self.popen = _start(list(map(str, command)), [nothing.fileno(), writing, writing], cwd, env)
         self.lines = []
         self._unread = queue.SimpleQueue()
         self._reader = threading.Thread(target=self._read, daemon=True)
