@@ -1,4 +1,4 @@
-"""Measures each speed target, as the median ratio of runs that alternate with a baseline's. Linux only.
+"""Measures each case of speed, as the median ratio of runs that alternate with a baseline's. Linux only.
 
 A run counts from the start of its trials to their last stored result, so only committed ticks count.
 """
@@ -24,7 +24,6 @@ from processes import LARGE, ROOT, application, cpu_seconds, memory
 import trialyard as ty
 
 TIMED_SHARE = 16  # one trial in this many notes its ticks' times
-LAST_RELEASE = "14a8ebe"
 CURVE = (1, 4, 16, 64, 256, 1024, 4096, 10_000)
 
 
@@ -117,7 +116,7 @@ def rate_of(case, *arguments):
 
 
 def cases(seconds, command):
-    """By name: what is measured, what it is set against, and the target for the ratio of their rates or costs."""
+    """By name: what is measured, what it is set against, and whether the ratio is of their costs or their rates."""
     many, one = partial(relay, command, 256, seconds), partial(relay, command, 1, seconds)
     at_256, large = partial(through_processes, 256, seconds), partial(through_processes, 64, seconds, "large")
     noise = partial(through_processes, 64, seconds, "noise")
@@ -127,41 +126,41 @@ def cases(seconds, command):
     start = partial(cpu_to_start, NIM.with_environment(Crowd))
     grpc = partial(seconds_of, "-c", "import grpc")
     return {
-        "tictactoe": (partial(tictactoe, 128, seconds), in_a_loop, "cost 7 or less"),
-        "tictactoe-inline": (partial(tictactoe, 128, seconds, inline=True), in_a_loop, "cost 7 or less"),
-        "connect-four": (connect_four, partial(connect_four_loop, seconds / 2), "cost 2.5 or less"),
+        "tictactoe": (partial(tictactoe, 128, seconds), in_a_loop, "cost"),
+        "tictactoe-inline": (partial(tictactoe, 128, seconds, inline=True), in_a_loop, "cost"),
+        "connect-four": (connect_four, partial(connect_four_loop, seconds / 2), "cost"),
         "undeclared": (
             partial(tictactoe, 128, seconds, Undeclared),
             rate_of(tictactoe, 128, seconds, Declared),
-            "none",
+            "ratio",
         ),
-        "undeclared-connect-four": (partial(connect_four, Undeclared), rate_of(connect_four, Declared), "none"),
-        "decisions": (partial(reading, ty.decisions, *cartpole), rate_of(reading, ty.episodes, *cartpole), "none"),
-        "decisions-tictactoe": (partial(reading, ty.decisions, "tictactoe", 4000), in_a_loop, "cost, none"),
-        "episodes": (partial(reading, ty.episodes, *cartpole), rate_of(reading, ty.decisions, *cartpole), "none"),
-        "nim": (partial(nim, seconds), many, "5 or more"),
-        "recoverable": (partial(nim, seconds, 30), lambda: nim(seconds)["rate"], "0.6 or more"),
-        "256": (at_256, many, "10 or more"),
-        "large": (large, partial(relay, command, 64, seconds, LARGE), "none"),
-        "noise": (noise, partial(relay, command, 64, seconds, LARGE), "none"),
-        "one": (partial(through_processes, 1, seconds), one, "none"),
-        "one-embedded": (partial(tictactoe, 1, seconds), in_a_loop, "cost, none"),
-        "one-inline": (partial(tictactoe, 1, seconds, inline=True), in_a_loop, "cost, none"),
+        "undeclared-connect-four": (partial(connect_four, Undeclared), rate_of(connect_four, Declared), "ratio"),
+        "decisions": (partial(reading, ty.decisions, *cartpole), rate_of(reading, ty.episodes, *cartpole), "ratio"),
+        "decisions-tictactoe": (partial(reading, ty.decisions, "tictactoe", 4000), in_a_loop, "cost"),
+        "episodes": (partial(reading, ty.episodes, *cartpole), rate_of(reading, ty.decisions, *cartpole), "ratio"),
+        "nim": (partial(nim, seconds), many, "ratio"),
+        "recoverable": (partial(nim, seconds, 30), lambda: nim(seconds)["rate"], "ratio"),
+        "256": (at_256, many, "ratio"),
+        "large": (large, partial(relay, command, 64, seconds, LARGE), "ratio"),
+        "noise": (noise, partial(relay, command, 64, seconds, LARGE), "ratio"),
+        "one": (partial(through_processes, 1, seconds), one, "ratio"),
+        "one-embedded": (partial(tictactoe, 1, seconds), in_a_loop, "cost"),
+        "one-inline": (partial(tictactoe, 1, seconds, inline=True), in_a_loop, "cost"),
         # For longer, since starting and ending 10,000 trials takes seconds itself.
-        "10000": (partial(through_processes, 10_000, 6 * seconds), lambda: at_256()["rate"], "0.7 or more"),
-        "seats": (lambda: {"seconds": start(1000)}, partial(start, 100), "15 or less"),
-        "help": (lambda: {"seconds": seconds_of("-m", "trialyard", "--help")}, grpc, "3 or less"),
-        "import": (lambda: {"seconds": seconds_of("-c", "import trialyard")}, grpc, "3 or less"),
+        "10000": (partial(through_processes, 10_000, 6 * seconds), lambda: at_256()["rate"], "ratio"),
+        "seats": (lambda: {"seconds": start(1000)}, partial(start, 100), "ratio"),
+        "help": (lambda: {"seconds": seconds_of("-m", "trialyard", "--help")}, grpc, "ratio"),
+        "import": (lambda: {"seconds": seconds_of("-c", "import trialyard")}, grpc, "ratio"),
     }
 
 
-def report(name, target, runs):
+def report(name, kind, runs):
     unit = "rate" if "rate" in runs[0][0] else "seconds"
-    ratios = sorted(theirs / ours[unit] if "cost" in target else ours[unit] / theirs for ours, theirs in runs)
+    ratios = sorted(theirs / ours[unit] if "cost" in kind else ours[unit] / theirs for ours, theirs in runs)
     median = {key: statistics.median(ours[key] for ours, _ in runs) for key in runs[0][0]}
     ours, theirs = median[unit], statistics.median(theirs for _, theirs in runs)
     figures = f"{ours:,.0f} against {theirs:,.0f} ticks/s" if unit == "rate" else f"{ours:.3f} against {theirs:.3f} s"
-    print(f"{name}: ratio {statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f}; {target}), {figures}")
+    print(f"{name}: ratio {statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f}; {kind}), {figures}")
     if "p50" in median:
         print(f"    tick latency: p50 {median['p50'] * 1e3:.2f} ms, p99 {median['p99'] * 1e3:.2f} ms")
     if "agents" in median:
@@ -195,9 +194,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=6)
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--baseline", help="another command, which takes TRIALS SECONDS and prints ticks a second")
-    parser.add_argument(
-        "--release", action="store_true", help="instead, compare each case's rate with the last release's"
-    )
+    parser.add_argument("--against", metavar="COMMIT", help="instead, compare each case's rate with that commit's")
     parser.add_argument("--rate-only", action="store_true", help="run each case once, and print its ticks a second")
     parser.add_argument("--plot", type=Path, help="instead, draw throughput against concurrency; needs matplotlib")
     given = parser.parse_args()
@@ -207,14 +204,14 @@ def main():
     if unknown := set(given.names) - set(known):
         parser.error(f"there is no case {unknown.pop()}")
     for name in given.names or known:
-        measure, baseline, target = known[name]
+        measure, baseline, kind = known[name]
         if given.rate_only:
             print(measure()["rate"])
-        elif given.release:
-            ours, theirs = (partial(rate_with, source, name, given.seconds) for source in (None, LAST_RELEASE))
-            report(name, "against the last release", [({"rate": ours()}, theirs()) for _ in range(given.runs)])
+        elif given.against:
+            ours, theirs = (partial(rate_with, source, name, given.seconds) for source in (None, given.against))
+            report(name, f"against {given.against}", [({"rate": ours()}, theirs()) for _ in range(given.runs)])
         else:
-            report(name, target, [(measure(), baseline()) for _ in range(given.runs)])
+            report(name, kind, [(measure(), baseline()) for _ in range(given.runs)])
     return None
 
 
