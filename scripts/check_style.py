@@ -56,7 +56,9 @@ def long_calls(tree: ast.Module, own_names: set[str]) -> Iterator[Finding]:
 def unclear_docstrings(tree: ast.Module) -> Iterator[Finding]:
     """Finds the docstrings that are missing, or that do not begin with what the thing does or is."""
     for node in tree.body:
-        if isinstance(node, ast.ClassDef | Function) and not node.name.startswith("_") and not ast.get_docstring(node):
+        if not isinstance(node, ast.ClassDef | Function) or "overload" in map(ast.unparse, node.decorator_list):
+            continue
+        if not node.name.startswith("_") and not ast.get_docstring(node):
             yield node.lineno, f"say what {node.name} does"
     for inner in ast.walk(tree):
         if isinstance(inner, ast.Module | ast.ClassDef | Function) and (docstring := ast.get_docstring(inner)):
