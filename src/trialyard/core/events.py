@@ -80,6 +80,7 @@ class Start:
     seed: int
     reset: pb.Reset | None = None
     past_ticks: int = 0
+    max_steps: int = 0
 
 
 @dataclass(slots=True)

@@ -92,6 +92,7 @@ class AnnouncedImplementation:
             for actor_class in announced.spec.actor_classes
         }
         """Whether each actor class plays, and whether it gives feedback, by the class's name."""
+        self.simulated_classes = {kind.name for kind in announced.spec.actor_classes if kind.simulated}
 
 
 def limit(seconds: float) -> float:

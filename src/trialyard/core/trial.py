@@ -257,6 +257,8 @@ class TrialMachine:
         for seat in self.seats:
             seat.plays, gives_feedback = offer.classes[seat.settings.actor_class]
             seat.gives_feedback |= gives_feedback
+            if seat.settings.actor_class in offer.simulated_classes:
+                seat.info.simulated = True
             self.waits.check_by(self._expected_by(seat))
             if seat.plays:
                 self._may_act |= seat.bit
@@ -362,6 +364,7 @@ class TrialMachine:
             seed=self.scoreboard.summary.seed,
             reset=params.reset if params.HasField("reset") else None,
             past_ticks=self.scoreboard.summary.fork_tick,
+            max_steps=self.params.max_steps,
         )
         environment.send(start, len(start.config) + len(start.trial_config))
         self._on_change(self)
@@ -390,7 +393,7 @@ class TrialMachine:
                 spec_id=self.spec_id,
                 config=seat.settings.config,
                 seed=seat_seed(seed, seat.index),
-                rules=rules,
+                rules="" if seat.info.simulated else rules,
                 max_rejections=summary.max_rejections,
                 lengths=lengths,
                 recoverable=params.reconnect_timeout > 0,

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -129,6 +130,7 @@ class Trial:
         spec: The game's spec, with its message classes and spaces.
         uses: The aids that at least one seat uses, among "legal_actions", "text" and "image".
         options: The options that a training loop gave to its `reset`, or None.
+        max_steps: The tick at which the trial will be truncated, or 0 if it has no such limit.
     """
 
     id: str
@@ -140,6 +142,7 @@ class Trial:
     uses: frozenset[str]
     _send: Callable[[object, str], None]
     options: dict[str, Any] | None = None
+    max_steps: int = 0
 
     @cached_property
     def rng(self) -> random.Random:
@@ -166,6 +169,8 @@ class ServedTrial(Trial):
     """
 
     _is_seed_read = False
+    resources: AsyncExitStack | None = None
+    """What the game has opened for this trial. It is closed after the game's own `close`, even if that raises."""
 
     @property
     def seed(self) -> int:

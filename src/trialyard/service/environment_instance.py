@@ -89,6 +89,7 @@ class EnvironmentInstance(Instance):
             uses=_aid_names(used),
             _send=self.send,
             options=options,
+            max_steps=start.max_steps,
         )
         is_reusable = isinstance(environment, ReusableEnvironment)
         if is_reusable:
@@ -253,10 +254,15 @@ class EnvironmentInstance(Instance):
                 if closing is not None:
                     yield from await_if_needed(closing)
         finally:
+            resources = self._trial.resources if self._trial else None
             # These refer back to this instance, and a cycle would wait for the garbage collector.
             self._environment = None
             self._trial = None
-            self.finish_closing()
+            try:
+                if resources:
+                    yield from await_if_needed(resources.aclose())
+            finally:
+                self.finish_closing()
 
 
 def _check_declared(environment: Environment, implementation: Implementation) -> None:

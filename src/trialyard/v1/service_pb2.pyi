@@ -318,7 +318,7 @@ class KnownSpec(_message.Message):
     def __init__(self, id: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.Spec, _Mapping]] = ...) -> None: ...
 
 class Start(_message.Message):
-    __slots__ = ("trial_id", "implementation", "name", "seats", "uses", "config", "trial_config", "seed", "reset", "past_ticks")
+    __slots__ = ("trial_id", "implementation", "name", "seats", "uses", "config", "trial_config", "seed", "reset", "past_ticks", "max_steps")
     TRIAL_ID_FIELD_NUMBER: _ClassVar[int]
     IMPLEMENTATION_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -329,6 +329,7 @@ class Start(_message.Message):
     SEED_FIELD_NUMBER: _ClassVar[int]
     RESET_FIELD_NUMBER: _ClassVar[int]
     PAST_TICKS_FIELD_NUMBER: _ClassVar[int]
+    MAX_STEPS_FIELD_NUMBER: _ClassVar[int]
     trial_id: str
     implementation: str
     name: str
@@ -339,7 +340,8 @@ class Start(_message.Message):
     seed: int
     reset: Reset
     past_ticks: int
-    def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., name: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., uses: _Optional[_Iterable[_Union[Uses, _Mapping]]] = ..., config: _Optional[bytes] = ..., trial_config: _Optional[bytes] = ..., seed: _Optional[int] = ..., reset: _Optional[_Union[Reset, _Mapping]] = ..., past_ticks: _Optional[int] = ...) -> None: ...
+    max_steps: int
+    def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., name: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., uses: _Optional[_Iterable[_Union[Uses, _Mapping]]] = ..., config: _Optional[bytes] = ..., trial_config: _Optional[bytes] = ..., seed: _Optional[int] = ..., reset: _Optional[_Union[Reset, _Mapping]] = ..., past_ticks: _Optional[int] = ..., max_steps: _Optional[int] = ...) -> None: ...
 
 class Reset(_message.Message):
     __slots__ = ("options", "keep", "continues", "seed", "random_state")

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Spec(_message.Message):
-    __slots__ = ("descriptors", "actor_classes", "environment_config_type", "trial_config_type", "seats", "bounds", "teams", "player_counts", "action_names")
+    __slots__ = ("descriptors", "actor_classes", "environment_config_type", "trial_config_type", "seats", "bounds", "teams", "player_counts", "action_names", "task_field")
     class BoundsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -31,6 +31,7 @@ class Spec(_message.Message):
     TEAMS_FIELD_NUMBER: _ClassVar[int]
     PLAYER_COUNTS_FIELD_NUMBER: _ClassVar[int]
     ACTION_NAMES_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_FIELD_NUMBER: _ClassVar[int]
     descriptors: bytes
     actor_classes: _containers.RepeatedCompositeFieldContainer[ActorClass]
     environment_config_type: str
@@ -40,7 +41,8 @@ class Spec(_message.Message):
     teams: _containers.ScalarMap[str, str]
     player_counts: _containers.RepeatedScalarFieldContainer[int]
     action_names: _containers.RepeatedCompositeFieldContainer[ActionNames]
-    def __init__(self, descriptors: _Optional[bytes] = ..., actor_classes: _Optional[_Iterable[_Union[ActorClass, _Mapping]]] = ..., environment_config_type: _Optional[str] = ..., trial_config_type: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[SeatName, _Mapping]]] = ..., bounds: _Optional[_Mapping[str, Bounds]] = ..., teams: _Optional[_Mapping[str, str]] = ..., player_counts: _Optional[_Iterable[int]] = ..., action_names: _Optional[_Iterable[_Union[ActionNames, _Mapping]]] = ...) -> None: ...
+    task_field: str
+    def __init__(self, descriptors: _Optional[bytes] = ..., actor_classes: _Optional[_Iterable[_Union[ActorClass, _Mapping]]] = ..., environment_config_type: _Optional[str] = ..., trial_config_type: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[SeatName, _Mapping]]] = ..., bounds: _Optional[_Mapping[str, Bounds]] = ..., teams: _Optional[_Mapping[str, str]] = ..., player_counts: _Optional[_Iterable[int]] = ..., action_names: _Optional[_Iterable[_Union[ActionNames, _Mapping]]] = ..., task_field: _Optional[str] = ...) -> None: ...
 
 class ActionNames(_message.Message):
     __slots__ = ("actor_class", "seat", "names", "payloads")
@@ -67,7 +69,7 @@ class Bounds(_message.Message):
     def __init__(self, min: _Optional[float] = ..., max: _Optional[float] = ..., length: _Optional[int] = ..., length_from: _Optional[str] = ...) -> None: ...
 
 class ActorClass(_message.Message):
-    __slots__ = ("name", "observation_type", "action_type", "config_type", "gives_feedback", "observation_values", "action_values", "observation_schema", "action_schema", "raw_replies")
+    __slots__ = ("name", "observation_type", "action_type", "config_type", "gives_feedback", "observation_values", "action_values", "observation_schema", "action_schema", "raw_replies", "chat", "simulated")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_TYPE_FIELD_NUMBER: _ClassVar[int]
     ACTION_TYPE_FIELD_NUMBER: _ClassVar[int]
@@ -78,6 +80,8 @@ class ActorClass(_message.Message):
     OBSERVATION_SCHEMA_FIELD_NUMBER: _ClassVar[int]
     ACTION_SCHEMA_FIELD_NUMBER: _ClassVar[int]
     RAW_REPLIES_FIELD_NUMBER: _ClassVar[int]
+    CHAT_FIELD_NUMBER: _ClassVar[int]
+    SIMULATED_FIELD_NUMBER: _ClassVar[int]
     name: str
     observation_type: str
     action_type: str
@@ -88,7 +92,25 @@ class ActorClass(_message.Message):
     observation_schema: str
     action_schema: str
     raw_replies: bool
-    def __init__(self, name: _Optional[str] = ..., observation_type: _Optional[str] = ..., action_type: _Optional[str] = ..., config_type: _Optional[str] = ..., gives_feedback: bool = ..., observation_values: _Optional[_Union[ValueSpace, _Mapping]] = ..., action_values: _Optional[_Union[ValueSpace, _Mapping]] = ..., observation_schema: _Optional[str] = ..., action_schema: _Optional[str] = ..., raw_replies: bool = ...) -> None: ...
+    chat: Chat
+    simulated: bool
+    def __init__(self, name: _Optional[str] = ..., observation_type: _Optional[str] = ..., action_type: _Optional[str] = ..., config_type: _Optional[str] = ..., gives_feedback: bool = ..., observation_values: _Optional[_Union[ValueSpace, _Mapping]] = ..., action_values: _Optional[_Union[ValueSpace, _Mapping]] = ..., observation_schema: _Optional[str] = ..., action_schema: _Optional[str] = ..., raw_replies: bool = ..., chat: _Optional[_Union[Chat, _Mapping]] = ..., simulated: bool = ...) -> None: ...
+
+class Chat(_message.Message):
+    __slots__ = ("tools",)
+    TOOLS_FIELD_NUMBER: _ClassVar[int]
+    tools: _containers.RepeatedCompositeFieldContainer[Tool]
+    def __init__(self, tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ...) -> None: ...
+
+class Tool(_message.Message):
+    __slots__ = ("name", "description", "parameters")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    description: str
+    parameters: str
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., parameters: _Optional[str] = ...) -> None: ...
 
 class SeatName(_message.Message):
     __slots__ = ("name", "actor_class")

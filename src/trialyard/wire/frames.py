@@ -199,6 +199,7 @@ def _write_start(wire: pb.Start, start: Start) -> None:
     wire.seed = start.seed
     wire.uses.extend(map(write_uses, start.uses))
     wire.past_ticks = start.past_ticks
+    wire.max_steps = start.max_steps
     if start.reset is not None:
         wire.reset.CopyFrom(start.reset)
 
@@ -216,6 +217,7 @@ def _read_start(slot: int, wire: pb.Start) -> Start:
         wire.seed,
         wire.reset if wire.HasField("reset") else None,
         wire.past_ticks,
+        wire.max_steps,
     )
 
 
