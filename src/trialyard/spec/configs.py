@@ -1,5 +1,6 @@
 """Puts a trial's configs into its result as JSON, since a client that reads the result may not have the spec."""
 
+import contextlib
 import functools
 import json
 
@@ -26,9 +27,19 @@ def add_configs(info: pb.TrialInfo, params: pb.TrialParams, spec: CompiledSpec |
     space = spec.environment_config if spec else None
     if space or environment.options:
         info.config = _as_json(space, environment.config, environment.options)
+    if spec and spec.wire.task_field:
+        info.config = _with_task(info.config, spec.wire.task_field)
     if spec and spec.trial_config:
         info.trial_config = _as_json(spec.trial_config, params.trial_config, "")
     return info
+
+
+def _with_task(config: str, field: str) -> str:
+    """Returns a config with its task as an object, in place of the text that carries it."""
+    fields = json.loads(config or "{}")
+    with contextlib.suppress(KeyError, TypeError, ValueError, RecursionError):  # the environment reports a wrong one
+        fields[field] = json.loads(fields[field])
+    return strict_json(fields)
 
 
 def _as_json(space: Space | None, payload: bytes, options: str) -> str:

@@ -33,6 +33,7 @@ from trialyard.spec.registries import registering_module
 from trialyard.spec.spaces.space import Space
 from trialyard.spec.spec import ActorClass, Spec, compiled
 from trialyard.spec.spec_file import TIMEOUTS
+from trialyard.spec.tasks import task_as_json
 from trialyard.spec.trial_file import read_params
 from trialyard.weights import read_reference
 
@@ -157,6 +158,9 @@ class TrialParams:
         Raises:
             InputError: The config has no such field, or a value has the wrong type or is outside its bounds.
         """
+        task_field = compiled(self.spec).wire.task_field
+        if task_field in fields:
+            fields[task_field] = task_as_json(fields[task_field])
         config = merged_config(
             compiled(self.spec).environment_config, self.environment.config, fields, "the environment"
         )

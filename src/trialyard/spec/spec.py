@@ -18,6 +18,7 @@ from trialyard.errors import ContractError, InputError, choose_from
 from trialyard.spec.protos.compatibility import difference
 from trialyard.spec.protos.schema import Notes
 from trialyard.spec.protos.types import types_of
+from trialyard.spec.spaces.chat_space import ChatSpace
 from trialyard.spec.spaces.comparison import have_same_values
 from trialyard.spec.spaces.json_space import space_for
 from trialyard.spec.spaces.space import BytesSpace, MessageSpace, Space, with_names
@@ -177,6 +178,8 @@ class CompiledSpec:
         return self._space(entry.observation_type, entry.observation_values)
 
     def _action_space(self, entry: pb.ActorClass) -> Space:
+        if entry.HasField("chat"):
+            return ChatSpace(entry.chat)
         if entry.action_schema:
             return space_for(entry.action_schema, is_raw=entry.raw_replies)
         return self._space(entry.action_type, entry.action_values, is_action=True)

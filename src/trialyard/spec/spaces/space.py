@@ -35,11 +35,14 @@ class Space(ABC):
         decode: A function that returns the value in some bytes. It is the quick form of `decode_strictly`, and need not
             refuse a value that is outside the space.
         is_raw: Whether an action is a model's whole reply, from which the game reads the move by itself.
+        tools: For a seat in a `ToolGame`, the tools that it may call, each with its `name`, `description` and the JSON
+            Schema of its `parameters`. None for any other space.
     """
 
     name: str
     decode: Callable[[bytes], Any]
     is_raw = False
+    tools: list[dict[str, Any]] | None = None
     _names: ActionNames | None = None
 
     @property

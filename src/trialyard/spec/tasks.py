@@ -1,0 +1,22 @@
+"""Carries a task's whole row in one field of a config, and its scores in a step's info."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from trialyard.errors import InputError, brief
+from trialyard.spec.document import plain
+
+SCORES = "task_scores"
+"""The key of a step's `info` that has the named scores, each a truth value or a number. The main one is first."""
+
+
+def task_as_json(task: Any) -> str:
+    """Returns a task, which is a mapping or the JSON of one, as the text that the config holds."""
+    try:
+        row = json.loads(task) if isinstance(task, str) else plain(task)
+        if isinstance(row, Mapping):
+            return json.dumps(dict(row))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"the task is not JSON: {error}") from None
+    raise InputError(f"a task is a mapping of its fields, not {brief(task)}")
