@@ -11,6 +11,7 @@ A trial is one game from its start to its end. This plays one, with no servers:
 Where to look next, as in `help(ty.Actor)`:
 
     Write a game          Environment and Step, or TextGame for a game of strings
+    Write a task          ToolGame and tool
     Write a player        Actor and Turn, BatchActor for a batched policy, TextActor for an agent asked in words
     Describe a trial      game, TrialParams, Spec
     Run trials            embedded or connect, which give a Client or a BlockingClient
@@ -94,6 +95,9 @@ if TYPE_CHECKING:
     from trialyard.service.environment import Trial as Trial
     from trialyard.service.text_game import TextGame as TextGame
     from trialyard.service.threads import threaded as threaded
+    from trialyard.service.tools.functions import ToolError as ToolError
+    from trialyard.service.tools.functions import tool as tool
+    from trialyard.service.tools.game import ToolGame as ToolGame
     from trialyard.spec.params import TrialParams as TrialParams
     from trialyard.spec.participants import ActorParams as ActorParams
     from trialyard.spec.participants import EnvironmentParams as EnvironmentParams
@@ -189,6 +193,8 @@ _MODULES = {
     "TextGame": "service.text_game",
     "Tick": "client.history",
     "Timing": "client.results",
+    "ToolError": "service.tools.functions",
+    "ToolGame": "service.tools.game",
     "Trial": "service.environment",
     "TrialHandle": "client.client",
     "TrialInfo": "client.results",
@@ -212,6 +218,7 @@ _MODULES = {
     "orchestrate": "runtime.orchestrator",
     "serve": "runtime.service",
     "threaded": "service.threads",
+    "tool": "service.tools.functions",
 }
 _NEED_EXTRAS = ("datasets.episodes", "training.gymnasium", "training.mapping", "training.pettingzoo", "training.sb3")
 

@@ -10,7 +10,7 @@ _OUTSIDE_GAMES = [
     ("gymnasium:NAME", "Any Gymnasium environment, such as gymnasium:CartPole-v1."),
     ("textarena:NAME", "A TextArena game, such as textarena:PigDice-v0."),
     ("openenv:ws://HOST:PORT", "The game of an OpenEnv server."),
-    ("MODULE:CLASS", "A ty.TextGame of your own."),
+    ("MODULE:CLASS", "A ty.TextGame or ty.ToolGame of your own."),
 ]
 
 

@@ -69,7 +69,7 @@ def run(
 ) -> None:
     """Run trials of TARGET.
 
-    That is a trial file or its folder, a bundled game, a ty.TextGame as module:Class, pettingzoo:NAME,
+    That is a trial file or its folder, a bundled game, a ty.TextGame or ty.ToolGame as module:Class, pettingzoo:NAME,
     gymnasium:NAME, textarena:NAME, openenv:ws://HOST:PORT, or grpc://HOST:PORT/NAME.
     """
     from trialyard.cli.summary import Summary

@@ -10,6 +10,7 @@ from trialyard import pb
 from trialyard.cost.budgets import MAX_COST
 from trialyard.errors import InputError, choose_from
 from trialyard.record.run_properties import FINGERPRINTS
+from trialyard.spec.tasks import SCORES
 from trialyard.values import ORPHANED, OUTCOMES, OWN_FAULTS, STATES, End, EndReason, Outcome, TrialState, read_end
 
 
@@ -137,6 +138,12 @@ class TrialInfo:
     def config(self) -> dict[str, Any]:
         """The environment's config and its class's options, as plain data."""
         return json.loads(self._wire.config) if self._wire.config else {}
+
+    @property
+    def scores(self) -> dict[str, bool | float]:
+        """The scores that a `ToolGame` has given, by name and with the main one first. It may be empty."""
+        scores = self.info.get(SCORES)
+        return dict(scores) if isinstance(scores, dict) else {}
 
     @property
     def trial_config(self) -> dict[str, Any]:
@@ -371,6 +378,11 @@ def permanent_outage(trial: TrialResult) -> End | None:
         if actor.dropped and actor.dropped.permanent:
             return actor.dropped
     return None
+
+
+def simulated_seats(trial: TrialInfo) -> list[str]:
+    """Returns the names of the seats that are part of the task, as a simulated user is."""
+    return [actor.name for actor in wire_of(trial).actors if actor.simulated]
 
 
 def wire_of(trial: TrialInfo) -> pb.TrialInfo:

@@ -8,8 +8,8 @@ from typing import Any
 from trialyard.errors import InputError
 from trialyard.runtime.names.resolve import (
     ENVIRONMENT_PREFIXES,
+    find_declared_game,
     find_factory,
-    find_text_game,
     is_class_name,
     is_game_name,
 )
@@ -56,8 +56,8 @@ def build_service(
             own_spec = params.spec
         elif spec is not None:
             own_spec = spec
-        elif text_game := find_text_game(offered.implementation):
-            own_spec = game(text_game).spec
+        elif declared := find_declared_game(offered.implementation):
+            own_spec = game(declared).spec
         else:
             raise InputError(f"the environment '{what}' needs a spec: name its trial file first")
         _offer(service.environments, what, offered, own_spec, is_environment=True)

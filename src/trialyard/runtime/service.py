@@ -26,8 +26,9 @@ class Service:
     It listens on a port, dials in to an orchestrator, or both. Use `ty.serve` for a process that does nothing else.
 
     Args:
-        spec: the spec of the game. An environment needs one, unless it is a `ty.TextGame`. Actors with a spec refuse
-            games whose spaces differ. Without one they play any game, with the spec of its environment.
+        spec: the spec of the game. An environment needs one, unless it is a `ty.TextGame` or `ty.ToolGame`.
+            Actors with a spec refuse games whose spaces differ. Without one they play any game, with the spec of its
+            environment.
         environments: the environments to offer, by name. Each is a class, or a function that makes an instance.
         actors: the actors to offer, by name, in the same way.
         port: the port to listen on. 0 takes any free port. By default, it does not listen.
@@ -106,8 +107,9 @@ def serve(
     A service that has dialled in then finishes its trials, for up to an hour. A second signal stops it at once.
 
     Args:
-        spec: the spec of the game. An environment needs one, unless it is a `ty.TextGame`. Actors with a spec refuse
-            games whose spaces differ. Without one they play any game, with the spec of its environment.
+        spec: the spec of the game. An environment needs one, unless it is a `ty.TextGame` or `ty.ToolGame`.
+            Actors with a spec refuse games whose spaces differ. Without one they play any game, with the spec of its
+            environment.
         environments: the environments to offer, by name. Each is a class, or a function that makes an instance.
         actors: the actors to offer, by name, in the same way.
         port: the port to listen on. 0 takes any free port. By default, it does not listen.

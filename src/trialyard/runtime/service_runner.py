@@ -15,10 +15,10 @@ from trialyard import pb
 from trialyard._util.loops import Supervised, first_of
 from trialyard.errors import AccessError, InputError, UnreachableError, describe
 from trialyard.runtime.resuming.fingerprints import version_of
+from trialyard.service.declared_game import is_declared_game, spec_of_game
 from trialyard.service.executor import Executor, ThreadExecutor
 from trialyard.service.implementation import Factory, Implementation
 from trialyard.service.stream import ServiceContext, ServiceStream
-from trialyard.service.text_game import is_text_game, spec_of_game
 from trialyard.spec.spec import CompiledSpec, compiled
 from trialyard.wire.api import SERVICE, Api, RemoteApi, StreamHandler, put_weights_handler, stream_handler
 from trialyard.wire.channel import Channel
@@ -293,6 +293,6 @@ class ServiceRunner:
 
 def _own_spec(environment: Factory) -> CompiledSpec:
     """Returns the spec of an environment that was given none. Only a text game has a spec of its own."""
-    if not is_text_game(environment):
-        raise InputError("an environment needs a spec, unless it is a ty.TextGame")
+    if not is_declared_game(environment):
+        raise InputError("an environment needs a spec, unless it is a ty.TextGame or ty.ToolGame")
     return compiled(spec_of_game(environment))

@@ -1,19 +1,16 @@
 """A game of strings, which needs no .proto and no trial file."""
 
-import functools
-import inspect
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from trialyard.core.params import check_name
 from trialyard.errors import InputError
 from trialyard.limits import ACTORS
-from trialyard.service.environment import NOTHING, Environment
+from trialyard.service.declared_game import DeclaredGame, are_names
 from trialyard.spec.schema_spec import numbered_seats, schema_spec
 from trialyard.spec.spec import Spec
 
 
-class TextGame(Environment):
+class TextGame(DeclaredGame):
     """An `Environment` whose observations and actions are strings, so that it needs no .proto and no trial file.
 
     A subclass's docstring is its rules. It may also set the attributes of any `Environment`, such as `competitive`.
@@ -43,48 +40,17 @@ class TextGame(Environment):
     """
 
     players: int | range | Sequence[str] = 1
-    judges: Sequence[str] = ()
-    settings: Mapping[str, str | int | float | bool] = NOTHING
     raw_replies: bool = False
 
-    def rules(self) -> str | Awaitable[str]:
-        """Returns the docstring of the game's class, or else of the nearest game that it derives from."""
-        for kind in type(self).__mro__:
-            if issubclass(kind, TextGame) and kind is not TextGame and kind.__doc__:
-                return inspect.cleandoc(kind.__doc__)
-        return ""
-
-
-def is_text_game(what: object) -> bool:
-    """Returns whether something is a subclass of `TextGame`."""
-    return isinstance(what, type) and issubclass(what, TextGame)
-
-
-@functools.lru_cache(maxsize=64)
-def spec_of_game(game: Any) -> Spec:
-    """Returns the spec that a `TextGame` class declares. Raises InputError for a mistake in its attributes."""
-    try:
-        counts = game.players[: ACTORS.value] if isinstance(game.players, range) else ()
-        players: Any = counts[0] if counts else game.players
+    @classmethod
+    def _declare(cls) -> Spec:
+        counts = cls.players[: ACTORS.value] if isinstance(cls.players, range) else ()
+        players: Any = counts[0] if counts else cls.players
         if type(players) is int:
             players = numbered_seats(players)
-        if not (players and _are_names(players)):
-            raise InputError(f"players is a number, a range or a list of names, not {game.players!r}")
-        if not _are_names(game.judges):
-            raise InputError(f"judges is a list of names, not {game.judges!r}")
-        if not isinstance(game.settings, Mapping):
-            raise InputError("settings is a dictionary of each setting's default")
-        seats = [*players, *game.judges]
-        for name in seats:
-            check_name(name)
-            if seats.count(name) > 1:
-                raise InputError(f"two seats are named '{name}'")
+        if not (players and are_names(players)):
+            raise InputError(f"players is a number, a range or a list of names, not {cls.players!r}")
+        cls._check_declared(players)
         return schema_spec(
-            players, judges=game.judges, raw_replies=bool(game.raw_replies), config=game.settings, player_counts=counts
+            players, judges=cls.judges, raw_replies=bool(cls.raw_replies), config=cls.settings, player_counts=counts
         )
-    except InputError as error:
-        raise InputError(f"in {game.__name__}, {error}") from None
-
-
-def _are_names(names: object) -> bool:
-    return isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)

@@ -12,8 +12,8 @@ from typing import Any
 
 from trialyard._util.imports import import_object
 from trialyard.errors import InputError, choose_from
+from trialyard.service.declared_game import is_declared_game
 from trialyard.service.implementation import is_users
-from trialyard.service.text_game import is_text_game
 
 ACTORS = {
     "random": "trialyard.agents.random_actor:RandomActor",
@@ -151,7 +151,7 @@ def is_class_name(name: str) -> bool:
     return bool(re.fullmatch(r"[\w./-]+:(?!\d)\w+", name)) and not (is_game_name(name) or Path(name).exists())
 
 
-def find_text_game(what: object) -> Any:
-    """Returns the `TextGame` class that `what` is or names, or None if it is anything else."""
+def find_declared_game(what: object) -> Any:
+    """Returns the `TextGame` or `ToolGame` class that `what` is or names, or None if it is anything else."""
     candidate = import_object(what) if isinstance(what, str) and is_class_name(what) else what
-    return candidate if is_text_game(candidate) else None
+    return candidate if is_declared_game(candidate) else None

@@ -20,13 +20,13 @@ from trialyard.runtime.names.resolve import (
     ENVIRONMENTS,
     PLAYER_COUNTS,
     PLAYS_ONLY,
+    find_declared_game,
     find_factory,
-    find_text_game,
     is_class_name,
     is_game_name,
     split_prefix,
 )
-from trialyard.service.text_game import spec_of_game
+from trialyard.service.declared_game import spec_of_game
 from trialyard.spec.document import Text, check_nesting, plain
 from trialyard.spec.notation import LOCAL, parse_who
 from trialyard.spec.params import TrialParams
@@ -57,7 +57,7 @@ def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) 
             - a bundled game: "tictactoe", "hanoi" or "werewolf";
             - the path of a trial file, or of a folder that holds trial.yaml;
             - another library's game: "gymnasium:NAME", "pettingzoo:NAME", "textarena:NAME" or "openenv:ws://HOST:PORT";
-            - a `ty.TextGame` class, or its name as "module:Class";
+            - a `ty.TextGame` or `ty.ToolGame` class, or its name as "module:Class";
             - an environment that is being served, as "grpc://HOST:PORT/NAME", which is dialled to ask for its spec;
             - a function that makes a Gymnasium or PettingZoo environment.
         **config: fields of the environment's config. For another library's game or for a function, they are its
@@ -70,8 +70,8 @@ def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) 
         InputError: if the target is no game, or the game does not take this config.
     """
     check_nesting(config)
-    if text_game := find_text_game(target):
-        return _text_game(text_game, target, config)
+    if declared := find_declared_game(target):
+        return _declared_game(declared, target, config)
     if not isinstance(target, str | os.PathLike):
         if is_environment(target):
             raise InputError("each trial needs an environment of its own: give a function that makes one")
@@ -95,7 +95,8 @@ def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) 
         params = _with_players(remote_game(who.endpoint, announced), config)
     elif is_class_name(name):
         raise InputError(
-            f"'{name}' is not a ty.TextGame. Any other environment is named in a trial file, with its spec"
+            f"'{name}' is not a ty.TextGame or ty.ToolGame. "
+            "Any other environment is named in a trial file, with its spec"
         )
     elif Path(name).is_dir() or Path(name).exists() or Path(name).suffix or os.sep in name:
         path = Path(name) / "trial.yaml" if Path(name).is_dir() else Path(name)
@@ -135,8 +136,8 @@ def _bundled(name: str) -> TrialParams:
     return TrialParams.load(GAMES / name / "trial.yaml")
 
 
-def _text_game(kind: Any, target: Any, config: dict[str, Any]) -> TrialParams:
-    """Returns the parameters of a trial of the `TextGame` class `kind`, which the user gave as `target`."""
+def _declared_game(kind: Any, target: Any, config: dict[str, Any]) -> TrialParams:
+    """Returns the parameters of a trial of the declared game `kind`, which the user gave as `target`."""
     spec = spec_of_game(kind)
     # A class that can be imported is recorded as module:Class, so that a replay finds it.
     if kind.__module__ != "__main__" and getattr(sys.modules.get(kind.__module__), kind.__qualname__, None) is target:

@@ -1,0 +1,375 @@
+"""Defines `ToolGame`, the class that the author of a task with tools subclasses."""
+
+import json
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
+from typing import Any, TypeVar
+
+from trialyard import pb
+from trialyard.errors import ContractError, InputError, brief, describe
+from trialyard.service.actor import Unavailable
+from trialyard.service.declared_game import DeclaredGame
+from trialyard.service.environment import ServedTrial, Step, Trial
+from trialyard.service.tools.functions import MethodTool, Tool
+from trialyard.service.tools.mcp_server import Address
+from trialyard.service.tools.scores import Scores, named_scores
+from trialyard.service.tools.toolset import Caller, awaited, toolset_of
+from trialyard.spec.schema_spec import JUDGE, schema_spec
+from trialyard.spec.spaces.chat_space import VIEW_SCHEMA, Reply, View, reply_schema, view_text, write_call
+from trialyard.spec.spec import Spec, compiled
+from trialyard.spec.tasks import SCORES
+
+Resource = TypeVar("Resource")
+
+AGENT = "agent"
+USER = "user"
+_TASK = "task"
+_GREETING = "Hi! How can I help you today?"  # what a user who speaks first answers
+_SILENCE = "(no words)"
+_MOST_CALLS = 100  # of one reply, so that its results fit in a step
+_END = Tool(
+    "end_conversation",
+    "End the conversation, once your request has been dealt with or cannot be.",
+    {"type": "object", "properties": {}, "additionalProperties": False},
+)
+_USER_RULES = (
+    "You are the user in a conversation with an assistant. Write only the user's next message, and use only the facts "
+    f"below. When there is nothing more to ask for, call the tool {_END.name}."
+)
+
+
+class TaskError(Exception):
+    """An exception in a game's own method, with its task. It is no `Error`, so that its traceback is logged."""
+
+
+class ToolGame(DeclaredGame):
+    """A task in which an agent calls tools, talks, and is scored. It needs no .proto and no trial file.
+
+    A subclass's docstring is the agent's instructions. Write `start` and `score`, and mark each tool with `@ty.tool`.
+    Tools need the extra `tools`. Any of the methods may be `async def`. The agent's seat is "agent". Its first reply
+    without a call is its final answer, unless the game has a user: see `user_brief`.
+
+    Example:
+        class Sums(ty.ToolGame):
+            '''Answer with the number alone.'''
+
+            def start(self, task):
+                return task["question"]
+
+            @ty.tool
+            def add(self, a: int, b: int) -> int:
+                '''Add two numbers.'''
+                return a + b
+
+            def score(self, answer):
+                return answer == self.task["answer"]
+
+        params = ty.game(Sums, task={"question": "What is 2 + 3?", "answer": "5"})
+
+    Attributes:
+        task: The task's row, of which each trial has its own copy.
+        trial: The `Trial`, with its `rng` and its `config`.
+        max_replies: The number of the agent's replies after which the game is scored and truncated. Default: 50.
+        max_output: The most characters of one result. The middle of a longer one is cut, and marked. Default: 16,000.
+        mcp_servers: The MCP servers whose tools are offered too. Each is a URL, or a command that is started for each
+            trial. A class that names any is not `replayable`, unless it says so itself. They need the extra `mcp`.
+        judges: The names of seats that only watch and give feedback.
+        settings: The fields of `trial.config` that hold for all tasks, each with its default, as in a `TextGame`.
+        response_timeout: The seconds allowed for `start`, and for all the calls of one reply. Default: 600.
+    """
+
+    task: dict[str, Any]
+    trial: Trial
+    max_replies: int = 50
+    max_output: int = 16_000
+    mcp_servers: Sequence[Address] = ()
+    cooperative = True
+    deals_teams = False
+    response_timeout = 600
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if vars(cls).get("mcp_servers") and "replayable" not in vars(cls):
+            cls.replayable = False
+
+    def start(self, task: dict[str, Any]) -> str | Awaitable[str | None] | None:
+        """Sets the task up.
+
+        Args:
+            task: The task's row, which is also `self.task`.
+
+        Returns:
+            The opening message to the agent. In a game with a user, None lets the user write it.
+        """
+        raise NotImplementedError(f"{type(self).__name__} needs a start method")
+
+    def user_brief(self, task: dict[str, Any]) -> str | Awaitable[str]:
+        """Writes the private brief of a simulated user. A game that has this method has a second seat, "user".
+
+        The agent's replies without calls then go to the user, who answers them or ends the conversation.
+
+        Args:
+            task: The task's row. `start` has been called before.
+
+        Returns:
+            Who the user is, what it wants and what it knows. The agent never sees this.
+        """
+        raise NotImplementedError
+
+    def score(self, answer: str) -> Any:
+        """Scores the task, when the conversation is over or has reached a step limit.
+
+        Args:
+            answer: The agent's last reply that had no calls, or the answer given to `finish`. Without one it is "".
+
+        Returns:
+            A truth value, a number, or a dictionary of named ones. The main score is the one named "success", or else
+            the first. It is the agent's reward and, if it is a truth value, its win or loss. Without this method, the
+            game has no scores.
+        """
+        raise NotImplementedError
+
+    def finish(self, answer: str | None = None) -> None:
+        """Ends the conversation after the tool that is running. The later calls of the same reply are not made.
+
+        Args:
+            answer: The answer that `score` is given. Default: the agent's last reply that had no calls.
+        """
+        self.__is_finished = True
+        if answer is not None:
+            self.__answer = answer
+
+    async def enter(
+        self, resource: AbstractAsyncContextManager[Resource] | AbstractContextManager[Resource]
+    ) -> Resource:
+        """Opens a resource, such as a `Sandbox`, and closes it when the trial ends in any way.
+
+        Args:
+            resource: A context manager, async or plain.
+
+        Returns:
+            The value that `with` would give.
+        """
+        if isinstance(resource, AbstractAsyncContextManager):
+            return await self.__resources.enter_async_context(resource)
+        return self.__resources.enter_context(resource)
+
+    async def call(self, name: str, /, **arguments: Any) -> str:
+        """Calls a tool from the game's own code, as `score` may do to read the state of an MCP server.
+
+        Args:
+            name: The tool's name.
+            **arguments: Its arguments, as JSON values.
+
+        Returns:
+            All of the tool's output. The call is not recorded, and the agent does not see it.
+
+        Raises:
+            ToolError: The tool has refused the call.
+        """
+        return await self.__caller.output(name, arguments)
+
+    async def reset(self, trial: Trial) -> Step:
+        """Calls `start`, and asks whoever speaks first. A subclass does not override it.
+
+        Args:
+            trial: The trial to play.
+
+        Returns:
+            The step of tick 0.
+        """
+        # The private names are mangled, since a subclass keeps its own state on the same object.
+        self.trial = trial
+        self.task = json.loads(trial.config.task)
+        self.__trial = trial
+        self.__task_id = self.task.get("id")
+        self.__tick = 0
+        self.__replies = 0
+        self.__answer = ""
+        self.__is_finished = False
+        self.__views: dict[str, View] = {}
+        self.__resources = AsyncExitStack()
+        if isinstance(trial, ServedTrial):
+            trial.resources = self.__resources
+        self.__caller = Caller(self, self.max_output)
+        await self.__caller.connect(self.__resources)
+
+        kind = type(self)
+        has_user = _has(kind, "user_brief")
+        opening = await self.__run("start", self.task)
+        if not (isinstance(opening, str) or (opening is None and has_user)):
+            raise ContractError(f"start must return the opening message, not {brief(opening)}")
+        self.__brief = await self.__write_brief(opening) if has_user else ""
+        if opening is None:
+            return self.__show(self.__to_user(_GREETING), _GREETING)
+        return self.__show({AGENT: {"text": opening}}, opening)
+
+    async def step(self, actions: dict[str, Any]) -> Step:
+        """Answers a reply's calls, or passes its text on, or ends the game. A subclass does not override it.
+
+        Args:
+            actions: The reply of the seat that was asked.
+
+        Returns:
+            The next step, which has the scores if it is the last.
+        """
+        self.__tick += 1
+        speaker = self.__asked
+        reply = actions.get(speaker) or {"text": "", "calls": []}  # an optional seat may have given none
+        views = await self.__hear_agent(reply) if speaker == AGENT else self.__hear_user(reply)
+        happened = _for_judges(speaker, reply, views.get(AGENT, {}))
+        is_at_limit = self.__replies >= self.max_replies or self.__tick == self.__trial.max_steps
+        step = self.__show(views, happened)
+        if self.__is_finished or is_at_limit:
+            step.done = self.__is_finished
+            step.truncated = not self.__is_finished
+            await self.__add_scores(step)
+        return step
+
+    def text(self, name: str) -> str | None:
+        """Describes what a seat has just been told.
+
+        Args:
+            name: The seat's name.
+
+        Returns:
+            The latest message to the seat, or the results of its calls.
+        """
+        return view_text(self.__views.get(name, {}))
+
+    async def __hear_agent(self, reply: Reply) -> dict[str, View]:
+        self.__replies += 1
+        if not reply["calls"]:
+            self.__answer = reply["text"]
+            if _has(type(self), "user_brief"):
+                return self.__to_user(reply["text"])
+            self.__is_finished = True
+            return {}
+        results = []
+        for number, call in enumerate(reply["calls"]):
+            if self.__is_finished:
+                results.append(self.__caller.refusal(call, "it was not called, since the conversation had ended"))
+            elif number >= _MOST_CALLS:
+                results.append(self.__caller.refusal(call, f"a reply may have {_MOST_CALLS} calls at most"))
+            else:
+                results.append(await self.__caller.answer(call))
+        return {AGENT: {"results": results}}
+
+    def __hear_user(self, reply: Reply) -> dict[str, View]:
+        if any(call["name"] == _END.name for call in reply["calls"]):
+            self.__is_finished = True
+            return {}
+        if reply["calls"]:
+            reason = f"your only tool is {_END.name}"
+            self.__replies += 1  # or a user who only makes wrong calls would never reach a limit
+            return {USER: {"results": [self.__caller.refusal(call, reason) for call in reply["calls"]]}}
+        return {AGENT: {"text": reply["text"] if reply["text"].strip() else _SILENCE}}
+
+    def __to_user(self, text: str) -> dict[str, View]:
+        """Returns the user's next view, of which the first has its brief."""
+        view = {"brief": self.__brief} if self.__brief else {}
+        self.__brief = ""
+        return {USER: {**view, "text": text if text.strip() else _SILENCE}}
+
+    async def __write_brief(self, opening: str | None) -> str:
+        own = await self.__run("user_brief", self.task)
+        if not isinstance(own, str):
+            raise ContractError(f"user_brief must return a string, not {brief(own)}")
+        said = "" if opening is None else f"\n\nYou have opened the conversation with this message:\n{opening}"
+        return f"{_USER_RULES}\n\n{own}{said}"
+
+    def __show(self, views: dict[str, View], happened: str) -> Step:
+        """Returns a step that asks the seat with a new view, and tells the judges what has happened."""
+        self.__asked = next(iter(views), "")
+        judges = {seat.name: {"text": happened} for seat in self.__trial.actors if seat.actor_class == JUDGE}
+        self.__views = {**views, **judges}
+        return Step(self.__views)
+
+    async def __add_scores(self, step: Step) -> None:
+        if not _has(type(self), "score"):
+            return
+        returned = await self.__run("score", self.__answer)
+        try:
+            scores: Scores = named_scores(returned)
+        except ContractError as error:
+            raise ContractError(f"{self.__of_task('score')}: {error}") from None
+        main = next(iter(scores.values()))
+        step.info = {SCORES: scores}
+        step.rewards = {AGENT: float(main)}
+        if isinstance(main, bool):
+            step.outcomes = {AGENT: "win" if main else "loss"}
+
+    async def __run(self, method: str, argument: Any) -> Any:
+        """Calls one of the subclass's methods. An error in it names the task."""
+        try:
+            return await awaited(getattr(type(self), method)(self, argument))
+        except Unavailable:
+            raise
+        except Exception as error:
+            raise TaskError(f"{self.__of_task(method)} raised {describe(error)}") from error
+
+    def __of_task(self, method: str) -> str:
+        return method if self.__task_id is None else f"for the task {brief(self.__task_id)}, {method}"
+
+    @classmethod
+    def _declare(cls) -> Spec:
+        has_user = _has(cls, "user_brief")
+        cls._check_declared([AGENT, USER] if has_user else [AGENT])
+        kind: Any = cls
+        tools = toolset_of(kind).tools.values()
+        _check_class(cls, tools)
+        config = {_TASK: "{}", **cls.settings}
+        wire = compiled(schema_spec([], VIEW_SCHEMA, judges=cls.judges, config=config)).wire
+        spec = pb.Spec()
+        spec.CopyFrom(wire)
+        spec.task_field = _TASK
+        player, judge = wire.actor_classes
+        del spec.actor_classes[:]
+        del spec.seats[:]
+        for name, own_tools in {AGENT: tools, USER: [_END]}.items():
+            if name == AGENT or has_user:
+                spec.actor_classes.append(_chat_class(player, name, own_tools))
+                spec.seats.add(name=name, actor_class=name)
+        spec.actor_classes.append(judge)
+        spec.seats.extend(wire.seats)
+        return Spec(spec)
+
+
+def _has(game: type, method: str) -> bool:
+    """Returns whether a game has written one of the methods that are optional."""
+    return getattr(game, method) is not getattr(ToolGame, method)
+
+
+def _check_class(game: type[ToolGame], tools: Iterable[Tool]) -> None:
+    """Refuses a class whose methods or attributes would break the game."""
+    for tool in tools:
+        if isinstance(tool, MethodTool) and hasattr(ToolGame, tool.attribute):
+            advice = f'give the method another name, and mark it @ty.tool(name="{tool.name}")'
+            raise InputError(f"the tool '{tool.name}' replaces ToolGame.{tool.attribute}: {advice}")
+    if not _has(game, "start"):
+        raise InputError("there is no method start(self, task), which returns the opening message")
+    if _TASK in game.settings:
+        raise InputError(f"'{_TASK}' cannot be the name of a setting")
+    for name in ("max_replies", "max_output"):
+        if type(getattr(game, name)) is not int or getattr(game, name) < 1:
+            raise InputError(f"{name} is a whole number of 1 or more, not {getattr(game, name)!r}")
+
+
+def _chat_class(template: pb.ActorClass, name: str, tools: Iterable[Tool]) -> pb.ActorClass:
+    """Returns the actor class of a seat that talks and may call these tools."""
+    actor_class = pb.ActorClass()
+    actor_class.CopyFrom(template)
+    actor_class.name = name
+    actor_class.simulated = name == USER
+    actor_class.action_schema = json.dumps(reply_schema([vars(tool) for tool in tools]))
+    actor_class.chat.SetInParent()
+    for tool in tools:
+        actor_class.chat.tools.add(name=tool.name, description=tool.description, parameters=json.dumps(tool.parameters))
+    return actor_class
+
+
+def _for_judges(speaker: str, reply: Mapping[str, Any], view: View) -> str:
+    """Describes a reply and the results of its calls."""
+    lines = [f"{speaker}: {reply['text']}"] if reply["text"] else []
+    lines += [f"{speaker} calls {write_call(call)}" for call in reply["calls"]]
+    return "\n".join([*lines, view_text({"results": view.get("results", ())})]).strip()
