@@ -44,6 +44,12 @@ class _Keyboard:
 _keyboard = _Keyboard()
 
 
+def _help_for(seat: ty.Seat) -> str:
+    if not seat.action_space:
+        return _JUDGE_HELP
+    return _HELP if seat.action_space.tools is None else "Type `quit` to give up."
+
+
 def _show(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
@@ -58,7 +64,7 @@ class Human(ty.Actor):
         self._is_judge = seat.spec.actor_classes[seat.actor_class].gives_feedback and seat.action_space is None
         _show(f"\nYou are '{seat.name}' in trial '{seat.trial_id}'.\n{seat.rules}".rstrip())
         if seat.action_space or self._is_judge:
-            _show(_HELP if seat.action_space else _JUDGE_HELP)
+            _show(_help_for(seat))
 
     async def act(self, turn: ty.Turn) -> Any:
         """Asks for a move until the person gives a legal one, so that a typo does not count against the seat."""
@@ -72,7 +78,7 @@ class Human(ty.Actor):
                 if line is None or line.lower() == "quit":
                     raise ty.Forfeit("the input ended" if line is None else "the player gave up")
                 try:
-                    if line.startswith("say "):
+                    if line.startswith("say ") and space.tools is None:
                         to, _, text = line.removeprefix("say ").strip().partition(" ")
                         turn.seat.send(text, to)
                         continue

@@ -22,7 +22,6 @@ from trialyard.agents.judge import Judge
 from trialyard.agents.options import check_flags, check_number
 from trialyard.agents.text import grading
 from trialyard.agents.text.conversation import (
-    DEFAULT_HISTORY_TOKENS,
     Conversation,
     History,
     asking_again,
@@ -31,6 +30,8 @@ from trialyard.agents.text.conversation import (
 from trialyard.agents.text.prompts import DEFAULT_SYSTEM, MOVE_ALONE, system_prompt, write_move
 from trialyard.agents.text.talk import Inbox, Said, how_to_talk, send_all
 from trialyard.agents.text.thoughts import without_thoughts
+from trialyard.agents.text.views import tools_of
+from trialyard.agents.tool_loop import ToolLoop, as_completion
 from trialyard.errors import MalformedTurnError, describe
 from trialyard.limits import PAYLOAD_MIB
 
@@ -58,7 +59,7 @@ class ReplyingActor(ty.Actor):
 
     # The defaults stand here, so that a user's subclass need not call __init__.
     _system = DEFAULT_SYSTEM
-    _history_tokens = DEFAULT_HISTORY_TOKENS
+    _history_tokens: int | None = None
     _retries = 5
     _timeout = 240.0
     _talks = False
@@ -77,7 +78,7 @@ class ReplyingActor(ty.Actor):
         *,
         system: str = _system,
         system_file: str | os.PathLike[str] | None = None,
-        history_tokens: int = _history_tokens,
+        history_tokens: int | None = None,
         attempts: int | None = None,
         retries: int = _retries,
         timeout: float = _timeout,
@@ -85,7 +86,7 @@ class ReplyingActor(ty.Actor):
         hear_feedback: bool = _hears_feedback,
         rubric: str | None = None,
     ) -> None:
-        check_number("history_tokens", history_tokens, int, 0)
+        check_number("history_tokens", history_tokens or 0, int, 0)
         check_number("attempts", 1 if attempts is None else attempts, int, 1)
         check_number("retries", retries, int, 0)
         check_number("timeout", timeout, float, 0.001)
@@ -129,8 +130,12 @@ class ReplyingActor(ty.Actor):
             seat: The actor's seat, which has its name and the game's rules.
 
         Returns:
-            By default the option `system`, the seat's name and the rules. A judge is also told its rubric.
+            By default the option `system`, the seat's name and the rules. A judge is also told its rubric. In a
+            `ToolGame` it is the game's instructions, after `system` if that was given.
         """
+        if self._loops(seat):
+            own = "" if self._system == DEFAULT_SYSTEM else self._system
+            return "\n\n".join(filter(None, [own, seat.rules]))
         if grading.is_judge(seat):
             own = "" if self._system == DEFAULT_SYSTEM else self._system
             return f"{own}\n\n{grading.brief(seat, str(self._rubric or grading.DEFAULT_RUBRIC))}".strip()
@@ -228,10 +233,16 @@ class ReplyingActor(ty.Actor):
             await self._take_recorded_turn(past.turn, own_replies)
         elif past.action is not None and space:
             # Another actor made this move, before a fork. The model is told of it as a move of its own.
-            await self._take_recorded_turn(past.turn, [Completion("text", reply=write_move(space, past.action))])
+            await self._take_recorded_turn(past.turn, [self._as_own_reply(space, past.action)])
             self._unreadable = 0
         else:
             self._history.see(past.turn)
+
+    def _as_own_reply(self, space: ty.Space, action: Any) -> Completion:
+        """Returns the reply with which this actor would have taken an action."""
+        if self._loops(self.seat):
+            return as_completion(action)
+        return Completion("text", reply=write_move(space, action))
 
     async def _take_recorded_turn(self, turn: ty.Turn, replies: list[Completion]) -> None:
         with self._backend.answering(replies):
@@ -281,6 +292,29 @@ class ReplyingActor(ty.Actor):
         """Asks for a move in the subclass's way, and returns the answer to the turn."""
         raise NotImplementedError
 
+    def _loops(self, seat: ty.Seat) -> bool:
+        """Returns whether the actor plays this seat as a tool loop, with `_hear` and `_reply_in_loop`."""
+        return False
+
+    @functools.cached_property
+    def _loop(self) -> ToolLoop:
+        return ToolLoop(tools_of(self.seat) or [])
+
+    def _hear(self, turn: ty.Turn) -> None:
+        self._loop.hear(turn, self._inbox.text())
+        self._inbox.clear()
+
+    async def _reply_in_loop(
+        self, turn: ty.Turn, forms: Callable[[], Forms], **details: Any
+    ) -> ty.Reply | ty.Unreadable:
+        """Sends the request that `forms` builds, and answers the turn with all of its reply."""
+        reply = await self._ask(turn, self._loop, forms)
+
+        def read() -> tuple[Any, list[Said]]:
+            return self._loop.take(reply), []
+
+        return self._answer(read, reply.reply, reply, **details)
+
     def _make_backend(self) -> Backend:
         """Returns the backend that answers this seat's requests, with its time-out and retries."""
         raise NotImplementedError
@@ -299,7 +333,8 @@ class ReplyingActor(ty.Actor):
                 if not history.exchanges:
                     raise error.final from None
                 history.drop((len(history.exchanges) + 1) // 2)
-                self._history_tokens = min(self._history_tokens, estimate_tokens(history.exchanges) or 1)
+                left = estimate_tokens(history.exchanges) or 1
+                self._history_tokens = left if self._history_tokens is None else min(self._history_tokens, left)
             else:
                 completion.left_out = history.left_out
                 return completion

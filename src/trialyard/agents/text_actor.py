@@ -35,7 +35,7 @@ class TextActor(ReplyingActor):
         system: The text that stands before the rules in the system prompt. Default: a brief of one line.
         system_file: The path of a text file that takes the place of `system`. Default: none.
         history_tokens: The most tokens of history in a prompt, at an estimated 4 characters a token. The oldest
-            exchanges go first. Default: 8000.
+            exchanges go first. Default: 8000, and no limit in a `ToolGame`.
         attempts: The unreadable replies in a row after which the seat forfeits, or a judge leaves a move ungraded. The
             game's `max_rejections` applies too. Default: that limit alone, or 3 for a judge or a game that has none.
         retries: The further tries of a request after an outage. Default: 5.

@@ -11,6 +11,7 @@ from trialyard.games.adapters.factory import AdaptedFactory
 from trialyard.runtime.names.resolve import ENVIRONMENT_PREFIXES, find_factory
 from trialyard.runtime.names.targets import adapted_game, load, players
 from trialyard.runtime.shared_engine import store_key
+from trialyard.service.declared_game import is_declared_game
 from trialyard.spec.params import TrialParams, classes_of
 from trialyard.spec.participants import Implementation, is_local
 from trialyard.spec.pool import Pool
@@ -25,7 +26,8 @@ STATE = "state"  # the actor class that a PettingZoo game with share_state shows
 
 def load_game(target: Any) -> TrialParams:
     """Returns the parameters of a bridge's target, which may also be a Gymnasium or PettingZoo environment."""
-    return load(target) if isinstance(target, TrialParams | str | os.PathLike) else adapted_game(target)
+    is_ours = isinstance(target, TrialParams | str | os.PathLike) or is_declared_game(target)
+    return load(target) if is_ours else adapted_game(target)
 
 
 class Setup:

@@ -8,7 +8,7 @@ from typing import Any, Self
 from trialyard.agents.backends.completion import Completion
 from trialyard.agents.options import check_flags, check_number
 from trialyard.agents.reading import Reading
-from trialyard.agents.text.conversation import DEFAULT_HISTORY_TOKENS, Chat, Conversation, asking_again
+from trialyard.agents.text.conversation import Chat, Conversation, asking_again
 from trialyard.agents.text.prompts import (
     DEFAULT_SYSTEM,
     MOVE_ALONE,
@@ -58,7 +58,8 @@ class TextEnv(PickledByArguments):
             first forfeit raises `ty.InputError`.
         system: The text that stands before the rules in the system prompt. The default is a brief of one line.
         history: Whether prompts keep the earlier turns. The default is False. A rejected attempt is always kept.
-        history_tokens: The most tokens of history to keep, at an estimated 4 characters a token. The default is 8000.
+        history_tokens: The most tokens of history to keep, at an estimated 4 characters a token. The default is 8000,
+            and no limit in a `ToolGame`.
         talk: Whether the model may send messages to the other actors. The default is False.
     """
 
@@ -78,11 +79,11 @@ class TextEnv(PickledByArguments):
         forfeit_reward: float | None = None,
         system: str = DEFAULT_SYSTEM,
         history: bool = False,
-        history_tokens: int = DEFAULT_HISTORY_TOKENS,
+        history_tokens: int | None = None,
         talk: bool = False,
     ) -> None:
         check_flags(history=history, talk=talk)
-        check_number("history_tokens", history_tokens, int, 0)
+        check_number("history_tokens", history_tokens or 0, int, 0)
         setup = Setup.for_one(
             target,
             seat,

@@ -3,14 +3,14 @@
 import json
 import re
 from collections import Counter, deque
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import trialyard as ty
-from trialyard.agents.backends.base import Backend, Forms
+from trialyard.agents.backends.base import Backend, Fields, Forms
 from trialyard.agents.backends.completion import Completion, ToolCall
 from trialyard.agents.backends.openai.model import Model
 from trialyard.agents.backends.openai.traits import STRIKES, traits_of
-from trialyard.agents.llm.tool_history import Call, ToolHistory
 from trialyard.agents.llm.tools import Toolbox, calls_in_text
 from trialyard.agents.options import check_flags, check_number
 from trialyard.agents.reading import Reading
@@ -20,10 +20,14 @@ from trialyard.agents.text.prompts import MOVE_ALONE, ask_for_move, situation
 from trialyard.agents.text.replies import as_listed
 from trialyard.agents.text.talk import Said, send_all
 from trialyard.agents.text.thoughts import without_thoughts
-from trialyard.agents.text.views import describe_observation
+from trialyard.agents.text.views import describe_observation, tools_of
+from trialyard.agents.tool_history import Call, ToolHistory
+from trialyard.agents.tool_loop import IN_TEXT, NATIVE
 
 _OPENING = "Play by calling a tool. Its result is what you see next, or why your move was rejected."
 _THINK = "Think briefly about what to do next. Do not call a tool yet."
+_THINK_ALONE = "Think briefly about what to do next. Nobody else sees this. Do not call a tool or reply yet."
+_ACT = "Now call tools, or reply."
 _CALL = "Now call a tool to make your move."
 _CAP = re.compile(r"max_(completion_|output_)?tokens")
 # The names of forms of request, as notes record them.
@@ -41,6 +45,9 @@ class ReActActor(ReplyingActor):
 
     Override `system_prompt`, `prompt` or `result` to change what the model is told.
 
+    In a `ToolGame` it is the plain tool loop of `LLMActor`, with a thought before each reply. It writes its calls as
+    text if the server refuses tools. `prompt` and `result` are not used there.
+
     Args:
         model: The model's name, as its server knows it.
         think: Whether to ask for a thought before each call. False makes one request a move. Default: True.
@@ -49,7 +56,7 @@ class ReActActor(ReplyingActor):
         system: The text that stands before the rules in the system prompt. Default: a brief of one line.
         system_file: The path of a text file that takes the place of `system`. Default: none.
         history_tokens: The most tokens of history in a prompt, at an estimated 4 characters a token. The oldest
-            exchanges go first. Default: 8000.
+            exchanges go first. Default: 8000, and no limit in a `ToolGame`.
         attempts: The unreadable replies in a row after which the seat forfeits, or a judge leaves a move ungraded. The
             game's `max_rejections` applies too. Default: that limit alone, or 3 for a judge or a game that has none.
         retries: The further tries of a request after an outage. Default: 5.
@@ -135,9 +142,14 @@ class ReActActor(ReplyingActor):
     def _make_backend(self) -> Backend:
         return self._model.backend(self._retries, self._timeout)
 
+    def _loops(self, seat: ty.Seat) -> bool:
+        return tools_of(seat) is not None
+
     async def _move(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
         """Plays the next call that waits. The model is asked only if no call of its last reply is left."""
         assert turn.seat.action_space
+        if self._loops(turn.seat):
+            return await self._think_and_reply(turn)
         toolbox = Toolbox(turn.seat.action_space)
         self._history.note_opening(turn, self.prompt(turn))
         if self._played is not None:
@@ -164,6 +176,35 @@ class ReActActor(ReplyingActor):
 
         return self._answer(read_call, written, reply, **details, call=written)
 
+    async def _think_and_reply(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
+        """Takes a turn of a `ToolGame`. The thought goes into the next request alone, and so never to a user."""
+        self._hear(turn)
+        system = self.system_prompt(turn.seat)
+
+        def forms(*added: dict[str, Any]) -> tuple[Fields, Fields]:
+            native = self._loop.request(system)
+            in_text = self._loop.request_in_text(system)
+            return _followed_by(native, added), _followed_by(in_text, added)
+
+        ask = {"role": "user", "content": _THINK_ALONE}
+
+        def thought_forms() -> Forms:
+            native, in_text = forms(ask)
+            no_calls = {"tool_choice": "none"} if "tools" in native else {}
+            return {
+                "thought": {**native, **no_calls, **self._thought_cap},
+                "thought without tools": {**in_text, **self._thought_cap},
+            }
+
+        thought, thinking = await self._think(turn, self._loop, thought_forms)
+        added = [ask, *thinking, {"role": "user", "content": _ACT}] if thinking else []
+        return await self._reply_in_loop(
+            turn, lambda: dict(zip((NATIVE, IN_TEXT), forms(*added), strict=True)), thought=thought
+        )
+
+    def _could_have_asked(self, replies: list[Completion]) -> bool:
+        return not self._loops(self.seat) or [reply.form for reply in replies[-1:]] in ([NATIVE], [IN_TEXT])
+
     async def _get_calls(self, turn: ty.Turn, moves: Toolbox, reading: Reading) -> tuple[Completion, dict[str, Any]]:
         """Asks the model for calls of tools, sends the messages among them, and queues the moves.
 
@@ -172,7 +213,7 @@ class ReActActor(ReplyingActor):
         """
         assert turn.seat.action_space
         toolbox = Toolbox(turn.seat.action_space, turn.seat) if self._talks else moves
-        thought, thinking = await self._think(turn, toolbox)
+        thought, thinking = await self._think(turn, self._history, lambda: self._thought_forms(turn, toolbox))
         details: dict[str, Any] = {"thought": thought, "unsent": []}
         while True:
             reply, calls = await self._decide(turn, toolbox, thinking, reading)
@@ -201,7 +242,15 @@ class ReActActor(ReplyingActor):
             thought = ""
             thinking = []
 
-    async def _think(self, turn: ty.Turn, toolbox: Toolbox) -> tuple[str, Chat]:
+    def _thought_forms(self, turn: ty.Turn, toolbox: Toolbox) -> Forms:
+        ask = [self._position(turn, _THINK)]
+        tools = {"tools": toolbox.definitions, "tool_choice": "none"}
+        return {
+            "thought": {"messages": self._chat(turn, tools=True) + ask, **tools, **self._thought_cap},
+            "thought without tools": {"messages": self._chat(turn, tools=False) + ask, **self._thought_cap},
+        }
+
+    async def _think(self, turn: ty.Turn, history: ToolHistory, forms: Callable[[], Forms]) -> tuple[str, Chat]:
         """Asks for a thought. Returns its text and the chat message that holds it, both empty if there is none."""
         traits = traits_of(turn.seat, self.model)
         if recorded := self._backend.next:  # a replayed turn has a thought exactly if the original had
@@ -210,17 +259,8 @@ class ReActActor(ReplyingActor):
             wants_thought = self._thinks and not traits.refuses_short_cap
         if not wants_thought:
             return "", []
-
-        def forms() -> Forms:
-            ask = [self._position(turn, _THINK)]
-            tools = {"tools": toolbox.definitions, "tool_choice": "none"}
-            return {
-                "thought": {"messages": self._chat(turn, tools=True) + ask, **tools, **self._thought_cap},
-                "thought without tools": {"messages": self._chat(turn, tools=False) + ask, **self._thought_cap},
-            }
-
         try:
-            reply = await self._ask(turn, self._history, forms)
+            reply = await self._ask(turn, history, forms)
         except ty.Unavailable as error:
             if not (error.permanent and _CAP.search(str(error))):
                 raise
@@ -301,6 +341,16 @@ class ReActActor(ReplyingActor):
     def _chat(self, turn: ty.Turn, *, tools: bool) -> Chat:
         """Returns the system prompt and the history, with calls as tool messages or else as plain ones."""
         return self._history.messages(f"{self.system_prompt(turn.seat)}\n\n{_OPENING}", tools=tools)
+
+
+def _followed_by(request: Fields, added: Sequence[dict[str, Any]]) -> Fields:
+    """Returns a request with more messages. Two of the user's in a row are joined, since many templates want that."""
+    messages = list(request["messages"])
+    for message in added:
+        if message["role"] == messages[-1]["role"] == "user":
+            message = {"role": "user", "content": f"{messages.pop()['content']}\n\n{message['content']}"}
+        messages.append(message)
+    return {**request, "messages": messages}
 
 
 def _calls_in(reply: Completion, seat: ty.Seat) -> list[ToolCall]:

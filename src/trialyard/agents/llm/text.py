@@ -2,9 +2,13 @@
 
 from typing import Any
 
+import trialyard as ty
 from trialyard.agents.backends.base import Backend
+from trialyard.agents.backends.completion import Completion
 from trialyard.agents.backends.openai.model import Model
+from trialyard.agents.text.views import tools_of
 from trialyard.agents.text_actor import TextActor
+from trialyard.agents.tool_loop import NATIVE
 
 
 class LLMActor(TextActor):
@@ -14,6 +18,9 @@ class LLMActor(TextActor):
     model's move is what follows the last `<Action>` of its reply. In a judge's seat it grades moves.
 
     Override `system_prompt`, `prompt` or `read` to change what is asked, or how the reply is read.
+
+    In a `ToolGame` it is a plain tool loop, with native calls and one request a step. It is asked in text there too if
+    it overrides `prompt` or `read`, or has one of the options `talk` and `images`.
 
     Args:
         model: The model's name, as its server knows it.
@@ -25,7 +32,7 @@ class LLMActor(TextActor):
         system: The text that stands before the rules in the system prompt. Default: a brief of one line.
         system_file: The path of a text file that takes the place of `system`. Default: none.
         history_tokens: The most tokens of history in a prompt, at an estimated 4 characters a token. The oldest
-            exchanges go first. Default: 8000.
+            exchanges go first. Default: 8000, and no limit in a `ToolGame`.
         attempts: The unreadable replies in a row after which the seat forfeits, or a judge leaves a move ungraded. The
             game's `max_rejections` applies too. Default: that limit alone, or 3 for a judge or a game that has none.
         retries: The further tries of a request after an outage. Default: 5.
@@ -76,3 +83,18 @@ class LLMActor(TextActor):
 
     def _make_backend(self) -> Backend:
         return self._model.backend(self._retries, self._timeout)
+
+    def _loops(self, seat: ty.Seat) -> bool:
+        has_own_words = type(self).prompt is not TextActor.prompt or type(self).read is not TextActor.read
+        return tools_of(seat) is not None and not (has_own_words or self._talks or self._sees_images)
+
+    async def _move(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
+        if not self._loops(turn.seat):
+            return await super()._move(turn)
+        self._hear(turn)
+        return await self._reply_in_loop(turn, lambda: {NATIVE: self._loop.request(self.system_prompt(turn.seat))})
+
+    def _could_have_asked(self, replies: list[Completion]) -> bool:
+        if self._loops(self.seat):
+            return [reply.form for reply in replies] == [NATIVE]
+        return super()._could_have_asked(replies)

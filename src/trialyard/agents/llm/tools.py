@@ -8,8 +8,8 @@ from typing import Any
 
 import trialyard as ty
 from trialyard.agents.backends.completion import ToolCall
-from trialyard.agents.text.positions import is_in_position
 from trialyard.agents.text.talk import EVERYONE, addressed, listeners
+from trialyard.agents.text.tool_calls import TAG, split_final_tags
 from trialyard.errors import choose_from
 
 _NAME = {"type": "string", "description": "The action's name, as it is listed."}
@@ -156,8 +156,8 @@ class Toolbox:
 
 def calls_in_text(text: str) -> list[ToolCall]:
     """Returns the calls that a server left in the text: the <tool_call> tags that end it, or all of a JSON reply."""
-    tagged = list(re.finditer(r"(?s)<tool_call>(.*?)(?:</tool_call>|\Z)", text))
-    candidates = _final_tags(text, tagged) if tagged else [re.sub(r"^```\w*|```$", "", text.strip())]
+    tagged = TAG in text
+    candidates = split_final_tags(text)[1] if tagged else [re.sub(r"^```\w*|```$", "", text.strip())]
     calls = []
     for written in candidates:
         try:
@@ -171,18 +171,6 @@ def calls_in_text(text: str) -> list[ToolCall]:
         arguments = call.get("arguments", call.get("parameters", {}))
         calls.append(ToolCall(call["name"], arguments if isinstance(arguments, str) else json.dumps(arguments)))
     return calls
-
-
-def _final_tags(text: str, tagged: list[re.Match[str]]) -> list[str]:
-    """Returns the contents of the unbroken run of <tool_call> tags that ends a text. Others are only mentioned."""
-    contents: list[str] = []
-    end = len(text)
-    for tag in reversed(tagged):
-        if text[tag.end() : end].strip() or not is_in_position(text, tag.start()):
-            break
-        contents.insert(0, tag[1])
-        end = tag.start()
-    return contents
 
 
 def _object(properties: dict[str, Any], required: list[str]) -> dict[str, Any]:

@@ -90,6 +90,7 @@ def _turn_to_json(turn: ty.Turn, prompt: Prompt) -> dict[str, Any]:
         "rejection": turn.rejection,
         "legal_actions": None if legal is None or space is None else list(map(space.to_json, legal)),
         "action_schema": space.schema() if space else None,
+        **({} if not space or space.tools is None else {"tools": space.tools}),
         "prompt": prompt,
         "messages": prompt.messages,
     }

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import trialyard as ty
 from trialyard.agents.text.prompts import ask_for_move_alone
 from trialyard.agents.text.thoughts import without_thoughts
-from trialyard.agents.text.views import describe_observation, is_text
+from trialyard.agents.text.views import describe_observation, is_text, tools_of
 
 Chat = list[dict[str, Any]]
 _Exchange = TypeVar("_Exchange")
@@ -27,6 +27,8 @@ class History(Generic[_Exchange]):
         self._first_seen: str | None = None
         self.left_out = 0
         """The number of exchanges that have been dropped because the history was too long."""
+        self.is_conversation = False
+        """Whether its views have only what is new, so that by default none may be dropped."""
 
     def see(self, turn: ty.Turn) -> None:
         """Keeps a view that the seat is shown while another seat moves, if that is the first that it is shown."""
@@ -45,8 +47,12 @@ class History(Generic[_Exchange]):
         else:
             self.opening = [self._first_seen, view]
 
-    def trim(self, most_tokens: int) -> None:
-        """Drops the oldest exchanges, until the rest are estimated to have at most so many tokens."""
+    def trim(self, most_tokens: int | None) -> None:
+        """Drops the oldest exchanges, until the rest are estimated to have at most so many tokens, or the default."""
+        if most_tokens is None:
+            if self.is_conversation:
+                return
+            most_tokens = DEFAULT_HISTORY_TOKENS
         while self.exchanges and estimate_tokens(self.exchanges) > most_tokens:
             self.drop(1)
 
@@ -85,6 +91,9 @@ class Conversation(History[Exchange]):
 
     def begin_turn(self, turn: ty.Turn, prompt: str) -> None:
         """Notes the opening view and, without `remembers`, forgets the last move unless it was rejected."""
+        if tools_of(turn.seat) is not None:  # each view of a conversation has only what is new
+            self._remembers = True
+            self.is_conversation = True
         if self._remembers or not shows_whole_position(turn):
             self.note_opening(turn, prompt)
         self.opening = self.opening or []  # so that no later view is taken for the opening
@@ -94,7 +103,7 @@ class Conversation(History[Exchange]):
 
     def messages(self, system: str, heard: str, prompt: str) -> Chat:
         """Returns the chat to send: the system prompt, the exchanges so far, and the present prompt."""
-        chat = [{"role": "system", "content": system}]
+        chat = [{"role": "system", "content": system}] if system or not self.is_conversation else []
         for place, past in enumerate([*self.exchanges, Exchange(heard, prompt, "")]):
             asked = past.prompt if place else self.reminded(past.prompt)
             chat += [{"role": "user", "content": past.heard + asked}, {"role": "assistant", "content": past.reply}]

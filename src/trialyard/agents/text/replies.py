@@ -12,6 +12,7 @@ from typing import Any
 import trialyard as ty
 from trialyard.agents.text.positions import ACTION, SENTENCE_END, is_in_position
 from trialyard.agents.text.thoughts import may_only_mention_thought, without_thoughts
+from trialyard.agents.text.tool_calls import read_reply_with_calls
 from trialyard.agents.text.views import is_text
 
 _NO_MOVE = "the reply has no <Action> followed by a move"
@@ -41,6 +42,8 @@ def read_move(reply: str, turn: ty.Turn, *, strict: bool = False, unclear: str |
     """
     space = turn.seat.action_space
     assert space
+    if space.tools:
+        return space.from_json(read_reply_with_calls(_raw_words(reply, unclear)))
     if space.is_raw:
         return space.from_json(_raw_words(reply, unclear))
     if strict:

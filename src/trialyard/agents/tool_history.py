@@ -1,4 +1,4 @@
-"""Keeps what `react:` has said and been told, and writes that as the messages of its next request."""
+"""Keeps what a model that calls tools has said and been told, and writes that as the messages of its next request."""
 
 import json
 import re
