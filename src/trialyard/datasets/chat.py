@@ -8,14 +8,15 @@ from types import SimpleNamespace
 from typing import Any
 
 from trialyard import pb
-from trialyard.agents.backends.completion import Completion, is_models_note
+from trialyard.agents.backends.completion import Completion, ToolCall, is_models_note
 from trialyard.agents.text.conversation import Chat, Conversation
 from trialyard.agents.text.prompts import DEFAULT_SYSTEM, question, system_prompt, write_move
+from trialyard.agents.tool_loop import ToolLoop, as_completion
 from trialyard.client.client import Client, session_of
 from trialyard.client.history import Parts, legal_actions_in
-from trialyard.client.results import ActorResult, TrialResult
+from trialyard.client.results import ActorResult, TrialResult, simulated_seats
 from trialyard.datasets.decisions import Decision, aids_of, context_of, decisions_in
-from trialyard.datasets.model_turns import ModelTurn, model_turns
+from trialyard.datasets.model_turns import ModelTurn, as_message, model_turns
 from trialyard.datasets.reading import TrialReading
 from trialyard.datasets.rows import origin
 from trialyard.datasets.selection import Selection
@@ -99,6 +100,13 @@ async def _decisions(record: Parts, trial: TrialResult, actors: list[ActorResult
                 yield decision
 
 
+def _has_view(decision: Decision) -> bool:
+    """Returns whether the record has all that a decision's prompt is written from."""
+    if isinstance(_history_for(decision), ToolLoop):
+        return True
+    return aids_of(decision).HasField("text") and aids_of(decision).HasField("legal_actions")
+
+
 def _is_inherited(decision: Decision) -> bool:
     return decision.tick < (decision.trial.fork_tick or 0)
 
@@ -122,7 +130,7 @@ async def examples_in(
                 has_models = True
             elif decision.played_by != DEFAULT:
                 has_others |= decision.played_by in wanted and not _is_inherited(decision)
-                has_views &= aids_of(decision).HasField("text") and aids_of(decision).HasField("legal_actions")
+                has_views &= _has_view(decision)
     turns_at = defaultdict[tuple[str, int], list[ModelTurn]](list)  # by seat and tick
     if has_models:
         by_seat = await model_turns(session.record(trial.id), trial, actors)
@@ -135,9 +143,11 @@ async def examples_in(
         record = session.record(trial.id)
     try:
         async with aclosing(_decisions(record, trial, actors)) as decisions:
-            conversations = defaultdict[str, Conversation](lambda: Conversation(remembers=False))
+            conversations: dict[str, Conversation | ToolLoop] = {}
             async for decision in decisions:
                 name = decision.actor.name
+                if name not in conversations:
+                    conversations[name] = _history_for(decision)
                 for example in _examples(decision, turns_at.pop((name, decision.tick), []), conversations[name]):
                     if decision.played_by in wanted:
                         yield example
@@ -171,8 +181,17 @@ async def other_moves(
         ]
 
 
+def _history_for(decision: Decision) -> Conversation | ToolLoop:
+    """Returns the empty history that `llm:` would keep in a decision's seat."""
+    space = context_of(decision).actor_class.action_space
+    return ToolLoop(space.tools) if space and space.tools is not None else Conversation(remembers=False)
+
+
 def _as_turn(example: Example) -> ModelTurn:
-    completion = Completion(IN_OUR_WORDS, example.prompt, reply=example.reply["content"])
+    calls = [ToolCall(**call["function"]) for call in example.reply.get("tool_calls", ())]
+    completion = Completion(
+        IN_OUR_WORDS, example.prompt, example.tools, reply=example.reply["content"], tool_calls=calls
+    )
     return ModelTurn(
         tick=example.decision.tick,
         completion=completion,
@@ -180,10 +199,11 @@ def _as_turn(example: Example) -> ModelTurn:
         problem=None,
         bad_messages=[],
         effect=(str(example.decision.action), []),
+        is_one_action=True,
     )
 
 
-def _examples(decision: Decision, turns: list[ModelTurn], conversation: Conversation) -> Iterator[Example]:
+def _examples(decision: Decision, turns: list[ModelTurn], conversation: Conversation | ToolLoop) -> Iterator[Example]:
     """Yields a decision's examples: a model's accepted moves and messages, or another actor's move in its words.
 
     A move that was a later call of a model's reply has no example, since it had no prompt of its own.
@@ -198,11 +218,31 @@ def _examples(decision: Decision, turns: list[ModelTurn], conversation: Conversa
                 bad_messages=turn.bad_messages,
                 reward=decision.reward if turn.is_move else 0.0,
             )
-    if not is_models_note(decision.note):
-        # The conversation must see even a move that is left out, since that move's view may be the first.
+    # The history must see even a move that is left out, since later prompts may hold its view.
+    if isinstance(conversation, ToolLoop):
+        example = _in_a_tool_loop(decision, conversation)
+    elif not is_models_note(decision.note):
         example = _in_a_models_words(decision, conversation)
-        if not (decision.rejected or _is_inherited(decision)):
-            yield example
+    if not (is_models_note(decision.note) or decision.rejected or _is_inherited(decision)):
+        yield example
+
+
+def _in_a_tool_loop(decision: Decision, loop: ToolLoop) -> Example:
+    """Returns a reply in a `ToolGame` with the request that `llm:` would have sent for it."""
+    _, rules = context_of(decision)
+    turn: Any = SimpleNamespace(observation=decision.observation, rejection=None)
+    loop.hear(turn)
+    request = loop.request("" if decision.actor.name in simulated_seats(decision.trial) else rules)
+    completion = as_completion(decision.action)
+    loop.add_reply(completion)
+    return Example(
+        decision=decision,
+        prompt=request["messages"],
+        reply=as_message(completion, completion.tool_calls),
+        tools=request.get("tools", []),
+        bad_messages=[],
+        reward=decision.reward,
+    )
 
 
 def _in_a_models_words(decision: Decision, conversation: Conversation) -> Example:

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
-from trialyard.agents.backends.completion import Completion, is_models_note
+from trialyard.agents.backends.completion import Completion, ToolCall, is_models_note
 from trialyard.agents.llm.tools import Toolbox
 from trialyard.agents.reading import STRUCTURED
 from trialyard.agents.text.conversation import Chat
@@ -36,6 +36,8 @@ class ModelTurn:
     reward: float = 0.0
     later_problem: str | None = None
     """The reason that a later call of the same reply was not accepted."""
+    is_one_action: bool = False
+    """Whether all the calls of the reply are one action, as in a conversation."""
 
     @property
     def is_accepted(self) -> bool:
@@ -57,23 +59,28 @@ class ModelTurn:
         Unless `whole`, it has only the first of its calls that make moves, since later ones may have been rejected.
         """
         completion = self.completion
-        message: dict[str, Any] = {"role": "assistant", "content": completion.reply}
-        if completion.reasoning:
-            message["reasoning_content"] = completion.reasoning
         calls = completion.tool_calls
-        if self.is_move and not whole:
+        if self.is_move and not (whole or self.is_one_action):
             moves = [call for call in calls if call.name != completion.message_tool]
             calls = [call for call in calls if not any(call is later for later in moves[1:])]
-        if calls:
-            message["tool_calls"] = [
-                {
-                    "id": f"reply{index:04}",
-                    "type": "function",
-                    "function": {"name": call.name, "arguments": call.arguments},
-                }
-                for index, call in enumerate(calls)
-            ]
-        return message
+        return as_message(completion, calls)
+
+
+def as_message(completion: Completion, calls: list[ToolCall]) -> dict[str, Any]:
+    """Returns a reply as an assistant's message, with these of its calls."""
+    message: dict[str, Any] = {"role": "assistant", "content": completion.reply}
+    if completion.reasoning:
+        message["reasoning_content"] = completion.reasoning
+    if calls:
+        message["tool_calls"] = [
+            {
+                "id": f"reply{index:04}",
+                "type": "function",
+                "function": {"name": call.name, "arguments": call.arguments},
+            }
+            for index, call in enumerate(calls)
+        ]
+    return message
 
 
 @dataclass
@@ -153,6 +160,7 @@ class _Seat:
                 problem=own_problem,
                 bad_messages=self._bad_messages(completion.prompt, ends_with_thought, follows_unclear),
                 effect=effect if is_move else None,
+                is_one_action=bool(space and space.tools is not None),
             )
             self.turns.append(turn)
             if is_move or completion.only_talks:  # only these replies stay in the history

@@ -9,7 +9,7 @@ from trialyard import pb
 from trialyard.client.client import Client, session_of
 from trialyard.client.filters import resume_from, seats_called, trial_filter, unasked_property
 from trialyard.client.history import Parts
-from trialyard.client.results import ActorResult, TrialResult, wire_of
+from trialyard.client.results import ActorResult, TrialResult, simulated_seats, wire_of
 from trialyard.client.scoring import forfeits
 from trialyard.client.scoring.finding import SuccessFilter
 from trialyard.client.scoring.tries import is_outage, is_stopped
@@ -150,11 +150,18 @@ class Selection:
                         yield trial, succeeded
 
     def _seats(self, trial: TrialResult, succeeded: Collection[str] | None) -> list[ActorResult]:
-        """Returns a trial's players that pass the filters by actor, outcome and success."""
+        """Returns a trial's players that pass the filters by actor, outcome and success.
+
+        A simulated seat passes only if the filter names it: by its seat, or by an actor that no other seat has.
+        """
+        seats = seats_called(trial, self.actor)
+        simulated = simulated_seats(trial)
+        is_asked_for = self.actor is not None and all(seat.name in simulated for seat in seats)
         return [
             seat
-            for seat in seats_called(trial, self.actor)
+            for seat in seats
             if not seat.observer
+            and (is_asked_for or seat.name not in simulated)
             and self.outcome in (None, seat.outcome)
             and (succeeded is None or seat.name in succeeded)
         ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Self
 
-from trialyard.client.results import ActorResult, TrialInfo, TrialResult, fault_of
+from trialyard.client.results import ActorResult, TrialInfo, TrialResult, fault_of, simulated_seats
 from trialyard.record.run_properties import FIXED, SETTINGS
 from trialyard.values import EndReason, Outcome
 
@@ -59,9 +59,10 @@ class Part:
 
 
 def contested(trial: TrialInfo) -> list[ActorResult]:
-    """Returns a trial's players, without those that its evaluation has fixed."""
+    """Returns a trial's players, without the simulated ones and those that its evaluation has fixed."""
     has_fixed_seats = FIXED in trial.properties and SETTINGS in trial.properties
-    fixed = json.loads(trial.properties[FIXED]) if has_fixed_seats else ()
+    fixed = json.loads(trial.properties[FIXED]) if has_fixed_seats else []
+    fixed += simulated_seats(trial)
     return [actor for actor in trial.actors if not (actor.observer or actor.name in fixed)]
 
 
