@@ -1,11 +1,24 @@
 """Backends answer an actor's requests: a user's `ask`, a model's server, or an agent behind a URL.
 
-Time-outs, retries, billing, the cache and replay are each written once, as a `Wrapper` around any backend.
+Each further feature is a `Wrapper` around a backend. Time-outs and retries are in `trying.py`, and every backend gets
+replay from `ReplyingActor`. Prices, token budgets, the limit on concurrent requests and the cache are in `openai/`, and
+only `Model.backend` there adds them.
 
 A provider that has OpenAI's chat API needs no backend of its own. Add its ways of refusing to `openai/failures.py`, and
 the fields of its replies to `openai/response.py`.
 
-To add a backend, subclass `Backend` of `base.py`: set `name`, and write `complete`, and `redact` if it has credentials.
-Return it from `_make_backend` in a subclass of `TextActor`, wrapped by `_with_retries`. Register that actor's prefix in
-`ACTOR_PREFIXES` in `runtime/names/resolve.py`. `agents/remote/http.py` is a short example.
+To add a provider with an API of its own, with `agents/remote/http.py` as a short example:
+
+1. Subclass `Backend` of `base.py`. Set `name`, write `complete`, and write `redact` if there are credentials.
+2. In `complete`, send `request.fields["messages"]`, and return `Completion(request.form, reply=...)`. Set its tokens
+   and its `cost` too, since reports and a run's cost limit count only what is set there.
+3. Raise `RequestError` for a failure that another try may mend. It is tried again whatever its `kind`, which only
+   `openai/` reads. For a failure such as a wrong key, raise `ty.Unavailable` with `permanent=True`.
+4. Subclass `TextActor`, and return `self._with_retries(backend)` from `_make_backend`. The constructor's first argument
+   is the text after the prefix, and it passes `**options` on. If a library is needed, call `require` there, and add an
+   extra to `pyproject.toml`.
+5. Register the actor's prefix in `ACTOR_PREFIXES` in `runtime/names/resolve.py`.
+6. Add the prefix wherever `llm` is listed by hand: `WHAT_HELP` in `cli/options.py`, `_TYPED` in `ui/catalogue.py` if
+   the page may seat it, `_add_named` in `_util/sources.py`, which would take it for a module's name, and
+   `docs/reference/command-line.md`.
 """
