@@ -72,8 +72,8 @@ class SharedLoop(asyncio.SelectorEventLoop):
     def run_here(self, call: Callable[..., object], *arguments: Any) -> None:
         """Borrows the loop, and runs `call` on the caller's thread as if it were on the loop.
 
-        It then runs the callbacks that were passed to `call_next` meanwhile, and those that they pass in turn. Raises
-        ContractError if the caller is on this loop already.
+        It then runs the callbacks that were passed to `call_next` meanwhile, and those that they pass in turn. Any
+        beyond `_MOST_CALLS` are left to the loop's thread. Raises ContractError if the caller is on this loop already.
         """
         outer = _get_running_loop()
         if outer is self:

@@ -184,6 +184,6 @@ class Waits:
             self.next_check = now
 
     def postpone(self, seconds: float) -> None:
-        """Lengthens every wait."""
+        """Lengthens the waits for participants to come and for anything to happen. No `Deadline` is moved."""
         self.active_at += seconds
         self._postponed += seconds

@@ -99,7 +99,11 @@ def end_for(name: str, end: pb.End) -> pb.End:
 
 
 def kept_note(params: pb.TrialParams) -> str:
-    """Returns a sentence on why a training loop's trial may not play the same again, to append to an error, or ""."""
+    """Returns a sentence to append to an error, on why a training loop's trial may not play the same again.
+
+    The reason is that its environment was kept from earlier episodes, or was reset with no seed. Any other trial gives
+    an empty string.
+    """
     if params.reset.continues:
         return ". Its environment was kept from earlier episodes, and the record holds only its np_random from them"
     is_unseeded = params.reset.HasField("seed") and not params.reset.seed

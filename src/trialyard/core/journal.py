@@ -19,7 +19,7 @@ class TrialListener(Protocol):
 
 
 class Journal:
-    """The latest entries of a trial's record, and the listeners who follow them."""
+    """Holds a trial's new entries until the recorder takes them, and tells listeners of each one as it comes."""
 
     __slots__ = ("_taken", "entries", "listeners", "longest_note")
 

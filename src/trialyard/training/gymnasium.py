@@ -251,7 +251,7 @@ class GymnasiumVectorEnv(PickledByArguments, VectorEnv):
 
     @property
     def games(self) -> list[Any]:
-        """Each copy's Gymnasium or PettingZoo environment, or None for each unless there is one in this process."""
+        """The Gymnasium or PettingZoo environment behind each copy, or None where it has none in this process."""
         return [copy.game for copy in self._batch.copies.all]
 
     def reset(

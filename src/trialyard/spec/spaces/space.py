@@ -113,7 +113,7 @@ class Space(ABC):
         """
 
     def to_text(self, value: Any, *, by_name: bool = True) -> str:
-        """Returns a value's name, or else the shortest text that `from_text` reads back.
+        """Returns a value's name, or else a text that `from_text` reads back.
 
         Args:
             value: A value of this space.

@@ -55,7 +55,10 @@ def make_locked(path: Path, *, folder: bool = False) -> Lock:
 
 @contextlib.contextmanager
 def if_free(path: Path, kind: int = fcntl.LOCK_SH) -> Iterator[bool]:
-    """Yields whether a lock of this kind can be taken on a path at once. If so, it is held until the block ends."""
+    """Yields whether a lock of this kind can be taken on a path at once. If so, it is held until the block ends.
+
+    A path that does not exist counts as free, and nothing is then held.
+    """
     with contextlib.ExitStack() as stack:
         is_free = True
         try:
