@@ -62,7 +62,21 @@ def blocks(page):
     return re.findall(r"(?ms)^```(\w+)\n(.*?)^```", PAGES[page].read_text())
 
 
+def shop_model(request):
+    """Plays both seats of the shop. As the agent, it cancels the first order that it is told of, and never looks."""
+    messages = request["messages"]
+    if len(request["tools"]) == 1:
+        order = re.search(r"[A-C]\d", messages[0]["content"])[0]
+        return calls(("end_conversation", {})) if messages[-1]["content"] == "Done." else f"It is {order}."
+    if messages[-1]["role"] == "tool":
+        return "Done."
+    order = re.search(r"[A-C]\d", messages[-1]["content"])
+    return calls(("cancel", {"order": order[0], "reason": "late"})) if order else "Which order?"
+
+
 def model(request):
+    if re.search("'name': '(cancel|end_conversation)'", str(request.get("tools"))):
+        return shop_model(request)
     if "<Grade" in str(request):
         return '<Grade to="seller" score="1">Fine</Grade>'
     if "bicycle" in str(request):
@@ -223,6 +237,9 @@ def test_a_pages_examples_run(page, tmp_path, spawn, request):
     if page in NEED_SERVICES:
         for module in ("orchestrator", "environment_service", "agent_service"):
             reader.start(sys.executable, "-m", f"{module}.main")
+    if page == "tool-games":
+        shutil.copy(ROOT / "examples/shop/tasks.jsonl", tmp_path)
+        assert blocks(page)[0][1] == "# shop.py\n" + (ROOT / "examples/shop/shop.py").read_text()
     if page == "plugging-in":
         reader.shell("trialyard serve trial.yaml --actor mine=my_agent:Mine --port 9003")
     if page == "agents":
