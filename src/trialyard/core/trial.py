@@ -893,6 +893,10 @@ class TrialMachine:
             # Even an optional seat ends the trial here: the environment has given its instance up.
             if not self.over:
                 self._end(faults.blame(self.seats[failure.seat], pb.END_REASON_ACTOR_FAILED, detail), now)
+        elif failure.cause and sender is self.environment:
+            end = faults.blame(sender, pb.END_REASON_ENVIRONMENT_FAILED, detail)
+            end.cause = failure.cause[: faults.LONGEST_CAUSE]
+            self.end_or_drop(sender, end, now)
         else:  # the sender's own error
             raise ViolationError(detail)
 

@@ -25,6 +25,7 @@ from trialyard.service.instance_task import InstanceTask
 from trialyard.service.threads import on_threads
 from trialyard.service.weights_cache import CachedVersion
 from trialyard.spec.spec import CompiledSpec
+from trialyard.spec.tasks import SCORE_ERROR, ScoreError
 
 Work = Generator[Awaitable[Any], Any, None]
 
@@ -198,6 +199,8 @@ class Instance:
             failure.cause = wire_text(error.cause)
         elif isinstance(error, MalformedTurnError):
             failure.kind = pb.Failure.KIND_FOREIGN_OBSERVATION
+        elif isinstance(error, ScoreError):
+            failure.cause = SCORE_ERROR
         elif self.errors_are_outages:
             failure.kind = pb.Failure.KIND_UNAVAILABLE
         self.give_up(failure)

@@ -9,6 +9,14 @@ from trialyard.spec.document import plain
 
 SCORES = "task_scores"
 """The key of a step's `info` that has the named scores, each a truth value or a number. The main one is first."""
+ANSWER = "task_answer"
+"""The key of the last step's `info` that has the answer given to `finish`, if one was given."""
+SCORE_ERROR = "score_error"
+"""The cause of a game whose scorer has failed."""
+
+
+class ScoreError(Exception):
+    """A scorer's failure. It is no `Error`, so that its traceback is logged."""
 
 
 def task_as_json(task: Any) -> str:

@@ -147,7 +147,7 @@ async def test_a_scorer_that_fails_names_its_task_and_is_no_success(embedded, re
 
     result, _ = await play(embedded, ty.game(Broken, task=TASK).with_actors(Cancels))
     assert (result.end.reason, result.scores, result.actors[0].outcome) == ("environment_failed", {}, None)
-    assert "for the task 't1', score" in result.end.detail
+    assert "for the task 't1', score" in result.end.detail and result.end.cause == "score_error"
 
 
 def with_tool(function, **members):

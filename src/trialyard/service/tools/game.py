@@ -10,14 +10,14 @@ from trialyard.errors import ContractError, InputError, brief, describe
 from trialyard.service.actor import Unavailable
 from trialyard.service.declared_game import DeclaredGame
 from trialyard.service.environment import ServedTrial, Step, Trial
-from trialyard.service.tools.functions import MethodTool, Tool
+from trialyard.service.tools.functions import MethodTool, Tool, as_output
 from trialyard.service.tools.mcp_server import Address
 from trialyard.service.tools.scores import Scores, named_scores
 from trialyard.service.tools.toolset import Caller, awaited, toolset_of
 from trialyard.spec.schema_spec import JUDGE, schema_spec
 from trialyard.spec.spaces.chat_space import VIEW_SCHEMA, Reply, View, reply_schema, view_text, write_call
 from trialyard.spec.spec import Spec, compiled
-from trialyard.spec.tasks import SCORES
+from trialyard.spec.tasks import ANSWER, SCORES, ScoreError
 
 Resource = TypeVar("Resource")
 
@@ -138,6 +138,7 @@ class ToolGame(DeclaredGame):
         self.__is_finished = True
         if answer is not None:
             self.__answer = answer
+            self.__info[ANSWER] = as_output("finish", answer)  # any other answer is in the record already
 
     async def enter(
         self, resource: AbstractAsyncContextManager[Resource] | AbstractContextManager[Resource]
@@ -186,6 +187,7 @@ class ToolGame(DeclaredGame):
         self.__tick = 0
         self.__replies = 0
         self.__answer = ""
+        self.__info: dict[str, Any] = {}  # of the last step
         self.__is_finished = False
         self.__views: dict[str, View] = {}
         self.__resources = AsyncExitStack()
@@ -224,6 +226,7 @@ class ToolGame(DeclaredGame):
             step.done = self.__is_finished
             step.truncated = not self.__is_finished
             await self.__add_scores(step)
+            step.info = self.__info
         return step
 
     def text(self, name: str) -> str | None:
@@ -292,9 +295,9 @@ class ToolGame(DeclaredGame):
         try:
             scores: Scores = named_scores(returned)
         except ContractError as error:
-            raise ContractError(f"{self.__of_task('score')}: {error}") from None
+            raise ScoreError(f"{self.__of_task('score')}: {error}") from None
         main = next(iter(scores.values()))
-        step.info = {SCORES: scores}
+        self.__info[SCORES] = scores
         step.rewards = {AGENT: float(main)}
         if isinstance(main, bool):
             step.outcomes = {AGENT: "win" if main else "loss"}
@@ -306,7 +309,8 @@ class ToolGame(DeclaredGame):
         except Unavailable:
             raise
         except Exception as error:
-            raise TaskError(f"{self.__of_task(method)} raised {describe(error)}") from error
+            kind = ScoreError if method == "score" else TaskError
+            raise kind(f"{self.__of_task(method)} raised {describe(error)}") from error
 
     def __of_task(self, method: str) -> str:
         return method if self.__task_id is None else f"for the task {brief(self.__task_id)}, {method}"
