@@ -16,7 +16,7 @@ Where to look next, as in `help(ty.Actor)`:
     Describe a trial      game, TrialParams, Spec
     Run trials            embedded or connect, which give a Client or a BlockingClient
     Read what happened    TrialResult, Tick
-    Compare agents        evaluate
+    Compare agents        evaluate, and score for stored games
     Train                 GymnasiumEnv, ParallelEnv, AECEnv, TextEnv, Pool
     Make datasets         decisions, episodes, export
     Run servers           serve, orchestrate, Security
@@ -65,13 +65,18 @@ if TYPE_CHECKING:
     from trialyard.evaluation.reporting.report import AgentReport as AgentReport
     from trialyard.evaluation.reporting.report import Estimate as Estimate
     from trialyard.evaluation.reporting.report import Evaluation as Evaluation
+    from trialyard.evaluation.reporting.report import GameScores as GameScores
     from trialyard.evaluation.reporting.report import GroupReport as GroupReport
+    from trialyard.evaluation.reporting.report import NamedScore as NamedScore
     from trialyard.evaluation.reporting.report import NoResult as NoResult
     from trialyard.evaluation.reporting.report import PairingReport as PairingReport
+    from trialyard.evaluation.reporting.report import Rescoring as Rescoring
     from trialyard.evaluation.reporting.report import ScoreReport as ScoreReport
     from trialyard.evaluation.reporting.report import Tally as Tally
     from trialyard.evaluation.reporting.report import TaskAgentReport as TaskAgentReport
     from trialyard.evaluation.reporting.report import TaskReport as TaskReport
+    from trialyard.evaluation.rescoring.runner import score as score
+    from trialyard.evaluation.rescoring.stored_game import StoredGame as StoredGame
     from trialyard.evaluation.runner import evaluate as evaluate
     from trialyard.runtime.connection import connect as connect
     from trialyard.runtime.connection import embedded as embedded
@@ -153,6 +158,7 @@ _MODULES = {
     "Evaluation": "evaluation.reporting.report",
     "Feedback": "values",
     "Forfeit": "service.actor",
+    "GameScores": "evaluation.reporting.report",
     "GroupReport": "evaluation.reporting.report",
     "GymnasiumEnv": "training.gymnasium",
     "GymnasiumVectorEnv": "training.gymnasium",
@@ -161,6 +167,7 @@ _MODULES = {
     "LLMActor": "agents.llm.text",
     "LimitError": "errors",
     "Message": "values",
+    "NamedScore": "evaluation.reporting.report",
     "NoResult": "evaluation.reporting.report",
     "NotFoundError": "errors",
     "Note": "client.history",
@@ -174,6 +181,7 @@ _MODULES = {
     "Pool": "spec.pool",
     "ReActActor": "agents.llm.react",
     "Reply": "service.actor",
+    "Rescoring": "evaluation.reporting.report",
     "SB3VecEnv": "training.sb3",
     "ScoreReport": "evaluation.reporting.report",
     "Seat": "service.actor",
@@ -185,6 +193,7 @@ _MODULES = {
     "Spec": "spec.spec",
     "Step": "service.environment",
     "StoreError": "errors",
+    "StoredGame": "evaluation.rescoring.stored_game",
     "Tally": "evaluation.reporting.report",
     "TaskAgentReport": "evaluation.reporting.report",
     "TaskReport": "evaluation.reporting.report",
@@ -216,6 +225,7 @@ _MODULES = {
     "export": "datasets.export",
     "game": "runtime.names.targets",
     "orchestrate": "runtime.orchestrator",
+    "score": "evaluation.rescoring.runner",
     "serve": "runtime.service",
     "threaded": "service.threads",
     "tool": "service.tools.functions",

@@ -131,6 +131,6 @@ def test_an_evaluation_takes_a_judge_with_options_and_reports_its_grades_and_cos
     (tmp_path / "trial.yaml").write_text(TABLE_FILE.read_text() + seat)
     command = ["eval", tmp_path, "--actor", "a=helpers:One", "--actor", "b=helpers:One", "--trials", 2]
     printed = trialyard(*command, *[] if in_file else ["--judge", judge]).stdout
-    assert "cost 6 in all, 6 of it for judges" in printed and printed.count("7.000") == 2
+    assert "cost 6 in all, 6 of it for 'judy'." in printed and printed.count("7.000") == 2
     assert server.requests[0]["model"] == "m" and "Up to 10" in str(server.requests[0])
     assert "the game has 1 judge" in trialyard(*command, "--judge", "random", "--judge", "random", status=2).stderr

@@ -77,6 +77,8 @@ def shop_model(request):
 def model(request):
     if re.search("'name': '(cancel|end_conversation)'", str(request.get("tools"))):
         return shop_model(request)
+    if asked := re.search(r"(GRADE \w+: )VALUE", str(request)):
+        return asked[1] + "pass"
     if "<Grade" in str(request):
         return '<Grade to="seller" score="1">Fine</Grade>'
     if "bicycle" in str(request):

@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 from answer_games import evaluate
 from commands import json_lines, trialyard
+from scored_games import Marked, marked
 
 import trialyard as ty
 
@@ -132,3 +133,53 @@ def test_an_agent_gains_nothing_by_crashing_the_run_again_and_again(tmp_path):
         trialyard(*command, cwd=tmp_path, status=9, new_process=True)
     (report,) = json_lines(trialyard(*command, cwd=tmp_path))
     assert report["no_result"] == [{"why": "restarted", "whose": None, "games": 2}]
+
+
+GOOD = {"success": True, "polite": True, "profit": 5}
+BAD = {"success": False, "polite": False, "profit": -1000}
+
+
+@pytest.mark.usefixtures("no_retry_pause")
+@pytest.mark.parametrize("way", ["forfeit", "crash", "filter", "outage", "words that break the scorer", {"other": 0}])
+def test_no_score_looks_better_for_a_game_that_lacks_it(way):
+    def own(last, **options):
+        return marked(GOOD, GOOD, {**GOOD, "profit": 3}, last, retries=0, store=":memory:", **options).agents[0]
+
+    played, failed, priced = own(BAD), own(way), own(way, worst={"profit": -1000})
+    for name in ("success", "polite"):
+        assert (failed.scores[name].mean, failed.scores[name].lacking) == (played.scores[name].mean, 1) == (0.75, 1)
+        assert failed.scores[name].interval[0] <= played.scores[name].interval[0]
+    # The lowest profit that was seen is 3, so neither that nor 0 could stand in for the -1000 that was dodged.
+    assert (failed.scores["profit"].mean, failed.scores["profit"].interval) == (None, None)
+    assert priced.scores["profit"].mean == played.scores["profit"].mean == -246.75
+    assert priced.scores["profit"].interval[0] <= played.scores["profit"].interval[0]
+
+
+def test_a_truth_value_that_is_bad_cannot_be_hidden_by_failing():
+    clean, leaky = {"success": True, "leaked": False}, {"success": True, "leaked": True}
+    played = marked(*[clean] * 4, *[leaky] * 16).agents[0].scores["leaked"]
+    says = [*[clean] * 4, *["forfeit"] * 16]
+    assert marked(*says, name="r").agents[0].scores["leaked"].interval[1] == played.interval[1]
+    assert marked(*says, name="r", worst={"leaked": True}).agents[0].scores["leaked"].mean == played.mean == 0.8
+
+
+@pytest.mark.parametrize("own", ["forfeit", {"success": True}])
+def test_to_lack_the_chosen_score_loses_to_any_value_of_it(own):
+    class Poor(ty.Actor):
+        def act(self, turn):
+            return json.dumps(BAD)
+
+    assert marked(own, others=[Poor], success="profit").pairings[0].score == 0
+
+
+@pytest.mark.usefixtures("no_retry_pause")
+def test_to_break_the_scorer_earns_no_second_try_where_a_game_cannot_be_continued():
+    class Once(Marked):
+        replayable = False
+
+    class Lucky(ty.Actor):
+        def act(self, turn):
+            return "words" if turn.seat.trial_id.endswith("-0") else "true"
+
+    (own,) = ty.evaluate(ty.game(Once, task={"say": "Go."}), [Lucky], trials=2).agents
+    assert (own.success_rate, own.failed_tries) == (0, {"score_error": 2})

@@ -1,24 +1,12 @@
 """The command `trialyard eval`, which compares agents or scores one agent."""
 
-import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from trialyard.cli import options
+from trialyard.cli import options, reports
 from trialyard.cli.interrupts import clean_up_on_sigterm
-from trialyard.cli.terminal import say, say_json, warn
-
-if TYPE_CHECKING:
-    from trialyard.evaluation.reporting.report import Evaluation
-
-
-def _read_ks(_context: object, _parameter: object, text: str) -> list[int]:
-    """Reads the value of --pass-at: whole numbers, with commas or spaces between them."""
-    try:
-        return [int(word) for word in text.replace(",", " ").split()]
-    except ValueError:
-        raise click.BadParameter(f"write whole numbers, such as 1,5, and not '{text}'") from None
+from trialyard.cli.terminal import warn
 
 
 def _read_fixed(_context: object, _parameter: object, texts: tuple[str, ...]) -> dict[str, str | None]:
@@ -70,19 +58,8 @@ def _read_fixed(_context: object, _parameter: object, texts: tuple[str, ...]) ->
 @click.option(
     "--repeats", type=click.IntRange(1), default=1, metavar="N", help="Play each task on N seeds. Default: 1."
 )
-@click.option("--pass-at", metavar="K,K", default="", callback=_read_ks, help="Report pass@k and pass^k for these k.")
-@click.option("--by", multiple=True, metavar="COLUMN", help="Break the results down by this column of the tasks.")
-@click.option(
-    "--success-return", type=float, metavar="R", help="A success is a return of R or more. Default: it is a win."
-)
+@reports.options
 @click.option("--stop-early", is_flag=True, help="Stop a pairing once a sequential test has decided it.")
-@click.option(
-    "--gate",
-    type=float,
-    metavar="MARGIN",
-    help="Exit with 3 unless the first actor's score is shown to be 0.5 - MARGIN or more. For one actor, this is "
-    "the success rate to show.",
-)
 @click.option(
     "--retries",
     type=click.IntRange(0),
@@ -121,7 +98,6 @@ def evaluate(
     from tqdm import tqdm
 
     from trialyard._util.logs import show_logs
-    from trialyard.cli.evaluation_text import render
     from trialyard.client.client import DEFAULT_CONCURRENCY
     from trialyard.evaluation import runner
     from trialyard.evaluation.planning.versions import each_version
@@ -171,13 +147,7 @@ def evaluate(
         except KeyboardInterrupt:
             warn(f"\nTo go on, run the same command with --name {name}")
             raise
-    if as_json:
-        say_json(report.to_json())
-        for warning in report.warnings:
-            warn(f"warning: {warning}")
-    else:
-        say(render(report))
-    sys.exit(_exit_status(report))
+    reports.print_and_exit(report, as_json=as_json)
 
 
 def _label_of(actor: str) -> str:
@@ -186,15 +156,3 @@ def _label_of(actor: str) -> str:
 
     who = parse_who(actor)
     return who.label or who.implementation
-
-
-def _exit_status(report: "Evaluation") -> int:
-    """Returns 3 if a whole run failed its gate, 1 if games are missing or had faults, and otherwise 0."""
-    from trialyard.client.scoring.tries import GAME_ERROR
-
-    if report.passes_gate is False and not report.missing:
-        return 3
-    if report.missing or not report.trials or GAME_ERROR in report.set_aside:
-        return 1
-    has_faults = any(agent.timeouts or agent.failures or GAME_ERROR in agent.failed_tries for agent in report.agents)
-    return 1 if has_faults else 0

@@ -1,7 +1,9 @@
 """Formats an evaluation's report as text for the terminal."""
 
+import itertools
+
 from trialyard.cli.terminal import LEAST_PAUSE_SHOWN, table
-from trialyard.evaluation.reporting.conclusions import conclusions, estimate_text, heading, worst_tasks
+from trialyard.evaluation.reporting.conclusions import conclusions, estimate_text, heading, shown_scores, worst_tasks
 from trialyard.evaluation.reporting.report import AgentReport, Evaluation, PairingReport, ScoreReport, Tally
 
 _PLOT_WIDTH = 41  # odd, so that a score of 0.5 has a character of its own
@@ -17,10 +19,13 @@ def render(report: Evaluation) -> str:
         sections.append(_strengths_table(report, agents))
     if not report.versus and (report.tasks or not report.pairings):
         sections.append(_successes_table(report, agents))
+    sections.append(_scores_table(report, [], [([], agents)]))
     sections.append(_dealt_table("team", {agent.label: agent.by_team for agent in agents}))
     sections.append(_dealt_table("role", {agent.label: agent.by_role for agent in agents}))
     for column in dict.fromkeys(group.column for group in report.groups):
         sections.append(_breakdown_table(report, column))
+        groups = [([group.value or "-"], group.agents) for group in report.groups if group.column == column]
+        sections.append(_scores_table(report, [column], groups))
     if report.by_task:
         sections.append(_tasks_table(report))
     sections.append(_conduct_table(agents))
@@ -150,6 +155,23 @@ def _success_cells(report: Evaluation, agent: AgentReport) -> list[str]:
     for rate in pass_rates:
         cells.append(estimate_text(rate.value, rate.interval, ".3f") if rate else "-")
     return cells
+
+
+def _scores_table(report: Evaluation, header: list[str], groups: list[tuple[list[str], list[AgentReport]]]) -> str:
+    """Returns each agent's mean of each named score, or an empty string if none is shown.
+
+    Each group of agents comes with its first cells, which `header` names.
+    """
+    names = shown_scores(report)
+    shows_lacking = any(score.lacking for agent in report.agents for score in agent.scores.values())
+    rows = []
+    for cells, agents in groups:
+        for name, agent in itertools.product(names, agents):
+            if score := agent.scores.get(name):
+                mean = estimate_text(score.mean, score.interval, ".3f" if score.is_truth else ".4g")
+                rows.append([*cells, name, agent.label, mean, *([score.lacking] if shows_lacking else [])])
+    lacking = ["games without it"] if shows_lacking else []
+    return table([*header, "score", "agent", "mean", *lacking], rows) if rows else ""
 
 
 def _dealt_table(kind: str, scores_by_agent: dict[str, dict[str, ScoreReport]]) -> str:

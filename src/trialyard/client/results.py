@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from math import isfinite
 from typing import TYPE_CHECKING, Any
 
 from trialyard import pb
@@ -143,7 +144,10 @@ class TrialInfo:
     def scores(self) -> dict[str, bool | float]:
         """The scores that a `ToolGame` has given, by name and with the main one first. It may be empty."""
         scores = self.info.get(SCORES)
-        return dict(scores) if isinstance(scores, dict) else {}
+        if not isinstance(scores, dict):
+            return {}
+        # Any environment may have put anything under that key.
+        return {name: value for name, value in scores.items() if isinstance(value, int | float) and isfinite(value)}
 
     @property
     def trial_config(self) -> dict[str, Any]:

@@ -70,6 +70,8 @@ def _may_have_stalled(part: Part, other: Part) -> bool:
 
     To have lasted may be better than that, or only a way around the same end.
     """
+    if part.goes_by_score or other.goes_by_score:  # a task is scored at its step limit too
+        return False
     if part.fault or other.fault or part.points is not None or part.result.end.reason != EndReason.TRUNCATED:
         return False
     if other.points is not None:
@@ -86,6 +88,8 @@ def compare_head_to_head(own: Part, other: Part, *, by_return: bool) -> Comparis
         score = _score((not own.fault,), (not other.fault,))
     elif splits_a_team(own.players):
         score = None  # a shared team's result says nothing of either agent
+    elif own.new_scores is not None:
+        score = _score(own.standing, other.standing)
     elif by_return or (not has_outcomes and own.result.end.reason == EndReason.COMPLETED):
         score = _score((own.mean_return,), (other.mean_return,))
     elif has_outcomes:
@@ -137,6 +141,8 @@ def _standings(part: Part, *, by_return: bool) -> dict[str, Standing] | None:
         return {
             name: (0,) if own.seats[0].label in at_fault else (1, or_half(own.points)) for name, own in alone.items()
         }
+    if part.new_scores is not None:
+        return {name: own.standing for name, own in alone.items()}
     if by_return:
         return {name: (0,) if own.fault else (1, own.mean_return) for name, own in alone.items()}
     if reason == EndReason.COMPLETED or part.only(part.players).points is not None:

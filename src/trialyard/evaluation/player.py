@@ -1,6 +1,7 @@
 """Plays an evaluation's missing games, and takes them up again after outages."""
 
 import asyncio
+import itertools
 from collections import Counter
 from collections.abc import Callable
 from contextlib import aclosing
@@ -76,16 +77,21 @@ class Player:
     async def _play_wave(self, wave: list[Match], total: int) -> bool:
         """Plays one try of each match, and returns whether the run may go on.
 
-        It may not after an outage that trying again would not mend, or when the budget is spent.
+        It may not after an outage that trying again would not mend, or when the budget is spent. It raises
+        UnknownScoreError if the games show that the report's options name a score which they do not have.
         """
         is_permanent = False
         tries = [self._next_try(match) for match in wave]
-        async with aclosing(self._play(self._plan.trials_for(tries, self._deals))) as results:
+        # A score that no game has is likely a slip. The games in play go on, since they may have it, and are paid for.
+        trials = self._plan.trials_for(tries, self._deals)
+        trials = itertools.takewhile(lambda _: self._scores.unknown_score is None, trials)
+        async with aclosing(self._play(trials)) as results:
             async for result in results:
                 self._add(result)
                 is_permanent |= permanent_outage(result) is not None
                 if self._progress:
                     self._progress(min(self._settled, total), total)
+        self._scores.check_score_names()
         return not (is_permanent or (self._budget and self._budget.stopped_by))
 
     def _next_try(self, match: Match) -> Try:

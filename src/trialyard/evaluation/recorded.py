@@ -92,5 +92,7 @@ def reporting_of(trial: TrialInfo) -> Reporting:
         pass_at=tuple(stored.get("pass_at", ())),
         by=tuple(stored.get("by", ())),
         success_return=stored.get("success_return"),
+        success=stored.get("success"),
+        worst=tuple(map(tuple, stored.get("worst", ()))),
         alike_seats=tuple(map(tuple, stored.get("alike_seats", ()))),
     )

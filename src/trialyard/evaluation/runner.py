@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
@@ -20,13 +20,15 @@ from trialyard.errors import InputError
 from trialyard.evaluation.planning.fixed import Fixed, FixedSeats
 from trialyard.evaluation.planning.plan import Agents, Plan
 from trialyard.evaluation.planning.probe import Probe
+from trialyard.evaluation.planning.reporting import reporting_for
 from trialyard.evaluation.planning.setup import Request, check_teams, make_plan
 from trialyard.evaluation.planning.versions import each_version, fixed_versions
 from trialyard.evaluation.player import Player, Progress
+from trialyard.evaluation.recorded import reporting_of
 from trialyard.evaluation.reporting.analysis import build_report
 from trialyard.evaluation.reporting.report import Evaluation
 from trialyard.evaluation.schedule import Reporting
-from trialyard.evaluation.scores import Scores, TaskNames
+from trialyard.evaluation.scores import Scores, TaskNames, UnknownScoreError
 from trialyard.evaluation.tasks.task_set import Tasks, load_tasks
 from trialyard.parallel.running import playing
 from trialyard.record.run_properties import REPORTING, RUN
@@ -58,6 +60,8 @@ def evaluate(
     pass_at: Iterable[int] = (),
     by: str | Iterable[str] = (),
     success_return: float | None = None,
+    success: str | None = None,
+    worst: Mapping[str, float] | None = None,
     max_cost: float | None = None,
     retries: int = 2,
     concurrency: int = DEFAULT_CONCURRENCY,
@@ -99,7 +103,11 @@ def evaluate(
         repeats: The number of seeds on which each task is played. The default is 1.
         pass_at: Each k for which to report pass@k and pass^k, from 1 to `repeats`. By default there is none.
         by: The column or columns of the tasks by which to break the results down. By default there is none.
-        success_return: The least return that counts as a success. By default a success is a win.
+        success_return: The least return that counts as a success. In a game with named scores, it is the least value
+            of the score that decides. By default a success is a win, or a score that is true or 1.
+        success: The name of the score that decides successes and comparisons. The default is the main score.
+        worst: By a score's name, what a game that lacks it counts as. By default that is false for a truth value, and
+            a number then has no mean.
         max_cost: The cost at which the run stops, with that of its stored trials, in the unit of the models' prices. By
             default there is no limit.
         retries: How often a game that meets an outage is tried again without coming any further. The default is 2.
@@ -136,7 +144,7 @@ def evaluate(
     seeds = (seed, params.seed, seed_of_name(name))
     chosen_seed = next(value for value in seeds if value is not None)
     check_seed(chosen_seed)
-    columns = tuple(dict.fromkeys([by] if isinstance(by, str) else by))
+    reporting = reporting_for(gate, pass_at, by, success=success, success_return=success_return, worst=worst)
     request = Request(
         name=name,
         fixed=kept,
@@ -151,10 +159,8 @@ def evaluate(
         by_return=by_return,
         tables=tables,
         repeats=repeats,
-        tasks=() if tasks is None else load_tasks(tasks, kept.params, columns),
-        reporting=Reporting(
-            gate=gate, pass_at=tuple(dict.fromkeys(pass_at)), by=columns, success_return=success_return
-        ),
+        tasks=() if tasks is None else load_tasks(tasks, kept.params, reporting.by),
+        reporting=reporting,
     )
     request.check()
     budget = None if max_cost is None else Budget(max_cost)
@@ -176,6 +182,7 @@ def evaluate(
             earlier = await _stored_tries(client, name)
             for result in earlier:
                 run_scores.add(result)
+            run_scores.check_score_names()
             stored = {match.number for match in plan.schedule.matches if run_scores.is_settled(match)}
             placement = playing(client, plan.samples, concurrency, workers=workers, ray=ray)
             play, width = await stack.enter_async_context(placement)
@@ -183,7 +190,11 @@ def evaluate(
             if budget:
                 play = within(budget, earlier, play)
             player = Player(plan, run_scores, play=play, probe=probe, progress=progress, budget=budget)
-            await player.play_all(retries, width)
+            try:
+                await player.play_all(retries, width)
+            except UnknownScoreError as error:
+                await _unstore_score_names(client, plan, reporting_of(earlier[-1]) if earlier else Reporting())
+                raise InputError(f"{error}. The games so far are kept: to go on, name the run {name}") from None
         scored = {match.number for match in run_scores.needed() if match.number in run_scores.results}
         report = replace(build_report(run_scores), played_now=len(scored - stored))
         if budget and budget.stopped_by:
@@ -204,6 +215,15 @@ async def _stored_tries(client: Client, name: str) -> list[TrialResult]:
     return [
         trial if isinstance(trial, TrialResult) else await client.trial(trial.id).result() for trial in reversed(trials)
     ]
+
+
+async def _unstore_score_names(client: Client, plan: Plan, before: Reporting) -> None:
+    """Puts back a run's earlier choice of scores, so that the page and the filters do not follow a wrong name."""
+    reporting = replace(
+        plan.schedule.reporting, success=before.success, success_return=before.success_return, worst=before.worst
+    )
+    mended = replace(plan, schedule=replace(plan.schedule, reporting=reporting))
+    await _store_reporting(client, mended, await _stored_tries(client, plan.schedule.name))
 
 
 async def _store_reporting(client: Client, plan: Plan, earlier: Sequence[TrialResult]) -> None:

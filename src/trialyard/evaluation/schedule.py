@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 from trialyard.errors import InputError, choose_from
 
@@ -45,13 +46,26 @@ class Reporting:
     pass_at: tuple[int, ...] = ()
     by: tuple[str, ...] = ()
     success_return: float | None = None
+    success: str | None = None
+    """The name of the score that decides, in place of the main one."""
+    worst: tuple[tuple[str, float], ...] = ()
+    """The names of scores, each with what a game that lacks it counts as."""
     alike_seats: tuple[tuple[str, ...], ...] = ()
     """The groups of seats that always shared their return in the games between random actors."""
+
+    @property
+    def score_names(self) -> list[str]:
+        """The scores that these options name."""
+        chosen = [] if self.success is None else [self.success]
+        return chosen + [name for name, _ in self.worst]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
     """A run's settings, and the matches that follow from them. Most fields are the arguments of `evaluate`."""
+
+    can_resume: ClassVar[bool] = True
+    """Whether the games that are missing can still be played."""
 
     name: str
     seats: list[str]

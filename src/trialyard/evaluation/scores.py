@@ -8,18 +8,23 @@ from math import isfinite
 from typing import NamedTuple
 
 from trialyard.client.results import ActorResult, TrialInfo, TrialResult, fingerprints_in, wire_of
-from trialyard.client.scoring.parts import Part, contested
+from trialyard.client.scoring.parts import NamedScores, Part, contested
 from trialyard.client.scoring.tries import Tries, is_orphaned, place_of
 from trialyard.client.spending import lost_cost
 from trialyard.cost.budgets import COST
-from trialyard.errors import Error
+from trialyard.errors import Error, InputError, choose_from
 from trialyard.evaluation.comparison import Comparison, compare_alone, compare_at_table, compare_head_to_head
-from trialyard.evaluation.schedule import MIXED, Match, Pairing, Schedule
+from trialyard.evaluation.schedule import MIXED, Match, Pairing, Reporting, Schedule
 from trialyard.record.run_properties import SETTINGS
+from trialyard.spec.tasks import SCORE_ERROR
 
 Bounds = tuple[float, float]
 """The least and the most that a game may be counted as. They differ where it has no result."""
 NO_RESULT: Bounds = (0.0, 1.0)
+
+
+class UnknownScoreError(InputError):
+    """Raised when an option names a score that no game has."""
 
 
 class TaskNames(NamedTuple):
@@ -44,6 +49,13 @@ class Scores:
         """The number that each match's next try gets."""
         self.costs = defaultdict[str | None, float](float)
         """The cost of all tries, by agent's label. None stands for other seats, such as judges, and lost workers."""
+        self.other_costs = defaultdict[str, float](float)
+        """The cost of those other seats, by the name of the seat, or of the fixed team that it was dealt to."""
+        self.score_errors: dict[int, str] = {}
+        """How the scorer failed, by the number of each match in which it did."""
+        self._score_names: set[str] | None = None  # None until a game has come as far as being scored
+        self._new_scores: dict[int, Mapping[str, NamedScores]] | None = None  # by match, once they replace the games'
+        self._stops: dict[Pairing, int | None] = {}  # where the sequential tests had stopped before that
         self.fingerprints: list[dict[str, str]] = []
         """Each distinct set of fingerprints of the code and options that the tries were played with."""
         self._labels: dict[str, dict[str, str]] = {}  # by a trial's settings: today's label for each that differs
@@ -59,9 +71,12 @@ class Scores:
 
     def add(self, result: TrialResult) -> None:
         """Adds a try, and scores its match if the try settles it. The tries of one match must come in their order."""
-        result = self._with_present_labels(result)
         number, attempt = place_of(result.id)
         self.attempts[number] = max(self.attempts[number], attempt + 1)
+        self.add_to(number, self._with_present_labels(result))
+
+    def add_to(self, number: int, result: TrialResult) -> None:
+        """Adds a try to the match with this number, whatever the try's id."""
         self._add_costs(result)
         if is_orphaned(result):
             self._add_orphan(result)
@@ -72,6 +87,10 @@ class Scores:
         fingerprints = fingerprints_in(result)
         if fingerprints is not None and fingerprints not in self.fingerprints:
             self.fingerprints.append(fingerprints)
+        if tries.cause == SCORE_ERROR:
+            self.score_errors[number] = tries.final.end.detail
+        elif result.end.ok:
+            self._note_names(result.scores)
         # A match that ended with a cause is set aside, unless that is the failure of an agent that played alone.
         # Where agents meet, one may have brought the other's failure about, so that is no win.
         if tries.cause and (self.schedule.versus or not tries.at_fault):
@@ -79,6 +98,56 @@ class Scores:
         if infinite := [actor.name for actor in result.actors if not isfinite(actor.total_reward)]:
             raise Error(f"the return of '{infinite[0]}' in trial '{result.id}' overflowed, so it cannot be compared")
         self.results[number] = tries.final
+
+    def _note_names(self, scores: NamedScores) -> None:
+        if self._score_names is None:
+            self._score_names = set()
+        self._score_names.update(scores)
+
+    @property
+    def unknown_score(self) -> str | None:
+        """A score that the report's options name and no game has, though some have been scored. Otherwise None."""
+        if self._score_names is None:
+            return None
+        return next((name for name in self.schedule.reporting.score_names if name not in self._score_names), None)
+
+    def check_score_names(self) -> None:
+        """Raises UnknownScoreError if there is an `unknown_score`."""
+        if (name := self.unknown_score) is not None:
+            known = choose_from(name, sorted(self._score_names or ()))
+            raise UnknownScoreError(f"no game that was scored has a score '{name}'; {known}")
+
+    def drop_own_scores(self, reporting: Reporting, tasks: Sequence[TaskNames]) -> None:
+        """Forgets the games' own scores, so that `set_scores` can give new ones. The same matches go on counting."""
+        self._stops = {pairing: self.decided_after(pairing) for pairing in self.schedule.pairings}
+        self.schedule = replace(self.schedule, reporting=reporting)
+        self.tasks = tasks
+        self._new_scores = {}
+        self._score_names = None
+
+    def set_scores(self, match: Match, by_label: Mapping[str, NamedScores], error: str = "") -> None:
+        """Gives new scores to the agents of a scored match. `error` says how the scorer failed for any others."""
+        assert self._new_scores is not None
+        self._new_scores[match.number] = by_label
+        for scores in by_label.values():
+            self._note_names(scores)
+        tries = self.tries[match.number]
+        if error:
+            self.score_errors[match.number] = error
+            tries.cause = SCORE_ERROR
+            tries.at_fault = [seat for seat in self.players_in(match) if seat.label not in by_label]
+            if self.schedule.versus:
+                del self.results[match.number]
+        elif self.score_errors.pop(match.number, None):  # only the game's own scorer had failed
+            tries.cause = ""
+            tries.at_fault = []
+
+    def set_aside(self, match: Match, cause: str) -> None:
+        """Takes a match's result away, for a cause that is no agent's."""
+        del self.results[match.number]
+        self.score_errors.pop(match.number, None)
+        self.tries[match.number].cause = cause
+        self.tries[match.number].at_fault = []
 
     def _add_orphan(self, result: TrialResult) -> None:
         """Notices that the run's process has been lost more than once, as when an agent crashes it to undo a move."""
@@ -92,6 +161,9 @@ class Scores:
         for actor in result.actors:
             if COST in actor.usage:
                 self.costs[actor.label if actor.name in agents else None] += actor.usage[COST]
+                if actor.name not in agents:
+                    team = actor.team if actor.team in self.schedule.fixed else None
+                    self.other_costs[team or actor.name] += actor.usage[COST]
         if lost := lost_cost(result):
             self.costs[None] += lost
 
@@ -145,6 +217,8 @@ class Scores:
         """
         if not self.schedule.stop_early:
             return None
+        if pairing in self._stops:
+            return self._stops[pairing]
         from trialyard.evaluation.stats.intervals import ALPHA, first_decision  # only this needs SciPy
 
         least = []
@@ -209,7 +283,16 @@ class Scores:
         """Returns how an agent did in a match. Its seats are found by its label, since the game may have dealt them."""
         players = self.players_in(match)
         seats = [seat for seat in players if seat.label == self.schedule.labels[agent]]
-        return Part(self.results[match.number], players, seats, self.tries[match.number].cause)
+        tries = self.tries[match.number]
+        has_failed = not {seat.name for seat in tries.at_fault}.isdisjoint(seat.name for seat in seats)
+        return Part(
+            self.results[match.number],
+            players,
+            seats,
+            failure=tries.cause if has_failed else "",
+            chosen=self.schedule.reporting.success,
+            new_scores=None if self._new_scores is None else self._new_scores.get(match.number, {}),
+        )
 
     def players_in(self, match: Match) -> list[ActorResult]:
         """Returns the results of a scored match's contested seats."""

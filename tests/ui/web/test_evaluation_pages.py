@@ -11,6 +11,7 @@ from commands import json_lines, trialyard
 from model_server import ModelServer
 from pages import PHONE, call, fits_the_screen
 from playwright.sync_api import expect
+from scored_games import marked
 
 import trialyard as ty
 
@@ -150,3 +151,17 @@ def test_an_estimate_that_lacks_games_is_marked(site, visit):
     expect(page.get_by_text("3 set aside for content_filter (Filtered)")).to_be_visible()
     pairings = page.locator("table", has=page.get_by_role("columnheader", name="No result"))
     expect(pairings.locator("td").last).to_have_text("3")
+
+
+@pytest.mark.slow
+def test_an_evaluation_shows_its_named_scores_and_follows_the_chosen_one(site, visit):
+    says = [{"success": False, "<b>kind</b>": True, "steps": 4}] * 3
+    marked(*says, "forfeit", name="marks", by="level", success="<b>kind</b>", worst={"steps": 12})
+    page = visit(site() + "#/evaluation?name=marks")
+    expect(page.get_by_text("A success is a game in which the score '<b>kind</b>' is true.")).to_be_visible()
+    whole, by_level = (page.locator(f"h2:text-is('{title}') + div tbody tr") for title in ("Scores", "Scores by level"))
+    expect(whole).to_have_text(
+        [re.compile(row) for row in ("^success", "^<b>kind</b>Repeats0.75", r"^stepsRepeats6 .*1$")]
+    )
+    expect(by_level).to_have_count(6)
+    expect(by_level.last).to_contain_text("bstepsRepeats8")

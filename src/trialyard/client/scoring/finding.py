@@ -68,7 +68,9 @@ class _Run:
 
     def __init__(self, results: list[TrialResult]) -> None:
         latest = results[-1].properties
-        least_return = json.loads(latest.get(REPORTING, "{}")).get("success_return")
+        reporting = json.loads(latest.get(REPORTING, "{}"))
+        least_return = reporting.get("success_return")
+        self._chosen = reporting.get("success")
         settings = json.loads(latest[SETTINGS])
         self._is_versus = settings["versus"]
         self._by_return = settings["by_return"]
@@ -88,7 +90,7 @@ class _Run:
             return []
         if self._is_versus:
             return _judge_contest(tries, by_return=self._by_return)
-        part = lone_part(tries)
+        part = lone_part(tries, self._chosen)
         if not part:
             return []
         return [(seat, self._rule_for(number).test(part)) for seat in part.seats]
@@ -101,7 +103,7 @@ class _Run:
         self._games[number].add(result)
         if self._is_versus:
             return
-        if part := lone_part(self._games[number]):
+        if part := lone_part(self._games[number], self._chosen):
             self._rule_for(number).add(part)
 
     def _rule_for(self, number: int) -> SuccessRule:

@@ -1,7 +1,7 @@
-"""Measures how some of a trial's players did: by their faults, outcomes and returns."""
+"""Measures how some of a trial's players did: by their faults, named scores, outcomes and returns."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Self
@@ -13,6 +13,8 @@ from trialyard.values import EndReason, Outcome
 POINTS = {Outcome.WIN: 1.0, Outcome.DRAW: 0.5, Outcome.LOSS: 0.0}
 Standing = tuple[float, ...]
 """A key by which parts are ranked. The greater did better."""
+NamedScores = Mapping[str, bool | float]
+"""Each of a game's scores by its name. The main one is first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +28,32 @@ class Part:
     """The seats among them that make up this part."""
     failure: str = ""
     """What ended the try, if that was no fault by the game's rules and still the agent's own, such as "cut_off"."""
+    chosen: str | None = None
+    """The name of the score that decides, if the user has chosen one. Otherwise the main score does."""
+    new_scores: Mapping[str, NamedScores] | None = None
+    """The scores that replace the trial's own, by agent's label, if it has been scored again."""
+
+    @property
+    def scores(self) -> NamedScores:
+        """Its named scores. After a fault it has none, whatever the game gave."""
+        if self.fault:
+            return {}
+        return self.result.scores if self.new_scores is None else self.new_scores.get(self.seats[0].label, {})
+
+    @property
+    def goes_by_score(self) -> bool:
+        """Whether a named score decides how it did, in place of its outcome and its return."""
+        return self.chosen is not None or self.new_scores is not None or bool(self.result.scores)
+
+    @property
+    def score_name(self) -> str | None:
+        """The name of the score that decides: the chosen one, or else its main one, if it has any."""
+        return self.chosen or next(iter(self.scores), None)
+
+    @property
+    def score(self) -> bool | float | None:
+        """The value of the score that decides, or None if it lacks that."""
+        return self.scores.get(self.score_name or "")
 
     @property
     def fault(self) -> str | None:
@@ -50,7 +78,12 @@ class Part:
 
     @property
     def standing(self) -> Standing:
-        """The key that ranks this part. A fault comes last. Otherwise the outcome decides, and then the return."""
+        """The key that ranks this part. A fault comes last, and so does the lack of the score that decides.
+
+        Where no score decides, the outcome does, and then the return.
+        """
+        if self.goes_by_score:
+            return (0,) if self.score is None else (1, self.score)
         return (0,) if self.fault else (1, or_half(self.points), self.mean_return)
 
     def only(self, seats: Sequence[ActorResult]) -> Self:

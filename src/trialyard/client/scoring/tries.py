@@ -5,6 +5,7 @@
 | by its rules, or by a contested seat's fault       | has its result                                               |
 | with a cause in a contested seat, such as a filter | is over, with a failure of that seat's                       |
 | as the environment fails on one action again       | is over, with a failure of the seats that acted              |
+| as the game's scorer fails                         | is over, with a failure of the contested seats               |
 | with a cause elsewhere                             | is over, and has no result                                   |
 | in an outage, or is stopped                        | is tried again                                               |
 """
@@ -13,9 +14,10 @@ from collections import Counter
 from dataclasses import replace
 
 from trialyard import pb
-from trialyard.client.results import ActorResult, TrialResult, was_stopped, wire_of
+from trialyard.client.results import ActorResult, TrialResult, simulated_seats, was_stopped, wire_of
 from trialyard.client.scoring.parts import Part, contested
 from trialyard.record.run_properties import RESTARTS
+from trialyard.spec.tasks import SCORE_ERROR
 from trialyard.values import ORPHANED, OWN_FAULTS, End, EndReason
 
 GAME_ERROR = "game_error"
@@ -61,7 +63,7 @@ class Tries:
         if is_stopped(result):
             self.earlier.append(result)
         elif end := _end_with_cause(result):
-            self._settle(result, end.cause, [seat for seat in players if seat.name == end.actor])
+            self._settle(result, end.cause, _blamed_for(end, players))
         elif self._fails_again(result) and _unplayed(result, players):
             self._settle(result, GAME_ERROR, _unplayed(result, players))
         elif is_outage(result):
@@ -119,7 +121,7 @@ def failed_seats(final: TrialResult) -> list[str]:
     """Returns the names of the contested seats with whose failure a game's last try ended."""
     players = contested(final)
     if end := _end_with_cause(final):
-        return [seat.name for seat in players if seat.name == end.actor]
+        return [seat.name for seat in _blamed_for(end, players)]
     return [seat.name for seat in _unplayed(final, players)]
 
 
@@ -148,9 +150,24 @@ def _end_with_cause(result: TrialResult) -> End | None:
     return next((end for end in ends if end and end.cause), None)
 
 
+def _blamed_for(end: End, players: list[ActorResult]) -> list[ActorResult]:
+    """Returns the contested seats that an end's cause lies with.
+
+    A scorer's failure is the players', or they could get another try by giving an answer that breaks it.
+    """
+    if end.cause == SCORE_ERROR and not end.actor:
+        return players
+    return [seat for seat in players if seat.name == end.actor]
+
+
 def _unplayed(result: TrialResult, seats: list[ActorResult]) -> list[ActorResult]:
-    """Returns the seats, among those given, on whose actions the environment failed."""
+    """Returns the seats, among those given, on whose actions the environment failed.
+
+    A simulated seat's action only has the task go on from what the others did, so it stands for all of theirs.
+    """
     names = {actor.name for actor in wire_of(result).actors if actor.unplayed_action}
+    if not names.isdisjoint(simulated_seats(result)):
+        return seats
     return [seat for seat in seats if seat.name in names]
 
 
@@ -183,9 +200,12 @@ def place_of(trial_id: str) -> tuple[int, int]:
     return int(number), int(attempt)
 
 
-def lone_part(tries: Tries) -> Part | None:
-    """Returns how an agent did that filled all the contested seats, or None if its game has no result."""
+def lone_part(tries: Tries, chosen: str | None = None) -> Part | None:
+    """Returns how an agent did that filled all the contested seats, or None if its game has no result.
+
+    `chosen` is the name of the score that decides, if that is not the main one.
+    """
     if tries.final is None or (tries.cause and not tries.at_fault):
         return None
     players = contested(tries.final)
-    return Part(tries.final, players, players, tries.cause)
+    return Part(tries.final, players, players, tries.cause, chosen=chosen)

@@ -4,7 +4,6 @@ import json
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import isfinite
 from numbers import Integral
 from typing import Any
 
@@ -17,6 +16,7 @@ from trialyard.evaluation.comparison import alike_seats
 from trialyard.evaluation.planning.fixed import Fixed, check_seats_are_alike
 from trialyard.evaluation.planning.plan import Agents, Plan
 from trialyard.evaluation.planning.probe import Probe, Sides
+from trialyard.evaluation.planning.reporting import check_for_versus, check_gate, check_pass_at
 from trialyard.evaluation.planning.settings import DEALT, check_unchanged, participants_of, settings_of
 from trialyard.evaluation.recorded import reporting_of
 from trialyard.evaluation.schedule import MIXED, PAIRS, Reporting, Schedule
@@ -26,6 +26,7 @@ from trialyard.record.run_properties import RUN, SETTINGS
 from trialyard.runtime.names.targets import has_given_teams, players
 from trialyard.runtime.resuming.declarations import Declarations
 from trialyard.spec.params import TrialParams
+from trialyard.spec.spec import compiled
 
 DEFAULT_TRIALS = 100
 
@@ -52,7 +53,6 @@ class Request:
 
     def check(self) -> None:
         """Raises InputError for arguments that are out of range or contradict each other. It plays no game."""
-        gate = self.reporting.gate
         is_alone = len(self.agents.labels) == 1
         if not all(isinstance(count, Integral) and count >= 1 for count in (self.trials, self.repeats)):
             raise InputError("trials and repeats are whole numbers of 1 or more")
@@ -61,10 +61,7 @@ class Request:
             raise InputError(f"tables cannot be '{self.tables}'; {choose_from(self.tables, (PAIRS, MIXED))}")
         if is_alone and (self.versus or self.tables == MIXED or self.stop_early or self.baseline):
             raise InputError("--versus, --tables, --stop-early and --baseline compare two or more actors")
-        if is_alone and gate is not None and not 0 <= gate < 1:
-            raise InputError(f"the gate for one actor is the success rate to show, from 0 to below 1, not {gate}")
-        if not is_alone and gate is not None and not 0 <= gate < 0.5:
-            raise InputError(f"the gate's margin is in points of score, from 0 to below 0.5, not {gate}")
+        check_gate(self.reporting.gate, is_alone=is_alone)
         if len(self.fixed.contested) < self._fewest_seats():
             raise InputError("the game has too few players' seats for that")
         if self.all_seats and self.fixed.names:
@@ -75,9 +72,8 @@ class Request:
             )
         if self.tables == MIXED and self.versus is False:
             raise InputError("at a mixed table the agents meet, so it cannot be --cooperative")
-        least = self.reporting.success_return
-        if least is not None and not isfinite(least):
-            raise InputError(f"the return that counts as a success is a finite number, not {least}")
+        if self.reporting.score_names and not compiled(self.fixed.params.spec).wire.task_field:
+            raise InputError(f"the game has no score '{self.reporting.score_names[0]}': only a ty.ToolGame has scores")
         self._check_tasks()
 
     def _fewest_seats(self) -> int:
@@ -90,9 +86,7 @@ class Request:
             raise InputError("--repeats, --pass-at and --by are about tasks: give --tasks too")
         if self.tasks and self.trials != DEFAULT_TRIALS:
             raise InputError("with --tasks, say how often each is played with --repeats, and not --trials")
-        for k in self.reporting.pass_at:
-            if not (isinstance(k, int) and 1 <= k <= self.repeats):
-                raise InputError(f"pass@{k} needs a k from 1 to the number of repeats, which is {self.repeats}")
+        check_pass_at(self.reporting.pass_at, self.repeats)
 
 
 async def check_teams(fixed: Fixed, probe: Probe, game: pb.Implementation) -> None:
@@ -129,8 +123,8 @@ async def make_plan(request: Request, client: Client, probe: Probe, game: pb.Imp
             "this game has winners and losers, so give a second actor, keep its opponents with --fixed, or give "
             "--cooperative to play one in every seat"
         )
-    if versus and (request.reporting.pass_at or request.reporting.success_return is not None):
-        raise InputError("--pass-at and --success-return are for agents that play alone, and these meet")
+    if versus:
+        check_for_versus(request.reporting)
     sides, side_count = await _sides(request, stored, probe, game, versus=versus)
     if versus and side_count < 2:
         raise InputError("all the contested seats are in one team, so the agents cannot meet")

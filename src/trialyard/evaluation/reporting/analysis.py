@@ -3,16 +3,17 @@
 import dataclasses
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from trialyard.client.scoring.parts import Part
+from trialyard.client.scoring.parts import NamedScores, Part
 from trialyard.client.scoring.success import SuccessRule
 from trialyard.core.outcomes import sides_of
 from trialyard.evaluation.comparison import Comparison, ranks, splits_a_team
 from trialyard.evaluation.reporting.cautions import cautions
 from trialyard.evaluation.reporting.counted import CONDUCT, RESULTS, Counted, Scored, grouped
+from trialyard.evaluation.reporting.named_scores import Scale, scales_of, scores_by_game
 from trialyard.evaluation.reporting.no_results import no_results
 from trialyard.evaluation.reporting.report import (
     AgentReport,
@@ -20,6 +21,7 @@ from trialyard.evaluation.reporting.report import (
     Evaluation,
     GroupReport,
     Interval,
+    NamedScore,
     PairingReport,
     ScoreReport,
     Tally,
@@ -40,7 +42,8 @@ def build_report(run_scores: Scores) -> Evaluation:
     schedule = run_scores.schedule
     counted = Counted.of(run_scores)
     rules = _success_rules(counted)
-    whole = _Analysis(counted, rules)
+    scales = scales_of(counted)
+    whole = _Analysis(counted, rules, scales)
     pairings = whole.pairings()
     agents = whole.agents(whole.ratings())
     rating_model = "Plackett-Luce" if schedule.tables == MIXED else "Bradley-Terry"
@@ -74,9 +77,10 @@ def build_report(run_scores: Scores) -> Evaluation:
         groups=list(_groups(counted, whole)),
         set_aside=dict(Counter(run_scores.tries[match.number].cause for match in set_aside)),
         no_result=no_results(counted),
-        by_task=task_rows(counted, rules),
+        by_task=task_rows(counted, rules, scales),
         fixed=list(schedule.fixed),
         cost=sum(run_scores.costs.values()) if run_scores.costs else None,
+        other_costs=dict(sorted(run_scores.other_costs.items())),
     )
     return dataclasses.replace(report, warnings=list(cautions(run_scores, report)))
 
@@ -124,10 +128,11 @@ def _natural_order(value: str) -> list[tuple[float, str]]:
 class _Analysis:
     """Computes the estimates of a report, from all of a run's counted games or from those of some tasks.
 
-    `rules` has each agent's rule for a success, and is empty if the agents meet.
+    `rules` has each agent's rule for a success, and is empty if the agents meet. `scales` has the whole run's
+    named scores.
     """
 
-    def __init__(self, counted: Counted, rules: Sequence[SuccessRule]) -> None:
+    def __init__(self, counted: Counted, rules: Sequence[SuccessRule], scales: Mapping[str, Scale]) -> None:
         # This is imported late since it needs SciPy, which the store's other readers do not.
         from trialyard.evaluation.stats import intervals
 
@@ -135,6 +140,7 @@ class _Analysis:
         self._counted = counted
         self._games = counted.games
         self._rules = rules
+        self._scales = scales
         self._scores = counted.scores
         self._schedule = counted.scores.schedule
         self._intervals = intervals
@@ -147,7 +153,7 @@ class _Analysis:
 
     def within(self, blocks: Container[int]) -> "_Analysis":
         """Returns the analysis of some blocks alone. It keeps the whole run's range of returns, for its intervals."""
-        analysis = _Analysis(self._counted.within(blocks), self._rules)
+        analysis = _Analysis(self._counted.within(blocks), self._rules, self._scales)
         analysis._span = self._span
         return analysis
 
@@ -318,7 +324,34 @@ class _Analysis:
             no_result=sum(agent in match.assignment and not self._scores.is_sure(match) for match in counted.needed),
             pass_at=self._passing(pass_at, successes),
             pass_all=self._passing(pass_all, successes),
+            scores=self._named_scores(agent),
         )
+
+    def _named_scores(self, agent: int) -> dict[str, NamedScore]:
+        games = scores_by_game(self._scores, self._counted.needed, agent) if self._scales else []
+        if not games:
+            return {}
+        return {name: self._named_score(scale, games) for name, scale in self._scales.items()}
+
+    def _named_score(self, scale: Scale, games: Sequence[tuple[int, NamedScores | None]]) -> NamedScore:
+        """Returns the mean of one score over all of an agent's games, in which those that lack it count at their worst.
+
+        The interval also allows for the other end of the scale, in the games that may really have been there.
+        """
+        lacking = sum(scale.name not in (scores or {}) for _, scores in games)
+        if lacking and scale.worst is None:
+            return NamedScore(mean=None, interval=None, is_truth=scale.is_truth, lacking=lacking)
+
+        def interval_of(units: list[list[float]]) -> Interval | None:
+            return self._interval(units) if scale.is_truth else self._mean_interval(units, scale.span)
+
+        at_worst = self._units((block, scale.at_worst(scores)) for block, scores in games)
+        interval = interval_of(at_worst)
+        if lacking:
+            at_best = interval_of(self._units((block, scale.at_best(scores)) for block, scores in games))
+            if interval and at_best:
+                interval = min(interval[0], at_best[0]), max(interval[1], at_best[1])
+        return NamedScore(mean=_mean(at_worst), interval=interval, is_truth=scale.is_truth, lacking=lacking)
 
     def _by_seat(self, scored: Iterable[Scored]) -> dict[str, Tally]:
         by_seat = grouped(scored, "name")

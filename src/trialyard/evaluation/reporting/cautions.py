@@ -5,6 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Generator, Iterator
 
+from trialyard._util.text import counted
 from trialyard.client.results import TrialResult, permanent_outage
 from trialyard.client.scoring.forfeits import ForfeitCheck
 from trialyard.client.scoring.parts import contested
@@ -17,6 +18,8 @@ from trialyard.evaluation.scores import Scores
 from trialyard.record.run_properties import TASK
 from trialyard.runtime.resuming.fingerprints import changes
 from trialyard.values import EndReason
+
+_MOST_NAMED = 20
 
 
 def cautions(run_scores: Scores, report: Evaluation) -> Iterator[str]:
@@ -39,11 +42,13 @@ def cautions(run_scores: Scores, report: Evaluation) -> Iterator[str]:
     if not report.paired:
         yield "The games are unpaired: the environment takes no seed, as is so for every Cogment environment."
     if missing := report.missing:
-        yield f"{missing} games are missing, which may bias the results. Resume the run {report.name} to play them."
+        remedy = f" Resume the run {report.name} to play them." if schedule.can_resume else ""
+        yield f"{missing} games are missing, which may bias the results.{remedy}"
     if not schedule.tasks and schedule.trials % schedule.games_a_seed:
         yield f"The seats are not shared out evenly: make the number of trials a multiple of {schedule.games_a_seed}."
     if not schedule.versus and (schedule.tasks or not report.pairings):
         yield from _about_success(run_scores, report)
+    yield from _about_named_scores(schedule, report)
     split = yield from _about_teams(run_scores)
     for pairing in report.pairings:
         games = pairing.wins + pairing.draws + pairing.losses + pairing.undecided
@@ -72,13 +77,43 @@ def _about_failures(run_scores: Scores, report: Evaluation) -> Iterator[str]:
             counts = ", ".join(f"{count} for {cause}" for cause, count in agent.failed_tries.items())
             yield f"{total} tries of {agent.label} ended early, and count as failures: {counts}."
     if errors := [tries.final for tries in run_scores.tries.values() if tries.cause == GAME_ERROR and tries.final]:
-        last = f"The last, '{errors[-1].id}': {errors[-1].end}"
+        task = f", on the task '{errors[-1].properties[TASK]}'" if run_scores.tasks else ""
+        last = f"The last, '{errors[-1].id}'{task}: {errors[-1].end}"
         yield f"In {len(errors)} games the environment failed twice on one action. {last}"
+    yield from _about_score_errors(run_scores)
     check = ForfeitCheck()
     for result in run_scores.counted():
         check.add(result, contested(result))
     if check.worst_return < 0:
         yield f"Mean returns flatter whoever gave up or failed: {check.problem}. Give --forfeit-reward."
+
+
+def _about_score_errors(run_scores: Scores) -> Iterator[str]:
+    """Warns of the games in which the scorer failed, and names their tasks."""
+    failed = [match for match in run_scores.needed() if match.number in run_scores.score_errors]
+    if not failed:
+        return
+    where = ""
+    if run_scores.tasks:
+        tasks = list(dict.fromkeys(f"'{run_scores.tasks[match.block].id}'" for match in failed))
+        more = f" and {len(tasks) - _MOST_NAMED:,} more" if len(tasks) > _MOST_NAMED else ""
+        where = f", on the {'task' if len(tasks) == 1 else 'tasks'} {', '.join(tasks[:_MOST_NAMED])}{more}"
+    last = run_scores.tries[failed[-1].number].final
+    assert last
+    error = run_scores.score_errors[failed[-1].number]
+    yield f"The scorer failed in {counted(len(failed), 'game')}{where}. The last, '{last.id}': {error}"
+
+
+def _about_named_scores(schedule: Schedule, report: Evaluation) -> Iterator[str]:
+    """Says why a score has no mean, and how to get one."""
+    worst = dict(schedule.reporting.worst)
+    names = dict.fromkeys(name for agent in report.agents for name, score in agent.scores.items() if score.mean is None)
+    for name in itertools.islice(names, _MOST_NAMED):
+        if name in worst:
+            why = f"some games have less than the {worst[name]:g} that --worst gives, and some have more"
+        else:
+            why = f"leaving them out could flatter it. Say what they count as, with --worst {shlex.quote(name)}=VALUE"
+        yield f"The score '{name}' has no mean where games lack it, since {why}."
 
 
 def _about_cut_off_replies(run_scores: Scores) -> Iterator[str]:
@@ -95,15 +130,17 @@ def _about_cut_off_replies(run_scores: Scores) -> Iterator[str]:
 def _about_success(run_scores: Scores, report: Evaluation) -> Iterator[str]:
     """Warns where the success rate is missing, or may not count what the user means by a success."""
     results = run_scores.counted()
+    has_scores = any(agent.scores for agent in report.agents)
     if not all(agent.success_means for agent in report.agents):
-        yield "The game gives no outcomes, so there is no success rate. Say what counts with --success-return."
-    elif run_scores.schedule.reporting.success_return is None:
+        why = "The score goes beyond -1 to 1" if has_scores else "The game gives no outcomes"
+        yield f"{why}, so there is no success rate. Say what counts with --success-return."
+    elif run_scores.schedule.reporting.success_return is None and not has_scores:
         truncated = [contested(result) for result in results if result.end.reason == EndReason.TRUNCATED]
         count = sum(any(seat.total_reward > 0 and not seat.outcome for seat in seats) for seats in truncated)
         if count:
             yield f"{count} games had earned something when they were truncated. Only --success-return counts those."
     completed = (contested(result) for result in results if result.end.reason == EndReason.COMPLETED)
-    if any(len({seat.outcome for seat in seats}) > 1 for seats in completed):
+    if not has_scores and any(len({seat.outcome for seat in seats}) > 1 for seats in completed):
         yield "An agent won in one seat and lost in another. To keep its opponents out of the contest, give --fixed."
 
 

@@ -5,7 +5,14 @@ from collections.abc import Iterator
 
 from trialyard._util.text import counted
 from trialyard.evaluation.reporting.no_results import MISSING, RESTARTED, UNDECIDED
-from trialyard.evaluation.reporting.report import Evaluation, Interval, NoResult, PairingReport, TaskAgentReport
+from trialyard.evaluation.reporting.report import (
+    Evaluation,
+    Interval,
+    NoResult,
+    PairingReport,
+    Rescoring,
+    TaskAgentReport,
+)
 
 _MOST_TASKS = 100
 
@@ -19,6 +26,8 @@ def heading(report: Evaluation) -> str:
         played += f", {report.played_now:,} played now"
         if stored := report.trials - report.played_now:
             played += f" and {stored:,} stored earlier"
+    if isinstance(report, Rescoring):
+        played += f", scored again by {report.scored_by}, with their returns as they were played"
     how = _how_agents_played(report)
     if report.fixed:
         how += f", with {', '.join(report.fixed)} fixed"
@@ -31,9 +40,9 @@ def conclusions(report: Evaluation) -> Iterator[str]:
     if report.success_means and (report.tasks or not report.pairings):
         yield f"A success is {report.success_means}."
     if report.cost is not None:
-        others = round(report.cost - sum(agent.cost or 0 for agent in report.agents), 9)
-        rest = f", {others:.6g} of it for judges or in lost workers." if others else "."
-        yield f"The run has cost {report.cost:.6g} in all{rest}"
+        yield f"The run has cost {', '.join([f'{report.cost:.6g} in all', *_other_costs(report)])}."
+    if isinstance(report, Rescoring) and report.scoring_cost is not None:
+        yield f"Scoring it again has cost {report.scoring_cost:.6g}."
     if report.no_result:
         total = counted(sum(entry.games for entry in report.no_result), "game")
         counts = "; ".join(map(_no_result, report.no_result))
@@ -53,8 +62,17 @@ def conclusions(report: Evaluation) -> Iterator[str]:
 
 def worst_tasks(report: Evaluation) -> list[list[str]]:
     """Returns a task's id and how each agent did on it, for the tasks that went worst. The very worst is first."""
-    tasks = sorted(report.by_task, key=lambda task: min(map(_merit, task.agents)))
+    has_scores = any(agent.scores for agent in report.agents)
+    tasks = sorted(report.by_task, key=lambda task: min(_merit(row, has_scores=has_scores) for row in task.agents))
     return [[task.task, *map(_on_task, task.agents)] for task in tasks[:_MOST_TASKS]]
+
+
+def shown_scores(report: Evaluation) -> list[str]:
+    """Returns the names of the scores that get a table. A lone truth value gets none, as it is the success rate."""
+    scores = {name: score for agent in report.agents for name, score in agent.scores.items()}
+    has_rate = not report.versus and bool(report.tasks or not report.pairings)
+    is_the_rate = has_rate and len(scores) == 1 and all(score.is_truth for score in scores.values())
+    return [] if is_the_rate else list(scores)
 
 
 def estimate_text(value: float | None, interval: Interval | None, form: str) -> str:
@@ -66,13 +84,24 @@ def estimate_text(value: float | None, interval: Interval | None, form: str) -> 
     return f"{value:{form}} [{interval[0]:{form}}, {interval[1]:{form}}]"
 
 
+def _other_costs(report: Evaluation) -> Iterator[str]:
+    """Yields a phrase for each part of a run's cost that is no agent's."""
+    for name, cost in report.other_costs.items():
+        yield f"{cost:.6g} of it for '{name}'"
+    named = sum(agent.cost or 0 for agent in report.agents) + sum(report.other_costs.values())
+    if lost := round((report.cost or 0) - named, 9):
+        yield f"{lost:.6g} of it in lost workers"
+
+
 def _how_agents_played(report: Evaluation) -> str:
     if report.tables == "mixed":
         return f"the agents share tables, and are rated from their ranks by the {report.rating_model} model"
     if report.versus:
         places = "sides" if any(agent.by_team for agent in report.agents) else "seats"
         return f"the agents meet, and change {places} on each seed"
-    return "each agent plays alone, on the same seeds" if report.pairings else "one agent plays alone"
+    if report.pairings:
+        return "each agent plays alone, on the same seeds"
+    return "one agent plays alone" if len(report.agents) == 1 else "the agents are not compared"
 
 
 def _no_result(entry: NoResult) -> str:
@@ -100,7 +129,7 @@ def _gate(label: str, passes: bool) -> str:
     return f"Gate passed: {label} is shown" if passes else f"Gate FAILED: {label} is not shown"
 
 
-def _merit(row: TaskAgentReport) -> float:
+def _merit(row: TaskAgentReport, *, has_scores: bool) -> float:
     """Returns a number by which to rank how an agent did on a task. A game with no result counts against it."""
     if row.successes is not None:
         return row.successes / (row.games + row.no_result)
@@ -108,7 +137,10 @@ def _merit(row: TaskAgentReport) -> float:
         return -math.inf
     if row.score is not None:
         return row.score
-    return row.mean_return or 0
+    if row.scores:
+        main = next(iter(row.scores.values()))
+        return -math.inf if main is None else main
+    return -math.inf if row.failed_tries and has_scores else row.mean_return or 0
 
 
 def _on_task(row: TaskAgentReport) -> str:
@@ -117,6 +149,9 @@ def _on_task(row: TaskAgentReport) -> str:
         text = f"{row.successes} of {row.games}"
     elif row.score is not None:
         text = f"score {row.score:.3f}"
+    elif row.scores:
+        name, mean = next(iter(row.scores.items()))
+        text = f"{name} {estimate_text(mean, None, '.4g')}"
     else:
         text = f"return {estimate_text(row.mean_return, None, '.4g')}"
     counts = {**row.failed_tries, "no result": row.no_result}

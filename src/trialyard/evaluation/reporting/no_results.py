@@ -11,6 +11,8 @@ from trialyard.values import EndReason
 MISSING = "missing"
 RESTARTED = "restarted"
 UNDECIDED = "undecided"
+NOT_SCORED = "not_scored"
+"""The cause of a stored game that could not be scored again, as in an outage of its judge."""
 THE_GAME = "the environment"
 
 

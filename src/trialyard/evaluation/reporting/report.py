@@ -37,6 +37,26 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class NamedScore:
+    """An agent's mean of one of a game's named scores. Trialyard makes it, as a part of an `Evaluation`.
+
+    Attributes:
+        mean: The mean over all of the agent's games, or for a truth value the share in which it is true. None if it is
+            a number that some games lack, and `worst` does not say what those count as.
+        interval: The 95% confidence interval of `mean`. None with no mean, or for a number with fewer than two seeds or
+            tasks.
+        is_truth: Whether the score is a truth value in every game that has it.
+        lacking: The number of the agent's games that lack the score: by a fault, by having no result, or since the
+            scorer left it out.
+    """
+
+    mean: float | None
+    interval: Interval | None
+    is_truth: bool
+    lacking: int
+
+
+@dataclass(frozen=True)
 class ScoreReport(Tally):
     """An agent's results in one team or role. Trialyard makes it, as a part of an `Evaluation`.
 
@@ -144,6 +164,7 @@ class AgentReport(Tally):
             their cause, such as "cut_off".
         no_result: The number of its games that are missing, set aside or restarted. Its estimates are of its other
             games, and of the restarted ones.
+        scores: Its mean of each of the game's named scores, by name and with the main one first.
     """
 
     label: str
@@ -176,6 +197,7 @@ class AgentReport(Tally):
     success_means: str | None = None
     failed_tries: dict[str, int] = field(default_factory=dict)
     no_result: int = 0
+    scores: dict[str, NamedScore] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -193,6 +215,7 @@ class TaskAgentReport:
             "cut_off".
         no_result: The number of its games that are missing, set aside or restarted.
         trials: The trial ids of its scored games.
+        scores: Its mean of each named score that a game of this task has, as in a `NamedScore`.
     """
 
     label: str
@@ -203,6 +226,7 @@ class TaskAgentReport:
     failed_tries: dict[str, int]
     no_result: int
     trials: list[str]
+    scores: dict[str, float | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -284,6 +308,8 @@ class Evaluation:
         fixed: The names of the seats and dealt teams that were kept out of the contest.
         played_now: The number of scored games that this call played. The others were stored already. None if the report
             was only read from the store.
+        other_costs: The part of `cost` that is no agent's, by the name of the seat or dealt team: a simulated user's,
+            another fixed seat's or a judge's.
     """
 
     name: str
@@ -310,7 +336,46 @@ class Evaluation:
     by_task: list[TaskReport] = field(default_factory=list)
     fixed: list[str] = field(default_factory=list)
     played_now: int | None = field(default=None, compare=False)
+    other_costs: dict[str, float] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         """Returns the whole report as plain data, which is what `trialyard eval --json` prints."""
         return dataclasses.asdict(self)
+
+
+@dataclass(frozen=True)
+class GameScores:
+    """An agent's new scores in one stored game. Trialyard makes it, as a part of a `Rescoring`.
+
+    Attributes:
+        trial: The trial's id.
+        task: The task's id, or None if the game has none.
+        agent: The agent's label.
+        scores: The scores by name, with the main one first. It is empty if there is an `error`.
+        error: Why the game has no scores, such as the agent's fault or the scorer's exception. Otherwise None.
+        comment: The reasons that a judge gave for its grade. It is empty for a scorer that is a function.
+    """
+
+    trial: str
+    task: str | None
+    agent: str
+    scores: dict[str, bool | float] = field(default_factory=dict)
+    error: str | None = None
+    comment: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rescoring(Evaluation):
+    """The report of a stored run by new scores. Trialyard makes it, and `ty.score` returns it.
+
+    Its named scores, successes, comparisons and gates follow the new scores. Returns and costs are as they were played.
+
+    Attributes:
+        scored_by: The name of the scorer, or the label of the judge.
+        scoring_cost: What the judge has cost, which is not a part of `cost`. None if it reported none.
+        games: The scores of each agent in each game that has a result, in the run's order.
+    """
+
+    scored_by: str
+    scoring_cost: float | None
+    games: list[GameScores]

@@ -1,16 +1,17 @@
 """Gives an evaluation's report a row for each task."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from trialyard.client.scoring.success import SuccessRule
 from trialyard.evaluation.reporting.counted import Counted
+from trialyard.evaluation.reporting.named_scores import Scale, means_on_task
 from trialyard.evaluation.reporting.report import TaskAgentReport, TaskReport
 from trialyard.evaluation.schedule import Match
 
 
-def task_rows(counted: Counted, rules: Sequence[SuccessRule]) -> list[TaskReport]:
+def task_rows(counted: Counted, rules: Sequence[SuccessRule], scales: Mapping[str, Scale]) -> list[TaskReport]:
     """Returns a row for each task, in the order that they are played. `rules` is empty where the agents meet."""
     scores = counted.scores
     if not scores.tasks:
@@ -22,7 +23,9 @@ def task_rows(counted: Counted, rules: Sequence[SuccessRule]) -> list[TaskReport
     rows = []
     for block, matches in blocks.items():
         agents = [
-            _agent_on_task(counted, matches, agent, rule=rules[agent] if rules else None, points=by_block[block])
+            _agent_on_task(
+                counted, matches, agent, rule=rules[agent] if rules else None, points=by_block[block], scales=scales
+            )
             for agent, by_block in enumerate(by_agent)
         ]
         rows.append(TaskReport(task=scores.tasks[block].id, agents=agents))
@@ -39,7 +42,13 @@ def _scores_by_block(counted: Counted, agent: int) -> defaultdict[int, list[floa
 
 
 def _agent_on_task(
-    counted: Counted, matches: list[Match], agent: int, *, rule: SuccessRule | None, points: list[float]
+    counted: Counted,
+    matches: list[Match],
+    agent: int,
+    *,
+    rule: SuccessRule | None,
+    points: list[float],
+    scales: Mapping[str, Scale],
 ) -> TaskAgentReport:
     """Returns how an agent did in a task's matches. `points` has its scores there against the other agents."""
     scores = counted.scores
@@ -54,4 +63,5 @@ def _agent_on_task(
         failed_tries=dict(Counter(str(part.fault) for part in parts if part.fault)),
         no_result=sum(not scores.is_sure(match) for match in own),
         trials=[part.result.id for part in parts],
+        scores=means_on_task(scores, own, agent, scales),
     )

@@ -11,7 +11,7 @@ from trialyard.errors import InputError
 from trialyard.evaluation.recorded import recorded_runs, recorded_scores
 from trialyard.evaluation.reporting.analysis import build_report
 from trialyard.evaluation.reporting.cautions import cautions
-from trialyard.evaluation.reporting.conclusions import conclusions, heading, worst_tasks
+from trialyard.evaluation.reporting.conclusions import conclusions, heading, shown_scores, worst_tasks
 from trialyard.evaluation.reporting.counted import CONDUCT, RESULTS, Counted, grouped
 from trialyard.record.run_properties import RUN
 from trialyard.ui.web.routes import Arguments, count_in
@@ -49,6 +49,8 @@ class Evaluations:
         return {
             **report.to_json(),
             "worst_tasks": worst_tasks(report),
+            # The games to come lack every score, so the means would say little.
+            "shown_scores": [] if is_running else shown_scores(report),
             "is_running": is_running,
             "environment": next((trial.environment for trial in trials), ""),
             "heading": heading(report),

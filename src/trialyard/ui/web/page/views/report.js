@@ -14,10 +14,11 @@ export function drawReport(report) {
     report.conclusions.map((text) => h(text.startsWith("Gate FAILED") ? "p.problem" : "p", text)),
     report.warnings.map((text) => h("p.banner", text)),
     hasSuccesses && successes(report),
+    namedScores(report, "Scores", [], [[[], report.agents]]),
     report.pairings.length > 0 && [byVersion(report), ratings(report), pairings(report), bySeat(report)],
     byDealt(report, "team"),
     byDealt(report, "role"),
-    [...new Set(report.groups.map((group) => group.column))].map((column) => breakdown(report, column)),
+    [...new Set(report.groups.map((group) => group.column))].flatMap((column) => [breakdown(report, column), scoresBy(report, column)]),
     byTask(report),
     conduct(report),
   );
@@ -40,6 +41,20 @@ function successes(report) {
   const lacking = noResult(report, report.agents);
   const row = (agent) => [h("b", agent.label), ...success(report, agent), count(report, agent, "games", { agent: agent.label }), ...lacking.cells(agent)];
   return section("Success", ["Agent", ...successHeader(report), "Games", ...lacking.header], report.agents.map(row));
+}
+
+// Each group of agents comes with its first cells, which `header` names.
+function namedScores(report, title, header, groups) {
+  const showsLacking = report.agents.some((agent) => Object.values(agent.scores).some((one) => one.lacking));
+  const row = (name, agent, one) => [name, h("b", agent.label), (one.is_truth ? share : plain)(one.mean, one.interval), ...(showsLacking ? [number(one.lacking)] : [])];
+  const rowsOf = (name, agents) => agents.filter((agent) => Object.hasOwn(agent.scores, name)).map((agent) => row(name, agent, agent.scores[name]));
+  const rows = groups.flatMap(([cells, agents]) => report.shown_scores.flatMap((name) => rowsOf(name, agents)).map((rest) => [...cells, ...rest]));
+  return section(title, [...header, "Score", "Agent", "Mean, 95% interval", ...(showsLacking ? ["Games without it"] : [])], rows);
+}
+
+function scoresBy(report, column) {
+  const groups = report.groups.filter((group) => group.column === column).map((group) => [[group.value || "–"], group.agents]);
+  return namedScores(report, `Scores by ${column}`, [column], groups);
 }
 
 function byTask(report) {
