@@ -172,8 +172,8 @@ def test_tasks_set_the_arguments_of_an_outside_game(tasks):
         {"map_name": "8x8", "is_slippery": True},
         {"map_name": "4x4", "is_slippery": False},
     ]
-    with pytest.raises(ty.InputError, match=r"tasks\.csv:2: .*kind"):
-        ty.evaluate("gymnasium:FrozenLake-v1", ["random"], tasks=path)
+    with pytest.raises(ty.InputError, match=r"tasks\.csv:1: .*'kind'"):
+        ty.evaluate("gymnasium:FrozenLake-v1", ["random"], tasks=tasks("kind\nsmall\nlarge\n"))
 
 
 def test_an_outage_leaves_a_task_missing_until_the_run_is_resumed(tasks, monkeypatch):
@@ -234,7 +234,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tasks, text, name):
         ('{"disks": 3}\n{"disks": [3]}\n', {}, r"csv:2: disks is a single value"),
         ('{"disks": 3}\n{"disks": 3\n', {}, r"csv:2: this is not one JSON object"),
         ('{"disks": 3, "disks": 4}\n', {}, r"csv:1: 'disks' is given twice"),
-        ('[{"disks": 3}]', {}, r"write JSON Lines"),
+        ('[{"disks": 3}, {"disks": "x"}]', {}, r"csv: row 2: disks is a whole number"),
         ("disks\n3\n", {"by": "level"}, r"csv:1: there is no column 'level'"),
         ("disks\n3\n", {"repeats": 2, "pass_at": [3]}, r"pass@3 needs a k from 1 to the number of repeats"),
         ("disks\n3\n", {"trials": 5}, r"with --repeats, and not --trials"),

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trialyard.errors import InputError
-from trialyard.evaluation.tasks.task_file import Row
+from trialyard.evaluation.tasks.task import Row
 from trialyard.limits import TooDeepError
 from trialyard.spec.document import Text, parse_value, plain
 from trialyard.spec.protos.schema import Schema
