@@ -13,8 +13,11 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Returns the text with its control characters written as escapes. Tabs and newlines stay as they are."""
-    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+    """Returns the text with its control characters written as escapes. Tabs and newlines stay as they are.
+
+    Half of a surrogate pair, which JSON can hold and UTF-8 cannot, is escaped too.
+    """
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text).encode(errors="backslashreplace").decode()
 
 
 class _Formatter(logging.Formatter):

@@ -19,6 +19,8 @@ _BYTES = {
 }
 _STRING_OR_NOT_FINITE = re.compile(r'"(?:[^"\\]|\\.)*"|(NaN|-?Infinity)')  # strings match so that they are skipped
 _encode_finite = json.JSONEncoder(allow_nan=False).encode  # `dumps` would make an encoder for each call
+_encode_readably = json.JSONEncoder(ensure_ascii=False).encode
+_PICTURE = re.compile(r"data:image/png;base64,[\w+/=]{100,}")
 
 
 def read_duration(given: Duration, name: str) -> float:
@@ -66,6 +68,11 @@ def in_bytes(count: int) -> str:
             return f"{size:,.0f} {unit}" if unit == "bytes" else f"{size:,.1f} {unit}"
         size /= 1024
     return f"{size:,.1f} TiB"
+
+
+def compact(value: object) -> str:
+    """Returns a value as JSON on one line, without its pictures."""
+    return _PICTURE.sub("(a picture)", _encode_readably(value))
 
 
 def strict_json(value: object) -> str:

@@ -1,17 +1,12 @@
 """Formats a trial's result as text for the terminal."""
 
-import json
-import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from trialyard._util.text import counted
+from trialyard._util.text import compact, counted
 from trialyard.cli.terminal import LEAST_PAUSE_SHOWN, table
 
 if TYPE_CHECKING:
     from trialyard.client.results import TrialInfo
-
-_PICTURE = re.compile(r"data:image/png;base64,[\w+/=]{100,}")
-_encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def heading(trial: "TrialInfo") -> str:
@@ -47,8 +42,3 @@ def _seats_table(trial: "TrialInfo") -> str:
         feedback = "-" if actor.feedback is None else f"{actor.feedback:g}"
         rows.append([actor.name, actor.label, *dealt, f"{actor.total_reward:g}", actor.outcome or "-", feedback])
     return table(["seat", "actor", *dealt_columns, "return", "outcome", "feedback"], rows)
-
-
-def compact(value: Any) -> str:
-    """Returns a value as JSON on one line, without its pictures."""
-    return _PICTURE.sub("(a picture)", _encode(value))

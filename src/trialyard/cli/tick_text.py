@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from trialyard import pb
-from trialyard._util.text import counted
+from trialyard._util.text import compact, counted
 from trialyard.agents.backends.completion import is_models_note
-from trialyard.cli.record_text import compact
 from trialyard.client.history import (
     Tick,
     describe_action,
@@ -45,7 +44,7 @@ def tick_text(tick: Tick, *, prompts: bool) -> str:
             seen = _observation_text(payload, seating.classes[names[seat]].observation_space)
         lines.append(f"  {names[seat]} sees {seen}")
     if is_rare:
-        lines += _before_actions(tick, prompts)
+        lines += lines_before_actions(tick, prompts)
     notes = {move.seat: move.note for move in recorded.moves()}
     for seat, payload in recorded.actions().items():
         action = _action_text(payload, seating.classes[names[seat]].action_space)
@@ -54,42 +53,48 @@ def tick_text(tick: Tick, *, prompts: bool) -> str:
         if notes.get(seat):
             lines += _recorded_note_lines(notes[seat], prompts)
     if is_rare:
-        lines += _after_actions(tick, prompts)
+        lines += lines_after_actions(tick, prompts)
     if is_rare or recorded.step.rewarded or recorded.result.rewarded:
         lines += [f"  {names[seat]} earns {reward:g}" for seat, reward in recorded.earnings().items() if reward]
     if is_rare:
-        lines += _after_rewards(tick)
-    for graded in tick.feedback:
-        sources = "; ".join(
-            f"{source.sender} {source.value:g} at confidence {source.confidence:g} {source.comment}".strip()
-            for source in graded.sources
-        )
-        lines.append(f"  {graded.actor} gets feedback {graded.value:g} for tick {graded.tick} ({sources})")
+        lines += lines_after_rewards(tick)
+    if tick.feedback:
+        lines += feedback_lines(tick)
     if info := _info_text(recorded.info()):
         lines.append(f"  info {info}")
     return "\n".join(lines)
 
 
-def _before_actions(tick: Tick, prompts: bool) -> Iterator[str]:
+def feedback_lines(tick: Tick) -> Iterator[str]:
+    """Yields a line for each seat's feedback."""
+    for graded in tick.feedback:
+        sources = "; ".join(
+            f"{source.sender} {source.value:g} at confidence {source.confidence:g} {source.comment}".strip()
+            for source in graded.sources
+        )
+        yield f"  {graded.actor} gets feedback {graded.value:g} for tick {graded.tick} ({sources})"
+
+
+def lines_before_actions(tick: Tick, prompts: bool) -> Iterator[str]:
     """Yields the lines for a tick's messages and unreadable answers."""
     for message in map(message_to_json, tick.messages):
         yield f"  {message['sender']} tells {message['to']} {compact(message['content'])}"
     for attempt in tick.unreadable:
         text = attempt.text if prompts else _shortened(attempt.text)
         yield f"  {attempt.actor} answers {compact(text)}, which is unreadable: {attempt.reason}"
-        yield from _any_note_lines(attempt.note, prompts)
+        yield from note_lines(attempt.note, prompts)
 
 
-def _after_actions(tick: Tick, prompts: bool) -> Iterator[str]:
+def lines_after_actions(tick: Tick, prompts: bool) -> Iterator[str]:
     """Yields the lines for notes that came with no action, for missing actions and for rejections."""
     for other in tick.other_notes:
         yield f"  {other.actor} notes"
-        yield from _any_note_lines(other.note, prompts)
+        yield from note_lines(other.note, prompts)
     yield from (f"  {name} gives no action" for name in tick.absent if name not in tick.actions)
     yield from (f"  {name} is rejected: {reason}" for name, reason in tick.rejected.items())
 
 
-def _after_rewards(tick: Tick) -> Iterator[str]:
+def lines_after_rewards(tick: Tick) -> Iterator[str]:
     """Yields the lines for seats that finished or were dropped, and for the orchestrator's refusals."""
     yield from (f"  {name} has finished" for name in tick.finished)
     yield from (f"  {name} is dropped: {end}" for name, end in tick.dropped.items())
@@ -132,7 +137,7 @@ def _action_text(payload: bytes, space: Space | None) -> str:
 
 @_cached_if_short
 def _recorded_note_lines(note: str, prompts: bool) -> tuple[str, ...]:
-    return tuple(_any_note_lines(read_note(note), prompts))
+    return tuple(note_lines(read_note(note), prompts))
 
 
 @_cached_if_short
@@ -142,15 +147,15 @@ def _info_text(info: str) -> str:
     return compact(parsed) if parsed else ""
 
 
-def _any_note_lines(note: Any, prompts: bool) -> Iterator[str]:
+def note_lines(note: Any, prompts: bool) -> Iterator[str]:
     """Returns the lines for a note: all of it with `prompts`, and otherwise its brief form."""
-    return _note_lines(note) if prompts else _brief_note_lines(note)
+    return _whole_note_lines(note) if prompts else _brief_note_lines(note)
 
 
 def _brief_note_lines(note: Any) -> Iterator[str]:
     """Yields a few short lines for a model's note, without its prompts. Any other note is shown whole."""
     if not is_models_note(note) or not all(isinstance(request, dict) for request in note["requests"]):
-        yield from _note_lines(note)
+        yield from _whole_note_lines(note)
         return
     requests = [*note.get("failed_requests", ()), *note["requests"]]
     last = note["requests"][-1] if note["requests"] else {}
@@ -191,7 +196,7 @@ def _shortened(text: str) -> str:
     return line if len(line) <= _LONGEST_LINE else f"{line[:half]} [...] {line[-half:]}"
 
 
-def _note_lines(note: Any) -> Iterator[str]:
+def _whole_note_lines(note: Any) -> Iterator[str]:
     """Yields the lines for a whole note."""
     if note is not None:
         yield from _outline(note if isinstance(note, dict) else {"note": note}, "    ")

@@ -1,7 +1,8 @@
 """The commands of `trialyard trials`, which work on the trials of a store or of a running orchestrator."""
 
 import dataclasses
-from collections.abc import AsyncIterator
+import functools
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
@@ -41,12 +42,14 @@ def trials() -> None:
 @trials.command("list")
 @_filters
 @options.success
+@click.option("--grep", metavar="TEXT", help="Only trials whose transcript has this text, in any letter case.")
 @click.option(
     "--limit", type=click.IntRange(0), metavar="N", help="At most N; 0 is all. Default: 50, or all with --json."
 )
 @options.store_or_orchestrator
 @options.as_json
 def list_trials(
+    grep: str | None,
     limit: int | None,
     run: str | None,
     properties: tuple[str, ...],
@@ -65,6 +68,14 @@ def list_trials(
         async with options.open_client(store, orchestrator, must_exist=True) as client:
             return await client.list(properties=options.read_properties(properties, run), limit=fetch_limit, **filters)
 
+    async def search(text: str) -> None:
+        async with options.open_client(store, orchestrator, must_exist=True) as client:
+            wanted = options.read_properties(properties, run)
+            await _say_matches(client, text, limit=limit, as_json=as_json, properties=wanted, **filters)
+
+    if grep is not None:
+        run_until_signal(search(grep))
+        return
     fetched = run_until_signal(fetch())
     shown = fetched[:limit] if limit else fetched
     if as_json:
@@ -78,16 +89,57 @@ def list_trials(
         say("No trials.")
 
 
+async def _say_matches(
+    client: "Client",
+    text: str,
+    *,
+    limit: int | None,
+    as_json: bool,
+    success: bool | None,
+    reviews: bool,
+    **filters: Any,
+) -> None:
+    """Prints each trial that has a text as soon as it is found, with the place, and keeps none of them."""
+    from trialyard.client.client import session_of
+    from trialyard.client.filters import trial_filter
+    from trialyard.client.listing import listed_trials
+
+    wanted = trial_filter(**filters)
+    listed = listed_trials(session_of(client), wanted, limit=limit, success=success, reviews=reviews, grep=text)
+    count = 0
+    async with aclosing(listed) as matches:
+        async for trial, found in matches:
+            assert found
+            count += 1
+            if as_json:
+                say_json({**trial.to_json(), "match": found._asdict()})
+                continue
+            place = ", ".join(filter(None, [f"tick {found.tick}", found.actor, found.part]))
+            say("  ".join(_row(trial)))
+            say("  " + " ".join(f"{place}: {found.excerpt}".split()))
+    if not (as_json or count):
+        say("No trials.")
+    elif not as_json and count == limit:  # to find out could mean searching all the rest
+        say("There may be more: see --limit.")
+
+
 @trials.command()
 @click.argument("trial_id", metavar="ID")
+@click.option("--reasoning", is_flag=True, help="In a conversation, show each reply's reasoning too.")
 @options.prompts
 @click.option("--timing", is_flag=True, help="Instead of its ticks, show where its time went.")
 @options.store_or_orchestrator
 @options.as_json
 def show(
-    trial_id: str, prompts: bool, timing: bool, store: str | None, orchestrator: str | None, as_json: bool
+    trial_id: str,
+    reasoning: bool,
+    prompts: bool,
+    timing: bool,
+    store: str | None,
+    orchestrator: str | None,
+    as_json: bool,
 ) -> None:
-    """Show a trial and each of its ticks, decoded."""
+    """Show a trial and each of its ticks, decoded. A task with tools is shown as a conversation."""
 
     from trialyard.client.client import session_of
     from trialyard.client.history import ticks_with_feedback
@@ -105,21 +157,40 @@ def show(
                     if as_json:
                         await _write_json(trial, ticks)
                     else:
-                        say(heading(trial))
-                        await _say_ticks(ticks, prompts=prompts)
+                        await _say_record(trial, ticks, prompts=prompts, reasoning=reasoning)
 
     run_until_signal(stream())
 
 
-async def _say_ticks(ticks: AsyncIterator["Tick"], *, prompts: bool) -> None:
-    """Prints many ticks at a time, since printing costs more than a small tick does."""
+async def _say_record(trial: "TrialInfo", ticks: AsyncIterator["Tick"], *, prompts: bool, reasoning: bool) -> None:
+    """Prints a trial's heading, and then its conversation if it is one, or else its ticks."""
+    from trialyard.cli.conversation_text import ConversationText
     from trialyard.cli.tick_text import tick_text
+    from trialyard.client.conversations import agent_in
 
-    texts = []
+    say(heading(trial))
+    first = await anext(ticks, None)
+    if first is None:
+        return
+    if agent := agent_in(first):
+        conversation = ConversationText(agent, prompts=prompts, reasoning=reasoning)
+        await _say_ticks(first, ticks, conversation.of_tick)
+        if ending := conversation.ending():
+            say(ending)
+    elif reasoning and not prompts:
+        raise InputError("--reasoning is for a conversation: in this game, --prompts shows the whole reasoning")
+    else:
+        await _say_ticks(first, ticks, functools.partial(tick_text, prompts=prompts))
+
+
+async def _say_ticks(first: "Tick", later: AsyncIterator["Tick"], write: Callable[["Tick"], str]) -> None:
+    """Prints many ticks at a time, since printing costs more than a small tick does."""
+    texts = [write(first)]
     size = 0
-    async for tick in ticks:
-        texts.append(tick_text(tick, prompts=prompts))
-        size += len(texts[-1])
+    async for tick in later:
+        if text := write(tick):
+            texts.append(text)
+            size += len(text)
         if size >= _CHARACTERS_AT_ONCE:
             say("\n".join(texts))
             texts = []

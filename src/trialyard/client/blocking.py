@@ -462,6 +462,7 @@ class BlockingClient:
         outcome: str | None = None,
         success: bool | None = None,
         reviews: bool = False,
+        grep: str | None = None,
     ) -> builtins.list[TrialInfo]:
         """Lists the stored trials that match all of the filters that are given.
 
@@ -478,6 +479,8 @@ class BlockingClient:
                 in which it failed.
             reviews: True to include the forks that reviews have played. Otherwise they come only with a filter on their
                 `properties`.
+            grep: A text that a trial's transcript must have, in any letter case: in an observation, an action, a call
+                or its result, a message, or a model's reply or reasoning. It is no pattern.
 
         Returns:
             The trials, newest first. Each that has ended is a `TrialResult`.
@@ -496,6 +499,7 @@ class BlockingClient:
             outcome=outcome,
             success=success,
             reviews=reviews,
+            grep=grep,
         )
         return wait_for(work)
 

@@ -15,6 +15,7 @@ from trialyard._util.text import Duration
 from trialyard.client.filters import resume_from, trial_filter, unasked_property
 from trialyard.client.forks import Actors, Forks
 from trialyard.client.history import Tick, read_ticks
+from trialyard.client.listing import listed_trials
 from trialyard.client.results import ServiceInfo, TrialInfo, TrialResult, read_trial
 from trialyard.client.scoring.finding import SuccessFilter
 from trialyard.client.session import ClientSession, Factories
@@ -26,7 +27,6 @@ from trialyard.spec.participants import Implementation, local_participant
 from trialyard.spec.spec import Spec
 
 DEFAULT_CONCURRENCY = 16
-_LARGEST_PAGE = 1000
 
 
 class Client:
@@ -200,6 +200,7 @@ class Client:
         outcome: str | None = None,
         success: bool | None = None,
         reviews: bool = False,
+        grep: str | None = None,
     ) -> builtins.list[TrialInfo]:
         """Lists the stored trials that match all of the filters that are given.
 
@@ -216,6 +217,8 @@ class Client:
                 in which it failed.
             reviews: True to include the forks that reviews have played. Otherwise they come only with a filter on their
                 `properties`.
+            grep: A text that a trial's transcript must have, in any letter case: in an observation, an action, a call
+                or its result, a message, or a model's reply or reasoning. It is no pattern.
 
         Returns:
             The trials, newest first. Each that has ended is a `TrialResult`.
@@ -223,23 +226,10 @@ class Client:
         Raises:
             InputError: A filter is an empty text, or an unknown state, reason or outcome.
         """
-        if limit is not None and limit < 0:
-            raise InputError(f"the limit is a number of trials, and cannot be {limit}")
         wanted = trial_filter(state, reason, properties, id_prefix, game=game, actor=actor, outcome=outcome)
-        # The orchestrator cannot filter by success, so then whole pages are read, which is what a size of 0 asks for.
-        page_size = min(limit or 0, _LARGEST_PAGE) if success is None else 0
-        request = pb.ListTrialsRequest(filter=wanted, page_size=page_size)
-        request.without_property = unasked_property(wanted, reviews=reviews)
-        by_success = None if success is None else SuccessFilter(self._session, success, actor)
-        trials: builtins.list[TrialInfo] = []
-        async with aclosing(self._session.pages(request)) as stored:
-            while not limit or len(trials) < limit:
-                trial = await anext(stored, None)
-                if trial is None:
-                    break
-                if by_success is None or await by_success.seats(trial):
-                    trials.append(trial)
-        return trials
+        listed = listed_trials(self._session, wanted, limit=limit, success=success, reviews=reviews, grep=grep)
+        async with aclosing(listed) as matches:
+            return [trial async for trial, _ in matches]
 
     async def results(
         self,

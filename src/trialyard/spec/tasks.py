@@ -17,6 +17,12 @@ SCORE_ERROR = "score_error"
 
 class ScoreError(Exception):
     """A scorer's failure. It is no `Error`, so that its traceback is logged."""
+END_CONVERSATION = "end_conversation"
+USER_RULES = (
+    "You are the user in a conversation with an assistant. Write only the user's next message, and use only the facts "
+    f"below. When there is nothing more to ask for, call the tool {END_CONVERSATION}.\n\n"
+)
+"""The words that open every simulated user's brief, before those that its task gives."""
 
 
 def task_as_json(task: Any) -> str:

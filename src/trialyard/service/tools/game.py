@@ -18,6 +18,7 @@ from trialyard.spec.schema_spec import JUDGE, schema_spec
 from trialyard.spec.spaces.chat_space import VIEW_SCHEMA, Reply, View, reply_schema, view_text, write_call
 from trialyard.spec.spec import Spec, compiled
 from trialyard.spec.tasks import ANSWER, SCORES, ScoreError
+from trialyard.spec.tasks import END_CONVERSATION, SCORES, USER_RULES
 
 Resource = TypeVar("Resource")
 
@@ -28,13 +29,9 @@ _GREETING = "Hi! How can I help you today?"  # what a user who speaks first answ
 _SILENCE = "(no words)"
 _MOST_CALLS = 100  # of one reply, so that its results fit in a step
 _END = Tool(
-    "end_conversation",
+    END_CONVERSATION,
     "End the conversation, once your request has been dealt with or cannot be.",
     {"type": "object", "properties": {}, "additionalProperties": False},
-)
-_USER_RULES = (
-    "You are the user in a conversation with an assistant. Write only the user's next message, and use only the facts "
-    f"below. When there is nothing more to ask for, call the tool {_END.name}."
 )
 
 
@@ -279,7 +276,7 @@ class ToolGame(DeclaredGame):
         if not isinstance(own, str):
             raise ContractError(f"user_brief must return a string, not {brief(own)}")
         said = "" if opening is None else f"\n\nYou have opened the conversation with this message:\n{opening}"
-        return f"{_USER_RULES}\n\n{own}{said}"
+        return f"{USER_RULES}{own}{said}"
 
     def __show(self, views: dict[str, View], happened: str) -> Step:
         """Returns a step that asks the seat with a new view, and tells the judges what has happened."""

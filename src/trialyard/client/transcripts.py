@@ -1,0 +1,94 @@
+"""Lists the texts in a tick that a reader would call its transcript: what was seen, thought, said and done."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from trialyard._util.text import compact
+from trialyard.client.history import (
+    Tick,
+    classes_in,
+    content_to_json,
+    describe_action,
+    observation_to_json,
+    recorded_of,
+    seating_of,
+)
+from trialyard.spec.spaces.chat_space import write_call
+from trialyard.spec.tasks import USER_RULES
+
+
+class Passage(NamedTuple):
+    """A text of a transcript, with whose it is."""
+
+    actor: str
+    part: str
+    """What the text is, such as "observation" or "reasoning"."""
+    text: str
+
+
+def passages_in(tick: Tick) -> Iterator[Passage]:
+    """Yields a tick's texts. The rules, and the prompts in models' notes, are left out: they only repeat."""
+    recorded = recorded_of(tick)
+    names = seating_of(tick).names
+    classes = classes_in(tick)
+    talkers = {name for name, kind in classes.items() if kind.action_space and kind.action_space.tools is not None}
+    for seat, payload in recorded.observations().items():
+        name = names[seat]
+        data = observation_to_json(classes[name].observation_space, payload)
+        if name in talkers and isinstance(data, dict):
+            yield from _in_view(name, data)
+            continue
+        yield Passage(name, "observation", tick.texts.get(name, ""))
+        yield Passage(name, "observation", _as_text(data))
+    for message in tick.messages:
+        yield Passage(message.sender, "message", _as_text(content_to_json(message.content)))
+    for attempt in tick.unreadable:
+        yield Passage(attempt.actor, "unreadable reply", attempt.text)
+        yield Passage(attempt.actor, "rejection", attempt.reason)
+        yield from _in_note(attempt.actor, attempt.note)
+    for seat, payload in recorded.actions().items():
+        name = names[seat]
+        action_name, data = describe_action(classes[name].action_space, payload)
+        if name in talkers and "calls" in data:
+            yield Passage(name, "reply", data["text"])
+            yield from (Passage(name, "call", write_call(call)) for call in data["calls"])
+        else:
+            yield from (Passage(name, "action", text) for text in (action_name or "", _as_text(data)))
+    for name, note in [*tick.notes.items(), *((other.actor, other.note) for other in tick.other_notes)]:
+        yield from _in_note(name, note)
+    yield from (Passage(name, "rejection", reason) for name, reason in tick.rejected.items())
+    for feedback in tick.feedback:
+        yield from (Passage(source.sender, "feedback", source.comment) for source in feedback.sources)
+
+
+def _in_view(name: str, view: dict[str, Any]) -> Iterator[Passage]:
+    """Yields what a seat in a conversation was told, without the keys and the standing words around it."""
+    yield Passage(name, "private brief", view.get("brief", "").removeprefix(USER_RULES))
+    for result in view.get("results", ()):
+        yield Passage(name, f"result of {result.get('name')}", result.get("output", ""))
+    yield Passage(name, "observation", view.get("text", ""))
+
+
+def _in_note(name: str, note: Any) -> Iterator[Passage]:
+    """Yields what came back for each request that a model's note lists, or else all of the note."""
+    requests = note.get("requests") if isinstance(note, dict) else None
+    if not (isinstance(requests, list) and all(isinstance(request, dict) for request in requests)):
+        yield Passage(name, "note", _as_text(note))
+        return
+    failed = note.get("failed_requests")
+    yield Passage(name, "reasoning", _as_text(note.get("thought")))
+    for request in [*requests, *(failed if isinstance(failed, list) else ())]:
+        if not isinstance(request, dict):
+            continue
+        for part in ("reasoning", "reply", "error"):
+            yield Passage(name, part, _as_text(request.get(part)))
+        calls = request.get("tool_calls")
+        for call in calls if isinstance(calls, list) else ():
+            is_whole = isinstance(call, dict) and call.keys() >= {"name", "arguments"}
+            yield Passage(name, "call", write_call(call) if is_whole else _as_text(call))
+
+
+def _as_text(value: Any) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) and not value.startswith("data:image/") else compact(value)
