@@ -17,6 +17,7 @@ Where to look next, as in `help(ty.Actor)`:
     Run trials            embedded or connect, which give a Client or a BlockingClient
     Read what happened    TrialResult, Tick
     Compare agents        evaluate, and score for stored games
+    Compare agents        evaluate, compare
     Train                 GymnasiumEnv, ParallelEnv, AECEnv, TextEnv, Pool
     Make datasets         decisions, episodes, export
     Run servers           serve, orchestrate, Security
@@ -62,6 +63,10 @@ if TYPE_CHECKING:
     from trialyard.errors import NotFoundError as NotFoundError
     from trialyard.errors import StoreError as StoreError
     from trialyard.errors import UnreachableError as UnreachableError
+    from trialyard.evaluation.comparing.report import ChangedTask as ChangedTask
+    from trialyard.evaluation.comparing.report import ComparedRun as ComparedRun
+    from trialyard.evaluation.comparing.report import RunComparison as RunComparison
+    from trialyard.evaluation.comparing.runner import compare as compare
     from trialyard.evaluation.reporting.report import AgentReport as AgentReport
     from trialyard.evaluation.reporting.report import Estimate as Estimate
     from trialyard.evaluation.reporting.report import Evaluation as Evaluation
@@ -144,7 +149,9 @@ _MODULES = {
     "BlockingClient": "client.blocking",
     "BlockingTrialHandle": "client.blocking",
     "BlockingWeightsClient": "client.blocking",
+    "ChangedTask": "evaluation.comparing.report",
     "Client": "client.client",
+    "ComparedRun": "evaluation.comparing.report",
     "ContractError": "errors",
     "Decision": "datasets.decisions",
     "End": "values",
@@ -182,6 +189,7 @@ _MODULES = {
     "ReActActor": "agents.llm.react",
     "Reply": "service.actor",
     "Rescoring": "evaluation.reporting.report",
+    "RunComparison": "evaluation.comparing.report",
     "SB3VecEnv": "training.sb3",
     "ScoreReport": "evaluation.reporting.report",
     "Seat": "service.actor",
@@ -217,6 +225,7 @@ _MODULES = {
     "Weights": "weights",
     "WeightsClient": "client.weights",
     "WeightsInfo": "weights",
+    "compare": "evaluation.comparing.runner",
     "connect": "runtime.connection",
     "decisions": "datasets.decisions",
     "embedded": "runtime.connection",

@@ -16,7 +16,8 @@ from trialyard.cli.tick_text import (
     lines_before_actions,
     note_lines,
 )
-from trialyard.client.history import Invalid, Tick, classes_in
+from trialyard.client.history import Invalid, Tick
+from trialyard.client.transcripts import talkers_in
 from trialyard.spec.spaces.chat_space import write_call
 from trialyard.spec.tasks import SCORES, USER_RULES
 
@@ -37,8 +38,7 @@ class ConversationText:
 
     def of_tick(self, tick: Tick) -> str:
         """Returns the lines that a tick adds, which may be none."""
-        classes = classes_in(tick)
-        talkers = [name for name, kind in classes.items() if kind.action_space and kind.action_space.tools is not None]
+        talkers = talkers_in(tick)
         views = {name: view for name, view in tick.observations.items() if name in talkers and isinstance(view, dict)}
         lines = list(self._pending([result for view in views.values() for result in view.get("results", ())]))
         if tick.rules:

@@ -12,6 +12,7 @@ import click
 
 from trialyard.cli import (
     check,
+    compare,
     evaluate,
     export,
     fork,
@@ -87,6 +88,7 @@ for command in (
     score.score,
     replay.replay,
     fork.fork,
+    compare.compare,
     review.review,
     export.export,
     weights.weights,

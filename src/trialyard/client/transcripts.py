@@ -26,12 +26,18 @@ class Passage(NamedTuple):
     text: str
 
 
+def talkers_in(tick: Tick) -> list[str]:
+    """Returns the names of the seats that hold a conversation, as a `ToolGame`'s agent and user do."""
+    spaces = {name: kind.action_space for name, kind in classes_in(tick).items()}
+    return [name for name, space in spaces.items() if space and space.tools is not None]
+
+
 def passages_in(tick: Tick) -> Iterator[Passage]:
     """Yields a tick's texts. The rules, and the prompts in models' notes, are left out: they only repeat."""
     recorded = recorded_of(tick)
     names = seating_of(tick).names
     classes = classes_in(tick)
-    talkers = {name for name, kind in classes.items() if kind.action_space and kind.action_space.tools is not None}
+    talkers = talkers_in(tick)
     for seat, payload in recorded.observations().items():
         name = names[seat]
         data = observation_to_json(classes[name].observation_space, payload)
@@ -75,17 +81,20 @@ def _in_note(name: str, note: Any) -> Iterator[Passage]:
     if not (isinstance(requests, list) and all(isinstance(request, dict) for request in requests)):
         yield Passage(name, "note", _as_text(note))
         return
-    failed = note.get("failed_requests")
     yield Passage(name, "reasoning", _as_text(note.get("thought")))
-    for request in [*requests, *(failed if isinstance(failed, list) else ())]:
+    for request in [*requests, *_items(note.get("failed_requests"))]:
         if not isinstance(request, dict):
             continue
         for part in ("reasoning", "reply", "error"):
             yield Passage(name, part, _as_text(request.get(part)))
-        calls = request.get("tool_calls")
-        for call in calls if isinstance(calls, list) else ():
+        for call in _items(request.get("tool_calls")):
             is_whole = isinstance(call, dict) and call.keys() >= {"name", "arguments"}
             yield Passage(name, "call", write_call(call) if is_whole else _as_text(call))
+
+
+def _items(value: Any) -> list[Any]:
+    """Returns a list as it is, and no items for anything else, since any actor may write any note."""
+    return value if isinstance(value, list) else []
 
 
 def _as_text(value: Any) -> str:
