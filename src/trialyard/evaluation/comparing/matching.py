@@ -8,7 +8,7 @@ from trialyard.client.results import TrialResult
 from trialyard.client.scoring.parts import contested
 from trialyard.errors import InputError
 from trialyard.evaluation.comparing.sides import Block, Side, config_digest
-from trialyard.record.run_properties import REPORTING, SETTINGS
+from trialyard.record.run_properties import SETTINGS
 
 _SETTINGS = {  # the stored settings that decide how hard a run's games are, with the words for each
     "game": "the game, its config or the seats around the agent",
@@ -55,10 +55,9 @@ def check_comparable(a: Side, b: Side) -> None:
 
 def _success_options(side: Side) -> str:
     """Returns the options by which a run was last told what a success is, as they are typed."""
-    stored = json.loads(side.trials[-1].properties.get(REPORTING, "{}"))
     given = [
         f"--{key.replace('_', '-')} {value if isinstance(value, str) else float(value)}"
-        for key, value in sorted(stored.items())
+        for key, value in sorted(side.reporting.items())
         if key.startswith("success")
     ]
     return " ".join(given) or "no option for that"

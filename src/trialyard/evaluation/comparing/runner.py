@@ -144,7 +144,7 @@ def _report(a: Side, b: Side, matching: Matching, gate: float | None) -> RunComp
         success_difference=difference,
         success_interval=success_interval,
         no_result=sum(score.least < score.most for score in scores) + matching.unnamed,
-        changed=sorted(_changed(pairs, scores, is_versus=a.schedule.versus), key=lambda task: task.score),
+        changed=sorted(_changed(pairs, scores, a), key=lambda task: task.score),
         edited_tasks=matching.edited,
         gate=gate,
         passes_gate=passes_gate,
@@ -180,30 +180,31 @@ def _mean_value(block: Block) -> float | None:
     return fmean(values) if values else None
 
 
-def _changed(
-    pairs: Sequence[tuple[Block, Block]], scores: Sequence[PairScore], *, is_versus: bool
-) -> Iterator[ChangedTask]:
+def _changed(pairs: Sequence[tuple[Block, Block]], scores: Sequence[PairScore], side: Side) -> Iterator[ChangedTask]:
     for (own, other), score in zip(pairs, scores, strict=True):
         if score.seen is not None and score.seen != 0.5:
             yield ChangedTask(
                 task=own.name,
                 score=score.seen,
-                a=_in_words(own, other, is_versus=is_versus),
-                b=_in_words(other, own, is_versus=is_versus),
+                a=_in_words(own, other, side),
+                b=_in_words(other, own, side),
                 a_trials=_worst_first(own),
                 b_trials=_worst_first(other),
             )
 
 
-def _in_words(block: Block, other: Block, *, is_versus: bool) -> str:
-    """Says how a run did on a task. Its mean return is given where the successes do not tell it from the other."""
+def _in_words(block: Block, other: Block, side: Side) -> str:
+    """Says how a run did on a task. The figure that decides is added where the successes do not tell the runs apart."""
     parts = [game.part for game in block.games if game.part]
     values = [game.value for game in block.games if game.value is not None]
     figures = []
     if values:
-        figures.append(f"score {fmean(values):.3f}" if is_versus else f"{sum(values):g} of {len(values)}")
+        figures.append(f"score {fmean(values):.3f}" if side.schedule.versus else f"{sum(values):g} of {len(values)}")
     if not values or _mean_value(block) == _mean_value(other):
-        figures.append(f"return {fmean(part.mean_return for part in parts):.4g}")
+        name = side.reporting.get("success")
+        numbers = [part.result.scores.get(name) if name else part.mean_return for part in parts]
+        known = [number for number in numbers if number is not None]
+        figures.append(f"{name or 'return'} {fmean(known):.4g}" if known else f"no {name}")
     counts = Counter(str(part.fault) for part in parts if part.fault)
     counts["no result"] = len(block.games) - len(values or parts)
     notes = [f"{count} {name}" for name, count in counts.items() if count]

@@ -13,7 +13,7 @@ from trialyard.core.seeds import trial_seed
 from trialyard.errors import InputError, choose_from
 from trialyard.evaluation.schedule import MIXED, Match
 from trialyard.evaluation.scores import NO_RESULT, Scores
-from trialyard.record.run_properties import SETTINGS
+from trialyard.record.run_properties import REPORTING, SETTINGS
 
 
 class Game(NamedTuple):
@@ -73,6 +73,11 @@ class Side:
     def settings(self) -> dict[str, Any]:
         """The settings of the run's latest trial."""
         return dict(json.loads(self.trials[-1].properties[SETTINGS]))
+
+    @cached_property
+    def reporting(self) -> dict[str, Any]:
+        """The options with which the run was last reported."""
+        return dict(json.loads(self.trials[-1].properties.get(REPORTING, "{}")))
 
     @property
     def opponents(self) -> list[str]:
