@@ -11,7 +11,7 @@ A trial is one game from its start to its end. This plays one, with no servers:
 Where to look next, as in `help(ty.Actor)`:
 
     Write a game          Environment and Step, or TextGame for a game of strings
-    Write a task          ToolGame and tool
+    Write a task          ToolGame and tool, and Sandbox for an agent's commands
     Write a player        Actor and Turn, BatchActor for a batched policy, TextActor for an agent asked in words
     Describe a trial      game, TrialParams, Spec
     Run trials            embedded or connect, which give a Client or a BlockingClient
@@ -108,6 +108,8 @@ if TYPE_CHECKING:
     from trialyard.service.tools.functions import ToolError as ToolError
     from trialyard.service.tools.functions import tool as tool
     from trialyard.service.tools.game import ToolGame as ToolGame
+    from trialyard.service.tools.sandbox.sandbox import CommandResult as CommandResult
+    from trialyard.service.tools.sandbox.sandbox import Sandbox as Sandbox
     from trialyard.spec.params import TrialParams as TrialParams
     from trialyard.spec.participants import ActorParams as ActorParams
     from trialyard.spec.participants import EnvironmentParams as EnvironmentParams
@@ -152,6 +154,7 @@ _MODULES = {
     "ChangedTask": "evaluation.comparing.report",
     "Client": "client.client",
     "ComparedRun": "evaluation.comparing.report",
+    "CommandResult": "service.tools.sandbox.sandbox",
     "ContractError": "errors",
     "Decision": "datasets.decisions",
     "End": "values",
@@ -191,6 +194,7 @@ _MODULES = {
     "Rescoring": "evaluation.reporting.report",
     "RunComparison": "evaluation.comparing.report",
     "SB3VecEnv": "training.sb3",
+    "Sandbox": "service.tools.sandbox.sandbox",
     "ScoreReport": "evaluation.reporting.report",
     "Seat": "service.actor",
     "SeatName": "core.events",

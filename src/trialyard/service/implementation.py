@@ -14,6 +14,7 @@ from trialyard.service.actor import Actor, BatchActor, ExternalActor, overrides
 from trialyard.service.environment import Environment
 from trialyard.service.generators import Generators, redirect_global_generators
 from trialyard.service.kept import KeptEnvironments
+from trialyard.service.tools.sandbox.sandbox import require_sandbox
 from trialyard.spec.spec import CompiledSpec
 
 Factory = Callable[[], Any]
@@ -80,6 +81,8 @@ class Implementation:
         announced.MergeFrom(declared_by(model))
         check_rewards(announced)
         self.is_replayable = not announced.unreplayable
+        if getattr(model, "uses_sandbox", False) is True:
+            require_sandbox()
 
     def _announce_actor(self, announced: pb.Implementation, model: Any) -> None:
         announced.holds_cost_limit = True

@@ -1,6 +1,8 @@
 """Defines `ToolGame`, the class that the author of a task with tools subclasses."""
 
 import json
+import math
+import time
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
 from typing import Any, TypeVar
@@ -12,6 +14,7 @@ from trialyard.service.declared_game import DeclaredGame
 from trialyard.service.environment import ServedTrial, Step, Trial
 from trialyard.service.tools.functions import MethodTool, Tool, as_output
 from trialyard.service.tools.mcp_server import Address
+from trialyard.service.tools.sandbox.sandbox import Sandbox
 from trialyard.service.tools.scores import Scores, named_scores
 from trialyard.service.tools.toolset import Caller, awaited, toolset_of
 from trialyard.spec.schema_spec import JUDGE, schema_spec
@@ -28,6 +31,7 @@ _TASK = "task"
 _GREETING = "Hi! How can I help you today?"  # what a user who speaks first answers
 _SILENCE = "(no words)"
 _MOST_CALLS = 100  # of one reply, so that its results fit in a step
+_RESPONSE_TIMEOUT = 600
 _END = Tool(
     END_CONVERSATION,
     "End the conversation, once your request has been dealt with or cannot be.",
@@ -70,6 +74,8 @@ class ToolGame(DeclaredGame):
         max_output: The most characters of one result. The middle of a longer one is cut, and marked. Default: 16,000.
         mcp_servers: The MCP servers whose tools are offered too. Each is a URL, or a command that is started for each
             trial. A class that names any is not `replayable`, unless it says so itself. They need the extra `mcp`.
+        uses_sandbox: Whether the game opens a `Sandbox`. It is then refused at once on a machine that can have none,
+            and is not `replayable`, unless it says so itself. Default: False.
         judges: The names of seats that only watch and give feedback.
         settings: The fields of `trial.config` that hold for all tasks, each with its default, as in a `TextGame`.
         response_timeout: The seconds allowed for `start`, and for all the calls of one reply. Default: 600.
@@ -80,14 +86,26 @@ class ToolGame(DeclaredGame):
     max_replies: int = 50
     max_output: int = 16_000
     mcp_servers: Sequence[Address] = ()
+    uses_sandbox: bool = False
     cooperative = True
     deals_teams = False
-    response_timeout = 600
+    response_timeout = _RESPONSE_TIMEOUT
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if vars(cls).get("mcp_servers") and "replayable" not in vars(cls):
+        if (vars(cls).get("mcp_servers") or vars(cls).get("uses_sandbox")) and "replayable" not in vars(cls):
             cls.replayable = False
+
+    @classmethod
+    def check_task(cls, task: dict[str, Any]) -> None:
+        """Refuses a task that cannot be played. An evaluation checks all of its tasks so, before it plays any.
+
+        Args:
+            task: The task's row.
+
+        Raises:
+            InputError: The task lacks something, or has a mistake.
+        """
 
     def start(self, task: dict[str, Any]) -> str | Awaitable[str | None] | None:
         """Sets the task up.
@@ -148,6 +166,9 @@ class ToolGame(DeclaredGame):
         Returns:
             The value that `with` would give.
         """
+        if isinstance(resource, Sandbox):
+            # An agent whose commands hang must not use up the step's time, which would be the game's failure.
+            self.__seconds_for_calls = (self.response_timeout or _RESPONSE_TIMEOUT) / 2
         if isinstance(resource, AbstractAsyncContextManager):
             return await self.__resources.enter_async_context(resource)
         return self.__resources.enter_context(resource)
@@ -179,6 +200,7 @@ class ToolGame(DeclaredGame):
         # The private names are mangled, since a subclass keeps its own state on the same object.
         self.trial = trial
         self.task = json.loads(trial.config.task)
+        check_task_of(type(self), trial.config.task)
         self.__trial = trial
         self.__task_id = self.task.get("id")
         self.__tick = 0
@@ -186,6 +208,7 @@ class ToolGame(DeclaredGame):
         self.__answer = ""
         self.__info: dict[str, Any] = {}  # of the last step
         self.__is_finished = False
+        self.__seconds_for_calls = math.inf
         self.__views: dict[str, View] = {}
         self.__resources = AsyncExitStack()
         if isinstance(trial, ServedTrial):
@@ -246,11 +269,14 @@ class ToolGame(DeclaredGame):
             self.__is_finished = True
             return {}
         results = []
+        began = time.monotonic()
         for number, call in enumerate(reply["calls"]):
             if self.__is_finished:
                 results.append(self.__caller.refusal(call, "it was not called, since the conversation had ended"))
             elif number >= _MOST_CALLS:
                 results.append(self.__caller.refusal(call, f"a reply may have {_MOST_CALLS} calls at most"))
+            elif time.monotonic() - began > self.__seconds_for_calls:
+                results.append(self.__caller.refusal(call, "it was not called, since the calls before it took so long"))
             else:
                 results.append(await self.__caller.answer(call))
         return {AGENT: {"results": results}}
@@ -334,6 +360,17 @@ class ToolGame(DeclaredGame):
         spec.actor_classes.append(judge)
         spec.seats.extend(wire.seats)
         return Spec(spec)
+
+
+def check_task_of(game: object, task: str, name: str | None = None) -> None:
+    """Asks a `ToolGame` class to check a task's JSON, and names the task in a refusal. Other games are left alone."""
+    if isinstance(game, type) and issubclass(game, ToolGame):
+        row = json.loads(task)
+        try:
+            game.check_task(row)
+        except InputError as error:
+            known_as = row.get("id") if name is None else name
+            raise InputError(f"the task{'' if known_as is None else f' {brief(known_as)}'}: {error}") from None
 
 
 def _has(game: type, method: str) -> bool:
