@@ -20,19 +20,24 @@ def games(as_json: bool) -> None:
     """List the bundled games, with their seats, config and own actors."""
     import importlib
 
-    from trialyard.runtime.names.resolve import ENVIRONMENTS, PLAYER_COUNTS, PLAYS_ONLY
+    from trialyard.runtime.names.resolve import ENVIRONMENTS, PLAYER_COUNTS, PLAYS_ONLY, TASK_GAMES, find_declared_game
     from trialyard.runtime.names.targets import game
     from trialyard.spec.spec import compiled
 
     rows = []
     for name in ENVIRONMENTS:
-        params = game(name)
-        config = compiled(params.spec).environment_config
-        config_keys = list(config.schema()["properties"]) if config else []
+        if name in TASK_GAMES:  # its spec would need the extra `tools`
+            seats = ["agent"]
+            config_keys = ["task", *find_declared_game(name).settings]
+        else:
+            params = game(name)
+            config = compiled(params.spec).environment_config
+            seats = [actor.name for actor in params.actors]
+            config_keys = list(config.schema()["properties"]) if config else []
         if name in PLAYER_COUNTS:
             config_keys.append("players")
         lists = {
-            "seats": [actor.name for actor in params.actors],
+            "seats": seats,
             "config": config_keys,
             "actors": [actor for actor, its_game in PLAYS_ONLY.items() if its_game == name],
         }

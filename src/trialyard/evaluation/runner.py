@@ -33,7 +33,7 @@ from trialyard.evaluation.tasks.task_set import Tasks, load_tasks
 from trialyard.parallel.running import playing
 from trialyard.record.run_properties import REPORTING, RUN
 from trialyard.runtime.connection import connection_to
-from trialyard.runtime.names.targets import Target, load, players
+from trialyard.runtime.names.targets import Target, check_task, load, players
 from trialyard.runtime.resuming.declarations import Declarations
 from trialyard.spec.participants import Implementation
 from trialyard.store.location import Location
@@ -163,6 +163,10 @@ def evaluate(
         reporting=reporting,
     )
     request.check()
+    for task in request.tasks:
+        check_task(task.params, task.id)
+    if not request.tasks:
+        check_task(kept.params)
     budget = None if max_cost is None else Budget(max_cost)
     first_game = request.tasks[0].params if request.tasks else kept.params
     probe = Probe(first_game, kept.contested, kept.teams, orchestrator)

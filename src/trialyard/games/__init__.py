@@ -14,5 +14,7 @@ To add a game, with `hanoi` as the example:
 5. Describe it in `docs/guides/games/games.md`. Name it in `docs/reference/command-line.md`, and in the docstring of
    `game` in `runtime/names/targets.py`.
 
+A `ty.ToolGame`, such as `shell`, has no .proto and no trial file. List it in `TASK_GAMES` as well.
+
 A board for the browser is optional. Each .js file in `ui/web/page/boards` is loaded as one.
 """

@@ -11,7 +11,7 @@ from trialyard import pb
 from trialyard.client.client import Client, session_of
 from trialyard.core.params import DIALLED
 from trialyard.errors import InputError, choose_from
-from trialyard.runtime.names.resolve import ENVIRONMENTS, PLAYS_ONLY, name_of
+from trialyard.runtime.names.resolve import ENVIRONMENTS, PLAYS_ONLY, TASK_GAMES, name_of
 from trialyard.runtime.names.targets import game, remote_game, spec_of_actor
 from trialyard.service.threads import threaded
 from trialyard.spec.notation import parse_who
@@ -45,7 +45,7 @@ class Catalogue:
     def __init__(self, catalogue_options: CatalogueOptions) -> None:
         """Loads the targets at once, and so blocks, so that a mistake in one stops the server from starting."""
         self._games = {target: game(target, **catalogue_options.config) for target in catalogue_options.targets}
-        self._games |= {name: game(name) for name in ENVIRONMENTS if name not in self._games}
+        self._games |= {name: game(name) for name in ENVIRONMENTS if name not in (*self._games, *TASK_GAMES)}
         self._local = list(self._games)
         if importlib.util.find_spec("pettingzoo"):
             names = [f"pettingzoo:{short}" for short in _PETTINGZOO]

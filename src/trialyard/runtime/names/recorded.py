@@ -13,7 +13,14 @@ from trialyard import pb
 from trialyard._util.imports import import_object
 from trialyard.core.params import DIALLED
 from trialyard.errors import InputError
-from trialyard.runtime.names.resolve import ACTOR_PREFIXES, ACTORS, ENVIRONMENT_PREFIXES, ENVIRONMENTS, split_prefix
+from trialyard.runtime.names.resolve import (
+    ACTOR_PREFIXES,
+    ACTORS,
+    ENVIRONMENT_PREFIXES,
+    ENVIRONMENTS,
+    TASK_GAMES,
+    split_prefix,
+)
 from trialyard.spec.document import plain
 from trialyard.spec.notation import option_paths, parse_who, with_recorded_options
 from trialyard.spec.registries import registering_module
@@ -34,7 +41,8 @@ def find_environment(recorded: pb.ParticipantParams, *, trusted: bool) -> str:
     # Any record may name a game that a library has registered, but only a trusted record may give it arguments.
     is_registered = prefix in ENVIRONMENT_PREFIXES and ":" not in code and (trusted or not options)
     is_found = prefix == "openenv" or _is_in_this_folder(code) or _is_registered_on_import(prefix, code)
-    if not (name in ENVIRONMENTS or is_registered or (trusted and is_found)):
+    is_bundled = name in ENVIRONMENTS and (trusted or name not in TASK_GAMES)  # a task may hold commands
+    if not (is_bundled or is_registered or (trusted and is_found)):
         raise InputError(f"the environment '{name}' cannot be found from the record alone: name it with --environment")
     return name
 
@@ -48,7 +56,7 @@ def is_harmless(recorded: pb.ParticipantParams) -> bool:
     is_added = registered_by.partition(".")[0] not in ("", "ale_py")  # to the library's registry, by other code
     if recorded.endpoint.startswith(DIALLED):
         return False
-    return name in ENVIRONMENTS or (is_a_librarys and not is_added)
+    return (name in ENVIRONMENTS and name not in TASK_GAMES) or (is_a_librarys and not is_added)
 
 
 def actor_arguments(recorded: pb.ParticipantParams, config_fields: Iterable[str], *, trusted: bool) -> dict[str, Any]:

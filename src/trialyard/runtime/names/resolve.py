@@ -28,7 +28,10 @@ ENVIRONMENTS = {
     "tictactoe": "trialyard.games.tictactoe.environment:TicTacToe",
     "hanoi": "trialyard.games.hanoi.environment:Hanoi",
     "werewolf": "trialyard.games.werewolf.environment:Werewolf",
+    "shell": "trialyard.games.shell.environment:Shell",
 }
+TASK_GAMES = ("shell",)
+"""The bundled games that are `ToolGame`s. They have no trial file, and cannot be played without a task."""
 PLAYER_COUNTS = {"werewolf": range(5, 10)}
 """The bundled games that take `players` beside their config, each with the numbers that it allows."""
 # The text after a prefix is the first argument of its class.
@@ -153,5 +156,7 @@ def is_class_name(name: str) -> bool:
 
 def find_declared_game(what: object) -> Any:
     """Returns the `TextGame` or `ToolGame` class that `what` is or names, or None if it is anything else."""
+    if isinstance(what, str) and what in TASK_GAMES:
+        return import_object(ENVIRONMENTS[what])
     candidate = import_object(what) if isinstance(what, str) and is_class_name(what) else what
     return candidate if is_declared_game(candidate) else None

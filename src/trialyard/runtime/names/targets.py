@@ -27,10 +27,11 @@ from trialyard.runtime.names.resolve import (
     split_prefix,
 )
 from trialyard.service.declared_game import spec_of_game
+from trialyard.service.tools.game import check_task_of
 from trialyard.spec.document import Text, check_nesting, plain
 from trialyard.spec.notation import LOCAL, parse_who
 from trialyard.spec.params import TrialParams
-from trialyard.spec.participants import ActorParams, EnvironmentParams
+from trialyard.spec.participants import ActorParams, EnvironmentParams, encode_setting, is_local
 from trialyard.spec.protos.messages import read_integer
 from trialyard.spec.schema_spec import JUDGE, PLAYER, numbered_seats
 from trialyard.spec.spec import Spec, compiled
@@ -54,7 +55,7 @@ def game(target: str | os.PathLike[str] | Callable[..., Any], /, **config: Any) 
 
     Args:
         target: the game, in one of these forms:
-            - a bundled game: "tictactoe", "hanoi" or "werewolf";
+            - a bundled game: "tictactoe", "hanoi", "werewolf" or "shell";
             - the path of a trial file, or of a folder that holds trial.yaml;
             - another library's game: "gymnasium:NAME", "pettingzoo:NAME", "textarena:NAME" or "openenv:ws://HOST:PORT";
             - a `ty.TextGame` or `ty.ToolGame` class, or its name as "module:Class";
@@ -144,7 +145,20 @@ def _declared_game(kind: Any, target: Any, config: dict[str, Any]) -> TrialParam
         target = f"{kind.__module__}:{kind.__qualname__}"
     environment = EnvironmentParams(implementation=target, endpoint=LOCAL)
     params = TrialParams(spec=spec, environment=environment, actors=random_seats(spec))
-    return _with_players(params, config).with_config(**{**kind.settings, **config})
+    params = _with_players(params, config).with_config(**{**kind.settings, **config})
+    if compiled(spec).wire.task_field in config:
+        check_task(params)
+    return params
+
+
+def check_task(params: TrialParams, name: str | None = None) -> None:
+    """Raises InputError if the game is a `ToolGame` that runs here, and it refuses the task of these parameters."""
+    spec = compiled(params.spec)
+    space = spec.environment_config
+    if space and spec.wire.task_field and is_local(params.environment):
+        config = space.decode(encode_setting(space, params.environment.config, "the config"))
+        game_class = find_declared_game(params.environment.implementation)
+        check_task_of(game_class, getattr(config, spec.wire.task_field) or "{}", name)
 
 
 def _with_players(params: TrialParams, config: dict[str, Any]) -> TrialParams:

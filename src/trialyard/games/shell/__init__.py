@@ -1,0 +1,1 @@
+"""Tasks in a sandboxed shell, which hidden tests score."""
