@@ -16,8 +16,7 @@ Where to look next, as in `help(ty.Actor)`:
     Describe a trial      game, TrialParams, Spec
     Run trials            embedded or connect, which give a Client or a BlockingClient
     Read what happened    TrialResult, Tick
-    Compare agents        evaluate, and score for stored games
-    Compare agents        evaluate, compare
+    Compare agents        evaluate, and compare and score for stored runs
     Train                 GymnasiumEnv, ParallelEnv, AECEnv, TextEnv, Pool
     Make datasets         decisions, episodes, export
     Run servers           serve, orchestrate, Security

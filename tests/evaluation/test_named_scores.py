@@ -5,7 +5,7 @@ import json
 import pytest
 from commands import json_lines, trialyard
 from model_server import PRICED, calls
-from scored_games import Marked, Repeats, marked, row, tasks_of
+from scored_games import Marked, Repeats, marked, tasks_of
 from tool_games import TASK, Cancels, Counter, Leaves
 
 import trialyard as ty
@@ -147,7 +147,7 @@ def test_a_scorer_that_raises_after_the_users_reply_is_a_failure_that_names_its_
         def score(self, answer):
             return self.task["id"] == "fine" or self.task["no such column"]
 
-    tasks = [row(**TASK | {"id": name}) for name in ("bad", "fine", "worse")]
+    tasks = [TASK | {"id": name} for name in ("bad", "fine", "worse")]
     report = ty.evaluate(Broken, [Cancels], fixed={"user": Leaves}, tasks=tasks, name="r")
     (own,) = report.agents
     assert (own.success_rate, own.failed_tries, report.missing) == (pytest.approx(1 / 3), {"score_error": 2}, 0)
@@ -162,7 +162,7 @@ def test_a_game_that_fails_in_any_way_on_the_users_reply_is_the_agents_failure()
             assert "user" not in actions
             return await super().step(actions)
 
-    report = ty.evaluate(Broken, [Cancels], fixed={"user": Leaves}, tasks=[row(**TASK)])
+    report = ty.evaluate(Broken, [Cancels], fixed={"user": Leaves}, tasks=[TASK])
     assert report.agents[0].failed_tries == {"game_error": 1} and "on the task 't1'" in report.warnings[-1]
 
 

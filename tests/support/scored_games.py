@@ -56,13 +56,9 @@ class Repeats(ty.Actor):
         return {"calls": [call("submit", answer=rest)]} if way == "submit" else self.said
 
 
-def row(**task):
-    return {"id": task["id"], "task": json.dumps(task)}
-
-
 def tasks_of(says):
     texts = [say if isinstance(say, str) else json.dumps(say) for say in says]
-    return [row(id=f"t{n}", say=text, level="ab"[n % 2]) for n, text in enumerate(texts)]
+    return [{"id": f"t{n}", "say": text, "level": "ab"[n % 2]} for n, text in enumerate(texts)]
 
 
 def marked(*says, game=Marked, others=(), **options):

@@ -17,6 +17,8 @@ SCORE_ERROR = "score_error"
 
 class ScoreError(Exception):
     """A scorer's failure. It is no `Error`, so that its traceback is logged."""
+
+
 END_CONVERSATION = "end_conversation"
 USER_RULES = (
     "You are the user in a conversation with an assistant. Write only the user's next message, and use only the facts "

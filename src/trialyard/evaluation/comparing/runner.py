@@ -23,7 +23,7 @@ from trialyard.evaluation.comparing.pairs import (
 from trialyard.evaluation.comparing.report import ChangedTask, ComparedRun, RunComparison
 from trialyard.evaluation.comparing.sides import Block, Side
 from trialyard.evaluation.recorded import recorded_scores
-from trialyard.evaluation.reporting.analysis import _success_rules
+from trialyard.evaluation.reporting.analysis import success_rules
 from trialyard.evaluation.reporting.counted import Counted
 from trialyard.evaluation.scores import Scores
 from trialyard.runtime.connection import connection_to
@@ -156,7 +156,7 @@ def _shared_rule(a: Side, b: Side, matching: Matching) -> SuccessRule | None:
     """Returns one rule for a success, which follows from the games of both sides, or None if there is none."""
     if a.schedule.versus:
         return None
-    rule = _success_rules(Counted.of(a.scores))[a.agent]
+    rule = success_rules(Counted.of(a.scores))[a.agent]
     for _, block in matching.pairs:
         for game in block.games:
             if game.part:

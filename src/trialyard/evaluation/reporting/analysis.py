@@ -41,7 +41,7 @@ def build_report(run_scores: Scores) -> Evaluation:
     """Returns the report of a run's results so far."""
     schedule = run_scores.schedule
     counted = Counted.of(run_scores)
-    rules = _success_rules(counted)
+    rules = success_rules(counted)
     scales = scales_of(counted)
     whole = _Analysis(counted, rules, scales)
     pairings = whole.pairings()
@@ -85,7 +85,7 @@ def build_report(run_scores: Scores) -> Evaluation:
     return dataclasses.replace(report, warnings=list(cautions(run_scores, report)))
 
 
-def _success_rules(counted: Counted) -> list[SuccessRule]:
+def success_rules(counted: Counted) -> list[SuccessRule]:
     """Returns each agent's rule for what a success is. Agents that meet have none."""
     schedule = counted.scores.schedule
     if schedule.versus:

@@ -20,8 +20,7 @@ from trialyard.service.tools.toolset import Caller, awaited, toolset_of
 from trialyard.spec.schema_spec import JUDGE, schema_spec
 from trialyard.spec.spaces.chat_space import VIEW_SCHEMA, Reply, View, reply_schema, view_text, write_call
 from trialyard.spec.spec import Spec, compiled
-from trialyard.spec.tasks import ANSWER, SCORES, ScoreError
-from trialyard.spec.tasks import END_CONVERSATION, SCORES, USER_RULES
+from trialyard.spec.tasks import ANSWER, END_CONVERSATION, SCORES, USER_RULES, ScoreError
 
 Resource = TypeVar("Resource")
 
