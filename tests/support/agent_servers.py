@@ -58,8 +58,8 @@ class HttpAgent:
 class A2AAgent(AgentExecutor):
     """Plays Sticks perfectly. `styles` says how it answers each time; the last one stays."""
 
-    def __init__(self, *styles, advertised=None, choose=best_move):
-        self.choose = choose
+    def __init__(self, *styles, advertised=None, choose=best_move, form="<Action> {}"):
+        self.choose, self.form = choose, form
         self.styles, self.advertised, self.contexts, self.tasks = list(styles), advertised, [], []
 
     def __call__(self, url):
@@ -82,7 +82,7 @@ class A2AAgent(AgentExecutor):
         style = self.styles.pop(0) if len(self.styles) > 1 else self.styles[0]
         self.contexts.append(context.context_id)
         self.tasks.append(context.task_id)
-        reply = f"<Action> {self.choose(context.get_user_input())}"
+        reply = self.form.format(self.choose(context.get_user_input()))
         if style == "error":
             raise RuntimeError("<Action> take one")
         if style == "message":

@@ -3,6 +3,7 @@
 import os
 import sys
 
+from mcp import MCPError
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
@@ -23,6 +24,12 @@ def add(amount: int) -> str:
 @server.tool()
 def pid() -> str:
     return str(os.getpid())
+
+
+@server.tool()
+def fail() -> str:
+    """Answers as many servers do when a tool raises an exception."""
+    raise MCPError(-32603, "no such row")
 
 
 @server.tool()

@@ -50,6 +50,13 @@ class Counter(Desk):
         return f"Your wish is {task['wish']}."
 
 
+class Refunds(Counter):
+    @ty.tool
+    def refund(self, cents: int, items: list[str], share: float | None = None) -> list:
+        """Pay some of an order back."""
+        return [cents, items, share]
+
+
 class Quiz(ty.ToolGame):
     """Answer with the number alone."""
 

@@ -77,6 +77,7 @@ def run(
     from trialyard.client.results import was_stopped
     from trialyard.client.spending import earlier_trials, resumed, within
     from trialyard.parallel.running import playing
+    from trialyard.runtime.names.targets import check_simulated_are_named
     from trialyard.runtime.resuming.series import check_unchanged, keeping, reused, with_fingerprints
 
     summary = Summary()
@@ -84,6 +85,8 @@ def run(
     if budget and not trial_id:  # a run that the limit stops can be resumed only by its id
         trial_id = f"run-{next(new_ids(1))[:13]}"
     params = options.load_game(**game)
+    if game["actors"]:  # with none, every seat is random, and the run only tries the game out
+        check_simulated_are_named(params, "with a second --actor, such as llm:MODEL or human")
     params = params.replace(
         seed=params.seed if seed is None else seed,
         id=trial_id,

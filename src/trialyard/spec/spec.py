@@ -39,6 +39,7 @@ class ActorClass:
         action_space: The space of its actions, or None for an observer.
         config_space: The space of its config, or None if the class has no config type.
         gives_feedback: Whether the actor may give feedback on what others did.
+        simulated: Whether its seats are part of the task, as the simulated user of a `ToolGame` is.
     """
 
     name: str
@@ -46,6 +47,7 @@ class ActorClass:
     action_space: Space | None
     config_space: Space | None
     gives_feedback: bool
+    simulated: bool = False
 
 
 class CompiledSpec:
@@ -86,6 +88,7 @@ class CompiledSpec:
                 action_space=self._action_space(entry) if entry.action_type else None,
                 config_space=self._optional_space(entry.config_type),
                 gives_feedback=entry.gives_feedback,
+                simulated=entry.simulated,
             )
             for entry in self.wire.actor_classes
         ]

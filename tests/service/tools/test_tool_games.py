@@ -258,12 +258,13 @@ def counting(address):
 
 async def test_an_mcp_servers_tools_are_offered_with_a_process_for_each_trial(embedded):
     params = counting([*warm_command(), SUPPORT / "counter_mcp.py"])
-    calls = [call("add", amount=5), call("add", amount=-1), call("add", amount="x"), call("pid")]
+    calls = [call("add", amount=5), call("add", amount=-1), call("add", amount="x"), call("pid"), call("fail")]
     for _ in range(2):
         result, history = await play(embedded, params.with_actors(saying({"calls": calls}, "Done.")))
-        total, refused, wrong, pid = history[1].observations["agent"]["results"]
+        total, refused, wrong, pid, failed = history[1].observations["agent"]["results"]
         assert (result.scores, total["output"], wrong["is_error"]) == ({"success": True}, "5", True)
         assert refused["is_error"] and "only upwards" in refused["output"]
+        assert failed == {"name": "fail", "output": "Error: no such row", "is_error": True}
         await until(lambda pid=pid: not is_running(int(pid["output"])))
     with pytest.raises(ty.InputError, match="not replayable"):
         await embedded.fork(result.id, tick=1)

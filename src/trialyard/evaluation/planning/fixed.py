@@ -4,10 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from trialyard.errors import InputError, choose_from
-from trialyard.runtime.names.targets import is_named, players
+from trialyard.runtime.names.targets import check_simulated_are_named, is_named, players, simulated_actors
 from trialyard.spec.params import TrialParams
-from trialyard.spec.participants import ActorParams, Implementation
-from trialyard.spec.spec import compiled
+from trialyard.spec.participants import Implementation
 
 FixedSeats = Mapping[str, Implementation | None] | Iterable[str]
 """The names of seats, actor classes or teams to fix. Each comes with an actor, or keeps the actor that it has."""
@@ -42,15 +41,13 @@ class Fixed:
                 if actor is not None and chosen.get(seat) not in (None, actor):
                     raise InputError(f"the seat '{seat}' is fixed twice, with different actors")
                 chosen[seat] = chosen.get(seat) if actor is None else actor
-        for part in _simulated(params):
-            if chosen.setdefault(part.name, None) is None and not is_named(part):
-                raise InputError(
-                    f"the seat '{part.name}' is part of the task: say who plays it, as in --fixed {part.name}=llm:MODEL"
-                )
+        for part in simulated_actors(params):
+            chosen.setdefault(part.name, None)
         open_seats = [seat for seat in players(params) if seat not in chosen]
         if not open_seats:
             raise InputError("all the players' seats are fixed, so none is left for the agents")
         params = params.with_actors(*(chosen.get(actor.name) for actor in params.actors))
+        check_simulated_are_named(params, "as in --fixed {seat}=llm:MODEL")
         teams = {name: seated(params, actor, open_seats) for name, actor in dealt.items()}
         return cls(params, tuple(seat for seat in players(params) if seat in chosen), teams)
 
@@ -97,12 +94,6 @@ def check_seats_are_alike(params: TrialParams) -> None:
             f"the game's seats differ, and it names their actors: {seats}. Say which keep their actor, as with "
             f"--fixed {actors[-1].name}, or give --all-seats to have the agents play them all"
         )
-
-
-def _simulated(params: TrialParams) -> list[ActorParams]:
-    """Returns the seats that are part of the task, and so are always fixed."""
-    classes = {kind.name for kind in compiled(params.spec).wire.actor_classes if kind.simulated}
-    return [actor for actor in params.actors if actor.actor_class in classes]
 
 
 def _seats_called(name: str, params: TrialParams) -> list[str]:

@@ -248,6 +248,23 @@ def is_named(actor: ActorParams) -> bool:
     return bool(actor.implementation or actor.endpoint) and not isinstance(actor.implementation, _Placeholder)
 
 
+def simulated_actors(params: TrialParams) -> list[ActorParams]:
+    """Returns the seats that are part of the task, as a simulated user is."""
+    classes = {kind.name for kind in compiled(params.spec).wire.actor_classes if kind.simulated}
+    return [actor for actor in params.actors if actor.actor_class in classes]
+
+
+def check_simulated_are_named(params: TrialParams, advice: str) -> None:
+    """Refuses a trial in which nobody has said who plays a seat that is part of the task, such as a simulated user.
+
+    The random actor there would spoil the agent's result. `advice` says how to name one, with {seat} for the seat.
+    """
+    for actor in simulated_actors(params):
+        if not is_named(actor):
+            how = advice.format(seat=actor.name)
+            raise InputError(f"the seat '{actor.name}' is part of the task: say who plays it, {how}")
+
+
 def has_given_teams(params: TrialParams) -> bool:
     """Returns whether the parameters put a seat in another team than its usual one in this game."""
     return teams.are_given(((actor.name, actor.team) for actor in params.actors), compiled(params.spec).wire)

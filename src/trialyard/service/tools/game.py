@@ -5,6 +5,8 @@ import math
 import time
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
+from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, contextmanager
 from typing import Any, TypeVar
 
 from trialyard import pb
@@ -13,6 +15,7 @@ from trialyard.service.actor import Unavailable
 from trialyard.service.declared_game import DeclaredGame
 from trialyard.service.environment import ServedTrial, Step, Trial
 from trialyard.service.tools.functions import MethodTool, Tool, as_output
+from trialyard.service.tools.functions import MethodTool, Tool, cut
 from trialyard.service.tools.mcp_server import Address
 from trialyard.service.tools.sandbox.sandbox import Sandbox
 from trialyard.service.tools.scores import Scores, named_scores
@@ -29,12 +32,18 @@ USER = "user"
 _TASK = "task"
 _GREETING = "Hi! How can I help you today?"  # what a user who speaks first answers
 _SILENCE = "(no words)"
+_NO_TASK = """. The trial has no task: give one, as in --config 'task={"id": 1}'"""
 _MOST_CALLS = 100  # of one reply, so that its results fit in a step
 _RESPONSE_TIMEOUT = 600
 _END = Tool(
     END_CONVERSATION,
     "End the conversation, once your request has been dealt with or cannot be.",
     {"type": "object", "properties": {}, "additionalProperties": False},
+)
+_USER_RULES = (
+    "You are the user in a conversation with an assistant. Write only the user's next message, and use only the facts "
+    f"below. When all that you want has been done or refused, call the tool {_END.name}. The assistant can do nothing "
+    "after that, so never call it in a reply that asks for something or agrees to it."
 )
 
 
@@ -69,8 +78,12 @@ class ToolGame(DeclaredGame):
     Attributes:
         task: The task's row, of which each trial has its own copy.
         trial: The `Trial`, with its `rng` and its `config`.
+        messages: The conversation so far, for `score` or a tool to read. Each message has a `role`, which is "user",
+            "assistant" or "tool", and its `content`. A reply may have `tool_calls`, each with a `name` and `arguments`.
+            A result has its tool's `name`, and `is_error`.
         max_replies: The number of the agent's replies after which the game is scored and truncated. Default: 50.
-        max_output: The most characters of one result. The middle of a longer one is cut, and marked. Default: 16,000.
+        max_output: The most characters of one result, or of one message to the user. The middle of a longer one is cut,
+            and marked. Default: 16,000.
         mcp_servers: The MCP servers whose tools are offered too. Each is a URL, or a command that is started for each
             trial. A class that names any is not `replayable`, unless it says so itself. They need the extra `mcp`.
         uses_sandbox: Whether the game opens a `Sandbox`. It is then refused at once on a machine that can have none,
@@ -82,6 +95,7 @@ class ToolGame(DeclaredGame):
 
     task: dict[str, Any]
     trial: Trial
+    messages: list[dict[str, Any]]
     max_replies: int = 50
     max_output: int = 16_000
     mcp_servers: Sequence[Address] = ()
@@ -202,13 +216,18 @@ class ToolGame(DeclaredGame):
         check_task_of(type(self), trial.config.task)
         self.__trial = trial
         self.__task_id = self.task.get("id")
+        self.__has_task = bool(self.task)
+        self.messages = []
+        self.__messages = self.messages
         self.__tick = 0
         self.__replies = 0
+        self.__wrong_calls = 0  # the user's replies that only called tools which it does not have
         self.__answer = ""
         self.__info: dict[str, Any] = {}  # of the last step
         self.__is_finished = False
         self.__seconds_for_calls = math.inf
         self.__views: dict[str, View] = {}
+        self.__judges = [seat.name for seat in trial.actors if seat.actor_class == JUDGE]
         self.__resources = AsyncExitStack()
         if isinstance(trial, ServedTrial):
             trial.resources = self.__resources
@@ -223,7 +242,7 @@ class ToolGame(DeclaredGame):
         self.__brief = await self.__write_brief(opening) if has_user else ""
         if opening is None:
             return self.__show(self.__to_user(_GREETING), _GREETING)
-        return self.__show({AGENT: {"text": opening}}, opening)
+        return self.__show(self.__to_agent(opening), opening)
 
     async def step(self, actions: dict[str, Any]) -> Step:
         """Answers a reply's calls, or passes its text on, or ends the game. A subclass does not override it.
@@ -238,8 +257,9 @@ class ToolGame(DeclaredGame):
         speaker = self.__asked
         reply = actions.get(speaker) or {"text": "", "calls": []}  # an optional seat may have given none
         views = await self.__hear_agent(reply) if speaker == AGENT else self.__hear_user(reply)
-        happened = _for_judges(speaker, reply, views.get(AGENT, {}))
-        is_at_limit = self.__replies >= self.max_replies or self.__tick == self.__trial.max_steps
+        happened = _for_judges(speaker, reply, views.get(AGENT, {})) if self.__judges else ""
+        replies = max(self.__replies, self.__wrong_calls)
+        is_at_limit = replies >= self.max_replies or self.__tick == self.__trial.max_steps
         step = self.__show(views, happened)
         if self.__is_finished or is_at_limit:
             step.done = self.__is_finished
@@ -261,34 +281,48 @@ class ToolGame(DeclaredGame):
 
     async def __hear_agent(self, reply: Reply) -> dict[str, View]:
         self.__replies += 1
+        self.__add_message("assistant", reply["text"], reply["calls"])
         if not reply["calls"]:
             self.__answer = reply["text"]
             if _has(type(self), "user_brief"):
-                return self.__to_user(reply["text"])
+                # A message that overflowed the user's context would leave the game without a result.
+                return self.__to_user(cut(reply["text"], self.max_output))
             self.__is_finished = True
             return {}
         results = []
         began = time.monotonic()
         for number, call in enumerate(reply["calls"]):
             if self.__is_finished:
-                results.append(self.__caller.refusal(call, "it was not called, since the conversation had ended"))
+                result = self.__caller.refusal(call, "it was not called, since the conversation had ended")
             elif number >= _MOST_CALLS:
                 results.append(self.__caller.refusal(call, f"a reply may have {_MOST_CALLS} calls at most"))
             elif time.monotonic() - began > self.__seconds_for_calls:
                 results.append(self.__caller.refusal(call, "it was not called, since the calls before it took so long"))
+                result = self.__caller.refusal(call, f"a reply may have {_MOST_CALLS} calls at most")
             else:
-                results.append(await self.__caller.answer(call))
+                with self.__naming_task(f"the tool '{call['name']}'"):
+                    result = await self.__caller.answer(call)
+            results.append(result)
+            self.__add_message("tool", result["output"], name=result["name"], is_error=result["is_error"])
         return {AGENT: {"results": results}}
 
     def __hear_user(self, reply: Reply) -> dict[str, View]:
         if any(call["name"] == _END.name for call in reply["calls"]):
+            self.__add_message("user", reply["text"], reply["calls"])
             self.__is_finished = True
             return {}
         if reply["calls"]:
             reason = f"your only tool is {_END.name}"
-            self.__replies += 1  # or a user who only makes wrong calls would never reach a limit
+            self.__wrong_calls += 1  # or a user who only makes wrong calls would never reach a limit
             return {USER: {"results": [self.__caller.refusal(call, reason) for call in reply["calls"]]}}
-        return {AGENT: {"text": reply["text"] if reply["text"].strip() else _SILENCE}}
+        return self.__to_agent(reply["text"] if reply["text"].strip() else _SILENCE)
+
+    def __to_agent(self, text: str) -> dict[str, View]:
+        self.__add_message("user", text)
+        return {AGENT: {"text": text}}
+
+    def __add_message(self, role: str, content: str, calls: Sequence[Any] = (), **others: Any) -> None:
+        self.__messages.append({"role": role, "content": content, **({"tool_calls": calls} if calls else others)})
 
     def __to_user(self, text: str) -> dict[str, View]:
         """Returns the user's next view, of which the first has its brief."""
@@ -306,7 +340,7 @@ class ToolGame(DeclaredGame):
     def __show(self, views: dict[str, View], happened: str) -> Step:
         """Returns a step that asks the seat with a new view, and tells the judges what has happened."""
         self.__asked = next(iter(views), "")
-        judges = {seat.name: {"text": happened} for seat in self.__trial.actors if seat.actor_class == JUDGE}
+        judges = {name: {"text": happened} for name in self.__judges}
         self.__views = {**views, **judges}
         return Step(self.__views)
 
@@ -326,13 +360,21 @@ class ToolGame(DeclaredGame):
 
     async def __run(self, method: str, argument: Any) -> Any:
         """Calls one of the subclass's methods. An error in it names the task."""
-        try:
+        with self.__naming_task(method):
             return await awaited(getattr(type(self), method)(self, argument))
+
+    @contextmanager
+    def __naming_task(self, what: str) -> Iterator[None]:
+        """Turns an exception in the subclass's code into one that names the code and the task."""
+        try:
+            yield
         except Unavailable:
             raise
         except Exception as error:
             kind = ScoreError if method == "score" else TaskError
             raise kind(f"{self.__of_task(method)} raised {describe(error)}") from error
+            advice = "" if self.__has_task or not isinstance(error, KeyError) else _NO_TASK
+            raise TaskError(f"{self.__of_task(what)} raised {describe(error)}{advice}") from error
 
     def __of_task(self, method: str) -> str:
         return method if self.__task_id is None else f"for the task {brief(self.__task_id)}, {method}"

@@ -20,7 +20,9 @@ Address = str | Sequence[str]
 """A server's URL, or the command that starts it: as one string, or as a list of words."""
 
 _SECONDS_TO_LIST = 60
-_INVALID_PARAMS = -32602  # JSON-RPC's code, with which some servers refuse arguments
+# The codes with which servers answer wrong arguments, and an exception in a tool. The Python SDK gives the latter 0.
+_CALL_FAILED = (-32602, -32603, 0)
+_HTTP_FAILED = "Server returned an error response"  # the client's own words, with one of those codes, for a 502 or such
 
 
 def list_tools(address: Address) -> list[Tool]:
@@ -78,7 +80,8 @@ class McpServer:
         try:
             result = await self._opened.result().call_tool(name, arguments)
         except Exception as error:
-            if getattr(error, "code", None) == _INVALID_PARAMS:
+            # If the server's own answer to a call were an outage, an agent could earn another try with a bad call.
+            if getattr(error, "code", None) in _CALL_FAILED and str(error) != _HTTP_FAILED:
                 raise ToolError(str(error)) from None
             raise Unavailable(f"{_name_of(self._address)} failed in '{name}': {_cause(error)}") from None
         output = "\n".join(map(_text_of, result.content))

@@ -2,11 +2,11 @@
 
 import functools
 import inspect
-import json
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from typing import Any
 
+from trialyard._util.plain_json import read_object
 from trialyard.errors import InputError, choose_from
 from trialyard.service.encoding import wire_text
 from trialyard.service.tools.functions import MethodTool, Tool, ToolError, as_output, check_tool_name, cut, tools_of
@@ -100,9 +100,9 @@ def _as_object(arguments: Any) -> dict[str, Any]:
     """Returns a call's arguments, which may be the text that a model wrote."""
     if isinstance(arguments, str):
         try:
-            arguments = json.loads(arguments)
-        except (ValueError, RecursionError) as error:
-            raise ToolError(f"the arguments are not valid JSON: {error}") from None
+            return read_object(arguments)
+        except ValueError as error:
+            raise ToolError(f"the arguments {error}") from None
     if not isinstance(arguments, dict):
         raise ToolError("the arguments must be a JSON object")
     return arguments

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trialyard import pb
+from trialyard._util.plain_json import flaw_in
 from trialyard.errors import ContractError, InputError
 from trialyard.spec.protos.schema import Schema
 from trialyard.spec.spaces.json_schema import draw, simplified
@@ -20,7 +21,8 @@ View = dict[str, Any]
 """An observation: any of `brief`, `text` and `results`, each result with a `name`, an `output` and `is_error`."""
 
 _STRING = {"type": "string"}
-_RESULT = {"type": "object", "properties": {"name": _STRING, "output": _STRING, "is_error": {"type": "boolean"}}}
+_RESULT_FIELDS = {"name": _STRING, "output": _STRING, "is_error": {"type": "boolean"}}
+_RESULT = {"type": "object", "properties": _RESULT_FIELDS, "required": list(_RESULT_FIELDS)}
 VIEW_SCHEMA: Schema = {
     "type": "object",
     "properties": {"brief": _STRING, "text": _STRING, "results": {"type": "array", "items": _RESULT}},
@@ -49,10 +51,10 @@ class ChatSpace(JsonSpace):
             raise InputError("the parameters of a tool in the spec are not a JSON Schema") from None
 
     def encode(self, value: Any) -> bytes:
-        return super().encode(_whole_reply(value))
+        return super().encode(_checked(_whole_reply(value)))
 
     def decode_strictly(self, payload: bytes) -> Reply:
-        return _whole_reply(super().decode_strictly(payload))
+        return _checked(_whole_reply(super().decode_strictly(payload)))
 
     def sample(self, rng: random.Random) -> Reply:
         choice = rng.randrange(len(self.tools) + 1)
@@ -76,8 +78,11 @@ class ChatSpace(JsonSpace):
         if not text.strip():
             raise InputError("nothing was given")
         if re.match(r'\s*\{\s*"(text|calls)"\s*:', text):
-            with contextlib.suppress(ValueError):  # then it is text that only begins so
-                return self._from_json(json.loads(text))
+            try:
+                data = json.loads(text)
+            except ValueError as error:  # as plain text, a mistyped call would be the final answer
+                raise InputError(f"it is not valid JSON ({error}): {_FORM}") from None
+            return self._from_json(data)
         if written := self._call_in(text):
             return self._from_json({"calls": [{"name": written[1], "arguments": _read_arguments(written[2])}]})
         return self._from_json(text)
@@ -142,6 +147,14 @@ def _whole_reply(value: Any) -> Reply:
     if not (isinstance(text, str) and isinstance(calls, list | tuple) and all(map(_is_call, calls))):
         raise ContractError(_FORM)
     return {"text": text, "calls": [{"name": call["name"], "arguments": call.get("arguments", {})} for call in calls]}
+
+
+def _checked(reply: Reply) -> Reply:
+    """Returns a reply, or raises ContractError if it has what a tool, another seat or an export could fail on."""
+    parts = [reply["text"], *(part for call in reply["calls"] for part in call.values())]
+    if flaw := next(filter(None, map(flaw_in, parts)), ""):
+        raise ContractError(f"the reply has {flaw}")
+    return reply
 
 
 def _is_call(call: Any) -> bool:
