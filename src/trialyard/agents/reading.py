@@ -70,7 +70,7 @@ class Reading:
 def read_data(space: ty.Space, data: Any) -> Any:
     """Returns the action that an agent gave as JSON data, or raises InputError."""
     # Unlike `from_json`, `from_text` refuses a message that leaves a field out.
-    is_message = isinstance(data, dict) and "properties" in space.schema()
+    is_message = isinstance(data, dict) and "properties" in space.schema() and space.tools is None
     return space.from_text(json.dumps(data)) if is_message else space.from_json(data)
 
 

@@ -30,7 +30,7 @@ from trialyard.agents.text.conversation import (
 from trialyard.agents.text.prompts import DEFAULT_SYSTEM, MOVE_ALONE, system_prompt, write_move
 from trialyard.agents.text.talk import Inbox, Said, how_to_talk, send_all
 from trialyard.agents.text.thoughts import without_thoughts
-from trialyard.agents.text.views import tools_of
+from trialyard.agents.text.views import is_simulated, tools_of
 from trialyard.agents.tool_loop import ToolLoop, as_completion
 from trialyard.errors import MalformedTurnError, describe
 from trialyard.limits import PAYLOAD_MIB
@@ -200,12 +200,13 @@ class ReplyingActor(ty.Actor):
         return None
 
     def on_message(self, message: ty.Message) -> None:
-        """Keeps a message for the next prompt.
+        """Keeps a message for the next prompt, unless the seat is a simulated user's.
 
         Args:
             message: The message that another participant has sent to this seat.
         """
-        self._inbox.add(message)
+        if not is_simulated(self.seat):  # all that an agent tells its user must be in the conversation
+            self._inbox.add(message)
 
     def on_feedback(self, feedback: ty.Feedback) -> None:
         """Keeps feedback for the next prompt, unless the option `hear_feedback` is false.
@@ -218,22 +219,28 @@ class ReplyingActor(ty.Actor):
     async def _play_again(self, history: Sequence[ty.PastTurn | ty.Message | ty.Feedback]) -> None:
         """Plays the seat's past with its recorded replies, so that the next prompt is as if it had never stopped."""
         with self._blameless():
+            first_asked = None  # the first turn of the present tick
             for past in history:
+                if isinstance(past, ty.Message) and is_simulated(self.seat):
+                    continue
                 if not isinstance(past, ty.PastTurn):
                     self._inbox.add(past)
                 elif grading.is_judge(self.seat):
                     self._judge.look(past.turn, self._inbox)
                 else:
-                    await self._play_turn_again(past)
+                    first_asked = first_asked if first_asked and first_asked.tick == past.turn.tick else past.turn
+                    await self._play_turn_again(past, first_asked)
 
-    async def _play_turn_again(self, past: ty.PastTurn) -> None:
+    async def _play_turn_again(self, past: ty.PastTurn, first_asked: ty.Turn) -> None:
         own_replies = self._own_replies(past.note)
         space = self.seat.action_space
         if own_replies is not None:
             await self._take_recorded_turn(past.turn, own_replies)
         elif past.action is not None and space:
             # Another actor made this move, before a fork. The model is told of it as a move of its own.
-            await self._take_recorded_turn(past.turn, [self._as_own_reply(space, past.action)])
+            # In a conversation, a turn that follows an unreadable reply does not repeat what the seat was told.
+            turn = past.turn if space.tools is None else first_asked
+            await self._take_recorded_turn(turn, [self._as_own_reply(space, past.action)])
             self._unreadable = 0
         else:
             self._history.see(past.turn)
@@ -330,7 +337,7 @@ class ReplyingActor(ty.Actor):
             try:
                 completion = await self._backend.complete(Request(turn, forms(), self._received))
             except PromptTooLong as error:
-                if not history.exchanges:
+                if len(history.exchanges) <= history.least_kept:
                     raise error.final from None
                 history.drop((len(history.exchanges) + 1) // 2)
                 left = estimate_tokens(history.exchanges) or 1

@@ -1,10 +1,10 @@
 """Keeps what a model that calls tools has said and been told, and writes that as the messages of its next request."""
 
-import json
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from trialyard._util.plain_json import read_object
 from trialyard.agents.backends.completion import ToolCall
 from trialyard.agents.text.conversation import Chat, History
 
@@ -86,6 +86,7 @@ def as_message_call(call: ToolCall) -> dict[str, Any]:
 def _sendable(arguments: str) -> str:
     """Returns arguments that are a JSON object, or else "{}": servers parse those in a history, and fail on others."""
     try:
-        return arguments if isinstance(json.loads(arguments), dict) else "{}"
-    except (ValueError, RecursionError):
+        read_object(arguments)
+    except ValueError:
         return "{}"
+    return arguments

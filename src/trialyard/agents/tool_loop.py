@@ -16,10 +16,13 @@ NATIVE = "tool loop"
 IN_TEXT = "tool loop in text"
 """The names of the two forms of request, as notes record them."""
 _GO_ON = "Go on."
+_NO_OUTPUT = "(no output)"  # some servers refuse a message with no content
 
 
 class ToolLoop(ToolHistory):
     """The history of a seat that holds a conversation. Give it each turn with `hear`, and each reply with `take`."""
+
+    least_kept = 1  # it has the latest results, without which the model would make the same calls again
 
     def __init__(self, tools: list[dict[str, Any]]) -> None:
         super().__init__()
@@ -37,7 +40,7 @@ class ToolLoop(ToolHistory):
         self._has_results = bool(view.get("results"))
         if self.exchanges:
             for call, result in zip(self.exchanges[-1].calls, view.get("results", ()), strict=False):
-                call.result = result["output"]
+                call.result = result["output"] if result["output"].strip() else _NO_OUTPUT
         self._said = f"{heard}{view.get('text', '')}"
         self._first = self._first or self._said
 
@@ -61,8 +64,9 @@ class ToolLoop(ToolHistory):
         text = without_thoughts(reply.reply)
         if reply.tool_calls:
             return text, reply.tool_calls
-        # Models often say nothing more once their calls have done the task.
-        if not (text.strip() or self._has_results):
+        # Models often say nothing more once their calls have done the task. A simulated user, which has a brief, may be
+        # silent too: otherwise an agent that asked it to be would leave the game without a result.
+        if not (text.strip() or self._has_results or self._brief):
             raise ty.InputError("the reply is empty")
         if not self._tools:
             return text, []

@@ -44,7 +44,9 @@ class Parts:
         sent_back = sent_back | ({"data": self.data} if self.data else {})
         completion = Completion(form, reply=self.text, sent_back=sent_back)
         words = without_thoughts(self.text)
-        if space and self.data and not self._is_move_in_words(words, space):
+        if space and space.tools is not None and (reply := _with_calls(words, self.data)):
+            completion = structured(space, reply, sent_back)
+        elif space and self.data and not self._is_move_in_words(words, space):
             candidates = [_unwrapped(value, space) for value in self.data]
             moves = [candidate for candidate in candidates if _is_move(candidate, space)]
             if len(moves) == 1:
@@ -63,6 +65,22 @@ class Parts:
             return bool(ACTION.search(words))
         data_names_action = any(isinstance(value, dict) and STRUCTURED in value for value in self.data)
         return bool(words.strip()) and not data_names_action
+
+
+def _with_calls(words: str, data: list[Any]) -> dict[str, Any] | None:
+    """Returns the reply in a conversation that some words and data make together, or None if the data has no calls.
+
+    A part of the data is one call, or a reply with `calls`.
+    """
+    texts = [words]
+    calls = []
+    for value in data:
+        if isinstance(value, dict) and value.keys() >= {"name", "arguments"}:
+            calls.append({"name": value["name"], "arguments": value["arguments"]})
+        elif isinstance(value, dict) and value.get("calls"):
+            calls += value["calls"] if isinstance(value["calls"], list) else [value["calls"]]
+            texts.append(str(value.get("text") or ""))
+    return {"text": "\n".join(filter(None, texts)), "calls": calls} if calls else None
 
 
 def _text_in(part: Any) -> str:

@@ -68,6 +68,9 @@ def _completion_in(body: Any, request: Request) -> Completion | None:
     space = request.turn.seat.action_space
     if space and body.get(STRUCTURED) is not None:
         return structured(space, body[STRUCTURED], body)
+    if space and space.tools is not None and (body.get("calls") or body.get("tool_calls")):
+        # Its text alone would be the final answer. With `tool_calls`, the agent is told the form that a reply has.
+        return structured(space, {key: body[key] for key in ("text", "calls", "tool_calls") if key in body}, body)
     if isinstance(body.get("text"), str):
         return Completion(request.form, reply=body["text"])
     return None

@@ -20,6 +20,9 @@ _IMAGE = re.compile(r"data:image/\w+;base64,[\w+/=]*")
 class History(Generic[_Exchange]):
     """A seat's exchanges so far. It loses the oldest ones when it is too long, and never the opening view."""
 
+    least_kept = 0
+    """The number of the latest exchanges that are never dropped."""
+
     def __init__(self) -> None:
         self.exchanges: list[_Exchange] = []
         self.opening: list[str] | None = None
@@ -53,7 +56,7 @@ class History(Generic[_Exchange]):
             if self.is_conversation:
                 return
             most_tokens = DEFAULT_HISTORY_TOKENS
-        while self.exchanges and estimate_tokens(self.exchanges) > most_tokens:
+        while len(self.exchanges) > self.least_kept and estimate_tokens(self.exchanges) > most_tokens:
             self.drop(1)
 
     def drop(self, count: int) -> None:

@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import trialyard as ty
+from trialyard._util.plain_json import flaw_in, read_object
 from trialyard.agents.text.positions import is_in_position
 
 TAG = "<tool_call>"
 _ELEMENT = re.compile(r"(?s)<tool_call>(.*?)(?:</tool_call>|\Z)")
+_CALL_BEGINS = re.compile(r"<tool_call>\s*\{")
 _FORM = '<tool_call>{"name": "NAME", "arguments": {...}}</tool_call>'
 
 
@@ -34,16 +36,23 @@ def write_reply(reply: Mapping[str, Any]) -> str:
 def read_reply_with_calls(text: str) -> dict[str, Any]:
     """Returns the action in a text that may end with calls. Raises InputError for a call that cannot be read."""
     words, contents = split_final_tags(text)
+    if _CALL_BEGINS.search(words):  # as a final answer, it would end the task with the call not made
+        raise ty.InputError(
+            "calls must end the reply, each on a line of its own, with no code fence or words after them"
+        )
     calls = []
     for content in contents:
         try:
             call = json.loads(content)
+            json.dumps(call)  # which may overflow the stack where parsing did not
         except (ValueError, RecursionError) as error:
             raise ty.InputError(f"a call is not valid JSON ({error}): write {_FORM}") from None
         if not (isinstance(call, dict) and isinstance(call.get("name"), str)):
             raise ty.InputError(f"a call has no name: write {_FORM}")
         arguments = call.get("arguments", call.get("parameters", {}))
         written = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        if flaw := flaw_in([call["name"], written]):
+            raise ty.InputError(f"a call has {flaw}")
         calls.append({"name": call["name"], "arguments": read_arguments(written)})
     return {"text": words.rstrip() if calls else text, "calls": calls}
 
@@ -51,11 +60,9 @@ def read_reply_with_calls(text: str) -> dict[str, Any]:
 def read_arguments(written: str) -> Any:
     """Returns the object in a call's arguments, or else the text itself, of which the game says what is wrong."""
     try:
-        arguments = json.loads(written.strip() or "{}")
-        json.dumps(arguments, allow_nan=False)  # an action cannot hold a NaN
-    except (ValueError, RecursionError):
+        return read_object(written.strip() or "{}")
+    except ValueError:
         return written
-    return arguments if isinstance(arguments, dict) else written
 
 
 def split_final_tags(text: str) -> tuple[str, list[str]]:

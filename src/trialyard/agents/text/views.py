@@ -19,6 +19,11 @@ def tools_of(seat: ty.Seat) -> list[dict[str, Any]] | None:
     return seat.action_space.tools if seat.action_space else None
 
 
+def is_simulated(seat: ty.Seat) -> bool:
+    """Returns whether a seat is part of the task, as a simulated user is."""
+    return seat.spec.actor_classes[seat.actor_class].simulated
+
+
 def describe_observation(turn: ty.Turn) -> str:
     """Returns the turn's text view, or failing that its decoded observation as text or JSON."""
     if turn.text is not None:
