@@ -23,6 +23,7 @@ from trialyard.datasets.selection import Selection
 from trialyard.errors import Error
 from trialyard.record.transitions import ACTOR, DEFAULT, GIVEN
 from trialyard.replay.replayer import DivergenceError, Replayer
+from trialyard.spec.spaces.chat_space import write_call
 from trialyard.training.episode import ACTOR_NAMES
 
 IN_OUR_WORDS = "in our words"  # the form of a reply that no model gave
@@ -46,7 +47,8 @@ def as_chat(example: Example, *, metadata: bool) -> dict[str, Any]:
 
     A trainer may learn from every assistant's message in it, so it has only the actor's own accepted replies.
     """
-    history = _without(example.prompt, example.bad_messages)
+    space = context_of(example.decision).actor_class.action_space
+    history = _without(example.prompt, example.bad_messages, keeps_results=bool(space and space.tools is not None))
     return {"messages": [*history, example.reply], **_other_columns(example, metadata)}
 
 
@@ -68,17 +70,25 @@ def _other_columns(example: Example, metadata: bool) -> dict[str, Any]:
     return columns
 
 
-def _without(prompt: Chat, replies: list[int]) -> Chat:
+def _without(prompt: Chat, replies: list[int], *, keeps_results: bool) -> Chat:
     """Returns a prompt without the replies at these places, or the results of their tools.
 
-    The user's messages around such a reply are joined, since templates want the roles to alternate.
+    The user's messages around such a reply are joined, since templates want the roles to alternate. With
+    `keeps_results`, the results become a user's message, since a conversation tells nothing twice.
     """
     kept = Chat()
     is_dropping = False
+    calls: dict[str, Any] = {}  # those of the reply that is being dropped, by id
     for place, message in enumerate(prompt):
-        if place in replies or (is_dropping and message["role"] == "tool"):
+        is_its_result = is_dropping and message["role"] == "tool"
+        if place in replies:
+            calls = {call["id"]: call["function"] for call in message.get("tool_calls", ())}
+        if place in replies or (is_its_result and not keeps_results):
             is_dropping = True
             continue
+        if is_its_result:
+            call = write_call(calls[message["tool_call_id"]])
+            message = {"role": "user", "content": f"Result of {call}:\n{message['content']}"}
         if is_dropping and message["role"] == kept[-1]["role"] == "user":
             earlier = kept.pop()["content"]
             content = message["content"]
@@ -87,7 +97,7 @@ def _without(prompt: Chat, replies: list[int]) -> Chat:
             else:  # it is a list of parts, as with a picture
                 message = {"role": "user", "content": [{"type": "text", "text": earlier}, *content]}
         kept.append(message)
-        is_dropping = False
+        is_dropping = is_its_result
     return kept
 
 
@@ -102,7 +112,7 @@ async def _decisions(record: Parts, trial: TrialResult, actors: list[ActorResult
 
 def _has_view(decision: Decision) -> bool:
     """Returns whether the record has all that a decision's prompt is written from."""
-    if isinstance(_history_for(decision), ToolLoop):
+    if isinstance(_history_for(decision), _Loop):
         return True
     return aids_of(decision).HasField("text") and aids_of(decision).HasField("legal_actions")
 
@@ -143,7 +153,7 @@ async def examples_in(
         record = session.record(trial.id)
     try:
         async with aclosing(_decisions(record, trial, actors)) as decisions:
-            conversations: dict[str, Conversation | ToolLoop] = {}
+            conversations: dict[str, Conversation | _Loop] = {}
             async for decision in decisions:
                 name = decision.actor.name
                 if name not in conversations:
@@ -181,10 +191,18 @@ async def other_moves(
         ]
 
 
-def _history_for(decision: Decision) -> Conversation | ToolLoop:
+class _Loop(ToolLoop):
+    """The history that `llm:` would keep in a `ToolGame`, which also knows whether the actor chose each reply."""
+
+    def __init__(self, tools: list[dict[str, Any]]) -> None:
+        super().__init__(tools)
+        self.are_own: list[bool] = []
+
+
+def _history_for(decision: Decision) -> Conversation | _Loop:
     """Returns the empty history that `llm:` would keep in a decision's seat."""
     space = context_of(decision).actor_class.action_space
-    return ToolLoop(space.tools) if space and space.tools is not None else Conversation(remembers=False)
+    return _Loop(space.tools) if space and space.tools is not None else Conversation(remembers=False)
 
 
 def _as_turn(example: Example) -> ModelTurn:
@@ -203,7 +221,7 @@ def _as_turn(example: Example) -> ModelTurn:
     )
 
 
-def _examples(decision: Decision, turns: list[ModelTurn], conversation: Conversation | ToolLoop) -> Iterator[Example]:
+def _examples(decision: Decision, turns: list[ModelTurn], conversation: Conversation | _Loop) -> Iterator[Example]:
     """Yields a decision's examples: a model's accepted moves and messages, or another actor's move in its words.
 
     A move that was a later call of a model's reply has no example, since it had no prompt of its own.
@@ -219,7 +237,7 @@ def _examples(decision: Decision, turns: list[ModelTurn], conversation: Conversa
                 reward=decision.reward if turn.is_move else 0.0,
             )
     # The history must see even a move that is left out, since later prompts may hold its view.
-    if isinstance(conversation, ToolLoop):
+    if isinstance(conversation, _Loop):
         example = _in_a_tool_loop(decision, conversation)
     elif not is_models_note(decision.note):
         example = _in_a_models_words(decision, conversation)
@@ -227,20 +245,23 @@ def _examples(decision: Decision, turns: list[ModelTurn], conversation: Conversa
         yield example
 
 
-def _in_a_tool_loop(decision: Decision, loop: ToolLoop) -> Example:
+def _in_a_tool_loop(decision: Decision, loop: _Loop) -> Example:
     """Returns a reply in a `ToolGame` with the request that `llm:` would have sent for it."""
     _, rules = context_of(decision)
     turn: Any = SimpleNamespace(observation=decision.observation, rejection=None)
     loop.hear(turn)
     request = loop.request("" if decision.actor.name in simulated_seats(decision.trial) else rules)
     completion = as_completion(decision.action)
+    places = [place for place, message in enumerate(request["messages"]) if message["role"] == "assistant"]
+    not_own = [place for place, is_own in zip(places, loop.are_own, strict=True) if not is_own]
     loop.add_reply(completion)
+    loop.are_own.append(decision.played_by == ACTOR and not _is_inherited(decision))
     return Example(
         decision=decision,
         prompt=request["messages"],
         reply=as_message(completion, completion.tool_calls),
         tools=request.get("tools", []),
-        bad_messages=[],
+        bad_messages=not_own,
         reward=decision.reward,
     )
 

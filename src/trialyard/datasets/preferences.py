@@ -7,8 +7,10 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
 from trialyard.agents.text.conversation import Chat
+from trialyard.agents.tool_loop import NATIVE
 from trialyard.client.client import Client
 from trialyard.datasets.chat import IN_OUR_WORDS, other_moves
 from trialyard.datasets.model_turns import ModelTurn
@@ -89,7 +91,7 @@ def _moves(rollouts: list[Rollout]) -> Iterator[tuple[Rollout, ModelTurn]]:
     prompts: dict[tuple[str, int, str], Chat] = {}  # the first that a model had in each position
     forked = set()  # the position and effect of each fork's first move
     for rollout, turn in moves:
-        if turn.completion.form == "text":
+        if turn.completion.form in ("text", NATIVE):
             prompts.setdefault(_position(rollout, turn), turn.completion.prompt)
         if turn.tick == rollout.trial.fork_tick:
             forked.add((_position(rollout, turn), str(turn.effect)))
@@ -121,7 +123,7 @@ def _pairs(rollouts: list[Rollout], metadata: bool) -> Iterator[Row]:
     """Yields a row for each prompt: the best accepted reply, and the worst that did something else and fared worse."""
     by_prompt = defaultdict[str, dict[str, _Reply]](dict)
     for rollout, turn in _moves(rollouts):
-        replies = by_prompt[json.dumps([turn.completion.prompt, turn.completion.tools])]
+        replies = by_prompt[json.dumps([_in_words(turn.completion.prompt), turn.completion.tools])]
         reply = replies.setdefault(json.dumps([turn.message(), turn.is_accepted]), _Reply(turn, []))
         reply.rollouts.append(rollout)
     for replies in by_prompt.values():
@@ -134,6 +136,19 @@ def _pairs(rollouts: list[Rollout], metadata: bool) -> Iterator[Row]:
             if rival.merit < best.merit and rival.turn.effect != best.turn.effect:
                 yield _as_pair(best, rival, metadata)
                 break
+
+
+def _in_words(prompt: Chat) -> list[Any]:
+    """Returns what a prompt says, without the ids and signatures that a server makes anew for each call."""
+    return [
+        [
+            message["role"],
+            message["content"],
+            message.get("reasoning_content"),
+            [call["function"] for call in message.get("tool_calls", ())],
+        ]
+        for message in prompt
+    ]
 
 
 def _as_pair(best: _Reply, worst: _Reply, metadata: bool) -> Row:

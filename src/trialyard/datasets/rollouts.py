@@ -8,7 +8,7 @@ from typing import Any
 
 from trialyard.agents.text.conversation import Chat
 from trialyard.client.client import Client
-from trialyard.client.results import ActorResult, TrialResult, fault_of
+from trialyard.client.results import ActorResult, TrialResult, fault_of, simulated_seats
 from trialyard.client.scoring.tries import is_outage, is_stopped
 from trialyard.datasets.model_turns import ModelTurn, model_turns
 from trialyard.datasets.reading import read_trials
@@ -49,8 +49,8 @@ Read = tuple[TrialResult, list[ActorResult], list[Rollout]]
 
 
 def is_played_out(trial: TrialResult) -> bool:
-    """Returns whether a trial's returns are results, which they are not if an outage or a client ended it."""
-    return not (is_stopped(trial) or is_outage(trial))
+    """Returns whether a trial's returns are results: not if an outage, a client or a simulated user spoilt it."""
+    return not (is_stopped(trial) or is_outage(trial) or trial.end.actor in simulated_seats(trial))
 
 
 async def rollouts_by_trial(client: Client, selection: Selection) -> AsyncGenerator[Read, None]:
@@ -84,10 +84,16 @@ def _as_row(rollout: Rollout) -> Row:
     messages = Chat()
     replies = []
     start = 0  # where the present conversation begins in `messages`
+    earlier = None  # the last turn's prompt
     for turn in rollout.turns:
         prompt = turn.completion.prompt
-        if _bare(prompt[: len(messages) - start]) != _bare(messages[start:]):
+        if turn.is_one_action and earlier and (repeated := _reply_after(earlier, prompt)):
+            # The results that follow name the calls by the ids that they have in the history.
+            for call, sent in zip(messages[-1].get("tool_calls", ()), repeated.get("tool_calls", ()), strict=False):
+                call["id"] = sent["id"]
+        elif _bare(prompt[: len(messages) - start]) != _bare(messages[start:]):
             start = len(messages)
+        earlier = prompt
         messages += [*prompt[len(messages) - start :], turn.message(whole=True)]
         replies.append(
             {
@@ -111,6 +117,12 @@ def _as_row(rollout: Rollout) -> Row:
         "replies": replies,
         "sequences": _sequences(rollout.turns),
     }
+
+
+def _reply_after(earlier: Chat, prompt: Chat) -> dict[str, Any] | None:
+    """Returns the reply to an earlier prompt as a later prompt repeats it, or None unless that goes on from there."""
+    goes_on = prompt[: len(earlier)] == earlier and len(prompt) > len(earlier)
+    return prompt[len(earlier)] if goes_on and prompt[len(earlier)]["role"] == "assistant" else None
 
 
 def _bare(messages: Chat) -> Chat:

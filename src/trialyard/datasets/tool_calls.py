@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from trialyard._util.plain_json import is_too_deep
 from trialyard.agents.text.conversation import Chat
 
 
@@ -38,4 +39,4 @@ def _read_object(text: str) -> dict[str, Any] | None:
         value = json.loads(text or "{}")
     except (ValueError, RecursionError):
         return None
-    return value if isinstance(value, dict) else None
+    return value if isinstance(value, dict) and not is_too_deep(value) else None
