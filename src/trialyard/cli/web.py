@@ -12,6 +12,7 @@ from trialyard.cli.terminal import say
 @click.command()
 @click.argument("targets", metavar="[TARGET]...", nargs=-1)
 @click.option("--actor", "actors", multiple=True, metavar=options.WHO, help="Offer this actor too.")
+@click.option("--config", multiple=True, metavar="KEY=VALUE", help="Sets a field of each TARGET's config.")
 @click.option(
     "--board",
     "boards",
@@ -34,6 +35,7 @@ from trialyard.cli.terminal import say
 def web(
     targets: tuple[str, ...],
     actors: tuple[str, ...],
+    config: tuple[str, ...],
     boards: tuple[Path, ...],
     port: int,
     host: str,
@@ -48,14 +50,18 @@ def web(
     import asyncio
 
     from trialyard._util.imports import require
+    from trialyard.spec.notation import parse_pairs
 
     for module in ("starlette", "uvicorn", "markdown_it"):
         require(module, "web")
     from trialyard.ui.catalogue import Catalogue, CatalogueOptions
     from trialyard.ui.web.server import serve_page
 
+    offered = options.targets_or_default(targets)
+    if config and not offered:
+        raise click.UsageError("--config is for the games that you name")
     connection = options.open_client(store, orchestrator)
-    catalogue = Catalogue(CatalogueOptions(options.targets_or_default(targets), actors, boards))
+    catalogue = Catalogue(CatalogueOptions(offered, actors, boards, parse_pairs(list(config))))
     seats_in_play = asyncio.run(
         serve_page(connection, catalogue, host=host, port=port, names=names, on_ready=_announce)
     )

@@ -14,6 +14,7 @@ from typing import Any
 from trialyard import pb
 from trialyard._util.loops import News
 from trialyard.agents.human import Human
+from trialyard.agents.text.views import tools_of
 from trialyard.client.client import Client, TrialHandle, session_of
 from trialyard.client.history import content_to_json
 from trialyard.client.results import end_to_json, wire_of
@@ -24,6 +25,7 @@ from trialyard.service.external_seat import ExternalSeat, Question, SeatEvent, S
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import ActorParams
 from trialyard.spec.spaces.space import check_complete
+from trialyard.ui.transcript import Transcript
 from trialyard.values import End, EndReason, Feedback, Message, read_end
 
 _MOST_ENDED = 1000  # seats that can still be looked at after their trials have ended
@@ -54,6 +56,7 @@ class UserSeat(ExternalSeat):
         """The trial's end and this seat's outcome as JSON, once the trial is over."""
         self.log: deque[dict[str, Any]] = deque(maxlen=200)
         """The latest messages that the seat has sent and received, and its feedback."""
+        self._transcript = Transcript()  # it stays empty unless the seat holds a conversation
         self._environment = environment
         self._timeout = timeout
         self._asked_at = 0.0
@@ -62,6 +65,11 @@ class UserSeat(ExternalSeat):
         self._has_left = False
         self._changed = News()
 
+    @property
+    def tools(self) -> list[dict[str, Any]] | None:
+        """The tools of a seat that holds a conversation. None for any other seat, and before the game has begun."""
+        return tools_of(self.seat) if self.seat else None
+
     def apply(self, event: SeatEvent) -> None:
         """Updates the seat with one of its events, and wakes whoever waits for a change."""
         super().apply(event)
@@ -69,12 +77,14 @@ class UserSeat(ExternalSeat):
             return
         if self._has_left and self.seat and not self.ending:  # it left before the game began
             leave(self.seat, Forfeit(_GAVE_UP))
+        if isinstance(event, Turn | Question | PastTurn) and self.turn and self.tools is not None:
+            self._transcript.hear(self.turn.tick, self.turn.observation)
         if isinstance(event, Turn | Question):
             self._rejected = self._action if self.turn and self.turn.rejection else None
             self._action = None
             self._asked_at = time.monotonic()
         elif isinstance(event, PastTurn):
-            self._action = event.action
+            self._note_action(event.action)
         elif isinstance(event, Message):
             self._add_to_log(event.tick, event.sender, event.addressed_to or event.to, content_to_json(event.content))
         elif isinstance(event, Feedback):
@@ -90,6 +100,11 @@ class UserSeat(ExternalSeat):
         self.end = self.end or {**(end_to_json(end) or {}), "outcome": None}
         self._answer = None
         self._note_change()
+
+    def _note_action(self, action: Any) -> None:
+        self._action = action
+        if action is not None and self.tools is not None:
+            self._transcript.add_reply(action)
 
     def _add_to_log(self, tick: int, sender: str, to: str, content: Any) -> None:
         self.log.append({"tick": tick, "sender": sender, "to": to, "content": content})
@@ -118,6 +133,8 @@ class UserSeat(ExternalSeat):
         """Sends a message from the seat, and adds it to the log."""
         if self.seat is None or self.end:
             raise InputError("the game is over" if self.end else "the game has not begun")
+        if self.tools is not None:
+            raise InputError("this seat holds a conversation: send your words as your reply")
         self.seat.send(text, to)
         self._add_to_log(self.turn.tick if self.turn else 0, self.name, to, text)
         self._note_change()
@@ -136,7 +153,7 @@ class UserSeat(ExternalSeat):
         action = space.decode_strictly(space.encode(space.from_json(data)))
         if legal and space.to_json(action) not in map(space.to_json, legal):
             raise InputError("that move is not legal now")
-        self._action = action
+        self._note_action(action)
         self.answer(action)
         self._note_change()
 
@@ -154,7 +171,7 @@ class UserSeat(ExternalSeat):
         }
         if seat := self.seat:
             shown |= {
-                "rules": seat.rules,
+                "rules": seat.rules or self._transcript.brief,
                 "seats": [
                     actor.name for actor in seat.actors if seat.spec.actor_classes[actor.actor_class].action_space
                 ],
@@ -162,6 +179,8 @@ class UserSeat(ExternalSeat):
                 "others": [actor.name for actor in seat.actors if actor.name != self.name],
                 "action_schema": seat.action_space.schema() if seat.action_space else None,
             }
+            if self.tools is not None:
+                shown["conversation"] = list(self._transcript.lines)
             if self.turn:
                 shown |= self._describe_turn(seat, self.turn)
         return shown

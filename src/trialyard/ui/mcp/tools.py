@@ -17,8 +17,10 @@ from trialyard.client.client import Client
 from trialyard.client.results import wire_of
 from trialyard.core.participants import OPEN_SEAT
 from trialyard.errors import AccessError, InputError, LimitError, choose_from
-from trialyard.runtime.names.targets import players
+from trialyard.runtime.names.targets import check_simulated_are_named, players
+from trialyard.service.actor import Turn
 from trialyard.service.external_seat import SeatForwarder
+from trialyard.spec.spaces.space import Space
 from trialyard.ui.access import token_in
 from trialyard.ui.catalogue import OWN, PERSON, Catalogue
 from trialyard.ui.seats import UserSeat, UserSeats
@@ -105,6 +107,7 @@ class Tools:
         request = {"game": game, "seats": [OWN if who.get(name, OPEN) == OPEN else who[name] for name in names]}
         params = await self._catalogue.build(self._client, request, McpClient)
         actors = tuple(_left_open(actor) if who.get(actor.name) == OPEN else actor for actor in params.actors)
+        check_simulated_are_named(params.replace(actors=actors), "in opponents, as list_games names them")
         self._check_room()
         # Shielded, so that a trial is not left half started by a client that hangs up.
         trial = await asyncio.shield(self._seats.start(params.replace(id=str(uuid.uuid4()), actors=actors), None))
@@ -139,15 +142,33 @@ class Tools:
         Give the `tick` that you are answering, and a call that is sent twice will not be played twice.
         """
         seat = self._seats.find(seat_key)
-        space = seat.turn.seat.action_space if seat.turn else None
-        if not (seat.is_asked and seat.turn and space):
-            raise InputError("the game is over" if seat.end else "it is not your turn: call observe")
-        action = as_listed(action, seat.turn)
-        is_listed = action in map(space.to_text, seat.turn.legal_actions or ())
+        turn, space = _question_of(seat)
+        action = as_listed(action, turn)
+        is_listed = action in map(space.to_text, turn.legal_actions or ())
         data = action if is_text(space) and not is_listed else space.to_json(space.from_text(action))
-        played_at = seat.turn.tick if tick is None else tick
-        seat.act(played_at, data)
-        return await _view(seat, wait, since=played_at)
+        return await _play(seat, data, tick, wait)
+
+    async def call_tool(
+        self,
+        seat_key: Key,
+        name: str,
+        arguments: dict[str, Any] | None = None,
+        tick: int | None = None,
+        wait: Wait = _WAIT_SECONDS,
+    ) -> Json:
+        """Calls one of the `tools` that your view lists, and returns its result. `arguments` fit its `parameters`.
+
+        Give the `tick` that you are answering, and a call that is sent twice will not be made twice.
+        """
+        reply = {"calls": [{"name": name, "arguments": arguments or {}}]}
+        return await _play(self._in_conversation(seat_key), reply, tick, wait)
+
+    async def reply(self, seat_key: Key, text: str, tick: int | None = None, wait: Wait = _WAIT_SECONDS) -> Json:
+        """Sends your words in a game whose view lists `tools`, and returns what you see next.
+
+        They go to the other seat. If there is none, they are your final answer, which ends the game.
+        """
+        return await _play(self._in_conversation(seat_key), {"text": text}, tick, wait)
 
     async def talk(self, seat_key: Key, text: str, to: str = "*") -> Json:
         """Sends a message to another seat, or with "*" to everyone. It is not a move."""
@@ -166,6 +187,13 @@ class Tools:
         if seat.end is None:
             raise InputError("the game is not over: call observe")
         return _result(seat)
+
+    def _in_conversation(self, seat_key: str) -> UserSeat:
+        """Returns a seat that holds a conversation, or raises InputError."""
+        seat = self._seats.find(seat_key)
+        if seat.seat and seat.tools is None:
+            raise InputError("this game is no conversation with tools: call act")
+        return seat
 
     async def _choices(self, game: str) -> tuple[list[str], list[str]]:
         """Returns the names of a game's players' seats, and of the opponents that can fill them."""
@@ -200,6 +228,22 @@ def _left_open(actor: Any) -> Any:
     return dataclasses.replace(actor, endpoint=OPEN_SEAT, initial_connection_timeout=Human.response_timeout, **nobody)
 
 
+def _question_of(seat: UserSeat) -> tuple[Turn, Space]:
+    """Returns the turn that a seat is to answer, and its action space. Raises InputError if it is not asked."""
+    space = seat.turn.seat.action_space if seat.turn else None
+    if not (seat.is_asked and seat.turn and space):
+        raise InputError("the game is over" if seat.end else "it is not your turn: call observe")
+    return seat.turn, space
+
+
+async def _play(seat: UserSeat, data: Any, tick: int | None, wait: float) -> Json:
+    """Plays an action that is given as JSON, and returns the seat's next view."""
+    turn, _ = _question_of(seat)
+    played_at = turn.tick if tick is None else tick
+    seat.act(played_at, data)
+    return await _view(seat, wait, since=played_at)
+
+
 async def _view(seat: UserSeat, wait: float, since: int | None = None, *, raw_observation: bool = False) -> Json:
     """Waits up to `wait` seconds for the seat's turn or the end, and describes what the seat sees.
 
@@ -216,15 +260,25 @@ async def _view(seat: UserSeat, wait: float, since: int | None = None, *, raw_ob
     view |= {name: state.get(name) for name in ("tick", "text", "rejection", "seconds_left", "return")}
     heard = (line for line in state["log"] if line["tick"] >= (since or 0) and line["sender"] != seat.name)
     view["messages"] = list(heard) or None
-    if legal := state.get("legal"):
+    if seat.tools is not None:
+        view |= _of_conversation(seat, state, since)
+    elif legal := state.get("legal"):
         view["legal_actions"] = [action["text"] for action in legal]
     elif seat.is_asked:
         view["action_schema"] = state["action_schema"]
     view["result"] = _result(seat) if seat.end else None
     # An array can be a hundred times as long as its text view. It comes last, as clients cut a long result short.
-    if raw_observation or view["text"] is None:
+    if raw_observation or (view["text"] is None and seat.tools is None):
         view["observation"] = state.get("observation")
     return {name: value for name, value in view.items() if value is not None}
+
+
+def _of_conversation(seat: UserSeat, state: Json, since: int | None) -> Json:
+    """Returns what the view of a seat in a conversation has in place of its actions."""
+    if since is not None:
+        # An earlier text would pass for the answer to the reply that has just been sent.
+        return {"text": state.get("text") if state.get("tick") != since else None}
+    return {"tools": seat.tools, "conversation": state["conversation"]}
 
 
 def _status_of(seat: UserSeat) -> str:

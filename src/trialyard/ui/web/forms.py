@@ -6,10 +6,12 @@ oneof, which can be unset, and what a message within itself looks like. So a mes
 
 from typing import Any
 
+from trialyard.errors import InputError, choose_from
 from trialyard.spec.protos.fields import is_repeated
 from trialyard.spec.protos.messages import NULL_VALUE, holds_null
 from trialyard.spec.protos.schema import Notes, Schema, must_be_given, type_schema
 from trialyard.spec.protos.to_json import is_map, is_well_known, scalar_to_json
+from trialyard.spec.spaces.json_schema import read_as, simplified
 from trialyard.spec.spaces.space import MessageSpace, Space
 
 Form = dict[str, Any]
@@ -23,6 +25,26 @@ def form_for(space: Space) -> dict[str, Any]:
         return {"root": _from_schema(space.schema()), "messages": {}}
     described = _Messages(space.notes)
     return {"root": described.message(space.message_class.DESCRIPTOR), "messages": described.forms}
+
+
+def tool_forms(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Returns each tool's name and description, with the form for its arguments."""
+    return [
+        {
+            "name": tool["name"],
+            "description": tool["description"],
+            "form": {"root": _from_schema(simplified(tool["parameters"])), "messages": {}},
+        }
+        for tool in tools
+    ]
+
+
+def read_call(tools: list[dict[str, Any]], name: str, entries: Any) -> dict[str, Any]:
+    """Returns the call that a tool's form stands for, whose numbers come as text."""
+    schemas = {tool["name"]: tool["parameters"] for tool in tools}
+    if name not in schemas:
+        raise InputError(f"there is no tool '{name}'; {choose_from(name, schemas)}")
+    return {"name": name, "arguments": read_as(simplified(schemas[name]), entries, "the arguments")}
 
 
 class _Messages:

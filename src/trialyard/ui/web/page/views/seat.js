@@ -9,6 +9,7 @@ import { textBox } from "../inputs.js";
 import { rulesText } from "../rules.js";
 import * as saved from "../saved.js";
 import { conversation } from "../talk.js";
+import { replies, transcript } from "./chat.js";
 import { whyItEnded } from "./common.js";
 
 const VERDICTS = { win: "You won", draw: "A draw", loss: "You lost" };
@@ -20,11 +21,12 @@ export async function seat(root, { key }, signal) {
   const [title, headline, clock, board, moves, trouble, rules, exits] = ["div.title", "div.headline", "span.clock", "div", "div", "div", "div", "div.row"].map((tag) => h(tag));
   const talk = messages(path);
   const giveUp = attempt(trouble, () => confirm("Give up this game?") && post(path, { forfeit: true }));
-  const send = attempt(trouble, async ({ tick, action }) => {
-    await post(path, { tick, action });
-    answered = tick;
+  const send = attempt(trouble, async (body) => {
+    await post(path, body);
+    answered = body.tick;
   });
-  const act = (action) => answered === state.tick || send({ tick: state.tick, action });
+  const answer = (body) => answered === state.tick || send({ tick: state.tick, ...body });
+  const act = (action) => answer({ action });
   headline.role = "status";
   fill(root, title, h("div.columns", h("section.card.stack", h("div.turn", headline, clock), board, moves, trouble), h("aside.stack", rules, talk.element, exits)));
 
@@ -50,8 +52,9 @@ export async function seat(root, { key }, signal) {
     const [legal, names] = ["value", "text"].map((part) => state.legal?.map((one) => one[part]) ?? null);
     const drawn = drawBoard({ ...state, legal, names, playing: true, act: state.asked ? act : null });
     const played = !drawn.isOwn && state.action !== null && h("p.muted", "You played ", h("code", state.action_text), ".");
-    refill(board, [state.tick, state.asked, state.action], () => [drawn.element, played]);
-    refill(moves, [state.tick, state.asked, drawn.isOwn], () => state.asked && !drawn.isOwn && choices(state, act, trouble));
+    const isChat = state.conversation && !drawn.isOwn;
+    refill(board, [state.tick, state.asked, state.action], () => (isChat ? transcript(state) : [drawn.element, played]));
+    refill(moves, [state.tick, state.asked, drawn.isOwn], () => state.asked && !drawn.isOwn && (isChat ? replies(state, answer, trouble) : choices(state, act, trouble)));
     if (!state.asked) return;
     const first = "textarea, input, select, button:not([aria-disabled=true], [tabindex='-1']), button[tabindex='0']";
     if (document.activeElement.matches("body, main")) (moves.querySelector(first) ?? board.querySelector(first))?.focus({ preventScroll: true });
@@ -115,9 +118,9 @@ function messages(path) {
   });
   const form = h("form.stack", { onsubmit }, h("div.row", field("Message", text), field("To", to)), h("button", "Send message"), trouble);
   const element = h("details.card", { hidden: true }, h("summary", "Messages"), h("div.stack", log, form));
-  function show({ seat, log: lines, others = [], end }) {
-    element.hidden = !lines.length && (Boolean(end) || !others.length);
-    form.hidden = Boolean(end) || !others.length;
+  function show({ seat, log: lines, others = [], end, tool_forms: isChat }) {
+    form.hidden = Boolean(end || isChat) || !others.length;
+    element.hidden = !lines.length && form.hidden;
     refill(to, others, () => [h("option", { value: "*" }, "everyone"), others.map((name) => h("option", name))]);
     refill(log, lines, () => lines.length > 0 && (element.open = true) && conversation(lines, seat));
   }

@@ -29,7 +29,7 @@ export async function start(root, query, signal) {
 
 // `earlier` is the setup of a trial to play again.
 function form(name, game, earlier) {
-  const usual = game.seats.map((seat, index) => earlier.seats?.[index] ?? (index ? "own" : "person"));
+  const usual = game.seats.map((seat, index) => earlier.seats?.[index] ?? (index ? (seat.own ? "own" : "") : "person"));
   const seats = seating(game.seats, game.actors, usual, "the game's choice");
   const config = game.config_form && hasInputs(game.config_form) ? build(game.config_form, "Settings", earlier.config ?? game.config) : null;
   const limit = (placeholder, value) => h("input", { inputmode: "decimal", placeholder, value });
@@ -43,7 +43,8 @@ function form(name, game, earlier) {
     "form.stack",
     { onsubmit },
     seats.element,
-    config?.element,
+    // A task holds its own solution, which whoever is about to play it should not have to see.
+    game.has_task ? h("details", h("summary", "Task and settings"), config?.element) : config?.element,
     h("details", h("summary", "Limits and seed"), h("div.stack", field("Seconds for a person's move", seconds), field("Step limit", maxSteps, "0 is none."), field("Seed", seed))),
     trouble,
     h("button.primary", "Start"),
