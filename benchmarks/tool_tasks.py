@@ -6,6 +6,7 @@ and one with the answer. Their CPU times include their start-up, and not the ser
 
 import argparse
 import asyncio
+import compileall
 import json
 import os
 import resource
@@ -14,6 +15,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+import trialyard
 
 AT_ONCE = 8
 CALLS = 5
@@ -113,6 +116,7 @@ async def main():
     parser.add_argument("--tasks", type=int, default=1000)
     parser.add_argument("--pairs", type=int, default=3)
     options = parser.parse_args()
+    compileall.compile_dir(Path(trialyard.__file__).parent, quiet=1)  # as an installed package is, and openai too
     command = ["-m", "trialyard", "eval", "sums:Sums", "--tasks", "tasks.jsonl", "--actor", "llm:m", "--gate", "0.9"]
     async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"

@@ -5,7 +5,7 @@ import json
 import pytest
 from agent_servers import A2AAgent, HttpAgent, PlainA2A, serving
 from helpers import play
-from model_server import Status, calls, completion
+from model_server import KEY, Status, calls, completion
 from tool_games import CANCEL, TASK, Counter, Desk
 
 import trialyard as ty
@@ -43,6 +43,14 @@ async def test_signatures_come_back_with_their_calls_and_no_result_is_empty(embe
         {"role": "assistant", "content": "", "tool_calls": [signed], "reasoning_content": "Hm."},
         {"role": "tool", "tool_call_id": "same", "content": "(no output)"},
     ]
+
+
+async def test_a_request_is_json_with_the_usual_key_and_never_an_admins(embedded, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_ADMIN_KEY", "sk-admin-0123456789")
+    server.script = ["Voilà."]
+    await play(embedded, ty.game(Desk, task={**TASK, "request": "取消"}).with_actors("llm:m"))
+    assert (server.keys, server.headers[0]["content-type"]) == ([KEY], "application/json")
+    assert contents(server.requests[0])[1] == "取消"
 
 
 async def test_the_latest_results_are_never_dropped(embedded, server):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from trialyard.agents.text.conversation import Chat
@@ -96,7 +96,7 @@ _UNSET = Completion()
 
 
 def _call_to_note(call: ToolCall) -> dict[str, Any]:
-    return {key: value for key, value in asdict(call).items() if value or key in ("name", "arguments")}
+    return {key: value for key, value in vars(call).items() if value or key in ("name", "arguments")}
 
 
 def is_models_note(note: Any) -> bool:

@@ -84,19 +84,22 @@ class Server:
 
     async def post(self, fields: dict[str, Any]) -> Any:
         """Sends a chat request, and returns the HTTP response whatever its status. No answer raises RequestError."""
+        import httpx2
         import openai
 
-        create = self._client.chat.completions.with_raw_response.create
-        rest = {name: value for name, value in fields.items() if name not in ("model", "messages")}
+        # `chat.completions.create` would match each message against its types, which costs more than all the rest.
+        content = json.dumps(fields, ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode()
+        options = {"timeout": None, "security": {"bearer_auth": True}}  # as in `create`: never an admin's key
         try:
-            answer = await create(model=fields["model"], messages=fields["messages"], extra_body=rest, timeout=None)
+            return await self._client.post(
+                "/chat/completions", cast_to=httpx2.Response, content=content, options=options
+            )
         except openai.APIConnectionError as error:
             if isinstance(error.__cause__, RequestError):  # from one of our own hooks, which the package has wrapped
                 raise error.__cause__ from None
             raise RequestError(f"cannot reach {self.credentials.host}: {error.__cause__ or error}") from None
         except openai.APIStatusError as error:
             return error.response
-        return answer.http_response
 
     async def _check_request(self, request: Any) -> None:
         """Keeps credentials from going to the wrong server. It sees each request, a redirected one too."""
