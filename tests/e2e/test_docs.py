@@ -223,7 +223,7 @@ class Reader:
     ],
 )
 def test_a_pages_examples_run(page, tmp_path, spawn, request):
-    for name in ("protos", "environment_service", "agent_service", "orchestrator", "examples/bargain"):
+    for name in ("protos", "environment_service", "agent_service", "orchestrator", "examples/bargain", "examples/shop"):
         shutil.copytree(ROOT / name, tmp_path / name)
     shutil.copy(ROOT / "trial.yaml", tmp_path)
     (tmp_path / "my_agent.py").write_text(MINE)
