@@ -126,7 +126,7 @@ class _Servers:
 
     @functools.cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
-        return LoopThread("trialyard-llm", asyncio.new_event_loop()).loop
+        return LoopThread("trialyard-llm").loop
 
     def get(self, credentials: Credentials) -> Server:
         with self._lock:
