@@ -110,7 +110,10 @@ def foreign_privates(source):
     nodes = list(ast.walk(ast.parse(source)))
     attributes = [node for node in nodes if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr)]
     others = [node for node in attributes if ast.unparse(node.value) not in ("self", "cls", "super()", "os")]
-    own = {node.attr for node in attributes if node not in others} | {"_replace"}
+    own = {node.attr for node in attributes if node not in others} | {
+        "_replace",
+        "_asdict",
+    }  # a named tuple's public methods
     for member in (member for node in nodes if isinstance(node, ast.ClassDef) for member in node.body):
         targets = getattr(member, "targets", [getattr(member, "target", None)])
         own |= {getattr(member, "name", None), *(getattr(target, "id", None) for target in targets)}

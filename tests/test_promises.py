@@ -52,6 +52,7 @@ MADE_BY_USERS = [
     "ReActActor",
     "Reply",
     "SB3VecEnv",
+    "Sandbox",
     "Security",
     "Service",
     "Step",

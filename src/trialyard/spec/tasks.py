@@ -22,7 +22,8 @@ class ScoreError(Exception):
 END_CONVERSATION = "end_conversation"
 USER_RULES = (
     "You are the user in a conversation with an assistant. Write only the user's next message, and use only the facts "
-    f"below. When there is nothing more to ask for, call the tool {END_CONVERSATION}.\n\n"
+    f"below. When all that you want has been done or refused, call the tool {END_CONVERSATION}. The assistant can do "
+    "nothing after that, so never call it in a reply that asks for something or agrees to it.\n\n"
 )
 """The words that open every simulated user's brief, before those that its task gives."""
 

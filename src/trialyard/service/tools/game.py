@@ -3,8 +3,6 @@
 import json
 import math
 import time
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
 from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, contextmanager
 from typing import Any, TypeVar
@@ -14,8 +12,7 @@ from trialyard.errors import ContractError, InputError, brief, describe
 from trialyard.service.actor import Unavailable
 from trialyard.service.declared_game import DeclaredGame
 from trialyard.service.environment import ServedTrial, Step, Trial
-from trialyard.service.tools.functions import MethodTool, Tool, as_output
-from trialyard.service.tools.functions import MethodTool, Tool, cut
+from trialyard.service.tools.functions import MethodTool, Tool, as_output, cut
 from trialyard.service.tools.mcp_server import Address
 from trialyard.service.tools.sandbox.sandbox import Sandbox
 from trialyard.service.tools.scores import Scores, named_scores
@@ -39,11 +36,6 @@ _END = Tool(
     END_CONVERSATION,
     "End the conversation, once your request has been dealt with or cannot be.",
     {"type": "object", "properties": {}, "additionalProperties": False},
-)
-_USER_RULES = (
-    "You are the user in a conversation with an assistant. Write only the user's next message, and use only the facts "
-    f"below. When all that you want has been done or refused, call the tool {_END.name}. The assistant can do nothing "
-    "after that, so never call it in a reply that asks for something or agrees to it."
 )
 
 
@@ -295,10 +287,9 @@ class ToolGame(DeclaredGame):
             if self.__is_finished:
                 result = self.__caller.refusal(call, "it was not called, since the conversation had ended")
             elif number >= _MOST_CALLS:
-                results.append(self.__caller.refusal(call, f"a reply may have {_MOST_CALLS} calls at most"))
-            elif time.monotonic() - began > self.__seconds_for_calls:
-                results.append(self.__caller.refusal(call, "it was not called, since the calls before it took so long"))
                 result = self.__caller.refusal(call, f"a reply may have {_MOST_CALLS} calls at most")
+            elif time.monotonic() - began > self.__seconds_for_calls:
+                result = self.__caller.refusal(call, "it was not called, since the calls before it took so long")
             else:
                 with self.__naming_task(f"the tool '{call['name']}'"):
                     result = await self.__caller.answer(call)
@@ -371,10 +362,9 @@ class ToolGame(DeclaredGame):
         except Unavailable:
             raise
         except Exception as error:
-            kind = ScoreError if method == "score" else TaskError
-            raise kind(f"{self.__of_task(method)} raised {describe(error)}") from error
+            kind = ScoreError if what == "score" else TaskError
             advice = "" if self.__has_task or not isinstance(error, KeyError) else _NO_TASK
-            raise TaskError(f"{self.__of_task(what)} raised {describe(error)}{advice}") from error
+            raise kind(f"{self.__of_task(what)} raised {describe(error)}{advice}") from error
 
     def __of_task(self, method: str) -> str:
         return method if self.__task_id is None else f"for the task {brief(self.__task_id)}, {method}"
