@@ -124,3 +124,29 @@ def test_workers_play_it_and_a_review_finds_the_reply_that_lost_it(server):
     assert result["actors"][0]["outcome"] == "loss"
     review = trialyard("review", result["id"], "--forks", 2, cwd=SUPPORT).stdout
     assert "The move that cost most is No., at tick 1: from 1.00 to 0.00" in review
+
+
+class Strict(ty.ToolGame):
+    """Answer with a number."""
+
+    def start(self, task):
+        return "2 + 3?"
+
+    def score(self, answer):
+        return int(answer) == 5
+
+
+@pytest.mark.parametrize("is_evaluation", [True, False])
+def test_an_answer_that_breaks_the_scorer_is_exported_as_a_forfeit(server, export, is_evaluation):
+    server.script = ["five", "4"]
+    game = ty.game(Strict).replace(forfeit_reward=-2)
+    if is_evaluation:
+        ty.evaluate(game, ["llm:m"], tasks=[{"id": "sum"}], repeats=2)
+    else:
+        with ty.embedded() as client:
+            list(client.run(game.with_actors("llm:m").replace(seed=1).series(1, rollouts=2)))
+    rows = {row["messages"][-1]["content"]: row for row in export("rollouts")}
+    found = {text: (row["forfeited"], row["reward"], row["replies"][-1]["reward"]) for text, row in rows.items()}
+    assert found == {"five": (True, -2, -2), "4": (False, 0, 0)}
+    (pair,) = export("preference")
+    assert (pair["chosen"][0]["content"], pair["rejected"][0]["content"]) == ("4", "five")

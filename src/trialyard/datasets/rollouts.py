@@ -9,6 +9,7 @@ from typing import Any
 from trialyard.agents.text.conversation import Chat
 from trialyard.client.client import Client
 from trialyard.client.results import ActorResult, TrialResult, fault_of, simulated_seats
+from trialyard.client.scoring.forfeits import has_failed
 from trialyard.client.scoring.tries import is_outage, is_stopped
 from trialyard.datasets.model_turns import ModelTurn, model_turns
 from trialyard.datasets.reading import read_trials
@@ -31,8 +32,8 @@ class Rollout:
 
     @property
     def forfeited(self) -> bool:
-        """Whether the seat forfeited, or ended by another fault of its own."""
-        return fault_of(self.trial, self.actor) is not None
+        """Whether the seat forfeited, or ended by another fault or failure of its own."""
+        return fault_of(self.trial, self.actor) is not None or has_failed(self.trial, self.actor)
 
     @property
     def merit(self) -> tuple[float, float, float]:
@@ -54,10 +55,11 @@ def is_played_out(trial: TrialResult) -> bool:
 
 
 async def rollouts_by_trial(client: Client, selection: Selection) -> AsyncGenerator[Read, None]:
-    """Yields each selected trial with its rollouts. A trial that was not played out has none."""
+    """Yields each selected trial with its rollouts. If it was not played out, only a seat that failed has one."""
 
     async def read(trial: TrialResult, actors: list[ActorResult]) -> AsyncGenerator[Read, None]:
-        turns = await model_turns(selection.record(client, trial), trial, actors) if is_played_out(trial) else {}
+        seats = actors if is_played_out(trial) else [actor for actor in actors if has_failed(trial, actor)]
+        turns = await model_turns(selection.record(client, trial), trial, seats) if seats else {}
         yield trial, actors, [Rollout(trial, actor, turns[actor.name]) for actor in actors if actor.name in turns]
 
     async with aclosing(read_trials(client, replace(selection, with_no_ticks=True), read)) as trials:

@@ -8,6 +8,7 @@ from trialyard import pb
 from trialyard.client.results import ActorResult, TrialResult, fault_of, wire_of
 from trialyard.client.scoring.tries import failed_seats
 from trialyard.record.run_properties import SETTINGS
+from trialyard.spec.tasks import SCORE_ERROR
 from trialyard.values import EndReason
 
 _PLAYED_OUT = (EndReason.COMPLETED, EndReason.TRUNCATED)
@@ -17,7 +18,7 @@ def is_unpriced(trial: TrialResult, actor: ActorResult) -> bool:
     """Returns whether a seat ended by its own fault or failure, and was paid nothing for want of a forfeit_reward."""
     if wire_of(trial).HasField("own_forfeit_reward") or actor.observer:
         return False
-    return fault_of(trial, actor) is not None or _has_failed(trial, actor)
+    return fault_of(trial, actor) is not None or has_failed(trial, actor)
 
 
 def with_reward(trial: TrialResult, reward: float | None) -> TrialResult:
@@ -44,14 +45,18 @@ def _owed(trial: TrialResult, reward: float | None) -> dict[int, float]:
     for seat, actor in enumerate(trial.actors):
         if reward and is_unpriced(trial, actor):
             owed[seat] = reward
-        elif _has_failed(trial, actor) and wire_of(trial).own_forfeit_reward:
+        elif has_failed(trial, actor) and wire_of(trial).own_forfeit_reward:
             owed[seat] = wire_of(trial).own_forfeit_reward
     return owed
 
 
-def _has_failed(trial: TrialResult, actor: ActorResult) -> bool:
-    """Returns whether an evaluation's game ended with a failure of this seat's, which earns what a forfeit does."""
-    return not trial.end.ok and SETTINGS in trial.properties and actor.name in failed_seats(trial)
+def has_failed(trial: TrialResult, actor: ActorResult) -> bool:
+    """Returns whether a game ended with a failure of this seat's, which earns what a forfeit does.
+
+    Outside an evaluation, which tries games again, only a scorer's failure is known to be no outage.
+    """
+    is_settled = SETTINGS in trial.properties or trial.end.cause == SCORE_ERROR
+    return not trial.end.ok and is_settled and actor.name in failed_seats(trial)
 
 
 class ForfeitCheck:
