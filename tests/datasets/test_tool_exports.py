@@ -150,3 +150,17 @@ def test_an_answer_that_breaks_the_scorer_is_exported_as_a_forfeit(server, expor
     assert found == {"five": (True, -2, -2), "4": (False, 0, 0)}
     (pair,) = export("preference")
     assert (pair["chosen"][0]["content"], pair["rejected"][0]["content"]) == ("4", "five")
+
+
+def test_a_review_keeps_the_simulated_user_and_does_not_count_its_giving_up(server):
+    server.script = lambda request: "No." if request["model"] != "u" else calls(("end_conversation", {}))
+    with ty.embedded() as client:
+        parent = client.start(COUNTER.with_actors("llm:m", "llm:u")).result()
+    server.requests.clear()
+    review = "review", parent.id, "--forks", 1, "--actor", "llm:strong"
+    (found,) = json_lines(trialyard(*review, "--json", cwd=SUPPORT))
+    assert found["actors"] == ["llm:strong", "llm:u"]
+    assert {request["model"] for request in server.requests if "SECRET" in str(request)} == {"u"}
+
+    server.script = lambda request: "No." if request["model"] == "strong" else "<tool_call>{}</tool_call> Hm."
+    assert "forfeit, and is not counted" in trialyard(*review, status=1, cwd=SUPPORT).stderr

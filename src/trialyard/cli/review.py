@@ -112,10 +112,16 @@ def review(
 
 
 def _actors_for_forks(parent: "TrialInfo", actors: tuple[str, ...]) -> list[str]:
-    """Returns the values of --actor. A single value that names no seat is repeated for every player's seat."""
+    """Returns the values of --actor. A single value that names no seat is repeated for every player's seat.
+
+    A simulated user is part of the task, and keeps its actor.
+    """
+    from trialyard.client.results import simulated_seats
+
     seats = [seat.name for seat in parent.actors]
     if len(actors) == 1 and actors[0].partition("=")[0] not in seats:
-        return [f"{seat.name}={actors[0]}" for seat in parent.actors if not seat.observer]
+        kept = simulated_seats(parent)
+        return [f"{seat.name}={actors[0]}" for seat in parent.actors if not (seat.observer or seat.name in kept)]
     return list(actors)
 
 

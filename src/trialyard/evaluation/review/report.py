@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from trialyard.client.results import TrialInfo, TrialResult, wire_of
+from trialyard.client.results import TrialInfo, TrialResult, simulated_seats, wire_of
 from trialyard.client.scoring.parts import POINTS
 from trialyard.client.scoring.tries import is_outage
 from trialyard.core.participants import KEPT_SEED
@@ -137,8 +137,11 @@ class ForkResults:
 
 
 def _is_unplayed(result: TrialResult) -> bool:
-    """Returns whether a fork was not played out. A crash or a missed deadline says nothing about the position."""
-    return is_outage(result) or result.end.reason not in _PLAYED_OUT
+    """Returns whether a fork was not played out.
+
+    A crash, a missed deadline or a simulated user who gives up says nothing about the position.
+    """
+    return is_outage(result) or result.end.reason not in _PLAYED_OUT or result.end.actor in simulated_seats(result)
 
 
 def _remarks(result: TrialResult) -> Iterator[str]:
