@@ -39,6 +39,8 @@ class _Parent:
     """The names of the seats that were asked to act at that tick."""
     dropped: list[str]
     """The names of the seats that had been dropped by then."""
+    max_steps: int
+    """Its own step limit."""
 
 
 async def prepare_forks(trials: Iterable[pb.TrialParams], recorder: Recorder) -> dict[str, list[Entry]]:
@@ -83,13 +85,14 @@ async def _read_parent(recorder: Recorder, trial_id: str, tick: int) -> _Parent:
         last_tick = max(last_tick, reached)
 
     # Playing the entries back shows whose turn it was, and who had left.
+    max_steps = heading.params.max_steps
     heading.params.max_steps = 0  # the fork has its own limit
     playback = Playback(heading.params, info, CompiledSpec(heading.spec), {})
     await asyncio.to_thread(playback.play, entries)
     trial = playback.trial
     asked = [seat.name for seat in trial.seats if seat.asked and not trial.over]
     dropped = [seat.name for seat in trial.seats if seat.is_dropped]
-    return _Parent(info, heading, entries, asked=asked, dropped=dropped)
+    return _Parent(info, heading, entries, asked=asked, dropped=dropped, max_steps=max_steps)
 
 
 def _extend_until(entries: list[Entry], part: pb.Record, seats: int, until_tick: int) -> int:
@@ -123,6 +126,13 @@ def _check_fork(params: pb.TrialParams, parent: _Parent) -> None:
     steps_needed = fork.tick + 1 if fork.actions else fork.tick
     if 0 < params.max_steps < steps_needed:
         raise InputError(f"with max_steps {params.max_steps}, nothing can be played at tick {fork.tick}")
+    # A task with tools is scored in the step that reaches its limit, so under another limit that step is another one.
+    if parent.heading.spec.task_field and fork.tick and params.max_steps != parent.max_steps:
+        if fork.tick == params.max_steps:
+            raise InputError(f"with max_steps {params.max_steps}, nothing can be played at tick {fork.tick}")
+        if fork.tick == parent.max_steps:
+            advice = f"to go on, fork it at tick {fork.tick - 1}"
+            raise InputError(f"trial '{fork.parent}' was scored at its step limit of {fork.tick}: {advice}")
     for actor, before in zip(params.actors, parent.info.actors, strict=True):
         if actor.name in parent.dropped and (actor.label or actor.implementation) not in ("", before.label):
             raise InputError(

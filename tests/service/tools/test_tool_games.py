@@ -301,3 +301,13 @@ def test_every_reply_is_read_back_from_its_text():
     for wrong in (7, {"call": []}, {"calls": [{"arguments": {}}]}, {"text": 1}):
         with pytest.raises(ty.ContractError, match="a reply is"):
             space.encode(wrong)
+
+
+async def test_a_fork_at_a_step_limit_is_refused_with_the_way_to_go_on(embedded):
+    parent, _ = await play(embedded, DESK.replace(max_steps=2).with_actors(saying(CANCEL)))
+    for tick, limit, words in ((2, 4, "to go on, fork it at tick 1"), (1, 1, "nothing can be played at tick 1")):
+        with pytest.raises(ty.InputError, match=words):
+            await embedded.fork(parent.id, tick=tick, max_steps=limit)
+    for tick, limit in ((1, 4), (2, 2)):
+        result = await (await embedded.fork(parent.id, tick=tick, max_steps=limit)).result()
+        assert (result.end.reason, result.ticks, result.scores) == ("truncated", limit, {"success": True})
