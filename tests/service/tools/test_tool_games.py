@@ -137,11 +137,11 @@ async def test_with_no_tools_it_is_a_question_and_the_main_score_comes_first(emb
     assert (list(result.scores.items()), result.ticks) == ([("success", True), ("length", 1)], 1)
 
 
-@pytest.mark.parametrize("returned", [None, "yes", float("nan"), {}, {"a": [1]}, KeyError("goal")])
+@pytest.mark.parametrize("returned", [None, "yes", float("nan"), {}, {"a": [1]}, KeyError("goal"), SystemExit(0)])
 async def test_a_scorer_that_fails_names_its_task_and_is_no_success(embedded, returned):
     class Broken(Desk):
         def score(self, answer):
-            if isinstance(returned, Exception):
+            if isinstance(returned, BaseException):
                 raise returned
             return returned
 

@@ -361,7 +361,7 @@ class ToolGame(DeclaredGame):
             yield
         except Unavailable:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # a scorer may run the agent's code, and that may exit
             kind = ScoreError if what == "score" else TaskError
             advice = "" if self.__has_task or not isinstance(error, KeyError) else _NO_TASK
             raise kind(f"{self.__of_task(what)} raised {describe(error)}{advice}") from error
