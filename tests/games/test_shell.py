@@ -179,3 +179,10 @@ async def test_the_game_is_listed_and_served(spawn, embedded):
     address = spawn("trialyard", "serve", "shell", "--port", 0).wait_for("Serving").split()[-1]
     result, _ = await play(embedded, params.with_environment(f"{address}/shell").with_actors(running(MEND)))
     assert result.scores == {"success": True}
+
+
+async def test_the_tests_output_is_searched(embedded):
+    failed, _ = await play(embedded, ty.game("shell", task=TASK).with_actors(running("true")))
+    await play(embedded, ty.game("shell", task=TASK).with_actors(running(MEND)))
+    assert [trial.id for trial in await embedded.list(grep="AssertionError")] == [failed.id]
+    assert await embedded.list(grep="success") == []

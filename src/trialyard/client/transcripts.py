@@ -14,7 +14,7 @@ from trialyard.client.history import (
     seating_of,
 )
 from trialyard.spec.spaces.chat_space import write_call
-from trialyard.spec.tasks import USER_RULES
+from trialyard.spec.tasks import SCORES, USER_RULES
 
 
 class Passage(NamedTuple):
@@ -65,6 +65,9 @@ def passages_in(tick: Tick) -> Iterator[Passage]:
     yield from (Passage(name, "rejection", reason) for name, reason in tick.rejected.items())
     for feedback in tick.feedback:
         yield from (Passage(source.sender, "feedback", source.comment) for source in feedback.sources)
+    if talkers:  # the info has the output of hidden tests, and the answer given to `finish`
+        environment = seating_of(tick).params.environment.name
+        yield from (Passage(environment, key, _as_text(value)) for key, value in tick.info.items() if key != SCORES)
 
 
 def _in_view(name: str, view: dict[str, Any]) -> Iterator[Passage]:
