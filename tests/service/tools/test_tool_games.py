@@ -311,3 +311,19 @@ async def test_a_fork_at_a_step_limit_is_refused_with_the_way_to_go_on(embedded)
     for tick, limit in ((1, 4), (2, 2)):
         result = await (await embedded.fork(parent.id, tick=tick, max_steps=limit)).result()
         assert (result.end.reason, result.ticks, result.scores) == ("truncated", limit, {"success": True})
+
+
+def test_the_report_says_why_a_game_that_is_not_replayable_was_restarted():
+    class Live(Desk):
+        replayable = False
+
+    class Fickle(ty.Actor):
+        def act(self, turn):
+            if not turn.seat.trial_id.endswith("-0"):
+                return "No."
+            if turn.tick:
+                raise ty.Unavailable("down")
+            return CANCEL
+
+    report = ty.evaluate(Live, [Fickle], tasks=[TASK], store=":memory:")
+    assert any("started again" in warning and "not replayable" in warning for warning in report.warnings)

@@ -69,8 +69,8 @@ def _about_failures(run_scores: Scores, report: Evaluation) -> Iterator[str]:
     if restarted := sum(entry.games for entry in report.no_result if entry.why == RESTARTED):
         yield (
             f"{restarted} games could not be continued and were started again, which may bias the results. That "
-            "happens if a worker is lost, the game does not follow from its seed, or an actor keeps a memory and has "
-            "no `restore`."
+            "happens if the game is not replayable or does not follow from its seed, a worker is lost, or an actor "
+            "keeps a memory and has no `restore`."
         )
     for agent in report.agents:
         if total := sum(agent.failed_tries.values()):
