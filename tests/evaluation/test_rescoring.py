@@ -235,6 +235,7 @@ def test_a_judge_is_priced_cached_and_limited(server, tmp_path):
     (stopped,) = json_lines(trialyard(*command, "--max-cost", 1, "--gate", 0.01, status=1))
     assert (len(server.requests), stopped["set_aside"], stopped["passes_gate"]) == (1, {"not_scored": 2}, False)
     assert "2 games could not be scored again: it has cost 1" in stopped["warnings"][0]
+    assert stopped["no_result"] == [{"why": "not_scored", "whose": None, "games": 2}]
     (whole,) = json_lines(trialyard(*command))
     assert (len(server.requests), whole["scoring_cost"], whole["agents"][0]["success_rate"]) == (3, 2, 0.5)
     assert (whole["games"][0]["scores"], whole["games"][0]["comment"]) == ({"grade": True}, "Because.")

@@ -327,3 +327,8 @@ def test_the_report_says_why_a_game_that_is_not_replayable_was_restarted():
 
     report = ty.evaluate(Live, [Fickle], tasks=[TASK], store=":memory:")
     assert any("started again" in warning and "not replayable" in warning for warning in report.warnings)
+
+
+def test_a_report_without_a_scored_game_does_not_guess_what_a_success_is():
+    report = ty.evaluate(Quiz, [Cancels], tasks=[{"question": "It has no answer."}], store=":memory:")
+    assert (report.agents[0].failed_tries, report.success_means) == ({"score_error": 1}, None)

@@ -24,6 +24,7 @@ class SuccessRule:
         self._has_other_scale = False  # it was beyond -1 to 1, so a 1 need not be full marks
         self.is_shown = least_return is not None
         """Whether the user has said what counts, or a game has shown it."""
+        self._has_games = False  # some game had no fault
         for part in parts:
             self.add(part)
 
@@ -33,6 +34,7 @@ class SuccessRule:
             self._score_names.add(part.score_name)
         if part.fault:
             return
+        self._has_games = True
         if part.goes_by_score:
             self._add_score(part.score)
         elif part.points is not None:
@@ -48,6 +50,11 @@ class SuccessRule:
             self._has_numbers |= not isinstance(score, bool)
             self._has_other_scale |= not _reaches(1, abs(score))
             self.is_shown = True
+
+    @property
+    def is_guessed(self) -> bool:
+        """Whether `meaning` is only the default, since the user has said nothing and no game was played out."""
+        return not (self.is_shown or self._score_names or self._has_games)
 
     @property
     def meaning(self) -> str | None:

@@ -98,7 +98,7 @@ def success_rules(counted: Counted) -> list[SuccessRule]:
 
 def _meaning_of(rules: Sequence[SuccessRule], labels: Sequence[str]) -> str | None:
     """Says what a success is in a run. An agent that never finished a game has not shown what it would be."""
-    if not rules:
+    if all(rule.is_guessed for rule in rules):
         return None
     shown = {label: rule.meaning for label, rule in zip(labels, rules, strict=True) if rule.is_shown}
     if len(set(shown.values())) > 1:

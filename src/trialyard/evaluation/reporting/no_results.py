@@ -32,6 +32,8 @@ def no_results(counted: Counted) -> list[NoResult]:
 def _why(tries: Tries) -> tuple[str, str | None]:
     """Returns why a match has no sure result, and with whom that lies, if anyone."""
     if tries.final and tries.cause and not (tries.is_restarted or tries.was_orphaned):
+        if tries.cause == NOT_SCORED:  # nobody who played has a part in that
+            return NOT_SCORED, None
         labels = sorted({seat.label for seat in tries.at_fault})
         return tries.cause, " and ".join(labels) or _whose(tries.final)
     why = RESTARTED if tries.final else MISSING
