@@ -332,3 +332,20 @@ def test_the_report_says_why_a_game_that_is_not_replayable_was_restarted():
 def test_a_report_without_a_scored_game_does_not_guess_what_a_success_is():
     report = ty.evaluate(Quiz, [Cancels], tasks=[{"question": "It has no answer."}], store=":memory:")
     assert (report.agents[0].failed_tries, report.success_means) == ({"score_error": 1}, None)
+
+
+@pytest.mark.usefixtures("no_retry_pause")
+@pytest.mark.parametrize(("error", "rate"), [(KeyError("A1"), 0), (ty.Unavailable("the bank is down"), 1)])
+def test_breaking_a_tool_earns_no_new_start_where_the_game_is_not_replayable(error, rate):
+    errors = [error]
+
+    class Bank(Desk):
+        replayable = False
+
+        def cancel(self, order: str, reason: str):
+            if errors:
+                raise errors.pop()
+            return super().cancel(order, reason)
+
+    (agent,) = ty.evaluate(ty.game(Bank, task=TASK), [Cancels], trials=1).agents
+    assert (agent.success_rate, agent.failed_tries) == (rate, {} if rate else {"game_error": 1})

@@ -6,6 +6,7 @@
 | with a cause in a contested seat, such as a filter | is over, with a failure of that seat's                       |
 | as the environment fails on one action again       | is over, with a failure of the seats that acted              |
 | as the game's scorer fails                         | is over, with a failure of the contested seats               |
+| as one that is not replayable fails on an action   | the same                                                     |
 | with a cause elsewhere                             | is over, and has no result                                   |
 | in an outage, or is stopped                        | is tried again                                               |
 """
@@ -21,7 +22,7 @@ from trialyard.spec.tasks import SCORE_ERROR
 from trialyard.values import ORPHANED, OWN_FAULTS, End, EndReason
 
 GAME_ERROR = "game_error"
-"""The cause of a game whose environment has failed twice on the actions of one tick."""
+"""The cause of a game whose environment has failed twice on one tick's actions, or once if it is not replayable."""
 FIXED_FORFEIT = "fixed_seat_forfeit"
 """The cause of a game in which a fixed seat gave up, and nobody won by that."""
 _STOPPED = (EndReason.TERMINATED, EndReason.INTERRUPTED)
@@ -64,7 +65,7 @@ class Tries:
             self.earlier.append(result)
         elif end := _end_with_cause(result):
             self._settle(result, end.cause, _blamed_for(end, players))
-        elif self._fails_again(result) and _unplayed(result, players):
+        elif (self._fails_again(result) or _cannot_be_tried_again(result)) and _unplayed(result, players):
             self._settle(result, GAME_ERROR, _unplayed(result, players))
         elif is_outage(result):
             self.earlier.append(result)
@@ -158,6 +159,14 @@ def _blamed_for(end: End, players: list[ActorResult]) -> list[ActorResult]:
     if end.cause == SCORE_ERROR and not end.actor:
         return players
     return [seat for seat in players if seat.name == end.actor]
+
+
+def _cannot_be_tried_again(result: TrialResult) -> bool:
+    """Returns whether the environment has failed in a game whose actions cannot be given to it a second time.
+
+    Such a game could only be started anew, which would reward an agent that breaks it when it is going badly.
+    """
+    return result.end.reason == EndReason.ENVIRONMENT_FAILED and wire_of(result).unreplayable
 
 
 def _unplayed(result: TrialResult, seats: list[ActorResult]) -> list[ActorResult]:
