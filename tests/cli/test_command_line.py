@@ -160,7 +160,9 @@ def test_an_application_made_from_a_wheel_runs_by_itself(tmp_path, ports):
         [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", tmp_path / "site", wheel], check=True
     )
     wheel.unlink()
-    trialyard("init", "my app", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")})
+    # Only a new interpreter imports the wheel's copy.
+    init = [sys.executable, "-m", "trialyard", "init", "my app"]
+    subprocess.run(init, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(tmp_path / "site")}, check=True)
     assert (tmp_path / "my app/requirements.txt").read_text().startswith("./vendor/")
     done = subprocess.run([tmp_path / "my app/run.sh", "demo"], cwd="/", capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
