@@ -134,3 +134,9 @@ def test_an_evaluation_takes_a_judge_with_options_and_reports_its_grades_and_cos
     assert "cost 6 in all, 6 of it for 'judy'." in printed and printed.count("7.000") == 2
     assert server.requests[0]["model"] == "m" and "Up to 10" in str(server.requests[0])
     assert "the game has 1 judge" in trialyard(*command, "--judge", "random", "--judge", "random", status=2).stderr
+
+
+def test_cached_replies_are_their_owners_alone(server, tmp_path):
+    server.script = first_legal
+    trialyard("run", "tictactoe", "--actor", "llm:m", "--max-steps", 1, "--cache", tmp_path / "cache")
+    assert [path.stat().st_mode & 0o777 for path in (tmp_path / "cache").iterdir()] == [0o600]

@@ -209,3 +209,10 @@ def test_a_column_that_may_be_misspelt_is_refused(file, game, text, cause):
 def test_a_used_column_of_a_type_that_the_game_cannot_get_is_refused(file, game, field):
     with pytest.raises(ty.InputError, match=f"row 1: {field} is"):
         load_tasks(file(parquet([{field: datetime.date(2024, 1, 2)}])), ty.game(game), [])
+
+
+@pytest.mark.parametrize("whole", [{"name": "north"}, "north"])
+def test_a_column_within_another_is_refused(whole):
+    weather = ty.game(ROOT / "tests/ui/web/weather")
+    with pytest.raises(ty.InputError, match=r"'plot\.name' is given twice"):
+        load_tasks([{"plot": whole, "plot.name": "south"}], weather, ())
