@@ -81,6 +81,8 @@ class _Player:
         self._playing: set[str] = set()
         self._ended: list[TrialResult] = []  # the trials that are still to be handed in
         self._hand_in_now = asyncio.Event()
+        # A try that has been handed in may come straight back as a retry's past, which the deletion must not take.
+        self._deleting = asyncio.Lock()
         self._is_stopping = False
 
     async def run(self, setup: messages.Setup) -> None:
@@ -102,7 +104,8 @@ class _Player:
                 elif isinstance(message, messages.Play):
                     self._costs.open(message.cost_limits)
                     if self._scratch and message.earlier_tries:
-                        await asyncio.to_thread(self._scratch.writer.import_trials, message.earlier_tries)
+                        async with self._deleting:
+                            await asyncio.to_thread(self._scratch.writer.import_trials, message.earlier_tries)
                     await self._start(self._unpacker.unpack(message.trials))
                 elif self._playing:  # the message is a Terminate
                     await self._session.terminate(*self._playing, hard=True)
@@ -143,8 +146,9 @@ class _Player:
                     self._ended = []
                     ids = [result.id for result in ended]
                     records = await asyncio.to_thread(self._scratch.reader.export_trials, ids)
-                    self._mailbox.send(messages.Ended(freed=0, results=_serialised(ended), records=records))
-                    await self._session.api.call("DeleteTrials", pb.DeleteTrialsRequest(ids=ids))
+                    async with self._deleting:
+                        self._mailbox.send(messages.Ended(freed=0, results=_serialised(ended), records=records))
+                        await self._session.api.call("DeleteTrials", pb.DeleteTrialsRequest(ids=ids))
         except Exception as error:
             self._fail(error)
 
