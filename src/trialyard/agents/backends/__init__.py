@@ -1,11 +1,11 @@
 """Backends answer an actor's requests: a user's `ask`, a model's server, or an agent behind a URL.
 
 Each further feature is a `Wrapper` around a backend. Time-outs and retries are in `trying.py`, and every backend gets
-replay from `ReplyingActor`. Prices, token budgets, the limit on concurrent requests and the cache are in `openai/`, and
+replay from `ReplyingActor`. Prices, token budgets, the limit on concurrent requests and the cache are in `providers/`, and
 only `Model.backend` there adds them.
 
-A provider that has OpenAI's chat API needs no backend of its own. Add its ways of refusing to `openai/failures.py`, and
-the fields of its replies to `openai/response.py`.
+A provider that has OpenAI's chat API needs no backend of its own. Add its ways of refusing to `providers/failures.py`, and
+the fields of its replies to `providers/response.py`.
 
 To add a provider with an API of its own, with `agents/remote/http.py` as a short example:
 
@@ -13,7 +13,7 @@ To add a provider with an API of its own, with `agents/remote/http.py` as a shor
 2. In `complete`, send `request.fields["messages"]`, and return `Completion(request.form, reply=...)`. Set its tokens
    and its `cost` too, since reports and a run's cost limit count only what is set there.
 3. Raise `RequestError` for a failure that another try may mend. It is tried again whatever its `kind`, which only
-   `openai/` reads. For a failure such as a wrong key, raise `ty.Unavailable` with `permanent=True`.
+   `providers/` reads. For a failure such as a wrong key, raise `ty.Unavailable` with `permanent=True`.
 4. Subclass `TextActor`, and return `self._with_retries(backend)` from `_make_backend`. The constructor's first argument
    is the text after the prefix, and it passes `**options` on. If a library is needed, call `require` there, and add an
    extra to `pyproject.toml`.

@@ -49,7 +49,7 @@ class Kind(enum.Enum):
 
 @dataclass
 class RequestError(Exception):
-    """The failure of one try of a request. Only the wrappers in `openai/` act on its `kind`."""
+    """The failure of one try of a request. Only the wrappers in `providers/` act on its `kind`."""
 
     detail: str
     kind: Kind = Kind.OUTAGE

@@ -9,8 +9,8 @@ from typing import Any
 import trialyard as ty
 from trialyard.agents.backends.base import Backend, Fields, Forms
 from trialyard.agents.backends.completion import Completion, ToolCall
-from trialyard.agents.backends.openai.model import Model
-from trialyard.agents.backends.openai.traits import STRIKES, traits_of
+from trialyard.agents.backends.providers.model import Model
+from trialyard.agents.backends.providers.traits import STRIKES, traits_of
 from trialyard.agents.llm.tools import Toolbox, calls_in_text
 from trialyard.agents.options import check_flags, check_number
 from trialyard.agents.reading import Reading

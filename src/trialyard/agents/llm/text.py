@@ -5,7 +5,7 @@ from typing import Any
 import trialyard as ty
 from trialyard.agents.backends.base import Backend
 from trialyard.agents.backends.completion import Completion
-from trialyard.agents.backends.openai.model import Model
+from trialyard.agents.backends.providers.model import Model
 from trialyard.agents.text.views import tools_of
 from trialyard.agents.text_actor import TextActor
 from trialyard.agents.tool_loop import NATIVE

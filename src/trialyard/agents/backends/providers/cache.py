@@ -16,8 +16,8 @@ from trialyard._util.files import whole_file
 from trialyard._util.logs import Throttle
 from trialyard.agents.backends.base import Backend, Request, Wrapper
 from trialyard.agents.backends.completion import Completion
-from trialyard.agents.backends.openai.response import MalformedReplyError, read_completion
 from trialyard.agents.backends.outages import LONGEST_QUEUE
+from trialyard.agents.backends.providers.response import MalformedReplyError, read_completion
 
 _warn = Throttle(logging.getLogger("trialyard.llm"), logging.WARNING)
 _locks = weakref.WeakValueDictionary[str, asyncio.Lock]()  # by a request's key; used only on the servers' loop

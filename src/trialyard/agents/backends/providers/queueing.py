@@ -8,9 +8,9 @@ import json
 import trialyard as ty
 from trialyard.agents.backends.base import Backend, Request, RequestError, Wrapper
 from trialyard.agents.backends.completion import Completion
-from trialyard.agents.backends.openai.billing import bill_for, refuse
-from trialyard.agents.backends.openai.server import Server
 from trialyard.agents.backends.outages import LONGEST_BACK_OFF, LONGEST_QUEUE
+from trialyard.agents.backends.providers.billing import bill_for, refuse
+from trialyard.agents.backends.providers.server import Server
 from trialyard.cost import run_limits
 
 _tickets = itertools.count()

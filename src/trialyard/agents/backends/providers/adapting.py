@@ -7,9 +7,9 @@ from dataclasses import replace
 import trialyard as ty
 from trialyard.agents.backends.base import Backend, Fields, Forms, Kind, Request, RequestError, Wrapper
 from trialyard.agents.backends.completion import Completion
-from trialyard.agents.backends.openai.failures import blames, blames_cap, blames_form, mentions
-from trialyard.agents.backends.openai.traits import STRIKES, Traits, traits_of, with_renamed
 from trialyard.agents.backends.outages import CONTENT_FILTER, PromptTooLong
+from trialyard.agents.backends.providers.failures import blames, blames_cap, blames_form, mentions
+from trialyard.agents.backends.providers.traits import STRIKES, Traits, traits_of, with_renamed
 from trialyard.agents.text.conversation import estimate_tokens
 
 _USUAL_CONTEXTS = (2048, 4096, 8192, 16384, 32768)

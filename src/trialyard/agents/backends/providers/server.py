@@ -13,9 +13,9 @@ from trialyard._util.loops import LoopThread
 from trialyard.agents.backends.base import Backend, Kind, Request, RequestError
 from trialyard.agents.backends.bounded import limit_size
 from trialyard.agents.backends.completion import Completion
-from trialyard.agents.backends.openai.credentials import Credentials
-from trialyard.agents.backends.openai.failures import failure_in
-from trialyard.agents.backends.openai.response import MalformedReplyError, read_completion
+from trialyard.agents.backends.providers.credentials import Credentials
+from trialyard.agents.backends.providers.failures import failure_in
+from trialyard.agents.backends.providers.response import MalformedReplyError, read_completion
 from trialyard.cost.concurrency_limit import ConcurrencyLimit
 
 

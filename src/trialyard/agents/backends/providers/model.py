@@ -11,12 +11,12 @@ import trialyard as ty
 from trialyard._util.imports import require
 from trialyard.agents.backends.base import Backend, Request, Wrapper
 from trialyard.agents.backends.completion import Completion
-from trialyard.agents.backends.openai.adapting import Adapting
-from trialyard.agents.backends.openai.billing import Billed, Prices
-from trialyard.agents.backends.openai.cache import Cached, open_cache
-from trialyard.agents.backends.openai.credentials import find_credentials
-from trialyard.agents.backends.openai.queueing import Queued
-from trialyard.agents.backends.openai.server import ChatServer, server_for
+from trialyard.agents.backends.providers.adapting import Adapting
+from trialyard.agents.backends.providers.billing import Billed, Prices
+from trialyard.agents.backends.providers.cache import Cached, open_cache
+from trialyard.agents.backends.providers.credentials import find_credentials
+from trialyard.agents.backends.providers.queueing import Queued
+from trialyard.agents.backends.providers.server import ChatServer, server_for
 from trialyard.agents.backends.trying import Retrying, Timed
 from trialyard.agents.options import check_flags, check_number
 
