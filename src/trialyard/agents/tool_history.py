@@ -79,8 +79,7 @@ class ToolHistory(History[Exchange]):
 def as_message_call(call: ToolCall) -> dict[str, Any]:
     """Returns a call as it stands in an assistant's message, mended so that servers accept it."""
     name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "_"  # servers refuse any other name
-    function = {"name": name, "arguments": _sendable(call.arguments)}
-    return {"id": call.id, "type": "function", "function": function, **call.sent_back}
+    return ToolCall(name, _sendable(call.arguments), call.id, call.sent_back).as_in_message()
 
 
 def _sendable(arguments: str) -> str:

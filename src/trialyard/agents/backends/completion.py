@@ -21,6 +21,11 @@ class ToolCall:
     sent_back: dict[str, Any] = field(default_factory=dict)
     """The fields that the provider wants back with this call in later requests, such as a signature."""
 
+    def as_in_message(self) -> dict[str, Any]:
+        """Returns the call as it stands among the `tool_calls` of an assistant's message."""
+        function = {"name": self.name, "arguments": self.arguments}
+        return {"id": self.id, "type": "function", "function": function, **self.sent_back}
+
 
 @dataclass
 class Completion:
@@ -31,11 +36,15 @@ class Completion:
     prompt: Chat = field(default_factory=list)
     tools: list[dict[str, Any]] = field(default_factory=list)
     seed: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The other fields of an agent's own request, such as its `temperature`, in the words of its API."""
     reply: str = ""
     reasoning: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     sent_back: dict[str, Any] = field(default_factory=dict)
     """The fields that a provider wants back in later requests, or the data that an agent behind a URL has sent."""
+    other_choices: list[Any] = field(default_factory=list)
+    """The further replies of a request that asked for several, as the server wrote them."""
     model: str = ""
     """The model's name, as the server gave it."""
     finish_reason: str = ""

@@ -9,7 +9,7 @@ from typing import Any
 import trialyard as ty
 from trialyard.agents.backends.base import Backend, Fields, Forms
 from trialyard.agents.backends.completion import Completion, ToolCall
-from trialyard.agents.backends.providers.model import Model
+from trialyard.agents.backends.providers.model import Model, ModelOptions
 from trialyard.agents.backends.providers.traits import STRIKES, traits_of
 from trialyard.agents.llm.tools import Toolbox, calls_in_text
 from trialyard.agents.options import check_flags, check_number
@@ -52,6 +52,8 @@ class ReActActor(ReplyingActor):
         model: The model's name, as its server knows it.
         think: Whether to ask for a thought before each call. False makes one request a move. Default: True.
         thought_tokens: The token cap of a thought. Default: 200.
+        images: Whether the game's picture goes with the present turn. A game that draws none stops the run. Default:
+            False.
         **options: Any of the following, which are all keywords.
         system: The text that stands before the rules in the system prompt. Default: a brief of one line.
         system_file: The path of a text file that takes the place of `system`. Default: none.
@@ -67,8 +69,6 @@ class ReActActor(ReplyingActor):
         temperature: The sampling temperature. Default: the server's.
         max_tokens: The token cap of each reply, reasoning included. Default: 0, which leaves it to the server.
         extra: Further fields for each request, such as `{"top_p": 0.9}`. Default: none.
-        images: Whether the game's picture goes with the present turn. A game that draws none stops the run. Default:
-            False.
         base_url: The server's base URL. Default: OPENAI_BASE_URL, or else OpenAI's own server.
         api_key: The server's key. Default: OPENAI_API_KEY, which is sent only to the default server.
         api_key_env: The name of the environment variable that holds the key, in place of `api_key`. Default: none.
@@ -96,13 +96,16 @@ class ReActActor(ReplyingActor):
         InputError: An option has a wrong value, or there is no key for OpenAI's own server.
     """
 
-    _shares_options_with = Model  # tells the check of option names that `**options` includes those of Model
+    _shares_options_with = ModelOptions  # tells the check of option names that `**options` includes these
 
-    def __init__(self, model: str, *, think: bool = True, thought_tokens: int = 200, **options: Any) -> None:
-        self._model = Model.taking(model, options)
+    def __init__(
+        self, model: str, *, think: bool = True, thought_tokens: int = 200, images: bool = False, **options: Any
+    ) -> None:
+        self._model = Model(model, ModelOptions.taking(options))
         super().__init__(**options)
         self.model = model
-        if self._model.sees_images:
+        check_flags(images=images)
+        if images:
             self._see_images()
         check_flags(think=think)
         check_number("thought_tokens", thought_tokens, int, 1)

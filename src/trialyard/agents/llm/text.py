@@ -5,7 +5,8 @@ from typing import Any
 import trialyard as ty
 from trialyard.agents.backends.base import Backend
 from trialyard.agents.backends.completion import Completion
-from trialyard.agents.backends.providers.model import Model
+from trialyard.agents.backends.providers.model import Model, ModelOptions
+from trialyard.agents.options import check_flags
 from trialyard.agents.text.views import tools_of
 from trialyard.agents.text_actor import TextActor
 from trialyard.agents.tool_loop import NATIVE
@@ -28,6 +29,8 @@ class LLMActor(TextActor):
             board game, the opening view. Default: False.
         strict: Whether to read as CAMEL does, where the move is the first `<Action>` that bare digits follow. Default:
             False.
+        images: Whether the game's picture goes with the present turn. A game that draws none stops the run. Default:
+            False.
         **options: Any of the following, which are all keywords.
         system: The text that stands before the rules in the system prompt. Default: a brief of one line.
         system_file: The path of a text file that takes the place of `system`. Default: none.
@@ -43,8 +46,6 @@ class LLMActor(TextActor):
         temperature: The sampling temperature. Default: the server's.
         max_tokens: The token cap of each reply, reasoning included. Default: 0, which leaves it to the server.
         extra: Further fields for each request, such as `{"top_p": 0.9}`. Default: none.
-        images: Whether the game's picture goes with the present turn. A game that draws none stops the run. Default:
-            False.
         base_url: The server's base URL. Default: OPENAI_BASE_URL, or else OpenAI's own server.
         api_key: The server's key. Default: OPENAI_API_KEY, which is sent only to the default server.
         api_key_env: The name of the environment variable that holds the key, in place of `api_key`. Default: none.
@@ -72,13 +73,16 @@ class LLMActor(TextActor):
         InputError: An option has a wrong value, or there is no key for OpenAI's own server.
     """
 
-    _shares_options_with = Model  # tells the check of option names that `**options` includes those of Model
+    _shares_options_with = ModelOptions  # tells the check of option names that `**options` includes these
 
-    def __init__(self, model: str, *, history: bool = False, strict: bool = False, **options: Any) -> None:
-        self._model = Model.taking(model, options)
+    def __init__(
+        self, model: str, *, history: bool = False, strict: bool = False, images: bool = False, **options: Any
+    ) -> None:
+        self._model = Model(model, ModelOptions.taking(options))
         super().__init__(history=history, strict=strict, **options)
         self.model = model
-        if self._model.sees_images:
+        check_flags(images=images)
+        if images:
             self._see_images()
 
     def _make_backend(self) -> Backend:

@@ -1,1 +1,1 @@
-"""Asks a model behind any server with OpenAI's chat API. `model.py` puts the parts together."""
+"""Asks a language model's server, with prices, budgets, a limit on concurrent requests and a cache."""

@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import weakref
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,10 @@ from typing import Any
 import trialyard as ty
 from trialyard._util.files import whole_file
 from trialyard._util.logs import Throttle
-from trialyard.agents.backends.base import Backend, Request, Wrapper
+from trialyard.agents.backends.base import Backend, Fields, Request, Wrapper
 from trialyard.agents.backends.completion import Completion
 from trialyard.agents.backends.outages import LONGEST_QUEUE
-from trialyard.agents.backends.providers.response import MalformedReplyError, read_completion
+from trialyard.agents.backends.providers.apis.values import MalformedBodyError
 
 _warn = Throttle(logging.getLogger("trialyard.llm"), logging.WARNING)
 _locks = weakref.WeakValueDictionary[str, asyncio.Lock]()  # by a request's key; used only on the servers' loop
@@ -25,6 +26,9 @@ _locks = weakref.WeakValueDictionary[str, asyncio.Lock]()  # by a request's key;
 VARIABLE = "TRIALYARD_CACHE"
 _REDACTED = "trialyard_redacted"  # a key that we add to a cached body from which a credential was taken out
 _USUAL_FOLDER = ".trialyard/cache"
+
+ReadReply = Callable[[str, Fields, Any], Completion]
+"""A function that makes the completion of a cached body, given the form and the fields of its request."""
 
 
 def _key_of(url: str, request: dict[str, Any], turn: ty.Turn) -> str:
@@ -74,10 +78,11 @@ class Cache:
 class Cached(Wrapper):
     """Answers a request from the cache if it can, and otherwise adds the server's reply to the cache."""
 
-    def __init__(self, inner: Backend, cache: Cache, url: str) -> None:
+    def __init__(self, inner: Backend, cache: Cache, url: str, read: ReadReply) -> None:
         super().__init__(inner)
         self._cache = cache
         self._url = url
+        self._read = read
 
     async def complete(self, request: Request) -> Completion:
         keys = {form: _key_of(self._url, fields, request.turn) for form, fields in request.forms.items()}
@@ -107,9 +112,9 @@ class Cached(Wrapper):
             try:
                 body = self._cache.get(key)
                 if body is not None:
-                    completion = read_completion(form, request.forms[form], body)
+                    completion = self._read(form, request.forms[form], body)
                     return replace(completion, cache_hit=True, cost=0.0, redacted=_REDACTED in body)
-            except MalformedReplyError as error:
+            except MalformedBodyError as error:
                 self._cache.warn_of_damage(key, error)
         return None
 

@@ -10,19 +10,52 @@ import trialyard as ty
 from trialyard._util.http import find_key
 from trialyard.agents.backends.redaction import HIDDEN, LONG_SECRET, Secrets
 
-_OPENAI = "https://api.openai.com/v1"
+
+@dataclass(frozen=True)
+class Provider:
+    """A maker of models that has a client of its own, with the environment variables that its client reads."""
+
+    package: str
+    extra: str
+    """The extra of Trialyard's that installs the package."""
+    url: str
+    url_variable: str
+    key_variables: tuple[str, ...]
+    headers_variable: str
+    header_variables: tuple[tuple[str, str], ...] = ()
+    """Each further header that the client sends, with the variable that holds its value."""
+
+
+OPENAI = Provider(
+    package="openai",
+    extra="llm",
+    url="https://api.openai.com/v1",
+    url_variable="OPENAI_BASE_URL",
+    key_variables=("OPENAI_API_KEY",),
+    headers_variable="OPENAI_CUSTOM_HEADERS",
+    header_variables=(("OpenAI-Organization", "OPENAI_ORG_ID"), ("OpenAI-Project", "OPENAI_PROJECT_ID")),
+)
+ANTHROPIC = Provider(
+    package="anthropic",
+    extra="anthropic",
+    url="https://api.anthropic.com",
+    url_variable="ANTHROPIC_BASE_URL",
+    key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    headers_variable="ANTHROPIC_CUSTOM_HEADERS",
+)
 
 
 @dataclass(frozen=True)
 class Credentials:
     """A server's base URL, with the key and the headers that may be sent to it."""
 
+    provider: Provider
     url: str
     key: str
     is_usual: bool
-    """Whether this is the server that the OPENAI_ variables are meant for."""
+    """Whether this is the server that the provider's variables are meant for."""
     ambient_headers: tuple[tuple[str, str], ...]
-    """The headers that the openai package takes from those variables, and would send to any server."""
+    """The headers that the provider's client takes from those variables, and would send to any server."""
 
     @property
     def host(self) -> str:
@@ -43,30 +76,30 @@ class Credentials:
         return Secrets([key, unquote(url.password or ""), *values])
 
 
-def find_credentials(base_url: str | None, api_key: str | None, api_key_env: str | None) -> Credentials:
-    """Returns the credentials that a model's options and the OPENAI_ variables give.
+def find_credentials(provider: Provider, base_url: str | None, key: str | None) -> Credentials:
+    """Returns the credentials that a model's options and its provider's variables give.
 
-    OPENAI_API_KEY is used only for the server of OPENAI_BASE_URL, so that it is never sent to another provider.
+    The key in such a variable is used only for the provider's usual server, so that it is never sent to another.
     """
-    usual_url = os.environ.get("OPENAI_BASE_URL") or _OPENAI
+    usual_url = os.environ.get(provider.url_variable) or provider.url
     url = str(base_url or usual_url)
     if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname:
         raise ty.InputError("the base URL must begin with http:// or https://")
     is_usual = url.rstrip("/") == usual_url.rstrip("/")
-    key = find_key(api_key, api_key_env)
-    if not key and is_usual:
-        key = find_key(os.environ.get("OPENAI_API_KEY"), None)
-    if not key and url.rstrip("/") == _OPENAI:
-        raise ty.InputError("set OPENAI_API_KEY, or OPENAI_BASE_URL for another server")
-    # The openai package insists on a key, though a local server needs none.
-    return Credentials(url, key or "unset-api-key", is_usual, _ambient_headers())
+    for variable in provider.key_variables:
+        if not key and is_usual:
+            key = find_key(os.environ.get(variable), None)
+    if not key and url.rstrip("/") == provider.url:
+        raise ty.InputError(f"set {provider.key_variables[0]}, or {provider.url_variable} for another server")
+    # The clients insist on a key, though a local server needs none.
+    return Credentials(provider, url, key or "unset-api-key", is_usual, ambient_headers=_ambient_headers(provider))
 
 
-def _ambient_headers() -> tuple[tuple[str, str], ...]:
-    """Returns the headers that the openai package reads from the environment's variables."""
-    lines = [line.partition(":") for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")]
+def _ambient_headers(provider: Provider) -> tuple[tuple[str, str], ...]:
+    """Returns the headers that a provider's client reads from the environment's variables."""
+    lines = [line.partition(":") for line in os.environ.get(provider.headers_variable, "").split("\n")]
     headers = {name.strip(): value.strip() for name, colon, value in lines if colon}
-    for name, variable in (("OpenAI-Organization", "OPENAI_ORG_ID"), ("OpenAI-Project", "OPENAI_PROJECT_ID")):
+    for name, variable in provider.header_variables:
         if variable in os.environ:
             headers.setdefault(name, os.environ[variable])
     return tuple(headers.items())

@@ -8,26 +8,30 @@ from dataclasses import replace
 from typing import Any
 
 import trialyard as ty
+from trialyard._util.http import find_key
 from trialyard._util.imports import require
 from trialyard.agents.backends.base import Backend, Request, Wrapper
 from trialyard.agents.backends.completion import Completion
 from trialyard.agents.backends.providers.adapting import Adapting
+from trialyard.agents.backends.providers.apis.base import Api
+from trialyard.agents.backends.providers.apis.known import CHAT, find_api
 from trialyard.agents.backends.providers.billing import Billed, Prices
 from trialyard.agents.backends.providers.cache import Cached, open_cache
 from trialyard.agents.backends.providers.credentials import find_credentials
+from trialyard.agents.backends.providers.posting import Posting
 from trialyard.agents.backends.providers.queueing import Queued
-from trialyard.agents.backends.providers.server import ChatServer, server_for
+from trialyard.agents.backends.providers.server import Server, server_for
 from trialyard.agents.backends.trying import Retrying, Timed
-from trialyard.agents.options import check_flags, check_number
+from trialyard.agents.options import check_number
 
 
-class Model:
-    """The options of a language model and its server, which `LLMActor` and `ReActActor` share and document."""
+class ModelOptions:
+    """The options that hold for any request to a model: its server, its prices, its limits and its cache."""
 
     def __init__(
         self,
-        model: str,
         *,
+        api: str = CHAT.name,
         temperature: float | None = None,
         max_tokens: int = 0,
         extra: Mapping[str, Any] | None = None,
@@ -36,53 +40,77 @@ class Model:
         api_key: str | None = None,
         api_key_env: str | None = None,
         concurrency: int | None = None,
-        images: bool = False,
         input_price: float | None = None,
         output_price: float | None = None,
         cached_price: float | None = None,
         cache_write_price: float | None = None,
         cache: str | os.PathLike[str] | bool | None = None,
     ) -> None:
-        require("openai", "llm")
-        if not model:
-            raise ty.InputError("name a model, as in llm:MODEL")
         check_number("max_tokens", max_tokens, int, 0)
         for name, number in {"token_budget": token_budget, "concurrency": concurrency}.items():
             check_number(name, 1 if number is None else number, int, 1)
         check_number("temperature", temperature or 0, float, 0)
         if not isinstance(extra or {}, Mapping):
             raise ty.InputError("extra is a mapping of request fields, as in extra.top_p=0.9")
-        check_flags(images=images)
         settings = {"temperature": temperature, "max_tokens": max_tokens or None, **(extra or {})}
         if "max_completion_tokens" in settings:
             del settings["max_tokens"]
         self.settings = {name: value for name, value in settings.items() if value is not None}
         """The fields of a request that the user has set."""
-        self.sees_images = images
-        self._name = model
+        self.api = find_api(api)
+        self.concurrency = concurrency
+        self.cache = open_cache(cache)
+        self.key = find_key(api_key, api_key_env)
+        self._base_url = base_url
         self._token_budget = token_budget
-        self._concurrency = concurrency
-        self._server = server_for(find_credentials(base_url, api_key, api_key_env))
         self._prices = Prices(input_price, output_price, cached_price, cache_write_price)
-        self._cache = open_cache(cache)
 
     @classmethod
-    def taking(cls, model: str, options: dict[str, Any]) -> "Model":
-        """Returns a model that is made with its own options among an actor's, and removes those from `options`."""
-        return cls(model, **{name: options.pop(name) for name in _OPTIONS if name in options})
+    def taking(cls, options: dict[str, Any]) -> "ModelOptions":
+        """Returns the model's options among an actor's, and removes those from `options`."""
+        return cls(**{name: options.pop(name) for name in _OPTIONS if name in options})
+
+    def server_for(self, api: Api) -> Server:
+        """Returns the server that requests in this API go to. Raises InputError if it needs a key, and has none.
+
+        A key that is given without a base URL is that of the provider whom the option `api` names, and of no other.
+        """
+        is_its_key = self._base_url or api.provider is self.api.provider
+        return server_for(find_credentials(api.provider, self._base_url, self.key if is_its_key else None))
+
+    def limited(self, backend: Backend, server: Server) -> Backend:
+        """Wraps a backend that makes one try in the prices, the budgets and the limit on concurrent requests."""
+        billed = Billed(backend, self._prices, self._token_budget)
+        return Queued(billed, server, self.concurrency, self._token_budget)
+
+
+class Model:
+    """A language model with its server and options, which `LLMActor` and `ReActActor` share and document."""
+
+    def __init__(self, model: str, options: ModelOptions) -> None:
+        require(options.api.provider.package, options.api.provider.extra)
+        if not model:
+            raise ty.InputError("name a model, as in llm:MODEL")
+        self.settings = options.settings
+        self._name = model
+        self._options = options
+        self._server = options.server_for(options.api)
+        self._server.load_client()
 
     def backend(self, retries: int, timeout: float) -> Backend:
         """Returns the backend for one seat: the model's server, with its wrappers added from the inside out."""
-        backend: Backend = Timed(ChatServer(self._name, self._server), timeout)
-        backend = Billed(backend, self._prices, self._token_budget)
-        backend = Queued(backend, self._server, self._concurrency, self._token_budget)
+        options = self._options
+        api = options.api
+        server = self._server
+        backend = options.limited(Timed(Posting(self._name, api, server), timeout), server)
         backend = Retrying(Adapting(backend, self.settings), retries)
-        if self._cache:
-            backend = Cached(backend, self._cache, self._server.credentials.url)
-        return _Dispatching(backend, self.settings, self._server.loop)
+        if options.cache:
+            address = server.credentials.url if api is CHAT else f"{server.credentials.url} {api.name}"
+            backend = Cached(backend, options.cache, address, api.read_reply)
+        return _Dispatching(backend, self.settings, server.loop)
 
 
-_OPTIONS = list(inspect.signature(Model).parameters)[1:]
+_OPTIONS = list(inspect.signature(ModelOptions).parameters)
 
 
 class _Dispatching(Wrapper):

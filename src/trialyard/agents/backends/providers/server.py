@@ -1,61 +1,23 @@
-"""Sends requests to a server with OpenAI's chat API, over a connection that all the actors of a process share."""
+"""Sends requests to a provider's server, over connections that all the actors of a process share."""
 
 import asyncio
 import functools
+import importlib
 import json
 import os
 import threading
+from collections.abc import Sequence
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl
 
-from trialyard._util.http import may_use_proxy
+from trialyard._util.http import client_options
 from trialyard._util.loops import LoopThread
-from trialyard.agents.backends.base import Backend, Kind, Request, RequestError
+from trialyard.agents.backends.base import Kind, RequestError
 from trialyard.agents.backends.bounded import limit_size
-from trialyard.agents.backends.completion import Completion
-from trialyard.agents.backends.providers.credentials import Credentials
-from trialyard.agents.backends.providers.failures import failure_in
-from trialyard.agents.backends.providers.response import MalformedReplyError, read_completion
+from trialyard.agents.backends.providers.credentials import OPENAI, Credentials
 from trialyard.cost.concurrency_limit import ConcurrencyLimit
 
-
-class ChatServer(Backend):
-    """The innermost backend of a model: it posts one request, and reads the completion or the failure."""
-
-    def __init__(self, model: str, server: "Server") -> None:
-        self.name = model
-        self._server = server
-
-    def redact(self, text: str) -> str:
-        return self._server.credentials.without_any_key(text)
-
-    async def complete(self, request: Request) -> Completion:
-        credentials = self._server.credentials
-        fields = request.fields
-        response = await self._server.post(fields)
-        try:
-            sent = json.loads(response.content, strict=False)
-            body = credentials.secrets.recordable(sent, fields)
-        except (ValueError, RecursionError):
-            body = self.redact(response.text)
-            sent = body
-        failure = failure_in(response.status_code, response.headers, body, f"'{self.name}' at {credentials.host}")
-        try:
-            completion = read_completion(request.form, fields, body)
-        except MalformedReplyError:
-            failure = failure or RequestError(f"{credentials.host} did not answer with a chat completion")
-            if not isinstance(body, dict):
-                raise failure from None
-            # The request may have been billed even so, so its usage is read as that of an empty message.
-            completion = read_completion(request.form, fields, body | {"choices": [{"message": {}}]})
-        completion.redacted = body != sent
-        if failure is None:
-            return completion
-        if not completion.usage:  # nothing says that it was billed, so the estimates are dropped
-            completion.input_tokens = 0
-            completion.output_tokens = 0
-        failure.completion = completion
-        raise failure
+_VERSION = "/v1"
 
 
 class Server:
@@ -65,45 +27,82 @@ class Server:
     """
 
     def __init__(self, credentials: Credentials, loop: asyncio.AbstractEventLoop, gate: ConcurrencyLimit) -> None:
-        import openai
+        import httpx2
 
         self.credentials = credentials
         self.loop = loop
         self.gate = gate
-        url = urlsplit(credentials.url)
-        self._client: Any = openai.AsyncOpenAI(
-            base_url=url._replace(query="").geturl(),
-            default_query=dict(parse_qsl(url.query, keep_blank_values=True)),
-            api_key=credentials.key,
-            max_retries=0,
-            http_client=openai.DefaultAsyncHttpxClient(
-                trust_env=may_use_proxy(credentials.url),
-                event_hooks={"request": [self._check_request], "response": [limit_size]},
-            ),
+        url = httpx2.URL(credentials.url)
+        path = url.path.rstrip("/")
+        if credentials.provider is not OPENAI:  # its paths have the version, and one base URL may serve both providers
+            path = path.removesuffix(_VERSION)
+        self._base_url = url.copy_with(path=path, query=None)
+        self._query = dict(parse_qsl(url.query.decode(), keep_blank_values=True))
+        self._http = httpx2.AsyncClient(
+            timeout=None,
+            follow_redirects=True,
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=100),  # the gate limits them
+            event_hooks={"request": [self._check_request], "response": [limit_size]},
+            **client_options(credentials.url),
         )
+        self._client: Any = None
 
-    async def post(self, fields: dict[str, Any]) -> Any:
-        """Sends a chat request, and returns the HTTP response whatever its status. No answer raises RequestError."""
+    def load_client(self) -> None:
+        """Makes the provider's own client, which `post` needs. Importing it takes long, so no request should wait."""
+        if self._client is None:
+            package = importlib.import_module(self.credentials.provider.package)
+            client_class = package.AsyncOpenAI if self.credentials.provider is OPENAI else package.AsyncAnthropic
+            self._client = client_class(
+                base_url=self._base_url,
+                default_query=self._query,
+                api_key=self.credentials.key,
+                max_retries=0,
+                http_client=self._http,
+            )
+
+    async def post(self, path: str, body: dict[str, Any]) -> Any:
+        """Sends a request through the provider's client, and returns the HTTP response whatever its status.
+
+        No answer raises RequestError.
+        """
         import httpx2
-        import openai
 
-        # `chat.completions.create` would match each message against its types, which costs more than all the rest.
-        content = json.dumps(fields, ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode()
+        package = importlib.import_module(self.credentials.provider.package)
+        # A method such as `create` would match each message against its types, which costs more than all the rest.
+        content = json.dumps(body, ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode()
         options = {"timeout": None, "security": {"bearer_auth": True}}  # as in `create`: never an admin's key
         try:
-            return await self._client.post(
-                "/chat/completions", cast_to=httpx2.Response, content=content, options=options
-            )
-        except openai.APIConnectionError as error:
+            return await self._client.post(path, cast_to=httpx2.Response, content=content, options=options)
+        except package.APIConnectionError as error:
             if isinstance(error.__cause__, RequestError):  # from one of our own hooks, which the package has wrapped
                 raise error.__cause__ from None
-            raise RequestError(f"cannot reach {self.credentials.host}: {error.__cause__ or error}") from None
-        except openai.APIStatusError as error:
+            raise self._unreachable(error.__cause__ or error) from None
+        except package.APIStatusError as error:
             return error.response
+
+    async def forward(self, path: str, query: str, headers: Sequence[tuple[bytes, bytes]], content: bytes) -> Any:
+        """Sends a request that an agent has written, and returns the response with its body unread.
+
+        The caller must close the response. No answer raises RequestError.
+        """
+        import httpx2
+
+        parameters = dict(parse_qsl(query, keep_blank_values=True)) | self._query
+        url = f"{self._base_url}{path}"
+        request = httpx2.Request("POST", url, params=parameters or None, headers=list(headers), content=content)
+        if self.credentials.is_usual:
+            request.headers.update(self.credentials.ambient_headers)
+        try:
+            return await self._http.send(request, stream=True)
+        except httpx2.HTTPError as error:
+            raise self._unreachable(error) from None
+
+    def _unreachable(self, error: BaseException) -> RequestError:
+        return RequestError(f"cannot reach {self.credentials.host}: {error}")
 
     async def _check_request(self, request: Any) -> None:
         """Keeps credentials from going to the wrong server. It sees each request, a redirected one too."""
-        own = self._client.base_url
+        own = self._base_url
         if (request.url.scheme, request.url.netloc) != (own.scheme, own.netloc):
             where = f"{request.url.scheme}://{request.url.netloc.decode()}"
             detail = f"{self.credentials.host} redirects to {where}, which its key is not sent to: correct the base URL"
@@ -112,7 +111,7 @@ class Server:
             for name, value in self.credentials.ambient_headers:
                 if request.headers.get(name) == value:
                     del request.headers[name]
-        if "authorization" not in request.headers:
+        if "authorization" not in request.headers and "x-api-key" not in request.headers:
             request.headers["authorization"] = f"Bearer {self.credentials.key}"
 
 
@@ -128,6 +127,10 @@ class _Servers:
     def _loop(self) -> asyncio.AbstractEventLoop:
         return LoopThread("trialyard-llm").loop
 
+    def started_loop(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            return self._loop
+
     def get(self, credentials: Credentials) -> Server:
         with self._lock:
             gate = self._gates.setdefault(credentials.url.rstrip("/"), ConcurrencyLimit())
@@ -142,6 +145,11 @@ _servers = _Servers()
 def server_for(credentials: Credentials) -> Server:
     """Returns this process's one `Server` for these credentials, which is made on first use."""
     return _servers.get(credentials)
+
+
+def servers_loop() -> asyncio.AbstractEventLoop:
+    """Returns the event loop on which all of this process's requests to models run."""
+    return _servers.started_loop()
 
 
 def _forget_servers() -> None:
