@@ -2,8 +2,9 @@
 
 import enum
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import trialyard as ty
 from trialyard.agents.backends.completion import Completion
@@ -12,6 +13,12 @@ Fields = dict[str, Any]
 """The fields of a chat request: its `messages`, and for a model its tools and settings."""
 Forms = Mapping[str, Fields]
 """Several ways to ask the same thing, such as with tools or in plain text. They are by name, with the best first."""
+
+
+class Clock(Protocol):
+    """The clock of a turn: the `Turn` itself, or something that shares it out among several requests."""
+
+    def pause_clock(self, at_most: float, *, since: float = 0) -> AbstractContextManager[None]: ...
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,15 @@ class Request:
     """The list that gets each answer and each failure as it comes, so that all that was paid for can be recorded."""
     attempt: int = 0
     """The number of times that this request has been tried before."""
+    shared_clock: Clock | None = None
+    """The clock of a turn in which other requests may be under way too."""
+    repeat: int = 0
+    """The number of equal requests that the seat has made before, each of which wants a sample of its own."""
+
+    @property
+    def clock(self) -> Clock:
+        """The clock to pause while the request waits."""
+        return self.shared_clock or self.turn
 
     @property
     def form(self) -> str:
@@ -41,6 +57,7 @@ class Kind(enum.Enum):
 
     OUTAGE = "wait, and try again"
     SERVER_ERROR = "an outage, one bad sample, or some servers' answer to what they do not support"
+    BROKEN_OFF = "an outage, after which only the agent that owns the request can ask again"
     REFUSED = "another form of the request may do"
     TOO_LONG = "a shorter prompt may do"
     FILTERED = "this game cannot go on"
@@ -49,7 +66,7 @@ class Kind(enum.Enum):
 
 @dataclass
 class RequestError(Exception):
-    """The failure of one try of a request. Only the wrappers in `providers/` act on its `kind`."""
+    """The failure of one try of a request. Its `kind` says what may still help."""
 
     detail: str
     kind: Kind = Kind.OUTAGE

@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping
 
 import trialyard as ty
+from trialyard.agents.backends.base import Clock
 
 # Causes of a trial's end.
 CONTENT_FILTER = "content_filter"
@@ -19,6 +20,10 @@ _FIRST_BACK_OFF = 0.5  # seconds
 _LONGEST_DETAIL = 400  # characters
 
 
+class GaveUp(ty.Unavailable):
+    """An outage that has been waited out for as long as the options allow, so that nothing around it tries again."""
+
+
 class PromptTooLong(ty.Unavailable):
     """The prompt is too long, so a shorter history may help. `final` is the error to raise once no history is left."""
 
@@ -27,18 +32,18 @@ class PromptTooLong(ty.Unavailable):
         self.final = final or ty.Unavailable(detail, cause=PROMPT_TOO_LONG)
 
 
-async def back_off(turn: ty.Turn, attempt: int, at_least: float) -> None:
+async def back_off(clock: Clock, attempt: int, at_least: float) -> None:
     """Waits before the next try, with the turn's clock paused. The wait doubles with each try, up to about 30 s."""
     # Jitter must differ between seats that share a seed, and changes no trial, so it is not from turn.rng.
     jitter = random.SystemRandom().uniform(0.75, 1.25)
     pause = max(at_least, min(_FIRST_BACK_OFF * 2 ** min(attempt, 10), 30) * jitter)
-    with turn.pause_clock(pause + 60):
+    with clock.pause_clock(pause + 60):
         await asyncio.sleep(pause)
 
 
-def refund_time(turn: ty.Turn, began: float) -> None:
+def refund_time(clock: Clock, began: float) -> None:
     """Takes the time since `began` off the turn's clock, since a request that failed is not the agent's time."""
-    with turn.pause_clock(60, since=time.monotonic() - began):
+    with clock.pause_clock(60, since=time.monotonic() - began):
         pass
 
 

@@ -31,13 +31,16 @@ ReadReply = Callable[[str, Fields, Any], Completion]
 """A function that makes the completion of a cached body, given the form and the fields of its request."""
 
 
-def _key_of(url: str, request: dict[str, Any], turn: ty.Turn) -> str:
+def _key_of(url: str, fields: Fields, request: Request) -> str:
     """Returns the digest under which the reply to a request is cached.
 
     A sampled reply belongs to one turn of one seed. If it were shared, all games that start alike would be the same.
     """
-    draw = None if request.get("temperature") == 0 else turn.sampling_seed
-    return hashlib.sha256(json.dumps([url, request, turn.seat.rollout, draw], sort_keys=True).encode()).hexdigest()
+    turn = request.turn
+    draw: object = [turn.sampling_seed, request.repeat] if request.repeat else turn.sampling_seed
+    if fields.get("temperature") == 0:
+        draw = None
+    return hashlib.sha256(json.dumps([url, fields, turn.seat.rollout, draw], sort_keys=True).encode()).hexdigest()
 
 
 class Cache:
@@ -85,10 +88,10 @@ class Cached(Wrapper):
         self._read = read
 
     async def complete(self, request: Request) -> Completion:
-        keys = {form: _key_of(self._url, fields, request.turn) for form, fields in request.forms.items()}
+        keys = {form: _key_of(self._url, fields, request) for form, fields in request.forms.items()}
         # Equal requests at one time are sent once, so that all get the reply that a rerun will get.
         lock = _locks.setdefault(keys[request.form], asyncio.Lock())
-        waiting = request.turn.pause_clock(LONGEST_QUEUE) if lock.locked() else contextlib.nullcontext()
+        waiting = request.clock.pause_clock(LONGEST_QUEUE) if lock.locked() else contextlib.nullcontext()
         with waiting:
             await lock.acquire()
         try:

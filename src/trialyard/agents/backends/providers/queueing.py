@@ -34,7 +34,7 @@ class Queued(Wrapper):
 
     async def complete(self, request: Request) -> Completion:
         self.begin(request.turn.seat)  # in case a subclass's on_start has not called its base's
-        waiting = contextlib.nullcontext() if self._gate.is_open else request.turn.pause_clock(LONGEST_QUEUE)
+        waiting = contextlib.nullcontext() if self._gate.is_open else request.clock.pause_clock(LONGEST_QUEUE)
         with waiting:
             await self._gate.enter()
         try:
@@ -55,7 +55,7 @@ class Queued(Wrapper):
         ticket = next(_tickets)
         completion = Completion()
         try:
-            with request.turn.pause_clock(LONGEST_QUEUE):
+            with request.clock.pause_clock(LONGEST_QUEUE):
                 refuse(await limits.acquire(ticket, self._claim(request.turn.seat)))
             completion = await self._inner.complete(request)
         except RequestError as error:
