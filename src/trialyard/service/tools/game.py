@@ -273,10 +273,13 @@ class ToolGame(DeclaredGame):
 
     async def __hear_agent(self, reply: Reply) -> dict[str, View]:
         self.__replies += 1
+        if "failure" in reply:
+            self.__is_finished = True
+            return {}
         self.__add_message("assistant", reply["text"], reply["calls"])
         if not reply["calls"]:
             self.__answer = reply["text"]
-            if _has(type(self), "user_brief"):
+            if _has(type(self), "user_brief") and "final" not in reply:
                 # A message that overflowed the user's context would leave the game without a result.
                 return self.__to_user(cut(reply["text"], self.max_output))
             self.__is_finished = True
@@ -298,7 +301,7 @@ class ToolGame(DeclaredGame):
         return {AGENT: {"results": results}}
 
     def __hear_user(self, reply: Reply) -> dict[str, View]:
-        if any(call["name"] == _END.name for call in reply["calls"]):
+        if "final" in reply or any(call["name"] == _END.name for call in reply["calls"]):
             self.__add_message("user", reply["text"], reply["calls"])
             self.__is_finished = True
             return {}

@@ -16,7 +16,10 @@ from trialyard.spec.spaces.json_schema import draw, simplified
 from trialyard.spec.spaces.json_space import JsonSpace
 
 Reply = dict[str, Any]
-"""An action: `text`, and `calls`, each with a `name` and `arguments`."""
+"""An action: `text`, and `calls`, each with a `name` and `arguments`.
+
+A reply with no calls ends the conversation if it has `final`, which is true, or `failure`, which says what went wrong.
+"""
 View = dict[str, Any]
 """An observation: any of `brief`, `text` and `results`, each result with a `name`, an `output` and `is_error`."""
 
@@ -95,6 +98,8 @@ class ChatSpace(JsonSpace):
         reply = _whole_reply(value)
         text: str = reply["text"]
         calls = reply["calls"]
+        if reply.keys() != {"text", "calls"}:
+            return json.dumps(reply, ensure_ascii=False)
         if not calls and text.strip() and not (text.lstrip().startswith("{") or self._call_in(text)):
             return text
         if not text and len(calls) == 1 and isinstance(calls[0]["arguments"], dict):
@@ -140,18 +145,22 @@ def _whole_reply(value: Any) -> Reply:
     """Returns a reply with all of its keys, or raises ContractError if it has another form."""
     if isinstance(value, str):
         return {"text": value, "calls": []}
-    if not (isinstance(value, Mapping) and value.keys() <= {"text", "calls"}):
+    if not (isinstance(value, Mapping) and value.keys() <= {"text", "calls", "final", "failure"}):
         raise ContractError(_FORM)
     text = "" if value.get("text") is None else value["text"]
     calls = [] if value.get("calls") is None else value["calls"]
     if not (isinstance(text, str) and isinstance(calls, list | tuple) and all(map(_is_call, calls))):
         raise ContractError(_FORM)
-    return {"text": text, "calls": [{"name": call["name"], "arguments": call.get("arguments", {})} for call in calls]}
+    reply = {"text": text, "calls": [{"name": call["name"], "arguments": call.get("arguments", {})} for call in calls]}
+    ending = {name: value[name] for name in ("final", "failure") if value.get(name)}
+    if ending and (calls or ending.get("final", True) is not True or not isinstance(ending.get("failure", ""), str)):
+        raise ContractError("only a reply with no calls may have `final`, which is true, or `failure`, which is text")
+    return reply | ending
 
 
 def _checked(reply: Reply) -> Reply:
     """Returns a reply, or raises ContractError if it has what a tool, another seat or an export could fail on."""
-    parts = [reply["text"], *(part for call in reply["calls"] for part in call.values())]
+    parts = [reply["text"], reply.get("failure"), *(part for call in reply["calls"] for part in call.values())]
     if flaw := next(filter(None, map(flaw_in, parts)), ""):
         raise ContractError(f"the reply has {flaw}")
     return reply
