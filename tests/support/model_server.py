@@ -26,6 +26,24 @@ class Raw:
     headers: dict = field(default_factory=dict)
 
 
+@dataclass
+class Stream:
+    """A streamed reply. An event is JSON, text that is sent as it is, or a function that is called at that place."""
+
+    events: list
+    breaks_off: bool = False
+
+
+def chunks(*pieces, finish_reason="stop", usage=True):
+    """Returns the events of a streamed chat completion. A piece is text, or a whole delta."""
+    deltas = [{"content": piece} if isinstance(piece, str) else piece for piece in pieces]
+    events = [{"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
+    events.append({"choices": [{"index": 0, "delta": {}, "finish_reason": finish_reason}]})
+    if usage:
+        events.append({"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 10}})
+    return [*events, "data: [DONE]\n\n"]
+
+
 def completion(content, finish_reason="stop", *, usage=None, message=None, choice=None, **others):
     first = {"message": {"role": "assistant", "content": content, **(message or {})}, "finish_reason": finish_reason}
     return Raw({"choices": [first | (choice or {})], "usage": usage, **others})
@@ -40,7 +58,8 @@ def calls(*pairs, content=None):
 
 
 class ModelServer(ThreadingHTTPServer):
-    """`script` is a list of answers or a function of the request. An answer is text, a message, a Status or Raw."""
+    """`script` is a list of answers or a function of the request. An answer is text, a message,
+    a Status, Raw or Stream."""
 
     request_queue_size = 64
 
@@ -48,6 +67,7 @@ class ModelServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.script = []
+        self.contents = []
         self.requests, self.keys, self.times, self.headers, self.paths = [], [], [], [], []
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -61,14 +81,19 @@ class ModelServer(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        server, request = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        server = self.server
+        content = self.rfile.read(int(self.headers["Content-Length"]))
+        request = json.loads(content)
+        server.contents.append(content)
         server.requests.append(request)
-        server.keys.append(self.headers["Authorization"].removeprefix("Bearer "))
+        server.keys.append(self.headers["X-Api-Key"] or self.headers["Authorization"].removeprefix("Bearer "))
         server.headers.append({name.lower(): value for name, value in self.headers.items()})
         server.paths.append(self.path)
         server.times.append(time.monotonic())
         answer = server.script if callable(server.script) else server.script.pop(0)
         answer = answer(request) if callable(answer) else answer
+        if isinstance(answer, Stream):
+            return self.stream(answer)
         if isinstance(answer, Raw):
             return self.reply(answer.code, answer.body, answer.headers)
         if isinstance(answer, Status):
@@ -84,6 +109,22 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(data)
+
+    def stream(self, answer):
+        self.protocol_version = "HTTP/1.1"
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.send_header("Connection", "close")
+        self.end_headers()
+        for event in answer.events:
+            if callable(event):
+                event()
+                continue
+            data = (event if isinstance(event, str) else f"data: {json.dumps(event)}\n\n").encode()
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+        if not answer.breaks_off:
+            self.wfile.write(b"0\r\n\r\n")
 
     def log_message(self, *_):
         pass

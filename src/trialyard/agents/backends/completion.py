@@ -8,6 +8,8 @@ from typing import Any
 from trialyard.agents.text.conversation import Chat
 from trialyard.cost.budgets import COST
 
+GATEWAY = "gateway"
+"""The form of a request that an agent has written itself, and sent through the gateway."""
 _TOKENS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
 
 
@@ -106,6 +108,14 @@ _UNSET = Completion()
 
 def _call_to_note(call: ToolCall) -> dict[str, Any]:
     return {key: value for key, value in vars(call).items() if value or key in ("name", "arguments")}
+
+
+def note_of(model: str, received: list[Completion], **details: Any) -> dict[str, Any]:
+    """Returns the note that records these requests to a model, with those of the details that are not empty."""
+    details["failed_requests"] = [completion.to_note() for completion in received if completion.error]
+    filled_details = {name: value for name, value in details.items() if value}
+    requests = [completion.to_note() for completion in received if not completion.error]
+    return {"model": model, **filled_details, "requests": requests}
 
 
 def is_models_note(note: Any) -> bool:

@@ -58,17 +58,22 @@ class ModelOptions:
         self.settings = {name: value for name, value in settings.items() if value is not None}
         """The fields of a request that the user has set."""
         self.api = find_api(api)
-        self.concurrency = concurrency
+        self._concurrency = concurrency
         self.cache = open_cache(cache)
         self.key = find_key(api_key, api_key_env)
         self._base_url = base_url
         self._token_budget = token_budget
         self._prices = Prices(input_price, output_price, cached_price, cache_write_price)
 
+    @staticmethod
+    def among(options: Mapping[str, Any]) -> list[str]:
+        """Returns the names of the model's options among an actor's."""
+        return [name for name in _OPTIONS if name in options]
+
     @classmethod
     def taking(cls, options: dict[str, Any]) -> "ModelOptions":
         """Returns the model's options among an actor's, and removes those from `options`."""
-        return cls(**{name: options.pop(name) for name in _OPTIONS if name in options})
+        return cls(**{name: options.pop(name) for name in cls.among(options)})
 
     def server_for(self, api: Api) -> Server:
         """Returns the server that requests in this API go to. Raises InputError if it needs a key, and has none.
@@ -78,10 +83,14 @@ class ModelOptions:
         is_its_key = self._base_url or api.provider is self.api.provider
         return server_for(find_credentials(api.provider, self._base_url, self.key if is_its_key else None))
 
-    def limited(self, backend: Backend, server: Server) -> Backend:
-        """Wraps a backend that makes one try in the prices, the budgets and the limit on concurrent requests."""
+    def limited(self, backend: Backend, server: Server, *, is_first: bool = True) -> Backend:
+        """Wraps a backend that makes one try in the prices, the budgets and the limit on concurrent requests.
+
+        `is_first` says that the seat has no other backend for this server, so that this one must set the limit.
+        """
+        concurrency = self._concurrency if is_first else None
         billed = Billed(backend, self._prices, self._token_budget)
-        return Queued(billed, server, self.concurrency, self._token_budget)
+        return Queued(billed, server, concurrency, self._token_budget)
 
 
 class Model:

@@ -24,6 +24,8 @@ class Traits:
     """The name under which the server takes a request's field, or None for a field that it does not take at all."""
     refuses_short_cap: bool = False
     """Whether the server refuses the token cap of a thought, as being below the least that the model reasons for."""
+    refuses_stream_options: bool = False
+    """Whether the server refuses the field that asks for a stream's usage."""
     _warnings: set[str] = field(default_factory=set)
 
     def warn_once(self, topic: str, message: str) -> None:
