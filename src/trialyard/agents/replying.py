@@ -7,19 +7,18 @@ import json
 import logging
 import os
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import trialyard as ty
-from trialyard._util.files import read_text
 from trialyard._util.logs import Throttle
 from trialyard.agents.backends.base import Backend, Forms, Request
-from trialyard.agents.backends.completion import Completion, is_models_note, usage_of
+from trialyard.agents.backends.completion import Completion, is_models_note, note_of, usage_of
 from trialyard.agents.backends.outages import PromptTooLong
 from trialyard.agents.backends.redaction import HIDDEN
 from trialyard.agents.backends.replaying import Replaying
+from trialyard.agents.failing import AgentFailedError, answer_to_failure
 from trialyard.agents.judge import Judge
-from trialyard.agents.options import check_flags, check_number
+from trialyard.agents.options import UNLIMITED_GAME_ATTEMPTS, check_flags, check_number, read_system
 from trialyard.agents.text import grading
 from trialyard.agents.text.conversation import (
     Conversation,
@@ -37,7 +36,6 @@ from trialyard.limits import PAYLOAD_MIB
 
 _log_error = Throttle(logging.getLogger("trialyard.llm"), logging.ERROR)
 
-_UNLIMITED_GAME_ATTEMPTS = 3  # unreadable replies in a row, for a judge or in a game that sets no limit
 # A turn has at most so many requests that succeed. Its default deadline must not come before their own time-outs.
 _MOST_REQUESTS_A_TURN = 4
 _WORDLESS = {  # the detail of a trial's end, by its cause
@@ -91,11 +89,8 @@ class ReplyingActor(ty.Actor):
         check_number("retries", retries, int, 0)
         check_number("timeout", timeout, float, 0.001)
         check_flags(talk=talk, hear_feedback=hear_feedback)
-        if system_file is not None:
-            if system != DEFAULT_SYSTEM:
-                raise ty.InputError("give system or system_file, not both")
-            system = read_text(Path(str(system_file)).expanduser())
-        self._system = str(system)
+        own_system = read_system(None if system == DEFAULT_SYSTEM else system, system_file)
+        self._system = DEFAULT_SYSTEM if own_system is None else own_system
         self._history_tokens = history_tokens
         self._attempts = attempts
         self._rubric = rubric
@@ -112,7 +107,7 @@ class ReplyingActor(ty.Actor):
 
     @functools.cached_property
     def _judge(self) -> Judge:
-        return Judge(self._attempts or _UNLIMITED_GAME_ATTEMPTS, has_rubric=bool(self._rubric))
+        return Judge(self._attempts or UNLIMITED_GAME_ATTEMPTS, has_rubric=bool(self._rubric))
 
     @functools.cached_property
     def _backend(self) -> Replaying:
@@ -159,7 +154,10 @@ class ReplyingActor(ty.Actor):
             most = self._most_unreadable(turn.seat)
             if most and self._unreadable >= most:
                 raise ty.Forfeit(f"{most} unreadable replies in a row; the last: {turn.rejection}")
-            return await self._take_turn(turn)
+            try:
+                return await self._take_turn(turn)
+            except AgentFailedError as failed:
+                return answer_to_failure(turn.seat, failed.error, self._note([]), otherwise=failed)
 
     def on_start(self, seat: ty.Seat) -> None:
         """Prepares the actor for its trial.
@@ -170,8 +168,7 @@ class ReplyingActor(ty.Actor):
         Raises:
             Unavailable: The option `rubric` is set, and the seat is not a judge's.
         """
-        if self._rubric is not None and not grading.is_judge(seat):
-            raise ty.Unavailable(f"a rubric is for a judge, and the seat '{seat.name}' is none", permanent=True)
+        grading.check_rubric(self._rubric, seat)
         self._backend.begin(seat)
 
     def restore(self, history: Sequence[ty.PastTurn | ty.Message | ty.Feedback]) -> Awaitable[None]:
@@ -278,13 +275,7 @@ class ReplyingActor(ty.Actor):
 
             grades, details = await self._judge.grade(turn, question, ask)
             received = self._take_received()
-            try:
-                note = self._note(received, graded_tick=turn.tick - 1, **details)
-                turn.seat.add_note(note, usage=usage_of(received))
-                for to, score, comment in grades:
-                    turn.seat.give_feedback(to, score, tick=turn.tick - 1, comment=comment)
-            except ty.ContractError as error:  # the trial has ended without waiting, so pay for no more grades
-                raise ty.Unavailable(str(error)) from None
+            grading.give(turn, grades, self._note(received, graded_tick=turn.tick - 1, **details), usage_of(received))
 
     async def _take_turn(self, turn: ty.Turn) -> ty.Reply | ty.Unreadable:
         """Counts the invalid moves in a row, and answers the turn."""
@@ -404,7 +395,7 @@ class ReplyingActor(ty.Actor):
 
         A trial with no limit gets one here, or unreadable replies would cost money for ever.
         """
-        return self._attempts or (None if seat.max_rejections else _UNLIMITED_GAME_ATTEMPTS)
+        return self._attempts or (None if seat.max_rejections else UNLIMITED_GAME_ATTEMPTS)
 
     def _answer(
         self, read: Callable[[], tuple[Any, list[Said]]], text: str, reply: Completion | None, **details: Any
@@ -449,11 +440,7 @@ class ReplyingActor(ty.Actor):
             raise ty.Unavailable(_WORDLESS[self._wordless], cause=self._wordless)
 
     def _note(self, received: list[Completion], **details: Any) -> dict[str, Any]:
-        """Returns the note that records these requests, with those of the details that are not empty."""
-        details["failed_requests"] = [completion.to_note() for completion in received if completion.error]
-        filled_details = {name: value for name, value in details.items() if value}
-        requests = [completion.to_note() for completion in received if not completion.error]
-        return {"model": self._backend.name, **filled_details, "requests": requests}
+        return note_of(self._backend.name, received, **details)
 
 
 def _why_wordless(reply: Completion | None) -> str:

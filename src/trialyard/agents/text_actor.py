@@ -4,10 +4,12 @@ import functools
 from typing import Any
 
 import trialyard as ty
-from trialyard.agents.backends.asking import Asking
+from trialyard.agents.asking import Asking
 from trialyard.agents.backends.base import Backend, Forms
 from trialyard.agents.backends.completion import Completion
+from trialyard.agents.backends.providers.model import ModelOptions
 from trialyard.agents.backends.trying import Retrying, Timed
+from trialyard.agents.gateway.options import GatewayOptions
 from trialyard.agents.options import check_flags
 from trialyard.agents.reading import Reading
 from trialyard.agents.replying import ReplyingActor
@@ -22,6 +24,10 @@ class TextActor(ReplyingActor):
     It writes the prompts, reads the move out of each reply, asks again after an outage or an unreadable reply, and
     records every request. It can talk, and in a judge's seat it grades moves. An exception in any of its methods is an
     outage, and never a loss.
+
+    An agent that makes its own requests can send them to `prompt.base_url` with `prompt.api_key`, which needs the extra
+    `harness`. They are then recorded, priced, cached and limited as a `Harness`'s are, with the same further options,
+    and an exception in `ask` is an outage only if the provider has failed.
 
     Override `system_prompt`, `prompt` or `read` to change what is asked, or how the reply is read. If you write an
     `__init__`, pass `**options` on to keep the options below.
@@ -54,12 +60,17 @@ class TextActor(ReplyingActor):
         InputError: An option has a wrong value.
     """
 
+    _shares_options_with = ModelOptions  # tells the check of option names that `**options` includes these
+
     # The defaults stand here, so that a user's subclass need not call __init__.
+    _model_options: ModelOptions | None = None
     _strict = False
     _remembers = False
     _reading: Reading | None = None
 
     def __init__(self, *, history: bool = False, strict: bool = False, **options: Any) -> None:
+        if ModelOptions.among(options):
+            self._model_options = ModelOptions.taking(options)
         super().__init__(**options)
         check_flags(history=history, strict=strict)
         self._strict = strict
@@ -116,7 +127,10 @@ class TextActor(ReplyingActor):
         return Conversation(remembers=self._remembers)
 
     def _make_backend(self) -> Backend:
-        return self._with_retries(Asking(type(self).__name__, self.ask))
+        return self._with_retries(Asking(type(self).__name__, self.ask, self._gateway_options))
+
+    def _gateway_options(self) -> GatewayOptions:
+        return GatewayOptions(self._model_options or ModelOptions(), self._retries, self._timeout)
 
     def _with_retries(self, backend: Backend) -> Backend:
         """Wraps a backend in this actor's `timeout` and `retries`."""

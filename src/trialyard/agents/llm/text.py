@@ -73,8 +73,6 @@ class LLMActor(TextActor):
         InputError: An option has a wrong value, or there is no key for OpenAI's own server.
     """
 
-    _shares_options_with = ModelOptions  # tells the check of option names that `**options` includes these
-
     def __init__(
         self, model: str, *, history: bool = False, strict: bool = False, images: bool = False, **options: Any
     ) -> None:

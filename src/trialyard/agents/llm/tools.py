@@ -44,7 +44,7 @@ class Toolbox:
         to = {"type": "string", "enum": listeners(seat), "description": f"{EVERYONE} is everyone."}
         self._tools[self.message_tool] = _Tool(
             "Send a message to other participants. It is not a move.",
-            _object({"to": to, "text": {"type": "string"}}, ["to", "text"]),
+            object_schema({"to": to, "text": {"type": "string"}}, ["to", "text"]),
             lambda arguments: addressed(seat, arguments.get("to", ""), arguments.get("text")),
         )
 
@@ -54,11 +54,13 @@ class Toolbox:
         message = getattr(space, "message_class", None)
         if message is None:
             schema = _NAME if space.names else schema
-            self._tools["act"] = _Tool("Take an action.", _object({"action": schema}, ["action"]), self._plain_action)
+            self._tools["act"] = _Tool(
+                "Take an action.", object_schema({"action": schema}, ["action"]), self._plain_action
+            )
             return
         if space.names:
             self._tools["act_by_name"] = _Tool(
-                "Take an action.", _object({"action": _NAME}, ["action"]), self._plain_action
+                "Take an action.", object_schema({"action": _NAME}, ["action"]), self._plain_action
             )
         # Protobuf makes a oneof of each `optional` field too, and begins its name with an underscore.
         oneof = next((oneof for oneof in message.DESCRIPTOR.oneofs if not oneof.name.startswith("_")), None)
@@ -93,7 +95,7 @@ class Toolbox:
     def call_schema(self) -> dict[str, Any]:
         """The JSON Schema of a call that is written as the reply itself, for a server that takes no tools."""
         calls = [
-            _object({"name": {"enum": [name]}, "arguments": tool.parameters}, ["name", "arguments"])
+            object_schema({"name": {"enum": [name]}, "arguments": tool.parameters}, ["name", "arguments"])
             for name, tool in self._tools.items()
         ]
         if len(calls) == 1:
@@ -141,7 +143,7 @@ class Toolbox:
                 raise ty.InputError(f"{name} must be given")
             return self._action(arguments)
 
-        self._add(name, schema, _object({name: schema, **common}, [name, *required]), to_action)
+        self._add(name, schema, object_schema({name: schema, **common}, [name, *required]), to_action)
 
     def _action(self, fields: dict[str, Any]) -> Any:
         """Reads an action message from its fields. Unlike `from_json`, `from_text` refuses one that lacks a field."""
@@ -173,7 +175,7 @@ def calls_in_text(text: str) -> list[ToolCall]:
     return calls
 
 
-def _object(properties: dict[str, Any], required: list[str]) -> dict[str, Any]:
+def object_schema(properties: dict[str, Any], required: list[str]) -> dict[str, Any]:
     """Returns the JSON Schema of an object that has these properties and no others."""
     fields = {name: _without_definitions(member) for name, member in properties.items()}
     schema = {"type": "object", "properties": fields, "required": required, "additionalProperties": False}

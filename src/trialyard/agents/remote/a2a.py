@@ -9,7 +9,7 @@ from typing import Any
 
 import trialyard as ty
 from trialyard._util.imports import require
-from trialyard.agents.backends.asking import Prompt
+from trialyard.agents.asking import Prompt
 from trialyard.agents.backends.base import Backend, Request, RequestError
 from trialyard.agents.backends.completion import Completion, is_models_note
 from trialyard.agents.remote.a2a_parts import Parts

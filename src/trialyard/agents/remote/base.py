@@ -3,7 +3,9 @@
 from collections.abc import Awaitable, Mapping
 from typing import Any
 
+import trialyard as ty
 from trialyard._util.http import find_key
+from trialyard.agents.backends.providers.model import ModelOptions
 from trialyard.agents.remote.connection import Connection
 from trialyard.agents.text_actor import TextActor
 
@@ -23,6 +25,8 @@ class UrlActor(TextActor):
         query: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
+        if others := ModelOptions.among(options):
+            raise ty.InputError(f"the option {others[0]} cannot apply, since this agent's own requests are not seen")
         super().__init__(**options)
         self._connection = Connection(
             url,

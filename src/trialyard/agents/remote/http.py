@@ -6,7 +6,7 @@ from typing import Any
 import trialyard as ty
 from trialyard._util.imports import require
 from trialyard._util.text import strict_json
-from trialyard.agents.backends.asking import Prompt
+from trialyard.agents.asking import Prompt
 from trialyard.agents.backends.base import Backend, Request, RequestError
 from trialyard.agents.backends.completion import Completion
 from trialyard.agents.reading import STRUCTURED, structured

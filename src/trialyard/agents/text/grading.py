@@ -2,7 +2,8 @@
 
 import math
 import re
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import trialyard as ty
 from trialyard.agents.text.positions import elements, has_stray_tag
@@ -26,6 +27,22 @@ class Grade(NamedTuple):
 def is_judge(seat: ty.Seat) -> bool:
     """Returns whether a seat is a judge's: it takes no actions, and may give feedback."""
     return seat.action_space is None and seat.spec.actor_classes[seat.actor_class].gives_feedback
+
+
+def check_rubric(rubric: str | None, seat: ty.Seat) -> None:
+    """Raises Unavailable, which stops the run, if a seat that is no judge's has been given a rubric."""
+    if rubric is not None and not is_judge(seat):
+        raise ty.Unavailable(f"a rubric is for a judge, and the seat '{seat.name}' is none", permanent=True)
+
+
+def give(turn: ty.Turn, grades: list[Grade], note: Any, usage: Mapping[str, float]) -> None:
+    """Records a judge's note, and gives its grades of the move that led to this view as feedback."""
+    try:
+        turn.seat.add_note(note, usage=usage)
+        for to, score, comment in grades:
+            turn.seat.give_feedback(to, score, tick=turn.tick - 1, comment=comment)
+    except ty.ContractError as error:  # the trial has ended without waiting, so pay for no more grades
+        raise ty.Unavailable(str(error)) from None
 
 
 def brief(seat: ty.Seat, rubric: str) -> str:

@@ -1,0 +1,98 @@
+"""Makes a backend of the `ask` method that a user has written."""
+
+import inspect
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Self
+
+import trialyard as ty
+from trialyard.agents.backends.base import Backend, Request
+from trialyard.agents.backends.completion import Completion
+from trialyard.agents.failing import AgentFailedError
+from trialyard.agents.gateway.options import GatewayOptions, require_gateway_in_trial
+from trialyard.agents.text.conversation import Chat
+from trialyard.agents.text.talk import quoted
+from trialyard.errors import MalformedTurnError
+
+if TYPE_CHECKING:
+    from trialyard.agents.gateway.access import Access
+
+
+class Prompt(str):
+    """A whole chat as one text, which is all that the agent needs. `messages` holds the chat itself."""
+
+    messages: Chat
+    _connect: Callable[[], "Access"]
+
+    @property
+    def base_url(self) -> str:
+        """The gateway's base URL, for an agent that makes its own requests."""
+        return self._connect().base_url
+
+    @property
+    def api_key(self) -> str:
+        """The seat's key for the gateway."""
+        return self._connect().key
+
+    def __getstate__(self) -> dict[str, Chat]:
+        return {"messages": self.messages}  # a copy, as for another process, has no way to the gateway
+
+    @classmethod
+    def of(cls, messages: Chat) -> Self:
+        """Returns the prompt for a chat, in which the agent's own earlier replies are quoted."""
+        parts = []
+        for message in messages:
+            if message["role"] == "assistant":
+                parts.append(f"You replied:\n{quoted(message['content'])}")
+            else:
+                parts.append(message["content"])
+        prompt = cls("\n\n".join(parts))
+        prompt.messages = messages
+        return prompt
+
+
+class Asking(Backend):
+    """A backend that calls a user's `ask`, which may be a plain function or a coroutine function.
+
+    The seat gets its access to the gateway when a prompt is first asked for its URL or its key. From then on it is
+    known whether the provider has failed, so any other exception is the agent's own failure.
+    """
+
+    def __init__(self, name: str, ask: Callable[[Prompt], object], options: Callable[[], GatewayOptions]) -> None:
+        self.name = name
+        self._ask = ask
+        self._options = options
+        self._access: Access | None = None
+
+    async def complete(self, request: Request) -> Completion:
+        prompt = Prompt.of(request.fields["messages"])
+        prompt._connect = lambda: self._connect(request.turn)
+        if self._access:
+            self._access.open(request.turn)
+        try:
+            reply = self._ask(prompt)
+            if inspect.isawaitable(reply):
+                reply = await reply
+        except Exception as error:
+            if not self._access:
+                raise
+            await self._access.settle(has_failed=True)
+            if isinstance(error, ty.Forfeit | ty.Unavailable | MalformedTurnError):
+                raise
+            raise AgentFailedError(error) from error
+        if self._access:
+            await self._access.settle(has_failed=False)
+        if not isinstance(reply, str):
+            raise ty.Unavailable(f"ask must return a str, not {type(reply).__name__}", permanent=True)
+        # The round trip replaces lone surrogates, which the record cannot hold.
+        return Completion(request.form, reply=reply.encode(errors="replace").decode())
+
+    def _connect(self, turn: ty.Turn) -> "Access":
+        if self._access is None:
+            require_gateway_in_trial()
+            from trialyard.agents.gateway.access import Access
+
+            self._access = Access(turn.seat, self._options())
+            self._access.open(turn)
+            weakref.finalize(self, self._access.close).atexit = False  # a user's `close` need not call its base's
+        return self._access
