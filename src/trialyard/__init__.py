@@ -30,6 +30,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trialyard.agents.harness.harness import Harness as Harness
+    from trialyard.agents.harness.task import HarnessTask as HarnessTask
     from trialyard.agents.llm.react import ReActActor as ReActActor
     from trialyard.agents.llm.text import LLMActor as LLMActor
     from trialyard.agents.text_actor import TextActor as TextActor
@@ -173,6 +175,8 @@ _MODULES = {
     "GymnasiumVectorEnv": "training.gymnasium",
     "InputError": "errors",
     "Invalid": "client.history",
+    "Harness": "agents.harness.harness",
+    "HarnessTask": "agents.harness.task",
     "LLMActor": "agents.llm.text",
     "LimitError": "errors",
     "Message": "values",
