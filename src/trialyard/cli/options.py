@@ -23,8 +23,8 @@ Decorator = Callable[[Any], Any]
 
 WHO = "[LABEL=]WHAT[?KEY=VALUE&...]"
 WHAT_HELP = (
-    "WHAT is a bundled name, llm:MODEL, react:MODEL, module:Class, http://URL, a2a:URL, grpc://HOST:PORT/NAME, "
-    "service:NAME or client."
+    "WHAT is a bundled name, llm:MODEL, react:MODEL, module:Class, harness:COMMAND, http://URL, a2a:URL, "
+    "grpc://HOST:PORT/NAME, service:NAME or client."
 )
 
 

@@ -15,6 +15,13 @@ from trialyard.spec.document import as_written, check_nesting, parse_value
 
 DISCOVER = "cogment://discover"
 LOCAL = "local"  # the endpoint of what runs in the client's own process
+HARNESS = "harness:"  # the prefix of a command
+# A command may have any character. Its options begin at the first `?NAME=` that is outside quotes.
+_COMMAND = re.compile(
+    rf"""(?s)((?P<label>[^=?]*)=)??(?P<what>{HARNESS}(?>'[^']*'|"(\\.|[^"\\])*"|\\.|.)*?)(\?(?P<query>[\w.]+=.*))?"""
+)
+# A name has no wildcard or control character, so in a command's name these signs stand for them.
+_AS_NAME = str.maketrans("*\n\t", "\N{ASTERISK OPERATOR}\N{SYMBOL FOR NEWLINE}\N{SYMBOL FOR HORIZONTAL TABULATION}")
 # The names of the options that may hold a secret, and so are left out of labels and records.
 _SECRET = re.compile(r"(key|secret|password|token|authorization|url)$|^(header|query)\.", re.IGNORECASE)
 # The names of the options whose values stay text, even if they look like numbers or lists.
@@ -35,12 +42,7 @@ class Who:
 
 def parse_who(text: str) -> Who:
     """Parses `[LABEL=]WHAT[?key=value&...]`. A user and password in a URL become the option `user_password`."""
-    if _UNESCAPED_PASSWORD.match(text):  # the password's rest would pass for a path or an option, and be shown
-        raise InputError("in a URL's password, write / as %2F, ? as %3F and # as %23")
-    head, _, query = text.partition("?")
-    before, slashes, after = head.partition("://")
-    label, _, what = before.rpartition("=")
-    what += slashes + after
+    label, what, query = _split(text)
     if not what:
         raise InputError(f"'{text}' names nothing: write [LABEL=]WHAT[?key=value&...]")
     pairs = [pair for pair in query.split("&") if pair]
@@ -61,15 +63,33 @@ def parse_who(text: str) -> Who:
         implementation = url["scheme"] + url["rest"]
         if url["user"]:
             options["user_password"] = unquote(url["user"])
-    elif "://" in what:
+    elif "://" in what and not what.startswith(HARNESS):
+        scheme = text.partition("://")[0]
         raise InputError(
-            f"cannot read '{before}://': a remote one is written grpc://HOST:PORT/IMPLEMENTATION, http://... or a2a:URL"
+            f"cannot read '{scheme}://': a remote one is written grpc://HOST:PORT/IMPLEMENTATION, http://... or a2a:URL"
         )
     # The label is recorded, and tells two settings of one implementation apart.
     shown = [pair for pair in pairs if not _SECRET.search(unquote(pair.partition("=")[0]))]
     if shown and not label:
         label = f"{implementation}?{'&'.join(shown)}"
     return Who(label, endpoint, implementation, options)
+
+
+def _split(text: str) -> tuple[str, str, str]:
+    """Returns the label, the name and the query of `[LABEL=]WHAT[?key=value&...]`."""
+    if command := _COMMAND.fullmatch(text):
+        return command["label"] or "", command["what"].translate(_AS_NAME), command["query"] or ""
+    if _UNESCAPED_PASSWORD.match(text):  # the password's rest would pass for a path or an option, and be shown
+        raise InputError("in a URL's password, write / as %2F, ? as %3F and # as %23")
+    head, _, query = text.partition("?")
+    before, slashes, after = head.partition("://")
+    label, _, what = before.rpartition("=")
+    return label, what + slashes + after, query
+
+
+def command_in(name: str) -> str:
+    """Returns the command that a name of the form `harness:COMMAND` stands for."""
+    return name.removeprefix(HARNESS).translate({sign: character for character, sign in _AS_NAME.items()})
 
 
 def is_discovered(endpoint: str) -> bool:

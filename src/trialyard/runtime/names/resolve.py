@@ -14,6 +14,7 @@ from trialyard._util.imports import import_object
 from trialyard.errors import InputError, choose_from
 from trialyard.service.declared_game import is_declared_game
 from trialyard.service.implementation import is_users
+from trialyard.spec.notation import HARNESS, command_in
 
 ACTORS = {
     "random": "trialyard.agents.random_actor:RandomActor",
@@ -38,6 +39,7 @@ PLAYER_COUNTS = {"werewolf": range(5, 10)}
 ACTOR_PREFIXES = {
     "llm": "trialyard.agents.llm.text:LLMActor",
     "react": "trialyard.agents.llm.react:ReActActor",
+    "harness": "trialyard.agents.harness.command:CommandHarness",
     "a2a": "trialyard.agents.remote.a2a:A2AActor",
     "http": "trialyard.agents.remote.http:HttpActor",
     "https": "trialyard.agents.remote.http:HttpActor",
@@ -60,6 +62,8 @@ def split_prefix(what: str) -> tuple[str, str]:
         return "", what
     if prefix in ("http", "https"):
         return prefix, what
+    if what.startswith(HARNESS):
+        return prefix, command_in(what)
     return prefix, rest
 
 
