@@ -51,6 +51,11 @@ class Secrets:
         return _recordable(reply, redact, 0)
 
 
+def recordable(value: Any) -> Any:
+    """Returns JSON that has no secret, without what the record cannot hold. Raises ValueError if it is too deep."""
+    return _recordable(value, str, 0)
+
+
 def _word_pattern(secret: str) -> str:
     """Returns the pattern that finds a secret in a reply. A short secret counts only as a whole word."""
     if len(secret) >= LONG_SECRET:
@@ -71,7 +76,7 @@ def _recordable(value: Any, redact: Callable[[str], str], depth: int) -> Any:
     if depth > _DEEPEST:
         raise ValueError("it is nested too deeply")
     if isinstance(value, str):
-        return redact(_SURROGATE.sub("\ufffd", value))
+        return redact(value if value.isascii() else _SURROGATE.sub("\ufffd", value))
     if isinstance(value, list):
         return [_recordable(item, redact, depth + 1) for item in value]
     if isinstance(value, dict):

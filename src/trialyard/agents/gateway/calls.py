@@ -15,7 +15,7 @@ from trialyard.agents.backends.completion import GATEWAY, Completion, note_of, u
 from trialyard.agents.backends.providers.apis.values import MalformedBodyError, optional
 from trialyard.agents.backends.providers.cache import Cached
 from trialyard.agents.backends.providers.server import Server
-from trialyard.agents.backends.redaction import Secrets
+from trialyard.agents.backends.redaction import recordable
 from trialyard.agents.backends.trying import Retrying, Timed
 from trialyard.agents.gateway.blame import Blame
 from trialyard.agents.gateway.call import Call, SavedReply
@@ -24,8 +24,6 @@ from trialyard.agents.gateway.options import GatewayOptions, NotRecordedError
 from trialyard.agents.gateway.passing import Passing
 from trialyard.agents.gateway.saved import SavedReplies
 from trialyard.agents.gateway.threads import Threads
-
-_NO_SECRETS = Secrets([])
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,7 @@ class Calls:
 
     def _fields_of(self, call: Call) -> Fields:
         """Returns a call's request as the record will have it: a chat's messages and tools, and its other fields."""
-        body = _NO_SECRETS.recordable(call.body, None)
+        body = recordable(call.body)
         prompt = call.api.read_request(body)
         others = {name: value for name, value in body.items() if name not in call.api.prompt_fields}
         return {**others, **prompt, "messages": self._threads.whole_prompt(body, prompt["messages"])}
