@@ -57,6 +57,7 @@ MADE_BY_USERS = [
     "Service",
     "Step",
     "TextActor",
+    "Harness",
     "TextEnv",
     "TrialParams",
     "Unavailable",
@@ -100,7 +101,7 @@ def api_of(names):
             for member in SET_WHEN_MADE.get(name, ()):
                 assert f"self.{member} " in inspect.getsource(thing)
                 fields.append(member)
-            if name in ("LLMActor", "ReActActor", "TextActor"):  # they pass **options on
+            if name in ("LLMActor", "ReActActor", "TextActor", "Harness"):  # they pass **options on
                 yield from (f"{name} takes the option {option}" for option in _option_names(thing))
             for member in {*fields, *(member for base in ours for member in vars(base))}:
                 value = getattr(thing, member, None)

@@ -68,10 +68,11 @@ def shop_model(request):
     if len(request["tools"]) == 1:
         order = re.search(r"[A-C]\d", messages[0]["content"])[0]
         return calls(("end_conversation", {})) if messages[-1]["content"] == "Done." else f"It is {order}."
-    if messages[-1]["role"] == "tool":
+    if "refunded" in messages[-1]["content"]:
         return "Done."
-    order = re.search(r"[A-C]\d", messages[-1]["content"])
-    return calls(("cancel", {"order": order[0], "reason": "late"})) if order else "Which order?"
+    if order := re.search(r"[A-C]\d", messages[-1]["content"]):
+        return calls(("cancel", {"order": order[0], "reason": "late"}))
+    return calls(("message_user", {"text": "Which order?"})) if "message_user" in str(request) else "Which order?"
 
 
 def model(request):
@@ -223,7 +224,7 @@ class Reader:
     ],
 )
 def test_a_pages_examples_run(page, tmp_path, spawn, request):
-    for name in ("protos", "environment_service", "agent_service", "orchestrator", "examples/bargain", "examples/shop"):
+    for name in ("protos", "environment_service", "agent_service", "orchestrator", "examples"):
         shutil.copytree(ROOT / name, tmp_path / name)
     shutil.copy(ROOT / "trial.yaml", tmp_path)
     (tmp_path / "my_agent.py").write_text(MINE)
@@ -242,6 +243,8 @@ def test_a_pages_examples_run(page, tmp_path, spawn, request):
     if page == "tool-games":
         shutil.copy(ROOT / "examples/shop/tasks.jsonl", tmp_path)
         assert blocks(page)[0][1] == "# shop.py\n" + (ROOT / "examples/shop/shop.py").read_text()
+    if page == "harnesses":
+        shutil.copytree(ROOT / "examples/shop", tmp_path, dirs_exist_ok=True)
     if page == "plugging-in":
         reader.shell("trialyard serve trial.yaml --actor mine=my_agent:Mine --port 9003")
     if page == "agents":
