@@ -10,7 +10,8 @@ from trialyard import pb
 class EndReason(StrEnum):
     """The reason why a trial ended. Each member equals its name in lower case, such as "completed".
 
-    FORFEIT, ACTOR_TIMEOUT and ACTOR_FAILED are an actor's own faults, and count as its loss.
+    FORFEIT, ACTOR_TIMEOUT and ACTOR_FAILED are an actor's own faults, and count as its loss. The exception is a
+    failure that the game has scored: see `End.scored`.
 
     Attributes:
         COMPLETED: The environment said that the game is done.
@@ -91,12 +92,18 @@ class End:
         return ""
 
     @property
+    def scored(self) -> bool:
+        """Whether the actor's failure was scored as it stood, so that the trial has its game's scores and outcomes."""
+        return False
+
+    @property
     def ok(self) -> bool:
         """Whether nothing went wrong: the reason is completed, truncated, terminated or forfeit."""
         return self.reason in _ORDERLY
 
     def __str__(self) -> str:
-        actor = f" ({self.actor})" if self.actor else ""
+        scored = ", scored as it stood" if self.scored else ""
+        actor = f" ({self.actor}{scored})" if self.actor else ""
         detail = f": {self.detail}" if self.detail else ""
         return f"{self.reason}{actor}{detail}"
 
@@ -106,6 +113,13 @@ class _EndWithCause(End):
     """An `End` that has a cause. It is a class of its own, since programs unpack the four fields of an `End`."""
 
     cause: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class _ScoredEnd(End):
+    """An `End` by a failure that the game has scored."""
+
+    scored: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,6 +190,11 @@ class Feedback:
     seat: Any = field(default=None, compare=False, repr=False)
 
 
+def counted_as(end: End) -> EndReason:
+    """Returns the reason that an end counts as in scoring. A failure that was scored counts as a completed game."""
+    return EndReason.COMPLETED if end.scored else end.reason
+
+
 def last_flags(reason: EndReason) -> tuple[bool, bool]:
     """Returns Gymnasium's `terminated` and `truncated` for a seat that was in the game until it ended for `reason`."""
     is_final = reason is EndReason.COMPLETED or reason in OWN_FAULTS
@@ -198,7 +217,7 @@ def read_end(end: pb.End) -> End:
     actor = end.actor or None
     if end.cause:
         return _EndWithCause(reason, actor, end.detail, end.permanent, cause=end.cause)
-    return End(reason, actor, end.detail, end.permanent)
+    return (_ScoredEnd if end.scored else End)(reason, actor, end.detail, end.permanent)
 
 
 def read_opinion(feedback: pb.Feedback) -> Opinion:

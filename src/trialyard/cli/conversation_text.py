@@ -96,8 +96,14 @@ class ConversationText:
         if not (isinstance(reply, dict) and "calls" in reply):  # the seat is no part of the conversation
             yield _indented(str(reply))
             return
-        if reply["text"].strip() or not reply["calls"]:
-            yield _indented(reply["text"] if reply["text"].strip() else "(no words)")
+        if reply["text"].strip():
+            yield _indented(reply["text"])
+        elif not (reply["calls"] or "failure" in reply):
+            yield _indented("(no words)")
+        if "failure" in reply:
+            yield _labelled("fails", reply["failure"])
+        elif "final" in reply:
+            yield _indented("(ends the conversation)")
         self._calls += reply["calls"]
         self._said = None if reply["calls"] else reply["text"]
 

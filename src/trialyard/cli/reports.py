@@ -93,4 +93,6 @@ def _exit_status(report: "Evaluation") -> int:
     causes = {*report.set_aside, *(cause for agent in report.agents for cause in agent.failed_tries)}
     if not (is_whole and report.trials) or causes & {GAME_ERROR, SCORE_ERROR}:
         return 1
-    return 1 if any(agent.timeouts or agent.failures for agent in report.agents) else 0
+    # A failure with any other cause, such as a reply that was cut off, is a model's ordinary result.
+    has_crashed = any(agent.failures > sum(agent.failed_tries.values()) for agent in report.agents)
+    return 1 if has_crashed or any(agent.timeouts for agent in report.agents) else 0

@@ -4,9 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from trialyard.client.history import Tick, classes_in
+from trialyard.spec.spaces.chat_space import ENDINGS
 
 Message = dict[str, Any]
-"""A message as chat APIs have it, with its `tick`: a `role`, its `content`, and `tool_calls` or a tool's `name`."""
+"""A message as chat APIs have it, with its `tick`: a `role`, its `content`, and `tool_calls` or a tool's `name`.
+
+A reply that ended the conversation has its key `final` or `failure` too.
+"""
 
 
 def agent_in(tick: Tick) -> str | None:
@@ -34,8 +38,9 @@ def messages_in(tick: Tick, agent: str) -> Iterator[Message]:
     for name, reply in tick.actions.items():
         if not isinstance(reply, dict):  # it was outside its space
             continue
-        calls = {"tool_calls": reply["calls"]} if reply["calls"] else {}
+        more = {"tool_calls": reply["calls"]} if reply["calls"] else {}
+        more |= {key: reply[key] for key in ENDINGS if key in reply}
         if name == agent:
-            yield {"tick": tick.tick, "role": "assistant", "content": reply["text"], **calls}
-        elif calls:  # without one, its text is the agent's next view
-            yield {"tick": tick.tick, "role": "user", "content": reply["text"], **calls}
+            yield {"tick": tick.tick, "role": "assistant", "content": reply["text"], **more}
+        elif more:  # otherwise its text is the agent's next view
+            yield {"tick": tick.tick, "role": "user", "content": reply["text"], **more}

@@ -12,7 +12,18 @@ from trialyard.cost.budgets import MAX_COST
 from trialyard.errors import InputError, choose_from
 from trialyard.record.run_properties import FINGERPRINTS
 from trialyard.spec.tasks import SCORES
-from trialyard.values import ORPHANED, OUTCOMES, OWN_FAULTS, STATES, End, EndReason, Outcome, TrialState, read_end
+from trialyard.values import (
+    ORPHANED,
+    OUTCOMES,
+    OWN_FAULTS,
+    STATES,
+    End,
+    EndReason,
+    Outcome,
+    TrialState,
+    counted_as,
+    read_end,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -288,11 +299,12 @@ class ServiceInfo:
 
 
 def end_to_json(end: End | None) -> dict[str, Any] | None:
-    """Returns an end as JSON values, with its `cause` only if it has one."""
+    """Returns an end as JSON values, with `cause` and `scored` only if they are set."""
     if end is None:
         return None
     cause = {"cause": end.cause} if end.cause else {}
-    return {"reason": end.reason, "actor": end.actor, "detail": end.detail, **cause}
+    scored = {"scored": True} if end.scored else {}
+    return {"reason": end.reason, "actor": end.actor, "detail": end.detail, **cause, **scored}
 
 
 def _read_actor(actor: pb.ActorInfo) -> ActorResult:
@@ -367,11 +379,16 @@ def was_stopped(trial: TrialInfo) -> bool:
 
 
 def fault_of(trial: TrialInfo, actor: ActorResult) -> EndReason | None:
-    """Returns the seat's own fault, if one ended the trial or made it go on without the seat."""
+    """Returns the seat's own fault, if one ended the trial or made it go on without the seat, and so lost it."""
     for end in (trial.end, actor.dropped):
-        if end and end.actor == actor.name and end.reason in OWN_FAULTS:
+        if end and end.actor == actor.name and counted_as(end) in OWN_FAULTS:
             return end.reason
     return None
+
+
+def has_scored_failure(trial: TrialResult, actor: ActorResult) -> bool:
+    """Returns whether a seat's failure ended a trial that was then scored as it stood. That is no fault."""
+    return trial.end.scored and trial.end.actor == actor.name
 
 
 def permanent_outage(trial: TrialResult) -> End | None:

@@ -57,6 +57,7 @@ def passages_in(tick: Tick) -> Iterator[Passage]:
         action_name, data = describe_action(classes[name].action_space, payload)
         if name in talkers and "calls" in data:
             yield Passage(name, "reply", data["text"])
+            yield Passage(name, "failure", data.get("failure", ""))
             yield from (Passage(name, "call", write_call(call)) for call in data["calls"])
         else:
             yield from (Passage(name, "action", text) for text in (action_name or "", _as_text(data)))

@@ -78,6 +78,8 @@ def _extra_violation(extra: StepExtra, seats: Sequence[SeatState], asked_before:
         unfinished = (extra.terminations | extra.truncations) & ~extra.finished
         if unfinished:
             return f"it terminated or truncated '{seats[members(unfinished)[0]].name}', who has not finished"
+    if extra.failure is not None and (violation := _failure_violation(extra, seats, asked_before)):
+        return violation
     for index in extra.rejections:
         if not (asked_before >> index) & 1:
             return f"it rejected a move by '{seats[index].name}', who had not been asked for one"
@@ -89,6 +91,17 @@ def _extra_violation(extra: StepExtra, seats: Sequence[SeatState], asked_before:
             return f"it gave the observer '{seats[index].name}' a team or a role"
         if not (name.isprintable() and len(name) <= _LONGEST_NAME):
             return f"the team or role of '{seats[index].name}' is not a name of at most {_LONGEST_NAME} characters"
+    return None
+
+
+def _failure_violation(extra: StepExtra, seats: Sequence[SeatState], asked_before: int) -> str | None:
+    """Returns how a step that reports a seat's failure breaks the protocol, if it does."""
+    assert extra.failure is not None
+    index = extra.failure.seat
+    if not extra.done:
+        return "its step has a failure, and is not done"
+    if index not in members(asked_before) or seats[index].info.simulated:
+        return f"its step has a failure of seat {index}, which is simulated or had not been asked to act"
     return None
 
 
@@ -174,6 +187,7 @@ def _facts(step: Step, seats: Sequence[SeatName], payloads: Payloads | None) -> 
     facts[_ENDS] = [list(map(name, members(ended))) for ended in (extra.terminations, extra.truncations)]
     facts["the tick"] = step.tick
     facts["done"] = extra.done
+    facts["who has failed"] = None if extra.failure is None else name(extra.failure.seat)
     facts["truncated"] = extra.truncated and not extra.done
     return facts
 

@@ -124,6 +124,7 @@ class StepExtra:
     random_state: bytes = b""
     teams: dict[int, str] = field(default_factory=dict)
     roles: dict[int, str] = field(default_factory=dict)
+    failure: pb.ScoredFailure | None = None
 
     @property
     def viewed(self) -> int:

@@ -71,6 +71,11 @@ def out_of_tries(seat: SeatState) -> pb.End:
     return blame(seat, pb.END_REASON_FORFEIT, detail)
 
 
+def scored_failure(seat: SeatState, detail: str) -> pb.End:
+    """Returns the end for a seat whose agent has failed, in a game that has been scored as it stood."""
+    return pb.End(reason=pb.END_REASON_ACTOR_FAILED, actor=seat.name, detail=detail, scored=True)
+
+
 def unreadable_turn_end(environment: Participant, seat: SeatState, error: str) -> pb.End:
     """Returns the end for an environment that sent a seat an observation or an aid that does not parse."""
     detail = f"what it sent to '{seat.name}' cannot be read: {error}"
@@ -95,7 +100,7 @@ def end_for(name: str, end: pb.End) -> pb.End:
         or end.reason in (pb.END_REASON_TRUNCATED, pb.END_REASON_INACTIVE, pb.END_REASON_INTERRUPTED)
     ):
         return end
-    return pb.End(reason=end.reason, actor=end.actor)
+    return pb.End(reason=end.reason, actor=end.actor, scored=end.scored)
 
 
 def kept_note(params: pb.TrialParams) -> str:

@@ -33,6 +33,8 @@ def settle_outcomes(players: Sequence[pb.ActorInfo], end: pb.End, absent: Contai
 
     `absent` names the players that were dropped while they were still in the game.
     """
+    if end.scored:  # the game has heard of this failure, and has given its own outcomes
+        end = pb.End(reason=pb.END_REASON_COMPLETED)
     # A game that was cut short keeps its outcomes only if the environment gave every player one.
     is_called = end.reason == pb.END_REASON_TRUNCATED and all(player.outcome or player.simulated for player in players)
     if end.reason != pb.END_REASON_COMPLETED and end.reason not in OWN_FAULTS and not is_called:

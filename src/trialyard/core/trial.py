@@ -530,6 +530,8 @@ class TrialMachine:
             seat.truncated = (extra.truncations & seat.bit) > 0
         exhausted = self._apply_rejections(extra.rejections) if extra.rejections or self._erring else []
         if extra.done:
+            if extra.failure is not None:
+                return faults.scored_failure(seats[extra.failure.seat], extra.failure.detail)
             return pb.End(reason=pb.END_REASON_COMPLETED)
         for seat in exhausted:
             if seat.is_needed:
@@ -982,7 +984,7 @@ class TrialMachine:
         """
         environment = self.environment
         scoreboard = self.scoreboard
-        is_fault = end.reason in OWN_FAULTS
+        is_fault = end.reason in OWN_FAULTS and not end.scored
         if is_fault:
             self._pay(scoreboard.pay_culprit(end, self.seats))
         for participant in (*self.seats, environment):

@@ -8,7 +8,7 @@ from typing import Any
 
 from trialyard.agents.text.conversation import Chat
 from trialyard.client.client import Client
-from trialyard.client.results import ActorResult, TrialResult, fault_of, simulated_seats
+from trialyard.client.results import ActorResult, TrialResult, fault_of, has_scored_failure, simulated_seats
 from trialyard.client.scoring.forfeits import has_failed
 from trialyard.client.scoring.tries import is_outage, is_stopped
 from trialyard.datasets.model_turns import ModelTurn, model_turns
@@ -33,16 +33,21 @@ class Rollout:
     @property
     def forfeited(self) -> bool:
         """Whether the seat forfeited, or ended by another fault or failure of its own."""
+        return self._has_no_score or has_scored_failure(self.trial, self.actor)
+
+    @property
+    def _has_no_score(self) -> bool:
         return fault_of(self.trial, self.actor) is not None or has_failed(self.trial, self.actor)
 
     @property
-    def merit(self) -> tuple[float, float, float]:
+    def merit(self) -> tuple[float, ...]:
         """A sort key for how well the rollout went: by outcome, and then by return.
 
-        A forfeit comes last, though it may have earned more than a loss does.
+        A forfeit comes last, though it may have earned more than a loss does. A failure that was scored only breaks a tie.
         """
         points = {Outcome.WIN: 1, Outcome.LOSS: -1}
-        return -self.forfeited, points.get(self.actor.outcome or Outcome.DRAW, 0), self.actor.total_reward
+        outcome = points.get(self.actor.outcome or Outcome.DRAW, 0)
+        return -self._has_no_score, outcome, self.actor.total_reward, -self.forfeited
 
 
 Read = tuple[TrialResult, list[ActorResult], list[Rollout]]

@@ -7,7 +7,7 @@ from statistics import fmean
 from trialyard.client.results import ActorResult, TrialResult, wire_of
 from trialyard.client.scoring.parts import Part, Standing, or_half
 from trialyard.core.outcomes import sides_of
-from trialyard.values import OWN_FAULTS, EndReason
+from trialyard.values import OWN_FAULTS, EndReason, counted_as
 
 _FEWEST_TO_TELL = 8  # in fewer games than this, seats may share their returns by chance
 
@@ -77,7 +77,7 @@ def _may_have_stalled(part: Part, other: Part) -> bool:
     if other.points is not None:
         return other.points != 1
     # With no outcomes, an agent that has earned something by lasting is judged by its return.
-    return other.result.end.reason == EndReason.COMPLETED and other.mean_return < part.mean_return <= 0
+    return counted_as(other.result.end) == EndReason.COMPLETED and other.mean_return < part.mean_return <= 0
 
 
 def compare_head_to_head(own: Part, other: Part, *, by_return: bool) -> Comparison:
@@ -90,7 +90,7 @@ def compare_head_to_head(own: Part, other: Part, *, by_return: bool) -> Comparis
         score = None  # a shared team's result says nothing of either agent
     elif own.new_scores is not None:
         score = _score(own.standing, other.standing)
-    elif by_return or (not has_outcomes and own.result.end.reason == EndReason.COMPLETED):
+    elif by_return or (not has_outcomes and counted_as(own.result.end) == EndReason.COMPLETED):
         score = _score((own.mean_return,), (other.mean_return,))
     elif has_outcomes:
         score = _score((or_half(own.points),), (or_half(other.points),))
@@ -106,7 +106,7 @@ def compare_at_table(own: Part, other: Part, *, by_return: bool) -> Comparison:
         return Comparison(None, own, other)
     own_place = fmean(places[seat.name] for seat in own.seats)
     other_place = fmean(places[seat.name] for seat in other.seats)
-    if own_place == other_place and own.result.end.reason in OWN_FAULTS and not (own.fault or other.fault):
+    if own_place == other_place and counted_as(own.result.end) in OWN_FAULTS and not (own.fault or other.fault):
         return Comparison(None, own, other)  # a third agent's fault cut the game short
     return Comparison(_score((-own_place,), (-other_place,)), own, other)
 
@@ -134,7 +134,7 @@ def ranks(part: Part, *, by_return: bool) -> dict[str, float] | None:
 def _standings(part: Part, *, by_return: bool) -> dict[str, Standing] | None:
     """Returns how well each player at the table did by itself, or None if the game was not decided."""
     alone = {seat.name: part.only([seat]) for seat in part.players}
-    reason = part.result.end.reason
+    reason = counted_as(part.result.end)
     if reason in OWN_FAULTS:  # the game was cut short, so the others' returns say nothing
         # All of an agent's seats are then last, or it would gain a tie for the others.
         at_fault = {own.seats[0].label for own in alone.values() if own.fault}

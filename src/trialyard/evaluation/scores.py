@@ -89,7 +89,7 @@ class Scores:
             self.fingerprints.append(fingerprints)
         if tries.cause == SCORE_ERROR:
             self.score_errors[number] = tries.final.end.detail
-        elif result.end.ok:
+        elif result.end.ok or result.end.scored:
             self._note_names(result.scores)
         # A match that ended with a cause is set aside, unless that is the failure of an agent that played alone.
         # Where agents meet, one may have brought the other's failure about, so that is no win.

@@ -101,6 +101,20 @@ class Step:
         return f"Step({', '.join(fields)})"
 
 
+class StepAfterFailure(Step):
+    """The last step of a game that is scored as it stands, since the action of `seat` said that its agent had failed."""
+
+    __slots__ = ("detail", "seat")
+
+    def __init__(self, observations: Mapping[str, Any], seat: str, detail: str) -> None:
+        super().__init__(observations, done=True)
+        self.seat = seat
+        self.detail = detail
+
+    def __repr__(self) -> str:
+        return f"StepAfterFailure({self.seat!r}, {self.detail!r})"
+
+
 @dataclass(slots=True)
 class SeatDetails:
     """A value of `Step.infos` for a seat that is told more than an info. The fields are those of `pb.Aids`."""

@@ -9,7 +9,7 @@ from trialyard.core import events
 from trialyard.core.events import SeatName, StepExtra
 from trialyard.errors import ContractError, choose_from
 from trialyard.service.encoding import pack_legal_actions, to_json, to_reward, wire_text
-from trialyard.service.environment import NOTHING, ActionMask, SeatDetails, Step
+from trialyard.service.environment import NOTHING, ActionMask, SeatDetails, Step, StepAfterFailure
 from trialyard.spec.spaces.data import write_data
 from trialyard.spec.spec import CompiledSpec
 from trialyard.values import OUTCOMES
@@ -167,6 +167,9 @@ class StepEncoder:
         roles = self._dealt(step.roles, "roles")
         if not (done or truncated or finished or rejections or outcomes or teams or roles):
             return None
+        failure = None
+        if type(step) is StepAfterFailure:
+            failure = pb.ScoredFailure(seat=self._index(step.seat, "failure"), detail=wire_text(step.detail))
         return StepExtra(
             done=done,
             truncated=truncated,
@@ -177,6 +180,7 @@ class StepEncoder:
             truncations=truncations,
             teams=teams,
             roles=roles,
+            failure=failure,
         )
 
     def _dealt(self, by_name: Any, field: str) -> dict[int, str]:

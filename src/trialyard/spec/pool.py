@@ -102,7 +102,7 @@ def _points(trial: pb.TrialInfo, actor: pb.ActorInfo) -> float | None:
     if actor.outcome:
         return _POINTS[actor.outcome]
     others = [other.total_reward for other in trial.actors if other.name != actor.name and not other.observer]
-    if not others or trial.end.reason not in _PLAYED_OUT:
+    if not others or not (trial.end.reason in _PLAYED_OUT or trial.end.scored):
         return None
     mean = fmean(others)
     return 0.5 if actor.total_reward == mean else float(actor.total_reward > mean)

@@ -182,7 +182,7 @@ class CompiledSpec:
 
     def _action_space(self, entry: pb.ActorClass) -> Space:
         if entry.HasField("chat"):
-            return ChatSpace(entry.chat)
+            return ChatSpace(entry.chat, is_simulated=entry.simulated)
         if entry.action_schema:
             return space_for(entry.action_schema, is_raw=entry.raw_replies)
         return self._space(entry.action_type, entry.action_values, is_action=True)

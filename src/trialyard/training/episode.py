@@ -118,7 +118,7 @@ class Episode:
         """
         if self._is_own_forfeit(end) and not forfeit_is_priced:
             self._events.put(InputError(f"trial '{self.id}' ended as {end}. {_UNPRICED}"))
-        elif end.ok and (ticks or end.reason != EndReason.TERMINATED):
+        elif end.scored or (end.ok and (ticks or end.reason != EndReason.TERMINATED)):
             self._events.put(None)
         else:
             self._events.put(Error(f"trial '{self.id}' ended as {end}"))
@@ -180,7 +180,7 @@ class Episode:
             return None
         seat, event = posted
         if type(event) is Ending:
-            if not event.end.ok:
+            if not (event.end.ok or event.end.scored):
                 return None  # `note_end` follows, with the details that a seat is not told
             if self._is_own_forfeit(event.end) and not self._is_noted:
                 self._forfeits.append((seat, event))

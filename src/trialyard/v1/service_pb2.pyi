@@ -374,7 +374,7 @@ class Actions(_message.Message):
     def __init__(self, tick: _Optional[int] = ..., payloads: _Optional[_Iterable[bytes]] = ..., seats: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("tick", "views", "done", "truncated", "info", "rules", "random_state")
+    __slots__ = ("tick", "views", "done", "truncated", "info", "rules", "random_state", "failure")
     TICK_FIELD_NUMBER: _ClassVar[int]
     VIEWS_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
@@ -382,6 +382,7 @@ class Step(_message.Message):
     INFO_FIELD_NUMBER: _ClassVar[int]
     RULES_FIELD_NUMBER: _ClassVar[int]
     RANDOM_STATE_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
     tick: int
     views: _containers.RepeatedCompositeFieldContainer[View]
     done: bool
@@ -389,7 +390,16 @@ class Step(_message.Message):
     info: str
     rules: str
     random_state: bytes
-    def __init__(self, tick: _Optional[int] = ..., views: _Optional[_Iterable[_Union[View, _Mapping]]] = ..., done: bool = ..., truncated: bool = ..., info: _Optional[str] = ..., rules: _Optional[str] = ..., random_state: _Optional[bytes] = ...) -> None: ...
+    failure: ScoredFailure
+    def __init__(self, tick: _Optional[int] = ..., views: _Optional[_Iterable[_Union[View, _Mapping]]] = ..., done: bool = ..., truncated: bool = ..., info: _Optional[str] = ..., rules: _Optional[str] = ..., random_state: _Optional[bytes] = ..., failure: _Optional[_Union[ScoredFailure, _Mapping]] = ...) -> None: ...
+
+class ScoredFailure(_message.Message):
+    __slots__ = ("seat", "detail")
+    SEAT_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    seat: int
+    detail: str
+    def __init__(self, seat: _Optional[int] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class View(_message.Message):
     __slots__ = ("seat", "observation", "act", "reward", "rejection", "finished", "outcome", "aids", "terminated", "truncated", "team", "role")
@@ -728,18 +738,20 @@ class Release(_message.Message):
     def __init__(self) -> None: ...
 
 class End(_message.Message):
-    __slots__ = ("reason", "actor", "detail", "permanent", "cause")
+    __slots__ = ("reason", "actor", "detail", "permanent", "cause", "scored")
     REASON_FIELD_NUMBER: _ClassVar[int]
     ACTOR_FIELD_NUMBER: _ClassVar[int]
     DETAIL_FIELD_NUMBER: _ClassVar[int]
     PERMANENT_FIELD_NUMBER: _ClassVar[int]
     CAUSE_FIELD_NUMBER: _ClassVar[int]
+    SCORED_FIELD_NUMBER: _ClassVar[int]
     reason: EndReason
     actor: str
     detail: str
     permanent: bool
     cause: str
-    def __init__(self, reason: _Optional[_Union[EndReason, str]] = ..., actor: _Optional[str] = ..., detail: _Optional[str] = ..., permanent: bool = ..., cause: _Optional[str] = ...) -> None: ...
+    scored: bool
+    def __init__(self, reason: _Optional[_Union[EndReason, str]] = ..., actor: _Optional[str] = ..., detail: _Optional[str] = ..., permanent: bool = ..., cause: _Optional[str] = ..., scored: bool = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("kind", "detail", "seat", "permanent", "cause")

@@ -38,6 +38,8 @@ def write_step(wire: pb.Step, step: Step) -> None:
         wire.truncated = extra.truncated
         wire.rules = extra.rules
         wire.random_state = extra.random_state
+        if extra.failure is not None:
+            wire.failure.CopyFrom(extra.failure)
         viewed |= extra.viewed
     wire.tick = step.tick
     if step.info:
@@ -84,6 +86,8 @@ def read_step(slot: int, wire: pb.Step, most_seats: int) -> Step:
     seat from `most_seats` up, whose bit alone could fill the memory.
     """
     extra = StepExtra(wire.done, wire.truncated, wire.rules, random_state=wire.random_state)
+    if wire.HasField("failure"):
+        extra.failure = wire.failure
     observed = 0
     asked = 0
     rewarded = 0

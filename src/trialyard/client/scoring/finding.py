@@ -15,7 +15,7 @@ from trialyard.client.scoring.tries import Tries, lone_part, place_of
 from trialyard.client.session import ClientSession
 from trialyard.errors import InputError
 from trialyard.record.run_properties import REPORTING, RUN, SETTINGS
-from trialyard.values import EndReason
+from trialyard.values import EndReason, counted_as
 
 _MOST_CACHED_RUNS = 16
 
@@ -117,7 +117,7 @@ def _judge_contest(tries: Tries, *, by_return: bool) -> Judged:
     whole = Part(tries.final, players, players)
     if tries.cause or whole.fault or (whole.points is not None and not by_return):
         return _judge_each_seat(tries)
-    if not (by_return or tries.final.end.reason == EndReason.COMPLETED):
+    if not (by_return or counted_as(tries.final.end) == EndReason.COMPLETED):
         return []
     returns = {}
     for label in {seat.label for seat in players}:

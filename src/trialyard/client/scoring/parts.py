@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Self
 
-from trialyard.client.results import ActorResult, TrialInfo, TrialResult, fault_of, simulated_seats
+from trialyard.client.results import ActorResult, TrialInfo, TrialResult, fault_of, has_scored_failure, simulated_seats
 from trialyard.record.run_properties import FIXED, SETTINGS
 from trialyard.values import EndReason, Outcome
 
@@ -65,6 +65,12 @@ class Part:
                 return fault
         # The game goes on without an optional seat that is late, which may suit that seat.
         return EndReason.ACTOR_TIMEOUT if any(seat.timeouts for seat in self.seats) else None
+
+    @property
+    def mishap(self) -> str | None:
+        """The name of its `fault`, or of a failure that was scored. It is for reports to list, and decides nothing."""
+        has_failed = any(has_scored_failure(self.result, seat) for seat in self.seats)
+        return self.fault or (EndReason.ACTOR_FAILED if has_failed else None)
 
     @property
     def points(self) -> float | None:

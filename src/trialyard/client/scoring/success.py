@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from math import isclose
 
 from trialyard.client.scoring.parts import Part
-from trialyard.values import EndReason
+from trialyard.values import EndReason, counted_as
 
 
 class SuccessRule:
@@ -40,7 +40,7 @@ class SuccessRule:
         elif part.points is not None:
             self._has_outcomes |= part.points > 0  # a forfeit hides a loss, so losses must decide nothing
             self.is_shown = True
-        elif part.result.end.reason == EndReason.COMPLETED:
+        elif counted_as(part.result.end) == EndReason.COMPLETED:
             self._has_other_returns |= part.mean_return not in (-1, 0, 1)
             self._has_returns = True
             self.is_shown = True
@@ -83,7 +83,7 @@ class SuccessRule:
             return self._test_score(part.score)
         if self._least_return is not None:
             return _reaches(part.mean_return, self._least_return)
-        if self._has_outcomes or part.points is not None or part.result.end.reason != EndReason.COMPLETED:
+        if self._has_outcomes or part.points is not None or counted_as(part.result.end) != EndReason.COMPLETED:
             return part.points == 1
         return None if self._has_other_returns else part.mean_return == 1
 

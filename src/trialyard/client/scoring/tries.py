@@ -3,6 +3,7 @@
 | A try ends                                         | The game                                                     |
 |----------------------------------------------------|--------------------------------------------------------------|
 | by its rules, or by a contested seat's fault       | has its result                                               |
+| by a failure that the game has scored              | has its result, which is that score                          |
 | with a cause in a contested seat, such as a filter | is over, with a failure of that seat's                       |
 | as the environment fails on one action again       | is over, with a failure of the seats that acted              |
 | as the game's scorer fails                         | is over, with a failure of the contested seats               |
@@ -135,6 +136,8 @@ def is_outage(result: TrialResult) -> bool:
     """Returns whether a trial was spoilt by something that is no doing of its contested seats, like a judge's crash."""
     if any(_met_outage(actor) for actor in result.actors if not actor.observer):
         return True
+    if result.end.scored:
+        return False
     if result.end.reason in OWN_FAULTS and result.end.actor not in [seat.name for seat in contested(result)]:
         # A judge or a fixed seat is at fault. Of those faults, only a fixed player's forfeit is part of the game.
         return result.end.reason != EndReason.FORFEIT or result.actor(str(result.end.actor)).observer

@@ -205,7 +205,7 @@ def _in_words(block: Block, other: Block, side: Side) -> str:
         numbers = [part.result.scores.get(name) if name else part.mean_return for part in parts]
         known = [number for number in numbers if number is not None]
         figures.append(f"{name or 'return'} {fmean(known):.4g}" if known else f"no {name}")
-    counts = Counter(str(part.fault) for part in parts if part.fault)
+    counts = Counter(str(part.mishap) for part in parts if part.mishap)
     counts["no result"] = len(block.games) - len(values or parts)
     notes = [f"{count} {name}" for name, count in counts.items() if count]
     return ", ".join(figures) + (f" ({', '.join(notes)})" if notes else "")

@@ -2,7 +2,7 @@
 
 import itertools
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
 
 from trialyard._util.text import counted
@@ -76,6 +76,7 @@ def _about_failures(run_scores: Scores, report: Evaluation) -> Iterator[str]:
         if total := sum(agent.failed_tries.values()):
             counts = ", ".join(f"{count} for {cause}" for cause, count in agent.failed_tries.items())
             yield f"{total} tries of {agent.label} ended early, and count as failures: {counts}."
+    yield from _about_scored_failures(run_scores)
     if errors := [tries.final for tries in run_scores.tries.values() if tries.cause == GAME_ERROR and tries.final]:
         task = f", on the task '{errors[-1].properties[TASK]}'" if run_scores.tasks else ""
         last = f"The last, '{errors[-1].id}'{task}: {errors[-1].end}"
@@ -86,6 +87,17 @@ def _about_failures(run_scores: Scores, report: Evaluation) -> Iterator[str]:
         check.add(result, contested(result))
     if check.worst_return < 0:
         yield f"Mean returns flatter whoever gave up or failed: {check.problem}. Give --forfeit-reward."
+
+
+def _about_scored_failures(run_scores: Scores) -> Iterator[str]:
+    """Warns of each agent whose failures were scored as they stood, and quotes its last."""
+    failed = defaultdict[str, list[TrialResult]](list)
+    for result in run_scores.counted():
+        if result.end.scored:
+            failed[result.actor(str(result.end.actor)).label].append(result)
+    for label, results in failed.items():
+        last = f"The last, '{results[-1].id}': {results[-1].end.detail}"
+        yield f"{label} failed in {counted(len(results), 'game')}, and was scored on what it had done by then. {last}"
 
 
 def _about_score_errors(run_scores: Scores) -> Iterator[str]:

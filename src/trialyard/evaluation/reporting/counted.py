@@ -39,7 +39,7 @@ CONDUCT: dict[str, Callable[[Part], int]] = {
     "games": lambda _: 1,
     "forfeits": lambda part: part.fault == EndReason.FORFEIT,
     "timeouts": lambda part: sum(seat.timeouts for seat in part.seats),
-    "failures": lambda part: part.fault == EndReason.ACTOR_FAILED,
+    "failures": lambda part: bool(part.failure) or part.mishap == EndReason.ACTOR_FAILED,
     "moves": lambda part: sum(seat.answers for seat in part.seats),
     "invalid_moves": lambda part: sum(seat.rejected + seat.unreadable for seat in part.seats),
 }

@@ -139,7 +139,7 @@ class AgentReport(Tally):
         by_seat: Its tally in each contested seat, by the seat's name.
         forfeits: The number of games that it forfeited.
         timeouts: The number of deadlines that it missed.
-        failures: The number of games in which it raised, or sent something outside its action space.
+        failures: The number of games that ended as its `actor_failed`, scored or not, and of its `failed_tries`.
         moves: The number of answers that it gave, valid or not.
         invalid_moves: The number of its answers that were rejected or could not be read.
         seconds_per_move: The mean time from being asked to answering, in seconds. None if it made no move.

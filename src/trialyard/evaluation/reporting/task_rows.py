@@ -60,7 +60,7 @@ def _agent_on_task(
         successes=sum(bool(rule.test(part)) for part in parts) if rule and rule.meaning else None,
         score=fmean(points) if points else None,
         mean_return=fmean(part.mean_return for part in parts) if parts else None,
-        failed_tries=dict(Counter(str(part.fault) for part in parts if part.fault)),
+        failed_tries=dict(Counter(str(part.mishap) for part in parts if part.mishap)),
         no_result=sum(not scores.is_sure(match) for match in own),
         trials=[part.result.id for part in parts],
         scores=means_on_task(scores, own, agent, scales),

@@ -28,6 +28,7 @@ from trialyard.service.actor import Unavailable
 from trialyard.service.tools.game import AGENT, ToolGame
 from trialyard.spec.params import TrialParams
 from trialyard.spec.participants import Implementation, is_local
+from trialyard.spec.spaces.chat_space import ENDINGS
 from trialyard.spec.tasks import ScoreError
 from trialyard.values import OWN_FAULTS
 
@@ -77,7 +78,9 @@ class Rubric:
 
     def question(self, stored: StoredGame) -> tuple[str, str]:
         """Returns the question about a game, and the code that its grade must follow."""
-        values = [{"task": stored.task}, *stored.messages, {"final_answer": stored.answer}]
+        # The judge sees a failure as the game's own scorer does, so that an error's words can earn nothing.
+        messages = [{key: value for key, value in one.items() if key not in ENDINGS} for one in stored.messages]
+        values = [{"task": stored.task}, *messages, {"final_answer": stored.answer}]
         record = "\n".join(map(_on_one_line, values))
         code = hashlib.sha256(record.encode()).hexdigest()[:_CODE_LENGTH]
         question = (

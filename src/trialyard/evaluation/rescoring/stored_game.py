@@ -39,8 +39,9 @@ class StoredGame:
     def messages(self) -> list[Message]:
         """The agent's conversation: each message's `tick`, `role` and `content`, and any `tool_calls`.
 
-        A tool's result also has the tool's `name`, and `is_error`. In a game that is no `ToolGame`, the messages are
-        the views and the actions of the agent's seats, and each has its `seat`.
+        A tool's result also has the tool's `name`, and `is_error`. The last reply may have `final` or `failure`. In a
+        game that is no `ToolGame`, the messages are the views and the actions of the agent's seats, and each has its
+        `seat`.
         """
         speaker = agent_in(self.ticks[0]) if self.ticks else None
         if speaker:

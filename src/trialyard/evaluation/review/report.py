@@ -12,7 +12,7 @@ from trialyard.core.participants import KEPT_SEED
 from trialyard.cost.budgets import MAX_COST
 from trialyard.errors import Error
 from trialyard.evaluation.reporting.report import Interval
-from trialyard.values import EndReason, Outcome
+from trialyard.values import EndReason, Outcome, counted_as
 
 _PLAYED_OUT = (EndReason.COMPLETED, EndReason.TRUNCATED, EndReason.FORFEIT)
 _CUT_SHORT = (EndReason.TERMINATED, EndReason.INTERRUPTED)
@@ -97,7 +97,7 @@ class ForkResults:
         self._remarks.update(_remarks(result))
         if not _is_unplayed(result):
             own = result.actor(self.seat)
-            self._has_winners |= result.end.reason == EndReason.COMPLETED and own.outcome is not None
+            self._has_winners |= counted_as(result.end) == EndReason.COMPLETED and own.outcome is not None
             self._played[result.fork_tick, is_after].append((own.outcome, own.total_reward))
 
     def review(self, moves: Mapping[int, str], stopped_by: str | None = None) -> Review:
@@ -141,7 +141,7 @@ def _is_unplayed(result: TrialResult) -> bool:
 
     A crash, a missed deadline or a simulated user who gives up says nothing about the position.
     """
-    return is_outage(result) or result.end.reason not in _PLAYED_OUT or result.end.actor in simulated_seats(result)
+    return is_outage(result) or counted_as(result.end) not in _PLAYED_OUT or result.end.actor in simulated_seats(result)
 
 
 def _remarks(result: TrialResult) -> Iterator[str]:

@@ -11,14 +11,22 @@ from trialyard import pb
 from trialyard.errors import ContractError, InputError, brief, describe
 from trialyard.service.actor import Unavailable
 from trialyard.service.declared_game import DeclaredGame
-from trialyard.service.environment import ServedTrial, Step, Trial
+from trialyard.service.environment import ServedTrial, Step, StepAfterFailure, Trial
 from trialyard.service.tools.functions import MethodTool, Tool, as_output, cut
 from trialyard.service.tools.mcp_server import Address
 from trialyard.service.tools.sandbox.sandbox import Sandbox
 from trialyard.service.tools.scores import Scores, named_scores
 from trialyard.service.tools.toolset import Caller, awaited, toolset_of
 from trialyard.spec.schema_spec import JUDGE, schema_spec
-from trialyard.spec.spaces.chat_space import VIEW_SCHEMA, Reply, View, reply_schema, view_text, write_call
+from trialyard.spec.spaces.chat_space import (
+    VIEW_SCHEMA,
+    Reply,
+    View,
+    ends_conversation,
+    reply_schema,
+    view_text,
+    write_call,
+)
 from trialyard.spec.spec import Spec, compiled
 from trialyard.spec.tasks import ANSWER, END_CONVERSATION, SCORES, USER_RULES, ScoreError
 
@@ -253,6 +261,8 @@ class ToolGame(DeclaredGame):
         replies = max(self.__replies, self.__wrong_calls)
         is_at_limit = replies >= self.max_replies or self.__tick == self.__trial.max_steps
         step = self.__show(views, happened)
+        if "failure" in reply:
+            step = StepAfterFailure(step.observations, speaker, cut(reply["failure"], self.max_output))
         if self.__is_finished or is_at_limit:
             step.done = self.__is_finished
             step.truncated = not self.__is_finished
@@ -273,13 +283,11 @@ class ToolGame(DeclaredGame):
 
     async def __hear_agent(self, reply: Reply) -> dict[str, View]:
         self.__replies += 1
-        if "failure" in reply:
-            self.__is_finished = True
-            return {}
+        # A failure is played and scored just as a final reply is, so that no agent scores better by failing.
         self.__add_message("assistant", reply["text"], reply["calls"])
         if not reply["calls"]:
             self.__answer = reply["text"]
-            if _has(type(self), "user_brief") and "final" not in reply:
+            if _has(type(self), "user_brief") and not ends_conversation(reply):
                 # A message that overflowed the user's context would leave the game without a result.
                 return self.__to_user(cut(reply["text"], self.max_output))
             self.__is_finished = True
@@ -301,7 +309,7 @@ class ToolGame(DeclaredGame):
         return {AGENT: {"results": results}}
 
     def __hear_user(self, reply: Reply) -> dict[str, View]:
-        if "final" in reply or any(call["name"] == _END.name for call in reply["calls"]):
+        if ends_conversation(reply) or any(call["name"] == _END.name for call in reply["calls"]):
             self.__add_message("user", reply["text"], reply["calls"])
             self.__is_finished = True
             return {}

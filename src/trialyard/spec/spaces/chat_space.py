@@ -10,7 +10,7 @@ from typing import Any
 
 from trialyard import pb
 from trialyard._util.plain_json import flaw_in
-from trialyard.errors import ContractError, InputError
+from trialyard.errors import ContractError, InputError, brief
 from trialyard.spec.protos.schema import Schema
 from trialyard.spec.spaces.json_schema import draw, simplified
 from trialyard.spec.spaces.json_space import JsonSpace
@@ -22,6 +22,8 @@ A reply with no calls ends the conversation if it has `final`, which is true, or
 """
 View = dict[str, Any]
 """An observation: any of `brief`, `text` and `results`, each result with a `name`, an `output` and `is_error`."""
+
+ENDINGS = ("final", "failure")
 
 _STRING = {"type": "string"}
 _RESULT_FIELDS = {"name": _STRING, "output": _STRING, "is_error": {"type": "boolean"}}
@@ -43,7 +45,8 @@ class ChatSpace(JsonSpace):
     name = "reply"
     is_raw = True
 
-    def __init__(self, chat: pb.Chat) -> None:
+    def __init__(self, chat: pb.Chat, *, is_simulated: bool = False) -> None:
+        self._is_simulated = is_simulated
         try:
             self.tools: list[dict[str, Any]] = [
                 {"name": tool.name, "description": tool.description, "parameters": json.loads(tool.parameters)}
@@ -54,10 +57,17 @@ class ChatSpace(JsonSpace):
             raise InputError("the parameters of a tool in the spec are not a JSON Schema") from None
 
     def encode(self, value: Any) -> bytes:
-        return super().encode(_checked(_whole_reply(value)))
+        return super().encode(self._allowed(value))
 
     def decode_strictly(self, payload: bytes) -> Reply:
-        return _checked(_whole_reply(super().decode_strictly(payload)))
+        return self._allowed(super().decode_strictly(payload))
+
+    def _allowed(self, value: Any) -> Reply:
+        """Returns a whole reply, or raises ContractError if this seat may not give it."""
+        reply = _checked(_whole_reply(value))
+        if self._is_simulated and "failure" in reply:  # it would cut the agent's game short, and have that scored
+            raise ContractError(f"a simulated seat cannot have its game scored by a failure: {brief(reply['failure'])}")
+        return reply
 
     def sample(self, rng: random.Random) -> Reply:
         choice = rng.randrange(len(self.tools) + 1)
@@ -85,6 +95,8 @@ class ChatSpace(JsonSpace):
                 data = json.loads(text)
             except ValueError as error:  # as plain text, a mistyped call would be the final answer
                 raise InputError(f"it is not valid JSON ({error}): {_FORM}") from None
+            if "failure" in data:
+                raise InputError(f"a `failure` is for an actor's code to report, and cannot be written: {_FORM}")
             return self._from_json(data)
         if written := self._call_in(text):
             return self._from_json({"calls": [{"name": written[1], "arguments": _read_arguments(written[2])}]})
@@ -126,6 +138,11 @@ def reply_schema(tools: Sequence[Mapping[str, Any]]) -> Schema:
     return {"type": "object", "properties": properties}
 
 
+def ends_conversation(reply: Reply) -> bool:
+    """Returns whether a reply says that it is the last, by being final or a failure."""
+    return any(key in reply for key in ENDINGS)
+
+
 def write_call(call: Mapping[str, Any]) -> str:
     """Writes a call for a reader, as `name({...})`."""
     arguments = call["arguments"]
@@ -145,14 +162,14 @@ def _whole_reply(value: Any) -> Reply:
     """Returns a reply with all of its keys, or raises ContractError if it has another form."""
     if isinstance(value, str):
         return {"text": value, "calls": []}
-    if not (isinstance(value, Mapping) and value.keys() <= {"text", "calls", "final", "failure"}):
+    if not (isinstance(value, Mapping) and value.keys() <= {"text", "calls", *ENDINGS}):
         raise ContractError(_FORM)
     text = "" if value.get("text") is None else value["text"]
     calls = [] if value.get("calls") is None else value["calls"]
     if not (isinstance(text, str) and isinstance(calls, list | tuple) and all(map(_is_call, calls))):
         raise ContractError(_FORM)
     reply = {"text": text, "calls": [{"name": call["name"], "arguments": call.get("arguments", {})} for call in calls]}
-    ending = {name: value[name] for name in ("final", "failure") if value.get(name)}
+    ending = {name: value[name] for name in ENDINGS if value.get(name)}
     if ending and (calls or ending.get("final", True) is not True or not isinstance(ending.get("failure", ""), str)):
         raise ContractError("only a reply with no calls may have `final`, which is true, or `failure`, which is text")
     return reply | ending

@@ -12,7 +12,7 @@ from trialyard.service.external_seat import people_in
 from trialyard.ui.catalogue import Catalogue
 from trialyard.ui.seats import PersonInFork, UserSeats
 from trialyard.ui.web.routes import Arguments, count_in, without_flags
-from trialyard.values import EndReason
+from trialyard.values import EndReason, counted_as
 
 
 class Forking:
@@ -46,7 +46,7 @@ def _check_playable(forks: Forks, tick: int, limit: int) -> None:
     # A parent that was stopped by the trial's step limit can go on. One that its game ended or truncated cannot.
     was_limited = 0 < forks.params.max_steps <= parent.ticks
     games_own_ends = [EndReason.COMPLETED] if was_limited else [EndReason.COMPLETED, EndReason.TRUNCATED]
-    if parent.end and parent.end.reason in games_own_ends and tick == parent.ticks:
+    if parent.end and counted_as(parent.end) in games_own_ends and tick == parent.ticks:
         raise InputError(f"the game is over at tick {tick}: choose an earlier one")
     if 0 < limit <= tick:
         raise InputError(f"the step limit of {limit} is reached by tick {tick}: give a higher one, or 0 for none")

@@ -6,6 +6,7 @@ from trialyard import pb
 from trialyard.client.history import Invalid, Tick, classes_in, message_to_json, observation_to_json, recorded_of
 from trialyard.core.events import members
 from trialyard.errors import NotFoundError
+from trialyard.spec.spaces.chat_space import ENDINGS
 from trialyard.ui.seats import aids_to_json
 from trialyard.ui.web.rules import drawn_rules
 from trialyard.ui.web.tick_index import TickIndex
@@ -82,6 +83,9 @@ def _attempt(tick: Tick, shown: dict[str, Any], name: str) -> dict[str, Any]:
     attempt: dict[str, Any] = {"tick": tick.tick}
     if name in tick.actions:
         attempt["action"] = shown["actions"][name]
+    if space and space.tools is not None and isinstance(action, dict):
+        attempt |= {key: action[key] for key in ENDINGS if key in action}
+        action = {key: value for key, value in action.items() if key not in ENDINGS}
     if name in tick.notes:
         attempt["note"] = tick.notes[name]
     own_feedback = [feedback for feedback in shown.get("feedback", ()) if feedback["actor"] == name]

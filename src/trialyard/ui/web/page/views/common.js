@@ -20,8 +20,8 @@ const ORDERLY = ["completed", "truncated", "terminated", "forfeit"];
 export const status = ({ state, end }) =>
   end ? badge(end.reason, ORDERLY.includes(end.reason) ? "plain" : "loss") : badge(state, "live");
 
-export const whyItEnded = ({ reason, actor, detail, cause }) =>
-  [cause ? "The game could not go on, and has no winner." : actor && reason !== "unreachable" ? REASONS[reason]?.replace("An actor", () => actor) : REASONS[reason] ?? words(reason), detail && `(${detail})`].filter(Boolean).join(" ");
+export const whyItEnded = ({ reason, actor, detail, cause, scored }) =>
+  [cause ? "The game could not go on, and has no winner." : actor && reason !== "unreachable" ? REASONS[reason]?.replace("An actor", () => actor) : REASONS[reason] ?? words(reason), detail && `(${detail})`, scored && "The game was scored as it stood."].filter(Boolean).join(" ");
 
 export const ownSeats = (id, tag) =>
   Object.entries(ownKeys(id)).map(([name, key]) => h(tag, { href: link("seat", { key }), "data-key": `seat ${key}` }, `Your seat, ${name}`));

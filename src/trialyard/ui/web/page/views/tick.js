@@ -52,6 +52,7 @@ function attemptOf(key, attempt) {
       "div.stack.attempt",
       move,
       attempt.is_absent && h("p.muted", "It gave no action in time."),
+      attempt.failure ? problem(`It failed: ${attempt.failure}`) : attempt.final && h("p.muted", "It ended the conversation."),
       attempt.rejection && problem(`Rejected: ${attempt.rejection}`),
       "note" in attempt && note(key, attempt.note),
       attempt.feedback.map(opinion),
