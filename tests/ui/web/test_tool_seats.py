@@ -5,7 +5,9 @@ import json
 import pytest
 from pages import MARKUP, PHONE, call, fits_the_screen, keeper, latest_trial, start, turn
 from playwright.sync_api import expect
-from tool_games import TASK
+from tool_games import TASK, Desk, saying
+
+import trialyard as ty
 
 GAME = "tool_games:Refunds"
 CONFIG = "--config", f"task={json.dumps(TASK)}"
@@ -79,3 +81,12 @@ def test_a_person_in_a_fork_sees_the_conversation_so_far(site, visit):
     page.get_by_label("Your final answer").fill("Done.")
     page.get_by_role("button", name="Send").click()
     expect(page.get_by_role("heading", name="You won")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_a_failure_that_was_scored_is_shown_as_text(site, visit):
+    with ty.embedded() as client:
+        client.start(ty.game(Desk, task=TASK).with_actors(saying({"failure": MARKUP})).replace(id="t")).result()
+    page = visit(site() + "#/trial?id=t")
+    expect(page.get_by_text("The game was scored as it stood.")).to_be_visible()
+    expect(page.get_by_text(f"It failed: {MARKUP}")).to_be_visible()
