@@ -62,7 +62,7 @@ class Sources:
     def _add_named(self, text: str) -> None:
         """Adds the code behind module:Class, PREFIX:module:factory, or a Gymnasium id that a program has registered."""
         prefix, _, rest = text.partition(":")
-        if "://" in text or prefix in ("llm", "react") or not rest:
+        if "://" in text or prefix in ("llm", "react", "harness") or not rest:
             return
         registry = getattr(sys.modules.get(prefix), "registry", {}) if prefix == "gymnasium" else {}
         if registered := registry.get(rest):
@@ -88,7 +88,7 @@ class Sources:
             return
         package = name if Path(path).stem == "__init__" else name.rpartition(".")[0]
         try:
-            self.modules[name], imports = _code_and_imports(Path(path).read_bytes(), package)
+            self.modules[name], imports = code_and_imports(Path(path).read_bytes(), package)
         except (OSError, SyntaxError, ValueError):
             return  # importing the module will say what is wrong with it
         if is_users_file(path):
@@ -223,7 +223,7 @@ def _parse(path: str) -> ast.Module | None:
 
 
 @functools.lru_cache(maxsize=1024)  # each service and each agent of a run asks about the same project
-def _code_and_imports(source: bytes, package: str) -> tuple[str, tuple[str, ...]]:
+def code_and_imports(source: bytes, package: str) -> tuple[str, tuple[str, ...]]:
     """Returns a module's code without comments or layout, and the names that it imports."""
     tree = ast.parse(source)
     return ast.unparse(tree), tuple(_imports_in(tree, package))

@@ -102,14 +102,17 @@ async def _play(client: "Client", params: "TrialParams", budget: Budget | None) 
     """Plays the fork and returns its result. Its cost counts against the budget, if there is one."""
     import contextlib
 
+    from trialyard.client.coverage import Coverage
     from trialyard.client.spending import settle
 
+    coverage = Coverage([params], has_cost_limit=budget is not None)
     accounting = contextlib.closing(budget.watch(str(params.id))) if budget else contextlib.nullcontext()
     with accounting as account:
         async with contextlib.aclosing(client.run([params])) as results:
             result = await anext(results)
         if account:
             settle(account, result)
+    coverage.see(result)
     return result
 
 

@@ -6,6 +6,7 @@ Each option, or group of options, is a decorator for a command.
 import functools
 import os
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ import click
 
 from trialyard._util.text import counted
 from trialyard.cli.terminal import json_output, warn
+from trialyard.cost.caching import demanding_cache
 from trialyard.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,17 +41,19 @@ def together(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def _setting(flag: str, about: str, **details: Any) -> Decorator:
+def _setting(flag: str, about: str, within: Callable[[], Any] = nullcontext, **details: Any) -> Decorator:
     """Returns an option that sets an environment variable, which is where the engine looks for the setting.
 
     The variable is named after the flag: --tls-ca sets TRIALYARD_TLS_CA. The command gets no argument for it.
+    If the flag is given, the command runs in the context manager that `within` returns.
     """
     variable = f"TRIALYARD_{flag[2:].replace('-', '_').upper()}"
 
-    def apply(_context: object, _parameter: object, value: object) -> None:
+    def apply(context: click.Context, _parameter: object, value: object) -> None:
         # An empty value, such as --token "", is passed on too: the engine must refuse it, and not run without it.
         if value or value == "":
             os.environ[variable] = str(value)
+            context.with_resource(within())
 
     return click.option(flag, expose_value=False, callback=apply, help=f"{about} Or set {variable}.", **details)
 
@@ -131,7 +135,7 @@ _max_cost = functools.partial(click.option, "--max-cost", type=click.FloatRange(
 run_cost_limit = _max_cost(help="Send models no more requests once the run has cost this much, earlier parts included.")
 command_cost_limit = _max_cost(help="Send models no more requests once this command has cost this much.")
 prompts = click.option("--prompts", is_flag=True, help="Show models' whole prompts and replies.")
-cache = _setting("--cache", "Keep models' replies in this folder, and use them again.", metavar="DIR")
+cache = _setting("--cache", "Keep models' replies in this folder, and use them again.", demanding_cache, metavar="DIR")
 properties = click.option(
     "--property", "properties", multiple=True, metavar="KEY=VALUE", help="A property of the trials."
 )

@@ -71,11 +71,13 @@ options = together(
 def print_and_exit(report: "Evaluation", *, as_json: bool) -> NoReturn:
     """Prints a report, and exits with its status."""
     from trialyard.cli.evaluation_text import render
+    from trialyard.client.coverage import is_about_coverage
 
     if as_json:
         say_json(report.to_json())
         for warning in report.warnings:
-            warn(f"warning: {warning}")
+            if not is_about_coverage(warning):  # that was said as the run went
+                warn(f"warning: {warning}")
     else:
         say(render(report))
     sys.exit(_exit_status(report))

@@ -18,7 +18,7 @@ from trialyard.cost.budgets import Budget
 if TYPE_CHECKING:
     from trialyard.cli.summary import Summary
     from trialyard.client.results import TrialResult
-    from trialyard.client.spending import Play
+    from trialyard.client.session import Play
     from trialyard.spec.params import TrialParams
 
 
@@ -72,8 +72,12 @@ def run(
     That is a trial file or its folder, a bundled game, a ty.TextGame or ty.ToolGame as module:Class, pettingzoo:NAME,
     gymnasium:NAME, textarena:NAME, openenv:ws://HOST:PORT, or grpc://HOST:PORT/NAME.
     """
+    import logging
+
+    from trialyard._util.logs import show_logs
     from trialyard.cli.summary import Summary
     from trialyard.client.client import DEFAULT_CONCURRENCY
+    from trialyard.client.coverage import Coverage
     from trialyard.client.results import was_stopped
     from trialyard.client.spending import earlier_trials, resumed, within
     from trialyard.parallel.running import playing
@@ -96,6 +100,8 @@ def run(
         params = params.replace(reconnect_timeout=reconnect_timeout)
     if forfeit_reward is not None:
         params = params.replace(forfeit_reward=forfeit_reward)
+    show_logs(logging.WARNING)
+    coverage = Coverage([params], has_cost_limit=budget is not None)
     has_person = any(actor.implementation == "human" for actor in params.actors)
     if open_seats := [actor.name for actor in params.actors if actor.endpoint == "client"]:
         if not orchestrator:
@@ -131,6 +137,7 @@ def run(
                 summary.add_usage(trial)
             if budget:
                 play_all = within(budget, earlier, play_all)
+            play_all = coverage.watching(play_all, earlier)
             await _play(play_all, resumed(series, earlier), total, summary, as_json=as_json, quiet=has_person)
 
     began = time.monotonic()

@@ -6,6 +6,8 @@ import click
 
 from trialyard.cli import options, reports
 from trialyard.cli.interrupts import clean_up_on_sigterm
+from trialyard.cli.terminal import warn
+from trialyard.cost.caching import is_cache_demanded
 
 
 def _read_scale(_context: object, _parameter: object, text: str | None) -> tuple[float, float] | None:
@@ -49,6 +51,8 @@ def score(run: str, as_json: bool, **settings: Any) -> None:
 
     show_logs(logging.WARNING)
     clean_up_on_sigterm()
+    if settings["scorer"] and is_cache_demanded.get():
+        warn("warning: The cache does not cover the requests of a --scorer's own: it is for --judge.")
     with tqdm(unit="game", leave=False, disable=None) as bar:
 
         def progress(done: int, total: int) -> None:

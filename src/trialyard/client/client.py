@@ -5,13 +5,14 @@
 
 import asyncio
 import builtins
-from collections.abc import AsyncGenerator, Iterable, Mapping
-from contextlib import aclosing, closing
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from contextlib import aclosing, closing, nullcontext
 from typing import Any
 
 from trialyard import pb
 from trialyard._util.identifiers import new_ids
 from trialyard._util.text import Duration
+from trialyard.client.coverage import Coverage
 from trialyard.client.filters import resume_from, trial_filter, unasked_property
 from trialyard.client.forks import Actors, Forks
 from trialyard.client.history import Tick, read_ticks
@@ -159,11 +160,14 @@ class Client:
         forks = await Forks.of(self._session, trial_id, actors, environment)
         fork_id = id or next(new_ids(1))
         params = forks.at(tick, actions or {}, seed, max_steps, id=fork_id, properties=properties or {})
-        if max_cost is None:
-            return await self.start(params)
+        budget = None if max_cost is None else Budget(max_cost)
+        coverage = Coverage([params], has_cost_limit=budget is not None)
         # The account need only be open for the start. From then on, the orchestrator holds the fork to the limit.
-        with closing(Budget(max_cost).watch(str(params.id))):
-            return await self.start(params)
+        with closing(budget.watch(str(params.id))) if budget else nullcontext():
+            handle = await self.start(params)
+        if coverage.is_needed:
+            handle._results.show_to(coverage.see)
+        return handle
 
     def trial(self, trial_id: str) -> "TrialHandle":
         """Returns a handle on a trial that was started earlier, or by someone else.
@@ -445,12 +449,21 @@ class _Results:
         self._arrivals: dict[str, asyncio.Event] = {}
         self._collecting = False
         self._error: Exception | None = None
+        self._see: Callable[[TrialResult], object] | None = None
+
+    def show_to(self, see: Callable[[TrialResult], object]) -> None:
+        """Gives each result to a function as it comes, whether or not anyone asks for it."""
+        self._see = see
+        self._collect()
+
+    def _collect(self) -> None:
+        if not self._collecting:
+            self._collecting = True
+            self._session.collect(self._ids, self._take, self._fail)
 
     async def get(self, trial_id: str) -> TrialResult:
         if trial_id not in self._results:
-            if not self._collecting:
-                self._collecting = True
-                self._session.collect(self._ids, self._take, self._fail)
+            self._collect()
             await self._arrivals.setdefault(trial_id, asyncio.Event()).wait()
         if trial_id not in self._results and self._error:
             raise self._error
@@ -458,6 +471,8 @@ class _Results:
 
     def _take(self, results: list[TrialResult]) -> None:
         for result in results:
+            if self._see:
+                self._see(result)
             self._results[result.id] = result
             if arrival := self._arrivals.pop(result.id, None):
                 arrival.set()

@@ -16,7 +16,14 @@ from trialyard.core.participants import OPEN_SEAT
 from trialyard.errors import InputError
 from trialyard.spec.notation import with_recorded_options
 from trialyard.spec.params import GROUP, ForkParams, TrialParams, classes_of
-from trialyard.spec.participants import ActorParams, EnvironmentParams, Implementation, encode_setting, is_local
+from trialyard.spec.participants import (
+    ActorParams,
+    EnvironmentParams,
+    Implementation,
+    ParticipantParams,
+    encode_setting,
+    is_local,
+)
 from trialyard.spec.spaces.space import Space
 from trialyard.spec.spec import CompiledSpec
 from trialyard.spec.spec_file import TIMEOUTS
@@ -53,12 +60,12 @@ class Forks:
         trusted = session.trusts(parent)
         if environment is not None:
             params = _with_environment(params, environment, heading.params.environment)
-        elif params.environment.endpoint.startswith(ATTACHED):
+        elif _would_run_here(params.environment):
             local = await session.hosting.find(params.environment, heading.params.environment, trusted=trusted)
             params = params.replace(environment=local)
         seated = list(params.with_actors(*_in_seat_order(actors, parent)).actors)
         for index, (actor, recorded) in enumerate(zip(seated, heading.params.actors, strict=True)):
-            if actor.endpoint.startswith(ATTACHED):
+            if actor is params.actors[index] and _would_run_here(actor):
                 seated[index] = await session.hosting.find(actor, recorded, trusted=trusted)
         return cls(parent, params.replace(actors=tuple(seated)))
 
@@ -98,6 +105,14 @@ class Forks:
         if space is None:
             raise InputError(f"'{name}' is an observer, and makes no moves")
         return space
+
+
+def _would_run_here(recorded: ParticipantParams) -> bool:
+    """Returns whether a recorded participant ran in a client's process, or has a name that this one would run.
+
+    Whoever can start a trial or offer a service can put such a name, like `harness:COMMAND`, in a record.
+    """
+    return recorded.endpoint.startswith(ATTACHED) or is_local(recorded)
 
 
 def _with_environment(params: TrialParams, what: Implementation, recorded: pb.ParticipantParams) -> TrialParams:

@@ -27,6 +27,7 @@ from trialyard.wire.security import Security
 
 log = logging.getLogger("trialyard.client")
 
+Play = Callable[[Iterable[TrialParams]], AsyncGenerator[TrialResult, None]]
 Factories = Mapping[str, Callable[[], Any]] | None
 
 

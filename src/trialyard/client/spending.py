@@ -1,15 +1,14 @@
 """Runs trials within a budget, and resumes a run whose budget was spent."""
 
 import re
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing
 
 from trialyard.client.client import Client
 from trialyard.client.results import TrialInfo, TrialResult, was_stopped
+from trialyard.client.session import Play
 from trialyard.cost.budgets import COST, LOST_COST, MAX_COST, Account, Budget, is_unpriced
 from trialyard.spec.params import TrialParams
-
-Play = Callable[[Iterable[TrialParams]], AsyncGenerator[TrialResult, None]]
 
 AGAIN = "-again"
 """The suffix, before a count, of the id under which a trial is played again after the cost limit stopped it."""

@@ -90,6 +90,7 @@ class Scoreboard:
             seat.score.paused_seconds = actor.paused_seconds
             seat.info.guest = actor.guest
             seat.info.timeouts = actor.timeouts
+            seat.info.inherited_answers = actor.inherited_answers
             seat.info.endpoint = actor.endpoint
             seat.info.implementation = actor.implementation
             seat.info.label = actor.label
@@ -275,6 +276,8 @@ def _first_summary(params: pb.TrialParams, roster: Roster, seed: int) -> pb.Tria
     summary.seed = seed
     if params.result_only:
         summary.result_only = True
+    if params.HasField("cost_limit"):
+        summary.has_cost_limit = True
     if params.HasField("rollout"):
         summary.rollout = params.rollout
     if params.properties:

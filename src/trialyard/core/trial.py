@@ -417,6 +417,7 @@ class TrialMachine:
 
     def hand_over(self, seat: SeatState, history: History, now: float) -> None:
         """Gives a seat to its own actor, after the parent's past has played it so far."""
+        seat.info.inherited_answers = seat.score.answers
         if seat.is_connected and not seat.is_dropped:
             seat.send = seat.sink.send
             self._catch_up(seat, history, now)
@@ -1006,6 +1007,8 @@ class TrialMachine:
         waits_for_judges = not (is_abort or self._past)
         for seat in self.seats:
             seat.excuse()
+            if self._past:
+                seat.info.inherited_answers = seat.score.answers
             if waits_for_judges and seat.gives_feedback and seat.standing is PLAYING and seat is not culprit:
                 self._wait_for_judge(seat, end, now)
         for listener in self.journal.listeners:

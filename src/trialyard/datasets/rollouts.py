@@ -43,7 +43,7 @@ class Rollout:
     def merit(self) -> tuple[float, ...]:
         """A sort key for how well the rollout went: by outcome, and then by return.
 
-        A forfeit comes last, though it may have earned more than a loss does. A failure that was scored only breaks a tie.
+        A forfeit comes last, though it may have earned more than a loss does. A scored failure only breaks a tie.
         """
         points = {Outcome.WIN: 1, Outcome.LOSS: -1}
         outcome = points.get(self.actor.outcome or Outcome.DRAW, 0)

@@ -9,7 +9,7 @@ from contextlib import aclosing
 from trialyard import pb
 from trialyard.client.results import TrialResult, permanent_outage, wire_of
 from trialyard.client.scoring.tries import place_of
-from trialyard.client.spending import Play
+from trialyard.client.session import Play
 from trialyard.cost.budgets import Budget
 from trialyard.evaluation.planning.plan import Plan, Try
 from trialyard.evaluation.planning.probe import Deal, Probe

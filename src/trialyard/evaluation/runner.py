@@ -10,6 +10,7 @@ from trialyard import pb
 from trialyard._util.imports import require
 from trialyard.client.blocking import wait_for
 from trialyard.client.client import DEFAULT_CONCURRENCY, Client, session_of
+from trialyard.client.coverage import Coverage
 from trialyard.client.results import TrialResult
 from trialyard.client.scoring.tries import place_of
 from trialyard.client.spending import within
@@ -168,6 +169,8 @@ def evaluate(
     if not request.tasks:
         check_task(kept.params)
     budget = None if max_cost is None else Budget(max_cost)
+    samples = [*request.agents.everywhere, *kept.teams.values()]
+    coverage = Coverage(samples, has_cost_limit=budget is not None)
     first_game = request.tasks[0].params if request.tasks else kept.params
     probe = Probe(first_game, kept.contested, kept.teams, orchestrator)
 
@@ -179,7 +182,6 @@ def evaluate(
             game = await Declarations(remote).of_game(first_game.environment)
             await check_teams(kept, probe, game)
             client = remote or await stack.enter_async_context(connection)
-            samples = [*request.agents.everywhere, *kept.teams.values()]
             await stack.enter_async_context(session_of(client).holding(RUN, name, samples))
             plan = await make_plan(request, client, probe, game)
             run_scores = Scores(plan.schedule, [TaskNames(task.id, task.groups) for task in plan.tasks])
@@ -193,6 +195,7 @@ def evaluate(
             await _store_reporting(client, plan, earlier)
             if budget:
                 play = within(budget, earlier, play)
+            play = coverage.watching(play, earlier)
             player = Player(plan, run_scores, play=play, probe=probe, progress=progress, budget=budget)
             try:
                 await player.play_all(retries, width)
@@ -201,6 +204,7 @@ def evaluate(
                 raise InputError(f"{error}. The games so far are kept: to go on, name the run {name}") from None
         scored = {match.number for match in run_scores.needed() if match.number in run_scores.results}
         report = replace(build_report(run_scores), played_now=len(scored - stored))
+        report = replace(report, warnings=[*report.warnings, *coverage.cache_cautions])
         if budget and budget.stopped_by:
             return replace(report, warnings=[f"The run was stopped: {budget.stopped_by}.", *report.warnings])
         return report

@@ -6,8 +6,7 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
 from trialyard.client.client import Client, session_of
 from trialyard.client.results import TrialResult
-from trialyard.client.session import ClientSession
-from trialyard.client.spending import Play
+from trialyard.client.session import ClientSession, Play
 from trialyard.errors import InputError
 from trialyard.parallel.dispatcher import Dispatcher, in_order
 from trialyard.parallel.shipping import sources_of

@@ -14,7 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trialyard.errors import InputError
+from trialyard.spec.notation import HARNESS
 from trialyard.spec.params import TrialParams
+from trialyard.spec.participants import is_local, name_of
 
 _SUFFIXES = (".py", ".proto", ".yaml", ".yml")
 # The limits for each folder.
@@ -76,6 +78,11 @@ def sources_of(trials: Iterable[TrialParams]) -> ProjectFiles:
     modules: set[str] = set()
     for params in trials:
         for participant in (params.environment, *params.actors):
+            if is_local(participant) and name_of(participant.implementation).startswith(HARNESS):
+                raise InputError(
+                    f"'{participant.implementation}' cannot be played on Ray, since a node may lack its programs or "
+                    "have other versions of its files: use --workers, or run it with `trialyard serve`"
+                )
             modules.update(_top_modules(participant.implementation))
     with_modules = sorted({folder for name in modules for folder in _folders_of(name)})
     on_path = [Path(entry).resolve() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]

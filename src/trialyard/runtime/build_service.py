@@ -16,7 +16,7 @@ from trialyard.runtime.names.resolve import (
 from trialyard.runtime.names.targets import game, spec_of_actor
 from trialyard.runtime.service_runner import ServiceRunner
 from trialyard.service.implementation import Implementation
-from trialyard.spec.notation import parse_who
+from trialyard.spec.notation import HARNESS, given_label, parse_who
 from trialyard.spec.participants import ParticipantParams, local_participant
 from trialyard.spec.spec import Spec, compiled
 
@@ -85,9 +85,10 @@ def _offer(
 
 def _served_name(what: str, offered: ParticipantParams) -> str:
     """Returns the name to serve an implementation under: its label, or its URL's host, or the text after its colon."""
-    has_label = "=" in what.partition("?")[0].partition("://")[0]
-    if has_label:
+    if given_label(what):
         return offered.label
     implementation = str(offered.implementation)
+    if implementation.startswith(HARNESS) and set(implementation.removeprefix(HARNESS)) & set(":=?"):
+        raise InputError("no trial could name a command that has ':', '=' or '?': serve it as LABEL=harness:COMMAND")
     host = implementation.partition("://")[2].partition("/")[0]
     return host or implementation.split(":", 1)[-1]

@@ -16,12 +16,12 @@ from trialyard import pb
 from trialyard.client.session import Factories, Lease
 from trialyard.errors import UnreachableError
 from trialyard.runtime.names.recorded import actor_arguments, find_environment
-from trialyard.runtime.names.resolve import find_factory, name_of, takes_seat_options
+from trialyard.runtime.names.resolve import find_factory, takes_seat_options
 from trialyard.runtime.names.targets import spec_of_actor
 from trialyard.runtime.service_runner import ServiceRunner
 from trialyard.service.executor import Executor
 from trialyard.spec.notation import LOCAL
-from trialyard.spec.participants import ActorParams, Participant, ParticipantParams, encode_options
+from trialyard.spec.participants import ActorParams, Participant, ParticipantParams, encode_options, name_of
 from trialyard.spec.spec import Spec, compiled
 from trialyard.wire.api import RECONNECT_SECONDS, Api
 

@@ -102,7 +102,7 @@ class Step:
 
 
 class StepAfterFailure(Step):
-    """The last step of a game that is scored as it stands, since the action of `seat` said that its agent had failed."""
+    """The last step of a game that is scored as it stands, since the agent in `seat` has failed."""
 
     __slots__ = ("detail", "seat")
 

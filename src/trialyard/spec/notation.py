@@ -8,6 +8,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from trialyard import pb
+from trialyard._util.command_secrets import hide_secrets
+from trialyard._util.secret_names import is_secret_name
 from trialyard.core.params import DIALLED, check_endpoint
 from trialyard.core.participants import OPEN_SEAT
 from trialyard.errors import InputError
@@ -16,14 +18,15 @@ from trialyard.spec.document import as_written, check_nesting, parse_value
 DISCOVER = "cogment://discover"
 LOCAL = "local"  # the endpoint of what runs in the client's own process
 HARNESS = "harness:"  # the prefix of a command
-# A command may have any character. Its options begin at the first `?NAME=` that is outside quotes.
+# A command may have any character. Its options begin at the first `?NAME=` that is outside quotes. A label
+# before it has no `://`, or a URL with `=harness:` in its path would be a command.
 _COMMAND = re.compile(
-    rf"""(?s)((?P<label>[^=?]*)=)??(?P<what>{HARNESS}(?>'[^']*'|"(\\.|[^"\\])*"|\\.|.)*?)(\?(?P<query>[\w.]+=.*))?"""
+    rf"""(?s)((?P<label>((?!://)[^=?])*)=)??(?P<what>{HARNESS}(?>'[^']*'|"(\\.|[^"\\])*"|\\.|.)*?)(\?(?P<query>[\w.]+=.*))?"""
 )
 # A name has no wildcard or control character, so in a command's name these signs stand for them.
-_AS_NAME = str.maketrans("*\n\t", "\N{ASTERISK OPERATOR}\N{SYMBOL FOR NEWLINE}\N{SYMBOL FOR HORIZONTAL TABULATION}")
-# The names of the options that may hold a secret, and so are left out of labels and records.
-_SECRET = re.compile(r"(key|secret|password|token|authorization|url)$|^(header|query)\.", re.IGNORECASE)
+_AS_NAME = {code: 0x2400 + code for code in range(32)} | str.maketrans(
+    "*\n", "\N{ASTERISK OPERATOR}\N{SYMBOL FOR NEWLINE}"
+)
 # The names of the options whose values stay text, even if they look like numbers or lists.
 _CREDENTIAL = re.compile(r"(api_key|user_password)$|(header|query)\.")
 _UNESCAPED_PASSWORD = re.compile(r"[^?/]*://[^/?#@:\[]*:(?!\d+[/?#])[^/?#@]*[/?#].*@")
@@ -41,7 +44,10 @@ class Who:
 
 
 def parse_who(text: str) -> Who:
-    """Parses `[LABEL=]WHAT[?key=value&...]`. A user and password in a URL become the option `user_password`."""
+    """Parses `[LABEL=]WHAT[?key=value&...]`.
+
+    A user and password in a URL become the option `user_password`, and a command's secrets the option `hidden`.
+    """
     label, what, query = _split(text)
     if not what:
         raise InputError(f"'{text}' names nothing: write [LABEL=]WHAT[?key=value&...]")
@@ -56,6 +62,11 @@ def parse_who(text: str) -> Who:
     elif what.startswith("service:"):
         endpoint = ""
         implementation = what.removeprefix("service:")
+        if ":" in implementation:  # it would pass for code or a command to run in this process
+            raise InputError("a name after service: has no ':'. Serve the implementation under a label, as LABEL=WHAT")
+    elif what.startswith(HARNESS):
+        implementation, hidden = name_of_command(what)
+        options |= hidden
     elif what == OPEN_SEAT:
         endpoint = OPEN_SEAT
         implementation = ""
@@ -63,13 +74,13 @@ def parse_who(text: str) -> Who:
         implementation = url["scheme"] + url["rest"]
         if url["user"]:
             options["user_password"] = unquote(url["user"])
-    elif "://" in what and not what.startswith(HARNESS):
+    elif "://" in what:
         scheme = text.partition("://")[0]
         raise InputError(
             f"cannot read '{scheme}://': a remote one is written grpc://HOST:PORT/IMPLEMENTATION, http://... or a2a:URL"
         )
     # The label is recorded, and tells two settings of one implementation apart.
-    shown = [pair for pair in pairs if not _SECRET.search(unquote(pair.partition("=")[0]))]
+    shown = [pair for pair in pairs if not is_secret_name(unquote(pair.partition("=")[0]))]
     if shown and not label:
         label = f"{implementation}?{'&'.join(shown)}"
     return Who(label, endpoint, implementation, options)
@@ -78,13 +89,24 @@ def parse_who(text: str) -> Who:
 def _split(text: str) -> tuple[str, str, str]:
     """Returns the label, the name and the query of `[LABEL=]WHAT[?key=value&...]`."""
     if command := _COMMAND.fullmatch(text):
-        return command["label"] or "", command["what"].translate(_AS_NAME), command["query"] or ""
+        return command["label"] or "", command["what"], command["query"] or ""
     if _UNESCAPED_PASSWORD.match(text):  # the password's rest would pass for a path or an option, and be shown
         raise InputError("in a URL's password, write / as %2F, ? as %3F and # as %23")
     head, _, query = text.partition("?")
     before, slashes, after = head.partition("://")
     label, _, what = before.rpartition("=")
     return label, what + slashes + after, query
+
+
+def given_label(text: str) -> str:
+    """Returns the label that is written in `[LABEL=]WHAT[?key=value&...]`, or "" if none is."""
+    return _split(text)[0]
+
+
+def name_of_command(what: str) -> tuple[str, dict[str, Any]]:
+    """Returns the name under which `harness:COMMAND` is recorded, and the options that hold its secrets, if any."""
+    command, hidden = hide_secrets(command_in(what))
+    return HARNESS + command.translate(_AS_NAME), {"hidden": hidden} if hidden else {}
 
 
 def command_in(name: str) -> str:
@@ -114,7 +136,7 @@ def without_secrets(options: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: without_secrets(value) if isinstance(value, Mapping) else value
         for key, value in options.items()
-        if not _SECRET.search(str(key))
+        if not is_secret_name(str(key))
     }
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 import json
 import math
 from collections.abc import Callable, Mapping
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 
 from trialyard.errors import ContractError, InputError, choose_from
 from trialyard.spec.document import mistake, plain
-from trialyard.spec.notation import LOCAL, parse_who, without_secrets
+from trialyard.spec.notation import HARNESS, LOCAL, name_of_command, parse_who, without_secrets
 from trialyard.spec.pool import Pool, actor_of
 from trialyard.spec.protos import messages
 from trialyard.spec.spaces.space import MessageSpace, Space
@@ -33,6 +34,14 @@ class ParticipantParams:
     options: Mapping[str, Any] = field(default_factory=dict)
     response_timeout: float | None = None
     initial_connection_timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        # However a command is given, its secrets must not stay in the name that is recorded.
+        if isinstance(self.implementation, str) and self.implementation.startswith(HARNESS):
+            name, hidden = name_of_command(self.implementation)
+            object.__setattr__(self, "implementation", name)
+            if hidden:
+                object.__setattr__(self, "options", {**self.options, **hidden})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -226,6 +235,15 @@ def local_participant(name: str, what: Implementation) -> "ParticipantParams":
     if not is_local(params):
         raise InputError(f"'{what}' does not run in this process: give a class, a bundled name or module:Class")
     return params
+
+
+def name_of(what: str | Callable[..., Any]) -> str:
+    """Returns the name that an implementation is recorded under: its text, or the name of its class or function."""
+    if isinstance(what, str):
+        return what
+    if isinstance(what, functools.partial):
+        return name_of(what.func)
+    return getattr(what, "__name__", type(what).__name__)
 
 
 def is_local(participant: ParticipantParams) -> bool:

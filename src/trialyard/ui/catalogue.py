@@ -11,12 +11,12 @@ from trialyard import pb
 from trialyard.client.client import Client, session_of
 from trialyard.core.params import DIALLED
 from trialyard.errors import InputError, choose_from
-from trialyard.runtime.names.resolve import ENVIRONMENTS, PLAYS_ONLY, TASK_GAMES, name_of
+from trialyard.runtime.names.resolve import ENVIRONMENTS, PLAYS_ONLY, TASK_GAMES
 from trialyard.runtime.names.targets import game, remote_game, spec_of_actor
 from trialyard.service.threads import threaded
 from trialyard.spec.notation import parse_who
 from trialyard.spec.params import TrialParams
-from trialyard.spec.participants import ParticipantParams, check_bounds, encode_setting, is_local
+from trialyard.spec.participants import ParticipantParams, check_bounds, encode_setting, is_local, name_of
 from trialyard.spec.spec import Spec, compiled
 
 # Two choices for a seat that name no actor: the user who is choosing, and the actor that the seat already has.
@@ -169,7 +169,8 @@ def _served_games(services: Sequence[pb.ServiceInfo]) -> dict[str, tuple[str, pb
     for service in services:
         endpoint = service.endpoint if service.endpoint.startswith(DIALLED) else ""
         for name, spec in sorted(service.specs.items()):
-            games[_prefix(service) + name] = (endpoint, pb.Implementation(name=name, spec=spec))
+            if endpoint or ":" not in name:  # otherwise the name would pass for code to run in this process
+                games[_prefix(service) + name] = (endpoint, pb.Implementation(name=name, spec=spec))
     return games
 
 

@@ -141,7 +141,7 @@ class ParticipantParams(_message.Message):
     def __init__(self, name: _Optional[str] = ..., implementation: _Optional[str] = ..., endpoint: _Optional[str] = ..., config: _Optional[bytes] = ..., response_timeout: _Optional[float] = ..., initial_connection_timeout: _Optional[float] = ..., label: _Optional[str] = ..., options: _Optional[str] = ..., unrecorded_options: _Optional[_Iterable[str]] = ..., registered_by: _Optional[str] = ..., actor_class: _Optional[str] = ..., optional: bool = ..., default_action: _Optional[bytes] = ..., team: _Optional[str] = ..., weights: _Optional[str] = ..., pinned_weights: _Optional[_Union[_service_pb2.WeightsVersion, _Mapping]] = ..., drawn: bool = ...) -> None: ...
 
 class TrialInfo(_message.Message):
-    __slots__ = ("id", "state", "seed", "ticks", "end", "info", "environment", "actors", "properties", "started_at", "ended_at", "fingerprint", "competitive", "embedded", "max_rejections", "stopping", "unseeded", "config", "trial_config", "result_only", "rollout", "parent", "fork_tick", "fork_seed", "forfeit_reward", "win_reward", "own_forfeit_reward", "retry_of", "retry", "continued", "restarted", "cursor", "timing", "unreplayable")
+    __slots__ = ("id", "state", "seed", "ticks", "end", "info", "environment", "actors", "properties", "started_at", "ended_at", "fingerprint", "competitive", "embedded", "max_rejections", "stopping", "unseeded", "config", "trial_config", "result_only", "rollout", "parent", "fork_tick", "fork_seed", "forfeit_reward", "win_reward", "own_forfeit_reward", "retry_of", "retry", "continued", "restarted", "cursor", "timing", "unreplayable", "has_cost_limit")
     class PropertiesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -183,6 +183,7 @@ class TrialInfo(_message.Message):
     CURSOR_FIELD_NUMBER: _ClassVar[int]
     TIMING_FIELD_NUMBER: _ClassVar[int]
     UNREPLAYABLE_FIELD_NUMBER: _ClassVar[int]
+    HAS_COST_LIMIT_FIELD_NUMBER: _ClassVar[int]
     id: str
     state: TrialState
     seed: int
@@ -217,7 +218,8 @@ class TrialInfo(_message.Message):
     cursor: str
     timing: Timing
     unreplayable: bool
-    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., seed: _Optional[int] = ..., ticks: _Optional[int] = ..., end: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., info: _Optional[str] = ..., environment: _Optional[str] = ..., actors: _Optional[_Iterable[_Union[ActorInfo, _Mapping]]] = ..., properties: _Optional[_Mapping[str, str]] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., fingerprint: _Optional[int] = ..., competitive: bool = ..., embedded: bool = ..., max_rejections: _Optional[int] = ..., stopping: bool = ..., unseeded: bool = ..., config: _Optional[str] = ..., trial_config: _Optional[str] = ..., result_only: bool = ..., rollout: _Optional[int] = ..., parent: _Optional[str] = ..., fork_tick: _Optional[int] = ..., fork_seed: _Optional[int] = ..., forfeit_reward: _Optional[float] = ..., win_reward: _Optional[float] = ..., own_forfeit_reward: _Optional[float] = ..., retry_of: _Optional[str] = ..., retry: _Optional[_Union[Retry, str]] = ..., continued: bool = ..., restarted: bool = ..., cursor: _Optional[str] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., unreplayable: bool = ...) -> None: ...
+    has_cost_limit: bool
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., seed: _Optional[int] = ..., ticks: _Optional[int] = ..., end: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., info: _Optional[str] = ..., environment: _Optional[str] = ..., actors: _Optional[_Iterable[_Union[ActorInfo, _Mapping]]] = ..., properties: _Optional[_Mapping[str, str]] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., fingerprint: _Optional[int] = ..., competitive: bool = ..., embedded: bool = ..., max_rejections: _Optional[int] = ..., stopping: bool = ..., unseeded: bool = ..., config: _Optional[str] = ..., trial_config: _Optional[str] = ..., result_only: bool = ..., rollout: _Optional[int] = ..., parent: _Optional[str] = ..., fork_tick: _Optional[int] = ..., fork_seed: _Optional[int] = ..., forfeit_reward: _Optional[float] = ..., win_reward: _Optional[float] = ..., own_forfeit_reward: _Optional[float] = ..., retry_of: _Optional[str] = ..., retry: _Optional[_Union[Retry, str]] = ..., continued: bool = ..., restarted: bool = ..., cursor: _Optional[str] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., unreplayable: bool = ..., has_cost_limit: bool = ...) -> None: ...
 
 class Timing(_message.Message):
     __slots__ = ("environment", "actors", "waiting")
@@ -230,7 +232,7 @@ class Timing(_message.Message):
     def __init__(self, environment: _Optional[float] = ..., actors: _Optional[float] = ..., waiting: _Optional[float] = ...) -> None: ...
 
 class ActorInfo(_message.Message):
-    __slots__ = ("name", "actor_class", "implementation", "label", "total_reward", "outcome", "feedback", "feedback_confidence", "answers", "rejected", "unreadable", "timeouts", "seconds", "usage", "dropped", "open", "observer", "uses", "endpoint", "team", "role", "weights", "paused_seconds", "guest", "unplayed_action", "own_seconds", "simulated")
+    __slots__ = ("name", "actor_class", "implementation", "label", "total_reward", "outcome", "feedback", "feedback_confidence", "answers", "rejected", "unreadable", "timeouts", "seconds", "usage", "dropped", "open", "observer", "uses", "endpoint", "team", "role", "weights", "paused_seconds", "guest", "unplayed_action", "own_seconds", "simulated", "inherited_answers")
     class UsageEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -265,6 +267,7 @@ class ActorInfo(_message.Message):
     UNPLAYED_ACTION_FIELD_NUMBER: _ClassVar[int]
     OWN_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SIMULATED_FIELD_NUMBER: _ClassVar[int]
+    INHERITED_ANSWERS_FIELD_NUMBER: _ClassVar[int]
     name: str
     actor_class: str
     implementation: str
@@ -292,7 +295,8 @@ class ActorInfo(_message.Message):
     unplayed_action: bool
     own_seconds: float
     simulated: bool
-    def __init__(self, name: _Optional[str] = ..., actor_class: _Optional[str] = ..., implementation: _Optional[str] = ..., label: _Optional[str] = ..., total_reward: _Optional[float] = ..., outcome: _Optional[_Union[_service_pb2.Outcome, str]] = ..., feedback: _Optional[float] = ..., feedback_confidence: _Optional[float] = ..., answers: _Optional[int] = ..., rejected: _Optional[int] = ..., unreadable: _Optional[int] = ..., timeouts: _Optional[int] = ..., seconds: _Optional[float] = ..., usage: _Optional[_Mapping[str, float]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., open: bool = ..., observer: bool = ..., uses: _Optional[_Union[_service_pb2.Uses, _Mapping]] = ..., endpoint: _Optional[str] = ..., team: _Optional[str] = ..., role: _Optional[str] = ..., weights: _Optional[str] = ..., paused_seconds: _Optional[float] = ..., guest: bool = ..., unplayed_action: bool = ..., own_seconds: _Optional[float] = ..., simulated: bool = ...) -> None: ...
+    inherited_answers: int
+    def __init__(self, name: _Optional[str] = ..., actor_class: _Optional[str] = ..., implementation: _Optional[str] = ..., label: _Optional[str] = ..., total_reward: _Optional[float] = ..., outcome: _Optional[_Union[_service_pb2.Outcome, str]] = ..., feedback: _Optional[float] = ..., feedback_confidence: _Optional[float] = ..., answers: _Optional[int] = ..., rejected: _Optional[int] = ..., unreadable: _Optional[int] = ..., timeouts: _Optional[int] = ..., seconds: _Optional[float] = ..., usage: _Optional[_Mapping[str, float]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., open: bool = ..., observer: bool = ..., uses: _Optional[_Union[_service_pb2.Uses, _Mapping]] = ..., endpoint: _Optional[str] = ..., team: _Optional[str] = ..., role: _Optional[str] = ..., weights: _Optional[str] = ..., paused_seconds: _Optional[float] = ..., guest: bool = ..., unplayed_action: bool = ..., own_seconds: _Optional[float] = ..., simulated: bool = ..., inherited_answers: _Optional[int] = ...) -> None: ...
 
 class Record(_message.Message):
     __slots__ = ("entries",)

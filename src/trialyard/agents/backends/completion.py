@@ -7,6 +7,7 @@ from typing import Any
 
 from trialyard.agents.text.conversation import Chat
 from trialyard.cost.budgets import COST
+from trialyard.cost.caching import CACHE_HITS
 
 GATEWAY = "gateway"
 """The form of a request that an agent has written itself, and sent through the gateway."""
@@ -78,6 +79,8 @@ class Completion:
     """The reason that the reply was not used, though it may have been paid for."""
     body: Any = None
     """The server's JSON that the reply was read from. It is kept for the cache, and is in no note."""
+    has_asked_cache: bool = False
+    """Whether the reply was looked for in our cache. It shows in the usage, and is in no note."""
 
     @property
     def is_empty(self) -> bool:
@@ -89,7 +92,7 @@ class Completion:
         note = {}
         for member in fields(self):
             value = getattr(self, member.name)
-            if member.name != "body" and value != getattr(_UNSET, member.name):
+            if member.name not in ("body", "has_asked_cache") and value != getattr(_UNSET, member.name):
                 note[member.name] = value
         if self.tool_calls:
             note["tool_calls"] = [_call_to_note(call) for call in self.tool_calls]
@@ -127,8 +130,8 @@ def usage_of(completions: Iterable[Completion]) -> dict[str, float]:
     """Sums the tokens, cost and cache hits of requests. Only a model's server counts tokens."""
     usage = defaultdict[str, float](float)
     for completion in completions:
-        if completion.cache_hit:
-            usage["cache_hits"] += 1
+        if completion.cache_hit or completion.has_asked_cache:
+            usage[CACHE_HITS] += completion.cache_hit
         for name in _TOKENS:
             count = getattr(completion, name)
             # Where the input was counted, the output is reported too, even if it is 0.

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import trialyard as ty
+from trialyard._util.command_secrets import with_secrets
+from trialyard.agents.backends.redaction import Secrets
 from trialyard.agents.gateway.options import require_gateway
 from trialyard.agents.harness.harness import Harness
 
@@ -30,8 +32,13 @@ class CommandHarness(Harness):
     _seconds_to_return = 0.0  # no program outlives its trial
     _errors: "_ErrorLog | None" = None
 
-    def __init__(self, command: str, *, files: str | Sequence[str] = (), **options: Any) -> None:
+    def __init__(
+        self, command: str, *, files: str | Sequence[str] = (), hidden: Mapping[str, str] | None = None, **options: Any
+    ) -> None:
         super().__init__(**options)
+        self._recorded_command = command  # `hidden` has the secrets that are left out of it
+        self._secrets = Secrets(text.strip("'\"") for text in (hidden or {}).values())
+        command = with_secrets(command, hidden or {})
         try:
             words = shlex.split(command)
         except ValueError as error:
@@ -52,7 +59,7 @@ class CommandHarness(Harness):
             text = "\n\n".join(filter(None, [task.instructions, task.prompt]))
             stdin = stack.enter_context(contextlib.closing(Input(text)))
             stdout = stack.enter_context(contextlib.closing(Output(answer.add)))
-            errors = stack.enter_context(contextlib.closing(_ErrorLog(self.seat)))
+            errors = stack.enter_context(contextlib.closing(_ErrorLog(self.seat, self._secrets)))
             self._errors = errors
             streams = [stdin.theirs, stdout.theirs, errors.pipe.theirs]
             try:
@@ -69,7 +76,7 @@ class CommandHarness(Harness):
 
     @property
     def _name(self) -> str:
-        return f"harness:{self._command}"
+        return f"harness:{self._recorded_command}"
 
     async def _move(self, turn: ty.Turn, recorded: str | None = None) -> Move:
         try:
@@ -101,8 +108,9 @@ class _Answer:
 class _ErrorLog:
     """Records a standard error in notes as it comes, so that a trial which is cut short has it too."""
 
-    def __init__(self, seat: ty.Seat) -> None:
+    def __init__(self, seat: ty.Seat, secrets: Secrets) -> None:
         self._seat = seat
+        self._secrets = secrets
         self._unrecorded: list[str] = []
         self._length = 0
         self._end = ""
@@ -112,7 +120,7 @@ class _ErrorLog:
     @property
     def last_line(self) -> str:
         """The last line with a colon before it, or "" if there is none."""
-        line = self._end.strip().rpartition("\n")[2]
+        line = self._secrets.hide_in_error(self._end).strip().rpartition("\n")[2]
         return f": {line}" if line else ""
 
     def record(self) -> None:
@@ -125,7 +133,7 @@ class _ErrorLog:
         self._unrecorded = []
         if text:
             with contextlib.suppress(ty.ContractError):  # the trial is over
-                self._seat.add_note({"stderr": text})
+                self._seat.add_note({"stderr": self._secrets.hide_in_error(text)})
 
     def close(self) -> None:
         self.pipe.read()

@@ -13,10 +13,9 @@ from trialyard.evaluation.planning.probe import Deal, Sides
 from trialyard.evaluation.schedule import Match, Schedule
 from trialyard.evaluation.tasks.task_set import Task
 from trialyard.record.run_properties import FINGERPRINTS, FIXED, PLAYERS, REPORTING, RUN, SETTINGS, TASK
-from trialyard.runtime.names.resolve import name_of
 from trialyard.runtime.resuming.fingerprints import Fingerprints
 from trialyard.spec.params import RetryParams, TrialParams
-from trialyard.spec.participants import ActorParams, Implementation
+from trialyard.spec.participants import ActorParams, Implementation, name_of
 
 
 class Agents:

@@ -13,11 +13,10 @@ from trialyard.evaluation.planning.plan import Agents, Plan, numbered
 from trialyard.evaluation.schedule import MIXED, Schedule
 from trialyard.evaluation.tasks.task_set import Task
 from trialyard.record.run_properties import SETTINGS
-from trialyard.runtime.names.resolve import name_of
 from trialyard.runtime.resuming.fingerprints import changes
 from trialyard.spec.notation import without_secrets
 from trialyard.spec.params import TrialParams, params_to_wire, portable
-from trialyard.spec.participants import ActorParams, ParticipantParams
+from trialyard.spec.participants import ActorParams, ParticipantParams, name_of
 from trialyard.spec.spec import compiled
 
 DEALT = "dealt by the game"  # the setting "teams", where the game deals them

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
 
 from trialyard._util.text import counted
+from trialyard.client.coverage import cost_cautions
 from trialyard.client.results import TrialResult, permanent_outage
 from trialyard.client.scoring.forfeits import ForfeitCheck
 from trialyard.client.scoring.parts import contested
@@ -39,6 +40,7 @@ def cautions(run_scores: Scores, report: Evaluation) -> Iterator[str]:
             yield f"A game went without '{outage.actor}', which stopped the run: {outage.detail}"
             break
     yield from _about_cut_off_replies(run_scores)
+    yield from _about_costs(run_scores)
     if not report.paired:
         yield "The games are unpaired: the environment takes no seed, as is so for every Cogment environment."
     if missing := report.missing:
@@ -137,6 +139,12 @@ def _about_cut_off_replies(run_scores: Scores) -> Iterator[str]:
     for label, count in cut_off.items():
         if count > 0:
             yield f"{count} replies of {label} were cut off by the token cap, which may have cost it games."
+
+
+def _about_costs(run_scores: Scores) -> list[str]:
+    """Warns of each agent that a cost limit did not cover, and whose spending the report's costs therefore lack."""
+    played = run_scores.tries.values()
+    return cost_cautions([trial for tries in played for trial in (*tries.earlier, tries.final) if trial])
 
 
 def _about_success(run_scores: Scores, report: Evaluation) -> Iterator[str]:

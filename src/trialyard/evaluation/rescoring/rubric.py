@@ -14,20 +14,21 @@ from typing import Any
 
 from trialyard._util.identifiers import new_ids
 from trialyard.client.client import Client
+from trialyard.client.coverage import Coverage
 from trialyard.client.results import TrialResult, was_stopped
-from trialyard.client.spending import Play, within
+from trialyard.client.session import Play
+from trialyard.client.spending import within
 from trialyard.core.params import DIALLED
 from trialyard.core.seeds import seed_of_name
 from trialyard.cost.budgets import COST, Budget
 from trialyard.errors import InputError, brief
 from trialyard.evaluation.rescoring.scorers import Marks
 from trialyard.evaluation.rescoring.stored_game import StoredGame
-from trialyard.runtime.names.resolve import name_of
 from trialyard.runtime.names.targets import game
 from trialyard.service.actor import Unavailable
 from trialyard.service.tools.game import AGENT, ToolGame
 from trialyard.spec.params import TrialParams
-from trialyard.spec.participants import Implementation, is_local
+from trialyard.spec.participants import Implementation, is_local, name_of
 from trialyard.spec.spaces.chat_space import ENDINGS
 from trialyard.spec.tasks import ScoreError
 from trialyard.values import OWN_FAULTS
@@ -130,7 +131,8 @@ class JudgeScorer:
         self.cost: float | None = None
         self._budget = budget
         play: Play = functools.partial(client.run, concurrency=1)
-        self._play = within(budget, (), play) if budget else play
+        self.coverage = Coverage([self._params], has_cost_limit=budget is not None)
+        self._play = self.coverage.watching(within(budget, (), play) if budget else play)
 
     async def mark(self, game: StoredGame) -> Marks:
         question, code = self._rubric.question(game)

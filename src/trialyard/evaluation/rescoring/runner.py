@@ -110,6 +110,8 @@ def score(
         if left := report.set_aside.get(NOT_SCORED):
             warning = f"{counted(left, 'game')} could not be scored again: {marking.outage}"
             report = replace(report, warnings=[warning, *report.warnings])
+        if isinstance(chosen, JudgeScorer):
+            report = replace(report, warnings=[*report.warnings, *chosen.coverage.cautions])
         return Rescoring(**vars(report), scored_by=chosen.name, scoring_cost=chosen.cost, games=marking.games)
 
     return wait_for(run_all())

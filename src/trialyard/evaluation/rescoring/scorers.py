@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Protocol
 from trialyard._util.imports import import_object, is_users_file
 from trialyard.errors import ContractError, InputError, brief, describe
 from trialyard.evaluation.rescoring.stored_game import StoredGame
-from trialyard.runtime.names.resolve import name_of
 from trialyard.service.actor import Unavailable
 from trialyard.service.threads import threaded
 from trialyard.service.tools.scores import Scores, named_scores
+from trialyard.spec.participants import name_of
 from trialyard.spec.tasks import ScoreError
 
 

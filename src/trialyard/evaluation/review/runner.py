@@ -9,10 +9,12 @@ from typing import Any
 
 from trialyard._util.identifiers import new_ids
 from trialyard.client.client import Client, session_of
+from trialyard.client.coverage import Coverage
 from trialyard.client.forks import Forks
 from trialyard.client.history import Invalid, classes_in
 from trialyard.client.results import TrialInfo, TrialResult, permanent_outage
-from trialyard.client.spending import Play, within
+from trialyard.client.session import Play
+from trialyard.client.spending import within
 from trialyard.core.seeds import seed_of_name, trial_seed
 from trialyard.cost.budgets import Budget
 from trialyard.errors import Error, InputError
@@ -71,6 +73,7 @@ async def review(
     play: Play = functools.partial(client.run, concurrency=concurrency)
     if budget:
         play = within(budget, (), play)
+    play = Coverage([forks.params], has_cost_limit=budget is not None).watching(play)
     async with (
         session_of(client).holding(REVIEW_OF, forks.parent.id, [forks.params]),
         aclosing(play(planned())) as results,

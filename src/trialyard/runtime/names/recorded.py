@@ -22,7 +22,7 @@ from trialyard.runtime.names.resolve import (
     split_prefix,
 )
 from trialyard.spec.document import plain
-from trialyard.spec.notation import option_paths, parse_who, with_recorded_options
+from trialyard.spec.notation import HARNESS, option_paths, parse_who, with_recorded_options
 from trialyard.spec.registries import registering_module
 from trialyard.spec.spec_file import TIMEOUTS
 
@@ -69,6 +69,8 @@ def actor_arguments(recorded: pb.ParticipantParams, config_fields: Iterable[str]
     """
     name = recorded.implementation
     remedy = f"say who plays '{recorded.name}', with --actor or actors="
+    if name.startswith(HARNESS):  # a store may have come from anyone, and a command needs no file of the user's own
+        raise InputError(f"the command of '{name}' is never run from a record: {remedy}")
     if not (name in ACTORS or (trusted and (split_prefix(name)[0] in ACTOR_PREFIXES or _is_in_this_folder(name)))):
         raise InputError(f"the actor '{name}' cannot be found from the record alone: {remedy}")
     label = re.sub(r"#\d+$", "", recorded.label)  # an evaluation numbers equal labels

@@ -15,6 +15,7 @@ from trialyard.errors import InputError, choose_from
 from trialyard.service.declared_game import is_declared_game
 from trialyard.service.implementation import is_users
 from trialyard.spec.notation import HARNESS, command_in
+from trialyard.spec.participants import name_of
 
 ACTORS = {
     "random": "trialyard.agents.random_actor:RandomActor",
@@ -137,15 +138,6 @@ def _option_names(factory: Callable[..., Any]) -> list[str] | None:
         if not takes_more:
             return list(names)
     return None
-
-
-def name_of(what: str | Callable[..., Any]) -> str:
-    """Returns the name that an implementation is recorded under: its text, or the name of its class or function."""
-    if isinstance(what, str):
-        return what
-    if isinstance(what, functools.partial):
-        return name_of(what.func)
-    return getattr(what, "__name__", type(what).__name__)
 
 
 def is_game_name(name: str) -> bool:

@@ -19,6 +19,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from trialyard._util.sources import SCRIPT, Sources, closed_over
+from trialyard.runtime.resuming.command_files import CommandFiles, command_of
 
 Fingerprints = dict[str, str]
 """Digests, each under the words for what it is a digest of, such as "the option temperature of 'mine'"."""
@@ -38,7 +39,7 @@ _LIKE_A_KEY = re.compile(r"sk-\S*|(?=.*\d)(?=.*[^\W_]{12})\S{16,}")  # a model's
 
 
 def fingerprints_of(participants: Mapping[str, tuple[Any, Mapping[str, Any]]], salt: str) -> Fingerprints:
-    """Digests the options, system prompts' files, base URLs and source code of participants.
+    """Digests the options, system prompts' files, base URLs, source code and commands' files of participants.
 
     `participants` has each one's implementation and options, under the words that name it in an error message.
     """
@@ -53,10 +54,14 @@ def fingerprints_of(participants: Mapping[str, tuple[Any, Mapping[str, Any]]], s
             path = Path(str(options["system_file"])).expanduser()
             if path.is_file():
                 facts[f"the system_file of {who}"] = path.read_bytes()
+        if (command := command_of(implementation)) is not None:
+            facts |= _files_of(who, CommandFiles(command, options).contents)
         objects.append(implementation)
         objects += [value for value in options.values() if not isinstance(value, str)]
         if "base_url" not in options and _reads_base_url(implementation):
             facts[f"the base URL of {who}"] = _without_credentials(os.environ.get("OPENAI_BASE_URL", ""))
+        if "base_url" not in options and (url := os.environ.get("ANTHROPIC_BASE_URL")) and _has_gateway(implementation):
+            facts[f"the base URL for Anthropic of {who}"] = _without_credentials(url)
     modules = Sources(*objects).modules
     names = sorted(modules, key=lambda name: name != SCRIPT)  # the script comes first
     for name in names[:_MOST_MODULES]:
@@ -65,6 +70,15 @@ def fingerprints_of(participants: Mapping[str, tuple[Any, Mapping[str, Any]]], s
     if others := {name: modules[name] for name in names[_MOST_MODULES:]}:
         facts["the source of a module that they import"] = others
     return {what: digest([salt, what, value]) for what, value in facts.items()}
+
+
+def _files_of(who: str, contents: Mapping[str, str]) -> dict[str, object]:
+    """Returns the facts of a command's files. The first few have one each, and the rest share one."""
+    names = list(contents)
+    facts: dict[str, object] = {f"the file {name} of {who}": contents[name] for name in names[:_MOST_MODULES]}
+    if others := {name: contents[name] for name in names[_MOST_MODULES:]}:
+        facts[f"one of the further files of {who}"] = others
+    return facts
 
 
 def service_fingerprint(who: str, versions: list[str], salt: str) -> Fingerprints:
@@ -176,7 +190,16 @@ def _reads_base_url(implementation: Any) -> bool:
     """Returns whether an implementation is a bundled model's actor, or other code that may well use OPENAI_BASE_URL."""
     if isinstance(implementation, str) and implementation.startswith(("llm:", "react:")):
         return True
+    if _has_gateway(implementation):
+        return True
     kind = getattr(implementation, "func", implementation)
     if any(base.__module__.startswith("trialyard.agents.llm") for base in getattr(kind, "__mro__", ())):
         return True
     return any(re.search(r"(?i)openai|LLMActor|ReActActor", code) for code in Sources(implementation).modules.values())
+
+
+def _has_gateway(implementation: Any) -> bool:
+    """Returns whether an implementation is a command, or code that may well send its requests through the gateway."""
+    if command_of(implementation) is not None:
+        return True
+    return any(re.search(r"Harness|\.base_url", code) for code in Sources(implementation).modules.values())

@@ -8,7 +8,8 @@ from contextlib import aclosing
 
 from trialyard.client.client import Client
 from trialyard.client.results import TrialInfo, TrialResult, fingerprints_in
-from trialyard.client.spending import AGAIN, Play
+from trialyard.client.session import Play
+from trialyard.client.spending import AGAIN
 from trialyard.errors import InputError
 from trialyard.record.run_properties import FINGERPRINTS
 from trialyard.runtime.resuming.declarations import Declarations

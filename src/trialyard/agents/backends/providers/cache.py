@@ -19,11 +19,11 @@ from trialyard.agents.backends.base import Backend, Fields, Request, Wrapper
 from trialyard.agents.backends.completion import Completion
 from trialyard.agents.backends.outages import LONGEST_QUEUE
 from trialyard.agents.backends.providers.apis.values import MalformedBodyError
+from trialyard.cost.caching import CACHE_VARIABLE
 
 _warn = Throttle(logging.getLogger("trialyard.llm"), logging.WARNING)
 _locks = weakref.WeakValueDictionary[str, asyncio.Lock]()  # by a request's key; used only on the servers' loop
 
-VARIABLE = "TRIALYARD_CACHE"
 _REDACTED = "trialyard_redacted"  # a key that we add to a cached body from which a credential was taken out
 _USUAL_FOLDER = ".trialyard/cache"
 
@@ -105,6 +105,8 @@ class Cached(Wrapper):
             return completion
         finally:
             lock.release()
+            for received in request.received:
+                received.has_asked_cache = True
 
     def _find(self, request: Request, keys: dict[str, str]) -> Completion | None:
         """Returns the cached reply to any of the request's forms, or None.
@@ -128,7 +130,7 @@ def open_cache(option: str | os.PathLike[str] | bool | None) -> Cache | None:
     The option is a folder, True for the usual folder, False for no cache, or None to go by TRIALYARD_CACHE.
     """
     if option is None:
-        option = os.environ.get(VARIABLE)
+        option = os.environ.get(CACHE_VARIABLE)
     elif option is True:
         option = _USUAL_FOLDER
     return Cache(Path(str(option))) if option else None
