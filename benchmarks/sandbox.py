@@ -1,4 +1,4 @@
-"""How long a sandbox takes to start, to run a command and to end, against a bare `sh -c true`. Needs bubblewrap."""
+"""How long a sandbox takes to start, run a command or a program, and end, against `sh -c true`. Needs bubblewrap."""
 
 import argparse
 import asyncio
@@ -23,6 +23,11 @@ async def main(rounds):
     async def bare():
         subprocess.run(["sh", "-c", "true"], check=True)
 
+    async def program(sandbox):
+        async with ty.SandboxedProgram("python -S -c pass", inside=sandbox) as opened:
+            (await opened.listen(8000)).close()
+            assert not (await opened.run([0, 1, 2])).status
+
     async with ty.Sandbox():  # a process's first sandbox also checks the machine
         pass
     for _ in range(rounds):
@@ -30,6 +35,7 @@ async def main(rounds):
         stack = AsyncExitStack()
         sandbox = await timed("start", stack.enter_async_context(ty.Sandbox({"task.py": "pass\n"})))
         assert not (await timed("command", sandbox.run("true"))).status
+        await timed("program", program(sandbox))
         await timed("end", stack.aclose())
     baseline = statistics.median(seconds["sh -c true"])
     for name, samples in seconds.items():

@@ -53,6 +53,7 @@ MADE_BY_USERS = [
     "Reply",
     "SB3VecEnv",
     "Sandbox",
+    "SandboxedProgram",
     "Security",
     "Service",
     "Step",

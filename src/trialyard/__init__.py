@@ -109,6 +109,7 @@ if TYPE_CHECKING:
     from trialyard.service.tools.functions import ToolError as ToolError
     from trialyard.service.tools.functions import tool as tool
     from trialyard.service.tools.game import ToolGame as ToolGame
+    from trialyard.service.tools.sandbox.program import SandboxedProgram as SandboxedProgram
     from trialyard.service.tools.sandbox.sandbox import CommandResult as CommandResult
     from trialyard.service.tools.sandbox.sandbox import Sandbox as Sandbox
     from trialyard.spec.params import TrialParams as TrialParams
@@ -198,6 +199,7 @@ _MODULES = {
     "RunComparison": "evaluation.comparing.report",
     "SB3VecEnv": "training.sb3",
     "Sandbox": "service.tools.sandbox.sandbox",
+    "SandboxedProgram": "service.tools.sandbox.program",
     "ScoreReport": "evaluation.reporting.report",
     "Seat": "service.actor",
     "SeatName": "core.events",

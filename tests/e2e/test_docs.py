@@ -353,7 +353,7 @@ def test_the_rows_of_the_reference_name_only_what_is_pinned():
 def test_the_arguments_that_the_reference_names_are_real(of_sb3, need):
     need(not of_sb3 or importlib.util.find_spec("stable_baselines3"), "the extra test-sb3")
     owners = (ty, ty.Client, ty.TrialHandle, ty.TrialParams, ty.Seat, ty.Turn, ty.Space, ty.WeightsClient, ty.TextEnv)
-    owners += (ty.Sandbox,)
+    owners += (ty.Sandbox, ty.SandboxedProgram)
     calls = re.findall(r"`[\w.]*?(\w+)\(([^`()]*=[^`()]*)\)`", "".join(map(Path.read_text, PAGES.values())))
     calls = [call for call in calls if (call[0] == "SB3VecEnv") == of_sb3]
     assert len(calls) > (0 if of_sb3 else 20)  # the pattern still finds them

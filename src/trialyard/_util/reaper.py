@@ -18,9 +18,14 @@ def reaped(command: list[str], lifeline: int) -> list[str]:
     return [sys.executable, "-I", "-S", __file__, str(lifeline), *command]
 
 
-def _main(lifeline: int, command: list[str]) -> None:
-    if sys.platform == "linux":  # a process that leaves its group and its parent then becomes this one's child
+def adopt_orphans() -> None:
+    """Makes this process the parent of any descendant whose own parent ends, on Linux, so that `kill_all` finds it."""
+    if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def _main(lifeline: int, command: list[str]) -> None:
+    adopt_orphans()
     os.set_inheritable(lifeline, False)
     signals, waker = os.pipe()
     os.set_blocking(waker, False)
@@ -33,7 +38,7 @@ def _main(lifeline: int, command: list[str]) -> None:
         if set(os.read(signals, 1024)) != {signal.SIGCHLD}:
             break
         status = _reap(first)
-    _kill_all(first)
+    kill_all(first)
     code = -signal.SIGKILL if status is None else os.waitstatus_to_exitcode(status)
     os._exit(code if code >= 0 else 128 - code)
 
@@ -46,7 +51,8 @@ def _reap(first: int) -> int | None:
             return status if pid else None
 
 
-def _kill_all(first: int) -> None:
+def kill_all(first: int) -> None:
+    """Kills the process group of the first child, and then every child of this process, until none is left."""
     with contextlib.suppress(ProcessLookupError, PermissionError):  # the group is empty, or has only zombies
         os.killpg(first, signal.SIGKILL)
     with contextlib.suppress(ChildProcessError):  # no child is left

@@ -105,6 +105,7 @@ class Join:
     weights: pb.WeightsVersion | None = None
     options: str = ""
     cost_limit: pb.CostLimit | None = None
+    sandbox: str | None = None
 
 
 @dataclass(slots=True)
@@ -125,6 +126,7 @@ class StepExtra:
     teams: dict[int, str] = field(default_factory=dict)
     roles: dict[int, str] = field(default_factory=dict)
     failure: pb.ScoredFailure | None = None
+    sandbox: str | None = None
 
     @property
     def viewed(self) -> int:

@@ -369,7 +369,7 @@ class TrialMachine:
         environment.send(start, len(start.config) + len(start.trial_config))
         self._on_change(self)
 
-    def _join_seats(self, rules: str) -> None:
+    def _join_seats(self, rules: str, sandbox: str | None) -> None:
         """Sends each seat its Join. That waits for the first step, which brings the game's rules."""
         self.phase = STEPPING
         params = self.params
@@ -402,6 +402,7 @@ class TrialMachine:
                 weights=seat.settings.weights,
                 options=seat.settings.options,
                 cost_limit=cost_limit,
+                sandbox=sandbox,
             )
             seat.send(join, len(join.config) + len(join.options) + len(rules))
             if seat.uses & events.SHOWN:
@@ -488,7 +489,7 @@ class TrialMachine:
         sender.asked = False
         sender.deadline.state = STOPPED
         if phase is RESETTING:
-            self._join_seats(extra.rules if extra else "")
+            self._join_seats(extra.rules if extra else "", extra.sandbox if extra else None)
         end = None
         # Most steps have nothing that could end the trial, and skip these calls.
         if extra is not None or self._erring or self._is_stopping or tick >= self._max_steps:

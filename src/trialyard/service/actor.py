@@ -139,6 +139,7 @@ class Seat:
     _sender: _Sender
     _options: Mapping[str, Any]
     _has_unread_options: bool
+    _sandbox: str | None  # as in `pb.Join`
     weights: Weights | None = None
 
     @property
@@ -151,6 +152,11 @@ class Seat:
     def is_over(self) -> bool:
         """Whether the trial has ended, or has gone on without this seat."""
         return self._sender.over
+
+    @property
+    def has_sandbox(self) -> bool:
+        """Whether the game has a sandbox. An agent's own program should then be run as a `SandboxedProgram`."""
+        return self._sandbox is not None
 
     def send(self, content: object, to: str) -> None:
         """Sends a message to other participants. It is recorded, and forwarded at once.
@@ -200,6 +206,12 @@ class Seat:
                 `on_end` returns.
         """
         self._sender.add_note(note, usage)
+
+
+def sandbox_key_of(seat: Seat) -> str:
+    """Returns the key of the sandbox whose folder a seat works in, or "". A judge or a simulated user works in none."""
+    is_player = seat.action_space and not seat.spec.actor_classes[seat.actor_class].simulated
+    return seat._sandbox if seat._sandbox and is_player else ""
 
 
 def decode_observation(seat: Seat, event: events.Turn) -> Any:

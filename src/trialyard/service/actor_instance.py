@@ -128,6 +128,7 @@ class ActorInstance(Instance):
             _sender=self,
             _options=options,
             _has_unread_options=bool(join.options),
+            _sandbox=join.sandbox,
         )
         actor = implementation.make() if implementation.shared is None else implementation.shared
         self._actor = actor

@@ -185,6 +185,8 @@ class ServedTrial(Trial):
     _is_seed_read = False
     resources: AsyncExitStack | None = None
     """What the game has opened for this trial. It is closed after the game's own `close`, even if that raises."""
+    sandbox: str | None = None
+    """The key of the sandbox in which seats' programs run, as in `pb.Step`."""
 
     @property
     def seed(self) -> int:

@@ -178,8 +178,9 @@ class EnvironmentInstance(Instance):
         if event.extra is not None:
             self._may_act &= ~event.extra.finished
             size += sum(map(len, event.extra.rejections.values()))
-        if rules or random_state:
+        if not tick and (rules or random_state or self._trial.sandbox is not None):
             event.extra = event.extra or events.StepExtra()
+            event.extra.sandbox = self._trial.sandbox
             event.extra.rules = rules
             event.extra.random_state = random_state
         if step.infos is NOTHING:

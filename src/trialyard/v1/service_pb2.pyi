@@ -374,7 +374,7 @@ class Actions(_message.Message):
     def __init__(self, tick: _Optional[int] = ..., payloads: _Optional[_Iterable[bytes]] = ..., seats: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("tick", "views", "done", "truncated", "info", "rules", "random_state", "failure")
+    __slots__ = ("tick", "views", "done", "truncated", "info", "rules", "random_state", "failure", "sandbox")
     TICK_FIELD_NUMBER: _ClassVar[int]
     VIEWS_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
@@ -383,6 +383,7 @@ class Step(_message.Message):
     RULES_FIELD_NUMBER: _ClassVar[int]
     RANDOM_STATE_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
     tick: int
     views: _containers.RepeatedCompositeFieldContainer[View]
     done: bool
@@ -391,7 +392,8 @@ class Step(_message.Message):
     rules: str
     random_state: bytes
     failure: ScoredFailure
-    def __init__(self, tick: _Optional[int] = ..., views: _Optional[_Iterable[_Union[View, _Mapping]]] = ..., done: bool = ..., truncated: bool = ..., info: _Optional[str] = ..., rules: _Optional[str] = ..., random_state: _Optional[bytes] = ..., failure: _Optional[_Union[ScoredFailure, _Mapping]] = ...) -> None: ...
+    sandbox: str
+    def __init__(self, tick: _Optional[int] = ..., views: _Optional[_Iterable[_Union[View, _Mapping]]] = ..., done: bool = ..., truncated: bool = ..., info: _Optional[str] = ..., rules: _Optional[str] = ..., random_state: _Optional[bytes] = ..., failure: _Optional[_Union[ScoredFailure, _Mapping]] = ..., sandbox: _Optional[str] = ...) -> None: ...
 
 class ScoredFailure(_message.Message):
     __slots__ = ("seat", "detail")
@@ -490,7 +492,7 @@ class LegalActions(_message.Message):
     def __init__(self, payloads: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Join(_message.Message):
-    __slots__ = ("trial_id", "implementation", "seat", "seats", "environment_name", "spec_id", "config", "seed", "rules", "max_rejections", "restoring", "lengths", "recoverable", "rollout", "weights", "options", "cost_limit")
+    __slots__ = ("trial_id", "implementation", "seat", "seats", "environment_name", "spec_id", "config", "seed", "rules", "max_rejections", "restoring", "lengths", "recoverable", "rollout", "weights", "options", "cost_limit", "sandbox")
     class LengthsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -515,6 +517,7 @@ class Join(_message.Message):
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     COST_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
     trial_id: str
     implementation: str
     seat: int
@@ -532,7 +535,8 @@ class Join(_message.Message):
     weights: WeightsVersion
     options: str
     cost_limit: CostLimit
-    def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., seat: _Optional[int] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., environment_name: _Optional[str] = ..., spec_id: _Optional[str] = ..., config: _Optional[bytes] = ..., seed: _Optional[int] = ..., rules: _Optional[str] = ..., max_rejections: _Optional[int] = ..., restoring: bool = ..., lengths: _Optional[_Mapping[str, int]] = ..., recoverable: bool = ..., rollout: _Optional[int] = ..., weights: _Optional[_Union[WeightsVersion, _Mapping]] = ..., options: _Optional[str] = ..., cost_limit: _Optional[_Union[CostLimit, _Mapping]] = ...) -> None: ...
+    sandbox: str
+    def __init__(self, trial_id: _Optional[str] = ..., implementation: _Optional[str] = ..., seat: _Optional[int] = ..., seats: _Optional[_Iterable[_Union[_spec_pb2.SeatName, _Mapping]]] = ..., environment_name: _Optional[str] = ..., spec_id: _Optional[str] = ..., config: _Optional[bytes] = ..., seed: _Optional[int] = ..., rules: _Optional[str] = ..., max_rejections: _Optional[int] = ..., restoring: bool = ..., lengths: _Optional[_Mapping[str, int]] = ..., recoverable: bool = ..., rollout: _Optional[int] = ..., weights: _Optional[_Union[WeightsVersion, _Mapping]] = ..., options: _Optional[str] = ..., cost_limit: _Optional[_Union[CostLimit, _Mapping]] = ..., sandbox: _Optional[str] = ...) -> None: ...
 
 class CostLimit(_message.Message):
     __slots__ = ("id", "limit", "spent", "unpriced")

@@ -40,6 +40,8 @@ def write_step(wire: pb.Step, step: Step) -> None:
         wire.random_state = extra.random_state
         if extra.failure is not None:
             wire.failure.CopyFrom(extra.failure)
+        if extra.sandbox is not None:
+            wire.sandbox = extra.sandbox
         viewed |= extra.viewed
     wire.tick = step.tick
     if step.info:
@@ -88,6 +90,8 @@ def read_step(slot: int, wire: pb.Step, most_seats: int) -> Step:
     extra = StepExtra(wire.done, wire.truncated, wire.rules, random_state=wire.random_state)
     if wire.HasField("failure"):
         extra.failure = wire.failure
+    if wire.HasField("sandbox"):
+        extra.sandbox = wire.sandbox
     observed = 0
     asked = 0
     rewarded = 0
@@ -245,6 +249,8 @@ def _write_join(wire: pb.Join, join: Join) -> None:
         wire.options = join.options
     if join.cost_limit is not None:
         wire.cost_limit.CopyFrom(join.cost_limit)
+    if join.sandbox is not None:
+        wire.sandbox = join.sandbox
     if join.lengths:
         wire.lengths.update(dict(join.lengths))
 
@@ -269,6 +275,7 @@ def _read_join(slot: int, wire: pb.Join) -> Join:
         wire.weights if wire.HasField("weights") else None,
         wire.options,
         wire.cost_limit if wire.HasField("cost_limit") else None,
+        wire.sandbox if wire.HasField("sandbox") else None,
     )
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from commands import ROOT
 from helpers import play, until
+from sandboxes import as_ordinary_user, marked_sleep
 from tool_games import call, saying
 
 import trialyard as ty
@@ -28,16 +29,6 @@ def bubblewrap(need, monkeypatch):
 async def sandbox():
     async with ty.Sandbox({"data/a.txt": "one", "go.sh": "#!/bin/sh\necho went"}, disk_mib=2) as opened:
         yield opened
-
-
-def marked_sleep():
-    """Returns a command that sleeps, and a function that tells whether it is running."""
-    seconds = f"600.{uuid.uuid4().int % 10**12}"
-
-    def is_running():
-        return bool(subprocess.run(["pgrep", "-fx", f"sleep {seconds}"], capture_output=True).stdout)
-
-    return f"sleep {seconds}", is_running
 
 
 async def test_commands_share_a_fresh_folder_and_give_their_output_and_status(sandbox):
@@ -287,11 +278,6 @@ async def test_with_no_sandbox_commands_still_have_a_folder_a_time_limit_and_no_
 
 @pytest.mark.slow
 def test_a_user_who_is_not_root_gets_the_same(need):
-    if os.geteuid():
-        pytest.skip("the other tests have run as such a user")
-    python = Path("/usr/bin/python3")
-    is_recent = python.exists() and not subprocess.call([python, "-c", "import tomllib"])
-    need(is_recent and shutil.which("setpriv"), "setpriv, and a Python 3.11 in /usr that every user may run")
     code = """import asyncio, sys, trialyard as ty
 async def main():
     async with ty.Sandbox({"a": "one"}, processes=4, memory_mib=40, disk_mib=1) as sandbox:
@@ -305,12 +291,5 @@ asyncio.run(main())"""
         "sh -c 'for a in 1 2 3 4 5; do sleep 9 & done' 2>&1 | grep -o 'Cannot fork'": "Cannot fork",
         "unshare --user true || touch /a || echo refused": "refused",
     }
-    with tempfile.TemporaryDirectory() as folder:  # the checkout may be where only root can go
-        os.chmod(folder, 0o755)
-        shutil.copytree(ROOT / "src/trialyard", Path(folder, "trialyard"))
-        libraries = Path(pytest.__file__).parents[1]
-        for name in ("google", "yaml"):
-            shutil.copytree(libraries / name, Path(folder, name))
-        as_nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", python, "-c", code]
-        done = subprocess.run([*as_nobody, *expected], cwd=folder, capture_output=True, text=True)
+    done = as_ordinary_user(need, code, *expected)
     assert done.stdout.splitlines() == list(expected.values()), done.stderr

@@ -15,6 +15,7 @@ from typing import Protocol
 import trialyard as ty
 from trialyard._util.processes import how_it_ended
 from trialyard._util.reaper import reaped
+from trialyard.agents.harness.sandboxed import InSandbox
 
 
 class Place(Protocol):
@@ -37,7 +38,11 @@ class Place(Protocol):
 @contextlib.asynccontextmanager
 async def place_for(seat: ty.Seat, command: str, files: Sequence[str]) -> AsyncIterator[Place]:
     """Opens the place in which a seat's program runs. Raises Unavailable if it has none."""
-    yield ThisMachine()
+    if seat.has_sandbox:
+        async with ty.SandboxedProgram(command, inside=seat, files=files) as program:
+            yield InSandbox(program)
+    else:
+        yield ThisMachine()
 
 
 class ThisMachine:

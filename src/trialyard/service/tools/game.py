@@ -14,7 +14,8 @@ from trialyard.service.declared_game import DeclaredGame
 from trialyard.service.environment import ServedTrial, Step, StepAfterFailure, Trial
 from trialyard.service.tools.functions import MethodTool, Tool, as_output, cut
 from trialyard.service.tools.mcp_server import Address
-from trialyard.service.tools.sandbox.sandbox import Sandbox
+from trialyard.service.tools.sandbox.sandbox import Sandbox, sharing_of
+from trialyard.service.tools.sandbox.sharing import Sharing
 from trialyard.service.tools.scores import Scores, named_scores
 from trialyard.service.tools.toolset import Caller, awaited, toolset_of
 from trialyard.spec.schema_spec import JUDGE, schema_spec
@@ -103,6 +104,8 @@ class ToolGame(DeclaredGame):
     cooperative = True
     deals_teams = False
     response_timeout = _RESPONSE_TIMEOUT
+    __sharing: Sharing | None  # of the first sandbox
+    __resources: AsyncExitStack
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -173,18 +176,23 @@ class ToolGame(DeclaredGame):
     ) -> Resource:
         """Opens a resource, such as a `Sandbox`, and closes it when the trial ends in any way.
 
+        An agent that is a program works in the first sandbox that `start` opens, and is ended before `score`.
+
         Args:
             resource: A context manager, async or plain.
 
         Returns:
             The value that `with` would give.
         """
+        if not isinstance(resource, AbstractAsyncContextManager):
+            return self.__resources.enter_context(resource)
+        entered = await self.__resources.enter_async_context(resource)
         if isinstance(resource, Sandbox):
             # An agent whose commands hang must not use up the step's time, which would be the game's failure.
             self.__seconds_for_calls = (self.response_timeout or _RESPONSE_TIMEOUT) / 2
-        if isinstance(resource, AbstractAsyncContextManager):
-            return await self.__resources.enter_async_context(resource)
-        return self.__resources.enter_context(resource)
+            self.__sharing = self.__sharing or sharing_of(resource)
+            self.__sharing.private_module = type(self).__module__
+        return entered
 
     async def call(self, name: str, /, **arguments: Any) -> str:
         """Calls a tool from the game's own code, as `score` may do to read the state of an MCP server.
@@ -226,6 +234,7 @@ class ToolGame(DeclaredGame):
         self.__info: dict[str, Any] = {}  # of the last step
         self.__is_finished = False
         self.__seconds_for_calls = math.inf
+        self.__sharing = None
         self.__views: dict[str, View] = {}
         self.__judges = [seat.name for seat in trial.actors if seat.actor_class == JUDGE]
         self.__resources = AsyncExitStack()
@@ -239,6 +248,8 @@ class ToolGame(DeclaredGame):
         opening = await self.__run("start", self.task)
         if not (isinstance(opening, str) or (opening is None and has_user)):
             raise ContractError(f"start must return the opening message, not {brief(opening)}")
+        if isinstance(trial, ServedTrial) and (self.__sharing or self.uses_sandbox):
+            trial.sandbox = self.__sharing.key if self.__sharing else ""
         self.__brief = await self.__write_brief(opening) if has_user else ""
         if opening is None:
             return self.__show(self.__to_user(_GREETING), _GREETING)
@@ -266,6 +277,8 @@ class ToolGame(DeclaredGame):
         if self.__is_finished or is_at_limit:
             step.done = self.__is_finished
             step.truncated = not self.__is_finished
+            if self.__sharing:  # or a program could read the hidden tests, and change what is scored
+                await self.__sharing.close()
             await self.__add_scores(step)
             step.info = self.__info
         return step

@@ -7,12 +7,14 @@ import platform
 import re
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trialyard.errors import InputError
 from trialyard.service.tools.sandbox.inside.protocol import FOLDER
+from trialyard.service.tools.sandbox.private_files import users_folders
 from trialyard.service.tools.sandbox.seccomp import MACHINES
+from trialyard.service.tools.sandbox.view import View
 
 NO_SANDBOX = "TRIALYARD_NO_SANDBOX"
 PACKAGES = "TRIALYARD_SANDBOX_PACKAGES"
@@ -48,6 +50,7 @@ class Launch:
     variables: dict[str, str]
     bubblewrap: list[str]
     """Bubblewrap and its options, or nothing if the user has asked for no sandbox."""
+    packages: str
     is_root: bool = False
 
 
@@ -62,16 +65,34 @@ def plan_launch(packages: str | os.PathLike[str] | None) -> Launch:
     if sys.platform == "win32":
         raise InputError("a sandbox needs Linux: on Windows, run Trialyard in WSL 2")
     folder = str(Path(packages).resolve()) if packages else ""
-    return _unconfined(folder) if wish == "1" else _confined(folder)
+    return _unconfined(folder) if wish == "1" else _confined(folder, View())
+
+
+def launch_for_program(launch: Launch, view: View) -> Launch:
+    """Returns how to start a program's keeper, given the launch of its sandbox and what else the program is to see."""
+    if launch.bubblewrap:
+        launch = _confined("" if view.has_python else launch.packages, view)  # they may not suit another Python
+    variables = launch.variables | view.variables
+    variables["PATH"] = os.pathsep.join([*view.search_path, variables["PATH"]])
+    if view.has_python:
+        variables.pop("PYTHONPATH", None)
+    return replace(launch, variables=variables)
+
+
+def is_systems(path: Path) -> bool:
+    """Returns whether a path lies among the machine's own programs and libraries."""
+    return any(map(path.is_relative_to, _SYSTEM))
 
 
 def _unconfined(packages: str) -> Launch:
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
     variables = {**_VARIABLES, "PATH": path, **({"PYTHONPATH": packages} if packages else {})}
-    return Launch([sys.executable, "-I", "-S", "-c", _START_KEEPER, str(_KEEPER_SOURCE.parents[4])], variables, [])
+    return Launch(
+        [sys.executable, "-I", "-S", "-c", _START_KEEPER, str(_KEEPER_SOURCE.parents[4])], variables, [], packages
+    )
 
 
-def _confined(packages: str) -> Launch:
+def _confined(packages: str, view: View) -> Launch:
     bubblewrap = _find_bubblewrap()
     # The keeper cannot save its own bytecode, and would be compiled for every trial.
     importlib.import_module(f"{_KEEPER_PACKAGE.replace('/', '.')}.keeper")
@@ -87,12 +108,12 @@ def _confined(packages: str) -> Launch:
         options += ["--cap-add", f"CAP_{right}"]
     options += ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp", "--dir", "/etc", "--dir", FOLDER, "--chdir", "/"]
     options += ["--dir", "/run/bin", "--symlink", python, "/run/bin/python", "--symlink", python, "/run/bin/python3"]
-    options += _mounts()
+    options += _mounts(view)
     options += _showing(_KEEPER_SOURCE, f"/run/{_KEEPER_PACKAGE}")
     if packages:
         options += _showing(Path(packages), _PACKAGES_INSIDE)
         variables["PYTHONPATH"] = _PACKAGES_INSIDE
-    return Launch([python, "-I", "-S", "-c", _START_KEEPER, "/run"], variables, options, is_root)
+    return Launch([python, "-I", "-S", "-c", _START_KEEPER, "/run"], variables, options, packages, is_root=is_root)
 
 
 def _find_bubblewrap() -> str:
@@ -115,32 +136,36 @@ def _can_become_nobody() -> bool:
     return any(first <= _NOBODY < first + count for first, _, count in ranges)
 
 
-def _mounts() -> list[str]:
-    """Returns the options that show the system's programs and Python, without anything of the user's among them."""
+def _mounts(view: View) -> list[str]:
+    """Returns the options that show the system's programs, Python and a view, and nothing else of the user's."""
     options = []
-    system = []
+    shown = {*_python_parts(), *view.shown}
+    links = dict(view.links)
     for path in map(Path, _SYSTEM):
         if path.is_symlink():
-            options += ["--symlink", str(path.readlink()), str(path)]
+            links[path] = str(path.readlink())
         elif path.exists():
-            options += _showing(path, str(path))
-            system.append(path)
-    store = Path(os.environ.get("TRIALYARD_STORE") or ".trialyard/trials.db").parent
-    private = {Path(os.path.realpath(path)) for path in (".", os.path.expanduser("~"), sys.prefix, store)}
+            shown.add(path)
+    private = {*users_folders(), Path(sys.prefix).resolve(), _standard_library() / "site-packages", *view.hidden}
     private.update(path.resolve() for path in Path("/usr/local/lib").glob("python*/*-packages"))
-    private.add(_standard_library() / "site-packages")
-    shown = [path for path in _python_parts() if not _is_below(path, system) or _is_below(path, list(private))]
-    hidden = [path for path in private if _is_below(path, [*system, *shown]) and os.path.isdir(path)]
-    hidden = [path for path in hidden if path not in _python_parts()]
-    for path in sorted([*shown, *hidden]):  # the outer ones first
-        options += _showing(path, str(path)) if path in shown else ["--tmpfs", str(path)]
-    for path in hidden:
-        options += ["--remount-ro", str(path)]
-    return options
-
-
-def _is_below(path: Path, folders: list[Path]) -> bool:
-    return str(path).startswith(tuple(f"{folder}/" for folder in folders))
+    hidden = {path for path in private - shown if os.path.exists(path)}
+    covers = []
+    for path in sorted({*shown, *hidden, *links, *view.passed}):  # the outer ones first
+        is_visible = next((parent in shown for parent in path.parents if parent in shown or parent in hidden), False)
+        if path in hidden and is_visible and path.is_dir():
+            options += ["--tmpfs", str(path)]
+            covers += ["--remount-ro", str(path)]
+        elif path in hidden and is_visible:
+            options += _showing(Path(os.devnull), str(path))
+        elif is_visible:
+            continue
+        elif path in shown:
+            options += _showing(path, str(path))
+        elif path in links:
+            options += ["--dir", str(path.parent), "--symlink", links[path], str(path)]
+        elif path in view.passed:
+            options += ["--dir", str(path)]
+    return options + covers
 
 
 def _showing(path: Path, inside: str) -> list[str]:

@@ -15,6 +15,7 @@ from trialyard.service.tools.sandbox.bubblewrap import WITHOUT, Launch, plan_lau
 from trialyard.service.tools.sandbox.inside import protocol
 from trialyard.service.tools.sandbox.keeper_process import Answer, KeeperProcess
 from trialyard.service.tools.sandbox.paths import as_bytes, checked_files, checked_path
+from trialyard.service.tools.sandbox.sharing import Sharing
 
 _MIB = 2**20
 _LARGEST_LIMIT = 2**22
@@ -35,7 +36,8 @@ class CommandResult:
     Attributes:
         output: What it wrote to its standard output and its standard error, in order, read as UTF-8.
         status: Its exit status. That is 128 and the signal's number if it was killed, and so 137 at a limit.
-        limit: The limit at which it was stopped: "time", "memory" or "output". Otherwise None.
+        limit: The limit at which it was stopped: "time", "memory" or "output", or "disk" for a `SandboxedProgram`.
+            Otherwise None.
     """
 
     output: str
@@ -90,14 +92,14 @@ class Sandbox:
         self._limits = {
             protocol.MEMORY: _checked_count("memory_mib", memory_mib) * _MIB,
             protocol.OUTPUT: _checked_count("output_mib", output_mib) * _MIB,
-            "disk": _checked_count("disk_mib", disk_mib) * _MIB,
+            protocol.DISK: _checked_count("disk_mib", disk_mib) * _MIB,
             "processes": _checked_count("processes", processes),
         }
         self._packages = packages
-        self._keeper: KeeperProcess | None = None
+        self._sharing: Sharing | None = None  # it has the keeper, while the sandbox is open
 
     async def __aenter__(self) -> Self:
-        if self._keeper:
+        if self._sharing:
             raise ContractError("this sandbox is open already: make one for each trial")
         await self._open(await self._proven_launch())
         return self
@@ -114,18 +116,21 @@ class Sandbox:
         return launch
 
     async def __aexit__(self, *_: object) -> None:
-        keeper = self._keeper
-        self._keeper = None
-        if keeper:
-            await keeper.aclose()
+        sharing = self._sharing
+        self._sharing = None
+        if sharing:
+            try:
+                await sharing.close()
+            finally:
+                await sharing.keeper.aclose()
 
     async def _open(self, launch: Launch) -> None:
         keeper = KeeperProcess()
         await keeper.open(launch)
-        self._keeper = keeper
+        self._sharing = Sharing(keeper, launch, self._limits)
         try:
-            await self._ask(protocol.START, bool(launch.bubblewrap), launch.is_root, self._limits)
-            await self._ask(protocol.ADD, self._files)
+            await keeper.start(launch, self._limits, is_for_program=False)
+            await self._add(self._files)
         except BaseException:
             await self.__aexit__()
             raise
@@ -144,9 +149,7 @@ class Sandbox:
             raise Unavailable(f"bash or Python does not run in the sandbox: {result.output.strip()}", permanent=True)
 
     async def _ask(self, *request: object) -> Answer:
-        if not self._keeper:
-            raise ContractError("the sandbox is not open: use `await self.enter(sandbox)` or `async with sandbox`")
-        return await self._keeper.ask(*request)
+        return await sharing_of(self).keeper.ask(*request)
 
     async def run(self, command: str, *, timeout: float | None = None) -> CommandResult:
         """Runs a command with bash, in the folder and with no input. All of its processes end when it does.
@@ -222,7 +225,22 @@ class Sandbox:
         Raises:
             InputError: A path leaves the folder.
         """
-        await self._ask(protocol.ADD, checked_files(files))
+        await self._add(checked_files(files))
+
+    async def _add(self, files: dict[str, bytes]) -> None:
+        answer = await self._ask(protocol.ADD, files)
+        if answer.kind != protocol.DONE:  # a running program has taken their room, or has changed their folders
+            await sharing_of(self).end_programs(protocol.DISK)
+            answer = await self._ask(protocol.ADD, files)
+        if answer.kind != protocol.DONE:
+            raise Unavailable(f"the sandbox has failed to add files: {answer.content.decode()}")
+
+
+def sharing_of(sandbox: Sandbox) -> Sharing:
+    """Returns what programs need of an open sandbox. Raises ContractError if it is not open."""
+    if not sandbox._sharing:
+        raise ContractError("the sandbox is not open: use `await self.enter(sandbox)` or `async with sandbox`")
+    return sandbox._sharing
 
 
 def require_sandbox() -> None:

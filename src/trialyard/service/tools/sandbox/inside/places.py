@@ -1,10 +1,12 @@
 """Prepares the place where commands run: namespaces of their own, or only a folder if the user wants no sandbox.
 
 Either way the keeper's working folder is one that commands do not see, and that holds the folders of `folder.py`.
+A program's keeper is given that folder, as `shared`, by the keeper of its sandbox.
 """
 
 import os
 import resource
+import time
 
 from trialyard.service.tools.sandbox.inside import protocol, system
 from trialyard.service.tools.sandbox.inside.folder import SHARED, TASK, TEMPORARY, Folder
@@ -13,11 +15,10 @@ from trialyard.service.tools.sandbox.inside.memory import uses_more_than
 _NOBODY = 65534
 _AGENT = 1000  # the user and the group that a command sees itself as
 _BYTES_FOR_EACH_FILE = 4096
-_ETC = {
-    "passwd": f"agent:x:{_AGENT}:{_AGENT}::/tmp:/bin/bash\nnobody:x:{_NOBODY}:{_NOBODY}::/:/bin/false\n",
-    "group": f"agent:x:{_AGENT}:\nnogroup:x:{_NOBODY}:\n",
-    "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
-}
+_USERS = f"agent:x:{_AGENT}:{_AGENT}::/tmp:/bin/bash\nnobody:x:{_NOBODY}:{_NOBODY}::/:/bin/false\n"
+_GROUPS = f"agent:x:{_AGENT}:\nnogroup:x:{_NOBODY}:\n"
+_HOSTS = "127.0.0.1 localhost sandbox\n::1 localhost\n"
+_TRIES_TO_REMOVE = 100
 
 
 class Confined:
@@ -26,23 +27,24 @@ class Confined:
     Each command gets further namespaces, in which it can neither see the keeper nor regain its rights.
     """
 
-    def __init__(self, limits: dict[str, int], *, is_root: bool) -> None:
+    def __init__(self, limits: dict[str, int], shared: int | None, *, is_root: bool) -> None:
         self._limits = limits
         self._is_root = is_root
         # The kernel does not count the processes of the real root.
         self.owner = (_NOBODY, _NOBODY) if is_root else (0, 0)
         self._own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
-        self._bytes = limits["disk"]
+        self._bytes = limits[protocol.DISK]
         self._files = self._bytes // _BYTES_FOR_EACH_FILE
-        for name, text in _ETC.items():
-            system.write(f"/etc/{name}", text)
-        # Older versions of bubblewrap cannot limit a tmpfs, and none can limit its number of files.
-        system.mount("tmpfs", protocol.FOLDER, system.NO_SETUID_OR_DEVICES, self._disk_options())
+        for path, text in zip(protocol.MADE_UP, (_USERS, _GROUPS, _HOSTS), strict=True):
+            system.write(path, text)
+        if shared is None:  # older versions of bubblewrap cannot limit a tmpfs, and none can limit its number of files
+            system.mount("tmpfs", protocol.FOLDER, system.NO_SETUID_OR_DEVICES, self._disk_options())
+        else:
+            system.attach_mount(shared, protocol.FOLDER)
         os.chdir(protocol.FOLDER)
         Folder(self.owner).mend()
-        for name in os.listdir("/tmp"):  # Python may be installed there
-            os.mkdir(f"{TEMPORARY}/{name}")
-            system.mount(f"/tmp/{name}", f"{TEMPORARY}/{name}", system.BIND | system.RECURSIVE)
+        for name in os.listdir("/tmp"):  # Python may be installed there, or a program's own files
+            _show(f"/tmp/{name}", f"{TEMPORARY}/{name}")
         for name, target in {TEMPORARY: "/tmp", SHARED: "/dev/shm", TASK: protocol.FOLDER}.items():
             system.mount(name, target, system.BIND | system.RECURSIVE)
         for unlimited in ("/", "/dev"):
@@ -56,6 +58,15 @@ class Confined:
         self._bytes += size
         self._files += files
         system.mount("", ".", system.REMOUNT | system.NO_SETUID_OR_DEVICES, self._disk_options())
+
+    def share(self) -> int:
+        """Returns a descriptor with which another keeper can have the same folders, and so the same disk."""
+        return system.copy_mount()
+
+    def lend(self, stream: int) -> None:
+        """Lets a command open its stream by a name such as /dev/stdout, if that is a pipe with no other name."""
+        if self._is_root and os.readlink(f"/proc/self/fd/{stream}").startswith("pipe:"):
+            os.fchown(stream, *self.owner)
 
     def fork(self) -> int:
         """Forks the first process of a new process namespace."""
@@ -106,16 +117,30 @@ class Confined:
 class Unconfined:
     """A temporary folder on the user's machine."""
 
-    def __init__(self) -> None:
+    def __init__(self, shared: int | None) -> None:
         import tempfile
 
+        from trialyard._util.reaper import adopt_orphans
+
+        adopt_orphans()
         self.owner = (os.getuid(), os.getgid())
-        self._root = tempfile.TemporaryDirectory(prefix="trialyard-")
-        os.chdir(self._root.name)
+        self._root = None
+        if shared is None:
+            self._root = tempfile.TemporaryDirectory(prefix="trialyard-")
+            os.chdir(self._root.name)
+        else:
+            os.fchdir(shared)
         os.environ.update(dict.fromkeys(("HOME", "TMPDIR"), os.path.abspath(TEMPORARY)))
 
     def make_room(self, size: int, files: int) -> None:
         """Does nothing, since the folder has no limit."""
+
+    def share(self) -> int:
+        """Returns a descriptor with which another keeper can have the same folders."""
+        return os.open(".", os.O_RDONLY)
+
+    def lend(self, stream: int) -> None:
+        """Does nothing, since commands run as the user."""
 
     def fork(self) -> int:
         """Forks the command's first process."""
@@ -130,20 +155,38 @@ class Unconfined:
         return False
 
     def end_all(self, pid: int, *, is_reaped: bool) -> None:
-        """Ends a command's process group."""
-        import contextlib
+        """Ends a command's process group, and on Linux the processes that have left it."""
+        from trialyard._util.reaper import kill_all
 
-        with contextlib.suppress(ProcessLookupError, PermissionError):  # it is empty, or has only zombies
-            os.killpg(pid, system.KILL)
-        if not is_reaped:
-            os.waitpid(pid, 0)
+        kill_all(pid)
 
     def close(self) -> None:
-        """Removes the folder."""
-        self._root.cleanup()
+        """Removes the folder, if it is this keeper's own."""
+        for tries_left in reversed(range(_TRIES_TO_REMOVE)):
+            try:
+                if self._root:
+                    self._root.cleanup()
+                return
+            except OSError:  # if Trialyard was killed, a program may write here for a moment longer
+                if not tries_left:
+                    raise
+                time.sleep(0.01)
 
 
 Place = Confined | Unconfined
+
+
+def _show(source: str, target: str) -> None:
+    """Shows a folder, a file or a link at another path. An earlier keeper of these folders may have prepared that."""
+    if os.path.islink(source):
+        if not os.path.lexists(target):
+            os.symlink(os.readlink(source), target)
+        return
+    if not os.path.lexists(target):
+        (os.mkdir if os.path.isdir(source) else os.mknod)(target)
+    if os.path.islink(target):
+        raise OSError(f"a link is in the way of {source}")
+    system.mount(source, target, system.BIND | system.RECURSIVE)
 
 
 def _lower(kind: int, most: int) -> None:

@@ -18,6 +18,12 @@ BIND = 4096
 RECURSIVE = 16384
 
 _SET_DUMPABLE = 4
+# The C library may be older than these calls, which have the same numbers on every machine.
+_OPEN_TREE = 428
+_MOVE_MOUNT = 429
+_WORKING_FOLDER = -100
+_AS_COPY = 1
+_FROM_DESCRIPTOR = 4
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -31,6 +37,23 @@ def mount(source: str, target: str, flags: int, options: str = "") -> None:
     """Mounts a path, or a new file system whose type is `source`."""
     kind = os.fsencode(source)
     call("mount", kind, os.fsencode(target), kind, ctypes.c_ulong(flags), options.encode())
+
+
+def copy_mount() -> int:
+    """Returns a descriptor of a new, unattached mount of the working folder, without the mounts below it."""
+    return _call_by_number(_OPEN_TREE, _WORKING_FOLDER, b".", _AS_COPY | os.O_CLOEXEC)
+
+
+def attach_mount(descriptor: int, target: str) -> None:
+    """Attaches what `copy_mount` has returned, which it may have done in other namespaces."""
+    _call_by_number(_MOVE_MOUNT, descriptor, b"", _WORKING_FOLDER, os.fsencode(target), _FROM_DESCRIPTOR)
+
+
+def _call_by_number(*arguments: int | bytes) -> int:
+    result: int = _libc.syscall(*(ctypes.c_long(one) if isinstance(one, int) else one for one in arguments))
+    if result < 0:
+        raise OSError(f"system call {arguments[0]!r}: {os.strerror(ctypes.get_errno())}")
+    return result
 
 
 def become(user: int, group: int) -> None:
