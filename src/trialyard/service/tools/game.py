@@ -106,6 +106,7 @@ class ToolGame(DeclaredGame):
     response_timeout = _RESPONSE_TIMEOUT
     __sharing: Sharing | None  # of the first sandbox
     __resources: AsyncExitStack
+    __seconds_for_calls: float
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
