@@ -9,7 +9,9 @@ from contextlib import closing
 from pathlib import Path
 
 import datasets
-from model_server import ModelServer, calls
+from harnesses import harness, post
+from model_server import ModelServer, Raw, calls
+from tool_games import TASK, Desk
 from transformers.utils.chat_template_utils import render_jinja_template
 
 import trialyard as ty
@@ -61,6 +63,59 @@ def play():
             results = list(client.run(params.replace(seed=1).series(1, rollouts=6), concurrency=1))
         longest = max(results, key=lambda result: result.ticks)
         client.fork(longest.id, tick=1).result()
+
+
+async def untidy(task):
+    """Holds two conversations, as real agents write them."""
+    look = {"name": "status", "description": "Look.", "parameters": task.tools["status"].parameters}
+    tools = [
+        {"type": "function", "function": look, "cache_control": {"type": "ephemeral"}},
+        {"type": "custom", "custom": {"name": "patch", "description": "Edit.", "format": {"type": "text"}}},
+        {"type": "web_search"},
+    ]
+    chat = [
+        {"role": "developer", "content": [{"type": "text", "text": task.instructions}]},
+        {"role": "assistant", "content": "How can I help?", "annotations": [{"type": "url_citation"}]},
+        {"role": "user", "name": "ann", "content": task.prompt},
+    ]
+    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    for _ in range(2):
+        await post(task, json={"model": "eyes", "messages": [{"role": "user", "content": [picture]}]})
+        response = await post(task, json={"model": "m", "messages": chat, "tools": tools, "n": 2})
+        reply = response.json()["choices"][0]["message"]
+        del reply["reasoning_content"]
+        chat += [reply, {"role": "tool", "tool_call_id": "p", "name": "patch", "content": "2026-01-02"}]
+    if "yes" in str(chat):
+        await task.tools["cancel"]("A1", "late")
+
+
+def check_untidy():
+    """Returns how many conversations of an agent's own were loaded and rendered."""
+
+    def answer(request):
+        if request["model"] == "eyes":
+            return "A dot."
+        patch = {"id": "p", "type": "custom", "custom": {"name": "patch", "input": words.pop()}}
+        choice = {"message": {"role": "assistant", "tool_calls": [patch], "reasoning_content": "Hm."}}
+        return Raw({"choices": [choice, choice]})
+
+    words = ["yes", "yes", "no", "no"]
+    with closing(ModelServer()) as server, ty.embedded() as client:
+        os.environ["OPENAI_BASE_URL"] = server.url
+        server.script = answer
+        params = ty.game(Desk, task=TASK).with_actors(harness(untidy)).replace(seed=1)
+        list(client.run(params.series(1, rollouts=2), concurrency=1))
+    count = 0
+    for kind in ("chat", "prompt-completion", "preference", "rollouts"):
+        ty.export(f"untidy-{kind}.jsonl", format=kind, game="tool_games:Desk", metadata=True)
+        for row in load(f"untidy-{kind}.jsonl"):
+            for messages in conversations_in(row):
+                if messages[0]["role"] == "system":  # these templates take no pictures
+                    for family in FAMILIES:
+                        text = render((TEMPLATES / f"{family}.jinja").read_text(), messages, row["tools"])
+                        assert Desk.__doc__ in text and "web_search" in text, (family, text)
+                    count += 1
+    return count
 
 
 def load(path, **options):
@@ -132,6 +187,7 @@ if __name__ == "__main__":
         text = Path(path).read_text()
         assert "reasoning_content" in text and "image_url" in text and (kind == "preference" or "fork_tick" in text)
         rendered[kind] = check_templates(loaded)
+    rendered["untidy"] = check_untidy()
     tuning_file.FIRST_CHUNK = 2000
     for seed in range(40):
         check_late_arguments(seed)

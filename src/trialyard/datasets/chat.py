@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Collection, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from trialyard import pb
 from trialyard.agents.backends.completion import Completion, ToolCall, is_models_note
@@ -14,12 +14,15 @@ from trialyard.agents.text.prompts import DEFAULT_SYSTEM, question, system_promp
 from trialyard.agents.tool_loop import ToolLoop, as_completion
 from trialyard.client.client import Client, session_of
 from trialyard.client.history import Parts, legal_actions_in
+from trialyard.client.notes import is_harness_note
 from trialyard.client.results import ActorResult, TrialResult, simulated_seats
 from trialyard.datasets.decisions import Decision, aids_of, context_of, decisions_in
-from trialyard.datasets.model_turns import ModelTurn, as_message, model_turns
+from trialyard.datasets.model_turns import model_turns
 from trialyard.datasets.reading import TrialReading
 from trialyard.datasets.rows import origin
 from trialyard.datasets.selection import Selection
+from trialyard.datasets.tool_calls import joined
+from trialyard.datasets.turns import ModelTurn, as_message, failure_in
 from trialyard.errors import Error
 from trialyard.record.transitions import ACTOR, DEFAULT, GIVEN
 from trialyard.replay.replayer import DivergenceError, Replayer
@@ -40,6 +43,13 @@ class Example:
     bad_messages: list[int]
     """The places in the prompt of earlier replies that were not accepted, or that were another actor's moves."""
     reward: float
+    turn: ModelTurn | None = None
+    """The model's turn, unless the example is in our words."""
+
+    @property
+    def is_agents_own(self) -> bool:
+        """Whether an agent wrote the request itself, and sent it through the gateway."""
+        return self.turn is not None and self.turn.is_agents_own
 
 
 def as_chat(example: Example, *, metadata: bool) -> dict[str, Any]:
@@ -48,7 +58,8 @@ def as_chat(example: Example, *, metadata: bool) -> dict[str, Any]:
     A trainer may learn from every assistant's message in it, so it has only the actor's own accepted replies.
     """
     space = context_of(example.decision).actor_class.action_space
-    history = _without(example.prompt, example.bad_messages, keeps_results=bool(space and space.tools is not None))
+    keeps_results = example.is_agents_own or bool(space and space.tools is not None)
+    history = _without(example.prompt, set(example.bad_messages), keeps_results=keeps_results)
     return {"messages": [*history, example.reply], **_other_columns(example, metadata)}
 
 
@@ -65,12 +76,14 @@ def _other_columns(example: Example, metadata: bool) -> dict[str, Any]:
     if metadata:
         decision = example.decision
         columns |= origin(decision.trial, decision.actor)
-        columns["tick"] = decision.tick
+        columns["tick"] = example.turn.tick if example.turn else decision.tick
         columns["reward"] = example.reward
+        if example.turn and example.is_agents_own:  # an agent may ask several
+            columns["model"] = example.turn.model
     return columns
 
 
-def _without(prompt: Chat, replies: list[int], *, keeps_results: bool) -> Chat:
+def _without(prompt: Chat, replies: Collection[int], *, keeps_results: bool) -> Chat:
     """Returns a prompt without the replies at these places, or the results of their tools.
 
     The user's messages around such a reply are joined, since templates want the roles to alternate. With
@@ -87,15 +100,11 @@ def _without(prompt: Chat, replies: list[int], *, keeps_results: bool) -> Chat:
             is_dropping = True
             continue
         if is_its_result:
-            call = write_call(calls[message["tool_call_id"]])
-            message = {"role": "user", "content": f"Result of {call}:\n{message['content']}"}
-        if is_dropping and message["role"] == kept[-1]["role"] == "user":
-            earlier = kept.pop()["content"]
-            content = message["content"]
-            if isinstance(content, str):
-                message = {"role": "user", "content": f"{earlier}\n\n{content}"}
-            else:  # it is a list of parts, as with a picture
-                message = {"role": "user", "content": [{"type": "text", "text": earlier}, *content]}
+            call = calls.get(str(message.get("tool_call_id")))
+            heading = f"Result of {write_call(call)}:" if call else "Result:"
+            message = {"role": "user", "content": joined([heading, message["content"]], "\n")}
+        if is_dropping and kept and message["role"] == kept[-1]["role"] == "user":
+            message = {"role": "user", "content": joined([kept.pop()["content"], message["content"]], "\n\n")}
         kept.append(message)
         is_dropping = is_its_result
     return kept
@@ -121,6 +130,20 @@ def _is_inherited(decision: Decision) -> bool:
     return decision.tick < (decision.trial.fork_tick or 0)
 
 
+def _may_be_scripted(decision: Decision) -> bool:
+    """Returns whether a move was chosen, and its note leaves open that no model chose it. A harness may ask none."""
+    return decision.played_by != DEFAULT and (is_harness_note(decision.note) or not is_models_note(decision.note))
+
+
+class _Mover(NamedTuple):
+    """Holds what the first pass over a record finds of a move that may have to be put into our words."""
+
+    seat: str
+    is_harness: bool
+    is_wanted: bool
+    has_view: bool
+
+
 async def examples_in(
     client: Client, replayer: Replayer, trial: TrialResult, actors: list[ActorResult], *, with_given: bool = False
 ) -> AsyncGenerator[Example, None]:
@@ -131,23 +154,21 @@ async def examples_in(
     session = session_of(client)
     wanted = (ACTOR, GIVEN) if with_given else (ACTOR,)
     has_models = False
-    has_others = False
-    has_views = True
+    movers: set[_Mover] = set()
     # A first pass finds out whether models or other actors moved, and whether the record has the others' views.
     async with aclosing(_decisions(session.record(trial.id), trial, actors)) as decisions:
         async for decision in decisions:
-            if is_models_note(decision.note):
-                has_models = True
-            elif decision.played_by != DEFAULT:
-                has_others |= decision.played_by in wanted and not _is_inherited(decision)
-                has_views &= _has_view(decision)
+            has_models |= is_models_note(decision.note)
+            if _may_be_scripted(decision):
+                is_wanted = decision.played_by in wanted and not _is_inherited(decision)
+                movers.add(_Mover(decision.actor.name, is_harness_note(decision.note), is_wanted, _has_view(decision)))
+    by_seat = await model_turns(session.record(trial.id), trial, actors) if has_models else {}
     turns_at = defaultdict[tuple[str, int], list[ModelTurn]](list)  # by seat and tick
-    if has_models:
-        by_seat = await model_turns(session.record(trial.id), trial, actors)
-        for name, turns in by_seat.items():
-            for turn in turns:
-                turns_at[name, turn.tick].append(turn)
-    if has_others and not has_views:
+    for name, turns in by_seat.items():
+        for turn in turns:
+            turns_at[name, turn.played_at or turn.tick].append(turn)
+    others = [mover for mover in movers if not (mover.is_harness and mover.seat in by_seat)]
+    if any(mover.is_wanted for mover in others) and not all(mover.has_view for mover in others):
         record = replayer.replay(trial, pb.Uses(text=True, legal_actions=True))
     else:
         record = session.record(trial.id)
@@ -158,7 +179,9 @@ async def examples_in(
                 name = decision.actor.name
                 if name not in conversations:
                     conversations[name] = _history_for(decision)
-                for example in _examples(decision, turns_at.pop((name, decision.tick), []), conversations[name]):
+                is_models = name in by_seat if is_harness_note(decision.note) else is_models_note(decision.note)
+                turns = turns_at.pop((name, decision.tick), [])
+                for example in _examples(decision, turns, conversations[name], is_models=is_models):
                     if decision.played_by in wanted:
                         yield example
     except DivergenceError as error:
@@ -177,7 +200,7 @@ async def other_moves(
         async for decision in decisions:
             if decision.tick not in ticks or _is_inherited(decision):
                 continue
-            if decision.played_by != DEFAULT and not is_models_note(decision.note):
+            if _may_be_scripted(decision):
                 wanted.add((decision.actor.name, decision.tick))
     names = {name for name, _ in wanted}
     movers = [actor for actor in actors if actor.name in names]
@@ -187,7 +210,7 @@ async def other_moves(
         return [
             (example.decision.actor.name, _as_turn(example))
             async for example in examples
-            if (example.decision.actor.name, example.decision.tick) in wanted
+            if not example.turn and (example.decision.actor.name, example.decision.tick) in wanted
         ]
 
 
@@ -221,27 +244,32 @@ def _as_turn(example: Example) -> ModelTurn:
     )
 
 
-def _examples(decision: Decision, turns: list[ModelTurn], conversation: Conversation | _Loop) -> Iterator[Example]:
+def _examples(
+    decision: Decision, turns: list[ModelTurn], conversation: Conversation | _Loop, *, is_models: bool
+) -> Iterator[Example]:
     """Yields a decision's examples: a model's accepted moves and messages, or another actor's move in its words.
 
     A move that was a later call of a model's reply has no example, since it had no prompt of its own.
     """
     for turn in turns:
-        if turn.is_accepted and (turn.is_move or turn.completion.only_talks):
+        if turn.is_accepted and (turn.is_move or turn.completion.only_talks or turn.is_agents_own):
+            reward = decision.reward if turn.is_move else 0.0
             yield Example(
                 decision=decision,
                 prompt=turn.completion.prompt,
                 reply=turn.message(),
                 tools=turn.completion.tools,
                 bad_messages=turn.bad_messages,
-                reward=decision.reward if turn.is_move else 0.0,
+                reward=turn.reward if turn.is_agents_own else reward,
+                turn=turn,
             )
     # The history must see even a move that is left out, since later prompts may hold its view.
     if isinstance(conversation, _Loop):
         example = _in_a_tool_loop(decision, conversation)
-    elif not is_models_note(decision.note):
+    elif not is_models:
         example = _in_a_models_words(decision, conversation)
-    if not (is_models_note(decision.note) or decision.rejected or _is_inherited(decision)):
+    has_failed = failure_in(decision.action, context_of(decision).actor_class.action_space)
+    if not (is_models or decision.rejected or has_failed or _is_inherited(decision)):
         yield example
 
 

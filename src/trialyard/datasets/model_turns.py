@@ -3,97 +3,20 @@
 from collections.abc import Iterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from typing import Any
 
-from trialyard.agents.backends.completion import Completion, ToolCall, is_models_note
+from trialyard.agents.backends.completion import Completion, is_models_note
 from trialyard.agents.llm.tools import Toolbox
 from trialyard.agents.reading import STRUCTURED
 from trialyard.agents.text.conversation import Chat
 from trialyard.agents.text.prompts import MOVE_ALONE
+from trialyard.agents.tool_loop import NATIVE
 from trialyard.client.history import Parts, Tick, classes_in, read_ticks, recorded_of, seating_of
+from trialyard.client.notes import calls_by_attempt, is_gateway_note
 from trialyard.client.results import ActorResult, TrialResult
+from trialyard.datasets.gateway_turns import GatewayCalls
+from trialyard.datasets.turns import IGNORED, UNPLAYED, Answer, ModelTurn
 from trialyard.record.transitions import ACTOR, TransitionReader, Transitions, credited
 from trialyard.spec.spaces.space import Space
-
-_IGNORED = "it was not in the form that was asked for"
-_UNPLAYED = "the trial ended before it was played"
-
-
-@dataclass
-class ModelTurn:
-    """A request to a model and its reply, with what came of the reply."""
-
-    tick: int
-    completion: Completion
-    is_move: bool
-    """Whether the reply was the move, and not a thought, a message or a reply in a wrong form that came before it."""
-    problem: str | None
-    """The reason that the reply was not accepted, if it was not."""
-    bad_messages: list[int]
-    """The places in the prompt of earlier replies that were not accepted, or that were another actor's moves."""
-    effect: Any = None
-    """A move's action as text, and the messages that were sent with it. Equal effects did the same thing."""
-    reward: float = 0.0
-    later_problem: str | None = None
-    """The reason that a later call of the same reply was not accepted."""
-    is_one_action: bool = False
-    """Whether all the calls of the reply are one action, as in a conversation."""
-
-    @property
-    def is_accepted(self) -> bool:
-        """Whether the reply's move or message was accepted.
-
-        Calls that a server parsed can be told apart, so a later call's problem leaves the first call accepted. Calls in
-        a text stand or fall together.
-        """
-        return self.problem is None and not (self.later_problem and not self.completion.tool_calls)
-
-    @property
-    def any_problem(self) -> str | None:
-        """The reason that the reply, or any later call of it, was not accepted."""
-        return self.problem or self.later_problem
-
-    def message(self, *, whole: bool = False) -> dict[str, Any]:
-        """Returns the reply as an assistant's message.
-
-        Unless `whole`, it has only the first of its calls that make moves, since later ones may have been rejected.
-        """
-        completion = self.completion
-        calls = completion.tool_calls
-        if self.is_move and not (whole or self.is_one_action):
-            moves = [call for call in calls if call.name != completion.message_tool]
-            calls = [call for call in calls if not any(call is later for later in moves[1:])]
-        return as_message(completion, calls)
-
-
-def as_message(completion: Completion, calls: list[ToolCall]) -> dict[str, Any]:
-    """Returns a reply as an assistant's message, with these of its calls."""
-    message: dict[str, Any] = {"role": "assistant", "content": completion.reply}
-    if completion.reasoning:
-        message["reasoning_content"] = completion.reasoning
-    if calls:
-        message["tool_calls"] = [
-            {
-                "id": f"reply{index:04}",
-                "type": "function",
-                "function": {"name": call.name, "arguments": call.arguments},
-            }
-            for index, call in enumerate(calls)
-        ]
-    return message
-
-
-@dataclass
-class _Answer:
-    """Something that the record has of a seat at one tick: a move, an unreadable attempt, or only a note."""
-
-    tick: int
-    note: Any
-    problem: str | None = None
-    effect: Any = None
-    """The move's effect, as in a `ModelTurn`. It is None unless the answer is a move."""
-    is_unfinished: bool = False
-    """Whether its turn ran out, so that only its note was recorded."""
 
 
 @dataclass
@@ -102,20 +25,32 @@ class _Seat:
 
     name: str
     space: Space | None
-    answers: list[_Answer] = field(default_factory=list)
+    calls: GatewayCalls
+    answers: list[Answer] = field(default_factory=list)
     earnings: list[tuple[int, float]] = field(default_factory=list)
     """The reward of each of its own moves, and each payment for a forfeit, with their ticks."""
     turns: list[ModelTurn] = field(default_factory=list)
     accepted: list[bool] = field(default_factory=list)
     """Whether each reply in its history is the model's own and was accepted. A prompt holds the latest replies."""
 
-    def own_turns(self, fork_tick: int | None) -> list[ModelTurn]:
-        """Makes the turns of its answers, and returns those that a fork has not inherited."""
-        first_tick = fork_tick or 0
+    def own_turns(self, first_tick: int) -> list[ModelTurn] | None:
+        """Makes its turns, and returns those from a tick on. Returns None if it has asked no model since then."""
+        self._add_answers(first_tick)
+        is_through_gateway = self.calls.has_any_since(first_tick)
+        turns = self.calls.turns(asked=self.turns) if is_through_gateway else self.turns
+        ticks = [turn.tick for turn in turns]
+        for tick, reward in self.earnings:
+            if is_through_gateway and tick in self.calls.movers:
+                self.calls.movers[tick].reward += reward
+            elif (place := credited(ticks, tick)) is not None:
+                turns[place].reward += reward
+        own = [turn for turn in turns if turn.tick >= first_tick]
+        return own if own or is_through_gateway else None
+
+    def _add_answers(self, first_tick: int) -> None:
+        """Makes a turn of each request in its answers' notes, for the models that have answered from a tick on."""
         notes = [answer.note for answer in self.answers if answer.tick >= first_tick]
         models = [note["model"] for note in notes if is_models_note(note)]
-        if not models:
-            return []
         for answer in self.answers:
             if not (is_models_note(answer.note) and answer.note["model"] in models):
                 # A fork's model is told of the moves of others in its seat, and of a given one, as if it had made them.
@@ -124,20 +59,16 @@ class _Seat:
             elif answer.is_unfinished:  # it may have left a message in its history
                 self.accepted += [True for request in answer.note["requests"] if request.get("only_talks")]
             else:
-                self._add_answer(answer.tick, answer.note, answer.problem, answer.effect)
-        ticks = [turn.tick for turn in self.turns]
-        for tick, reward in self.earnings:
-            if (place := credited(ticks, tick)) is not None:
-                self.turns[place].reward += reward
-        return [turn for turn in self.turns if turn.tick >= first_tick]
+                self._add_answer(answer)
 
-    def _add_answer(self, tick: int, note: dict[str, Any], problem: str | None, effect: Any) -> None:
+    def _add_answer(self, answer: Answer) -> None:
         """Adds a turn for each request in an answer's note. The last of them gave the move."""
+        note = answer.note
+        problem = answer.problem
         completions = [Completion.from_note(request) for request in note["requests"]]
         if not completions and problem and self.turns:  # the answer was a later call of the last reply
             self.turns[-1].later_problem = problem
             self.accepted[-1] = False
-        unsent = next(iter(note.get("unsent", ())), None)  # why one of its messages could not be sent
         has_thought = bool(note.get("thought"))
         for completion in completions:
             space = self.space
@@ -146,21 +77,23 @@ class _Seat:
             is_move = completion is completions[-1]
             is_thought = completion.form.startswith("thought")
             if completion.only_talks:
-                own_problem = unsent
+                own_problem = answer.unsent
             elif is_move or is_thought:
-                own_problem = problem or unsent
+                own_problem = problem or answer.unsent
             else:
-                own_problem = _IGNORED
+                own_problem = IGNORED
             follows_unclear = completion is not completions[0] and completion.form in (MOVE_ALONE, STRUCTURED)
             ends_with_thought = has_thought and not is_thought
             turn = ModelTurn(
-                tick=tick,
+                tick=answer.tick,
                 completion=completion,
                 is_move=is_move,
                 problem=own_problem,
                 bad_messages=self._bad_messages(completion.prompt, ends_with_thought, follows_unclear),
-                effect=effect if is_move else None,
+                effect=answer.effect if is_move else None,
                 is_one_action=bool(space and space.tools is not None),
+                model=str(note["model"]),
+                takes_our_words=completion.form in ("text", NATIVE),
             )
             self.turns.append(turn)
             if is_move or completion.only_talks:  # only these replies stay in the history
@@ -184,22 +117,28 @@ class _Seat:
 
 
 async def model_turns(record: Parts, trial: TrialResult, actors: list[ActorResult]) -> dict[str, list[ModelTurn]]:
-    """Returns the turns of each of these seats that a model played, by name. A fork's inherited ones are left out."""
+    """Returns the turns of each of these seats that a model played, by name. A fork's inherited ones are left out.
+
+    A seat whose calls through the gateway have all failed is there with no turns.
+    """
     async with aclosing(read_ticks(record)) as ticks:
         if (tick := await anext(ticks, None)) is None:
             return {}
         names = {actor.name for actor in actors}
+        spaces = {name: kind.action_space for name, kind in classes_in(tick).items() if name in names}
         seats = {
-            number: _Seat(actor.name, classes_in(tick)[actor.name].action_space)
+            number: _Seat(actor.name, spaces[actor.name], GatewayCalls(spaces[actor.name]))
             for number, actor in enumerate(trial.actors)
-            if actor.name in names & classes_in(tick).keys()
+            if actor.name in spaces
         }
         reader = TransitionReader(seating_of(tick).params, seats)
         while tick is not None:
             reader.add_play(recorded_of(tick))
             _note_earnings(seats, reader.take_complete())
-            for seat in seats.values():
-                answers = _answers(tick, seat.name, is_last=tick.tick >= trial.ticks)
+            calls = calls_by_attempt(tick)
+            for number, seat in seats.items():
+                answers = list(_answers(tick, number, is_last=tick.tick >= trial.ticks))
+                seat.calls.add_tick(tick.tick, calls.get(seat.name, {}), answers)
                 # A fork's model is told of the earlier moves in its seat, whoever made them.
                 may_be_told = trial.fork_tick is not None and tick.tick <= trial.fork_tick
                 seat.answers += [answer for answer in answers if may_be_told or is_models_note(answer.note)]
@@ -209,8 +148,8 @@ async def model_turns(record: Parts, trial: TrialResult, actors: list[ActorResul
                     seats[number].earnings.append((tick.tick, reward))
             tick = await anext(ticks, None)
     _note_earnings(seats, reader.rest())
-    by_seat = {seat.name: seat.own_turns(trial.fork_tick) for seat in seats.values()}
-    return {name: turns for name, turns in by_seat.items() if turns}
+    by_seat = {seat.name: seat.own_turns(trial.fork_tick or 0) for seat in seats.values()}
+    return {name: turns for name, turns in by_seat.items() if turns is not None}
 
 
 def _note_earnings(seats: dict[int, _Seat], complete: list[Transitions]) -> None:
@@ -223,15 +162,18 @@ def _note_earnings(seats: dict[int, _Seat], complete: list[Transitions]) -> None
         seat.earnings += [(tick, reward) for tick, reward in rewards if transitions.played_by(tick) == ACTOR]
 
 
-def _answers(tick: Tick, name: str, *, is_last: bool) -> Iterator[_Answer]:
+def _answers(tick: Tick, seat: int, *, is_last: bool) -> Iterator[Answer]:
     """Yields a seat's answers at one tick: its unreadable attempts, its move, and the notes of unfinished turns."""
+    name = seating_of(tick).names[seat]
     for attempt in tick.unreadable:
         if attempt.actor == name:
-            yield _Answer(tick.tick, attempt.note, attempt.reason or "it could not be read")
+            yield Answer(tick.tick, attempt.note, attempt.reason or "it could not be read", text=attempt.text)
     if name in tick.actions and name not in tick.absent:
         said = [(message.to, message.content) for message in tick.messages if message.sender == name]
-        problem = _UNPLAYED if is_last else tick.rejected.get(name)
-        yield _Answer(tick.tick, tick.notes.get(name), problem, effect=(str(tick.actions[name]), said))
+        problem = UNPLAYED if is_last else tick.rejected.get(name)
+        action = tick.actions[name]
+        payload = next(move.payload for move in recorded_of(tick).moves() if move.seat == seat)
+        yield Answer(tick.tick, tick.notes.get(name), problem, (str(action), said), action=action, payload=payload)
     for other in tick.other_notes:
-        if other.actor == name:
-            yield _Answer(tick.tick, other.note, is_unfinished=True)
+        if other.actor == name and not is_gateway_note(other.note):
+            yield Answer(tick.tick, other.note, is_unfinished=True)

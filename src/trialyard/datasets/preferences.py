@@ -1,5 +1,6 @@
 """Finds pairs of a better and a worse reply to one prompt, in rollouts and in forks."""
 
+import hashlib
 import json
 import logging
 from collections import Counter, defaultdict
@@ -9,14 +10,15 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
+from trialyard.agents.backends.completion import GATEWAY
 from trialyard.agents.text.conversation import Chat
-from trialyard.agents.tool_loop import NATIVE
 from trialyard.client.client import Client
 from trialyard.datasets.chat import IN_OUR_WORDS, other_moves
-from trialyard.datasets.model_turns import ModelTurn
+from trialyard.datasets.histories import gist
 from trialyard.datasets.rollouts import Rollout, Row, is_played_out, rollouts_by_trial
 from trialyard.datasets.rows import group_of
 from trialyard.datasets.selection import Selection
+from trialyard.datasets.turns import ModelTurn
 from trialyard.errors import Error, StoreError
 from trialyard.replay.replayer import Replayer
 
@@ -83,16 +85,16 @@ def _position(rollout: Rollout, turn: ModelTurn) -> tuple[str, int, str]:
 
 
 def _moves(rollouts: list[Rollout]) -> Iterator[tuple[Rollout, ModelTurn]]:
-    """Yields the moves to compare, each with its rollout.
+    """Yields the moves to compare, and all of an agent's own calls, each with its rollout.
 
     A move that no model made takes the prompt that a model had in that position, if any did, with its history.
     """
-    moves = [(rollout, turn) for rollout in rollouts for turn in rollout.turns if turn.is_move]
-    prompts: dict[tuple[str, int, str], Chat] = {}  # the first that a model had in each position
+    moves = [(rollout, turn) for rollout in rollouts for turn in rollout.turns if turn.is_move or turn.is_agents_own]
+    asked: dict[tuple[str, int, str], ModelTurn] = {}  # a model's first move in each position
     forked = set()  # the position and effect of each fork's first move
     for rollout, turn in moves:
-        if turn.completion.form in ("text", NATIVE):
-            prompts.setdefault(_position(rollout, turn), turn.completion.prompt)
+        if turn.takes_our_words:
+            asked.setdefault(_position(rollout, turn), turn)
         if turn.tick == rollout.trial.fork_tick:
             forked.add((_position(rollout, turn), str(turn.effect)))
     for rollout, turn in moves:
@@ -101,7 +103,10 @@ def _moves(rollouts: list[Rollout]) -> Iterator[tuple[Rollout, ModelTurn]]:
             # Forks that play the parent's move again measure it better, as they go on like their rivals.
             if turn.tick != rollout.trial.fork_tick and (position, str(turn.effect)) in forked:
                 continue
-            turn.completion.prompt = prompts.get(position, turn.completion.prompt)
+            request = asked.get(position, turn).completion
+            turn.completion.prompt = request.prompt
+            if request.form == GATEWAY:  # an agent describes the game's tools in its own way, and may have others
+                turn.completion.tools = request.tools
         yield rollout, turn
 
 
@@ -121,9 +126,10 @@ class _Reply:
 
 def _pairs(rollouts: list[Rollout], metadata: bool) -> Iterator[Row]:
     """Yields a row for each prompt: the best accepted reply, and the worst that did something else and fared worse."""
-    by_prompt = defaultdict[str, dict[str, _Reply]](dict)
+    by_prompt = defaultdict[bytes, dict[str, _Reply]](dict)
     for rollout, turn in _moves(rollouts):
-        replies = by_prompt[json.dumps([_in_words(turn.completion.prompt), turn.completion.tools])]
+        request = json.dumps([_in_words(turn.completion.prompt), turn.completion.tools])
+        replies = by_prompt[hashlib.sha256(request.encode()).digest()]  # a long game's prompts would fill the memory
         reply = replies.setdefault(json.dumps([turn.message(), turn.is_accepted]), _Reply(turn, []))
         reply.rollouts.append(rollout)
     for replies in by_prompt.values():
@@ -133,9 +139,16 @@ def _pairs(rollouts: list[Rollout], metadata: bool) -> Iterator[Row]:
             continue
         best = accepted[-1]
         for rival in ranked:
-            if rival.merit < best.merit and rival.turn.effect != best.turn.effect:
+            if rival.merit < best.merit and _differ(rival.turn, best.turn):
                 yield _as_pair(best, rival, metadata)
                 break
+
+
+def _differ(one: ModelTurn, other: ModelTurn) -> bool:
+    """Returns whether two replies did different things. Unless both made moves, all that they did is what they say."""
+    if one.is_move and other.is_move:
+        return bool(one.effect != other.effect)
+    return gist(one.message()) != gist(other.message())
 
 
 def _in_words(prompt: Chat) -> list[Any]:

@@ -21,20 +21,30 @@ def _converted(message: dict[str, Any]) -> dict[str, Any]:
     broken = []
     for call in message["tool_calls"]:
         function = call["function"]
-        arguments = _read_object(function["arguments"])
+        arguments = read_arguments(function["arguments"])
         if arguments is None:
             broken.append(f"{function['name']}({function['arguments']})")
         else:
             calls.append({**call, "function": {**function, "arguments": arguments}})
     converted = {**message, "tool_calls": calls}
     if broken:
-        converted["content"] = "\n".join(filter(None, [message["content"], *broken]))
+        converted["content"] = joined([message["content"], *broken], "\n")
     if not calls:
         del converted["tool_calls"]
     return converted
 
 
-def _read_object(text: str) -> dict[str, Any] | None:
+def joined(contents: list[Any], gap: str) -> Any:
+    """Joins the contents of messages: as text with `gap` between, or as a list of parts if one has a picture."""
+    filled = list(filter(None, contents))
+    if all(isinstance(content, str) for content in filled):
+        return gap.join(filled)
+    lists = [content if isinstance(content, list) else [{"type": "text", "text": content}] for content in filled]
+    return [part for parts in lists for part in parts]
+
+
+def read_arguments(text: str) -> dict[str, Any] | None:
+    """Returns the object in a call's arguments, or None if they are no object that can be written."""
     try:
         value = json.loads(text or "{}")
     except (ValueError, RecursionError):

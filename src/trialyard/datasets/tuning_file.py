@@ -14,7 +14,7 @@ from trialyard.datasets.tool_calls import for_templates
 log = logging.getLogger("trialyard.datasets")
 
 FIRST_CHUNK = 10 * 2**20  # the loader takes every type from the rows that begin within so many bytes
-_CONVERSATIONS = ("prompt", "completion", "messages", "chosen", "rejected")
+_CONVERSATIONS = ("prompt", "completion", "messages", "chosen", "rejected", "repeats")
 # One message with a key of its own makes the loader keep all of its column's as JSON. Templates ignore the key.
 _MARK = {"verbatim": True}
 
@@ -37,7 +37,7 @@ class TuningFile:
 
     def add(self, row: dict[str, Any]) -> None:
         """Adds a row whose messages are in the form in which they were recorded."""
-        row = {name: for_templates(value) if name in _CONVERSATIONS else value for name, value in row.items()}
+        row = {name: for_templates(value) if value and name in _CONVERSATIONS else value for name, value in row.items()}
         row, line = loadable(row)
         for name, value in row.items():
             self._shapes[name].add(value, len(self))
@@ -56,7 +56,7 @@ class TuningFile:
         for row in order:
             if row in telling:
                 last_telling_start = file.tell()
-            file.write(self._line(row, misread if row == order[0] else []))
+            file.write(self._line(row, misread))
         if last_telling_start >= FIRST_CHUNK:
             log.warning("These rows are so long that load_dataset needs chunksize=%d", last_telling_start + 1)
 
@@ -71,13 +71,17 @@ class TuningFile:
         most_growth = len(as_line(dict.fromkeys(self._shapes))) + len(_CONVERSATIONS) * len(as_line(_MARK))
         return self._starts[row] + row * most_growth >= FIRST_CHUNK
 
-    def _line(self, row: int, marked: list[str]) -> bytes:
-        """Returns a row's line with all of the file's columns. The first message of each `marked` column is marked."""
+    def _line(self, row: int, unmarked: list[str]) -> bytes:
+        """Returns a row's line with all of the file's columns.
+
+        It marks its first message in each of the `unmarked` columns, and takes those in which it has one off that list.
+        """
         self._spool.seek(self._starts[row])
         line = self._spool.read(self._size(row))
-        if self._layouts[row] == tuple(self._shapes) and not marked:
+        if self._layouts[row] == tuple(self._shapes) and not unmarked:
             return line
         values = dict.fromkeys(self._shapes) | json.loads(line)
-        for name in marked:
+        for name in [name for name in unmarked if values[name]]:
             values[name][0] |= _MARK
+            unmarked.remove(name)
         return as_line(values)

@@ -26,6 +26,8 @@ class RecordedTick:
     """The other entries. Their feedback is that which came during this tick, whichever tick it grades."""
     result: Step
     """The step that the actions led to. It is `NO_STEP` for the last tick, whose actions were never played."""
+    answers_before: list[int] | None = None
+    """For each of the last notes, which came after some answer, the number of answers before it."""
 
     def is_ordinary(self) -> bool:
         """Returns whether the tick has only observations, aids, moves with their notes, rewards and an info."""
@@ -36,6 +38,23 @@ class RecordedTick:
     def entries(self, kind: str) -> list[pb.Entry]:
         """Returns the other entries of one kind, which is the name of a field of `pb.Entry`."""
         return [entry for entry in self.others if entry.WhichOneof("kind") == kind]
+
+    def attempts_of_notes(self) -> list[int]:
+        """Returns for each note that came with no action how many answers its seat had given at this tick before it."""
+        notes = self.entries("note")
+        late = self.answers_before or []
+        counts = [0] * (len(notes) - len(late)) + late
+        return [
+            sum(answer.seat == note.seat for answer in self.answers[:count])
+            for note, count in zip(notes, counts, strict=True)
+        ]
+
+    def add_other(self, entry: pb.Entry) -> None:
+        """Adds an entry that is no step or answer."""
+        self.others.append(entry)
+        if self.answers and entry.HasField("note"):
+            self.answers_before = self.answers_before or []
+            self.answers_before.append(len(self.answers))
 
     def observations(self) -> dict[int, bytes]:
         """Returns the observations that this tick's step gave, by seat."""
@@ -177,7 +196,7 @@ class TickReader:
                 if isinstance(entry, Action):
                     self.present.answers.append(entry)
                 elif not isinstance(entry, Step):
-                    self.present.others.append(entry)
+                    self.present.add_other(entry)
                 elif not entry.tick:  # what came before the reset's step, such as its messages, is part of tick 0
                     self.present.step = entry
                 else:

@@ -126,7 +126,9 @@ class TickIndex:
         """Returns an undecoded tick: the one that is still being read, a cached one, or one from the store."""
         present = self._reader.present
         if number >= present.step.tick:  # a copy, since the reader goes on adding to it
-            return RecordedTick(present.step, present.answers[:], present.others[:], NO_STEP)
+            copied = RecordedTick(present.step, present.answers[:], present.others[:], NO_STEP)
+            copied.answers_before = list(present.answers_before or ())
+            return copied
         part = bisect.bisect(self._first_ticks, number) - 1
         ticks = self._cache[part][0] if part in self._cache else await self._read_again(part)
         return ticks[number - self._first_ticks[part]]
