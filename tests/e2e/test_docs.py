@@ -226,6 +226,7 @@ class Reader:
 def test_a_pages_examples_run(page, tmp_path, spawn, request):
     for name in ("protos", "environment_service", "agent_service", "orchestrator", "examples"):
         shutil.copytree(ROOT / name, tmp_path / name)
+    shutil.copytree(ROOT / "examples/agent", tmp_path / "examples/agent")
     shutil.copy(ROOT / "trial.yaml", tmp_path)
     (tmp_path / "my_agent.py").write_text(MINE)
     (tmp_path / ".venv").mkdir()

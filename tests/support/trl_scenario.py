@@ -1,4 +1,7 @@
-"""The real TRL on the exports, with a tiny model and a tokenizer that are made here. Run it in an empty folder."""
+"""The real TRL on the exports, with a tiny model and a tokenizer that are made here. Run it in an empty folder.
+
+Given the names of formats, it only takes a step on each FORMAT.jsonl of the folder.
+"""
 
 import json
 import os
@@ -46,7 +49,11 @@ def play_and_export():
             assert sum(one.actors[0].unreadable + one.actors[0].rejected for one in results) > 0
     for kind in ("chat", "prompt-completion", "preference", "rollouts"):
         ty.export(f"{kind}.jsonl", format=kind, actor="x", metadata=True)
-        yield datasets.load_dataset("json", data_files=f"{kind}.jsonl", split="train", cache_dir="cache")
+        yield load(kind)
+
+
+def load(kind):
+    return datasets.load_dataset("json", data_files=f"{kind}.jsonl", split="train", cache_dir="cache")
 
 
 def tiny_model(chat):
@@ -105,15 +112,34 @@ def check_grpo(tokenizer):
     assert any(1 < moves < answers for moves, answers in turns), turns
 
 
-chat, split, preference, rollouts = play_and_export()
-tokenizer = tiny_model(chat)
-assert len(rollouts) == 16 and "Nonsense" in Path("rollouts.jsonl").read_text()
-check_supervised(chat, tokenizer, max_steps=1, assistant_only_loss=True)
-check_supervised(split, tokenizer, max_steps=1)
-train(DPOTrainer("tiny", args=DPOConfig(**SETTINGS, max_steps=1), train_dataset=preference))
-in_text = split.filter(lambda row: row["actor"].startswith("llm"))
-check_supervised(in_text, tokenizer, max_steps=80, learning_rate=0.02, per_device_train_batch_size=2).save_model(
-    "tuned"
-)
-check_grpo(tokenizer)
-print(json.dumps({"chat": len(chat), "prompt-completion": len(split), "preference": len(preference)}))
+def check_all():
+    chat, split, preference, rollouts = play_and_export()
+    tokenizer = tiny_model(chat)
+    assert len(rollouts) == 16 and "Nonsense" in Path("rollouts.jsonl").read_text()
+    check_supervised(chat, tokenizer, max_steps=1, assistant_only_loss=True)
+    check_supervised(split, tokenizer, max_steps=1)
+    train(DPOTrainer("tiny", args=DPOConfig(**SETTINGS, max_steps=1), train_dataset=preference))
+    in_text = split.filter(lambda row: row["actor"].startswith("llm"))
+    check_supervised(in_text, tokenizer, max_steps=80, learning_rate=0.02, per_device_train_batch_size=2).save_model(
+        "tuned"
+    )
+    check_grpo(tokenizer)
+    return {"chat": len(chat), "prompt-completion": len(split), "preference": len(preference)}
+
+
+def step_on(kinds):
+    """Returns the loss of one step on each of these exports."""
+    tiny_model(load("chat"))
+    losses = {}
+    for kind in kinds:
+        if kind == "preference":
+            trainer = DPOTrainer("tiny", args=DPOConfig(**SETTINGS, max_steps=1), train_dataset=load(kind))
+        else:
+            settings = SFTConfig(**SETTINGS, max_steps=1, assistant_only_loss=kind == "chat")
+            trainer = SFTTrainer("tiny", settings, train_dataset=load(kind))
+        train(trainer)
+        losses[kind] = trainer.state.log_history[-1]["train_loss"]
+    return losses
+
+
+print(json.dumps(step_on(sys.argv[1:]) if sys.argv[1:] else check_all()))
