@@ -45,7 +45,7 @@ class ConversationText:
             lines += ["\nInstructions", _indented(tick.rules)]
         for name, view in views.items():
             lines += self._told(tick.tick, name, view)
-        if attempts := list(lines_before_actions(tick, self._prompts)):
+        if attempts := list(lines_before_actions(tick, self._prompts, reasoning=self._reasoning)):
             lines += [f"\nAt tick {tick.tick}", *map(_kept_from_margin, attempts)]
         self._said = None
         for name, reply in tick.actions.items():

@@ -1,5 +1,6 @@
 """Formats a trial's result as text for the terminal."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from trialyard._util.text import compact, counted
@@ -30,7 +31,21 @@ def heading(trial: "TrialInfo") -> str:
     for actor in trial.actors:
         if actor.paused_seconds >= LEAST_PAUSE_SHOWN:
             lines.append(f"The clock of {actor.name} was paused for {actor.paused_seconds:,.1f} s")
+        if "requests" in actor.usage:
+            lines.append(f"{actor.name} sent {_requests(actor.usage)}")
     return "\n".join([*lines, "", _seats_table(trial)])
+
+
+def _requests(usage: Mapping[str, float]) -> str:
+    """Returns the words for what a seat has sent through the gateway."""
+    facts = [counted(int(usage["requests"]), "request")]
+    if usage.get("input_tokens"):
+        facts.append(f"{usage['input_tokens']:,.0f} tokens in and {usage.get('output_tokens', 0):,.0f} out")
+    if usage.get("cost"):
+        facts.append(f"cost {usage['cost']:.4g}")
+    if usage.get("cache_hits"):
+        facts.append(f"and had {usage['cache_hits']:,.0f} more answered from the cache")
+    return ", ".join(facts)
 
 
 def _seats_table(trial: "TrialInfo") -> str:

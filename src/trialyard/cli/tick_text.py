@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -17,10 +18,13 @@ from trialyard.client.history import (
     recorded_of,
     seating_of,
 )
+from trialyard.client.notes import calls_by_attempt, readable, remaining_notes, standard_errors
+from trialyard.client.transcripts import calls_in
 from trialyard.spec.spaces.space import Space
 
 _LONGEST_LINE = 200
 _LONGEST_CACHED = 256
+_LAST_ERROR_LINES = 10  # of a standard error at one tick, unless all is asked for
 _KEPT_ON_ONE_LINE = ("tools", "logprobs")  # keys of a note whose lists are too long to be worth an outline
 
 Shown = TypeVar("Shown")
@@ -75,19 +79,62 @@ def feedback_lines(tick: Tick) -> Iterator[str]:
         yield f"  {graded.actor} gets feedback {graded.value:g} for tick {graded.tick} ({sources})"
 
 
-def lines_before_actions(tick: Tick, prompts: bool) -> Iterator[str]:
-    """Yields the lines for a tick's messages and unreadable answers."""
+def lines_before_actions(tick: Tick, prompts: bool, *, reasoning: bool = False) -> Iterator[str]:
+    """Yields the lines for a tick's messages, calls through the gateway, unreadable answers and standard errors.
+
+    With `reasoning`, that of a call is not shortened.
+    """
     for message in map(message_to_json, tick.messages):
         yield f"  {message['sender']} tells {message['to']} {compact(message['content'])}"
+    calls = calls_by_attempt(tick)
+    attempts = Counter[str]()
     for attempt in tick.unreadable:
+        for note in calls.get(attempt.actor, {}).pop(attempts[attempt.actor], ()):
+            yield from _call_lines(attempt.actor, note, prompts=prompts, reasoning=reasoning)
+        attempts[attempt.actor] += 1
         text = attempt.text if prompts else _shortened(attempt.text)
         yield f"  {attempt.actor} answers {compact(text)}, which is unreadable: {attempt.reason}"
         yield from note_lines(attempt.note, prompts)
+    for name, by_attempt in calls.items():
+        for notes in by_attempt.values():
+            for note in notes:
+                yield from _call_lines(name, note, prompts=prompts, reasoning=reasoning)
+    for name, text in standard_errors(tick).items():
+        yield f"  {name} writes to standard error"
+        yield from _standard_error_lines(text, is_whole=prompts)
+
+
+def _call_lines(name: str, note: dict[str, Any], *, prompts: bool, reasoning: bool) -> Iterator[str]:
+    """Yields the lines for one call through the gateway: each try that failed, the reply, and what they took."""
+    yield f"  {name} asks {_shortened(str(note['model'])) or 'a model'}"
+    if prompts:
+        yield from _whole_note_lines({key: value for key, value in note.items() if key != "model"})
+        return
+    tries = [*note.get("failed_requests", ()), *note["requests"]]
+    for request in tries:
+        if thought := str(request.get("reasoning", "")).strip():
+            yield f"    reasoning: {_block(thought) if reasoning else _shortened(thought)}"
+        if reply := _shortened(str(request.get("reply", ""))):
+            yield f"    reply: {reply}"
+        yield from (f"    call: {_shortened(call)}" for call in calls_in(request))
+        if request.get("error"):
+            yield f"    failed: {_shortened(str(request['error']))}"
+    yield _totals_line(tries, tries[-1])
+
+
+def _standard_error_lines(text: str, *, is_whole: bool) -> Iterator[str]:
+    """Yields a standard error's lines, indented. Unless `is_whole`, they are only the last, since those say most."""
+    lines = text.splitlines()
+    if not is_whole:
+        if len(lines) > _LAST_ERROR_LINES:
+            yield f"    [--prompts shows {counted(len(lines) - _LAST_ERROR_LINES, 'line')} before these]"
+        lines = [line if len(line) <= _LONGEST_LINE else _shortened(line) for line in lines[-_LAST_ERROR_LINES:]]
+    yield from (f"    {line}" for line in lines)
 
 
 def lines_after_actions(tick: Tick, prompts: bool) -> Iterator[str]:
     """Yields the lines for notes that came with no action, for missing actions and for rejections."""
-    for other in tick.other_notes:
+    for other in remaining_notes(tick):
         yield f"  {other.actor} notes"
         yield from note_lines(other.note, prompts)
     yield from (f"  {name} gives no action" for name in tick.absent if name not in tick.actions)
@@ -149,7 +196,7 @@ def _info_text(info: str) -> str:
 
 def note_lines(note: Any, prompts: bool) -> Iterator[str]:
     """Returns the lines for a note: all of it with `prompts`, and otherwise its brief form."""
-    return _whole_note_lines(note) if prompts else _brief_note_lines(note)
+    return _whole_note_lines(readable(note)) if prompts else _brief_note_lines(note)
 
 
 def _brief_note_lines(note: Any) -> Iterator[str]:
@@ -169,10 +216,14 @@ def _brief_note_lines(note: Any) -> Iterator[str]:
     for name, text in texts.items():
         if text:
             yield f"    {name}: {_shortened(str(text))}"
-    if not requests:
-        return
+    if requests:
+        yield _totals_line(requests, last)
+
+
+def _totals_line(requests: list[dict[str, Any]], last: dict[str, Any]) -> str:
+    """Returns the line that says what some requests took. `last` is the one whose reply counts."""
     totals = {
-        name: sum(request.get(name) or 0 for request in requests)
+        name: sum(request[name] for request in requests if isinstance(request.get(name), int | float))
         for name in ("input_tokens", "output_tokens", "cost", "seconds", "cache_hit")
     }
     facts = [counted(len(requests), "request")]
@@ -186,7 +237,7 @@ def _brief_note_lines(note: Any) -> Iterator[str]:
         facts.append(f"{totals['cache_hit']} from the cache")
     if last.get("cut_short"):
         facts.append("cut off by the token cap")
-    yield f"    {', '.join(facts)}"
+    return f"    {', '.join(facts)}"
 
 
 def _shortened(text: str) -> str:

@@ -13,6 +13,7 @@ from trialyard.client.history import (
     recorded_of,
     seating_of,
 )
+from trialyard.client.notes import is_gateway_note, remaining_notes, standard_errors
 from trialyard.spec.spaces.chat_space import write_call
 from trialyard.spec.tasks import SCORES, USER_RULES
 
@@ -48,6 +49,10 @@ def passages_in(tick: Tick) -> Iterator[Passage]:
         yield Passage(name, "observation", _as_text(data))
     for message in tick.messages:
         yield Passage(message.sender, "message", _as_text(content_to_json(message.content)))
+    for other in tick.other_notes:
+        if is_gateway_note(other.note):
+            yield from _in_call(other.actor, other.note)
+    yield from (Passage(name, "standard error", text) for name, text in standard_errors(tick).items())
     for attempt in tick.unreadable:
         yield Passage(attempt.actor, "unreadable reply", attempt.text)
         yield Passage(attempt.actor, "rejection", attempt.reason)
@@ -61,7 +66,7 @@ def passages_in(tick: Tick) -> Iterator[Passage]:
             yield from (Passage(name, "call", write_call(call)) for call in data["calls"])
         else:
             yield from (Passage(name, "action", text) for text in (action_name or "", _as_text(data)))
-    for name, note in [*tick.notes.items(), *((other.actor, other.note) for other in tick.other_notes)]:
+    for name, note in [*tick.notes.items(), *((other.actor, other.note) for other in remaining_notes(tick))]:
         yield from _in_note(name, note)
     yield from (Passage(name, "rejection", reason) for name, reason in tick.rejected.items())
     for feedback in tick.feedback:
@@ -91,9 +96,28 @@ def _in_note(name: str, note: Any) -> Iterator[Passage]:
             continue
         for part in ("reasoning", "reply", "error"):
             yield Passage(name, part, _as_text(request.get(part)))
-        for call in _items(request.get("tool_calls")):
-            is_whole = isinstance(call, dict) and call.keys() >= {"name", "arguments"}
-            yield Passage(name, "call", write_call(call) if is_whole else _as_text(call))
+        yield from (Passage(name, "call", call) for call in calls_in(request))
+
+
+def calls_in(request: dict[str, Any]) -> Iterator[str]:
+    """Yields each call of a tool in the reply to a recorded request, as text."""
+    for call in _items(request.get("tool_calls")):
+        is_whole = isinstance(call, dict) and call.keys() >= {"name", "arguments"}
+        yield write_call(call) if is_whole else _as_text(call)
+
+
+def _in_call(name: str, note: dict[str, Any]) -> Iterator[Passage]:
+    """Yields the texts of a call through the gateway. Only its prompt has the results of the agent's own tools."""
+    yield Passage(name, "model", _as_text(note["model"]))
+    last_try = (note["requests"] or note["failed_requests"])[-1]
+    messages = [message for message in _items(last_try.get("prompt")) if isinstance(message, dict)]
+    last_reply = max((place for place, message in enumerate(messages) if message.get("role") == "assistant"), default=0)
+    for message in messages[last_reply:]:
+        if message.get("role") == "tool":
+            content = message.get("content")
+            texts = [part.get("text") for part in _items(content) if isinstance(part, dict)] or [content]
+            yield from (Passage(name, "result of a tool", _as_text(text)) for text in texts)
+    yield from _in_note(name, note)
 
 
 def _items(value: Any) -> list[Any]:
