@@ -1,10 +1,12 @@
 """The gateway: what it passes on, records, refuses and limits, and whom it blames."""
 
 import asyncio
+import contextlib
 import copy
 import gc
 import json
 import pickle
+import socket
 import threading
 
 import httpx2
@@ -18,6 +20,7 @@ from tool_games import TASK, Desk, Quiz
 import trialyard as ty
 from trialyard.agents.gateway.events import EventSplitter
 from trialyard.agents.gateway.listener import listener
+from trialyard.agents.harness.task import access_of
 
 QUIZ = ty.game(Quiz, task={"question": "Q?", "answer": "5"})
 PRICES = {"input_price": 5000, "output_price": 50000}  # each scripted reply then costs 1
@@ -404,3 +407,22 @@ async def test_no_key_is_kept_after_its_trial(server):
 async def test_an_agent_behind_a_url_refuses_the_options_that_cannot_apply(embedded):
     with pytest.raises(ty.InputError, match="the option cache cannot apply"):
         await play(embedded, ty.game("tictactoe").with_actors("http://127.0.0.1:1/?cache=true", "random"))
+
+
+async def test_a_seats_own_socket_takes_only_so_many_connections(embedded, monkeypatch):
+    monkeypatch.setattr("trialyard.agents.gateway.listener._MOST_CONNECTIONS", 2)
+
+    async def run(task):
+        listening = socket.create_server(("127.0.0.1", 0))
+        address = listening.getsockname()
+        answers = []
+        async with access_of(task).also_on(listening), contextlib.AsyncExitStack() as stack:
+            for _ in range(3):
+                reader, writer = await asyncio.open_connection(*address)
+                stack.callback(writer.close)
+                writer.write(b"GET / HTTP/1.1\r\nHost: here\r\n\r\n")
+                with contextlib.suppress(ConnectionError):
+                    answers.append(await reader.readline())
+        return list(filter(None, answers))
+
+    assert (await outcome(embedded, run))[2] == [b"HTTP/1.1 404 Not Found\r\n"] * 2

@@ -1,4 +1,4 @@
-"""Ends processes: a child together with its parent, and this process at once.
+"""Ends processes: a child together with its parent, and this process at once. It also sets this one's limits.
 
 `dying_with_parent` also runs this file as a script, with `python -I -S`, so it imports only the standard library.
 """
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 _PR_SET_PDEATHSIG = 1
+_MOST_FILES = 65_536 if sys.platform == "linux" else 10_240  # macOS refuses more
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 is_command_line = False
@@ -30,6 +31,17 @@ def exit_now(status: int) -> NoReturn:
                 path.unlink(missing_ok=True)
     finally:
         os._exit(status)
+
+
+def allow_many_files() -> None:
+    """Raises this process's limit on open files as far as the system allows, since the usual 1,024 are soon taken."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        most = _MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_FILES)
+        if 0 <= soft < most:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
 
 
 def how_it_ended(status: int) -> str:

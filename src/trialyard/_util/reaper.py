@@ -34,7 +34,10 @@ def _main(lifeline: int, command: list[str]) -> None:
         signal.signal(number, lambda *_: None)
     first = os.posix_spawn(command[0], command, os.environ, setpgroup=0, setsigdef=[signal.SIGPIPE, signal.SIGXFSZ])
     status = None
-    while status is None and lifeline not in select.select([lifeline, signals], [], [])[0]:
+    poll = select.poll()  # `select` takes no descriptor above 1023
+    poll.register(lifeline, select.POLLIN)
+    poll.register(signals, select.POLLIN)
+    while status is None and lifeline not in dict(poll.poll()):
         if set(os.read(signals, 1024)) != {signal.SIGCHLD}:
             break
         status = _reap(first)

@@ -10,7 +10,9 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from trialyard._util.processes import allow_many_files
 from trialyard.agents.backends.providers.apis.base import Api
 from trialyard.agents.backends.providers.apis.known import APIS, CHAT
 from trialyard.agents.backends.providers.credentials import ANTHROPIC
@@ -26,6 +28,7 @@ _VERSIONS = re.compile(r"^(/v1)*|/$")
 _MCP = "/mcp/"
 _IDLE_SECONDS = 3600  # a server that closes an idle connection before its client does may lose a request
 _BACKLOG = 2048
+_MOST_CONNECTIONS = 128  # of a program in a sandbox
 
 
 class Holder(Protocol):
@@ -38,6 +41,15 @@ class Holder(Protocol):
     def take(self, call: Call) -> None: ...
 
 
+class _OneSeatsProtocol(H11Protocol):
+    """Drops the connections beyond a limit. A program that used up this process's files would earn an outage."""
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        if len(self.connections) > _MOST_CONNECTIONS:
+            transport.abort()
+
+
 class Listener:
     """The gateway's HTTP server, on a free port of loopback. It takes connections as soon as it is made."""
 
@@ -46,8 +58,21 @@ class Listener:
         self._holders: dict[str, Holder] = {}
         self._mcp = McpTools()
         self._apis = {_VERSIONS.sub("", api.path): api for api in APIS.values()}
-        self._config = uvicorn.Config(
+        self._common_config = self._config_with("auto")
+        self._one_seats_config = self._config_with(_OneSeatsProtocol)
+        allow_many_files()  # each call under way takes two
+        listening = socket.create_server(("127.0.0.1", 0), backlog=_BACKLOG)
+        self.port: int = listening.getsockname()[1]
+        self._started = asyncio.run_coroutine_threadsafe(self._serve_on(listening, self._common_config), self.loop)
+
+    async def serve_on(self, listening: socket.socket) -> Callable[[], None]:
+        """Serves a socket of one seat's own, and returns the function that closes it and its connections."""
+        return await self._serve_on(listening, self._one_seats_config)
+
+    def _config_with(self, protocol: Any) -> uvicorn.Config:
+        config = uvicorn.Config(
             self._respond,
+            http=protocol,
             interface="asgi3",
             lifespan="off",
             ws="none",
@@ -56,17 +81,15 @@ class Listener:
             proxy_headers=False,
             timeout_keep_alive=_IDLE_SECONDS,
         )
-        self._config.load()
-        listening = socket.create_server(("127.0.0.1", 0), backlog=_BACKLOG)
-        self.port: int = listening.getsockname()[1]
-        self._started = asyncio.run_coroutine_threadsafe(self.serve_on(listening), self.loop)
+        config.load()
+        return config
 
-    async def serve_on(self, listening: socket.socket) -> Callable[[], None]:
-        """Serves a socket, and returns the function that closes it and its connections."""
+    @staticmethod
+    async def _serve_on(listening: socket.socket, config: uvicorn.Config) -> Callable[[], None]:
         listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # Its `serve` would also take the process's signals, and wake ten times a second.
-        server = uvicorn.Server(self._config)
-        server.lifespan = self._config.lifespan_class(self._config)
+        server = uvicorn.Server(config)
+        server.lifespan = config.lifespan_class(config)
         await server.startup([listening])
 
         def stop() -> None:
