@@ -4,11 +4,15 @@ import json
 from typing import Any
 
 from trialyard._util.plain_json import is_too_deep
-from trialyard.agents.text.conversation import Chat
+from trialyard.agents.text.conversation import ORIGINAL, Chat
 
 
 def for_templates(messages: Chat) -> Chat:
-    """Returns messages with each call's arguments as an object, since a template quotes a string or fails on it."""
+    """Returns messages with each call's arguments as an object, since a template quotes a string or fails on it.
+
+    A reply's original is left out, since its signatures mean nothing to another model.
+    """
+    messages = [{key: value for key, value in message.items() if key != ORIGINAL} for message in messages]
     return [_converted(message) if message.get("tool_calls") else message for message in messages]
 
 

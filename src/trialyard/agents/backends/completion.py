@@ -56,6 +56,8 @@ class Completion:
     input_tokens: int = 0
     cached_tokens: int = 0
     cache_write_tokens: int = 0
+    long_cache_write_tokens: int = 0
+    """The part of `cache_write_tokens` that the provider keeps for longer than usual, at a higher price."""
     output_tokens: int = 0
     reasoning_tokens: int = 0
     usage: dict[str, Any] = field(default_factory=dict)

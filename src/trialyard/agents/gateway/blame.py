@@ -6,6 +6,7 @@ import time
 import trialyard as ty
 from trialyard.agents.backends.base import Kind, RequestError
 from trialyard.agents.backends.outages import GaveUp
+from trialyard.agents.backends.providers.failures import is_account_stopped
 
 _AGENTS_OWN = (Kind.REFUSED, Kind.TOO_LONG, Kind.FILTERED)
 _ABOUT_ACCOUNT = (401, 402, 403, 429)
@@ -38,6 +39,7 @@ class Blame:
             return
         # A wrong model from the start is the user's mistake. Later, it would be a way out of a game that goes badly.
         is_about_account = status in _ABOUT_ACCOUNT and not (status == 403 and _ABOUT_MODEL.search(str(error.body)))
+        is_about_account |= is_account_stopped(error.body)
         if error.kind is Kind.PERMANENT and self._has_succeeded and not is_about_account:
             return
         self._outage = GaveUp(detail, permanent=error.kind is Kind.PERMANENT)

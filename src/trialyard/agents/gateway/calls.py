@@ -79,7 +79,7 @@ class Calls:
                     turn.replies.add(digest, passing.reply)
         finally:
             if completion:
-                self._threads.remember(passing.reply_id, call.body, completion)
+                self._threads.remember(call.api, passing.reply_id, call.body, completion)
             else:  # a second try of the agent's own then has the cache's key of the first
                 self._repeats[digest] -= 1
 
@@ -88,7 +88,7 @@ class Calls:
         body = recordable(call.body)
         prompt = call.api.read_request(body)
         others = {name: value for name, value in body.items() if name not in call.api.prompt_fields}
-        return {**others, **prompt, "messages": self._threads.whole_prompt(body, prompt["messages"])}
+        return {**others, **self._threads.whole_prompt(call.api, body, prompt)}
 
     def _answer_from_record(
         self, call: Call, passing: Passing, fields: Fields, reply: SavedReply | None

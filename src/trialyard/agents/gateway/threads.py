@@ -1,38 +1,60 @@
-"""Fills in the history of a request that leaves it to the provider, as one with `previous_response_id` does."""
+"""Fills in the history of a request that leaves it to the provider, with `previous_response_id` or a `thread`."""
 
+from dataclasses import dataclass
+
+from trialyard.agents.backends.base import Fields
 from trialyard.agents.backends.completion import Completion
-from trialyard.agents.backends.providers.apis.base import Body
+from trialyard.agents.backends.providers.apis.base import Api, Body
+from trialyard.agents.backends.providers.apis.parts import OTHER_PARTS, ModelParts
 from trialyard.agents.backends.providers.apis.values import MalformedBodyError
 from trialyard.agents.text.conversation import Chat
 
-_PREVIOUS = "previous_response_id"
+
+@dataclass(frozen=True)
+class _Kept:
+    """Holds what a request inherits from the reply that it goes on from."""
+
+    instructions: Chat
+    history: Chat
+    tools: list[Body]
 
 
 class Threads:
     """The conversation up to each reply that one seat has had."""
 
     def __init__(self) -> None:
-        self._by_id: dict[str, Chat] = {}
+        self._by_id: dict[tuple[str, str], _Kept] = {}  # by the API's name and the reply's id
 
-    def whole_prompt(self, body: Body, messages: Chat) -> Chat:
-        """Returns a request's messages with the history that it refers to. Raises MalformedBodyError if unknown."""
-        previous = body.get(_PREVIOUS)
-        if not previous:
-            return messages
-        if not (isinstance(previous, str) and previous in self._by_id):
-            raise MalformedBodyError(f"{_PREVIOUS} names no reply that this seat has had")
-        start = _after_instructions(body)
-        return [*messages[:start], *self._by_id[previous], *messages[start:]]
+    def whole_prompt(self, api: Api, body: Body, prompt: Fields) -> Fields:
+        """Returns a request's messages and tools with all that it inherits. Raises MalformedBodyError if unknown."""
+        kept = self._inherited(api, body)
+        if kept is None:
+            return prompt
+        messages = prompt["messages"]
+        start = 1 if body.get(api.instructions_field) else 0
+        return {
+            "messages": [*(messages[:start] or kept.instructions), *kept.history, *messages[start:]],
+            "tools": prompt["tools"] or kept.tools,
+        }
 
-    def remember(self, reply_id: str, body: Body, completion: Completion) -> None:
+    def remember(self, api: Api, reply_id: str, body: Body, completion: Completion) -> None:
         """Keeps the conversation that ends with a reply, if its request is one whose reply a provider keeps."""
-        if reply_id and "input" in body and body.get("store") is not False:
-            message: Body = {"role": "assistant", "content": completion.reply}
-            if completion.tool_calls:
-                message["tool_calls"] = [call.as_in_message() for call in completion.tool_calls]
-            self._by_id[reply_id] = [*completion.prompt[_after_instructions(body) :], message]
+        if not (reply_id and api.keeps_reply(body)):
+            return
+        earlier = self._inherited(api, body)
+        start = 1 if body.get(api.instructions_field) or (earlier and earlier.instructions) else 0
+        others = completion.sent_back.get(OTHER_PARTS, [])
+        reply = ModelParts(completion.reply, [completion.reasoning], completion.tool_calls, others)
+        self._by_id[api.name, reply_id] = _Kept(
+            instructions=completion.prompt[:start] if api.keeps_setup else [],
+            history=[*completion.prompt[start:], reply.as_message()],
+            tools=completion.tools if api.keeps_setup else [],
+        )
 
-
-def _after_instructions(body: Body) -> int:
-    """Returns the place of the first message after the instructions, which a later request does not inherit."""
-    return 1 if body.get("instructions") else 0
+    def _inherited(self, api: Api, body: Body) -> _Kept | None:
+        previous = api.previous_id(body)
+        if not previous:
+            return None
+        if not (isinstance(previous, str) and (api.name, previous) in self._by_id):
+            raise MalformedBodyError(f"{api.previous_field} names no reply that this seat has had")
+        return self._by_id[api.name, previous]

@@ -15,7 +15,7 @@ from trialyard.agents.tool_loop import NATIVE
 class LLMActor(TextActor):
     """A language model that answers in text. It is the actor `llm:MODEL`, and needs the extra `llm`.
 
-    It is a `TextActor` that sends its prompts to a server with OpenAI's chat API, in place of calling `ask`. The
+    It is a `TextActor` that sends its prompts to a model's server, in place of calling `ask`. The
     model's move is what follows the last `<Action>` of its reply. In a judge's seat it grades moves.
 
     Override `system_prompt`, `prompt` or `read` to change what is asked, or how the reply is read.
@@ -43,8 +43,12 @@ class LLMActor(TextActor):
         talk: Whether the actor may send messages. It always hears them. Default: False.
         hear_feedback: Whether feedback on its moves goes into its prompts. Default: True.
         rubric: What a judge grades by. It is only for a judge's seat. Default: how well the move serves its player.
+        api: The API that the server is asked in: "chat", "responses" for OpenAI's Responses, or "anthropic" for
+            Anthropic's Messages. The last needs the extra `anthropic`, and reads the variables ANTHROPIC_BASE_URL and
+            ANTHROPIC_API_KEY in place of OpenAI's. Default: "chat".
         temperature: The sampling temperature. Default: the server's.
         max_tokens: The token cap of each reply, reasoning included. Default: 0, which leaves it to the server.
+            Anthropic's API needs a cap, so there it means 20,000, or the model's most if that is less.
         extra: Further fields for each request, such as `{"top_p": 0.9}`. Default: none.
         base_url: The server's base URL. Default: OPENAI_BASE_URL, or else OpenAI's own server.
         api_key: The server's key. Default: OPENAI_API_KEY, which is sent only to the default server.
@@ -56,7 +60,8 @@ class LLMActor(TextActor):
         input_price: The price of a million input tokens, in any currency. Prices apply where the server states no cost.
             Default: none.
         output_price: The price of a million output tokens, which must be given with `input_price`. Default: none.
-        cached_price: The price of a million input tokens that the provider had cached. Default: `input_price`.
+        cached_price: The price of a million input tokens that the provider had cached. Default: `input_price`, or a
+            tenth of it in Anthropic's API.
         cache_write_price: The price of a million input tokens that the provider wrote to its cache. Default: 1.25 times
             `input_price`.
         cache: The folder in which replies are kept, so that a rerun sends no request. True is `.trialyard/cache`, and
@@ -70,7 +75,7 @@ class LLMActor(TextActor):
         errors_are_outages: True, so that an exception in the actor's code is never a loss.
 
     Raises:
-        InputError: An option has a wrong value, or there is no key for OpenAI's own server.
+        InputError: An option has a wrong value, or there is no key for the provider's own server.
     """
 
     def __init__(

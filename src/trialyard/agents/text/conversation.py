@@ -14,7 +14,9 @@ Chat = list[dict[str, Any]]
 _Exchange = TypeVar("_Exchange")
 
 DEFAULT_HISTORY_TOKENS = 8000
-_IMAGE = re.compile(r"data:image/\w+;base64,[\w+/=]*")
+ORIGINAL = "original_reply"
+"""The key under which a message keeps a reply as its API wrote it. Only that API can read its signatures."""
+_UNCOUNTED = re.compile(rf'data:image/\w+;base64,[\w+/=]*|"{ORIGINAL}": "\{{[^"\\]*(?:\\.[^"\\]*)*"')
 
 
 class History(Generic[_Exchange]):
@@ -137,5 +139,5 @@ def as_history(reply: str) -> str:
 
 
 def estimate_tokens(value: Any) -> int:
-    """Estimates the tokens in a value, at four characters of its JSON for each. Images are not counted."""
-    return len(_IMAGE.sub("", json.dumps(value, ensure_ascii=False, default=vars))) // 4
+    """Estimates the tokens in a value, at four characters of its JSON for each. Images and originals are left out."""
+    return len(_UNCOUNTED.sub("", json.dumps(value, ensure_ascii=False, default=vars))) // 4

@@ -127,14 +127,14 @@ def _option_names(factory: Callable[..., Any]) -> list[str] | None:
     if isinstance(factory, type):
         constructors = [base for base in factory.__mro__[:-1] if "__init__" in vars(base)]
     for constructor in constructors or [factory]:
-        if other := getattr(constructor, "__dict__", {}).get("_shares_options_with"):
-            names.update(dict.fromkeys(inspect.signature(other).parameters))
         takes_more = False
         for parameter in inspect.signature(constructor).parameters.values():
             if parameter.kind == parameter.VAR_KEYWORD:
                 takes_more = True
             elif parameter.kind != parameter.VAR_POSITIONAL:
                 names[parameter.name] = None
+        if other := getattr(constructor, "__dict__", {}).get("_shares_options_with"):
+            names.update(dict.fromkeys(inspect.signature(other).parameters))
         if not takes_more:
             return list(names)
     return None

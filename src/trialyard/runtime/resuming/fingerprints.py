@@ -60,7 +60,8 @@ def fingerprints_of(participants: Mapping[str, tuple[Any, Mapping[str, Any]]], s
         objects += [value for value in options.values() if not isinstance(value, str)]
         if "base_url" not in options and _reads_base_url(implementation):
             facts[f"the base URL of {who}"] = _without_credentials(os.environ.get("OPENAI_BASE_URL", ""))
-        if "base_url" not in options and (url := os.environ.get("ANTHROPIC_BASE_URL")) and _has_gateway(implementation):
+        asks_anthropic = options.get("api") == "anthropic" or _has_gateway(implementation)
+        if "base_url" not in options and (url := os.environ.get("ANTHROPIC_BASE_URL")) and asks_anthropic:
             facts[f"the base URL for Anthropic of {who}"] = _without_credentials(url)
     modules = Sources(*objects).modules
     names = sorted(modules, key=lambda name: name != SCRIPT)  # the script comes first

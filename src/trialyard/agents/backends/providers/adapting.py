@@ -8,12 +8,21 @@ import trialyard as ty
 from trialyard.agents.backends.base import Backend, Fields, Forms, Kind, Request, RequestError, Wrapper
 from trialyard.agents.backends.completion import Completion
 from trialyard.agents.backends.outages import CONTENT_FILTER, PromptTooLong
-from trialyard.agents.backends.providers.failures import blames, blames_cap, blames_form, mentions
+from trialyard.agents.backends.providers.apis.base import CAPS, Api
+from trialyard.agents.backends.providers.apis.reasoning import without_reasoning, without_stale_reasoning
+from trialyard.agents.backends.providers.failures import (
+    blames,
+    blames_cap,
+    blames_form,
+    blames_reasoning,
+    is_about_changed_history,
+    lower_cap,
+    mentions,
+)
 from trialyard.agents.backends.providers.traits import STRIKES, Traits, traits_of, with_renamed
-from trialyard.agents.text.conversation import estimate_tokens
+from trialyard.agents.text.conversation import Chat, estimate_tokens
 
 _USUAL_CONTEXTS = (2048, 4096, 8192, 16384, 32768)
-_CAPS = ("max_tokens", "max_completion_tokens")
 
 
 class Adapting(Wrapper):
@@ -23,9 +32,10 @@ class Adapting(Wrapper):
     the server, only a refusal outlasts the trial.
     """
 
-    def __init__(self, inner: Backend, chosen_fields: Collection[str]) -> None:
+    def __init__(self, inner: Backend, api: Api, chosen_fields: Collection[str]) -> None:
         """Wraps a backend. `chosen_fields` names the fields of a request that the user has set."""
         super().__init__(inner)
+        self._api = api
         self._chosen_fields = chosen_fields
         self._strikes = Counter[str]()  # by form: how often it met a server error while another form worked
 
@@ -73,26 +83,51 @@ class Adapting(Wrapper):
                 traits.refused.add(_shape_of(form, fields))
 
     async def _try(self, request: Request, form: str, traits: Traits) -> Completion:
-        """Sends one form. Renames or leaves out a field that the user did not choose, if the server wants that."""
+        """Sends one form. Renames, lowers or leaves out what the user did not choose, if the server wants that."""
+        fields = request.forms[form]
         renamed = dict(traits.renamed)
+        needed_cap = self._api.needed_cap(fields)
+        cap = min(needed_cap, traits.most_tokens or needed_cap)
+        messages = without_stale_reasoning(fields) if traits.binds_reasoning else fields["messages"]
         while True:
-            sent = with_renamed(request.forms[form], renamed)
+            sent = with_renamed(fields | {"messages": messages} | ({"max_tokens": cap} if cap else {}), renamed)
             try:
                 completion = await self._inner.complete(replace(request, forms={form: sent}))
             except RequestError as error:
-                if "max_tokens" in sent and mentions(error, "max_completion_tokens"):
+                if lower := lower_cap(error, cap):
+                    cap, holds_for_any_prompt = lower
+                    if holds_for_any_prompt:
+                        traits.most_tokens = cap
+                elif blames_reasoning(error) and messages != without_reasoning(messages):
+                    messages = self._with_less_reasoning(sent, error, traits)
+                elif "max_tokens" in sent and mentions(error, "max_completion_tokens"):
                     renamed["max_tokens"] = "max_completion_tokens"
-                elif "seed" in sent and "seed" not in self._chosen_fields and mentions(error, "seed"):
-                    renamed["seed"] = None
+                elif unwanted := self._unwanted_field(sent, error):
+                    renamed[unwanted] = None
                 else:
                     raise
             else:
                 traits.renamed |= renamed
                 if "seed" in renamed:
-                    traits.warn_once("seed", f"'{self.name}' takes no seed, so its rollouts cannot be played again")
+                    traits.warn_of_no_seed(self.name)
                 if _is_prompt_cut(completion):
                     traits.warn_once("context", _context_warning(self.name, completion))
                 return completion
+
+    def _unwanted_field(self, sent: Fields, error: RequestError) -> str | None:
+        """Returns a field that a refusal mentions, and that Trialyard has added and can do without."""
+        added = [name for name in ("seed", *self._api.usual_fields) if name in sent and name not in self._chosen_fields]
+        return next((name for name in added if mentions(error, name)), None)
+
+    def _with_less_reasoning(self, sent: Fields, error: RequestError, traits: Traits) -> Chat:
+        """Returns a request's messages without the reasoning that the server has refused."""
+        if is_about_changed_history(error):
+            traits.binds_reasoning = True
+            if (messages := without_stale_reasoning(sent)) != sent["messages"]:
+                return messages
+        advice = f"'{self.name}' has refused its own earlier reasoning, so it is asked without that"
+        traits.warn_once("reasoning", f"{advice}. {error.detail}")
+        return without_reasoning(sent["messages"])
 
 
 def _shape_of(form: str, fields: Fields) -> str:
@@ -106,7 +141,7 @@ def _raise_if_final(error: RequestError, fields: Fields, chosen: Collection[str]
     `chosen` names the fields that the user has set. `is_last` says that every other form has been refused.
     """
     if error.kind is Kind.TOO_LONG:
-        chosen_caps = [name for name in _CAPS if name in chosen and type(fields[name]) is int]
+        chosen_caps = [name for name in CAPS if name in chosen and type(fields[name]) is int]
         for name in chosen_caps:
             if fields[name] > estimate_tokens(fields["messages"]) and blames_cap(error, fields[name]):
                 advice = f"the model has no room for {name}={fields[name]}: lower that option"
@@ -130,7 +165,7 @@ def _is_prompt_cut(completion: Completion) -> bool:
     Its count of tokens then falls far short of our estimate, or just fills a context of a usual size.
     """
     counted = completion.input_tokens
-    estimated = estimate_tokens(completion.prompt)
+    estimated = estimate_tokens(without_reasoning(completion.prompt))  # a server may leave old reasoning out
     fills_context = any(size - 8 <= counted <= size for size in _USUAL_CONTEXTS)
     return estimated - counted > 500 and (counted < 0.6 * estimated or fills_context)
 

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 import trialyard as ty
 from trialyard.agents.backends.base import Backend, Request, RequestError, Wrapper
 from trialyard.agents.backends.completion import Completion
+from trialyard.agents.backends.providers.credentials import Provider
 from trialyard.agents.options import check_number
 from trialyard.cost import budgets
 from trialyard.cost.budgets import Bill, Refusal
@@ -29,17 +30,20 @@ class Prices:
         if stated and None in (self.input_price, self.output_price):
             raise ty.InputError("give both input_price and output_price, each for a million tokens")
 
-    def cost_of(self, completion: Completion) -> float | None:
+    def cost_of(self, completion: Completion, provider: Provider) -> float | None:
         """Returns what a request costs at these prices, or None if there are no prices."""
         if self.input_price is None or self.output_price is None:
             return None
-        read_price = self.input_price if self.cached_price is None else self.cached_price
+        read_price = self.input_price * provider.cached_rate if self.cached_price is None else self.cached_price
         write_price = self.input_price * _CACHE_WRITE_RATE if self.cache_write_price is None else self.cache_write_price
+        long_price = max(write_price, self.input_price * provider.long_write_rate)
+        long_tokens = min(completion.long_cache_write_tokens, completion.cache_write_tokens)
         fresh_tokens = max(completion.input_tokens - completion.cached_tokens - completion.cache_write_tokens, 0)
         prompt_cost = (
             fresh_tokens * self.input_price
             + completion.cached_tokens * read_price
-            + completion.cache_write_tokens * write_price
+            + (completion.cache_write_tokens - long_tokens) * write_price
+            + long_tokens * long_price
         )
         return (prompt_cost + completion.output_tokens * self.output_price) / 1e6
 
@@ -47,9 +51,10 @@ class Prices:
 class Billed(Wrapper):
     """Sends no request beyond the run's budget or the actor's, and charges each reply to both."""
 
-    def __init__(self, inner: Backend, prices: Prices, token_budget: int | None) -> None:
+    def __init__(self, inner: Backend, prices: Prices, provider: Provider, token_budget: int | None) -> None:
         super().__init__(inner)
         self._prices = prices
+        self._provider = provider
         self._token_budget = token_budget
 
     async def complete(self, request: Request) -> Completion:
@@ -66,7 +71,7 @@ class Billed(Wrapper):
     def _charge(self, seat: ty.Seat, completion: Completion) -> None:
         """Charges a reply to both budgets. The user's prices apply only if the server has stated no cost."""
         if completion.cost is None and completion.input_tokens:
-            completion.cost = self._prices.cost_of(completion)
+            completion.cost = self._prices.cost_of(completion, self._provider)
         if bill := bill_for(self.name, completion):
             seat.shared[_TOKENS] = seat.shared.get(_TOKENS, 0) + bill.tokens
             budgets.charge(seat.trial_id, bill)

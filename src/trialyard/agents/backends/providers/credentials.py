@@ -13,7 +13,7 @@ from trialyard.agents.backends.redaction import HIDDEN, LONG_SECRET, Secrets
 
 @dataclass(frozen=True)
 class Provider:
-    """A maker of models that has a client of its own, with the environment variables that its client reads."""
+    """A maker of models that has a client of its own, with the variables that its client reads and its rates."""
 
     package: str
     extra: str
@@ -22,6 +22,10 @@ class Provider:
     url_variable: str
     key_variables: tuple[str, ...]
     headers_variable: str
+    cached_rate: float
+    """The most that it charges for input from its cache, as a multiple of a model's price for input."""
+    long_write_rate: float
+    """The same for input that it is asked to keep in its cache for longer than usual."""
     header_variables: tuple[tuple[str, str], ...] = ()
     """Each further header that the client sends, with the variable that holds its value."""
 
@@ -33,6 +37,8 @@ OPENAI = Provider(
     url_variable="OPENAI_BASE_URL",
     key_variables=("OPENAI_API_KEY",),
     headers_variable="OPENAI_CUSTOM_HEADERS",
+    cached_rate=1.0,  # it differs by model, and many other providers have this API
+    long_write_rate=2.5,
     header_variables=(("OpenAI-Organization", "OPENAI_ORG_ID"), ("OpenAI-Project", "OPENAI_PROJECT_ID")),
 )
 ANTHROPIC = Provider(
@@ -42,6 +48,8 @@ ANTHROPIC = Provider(
     url_variable="ANTHROPIC_BASE_URL",
     key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
     headers_variable="ANTHROPIC_CUSTOM_HEADERS",
+    cached_rate=0.1,
+    long_write_rate=2.0,
 )
 
 

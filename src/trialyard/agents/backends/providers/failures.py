@@ -18,11 +18,28 @@ _BAD_SAMPLE = re.compile(r"failed_generation|tool_use_failed|json_validate_faile
 _ABOUT_FORM = re.compile(r"(?i)tool|function|response_format|json_schema|structured output")
 _FILTERED = re.compile(
     r"(?i)content_filter|content[ _](management[ _])?policy|was flagged|invalid_prompt|data_inspection_failed"
-    r"|content exists risk"
+    r"|content exists risk|content filtering policy|(bio|cyber)_policy|misalignment_policy"
 )
 _NO_MODEL = re.compile(r"(?i)model_not_found|(invalid|unknown|no such) model|model.{0,80}(not found|not exist)")
 _NO_ENDPOINT = re.compile(r"(?i)no endpoints found that (support|can handle)")
-_UNSUPPORTED = re.compile(r"(?i)unsupported|not support|not allowed|not permitted|invalid|unknown|unrecognized")
+_UNSUPPORTED = re.compile(
+    r"(?i)unsupported|not support|not allowed|not permitted|deprecated|invalid|unknown|unrecognized"
+)
+_ACCOUNT_CODE = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|\w*(spend|usage|hard)_limit_(reached|exceeded)|organization_on_hold"
+)
+# Anthropic says these with the status 400. A message with a colon may be quoting a field of the request.
+_ACCOUNT_WORDS = re.compile(
+    r"(Your credit balance is too low|You have reached your specified|This organization has been disabled)(?!.*: )"
+)
+_REASONING = re.compile(
+    r"(?i)signature.{0,20}thinking|thinking.{0,60}cannot be modified|encrypted.content.{0,200}(verified|decrypted)"
+    r"|'reasoning'.{0,60}\bitem"
+)
+_CHANGED_HISTORY = re.compile(r"(?i)bound to a different conversation|prefix_mismatch")
+_MOST_OUTPUT = re.compile(r"> (\d{1,12}),? which is the maximum")
+_CONTEXT_SIZE = re.compile(r"(?i)(?:context length is |max_model_len\D{1,20})(\d{1,12})")
+_LEAST_CAP = 512  # with less room than this, it is the prompt that is too long
 _FILTERED_FINISH = re.compile(r"(?i)content_filter|safety|sensitive|recitation|prohibited")
 _FAILED_FINISH = re.compile(r"(?i)error|abort|insufficient|cancel|time_?out")
 
@@ -49,6 +66,42 @@ def blames_cap(error: RequestError, cap: int) -> bool:
     words = _complaint(error)[1].replace(",", "")
     limits = [int(limit) for limit in re.findall(r"(?i)(?:limit|length is):? (\d{1,12})", words)]
     return bool(re.search(rf"max_\w*tokens|\b{cap}\b", words)) or any(limit <= cap for limit in limits)
+
+
+def lower_cap(error: RequestError, cap: int) -> tuple[int, bool] | None:
+    """Returns a token cap to try in place of one that an error quotes as too high, and whether any prompt needs that.
+
+    Returns None if the error is about something else, or if there is no cap.
+    """
+    words = re.sub(r"(?<=\d),(?=\d{3})", "", _complaint(error)[1])
+    if not (cap and error.kind in (Kind.REFUSED, Kind.TOO_LONG) and re.search(rf"\b{cap}\b", words)):
+        return None
+    if (most := _MOST_OUTPUT.search(words)) and 0 < int(most[1]) < cap:
+        return int(most[1]), True
+    if (context := _CONTEXT_SIZE.search(words)) and 1 < int(context[1]) <= cap:
+        return int(context[1]) // 2, True
+    return (cap // 2, False) if cap // 2 >= _LEAST_CAP else None
+
+
+def blames_reasoning(error: RequestError) -> bool:
+    """Returns whether a refusal is about reasoning that was sent back."""
+    return error.kind is Kind.REFUSED and bool(_REASONING.search(_complaint(error)[1]))
+
+
+def is_about_changed_history(error: RequestError) -> bool:
+    """Returns whether reasoning was refused since the conversation before it has changed."""
+    return bool(_CHANGED_HISTORY.search(_complaint(error)[1]))
+
+
+def is_account_stopped(body: Any) -> bool:
+    """Returns whether an error says that the account can spend no more, whichever status it came with."""
+    error = _error_in(body)
+    if not isinstance(error, dict):
+        return False
+    details = error.get("details")
+    codes = [error.get("code"), error.get("type"), details.get("error_code") if isinstance(details, dict) else None]
+    has_code = any(_ACCOUNT_CODE.fullmatch(str(code)) for code in codes)
+    return has_code or bool(_ACCOUNT_WORDS.match(str(error.get("message"))))
 
 
 def _complaint(error: RequestError) -> tuple[Any, str]:
@@ -78,7 +131,7 @@ def failure_in(status: int, headers: Mapping[str, str], body: Any, who: str) -> 
             return None
         status = _status_in(error)
     waits = ("retry-after" in headers or "retry-after-ms" in headers) and wait <= LONGEST_BACK_OFF
-    kind = _kind_of(status, _text(body), waits=waits)
+    kind = Kind.PERMANENT if is_account_stopped(body) else _kind_of(status, _text(body), waits=waits)
     return RequestError(f"{who} answered {status}: {_brief(body)}", kind, wait, body)
 
 
@@ -92,6 +145,11 @@ def _failure_in_choice(choice: dict[str, Any], body: Any, who: str, wait: float)
     kind = Kind.FILTERED if is_filtered else _kind_of(400, _text(error), waits=False)
     if kind not in (Kind.FILTERED, Kind.TOO_LONG):
         kind = Kind.OUTAGE
+    return ended_early(who, finish_reason, kind, error, wait=wait)
+
+
+def ended_early(who: str, finish_reason: str, kind: Kind, error: Any = None, *, wait: float = 0.0) -> RequestError:
+    """Returns the failure of a reply that the server ended for this reason. `error` is any more that it has said."""
     detail = f"{who} ended its reply with '{finish_reason}'"
     if error:
         detail += f": {_brief(error)}"

@@ -21,6 +21,7 @@ from trialyard.agents.backends.providers.credentials import find_credentials
 from trialyard.agents.backends.providers.posting import Posting
 from trialyard.agents.backends.providers.queueing import Queued
 from trialyard.agents.backends.providers.server import Server, server_for
+from trialyard.agents.backends.providers.traits import traits_of
 from trialyard.agents.backends.trying import Retrying, Timed
 from trialyard.agents.options import check_number
 
@@ -89,7 +90,7 @@ class ModelOptions:
         `is_first` says that the seat has no other backend for this server, so that this one must set the limit.
         """
         concurrency = self._concurrency if is_first else None
-        billed = Billed(backend, self._prices, self._token_budget)
+        billed = Billed(backend, self._prices, server.credentials.provider, self._token_budget)
         return Queued(billed, server, concurrency, self._token_budget)
 
 
@@ -112,11 +113,11 @@ class Model:
         api = options.api
         server = self._server
         backend = options.limited(Timed(Posting(self._name, api, server), timeout), server)
-        backend = Retrying(Adapting(backend, self.settings), retries)
+        backend = Retrying(Adapting(backend, api, self.settings), retries)
         if options.cache:
             address = server.credentials.url if api is CHAT else f"{server.credentials.url} {api.name}"
             backend = Cached(backend, options.cache, address, api.read_reply)
-        return _Dispatching(backend, self.settings, server.loop)
+        return _Dispatching(backend, api, self.settings, server.loop)
 
 
 _OPTIONS = list(inspect.signature(ModelOptions).parameters)
@@ -125,19 +126,22 @@ _OPTIONS = list(inspect.signature(ModelOptions).parameters)
 class _Dispatching(Wrapper):
     """Adds the model's settings to a request, and hands that to the server's own loop."""
 
-    def __init__(self, inner: Backend, settings: Mapping[str, Any], loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, inner: Backend, api: Api, settings: Mapping[str, Any], loop: asyncio.AbstractEventLoop) -> None:
         super().__init__(inner)
+        self._api = api
         self._settings = settings
         self._loop = loop
 
     async def complete(self, request: Request) -> Completion:
-        common = {"model": self.name, **self._settings}
+        common = {"model": self.name, **self._api.usual_fields, **self._settings}
         rollout = request.turn.seat.rollout
         # Each rollout needs a seed of its own, so that rollouts differ and yet can be played again.
         if rollout is not None:
             if type(common.get("seed")) is int:
                 common["seed"] += rollout
-            else:
+            elif self._api.takes_seed:
                 common["seed"] = request.turn.sampling_seed
+            else:
+                traits_of(request.turn.seat, self.name).warn_of_no_seed(self.name)
         request = replace(request, forms={name: common | own for name, own in request.forms.items()})
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._inner.complete(request), self._loop))

@@ -3,10 +3,11 @@
 import json
 from typing import Any
 
-from trialyard.agents.backends.base import Backend, Fields, Request, RequestError
+from trialyard.agents.backends.base import Backend, Fields, Kind, Request, RequestError
 from trialyard.agents.backends.completion import Completion
 from trialyard.agents.backends.providers.apis.base import Api, Body
 from trialyard.agents.backends.providers.apis.values import MalformedBodyError
+from trialyard.agents.backends.providers.failures import ended_early
 from trialyard.agents.backends.providers.server import Server
 
 
@@ -17,6 +18,7 @@ class Posting(Backend):
         self.name = model
         self._api = api
         self.server = server
+        self._who = f"'{model}' at {server.credentials.host}"
 
     def redact(self, text: str) -> str:
         return self.server.credentials.without_any_key(text)
@@ -24,7 +26,12 @@ class Posting(Backend):
     async def complete(self, request: Request) -> Completion:
         response = await self.server.post(self._api.path, self._api.write_request(request.fields))
         body, is_redacted = self._recordable(request.fields, response.text)
-        return self._read(request, response, body, is_redacted=is_redacted)
+        completion = self._read(request, response, body, is_redacted=is_redacted)
+        if completion.finish_reason in self._api.unusable_ends:
+            failure = ended_early(self._who, completion.finish_reason, Kind.SERVER_ERROR)
+            failure.completion = completion
+            raise failure
+        return completion
 
     def _recordable(self, fields: Fields, text: str) -> tuple[Any, bool]:
         """Returns the JSON that a server has sent, or else its text, without secrets, and whether that changed it."""
@@ -40,11 +47,11 @@ class Posting(Backend):
         """Returns the completion in a response, or raises RequestError with as much of it as may have been billed."""
         api = self._api
         host = self.server.credentials.host
-        failure = api.failure_in(response.status_code, response.headers, body, f"'{self.name}' at {host}")
+        failure = api.failure_in(response.status_code, response.headers, body, self._who)
         try:
             completion = api.read_reply(request.form, request.fields, body)
         except MalformedBodyError:
-            failure = failure or RequestError(f"{host} did not answer with a chat completion")
+            failure = failure or RequestError(f"{host} did not answer with {api.reply_name}")
             if not isinstance(body, dict):
                 raise failure from None
             completion = self._as_much_as_possible(request, body)

@@ -70,7 +70,9 @@ class Server:
         package = importlib.import_module(self.credentials.provider.package)
         # A method such as `create` would match each message against its types, which costs more than all the rest.
         content = json.dumps(body, ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode()
-        options = {"timeout": None, "security": {"bearer_auth": True}}  # as in `create`: never an admin's key
+        options: dict[str, Any] = {"timeout": None}
+        if self.credentials.provider is OPENAI:
+            options["security"] = {"bearer_auth": True}  # as in `create`: never an admin's key
         try:
             return await self._client.post(path, cast_to=httpx2.Response, content=content, options=options)
         except package.APIConnectionError as error:

@@ -26,12 +26,19 @@ class Traits:
     """Whether the server refuses the token cap of a thought, as being below the least that the model reasons for."""
     refuses_stream_options: bool = False
     """Whether the server refuses the field that asks for a stream's usage."""
+    most_tokens: int = 0
+    """The highest token cap that the server takes, if it has refused the one that its API needed. Otherwise 0."""
+    binds_reasoning: bool = False
+    """Whether the server refuses reasoning once anything before it in the conversation has changed."""
     _warnings: set[str] = field(default_factory=set)
 
     def warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warnings:
             self._warnings.add(topic)
             log.warning("%s", message)
+
+    def warn_of_no_seed(self, model: str) -> None:
+        self.warn_once("seed", f"'{model}' takes no seed, so its rollouts cannot be played again")
 
 
 def traits_of(seat: ty.Seat, model: str) -> Traits:

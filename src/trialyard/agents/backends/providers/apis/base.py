@@ -1,6 +1,7 @@
 """Defines what Trialyard must know of a provider's API, to ask through it and to record what others ask."""
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 from trialyard.agents.backends.base import Fields, RequestError
@@ -10,6 +11,8 @@ from trialyard.agents.backends.providers.failures import failure_in
 
 Body = dict[str, Any]
 """The JSON of a request, a reply or one event of a stream, in an API's own form."""
+CAPS = ("max_tokens", "max_completion_tokens")
+"""The names of the token cap in a chat request."""
 
 
 class Joiner:
@@ -45,6 +48,35 @@ class Api:
     """The path of its requests, from the provider's base URL."""
     prompt_fields: tuple[str, ...]
     """The fields of its requests that `read_request` puts into `messages` and `tools`."""
+    reply_name: str
+    """The words for one of its replies, in an error's text."""
+
+    # For the requests that Trialyard writes
+    takes_seed = True
+    usual_fields: Mapping[str, Any] = MappingProxyType({})
+    """The fields that each request has, unless the user sets them or the server refuses them."""
+    unusable_ends: tuple[str, ...] = ()
+    """The finish reasons of a reply that is no answer, though its provider has not failed. An agent is given it."""
+
+    # For requests that leave their history to the provider
+    previous_field = ""
+    """The name of the field in which a request names the reply that it goes on from."""
+    instructions_field = ""
+    """The field that `read_request` makes the first message of."""
+    keeps_setup = False
+    """Whether a request that goes on from a reply also inherits the instructions and the tools."""
+
+    def needed_cap(self, fields: Fields) -> int:
+        """Returns the token cap to add to a chat request, or 0 if it has one or this API needs none."""
+        return 0
+
+    def previous_id(self, body: Body) -> Any:
+        """Returns the id of the reply that an agent's own request goes on from, or None if it has its whole history."""
+        return None
+
+    def keeps_reply(self, body: Body) -> bool:
+        """Returns whether the provider keeps its reply to an agent's own request, for a later one to go on from."""
+        return False
 
     def write_request(self, fields: Fields) -> Body:
         """Returns the body for the fields of a chat request. A field that chat requests lack is passed on as it is."""

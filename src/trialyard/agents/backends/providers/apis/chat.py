@@ -7,9 +7,16 @@ from typing import Any
 
 from trialyard.agents.backends.base import Fields
 from trialyard.agents.backends.completion import Completion, ToolCall
-from trialyard.agents.backends.providers.apis.base import Api, Body, Joiner
+from trialyard.agents.backends.providers.apis.base import CAPS, Api, Body, Joiner
 from trialyard.agents.backends.providers.apis.chat_stream import ChatJoiner
-from trialyard.agents.backends.providers.apis.values import cost_in, count, expect, optional, token_ids
+from trialyard.agents.backends.providers.apis.reasoning import without_reasoning
+from trialyard.agents.backends.providers.apis.values import (
+    cost_in,
+    count,
+    expect,
+    optional,
+    token_ids,
+)
 from trialyard.agents.backends.providers.credentials import OPENAI
 from trialyard.agents.text.conversation import estimate_tokens
 
@@ -17,7 +24,6 @@ from trialyard.agents.text.conversation import estimate_tokens
 _SENT_BACK = ("reasoning_content", "reasoning_details", "extra_content", "thinking_blocks")
 _CACHE_WRITES = ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
 _CUT_SHORT = re.compile(r"length|max_tokens", re.IGNORECASE)
-_CAPS = ("max_tokens", "max_completion_tokens")
 
 
 class ChatApi(Api):
@@ -27,9 +33,10 @@ class ChatApi(Api):
     provider = OPENAI
     path = "/chat/completions"
     prompt_fields = ("messages", "tools")
+    reply_name = "a chat completion"
 
     def write_request(self, fields: Fields) -> Body:
-        return fields
+        return fields | {"messages": without_reasoning(fields["messages"])}  # a fork may inherit another API's replies
 
     def read_request(self, body: Body) -> Fields:
         messages = [_read_message(expect(message, dict)) for message in expect(body.get("messages"), list)]
@@ -37,8 +44,8 @@ class ChatApi(Api):
 
     def with_settings(self, body: Body, settings: Mapping[str, Any]) -> Body:
         changed = {**body, **settings}
-        own_cap = next((name for name in _CAPS if name in body), None)
-        for name in _CAPS:
+        own_cap = next((name for name in CAPS if name in body), None)
+        for name in CAPS:
             if own_cap and name in settings and name != own_cap:  # a server refuses a request that has both
                 changed[own_cap] = changed.pop(name)
         return changed
