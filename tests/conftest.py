@@ -13,6 +13,7 @@ import warm_python
 from commands import ROOT, Process
 from helpers import CLOCKS, free_ports
 from model_server import KEY, ModelServer
+from provider_server import ProviderServer
 
 import trialyard as ty
 from trialyard.orchestrator.clock import Clock
@@ -84,6 +85,17 @@ def server(monkeypatch):
     with closing(ModelServer()) as running:
         monkeypatch.setenv("OPENAI_BASE_URL", running.url)
         monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        yield running
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    """A strict server of all three APIs, which the OPENAI_ and ANTHROPIC_ variables name."""
+    with closing(ProviderServer()) as running:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{running.root}/v1")
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", running.root)
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
         yield running
 
 

@@ -17,8 +17,9 @@ import cogment_sdk
 import pytest
 from commands import ROOT, warm_programs
 from helpers import free_ports
-from model_server import ModelServer, calls
+from model_server import KEY, ModelServer, calls
 from own_environments import python_for
+from provider_server import Say
 
 import trialyard as ty
 from trialyard.cli.main import main
@@ -226,7 +227,6 @@ class Reader:
 def test_a_pages_examples_run(page, tmp_path, spawn, request):
     for name in ("protos", "environment_service", "agent_service", "orchestrator", "examples"):
         shutil.copytree(ROOT / name, tmp_path / name)
-    shutil.copytree(ROOT / "examples/agent", tmp_path / "examples/agent")
     shutil.copy(ROOT / "trial.yaml", tmp_path)
     (tmp_path / "my_agent.py").write_text(MINE)
     (tmp_path / ".venv").mkdir()
@@ -246,6 +246,10 @@ def test_a_pages_examples_run(page, tmp_path, spawn, request):
         assert blocks(page)[0][1] == "# shop.py\n" + (ROOT / "examples/shop/shop.py").read_text()
     if page == "harnesses":
         shutil.copytree(ROOT / "examples/shop", tmp_path, dirs_exist_ok=True)
+    if page == "providers":
+        provider = request.getfixturevalue("provider")
+        provider.model = lambda asked: Say("<Action> " + re.search(r"Legal actions: (\d)", asked.text)[1])
+        reader.env |= {"OPENAI_BASE_URL": f"{provider.root}/v1", "OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}
     if page == "plugging-in":
         reader.shell("trialyard serve trial.yaml --actor mine=my_agent:Mine --port 9003")
     if page == "agents":
