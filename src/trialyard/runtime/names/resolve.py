@@ -135,7 +135,7 @@ def _option_names(factory: Callable[..., Any]) -> list[str] | None:
                 names[parameter.name] = None
         if other := getattr(constructor, "__dict__", {}).get("_shares_options_with"):
             names.update(dict.fromkeys(inspect.signature(other).parameters))
-        if not takes_more:
+        if not takes_more or (other and constructor is constructors[-1]):
             return list(names)
     return None
 
