@@ -54,6 +54,22 @@ class Changes:
         self.trials[number] = info.state, info.end.reason, spec_id, info.SerializeToString(), lineup_of(info)
 
 
+@dataclass
+class WholeTrials:
+    """Trials that ended before they were stored, with one spec and properties. Each list has an item for each."""
+
+    spec: tuple[str, bytes]
+    """The id and the bytes of their spec."""
+    properties: list[tuple[str, str]]
+    ids: list[str] = field(default_factory=list)
+    params: list[bytes] = field(default_factory=list)
+    infos: list[bytes] = field(default_factory=list)
+    records: list[bytes] = field(default_factory=list)
+    """Each serialised `Record`, which is empty for a trial that keeps none."""
+    reasons: list[int] = field(default_factory=list)
+    lineups: list[Lineup] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class PackedTrial:
     """An ended trial, on its way from one store to another."""
@@ -126,6 +142,10 @@ class Writer(ABC):
 
         `check_repeat` is called for each such id, and may refuse the whole call. Without it, the ids must be new.
         """
+
+    @abstractmethod
+    def add_whole(self, groups: Sequence[WholeTrials]) -> None:
+        """Adds ended trials, whose ids must be new, for a fraction of what `add` and `write` cost."""
 
     @abstractmethod
     def write(self, changes: Changes) -> None:

@@ -11,6 +11,7 @@ import struct
 from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import zstandard
@@ -148,6 +149,12 @@ class Packer:
                 if not rows.pop(number, None):  # a part of this commit is never written, and an earlier one is deleted
                     replaced.append((number,))
         return [*rows.values(), *self._merge(to_merge)], replaced
+
+    def pack_whole(self, records: list[bytes]) -> tuple[list[Any], list[bool]]:
+        """Returns whole records as they are to be stored, a part for each, and whether each is compressed."""
+        chosen = [len(raw) >= _SHORTEST_COMPRESSED for raw in records]
+        packed = iter(self._compress(list(compress(records, chosen))))
+        return [next(packed) if is_chosen else raw for raw, is_chosen in zip(records, chosen, strict=True)], chosen
 
     def compressed_size(self, records: Collection[bytes]) -> int:
         """Returns how many bytes these parts take if each is compressed by itself."""

@@ -137,11 +137,11 @@ class Database:
         if self._unlocked_since is not None and self.path.stat().st_mtime_ns != self._unlocked_since:
             raise StoreError(f"the store {self.path} was changed while it was read without a lock: try again")
 
-    def with_rows(self, statement: str, rows: Sequence[Sequence[Any]]) -> list[Any]:
+    def with_rows(self, statement: str, rows: Sequence[Sequence[Any]], *, before: Sequence[Any] = ()) -> list[Any]:
         """Runs a statement with `{rows}` replaced by a list of values, and returns the rows of its result.
 
         Many rows are sent in several groups. executemany would give the GIL up for each row, and wait for a busy event
-        loop to hand it back.
+        loop to hand it back. `before` are the values of the marks that stand before `{rows}`.
         """
         results = []
         start = 0
@@ -149,7 +149,8 @@ class Database:
             # Few sizes, so that SQLite's prepared statements are used again, and do not pile up.
             count = next(size for size in _GROUP_SIZES if size <= len(rows) - start)
             marks = ",".join([f"({','.join('?' * len(rows[0]))})"] * count)
-            results += self.query(statement.format(rows=marks), list(chain.from_iterable(rows[start : start + count])))
+            values = [*before, *chain.from_iterable(rows[start : start + count])]
+            results += self.query(statement.format(rows=marks), values)
             start += count
         return results
 

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
+from itertools import compress, count, repeat
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -11,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from trialyard import pb
 from trialyard.errors import DamagedTrialError, InputError, NotFoundError
-from trialyard.store.base import Changes, CheckRepeat, NewTrial, PackedTrial, Writer
+from trialyard.store.base import Changes, CheckRepeat, NewTrial, PackedTrial, WholeTrials, Writer
 from trialyard.store.lineups import Lineup, lineup_of
 from trialyard.store.parts import Packer
 from trialyard.store.sqlite.disk import keep_reserve
@@ -21,6 +22,7 @@ from trialyard.store.sqlite.transactions import Transactions
 from trialyard.values import ORPHANED
 
 _MOST_KNOWN_LINEUPS = 10_000
+_ROW_BYTES = 200  # about what a trial takes in its indexes and small columns
 _COUNTERS = """(SELECT max(seq) FROM sqlite_sequence WHERE name = 'trials'), (SELECT max(revision) FROM trials),
     (SELECT max(id) FROM parts)"""
 
@@ -48,6 +50,38 @@ class SqliteWriter(Writer):
         self._owners.register()
         with self._writing(sum([len(trial.params) + len(trial.info) for trial in trials])) as counters:
             return self._insert(trials, counters, check_repeat)
+
+    def add_whole(self, groups: Sequence[WholeTrials]) -> None:
+        self._owners.register()
+        packed = [self._packer.pack_whole(list(filter(None, group.records))) for group in groups]
+        columns = [column for group in groups for column in (group.params, group.infos)]
+        size = sum(sum(map(len, column)) for column in (*columns, *(parts for parts, _ in packed)))
+        with self._writing(size + _ROW_BYTES * sum(len(group.ids) for group in groups)) as counters:
+            number = counters.last_number + 1
+            part = counters.last_part + 1
+            for group, (parts, kinds) in zip(groups, packed, strict=True):
+                numbers = range(number, number + len(group.ids))
+                self._insert_whole(group, numbers, counters.revision)
+                self._insert_parts(list(zip(count(part), compress(numbers, group.records), parts, kinds, repeat(None))))
+                number += len(numbers)
+                part += len(parts)
+
+    def _insert_whole(self, group: WholeTrials, numbers: range, revision: int) -> None:
+        """Inserts the rows of ended trials. Whole columns go through `zip` and `map`, since there may be thousands."""
+        with_rows = self._database.with_rows
+        spec_id, _ = group.spec
+        if not self._database.query("SELECT 1 FROM specs WHERE id = ?", [spec_id]):
+            with_rows("INSERT INTO specs VALUES {rows}", [group.spec])
+        names = "owner, revision, spec, state, number, id, params, params_checksum, info, checksum, reason, lineup"
+        insert = f"INSERT INTO trials ({names}) SELECT ?, ?, ?, {pb.TRIAL_STATE_ENDED}, * FROM (VALUES {{rows}})"
+        checked = [group.params, map(crc32, group.params), group.infos, map(crc32, group.infos)]
+        lineup_ids = [lineup_id for lineup_id, _ in group.lineups]
+        rows = list(zip(numbers, group.ids, *checked, group.reasons, lineup_ids, strict=True))
+        with_rows(insert, rows, before=[self._owners.own_id, revision, spec_id])
+        index = "INSERT INTO properties SELECT ?, ?, number FROM trials WHERE number >= ?"
+        for key, value in group.properties:
+            self._database.run(index, [key, value, numbers.start])
+        self._add_lineups(group.lineups)
 
     def write(self, changes: Changes) -> None:
         parts = changes.parts.values()
