@@ -1,5 +1,6 @@
 """Draws random trial ids and seeds, many at a time, since each draw from the system gives up the GIL."""
 
+import itertools
 import os
 from collections.abc import Iterator
 
@@ -13,6 +14,11 @@ def new_ids(count: int) -> Iterator[str]:
         digits = drawn[start : start + 32]
         variant = "89ab"[int(digits[16], 16) % 4]
         yield f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:]}"
+
+
+def series_of_ids() -> Iterator[str]:
+    """Returns endless ids that begin alike and count up. Unlike random ones, they go to one end of a store's index."""
+    return map(f"{os.urandom(8).hex()}-{{:08}}".format, itertools.count())
 
 
 def new_seeds(count: int) -> Iterator[int]:

@@ -60,6 +60,11 @@ def unreachable(participant: Participant, detail: str) -> pb.End:
     return blame(participant, pb.END_REASON_UNREACHABLE, detail)
 
 
+def truncation(tick: int) -> pb.End:
+    """Returns the end of a game that has reached its own limit on steps, or the trial's."""
+    return pb.End(reason=pb.END_REASON_TRUNCATED, detail=f"stopped after {tick} steps")
+
+
 def too_slow(seat: SeatState) -> pb.End:
     """Returns the end for a seat that missed its deadline by its own fault."""
     return blame(seat, pb.END_REASON_ACTOR_TIMEOUT, f"no action within {seat.deadline.limit:g} s")

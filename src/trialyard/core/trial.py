@@ -539,7 +539,7 @@ class TrialMachine:
             if seat.is_needed:
                 return faults.out_of_tries(seat)
         if extra.truncated or self.tick >= self._max_steps:
-            return pb.End(reason=pb.END_REASON_TRUNCATED, detail=f"stopped after {self.tick} steps")
+            return faults.truncation(self.tick)
         if self._is_stopping:
             return pb.End(reason=pb.END_REASON_TERMINATED)
         for seat in exhausted:

@@ -21,6 +21,12 @@ _REQUESTS: dict[str, Any] = {"TerminateTrials": pb.TerminateTrialsRequest, "Give
 _warn = Throttle(logging.getLogger("trialyard.orchestrator"), logging.WARNING, burst=1)
 
 
+def read_request(data: bytes) -> tuple[str, Any]:
+    """Returns the name of the RPC that another process has asked for, and its request."""
+    method, fields = json.loads(data)
+    return method, json_format.ParseDict(fields, _REQUESTS[method]())
+
+
 class Forwarding:
     """Exchanges requests with the other processes on the store, through the store, since they may have no port.
 
@@ -89,10 +95,9 @@ class Forwarding:
         """Carries out and answers each request that is waiting in the store."""
         requests = await self._recorder.write(self._commands.take)
         for command_id, data in requests.items():
-            method, fields = json.loads(data)
             refusal = ""
             try:
-                await self._call(method, json_format.ParseDict(fields, _REQUESTS[method]()))
+                await self._call(*read_request(data))
             except Error as error:
                 refusal = str(error)
             await self._recorder.write(self._commands.answer, command_id, refusal)

@@ -36,7 +36,7 @@ _GROUP_COMMIT_SECONDS = 0.01  # for which a trial's end waits for other ends
 _GROUP_COMMIT_WAITS = 6  # how often that wait may be repeated
 _COMMITS_WORTH_A_CHECKPOINT = 200
 _NOTE_WITH_HISTORY = 2048  # the length in characters from which a note is taken to hold a prompt
-_COMMIT_BYTES = 2**23  # so much is committed at once, and twice as much holds the trials back
+COMMIT_BYTES = 2**23  # so much is committed at once, and twice as much holds the trials back
 
 SendHeld = Callable[[Event, int, float], None]
 
@@ -169,7 +169,7 @@ class Recorder:
     def lagging(self) -> bool:
         """Whether the store is so far behind that the trials must be held back."""
         began = self._write_began
-        return began is not None and (self._bytes > 2 * _COMMIT_BYTES or self._time_source() - began > _LONGEST_LAG)
+        return began is not None and (self._bytes > 2 * COMMIT_BYTES or self._time_source() - began > _LONGEST_LAG)
 
     def note_bytes(self, count: int) -> Awaitable[None] | None:
         """Counts bytes that have come from a service.
@@ -177,7 +177,7 @@ class Recorder:
         While the store is behind, returns something to wait for: that back-pressure keeps memory bounded.
         """
         self._bytes += count
-        if self._bytes > _COMMIT_BYTES:
+        if self._bytes > COMMIT_BYTES:
             self._flush_all = True
             self._due.set()
         return self._wait_for_commit(self._commits_begun) if self.lagging else None

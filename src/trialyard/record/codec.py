@@ -5,12 +5,15 @@ A run of ordinary steps and actions is stored as one `Routine`, whose columns co
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count, islice, repeat
+from typing import Any
 
 from trialyard import pb
 from trialyard.core.events import Action, Entry, Step
 from trialyard.wire.codec import fits_columns, read_step_values, write_step_values
 from trialyard.wire.frames import read_action, read_step, write_action, write_step
 
+LONE_STEP = 5
+"""The number of values that `encode_lone_steps` takes for each tick."""
 _PIECE_BYTES = 2**18
 _SHORTEST_ROUTINE = 4  # fewer entries are quicker to write one by one
 
@@ -28,6 +31,31 @@ def encode(entries: Sequence[Entry]) -> bytes:
     if len(entries) <= size:
         return _encode(entries)
     return b"".join([_encode(entries[start : start + size]) for start in range(0, len(entries), size)])
+
+
+def encode_lone_steps(tick: int, values: Sequence[Any]) -> Iterator[bytes]:
+    """Yields ordinary ticks of a game with one seat as serialised `Record`s, which read as one if they are joined.
+
+    `values` has LONE_STEP values for each tick from `tick` on: the action's payload and seconds, and then the next
+    step's observation, reward and aids.
+    """
+    size = LONE_STEP * (_PIECE_BYTES // (len(values[2]) + 1) + 1)
+    for start in range(0, len(values), size):
+        piece = values[start : start + size]
+        steps = len(piece) // LONE_STEP
+        record = pb.Record()
+        wire = record.entries.add().routine
+        wire.tick = tick + start // LONE_STEP
+        wire.first_answers = 1
+        wire.steps.extend([1] * (3 * steps))
+        wire.answered.extend([0] * steps)
+        wire.payloads.extend(piece[0::LONE_STEP])
+        wire.seconds.extend(piece[1::LONE_STEP])
+        wire.observations.extend(piece[2::LONE_STEP])
+        wire.rewards.extend(piece[3::LONE_STEP])
+        if any(aids := piece[4::LONE_STEP]):
+            wire.aids.extend(aids)
+        yield record.SerializeToString()
 
 
 def _encode(entries: Sequence[Entry]) -> bytes:

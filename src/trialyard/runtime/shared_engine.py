@@ -22,7 +22,8 @@ from trialyard.errors import ContractError, UnreachableError
 from trialyard.runtime import sigterm
 from trialyard.runtime.embedded import embedded_parts
 from trialyard.runtime.orchestrator import Orchestrator, engine_of, store_of
-from trialyard.store.location import TEMPORARY, Location, store_path
+from trialyard.runtime.recording import store_key
+from trialyard.store.location import Location
 
 Result = TypeVar("Result")
 
@@ -31,12 +32,6 @@ _CATCH_UP_SECONDS = 2.0  # the wait is limited, since the code that waits may be
 _lock = threading.RLock()
 _open: dict[str, "SharedEngine"] = {}  # by `store_key`
 _closing: set[concurrent.futures.Future[None]] = set()
-
-
-def store_key(store: Location) -> str:
-    """Returns the same text for every way of naming one store: its resolved path, or ":memory:"."""
-    path = store_path(store)
-    return TEMPORARY if str(path) == TEMPORARY else str(path.resolve())
 
 
 class SharedEngine:

@@ -17,7 +17,7 @@ from trialyard.store.opening import is_any_open, settle_all
 _LAST_SECONDS = 10.0  # the longest wait for the commit, in case another process has locked the store
 
 _is_forked = False
-_finish: Callable[[FrameType | None], None] | None = None
+_finishers: set[Callable[[FrameType | None], None]] = set()
 _wakeup: int | None = None  # the descriptor to which a child's signals are written
 _forking = threading.local()
 
@@ -28,8 +28,7 @@ class Terminated(KeyboardInterrupt):
 
 def on_sigterm(finish: Callable[[FrameType | None], None]) -> None:
     """Installs the handler as `settle_stores_on_sigterm` does, which first calls `finish` with the running frame."""
-    global _finish
-    _finish = finish
+    _finishers.add(finish)
     settle_stores_on_sigterm()
 
 
@@ -72,8 +71,8 @@ def _handle(_number: int, frame: FrameType | None) -> None:
     last_resort = threading.Timer(_LAST_SECONDS, _end)
     last_resort.daemon = True
     last_resort.start()
-    if _finish:
-        _finish(frame)
+    for finish in list(_finishers):
+        finish(frame)
     die()
 
 
