@@ -304,20 +304,28 @@ def test_a_game_runs_on_the_callers_thread_and_ctrl_c_in_it_is_the_callers():
         with pytest.raises(KeyboardInterrupt):
             env.step(1)
         with pytest.raises(ty.Error, match="interrupted"):
-            other.step(0)
+            env.step(0)
+        other.step(0)
         assert finish(env)[0][0] == 2 and finish(other)[2]
     with ty.embedded() as client:
-        assert [trial.end.reason for trial in client.list()] == ["completed"] * 2 + ["interrupted"] * 2
+        reasons = sorted(trial.end.reason for trial in client.list())
+    assert reasons == ["completed", "completed", "interrupted", "terminated"]
 
 
-def test_a_game_that_uses_a_bridge_on_its_own_store_is_told_so():
+def test_a_game_can_use_a_bridge_on_its_own_store():
     class Nested(Curriculum):
         def step(self, action):
-            return ty.GymnasiumEnv("tictactoe").reset()
+            with closing(ty.GymnasiumEnv(Curriculum, label="inner")) as inner:
+                finish(inner)
+            return super().step(action)
 
-    with closing(ty.GymnasiumEnv(Nested)) as env, pytest.raises(ty.Error, match="give that one another"):
-        env.reset()
-        env.step(0)
+    with closing(ty.GymnasiumEnv(Nested)) as env:
+        finish(env)
+    with ty.embedded() as client:
+        assert {(trial.actors[0].label, trial.end.reason) for trial in client.list()} == {
+            ("inner", "completed"),
+            ("bridge", "completed"),
+        }
 
 
 async def test_bridges_on_many_threads_share_a_store_with_opponents_of_every_kind():

@@ -54,33 +54,34 @@ class Generators:
         vars(self).pop("numpy", None)
 
     def __enter__(self) -> None:
-        self._token = _current.set(self)
+        self._token = current_generators.set(self)
 
     def __exit__(self, *_: object) -> None:
-        _current.reset(self._token)
+        current_generators.reset(self._token)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Calls a game's code with these generators. If it returns a coroutine, that is awaited with them too."""
-        token = _current.set(self)
+        token = current_generators.set(self)
         try:
             result = function(*arguments)
         finally:
-            _current.reset(token)
+            current_generators.reset(token)
         return self._awaited(result) if type(result) is CoroutineType else result
 
     async def _awaited(self, work: Awaitable[Any]) -> Any:
-        before = _current.get()
-        _current.set(self)
+        before = current_generators.get()
+        current_generators.set(self)
         try:
             return await work
         finally:
-            _current.set(before)  # a token would be refused if the coroutine is closed from another task
+            current_generators.set(before)  # a token would be refused if the coroutine is closed from another task
 
     def _own_seed(self) -> int:
         return seed_of_name(f"{self._stream} {self._seed}") if self._stream else self._seed
 
 
-_current = ContextVar[Generators | None]("generators", default=None)
+current_generators = ContextVar[Generators | None]("generators", default=None)
+"""The generators of the game whose code is running, if any is."""
 
 
 class _StandIn:
@@ -94,7 +95,7 @@ class _StandIn:
         self._method = _NUMPY_ALIASES.get(name, name) if generator == "numpy" else name
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if (generators := _current.get()) is None:
+        if (generators := current_generators.get()) is None:
             return self.original(*arguments, **keywords)
         generator = getattr(generators, self._generator)
         return getattr(generator, self._method)(*arguments, **keywords)
@@ -116,7 +117,7 @@ class _Redirected:
         if module is None:
             return self
         value = vars(module)[self._name]
-        if value is not self._original or _current.get() is None:
+        if value is not self._original or current_generators.get() is None:
             return value
         frame: Any = inspect.currentframe()
         return value if _is_compiler(frame.f_back.f_globals.get("__name__")) else self._stand_in
@@ -168,7 +169,7 @@ class _Redirection:
         usual = vars(module.mtrand)["_rand"]
 
         def look_up(_: object, name: str) -> Any:
-            generators = _current.get()
+            generators = current_generators.get()
             return getattr(generators.numpy if generators else usual, name)
 
         forwarding_class = type(kind.__name__, (kind,), {"__getattribute__": look_up})

@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from trialyard.errors import InputError
-from trialyard.training.copies import Copies, Options
-from trialyard.training.episode import EpisodeSeat
+from trialyard.errors import InputError, StoreError
+from trialyard.training.copies import AnySeat, Copies, Options
+from trialyard.training.in_place.episodes import InPlaceEpisode
 from trialyard.training.seat_view import SeatView
 from trialyard.training.setup import Setup
 
@@ -21,7 +21,7 @@ class Batch:
         (self._name,) = setup.players
         self.view = SeatView(setup.classes[self._name])
         self.copies = Copies(setup, count)
-        self._seats: list[EpisodeSeat] = []
+        self._seats: list[AnySeat] = []
 
     @property
     def has_begun(self) -> bool:
@@ -29,7 +29,7 @@ class Batch:
         return bool(self._seats)
 
     @property
-    def seats(self) -> list[EpisodeSeat]:
+    def seats(self) -> list[AnySeat]:
         """The seat in each copy's episode. Before the first reset, `copy.episode` raises ContractError here."""
         return self._seats or [copy.episode.seats[self._name] for copy in self.copies.all]
 
@@ -58,8 +58,14 @@ class Batch:
 
     def advance(self) -> None:
         """Waits until each copy's seat is asked to act, or is over."""
-        for copy in self.copies.all:
-            copy.episode.advance()
+        try:
+            for copy in self.copies.all:
+                (copy.latest or copy.episode).advance()
+        except (KeyboardInterrupt, StoreError) as error:
+            for copy in self.copies.all:  # some have been stepped, and others have not
+                if isinstance(copy.latest, InPlaceEpisode):
+                    copy.latest.interrupt(error)
+            raise
 
     def observations(self) -> Any:
         """Returns the copies' observations, batched as Gymnasium's vector environments have them."""
@@ -81,7 +87,7 @@ class Batch:
         return np.array([self.view.flags(seat) for seat in self.seats])
 
 
-def answer_all(answers: list[tuple[EpisodeSeat, Any]]) -> None:
+def answer_all(answers: list[tuple[AnySeat, Any]]) -> None:
     """Sends each seat's answer. As one function, it takes only one turn on an inline runner's event loop."""
     for seat, answer in answers:
         seat.answer(answer)

@@ -7,22 +7,25 @@ import atexit
 import contextlib
 import math
 import multiprocessing.util
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from trialyard import pb
-from trialyard._util.identifiers import new_ids
+from trialyard._util.identifiers import new_ids, series_of_ids
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
 from trialyard.games.adapters.base import Adapter
 from trialyard.service.kept import lent
 from trialyard.spec.spaces.data import write_data
 from trialyard.training.episode import Episode, EpisodeSeat
+from trialyard.training.in_place.episodes import InPlaceEpisode
+from trialyard.training.in_place.runner import InPlaceRunner
+from trialyard.training.in_place.seat import InPlaceSeat
 from trialyard.training.runners import ClientRunner, InlineRunner, Runner
 from trialyard.training.setup import Setup
 
-_IDS_AT_ONCE = 64
-
+AnyEpisode = Episode | InPlaceEpisode
+AnySeat = EpisodeSeat | InPlaceSeat
 Options = dict[str, Any] | None
 """The options of Gymnasium's `reset`."""
 
@@ -37,10 +40,10 @@ class Copy:
         """The key under which its service keeps the game. It is empty if each trial has a new environment."""
         self.continues = False
         """Whether the game has been played under that key already."""
-        self.latest: Episode | None = None
+        self.latest: AnyEpisode | None = None
 
     @property
-    def episode(self) -> Episode:
+    def episode(self) -> AnyEpisode:
         """The latest episode. Before the first, it raises ContractError."""
         if self.latest is None:
             raise ContractError("call reset first")
@@ -51,7 +54,7 @@ class Copy:
         """The Gymnasium or PettingZoo environment, if it runs in this process, and else None."""
         return self.adapter.env if self.adapter else None
 
-    def info(self, seat: EpisodeSeat) -> dict[str, Any]:
+    def info(self, seat: AnySeat) -> dict[str, Any]:
         """Returns a new dictionary of the game's info for a seat, with what the bridge adds.
 
         A game in this process gives its very objects, where the record has copies.
@@ -59,15 +62,16 @@ class Copy:
         games_info: Mapping[str, Any] | None = None
         if self.adapter:
             games_info = self.adapter.infos.get(seat.name)
-        elif seat.turn:
-            games_info = seat.turn.info
+        elif turn := seat.turn:
+            games_info = turn.info
         return {**seat.status(), **games_info} if games_info else seat.status()
 
 
 class Copies:
     """A bridge's `count` copies of its game, and the runner that runs their trials."""
 
-    def __init__(self, setup: Setup, count: int) -> None:
+    def __init__(self, setup: Setup, count: int, *, needs_turns: bool = False) -> None:
+        """Makes the copies. `needs_turns` says that the bridge reads whole turns, and so cannot play in place."""
         if count < 1:
             raise InputError(f"num_envs is 1 or more, not {count}")
         if count > 1 and setup.has_one_environment:
@@ -75,8 +79,9 @@ class Copies:
         self._setup = setup
         self._runner: Runner | None = None
         self._started = 0  # episodes are counted only if just a share of them is recorded whole
-        self._ids: list[str] = []  # for the next trials
+        self._ids: Iterator[str] = iter(())
         self.all = [Copy(setup.make_adapter(), key if setup.can_keep else "") for key in new_ids(count)]
+        self.is_in_place = bool(self.all[0].adapter) and setup.is_inline and setup.holds_all_seats and not needs_turns
 
     def open(self) -> Runner:
         """Returns the runner, and opens one first if there is none or it has been closed."""
@@ -84,22 +89,24 @@ class Copies:
             self._release()
         if self._runner is None:
             setup = self._setup
-            if setup.inline and setup.store and not setup.orchestrator:
-                self._runner = InlineRunner(setup.params, setup.store)
+            if self.is_in_place:
+                self._runner = InPlaceRunner(setup, [copy.adapter for copy in self.all if copy.adapter])
+            elif setup.inline and setup.store and not setup.orchestrator:
+                self._runner = InlineRunner(setup, setup.store)
             else:
-                self._runner = ClientRunner(setup.params, (setup.orchestrator, setup.store))
+                self._runner = ClientRunner(setup)
             atexit.register(self.close)  # training scripts seldom close their environments
             # A child of multiprocessing runs this in place of atexit.
             self._finalizer = multiprocessing.util.Finalize(None, self.close, exitpriority=0)
             self.run: Callable[..., None] = self._runner.run
-            self._ids.clear()  # a forked process has its parent's ids, and must not use them too
+            self._ids = series_of_ids()  # a forked process has its parent's ids, and must not use them too
             lent.update((copy.key, copy.adapter) for copy in self.all if copy.adapter)
         return self._runner
 
     def trial_id(self, copy: Copy) -> str | None:
         """Returns the id of a copy's latest trial, if it has one, once the store's other clients can find it."""
         if copy.latest and self._runner:
-            self._runner.make_visible(copy.latest.id)
+            self._runner.make_visible(copy.latest)
         return copy.latest.id if copy.latest else None
 
     def start(
@@ -123,7 +130,7 @@ class Copies:
         for index, (copy, wire) in enumerate(zip(copies, wires, strict=True)):
             if copy.adapter:
                 copy.adapter.given_options = options[index] if options else None
-            copy.latest = Episode(wire, self._setup.players, self._setup.observers, runner.keep)
+            copy.latest = runner.episode(wire, copy.adapter)
             copy.continues = bool(copy.key)
             episodes.append(copy.latest)
         try:
@@ -145,9 +152,7 @@ class Copies:
         self, copy: Copy, seed: int | None, draw_seed: Callable[[], int], options: Options
     ) -> pb.TrialParams:
         """Returns the parameters in which a copy's next trial differs from the bridge's other trials."""
-        if not self._ids:
-            self._ids = list(new_ids(_IDS_AT_ONCE))
-        wire = pb.TrialParams(id=self._ids.pop(), seed=draw_seed() if seed is None else int(seed) % SEED_LIMIT)
+        wire = pb.TrialParams(id=next(self._ids), seed=draw_seed() if seed is None else int(seed) % SEED_LIMIT)
         if copy.key:
             wire.reset.keep = copy.key
             # After a failure, a remote game may be gone.

@@ -7,7 +7,8 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.errors import Error, InputError
-from trialyard.service.actor import Ending, Turn, attempt_of, event_of
+from trialyard.service.actor import Ending, Turn, aids_of, attempt_of, event_of
+from trialyard.service.encoding import unpack_legal_actions
 from trialyard.service.external_seat import ExternalSeat, Question, SeatEvent, SeatForwarder, TickComplete
 from trialyard.values import End, EndReason, Feedback, Message, last_flags, stated_flags
 
@@ -63,6 +64,27 @@ class EpisodeSeat(ExternalSeat):
             self.over = True
         elif self.on_news and isinstance(event, Message | Feedback):
             self.on_news(event)
+
+    @property
+    def observation(self) -> Any:
+        """Its last observation, or None if it has had none."""
+        return self.turn.observation if self.turn else None
+
+    @property
+    def tick(self) -> int:
+        """The tick of its last turn."""
+        return self.turn.tick if self.turn else 0
+
+    @property
+    def aids(self) -> bytes:
+        """The aids of its last turn, as a serialised `pb.Aids`."""
+        return aids_of(self.turn) if self.turn else b""
+
+    @property
+    def legal(self) -> tuple[bytes, ...] | None:
+        """The payloads of the legal actions of its last turn, if they are listed."""
+        payloads = unpack_legal_actions(self.aids)
+        return None if payloads is None else tuple(payloads)
 
     def status(self) -> dict[str, Any]:
         """Returns what a bridge adds to the game's own info: how the trial ended, or why a move was rejected."""

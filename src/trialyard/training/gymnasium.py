@@ -16,8 +16,7 @@ from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
 from trialyard.store.location import Location
 from trialyard.training.batch import Batch
-from trialyard.training.copies import Copies
-from trialyard.training.episode import EpisodeSeat
+from trialyard.training.copies import AnySeat, Copies
 from trialyard.training.pickling import PickledByArguments
 from trialyard.training.seat_view import SeatView, rendering
 from trialyard.training.setup import Others, Setup
@@ -176,7 +175,7 @@ class GymnasiumEnv(PickledByArguments, gymnasium.Env[Any, Any]):
         self._copies.close()
 
     @property
-    def _seat(self) -> EpisodeSeat:
+    def _seat(self) -> AnySeat:
         return self._copy.episode.seats[self._name]
 
 

@@ -15,12 +15,10 @@ from trialyard import pb
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import ContractError, InputError
 from trialyard.games.adapters.pettingzoo import PettingZooGame
-from trialyard.service.actor import Turn, aids_of
 from trialyard.spec.spaces.arrays import ValueSpace
 from trialyard.store.location import Location
 from trialyard.training.batch import answer_all
-from trialyard.training.copies import Copies
-from trialyard.training.episode import EpisodeSeat
+from trialyard.training.copies import AnySeat, Copies
 from trialyard.training.mapping import gymnasium_space
 from trialyard.training.pickling import PickledByArguments
 from trialyard.training.seat_view import SeatView, rendering
@@ -165,7 +163,7 @@ class _Seats(PickledByArguments):
         """Terminates an unfinished episode, and closes the game."""
         self._copies.close()
 
-    def _seat(self, agent: str) -> EpisodeSeat:
+    def _seat(self, agent: str) -> AnySeat:
         return self._copy.episode.seats[agent]
 
     def _begin(self, seed: int | None, options: dict[str, Any] | None) -> None:
@@ -189,14 +187,9 @@ class _Seats(PickledByArguments):
         episode.advance()
         if not self._not_joined:
             return
-        turns = []
-        for name in episode.asked or episode.seats:
-            if turn := self._seat(name).turn:
-                turns.append(turn)
-        absent: set[str] = set()
-        if turns:  # the aids of the latest turn say who has not joined yet
-            latest = max(turns, key=lambda turn: (turn.tick, bool(aids_of(turn))))
-            absent = set(_details(latest).not_joined)
+        # The aids of the latest turn say who has not joined yet.
+        latest = max(map(self._seat, episode.asked or episode.seats), key=lambda seat: (seat.tick, bool(seat.aids)))
+        absent = set(_details(latest).not_joined)
         self.agents = [*self.agents, *(agent for agent in self._not_joined if agent not in absent)]
         self._not_joined = [agent for agent in self._not_joined if agent in absent]
 
@@ -357,13 +350,13 @@ class ParallelEnv(_Seats, pettingzoo.ParallelEnv):  # type: ignore[misc]
         return {agent: {"asked": self._seat(agent).is_asked, **self._info(agent)} for agent in self.agents}
 
 
-def _details(turn: Turn) -> pb.Aids:
-    """Returns a turn's aids, in which a PettingZoo game says who has not joined and in which order agents left."""
-    return pb.Aids.FromString(aids_of(turn))
+def _details(seat: AnySeat) -> pb.Aids:
+    """Returns a seat's aids, in which a PettingZoo game says who has not joined and in which order agents left."""
+    return pb.Aids.FromString(seat.aids)
 
 
-def _leaving_order(seat: EpisodeSeat) -> tuple[float, int]:
+def _leaving_order(seat: AnySeat) -> tuple[float, int]:
     """Returns a sort key for agents that have left. If the game does not say in which order, they go in seat order."""
-    if seat.turn and seat.seat and isinstance(seat.seat.observation_space, ValueSpace):
-        return seat.turn.tick, _details(seat.turn).order
+    if seat.seat and isinstance(seat.seat.observation_space, ValueSpace) and seat.observation is not None:
+        return seat.tick, _details(seat).order
     return math.inf, 0

@@ -18,12 +18,15 @@ from trialyard.core.events import Entry
 from trialyard.core.forfeits import is_priced
 from trialyard.core.participants import Roster
 from trialyard.core.trial import TrialMachine
+from trialyard.games.adapters.base import Adapter
 from trialyard.runtime import sigterm
 from trialyard.runtime.connection import Connection, connection_to
 from trialyard.runtime.shared_engine import SharedEngine
-from trialyard.spec.params import TrialParams, write_identity
+from trialyard.spec.params import write_identity
 from trialyard.spec.spec import compiled
 from trialyard.training.episode import Episode
+from trialyard.training.in_place.episodes import InPlaceEpisode
+from trialyard.training.setup import Setup
 from trialyard.values import read_end
 
 
@@ -37,17 +40,17 @@ class Runner(Protocol):
     def is_closed(self) -> bool:
         """Whether the runner can no longer be used, as after Ctrl-C or in a forked process."""
 
-    def start(self, episodes: Sequence[Episode]) -> None:
+    def episode(self, params: pb.TrialParams, adapter: Adapter | None) -> Episode | InPlaceEpisode:
+        """Returns a new episode with these parameters of its own, in a copy whose game may be this adapter."""
+
+    def start(self, episodes: Sequence[Any]) -> None:
         """Starts a trial for each episode, and sees to it that the episode is told of the trial's end."""
 
     def terminate(self, ids: Sequence[str]) -> None:
         """Ends the trials of these ids at once."""
 
-    def make_visible(self, trial_id: str) -> None:
-        """Returns when the store's other clients can find the trial as it is."""
-
-    def keep(self, episode: Episode) -> None:
-        """Returns when the process's end can no longer lose an episode, which is over for the program."""
+    def make_visible(self, episode: Any) -> None:
+        """Returns when the store's other clients can find an episode's trial as it is."""
 
     def close(self) -> None:
         """Gives back the orchestrator or client, which other bridges may share."""
@@ -56,7 +59,9 @@ class Runner(Protocol):
 class InlineRunner:
     """Runs trials on the caller's thread, in an orchestrator that all the bridges on one store share."""
 
-    def __init__(self, params: TrialParams, store: str) -> None:
+    def __init__(self, setup: Setup, store: str) -> None:
+        params = setup.params
+        self._setup = setup
         shared = SharedEngine.take(store)
         self._shared = shared
         self.run = shared.run
@@ -78,6 +83,9 @@ class InlineRunner:
     def is_closed(self) -> bool:
         return self._shared.is_closed
 
+    def episode(self, params: pb.TrialParams, adapter: Adapter | None) -> Episode:
+        return Episode(params, self._setup.players, self._setup.observers, self.keep)
+
     def start(self, episodes: Sequence[Episode]) -> None:
         # A trial that can be recovered, or that plays stored weights, cannot start without waiting for the store.
         if self._template.reconnect_timeout or self._has_weights:
@@ -93,8 +101,8 @@ class InlineRunner:
 
         self.run(terminate)
 
-    def make_visible(self, trial_id: str) -> None:
-        if self._engine.recorder.is_behind_on(trial_id):
+    def make_visible(self, episode: Episode) -> None:
+        if self._engine.recorder.is_behind_on(episode.id):
             self._shared.flush()
 
     def keep(self, episode: Episode) -> None:
@@ -204,8 +212,10 @@ if hasattr(os, "register_at_fork"):  # a forked child has none of the parent's t
 class ClientRunner:
     """Runs trials through a client, in a remote orchestrator or an embedded one that has threads of its own."""
 
-    def __init__(self, params: TrialParams, where: Where) -> None:
-        self._params = params
+    def __init__(self, setup: Setup) -> None:
+        where = setup.orchestrator, setup.store
+        self._setup = setup
+        self._params = setup.params
         self._where = where
         self._process = os.getpid()
         self._session = _clients.take(where)
@@ -214,6 +224,9 @@ class ClientRunner:
     @property
     def is_closed(self) -> bool:
         return self._process != os.getpid()
+
+    def episode(self, params: pb.TrialParams, adapter: Adapter | None) -> Episode:
+        return Episode(params, self._setup.players, self._setup.observers, self.keep)
 
     def start(self, episodes: Sequence[Episode]) -> None:
         by_id = {episode.id: episode for episode in episodes}
@@ -237,7 +250,7 @@ class ClientRunner:
     def terminate(self, ids: Sequence[str]) -> None:
         wait_for(self._session.terminate(*ids, hard=True))
 
-    def make_visible(self, trial_id: str) -> None:
+    def make_visible(self, episode: Episode) -> None:
         return None
 
     def keep(self, episode: Episode) -> None:

@@ -6,11 +6,9 @@ import numpy as np
 from gymnasium import spaces
 
 from trialyard.errors import ContractError, InputError
-from trialyard.service.actor import aids_of
-from trialyard.service.encoding import unpack_legal_actions
 from trialyard.spec.spaces.arrays import ValueSpace
 from trialyard.spec.spec import ActorClass
-from trialyard.training.episode import EpisodeSeat
+from trialyard.training.copies import AnySeat
 from trialyard.training.mapping import ArrayMapping
 
 _MOST_REMEMBERED = 4096  # answers, and as many masks
@@ -35,11 +33,12 @@ class SeatView:
         self._choices: dict[int, Any] = {}  # the answer for each Discrete action so far
         self._masks: dict[tuple[bytes, ...] | None, Any] = {}  # by the legal actions
 
-    def observe(self, seat: EpisodeSeat) -> Any:
+    def observe(self, seat: AnySeat) -> Any:
         """Returns a seat's last observation as arrays. A seat that has been shown nothing yet gets a blank one."""
-        if seat.turn is None:
+        observation = seat.observation
+        if observation is None:
             return _blank(self.observation_space)
-        return seat.turn.observation if self._is_native else self.mapping.observation_to_array(seat.turn.observation)
+        return observation if self._is_native else self.mapping.observation_to_array(observation)
 
     def answer_for(self, action: Any) -> Any:
         """Returns the answer to send for a policy's action.
@@ -55,20 +54,20 @@ class SeatView:
         if isinstance(self._sent, ValueSpace):
             try:
                 answer = self._sent.encode_as_given(answer)
+                self._sent.decode_strictly(answer.payload)
             except ContractError as error:
                 raise InputError(f"the action {error}") from None
         if is_choice and len(self._choices) < _MOST_REMEMBERED:
             self._choices[action] = answer
         return answer
 
-    def flags(self, seat: EpisodeSeat) -> Any:
+    def flags(self, seat: AnySeat) -> Any:
         """Returns a seat's legal actions as booleans, for `action_masks`. All are set unless the seat is asked."""
         return self.mask(seat).astype(bool) if self.is_discrete else self.mapping.action_mask(_question(seat))
 
-    def mask(self, seat: EpisodeSeat) -> Any:
+    def mask(self, seat: AnySeat) -> Any:
         """Returns a seat's legal Discrete actions as int8, for an info. The array is shared, so callers copy it."""
-        legal = unpack_legal_actions(aids_of(seat.turn)) if seat.turn and seat.is_asked else None
-        key = None if legal is None else tuple(legal)
+        key = seat.legal if seat.is_asked else None
         mask = self._masks.get(key)
         if mask is None:
             mask = self.mapping.action_mask(_question(seat)).astype(np.int8)
@@ -78,7 +77,7 @@ class SeatView:
                 self._masks[key] = mask
         return mask
 
-    def add_mask(self, info: dict[str, Any], seat: EpisodeSeat) -> dict[str, Any]:
+    def add_mask(self, info: dict[str, Any], seat: AnySeat) -> dict[str, Any]:
         """Adds `action_mask` to an info, and returns the info.
 
         The game's own mask stays, except that a Discrete space's gets the dtype and shape that `sample` insists on.
@@ -95,7 +94,7 @@ class SeatView:
         return info
 
 
-def _question(seat: EpisodeSeat) -> Any:
+def _question(seat: AnySeat) -> Any:
     """Returns the turn in which a seat is asked to act, or None if it is not asked."""
     return seat.turn if seat.is_asked else None
 
@@ -113,18 +112,19 @@ def _blank(space: Any) -> Any:
     return np.zeros(space.shape, space.dtype) if isinstance(space, spaces.MultiBinary) else space.start.copy()
 
 
-def rendering(player: EpisodeSeat, mode: str | None) -> Any:
+def rendering(player: AnySeat, mode: str | None) -> Any:
     """Returns what a seat last saw, as text or as an RGB array. It is None with no mode, or if it saw nothing."""
-    if player.turn is None or mode is None:
+    turn = player.turn
+    if turn is None or mode is None:
         return None
     if mode == "ansi":
         from trialyard.agents.text.views import describe_observation
 
-        return describe_observation(player.turn)
-    if player.turn.image is None:
+        return describe_observation(turn)
+    if turn.image is None:
         raise InputError("this game draws no image for this seat: use render_mode='ansi'")
     import io
 
     from PIL import Image
 
-    return np.array(Image.open(io.BytesIO(player.turn.image)).convert("RGB"))
+    return np.array(Image.open(io.BytesIO(turn.image)).convert("RGB"))

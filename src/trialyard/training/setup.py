@@ -10,7 +10,7 @@ from trialyard.games.adapters.base import Adapter
 from trialyard.games.adapters.factory import AdaptedFactory
 from trialyard.runtime.names.resolve import ENVIRONMENT_PREFIXES, find_factory
 from trialyard.runtime.names.targets import adapted_game, load, players
-from trialyard.runtime.shared_engine import store_key
+from trialyard.runtime.recording import store_key
 from trialyard.service.declared_game import is_declared_game
 from trialyard.spec.params import TrialParams, classes_of
 from trialyard.spec.participants import Implementation, is_local
@@ -73,7 +73,7 @@ class Setup:
         self.observers: list[str] = []
         if shares_state and self.can_keep:
             self.observers = [actor.name for actor in params.actors if actor.actor_class == STATE]
-        self._uses = RENDER_AIDS[render_mode]
+        self.uses = ("legal_actions", *RENDER_AIDS[render_mode])
         self.params = self._seated(params, others, label, render_mode).replace(
             id=None,
             properties={**params.properties, **(properties or {})},
@@ -89,6 +89,15 @@ class Setup:
         params = load_game(target)
         return cls(params, [seat] if seat else players(params)[:1], **settings)
 
+    @property
+    def is_inline(self) -> bool:
+        """Whether the trials may run on the caller's thread, since nothing else needs to see them run."""
+        return bool(self.inline and self.store and not self.orchestrator and not self.params.reconnect_timeout)
+
+    @property
+    def holds_all_seats(self) -> bool:
+        return len(self.players) + len(self.observers) == len(self.params.actors)
+
     def make_adapter(self) -> Adapter | None:
         """Makes and opens the game if it is Gymnasium's or PettingZoo's and runs in this process. Else it is None."""
         environment = self.params.environment
@@ -100,7 +109,7 @@ class Setup:
         adapter = make()
         if not isinstance(adapter, Adapter):
             return None
-        adapter.open_or_explain(self._uses)
+        adapter.open_or_explain(self.uses)
         return adapter
 
     def _seated(self, params: TrialParams, others: Others, label: str, render_mode: str | None) -> TrialParams:

@@ -100,7 +100,7 @@ class TextEnv(PickledByArguments):
         (self._name,) = setup.players
         if not setup.orchestrator:
             sigterm.settle_stores_on_sigterm()  # only the main thread can, and the store is opened on another
-        self._copies = Copies(setup, 1)
+        self._copies = Copies(setup, 1, needs_turns=True)
         (self._copy,) = self._copies.all
         self._strict = strict
         self._system = system
@@ -151,11 +151,11 @@ class TextEnv(PickledByArguments):
         self._copies.start([self._copy], [seed], lambda: secrets.randbelow(SEED_LIMIT), [options])
         self._conversation = Conversation(remembers=self._remembers)
         self._inbox = Inbox()
-        self._copy.episode.seats[self._name].on_news = self._inbox.add
-        self._copy.episode.advance()
+        self._episode.seats[self._name].on_news = self._inbox.add
+        self._episode.advance()
         self._done = False
         self._unclear = None
-        return self._prompt(self._copy.episode)
+        return self._prompt(self._episode)
 
     @threaded
     def step(
@@ -188,9 +188,9 @@ class TextEnv(PickledByArguments):
             ContractError: If no episode is running.
             Error: If the trial fails, or meets an outage.
         """
-        episode = self._copy.latest
-        if episode is None or self._done:
+        if self._copy.latest is None or self._done:
             raise ContractError("no episode is running: call reset")
+        episode = self._episode
         answer: Reply | Unreadable
         player = episode.seats[self._name]
         assert player.turn
@@ -247,6 +247,12 @@ class TextEnv(PickledByArguments):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    @property
+    def _episode(self) -> Episode:
+        episode = self._copy.episode
+        assert isinstance(episode, Episode)
+        return episode
 
     def _prompt(self, episode: Episode) -> str:
         """Returns the prompt for the seat's present turn, or the text that ends its episode, and sets `messages`."""

@@ -53,7 +53,8 @@ class Adapter(ReusableEnvironment, ABC):
         self._name = name
         self._arguments = arguments
         self._factory: Callable[[], Any] | None = None
-        self._masks: dict[str, Any] = {}
+        self.masks: dict[str, Any] = {}
+        """Each seat's latest action mask, as the game gave it, or None."""
         self._rendering_is_secret = False
 
     @abstractmethod
@@ -156,7 +157,7 @@ class Adapter(ReusableEnvironment, ABC):
         if trial.actors is not self._checked_actors:
             self._check_actors(trial)
         self.infos = {}
-        self._masks = {}
+        self.masks = {}
         self.random_state = b""
         try:
             return self._seed_and_begin(trial)
@@ -240,7 +241,7 @@ class Adapter(ReusableEnvironment, ABC):
         return _documented_rules(self._unwrapped.__class__)
 
     def legal_actions(self, name: str) -> Any:
-        return self._read_mask[name](self._masks.get(name))
+        return self._read_mask[name](self.masks.get(name))
 
     def text(self, name: str) -> str | None:
         drawn = self._render("ansi", name)
@@ -285,9 +286,9 @@ class Adapter(ReusableEnvironment, ABC):
         """Keeps a seat's info, and the action mask from its observation or else its info."""
         self.infos[name] = info
         if isinstance(observation, dict) and "action_mask" in observation:
-            self._masks[name] = observation["action_mask"]
+            self.masks[name] = observation["action_mask"]
         else:
-            self._masks[name] = info.get("action_mask") if info and isinstance(info, Mapping) else None
+            self.masks[name] = info.get("action_mask") if info and isinstance(info, Mapping) else None
 
 
 def no_action(name: str) -> ContractError:

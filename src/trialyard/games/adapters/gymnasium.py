@@ -25,6 +25,10 @@ class GymnasiumGame(Adapter):
         except ValueError as error:
             check_step_error(error)
             raise
+        return self.step_of(observation, reward, terminated, truncated, info)
+
+    def step_of(self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Step:
+        """Returns the step for the five values that the environment has just given."""
         step = self._show(observation, info)
         step.rewards = {SEAT: reward}
         step.done = terminated
@@ -50,16 +54,23 @@ class GymnasiumGame(Adapter):
             remedy = f". It is the old Gym's: {SHIMMY}" if is_old else ""
             raise InputError(f"{self._name} gave a {type(env).__name__}, which is not a Gymnasium environment{remedy}")
         self._action_masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+        members = getattr(env.observation_space, "spaces", ())
+        self.has_own_masks = bool(self._action_masks) or (isinstance(members, Mapping) and "action_mask" in members)
+        """Whether the game may give a mask elsewhere than in its info."""
         return {SEAT: (env.observation_space, env.action_space)}
 
     def _begin(self, **arguments: Any) -> Step:
         return self._show(*check_reset(self.env.reset(**arguments)))
 
-    def _show(self, observation: Any, info: Any) -> Step:
-        """Returns the step that shows an observation and its info, and notes the seat's action mask."""
+    def note(self, observation: Any, info: Any) -> None:
+        """Keeps the info and the action mask that have come with an observation."""
         self._note(SEAT, observation, info)
-        if self._action_masks and self._masks[SEAT] is None:
-            self._masks[SEAT] = self._action_masks()
+        if self._action_masks and self.masks[SEAT] is None:
+            self.masks[SEAT] = self._action_masks()
+
+    def _show(self, observation: Any, info: Any) -> Step:
+        """Returns the step that shows an observation and its info."""
+        self.note(observation, info)
         step = Step({SEAT: observation, **self._spectators})
         if info:
             step.infos = {SEAT: info}

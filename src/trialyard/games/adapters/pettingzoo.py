@@ -65,7 +65,7 @@ class PettingZooGame(Adapter):
         if self._is_parallel:
             return self._step_all({agent: actions[name] for name, agent in self._asked.items()})
         (name,) = self._asked
-        self._last_move = name, actions[name], self._masks.get(name)
+        self._last_move = name, actions[name], self.masks.get(name)
         self.env.step(actions[name])
         self._paid[name] = 0.0
         return self._next_turn()
