@@ -108,10 +108,50 @@ class ValueSpace(Space):
             self._length = len(example)
             self._dtype = self.low.dtype
             self._shape = self.low.shape
+        # A container of such arrays is written without protobuf too: each member's frame, and then its payload.
+        self._places: Sequence[Any] = self.keys or range(len(self.members))
+        self._framed_length = -1
+        self._frames: list[tuple[Any, ValueSpace, bytes, int]] = []  # each member's place, space, frame and offset
+        if self.members and all(member._header for member in self.members):
+            self._lay_out()
         self.decode = self._decode
         self._decode_checked: Callable[[bytes], Any] = self._decode_strictly
         if self._is_choice:
             self._decode_checked = functools.lru_cache(8192)(self._decode_strictly)
+
+    def _lay_out(self) -> None:
+        """Finds the bytes that stand before each member's data, in a container of arrays."""
+        examples = [pb.Value(array=member.wire.low) for member in self.members]
+        whole = pb.Value(members=pb.Values(values=examples)).SerializeToString()
+        sizes = [pb.Values(values=[example]).ByteSize() for example in examples]
+        start = 0
+        end = len(whole) - sum(sizes)
+        for place, member, size in zip(self._places, self.members, sizes, strict=False):
+            end += size
+            self._frames.append((place, member, whole[start : end - member.low.nbytes], start))
+            start = end
+        self._framed_length = len(whole)
+
+    def _encode_framed(self, value: Any) -> bytes | None:
+        """Encodes a container whose arrays all have their space's dtype and shape. Returns None for any other value."""
+        if type(value) is not (dict if self.keys else tuple) or len(value) != len(self._frames):
+            return None
+        pieces: list[bytes] = []
+        for place, member, frame, _ in self._frames:
+            part = value.get(place) if isinstance(value, dict) else value[place]
+            if not (type(part) is np.ndarray and part.shape == member._shape and part.dtype == member._dtype):
+                return None
+            pieces += (frame, part.tobytes())
+        return b"".join(pieces)
+
+    def _decode_framed(self, payload: bytes) -> Any:
+        """Decodes what `_encode_framed` writes. Returns None for any other payload."""
+        parts = {}
+        for place, member, frame, start in self._frames:
+            if not payload.startswith(frame, start):
+                return None
+            parts[place] = np.ndarray(member._shape, member._dtype, payload, start + len(frame)).copy()
+        return parts if self.keys else tuple(parts.values())
 
     def __str__(self) -> str:
         if self.is_container:
@@ -131,6 +171,8 @@ class ValueSpace(Space):
     def _encode(self, value: Any, rounds: bool) -> bytes:
         if type(value) is np.ndarray and value.shape == self._shape and value.dtype == self._dtype:
             return self._header + (value.data if value.flags.c_contiguous else value.tobytes())
+        if self._frames and (payload := self._encode_framed(value)):
+            return payload
         try:
             if self._is_choice or (type(value) is int and self.kind == _DISCRETE):
                 return _encode_integer(self._integer(value))
@@ -165,8 +207,7 @@ class ValueSpace(Space):
 
     def _stack(self, values: Sequence[Any]) -> Any:
         if self.is_container:
-            places = self.keys or range(len(self.members))
-            pairs = zip(places, self.members, strict=True)
+            pairs = zip(self._places, self.members, strict=True)
             return self._join([member._stack([value[place] for value in values]) for place, member in pairs])
         return list(values) if self.kind == _TEXT else np.array(values)
 
@@ -246,6 +287,8 @@ class ValueSpace(Space):
     def _decode(self, payload: bytes) -> Any:
         if len(payload) == self._length and payload.startswith(self._header):
             return np.ndarray(self._shape, self._dtype, payload, len(self._header)).copy()
+        if len(payload) == self._framed_length and (parts := self._decode_framed(payload)):
+            return parts
         if self.kind != _DISCRETE:
             return self._unpack(pb.Value.FromString(payload))
         value = self._integers.get(payload)
