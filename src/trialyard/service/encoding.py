@@ -31,6 +31,8 @@ def to_json(value: Any, what: str) -> str:
 
 def to_reward(name: str, value: Any) -> float:
     """Returns a seat's reward as a float, or raises ContractError. An array of one number counts as that number."""
+    if type(value) is int or type(value) is float:
+        return float(value)
     holds_one_number = hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1
     number = value.item() if holds_one_number else value
     if hasattr(number, "__float__") and not hasattr(number, "__len__"):

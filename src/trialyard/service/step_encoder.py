@@ -140,7 +140,7 @@ class StepEncoder:
         for name, bit, _ in self._writers:
             if name in rewards:
                 reward = rewards[name]
-                values.append(float(reward) if type(reward) in (float, int) else to_reward(name, reward))
+                values.append(reward if type(reward) is float else to_reward(name, reward))
                 rewarded |= bit
         if len(values) != len(rewards):
             self._refuse_unknown(rewards, "rewards")

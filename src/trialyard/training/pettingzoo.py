@@ -1,5 +1,6 @@
 """Shows a trial's seats as a PettingZoo environment."""
 
+import functools
 import math
 import random
 from collections.abc import Mapping, Sequence
@@ -87,6 +88,7 @@ class _Seats(PickledByArguments):
         self._views = {name: SeatView(setup.classes[name]) for name in setup.players}
         self._copies = Copies(setup, 1)
         (self._copy,) = self._copies.all
+        self._seats: Mapping[str, AnySeat] = {}  # of the latest episode
         self._seeds = random.Random()
         self._state_seat = next(iter(setup.observers), None)  # the observer that a served game shows its state to
         self._not_joined: list[str] = []  # the agents that have yet to come into this episode
@@ -164,13 +166,14 @@ class _Seats(PickledByArguments):
         self._copies.close()
 
     def _seat(self, agent: str) -> AnySeat:
-        return self._copy.episode.seats[agent]
+        return (self._seats or self._copy.episode.seats)[agent]  # which raises before the first reset
 
     def _begin(self, seed: int | None, options: dict[str, Any] | None) -> None:
         """Starts a new trial, and waits for its first turn."""
         if seed is not None:
             self._seeds.seed(int(seed))
         self._copies.start([self._copy], [seed], lambda: self._seeds.randrange(SEED_LIMIT), [options])
+        self._seats = self._copy.episode.seats
         self.agents = []
         self._not_joined = list(self.possible_agents)
         self._advance()
@@ -244,15 +247,33 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
         if not self.agents:
             raise ContractError("the episode is over: call reset")
         agent = self.agent_selection
-        if self._seat(agent).over:
+        seat = self._seats[agent]
+        if seat.over:
             if action is not None:
                 raise InputError(f"'{agent}' has left the game, so its only action is None")
             self.agents.remove(agent)
             del self._cumulative_rewards[agent]
         else:
-            self._play({agent: action})
+            self._copies.run(seat.answer, self._views[agent].answer_for(action))
+            self._advance()
             self._cumulative_rewards[agent] = 0.0
         self._refresh(with_rewards=True)
+
+    def last(self, observe: bool = True) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Returns the selected agent's observation, its reward since its last move, its two flags and its info.
+
+        Args:
+            observe: Whether to return the observation, and not None. The default is True.
+        """
+        agent = self.agent_selection
+        info = self.infos[agent] if "infos" in self.__dict__ else self._info(agent)
+        observation = self.observe(agent) if observe else None
+        return observation, self._cumulative_rewards[agent], self.terminations[agent], self.truncations[agent], info
+
+    @functools.cached_property
+    def infos(self) -> dict[str, dict[str, Any]]:
+        """Each agent's info. They are made only if they are read, since most loops need just that of `last`."""
+        return {agent: self._info(agent) for agent in self.agents}
 
     def observe(self, agent: str) -> Any:
         """Returns an agent's observation.
@@ -263,30 +284,35 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
         Args:
             agent: The agent's name.
         """
-        adapter = self._copy.adapter
         seat = self._seat(agent)
-        if (
-            isinstance(adapter, PettingZooGame)
-            and isinstance(self.game, pettingzoo.AECEnv)
-            and not (seat.is_asked or seat.over)
-        ):
-            return adapter.observe(agent)
-        return super().observe(agent)
+        if not (seat.is_asked or seat.over):
+            adapter = self._copy.adapter
+            if isinstance(adapter, PettingZooGame) and isinstance(self.game, pettingzoo.AECEnv):
+                return adapter.observe(agent)
+        return self._views[agent].observe(seat)
 
     def _refresh(self, *, with_rewards: bool) -> None:
         """Brings PettingZoo's attributes up to date. Agents that have left are selected before any that is asked."""
-        seats = {agent: self._seat(agent) for agent in self.agents}
-        left = [agent for agent, seat in seats.items() if seat.over]
-        left.sort(key=lambda agent: _leaving_order(seats[agent]))
+        seats = self._seats
+        left = [agent for agent in self.agents if seats[agent].over]
         # PettingZoo has no rewards at a reset, so they wait for the first step unless there will be none.
-        self.rewards = {agent: seat.take_reward() if with_rewards or left else 0.0 for agent, seat in seats.items()}
-        for agent, reward in self.rewards.items():
-            self._cumulative_rewards[agent] = self._cumulative_rewards.get(agent, 0.0) + reward
-        self.terminations = {agent: seat.terminated for agent, seat in seats.items()}
-        self.truncations = {agent: seat.truncated for agent, seat in seats.items()}
-        self.infos = {agent: self._info(agent) for agent in seats}
-        if seats:
-            self.agent_selection: str = (left or self._copy.episode.asked)[0]
+        pays = with_rewards or left
+        cumulative = self._cumulative_rewards
+        self.rewards: dict[str, float] = {}
+        self.terminations: dict[str, bool] = {}
+        self.truncations: dict[str, bool] = {}
+        self.__dict__.pop("infos", None)
+        for agent in self.agents:
+            seat = seats[agent]
+            reward = seat.take_reward() if pays else 0.0
+            self.rewards[agent] = reward
+            cumulative[agent] = cumulative.get(agent, 0.0) + reward
+            self.terminations[agent] = seat.terminated
+            self.truncations[agent] = seat.truncated
+        if left:
+            self.agent_selection: str = min(left, key=lambda agent: _leaving_order(seats[agent]))
+        elif self.agents:
+            self.agent_selection = self._copy.episode.asked[0]
 
 
 class ParallelEnv(_Seats, pettingzoo.ParallelEnv):  # type: ignore[misc]
@@ -357,6 +383,6 @@ def _details(seat: AnySeat) -> pb.Aids:
 
 def _leaving_order(seat: AnySeat) -> tuple[float, int]:
     """Returns a sort key for agents that have left. If the game does not say in which order, they go in seat order."""
-    if seat.seat and isinstance(seat.seat.observation_space, ValueSpace) and seat.observation is not None:
+    if seat.seat and isinstance(seat.seat.observation_space, ValueSpace) and seat.turn:
         return seat.tick, _details(seat).order
     return math.inf, 0

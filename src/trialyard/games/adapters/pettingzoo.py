@@ -60,8 +60,9 @@ class PettingZooGame(Adapter):
         return self.competitive
 
     def step(self, actions: dict[str, Any]) -> Step:
-        if silent := self._asked.keys() - actions.keys():
-            raise no_action(next(iter(silent)))
+        for name in self._asked:
+            if name not in actions:
+                raise no_action(name)
         if self._is_parallel:
             return self._step_all({agent: actions[name] for name, agent in self._asked.items()})
         (name,) = self._asked
@@ -123,7 +124,8 @@ class PettingZooGame(Adapter):
         if not self._is_parallel:
             return self._next_turn()
         observations, infos = check_reset(result)
-        return self._report(_by_name(observations), _by_name(infos), {}, {}, to_act=self.env.agents)
+        agents = self.env.agents
+        return self._report(_by_name(observations), _by_name(infos), {}, {}, to_act=agents, agents=agents)
 
     def _step_all(self, actions: dict[Any, Any]) -> Step:
         """Steps a Parallel environment with every agent's action."""
@@ -134,9 +136,10 @@ class PettingZooGame(Adapter):
             raise
         flags = {name: (bool(terminations.get(name)), bool(truncations.get(name))) for name in self._seats}
         left = {name: flags[name] for name in self._in_game if any(flags[name])}
-        to_act = [agent for agent in self.env.agents if not any(flags.get(str(agent), ()))]
+        agents = self.env.agents
+        to_act = [agent for agent in agents if not any(flags.get(str(agent), ()))]
         earned = {name: to_reward(name, reward) for name, reward in rewards.items()}
-        return self._report(observations, infos, earned, left, to_act=to_act)
+        return self._report(observations, infos, earned, left, to_act=to_act, agents=agents)
 
     def _next_turn(self) -> Step:
         """Advances an AEC game as the usual loop would, past the agents that have left, to the next that must act."""
@@ -144,23 +147,27 @@ class PettingZooGame(Adapter):
         observations = {}
         infos = {}
         left: Leavers = {}
-        rewards = {name: to_reward(name, reward) for name, reward in _by_name(getattr(env, "rewards", None)).items()}
-        for name in rewards.keys() & self._paid.keys():
-            self._paid[name] += rewards[name]
-        while env.agents:
+        rewards = {}
+        for agent, reward in (getattr(env, "rewards", None) or {}).items():
+            name = str(agent)
+            rewards[name] = to_reward(name, reward)
+            if reward and name in self._paid:
+                self._paid[name] += rewards[name]
+        # Each attribute is read only once, since a wrapped game takes microseconds to find one.
+        while agents := env.agents:
             agent = env.agent_selection
             name = str(agent)
             observations[name], reward, terminated, truncated, infos[name] = env.last()
             if owed := self._owed(name, to_reward(name, reward)):
                 rewards[name] = rewards.get(name, 0.0) + owed
             if not (terminated or truncated):
-                return self._report(observations, infos, rewards, left, to_act=[agent])
+                return self._report(observations, infos, rewards, left, to_act=[agent], agents=agents)
             if name in left:
                 raise ContractError(f"'{name}' has left, and step(None) did not take it out of `agents`")
             observations[name] = copy.deepcopy(observations[name])  # the next agent's may reuse its array
             left[name] = bool(terminated), bool(truncated)
             env.step(None)
-        return self._report(observations, infos, rewards, left, to_act=[])
+        return self._report(observations, infos, rewards, left, to_act=[], agents=agents)
 
     def _owed(self, name: str, due: float) -> float:
         """Returns the part of `due`, an agent's reward according to `last()`, that it has not been paid yet.
@@ -180,25 +187,29 @@ class PettingZooGame(Adapter):
         infos: dict[str, Any],
         rewards: dict[str, float],
         left: Leavers,
+        *,
         to_act: list[Any],
+        agents: list[Any],
     ) -> Step:
         """Returns the step for what the game has just given. With nobody to act, that step ends the trial."""
-        self._asked = {str(agent): agent for agent in to_act}
         for name in left:
             self._in_game.pop(name, None)
-        if outsiders := self._asked.keys() - self._in_game.keys():
-            name = next(iter(outsiders))
-            why = "it has left the game" if name in self._seats else "a trial's seats are its possible_agents"
-            raise ContractError(f"'{name}' is among its agents, but {why}")
-        for name in rewards.keys() & self._returns.keys():
-            self._returns[name] += rewards[name]
+        self._asked = {}
+        for agent in to_act:
+            name = str(agent)
+            if name not in self._in_game:
+                why = "it has left the game" if name in self._seats else "a trial's seats are its possible_agents"
+                raise ContractError(f"'{name}' is among its agents, but {why}")
+            self._asked[name] = agent
+        for name, reward in rewards.items():
+            if reward and name in self._returns:
+                self._returns[name] += reward
         shown = self._shown(observations, infos)
-        step = Step(
-            {**shown, **self._spectators, **{name: self.env.state() for name in self._state_seats}},
-            to_act=list(self._asked),
-            rewards=rewards,
-            infos=self._details(shown, infos, left),
-        )
+        step = Step(shown, to_act=list(self._asked), rewards=rewards)
+        if left or len(agents) != len(self._in_game) or any(infos.values()):
+            step.infos = self._details(shown, infos, left, agents)
+        if self._spectators or self._state_seats:
+            step.observations = {**shown, **self._spectators, **{name: self.env.state() for name in self._state_seats}}
         if not to_act:
             step.done = all(terminated for terminated, _ in left.values())
             step.truncated = not step.done
@@ -216,7 +227,7 @@ class PettingZooGame(Adapter):
         An info travels with an observation, so an info that comes alone is sent with the seat's last observation.
         """
         shown = {}
-        for name in observations.keys() | infos.keys():
+        for name in observations | infos:
             if name not in self._seats:
                 continue  # such as "common"
             observation = observations.get(name)
@@ -234,9 +245,11 @@ class PettingZooGame(Adapter):
         has_mask = name in self._has_bare_space and isinstance(observation, dict) and "observation" in observation
         return observation["observation"] if has_mask else observation
 
-    def _details(self, shown: dict[str, Any], infos: dict[str, Any], left: Leavers) -> dict[str, Any]:
+    def _details(
+        self, shown: dict[str, Any], infos: dict[str, Any], left: Leavers, agents: list[Any]
+    ) -> dict[str, Any]:
         """Returns each seat's info, with what a bridge needs to list and select the agents as the game does."""
-        present = {*map(str, self.env.agents)}
+        present = {*map(str, agents)}
         not_joined = [name for name in self._in_game if name not in present]
         # The order in which agents have left is sent only if it differs from that of their seats.
         is_usual_order = self._is_parallel or list(left) == [name for name in self._seats if name in left]
