@@ -25,6 +25,8 @@ from trialyard.spec.spec import CompiledSpec
 from trialyard.store.base import WholeTrials
 from trialyard.store.lineups import lineup_of
 
+_LARGE_BYTES = 2**16  # from which a running trial is stored, however young it is
+
 
 class Log:
     """The entries of one trial that have not been taken yet, and the sums of those that have."""
@@ -80,6 +82,12 @@ class Log:
     def has_news(self) -> bool:
         return bool(self.entries)
 
+    @property
+    def size(self) -> int:
+        """About the bytes of the observations and aids that have not been taken yet."""
+        steps = [entry for entry in self.entries[:] if type(entry) is Step]
+        return sum(len(part) for step in steps for part in (*step.observations, *step.aids))
+
     def finish(self, end: pb.End) -> None:
         """Ends the trial, unless it has ended."""
         if self.end is None:
@@ -121,6 +129,8 @@ class Log:
         if end is None:
             return
         info.end.CopyFrom(end)
+        if end.reason == pb.END_REASON_TERMINATED:
+            info.stopping = True
         timing = info.timing
         timing.environment = self.environment_seconds
         timing.actors = min(sum(self._seconds), self.ended_at - self.started_at)  # seats may have been asked together
@@ -185,6 +195,11 @@ class LoneLog(Log):
     @property
     def has_news(self) -> bool:
         return bool(self.values or self.first or self.entries)
+
+    @property
+    def size(self) -> int:
+        values: list[Any] = self.values[:]
+        return sum(map(len, values[2::LONE_STEP] + values[4::LONE_STEP]))
 
     def take(self) -> bytes:
         # The lists are measured from the last to the first, so that nothing is taken before what it follows.
@@ -259,7 +274,8 @@ class Logbook:
             end = log.end
             if end is None:
                 running.append(log)
-                if not (log.has_news and (log.is_stored or log.started_at < commit.running_since)):
+                is_due = log.is_stored or log.started_at < commit.running_since or log.size > _LARGE_BYTES
+                if not (is_due and log.has_news):
                     continue
             record = log.take()
             log.is_whole = end is not None
