@@ -118,6 +118,10 @@ class Seating:
         actors = enumerate(self.params.actors)
         return {actor.name: self.class_of(seat) for seat, actor in actors if actor.actor_class in self._classes}
 
+    def rules(self, recorded: str) -> str:
+        """Returns the game's rules, given those of its first step. A training loop's spec has them in their place."""
+        return recorded or self.spec.wire.rules
+
     def class_of(self, seat: int) -> ActorClass:
         """Returns the actor class of the seat with this number, with the spaces that it has in that seat."""
         actor = self.params.actors[seat]
@@ -276,7 +280,8 @@ class Tick:
     @cached_property
     def rules(self) -> str:
         """The game's rules in words, at tick 0. Empty at later ticks."""
-        return (self._recorded.step.extra or NO_EXTRA).rules
+        own = (self._recorded.step.extra or NO_EXTRA).rules
+        return own if self.tick else self._seating.rules(own)
 
     @cached_property
     def teams(self) -> dict[str, str]:

@@ -107,7 +107,7 @@ def _decisions_of(stretch: Stretch, own: Transitions) -> Iterator[Decision]:
     """Decodes one seat's transitions, and yields a decision for each."""
     trial = stretch.trial
     actor = trial.actors[own.seat]
-    context = Context(stretch.seating.class_of(own.seat), stretch.rules)
+    context = Context(stretch.seating.class_of(own.seat), stretch.seating.rules(stretch.rules))
     observations = context.actor_class.observation_space
     actions: Any = context.actor_class.action_space
     next_ticks = [*own.ticks[1:], own.next_tick or trial.ticks]

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17trialyard/v1/spec.proto\x12\x0ctrialyard.v1\"\xdc\x03\n\x04Spec\x12\x13\n\x0b\x64\x65scriptors\x18\x01 \x01(\x0c\x12/\n\ractor_classes\x18\x02 \x03(\x0b\x32\x18.trialyard.v1.ActorClass\x12\x1f\n\x17\x65nvironment_config_type\x18\x03 \x01(\t\x12\x19\n\x11trial_config_type\x18\x04 \x01(\t\x12%\n\x05seats\x18\x05 \x03(\x0b\x32\x16.trialyard.v1.SeatName\x12.\n\x06\x62ounds\x18\x06 \x03(\x0b\x32\x1e.trialyard.v1.Spec.BoundsEntry\x12,\n\x05teams\x18\x07 \x03(\x0b\x32\x1d.trialyard.v1.Spec.TeamsEntry\x12\x15\n\rplayer_counts\x18\x08 \x03(\r\x12/\n\x0c\x61\x63tion_names\x18\t \x03(\x0b\x32\x19.trialyard.v1.ActionNames\x12\x12\n\ntask_field\x18\n \x01(\t\x1a\x43\n\x0b\x42oundsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.trialyard.v1.Bounds:\x02\x38\x01\x1a,\n\nTeamsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"Q\n\x0b\x41\x63tionNames\x12\x13\n\x0b\x61\x63tor_class\x18\x01 \x01(\t\x12\x0c\n\x04seat\x18\x02 \x01(\t\x12\r\n\x05names\x18\x03 \x03(\t\x12\x10\n\x08payloads\x18\x04 \x03(\x0c\"m\n\x06\x42ounds\x12\x10\n\x03min\x18\x01 \x01(\x01H\x01\x88\x01\x01\x12\x10\n\x03max\x18\x02 \x01(\x01H\x02\x88\x01\x01\x12\x10\n\x06length\x18\x03 \x01(\rH\x00\x12\x15\n\x0blength_from\x18\x04 \x01(\tH\x00\x42\x06\n\x04sizeB\x06\n\x04_minB\x06\n\x04_max\"\xda\x02\n\nActorClass\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x18\n\x10observation_type\x18\x02 \x01(\t\x12\x13\n\x0b\x61\x63tion_type\x18\x03 \x01(\t\x12\x13\n\x0b\x63onfig_type\x18\x04 \x01(\t\x12\x16\n\x0egives_feedback\x18\x05 \x01(\x08\x12\x34\n\x12observation_values\x18\x06 \x01(\x0b\x32\x18.trialyard.v1.ValueSpace\x12/\n\raction_values\x18\x07 \x01(\x0b\x32\x18.trialyard.v1.ValueSpace\x12\x1a\n\x12observation_schema\x18\x08 \x01(\t\x12\x15\n\raction_schema\x18\t \x01(\t\x12\x13\n\x0braw_replies\x18\n \x01(\x08\x12 \n\x04\x63hat\x18\x0b \x01(\x0b\x32\x12.trialyard.v1.Chat\x12\x11\n\tsimulated\x18\x0c \x01(\x08\")\n\x04\x43hat\x12!\n\x05tools\x18\x01 \x03(\x0b\x32\x12.trialyard.v1.Tool\"=\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x12\n\nparameters\x18\x03 \x01(\t\"-\n\x08SeatName\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x63tor_class\x18\x02 \x01(\t\"\x81\x01\n\x05Value\x12\x11\n\x07integer\x18\x01 \x01(\x12H\x00\x12$\n\x05\x61rray\x18\x02 \x01(\x0b\x32\x13.trialyard.v1.ArrayH\x00\x12\x0e\n\x04text\x18\x03 \x01(\tH\x00\x12\'\n\x07members\x18\x04 \x01(\x0b\x32\x14.trialyard.v1.ValuesH\x00\x42\x06\n\x04kind\"-\n\x06Values\x12#\n\x06values\x18\x01 \x03(\x0b\x32\x13.trialyard.v1.Value\"3\n\x05\x41rray\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"\xe9\x02\n\nValueSpace\x12+\n\x04kind\x18\x01 \x01(\x0e\x32\x1d.trialyard.v1.ValueSpace.Kind\x12 \n\x03low\x18\x02 \x01(\x0b\x32\x13.trialyard.v1.Array\x12!\n\x04high\x18\x03 \x01(\x0b\x32\x13.trialyard.v1.Array\x12\x12\n\ncharacters\x18\x04 \x01(\t\x12)\n\x07members\x18\x05 \x03(\x0b\x32\x18.trialyard.v1.ValueSpace\x12\x0c\n\x04keys\x18\x06 \x03(\t\"\x9b\x01\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x11\n\rKIND_DISCRETE\x10\x01\x12\x0c\n\x08KIND_BOX\x10\x02\x12\x17\n\x13KIND_MULTI_DISCRETE\x10\x03\x12\x15\n\x11KIND_MULTI_BINARY\x10\x04\x12\r\n\tKIND_TEXT\x10\x05\x12\x0e\n\nKIND_TUPLE\x10\x06\x12\r\n\tKIND_DICT\x10\x07\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17trialyard/v1/spec.proto\x12\x0ctrialyard.v1\"\xeb\x03\n\x04Spec\x12\x13\n\x0b\x64\x65scriptors\x18\x01 \x01(\x0c\x12/\n\ractor_classes\x18\x02 \x03(\x0b\x32\x18.trialyard.v1.ActorClass\x12\x1f\n\x17\x65nvironment_config_type\x18\x03 \x01(\t\x12\x19\n\x11trial_config_type\x18\x04 \x01(\t\x12%\n\x05seats\x18\x05 \x03(\x0b\x32\x16.trialyard.v1.SeatName\x12.\n\x06\x62ounds\x18\x06 \x03(\x0b\x32\x1e.trialyard.v1.Spec.BoundsEntry\x12,\n\x05teams\x18\x07 \x03(\x0b\x32\x1d.trialyard.v1.Spec.TeamsEntry\x12\x15\n\rplayer_counts\x18\x08 \x03(\r\x12/\n\x0c\x61\x63tion_names\x18\t \x03(\x0b\x32\x19.trialyard.v1.ActionNames\x12\x12\n\ntask_field\x18\n \x01(\t\x12\r\n\x05rules\x18\x0b \x01(\t\x1a\x43\n\x0b\x42oundsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.trialyard.v1.Bounds:\x02\x38\x01\x1a,\n\nTeamsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"Q\n\x0b\x41\x63tionNames\x12\x13\n\x0b\x61\x63tor_class\x18\x01 \x01(\t\x12\x0c\n\x04seat\x18\x02 \x01(\t\x12\r\n\x05names\x18\x03 \x03(\t\x12\x10\n\x08payloads\x18\x04 \x03(\x0c\"m\n\x06\x42ounds\x12\x10\n\x03min\x18\x01 \x01(\x01H\x01\x88\x01\x01\x12\x10\n\x03max\x18\x02 \x01(\x01H\x02\x88\x01\x01\x12\x10\n\x06length\x18\x03 \x01(\rH\x00\x12\x15\n\x0blength_from\x18\x04 \x01(\tH\x00\x42\x06\n\x04sizeB\x06\n\x04_minB\x06\n\x04_max\"\xda\x02\n\nActorClass\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x18\n\x10observation_type\x18\x02 \x01(\t\x12\x13\n\x0b\x61\x63tion_type\x18\x03 \x01(\t\x12\x13\n\x0b\x63onfig_type\x18\x04 \x01(\t\x12\x16\n\x0egives_feedback\x18\x05 \x01(\x08\x12\x34\n\x12observation_values\x18\x06 \x01(\x0b\x32\x18.trialyard.v1.ValueSpace\x12/\n\raction_values\x18\x07 \x01(\x0b\x32\x18.trialyard.v1.ValueSpace\x12\x1a\n\x12observation_schema\x18\x08 \x01(\t\x12\x15\n\raction_schema\x18\t \x01(\t\x12\x13\n\x0braw_replies\x18\n \x01(\x08\x12 \n\x04\x63hat\x18\x0b \x01(\x0b\x32\x12.trialyard.v1.Chat\x12\x11\n\tsimulated\x18\x0c \x01(\x08\")\n\x04\x43hat\x12!\n\x05tools\x18\x01 \x03(\x0b\x32\x12.trialyard.v1.Tool\"=\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x12\n\nparameters\x18\x03 \x01(\t\"-\n\x08SeatName\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x63tor_class\x18\x02 \x01(\t\"\x81\x01\n\x05Value\x12\x11\n\x07integer\x18\x01 \x01(\x12H\x00\x12$\n\x05\x61rray\x18\x02 \x01(\x0b\x32\x13.trialyard.v1.ArrayH\x00\x12\x0e\n\x04text\x18\x03 \x01(\tH\x00\x12\'\n\x07members\x18\x04 \x01(\x0b\x32\x14.trialyard.v1.ValuesH\x00\x42\x06\n\x04kind\"-\n\x06Values\x12#\n\x06values\x18\x01 \x03(\x0b\x32\x13.trialyard.v1.Value\"3\n\x05\x41rray\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"\xe9\x02\n\nValueSpace\x12+\n\x04kind\x18\x01 \x01(\x0e\x32\x1d.trialyard.v1.ValueSpace.Kind\x12 \n\x03low\x18\x02 \x01(\x0b\x32\x13.trialyard.v1.Array\x12!\n\x04high\x18\x03 \x01(\x0b\x32\x13.trialyard.v1.Array\x12\x12\n\ncharacters\x18\x04 \x01(\t\x12)\n\x07members\x18\x05 \x03(\x0b\x32\x18.trialyard.v1.ValueSpace\x12\x0c\n\x04keys\x18\x06 \x03(\t\"\x9b\x01\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x11\n\rKIND_DISCRETE\x10\x01\x12\x0c\n\x08KIND_BOX\x10\x02\x12\x17\n\x13KIND_MULTI_DISCRETE\x10\x03\x12\x15\n\x11KIND_MULTI_BINARY\x10\x04\x12\r\n\tKIND_TEXT\x10\x05\x12\x0e\n\nKIND_TUPLE\x10\x06\x12\r\n\tKIND_DICT\x10\x07\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,31 +36,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SPEC_TEAMSENTRY']._loaded_options = None
   _globals['_SPEC_TEAMSENTRY']._serialized_options = b'8\001'
   _globals['_SPEC']._serialized_start=42
-  _globals['_SPEC']._serialized_end=518
-  _globals['_SPEC_BOUNDSENTRY']._serialized_start=405
-  _globals['_SPEC_BOUNDSENTRY']._serialized_end=472
-  _globals['_SPEC_TEAMSENTRY']._serialized_start=474
-  _globals['_SPEC_TEAMSENTRY']._serialized_end=518
-  _globals['_ACTIONNAMES']._serialized_start=520
-  _globals['_ACTIONNAMES']._serialized_end=601
-  _globals['_BOUNDS']._serialized_start=603
-  _globals['_BOUNDS']._serialized_end=712
-  _globals['_ACTORCLASS']._serialized_start=715
-  _globals['_ACTORCLASS']._serialized_end=1061
-  _globals['_CHAT']._serialized_start=1063
-  _globals['_CHAT']._serialized_end=1104
-  _globals['_TOOL']._serialized_start=1106
-  _globals['_TOOL']._serialized_end=1167
-  _globals['_SEATNAME']._serialized_start=1169
-  _globals['_SEATNAME']._serialized_end=1214
-  _globals['_VALUE']._serialized_start=1217
-  _globals['_VALUE']._serialized_end=1346
-  _globals['_VALUES']._serialized_start=1348
-  _globals['_VALUES']._serialized_end=1393
-  _globals['_ARRAY']._serialized_start=1395
-  _globals['_ARRAY']._serialized_end=1446
-  _globals['_VALUESPACE']._serialized_start=1449
-  _globals['_VALUESPACE']._serialized_end=1810
-  _globals['_VALUESPACE_KIND']._serialized_start=1655
-  _globals['_VALUESPACE_KIND']._serialized_end=1810
+  _globals['_SPEC']._serialized_end=533
+  _globals['_SPEC_BOUNDSENTRY']._serialized_start=420
+  _globals['_SPEC_BOUNDSENTRY']._serialized_end=487
+  _globals['_SPEC_TEAMSENTRY']._serialized_start=489
+  _globals['_SPEC_TEAMSENTRY']._serialized_end=533
+  _globals['_ACTIONNAMES']._serialized_start=535
+  _globals['_ACTIONNAMES']._serialized_end=616
+  _globals['_BOUNDS']._serialized_start=618
+  _globals['_BOUNDS']._serialized_end=727
+  _globals['_ACTORCLASS']._serialized_start=730
+  _globals['_ACTORCLASS']._serialized_end=1076
+  _globals['_CHAT']._serialized_start=1078
+  _globals['_CHAT']._serialized_end=1119
+  _globals['_TOOL']._serialized_start=1121
+  _globals['_TOOL']._serialized_end=1182
+  _globals['_SEATNAME']._serialized_start=1184
+  _globals['_SEATNAME']._serialized_end=1229
+  _globals['_VALUE']._serialized_start=1232
+  _globals['_VALUE']._serialized_end=1361
+  _globals['_VALUES']._serialized_start=1363
+  _globals['_VALUES']._serialized_end=1408
+  _globals['_ARRAY']._serialized_start=1410
+  _globals['_ARRAY']._serialized_end=1461
+  _globals['_VALUESPACE']._serialized_start=1464
+  _globals['_VALUESPACE']._serialized_end=1825
+  _globals['_VALUESPACE_KIND']._serialized_start=1670
+  _globals['_VALUESPACE_KIND']._serialized_end=1825
 # @@protoc_insertion_point(module_scope)

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Spec(_message.Message):
-    __slots__ = ("descriptors", "actor_classes", "environment_config_type", "trial_config_type", "seats", "bounds", "teams", "player_counts", "action_names", "task_field")
+    __slots__ = ("descriptors", "actor_classes", "environment_config_type", "trial_config_type", "seats", "bounds", "teams", "player_counts", "action_names", "task_field", "rules")
     class BoundsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -32,6 +32,7 @@ class Spec(_message.Message):
     PLAYER_COUNTS_FIELD_NUMBER: _ClassVar[int]
     ACTION_NAMES_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_FIELD_NUMBER: _ClassVar[int]
+    RULES_FIELD_NUMBER: _ClassVar[int]
     descriptors: bytes
     actor_classes: _containers.RepeatedCompositeFieldContainer[ActorClass]
     environment_config_type: str
@@ -42,7 +43,8 @@ class Spec(_message.Message):
     player_counts: _containers.RepeatedScalarFieldContainer[int]
     action_names: _containers.RepeatedCompositeFieldContainer[ActionNames]
     task_field: str
-    def __init__(self, descriptors: _Optional[bytes] = ..., actor_classes: _Optional[_Iterable[_Union[ActorClass, _Mapping]]] = ..., environment_config_type: _Optional[str] = ..., trial_config_type: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[SeatName, _Mapping]]] = ..., bounds: _Optional[_Mapping[str, Bounds]] = ..., teams: _Optional[_Mapping[str, str]] = ..., player_counts: _Optional[_Iterable[int]] = ..., action_names: _Optional[_Iterable[_Union[ActionNames, _Mapping]]] = ..., task_field: _Optional[str] = ...) -> None: ...
+    rules: str
+    def __init__(self, descriptors: _Optional[bytes] = ..., actor_classes: _Optional[_Iterable[_Union[ActorClass, _Mapping]]] = ..., environment_config_type: _Optional[str] = ..., trial_config_type: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[SeatName, _Mapping]]] = ..., bounds: _Optional[_Mapping[str, Bounds]] = ..., teams: _Optional[_Mapping[str, str]] = ..., player_counts: _Optional[_Iterable[int]] = ..., action_names: _Optional[_Iterable[_Union[ActionNames, _Mapping]]] = ..., task_field: _Optional[str] = ..., rules: _Optional[str] = ...) -> None: ...
 
 class ActionNames(_message.Message):
     __slots__ = ("actor_class", "seat", "names", "payloads")

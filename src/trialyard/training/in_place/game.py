@@ -28,9 +28,11 @@ _NO_INFOS: dict[int, bytes] = {}
 
 
 class LocalGame:
-    """One copy of a game, which plays one episode after another. `machine` is a trial of it that has just begun."""
+    """One copy of a game, which plays one episode after another."""
 
-    def __init__(self, adapter: Adapter, spec: CompiledSpec, machine: TrialMachine) -> None:
+    def __init__(self, adapter: Adapter, spec: CompiledSpec, machine: TrialMachine, usual_rules: str) -> None:
+        """Takes a trial of the game that has just begun, and the rules that its stored spec has."""
+        self._usual_rules = usual_rules
         self.adapter = adapter
         self.encoder = encoder_for(spec, machine.roster.names)
         self.generators = Generators(0)
@@ -67,7 +69,8 @@ class LocalGame:
         trial = ServedTrial(params.id, names, None, None, self._seed, self._spec.public, self._uses, _refuse_message)
         adapter.next_reset = params.reset
         event = self.encode(self.generators.call(adapter.reset, trial), 0)
-        rules = wire_text(adapter.rules() or "")
+        rules = adapter.rules()
+        rules = "" if rules == self._usual_rules else wire_text(rules or "")
         if rules or adapter.random_state:
             event.extra = event.extra or events.StepExtra()
             event.extra.rules = rules

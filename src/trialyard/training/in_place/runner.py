@@ -12,11 +12,12 @@ from trialyard.core.participants import AnnouncedImplementation
 from trialyard.games.adapters.base import Adapter
 from trialyard.games.adapters.gymnasium import GymnasiumGame
 from trialyard.service.actor import Seat
+from trialyard.service.encoding import wire_text
 from trialyard.service.generators import redirect_global_generators
 from trialyard.service.implementation import declared_by
 from trialyard.spec.params import setup_to_wire, write_identity
 from trialyard.spec.participants import name_of
-from trialyard.spec.spec import compiled
+from trialyard.spec.spec import CompiledSpec, compiled
 from trialyard.training.in_place.episodes import GymnasiumEpisode, InPlaceEpisode
 from trialyard.training.in_place.game import LocalGame
 from trialyard.training.logs import Logbook
@@ -43,8 +44,10 @@ class InPlaceRunner:
             AnnouncedImplementation(pb.Implementation(name=one.implementation, uses=uses), "") for one in wire.actors
         ]
         assert setup.store
-        self._book = Logbook(setup.store, wire, spec, offers)
-        self._games = {adapter: LocalGame(adapter, spec, self._book.machine) for adapter in adapters}
+        stored = pb.Spec(rules=wire_text(adapters[0].rules() or ""))
+        stored.MergeFrom(spec.wire)
+        self._book = Logbook(setup.store, wire, CompiledSpec(stored), offers)
+        self._games = {adapter: LocalGame(adapter, spec, self._book.machine, stored.rules) for adapter in adapters}
         self._seats = [_seat_for(setup, actor.name, read_uses(uses)) for actor in wire.actors]
         is_plain = isinstance(adapters[0], GymnasiumGame) and setup.uses == ("legal_actions",)
         self._episode_class = GymnasiumEpisode if is_plain else InPlaceEpisode
