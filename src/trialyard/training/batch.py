@@ -1,6 +1,7 @@
 """Steps one seat in many copies of a game together, for the vector bridges."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -53,8 +54,11 @@ class Batch:
         actions = actions.tolist() if self.view.is_discrete and type(actions) is np.ndarray else list(actions)
         if len(actions) != len(seats):
             raise InputError(f"{len(actions)} actions were given for {len(seats)} environments")
-        chosen = zip(seats, actions, skipped or [False] * len(seats), strict=True)
-        self.copies.run(answer_all, [(seat, answer_for(action)) for seat, action, skip in chosen if not skip])
+        if True in skipped:
+            is_played = [not skip for skip in skipped]
+            seats = list(compress(seats, is_played))
+            actions = compress(actions, is_played)
+        self.copies.run(answer_all, zip(seats, list(map(answer_for, actions)), strict=True))
 
     def advance(self) -> None:
         """Waits until each copy's seat is asked to act, or is over."""
@@ -70,6 +74,11 @@ class Batch:
     def observations(self) -> Any:
         """Returns the copies' observations, batched as Gymnasium's vector environments have them."""
         space = self.view.observation_space
+        if self.copies.is_in_place and isinstance(space, spaces.Box):
+            seats: list[Any] = self.seats
+            stacked = seats[0].seat.observation_space.decode_stacked([seat.payload for seat in seats])
+            if stacked.dtype == space.dtype:
+                return stacked
         observations = list(map(self.view.observe, self.seats))
         if isinstance(space, spaces.Box):
             stacked = np.array(observations)  # several times quicker than `concatenate`
@@ -87,7 +96,7 @@ class Batch:
         return np.array([self.view.flags(seat) for seat in self.seats])
 
 
-def answer_all(answers: list[tuple[AnySeat, Any]]) -> None:
+def answer_all(answers: Iterable[tuple[AnySeat, Any]]) -> None:
     """Sends each seat's answer. As one function, it takes only one turn on an inline runner's event loop."""
     for seat, answer in answers:
         seat.answer(answer)
