@@ -10,6 +10,7 @@ from helpers import TABLE, Action, One, free_ports
 from model_server import first_legal
 
 import trialyard as ty
+from trialyard._util.sources import Sources
 
 
 class Any(ty.Actor):
@@ -105,6 +106,15 @@ def test_a_change_to_any_module_that_the_code_imports_is_refused(tmp_path, comma
     assert "0 played now" in run(cwd=tmp_path).stdout
     (tmp_path / "scoring/rules.py").write_text("RIGHT = 'never'")
     assert "the source of the module scoring.rules has changed" in run(cwd=tmp_path, status=2).stderr
+
+
+def test_a_library_is_not_read_as_the_users_source_wherever_it_is_installed(tmp_path, monkeypatch):
+    (tmp_path / "graphs-1.0.dist-info").mkdir()
+    files = {"graphs-1.0.dist-info/RECORD": "graphs.py,sha256=a,0\n", "graphs.py": "", "beside.py": ""}
+    for name, text in (files | {"mine.py": "import beside, graphs"}).items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert Sources("mine:Agent").modules.keys() == {"mine", "beside"}
     assert "2 stored earlier" in run("--allow-changes", cwd=tmp_path).stdout
 
 

@@ -1,5 +1,7 @@
 """Tells users' own modules from libraries, imports them, and says how to install a missing optional package."""
 
+import contextlib
+import csv
 import functools
 import importlib
 import importlib.util
@@ -34,7 +36,21 @@ def is_users_file(path: str | None) -> bool:
     real = os.path.realpath(path)
     if not real.endswith(".py") or real.startswith(_NOT_USERS):
         return False
-    return {"site-packages", "dist-packages"}.isdisjoint(real.split(os.sep))
+    if not {"site-packages", "dist-packages"}.isdisjoint(real.split(os.sep)):
+        return False
+    file = Path(real)
+    return not any(file.relative_to(folder).as_posix() in _installed_in(folder) for folder in file.parents)
+
+
+@functools.lru_cache(maxsize=2**12)
+def _installed_in(folder: Path) -> frozenset[str]:
+    """Returns the relative paths of the files that an installer has put in a folder, as `pip install --target` does."""
+    paths: set[str] = set()
+    with contextlib.suppress(OSError, csv.Error):  # a file that no list is known to have counts as the user's
+        for record in folder.glob("*.dist-info/RECORD"):
+            rows = csv.reader(record.read_text("utf-8", "replace").splitlines())
+            paths.update(row[0] for row in rows if row)
+    return frozenset(paths)
 
 
 def module_name_in(path: str) -> str:
