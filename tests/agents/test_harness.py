@@ -1,9 +1,12 @@
 """`ty.Harness` in each kind of seat: its tools, its end, its failures, and its return to a game under way."""
 
 import asyncio
+import contextlib
 import inspect
 import re
 import sys
+import threading
+import time
 
 import mcp
 import openai
@@ -229,3 +232,41 @@ async def test_a_harness_with_no_tools_just_answers(embedded, server):
     server.script = ["5"]
     result, _ = await play(embedded, ty.game(Quiz, task={"question": "Q?", "answer": "5"}).with_actors(harness(ask)))
     assert result.scores["success"]
+
+
+async def test_an_agent_that_catches_each_refusal_does_not_hold_up_its_service(embedded, monkeypatch):
+    monkeypatch.setattr(ty.Harness, "_seconds_to_return", 0.1)
+    cancelled = threading.Event()
+
+    async def run(task):
+        try:
+            for _ in range(1000):
+                with contextlib.suppress(ty.ContractError):
+                    await task.tools["status"]("A1")
+        except asyncio.CancelledError:
+            cancelled.set()
+
+    await play(embedded, DESK.with_actors(harness(run)).replace(max_steps=1))
+    assert await asyncio.to_thread(cancelled.wait, 20)
+
+
+async def test_an_agent_that_swallows_its_cancellation_is_left_behind(embedded, monkeypatch, caplog):
+    monkeypatch.setattr("trialyard.agents.harness.running._SECONDS_TO_CLEAN_UP", 0.01)
+    closed = threading.Event()
+
+    class Stubborn(ty.Harness):
+        response_timeout = 0.2
+
+        async def run(self, task):
+            while not closed.is_set():
+                with contextlib.suppress(asyncio.CancelledError):
+                    await asyncio.sleep(0.01)
+
+        async def close(self):
+            await super().close()
+            closed.set()
+
+    await play(embedded, DESK.with_actors(Stubborn))
+    was_closed = await asyncio.to_thread(closed.wait, 20)
+    closed.set()
+    assert was_closed and "left running" in caplog.text

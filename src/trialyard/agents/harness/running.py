@@ -2,15 +2,21 @@
 
 import asyncio
 import concurrent.futures
+import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import trialyard as ty
+from trialyard._util.logs import Throttle
 from trialyard.agents.gateway.mcp_tools import ToolResult
 
+_warn = Throttle(logging.getLogger("trialyard.service"), logging.WARNING)
+
 _MOST_WAITING = 256  # calls of tools
+_SECONDS_TO_REFUSE = 0.05  # an agent that catches the refusal and calls again would otherwise never leave its loop
+_SECONDS_TO_CLEAN_UP = 3.0
 _OVER = "the game is over, so no tool can be called"
 
 
@@ -50,6 +56,7 @@ class RunningAgent:
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         """Queues a call of a tool, and returns its result. Raises ContractError once the game is over."""
         if self.is_over:
+            await asyncio.sleep(_SECONDS_TO_REFUSE)
             raise ty.ContractError(_OVER)
         use = ToolUse(name, arguments)
         self._loop.call_soon_threadsafe(self._add, use)
@@ -86,7 +93,9 @@ class RunningAgent:
                 await asyncio.wait([task], timeout=seconds)
         finally:
             task.cancel()
-        await asyncio.wait([task])
+        await asyncio.wait([task], timeout=_SECONDS_TO_CLEAN_UP)
+        if not task.done():
+            _warn("An agent has not ended when it was cancelled, and is left running: let CancelledError through")
 
     def _add(self, use: ToolUse) -> None:
         if self.is_over:
