@@ -11,7 +11,7 @@ import time
 import mcp
 import openai
 import pytest
-from harnesses import HELLO, Looping, ask, harness, notes_in, requests_in
+from harnesses import HELLO, Looping, ask, harness, notes_in, post, requests_in
 from helpers import play
 from model_server import Status, calls
 from tool_games import TASK, Cancels, Counter, Desk, Leaves, Quiz, Refunds, saying
@@ -270,3 +270,43 @@ async def test_an_agent_that_swallows_its_cancellation_is_left_behind(embedded, 
     was_closed = await asyncio.to_thread(closed.wait, 20)
     closed.set()
     assert was_closed and "left running" in caplog.text
+
+
+def late_at_first(run):
+    """Returns a game in which x is optional, and whose `run` is also given an event that is set at o's first turn."""
+    is_late = threading.Event()
+
+    class Second(ty.Actor):
+        async def act(self, turn):
+            is_late.set()
+            await asyncio.sleep(0.1 if turn.tick == 1 else 0)  # time for a call to come in this turn
+            return turn.legal_actions[-1]
+
+    game = ty.game("tictactoe").with_actors(harness(lambda task: run(task, is_late)), Second)
+    x, o = game.actors
+    return game.replace(actors=[x.replace(optional=True, default_action=1, response_timeout=0.5), o], max_steps=3)
+
+
+async def test_a_call_for_a_turn_that_has_run_out_is_not_played_in_the_next(embedded, server):
+    views = []
+
+    async def run(task, is_late):
+        await asyncio.to_thread(is_late.wait)
+        await post(task)
+        views.append(await task.tools[0](5))
+        await task.tools[0](2)
+
+    server.script = ["Hm."]
+    _, ticks = await play(embedded, late_at_first(run))
+    assert [ticks[tick].actions["x"].cell for tick in (0, 2)] == [1, 2]
+    assert "was not played" in views[0] and first_legal(views[0]) == 2
+    assert [tick for tick, _ in notes_in(ticks)] == [2]
+
+
+async def test_an_answer_for_a_turn_that_has_run_out_is_not_played_either(embedded):
+    async def run(task, is_late):
+        await asyncio.to_thread(is_late.wait)
+        return "<Action> 5"
+
+    result, _ = await play(embedded, late_at_first(run))
+    assert "after its turn had run out" in result.actor("x").dropped.detail

@@ -28,7 +28,7 @@ _ENDED = "this seat's game is over"
 
 
 class Access:
-    """Leads one seat to its provider. Its actor calls `open` at each turn, `settle` before it answers, and `close`.
+    """Leads one seat to its provider. Its actor calls `open` at each turn, then `settle` or `miss`, and last `close`.
 
     The actor's methods may be called from any thread. The others run on the gateway's loop, which owns all the state.
     """
@@ -67,6 +67,10 @@ class Access:
         that has gone otherwise. `has_failed` says whether the agent has failed, and has no answer.
         """
         return await self._on_loop(self._settle(has_failed=has_failed))
+
+    def miss(self) -> None:
+        """Holds new calls back, since the turn is over and has had no answer. If the game is over too, ends the key."""
+        self._loop.call_soon_threadsafe(self._miss)
 
     @contextlib.asynccontextmanager
     async def also_on(self, listening: socket.socket) -> AsyncIterator[None]:
@@ -122,10 +126,15 @@ class Access:
             call.response.refuse(500, "gateway_failed", "it has failed")
 
     def _open(self, turn: OpenTurn) -> None:
-        if self._turn:  # that turn has run out
-            self._turn.clock.note_provider(is_down=False)
         self._turn = turn
         self._turn_opens.set()
+
+    def _miss(self) -> None:
+        if self._turn:
+            self._turn.clock.note_provider(is_down=False)
+        self._turn = None
+        if self.is_over:
+            self._close()
 
     async def _settle(self, *, has_failed: bool) -> str:
         turn = self._turn

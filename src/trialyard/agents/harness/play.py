@@ -19,6 +19,8 @@ from trialyard.agents.text.talk import Inbox, Said, send_all
 
 Run = Callable[[HarnessTask], Awaitable[object]]
 
+_TOO_LATE = "Your time for that turn ran out, so this call was not played. It is your turn again.\n\n"
+
 
 @dataclass
 class Move:
@@ -45,6 +47,7 @@ class Play:
         self._access = Access(seat, options, self._agent)
         self._is_started = False
         self._has_answered = False  # its final answer has been played
+        self._is_behind = False  # the turn that it was last shown has run out
         self._played: ToolUse | None = None  # the call that waits for its result
         self._seen: ty.Turn | None = None  # the last view since that call
         self.recap = ""
@@ -64,9 +67,20 @@ class Play:
             raise ty.Forfeit(f"it returned before the game was over{rejection}")
         self._access.open(turn, recorded)
         self._show(turn)
+        try:
+            return await self._await_move(turn)
+        except asyncio.CancelledError:
+            self._access.miss()
+            self._is_behind = True
+            raise
+
+    async def _await_move(self, turn: ty.Turn) -> Move:
         while True:
             done = await self._next()
-            if isinstance(done, ToolUse):
+            if self._is_behind and isinstance(done, ToolUse):
+                self._is_behind = False
+                self._agent.answer_all(ToolResult(_TOO_LATE + self._result(turn).output, is_error=True))
+            elif isinstance(done, ToolUse):
                 move = self._read(done.name, done.arguments, turn)
                 if not isinstance(move.action, Said):
                     break
@@ -103,9 +117,12 @@ class Play:
             task = HarnessTask(prompt, self._seating.instructions(), self._agent, self._access)
             self._agent.start(lambda: self._run(task))
         elif self._played:
-            result = self._seating.result(turn)
-            self._played.result.set_result(result._replace(output=self._heard() + result.output))
+            self._played.result.set_result(self._result(turn))
             self._played = None
+
+    def _result(self, turn: ty.Turn) -> ToolResult:
+        result = self._seating.result(turn)
+        return result._replace(output=self._heard() + result.output)
 
     def _heard(self) -> str:
         text = self._inbox.text()
@@ -133,6 +150,8 @@ class Play:
             return Move(written=f"{name}({json.dumps(arguments)})", reason=str(error))
 
     def _read_answer(self, answer: str, turn: ty.Turn) -> Move:
+        if self._is_behind:
+            return Move(written=answer, reason="its answer came after its turn had run out")
         try:
             return Move(self._seating.last_action(answer, turn))
         except ty.InputError as error:

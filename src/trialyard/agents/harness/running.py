@@ -79,6 +79,12 @@ class RunningAgent:
         self._waiting.popleft()
         return use.result.set_running_or_notify_cancel()
 
+    def answer_all(self, result: ToolResult) -> None:
+        """Gives each call that waits this result, in place of playing it."""
+        for use in list(self._waiting):
+            if self.take(use):
+                use.result.set_result(result)
+
     async def stop(self, seconds: float) -> None:
         """Refuses the calls that wait, gives the agent so many seconds to end by itself, and then cancels it."""
         self.is_over = True
