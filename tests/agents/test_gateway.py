@@ -6,6 +6,7 @@ import copy
 import gc
 import json
 import pickle
+import queue
 import socket
 import threading
 
@@ -391,6 +392,68 @@ async def test_a_text_actor_that_uses_it_is_blamed_as_a_harness_is(embedded, ser
     server.script = lambda request: Status(status)
     result, _ = await play(embedded, ty.game("tictactoe").with_actors("test_gateway:Own?retries=1", "minimax"))
     assert (result.end.reason, len(server.requests)) == (reason, 1 if status == 400 else 2)
+
+
+def asking(ask_with, **options):
+    """Returns a text actor whose agent is this function of the prompt."""
+
+    class Agent(ty.TextActor):
+        def __init__(self):
+            super().__init__(**options)
+
+        async def ask(self, prompt):
+            return await ask_with(prompt)
+
+    return Agent
+
+
+async def test_a_text_actor_is_not_asked_again_while_its_call_waits(embedded, server):
+    server.script = [Status(429, headers={"Retry-After": "0.6"}), "5"]
+    asked = []
+
+    async def counting(prompt):
+        asked.append(prompt.base_url)
+        return await ask(prompt)
+
+    result, _ = await play(embedded, QUIZ.with_actors(asking(counting, timeout=0.5)))
+    assert result.scores["success"] and len(asked) == 1
+
+
+async def test_a_text_actor_that_uses_it_earns_no_second_try_by_stalling(embedded, server):
+    async def stalling(prompt):
+        assert prompt.base_url
+        await asyncio.Event().wait()
+
+    agent = asking(stalling, timeout=0.05, retries=0)
+    agent.response_timeout = 0.3
+    result, _ = await play(embedded, QUIZ.with_actors(agent))
+    assert result.end.reason == "actor_timeout"
+
+
+async def test_a_spent_budget_ends_a_text_actor_that_goes_on_asking(embedded, server):
+    server.script = lambda request: "More."
+    agent = asking(endless, token_budget=200)
+    agent.response_timeout = 20
+    result, _ = await play(embedded, QUIZ.with_actors(agent))
+    assert len(server.requests) == 2 and "token budget" in result.end.detail
+
+
+async def test_a_text_actors_key_ends_with_a_trial_that_is_cut_short(embedded, server):
+    prompts = queue.SimpleQueue()
+    closed = threading.Event()
+
+    async def waiting(prompt):
+        prompts.put(prompt.base_url and prompt)
+        await asyncio.Event().wait()
+
+    agent = asking(waiting)
+    agent.close = lambda _: closed.set()
+    trial = await embedded.start(QUIZ.with_actors(agent))
+    prompt = await asyncio.to_thread(prompts.get)
+    await trial.terminate(hard=True)
+    await asyncio.to_thread(closed.wait)
+    server.script = ["Late."]
+    assert (await post(prompt)).status_code == 401 and not server.requests
 
 
 async def test_no_key_is_kept_after_its_trial(server):

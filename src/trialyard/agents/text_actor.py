@@ -27,7 +27,8 @@ class TextActor(ReplyingActor):
 
     An agent that makes its own requests can send them to `prompt.base_url` with `prompt.api_key`, which needs the extra
     `harness`. They are then recorded, priced, cached and limited as a `Harness`'s are, with the same further options,
-    and an exception in `ask` is an outage only if the provider has failed.
+    and an exception in `ask` is an outage only if the provider has failed. `timeout` then holds for each of those
+    requests, and `response_timeout` for `ask`.
 
     Override `system_prompt`, `prompt` or `read` to change what is asked, or how the reply is read. If you write an
     `__init__`, pass `**options` on to keep the options below.
@@ -127,7 +128,8 @@ class TextActor(ReplyingActor):
         return Conversation(remembers=self._remembers)
 
     def _make_backend(self) -> Backend:
-        return self._with_retries(Asking(type(self).__name__, self.ask, self._gateway_options))
+        asking = Asking(type(self).__name__, self.ask, self._timeout, self._gateway_options)
+        return Retrying(Timed(asking, None), self._retries)
 
     def _gateway_options(self) -> GatewayOptions:
         return GatewayOptions(self._model_options or ModelOptions(), self._retries, self._timeout)
