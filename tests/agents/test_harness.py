@@ -310,3 +310,31 @@ async def test_an_answer_for_a_turn_that_has_run_out_is_not_played_either(embedd
 
     result, _ = await play(embedded, late_at_first(run))
     assert "after its turn had run out" in result.actor("x").dropped.detail
+
+
+async def test_a_threads_time_in_earlier_turns_is_not_counted_in_its_last(embedded, monkeypatch):
+    real = time.thread_time
+
+    def thread_time():
+        return real() + 1000 * (threading.current_thread().name == "trialyard-run")
+
+    class Busy(ty.Harness):
+        response_timeout = 60
+
+        def run(self, task):
+            return asyncio.run(task.tools["cancel"]("A1", "late"))
+
+    monkeypatch.setattr(time, "thread_time", thread_time)
+    result, _ = await play(embedded, DESK.with_actors(Busy))
+    assert result.end.reason == "completed"
+
+
+async def test_it_cannot_stop_its_clock_by_blocking_the_orchestrators_thread(inline):
+    class Blocks(ty.Harness):
+        response_timeout = 0.4
+
+        async def run(self, task):
+            time.sleep(0.6)
+
+    result, _ = await play(inline, DESK.with_actors(Blocks))
+    assert result.end.reason == "actor_timeout"

@@ -12,6 +12,7 @@ from typing import Any
 
 from trialyard import pb
 from trialyard._util.logs import Throttle
+from trialyard._util.stopwatch import Stopwatch, timed
 from trialyard.core import events
 from trialyard.core.addressing import check_feedback, check_giver, receivers
 from trialyard.core.deadlines import LONGEST_PAUSE
@@ -22,7 +23,6 @@ from trialyard.service.encoding import to_json, wire_text
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance, InstanceHost, Work, await_if_needed, continuation
 from trialyard.service.memory import snapshot
-from trialyard.service.stopwatch import Stopwatch, timed
 from trialyard.service.weights_cache import CachedVersion
 from trialyard.spec.spec import CompiledSpec
 from trialyard.values import OUTCOMES, Feedback, Message, read_end, read_opinion
@@ -373,6 +373,7 @@ class ActorInstance(Instance):
             return None
         watch = self.stopwatch
         if watch is not None:
+            watch.asked_at = self._began_at
             watch.start()
         answer = self._actor.act(turn)
         if watch is not None:

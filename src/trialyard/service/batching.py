@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Awaitable, Iterable
 from typing import Any
 
+from trialyard._util.stopwatch import timed
 from trialyard.core.deadlines import LONGEST_PAUSE
 from trialyard.errors import ContractError
 from trialyard.service.actor import BatchActor, Turn, Unavailable
 from trialyard.service.actor_instance import ActorInstance
 from trialyard.service.executor import CANCELLED_BY_OTHERS, Executor, is_cancellation
-from trialyard.service.stopwatch import timed
 
 Waiting = list[tuple[ActorInstance, Turn]]
 _PAUSE_AFTER = 0.02  # seconds. Pausing a clock costs two frames a turn, so groups that wait less do without it.

@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from trialyard import pb
 from trialyard._util.logs import Throttle
+from trialyard._util.stopwatch import ThreadTime
 from trialyard.core.events import Event, Join, Start
 from trialyard.cost import budgets
 from trialyard.limits import PAYLOAD_MIB
@@ -22,7 +23,6 @@ from trialyard.service.executor import Executor, RunningCode
 from trialyard.service.implementation import Implementation
 from trialyard.service.instance import Instance
 from trialyard.service.limited_actor import LimitedActorInstance
-from trialyard.service.stopwatch import ThreadTime
 from trialyard.service.weights_cache import WeightsCache
 from trialyard.service.weights_source import WeightsSource
 from trialyard.spec.spec import CompiledSpec

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, TypeVar
 
-from trialyard.service import stopwatch
+from trialyard._util import stopwatch
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -44,7 +44,7 @@ def threaded(method: Callable[Arguments, Result]) -> Callable[Arguments, Corouti
         def timed() -> Result:
             result = method(*arguments, **keywords)
             for watch in watches:  # the thread is new, so all of its time is this call's
-                watch.seconds += max(time.thread_time() - watch.paused_seconds, 0.0)
+                watch.add_thread(time.thread_time())
             return result
 
         def run() -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import trialyard as ty
+from trialyard._util import stopwatch
 from trialyard._util.logs import Throttle
 from trialyard.agents.gateway.mcp_tools import ToolResult
 
@@ -47,10 +48,12 @@ class RunningAgent:
         self._returned: Returned | None = None
         self._has_news = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
+        self._watches: list[stopwatch.Stopwatch] = []  # the seat's, which time the agent's task as they would `act`
         self.is_over = False
         """Whether its game is over, so that its tools refuse."""
 
     def start(self, run: Callable[[], Awaitable[object]]) -> None:
+        self._watches[:] = stopwatch.running.get()
         self._task = asyncio.create_task(self._run(run))
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
@@ -64,6 +67,7 @@ class RunningAgent:
 
     async def next(self) -> ToolUse | Returned:
         """Waits for the next thing that the agent does, and returns it. A call stays next until it is `taken`."""
+        self._watches[:] = stopwatch.running.get()  # there is none yet while the agent is being restored
         while True:
             while self._waiting and self._waiting[0].result.cancelled():
                 self._waiting.popleft()
@@ -119,7 +123,7 @@ class RunningAgent:
 
     async def _run(self, run: Callable[[], Awaitable[object]]) -> None:
         try:
-            answer = await run()
+            answer = await stopwatch.timed(run(), self._watches)
             if not isinstance(answer, str | None):
                 raise ty.ContractError(f"run must return a str or None, not {type(answer).__name__}")
             # The round trip replaces lone surrogates, which the record cannot hold.

@@ -4,6 +4,7 @@ The orchestrator's clock stands still while its thread cannot run. In one proces
 any code that blocks, and on its own thread by a native call that holds the GIL.
 """
 
+import math
 import time
 import types
 from collections.abc import Awaitable, Callable, Generator, Sequence
@@ -32,11 +33,13 @@ class ThreadTime:
 class Stopwatch:
     """Adds up the time that one seat's code has run since its last answer, and the time that its clock was paused."""
 
-    __slots__ = ("_paused_at", "_read", "_since", "_thread", "paused_seconds", "seconds")
+    __slots__ = ("_paused_at", "_read", "_since", "_thread", "asked_at", "paused_seconds", "seconds")
 
     def __init__(self, read: Callable[[], float]) -> None:
         self.seconds = 0.0
         self.paused_seconds = 0.0
+        self.asked_at = -math.inf
+        """When the seat was given its present turn, by `time.perf_counter`."""
         self._read = read
         self._since = 0.0
         self._thread: int | None = None  # the thread that is being timed, whose clock no other thread can read
@@ -52,6 +55,10 @@ class Stopwatch:
         if self._paused_at is None:
             self.seconds += self._read() - self._since
         self._thread = None
+
+    def add_thread(self, seconds: float) -> None:
+        """Adds the time of a thread that has ended. One from an earlier turn counts for no more than this turn."""
+        self.seconds += max(min(seconds, time.perf_counter() - self.asked_at) - self.paused_seconds, 0.0)
 
     def reset(self) -> None:
         self.seconds = 0.0
