@@ -338,3 +338,26 @@ async def test_it_cannot_stop_its_clock_by_blocking_the_orchestrators_thread(inl
 
     result, _ = await play(inline, DESK.with_actors(Blocks))
     assert result.end.reason == "actor_timeout"
+
+
+async def test_an_agent_that_is_being_restored_is_stopped_with_its_trial(embedded):
+    runs = []
+    is_restoring = threading.Event()
+    cancelled = threading.Event()
+
+    async def run(task):
+        runs.append(task)
+        if len(runs) == 1:
+            return await task.tools["status"]("A1")
+        is_restoring.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    agent = harness(run)
+    parent, _ = await play(embedded, DESK.with_actors(agent))
+    fork = await embedded.fork(parent.id, tick=1, actors={"agent": agent})
+    await asyncio.to_thread(is_restoring.wait)
+    await fork.terminate(hard=True)
+    assert await asyncio.to_thread(cancelled.wait, 20)

@@ -31,6 +31,7 @@ from trialyard.wire.frames import from_orchestrator
 AddToBatch = Callable[["ActorInstance", Turn], None]
 _warn = Throttle(logging.getLogger("trialyard.service"), logging.WARNING, burst=1)
 _WITH_EXTRAS = (Reply, Unreadable)
+_OWN_ENDS = (pb.END_REASON_COMPLETED, pb.END_REASON_TRUNCATED)  # of a trial that nothing has cut short
 _NO_TURN = events.Turn(0, 0, b"", 0.0, False)
 
 
@@ -457,6 +458,9 @@ class ActorInstance(Instance):
         if self._is_loading and not ending.linger:
             self._actor = None  # it was never started, so it is given nothing
             self.failed = True
+            self.interrupt()
+        elif self.muted and self.busy and not ending.linger and ending.end.reason not in _OWN_ENDS:
+            self.failed = True  # it is only partly restored, so it is given no more than its end
             self.interrupt()
         elif self._deciding or (self.busy and ending.end.actor == self.name):  # that work may be what hung
             self.interrupt()
