@@ -271,6 +271,7 @@ async def test_a_silent_provider_is_an_outage(embedded, server):
     [
         (asking_twice, [Status(503), "5"]),
         (ask, [Status(400, "no such field")]),
+        (lambda task: ask(task, extra_body={"failed_generation": 1}), [Status(400, "Unknown: 'failed_generation'")]),
         (ask, [Status(400, "maximum context length exceeded")]),
     ],
 )

@@ -56,6 +56,11 @@ def blames(error: RequestError, field: str) -> bool:
     return error.kind is Kind.REFUSED and bool(param == field or is_named)
 
 
+def may_be_quoted_as_bad_sample(request: str) -> bool:
+    """Returns whether a refusal that quotes this request would read as one of the model's own output."""
+    return bool(_BAD_SAMPLE.search(request))
+
+
 def blames_form(error: RequestError) -> bool:
     """Returns whether a refusal is about tools or a schema, without which the user's options may be accepted."""
     return bool(_ABOUT_FORM.search(_complaint(error)[1]))
