@@ -4,15 +4,18 @@ import asyncio
 import contextlib
 import copy
 import gc
+import inspect
 import json
 import pickle
 import queue
 import socket
 import threading
+from pathlib import Path
 
 import httpx2
 import openai
 import pytest
+from commands import trialyard
 from harnesses import HELLO, ask, client_of, harness, notes_in, post, requests_in
 from helpers import play
 from model_server import KEY, Raw, Status, Stream, chunks, completion, first_legal
@@ -332,6 +335,28 @@ async def test_the_token_budget_holds(embedded, server):
     server.script = lambda request: "More."
     result, ticks, _ = await outcome(embedded, endless, token_budget=200)
     assert len(requests_in(ticks)) == len(server.requests) == 2 and result.end.permanent
+
+
+MANY_MODELS = """
+import trialyard as ty
+from harnesses import post
+
+class Agent(ty.Harness):
+    async def run(self, task):
+        for number in range(100):
+            await post(task, json={"model": f"{self.seat.trial_id}-{number}", "messages": []})
+"""
+
+
+@pytest.mark.slow
+def test_workers_share_the_token_budget_whichever_models_the_agent_asks(server, tmp_path, monkeypatch):
+    server.script = lambda request: "More."
+    monkeypatch.setenv("PYTHONPATH", str(Path(inspect.getfile(Quiz)).parent))
+    (tmp_path / "many.py").write_text(MANY_MODELS)
+    (tmp_path / "tasks.csv").write_text("question,answer\n" + "Q?,5\n" * 4)
+    arguments = ["--tasks", "tasks.csv", "--actor", "many:Agent?token_budget=3300&concurrency=1", "--workers", 2]
+    trialyard("eval", "tool_games:Quiz", *arguments, cwd=tmp_path, new_process=True, status=1)
+    assert len(server.requests) == 30
 
 
 async def test_the_cache_gives_each_equal_request_its_own_reply_again(embedded, server, tmp_path):

@@ -132,7 +132,7 @@ class TextActor(ReplyingActor):
         return Retrying(Timed(asking, None), self._retries)
 
     def _gateway_options(self) -> GatewayOptions:
-        return GatewayOptions(self._model_options or ModelOptions(), self._retries, self._timeout)
+        return GatewayOptions(type(self).__name__, self._model_options or ModelOptions(), self._retries, self._timeout)
 
     def _with_retries(self, backend: Backend) -> Backend:
         """Wraps a backend in this actor's `timeout` and `retries`."""

@@ -145,7 +145,8 @@ class Calls:
         """Returns the backend for one call, with the wrappers that `llm:` has, except the one that adapts requests."""
         model = self._options.model
         server = passing.server
-        backend = model.limited(Timed(passing, None), server, is_first=server not in self._limited_servers)
+        is_first = server not in self._limited_servers
+        backend = model.limited(Timed(passing, None), self._options.agent, server, is_first=is_first)
         backend.begin(self._seat)
         self._limited_servers.add(server)
         backend = Retrying(backend, self._options.retries)

@@ -15,6 +15,8 @@ class NotRecordedError(Exception):
 class GatewayOptions:
     """The options of an actor that hold for the calls of its agent."""
 
+    agent: str
+    """The actor's name."""
     model: ModelOptions
     retries: int
     timeout: float

@@ -269,7 +269,7 @@ class Harness(ty.Actor):
             seating = self._seating
             from trialyard.agents.harness.play import Play
 
-            options = GatewayOptions(self._model_options, self._retries, self._timeout)
+            options = GatewayOptions(self._name, self._model_options, self._retries, self._timeout)
             self._current = Play(self.seat, seating, options, self._inbox, run=self._run)
         return self._current
 

@@ -84,14 +84,15 @@ class ModelOptions:
         is_its_key = self._base_url or api.provider is self.api.provider
         return server_for(find_credentials(api.provider, self._base_url, self.key if is_its_key else None))
 
-    def limited(self, backend: Backend, server: Server, *, is_first: bool = True) -> Backend:
+    def limited(self, backend: Backend, agent: str, server: Server, *, is_first: bool = True) -> Backend:
         """Wraps a backend that makes one try in the prices, the budgets and the limit on concurrent requests.
 
+        `agent` is the actor's name, under which a run's workers share its token budget, whichever models it asks.
         `is_first` says that the seat has no other backend for this server, so that this one must set the limit.
         """
         concurrency = self._concurrency if is_first else None
         billed = Billed(backend, self._prices, server.credentials.provider, self._token_budget)
-        return Queued(billed, server, concurrency, self._token_budget)
+        return Queued(billed, agent, server, concurrency, self._token_budget)
 
 
 class Model:
@@ -112,7 +113,7 @@ class Model:
         options = self._options
         api = options.api
         server = self._server
-        backend = options.limited(Timed(Posting(self._name, api, server), timeout), server)
+        backend = options.limited(Timed(Posting(self._name, api, server), timeout), self._name, server)
         backend = Retrying(Adapting(backend, api, self.settings), retries)
         if options.cache:
             address = server.credentials.url if api is CHAT else f"{server.credentials.url} {api.name}"

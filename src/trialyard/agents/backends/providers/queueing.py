@@ -19,8 +19,11 @@ _tickets = itertools.count()
 class Queued(Wrapper):
     """Makes a request wait, on nobody's clock, until its server has room and any Retry-After has passed."""
 
-    def __init__(self, inner: Backend, server: Server, concurrency: int | None, token_budget: int | None) -> None:
+    def __init__(
+        self, inner: Backend, agent: str, server: Server, concurrency: int | None, token_budget: int | None
+    ) -> None:
         super().__init__(inner)
+        self._agent = agent
         self._gate = server.gate
         self._server_key = _digest(server.credentials.url.rstrip("/"))
         self._concurrency = concurrency
@@ -66,8 +69,8 @@ class Queued(Wrapper):
         return completion
 
     def _claim(self, seat: ty.Seat) -> run_limits.Claim:
-        """Returns a request's claim on the run's limits. Seats with the same model and options are one agent."""
-        agent = _digest(json.dumps([self.name, dict(seat.options)], default=lambda value: type(value).__name__))
+        """Returns a request's claim on the run's limits. Seats with the same name and options are one agent."""
+        agent = _digest(json.dumps([self._agent, dict(seat.options)], default=lambda value: type(value).__name__))
         return run_limits.Claim(
             seat.trial_id, self._server_key, self._gate.limit, agent, token_budget=self._token_budget
         )
