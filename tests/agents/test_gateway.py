@@ -8,6 +8,7 @@ import inspect
 import json
 import pickle
 import queue
+import random
 import socket
 import threading
 from pathlib import Path
@@ -373,6 +374,20 @@ async def test_the_cache_gives_each_equal_request_its_own_reply_again(embedded, 
         (result.actor("agent").usage["cost"], result.actor("agent").usage["requests"]) for result in (paid, free)
     ] == [(3, 3), (0, 0)]
     assert [(request["reply"], request["input_tokens"]) for request in requests_in(ticks)][2] == ("cd", 100)
+
+
+async def test_a_turn_whose_replies_are_too_large_for_one_note_is_no_failure(server, monkeypatch):
+    monkeypatch.setenv("TRIALYARD_MAX_PAYLOAD_MIB", "1")
+    draws = random.Random(0)
+    server.script = lambda request: draws.randbytes(150_000).hex()
+
+    async def run(task):
+        for _ in range(7):
+            await post(task)
+
+    async with ty.embedded() as client:
+        result, ticks, _ = await outcome(client, run)
+    assert result.end.reason == "completed" and len(requests_in(ticks)) == 7
 
 
 async def test_a_call_in_anothers_turn_waits_for_the_seats_own(embedded, server):

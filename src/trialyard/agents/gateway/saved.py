@@ -7,6 +7,7 @@ from collections import defaultdict
 import zstandard
 
 from trialyard.agents.gateway.call import SavedReply
+from trialyard.limits import PAYLOAD_MIB
 
 _MOST_CHARACTERS = 2**25
 
@@ -33,7 +34,8 @@ class SavedReplies:
         return replies.pop(0) if replies else None
 
     def pack(self) -> str:
-        """Returns the replies as a text for a note, or "" if there are none."""
+        """Returns the replies as a text for a note, or "" if there are none or the note would be too large."""
         if not self._by_digest:
             return ""
-        return base64.b64encode(zstandard.compress(json.dumps(self._by_digest).encode())).decode()
+        packed = base64.b64encode(zstandard.compress(json.dumps(self._by_digest).encode())).decode()
+        return packed if len(packed) <= PAYLOAD_MIB.value * 2**20 // 2 else ""  # the rest is for the action
