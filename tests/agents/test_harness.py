@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import inspect
 import re
 import sys
@@ -284,7 +285,8 @@ def late_at_first(run):
 
     game = ty.game("tictactoe").with_actors(harness(lambda task: run(task, is_late)), Second)
     x, o = game.actors
-    return game.replace(actors=[x.replace(optional=True, default_action=1, response_timeout=0.5), o], max_steps=3)
+    x = dataclasses.replace(x, optional=True, default_action=1, response_timeout=0.5)
+    return game.replace(actors=[x, o], max_steps=3)
 
 
 async def test_a_call_for_a_turn_that_has_run_out_is_not_played_in_the_next(embedded, server):

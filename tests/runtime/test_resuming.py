@@ -106,6 +106,7 @@ def test_a_change_to_any_module_that_the_code_imports_is_refused(tmp_path, comma
     assert "0 played now" in run(cwd=tmp_path).stdout
     (tmp_path / "scoring/rules.py").write_text("RIGHT = 'never'")
     assert "the source of the module scoring.rules has changed" in run(cwd=tmp_path, status=2).stderr
+    assert "2 stored earlier" in run("--allow-changes", cwd=tmp_path).stdout
 
 
 def test_a_library_is_not_read_as_the_users_source_wherever_it_is_installed(tmp_path, monkeypatch):
@@ -115,7 +116,6 @@ def test_a_library_is_not_read_as_the_users_source_wherever_it_is_installed(tmp_
         (tmp_path / name).write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
     assert Sources("mine:Agent").modules.keys() == {"mine", "beside"}
-    assert "2 stored earlier" in run("--allow-changes", cwd=tmp_path).stdout
 
 
 SCRIPT = """
