@@ -120,7 +120,7 @@ async def test_in_an_ordinary_game_the_tools_are_its_moves(client):
     assert views[0].startswith("Your last move was rejected") and views[-1].endswith("The game is over. You lost.")
 
 
-@pytest.mark.parametrize(("answer", "ticks"), [("I am done.", 0), ("<Action> 4", 2)])
+@pytest.mark.parametrize(("answer", "ticks"), [("I am done.", 0), ("", 0), ("<Action> 4", 2), ("4", 2)])
 async def test_an_answer_is_one_last_move_and_then_a_forfeit(embedded, answer, ticks):
     async def run(task):
         return answer
@@ -128,6 +128,21 @@ async def test_an_answer_is_one_last_move_and_then_a_forfeit(embedded, answer, t
     result, _ = await play(embedded, ty.game("tictactoe").with_actors(harness(run), "random"))
     assert (result.end.reason, result.end.actor, result.ticks) == ("forfeit", "x", ticks)
     assert "returned before the game was over" in result.end.detail
+
+
+async def test_a_plain_answer_is_the_move_of_a_text_game(embedded):
+    class Riddle(ty.TextGame):
+        def reset(self, trial):
+            return ty.Step({"player": "What has keys and no lock?"})
+
+        def step(self, actions):
+            return ty.Step({}, rewards={"player": float(actions["player"] == "A piano")}, done=True)
+
+    async def run(task):
+        return "A piano"
+
+    result, _ = await play(embedded, ty.game(Riddle).with_actors(harness(run)))
+    assert (result.end.reason, result.actor("player").total_reward) == ("completed", 1)
 
 
 async def test_it_talks_to_a_user_with_a_tool_and_its_answer_ends_the_conversation(embedded):

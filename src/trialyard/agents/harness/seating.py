@@ -84,7 +84,7 @@ class InGame(Seating):
         return action if name == self._toolbox.message_tool else as_listed(action, turn)
 
     def last_action(self, answer: str, turn: ty.Turn) -> Any:
-        return read_move(answer, turn)
+        return read_move(answer, turn, unclear=answer)  # as the move alone, since the agent is told of no tag
 
 
 class InConversation(Seating):
