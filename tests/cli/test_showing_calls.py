@@ -94,3 +94,10 @@ def test_a_standard_error_is_shown_and_searched_as_one_text():
     assert "  agent writes to standard error\n    [--prompts shows 3 lines before these]\n    line 3\n" in shown
     assert "    Traceback\\x1b\n" in shown
     assert "standard error\n    line 0\n" in trialyard("trials", "show", trial, "--prompts").stdout
+
+
+def test_a_summary_does_not_say_that_a_model_beside_a_harness_sent_no_requests(server):
+    server.script = lambda request: "<Action> 5" if server.requests[1:] else "4"
+    actors = ["--actor", "harnesses:Looping", "--actor", "llm:m"]
+    header, x, o = trialyard("run", "tictactoe", *actors, "--max-steps", 2).stdout.splitlines()[-3:]
+    assert [line.split()[-1] for line in (header, x, o)] == ["requests", "1", "-"]

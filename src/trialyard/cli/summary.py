@@ -124,6 +124,12 @@ class Summary:
                 row.append(f"{totals['feedback'] / totals['graded']:.3f}" if totals["graded"] else "-")
             if shows_pauses:
                 row.append(f"{totals['paused']:,.1f} s")
-            row += [f"{self._usage[seat, name]:,.10g}" for name in self._usage_names]
+            row += [self._amount(seat, name) for name in self._usage_names]
             rows.append(row)
         return table(header, rows)
+
+    def _amount(self, seat: str, name: str) -> str:
+        """Returns a seat's usage as text. Only the gateway counts requests, so none on record does not mean 0."""
+        if name == "requests" and (seat, name) not in self._usage:
+            return "-"
+        return f"{self._usage.get((seat, name), 0):,.10g}"
