@@ -70,6 +70,11 @@ def in_bytes(count: int) -> str:
     return f"{size:,.1f} TiB"
 
 
+def without_surrogates(text: str) -> str:
+    """Returns a text with "?" for each lone surrogate, which UTF-8 and so the record cannot hold."""
+    return text.encode(errors="replace").decode()
+
+
 def compact(value: object) -> str:
     """Returns a value as JSON on one line, without its pictures."""
     return _PICTURE.sub("(a picture)", _encode_readably(value))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
 
 import trialyard as ty
+from trialyard._util.text import without_surrogates
 from trialyard.agents.backends.base import Backend, Request, RequestError
 from trialyard.agents.backends.completion import Completion
 from trialyard.agents.failing import AgentFailedError
@@ -111,8 +112,7 @@ class Asking(Backend):
             await self._access.settle(has_failed=False)
         if not isinstance(reply, str):
             raise ty.Unavailable(f"ask must return a str, not {type(reply).__name__}", permanent=True)
-        # The round trip replaces lone surrogates, which the record cannot hold.
-        return Completion(request.form, reply=reply.encode(errors="replace").decode())
+        return Completion(request.form, reply=without_surrogates(reply))
 
     async def _ask_in_time(self, prompt: Prompt, interrupter: _Interrupter) -> object:
         """Returns the reply of `ask`. Raises RequestError if it is late, or if the gateway has stopped the seat."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import trialyard as ty
 from trialyard._util.logs import Throttle
+from trialyard._util.text import without_surrogates
 from trialyard.agents.text.views import is_simulated, tools_of
 from trialyard.errors import describe
 
@@ -31,6 +32,6 @@ def answer_to_failure(
     if tools_of(seat) is None or is_simulated(seat) or isinstance(error, ty.Forfeit | ty.Unavailable):
         raise otherwise or (error if isinstance(error, Exception) else ty.Error(describe(error)))
     traced = None if isinstance(error, ty.Error) else error  # Trialyard's own errors need no traceback
-    detail = describe(error)[:_LONGEST_DETAIL].encode(errors="replace").decode()
+    detail = without_surrogates(describe(error)[:_LONGEST_DETAIL])
     _log_error("'%s' in trial '%s' failed: %s", seat.name, seat.trial_id, detail, error=traced, trial=seat.trial_id)
     return ty.Reply({"failure": detail}, note=note)

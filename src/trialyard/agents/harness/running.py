@@ -11,6 +11,7 @@ from typing import Any
 import trialyard as ty
 from trialyard._util import stopwatch
 from trialyard._util.logs import Throttle
+from trialyard._util.text import without_surrogates
 from trialyard.agents.gateway.mcp_tools import ToolResult
 
 _warn = Throttle(logging.getLogger("trialyard.service"), logging.WARNING)
@@ -126,8 +127,7 @@ class RunningAgent:
             answer = await stopwatch.timed(run(), self._watches)
             if not isinstance(answer, str | None):
                 raise ty.ContractError(f"run must return a str or None, not {type(answer).__name__}")
-            # The round trip replaces lone surrogates, which the record cannot hold.
-            returned = Returned((answer or "").encode(errors="replace").decode())
+            returned = Returned(without_surrogates(answer or ""))
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # even sys.exit() ends only this agent

@@ -5,12 +5,12 @@ import glob
 import hashlib
 import os
 import re
-import shlex
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from trialyard._util.shell_words import shell_words
 from trialyard._util.sources import code_and_imports
 from trialyard.runtime.names.resolve import ACTOR_PREFIXES
 from trialyard.spec.notation import HARNESS, command_in
@@ -116,11 +116,8 @@ class CommandFiles:
 
 def _words(command: str) -> list[str]:
     """Returns a command's words and operators. Each further line begins with `;`."""
-    lexer = shlex.shlex(command.replace("\\\n", " ").replace("\n", " ; "), posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    lexer.commenters = ""
     try:
-        return list(lexer)
+        return shell_words(command.replace("\\\n", " ").replace("\n", " ; "))
     except ValueError:  # a text with an apostrophe is no command
         return []
 

@@ -3,11 +3,11 @@
 import itertools
 import os
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from trialyard._util.shell_words import shell_words
 from trialyard.errors import InputError
 from trialyard.service.tools.sandbox import installations, private_files
 from trialyard.service.tools.sandbox.bubblewrap import is_systems
@@ -64,11 +64,8 @@ def name_is_taken(name: str, path: Path) -> str:
 
 
 def _words(command: str) -> list[str]:
-    lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    lexer.commenters = ""
     try:
-        return list(lexer)
+        return shell_words(command)
     except ValueError as error:
         raise InputError(f"the command cannot be read: {error}") from None
 
