@@ -237,7 +237,7 @@ async def test_a_stream_that_breaks_off_is_recorded_as_far_as_it_came(embedded, 
     ("api", "error"),
     [
         ("anthropic", {"error": {"type": "overloaded_error", "message": "Overloaded"}}),
-        ("responses", {"code": "server_error", "message": "Overloaded"}),
+        pytest.param("responses", {"code": "server_error", "message": "Overloaded"}, marks=pytest.mark.slow),
     ],
 )
 async def test_an_error_that_opens_a_stream_is_tried_again_unseen(embedded, provider, anthropic, api, error):

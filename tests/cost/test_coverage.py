@@ -79,6 +79,7 @@ def test_a_run_is_refused_only_if_no_actor_can_be_covered(nowhere, store, tmp_pa
     assert done.stderr.startswith(f"warning: {CACHE} 'bot'")
 
 
+@pytest.mark.slow
 def test_an_evaluation_says_it_once_and_its_report_keeps_it(tmp_path):
     command = "eval", "tictactoe", "--actor", MINE, "--actor", "random", "--trials", 4, "--name", "run", "--json"
     done = trialyard(*command, "--max-cost", 1, "--cache", tmp_path / "cache", "--workers", 2)

@@ -87,6 +87,7 @@ async def test_the_program_gets_its_secret_and_the_record_has_none(embedded):
         assert SECRET not in json.dumps([result.to_json(), [tick.to_json() for tick in ticks]])
 
 
+@pytest.mark.slow
 def test_it_plays_from_a_trial_file_and_in_workers(tmp_path):
     game = ROOT / "src/trialyard/games/tictactoe"
     for proto in game.glob("*.proto"):
