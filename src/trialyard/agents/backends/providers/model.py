@@ -92,7 +92,7 @@ class ModelOptions:
         """
         concurrency = self._concurrency if is_first else None
         billed = Billed(backend, self._prices, server.credentials.provider, self._token_budget)
-        return Queued(billed, agent, server, concurrency, self._token_budget)
+        return Queued(billed, agent, server, concurrency, token_budget=self._token_budget)
 
 
 class Model:
