@@ -5,6 +5,7 @@ import copy
 import functools
 import itertools
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import gymnasium
@@ -236,6 +237,18 @@ def test_another_client_sees_grades_and_terminates_a_running_episode():
         assert (reward, terminated, truncated, info["end_reason"]) == (0, False, True, "terminated")
         (result,) = client.list(properties={"run": "a"})
         assert (result.ticks, result.actors[0].feedback, len(trial.history()[0].feedback)) == (2, 0.5, 1)
+
+
+def test_others_are_answered_while_the_trainer_keeps_asking_for_commits():
+    with closing(ty.GymnasiumEnv(Reusing)) as endless, closing(ty.GymnasiumEnv(CARTPOLE)) as busy:
+        endless.reset()
+        with ty.embedded() as client, ThreadPoolExecutor(1) as thread:
+            terminating = thread.submit(client.trial(endless.trial_id).terminate)
+            while not terminating.done():
+                busy.reset()
+                assert busy.trial_id
+            terminating.result()
+        assert endless.step(np.zeros(2))[3]
 
 
 @pytest.mark.parametrize(

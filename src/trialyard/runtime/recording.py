@@ -101,6 +101,8 @@ class Recording:
         self._numbers: dict[str, int] = {}  # by id, of the running trials that are stored
         self._feedback = defaultdict[str, list[pb.Feedback]](list)  # that others have given to those
         self._specs: set[str] = set()
+        self._looks_at = 0.0  # when to look for other clients' requests again
+        self._is_broken = False
         self._has_written = False  # since the store last rested
         self._thread = threading.Thread(target=self._run, name="trialyard-recording", daemon=True)
         self._thread.start()
@@ -197,6 +199,8 @@ class Recording:
 
     def _commit(self, request: _Request | None) -> None:
         """Makes one commit. A failure is kept for the training loop, which then waits for room at its next step."""
+        if self._is_broken:
+            return
         try:
             self._write()
             self._failure = None
@@ -208,10 +212,12 @@ class Recording:
             if not self._write() and self._has_written and not request:
                 self._has_written = False
                 self._store.writer.rest()
-            if self._numbers and not request:
+            if self._numbers and time.monotonic() >= self._looks_at:
+                self._looks_at = time.monotonic() + INTERVAL / 2
                 self._answer_others()
         except Exception as error:
             is_bug = not isinstance(error, StoreError)
+            self._is_broken = is_bug  # a source may have given up a part of a record, so going on would leave a gap
             if self._failure is None:
                 log.error("%s", error, exc_info=error if is_bug else None)
             self._failure = StoreError(f"recording failed: {describe(error)}" if is_bug else str(error))
