@@ -7,10 +7,16 @@ from trialyard import pb
 # An actor is matched by its label, or by its implementation or seat if no lineup has that label. A lineup outlives its
 # trials, so a label stays known after they are deleted, and deleting by it again does not take another actor's trials.
 _IS_CALLED = "(label = ? OR (? IN (implementation, seat) AND NOT EXISTS (SELECT 1 FROM lineups WHERE label = ?)))"
+_AMONG_PROPERTY = "number IN (SELECT trial FROM properties WHERE key = ? AND value = ?)"
+_HAS_PROPERTY = "EXISTS (SELECT 1 FROM properties WHERE key = ? AND value = ? AND trial = number)"
 
 
-def conditions_of(wanted: pb.TrialFilter) -> tuple[str, list[Any]]:
-    """Returns a filter as an SQL condition on `trials`, and its values."""
+def conditions_of(wanted: pb.TrialFilter, *, one_by_one: bool = False) -> tuple[str, list[Any]]:
+    """Returns a filter as an SQL condition on `trials`, and its values.
+
+    `one_by_one` is for a query that finds its trials in another way. Each is then tested, where SQLite would otherwise
+    begin by collecting all the trials of a property or a lineup.
+    """
     conditions: list[str] = ["true"]
     values: list[Any] = []
     for column, value in (("state", wanted.state), ("reason", wanted.reason)):
@@ -21,12 +27,13 @@ def conditions_of(wanted: pb.TrialFilter) -> tuple[str, list[Any]]:
         conditions.append("id >= ? AND id < ?")
         values += [wanted.id_prefix, wanted.id_prefix + "\U0010ffff"]
     for key, text in wanted.properties.items():
-        conditions.append("number IN (SELECT trial FROM properties WHERE key = ? AND value = ?)")
+        conditions.append(_HAS_PROPERTY if one_by_one else _AMONG_PROPERTY)
         values += [key, text]
     of_seat = {"game = ?": wanted.game, _IS_CALLED: wanted.actor, "outcome = ?": wanted.outcome}
     in_use = {condition: value for condition, value in of_seat.items() if value}
     if in_use:
-        conditions.append(f"lineup IN (SELECT lineup FROM lineups WHERE {' AND '.join(in_use)})")
+        lineup = "+lineup" if one_by_one else "lineup"
+        conditions.append(f"{lineup} IN (SELECT lineup FROM lineups WHERE {' AND '.join(in_use)})")
         for condition, seat_value in in_use.items():
             values += [seat_value] * condition.count("?")
     return " AND ".join(conditions), values

@@ -26,6 +26,8 @@ _CURSOR = re.compile(r"([0-9a-f]+)-([0-9]{1,18})-([0-9]{1,18})")  # the store's 
 _AFTER_EVERY_NUMBER = 10**18 - 1
 _PART_BYTES = 2**18
 _MOST_CHAINS = 16
+_MOST_SORTED = 10 * PAGE  # trials whose ids begin alike. More of them are found sooner by walking all trials
+_HAS_KEY = "number IN (SELECT trial FROM properties WHERE key = ?)"
 _MOST_WHOLE_BYTES = 2**16  # the largest record that `whole_records` returns, as it is stored
 # The columns of a trial's row. They are read as bytes, since damaged text would fail the whole query.
 _COLUMNS = """number, revision, CAST(id AS BLOB), CAST(spec AS BLOB), CAST(params AS BLOB), CAST(info AS BLOB),
@@ -48,32 +50,66 @@ class SqliteReader(Reader):
         size = min(request.page_size or PAGE, PAGE)
         last = min(request.page, 2**63 - 1)  # the number of the last trial on the page before, or 0
         keys = [request.without_property] if request.without_property else []
-        without = "number NOT IN (SELECT trial FROM properties WHERE key = ?)" if keys else "true"
+        without = f"NOT {_HAS_KEY}" if keys else "true"
+        tables, number, filtered, values = self._walk(request.filter)
+        beyond, direction = (">", "ASC") if request.oldest_first else ("<", "DESC")
+        numbers = f"""SELECT number FROM {tables} WHERE {filtered} AND {without} AND {number} {beyond} ?
+            ORDER BY {number} {direction} LIMIT ?"""
+        query = f"SELECT {_COLUMNS} FROM trials WHERE number IN ({numbers}) ORDER BY number {direction}"
+        place = last if last or request.oldest_first else 2**63 - 1
         # One row more than a page is read, to tell whether another page follows.
-        if request.oldest_first:
-            rows = self._select(
-                request.filter, f"{without} AND number > ?", [*keys, last], order="number", most=size + 1
-            )
-        else:
-            values = [*keys, last or 2**63 - 1]
-            rows = self._select(request.filter, f"{without} AND number < ?", values, order="number DESC", most=size + 1)
+        rows = self._query(query, [*values, *keys, place, size + 1])
         page, count = self._list(rows[:size])
         page.next_page = rows[count - 1][0] if len(rows) > count else 0
         if request.with_overview:
-            page.overview.CopyFrom(self._overview(request.filter, without, keys))
+            page.overview.CopyFrom(self._overview(request.filter, request.without_property))
         return page
 
-    def _overview(self, wanted: pb.TrialFilter, condition: str, values: list[Any]) -> pb.Overview:
+    def _walk(self, wanted: pb.TrialFilter) -> tuple[str, str, str, list[Any]]:
+        """Chooses the index by which to go through a filter's trials, so that no page has to collect them all.
+
+        Returns the tables to select from, the expression of a trial's number, and the condition with its values.
+        """
+        is_unfinished = wanted.state in (pb.TRIAL_STATE_PENDING, pb.TRIAL_STATE_RUNNING)
+        if is_unfinished or (wanted.id_prefix and self._has_few_ids(wanted.id_prefix)):
+            # The plus keeps SQLite from walking all trials in order, so that it uses the index of those few.
+            condition, values = conditions_of(wanted, one_by_one=True)
+            return "trials", "+number", f"{condition} AND state != 3" if is_unfinished else condition, values
+        if not wanted.properties:
+            return "trials", "number", *conditions_of(wanted)
+        # Left to itself, SQLite would collect all the trials that have a property, for each page.
+        rest = pb.TrialFilter()
+        rest.CopyFrom(wanted)
+        key = min(rest.properties)
+        values = [key, rest.properties.pop(key)]
+        condition, rest_values = conditions_of(rest, one_by_one=True)
+        tables = "properties CROSS JOIN trials ON number = trial"
+        return tables, "trial", f"key = ? AND value = ? AND {condition}", values + rest_values
+
+    def _has_few_ids(self, prefix: str) -> bool:
+        condition, values = conditions_of(pb.TrialFilter(id_prefix=prefix))
+        query = f"SELECT count(*) FROM (SELECT 1 FROM trials WHERE {condition} LIMIT {_MOST_SORTED})"
+        return bool(self._query(query, values)[0][0] < _MOST_SORTED)
+
+    def _overview(self, wanted: pb.TrialFilter, without_property: str) -> pb.Overview:
         """Returns how many trials match, and the games and labels of all the trials, matching or not."""
-        filtered, filter_values = conditions_of(wanted)
-        query = f"SELECT count(*) FROM trials WHERE {condition} AND {filtered}"
-        ((total,),) = self._query(query, [*values, *filter_values])
+        filtered, values = conditions_of(wanted)
+        # A count with no condition reads no rows, so the few trials to leave out are counted apart.
+        query = "SELECT count(*) FROM trials" + (f" WHERE {filtered}" if wanted.ByteSize() else "")
+        if without_property:
+            left_out, more_values = conditions_of(wanted, one_by_one=True)
+            query = f"SELECT ({query}) - count(*) FROM trials WHERE {_HAS_KEY} AND {left_out}"
+            values += [without_property, *more_values]
+        ((total,),) = self._query(query, values)
         return pb.Overview(total=total, games=self._in_use("game"), labels=self._in_use("label"))
 
     def _in_use(self, column: str) -> list[str]:
         """Returns a page of the values in a column of `lineups`. A lineup whose trials are all gone is left out."""
-        query = f"""SELECT DISTINCT {column} FROM lineups
-            WHERE {column} != '' AND lineup IN (SELECT lineup FROM trials) ORDER BY 1 LIMIT ?"""
+        # A store of format 1 has no index to ask, but its temporary table has only the lineups that are in use.
+        query = f"""SELECT DISTINCT {column} FROM lineups WHERE {column} != '' AND (
+                EXISTS (SELECT 1 FROM sqlite_temp_master WHERE name = 'lineups')
+                OR EXISTS (SELECT 1 FROM trials WHERE trials.lineup = lineups.lineup)
+            ) ORDER BY 1 LIMIT ?"""
         return [name for (name,) in self._query(query, [PAGE])]
 
     def values(self, request: pb.ListPropertyValuesRequest) -> pb.PropertyValues:
@@ -241,25 +277,28 @@ class SqliteReader(Reader):
 
     def _list(self, rows: Sequence[Any]) -> tuple[pb.TrialList, int]:
         """Returns a list of as many of these trials as fit in one reply, and how many rows that used up."""
-        trials = []
-        damaged = []
+        page = pb.TrialList()
+        trials = page.trials
         size = 0
         for row in rows:
             if size > PAGE_BYTES:
                 break
             try:
-                trials.append(self._read(row)[0])
+                self._read(row, into=trials.add())  # to copy it there would cost as much as all the rest
                 size += len(row[4]) + len(row[5])  # its parameters and its info
             except DamagedTrialError:
-                damaged.append(row[2].decode(errors="replace"))
-        return pb.TrialList(trials=trials, damaged=damaged), len(trials) + len(damaged)
+                del trials[-1]
+                page.damaged.append(row[2].decode(errors="replace"))
+        return page, len(trials) + len(page.damaged)
 
-    def _read(self, row: Sequence[Any]) -> tuple[pb.TrialInfo, pb.TrialParams, CompiledSpec | None]:
+    def _read(
+        self, row: Sequence[Any], into: pb.TrialInfo | None = None
+    ) -> tuple[pb.TrialInfo, pb.TrialParams, CompiledSpec | None]:
         """Decodes a trial's row into its info, parameters and spec. Raises DamagedTrialError."""
         _, _, trial_id, spec_id, stored_params, stored_info, checksum, params_checksum = row
         try:
             _check(stored_params, params_checksum, "its parameters")
-            info = read_info(trial_id, stored_info, checksum)
+            info = read_info(trial_id, stored_info, checksum, into)
             params = pb.TrialParams.FromString(stored_params)
             spec = self._spec(spec_id) if spec_id else None
             return add_configs(info, params, spec), params, spec
@@ -298,10 +337,11 @@ class SqliteReader(Reader):
         return self._database.read(query, *values)
 
 
-def read_info(trial_id: bytes, stored: bytes, checksum: int | None) -> pb.TrialInfo:
-    """Decodes a trial's stored info. Raises DecodeError or ValueError if it is damaged."""
+def read_info(trial_id: bytes, stored: bytes, checksum: int | None, into: pb.TrialInfo | None = None) -> pb.TrialInfo:
+    """Decodes a trial's stored info, perhaps `into` an empty one. Raises DecodeError or ValueError for damage."""
     _check(stored, checksum, "its result")
-    info = pb.TrialInfo.FromString(stored)
+    info = pb.TrialInfo() if into is None else into
+    info.MergeFromString(stored)
     if info.id.encode() != trial_id:
         raise ValueError("its result has another id")
     if checksum is None:  # format 1 wrote none, so look for the damage that clients would stumble over
