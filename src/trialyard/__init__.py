@@ -17,7 +17,7 @@ Where to look next, as in `help(ty.Actor)`:
     Run trials            embedded or connect, which give a Client or a BlockingClient
     Read what happened    TrialResult, Tick
     Compare agents        evaluate, and compare and score for stored runs
-    Train                 GymnasiumEnv, ParallelEnv, AECEnv, TextEnv, Pool
+    Train                 GymnasiumEnv, ParallelEnv, AECEnv, TextEnv, Pool, and curves to see how it went
     Make datasets         decisions, episodes, export
     Run servers           serve, orchestrate, Security
     Handle errors         Error
@@ -51,6 +51,9 @@ if TYPE_CHECKING:
     from trialyard.client.results import TrialResult as TrialResult
     from trialyard.client.weights import WeightsClient as WeightsClient
     from trialyard.core.events import SeatName as SeatName
+    from trialyard.datasets.curves.drawing import curves as curves
+    from trialyard.datasets.curves.results import Curve as Curve
+    from trialyard.datasets.curves.results import CurvePoint as CurvePoint
     from trialyard.datasets.decisions import Decision as Decision
     from trialyard.datasets.decisions import decisions as decisions
     from trialyard.datasets.episodes import Episode as Episode
@@ -158,6 +161,8 @@ _MODULES = {
     "ComparedRun": "evaluation.comparing.report",
     "CommandResult": "service.tools.sandbox.sandbox",
     "ContractError": "errors",
+    "Curve": "datasets.curves.results",
+    "CurvePoint": "datasets.curves.results",
     "Decision": "datasets.decisions",
     "End": "values",
     "EndReason": "values",
@@ -236,6 +241,7 @@ _MODULES = {
     "WeightsInfo": "weights",
     "compare": "evaluation.comparing.runner",
     "connect": "runtime.connection",
+    "curves": "datasets.curves.drawing",
     "decisions": "datasets.decisions",
     "embedded": "runtime.connection",
     "episodes": "datasets.episodes",

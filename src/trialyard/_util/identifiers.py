@@ -2,9 +2,11 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterator
 
 SEED_LIMIT = 2**53  # JavaScript cannot hold larger integers exactly
+_IN_SERIES = re.compile(r"([0-9a-f]{16})-[0-9]{8,}")
 
 
 def new_ids(count: int) -> Iterator[str]:
@@ -19,6 +21,12 @@ def new_ids(count: int) -> Iterator[str]:
 def series_of_ids() -> Iterator[str]:
     """Returns endless ids that begin alike and count up. Unlike random ones, they go to one end of a store's index."""
     return map(f"{os.urandom(8).hex()}-{{:08}}".format, itertools.count())
+
+
+def series_of(trial_id: str) -> str:
+    """Returns what the ids of a trial's series begin with, or an empty text if `series_of_ids` did not make its id."""
+    match = _IN_SERIES.fullmatch(trial_id)
+    return match[1] if match else ""
 
 
 def new_seeds(count: int) -> Iterator[int]:

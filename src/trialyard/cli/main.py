@@ -13,6 +13,7 @@ import click
 from trialyard.cli import (
     check,
     compare,
+    curve,
     evaluate,
     export,
     fork,
@@ -91,6 +92,7 @@ for command in (
     compare.compare,
     review.review,
     export.export,
+    curve.curve,
     weights.weights,
     store.store,
     web.web,

@@ -1,13 +1,15 @@
 """Builds the filters by which a client says which trials it wants."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 from trialyard import pb
 from trialyard.client.results import ActorResult, TrialInfo
 from trialyard.errors import InputError, brief, choose_from
 from trialyard.record.run_properties import REVIEW_OF
 from trialyard.values import OUTCOMES, REASONS, STATES
+
+AnySeat = TypeVar("AnySeat", ActorResult, pb.ActorInfo)
 
 
 def trial_filter(
@@ -64,14 +66,17 @@ def resume_from(wanted: pb.TrialFilter, cursor: str | None, *, live: bool) -> No
 
 
 def seats_called(trial: TrialInfo, name: str | None) -> list[ActorResult]:
-    """Returns the seats that a filter's `actor` means, in a trial that the filter has matched.
+    """Returns the seats that a filter's `actor` means, in a trial that the filter has matched. None means all."""
+    return list(trial.actors) if name is None else called(trial.actors, name)
+
+
+def called(seats: Sequence[AnySeat], name: str) -> list[AnySeat]:
+    """Returns those of a trial's seats that a name means.
 
     If a seat has that label, only such seats are meant. Otherwise it is an implementation or a seat's name.
     """
-    if name is None:
-        return list(trial.actors)
-    labelled = [seat for seat in trial.actors if seat.label == name]
-    return labelled or [seat for seat in trial.actors if name in (seat.implementation, seat.name)]
+    labelled = [seat for seat in seats if seat.label == name]
+    return labelled or [seat for seat in seats if name in (seat.implementation, seat.name)]
 
 
 def _number(word: str | None, known: Mapping[Any, Any], what: str) -> Any:

@@ -233,10 +233,18 @@ class ClientSession:
 
     async def pages(self, request: pb.ListTrialsRequest) -> AsyncGenerator[TrialInfo, None]:
         """Yields the trials that a request lists, page after page. It changes the request as it goes."""
+        async with aclosing(self.replies(request)) as replies:
+            async for reply in replies:
+                for trial in reply.trials:
+                    yield read_trial(trial)
+
+    async def replies(self, request: pb.ListTrialsRequest) -> AsyncGenerator[pb.TrialList, None]:
+        """Yields the pages that `pages` reads, in their wire form, and warns of the damaged trials."""
         while True:
             reply = await self.api.call("ListTrials", request)
-            for trial in self.trials_in(reply):
-                yield trial
+            for trial_id in reply.damaged:
+                self.report_damage(trial_id)
+            yield reply
             request.page = reply.next_page
             if not request.page:
                 return

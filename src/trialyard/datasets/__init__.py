@@ -5,6 +5,8 @@ A `Selection` chooses the trials and seats, and `reading.py` reads their transit
 The formats for tuning are made of the turns that `model_turns.py` reads. For an agent that makes its own requests,
 those come from `gateway_turns.py`.
 
+`curves/` draws learning curves, from results alone.
+
 To add an export format:
 
 1. In `export.py`, write a function that writes an `_Export`'s rows to an open file, and returns how many there are.
