@@ -1,6 +1,7 @@
 """The time and peak memory of `trialyard curve`, and of other commands, on a store of many short episodes.
 
-The baseline is `client.results()`, which reads the same trials and does nothing with them. Needs Gymnasium, and Linux.
+The baseline reads the same trials' seats with the async `client.results()`, and does nothing with them. Needs
+Gymnasium, and Linux.
 """
 
 import argparse
@@ -20,7 +21,14 @@ from trialyard.store.lineups import lineup_of
 from trialyard.store.opening import open_store
 
 TRIALYARD = [sys.executable, "-m", "trialyard"]
-RESULTS = "import trialyard as ty\nwith ty.embedded() as client:\n    sum(1 for _ in client.results())"
+RESULTS = """
+import asyncio, trialyard as ty
+async def main():
+    async with ty.embedded() as client:
+        async for result in client.results():
+            result.actors
+asyncio.run(main())
+"""
 AT_ONCE = 5000
 COMMANDS = [
     "curve",

@@ -39,17 +39,19 @@ class Deletion:
         """Deletes the rows of the ended trials that match, or only of those among `ids` if there are any."""
         condition, values = conditions_of(wanted)
         query = f"SELECT number FROM trials WHERE state = 3 AND {condition}"
+        doomed = array("q")  # there may be millions
         if ids:
-            doomed = []
             for trial_id in dict.fromkeys(ids):
-                doomed += self._reading.read(f"{query} AND id = ?", *values, trial_id)
+                doomed.extend(number for (number,) in self._reading.read(f"{query} AND id = ?", *values, trial_id))
         else:
-            doomed = self._reading.read(f"{query} ORDER BY number", *values)
+            with self._reading.explained():
+                found = self._reading.patiently(lambda: self._reading.run(f"{query} ORDER BY number", values))
+                doomed.extend(number for (number,) in found)
         named = []
-        for (number,) in doomed[:MOST_NAMED]:
+        for number in doomed[:MOST_NAMED]:
             for (stored_id,) in self._reading.read("SELECT CAST(id AS BLOB) FROM trials WHERE number = ?", number):
                 named.append(stored_id.decode(errors="replace"))
-        self._delete("trials", "number", len(doomed), doomed.__getitem__)
+        self._delete("trials", "number", len(doomed), lambda some: list(zip(doomed[some])))
         return pb.Deleted(count=len(doomed), unnamed=len(doomed) - len(named), ids=named)
 
     def remove_group(self, group: Group, holds: Holds) -> int:
@@ -86,12 +88,26 @@ class Deletion:
                 ids.append(part)
                 trials.append(trial)
         self._delete("parts", "id, trial", len(ids), lambda some: list(zip(ids[some], trials[some], strict=True)))
-        properties = self._reading.read(f"SELECT * FROM properties {_ORPHANED}")
-        self._delete("properties", "key, value, trial", len(properties), properties.__getitem__)
+        self._delete_properties()
         self._in_steps(self._reading.read("PRAGMA main.freelist_count")[0][0], self._shrink)
         with self._writing.explained():
             self._wal.empty()
         keep_reserve(self._writing.path)
+
+    def _delete_properties(self) -> None:
+        """Deletes the properties that have no trial. Millions may be alike, so those share one key and value."""
+        pairs: list[tuple[str, str]] = []
+        trials = array("q")
+        with self._reading.explained():
+            found = self._reading.patiently(lambda: self._reading.run(f"SELECT * FROM properties {_ORPHANED}"))
+            for key, value, trial in found:
+                pairs.append(pairs[-1] if pairs and pairs[-1] == (key, value) else (key, value))
+                trials.append(trial)
+
+        def rows(some: slice) -> list[tuple[str, str, int]]:
+            return [(*pair, trial) for pair, trial in zip(pairs[some], trials[some], strict=True)]
+
+        self._delete("properties", "key, value, trial", len(trials), rows)
 
     def _delete(self, table: str, key: str, count: int, rows: Callable[[slice], Sequence[Any]]) -> None:
         """Deletes `count` rows of a table in steps. `rows` gives the values of the columns `key` for a slice."""
