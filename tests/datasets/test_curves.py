@@ -130,6 +130,12 @@ def test_a_run_that_starts_while_another_goes_on_is_apart(add):
     assert [returns(curve) for curve in ty.curves()] == [[0, 1, 2, 3, 4, 5], [0, 1, 2]]
 
 
+def test_a_vector_of_bridges_stays_one_run_where_the_game_deals_the_teams(add):
+    for start, bridge, team in [(0, "a", "red"), (0, "b", "blue"), (1, "a", "blue"), (1, "b", "red")]:
+        add(seat(team=team), bridge=bridge, during=(start, start + 1))
+    assert [(curve.side, curve.episodes) for curve in ty.curves()] == [("red", 2), ("blue", 2)]
+
+
 def test_episodes_count_in_the_order_of_their_ends_also_when_they_are_sorted_on_disk(add, monkeypatch):
     monkeypatch.setattr("trialyard._util.disk_sort._RUN_BYTES", 1000)
     monkeypatch.setattr("trialyard.store.sqlite.reader.PAGE", 7)

@@ -7,8 +7,9 @@ play at one moment.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 from trialyard.datasets.curves.episodes import SideEpisode, Subject
 
@@ -43,20 +44,30 @@ class Strand:
             self.forfeits += 1
 
 
-def training_runs(strands: Iterable[Strand], *, join: bool) -> list[list[Strand]]:
-    """Groups strands into runs, each of one subject. Both are in the order of their starts.
-
-    With `join`, each subject has a single run.
-    """
-    runs: list[list[Strand]] = []
-    latest: dict[object, list[Strand]] = {}
-    first_ends = defaultdict[object, float](lambda: math.inf)  # of the latest runs
+def training_runs(strands: Collection[Strand], *, join: bool) -> list[list[Strand]]:
+    """Groups strands into runs, each of one subject, in the order of their starts. `join` makes one of each subject."""
+    run_of = {} if join else _runs_of_bridges(strands)
+    runs = defaultdict[object, list[Strand]](list)
     for strand in sorted(strands, key=lambda strand: strand.first_start):
-        kind = strand.subject, join or bool(strand.bridge)
-        if kind not in latest or (not join and strand.first_start >= first_ends[kind]):
-            latest[kind] = []
-            first_ends[kind] = math.inf
-            runs.append(latest[kind])
-        latest[kind].append(strand)
-        first_ends[kind] = min(first_ends[kind], strand.first_end)
-    return runs
+        runs[strand.subject, run_of.get((strand.subject.label, strand.subject.game, strand.bridge))].append(strand)
+    return list(runs.values())
+
+
+def _runs_of_bridges(strands: Collection[Strand]) -> dict[tuple[str, str, str], int]:
+    """Returns the number of each bridge's run, by label, game and bridge.
+
+    A bridge's first episode may be on any side, since a game may deal its teams.
+    """
+    firsts: dict[tuple[str, str, str], tuple[float, float]] = {}
+    for strand in strands:
+        if strand.bridge:
+            key = strand.subject.label, strand.subject.game, strand.bridge
+            start, end = firsts.get(key, (math.inf, math.inf))
+            firsts[key] = min(start, strand.first_start), min(end, strand.first_end)
+    run_of = {}
+    latest: dict[tuple[str, str], tuple[int, float]] = {}  # the latest run's number and first end, by label and game
+    for key, (start, end) in sorted(firsts.items(), key=itemgetter(1)):
+        number, first_end = latest.get(key[:2], (0, -math.inf))
+        latest[key[:2]] = (number, min(first_end, end)) if start < first_end else (number + 1, end)
+        run_of[key] = latest[key[:2]][0]
+    return run_of
