@@ -10,7 +10,7 @@ from trialyard import pb
 from trialyard.client.history import check_recorded, spec_of
 from trialyard.client.results import TrialInfo, read_trial, wire_of
 from trialyard.client.session import ClientSession
-from trialyard.core.contract import NOT_REPLAYABLE
+from trialyard.core.contract import FROM_VECTOR, NOT_REPLAYABLE
 from trialyard.core.params import ATTACHED, check_seed
 from trialyard.core.participants import OPEN_SEAT
 from trialyard.errors import InputError
@@ -49,6 +49,8 @@ class Forks:
         forked.
         """
         parent = read_trial(await session.api.call("GetTrial", pb.TrialId(id=trial_id)))
+        if wire_of(parent).from_vector:
+            raise InputError(f"trial '{trial_id}' cannot be forked: {FROM_VECTOR}")
         if wire_of(parent).unreplayable:
             raise InputError(f"trial '{trial_id}' cannot be forked: {NOT_REPLAYABLE}")
         async with aclosing(session.record(trial_id)) as parts:

@@ -18,6 +18,7 @@ _LONGEST_NAME = 200
 _ENDS = "who is terminated and who truncated"
 
 NOT_REPLAYABLE = "its environment declares that it is not replayable"
+FROM_VECTOR = "it is an episode of a Gymnasium vector that was given whole, whose copies cannot be set up one by one"
 
 
 def step_violation(

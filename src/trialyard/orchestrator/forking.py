@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from trialyard import pb
 from trialyard.core import faults
-from trialyard.core.contract import NOT_REPLAYABLE, step_difference
+from trialyard.core.contract import FROM_VECTOR, NOT_REPLAYABLE, step_difference
 from trialyard.core.events import Action, Entry, Step
 from trialyard.core.participants import SeatState, Sink
 from trialyard.core.phases import RESETTING
@@ -69,6 +69,8 @@ async def _read_parent(recorder: Recorder, trial_id: str, tick: int) -> _Parent:
     number, info, heading = await recorder.read(recorder.reader.heading, trial_id)
     if heading.params.result_only:
         raise InputError(f"trial '{trial_id}' cannot be forked: only its result was kept")
+    if info.from_vector:
+        raise InputError(f"trial '{trial_id}' cannot be forked: {FROM_VECTOR}")
     if info.unseeded:
         raise InputError(f"trial '{trial_id}' cannot be forked: its environment takes no seed")
     if info.unreplayable:

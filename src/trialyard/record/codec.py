@@ -9,6 +9,7 @@ from typing import Any
 
 from trialyard import pb
 from trialyard.core.events import Action, Entry, Step
+from trialyard.record.arrays import unfolded
 from trialyard.wire.codec import fits_columns, read_step_values, write_step_values
 from trialyard.wire.frames import read_action, read_step, write_action, write_step
 
@@ -100,12 +101,12 @@ def write_entry(wire: pb.Entry, entry: Entry) -> pb.Entry:
 
 def read_entries(record: pb.Record, seats: int) -> Iterator[Entry]:
     """Yields the entries of a part of a record, for a trial with this many seats."""
-    for entry in record.entries:
+    for entry in unfolded(record):
         yield from read_entry(entry, seats)
 
 
 def read_entry(wire: pb.Entry, seats: int) -> Iterable[Entry]:
-    """Returns the entries that one stored entry stands for. A routine stands for many, and any other for one."""
+    """Returns the entries that one of `unfolded` stands for. A routine stands for many, and any other for one."""
     kind = wire.WhichOneof("kind")
     if kind == "routine":
         return _read_routine(wire.routine)
@@ -120,15 +121,15 @@ def read_entry(wire: pb.Entry, seats: int) -> Iterable[Entry]:
 
 
 def expand_routines(record: pb.Record) -> pb.Record:
-    """Returns the same record with no routines, and an entry for each step and action in their place."""
-    if not any(entry.HasField("routine") for entry in record.entries):
+    """Returns the same record with no routines or arrays, and an entry for each step and action in their place."""
+    if not any(entry.WhichOneof("kind") in ("routine", "arrays") for entry in record.entries):
         return record
     return pb.Record(entries=expanded_entries(record))
 
 
 def expanded_entries(record: pb.Record) -> Iterator[pb.Entry]:
     """Yields a record's entries as protobuf messages, with each routine as its steps and actions."""
-    for entry in record.entries:
+    for entry in unfolded(record):
         if entry.HasField("routine"):
             for step_or_action in _read_routine(entry.routine):
                 yield write_entry(pb.Entry(), step_or_action)

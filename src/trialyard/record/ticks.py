@@ -8,6 +8,7 @@ from typing import cast
 
 from trialyard import pb
 from trialyard.core.events import Action, Step, StepExtra, members
+from trialyard.record.arrays import unfolded
 from trialyard.record.codec import read_entry, split_routine
 
 NO_STEP = Step(0, 0, 0, 0, 0, (), ())
@@ -190,7 +191,7 @@ class TickReader:
 
     def read_with_runs(self, record: pb.Record, runs_from: float) -> Iterator[RecordedTick | SoloRun]:
         """Reads as `read` does, but keeps ticks from `runs_from` on as columns where it can, which is far quicker."""
-        for wire in record.entries:
+        for wire in unfolded(record):
             if not wire.HasField("routine"):
                 (entry,) = read_entry(wire, self._seats)
                 if isinstance(entry, Action):

@@ -9,7 +9,7 @@ from trialyard import pb
 from trialyard.client.client import Client, session_of
 from trialyard.client.history import check_recorded, spec_of
 from trialyard.client.results import TrialInfo, wire_of
-from trialyard.core.contract import NOT_REPLAYABLE, step_difference
+from trialyard.core.contract import FROM_VECTOR, NOT_REPLAYABLE, step_difference
 from trialyard.core.events import NO_PAST_VIEWS, Actions, Ending, Start, Step, read_uses
 from trialyard.core.faults import kept_note
 from trialyard.errors import Error, InputError
@@ -132,6 +132,8 @@ def _check_replayable(trial: TrialInfo, heading: pb.RecordPart) -> None:
     """Raises InputError if a trial cannot be replayed. `heading` is the first part of its record."""
     if not heading.HasField("spec"):
         raise InputError(f"trial '{trial.id}' never reached its environment, so there is nothing to replay")
+    if wire_of(trial).from_vector:
+        raise InputError(f"trial '{trial.id}' cannot be played again: {FROM_VECTOR}")
     if wire_of(trial).unseeded:
         raise InputError(
             f"trial '{trial.id}' cannot be verified or played again: its environment takes no seed, "

@@ -30,6 +30,11 @@ Options = dict[str, Any] | None
 """The options of Gymnasium's `reset`."""
 
 
+def is_recorded_whole(episode: int, share: float) -> bool:
+    """Returns whether the episode of this number, from 0, is among a share that is evenly spaced and has the first."""
+    return math.ceil(share * (episode + 1)) != math.ceil(share * episode)
+
+
 class Copy:
     """A copy of the game, with its latest episode."""
 
@@ -165,8 +170,8 @@ class Copies:
                 raise InputError(f"reset's options are a dictionary, not a {type(options).__name__}")
             write_data(wire.reset.options, options)
         share = self._setup.record
-        if share < 1:  # the episodes that are recorded whole are evenly spaced, and the first is among them
-            wire.result_only = math.ceil(share * (self._started + 1)) == math.ceil(share * self._started)
+        if share < 1:
+            wire.result_only = not is_recorded_whole(self._started, share)
             self._started += 1
         return wire
 

@@ -9,7 +9,7 @@ require("gymnasium", "gymnasium")
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space, iterate
 
 from trialyard.core.seeds import SEED_LIMIT
@@ -20,6 +20,9 @@ from trialyard.training.copies import AnySeat, Copies
 from trialyard.training.pickling import PickledByArguments
 from trialyard.training.seat_view import SeatView, rendering
 from trialyard.training.setup import Others, Setup
+from trialyard.training.vectors.front import VectorFront
+from trialyard.training.vectors.given import refuse_settings, vector_in
+from trialyard.training.vectors.recorded import RecordedVector
 
 
 class GymnasiumEnv(PickledByArguments, gymnasium.Env[Any, Any]):
@@ -179,17 +182,21 @@ class GymnasiumEnv(PickledByArguments, gymnasium.Env[Any, Any]):
         return self._copy.episode.seats[self._name]
 
 
-class GymnasiumVectorEnv(PickledByArguments, VectorEnv):
+class GymnasiumVectorEnv(PickledByArguments, VectorFront):
     """A Gymnasium vector environment in which your loop plays one seat in each of several trials at once.
 
     The trials share their streams. A copy whose episode has ended is reset by the next step, which ignores its action.
     It needs the extra `gymnasium`, and can be pickled as `ty.GymnasiumEnv` can.
 
+    Given a Gymnasium vector, it records that vector as it is: the values, the autoreset mode and the other attributes
+    are the vector's own. Such episodes cannot be replayed or forked. Of the keywords, only `store`, `label`,
+    `properties` and `record` then apply.
+
     Args:
-        target: The game: its name, a trial file, `ty.TrialParams`, a Gymnasium or PettingZoo environment, or a function
-            that makes one.
+        target: The game: its name, a trial file, `ty.TrialParams`, a Gymnasium or PettingZoo environment, a Gymnasium
+            vector, or a function that makes an environment or a vector.
         num_envs: The number of copies of the game. With more than one, an outside environment must be given by its name
-            or as a function that makes one.
+            or as a function that makes one. Leave it out for a vector, or a function that makes a vector.
         seat: The name of the seat to play. The default is the first player's.
         others: The actors that fill the remaining seats, in order. One may be a `ty.Pool`. By default those seats keep
             the game's own actors.
@@ -216,7 +223,7 @@ class GymnasiumVectorEnv(PickledByArguments, VectorEnv):
     def __init__(
         self,
         target: Any,
-        num_envs: int,
+        num_envs: int | None = None,
         *,
         seat: str | None = None,
         others: Others = (),
@@ -228,6 +235,12 @@ class GymnasiumVectorEnv(PickledByArguments, VectorEnv):
         record: float = 1.0,
         forfeit_reward: float | None = None,
     ) -> None:
+        if (vector := vector_in(target, num_envs)) is not None:
+            refuse_settings(seat, others=others, orchestrator=orchestrator, inline=inline, forfeit=forfeit_reward)
+            self._stand_for(RecordedVector(vector, store=store, label=label, properties=properties, record=record))
+            return
+        if num_envs is None:
+            raise InputError("give num_envs, since the target is not a Gymnasium vector or a function that makes one")
         setup = Setup.for_one(
             target,
             seat,
@@ -251,6 +264,8 @@ class GymnasiumVectorEnv(PickledByArguments, VectorEnv):
     @property
     def games(self) -> list[Any]:
         """The Gymnasium or PettingZoo environment behind each copy, or None where it has none in this process."""
+        if self._given:
+            return self._given.games
         return [copy.game for copy in self._batch.copies.all]
 
     def reset(
@@ -270,6 +285,8 @@ class GymnasiumVectorEnv(PickledByArguments, VectorEnv):
             InputError: If the number of seeds is not `num_envs`.
             Error: If a trial fails, or meets an outage.
         """
+        if self._given:
+            return self._given.reset(seed, options)
         options = dict(options or {})
         is_chosen = options.pop("reset_mask", True) | np.full(self.num_envs, not self._batch.has_begun)
         chosen = np.flatnonzero(is_chosen).tolist()
@@ -304,6 +321,8 @@ class GymnasiumVectorEnv(PickledByArguments, VectorEnv):
             InputError: If any action cannot be played. None of them is played then.
             Error: If a trial fails, or meets an outage.
         """
+        if self._given:
+            return self._given.step(actions)
         batch = self._batch
         batch.play(actions if type(actions) is np.ndarray else iterate(self.action_space, actions), self._over)
         if restarted := [index for index, over in enumerate(self._over) if over]:
@@ -319,15 +338,18 @@ class GymnasiumVectorEnv(PickledByArguments, VectorEnv):
 
     def action_masks(self) -> Any:
         """Returns a boolean array with a row of legal actions for each copy, as `ty.GymnasiumEnv` gives it."""
-        return self._batch.action_masks()
+        return (self._given or self._batch).action_masks()
 
-    def close_extras(self, **_: Any) -> None:
+    def close_extras(self, **keywords: Any) -> None:
         """Terminates the unfinished episodes, and closes the games. Gymnasium's `close` calls it.
 
         Args:
-            **_: The keywords of `close`, which are ignored.
+            **keywords: The keywords of `close`. Only a vector that was given whole takes them.
         """
-        self._batch.copies.close()
+        if self._given:
+            self._given.close(**keywords)
+        else:
+            self._batch.copies.close()
 
     def _draw_seed(self) -> int:
         return int(self.np_random.integers(SEED_LIMIT))

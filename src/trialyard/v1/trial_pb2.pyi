@@ -141,7 +141,7 @@ class ParticipantParams(_message.Message):
     def __init__(self, name: _Optional[str] = ..., implementation: _Optional[str] = ..., endpoint: _Optional[str] = ..., config: _Optional[bytes] = ..., response_timeout: _Optional[float] = ..., initial_connection_timeout: _Optional[float] = ..., label: _Optional[str] = ..., options: _Optional[str] = ..., unrecorded_options: _Optional[_Iterable[str]] = ..., registered_by: _Optional[str] = ..., actor_class: _Optional[str] = ..., optional: bool = ..., default_action: _Optional[bytes] = ..., team: _Optional[str] = ..., weights: _Optional[str] = ..., pinned_weights: _Optional[_Union[_service_pb2.WeightsVersion, _Mapping]] = ..., drawn: bool = ...) -> None: ...
 
 class TrialInfo(_message.Message):
-    __slots__ = ("id", "state", "seed", "ticks", "end", "info", "environment", "actors", "properties", "started_at", "ended_at", "fingerprint", "competitive", "embedded", "max_rejections", "stopping", "unseeded", "config", "trial_config", "result_only", "rollout", "parent", "fork_tick", "fork_seed", "forfeit_reward", "win_reward", "own_forfeit_reward", "retry_of", "retry", "continued", "restarted", "cursor", "timing", "unreplayable", "has_cost_limit")
+    __slots__ = ("id", "state", "seed", "ticks", "end", "info", "environment", "actors", "properties", "started_at", "ended_at", "fingerprint", "competitive", "embedded", "max_rejections", "stopping", "unseeded", "config", "trial_config", "result_only", "rollout", "parent", "fork_tick", "fork_seed", "forfeit_reward", "win_reward", "own_forfeit_reward", "retry_of", "retry", "continued", "restarted", "cursor", "timing", "unreplayable", "has_cost_limit", "from_vector")
     class PropertiesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -184,6 +184,7 @@ class TrialInfo(_message.Message):
     TIMING_FIELD_NUMBER: _ClassVar[int]
     UNREPLAYABLE_FIELD_NUMBER: _ClassVar[int]
     HAS_COST_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    FROM_VECTOR_FIELD_NUMBER: _ClassVar[int]
     id: str
     state: TrialState
     seed: int
@@ -219,7 +220,8 @@ class TrialInfo(_message.Message):
     timing: Timing
     unreplayable: bool
     has_cost_limit: bool
-    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., seed: _Optional[int] = ..., ticks: _Optional[int] = ..., end: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., info: _Optional[str] = ..., environment: _Optional[str] = ..., actors: _Optional[_Iterable[_Union[ActorInfo, _Mapping]]] = ..., properties: _Optional[_Mapping[str, str]] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., fingerprint: _Optional[int] = ..., competitive: bool = ..., embedded: bool = ..., max_rejections: _Optional[int] = ..., stopping: bool = ..., unseeded: bool = ..., config: _Optional[str] = ..., trial_config: _Optional[str] = ..., result_only: bool = ..., rollout: _Optional[int] = ..., parent: _Optional[str] = ..., fork_tick: _Optional[int] = ..., fork_seed: _Optional[int] = ..., forfeit_reward: _Optional[float] = ..., win_reward: _Optional[float] = ..., own_forfeit_reward: _Optional[float] = ..., retry_of: _Optional[str] = ..., retry: _Optional[_Union[Retry, str]] = ..., continued: bool = ..., restarted: bool = ..., cursor: _Optional[str] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., unreplayable: bool = ..., has_cost_limit: bool = ...) -> None: ...
+    from_vector: bool
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., seed: _Optional[int] = ..., ticks: _Optional[int] = ..., end: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., info: _Optional[str] = ..., environment: _Optional[str] = ..., actors: _Optional[_Iterable[_Union[ActorInfo, _Mapping]]] = ..., properties: _Optional[_Mapping[str, str]] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., fingerprint: _Optional[int] = ..., competitive: bool = ..., embedded: bool = ..., max_rejections: _Optional[int] = ..., stopping: bool = ..., unseeded: bool = ..., config: _Optional[str] = ..., trial_config: _Optional[str] = ..., result_only: bool = ..., rollout: _Optional[int] = ..., parent: _Optional[str] = ..., fork_tick: _Optional[int] = ..., fork_seed: _Optional[int] = ..., forfeit_reward: _Optional[float] = ..., win_reward: _Optional[float] = ..., own_forfeit_reward: _Optional[float] = ..., retry_of: _Optional[str] = ..., retry: _Optional[_Union[Retry, str]] = ..., continued: bool = ..., restarted: bool = ..., cursor: _Optional[str] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., unreplayable: bool = ..., has_cost_limit: bool = ..., from_vector: bool = ...) -> None: ...
 
 class Timing(_message.Message):
     __slots__ = ("environment", "actors", "waiting")
@@ -305,7 +307,7 @@ class Record(_message.Message):
     def __init__(self, entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ...) -> None: ...
 
 class Entry(_message.Message):
-    __slots__ = ("seat", "seconds", "step", "action", "absence", "message", "feedback", "dropped", "refusal", "lingering", "routine", "aids", "handled", "forfeit_reward", "note", "remembers", "sequence", "receivers")
+    __slots__ = ("seat", "seconds", "step", "action", "absence", "message", "feedback", "dropped", "refusal", "lingering", "routine", "aids", "handled", "forfeit_reward", "note", "remembers", "arrays", "sequence", "receivers")
     SEAT_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -322,6 +324,7 @@ class Entry(_message.Message):
     FORFEIT_REWARD_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
     REMEMBERS_FIELD_NUMBER: _ClassVar[int]
+    ARRAYS_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     RECEIVERS_FIELD_NUMBER: _ClassVar[int]
     seat: int
@@ -340,9 +343,10 @@ class Entry(_message.Message):
     forfeit_reward: float
     note: _service_pb2.Note
     remembers: _service_pb2.Remembers
+    arrays: Arrays
     sequence: int
     receivers: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, seat: _Optional[int] = ..., seconds: _Optional[float] = ..., step: _Optional[_Union[_service_pb2.Step, _Mapping]] = ..., action: _Optional[_Union[_service_pb2.Action, _Mapping]] = ..., absence: _Optional[_Union[Absence, _Mapping]] = ..., message: _Optional[_Union[_service_pb2.Message, _Mapping]] = ..., feedback: _Optional[_Union[_service_pb2.Feedback, _Mapping]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., refusal: _Optional[_Union[_service_pb2.Refusal, _Mapping]] = ..., lingering: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., routine: _Optional[_Union[Routine, _Mapping]] = ..., aids: _Optional[_Union[AidsReply, _Mapping]] = ..., handled: _Optional[_Union[_service_pb2.Handled, _Mapping]] = ..., forfeit_reward: _Optional[float] = ..., note: _Optional[_Union[_service_pb2.Note, _Mapping]] = ..., remembers: _Optional[_Union[_service_pb2.Remembers, _Mapping]] = ..., sequence: _Optional[int] = ..., receivers: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, seat: _Optional[int] = ..., seconds: _Optional[float] = ..., step: _Optional[_Union[_service_pb2.Step, _Mapping]] = ..., action: _Optional[_Union[_service_pb2.Action, _Mapping]] = ..., absence: _Optional[_Union[Absence, _Mapping]] = ..., message: _Optional[_Union[_service_pb2.Message, _Mapping]] = ..., feedback: _Optional[_Union[_service_pb2.Feedback, _Mapping]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., refusal: _Optional[_Union[_service_pb2.Refusal, _Mapping]] = ..., lingering: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., routine: _Optional[_Union[Routine, _Mapping]] = ..., aids: _Optional[_Union[AidsReply, _Mapping]] = ..., handled: _Optional[_Union[_service_pb2.Handled, _Mapping]] = ..., forfeit_reward: _Optional[float] = ..., note: _Optional[_Union[_service_pb2.Note, _Mapping]] = ..., remembers: _Optional[_Union[_service_pb2.Remembers, _Mapping]] = ..., arrays: _Optional[_Union[Arrays, _Mapping]] = ..., sequence: _Optional[int] = ..., receivers: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Routine(_message.Message):
     __slots__ = ("tick", "first_answers", "steps", "observations", "rewards", "answered", "seconds", "payloads", "aids", "infos", "notes")
@@ -369,6 +373,54 @@ class Routine(_message.Message):
     infos: _containers.RepeatedScalarFieldContainer[str]
     notes: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, tick: _Optional[int] = ..., first_answers: _Optional[int] = ..., steps: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., answered: _Optional[_Iterable[int]] = ..., seconds: _Optional[_Iterable[float]] = ..., payloads: _Optional[_Iterable[bytes]] = ..., aids: _Optional[_Iterable[bytes]] = ..., infos: _Optional[_Iterable[str]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Arrays(_message.Message):
+    __slots__ = ("tick", "steps", "terminated", "truncated", "observations", "actions", "rewards", "reward_dtype", "infos")
+    TICK_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    TERMINATED_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
+    ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    REWARDS_FIELD_NUMBER: _ClassVar[int]
+    REWARD_DTYPE_FIELD_NUMBER: _ClassVar[int]
+    INFOS_FIELD_NUMBER: _ClassVar[int]
+    tick: int
+    steps: int
+    terminated: bool
+    truncated: bool
+    observations: Table
+    actions: Table
+    rewards: bytes
+    reward_dtype: str
+    infos: Table
+    def __init__(self, tick: _Optional[int] = ..., steps: _Optional[int] = ..., terminated: bool = ..., truncated: bool = ..., observations: _Optional[_Union[Table, _Mapping]] = ..., actions: _Optional[_Union[Table, _Mapping]] = ..., rewards: _Optional[bytes] = ..., reward_dtype: _Optional[str] = ..., infos: _Optional[_Union[Table, _Mapping]] = ...) -> None: ...
+
+class Table(_message.Message):
+    __slots__ = ("layout", "rows", "payloads")
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    PAYLOADS_FIELD_NUMBER: _ClassVar[int]
+    layout: bytes
+    rows: bytes
+    payloads: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, layout: _Optional[bytes] = ..., rows: _Optional[bytes] = ..., payloads: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Column(_message.Message):
+    __slots__ = ("dtype", "shape", "members", "is_integer", "key", "is_sparse")
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    IS_INTEGER_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    IS_SPARSE_FIELD_NUMBER: _ClassVar[int]
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    members: _containers.RepeatedCompositeFieldContainer[Column]
+    is_integer: bool
+    key: str
+    is_sparse: bool
+    def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., members: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., is_integer: bool = ..., key: _Optional[str] = ..., is_sparse: bool = ...) -> None: ...
 
 class AidsReply(_message.Message):
     __slots__ = ("tick", "aid", "seat", "aids")

@@ -75,7 +75,7 @@ def _check_trial(reader: Reader, trial_id: str) -> Iterator[str]:
     record, place = reader.record(trial_id, number, 0)
     while record.entries:
         # A routine has three numbers for each of its steps.
-        steps += sum(entry.HasField("step") + len(entry.routine.steps) // 3 for entry in record.entries)
+        steps += sum(one.HasField("step") + len(one.routine.steps) // 3 + one.arrays.steps for one in record.entries)
         record, place = reader.record(trial_id, number, place)
     if info.ticks and steps <= info.ticks and not info.result_only:
         yield f"trial '{trial_id}' is damaged: its record has {steps:,} of its {info.ticks + 1:,} ticks"
