@@ -18,6 +18,7 @@ import zstandard
 
 _LEVEL = 3  # lower ones miss what a frame shares with the one before
 _SHORTEST_COMPRESSED = 512
+_SHORTEST_WHOLE_COMPRESSED = 1024  # a shorter record would save less than its trial's row takes, and cost as much time
 _FULL_BYTES = 2**13  # a part that takes this much is left as it is, and smaller ones are merged up to it
 _MOST_MERGED_BYTES = 2**22  # before compression
 _MERGED = struct.Struct("<QQ")  # how far a part's id is below that of the merged one, and its length
@@ -152,7 +153,7 @@ class Packer:
 
     def pack_whole(self, records: list[bytes]) -> tuple[list[Any], list[bool]]:
         """Returns whole records as they are to be stored, a part for each, and whether each is compressed."""
-        chosen = [len(raw) >= _SHORTEST_COMPRESSED for raw in records]
+        chosen = [len(raw) >= _SHORTEST_WHOLE_COMPRESSED for raw in records]
         packed = iter(self._compress(list(compress(records, chosen))))
         return [next(packed) if is_chosen else raw for raw, is_chosen in zip(records, chosen, strict=True)], chosen
 

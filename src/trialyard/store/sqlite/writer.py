@@ -3,7 +3,8 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
-from itertools import compress, count, repeat
+from itertools import compress, count
+from operator import not_
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -62,7 +63,7 @@ class SqliteWriter(Writer):
             for group, (parts, kinds) in zip(groups, packed, strict=True):
                 numbers = range(number, number + len(group.ids))
                 self._insert_whole(group, numbers, counters.revision)
-                self._insert_parts(list(zip(count(part), compress(numbers, group.records), parts, kinds, repeat(None))))
+                self._insert_whole_parts(list(zip(count(part), compress(numbers, group.records), parts)), kinds)
                 number += len(numbers)
                 part += len(parts)
 
@@ -82,6 +83,13 @@ class SqliteWriter(Writer):
         for key, value in group.properties:
             self._database.run(index, [key, value, numbers.start])
         self._add_lineups(group.lineups)
+
+    def _insert_whole_parts(self, parts: list[tuple[int, int, Any]], are_compressed: list[bool]) -> None:
+        """Inserts parts, each given as its id, its trial and its bytes. To bind a None or a bool would be slow."""
+        insert = "INSERT INTO parts (id, trial, record, {}) VALUES {{rows}}"
+        plain = [(*part, crc32(part[2])) for part in compress(parts, map(not_, are_compressed))]
+        self._database.with_rows(insert.format("checksum"), plain)
+        self._database.with_rows(insert.format("compressed"), [(*part, 1) for part in compress(parts, are_compressed)])
 
     def write(self, changes: Changes) -> None:
         parts = changes.parts.values()
