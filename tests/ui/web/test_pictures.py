@@ -11,6 +11,8 @@ from pages import call, latest_trial
 from PIL import Image
 from playwright.sync_api import expect
 
+import trialyard as ty
+
 
 @pytest.mark.slow
 def test_the_picture_at_the_end_is_the_last_ticks(site, visit):
@@ -64,3 +66,14 @@ def test_looking_at_a_trial_runs_a_users_own_game_only_after_a_click(site, visit
         if steps == 4:
             button.click()
             expect(page.locator(".stage[aria-busy=false]")).to_have_text("2 done")
+
+
+def test_a_vectors_episode_has_its_ticks_and_says_why_it_has_no_picture(site):
+    envs = ty.GymnasiumVectorEnv(gymnasium.make_vec("CartPole-v1", 1))
+    envs.reset(seed=0)
+    seen = [envs.step(np.zeros(1, int))[0][0].tolist() for _ in range(3)]
+    envs.close()
+    url, trial_id = site(), latest_trial()["id"]
+    assert call(url, f"/api/trial?id={trial_id}")[1]["plot"]["returns"] == {"agent": [0, 1, 2, 3]}
+    assert str(seen[1]) in str(call(url, f"/api/tick?id={trial_id}&tick=2")[1])
+    assert "a Gymnasium vector" in call(url, f"/api/picture?id={trial_id}&seat=agent&tick=2")[1]["problem"]

@@ -11,6 +11,8 @@ from trialyard.training.vectors.frames import ENDED, START, TERMINATED, TRUNCATE
 from trialyard.training.vectors.infos import table_of
 from trialyard.training.vectors.values import Values
 
+_LARGEST_WAITING = 2**16  # bytes of one episode. To store more at once costs less than to sort it again
+
 
 class Piece(NamedTuple):
     """Consecutive rows of one episode, by their numbers in the sorted frame."""
@@ -31,7 +33,7 @@ class Piece(NamedTuple):
 def cut(frame: Frame, running_since: float) -> tuple[Frame, Iterator[Piece], Frame | None]:
     """Returns a frame sorted by copy, its pieces in the order of their first rows, and the rows that can wait.
 
-    Those are the rows of each running episode that has had none in this frame before the time `running_since`.
+    Those are the rows of each running episode that has few in this frame, and none before the time `running_since`.
     """
     order = np.argsort(frame.copies, kind="stable")
     rows = frame.take(order)
@@ -43,7 +45,8 @@ def cut(frame: Frame, running_since: float) -> tuple[Frame, Iterator[Piece], Fra
     stops = np.append(firsts[1:], len(order))
     copies = rows.copies[firsts]
     is_running = np.append(copies[1:] != copies[:-1], True) & (marks[stops - 1] & ENDED == 0)
-    waits = is_running & (rows.times[firsts] >= running_since)
+    is_small = (stops - firsts) * (frame.size / len(order)) <= _LARGEST_WAITING
+    waits = is_running & is_small & (rows.times[firsts] >= running_since)
     waiting = frame.take(np.sort(order[np.repeat(waits, stops - firsts)])) if waits.any() else None
     rows.rewards[marks == START] = 0
     rewards = np.bincount(np.cumsum(is_first) - 1, rows.rewards)  # which adds in order, as a reader of the record does

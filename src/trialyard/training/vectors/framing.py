@@ -59,7 +59,7 @@ class Framer:
         return frame
 
     def _has_ignored(self, mask: Any, values: Values) -> bool:
-        """Returns whether the vector has reset all its copies in spite of a mask, as Gymnasium's NumPy CartPole does."""
+        """Returns whether the vector has reset all its copies in spite of a mask, as the NumPy CartPole does."""
         shown = self._shown
         if self._keeps_to_masks or self._is_ale or shown is None or shown.layout != values.layout:
             return False
@@ -78,7 +78,7 @@ class Framer:
         ended = int(np.count_nonzero(has_ended))
         is_new = self._note_new_games(infos)
         finals = None
-        if self.mode is AutoresetMode.SAME_STEP and ended:
+        if self.mode is AutoresetMode.SAME_STEP:
             infos, finals = _without_finals(infos)
         frame = Frame(
             copies=self._copies,
@@ -95,7 +95,7 @@ class Framer:
                 self._check_next_step(frame, infos)
             marks[self._resetting if is_new is None else self._resetting & is_new] = START
             self._resetting = has_ended
-        elif finals is not None:
+        elif finals and ended:
             return self._with_finals(frame, finals, has_ended if is_new is None else has_ended & is_new), ended
         return [frame], ended
 
@@ -166,7 +166,10 @@ def _without_finals(infos: Any) -> tuple[Any, tuple[Any, Any]]:
     """Returns infos without the last observations and infos of the episodes that have ended, and then those two."""
     if isinstance(infos, Mapping):
         kept = {key: value for key, value in infos.items() if key not in _FINAL_KEYS}
-        return kept, (infos.get("final_obs"), infos.get("final_info"))
+        last_infos = infos.get("final_info")
+        if isinstance(last_infos, np.ndarray | list):  # not batched, as before Gymnasium 1.0
+            last_infos = [info or {} for info in last_infos]
+        return kept, (infos.get("final_obs"), last_infos)
     if isinstance(infos, list | tuple) and all(isinstance(info, Mapping) for info in infos):
         finals = [info.get("final_obs") for info in infos], [info.get("final_info", {}) for info in infos]
         return [_without_finals(info)[0] for info in infos], finals

@@ -8,8 +8,7 @@ from trialyard.errors import InputError
 from trialyard.training.vectors.given import innermost
 from trialyard.training.vectors.recorded import RecordedVector
 
-_COPIED = ("num_envs", "single_observation_space", "single_action_space", "observation_space", "action_space")
-_COPIED += ("spec", "render_mode")
+_SPACES = ("single_observation_space", "single_action_space", "observation_space", "action_space")
 # These would move the vector on with no record of it, and so join the wrong steps together.
 _UNRECORDED = {"send", "recv", "async_reset", "xla", "step_async", "step_wait", "reset_async", "reset_wait"}
 
@@ -21,7 +20,7 @@ class VectorFront(VectorEnv):
 
     def _stand_for(self, given: RecordedVector) -> None:
         self._given = given
-        for name in _COPIED:
+        for name in ("num_envs", "spec", "render_mode", *_SPACES):
             if hasattr(given.vector, name):
                 setattr(self, name, getattr(given.vector, name))
         self.metadata = {**(getattr(given.vector, "metadata", None) or {}), "autoreset_mode": given.framer.mode}
@@ -37,6 +36,9 @@ class VectorFront(VectorEnv):
             raise InputError(f"{name}() would move the vector on with no record of it: use reset() and step()")
 
         return refuse
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}, {self._given.vector}>" if self._given else super().__repr__()
 
     @property
     def unwrapped(self) -> Any:

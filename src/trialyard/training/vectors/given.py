@@ -24,7 +24,7 @@ from trialyard.training.setup import Others, Setup
 
 
 class Heading(NamedTuple):
-    """What all the trials of one vector share."""
+    """The store, spec, parameters and first result that all the trials of one vector share."""
 
     store: str
     spec: tuple[str, bytes]

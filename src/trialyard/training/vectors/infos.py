@@ -108,14 +108,16 @@ def _split(members: Sequence[tuple[Any, Any, Any]], count: int, depth: int) -> l
     infos: list[dict[Any, Any]] = [{} for _ in range(count)]
     for key, value, mask in members:
         values = as_array(value) if hasattr(value, "__array__") else value
+        shared = values if hasattr(value, "detach") else value
         if isinstance(value, Mapping) and depth < _DEEPEST:
             values = _split(_members(value, count), count, depth + 1)
         if isinstance(values, np.ndarray):
             is_batch = values.shape[:1] == (count,)
         else:
             is_batch = isinstance(values, list | tuple) and len(values) == count
-        for copy in range(count) if mask is None else np.flatnonzero(mask).tolist():
-            infos[copy][key] = values[copy] if is_batch else value
+        copies = range(count) if mask is None else np.flatnonzero(mask).tolist()
+        for copy in copies:
+            infos[copy][key] = values[copy] if is_batch else shared
     return infos
 
 

@@ -57,7 +57,7 @@ class RecordedVector:
                 return holder.action_masks()
         raise InputError("the vector has no action_masks(): a game's masks are in its infos or its observations")
 
-    def reset(self, seed: Any, options: dict[str, Any] | None) -> Any:
+    def reset(self, seed: Any, options: dict[str, Any] | None) -> tuple[Any, Any]:
         """Resets the vector. The unfinished episodes of the copies that it resets are terminated."""
         if options is not None and not isinstance(options, Mapping):
             raise InputError(f"reset's options are a dictionary, not a {type(options).__name__}")
@@ -71,7 +71,7 @@ class RecordedVector:
         keywords = {name: value for name, value in (("seed", seed), ("options", options)) if value is not None}
         try:
             began = perf_counter()
-            returned = self.vector.reset(**keywords)
+            returned: tuple[Any, Any] = self.vector.reset(**keywords)
             self.framer.busy += perf_counter() - began
             if not isinstance(returned, tuple | list) or len(returned) != 2:
                 raise ContractError("reset must return observations and infos")
@@ -85,7 +85,7 @@ class RecordedVector:
         book.keep()
         return returned
 
-    def step(self, actions: Any) -> Any:
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
         """Steps the vector. If the actions cannot be played or the store has failed, it raises and plays nothing."""
         book = self._book
         if book is None or not self._is_running:
@@ -99,7 +99,7 @@ class RecordedVector:
             raise InputError(str(error)) from None
         try:
             began = perf_counter()
-            returned = self.vector.step(actions)
+            returned: tuple[Any, Any, Any, Any, Any] = self.vector.step(actions)
             framer.busy += perf_counter() - began
             frames, ended = framer.of_step(packed, returned)
             self._add(book, frames, ended)

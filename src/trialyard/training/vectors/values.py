@@ -14,8 +14,10 @@ from trialyard.service.encoding import to_reward
 from trialyard.spec.spaces.arrays import Kind, ValueSpace, can_send
 
 _BOX = Kind.KIND_BOX
+_DICT = Kind.KIND_DICT
 _DISCRETE = Kind.KIND_DISCRETE
 _TEXT = Kind.KIND_TEXT
+_NOT_BATCHES = (dict, set, str, bytes)  # though they have a length
 _INTEGERS = [np.dtype(code) for code in ("<i1", "<i2", "<i4", "<i8")]
 
 
@@ -60,16 +62,16 @@ def item_of(space: ValueSpace, batch: Any, place: int) -> Any:
         item = batch[place]
         return as_array(item) if hasattr(item, "detach") else item
     items = [item_of(member, part, place) for member, part in zip(space.members, _parts(space, batch), strict=True)]
-    return dict(zip(space.keys, items, strict=True)) if space.keys else tuple(items)
+    return dict(zip(space.keys, items, strict=True)) if space.kind == _DICT else tuple(items)
 
 
 def _parts(space: ValueSpace, value: Any) -> Sequence[Any]:
     """Returns each member's part of a container's value or batch. Raises ValueError for another form."""
-    if space.keys:
+    if space.kind == _DICT:
         if isinstance(value, Mapping) and len(value) == len(space.keys) and all(key in value for key in space.keys):
             return [value[key] for key in space.keys]
         raise ValueError(f"expected a dictionary with the keys {', '.join(space.keys)}")
-    if isinstance(value, tuple | list | dict) and len(value) == len(space.members):
+    if isinstance(value, tuple | list | np.ndarray) and len(value) == len(space.members):
         return list(value)
     raise ValueError(f"expected a tuple of {len(space.members)}")
 
@@ -111,7 +113,7 @@ class ValuePacker:
         """
         try:
             leaves = list(_leaves(self.space, batch))
-            if any(len(leaf) != len(copies) for leaf in leaves):
+            if any(isinstance(leaf, _NOT_BATCHES) or len(leaf) != len(copies) for leaf in leaves):
                 raise ValueError(f"expected {len(copies)} values")
         except (TypeError, ValueError) as error:
             what = f"the {self._what}s for '{SEAT}'"
@@ -125,7 +127,7 @@ class ValuePacker:
         """Returns separate observations as rows, in the last batch's layout if that holds them exactly."""
         try:
             leaves = list(zip(*(_leaves(self.space, value) for value in values), strict=True))
-        except ValueError:
+        except (TypeError, ValueError):  # the space then says which value is wrong
             leaves = []
         arrays = self._arrays(leaves, None) if leaves else None
         if not arrays:
