@@ -20,6 +20,8 @@ TICK_PATH = (
     "service/actor_instance.py",
     "service/environment_instance.py",
     "service/step_encoder.py",
+    "training/in_place/episodes.py",
+    "training/in_place/game.py",
     "wire/codec.py",
     "wire/frames.py",
 )

@@ -25,9 +25,9 @@ class GymnasiumGame(Adapter):
         except ValueError as error:
             check_step_error(error)
             raise
-        return self.step_of(observation, reward, terminated, truncated, info)
+        return self.step_of(observation, reward, info, terminated=terminated, truncated=truncated)
 
-    def step_of(self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Step:
+    def step_of(self, observation: Any, reward: Any, info: Any, *, terminated: Any, truncated: Any) -> Step:
         """Returns the step for the five values that the environment has just given."""
         step = self._show(observation, info)
         step.rewards = {SEAT: reward}

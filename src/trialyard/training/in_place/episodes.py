@@ -260,7 +260,8 @@ class GymnasiumEpisode(InPlaceEpisode):
                     aids, seat.legal = game.unmasked
             else:
                 payload = None
-                step = game.encode(adapter.step_of(observation, reward, terminated, truncated, info), tick)
+                given = adapter.step_of(observation, reward, info, terminated=terminated, truncated=truncated)
+                step = game.encode(given, tick)
         except BaseException as error:
             log.entries.append(Action(0, self._tick, action, "", None, 0, seconds))
             if isinstance(error, ValueError):

@@ -28,7 +28,7 @@ _NO_INFOS: dict[int, bytes] = {}
 
 
 class LocalGame:
-    """One copy of a game, which plays one episode after another."""
+    """A copy of a game, which plays one episode after another."""
 
     def __init__(self, adapter: Adapter, spec: CompiledSpec, machine: TrialMachine, usual_rules: str) -> None:
         """Takes a trial of the game that has just begun, and the rules that its stored spec has."""

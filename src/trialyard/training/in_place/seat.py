@@ -56,7 +56,7 @@ class InPlaceSeat:
         """Its last turn, which only masks of several choices and renderings need."""
         if self.payload is None:
             return None
-        return Turn(self.seat, events.Turn(0, self.tick, self.payload, 0.0, self.is_asked, self.aids))
+        return Turn(self.seat, events.Turn(0, self.tick, self.payload, 0.0, act=self.is_asked, aids=self.aids))
 
     def answer(self, answer: Encoded) -> None:
         """Keeps an action for the episode to play. It does nothing if the seat is not asked."""
