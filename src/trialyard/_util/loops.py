@@ -49,6 +49,11 @@ def run_server(main: Coroutine[Any, Any, Result]) -> Result:
         gc.set_threshold(*thresholds)
 
 
+def is_running_here(loop: asyncio.AbstractEventLoop) -> bool:
+    """Returns whether the caller is running on this loop."""
+    return asyncio._get_running_loop() is loop
+
+
 class LoopThread(threading.Thread):
     """A thread that starts at once, and runs an event loop until `stop` is called.
 

@@ -63,6 +63,22 @@ class Hosting(Protocol):
         """Offers implementations to any trial that names them, until the session ends."""
 
 
+def hosted_setup(params: TrialParams, leases: Mapping[int, Lease]) -> pb.TrialParams:
+    """Returns a trial's setup for the wire, given each local participant's lease by the `id` of its parameters."""
+
+    def place_of(participant: ParticipantParams) -> tuple[str, str]:
+        lease = leases[id(participant)]
+        return lease.endpoint, lease.implementation
+
+    wire = setup_to_wire(params, place_of)
+    for actor, seat in zip(params.actors, wire.actors, strict=True):
+        if actor.options and is_local(actor):
+            seat.options = leases[id(actor)].seat_options
+            if not seat.options:  # they went to its class as arguments, so only their names are recorded
+                seat.unrecorded_options.extend(option_paths(actor.options))
+    return wire
+
+
 ShareOut = Callable[["ClientSession", Iterable[TrialParams], int, int | str], AsyncGenerator[list[TrialResult], None]]
 """Runs trials in workers. It is given the session, the trials, the concurrency of each worker, and their number."""
 OpenSession = Callable[[Destination], AbstractAsyncContextManager["ClientSession"]]
@@ -308,18 +324,7 @@ class ClientSession:
             if id(participant) not in leases and is_local(participant):
                 spec = params.spec if participant is params.environment else None
                 leases[id(participant)] = await self.hosting.host(participant, spec)
-
-        def place_of(participant: ParticipantParams) -> tuple[str, str]:
-            lease = leases[id(participant)]
-            return lease.endpoint, lease.implementation
-
-        wire = setup_to_wire(params, place_of)
-        for actor, seat in zip(params.actors, wire.actors, strict=True):
-            if actor.options and is_local(actor):
-                seat.options = leases[id(actor)].seat_options
-                if not seat.options:  # they went to its class as arguments, so only their names are recorded
-                    seat.unrecorded_options.extend(option_paths(actor.options))
-        return wire
+        return hosted_setup(params, leases)
 
     def collect(
         self,

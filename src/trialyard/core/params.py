@@ -2,7 +2,7 @@
 
 import math
 
-from trialyard import pb
+from trialyard import limits, pb
 from trialyard.core.contract import parse_json
 from trialyard.core.participants import OPEN_SEAT
 from trialyard.core.seeds import SEED_LIMIT
@@ -25,6 +25,14 @@ def check_settings(params: pb.TrialParams) -> None:
     if params.result_only and params.reconnect_timeout:
         raise InputError("a trial is recovered from its record, so one with a reconnect_timeout must keep it")
     check_forfeit_reward(params.forfeit_reward)
+
+
+def check_size(params: pb.TrialParams, most_mib: int, most_actors: int) -> None:
+    """Checks the size of a trial's parameters and its number of actors, given the values of those two limits."""
+    if params.ByteSize() > most_mib * 2**20:
+        raise InputError(f"the trial's parameters are over {limits.PAYLOAD_MIB.name()}")
+    if len(params.actors) > most_actors:
+        raise InputError(f"{len(params.actors):,} actors are over {limits.ACTORS.name()}")
 
 
 def check_forfeit_reward(reward: float) -> None:

@@ -807,6 +807,10 @@ class TrialMachine:
         entry = credit_feedback(self.describe(), feedback)
         entry.sequence = sequence
         self.journal.append(entry)
+        self.deliver_feedback(entry)
+
+    def deliver_feedback(self, entry: pb.Entry) -> None:
+        """Tells the receivers of feedback that has been recorded."""
         for index in entry.receivers:
             seat = self.seats[index]
             grade = self.scoreboard.add_feedback(seat, entry.feedback)

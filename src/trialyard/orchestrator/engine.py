@@ -13,7 +13,7 @@ from trialyard._util.identifiers import new_ids, new_seeds
 from trialyard._util.loops import Supervised
 from trialyard.core.contract import NOT_REPLAYABLE
 from trialyard.core.journal import TrialListener
-from trialyard.core.params import ATTACHED, check_participants, check_settings
+from trialyard.core.params import ATTACHED, check_participants, check_settings, check_size
 from trialyard.core.participants import Roster
 from trialyard.core.phases import Phase
 from trialyard.core.trial import TrialMachine
@@ -176,29 +176,6 @@ class Engine:
         await self._uninterrupted(launch(pins.pop_all()))
         return [params.id for params in trials]
 
-    async def prepare(self, params: pb.TrialParams, expected: CompiledSpec) -> Roster:
-        """Checks a trial's participants and dials their services. Returns their roster, for `start_at_once`."""
-        roster = self._roster_for(params)
-        await self.registry.reach({settings.endpoint for settings in roster.participants})
-        self.placement.validate(params, roster, expected)
-        return roster
-
-    def is_connected(self, roster: Roster) -> bool:
-        """Returns whether every participant's endpoint still has a link."""
-        return all(settings.endpoint in self.registry.links for settings in roster.participants)
-
-    def start_at_once(self, params: pb.TrialParams, roster: Roster, expected: CompiledSpec, listen: Listen) -> None:
-        """Starts a trial without waiting for the store, which gets it with the next commit.
-
-        So the trial must have a new id and a seed, and must not be recoverable. `roster` comes from `prepare`.
-        """
-        self._check_room(1)
-        self._check_running()
-        check_settings(params)
-        self._check_size(params)
-        trial, row = self._new_trial(params, roster, params.seed, now=self.clock.now(), wall_clock=time.time())
-        self._launch(self.recorder.add_later(trial, row), listen, expected, busy_timeout=0)
-
     async def drain(self) -> None:
         """Takes no new trials, and returns when the only trials left are those that a restart can resume."""
         self._stopping = True
@@ -312,10 +289,7 @@ class Engine:
             raise LimitError(f"{count:,} more would be over {limits.TRIALS.name()}")
 
     def _check_size(self, params: pb.TrialParams) -> None:
-        if params.ByteSize() > self._limits[limits.PAYLOAD_MIB] * 2**20:
-            raise InputError(f"the trial's parameters are over {limits.PAYLOAD_MIB.name()}")
-        if len(params.actors) > self._limits[limits.ACTORS]:
-            raise InputError(f"{len(params.actors):,} actors are over {limits.ACTORS.name()}")
+        check_size(params, self._limits[limits.PAYLOAD_MIB], self._limits[limits.ACTORS])
 
     def _check_endpoints(self, params: pb.TrialParams) -> None:
         for participant in (params.environment, *params.actors):

@@ -59,8 +59,7 @@ class Placement:
         if chosen := self._find(params, roster.environment, expected, is_actor=False):
             link, offer = chosen
             game = link.specs[offer.spec_id]
-            if offer.announced.deals_teams and has_given_teams(params, game.wire):
-                raise InputError(f"the environment '{offer.name}': {DEALS_ITS_OWN}")
+            check_teams(params, offer, game)
         else:
             missing.append(roster.environment)
         for actor in roster.actors:
@@ -318,11 +317,7 @@ class Placement:
                 )
             return link, offer
         if mismatch:
-            kind = "actor" if is_actor else "environment"
-            raise InputError(
-                f"the trial's spaces are not those of the {kind} '{name}' for '{settings.name}': {mismatch} in its "
-                "service. If the .proto has changed, restart that service"
-            )
+            raise wrong_spaces(settings, mismatch, is_actor=is_actor)
         return None
 
     def _why_missing(self, settings: Settings) -> str:
@@ -333,6 +328,21 @@ class Placement:
         if endpoint.startswith(DIALLED):
             return f"cannot reach {endpoint}: {self._registry.failures.get(endpoint, 'the connection was lost')}"
         return f"no service with '{settings.implementation}' is connected"
+
+
+def check_teams(params: pb.TrialParams, environment: AnnouncedImplementation, game: CompiledSpec) -> None:
+    """Raises InputError if a trial is given teams, and its game deals its own."""
+    if environment.announced.deals_teams and has_given_teams(params, game.wire):
+        raise InputError(f"the environment '{environment.name}': {DEALS_ITS_OWN}")
+
+
+def wrong_spaces(settings: Settings, mismatch: str, *, is_actor: bool) -> InputError:
+    """Returns the error for a participant whose implementation has other spaces than its trial."""
+    kind = "actor" if is_actor else "environment"
+    return InputError(
+        f"the trial's spaces are not those of the {kind} '{settings.implementation}' for '{settings.name}': {mismatch} "
+        "in its service. If the .proto has changed, restart that service"
+    )
 
 
 def _settings_of(participant: Participant) -> Settings:

@@ -20,7 +20,7 @@ from trialyard.orchestrator.clock import Clock
 from trialyard.record.codec import encode
 from trialyard.spec.configs import add_configs
 from trialyard.spec.spec import CompiledSpec
-from trialyard.store.base import Changes, NewTrial, Store
+from trialyard.store.base import Changes, Store
 from trialyard.store.thread import StoreThread
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ _LONGEST_ENCODING = 0.001  # for which a commit keeps the event loop to itself
 _GROUP_COMMIT_SECONDS = 0.01  # for which a trial's end waits for other ends
 _GROUP_COMMIT_WAITS = 6  # how often that wait may be repeated
 _COMMITS_WORTH_A_CHECKPOINT = 200
-_NOTE_WITH_HISTORY = 2048  # the length in characters from which a note is taken to hold a prompt
+NOTE_WITH_HISTORY = 2048  # the length in characters from which a note is taken to hold a prompt
 COMMIT_BYTES = 2**23  # so much is committed at once, and twice as much holds the trials back
 
 SendHeld = Callable[[Event, int, float], None]
@@ -47,11 +47,7 @@ class ActiveTrial:
 
     trial: TrialMachine
     number: int
-    """The number by which the store knows the trial, or 0 until it has been stored."""
-    is_write_behind: bool = False
-    """Whether nobody waits for its start or its end to be stored, so that they go with the next regular commit."""
-    encoded: bytes = b""
-    """The part of its record that has been taken from its journal, and is not yet in a commit."""
+    """The number by which the store knows the trial."""
     waiters: list[Callable[[pb.TrialInfo], None]] = field(default_factory=list)
     """The functions to call with its result, once its end is committed."""
     has_changed: bool = True
@@ -93,7 +89,6 @@ class Recorder:
         # A dictionary with no values is a set that keeps its order.
         self._changed: dict[ActiveTrial, None] = {}  # the trials that the next commit takes, even if it is partial
         self._unwritten = Changes()
-        self._unstored: dict[ActiveTrial, NewTrial] = {}  # the trials that have no row in the store yet
         self._ending: dict[ActiveTrial, None] = {}  # the trials whose ends are in the present commit
         self._specs: dict[str, CompiledSpec] = {}
         self._logged_commits = 0  # since the write-ahead log was emptied
@@ -124,21 +119,12 @@ class Recorder:
             spec = CompiledSpec(trial.environment.offer.announced.spec)
         return add_configs(info, trial.params, spec)
 
-    def add_later(self, trial: TrialMachine, row: NewTrial) -> ActiveTrial:
-        """Queues a trial, whose id must be new, to be stored with the next commit. Returns its `ActiveTrial`."""
-        active = ActiveTrial(trial, 0, is_write_behind=True)
-        self._unstored[active] = row
-        return active
-
     def note_change(self, trial: TrialMachine) -> None:
-        """Marks a trial's result for the next commit. The commit is brought forward for an end that is awaited."""
+        """Marks a trial's result for the next commit. The commit is brought forward for an end."""
         active = self.active[trial.id]
         self._changed[active] = None
         active.has_changed = True
         if trial.phase is not Phase.ENDED:
-            return
-        if active.is_write_behind:
-            self._take_entries(active)  # thousands of entries that wait for a commit keep the garbage collector busy
             return
         self._ends += 1
         if self._ends >= len(self.active) - len(self._ending):  # no other trial is left to share the commit
@@ -193,11 +179,6 @@ class Recorder:
         self._flush_all = True
         self._due.set()
         await self._wait_for_commit(self._commits_begun + 1)
-
-    def is_behind_on(self, trial_id: str) -> bool:
-        """Returns whether the store has yet to learn of this trial's start or end."""
-        active = self.active.get(trial_id)
-        return active is not None and (not active.number or active.trial.over)
 
     async def _wait_for_commit(self, number: int) -> None:
         while self._commits_done < number:
@@ -254,9 +235,6 @@ class Recorder:
             if any(active.trial.params.reconnect_timeout for active in self.active.values()):
                 self._write_began = self._time_source()
                 await self.write(self.writer.beat)
-        if unstored := dict(self._unstored):
-            self._write_began = self._time_source()
-            await self.write(self._add_once, unstored)
 
         # Encode and write the changes. What happens from here on belongs to the next commit.
         changed = self._changed
@@ -265,9 +243,6 @@ class Recorder:
         self._ends = 0
         yield_at = time.monotonic() + _LONGEST_ENCODING
         for active in changed:
-            if not active.number:  # it began while the others' rows were being written
-                self._changed[active] = None
-                continue
             try:
                 self._collect(active, is_full=is_full)
             except Exception as error:
@@ -306,12 +281,6 @@ class Recorder:
             for waiter in active.waiters:
                 waiter(self.with_configs(active.trial.describe(), active.trial))
 
-    def _add_once(self, trials: dict[ActiveTrial, NewTrial]) -> None:
-        """Stores new trials, on the writing thread. It crosses them off itself, as `_write_once` clears its changes."""
-        for active, number in zip(trials, self.writer.add(list(trials.values())), strict=True):
-            active.number = number or 0
-            del self._unstored[active]
-
     def _write_once(self, changes: Changes) -> None:
         """Writes the changes, on the writing thread.
 
@@ -325,15 +294,17 @@ class Recorder:
         changes = self._unwritten
         trial = active.trial
         spec_id = trial.spec_id or None
-        entries = self._take_entries(active)
+        entries = trial.journal.take()
+        encoded = encode(entries) if entries and not trial.params.result_only else b""
+        if self.on_collect:
+            self.on_collect(trial, entries)
         if spec_id and spec_id not in self._specs:
             spec = CompiledSpec(trial.environment.offer.announced.spec)
             self._specs[spec_id] = spec
             changes.specs.append((spec_id, spec.wire.SerializeToString()))
-        if active.encoded:
-            changes.parts[active.number] = changes.parts.get(active.number, b"") + active.encoded
-            active.encoded = b""
-            if trial.journal.longest_note >= _NOTE_WITH_HISTORY:
+        if encoded:
+            changes.parts[active.number] = changes.parts.get(active.number, b"") + encoded
+            if trial.journal.longest_note >= NOTE_WITH_HISTORY:
                 changes.repetitive.add(active.number)
         # A recoverable trial commits twice a tick. If that adds only steps and actions, its result is left for the
         # next full commit, since its record implies it.
@@ -346,15 +317,6 @@ class Recorder:
             elif trial.over:
                 info = unfinished(info)
             changes.update(active.number, spec_id, info)
-
-    def _take_entries(self, active: ActiveTrial) -> list[Entry]:
-        """Empties a trial's journal into `active.encoded`, unless it keeps no record, and returns the entries."""
-        entries = active.trial.journal.take()
-        if entries and not active.trial.params.result_only:
-            active.encoded += encode(entries)
-        if self.on_collect:
-            self.on_collect(active.trial, entries)
-        return entries
 
     def _fail(self, error: Exception) -> None:
         """Notes that a commit has failed, and tells the engine. Only the first failure in a row is logged."""

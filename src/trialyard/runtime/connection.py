@@ -9,11 +9,10 @@ from trialyard.client.client import Client, session_of
 from trialyard.client.session import ClientSession, Destination
 from trialyard.errors import InputError
 from trialyard.parallel.running import share_out
-from trialyard.runtime import recording
 from trialyard.runtime.embedded import embedded_parts, on_own_thread
 from trialyard.runtime.hosting import LocalServices
 from trialyard.runtime.orchestrator import Orchestrator, store_of
-from trialyard.runtime.shared_engine import catch_up
+from trialyard.runtime.recording import catch_up
 from trialyard.store.location import Location
 from trialyard.store.opening import check_exists
 from trialyard.wire.api import RECONNECT_SECONDS, RemoteApi
@@ -120,7 +119,6 @@ def embedded(*, store: Location = None, inline: bool = False) -> Connection:
     @asynccontextmanager
     async def open_client() -> AsyncIterator[Client]:
         await catch_up(store)
-        await recording.catch_up(store)
         orchestrator = Orchestrator(port=None, store=store)
         parts = embedded_parts(orchestrator, inline=inline)
         if inline:

@@ -11,7 +11,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from typing import Any, TypeVar
 
 from trialyard import pb
-from trialyard._util.loops import LoopThread
+from trialyard._util.loops import LoopThread, is_running_here
 from trialyard.client.session import Factories, Hosting, Lease
 from trialyard.runtime.hosting import LocalServices
 from trialyard.runtime.orchestrator import Orchestrator, api_in_process
@@ -56,6 +56,11 @@ async def on_own_thread(parts: AbstractAsyncContextManager[Parts]) -> AsyncItera
             proxy.is_closed = True
     finally:
         thread.stop()
+
+
+def is_inline_code_of(api: Calls) -> bool:
+    """Returns whether the caller runs on the thread of this inline client, and so could never get its answer."""
+    return isinstance(api, _Proxy) and is_running_here(api._loop)
 
 
 class _Proxy:

@@ -74,18 +74,14 @@ class LocalServices:
     async def host(self, participant: ParticipantParams, spec: Spec | None) -> Lease:
         """Returns a lease on the service that runs a participant, once it has dialled in. An actor has no `spec`."""
         implementation = participant.implementation
-        options = participant.options
-        seat_options = ""
-        if options and spec is None and takes_seat_options(implementation):
-            options = {}
-            seat_options = encode_options(participant)
-        options_key = _key_of(dict(options)) if options else None
+        options, seat_options = split_options(participant, is_actor=spec is None)
+        options_key = key_of(dict(options)) if options else None
         spec_id = compiled(spec).id if spec else None
-        key = (_key_of(implementation), options_key, spec_id)
+        key = (key_of(implementation), options_key, spec_id)
         async with self._adding:
             hosted = self._hosted.pop(key, None)
             # The id() of a dropped factory may be used again, and options may have been changed in place.
-            if hosted and (hosted.reference() is None or (options and _key_of(hosted.options) != options_key)):
+            if hosted and (hosted.reference() is None or (options and key_of(hosted.options) != options_key)):
                 self._hosted[hosted] = hosted  # no lookup finds it there, and it is closed after its last trial
                 hosted = None
             if hosted is None:
@@ -222,6 +218,13 @@ class LocalServices:
         await drained
 
 
+def split_options(participant: ParticipantParams, *, is_actor: bool) -> tuple[Mapping[str, Any], str]:
+    """Returns the options that a participant's class is made with, and as JSON those that come with its seat."""
+    if participant.options and is_actor and takes_seat_options(participant.implementation):
+        return {}, encode_options(participant)
+    return participant.options, ""
+
+
 def _same(value: object) -> object:
     return value
 
@@ -232,7 +235,7 @@ def _call_weakly(reference: _Reference, /, **options: Any) -> Any:
     return factory(**options)
 
 
-def _key_of(value: Any) -> object:
+def key_of(value: Any) -> object:
     """Returns a hashable key that compares plain data by its value, and any other object by its identity.
 
     Only identity tells objects apart, since two models may well print, or compare, alike. An empty list, set or
@@ -244,9 +247,9 @@ def _key_of(value: Any) -> object:
     if kind is float:
         return kind, repr(value)  # so that NaN equals itself
     if kind in (tuple, frozenset) or (kind in (list, set) and value):
-        return kind, tuple(map(_key_of, value))
+        return kind, tuple(map(key_of, value))
     if kind is dict and value:
-        return kind, tuple((_key_of(key), _key_of(item)) for key, item in value.items())
+        return kind, tuple((key_of(key), key_of(item)) for key, item in value.items())
     if inspect.ismethod(value):  # each look-up of a method makes a new object
         return id(value.__self__), value.__func__
     return id(value)

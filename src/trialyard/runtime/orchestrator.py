@@ -188,11 +188,6 @@ def store_of(orchestrator: Orchestrator) -> str:
     return str(orchestrator._store.absolute())
 
 
-def engine_of(orchestrator: Orchestrator) -> Engine:
-    """Returns the engine of a running orchestrator."""
-    return orchestrator._engine
-
-
 def extend(orchestrator: Orchestrator, make: MakeExtension, dialling: Security) -> None:
     """Replaces an orchestrator's extension. `dialling` is for the endpoints that have no credentials of their own."""
     orchestrator._make_extension = make

@@ -8,10 +8,13 @@ import asyncio
 import logging
 import os
 import queue
+import shutil
+import tempfile
 import threading
 import time
 from _thread import LockType
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -44,6 +47,7 @@ class Update(NamedTuple):
     info: pb.TrialInfo
     record: bytes
     """The part of its record since its last update, or nothing."""
+    is_repetitive: bool = False
 
 
 @dataclass
@@ -92,8 +96,11 @@ class Recording:
         self.room = COMMIT_BYTES
         """The bytes that sources may still gather. They subtract from it, and call `wait_for_room` below 0."""
         self.is_closed = False
+        self.feedback_listeners: dict[Source, Callable[[str, pb.Entry], None]] = {}
+        """Each is given a trial's id and the entry, on the recording's thread, when a client's feedback is stored."""
         self._key = key
-        self._store = open_store(key)
+        self._folder = tempfile.mkdtemp(prefix="trialyard-") if key == TEMPORARY else None
+        self._store = open_store(os.path.join(self._folder, "trials.db") if self._folder else key)
         self._sources: tuple[Source, ...] = ()  # replaced and never changed, so the thread needs no lock
         self._requests = queue.SimpleQueue[_Request]()  # each has a caller that waits for it
         self._failure: StoreError | None = None
@@ -189,6 +196,8 @@ class Recording:
             if request and request.end:
                 try:
                     self._store.close()
+                    if self._folder:
+                        shutil.rmtree(self._folder, ignore_errors=True)
                 finally:
                     request.done.release()
                 return
@@ -257,7 +266,7 @@ class Recording:
 
     def _changes_of(self, updates: list[Update]) -> Changes:
         changes = Changes(specs=list({update.spec for update in updates if update.spec[0] not in self._specs}))
-        for spec, _, info, record in updates:
+        for spec, _, info, record, is_repetitive in updates:
             number = self._numbers[info.id]
             if info.id in self._feedback:
                 info = pb.TrialInfo.FromString(info.SerializeToString())  # a copy, since the write may be tried again
@@ -266,6 +275,8 @@ class Recording:
             changes.update(number, spec[0], info)
             if record:
                 changes.parts[number] = record
+            if is_repetitive:
+                changes.repetitive.add(number)
         return changes
 
     def _answer_others(self) -> None:
@@ -286,9 +297,17 @@ class Recording:
             commands.answer(command_id, refusal)
 
     def _give_feedback(self, trial_id: str, feedback: pb.Feedback) -> None:
-        self._store.writer.amend(trial_id, lambda info: credit_feedback(info, feedback))
+        entry = pb.Entry()
+
+        def credit(info: pb.TrialInfo) -> pb.Entry:
+            entry.CopyFrom(credit_feedback(info, feedback))
+            return entry
+
+        self._store.writer.amend(trial_id, credit)
         if trial_id in self._numbers:  # its next update will replace the result that has just been amended
             self._feedback[trial_id].append(feedback)
+            for listener in list(self.feedback_listeners.values()):
+                listener(trial_id, entry)
 
     def _terminate(self, ids: list[str]) -> None:
         for source in self._sources:
@@ -307,7 +326,7 @@ def _row_of(update: Update) -> NewTrial:
     return NewTrial(info.id, update.params, first.SerializeToString(), properties, lineup=lineup_of(first))
 
 
-def _close_all(_: object) -> None:
+def _close_all() -> None:
     """Commits and closes every recording, after a SIGTERM."""
     for recording in list(_open.values()):
         recording._close()

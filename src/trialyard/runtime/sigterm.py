@@ -17,18 +17,15 @@ from trialyard.store.opening import is_any_open, settle_all
 _LAST_SECONDS = 10.0  # the longest wait for the commit, in case another process has locked the store
 
 _is_forked = False
-_finishers: set[Callable[[FrameType | None], None]] = set()
+_commit: Callable[[], None] | None = None
 _wakeup: int | None = None  # the descriptor to which a child's signals are written
 _forking = threading.local()
 
 
-class Terminated(KeyboardInterrupt):
-    """Unwinds a step that SIGTERM has interrupted, as Ctrl-C would."""
-
-
-def on_sigterm(finish: Callable[[FrameType | None], None]) -> None:
-    """Installs the handler as `settle_stores_on_sigterm` does, which first calls `finish` with the running frame."""
-    _finishers.add(finish)
+def on_sigterm(commit: Callable[[], None]) -> None:
+    """Installs the handler as `settle_stores_on_sigterm` does, and has it call `commit` first."""
+    global _commit
+    _commit = commit
     settle_stores_on_sigterm()
 
 
@@ -57,13 +54,7 @@ def restore() -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def die() -> NoReturn:
-    """Makes the file of each open store whole, and then ends the process as SIGTERM would."""
-    settle_all()
-    _end()
-
-
-def _handle(_number: int, frame: FrameType | None) -> None:
+def _handle(_number: int, _frame: FrameType | None) -> None:
     """Handles SIGTERM. A second SIGTERM, or `_LAST_SECONDS` passing, ends the process without more waiting."""
     if not _is_installed():  # the program's own handler has called this one, and decides what happens
         return
@@ -71,9 +62,10 @@ def _handle(_number: int, frame: FrameType | None) -> None:
     last_resort = threading.Timer(_LAST_SECONDS, _end)
     last_resort.daemon = True
     last_resort.start()
-    for finish in list(_finishers):
-        finish(frame)
-    die()
+    if _commit:
+        _commit()
+    settle_all()
+    _end()
 
 
 def _end() -> NoReturn:

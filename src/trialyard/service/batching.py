@@ -40,7 +40,7 @@ class Batcher:
     def add(self, instance: ActorInstance, turn: Turn) -> None:
         """Queues a seat's turn for the next call, in place of any earlier turn of that seat."""
         if not self._waiting:
-            self._executor.loop.call_soon(self.flush)
+            self._executor.soon(self.flush)
         self._waiting[instance] = turn
         if self._task is not None:
             self._queued.append((instance, turn))

@@ -8,8 +8,7 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
-from trialyard._util.loops import LoopThread, Supervised
-from trialyard._util.shared_loop import is_running_here
+from trialyard._util.loops import LoopThread, Supervised, is_running_here
 from trialyard.wire.channel import Channel
 
 log = logging.getLogger("trialyard.service")
@@ -53,8 +52,8 @@ class Executor:
 
     is_inline = True
 
-    def __init__(self) -> None:
-        self.loop = asyncio.get_running_loop()
+    def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        self.loop = loop or asyncio.get_running_loop()
         self.running: RunningCode | None = None
         """The owner of the code that is being called right now, not counting what its tasks await."""
         self.stalled_for = 0.0
@@ -70,6 +69,10 @@ class Executor:
     def post(self, call: Callable[..., object], *arguments: Any) -> None:
         """Schedules a call on the executor, from any thread."""
         self.loop.call_soon_threadsafe(call, *arguments)
+
+    def soon(self, call: Callable[[], object]) -> None:
+        """Schedules a call for when the present events have been handled. Call it on the executor."""
+        self.loop.call_soon(call)
 
     async def call(self, function: Callable[[], Result]) -> Result:
         """Calls a function on the executor, from any event loop, and returns its result."""

@@ -57,7 +57,7 @@ def _undeclared_aid_behind(error: BaseException) -> UndeclaredAid | None:
 
 
 class InstanceHost(Protocol):
-    """The part of its `ServiceStream` that an instance uses."""
+    """What an instance needs of its host, which is a `ServiceStream` or a training bridge."""
 
     executor: Executor
     largest: int

@@ -97,6 +97,6 @@ class Batch:
 
 
 def answer_all(answers: Iterable[tuple[AnySeat, Any]]) -> None:
-    """Sends each seat's answer. As one function, it takes only one turn on an inline runner's event loop."""
+    """Sends each seat's answer. As one function, it lets a `BatchActor` get all the next turns at once."""
     for seat, answer in answers:
         seat.answer(answer)

@@ -7,6 +7,7 @@ import atexit
 import contextlib
 import math
 import multiprocessing.util
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,17 +18,22 @@ from trialyard.errors import ContractError, InputError
 from trialyard.games.adapters.base import Adapter
 from trialyard.service.kept import lent
 from trialyard.spec.spaces.data import write_data
+from trialyard.training.client_runner import ClientRunner
+from trialyard.training.direct.cast import can_play_directly
+from trialyard.training.direct.runner import DirectRunner
 from trialyard.training.episode import Episode, EpisodeSeat
 from trialyard.training.in_place.episodes import InPlaceEpisode
 from trialyard.training.in_place.runner import InPlaceRunner
 from trialyard.training.in_place.seat import InPlaceSeat
-from trialyard.training.runners import ClientRunner, InlineRunner, Runner
+from trialyard.training.runner import Runner
 from trialyard.training.setup import Setup
 
 AnyEpisode = Episode | InPlaceEpisode
 AnySeat = EpisodeSeat | InPlaceSeat
 Options = dict[str, Any] | None
 """The options of Gymnasium's `reset`."""
+MOST_LEFT = 64
+"""The number of games that the other actors may still be playing without the bridge, beside one for each copy."""
 
 
 def is_recorded_whole(episode: int, share: float) -> bool:
@@ -85,19 +91,20 @@ class Copies:
         self._runner: Runner | None = None
         self._started = 0  # episodes are counted only if just a share of them is recorded whole
         self._ids: Iterator[str] = iter(())
+        self._left = deque[AnyEpisode]()  # the latest episodes whose trials had not ended by the next reset
         self.all = [Copy(setup.make_adapter(), key if setup.can_keep else "") for key in new_ids(count)]
         self.is_in_place = bool(self.all[0].adapter) and setup.is_inline and setup.holds_all_seats and not needs_turns
 
     def open(self) -> Runner:
         """Returns the runner, and opens one first if there is none or it has been closed."""
-        if self._runner and self._runner.is_closed:  # by Ctrl-C, or a fork
+        if self._runner and self._runner.is_closed:  # by a fork
             self._release()
         if self._runner is None:
             setup = self._setup
             if self.is_in_place:
                 self._runner = InPlaceRunner(setup, [copy.adapter for copy in self.all if copy.adapter])
-            elif setup.inline and setup.store and not setup.orchestrator:
-                self._runner = InlineRunner(setup, setup.store)
+            elif can_play_directly(setup):
+                self._runner = DirectRunner(setup)
             else:
                 self._runner = ClientRunner(setup)
             atexit.register(self.close)  # training scripts seldom close their environments
@@ -187,9 +194,13 @@ class Copies:
                     unfinished.append(episode.id)
                 elif finish and copy.key:
                     episode.wait_for_others()
+                elif finish and not (episode.has_ended or episode.failed):
+                    self._left.append(episode)
                 episode.close()
         if unfinished and self._runner and not self._runner.is_closed:
             self._runner.terminate(unfinished)
+        while len(self._left) > MOST_LEFT + len(self.all):
+            self._left.popleft().wait_for_others()
 
     def _release(self) -> None:
         """Abandons every episode and closes the runner. The games stay open, so a reset can start again."""
@@ -197,6 +208,7 @@ class Copies:
             return
         atexit.unregister(self.close)
         self._finalizer.cancel()
+        self._left.clear()
         try:
             self._abandon(self.all, finish=False)
         finally:

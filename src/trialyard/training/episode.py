@@ -1,9 +1,10 @@
 """Lets a program play some seats of one trial step by step, from its own thread."""
 
+import contextlib
 import functools
 import queue
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from trialyard import pb
 from trialyard.errors import Error, InputError
@@ -15,6 +16,9 @@ from trialyard.values import End, EndReason, Feedback, Message, last_flags, stat
 # By render mode: what the environment must compute for a bridge's seats, and the name of their implementation.
 RENDER_AIDS = {None: (), "ansi": ("text",), "rgb_array": ("image",)}
 ACTOR_NAMES = {None: "_BridgeActor", "ansi": "_TextBridgeActor", "rgb_array": "_ImageBridgeActor"}
+MOST_TICKS_AWAITED = 10_000
+"""The ticks after its seats have left for which a bridge waits, in a game with no `max_steps`."""
+_LOOKING_SECONDS = 0.05  # between two looks at how far such a game has come
 _UNPRICED = (
     "This game does not say what a forfeit earns, and a learner may prefer nothing to playing on: "
     "set forfeit_reward= to no more than the worst that playing on can earn"
@@ -94,11 +98,26 @@ class EpisodeSeat(ExternalSeat):
         return {"rejection": rejection} if rejection else {}
 
 
+class EpisodeRunner(Protocol):
+    """What an episode needs of the runner of its trial."""
+
+    max_steps: int
+
+    def keep(self, episode: "Episode") -> None:
+        """Returns when the process's end can no longer lose an episode whose players are all over."""
+
+    def tick_of(self, episode: "Episode") -> int:
+        """Returns the tick that an episode's trial has come to, if it is running."""
+
+    def terminate(self, ids: Sequence[str]) -> None:
+        """Ends the trials of these ids at once."""
+
+
 class Episode:
     """A trial as a bridge plays it. Its seats' events wait in a queue, until the bridge's thread applies them.
 
     `params` holds only what this trial does not share with the bridge's others. `players` and `observers` name the
-    bridge's seats. `on_over` is called once, when all of its players are over.
+    bridge's seats.
     """
 
     def __init__(
@@ -106,9 +125,10 @@ class Episode:
         params: pb.TrialParams,
         players: Sequence[str],
         observers: Sequence[str],
-        on_over: Callable[["Episode"], None],
+        runner: EpisodeRunner,
     ) -> None:
-        self._on_over: Callable[[Episode], None] | None = on_over
+        self._runner = runner
+        self._is_kept = False
         self.id = params.id
         self.params = params
         # The trial waits for this episode's answers, so the queue holds about one tick. None is the trial's end.
@@ -168,14 +188,19 @@ class Episode:
                 has_whole_tick = type(event) is TickComplete
         if self.failed:
             raise self.failed
-        if self._on_over and self.over:
-            self._on_over(self)
-            self._on_over = None
+        if not self._is_kept and self.over:
+            self._runner.keep(self)
+            self._is_kept = True
 
     def wait_for_others(self) -> None:
-        """Waits until the seats that the program does not play have finished the game."""
+        """Waits until the other seats have finished the game, and terminates it if they may play for ever."""
+        runner = self._runner
+        left_at = max(seat.tick for seat in self._players)
         while not (self.failed or self.has_ended):
-            self._apply_next()
+            if self._events.empty() and not runner.max_steps and runner.tick_of(self) > left_at + MOST_TICKS_AWAITED:
+                runner.terminate([self.id])
+            with contextlib.suppress(queue.Empty):
+                self._apply_next(_LOOKING_SECONDS)
 
     def _is_ready(self) -> bool:
         """Returns whether any of the bridge's players is asked to act, or all of them are over."""
@@ -189,9 +214,9 @@ class Episode:
     def _is_own_forfeit(self, end: End) -> bool:
         return end.reason == EndReason.FORFEIT and end.actor in self.seats
 
-    def _apply_next(self) -> SeatEvent | None:
+    def _apply_next(self, seconds: float | None = None) -> SeatEvent | None:
         """Waits for the next item in the queue, and applies it. Returns the event if a seat was given one."""
-        posted = self._events.get()
+        posted = self._events.get(True, seconds)
         if type(posted) is not tuple:  # it is the trial's end, or an error
             self.has_ended = True
             self.failed = posted if isinstance(posted, Exception) else None

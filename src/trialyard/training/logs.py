@@ -18,14 +18,23 @@ from trialyard.core.events import Action, Entry, Step, members
 from trialyard.core.outcomes import settle_outcomes
 from trialyard.core.participants import NULL_SINK, AnnouncedImplementation, Roster
 from trialyard.core.trial import TrialMachine
+from trialyard.errors import Error, UnreachableError
 from trialyard.record.codec import LONE_STEP, encode, encode_lone_steps
 from trialyard.runtime import sigterm
-from trialyard.runtime.recording import Commit, Recording, Update
+from trialyard.runtime.recording import INTERRUPTED, Commit, Recording, Update
 from trialyard.spec.spec import CompiledSpec
 from trialyard.store.base import WholeTrials
 from trialyard.store.lineups import lineup_of
 
 _LARGE_BYTES = 2**16  # from which a running trial is stored, however young it is
+
+
+def interruption(cause: BaseException) -> tuple[pb.End, Error]:
+    """Returns the end of a trial that a failing store or Ctrl-C has interrupted, and the error of its episode."""
+    if isinstance(cause, Error):
+        return pb.End(reason=pb.END_REASON_INTERRUPTED, detail=str(cause)), cause
+    end = pb.End(reason=pb.END_REASON_INTERRUPTED, detail="its training program was interrupted")
+    return end, UnreachableError(INTERRUPTED)
 
 
 class Log:
@@ -44,6 +53,7 @@ class Log:
         "ended_at",
         "entries",
         "environment_seconds",
+        "is_repetitive",
         "is_stored",
         "is_whole",
         "params",
@@ -63,6 +73,8 @@ class Log:
         self.ended_at = 0.0
         self.result: pb.TrialInfo | None = None
         """The whole result of a trial that a state machine has played, which is set before its end."""
+        self.is_repetitive = False
+        """Whether its notes repeat one another, so that the parts of its record are best compressed together."""
         # The rest is the recording thread's.
         self.is_stored = False
         """Whether it has been collected while it was running."""
@@ -284,7 +296,7 @@ class Logbook:
             params = self._params + log.params.SerializeToString()  # joined messages read as one
             if end is None or log.is_stored:
                 log.is_stored = True
-                commit.updates.append(Update(self._spec, params, info, record))
+                commit.updates.append(Update(self._spec, params, info, record, log.is_repetitive))
             else:
                 whole.ids.append(info.id)
                 whole.params.append(params)

@@ -8,7 +8,6 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
-from trialyard._util.shared_loop import SharedLoop
 from trialyard.core.events import Event
 from trialyard.errors import Error
 from trialyard.wire.codec import Codec, EventBatch
@@ -188,7 +187,6 @@ class Pipe(Channel):
         self._receive: Receiver | None = None
         self._pause: asyncio.Future[object] | None = None  # what this end's receiver has asked to wait for
         self._is_due = False  # a delivery is scheduled
-        self._schedule: Any = self._loop.call_next if isinstance(self._loop, SharedLoop) else self._loop.call_soon
 
     @classmethod
     def pair(cls) -> tuple["Pipe", "Pipe"]:
@@ -244,4 +242,4 @@ class Pipe(Channel):
     def _wake(self) -> None:
         if not self._is_due:
             self._is_due = True
-            self._schedule(self.deliver)
+            self._loop.call_soon(self.deliver)

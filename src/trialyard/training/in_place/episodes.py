@@ -11,14 +11,13 @@ from trialyard import pb
 from trialyard.core import events, faults
 from trialyard.core.events import Action, members
 from trialyard.core.outcomes import settle_outcomes
-from trialyard.errors import ContractError, Error, UnreachableError
+from trialyard.errors import ContractError, Error
 from trialyard.games.adapters.old_api import check_step_error
-from trialyard.runtime.recording import INTERRUPTED
 from trialyard.service.actor import Seat
 from trialyard.service.generators import current_generators
 from trialyard.training.in_place.game import LocalGame
 from trialyard.training.in_place.seat import InPlaceSeat
-from trialyard.training.logs import Log, Logbook, LoneLog
+from trialyard.training.logs import Log, Logbook, LoneLog, interruption
 from trialyard.values import OUTCOMES, REASONS, last_flags, read_end, stated_flags
 
 COMPLETED = pb.End(reason=pb.END_REASON_COMPLETED)
@@ -83,9 +82,8 @@ class InPlaceEpisode:
     def interrupt(self, cause: BaseException) -> None:
         """Ends the episode, since the store has failed or Ctrl-C has come, perhaps in the middle of a change."""
         if not self.has_ended:
-            detail = str(cause) if isinstance(cause, Error) else "its training program was interrupted"
-            self.log.finish(pb.End(reason=pb.END_REASON_INTERRUPTED, detail=detail))
-            self.failed = cause if isinstance(cause, Error) else UnreachableError(INTERRUPTED)
+            end, self.failed = interruption(cause)
+            self.log.finish(end)
 
     def fail(self, error: Exception) -> None:
         self.failed = error
