@@ -57,7 +57,7 @@ def _undeclared_aid_behind(error: BaseException) -> UndeclaredAid | None:
 
 
 class InstanceHost(Protocol):
-    """What an instance needs of its host, which is a `ServiceStream` or a training bridge."""
+    """The part of its host that an instance uses. A host is a `ServiceStream`, or a training bridge's own."""
 
     executor: Executor
     largest: int

@@ -99,7 +99,7 @@ class EpisodeSeat(ExternalSeat):
 
 
 class EpisodeRunner(Protocol):
-    """What an episode needs of the runner of its trial."""
+    """The part of its trial's runner that an episode uses."""
 
     max_steps: int
 

@@ -296,7 +296,7 @@ class Logbook:
             params = self._params + log.params.SerializeToString()  # joined messages read as one
             if end is None or log.is_stored:
                 log.is_stored = True
-                commit.updates.append(Update(self._spec, params, info, record, log.is_repetitive))
+                commit.updates.append(Update(self._spec, params, info, record, is_repetitive=log.is_repetitive))
             else:
                 whole.ids.append(info.id)
                 whole.params.append(params)

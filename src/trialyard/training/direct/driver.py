@@ -107,7 +107,7 @@ class Driver(Executor):
                 self.loop.call_soon_threadsafe(self._unattended, self._take_turn, self._play, ())
 
     def wake(self) -> None:
-        """Has the helper take a turn soon, and at short intervals from then on. Any thread may call this."""
+        """Asks the helper to take a turn soon, and at short intervals from then on. Any thread may call this."""
         self._woken.set()
         if self._helper_token.acquire(blocking=False):
             self._clock.sweep_interval = SWEEP_INTERVAL
