@@ -11,6 +11,7 @@ import signal
 import threading
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -180,7 +181,7 @@ def text(target, replies, **settings):
     return lambda **way: asyncio.run(play(**way))
 
 
-TALK = ['<Message to="con">Hear me.</Message>\n<Action>12', "<Action>345", "<Action>6"]
+TALK = ['<Message to="con">Hear me.</Message>\n<Action>12', '<Message to="*">Hear me.</Message>\n<Action>345']
 PLAYS = {
     "tictactoe": one_seat("tictactoe", others=["random"], properties={"run": "7"}),
     "options of a class": one_seat("tictactoe", seat="o", others=["minimax?ties=random"]),
@@ -345,16 +346,20 @@ def test_plain_code_that_was_too_slow_times_out_and_an_optional_seat_only_misses
         assert env.step(0)[0]["board"][8] == 2
 
 
-def test_a_seat_is_not_charged_for_the_time_that_other_copies_take():
+def test_a_seat_is_not_charged_for_the_time_that_other_copies_take(monkeypatch):
+    delays = []
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + sum(delays))
+    monkeypatch.setattr("trialyard.training.direct.driver.time", clock)
+
     class Busy(TicTacToe):
         def step(self, actions):
-            time.sleep(0.05)
+            delays.append(100)
             return super().step(actions)
 
     with closing(ty.GymnasiumVectorEnv(ty.game("tictactoe").with_environment(Busy), 3, others=[First])) as envs:
         envs.reset()
         envs.step([0, 0, 0])
-    assert all(result.actor("o").seconds < 0.05 for result in results())
+    assert [result.actor("o").seconds < 100 for result in results()] == [True] * 3
 
 
 def test_max_inactivity_ends_an_episode_that_the_trainer_has_left_alone():
@@ -511,7 +516,7 @@ async def test_another_client_gives_feedback_to_a_running_episode_and_terminates
         assert (await env.step("<Action>3"))[2:] == (True, {"end_reason": "terminated", "outcome": None})
         result = await trial.result()
     assert (result.ticks, result.actor("con").usage, result.actor("pro").feedback) == (4, {"cost": 4}, 0.5)
-    assert [one.to for tick in await trial.history() for one in tick.feedback] == ["pro", "con"]
+    assert [one.actor for tick in await trial.history() for one in tick.feedback] == ["pro", "con"]
 
 
 async def test_a_long_conversation_is_stored_without_its_repetitions(store):
