@@ -10,6 +10,7 @@ from trialyard import pb
 from trialyard._util.text import compact, counted
 from trialyard.agents.backends.completion import is_models_note
 from trialyard.client.history import (
+    Invalid,
     Tick,
     describe_action,
     message_to_json,
@@ -60,6 +61,8 @@ def tick_text(tick: Tick, *, prompts: bool) -> str:
         lines += lines_after_actions(tick, prompts)
     if is_rare or recorded.step.rewarded or recorded.result.rewarded:
         lines += [f"  {names[seat]} earns {reward:g}" for seat, reward in recorded.earnings().items() if reward]
+    if seating.has_reward_spaces:
+        lines += [f"  {name} earns by objective {_vector_text(vector)}" for name, vector in tick.reward_vectors.items()]
     if is_rare:
         lines += lines_after_rewards(tick)
     if tick.feedback:
@@ -67,6 +70,12 @@ def tick_text(tick: Tick, *, prompts: bool) -> str:
     if info := _info_text(recorded.info()):
         lines.append(f"  info {info}")
     return "\n".join(lines)
+
+
+def _vector_text(vector: Any) -> str:
+    if isinstance(vector, Invalid):
+        return f"something invalid: {vector.problem}"
+    return _shortened(", ".join(f"{number:g}" for number in vector.ravel().tolist()))
 
 
 def feedback_lines(tick: Tick) -> Iterator[str]:

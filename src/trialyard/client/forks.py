@@ -61,7 +61,7 @@ class Forks:
         params = _params_in(heading, parent)
         trusted = session.trusts(parent)
         if environment is not None:
-            params = _with_environment(params, environment, heading.params.environment)
+            params = _with_environment(params, environment, heading.params.environment, trusted=trusted)
         elif _would_run_here(params.environment):
             local = await session.hosting.find(params.environment, heading.params.environment, trusted=trusted)
             params = params.replace(environment=local)
@@ -117,14 +117,17 @@ def _would_run_here(recorded: ParticipantParams) -> bool:
     return recorded.endpoint.startswith(ATTACHED) or is_local(recorded)
 
 
-def _with_environment(params: TrialParams, what: Implementation, recorded: pb.ParticipantParams) -> TrialParams:
+def _with_environment(
+    params: TrialParams, what: Implementation, recorded: pb.ParticipantParams, *, trusted: bool
+) -> TrialParams:
     """Puts in an environment that the user has named. A class is also given the recorded arguments.
 
     A function, or a service, has made its own choice of arguments.
     """
     named = params.with_environment(what).environment
     if is_local(named) and isinstance(what, str | type):
-        named = dataclasses.replace(named, options=with_recorded_options(named.options, recorded))
+        options = with_recorded_options(named.options, recorded, trusted=trusted, named=named.implementation)
+        named = dataclasses.replace(named, options=options)
     return params.replace(environment=named)
 
 

@@ -19,7 +19,7 @@ from trialyard.errors import ContractError, InputError
 from trialyard.record.feedback import SortedFeedback
 from trialyard.record.ticks import NO_EXTRA, NO_STEP, RecordedTick, TickReader, is_unreadable
 from trialyard.spec.protos.to_json import to_json
-from trialyard.spec.spaces.data import data_to_json, read_dictionary
+from trialyard.spec.spaces.data import data_to_json, read_dictionary, read_vector
 from trialyard.spec.spaces.space import Space, action_name, decode_recorded_observation
 from trialyard.spec.spec import ActorClass, CompiledSpec
 from trialyard.values import End, Feedback, Message, read_end, read_opinion
@@ -122,6 +122,10 @@ class Seating:
         """Returns the game's rules, given those of its first step. A training loop's spec has them in their place."""
         return recorded or self.spec.wire.rules
 
+    @cached_property
+    def has_reward_spaces(self) -> bool:
+        return any(actor_class.reward_space for actor_class in self._classes.values())
+
     def class_of(self, seat: int) -> ActorClass:
         """Returns the actor class of the seat with this number, with the spaces that it has in that seat."""
         actor = self.params.actors[seat]
@@ -158,6 +162,8 @@ class Tick:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Tick):
             return NotImplemented
+        if self._vectors_json() != other._vectors_json():
+            return False
         return [getattr(self, name) for name in _COMPARED] == [getattr(other, name) for name in _COMPARED]
 
     def __repr__(self) -> str:
@@ -182,6 +188,13 @@ class Tick:
     def rewards(self) -> dict[str, float]:
         """The rewards that the actions led to, with the payments for forfeits. At tick 0, the reset's are added."""
         return self._by_name(self._recorded.rewards().items())
+
+    @cached_property
+    def reward_vectors(self) -> dict[str, Any]:
+        """The vector rewards that came with the next tick's observations. Each is all since that seat's last action."""
+        if not self._seating.has_reward_spaces:
+            return {}
+        return self._by_name((seat, _vector_in(aids)) for seat, aids in self._recorded.reward_vectors().items())
 
     @cached_property
     def rejected(self) -> dict[str, str]:
@@ -327,6 +340,7 @@ class Tick:
         if not self._recorded.is_ordinary():
             extras |= self._rare_json()
         extras["feedback"] = [_feedback_to_json(feedback) for feedback in self.feedback]
+        extras["reward_vectors"] = self._vectors_json()
         extras["info"] = self.info
         extras["infos"] = {name: _json(data_to_json, info) for name, info in self.infos.items()}
         observations = {
@@ -341,6 +355,9 @@ class Tick:
             "rewards": self.rewards,
             **{name: value for name, value in extras.items() if value},
         }
+
+    def _vectors_json(self) -> dict[str, Any]:
+        return {name: _json(data_to_json, vector) for name, vector in self.reward_vectors.items()}
 
     def _rare_json(self) -> dict[str, Any]:
         """Returns the JSON of the parts that an ordinary tick does not have."""
@@ -411,6 +428,14 @@ def info_in(aids: pb.Aids) -> Any:
         return read_dictionary(aids.info)
     except ContractError as error:
         return Invalid(aids.info.SerializeToString(), str(error))
+
+
+def _vector_in(aids: pb.Aids) -> Any:
+    """Returns a seat's vector reward, as an array or an `Invalid`."""
+    try:
+        return read_vector(aids)
+    except ContractError as error:
+        return Invalid(aids.reward_vector.SerializeToString(), str(error))
 
 
 def legal_actions_in(aids: pb.Aids, actor_class: ActorClass) -> list[Any]:

@@ -5,6 +5,7 @@ Each check returns the violation in words, or None if there is none.
 
 import json
 import math
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,13 @@ from trialyard.values import OUTCOMES
 _decode_json = json.JSONDecoder().raw_decode
 _LONGEST_NAME = 200
 _ENDS = "who is terminated and who truncated"
+_VECTOR = "the vector reward that came with it for "
+_FORMATS = {  # of the struct module, by NumPy's name
+    "bool": "?",
+    **{f"int{bits}": code for bits, code in zip((8, 16, 32, 64), "bhiq", strict=True)},
+    **{f"uint{bits}": code for bits, code in zip((8, 16, 32, 64), "BHIQ", strict=True)},
+    **{f"float{bits}": code for bits, code in zip((16, 32, 64), "efd", strict=True)},
+}
 
 NOT_REPLAYABLE = "its environment declares that it is not replayable"
 FROM_VECTOR = "it is an episode of a Gymnasium vector that was given whole, whose copies cannot be set up one by one"
@@ -145,7 +153,7 @@ def parse_json(text: str) -> Any:
 def step_difference(recorded: Step, fresh: Step, seats: Sequence[SeatName], payloads: Payloads | None) -> str | None:
     """Returns the first way in which a step that was played again differs from its record, if there is any.
 
-    Aids and info do not count: info may well hold timings.
+    Info does not count, since it may well hold timings. Of the aids, only vector rewards do.
     """
     # Equal bytes need no decoding. Unequal bytes may still mean the same, as when a message holds a map.
     if _facts(recorded, seats, None) == _facts(fresh, seats, None):
@@ -155,7 +163,8 @@ def step_difference(recorded: Step, fresh: Step, seats: Sequence[SeatName], payl
     if not (recorded.extra and recorded.extra.terminations | recorded.extra.truncations):
         now[_ENDS] = before[_ENDS]  # the first release did not record them
     for fact in {**before, **now}:
-        if before.get(fact) != now.get(fact):
+        is_new_vector = fact.startswith(_VECTOR) and fact not in before  # a vector of one was once only a number
+        if before.get(fact) != now.get(fact) and not is_new_vector:
             return f"{fact} was {_brief(before.get(fact))} and is now {_brief(now.get(fact))}"
     return None
 
@@ -185,12 +194,23 @@ def _facts(step: Step, seats: Sequence[SeatName], payloads: Payloads | None) -> 
         for index, value in values_by_seat:
             if value:
                 facts[phrase.format(name(index))] = value
+    for index, aids in zip(members(step.observed | step.asked), step.aids, strict=False):
+        if aids and (vector := pb.Aids.FromString(aids).reward_vector).dtype:
+            facts[_VECTOR + name(index)] = _numbers_in(vector)
     facts[_ENDS] = [list(map(name, members(ended))) for ended in (extra.terminations, extra.truncations)]
     facts["the tick"] = step.tick
     facts["done"] = extra.done
     facts["who has failed"] = None if extra.failure is None else name(extra.failure.seat)
     facts["truncated"] = extra.truncated and not extra.done
     return facts
+
+
+def _numbers_in(array: pb.Array) -> Any:
+    """Returns an array's numbers in a row, without NumPy. A malformed array gives its bytes."""
+    try:
+        return [number for (number,) in struct.iter_unpack(f"<{_FORMATS[array.dtype]}", array.data)]
+    except (KeyError, struct.error):
+        return array.data
 
 
 def _brief(value: Any) -> str:

@@ -13,6 +13,7 @@ from trialyard.client.history import as_feedback, read_note
 from trialyard.client.results import ActorResult, TrialResult
 from trialyard.datasets.cursors import with_cursors
 from trialyard.datasets.reading import Stretch, read_stretches
+from trialyard.datasets.reward_vectors import reward_vector
 from trialyard.datasets.selection import Selection, invalid_value
 from trialyard.errors import ContractError
 from trialyard.record.transitions import PlayedBy, Transitions
@@ -47,6 +48,8 @@ class Decision:
             actor's fault ended it. If the game said which of the two flags holds, that decides.
         truncated: Whether this is the seat's last decision, and the game was cut short.
         cursor: In a live reading, the place from which to go on after this decision. Otherwise None.
+        reward_vector: What the seat earned on each objective from this action until its next, as the game's own array.
+            None if the game gave no vector.
     """
 
     trial: TrialResult
@@ -66,6 +69,7 @@ class Decision:
     terminated: bool = False
     truncated: bool = False
     cursor: str | None = field(default=None, compare=False)
+    reward_vector: Any = field(default=None, compare=False)
 
 
 class Context(NamedTuple):
@@ -110,6 +114,7 @@ def _decisions_of(stretch: Stretch, own: Transitions) -> Iterator[Decision]:
     context = Context(stretch.seating.class_of(own.seat), stretch.seating.rules(stretch.rules))
     observations = context.actor_class.observation_space
     actions: Any = context.actor_class.action_space
+    reward_space = context.actor_class.reward_space
     next_ticks = [*own.ticks[1:], own.next_tick or trial.ticks]
     next_observation = None  # it is decoded once, and serves as the following decision's observation
     for place, tick in enumerate(own.ticks):
@@ -124,6 +129,7 @@ def _decisions_of(stretch: Stretch, own: Transitions) -> Iterator[Decision]:
                 aids = pb.Aids.FromString(own.aids[place + 1])
                 if aids.HasField("info"):
                     info.update(read_dictionary(aids.info))
+            vector = reward_vector(own, place, reward_space) if reward_space else None
         except ContractError as error:
             raise invalid_value(trial, f"at tick {decoding_at}", str(error)) from None
         decision = Decision(
@@ -140,6 +146,7 @@ def _decisions_of(stretch: Stretch, own: Transitions) -> Iterator[Decision]:
             reward=own.rewards[place],
             next_observation=next_observation,
             info=info,
+            reward_vector=vector,
         )
         # As in a seat's result, feedback with no confidence at all is none.
         sources = own.feedback.get(tick)

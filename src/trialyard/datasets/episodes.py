@@ -18,6 +18,7 @@ from trialyard.client.blocking import async_client_of, iterate
 from trialyard.client.results import ActorResult, TrialResult
 from trialyard.datasets.cursors import with_cursors
 from trialyard.datasets.reading import Stretch, read_stretches
+from trialyard.datasets.reward_vectors import reward_vector
 from trialyard.datasets.selection import Selection, invalid_value
 from trialyard.errors import ContractError
 from trialyard.record.transitions import Transitions
@@ -46,6 +47,8 @@ class Episode:
         terminations: Gymnasium's `terminated` after each action. Only the last can be true.
         truncations: Gymnasium's `truncated` after each action. Only the last can be true.
         cursor: In a live reading, the place from which to go on after this episode. Otherwise None.
+        reward_vectors: What the seat earned on each objective from each action until its next, in the game's dtype.
+            None if the game gave no vectors.
     """
 
     trial: TrialResult
@@ -59,6 +62,7 @@ class Episode:
     _actor_class: ActorClass = field(repr=False)
     _transitions: Transitions = field(repr=False)
     cursor: str | None = None
+    reward_vectors: Any = None
 
     @functools.cached_property
     def infos(self) -> list[dict[str, Any]]:
@@ -168,6 +172,7 @@ def _episode(stretch: Stretch, own: Transitions, seed: int | None) -> Episode:
     try:
         observations = _stacker(actor_class.observation_space, is_action=False)(own.observations)
         actions = _stacker(actor_class.action_space, is_action=True)(own.actions)
+        vectors = _stacked_vectors(own, actor_class.reward_space) if actor_class.reward_space else None
     except ContractError as error:
         raise invalid_value(trial, f"for '{actor.name}'", str(error)) from None
     terminations = np.zeros(len(own.actions), bool)
@@ -184,7 +189,17 @@ def _episode(stretch: Stretch, own: Transitions, seed: int | None) -> Episode:
         truncations=truncations,
         _actor_class=actor_class,
         _transitions=own,
+        reward_vectors=vectors,
     )
+
+
+def _stacked_vectors(own: Transitions, space: Space) -> Any:
+    """Returns a row of vector rewards for each transition, with zeros where it has none, or None if none has any."""
+    vectors = [reward_vector(own, place, space) for place in range(len(own.ticks))]
+    given = next((vector for vector in vectors if vector is not None), None)
+    if given is None:
+        return None
+    return np.array([np.zeros_like(given) if vector is None else vector for vector in vectors])
 
 
 @functools.lru_cache(maxsize=64)

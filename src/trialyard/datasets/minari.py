@@ -2,10 +2,12 @@
 
 import functools
 import itertools
+import json
 import logging
 import os
 import re
 import shutil
+import string
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -22,13 +24,14 @@ import minari
 import numpy as np
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_dataset import DATASET_ID_RE
-from minari.dataset.minari_storage import MinariStorage
+from minari.dataset.minari_storage import METADATA_FILE_NAME, MinariStorage
 from minari.serialization import serialize_space
 
 from trialyard._util.processes import unfinished_files
 from trialyard.datasets.episodes import Episode, actor_class_of
 from trialyard.errors import InputError
 from trialyard.spec.spec import ActorClass
+from trialyard.training.any_text import AnyText
 from trialyard.training.mapping import ArrayMapping
 
 log = logging.getLogger("trialyard.datasets")
@@ -64,6 +67,8 @@ def write_minari(folder: Path, episodes: Iterator[Episode]) -> int:
             if spec := _env_spec(game, has_config):
                 storage.update_metadata({"env_spec": spec})
         steps = int(storage.total_steps)
+        if _has_any_text(actor_class):
+            _widen_texts(partial / "data" / METADATA_FILE_NAME, actor_class, findings)
         partial.replace(folder)
     except OSError as error:
         raise InputError(f"cannot write {folder}: {error.strerror or error}") from None
@@ -91,15 +96,38 @@ class _Text(gymnasium.spaces.Text):
         return "".join(self.character_list)
 
 
-def _for_minari(space: Any) -> Any:
-    """Returns the space as Minari must be given it. Raises InputError if Minari cannot hold its values."""
+def _has_any_text(actor_class: ActorClass) -> bool:
+    spaces = actor_class.observation_space, actor_class.action_space
+    return any(getattr(space, "has_any_text", False) for space in spaces)
+
+
+def _widen_texts(path: Path, actor_class: ActorClass, findings: "_Findings") -> None:
+    """Gives each space of any text the length and the characters that the dataset's texts have turned out to need.
+
+    Minari wants its spaces before the first episode, and has no method that changes them.
+    """
+    text = _Text(findings.longest_text, min_length=0, charset="".join(sorted(findings.characters)))
+    mapping = ArrayMapping(actor_class)
+    metadata = json.loads(path.read_text())
+    metadata["observation_space"] = serialize_space(_for_minari(mapping.observation_space, text))
+    metadata["action_space"] = serialize_space(_for_minari(mapping.action_space, text))
+    path.write_text(json.dumps(metadata))
+
+
+def _for_minari(space: Any, any_text: Any = None) -> Any:
+    """Returns the space as Minari must be given it. Raises InputError if Minari cannot hold its values.
+
+    Minari knows only Gymnasium's Text, so `any_text` stands for other spaces of strings.
+    """
+    if isinstance(space, AnyText):
+        return _Text(1) if any_text is None else any_text
     if isinstance(space, gymnasium.spaces.Dict):
         for key in space.spaces:
             if not _is_name(key):
                 raise InputError(f"Minari cannot hold the key {key!r} of a Dict space: {_NAMES}. {_OTHER_WAYS}")
-        return gymnasium.spaces.Dict([(key, _for_minari(member)) for key, member in space.spaces.items()])
+        return gymnasium.spaces.Dict([(key, _for_minari(member, any_text)) for key, member in space.spaces.items()])
     if isinstance(space, gymnasium.spaces.Tuple):
-        return gymnasium.spaces.Tuple([_for_minari(member) for member in space.spaces])
+        return gymnasium.spaces.Tuple([_for_minari(member, any_text) for member in space.spaces])
     if isinstance(space, gymnasium.spaces.Text):
         return _Text(space.max_length, min_length=space.min_length, charset="".join(space.character_list))
     if 0 in space.shape:
@@ -114,11 +142,17 @@ def _is_name(key: object) -> bool:
 
 def _has_nul(values: Any) -> bool:
     """Says whether any text among stacked values has a NUL, at which HDF5's strings end."""
-    if isinstance(values, dict):
-        return any(map(_has_nul, values.values()))
-    if isinstance(values, list | tuple):
-        return any(map(_has_nul, values))
-    return isinstance(values, str) and "\0" in values
+    return any("\0" in text for text in _texts_in(values))
+
+
+def _texts_in(values: Any) -> Iterator[str]:
+    if isinstance(values, str):
+        yield values
+    elif isinstance(values, dict):
+        yield from _texts_in(list(values.values()))
+    elif isinstance(values, list | tuple):
+        for part in values:
+            yield from _texts_in(part)
 
 
 @functools.lru_cache(maxsize=64)
@@ -144,6 +178,8 @@ class _Findings:
     """The paths of the infos that Minari cannot hold."""
     missing_at_reset: dict[int, list[str]] = field(default_factory=dict)
     """The paths of the infos that only the reset lacked, by the episode's number."""
+    longest_text: int = 1
+    characters: set[str] = field(default_factory=lambda: set(string.ascii_letters + string.digits + " "))
 
 
 def _buffers(episodes: Iterable[Episode], first: ActorClass, findings: _Findings) -> Iterator[Any]:
@@ -159,8 +195,13 @@ def _buffers(episodes: Iterable[Episode], first: ActorClass, findings: _Findings
         if _has_nul((episode.observations, episode.actions)):
             raise InputError(f"{who} has a text with a NUL character, which Minari cannot hold. {_OTHER_WAYS}")
         findings.games.add((episode.trial.environment, bool(episode.trial.config)))
+        for text in set(_texts_in((episode.observations, episode.actions))):
+            findings.longest_text = max(findings.longest_text, len(text))
+            findings.characters.update(text)
         missing_at_reset: list[str] = []
         infos = _stacked_infos(episode.infos, "", findings.left_out, missing_at_reset)
+        if (vectors := episode.reward_vectors) is not None:
+            infos["trialyard_reward_vector"] = np.concatenate([np.zeros_like(vectors[:1]), vectors])
         if missing_at_reset:
             findings.missing_at_reset[number] = missing_at_reset
         yield EpisodeBuffer(

@@ -31,12 +31,25 @@ _JSON: Column = (
     lambda values: pa.array([None if value is None else strict_json(value) for value in values], pa.string()),
 )
 _TEXT = _plain(pa.string())
+
+
+def _flat(numbers: Any) -> list[Any]:
+    """Returns nested lists of numbers as one list. Multiplying makes a number of a bool, which Arrow refuses."""
+    return [number for part in numbers for number in _flat(part)] if isinstance(numbers, list) else [numbers * 1]
+
+
+# Many a game gives float64 where its space says float32. A double holds both exactly, and Arrow refuses to round.
+_VECTOR: Column = (
+    pa.list_(pa.float64()),
+    lambda values: pa.array([None if value is None else _flat(value) for value in values], pa.list_(pa.float64())),
+)
 # The observations and the action take their types from their spaces. Any other column that is not here is text.
 _COLUMNS = {
     **dict.fromkeys(("seed", "tick"), _plain(pa.int64())),
     **dict.fromkeys(("terminated", "truncated"), _plain(pa.bool_())),
     **dict.fromkeys(("note", "info", "config", "trial_config", "properties", "feedback_sources"), _JSON),
     **dict.fromkeys(("reward", "feedback"), _plain(pa.float64())),
+    "reward_vector": _VECTOR,
 }
 
 

@@ -55,6 +55,7 @@ def as_row(decision: Decision, convert: Callable[[Space, Any], Any]) -> dict[str
         "parent": trial.parent,
         "feedback": feedback.value if feedback else None,
         "feedback_sources": [asdict(source) for source in feedback.sources] if feedback else None,
+        "reward_vector": data_to_json(decision.reward_vector),
     }
 
 

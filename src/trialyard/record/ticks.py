@@ -128,6 +128,12 @@ class RecordedTick:
                 rewards.setdefault(seat, 0.0)
         return dict(sorted(rewards.items())) if len(rewards) > 1 else rewards
 
+    def reward_vectors(self) -> dict[int, pb.Aids]:
+        """Returns by seat those aids of the next step that have a vector reward."""
+        following = RecordedTick(self.result, [], [], NO_STEP).aids()
+        by_seat = {seat: pb.Aids.FromString(aids) for seat, aids in following.items() if aids}
+        return {seat: aids for seat, aids in by_seat.items() if aids.HasField("reward_vector")}
+
     def aids(self) -> dict[int, bytes]:
         """Returns a serialised `pb.Aids` by seat. In earlier records, some aids follow their step as entries."""
         step = self.step

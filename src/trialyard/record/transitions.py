@@ -49,6 +49,13 @@ class Transitions:
     """The tick of the seat's next transition, or None if these are its last."""
     flags: tuple[bool, bool] | None = None
     """Whether the seat was terminated and whether truncated, if the environment said so of this seat alone."""
+    shown_at: int = -1
+    """The last tick at which the seat was given an observation. It is kept only for the seat's last transitions."""
+
+    def aids_after(self, place: int) -> bytes:
+        """Returns the aids that a transition led to, or none if the trial ended before the seat was shown more."""
+        is_last = self.next_tick is None and place == len(self.ticks) - 1
+        return b"" if is_last and self.shown_at <= self.ticks[place] else self.aids[place + 1]
 
     def played_by(self, tick: int) -> PlayedBy:
         """Returns where the action of the transition at this tick came from."""
@@ -199,6 +206,7 @@ class TransitionReader:
         is_aligned = not step.asked & ~step.observed
         for place, seat in enumerate(members(step.observed)):
             if transitions := seats.get(seat):
+                transitions.shown_at = step.tick
                 transitions.observations[-1] = step.observations[place]
                 transitions.aids[-1] = step.aids[place] if step.aids and is_aligned else b""
         if tick.others or not is_aligned:

@@ -37,11 +37,14 @@ def address_of(recorded: pb.ParticipantParams, given: str | None, *, trusted: bo
         who = parse_who(given)
         if who.endpoint != LOCAL and not who.endpoint.startswith(DIALLED):
             raise InputError("to be replayed into, an environment must run here or at grpc://HOST:PORT")
-        options = with_recorded_options(plain(who.options), recorded) if who.endpoint == LOCAL else {}
+        options = {}
+        if who.endpoint == LOCAL:
+            options = with_recorded_options(plain(who.options), recorded, trusted=trusted, named=who.implementation)
         return who.endpoint, who.implementation, json.dumps(options)
     if recorded.endpoint.startswith(DIALLED):
         return recorded.endpoint, recorded.implementation, "{}"
-    return LOCAL, find_environment(recorded, trusted=trusted), recorded.options or "{}"
+    name = find_environment(recorded, trusted=trusted)
+    return LOCAL, name, json.dumps(with_recorded_options({}, recorded, trusted=trusted))
 
 
 class EnvironmentStream:

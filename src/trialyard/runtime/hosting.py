@@ -20,7 +20,7 @@ from trialyard.runtime.names.resolve import find_factory, takes_seat_options
 from trialyard.runtime.names.targets import spec_of_actor
 from trialyard.runtime.service_runner import ServiceRunner
 from trialyard.service.executor import Executor
-from trialyard.spec.notation import LOCAL
+from trialyard.spec.notation import LOCAL, with_recorded_options
 from trialyard.spec.participants import ActorParams, Participant, ParticipantParams, encode_options, name_of
 from trialyard.spec.spec import Spec, compiled
 from trialyard.wire.api import RECONNECT_SECONDS, Api
@@ -115,8 +115,8 @@ class LocalServices:
                 arguments = actor_arguments(recorded, fields, trusted=trusted)
             else:
                 implementation = find_environment(recorded, trusted=trusted)
-                arguments = {}
-        options = {**participant.options, **arguments}
+                arguments = with_recorded_options({}, recorded, trusted=trusted)
+        options = {**participant.options, **arguments} if isinstance(participant, ActorParams) else dict(arguments)
         return replace(participant, implementation=implementation, endpoint=LOCAL, options=options)
 
     async def serve(self, spec: Spec | None, environments: Factories, actors: Factories) -> None:

@@ -14,7 +14,7 @@ from trialyard.core.events import IMAGE, LEGAL_ACTIONS, TEXT, SeatName
 from trialyard.core.seeds import TurnRandom, sampling_seed
 from trialyard.errors import ContractError, Error, MalformedTurnError
 from trialyard.service.encoding import unpack_legal_actions
-from trialyard.spec.spaces.data import read_data, read_dictionary
+from trialyard.spec.spaces.data import read_data, read_dictionary, read_vector
 from trialyard.spec.spaces.json_space import TextSpace
 from trialyard.spec.spaces.space import Space
 from trialyard.spec.spec import Spec
@@ -310,6 +310,11 @@ class Turn:
         return _read(read_dictionary, pb.Aids.FromString(self._event.aids).info)
 
     @property
+    def reward_vector(self) -> Any:
+        """The seat's rewards on each objective since it was last asked to act, or None unless the game gives them."""
+        return _read(read_vector, pb.Aids.FromString(self._event.aids))
+
+    @property
     def text(self) -> str | None:
         """The seat's view in words. None if the environment has no text view, and the observation is no text either."""
         aids = pb.Aids.FromString(self._aids_with(TEXT))
@@ -355,12 +360,12 @@ class Turn:
         return self._event.aids
 
 
-def _read(read: Callable[[pb.Data], _Value], wire: pb.Data) -> _Value:
-    """Decodes a turn's info or mask, and blames the environment if that fails."""
+def _read(read: Callable[[Any], _Value], wire: pb.Data | pb.Aids) -> _Value:
+    """Decodes a turn's info, mask or vector reward, and blames the environment if that fails."""
     try:
         return read(wire)
     except ContractError as error:
-        raise MalformedTurnError(f"the turn's info or mask cannot be read: {error}") from None
+        raise MalformedTurnError(f"the turn's info, mask or reward cannot be read: {error}") from None
 
 
 def leave(seat: Seat, why: Forfeit) -> None:

@@ -37,7 +37,10 @@ def to_reward(name: str, value: Any) -> float:
     number = value.item() if holds_one_number else value
     if hasattr(number, "__float__") and not hasattr(number, "__len__"):
         return float(number)
-    raise ContractError(f"the reward for '{name}' must be a number, not {type(value).__name__}: {brief(value)}")
+    problem = f"the reward for '{name}' must be a number, not {type(value).__name__}: {brief(value)}"
+    if hasattr(value, "shape") or isinstance(value, list | tuple):
+        problem += ". It has no reward_space, with which a Gymnasium or PettingZoo game may give vectors"
+    raise ContractError(problem)
 
 
 def pack_legal_actions(payloads: tuple[bytes, ...]) -> bytes:

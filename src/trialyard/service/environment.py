@@ -122,6 +122,7 @@ class SeatDetails:
     info: Any
     order: int = 0
     not_joined: Sequence[str] = ()
+    reward_vector: Any = None
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ from trialyard.core.events import SeatName, StepExtra
 from trialyard.errors import ContractError, choose_from
 from trialyard.service.encoding import pack_legal_actions, to_json, to_reward, wire_text
 from trialyard.service.environment import NOTHING, ActionMask, SeatDetails, Step, StepAfterFailure
-from trialyard.spec.spaces.data import write_data
+from trialyard.spec.spaces.data import write_data, write_vector
 from trialyard.spec.spec import CompiledSpec
 from trialyard.values import OUTCOMES
 
@@ -102,6 +102,8 @@ class StepEncoder:
                 raise ContractError(f"the info for '{name}': {error}") from None
             if details.order or details.not_joined:
                 aids.MergeFrom(pb.Aids(order=details.order, not_joined=details.not_joined))
+            if details.reward_vector is not None:
+                write_vector(aids.reward_vector, details.reward_vector)
             encoded[index] = aids.SerializeToString()
         return encoded
 

@@ -14,10 +14,13 @@ from trialyard.core.params import DIALLED, check_endpoint
 from trialyard.core.participants import OPEN_SEAT
 from trialyard.errors import InputError
 from trialyard.spec.document import as_written, check_nesting, parse_value
+from trialyard.spec.wrappers import WRAPPERS, has_harmless_wrappers
 
 DISCOVER = "cogment://discover"
 LOCAL = "local"  # the endpoint of what runs in the client's own process
 HARNESS = "harness:"  # the prefix of a command
+UNRECORDED = "unrecorded"  # among inferred options, the list of what they lack
+_ADAPTED = ("gymnasium:", "pettingzoo:")
 # A command may have any character. Its options begin at the first `?NAME=` that is outside quotes. A label
 # before it has no `://`, or a URL with `=harness:` in its path would be a command.
 _COMMAND = re.compile(
@@ -165,19 +168,50 @@ def _overlaid(base: Any, changes: Any) -> Any:
     return base | {key: _overlaid(base.get(key), value) for key, value in changes.items()}
 
 
-def with_recorded_options(given: Mapping[str, Any], recorded: pb.ParticipantParams) -> dict[str, Any]:
+def with_recorded_options(
+    given: Mapping[str, Any], recorded: pb.ParticipantParams, *, trusted: bool, named: object = None
+) -> dict[str, Any]:
     """Returns a recorded environment's arguments, with the `given` ones laid over them.
 
-    Raises InputError if the record leaves an argument out, and it is not given either.
+    `named` is the implementation that the user has put in its place, if any. Raises InputError if the record leaves an
+    argument out that is not given either, or if it names wrappers and may not be `trusted` to.
     """
-    if left_out := ", ".join(name for name in recorded.unrecorded_options if name not in given):
-        raise InputError(
-            f"the record leaves out {left_out}, which may be secret or is no plain data: "
-            f"name '{recorded.implementation}?...' with --environment"
-        )
+    if recorded.inferred and named not in (None, recorded.implementation) and not _is_registered_name(named):
+        return dict(given)  # it stands for the function that the bridge was given, which took no arguments
+    if left_out := [name for name in recorded.unrecorded_options if name not in given]:
+        raise InputError(_how_to_give(left_out, recorded))
     known = json.loads(recorded.options or "{}")
     whole = {name: value for name, value in known.items() if name not in recorded.unrecorded_options}
+    if recorded.inferred:
+        whole.pop(UNRECORDED, None)
+    if not (trusted or WRAPPERS in given or has_harmless_wrappers(whole)):
+        raise InputError(
+            f"the record's wrappers came over the network, and so are not imported: {_by_function(recorded)}"
+        )
+    if recorded.implementation.startswith(_ADAPTED) and whole.get("render_mode") == "human":
+        del whole["render_mode"]  # which would open a window
     return dict(_overlaid(whole, given))
+
+
+def _is_registered_name(what: object) -> bool:
+    """Returns whether an implementation is a game in a library's registry, and not a function or a class."""
+    if not (isinstance(what, str) and what.startswith(_ADAPTED)):
+        return False
+    return not what.partition(":")[2].partition(":")[2].isidentifier()
+
+
+def _how_to_give(left_out: list[str], recorded: pb.ParticipantParams) -> str:
+    """Says what a record lacks of its environment, and how the user can make up for that."""
+    problem = f"the record leaves out {', '.join(left_out)}"
+    if not recorded.inferred:
+        remedy = f"name '{recorded.implementation}?...' with --environment"
+        return f"{problem}, which may be secret or is no plain data: {remedy}"
+    return f"{problem}, so {recorded.implementation} would be another game: {_by_function(recorded)}"
+
+
+def _by_function(recorded: pb.ParticipantParams) -> str:
+    library = recorded.implementation.partition(":")[0]
+    return f"name a function that makes the game with --environment {library}:MODULE:FUNCTION"
 
 
 def option_paths(options: Mapping[str, Any]) -> list[str]:

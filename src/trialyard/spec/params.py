@@ -249,6 +249,8 @@ def _team_of(actor: ActorParams, actor_class: ActorClass) -> str | None:
 
 def _bound_arguments(implementation: object) -> list[str]:
     """Returns the keywords that `functools.partial` has bound. The record has only their names."""
+    if getattr(implementation, "is_named_by_recipe", False):  # each episode's record says what its game was made with
+        return []
     source = getattr(implementation, "source", implementation)
     return list(source.keywords) if isinstance(source, functools.partial) else []
 

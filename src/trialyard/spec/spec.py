@@ -40,6 +40,7 @@ class ActorClass:
         config_space: The space of its config, or None if the class has no config type.
         gives_feedback: Whether the actor may give feedback on what others did.
         simulated: Whether its seats are part of the task, as the simulated user of a `ToolGame` is.
+        reward_space: The space of its vector rewards, or None unless the game declares one.
     """
 
     name: str
@@ -48,6 +49,7 @@ class ActorClass:
     config_space: Space | None
     gives_feedback: bool
     simulated: bool = False
+    reward_space: Space | None = None
 
 
 class CompiledSpec:
@@ -89,6 +91,7 @@ class CompiledSpec:
                 config_space=self._optional_space(entry.config_type),
                 gives_feedback=entry.gives_feedback,
                 simulated=entry.simulated,
+                reward_space=self._space("", entry.reward_values) if entry.reward_values.kind else None,
             )
             for entry in self.wire.actor_classes
         ]
@@ -121,10 +124,12 @@ class CompiledSpec:
 
     @cached_property
     def game_id(self) -> str:
-        """The id without the names of actions, which a game may gain and still be the same."""
+        """The id without the names of actions and the reward spaces, which a game may gain and still be the same."""
         wire = pb.Spec()
         wire.CopyFrom(self.wire)
         wire.ClearField("action_names")
+        for actor_class in wire.actor_classes:
+            actor_class.ClearField("reward_values")
         return CompiledSpec(wire).id
 
     @cached_property

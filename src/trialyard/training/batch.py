@@ -13,6 +13,7 @@ from trialyard.training.copies import AnySeat, Copies, Options
 from trialyard.training.in_place.episodes import InPlaceEpisode
 from trialyard.training.seat_view import SeatView
 from trialyard.training.setup import Setup
+from trialyard.training.vector_rewards import VectorRewards
 
 
 class Batch:
@@ -22,6 +23,8 @@ class Batch:
         (self._name,) = setup.players
         self.view = SeatView(setup.classes[self._name])
         self.copies = Copies(setup, count)
+        self.view.use_spaces_of(self.copies.all[0].adapter, self._name)
+        self.vector_rewards = VectorRewards.of(setup.classes[self._name])
         self._seats: list[AnySeat] = []
 
     @property

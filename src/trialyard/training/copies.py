@@ -52,6 +52,8 @@ class Copy:
         self.continues = False
         """Whether the game has been played under that key already."""
         self.latest: AnyEpisode | None = None
+        self.made_with: pb.ParticipantParams | None = None
+        """The arguments that were read from a game which came as a function or an object."""
 
     @property
     def episode(self) -> AnyEpisode:
@@ -101,6 +103,7 @@ class Copies:
             self._release()
         if self._runner is None:
             setup = self._setup
+            self._open_games()
             if self.is_in_place:
                 self._runner = InPlaceRunner(setup, [copy.adapter for copy in self.all if copy.adapter])
             elif can_play_directly(setup):
@@ -160,11 +163,23 @@ class Copies:
                     stack.callback(copy.adapter.close)
             self._release()
 
+    def _open_games(self) -> None:
+        """Makes the games in this process again if they have been closed, and reads how each was made."""
+        adapters = [copy.adapter for copy in self.all if copy.adapter]
+        if not adapters:
+            return
+        for adapter in adapters:
+            adapter.open_or_explain(self._setup.uses)
+        for copy, made_with in zip(self.all, self._setup.name_game(adapters), strict=True):
+            copy.made_with = made_with
+
     def _params_for(
         self, copy: Copy, seed: int | None, draw_seed: Callable[[], int], options: Options
     ) -> pb.TrialParams:
         """Returns the parameters in which a copy's next trial differs from the bridge's other trials."""
         wire = pb.TrialParams(id=next(self._ids), seed=draw_seed() if seed is None else int(seed) % SEED_LIMIT)
+        if copy.made_with is not None:
+            wire.environment.CopyFrom(copy.made_with)
         if copy.key:
             wire.reset.keep = copy.key
             # After a failure, a remote game may be gone.

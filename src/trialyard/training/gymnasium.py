@@ -20,6 +20,7 @@ from trialyard.training.copies import AnySeat, Copies
 from trialyard.training.pickling import PickledByArguments
 from trialyard.training.seat_view import SeatView, rendering
 from trialyard.training.setup import Others, Setup
+from trialyard.training.vector_rewards import VectorRewards
 from trialyard.training.vectors.front import VectorFront
 from trialyard.training.vectors.given import refuse_settings, vector_in
 from trialyard.training.vectors.recorded import RecordedVector
@@ -54,6 +55,8 @@ class GymnasiumEnv(PickledByArguments, gymnasium.Env[Any, Any]):
     Attributes:
         observation_space: The seat's observation space, in Gymnasium's terms.
         action_space: The seat's action space, likewise.
+        reward_space: The space of the vector rewards. The bridge has it only if the game has.
+        reward_dim: The number of objectives, likewise.
     """
 
     metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}  # noqa: RUF012
@@ -90,6 +93,11 @@ class GymnasiumEnv(PickledByArguments, gymnasium.Env[Any, Any]):
         self._view = SeatView(setup.classes[self._name])
         self._copies = Copies(setup, 1)
         (self._copy,) = self._copies.all
+        self._view.use_spaces_of(self._copy.adapter, self._name)
+        self._vector_rewards = VectorRewards.of(setup.classes[self._name])
+        if self._vector_rewards:
+            self.reward_space = self._vector_rewards.space
+            self.reward_dim = self.reward_space.shape[0]
         self.observation_space = self._view.observation_space
         self.action_space = self._view.action_space
         self.render_mode = render_mode
@@ -126,7 +134,7 @@ class GymnasiumEnv(PickledByArguments, gymnasium.Env[Any, Any]):
         seat = self._seat
         return self._view.observe(seat), self._view.add_mask(self._copy.info(seat), seat)
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         """Plays an action, and waits for the seat's next turn or the end of its episode.
 
         Args:
@@ -134,8 +142,8 @@ class GymnasiumEnv(PickledByArguments, gymnasium.Env[Any, Any]):
 
         Returns:
             The observation, the reward, `terminated`, `truncated` and the info. The reward is all that the seat earned
-            until this turn. To the game's own info the bridge adds `action_mask`, `rejection` after a rejected move,
-            and `end_reason` and `outcome` at the trial's end.
+            until this turn, and is a vector if the game gives one. To the game's own info the bridge adds
+            `action_mask`, `rejection` after a rejected move, and `end_reason` and `outcome` at the trial's end.
 
         Raises:
             InputError: If the action cannot be played, which leaves the episode as it was. Also if the seat forfeits,
@@ -153,7 +161,8 @@ class GymnasiumEnv(PickledByArguments, gymnasium.Env[Any, Any]):
         episode.advance()
         self._reported_over = seat.over
         info = view.add_mask(copy.info(seat), seat)
-        return view.observe(seat), seat.take_reward(), seat.terminated, seat.truncated, info
+        reward = seat.take_reward() if self._vector_rewards is None else self._vector_rewards.take(seat)
+        return view.observe(seat), reward, seat.terminated, seat.truncated, info
 
     def action_masks(self) -> Any:
         """Returns a boolean array of the actions that are legal now, as `MaskablePPO` takes it.
@@ -216,6 +225,8 @@ class GymnasiumVectorEnv(PickledByArguments, VectorFront):
     Attributes:
         single_observation_space: The seat's observation space in one copy. `observation_space` is its batched form.
         single_action_space: The seat's action space in one copy. `action_space` is its batched form.
+        reward_space: The space of one copy's vector rewards. The bridge has it only if the game has.
+        reward_dim: The number of objectives, likewise.
     """
 
     metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
@@ -260,6 +271,9 @@ class GymnasiumVectorEnv(PickledByArguments, VectorFront):
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self._over = [False] * num_envs
+        if self._batch.vector_rewards:
+            self.reward_space = self._batch.vector_rewards.space
+            self.reward_dim = self.reward_space.shape[0]
 
     @property
     def games(self) -> list[Any]:
@@ -328,13 +342,14 @@ class GymnasiumVectorEnv(PickledByArguments, VectorFront):
         if restarted := [index for index, over in enumerate(self._over) if over]:
             batch.start(restarted, [None] * len(restarted), self._draw_seed)
         batch.advance()
+        vectors = batch.vector_rewards.take_all(batch.seats, self._over) if batch.vector_rewards else None
         rows = [
             (0.0, False, False) if was_over else (seat.take_reward(), seat.terminated, seat.truncated)
             for was_over, seat in zip(self._over, batch.seats, strict=True)
         ]
         rewards, terminated, truncated = map(np.array, zip(*rows, strict=True))
         self._over = (terminated | truncated).tolist()
-        return batch.observations(), rewards, terminated, truncated, self._infos()
+        return batch.observations(), rewards if vectors is None else vectors, terminated, truncated, self._infos()
 
     def action_masks(self) -> Any:
         """Returns a boolean array with a row of legal actions for each copy, as `ty.GymnasiumEnv` gives it."""

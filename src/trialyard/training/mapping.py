@@ -22,6 +22,7 @@ from trialyard.spec.protos.to_json import is_map
 from trialyard.spec.spaces.arrays import Kind, ValueSpace
 from trialyard.spec.spaces.space import MessageSpace, Space
 from trialyard.spec.spec import ActorClass
+from trialyard.training.any_text import AnyText
 from trialyard.training.setup import load_game
 
 MOST_ACTIONS = 2**16  # in a Discrete space that stands for a range of integers, or for several fields
@@ -320,6 +321,8 @@ def gymnasium_space(space: ValueSpace) -> Any:
     if space.kind == Kind.KIND_DISCRETE:
         own_dtype = {} if low.dtype == np.int64 else {"dtype": low.dtype}
         return spaces.Discrete(int(high) - int(low) + 1, start=int(low), **own_dtype)
+    if space.has_any_text:
+        return AnyText()
     if space.kind == Kind.KIND_TEXT:
         return spaces.Text(int(high), min_length=int(low), charset=space.wire.characters)
     if space.kind == Kind.KIND_MULTI_DISCRETE:

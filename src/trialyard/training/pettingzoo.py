@@ -24,6 +24,7 @@ from trialyard.training.mapping import gymnasium_space
 from trialyard.training.pickling import PickledByArguments
 from trialyard.training.seat_view import SeatView, rendering
 from trialyard.training.setup import Others, Setup, load_game
+from trialyard.training.vector_rewards import VectorRewards
 
 _NO_STATE = "only a PettingZoo game has a state, and one in another process must be served with share_state=true"
 
@@ -89,6 +90,13 @@ class _Seats(PickledByArguments):
         self._copies = Copies(setup, 1)
         (self._copy,) = self._copies.all
         self._seats: Mapping[str, AnySeat] = {}  # of the latest episode
+        for name, view in self._views.items():
+            view.use_spaces_of(self._copy.adapter, name)
+        takers = {name: VectorRewards.of(setup.classes[name]) for name in setup.players}
+        self._vector_rewards = {name: taker for name, taker in takers.items() if taker}
+        if self._vector_rewards:  # as in MOMAland
+            self.reward_spaces = {name: taker.space for name, taker in self._vector_rewards.items()}
+            self.reward_space = self.reward_spaces.__getitem__
         self._seeds = random.Random()
         self._state_seat = next(iter(setup.observers), None)  # the observer that a served game shows its state to
         self._not_joined: list[str] = []  # the agents that have yet to come into this episode
@@ -167,6 +175,21 @@ class _Seats(PickledByArguments):
 
     def _seat(self, agent: str) -> AnySeat:
         return (self._seats or self._copy.episode.seats)[agent]  # which raises before the first reset
+
+    def _rewards_with_vectors(self, seats: dict[str, AnySeat], *, is_paid: bool = True) -> dict[str, Any]:
+        """Takes the rewards of a game with a reward space.
+
+        A vector comes whole with an agent's turn. Until then it is not known whether the game gives one, so a number
+        waits for that turn too.
+        """
+        rewards = {}
+        for agent, seat in seats.items():
+            taker = self._vector_rewards.get(agent)
+            if is_paid and (seat.is_asked or seat.over):
+                rewards[agent] = taker.take(seat) if taker else seat.take_reward()
+            else:
+                rewards[agent] = taker.nothing(seat) if taker else 0.0
+        return rewards
 
     def _begin(self, seed: int | None, options: dict[str, Any] | None) -> None:
         """Starts a new trial, and waits for its first turn."""
@@ -296,7 +319,10 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
         seats = self._seats
         left = [agent for agent in self.agents if seats[agent].over]
         # PettingZoo has no rewards at a reset, so they wait for the first step unless there will be none.
-        pays = with_rewards or left
+        is_paid = with_rewards or bool(left)
+        vectors = None
+        if self._vector_rewards:
+            vectors = self._rewards_with_vectors({agent: seats[agent] for agent in self.agents}, is_paid=is_paid)
         cumulative = self._cumulative_rewards
         self.rewards: dict[str, float] = {}
         self.terminations: dict[str, bool] = {}
@@ -304,7 +330,10 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
         self.__dict__.pop("infos", None)
         for agent in self.agents:
             seat = seats[agent]
-            reward = seat.take_reward() if pays else 0.0
+            if vectors:
+                reward = vectors[agent]
+            else:
+                reward = seat.take_reward() if is_paid else 0.0
             self.rewards[agent] = reward
             cumulative[agent] = cumulative.get(agent, 0.0) + reward
             self.terminations[agent] = seat.terminated
@@ -362,9 +391,13 @@ class ParallelEnv(_Seats, pettingzoo.ParallelEnv):  # type: ignore[misc]
             raise InputError(f"there is no action for {', '.join(missing)}")
         self._play({agent: actions[agent] for agent in asked})
         seats = {agent: self._seat(agent) for agent in self.agents}
+        if self._vector_rewards:
+            rewards = self._rewards_with_vectors(seats)
+        else:
+            rewards = {agent: seat.take_reward() for agent, seat in seats.items()}
         results = (
             {agent: self.observe(agent) for agent in seats},
-            {agent: seat.take_reward() for agent, seat in seats.items()},
+            rewards,
             {agent: seat.terminated for agent, seat in seats.items()},
             {agent: seat.truncated for agent, seat in seats.items()},
             self._infos(),

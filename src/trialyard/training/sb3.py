@@ -13,6 +13,7 @@ from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
 from trialyard.core.seeds import SEED_LIMIT
+from trialyard.errors import InputError
 from trialyard.store.location import Location
 from trialyard.training.batch import Batch
 from trialyard.training.pickling import PickledByArguments
@@ -128,7 +129,7 @@ class SB3VecEnv(PickledByArguments, VecEnv):  # type: ignore[misc]
         batch.advance()
         seats = batch.seats
         infos = [batch.info(index) for index in range(self.num_envs)]
-        rewards = [seat.take_reward() for seat in seats]
+        rewards = self._numbers() if batch.vector_rewards else [seat.take_reward() for seat in seats]
         dones = [seat.over for seat in seats]
         for seat, info in zip(seats, infos, strict=True):
             info["TimeLimit.truncated"] = seat.truncated and not seat.terminated
@@ -203,6 +204,17 @@ class SB3VecEnv(PickledByArguments, VecEnv):  # type: ignore[misc]
         """
         games = self.games
         return [is_wrapped(games[index], wrapper_class) for index in self._get_indices(indices)]
+
+    def _numbers(self) -> Any:
+        """Returns the rewards of a game with a reward space, which a wrapper must have turned into numbers."""
+        assert self._batch.vector_rewards
+        rewards = self._batch.vector_rewards.take_all(self._batch.seats, [False] * self.num_envs)
+        if rewards.ndim > 1:
+            raise InputError(
+                "the game's rewards are vectors, and Stable-Baselines3 takes only numbers: "
+                "wrap the game in MO-Gymnasium's LinearReward"
+            )
+        return rewards
 
     def _restart(self, indices: Sequence[int], seeds: Sequence[int | None], options: Sequence[Any]) -> None:
         """Starts a new trial in the copies at these indices, and keeps their first infos in `reset_infos`."""

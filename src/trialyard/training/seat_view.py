@@ -1,13 +1,16 @@
 """Makes the observations, masks and renderings that a bridge returns for a seat, and the answers that it sends."""
 
+import copy
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from trialyard.errors import ContractError, InputError
+from trialyard.games.adapters.base import Adapter
 from trialyard.spec.spaces.arrays import ValueSpace
 from trialyard.spec.spec import ActorClass
+from trialyard.training.any_text import AnyText
 from trialyard.training.copies import AnySeat
 from trialyard.training.mapping import ArrayMapping
 
@@ -30,14 +33,26 @@ class SeatView:
         self._is_multiple = isinstance(self.action_space, spaces.MultiDiscrete | spaces.MultiBinary)
         self._sent = actor_class.action_space  # the game's own space, in which answers are sent
         self._is_native = isinstance(actor_class.observation_space, ValueSpace)  # its observations are arrays already
+        sent = actor_class.observation_space, actor_class.action_space
+        self._has_any_text = [isinstance(space, ValueSpace) and space.has_any_text for space in sent]
         self._choices: dict[int, Any] = {}  # the answer for each Discrete action so far
         self._masks: dict[tuple[bytes, ...] | None, Any] = {}  # by the legal actions
+
+    def use_spaces_of(self, adapter: Adapter | None, name: str) -> None:
+        """Takes the very spaces of a game in this process, where a spec can say only that they hold strings."""
+        if adapter is None:
+            return
+        observations, actions = adapter.spaces_of(name)
+        if self._has_any_text[0]:
+            self.observation_space = copy.deepcopy(observations)  # so that sampling from it leaves the game's alone
+        if self._has_any_text[1]:
+            self.action_space = copy.deepcopy(actions)
 
     def observe(self, seat: AnySeat) -> Any:
         """Returns a seat's last observation as arrays. A seat that has been shown nothing yet gets a blank one."""
         observation = seat.observation
         if observation is None:
-            return _blank(self.observation_space)
+            return _blank(self.mapping.observation_space)
         return observation if self._is_native else self.mapping.observation_to_array(observation)
 
     def answer_for(self, action: Any) -> Any:
@@ -105,6 +120,8 @@ def _blank(space: Any) -> Any:
         return {key: _blank(member) for key, member in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(map(_blank, space.spaces))
+    if isinstance(space, AnyText):
+        return ""
     if isinstance(space, spaces.Text):
         return space.characters[0] * space.min_length
     if isinstance(space, spaces.Box):

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from trialyard import pb
 from trialyard.errors import InputError, choose_from
 from trialyard.games.adapters.base import Adapter
 from trialyard.games.adapters.factory import AdaptedFactory
@@ -82,6 +83,7 @@ class Setup:
         game = params.environment.implementation
         # An environment that was given as an object cannot serve several copies.
         self.has_one_environment = isinstance(game, AdaptedFactory) and game.is_single
+        self._factory = game if isinstance(game, AdaptedFactory) else None
 
     @classmethod
     def for_one(cls, target: Any, seat: str | None, **settings: Any) -> "Setup":
@@ -111,6 +113,22 @@ class Setup:
             return None
         adapter.open_or_explain(self.uses)
         return adapter
+
+    def name_game(self, adapters: Sequence[Adapter]) -> list[pb.ParticipantParams | None]:
+        """Gives a game that came as a function or an object its registered name, if all of its copies have the same.
+
+        Returns for each copy what its records must add to that name, since a function may make each one otherwise.
+        """
+        factory = self._factory
+        if factory is None:
+            return [None] * len(adapters)
+        recipes = [factory.recipe_of(adapter.env) for adapter in adapters]
+        first = recipes[0]
+        if first and all(recipe and recipe.name == first.name for recipe in recipes):
+            factory = factory.named(first.name)
+        environment = dataclasses.replace(self.params.environment, implementation=factory)
+        self.params = self.params.replace(environment=environment)
+        return [recipe.to_wire() if recipe and factory.is_named_by_recipe else None for recipe in recipes]
 
     def _seated(self, params: TrialParams, others: Others, label: str, render_mode: str | None) -> TrialParams:
         """Returns the game with the bridge's actor in the bridge's seats, and `others` in the rest."""

@@ -432,7 +432,7 @@ class View(_message.Message):
     def __init__(self, seat: _Optional[int] = ..., observation: _Optional[bytes] = ..., act: bool = ..., reward: _Optional[float] = ..., rejection: _Optional[str] = ..., finished: bool = ..., outcome: _Optional[_Union[Outcome, str]] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., terminated: bool = ..., truncated: bool = ..., team: _Optional[str] = ..., role: _Optional[str] = ...) -> None: ...
 
 class Aids(_message.Message):
-    __slots__ = ("legal_actions", "text", "image", "action_mask", "info", "order", "not_joined")
+    __slots__ = ("legal_actions", "text", "image", "action_mask", "info", "order", "not_joined", "reward_vector")
     LEGAL_ACTIONS_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     IMAGE_FIELD_NUMBER: _ClassVar[int]
@@ -440,6 +440,7 @@ class Aids(_message.Message):
     INFO_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
     NOT_JOINED_FIELD_NUMBER: _ClassVar[int]
+    REWARD_VECTOR_FIELD_NUMBER: _ClassVar[int]
     legal_actions: LegalActions
     text: str
     image: bytes
@@ -447,7 +448,8 @@ class Aids(_message.Message):
     info: Data
     order: int
     not_joined: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, legal_actions: _Optional[_Union[LegalActions, _Mapping]] = ..., text: _Optional[str] = ..., image: _Optional[bytes] = ..., action_mask: _Optional[_Union[Data, _Mapping]] = ..., info: _Optional[_Union[Data, _Mapping]] = ..., order: _Optional[int] = ..., not_joined: _Optional[_Iterable[str]] = ...) -> None: ...
+    reward_vector: _spec_pb2.Array
+    def __init__(self, legal_actions: _Optional[_Union[LegalActions, _Mapping]] = ..., text: _Optional[str] = ..., image: _Optional[bytes] = ..., action_mask: _Optional[_Union[Data, _Mapping]] = ..., info: _Optional[_Union[Data, _Mapping]] = ..., order: _Optional[int] = ..., not_joined: _Optional[_Iterable[str]] = ..., reward_vector: _Optional[_Union[_spec_pb2.Array, _Mapping]] = ...) -> None: ...
 
 class Data(_message.Message):
     __slots__ = ("none", "boolean", "integer", "large_integer", "real", "text", "binary", "array", "scalar", "list", "tuple", "dictionary", "opaque")

@@ -71,7 +71,7 @@ class Bounds(_message.Message):
     def __init__(self, min: _Optional[float] = ..., max: _Optional[float] = ..., length: _Optional[int] = ..., length_from: _Optional[str] = ...) -> None: ...
 
 class ActorClass(_message.Message):
-    __slots__ = ("name", "observation_type", "action_type", "config_type", "gives_feedback", "observation_values", "action_values", "observation_schema", "action_schema", "raw_replies", "chat", "simulated")
+    __slots__ = ("name", "observation_type", "action_type", "config_type", "gives_feedback", "observation_values", "action_values", "observation_schema", "action_schema", "raw_replies", "chat", "simulated", "reward_values")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_TYPE_FIELD_NUMBER: _ClassVar[int]
     ACTION_TYPE_FIELD_NUMBER: _ClassVar[int]
@@ -84,6 +84,7 @@ class ActorClass(_message.Message):
     RAW_REPLIES_FIELD_NUMBER: _ClassVar[int]
     CHAT_FIELD_NUMBER: _ClassVar[int]
     SIMULATED_FIELD_NUMBER: _ClassVar[int]
+    REWARD_VALUES_FIELD_NUMBER: _ClassVar[int]
     name: str
     observation_type: str
     action_type: str
@@ -96,7 +97,8 @@ class ActorClass(_message.Message):
     raw_replies: bool
     chat: Chat
     simulated: bool
-    def __init__(self, name: _Optional[str] = ..., observation_type: _Optional[str] = ..., action_type: _Optional[str] = ..., config_type: _Optional[str] = ..., gives_feedback: bool = ..., observation_values: _Optional[_Union[ValueSpace, _Mapping]] = ..., action_values: _Optional[_Union[ValueSpace, _Mapping]] = ..., observation_schema: _Optional[str] = ..., action_schema: _Optional[str] = ..., raw_replies: bool = ..., chat: _Optional[_Union[Chat, _Mapping]] = ..., simulated: bool = ...) -> None: ...
+    reward_values: ValueSpace
+    def __init__(self, name: _Optional[str] = ..., observation_type: _Optional[str] = ..., action_type: _Optional[str] = ..., config_type: _Optional[str] = ..., gives_feedback: bool = ..., observation_values: _Optional[_Union[ValueSpace, _Mapping]] = ..., action_values: _Optional[_Union[ValueSpace, _Mapping]] = ..., observation_schema: _Optional[str] = ..., action_schema: _Optional[str] = ..., raw_replies: bool = ..., chat: _Optional[_Union[Chat, _Mapping]] = ..., simulated: bool = ..., reward_values: _Optional[_Union[ValueSpace, _Mapping]] = ...) -> None: ...
 
 class Chat(_message.Message):
     __slots__ = ("tools",)
@@ -151,7 +153,7 @@ class Array(_message.Message):
     def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class ValueSpace(_message.Message):
-    __slots__ = ("kind", "low", "high", "characters", "members", "keys")
+    __slots__ = ("kind", "low", "high", "characters", "members", "keys", "any_text")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         KIND_UNSPECIFIED: _ClassVar[ValueSpace.Kind]
@@ -176,10 +178,12 @@ class ValueSpace(_message.Message):
     CHARACTERS_FIELD_NUMBER: _ClassVar[int]
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
+    ANY_TEXT_FIELD_NUMBER: _ClassVar[int]
     kind: ValueSpace.Kind
     low: Array
     high: Array
     characters: str
     members: _containers.RepeatedCompositeFieldContainer[ValueSpace]
     keys: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, kind: _Optional[_Union[ValueSpace.Kind, str]] = ..., low: _Optional[_Union[Array, _Mapping]] = ..., high: _Optional[_Union[Array, _Mapping]] = ..., characters: _Optional[str] = ..., members: _Optional[_Iterable[_Union[ValueSpace, _Mapping]]] = ..., keys: _Optional[_Iterable[str]] = ...) -> None: ...
+    any_text: bool
+    def __init__(self, kind: _Optional[_Union[ValueSpace.Kind, str]] = ..., low: _Optional[_Union[Array, _Mapping]] = ..., high: _Optional[_Union[Array, _Mapping]] = ..., characters: _Optional[str] = ..., members: _Optional[_Iterable[_Union[ValueSpace, _Mapping]]] = ..., keys: _Optional[_Iterable[str]] = ..., any_text: bool = ...) -> None: ...

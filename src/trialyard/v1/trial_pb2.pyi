@@ -103,7 +103,7 @@ class Fork(_message.Message):
     def __init__(self, parent: _Optional[str] = ..., tick: _Optional[int] = ..., actions: _Optional[_Mapping[str, bytes]] = ..., seed: _Optional[int] = ..., seeds: _Optional[_Mapping[int, int]] = ...) -> None: ...
 
 class ParticipantParams(_message.Message):
-    __slots__ = ("name", "implementation", "endpoint", "config", "response_timeout", "initial_connection_timeout", "label", "options", "unrecorded_options", "registered_by", "actor_class", "optional", "default_action", "team", "weights", "pinned_weights", "drawn")
+    __slots__ = ("name", "implementation", "endpoint", "config", "response_timeout", "initial_connection_timeout", "label", "options", "unrecorded_options", "registered_by", "inferred", "actor_class", "optional", "default_action", "team", "weights", "pinned_weights", "drawn")
     NAME_FIELD_NUMBER: _ClassVar[int]
     IMPLEMENTATION_FIELD_NUMBER: _ClassVar[int]
     ENDPOINT_FIELD_NUMBER: _ClassVar[int]
@@ -114,6 +114,7 @@ class ParticipantParams(_message.Message):
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     UNRECORDED_OPTIONS_FIELD_NUMBER: _ClassVar[int]
     REGISTERED_BY_FIELD_NUMBER: _ClassVar[int]
+    INFERRED_FIELD_NUMBER: _ClassVar[int]
     ACTOR_CLASS_FIELD_NUMBER: _ClassVar[int]
     OPTIONAL_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_ACTION_FIELD_NUMBER: _ClassVar[int]
@@ -131,6 +132,7 @@ class ParticipantParams(_message.Message):
     options: str
     unrecorded_options: _containers.RepeatedScalarFieldContainer[str]
     registered_by: str
+    inferred: bool
     actor_class: str
     optional: bool
     default_action: bytes
@@ -138,7 +140,7 @@ class ParticipantParams(_message.Message):
     weights: str
     pinned_weights: _service_pb2.WeightsVersion
     drawn: bool
-    def __init__(self, name: _Optional[str] = ..., implementation: _Optional[str] = ..., endpoint: _Optional[str] = ..., config: _Optional[bytes] = ..., response_timeout: _Optional[float] = ..., initial_connection_timeout: _Optional[float] = ..., label: _Optional[str] = ..., options: _Optional[str] = ..., unrecorded_options: _Optional[_Iterable[str]] = ..., registered_by: _Optional[str] = ..., actor_class: _Optional[str] = ..., optional: bool = ..., default_action: _Optional[bytes] = ..., team: _Optional[str] = ..., weights: _Optional[str] = ..., pinned_weights: _Optional[_Union[_service_pb2.WeightsVersion, _Mapping]] = ..., drawn: bool = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., implementation: _Optional[str] = ..., endpoint: _Optional[str] = ..., config: _Optional[bytes] = ..., response_timeout: _Optional[float] = ..., initial_connection_timeout: _Optional[float] = ..., label: _Optional[str] = ..., options: _Optional[str] = ..., unrecorded_options: _Optional[_Iterable[str]] = ..., registered_by: _Optional[str] = ..., inferred: bool = ..., actor_class: _Optional[str] = ..., optional: bool = ..., default_action: _Optional[bytes] = ..., team: _Optional[str] = ..., weights: _Optional[str] = ..., pinned_weights: _Optional[_Union[_service_pb2.WeightsVersion, _Mapping]] = ..., drawn: bool = ...) -> None: ...
 
 class TrialInfo(_message.Message):
     __slots__ = ("id", "state", "seed", "ticks", "end", "info", "environment", "actors", "properties", "started_at", "ended_at", "fingerprint", "competitive", "embedded", "max_rejections", "stopping", "unseeded", "config", "trial_config", "result_only", "rollout", "parent", "fork_tick", "fork_seed", "forfeit_reward", "win_reward", "own_forfeit_reward", "retry_of", "retry", "continued", "restarted", "cursor", "timing", "unreplayable", "has_cost_limit", "from_vector")

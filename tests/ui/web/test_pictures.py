@@ -14,6 +14,38 @@ from playwright.sync_api import expect
 import trialyard as ty
 
 
+def test_a_game_that_a_bridge_was_given_as_an_object_is_drawn(site):
+    def lake(**arguments):
+        return gymnasium.make("FrozenLake-v1", desc=["SFH", "FFG"], is_slippery=False, **arguments)
+
+    env = ty.GymnasiumEnv(gymnasium.wrappers.FlattenObservation(lake()))
+    game = lake(render_mode="rgb_array")
+    for one in (env, game):
+        one.reset(seed=1)
+        one.step(2)
+    trial_id = env.trial_id
+    env.close()
+    url = site()
+    call(url, f"/api/trial?id={trial_id}")
+    while (drawn := call(url, f"/api/picture?id={trial_id}&tick=1&seat=agent")[1]).get("is_pending"):
+        pass
+    picture = Image.open(io.BytesIO(base64.b64decode(drawn["image"].rpartition(",")[2])))
+    assert np.array_equal(picture, game.render())
+
+
+def test_the_page_has_missions_and_vector_rewards(site):
+    trialyard("run", "gymnasium:minigrid:MiniGrid-Empty-5x5-v0", "--id", "grid", "--max-steps", 2)
+    trialyard("run", "gymnasium:objective_games:forwards", "--id", "paid")
+    url = site()
+    _, tick = call(url, "/api/tick?id=grid&tick=1")
+    assert tick["views"]["agent"]["observation"]["mission"] == "get to the green goal square"
+    while (drawn := call(url, "/api/draw", {"id": "grid", "tick": 1, "seat": "agent"})[1]).get("is_pending"):
+        pass
+    assert drawn["image"]
+    _, tick = call(url, "/api/tick?id=paid&tick=0")
+    assert tick["attempts"]["agent"][0]["reward_vector"] == [1, 2]
+
+
 @pytest.mark.slow
 def test_the_picture_at_the_end_is_the_last_ticks(site, visit):
     trialyard("run", "gymnasium:Acrobot-v1", "--id", "swing", "--seed", 3)

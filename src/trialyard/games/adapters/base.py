@@ -13,6 +13,7 @@ from trialyard._util.imports import require
 from trialyard.errors import ContractError, Error, InputError, describe
 from trialyard.games.adapters.forfeit_rewards import forfeit_rewards
 from trialyard.games.adapters.old_api import check_takes_seed
+from trialyard.games.adapters.wrappers import wrappers_of
 from trialyard.service.environment import Step, Trial
 from trialyard.service.kept import ReusableEnvironment
 from trialyard.spec.spaces.data import data_to_json, first_opaque
@@ -21,16 +22,6 @@ from trialyard.spec.spec import Spec
 SMALL_SEEDS = 2**31  # a game that refuses a large seed is given it modulo this
 _LONGEST_RULES = 4000  # characters
 _NO_RENDER_MODE = re.compile(r"keyword argument 'render_mode'|takes no arguments|takes exactly one argument")
-
-
-def _layers_of(env: Any) -> list[Any]:
-    """Lists an environment's wrappers, and the environment inside them."""
-    layers = [env.unwrapped]
-    while env is not None and not any(env is known for known in layers):
-        layers.append(env)
-        own = getattr(env, "__dict__", {})
-        env = own.get("env", own.get("aec_env"))
-    return layers
 
 
 class Adapter(ReusableEnvironment, ABC):
@@ -56,6 +47,8 @@ class Adapter(ReusableEnvironment, ABC):
         self.masks: dict[str, Any] = {}
         """Each seat's latest action mask, as the game gave it, or None."""
         self._rendering_is_secret = False
+        self.objectives: dict[str, Any] = {}
+        """The `Objectives` of each seat that has a reward space, once the environment is open."""
 
     @abstractmethod
     def _make(self, arguments: Mapping[str, Any]) -> Any:
@@ -99,6 +92,7 @@ class Adapter(ReusableEnvironment, ABC):
             return
         from trialyard.games.adapters.guides.finding import guide_for
         from trialyard.games.adapters.masks import legal_action_reader
+        from trialyard.games.adapters.vector_rewards import objectives_in
 
         env = self._factory() if self._factory else self._make(self._arguments)
         own_mode = getattr(env, "render_mode", None)
@@ -111,11 +105,12 @@ class Adapter(ReusableEnvironment, ABC):
             env.close()
             env = self._make_for(wanted[0])
         self._seats = self._inspect(env)
+        self.objectives = objectives_in({name: self._reward_space(env, name) for name in self._seats})
         self.env = env
         self._unwrapped = env.unwrapped
         self._guide = guide_for(env)
         self.forfeit_reward, self.win_reward = forfeit_rewards(env)
-        self.replayable = all(getattr(layer, "replayable", True) for layer in _layers_of(env))
+        self.replayable = all(getattr(layer, "replayable", True) for layer in (env.unwrapped, *wrappers_of(env)))
         self._read_mask = {name: legal_action_reader(name, spaces[1]) for name, spaces in self._seats.items()}
         self._checked_actors: object = None
 
@@ -146,7 +141,16 @@ class Adapter(ReusableEnvironment, ABC):
         from trialyard.games.adapters.spaces import spec_for
 
         names = action_names(self.env, self._guide, {seat: spaces[1] for seat, spaces in self._seats.items()})
-        return spec_for(self._seats, self._shared_state_space(), names)
+        reward_spaces = {name: objectives.space for name, objectives in self.objectives.items()}
+        return spec_for(self._seats, self._shared_state_space(), names, reward_spaces)
+
+    def spaces_of(self, name: str) -> tuple[Any, Any]:
+        """Returns the game's own observation and action space for a seat, once the environment is open."""
+        return self._seats[name]
+
+    def _reward_space(self, env: Any, name: str) -> Any:
+        """Returns what an environment declares as a seat's reward space, or None."""
+        return None
 
     def _shared_state_space(self) -> Any:
         """Returns the space of the state that an observer is shown, or None if the game shares no state."""

@@ -4,10 +4,12 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from trialyard._util.imports import is_users_module
 from trialyard.errors import InputError, describe
 from trialyard.games.adapters.base import Adapter
 from trialyard.games.adapters.gymnasium import GymnasiumGame
 from trialyard.games.adapters.pettingzoo import PettingZooGame
+from trialyard.games.adapters.recipes.recipe import Recipe
 from trialyard.service.generators import Generators, redirect_global_generators
 
 _DECLARED = ("competitive", "forfeit_reward", "win_reward", "replayable")
@@ -23,6 +25,8 @@ class AdaptedFactory:
 
     The first environment is made to read the game's spaces, and is then played too.
     """
+
+    is_named_by_recipe = False
 
     def __init__(self, source: Callable[[], Any] | Any) -> None:
         self.source = source
@@ -58,6 +62,31 @@ class AdaptedFactory:
     def __reduce__(self) -> tuple[Any, ...]:
         return AdaptedFactory, (self.source,)
 
+    def recipe_of(self, env: Any) -> Recipe | None:
+        """Returns how an environment from the source was made, or None if the factory's own name should be recorded.
+
+        A replay finds a function of the user's own by its name. One of a library's is named if nothing better is known.
+        """
+        from trialyard.games.adapters.recipes.finding import recipe_of
+
+        if not self._is_importable():
+            return recipe_of(env, self._kind.extra)
+        if is_users_module(sys.modules[self.source.__module__]):
+            return None
+        recipe = recipe_of(env, self._kind.extra)
+        return recipe if recipe and not recipe.missing and recipe.name.count(":") == 1 else None
+
+    def named(self, name: str) -> "AdaptedFactory":
+        """Returns a factory of the same source that is recorded under the name in its environments' recipes."""
+        factory = object.__new__(AdaptedFactory)
+        vars(factory).update(vars(self), __name__=name, _first=None, is_named_by_recipe=True)
+        return factory
+
+    def _is_importable(self) -> bool:
+        module = getattr(self.source, "__module__", "")
+        found = getattr(sys.modules.get(module), getattr(self.source, "__qualname__", ""), None)
+        return not self.is_single and module != "__main__" and found is self.source
+
     def _adapter(self) -> Adapter:
         adapter = self._kind(self.__name__)
         adapter.use_factory(self._make)
@@ -73,9 +102,7 @@ class AdaptedFactory:
 
     def _name_for(self, env: Any) -> str:
         """Returns the game's name for the record. An importable factory is named so that a replay finds it."""
-        module = getattr(self.source, "__module__", "")
-        name = getattr(self.source, "__qualname__", "")
-        if not self.is_single and module != "__main__" and getattr(sys.modules.get(module), name, None) is self.source:
-            return f"{self._kind.extra}:{module}:{name}"
+        if self._is_importable():
+            return f"{self._kind.extra}:{self.source.__module__}:{self.source.__qualname__}"
         registered_id = getattr(getattr(env, "spec", None), "id", None)
         return str(registered_id or type(getattr(env, "unwrapped", env)).__name__)

@@ -7,7 +7,9 @@ from trialyard._util.imports import import_object
 from trialyard.errors import InputError
 from trialyard.games.adapters.base import Adapter, no_action
 from trialyard.games.adapters.old_api import SHIMMY, check_reset, check_step_error
-from trialyard.service.environment import Step
+from trialyard.games.adapters.wrappers import with_wrappers, wrappers_of
+from trialyard.service.environment import SeatDetails, Step
+from trialyard.spec.wrappers import WRAPPERS
 
 SEAT = "agent"
 
@@ -30,6 +32,10 @@ class GymnasiumGame(Adapter):
     def step_of(self, observation: Any, reward: Any, info: Any, *, terminated: Any, truncated: Any) -> Step:
         """Returns the step for the five values that the environment has just given."""
         step = self._show(observation, info)
+        if self.objectives:
+            reward, vector = self.objectives[SEAT].read(reward)
+            details: Any = SeatDetails(info, reward_vector=vector)
+            step.infos = {SEAT: details}
         step.rewards = {SEAT: reward}
         step.done = terminated
         step.truncated = truncated
@@ -41,10 +47,21 @@ class GymnasiumGame(Adapter):
     def _make(self, arguments: Mapping[str, Any]) -> Any:
         import gymnasium
 
+        own = dict(arguments)
+        wrappers = own.pop(WRAPPERS, [])
         # Gymnasium's own `module:Name-v0` imports the module and then looks in its registry.
         if ":" not in self._name or not self._name.partition(":")[2].isidentifier():
-            return gymnasium.make(self._name, **arguments)
-        return import_object(self._name)(**arguments)
+            env = gymnasium.make(self._name, **own)
+            if hasattr(env.unwrapped, "reward_space"):
+                for wrapper in wrappers_of(env):
+                    if isinstance(wrapper, gymnasium.wrappers.PassiveEnvChecker):
+                        wrapper.checked_step = True  # it would warn that a vector is no number
+        else:
+            env = import_object(self._name)(**own)
+        return with_wrappers(env, wrappers, gymnasium.Wrapper)
+
+    def _reward_space(self, env: Any, name: str) -> Any:
+        return env.get_wrapper_attr("reward_space") if env.has_wrapper_attr("reward_space") else None
 
     def _inspect(self, env: Any) -> dict[str, tuple[Any, Any]]:
         import gymnasium

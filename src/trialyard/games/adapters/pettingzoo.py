@@ -14,8 +14,10 @@ from trialyard.games.adapters.base import Adapter, no_action
 from trialyard.games.adapters.guides.guide import Move
 from trialyard.games.adapters.old_api import check_reset, check_step_error
 from trialyard.games.adapters.pettingzoo_registry import make_registered
+from trialyard.games.adapters.wrappers import with_wrappers
 from trialyard.service.encoding import to_reward
 from trialyard.service.environment import SeatDetails, Step
+from trialyard.spec.wrappers import UNWRAPPED, WRAPPERS
 
 # PettingZoo does not say these things of its environments, so they go by the module's name.
 _COMPETITIVE = re.compile(r"pettingzoo\.(classic\.(?!hanabi)|atari\.(?!entombed_cooperative))")
@@ -50,6 +52,7 @@ class PettingZooGame(Adapter):
         self._declared_secret = secret_rendering
         self._shares_state = share_state
         self._asked: dict[str, Any] = {}  # the id of each agent that must act, by its seat's name
+        self._vectors: dict[str, Any] = {}  # what each seat with objectives has earned on them since its last move
         self._has_last_rewards = False  # whether `last()` has ever given a reward
         self._last_move: tuple[str, Any, Any] | None = None  # the seat's name, its action and its mask
 
@@ -63,6 +66,8 @@ class PettingZooGame(Adapter):
         for name in self._asked:
             if name not in actions:
                 raise no_action(name)
+        if self._vectors:
+            self._vectors = {name: vector for name, vector in self._vectors.items() if name not in self._asked}
         if self._is_parallel:
             return self._step_all({agent: actions[name] for name, agent in self._asked.items()})
         (name,) = self._asked
@@ -86,7 +91,24 @@ class PettingZooGame(Adapter):
         return self._in_space(name, self.env.observe(self._agents[name]))
 
     def _make(self, arguments: Mapping[str, Any]) -> Any:
-        return import_object(self._name)(**arguments) if ":" in self._name else make_registered(self._name, arguments)
+        import pettingzoo
+
+        own = dict(arguments)
+        wrappers = own.pop(WRAPPERS, [])
+        if ":" in self._name:
+            env = import_object(self._name)(**own)
+        else:
+            is_unwrapped = own.pop(UNWRAPPED, False)
+            env = make_registered(self._name, own)
+            env = env.unwrapped if is_unwrapped else env
+        return with_wrappers(env, wrappers, pettingzoo.AECEnv | pettingzoo.ParallelEnv)
+
+    def _reward_space(self, env: Any, name: str) -> Any:
+        for layer in (env, env.unwrapped):  # a conversion between the two APIs hides the game's attributes
+            declared = getattr(layer, "reward_space", None)
+            if callable(declared):
+                return declared(self._agents[name])
+        return None
 
     def _inspect(self, env: Any) -> dict[str, tuple[Any, Any]]:
         import pettingzoo
@@ -119,6 +141,7 @@ class PettingZooGame(Adapter):
         self._paid = dict(self._returns)  # the rewards that each agent has been given since its last move
         self._in_game = dict.fromkeys(self._seats)  # the seats that have not left, whether or not they have joined
         self._seen: dict[str, Any] = {}  # each seat's last observation
+        self._vectors = {}
         self._last_move = None
         result = self.env.reset(**arguments)
         if not self._is_parallel:
@@ -138,8 +161,32 @@ class PettingZooGame(Adapter):
         left = {name: flags[name] for name in self._in_game if any(flags[name])}
         agents = self.env.agents
         to_act = [agent for agent in agents if not any(flags.get(str(agent), ()))]
-        earned = {name: to_reward(name, reward) for name, reward in rewards.items()}
-        return self._report(observations, infos, earned, left, to_act=to_act, agents=agents)
+        return self._report(observations, infos, self._earned(rewards), left, to_act=to_act, agents=agents)
+
+    def _earned(self, rewards: dict[str, Any]) -> dict[str, float]:
+        """Returns a step's rewards as numbers, and adds those that are vectors to their seats' sums."""
+        if not self.objectives:
+            return {name: to_reward(name, reward) for name, reward in rewards.items()}
+        earned = {}
+        for name, reward in rewards.items():
+            earned[name], vector = self._read(name, reward)
+            if vector is not None:
+                self._vectors[name] = self._vectors[name] + vector if name in self._vectors else vector
+        return earned
+
+    def _due(self, name: str, reward: Any) -> float:
+        """Returns an agent's reward according to `last()` as a number. A vector takes the place of the seat's sum."""
+        number, vector = self._read(name, reward)
+        if vector is not None:
+            self._has_last_rewards |= bool(vector.any())
+            if self._has_last_rewards or name not in self._vectors:
+                self._vectors[name] = vector
+        return number
+
+    def _read(self, name: str, reward: Any) -> tuple[float, Any]:
+        """Returns a reward as a number, and as a vector or None."""
+        objectives = self.objectives.get(name)
+        return objectives.read(reward) if objectives else (to_reward(name, reward), None)
 
     def _next_turn(self) -> Step:
         """Advances an AEC game as the usual loop would, past the agents that have left, to the next that must act."""
@@ -147,18 +194,16 @@ class PettingZooGame(Adapter):
         observations = {}
         infos = {}
         left: Leavers = {}
-        rewards = {}
-        for agent, reward in (getattr(env, "rewards", None) or {}).items():
-            name = str(agent)
-            rewards[name] = to_reward(name, reward)
+        rewards = self._earned(_by_name(getattr(env, "rewards", None)))
+        for name, reward in rewards.items():
             if reward and name in self._paid:
-                self._paid[name] += rewards[name]
+                self._paid[name] += reward
         # Each attribute is read only once, since a wrapped game takes microseconds to find one.
         while agents := env.agents:
             agent = env.agent_selection
             name = str(agent)
             observations[name], reward, terminated, truncated, infos[name] = env.last()
-            if owed := self._owed(name, to_reward(name, reward)):
+            if owed := self._owed(name, self._due(name, reward) if self.objectives else to_reward(name, reward)):
                 rewards[name] = rewards.get(name, 0.0) + owed
             if not (terminated or truncated):
                 return self._report(observations, infos, rewards, left, to_act=[agent], agents=agents)
@@ -205,6 +250,9 @@ class PettingZooGame(Adapter):
             if reward and name in self._returns:
                 self._returns[name] += reward
         shown = self._shown(observations, infos)
+        if self._vectors:  # a vector travels with an observation, as an info does
+            due = self._vectors.keys() & self._seen.keys() & {*self._asked, *left}
+            shown = {name: self._seen[name] for name in due} | shown
         step = Step(shown, to_act=list(self._asked), rewards=rewards)
         if left or len(agents) != len(self._in_game) or any(infos.values()):
             step.infos = self._details(shown, infos, left, agents)
@@ -256,9 +304,9 @@ class PettingZooGame(Adapter):
         order = {} if is_usual_order else left
         places = {name: place for place, name in enumerate(order)}
         return {
-            name: SeatDetails(infos.get(name), places.get(name, 0), not_joined)
+            name: SeatDetails(infos.get(name), places.get(name, 0), not_joined, self._vectors.get(name))
             for name in shown
-            if infos.get(name) or places or not_joined
+            if infos.get(name) or places or not_joined or name in self._vectors
         }
 
     def _zero_sum_outcomes(self) -> dict[str, str]:

@@ -1,7 +1,8 @@
 """Describes Gymnasium spaces in a spec."""
 
+import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
@@ -20,7 +21,10 @@ _MOST_ALIKE_BY_CHANCE = 8  # up to so many characters may have been written in t
 
 
 def spec_for(
-    seats: Mapping[str, tuple[Any, Any]], state_space: Any, action_names: Mapping[str, Mapping[str, int]]
+    seats: Mapping[str, tuple[Any, Any]],
+    state_space: Any,
+    action_names: Mapping[str, Mapping[str, int]],
+    reward_spaces: Mapping[str, Any],
 ) -> Spec:
     """Returns the spec of a game, from each seat's observation and action space in `seats`.
 
@@ -35,7 +39,9 @@ def spec_for(
         name: (describe(observation, f"the observation of '{name}'"), describe(action, f"the action of '{name}'"))
         for name, (observation, action) in seats.items()
     }
-    alike = all(pair == next(iter(described.values())) for pair in described.values())
+    rewards = {name: describe(space, f"the reward of '{name}'") for name, space in reward_spaces.items()}
+    forms = [(*pair, rewards.get(name)) for name, pair in described.items()]
+    alike = all(form == forms[0] for form in forms)
     for name, (observation, action) in described.items():
         seat = spec.seats.add(name=name, actor_class="player" if alike else name)
         if not (alike and spec.actor_classes):  # a shared class is added only once
@@ -45,6 +51,7 @@ def spec_for(
                 action_type=value,
                 observation_values=observation,
                 action_values=action,
+                reward_values=rewards.get(name),
             )
     # Names that all seats share are stored once, for their class.
     first_names = next(iter(action_names.values()), None)
@@ -90,10 +97,28 @@ def describe(space: Any, where: str) -> pb.ValueSpace:
     if isinstance(space, spaces.Dict) and all(isinstance(key, str) for key in space.spaces):
         members = [describe(member, f"{where}['{key}']") for key, member in space.spaces.items()]
         return pb.ValueSpace(kind=Kind.KIND_DICT, keys=list(space.spaces), members=members)
+    if _holds_strings(space):
+        text = bounded(Kind.KIND_TEXT, 0, 0, np.int64)
+        text.any_text = True
+        return text
     raise InputError(
         f"{where} is a {type(space).__name__} space. Those that can be sent are Discrete, Box, MultiDiscrete, "
-        "MultiBinary, Text, Tuple, and Dict with text keys"
+        "MultiBinary, Text or any other space of strings, Tuple, and Dict with text keys"
     )
+
+
+def _holds_strings(space: Any) -> bool:
+    """Returns whether a space's values are strings, as those of Minigrid's MissionSpace are."""
+    if not isinstance(space, spaces.Space) or space.shape:
+        return False
+    if space.dtype is not None and space.dtype.kind == "U":
+        return True
+    if any(get_args(base) == (str,) for base in getattr(space, "__orig_bases__", ())):
+        return True
+    try:
+        return isinstance(copy.deepcopy(space).sample(), str)  # the game's own generator stays as it is
+    except NotImplementedError:
+        return False
 
 
 def _characters_of(space: spaces.Text) -> str:

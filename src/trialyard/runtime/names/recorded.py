@@ -4,6 +4,7 @@ A record is trusted only if its trial was started in-process, on a store that th
 anyone who can start a trial could have this process import a module, or call a URL.
 """
 
+import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -25,6 +26,7 @@ from trialyard.spec.document import plain
 from trialyard.spec.notation import HARNESS, option_paths, parse_who, with_recorded_options
 from trialyard.spec.registries import registering_module
 from trialyard.spec.spec_file import TIMEOUTS
+from trialyard.spec.wrappers import has_harmless_wrappers
 
 _LIBRARIES = ("gymnasium", "pettingzoo", "textarena")
 
@@ -32,7 +34,7 @@ _LIBRARIES = ("gymnasium", "pettingzoo", "textarena")
 def find_environment(recorded: pb.ParticipantParams, *, trusted: bool) -> str:
     """Returns the name by which a recorded environment is made again. Raises InputError if it may not be."""
     name = recorded.implementation
-    options = with_recorded_options({}, recorded)
+    options = with_recorded_options({}, recorded, trusted=trusted)
     prefix, code = split_prefix(name)
     if trusted and _is_module(recorded.registered_by):
         if prefix == "gymnasium":  # in this form, workers find it too
@@ -55,6 +57,8 @@ def is_harmless(recorded: pb.ParticipantParams) -> bool:
     registered_by = recorded.registered_by or registering_module(name)
     is_added = registered_by.partition(".")[0] not in ("", "ale_py")  # to the library's registry, by other code
     if recorded.endpoint.startswith(DIALLED):
+        return False
+    if recorded.options and _has_foreign_wrappers(recorded.options):
         return False
     return (name in ENVIRONMENTS and name not in TASK_GAMES) or (is_a_librarys and not is_added)
 
@@ -81,6 +85,14 @@ def actor_arguments(recorded: pb.ParticipantParams, config_fields: Iterable[str]
     if recorded.weights:
         seat_settings.add("weights")
     return {key: value for key, value in in_label.items() if key not in seat_settings}
+
+
+def _has_foreign_wrappers(options: str) -> bool:
+    """Returns whether recorded arguments name a wrapper that may have effects, or cannot be read."""
+    try:
+        return not has_harmless_wrappers(json.loads(options))
+    except (ValueError, AttributeError, RecursionError):
+        return True
 
 
 def _is_in_this_folder(code: str) -> bool:

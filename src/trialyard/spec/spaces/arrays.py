@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 import random
+import string
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -93,6 +94,8 @@ class ValueSpace(Space):
         self.is_container = wire.kind in (Kind.KIND_TUPLE, Kind.KIND_DICT)
         self.low = None if self.is_container else unpack_array(wire.low)
         self.high = None if self.is_container else unpack_array(wire.high)
+        self.has_any_text: bool = wire.any_text or any(member.has_any_text for member in self.members)
+        """Whether it is, or holds, a space of strings that is not Gymnasium's Text."""
         self._is_action = is_action
         self._is_choice = is_action and wire.kind == _DISCRETE
         self._integers: dict[bytes, Any] = {}  # by payload. NumPy's scalars are immutable, so they can be shared
@@ -157,6 +160,8 @@ class ValueSpace(Space):
         if self.is_container:
             members = [f"{key}: {member}" for key, member in zip(self.keys, self.members, strict=False)]
             return f"{self.name}({', '.join(members or map(str, self.members))})"
+        if self.has_any_text:
+            return "Text(any)"
         form = f", shape {self.low.shape}, {self.low.dtype}" if self.kind in _ARRAYS else ""
         bounds = f"{self.low.min()} to {self.high.max()}" if self.low.size else "empty"
         return f"{self.name}({bounds}{form})"
@@ -244,6 +249,8 @@ class ValueSpace(Space):
                 "minItems": len(members),
                 "maxItems": len(members),
             }
+        if self.has_any_text:
+            return {"type": "string"}
         if self.kind == _TEXT:
             return {"type": "string", "minLength": int(self.low), "maxLength": int(self.high)}
         schema: Schema = {"type": {"f": "number", "b": "boolean"}.get(self.low.dtype.kind, "integer")}
@@ -259,6 +266,8 @@ class ValueSpace(Space):
             return self._join([member.sample(rng) for member in self.members])
         if self.kind == _DISCRETE:
             return self.low.dtype.type(rng.randint(int(self.low), int(self.high)))
+        if self.has_any_text:
+            return "".join(rng.choices(string.ascii_lowercase, k=8))
         if self.kind == _TEXT:
             characters = sorted(self.wire.characters)  # so that a seed draws one text, whatever their order
             return "".join(rng.choices(characters, k=rng.randint(int(self.low), int(self.high))))
@@ -401,7 +410,8 @@ class ValueSpace(Space):
             for member, part in self._parts(value):
                 member._check_bounds(part, of_boxes=of_boxes)
         elif self.kind == _TEXT:
-            if not (self.low <= len(value) <= self.high and set(value) <= set(self.wire.characters)):
+            fits = self.low <= len(value) <= self.high and set(value) <= set(self.wire.characters)
+            if not (fits or self.has_any_text):
                 raise ContractError(
                     f"the text must be {self.low} to {self.high} characters of {self.wire.characters!r}"
                 )

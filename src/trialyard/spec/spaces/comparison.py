@@ -24,4 +24,4 @@ def _mean_the_same(ours: str, theirs: str) -> bool:
 def _unordered(space: pb.ValueSpace) -> tuple[Any, ...]:
     """Returns a space without the order of its characters, since a text travels as itself."""
     members = [_unordered(member) for member in space.members]
-    return space.kind, space.low, space.high, set(space.characters), list(space.keys), members
+    return space.kind, space.low, space.high, set(space.characters), space.any_text, list(space.keys), members

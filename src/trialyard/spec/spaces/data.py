@@ -96,6 +96,16 @@ def _arrays() -> Any:
     return arrays
 
 
+def write_vector(wire: pb.Array, vector: Any) -> None:
+    """Writes a vector reward into `wire`."""
+    _arrays().write_array(wire, vector)
+
+
+def read_vector(aids: pb.Aids) -> Any:
+    """Returns the vector reward among a seat's aids as a new array, or None. Raises ContractError if malformed."""
+    return _arrays().unpack_array(aids.reward_vector) if aids.HasField("reward_vector") else None
+
+
 def read_data(wire: pb.Data) -> Any:
     """Returns the value in `wire`. Raises ContractError for data that `write_data` cannot have written."""
     kind = wire.WhichOneof("kind")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from trialyard import pb
+from trialyard.store.sqlite.game_names import other_spellings
 
 # An actor is matched by its label, or by its implementation or seat if no lineup has that label. A lineup outlives its
 # trials, so a label stays known after they are deleted, and deleting by it again does not take another actor's trials.
@@ -29,11 +30,16 @@ def conditions_of(wanted: pb.TrialFilter, *, one_by_one: bool = False) -> tuple[
     for key, text in wanted.properties.items():
         conditions.append(_HAS_PROPERTY if one_by_one else _AMONG_PROPERTY)
         values += [key, text]
-    of_seat = {"game = ?": wanted.game, _IS_CALLED: wanted.actor, "outcome = ?": wanted.outcome}
-    in_use = {condition: value for condition, value in of_seat.items() if value}
+    spellings = other_spellings(wanted.game)
+    of_seat: dict[str, list[Any]] = {
+        f"(game = ?{' OR game GLOB ?' * len(spellings)})": [wanted.game, *spellings],
+        _IS_CALLED: [wanted.actor] * _IS_CALLED.count("?"),
+        "outcome = ?": [wanted.outcome],
+    }
+    in_use = {condition: own for condition, own in of_seat.items() if own[0]}
     if in_use:
         lineup = "+lineup" if one_by_one else "lineup"
         conditions.append(f"{lineup} IN (SELECT lineup FROM lineups WHERE {' AND '.join(in_use)})")
-        for condition, seat_value in in_use.items():
-            values += [seat_value] * condition.count("?")
+        for own in in_use.values():
+            values += own
     return " AND ".join(conditions), values

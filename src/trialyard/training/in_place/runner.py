@@ -50,6 +50,7 @@ class InPlaceRunner:
         self._games = {adapter: LocalGame(adapter, spec, self._book.machine, stored.rules) for adapter in adapters}
         self._seats = [_seat_for(setup, actor.name, read_uses(uses)) for actor in wire.actors]
         is_plain = isinstance(adapters[0], GymnasiumGame) and setup.uses == ("legal_actions",)
+        is_plain &= not adapters[0].objectives  # the adapter must see each of their rewards, numbers too
         self._episode_class = GymnasiumEpisode if is_plain else InPlaceEpisode
         self.run: Callable[..., None] = operator.call
 

@@ -121,6 +121,7 @@ def _attempt(tick: Tick, shown: dict[str, Any], name: str) -> dict[str, Any]:
         "action_text": space.to_text(action) if space and not isinstance(action, Invalid | None) else None,
         "is_absent": name in tick.absent,
         "reward": tick.rewards.get(name),
+        "reward_vector": shown.get("reward_vectors", {}).get(name),
         "seconds": tick.seconds.get(name),
         "rejection": tick.rejected.get(name),
         "unreadable": unreadable,

@@ -47,7 +47,7 @@ export function actorCard(index) {
 
 function attemptOf(key, attempt) {
   const unreadable = (one, place) => h("div.stack.attempt", calls(`${key} ${place}`, one.calls), one.note?.requests?.length ? note(`${key} ${place}`, one.note) : code(one.text), problem(`Unreadable: ${one.reason}`));
-  const facts = [` at tick ${number(attempt.tick)}`, attempt.reward !== null && ` · reward ${number(attempt.reward)}`, attempt.seconds > 0.05 && ` · ${number(attempt.seconds, 2)} s`];
+  const facts = [` at tick ${number(attempt.tick)}`, attempt.reward !== null && ` · reward ${number(attempt.reward)}`, Array.isArray(attempt.reward_vector) && ` (${attempt.reward_vector.flat(Infinity).map((one) => number(one)).join(", ")})`, attempt.seconds > 0.05 && ` · ${number(attempt.seconds, 2)} s`];
   const move = ("action" in attempt || attempt.is_absent) && h("p.move", h("code", { title: "action" in attempt && brief(attempt.action) }, moveText(attempt)), h("small", facts));
   return [
     attempt.unreadable.map(unreadable),
