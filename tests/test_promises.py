@@ -11,6 +11,7 @@ import importlib.util
 import inspect
 import json
 import os
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -32,6 +33,7 @@ PINNED = ROOT / "tests/pinned"
 RELEASED_FORMAT = 2  # a format's stores are pinned when it is released
 SET_WHEN_MADE = {
     "BlockingTrialHandle": ["id"],
+    "HarnessTask": ["prompt", "instructions", "tools", "mcp_url", "base_url", "api_key"],
     "InputError": ["cause", "file", "line"],
     "Orchestrator": ["port", "metrics_port"],
     "Service": ["port"],
@@ -100,7 +102,7 @@ def api_of(names):
             fields = [field.name for field in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
             fields += [member for base in ours for member in vars(base).get("__annotations__", ())]
             for member in SET_WHEN_MADE.get(name, ()):
-                assert f"self.{member} " in inspect.getsource(thing)
+                assert re.search(rf"self\.{member}[ :]", inspect.getsource(thing))
                 fields.append(member)
             if name in ("LLMActor", "ReActActor", "TextActor", "Harness"):  # they pass **options on
                 yield from (f"{name} takes the option {option}" for option in _option_names(thing))

@@ -330,10 +330,9 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
         self.__dict__.pop("infos", None)
         for agent in self.agents:
             seat = seats[agent]
-            if vectors:
-                reward = vectors[agent]
-            else:
-                reward = seat.take_reward() if is_paid else 0.0
+            reward: Any = 0.0
+            if is_paid or vectors:
+                reward = vectors[agent] if vectors else seat.take_reward()
             self.rewards[agent] = reward
             cumulative[agent] = cumulative.get(agent, 0.0) + reward
             self.terminations[agent] = seat.terminated

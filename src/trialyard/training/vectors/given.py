@@ -16,8 +16,9 @@ from trialyard.games.adapters.gymnasium import SEAT
 from trialyard.games.adapters.spaces import spec_for
 from trialyard.runtime.names.targets import random_seats
 from trialyard.service.declared_game import is_declared_game
+from trialyard.spec.notation import LOCAL
 from trialyard.spec.params import TrialParams, setup_to_wire, write_identity
-from trialyard.spec.participants import LOCAL, EnvironmentParams, name_of
+from trialyard.spec.participants import EnvironmentParams, name_of
 from trialyard.spec.spec import compiled
 from trialyard.store.location import Location
 from trialyard.training.setup import Others, Setup
@@ -116,7 +117,7 @@ def declared_mode(vector: Any) -> AutoresetMode | None:
 
 def setup_for(vector: Any, store: Location, label: str, properties: Mapping[str, str] | None, record: float) -> Setup:
     """Returns the checked arguments of a bridge that holds the only seat of a vector's game."""
-    spec = spec_for({SEAT: (vector.single_observation_space, vector.single_action_space)}, None, {})
+    spec = spec_for({SEAT: (vector.single_observation_space, vector.single_action_space)}, None, {}, {})
     environment = EnvironmentParams(implementation=_game_of(vector), endpoint=LOCAL)
     return Setup(
         TrialParams(spec=spec, environment=environment, actors=random_seats(spec)),
