@@ -63,6 +63,7 @@ class Played:
     infos: list
     actions: list = field(default_factory=list)
     rewards: list = field(default_factory=list)
+    reward_vectors: list = field(default_factory=list)
     flags: tuple = (False, True)  # those of an episode that is cut short
 
 
@@ -102,7 +103,9 @@ class Witness(VectorWrapper):
             episode.observations.append(observation)
             episode.infos.append(info)
             episode.actions.append(given[index])
-            episode.rewards.append(float(rewards[index]))
+            episode.rewards.append(float(np.sum(rewards[index], dtype=float)))
+            if np.ndim(rewards[index]):
+                episode.reward_vectors.append(np.array(rewards[index]))
         self.is_over = (terminated | truncated) & (self.mode is not AutoresetMode.SAME_STEP)
         return returned
 
@@ -119,6 +122,19 @@ class Witness(VectorWrapper):
                 for index in np.flatnonzero(infos.get(f"_{key}", [True] * self.num_envs)):
                     split[index][key] = values[index]
         return split
+
+
+class Changed(VectorWrapper):
+    """Changes one of the five values of each step, once it is told how."""
+
+    change = None
+
+    def step(self, actions):
+        returned = list(self.env.step(actions))
+        if self.change:
+            place, change = self.change
+            returned[place] = change(returned[place])
+        return tuple(returned)
 
 
 class Listed(DictInfoToList):
@@ -165,6 +181,7 @@ def assert_recorded(witness, **filters):
             assert_equal(episode.actions, stacked(played.actions))
             assert_equal(episode.infos, played.infos)
             assert episode.rewards.tolist() == played.rewards
+            assert_equal(episode.reward_vectors, np.array(played.reward_vectors) if played.reward_vectors else None)
             assert (episode.terminations[-1], episode.truncations[-1]) == played.flags
             assert episode.actor.total_reward == np.cumsum(played.rewards)[-1]
             assert episode.trial.ticks == episode.actor.answers == len(played.actions)

@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 from commands import json_lines, python, trialyard
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 from stores import query
-from vector_games import SPACES, Listed, Noise, Witness, assert_equal, assert_recorded, recorded
+from vector_games import SPACES, Changed, Listed, Noise, Witness, assert_equal, assert_recorded, recorded
 
 import trialyard as ty
 from trialyard.client.results import wire_of
@@ -54,19 +54,6 @@ def spoil(value):
         if value.dtype == object:
             spoil(list(value))
         value[...] = 1
-
-
-class Changed(VectorWrapper):
-    """Changes one of the five values of each step, once it is told how."""
-
-    change = None
-
-    def step(self, actions):
-        returned = list(self.env.step(actions))
-        if self.change:
-            place, change = self.change
-            returned[place] = change(returned[place])
-        return tuple(returned)
 
 
 @pytest.mark.parametrize("space", SPACES)
@@ -283,7 +270,7 @@ def test_an_action_that_cannot_be_played_leaves_the_episodes_as_they_were():
         ((0, lambda batch: batch[:3]), "not a batch of Box.*expected 4 values"),
         ((1, lambda _: np.array([1, 1, np.nan, 1])), "reward for 'agent' in copy 2 must be a finite number, not nan"),
         ((1, lambda _: [1, None, 1, 1]), "reward for 'agent' in copy 1 must be a finite number, not None"),
-        ((1, lambda _: np.ones((4, 2))), "vector rewards"),
+        ((1, lambda _: np.ones((4, 2))), r"shape \(4, 2\).*has no reward_space.*vector rewards"),
         ((2, lambda _: False), "terminations for 'agent': False is not a batch"),
         ((4, lambda _: None), "infos for 'agent': None"),
         ((4, lambda _: 1 / 0), "ZeroDivisionError"),

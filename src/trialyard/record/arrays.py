@@ -13,6 +13,9 @@ from typing import Any, NamedTuple
 
 from trialyard import pb
 
+MID_EPISODE = "mid_episode"
+"""The key, in the info of a vector's trial, that says that it holds only the rest of an episode."""
+
 # The code of the module `struct` for each of NumPy's types.
 _CODES = {
     "bool": "?",
@@ -63,11 +66,15 @@ def _unfold(wire: pb.Arrays) -> Iterator[pb.Entry]:
         actions = _values(wire.actions)
         rewards = [reward for (reward,) in struct.iter_unpack("<" + _CODES[wire.reward_dtype], wire.rewards)]
         aids = _aids(wire.infos) or [b""] * wire.steps
+        vectors = _reward_vectors(wire.reward_vectors) if wire.reward_vectors.layout else None
     except (KeyError, struct.error) as error:
         raise ValueError(f"the rows of an entry of arrays do not fit their layout: {error}") from None
     first = 0 if wire.tick else 1  # the place of the first step that follows an action
-    if not len(observations) == len(aids) == wire.steps == len(actions) + first == len(rewards) + first:
+    is_even = len(observations) == len(aids) == wire.steps == len(actions) + first == len(rewards) + first
+    if not is_even or (vectors is not None and len(vectors) != len(rewards)):
         raise ValueError("the tables of an entry of arrays differ in length")
+    if vectors:
+        aids[first:] = _joined([aids[first:], vectors])  # joined messages read as one
     if first:
         yield _step(0, observations[0], aids[0], act=True)
     has_ended = wire.terminated or wire.truncated
@@ -141,6 +148,20 @@ def _aids(table: pb.Table) -> list[bytes]:
     return _only(joined, _framed(pb.Aids.INFO_FIELD_NUMBER, _framed(pb.Data.DICTIONARY_FIELD_NUMBER, joined)))
 
 
+def _reward_vectors(table: pb.Table) -> list[bytes]:
+    """Returns a table of vector rewards as serialised `pb.Aids`."""
+    code, header = _vector_form(table.layout)
+    return [header + data for (data,) in struct.iter_unpack(code, table.rows)]
+
+
+@functools.lru_cache(maxsize=256)
+def _vector_form(layout: bytes) -> tuple[str, bytes]:
+    """Returns the format of a vector reward's bytes, for `struct`, and what they follow in a serialised `pb.Aids`."""
+    array = _zeros(pb.Column.FromString(layout))
+    size = len(array.data)
+    return f"{size}s", pb.Aids(reward_vector=array).SerializeToString()[:-size]
+
+
 def _items_of(node: _Node, columns: Columns) -> list[bytes]:
     """Returns a member's key and value in each row as a serialised `pb.DataItems`, or nothing where a row lacks it."""
     presence = next(columns) if node.is_sparse else None
@@ -185,12 +206,17 @@ def _node(column: pb.Column, *, is_info: bool) -> _Node:
         return _Node(code, None, members, key=key.SerializeToString(), is_sparse=column.is_sparse)
     if column.is_integer:
         return _Node(_CODES[column.dtype], None, None, key=b"", is_sparse=False)
-    # An array's bytes are the last of its payload, so the rest is the same as in any example.
-    size = struct.calcsize("<" + _CODES[column.dtype]) * math.prod(column.shape)
-    array = pb.Array(dtype=column.dtype, shape=column.shape, data=bytes(size))
+    array = _zeros(column)
+    size = len(array.data)
     key.items.append(pb.Data(array=array) if column.shape else pb.Data(scalar=array))
     example = (key if is_info else pb.Value(array=array)).SerializeToString()
     return _Node(f"{flag}{size}s", example[: len(example) - size], None, key=b"", is_sparse=column.is_sparse)
+
+
+def _zeros(column: pb.Column) -> pb.Array:
+    """Returns an example of a column's arrays. Its bytes are the last of a payload, and the rest is as in any other."""
+    size = struct.calcsize("<" + _CODES[column.dtype]) * math.prod(column.shape)
+    return pb.Array(dtype=column.dtype, shape=column.shape, data=bytes(size))
 
 
 def _framed(field: int, messages: list[bytes]) -> list[bytes]:

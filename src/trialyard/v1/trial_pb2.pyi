@@ -377,7 +377,7 @@ class Routine(_message.Message):
     def __init__(self, tick: _Optional[int] = ..., first_answers: _Optional[int] = ..., steps: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., rewards: _Optional[_Iterable[float]] = ..., answered: _Optional[_Iterable[int]] = ..., seconds: _Optional[_Iterable[float]] = ..., payloads: _Optional[_Iterable[bytes]] = ..., aids: _Optional[_Iterable[bytes]] = ..., infos: _Optional[_Iterable[str]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Arrays(_message.Message):
-    __slots__ = ("tick", "steps", "terminated", "truncated", "observations", "actions", "rewards", "reward_dtype", "infos")
+    __slots__ = ("tick", "steps", "terminated", "truncated", "observations", "actions", "rewards", "reward_dtype", "infos", "reward_vectors")
     TICK_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     TERMINATED_FIELD_NUMBER: _ClassVar[int]
@@ -387,6 +387,7 @@ class Arrays(_message.Message):
     REWARDS_FIELD_NUMBER: _ClassVar[int]
     REWARD_DTYPE_FIELD_NUMBER: _ClassVar[int]
     INFOS_FIELD_NUMBER: _ClassVar[int]
+    REWARD_VECTORS_FIELD_NUMBER: _ClassVar[int]
     tick: int
     steps: int
     terminated: bool
@@ -396,7 +397,8 @@ class Arrays(_message.Message):
     rewards: bytes
     reward_dtype: str
     infos: Table
-    def __init__(self, tick: _Optional[int] = ..., steps: _Optional[int] = ..., terminated: bool = ..., truncated: bool = ..., observations: _Optional[_Union[Table, _Mapping]] = ..., actions: _Optional[_Union[Table, _Mapping]] = ..., rewards: _Optional[bytes] = ..., reward_dtype: _Optional[str] = ..., infos: _Optional[_Union[Table, _Mapping]] = ...) -> None: ...
+    reward_vectors: Table
+    def __init__(self, tick: _Optional[int] = ..., steps: _Optional[int] = ..., terminated: bool = ..., truncated: bool = ..., observations: _Optional[_Union[Table, _Mapping]] = ..., actions: _Optional[_Union[Table, _Mapping]] = ..., rewards: _Optional[bytes] = ..., reward_dtype: _Optional[str] = ..., infos: _Optional[_Union[Table, _Mapping]] = ..., reward_vectors: _Optional[_Union[Table, _Mapping]] = ...) -> None: ...
 
 class Table(_message.Message):
     __slots__ = ("layout", "rows", "payloads")

@@ -24,13 +24,14 @@ class Objectives:
         self._has_given_vector = False
         self._has_given_number = False
 
-    def read(self, reward: Any) -> tuple[float, Any]:
+    def read(self, reward: Any, copy: int | None = None) -> tuple[float, Any]:
         """Returns a reward as a number, and as a new array or None. The number for a vector is its sum.
 
         Raises ContractError for a vector that cannot be in the space, and if the game gives both vectors and numbers.
+        The error names the `copy`, for a game that is one of a Gymnasium vector's.
         """
         if isinstance(reward, list | tuple) or len(getattr(reward, "shape", ())) > 0:
-            vector = self._checked(reward)
+            vector = self._checked(reward, copy)
             self._has_given_vector = True
             number = float(vector.sum(dtype=np.float64))
         else:
@@ -38,22 +39,23 @@ class Objectives:
             number = to_reward(self._name, reward)
             self._has_given_number |= bool(number)  # many a game writes 0 for a vector of zeros
         if self._has_given_number and self._has_given_vector:
-            raise self._refusal(reward, "the game gives both vectors and numbers")
+            raise self._refusal(reward, copy, "the game gives both vectors and numbers")
         return number, vector
 
-    def _checked(self, reward: Any) -> Any:
+    def _checked(self, reward: Any, copy: int | None) -> Any:
         try:
             vector = np.array(reward)
         except (TypeError, ValueError):
             vector = None
         if vector is None or vector.shape != self.space.shape or not can_send(vector.dtype):
-            raise self._refusal(reward, f"expected numbers of shape {self.space.shape}")
+            raise self._refusal(reward, copy, f"expected numbers of shape {self.space.shape}")
         if not all(map(math.isfinite, vector.ravel().tolist())):
-            raise self._refusal(reward, "it holds a number that is not finite")
+            raise self._refusal(reward, copy, "it holds a number that is not finite")
         return vector
 
-    def _refusal(self, reward: Any, why: str) -> ContractError:
-        return ContractError(f"the reward for '{self._name}': {brief(reward)} cannot be in {self.space}: {why}")
+    def _refusal(self, reward: Any, copy: int | None, why: str) -> ContractError:
+        whose = f"'{self._name}'" if copy is None else f"'{self._name}' in copy {copy}"
+        return ContractError(f"the reward for {whose}: {brief(reward)} cannot be in {self.space}: {why}")
 
 
 def objectives_in(declared: dict[str, Any]) -> dict[str, Objectives]:

@@ -9,7 +9,7 @@ from zlib_ng.zlib_ng import crc32
 from trialyard import pb
 from trialyard.training.vectors.frames import ENDED, START, TERMINATED, TRUNCATED, Frame
 from trialyard.training.vectors.infos import table_of
-from trialyard.training.vectors.values import Values
+from trialyard.training.vectors.values import Values, bytes_of
 
 _LARGEST_WAITING = 2**16  # bytes of one episode. To store more at once costs less than to sort it again
 
@@ -100,6 +100,10 @@ class PieceWriter:
         wire.reward_dtype = rewards.dtype.name
         self._reward_bytes = rewards.itemsize
         self._rewards = rewards.tobytes()
+        self._vectors = None
+        if (vectors := rows.reward_vectors) is not None:
+            layout = pb.Column(dtype=vectors.dtype.name, shape=vectors.shape[1:]).SerializeToString()
+            self._vectors = _Table.of(wire.reward_vectors, Values(layout, bytes_of(vectors)))
 
     def write(self, piece: Piece, tick: int, checksums: list[int]) -> bytes:
         """Returns a piece whose first row is of this tick as a serialised `Record`.
@@ -118,6 +122,8 @@ class PieceWriter:
         checksums[1] = crc32(self._actions.fill(played, stop), checksums[1])
         if self._infos:
             self._infos.fill(first, stop)
+        if self._vectors:
+            self._vectors.fill(played, stop)
         return self._record.SerializeToString()
 
 

@@ -42,12 +42,15 @@ class Frame(NamedTuple):
     infos: Infos
     resets: Any = None
     """A `Reset` or None for each row, or None if no row has one."""
+    reward_vectors: Any = None
+    """The vectors of which `rewards` are the sums, or None if the rewards came as numbers."""
 
     @property
     def size(self) -> int:
         """About how many bytes the rows take."""
         actions = self.actions.size if self.actions else 0
-        return _ROW_BYTES * len(self.copies) + self.observations.size + actions + self.infos.size
+        vectors = 0 if self.reward_vectors is None else self.reward_vectors.nbytes
+        return _ROW_BYTES * len(self.copies) + self.observations.size + actions + vectors + self.infos.size
 
     def take(self, rows: Any) -> "Frame":
         """Returns the rows with these numbers."""
@@ -62,6 +65,7 @@ class Frame(NamedTuple):
             rewards=self.rewards[rows],
             infos=self.infos.take(rows),
             resets=None if self.resets is None else self.resets[rows],
+            reward_vectors=None if self.reward_vectors is None else self.reward_vectors[rows],
         )
 
 
@@ -72,7 +76,7 @@ def joined(frames: Sequence[Frame]) -> Iterator[Frame]:
     it would with a new key at each step.
     """
     run: list[Frame] = []
-    actions: Values | None = None  # any of the run's
+    played: Frame | None = None  # any of the run's frames that has actions
     widths: dict[Name, int] = {}  # the bytes that a row takes for each of the run's infos
     width = 0
     rows = 0
@@ -84,35 +88,48 @@ def joined(frames: Sequence[Frame]) -> Iterator[Frame]:
         added = sum([own[name] for name in own if name not in widths])
         if run and (
             frame.observations.layout != run[0].observations.layout
-            or (frame.actions and actions and frame.actions.layout != actions.layout)
+            or (frame.actions and played and _form_of_steps(frame) != _form_of_steps(played))
             or (width + added) * (rows + count) > 4 * held + _MOST_PADDING
         ):
-            yield _join(run, actions)
+            yield _join(run, played)
             run = []
-            actions = None
+            played = None
             widths = {}
             width = 0
             added = sum(own.values())
             rows = 0
             held = 0
         run.append(frame)
-        actions = actions or frame.actions
+        played = frame if frame.actions else played
         widths |= own
         width += added
         rows += count
         held += count * (_ROW_BYTES + sum(own.values()))
     if run:
-        yield _join(run, actions)
+        yield _join(run, played)
 
 
-def _join(frames: list[Frame], actions: Values | None) -> Frame:
-    """Returns frames as one. `actions` are any of theirs, if they have some."""
+def _form_of_steps(frame: Frame) -> tuple[bytes, str | None]:
+    """Returns the layout of a frame's actions, and the dtype of its vector rewards if it has some."""
+    assert frame.actions
+    return frame.actions.layout, None if frame.reward_vectors is None else frame.reward_vectors.dtype.str
+
+
+def _join(frames: list[Frame], played: Frame | None) -> Frame:
+    """Returns frames as one. `played` is any of them that has actions, if one has."""
     if len(frames) == 1:
         return frames[0]
     counts = [len(frame.copies) for frame in frames]
+    actions = played.actions if played else None
     if actions:
         rows = [frame.actions.rows if frame.actions else _blanks(actions, len(frame.copies)) for frame in frames]
         actions = Values(actions.layout, np.concatenate(rows))
+    vectors = played.reward_vectors if played else None
+    if vectors is not None:
+        blank = np.zeros_like(vectors[:1])
+        vectors = np.concatenate(
+            [one.reward_vectors if one.actions else blank.repeat(len(one.copies), axis=0) for one in frames]
+        )
     resets = None
     if any(frame.resets is not None for frame in frames):
         resets = np.concatenate(
@@ -129,6 +146,7 @@ def _join(frames: list[Frame], actions: Values | None) -> Frame:
         rewards=np.concatenate([frame.rewards for frame in frames]),
         infos=join_infos([frame.infos for frame in frames], counts),
         resets=resets,
+        reward_vectors=vectors,
     )
 
 

@@ -11,9 +11,10 @@ from trialyard.errors import ContractError
 from trialyard.games.adapters.gymnasium import SEAT
 from trialyard.spec.spaces.arrays import ValueSpace
 from trialyard.training.vectors.frames import START, TRUNCATED, Frame
-from trialyard.training.vectors.given import declared_mode, innermost
+from trialyard.training.vectors.given import declared_mode, innermost, objectives_of
 from trialyard.training.vectors.infos import NO_INFOS, pack_infos
-from trialyard.training.vectors.values import ValuePacker, Values, as_array, check_flags, item_of, pack_rewards
+from trialyard.training.vectors.rewards import pack_rewards
+from trialyard.training.vectors.values import ValuePacker, Values, as_array, check_flags, item_of
 
 _FINAL_KEYS = ("final_obs", "_final_obs", "final_info", "_final_info")
 
@@ -28,6 +29,7 @@ class Framer:
         self.mode = mode or AutoresetMode.NEXT_STEP
         self.busy = 0.0
         """For how many seconds the vector has worked. Whoever calls the vector adds to it."""
+        self.objectives = objectives_of(vector)
         self._is_mode_declared = mode is not None
         self._count = count
         self._copies = np.arange(count, dtype=np.min_scalar_type(count))  # NumPy sorts small integers in linear time
@@ -80,6 +82,7 @@ class Framer:
         finals = None
         if self.mode is AutoresetMode.SAME_STEP:
             infos, finals = _without_finals(infos)
+        numbers, vectors = pack_rewards(rewards, count, self.objectives)
         frame = Frame(
             copies=self._copies,
             marks=marks,
@@ -87,8 +90,9 @@ class Framer:
             busy=np.full(count, self.busy),
             observations=self._shown,
             actions=actions,
-            rewards=pack_rewards(rewards, count),
+            rewards=numbers,
             infos=pack_infos(infos, count),
+            reward_vectors=vectors,
         )
         if self.mode is AutoresetMode.NEXT_STEP:
             if not self._is_mode_declared:
@@ -101,7 +105,8 @@ class Framer:
 
     def _check_next_step(self, frame: Frame, infos: Any) -> None:
         """Raises ContractError if a vector that does not declare its mode plainly has another than the default."""
-        if frame.rewards[self._resetting].any() or (isinstance(infos, Mapping) and "final_obs" in infos):
+        rewards = frame.rewards if frame.reward_vectors is None else frame.reward_vectors
+        if rewards[self._resetting].any() or (isinstance(infos, Mapping) and "final_obs" in infos):
             raise ContractError(
                 "it does not reset a copy in the step after its episode's end, which is Gymnasium's default: "
                 "set its metadata['autoreset_mode']"

@@ -24,6 +24,9 @@ class VectorFront(VectorEnv):
             if hasattr(given.vector, name):
                 setattr(self, name, getattr(given.vector, name))
         self.metadata = {**(getattr(given.vector, "metadata", None) or {}), "autoreset_mode": given.framer.mode}
+        if objectives := given.framer.objectives:
+            self.reward_space = objectives.space
+            self.reward_dim = objectives.space.shape[0]
 
     def __getattr__(self, name: str) -> Any:
         if self._given is None or name.startswith("_"):

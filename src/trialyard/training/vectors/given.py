@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from trialyard import pb
 from trialyard.core.params import ATTACHED, check_participants, check_settings
@@ -14,6 +14,7 @@ from trialyard.errors import InputError, describe
 from trialyard.games.adapters.factory import is_environment
 from trialyard.games.adapters.gymnasium import SEAT
 from trialyard.games.adapters.spaces import spec_for
+from trialyard.games.adapters.vector_rewards import Objectives, objectives_in
 from trialyard.runtime.names.targets import random_seats
 from trialyard.service.declared_game import is_declared_game
 from trialyard.spec.notation import LOCAL
@@ -115,9 +116,19 @@ def declared_mode(vector: Any) -> AutoresetMode | None:
         raise InputError(f"the vector's autoreset_mode is {mode!r}, which is not an AutoresetMode") from None
 
 
+def objectives_of(vector: Any) -> Objectives | None:
+    """Returns the objectives of one copy, by the outermost `reward_space`, or None if the vector has none."""
+    while isinstance(vector, VectorWrapper) and not hasattr(vector, "reward_space"):
+        vector = vector.env  # Gymnasium's wrappers pass on no attributes but its own
+    holder = vector if hasattr(vector, "reward_space") else innermost(vector)
+    return objectives_in({SEAT: getattr(holder, "reward_space", None)}).get(SEAT)
+
+
 def setup_for(vector: Any, store: Location, label: str, properties: Mapping[str, str] | None, record: float) -> Setup:
     """Returns the checked arguments of a bridge that holds the only seat of a vector's game."""
-    spec = spec_for({SEAT: (vector.single_observation_space, vector.single_action_space)}, None, {}, {})
+    objectives = objectives_of(vector)
+    reward_spaces = {SEAT: objectives.space} if objectives else {}
+    spec = spec_for({SEAT: (vector.single_observation_space, vector.single_action_space)}, None, {}, reward_spaces)
     environment = EnvironmentParams(implementation=_game_of(vector), endpoint=LOCAL)
     return Setup(
         TrialParams(spec=spec, environment=environment, actors=random_seats(spec)),

@@ -1,7 +1,6 @@
-"""Checks a vector's batches of observations, actions and rewards, and copies them into rows."""
+"""Checks a vector's batches of observations, actions and flags, and copies them into rows."""
 
 import functools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +9,6 @@ import numpy as np
 from trialyard import pb
 from trialyard.errors import ContractError, brief
 from trialyard.games.adapters.gymnasium import SEAT
-from trialyard.service.encoding import to_reward
 from trialyard.spec.spaces.arrays import Kind, ValueSpace, can_send
 
 _BOX = Kind.KIND_BOX
@@ -223,33 +221,6 @@ def _cast_exactly(array: Any, dtype: Any) -> Any:
     with np.errstate(invalid="ignore", over="ignore"):
         cast = array.astype(dtype)
     return cast if (cast == array).all() else None
-
-
-def pack_rewards(rewards: Any, count: int) -> Any:
-    """Returns a new array of the rewards of `count` copies. Raises ContractError unless each is a finite number."""
-    try:
-        array = as_array(rewards)
-    except ValueError:  # the copies' rewards differ in shape
-        array = objects(rewards)
-    if array.shape[:1] != (count,):
-        raise ContractError(f"the rewards for '{SEAT}': {brief(rewards)} is not a batch of {count} numbers")
-    if array.size != count:
-        raise ContractError(f"the rewards for '{SEAT}' have the shape {array.shape}: vector rewards are not recorded")
-    if array.dtype.kind in "biuf":
-        packed = array.astype(np.float64).reshape(count)
-        if np.count_nonzero(np.isfinite(packed)) == count:
-            return packed
-    return np.array([_reward(reward, copy) for copy, reward in enumerate(array.reshape(count).tolist())])
-
-
-def _reward(value: Any, copy: int) -> float:
-    try:
-        reward = to_reward(SEAT, value)
-    except (ContractError, TypeError):  # a complex number has `__float__`, which raises
-        reward = math.nan
-    if not math.isfinite(reward):
-        raise ContractError(f"the reward for '{SEAT}' in copy {copy} must be a finite number, not {brief(value)}")
-    return reward
 
 
 def check_flags(flags: Any, name: str, count: int) -> Any:
