@@ -254,7 +254,7 @@ class PettingZooGame(Adapter):
             due = self._vectors.keys() & self._seen.keys() & {*self._asked, *left}
             shown = {name: self._seen[name] for name in due} | shown
         step = Step(shown, to_act=list(self._asked), rewards=rewards)
-        if left or len(agents) != len(self._in_game) or any(infos.values()):
+        if left or self._vectors or len(agents) != len(self._in_game) or any(infos.values()):
             step.infos = self._details(shown, infos, left, agents)
         if self._spectators or self._state_seats:
             step.observations = {**shown, **self._spectators, **{name: self.env.state() for name in self._state_seats}}
