@@ -12,7 +12,9 @@ import pytest
 from commands import trialyard
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
+from gymnasium.vector import AutoresetMode
 from same_values import assert_same
+from vector_games import Witness, assert_recorded
 
 import trialyard as ty
 
@@ -66,6 +68,31 @@ def test_a_vector_of_copies_batches_missions_as_gymnasium_does():
         assert_same(ours.reset(seed=1), theirs.reset(seed=1))
         for actions in np.random.default_rng(0).integers(4, size=(20, 3)):
             assert_same(ours.step(actions), theirs.step(actions))
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_vector_that_is_given_whole_is_recorded_with_its_missions(mode, tmp_path):
+    theirs, vector = (
+        gymnasium.make_vec(FETCH, 3, "sync", vector_kwargs={"autoreset_mode": mode}, max_steps=6) for _ in range(2)
+    )
+    direct = Witness(theirs, mode)
+    with closing(ty.GymnasiumVectorEnv(vector)) as ours:
+        assert ours.observation_space == direct.observation_space
+        assert_same(ours.reset(seed=1), direct.reset(seed=1))
+        for actions in np.random.default_rng(0).integers(4, size=(30, 3)):
+            assert_same(ours.step(actions)[:4], direct.step(actions)[:4])
+            if mode is AutoresetMode.DISABLED and (mask := direct.is_over.copy()).any():
+                assert_same(ours.reset(options={"reset_mask": mask}), direct.reset(options={"reset_mask": mask}))
+    assert assert_recorded(direct, game=f"gymnasium:{FETCH}") > 10
+    missions = [episode.observations["mission"] for episode in ty.episodes()]
+    acted_on = [text for own in missions for text in own[:-1]]
+    assert len(set(acted_on)) > 3
+    assert [decision.observation["mission"] for decision in ty.decisions()] == acted_on
+    ty.export(tmp_path / "rows.parquet")
+    assert [row["mission"] for row in pq.read_table(tmp_path / "rows.parquet")["observation"].to_pylist()] == acted_on
+    ty.export(tmp_path / "fetch-v0", format="minari")
+    dataset = minari.MinariDataset(tmp_path / "fetch-v0/data")
+    assert [list(episode.observations["mission"]) for episode in dataset] == missions
 
 
 def test_minigrids_wrappers_work_around_the_bridge():
