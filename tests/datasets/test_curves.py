@@ -10,8 +10,13 @@ import sys
 from contextlib import closing
 
 import gymnasium
+import mo_gymnasium
+import numpy as np
 import pytest
 from commands import json_lines, trialyard
+from gymnasium.vector import AutoresetMode
+from mo_gymnasium.wrappers.vector import MOSyncVectorEnv
+from objective_games import Paid
 
 import trialyard as ty
 from trialyard import pb
@@ -100,6 +105,67 @@ def test_a_curve_has_what_the_trainer_saw_though_few_records_are_kept(game, othe
         assert (point.min_return, point.max_return) == (min(totals), max(totals))
         assert point.mean_length == statistics.fmean(lengths)
         assert point.win_rate == (outcomes.count("win") / len(outcomes) if others else None)
+
+
+SEA = "deep-sea-treasure-v0"
+VECTORS = {
+    "numpy": lambda: (gymnasium.make_vec("CartPole-v1", 8, max_episode_steps=20),),
+    "same step": lambda: (gymnasium.make_vec("CartPole-v1", 8, "sync", {"autoreset_mode": AutoresetMode.SAME_STEP}),),
+    "objectives": lambda: (MOSyncVectorEnv([lambda: mo_gymnasium.make(SEA)] * 8),),
+    "objectives by name": lambda: (f"gymnasium:mo_gymnasium:{SEA}", 8),
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("kind", VECTORS)
+def test_a_vectors_curve_has_what_its_trainer_saw_with_the_objectives_summed(kind):
+    finished = []
+    returns = np.zeros(8)
+    lengths = np.zeros(8, int)
+    is_playing = np.ones(8, bool)
+    with closing(ty.GymnasiumVectorEnv(*VECTORS[kind](), record=0.1)) as envs:
+        envs.reset(seed=0)
+        envs.action_space.seed(0)
+        for _ in range(70):
+            _, rewards, terminated, truncated, _ = envs.step(envs.action_space.sample())
+            returns += rewards.reshape(8, -1).sum(axis=1, dtype=float)
+            lengths += is_playing
+            is_over = terminated | truncated
+            finished += zip(returns[is_over].tolist(), lengths[is_over].tolist(), strict=True)
+            returns[is_over] = lengths[is_over] = 0
+            is_playing = ~is_over | (kind == "same step")
+    (curve,) = json_lines(trialyard("curve", "--json", "--points", 4))
+    assert curve["steps"] == sum(length for _, length in finished) + lengths.sum()
+    assert curve["left_out"] == {"terminated": np.count_nonzero(lengths)}
+    assert curve["episodes"] == len(finished) > 15 and len(curve["points"]) == 4
+    (point,) = ty.curves(points=1)[0].points
+    totals, steps = zip(*finished, strict=True)
+    assert (point.mean_return, point.std_return, point.mean_length) == pytest.approx(
+        (statistics.mean(totals), statistics.stdev(totals), statistics.mean(steps))
+    )
+    assert (point.min_return, point.max_return, point.win_rate) == (min(totals), max(totals), None)
+
+
+def test_two_vectors_in_turn_are_two_runs():
+    for _ in range(2):
+        with closing(ty.GymnasiumVectorEnv(gymnasium.make_vec("CartPole-v1", 4))) as envs:
+            envs.reset(seed=0)
+            envs.step(np.zeros(4, int))
+    assert [curve.steps for curve in ty.curves()] == [4, 4]
+
+
+def test_the_rest_of_a_vectors_episode_whose_trial_was_terminated_counts_only_as_steps():
+    with closing(ty.GymnasiumVectorEnv(gymnasium.vector.SyncVectorEnv([lambda: Paid([-1] * 4, None)]))) as envs:
+        envs.reset()
+        for step in range(9):
+            envs.step([0])
+            if step == 2:
+                with ty.embedded() as client:
+                    client.terminate(client.list()[0].id)
+    (curve,) = ty.curves(points=1)
+    (point,) = curve.points
+    assert (point.mean_return, point.mean_length) == (-4, 4)
+    assert (curve.steps, curve.episodes, curve.left_out) == (8, 1, {"terminated": 2})
 
 
 def test_a_script_that_is_started_twice_has_two_curves_unless_they_are_joined():

@@ -79,3 +79,4 @@ def test_ale_plays_on_after_a_lost_life_and_no_step_is_dropped(mode):
     assert len(lives) > 1 and lives[1].trial.info["continues"] == lives[0].trial.id
     assert np.array_equal(np.concatenate([lives[0].observations[:1], *(life.observations[1:] for life in lives)]), seen)
     assert np.array_equal(lives[1].observations[0], lives[0].observations[-1])
+    assert ty.curves()[0].episodes == sum(life.terminations[-1] for life in lives) > 1

@@ -3,6 +3,7 @@
 A store may have millions of trials, so this reads their wire form and makes no `TrialResult`.
 """
 
+import json
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from trialyard.client.results import read_trial
 from trialyard.client.scoring.finding import SuccessFilter
 from trialyard.client.session import ClientSession
 from trialyard.core.outcomes import OWN_FAULTS
+from trialyard.record.arrays import MID_EPISODE
 from trialyard.training.episode import ACTOR_NAMES
 
 _BRIDGE_ACTORS = frozenset(ACTOR_NAMES.values())
@@ -116,6 +118,9 @@ def _episode_of(trial: pb.TrialInfo, side: Sequence[pb.ActorInfo], value: str | 
             is_forfeit = True
         elif reason not in _PLAYED_OUT and not end.scored:
             cut_short_by = reason
+    # The rest of an episode has only a part of its return. Most infos lack the word, and so need no parsing.
+    if trial.from_vector and MID_EPISODE in trial.info and json.loads(trial.info).get(MID_EPISODE):
+        cut_short_by = cut_short_by or pb.END_REASON_TERMINATED
     first = side[0]
     return SideEpisode(
         subject=(trial.environment, first.label, first.team or first.name, value),

@@ -15,7 +15,7 @@ from trialyard import pb
 from trialyard._util.identifiers import series_of_ids
 from trialyard.core import faults
 from trialyard.orchestrator.recorder import COMMIT_BYTES, INTERVAL
-from trialyard.record.arrays import last_step_as_first
+from trialyard.record.arrays import MID_EPISODE, last_step_as_first
 from trialyard.runtime import sigterm
 from trialyard.runtime.recording import Commit, Recording, Update
 from trialyard.store.base import WholeTrials
@@ -181,10 +181,11 @@ class VectorBook:
                 trial.info = json.dumps({"copy": piece.copy, "reset_seed": reset.seed})
         if not piece.is_start:
             earlier, record = self._latest[piece.copy]
-            first = last_step_as_first(pb.Record.FromString(record).entries[0].arrays)
-            trial.records.append(pb.Record(entries=[first]).SerializeToString())
+            last = pb.Record.FromString(record).entries[0].arrays
+            trial.records.append(pb.Record(entries=[last_step_as_first(last)]).SerializeToString())
             trial.steps = 1
-            trial.info = json.dumps({"copy": piece.copy, "continues": earlier})
+            info = {"copy": piece.copy, "continues": earlier}
+            trial.info = json.dumps(info if last.terminated or last.truncated else info | {MID_EPISODE: True})
         return trial
 
 
