@@ -1,8 +1,11 @@
 """Opens the kind of store that a location names."""
 
+from pathlib import Path
+
 from trialyard.errors import InputError
 from trialyard.store.base import Store
 from trialyard.store.location import Location, store_path
+from trialyard.store.sqlite.recognising import is_store_file
 from trialyard.store.sqlite.store import SqliteStore, open_stores
 
 
@@ -16,6 +19,11 @@ def check_exists(location: Location) -> None:
     path = store_path(location)
     if not path.exists():
         raise InputError(f"there is no store at {path}: run a trial first, or name another")
+
+
+def is_store(path: Path) -> bool:
+    """Returns whether a file is a store of any kind."""
+    return is_store_file(path)
 
 
 def is_any_open() -> bool:

@@ -3,12 +3,10 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 
-from trialyard.store.location import beside, default_store
+from trialyard.store.location import default_store
 
-_SMALLEST_PAGE = 512  # a SQLite file is a whole number of pages
 _INSTALLED = ("node_modules", "site-packages")
 
 
@@ -35,20 +33,9 @@ def private_in(folder: Path) -> Iterator[Path]:
 
 def is_store(path: Path) -> bool:
     """Returns whether a file is one of Trialyard's stores. An agent's own SQLite database is none."""
-    import sqlite3  # every service imports this module, and few need these
+    from trialyard.store import opening  # every service imports this module, and few need a store
 
-    from trialyard.store.sqlite.database import Database
-    from trialyard.store.sqlite.schema import APPLICATION_ID
-
-    if not path.is_file() or path.stat().st_size % _SMALLEST_PAGE:
-        return False
-    try:  # SQLite reads it for us, since closing a descriptor of our own would drop this process's locks on it
-        with closing(Database(path, "file alone")) as database:
-            identity = database.identity()
-    except sqlite3.Error:
-        identity = None
-    # A new store says what it is only in its log.
-    return identity[0] == APPLICATION_ID if identity else beside(path, "wal").exists()
+    return opening.is_store(path)
 
 
 def code_of(module: str) -> list[Path]:
