@@ -46,11 +46,14 @@ def test_all_of_sqlite_is_behind_the_stores_interface_except_cogments_datastore(
 PURE_MODULES = {"bisect", "collections", "dataclasses", "enum", "functools", "hashlib", "json", "math", "typing"}
 PURE_NAMES = (
     "random.Random",
+    "struct",
     "zlib_ng.zlib_ng.crc32",
     "trialyard.core",
     "trialyard.errors",
     "trialyard._util.identifiers.SEED_LIMIT",
+    "trialyard.limits.ACTORS",
     "trialyard.limits.MESSAGES",
+    "trialyard.limits.PAYLOAD_MIB",
     "trialyard.pb",
     "trialyard.values",
     "trialyard.weights.reference_to",
@@ -105,15 +108,19 @@ def test_every_public_name_loads_and_none_before_it_is_used():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
+OF_LIBRARIES = {
+    *("_replace", "_asdict", "_make"),  # a named tuple's public methods
+    *("_get_running_loop", "_set_running_loop"),  # in asyncio's `__all__`
+    "_max_episode_steps",  # users change a TimeLimit by this name, and nothing else shows that
+}
+
+
 def foreign_privates(source):
     """Lists the private fields and methods that a module uses and none of its own classes has."""
     nodes = list(ast.walk(ast.parse(source)))
     attributes = [node for node in nodes if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr)]
     others = [node for node in attributes if ast.unparse(node.value) not in ("self", "cls", "super()", "os")]
-    own = {node.attr for node in attributes if node not in others} | {
-        "_replace",
-        "_asdict",
-    }  # a named tuple's public methods
+    own = {node.attr for node in attributes if node not in others} | OF_LIBRARIES
     for member in (member for node in nodes if isinstance(node, ast.ClassDef) for member in node.body):
         targets = getattr(member, "targets", [getattr(member, "target", None)])
         own |= {getattr(member, "name", None), *(getattr(target, "id", None) for target in targets)}

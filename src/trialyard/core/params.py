@@ -2,11 +2,12 @@
 
 import math
 
-from trialyard import limits, pb
+from trialyard import pb
 from trialyard.core.contract import parse_json
 from trialyard.core.participants import OPEN_SEAT
 from trialyard.core.seeds import SEED_LIMIT
 from trialyard.errors import InputError, choose_from
+from trialyard.limits import ACTORS, PAYLOAD_MIB
 
 # How an endpoint begins.
 DIALLED = "grpc://"  # the orchestrator dials the service
@@ -30,9 +31,9 @@ def check_settings(params: pb.TrialParams) -> None:
 def check_size(params: pb.TrialParams, most_mib: int, most_actors: int) -> None:
     """Checks the size of a trial's parameters and its number of actors, given the values of those two limits."""
     if params.ByteSize() > most_mib * 2**20:
-        raise InputError(f"the trial's parameters are over {limits.PAYLOAD_MIB.name()}")
+        raise InputError(f"the trial's parameters are over {PAYLOAD_MIB.name()}")
     if len(params.actors) > most_actors:
-        raise InputError(f"{len(params.actors):,} actors are over {limits.ACTORS.name()}")
+        raise InputError(f"{len(params.actors):,} actors are over {ACTORS.name()}")
 
 
 def check_forfeit_reward(reward: float) -> None:

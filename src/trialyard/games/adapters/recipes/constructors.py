@@ -27,7 +27,8 @@ def is_same(one: Any, other: Any) -> bool:
 def arguments_of_game(game: Any) -> dict[str, Any] | None:
     """Returns the arguments that an unwrapped game was made with, or None if it has not kept them."""
     if isinstance(game, EzPickle) and "_ezpickle_args" in vars(game):
-        return bound_arguments(type(game), game._ezpickle_args, game._ezpickle_kwargs)
+        pickled = EzPickle.__getstate__(game)
+        return bound_arguments(type(game), pickled["_ezpickle_args"], pickled["_ezpickle_kwargs"])
     if all(parameter.name == "render_mode" for parameter in parameters_of(type(game))):
         return arguments_in_attributes(game)
     return None
