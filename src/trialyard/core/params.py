@@ -31,9 +31,9 @@ def check_settings(params: pb.TrialParams) -> None:
 def check_size(params: pb.TrialParams, most_mib: int, most_actors: int) -> None:
     """Checks the size of a trial's parameters and its number of actors, given the values of those two limits."""
     if params.ByteSize() > most_mib * 2**20:
-        raise InputError(f"the trial's parameters are over {PAYLOAD_MIB.name()}")
+        raise InputError(f"the trial's parameters are over {PAYLOAD_MIB.name(most_mib)}")
     if len(params.actors) > most_actors:
-        raise InputError(f"{len(params.actors):,} actors are over {ACTORS.name()}")
+        raise InputError(f"{len(params.actors):,} actors are over {ACTORS.name(most_actors)}")
 
 
 def check_forfeit_reward(reward: float) -> None:
