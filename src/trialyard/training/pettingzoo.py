@@ -289,14 +289,14 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
             observe: Whether to return the observation, and not None. The default is True.
         """
         agent = self.agent_selection
-        info = self.infos[agent] if "infos" in self.__dict__ else self._info(agent)
+        info = self._present_info(agent)
         observation = self.observe(agent) if observe else None
         return observation, self._cumulative_rewards[agent], self.terminations[agent], self.truncations[agent], info
 
     @functools.cached_property
     def infos(self) -> dict[str, dict[str, Any]]:
         """Each agent's info. They are made only if they are read, since most loops need just that of `last`."""
-        return {agent: self._info(agent) for agent in self.agents}
+        return {agent: self._present_info(agent) for agent in self.agents}
 
     def observe(self, agent: str) -> Any:
         """Returns an agent's observation.
@@ -314,6 +314,12 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
                 return adapter.observe(agent)
         return self._views[agent].observe(seat)
 
+    def _present_info(self, agent: str) -> dict[str, Any]:
+        """Returns an agent's info, which is the same object until the next step."""
+        if agent not in self._present_infos:
+            self._present_infos[agent] = self._info(agent)
+        return self._present_infos[agent]
+
     def _refresh(self, *, with_rewards: bool) -> None:
         """Brings PettingZoo's attributes up to date. Agents that have left are selected before any that is asked."""
         seats = self._seats
@@ -328,6 +334,7 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
         self.terminations: dict[str, bool] = {}
         self.truncations: dict[str, bool] = {}
         self.__dict__.pop("infos", None)
+        self._present_infos: dict[str, dict[str, Any]] = {}
         for agent in self.agents:
             seat = seats[agent]
             reward: Any = 0.0
