@@ -22,7 +22,7 @@ _GROUP_SIZES = (2048, 1024, 512, 256, 128, *range(64, 0, -8), 4, 2, 1)
 _BUSY_SECONDS = 5
 _OPTIONS = {"create": "", "write": "?mode=rw", "read": "?mode=ro", "file alone": "?immutable=1"}
 
-_open: set["Database"] = set()
+_open: dict["Database", None] = {}  # in the order of their opening
 _paused: list["Database"] = []
 
 
@@ -54,7 +54,7 @@ class Database:
             uri=True,
         )
         self.run = self.connection.execute
-        _open.add(self)
+        _open[self] = None
         if self.is_file_alone:
             self._unlocked_since = path.stat().st_mtime_ns
         elif self._unlocked_since is not None:
@@ -75,7 +75,7 @@ class Database:
     def close(self) -> None:
         with self.lock:
             self.connection.close()
-            _open.discard(self)
+            _open.pop(self, None)
 
     def query(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         """Runs a statement and returns its rows. The caller holds `lock`, and gets SQLite's own errors."""
@@ -188,6 +188,7 @@ def has_code(error: sqlite3.Error, *codes: int) -> bool:
 
 
 def _pause_all() -> None:
+    """Takes the connections' locks in the order in which a checkpoint does, whose writing connection is the oldest."""
     _paused.extend([database for database in _open.copy() if database.lock.acquire(timeout=_BUSY_SECONDS)])
 
 
