@@ -270,3 +270,11 @@ def test_a_bad_value_ends_the_episode_as_it_does_through_an_orchestrator(values,
             with pytest.raises(ty.Error, match=words):
                 env.step(np.zeros(2))
     assert_same(stored(tmp_path / "True.db"), stored(tmp_path / "False.db"))
+
+
+async def test_max_inactivity_holds_for_a_game_with_no_other_actor(embedded):
+    with closing(ty.GymnasiumEnv(ty.game(CARTPOLE).replace(max_inactivity=0.05))) as env:
+        env.reset()
+        assert (await asyncio.wait_for(embedded.trial(env.trial_id).result(), 20)).end.reason == "inactive"
+        with pytest.raises(ty.Error, match="inactive"):
+            env.step(0)

@@ -95,7 +95,8 @@ class Copies:
         self._ids: Iterator[str] = iter(())
         self._left = deque[AnyEpisode]()  # the latest episodes whose trials had not ended by the next reset
         self.all = [Copy(setup.make_adapter(), key if setup.can_keep else "") for key in new_ids(count)]
-        self.is_in_place = bool(self.all[0].adapter) and setup.is_inline and setup.holds_all_seats and not needs_turns
+        needs_machine = needs_turns or setup.needs_orchestrating
+        self.is_in_place = bool(self.all[0].adapter) and setup.is_inline and not needs_machine
 
     def open(self) -> Runner:
         """Returns the runner, and opens one first if there is none or it has been closed."""

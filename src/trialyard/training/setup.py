@@ -97,8 +97,11 @@ class Setup:
         return bool(self.inline and self.store and not self.orchestrator and not self.params.reconnect_timeout)
 
     @property
-    def holds_all_seats(self) -> bool:
-        return len(self.players) + len(self.observers) == len(self.params.actors)
+    def needs_orchestrating(self) -> bool:
+        """Whether the trials have another actor or a `max_inactivity`. Playing in place has neither."""
+        params = self.params
+        has_others = len(self.players) + len(self.observers) < len(params.actors)
+        return has_others or bool(params.max_inactivity)
 
     def make_adapter(self) -> Adapter | None:
         """Makes and opens the game if it is Gymnasium's or PettingZoo's and runs in this process. Else it is None."""
