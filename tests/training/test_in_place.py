@@ -278,3 +278,25 @@ async def test_max_inactivity_holds_for_a_game_with_no_other_actor(embedded):
         assert (await asyncio.wait_for(embedded.trial(env.trial_id).result(), 20)).end.reason == "inactive"
         with pytest.raises(ty.Error, match="inactive"):
             env.step(0)
+
+
+def test_a_bridge_that_is_closed_while_the_store_fails_is_stored_with_the_next_commit(monkeypatch):
+    def fail(self, groups):
+        raise StoreError("the disk is full")
+
+    with closing(ty.GymnasiumEnv(CARTPOLE)) as training:
+        testing = ty.GymnasiumEnv(Reusing)
+        testing.reset()
+        trial_id = testing.trial_id
+        testing.step(np.zeros(2))
+        with monkeypatch.context() as patched:
+            patched.setattr(SqliteWriter, "add_whole", fail)
+            with pytest.raises(StoreError, match="the disk is full"):
+                list(play_gymnasium(training, [(1, 500)]))
+                assert training.trial_id
+            with pytest.raises(StoreError, match="the disk is full"):
+                testing.close()
+        training.reset()
+        with ty.embedded() as client:
+            trial = client.get(trial_id)
+    assert trial.end and (trial.end.reason, trial.ticks) == ("terminated", 1)

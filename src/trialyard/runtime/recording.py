@@ -102,6 +102,7 @@ class Recording:
         self._folder = tempfile.mkdtemp(prefix="trialyard-") if key == TEMPORARY else None
         self._store = open_store(os.path.join(self._folder, "trials.db") if self._folder else key)
         self._sources: tuple[Source, ...] = ()  # replaced and never changed, so the thread needs no lock
+        self._left: list[Source] = []  # that left during a failure, and may have trials to collect
         self._requests = queue.SimpleQueue[_Request]()  # each has a caller that waits for it
         self._failure: StoreError | None = None
         self._unwritten: Commit | None = None  # kept after a failure, and tried again
@@ -204,6 +205,8 @@ class Recording:
             if request:
                 if request.leaving:  # whoever leaves holds the lock, so nobody is joining
                     self._sources = tuple(source for source in self._sources if source is not request.leaving)
+                    if self._failure:
+                        self._left.append(request.leaving)
                 request.done.release()
 
     def _commit(self, request: _Request | None) -> None:
@@ -234,8 +237,9 @@ class Recording:
 
     def _collect(self, running_since: float) -> None:
         self._unwritten = Commit(running_since)
-        for source in self._sources:
+        for source in (*self._left, *self._sources):
             source.collect(self._unwritten)
+        self._left.clear()
 
     def _write(self) -> bool:
         """Writes the commit that has been collected, and returns whether it had anything.
