@@ -173,7 +173,8 @@ def test_what_is_done_with_an_array_afterwards_never_changes_the_record():
         assert [tick.infos["agent"]["state"][0] for tick in client.trial(env.trial_id).history()] == [0, 1, 2]
 
 
-def test_an_endless_episode_waits_for_a_slow_disk(monkeypatch):
+@pytest.mark.parametrize("large", ["observations", "actions"])
+def test_an_endless_episode_waits_for_a_slow_disk(large, monkeypatch):
     is_slow = threading.Event()
     goes_on = threading.Event()
     write = SqliteWriter.write
@@ -187,13 +188,16 @@ def test_an_endless_episode_waits_for_a_slow_disk(monkeypatch):
     size = 2**20
     most = 3 * COMMIT_BYTES // size
     played = []
+    game = Reusing(size if large == "observations" else 2)
+    if large == "actions":
+        game.action_space = gymnasium.spaces.Box(-1, 1, (size // 8,))
 
     def train(env):
         env.reset()
         for _ in range(2 * most):
-            played.append(env.step(np.zeros(2))[1])
+            played.append(env.step(np.zeros(game.action_space.shape))[1])
 
-    with closing(ty.GymnasiumEnv(lambda: Reusing(size))) as env:
+    with closing(ty.GymnasiumEnv(game)) as env:
         training = threading.Thread(target=train, args=(env,))
         training.start()
         try:

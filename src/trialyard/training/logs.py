@@ -96,9 +96,11 @@ class Log:
 
     @property
     def size(self) -> int:
-        """About the bytes of the observations and aids that have not been taken yet."""
-        steps = [entry for entry in self.entries[:] if type(entry) is Step]
-        return sum(len(part) for step in steps for part in (*step.observations, *step.aids))
+        """About the bytes of the actions, observations and aids that have not been taken yet."""
+        entries = self.entries[:]
+        steps = [entry for entry in entries if type(entry) is Step]
+        size = sum(len(entry.payload) for entry in entries if type(entry) is Action)
+        return size + sum(len(part) for step in steps for part in (*step.observations, *step.aids))
 
     def finish(self, end: pb.End) -> None:
         """Ends the trial, unless it has ended."""
@@ -211,7 +213,7 @@ class LoneLog(Log):
     @property
     def size(self) -> int:
         values: list[Any] = self.values[:]
-        return sum(map(len, values[2::LONE_STEP] + values[4::LONE_STEP]))
+        return sum(map(len, values[::LONE_STEP] + values[2::LONE_STEP] + values[4::LONE_STEP]))
 
     def take(self) -> bytes:
         # The lists are measured from the last to the first, so that nothing is taken before what it follows.

@@ -83,7 +83,7 @@ class Trials:
             trial = _Trial(machine, episode.log, episode)
             self._trials[machine.id] = trial
             self._book.add(trial.log)
-            self._recording.room -= _TRIAL_BYTES
+            self._recording.room -= _TRIAL_BYTES + episode.params.ByteSize()
             for participant, offer in zip((machine.environment, *machine.seats), cast.offers, strict=True):
                 slot = next(self._slot_numbers)
                 self._slots[slot] = trial, participant

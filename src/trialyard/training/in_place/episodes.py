@@ -23,9 +23,7 @@ from trialyard.values import OUTCOMES, REASONS, last_flags, read_end, stated_fla
 COMPLETED = pb.End(reason=pb.END_REASON_COMPLETED)
 TERMINATED = pb.End(reason=pb.END_REASON_TERMINATED)
 
-# About what each of these takes in memory, beside its payloads.
-_STEP_BYTES = 256
-_EPISODE_BYTES = 4096
+_EPISODE_BYTES = 4096  # about what one takes in memory, beside its parameters and its steps
 _NUMBERS = (float, int, np.floating, np.integer)
 
 
@@ -104,7 +102,7 @@ class InPlaceEpisode:
 
     def _begin(self) -> None:
         self._book.add(self.log)
-        self._recording.room -= _EPISODE_BYTES
+        self._recording.room -= _EPISODE_BYTES + self.params.ByteSize()
         began = perf_counter()
         self._take(self._game.reset(self.params), began, self.log.entries)
 
@@ -131,7 +129,7 @@ class InPlaceEpisode:
         seats = self._seats
         tick = step.tick
         self._tick = tick
-        size = _STEP_BYTES
+        size = self._game.step_bytes
         if step.rewarded:
             for index, reward in zip(members(step.rewarded), step.rewards):  # noqa: B905 (a keyword makes it slower)
                 seats[index].reward += reward
@@ -224,7 +222,7 @@ class GymnasiumEpisode(InPlaceEpisode):
 
     def _begin(self) -> None:
         self._book.add(self.log)
-        self._recording.room -= _EPISODE_BYTES
+        self._recording.room -= _EPISODE_BYTES + self.params.ByteSize()
         began = perf_counter()
         self._take(self._game.reset(self.params), began, self.log.first)
 
@@ -278,7 +276,7 @@ class GymnasiumEpisode(InPlaceEpisode):
             seat.legal = game.legal[0]
         reward = float(reward)
         log.values += (action, seconds, payload, reward, aids)
-        self._recording.room -= len(payload) + len(aids) + _STEP_BYTES
+        self._recording.room -= len(payload) + len(aids) + game.step_bytes
         self._tick = tick
         seat.tick = tick
         seat.payload = payload

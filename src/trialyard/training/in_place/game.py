@@ -16,6 +16,7 @@ from trialyard.service.encoding import unpack_legal_actions, wire_text
 from trialyard.service.environment import NOTHING, ServedTrial, Step
 from trialyard.service.generators import Generators
 from trialyard.service.step_encoder import encoder_for
+from trialyard.spec.spaces.arrays import ValueSpace
 from trialyard.spec.spec import CompiledSpec
 
 Legal = tuple[bytes, tuple[bytes, ...] | None]
@@ -24,6 +25,7 @@ Legal = tuple[bytes, tuple[bytes, ...] | None]
 _log_error = Throttle(logging.getLogger("trialyard.service"), logging.ERROR)
 _MOST_REMEMBERED = 4096  # masks
 _LONGEST_REMEMBERED = 1024  # bytes of a mask
+_STEP_BYTES = 256  # about what a step takes in memory, beside its payloads
 _NO_INFOS: dict[int, bytes] = {}
 
 
@@ -40,6 +42,9 @@ class LocalGame:
         self.max_steps: int = machine.params.max_steps
         self.legal: list[tuple[bytes, ...] | None] = [None] * len(machine.seats)
         """The payloads of each seat's legal actions, when it was last asked."""
+        action_spaces = [spec.actor_classes[seat.actor_class].action_space for seat in machine.roster.names]
+        self.step_bytes = _STEP_BYTES + sum(map(_array_bytes, action_spaces))
+        """About the most that a step takes in memory with its actions, beside its observations and aids."""
         self._spec = spec
         self._machine = machine
         self._names = [seat.name for seat in machine.seats]
@@ -140,6 +145,13 @@ class LocalGame:
                 return pb.Aids(image=self.adapter.image(name)).SerializeToString()
             text = self.adapter.text(name)
         return b"" if text is None else pb.Aids(text=wire_text(text)).SerializeToString()
+
+
+def _array_bytes(space: object) -> int:
+    """Returns the bytes of the arrays in a value of a space, if they are given as 64-bit numbers."""
+    if not isinstance(space, ValueSpace):
+        return 0
+    return sum(map(_array_bytes, space.members)) if space.is_container else 8 * int(space.low.size)
 
 
 def _refuse_message(content: object, to: str) -> None:
