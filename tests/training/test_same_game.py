@@ -218,6 +218,7 @@ async def test_what_is_optional_in_pettingzoo_is_optional(embedded):
         ("step", lambda self, action: ([1, 2, 3], 0, False, False, {}), r"'agent': \[1, 2, 3\] cannot be in Box\(0"),
         ("step", lambda self, action: (self.look(), "much", False, False, {}), r"'agent' must be a number.*'much'"),
         ("step", lambda self, action: (self.look(), np.nan, False, False, {}), r"reward for 'agent' is nan"),
+        ("step", lambda self, _: (self.look(), 0, False, False, {"action_mask": [1] * 3}), r"3 flags.*has 2 actions"),
     ],
 )
 def test_a_game_that_breaks_its_api_is_told_how(method, replacement, message):

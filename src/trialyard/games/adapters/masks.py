@@ -22,10 +22,18 @@ def legal_action_reader(name: str, space: Any) -> Callable[[Any], Any]:
         start = int(space.start)
         count = int(space.n)
         everything = range(start, start + count) if count <= _MOST_LISTED else None
-        return lambda mask: everything if mask is None else (np.flatnonzero(mask) + start).tolist()
+        return lambda mask: everything if mask is None else _allowed(name, mask, start, count)
     if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
         return lambda mask: None if mask is None else ActionMask(_flags(name, space, mask))
     return lambda mask: None
+
+
+def _allowed(name: str, mask: Any, start: int, count: int) -> list[int]:
+    """Returns the Discrete actions that a mask allows."""
+    allowed: list[int] = (np.flatnonzero(mask) + start).tolist()
+    if allowed and allowed[-1] >= start + count:
+        raise ContractError(f"the action mask for '{name}' has {np.size(mask)} flags, and the seat has {count} actions")
+    return allowed
 
 
 def _flags(name: str, space: Any, mask: Any) -> Any:
