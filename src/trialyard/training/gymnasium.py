@@ -105,7 +105,7 @@ class GymnasiumEnv(PickledByArguments, gymnasium.Env[Any, Any]):
 
     @property
     def trial_id(self) -> str | None:
-        """The id of the latest episode's trial, or None before the first. Reading it commits the trial so far."""
+        """The id of the latest episode's trial, or None before the first. Reading it commits its start or end."""
         return self._copies.trial_id(self._copy)
 
     @property
