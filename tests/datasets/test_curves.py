@@ -17,6 +17,7 @@ from commands import json_lines, trialyard
 from gymnasium.vector import AutoresetMode
 from mo_gymnasium.wrappers.vector import MOSyncVectorEnv
 from objective_games import Paid
+from small_games import Shifts
 
 import trialyard as ty
 from trialyard import pb
@@ -220,6 +221,17 @@ def test_an_episode_that_a_reset_or_close_cuts_short_counts_only_as_steps():
     (curve,) = ty.curves(points=1)
     assert (curve.steps, curve.episodes, curve.left_out, returns(curve)) == (length + 1, 1, {"terminated": 1}, [total])
     assert "Counted only as steps: 1 unfinished episode (1 terminated)" in trialyard("curve").stdout
+
+
+@pytest.mark.parametrize("inline", [True, False])
+def test_a_seat_that_has_left_counts_though_the_others_game_is_cut_short(inline):
+    with closing(ty.ParallelEnv(Shifts, inline=inline)) as env:
+        env.reset(seed=0)
+        paid = [env.step(dict.fromkeys(env.agents, 1))[1]["early"] for _ in range(2)]
+        assert "early" not in env.agents
+    curves = {curve.side: curve for curve in ty.curves(points=1)}
+    assert (curves["early"].left_out, returns(curves["early"])) == ({}, [sum(paid)])
+    assert (curves["tired"].episodes, curves["tired"].left_out) == (0, {"terminated": 1})
 
 
 @pytest.mark.parametrize(

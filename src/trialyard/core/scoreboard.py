@@ -174,7 +174,9 @@ class Scoreboard:
                 score.total_reward += reward
 
     def count_declared(self, extra: StepExtra, seats: list[SeatState]) -> None:
-        """Notes the outcomes, teams, roles and rejections that a step declares."""
+        """Notes the outcomes, teams, roles, rejections and early finishes that a step declares."""
+        for index in members(extra.finished):
+            seats[index].info.finished = True
         for index, outcome in extra.outcomes.items():
             seats[index].info.outcome = outcome
         for index, team in extra.teams.items():

@@ -44,6 +44,7 @@ class Log:
         "_actions",
         "_answers",
         "_fingerprint",
+        "_finished",
         "_info",
         "_outcomes",
         "_rewards",
@@ -88,6 +89,7 @@ class Log:
         self._answers = [0] * seats
         self._seconds = [0.0] * seats
         self._outcomes: dict[int, pb.Outcome] = {}
+        self._finished = 0  # a set of seats
         self._info: dict[str, object] = {}
 
     @property
@@ -140,6 +142,8 @@ class Log:
             actor.answers = answers
             actor.seconds = seconds
             actor.own_seconds = seconds
+        for index in members(self._finished):
+            actors[index].finished = True
         if end is None:
             return
         info.end.CopyFrom(end)
@@ -187,6 +191,7 @@ class Log:
                         self._rewards[index] += reward
                 if entry.extra is not None:
                     self._outcomes |= entry.extra.outcomes
+                    self._finished |= entry.extra.finished
                 if entry.info:
                     self._info |= json.loads(entry.info)
 

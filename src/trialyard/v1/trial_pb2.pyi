@@ -236,7 +236,7 @@ class Timing(_message.Message):
     def __init__(self, environment: _Optional[float] = ..., actors: _Optional[float] = ..., waiting: _Optional[float] = ...) -> None: ...
 
 class ActorInfo(_message.Message):
-    __slots__ = ("name", "actor_class", "implementation", "label", "total_reward", "outcome", "feedback", "feedback_confidence", "answers", "rejected", "unreadable", "timeouts", "seconds", "usage", "dropped", "open", "observer", "uses", "endpoint", "team", "role", "weights", "paused_seconds", "guest", "unplayed_action", "own_seconds", "simulated", "inherited_answers")
+    __slots__ = ("name", "actor_class", "implementation", "label", "total_reward", "outcome", "feedback", "feedback_confidence", "answers", "rejected", "unreadable", "timeouts", "seconds", "usage", "dropped", "open", "observer", "uses", "endpoint", "team", "role", "weights", "paused_seconds", "guest", "unplayed_action", "own_seconds", "simulated", "inherited_answers", "finished")
     class UsageEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -272,6 +272,7 @@ class ActorInfo(_message.Message):
     OWN_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SIMULATED_FIELD_NUMBER: _ClassVar[int]
     INHERITED_ANSWERS_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
     name: str
     actor_class: str
     implementation: str
@@ -300,7 +301,8 @@ class ActorInfo(_message.Message):
     own_seconds: float
     simulated: bool
     inherited_answers: int
-    def __init__(self, name: _Optional[str] = ..., actor_class: _Optional[str] = ..., implementation: _Optional[str] = ..., label: _Optional[str] = ..., total_reward: _Optional[float] = ..., outcome: _Optional[_Union[_service_pb2.Outcome, str]] = ..., feedback: _Optional[float] = ..., feedback_confidence: _Optional[float] = ..., answers: _Optional[int] = ..., rejected: _Optional[int] = ..., unreadable: _Optional[int] = ..., timeouts: _Optional[int] = ..., seconds: _Optional[float] = ..., usage: _Optional[_Mapping[str, float]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., open: bool = ..., observer: bool = ..., uses: _Optional[_Union[_service_pb2.Uses, _Mapping]] = ..., endpoint: _Optional[str] = ..., team: _Optional[str] = ..., role: _Optional[str] = ..., weights: _Optional[str] = ..., paused_seconds: _Optional[float] = ..., guest: bool = ..., unplayed_action: bool = ..., own_seconds: _Optional[float] = ..., simulated: bool = ..., inherited_answers: _Optional[int] = ...) -> None: ...
+    finished: bool
+    def __init__(self, name: _Optional[str] = ..., actor_class: _Optional[str] = ..., implementation: _Optional[str] = ..., label: _Optional[str] = ..., total_reward: _Optional[float] = ..., outcome: _Optional[_Union[_service_pb2.Outcome, str]] = ..., feedback: _Optional[float] = ..., feedback_confidence: _Optional[float] = ..., answers: _Optional[int] = ..., rejected: _Optional[int] = ..., unreadable: _Optional[int] = ..., timeouts: _Optional[int] = ..., seconds: _Optional[float] = ..., usage: _Optional[_Mapping[str, float]] = ..., dropped: _Optional[_Union[_service_pb2.End, _Mapping]] = ..., open: bool = ..., observer: bool = ..., uses: _Optional[_Union[_service_pb2.Uses, _Mapping]] = ..., endpoint: _Optional[str] = ..., team: _Optional[str] = ..., role: _Optional[str] = ..., weights: _Optional[str] = ..., paused_seconds: _Optional[float] = ..., guest: bool = ..., unplayed_action: bool = ..., own_seconds: _Optional[float] = ..., simulated: bool = ..., inherited_answers: _Optional[int] = ..., finished: bool = ...) -> None: ...
 
 class Record(_message.Message):
     __slots__ = ("entries",)

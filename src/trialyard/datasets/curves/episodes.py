@@ -112,6 +112,8 @@ def _episode_of(trial: pb.TrialInfo, side: Sequence[pb.ActorInfo], value: str | 
         answers += own_answers
         steps += own_answers - seat.inherited_answers
         total_reward += seat.total_reward
+        if seat.finished:  # whatever became of the others' game
+            continue
         end = seat.dropped if seat.HasField("dropped") else trial_end
         reason = end.reason
         if reason in OWN_FAULTS and end.actor == seat.name and not end.scored:
