@@ -12,6 +12,7 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from trialyard import pb
+from trialyard.record.fields import opening
 
 MID_EPISODE = "mid_episode"
 """The key, in the info of a vector's trial, that says that it holds only the rest of an episode."""
@@ -32,7 +33,6 @@ _CODES = {
     "float64": "d",
 }
 _ITEM = pb.DataItems.ITEMS_FIELD_NUMBER
-_LENGTH_DELIMITED = 2  # protobuf's wire type
 
 Columns = Iterator[Sequence[Any]]
 
@@ -223,18 +223,8 @@ def _framed(field: int, messages: list[bytes]) -> list[bytes]:
     """Returns each serialised message as the field of this number in another message."""
     lengths = set(map(len, messages))
     if len(lengths) == 1:
-        return list(map(_opening(field, lengths.pop()).__add__, messages))
-    return [_opening(field, len(message)) + message for message in messages]
-
-
-@functools.lru_cache(maxsize=8192)
-def _opening(field: int, length: int) -> bytes:
-    """Returns the tag and the length that come before a message, for a field whose number is below 16."""
-    opening = bytearray([field << 3 | _LENGTH_DELIMITED])
-    while length >= 0x80:
-        opening.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes([*opening, length])
+        return list(map(opening(field, lengths.pop()).__add__, messages))
+    return [opening(field, len(message)) + message for message in messages]
 
 
 @functools.lru_cache(maxsize=8192)

@@ -10,6 +10,7 @@ from typing import Any
 from trialyard import pb
 from trialyard.core.events import Action, Entry, Step
 from trialyard.record.arrays import unfolded
+from trialyard.record.fields import opening
 from trialyard.wire.codec import fits_columns, read_step_values, write_step_values
 from trialyard.wire.frames import read_action, read_step, write_action, write_step
 
@@ -34,29 +35,28 @@ def encode(entries: Sequence[Entry]) -> bytes:
     return b"".join([_encode(entries[start : start + size]) for start in range(0, len(entries), size)])
 
 
-def encode_lone_steps(tick: int, values: Sequence[Any]) -> Iterator[bytes]:
-    """Yields ordinary ticks of a game with one seat as serialised `Record`s, which read as one if they are joined.
+def encode_lone_steps(tick: int, values: Sequence[Any]) -> list[bytes]:
+    """Returns ordinary ticks of a game with one seat as pieces, which are a serialised `Record` if they are joined.
 
     `values` has LONE_STEP values for each tick from `tick` on: the action's payload and seconds, and then the next
-    step's observation, reward and aids.
+    step's observation, reward and aids. Each observation is a piece, so that only the joining copies it.
     """
-    size = LONE_STEP * (_PIECE_BYTES // (len(values[2]) + 1) + 1)
-    for start in range(0, len(values), size):
-        piece = values[start : start + size]
-        steps = len(piece) // LONE_STEP
-        record = pb.Record()
-        wire = record.entries.add().routine
-        wire.tick = tick + start // LONE_STEP
-        wire.first_answers = 1
-        wire.steps.extend([1] * (3 * steps))
-        wire.answered.extend([0] * steps)
-        wire.payloads.extend(piece[0::LONE_STEP])
-        wire.seconds.extend(piece[1::LONE_STEP])
-        wire.observations.extend(piece[2::LONE_STEP])
-        wire.rewards.extend(piece[3::LONE_STEP])
-        if any(aids := piece[4::LONE_STEP]):
-            wire.aids.extend(aids)
-        yield record.SerializeToString()
+    steps = len(values) // LONE_STEP
+    wire = pb.Routine(tick=tick, first_answers=1)
+    wire.steps.extend([1] * (3 * steps))
+    wire.answered.extend([0] * steps)
+    wire.payloads.extend(values[0::LONE_STEP])
+    wire.seconds.extend(values[1::LONE_STEP])
+    wire.rewards.extend(values[3::LONE_STEP])
+    if any(aids := values[4::LONE_STEP]):
+        wire.aids.extend(aids)
+    observations = values[2::LONE_STEP]
+    pieces = [wire.SerializeToString()] * (2 * steps + 1)
+    pieces[1::2] = map(opening, repeat(pb.Routine.OBSERVATIONS_FIELD_NUMBER), map(len, observations))
+    pieces[2::2] = observations
+    length = sum(map(len, pieces))
+    of_routine = opening(pb.Entry.ROUTINE_FIELD_NUMBER, length)
+    return [opening(pb.Record.ENTRIES_FIELD_NUMBER, len(of_routine) + length), of_routine, *pieces]
 
 
 def _encode(entries: Sequence[Entry]) -> bytes:

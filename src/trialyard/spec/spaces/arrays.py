@@ -24,6 +24,7 @@ _DISCRETE = Kind.KIND_DISCRETE
 _TEXT = Kind.KIND_TEXT
 _DICT = Kind.KIND_DICT
 _ARRAYS = (Kind.KIND_BOX, Kind.KIND_MULTI_DISCRETE, Kind.KIND_MULTI_BINARY)
+_SMALL_BYTES = 4096  # up to which an array is quicker to copy than to view
 _MOST_SHARED = 8192
 # The dtypes that can be sent, by name, in the little-endian form in which they travel.
 _DTYPES = {np.dtype(code).name: np.dtype(code).newbyteorder("<") for code in "?bhiqBHIQefd"}
@@ -166,23 +167,23 @@ class ValueSpace(Space):
         bounds = f"{self.low.min()} to {self.high.max()}" if self.low.size else "empty"
         return f"{self.name}({bounds}{form})"
 
-    def encode(self, value: Any) -> bytes:
-        return value.payload if type(value) is Encoded else self._encode(value, self._is_action)
-
     def encode_as_given(self, value: Any) -> Encoded:
         """Encodes an action whose floats keep their precision, as if the environment were called directly."""
-        return Encoded(self._encode(value, False))
+        return Encoded(self.encode(value, as_given=True))
 
-    def _encode(self, value: Any, rounds: bool) -> bytes:
+    def encode(self, value: Any, *, as_given: bool = False) -> bytes:
         if type(value) is np.ndarray and value.shape == self._shape and value.dtype == self._dtype:
-            return self._header + (value.data if value.flags.c_contiguous else value.tobytes())
+            is_view_quicker = self._length > _SMALL_BYTES and value.flags.c_contiguous
+            return self._header + (value.data if is_view_quicker else value.tobytes())
+        if type(value) is Encoded:
+            return value.payload
         if self._frames and (payload := self._encode_framed(value)):
             return payload
         try:
             if self._is_choice or (type(value) is int and self.kind == _DISCRETE):
                 return _encode_integer(self._integer(value))
             wire = pb.Value()
-            self._pack(wire, value, rounds)
+            self._pack(wire, value, self._is_action and not as_given)
         except ContractError as error:
             raise ContractError(f"{brief(value)} cannot be in {self}: {error}") from None
         return wire.SerializeToString()
