@@ -45,10 +45,15 @@ class Batch:
         options: Sequence[Options] = (),
     ) -> None:
         """Starts a new episode in the copies at these indices, as `Copies.start` does."""
+        copies = self.copies.all
         try:
-            self.copies.start([self.copies.all[index] for index in indices], seeds, draw_seed, options)
+            self.copies.start([copies[index] for index in indices], seeds, draw_seed, options)
         finally:
-            self._seats = [copy.latest.seats[self._name] for copy in self.copies.all if copy.latest]
+            if len(self._seats) < len(copies):
+                self._seats = [copy.latest.seats[self._name] for copy in copies if copy.latest]
+            else:
+                for index in indices:
+                    self._seats[index] = copies[index].episode.seats[self._name]
 
     def play(self, actions: Any, skipped: Sequence[bool] = ()) -> None:
         """Sends each copy's action, except where `skipped` is true. It checks every action before it plays any."""

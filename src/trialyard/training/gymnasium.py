@@ -1,6 +1,7 @@
 """Shows one seat of a trial as a Gymnasium environment, or of many trials as a vector environment."""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 from trialyard._util.imports import require
@@ -24,6 +25,9 @@ from trialyard.training.vector_rewards import VectorRewards
 from trialyard.training.vectors.front import VectorFront
 from trialyard.training.vectors.given import refuse_settings, vector_in
 from trialyard.training.vectors.recorded import RecordedVector
+
+_TERMINATED = attrgetter("terminated")
+_TRUNCATED = attrgetter("truncated")
 
 
 class GymnasiumEnv(PickledByArguments, gymnasium.Env[Any, Any]):
@@ -343,11 +347,15 @@ class GymnasiumVectorEnv(PickledByArguments, VectorFront):
             batch.start(restarted, [None] * len(restarted), self._draw_seed)
         batch.advance()
         vectors = batch.vector_rewards.take_all(batch.seats, self._over) if batch.vector_rewards else None
-        rows = [
-            (0.0, False, False) if was_over else (seat.take_reward(), seat.terminated, seat.truncated)
-            for was_over, seat in zip(self._over, batch.seats, strict=True)
-        ]
-        rewards, terminated, truncated = map(np.array, zip(*rows, strict=True))
+        seats = batch.seats
+        rewards = np.array(
+            [0.0 if was_over else seat.take_reward() for was_over, seat in zip(self._over, seats, strict=True)]
+        )
+        terminated = np.fromiter(map(_TERMINATED, seats), bool)
+        truncated = np.fromiter(map(_TRUNCATED, seats), bool)
+        if restarted:  # a game that ends before the seat's first turn says so at the next step
+            terminated[restarted] = False
+            truncated[restarted] = False
         self._over = (terminated | truncated).tolist()
         return batch.observations(), rewards if vectors is None else vectors, terminated, truncated, self._infos()
 
