@@ -15,6 +15,8 @@ import pytest
 from helpers import until
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
+from pettingzoo.classic.connect_four.connect_four import raw_env as ConnectFour
+from pettingzoo.utils.wrappers import OrderEnforcingWrapper
 from same_values import assert_same
 from small_games import Curriculum, Rounds, Shifts
 
@@ -22,6 +24,7 @@ import trialyard as ty
 from trialyard.client.history import _COMPARED
 from trialyard.client.results import wire_of
 from trialyard.errors import StoreError
+from trialyard.games.adapters.pettingzoo import PettingZooGame
 from trialyard.orchestrator.recorder import COMMIT_BYTES
 from trialyard.store.sqlite.writer import SqliteWriter
 
@@ -138,6 +141,32 @@ def test_a_step_limit_and_a_mask_of_several_choices_are_the_same(tmp_path):
     assert_same(*seen)
     assert seen[0][-1][2:4] == (False, True)
     assert_same(stored(tmp_path / "True.db"), stored(tmp_path / "False.db"))
+
+
+class OwnLast(ConnectFour):
+    def last(self, observe=True):
+        raise AssertionError("a wrapper never calls this")
+
+
+def holding_rewards():
+    env = pettingzoo.make("aec", "classic/connect_four")
+    env.env.rewards = {"player_0": 0, "player_1": 0}  # which hides the game's own
+    return env
+
+
+@pytest.mark.parametrize(
+    "make", [GAMES["connect four"][2], lambda: OrderEnforcingWrapper(OwnLast()), holding_rewards], ids=range(3)
+)
+@pytest.mark.parametrize("max_steps", [0, 5])
+def test_plain_turns_are_recorded_as_any_other_would_be(make, max_steps, tmp_path, monkeypatch):
+    seen = []
+    for name in ("plain", "general"):
+        with closing(ty.AECEnv(ty.game(make).replace(max_steps=max_steps), store=tmp_path / name)) as env:
+            seen.append(list(play_aec(env, [(1, 60), (2, 60), (3, 4)])))
+        monkeypatch.setattr(PettingZooGame, "_are_zeros", lambda *_: False)
+        monkeypatch.setattr("trialyard.games.adapters.pettingzoo.holder_of_state", lambda env: env)
+    assert_same(*seen)
+    assert_same(stored(tmp_path / "plain"), stored(tmp_path / "general"))
 
 
 class Reusing(gymnasium.Env):

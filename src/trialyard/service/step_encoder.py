@@ -54,7 +54,7 @@ class StepEncoder:
                 try:
                     payloads.append(encode(observations[name]))
                 except ContractError as error:
-                    raise ContractError(f"the observation for '{name}': {error}") from None
+                    raise observation_error(name, error) from None
                 observed |= bit
         if len(payloads) != len(observations):
             self._refuse_unknown(observations, "observations")
@@ -85,6 +85,14 @@ class StepEncoder:
                 may_act &= ~extra.finished
         event.asked = observed & may_act if step.to_act is None else self._seats(step.to_act)
         return event
+
+    def encode_observation(self, index: int, observation: Any) -> bytes:
+        """Returns one seat's observation as a payload."""
+        name, _, encode = self._writers[index]
+        try:
+            return encode(observation)
+        except ContractError as error:
+            raise observation_error(name, error) from None
 
     def encode_infos(self, infos: Any, shown: int) -> dict[int, bytes]:
         """Returns a serialised `pb.Aids` for each seat with an info. `shown` is the set of seats observed or asked."""
@@ -238,3 +246,8 @@ def _mapping(value: Any, field: str) -> Mapping[str, Any]:
     if type(value) is dict or isinstance(value, Mapping):
         return value
     raise ContractError(f"the step's {field} must be a mapping, not {type(value).__name__}")
+
+
+def observation_error(name: str, error: ContractError) -> ContractError:
+    """Returns the error for an observation that cannot be in its space, which names its seat."""
+    return ContractError(f"the observation for '{name}': {error}")

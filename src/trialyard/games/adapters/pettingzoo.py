@@ -13,6 +13,7 @@ from trialyard.errors import ContractError, InputError
 from trialyard.games.adapters.base import Adapter, no_action
 from trialyard.games.adapters.guides.guide import Move
 from trialyard.games.adapters.old_api import check_reset, check_step_error
+from trialyard.games.adapters.pettingzoo_layers import holder_of_state
 from trialyard.games.adapters.pettingzoo_registry import make_registered
 from trialyard.games.adapters.wrappers import with_wrappers
 from trialyard.service.encoding import to_reward
@@ -22,6 +23,7 @@ from trialyard.spec.wrappers import UNWRAPPED, WRAPPERS
 # PettingZoo does not say these things of its environments, so they go by the module's name.
 _COMPETITIVE = re.compile(r"pettingzoo\.(classic\.(?!hanabi)|atari\.(?!entombed_cooperative))")
 _SHOWS_SECRETS = re.compile(r"pettingzoo\.classic\.(hanabi|rlcard_envs|rps)")
+_NUMBERS = frozenset([int, float])
 
 Leavers = dict[str, tuple[bool, bool]]
 """Whether each agent that has just left was terminated and truncated, in the order that they left."""
@@ -68,13 +70,54 @@ class PettingZooGame(Adapter):
                 raise no_action(name)
         if self._vectors:
             self._vectors = {name: vector for name, vector in self._vectors.items() if name not in self._asked}
-        if self._is_parallel:
+        if self.is_parallel:
             return self._step_all({agent: actions[name] for name, agent in self._asked.items()})
         (name,) = self._asked
-        self._last_move = name, actions[name], self.masks.get(name)
-        self.env.step(actions[name])
+        turn = self.move(name, actions[name])
+        if isinstance(turn, Step):
+            return turn
+        return Step({turn[0]: turn[1]}, to_act=[turn[0]], rewards=dict.fromkeys(self._seats, 0.0))
+
+    def move(self, name: str, action: Any) -> Step | tuple[str, Any]:
+        """Plays a move of an AEC game. For a plain turn it returns only the next seat's name and observation.
+
+        In a plain turn every seat is in the game and is given a reward of 0, and there is no info. Most turns of a
+        board game are plain.
+        """
+        env = self.env
+        self._last_move = name, action, self.masks.get(name)
+        env.step(action)
         self._paid[name] = 0.0
-        return self._next_turn()
+        holder = holder_of_state(env)
+        given = getattr(holder, "rewards", None)
+        agents = holder.agents
+        if not agents:
+            return self._next_turn(given, agents, None)
+        agent = holder.agent_selection
+        last = env.last() if holder is env else (env.observe(agent), *holder.last(observe=False)[1:])
+        observation, due, terminated, truncated, info = last
+        name = str(agent)
+        is_plain = (
+            not (self.objectives or self._spectators or self._state_seats)
+            and len(agents) == len(self._in_game) == len(self._seats)
+            and name in self._seats
+            and observation is not None
+            and not (terminated or truncated or info or self._paid[name])
+            and self._are_zeros(given, due)
+        )
+        if not is_plain:
+            return self._next_turn(given, agents, (agent, last))
+        self._asked = {name: agent}
+        self._note(name, observation, info)
+        observation = self._in_space(name, observation)
+        self._seen[name] = observation
+        return name, observation
+
+    def _are_zeros(self, given: Any, due: Any) -> bool:
+        """Returns whether `rewards` has every agent, and those and the reward of `last()` are plain zeros."""
+        if type(given) is not dict or given.keys() != self._ids:
+            return False
+        return _NUMBERS.issuperset(map(type, (due, *given.values()))) and not (due or any(given.values()))
 
     def text(self, name: str) -> str | None:
         if not (self._guide and self._guide.text and name in self._seats):
@@ -116,7 +159,7 @@ class PettingZooGame(Adapter):
 
         if not isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv):
             raise InputError(f"{self._name} gave a {type(env).__name__}, which is not a PettingZoo environment")
-        self._is_parallel = isinstance(env, pettingzoo.ParallelEnv)
+        self.is_parallel = isinstance(env, pettingzoo.ParallelEnv)
         module = type(env.unwrapped).__module__
         is_secret = self._declared_secret
         self._rendering_is_secret = bool(_SHOWS_SECRETS.match(module)) if is_secret is None else is_secret
@@ -127,6 +170,7 @@ class PettingZooGame(Adapter):
             env.reset(seed=0)
             agents = env.agents
         self._agents = {str(agent): agent for agent in agents}
+        self._ids = set(agents)
         seats = {str(agent): (env.observation_space(agent), env.action_space(agent)) for agent in agents}
         self._has_bare_space = {name for name, spaces in seats.items() if not isinstance(spaces[0], Dict)}
         return seats
@@ -144,8 +188,8 @@ class PettingZooGame(Adapter):
         self._vectors = {}
         self._last_move = None
         result = self.env.reset(**arguments)
-        if not self._is_parallel:
-            return self._next_turn()
+        if not self.is_parallel:
+            return self._next_turn(getattr(self.env, "rewards", None), self.env.agents, None)
         observations, infos = check_reset(result)
         agents = self.env.agents
         return self._report(_by_name(observations), _by_name(infos), {}, {}, to_act=agents, agents=agents)
@@ -188,21 +232,23 @@ class PettingZooGame(Adapter):
         objectives = self.objectives.get(name)
         return objectives.read(reward) if objectives else (to_reward(name, reward), None)
 
-    def _next_turn(self) -> Step:
-        """Advances an AEC game as the usual loop would, past the agents that have left, to the next that must act."""
+    def _next_turn(self, given: Any, agents: list[Any], selected: tuple[Any, Any] | None) -> Step:
+        """Advances an AEC game as the usual loop would, past the agents that have left, to the next that must act.
+
+        It takes the game's `rewards` and `agents`, and the selected agent with its `last()` if those have been read.
+        """
         env = self.env
         observations = {}
         infos = {}
         left: Leavers = {}
-        rewards = self._earned(_by_name(getattr(env, "rewards", None)))
+        rewards = self._earned(_by_name(given))
         for name, reward in rewards.items():
             if reward and name in self._paid:
                 self._paid[name] += reward
-        # Each attribute is read only once, since a wrapped game takes microseconds to find one.
-        while agents := env.agents:
-            agent = env.agent_selection
+        while agents:
+            agent, last = selected or (env.agent_selection, env.last())
             name = str(agent)
-            observations[name], reward, terminated, truncated, infos[name] = env.last()
+            observations[name], reward, terminated, truncated, infos[name] = last
             if owed := self._owed(name, self._due(name, reward) if self.objectives else to_reward(name, reward)):
                 rewards[name] = rewards.get(name, 0.0) + owed
             if not (terminated or truncated):
@@ -212,6 +258,8 @@ class PettingZooGame(Adapter):
             observations[name] = copy.deepcopy(observations[name])  # the next agent's may reuse its array
             left[name] = bool(terminated), bool(truncated)
             env.step(None)
+            agents = env.agents
+            selected = None
         return self._report(observations, infos, rewards, left, to_act=[], agents=agents)
 
     def _owed(self, name: str, due: float) -> float:
@@ -300,7 +348,7 @@ class PettingZooGame(Adapter):
         present = {*map(str, agents)}
         not_joined = [name for name in self._in_game if name not in present]
         # The order in which agents have left is sent only if it differs from that of their seats.
-        is_usual_order = self._is_parallel or list(left) == [name for name in self._seats if name in left]
+        is_usual_order = self.is_parallel or list(left) == [name for name in self._seats if name in left]
         order = {} if is_usual_order else left
         places = {name: place for place, name in enumerate(order)}
         return {

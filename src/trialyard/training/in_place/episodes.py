@@ -1,6 +1,7 @@
 """Plays one episode of a game in place."""
 
 from collections.abc import Sequence
+from itertools import count
 from math import isfinite
 from time import perf_counter
 from typing import Any
@@ -15,6 +16,7 @@ from trialyard.errors import ContractError, Error
 from trialyard.games.adapters.old_api import check_step_error
 from trialyard.service.actor import Seat
 from trialyard.service.generators import current_generators
+from trialyard.service.step_encoder import observation_error
 from trialyard.training.in_place.game import LocalGame
 from trialyard.training.in_place.seat import InPlaceSeat
 from trialyard.training.logs import Log, Logbook, LoneLog, interruption
@@ -41,7 +43,7 @@ class InPlaceEpisode:
         self._game = game
         self._book = book
         self._recording = book.recording
-        self._seats = list(map(InPlaceSeat, seats))
+        self._seats = list(map(InPlaceSeat, seats, count()))
         self.seats = {seat.name: seat for seat in self._seats}
         self._asked: tuple[int, ...] = ()
         self._tick = -1
@@ -212,6 +214,47 @@ class InPlaceEpisode:
         self.failed.__cause__ = error
 
 
+class TurnsEpisode(InPlaceEpisode):
+    """An episode of an AEC game, whose plain turns go straight from the adapter into the log."""
+
+    def _step(self) -> None:
+        (index,) = self._asked
+        seat = self._seats[index]
+        if seat.is_asked:
+            return
+        game = self._game
+        adapter: Any = game.adapter
+        entries = self.log.entries
+        action: Any = seat.action
+        tick = self._tick + 1
+        began = perf_counter()
+        entries.append(Action(0, self._tick, action, "", None, index, began - self._shown_at))
+        token = current_generators.set(game.generators)
+        try:
+            turn = adapter.move(seat.name, game.encoder.readers[index][1](action))
+        finally:
+            current_generators.reset(token)
+        if type(turn) is not tuple:
+            self._take(game.encode(turn, tick), began, entries)
+            return
+        seat = self.seats[turn[0]]
+        step = game.encode_turn(seat.index, turn[1], tick)
+        if tick == game.max_steps:
+            self._take(step, began, entries)
+            return
+        entries.append(step)
+        self._tick = tick
+        self._asked = (seat.index,)
+        seat.tick = tick
+        seat.payload = step.observations[0]
+        seat.aids = step.aids[0] if step.aids else b""
+        seat.legal = game.legal[seat.index]
+        seat.is_asked = True
+        self._recording.room -= len(seat.payload) + len(seat.aids) + game.step_bytes
+        self._shown_at = perf_counter()
+        self.log.environment_seconds += self._shown_at - began
+
+
 class GymnasiumEpisode(InPlaceEpisode):
     """An episode of a Gymnasium game, whose ordinary steps skip the adapter and make no events.
 
@@ -245,7 +288,7 @@ class GymnasiumEpisode(InPlaceEpisode):
                 try:
                     payload = game.encode_observation(observation)
                 except ContractError as error:
-                    raise ContractError(f"the observation for '{seat.name}': {error}") from None
+                    raise observation_error(seat.name, error) from None
                 if info or adapter.has_own_masks:
                     adapter.note(observation, info)
                     aids, seat.legal = game.legal_actions(0)

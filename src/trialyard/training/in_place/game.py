@@ -51,6 +51,7 @@ class LocalGame:
         self._uses = frozenset(name for name, aid in AIDS.items() if machine.seats[0].uses & aid)
         self._has_views = self._uses != {"legal_actions"}
         self._legal_by_mask: dict[object, Legal] = {}
+        self._zeros = (0.0,) * len(members(self.encoder.players))
         self._seed = 0
         self._may_act = 0
         self._observed = 0
@@ -106,6 +107,15 @@ class LocalGame:
         if any(aids):
             event.aids = aids
         return event
+
+    def encode_turn(self, index: int, observation: Any, tick: int) -> events.Step:
+        """Returns what `encode` would for an AEC game's plain turn, which shows and asks the seat with this index."""
+        bit = 1 << index
+        payload = self.encoder.encode_observation(index, observation)
+        aids, self.legal[index] = self.legal_actions(index)
+        self._observed |= bit
+        self._asked = bit
+        return events.Step(0, tick, bit, bit, self.encoder.players, (payload,), self._zeros, (aids,) if aids else ())
 
     def legal_actions(self, index: int) -> Legal:
         """Returns a seat's present legal actions. Most games have the same few masks again and again."""

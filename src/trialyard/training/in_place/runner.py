@@ -11,6 +11,7 @@ from trialyard.core.params import ATTACHED, check_participants, check_settings
 from trialyard.core.participants import AnnouncedImplementation
 from trialyard.games.adapters.base import Adapter
 from trialyard.games.adapters.gymnasium import GymnasiumGame
+from trialyard.games.adapters.pettingzoo import PettingZooGame
 from trialyard.service.actor import Seat
 from trialyard.service.encoding import wire_text
 from trialyard.service.generators import redirect_global_generators
@@ -18,7 +19,7 @@ from trialyard.service.implementation import declared_by
 from trialyard.spec.params import setup_to_wire, write_identity
 from trialyard.spec.participants import name_of
 from trialyard.spec.spec import CompiledSpec, compiled
-from trialyard.training.in_place.episodes import GymnasiumEpisode, InPlaceEpisode
+from trialyard.training.in_place.episodes import GymnasiumEpisode, InPlaceEpisode, TurnsEpisode
 from trialyard.training.in_place.game import LocalGame
 from trialyard.training.logs import Logbook
 from trialyard.training.setup import Setup
@@ -49,9 +50,7 @@ class InPlaceRunner:
         self._book = Logbook(setup.store, wire, CompiledSpec(stored), offers)
         self._games = {adapter: LocalGame(adapter, spec, self._book.machine, stored.rules) for adapter in adapters}
         self._seats = [_seat_for(setup, actor.name, read_uses(uses)) for actor in wire.actors]
-        is_plain = isinstance(adapters[0], GymnasiumGame) and setup.uses == ("legal_actions",)
-        is_plain &= not adapters[0].objectives  # the adapter must see each of their rewards, numbers too
-        self._episode_class = GymnasiumEpisode if is_plain else InPlaceEpisode
+        self._episode_class = _episode_class(setup, adapters[0])
         self.run: Callable[..., None] = operator.call
 
     @property
@@ -73,6 +72,15 @@ class InPlaceRunner:
 
     def close(self) -> None:
         self._book.close()
+
+
+def _episode_class(setup: Setup, adapter: Adapter) -> type[InPlaceEpisode]:
+    """Returns the quickest kind of episode that can play a game."""
+    if setup.uses != ("legal_actions",) or adapter.objectives:  # the adapter must see each reward of those
+        return InPlaceEpisode
+    if isinstance(adapter, GymnasiumGame):
+        return GymnasiumEpisode
+    return TurnsEpisode if isinstance(adapter, PettingZooGame) and not adapter.is_parallel else InPlaceEpisode
 
 
 def _seat_for(setup: Setup, name: str, uses: int) -> Seat:

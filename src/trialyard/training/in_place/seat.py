@@ -15,6 +15,7 @@ class InPlaceSeat:
         "aids",
         "decode",
         "ending",
+        "index",
         "is_asked",
         "legal",
         "name",
@@ -27,8 +28,9 @@ class InPlaceSeat:
         "truncated",
     )
 
-    def __init__(self, seat: Seat) -> None:
+    def __init__(self, seat: Seat, index: int) -> None:
         self.seat = seat
+        self.index = index
         self.name = seat.name
         self.decode = seat.observation_space.decode
         self.payload: bytes | None = None
