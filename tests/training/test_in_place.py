@@ -15,7 +15,7 @@ import pytest
 from helpers import until
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
-from pettingzoo.classic.connect_four.connect_four import raw_env as ConnectFour
+from pettingzoo.classic.connect_four import connect_four
 from pettingzoo.utils.wrappers import OrderEnforcingWrapper
 from same_values import assert_same
 from small_games import Curriculum, Rounds, Shifts
@@ -143,7 +143,7 @@ def test_a_step_limit_and_a_mask_of_several_choices_are_the_same(tmp_path):
     assert_same(stored(tmp_path / "True.db"), stored(tmp_path / "False.db"))
 
 
-class OwnLast(ConnectFour):
+class OwnLast(connect_four.raw_env):
     def last(self, observe=True):
         raise AssertionError("a wrapper never calls this")
 

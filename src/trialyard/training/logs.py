@@ -4,18 +4,12 @@ The bridge's thread appends to a log and at last sets its end. The recording's t
 takes what is in the lists. Each of these is one operation under the GIL, so neither needs a lock.
 """
 
-import functools
-import json
-import operator
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from zlib_ng.zlib_ng import crc32
-
 from trialyard import pb
-from trialyard.core.events import Action, Entry, Step, members
-from trialyard.core.outcomes import settle_outcomes
+from trialyard.core.events import Action, Entry, Step
 from trialyard.core.participants import NULL_SINK, AnnouncedImplementation, Roster
 from trialyard.core.trial import TrialMachine
 from trialyard.errors import Error, UnreachableError
@@ -25,6 +19,7 @@ from trialyard.runtime.recording import INTERRUPTED, Commit, Recording, Update
 from trialyard.spec.spec import CompiledSpec
 from trialyard.store.base import WholeTrials
 from trialyard.store.lineups import lineup_of
+from trialyard.training.sums import Sums
 
 _LARGE_BYTES = 2**16  # from which a running trial is stored, however young it is
 
@@ -41,15 +36,8 @@ class Log:
     """The entries of one trial that have not been taken yet, and the sums of those that have."""
 
     __slots__ = (
-        "_actions",
-        "_answers",
-        "_fingerprint",
-        "_finished",
-        "_info",
-        "_outcomes",
-        "_rewards",
-        "_seconds",
-        "_unplayed",
+        "_seats",
+        "_sums",
         "end",
         "ended_at",
         "entries",
@@ -60,7 +48,6 @@ class Log:
         "params",
         "result",
         "started_at",
-        "ticks",
     )
 
     def __init__(self, params: pb.TrialParams, seats: int) -> None:
@@ -81,16 +68,8 @@ class Log:
         """Whether it has been collected while it was running."""
         self.is_whole = False
         """Whether it has been collected to its end."""
-        self.ticks = 0
-        self._fingerprint = 0
-        self._actions: list[bytes] = []  # since the last step
-        self._unplayed: list[int] = []  # the seats of those
-        self._rewards = [0.0] * seats
-        self._answers = [0] * seats
-        self._seconds = [0.0] * seats
-        self._outcomes: dict[int, pb.Outcome] = {}
-        self._finished = 0  # a set of seats
-        self._info: dict[str, object] = {}
+        self._seats = seats
+        self._sums: Sums | None = None  # made late, since thousands of waiting logs would burden the garbage collector
 
     @property
     def has_news(self) -> bool:
@@ -103,6 +82,13 @@ class Log:
         steps = [entry for entry in entries if type(entry) is Step]
         size = sum(len(entry.payload) for entry in entries if type(entry) is Action)
         return size + sum(len(part) for step in steps for part in (*step.observations, *step.aids))
+
+    @property
+    def sums(self) -> Sums:
+        """The sums of the entries that have been taken."""
+        if self._sums is None:
+            self._sums = Sums(self._seats)
+        return self._sums
 
     def finish(self, end: pb.End) -> None:
         """Ends the trial, unless it has ended."""
@@ -124,79 +110,23 @@ class Log:
             info.seed = params.seed
             if params.result_only:
                 info.result_only = True
-            self._write_sums(info, end)
+            self.sums.write(info, end)
+            if end is not None:
+                timing = info.timing
+                timing.environment = self.environment_seconds
+                timing.actors = min(self.sums.seconds, self.ended_at - self.started_at)  # seats may be asked together
         info.started_at = self.started_at
         info.embedded = True
         if end is not None:
             info.state = pb.TRIAL_STATE_ENDED
             info.ended_at = self.ended_at
 
-    def _write_sums(self, info: pb.TrialInfo, end: pb.End | None) -> None:
-        info.ticks = self.ticks
-        info.fingerprint = self._with_actions() if self._actions else self._fingerprint
-        if self._info:
-            info.info = json.dumps(self._info)
-        actors = info.actors[:]
-        for actor, reward, answers, seconds in zip(actors, self._rewards, self._answers, self._seconds, strict=True):
-            actor.total_reward = reward
-            actor.answers = answers
-            actor.seconds = seconds
-            actor.own_seconds = seconds
-        for index in members(self._finished):
-            actors[index].finished = True
-        if end is None:
-            return
-        info.end.CopyFrom(end)
-        if end.reason == pb.END_REASON_TERMINATED:
-            info.stopping = True
-        timing = info.timing
-        timing.environment = self.environment_seconds
-        timing.actors = min(sum(self._seconds), self.ended_at - self.started_at)  # seats may have been asked together
-        for index, outcome in self._outcomes.items():
-            actors[index].outcome = outcome
-        if self._outcomes or len(actors) > 1:
-            players = [actor for actor in actors if not actor.observer]
-            settle_outcomes(players, end, (), competitive=info.competitive)
-        if end.reason == pb.END_REASON_ENVIRONMENT_FAILED:
-            for index in self._unplayed:
-                actors[index].unplayed_action = True
-
     def _take_entries(self, count: int) -> bytes:
         entries = self.entries[:count]
         del self.entries[:count]
         if self.result is None:
-            self._add_up(entries)
+            self.sums.add(entries)
         return b"" if self.params.result_only or not entries else encode(entries)
-
-    def _add_up(self, entries: Sequence[Entry]) -> None:
-        """Adds entries to the sums, as the state machine's scoreboard does."""
-        for entry in entries:
-            if type(entry) is Action:
-                self._actions.append(entry.payload)
-                self._unplayed.append(entry.seat)
-                self._answers[entry.seat] += 1
-                self._seconds[entry.seat] += entry.seconds
-            elif type(entry) is Step:
-                fingerprint = self._fingerprint
-                if self._actions:
-                    fingerprint = self._with_actions()
-                    self._actions = []
-                    self._unplayed = []
-                for observation in entry.observations:
-                    fingerprint = crc32(observation, fingerprint)
-                self._fingerprint = fingerprint
-                self.ticks = entry.tick
-                if entry.rewarded:
-                    for index, reward in zip(members(entry.rewarded), entry.rewards, strict=True):
-                        self._rewards[index] += reward
-                if entry.extra is not None:
-                    self._outcomes |= entry.extra.outcomes
-                    self._finished |= entry.extra.finished
-                if entry.info:
-                    self._info |= json.loads(entry.info)
-
-    def _with_actions(self) -> int:
-        return crc32(b"|".join(self._actions), self._fingerprint + 1)
 
 
 class LoneLog(Log):
@@ -227,25 +157,14 @@ class LoneLog(Log):
         del self.values[: len(values)]
         pieces = []
         if self.first:
-            self._add_up(self.first)
+            self.sums.add(self.first)
             pieces.append(encode([self.first.pop()]))
         if values:
             if not self.params.result_only:
-                pieces += encode_lone_steps(self.ticks, values)
-            self._add_values(values)
+                pieces += encode_lone_steps(self.sums.ticks, values)
+            self.sums.add_lone_steps(values)
         pieces.append(self._take_entries(last_count))
         return b"" if self.params.result_only else b"".join(pieces)
-
-    def _add_values(self, values: list[Any]) -> None:
-        actions, seconds, observations, rewards = (values[place::LONE_STEP] for place in range(4))
-        fingerprint = self._fingerprint
-        for action, observation in zip(actions, observations, strict=True):
-            fingerprint = crc32(observation, crc32(action, fingerprint + 1))
-        self._fingerprint = fingerprint
-        self.ticks += len(actions)
-        self._answers[0] += len(actions)
-        self._seconds[0] += sum(seconds)
-        self._rewards[0] = functools.reduce(operator.add, rewards, self._rewards[0])  # `sum` may round otherwise
 
 
 class Logbook:

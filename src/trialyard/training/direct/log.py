@@ -36,7 +36,7 @@ class MachineLog(Log):
             info.CopyFrom(unfinished(machine.scoreboard.summary))
             info.state = pb.TRIAL_STATE_RUNNING
             self.is_repetitive = machine.journal.longest_note >= NOTE_WITH_HISTORY
-            self._rewards = [seat.score.total_reward for seat in machine.seats]
+            self.sums.rewards = [seat.score.total_reward for seat in machine.seats]
         Log.describe(self, info, end)
         if machine and self.result is None:
             info.fingerprint = machine.scoreboard.fingerprint
