@@ -1,8 +1,10 @@
 """Training through a bridge, which records everything to disk, against the same loop without Trialyard.
 
-    python benchmarks/training.py [CASE...] [--seconds 3] [--pairs 5]
+    python benchmarks/training.py [CASE...] [--seconds 4] [--pairs 5]
 
-Each figure is the median of interleaved pairs. A bridge's time includes closing it, and so its last commit.
+A shared machine's speed changes from second to second, so the two loops of a pair take turns of 50 ms. The baseline is
+charged only the CPU time of its own turns. The bridge is charged all the rest of the pair's time: its turns, whatever its
+recording takes from the baseline's, and its closing, with the last commit. Each figure is the median of the pairs.
 """
 
 import argparse
@@ -11,6 +13,7 @@ import statistics
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 
@@ -21,23 +24,7 @@ import pettingzoo
 import trialyard as ty
 
 CARTPOLE = "CartPole-v1"
-
-
-class Stopwatch:
-    """Times a loop on the wall clock, and by the CPU of all threads."""
-
-    def __init__(self, seconds):
-        self._began = time.perf_counter()
-        self._cpu = time.process_time()
-        self._seconds = seconds
-
-    @property
-    def is_running(self):
-        return time.perf_counter() - self._began < self._seconds
-
-    def rates(self, steps):
-        """Returns the steps for each second that has passed, and for each second of CPU."""
-        return steps / (time.perf_counter() - self._began), steps / (time.process_time() - self._cpu)
+TURN_SECONDS = 0.05
 
 
 def random_actions(space, count):
@@ -46,79 +33,112 @@ def random_actions(space, count):
     return list(map(int, actions)) if isinstance(space, gymnasium.spaces.Discrete) else actions
 
 
-def single(env, seconds):
+# Each loop yields the steps that it has played since it last did. What comes before its first yield is not timed.
+
+
+def single(env):
     """Plays random actions, which are drawn beforehand."""
     actions = random_actions(env.action_space, 4000)
-    batches = cycle([actions[start : start + 100] for start in range(0, len(actions), 100)])
-    with closing(env):
-        env.reset(seed=0)
-        steps = 0
-        watch = Stopwatch(seconds)
-        while watch.is_running:
-            for action in next(batches):
-                _, _, terminated, truncated, _ = env.step(action)
-                if terminated or truncated:
-                    env.reset()
-            steps += 100
-    return watch.rates(steps)
+    env.reset(seed=0)
+    yield 0
+    for batch in cycle([actions[start : start + 50] for start in range(0, len(actions), 50)]):
+        for action in batch:
+            _, _, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:
+                env.reset()
+        yield len(batch)
 
 
-def masked(env, seconds):
+def masked(env):
     """Plays random legal actions."""
     rng = random.Random(0)
-    with closing(env):
-        _, info = env.reset(seed=0)
-        steps = 0
-        watch = Stopwatch(seconds)
-        while watch.is_running:
-            _, _, terminated, truncated, info = env.step(rng.choice(info["action_mask"].nonzero()[0].tolist()))
-            if terminated or truncated:
-                _, info = env.reset()
-            steps += 1
-    return watch.rates(steps)
+    _, info = env.reset(seed=0)
+    yield 0
+    while True:
+        _, _, terminated, truncated, info = env.step(rng.choice(info["action_mask"].nonzero()[0].tolist()))
+        if terminated or truncated:
+            _, info = env.reset()
+        yield 1
 
 
-def turns(env, seconds):
-    """Plays random legal moves in PettingZoo's usual loop."""
+def turns(env, *, is_sampled=False):
+    """Plays random legal moves in PettingZoo's usual loop. Its manual samples the space, which is the slower way."""
     rng = random.Random(0)
-    with closing(env):
-        env.reset(seed=0)
-        steps = 0
-        watch = Stopwatch(seconds)
-        while watch.is_running:
-            for _ in env.agent_iter():
-                observation, _, terminated, truncated, _ = env.last()
-                if terminated or truncated:
-                    env.step(None)
-                else:
-                    env.step(rng.choice(observation["action_mask"].nonzero()[0].tolist()))
-                    steps += 1
-            env.reset()
-    return watch.rates(steps)
+    env.reset(seed=0)
+    for agent in env.agents:
+        env.action_space(agent).seed(0)
+    yield 0
+    while True:
+        for agent in env.agent_iter():
+            observation, _, terminated, truncated, _ = env.last()
+            if terminated or truncated:
+                env.step(None)
+                continue
+            mask = observation["action_mask"]
+            env.step(env.action_space(agent).sample(mask) if is_sampled else rng.choice(mask.nonzero()[0].tolist()))
+            yield 1
+        env.reset()
 
 
-def vector(envs, seconds):
-    batches = cycle(random_actions(envs.action_space, 500))
-    with closing(envs):
-        envs.reset(seed=0)
-        steps = 0
-        watch = Stopwatch(seconds)
-        while watch.is_running:
-            envs.step(next(batches))
-            steps += envs.num_envs
-    return watch.rates(steps)
+def vector(envs):
+    space = gymnasium.vector.utils.batch_space(envs.single_action_space, envs.num_envs)  # which EnvPool lacks
+    batches = random_actions(space, 500)
+    envs.reset(seed=0)
+    yield 0
+    for batch in cycle(batches):
+        envs.step(batch)
+        yield envs.num_envs
 
 
-def ppo(envs, seconds):
+def ppo(envs):
+    """Learns from one rollout at a time, so its turns are longer than the others'."""
     import torch
     from stable_baselines3 import PPO
 
     torch.set_num_threads(1)
-    with closing(envs):
-        model = PPO("MlpPolicy", envs, n_steps=256, seed=0)
-        watch = Stopwatch(seconds)
-        model.learn(4096 * seconds)
-    return watch.rates(model.num_timesteps)
+    model = PPO("MlpPolicy", envs, n_steps=64, seed=0)
+    rollout = 64 * envs.num_envs
+    model.learn(rollout)
+    yield 0
+    while True:
+        model.learn(rollout, reset_num_timesteps=False)
+        yield rollout
+
+
+def take_turn(loop):
+    """Runs a loop for one turn, and returns its steps."""
+    steps = 0
+    ends_at = time.perf_counter() + TURN_SECONDS
+    while time.perf_counter() < ends_at:
+        steps += next(loop)
+    return steps
+
+
+def against(loop, make_bridge, make_baseline, baselines_loop=None):
+    """Returns a case. It gives the bridge's steps a second on the clock and by CPU time, and then the baseline's."""
+
+    def pair(store, seconds):
+        steps = 0
+        baseline_steps = 0
+        baseline_seconds = 0.0
+        with closing(make_baseline()) as baseline:
+            with closing(make_bridge(store)) as bridge:
+                ours = loop(bridge)
+                theirs = (baselines_loop or loop)(baseline)
+                next(ours)
+                next(theirs)
+                began = time.perf_counter()
+                cpu_began = time.process_time()
+                while time.perf_counter() - began < seconds:
+                    turn_began = time.thread_time()
+                    baseline_steps += take_turn(theirs)
+                    baseline_seconds += time.thread_time() - turn_began
+                    steps += take_turn(ours)
+            wall = time.perf_counter() - began - baseline_seconds
+            cpu = time.process_time() - cpu_began - baseline_seconds
+        return steps / wall, steps / cpu, baseline_steps / baseline_seconds
+
+    return pair
 
 
 def dummy_vec_env(count):
@@ -128,19 +148,18 @@ def dummy_vec_env(count):
 
 
 def reading(store, seconds):
-    """Reads decisions as arrays by `ty.episodes`, and then by `ty.decisions`."""
-    single(ty.GymnasiumEnv(f"gymnasium:{CARTPOLE}", store=store), seconds / 4)
-    watch = Stopwatch(seconds)
-    count = sum(len(episode.actions) for episode in ty.episodes(store=store))
-    as_arrays = watch.rates(count)
-    watch = Stopwatch(seconds)
+    """Reads decisions as arrays by `ty.episodes`, and then by `ty.decisions`, which is the baseline."""
+    with closing(ty.GymnasiumEnv(f"gymnasium:{CARTPOLE}", store=store)) as env:
+        loop = single(env)
+        count = sum(take_turn(loop) for _ in range(int(seconds / 4 / TURN_SECONDS)))
+    began = time.perf_counter()
+    cpu_began = time.process_time()
+    assert sum(len(episode.actions) for episode in ty.episodes(store=store)) == count
+    as_arrays = count / (time.perf_counter() - began), count / (time.process_time() - cpu_began)
+    began = time.perf_counter()
     rows = [(one.observation, one.action, one.reward) for one in ty.decisions(store=store)]
     assert len(np.array([row[0] for row in rows])) == count
-    return as_arrays, watch.rates(count)
-
-
-def against(loop, bridge, baseline):
-    return lambda store, seconds: (loop(bridge(store), seconds), loop(baseline(), seconds))
+    return *as_arrays, count / (time.perf_counter() - began)
 
 
 def sync_vector():
@@ -151,16 +170,22 @@ def numpy_vector(store):
     return ty.GymnasiumVectorEnv(gymnasium.make_vec(CARTPOLE, 1024, "vector_entry_point"), store=store)
 
 
-def aec_case(name):
+def envpool_vector(store):
+    import envpool
+
+    return ty.GymnasiumVectorEnv(envpool.make(CARTPOLE, "gymnasium", num_envs=1024), store=store)
+
+
+def aec_case(name, **way):
     return against(
-        turns,
+        partial(turns, **way),
         lambda store: ty.AECEnv(f"pettingzoo:{name}", store=store),
         lambda: pettingzoo.make("aec", f"classic/{name}"),
     )
 
 
-def tictactoe(store, **options):
-    return ty.GymnasiumEnv("tictactoe", others=["random"], store=store, **options)
+def tictactoe(store):
+    return ty.GymnasiumEnv("tictactoe", others=["random"], store=store)
 
 
 def single_case(name):
@@ -181,13 +206,15 @@ CASES = {
     "taxi": single_case("Taxi-v4"),
     "pong": single_case("ale_py:ALE/Pong-v5"),
     "connect-four": aec_case("connect_four"),
+    "sampled-four": aec_case("connect_four", is_sampled=True),
     "chess": aec_case("chess"),
     "copies": against(
         vector, lambda store: ty.GymnasiumVectorEnv(f"gymnasium:{CARTPOLE}", 64, store=store), sync_vector
     ),
     "numpy-vector": against(vector, numpy_vector, sync_vector),
+    "envpool": against(vector, envpool_vector, sync_vector),
     "ppo": ppo_case(8),
-    "tictactoe": against(masked, tictactoe, lambda: tictactoe(":memory:", inline=False)),
+    "tictactoe": against(masked, tictactoe, lambda: pettingzoo.make("aec", "classic/tictactoe"), turns),
     "reading": reading,
 }
 
@@ -195,7 +222,7 @@ CASES = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--seconds", type=float, default=4)
     parser.add_argument("--pairs", type=int, default=5)
     arguments = parser.parse_args()
     for name in arguments.cases or CASES:
@@ -203,10 +230,10 @@ def main():
         for _ in range(arguments.pairs):
             with tempfile.TemporaryDirectory() as folder:
                 pairs.append(CASES[name](Path(folder) / "trials.db", arguments.seconds))
-        ours, theirs = (statistics.median(rate for rate, _ in side) for side in zip(*pairs, strict=True))
-        ratios = sorted(one[0] / other[0] for one, other in pairs)
+        ours, _, theirs = map(statistics.median, zip(*pairs, strict=True))
+        ratios = sorted(rate / baseline for rate, _, baseline in pairs)
         ratio = statistics.median(ratios)
-        cpu = statistics.median(other[1] / one[1] for one, other in pairs)
+        cpu = statistics.median(baseline / by_cpu for _, by_cpu, baseline in pairs)
         print(
             f"{name:13} {ours:9,.0f}/s against {theirs:9,.0f}/s: {ratio:.2f} times the speed "
             f"({ratios[0]:.2f} to {ratios[-1]:.2f}), {1 / ratio:.2f} times the time, {cpu:.2f} times the CPU",
