@@ -3,8 +3,8 @@
     python benchmarks/training.py [CASE...] [--seconds 4] [--pairs 5]
 
 A shared machine's speed changes from second to second, so the two loops of a pair take turns of 50 ms. The baseline is
-charged only the CPU time of its own turns. The bridge is charged all the rest of the pair's time: its turns, whatever its
-recording takes from the baseline's, and its closing, with the last commit. Each figure is the median of the pairs.
+charged only the CPU time of its own turns. The bridge is charged all the rest of the pair's time: its turns, whatever
+its recording takes from the baseline's, and its closing, with the last commit. Each figure is the median of the pairs.
 """
 
 import argparse
