@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import importlib.util
 import inspect
 import json
@@ -66,14 +67,15 @@ def blocks(page):
 def shop_model(request):
     """Plays both seats of the shop. As the agent, it cancels the first order that it is told of, and never looks."""
     messages = request["messages"]
+    call = functools.partial(calls, call_id=f"call-{len(messages)}")  # the Agents SDK refuses an id that comes again
     if len(request["tools"]) == 1:
         order = re.search(r"[A-C]\d", messages[0]["content"])[0]
-        return calls(("end_conversation", {})) if messages[-1]["content"] == "Done." else f"It is {order}."
+        return call(("end_conversation", {})) if messages[-1]["content"] == "Done." else f"It is {order}."
     if "refunded" in messages[-1]["content"]:
         return "Done."
     if order := re.search(r"[A-C]\d", messages[-1]["content"]):
-        return calls(("cancel", {"order": order[0], "reason": "late"}))
-    return calls(("message_user", {"text": "Which order?"})) if "message_user" in str(request) else "Which order?"
+        return call(("cancel", {"order": order[0], "reason": "late"}))
+    return call(("message_user", {"text": "Which order?"})) if "message_user" in str(request) else "Which order?"
 
 
 def model(request):

@@ -49,11 +49,11 @@ def completion(content, finish_reason="stop", *, usage=None, message=None, choic
     return Raw({"choices": [first | (choice or {})], "usage": usage, **others})
 
 
-def calls(*pairs, content=None):
+def calls(*pairs, content=None, call_id="same"):
     written = [(name, text if isinstance(text, str) else json.dumps(text)) for name, text in pairs]
     return {
         "content": content,
-        "tool_calls": [{"id": "same", "type": "function", "function": {"name": n, "arguments": a}} for n, a in written],
+        "tool_calls": [{"id": call_id, "type": "function", "function": {"name": n, "arguments": a}} for n, a in written],
     }
 
 
