@@ -32,7 +32,7 @@ def as_ordinary_user(need, code, *arguments, files=None):
         os.chmod(folder, 0o755)
         shutil.copytree(ROOT / "src/trialyard", Path(folder, "trialyard"))
         libraries = Path(pytest.__file__).parents[1]
-        for name in ("google", "yaml"):
+        for name in ("cachetools", "google", "yaml", "zlib_ng", "zstandard"):
             shutil.copytree(libraries / name, Path(folder, name))
         for name, text in (files or {}).items():
             Path(folder, name).write_text(text)
