@@ -164,7 +164,8 @@ def test_an_application_made_from_a_wheel_runs_by_itself(tmp_path, ports):
     init = [sys.executable, "-m", "trialyard", "init", "my app"]
     subprocess.run(init, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(tmp_path / "site")}, check=True)
     assert (tmp_path / "my app/requirements.txt").read_text().startswith("./vendor/")
-    done = subprocess.run([tmp_path / "my app/run.sh", "demo"], cwd="/", capture_output=True, text=True)
+    env = {**os.environ, "PIP_COMPILE": "false"}  # most of what pip would compile is never imported
+    done = subprocess.run([tmp_path / "my app/run.sh", "demo"], cwd="/", env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(r"(?ms)^Services ready$.*^Trial '[-\w]+' terminated$", done.stdout)
 
