@@ -3,6 +3,7 @@
 By default, SIGTERM would end the process at once. The handler is installed only if the program has none of its own.
 """
 
+import _signal  # type: ignore[import-not-found]
 import multiprocessing
 import os
 import signal
@@ -100,7 +101,8 @@ def _watch_for_sigterm() -> None:
 
 
 def _is_installed() -> bool:
-    return signal.getsignal(signal.SIGTERM) is _handle
+    # This runs at each episode's end, and `signal.getsignal` raises and catches an error for each handler in Python.
+    return _signal.getsignal(signal.SIGTERM) is _handle
 
 
 def _is_child() -> bool:
