@@ -182,12 +182,13 @@ class Copies:
         if copy.made_with is not None:
             wire.environment.CopyFrom(copy.made_with)
         if copy.key:
-            wire.reset.keep = copy.key
+            reset = wire.reset
+            reset.keep = copy.key
             # After a failure, a remote game may be gone.
             may_be_gone = not copy.adapter and copy.latest and copy.latest.failed
-            wire.reset.continues = copy.continues and not may_be_gone
+            reset.continues = copy.continues and not may_be_gone
             if seed != wire.seed:  # the game gets the caller's very seed, or none, and not the trial's
-                wire.reset.seed = "" if seed is None else str(int(seed))
+                reset.seed = "" if seed is None else str(int(seed))
         if options:
             if not isinstance(options, Mapping):
                 raise InputError(f"reset's options are a dictionary, not a {type(options).__name__}")
