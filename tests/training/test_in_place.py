@@ -164,7 +164,7 @@ def test_plain_turns_are_recorded_as_any_other_would_be(make, max_steps, tmp_pat
         with closing(ty.AECEnv(ty.game(make).replace(max_steps=max_steps), store=tmp_path / name)) as env:
             seen.append(list(play_aec(env, [(1, 60), (2, 60), (3, 4)])))
         monkeypatch.setattr(PettingZooGame, "_are_zeros", lambda *_: False)
-        monkeypatch.setattr("trialyard.games.adapters.pettingzoo.holder_of_state", lambda env: env)
+        monkeypatch.setattr("trialyard.games.adapters.pettingzoo_layers.holder_of_state", lambda env: env)
     assert_same(*seen)
     assert_same(stored(tmp_path / "plain"), stored(tmp_path / "general"))
 

@@ -13,7 +13,7 @@ from trialyard.errors import ContractError, InputError
 from trialyard.games.adapters.base import Adapter, no_action
 from trialyard.games.adapters.guides.guide import Move
 from trialyard.games.adapters.old_api import check_reset, check_step_error
-from trialyard.games.adapters.pettingzoo_layers import holder_of_state
+from trialyard.games.adapters.pettingzoo_layers import play_move
 from trialyard.games.adapters.pettingzoo_registry import make_registered
 from trialyard.games.adapters.wrappers import with_wrappers
 from trialyard.service.encoding import to_reward
@@ -85,10 +85,10 @@ class PettingZooGame(Adapter):
         board game are plain.
         """
         env = self.env
-        self._last_move = name, action, self.masks.get(name)
-        env.step(action)
+        mask = self.masks.get(name)
+        self._last_move = name, action, mask
+        holder = play_move(env, action, mask)
         self._paid[name] = 0.0
-        holder = holder_of_state(env)
         given = getattr(holder, "rewards", None)
         agents = holder.agents
         if not agents:
