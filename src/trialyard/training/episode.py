@@ -120,6 +120,8 @@ class Episode:
     bridge's seats.
     """
 
+    plain_turn: str | None = None  # only a game that is played in place tells of those
+
     def __init__(
         self,
         params: pb.TrialParams,

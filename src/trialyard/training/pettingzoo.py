@@ -240,6 +240,9 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
     reset.
     """
 
+    agent_selection: str
+    rewards: dict[str, float]
+
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         """Starts a new trial, and selects the first agent. An unfinished episode is terminated.
 
@@ -276,11 +279,19 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
                 raise InputError(f"'{agent}' has left the game, so its only action is None")
             self.agents.remove(agent)
             del self._cumulative_rewards[agent]
+            self._refresh(with_rewards=True)
+            return
+        is_settled = seat.tick and not self._not_joined  # the rewards of the reset are paid, and all have joined
+        self._copies.run(seat.answer, self._views[agent].answer_for(action))
+        self._advance()
+        asked = self._copy.episode.plain_turn
+        self._cumulative_rewards[agent] = 0.0
+        if asked and is_settled:
+            self.rewards = dict.fromkeys(self.agents, 0.0)
+            self._forget_infos()
+            self.agent_selection = asked
         else:
-            self._copies.run(seat.answer, self._views[agent].answer_for(action))
-            self._advance()
-            self._cumulative_rewards[agent] = 0.0
-        self._refresh(with_rewards=True)
+            self._refresh(with_rewards=True)
 
     def last(self, observe: bool = True) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Returns the selected agent's observation, its reward since its last move, its two flags and its info.
@@ -320,6 +331,10 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
             self._present_infos[agent] = self._info(agent)
         return self._present_infos[agent]
 
+    def _forget_infos(self) -> None:
+        self.__dict__.pop("infos", None)
+        self._present_infos: dict[str, dict[str, Any]] = {}
+
     def _refresh(self, *, with_rewards: bool) -> None:
         """Brings PettingZoo's attributes up to date. Agents that have left are selected before any that is asked."""
         seats = self._seats
@@ -330,11 +345,10 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
         if self._vector_rewards:
             vectors = self._rewards_with_vectors({agent: seats[agent] for agent in self.agents}, is_paid=is_paid)
         cumulative = self._cumulative_rewards
-        self.rewards: dict[str, float] = {}
+        self.rewards = {}
         self.terminations: dict[str, bool] = {}
         self.truncations: dict[str, bool] = {}
-        self.__dict__.pop("infos", None)
-        self._present_infos: dict[str, dict[str, Any]] = {}
+        self._forget_infos()
         for agent in self.agents:
             seat = seats[agent]
             reward: Any = 0.0
@@ -345,7 +359,7 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
             self.terminations[agent] = seat.terminated
             self.truncations[agent] = seat.truncated
         if left:
-            self.agent_selection: str = min(left, key=lambda agent: _leaving_order(seats[agent]))
+            self.agent_selection = min(left, key=lambda agent: _leaving_order(seats[agent]))
         elif self.agents:
             self.agent_selection = self._copy.episode.asked[0]
 

@@ -40,6 +40,8 @@ class InPlaceEpisode:
         self.log: Any = self._log_class(params, len(seats))
         self.failed: Exception | None = None
         self.has_ended = False
+        self.plain_turn: str | None = None
+        """The seat that the last step asked to act, if that step changed nothing else about any seat."""
         self._game = game
         self._book = book
         self._recording = book.recording
@@ -228,6 +230,7 @@ class TurnsEpisode(InPlaceEpisode):
         action: Any = seat.action
         tick = self._tick + 1
         began = perf_counter()
+        self.plain_turn = None
         entries.append(Action(0, self._tick, action, "", None, index, began - self._shown_at))
         token = current_generators.set(game.generators)
         try:
@@ -245,6 +248,7 @@ class TurnsEpisode(InPlaceEpisode):
         entries.append(step)
         self._tick = tick
         self._asked = (seat.index,)
+        self.plain_turn = seat.name
         seat.tick = tick
         seat.payload = step.observations[0]
         seat.aids = step.aids[0] if step.aids else b""
