@@ -288,7 +288,8 @@ class GymnasiumEpisode(InPlaceEpisode):
         try:
             observation, reward, terminated, truncated, info = adapter.env.step(game.decode_action(action))
             is_ordinary = not (terminated or truncated) and tick != game.max_steps
-            if is_ordinary and isinstance(reward, _NUMBERS) and isfinite(reward):
+            is_plain = isinstance(reward, _NUMBERS) and isfinite(reward)
+            if is_plain and is_ordinary:
                 try:
                     payload = game.encode_observation(observation)
                 except ContractError as error:
@@ -301,6 +302,9 @@ class GymnasiumEpisode(InPlaceEpisode):
                 else:
                     adapter.infos[seat.name] = info
                     aids, seat.legal = game.unmasked
+            elif is_plain and bool(terminated) != bool(truncated):
+                payload = None
+                step = game.encode_last(observation, reward, info, tick, terminated=bool(terminated))
             else:
                 payload = None
                 given = adapter.step_of(observation, reward, info, terminated=terminated, truncated=truncated)

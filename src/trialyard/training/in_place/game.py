@@ -27,6 +27,8 @@ _MOST_REMEMBERED = 4096  # masks
 _LONGEST_REMEMBERED = 1024  # bytes of a mask
 _STEP_BYTES = 256  # about what a step takes in memory, beside its payloads
 _NO_INFOS: dict[int, bytes] = {}
+_TERMINATED = events.StepExtra(done=True)
+_TRUNCATED = events.StepExtra(truncated=True)
 
 
 class LocalGame:
@@ -116,6 +118,15 @@ class LocalGame:
         self._observed |= bit
         self._asked = bit
         return events.Step(0, tick, bit, bit, self.encoder.players, (payload,), self._zeros, (aids,) if aids else ())
+
+    def encode_last(self, observation: Any, reward: float, info: Any, tick: int, *, terminated: bool) -> events.Step:
+        """Returns what `encode` would for a Gymnasium game's last step, which is either terminated or truncated."""
+        name = self._names[0]
+        self.adapter.infos[name] = info
+        payload = self.encoder.encode_observation(0, observation)
+        aids = self.encoder.encode_infos({name: info}, 1)[0] if info else b""
+        extra = _TERMINATED if terminated else _TRUNCATED
+        return events.Step(0, tick, 1, 0, 1, (payload,), (float(reward),), (aids,) if aids else (), "", extra)
 
     def legal_actions(self, index: int) -> Legal:
         """Returns a seat's present legal actions. Most games have the same few masks again and again."""
