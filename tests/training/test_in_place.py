@@ -333,3 +333,13 @@ def test_a_bridge_that_is_closed_while_the_store_fails_is_stored_with_the_next_c
         with ty.embedded() as client:
             trial = client.get(trial_id)
     assert trial.end and (trial.end.reason, trial.ticks) == ("terminated", 1)
+
+
+def test_a_game_of_turns_that_is_terminated_after_a_plain_turn_ends_for_every_agent():
+    with closing(ty.AECEnv("pettingzoo:connect_four")) as env, ty.embedded() as client:
+        env.reset(seed=1)
+        for column in range(3):
+            env.step(column)
+        client.trial(env.trial_id).terminate()
+        env.step(3)
+        assert env.truncations == {"player_0": True, "player_1": True}

@@ -180,6 +180,7 @@ class InPlaceEpisode:
         """Ends the trial, and tells each seat how."""
         self.log.finish(end)
         self.has_ended = True
+        self.plain_turn = None
         self._asked = ()
         if end.reason == pb.END_REASON_INTERRUPTED:
             self.failed = Error(f"trial '{self.id}' ended as {read_end(end)}")
