@@ -388,8 +388,8 @@ class GymnasiumVectorEnv(PickledByArguments, VectorFront):
         by_copy = [copy.info(seat) for copy, seat in zip(self._batch.copies.all, seats, strict=True)]
         infos: dict[str, Any] = {}
         # `_add_info` takes as long as a step, so the masks that every copy has are stacked at once.
-        if view.is_discrete and not any("action_mask" in info for info in by_copy):
-            infos["action_mask"] = np.array(list(map(view.mask, seats)))
+        if view.is_discrete and not any("action_mask" in info for info in filter(None, by_copy)):
+            infos["action_mask"] = np.concatenate(list(map(view.mask, seats))).reshape(len(seats), -1)
             infos["_action_mask"] = np.ones(len(seats), bool)
         else:
             by_copy = list(map(view.add_mask, by_copy, seats))
