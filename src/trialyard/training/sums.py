@@ -13,6 +13,16 @@ from trialyard.core.events import Action, Entry, Step, members
 from trialyard.core.outcomes import settle_outcomes
 from trialyard.record.codec import LONE_STEP
 
+_LONGEST_WITH_GIL = 5 * 1024  # bytes. For more, zlib-ng gives up the GIL
+
+
+def _crc32_with_gil(data: bytes, value: int) -> int:
+    """Does what `crc32` does, but keeps the GIL. A busy trainer would take 5 ms to give that back after each frame."""
+    view = memoryview(data)
+    for start in range(0, len(data), _LONGEST_WITH_GIL):
+        value = crc32(view[start : start + _LONGEST_WITH_GIL], value)
+    return value
+
 
 class Sums:
     """The ticks, fingerprint, returns and outcomes of one trial so far."""
@@ -49,7 +59,8 @@ class Sums:
                     self._actions = []
                     self._unplayed = []
                 for observation in entry.observations:
-                    fingerprint = crc32(observation, fingerprint)
+                    add = crc32 if len(observation) <= _LONGEST_WITH_GIL else _crc32_with_gil
+                    fingerprint = add(observation, fingerprint)
                 self._fingerprint = fingerprint
                 self.ticks = entry.tick
                 if entry.rewarded:
@@ -65,8 +76,9 @@ class Sums:
         """Adds the ordinary steps of a game with one seat, as `encode_lone_steps` takes them."""
         actions, seconds, observations, rewards = (values[place::LONE_STEP] for place in range(4))
         fingerprint = self._fingerprint
+        add = crc32 if len(observations[0]) <= _LONGEST_WITH_GIL else _crc32_with_gil
         for action, observation in zip(actions, observations, strict=True):
-            fingerprint = crc32(observation, crc32(action, fingerprint + 1))
+            fingerprint = add(observation, crc32(action, fingerprint + 1))
         self._fingerprint = fingerprint
         self.ticks += len(actions)
         self._answers[0] += len(actions)
