@@ -296,7 +296,8 @@ class ValueSpace(Space):
 
     def _decode(self, payload: bytes) -> Any:
         if len(payload) == self._length and payload.startswith(self._header):
-            return np.ndarray(self._shape, self._dtype, payload, len(self._header)).copy()
+            # NumPy's own copy would drop the GIL and take it back at once, which starves a thread that waits for it.
+            return np.ndarray(self._shape, self._dtype, bytearray(memoryview(payload)[len(self._header) :]))
         if len(payload) == self._framed_length and (parts := self._decode_framed(payload)):
             return parts
         if self.kind != _DISCRETE:
