@@ -2,7 +2,7 @@
 
     python benchmarks/training.py [CASE...] [--seconds 4] [--pairs 5]
 
-A shared machine's speed changes from second to second, so the two loops of a pair take turns of 50 ms. The baseline is
+A shared machine's speed changes from second to second, so the two loops of a pair take turns of 0.5 s. The baseline is
 charged only the CPU time of its own turns. The bridge is charged all the rest of the pair's time: its turns, whatever
 its recording takes from the baseline's, and its closing, with the last commit. Each figure is the median of the pairs.
 """
@@ -24,7 +24,7 @@ import pettingzoo
 import trialyard as ty
 
 CARTPOLE = "CartPole-v1"
-TURN_SECONDS = 0.05
+TURN_SECONDS = 0.5  # longer than from one commit to the next, or recording would catch up in the baseline's turns
 
 
 def random_actions(space, count):
@@ -151,7 +151,7 @@ def reading(store, seconds):
     """Reads decisions as arrays by `ty.episodes`, and then by `ty.decisions`, which is the baseline."""
     with closing(ty.GymnasiumEnv(f"gymnasium:{CARTPOLE}", store=store)) as env:
         loop = single(env)
-        count = sum(take_turn(loop) for _ in range(int(seconds / 4 / TURN_SECONDS)))
+        count = sum(take_turn(loop) for _ in range(2))
     began = time.perf_counter()
     cpu_began = time.process_time()
     assert sum(len(episode.actions) for episode in ty.episodes(store=store)) == count
