@@ -53,7 +53,9 @@ def calls(*pairs, content=None, call_id="same"):
     written = [(name, text if isinstance(text, str) else json.dumps(text)) for name, text in pairs]
     return {
         "content": content,
-        "tool_calls": [{"id": call_id, "type": "function", "function": {"name": n, "arguments": a}} for n, a in written],
+        "tool_calls": [
+            {"id": call_id, "type": "function", "function": {"name": n, "arguments": a}} for n, a in written
+        ],
     }
 
 

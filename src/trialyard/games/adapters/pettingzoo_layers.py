@@ -4,7 +4,9 @@ import functools
 from numbers import Integral
 from typing import Any
 
-_STATE = frozenset(["agents", "agent_selection", "rewards", "_cumulative_rewards", "terminations", "truncations", "infos"])
+_STATE = frozenset(
+    ["agents", "agent_selection", "rewards", "_cumulative_rewards", "terminations", "truncations", "infos"]
+)
 _PASSED_ON = _STATE | {"last", "step"}
 
 
