@@ -240,9 +240,6 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
     reset.
     """
 
-    agent_selection: str
-    rewards: dict[str, float]
-
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         """Starts a new trial, and selects the first agent. An unfinished episode is terminated.
 
@@ -287,9 +284,9 @@ class AECEnv(_Seats, pettingzoo.AECEnv):  # type: ignore[misc]
         asked = self._copy.episode.plain_turn
         self._cumulative_rewards[agent] = 0.0
         if asked and is_settled:
-            self.rewards = dict.fromkeys(self.agents, 0.0)
+            self.rewards: dict[str, float] = dict.fromkeys(self.agents, 0.0)
             self._forget_infos()
-            self.agent_selection = asked
+            self.agent_selection: str = asked
         else:
             self._refresh(with_rewards=True)
 
