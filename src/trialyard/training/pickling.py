@@ -1,6 +1,8 @@
 """Lets a bridge be pickled, as SuperSuit and vectors of subprocesses need."""
 
-from typing import Any, Self
+import inspect
+from types import MethodType
+from typing import Any, ClassVar, Self
 
 from trialyard.spec.params import TrialParams, with_plain_settings
 
@@ -9,6 +11,12 @@ class PickledByArguments:
     """Pickles a bridge by its arguments. The copy is a new bridge, which has no episode until it is reset."""
 
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    __signature__: ClassVar[inspect.Signature]
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        # Python 3.11.2, which Debian has, would show the arguments of `__new__` for a class that inherits `__init__`.
+        cls.__signature__ = inspect.signature(MethodType(cls.__init__, cls))
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         bridge = super().__new__(cls)
