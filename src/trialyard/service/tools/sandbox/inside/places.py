@@ -6,6 +6,7 @@ A program's keeper is given that folder, as `shared`, by the keeper of its sandb
 
 import os
 import resource
+import sys
 import time
 
 from trialyard.service.tools.sandbox.inside import protocol, system
@@ -18,6 +19,8 @@ _BYTES_FOR_EACH_FILE = 4096
 _USERS = f"agent:x:{_AGENT}:{_AGENT}::/tmp:/bin/bash\nnobody:x:{_NOBODY}:{_NOBODY}::/:/bin/false\n"
 _GROUPS = f"agent:x:{_AGENT}:\nnogroup:x:{_NOBODY}:\n"
 _HOSTS = "127.0.0.1 localhost sandbox\n::1 localhost\n"
+# This makes `python` a virtual environment, so that it lacks the packages which the system's own programs need.
+_VENV = f"home = {os.path.dirname(sys.executable)}\ninclude-system-site-packages = false\n"
 _TRIES_TO_REMOVE = 100
 
 
@@ -35,7 +38,7 @@ class Confined:
         self._own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
         self._bytes = limits[protocol.DISK]
         self._files = self._bytes // _BYTES_FOR_EACH_FILE
-        for path, text in zip(protocol.MADE_UP, (_USERS, _GROUPS, _HOSTS), strict=True):
+        for path, text in zip(protocol.MADE_UP, (_USERS, _GROUPS, _HOSTS, _VENV), strict=True):
             system.write(path, text)
         if shared is None:  # older versions of bubblewrap cannot limit a tmpfs, and none can limit its number of files
             system.mount("tmpfs", protocol.FOLDER, system.NO_SETUID_OR_DEVICES, self._disk_options())

@@ -6,7 +6,7 @@ Descriptors travel on a second socket, each set before the request or the reply 
 """
 
 FOLDER = "/task"
-MADE_UP = ("/etc/passwd", "/etc/group", "/etc/hosts")
+MADE_UP = ("/etc/passwd", "/etc/group", "/etc/hosts", "/run/pyvenv.cfg")
 LENGTH_BYTES = 8
 
 # The kinds of request. STOP ends the command that is running, if any, and has no reply.
