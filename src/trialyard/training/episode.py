@@ -120,7 +120,9 @@ class Episode:
     bridge's seats.
     """
 
-    plain_turn: str | None = None  # only a game that is played in place tells of those
+    # Only a game that is played in place tells of these.
+    plain_turn: str | None = None
+    is_ordinary = False
 
     def __init__(
         self,

@@ -167,6 +167,8 @@ class GymnasiumEnv(PickledByArguments, gymnasium.Env[Any, Any]):
             raise ContractError("the episode is over: call reset")
         self._copies.run(seat.answer, view.answer_for(action))
         episode.advance()
+        if episode.is_ordinary:
+            return view.ordinary_step(seat)
         self._reported_over = seat.over
         info = view.add_mask(copy.info(seat), seat)
         reward = seat.take_reward() if self._vector_rewards is None else self._vector_rewards.take(seat)

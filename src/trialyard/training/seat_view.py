@@ -55,6 +55,13 @@ class SeatView:
             return _blank(self.mapping.observation_space)
         return observation if self._is_native else self.mapping.observation_to_array(observation)
 
+    def ordinary_step(self, seat: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Returns Gymnasium's five values for an `InPlaceSeat` whose game goes on and has given no info."""
+        reward = seat.reward
+        seat.reward = 0.0
+        info = {"action_mask": self.mask(seat).copy()} if self.is_discrete else self.add_mask({}, seat)
+        return seat.decode(seat.payload), reward, False, False, info
+
     def answer_for(self, action: Any) -> Any:
         """Returns the answer to send for a policy's action.
 

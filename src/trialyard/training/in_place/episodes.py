@@ -42,6 +42,8 @@ class InPlaceEpisode:
         self.has_ended = False
         self.plain_turn: str | None = None
         """The seat that the last step asked to act, if that step changed nothing else about any seat."""
+        self.is_ordinary = False
+        """Whether the last step was one of a Gymnasium game that neither ended it nor came with an info."""
         self._game = game
         self._book = book
         self._recording = book.recording
@@ -181,6 +183,7 @@ class InPlaceEpisode:
         self.log.finish(end)
         self.has_ended = True
         self.plain_turn = None
+        self.is_ordinary = False
         self._asked = ()
         if end.reason == pb.END_REASON_INTERRUPTED:
             self.failed = Error(f"trial '{self.id}' ended as {read_end(end)}")
@@ -330,6 +333,7 @@ class GymnasiumEpisode(InPlaceEpisode):
         log.values += (action, seconds, payload, reward, aids)
         self._recording.room -= len(payload) + len(aids) + game.step_bytes
         self._tick = tick
+        self.is_ordinary = not info
         seat.tick = tick
         seat.payload = payload
         seat.aids = aids
